@@ -1,0 +1,72 @@
+//! Obtains memory for DMA, and explains a shortage.
+
+use std::io;
+
+use rustix::{
+    process::{Resource, getrlimit},
+    thread::{CapabilitySet, capabilities},
+};
+
+use crate::{Context, Error, Host, Mapping, PageSize, Result, hugepages::Pool, units::format_size};
+
+/// Maps memory of the CPU's ordinary pages, unless touching all of it would exhaust the machine.
+pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
+    if let Some(available) = available_bytes(host).filter(|&available| available < bytes as u64) {
+        let (needed, available) = (format_size(bytes as u64), format_size(available));
+        return Err(Error::not_ready(
+            format!("DMA buffers need {needed} of memory, and {available} is available"),
+            "use fewer or smaller buffers",
+        ));
+    }
+    Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
+}
+
+fn available_bytes(host: &Host) -> Option<u64> {
+    let meminfo = host.read("/proc/meminfo")?;
+    let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    Some(kib.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}
+
+pub(super) fn hugepage_error(
+    host: &Host,
+    bytes: usize,
+    page_size: PageSize,
+    error: io::Error,
+) -> Error {
+    let pool = Pool::machine_wide(page_size);
+    let (needed, free) = ((bytes / page_size.bytes()) as u64, pool.free(host));
+    if needed <= free {
+        return Error::System { action: format!("map {needed} hugepages"), error };
+    }
+    let total_mib = ((pool.total(host) - free + needed) * page_size.bytes() as u64) >> 20;
+    Error::not_ready(
+        format!("DMA buffers need {needed} more hugepages of {page_size}, and {free} are free"),
+        format!("sudo vroomctl bind DEVICE --page-size {page_size} --memory {}m", total_mib + 16),
+    )
+}
+
+/// How many bytes this process may pin, or none if it has no limit.
+pub fn memlock_limit() -> Option<u64> {
+    let exempt =
+        capabilities(None).is_ok_and(|set| set.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !exempt)
+}
+
+pub(super) fn memlock_error(needed: u64, allowed: u64) -> Error {
+    // The queues are allocated apart from the buffers, so leave room for them.
+    let kib = (needed.max(allowed) + (16 << 20)) >> 10;
+    Error::not_ready(
+        format!(
+            "DMA needs {needed} bytes ({}) of locked memory, and the memlock limit allows \
+             {allowed} bytes ({}){}",
+            format_size(needed),
+            format_size(allowed),
+            if needed <= allowed { ", shared with your other processes" } else { "" },
+        ),
+        format!(
+            "sudo prlimit --pid $$ --memlock={}; to keep it, add \"USER - memlock {kib}\" to \
+             /etc/security/limits.conf",
+            kib << 10
+        ),
+    )
+}

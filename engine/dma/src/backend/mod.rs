@@ -1,0 +1,230 @@
+//! The ways to give a device memory. They differ only in set-up; I/O never calls them.
+#![allow(unsafe_code)]
+
+mod iommufd;
+mod memory;
+pub mod phys;
+mod translated;
+mod vfio;
+mod vfio_device;
+
+use std::{
+    fmt,
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::memory::{memlock_limit, ordinary_memory};
+use self::{iommufd::Ioas, phys::Phys, translated::Translated, vfio::Container};
+use crate::{
+    Context, Error, Host, Iova, Mapping, PageSize, Result,
+    mmio::Registers,
+    pci::Function,
+    processes::{self, DeviceNumber},
+};
+
+/// The least memory that every backend keeps contiguous for the device.
+pub const MIN_SEGMENT_BYTES: usize = PageSize::Size2M.bytes();
+
+/// A way to reach real hardware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendKind {
+    /// Physical addresses of hugepages, with no IOMMU protection.
+    Phys,
+    /// VFIO's groups and type 1 container.
+    Vfio,
+    /// The device's own VFIO node and an IOMMUFD address space.
+    Iommufd,
+}
+
+impl BackendKind {
+    /// Every backend.
+    pub const ALL: [Self; 3] = [Self::Phys, Self::Vfio, Self::Iommufd];
+
+    /// The kernel driver that a device must be bound to.
+    pub fn kernel_driver(self) -> &'static str {
+        match self {
+            Self::Phys => "uio_pci_generic",
+            Self::Vfio | Self::Iommufd => "vfio-pci",
+        }
+    }
+
+    /// Opens an address space with no devices in it yet.
+    pub fn open(self, host: &Host, page_size: PageSize) -> Result<Arc<dyn HostBackend>> {
+        Ok(match self {
+            Self::Phys => Arc::new(Phys::new(host, page_size)?),
+            Self::Vfio => Arc::new(Translated::new(host, Container::open(host)?)),
+            Self::Iommufd => Arc::new(Translated::new(host, Ioas::open(host, page_size)?)),
+        })
+    }
+
+    /// The device nodes that this backend opens for `function`, if the kernel provides them.
+    pub fn nodes(self, function: &Function) -> Option<Vec<PathBuf>> {
+        let nodes = match self {
+            Self::Phys => vec![Node::Uio],
+            Self::Vfio => vec![Node::Container, Node::Group],
+            Self::Iommufd => vec![Node::Iommufd, Node::Cdev],
+        };
+        let present = |path: &PathBuf| function.host().exists(path);
+        nodes.into_iter().map(|node| node.path(function).filter(present)).collect()
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Phys => "phys",
+            Self::Vfio => "vfio",
+            Self::Iommufd => "iommufd",
+        })
+    }
+}
+
+impl FromStr for BackendKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = |kind: &Self| kind.to_string().eq_ignore_ascii_case(text.trim());
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            Error::Invalid(format!("{text:?} is not a backend; use phys, vfio or iommufd"))
+        })
+    }
+}
+
+/// A file under `/dev` through which user space reaches a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Node {
+    /// `/dev/vfio/vfio`.
+    Container,
+    /// `/dev/vfio/N`.
+    Group,
+    /// `/dev/iommu`.
+    Iommufd,
+    /// `/dev/vfio/devices/vfioN`.
+    Cdev,
+    /// `/dev/uioN`.
+    Uio,
+}
+
+const CONTAINER_NODE: &str = "/dev/vfio/vfio";
+const IOMMUFD_NODE: &str = "/dev/iommu";
+
+impl Node {
+    /// The node's path for `function`, as sysfs tells it.
+    pub fn path(self, function: &Function) -> Option<PathBuf> {
+        let child = |directory| function.host().list(function.path(directory)).pop();
+        Some(PathBuf::from(match self {
+            Self::Container => CONTAINER_NODE.to_owned(),
+            Self::Group => format!("/dev/vfio/{}", function.iommu_group()?),
+            Self::Iommufd => IOMMUFD_NODE.to_owned(),
+            Self::Cdev => format!("/dev/vfio/devices/{}", child("vfio-dev")?),
+            Self::Uio => format!("/dev/{}", child("uio")?),
+        }))
+    }
+}
+
+/// Memory that devices can reach, in segments that are each contiguous for them.
+pub struct Mapped {
+    /// The memory as the CPU sees it.
+    pub memory: Mapping,
+    /// The device's address of each segment.
+    pub segments: Vec<Iova>,
+    /// The base-2 logarithm of a segment's size, which is at least [`MIN_SEGMENT_BYTES`].
+    pub segment_shift: u32,
+}
+
+/// A DMA address space.
+///
+/// # Safety
+/// The addresses that `map` returns must lead to its memory, and nowhere else, until `unmap`.
+pub unsafe trait Backend: Send + Sync {
+    /// Obtains `bytes` of memory, a multiple of the page size, and maps it for every device.
+    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped>;
+    /// Takes the memory away from the devices.
+    fn unmap(&self, mapped: &Mapped) -> Result<()>;
+}
+
+/// An address space that real devices can join.
+pub trait HostBackend: Backend {
+    /// Takes exclusive hold of `function`, with bus mastering off.
+    fn attach(&self, function: &Function) -> Result<Box<dyn Device>>;
+}
+
+/// A device that this process holds.
+pub trait Device: Send + Sync {
+    /// Its first BAR.
+    fn registers(&self) -> &Registers;
+    /// Allows or forbids its DMA.
+    fn set_bus_master(&self, enabled: bool) -> Result<()>;
+    /// Frees memory that a killed process left behind. Call it once the device is known to be reset.
+    fn release_stale_memory(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The processes that hold `function`, or its group, through any backend.
+pub fn holders(function: &Function) -> Vec<processes::Process> {
+    let host = function.host();
+    let own = [Node::Group, Node::Cdev, Node::Uio].map(|node| node.path(function));
+    let shared = function.group_neighbours().into_iter().map(|other| Node::Cdev.path(&other));
+    let paths = own.into_iter().chain(shared).flatten();
+    let devices: Vec<_> =
+        paths.filter_map(|path| DeviceNumber::of_node(&host.path(path))).collect();
+    let mut holders: Vec<_> =
+        processes::openers(host, &devices).into_iter().map(|(_, process)| process).collect();
+    holders.dedup();
+    holders
+}
+
+/// The error for a device that another process has.
+pub fn held_elsewhere(function: &Function) -> Error {
+    let names: Vec<_> = holders(function).iter().map(ToString::to_string).collect();
+    let who = match names.is_empty() {
+        true => "another process (`vroomctl list`, as root, names it)".to_owned(),
+        false => names.join(" and "),
+    };
+    Error::not_ready(
+        format!("{} is held by {who}", function.address()),
+        "wait for that process, or stop it",
+    )
+}
+
+fn open_node(host: &Host, path: &Path) -> Result<File> {
+    match File::options().read(true).write(true).open(host.path(path)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::not_ready(
+            format!("no permission to open {}", path.display()),
+            "run as root, or get access with `sudo vroomctl bind DEVICE --user $USER`",
+        )),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::not_ready(
+            format!("{} does not exist", path.display()),
+            "`vroomctl doctor DEVICE` shows what this backend lacks",
+        )),
+        opened => opened.context(format!("open {}", path.display())),
+    }
+}
+
+fn has_errno(error: &Error, errno: i32) -> bool {
+    matches!(error, Error::System { error, .. } if error.raw_os_error() == Some(errno))
+}
+
+/// Enables the BARs, silences INTx and sets bus mastering, in a config space at `base` in `file`.
+fn write_pci_command(file: &File, base: u64, bus_master: bool) -> Result<()> {
+    const COMMAND: u64 = 4;
+    const MEMORY: u16 = 1 << 1;
+    const BUS_MASTER: u16 = 1 << 2;
+    const INTX_DISABLE: u16 = 1 << 10;
+
+    let mut bytes = [0; 2];
+    file.read_exact_at(&mut bytes, base + COMMAND).context("read the PCI command register")?;
+    let kept = u16::from_le_bytes(bytes) & !BUS_MASTER;
+    let command = kept | MEMORY | INTX_DISABLE | if bus_master { BUS_MASTER } else { 0 };
+    file.write_all_at(&command.to_le_bytes(), base + COMMAND)
+        .context("write the PCI command register")
+}

@@ -1,0 +1,204 @@
+//! Physical addresses, with no IOMMU between the device and memory.
+//!
+//! Nothing stops a device whose process was killed, so its memory has to outlive the process. Each
+//! region is a hugetlbfs file, linked into a directory for every device that can reach it. A
+//! device's links go when the region is unmapped, or when a later process has reset the device.
+
+mod frames;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    process,
+    sync::Mutex,
+    thread,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use self::frames::Pin;
+use super::{
+    Backend, Device, HostBackend, Mapped, Node, held_elsewhere, memory, open_node,
+    write_pci_command,
+};
+use crate::{
+    Context, Error, Host, Mapping, PageSize, Result,
+    mmio::Registers,
+    pci::{Function, PciAddress},
+    setup::checks,
+};
+
+/// Where hugetlbfs is mounted for pages of this size.
+pub fn mount_point(page_size: PageSize) -> PathBuf {
+    format!("/run/vroom/hugepages-{page_size}").into()
+}
+
+/// The files whose memory the device at `address` may still write to.
+pub fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
+    let directories = PageSize::ALL.map(|size| mount_point(size).join(address.to_string()));
+    let files = |directory: PathBuf| {
+        host.list(&directory).into_iter().map(move |name| host.path(directory.join(name)))
+    };
+    directories.into_iter().flat_map(files).collect()
+}
+
+pub(super) struct Phys {
+    host: Host,
+    mount: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    device_directories: Vec<PathBuf>,
+    /// Each region's file name and pin, by its virtual address.
+    regions: BTreeMap<usize, (String, Pin)>,
+}
+
+impl Phys {
+    pub fn new(host: &Host, page_size: PageSize) -> Result<Self> {
+        checks::phys_page_size(page_size)?;
+        if !rustix::process::geteuid().is_root() {
+            return Err(Error::not_ready(
+                "the phys backend needs root, because it gives access to all memory",
+                "run as root, or bind the drive for vfio with --user",
+            ));
+        }
+        let mount = host.path(mount_point(page_size));
+        if !mount.exists() {
+            return Err(Error::not_ready(
+                format!("the phys backend is not set up for {page_size} pages"),
+                format!("sudo vroomctl bind DEVICE --backend phys --page-size {page_size}"),
+            ));
+        }
+        Ok(Self { host: host.clone(), mount, state: Mutex::default() })
+    }
+
+    fn map_file(&self, path: &Path, bytes: usize, page_size: PageSize) -> Result<Mapping> {
+        let file = File::create_new(path).context(format!("create {}", path.display()))?;
+        // The kernel unpins a killed process's pages a moment after it is gone.
+        let mut patience = 20;
+        loop {
+            match Mapping::of_file(&file, 0, bytes) {
+                Ok(memory) => return Ok(memory),
+                Err(_) if patience > 0 => patience -= 1,
+                Err(error) => {
+                    return Err(memory::hugepage_error(&self.host, bytes, page_size, error));
+                }
+            }
+            thread::sleep(Duration::from_millis(25));
+        }
+    }
+}
+
+impl State {
+    fn link(&self, name: &str, directory: &Path) -> Result<()> {
+        fs::hard_link(self.device_directories[0].join(name), directory.join(name))
+            .context("share hugepages between devices")
+    }
+
+    fn unlink(&self, name: &str) {
+        for directory in &self.device_directories {
+            // A file that stays is freed, as stale, by the next run.
+            let _ = fs::remove_file(directory.join(name));
+        }
+    }
+}
+
+impl HostBackend for Phys {
+    fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
+        let device = UioDevice::open(function)?;
+        let directory = self.mount.join(function.address().to_string());
+        fs::create_dir_all(&directory).context(format!("create {}", directory.display()))?;
+        let mut state = self.state.lock().unwrap();
+        state.regions.values().try_for_each(|(name, _)| state.link(name, &directory))?;
+        state.device_directories.push(directory);
+        Ok(Box::new(device))
+    }
+}
+
+// SAFETY: every hugepage is pinned first and then translated on its own.
+unsafe impl Backend for Phys {
+    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
+        let mut state = self.state.lock().unwrap();
+        let Some((first, others)) = state.device_directories.split_first() else {
+            return Err(Error::Invalid("attach a device before allocating its memory".into()));
+        };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let name = format!("{}-{}", process::id(), now.as_nanos());
+        let prepare = || {
+            let memory = self.map_file(&first.join(&name), bytes, page_size)?;
+            others.iter().try_for_each(|directory| state.link(&name, directory))?;
+            if let Some(node) = node {
+                memory.prefer_node(node);
+            }
+            let pin = Pin::new(&memory)?;
+            let segments = frames::physical_addresses(&self.host, &memory, page_size)?;
+            Ok((Mapped { memory, segments, segment_shift: page_size.bytes().ilog2() }, pin))
+        };
+        let (mapped, pin) = prepare().inspect_err(|_: &Error| state.unlink(&name))?;
+        state.regions.insert(mapped.memory.start().addr().get(), (name, pin));
+        Ok(mapped)
+    }
+
+    fn unmap(&self, mapped: &Mapped) -> Result<()> {
+        let mut state = self.state.lock().unwrap();
+        if let Some((name, _pin)) = state.regions.remove(&mapped.memory.start().addr().get()) {
+            state.unlink(&name);
+        }
+        Ok(())
+    }
+}
+
+struct UioDevice {
+    registers: Registers,
+    config: File,
+    stale_files: Vec<PathBuf>,
+    /// When this closes, even by SIGKILL, the kernel turns bus mastering off.
+    _uio: File,
+    /// Keeps others from opening the UIO node, whose closing would stop our DMA.
+    _locked_bar: File,
+}
+
+impl UioDevice {
+    fn open(function: &Function) -> Result<Self> {
+        let host = function.host();
+        checks::untranslated(function)?;
+        checks::lockdown(host)?;
+        let bar = open_node(host, &function.path("resource0"))?;
+        match bar.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(held_elsewhere(function)),
+            locked => locked.map_err(io::Error::from).context("lock the device")?,
+        }
+        let uio = Node::Uio.path(function).ok_or(io::ErrorKind::NotFound);
+        let uio = open_node(host, &uio.context("find the device's UIO node")?)?;
+        let config = open_node(host, &function.path("config"))?;
+        write_pci_command(&config, 0, false)?;
+        let mapping = (bar.metadata())
+            .and_then(|metadata| Mapping::of_file(&bar, 0, metadata.len() as usize))
+            .context("map the device's registers")?;
+        Ok(Self {
+            registers: Registers::mapped(mapping),
+            config,
+            stale_files: memory_files(host, function.address()),
+            _uio: uio,
+            _locked_bar: bar,
+        })
+    }
+}
+
+impl Device for UioDevice {
+    fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    fn set_bus_master(&self, enabled: bool) -> Result<()> {
+        write_pci_command(&self.config, 0, enabled)
+    }
+
+    fn release_stale_memory(&self) -> Result<()> {
+        let mut left = self.stale_files.iter().filter(|path| path.exists());
+        left.try_for_each(|path| fs::remove_file(path).context(format!("remove {path:?}")))
+    }
+}

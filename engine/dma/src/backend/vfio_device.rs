@@ -1,0 +1,105 @@
+//! A VFIO device file, however it was obtained.
+
+use std::{fs::File, io, os::fd::AsFd};
+
+use vfio_bindings::bindings::vfio::*;
+
+use super::{Device, write_pci_command};
+use crate::{Context, Error, Mapping, Result, mmio::Registers, sys::ioctl};
+
+/// The number of the `index`th VFIO ioctl, as `_IO(VFIO_TYPE, VFIO_BASE + index)` gives it.
+pub(super) const fn request(index: u32) -> u32 {
+    (VFIO_TYPE as u32) << 8 | (VFIO_BASE + index)
+}
+
+const GET_REGION_INFO: u32 = request(8);
+
+/// The answer to an "info" ioctl: a fixed structure, followed by a chain of capabilities.
+pub(super) struct Info(Vec<u8>);
+
+impl Info {
+    /// # Safety
+    /// `request` must take a structure that starts with `argsz`, `flags` and, if at all, `index`.
+    pub unsafe fn query(file: impl AsFd, request: u32, index: u32) -> io::Result<Self> {
+        let mut info = Self(vec![0; 256]);
+        loop {
+            let size = info.0.len() as u32;
+            info.0[..4].copy_from_slice(&size.to_ne_bytes());
+            info.0[8..12].copy_from_slice(&index.to_ne_bytes());
+            // SAFETY: the kernel writes no more than `argsz` bytes, which is the buffer's size.
+            unsafe { ioctl(&file, request, info.0.as_mut_ptr()) }?;
+            match info.u32_at(0) {
+                needed if needed > size => info.0 = vec![0; needed as usize],
+                _ => return Ok(info),
+            }
+        }
+    }
+
+    pub fn u32_at(&self, offset: usize) -> u32 {
+        u32::from_ne_bytes(self.0[offset..offset + 4].try_into().unwrap())
+    }
+
+    pub fn u64_at(&self, offset: usize) -> u64 {
+        u64::from_ne_bytes(self.0[offset..offset + 8].try_into().unwrap())
+    }
+
+    /// The table of 64-bit pairs in capability `id`, of the chain whose start is at `link_offset`.
+    pub fn pairs(&self, link_offset: usize, id: u32) -> Option<Vec<(u64, u64)>> {
+        let mut at = self.u32_at(link_offset) as usize;
+        while at != 0 {
+            if u32::from(u16::from_ne_bytes([self.0[at], self.0[at + 1]])) == id {
+                let offsets = (0..self.u32_at(at + 8) as usize).map(|index| at + 16 + 16 * index);
+                return Some(offsets.map(|at| (self.u64_at(at), self.u64_at(at + 8))).collect());
+            }
+            at = self.u32_at(at + 4) as usize;
+        }
+        None
+    }
+}
+
+pub(super) struct VfioDevice {
+    registers: Registers,
+    file: File,
+    config_offset: u64,
+}
+
+impl VfioDevice {
+    pub fn new(file: File) -> Result<Self> {
+        use std::mem::offset_of;
+
+        let region = |index| {
+            // SAFETY: this request takes a `vfio_region_info`.
+            unsafe { Info::query(&file, GET_REGION_INFO, index) }.context("query a VFIO region")
+        };
+        let file_offset = |info: &Info| info.u64_at(offset_of!(vfio_region_info, offset));
+        let config_offset = file_offset(&region(VFIO_PCI_CONFIG_REGION_INDEX)?);
+        write_pci_command(&file, config_offset, false)?;
+
+        let bar = region(VFIO_PCI_BAR0_REGION_INDEX)?;
+        let areas = bar
+            .pairs(offset_of!(vfio_region_info, cap_offset), VFIO_REGION_INFO_CAP_SPARSE_MMAP)
+            .unwrap_or_else(|| vec![(0, bar.u64_at(offset_of!(vfio_region_info, size)))]);
+        let flags = bar.u32_at(offset_of!(vfio_region_info, flags));
+        let mappable = flags & VFIO_REGION_INFO_FLAG_MMAP != 0;
+        let Some(&(_, bytes)) = areas.iter().find(|(start, _)| mappable && *start == 0) else {
+            return Err(Error::not_ready(
+                "the kernel does not let user space map the device's first BAR",
+                "give the BAR a page of its own with the kernel parameter \
+                 pci=resource_alignment=ADDRESS",
+            ));
+        };
+        let mapping = Mapping::of_file(&file, file_offset(&bar), bytes as usize)
+            .context("map the device's registers")?;
+        Ok(Self { registers: Registers::mapped(mapping), file, config_offset })
+    }
+}
+
+impl Device for VfioDevice {
+    fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    fn set_bus_master(&self, enabled: bool) -> Result<()> {
+        write_pci_command(&self.file, self.config_offset, enabled)
+    }
+}

@@ -1,0 +1,137 @@
+#![allow(unsafe_code)]
+
+use std::{
+    fmt,
+    ops::{Deref, DerefMut, Range},
+    ptr::NonNull,
+    slice,
+    sync::Arc,
+};
+
+use crate::{DomainId, Iova, region::Extent};
+
+/// Memory that the devices of one [`Domain`](crate::Domain) can reach.
+///
+/// It derefs to the bytes of its *window*, which is the whole buffer until
+/// [`set_window`](Self::set_window) narrows it. Transfers use the window too.
+// Boxed, so that handing a buffer to a queue and back moves one word.
+pub struct Buffer(Box<Inner>);
+
+struct Inner {
+    window: NonNull<[u8]>,
+    iova: Iova,
+    contiguous_bytes: usize,
+    domain: DomainId,
+    /// Where in the region the window starts.
+    window_offset: usize,
+    /// This buffer's part of the region.
+    owned: Range<usize>,
+    extent: Arc<Extent>,
+}
+
+// SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// Cuts `extent` into zeroed buffers of `bytes`, which start `stride` apart.
+    pub(crate) fn cut(
+        extent: Extent,
+        domain: DomainId,
+        stride: usize,
+        bytes: usize,
+    ) -> impl Iterator<Item = Self> {
+        assert!(bytes <= stride);
+        let extent = Arc::new(extent);
+        (0..extent.range.len() / stride).map(move |index| {
+            let start = extent.range.start + index * stride;
+            let mut buffer = Self(Box::new(Inner {
+                window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+                iova: 0,
+                contiguous_bytes: 0,
+                domain,
+                window_offset: start,
+                owned: start..start + bytes,
+                extent: extent.clone(),
+            }));
+            buffer.set_window(0..bytes);
+            buffer.fill(0);
+            buffer
+        })
+    }
+
+    /// The size of the whole buffer.
+    pub fn capacity(&self) -> usize {
+        self.0.owned.len()
+    }
+
+    /// Chooses the part of the buffer to work with.
+    ///
+    /// # Panics
+    /// If `window` is empty or reaches beyond the capacity.
+    pub fn set_window(&mut self, window: Range<usize>) {
+        assert!(!window.is_empty() && window.end <= self.capacity(), "bad window {window:?}");
+        let inner = &mut *self.0;
+        let region = &inner.extent.region;
+        inner.window_offset = inner.owned.start + window.start;
+        // SAFETY: the window is inside the buffer, and so inside the region's mapping.
+        let start = unsafe { region.mapped().memory.start().add(inner.window_offset) };
+        inner.window = NonNull::slice_from_raw_parts(start, window.len());
+        (inner.iova, inner.contiguous_bytes) = region.translate(inner.window_offset);
+    }
+
+    /// The domain that it belongs to.
+    #[inline]
+    pub fn domain(&self) -> DomainId {
+        self.0.domain
+    }
+
+    /// The device's address for the start of the window.
+    #[inline]
+    pub fn iova(&self) -> Iova {
+        self.0.iova
+    }
+
+    /// The device's address for `offset` in the window, and how many bytes follow it without a
+    /// gap. Gaps lie only on page boundaries.
+    #[inline]
+    pub fn translate(&self, offset: usize) -> (Iova, usize) {
+        let inner = &*self.0;
+        if offset < inner.contiguous_bytes {
+            (inner.iova + offset as u64, inner.contiguous_bytes - offset)
+        } else {
+            inner.extent.region.translate(inner.window_offset + offset)
+        }
+    }
+
+    /// The start of the window, for memory that a device or foreign code uses at the same time.
+    #[inline]
+    pub fn as_raw(&self) -> NonNull<u8> {
+        self.0.window.cast()
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the extent keeps the window mapped, and no other buffer overlaps it.
+        unsafe { slice::from_raw_parts(self.as_raw().as_ptr(), self.0.window.len()) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`, and the borrow is exclusive.
+        unsafe { self.0.window.as_mut() }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes at {:#x})", self.0.window.len(), self.0.iova)
+    }
+}

@@ -1,0 +1,102 @@
+use std::sync::{
+    Arc, Mutex, Weak,
+    atomic::{AtomicU64, Ordering},
+};
+
+use crate::{
+    Buffer, Error, PageSize, Result,
+    backend::{self, Backend},
+    region::{Extent, Region},
+};
+
+const SMALL_PAGE: usize = PageSize::Size4K.bytes();
+/// Small allocations share regions of at least this size, because mappings are a limited resource.
+const MIN_REGION_BYTES: usize = 256 << 10;
+const MAX_ALLOCATION_BYTES: usize = 1 << 46;
+
+/// Tells domains apart, so that a buffer is never handed to a device that cannot reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DomainId(u64);
+
+/// One DMA address space, which any number of devices can share.
+///
+/// Memory is mapped when it is first needed, and unmapped when its last buffer is dropped.
+#[derive(Clone)]
+pub struct Domain {
+    shared: Arc<Shared>,
+    node: Option<u32>,
+}
+
+struct Shared {
+    id: DomainId,
+    backend: Arc<dyn Backend>,
+    page_size: PageSize,
+    regions_by_node: Mutex<Vec<(Option<u32>, Weak<Region>)>>,
+}
+
+impl Domain {
+    /// Makes a domain whose memory consists of pages of `page_size`.
+    pub fn new(backend: Arc<dyn Backend>, page_size: PageSize) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = DomainId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let shared = Shared { id, backend, page_size, regions_by_node: Mutex::default() };
+        Self { shared: Arc::new(shared), node: None }
+    }
+
+    /// The same domain, allocating on this NUMA node.
+    pub fn on_node(&self, node: Option<u32>) -> Self {
+        Self { shared: self.shared.clone(), node }
+    }
+
+    /// Its identity.
+    pub fn id(&self) -> DomainId {
+        self.shared.id
+    }
+
+    /// The size of its pages.
+    pub fn page_size(&self) -> PageSize {
+        self.shared.page_size
+    }
+
+    /// A zeroed buffer on a 4 KiB boundary. Up to 2 MiB, the device sees it as contiguous.
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(self.allocate_many(1, bytes)?.remove(0))
+    }
+
+    /// `count` zeroed buffers, packed together. Those of less than 4 KiB share pages, and the
+    /// others each start on one.
+    pub fn allocate_many(&self, count: usize, bytes: usize) -> Result<Vec<Buffer>> {
+        let stride = match bytes {
+            ..SMALL_PAGE => Some(bytes.next_power_of_two().max(64)),
+            _ => bytes.checked_next_multiple_of(SMALL_PAGE),
+        };
+        let total = stride.and_then(|stride| stride.checked_mul(count));
+        let (Some(stride), Some(total @ 1..=MAX_ALLOCATION_BYTES), 1..) = (stride, total, bytes)
+        else {
+            return Err(Error::Invalid(format!(
+                "cannot allocate {count} buffers of {bytes} bytes; ask for 1 byte to 64 TiB"
+            )));
+        };
+        let extent = self.carve(total.next_multiple_of(SMALL_PAGE))?;
+        Ok(Buffer::cut(extent, self.id(), stride, bytes).take(count).collect())
+    }
+
+    fn carve(&self, bytes: usize) -> Result<Extent> {
+        // Natural alignment keeps an allocation from straddling segments without need.
+        let alignment = bytes.next_power_of_two().min(backend::MIN_SEGMENT_BYTES);
+        let Shared { backend, page_size, regions_by_node, .. } = &*self.shared;
+        let mut regions = regions_by_node.lock().unwrap();
+        let mut nearby = regions.iter().rev().filter(|(node, _)| *node == self.node);
+        if let Some(extent) = nearby.find_map(|(_, old)| old.upgrade()?.carve(bytes, alignment)) {
+            return Ok(extent);
+        }
+
+        let page = page_size.bytes().max(rustix::param::page_size());
+        let region_bytes = bytes.max(MIN_REGION_BYTES).next_multiple_of(page);
+        let mapped = backend.map(region_bytes, *page_size, self.node)?;
+        let region = Region::new(backend.clone(), mapped);
+        regions.retain(|(_, old)| old.strong_count() > 0);
+        regions.push((self.node, Arc::downgrade(&region)));
+        Ok(region.carve(bytes, alignment).expect("the region was made to fit"))
+    }
+}

@@ -1,0 +1,69 @@
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use crate::{Context, Result};
+
+/// The machine's `/sys`, `/proc`, `/dev` and `/run`, under a root that tests can make up.
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    /// The machine that we run on.
+    pub fn live() -> Self {
+        Self::at("/")
+    }
+
+    /// A machine whose files are under `root`.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Where the machine's absolute `path` really is.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// Whether `path` exists.
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.path(path).exists()
+    }
+
+    /// An attribute's trimmed text, if it can be read.
+    pub fn read(&self, path: impl AsRef<Path>) -> Option<String> {
+        let bytes = fs::read(self.path(path)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim().to_owned())
+    }
+
+    /// An attribute that holds a decimal number.
+    pub fn read_number(&self, path: impl AsRef<Path>) -> Option<u64> {
+        self.read(path)?.parse().ok()
+    }
+
+    /// Sets an existing attribute.
+    pub fn write(&self, path: impl AsRef<Path>, value: &str) -> Result<()> {
+        let path = path.as_ref();
+        let file = fs::File::options().write(true).truncate(true).open(self.path(path));
+        file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
+            .context(format!("write {value:?} to {}", path.display()))
+    }
+
+    /// The last part of a symbolic link's target.
+    pub fn link_name(&self, path: impl AsRef<Path>) -> Option<String> {
+        Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_string_lossy().into_owned())
+    }
+
+    /// The sorted names in a directory; none if it is missing.
+    pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
+        let entries = fs::read_dir(self.path(path)).into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        names
+    }
+}

@@ -1,0 +1,59 @@
+//! The kernel's hugepage pools.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Host, PageSize, Result};
+
+/// The hugepages of one size, on one NUMA node or in the whole machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    /// The size of its pages.
+    pub page_size: PageSize,
+    /// Its node, or none for all nodes together.
+    pub node: Option<u32>,
+}
+
+impl Pool {
+    /// The pool nearest to a device on `node`.
+    pub fn near(host: &Host, page_size: PageSize, node: Option<u32>) -> Self {
+        let local = Self { page_size, node };
+        if local.exists(host) { local } else { Self::machine_wide(page_size) }
+    }
+
+    /// The pages of all nodes together.
+    pub fn machine_wide(page_size: PageSize) -> Self {
+        Self { page_size, node: None }
+    }
+
+    fn path(self, attribute: &str) -> String {
+        let base = match self.node {
+            Some(node) => format!("/sys/devices/system/node/node{node}"),
+            None => "/sys/kernel/mm".to_owned(),
+        };
+        format!("{base}/hugepages/hugepages-{}kB/{attribute}", self.page_size.bytes() >> 10)
+    }
+
+    /// Whether the CPU and kernel have pages of this size at all.
+    pub fn exists(self, host: &Host) -> bool {
+        host.exists(self.path(""))
+    }
+
+    /// How many pages the pool keeps, in use or not.
+    pub fn total(self, host: &Host) -> u64 {
+        self.count(host, "nr_hugepages").saturating_sub(self.count(host, "surplus_hugepages"))
+    }
+
+    /// How many pages are neither in use nor promised to a mapping.
+    pub fn free(self, host: &Host) -> u64 {
+        self.count(host, "free_hugepages").saturating_sub(self.count(host, "resv_hugepages"))
+    }
+
+    /// Asks for a new total. The kernel gives what it can find, so read it back.
+    pub fn set_total(self, host: &Host, pages: u64) -> Result<()> {
+        host.write(self.path("nr_hugepages"), &pages.to_string())
+    }
+
+    fn count(self, host: &Host, attribute: &str) -> u64 {
+        host.read_number(self.path(attribute)).unwrap_or(0)
+    }
+}

@@ -1,0 +1,58 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, units};
+
+/// The size of the pages behind DMA memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PageSize {
+    /// Ordinary memory.
+    #[serde(rename = "4k")]
+    Size4K,
+    /// 2 MiB hugepages.
+    #[serde(rename = "2m")]
+    Size2M,
+    /// 1 GiB hugepages.
+    #[serde(rename = "1g")]
+    Size1G,
+}
+
+impl PageSize {
+    /// Every size, smallest first.
+    pub const ALL: [Self; 3] = [Self::Size4K, Self::Size2M, Self::Size1G];
+
+    /// The size in bytes.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::Size4K => 4 << 10,
+            Self::Size2M => 2 << 20,
+            Self::Size1G => 1 << 30,
+        }
+    }
+
+    /// Whether these pages come from the kernel's hugepage pools.
+    pub fn is_huge(self) -> bool {
+        self != Self::Size4K
+    }
+}
+
+impl fmt::Display for PageSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Size4K => "4k",
+            Self::Size2M => "2m",
+            Self::Size1G => "1g",
+        })
+    }
+}
+
+impl FromStr for PageSize {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bytes = units::parse_size(text).ok();
+        let size = Self::ALL.into_iter().find(|size| Some(size.bytes() as u64) == bytes);
+        size.ok_or_else(|| Error::Invalid(format!("{text:?} is not a page size; use 4k, 2m or 1g")))
+    }
+}

@@ -1,0 +1,179 @@
+//! PCI addresses, and what sysfs says about the device at one.
+
+use std::{fmt, fs, os::unix::fs::MetadataExt, path::PathBuf, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Host, Result};
+
+const DEVICES: &str = "/sys/bus/pci/devices";
+
+/// A PCI function's address, such as `0000:01:00.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct PciAddress {
+    domain: u32,
+    bus: u8,
+    device: u8,
+    function: u8,
+}
+
+impl PciAddress {
+    /// Whether the device sits behind Intel's VMD, whose children share one DMA identity.
+    pub fn is_behind_vmd(self) -> bool {
+        self.domain > 0xffff
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = Error;
+
+    /// Takes colons or dots between the parts, and domain 0 if there is none.
+    fn from_str(text: &str) -> Result<Self> {
+        let hex = |part: &str| {
+            let digits_only = part.bytes().all(|byte| byte.is_ascii_hexdigit());
+            u32::from_str_radix(part, 16).ok().filter(|_| digits_only)
+        };
+        // The function always follows a dot; otherwise `0000:01:00` would read as `00:01.0`.
+        let parts = text.rsplit_once('.').and_then(|(rest, function)| {
+            rest.split([':', '.']).chain([function]).map(hex).collect::<Option<Vec<_>>>()
+        });
+        let (domain, bus, device, function) = match parts.as_deref() {
+            Some(&[bus, device, function]) if !text.starts_with("0000") => {
+                (0, bus, device, function)
+            }
+            Some(&[domain, bus, device, function]) => (domain, bus, device, function),
+            _ => (0, u32::MAX, 0, 0),
+        };
+        if bus > 0xff || device > 0x1f || function > 7 {
+            let message = format!("{text:?} is not a PCI address; write it like 0000:01:00.0");
+            return Err(Error::Invalid(message));
+        }
+        Ok(Self { domain, bus: bus as u8, device: device as u8, function: function as u8 })
+    }
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:02x}:{:02x}.{}", self.domain, self.bus, self.device, self.function)
+    }
+}
+
+impl From<PciAddress> for String {
+    fn from(address: PciAddress) -> Self {
+        address.to_string()
+    }
+}
+
+impl TryFrom<String> for PciAddress {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+/// A PCI function that is present in the machine.
+#[derive(Clone, Debug)]
+pub struct Function {
+    host: Host,
+    address: PciAddress,
+}
+
+impl Function {
+    /// Looks `address` up.
+    pub fn find(host: &Host, address: PciAddress) -> Result<Self> {
+        let function = Self { host: host.clone(), address };
+        if host.exists(function.path("")) {
+            Ok(function)
+        } else {
+            Err(Error::NoSuchDevice(address))
+        }
+    }
+
+    /// Every function, by address.
+    pub fn all(host: &Host) -> Vec<Self> {
+        Self::listed_in(host, DEVICES.into())
+    }
+
+    fn listed_in(host: &Host, directory: PathBuf) -> Vec<Self> {
+        let addresses = host.list(directory).into_iter().filter_map(|name| name.parse().ok());
+        addresses.map(|address| Self { host: host.clone(), address }).collect()
+    }
+
+    /// The machine that it is in.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Its address.
+    pub fn address(&self) -> PciAddress {
+        self.address
+    }
+
+    /// The path of one of its sysfs attributes.
+    pub fn path(&self, attribute: &str) -> PathBuf {
+        format!("{DEVICES}/{}/{attribute}", self.address).into()
+    }
+
+    /// The text of one of its sysfs attributes.
+    pub fn read(&self, attribute: &str) -> Option<String> {
+        self.host.read(self.path(attribute))
+    }
+
+    /// Class, subclass and programming interface, as in `0x010802`.
+    pub fn class(&self) -> Option<u32> {
+        u32::from_str_radix(self.read("class")?.trim_start_matches("0x"), 16).ok()
+    }
+
+    /// The kernel driver that holds it.
+    pub fn driver(&self) -> Option<String> {
+        self.host.link_name(self.path("driver"))
+    }
+
+    /// A number that changes whenever any driver is bound to it anew.
+    pub fn binding_id(&self) -> Option<u64> {
+        Some(fs::symlink_metadata(self.host.path(self.path("driver"))).ok()?.ino())
+    }
+
+    /// Its NUMA node, where the firmware names one.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.read("numa_node")?.parse().ok()
+    }
+
+    /// Its IOMMU group, if an IOMMU is on.
+    pub fn iommu_group(&self) -> Option<u32> {
+        // VFIO's no-IOMMU mode makes up groups that translate nothing.
+        if self.read("iommu_group/name").as_deref() == Some("vfio-noiommu") {
+            return None;
+        }
+        self.host.link_name(self.path("iommu_group"))?.parse().ok()
+    }
+
+    /// The other functions in its IOMMU group.
+    pub fn group_neighbours(&self) -> Vec<Self> {
+        let mut members = Self::listed_in(&self.host, self.path("iommu_group/devices"));
+        members.retain(|member| member.address != self.address);
+        members
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_gives_the_same_address() {
+        for text in ["0000:0a:1f.7", "0A:1F.7", "0000.0a.1f.7", "a.1f.7"] {
+            assert_eq!(text.parse::<PciAddress>().unwrap().to_string(), "0000:0a:1f.7");
+        }
+        assert!("10000:01:00.0".parse::<PciAddress>().unwrap().is_behind_vmd());
+    }
+
+    #[test]
+    fn a_cut_off_address_is_never_read_as_another_one() {
+        for text in ["0000:01:00", "0000.01.00", "01:00", "01:20.0", "01:00.8", "+1:00.0", ""] {
+            assert!(text.parse::<PciAddress>().is_err(), "{text}");
+        }
+    }
+}

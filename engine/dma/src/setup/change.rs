@@ -1,0 +1,234 @@
+use std::{
+    ffi::CString,
+    fmt, fs, io,
+    os::unix::fs::{MetadataExt, chown},
+    process::Command,
+};
+
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Context, Error, Host, PageSize, Result,
+    backend::{Node, phys},
+    hugepages::Pool,
+    pci::{Function, PciAddress},
+    units::printable,
+};
+
+/// One change to the machine, holding what is needed to take it back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the fields mean the same in every variant")]
+pub enum Change {
+    /// Loads the module of a PCI driver.
+    LoadDriver { driver: String },
+    /// Grows a hugepage pool.
+    AddHugepages { pool: Pool, pages: u64 },
+    /// Mounts hugetlbfs for the phys backend.
+    MountHugepages { page_size: PageSize },
+    /// Takes a device from its driver.
+    Detach { address: PciAddress, driver: String },
+    /// Lets physical addresses pass through the IOMMU for a device's group.
+    IdentityMap { address: PciAddress, previous: String },
+    /// Lets no other driver take the device.
+    Override { address: PciAddress, driver: String, previous: String },
+    /// Gives a device to the driver that its override names.
+    Attach { address: PciAddress, driver: String },
+    /// Gives a device node to a user. Applying it fills in `previous_uid`.
+    Grant { address: PciAddress, node: Node, uid: u32, previous_uid: Option<u32> },
+}
+
+fn driver_path(driver: &str, attribute: &str) -> String {
+    format!("/sys/bus/pci/drivers/{driver}/{attribute}")
+}
+
+/// Whether the kernel has this PCI driver, built in or loaded.
+pub fn driver_is_loaded(host: &Host, driver: &str) -> bool {
+    host.exists(driver_path(driver, ""))
+}
+
+impl Change {
+    /// Makes the change, or fails and leaves no part of it behind.
+    pub fn apply(&mut self, host: &Host) -> Result<()> {
+        match self {
+            Self::LoadDriver { driver } => modprobe(&[driver]),
+            Self::AddHugepages { pool, pages } => add_hugepages(host, *pool, *pages),
+            Self::MountHugepages { page_size } => mount_hugepages(host, *page_size),
+            Self::Detach { address, driver } => {
+                host.write(driver_path(driver, "unbind"), &address.to_string())
+            }
+            Self::IdentityMap { address, .. } => {
+                set(host, *address, "iommu_group/type", "identity")
+            }
+            Self::Override { address, driver, .. } => {
+                set(host, *address, "driver_override", driver)
+            }
+            Self::Attach { address, driver } => attach(&Function::find(host, *address)?, driver),
+            Self::Grant { address, node, uid, previous_uid } => {
+                *previous_uid = set_owner(&Function::find(host, *address)?, *node, *uid)?;
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes the change back, as far as it still stands. Nothing is taken from a driver that this
+    /// change did not name.
+    pub fn undo(&self, host: &Host) -> Result<()> {
+        let with_device = |address: &PciAddress, undo: &dyn Fn(Function) -> Result<()>| {
+            // A device that was unplugged took its settings with it.
+            Function::find(host, *address).map_or(Ok(()), undo)
+        };
+        match self {
+            Self::LoadDriver { driver } => {
+                let entries = host.list(driver_path(driver, ""));
+                if !entries.iter().any(|name| name.parse::<PciAddress>().is_ok()) {
+                    // A module that something else has come to need may stay.
+                    let _ = modprobe(&["--remove", driver]);
+                }
+                Ok(())
+            }
+            Self::AddHugepages { pool, pages } => {
+                pool.set_total(host, pool.total(host).saturating_sub(*pages))
+            }
+            Self::MountHugepages { page_size } => unmount_hugepages(host, *page_size),
+            Self::Detach { address, driver } => with_device(address, &|function| {
+                if function.driver().is_some() { Ok(()) } else { attach(&function, driver) }
+            }),
+            Self::IdentityMap { address, previous } => with_device(address, &|function| {
+                if function.read("iommu_group/type").as_ref() == Some(previous) {
+                    return Ok(());
+                }
+                set(host, *address, "iommu_group/type", previous)
+            }),
+            Self::Override { address, previous, .. } => {
+                with_device(address, &|_| set(host, *address, "driver_override", previous))
+            }
+            Self::Attach { address, driver } => with_device(address, &|function| {
+                if function.driver().as_ref() != Some(driver) {
+                    return Ok(());
+                }
+                host.write(driver_path(driver, "unbind"), &address.to_string())
+            }),
+            Self::Grant { previous_uid: None, .. } => Ok(()),
+            Self::Grant { address, node, previous_uid: Some(uid), .. } => {
+                with_device(address, &|function| set_owner(&function, *node, *uid).map(drop))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LoadDriver { driver } => write!(f, "load the {driver} module"),
+            Self::AddHugepages { pool, pages } => {
+                write!(f, "reserve {pages} hugepages of {}", pool.page_size)?;
+                pool.node.map_or(Ok(()), |node| write!(f, " on NUMA node {node}"))
+            }
+            Self::MountHugepages { page_size } => {
+                write!(f, "mount hugetlbfs on {}", phys::mount_point(*page_size).display())
+            }
+            Self::Detach { address, driver } => write!(f, "detach {address} from {driver}"),
+            Self::IdentityMap { address, previous } => {
+                write!(f, "switch the IOMMU group of {address} from {previous} to identity")
+            }
+            Self::Override { address, driver, .. } => {
+                write!(f, "set the driver_override of {address} to {driver}")
+            }
+            Self::Attach { address, driver } => write!(f, "attach {address} to {driver}"),
+            Self::Grant { node: Node::Iommufd, uid, .. } => {
+                write!(f, "give /dev/iommu to uid {uid}")
+            }
+            Self::Grant { address, node, uid, .. } => {
+                let which = if *node == Node::Group { "group" } else { "device" };
+                write!(f, "give the VFIO {which} node of {address} to uid {uid}")
+            }
+        }
+    }
+}
+
+fn set(host: &Host, address: PciAddress, attribute: &str, value: &str) -> Result<()> {
+    host.write(Function::find(host, address)?.path(attribute), value)
+}
+
+fn modprobe(arguments: &[&str]) -> Result<()> {
+    let command = format!("modprobe {}", arguments.join(" "));
+    let output =
+        Command::new("modprobe").args(arguments).output().context(format!("run {command}"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = printable(String::from_utf8_lossy(&output.stderr).trim());
+    Err(Error::not_ready(
+        format!("`{command}` failed: {complaint}"),
+        "install the modules of the running kernel",
+    ))
+}
+
+fn add_hugepages(host: &Host, pool: Pool, pages: u64) -> Result<()> {
+    let before = pool.total(host);
+    pool.set_total(host, before + pages)?;
+    let added = pool.total(host).saturating_sub(before);
+    if added >= pages {
+        return Ok(());
+    }
+    pool.set_total(host, before)?;
+    let size = pool.page_size;
+    Err(Error::not_ready(
+        format!("the kernel found only {added} of {pages} more hugepages of {size}"),
+        format!(
+            "ask for less with --memory, choose a smaller --page-size, or boot with \
+             hugepagesz={size} hugepages={}",
+            before + pages
+        ),
+    ))
+}
+
+fn mount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
+    let point = host.path(phys::mount_point(page_size));
+    let options = CString::new(format!("pagesize={},mode=0700", page_size.bytes())).unwrap();
+    let flags = MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOSUID;
+    fs::create_dir_all(&point).context(format!("create {}", point.display()))?;
+    mount("vroom", &point, "hugetlbfs", flags, &*options)
+        .inspect_err(|_| drop(fs::remove_dir(&point)))
+        .context(format!("mount hugetlbfs on {}", point.display()))
+}
+
+fn unmount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
+    let point = host.path(phys::mount_point(page_size));
+    match unmount(&point, UnmountFlags::empty()).map_err(io::Error::from) {
+        // EINVAL and ENOENT: somebody has unmounted it already.
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT)) => {
+            Err(error).context(format!("unmount {}", point.display()))
+        }
+        _ => {
+            let _ = fs::remove_dir(&point);
+            Ok(())
+        }
+    }
+}
+
+fn attach(function: &Function, driver: &str) -> Result<()> {
+    let address = function.address();
+    // Unlike `new_id` or `drivers_probe`, this touches one device and waits for one driver.
+    let asked = function.host().write(driver_path(driver, "bind"), &address.to_string());
+    if function.driver().as_deref() == Some(driver) {
+        return Ok(());
+    }
+    let reason = asked.err().map_or(String::new(), |error| format!(" ({error})"));
+    Err(Error::not_ready(
+        format!("the {driver} driver did not take {address}{reason}"),
+        "`sudo dmesg` has the kernel's reason",
+    ))
+}
+
+/// Returns the previous owner, or none if this kernel has no such node.
+fn set_owner(function: &Function, node: Node, uid: u32) -> Result<Option<u32>> {
+    let path = node.path(function).map(|path| function.host().path(path));
+    let Some((metadata, path)) = path.and_then(|path| Some((path.metadata().ok()?, path))) else {
+        return Ok(None);
+    };
+    chown(&path, Some(uid), None).context(format!("change the owner of {}", path.display()))?;
+    Ok(Some(metadata.uid()))
+}

@@ -1,0 +1,120 @@
+//! The system calls that need `unsafe`.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::c_void,
+    io,
+    os::fd::{AsFd, AsRawFd},
+    ptr::{self, NonNull},
+};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::PageSize;
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// An owned range of this process's address space.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and this type only hands out its address.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps fresh memory, made of exactly this size of page.
+    pub fn anonymous(bytes: usize, page_size: PageSize) -> io::Result<Self> {
+        let huge = match page_size {
+            PageSize::Size4K => MapFlags::empty(),
+            PageSize::Size2M => MapFlags::HUGETLB | MapFlags::HUGE_2MB,
+            PageSize::Size1G => MapFlags::HUGETLB | MapFlags::HUGE_1GB,
+        };
+        let flags = MapFlags::PRIVATE | huge;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, READ_WRITE, flags) }?;
+        let mapping = Self::adopt(start, bytes)?;
+        if !page_size.is_huge() {
+            // This fails only on a kernel that has no transparent hugepages to avoid.
+            let _ = mapping.advise(0, bytes, Advice::LinuxNoHugepage);
+        }
+        Ok(mapping)
+    }
+
+    pub(crate) fn of_file(file: impl AsFd, offset: u64, bytes: usize) -> io::Result<Self> {
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe {
+            mm::mmap(ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, file, offset)
+        }?;
+        Self::adopt(start, bytes)
+    }
+
+    fn adopt(start: *mut c_void, bytes: usize) -> io::Result<Self> {
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let mapping = Self { start, bytes };
+        // A child would keep the device open, and copy-on-write would move pages from under it.
+        mapping.advise(0, bytes, Advice::LinuxDontFork)?;
+        Ok(mapping)
+    }
+
+    /// The first byte.
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The length.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Asks that pages come from `node`. Another node still serves if that one has none.
+    pub(crate) fn prefer_node(&self, node: u32) {
+        let mut mask = [0u64; 16];
+        let Some(word) = mask.get_mut(node as usize / 64) else { return };
+        *word = 1 << (node % 64);
+        let (start, policy) = (self.start.as_ptr(), libc::MPOL_PREFERRED as usize);
+        let mask_bits = 64 * mask.len();
+        // SAFETY: the range is ours, the kernel only reads the mask, and no content changes.
+        unsafe {
+            libc::syscall(libc::SYS_mbind, start, self.bytes, policy, &mask, mask_bits, 0usize)
+        };
+    }
+
+    /// Faults in every second page first, so that neighbours do not get adjacent frames, which an
+    /// IOMMU driver would merge into a larger page than the user asked for.
+    pub(crate) fn interleave_frames(&self, page_size: PageSize) {
+        let page = page_size.bytes().max(rustix::param::page_size());
+        for offset in (page..self.bytes).step_by(2 * page) {
+            if self.advise(offset, page, Advice::LinuxPopulateWrite).is_err() {
+                // Pinning the memory comes next, and reports any shortage.
+                return;
+            }
+        }
+    }
+
+    fn advise(&self, offset: usize, bytes: usize, advice: Advice) -> io::Result<()> {
+        // SAFETY: callers stay inside the mapping, and give no advice that changes its content.
+        Ok(unsafe { mm::madvise(self.start.as_ptr().add(offset).cast(), bytes, advice) }?)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and whoever kept its address also kept this value alive.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.bytes) };
+    }
+}
+
+/// Calls `ioctl`, and returns its result if that is not negative.
+///
+/// # Safety
+/// `argument` must be what `request` expects on this kind of file.
+pub(crate) unsafe fn ioctl<T>(file: impl AsFd, request: u32, argument: *mut T) -> io::Result<i32> {
+    // SAFETY: the caller vouches for the argument.
+    let result = unsafe { libc::ioctl(file.as_fd().as_raw_fd(), request as _, argument) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,152 @@
+use std::{path::PathBuf, time::Duration};
+
+use crate::{Error, Fault};
+
+pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
+const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
+
+/// What kind of drive to be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// Up to 20 bytes.
+    pub serial: String,
+    /// Up to 40 bytes.
+    pub model: String,
+    /// The active namespaces, by rising ID.
+    pub namespaces: Vec<NamespaceConfig>,
+    /// Where the data goes.
+    pub storage: Storage,
+    /// How long an I/O command takes.
+    pub latency: Duration,
+    /// Commands that take another time instead, and so complete out of order.
+    pub slow: Option<SlowShare>,
+    /// The largest transfer is 4 KiB times two to this power; 0 means no limit.
+    pub mdts: u8,
+    /// How many I/O queue pairs there can be.
+    pub queues: u16,
+    /// The most entries that a ring may have. It holds one command fewer.
+    pub queue_entries: u32,
+    /// Works on a thread of its own, as hardware does, rather than in the host's calls.
+    pub own_thread: bool,
+    /// Ways to misbehave.
+    pub faults: Vec<Fault>,
+    /// Seeds every random choice.
+    pub seed: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            serial: "EMULATED".into(),
+            model: "vroom emulator".into(),
+            namespaces: vec![NamespaceConfig::new(1)],
+            storage: Storage::Ram,
+            latency: Duration::ZERO,
+            slow: None,
+            mdts: 9,
+            queues: 64,
+            queue_entries: 2048,
+            own_thread: false,
+            faults: Vec::new(),
+            seed: 0,
+        }
+    }
+}
+
+/// One namespace.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamespaceConfig {
+    /// From 1 to 1024.
+    pub id: u32,
+    /// Its size. Unless given, that of an existing image, or else 1 GiB.
+    pub bytes: Option<u64>,
+    /// Its block size. Unless given, that of an existing image, or else 512.
+    pub block_bytes: Option<u32>,
+    /// Metadata per block. Such a namespace is only described, and takes no I/O.
+    pub metadata_bytes: u16,
+    /// Uses the zoned command set. Such a namespace is only described, and takes no I/O.
+    pub zoned: bool,
+}
+
+impl NamespaceConfig {
+    /// An ordinary namespace of the default size.
+    pub fn new(id: u32) -> Self {
+        Self { id, bytes: None, block_bytes: None, metadata_bytes: 0, zoned: false }
+    }
+
+    pub(crate) fn geometry(&self) -> Result<Geometry, Error> {
+        Geometry::new(self.bytes.unwrap_or(1 << 30), self.block_bytes.unwrap_or(512))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Geometry {
+    pub bytes: u64,
+    pub block_bytes: u32,
+}
+
+impl Geometry {
+    pub fn new(bytes: u64, block_bytes: u32) -> Result<Self, Error> {
+        require(
+            block_bytes.is_power_of_two() && (512..=65536).contains(&block_bytes),
+            "lba must be a power of two from 512 to 64k",
+        )?;
+        require(
+            bytes > 0 && bytes.is_multiple_of(block_bytes.into()),
+            &format!("size must be a whole number of {block_bytes}-byte blocks, and at least one"),
+        )?;
+        Ok(Self { bytes, block_bytes })
+    }
+}
+
+/// Where an emulator keeps its data.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    /// In memory, which only written blocks take up.
+    Ram,
+    /// In an image file, which is created if it does not exist.
+    File(PathBuf),
+    /// Nowhere: commands are checked and succeed, and no data moves.
+    Nothing,
+}
+
+/// The commands that do not have the usual latency.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SlowShare {
+    /// Their latency.
+    pub latency: Duration,
+    /// Their share of all commands, from 0 to 100.
+    pub percent: f64,
+}
+
+fn require(holds: bool, rule: &str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::Config(format!("the emulator's {rule}"))) }
+}
+
+impl Config {
+    /// Checks everything that does not depend on an image file.
+    pub fn validate(&self) -> Result<(), Error> {
+        require((1..=20).contains(&self.serial.len()), "serial must have 1 to 20 bytes")?;
+        require(self.model.len() <= 40, "model must have at most 40 bytes")?;
+        require((1..=1024).contains(&self.queues), "queues must be from 1 to 1024")?;
+        require(
+            (2..=65536).contains(&self.queue_entries),
+            "queue_entries must be from 2 to 65536",
+        )?;
+        let slowest = self.slow.map_or(self.latency, |slow| slow.latency.max(self.latency));
+        require(slowest <= MAX_LATENCY, "latency must be at most a day")?;
+        require(
+            self.slow.is_none_or(|slow| (0.0..=100.0).contains(&slow.percent)),
+            "slow_percent must be from 0 to 100",
+        )?;
+        let ids = || self.namespaces.iter().map(|namespace| namespace.id);
+        require(
+            ids().is_sorted_by(|a, b| a < b)
+                && ids().all(|id| (1..=MAX_NAMESPACE_ID).contains(&id)),
+            "namespace IDs must rise, from 1 to 1024",
+        )?;
+        let has_image = matches!(self.storage, Storage::File(_));
+        require(!has_image || self.namespaces.len() == 1, "image holds one namespace")?;
+        self.namespaces.iter().try_for_each(|namespace| namespace.geometry().map(drop))
+    }
+}

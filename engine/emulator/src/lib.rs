@@ -1,0 +1,122 @@
+//! An NVMe controller in software, behind registers and DMA.
+//!
+//! It is a second opinion on the driver, so the two share no code: a wrong offset cannot cancel
+//! out. Whatever the specification forbids a host to do is recorded as a
+//! [violation](Emulator::violations), and DMA outside mapped memory stops the controller.
+
+mod admin;
+mod bus;
+mod command;
+mod config;
+mod controller;
+mod fault;
+mod identify;
+mod lane;
+mod media;
+mod nvm;
+mod prp;
+mod registers;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+};
+
+pub use bus::Bus;
+pub use config::{Config, NamespaceConfig, SlowShare, Storage};
+use controller::Controller;
+pub use fault::{Fault, FaultKind};
+pub use lane::Counters;
+
+/// Why an emulator could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The settings describe no possible controller.
+    #[error("{0}")]
+    Config(String),
+    /// The image file cannot be used, and was left as it is.
+    #[error("{0}")]
+    Image(String),
+}
+
+/// One emulated controller.
+pub struct Emulator {
+    controller: Arc<Controller>,
+    worker: Option<(Arc<AtomicBool>, JoinHandle<()>)>,
+}
+
+impl Emulator {
+    /// Powers a controller on. It reaches the memory that is mapped on `bus`.
+    pub fn new(config: Config, bus: Arc<Bus>) -> Result<Self, Error> {
+        let controller = Arc::new(Controller::new(config, bus)?);
+        let worker = controller.config.own_thread.then(|| {
+            let stop = Arc::new(AtomicBool::new(false));
+            let (controller, stopped) = (controller.clone(), stop.clone());
+            let work = move || {
+                while !stopped.load(Ordering::Relaxed) {
+                    (0..controller.lanes.len()).for_each(|queue| controller.run_lane(queue));
+                    thread::yield_now();
+                }
+            };
+            (stop, thread::spawn(work))
+        });
+        Ok(Self { controller, worker })
+    }
+
+    /// The size of the register space.
+    pub fn register_bytes(&self) -> usize {
+        self.controller.register_bytes()
+    }
+
+    /// Reads a register.
+    pub fn read32(&self, offset: usize) -> u32 {
+        self.controller.read_register(offset)
+    }
+
+    /// Writes a register. Without a thread of its own, a doorbell's work is done before this returns.
+    pub fn write32(&self, offset: usize, value: u32) {
+        self.controller.write_register(offset, value);
+    }
+
+    /// Completes what has come due on the queue whose doorbell is at `offset`. A controller without
+    /// a thread of its own needs this whenever the host finds that queue empty.
+    pub fn run(&self, offset: usize) {
+        if self.worker.is_none()
+            && let Some((queue, _)) = self.controller.doorbell_at(offset)
+        {
+            self.controller.run_lane(queue);
+        }
+    }
+
+    /// Sets the PCI bus master bit, without which the controller does no DMA.
+    pub fn set_bus_master(&self, enabled: bool) {
+        self.controller.bus_master.store(enabled, Ordering::Relaxed);
+    }
+
+    /// What the I/O queues have seen since power-on.
+    pub fn counters(&self) -> Counters {
+        self.controller.counters()
+    }
+
+    /// The first things that the host did against the specification.
+    pub fn violations(&self) -> Vec<String> {
+        self.controller.violations.lock().unwrap().clone()
+    }
+
+    /// Whether cutting the power now would count as a safe shutdown.
+    pub fn was_shut_down(&self) -> bool {
+        self.controller.control.lock().unwrap().safe_to_power_off
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        if let Some((stop, worker)) = self.worker.take() {
+            stop.store(true, Ordering::Relaxed);
+            let _ = worker.join();
+        }
+    }
+}

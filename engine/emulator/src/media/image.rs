@@ -1,0 +1,156 @@
+//! An image file: a 4 KiB header, then the namespace's bytes. docs/emulator.md has the format.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use rustix::fs::{FallocateFlags, fallocate};
+
+use crate::{Error, NamespaceConfig, config::Geometry};
+
+const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
+const VERSION: u32 = 1;
+const HEADER_BYTES: u64 = 4096;
+
+pub(crate) struct Image(File);
+
+impl Image {
+    /// Opens one of our own images, or creates a new file. No other file is ever written to.
+    pub fn open(path: &Path, wanted: &NamespaceConfig) -> Result<(Self, Geometry), Error> {
+        let refuse = |why: String| Error::Image(format!("cannot use {path:?} as an image: {why}"));
+        let (file, geometry) = match fs::metadata(path) {
+            Ok(existing) if existing.is_file() => reopen(path).map_err(refuse)?,
+            Ok(_) => return Err(refuse("it is not a regular file; name a new file".into())),
+            Err(_) => {
+                let geometry = wanted.geometry()?;
+                (create(path, geometry).map_err(|error| refuse(error.to_string()))?, geometry)
+            }
+        };
+        let Geometry { bytes, block_bytes } = geometry;
+        if wanted.bytes.is_some_and(|size| size != bytes)
+            || wanted.block_bytes.is_some_and(|size| size != block_bytes)
+        {
+            return Err(Error::Config(format!(
+                "the image {path:?} has size={bytes},lba={block_bytes}; \
+                 leave size and lba out, or name a new file"
+            )));
+        }
+        Ok((Self(file), geometry))
+    }
+
+    pub fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.0.read_exact_at(into, HEADER_BYTES + offset)
+    }
+
+    pub fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(data, HEADER_BYTES + offset)
+    }
+
+    pub fn erase(&self, offset: u64, bytes: u64) -> io::Result<()> {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fallocate(&self.0, punch, HEADER_BYTES + offset, bytes)?)
+    }
+
+    pub fn flush(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}
+
+fn create(path: &Path, geometry: Geometry) -> io::Result<File> {
+    let file = File::create_new(path)?;
+    let header = [
+        &MAGIC[..],
+        &VERSION.to_le_bytes(),
+        &geometry.block_bytes.to_le_bytes(),
+        &geometry.bytes.to_le_bytes(),
+    ];
+    file.lock()
+        .and_then(|()| file.set_len(geometry.bytes.saturating_add(HEADER_BYTES)))
+        .and_then(|()| file.write_all_at(&header.concat(), 0))
+        .inspect_err(|_| drop(fs::remove_file(path)))?;
+    Ok(file)
+}
+
+fn reopen(path: &Path) -> Result<(File, Geometry), String> {
+    let file = File::options().read(true).write(true).open(path).map_err(|e| e.to_string())?;
+    let mut header = [0; 32];
+    if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(MAGIC) {
+        return Err("it is not an emulator image; name a new file".into());
+    }
+    let dword = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().unwrap());
+    if dword(16) != VERSION {
+        return Err(format!("its format is version {}; upgrade vroom to open it", dword(16)));
+    }
+    let bytes = u64::from(dword(28)) << 32 | u64::from(dword(24));
+    let length = file.metadata().map_err(|error| error.to_string())?.len();
+    let geometry = Geometry::new(bytes, dword(20)).ok();
+    let geometry = geometry
+        .filter(|_| bytes.checked_add(HEADER_BYTES).is_some_and(|needed| needed <= length))
+        .ok_or("it is cut short or damaged; restore it from a copy")?;
+    match file.try_lock() {
+        Ok(()) => Ok((file, geometry)),
+        Err(TryLockError::WouldBlock) => Err("another emulator has it open; wait for it".into()),
+        Err(TryLockError::Error(error)) => Err(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(path: &Path, wanted: &NamespaceConfig) -> String {
+        let before = fs::read(path).ok();
+        let message = Image::open(path, wanted).err().expect("a refusal").to_string();
+        assert_eq!(fs::read(path).ok(), before, "the file was changed");
+        message
+    }
+
+    /// Spelt out byte by byte, because files like this one are in users' hands.
+    fn version_1_image() -> Vec<u8> {
+        let mut bytes = b"vroom-emulator\n\0\x01\0\0\0\0\x10\0\0\0\x20\0\0\0\0\0\0".to_vec();
+        bytes.resize(4096, 0);
+        bytes.extend([[0xaa; 4096], [0xbb; 4096]].concat());
+        bytes
+    }
+
+    #[test]
+    fn a_version_1_image_opens_whole_and_is_what_we_write() {
+        let directory = tempfile::tempdir().unwrap();
+        let (old, new) = (directory.path().join("old"), directory.path().join("new"));
+        fs::write(&old, version_1_image()).unwrap();
+        let (image, geometry) = Image::open(&old, &NamespaceConfig::new(1)).unwrap();
+        assert_eq!(geometry, Geometry { bytes: 8192, block_bytes: 4096 });
+        let mut data = [0; 8192];
+        image.read(0, &mut data).unwrap();
+
+        Image(create(&new, geometry).unwrap()).write(0, &data).unwrap();
+        assert_eq!(fs::read(new).unwrap(), version_1_image());
+    }
+
+    #[test]
+    fn no_other_file_is_touched() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, any) = (directory.path().join("file"), NamespaceConfig::new(1));
+        let mut newer = version_1_image();
+        newer[16] = 2;
+        for (content, cause) in [
+            (&b""[..], "not an emulator image"),
+            (&[0; 8192], "not an emulator image"),
+            (&version_1_image()[..8192], "cut short"),
+            (&newer, "version 2"),
+        ] {
+            fs::write(&path, content).unwrap();
+            assert!(refusal(&path, &any).contains(cause), "{cause}");
+        }
+        assert!(refusal(directory.path(), &any).contains("not a regular file"));
+
+        fs::write(&path, version_1_image()).unwrap();
+        let resized = NamespaceConfig { bytes: Some(1 << 20), ..any.clone() };
+        assert!(refusal(&path, &resized).contains("size=8192,lba=4096"));
+        let _held = Image::open(&path, &any).unwrap();
+        assert!(refusal(&path, &any).contains("another emulator"));
+    }
+}
