@@ -10,9 +10,7 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// Nothing sits at this address.
-    #[error(
-        "there is no PCI device at {0}\n  fix: find the drive's address with `lspci -Dd ::0108`"
-    )]
+    #[error("there is no PCI device at {0}\n  fix: find the drive's address with `vroomctl list`")]
     NoSuchDevice(PciAddress),
     /// The machine needs a change first.
     #[error("{cause}\n  fix: {fix}")]

@@ -183,8 +183,22 @@ pub fn holders(function: &Function) -> Vec<processes::Process> {
     holders
 }
 
-/// The error for a device that another process has.
-pub fn held_elsewhere(function: &Function) -> Error {
+/// Fails if a process holds `function`. It asks the kernel too, which also knows of processes that
+/// we cannot see.
+pub fn ensure_not_held(function: &Function) -> Result<()> {
+    let host = function.host();
+    let group = Node::Group.path(function).map(|path| open_node(host, &path));
+    let group_is_busy = matches!(group, Some(Err(ref error)) if has_errno(error, libc::EBUSY));
+    drop(group);
+    let bar = File::open(host.path(function.path("resource0")));
+    let bar_is_locked = bar.is_ok_and(|bar| bar.try_lock().is_err());
+    if group_is_busy || bar_is_locked || !holders(function).is_empty() {
+        return Err(held_elsewhere(function));
+    }
+    Ok(())
+}
+
+pub(crate) fn held_elsewhere(function: &Function) -> Error {
     let names: Vec<_> = holders(function).iter().map(ToString::to_string).collect();
     let who = match names.is_empty() {
         true => "another process (`vroomctl list`, as root, names it)".to_owned(),

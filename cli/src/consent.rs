@@ -1,0 +1,65 @@
+//! The command line's side of the rule for writing: `--destroy`, and the prompt.
+
+use std::{
+    io::{self, IsTerminal},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use vroom::{ConsentNeeded, Drive, Error, Namespace, Result, setup};
+
+use crate::{interrupt, output};
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Consent {
+    /// Allow changing the data on the drive with this serial number; repeat for several drives
+    #[arg(long, value_name = "SERIAL")]
+    pub destroy: Vec<String>,
+}
+
+impl Consent {
+    /// Refuses a serial number that belongs to none of the real drives in use.
+    pub fn check_names_one_of(&self, drives: &[Drive]) -> Result<()> {
+        let serials: Vec<_> = drives.iter().filter_map(Drive::consent_token).collect();
+        if serials.is_empty() {
+            Ok(())
+        } else {
+            setup::ensure_serials_match(&self.destroy, &serials)
+        }
+    }
+
+    /// Obtains a namespace for writing, asking at the terminal if no serial number was given.
+    pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
+        match drive.writable_namespace(&self.destroy) {
+            Err(Error::ConsentNeeded(needed))
+                if io::stdin().is_terminal() && io::stderr().is_terminal() =>
+            {
+                self.destroy.push(ask(&needed)?);
+                drive.writable_namespace(&self.destroy)
+            }
+            decided => decided,
+        }
+    }
+}
+
+fn ask(needed: &ConsentNeeded) -> Result<String> {
+    output::diagnostic(&format!(
+        "vroomctl: {}\nTo go ahead, type its serial number:",
+        needed.summary()
+    ));
+    // Signals do not end a blocking read, so another thread waits for the line.
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(io::stdin().lines().next()));
+    let typed = loop {
+        match receiver.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => interrupt::check()?,
+            answer => break answer.ok().flatten().and_then(io::Result::ok).unwrap_or_default(),
+        }
+    };
+    if typed.trim() != needed.serial {
+        let fix = "check with `vroomctl list` that you named the drive you mean";
+        return Err(Error::not_ready("that is not its serial number; nothing was written", fix));
+    }
+    Ok(needed.serial.clone())
+}

@@ -1,0 +1,77 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use serde::Serialize;
+use vroom::units::printable;
+
+const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[value(alias = "normal")]
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Document<'a, T> {
+    schema: u32,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+impl Format {
+    /// Prints a command's result: `content` as JSON, or what `text` makes of it.
+    pub fn print<T: Serialize>(
+        self,
+        content: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        let text = match self {
+            Self::Text => inert(text(content).trim_end()),
+            Self::Json => serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?,
+        };
+        match writeln!(io::stdout().lock(), "{text}") {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write to standard output"),
+        }
+    }
+}
+
+pub fn diagnostic(text: &str) {
+    // With standard error gone, there is nowhere left to complain.
+    let _ = writeln!(io::stderr().lock(), "{}", inert(text));
+}
+
+/// Keeps line breaks, and escapes every other control character.
+fn inert(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// Lays rows out in left-aligned columns.
+pub fn columns<R: AsRef<[String]>>(indent: &str, rows: &[R]) -> String {
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.as_ref().get(column));
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let count = rows.iter().map(|row| row.as_ref().len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..count).map(width).collect();
+    let line = |row: &R| {
+        let cells =
+            row.as_ref().iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{indent}{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Shows 1234567 as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// Shows `1 job` or `2 jobs`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,115 @@
+//! One benchmark in the terminal.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use vroom::units::{format_duration, format_size};
+
+use crate::{
+    output::{columns, counted, grouped},
+    workload::{BenchResult, Figures, Latency, Workload},
+};
+
+const BAR_WIDTH: u64 = 40;
+
+pub fn text(result: &BenchResult) -> String {
+    let totals = &result.totals;
+    let mut facts = Vec::new();
+    for target in &result.targets {
+        let (drive, nsid) = (&target.info.drive, target.info.nsid);
+        let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
+        facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
+    }
+    facts.push(["Workload".into(), workload(&result.workload)]);
+    facts.push(["Measured".into(), format_duration(Duration::from_secs_f64(totals.seconds))]);
+    if result.workload.verify {
+        facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
+    }
+    if totals.errors > 0 {
+        facts.push(["Errors".into(), grouped(totals.errors)]);
+    }
+
+    let mut sections = vec![columns("", &facts)];
+    sections.extend(direction("Read", &totals.read));
+    sections.extend(direction("Write", &totals.write));
+    if result.targets.len() > 1 {
+        sections.push(per_drive(result));
+    }
+    sections.push(result.warnings.iter().map(|warning| format!("Warning: {warning}.\n")).collect());
+    sections.join("\n")
+}
+
+fn workload(workload: &Workload) -> String {
+    let name = workload.rw.to_possible_value().expect("every pattern has a name");
+    let mut parts = vec![name.get_name().to_owned()];
+    parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
+    parts.push(format_size(workload.bs));
+    parts.push(format!("depth {}", workload.iodepth));
+    parts.push(counted(workload.numjobs as u64, "job"));
+    parts.extend(workload.rate_iops.map(|rate| format!("at most {} IOPS each", grouped(rate))));
+    parts.push(format!("seed {}", workload.seed));
+    parts.join(", ")
+}
+
+fn time(nanoseconds: u64) -> String {
+    format_duration(Duration::from_nanos(nanoseconds))
+}
+
+fn iops(figures: &Figures) -> String {
+    match figures.iops {
+        ..100.0 => format!("{:.1}", figures.iops),
+        many => grouped(many.round() as u64),
+    }
+}
+
+fn bandwidth(bytes_per_second: f64) -> String {
+    format!("{}/s", format_size(bytes_per_second as u64))
+}
+
+fn direction(name: &str, figures: &Figures) -> Option<String> {
+    let Latency { min, mean, max, p50, p90, p95, p99, p99_9, p99_99, p99_999 } =
+        *figures.latency_ns.as_ref()?;
+    let names = ["min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "p99.999", "max"];
+    let values = [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max];
+    Some(format!(
+        "{name}: {} IOPS, {} ({}, {})\n{}\n{}",
+        iops(figures),
+        bandwidth(figures.bytes_per_second),
+        counted(figures.ios, "I/O"),
+        format_size(figures.bytes),
+        columns("  ", &[names.map(String::from), values.map(time)]),
+        histogram(figures),
+    ))
+}
+
+fn histogram(figures: &Figures) -> String {
+    let tallest = figures.histogram.iter().map(|row| row.ios).max().unwrap_or(1);
+    let lines = figures.histogram.iter().map(|row| {
+        // Even one I/O leaves a mark, because the tail is what people look for.
+        let eighths = (8 * BAR_WIDTH * row.ios).div_ceil(tallest) as usize;
+        let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+        let share = 100.0 * row.ios as f64 / figures.ios as f64;
+        let (from, to, width) = (time(row.from_ns), time(row.to_ns), BAR_WIDTH as usize);
+        format!("  {from:>7} to {to:>7} │{bar:width$} {share:6.2}%  {}\n", grouped(row.ios))
+    });
+    lines.collect()
+}
+
+fn per_drive(result: &BenchResult) -> String {
+    let heading = ["Device", "Read IOPS", "p99", "Write IOPS", "p99", "Bandwidth", "Errors"];
+    let p99 =
+        |figures: &Figures| figures.latency_ns.as_ref().map_or("-".into(), |all| time(all.p99));
+    let rows = result.targets.iter().map(|target| {
+        let (read, write) = (&target.totals.read, &target.totals.write);
+        [
+            format!("{}, namespace {}", target.info.drive.device, target.info.nsid),
+            iops(read),
+            p99(read),
+            iops(write),
+            p99(write),
+            bandwidth(read.bytes_per_second + write.bytes_per_second),
+            grouped(target.totals.errors),
+        ]
+    });
+    columns("", &[heading.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
+}

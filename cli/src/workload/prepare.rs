@@ -1,0 +1,130 @@
+//! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
+//! has passed.
+
+use rustix::thread::sched_getaffinity;
+use vroom::{DeviceName, Drive, Error, Namespace, Result, units::format_size};
+
+use super::{
+    Workload,
+    job::{Assignment, Job},
+    random,
+    result::TargetInfo,
+    runner::Prepared,
+};
+use crate::{consent::Consent, output::counted, target::Description};
+
+pub fn prepare(
+    workload: &Workload,
+    names: &[DeviceName],
+    drives: &[Drive],
+    consent: &mut Consent,
+) -> Result<Prepared> {
+    check_cpus(workload)?;
+    let mut namespaces = drives.iter().map(Drive::namespace).collect::<Result<Vec<_>>>()?;
+    let mut assignments = Vec::new();
+    for (target, (drive, namespace)) in drives.iter().zip(&namespaces).enumerate() {
+        let same_drive =
+            || drives.iter().zip(&namespaces).filter(|(d, _)| d.is_same_controller(drive));
+        if same_drive().filter(|(_, other)| other.id() == namespace.id()).count() > 1 {
+            let cause = format!("{} is named twice", names[target]);
+            return Err(Error::invalid(cause, "name it once, and raise numjobs"));
+        }
+        check_queues(workload, drive, same_drive().count())?;
+        assignments.extend(assign(workload, target, namespace)?);
+    }
+
+    consent.check_names_one_of(drives)?;
+    if workload.writes() {
+        namespaces = drives.iter().map(|drive| consent.unlock(drive)).collect::<Result<_>>()?;
+    }
+
+    let mut jobs = Vec::new();
+    for (target, drive) in drives.iter().enumerate() {
+        let buffer_bytes = workload.buffer_size as usize / workload.iodepth;
+        let buffers = drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?;
+        let mut buffers = buffers.into_iter();
+        for assignment in assignments.iter().filter(|job| job.target == target).cloned() {
+            let (queue, own) = (drive.queue_pair(workload.iodepth)?, buffers.by_ref());
+            let namespace = namespaces[target];
+            jobs.push(Job::new(workload, assignment, namespace, queue, own.take(workload.iodepth)));
+        }
+    }
+    let describe = |((drive, name), namespace): ((&Drive, &DeviceName), &Namespace)| TargetInfo {
+        drive: Description::of(drive, name),
+        nsid: namespace.id(),
+        block_size: namespace.block_bytes(),
+        size: namespace.bytes(),
+    };
+    let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
+    Ok(Prepared { workload: workload.clone(), targets, jobs })
+}
+
+fn check_cpus(workload: &Workload) -> Result<()> {
+    let allowed = sched_getaffinity(None).ok();
+    let is_off_limits = |cpu: &&usize| allowed.as_ref().is_none_or(|set| !set.is_set(**cpu));
+    workload.cpus.0.iter().find(is_off_limits).map_or(Ok(()), |cpu| {
+        let cause = format!("CPU {cpu} does not exist, or this process may not run on it");
+        Err(Error::invalid(cause, "choose from those that `taskset -cp $$` lists"))
+    })
+}
+
+fn check_queues(workload: &Workload, drive: &Drive, namespaces: usize) -> Result<()> {
+    let (depth, pairs) = (drive.max_depth(), drive.max_queue_pairs());
+    if workload.iodepth > depth {
+        return Err(Error::invalid(
+            format!("iodepth {} is beyond this controller's queues", workload.iodepth),
+            format!("use at most {depth}, and more jobs for more"),
+        ));
+    }
+    if workload.numjobs.saturating_mul(namespaces) > pairs && pairs > 0 {
+        return Err(Error::invalid(
+            format!("each job needs a queue pair, and the controller has {pairs}"),
+            format!("use at most {}", counted((pairs / namespaces) as u64, "job")),
+        ));
+    }
+    Ok(())
+}
+
+fn assign(workload: &Workload, target: usize, namespace: &Namespace) -> Result<Vec<Assignment>> {
+    let Workload { bs, offset, numjobs, .. } = *workload;
+    let (block, end) = (namespace.block_bytes() as u64, namespace.bytes());
+    let size = workload.size.unwrap_or(end.saturating_sub(offset));
+    for (name, bytes) in [("bs", bs), ("offset", offset), ("size", size)] {
+        if !bytes.is_multiple_of(block) {
+            return Err(Error::invalid(
+                format!("{name} is {bytes} bytes, which is not a whole number of blocks"),
+                format!("use a multiple of the namespace's block size, {block}"),
+            ));
+        }
+    }
+    if offset >= end || size > end - offset {
+        return Err(Error::invalid(
+            format!("the range of {size} bytes at byte {offset} reaches past the end"),
+            format!("stay within the namespace's {end} bytes ({})", format_size(end)),
+        ));
+    }
+
+    // Sequential jobs would otherwise read each other's cached data, and verifying ones overwrite it.
+    let shares = if workload.verify || !workload.rw.is_random() { numjobs as u64 } else { 1 };
+    let places = size / bs;
+    if places < shares {
+        return Err(Error::invalid(
+            format!("a range of {} is too small for this workload", format_size(size)),
+            format!("give it at least {}, or a smaller bs", format_size(shares.saturating_mul(bs))),
+        ));
+    }
+    let share_start =
+        |share: u64| (u128::from(places) * u128::from(share) / u128::from(shares)) as u64 * bs;
+    let assignment = |job: usize| {
+        let (number, share) = (target * numjobs + job, job as u64 % shares);
+        let cpus = &workload.cpus.0;
+        Assignment {
+            target,
+            seed: random::job_seed(workload.seed, number),
+            cpu: (!cpus.is_empty()).then(|| cpus[number % cpus.len()]),
+            offset: offset + share_start(share),
+            size: share_start(share + 1) - share_start(share),
+        }
+    };
+    Ok((0..numjobs).map(assignment).collect())
+}

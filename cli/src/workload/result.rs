@@ -1,0 +1,193 @@
+//! What a run measured: for all drives together, for each, and second by second.
+
+use std::{collections::BTreeSet, thread};
+
+use serde::Serialize;
+
+use super::{
+    Figures, Workload,
+    job::{Assignment, Measured},
+    tally::Tally,
+};
+use crate::{output::counted, target::Description};
+
+/// Real data has some blank blocks too; above this share they bend the result.
+const MAX_BLANK_SHARE: f64 = 0.01;
+
+#[derive(Clone, Serialize)]
+pub struct TargetInfo {
+    #[serde(flatten)]
+    pub drive: Description,
+    pub nsid: u32,
+    pub block_size: usize,
+    pub size: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Totals {
+    pub seconds: f64,
+    pub read: Figures,
+    pub write: Figures,
+    /// The share of sampled reads that found a block that was never written.
+    pub unwritten_reads: f64,
+    pub verified_bytes: u64,
+    pub errors: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct TargetResult {
+    #[serde(flatten)]
+    pub info: TargetInfo,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Interval {
+    /// When it starts, counted from the end of the warm-up.
+    pub second: usize,
+    /// 1, except in the last interval.
+    pub seconds: f64,
+    pub read: IntervalFigures,
+    pub write: IntervalFigures,
+}
+
+#[derive(Clone, Serialize)]
+pub struct IntervalFigures {
+    pub ios: u64,
+    pub iops: f64,
+    pub bytes_per_second: f64,
+    pub mean_latency_ns: Option<f64>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct BenchResult {
+    pub targets: Vec<TargetResult>,
+    pub workload: Workload,
+    pub jobs: Vec<Assignment>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub series: Vec<Interval>,
+    pub interrupted: bool,
+    /// The first error, in words.
+    pub failure: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl BenchResult {
+    pub(super) fn new(
+        workload: Workload,
+        targets: Vec<TargetInfo>,
+        jobs: Vec<(Assignment, Measured)>,
+        interrupted: bool,
+    ) -> Self {
+        let all: Vec<_> = jobs.iter().map(|(_, measured)| measured).collect();
+        let of_target = |(target, info)| {
+            let own =
+                jobs.iter().filter(|(job, _)| job.target == target).map(|(_, measured)| measured);
+            TargetResult { info, totals: totals(&workload, &own.collect::<Vec<_>>()) }
+        };
+        let targets: Vec<_> = targets.into_iter().enumerate().map(of_target).collect();
+        let failure = jobs.iter().find_map(|(job, measured)| {
+            let device = &targets[job.target].info.drive.device;
+            Some(format!("{device}: {}", measured.first_error.as_ref()?))
+        });
+        let totals = totals(&workload, &all);
+        let mut result = Self {
+            series: series(&workload, &all, totals.seconds),
+            jobs: jobs.iter().map(|(job, _)| job.clone()).collect(),
+            targets,
+            workload,
+            totals,
+            interrupted,
+            failure,
+            warnings: Vec::new(),
+        };
+        result.warnings = result.find_warnings();
+        result
+    }
+
+    fn find_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.targets.iter().any(|target| target.info.drive.is_emulated()) {
+            warnings.push(
+                "emulated: these figures measure this CPU and the emulator, not a drive".into(),
+            );
+        }
+        for TargetResult { info, totals } in &self.targets {
+            if totals.unwritten_reads > MAX_BLANK_SHARE {
+                warnings.push(format!(
+                    "{:.0}% of the reads from {} found blocks that were never written. A drive answers \
+                     those without reading flash, so fill the range first with `--rw write`",
+                    100.0 * totals.unwritten_reads,
+                    info.drive.device,
+                ));
+            }
+        }
+        let pinned = self.jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
+        let available = thread::available_parallelism().map_or(usize::MAX, usize::from);
+        let cpus = if pinned > 0 { pinned } else { available };
+        if self.jobs.len() > cpus {
+            warnings.push(format!(
+                "{} jobs share {}, so latencies include waiting for a CPU",
+                self.jobs.len(),
+                counted(cpus as u64, "CPU"),
+            ));
+        }
+        if self.interrupted {
+            let unverified =
+                if self.workload.verify { ", and not all of it was verified" } else { "" };
+            warnings.push(format!("interrupted: this is only a part of the run{unverified}"));
+        }
+        warnings
+    }
+}
+
+fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
+    let sum = |field: fn(&Measured) -> u64| jobs.iter().map(|job| field(job)).sum::<u64>();
+    let seconds = jobs.iter().map(|job| job.elapsed_ns).max().unwrap_or(0) as f64 / 1e9;
+    let [read, write] = [0, 1].map(|direction| {
+        let mut tally = Tally::default();
+        jobs.iter().for_each(|job| tally.add(&job.tallies[direction]));
+        tally.figures(workload.bs, seconds)
+    });
+    Totals {
+        seconds,
+        read,
+        write,
+        unwritten_reads: sum(|job| job.blank_reads) as f64
+            / sum(|job| job.sampled_reads).max(1) as f64,
+        verified_bytes: sum(|job| job.verified_bytes),
+        errors: sum(|job| job.errors),
+    }
+}
+
+/// A last piece of under half a second joins the interval before it, where it is not mere noise.
+fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval> {
+    let count = if seconds > 0.0 { (seconds.round() as usize).max(1) } else { 0 };
+    let done_by = |second: usize, direction: usize| {
+        let of_job = |job: &&Measured| match second {
+            0 => (0, 0),
+            _ => {
+                let snapshot = job.snapshots.get(second - 1).filter(|_| second < count);
+                snapshot.copied().unwrap_or_else(|| job.snapshot())[direction]
+            }
+        };
+        jobs.iter().map(of_job).fold((0, 0), |sum, job| (sum.0 + job.0, sum.1 + job.1))
+    };
+    let interval = |second: usize| {
+        let seconds = if second + 1 == count { seconds - second as f64 } else { 1.0 };
+        let [read, write] = [0, 1].map(|direction| {
+            let (before, after) = (done_by(second, direction), done_by(second + 1, direction));
+            let (ios, total_ns) = (after.0 - before.0, after.1 - before.1);
+            IntervalFigures {
+                ios,
+                iops: ios as f64 / seconds,
+                bytes_per_second: ios as f64 * workload.bs as f64 / seconds,
+                mean_latency_ns: (ios > 0).then(|| total_ns as f64 / ios as f64),
+            }
+        });
+        Interval { second, seconds, read, write }
+    };
+    (0..count).map(interval).collect()
+}

@@ -1,0 +1,211 @@
+//! Reads and writes that return when they are done.
+
+use std::hint;
+
+use crate::{
+    Buffer, Completion, Direction, Drive, Error, Lba, Namespace, QueuePair, Rejected, Rejection,
+    Result, dma::Domain,
+};
+
+const MAX_BATCH: usize = 32;
+const CHUNK_BYTES: usize = 128 << 10;
+
+/// A zero-copy read or write that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct TransferError {
+    /// What went wrong.
+    pub error: Error,
+    /// The buffer, unless the drive has not answered and may still use it.
+    pub buffer: Option<Buffer>,
+}
+
+impl From<TransferError> for Error {
+    fn from(failure: TransferError) -> Self {
+        failure.error
+    }
+}
+
+/// A queue pair on one namespace, for programs that would rather wait than poll.
+///
+/// Every length must be a whole number of blocks. A request that is not, or that does not fit the
+/// namespace, is refused before any of it is sent.
+pub struct BlockingIo {
+    queue: QueuePair,
+    namespace: Namespace,
+    domain: Domain,
+    /// Buffers for the copying calls, made when first needed.
+    spare: Vec<Buffer>,
+}
+
+impl BlockingIo {
+    pub(crate) fn new(drive: &Drive, namespace: &Namespace) -> Result<Self> {
+        let queue = drive.queue_pair(MAX_BATCH.min(drive.max_depth()))?;
+        Ok(Self { queue, namespace: *namespace, domain: drive.domain().clone(), spare: Vec::new() })
+    }
+
+    /// See [`QueuePair::set_timeout`].
+    pub fn set_timeout(&mut self, timeout: std::time::Duration) {
+        self.queue.set_timeout(timeout);
+    }
+
+    /// Fills `buffer` from `lba` without copying, and hands it back.
+    pub fn read(&mut self, lba: Lba, buffer: Buffer) -> Result<Buffer, TransferError> {
+        self.transfer(Direction::Read, lba, buffer)
+    }
+
+    /// Writes `buffer` to `lba` without copying, and hands it back.
+    pub fn write(&mut self, lba: Lba, buffer: Buffer) -> Result<Buffer, TransferError> {
+        self.transfer(Direction::Write, lba, buffer)
+    }
+
+    /// Fills ordinary memory from `lba`, 128 KiB at a time.
+    pub fn read_copied(&mut self, lba: Lba, into: &mut [u8]) -> Result<()> {
+        self.read_batched(lba, into, 1)
+    }
+
+    /// Writes ordinary memory to `lba`, 128 KiB at a time.
+    pub fn write_copied(&mut self, lba: Lba, data: &[u8]) -> Result<()> {
+        self.write_batched(lba, data, 1)
+    }
+
+    /// Like [`read_copied`](Self::read_copied), with up to `batch` pieces, at most 32, in flight.
+    pub fn read_batched(&mut self, lba: Lba, into: &mut [u8], batch: usize) -> Result<()> {
+        let bytes = into.len();
+        let copy_out = |at: usize, piece: &[u8]| into[at..][..piece.len()].copy_from_slice(piece);
+        self.in_pieces(Direction::Read, (lba, bytes), batch, |_, _| {}, copy_out)
+    }
+
+    /// Like [`write_copied`](Self::write_copied), with up to `batch` pieces, at most 32, in flight.
+    pub fn write_batched(&mut self, lba: Lba, data: &[u8], batch: usize) -> Result<()> {
+        let copy_in =
+            |at: usize, piece: &mut [u8]| piece.copy_from_slice(&data[at..][..piece.len()]);
+        self.in_pieces(Direction::Write, (lba, data.len()), batch, copy_in, |_, _| {})
+    }
+
+    /// Makes all earlier writes survive a power cut.
+    pub fn flush(&mut self) -> Result<()> {
+        self.without_data(
+            || "the flush".into(),
+            |queue, namespace| queue.submit_flush(namespace, 0),
+        )
+    }
+
+    /// See [`QueuePair::submit_trim`].
+    pub fn trim(&mut self, lba: Lba, blocks: u64) -> Result<()> {
+        self.without_data(
+            || format!("the trim of {blocks} blocks at block {lba}"),
+            |queue, namespace| queue.submit_trim(namespace, lba, blocks, 0),
+        )
+    }
+
+    /// Makes the blocks read as zeroes.
+    pub fn write_zeroes(&mut self, lba: Lba, blocks: u64) -> Result<()> {
+        self.without_data(
+            || format!("the zeroing of {blocks} blocks at block {lba}"),
+            |queue, namespace| queue.submit_write_zeroes(namespace, lba, blocks, 0),
+        )
+    }
+
+    fn next_completion(&mut self) -> Result<Completion> {
+        self.queue.ring();
+        loop {
+            match self.queue.poll()? {
+                Some(done) => return Ok(done),
+                None => hint::spin_loop(),
+            }
+        }
+    }
+
+    /// Waits for what an earlier call left behind when it timed out, so that a late write cannot
+    /// land on top of a newer one.
+    fn settle(&mut self) -> Result<()> {
+        while self.queue.in_flight() > 0 {
+            drop(self.next_completion()?);
+        }
+        Ok(())
+    }
+
+    fn without_data(
+        &mut self,
+        what: impl FnOnce() -> String,
+        submit: impl FnOnce(&mut QueuePair, &Namespace) -> Result<(), Rejection>,
+    ) -> Result<()> {
+        self.settle()?;
+        submit(&mut self.queue, &self.namespace)?;
+        self.next_completion()?.result.map_err(|status| Error::Command { what: what(), status })
+    }
+
+    fn transfer(
+        &mut self,
+        direction: Direction,
+        lba: Lba,
+        buffer: Buffer,
+    ) -> Result<Buffer, TransferError> {
+        if let Err(error) = self.settle() {
+            return Err(TransferError { error, buffer: Some(buffer) });
+        }
+        self.queue.submit_transfer(direction, &self.namespace, lba, buffer, 0).map_err(
+            |Rejected { reason, buffer }| TransferError {
+                error: reason.into(),
+                buffer: Some(buffer),
+            },
+        )?;
+        let done = self.next_completion().map_err(|error| TransferError { error, buffer: None })?;
+        let buffer = done.buffer.expect("a transfer has a buffer");
+        match done.result {
+            Ok(()) => Ok(buffer),
+            Err(status) => {
+                let error = self.namespace.transfer_failure(direction, lba, buffer.len(), status);
+                Err(TransferError { error, buffer: Some(buffer) })
+            }
+        }
+    }
+
+    fn in_pieces(
+        &mut self,
+        direction: Direction,
+        (lba, bytes): (Lba, usize),
+        batch: usize,
+        mut before: impl FnMut(usize, &mut [u8]),
+        mut after: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        self.settle()?;
+        let namespace = self.namespace;
+        namespace.check_range(lba, namespace.blocks_in(bytes as u64)?)?;
+        let chunk = CHUNK_BYTES.max(namespace.block_bytes());
+        let batch = batch.clamp(1, self.queue.depth()).min(bytes.div_ceil(chunk));
+        if self.spare.len() < batch {
+            self.spare.extend(self.domain.allocate_many(batch - self.spare.len(), chunk)?);
+        }
+
+        let lba_at = |offset: usize| lba + (offset >> namespace.block_shift) as u64;
+        let mut offsets = (0..bytes).step_by(chunk);
+        let mut outcome = Ok(());
+        loop {
+            while outcome.is_ok()
+                && self.queue.in_flight() < batch
+                && let Some(offset) = offsets.next()
+            {
+                let mut piece = self.spare.pop().expect("there is a buffer for each piece");
+                piece.set_window(0..chunk.min(bytes - offset));
+                before(offset, &mut piece);
+                let (lba, tag) = (lba_at(offset), offset as u64);
+                self.queue.submit_transfer(direction, &namespace, lba, piece, tag)?;
+            }
+            if self.queue.in_flight() == 0 {
+                return outcome;
+            }
+            let mut finished = Some(self.next_completion()?);
+            while let Some(Completion { tag, buffer, result }) = finished {
+                let (offset, piece) = (tag as usize, buffer.expect("a transfer has a buffer"));
+                let lba = lba_at(offset);
+                let failure =
+                    |status| namespace.transfer_failure(direction, lba, piece.len(), status);
+                outcome = outcome.and(result.map(|()| after(offset, &piece)).map_err(failure));
+                self.spare.push(piece);
+                finished = self.queue.poll()?;
+            }
+        }
+    }
+}

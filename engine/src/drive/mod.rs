@@ -1,0 +1,142 @@
+mod set;
+
+use std::sync::{Arc, OnceLock};
+
+pub use self::set::DriveSet;
+use crate::{
+    BackendKind, BlockingIo, Buffer, Inventory, Namespace, QueuePair, Result, Target, consent,
+    controller::Controller,
+    dma::{Domain, pci::Function},
+    emulator::Emulator,
+    queue,
+    setup::Claim,
+};
+
+/// An open NVMe controller, with one of its namespaces selected.
+///
+/// Clones share the controller, and can go to other threads. It is shut down when the last clone
+/// and the last queue are gone.
+#[derive(Clone)]
+pub struct Drive {
+    controller: Arc<Controller>,
+    origin: Arc<Origin>,
+    namespace_id: Option<u32>,
+}
+
+enum Origin {
+    Emulated(Arc<Emulator>),
+    Real { function: Function, backend: BackendKind, other_ports: OnceLock<Vec<Claim>> },
+}
+
+impl Drive {
+    /// Opens a device for reading. A real drive must have been [bound](crate::setup::Binding).
+    pub fn open(target: &Target) -> Result<Self> {
+        DriveSet::new().open(target)
+    }
+
+    /// What the controller says of itself and its namespaces.
+    pub fn inventory(&self) -> &Inventory {
+        &self.controller.inventory
+    }
+
+    /// The PCI function, unless the drive is emulated.
+    pub fn function(&self) -> Option<&Function> {
+        match &*self.origin {
+            Origin::Real { function, .. } => Some(function),
+            Origin::Emulated(_) => None,
+        }
+    }
+
+    /// The backend that was chosen, unless the drive is emulated.
+    pub fn backend(&self) -> Option<BackendKind> {
+        match &*self.origin {
+            Origin::Real { backend, .. } => Some(*backend),
+            Origin::Emulated(_) => None,
+        }
+    }
+
+    /// The emulator, if the drive is one.
+    pub fn emulator(&self) -> Option<&Arc<Emulator>> {
+        match &*self.origin {
+            Origin::Emulated(emulator) => Some(emulator),
+            Origin::Real { .. } => None,
+        }
+    }
+
+    /// Whether both are the same controller, whatever namespaces they select.
+    pub fn is_same_controller(&self, other: &Self) -> bool {
+        self.controller.id == other.controller.id
+    }
+
+    /// The same drive, with another namespace selected.
+    pub fn with_namespace(&self, id: u32) -> Self {
+        Self { namespace_id: Some(id), ..self.clone() }
+    }
+
+    /// The ID of the namespace that was named, if one was.
+    pub fn named_namespace(&self) -> Option<u32> {
+        self.namespace_id
+    }
+
+    /// The selected namespace or else the only one, for reading.
+    pub fn namespace(&self) -> Result<Namespace> {
+        let inventory = self.inventory();
+        Namespace::new(self.controller.id, inventory, inventory.select(self.namespace_id)?)
+    }
+
+    /// The same namespace, for writing as well.
+    ///
+    /// A real drive's serial number must be among `destroy`, unless it was given when the drive
+    /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
+    pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
+        let namespace = self.namespace()?;
+        if let Origin::Real { function, other_ports, .. } = &*self.origin {
+            if other_ports.get().is_none() {
+                let claims = consent::claim_other_ports(function, self.inventory())?;
+                other_ports.get_or_init(|| claims);
+            }
+            consent::check(self, function, &namespace, destroy)?;
+        }
+        Ok(Namespace { is_writable: true, ..namespace })
+    }
+
+    /// What must be named to write to a real drive: its serial number or, if blank, its address.
+    pub fn consent_token(&self) -> Option<String> {
+        Some(consent::token(&self.inventory().controller.serial(), self.function()?.address()))
+    }
+
+    /// The address space that its buffers live in.
+    pub fn domain(&self) -> &Domain {
+        &self.controller.domain
+    }
+
+    /// A zeroed buffer that the drive can reach.
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(self.domain().allocate(bytes)?)
+    }
+
+    /// `count` zeroed buffers, packed together.
+    pub fn allocate_many(&self, count: usize, bytes: usize) -> Result<Vec<Buffer>> {
+        Ok(self.domain().allocate_many(count, bytes)?)
+    }
+
+    /// How many queue pairs can exist at once.
+    pub fn max_queue_pairs(&self) -> usize {
+        self.controller.queue_pairs
+    }
+
+    /// The greatest depth of a queue pair.
+    pub fn max_depth(&self) -> usize {
+        queue::max_depth(&self.controller)
+    }
+
+    /// Creates a queue pair for up to `depth` requests in flight.
+    pub fn queue_pair(&self, depth: usize) -> Result<QueuePair> {
+        QueuePair::create(&self.controller, depth)
+    }
+
+    /// Creates a queue pair for blocking calls on `namespace`.
+    pub fn blocking(&self, namespace: &Namespace) -> Result<BlockingIo> {
+        BlockingIo::new(self, namespace)
+    }
+}

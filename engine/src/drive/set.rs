@@ -1,0 +1,171 @@
+//! Opens drives, and settles what `auto` means for each.
+
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::{Access, access};
+
+use super::{Drive, Origin};
+use crate::{
+    BackendKind, Error, Location, PageSize, Result, Target,
+    controller::Controller,
+    dma::{Domain, Host, backend::HostBackend, hugepages::Pool, pci::Function},
+    emulated::{EmulatedBackend, EmulatedDevice},
+    emulator::{Bus, Config, Emulator},
+    setup::{self, Journal},
+};
+
+/// What `auto` leaves free for rings and lists, beyond the buffers that the caller expects.
+const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
+
+/// Opens drives so that they share a DMA domain: a buffer read from one can be written to another.
+///
+/// Drives share if they have the same backend and page size. Opening a device a second time
+/// returns the same controller. The set keeps its drives open for as long as it lives.
+#[derive(Default)]
+pub struct DriveSet {
+    drives: Vec<(Location, Drive)>,
+    real_domains: Vec<(BackendKind, Arc<dyn HostBackend>, Domain)>,
+    emulated_domains: Vec<(Arc<Bus>, Domain)>,
+}
+
+impl DriveSet {
+    /// A set with no drives.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Opens a device for reading.
+    pub fn open(&mut self, target: &Target) -> Result<Drive> {
+        let (location, namespace_id) = match &target.device.location {
+            emulated @ Location::Emulated(_) => (emulated.clone(), target.device.namespace),
+            _ => {
+                let (function, namespace_id) = target.device.resolve(&Host::live())?;
+                (Location::Pci(function.address()), namespace_id)
+            }
+        };
+        let drive = match self.drives.iter().find(|(open, _)| *open == location) {
+            Some((_, drive)) => reuse(drive, target)?,
+            None => {
+                let (controller, origin) = match &location {
+                    Location::Emulated(config) => self.start_emulated(config, target)?,
+                    _ => self.start_real(target.device.resolve(&Host::live())?.0, target)?,
+                };
+                let drive =
+                    Drive { controller: controller.into(), origin: origin.into(), namespace_id };
+                self.drives.push((location, drive.clone()));
+                drive
+            }
+        };
+        if namespace_id.is_some() {
+            drive.inventory().select(namespace_id)?;
+        }
+        Ok(Drive { namespace_id, ..drive })
+    }
+
+    fn start_emulated(&mut self, config: &Config, target: &Target) -> Result<(Controller, Origin)> {
+        refuse_backend_for_emulator(target)?;
+        let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
+        let domains = &mut self.emulated_domains;
+        let known = domains.iter().position(|(_, domain)| domain.page_size() == page_size);
+        let index = known.unwrap_or_else(|| {
+            let bus = Arc::new(Bus::default());
+            domains.push((bus.clone(), Domain::new(Arc::new(EmulatedBackend(bus)), page_size)));
+            domains.len() - 1
+        });
+        let (bus, domain) = domains[index].clone();
+        let emulator = Arc::new(Emulator::new(config.clone(), bus)?);
+        let device = Box::new(EmulatedDevice::new(emulator.clone()));
+        Ok((Controller::start(device, domain)?, Origin::Emulated(emulator)))
+    }
+
+    fn start_real(&mut self, function: Function, target: &Target) -> Result<(Controller, Origin)> {
+        let record = Journal::load(function.host())?.record(&function).cloned();
+        let bound_for_phys = record.as_ref().is_some_and(|record| record.is_phys);
+        let bound_page_size = record.map(|record| record.page_size);
+
+        let mut failure = None;
+        for backend in backends_to_try(&function, target, bound_for_phys)? {
+            let page_size = target.page_size.explicit();
+            let shared = self.real_domains.iter().find(|(kind, _, domain)| {
+                *kind == backend && page_size.is_none_or(|size| size == domain.page_size())
+            });
+            let is_new = shared.is_none();
+            let opened = shared.cloned().map(Ok).unwrap_or_else(|| {
+                let page_size = page_size
+                    .unwrap_or_else(|| auto_page_size(&function, target, backend, bound_page_size));
+                let space = backend.open(function.host(), page_size)?;
+                Ok((backend, space.clone(), Domain::new(space, page_size)))
+            });
+            match opened.and_then(|entry| Ok((entry.1.attach(&function)?, entry))) {
+                Ok((device, entry)) => {
+                    let domain = entry.2.on_node(function.numa_node());
+                    let controller = Controller::start(device, domain)?;
+                    self.real_domains.extend(is_new.then_some(entry));
+                    let origin = Origin::Real { function, backend, other_ports: OnceLock::new() };
+                    return Ok((controller, origin));
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(Error::Host(failure.expect("there is always a backend to try")))
+    }
+}
+
+fn refuse_backend_for_emulator(target: &Target) -> Result<()> {
+    target.backend.explicit().map_or(Ok(()), |backend| {
+        let cause =
+            format!("the emulator is no PCI device, so it cannot use the {backend} backend");
+        Err(Error::invalid(cause, "name a real drive, or leave the backend on auto"))
+    })
+}
+
+fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
+    let page_size = drive.domain().page_size();
+    if target.backend.explicit().is_some_and(|backend| Some(backend) != drive.backend())
+        || target.page_size.explicit().is_some_and(|size| size != page_size)
+    {
+        let cause = format!("{} is open already, with another backend or page size", target.device);
+        return Err(Error::invalid(cause, "give the same ones wherever the device is named"));
+    }
+    Ok(drive.clone())
+}
+
+fn backends_to_try(
+    function: &Function,
+    target: &Target,
+    bound_for_phys: bool,
+) -> Result<Vec<BackendKind>> {
+    let may_open =
+        |path| access(function.host().path(path), Access::READ_OK | Access::WRITE_OK).is_ok();
+    let iommufd_nodes = BackendKind::Iommufd.nodes(function);
+    let backends = match target.backend.explicit() {
+        Some(backend) => vec![backend],
+        None if bound_for_phys => vec![BackendKind::Phys],
+        None if iommufd_nodes.is_some_and(|nodes| nodes.into_iter().all(may_open)) => {
+            vec![BackendKind::Iommufd, BackendKind::Vfio]
+        }
+        None => vec![BackendKind::Vfio],
+    };
+    if let (BackendKind::Phys, Some(page_size)) = (backends[0], target.page_size.explicit()) {
+        crate::dma::setup::checks::phys_page_size(page_size)?;
+    }
+    setup::ensure_bound(function, backends[0])?;
+    Ok(backends)
+}
+
+fn auto_page_size(
+    function: &Function,
+    target: &Target,
+    backend: BackendKind,
+    bound_for: Option<PageSize>,
+) -> PageSize {
+    if backend == BackendKind::Phys {
+        return bound_for.unwrap_or(PageSize::Size2M);
+    }
+    let wanted = target.expected_buffer_bytes.saturating_add(QUEUE_MEMORY_BYTES);
+    let suffices = |size: &PageSize| {
+        let free = Pool::machine_wide(*size).free(function.host());
+        !size.is_huge() || free * size.bytes() as u64 >= wanted
+    };
+    bound_for.into_iter().chain([PageSize::Size2M]).find(suffices).unwrap_or(PageSize::Size4K)
+}

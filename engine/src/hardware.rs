@@ -1,0 +1,162 @@
+//! Starting and stopping a controller through its registers. Every wait has a deadline.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    Error, Result,
+    dma::{Iova, backend::Device, mmio::Register},
+    spec::{PAGE_BYTES, registers::*},
+};
+
+const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+pub struct Hardware {
+    pub device: Box<dyn Device>,
+    pub capabilities: Capabilities,
+}
+
+impl Hardware {
+    /// Checks that this is a controller that we can drive. It changes nothing.
+    pub fn new(device: Box<dyn Device>) -> Result<Self> {
+        if device.registers().bytes() < DOORBELLS + 8 {
+            return Err(Error::Protocol("its register space has no room for doorbells".into()));
+        }
+        let mut hardware = Self { device, capabilities: Capabilities(0) };
+        hardware.capabilities = hardware.read_capabilities()?;
+        let capabilities = hardware.capabilities;
+        if capabilities.min_page_bytes() > PAGE_BYTES {
+            return Err(Error::Unsupported(format!(
+                "the controller's smallest memory page has {} bytes, and vroom needs 4096",
+                capabilities.min_page_bytes()
+            )));
+        }
+        if !capabilities.has_nvm_command_set() && !capabilities.has_several_command_sets() {
+            return Err(Error::Unsupported("the controller lacks the NVM command set".into()));
+        }
+        if capabilities.max_queue_entries() < 2 {
+            return Err(Error::Protocol("its queues cannot hold a command (MQES is 0)".into()));
+        }
+        Ok(hardware)
+    }
+
+    fn register(&self, offset: usize) -> Register {
+        self.device.registers().at(offset).expect("the size of the BAR was checked")
+    }
+
+    pub fn read(&self, offset: usize) -> u32 {
+        self.register(offset).read()
+    }
+
+    // Some controllers take 64-bit registers only as two halves, the low one first.
+    fn write64(&self, offset: usize, value: u64) {
+        self.register(offset).write(value as u32);
+        self.register(offset + 4).write((value >> 32) as u32);
+    }
+
+    fn read_capabilities(&self) -> Result<Capabilities> {
+        let (low, high) = (self.read(CAP), self.read(CAP + 4));
+        self.status()?;
+        Ok(Capabilities(u64::from(high) << 32 | u64::from(low)))
+    }
+
+    fn status(&self) -> Result<u32> {
+        Some(self.read(CSTS)).filter(|&status| status != csts::GONE).ok_or(Error::Removed)
+    }
+
+    /// Fails unless the controller is there, enabled and well.
+    pub fn check(&self) -> Result<()> {
+        match self.status()? & (csts::READY | csts::FATAL) {
+            csts::READY => Ok(()),
+            _ => Err(Error::Fatal),
+        }
+    }
+
+    /// The submission and completion doorbells of a queue.
+    pub fn doorbells(&self, queue_id: u16) -> Result<(Register, Register)> {
+        let stride = self.capabilities.doorbell_stride();
+        let at = |index| self.device.registers().at(DOORBELLS + index * stride);
+        let first = 2 * usize::from(queue_id);
+        at(first).zip(at(first + 1)).ok_or_else(|| {
+            Error::Protocol(format!("the doorbells of queue {queue_id} lie outside its registers"))
+        })
+    }
+
+    /// How many I/O queue pairs have their doorbells inside the BAR.
+    pub fn doorbell_pairs(&self) -> usize {
+        let room = self.device.registers().bytes() - DOORBELLS;
+        (room / (2 * self.capabilities.doorbell_stride())).saturating_sub(1)
+    }
+
+    fn ready_timeout(&self) -> Result<Duration> {
+        // CAP.TO can change with CC, and some drives give too short a CRTO.
+        let capabilities = self.read_capabilities()?;
+        let units = if capabilities.has_ready_timeout_register() { self.read(CRTO) } else { 0 };
+        Ok(capabilities.ready_timeout().max(TIMEOUT_UNIT * (units & 0xffff)))
+    }
+
+    fn wait(&self, what: &str, limit: Duration, is_done: impl Fn(u32) -> bool) -> Result<u32> {
+        let started = Instant::now();
+        loop {
+            // The clock is read first, so that being descheduled is never taken for a timeout.
+            let is_late = started.elapsed() > limit;
+            match self.status()? {
+                status if is_done(status) => return Ok(status),
+                _ if is_late => return Err(Error::Timeout { what: what.into(), after: limit }),
+                _ => thread::sleep(STATUS_POLL_INTERVAL),
+            }
+        }
+    }
+
+    /// Resets the controller. When this succeeds, it has stopped all DMA.
+    pub fn disable(&self) -> Result<()> {
+        let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
+        if configuration & cc::ENABLE != 0 {
+            // A reset in the middle of enabling is undefined, yet it is all that is left if the
+            // controller never gets ready.
+            let _ =
+                self.wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0);
+            self.register(CC).write(configuration & !(cc::ENABLE | cc::SHUTDOWN_MASK));
+        }
+        self.wait("resetting the controller", limit, |status| status & csts::READY == 0).map(drop)
+    }
+
+    /// Starts a disabled controller with these admin rings.
+    pub fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
+        self.device.set_bus_master(true)?;
+        let size = entries as u32 - 1;
+        self.register(AQA).write(size << 16 | size);
+        self.write64(ASQ, submissions);
+        self.write64(ACQ, completions);
+
+        let several = self.capabilities.has_several_command_sets();
+        let configuration = cc::ENTRY_SIZES | if several { cc::ALL_COMMAND_SETS } else { 0 };
+        self.register(CC).write(configuration);
+        let limit = self.ready_timeout()?;
+        self.register(CC).write(configuration | cc::ENABLE);
+        let is_settled = |status| status & (csts::READY | csts::FATAL) != 0;
+        self.wait("enabling the controller", limit, is_settled)?;
+        self.check()
+    }
+
+    /// Has the controller save its caches, so that losing power afterwards is safe.
+    pub fn shut_down(&self, limit: Duration) -> Result<()> {
+        self.check()?;
+        self.register(CC).write(self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
+        let is_over = |status| {
+            status & csts::SHUTDOWN_MASK == csts::SHUTDOWN_COMPLETE || status & csts::FATAL != 0
+        };
+        self.wait("shutting the controller down", limit, is_over).map(drop)
+    }
+
+    /// Stops DMA by every means, and returns whether the controller confirmed it.
+    #[must_use = "memory may be released only if the controller has stopped"]
+    pub fn stop(&self) -> bool {
+        let stopped = self.disable().is_ok();
+        // Nothing is left to try if this fails too.
+        let _ = self.device.set_bus_master(false);
+        stopped
+    }
+}

@@ -1,0 +1,161 @@
+//! What a controller says of itself and its namespaces.
+
+use serde::Serialize;
+
+use crate::{
+    Error, Result,
+    admin::Admin,
+    prp,
+    spec::{
+        IdentifyController, IdentifyNamespace, NvmLimits,
+        command::{AdminCommand, Cns},
+        command_set_of,
+        registers::{VS, version},
+    },
+};
+
+const IDS_PER_LIST: usize = 1024;
+/// Far above any real drive; it bounds the time that a broken one can take.
+const MAX_NAMESPACES: usize = 4096;
+const NVM_COMMAND_SET: u8 = 0;
+const ZONED_COMMAND_SET: u8 = 2;
+
+/// A controller's Identify data.
+#[derive(Clone, Debug, Serialize)]
+pub struct Inventory {
+    /// Identify Controller.
+    pub controller: IdentifyController,
+    /// Every active namespace, by rising ID.
+    pub namespaces: Vec<NamespaceInfo>,
+    #[serde(skip)]
+    pub(crate) limits: NvmLimits,
+}
+
+/// An active namespace, whether or not the driver can serve it.
+#[derive(Clone, Debug, Serialize)]
+pub struct NamespaceInfo {
+    /// Its ID.
+    #[serde(rename = "nsid")]
+    pub id: u32,
+    /// Why it is refused for I/O, if it is.
+    pub unsupported: Option<String>,
+    /// Identify Namespace.
+    #[serde(flatten)]
+    pub identity: IdentifyNamespace,
+}
+
+impl NamespaceInfo {
+    /// Its block size, unless the drive reports an absurd one.
+    pub fn block_bytes(&self) -> Option<u32> {
+        self.identity.format()?.block_bytes()
+    }
+
+    /// Its size, unless the drive reports an absurd one.
+    pub fn bytes(&self) -> Option<u64> {
+        self.identity.blocks().checked_mul(self.block_bytes()?.into())
+    }
+
+    fn obstacle(&self, command_set: Option<u8>, max_command_bytes: usize) -> Option<String> {
+        let metadata_bytes = self.identity.format().map_or(0, |format| format.metadata_bytes);
+        Some(match (command_set, self.block_bytes().zip(self.bytes())) {
+            (Some(ZONED_COMMAND_SET), _) => "it is zoned, and takes writes only in order".into(),
+            (Some(other @ 1..), _) => format!("it uses command set {other}, which has no blocks"),
+            (None, _) => "the drive does not say which command set it uses".into(),
+            (_, None) => "the drive reports an impossible size or block format for it".into(),
+            _ if metadata_bytes != 0 => format!(
+                "each block carries {metadata_bytes} bytes of metadata; format it without metadata"
+            ),
+            (_, Some((block, _))) if block as usize > max_command_bytes => {
+                format!("its blocks of {block} bytes are larger than one command can carry")
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Inventory {
+    pub(crate) fn read(admin: &Admin) -> Result<Self> {
+        let identify = |cns, id| admin.fetch(AdminCommand::identify(cns, id));
+        let revision = admin.hardware.read(VS);
+        let several_command_sets = admin.hardware.capabilities.has_several_command_sets();
+
+        let controller = IdentifyController(identify(Cns::Controller, 0)?);
+        let limits = match several_command_sets || revision >= version(2, 0) {
+            true => if_supported(identify(Cns::NvmController, 0))?,
+            false => None,
+        };
+        let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
+        let mut inventory = Self { controller, namespaces: Vec::new(), limits };
+
+        let listed =
+            if revision >= version(1, 1) { if_supported(active_ids(admin))? } else { None };
+        let scanned = 1..=inventory.controller.max_namespace_id().min(IDS_PER_LIST as u32);
+        for id in listed.unwrap_or_else(|| scanned.collect()) {
+            let identity = if_supported(identify(Cns::Namespace, id))?.map(IdentifyNamespace);
+            let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
+            let command_set = match several_command_sets {
+                true => if_supported(identify(Cns::NamespaceDescriptors, id))?
+                    .and_then(|descriptors| command_set_of(&descriptors)),
+                false => Some(NVM_COMMAND_SET),
+            };
+            let mut info = NamespaceInfo { id, unsupported: None, identity };
+            info.unsupported = info.obstacle(command_set, inventory.max_command_bytes());
+            inventory.namespaces.push(info);
+        }
+        Ok(inventory)
+    }
+
+    /// The most that one read or write command carries. Longer requests are split.
+    pub fn max_command_bytes(&self) -> usize {
+        let limit = self.controller.max_transfer_bytes().unwrap_or(u64::MAX);
+        limit.min(prp::MAX_TRANSFER_BYTES as u64) as usize
+    }
+
+    /// The size of all namespaces together.
+    pub fn bytes(&self) -> u64 {
+        self.namespaces.iter().filter_map(NamespaceInfo::bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The namespace with this ID or, without one, the only active namespace.
+    pub fn select(&self, id: Option<u32>) -> Result<&NamespaceInfo> {
+        let mut matches = self.namespaces.iter().filter(|info| id.is_none_or(|id| id == info.id));
+        let cause = match (matches.next(), matches.next(), id) {
+            (Some(only), None, _) => return Ok(only),
+            _ if self.namespaces.is_empty() => {
+                let fix = "create and attach one with `nvme create-ns` and `nvme attach-ns`";
+                return Err(Error::not_ready("the drive has no active namespace", fix));
+            }
+            (_, _, Some(id)) => format!("the drive has no active namespace {id}"),
+            (_, _, None) => "the drive has several namespaces".to_owned(),
+        };
+        let ids: Vec<_> = self.namespaces.iter().map(|info| info.id.to_string()).collect();
+        Err(Error::invalid(cause, format!("name one of {} as DEVICE,ns=ID", ids.join(", "))))
+    }
+}
+
+/// Turns a refusal by the drive into none, and keeps every other error.
+fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Command { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn active_ids(admin: &Admin) -> Result<Vec<u32>> {
+    let mut ids = Vec::new();
+    loop {
+        let after = ids.last().copied().unwrap_or(0);
+        let page = admin.fetch(AdminCommand::identify(Cns::ActiveNamespaces, after))?;
+        let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
+        let before = ids.len();
+        ids.extend(listed.take_while(|&id| id != 0));
+        // The last ID addresses all namespaces at once, and must never be used as one.
+        if !ids.is_sorted_by(|a, b| a < b) || ids.len() > MAX_NAMESPACES || ids.contains(&u32::MAX)
+        {
+            return Err(Error::Protocol("its list of namespaces is disordered or endless".into()));
+        }
+        if ids.len() - before < IDS_PER_LIST {
+            return Ok(ids);
+        }
+    }
+}

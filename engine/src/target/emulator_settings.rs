@@ -1,0 +1,66 @@
+//! The settings that can follow `emu` in a device name.
+
+use super::name::Settings;
+use crate::{
+    Error, Result,
+    emulator::{Config, NamespaceConfig, SlowShare, Storage},
+    units::{parse_duration, parse_size},
+};
+
+pub(super) const KEYS: &str = "size, lba, namespaces, ns, file, data, latency, slow_latency, \
+    slow_percent, mdts, queues, queue_entries, thread, serial, model, fault, seed";
+
+pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
+    let defaults = Config::default();
+    let bytes = settings.take("size", parse_size)?;
+    let block_bytes = settings.take("lba", parse_size)?;
+    let block_bytes = block_bytes.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX));
+    let namespace =
+        |id: u16| NamespaceConfig { bytes, block_bytes, ..NamespaceConfig::new(id.into()) };
+    let text = |value: &str| Ok::<_, Error>(value.to_owned());
+
+    let config = Config {
+        namespaces: (1..=settings.take_number("namespaces")?.unwrap_or(1)).map(namespace).collect(),
+        storage: storage(settings)?,
+        latency: settings.take("latency", parse_duration)?.unwrap_or(defaults.latency),
+        slow: slow_share(settings)?,
+        mdts: settings.take_number("mdts")?.unwrap_or(defaults.mdts),
+        queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
+        queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),
+        own_thread: settings.take("thread", |word| either(word, "0", "1"))?.unwrap_or(false),
+        serial: settings.take("serial", text)?.unwrap_or(defaults.serial),
+        model: settings.take("model", text)?.unwrap_or(defaults.model),
+        faults: settings.take_all("fault").into_iter().map(str::parse).collect::<Result<_, _>>()?,
+        seed: settings.take_number("seed")?.unwrap_or(defaults.seed),
+    };
+    config.validate()?;
+    Ok(config)
+}
+
+fn either(word: &str, no: &str, yes: &str) -> Result<bool, String> {
+    let position = [no, yes].iter().position(|known| known.eq_ignore_ascii_case(word));
+    position.map(|index| index == 1).ok_or_else(|| format!("{word:?} is neither {no} nor {yes}"))
+}
+
+fn storage(settings: &mut Settings) -> Result<Storage> {
+    let file = settings.take("file", |path| match path {
+        "" => Err("name a file"),
+        _ => Ok(path.into()),
+    })?;
+    match (file, settings.take("data", |word| either(word, "ram", "none"))?) {
+        (None, Some(true)) => Ok(Storage::Nothing),
+        (None, _) => Ok(Storage::Ram),
+        (Some(path), None) => Ok(Storage::File(path)),
+        (Some(_), Some(_)) => {
+            Err(Error::Invalid("with data=, the emulator keeps no data in a file; drop one".into()))
+        }
+    }
+}
+
+fn slow_share(settings: &mut Settings) -> Result<Option<SlowShare>> {
+    match (settings.take("slow_latency", parse_duration)?, settings.take_number("slow_percent")?) {
+        (Some(latency), Some(percent)) => Ok(Some(SlowShare { latency, percent })),
+        (None, None) => Ok(None),
+        _ => Err(Error::Invalid("slow_latency= and slow_percent= go together; give both".into())),
+    }
+}

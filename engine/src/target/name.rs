@@ -1,0 +1,215 @@
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use super::emulator_settings;
+use crate::{
+    Error, PciAddress, Result,
+    dma::{Host, pci::Function},
+    emulator,
+    setup::{self, KernelView},
+    units::printable,
+};
+
+const MAX_NAME_BYTES: usize = 8192;
+
+/// Where a device is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Location {
+    /// At a PCI address.
+    Pci(PciAddress),
+    /// Behind a node of the kernel's driver, such as `/dev/nvme0n1`.
+    Kernel(PathBuf),
+    /// In this process.
+    Emulated(Box<emulator::Config>),
+}
+
+/// A device as users name it: `0000:01:00.0`, `/dev/nvme0n1`, `emu,size=1g` or SPDK's
+/// `trtype=PCIe traddr=0000.01.00.0`, each with an optional `ns=ID`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeviceName {
+    /// Where it is.
+    pub location: Location,
+    /// The namespace that was named.
+    pub namespace: Option<u32>,
+    text: String,
+}
+
+impl DeviceName {
+    /// Whether it names the emulator.
+    pub fn is_emulated(&self) -> bool {
+        matches!(self.location, Location::Emulated(_))
+    }
+
+    /// The NVMe controller that it names, and the namespace that it selects.
+    pub fn resolve(&self, host: &Host) -> Result<(Function, Option<u32>)> {
+        let (address, implied) = match &self.location {
+            Location::Pci(address) => (*address, None),
+            Location::Kernel(path) => KernelView::resolve(host, path)?,
+            Location::Emulated(_) => {
+                let cause = "the emulator is not part of this machine, and needs no set-up";
+                return Err(Error::invalid(cause, "name a real drive"));
+            }
+        };
+        if let Some((implied, named)) = implied.zip(self.namespace).filter(|(a, b)| a != b) {
+            let cause = format!("{self} is namespace {implied}, not {named}");
+            return Err(Error::invalid(cause, "leave ns= out"));
+        }
+        Ok((setup::find_controller(host, address)?, implied.or(self.namespace)))
+    }
+}
+
+impl From<PciAddress> for DeviceName {
+    fn from(address: PciAddress) -> Self {
+        Self { location: Location::Pci(address), namespace: None, text: address.to_string() }
+    }
+}
+
+impl From<emulator::Config> for DeviceName {
+    fn from(config: emulator::Config) -> Self {
+        Self { location: Location::Emulated(config.into()), namespace: None, text: "emu".into() }
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.text))
+    }
+}
+
+/// The `key=value` parts of a name, each of which must be taken.
+pub(super) struct Settings<'a>(Vec<(String, &'a str)>);
+
+impl<'a> Settings<'a> {
+    fn parse(parts: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let pair = |part: &'a str| match part.split_once('=') {
+            Some((key, value)) => Ok((key.trim().to_ascii_lowercase(), value.trim())),
+            None => Err(Error::Invalid(format!("{part:?} in the device name is not KEY=VALUE"))),
+        };
+        parts.filter(|part| !part.trim().is_empty()).map(pair).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn take_all(&mut self, key: &str) -> Vec<&'a str> {
+        self.0.extract_if(.., |(given, _)| given == key).map(|(_, value)| value).collect()
+    }
+
+    pub fn take<T, E: fmt::Display>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&'a str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let invalid = |why: String| Error::Invalid(format!("{key}= in the device name: {why}"));
+        match self.take_all(key)[..] {
+            [] => Ok(None),
+            [value] => parse(value).map(Some).map_err(|error| invalid(error.to_string())),
+            _ => Err(invalid("it is given twice; keep one".into())),
+        }
+    }
+
+    pub fn take_number<T: FromStr>(&mut self, key: &str) -> Result<Option<T>> {
+        self.take(key, |text| {
+            text.parse().map_err(|_| format!("{text:?} is not a number in range"))
+        })
+    }
+
+    fn finish(self, known: &str) -> Result<()> {
+        self.0.first().map_or(Ok(()), |(key, _)| {
+            Err(Error::Invalid(format!("this device takes no {key:?}; it takes {known}")))
+        })
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.len() > MAX_NAME_BYTES {
+            return Err(Error::Invalid(format!(
+                "a device name has at most {MAX_NAME_BYTES} bytes"
+            )));
+        }
+        let text = text.trim();
+        let (head, rest) = text.split_once(',').unwrap_or((text, ""));
+        let head = head.trim();
+        let is_spdk = head.contains('=') && !head.starts_with('/');
+        let mut settings = match is_spdk {
+            true => Settings::parse(text.split([' ', '\t', ',']))?,
+            false => Settings::parse(rest.split(','))?,
+        };
+        let (location, known) = if is_spdk {
+            (spdk_location(&mut settings)?, "trtype, traddr, ns")
+        } else if head.eq_ignore_ascii_case("emu") {
+            let config = emulator_settings::parse(&mut settings)?;
+            (Location::Emulated(config.into()), emulator_settings::KEYS)
+        } else {
+            (real_location(head)?, "only ns")
+        };
+        let namespace = settings.take_number("ns")?;
+        settings.finish(known)?;
+        Ok(Self { location, namespace, text: text.to_owned() })
+    }
+}
+
+fn spdk_location(settings: &mut Settings) -> Result<Location> {
+    settings.take("trtype", |kind| match kind.eq_ignore_ascii_case("pcie") {
+        true => Ok(()),
+        false => Err(format!("vroom drives only PCIe, not {kind:?}")),
+    })?;
+    let missing = || Error::Invalid("the device name lacks traddr=ADDRESS".into());
+    settings.take("traddr", str::parse)?.map(Location::Pci).ok_or_else(missing)
+}
+
+fn real_location(name: &str) -> Result<Location> {
+    if name.starts_with('/') {
+        return Ok(Location::Kernel(name.into()));
+    }
+    if name.starts_with("nvme") {
+        return Ok(Location::Kernel(format!("/dev/{name}").into()));
+    }
+    name.replace("\\:", ":").parse().map(Location::Pci).map_err(|_| {
+        Error::Invalid(format!(
+            "{name:?} is not a device; name one like 0000:01:00.0, /dev/nvme0n1 or emu"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_names_the_same_namespace() {
+        let location = Location::Pci("0000:0a:00.0".parse().unwrap());
+        for text in [
+            "0000:0a:00.0,ns=2",
+            " 0A:00.0, NS = 2, ",
+            "0000.0a.00.0,ns=2",
+            r"0000\:0a\:00.0,ns=2",
+            "trtype=PCIe traddr=0000.0a.00.0 ns=2",
+            "ns=2  traddr=0000:0A:00.0 trtype=pcie",
+        ] {
+            let name: DeviceName = text.parse().unwrap();
+            assert_eq!((&name.location, name.namespace), (&location, Some(2)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_name_says_what_is_wrong() {
+        for (text, cause) in [
+            ("sda", "not a device"),
+            ("0000:01:00", "not a device"),
+            ("01:00.0,size=1g", "takes only ns"),
+            ("01:00.0,ns=1,ns=2", "given twice"),
+            ("01:00.0,2", "not KEY=VALUE"),
+            ("trtype=RDMA traddr=01.00.0", "only PCIe"),
+            ("trtype=PCIe ns=1", "lacks traddr"),
+            ("emu,sise=1g", "takes no \"sise\""),
+            ("emu,lba=1000", "power of two"),
+            ("emu,size=1000", "whole number"),
+            ("emu,data=none,file=x", "keeps no data"),
+            ("emu,slow_percent=5", "go together"),
+            ("emu,fault=melt", "corrupt_write"),
+        ] {
+            let message = text.parse::<DeviceName>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}
