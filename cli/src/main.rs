@@ -9,6 +9,7 @@ mod output;
 mod progress;
 mod report;
 mod target;
+mod transfer;
 mod workload;
 
 use std::process::ExitCode;

@@ -11,13 +11,19 @@ use vroom::{
 use crate::output;
 
 #[derive(clap::Args, Clone)]
-pub struct TargetArgs {
+pub struct AccessArgs {
     /// auto, phys, vfio or iommufd [default: auto]
     #[arg(long)]
     backend: Option<Choice<BackendKind>>,
     /// auto, 4k, 2m or 1g [default: auto]
     #[arg(long, value_name = "SIZE")]
     page_size: Option<Choice<PageSize>>,
+}
+
+#[derive(clap::Args, Clone)]
+pub struct TargetArgs {
+    #[command(flatten)]
+    access: AccessArgs,
     /// Take the device, backend and page size from this profile; flags override it
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
@@ -30,6 +36,14 @@ pub struct Selection {
     pub page_size: Choice<PageSize>,
 }
 
+impl AccessArgs {
+    pub fn select(&self, devices: impl Into<Vec<DeviceName>>) -> Selection {
+        let (backend, page_size) =
+            (self.backend.unwrap_or_default(), self.page_size.unwrap_or_default());
+        Selection { devices: devices.into(), backend, page_size }
+    }
+}
+
 impl TargetArgs {
     pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<Selection> {
         let profile = self.profile.as_deref().map(ProfileTarget::load).transpose()?;
@@ -37,8 +51,8 @@ impl TargetArgs {
         let named: Vec<_> = named.into_iter().collect();
         Ok(Selection {
             devices: if named.is_empty() { profile.device } else { named },
-            backend: self.backend.unwrap_or(profile.backend.0),
-            page_size: self.page_size.unwrap_or(profile.page_size.0),
+            backend: self.access.backend.unwrap_or(profile.backend.0),
+            page_size: self.access.page_size.unwrap_or(profile.page_size.0),
         })
     }
 }

@@ -95,11 +95,11 @@ impl AdminQueue {
         self.submissions.ring();
 
         let started = Instant::now();
-        let entry = loop {
+        let (entry, value) = loop {
             let waited = started.elapsed();
             self.completions.let_device_run();
-            if let Some(entry) = self.completions.pop() {
-                break entry;
+            if let Some(entry) = self.completions.peek() {
+                break (entry, self.completions.value());
             } else if waited > COMMAND_TIMEOUT {
                 return Err(Error::Timeout { what: command.name.into(), after: COMMAND_TIMEOUT });
             } else if waited > SPIN_TIME {
@@ -108,6 +108,7 @@ impl AdminQueue {
             }
             hint::spin_loop();
         };
+        self.completions.pop();
         self.completions.acknowledge();
         if entry.id() != self.last_id {
             let complaint = format!("it answered {} with the ID {:#x}", command.name, entry.id());
@@ -115,7 +116,7 @@ impl AdminQueue {
         }
         self.is_stuck = false;
         entry.result().map_err(|status| Error::Command { what: command.name.into(), status })?;
-        Ok(entry.value)
+        Ok(value)
     }
 }
 

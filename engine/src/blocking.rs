@@ -26,6 +26,33 @@ impl From<TransferError> for Error {
     }
 }
 
+impl QueuePair {
+    /// Rings, and polls until a request finishes.
+    ///
+    /// # Panics
+    /// If none is in flight.
+    pub fn wait(&mut self) -> Result<Completion> {
+        assert!(self.in_flight() > 0, "there is nothing to wait for");
+        self.ring();
+        loop {
+            match self.poll()? {
+                Some(done) => return Ok(done),
+                None => hint::spin_loop(),
+            }
+        }
+    }
+
+    /// Flushes `namespace` and waits for that.
+    ///
+    /// # Panics
+    /// If a request is in flight, because the flush would not cover it.
+    pub fn flush(&mut self, namespace: &Namespace) -> Result<()> {
+        assert_eq!(self.in_flight(), 0, "requests are still in flight");
+        self.submit_flush(namespace, 0)?;
+        self.wait()?.result.map_err(|status| Error::Command { what: "the flush".into(), status })
+    }
+}
+
 /// A queue pair on one namespace, for programs that would rather wait than poll.
 ///
 /// Every length must be a whole number of blocks. A request that is not, or that does not fit the
@@ -85,10 +112,8 @@ impl BlockingIo {
 
     /// Makes all earlier writes survive a power cut.
     pub fn flush(&mut self) -> Result<()> {
-        self.without_data(
-            || "the flush".into(),
-            |queue, namespace| queue.submit_flush(namespace, 0),
-        )
+        self.settle()?;
+        self.queue.flush(&self.namespace)
     }
 
     /// See [`QueuePair::submit_trim`].
@@ -107,21 +132,11 @@ impl BlockingIo {
         )
     }
 
-    fn next_completion(&mut self) -> Result<Completion> {
-        self.queue.ring();
-        loop {
-            match self.queue.poll()? {
-                Some(done) => return Ok(done),
-                None => hint::spin_loop(),
-            }
-        }
-    }
-
     /// Waits for what an earlier call left behind when it timed out, so that a late write cannot
     /// land on top of a newer one.
     fn settle(&mut self) -> Result<()> {
         while self.queue.in_flight() > 0 {
-            drop(self.next_completion()?);
+            drop(self.queue.wait()?);
         }
         Ok(())
     }
@@ -133,7 +148,7 @@ impl BlockingIo {
     ) -> Result<()> {
         self.settle()?;
         submit(&mut self.queue, &self.namespace)?;
-        self.next_completion()?.result.map_err(|status| Error::Command { what: what(), status })
+        self.queue.wait()?.result.map_err(|status| Error::Command { what: what(), status })
     }
 
     fn transfer(
@@ -151,7 +166,7 @@ impl BlockingIo {
                 buffer: Some(buffer),
             },
         )?;
-        let done = self.next_completion().map_err(|error| TransferError { error, buffer: None })?;
+        let done = self.queue.wait().map_err(|error| TransferError { error, buffer: None })?;
         let buffer = done.buffer.expect("a transfer has a buffer");
         match done.result {
             Ok(()) => Ok(buffer),
@@ -196,7 +211,7 @@ impl BlockingIo {
             if self.queue.in_flight() == 0 {
                 return outcome;
             }
-            let mut finished = Some(self.next_completion()?);
+            let mut finished = Some(self.queue.wait()?);
             while let Some(Completion { tag, buffer, result }) = finished {
                 let (offset, piece) = (tag as usize, buffer.expect("a transfer has a buffer"));
                 let lba = lba_at(offset);

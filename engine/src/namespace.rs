@@ -13,8 +13,9 @@ pub struct Namespace {
     pub(crate) id: u32,
     pub(crate) blocks: u64,
     pub(crate) block_shift: u32,
+    pub(crate) within_block_mask: usize,
     pub(crate) is_writable: bool,
-    /// The bits of an LBA that must not change within one command.
+    /// The bits of an LBA that must not change within one command. The highest is always one.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
     pub(crate) max_transfer_blocks: u64,
@@ -44,8 +45,9 @@ impl Namespace {
             id: info.id,
             blocks: info.identity.blocks(),
             block_shift,
+            within_block_mask: block_bytes as usize - 1,
             is_writable: false,
-            boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 0 },
+            boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
             max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
             max_write_zeroes_blocks: if identity.can_write_zeroes() { zeroes_blocks } else { 0 },

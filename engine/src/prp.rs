@@ -32,15 +32,16 @@ pub fn list_bytes(bytes: usize) -> usize {
     entries.saturating_sub(1).div_ceil(ENTRIES_PER_PAGE - 1).max(1) * PAGE_BYTES
 }
 
-/// The two entries of a command for `bytes` at `offset` in `data`. Fills in `list` if need be.
+/// The two entries of a command for `bytes` at `offset` in `data`, whose address is `first`.
+/// Fills in `list` if need be.
 #[inline]
 pub fn describe<L: DeviceMemory + std::ops::DerefMut<Target = [u8]>>(
     data: &impl DeviceMemory,
+    first: Iova,
     offset: usize,
     bytes: usize,
     list: &mut L,
 ) -> [Iova; 2] {
-    let (first, _) = data.translate(offset);
     let in_first_page = PAGE_BYTES - first as usize % PAGE_BYTES;
     if bytes <= in_first_page {
         return [first, 0];
@@ -126,7 +127,7 @@ mod tests {
 
     fn check(run_pages: usize, offset: usize, bytes: usize) {
         let (data, mut list) = (Scattered(run_pages), List(vec![0; list_bytes(bytes)]));
-        let [first, second] = describe(&data, offset, bytes, &mut list);
+        let [first, second] = describe(&data, data.translate(offset).0, offset, bytes, &mut list);
 
         let later = (offset / PAGE_BYTES + 1) * PAGE_BYTES..offset + bytes;
         let expected: Vec<_> = later.step_by(PAGE_BYTES).map(|at| data.translate(at).0).collect();

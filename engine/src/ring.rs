@@ -123,7 +123,13 @@ impl CompletionRing {
         }
         // The rest of the entry, and the command's data, are valid only after the phase.
         read_barrier();
-        Some(CompletionEntry { value: u32::from_le(dwords[0].load(Ordering::Relaxed)), dword_3 })
+        Some(CompletionEntry(dword_3))
+    }
+
+    /// Dword 0 of the entry that `peek` has found.
+    pub fn value(&self) -> u32 {
+        // SAFETY: as in `peek`.
+        u32::from_le(unsafe { &*self.head.next }[0].load(Ordering::Relaxed))
     }
 
     #[inline]

@@ -33,12 +33,16 @@ impl Prepared {
         let all_ios = number_ios.map(|each| each as f64 * self.jobs.len() as f64);
         let mut is_whole = in_parallel(&mut self.jobs, Job::run, |elapsed, ios| {
             let Some(measured) = elapsed.checked_sub(ramp_time) else {
-                return progress.show("warming up", elapsed.div_duration_f64(ramp_time), "".into());
+                return progress.update(
+                    "warming up",
+                    elapsed.div_duration_f64(ramp_time),
+                    String::new,
+                );
             };
             let by_time = runtime.map_or(0.0, |runtime| measured.div_duration_f64(runtime));
             let by_count = all_ios.map_or(0.0, |all| ios as f64 / all);
             let iops = grouped((ios as f64 / measured.as_secs_f64()) as u64);
-            progress.show("measuring", by_time.max(by_count), format!("{iops} IOPS"));
+            progress.update("measuring", by_time.max(by_count), || format!("{iops} IOPS"));
         });
 
         // Only once every job is done, because one job's stray write may hit another's range.
@@ -47,7 +51,7 @@ impl Prepared {
             is_whole = in_parallel(
                 &mut self.jobs,
                 |job, _, control, counter| job.verify(control, counter),
-                |_, ios| progress.show("verifying", ios as f64 / all, "".into()),
+                |_, ios| progress.update("verifying", ios as f64 / all, String::new),
             );
         }
         let jobs = self.jobs.into_iter().map(|job| (job.assignment, job.measured)).collect();

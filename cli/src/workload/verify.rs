@@ -19,7 +19,7 @@ impl Job {
     }
 
     fn read_back(&mut self, control: &Control, counter: &Counter) -> Result<()> {
-        self.flush()?;
+        self.queue.flush(&self.namespace)?;
         // The order repeats, so a place's last write is the last whose number falls on its turn.
         let (places, writes) = (self.assignment.size / self.workload.bs, self.writes_submitted);
         let last_write_at = |turn: u64| turn + (writes - 1 - turn) / places * places;
@@ -65,18 +65,6 @@ impl Job {
                 self.idle.push((tag, data));
             }
             counter.0.store(turns.start, Ordering::Relaxed);
-            hint::spin_loop();
-        }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.queue.submit_flush(&self.namespace, 0)?;
-        self.queue.ring();
-        loop {
-            if let Some(done) = self.queue.poll()? {
-                let failure = |status| vroom::Error::Command { what: "the flush".into(), status };
-                return done.result.map_err(failure);
-            }
             hint::spin_loop();
         }
     }

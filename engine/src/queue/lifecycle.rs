@@ -63,6 +63,7 @@ fn allocate(controller: &Controller, id: u16, depth: usize, slots: usize) -> Res
     Ok(SharedMemory {
         submissions: SubmissionRing::new(domain, slots + 1, submission_doorbell)?,
         completions: CompletionRing::new(domain, slots + 1, completion_doorbell)?,
+        details: (0..slots).map(|_| Default::default()).collect(),
         slots: lists.into_iter().enumerate().map(slot).collect(),
     })
 }

@@ -1,5 +1,6 @@
 //! I/O queue pairs. This file is the whole path of an ordinary read or write.
 
+mod checked;
 mod lifecycle;
 mod request;
 mod slot;
@@ -11,16 +12,16 @@ use std::{mem, sync::Arc};
 pub(crate) use self::lifecycle::max_depth;
 pub use self::request::{Completion, Direction, Rejected, Rejection};
 use self::{
-    slot::{Order, Slot},
+    slot::{Order, Slot, SlotDetails},
     watchdog::Watchdog,
 };
 use crate::{
-    Buffer, Lba, Namespace, Result,
+    Buffer, Lba, Namespace, Result, Status,
     controller::{Controller, ControllerId},
     dma::DomainId,
     prp,
     ring::{CompletionRing, SubmissionRing},
-    spec::command::{IoEntry, Opcode},
+    spec::command::IoEntry,
 };
 
 /// A submission queue and a completion queue, for one thread at a time.
@@ -50,6 +51,7 @@ struct SharedMemory {
     submissions: SubmissionRing,
     completions: CompletionRing,
     slots: Box<[Slot]>,
+    details: Box<[SlotDetails]>,
 }
 
 impl QueuePair {
@@ -98,119 +100,35 @@ impl QueuePair {
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        let blocks = match self.check_transfer(direction, namespace, lba, &buffer) {
-            Ok(blocks) => blocks,
-            Err(reason) => return Err(Rejected { reason, buffer }),
-        };
+        let (bytes, iova) = (buffer.len(), buffer.iova());
+        let blocks = bytes as u64 >> namespace.block_shift;
+        let last = lba.wrapping_add(blocks).wrapping_sub(1);
+        // The boundary mask also catches a range that wraps around.
+        let is_ordinary = namespace.controller == self.controller_id
+            && (direction == Direction::Read || namespace.is_writable)
+            && buffer.domain() == self.domain_id
+            && iova.is_multiple_of(4)
+            && bytes & namespace.within_block_mask == 0
+            && blocks <= namespace.max_transfer_blocks
+            && last < namespace.blocks
+            && (lba ^ last) & namespace.boundary_mask == 0;
         let memory = &mut *self.memory;
-        let Some(slot) = memory.slots.get_mut(self.first_free) else {
-            return Err(Rejected { reason: Rejection::QueueFull, buffer });
+        let Some(slot) = memory.slots.get_mut(self.first_free).filter(|_| is_ordinary) else {
+            return self.submit_unusual_transfer(direction, namespace, lba, buffer, tag);
         };
-        let order = Order { opcode: direction.opcode(), namespace_id: namespace.id, lba, blocks };
-        let crosses_boundary = (lba ^ (lba + blocks - 1)) & namespace.boundary_mask != 0;
-        if blocks > namespace.max_transfer_blocks || crosses_boundary {
-            self.submit_in_parts(order, namespace, Some(buffer), tag);
-            return Ok(());
-        }
 
         self.first_free = slot.next_free;
         self.in_flight += 1;
+        let (opcode, namespace_id) = (direction.opcode(), namespace.id);
         memory.submissions.push_io(IoEntry {
-            opcode: order.opcode,
-            id: slot.begin(order),
-            namespace_id: namespace.id,
-            prp: prp::describe(&buffer, 0, buffer.len(), &mut slot.list),
+            opcode,
+            id: slot.begin(Order { opcode, namespace_id, lba, blocks }),
+            namespace_id,
+            prp: prp::describe(&buffer, iova, 0, bytes, &mut slot.list),
             dwords_10_11: lba,
             dword_12: blocks as u32 - 1,
         });
         slot.hold(Some(buffer), tag);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn check_transfer(
-        &self,
-        direction: Direction,
-        namespace: &Namespace,
-        lba: Lba,
-        buffer: &Buffer,
-    ) -> Result<u64, Rejection> {
-        self.check_access(namespace, direction == Direction::Write)?;
-        if buffer.domain() != self.domain_id {
-            return Err(Rejection::ForeignBuffer);
-        }
-        if !buffer.iova().is_multiple_of(4) {
-            return Err(Rejection::MisalignedBuffer);
-        }
-        let blocks = namespace.blocks_in(buffer.len() as u64)?;
-        namespace.check_range(lba, blocks)?;
-        Ok(blocks)
-    }
-
-    #[inline(always)]
-    fn check_access(&self, namespace: &Namespace, changes_data: bool) -> Result<(), Rejection> {
-        if namespace.controller != self.controller_id {
-            return Err(Rejection::ForeignNamespace);
-        }
-        if changes_data && !namespace.is_writable {
-            return Err(Rejection::ReadOnly);
-        }
-        Ok(())
-    }
-
-    /// Queues a flush, which makes the writes that have *completed* by now survive a power cut.
-    pub fn submit_flush(&mut self, namespace: &Namespace, tag: u64) -> Result<(), Rejection> {
-        self.check_access(namespace, false)?;
-        self.submit_without_data(Opcode::Flush, namespace, 0, 1, tag)
-    }
-
-    /// Queues a hint that the blocks are unused. What they read as afterwards is up to the drive.
-    pub fn submit_trim(
-        &mut self,
-        namespace: &Namespace,
-        lba: Lba,
-        blocks: u64,
-        tag: u64,
-    ) -> Result<(), Rejection> {
-        self.check_access(namespace, true)?;
-        if namespace.max_trim_blocks == 0 {
-            return Err(Rejection::Unsupported("trim (Dataset Management)"));
-        }
-        self.submit_without_data(Opcode::DatasetManagement, namespace, lba, blocks, tag)
-    }
-
-    /// Queues a request that makes the blocks read as zeroes.
-    pub fn submit_write_zeroes(
-        &mut self,
-        namespace: &Namespace,
-        lba: Lba,
-        blocks: u64,
-        tag: u64,
-    ) -> Result<(), Rejection> {
-        self.check_access(namespace, true)?;
-        if namespace.max_write_zeroes_blocks == 0 {
-            return Err(Rejection::Unsupported("Write Zeroes"));
-        }
-        self.submit_without_data(Opcode::WriteZeroes, namespace, lba, blocks, tag)
-    }
-
-    fn submit_without_data(
-        &mut self,
-        opcode: Opcode,
-        namespace: &Namespace,
-        lba: Lba,
-        blocks: u64,
-        tag: u64,
-    ) -> Result<(), Rejection> {
-        namespace.check_range(lba, blocks)?;
-        if blocks == 0 {
-            return Err(Rejection::Empty);
-        }
-        if self.in_flight == self.depth {
-            return Err(Rejection::QueueFull);
-        }
-        let order = Order { opcode, namespace_id: namespace.id, lba, blocks };
-        self.submit_in_parts(order, namespace, None, tag);
         Ok(())
     }
 
@@ -234,21 +152,24 @@ impl QueuePair {
                 return Ok(None);
             };
             let index = Slot::index_of(entry.id());
-            let (index, result) = match memory.slots.get_mut(index) {
-                Some(slot) if slot.is_plainly_waiting_for(entry.id()) => {
-                    slot.end();
-                    (index, entry.result())
-                }
-                _ => match self.complete_unusual(entry)? {
-                    Some(finished) => finished,
-                    None => continue,
-                },
-            };
-            let slot = &mut self.memory.slots[index];
-            slot.next_free = mem::replace(&mut self.first_free, index);
-            self.in_flight -= 1;
-            return Ok(Some(Completion { tag: slot.tag, buffer: slot.buffer.take(), result }));
+            if let Some(slot) = memory.slots.get_mut(index)
+                && slot.is_plain_success(entry)
+            {
+                slot.end(entry.id());
+                return Ok(Some(self.finish_request(index, Ok(()))));
+            }
+            if let Some((index, result)) = self.complete_unusual(entry)? {
+                return Ok(Some(self.finish_request(index, result)));
+            }
         }
+    }
+
+    #[inline(always)]
+    fn finish_request(&mut self, index: usize, result: Result<(), Status>) -> Completion {
+        let slot = &mut self.memory.slots[index];
+        slot.next_free = mem::replace(&mut self.first_free, index);
+        self.in_flight -= 1;
+        Completion { tag: slot.tag, buffer: slot.buffer.take(), result }
     }
 
     #[inline]

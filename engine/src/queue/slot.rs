@@ -3,7 +3,10 @@
 use std::{fmt, mem, time::Duration};
 
 use super::split::Split;
-use crate::{Buffer, Lba, spec::command::Opcode};
+use crate::{
+    Buffer, Lba,
+    spec::command::{CompletionEntry, Opcode},
+};
 
 /// A command ID is a slot's index below a count of its uses, so that a repeated or late
 /// completion is not taken for that of the slot's next command.
@@ -13,10 +16,11 @@ pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
 /// Ends a chain of free slots. As it is no index, one bounds check also finds a full queue.
 pub const NO_SLOT: usize = usize::MAX;
 
-// Any of these above the ID in `state` sends a completion off the fast path.
-const IDLE: u32 = 1 << 16;
-const PART: u32 = 1 << 17;
-const WATCHED: u32 = 1 << 18;
+/// In `state`, this takes the place of a completion's phase, so no completion equals that state.
+const UNUSUAL: u32 = CompletionEntry::PHASE;
+const IDLE: u32 = 1 << 17;
+const PART: u32 = 1 << 18;
+const WATCHED: u32 = 1 << 19;
 
 /// What a request or one of its commands asks for.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +29,10 @@ pub struct Order {
     pub namespace_id: u32,
     pub lba: Lba,
     pub blocks: u64,
+}
+
+impl Order {
+    pub const NOTHING: Self = Self { opcode: Opcode::Flush, namespace_id: 0, lba: 0, blocks: 0 };
 }
 
 impl fmt::Display for Order {
@@ -40,7 +48,8 @@ impl fmt::Display for Order {
     }
 }
 
-#[repr(C, align(64))]
+/// All that an ordinary command touches, in one cache line.
+#[repr(align(64))]
 pub struct Slot {
     /// The ID of the current command or, when idle, of the next; and the flags.
     state: u32,
@@ -50,26 +59,23 @@ pub struct Slot {
     pub order: Order,
     /// Room for the command's PRP list or trim range.
     pub list: Buffer,
+}
+
+const _: () = assert!(size_of::<Slot>() == 64);
+
+/// What only split and slow commands need.
+#[derive(Default)]
+pub struct SlotDetails {
     /// If the command is a part, the slot of its request.
     pub owner: usize,
     pub split: Split,
-    watched_since: Duration,
+    pub watched_since: Duration,
 }
 
 impl Slot {
     pub fn new(index: usize, next_free: usize, list: Buffer) -> Self {
-        let order = Order { opcode: Opcode::Flush, namespace_id: 0, lba: 0, blocks: 0 };
-        Self {
-            state: index as u32 | IDLE,
-            next_free,
-            tag: 0,
-            buffer: None,
-            order,
-            list,
-            owner: NO_SLOT,
-            split: Split::nothing(order),
-            watched_since: Duration::ZERO,
-        }
+        let state = index as u32 | UNUSUAL | IDLE;
+        Self { state, next_free, tag: 0, buffer: None, order: Order::NOTHING, list }
     }
 
     #[inline]
@@ -93,42 +99,43 @@ impl Slot {
         id
     }
 
-    /// Starts a command that is a part of the request in slot `owner`, and returns its ID.
-    pub fn begin_part(&mut self, order: Order, owner: usize) -> u16 {
+    /// Starts a command that is a part of a request, and returns its ID.
+    pub fn begin_part(&mut self, order: Order) -> u16 {
         let id = self.begin(order);
-        self.state |= PART;
-        self.owner = owner;
+        self.state |= UNUSUAL | PART;
         id
     }
 
+    /// Whether `entry` reports the success of this slot's whole request. One comparison checks the
+    /// ID, the status and the flags.
     #[inline]
-    pub fn end(&mut self) {
-        // A carry out of the ID lands on a flag that is set anyway.
-        self.state = (u32::from(self.state as u16) + (1 << INDEX_BITS)) | IDLE;
+    pub fn is_plain_success(&self, entry: CompletionEntry) -> bool {
+        self.state == entry.0 & !CompletionEntry::PHASE
     }
 
+    /// Ends the command, which has this ID.
     #[inline]
-    pub fn is_plainly_waiting_for(&self, command_id: u16) -> bool {
-        self.state == u32::from(command_id)
+    pub fn end(&mut self, id: u16) {
+        // A carry out of the ID lands on a flag that is set anyway.
+        self.state = (u32::from(id) + (1 << INDEX_BITS)) | UNUSUAL | IDLE;
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.state & IDLE == 0
     }
 
     pub fn is_waiting_for(&self, command_id: u16) -> bool {
-        self.state & !(PART | WATCHED) == u32::from(command_id)
+        self.is_busy() && self.state as u16 == command_id
     }
 
     pub fn is_part(&self) -> bool {
         self.state & PART != 0
     }
 
-    /// How long the command has been in flight since this was first asked about it.
-    pub fn watch(&mut self, now: Duration) -> Option<Duration> {
-        if self.state & IDLE != 0 {
-            return None;
-        }
-        if self.state & WATCHED == 0 {
-            self.state |= WATCHED;
-            self.watched_since = now;
-        }
-        Some(now - self.watched_since)
+    /// Marks the command as seen by the watchdog, and returns whether that is new.
+    pub fn mark_watched(&mut self) -> bool {
+        let is_new = self.state & WATCHED == 0;
+        self.state |= UNUSUAL | WATCHED;
+        is_new
     }
 }

@@ -26,10 +26,10 @@ pub struct Split {
     result: Result<(), Status>,
 }
 
-impl Split {
-    pub fn nothing(order: Order) -> Self {
+impl Default for Split {
+    fn default() -> Self {
         Self {
-            rest: Order { blocks: 0, ..order },
+            rest: Order::NOTHING,
             offset: 0,
             block_shift: 0,
             max_blocks: 0,
@@ -38,7 +38,9 @@ impl Split {
             result: Ok(()),
         }
     }
+}
 
+impl Split {
     fn new(order: Order, namespace: &Namespace) -> Self {
         let (max_blocks, boundary_mask) = match order.opcode {
             Opcode::Read | Opcode::Write => {
@@ -49,7 +51,7 @@ impl Split {
             Opcode::Flush => (1, 0),
         };
         let block_shift = namespace.block_shift;
-        Self { rest: order, block_shift, max_blocks, boundary_mask, ..Self::nothing(order) }
+        Self { rest: order, block_shift, max_blocks, boundary_mask, ..Self::default() }
     }
 
     /// After a failure, the remaining parts are not sent.
@@ -86,34 +88,34 @@ impl QueuePair {
         self.first_free = slot.next_free;
         self.in_flight += 1;
         slot.hold(buffer, tag);
-        slot.split = Split::new(order, namespace);
+        self.memory.details[owner].split = Split::new(order, namespace);
         self.memory.send_part(owner, owner);
         self.send_parts_through_helpers(owner);
     }
 
     fn send_parts_through_helpers(&mut self, owner: usize) {
-        while self.first_free_helper != NO_SLOT && self.memory.slots[owner].split.has_more() {
+        while self.first_free_helper != NO_SLOT && self.memory.details[owner].split.has_more() {
             let helper = self.first_free_helper;
             self.first_free_helper = self.memory.slots[helper].next_free;
             self.memory.send_part(owner, helper);
         }
     }
 
-    /// Handles the completion of a part, of a slow command, or of none that we sent. Returns the
-    /// slot and result of the request that this finishes, if any.
-    #[inline(never)]
+    /// Handles the completion of a part, of a slow or failed command, or of none that we sent.
+    /// Returns the slot and result of the request that this finishes, if any.
+    #[cold]
     pub(super) fn complete_unusual(
         &mut self,
         entry: CompletionEntry,
     ) -> Result<Option<(usize, Result<(), Status>)>> {
         let index = Slot::index_of(entry.id());
-        let slots = &mut self.memory.slots;
+        let SharedMemory { slots, details, .. } = &mut *self.memory;
         let Some(slot) = slots.get_mut(index).filter(|slot| slot.is_waiting_for(entry.id())) else {
             let id = entry.id();
             return Err(Error::Protocol(format!("it completed {id:#x}, which is not in flight")));
         };
-        let (is_part, owner) = (slot.is_part(), slot.owner);
-        slot.end();
+        let (is_part, owner) = (slot.is_part(), details[index].owner);
+        slot.end(entry.id());
         if !is_part {
             return Ok(Some((index, entry.result())));
         }
@@ -121,7 +123,7 @@ impl QueuePair {
             slot.next_free = mem::replace(&mut self.first_free_helper, index);
         }
 
-        let split = &mut slots[owner].split;
+        let split = &mut details[owner].split;
         split.parts_in_flight -= 1;
         split.result = split.result.and(entry.result());
         if !split.has_more() {
@@ -138,7 +140,8 @@ impl QueuePair {
 
 impl SharedMemory {
     fn send_part(&mut self, owner: usize, through: usize) {
-        let (order, offset, bytes) = self.slots[owner].split.take_part();
+        let (order, offset, bytes) = self.details[owner].split.take_part();
+        self.details[through].owner = owner;
         // Taken out for a moment, because the list may be in the same slot.
         let buffer = self.slots[owner].buffer.take();
         let slot = &mut self.slots[through];
@@ -153,12 +156,14 @@ impl SharedMemory {
                 ([slot.list.iova(), 0], DEALLOCATE_ONE_RANGE, 0)
             }
             (_, Some(data)) => {
-                (prp::describe(data, offset, bytes, &mut slot.list), order.lba, blocks_from_zero)
+                let prp =
+                    prp::describe(data, data.translate(offset).0, offset, bytes, &mut slot.list);
+                (prp, order.lba, blocks_from_zero)
             }
             (_, None) => ([0, 0], order.lba, blocks_from_zero),
         };
         let Order { opcode, namespace_id, .. } = order;
-        let id = slot.begin_part(order, owner);
+        let id = slot.begin_part(order);
         self.submissions.push_io(IoEntry { opcode, id, namespace_id, prp, dwords_10_11, dword_12 });
         self.slots[owner].buffer = buffer;
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::QueuePair;
+use super::{QueuePair, SharedMemory};
 use crate::{Error, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -67,8 +67,14 @@ impl QueuePair {
         }
         let timeout = self.watchdog.timeout;
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
-        let ages =
-            self.memory.slots.iter_mut().filter_map(|slot| Some((slot.watch(now)?, slot.order)));
+        let SharedMemory { slots, details, .. } = &mut *self.memory;
+        let busy = slots.iter_mut().zip(details).filter(|(slot, _)| slot.is_busy());
+        let ages = busy.map(|(slot, details)| {
+            if slot.mark_watched() {
+                details.watched_since = now;
+            }
+            (now - details.watched_since, slot.order)
+        });
         let Some((age, order)) = ages.max_by_key(|(age, _)| *age).filter(|(age, _)| !age.is_zero())
         else {
             return Ok(());

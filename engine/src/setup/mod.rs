@@ -1,6 +1,7 @@
 //! Taking drives from the kernel, and giving them back.
 
 mod bind;
+mod doctor;
 mod in_use;
 mod journal;
 mod kernel;
@@ -9,6 +10,7 @@ mod unbind;
 
 pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
+    doctor::{Finding, Verdict, doctor},
     in_use::{Claim, uses},
     journal::{Journal, Record},
     kernel::{Disk, KernelView},

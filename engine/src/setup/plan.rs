@@ -61,6 +61,9 @@ impl Request {
             return Err(Error::not_ready(cause, "choose another --page-size"));
         }
         checks::driver_available(host, self.backend)?;
+        if self.backend == BackendKind::Iommufd {
+            checks::iommufd_available(host)?;
+        }
         self.functions.iter().try_for_each(|function| self.check_drive(function))
     }
 

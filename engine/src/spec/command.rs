@@ -105,23 +105,20 @@ pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
     u64::from(namespace_id) << 32 | u64::from(id) << 16 | u64::from(opcode)
 }
 
-/// Dwords 0 and 3 of a completion.
+/// Dword 3 of a completion, which is all that an I/O command needs.
 #[derive(Clone, Copy, Debug)]
-pub struct CompletionEntry {
-    pub value: u32,
-    pub dword_3: u32,
-}
+pub struct CompletionEntry(pub u32);
 
 impl CompletionEntry {
     pub const PHASE: u32 = 1 << 16;
 
     #[inline]
     pub fn id(self) -> u16 {
-        self.dword_3 as u16
+        self.0 as u16
     }
 
     #[inline]
     pub fn result(self) -> Result<(), Status> {
-        Status::check((self.dword_3 >> 17) as u16)
+        Status::check((self.0 >> 17) as u16)
     }
 }

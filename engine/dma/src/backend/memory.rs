@@ -52,7 +52,8 @@ pub fn memlock_limit() -> Option<u64> {
     getrlimit(Resource::Memlock).current.filter(|_| !exempt)
 }
 
-pub(super) fn memlock_error(needed: u64, allowed: u64) -> Error {
+/// The error for a memlock limit that is too low, with the bytes on both sides.
+pub fn memlock_error(needed: u64, allowed: u64) -> Error {
     // The queues are allocated apart from the buffers, so leave room for them.
     let kib = (needed.max(allowed) + (16 << 20)) >> 10;
     Error::not_ready(

@@ -20,7 +20,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use self::memory::{memlock_limit, ordinary_memory};
+pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
 use self::{iommufd::Ioas, phys::Phys, translated::Translated, vfio::Container};
 use crate::{
     Context, Error, Host, Iova, Mapping, PageSize, Result,
@@ -198,7 +198,8 @@ pub fn ensure_not_held(function: &Function) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn held_elsewhere(function: &Function) -> Error {
+/// The error for a device that another process has, naming that process.
+pub fn held_elsewhere(function: &Function) -> Error {
     let names: Vec<_> = holders(function).iter().map(ToString::to_string).collect();
     let who = match names.is_empty() {
         true => "another process (`vroomctl list`, as root, names it)".to_owned(),

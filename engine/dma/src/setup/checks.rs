@@ -105,12 +105,28 @@ pub fn no_iommufd() -> Error {
     )
 }
 
+fn kernel_release(host: &Host) -> String {
+    host.read("/proc/sys/kernel/osrelease").unwrap_or_default()
+}
+
+fn has_module(host: &Host, name: &str) -> bool {
+    let modules = host.read(format!("/lib/modules/{}/modules.dep", kernel_release(host)));
+    modules.is_some_and(|modules| modules.contains(&format!("/{name}.ko")))
+}
+
+/// That IOMMUFD is loaded, or installed as a module.
+pub fn iommufd_available(host: &Host) -> Result<()> {
+    if host.exists("/dev/iommu") || has_module(host, "iommufd") {
+        Ok(())
+    } else {
+        Err(no_iommufd())
+    }
+}
+
 /// That the kernel's driver for `backend` is loaded, or installed as a module.
 pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
-    let driver = backend.kernel_driver();
-    let release = host.read("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let modules = host.read(format!("/lib/modules/{release}/modules.dep")).unwrap_or_default();
-    if super::driver_is_loaded(host, driver) || modules.contains(&format!("/{driver}.ko")) {
+    let (driver, release) = (backend.kernel_driver(), kernel_release(host));
+    if super::driver_is_loaded(host, driver) || has_module(host, driver) {
         return Ok(());
     }
     Err(Error::not_ready(

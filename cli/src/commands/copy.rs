@@ -1,0 +1,109 @@
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use vroom::{
+    DeviceName, Drive, Error,
+    units::{format_duration, format_size},
+};
+
+use crate::{
+    consent::Consent,
+    output::Format,
+    progress::Progress,
+    target::{AccessArgs, Description},
+    transfer::Copier,
+};
+
+/// Copy one namespace onto the start of another
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  vroomctl copy 0000:01:00.0 0000:02:00.0 --verify --destroy SERIAL"
+)]
+pub struct Args {
+    /// The drive to read
+    from: DeviceName,
+    /// The drive to overwrite
+    to: DeviceName,
+    /// Afterwards, read both back and compare them
+    #[arg(long)]
+    verify: bool,
+    #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    from: Description,
+    to: Description,
+    bytes: u64,
+    seconds: f64,
+    verified_bytes: u64,
+    /// Whether both drives used the same buffers.
+    zero_copy: bool,
+}
+
+impl Args {
+    pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        let drives = self.access.select([self.from.clone(), self.to.clone()]).open(0)?;
+        let [from, to] = &drives[..] else { unreachable!("two devices were named") };
+        let (source, target) = (from.namespace()?, to.namespace()?);
+        if is_same_drive(from, to) && source.id() == target.id() {
+            let cause = format!("{} and {} are the same namespace", self.from, self.to);
+            return Err(Error::not_ready(cause, "name another drive as the target").into());
+        }
+        if target.bytes() < source.bytes() {
+            let (from, to) = (source.bytes(), target.bytes());
+            let cause = format!("the source has {from} bytes, and the target only {to}");
+            return Err(Error::not_ready(cause, "name a target that is at least as large").into());
+        }
+        if to.function().is_none()
+            && from.consent_token().is_some_and(|serial| self.consent.destroy.contains(&serial))
+        {
+            let cause = "--destroy names the source, which copy only reads";
+            return Err(
+                Error::not_ready(cause, "give the source first and the target second").into()
+            );
+        }
+        self.consent.check_names_one_of(&drives[1..])?;
+        let target = self.consent.unlock(to)?;
+
+        let mut copier = Copier::new((from, source), (to, target))?;
+        let (progress, started) = (Progress::new(), Instant::now());
+        copier.copy(&progress)?;
+        let seconds = started.elapsed().as_secs_f64();
+        if self.verify {
+            copier.verify(&progress)?;
+        }
+        drop(progress);
+        let outcome = Outcome {
+            from: Description::of(from, &self.from),
+            to: Description::of(to, &self.to),
+            bytes: source.bytes(),
+            seconds,
+            verified_bytes: if self.verify { source.bytes() } else { 0 },
+            zero_copy: copier.is_zero_copy(),
+        };
+        format.print(&outcome, text)
+    }
+}
+
+/// A dual-port drive has two addresses and one serial number.
+fn is_same_drive(a: &Drive, b: &Drive) -> bool {
+    let model = |drive: &Drive| drive.inventory().controller.model();
+    let is_twin = a.consent_token().is_some() && a.consent_token() == b.consent_token();
+    a.is_same_controller(b) || is_twin && model(a) == model(b)
+}
+
+fn text(outcome: &Outcome) -> String {
+    format!(
+        "Copied {} from {} to {} in {} ({}/s){}.",
+        format_size(outcome.bytes),
+        outcome.from.device,
+        outcome.to.device,
+        format_duration(Duration::from_secs_f64(outcome.seconds)),
+        format_size((outcome.bytes as f64 / outcome.seconds) as u64),
+        if outcome.verified_bytes > 0 { ", and verified it" } else { "" },
+    )
+}

@@ -1,0 +1,185 @@
+//! Copies a namespace to another, with several chunks under way at once.
+
+use std::hint;
+
+use anyhow::{Context, Result, bail};
+use vroom::{Buffer, Direction, Drive, Namespace, QueuePair, units::format_size};
+
+use crate::{interrupt, progress::Progress};
+
+const CHUNK_BYTES: usize = 256 << 10;
+const MAX_CHUNKS: usize = 8;
+
+/// One end of the copy. A request's tag is its byte offset.
+struct End {
+    queue: QueuePair,
+    namespace: Namespace,
+    idle: Vec<Buffer>,
+}
+
+impl End {
+    fn new((drive, namespace): (&Drive, Namespace), chunks: usize, bytes: usize) -> Result<Self> {
+        Ok(Self {
+            queue: drive.queue_pair(chunks)?,
+            namespace,
+            idle: drive.allocate_many(chunks, bytes)?,
+        })
+    }
+
+    fn take(&mut self, bytes: usize) -> Buffer {
+        let mut buffer = self.idle.pop().expect("there is a buffer for each chunk");
+        buffer.set_window(0..bytes);
+        buffer
+    }
+
+    fn lba(&self, offset: u64) -> u64 {
+        offset / self.namespace.block_bytes() as u64
+    }
+
+    fn start(&mut self, direction: Direction, offset: u64, buffer: Buffer) -> Result<()> {
+        self.queue.submit_transfer(direction, &self.namespace, self.lba(offset), buffer, offset)?;
+        Ok(())
+    }
+
+    fn finished(&mut self, direction: Direction) -> Result<Option<(u64, Buffer)>> {
+        self.queue.ring();
+        let Some(done) = self.queue.poll()? else { return Ok(None) };
+        let (lba, buffer) = (self.lba(done.tag), done.buffer.expect("a transfer has a buffer"));
+        done.result.map_err(|status| {
+            self.namespace.transfer_failure(direction, lba, buffer.len(), status)
+        })?;
+        Ok(Some((done.tag, buffer)))
+    }
+
+    /// Waits for every read, and returns them by offset.
+    fn all_read(&mut self) -> Result<Vec<(u64, Buffer)>> {
+        let mut chunks = Vec::new();
+        while self.queue.in_flight() > 0 {
+            chunks.extend(self.finished(Direction::Read)?);
+            hint::spin_loop();
+        }
+        chunks.sort_by_key(|(offset, _)| *offset);
+        Ok(chunks)
+    }
+}
+
+pub struct Copier {
+    source: End,
+    target: End,
+    bytes: u64,
+    chunk_bytes: usize,
+}
+
+impl Copier {
+    pub fn new(source: (&Drive, Namespace), target: (&Drive, Namespace)) -> Result<Self> {
+        let chunks = MAX_CHUNKS.min(source.0.max_depth()).min(target.0.max_depth());
+        let chunk_bytes = CHUNK_BYTES.max(source.1.block_bytes()).max(target.1.block_bytes());
+        Ok(Self {
+            source: End::new(source, chunks, chunk_bytes)?,
+            target: End::new(target, chunks, chunk_bytes)?,
+            bytes: source.1.bytes(),
+            chunk_bytes,
+        })
+    }
+
+    /// Drives in different DMA domains, such as an image and a real one, cannot share buffers.
+    pub fn is_zero_copy(&self) -> bool {
+        self.source.idle[0].domain() == self.target.idle[0].domain()
+    }
+
+    /// The lengths of the chunk at `offset` on the source and, in its whole blocks, on the target.
+    fn lengths(&self, offset: u64) -> (usize, usize) {
+        let bytes = (self.bytes - offset).min(self.chunk_bytes as u64) as usize;
+        (bytes, bytes.next_multiple_of(self.target.namespace.block_bytes()))
+    }
+
+    fn show(&self, progress: &Progress, activity: &'static str, done: u64) {
+        progress.update(activity, done as f64 / self.bytes as f64, || format_size(done));
+    }
+
+    pub fn copy(&mut self, progress: &Progress) -> Result<()> {
+        self.copy_chunks(progress).context("the target holds only a part of the copy")
+    }
+
+    fn copy_chunks(&mut self, progress: &Progress) -> Result<()> {
+        let is_zero_copy = self.is_zero_copy();
+        let target_tail = self.read_target_tail()?;
+        let mut offsets = (0..self.bytes).step_by(self.chunk_bytes);
+        let mut done = 0;
+        while done < self.bytes {
+            interrupt::check()?;
+            while self.source.queue.in_flight() + self.target.queue.in_flight()
+                < self.source.queue.depth()
+                && let Some(offset) = offsets.next()
+            {
+                let buffer = self.source.take(self.lengths(offset).0);
+                self.source.start(Direction::Read, offset, buffer)?;
+            }
+            while let Some((offset, mut data)) = self.source.finished(Direction::Read)? {
+                let (bytes, padded) = self.lengths(offset);
+                if padded > bytes {
+                    data.set_window(0..padded);
+                    data[bytes..].copy_from_slice(&target_tail);
+                }
+                if !is_zero_copy {
+                    let mut reachable = self.target.take(padded);
+                    reachable.copy_from_slice(&data);
+                    self.source.idle.push(std::mem::replace(&mut data, reachable));
+                }
+                self.target.start(Direction::Write, offset, data)?;
+            }
+            while let Some((offset, data)) = self.target.finished(Direction::Write)? {
+                if is_zero_copy { &mut self.source } else { &mut self.target }.idle.push(data);
+                done += self.lengths(offset).0 as u64;
+                self.show(progress, "copying", done);
+            }
+        }
+        Ok(self.target.queue.flush(&self.target.namespace)?)
+    }
+
+    /// Where the source ends inside one of the target's blocks, the rest of that block is kept.
+    fn read_target_tail(&mut self) -> Result<Vec<u8>> {
+        let block_bytes = self.target.namespace.block_bytes();
+        let covered = self.bytes % block_bytes as u64;
+        if covered == 0 {
+            return Ok(Vec::new());
+        }
+        let buffer = self.target.take(block_bytes);
+        self.target.start(Direction::Read, self.bytes - covered, buffer)?;
+        let (_, block) = self.target.all_read()?.remove(0);
+        let tail = block[covered as usize..].to_vec();
+        self.target.idle.push(block);
+        Ok(tail)
+    }
+
+    pub fn verify(&mut self, progress: &Progress) -> Result<()> {
+        let mut offsets = (0..self.bytes).step_by(self.chunk_bytes).peekable();
+        while let Some(&first) = offsets.peek() {
+            interrupt::check().context("the copy is whole, but not verified")?;
+            self.show(progress, "verifying", first);
+            for offset in offsets.by_ref().take(self.source.queue.depth()) {
+                let (bytes, padded) = self.lengths(offset);
+                for (end, length, filler) in
+                    [(&mut self.source, bytes, 0), (&mut self.target, padded, 1)]
+                {
+                    let mut buffer = end.take(length);
+                    // A drive that moves no data must not pass on what the buffer still holds.
+                    buffer.fill(filler);
+                    end.start(Direction::Read, offset, buffer)?;
+                    end.queue.ring();
+                }
+            }
+            for ((offset, original), (_, copy)) in
+                self.source.all_read()?.into_iter().zip(self.target.all_read()?)
+            {
+                if original[..] != copy[..original.len()] {
+                    let same = original.iter().zip(&copy[..]).take_while(|(a, b)| a == b).count();
+                    bail!("the copy differs from its source at byte {}", offset + same as u64);
+                }
+                self.source.idle.push(original);
+                self.target.idle.push(copy);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! Moving data in bulk.
+
+mod copy;
+
+pub use copy::Copier;

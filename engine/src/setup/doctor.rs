@@ -1,0 +1,213 @@
+//! Says whether a machine and its drives are ready, and what to do where they are not.
+
+use rustix::fs::{Access, access};
+use serde::Serialize;
+
+use super::{Journal, KernelView, in_use, is_user_space_driver};
+use crate::{
+    BackendKind, Choice, Error, PageSize, Result,
+    dma::{self, Host, backend, hugepages::Pool, pci::Function, setup::checks},
+    units::format_size,
+};
+
+/// What one job of the default benchmark maps.
+const LEAST_LOCKED_BYTES: u64 = 2 << 20;
+
+/// How a check ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Nothing to do.
+    Ok,
+    /// It costs speed, or `bind` will see to it.
+    Warning,
+    /// It stands in the way.
+    Failed,
+}
+
+/// The result of one check.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What was checked.
+    pub check: &'static str,
+    /// The drive, unless it is about the whole machine.
+    pub device: Option<String>,
+    /// How it ended.
+    pub verdict: Verdict,
+    /// What was found.
+    pub detail: String,
+    /// The command or kernel parameter that mends it.
+    pub fix: Option<String>,
+}
+
+struct Examination {
+    backend: BackendKind,
+    page_size: Option<PageSize>,
+    device: Option<String>,
+    findings: Vec<Finding>,
+}
+
+/// Checks the machine and `named` drives, changing nothing. With none named, it looks at every
+/// drive, and what it finds there is no failure: a machine's own system disk is meant to be busy.
+pub fn doctor(
+    host: &Host,
+    named: &[Function],
+    backend: Choice<BackendKind>,
+    page_size: Choice<PageSize>,
+) -> Result<Vec<Finding>> {
+    let journal = Journal::load(host)?;
+    let record = named.first().and_then(|function| journal.record(function));
+    let bound_for = record.filter(|record| record.is_phys).map(|_| BackendKind::Phys);
+    let mut exam = Examination {
+        backend: backend.explicit().or(bound_for).unwrap_or(BackendKind::Vfio),
+        page_size: page_size.explicit().or(record.map(|record| record.page_size)),
+        device: None,
+        findings: Vec::new(),
+    };
+    exam.machine(host, named.iter().any(is_bound));
+    let drives = if named.is_empty() { super::controllers(host) } else { named.to_vec() };
+    let gravity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
+    drives.iter().for_each(|function| exam.drive(function, named, gravity));
+    Ok(exam.findings)
+}
+
+fn is_bound(function: &Function) -> bool {
+    function.driver().is_some_and(|driver| is_user_space_driver(&driver))
+}
+
+impl Examination {
+    fn note(
+        &mut self,
+        check: &'static str,
+        gravity: Verdict,
+        result: Result<String, impl Into<Error>>,
+    ) {
+        let (verdict, detail, fix) = match result.map_err(Into::into) {
+            Ok(detail) => (Verdict::Ok, detail, None),
+            Err(error) => match error.to_string().split_once("\n  fix: ") {
+                Some((cause, fix)) => (gravity, cause.to_owned(), Some(fix.to_owned())),
+                None => (gravity, error.to_string(), None),
+            },
+        };
+        self.findings.push(Finding { check, device: self.device.clone(), verdict, detail, fix });
+    }
+
+    fn machine(&mut self, host: &Host, is_bound: bool) {
+        use Verdict::{Failed, Warning};
+
+        let (backend, is_phys) = (self.backend, self.backend == BackendKind::Phys);
+        if !is_phys {
+            let iommus = checks::iommus(host).map(|names| names.join(", "));
+            let has_iommu = iommus.is_ok();
+            self.note("iommu", Failed, iommus);
+            if has_iommu {
+                let remapping = checks::interrupt_remapping(host).map(|()| "on".into());
+                self.note("interrupt_remapping", Failed, remapping);
+            }
+        }
+        let driver = checks::driver_available(host, backend).and_then(|()| match backend {
+            BackendKind::Iommufd => checks::iommufd_available(host),
+            _ => Ok(()),
+        });
+        self.note(
+            "modules",
+            Failed,
+            driver.map(|()| format!("{} is there", backend.kernel_driver())),
+        );
+        let lockdown = match checks::lockdown(host) {
+            Err(_) if !is_phys => Ok("on, which only phys minds".into()),
+            verdict => verdict.map(|()| "off".into()),
+        };
+        self.note("lockdown", Failed, lockdown);
+
+        let page_size = self.page_size.unwrap_or(PageSize::Size2M);
+        if is_phys {
+            let usable = checks::phys_page_size(page_size).map(|()| page_size.to_string());
+            self.note("page_size", Failed, usable);
+        }
+        let is_too_late = is_bound || !Pool::machine_wide(page_size).exists(host);
+        let gravity = if is_too_late && self.page_size.is_some() { Failed } else { Warning };
+        self.note("hugepages", gravity, hugepages(host, page_size));
+        self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
+    }
+
+    fn drive(&mut self, function: &Function, together: &[Function], gravity: Verdict) {
+        self.device = Some(function.address().to_string());
+        let unused = match KernelView::of(function) {
+            Some(view) => in_use::refuse_if_used(&view, &in_use::uses(&view)),
+            None if backend::holders(function).is_empty() => Ok(()),
+            None => Err(backend::held_elsewhere(function).into()),
+        };
+        self.note("in_use", gravity, unused.map(|()| "no use that this user can see".into()));
+
+        if self.backend != BackendKind::Phys {
+            let leaving: Vec<_> = together.iter().map(Function::address).collect();
+            let group =
+                checks::group_is_free(function, &leaving).and(checks::iommu_group(function));
+            self.note("iommu_group", gravity, group.map(|number| format!("{number}, no blockers")));
+        } else if is_bound(function) {
+            let untranslated = checks::untranslated(function).map(|()| "untranslated".into());
+            self.note("iommu_group", gravity, untranslated);
+        }
+
+        let bound = super::ensure_bound(function, self.backend);
+        if bound.is_ok() {
+            self.note("permissions", gravity, permissions(function, self.backend));
+        }
+        let driver_gravity = if is_bound(function) { gravity } else { Verdict::Warning };
+        self.note("driver", driver_gravity, bound.map(|()| self.backend.kernel_driver().into()));
+        if let Some(link) = checks::link(function, "current") {
+            self.note(
+                "link",
+                Verdict::Warning,
+                checks::link_at_full_speed(function).map(|()| link),
+            );
+        }
+    }
+}
+
+fn hugepages(host: &Host, page_size: PageSize) -> Result<String> {
+    let pool = Pool::machine_wide(page_size);
+    match pool.free(host) {
+        _ if !page_size.is_huge() => Ok("4k pages need none".into()),
+        0 if !pool.exists(host) => Err(Error::not_ready(
+            format!("this machine has no {page_size} hugepages"),
+            "choose another --page-size",
+        )),
+        0 => Err(Error::not_ready(
+            format!("no {page_size} hugepages are free"),
+            format!("sudo vroomctl bind DEVICE --page-size {page_size}"),
+        )),
+        free => Ok(format!("{free} of {page_size} are free")),
+    }
+}
+
+fn memlock(limit: Option<u64>, page_size: PageSize) -> dma::Result<String> {
+    let needed = LEAST_LOCKED_BYTES.max(page_size.bytes() as u64);
+    match limit {
+        None => Ok("no limit".into()),
+        Some(allowed) if allowed < needed => Err(backend::memlock_error(needed, allowed)),
+        Some(allowed) => Ok(format!("buffers and queues can take up to {}", format_size(allowed))),
+    }
+}
+
+fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
+    let (address, nodes) = (function.address(), backend.nodes(function));
+    let nodes = nodes.ok_or_else(|| match backend {
+        BackendKind::Iommufd => checks::no_iommufd(),
+        _ => dma::Error::not_ready(
+            "its device nodes are missing",
+            "make the host's /dev visible here",
+        ),
+    })?;
+    let is_closed =
+        |node: &&_| access(function.host().path(node), Access::READ_OK | Access::WRITE_OK).is_err();
+    let Some(closed) = nodes.iter().find(is_closed) else {
+        return Ok("this user may open it".into());
+    };
+    let fix = match backend {
+        BackendKind::Phys => "run as root".to_owned(),
+        _ => format!("sudo vroomctl bind {address} --user $USER"),
+    };
+    Err(Error::not_ready(format!("no permission to open {}", closed.display()), fix))
+}

@@ -1,0 +1,266 @@
+use std::thread;
+
+use vroom::{Buffer, Drive, Error, ErrorKind, Namespace, QueuePair, Rejection};
+
+use crate::*;
+
+/// Different on every call, so that what an earlier test wrote cannot pass for it.
+fn noise(bytes: usize) -> Vec<u8> {
+    static CALLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    let mut data = vec![0; bytes];
+    fastrand::Rng::with_seed(CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+        .fill(&mut data);
+    data
+}
+
+fn holding(drive: &Drive, data: &[u8]) -> Buffer {
+    let mut buffer = drive.allocate(data.len()).unwrap();
+    buffer.copy_from_slice(data);
+    buffer
+}
+
+fn content(drive: &Drive, namespace: &Namespace, lba: u64, bytes: usize) -> Vec<u8> {
+    let mut data = vec![0; bytes];
+    drive.blocking(namespace).unwrap().read_batched(lba, &mut data, 8).unwrap();
+    data
+}
+
+fn fill(drive: &Drive, namespace: &Namespace, bytes: usize) -> Vec<u8> {
+    let data = noise(bytes);
+    drive.blocking(namespace).unwrap().write_batched(0, &data, 8).unwrap();
+    data
+}
+
+/// Waits for everything in flight, and returns it by tag.
+fn drain(queue: &mut QueuePair) -> Vec<(u64, Buffer)> {
+    let mut all = Vec::new();
+    while queue.in_flight() > 0 {
+        let done = queue.wait().unwrap();
+        done.result.unwrap();
+        all.push((done.tag, done.buffer.unwrap()));
+    }
+    assert!(queue.poll().unwrap().is_none());
+    all.sort_by_key(|(tag, _)| *tag);
+    all
+}
+
+pub fn namespaces_are_listed_and_odd_ones_refused(rig: &Rig) {
+    let inventory = rig.narrow.inventory();
+    let ids: Vec<_> = inventory.namespaces.iter().map(|info| info.id).collect();
+    assert_eq!(ids, [SMALL_BLOCKS, LARGE_BLOCKS, WITH_METADATA, ZONED]);
+    assert_eq!(inventory.max_command_bytes(), 32 << 10);
+    let shapes =
+        rig.namespaces().map(|(_, namespace)| (namespace.block_bytes(), namespace.bytes()));
+    assert_eq!(shapes, [512, 4096, 512].map(|block| (block, NAMESPACE_BYTES)));
+
+    for (id, reason) in [(WITH_METADATA, "8 bytes of metadata"), (ZONED, "zoned")] {
+        let error = rig.narrow.with_namespace(id).namespace().unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Refused && error.to_string().contains(reason),
+            "{error}"
+        );
+    }
+    for unclear in [rig.narrow.clone(), rig.narrow.with_namespace(1)] {
+        assert!(unclear.namespace().unwrap_err().to_string().contains("2, 7, 9, 12"));
+    }
+}
+
+/// Each size is written one way and read another, so that a wrong PRP cannot cancel out.
+pub fn transfers_of_one_block_to_8_mib_arrive_whole(rig: &Rig) {
+    const KIB: usize = 1024;
+    for (drive, namespace) in rig.namespaces() {
+        let block = namespace.block_bytes();
+        let mut io = drive.blocking(&namespace).unwrap();
+        let mut buffer = drive.allocate(8200 * KIB).unwrap();
+        let sizes = [4, 8, 12, 32, 36, 2048, 2052, 2056, 4092, 4096, 8192].map(|kib| kib * KIB);
+        for (index, bytes) in [block, 3 * block].into_iter().chain(sizes).enumerate() {
+            let start = [0, 4, 2048, 4092][(index + namespace.id() as usize) % 4];
+            let mut expected = noise(bytes + 2 * block);
+            io.write_copied(4, &expected).unwrap();
+
+            buffer.set_window(0..start + bytes + 4);
+            buffer.fill(0xee);
+            buffer.set_window(start..start + bytes);
+            buffer = io.read(5, buffer).unwrap();
+            assert!(buffer[..] == expected[block..][..bytes], "read of {bytes} at {start}");
+            buffer.set_window(0..start + bytes + 4);
+            assert!(
+                buffer[..start].iter().chain(&buffer[start + bytes..]).all(|&byte| byte == 0xee)
+            );
+
+            buffer.set_window(start..start + bytes);
+            buffer.copy_from_slice(&noise(bytes));
+            expected[block..][..bytes].copy_from_slice(&buffer);
+            buffer = io.write(5, buffer).unwrap();
+            let mut found = vec![0; expected.len()];
+            io.read_copied(4, &mut found).unwrap();
+            assert!(found == expected, "write of {bytes} at {start}");
+        }
+    }
+}
+
+pub fn rings_wrap_around(rig: &Rig) {
+    let [(drive, namespace), ..] = rig.namespaces();
+    let data = fill(drive, &namespace, 1000 * 512);
+    // Fifty laps of the rings, and every command ID comes round many times.
+    let mut queue = drive.queue_pair(3).unwrap();
+    let (mut idle, mut lbas) = (drive.allocate_many(3, 512).unwrap(), 0..1000);
+    for _ in 0..1000 {
+        for (buffer, lba) in idle.drain(..).zip(&mut lbas) {
+            queue.submit_read(&namespace, lba, buffer, lba).unwrap();
+        }
+        let done = queue.wait().unwrap();
+        let buffer = done.buffer.unwrap();
+        assert!(done.result.is_ok() && buffer[..] == data[512 * done.tag as usize..][..512]);
+        idle.push(buffer);
+    }
+    assert_eq!(queue.in_flight(), 0);
+}
+
+pub fn a_full_queue_rejects_and_loses_nothing(rig: &Rig) {
+    let [(drive, namespace), ..] = rig.namespaces();
+    assert_eq!(drive.max_depth(), 2047);
+    assert_eq!(drive.queue_pair(2048).err().unwrap().kind(), ErrorKind::Usage);
+    let data = fill(drive, &namespace, 2047 * 512);
+    let mut queue = drive.queue_pair(2047).unwrap();
+    for _lap in 0..2 {
+        for (lba, buffer) in (0..).zip(drive.allocate_many(2047, 512).unwrap()) {
+            queue.submit_read(&namespace, lba, buffer, lba).unwrap();
+        }
+        let rejected = queue.submit_write(&namespace, 0, holding(drive, &[7; 512]), 0).unwrap_err();
+        assert_eq!((rejected.reason, &rejected.buffer[..]), (Rejection::QueueFull, &[7; 512][..]));
+        assert_eq!(queue.submit_flush(&namespace, 0), Err(Rejection::QueueFull));
+
+        let all = drain(&mut queue);
+        assert!(all.iter().map(|(tag, _)| *tag).eq(0..2047));
+        assert!(all.iter().map(|(_, buffer)| &buffer[..]).eq(data.chunks(512)));
+    }
+}
+
+pub fn four_threads_share_a_drive(rig: &Rig) {
+    const SHARE: usize = 1 << 20;
+    let [_, (drive, namespace), _] = rig.namespaces();
+    let data = noise(4 * SHARE);
+    thread::scope(|scope| {
+        for (thread, share) in data.chunks(SHARE).enumerate() {
+            scope.spawn(move || {
+                let mut queue = drive.queue_pair(32).unwrap();
+                for (index, block) in share.chunks(4096).enumerate() {
+                    let lba = (thread * SHARE / 4096 + index) as u64;
+                    queue.submit_write(&namespace, lba, holding(drive, block), lba).unwrap();
+                    if queue.in_flight() == 32 {
+                        drain(&mut queue);
+                    }
+                }
+            });
+        }
+    });
+    assert!(content(drive, &namespace, 0, data.len()) == data);
+}
+
+pub fn split_requests_complete_once(rig: &Rig) {
+    const BYTES: usize = 300 << 10;
+    let [(drive, namespace), ..] = rig.namespaces();
+    // The second depth leaves no spare slots, so each request has only its own.
+    for depth in [12, drive.max_depth()] {
+        let (data, mut queue) = (noise(12 * BYTES), drive.queue_pair(depth).unwrap());
+        for (tag, piece) in (0..).zip(data.chunks(BYTES)) {
+            queue
+                .submit_write(&namespace, tag * BYTES as u64 / 512, holding(drive, piece), tag)
+                .unwrap();
+        }
+        assert_eq!(queue.in_flight(), 12);
+        assert!(drain(&mut queue).iter().map(|(tag, _)| *tag).eq(0..12));
+        assert!(content(drive, &namespace, 0, data.len()) == data);
+    }
+}
+
+pub fn queue_pairs_are_limited_and_reusable(rig: &Rig) {
+    let [(drive, namespace), ..] = rig.namespaces();
+    assert_eq!(drive.max_queue_pairs(), QUEUE_PAIRS);
+    for _round in 0..2 {
+        let mut queues: Vec<_> = (0..QUEUE_PAIRS).map(|_| drive.queue_pair(1).unwrap()).collect();
+        assert!(drive.queue_pair(1).err().unwrap().to_string().contains("all 5"));
+        queues.iter_mut().for_each(|queue| queue.flush(&namespace).unwrap());
+    }
+}
+
+pub fn zeroes_and_trims_touch_only_their_range(rig: &Rig) {
+    for (drive, namespace) in rig.namespaces() {
+        let (block, mut expected) = (namespace.block_bytes(), fill(drive, &namespace, 2 << 20));
+        let mut io = drive.blocking(&namespace).unwrap();
+        io.write_zeroes(3, 101).unwrap();
+        expected[3 * block..104 * block].fill(0);
+        // Both controllers promise zeroes from trimmed blocks, QEMU's only for whole pages.
+        io.trim((1 << 20) / block as u64, (1 << 19) / block as u64).unwrap();
+        expected[1 << 20..3 << 19].fill(0);
+        io.flush().unwrap();
+        assert!(content(drive, &namespace, 0, expected.len()) == expected);
+    }
+}
+
+pub fn bad_requests_are_rejected_and_write_nothing(rig: &Rig) {
+    let [(drive, namespace), _, (_, foreign)] = rig.namespaces();
+    let (data, end) = (fill(drive, &namespace, 4096), namespace.blocks());
+    let tail = content(drive, &namespace, end - 512, 512 * 512);
+    let read_only = drive.with_namespace(SMALL_BLOCKS).namespace().unwrap();
+    let mut queue = drive.queue_pair(4).unwrap();
+    let mut reason =
+        |namespace, lba, buffer| queue.submit_write(namespace, lba, buffer, 0).unwrap_err().reason;
+    let ones = |bytes| holding(drive, &vec![1; bytes]);
+
+    assert_eq!(reason(&read_only, 0, ones(512)), Rejection::ReadOnly);
+    assert_eq!(reason(&foreign, 0, ones(512)), Rejection::ForeignNamespace);
+    for bytes in [4, 1000] {
+        assert!(matches!(reason(&namespace, 0, ones(bytes)), Rejection::NotWholeBlocks { .. }));
+    }
+    for lba in [end - 1, end, u64::MAX - 1, u64::MAX] {
+        assert!(matches!(reason(&namespace, lba, ones(1024)), Rejection::OutOfRange { .. }));
+    }
+    let mut shifted = ones(1024);
+    shifted.set_window(2..514);
+    assert_eq!(reason(&namespace, 0, shifted), Rejection::MisalignedBuffer);
+    let stranger = Drive::open(&"emu".parse().unwrap()).unwrap().allocate(512).unwrap();
+    assert_eq!(reason(&namespace, 0, stranger), Rejection::ForeignBuffer);
+    assert_eq!(queue.submit_trim(&read_only, 0, 8, 0), Err(Rejection::ReadOnly));
+    assert_eq!(queue.submit_write_zeroes(&read_only, 0, 8, 0), Err(Rejection::ReadOnly));
+    assert_eq!(queue.submit_write_zeroes(&namespace, 0, 0, 0), Err(Rejection::Empty));
+    assert!(queue.submit_trim(&namespace, 1, u64::MAX, 0).is_err());
+    assert_eq!(queue.in_flight(), 0);
+
+    let overlong = drive.blocking(&namespace).unwrap().write_copied(end - 512, &vec![1; 513 * 512]);
+    assert!(matches!(overlong, Err(Error::Rejected(Rejection::OutOfRange { .. }))));
+    assert!(content(drive, &namespace, 0, 4096) == data);
+    assert!(content(drive, &namespace, end - 512, 512 * 512) == tail);
+}
+
+pub fn dropping_a_queue_finishes_its_writes(rig: &Rig) {
+    let [(drive, namespace), ..] = rig.namespaces();
+    let (data, mut queue) = (noise(1 << 20), drive.queue_pair(1).unwrap());
+    queue.submit_write(&namespace, 0, holding(drive, &data), 0).unwrap();
+    drop(queue);
+    assert!(content(drive, &namespace, 0, data.len()) == data);
+}
+
+pub fn one_buffer_serves_two_drives(rig: &Rig) {
+    let [_, (from, source), (to, target)] = rig.namespaces();
+    let data = fill(from, &source, 1 << 20);
+    let buffer = from.blocking(&source).unwrap().read(0, from.allocate(1 << 20).unwrap()).unwrap();
+    to.blocking(&target).unwrap().write(0, buffer).unwrap();
+    assert!(content(to, &target, 0, data.len()) == data);
+}
+
+pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
+    let [.., (drive, namespace)] = rig.namespaces();
+    let (data, mut queue) = (fill(drive, &namespace, 64 << 10), drive.queue_pair(2).unwrap());
+    // In all, more than the guest has hugepages for, so each mapping must really be released.
+    for round in 0..12 {
+        queue.submit_read(&namespace, 0, drive.allocate(data.len()).unwrap(), 0).unwrap();
+        queue.ring();
+        let mut fresh = drive.allocate((8 + round % 2) << 20).unwrap();
+        assert!(fresh[fresh.len() - data.len()..].iter().all(|&byte| byte == 0));
+        fresh.set_window(fresh.len() - data.len()..fresh.len());
+        queue.submit_read(&namespace, 0, fresh, 1).unwrap();
+        assert!(drain(&mut queue).iter().all(|(_, buffer)| buffer[..] == data[..]));
+    }
+}
