@@ -19,3 +19,9 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(ErrorKind::Interrupted) => 130,
     })
 }
+
+/// Ends the process where unwinding would wait for ever.
+pub fn now(message: &str) -> ! {
+    output::diagnostic(&format!("vroomctl: {message}"));
+    std::process::exit(3)
+}

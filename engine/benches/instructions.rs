@@ -47,10 +47,16 @@ fn run_case(case: &Case, reads: u64) -> vroom::Result<()> {
     Ok(())
 }
 
-fn count(case: usize, reads: u64) -> u64 {
+/// Instructions, and those among them that lock the bus, as every lock and atomic update does.
+fn count(case: usize, reads: u64) -> [u64; 2] {
     let profile = tempfile::NamedTempFile::new().unwrap();
     let status = Command::new("valgrind")
-        .args(["--quiet", "--tool=callgrind", "--toggle-collect=*EmulatedBar*"])
+        .args([
+            "--quiet",
+            "--tool=callgrind",
+            "--collect-bus=yes",
+            "--toggle-collect=*EmulatedBar*",
+        ])
         .args([
             "--collect-atstart=yes",
             &format!("--callgrind-out-file={}", profile.path().display()),
@@ -61,7 +67,9 @@ fn count(case: usize, reads: u64) -> u64 {
         .expect("valgrind is missing: run scripts/install-deps");
     assert!(status.success());
     let text = fs::read_to_string(profile).unwrap();
-    text.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok()).unwrap()
+    let totals = text.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap();
+    let totals: Vec<_> = totals.split(' ').map(|count| count.parse().unwrap()).collect();
+    totals.try_into().unwrap()
 }
 
 fn main() {
@@ -73,8 +81,9 @@ fn main() {
     }
     let mut within_limits = true;
     for (index, Case { bytes, depth, limit }) in CASES.iter().enumerate() {
-        let each =
-            (count(index, 2 * SHORT_RUN) - count(index, SHORT_RUN)) as f64 / SHORT_RUN as f64;
+        let (short, long) = (count(index, SHORT_RUN), count(index, 2 * SHORT_RUN));
+        assert_eq!(short[1], long[1], "the I/O path takes a lock");
+        let each = (long[0] - short[0]) as f64 / SHORT_RUN as f64;
         println!(
             "{:>3} KiB read, depth {depth:>2}: {each:6.1} instructions (limit {limit})",
             bytes >> 10

@@ -17,7 +17,7 @@ use super::{
     job::{Control, Counter, Job},
     result::TargetInfo,
 };
-use crate::{interrupt, output::grouped, progress::Progress};
+use crate::{exit, interrupt, output::grouped, progress::Progress};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -71,17 +71,22 @@ fn in_parallel(
     let (still_running, all_done) = mpsc::channel::<()>();
 
     thread::scope(|scope| {
-        for (job, counter) in jobs.iter_mut().zip(&counters) {
+        for (number, (job, counter)) in jobs.iter_mut().zip(&counters).enumerate() {
             let (work, control, ready, start) = (&work, &control, &ready, &start);
             let still_running = still_running.clone();
-            scope.spawn(move || {
+            let run = move || {
                 if let Some(Err(error)) = job.assignment.cpu.map(pin_to) {
                     job.measured.note_error(format!("cannot pin a job to its CPU: {error}"));
                 }
                 ready.wait();
                 work(job, *start.get_or_init(Instant::now), control, counter);
                 drop(still_running);
-            });
+            };
+            let spawned =
+                thread::Builder::new().name(format!("job {number}")).spawn_scoped(scope, run);
+            // The jobs that did start wait at the barrier, and have sent nothing.
+            spawned
+                .unwrap_or_else(|error| exit::now(&format!("cannot start job {number}: {error}")));
         }
         drop(still_running);
 

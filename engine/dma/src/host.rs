@@ -45,6 +45,13 @@ impl Host {
         self.read(path)?.parse().ok()
     }
 
+    /// How many bytes of memory programs can still get without swapping.
+    pub fn available_memory(&self) -> Option<u64> {
+        let meminfo = self.read("/proc/meminfo")?;
+        let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+        Some(kib.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+    }
+
     /// Sets an existing attribute.
     pub fn write(&self, path: impl AsRef<Path>, value: &str) -> Result<()> {
         let path = path.as_ref();

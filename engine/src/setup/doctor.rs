@@ -170,10 +170,7 @@ fn hugepages(host: &Host, page_size: PageSize) -> Result<String> {
     let pool = Pool::machine_wide(page_size);
     match pool.free(host) {
         _ if !page_size.is_huge() => Ok("4k pages need none".into()),
-        0 if !pool.exists(host) => Err(Error::not_ready(
-            format!("this machine has no {page_size} hugepages"),
-            "choose another --page-size",
-        )),
+        0 if !pool.exists(host) => Err(checks::no_such_hugepages(page_size).into()),
         0 => Err(Error::not_ready(
             format!("no {page_size} hugepages are free"),
             format!("sudo vroomctl bind DEVICE --page-size {page_size}"),
@@ -210,4 +207,90 @@ fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
         _ => format!("sudo vroomctl bind {address} --user $USER"),
     };
     Err(Error::not_ready(format!("no permission to open {}", closed.display()), fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    const DRIVE: &str = "sys/bus/pci/devices/0000:01:00.0";
+
+    /// The findings that are not fine, on a healthy made-up machine with these files replaced.
+    fn complaints(backend: &str, changes: &[(&str, &str)]) -> Vec<(&'static str, Verdict, String)> {
+        let root = tempfile::tempdir().unwrap();
+        let healthy = [
+            ("sys/class/iommu/dmar0/uevent", ""),
+            ("proc/interrupts", "9: 0 IR-IO-APIC 9-fasteoi acpi"),
+            ("proc/sys/kernel/osrelease", "6.1"),
+            ("lib/modules/6.1/modules.dep", "a/vfio-pci.ko.xz:\nb/uio_pci_generic.ko:"),
+            ("sys/kernel/security/lockdown", "[none] integrity"),
+            ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "8"),
+            ("DRIVE/class", "0x010802"),
+            ("DRIVE/current_link_speed", "16.0 GT/s PCIe"),
+            ("DRIVE/max_link_speed", "16.0 GT/s PCIe"),
+            ("DRIVE/current_link_width", "4"),
+            ("DRIVE/max_link_width", "4"),
+        ];
+        for (path, content) in healthy.iter().chain(changes) {
+            let path = root.path().join(path.replace("DRIVE", DRIVE));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        symlink("../groups/14", root.path().join(DRIVE).join("iommu_group")).unwrap();
+
+        let host = Host::at(root.path());
+        let drives = crate::setup::controllers(&host);
+        let findings = doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto).unwrap();
+        // Not yet bound, and the memlock limit is the test's own.
+        let is_news = |finding: &Finding| {
+            finding.verdict != Verdict::Ok && !["driver", "memlock"].contains(&finding.check)
+        };
+        findings
+            .into_iter()
+            .filter(is_news)
+            .map(|it| (it.check, it.verdict, it.fix.unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn each_fault_is_found_alone_and_comes_with_its_fix() {
+        assert_eq!(complaints("auto", &[]), []);
+        let locked_down = ("sys/kernel/security/lockdown", "none [integrity]");
+        assert_eq!(complaints("vfio", &[locked_down]), []);
+        let no_pages = ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "0");
+        for (backend, change, check, verdict, fix) in [
+            ("phys", locked_down, "lockdown", Verdict::Failed, "Secure Boot"),
+            (
+                "auto",
+                ("proc/interrupts", "9: 0 IO-APIC"),
+                "interrupt_remapping",
+                Verdict::Failed,
+                "intremap=on",
+            ),
+            (
+                "auto",
+                ("lib/modules/6.1/modules.dep", ""),
+                "modules",
+                Verdict::Failed,
+                "CONFIG_VFIO_PCI",
+            ),
+            ("iommufd", ("unrelated", ""), "modules", Verdict::Failed, "CONFIG_IOMMUFD"),
+            ("auto", no_pages, "hugepages", Verdict::Warning, "--page-size 2m"),
+            ("auto", ("DRIVE/current_link_width", "2"), "link", Verdict::Warning, "faster slot"),
+        ] {
+            let found = complaints(backend, &[change]);
+            assert!(
+                matches!(&found[..], [only] if (only.0, only.1) == (check, verdict) && only.2.contains(fix)),
+                "{found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_low_memlock_limit_gives_both_figures() {
+        let message = memlock(Some(65536), PageSize::Size2M).unwrap_err().to_string();
+        assert!(message.contains("needs 2097152 bytes") && message.contains("allows 65536 bytes"));
+    }
 }

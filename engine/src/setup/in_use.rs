@@ -18,6 +18,8 @@ use crate::{
 const PATIENCE: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
 
+const OPEN_IN: &str = "is open in";
+
 struct Node {
     name: String,
     number: DeviceNumber,
@@ -85,7 +87,7 @@ pub fn uses(view: &KernelView) -> Vec<String> {
     let numbers: Vec<_> = nodes.iter().map(|node| node.number).collect();
     for (number, process) in processes::openers(host, &numbers) {
         if process.pid != std::process::id() {
-            note(Some(number), format!("is open in {process}"));
+            note(Some(number), format!("{OPEN_IN} {process}"));
         }
     }
     found
@@ -101,7 +103,9 @@ impl Claim {
     pub fn take(view: &KernelView) -> Result<Self> {
         for pause in PATIENCE {
             match Self::try_take(view) {
-                Err(_) => thread::sleep(pause),
+                Err(_) if uses(view).iter().all(|found| found.contains(OPEN_IN)) => {
+                    thread::sleep(pause)
+                }
                 claimed => return claimed,
             }
         }

@@ -91,7 +91,10 @@ impl KernelView {
                 .iter()
                 .any(|path| path.namespace_id.is_none_or(|id| Some(id) == disk.namespace_id))
         };
-        disks.extend(disks_among(&shared).into_iter().filter(has_path));
+        // The kernel also hides a namespace that it cannot serve.
+        disks.extend(
+            disks_among(&shared).into_iter().filter(|disk| has_path(disk) && !disk.is_hidden(host)),
+        );
 
         Some(Self {
             function: function.clone(),

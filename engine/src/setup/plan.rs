@@ -12,7 +12,10 @@ use crate::{
         pci::Function,
         setup::{Change, checks, driver_is_loaded},
     },
+    units::format_size,
 };
+
+const MIN_MEMORY_LEFT: u64 = 256 << 20;
 
 /// A `bind`, with every default filled in.
 pub(super) struct Request {
@@ -57,8 +60,7 @@ impl Request {
             }
         }
         if self.page_size.is_huge() && !Pool::machine_wide(self.page_size).exists(host) {
-            let cause = format!("this machine has no {} hugepages", self.page_size);
-            return Err(Error::not_ready(cause, "choose another --page-size"));
+            return Err(checks::no_such_hugepages(self.page_size).into());
         }
         checks::driver_available(host, self.backend)?;
         if self.backend == BackendKind::Iommufd {
@@ -97,9 +99,9 @@ impl Request {
         let driver = self.backend.kernel_driver();
         let mut changes = Vec::new();
         if !driver_is_loaded(&self.host, driver) {
-            changes.push(Change::LoadDriver { driver: driver.into() });
+            changes.push(Change::LoadDriver { driver: driver.into(), modules: Vec::new() });
         }
-        changes.extend(self.hugepages(journal));
+        changes.extend(self.hugepages(journal)?);
         if self.is_phys() && !self.host.exists(phys::mount_point(self.page_size)) {
             changes.push(Change::MountHugepages { page_size: self.page_size });
         }
@@ -134,7 +136,7 @@ impl Request {
     }
 
     /// Tops each pool up until what is free covers every drive that was bound for it.
-    fn hugepages(&self, journal: &Journal) -> Vec<Change> {
+    fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
         let mut pools: Vec<_> = self.functions.iter().map(|function| self.pool(function)).collect();
         pools.sort_by_key(|pool| pool.node);
         pools.dedup();
@@ -152,9 +154,26 @@ impl Request {
             let bytes = users.map(promised).fold(0, u64::saturating_add);
             let wanted = bytes.div_ceil(self.page_size.bytes() as u64);
             let pages = wanted.saturating_sub(pool.free(&self.host));
-            (pages > 0).then_some(Change::AddHugepages { pool, pages })
+            (pages > 0).then_some((pool, pages))
         };
-        pools.into_iter().filter_map(top_up).collect()
+        let top_ups: Vec<_> = pools.into_iter().filter_map(top_up).collect();
+        let pages = top_ups.iter().map(|(_, pages)| pages).sum::<u64>();
+        self.ensure_memory_is_spare(pages.saturating_mul(self.page_size.bytes() as u64))?;
+        Ok(top_ups.into_iter().map(|(pool, pages)| Change::AddHugepages { pool, pages }).collect())
+    }
+
+    /// The kernel would hand over its last page, and then kill other programs to get some back.
+    fn ensure_memory_is_spare(&self, bytes: u64) -> Result<()> {
+        let available = self.host.available_memory().unwrap_or(u64::MAX);
+        let spare = available.saturating_sub(MIN_MEMORY_LEFT.max(available / 10));
+        if bytes <= spare {
+            return Ok(());
+        }
+        let (wanted, spare) = (format_size(bytes), format_size(spare));
+        let cause = format!(
+            "reserving {wanted} of hugepages would starve this machine, which can spare {spare}"
+        );
+        Err(Error::not_ready(cause, "ask for less with --memory, or use a smaller --page-size"))
     }
 
     fn grants(&self, uid: u32) -> Result<Vec<Change>> {
@@ -189,7 +208,7 @@ impl Request {
     pub fn relying_on(&self, change: &Change) -> BTreeSet<PciAddress> {
         let group_of = |address| Function::find(&self.host, address).ok()?.iommu_group();
         let relies = |function: &&Function| match change {
-            Change::LoadDriver { driver } => driver == self.backend.kernel_driver(),
+            Change::LoadDriver { driver, .. } => driver == self.backend.kernel_driver(),
             Change::AddHugepages { pool, .. } => *pool == self.pool(function),
             Change::MountHugepages { page_size } => self.is_phys() && *page_size == self.page_size,
             Change::Grant { node: Node::Iommufd, uid, .. } => self.uid == Some(*uid),

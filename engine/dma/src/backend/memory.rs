@@ -11,7 +11,7 @@ use crate::{Context, Error, Host, Mapping, PageSize, Result, hugepages::Pool, un
 
 /// Maps memory of the CPU's ordinary pages, unless touching all of it would exhaust the machine.
 pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
-    if let Some(available) = available_bytes(host).filter(|&available| available < bytes as u64) {
+    if let Some(available) = host.available_memory().filter(|&available| available < bytes as u64) {
         let (needed, available) = (format_size(bytes as u64), format_size(available));
         return Err(Error::not_ready(
             format!("DMA buffers need {needed} of memory, and {available} is available"),
@@ -19,12 +19,6 @@ pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
         ));
     }
     Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
-}
-
-fn available_bytes(host: &Host) -> Option<u64> {
-    let meminfo = host.read("/proc/meminfo")?;
-    let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    Some(kib.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
 }
 
 pub(super) fn hugepage_error(

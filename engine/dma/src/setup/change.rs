@@ -21,8 +21,8 @@ use crate::{
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields mean the same in every variant")]
 pub enum Change {
-    /// Loads the module of a PCI driver.
-    LoadDriver { driver: String },
+    /// Loads the module of a PCI driver. Applying it fills in all `modules` that came with it.
+    LoadDriver { driver: String, modules: Vec<String> },
     /// Grows a hugepage pool.
     AddHugepages { pool: Pool, pages: u64 },
     /// Mounts hugetlbfs for the phys backend.
@@ -52,7 +52,13 @@ impl Change {
     /// Makes the change, or fails and leaves no part of it behind.
     pub fn apply(&mut self, host: &Host) -> Result<()> {
         match self {
-            Self::LoadDriver { driver } => modprobe(&[driver]),
+            Self::LoadDriver { driver, modules } => {
+                let before = loaded_modules(host);
+                modprobe(driver)?;
+                *modules = loaded_modules(host);
+                modules.retain(|module| !before.contains(module));
+                Ok(())
+            }
             Self::AddHugepages { pool, pages } => add_hugepages(host, *pool, *pages),
             Self::MountHugepages { page_size } => mount_hugepages(host, *page_size),
             Self::Detach { address, driver } => {
@@ -80,11 +86,13 @@ impl Change {
             Function::find(host, *address).map_or(Ok(()), undo)
         };
         match self {
-            Self::LoadDriver { driver } => {
+            Self::LoadDriver { driver, modules } => {
                 let entries = host.list(driver_path(driver, ""));
                 if !entries.iter().any(|name| name.parse::<PciAddress>().is_ok()) {
                     // A module that something else has come to need may stay.
-                    let _ = modprobe(&["--remove", driver]);
+                    modules
+                        .iter()
+                        .for_each(|module| drop(Command::new("rmmod").arg(module).output()));
                 }
                 Ok(())
             }
@@ -121,7 +129,7 @@ impl Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::LoadDriver { driver } => write!(f, "load the {driver} module"),
+            Self::LoadDriver { driver, .. } => write!(f, "load the {driver} module"),
             Self::AddHugepages { pool, pages } => {
                 write!(f, "reserve {pages} hugepages of {}", pool.page_size)?;
                 pool.node.map_or(Ok(()), |node| write!(f, " on NUMA node {node}"))
@@ -152,28 +160,35 @@ fn set(host: &Host, address: PciAddress, attribute: &str, value: &str) -> Result
     host.write(Function::find(host, address)?.path(attribute), value)
 }
 
-fn modprobe(arguments: &[&str]) -> Result<()> {
-    let command = format!("modprobe {}", arguments.join(" "));
-    let output =
-        Command::new("modprobe").args(arguments).output().context(format!("run {command}"))?;
+/// Newest first, so that each comes before those that it depends on.
+fn loaded_modules(host: &Host) -> Vec<String> {
+    let table = host.read("/proc/modules").unwrap_or_default();
+    table.lines().filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
+}
+
+fn modprobe(module: &str) -> Result<()> {
+    let output = Command::new("modprobe").arg(module).output().context("run modprobe")?;
     if output.status.success() {
         return Ok(());
     }
     let complaint = printable(String::from_utf8_lossy(&output.stderr).trim());
     Err(Error::not_ready(
-        format!("`{command}` failed: {complaint}"),
+        format!("`modprobe {module}` failed: {complaint}"),
         "install the modules of the running kernel",
     ))
 }
 
 fn add_hugepages(host: &Host, pool: Pool, pages: u64) -> Result<()> {
     let before = pool.total(host);
-    pool.set_total(host, before + pages)?;
+    // Some kernels refuse outright to make 1 GiB pages after boot; the count below tells either way.
+    let _ = pool.set_total(host, before + pages);
     let added = pool.total(host).saturating_sub(before);
     if added >= pages {
         return Ok(());
     }
-    pool.set_total(host, before)?;
+    if added > 0 {
+        pool.set_total(host, before)?;
+    }
     let size = pool.page_size;
     Err(Error::not_ready(
         format!("the kernel found only {added} of {pages} more hugepages of {size}"),

@@ -138,6 +138,14 @@ pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
     ))
 }
 
+/// The error for a page size that the kernel has no pool of.
+pub fn no_such_hugepages(page_size: PageSize) -> Error {
+    Error::not_ready(
+        format!("this kernel offers no {page_size} hugepages"),
+        format!("choose another --page-size, or boot with hugepagesz={page_size} hugepages=1"),
+    )
+}
+
 /// That physical addresses reach memory unchanged.
 pub fn untranslated(function: &Function) -> Result<()> {
     match function.read("iommu_group/type") {

@@ -1,0 +1,238 @@
+use std::{collections::HashSet, fs, process::Command};
+
+use serde_json::Value;
+
+use crate::common::*;
+
+fn list<'a>(document: &'a Value, pointer: &str) -> &'a Vec<Value> {
+    document.pointer(pointer).unwrap().as_array().unwrap()
+}
+
+fn warns(result: &Value, phrase: &str) -> bool {
+    list(result, "/warnings").iter().any(|warning| warning.as_str().unwrap().contains(phrase))
+}
+
+#[test]
+fn without_a_device_the_result_is_labelled_as_emulated() {
+    vroomctl("bench --number-ios 1000").exits(0, &["built-in emulator"]).prints(&[
+        "emu (emulated",
+        "randread, 4 KiB, depth 32",
+        "IOPS",
+        "p99.999",
+        "█",
+        "not a drive",
+    ]);
+}
+
+#[test]
+fn the_parts_of_a_result_add_up() {
+    let result = json(
+        "bench emu,serial=A emu,serial=B --rw randrw --rwmixread 70 --numjobs 2 --runtime 1.6 --size 8m",
+    );
+    let sum = |array: &str, field: &str| {
+        list(&result, array).iter().map(|each| number(each, field)).sum::<f64>()
+    };
+    let seconds = number(&result, "/seconds");
+    assert!(seconds >= 1.6 && (sum("/series", "/seconds") - seconds).abs() < 1e-6);
+    assert!(list(&result, "/series").len() >= 2);
+    for direction in ["read", "write"] {
+        let (field, figures) = (format!("/{direction}/ios"), &result[direction]);
+        let ios = number(&result, &field);
+        assert_eq!([sum("/targets", &field), sum("/series", &field)], [ios; 2]);
+        assert_eq!(sum(&format!("/{direction}/histogram"), "/ios"), ios);
+        assert_eq!(number(figures, "/bytes"), 4096.0 * ios);
+        assert!((number(figures, "/iops") * seconds / ios - 1.0).abs() < 1e-9);
+        let rising = ["min", "p50", "p90", "p99", "p99.9", "p99.99", "p99.999", "max"];
+        assert!(rising.map(|key| number(figures, &format!("/latency_ns/{key}"))).is_sorted());
+    }
+    let seeds: HashSet<_> =
+        list(&result, "/jobs").iter().map(|job| job["seed"].as_u64().unwrap()).collect();
+    assert_eq!(seeds.len(), 4);
+    assert_eq!(
+        (&result["targets"][1]["serial"], &result["targets"][1]["backend"]),
+        (&"B".into(), &"emulated".into())
+    );
+}
+
+#[test]
+fn the_mix_and_the_count_are_as_asked_even_after_a_warm_up() {
+    let result =
+        json("bench emu,data=none --rw rw --rwmixread 70 --numjobs 2 --number-ios 50000 --seed 1");
+    let reads = number(&result, "/read/ios");
+    assert!(
+        (69_000.0..71_000.0).contains(&reads) && reads + number(&result, "/write/ios") == 100_000.0
+    );
+    for ios in [5, 1000] {
+        let result = json(&format!("bench emu,latency=1ms --ramp-time 30ms --number-ios {ios}"));
+        assert_eq!(result["read"]["ios"], ios);
+    }
+}
+
+#[test]
+fn a_rate_limit_is_never_exceeded() {
+    let result = json("bench emu --rate-iops 2000 --numjobs 2 --number-ios 500 --ramp-time 50ms");
+    assert!(
+        result["read"]["ios"] == 1000 && number(&result, "/read/iops") <= 4000.0 * 500.0 / 468.0
+    );
+    let result = json("bench emu --rate-iops 2000 --runtime 0.3");
+    assert!(number(&result, "/read/iops") <= 2000.0);
+}
+
+#[test]
+fn two_mixed_latencies_both_show_at_depth_32() {
+    // So far apart that no stall of a busy machine can move a tenth of the I/Os across.
+    let result =
+        json("bench emu,latency=1ms,slow_latency=2s,slow_percent=10 --number-ios 200 --iodepth 32");
+    let at = |key: &str| number(&result, &format!("/read/latency_ns/{key}")) / 1e6;
+    assert!(at("min") >= 1.0 && at("p50") < 1000.0 && at("p99") >= 2000.0, "{result}");
+    let rows = list(&result, "/read/histogram").iter();
+    let slow: f64 =
+        rows.filter(|row| number(row, "/to_ns") >= 2e9).map(|row| number(row, "/ios")).sum();
+    assert!((10.0..=32.0).contains(&slow), "{slow}");
+}
+
+#[test]
+fn verify_reads_back_every_place_that_was_written() {
+    let reordering = "emu,slow_latency=200us,slow_percent=20,mdts=2";
+    for (arguments, bytes) in [
+        ("--rw randwrite --number-ios 1000", 1000 * 4096),
+        ("--rw randrw --number-ios 5000 --size 100k --numjobs 3", 100 << 10),
+        ("--rw write --number-ios 70 --size 1m --bs 64k --offset 512 --buffer-size 8m", 1 << 20),
+        ("--rw randwrite --number-ios 50 --size 1536 --bs 1536", 1536),
+    ] {
+        let result = json(&format!("bench {reordering} --verify {arguments}"));
+        assert_eq!(
+            (&result["verified_bytes"], &result["errors"]),
+            (&bytes.into(), &0.into()),
+            "{arguments}"
+        );
+    }
+}
+
+#[test]
+fn verify_catches_corrupt_misplaced_and_stale_blocks() {
+    for (device, diagnosis) in [
+        ("emu,fault=corrupt_write@20", "byte 14336 is corrupt"),
+        ("emu,fault=lose_write@20", "byte 12288 is stale: it is from an earlier write"),
+        ("emu,fault=misplace_write@32", "byte 0 is misplaced: it holds the data for byte 61440"),
+        ("emu,data=none", "stale"),
+    ] {
+        let arguments =
+            format!("bench {device},size=64k --rw write --number-ios 32 --verify -o json");
+        assert!(number(&vroomctl(&arguments).exits(1, &[diagnosis]).json(), "/errors") >= 1.0);
+    }
+}
+
+#[test]
+fn data_from_an_earlier_run_with_the_same_seed_is_stale() {
+    let directory = tempfile::tempdir().unwrap();
+    let device = format!("emu,size=1m,file={}", directory.path().join("image").display());
+    let arguments = "--rw randwrite --number-ios 256 --seed 5 --verify";
+    vroomctl(&format!("bench {device} {arguments}")).succeeds();
+    vroomctl(&format!("bench {device},fault=lose_write@9 {arguments}")).exits(1, &["earlier run"]);
+}
+
+#[test]
+fn written_data_is_incompressible_and_marks_reads_as_real() {
+    let directory = tempfile::tempdir().unwrap();
+    let image = directory.path().join("image");
+    let device = format!("emu,size=4m,file={}", image.display());
+    assert!(warns(&json(&format!("bench {device} --number-ios 100")), "never written"));
+    // In a mixed load, buffers that have just read zeroes must not write them back.
+    json(&format!("bench {device} --rw rw --number-ios 3000"));
+    let packed = Command::new("xz").args(["--stdout", "--threads=1"]).arg(&image).output().unwrap();
+    assert!(packed.stdout.len() >= 4 << 20);
+    let result = json(&format!("bench {device} --number-ios 100"));
+    assert!(!warns(&result, "never written") && result["unwritten_reads"] == 0.0);
+}
+
+#[test]
+fn writes_stay_in_their_range_and_a_seed_repeats_them() {
+    let directory = tempfile::tempdir().unwrap();
+    let written_blocks = |name: &str, arguments: &str| {
+        let image = directory.path().join(name);
+        json(&format!(
+            "bench emu,size=4m,file={} --rw randwrite --offset 1m --size 2m {arguments}",
+            image.display()
+        ));
+        let blocks = fs::read(image).unwrap().split_off(4096);
+        let written = blocks.chunks(4096).enumerate().filter(|(_, block)| *block != [0; 4096]);
+        written.map(|(index, _)| index).collect::<Vec<_>>()
+    };
+    assert!(
+        written_blocks("all", "--number-ios 10000 --numjobs 2 --seed 1").into_iter().eq(256..768)
+    );
+    let [a, b, c] = [("a", 1), ("b", 1), ("c", 2)]
+        .map(|(name, seed)| written_blocks(name, &format!("--number-ios 50 --seed {seed}")));
+    assert!(a == b && a != c);
+}
+
+#[test]
+fn a_signal_ends_the_run_with_what_was_measured() {
+    for name in ["INT", "TERM"] {
+        let bench = start_bench("emu,latency=1ms --runtime 1h --numjobs 2");
+        let result = signal(bench, name).exits(130, &["interrupted"]).json();
+        assert!(
+            result["interrupted"] == true && result["errors"] == 0 && warns(&result, "only a part")
+        );
+    }
+}
+
+#[test]
+fn a_job_runs_only_on_its_cpu() {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let allowed =
+        status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+    let cpu = allowed.rsplit([',', '-']).next().unwrap();
+    let bench = start_bench(&format!("emu --runtime 1h --rate-iops 100 --cpus {cpu}"));
+    vroom_guest::wait_until("the job is pinned", || {
+        let tasks = fs::read_dir(format!("/proc/{}/task", bench.id())).unwrap().flatten();
+        let mut statuses =
+            tasks.map(|task| fs::read_to_string(task.path().join("status")).unwrap());
+        statuses.any(|task| {
+            task.starts_with("Name:\tjob") && task.contains(&format!("Cpus_allowed_list:\t{cpu}\n"))
+        })
+    });
+    assert_eq!(signal(bench, "INT").json()["jobs"][0]["cpu"].to_string(), cpu);
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    on_terminal("bench emu --runtime 1 --rate-iops 1000", "")
+        .succeeds()
+        .prints(&["measuring [", "Read:"]);
+    assert_eq!(vroomctl("bench emu --runtime 0.3").succeeds().stderr, "");
+}
+
+#[test]
+fn a_job_makes_no_system_call_per_io() {
+    let traced = Command::new("strace")
+        .args([
+            "--follow-forks",
+            "--summary-only",
+            "--summary-columns=calls",
+            "--trace=!futex",
+            VROOMCTL,
+        ])
+        .args(
+            "bench emu,data=none --rw randrw --bs 512 --iodepth 4 --number-ios 1000000".split(' '),
+        )
+        .output();
+    let summary = Run::from(traced.unwrap()).succeeds().stderr;
+    let total = summary.lines().find_map(|line| line.strip_suffix(" total")).unwrap();
+    assert!(total.trim().parse::<u32>().unwrap() < 500, "{summary}");
+}
+
+#[test]
+fn memory_does_not_grow_with_the_number_of_ios() {
+    let peak_kib = |ios: u64| {
+        let arguments = format!("bench emu,data=none,size=1p --iodepth 8 --number-ios {ios}");
+        let timed = Command::new("time")
+            .args(["--format=%M", VROOMCTL])
+            .args(arguments.split(' '))
+            .output();
+        Run::from(timed.unwrap()).succeeds().stderr.trim().parse::<u64>().unwrap()
+    };
+    let (short, long) = (peak_kib(500_000), peak_kib(5_000_000));
+    assert!(long < short + 1024 && long < 20 << 10, "{short} KiB, then {long} KiB");
+}

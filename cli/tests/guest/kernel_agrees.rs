@@ -1,0 +1,115 @@
+//! Our driver against the kernel's, and our `identify` against nvme-cli's.
+
+use std::fs;
+
+use serde_json::Value;
+use vroom::Drive;
+use vroom_guest::{Machine, address, disk, shell};
+
+use crate::{A, common::*};
+
+#[test]
+fn each_driver_reads_what_the_other_wrote() {
+    const BYTES: usize = 5 << 20;
+    let machine = Machine::default().controller("mdts=5").namespace(16 << 20, "nsid=3");
+    machine.namespace(16 << 20, "nsid=5,logical_block_size=4096,physical_block_size=4096").run(
+        || {
+            let noise = |seed| {
+                std::iter::repeat_with({
+                    let mut random = fastrand::Rng::with_seed(seed);
+                    move || random.u8(..)
+                })
+                .take(BYTES)
+                .collect::<Vec<_>>()
+            };
+            for id in [3, 5] {
+                fs::write("/run/theirs", noise(id.into())).unwrap();
+                shell(&format!("dd if=/run/theirs of={} bs=1M seek=1 oflag=direct", disk(0, id)));
+            }
+            json(&format!("bind {} --backend vfio --destroy S0", disk(0, 5)));
+            for id in [3, 5] {
+                let target = format!("{A},ns={id}").parse().unwrap();
+                let backend = "vfio".parse().unwrap();
+                let drive = Drive::open(&vroom::Target { backend, ..target }).unwrap();
+                let namespace = drive.writable_namespace(&[]).unwrap();
+                let (mut io, lba) =
+                    (drive.blocking(&namespace).unwrap(), namespace.blocks_in(1 << 20).unwrap());
+                let mut buffer = io.read(lba, drive.allocate(BYTES).unwrap()).unwrap();
+                assert!(buffer[..] == noise(id));
+                buffer.copy_from_slice(&noise(100 + id));
+                io.write(9 * lba, buffer).unwrap();
+            }
+            json(&format!("unbind {A}"));
+            for id in [3, 5] {
+                fs::write("/run/ours", noise(100 + u64::from(id))).unwrap();
+                shell(&format!(
+                    "dd if={} bs=1M skip=9 count=5 iflag=direct | cmp - /run/ours",
+                    disk(0, id)
+                ));
+            }
+        },
+    );
+}
+
+/// Checks every key that nvme-cli prints, and returns how many values that was.
+pub fn assert_agrees(ours: &Value, theirs: &Value, path: &str) -> usize {
+    match (ours, theirs) {
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .map(|(key, value)| assert_agrees(&ours[key], value, &format!("{path}/{key}")))
+            .sum(),
+        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
+            ours.iter().zip(theirs).map(|(ours, theirs)| assert_agrees(ours, theirs, path)).sum()
+        }
+        _ => {
+            // nvme-cli pads its text, and quotes its 128-bit numbers.
+            let plain =
+                |value: &Value| value.as_str().map_or(value.to_string(), |text| text.trim().into());
+            assert_eq!(plain(ours), plain(theirs), "{path}");
+            1
+        }
+    }
+}
+
+pub fn nvme_cli(arguments: &str) -> Value {
+    serde_json::from_str(&shell(&format!("nvme {arguments} -o json"))).unwrap()
+}
+
+#[test]
+fn identify_agrees_with_nvme_cli_field_by_field() {
+    let ids: [&[u32]; 2] = [&[1], &[2, 7, 9, 200]];
+    (Machine::default().drive())
+        .qemu("-device", "nvme-subsys,id=shared,nqn=twin")
+        .controller("mdts=3,subsys=shared,use-intel-id=on,aerl=7")
+        .namespace(8 << 20, "nsid=2,eui64=0x0123456789abcdef,mssrl=9,mcl=77,msrc=3")
+        .namespace(8 << 20, "nsid=7,logical_block_size=4096,physical_block_size=4096")
+        .namespace(8 << 20, "nsid=9,ms=8,pi=1")
+        .namespace(8 << 20, "nsid=200,zoned=on,zoned.zone_size=1M")
+        .run(|| {
+            disk(0, 1);
+            disk(1, 7);
+            for (index, ids) in ids.into_iter().enumerate() {
+                let address = address(index);
+                let node = shell(&format!("echo /dev/$(ls /sys/bus/pci/devices/{address}/nvme)"));
+                let controller = nvme_cli(&format!("id-ctrl {node}"));
+                let namespaces: Vec<_> =
+                    ids.iter().map(|id| nvme_cli(&format!("id-ns {node} -n {id}"))).collect();
+
+                json(&format!("bind {node}"));
+                let ours = json(&format!("identify {address} --backend vfio"));
+                assert!(assert_agrees(&ours["controller"], &controller, "controller") > 90);
+                assert!(assert_agrees(&ours["namespaces"], &namespaces.into(), "namespaces") > 50);
+                let listed = ours["namespaces"].as_array().unwrap().iter();
+                assert!(
+                    listed
+                        .map(|each| each["nsid"].as_u64().unwrap() as u32)
+                        .eq(ids.iter().copied())
+                );
+            }
+            let device = address(1);
+            vroomctl(&format!("identify {device}"))
+                .prints(&["refused: it is zoned", "8 bytes of metadata"]);
+            vroomctl(&format!("bench {device},ns=9")).exits(3, &["metadata"]);
+            vroomctl(&format!("bench {device},ns=200")).exits(3, &["zoned"]);
+        });
+}

@@ -1,0 +1,78 @@
+//! `bench` on drives whose answers are known. A busy machine can only make them slower, so only
+//! the other side is asserted.
+
+use vroom_guest::Machine;
+
+use crate::{A, B, common::*};
+
+#[test]
+fn a_throttled_drive_and_a_slow_one_are_never_flattered() {
+    (Machine::default()
+        .controller("")
+        .namespace_on("driver=null-co,size=1G,throttling.iops-total=5000", ""))
+    .controller("")
+    .namespace_on("driver=null-co,size=1G,latency-ns=2000000", "")
+    .run(|| {
+        json(&format!("bind {A} {B}"));
+        let throttled = json(&format!("bench {A} --backend vfio --ramp-time 1 --runtime 5"));
+        let slow = json(&format!("bench {B} --backend vfio --iodepth 1 --number-ios 500"));
+        let (iops, median) =
+            (number(&throttled, "/read/iops"), number(&slow, "/read/latency_ns/p50"));
+        println!("throttled to 5000: {iops:.0} IOPS; 2 ms of latency: median {median} ns");
+        assert!(iops > 0.0 && iops <= 5250.0 && median >= 2e6);
+    });
+}
+
+#[test]
+fn the_counts_are_qemus_own_with_two_doorbells_a_batch_at_most() {
+    let machine = Machine::default().drive().trace("pci_nvme_read").trace("pci_nvme_write");
+    let outcome = machine.trace("pci_nvme_mmio_doorbell_*").trace("pci_nvme_create_cq").run(|| {
+        json(&format!("bind {A}"));
+        let arguments =
+            "--rw randrw --bs 8k --numjobs 2 --number-ios 3000 --destroy S0 --backend vfio";
+        let result = json(&format!("bench {A} {arguments}"));
+        println!("counted {} {}", result["read"]["ios"], result["write"]["ios"]);
+    });
+    // The firmware and the kernel did some reading at boot, through earlier queues.
+    let ours = &outcome.trace[outcome.trace.rfind("cqid=1,").unwrap()..];
+    let count = |event: &str| ours.lines().filter(|line| line.starts_with(event)).count();
+    let (reads, writes) = (count("pci_nvme_read "), count("pci_nvme_write "));
+    assert!(
+        reads + writes == 6000 && outcome.output.contains(&format!("counted {reads} {writes}\n"))
+    );
+    let (rings, acknowledgements) =
+        (count("pci_nvme_mmio_doorbell_sq"), count("pci_nvme_mmio_doorbell_cq"));
+    assert!(rings < 6000 && acknowledgements < 6000, "{rings} and {acknowledgements}");
+}
+
+#[test]
+fn verify_fails_on_a_drive_that_drops_its_writes() {
+    Machine::default()
+        .controller("")
+        .namespace_on("driver=null-co,size=1G,read-zeroes=on", "")
+        .run(|| {
+            json(&format!("bind {A} --destroy S0"));
+            vroomctl(&format!("bench {A} --rw randwrite --number-ios 50 --verify"))
+                .exits(1, &["stale"]);
+        });
+}
+
+#[test]
+fn a_signal_drains_the_queues_and_shuts_the_controller_down() {
+    let machine = Machine::default()
+        .controller("")
+        .namespace_on("driver=null-co,size=1G,latency-ns=20000000", "");
+    let events =
+        ["pci_nvme_read", "pci_nvme_del_*", "pci_nvme_mmio_shutdown_set", "pci_nvme_create_cq"];
+    let outcome = events.into_iter().fold(machine, Machine::trace).run(|| {
+        json(&format!("bind {A}"));
+        let result =
+            signal(start_bench(&format!("{A} --runtime 1h")), "TERM").exits(130, &[]).json();
+        println!("counted {}", result["read"]["ios"]);
+    });
+    let ours = outcome.trace[outcome.trace.rfind("cqid=1,").unwrap()..].lines().skip(1);
+    let events: Vec<_> = ours.map(|line| line.split(' ').next().unwrap()).collect();
+    let (reads, ending) = events.split_at(events.len() - 3);
+    assert_eq!(ending, ["pci_nvme_del_sq", "pci_nvme_del_cq", "pci_nvme_mmio_shutdown_set"]);
+    assert!(outcome.output.contains(&format!("counted {}\n", reads.len())));
+}

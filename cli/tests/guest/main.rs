@@ -1,0 +1,48 @@
+//! vroomctl in the guest, against QEMU's controller and the kernel.
+
+mod backends;
+mod bind;
+#[path = "../common/mod.rs"]
+mod common;
+mod consent;
+mod kernel_agrees;
+mod known_answers;
+
+use std::{fs, os::unix::process::CommandExt, process::Command};
+
+use common::Run;
+use vroom_guest::shell;
+
+const A: &str = "0000:00:10.0";
+const B: &str = "0000:00:11.0";
+const ONE_GIGANTIC_PAGE: [&str; 4] = ["--memory", "4G", "--append", "hugepagesz=1G hugepages=1"];
+
+/// Runs vroomctl as `nobody`, from a copy that this user can reach wherever the checkout is.
+fn as_nobody(arguments: &str) -> Run {
+    assert!(vroom_guest::is_guest());
+    if !fs::exists("/run/vroomctl").unwrap() {
+        fs::copy(common::VROOMCTL, "/run/vroomctl").unwrap();
+    }
+    let mut command = Command::new("/run/vroomctl");
+    command
+        .args(arguments.split(' '))
+        .current_dir("/")
+        .uid(65534)
+        .gid(65534)
+        .output()
+        .unwrap()
+        .into()
+}
+
+/// All that `bind` may change.
+fn machine_state() -> String {
+    shell(
+        r"shopt -s nullglob
+        for device in /sys/bus/pci/devices/*; do
+            echo $device $(readlink $device/driver) $(cat $device/driver_override $device/iommu_group*/typ[e])
+        done
+        grep . /sys/kernel/mm/hugepages/*/{nr,free}_hugepages /proc/mounts /proc/module[s]
+        stat -c '%n %u %g %a' /dev/null /dev/iomm[u] /dev/vfio/[0-9]* /dev/vfio/devices/* /run/vroom/[bh]*
+        disks=(/dev/nvme*n*); echo ${#disks[@]} disks",
+    )
+}

@@ -1,0 +1,135 @@
+//! What only the emulator can show: ordering, timeouts, and the cost of the I/O path.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use vroom::{Drive, Error};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: as above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn open(name: &str) -> Drive {
+    Drive::open(&name.parse().unwrap()).unwrap()
+}
+
+#[test]
+fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
+    let drive = open("emu,data=none");
+    let (namespace, mut queue) =
+        (drive.writable_namespace(&[]).unwrap(), drive.queue_pair(32).unwrap());
+    let before_buffers = ALLOCATIONS.get();
+    let mut idle = drive.allocate_many(32, 128 << 10).unwrap();
+    let before = ALLOCATIONS.get();
+    assert!(before > before_buffers, "allocations are not being counted");
+
+    for batch in 0..100 {
+        for mut buffer in idle.drain(..) {
+            buffer.set_window(0..4096 << (batch % 6));
+            queue.submit_write(&namespace, batch, buffer, 0).unwrap();
+        }
+        queue.ring();
+        queue.ring();
+        while let Some(done) = queue.poll().unwrap() {
+            idle.extend(done.buffer);
+        }
+        assert!(queue.poll().unwrap().is_none());
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+    let counters = drive.emulator().unwrap().counters();
+    assert_eq!((counters.writes, counters.doorbell_writes), (3200, 200));
+}
+
+#[test]
+fn nothing_reaches_the_drive_before_the_ring() {
+    let drive = open("emu");
+    let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(1).unwrap());
+    queue.submit_read(&namespace, 0, drive.allocate(512).unwrap(), 9).unwrap();
+    assert!(queue.poll().unwrap().is_none());
+    assert_eq!(drive.emulator().unwrap().counters().reads, 0);
+    assert_eq!(queue.wait().unwrap().tag, 9);
+}
+
+#[test]
+fn completions_come_out_of_order_with_their_own_buffers() {
+    let drive = open("emu,slow_latency=1ms,slow_percent=50");
+    let (namespace, mut queue) =
+        (drive.writable_namespace(&[]).unwrap(), drive.queue_pair(32).unwrap());
+    for (tag, mut buffer) in (0..).zip(drive.allocate_many(32, 512).unwrap()) {
+        buffer.fill(tag as u8);
+        queue.submit_write(&namespace, tag, buffer, tag).unwrap();
+    }
+    let done = [(); 32].map(|()| queue.wait().unwrap());
+    assert!(!done.is_sorted_by_key(|each| each.tag));
+    assert!(done.iter().all(|each| each.buffer.as_ref().unwrap()[..] == [each.tag as u8; 512]));
+}
+
+#[test]
+fn one_lost_command_times_out_while_others_complete() {
+    let drive = open("emu,slow_latency=1h,slow_percent=1");
+    let emulator = drive.emulator().unwrap().clone();
+    let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(64).unwrap());
+    let (timeout, started) = (Duration::from_millis(50), Instant::now());
+    queue.set_timeout(timeout);
+    let mut idle = drive.allocate_many(64, 4096).unwrap();
+    let error = loop {
+        for buffer in idle.drain(..) {
+            queue.submit_read(&namespace, 24, buffer, 0).unwrap();
+        }
+        match queue.wait() {
+            Ok(done) => idle.extend(done.buffer),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(error, Error::Timeout { .. }) && started.elapsed() >= timeout / 2);
+    assert_eq!(error.to_string(), "the read of 8 blocks at block 24 did not finish within 50.0 ms");
+
+    drop((queue, drive));
+    assert!(emulator.was_shut_down() && emulator.violations().is_empty());
+}
+
+#[test]
+fn a_blocking_call_that_times_out_keeps_the_buffer_from_its_owner() {
+    let drive = open("emu,latency=1h");
+    let mut io = drive.blocking(&drive.namespace().unwrap()).unwrap();
+    io.set_timeout(Duration::from_millis(20));
+    let failure = io.read(0, drive.allocate(512).unwrap()).unwrap_err();
+    assert!(matches!(failure.error, Error::Timeout { .. }) && failure.buffer.is_none());
+}
+
+#[test]
+fn the_smallest_rings_still_carry_the_longest_requests() {
+    let drive = open("emu,queue_entries=2,mdts=1,size=4t");
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    let mut io = drive.blocking(&namespace).unwrap();
+    let (lba, mut found) = (namespace.blocks() - 2048, vec![0; 1 << 20]);
+    io.write_batched(lba, &vec![5; 1 << 20], 32).unwrap();
+    io.read_copied(lba, &mut found).unwrap();
+    assert!(found.iter().all(|&byte| byte == 5));
+    // Far more blocks than one range may have.
+    io.trim(0, namespace.blocks()).unwrap();
+    io.read_copied(lba, &mut found).unwrap();
+    assert!(found.iter().all(|&byte| byte == 0));
+    assert_eq!(drive.emulator().unwrap().violations(), [""; 0]);
+}
