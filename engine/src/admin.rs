@@ -28,8 +28,7 @@ pub struct Admin {
     pub hardware: Hardware,
     /// How long the controller says that its shutdown takes.
     pub shutdown_time: Duration,
-    /// Empty only while dropping.
-    queue: Mutex<Option<AdminQueue>>,
+    queue: Mutex<AdminQueue>,
 }
 
 struct AdminQueue {
@@ -59,8 +58,7 @@ impl Admin {
         };
         let rings = (queue.submissions.iova(), queue.completions.iova());
         // Built before enabling, so that a failure stops the controller before the rings go.
-        let admin =
-            Self { hardware, shutdown_time: Duration::ZERO, queue: Mutex::new(Some(queue)) };
+        let admin = Self { hardware, shutdown_time: Duration::ZERO, queue: Mutex::new(queue) };
         admin.hardware.enable(ENTRIES, rings.0, rings.1)?;
         Ok(admin)
     }
@@ -82,7 +80,7 @@ impl Admin {
     fn with_queue<T>(&self, work: impl FnOnce(&mut AdminQueue) -> Result<T>) -> Result<T> {
         let mut queue = self.queue.lock().unwrap();
         self.hardware.check()?;
-        work(queue.as_mut().filter(|queue| !queue.is_stuck).ok_or(Error::Fatal)?)
+        if queue.is_stuck { Err(Error::Fatal) } else { work(&mut queue) }
     }
 }
 
@@ -125,9 +123,10 @@ impl Drop for Admin {
         // A controller that cannot shut down still has to be stopped.
         let _ =
             self.hardware.shut_down(self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME));
-        let queue = self.queue.get_mut().unwrap_or_else(|poison| poison.into_inner()).take();
         if !self.hardware.stop() {
-            mem::forget(queue);
+            let AdminQueue { submissions, completions, data, .. } =
+                self.queue.get_mut().unwrap_or_else(|poison| poison.into_inner());
+            mem::forget([submissions.hold_memory(), completions.hold_memory(), data.hold_memory()]);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A controller that is ready for I/O queues. The last owner to let go shuts it down.
 
 use std::sync::{
-    Mutex,
+    Mutex, OnceLock,
     atomic::{AtomicU64, Ordering},
 };
 
@@ -9,6 +9,7 @@ use crate::{
     Error, Inventory, Result,
     admin::Admin,
     dma::{Domain, backend::Device},
+    setup::Claim,
     spec::command::AdminCommand,
 };
 
@@ -25,6 +26,8 @@ pub struct Controller {
     pub inventory: Inventory,
     pub queue_pairs: usize,
     free_queue_ids: Mutex<Vec<u16>>,
+    /// Taken before the first write, and held until the controller has stopped.
+    pub other_ports: OnceLock<Vec<Claim>>,
 }
 
 impl Controller {
@@ -41,6 +44,7 @@ impl Controller {
             domain,
             inventory,
             queue_pairs: queue_pairs.into(),
+            other_ports: OnceLock::new(),
             free_queue_ids: Mutex::new((1..=queue_pairs).rev().collect()),
         })
     }

@@ -15,6 +15,7 @@ pub struct Namespace {
     pub(crate) block_shift: u32,
     pub(crate) within_block_mask: usize,
     pub(crate) is_writable: bool,
+    pub(crate) writes_are_durable: bool,
     /// The bits of an LBA that must not change within one command. The highest is always one.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
@@ -47,11 +48,17 @@ impl Namespace {
             block_shift,
             within_block_mask: block_bytes as usize - 1,
             is_writable: false,
+            writes_are_durable: false,
             boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
             max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
             max_write_zeroes_blocks: if identity.can_write_zeroes() { zeroes_blocks } else { 0 },
         })
+    }
+
+    /// The same namespace, with writes that complete only once they would survive a power cut.
+    pub fn with_durable_writes(self) -> Self {
+        Self { writes_are_durable: true, ..self }
     }
 
     /// Its ID.

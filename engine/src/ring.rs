@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::{
     Buffer, Result,
     dma::{
-        Domain, Iova,
+        Domain, Iova, MemoryHold,
         mmio::{Register, read_barrier},
     },
     spec::command::{COMPLETION_BYTES, CompletionEntry, IoEntry, SUBMISSION_BYTES, header},
@@ -65,6 +65,10 @@ impl SubmissionRing {
         self.tail.memory.iova()
     }
 
+    pub fn hold_memory(&self) -> MemoryHold {
+        self.tail.memory.hold_memory()
+    }
+
     pub fn push(&mut self, entry: [u64; 8]) {
         // SAFETY: the cursor is inside the ring, at an entry that the device does not own.
         unsafe { self.tail.next.write_volatile(entry.map(u64::to_le)) };
@@ -111,6 +115,10 @@ impl CompletionRing {
 
     pub fn iova(&self) -> Iova {
         self.head.memory.iova()
+    }
+
+    pub fn hold_memory(&self) -> MemoryHold {
+        self.head.memory.hold_memory()
     }
 
     #[inline]

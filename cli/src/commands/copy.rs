@@ -46,6 +46,7 @@ struct Outcome {
 
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        self.from.ensure_exists()?;
         let drives = self.access.select([self.from.clone(), self.to.clone()]).open(0)?;
         let [from, to] = &drives[..] else { unreachable!("two devices were named") };
         let (source, target) = (from.namespace()?, to.namespace()?);

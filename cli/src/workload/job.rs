@@ -1,6 +1,7 @@
 //! One job: a thread's loop around one queue pair.
 
 use std::{
+    collections::VecDeque,
     hint, mem,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
     thread,
@@ -24,6 +25,9 @@ const MAX_NAP_NS: u64 = 20_000_000;
 const NAP_MARGIN_NS: u64 = 300_000;
 /// Looking at read data costs a cache miss, so only one read in this many is looked at.
 const BLANK_SAMPLE_INTERVAL: u64 = 256;
+
+/// Making write data takes time in which nothing is rung or polled, so a batch makes only this much.
+const MAX_FILL_BYTES: usize = 128 << 10;
 
 /// What a job was given, as the results record it.
 #[derive(Clone, Debug, Serialize)]
@@ -90,7 +94,8 @@ pub struct Job {
     pub(super) workload: Workload,
     pub(super) queue: QueuePair,
     pub(super) namespace: Namespace,
-    pub(super) idle: Vec<(u64, Buffer)>,
+    /// First in, first out, so that even a slow job uses all of its buffers.
+    pub(super) idle: VecDeque<(u64, Buffer)>,
     pub(super) writer: u64,
     pub(super) writes_submitted: u64,
     flights: Vec<Flight>,
@@ -113,7 +118,7 @@ impl Job {
         buffers: impl Iterator<Item = Buffer>,
     ) -> Self {
         let block_bytes = namespace.block_bytes() as u64;
-        let mut idle: Vec<_> = (0..).zip(buffers).collect();
+        let mut idle: VecDeque<_> = (0..).zip(buffers).collect();
         idle.iter_mut().for_each(|(_, buffer)| buffer.set_window(0..workload.bs as usize));
         let flight = Flight { direction: Direction::Read, lba: 0, rung_ns: 0, window: 0 };
         Self {
@@ -216,14 +221,18 @@ impl Job {
     #[inline]
     fn submit(&mut self, most: u64, unrung: &mut Vec<usize>) -> Result<()> {
         let (bs, read_percent) = (self.workload.bs as usize, self.workload.rwmixread);
+        let mut filled_bytes = 0;
         for _ in 0..most {
+            if filled_bytes >= MAX_FILL_BYTES {
+                break;
+            }
             if self.writes_submitted == self.end_of_pass {
                 if self.queue.in_flight() > 0 {
                     break;
                 }
                 self.end_of_pass += self.assignment.size / self.workload.bs;
             }
-            let Some((tag, mut buffer)) = self.idle.pop() else { break };
+            let Some((tag, mut buffer)) = self.idle.pop_front() else { break };
             let is_read = read_percent == 100 || self.mixer.below(100) < read_percent.into();
             let direction = if is_read { Direction::Read } else { Direction::Write };
             let place = self.offsets[direction as usize].next();
@@ -241,6 +250,7 @@ impl Job {
             if !is_read {
                 self.stamp(place, self.writes_submitted).fill(&mut buffer);
                 self.writes_submitted += 1;
+                filled_bytes += bs;
             }
             self.queue.submit_transfer(direction, &self.namespace, lba, buffer, tag)?;
             unrung.push(tag as usize);
@@ -284,7 +294,7 @@ impl Job {
                     };
                 }
             }
-            self.idle.push((tag, buffer));
+            self.idle.push_back((tag, buffer));
         }
         self.measured.record(key.1, now - key.0, count);
     }
@@ -298,12 +308,13 @@ impl Measured {
         }
     }
 
-    /// Returns how many reads to pass over next. Short runs are looked at more closely.
+    /// Returns how many further reads this one stands for. Short runs are looked at more closely.
     #[cold]
     fn sample(&mut self, data: &[u8]) -> u64 {
-        self.sampled_reads += 1;
-        self.blank_reads += u64::from(pattern::is_blank(data));
-        (self.sampled_reads / 64).min(BLANK_SAMPLE_INTERVAL)
+        let passed_over = (self.sampled_reads / 256).min(BLANK_SAMPLE_INTERVAL);
+        self.sampled_reads += 1 + passed_over;
+        self.blank_reads += (1 + passed_over) * u64::from(pattern::is_blank(data));
+        passed_over
     }
 }
 

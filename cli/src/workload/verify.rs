@@ -32,7 +32,7 @@ impl Job {
                 && !control.stop.load(Ordering::Relaxed)
                 && let Some(turn) = turns.next()
             {
-                let (tag, mut buffer) = self.idle.pop().expect("there is an idle buffer");
+                let (tag, mut buffer) = self.idle.pop_front().expect("there is an idle buffer");
                 // A drive that moves no data must not pass on what the buffer still holds.
                 buffer.fill(0);
                 let place = order.next();
@@ -62,7 +62,7 @@ impl Job {
                     None => self.measured.verified_bytes += data.len() as u64,
                     Some(problem) => self.measured.note_error(format!("verify: {problem}")),
                 }
-                self.idle.push((tag, data));
+                self.idle.push_back((tag, data));
             }
             counter.0.store(turns.start, Ordering::Relaxed);
             hint::spin_loop();

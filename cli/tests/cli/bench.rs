@@ -236,3 +236,13 @@ fn memory_does_not_grow_with_the_number_of_ios() {
     let (short, long) = (peak_kib(500_000), peak_kib(5_000_000));
     assert!(long < short + 1024 && long < 20 << 10, "{short} KiB, then {long} KiB");
 }
+
+#[test]
+fn the_share_of_unwritten_reads_is_that_of_the_whole_run() {
+    let directory = tempfile::tempdir().unwrap();
+    let device = format!("emu,file={} --bs 512", directory.path().join("image").display());
+    json(&format!("bench {device} --rw write --number-ios 10000"));
+    let share =
+        number(&json(&format!("bench {device} --rw read --number-ios 100000")), "/unwritten_reads");
+    assert!((0.89..0.91).contains(&share), "{share}");
+}

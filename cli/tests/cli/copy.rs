@@ -23,6 +23,7 @@ fn a_copy_that_ends_inside_a_block_keeps_the_rest_of_the_target() {
 #[test]
 fn a_bad_copy_is_refused_or_caught() {
     vroomctl("copy emu,size=2m emu,size=1m").exits(3, &["the target only 1048576"]);
+    vroomctl("copy emu,file=no-such-image emu").exits(2, &["no image"]);
     vroomctl("copy emu emu,ns=1").exits(3, &["the same namespace"]);
     vroomctl("copy emu,size=1m emu,size=1m,fault=corrupt_write@2 --verify")
         .exits(1, &["at byte 393316"]);

@@ -5,7 +5,7 @@ use vroom::{
     dma::Host,
     setup::{BindOptions, Binding},
 };
-use vroom_guest::{Machine, address, disk, shell};
+use vroom_guest::{Machine, disk, shell};
 
 use crate::{A, B, ONE_GIGANTIC_PAGE, as_nobody, common::*, machine_state};
 
@@ -243,6 +243,22 @@ fn a_user_gets_just_the_drives_that_were_granted() {
             let too_much = format!("{A} --buffer-size 32m");
             bench(&too_much).exits(3, &["needs 35651584 bytes", "allows 8388608 bytes", "prlimit"]);
         }
-        as_nobody(&format!("bench {} --backend phys", address(0))).exits(3, &["bound to vfio-pci"]);
+        as_nobody(&format!("bench {A} --backend phys")).exits(3, &["bound to vfio-pci"]);
+        json(&format!("bind {A} --user daemon"));
+        for backend in ["vfio", "iommufd"] {
+            as_nobody(&format!("identify {A} --backend {backend}")).exits(3, &["no permission"]);
+        }
+    });
+}
+
+#[test]
+fn a_drive_with_virtual_functions_is_refused() {
+    Machine::default().drive().run(|| {
+        // This kernel has no SR-IOV, so the drive's sysfs directory is covered with a made-up one.
+        shell(&format!(
+            "mkdir /run/copy; cd /sys/bus/pci/devices/{A}; cp class /run/copy
+            echo 2 >/run/copy/sriov_numvfs; mount --bind /run/copy ."
+        ));
+        vroomctl(&format!("bind {A}")).exits(3, &["virtual functions"]);
     });
 }

@@ -105,11 +105,21 @@ impl Buffer {
         }
     }
 
+    /// Keeps the memory from being reused, for foreign code whose pointers outlive the buffer.
+    pub fn hold_memory(&self) -> MemoryHold {
+        MemoryHold { _extent: self.0.extent.clone() }
+    }
+
     /// The start of the window, for memory that a device or foreign code uses at the same time.
     #[inline]
     pub fn as_raw(&self) -> NonNull<u8> {
         self.0.window.cast()
     }
+}
+
+/// See [`Buffer::hold_memory`].
+pub struct MemoryHold {
+    _extent: Arc<Extent>,
 }
 
 impl Deref for Buffer {

@@ -17,7 +17,12 @@ impl Pool {
     /// The pool nearest to a device on `node`.
     pub fn near(host: &Host, page_size: PageSize, node: Option<u32>) -> Self {
         let local = Self { page_size, node };
-        if local.exists(host) { local } else { Self::machine_wide(page_size) }
+        let meminfo =
+            node.and_then(|node| host.read(format!("/sys/devices/system/node/node{node}/meminfo")));
+        let has_no_memory = meminfo.is_some_and(|text| {
+            text.lines().any(|line| line.contains("MemTotal") && line.ends_with(" 0 kB"))
+        });
+        if local.exists(host) && !has_no_memory { local } else { Self::machine_wide(page_size) }
     }
 
     /// The pages of all nodes together.

@@ -20,7 +20,7 @@ pub mod setup;
 mod sys;
 pub mod units;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, MemoryHold};
 pub use domain::{Domain, DomainId};
 pub use error::{Context, Error, Result};
 pub use host::Host;

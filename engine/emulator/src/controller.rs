@@ -36,8 +36,8 @@ pub(crate) struct Controller {
     pub lanes: Box<[Mutex<Lane>]>,
     pub bus_master: AtomicBool,
     pub fatal: AtomicBool,
-    /// Counted only while a fault waits for its turn.
-    pub write_commands: AtomicU64,
+    /// How many chances each of the faults has had.
+    pub fault_chances: Vec<AtomicU64>,
     pub violations: Mutex<Vec<String>>,
 }
 
@@ -59,6 +59,7 @@ impl Controller {
         }
         Ok(Self {
             lanes: (0..=config.queues).map(|id| Mutex::new(Lane::new(id, config.seed))).collect(),
+            fault_chances: config.faults.iter().map(|_| 0.into()).collect(),
             config,
             namespaces,
             bus,
@@ -67,7 +68,7 @@ impl Controller {
             features: Mutex::default(),
             bus_master: false.into(),
             fatal: false.into(),
-            write_commands: 0.into(),
+
             violations: Mutex::default(),
         })
     }

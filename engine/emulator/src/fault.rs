@@ -1,8 +1,8 @@
 //! Ways for the controller to misbehave on purpose.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::atomic::Ordering};
 
-use crate::Error;
+use crate::{Error, controller::Controller};
 
 /// What goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,9 +13,15 @@ pub enum FaultKind {
     MisplaceWrite,
     /// A write succeeds and stores nothing.
     LoseWrite,
+    /// A read fails with a media error.
+    ReadError,
+    /// A flush fails with a write fault.
+    FlushError,
 }
 
-const NAMES: [(&str, FaultKind); 3] = [
+const NAMES: [(&str, FaultKind); 5] = [
+    ("read_error", FaultKind::ReadError),
+    ("flush_error", FaultKind::FlushError),
     ("corrupt_write", FaultKind::CorruptWrite),
     ("misplace_write", FaultKind::MisplaceWrite),
     ("lose_write", FaultKind::LoseWrite),
@@ -26,7 +32,7 @@ const NAMES: [(&str, FaultKind); 3] = [
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
-    /// Which write command it strikes, counting from 1.
+    /// Which of its chances it takes, counting from 1.
     pub at: u64,
 }
 
@@ -43,5 +49,22 @@ impl FromStr for Fault {
                 NAMES.map(|(name, _)| name).join(", ")
             ))),
         }
+    }
+}
+
+impl Controller {
+    /// Counts a chance for a fault of this kind, and returns whether it strikes.
+    #[inline]
+    pub fn strikes(&self, kind: FaultKind) -> bool {
+        let of_kind = self
+            .config
+            .faults
+            .iter()
+            .zip(&self.fault_chances)
+            .filter(|(fault, _)| fault.kind == kind);
+        of_kind
+            .filter(|(fault, chances)| chances.fetch_add(1, Ordering::Relaxed) + 1 == fault.at)
+            .count()
+            > 0
     }
 }

@@ -1,6 +1,6 @@
 //! The NVM command set.
 
-use std::{io, sync::atomic::Ordering};
+use std::io;
 
 use crate::{
     FaultKind,
@@ -14,6 +14,8 @@ use crate::{
 
 pub(crate) const MAX_TRIM_RANGES: u8 = 128;
 pub(crate) const MAX_TRIM_BLOCKS: u32 = 1 << 22;
+
+const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 
 fn write_failure(error: io::Error) -> Failure {
     let is_full = error.kind() == io::ErrorKind::StorageFull;
@@ -49,12 +51,18 @@ impl Controller {
         match command.opcode() {
             0x00 => {
                 lane.counters.flushes += 1;
+                if self.strikes(FaultKind::FlushError) {
+                    return Err(Failure::Status(WRITE_FAULT));
+                }
                 media.flush().map_err(write_failure)
             }
             opcode @ (0x01 | 0x02) => {
                 let (offset, bytes) = self.blocks_named_by(namespace, command)?;
                 let is_read = opcode == 0x02;
                 *if is_read { &mut lane.counters.reads } else { &mut lane.counters.writes } += 1;
+                if is_read && self.strikes(FaultKind::ReadError) {
+                    return Err(Failure::Status(UNRECOVERED_READ_ERROR));
+                }
                 if matches!(media, Media::Nothing) {
                     return prp::check(dma, command, bytes as usize);
                 }
@@ -66,7 +74,9 @@ impl Controller {
                     prp::to_host(dma, command, data)
                 } else {
                     prp::from_host(dma, command, data)?;
-                    self.store(namespace, offset, data).map_err(write_failure)
+                    self.store(namespace, offset, data).map_err(write_failure)?;
+                    let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
+                    if is_forced { media.flush().map_err(write_failure) } else { Ok(()) }
                 }
             }
             0x08 => {
@@ -92,12 +102,9 @@ impl Controller {
     }
 
     fn store(&self, namespace: &Namespace, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        let faults = &self.config.faults;
-        let turn =
-            (!faults.is_empty()).then(|| self.write_commands.fetch_add(1, Ordering::Relaxed));
         let bytes = data.len() as u64;
-        match faults.iter().find(|fault| Some(fault.at - 1) == turn).map(|fault| fault.kind) {
-            None => namespace.media.write(offset, data),
+        let kinds = [FaultKind::LoseWrite, FaultKind::CorruptWrite, FaultKind::MisplaceWrite];
+        match kinds.map(|kind| self.strikes(kind).then_some(kind)).into_iter().flatten().next() {
             Some(FaultKind::LoseWrite) => Ok(()),
             Some(FaultKind::CorruptWrite) => {
                 data[data.len() / 2 + 100] ^= 0x10;
@@ -108,6 +115,7 @@ impl Controller {
                 let further = offset.checked_add(bytes).filter(|&start| start <= last_start);
                 namespace.media.write(further.unwrap_or(0), data)
             }
+            _ => namespace.media.write(offset, data),
         }
     }
 }

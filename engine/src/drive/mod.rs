@@ -1,6 +1,6 @@
 mod set;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use self::set::DriveSet;
 use crate::{
@@ -9,7 +9,6 @@ use crate::{
     dma::{Domain, pci::Function},
     emulator::Emulator,
     queue,
-    setup::Claim,
 };
 
 /// An open NVMe controller, with one of its namespaces selected.
@@ -25,7 +24,7 @@ pub struct Drive {
 
 enum Origin {
     Emulated(Arc<Emulator>),
-    Real { function: Function, backend: BackendKind, other_ports: OnceLock<Vec<Claim>> },
+    Real { function: Function, backend: BackendKind },
 }
 
 impl Drive {
@@ -90,7 +89,8 @@ impl Drive {
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
-        if let Origin::Real { function, other_ports, .. } = &*self.origin {
+        if let Origin::Real { function, .. } = &*self.origin {
+            let other_ports = &self.controller.other_ports;
             if other_ports.get().is_none() {
                 let claims = consent::claim_other_ports(function, self.inventory())?;
                 other_ports.get_or_init(|| claims);

@@ -1,6 +1,6 @@
 //! Opens drives, and settles what `auto` means for each.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rustix::fs::{Access, access};
 
@@ -101,7 +101,7 @@ impl DriveSet {
                     let domain = entry.2.on_node(function.numa_node());
                     let controller = Controller::start(device, domain)?;
                     self.real_domains.extend(is_new.then_some(entry));
-                    let origin = Origin::Real { function, backend, other_ports: OnceLock::new() };
+                    let origin = Origin::Real { function, backend };
                     return Ok((controller, origin));
                 }
                 Err(error) => failure = Some(error),

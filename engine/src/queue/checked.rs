@@ -91,7 +91,7 @@ impl QueuePair {
         } else if self.in_flight == self.depth {
             Err(Rejection::QueueFull)
         } else {
-            Ok(Order { opcode, namespace_id: namespace.id, lba, blocks })
+            Ok(Order::new(opcode, namespace, lba, blocks))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Creating a queue pair, and making sure that the device is done with it before its memory goes.
 
-use std::{hint, mem::ManuallyDrop, sync::Arc};
+use std::{hint, mem, sync::Arc};
 
 use super::{
     QueuePair, SharedMemory,
@@ -8,7 +8,7 @@ use super::{
     watchdog::Watchdog,
 };
 use crate::{
-    Error, Result,
+    Buffer, Error, Result,
     controller::Controller,
     prp,
     ring::{CompletionRing, SubmissionRing},
@@ -38,7 +38,7 @@ impl QueuePair {
             .and_then(|memory| register(controller, id, memory))
             .inspect_err(|_| controller.return_queue_id(id))?;
         Ok(Self {
-            memory: ManuallyDrop::new(memory),
+            memory,
             first_free: 0,
             first_free_helper: if slots > depth { depth } else { NO_SLOT },
             in_flight: 0,
@@ -80,19 +80,21 @@ fn register(controller: &Controller, id: u16, memory: SharedMemory) -> Result<Sh
             Err(error) => (error, admin.run(AdminCommand::delete_completion_queue(id)).is_ok()),
         },
     };
-    release(controller, memory, is_forgotten);
+    prepare_release(controller, &memory, is_forgotten);
     Err(error)
 }
 
-/// Frees memory that the controller has forgotten or can be made to forget, and leaks any other.
-fn release(controller: &Controller, memory: SharedMemory, is_forgotten: bool) {
+/// Makes it safe to drop `memory`: the controller has forgotten it, is made to, or it is leaked.
+/// The doorbells are never leaked, because they would keep the device open.
+fn prepare_release(controller: &Controller, memory: &SharedMemory, is_forgotten: bool) {
     if !is_forgotten && !controller.admin.hardware.stop() {
-        std::mem::forget(memory);
+        let rings = [memory.submissions.hold_memory(), memory.completions.hold_memory()];
+        let buffers = memory.slots.iter().flat_map(|slot| slot.buffer.iter().chain([&slot.list]));
+        buffers.map(Buffer::hold_memory).chain(rings).for_each(mem::forget);
     }
 }
 
 impl Drop for QueuePair {
-    #[allow(unsafe_code)]
     fn drop(&mut self) {
         // Deleting a queue aborts its commands, which could leave a write half done.
         if self.in_flight > 0 && !self.watchdog.has_fired {
@@ -111,8 +113,6 @@ impl Drop for QueuePair {
         if is_deleted {
             self.controller.return_queue_id(self.id);
         }
-        // SAFETY: this is the field's last use.
-        let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
-        release(&self.controller, memory, is_deleted);
+        prepare_release(&self.controller, &self.memory, is_deleted);
     }
 }

@@ -31,7 +31,7 @@ use crate::{
 /// the kernel. Dropping the queue waits for what is in flight.
 pub struct QueuePair {
     /// Released only once the device has provably let go of it.
-    memory: mem::ManuallyDrop<SharedMemory>,
+    memory: SharedMemory,
     /// The start of two chains through the slots: those for requests, and spare ones for splitting.
     first_free: usize,
     first_free_helper: usize,
@@ -112,21 +112,21 @@ impl QueuePair {
             && blocks <= namespace.max_transfer_blocks
             && last < namespace.blocks
             && (lba ^ last) & namespace.boundary_mask == 0;
-        let memory = &mut *self.memory;
+        let memory = &mut self.memory;
         let Some(slot) = memory.slots.get_mut(self.first_free).filter(|_| is_ordinary) else {
             return self.submit_unusual_transfer(direction, namespace, lba, buffer, tag);
         };
 
         self.first_free = slot.next_free;
         self.in_flight += 1;
-        let (opcode, namespace_id) = (direction.opcode(), namespace.id);
+        let order = Order::new(direction.opcode(), namespace, lba, blocks);
         memory.submissions.push_io(IoEntry {
-            opcode,
-            id: slot.begin(Order { opcode, namespace_id, lba, blocks }),
-            namespace_id,
+            opcode: order.opcode,
+            id: slot.begin(order),
+            namespace_id: order.namespace_id,
             prp: prp::describe(&buffer, iova, 0, bytes, &mut slot.list),
             dwords_10_11: lba,
-            dword_12: blocks as u32 - 1,
+            dword_12: order.dword_12(),
         });
         slot.hold(Some(buffer), tag);
         Ok(())
@@ -146,7 +146,7 @@ impl QueuePair {
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         loop {
-            let memory = &mut *self.memory;
+            let memory = &mut self.memory;
             let Some(entry) = memory.completions.pop() else {
                 self.finish_batch()?;
                 return Ok(None);

@@ -4,8 +4,8 @@ use std::{fmt, mem, time::Duration};
 
 use super::split::Split;
 use crate::{
-    Buffer, Lba,
-    spec::command::{CompletionEntry, Opcode},
+    Buffer, Lba, Namespace,
+    spec::command::{CompletionEntry, FORCE_UNIT_ACCESS, Opcode},
 };
 
 /// A command ID is a slot's index below a count of its uses, so that a repeated or late
@@ -26,13 +26,27 @@ const WATCHED: u32 = 1 << 19;
 #[derive(Clone, Copy, Debug)]
 pub struct Order {
     pub opcode: Opcode,
+    pub is_durable: bool,
     pub namespace_id: u32,
     pub lba: Lba,
     pub blocks: u64,
 }
 
 impl Order {
-    pub const NOTHING: Self = Self { opcode: Opcode::Flush, namespace_id: 0, lba: 0, blocks: 0 };
+    pub const NOTHING: Self =
+        Self { opcode: Opcode::Flush, is_durable: false, namespace_id: 0, lba: 0, blocks: 0 };
+
+    #[inline]
+    pub fn new(opcode: Opcode, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
+        let is_durable = opcode == Opcode::Write && namespace.writes_are_durable;
+        Self { opcode, is_durable, namespace_id: namespace.id, lba, blocks }
+    }
+
+    /// The number of blocks, which counts from zero, and the flags.
+    #[inline]
+    pub fn dword_12(&self) -> u32 {
+        (self.blocks as u32 - 1) | if self.is_durable { FORCE_UNIT_ACCESS } else { 0 }
+    }
 }
 
 impl fmt::Display for Order {

@@ -109,7 +109,7 @@ impl QueuePair {
         entry: CompletionEntry,
     ) -> Result<Option<(usize, Result<(), Status>)>> {
         let index = Slot::index_of(entry.id());
-        let SharedMemory { slots, details, .. } = &mut *self.memory;
+        let SharedMemory { slots, details, .. } = &mut self.memory;
         let Some(slot) = slots.get_mut(index).filter(|slot| slot.is_waiting_for(entry.id())) else {
             let id = entry.id();
             return Err(Error::Protocol(format!("it completed {id:#x}, which is not in flight")));
@@ -145,7 +145,7 @@ impl SharedMemory {
         // Taken out for a moment, because the list may be in the same slot.
         let buffer = self.slots[owner].buffer.take();
         let slot = &mut self.slots[through];
-        let blocks_from_zero = (order.blocks - 1) as u32;
+
         let (prp, dwords_10_11, dword_12) = match (order.opcode, &buffer) {
             (Opcode::Flush, _) => ([0, 0], 0, 0),
             (Opcode::DatasetManagement, _) => {
@@ -158,9 +158,9 @@ impl SharedMemory {
             (_, Some(data)) => {
                 let prp =
                     prp::describe(data, data.translate(offset).0, offset, bytes, &mut slot.list);
-                (prp, order.lba, blocks_from_zero)
+                (prp, order.lba, order.dword_12())
             }
-            (_, None) => ([0, 0], order.lba, blocks_from_zero),
+            (_, None) => ([0, 0], order.lba, order.dword_12()),
         };
         let Order { opcode, namespace_id, .. } = order;
         let id = slot.begin_part(order);

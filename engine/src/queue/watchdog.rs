@@ -67,7 +67,7 @@ impl QueuePair {
         }
         let timeout = self.watchdog.timeout;
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
-        let SharedMemory { slots, details, .. } = &mut *self.memory;
+        let SharedMemory { slots, details, .. } = &mut self.memory;
         let busy = slots.iter_mut().zip(details).filter(|(slot, _)| slot.is_busy());
         let ages = busy.map(|(slot, details)| {
             if slot.mark_watched() {

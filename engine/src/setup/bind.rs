@@ -130,6 +130,15 @@ impl Binding {
         }
         for mut change in self.changes.clone() {
             before_step(&change.to_string())?;
+            if matches!(change, Change::Detach { .. }) {
+                // This step can take long, and `unbind` must know of it if we are killed meanwhile.
+                let mut ahead = self.journal.clone();
+                ahead.changes.push(Entry {
+                    drives: self.request.relying_on(&change),
+                    change: change.clone(),
+                });
+                ahead.save(&host)?;
+            }
             change.apply(&host)?;
             if let Change::Detach { address, .. } = &change {
                 // An open disk would keep the kernel from giving out the same names again.

@@ -75,6 +75,14 @@ impl Request {
             let cause = format!("{address} is behind Intel VMD, which hides it from the IOMMU");
             return Err(Error::not_ready(cause, "turn VMD off in the firmware"));
         }
+        if function.read("sriov_numvfs").is_some_and(|count| count != "0") {
+            let cause = format!("{address} has virtual functions, which would stop with it");
+            let fix = format!(
+                "once nothing uses them: echo 0 | sudo tee {}",
+                function.path("sriov_numvfs").display()
+            );
+            return Err(Error::not_ready(cause, fix));
+        }
         match function.driver().as_deref() {
             None | Some(KERNEL_DRIVER) => {}
             Some(driver) if is_user_space_driver(driver) => {
@@ -151,8 +159,9 @@ impl Request {
         let all = super::controllers(&self.host);
         let top_up = |pool: Pool| {
             let users = all.iter().filter(|function| self.pool(function) == pool);
-            let bytes = users.map(promised).fold(0, u64::saturating_add);
-            let wanted = bytes.div_ceil(self.page_size.bytes() as u64);
+            // Each drive may have a process of its own, and processes share no page.
+            let pages_for = |function| promised(function).div_ceil(self.page_size.bytes() as u64);
+            let wanted = users.map(pages_for).fold(0, u64::saturating_add);
             let pages = wanted.saturating_sub(pool.free(&self.host));
             (pages > 0).then_some((pool, pages))
         };
@@ -182,12 +191,10 @@ impl Request {
         };
         let first = &self.functions[0];
         let mut nodes: Vec<_> = self.one_per_group().map(|each| (each, Node::Group)).collect();
+        nodes.extend(self.functions.iter().map(|function| (function, Node::Cdev)));
         // There is one /dev/iommu, so a second user is left with vfio.
         match owner(first, Node::Iommufd).filter(|other| ![0, uid].contains(other)) {
-            None => {
-                nodes.extend(self.functions.iter().map(|function| (function, Node::Cdev)));
-                nodes.push((first, Node::Iommufd));
-            }
+            None => nodes.push((first, Node::Iommufd)),
             Some(other) if self.backend == BackendKind::Iommufd => {
                 let cause = format!("/dev/iommu belongs to uid {other}");
                 return Err(Error::not_ready(cause, "use --backend vfio"));

@@ -113,17 +113,24 @@ fn stop_orphaned_dma(function: &Function, journal: &Journal) -> Result<()> {
 fn undo_changes(host: &Host, journal: &mut Journal, leaving: &[PciAddress]) -> Result<()> {
     // Saved first, so that consent is gone whatever else fails.
     journal.save(host)?;
+    let mut outcome = Ok(());
     for index in (0..journal.changes.len()).rev() {
         let entry = &mut journal.changes[index];
-        if entry.drives.iter().all(|address| leaving.contains(address)) {
-            entry.change.undo(host)?;
-            journal.changes.remove(index);
-        } else {
+        if !entry.drives.iter().all(|address| leaving.contains(address)) {
             entry.drives.retain(|address| !leaving.contains(address));
+        } else if let Err(error) = entry.change.undo(host) {
+            // A drive that is still attached needs all that was set up before it. Any other
+            // change stays in the journal for another try, and holds nothing else up.
+            if matches!(entry.change, Change::Attach { .. }) {
+                return Err(error.into());
+            }
+            outcome = outcome.and(Err(error.into()));
+        } else {
+            journal.changes.remove(index);
         }
         journal.save(host)?;
     }
-    Ok(())
+    outcome
 }
 
 fn give_to_kernel(function: &Function) -> Result<()> {

@@ -20,6 +20,9 @@ pub enum Opcode {
 /// Dwords 10 and 11 of a Dataset Management command that deallocates one range.
 pub const DEALLOCATE_ONE_RANGE: u64 = 1 << 2 << 32;
 
+/// In dword 12 of a write: it completes only once it is on the media.
+pub const FORCE_UNIT_ACCESS: u32 = 1 << 30;
+
 /// The only fields that any of our I/O commands sets. The rest of an entry stays zero.
 #[derive(Clone, Copy, Debug)]
 pub struct IoEntry {

@@ -39,6 +39,20 @@ impl DeviceName {
         matches!(self.location, Location::Emulated(_))
     }
 
+    /// Fails for an image that opening would create. A mistyped source must not read as zeroes.
+    pub fn ensure_exists(&self) -> Result<()> {
+        if let Location::Emulated(config) = &self.location
+            && let emulator::Storage::File(path) = &config.storage
+            && !path.exists()
+        {
+            return Err(Error::invalid(
+                format!("there is no image {path:?} to read"),
+                "check its name",
+            ));
+        }
+        Ok(())
+    }
+
     /// The NVMe controller that it names, and the namespace that it selects.
     pub fn resolve(&self, host: &Host) -> Result<(Function, Option<u32>)> {
         let (address, implied) = match &self.location {

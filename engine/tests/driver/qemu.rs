@@ -43,7 +43,7 @@ fn run_suite(backend: BackendKind, page_size: PageSize) {
 fn on(options: &[&str], pairs: &[(BackendKind, PageSize)]) {
     let mut machine = Machine::default().options(options);
     if pairs.iter().any(|(_, page_size)| *page_size == Size1G) {
-        machine = machine.options(&["--memory", "4G", "--append", "hugepagesz=1G hugepages=1"]);
+        machine = machine.options(&["--memory", "5G", "--append", "hugepagesz=1G hugepages=2"]);
     }
     machine
         .controller(&format!("mdts=3,max_ioqpairs={QUEUE_PAIRS}"))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Context, Error, Host, PageSize, Result,
-    backend::{Node, phys},
+    backend::{self, Node, phys},
     hugepages::Pool,
     pci::{Function, PciAddress},
     units::printable,
@@ -107,6 +107,14 @@ impl Change {
                 if function.read("iommu_group/type").as_ref() == Some(previous) {
                     return Ok(());
                 }
+                if let Some(driver) = function.driver() {
+                    return Err(Error::not_ready(
+                        format!(
+                            "the IOMMU group of {address} stays in identity mode while {driver} holds it"
+                        ),
+                        "bind and unbind the drive once it is idle, or reboot",
+                    ));
+                }
                 set(host, *address, "iommu_group/type", previous)
             }),
             Self::Override { address, previous, .. } => {
@@ -116,6 +124,8 @@ impl Change {
                 if function.driver().as_ref() != Some(driver) {
                     return Ok(());
                 }
+                // The kernel would wait, beyond any signal, for the holder to let go.
+                backend::ensure_not_held(&function)?;
                 host.write(driver_path(driver, "unbind"), &address.to_string())
             }),
             Self::Grant { previous_uid: None, .. } => Ok(()),

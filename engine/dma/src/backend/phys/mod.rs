@@ -171,6 +171,10 @@ impl UioDevice {
             Err(TryLockError::WouldBlock) => return Err(held_elsewhere(function)),
             locked => locked.map_err(io::Error::from).context("lock the device")?,
         }
+        // Other programs that use UIO do not take that lock.
+        if !super::holders(function).is_empty() {
+            return Err(held_elsewhere(function));
+        }
         let uio = Node::Uio.path(function).ok_or(io::ErrorKind::NotFound);
         let uio = open_node(host, &uio.context("find the device's UIO node")?)?;
         let config = open_node(host, &function.path("config"))?;
