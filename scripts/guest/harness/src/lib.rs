@@ -162,6 +162,18 @@ impl Machine {
             .qemu("-device", device.trim_end_matches(','))
     }
 
+    /// Adds a 64 MiB namespace on which every read of this 512-byte sector fails.
+    pub fn namespace_with_bad_sector(self, sector: u64) -> Self {
+        let rule = "file.inject-error.0";
+        let backend = format!(
+            "driver=raw,file.driver=blkdebug,file.image.driver=null-co,file.image.size=64M,\
+        {rule}.event=read_aio,{rule}.sector={sector},{rule}.errno=5"
+        );
+        self.expecting("pci_nvme_err_aio")
+            .expecting("pci_nvme_err_req_status")
+            .namespace_on(&backend, "")
+    }
+
     /// Adds an ordinary 64 MiB drive.
     pub fn drive(self) -> Self {
         self.controller("").namespace(64 << 20, "")
@@ -190,6 +202,12 @@ impl Machine {
                 "vroom.test_guest",
             ])
             .args(&machine.options)
+            .arg("env")
+            .args(
+                env::vars()
+                    .filter(|(name, _)| name.starts_with("VROOM_TEST_"))
+                    .map(|(name, value)| format!("{name}={value}")),
+            )
             .arg(env::current_exe().unwrap())
             .args(["--exact", "--nocapture", thread::current().name().unwrap()])
             .output()

@@ -1,0 +1,130 @@
+//! fio's I/O units. A job has as many as its depth, and each has a buffer.
+
+use std::{
+    ffi::c_void,
+    ptr::{self, with_exposed_provenance_mut},
+};
+
+use vroom::{Buffer, Direction};
+
+use super::{fio, layout::*, probe};
+
+/// What a unit asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Transfer(Direction),
+    Trim,
+    /// Its offset and length are left over from an earlier use.
+    Flush,
+    Unknown(u32),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct IoU(usize);
+
+impl IoU {
+    /// # Safety
+    /// It must be one of fio's units, and pass `check_all` before any other method is called.
+    #[inline]
+    pub(super) unsafe fn new(io_u: *mut c_void) -> Self {
+        Self(io_u.expose_provenance())
+    }
+
+    #[inline]
+    pub(super) fn as_ptr(self) -> *mut c_void {
+        with_exposed_provenance_mut(self.0)
+    }
+
+    /// Fresh units are numbered, and their buffers, if any, lie in a row. The other fields that we
+    /// use come before the buffer's or between those two.
+    pub fn check_all(units: &[Self], buffer_bytes: usize) -> Result<(), String> {
+        let layout = &fio().layout;
+        let buffer = |unit: &Self| probe::read::<usize>(unit.0 + layout.io_u_buffer as usize);
+        let first = units.first().and_then(buffer).unwrap_or(0);
+        let stride = units.get(1).and_then(buffer).map_or(0, |second| second.wrapping_sub(first));
+        let fits = |(index, unit): (usize, &Self)| {
+            let start = first.wrapping_add(index.wrapping_mul(stride));
+            let last = start.wrapping_add(buffer_bytes).wrapping_sub(1);
+            probe::read(unit.0 + layout.io_u_index as usize) == Some(index as u32)
+                && buffer(unit) == Some(start)
+                && (buffer_bytes == 0
+                    || probe::read::<u8>(start).and(probe::read::<u8>(last)).is_some())
+        };
+        if units.iter().enumerate().all(fits) {
+            Ok(())
+        } else {
+            Err(fio().mismatch("its I/O units"))
+        }
+    }
+
+    #[inline]
+    fn field<T>(self, offset: u32) -> *mut T {
+        with_exposed_provenance_mut(self.0 + offset as usize)
+    }
+
+    #[inline]
+    fn get<T: probe::Plain>(self, offset: u32) -> T {
+        // SAFETY: the layout was checked, and fio keeps the unit until the job is over.
+        unsafe { *self.field(offset) }
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.get::<u32>(fio().layout.io_u_index) as usize
+    }
+
+    #[inline]
+    pub fn action(self) -> Action {
+        match self.get::<u32>(IO_U_DIRECTION as u32) {
+            0 => Action::Transfer(Direction::Read),
+            1 => Action::Transfer(Direction::Write),
+            2 => Action::Trim,
+            other if other < fio().layout.direction_wait => Action::Flush,
+            other => Action::Unknown(other),
+        }
+    }
+
+    /// The index of its file among the job's. Only for a unit that fio has queued.
+    #[inline]
+    pub fn file_number(self) -> usize {
+        // SAFETY: a queued unit has a file, and the layout of files was checked.
+        unsafe {
+            *with_exposed_provenance_mut::<u32>(self.get::<usize>(IO_U_FILE as u32) + FILE_NUMBER)
+                as usize
+        }
+    }
+
+    #[inline]
+    pub fn offset(self) -> u64 {
+        self.get(fio().layout.io_u_offset)
+    }
+
+    #[inline]
+    pub fn bytes(self) -> u64 {
+        self.get(fio().layout.io_u_transfer_bytes)
+    }
+
+    /// Whether its transfer starts where `buffer` does.
+    #[inline]
+    pub fn transfers_with(self, buffer: &Buffer) -> bool {
+        self.get::<usize>(fio().layout.io_u_transfer_buffer) == buffer.as_raw().addr().get()
+    }
+
+    /// Moves its data into `buffer`, which must be no longer than its own, and has fio use that
+    /// from now on. The caller keeps the memory until the job is over.
+    pub fn move_into(self, buffer: &mut Buffer) {
+        let layout = &fio().layout;
+        let (own, new) = (self.field::<*mut u8>(layout.io_u_buffer), buffer.as_raw().as_ptr());
+        // SAFETY: the layout was checked, and fio's buffer has the job's largest block size.
+        unsafe {
+            ptr::copy(*own, new, buffer.len());
+            *own = new;
+            *self.field(layout.io_u_transfer_buffer) = new;
+        }
+    }
+
+    pub fn set_error(self, errno: i32) {
+        // SAFETY: the layout was checked.
+        unsafe { *self.field(fio().layout.io_u_error) = errno };
+    }
+}

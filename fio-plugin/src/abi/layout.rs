@@ -1,0 +1,117 @@
+//! Where things are in fio's structures, for each release, on x86-64.
+//!
+//! `scripts/fio-layout` prints a release's row, and checks that the constants still hold for it.
+
+pub const TD_OPTIONS: usize = 24;
+pub const IO_U_FILE: usize = 32;
+pub const IO_U_DIRECTION: usize = 44;
+pub const FILE_TYPE: usize = 16;
+pub const FILE_DESCRIPTOR: usize = 20;
+pub const FILE_NUMBER: usize = 36;
+pub const FILE_NAME: usize = 40;
+pub const FILE_SIZE: usize = 48;
+pub const OPS_NAME: usize = 16;
+pub const OPS_VERSION: usize = 24;
+pub const OPS_FLAGS: usize = 28;
+pub const OPS_SETUP: usize = 40;
+pub const OPS_INIT: usize = 48;
+pub const OPS_POST_INIT: usize = 56;
+pub const OPS_QUEUE: usize = 72;
+pub const OPS_COMMIT: usize = 80;
+pub const OPS_GETEVENTS: usize = 88;
+pub const OPS_EVENT: usize = 96;
+pub const OPTION_BYTES: usize = 1512;
+pub const OPTION_TYPE: usize = 24;
+pub const OPTION_OFFSETS: usize = 28;
+pub const OPTION_HELP: usize = 112;
+pub const OPTION_DEFAULT: usize = 120;
+pub const OPTION_PARENT: usize = 1408;
+pub const OPTION_CATEGORY: usize = 1464;
+pub const OPTION_GROUP: usize = 1472;
+pub const CATEGORY_ENGINE: usize = 64;
+pub const TYPE_STORED_STRING: usize = 6;
+pub const TYPE_BLOCK_DEVICE: usize = 2;
+/// Raw I/O, diskless, never extend a file, no disk statistics, aligned memory.
+pub const ENGINE_FLAGS: usize = 542;
+
+/// What differs between releases, in the order of a row.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Layout {
+    /// The 33 of 3.33.
+    pub release: u32,
+    pub ops_version: u32,
+    pub td_engine_options: u32,
+    pub td_files: u32,
+    pub td_file_count: u32,
+    pub td_ops: u32,
+    pub options_use_thread: u32,
+    pub io_u_offset: u32,
+    pub io_u_buffer: u32,
+    pub io_u_transfer_buffer: u32,
+    pub io_u_transfer_bytes: u32,
+    pub io_u_error: u32,
+    pub io_u_index: u32,
+    pub ops_cleanup: u32,
+    pub ops_open_file: u32,
+    pub ops_close_file: u32,
+    pub ops_unlink_file: u32,
+    pub ops_io_u_init: u32,
+    pub ops_options_bytes: u32,
+    pub ops_options: u32,
+    /// The first direction beyond the flushes.
+    pub direction_wait: u32,
+    pub option_no_group_bit: u32,
+}
+
+#[rustfmt::skip]
+const ROWS: [[u32; 22]; 15] = [
+    [28, 30, 4208, 278200, 278220, 279320, 1232, 64, 80, 96, 104, 136, 144, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [29, 30, 4208, 278200, 278220, 279320, 1232, 64, 80, 96, 104, 136, 144, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [30, 31, 4216, 188832, 188852, 189952, 1232, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [31, 31, 4216, 188832, 188852, 189952, 1232, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [32, 31, 4216, 188832, 188852, 189952, 1232, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [33, 31, 4216, 188832, 188852, 189952, 1232, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 248, 256, 6, 40],
+    [34, 32, 3280, 187896, 187916, 189064, 728, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 264, 272, 6, 40],
+    [35, 32, 3280, 187896, 187916, 189064, 728, 72, 88, 104, 112, 144, 152, 120, 128, 136, 152, 200, 264, 272, 6, 40],
+    [36, 33, 3304, 187928, 187948, 189152, 728, 72, 88, 104, 112, 144, 148, 120, 128, 136, 152, 200, 272, 280, 6, 40],
+    [37, 33, 3304, 187928, 187948, 189152, 728, 72, 88, 104, 112, 144, 148, 120, 128, 136, 152, 200, 272, 280, 6, 40],
+    [38, 36, 3520, 188144, 188164, 189376, 732, 72, 88, 104, 112, 144, 148, 120, 128, 136, 152, 200, 272, 280, 6, 39],
+    [39, 36, 3520, 188144, 188164, 189376, 732, 72, 88, 104, 112, 144, 148, 120, 128, 136, 152, 200, 272, 280, 6, 39],
+    [40, 37, 3528, 188152, 188172, 189384, 736, 72, 88, 104, 112, 144, 148, 120, 128, 136, 152, 200, 280, 288, 6, 39],
+    [41, 39, 3560, 188184, 188204, 189472, 744, 80, 96, 112, 120, 152, 160, 112, 120, 128, 144, 192, 272, 280, 6, 39],
+    [42, 39, 3584, 188232, 188252, 189520, 744, 80, 96, 112, 120, 152, 160, 112, 120, 128, 144, 192, 272, 280, 7, 39],
+];
+
+impl Layout {
+    /// The layout for a version such as `fio-3.33` or `fio-3.36-12-gabcdef`.
+    pub fn of(version: &str) -> Result<Self, String> {
+        let after_major = version.strip_prefix("fio-3.").unwrap_or_default();
+        let (release, rest) = after_major.split_once('-').unwrap_or((after_major, ""));
+        let row = ROWS.iter().find(|row| release.parse() == Ok(row[0]));
+        // After 3.33, the engine's own structure changed before its version did.
+        let Some(row) = row.filter(|row| row[0] != 33 || !rest.contains("-g")) else {
+            let (first, last) = (ROWS[0][0], ROWS[ROWS.len() - 1][0]);
+            return Err(format!(
+                "this engine does not know the structures of {version}\n  \
+                 fix: use a release of fio from 3.{first} to 3.{last}, or a newer vroom"
+            ));
+        };
+        // SAFETY: the structure is nothing but that many `u32`s, in this order.
+        Ok(unsafe { std::mem::transmute::<[u32; 22], Self>(*row) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_releases_have_a_layout() {
+        let release = |version| Layout::of(version).ok().map(|layout| layout.release);
+        let known = ["fio-3.28", "fio-3.33", "fio-3.36-12-gabcdef", "fio-3.42-dirty"];
+        assert_eq!(known.map(release), [28, 33, 36, 42].map(Some));
+        let unknown = ["fio-3.27", "fio-3.43", "fio-3.3", "fio-4.33", "fio-3.33-7-gabcdef", ""];
+        assert_eq!(unknown.map(release), [None; 6]);
+    }
+}

@@ -1,0 +1,320 @@
+//! One fio job: its units, its queue pairs, and the way between them. Errors for fio are errnos.
+
+use std::{
+    fmt::Display,
+    hint,
+    time::{Duration, Instant},
+};
+
+use vroom::{Buffer, Completion, Error, Namespace, Rejected, Rejection, dma::MemoryHold};
+
+use crate::{
+    abi::{Action, IoU, ThreadData, log_error},
+    devices,
+    port::Port,
+    settings,
+};
+
+/// With `continue_on_error`, a bad drive could otherwise flood the log.
+const MAX_LOGGED_ERRORS: u32 = 20;
+const CAPACITY_EXCEEDED: u16 = 0x081;
+
+/// One of fio's units, and the DMA memory that it has been pointed at. A request's tag is its index.
+struct Unit {
+    io_u: IoU,
+    buffer: Option<Buffer>,
+    is_busy: bool,
+}
+
+pub struct Job {
+    td: ThreadData,
+    ports: Vec<Port>,
+    /// For each of fio's files, its port and namespace.
+    files: Vec<(usize, Namespace)>,
+    units: Vec<Unit>,
+    /// fio keeps using a unit's memory even if a dead queue has taken its buffer along.
+    memory: Vec<MemoryHold>,
+    fresh_buffers: Vec<Buffer>,
+    /// Finished units. fio knows of the first `reported`, and is fetching those from `offered` on.
+    finished: Vec<IoU>,
+    offered: usize,
+    reported: usize,
+    /// fio ignores the error of a flush, so this one is returned in place of events.
+    flush_error: Option<i32>,
+    is_dead: bool,
+    logged_errors: u32,
+}
+
+impl Job {
+    pub fn new(td: ThreadData) -> Result<Self, String> {
+        let depth = td.number(c"iodepth") as usize;
+        let mut job = Self {
+            td,
+            ports: Vec::new(),
+            files: Vec::new(),
+            units: Vec::with_capacity(depth),
+            memory: Vec::new(),
+            fresh_buffers: Vec::new(),
+            finished: Vec::with_capacity(2 * depth),
+            offered: 0,
+            reported: 0,
+            flush_error: None,
+            is_dead: false,
+            logged_errors: 0,
+        };
+        job.find_new_files()?;
+        if job.ports.is_empty() {
+            return Err("the job names no device\n  fix: add filename=DEVICE".into());
+        }
+        // Here, because fio reports a failure of this step properly.
+        job.allocate_buffers().map_err(|error| error.to_string())?;
+        Ok(job)
+    }
+
+    /// A log that is read in chunks adds files while the job runs.
+    pub fn find_new_files(&mut self) -> Result<(), String> {
+        if self.files.len() == self.td.files().len() || self.is_dead {
+            return Ok(());
+        }
+        let depth = self.td.number(c"iodepth") as usize;
+        for (drive, namespace) in devices::resolve(self.td)?.into_iter().skip(self.files.len()) {
+            let known = self.ports.iter().position(|port| port.drive.is_same_controller(&drive));
+            if known.is_none() {
+                self.ports.push(Port::new(&drive, depth).map_err(|error| error.to_string())?);
+            }
+            self.files.push((known.unwrap_or(self.ports.len() - 1), namespace));
+        }
+        Ok(())
+    }
+
+    fn allocate_buffers(&mut self) -> vroom::Result<()> {
+        let (count, bytes) = (self.td.number(c"iodepth") as usize, settings::buffer_bytes(self.td));
+        if bytes > 0 {
+            self.fresh_buffers = self.ports[0].drive.allocate_many(count, bytes)?;
+            self.memory.push(self.fresh_buffers[0].hold_memory());
+        }
+        Ok(())
+    }
+
+    pub fn add_unit(&mut self, io_u: IoU) {
+        self.units.push(Unit { io_u, buffer: None, is_busy: false });
+    }
+
+    /// Points fio's units at DMA memory, so that no I/O needs a copy.
+    pub fn adopt_units(&mut self) -> Result<(), String> {
+        let all: Vec<_> = self.units.iter().map(|unit| unit.io_u).collect();
+        IoU::check_all(&all, self.fresh_buffers.first().map_or(0, Buffer::capacity))?;
+        for (unit, mut buffer) in self.units.iter_mut().zip(self.fresh_buffers.drain(..)) {
+            unit.io_u.move_into(&mut buffer);
+            unit.buffer = Some(buffer);
+        }
+        Ok(())
+    }
+
+    /// When a log brings a larger I/O, fio waits for all others and gives every unit new memory.
+    #[cold]
+    fn adopt_again(&mut self) -> Result<(), i32> {
+        let adopted = self.allocate_buffers().map_err(|error| error.to_string());
+        adopted.and_then(|()| self.adopt_units()).map_err(|message| self.log(message, libc::ENOMEM))
+    }
+
+    #[inline]
+    pub fn queue(&mut self, io_u: IoU) -> Result<(), i32> {
+        let index = io_u.index();
+        let port = self.files.get(io_u.file_number()).and_then(|file| self.ports.get_mut(file.0));
+        let Some(port) = port else { return Err(libc::EIO) };
+        if port.has_room() && port.backlog.is_empty() {
+            self.submit(index)?;
+        } else {
+            port.backlog.push_back(index);
+        }
+        self.units[index].is_busy = true;
+        Ok(())
+    }
+
+    /// The unit's port has room.
+    #[inline(always)]
+    fn submit(&mut self, index: usize) -> Result<(), i32> {
+        let io_u = self.units[index].io_u;
+        let (action, bytes, tag) = (io_u.action(), io_u.bytes(), index as u64);
+        let is_ours = |buffer: &Buffer| io_u.transfers_with(buffer);
+        if matches!(action, Action::Transfer(_))
+            && !self.units[index].buffer.as_ref().is_some_and(is_ours)
+        {
+            self.adopt_again()?;
+        }
+        let (port, namespace) = &self.files[io_u.file_number()];
+        let (queue, place) = (&mut self.ports[*port].queue, &mut self.units[index].buffer);
+        let lba = namespace.blocks_in(io_u.offset());
+        let submitted = match action {
+            Action::Transfer(direction) => lba.and_then(|lba| {
+                let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
+                let mut buffer = place.take_if(fits).ok_or(Rejection::Empty)?;
+                if buffer.len() as u64 != bytes {
+                    buffer.set_window(0..bytes as usize);
+                }
+                let submitted = queue.submit_transfer(direction, namespace, lba, buffer, tag);
+                submitted.map_err(|Rejected { reason, buffer }| {
+                    *place = Some(buffer);
+                    reason
+                })
+            }),
+            Action::Trim => lba.and_then(|lba| {
+                queue.submit_trim(namespace, lba, namespace.blocks_in(bytes)?, tag)
+            }),
+            Action::Flush => queue.submit_flush(namespace, tag),
+            Action::Unknown(_) => Err(Rejection::Unsupported("this kind of I/O")),
+        };
+        submitted.map_err(|reason| self.refuse(io_u, reason))
+    }
+
+    #[cold]
+    fn refuse(&mut self, io_u: IoU, reason: Rejection) -> i32 {
+        let what = describe(io_u);
+        match reason {
+            Rejection::ReadOnly => self.log(
+                format!("{what} is refused: the job did not start as one that writes"),
+                libc::EROFS,
+            ),
+            _ => self.log(format!("{what} is refused: {reason}"), libc::EINVAL),
+        }
+    }
+
+    fn log(&mut self, message: impl Display, errno: i32) -> i32 {
+        self.logged_errors = self.logged_errors.saturating_add(1);
+        match self.logged_errors {
+            ..MAX_LOGGED_ERRORS => log_error(&message.to_string()),
+            MAX_LOGGED_ERRORS => log_error(&format!("{message} (later errors are not explained)")),
+            _ => {}
+        }
+        errno
+    }
+
+    #[inline]
+    pub fn commit(&mut self) {
+        self.ports.iter_mut().for_each(|port| port.queue.ring());
+    }
+
+    /// Waits for `least` units, or until `timeout`, and offers up to `most` as events.
+    #[inline]
+    pub fn reap(
+        &mut self,
+        least: usize,
+        most: usize,
+        timeout: Option<Duration>,
+    ) -> Result<usize, i32> {
+        if self.finished.len() - self.reported < most {
+            self.finished.drain(..self.reported);
+            self.reported = 0;
+            let mut deadline = None;
+            loop {
+                self.poll();
+                let is_late = |timeout| {
+                    *deadline.get_or_insert_with(|| Instant::now() + timeout) <= Instant::now()
+                };
+                if self.finished.len() >= least || timeout.is_some_and(is_late) {
+                    break;
+                }
+                hint::spin_loop();
+            }
+        }
+        if let Some(errno) = self.flush_error.take() {
+            return Err(errno);
+        }
+        self.offered = self.reported;
+        let count = most.min(self.finished.len() - self.reported);
+        self.reported += count;
+        Ok(count)
+    }
+
+    #[inline]
+    pub fn event(&self, index: usize) -> Option<IoU> {
+        self.finished.get(self.offered + index).copied()
+    }
+
+    #[inline]
+    fn poll(&mut self) {
+        for port in 0..self.ports.len() {
+            loop {
+                match self.ports[port].queue.poll() {
+                    Ok(Some(completion)) => self.complete(completion),
+                    Ok(None) => break,
+                    Err(error) => return self.give_up(&error),
+                }
+            }
+            if !self.ports[port].backlog.is_empty() {
+                self.work_off_backlog(port);
+            }
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, Completion { tag, buffer, result }: Completion) {
+        let unit = &mut self.units[tag as usize];
+        if buffer.is_some() {
+            unit.buffer = buffer;
+        }
+        match result {
+            Ok(()) => self.finish(tag as usize, None),
+            Err(status) => {
+                let errno =
+                    if status.code() == CAPACITY_EXCEEDED { libc::ENOSPC } else { libc::EIO };
+                let message = format!("{} failed: {status}", describe(unit.io_u));
+                let errno = self.log(message, errno);
+                self.finish(tag as usize, Some(errno));
+            }
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, index: usize, error: Option<i32>) {
+        let unit = &mut self.units[index];
+        unit.is_busy = false;
+        self.finished.push(unit.io_u);
+        if let Some(errno) = error {
+            unit.io_u.set_error(errno);
+            if unit.io_u.action() == Action::Flush {
+                self.flush_error = Some(errno);
+            }
+        }
+    }
+
+    #[cold]
+    fn work_off_backlog(&mut self, port: usize) {
+        while self.ports[port].has_room()
+            && let Some(index) = self.ports[port].backlog.pop_front()
+        {
+            if let Err(errno) = self.submit(index) {
+                self.finish(index, Some(errno));
+            }
+        }
+        self.ports[port].queue.ring();
+    }
+
+    /// fio would wait for ever for a unit that is not returned.
+    #[cold]
+    fn give_up(&mut self, error: &Error) {
+        log_error(&error.to_string());
+        // This stops the drives first, so that no late write picks up a unit's next data.
+        self.ports.clear();
+        self.is_dead = true;
+        let errno =
+            if matches!(error, Error::Timeout { .. }) { libc::ETIMEDOUT } else { libc::ENODEV };
+        for index in 0..self.units.len() {
+            if self.units[index].is_busy {
+                self.finish(index, Some(errno));
+            }
+        }
+    }
+}
+
+fn describe(io_u: IoU) -> String {
+    let verb = match io_u.action() {
+        Action::Transfer(vroom::Direction::Read) => "read",
+        Action::Transfer(vroom::Direction::Write) => "write",
+        Action::Trim => "trim",
+        Action::Flush => return "a flush".into(),
+        Action::Unknown(number) => return format!("an I/O of fio's direction {number}"),
+    };
+    format!("the {verb} of {} bytes at byte {}", io_u.bytes(), io_u.offset())
+}

@@ -1,0 +1,104 @@
+//! Ordinary jobs on the emulator.
+
+use crate::*;
+
+const AWKWARD: &str = "emu,mdts=3,queue_entries=8,slow_latency=200us,slow_percent=20";
+
+#[test]
+fn the_shipped_jobs_run() {
+    each_fio(|fio| {
+        for device in ["emu", AWKWARD] {
+            assert_verified(&fio.run_shipped(&shipped("verify.fio"), device, &[]));
+        }
+        for (file, count) in [("thesis.fio", 8), ("fastest-read.fio", 1)] {
+            let text = fs::read_to_string(shipped(file)).unwrap();
+            let lines = text
+                .lines()
+                .map(|line| if line.starts_with("runtime=") { "runtime=20ms" } else { line });
+            fio.write("short.fio", &lines.collect::<Vec<_>>().join("\n"));
+            assert_eq!(fio.run_shipped("short.fio", "emu,size=64m", &[]).len(), count);
+        }
+    });
+}
+
+#[test]
+fn every_way_of_verifying_and_batching_passes() {
+    let variants = [
+        "verify=md5 loops=3",
+        "verify=sha256 verify_backlog=8 bs=1536 size=1536k",
+        "verify=pattern verify_pattern=0xdeadbeef",
+        "verify=xxhash verify_async=2 verify_interval=512",
+        "verify=crc32c iodepth_batch_submit=16 iodepth_batch_complete_min=8 iodepth_batch_complete_max=16",
+        "verify=crc32c iodepth_batch_complete_min=0 iodepth_batch_complete_max=4",
+        "verify=crc32c iodepth=100 fdatasync=7 fsync_on_close=1 sync=1",
+        "verify=crc32c rate_iops=20000 iomem=mmap",
+        "verify=crc32c thread=1 create_serialize=0",
+    ];
+    let sections = variants
+        .iter()
+        .enumerate()
+        .map(|(index, options)| format!("[{index}] offset={}m {options} ", 2 * index));
+    let all = format!(
+        "filename={AWKWARD} rw=randwrite size=1m iodepth=32 {}",
+        sections.collect::<String>()
+    );
+    each_fio(|fio| {
+        for job in fio.run(&all).jobs() {
+            assert!(ios(&job, "write") >= 256 && ios(&job, "read") >= 256, "{}", job["jobname"]);
+        }
+    });
+}
+
+#[test]
+fn jobs_and_files_that_name_one_device_share_its_data() {
+    let files = "emu,size=1m,namespaces=2,ns=1:emu,size=1m,namespaces=2,ns=2:emu,size=1m,lba=4k";
+    let both = |second: &str| {
+        format!(
+            "verify=crc32c iodepth=8 [write] filename={files} rw=write do_verify=0 [read] stonewall rw=read filename={second}"
+        )
+    };
+    each_fio(|fio| {
+        let jobs = fio.run(&both(files)).jobs();
+        assert_eq!((ios(&jobs[0], "write"), ios(&jobs[1], "read")), (768, 768));
+        fio.run(&both("emu,size=1m,serial=OTHER")).fails(&["verify: bad magic"]);
+    });
+}
+
+#[test]
+fn a_log_is_replayed_on_the_jobs_device() {
+    let entries = (0..3000).map(|index| match index {
+        2500 => "/dev/sdz write 0 65536\n".to_owned(),
+        _ => format!("/dev/sdz {} {} 4096\n", ["write", "read"][index % 2], index / 2 * 4096),
+    });
+    let log = format!(
+        "fio version 2 iolog\n/dev/sdz add\n/dev/sdz open\n{}/dev/sdz close\n",
+        entries.collect::<String>()
+    );
+    each_fio(|fio| {
+        fio.write("log", &log);
+        for options in ["filename=emu", "replay_redirect=emu", "filename=emu read_iolog_chunked=1"]
+        {
+            let job = &fio.run(&format!("read_iolog=log iodepth=4 {options}")).jobs()[0];
+            assert_eq!((ios(job, "write"), ios(job, "read")), (1500, 1500), "{options}");
+        }
+        fio.run("read_iolog=log filename=emu,size=1m").fails(&["past the end"]);
+    });
+}
+
+#[test]
+fn a_profile_gives_the_device_and_the_options_are_described() {
+    each_fio(|fio| {
+        fio.write("target.yaml", "version: 1\ntarget:\n  device: emu,size=40k\n");
+        assert_eq!(ios(&fio.run("vroom_profile=target.yaml").jobs()[0], "read"), 10);
+        assert_eq!(
+            ios(&fio.run("vroom_profile=target.yaml filename=emu,size=8k").jobs()[0], "read"),
+            2
+        );
+
+        let help = Run::from(
+            fio.command().arg(format!("--enghelp={}", library().display())).output().unwrap(),
+        );
+        let names = help.stdout.lines().map(|line| line.split(' ').next().unwrap());
+        assert!(names.eq(["backend", "page_size", "destroy", "vroom_profile"]), "{}", help.stdout);
+    });
+}

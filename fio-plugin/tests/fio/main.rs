@@ -1,0 +1,133 @@
+//! The engine in stock fio: Debian's, and those that `VROOM_TEST_FIO` lists.
+
+mod guest;
+mod jobs;
+mod mistakes;
+mod process;
+
+use std::{
+    env, fs,
+    path::PathBuf,
+    process::{Command, Output, Stdio},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+fn library() -> PathBuf {
+    env::current_exe().unwrap().with_file_name("libvroom_fio.so")
+}
+
+fn engine() -> String {
+    format!("external:{}", library().display())
+}
+
+fn shipped(job_file: &str) -> String {
+    format!("{}/jobs/{job_file}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One fio binary, and an empty directory to run it in.
+struct Fio {
+    binary: String,
+    directory: TempDir,
+}
+
+fn each_fio(test: impl Fn(&Fio)) {
+    let further = env::var("VROOM_TEST_FIO").unwrap_or_default();
+    for binary in
+        ["/usr/bin/fio"].into_iter().chain(further.split(':').filter(|path| !path.is_empty()))
+    {
+        println!("with {binary}");
+        test(&Fio { binary: binary.into(), directory: tempfile::tempdir().unwrap() });
+    }
+}
+
+struct Run {
+    status: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert!(!stderr.contains("panicked"), "{stderr}");
+        Self { status: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Fio {
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.current_dir(&self.directory).env("ENGINE", engine());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn write(&self, name: &str, content: &str) {
+        fs::write(self.directory.path().join(name), content).unwrap();
+    }
+
+    /// Prepares a job file with our engine. Spaces in `options` start lines, and `_ _` is a space.
+    fn prepare(&self, options: &str) -> Command {
+        let first = if options.contains('[') { "" } else { "[job] " };
+        let lines =
+            format!("{first}{options}").replace("_ _", "\0").replace(' ', "\n").replace('\0', " ");
+        self.write(
+            "job.fio",
+            &format!("[global]\nioengine={}\nverify_state_save=0\n{lines}\n", engine()),
+        );
+        let mut command = self.command();
+        command.args(["--output-format=json", "job.fio"]);
+        command
+    }
+
+    fn run(&self, options: &str) -> Run {
+        self.prepare(options).output().unwrap().into()
+    }
+
+    fn run_shipped(&self, job_file: &str, device: &str, arguments: &[&str]) -> Vec<Value> {
+        let mut command = self.command();
+        command.env("DEVICE", device).arg("--output-format=json").args(arguments).arg(job_file);
+        Run::from(command.output().unwrap()).jobs()
+    }
+}
+
+impl Run {
+    /// The results of a run that must have succeeded.
+    #[track_caller]
+    fn jobs(&self) -> Vec<Value> {
+        assert_eq!(self.status, Some(0), "{}{}", self.stdout, self.stderr);
+        let start = self.stdout.find("{\n").unwrap();
+        let document: Value = serde_json::Deserializer::from_str(&self.stdout[start..])
+            .into_iter()
+            .next()
+            .unwrap()
+            .unwrap();
+        let jobs = document.get("jobs").unwrap_or(&document["client_stats"]).as_array().unwrap();
+        assert!(!jobs.is_empty() && jobs.iter().all(|job| job["error"] == 0), "{}", self.stdout);
+        jobs.clone()
+    }
+
+    /// Checks that fio ended by itself, with an error that has each of `phrases`.
+    #[track_caller]
+    fn fails(&self, phrases: &[&str]) {
+        let all = format!("{}{}", self.stderr, self.stdout);
+        assert!(matches!(self.status, Some(1..100)), "status {:?}: {all:.2000}", self.status);
+        phrases
+            .iter()
+            .for_each(|phrase| assert!(all.contains(phrase), "no {phrase:?} in: {all:.2000}"));
+    }
+}
+
+fn ios(job: &Value, direction: &str) -> u64 {
+    job[direction]["total_ios"].as_u64().unwrap()
+}
+
+/// Checks the results of the shipped verify.fio.
+fn assert_verified(jobs: &[Value]) {
+    let bytes = |direction: &str| jobs[1][direction]["io_bytes"].as_u64().unwrap();
+    assert!(ios(&jobs[0], "trim") == 1024 && ios(&jobs[1], "sync") > 0);
+    assert!(bytes("write") > 8 << 20 && bytes("read") > bytes("write"));
+}

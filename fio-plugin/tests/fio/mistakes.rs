@@ -1,0 +1,84 @@
+//! No mistake crashes or hangs fio, creates or deletes a file, or exits with 0.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::*;
+
+#[test]
+fn what_cannot_work_is_refused_by_name() {
+    each_fio(|fio| {
+        fio.write("emu", "precious");
+        for (options, cause) in [
+            ("size=1m", "names no device"),
+            ("filename=data.bin size=1m rw=write", "is not a device"),
+            ("filename=0000:7f:1e.7", "filename=0000.7f.1e.7"),
+            ("filename=trtype=PCIe_ _traddr=0000:7f:1e.7_ _ns=1", "split"),
+            ("filename=emu,lba=4k bs=512", "bs is 512 bytes"),
+            ("filename=emu offset=100", "offset is 100 bytes"),
+            ("filename=emu rw=randread blockalign=100 norandommap", "blockalign"),
+            ("filename=emu,namespaces=2", "ns=ID"),
+            ("filename=emu backend=spdk", "not a backend"),
+            ("filename=emu backend=vfio", "name a real drive"),
+            ("filename=emu page_size=3k", "not a page size"),
+            ("filename=emu vroom_profile=missing.yaml", "missing.yaml"),
+            ("filename=emu io_submit_mode=offload", "io_submit_mode"),
+            ("filename=emu pre_read=1", "pre_read"),
+            ("filename=emu zonemode=zbd zonesize=1m", "zonemode=zbd"),
+            ("filename=emu directory=.", "directory"),
+            ("filename=emu create_serialize=0", "thread=1"),
+            ("filename=emu,queues=2 numjobs=3 time_based runtime=1 rate_iops=100", "all 2"),
+            ("filename=emu,size=1t bs=1g iodepth=2000", "is available"),
+        ] {
+            fio.run(&format!("unlink=1 {options}")).fails(&[cause]);
+        }
+        fio.run("filename=emu size=1m rw=write unlink=1 unlink_each_loop=1 loops=2").jobs();
+        let mut names: Vec<_> =
+            fs::read_dir(&fio.directory).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        names.sort();
+        assert_eq!(names, ["emu", "job.fio"]);
+        assert_eq!(fs::read_to_string(fio.directory.path().join("emu")).unwrap(), "precious");
+    });
+}
+
+#[test]
+fn a_faulty_drive_fails_the_job() {
+    each_fio(|fio| {
+        let run = |fault: &str, options: &str| {
+            fio.run(&format!("filename=emu,size=1m,fault={fault} iodepth=4 {options}"))
+        };
+        run("corrupt_write@9", "rw=write verify=crc32c").fails(&["verify failed", "offset 32768"]);
+        run("read_error@9", "rw=read")
+            .fails(&["4096 bytes at byte 32768 failed: unrecovered read error"]);
+        for flush in ["fsync=8", "end_fsync=1", "fsync_on_close=1"] {
+            run("flush_error", &format!("rw=write {flush}"))
+                .fails(&["a flush failed: write fault"]);
+        }
+        let carried_on = run("read_error@9", "rw=read continue_on_error=read");
+        assert!(carried_on.stdout.contains("\"total_err\" : 1"), "{}", carried_on.stdout);
+    });
+}
+
+#[test]
+fn a_fio_that_is_not_what_it_claims_is_refused() {
+    let original = fs::read("/usr/bin/fio").unwrap();
+    let version = Run::from(Command::new("/usr/bin/fio").arg("--version").output().unwrap()).stdout;
+    let version = format!("{}\0", version.trim());
+    for (claim, cause) in [
+        ("fio-3.99", "does not know the structures of fio-3.99"),
+        ("fio-3.41", "laid out differently"),
+    ] {
+        let mut patched = original.clone();
+        for at in (0..original.len()).filter(|&at| original[at..].starts_with(version.as_bytes())) {
+            patched[at..at + claim.len()].copy_from_slice(claim.as_bytes());
+        }
+        let directory = tempfile::tempdir().unwrap();
+        let (draft, binary) = (directory.path().join("draft"), directory.path().join("fio"));
+        fs::write(&draft, patched).unwrap();
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
+        // A file that this process wrote may still be open in another test's child, and not run.
+        assert!(Command::new("cp").args([&draft, &binary]).status().unwrap().success());
+        Fio { binary: binary.display().to_string(), directory }
+            .run("filename=emu size=1m")
+            .fails(&[cause]);
+    }
+}
