@@ -6,7 +6,7 @@ mod mistakes;
 mod process;
 
 use std::{
-    env, fs,
+    env, fs, os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, Output, Stdio},
 };
@@ -61,7 +61,8 @@ impl Fio {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
         command.current_dir(&self.directory).env("ENGINE", engine());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // fio can signal its whole process group when a job fails to start.
+        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
