@@ -130,10 +130,10 @@ fn device_names(td: ThreadData, from_profile: Vec<DeviceName>) -> Result<Vec<Dev
     }
     // A log names the files that it was recorded on, and those follow the job's own.
     let takes_whole_log = is_replay && !td.has_text(c"replay_redirect");
+    if let Some(only) = td.sole_filename().filter(|_| takes_whole_log) {
+        return Ok(vec![parse(&only)?; files.len()]);
+    }
     match &from_profile[..] {
-        _ if has_filename && takes_whole_log && td.filename_count() == 1 => {
-            Ok(vec![parse(&files[0])?; files.len()])
-        }
         [] if !has_filename && !is_replay => {
             Err("the job names no device\n  fix: add filename=0000.01.00.0, or filename=emu".into())
         }

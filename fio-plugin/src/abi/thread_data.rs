@@ -140,13 +140,11 @@ impl ThreadData {
         self.size(name, 0) != 0
     }
 
-    /// How many files the `filename` option lists.
-    pub fn filename_count(self) -> usize {
+    /// What the `filename` option holds, if that is one name. Replaying a log forgets its file.
+    pub fn sole_filename(self) -> Option<String> {
         // SAFETY: that option is a C string or null.
-        let list = self.option(c"filename", 0).and_then(|value| unsafe { string(*value) });
-        list.map_or(0, |list| {
-            list.replace("\\:", "").split(':').filter(|name| !name.is_empty()).count()
-        })
+        let list = unsafe { string(*self.option(c"filename", 0)?) }?;
+        (!list.replace("\\:", "").contains(':')).then_some(list)
     }
 
     pub fn files(self) -> Vec<File> {

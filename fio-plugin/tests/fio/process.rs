@@ -32,15 +32,19 @@ fn a_hundred_starts_and_exits_with_eight_jobs_end_cleanly() {
 #[test]
 fn ctrl_c_ends_a_run_with_its_results() {
     each_fio(|fio| {
-        let options = "filename=emu,latency=1ms iodepth=8 time_based runtime=1h numjobs=4 \
-            [now] exec_prerun=touch_ _started [never] stonewall";
+        let options = "filename=emu,latency=1ms iodepth=8 time_based runtime=100 numjobs=4 \
+                       [now] [never] stonewall";
         let child = fio.prepare(options).spawn().unwrap();
-        wait_until("the jobs run", || fio.directory.path().join("started").exists());
+        wait_until("the jobs poll", || {
+            let status = fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap();
+            let user_ticks = status.split(' ').nth(13).unwrap();
+            user_ticks.parse::<u32>().unwrap() > 50
+        });
         let run = interrupt(child);
         // fio's own status after a signal.
         assert!(matches!(run.status, Some(0 | 128)), "{:?}: {}", run.status, run.stderr);
         assert!(
-            run.stdout.contains("\"jobname\" : \"now\"") && !run.stderr.contains("fio: "),
+            run.stdout.contains("terminating on signal") && run.stdout.contains("\"jobname\" : \"now\"") && !run.stderr.contains("fio: "),
             "{}",
             run.stderr
         );
