@@ -20,8 +20,11 @@ pub struct Consent {
 
 impl Consent {
     /// Refuses a serial number that belongs to none of the real drives in use.
-    pub fn check_names_one_of(&self, drives: &[Drive]) -> Result<()> {
-        let serials: Vec<_> = drives.iter().filter_map(Drive::consent_token).collect();
+    pub fn check_names_one_of(
+        &self,
+        serials: impl IntoIterator<Item = Option<String>>,
+    ) -> Result<()> {
+        let serials: Vec<_> = serials.into_iter().flatten().collect();
         if serials.is_empty() {
             Ok(())
         } else {
@@ -29,17 +32,23 @@ impl Consent {
         }
     }
 
-    /// Obtains a namespace for writing, asking at the terminal if no serial number was given.
-    pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
-        match drive.writable_namespace(&self.destroy) {
+    /// Does what falls under the rule for writing, asking at the terminal if no serial was given.
+    pub fn grant<T>(&mut self, mut attempt: impl FnMut(&[String]) -> Result<T>) -> Result<T> {
+        match attempt(&self.destroy) {
             Err(Error::ConsentNeeded(needed))
                 if io::stdin().is_terminal() && io::stderr().is_terminal() =>
             {
                 self.destroy.push(ask(&needed)?);
-                drive.writable_namespace(&self.destroy)
+                attempt(&self.destroy)
             }
             decided => decided,
         }
+    }
+
+    /// The namespace of the only drive that a command writes to.
+    pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
+        self.check_names_one_of([drive.consent_token()])?;
+        self.grant(|destroy| drive.writable_namespace(destroy))
     }
 }
 

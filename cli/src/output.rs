@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde::Serialize;
 use vroom::units::printable;
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -31,12 +31,22 @@ impl Format {
     ) -> anyhow::Result<()> {
         let text = match self {
             Self::Text => inert(text(content).trim_end()),
-            Self::Json => serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?,
+            Self::Json => json(content)?,
         };
-        match writeln!(io::stdout().lock(), "{text}") {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write to standard output"),
-        }
+        raw((text + "\n").as_bytes())
+    }
+}
+
+pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
+    Ok(serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?)
+}
+
+/// Prints bytes as they are. A closed pipe ends that quietly.
+pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
     }
 }
 
@@ -64,6 +74,22 @@ pub fn columns<R: AsRef<[String]>>(indent: &str, rows: &[R]) -> String {
         format!("{indent}{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// Columns under a heading.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    columns("", &[heading.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+/// Names beside their values.
+pub fn facts<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    columns(
+        "",
+        &lines.into_iter().map(|(name, value)| [name.to_owned(), value]).collect::<Vec<_>>(),
+    )
 }
 
 /// Shows 1234567 as `1,234,567`.

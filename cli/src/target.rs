@@ -1,10 +1,11 @@
 //! The flags that say how to reach a drive, and the description of one in results.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use serde::Serialize;
 use vroom::{
-    BackendKind, Choice, DeviceName, Drive, DriveSet, PageSize, ProfileTarget, Result, Target,
+    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, PageSize, Result,
+    profile::{self, ProfileTarget},
     units::format_size,
 };
 
@@ -18,6 +19,9 @@ pub struct AccessArgs {
     /// auto, 4k, 2m or 1g [default: auto]
     #[arg(long, value_name = "SIZE")]
     page_size: Option<Choice<PageSize>>,
+    /// How long a command may take before it is aborted [default: 30s; 60s for admin commands]
+    #[arg(long, value_name = "TIME", value_parser = profile::parse_timeout)]
+    command_timeout: Option<Duration>,
 }
 
 #[derive(clap::Args, Clone)]
@@ -29,80 +33,104 @@ pub struct TargetArgs {
     profile: Option<PathBuf>,
 }
 
-/// The flags and the profile together.
-pub struct Selection {
-    pub devices: Vec<DeviceName>,
-    pub backend: Choice<BackendKind>,
-    pub page_size: Choice<PageSize>,
+/// One device that must be named.
+#[derive(clap::Args, Clone)]
+pub struct DeviceArgs {
+    /// A PCI address, a node such as /dev/nvme0n1, or emu
+    pub device: DeviceName,
+    #[command(flatten)]
+    access: AccessArgs,
 }
 
 impl AccessArgs {
-    pub fn select(&self, devices: impl Into<Vec<DeviceName>>) -> Selection {
-        let (backend, page_size) =
-            (self.backend.unwrap_or_default(), self.page_size.unwrap_or_default());
-        Selection { devices: devices.into(), backend, page_size }
+    pub fn select(&self, devices: impl Into<Vec<DeviceName>>) -> ProfileTarget {
+        self.overriding(ProfileTarget { devices: devices.into(), ..Default::default() })
+    }
+
+    fn overriding(&self, base: ProfileTarget) -> ProfileTarget {
+        ProfileTarget {
+            backend: self.backend.unwrap_or(base.backend),
+            page_size: self.page_size.unwrap_or(base.page_size),
+            timeout: self.command_timeout.or(base.timeout),
+            ..base
+        }
     }
 }
 
 impl TargetArgs {
-    pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<Selection> {
-        let profile = self.profile.as_deref().map(ProfileTarget::load).transpose()?;
-        let profile = profile.unwrap_or_default();
+    /// The flags and the profile together.
+    pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<ProfileTarget> {
+        let load = |path: &PathBuf| ProfileTarget::of(&profile::load(path)?);
+        let base = self.profile.as_ref().map(load).transpose()?.unwrap_or_default();
         let named: Vec<_> = named.into_iter().collect();
-        Ok(Selection {
-            devices: if named.is_empty() { profile.device } else { named },
-            backend: self.access.backend.unwrap_or(profile.backend.0),
-            page_size: self.access.page_size.unwrap_or(profile.page_size.0),
-        })
+        let devices = if named.is_empty() { base.devices.clone() } else { named };
+        Ok(self.access.overriding(ProfileTarget { devices, ..base }))
     }
 }
 
-impl Selection {
-    /// Nothing ever picks a real drive by itself.
-    pub fn or_emulator(mut self) -> Result<Self> {
-        if self.devices.is_empty() {
-            output::diagnostic(
-                "No device was named, so this is the built-in emulator, not a drive.",
-            );
-            self.devices.push("emu".parse()?);
-        }
-        Ok(self)
+impl DeviceArgs {
+    /// For I/O, which needs a drive that is bound.
+    pub fn drive(&self) -> Result<Drive> {
+        Drive::open(&self.access.select([]).target(&self.device, 0))
     }
 
-    /// Opens the devices in one DMA domain.
-    pub fn open(&self, expected_buffer_bytes: u64) -> Result<Vec<Drive>> {
-        let Self { backend, page_size, .. } = *self;
-        let mut set = DriveSet::new();
-        let open = |device: &DeviceName| {
-            set.open(&Target { device: device.clone(), backend, page_size, expected_buffer_bytes })
-        };
-        self.devices.iter().map(open).collect()
+    /// For admin commands, whichever driver holds it.
+    pub fn admin(&self) -> Result<Admin> {
+        self.device.ensure_exists()?;
+        Admin::open(&self.access.select([]).target(&self.device, 0))
     }
+}
+
+/// Nothing ever picks a real drive by itself.
+pub fn or_emulator(mut selection: ProfileTarget) -> Result<ProfileTarget> {
+    if selection.devices.is_empty() {
+        output::diagnostic("No device was named, so this is the built-in emulator, not a drive.");
+        selection.devices.push("emu".parse()?);
+    }
+    Ok(selection)
+}
+
+/// Opens the devices in one DMA domain.
+pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec<Drive>> {
+    let mut set = DriveSet::new();
+    selection
+        .devices
+        .iter()
+        .map(|device| set.open(&selection.target(device, expected_buffer_bytes)))
+        .collect()
 }
 
 /// A drive, and what `auto` chose for it.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Description {
     pub device: String,
     pub model: String,
     pub serial: String,
     pub firmware: String,
+    /// phys, vfio, iommufd, emulated or kernel.
     pub backend: String,
-    pub page_size: usize,
+    /// In bytes; null if the kernel holds the drive.
+    pub page_size: Option<usize>,
 }
 
 const EMULATED: &str = "emulated";
 
 impl Description {
     pub fn of(drive: &Drive, name: &DeviceName) -> Self {
-        let identity = &drive.inventory().controller;
+        Self::of_admin(&drive.clone().into(), name)
+    }
+
+    pub fn of_admin(admin: &Admin, name: &DeviceName) -> Self {
+        let (identity, drive) = (&admin.inventory().controller, admin.drive());
+        let backend =
+            |drive: &Drive| drive.backend().map_or(EMULATED.into(), |backend| backend.to_string());
         Self {
-            device: drive.function().map_or(name.to_string(), |real| real.address().to_string()),
+            device: admin.function().map_or(name.to_string(), |real| real.address().to_string()),
             model: identity.model(),
             serial: identity.serial(),
             firmware: identity.firmware(),
-            backend: drive.backend().map_or(EMULATED.into(), |backend| backend.to_string()),
-            page_size: drive.domain().page_size().bytes(),
+            backend: drive.map_or("kernel".into(), backend),
+            page_size: drive.map(|drive| drive.domain().page_size().bytes()),
         }
     }
 
@@ -111,6 +139,9 @@ impl Description {
     }
 
     pub fn access(&self) -> String {
-        format!("{}, {} pages", self.backend, format_size(self.page_size as u64))
+        match self.page_size {
+            Some(bytes) => format!("{}, {} pages", self.backend, format_size(bytes as u64)),
+            None => "through the kernel's driver".into(),
+        }
     }
 }

@@ -25,7 +25,7 @@ fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom:
     let mut done = 0;
     while done < reads {
         queue.ring();
-        while let Some(completion) = queue.poll()? {
+        while let Some(completion) = queue.poll() {
             let (Ok(()), Some(buffer)) = (completion.result, completion.buffer) else {
                 panic!("a read failed");
             };

@@ -16,8 +16,8 @@ const CHUNK_BYTES: usize = 128 << 10;
 pub struct TransferError {
     /// What went wrong.
     pub error: Error,
-    /// The buffer, unless the drive has not answered and may still use it.
-    pub buffer: Option<Buffer>,
+    /// The buffer.
+    pub buffer: Buffer,
 }
 
 impl From<TransferError> for Error {
@@ -31,12 +31,12 @@ impl QueuePair {
     ///
     /// # Panics
     /// If none is in flight.
-    pub fn wait(&mut self) -> Result<Completion> {
+    pub fn wait(&mut self) -> Completion {
         assert!(self.in_flight() > 0, "there is nothing to wait for");
         self.ring();
         loop {
-            match self.poll()? {
-                Some(done) => return Ok(done),
+            match self.poll() {
+                Some(done) => return done,
                 None => hint::spin_loop(),
             }
         }
@@ -49,7 +49,7 @@ impl QueuePair {
     pub fn flush(&mut self, namespace: &Namespace) -> Result<()> {
         assert_eq!(self.in_flight(), 0, "requests are still in flight");
         self.submit_flush(namespace, 0)?;
-        self.wait()?.result.map_err(|status| Error::Command { what: "the flush".into(), status })
+        self.wait().result.map_err(|status| Error::Command { what: "the flush".into(), status })
     }
 }
 
@@ -112,7 +112,6 @@ impl BlockingIo {
 
     /// Makes all earlier writes survive a power cut.
     pub fn flush(&mut self) -> Result<()> {
-        self.settle()?;
         self.queue.flush(&self.namespace)
     }
 
@@ -132,23 +131,13 @@ impl BlockingIo {
         )
     }
 
-    /// Waits for what an earlier call left behind when it timed out, so that a late write cannot
-    /// land on top of a newer one.
-    fn settle(&mut self) -> Result<()> {
-        while self.queue.in_flight() > 0 {
-            drop(self.queue.wait()?);
-        }
-        Ok(())
-    }
-
     fn without_data(
         &mut self,
         what: impl FnOnce() -> String,
         submit: impl FnOnce(&mut QueuePair, &Namespace) -> Result<(), Rejection>,
     ) -> Result<()> {
-        self.settle()?;
         submit(&mut self.queue, &self.namespace)?;
-        self.queue.wait()?.result.map_err(|status| Error::Command { what: what(), status })
+        self.queue.wait().result.map_err(|status| Error::Command { what: what(), status })
     }
 
     fn transfer(
@@ -157,22 +146,16 @@ impl BlockingIo {
         lba: Lba,
         buffer: Buffer,
     ) -> Result<Buffer, TransferError> {
-        if let Err(error) = self.settle() {
-            return Err(TransferError { error, buffer: Some(buffer) });
-        }
         self.queue.submit_transfer(direction, &self.namespace, lba, buffer, 0).map_err(
-            |Rejected { reason, buffer }| TransferError {
-                error: reason.into(),
-                buffer: Some(buffer),
-            },
+            |Rejected { reason, buffer }| TransferError { error: reason.into(), buffer },
         )?;
-        let done = self.queue.wait().map_err(|error| TransferError { error, buffer: None })?;
+        let done = self.queue.wait();
         let buffer = done.buffer.expect("a transfer has a buffer");
         match done.result {
             Ok(()) => Ok(buffer),
             Err(status) => {
                 let error = self.namespace.transfer_failure(direction, lba, buffer.len(), status);
-                Err(TransferError { error, buffer: Some(buffer) })
+                Err(TransferError { error, buffer })
             }
         }
     }
@@ -185,7 +168,6 @@ impl BlockingIo {
         mut before: impl FnMut(usize, &mut [u8]),
         mut after: impl FnMut(usize, &[u8]),
     ) -> Result<()> {
-        self.settle()?;
         let namespace = self.namespace;
         namespace.check_range(lba, namespace.blocks_in(bytes as u64)?)?;
         let chunk = CHUNK_BYTES.max(namespace.block_bytes());
@@ -206,20 +188,23 @@ impl BlockingIo {
                 piece.set_window(0..chunk.min(bytes - offset));
                 before(offset, &mut piece);
                 let (lba, tag) = (lba_at(offset), offset as u64);
-                self.queue.submit_transfer(direction, &namespace, lba, piece, tag)?;
+                outcome = self
+                    .queue
+                    .submit_transfer(direction, &namespace, lba, piece, tag)
+                    .map_err(Error::from);
             }
             if self.queue.in_flight() == 0 {
                 return outcome;
             }
-            let mut finished = Some(self.queue.wait()?);
-            while let Some(Completion { tag, buffer, result }) = finished {
+            let mut finished = Some(self.queue.wait());
+            while let Some(Completion { tag, buffer, result, .. }) = finished {
                 let (offset, piece) = (tag as usize, buffer.expect("a transfer has a buffer"));
                 let lba = lba_at(offset);
                 let failure =
                     |status| namespace.transfer_failure(direction, lba, piece.len(), status);
                 outcome = outcome.and(result.map(|()| after(offset, &piece)).map_err(failure));
                 self.spare.push(piece);
-                finished = self.queue.poll()?;
+                finished = self.queue.poll();
             }
         }
     }

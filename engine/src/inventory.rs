@@ -4,13 +4,12 @@ use serde::Serialize;
 
 use crate::{
     Error, Result,
-    admin::Admin,
+    admin::{Transport, if_supported},
     prp,
+    quirks::{Quirk, Quirks},
     spec::{
-        IdentifyController, IdentifyNamespace, NvmLimits,
-        command::{AdminCommand, Cns},
-        command_set_of,
-        registers::{VS, version},
+        IdentifyController, IdentifyNamespace, NvmLimits, command::Cns, command_set_of,
+        registers::version,
     },
 };
 
@@ -29,6 +28,8 @@ pub struct Inventory {
     pub namespaces: Vec<NamespaceInfo>,
     #[serde(skip)]
     pub(crate) limits: NvmLimits,
+    #[serde(skip)]
+    pub(crate) quirks: Quirks,
 }
 
 /// An active namespace, whether or not the driver can serve it.
@@ -74,35 +75,70 @@ impl NamespaceInfo {
 }
 
 impl Inventory {
-    pub(crate) fn read(admin: &Admin) -> Result<Self> {
-        let identify = |cns, id| admin.fetch(AdminCommand::identify(cns, id));
-        let revision = admin.hardware.read(VS);
-        let several_command_sets = admin.hardware.capabilities.has_several_command_sets();
+    /// `registers` gives VS, and whether CAP has several command sets, where we can read those.
+    pub(crate) fn read(
+        admin: &mut dyn Transport,
+        registers: Option<(u32, bool)>,
+        quirks: Quirks,
+    ) -> Result<Self> {
+        let controller = IdentifyController(admin.identify(Cns::Controller, 0)?);
+        let [major, minor, _] = controller.version();
+        let claimed = version(major.into(), minor.into()).max(version(1, 1));
+        let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
+        let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
 
-        let controller = IdentifyController(identify(Cns::Controller, 0)?);
-        let limits = match several_command_sets || revision >= version(2, 0) {
-            true => if_supported(identify(Cns::NvmController, 0))?,
+        let limits = match has_lists && (has_command_sets || revision >= version(2, 0)) {
+            true => if_supported(admin.identify(Cns::NvmController, 0))?,
             false => None,
         };
         let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
-        let mut inventory = Self { controller, namespaces: Vec::new(), limits };
+        let mut inventory = Self { controller, namespaces: Vec::new(), limits, quirks };
 
         let listed =
-            if revision >= version(1, 1) { if_supported(active_ids(admin))? } else { None };
+            if has_lists { if_supported(listed_ids(admin, Cns::ActiveNamespaces))? } else { None };
         let scanned = 1..=inventory.controller.max_namespace_id().min(IDS_PER_LIST as u32);
         for id in listed.unwrap_or_else(|| scanned.collect()) {
-            let identity = if_supported(identify(Cns::Namespace, id))?.map(IdentifyNamespace);
+            let identity = if_supported(admin.identify(Cns::Namespace, id))?.map(IdentifyNamespace);
             let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
-            let command_set = match several_command_sets {
-                true => if_supported(identify(Cns::NamespaceDescriptors, id))?
-                    .and_then(|descriptors| command_set_of(&descriptors)),
-                false => Some(NVM_COMMAND_SET),
-            };
+            let command_set =
+                match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
+                    true => if_supported(admin.identify(Cns::NamespaceDescriptors, id))?
+                        .and_then(|descriptors| command_set_of(&descriptors))
+                        // Without CAP, we only guessed that it has to say.
+                        .or(registers.is_none().then_some(NVM_COMMAND_SET)),
+                    false => Some(NVM_COMMAND_SET),
+                };
             let mut info = NamespaceInfo { id, unsupported: None, identity };
             info.unsupported = info.obstacle(command_set, inventory.max_command_bytes());
             inventory.namespaces.push(info);
         }
         Ok(inventory)
+    }
+
+    /// Fails if I/O that was right for this inventory could now do harm. It cannot on a namespace
+    /// that has gone.
+    pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
+        let shape = |info: &NamespaceInfo| {
+            (
+                info.block_bytes(),
+                info.identity.blocks(),
+                info.unsupported.is_some(),
+                info.identity.unique_ids().to_vec(),
+            )
+        };
+        let has_changed = |new: &NamespaceInfo| {
+            let old = self.namespaces.binary_search_by_key(&new.id, |old| old.id);
+            old.is_ok_and(|index| shape(&self.namespaces[index]) != shape(new))
+        };
+        if self.controller.serial() != now.controller.serial()
+            || now.max_command_bytes() < self.max_command_bytes()
+            || now.namespaces.iter().any(has_changed)
+        {
+            return Err(Error::Protocol(
+                "it, or one of its namespaces, has changed since it was opened".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The most that one read or write command carries. Longer requests are split.
@@ -133,19 +169,11 @@ impl Inventory {
     }
 }
 
-/// Turns a refusal by the drive into none, and keeps every other error.
-fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(Error::Command { .. }) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-fn active_ids(admin: &Admin) -> Result<Vec<u32>> {
+pub(crate) fn listed_ids(admin: &mut dyn Transport, list: Cns) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     loop {
         let after = ids.last().copied().unwrap_or(0);
-        let page = admin.fetch(AdminCommand::identify(Cns::ActiveNamespaces, after))?;
+        let page = admin.identify(list, after)?;
         let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
         let before = ids.len();
         ids.extend(listed.take_while(|&id| id != 0));

@@ -13,7 +13,7 @@
 //! }
 //! queue.ring();
 //! while queue.in_flight() > 0 {
-//!     if let Some(done) = queue.poll()? {
+//!     if let Some(done) = queue.poll() {
 //!         done.result?;
 //!     }
 //! }
@@ -30,27 +30,33 @@ mod controller;
 mod drive;
 mod emulated;
 mod error;
-mod hardware;
+
 mod inventory;
 mod namespace;
+pub mod profile;
 mod prp;
 mod queue;
+mod quirks;
 mod ring;
 pub mod setup;
 pub mod spec;
 mod target;
 pub mod units;
 
+pub use admin::{Admin, Data, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest};
 pub use blocking::{BlockingIo, TransferError};
 pub use consent::ConsentNeeded;
+pub use controller::Health;
 pub use drive::{Drive, DriveSet};
 pub use error::{Error, ErrorKind, Result};
 pub use inventory::{Inventory, NamespaceInfo};
 pub use namespace::Namespace;
 pub use queue::{Completion, Direction, QueuePair, Rejected, Rejection};
 pub use spec::Status;
-pub use target::{Choice, DeviceName, Location, ProfileTarget, Scalar, Target};
-pub use vroom_dma::{self as dma, Buffer, PageSize, backend::BackendKind, pci::PciAddress};
+pub use target::{Choice, DeviceName, Location, Target};
+pub use vroom_dma::{
+    self as dma, Buffer, PageSize, backend::BackendKind, pci::PciAddress, protection::Protection,
+};
 pub use vroom_emulator as emulator;
 
 /// A logical block address: the number of a block in its namespace.

@@ -1,6 +1,6 @@
 use crate::{
     Direction, Error, Inventory, Lba, NamespaceInfo, Rejection, Result, Status,
-    controller::ControllerId,
+    controller::ControllerId, quirks::Quirk, spec::command::FORCE_UNIT_ACCESS,
 };
 
 /// NLB has 16 bits and counts from zero.
@@ -15,7 +15,8 @@ pub struct Namespace {
     pub(crate) block_shift: u32,
     pub(crate) within_block_mask: usize,
     pub(crate) is_writable: bool,
-    pub(crate) writes_are_durable: bool,
+    /// The flags of every write, in dword 12.
+    pub(crate) write_flags: u32,
     /// The bits of an LBA that must not change within one command. The highest is always one.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
@@ -36,11 +37,14 @@ impl Namespace {
         };
         let block_shift = block_bytes.ilog2();
         let in_blocks = |bytes: u64| (bytes >> block_shift).min(MAX_COMMAND_BLOCKS);
-        let Inventory { controller: identity, limits, .. } = inventory;
+        let Inventory { controller: identity, limits, quirks, .. } = inventory;
         let zeroes_bytes = limits.write_zeroes_bytes.or(identity.max_transfer_bytes());
         let zeroes_blocks = in_blocks(zeroes_bytes.unwrap_or(u64::MAX));
         let trim_blocks = limits.trim_blocks.unwrap_or(u64::MAX).min(u32::MAX.into());
-        let boundary = u64::from(info.identity.boundary_blocks());
+        let stripe_bytes = identity.max_transfer_bytes().filter(|_| quirks.has(Quirk::Stripes));
+        let boundary = stripe_bytes
+            .map_or(info.identity.boundary_blocks().into(), |bytes| bytes >> block_shift);
+        let can_write_zeroes = identity.can_write_zeroes() && !quirks.has(Quirk::BrokenWriteZeroes);
         Ok(Self {
             controller,
             id: info.id,
@@ -48,17 +52,17 @@ impl Namespace {
             block_shift,
             within_block_mask: block_bytes as usize - 1,
             is_writable: false,
-            writes_are_durable: false,
+            write_flags: 0,
             boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
             max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
-            max_write_zeroes_blocks: if identity.can_write_zeroes() { zeroes_blocks } else { 0 },
+            max_write_zeroes_blocks: if can_write_zeroes { zeroes_blocks } else { 0 },
         })
     }
 
     /// The same namespace, with writes that complete only once they would survive a power cut.
     pub fn with_durable_writes(self) -> Self {
-        Self { writes_are_durable: true, ..self }
+        Self { write_flags: FORCE_UNIT_ACCESS, ..self }
     }
 
     /// Its ID.

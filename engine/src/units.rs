@@ -23,6 +23,18 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// Parses `192` or `0xc0`.
+pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let lower = text.trim().to_ascii_lowercase();
+    let parsed = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
+    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| {
+        let bits = 8 * size_of::<T>();
+        Error::Invalid(format!(
+            "{text:?} is not a whole number of up to {bits} bits; write it like 192 or 0xc0"
+        ))
+    })
+}
+
 /// Shows a duration to three digits, as `812 ns`, `2.05 ms` or `30.0 s`.
 pub fn format_duration(duration: Duration) -> String {
     let nanoseconds = duration.as_nanos() as f64;

@@ -1,12 +1,11 @@
-//! What only the emulator can show: ordering, timeouts, and the cost of the I/O path.
+//! What only the emulator can show: ordering, and the cost of the I/O path.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    time::{Duration, Instant},
 };
 
-use vroom::{Drive, Error};
+use vroom::Drive;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -51,10 +50,10 @@ fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
         }
         queue.ring();
         queue.ring();
-        while let Some(done) = queue.poll().unwrap() {
+        while let Some(done) = queue.poll() {
             idle.extend(done.buffer);
         }
-        assert!(queue.poll().unwrap().is_none());
+        assert!(queue.poll().is_none());
     }
     assert_eq!(ALLOCATIONS.get(), before);
     let counters = drive.emulator().unwrap().counters();
@@ -66,9 +65,9 @@ fn nothing_reaches_the_drive_before_the_ring() {
     let drive = open("emu");
     let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(1).unwrap());
     queue.submit_read(&namespace, 0, drive.allocate(512).unwrap(), 9).unwrap();
-    assert!(queue.poll().unwrap().is_none());
+    assert!(queue.poll().is_none());
     assert_eq!(drive.emulator().unwrap().counters().reads, 0);
-    assert_eq!(queue.wait().unwrap().tag, 9);
+    assert_eq!(queue.wait().tag, 9);
 }
 
 #[test]
@@ -80,42 +79,9 @@ fn completions_come_out_of_order_with_their_own_buffers() {
         buffer.fill(tag as u8);
         queue.submit_write(&namespace, tag, buffer, tag).unwrap();
     }
-    let done = [(); 32].map(|()| queue.wait().unwrap());
+    let done = [(); 32].map(|()| queue.wait());
     assert!(!done.is_sorted_by_key(|each| each.tag));
     assert!(done.iter().all(|each| each.buffer.as_ref().unwrap()[..] == [each.tag as u8; 512]));
-}
-
-#[test]
-fn one_lost_command_times_out_while_others_complete() {
-    let drive = open("emu,slow_latency=1h,slow_percent=1");
-    let emulator = drive.emulator().unwrap().clone();
-    let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(64).unwrap());
-    let (timeout, started) = (Duration::from_millis(50), Instant::now());
-    queue.set_timeout(timeout);
-    let mut idle = drive.allocate_many(64, 4096).unwrap();
-    let error = loop {
-        for buffer in idle.drain(..) {
-            queue.submit_read(&namespace, 24, buffer, 0).unwrap();
-        }
-        match queue.wait() {
-            Ok(done) => idle.extend(done.buffer),
-            Err(error) => break error,
-        }
-    };
-    assert!(matches!(error, Error::Timeout { .. }) && started.elapsed() >= timeout / 2);
-    assert_eq!(error.to_string(), "the read of 8 blocks at block 24 did not finish within 50.0 ms");
-
-    drop((queue, drive));
-    assert!(emulator.was_shut_down() && emulator.violations().is_empty());
-}
-
-#[test]
-fn a_blocking_call_that_times_out_keeps_the_buffer_from_its_owner() {
-    let drive = open("emu,latency=1h");
-    let mut io = drive.blocking(&drive.namespace().unwrap()).unwrap();
-    io.set_timeout(Duration::from_millis(20));
-    let failure = io.read(0, drive.allocate(512).unwrap()).unwrap_err();
-    assert!(matches!(failure.error, Error::Timeout { .. }) && failure.buffer.is_none());
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! From fio's file names to open drives, which all jobs of the process share.
 
-use std::{
-    str::FromStr,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use vroom::{
-    DeviceName, Drive, DriveSet, Error, Namespace, ProfileTarget, Target, setup,
+    Admin, DeviceName, Drive, DriveSet, Error, Namespace, Target,
+    profile::{self, ProfileTarget},
+    setup,
+    spec::Feature,
     units::{format_size, printable},
 };
 
@@ -63,18 +63,16 @@ pub fn announce(note: String) {
 
 /// Opens the device behind each of the job's files, checks the job against it, and tells fio its size.
 pub fn resolve(td: ThreadData) -> Result<Vec<(Drive, Namespace)>, String> {
-    let profile =
-        td.engine_option(EngineOption::Profile).map(|path| ProfileTarget::load(path.as_ref()));
-    let profile = profile.transpose().map_err(|error| error.to_string())?.unwrap_or_default();
-    let backend = option(td, EngineOption::Backend)?.unwrap_or(profile.backend.0);
-    let page_size = option(td, EngineOption::PageSize)?.unwrap_or(profile.page_size.0);
+    let (mut access, features) = profile_of(td).map_err(|error| error.to_string())?;
+    access.backend = option(td, EngineOption::Backend, str::parse)?.unwrap_or(access.backend);
+    access.page_size = option(td, EngineOption::PageSize, str::parse)?.unwrap_or(access.page_size);
+    access.timeout = option(td, EngineOption::Timeout, profile::parse_timeout)?.or(access.timeout);
     let buffers = u64::from(td.number(c"iodepth")) * u64::from(td.number(c"numjobs"));
     let expected_buffer_bytes = buffers.saturating_mul(settings::buffer_bytes(td) as u64);
 
     let mut resolved: Vec<(Drive, Namespace)> = Vec::new();
-    for device in device_names(td, profile.device)? {
-        let drive =
-            open(&Target { device: device.clone(), backend, page_size, expected_buffer_bytes });
+    for device in device_names(td, access.devices.clone())? {
+        let drive = open(&access.target(&device, expected_buffer_bytes), &features);
         let checked = drive.map_err(|error| error.to_string()).and_then(|drive| {
             let namespace = drive.namespace().map_err(|error| error.to_string())?;
             settings::check_fit(td, &drive, &namespace).map(|()| (drive, namespace))
@@ -95,21 +93,27 @@ pub fn resolve(td: ThreadData) -> Result<Vec<(Drive, Namespace)>, String> {
     Ok(resolved)
 }
 
-fn option<T: FromStr<Err = Error>>(
-    td: ThreadData,
-    option: EngineOption,
-) -> Result<Option<T>, String> {
-    td.engine_option(option)
-        .map(|text| text.parse().map_err(|error: Error| error.to_string()))
-        .transpose()
+fn profile_of(td: ThreadData) -> vroom::Result<(ProfileTarget, Vec<(Feature, u32)>)> {
+    let Some(path) = td.engine_option(EngineOption::Profile) else { return Ok(Default::default()) };
+    let profile = profile::load(path.as_ref())?;
+    Ok((ProfileTarget::of(&profile)?, profile::features(&profile)?))
 }
 
-fn open(target: &Target) -> vroom::Result<Drive> {
+fn option<T>(
+    td: ThreadData,
+    option: EngineOption,
+    parse: fn(&str) -> vroom::Result<T>,
+) -> Result<Option<T>, String> {
+    td.engine_option(option).map(|text| parse(&text).map_err(|error| error.to_string())).transpose()
+}
+
+fn open(target: &Target, features: &[(Feature, u32)]) -> vroom::Result<Drive> {
     let drive = {
         let mut registry = registry();
         let Registry { real, emulated, .. } = registry.get_or_insert_default();
         if target.device.is_emulated() { emulated } else { real }.open(target)?
     };
+    Admin::from(drive.clone()).apply_features(features)?;
     announce(match drive.function().zip(drive.backend()) {
         Some((function, backend)) => {
             let pages = format_size(drive.domain().page_size().bytes() as u64);

@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use vroom::{Buffer, Completion, Error, Namespace, Rejected, Rejection, dma::MemoryHold};
+use vroom::{Buffer, Completion, Namespace, Rejected, Rejection, Status, dma::MemoryHold};
 
 use crate::{
-    abi::{Action, IoU, ThreadData, log_error},
+    abi::{Action, IoU, ThreadData, log_error, log_note},
     devices,
     port::Port,
     settings,
@@ -23,7 +23,6 @@ const CAPACITY_EXCEEDED: u16 = 0x081;
 struct Unit {
     io_u: IoU,
     buffer: Option<Buffer>,
-    is_busy: bool,
 }
 
 pub struct Job {
@@ -41,8 +40,10 @@ pub struct Job {
     reported: usize,
     /// fio ignores the error of a flush, so this one is returned in place of events.
     flush_error: Option<i32>,
+    /// The drive has failed for good, and has detached the buffers that it had.
     is_dead: bool,
     logged_errors: u32,
+    retries: u64,
 }
 
 impl Job {
@@ -61,6 +62,7 @@ impl Job {
             flush_error: None,
             is_dead: false,
             logged_errors: 0,
+            retries: 0,
         };
         job.find_new_files()?;
         if job.ports.is_empty() {
@@ -73,7 +75,7 @@ impl Job {
 
     /// A log that is read in chunks adds files while the job runs.
     pub fn find_new_files(&mut self) -> Result<(), String> {
-        if self.files.len() == self.td.files().len() || self.is_dead {
+        if self.files.len() == self.td.files().len() {
             return Ok(());
         }
         let depth = self.td.number(c"iodepth") as usize;
@@ -97,7 +99,7 @@ impl Job {
     }
 
     pub fn add_unit(&mut self, io_u: IoU) {
-        self.units.push(Unit { io_u, buffer: None, is_busy: false });
+        self.units.push(Unit { io_u, buffer: None });
     }
 
     /// Points fio's units at DMA memory, so that no I/O needs a copy.
@@ -114,6 +116,9 @@ impl Job {
     /// When a log brings a larger I/O, fio waits for all others and gives every unit new memory.
     #[cold]
     fn adopt_again(&mut self) -> Result<(), i32> {
+        if self.is_dead {
+            return Err(libc::ENODEV);
+        }
         let adopted = self.allocate_buffers().map_err(|error| error.to_string());
         adopted.and_then(|()| self.adopt_units()).map_err(|message| self.log(message, libc::ENOMEM))
     }
@@ -128,7 +133,7 @@ impl Job {
         } else {
             port.backlog.push_back(index);
         }
-        self.units[index].is_busy = true;
+
         Ok(())
     }
 
@@ -235,12 +240,8 @@ impl Job {
     #[inline]
     fn poll(&mut self) {
         for port in 0..self.ports.len() {
-            loop {
-                match self.ports[port].queue.poll() {
-                    Ok(Some(completion)) => self.complete(completion),
-                    Ok(None) => break,
-                    Err(error) => return self.give_up(&error),
-                }
+            while let Some(completion) = self.ports[port].queue.poll() {
+                self.complete(completion);
             }
             if !self.ports[port].backlog.is_empty() {
                 self.work_off_backlog(port);
@@ -249,27 +250,33 @@ impl Job {
     }
 
     #[inline]
-    fn complete(&mut self, Completion { tag, buffer, result }: Completion) {
-        let unit = &mut self.units[tag as usize];
+    fn complete(&mut self, Completion { tag, buffer, result, retries }: Completion) {
         if buffer.is_some() {
-            unit.buffer = buffer;
+            self.units[tag as usize].buffer = buffer;
         }
-        match result {
-            Ok(()) => self.finish(tag as usize, None),
-            Err(status) => {
-                let errno =
-                    if status.code() == CAPACITY_EXCEEDED { libc::ENOSPC } else { libc::EIO };
-                let message = format!("{} failed: {status}", describe(unit.io_u));
-                let errno = self.log(message, errno);
-                self.finish(tag as usize, Some(errno));
-            }
-        }
+        self.retries += u64::from(retries);
+        let error = result.err().map(|status| self.explain(tag as usize, status));
+        self.finish(tag as usize, error);
+    }
+
+    #[cold]
+    fn explain(&mut self, index: usize, status: Status) -> i32 {
+        let Unit { io_u, buffer } = &self.units[index];
+        self.is_dead |= matches!(io_u.action(), Action::Transfer(_))
+            && buffer.as_ref().is_some_and(|buffer| !io_u.transfers_with(buffer));
+        let errno = match status {
+            Status::TIMED_OUT => libc::ETIMEDOUT,
+            Status::REMOVED => libc::ENODEV,
+            _ if status.code() == CAPACITY_EXCEEDED => libc::ENOSPC,
+            _ => libc::EIO,
+        };
+        self.log(format!("{} failed: {status}", describe(*io_u)), errno)
     }
 
     #[inline]
     fn finish(&mut self, index: usize, error: Option<i32>) {
         let unit = &mut self.units[index];
-        unit.is_busy = false;
+
         self.finished.push(unit.io_u);
         if let Some(errno) = error {
             unit.io_u.set_error(errno);
@@ -290,20 +297,27 @@ impl Job {
         }
         self.ports[port].queue.ring();
     }
+}
 
-    /// fio would wait for ever for a unit that is not returned.
-    #[cold]
-    fn give_up(&mut self, error: &Error) {
-        log_error(&error.to_string());
-        // This stops the drives first, so that no late write picks up a unit's next data.
-        self.ports.clear();
-        self.is_dead = true;
-        let errno =
-            if matches!(error, Error::Timeout { .. }) { libc::ETIMEDOUT } else { libc::ENODEV };
-        for index in 0..self.units.len() {
-            if self.units[index].is_busy {
-                self.finish(index, Some(errno));
+/// fio has no place for what went wrong and was mended, so that goes to standard error.
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.retries > 0 {
+            log_note(&format!("retries: {}; their time is in this job's latencies", self.retries));
+        }
+        for port in &self.ports {
+            let health = port.drive.health();
+            let serial = port.drive.inventory().controller.serial();
+            if health.resets > 0 {
+                devices::announce(format!(
+                    "resets: {} so far, of the drive {serial}",
+                    health.resets
+                ));
             }
+            health
+                .events
+                .iter()
+                .for_each(|event| devices::announce(format!("the drive {serial} reports {event}")));
         }
     }
 }

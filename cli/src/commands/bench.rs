@@ -1,4 +1,4 @@
-use vroom::DeviceName;
+use vroom::{DeviceName, Protection};
 
 use crate::{
     consent::Consent,
@@ -6,7 +6,7 @@ use crate::{
     output::Format,
     progress::Progress,
     report,
-    target::TargetArgs,
+    target::{self, TargetArgs},
     workload::{self, Workload, WorkloadArgs},
 };
 
@@ -21,6 +21,9 @@ pub struct Args {
     devices: Vec<DeviceName>,
     #[command(flatten)]
     target: TargetArgs,
+    /// How long the drive can reach a buffer: static, strict, deferred or ring [default: static]
+    #[arg(long, value_name = "MODE")]
+    protection: Option<Protection>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten, next_help_heading = "Workload")]
@@ -30,8 +33,10 @@ pub struct Args {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let workload = Workload::try_from(self.workload)?;
-        let selection = self.target.select(self.devices)?.or_emulator()?;
-        let drives = selection.open(workload.buffer_bytes(selection.devices.len()))?;
+        let mut selection = target::or_emulator(self.target.select(self.devices)?)?;
+        selection.protection = self.protection.unwrap_or(selection.protection);
+        let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
+        self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
         let prepared =
             workload::prepare(&workload, &selection.devices, &drives, &mut self.consent)?;
         let result = prepared.run(&Progress::new());

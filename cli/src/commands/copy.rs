@@ -10,7 +10,7 @@ use crate::{
     consent::Consent,
     output::Format,
     progress::Progress,
-    target::{AccessArgs, Description},
+    target::{self, AccessArgs, Description},
     transfer::Copier,
 };
 
@@ -47,7 +47,7 @@ struct Outcome {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         self.from.ensure_exists()?;
-        let drives = self.access.select([self.from.clone(), self.to.clone()]).open(0)?;
+        let drives = target::open(&self.access.select([self.from.clone(), self.to.clone()]), 0)?;
         let [from, to] = &drives[..] else { unreachable!("two devices were named") };
         let (source, target) = (from.namespace()?, to.namespace()?);
         if is_same_drive(from, to) && source.id() == target.id() {
@@ -67,7 +67,7 @@ impl Args {
                 Error::not_ready(cause, "give the source first and the target second").into()
             );
         }
-        self.consent.check_names_one_of(&drives[1..])?;
+
         let target = self.consent.unlock(to)?;
 
         let mut copier = Copier::new((from, source), (to, target))?;

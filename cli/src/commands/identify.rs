@@ -1,12 +1,16 @@
 use serde::Serialize;
-use vroom::{DeviceName, Error, Inventory, NamespaceInfo, units::format_size};
-
-use crate::{
-    output::{Format, columns, grouped},
-    target::{Description, TargetArgs},
+use vroom::{
+    Admin, DeviceName, Error, Inventory, NamespaceInfo,
+    spec::{IdentifyController, celsius},
+    units::{format_duration, format_size},
 };
 
-/// Show a controller and its namespaces
+use crate::{
+    output::{Format, columns, facts, grouped, table},
+    target::{self, Description, TargetArgs},
+};
+
+/// Show a controller and its namespaces, whichever driver holds it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vroomctl identify 0000:01:00.0 -o json")]
 pub struct Args {
@@ -25,30 +29,23 @@ struct Identity {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let selection = self.target.select(self.device)?.or_emulator()?;
+        let selection = target::or_emulator(self.target.select(self.device)?)?;
         let [name] = &selection.devices[..] else {
             return Err(
                 Error::invalid("the profile lists several devices", "name one of them").into()
             );
         };
-        let drive = selection.open(0)?.remove(0);
-        let mut inventory = drive.inventory().clone();
-        inventory.namespaces.retain(|info| drive.named_namespace().is_none_or(|id| id == info.id));
-        let queues =
-            format!("up to {} pairs, each {} deep", drive.max_queue_pairs(), drive.max_depth());
-        let identity = Identity { target: Description::of(&drive, name), inventory };
-        format.print(&identity, |identity| text(identity, queues))
+        let admin = Admin::open(&selection.target(name, 0))?;
+        let mut inventory = admin.inventory().clone();
+        inventory.namespaces.retain(|info| admin.named_namespace().is_none_or(|id| id == info.id));
+        format.print(&Identity { target: Description::of_admin(&admin, name), inventory }, text)
     }
 }
 
-fn text(Identity { target, inventory }: &Identity, queues: String) -> String {
+fn text(Identity { target, inventory }: &Identity) -> String {
     let controller = &inventory.controller;
     let [major, minor, tertiary] = controller.version();
-    let optional =
-        [(controller.can_trim(), "trim"), (controller.can_write_zeroes(), "write zeroes")];
-    let optional = optional.into_iter().filter_map(|(present, name)| present.then_some(name));
-    let commands: Vec<_> = ["read", "write", "flush"].into_iter().chain(optional).collect();
-    let facts = [
+    let mut lines = vec![
         ("Device", format!("{} ({})", target.device, target.access())),
         ("Model", controller.model()),
         ("Serial", controller.serial()),
@@ -61,25 +58,85 @@ fn text(Identity { target, inventory }: &Identity, queues: String) -> String {
             "Largest transfer",
             controller.max_transfer_bytes().map_or("no limit".into(), format_size),
         ),
-        ("I/O queues", queues),
-        ("Commands", commands.join(", ")),
-        (
-            "Write cache",
-            if controller.has_volatile_write_cache() { "volatile" } else { "none" }.into(),
-        ),
+        ("Most namespaces", grouped(controller.max_namespace_id().into())),
     ];
-    let heading = ["Namespace", "Size", "Blocks", "Block size", "I/O"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(inventory.namespaces.iter().map(row)).collect();
-    columns("", &facts.map(|(name, value)| [name.to_owned(), value])) + "\n" + &columns("", &rows)
+    let limits =
+        ["Warns at", "Critical at"].into_iter().zip(controller.temperature_limits_kelvin());
+    lines.extend(
+        limits.filter(|(_, kelvin)| *kelvin > 0).map(|(name, kelvin)| (name, celsius(kelvin))),
+    );
+    lines.extend(controller.host_memory().map(|wish| {
+        (
+            "Host memory",
+            format!(
+                "wants {}, needs {}",
+                format_size(wish.preferred_bytes),
+                format_size(wish.min_bytes)
+            ),
+        )
+    }));
+    lines.extend(
+        controller
+            .capabilities()
+            .filter(|(_, words)| !words.is_empty())
+            .map(|(topic, words)| (topic, words.join(", "))),
+    );
+
+    let heading = ["Namespace", "Size", "Blocks", "Block size", "After a trim", "I/O"];
+    let mut sections = vec![
+        facts(lines),
+        power_states(controller),
+        table(heading, inventory.namespaces.iter().map(row)),
+    ];
+    sections.extend(inventory.namespaces.iter().map(formats));
+    sections.join("\n")
 }
 
-fn row(info: &NamespaceInfo) -> [String; 5] {
-    let size = |bytes: Option<u64>| bytes.map_or("unknown".into(), format_size);
+fn power_states(controller: &IdentifyController) -> String {
+    let rows = controller.power_states().enumerate().map(|(index, state)| {
+        let does_io = if state.is_operational { "yes" } else { "no" };
+        [
+            index.to_string(),
+            format!("{} W", state.max_watts),
+            does_io.into(),
+            format_duration(state.entry_time),
+            format_duration(state.exit_time),
+        ]
+    });
+    table(["Power state", "Most power", "Does I/O", "To enter", "To leave"], rows)
+}
+
+fn size(bytes: Option<impl Into<u64>>) -> String {
+    bytes.map_or("unknown".into(), |bytes| format_size(bytes.into()))
+}
+
+fn row(info: &NamespaceInfo) -> [String; 6] {
     [
         info.id.to_string(),
         size(info.bytes()),
         grouped(info.identity.blocks()),
-        size(info.block_bytes().map(u64::from)),
+        size(info.block_bytes()),
+        if info.identity.trims_to_zeroes() { "zeroes" } else { "not zeroes for sure" }.into(),
         info.unsupported.as_ref().map_or("supported".into(), |reason| format!("refused: {reason}")),
     ]
+}
+
+fn formats(info: &NamespaceInfo) -> String {
+    let rows = info.identity.formats().enumerate().map(|(index, format)| {
+        [
+            index.to_string(),
+            format!("{} blocks", size(format.block_bytes())),
+            if format.metadata_bytes == 0 {
+                "no metadata".into()
+            } else {
+                format!("{} B of metadata", format.metadata_bytes)
+            },
+            format!(
+                "{} performance",
+                ["best", "better", "good", "degraded"][usize::from(format.relative_performance)]
+            ),
+            if index == info.identity.format_index() { "in use" } else { "" }.into(),
+        ]
+    });
+    format!("Formats of namespace {}\n{}", info.id, columns("  ", &rows.collect::<Vec<_>>()))
 }

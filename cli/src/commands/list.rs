@@ -6,7 +6,7 @@ use vroom::{
     units::format_size,
 };
 
-use crate::output::{Format, columns};
+use crate::output::{Format, table};
 
 /// Show every NVMe drive, and who uses it
 #[derive(clap::Args)]
@@ -96,6 +96,5 @@ fn text(listing: &Listing) -> String {
     let heading = [
         "Address", "Model", "Serial", "Size", "Driver", "Disks", "NUMA", "Group", "Link", "Used by",
     ];
-    let rows = [heading.map(String::from)].into_iter().chain(listing.drives.iter().map(row));
-    columns("", &rows.collect::<Vec<_>>())
+    table(heading, listing.drives.iter().map(row))
 }

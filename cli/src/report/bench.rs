@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use vroom::units::{format_duration, format_size};
 
 use crate::{
-    output::{columns, counted, grouped},
+    output::{columns, counted, grouped, table},
     workload::{BenchResult, Figures, Latency, Workload},
 };
 
@@ -25,9 +25,24 @@ pub fn text(result: &BenchResult) -> String {
     if result.workload.verify {
         facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
     }
-    if totals.errors > 0 {
-        facts.push(["Errors".into(), grouped(totals.errors)]);
-    }
+    facts.extend(
+        totals.cpu_ns_per_io.map(|each| ["CPU".into(), format!("{} per I/O", time(each as u64))]),
+    );
+    facts.extend(
+        result.iommu_pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]),
+    );
+    facts.extend(totals.mapping.map(|costs| {
+        let (mode, map, unmap) = (&result.protection, costs.cycles_per_map, costs.cycles_per_unmap);
+        ["Protection".into(), format!("{mode}: {map:.0} cycles to map, {unmap:.0} to unmap")]
+    }));
+    let troubles =
+        [("Errors", totals.errors), ("Retries", totals.retries), ("Resets", result.resets)];
+    facts.extend(
+        troubles
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, count)| [name.to_string(), grouped(*count)]),
+    );
 
     let mut sections = vec![columns("", &facts)];
     sections.extend(direction("Read", &totals.read));
@@ -51,18 +66,18 @@ fn workload(workload: &Workload) -> String {
     parts.join(", ")
 }
 
-fn time(nanoseconds: u64) -> String {
+pub fn time(nanoseconds: u64) -> String {
     format_duration(Duration::from_nanos(nanoseconds))
 }
 
-fn iops(figures: &Figures) -> String {
-    match figures.iops {
-        ..100.0 => format!("{:.1}", figures.iops),
+pub fn iops(rate: f64) -> String {
+    match rate {
+        ..100.0 => format!("{rate:.1}"),
         many => grouped(many.round() as u64),
     }
 }
 
-fn bandwidth(bytes_per_second: f64) -> String {
+pub fn bandwidth(bytes_per_second: f64) -> String {
     format!("{}/s", format_size(bytes_per_second as u64))
 }
 
@@ -73,7 +88,7 @@ fn direction(name: &str, figures: &Figures) -> Option<String> {
     let values = [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max];
     Some(format!(
         "{name}: {} IOPS, {} ({}, {})\n{}\n{}",
-        iops(figures),
+        iops(figures.iops),
         bandwidth(figures.bytes_per_second),
         counted(figures.ios, "I/O"),
         format_size(figures.bytes),
@@ -103,13 +118,13 @@ fn per_drive(result: &BenchResult) -> String {
         let (read, write) = (&target.totals.read, &target.totals.write);
         [
             format!("{}, namespace {}", target.info.drive.device, target.info.nsid),
-            iops(read),
+            iops(read.iops),
             p99(read),
-            iops(write),
+            iops(write.iops),
             p99(write),
             bandwidth(read.bytes_per_second + write.bytes_per_second),
             grouped(target.totals.errors),
         ]
     });
-    columns("", &[heading.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
+    table(heading, rows)
 }

@@ -43,7 +43,7 @@ impl End {
 
     fn finished(&mut self, direction: Direction) -> Result<Option<(u64, Buffer)>> {
         self.queue.ring();
-        let Some(done) = self.queue.poll()? else { return Ok(None) };
+        let Some(done) = self.queue.poll() else { return Ok(None) };
         let (lba, buffer) = (self.lba(done.tag), done.buffer.expect("a transfer has a buffer"));
         done.result.map_err(|status| {
             self.namespace.transfer_failure(direction, lba, buffer.len(), status)

@@ -8,8 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
-use vroom::{Buffer, Completion, Direction, Lba, Namespace, QueuePair, Result};
+use vroom::{
+    Buffer, Completion, Direction, Lba, Namespace, QueuePair, Result, dma::protection::MappingCosts,
+};
 
 use super::{
     Workload,
@@ -63,6 +66,12 @@ pub struct Measured {
     pub sampled_reads: u64,
     pub blank_reads: u64,
     pub verified_bytes: u64,
+    /// Commands that were sent again.
+    pub retries: u64,
+    pub cpu_ns: u64,
+    /// The time in which there was nothing to do but wait for the drive, or for the rate limit.
+    pub waiting_ns: u64,
+    pub mapping: Option<MappingCosts>,
     pub errors: u64,
     pub first_error: Option<String>,
 }
@@ -146,11 +155,17 @@ impl Job {
         self.first_lba + place * self.io_blocks
     }
 
+    pub fn into_result(self) -> (Assignment, Measured) {
+        (self.assignment, Measured { mapping: self.queue.mapping_costs(), ..self.measured })
+    }
+
     /// Warms up and measures. All jobs count time from the same `start`.
     pub fn run(&mut self, start: Instant, control: &Control, counter: &Counter) {
+        self.measured.cpu_ns = thread_cpu_ns();
         if let Err(error) = self.run_loop(start, control, counter) {
             self.measured.note_error(error);
         }
+        self.measured.cpu_ns = thread_cpu_ns() - self.measured.cpu_ns;
         if self.measured.errors > 0 {
             control.stop.store(true, Ordering::Relaxed);
         }
@@ -193,11 +208,12 @@ impl Job {
                 pace.nap(now, end_ns);
             }
 
-            let polled = self.poll(&mut finished);
+            self.poll(&mut finished);
             // After the poll, so that no completion gets a time from before it was there.
-            now = clock();
+            let before = mem::replace(&mut now, clock());
             if is_warming_up && now >= ramp_ns {
                 is_warming_up = false;
+                (self.measured.cpu_ns, self.measured.waiting_ns) = (thread_cpu_ns(), 0);
                 let carried_over = (self.queue.in_flight() + finished.len()) as u64;
                 pace = Pace { since_ns: ramp_ns, submitted: carried_over, ..pace };
             }
@@ -207,13 +223,13 @@ impl Job {
             }
             self.measured.elapsed_ns = now.saturating_sub(ramp_ns);
             if finished.is_empty() {
+                self.measured.waiting_ns += now - before;
                 hint::spin_loop();
             } else {
                 self.account(&mut finished, now, !is_warming_up);
                 let [reads, writes] = &self.measured.tallies;
                 counter.0.store(reads.ios + writes.ios, Ordering::Relaxed);
             }
-            polled?;
         }
         Ok(())
     }
@@ -264,18 +280,18 @@ impl Job {
     }
 
     #[inline]
-    fn poll(&mut self, finished: &mut Vec<Completion>) -> Result<()> {
-        while let Some(completion) = self.queue.poll()? {
+    fn poll(&mut self, finished: &mut Vec<Completion>) {
+        while let Some(completion) = self.queue.poll() {
             finished.push(completion);
         }
-        Ok(())
     }
 
     #[inline]
     fn account(&mut self, finished: &mut Vec<Completion>, now: u64, is_measuring: bool) {
         // I/Os that were rung together and found together have one latency, and are recorded once.
         let (mut key, mut count) = ((0, Direction::Read), 0);
-        for Completion { tag, buffer, result } in finished.drain(..) {
+        for Completion { tag, buffer, result, retries } in finished.drain(..) {
+            self.measured.retries += u64::from(retries);
             let buffer = buffer.expect("a transfer has a buffer");
             let Flight { direction, lba, rung_ns, .. } = self.flights[tag as usize];
             if let Err(status) = result {
@@ -316,6 +332,11 @@ impl Measured {
         self.blank_reads += (1 + passed_over) * u64::from(pattern::is_blank(data));
         passed_over
     }
+}
+
+fn thread_cpu_ns() -> u64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }
 
 pub(super) fn offsets(workload: &Workload, job: &Assignment, direction: Direction) -> Offsets {

@@ -1,17 +1,20 @@
 //! Generating load and measuring it.
 
 mod args;
+pub mod footprint;
+mod incidents;
 mod job;
 mod offsets;
 mod pattern;
 mod prepare;
-mod random;
+pub mod random;
 mod result;
 mod runner;
 mod tally;
 mod verify;
 
-pub use args::{Workload, WorkloadArgs};
-pub use prepare::prepare;
-pub use result::BenchResult;
+pub use args::{Access, Workload, WorkloadArgs};
+pub use pattern::is_blank;
+pub use prepare::{assign, check_cpus, check_queues, prepare};
+pub use result::{BenchResult, MAX_BLANK_SHARE, MappingFigures};
 pub use tally::{Figures, Latency};

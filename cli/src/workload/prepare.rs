@@ -30,12 +30,19 @@ pub fn prepare(
             return Err(Error::invalid(cause, "name it once, and raise numjobs"));
         }
         check_queues(workload, drive, same_drive().count())?;
-        assignments.extend(assign(workload, target, namespace)?);
+        assignments.extend(assign(
+            workload,
+            target,
+            namespace.block_bytes() as u64,
+            namespace.bytes(),
+        )?);
     }
 
-    consent.check_names_one_of(drives)?;
     if workload.writes() {
-        namespaces = drives.iter().map(|drive| consent.unlock(drive)).collect::<Result<_>>()?;
+        namespaces = drives
+            .iter()
+            .map(|drive| consent.grant(|destroy| drive.writable_namespace(destroy)))
+            .collect::<Result<_>>()?;
     }
 
     let mut jobs = Vec::new();
@@ -56,10 +63,10 @@ pub fn prepare(
         size: namespace.bytes(),
     };
     let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
-    Ok(Prepared { workload: workload.clone(), targets, jobs })
+    Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })
 }
 
-fn check_cpus(workload: &Workload) -> Result<()> {
+pub fn check_cpus(workload: &Workload) -> Result<()> {
     let allowed = sched_getaffinity(None).ok();
     let is_off_limits = |cpu: &&usize| allowed.as_ref().is_none_or(|set| !set.is_set(**cpu));
     workload.cpus.0.iter().find(is_off_limits).map_or(Ok(()), |cpu| {
@@ -68,7 +75,7 @@ fn check_cpus(workload: &Workload) -> Result<()> {
     })
 }
 
-fn check_queues(workload: &Workload, drive: &Drive, namespaces: usize) -> Result<()> {
+pub fn check_queues(workload: &Workload, drive: &Drive, namespaces: usize) -> Result<()> {
     let (depth, pairs) = (drive.max_depth(), drive.max_queue_pairs());
     if workload.iodepth > depth {
         return Err(Error::invalid(
@@ -85,9 +92,10 @@ fn check_queues(workload: &Workload, drive: &Drive, namespaces: usize) -> Result
     Ok(())
 }
 
-fn assign(workload: &Workload, target: usize, namespace: &Namespace) -> Result<Vec<Assignment>> {
+/// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
+pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Result<Vec<Assignment>> {
     let Workload { bs, offset, numjobs, .. } = *workload;
-    let (block, end) = (namespace.block_bytes() as u64, namespace.bytes());
+
     let size = workload.size.unwrap_or(end.saturating_sub(offset));
     for (name, bytes) in [("bs", bs), ("offset", offset), ("size", size)] {
         if !bytes.is_multiple_of(block) {

@@ -3,16 +3,20 @@
 use std::{collections::BTreeSet, thread};
 
 use serde::Serialize;
+use vroom::Protection;
 
 use super::{
     Figures, Workload,
+    incidents::Incidents,
     job::{Assignment, Measured},
     tally::Tally,
 };
 use crate::{output::counted, target::Description};
 
 /// Real data has some blank blocks too; above this share they bend the result.
-const MAX_BLANK_SHARE: f64 = 0.01;
+pub const MAX_BLANK_SHARE: f64 = 0.01;
+/// A job that waits for less of its time than this is itself what limits the result.
+const MIN_WAITING_SHARE: f64 = 0.05;
 
 #[derive(Clone, Serialize)]
 pub struct TargetInfo {
@@ -32,6 +36,17 @@ pub struct Totals {
     pub unwritten_reads: f64,
     pub verified_bytes: u64,
     pub errors: u64,
+    /// Commands that were sent again. An I/O that then succeeded counts with all of its time.
+    pub retries: u64,
+    pub cpu_ns_per_io: Option<f64>,
+    pub mapping: Option<MappingFigures>,
+}
+
+/// What a protection mode costs, in ticks of the CPU's time stamp counter.
+#[derive(Clone, Copy, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct MappingFigures {
+    pub cycles_per_map: f64,
+    pub cycles_per_unmap: f64,
 }
 
 #[derive(Clone, Serialize)]
@@ -40,6 +55,8 @@ pub struct TargetResult {
     pub info: TargetInfo,
     #[serde(flatten)]
     pub totals: Totals,
+    #[serde(flatten)]
+    pub incidents: Incidents,
 }
 
 #[derive(Clone, Serialize)]
@@ -64,9 +81,12 @@ pub struct IntervalFigures {
 pub struct BenchResult {
     pub targets: Vec<TargetResult>,
     pub workload: Workload,
+    pub protection: String,
+    pub iommu_pages: Option<u64>,
     pub jobs: Vec<Assignment>,
     #[serde(flatten)]
     pub totals: Totals,
+    pub resets: u64,
     pub series: Vec<Interval>,
     pub interrupted: bool,
     /// The first error, in words.
@@ -77,15 +97,17 @@ pub struct BenchResult {
 impl BenchResult {
     pub(super) fn new(
         workload: Workload,
-        targets: Vec<TargetInfo>,
+        protection: Protection,
+        iommu_pages: Option<u64>,
+        targets: Vec<(TargetInfo, Incidents)>,
         jobs: Vec<(Assignment, Measured)>,
         interrupted: bool,
     ) -> Self {
         let all: Vec<_> = jobs.iter().map(|(_, measured)| measured).collect();
-        let of_target = |(target, info)| {
+        let of_target = |(target, (info, incidents))| {
             let own =
                 jobs.iter().filter(|(job, _)| job.target == target).map(|(_, measured)| measured);
-            TargetResult { info, totals: totals(&workload, &own.collect::<Vec<_>>()) }
+            TargetResult { info, incidents, totals: totals(&workload, &own.collect::<Vec<_>>()) }
         };
         let targets: Vec<_> = targets.into_iter().enumerate().map(of_target).collect();
         let failure = jobs.iter().find_map(|(job, measured)| {
@@ -95,6 +117,9 @@ impl BenchResult {
         let totals = totals(&workload, &all);
         let mut result = Self {
             series: series(&workload, &all, totals.seconds),
+            protection: protection.to_string(),
+            iommu_pages,
+            resets: targets.iter().map(|target| target.incidents.resets).sum(),
             jobs: jobs.iter().map(|(job, _)| job.clone()).collect(),
             targets,
             workload,
@@ -103,18 +128,30 @@ impl BenchResult {
             failure,
             warnings: Vec::new(),
         };
-        result.warnings = result.find_warnings();
+        let is_saturated =
+            |job: &&Measured| (job.waiting_ns as f64) < MIN_WAITING_SHARE * job.elapsed_ns as f64;
+        result.warnings = result.find_warnings(all.iter().any(is_saturated));
         result
     }
 
-    fn find_warnings(&self) -> Vec<String> {
+    fn find_warnings(&self, is_saturated: bool) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.targets.iter().any(|target| target.info.drive.is_emulated()) {
             warnings.push(
                 "emulated: these figures measure this CPU and the emulator, not a drive".into(),
             );
         }
-        for TargetResult { info, totals } in &self.targets {
+        if is_saturated {
+            warnings.push("the load generator is the bottleneck: a job hardly ever waited for the drive. Use more jobs".into());
+        }
+        if self.totals.retries > 0 {
+            warnings.push(
+                "some commands had to be retried, and their I/Os count with all of that time"
+                    .into(),
+            );
+        }
+        for TargetResult { info, totals, incidents } in &self.targets {
+            warnings.extend(incidents.warnings(&info.drive.device));
             if totals.unwritten_reads > MAX_BLANK_SHARE {
                 warnings.push(format!(
                     "{:.0}% of the reads from {} found blocks that were never written. A drive answers \
@@ -151,8 +188,19 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
         jobs.iter().for_each(|job| tally.add(&job.tallies[direction]));
         tally.figures(workload.bs, seconds)
     });
+    let per = |total: u64, count: u64| (count > 0).then(|| total as f64 / count as f64);
+    let mappings = || jobs.iter().filter_map(|job| job.mapping);
+    let maps = mappings().map(|costs| costs.maps).sum();
+    let cycles = per(mappings().map(|costs| costs.map_cycles).sum(), maps)
+        .zip(per(mappings().map(|costs| costs.unmap_cycles).sum(), maps));
     Totals {
         seconds,
+        cpu_ns_per_io: per(sum(|job| job.cpu_ns), read.ios + write.ios),
+        retries: sum(|job| job.retries),
+        mapping: cycles.map(|(cycles_per_map, cycles_per_unmap)| MappingFigures {
+            cycles_per_map,
+            cycles_per_unmap,
+        }),
         read,
         write,
         unwritten_reads: sum(|job| job.blank_reads) as f64

@@ -12,8 +12,11 @@ use std::{
 
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use vroom::Drive;
+
 use super::{
-    BenchResult, Workload,
+    BenchResult, Workload, footprint,
+    incidents::Incidents,
     job::{Control, Counter, Job},
     result::TargetInfo,
 };
@@ -23,6 +26,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Prepared {
     pub(super) workload: Workload,
+    pub(super) drives: Vec<Drive>,
     pub(super) targets: Vec<TargetInfo>,
     pub(super) jobs: Vec<Job>,
 }
@@ -31,6 +35,8 @@ impl Prepared {
     pub fn run(mut self, progress: &Progress) -> BenchResult {
         let Workload { runtime, ramp_time, number_ios, verify, .. } = self.workload;
         let all_ios = number_ios.map(|each| each as f64 * self.jobs.len() as f64);
+        let iommu_pages = footprint::iommu_pages(&self.drives[0], &self.jobs);
+        let before: Vec<_> = self.drives.iter().map(Incidents::so_far).collect();
         let mut is_whole = in_parallel(&mut self.jobs, Job::run, |elapsed, ios| {
             let Some(measured) = elapsed.checked_sub(ramp_time) else {
                 return progress.update(
@@ -54,8 +60,21 @@ impl Prepared {
                 |_, ios| progress.update("verifying", ios as f64 / all, String::new),
             );
         }
-        let jobs = self.jobs.into_iter().map(|job| (job.assignment, job.measured)).collect();
-        BenchResult::new(self.workload, self.targets, jobs, !is_whole)
+        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
+        let incidents = self
+            .drives
+            .iter()
+            .zip(before)
+            .map(|(drive, before)| Incidents::so_far(drive).since(&before));
+        let targets = self.targets.into_iter().zip(incidents).collect();
+        BenchResult::new(
+            self.workload,
+            self.drives[0].protection(),
+            iommu_pages,
+            targets,
+            jobs,
+            !is_whole,
+        )
     }
 }
 

@@ -104,7 +104,7 @@ pub struct Figures {
     pub histogram: Vec<HistogramRow>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Latency {
     pub min: u64,
     pub mean: f64,

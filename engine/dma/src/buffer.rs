@@ -2,13 +2,14 @@
 
 use std::{
     fmt,
+    mem::{self, ManuallyDrop},
     ops::{Deref, DerefMut, Range},
     ptr::NonNull,
     slice,
     sync::Arc,
 };
 
-use crate::{DomainId, Iova, region::Extent};
+use crate::{Domain, DomainId, Iova, region::Extent};
 
 /// Memory that the devices of one [`Domain`](crate::Domain) can reach.
 ///
@@ -27,6 +28,8 @@ struct Inner {
     /// This buffer's part of the region.
     owned: Range<usize>,
     extent: Arc<Extent>,
+    /// While it is lent to a device: a claim to the memory that dropping does not give up.
+    loan: Option<ManuallyDrop<Arc<Extent>>>,
 }
 
 // SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
@@ -54,6 +57,7 @@ impl Buffer {
                 window_offset: start,
                 owned: start..start + bytes,
                 extent: extent.clone(),
+                loan: None,
             }));
             buffer.set_window(0..bytes);
             buffer.fill(0);
@@ -103,6 +107,35 @@ impl Buffer {
         } else {
             inner.extent.region.translate(inner.window_offset + offset)
         }
+    }
+
+    pub(crate) fn begin_loan(&mut self, iova: Iova) {
+        let inner = &mut *self.0;
+        (inner.iova, inner.contiguous_bytes) = (iova, usize::MAX >> 1);
+        inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
+    }
+
+    pub(crate) fn end_loan(&mut self) {
+        drop(self.0.loan.take().map(ManuallyDrop::into_inner));
+        self.set_window(self.window());
+    }
+
+    fn window(&self) -> Range<usize> {
+        let start = self.0.window_offset - self.0.owned.start;
+        start..start + self.len()
+    }
+
+    /// Moves the content to memory that no device can reach, and leaks the old memory. This is for
+    /// a buffer that a device may still use. Afterwards it belongs to no device's domain.
+    pub fn detach(&mut self) {
+        let (window, mut safe) = (self.window(), Domain::unreachable_buffer(self.capacity()));
+        self.set_window(0..self.capacity());
+        for (offset, byte) in safe.iter_mut().enumerate() {
+            // SAFETY: the offset is inside the buffer, and the read allows for a device's writes.
+            *byte = unsafe { self.as_raw().add(offset).read_volatile() };
+        }
+        safe.set_window(window);
+        mem::forget(mem::replace(self, safe));
     }
 
     /// Keeps the memory from being reused, for foreign code whose pointers outlive the buffer.

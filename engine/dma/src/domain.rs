@@ -1,11 +1,12 @@
 use std::sync::{
-    Arc, Mutex, Weak,
+    Arc, Mutex, OnceLock, Weak,
     atomic::{AtomicU64, Ordering},
 };
 
 use crate::{
     Buffer, Error, PageSize, Result,
-    backend::{self, Backend},
+    backend::{self, Backend, Unmapped},
+    protection::{Lender, Protection},
     region::{Extent, Region},
 };
 
@@ -32,6 +33,7 @@ struct Shared {
     backend: Arc<dyn Backend>,
     page_size: PageSize,
     regions_by_node: Mutex<Vec<(Option<u32>, Weak<Region>)>>,
+    unmapped: OnceLock<Domain>,
 }
 
 impl Domain {
@@ -39,13 +41,42 @@ impl Domain {
     pub fn new(backend: Arc<dyn Backend>, page_size: PageSize) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = DomainId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let shared = Shared { id, backend, page_size, regions_by_node: Mutex::default() };
+        let shared = Shared {
+            id,
+            backend,
+            page_size,
+            regions_by_node: Mutex::default(),
+            unmapped: OnceLock::new(),
+        };
         Self { shared: Arc::new(shared), node: None }
     }
 
     /// The same domain, allocating on this NUMA node.
     pub fn on_node(&self, node: Option<u32>) -> Self {
         Self { shared: self.shared.clone(), node }
+    }
+
+    /// The domain of the buffers for this protection mode. Unless that is static, they have no
+    /// address until a [`Lender`] gives them one.
+    pub fn for_buffers(&self, protection: Protection) -> Self {
+        let Shared { backend, page_size, unmapped, .. } = &*self.shared;
+        let make = || Self::new(Arc::new(Unmapped(Some(backend.clone()))), *page_size);
+        match protection {
+            Protection::Static => self.clone(),
+            _ => unmapped.get_or_init(make).on_node(self.node),
+        }
+    }
+
+    /// What one thread needs to lend up to `depth` of those buffers at once, unless they are static.
+    pub fn lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
+        let mapper = || self.shared.backend.clone().mapper(protection, depth).map(Lender::new);
+        (protection != Protection::Static).then(mapper).transpose()
+    }
+
+    pub(crate) fn unreachable_buffer(bytes: usize) -> Buffer {
+        Self::new(Arc::new(Unmapped(None)), PageSize::Size4K)
+            .allocate(bytes)
+            .expect("out of memory")
     }
 
     /// Its identity.

@@ -14,6 +14,7 @@ pub mod mmio;
 mod page;
 pub mod pci;
 pub mod processes;
+pub mod protection;
 mod ranges;
 mod region;
 pub mod setup;

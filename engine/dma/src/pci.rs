@@ -126,6 +126,12 @@ impl Function {
         u32::from_str_radix(self.read("class")?.trim_start_matches("0x"), 16).ok()
     }
 
+    /// Its vendor and device ID.
+    pub fn ids(&self) -> Option<(u16, u16)> {
+        let id = |name| u16::from_str_radix(self.read(name)?.trim_start_matches("0x"), 16).ok();
+        id("vendor").zip(id("device"))
+    }
+
     /// The kernel driver that holds it.
     pub fn driver(&self) -> Option<String> {
         self.host.link_name(self.path("driver"))

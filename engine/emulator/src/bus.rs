@@ -1,97 +1,197 @@
 //! The path from a controller to host memory.
+
 #![allow(unsafe_code)]
 
 use std::{
     ptr::{self, NonNull},
     sync::{
-        RwLock, RwLockReadGuard,
-        atomic::{AtomicU32, Ordering},
+        Mutex, RwLock, RwLockReadGuard,
+        atomic::{AtomicU32, AtomicUsize, Ordering},
     },
 };
 
-/// Each mapping has a 4 GiB slot of a 48-bit address space to itself.
+use crate::iommu::{Iommu, IommuConfig};
+
+/// Each range of addresses has a 4 GiB slot of a 48-bit address space to itself.
 const SLOT_SHIFT: u32 = 32;
 const SLOTS: usize = 1 << 16;
 /// Odd, so that stepping by it visits every slot before it reuses one.
 const SLOT_STEP: usize = 40_503;
+/// Queues pass through different gates, so that they share no cache line.
+const GATES: usize = 16;
+
+/// What a device does to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It reads, as for a write command.
+    Read = 1,
+    /// It writes.
+    Write = 2,
+    /// Either.
+    Both = 3,
+}
 
 /// An address space that any number of emulators can share.
 ///
 /// Its addresses are scattered and never those of the CPU, so a driver that assumes two mappings
 /// to be adjacent, or uses one after unmapping it, faults.
-pub struct Bus(RwLock<Table>);
-
-struct Table {
-    /// The host address and length of each slot's mapping; a length of 0 for none.
-    slots: Vec<(usize, usize)>,
-    last_slot: usize,
+pub struct Bus {
+    /// Without an IOMMU: the host address and length of each slot's mapping.
+    slots: Box<[[AtomicUsize; 2]; SLOTS]>,
+    allocator: Mutex<SlotAllocator>,
+    /// DMA holds one for reading.
+    gates: [Gate; GATES],
+    requesters: AtomicUsize,
+    iommu: Option<Iommu>,
 }
 
-impl Default for Bus {
-    fn default() -> Self {
-        Self(RwLock::new(Table { slots: vec![(0, 0); SLOTS], last_slot: 0 }))
-    }
+#[derive(Default)]
+#[repr(align(128))]
+struct Gate(RwLock<()>);
+
+struct SlotAllocator {
+    is_taken: Vec<bool>,
+    last: usize,
 }
 
 impl Bus {
-    /// Maps up to 2 GiB, and returns its bus address, or none if 65,535 mappings exist.
+    /// A bus with nothing mapped. With an IOMMU, every access is translated by that.
+    pub fn new(iommu: Option<IommuConfig>) -> Self {
+        // SAFETY: zeroes are valid atomics. Zeroed by the allocator, untouched slots cost nothing.
+        let slots = unsafe {
+            let layout = std::alloc::Layout::new::<[[AtomicUsize; 2]; SLOTS]>();
+            Box::from_raw(
+                NonNull::new(std::alloc::alloc_zeroed(layout))
+                    .expect("out of memory")
+                    .cast()
+                    .as_ptr(),
+            )
+        };
+        Self {
+            slots,
+            allocator: Mutex::new(SlotAllocator { is_taken: vec![false; SLOTS], last: 0 }),
+            gates: Default::default(),
+            requesters: 0.into(),
+            iommu: iommu.map(Iommu::new),
+        }
+    }
+
+    /// Its IOMMU, if it has one.
+    pub fn iommu(&self) -> Option<&Iommu> {
+        self.iommu.as_ref()
+    }
+
+    /// Sets 4 GiB of addresses aside, and returns the first, or none if 65,535 ranges exist.
+    pub fn reserve(&self) -> Option<u64> {
+        let allocator = &mut *self.allocator.lock().unwrap();
+        let mut candidates = (1..=SLOTS).map(|step| (allocator.last + step * SLOT_STEP) % SLOTS);
+        allocator.last = candidates.find(|&slot| slot != 0 && !allocator.is_taken[slot])?;
+        allocator.is_taken[allocator.last] = true;
+        Some((allocator.last as u64) << SLOT_SHIFT)
+    }
+
+    /// Gives back what `reserve` returned.
+    pub fn release(&self, address: u64) {
+        self.allocator.lock().unwrap().is_taken[(address >> SLOT_SHIFT) as usize] = false;
+    }
+
+    /// Maps up to 1 GiB in pages of `page_bytes`, and returns its bus address, if one is left.
     ///
     /// # Safety
     /// The memory must be aligned to 4 KiB and stay valid until it is unmapped. While a controller
     /// has been told to use a part of it, no reference to that part may be used.
-    pub unsafe fn map(&self, start: NonNull<u8>, bytes: usize) -> Option<u64> {
-        assert!((1..=1 << (SLOT_SHIFT - 1)).contains(&bytes));
-        let mut table = self.0.write().unwrap();
-        let mut candidates = (1..=SLOTS).map(|step| (table.last_slot + step * SLOT_STEP) % SLOTS);
-        let slot = candidates.find(|&slot| slot != 0 && table.slots[slot].1 == 0)?;
-        table.slots[slot] = (start.as_ptr().expose_provenance(), bytes);
-        table.last_slot = slot;
-        Some((slot as u64) << SLOT_SHIFT)
-    }
-
-    /// Removes the mapping at `address`, once the DMA that is under way has ended.
-    pub fn unmap(&self, address: u64) {
-        if let Some(slot) = self.0.write().unwrap().slots.get_mut((address >> SLOT_SHIFT) as usize)
-        {
-            *slot = (0, 0);
+    pub unsafe fn map(&self, start: NonNull<u8>, bytes: usize, page_bytes: usize) -> Option<u64> {
+        assert!((1..=1 << 30).contains(&bytes));
+        let host = start.as_ptr().expose_provenance();
+        match &self.iommu {
+            Some(Iommu::Ring(iommu)) => iommu.map_for_long(host, bytes),
+            Some(Iommu::Table(iommu)) => {
+                let address = self.reserve()?;
+                // SAFETY: the caller's contract is the same.
+                unsafe { iommu.map(address, start, bytes, page_bytes, Access::Both) };
+                Some(address)
+            }
+            None => {
+                let address = self.reserve()?;
+                let slot = &self.slots[(address >> SLOT_SHIFT) as usize];
+                slot[0].store(host, Ordering::Relaxed);
+                slot[1].store(bytes, Ordering::Release);
+                Some(address)
+            }
         }
     }
 
-    /// Take this before any other lock, or a waiting `map` can deadlock two readers.
-    pub(crate) fn dma(&self) -> Dma<'_> {
-        Dma(self.0.read().unwrap())
+    /// Removes what `map` made, and returns once the DMA that was under way has ended.
+    pub fn unmap(&self, address: u64, bytes: usize) {
+        match &self.iommu {
+            Some(Iommu::Ring(iommu)) => iommu.unmap_for_long(address),
+            Some(Iommu::Table(iommu)) => {
+                iommu.unmap(address, bytes);
+                iommu.invalidate_all();
+            }
+            None => self.slots[(address >> SLOT_SHIFT) as usize][1].store(0, Ordering::Release),
+        }
+        self.gates.iter().for_each(|gate| drop(gate.0.write()));
+        if !matches!(self.iommu, Some(Iommu::Ring(_))) {
+            self.release(address);
+        }
+    }
+
+    /// A number for a new device, which spreads the devices' queues over the gates.
+    pub(crate) fn add_requester(&self) -> usize {
+        self.requesters.fetch_add(5, Ordering::Relaxed)
+    }
+
+    /// Take this before any other lock, or a waiting `unmap` can deadlock two readers.
+    #[inline]
+    pub(crate) fn dma(&self, gate: usize) -> Dma<'_> {
+        Dma {
+            slots: &self.slots,
+            iommu: self.iommu(),
+            _gate: self.gates[gate % GATES].0.read().unwrap(),
+        }
     }
 }
 
-/// An access outside every mapping.
+/// An access that is not allowed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DmaFault {
     pub address: u64,
 }
 
-/// Access to mapped memory, which stays mapped while this lives.
-pub(crate) struct Dma<'a>(RwLockReadGuard<'a, Table>);
+/// Access to mapped memory, which stays valid while this lives. No access crosses a page.
+pub(crate) struct Dma<'a> {
+    slots: &'a [[AtomicUsize; 2]; SLOTS],
+    iommu: Option<&'a Iommu>,
+    _gate: RwLockReadGuard<'a, ()>,
+}
 
 impl Dma<'_> {
-    #[inline]
-    fn locate(&self, address: u64, bytes: usize) -> Result<*mut u8, DmaFault> {
+    #[inline(always)]
+    fn locate(&self, address: u64, bytes: usize, access: Access) -> Result<*mut u8, DmaFault> {
         let offset = address as u32 as usize;
-        match self.0.slots.get((address >> SLOT_SHIFT) as usize) {
-            Some(&(start, length)) if offset + bytes <= length => {
-                Ok(ptr::with_exposed_provenance_mut(start + offset))
+        let host = match self.slots.get((address >> SLOT_SHIFT) as usize) {
+            Some([start, length]) if offset + bytes <= length.load(Ordering::Acquire) => {
+                start.load(Ordering::Relaxed) + offset
             }
-            _ => Err(DmaFault { address }),
-        }
+            _ => self.translate(address, bytes, access).ok_or(DmaFault { address })?,
+        };
+        Ok(ptr::with_exposed_provenance_mut(host))
     }
 
-    #[inline]
-    pub fn check(&self, address: u64, bytes: usize) -> Result<(), DmaFault> {
-        self.locate(address, bytes).map(drop)
+    #[cold]
+    fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
+        self.iommu?.translate(address, bytes, access)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn check(&self, address: u64, bytes: usize, access: Access) -> Result<(), DmaFault> {
+        self.locate(address, bytes, access).map(drop)
+    }
+
+    #[inline(always)]
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault> {
-        let source = self.locate(address, into.len())?;
+        let source = self.locate(address, into.len(), Access::Read)?;
         // SAFETY: the range is mapped, and `map`'s contract leaves it to us.
         unsafe { ptr::copy_nonoverlapping(source, into.as_mut_ptr(), into.len()) };
         Ok(())
@@ -99,18 +199,21 @@ impl Dma<'_> {
 
     #[inline]
     pub fn write(&self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
-        let target = self.locate(address, data.len())?;
+        let target = self.locate(address, data.len(), Access::Write)?;
         // SAFETY: as in `read`.
         unsafe { ptr::copy_nonoverlapping(data.as_ptr(), target, data.len()) };
         Ok(())
     }
 
-    /// Writes the dword that the host polls, after everything written before it.
-    #[inline]
-    pub fn publish(&self, address: u64, dword: u32) -> Result<(), DmaFault> {
-        let target = self.locate(address & !3, 4)?;
+    /// Writes an entry whose last dword the host polls. That comes after all earlier writes.
+    #[inline(always)]
+    pub fn publish(&self, address: u64, dwords: [u32; 4]) -> Result<(), DmaFault> {
+        let target = self.locate(address & !15, 16, Access::Write)?;
         // SAFETY: as in `read`; the address is aligned, and the host reads it atomically.
-        unsafe { AtomicU32::from_ptr(target.cast()) }.store(dword.to_le(), Ordering::Release);
+        let entry = unsafe { &*target.cast::<[AtomicU32; 4]>() };
+        for (place, dword) in entry.iter().zip(dwords) {
+            place.store(dword.to_le(), Ordering::Release);
+        }
         Ok(())
     }
 }

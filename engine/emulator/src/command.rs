@@ -24,9 +24,10 @@ impl Command {
         self.0[0]
     }
 
-    /// Fused operation and SGL selection, neither of which this controller has.
-    pub fn flags(&self) -> u8 {
-        self.0[1]
+    /// This controller has neither fused operations nor SGLs.
+    #[inline]
+    pub fn check_flags(&self) -> Result<(), Failure> {
+        require(self.0[1] == 0, status::INVALID_FIELD, "it is fused or has an SGL")
     }
 
     pub fn id(&self) -> u16 {
@@ -50,17 +51,27 @@ impl Command {
 pub(crate) mod status {
     pub const INVALID_OPCODE: u16 = 0x001;
     pub const INVALID_FIELD: u16 = 0x002;
-    pub const COMMAND_ID_CONFLICT: u16 = 0x003;
+
     pub const DATA_TRANSFER_ERROR: u16 = 0x004;
+    pub const INTERNAL_ERROR: u16 = 0x006;
+    pub const ABORTED: u16 = 0x007;
     pub const INVALID_NAMESPACE: u16 = 0x00b;
     pub const SEQUENCE_ERROR: u16 = 0x00c;
     pub const PRP_OFFSET_INVALID: u16 = 0x013;
+    pub const SANITIZE_IN_PROGRESS: u16 = 0x01d;
+    pub const COMMAND_INTERRUPTED: u16 = 0x021;
     pub const LBA_OUT_OF_RANGE: u16 = 0x080;
     pub const CAPACITY_EXCEEDED: u16 = 0x081;
+    pub const NAMESPACE_NOT_READY: u16 = 0x082;
     pub const COMPLETION_QUEUE_INVALID: u16 = 0x100;
     pub const INVALID_QUEUE_ID: u16 = 0x101;
     pub const INVALID_QUEUE_SIZE: u16 = 0x102;
+    pub const EVENT_LIMIT_EXCEEDED: u16 = 0x105;
+    pub const INVALID_LOG_PAGE: u16 = 0x109;
+    pub const INVALID_FORMAT: u16 = 0x10a;
     pub const INVALID_QUEUE_DELETION: u16 = 0x10c;
+    pub const FEATURE_NOT_SAVEABLE: u16 = 0x10d;
+    pub const SELF_TEST_IN_PROGRESS: u16 = 0x11d;
     pub const WRITE_FAULT: u16 = 0x280;
     pub const UNRECOVERED_READ_ERROR: u16 = 0x281;
     pub const DO_NOT_RETRY: u16 = 0x4000;
@@ -88,4 +99,22 @@ pub(crate) type Outcome = Result<u32, Failure>;
 #[inline]
 pub(crate) fn require(holds: bool, status: u16, broken_rule: &'static str) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::Violation(status, broken_rule)) }
+}
+
+/// A data structure for the host.
+pub(crate) struct Page(pub Vec<u8>);
+
+impl Page {
+    pub fn new(bytes: usize) -> Self {
+        Self(vec![0; bytes])
+    }
+
+    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
+        self.0[offset..offset + bytes.len()].copy_from_slice(bytes);
+    }
+
+    pub fn put_padded(&mut self, offset: usize, width: usize, text: &str) {
+        self.0[offset..offset + width].fill(b' ');
+        self.put(offset, text.as_bytes());
+    }
 }

@@ -1,8 +1,9 @@
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Error, Fault};
+use crate::{Error, Fault, FaultKind, IommuConfig};
 
 pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
+pub(crate) const SPARSE_ID_STEP: u32 = 7;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 
 /// What kind of drive to be.
@@ -20,6 +21,8 @@ pub struct Config {
     pub latency: Duration,
     /// Commands that take another time instead, and so complete out of order.
     pub slow: Option<SlowShare>,
+    /// Each command takes a random time up to this longer.
+    pub jitter: Duration,
     /// The largest transfer is 4 KiB times two to this power; 0 means no limit.
     pub mdts: u8,
     /// How many I/O queue pairs there can be.
@@ -28,6 +31,10 @@ pub struct Config {
     pub queue_entries: u32,
     /// Works on a thread of its own, as hardware does, rather than in the host's calls.
     pub own_thread: bool,
+    /// Its PCI vendor and device ID, by which drivers pick their workarounds.
+    pub pci_id: (u16, u16),
+    /// The IOMMU that its bus should have.
+    pub iommu: Option<IommuConfig>,
     /// Ways to misbehave.
     pub faults: Vec<Fault>,
     /// Seeds every random choice.
@@ -43,6 +50,9 @@ impl Default for Config {
             storage: Storage::Ram,
             latency: Duration::ZERO,
             slow: None,
+            jitter: Duration::ZERO,
+            pci_id: (0, 0),
+            iommu: None,
             mdts: 9,
             queues: 64,
             queue_entries: 2048,
@@ -134,7 +144,7 @@ impl Config {
             "queue_entries must be from 2 to 65536",
         )?;
         let slowest = self.slow.map_or(self.latency, |slow| slow.latency.max(self.latency));
-        require(slowest <= MAX_LATENCY, "latency must be at most a day")?;
+        require(slowest.max(self.jitter) <= MAX_LATENCY, "latency must be at most a day")?;
         require(
             self.slow.is_none_or(|slow| (0.0..=100.0).contains(&slow.percent)),
             "slow_percent must be from 0 to 100",
@@ -144,6 +154,11 @@ impl Config {
             ids().is_sorted_by(|a, b| a < b)
                 && ids().all(|id| (1..=MAX_NAMESPACE_ID).contains(&id)),
             "namespace IDs must rise, from 1 to 1024",
+        )?;
+        let is_sparse = self.faults.iter().any(|fault| fault.kind == FaultKind::SparseNamespaces);
+        require(
+            !is_sparse || ids().all(|id| id * SPARSE_ID_STEP <= MAX_NAMESPACE_ID),
+            "sparse namespace IDs must stay below 1024; use fewer namespaces",
         )?;
         let has_image = matches!(self.storage, Storage::File(_));
         require(!has_image || self.namespaces.len() == 1, "image holds one namespace")?;

@@ -1,70 +1,285 @@
 //! Ways for the controller to misbehave on purpose.
 
-use std::{str::FromStr, sync::atomic::Ordering};
+use std::{
+    str::FromStr,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
-use crate::{Error, controller::Controller};
+use crate::Error;
 
-/// What goes wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    /// A write stores one wrong bit.
-    CorruptWrite,
-    /// A write lands one transfer further on.
-    MisplaceWrite,
-    /// A write succeeds and stores nothing.
-    LoseWrite,
-    /// A read fails with a media error.
-    ReadError,
-    /// A flush fails with a write fault.
-    FlushError,
+macro_rules! fault_kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// What goes wrong. "The value" is what follows `=`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum FaultKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl FaultKind {
+            /// Every kind, with its name in `fault=`.
+            pub const ALL: &[(Self, &str)] = &[$((Self::$kind, $name),)*];
+        }
+    };
 }
 
-const NAMES: [(&str, FaultKind); 5] = [
-    ("read_error", FaultKind::ReadError),
-    ("flush_error", FaultKind::FlushError),
-    ("corrupt_write", FaultKind::CorruptWrite),
-    ("misplace_write", FaultKind::MisplaceWrite),
-    ("lose_write", FaultKind::LoseWrite),
-];
+fault_kinds! {
+    /// Enabling takes the value in milliseconds, or for ever.
+    SlowEnable = "slow_enable",
+    /// A controller reset takes the value in milliseconds, or for ever.
+    SlowDisable = "slow_disable",
+    /// It is found in the middle of enabling, with another host's admin queue.
+    StartsEnabled = "starts_enabled",
+    /// Enabling ends in a fatal status.
+    FatalEnable = "fatal_enable",
+    /// An I/O command ends in a fatal status.
+    Fatal = "fatal",
+    /// It is pulled out at an I/O command.
+    Remove = "remove",
+    /// It is pulled out at an access to a register or an admin doorbell.
+    RemoveEarly = "remove_early",
+    /// CAP.MQES is the value.
+    Mqes = "mqes",
+    /// CAP.DSTRD is the value.
+    DoorbellStride = "doorbell_stride",
+    /// Its smallest memory page has 8 KiB.
+    LargePages = "large_pages",
+    /// It lacks the NVM command set.
+    NoNvm = "no_nvm",
+    /// The CRTO register holds the value, in half seconds.
+    Crto = "crto",
+    /// It grants only the value in submission queues, and more completion queues.
+    FewQueues = "few_queues",
+    /// Set Features refuses the number of queues.
+    NoQueues = "no_queues",
+    /// Creating a submission queue fails.
+    RefuseQueue = "refuse_queue",
+    /// A shutdown takes the value in milliseconds, or for ever.
+    SlowShutdown = "slow_shutdown",
+    /// A register access within the value in milliseconds of a reset wedges it.
+    EarlyAccess = "early_access",
+    /// MDTS is the value.
+    Mdts = "mdts",
+    /// Dataset Management reads a whole page of ranges.
+    DsmOverread = "dsm_overread",
+    /// The format in use is number 17.
+    Format17 = "format_17",
+    /// Each block has the value in bytes of metadata.
+    Metadata = "metadata",
+    /// Each block has protection information.
+    ProtectionInfo = "protection_info",
+    /// Identify gives the value as the logarithm of the block size.
+    BlockShift = "block_shift",
+    /// Namespace IDs are multiples of 7.
+    SparseNamespaces = "sparse_namespaces",
+    /// The list of active namespaces ends with one that has no capacity.
+    InactiveNamespace = "inactive_namespace",
+    /// Identify refuses to list the active namespaces.
+    NoNamespaceList = "no_namespace_list",
+    /// The namespaces are zoned.
+    Zoned = "zoned",
+    /// The namespaces are detached at an I/O command.
+    VanishNamespace = "vanish_namespace",
+    /// The namespaces come back from a reset with their other block size.
+    Reformat = "reformat",
+    /// It has only the mandatory commands.
+    NoOptionalCommands = "no_optional_commands",
+    /// A trim takes one range of 8 blocks, and Write Zeroes 8 KiB.
+    TinyLimits = "tiny_limits",
+    /// Trimmed blocks keep their data.
+    DirtyTrim = "dirty_trim",
+    /// Commands complete in a random order.
+    Reorder = "reorder",
+    /// Completions report an old submission queue head.
+    LaggingHead = "lagging_head",
+    /// A completion is posted twice.
+    DuplicateCompletion = "duplicate_completion",
+    /// A command is first completed with the ID of its slot's last command.
+    StaleCompletion = "stale_completion",
+    /// A command is first completed with the ID 0xffff.
+    WildCompletion = "wild_completion",
+    /// A command is first completed in the name of another queue.
+    WrongQueue = "wrong_queue",
+    /// A completion reports a head beyond the submission ring.
+    WrongHead = "wrong_head",
+    /// A completion is written before its command has run, and its phase later.
+    LatePhase = "late_phase",
+    /// A command runs and is never completed.
+    LoseCompletion = "lose_completion",
+    /// A command waits for the value in milliseconds, or until it is aborted.
+    Stall = "stall",
+    /// Abort aborts nothing.
+    IgnoreAbort = "ignore_abort",
+    /// No reset stops it, nor does the bus master bit.
+    Unstoppable = "unstoppable",
+    /// It writes to a command's buffer again when it fetches the next command.
+    StrayDma = "stray_dma",
+    /// It writes one byte past a command's buffer.
+    Overrun = "overrun",
+    /// A command fails and may be retried, after the delay that the value, 0 to 3, selects.
+    Busy = "busy",
+    /// A read fails with a media error.
+    ReadError = "read_error",
+    /// A write fails with a write fault.
+    WriteError = "write_error",
+    /// A flush fails with a write fault.
+    FlushError = "flush_error",
+    /// It has the value in asynchronous events to report.
+    EventStorm = "event_storm",
+    /// It wants the value in MiB of host memory, and writes to that until it is disabled.
+    HostMemory = "host_memory",
+    /// It refuses the host memory that it wants.
+    RefuseHostMemory = "refuse_host_memory",
+    /// Its registers work, and none of its DMA does.
+    BlockDma = "block_dma",
+    /// A write stores one wrong bit.
+    CorruptWrite = "corrupt_write",
+    /// A write lands one transfer further on.
+    MisplaceWrite = "misplace_write",
+    /// A write succeeds and stores nothing.
+    LoseWrite = "lose_write",
+    /// A shutdown loses what was written since the last flush.
+    LoseCache = "lose_cache",
+    /// It throttles itself for heat whenever it does I/O.
+    Overheat = "overheat",
+    /// A format erases every namespace.
+    FormatAll = "format_all",
+    /// A self-test finds a failure.
+    SelfTestFailure = "self_test_failure",
+}
 
-/// One fault, written as `KIND@N`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const _: () = assert!(FaultKind::ALL.len() <= 64);
+
+/// Far above any use, and low enough for any arithmetic on it.
+const MAX_VALUE: u64 = 100_000_000;
+const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// Which of its chances a fault takes. They count from 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum When {
+    /// `@N`: this one.
+    Nth(u64),
+    /// `@N+`: this one and all later ones.
+    From(u64),
+    /// `@P%`: this percentage, chosen by the seed.
+    Percent(f64),
+}
+
+/// One fault, written as `KIND[=VALUE][@WHEN]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
-    /// Which of its chances it takes, counting from 1.
-    pub at: u64,
+    /// What the kind makes of it.
+    pub value: Option<u64>,
+    /// For a fault that is an event, when it strikes. A trait of the drive is always there.
+    pub when: When,
+}
+
+impl Fault {
+    pub(crate) fn duration(&self) -> Duration {
+        self.value.map_or(FOR_EVER, Duration::from_millis)
+    }
 }
 
 impl FromStr for Fault {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (name, at) = text.split_once('@').unwrap_or((text, "1"));
-        let kind = NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        match (kind, at.parse()) {
-            (Some(&(_, kind)), Ok(at @ 1..)) => Ok(Self { kind, at }),
-            _ => Err(Error::Config(format!(
-                "{text:?} is not a fault; write KIND@N, where N counts from 1 and KIND is one of {}",
-                NAMES.map(|(name, _)| name).join(", ")
-            ))),
-        }
+        let invalid = |why: &str| Error::Config(format!("the fault {text:?} {why}"));
+        let (rest, when) = text.split_once('@').unwrap_or((text, "1"));
+        let (name, value) = rest.split_once('=').map_or((rest, None), |(a, b)| (a, Some(b)));
+        let is_named = |(_, known): &&(_, &str)| known.eq_ignore_ascii_case(name.trim());
+        let &(kind, _) = FaultKind::ALL.iter().find(is_named).ok_or_else(|| {
+            let names: Vec<_> = FaultKind::ALL.iter().map(|(_, name)| *name).collect();
+            invalid(&format!("does not exist; use one of {}", names.join(", ")))
+        })?;
+
+        let count = |text: &str| text.trim().parse().ok().filter(|&count| count > 0);
+        let when = match (when.strip_suffix('+'), when.strip_suffix('%')) {
+            (Some(first), _) => count(first).map(When::From),
+            (_, Some(share)) => (share.trim().parse().ok())
+                .filter(|share| (0.0..=100.0).contains(share))
+                .map(When::Percent),
+            _ => count(when).map(When::Nth),
+        };
+        let when = when.ok_or_else(|| invalid("needs @N or @N+, from 1, or @PERCENT%"))?;
+        let number = |text: &str| text.trim().parse().ok().filter(|&value| value <= MAX_VALUE);
+        let not_a_number = || invalid(&format!("needs a whole number up to {MAX_VALUE} after ="));
+        let value = value.map(|text| number(text).ok_or_else(not_a_number)).transpose()?;
+        Ok(Self { kind, value, when })
     }
 }
 
-impl Controller {
-    /// Counts a chance for a fault of this kind, and returns whether it strikes.
+/// A controller's faults, and how many chances each has had.
+pub(crate) struct Faults {
+    list: Vec<(Fault, AtomicU64)>,
+    kinds: u64,
+    seed: u64,
+}
+
+impl Faults {
+    pub fn new(list: &[Fault], seed: u64) -> Self {
+        let kinds = list.iter().fold(0, |kinds, fault| kinds | 1 << fault.kind as u32);
+        Self { list: list.iter().map(|&fault| (fault, 0.into())).collect(), kinds, seed }
+    }
+
+    #[inline]
+    pub fn has(&self, kind: FaultKind) -> bool {
+        self.kinds & 1 << kind as u32 != 0
+    }
+
+    /// The value of a trait that the drive has.
+    pub fn value(&self, kind: FaultKind, default: u64) -> Option<u64> {
+        let (fault, _) = self.list.iter().find(|(fault, _)| fault.kind == kind)?;
+        Some(fault.value.unwrap_or(default))
+    }
+
+    /// Counts a chance for this kind of event, and returns the fault that takes it.
+    #[inline]
+    pub fn strike(&self, kind: FaultKind) -> Option<Fault> {
+        if self.has(kind) { self.count_chance(kind) } else { None }
+    }
+
     #[inline]
     pub fn strikes(&self, kind: FaultKind) -> bool {
-        let of_kind = self
-            .config
-            .faults
-            .iter()
-            .zip(&self.fault_chances)
-            .filter(|(fault, _)| fault.kind == kind);
-        of_kind
-            .filter(|(fault, chances)| chances.fetch_add(1, Ordering::Relaxed) + 1 == fault.at)
-            .count()
-            > 0
+        self.strike(kind).is_some()
+    }
+
+    #[cold]
+    fn count_chance(&self, kind: FaultKind) -> Option<Fault> {
+        let mut struck = None;
+        for (fault, chances) in self.list.iter().filter(|(fault, _)| fault.kind == kind) {
+            let chance = chances.fetch_add(1, Ordering::Relaxed) + 1;
+            let takes_it = match fault.when {
+                When::Nth(only) => chance == only,
+                When::From(first) => chance >= first,
+                When::Percent(share) => {
+                    let key = fastrand::Rng::with_seed(self.seed ^ (kind as u64) << 56).u64(..);
+                    fastrand::Rng::with_seed(key ^ chance).f64() * 100.0 < share
+                }
+            };
+            struck = struck.or(takes_it.then_some(*fault));
+        }
+        struck
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn strikes(fault: &str, seed: u64) -> Vec<u32> {
+        let faults = Faults::new(&[fault.parse().unwrap()], seed);
+        (1..=1000).filter(|_| faults.strikes(FaultKind::Busy)).collect()
+    }
+
+    #[test]
+    fn a_fault_strikes_when_told_and_a_seed_repeats_it() {
+        assert_eq!(strikes("busy", 0), [1]);
+        assert_eq!(strikes("BUSY=2@7", 0), [7]);
+        assert_eq!(strikes("busy@999+", 0), [999, 1000]);
+        let [first, again, other] = [1, 1, 2].map(|seed| strikes("busy@10%", seed));
+        assert!(first == again && first != other && (70..130).contains(&first.len()));
     }
 }

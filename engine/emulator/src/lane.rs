@@ -1,11 +1,12 @@
-//! One queue pair: fetching commands, holding them for their latency, and posting completions.
+//! One queue pair: its rings, its doorbells, and the quickest way through them.
 
-use std::{cmp::Reverse, collections::BinaryHeap, sync::atomic::Ordering};
+use std::mem;
 
 use crate::{
     bus::{Dma, DmaFault},
-    command::{Command, Failure, Outcome, status},
+    command::{Command, Failure, status},
     controller::Controller,
+    schedule::Schedule,
 };
 
 /// What the host has asked of the I/O queues.
@@ -13,8 +14,12 @@ use crate::{
 pub struct Counters {
     /// Read commands.
     pub reads: u64,
+    /// Their bytes.
+    pub read_bytes: u64,
     /// Write commands.
     pub writes: u64,
+    /// Their bytes.
+    pub written_bytes: u64,
     /// Flush commands.
     pub flushes: u64,
     /// Writes to submission and completion doorbells.
@@ -25,7 +30,9 @@ impl Counters {
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             reads: self.reads + other.reads,
+            read_bytes: self.read_bytes + other.read_bytes,
             writes: self.writes + other.writes,
+            written_bytes: self.written_bytes + other.written_bytes,
             flushes: self.flushes + other.flushes,
             doorbell_writes: self.doorbell_writes + other.doorbell_writes,
         }
@@ -52,12 +59,9 @@ impl Ring {
         Self { base, entries, head: 0, tail: 0 }
     }
 
+    #[inline]
     fn after(&self, index: u32) -> u32 {
         if index + 1 == self.entries { 0 } else { index + 1 }
-    }
-
-    fn is_full(&self) -> bool {
-        self.after(self.tail) == self.head
     }
 
     /// How many entries lie between the head and `index`.
@@ -66,26 +70,25 @@ impl Ring {
     }
 }
 
-/// A fetched command that waits for its time. Its data moves only then, so that a host that
-/// reuses a buffer early is caught.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Waiting {
-    due_ns: u64,
-    arrival: u64,
-    command: Command,
+/// A completion queue entry, less its phase.
+#[derive(Clone, Copy)]
+pub(crate) struct Completion {
+    pub result: u32,
+    pub head: u16,
+    pub queue: u16,
+    pub id: u16,
+    pub status: u16,
 }
 
 #[repr(align(128))]
 pub(crate) struct Lane {
-    id: u16,
+    pub id: u16,
     submissions: Ring,
     completions: Ring,
     phase: u32,
-    waiting: BinaryHeap<Reverse<Waiting>>,
-    /// One bit for each command ID that is waiting.
-    waiting_ids: Vec<u64>,
-    arrivals: u64,
-    random: fastrand::Rng,
+    /// A reset has removed the queues, and one doorbell write may have crossed it.
+    forgives_a_doorbell: bool,
+    pub schedule: Schedule,
     pub scratch: Vec<u8>,
     pub counters: Counters,
 }
@@ -97,10 +100,8 @@ impl Lane {
             submissions: Ring::default(),
             completions: Ring::default(),
             phase: 1,
-            waiting: BinaryHeap::new(),
-            waiting_ids: Vec::new(),
-            arrivals: 0,
-            random: fastrand::Rng::with_seed(seed ^ u64::from(id) << 48),
+            forgives_a_doorbell: false,
+            schedule: Schedule::new(seed ^ u64::from(id) << 48),
             scratch: Vec::new(),
             counters: Counters::default(),
         }
@@ -115,31 +116,40 @@ impl Lane {
     }
 
     pub fn create_completion_queue(&mut self, ring: Ring) {
-        (self.completions, self.phase) = (ring, 1);
+        (self.completions, self.phase, self.forgives_a_doorbell) = (ring, 1, false);
     }
 
     pub fn create_submission_queue(&mut self, ring: Ring) {
         self.submissions = ring;
-        self.waiting_ids = vec![0; 1 << 10];
     }
 
     /// Commands that are still waiting end without a completion, as the specification allows.
     pub fn delete_submission_queue(&mut self) {
         self.submissions = Ring::default();
-        self.waiting.clear();
+        self.schedule.clear();
     }
 
-    pub fn delete_queues(&mut self) {
-        self.delete_submission_queue();
+    pub fn delete_completion_queue(&mut self) {
         self.completions = Ring::default();
     }
 
+    pub fn reset(&mut self) {
+        self.forgives_a_doorbell |= self.has_completion_queue();
+        self.delete_submission_queue();
+        self.delete_completion_queue();
+    }
+
+    #[inline]
     fn move_doorbell(&mut self, doorbell: Doorbell, value: u32) -> Result<(), &'static str> {
         self.counters.doorbell_writes += 1;
         let is_tail = doorbell == Doorbell::SubmissionTail;
         let ring = if is_tail { &mut self.submissions } else { &mut self.completions };
         if value >= ring.entries {
-            return Err(if ring.entries == 0 { "no such queue" } else { "beyond the ring" });
+            return match ring.entries {
+                0 if mem::take(&mut self.forgives_a_doorbell) => Ok(()),
+                0 => Err("no such queue"),
+                _ => Err("beyond the ring"),
+            };
         }
         let (new, filled) = (ring.distance_to(value), ring.distance_to(ring.tail));
         match is_tail {
@@ -152,117 +162,107 @@ impl Lane {
     }
 
     #[inline]
-    fn fetch(&mut self, dma: &Dma) -> Result<Option<Command>, DmaFault> {
-        let ring = &mut self.submissions;
-        if ring.head == ring.tail {
-            return Ok(None);
-        }
-        let mut command = Command([0; 64]);
-        dma.read(ring.base + 64 * u64::from(ring.head), &mut command.0)?;
-        ring.head = ring.after(ring.head);
-        Ok(Some(command))
+    pub fn has_commands(&self) -> bool {
+        self.submissions.head != self.submissions.tail
     }
 
     #[inline]
-    fn post(&mut self, dma: &Dma, id: u16, result: u32, status: u16) -> Result<(), DmaFault> {
+    pub fn can_post(&self) -> bool {
+        self.has_completion_queue()
+            && self.completions.after(self.completions.tail) != self.completions.head
+    }
+
+    #[inline]
+    pub fn fetch(&mut self, dma: &Dma) -> Result<Command, DmaFault> {
+        let ring = &mut self.submissions;
+        let mut command = Command([0; 64]);
+        dma.read(ring.base + 64 * u64::from(ring.head), &mut command.0)?;
+        ring.head = ring.after(ring.head);
+        Ok(command)
+    }
+
+    #[inline]
+    pub fn completion(&self, id: u16, result: u32, status: u16) -> Completion {
+        Completion { result, head: self.submissions.head as u16, queue: self.id, id, status }
+    }
+
+    #[inline]
+    fn write_entry(&self, dma: &Dma, entry: Completion, phase: u32) -> Result<(), DmaFault> {
+        let dwords = [
+            entry.result,
+            0,
+            u32::from(entry.queue) << 16 | u32::from(entry.head),
+            u32::from(entry.status) << 17 | phase << 16 | u32::from(entry.id),
+        ];
+        dma.publish(self.completions.base + 16 * u64::from(self.completions.tail), dwords)
+    }
+
+    /// Writes all of the next entry but its phase.
+    pub fn draft(&self, dma: &Dma, entry: Completion) -> Result<(), DmaFault> {
+        self.write_entry(dma, entry, self.phase ^ 1)
+    }
+
+    #[inline]
+    pub fn post(&mut self, dma: &Dma, entry: Completion) -> Result<(), DmaFault> {
+        self.write_entry(dma, entry, self.phase)?;
         let ring = &mut self.completions;
-        let entry = ring.base + 16 * u64::from(ring.tail);
-        let queue = u32::from(self.id) << 16 | self.submissions.head;
-        dma.write(entry, [result, 0, queue].map(u32::to_le_bytes).as_flattened())?;
-        dma.publish(entry + 12, u32::from(status) << 17 | self.phase << 16 | u32::from(id))?;
         ring.tail = ring.after(ring.tail);
         self.phase ^= u32::from(ring.tail == 0);
         Ok(())
-    }
-
-    /// Flips the bit of command `id`, and returns whether it is now set.
-    fn toggle_waiting(&mut self, id: u16) -> bool {
-        let word = &mut self.waiting_ids[usize::from(id / 64)];
-        *word ^= 1 << (id % 64);
-        *word >> (id % 64) & 1 == 1
     }
 }
 
 impl Controller {
     #[inline]
     pub fn ring(&self, queue: usize, doorbell: Doorbell, value: u32) {
-        let moved = self.lanes[queue].lock().unwrap().move_doorbell(doorbell, value);
-        match moved {
+        let dma = self.dma(queue);
+        let lane = &mut *self.lanes[queue].lock().unwrap();
+        match lane.move_doorbell(doorbell, value) {
             Err(why) => self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}")),
-            Ok(()) if doorbell == Doorbell::SubmissionTail && !self.config.own_thread => {
-                self.run_lane(queue);
-            }
+            Ok(()) if lane.has_commands() && !self.config.own_thread => self.work(lane, &dma),
             Ok(()) => {}
         }
     }
 
     pub fn run_lane(&self, queue: usize) {
-        let dma = self.bus.dma();
-        let lane = &mut *self.lanes[queue].lock().unwrap();
-        if self.fatal.load(Ordering::Relaxed) || !self.bus_master.load(Ordering::Relaxed) {
-            return;
-        }
-        let is_instant = self.config.latency.is_zero() && self.config.slow.is_none();
-        let progress = match is_instant || queue == 0 {
-            true => self.complete_at_once(lane, &dma),
-            false => self.complete_when_due(lane, &dma),
+        let dma = self.dma(queue);
+        self.work(&mut self.lanes[queue].lock().unwrap(), &dma);
+    }
+
+    fn work(&self, lane: &mut Lane, dma: &Dma) {
+        let progress = match lane.id {
+            _ if !self.is_working() => return,
+            0 => self.work_on_admin_queue(lane, dma),
+            _ if self.is_instant => self.complete_at_once(lane, dma),
+            _ => self.complete_when_due(lane, dma),
         };
         if let Err(DmaFault { address }) = progress {
-            self.fail(format!("queue {queue} reaches unmapped memory at {address:#x}"));
+            self.fail(format!("queue {} reaches unmapped memory at {address:#x}", lane.id));
         }
     }
 
     fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
-        while !lane.completions.is_full()
-            && let Some(command) = lane.fetch(dma)?
-        {
-            self.complete(lane, dma, &command)?;
+        while lane.has_commands() && lane.can_post() {
+            let command = lane.fetch(dma)?;
+            let status = self.status_of_io(lane, dma, &command);
+            lane.post(dma, lane.completion(command.id(), 0, status))?;
         }
         Ok(())
     }
 
-    fn complete_when_due(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
-        let now_ns = self.powered_on.elapsed().as_nanos() as u64;
-        while let Some(command) = lane.fetch(dma)? {
-            if !lane.toggle_waiting(command.id()) {
-                let conflict = Failure::Violation(status::COMMAND_ID_CONFLICT, "its ID is in use");
-                self.status_of(conflict, &command);
-                self.fatal.store(true, Ordering::Relaxed);
-                return Ok(());
-            }
-            let slow = self.config.slow.filter(|slow| lane.random.f64() * 100.0 < slow.percent);
-            let latency = slow.map_or(self.config.latency, |slow| slow.latency);
-            lane.arrivals += 1;
-            let due_ns = now_ns + latency.as_nanos() as u64;
-            lane.waiting.push(Reverse(Waiting { due_ns, arrival: lane.arrivals, command }));
-        }
-        while !lane.completions.is_full()
-            && lane.waiting.peek().is_some_and(|next| next.0.due_ns <= now_ns)
-        {
-            let command = lane.waiting.pop().unwrap().0.command;
-            lane.toggle_waiting(command.id());
-            self.complete(lane, dma, &command)?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn complete(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), DmaFault> {
-        let outcome: Outcome = match (command.flags(), lane.id) {
-            (1.., _) => Err(Failure::Violation(status::INVALID_FIELD, "it is fused or has an SGL")),
-            (0, 0) => self.execute_admin(dma, command),
-            (0, _) => self.execute_io(lane, dma, command).map(|()| 0),
-        };
-        match outcome {
-            Ok(result) => lane.post(dma, command.id(), result, 0),
-            Err(failure) => lane.post(dma, command.id(), 0, self.status_of(failure, command)),
+    /// Runs an I/O command.
+    #[inline(always)]
+    pub fn status_of_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> u16 {
+        match command.check_flags().and_then(|()| self.execute_io(lane, dma, command)) {
+            Ok(()) => 0,
+            Err(failure) => self.status_of(failure, lane.id, *command),
         }
     }
 
     #[cold]
-    fn status_of(&self, failure: Failure, command: &Command) -> u16 {
+    pub fn status_of(&self, failure: Failure, queue: u16, command: Command) -> u16 {
         let which = format!("command {:#x} with opcode {:#x}", command.id(), command.opcode());
-        status::DO_NOT_RETRY
+        let status = status::DO_NOT_RETRY
             | match failure {
                 Failure::Status(status) => status,
                 Failure::Violation(status, rule) => {
@@ -273,6 +273,8 @@ impl Controller {
                     self.fail(format!("{which} reaches unmapped memory at {address:#x}"));
                     status::DATA_TRANSFER_ERROR
                 }
-            }
+            };
+        self.errors.lock().unwrap().add(queue, &command, status);
+        status
     }
 }

@@ -11,11 +11,15 @@ mod config;
 mod controller;
 mod fault;
 mod identify;
+mod iommu;
 mod lane;
+mod logs;
 mod media;
+mod namespace;
 mod nvm;
 mod prp;
 mod registers;
+mod schedule;
 
 use std::{
     sync::{
@@ -25,10 +29,11 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-pub use bus::Bus;
+pub use bus::{Access, Bus};
 pub use config::{Config, NamespaceConfig, SlowShare, Storage};
-use controller::Controller;
-pub use fault::{Fault, FaultKind};
+use controller::{Controller, Halt};
+pub use fault::{Fault, FaultKind, When};
+pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
 pub use lane::Counters;
 
 /// Why an emulator could not be made.
@@ -86,6 +91,7 @@ impl Emulator {
     pub fn run(&self, offset: usize) {
         if self.worker.is_none()
             && let Some((queue, _)) = self.controller.doorbell_at(offset)
+            && (queue == 0 || !self.controller.is_instant)
         {
             self.controller.run_lane(queue);
         }
@@ -93,7 +99,19 @@ impl Emulator {
 
     /// Sets the PCI bus master bit, without which the controller does no DMA.
     pub fn set_bus_master(&self, enabled: bool) {
-        self.controller.bus_master.store(enabled, Ordering::Relaxed);
+        if enabled || !self.controller.faults.has(FaultKind::Unstoppable) {
+            self.controller.set(Halt::NoBusMaster, !enabled);
+        }
+    }
+
+    /// A PCI function level reset.
+    pub fn reset_function(&self) {
+        self.controller.reset_function();
+    }
+
+    /// The bus that it is on.
+    pub fn bus(&self) -> &Bus {
+        &self.controller.bus
     }
 
     /// What the I/O queues have seen since power-on.

@@ -1,7 +1,7 @@
 //! Follows a command's physical region pages, as strictly as the specification allows.
 
 use crate::{
-    bus::Dma,
+    bus::{Access, Dma},
     command::{Command, Failure, PAGE, require, status::PRP_OFFSET_INVALID},
 };
 
@@ -50,9 +50,28 @@ fn walk(
     Ok(())
 }
 
-#[inline]
-pub(crate) fn check(dma: &Dma, command: &Command, bytes: usize) -> Result<(), Failure> {
-    walk(dma, command, bytes, |address, length| Ok(dma.check(address, length)?))
+/// Makes the accesses of a transfer, without moving data.
+#[inline(always)]
+pub(crate) fn check(
+    dma: &Dma,
+    command: &Command,
+    bytes: usize,
+    access: Access,
+) -> Result<(), Failure> {
+    if command.prp1().is_multiple_of(PAGE) && bytes <= PAGE as usize {
+        return Ok(dma.check(command.prp1(), bytes, access)?);
+    }
+    check_each_page(dma, *command, bytes, access)
+}
+
+#[inline(never)]
+fn check_each_page(
+    dma: &Dma,
+    command: Command,
+    bytes: usize,
+    access: Access,
+) -> Result<(), Failure> {
+    walk(dma, &command, bytes, |address, length| Ok(dma.check(address, length, access)?))
 }
 
 pub(crate) fn to_host(dma: &Dma, command: &Command, mut data: &[u8]) -> Result<(), Failure> {

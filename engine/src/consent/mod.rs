@@ -2,10 +2,10 @@
 
 mod signatures;
 
-use std::fmt;
+use std::{fmt, sync::OnceLock};
 
 use crate::{
-    Drive, Error, Inventory, Namespace, PciAddress, Result,
+    Error, Inventory, NamespaceInfo, PciAddress, Result,
     dma::pci::Function,
     setup::{self, Claim, Journal, KernelView},
     units::format_size,
@@ -20,9 +20,9 @@ pub struct ConsentNeeded {
     pub model: String,
     /// What must be named: its serial number or, if that is blank, its address.
     pub serial: String,
-    /// The namespace at stake.
-    pub namespace_id: u32,
-    /// That namespace's size.
+    /// The namespace at stake, or none for all of them.
+    pub namespace_id: Option<u32>,
+    /// The size of what is at stake.
     pub bytes: u64,
     /// What was recognised in it, in words.
     pub contents: String,
@@ -32,6 +32,7 @@ impl ConsentNeeded {
     /// The drive and what is on it, without the advice.
     pub fn summary(&self) -> String {
         let Self { address, model, serial, namespace_id, bytes, contents } = self;
+        let namespace_id = namespace_id.map_or("all".into(), |id| id.to_string());
         format!(
             "this would destroy data on {address}\n  model:     {model}\n  serial:    {serial}\n  \
              namespace: {namespace_id}, {}\n  contents:  {contents}",
@@ -51,13 +52,15 @@ pub(crate) fn token(serial: &str, address: PciAddress) -> String {
     if serial.is_empty() { address.to_string() } else { serial.to_owned() }
 }
 
+/// `read` fills memory from a byte offset in a namespace, so that a refusal can say what is there.
 pub(crate) fn check(
-    drive: &Drive,
     function: &Function,
-    namespace: &Namespace,
+    inventory: &Inventory,
+    namespace_id: Option<u32>,
     destroy: &[String],
+    read: impl Fn(&NamespaceInfo, u64, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let (identity, address) = (&drive.inventory().controller, function.address());
+    let (identity, address) = (&inventory.controller, function.address());
     let serial = token(&identity.serial(), address);
     let journal = Journal::load(function.host())?;
     let record = journal.record(function);
@@ -66,28 +69,48 @@ pub(crate) fn check(
     {
         return Ok(());
     }
-    let contents = match signatures::find(drive, namespace) {
+
+    let at_stake =
+        || inventory.namespaces.iter().filter(|info| namespace_id.is_none_or(|id| id == info.id));
+    let describe = |info| match signatures::find(info, |offset, into| read(info, offset, into)) {
         Ok(found) if found.is_empty() => "nothing recognised, which does not mean empty".into(),
         Ok(found) => found.join(", "),
         Err(error) => format!("unknown ({error})"),
     };
+    let mut contents: Vec<String> = at_stake().map(describe).collect();
+    contents.dedup();
     Err(Error::ConsentNeeded(Box::new(ConsentNeeded {
         address,
         model: identity.model(),
         serial,
-        namespace_id: namespace.id(),
-        bytes: namespace.bytes(),
-        contents,
+        namespace_id,
+        bytes: at_stake().filter_map(NamespaceInfo::bytes).fold(0, u64::saturating_add),
+        contents: contents.join("; "),
     })))
 }
 
-/// A dual-port or SR-IOV drive can be ours at one address and mounted through another. This
-/// refuses that, and keeps the kernel from mounting it while we write.
-pub(crate) fn claim_other_ports(function: &Function, inventory: &Inventory) -> Result<Vec<Claim>> {
-    let identity = &inventory.controller;
-    let others = setup::controllers(function.host());
-    let views = others.iter().filter_map(KernelView::of);
-    let same =
-        views.filter(|view| view.serial == identity.serial() && view.model == identity.model());
-    same.map(|view| Claim::take(&view)).collect()
+/// A dual-port or SR-IOV drive can be ours at one address and mounted through another. This refuses
+/// a drive that is in use through any port, and keeps the kernel from mounting it while we write.
+pub(crate) fn claim_kernel_ports(
+    claims: &OnceLock<Vec<Claim>>,
+    function: &Function,
+    inventory: &Inventory,
+) -> Result<()> {
+    if claims.get().is_none() {
+        let (identity, all) = (&inventory.controller, setup::controllers(function.host()));
+        let is_same = |view: &KernelView| {
+            view.function.address() == function.address()
+                || view.serial == identity.serial() && view.model == identity.model()
+        };
+        let mut views: Vec<_> = all.iter().filter_map(KernelView::of).filter(is_same).collect();
+        // Ports of one subsystem share their disks, and a disk can be claimed only once.
+        let mut claimed = Vec::new();
+        for view in &mut views {
+            view.disks.retain(|disk| !claimed.contains(&disk.name));
+            claimed.extend(view.disks.iter().map(|disk| disk.name.clone()));
+        }
+        let taken = views.iter().map(Claim::take).collect::<Result<_>>()?;
+        claims.get_or_init(|| taken);
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Recognises partition tables and file systems, so that a refusal can say what is at stake.
 
-use crate::{Drive, Namespace, Result};
+use crate::{NamespaceInfo, Result};
 
 const SAMPLE_BYTES: u64 = 128 << 10;
 const MD_MAGIC: &[u8] = b"\xfc\x4e\x2b\xa9";
@@ -25,12 +25,15 @@ const AT_START: &[(usize, &[u8], &str)] = &[
     (4096, MD_MAGIC, "an md RAID member"),
 ];
 
-pub(super) fn find(drive: &Drive, namespace: &Namespace) -> Result<Vec<&'static str>> {
-    let bytes = SAMPLE_BYTES.max(namespace.block_bytes() as u64).min(namespace.bytes());
-    let mut io = drive.blocking(namespace)?;
+pub(super) fn find(
+    info: &NamespaceInfo,
+    read: impl Fn(u64, &mut [u8]) -> Result<()>,
+) -> Result<Vec<&'static str>> {
+    let size = info.bytes().unwrap_or(0);
+    let bytes = SAMPLE_BYTES.min(size);
     let (mut start, mut end) = (vec![0; bytes as usize], vec![0; bytes as usize]);
-    io.read_copied(0, &mut start)?;
-    io.read_copied(namespace.blocks() - namespace.blocks_in(bytes)?, &mut end)?;
+    read(0, &mut start)?;
+    read(size - bytes, &mut end)?;
     Ok(recognise(&start, &end))
 }
 

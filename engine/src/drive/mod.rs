@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 pub use self::set::DriveSet;
 use crate::{
-    BackendKind, BlockingIo, Buffer, Inventory, Namespace, QueuePair, Result, Target, consent,
+    BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection, QueuePair,
+    Result, Target, consent,
     controller::Controller,
     dma::{Domain, pci::Function},
     emulator::Emulator,
     queue,
+    spec::{RegisterDump, register_fields},
 };
 
 /// An open NVMe controller, with one of its namespaces selected.
@@ -17,7 +19,7 @@ use crate::{
 /// and the last queue are gone.
 #[derive(Clone)]
 pub struct Drive {
-    controller: Arc<Controller>,
+    pub(crate) controller: Arc<Controller>,
     origin: Arc<Origin>,
     namespace_id: Option<u32>,
 }
@@ -89,15 +91,56 @@ impl Drive {
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
-        if let Origin::Real { function, .. } = &*self.origin {
-            let other_ports = &self.controller.other_ports;
-            if other_ports.get().is_none() {
-                let claims = consent::claim_other_ports(function, self.inventory())?;
-                other_ports.get_or_init(|| claims);
-            }
-            consent::check(self, function, &namespace, destroy)?;
-        }
+        self.check_consent(Some(namespace.id), destroy)?;
         Ok(Namespace { is_writable: true, ..namespace })
+    }
+
+    pub(crate) fn check_consent(
+        &self,
+        namespace_id: Option<u32>,
+        destroy: &[String],
+    ) -> Result<()> {
+        let Some(function) = self.function() else { return Ok(()) };
+        consent::claim_kernel_ports(&self.controller.other_ports, function, self.inventory())?;
+        consent::check(function, self.inventory(), namespace_id, destroy, |info, offset, into| {
+            self.peek(info.id, offset, into)
+        })
+    }
+
+    pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
+        let namespace = self.with_namespace(namespace_id).namespace()?;
+        self.blocking(&namespace)?.read_copied(namespace.blocks_in(offset)?, into)
+    }
+
+    pub(crate) fn sole_controller(&mut self) -> Result<&mut Controller> {
+        Arc::get_mut(&mut self.controller).ok_or_else(|| {
+            let cause = "this command can change the drive's namespaces, and they are in use";
+            Error::invalid(cause, "first drop the drive's queues, its clones and its `DriveSet`")
+        })
+    }
+
+    /// Its resets, timeouts and asynchronous events so far.
+    pub fn health(&self) -> Health {
+        self.controller.health()
+    }
+
+    /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
+    pub fn reset(&self) -> Result<()> {
+        self.controller.reset(self.controller.epoch())
+    }
+
+    /// The controller's registers, decoded.
+    pub fn registers(&self) -> Vec<RegisterDump> {
+        let hardware = &self.controller.hardware;
+        register_fields::dump(
+            |offset| hardware.read(offset),
+            hardware.capabilities.has_ready_timeout_register(),
+        )
+    }
+
+    /// How long it can reach a buffer.
+    pub fn protection(&self) -> Protection {
+        self.controller.protection
     }
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
@@ -107,7 +150,7 @@ impl Drive {
 
     /// The address space that its buffers live in.
     pub fn domain(&self) -> &Domain {
-        &self.controller.domain
+        &self.controller.buffer_domain
     }
 
     /// A zeroed buffer that the drive can reach.

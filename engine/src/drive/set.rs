@@ -6,11 +6,12 @@ use rustix::fs::{Access, access};
 
 use super::{Drive, Origin};
 use crate::{
-    BackendKind, Error, Location, PageSize, Result, Target,
+    BackendKind, Error, Location, PageSize, Protection, Result, Target,
     controller::Controller,
     dma::{Domain, Host, backend::HostBackend, hugepages::Pool, pci::Function},
     emulated::{EmulatedBackend, EmulatedDevice},
-    emulator::{Bus, Config, Emulator},
+    emulator::{Bus, Config, Emulator, IommuConfig, IommuKind},
+    quirks::Quirks,
     setup::{self, Journal},
 };
 
@@ -25,7 +26,7 @@ const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
 pub struct DriveSet {
     drives: Vec<(Location, Drive)>,
     real_domains: Vec<(BackendKind, Arc<dyn HostBackend>, Domain)>,
-    emulated_domains: Vec<(Arc<Bus>, Domain)>,
+    emulated_domains: Vec<(Option<IommuConfig>, Arc<Bus>, Domain)>,
 }
 
 impl DriveSet {
@@ -65,17 +66,31 @@ impl DriveSet {
     fn start_emulated(&mut self, config: &Config, target: &Target) -> Result<(Controller, Origin)> {
         refuse_backend_for_emulator(target)?;
         let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
+        let iommu = config.iommu.or(match target.protection {
+            Protection::Static => None,
+            Protection::Strict | Protection::Deferred => Some(IommuConfig::new(IommuKind::Table)),
+            Protection::Ring => Some(IommuConfig::new(IommuKind::Ring { is_coherent: true })),
+        });
         let domains = &mut self.emulated_domains;
-        let known = domains.iter().position(|(_, domain)| domain.page_size() == page_size);
+        let known = domains
+            .iter()
+            .position(|(model, _, domain)| (*model, domain.page_size()) == (iommu, page_size));
         let index = known.unwrap_or_else(|| {
-            let bus = Arc::new(Bus::default());
-            domains.push((bus.clone(), Domain::new(Arc::new(EmulatedBackend(bus)), page_size)));
+            let bus = Arc::new(Bus::new(iommu));
+            domains.push((
+                iommu,
+                bus.clone(),
+                Domain::new(Arc::new(EmulatedBackend(bus)), page_size),
+            ));
             domains.len() - 1
         });
-        let (bus, domain) = domains[index].clone();
+        let (_, bus, domain) = domains[index].clone();
         let emulator = Arc::new(Emulator::new(config.clone(), bus)?);
         let device = Box::new(EmulatedDevice::new(emulator.clone()));
-        Ok((Controller::start(device, domain)?, Origin::Emulated(emulator)))
+        Ok((
+            Controller::start(device, Quirks::of(config.pci_id), domain, target)?,
+            Origin::Emulated(emulator),
+        ))
     }
 
     fn start_real(&mut self, function: Function, target: &Target) -> Result<(Controller, Origin)> {
@@ -99,7 +114,8 @@ impl DriveSet {
             match opened.and_then(|entry| Ok((entry.1.attach(&function)?, entry))) {
                 Ok((device, entry)) => {
                     let domain = entry.2.on_node(function.numa_node());
-                    let controller = Controller::start(device, domain)?;
+                    let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+                    let controller = Controller::start(device, quirks, domain, target)?;
                     self.real_domains.extend(is_new.then_some(entry));
                     let origin = Origin::Real { function, backend };
                     return Ok((controller, origin));
@@ -123,8 +139,12 @@ fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
     let page_size = drive.domain().page_size();
     if target.backend.explicit().is_some_and(|backend| Some(backend) != drive.backend())
         || target.page_size.explicit().is_some_and(|size| size != page_size)
+        || target.protection != drive.protection()
     {
-        let cause = format!("{} is open already, with another backend or page size", target.device);
+        let cause = format!(
+            "{} is open already, with another backend, page size or protection",
+            target.device
+        );
         return Err(Error::invalid(cause, "give the same ones wherever the device is named"));
     }
     Ok(drive.clone())

@@ -1,7 +1,7 @@
 //! Every request that is not an ordinary read or write: it is checked in full, and sent in parts.
 
-use super::{Direction, QueuePair, Rejected, Rejection, slot::Order};
-use crate::{Buffer, Lba, Namespace, spec::command::Opcode};
+use super::{Direction, QueuePair, Rejected, Rejection, split::Split};
+use crate::{Buffer, Lba, Namespace, dma::protection::Access, spec::command::Opcode};
 
 impl QueuePair {
     /// Queues a flush, which makes the writes that have *completed* by now survive a power cut.
@@ -45,8 +45,8 @@ impl QueuePair {
         blocks: u64,
         tag: u64,
     ) -> Result<(), Rejection> {
-        let order = self.check(opcode, namespace, lba, blocks)?;
-        self.submit_in_parts(order, namespace, None, tag);
+        let split = self.check(opcode, namespace, lba, blocks)?;
+        self.submit_in_parts(split, None, tag);
         Ok(())
     }
 
@@ -56,22 +56,40 @@ impl QueuePair {
         direction: Direction,
         namespace: &Namespace,
         lba: Lba,
-        buffer: Buffer,
+        mut buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        let checked = if buffer.domain() != self.domain_id {
-            Err(Rejection::ForeignBuffer)
-        } else if !buffer.iova().is_multiple_of(4) {
-            Err(Rejection::MisalignedBuffer)
-        } else {
-            let blocks = namespace.blocks_in(buffer.len() as u64);
-            blocks.and_then(|blocks| self.check(direction.opcode(), namespace, lba, blocks))
-        };
-        match checked {
-            Ok(order) => self.submit_in_parts(order, namespace, Some(buffer), tag),
+        match self.check_and_map(direction, namespace, lba, &mut buffer) {
+            Ok(split) => self.submit_in_parts(split, Some(buffer), tag),
             Err(reason) => return Err(Rejected { reason, buffer }),
         }
         Ok(())
+    }
+
+    fn check_and_map(
+        &mut self,
+        direction: Direction,
+        namespace: &Namespace,
+        lba: Lba,
+        buffer: &mut Buffer,
+    ) -> Result<Split, Rejection> {
+        // A queue that has failed takes back the buffers that it detached, and fails them too.
+        if buffer.domain() != self.domain_id && self.failure.is_none() {
+            return Err(Rejection::ForeignBuffer);
+        } else if !buffer.iova().is_multiple_of(4) {
+            return Err(Rejection::MisalignedBuffer);
+        }
+        let split = self.check(
+            direction.opcode(),
+            namespace,
+            lba,
+            namespace.blocks_in(buffer.len() as u64)?,
+        )?;
+        if let (Some(lender), None) = (&mut self.lender, self.failure) {
+            let access = if direction == Direction::Read { Access::Write } else { Access::Read };
+            lender.lend(buffer, access).map_err(|error| Rejection::NotMapped(error.kind()))?;
+        }
+        Ok(split)
     }
 
     fn check(
@@ -80,9 +98,9 @@ impl QueuePair {
         namespace: &Namespace,
         lba: Lba,
         blocks: u64,
-    ) -> Result<Order, Rejection> {
+    ) -> Result<Split, Rejection> {
         namespace.check_range(lba, blocks)?;
-        if namespace.controller != self.controller_id {
+        if namespace.controller != self.controller.id {
             Err(Rejection::ForeignNamespace)
         } else if !namespace.is_writable && !matches!(opcode, Opcode::Read | Opcode::Flush) {
             Err(Rejection::ReadOnly)
@@ -91,7 +109,7 @@ impl QueuePair {
         } else if self.in_flight == self.depth {
             Err(Rejection::QueueFull)
         } else {
-            Ok(Order::new(opcode, namespace, lba, blocks))
+            Ok(Split::new(opcode, namespace, lba, blocks))
         }
     }
 }

@@ -1,18 +1,22 @@
 //! Creating a queue pair, and making sure that the device is done with it before its memory goes.
 
-use std::{hint, mem, sync::Arc};
+use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 
 use super::{
-    QueuePair, SharedMemory,
+    QueuePair,
     slot::{MAX_SLOTS, NO_SLOT, Slot},
     watchdog::Watchdog,
 };
 use crate::{
-    Buffer, Error, Result,
-    controller::Controller,
+    Error, Result,
+    controller::{Controller, ControllerId},
+    dma::{
+        Iova,
+        protection::{Lender, MappingCosts},
+    },
     prp,
-    ring::{CompletionRing, SubmissionRing},
-    spec::command::AdminCommand,
+    ring::Rings,
+    spec::PAGE_BYTES,
 };
 
 /// Spare slots, through which the parts of long requests run in parallel.
@@ -20,7 +24,7 @@ const HELPERS: usize = 16;
 
 /// A ring holds one command fewer than it has entries.
 pub(crate) fn max_depth(controller: &Controller) -> usize {
-    MAX_SLOTS.min(controller.admin.hardware.capabilities.max_queue_entries() - 1)
+    MAX_SLOTS.min(controller.hardware.max_queue_entries() - 1)
 }
 
 impl QueuePair {
@@ -32,87 +36,75 @@ impl QueuePair {
                 format!("use a depth from 1 to {limit}, and more queues for more"),
             ));
         }
-        let slots = limit.min(depth + HELPERS);
         let id = controller.take_queue_id()?;
-        let memory = allocate(controller, id, depth, slots)
-            .and_then(|memory| register(controller, id, memory))
+        let mut queue = Self::allocate(controller, id, depth, limit.min(depth + HELPERS))
             .inspect_err(|_| controller.return_queue_id(id))?;
+        queue.epoch = controller.create_queues(id, &queue.rings)?;
+        Ok(queue)
+    }
+
+    fn allocate(controller: &Arc<Controller>, id: u16, depth: usize, slots: usize) -> Result<Self> {
+        let domain = &controller.domain;
+        let lists = domain
+            .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
+        let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
+        let slot = |(index, list)| Slot::new(index, after(index).unwrap_or(NO_SLOT), list);
+        let lender = domain.lender(controller.protection, depth)?;
         Ok(Self {
-            memory,
+            rings: Rings::new(domain, slots + 1, controller.hardware.doorbells(id)?)?,
+            slots: lists.into_iter().enumerate().map(slot).collect(),
             first_free: 0,
-            first_free_helper: if slots > depth { depth } else { NO_SLOT },
             in_flight: 0,
-            has_unrung_parts: false,
-            watchdog: Watchdog::new(),
-            controller_id: controller.id,
-            domain_id: controller.domain.id(),
+            watchdog: Watchdog::new(controller.io_timeout),
+            calm_epoch: u64::MAX,
+            ordinary_controller: if lender.is_none() { controller.id } else { ControllerId::NONE },
+            domain_id: controller.buffer_domain.id(),
             id,
-            depth,
             controller: controller.clone(),
+            details: (0..slots).map(|_| Default::default()).collect(),
+            depth,
+            first_free_helper: if slots > depth { depth } else { NO_SLOT },
+            epoch: u64::MAX,
+            needs_ring: false,
+            to_resend: Vec::new(),
+            finished: VecDeque::with_capacity(depth),
+            failure: None,
+            lender,
         })
     }
-}
 
-fn allocate(controller: &Controller, id: u16, depth: usize, slots: usize) -> Result<SharedMemory> {
-    let domain = &controller.domain;
-    let (submission_doorbell, completion_doorbell) = controller.admin.hardware.doorbells(id)?;
-    let list_bytes = prp::list_bytes(controller.inventory.max_command_bytes());
-    let lists = domain.allocate_many(slots, list_bytes)?;
-    let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
-    let slot = |(index, list)| Slot::new(index, after(index).unwrap_or(NO_SLOT), list);
-    Ok(SharedMemory {
-        submissions: SubmissionRing::new(domain, slots + 1, submission_doorbell)?,
-        completions: CompletionRing::new(domain, slots + 1, completion_doorbell)?,
-        details: (0..slots).map(|_| Default::default()).collect(),
-        slots: lists.into_iter().enumerate().map(slot).collect(),
-    })
-}
+    /// The device's addresses of the queue's own memory that I/Os of this size touch: the two rings
+    /// and, for more than two pages, the PRP lists.
+    pub fn own_memory(&self, io_bytes: usize) -> Vec<Range<Iova>> {
+        let list_bytes = if io_bytes > 2 * PAGE_BYTES { prp::list_bytes(io_bytes) } else { 0 };
+        let list = |slot: &Slot| {
+            slot.list.iova()..slot.list.iova() + list_bytes.min(slot.list.len()) as u64
+        };
+        self.rings
+            .memory()
+            .into_iter()
+            .chain(self.slots[..self.depth].iter().map(list))
+            .filter(|range| !range.is_empty())
+            .collect()
+    }
 
-fn register(controller: &Controller, id: u16, memory: SharedMemory) -> Result<SharedMemory> {
-    let (admin, entries) = (&controller.admin, memory.slots.len() + 1);
-    let (submissions, completions) = (memory.submissions.iova(), memory.completions.iova());
-    let created = admin.run(AdminCommand::create_completion_queue(id, entries, completions));
-    let (error, is_forgotten) = match created {
-        Err(error @ Error::Command { .. }) => (error, true),
-        Err(error) => (error, false),
-        Ok(_) => match admin.run(AdminCommand::create_submission_queue(id, entries, submissions)) {
-            Ok(_) => return Ok(memory),
-            Err(error) => (error, admin.run(AdminCommand::delete_completion_queue(id)).is_ok()),
-        },
-    };
-    prepare_release(controller, &memory, is_forgotten);
-    Err(error)
-}
-
-/// Makes it safe to drop `memory`: the controller has forgotten it, is made to, or it is leaked.
-/// The doorbells are never leaked, because they would keep the device open.
-fn prepare_release(controller: &Controller, memory: &SharedMemory, is_forgotten: bool) {
-    if !is_forgotten && !controller.admin.hardware.stop() {
-        let rings = [memory.submissions.hold_memory(), memory.completions.hold_memory()];
-        let buffers = memory.slots.iter().flat_map(|slot| slot.buffer.iter().chain([&slot.list]));
-        buffers.map(Buffer::hold_memory).chain(rings).for_each(mem::forget);
+    /// What mapping buffers has cost, unless the protection mode is static.
+    pub fn mapping_costs(&self) -> Option<MappingCosts> {
+        self.lender.as_ref().map(Lender::costs)
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
         // Deleting a queue aborts its commands, which could leave a write half done.
-        if self.in_flight > 0 && !self.watchdog.has_fired {
-            self.ring();
-            while self.in_flight > 0 && self.poll().is_ok() {
-                hint::spin_loop();
-            }
+        while self.in_flight > 0 {
+            drop(self.wait());
         }
-        let admin = &self.controller.admin;
-        if admin.hardware.check().is_ok() {
-            self.memory.completions.acknowledge();
+        self.controller.delete_queues(self.epoch, self.id, &mut self.rings);
+        self.controller.return_queue_id(self.id);
+        if self.controller.is_out_of_control() {
+            self.rings.leak();
+            mem::forget(mem::take(&mut self.slots));
         }
-        let is_deleted = (admin.run(AdminCommand::delete_submission_queue(self.id)))
-            .and_then(|_| admin.run(AdminCommand::delete_completion_queue(self.id)))
-            .is_ok();
-        if is_deleted {
-            self.controller.return_queue_id(self.id);
-        }
-        prepare_release(&self.controller, &self.memory, is_deleted);
     }
 }

@@ -2,12 +2,13 @@
 
 mod checked;
 mod lifecycle;
+mod recovery;
 mod request;
 mod slot;
 mod split;
 mod watchdog;
 
-use std::{mem, sync::Arc};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 pub(crate) use self::lifecycle::max_depth;
 pub use self::request::{Completion, Direction, Rejected, Rejection};
@@ -16,42 +17,50 @@ use self::{
     watchdog::Watchdog,
 };
 use crate::{
-    Buffer, Lba, Namespace, Result, Status,
+    Buffer, Lba, Namespace, Status,
     controller::{Controller, ControllerId},
-    dma::DomainId,
+    dma::{DomainId, protection::Lender},
     prp,
-    ring::{CompletionRing, SubmissionRing},
+    ring::Rings,
     spec::command::IoEntry,
 };
 
 /// A submission queue and a completion queue, for one thread at a time.
 ///
 /// Submit any number of requests, [`ring`](Self::ring) once, then [`poll`](Self::poll). Requests
-/// complete in any order, each exactly once, and none of these calls locks, allocates or enters
-/// the kernel. Dropping the queue waits for what is in flight.
+/// complete in any order, each exactly once, whatever the drive does. While it behaves, none of
+/// these calls locks, allocates or enters the kernel. Dropping the queue waits for what is in flight.
 pub struct QueuePair {
-    /// Released only once the device has provably let go of it.
-    memory: SharedMemory,
-    /// The start of two chains through the slots: those for requests, and spare ones for splitting.
+    rings: Rings,
+    slots: Box<[Slot]>,
+    /// The start of the chain of free slots.
     first_free: usize,
-    first_free_helper: usize,
     in_flight: usize,
-    /// Polling has submitted further parts of a split request.
-    has_unrung_parts: bool,
     watchdog: Watchdog,
-    controller_id: ControllerId,
+    /// The controller's epoch for as long as nothing needs attention, and otherwise none.
+    calm_epoch: u64,
+    /// Whose namespaces can take the ordinary path: none, if buffers need mapping or all has failed.
+    ordinary_controller: ControllerId,
     domain_id: DomainId,
     id: u16,
-    depth: usize,
     controller: Arc<Controller>,
-}
 
-/// All that the device may touch.
-struct SharedMemory {
-    submissions: SubmissionRing,
-    completions: CompletionRing,
-    slots: Box<[Slot]>,
+    // The ordinary path touches none of the rest.
     details: Box<[SlotDetails]>,
+    depth: usize,
+    /// The start of the chain of spare slots, for the parts of split requests.
+    first_free_helper: usize,
+    /// The epoch in which the controller has these queues.
+    epoch: u64,
+    /// Polling has submitted commands.
+    needs_ring: bool,
+    /// The slots whose commands are to be sent again.
+    to_resend: Vec<usize>,
+    /// The slots and results of requests that are over, and that `poll` has yet to return.
+    finished: VecDeque<(usize, Result<(), Status>)>,
+    /// Set once no command can be sent any more.
+    failure: Option<Status>,
+    lender: Option<Lender>,
 }
 
 impl QueuePair {
@@ -67,7 +76,7 @@ impl QueuePair {
     }
 
     /// Queues a read from `lba` that fills `buffer`'s window. `tag` comes back with the completion.
-    #[inline]
+    #[inline(always)]
     pub fn submit_read(
         &mut self,
         namespace: &Namespace,
@@ -79,7 +88,7 @@ impl QueuePair {
     }
 
     /// Queues a write of `buffer`'s window to `lba`.
-    #[inline]
+    #[inline(always)]
     pub fn submit_write(
         &mut self,
         namespace: &Namespace,
@@ -104,7 +113,7 @@ impl QueuePair {
         let blocks = bytes as u64 >> namespace.block_shift;
         let last = lba.wrapping_add(blocks).wrapping_sub(1);
         // The boundary mask also catches a range that wraps around.
-        let is_ordinary = namespace.controller == self.controller_id
+        let is_ordinary = namespace.controller == self.ordinary_controller
             && (direction == Direction::Read || namespace.is_writable)
             && buffer.domain() == self.domain_id
             && iova.is_multiple_of(4)
@@ -112,77 +121,71 @@ impl QueuePair {
             && blocks <= namespace.max_transfer_blocks
             && last < namespace.blocks
             && (lba ^ last) & namespace.boundary_mask == 0;
-        let memory = &mut self.memory;
-        let Some(slot) = memory.slots.get_mut(self.first_free).filter(|_| is_ordinary) else {
+        let Some(slot) = self.slots.get_mut(self.first_free).filter(|_| is_ordinary) else {
             return self.submit_unusual_transfer(direction, namespace, lba, buffer, tag);
         };
-
         self.first_free = slot.next_free;
         self.in_flight += 1;
-        let order = Order::new(direction.opcode(), namespace, lba, blocks);
-        memory.submissions.push_io(IoEntry {
+
+        let order = Order::new(direction.opcode(), namespace, lba, blocks, bytes);
+        self.rings.submissions.push_io(IoEntry {
             opcode: order.opcode,
             id: slot.begin(order),
             namespace_id: order.namespace_id,
             prp: prp::describe(&buffer, iova, 0, bytes, &mut slot.list),
             dwords_10_11: lba,
-            dword_12: order.dword_12(),
+            dword_12: order.dword_12,
         });
         slot.hold(Some(buffer), tag);
         Ok(())
     }
 
     /// Hands everything submitted so far to the drive, with one doorbell write.
-    #[inline]
+    #[inline(always)]
     pub fn ring(&mut self) {
-        self.memory.submissions.ring();
+        // After a reset there is no doorbell, and `poll` does the rest.
+        if self.epoch == self.controller.epoch() {
+            self.rings.submissions.ring();
+        }
     }
 
     /// Returns a finished request, if there is one. Call it until there is none: that last call
-    /// acknowledges the batch, keeps split requests going and looks for timeouts.
-    ///
-    /// An error is about the queue, not one request. Whatever is in flight stays so, and its
-    /// buffers stay with the queue.
+    /// acknowledges the batch, keeps split requests going, and sees to retries and timeouts.
     #[inline(always)]
-    pub fn poll(&mut self) -> Result<Option<Completion>> {
-        loop {
-            let memory = &mut self.memory;
-            let Some(entry) = memory.completions.pop() else {
-                self.finish_batch()?;
-                return Ok(None);
-            };
-            let index = Slot::index_of(entry.id());
-            if let Some(slot) = memory.slots.get_mut(index)
-                && slot.is_plain_success(entry)
-            {
+    pub fn poll(&mut self) -> Option<Completion> {
+        let Some(entry) = self.rings.completions.pop() else {
+            if self.calm_epoch == self.controller.epoch() {
+                self.finish_batch();
+                return None;
+            }
+            return self.attend(None);
+        };
+        let index = Slot::index_of(entry.id());
+        match self.slots.get_mut(index) {
+            Some(slot) if slot.is_plain_success(entry) && entry.queue_id == self.id => {
                 slot.end(entry.id());
-                return Ok(Some(self.finish_request(index, Ok(()))));
+                Some(self.release(index))
             }
-            if let Some((index, result)) = self.complete_unusual(entry)? {
-                return Ok(Some(self.finish_request(index, result)));
-            }
+            _ => self.attend(Some(entry)),
         }
     }
 
     #[inline(always)]
-    fn finish_request(&mut self, index: usize, result: Result<(), Status>) -> Completion {
-        let slot = &mut self.memory.slots[index];
+    fn release(&mut self, index: usize) -> Completion {
+        let slot = &mut self.slots[index];
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
-        Completion { tag: slot.tag, buffer: slot.buffer.take(), result }
+        Completion { tag: slot.tag, buffer: slot.buffer.take(), result: Ok(()), retries: 0 }
     }
 
-    #[inline]
-    fn finish_batch(&mut self) -> Result<()> {
-        let was_busy = self.memory.completions.acknowledge();
-        if self.has_unrung_parts {
-            self.has_unrung_parts = false;
-            self.ring();
+    #[inline(always)]
+    fn finish_batch(&mut self) {
+        let was_busy = self.rings.completions.acknowledge();
+        if !was_busy {
+            self.rings.completions.let_device_run();
         }
-        self.memory.completions.let_device_run();
-        match self.watchdog.is_due(was_busy) {
-            Some(now) => self.look_for_timeouts(now),
-            None => Ok(()),
+        if self.watchdog.is_due(was_busy) {
+            self.look_for_timeouts();
         }
     }
 }

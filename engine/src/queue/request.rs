@@ -27,10 +27,13 @@ impl Direction {
 pub struct Completion {
     /// The tag that it was submitted with.
     pub tag: u64,
-    /// The buffer of a read or write.
+    /// The buffer of a read or write. If a drive that had it is gone or cannot be stopped, it has
+    /// been [detached](Buffer::detach).
     pub buffer: Option<Buffer>,
     /// For a request that was split, the first failure among its parts.
     pub result: Result<(), Status>,
+    /// How often its commands had to be sent again, after an error, a timeout or a reset.
+    pub retries: u8,
 }
 
 /// Why a request was not submitted. Nothing of it has reached the drive.
@@ -73,6 +76,9 @@ pub enum Rejection {
         /// The namespace's length.
         namespace_blocks: u64,
     },
+    /// The protection mode maps each buffer for its I/O, and that failed.
+    #[error("the IOMMU would not map the buffer ({0}); a low memlock limit is the usual cause")]
+    NotMapped(std::io::ErrorKind),
     /// The drive lacks this command.
     #[error("the drive does not support {0}")]
     Unsupported(&'static str),

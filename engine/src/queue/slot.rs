@@ -1,11 +1,11 @@
 //! A slot tracks one command in flight, and the request that was submitted through it.
 
-use std::{fmt, mem, time::Duration};
+use std::{mem, time::Duration};
 
 use super::split::Split;
 use crate::{
     Buffer, Lba, Namespace,
-    spec::command::{CompletionEntry, FORCE_UNIT_ACCESS, Opcode},
+    spec::command::{CompletionEntry, Opcode},
 };
 
 /// A command ID is a slot's index below a count of its uses, so that a repeated or late
@@ -19,46 +19,35 @@ pub const NO_SLOT: usize = usize::MAX;
 /// In `state`, this takes the place of a completion's phase, so no completion equals that state.
 const UNUSUAL: u32 = CompletionEntry::PHASE;
 const IDLE: u32 = 1 << 17;
-const PART: u32 = 1 << 18;
-const WATCHED: u32 = 1 << 19;
+const WATCHED: u32 = 1 << 18;
+const ABORTED: u32 = 1 << 19;
 
 /// What a request or one of its commands asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Order {
     pub opcode: Opcode,
-    pub is_durable: bool,
     pub namespace_id: u32,
     pub lba: Lba,
-    pub blocks: u64,
+    /// The number of blocks, which counts from zero, and the flags. A trim has all 32 bits.
+    pub dword_12: u32,
+    /// How much data it moves.
+    pub bytes: u32,
 }
 
 impl Order {
     pub const NOTHING: Self =
-        Self { opcode: Opcode::Flush, is_durable: false, namespace_id: 0, lba: 0, blocks: 0 };
+        Self { opcode: Opcode::Flush, namespace_id: 0, lba: 0, dword_12: 0, bytes: 0 };
 
     #[inline]
-    pub fn new(opcode: Opcode, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
-        let is_durable = opcode == Opcode::Write && namespace.writes_are_durable;
-        Self { opcode, is_durable, namespace_id: namespace.id, lba, blocks }
-    }
-
-    /// The number of blocks, which counts from zero, and the flags.
-    #[inline]
-    pub fn dword_12(&self) -> u32 {
-        (self.blocks as u32 - 1) | if self.is_durable { FORCE_UNIT_ACCESS } else { 0 }
-    }
-}
-
-impl fmt::Display for Order {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.opcode {
-            Opcode::Flush => return write!(f, "the flush of namespace {}", self.namespace_id),
-            Opcode::Read => "read",
-            Opcode::Write => "write",
-            Opcode::WriteZeroes => "zeroing",
-            Opcode::DatasetManagement => "trim",
-        };
-        write!(f, "the {verb} of {} blocks at block {}", self.blocks, self.lba)
+    pub fn new(opcode: Opcode, namespace: &Namespace, lba: Lba, blocks: u64, bytes: usize) -> Self {
+        let flags = if opcode == Opcode::Write { namespace.write_flags } else { 0 };
+        Self {
+            opcode,
+            namespace_id: namespace.id,
+            lba,
+            dword_12: (blocks as u32 - 1) | flags,
+            bytes: bytes as u32,
+        }
     }
 }
 
@@ -77,13 +66,31 @@ pub struct Slot {
 
 const _: () = assert!(size_of::<Slot>() == 64);
 
-/// What only split and slow commands need.
+/// What only split, slow and failed commands need.
 #[derive(Default)]
 pub struct SlotDetails {
-    /// If the command is a part, the slot of its request.
-    pub owner: usize,
-    pub split: Split,
+    pub command: CommandDetails,
+    pub request: RequestDetails,
+}
+
+#[derive(Default)]
+pub struct CommandDetails {
+    /// If it is a part: the slot of its request, and where in that one's buffer it starts.
+    pub part_of: Option<(usize, usize)>,
     pub watched_since: Duration,
+    pub retries: u8,
+    pub timeouts: u8,
+    /// When to send it again. Until then its slot is idle, but not free.
+    pub resend_at: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct RequestDetails {
+    pub split: Option<Split>,
+    /// Of all its commands together.
+    pub retries: u8,
+    /// A controller that is out of control has one of its commands.
+    pub is_exposed: bool,
 }
 
 impl Slot {
@@ -113,10 +120,10 @@ impl Slot {
         id
     }
 
-    /// Starts a command that is a part of a request, and returns its ID.
-    pub fn begin_part(&mut self, order: Order) -> u16 {
+    /// Starts a command whose completion needs a closer look, and returns its ID.
+    pub fn begin_unusual(&mut self, order: Order) -> u16 {
         let id = self.begin(order);
-        self.state |= UNUSUAL | PART;
+        self.state |= UNUSUAL;
         id
     }
 
@@ -124,7 +131,7 @@ impl Slot {
     /// ID, the status and the flags.
     #[inline]
     pub fn is_plain_success(&self, entry: CompletionEntry) -> bool {
-        self.state == entry.0 & !CompletionEntry::PHASE
+        self.state == entry.dword_3 & !CompletionEntry::PHASE
     }
 
     /// Ends the command, which has this ID.
@@ -134,16 +141,9 @@ impl Slot {
         self.state = (u32::from(id) + (1 << INDEX_BITS)) | UNUSUAL | IDLE;
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.state & IDLE == 0
-    }
-
-    pub fn is_waiting_for(&self, command_id: u16) -> bool {
-        self.is_busy() && self.state as u16 == command_id
-    }
-
-    pub fn is_part(&self) -> bool {
-        self.state & PART != 0
+    /// The ID of the command that the device has, or is about to get.
+    pub fn command_id(&self) -> Option<u16> {
+        (self.state & IDLE == 0).then_some(self.state as u16)
     }
 
     /// Marks the command as seen by the watchdog, and returns whether that is new.
@@ -151,5 +151,13 @@ impl Slot {
         let is_new = self.state & WATCHED == 0;
         self.state |= UNUSUAL | WATCHED;
         is_new
+    }
+
+    pub fn mark_aborted(&mut self) {
+        self.state |= ABORTED;
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.state & ABORTED != 0
     }
 }

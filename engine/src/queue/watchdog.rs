@@ -1,89 +1,105 @@
 //! Timeouts, at no cost to a command that is quick.
 //!
 //! Commands carry no timestamp. A few times per timeout, a scan marks those in flight, and a
-//! command whose mark has grown old is late.
+//! command whose mark has grown old is late. It is aborted and, if that does not end it, the
+//! controller is reset.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{QueuePair, SharedMemory};
-use crate::{Error, Result};
+use super::{QueuePair, slot::Slot};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Also how soon a controller that has failed or gone is noticed.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_ABORT_TIME: Duration = Duration::from_secs(5);
 const BATCHES_PER_CLOCK_READ: u8 = 64;
+
+/// The coarse clock is a read of shared memory on any machine, never a system call.
+pub fn coarse_now() -> Duration {
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
 
 pub struct Watchdog {
     timeout: Duration,
     next_scan: Duration,
     batches_left: u8,
-    pub has_fired: bool,
 }
 
 impl Watchdog {
-    pub fn new() -> Self {
-        Self {
-            timeout: DEFAULT_TIMEOUT,
-            next_scan: Duration::ZERO,
-            batches_left: BATCHES_PER_CLOCK_READ,
-            has_fired: false,
-        }
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, next_scan: Duration::ZERO, batches_left: BATCHES_PER_CLOCK_READ }
     }
 
-    /// The time, if a scan is due. A busy queue seldom looks at the clock, and an idle one always.
-    #[inline]
-    pub fn is_due(&mut self, was_busy: bool) -> Option<Duration> {
-        if was_busy && self.batches_left > 0 {
-            self.batches_left -= 1;
-            return None;
-        }
-        self.read_clock()
-    }
-
-    #[inline(never)]
-    fn read_clock(&mut self) -> Option<Duration> {
-        self.batches_left = BATCHES_PER_CLOCK_READ;
-        // The coarse clock is a read of shared memory on any machine, never a system call.
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        Some(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
-            .filter(|&now| now >= self.next_scan)
+    /// A busy queue seldom looks at the clock, and an idle one always.
+    #[inline(always)]
+    pub fn is_due(&mut self, was_busy: bool) -> bool {
+        self.batches_left -= 1;
+        !was_busy || self.batches_left == 0
     }
 }
 
 impl QueuePair {
-    /// Sets how long a command may take before [`poll`](Self::poll) fails. The default is 30 s.
+    /// Sets how long a command may take before it is aborted, in place of the [target's](crate::Target).
     pub fn set_timeout(&mut self, timeout: Duration) {
-        (self.watchdog.timeout, self.watchdog.next_scan) = (timeout, Duration::ZERO);
+        self.watchdog = Watchdog::new(timeout);
+    }
+
+    #[inline(never)]
+    pub(super) fn look_for_timeouts(&mut self) {
+        self.watchdog.batches_left = BATCHES_PER_CLOCK_READ;
+        let now = coarse_now();
+        if now >= self.watchdog.next_scan {
+            self.scan(now);
+        }
     }
 
     #[cold]
-    pub(super) fn look_for_timeouts(&mut self, now: Duration) -> Result<()> {
+    fn scan(&mut self, now: Duration) {
         // This thread may have been stopped for long, just before it read the clock.
-        self.memory.completions.let_device_run();
-        if self.memory.completions.peek().is_some() {
-            return Ok(());
-        }
+        self.rings.completions.let_device_run();
         let timeout = self.watchdog.timeout;
+        let abort_time = timeout.min(MAX_ABORT_TIME);
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
-        let SharedMemory { slots, details, .. } = &mut self.memory;
-        let busy = slots.iter_mut().zip(details).filter(|(slot, _)| slot.is_busy());
-        let ages = busy.map(|(slot, details)| {
+
+        let (mut is_any_slow, mut late) = (false, Vec::new());
+
+        for (slot, details) in self.slots.iter_mut().zip(&mut self.details) {
+            let Some(id) = slot.command_id() else { continue };
+            let since = &mut details.command.watched_since;
             if slot.mark_watched() {
-                details.watched_since = now;
+                *since = now;
+                continue;
             }
-            (now - details.watched_since, slot.order)
-        });
-        let Some((age, order)) = ages.max_by_key(|(age, _)| *age).filter(|(age, _)| !age.is_zero())
-        else {
-            return Ok(());
-        };
-        let verdict = self.controller.admin.hardware.check().and_then(|()| match age > timeout {
-            true => Err(Error::Timeout { what: order.to_string(), after: timeout }),
-            false => Ok(()),
-        });
-        self.watchdog.has_fired |= verdict.is_err();
-        verdict
+            is_any_slow = true;
+            if now.saturating_sub(*since) > if slot.is_aborted() { abort_time } else { timeout } {
+                late.push(id);
+            }
+        }
+        if !late.is_empty() {
+            // Neither what has just completed is the drive's fault, nor what was never rung.
+            let excused: HashSet<_> = self
+                .rings
+                .completions
+                .waiting_ids()
+                .chain(self.rings.submissions.unannounced_ids())
+                .collect();
+            late.retain(|id| !excused.contains(id));
+        }
+
+        let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
+        if is_any_slow && self.controller.hardware.check().is_err() || late.iter().any(is_ignored) {
+            // How that went, `poll` finds out as it does on every other thread.
+            let _ = self.controller.reset(self.epoch);
+            return;
+        }
+        for id in late {
+            let index = Slot::index_of(id);
+            self.slots[index].mark_aborted();
+            self.controller.abort(self.epoch, self.id, id, abort_time);
+            let command = &mut self.details[index].command;
+            (command.watched_since, command.timeouts) = (coarse_now(), command.timeouts + 1);
+        }
     }
 }

@@ -42,44 +42,71 @@ pub enum Cns {
     ActiveNamespaces = 0x02,
     NamespaceDescriptors = 0x03,
     NvmController = 0x06,
+    AllocatedNamespaces = 0x10,
 }
 
-/// An admin command, less its ID.
+/// The namespace ID that stands for all of them.
+pub const ALL_NAMESPACES: u32 = u32::MAX;
+
+/// Any command, less its ID and its data.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct AdminCommand {
+pub struct Command {
     pub name: &'static str,
     pub opcode: u8,
     pub namespace_id: u32,
-    pub prp: [Iova; 2],
+    /// The queue that it creates.
+    pub ring: Option<Iova>,
+    /// It comes from a user, so it could move data even if it was given none.
+    pub may_move_data: bool,
+    pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
     pub dwords: [u32; 6],
 }
 
-impl AdminCommand {
-    fn new(name: &'static str, opcode: u8, dword_10: u32, dword_11: u32) -> Self {
+impl Command {
+    pub fn new(name: &'static str, opcode: u8, dword_10: u32, dword_11: u32) -> Self {
         Self { name, opcode, dwords: [dword_10, dword_11, 0, 0, 0, 0], ..Self::default() }
     }
 
-    pub fn identify(cns: Cns, namespace_id: u32) -> Self {
-        Self { namespace_id, ..Self::new("Identify", 0x06, cns as u32, 0) }
+    pub fn on(self, namespace_id: u32) -> Self {
+        Self { namespace_id, ..self }
     }
 
-    pub fn set_number_of_queues(pairs: u16) -> Self {
-        let from_zero = u32::from(pairs - 1);
-        Self::new("Set Features (Number of Queues)", 0x09, 0x07, from_zero << 16 | from_zero)
+    pub fn identify(cns: Cns, namespace_id: u32) -> Self {
+        Self::new("Identify", 0x06, cns as u32, 0).on(namespace_id)
+    }
+
+    /// `flags` are the low half of dword 10, above the page's ID.
+    pub fn get_log(page: u8, flags: u16, offset: u64, bytes: usize) -> Self {
+        let dwords = (bytes / 4 - 1) as u32;
+        let dword_10 = dwords << 16 | u32::from(flags) | u32::from(page);
+        let dwords = [dword_10, dwords >> 16, offset as u32, (offset >> 32) as u32, 0, 0];
+        Self { dwords, ..Self::new("Get Log Page", 0x02, 0, 0).on(ALL_NAMESPACES) }
+    }
+
+    pub fn set_feature(id: u8, value: u32) -> Self {
+        Self::new("Set Features", 0x09, id.into(), value)
+    }
+
+    pub fn await_event() -> Self {
+        Self::new("Asynchronous Event Request", 0x0c, 0, 0)
+    }
+
+    pub fn abort(queue_id: u16, command_id: u16) -> Self {
+        Self::new("Abort", 0x08, u32::from(command_id) << 16 | u32::from(queue_id), 0)
     }
 
     /// The queue is contiguous and raises no interrupts.
     pub fn create_completion_queue(id: u16, entries: usize, ring: Iova) -> Self {
         let command = Self::new("Create I/O Completion Queue", 0x05, sized(id, entries), 1);
-        Self { prp: [ring, 0], ..command }
+        Self { ring: Some(ring), ..command }
     }
 
     /// The queue is contiguous and completes to the queue of the same ID.
-    pub fn create_submission_queue(id: u16, entries: usize, ring: Iova) -> Self {
-        let flags = u32::from(id) << 16 | 1;
+    pub fn create_submission_queue(id: u16, entries: usize, ring: Iova, priority: u32) -> Self {
+        let flags = u32::from(id) << 16 | priority << 1 | 1;
         let command = Self::new("Create I/O Submission Queue", 0x01, sized(id, entries), flags);
-        Self { prp: [ring, 0], ..command }
+        Self { ring: Some(ring), ..command }
     }
 
     pub fn delete_submission_queue(id: u16) -> Self {
@@ -91,10 +118,11 @@ impl AdminCommand {
     }
 
     /// The whole entry, as eight qwords.
-    pub fn encode(&self, id: u16) -> [u64; 8] {
-        let pair = |low: usize| u64::from(self.dwords[low + 1]) << 32 | u64::from(self.dwords[low]);
+    pub fn encode(&self, id: u16, prp: [Iova; 2]) -> [u64; 8] {
+        let pair = |dwords: &[u32]| u64::from(dwords[1]) << 32 | u64::from(dwords[0]);
+        let [first, second, third] = [0, 2, 4].map(|low| pair(&self.dwords[low..]));
         let header = header(self.opcode, id, self.namespace_id);
-        [header, 0, 0, self.prp[0], self.prp[1], pair(0), pair(2), pair(4)]
+        [header, pair(&self.dwords_2_3), 0, prp[0], prp[1], first, second, third]
     }
 }
 
@@ -108,20 +136,24 @@ pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
     u64::from(namespace_id) << 32 | u64::from(id) << 16 | u64::from(opcode)
 }
 
-/// Dword 3 of a completion, which is all that an I/O command needs.
+/// What an I/O command needs of a completion.
 #[derive(Clone, Copy, Debug)]
-pub struct CompletionEntry(pub u32);
+pub struct CompletionEntry {
+    /// The ID, the phase and the status.
+    pub dword_3: u32,
+    pub queue_id: u16,
+}
 
 impl CompletionEntry {
     pub const PHASE: u32 = 1 << 16;
 
     #[inline]
     pub fn id(self) -> u16 {
-        self.0 as u16
+        self.dword_3 as u16
     }
 
     #[inline]
     pub fn result(self) -> Result<(), Status> {
-        Status::check((self.0 >> 17) as u16)
+        Status::check((self.dword_3 >> 17) as u16)
     }
 }

@@ -50,39 +50,172 @@ impl IdentifyController {
 
     /// RTD3E: how long a shutdown typically takes.
     pub fn shutdown_time(&self) -> Duration {
-        Duration::from_micros(number(&self.0[88..92]) as u64)
+        Duration::from_micros(self.field("rtd3e").into())
+    }
+
+    fn field(&self, name: &str) -> u32 {
+        let &(_, offset, bytes, _) =
+            CONTROLLER.iter().find(|field| field.0 == name).expect("a field");
+        number(&self.0[offset..offset + bytes]) as u32
+    }
+
+    pub(super) fn flag(&self, field: &str, bit: u32) -> bool {
+        self.field(field) >> bit & 1 == 1
+    }
+
+    /// Whether OACS lists Format NVM.
+    pub fn can_format(&self) -> bool {
+        self.flag("oacs", 1)
+    }
+
+    /// Whether OACS lists Namespace Management.
+    pub fn manages_namespaces(&self) -> bool {
+        self.flag("oacs", 3)
+    }
+
+    /// Whether OACS lists Device Self-test.
+    pub fn can_self_test(&self) -> bool {
+        self.flag("oacs", 4)
+    }
+
+    /// Whether ONCS says that features can be saved, and other values than the current one read.
+    pub fn can_save_features(&self) -> bool {
+        self.flag("oncs", 4)
+    }
+
+    /// Whether LPA says that a log can be read from an offset.
+    pub fn can_read_logs_in_pieces(&self) -> bool {
+        self.flag("lpa", 2)
+    }
+
+    /// Whether FNA says that a format, with or without a secure erase, hits every namespace.
+    pub fn formats_all_namespaces(&self, erases_securely: bool) -> bool {
+        self.flag("fna", 0) || erases_securely && self.flag("fna", 1)
+    }
+
+    /// Whether FNA lets one format name all namespaces.
+    pub(crate) fn can_format_by_broadcast(&self) -> bool {
+        !self.flag("fna", 3)
+    }
+
+    /// Whether FNA lists the cryptographic erase.
+    pub fn can_crypto_erase(&self) -> bool {
+        self.flag("fna", 2)
+    }
+
+    /// SANICAP's bit for a kind of sanitize.
+    pub(crate) fn can_sanitize(&self, bit: u32) -> bool {
+        self.flag("sanicap", bit)
+    }
+
+    /// Whether CTRATT lists the formats beyond the first 16.
+    pub(crate) fn has_extended_formats(&self) -> bool {
+        self.flag("ctratt", 15)
+    }
+
+    /// The notices in OAES that we ask for: changed namespaces, and new firmware.
+    pub(crate) fn notices(&self) -> u32 {
+        self.field("oaes") & 0b11 << 8
+    }
+
+    /// CRDT1 to CRDT3, after the delay of zero that a CRD of zero selects.
+    pub(crate) fn retry_delays(&self) -> [Duration; 4] {
+        let delay = |name| Duration::from_millis(100) * self.field(name);
+        [Duration::ZERO, delay("crdt1"), delay("crdt2"), delay("crdt3")]
+    }
+
+    /// ELPE: how many entries the error log has.
+    pub fn error_log_entries(&self) -> usize {
+        self.field("elpe") as usize + 1
+    }
+
+    /// WCTEMP and CCTEMP, or zero where the drive has none.
+    pub fn temperature_limits_kelvin(&self) -> [u16; 2] {
+        ["wctemp", "cctemp"].map(|name| self.field(name) as u16)
+    }
+
+    /// The host memory buffer that it asks for, if it does.
+    pub fn host_memory(&self) -> Option<HostMemoryWish> {
+        let bytes = |name| u64::from(self.field(name)) * PAGE_BYTES as u64;
+        (bytes("hmpre") > 0).then(|| HostMemoryWish {
+            preferred_bytes: bytes("hmpre"),
+            min_bytes: bytes("hmmin"),
+            min_piece_bytes: bytes("hmminds"),
+            max_pieces: Some(self.field("hmmaxd") as usize).filter(|&pieces| pieces > 0),
+        })
+    }
+
+    fn power_state_entries(&self) -> impl Iterator<Item = &[u8]> {
+        self.0[2048..3072].chunks(32).take(self.field("npss") as usize + 1)
+    }
+
+    /// Its power states, from the one with the most power.
+    pub fn power_states(&self) -> impl Iterator<Item = PowerState> {
+        self.power_state_entries().map(|entry| PowerState {
+            max_watts: number(&entry[..2]) as f64
+                / if entry[3] & 1 == 1 { 10_000.0 } else { 100.0 },
+            is_operational: entry[3] & 2 == 0,
+            entry_time: Duration::from_micros(number(&entry[4..8]) as u64),
+            exit_time: Duration::from_micros(number(&entry[8..12]) as u64),
+        })
     }
 
     /// NN: the highest namespace ID.
     pub fn max_namespace_id(&self) -> u32 {
-        number(&self.0[516..520]) as u32
+        self.field("nn")
     }
 
     /// Whether ONCS lists Dataset Management.
     pub fn can_trim(&self) -> bool {
-        self.0[520] & 1 << 2 != 0
+        self.flag("oncs", 2)
     }
 
     /// Whether ONCS lists Write Zeroes.
     pub fn can_write_zeroes(&self) -> bool {
-        self.0[520] & 1 << 3 != 0
+        self.flag("oncs", 3)
     }
 
     /// VWC: whether written data is lost in a power cut unless it was flushed.
     pub fn has_volatile_write_cache(&self) -> bool {
-        self.0[525] & 1 != 0
+        self.flag("vwc", 0)
     }
 }
 
 impl Serialize for IdentifyController {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let states = self.0[2048..3072].chunks(32).take(usize::from(self.0[263]) + 1);
-        let states: Vec<_> = states.map(|state| Decoded(state, POWER_STATE)).collect();
+        let states: Vec<_> =
+            self.power_state_entries().map(|state| Decoded(state, POWER_STATE)).collect();
         let mut map = serializer.serialize_map(None)?;
         Decoded(&self.0[..], CONTROLLER).add_to(&mut map)?;
         map.serialize_entry("psds", &states)?;
         map.end()
     }
+}
+
+/// What a drive without DRAM of its own wants of the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostMemoryWish {
+    /// HMPRE.
+    pub preferred_bytes: u64,
+    /// HMMIN.
+    pub min_bytes: u64,
+    /// HMMINDS.
+    pub min_piece_bytes: u64,
+    /// HMMAXD.
+    pub max_pieces: Option<usize>,
+}
+
+/// One of a controller's power states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PowerState {
+    /// The most that it draws.
+    pub max_watts: f64,
+    /// Whether it does I/O in this state.
+    pub is_operational: bool,
+    /// How long it takes to enter.
+    pub entry_time: Duration,
+    /// How long it takes to leave.
+    pub exit_time: Duration,
 }
 
 /// One way that a namespace can be formatted.
@@ -92,6 +225,8 @@ pub struct LbaFormat {
     pub block_shift: u8,
     /// MS: bytes of metadata with each block.
     pub metadata_bytes: u16,
+    /// RP: from 0, the best performance, to 3.
+    pub relative_performance: u8,
 }
 
 impl LbaFormat {
@@ -125,6 +260,7 @@ impl IdentifyNamespace {
         self.format_entries().map(|entry| LbaFormat {
             block_shift: entry[2],
             metadata_bytes: number(&entry[..2]) as u16,
+            relative_performance: entry[3] & 0b11,
         })
     }
 
@@ -137,6 +273,21 @@ impl IdentifyNamespace {
     /// The format in use, unless the drive names one that it does not list.
     pub fn format(&self) -> Option<LbaFormat> {
         self.formats().nth(self.format_index())
+    }
+
+    /// NGUID and EUI64.
+    pub(crate) fn unique_ids(&self) -> &[u8] {
+        &self.0[104..128]
+    }
+
+    /// FPI: how much of a format is left, if the drive tells.
+    pub(crate) fn format_percent_left(&self) -> Option<u8> {
+        (self.0[32] & 0x80 != 0).then_some((self.0[32] & 0x7f).min(100))
+    }
+
+    /// Whether DLFEAT promises that trimmed blocks read as zeroes.
+    pub fn trims_to_zeroes(&self) -> bool {
+        self.0[33] & 0b111 == 1
     }
 
     /// NOIOB: requests are slow if they cross a multiple of this many blocks.

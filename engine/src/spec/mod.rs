@@ -1,14 +1,23 @@
 //! What the NVMe specifications define, with their abbreviations. Nothing here does I/O.
 
+mod capabilities;
 pub(crate) mod command;
+mod event;
+mod feature;
 mod fields;
 mod identify;
 mod identify_fields;
+pub(crate) mod logs;
+pub(crate) mod register_fields;
 pub(crate) mod registers;
 mod status;
 
-pub use identify::{IdentifyController, IdentifyNamespace, LbaFormat};
+pub use event::AsyncEvent;
+pub use feature::{Feature, celsius};
+pub use identify::{HostMemoryWish, IdentifyController, IdentifyNamespace, LbaFormat, PowerState};
 pub(crate) use identify::{NvmLimits, command_set_of};
+pub use logs::{ErrorEntry, FirmwareLog, SelfTestLog, SelfTestResult, SmartLog};
+pub use register_fields::{FieldDump, RegisterDump};
 pub use status::Status;
 
 /// The memory page size that we set in CC.MPS, whatever the CPU's or the IOMMU's is.

@@ -26,6 +26,8 @@ pub mod csts {
     pub const FATAL: u32 = 1 << 1;
     pub const SHUTDOWN_MASK: u32 = 0b11 << 2;
     pub const SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
+    /// NSSRO. Writing it clears it.
+    pub const SUBSYSTEM_WAS_RESET: u32 = 1 << 4;
     /// What a read returns when no device answers. It has the ready bit set.
     pub const GONE: u32 = u32::MAX;
 }

@@ -2,19 +2,39 @@ use std::{fmt, num::NonZeroU16};
 
 const TYPE_AND_CODE: u16 = 0x7ff;
 const DO_NOT_RETRY: u16 = 1 << 14;
+/// Beyond the status field, so that no drive can report it.
+const FROM_DRIVER: u16 = 1 << 15;
 
 /// The status of a command that failed. It displays in words.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Status(NonZeroU16);
 
 impl Status {
+    /// The drive did not answer within the timeout, and again when the command was retried.
+    pub const TIMED_OUT: Self = Self::from_driver(0x371);
+    /// The controller reported a fatal error, or could not be reset.
+    pub const FATAL: Self = Self::from_driver(0x360);
+    /// The drive is gone.
+    pub const REMOVED: Self = Self::from_driver(0x370);
+    /// Reset after reset came between the command and its completion.
+    pub const RESET: Self = Self::from_driver(0x008);
+
+    const fn from_driver(code: u16) -> Self {
+        Self(NonZeroU16::new(FROM_DRIVER | DO_NOT_RETRY | code).unwrap())
+    }
+
     /// Reads a completion's 15-bit status field, in which flags alone are no failure.
     #[inline]
     pub fn check(field: u16) -> Result<(), Self> {
-        match NonZeroU16::new(field) {
+        match NonZeroU16::new(field & !FROM_DRIVER) {
             Some(bits) if field & TYPE_AND_CODE != 0 => Err(Self(bits)),
             _ => Ok(()),
         }
+    }
+
+    /// CRD: which of the controller's delays to wait before a retry, from 1, or 0 for none.
+    pub(crate) fn retry_delay(self) -> usize {
+        usize::from(self.0.get() >> 11 & 0b11)
     }
 
     /// The status code type and the status code, as `0xTCC`.
@@ -30,6 +50,12 @@ impl Status {
     /// What it means.
     pub fn words(self) -> &'static str {
         match self.code() {
+            _ if self == Self::TIMED_OUT => {
+                "the drive did not answer in time, even when asked again"
+            }
+            _ if self == Self::FATAL => "the controller has stopped with a fatal error",
+            _ if self == Self::REMOVED => "the drive is gone: its registers read as all ones",
+            _ if self == Self::RESET => "the controller was reset every time",
             0x001 => "invalid opcode",
             0x002 => "invalid field in the command",
             0x003 => "command ID conflict",
@@ -151,7 +177,10 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (NVMe status {:#05x})", self.words(), self.code())
+        match self.0.get() & FROM_DRIVER {
+            0 => write!(f, "{} (NVMe status {:#05x})", self.words(), self.code()),
+            _ => f.write_str(self.words()),
+        }
     }
 }
 

@@ -1,14 +1,19 @@
 //! The settings that can follow `emu` in a device name.
 
+use std::{num::NonZeroU16, time::Duration};
+
 use super::name::Settings;
 use crate::{
     Error, Result,
-    emulator::{Config, NamespaceConfig, SlowShare, Storage},
+    emulator::{Config, IommuConfig, IommuKind, NamespaceConfig, SlowShare, Storage},
     units::{parse_duration, parse_size},
 };
 
-pub(super) const KEYS: &str = "size, lba, namespaces, ns, file, data, latency, slow_latency, \
-    slow_percent, mdts, queues, queue_entries, thread, serial, model, fault, seed";
+pub(super) const KEYS: &str = "size, lba, namespaces, ns, file, data, latency, jitter, slow_latency, \
+    slow_percent, mdts, queues, queue_entries, thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
+    iotlb_1g, iotlb_miss, fault, seed";
+
+const MAX_MISS_TIME: Duration = Duration::from_millis(1);
 
 pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
     let defaults = Config::default();
@@ -24,6 +29,9 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
         storage: storage(settings)?,
         latency: settings.take("latency", parse_duration)?.unwrap_or(defaults.latency),
         slow: slow_share(settings)?,
+        jitter: settings.take("jitter", parse_duration)?.unwrap_or(defaults.jitter),
+        pci_id: settings.take("pci_id", pci_id)?.unwrap_or(defaults.pci_id),
+        iommu: iommu(settings)?,
         mdts: settings.take_number("mdts")?.unwrap_or(defaults.mdts),
         queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
         queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),
@@ -63,4 +71,36 @@ fn slow_share(settings: &mut Settings) -> Result<Option<SlowShare>> {
         (None, None) => Ok(None),
         _ => Err(Error::Invalid("slow_latency= and slow_percent= go together; give both".into())),
     }
+}
+
+fn pci_id(text: &str) -> Result<(u16, u16), &'static str> {
+    let hex = |part| u16::from_str_radix(part, 16).ok();
+    let ids = text.split_once([':', '.']).and_then(|(vendor, device)| hex(vendor).zip(hex(device)));
+    ids.ok_or("write the vendor's and the device's ID like 144d.a821")
+}
+
+fn iommu(settings: &mut Settings) -> Result<Option<IommuConfig>> {
+    let kind = settings.take("iommu", |word| match word.to_lowercase().as_str() {
+        "table" => Ok(IommuKind::Table),
+        "ring" => Ok(IommuKind::Ring { is_coherent: true }),
+        "ring_noncoherent" => Ok(IommuKind::Ring { is_coherent: false }),
+        _ => Err("use table, ring or ring_noncoherent"),
+    })?;
+    let mut entries = [None; 3];
+    for (count, key) in entries.iter_mut().zip(["iotlb", "iotlb_2m", "iotlb_1g"]) {
+        *count = settings.take_number::<NonZeroU16>(key)?.map(|count| usize::from(count.get()));
+    }
+    let miss_time = settings.take("iotlb_miss", |text| match parse_duration(text)? {
+        time if time <= MAX_MISS_TIME => Ok(time),
+        _ => Err(Error::Invalid("a miss takes at most 1ms; give it a unit, as in 250ns".into())),
+    })?;
+    if kind.is_none() && entries == [None; 3] && miss_time.is_none() {
+        return Ok(None);
+    }
+    let defaults = IommuConfig::new(kind.unwrap_or(IommuKind::Table));
+    Ok(Some(IommuConfig {
+        iotlb_entries: entries.map(|own| own.or(entries[0]).unwrap_or(defaults.iotlb_entries[0])),
+        miss_time: miss_time.unwrap_or(defaults.miss_time),
+        ..defaults
+    }))
 }

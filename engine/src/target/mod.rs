@@ -2,14 +2,12 @@
 
 mod emulator_settings;
 mod name;
-mod profile;
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 pub use name::{DeviceName, Location};
-pub use profile::{ProfileTarget, Scalar};
 
-use crate::{BackendKind, Error, PageSize, Result};
+use crate::{BackendKind, Error, PageSize, Protection, Result};
 
 /// A setting that is either made by the user, and then honoured or refused, or left to us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +58,10 @@ pub struct Target {
     pub backend: Choice<BackendKind>,
     /// `Auto` takes the size that the drive was bound for, then 2 MiB, then 4 KiB.
     pub page_size: Choice<PageSize>,
+    /// How long the drive can reach a buffer.
+    pub protection: Protection,
+    /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
+    pub timeout: Option<Duration>,
     /// How much buffer memory the program expects to need. `Auto` passes over hugepages if too few
     /// are free for it.
     pub expected_buffer_bytes: u64,
@@ -67,7 +69,14 @@ pub struct Target {
 
 impl From<DeviceName> for Target {
     fn from(device: DeviceName) -> Self {
-        Self { device, backend: Choice::Auto, page_size: Choice::Auto, expected_buffer_bytes: 0 }
+        Self {
+            device,
+            backend: Choice::Auto,
+            page_size: Choice::Auto,
+            protection: Protection::Static,
+            timeout: None,
+            expected_buffer_bytes: 0,
+        }
     }
 }
 

@@ -35,11 +35,11 @@ fn fill(drive: &Drive, namespace: &Namespace, bytes: usize) -> Vec<u8> {
 fn drain(queue: &mut QueuePair) -> Vec<(u64, Buffer)> {
     let mut all = Vec::new();
     while queue.in_flight() > 0 {
-        let done = queue.wait().unwrap();
+        let done = queue.wait();
         done.result.unwrap();
         all.push((done.tag, done.buffer.unwrap()));
     }
-    assert!(queue.poll().unwrap().is_none());
+    assert!(queue.poll().is_none());
     all.sort_by_key(|(tag, _)| *tag);
     all
 }
@@ -109,7 +109,7 @@ pub fn rings_wrap_around(rig: &Rig) {
         for (buffer, lba) in idle.drain(..).zip(&mut lbas) {
             queue.submit_read(&namespace, lba, buffer, lba).unwrap();
         }
-        let done = queue.wait().unwrap();
+        let done = queue.wait();
         let buffer = done.buffer.unwrap();
         assert!(done.result.is_ok() && buffer[..] == data[512 * done.tag as usize..][..512]);
         idle.push(buffer);

@@ -25,7 +25,7 @@ const QUEUED: c_int = 1;
 /// More than the table has in any release.
 const OPS_BYTES: usize = 512;
 
-const OPTIONS: [(EngineOption, &CStr, &CStr); 5] = [
+const OPTIONS: [(EngineOption, &CStr, &CStr); 6] = [
     (EngineOption::Mark, c"vroom_mark", c"Internal"),
     (EngineOption::Backend, c"backend", c"How to reach the drive: auto, phys, vfio or iommufd"),
     (EngineOption::PageSize, c"page_size", c"The pages of DMA memory: auto, 4k, 2m or 1g"),
@@ -37,7 +37,12 @@ const OPTIONS: [(EngineOption, &CStr, &CStr); 5] = [
     (
         EngineOption::Profile,
         c"vroom_profile",
-        c"A YAML profile to take the device, backend and page size from",
+        c"A YAML profile to take the target and the features from",
+    ),
+    (
+        EngineOption::Timeout,
+        c"command_timeout",
+        c"How long a command may take before it is aborted",
     ),
 ];
 

@@ -19,6 +19,7 @@ pub enum EngineOption {
     PageSize,
     Destroy,
     Profile,
+    Timeout,
     /// Hidden. Its default, [`MARK`], proves that we have found our options.
     Mark,
 }
@@ -30,7 +31,7 @@ pub(super) const MARK: &CStr = c"vroom-1";
 pub(super) struct EngineData {
     /// fio uses the first field itself.
     _reserved: *mut c_void,
-    pub options: [*const c_char; 5],
+    pub options: [*const c_char; 6],
     pub job: *mut Job,
     pub is_counted: bool,
     /// What `init` is to return when it is called only to set the job's error.
@@ -187,7 +188,7 @@ mod tests {
         let mut job = vec![0usize; 40_000];
         let td = job.as_mut_ptr().expose_provenance();
         let file = [0, 0, 0xffff_ffff_0000_0001, 0, 0, c"emu".as_ptr().expose_provenance()];
-        let engine_data = [0, 0, 0, 0, 0, MARK.as_ptr().expose_provenance()];
+        let engine_data = [0, 0, 0, 0, 0, 0, MARK.as_ptr().expose_provenance()];
         let files = [file.as_ptr().expose_provenance()];
         for (offset, value) in [
             (real.td_engine_options, engine_data.as_ptr().expose_provenance()),

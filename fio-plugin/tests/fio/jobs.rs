@@ -99,6 +99,10 @@ fn a_profile_gives_the_device_and_the_options_are_described() {
             fio.command().arg(format!("--enghelp={}", library().display())).output().unwrap(),
         );
         let names = help.stdout.lines().map(|line| line.split(' ').next().unwrap());
-        assert!(names.eq(["backend", "page_size", "destroy", "vroom_profile"]), "{}", help.stdout);
+        assert!(
+            names.eq(["backend", "page_size", "destroy", "vroom_profile", "command_timeout"]),
+            "{}",
+            help.stdout
+        );
     });
 }

@@ -6,7 +6,8 @@ mod mistakes;
 mod process;
 
 use std::{
-    env, fs, os::unix::process::CommandExt,
+    env, fs,
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, Output, Stdio},
 };

@@ -53,6 +53,18 @@ fn a_faulty_drive_fails_the_job() {
             run("flush_error", &format!("rw=write {flush}"))
                 .fails(&["a flush failed: write fault"]);
         }
+        let mended =
+            run("busy@3,fault=lose_completion@9", "rw=write verify=crc32c command_timeout=50ms");
+        assert!(
+            mended.jobs().len() == 1
+                && mended.stderr.contains("retries: 2")
+                && mended.stderr.contains("resets: 1"),
+            "{}",
+            mended.stderr
+        );
+        run("remove@9", "rw=read").fails(&["the drive is gone", "No such device"]);
+        run("stall@9+", "rw=read command_timeout=20ms")
+            .fails(&["did not answer in time", "timed out"]);
         let carried_on = run("read_error@9", "rw=read continue_on_error=read");
         assert!(carried_on.stdout.contains("\"total_err\" : 1"), "{}", carried_on.stdout);
     });

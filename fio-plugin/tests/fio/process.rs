@@ -44,7 +44,9 @@ fn ctrl_c_ends_a_run_with_its_results() {
         // fio's own status after a signal.
         assert!(matches!(run.status, Some(0 | 128)), "{:?}: {}", run.status, run.stderr);
         assert!(
-            run.stdout.contains("terminating on signal") && run.stdout.contains("\"jobname\" : \"now\"") && !run.stderr.contains("fio: "),
+            run.stdout.contains("terminating on signal")
+                && run.stdout.contains("\"jobname\" : \"now\"")
+                && !run.stderr.contains("fio: "),
             "{}",
             run.stderr
         );
@@ -55,7 +57,8 @@ fn ctrl_c_ends_a_run_with_its_results() {
 fn a_client_drives_a_server_on_loopback() {
     each_fio(|fio| {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let server = fio.command().arg(format!("--server=ip:127.0.0.1,{port}")).spawn().unwrap();
+        let mut server =
+            fio.command().arg(format!("--server=ip:127.0.0.1,{port}")).spawn().unwrap();
         let listening = format!("0100007F:{port:04X} 00000000:0000 0A");
         wait_until("the server listens", || {
             fs::read_to_string("/proc/net/tcp").unwrap().contains(&listening)
@@ -69,7 +72,7 @@ fn a_client_drives_a_server_on_loopback() {
         };
         let good = remotely("filename=emu,size=1m rw=randwrite verify=crc32c page_size=2m");
         let bad = remotely("filename=emu page_size=3k");
-        interrupt(server);
+        server.kill().and_then(|()| server.wait()).unwrap();
         assert_eq!(ios(&good.jobs()[0], "read"), 256);
         assert!(format!("{}{}", bad.stdout, bad.stderr).contains("not a page size"));
     });

@@ -1,6 +1,6 @@
 //! Devices opened through their own VFIO nodes, in one IOMMUFD address space.
 
-use std::{fs::File, io, ops::Range, os::fd::AsRawFd};
+use std::{fs::File, io, ops::Range, os::fd::AsRawFd, ptr::NonNull};
 
 use iommufd_bindings::*;
 use vfio_bindings::bindings::vfio::{vfio_device_attach_iommufd_pt, vfio_device_bind_iommufd};
@@ -9,7 +9,8 @@ use super::{
     IOMMUFD_NODE, Node, has_errno, held_elsewhere, open_node, translated::Iommu, vfio_device,
 };
 use crate::{
-    Context, Host, Iova, Mapping, PageSize, Result, pci::Function, setup::checks, sys::ioctl,
+    Context, Host, Iova, PageSize, Result, pci::Function, protection::Access, setup::checks,
+    sys::ioctl,
 };
 
 const DEVICE_BIND_IOMMUFD: u32 = vfio_device::request(18);
@@ -106,18 +107,20 @@ impl Iommu for Ioas {
         Ok(reported.map(|range| range.start..range.last.saturating_add(1)).collect())
     }
 
-    fn map(&self, memory: &Mapping, iova: Iova) -> io::Result<()> {
+    fn map(&self, memory: NonNull<[u8]>, iova: Iova, access: Access) -> io::Result<()> {
         command!(
             &self.file,
             IOMMUFD_CMD_IOAS_MAP,
             iommu_ioas_map {
                 // The kernel's own choice of address would not be aligned for 1 GiB pages.
                 flags: iommufd_ioas_map_flags_IOMMU_IOAS_MAP_FIXED_IOVA
-                    | iommufd_ioas_map_flags_IOMMU_IOAS_MAP_READABLE
-                    | iommufd_ioas_map_flags_IOMMU_IOAS_MAP_WRITEABLE,
+                    | access.flags(
+                        iommufd_ioas_map_flags_IOMMU_IOAS_MAP_READABLE,
+                        iommufd_ioas_map_flags_IOMMU_IOAS_MAP_WRITEABLE
+                    ),
                 ioas_id: self.id,
-                user_va: memory.start().as_ptr() as u64,
-                length: memory.bytes() as u64,
+                user_va: memory.as_ptr().expose_provenance() as u64,
+                length: memory.len() as u64,
                 iova,
             }
         )

@@ -20,6 +20,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::memory::Unmapped;
 pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
 use self::{iommufd::Ioas, phys::Phys, translated::Translated, vfio::Container};
 use crate::{
@@ -27,6 +28,7 @@ use crate::{
     mmio::Registers,
     pci::Function,
     processes::{self, DeviceNumber},
+    protection::{Mapper, Protection},
 };
 
 /// The least memory that every backend keeps contiguous for the device.
@@ -149,6 +151,20 @@ pub unsafe trait Backend: Send + Sync {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped>;
     /// Takes the memory away from the devices.
     fn unmap(&self, mapped: &Mapped) -> Result<()>;
+
+    /// Obtains the same kind of memory, and maps it for no device.
+    fn obtain(&self, _bytes: usize, _page_size: PageSize, _node: Option<u32>) -> Result<Mapping> {
+        Err(needs_iommu())
+    }
+
+    /// A way for one thread to map up to `depth` buffers of such memory, each for one I/O.
+    fn mapper(self: Arc<Self>, _protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
+        Err(needs_iommu())
+    }
+}
+
+fn needs_iommu() -> Error {
+    Error::Invalid("without an IOMMU, the only protection mode is static".into())
 }
 
 /// An address space that real devices can join.
@@ -163,6 +179,9 @@ pub trait Device: Send + Sync {
     fn registers(&self) -> &Registers;
     /// Allows or forbids its DMA.
     fn set_bus_master(&self, enabled: bool) -> Result<()>;
+    /// Has the kernel reset the whole PCI function, which ends all its DMA.
+    fn reset(&self) -> Result<()>;
+
     /// Frees memory that a killed process left behind. Call it once the device is known to be reset.
     fn release_stale_memory(&self) -> Result<()> {
         Ok(())

@@ -8,7 +8,7 @@ use std::{
     mem::offset_of,
     ops::Range,
     os::fd::{AsRawFd, FromRawFd},
-    ptr,
+    ptr::{self, NonNull},
 };
 
 use vfio_bindings::bindings::vfio::*;
@@ -18,7 +18,9 @@ use super::{
     translated::Iommu,
     vfio_device::{Info, request},
 };
-use crate::{Context, Host, Iova, Mapping, Result, pci::Function, setup::checks, sys::ioctl};
+use crate::{
+    Context, Host, Iova, Result, pci::Function, protection::Access, setup::checks, sys::ioctl,
+};
 
 const SET_IOMMU: u32 = request(2);
 const GROUP_SET_CONTAINER: u32 = request(4);
@@ -88,13 +90,13 @@ impl Iommu for Container {
         Ok(ranges.into_iter().map(|(first, last)| first..last.saturating_add(1)).collect())
     }
 
-    fn map(&self, memory: &Mapping, iova: Iova) -> io::Result<()> {
+    fn map(&self, memory: NonNull<[u8]>, iova: Iova, access: Access) -> io::Result<()> {
         let mut map = vfio_iommu_type1_dma_map {
             argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
-            flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
-            vaddr: memory.start().as_ptr() as u64,
+            flags: access.flags(VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE),
+            vaddr: memory.as_ptr().expose_provenance() as u64,
             iova,
-            size: memory.bytes() as u64,
+            size: memory.len() as u64,
         };
         // SAFETY: the structure is the request's own.
         unsafe { ioctl(&self.file, IOMMU_MAP_DMA, &mut map) }.map(drop)

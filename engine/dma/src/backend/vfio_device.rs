@@ -13,6 +13,7 @@ pub(super) const fn request(index: u32) -> u32 {
 }
 
 const GET_REGION_INFO: u32 = request(8);
+const RESET: u32 = request(11);
 
 /// The answer to an "info" ioctl: a fixed structure, followed by a chain of capabilities.
 pub(super) struct Info(Vec<u8>);
@@ -97,6 +98,13 @@ impl VfioDevice {
 impl Device for VfioDevice {
     fn registers(&self) -> &Registers {
         &self.registers
+    }
+
+    fn reset(&self) -> Result<()> {
+        // SAFETY: this request takes no argument.
+        unsafe { ioctl(&self.file, RESET, std::ptr::null_mut::<u8>()) }
+            .context("reset the device")
+            .map(drop)
     }
 
     fn set_bus_master(&self, enabled: bool) -> Result<()> {

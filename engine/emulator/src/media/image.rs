@@ -54,6 +54,10 @@ impl Image {
         Ok(fallocate(&self.0, punch, HEADER_BYTES + offset, bytes)?)
     }
 
+    pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
+        self.0.write_all_at(&block_bytes.to_le_bytes(), 20)
+    }
+
     pub fn flush(&self) -> io::Result<()> {
         self.0.sync_data()
     }

@@ -52,6 +52,14 @@ impl Media {
         Ok(())
     }
 
+    /// Records a new format.
+    pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
+        match self {
+            Self::Nothing | Self::Ram(_) => Ok(()),
+            Self::Image(image) => image.set_block_bytes(block_bytes),
+        }
+    }
+
     pub fn flush(&self) -> io::Result<()> {
         match self {
             Self::Nothing | Self::Ram(_) => Ok(()),

@@ -152,6 +152,7 @@ unsafe impl Backend for Phys {
 }
 
 struct UioDevice {
+    function: Function,
     registers: Registers,
     config: File,
     stale_files: Vec<PathBuf>,
@@ -183,6 +184,7 @@ impl UioDevice {
             .and_then(|metadata| Mapping::of_file(&bar, 0, metadata.len() as usize))
             .context("map the device's registers")?;
         Ok(Self {
+            function: function.clone(),
             registers: Registers::mapped(mapping),
             config,
             stale_files: memory_files(host, function.address()),
@@ -195,6 +197,10 @@ impl UioDevice {
 impl Device for UioDevice {
     fn registers(&self) -> &Registers {
         &self.registers
+    }
+
+    fn reset(&self) -> Result<()> {
+        self.function.host().write(self.function.path("reset"), "1")
     }
 
     fn set_bus_master(&self, enabled: bool) -> Result<()> {

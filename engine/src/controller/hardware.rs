@@ -8,6 +8,7 @@ use std::{
 use crate::{
     Error, Result,
     dma::{Iova, backend::Device, mmio::Register},
+    quirks::{self, Quirk, Quirks},
     spec::{PAGE_BYTES, registers::*},
 };
 
@@ -16,15 +17,22 @@ const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub struct Hardware {
     pub device: Box<dyn Device>,
     pub capabilities: Capabilities,
+    pub quirks: Quirks,
 }
 
 impl Hardware {
     /// Checks that this is a controller that we can drive. It changes nothing.
-    pub fn new(device: Box<dyn Device>) -> Result<Self> {
+    pub fn new(device: Box<dyn Device>, quirks: Quirks) -> Result<Self> {
+        if let Some(why) = quirks.refusal() {
+            return Err(Error::Unsupported(format!("vroom cannot drive this controller: {why}")));
+        }
+        if quirks.has(Quirk::PausesAfterOpening) {
+            thread::sleep(quirks::PAUSE_AFTER_OPENING);
+        }
         if device.registers().bytes() < DOORBELLS + 8 {
             return Err(Error::Protocol("its register space has no room for doorbells".into()));
         }
-        let mut hardware = Self { device, capabilities: Capabilities(0) };
+        let mut hardware = Self { device, capabilities: Capabilities(0), quirks };
         hardware.capabilities = hardware.read_capabilities()?;
         let capabilities = hardware.capabilities;
         if capabilities.min_page_bytes() > PAGE_BYTES {
@@ -36,10 +44,17 @@ impl Hardware {
         if !capabilities.has_nvm_command_set() && !capabilities.has_several_command_sets() {
             return Err(Error::Unsupported("the controller lacks the NVM command set".into()));
         }
-        if capabilities.max_queue_entries() < 2 {
+        if hardware.max_queue_entries() < 2 {
             return Err(Error::Protocol("its queues cannot hold a command (MQES is 0)".into()));
         }
         Ok(hardware)
+    }
+
+    pub fn max_queue_entries(&self) -> usize {
+        match self.capabilities.max_queue_entries() {
+            1 if self.quirks.has(Quirk::HidesQueueSize) => quirks::HIDDEN_QUEUE_ENTRIES,
+            entries => entries,
+        }
     }
 
     fn register(&self, offset: usize) -> Register {
@@ -110,8 +125,16 @@ impl Hardware {
         }
     }
 
-    /// Resets the controller. When this succeeds, it has stopped all DMA.
+    /// Resets the controller, or failing that its whole function. Success means that DMA has stopped.
     pub fn disable(&self) -> Result<()> {
+        match self.clear_enable() {
+            Err(stuck @ Error::Timeout { .. }) if self.device.reset().is_err() => Err(stuck),
+            Err(Error::Timeout { .. }) => self.clear_enable(),
+            other => other,
+        }
+    }
+
+    fn clear_enable(&self) -> Result<()> {
         let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
         if configuration & cc::ENABLE != 0 {
             // A reset in the middle of enabling is undefined, yet it is all that is left if the
@@ -119,8 +142,16 @@ impl Hardware {
             let _ =
                 self.wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0);
             self.register(CC).write(configuration & !(cc::ENABLE | cc::SHUTDOWN_MASK));
+            if self.quirks.has(Quirk::PausesAfterReset) {
+                thread::sleep(quirks::PAUSE_AFTER_RESET);
+            }
         }
-        self.wait("resetting the controller", limit, |status| status & csts::READY == 0).map(drop)
+        let status =
+            self.wait("resetting the controller", limit, |status| status & csts::READY == 0)?;
+        if status & csts::SUBSYSTEM_WAS_RESET != 0 {
+            self.register(CSTS).write(csts::SUBSYSTEM_WAS_RESET);
+        }
+        Ok(())
     }
 
     /// Starts a disabled controller with these admin rings.

@@ -1,0 +1,143 @@
+//! Strict and deferred mapping on an IOMMU with page tables.
+
+use std::{io, ops::Range, ptr::NonNull, sync::Arc};
+
+use super::{Access, Mapper};
+use crate::{Buffer, Iova, MemoryHold};
+
+/// How many unmappings the deferred mode gathers, as Linux did.
+pub const DEFERRED_BATCH: usize = 250;
+const MAX_CHUNK_BYTES: u64 = 16 << 20;
+
+/// An IOMMU whose mappings can change for every I/O.
+///
+/// # Safety
+/// `reserve` must return addresses that nothing else uses, and the rest must do as they say.
+pub unsafe trait PageTables: Send + Sync {
+    /// The unit in which it maps.
+    fn page_bytes(&self) -> usize;
+
+    /// Sets a range of addresses aside.
+    fn reserve(&self, bytes: u64) -> io::Result<Iova>;
+
+    /// Gives back a range from `reserve`, in which nothing is mapped.
+    fn release(&self, range: Range<Iova>);
+
+    /// Maps whole pages.
+    ///
+    /// # Safety
+    /// The memory must stay until `unmap` or `flush` has covered the range.
+    unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()>;
+
+    /// Removes the mappings in the range, and has the IOTLB forget them.
+    fn unmap(&self, range: Range<Iova>) -> io::Result<()>;
+
+    /// Removes them without waiting for the IOTLB, where that is possible. With VFIO it is not.
+    fn retire(&self, _range: Range<Iova>) {}
+
+    /// Finishes what `retire` began.
+    fn flush(&self, ranges: &[Range<Iova>]) -> io::Result<()> {
+        ranges.iter().try_for_each(|range| self.unmap(range.clone()))
+    }
+}
+
+/// Hands out addresses in constant time, from a stack of free places for each power of two.
+pub struct PagedMapper {
+    tables: Arc<dyn PageTables>,
+    defers: bool,
+    free_by_size: [Vec<Iova>; 64],
+    chunks: Vec<Range<Iova>>,
+    retired: Vec<(Range<Iova>, MemoryHold)>,
+}
+
+impl PagedMapper {
+    /// A mapper that is strict, or that `defers`.
+    pub fn new(tables: Arc<dyn PageTables>, defers: bool) -> Self {
+        Self {
+            tables,
+            defers,
+            free_by_size: [const { Vec::new() }; 64],
+            chunks: Vec::new(),
+            retired: Vec::new(),
+        }
+    }
+
+    /// The pages that hold the window, and where in the first one that starts.
+    fn pages_of(&self, buffer: &Buffer) -> (NonNull<[u8]>, u64) {
+        let (page, start) = (self.tables.page_bytes(), buffer.as_raw());
+        let offset = start.addr().get() & (page - 1);
+        // SAFETY: a buffer's mapping consists of whole pages.
+        let first = unsafe { start.sub(offset) };
+        (
+            NonNull::slice_from_raw_parts(first, (offset + buffer.len()).next_multiple_of(page)),
+            offset as u64,
+        )
+    }
+
+    fn stack(&mut self, place_bytes: u64) -> &mut Vec<Iova> {
+        &mut self.free_by_size[place_bytes.ilog2() as usize]
+    }
+
+    fn take_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
+        if self.stack(place_bytes).is_empty() {
+            let bytes = (256 * place_bytes).min(MAX_CHUNK_BYTES).max(place_bytes);
+            let start = self.tables.reserve(bytes)?;
+            self.chunks.push(start..start + bytes);
+            let places = (0..bytes / place_bytes).rev().map(|place| start + place * place_bytes);
+            self.stack(place_bytes).extend(places);
+        }
+        Ok(self.stack(place_bytes).pop().expect("the stack was filled"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        // Neighbours go in one call.
+        self.retired.sort_unstable_by_key(|(place, _)| place.start);
+        let runs = self.retired.chunk_by(|(a, _), (b, _)| a.end == b.start);
+        let runs: Vec<_> = runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect();
+        self.tables.flush(&runs)?;
+        while let Some((place, _memory)) = self.retired.pop() {
+            self.stack(place.end - place.start).push(place.start);
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: each window gets a place of its own, and a retired one keeps its memory until the flush.
+unsafe impl Mapper for PagedMapper {
+    unsafe fn map(&mut self, buffer: &Buffer, access: Access) -> io::Result<Iova> {
+        let (pages, offset) = self.pages_of(buffer);
+        let place_bytes = pages.len().next_power_of_two() as u64;
+        let place = self.take_place(place_bytes)?;
+        // SAFETY: the caller keeps the memory.
+        unsafe { self.tables.map(place, pages, access) }
+            .inspect_err(|_| self.stack(place_bytes).push(place))?;
+        Ok(place + offset)
+    }
+
+    fn unmap(&mut self, buffer: &Buffer) -> io::Result<()> {
+        let (pages, offset) = self.pages_of(buffer);
+        let (start, place_bytes) = (buffer.iova() - offset, pages.len().next_power_of_two() as u64);
+        if !self.defers {
+            self.tables.unmap(start..start + place_bytes)?;
+            self.stack(place_bytes).push(start);
+            return Ok(());
+        }
+        self.tables.retire(start..start + place_bytes);
+        self.retired.push((start..start + place_bytes, buffer.hold_memory()));
+        if self.retired.len() >= DEFERRED_BATCH { self.flush() } else { Ok(()) }
+    }
+}
+
+impl Drop for PagedMapper {
+    fn drop(&mut self) {
+        if self.flush().is_err() {
+            return std::mem::forget(std::mem::take(&mut self.retired));
+        }
+        // A buffer that never came back keeps its address, which must then not go to another.
+        let free =
+            (0..).zip(&self.free_by_size).map(|(shift, stack)| (stack.len() as u64) << shift);
+        if free.sum::<u64>() == self.chunks.iter().map(|chunk| chunk.end - chunk.start).sum() {
+            self.chunks.drain(..).for_each(|chunk| self.tables.release(chunk));
+        }
+    }
+}

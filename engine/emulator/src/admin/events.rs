@@ -1,0 +1,62 @@
+//! Asynchronous events.
+
+use std::sync::atomic::Ordering;
+
+use super::AdminState;
+use crate::{
+    command::{Failure, require, status::EVENT_LIMIT_EXCEEDED},
+    controller::Controller,
+};
+
+/// The log page, the information and the type.
+const TEMPERATURE_EVENT: u32 = 0x02_01_01;
+const NAMESPACES_CHANGED_EVENT: u32 = 0x04_00_02;
+
+pub(crate) struct Events {
+    /// The ID of the one request that may be outstanding.
+    request: Option<u16>,
+    /// The log page that must be read before the next event.
+    masked_by: Option<u8>,
+    storm_left: u64,
+    has_reported_vanishing: bool,
+}
+
+impl Events {
+    pub fn new(storm: u64) -> Self {
+        Self { request: None, masked_by: None, storm_left: storm, has_reported_vanishing: false }
+    }
+
+    pub fn reset(&mut self) {
+        (self.request, self.masked_by) = (None, None);
+    }
+
+    pub fn request(&mut self, id: u16) -> Result<(), Failure> {
+        require(self.request.is_none(), EVENT_LIMIT_EXCEEDED, "it exceeds AERL")?;
+        self.request = Some(id);
+        Ok(())
+    }
+
+    pub fn log_was_read(&mut self, page: u8) {
+        self.masked_by.take_if(|masking| *masking == page);
+    }
+}
+
+impl Controller {
+    /// The ID of the request to complete, and the event.
+    pub(super) fn next_event(&self, state: &mut AdminState) -> Option<(u16, u32)> {
+        let (events, enabled) = (&mut state.events, state.features.enabled_events());
+        let id = events.request.filter(|_| events.masked_by.is_none())?;
+        let has_vanished = self.namespaces_vanished.load(Ordering::Relaxed);
+        let event = if has_vanished && !events.has_reported_vanishing && enabled & 1 << 8 != 0 {
+            events.has_reported_vanishing = true;
+            NAMESPACES_CHANGED_EVENT
+        } else if events.storm_left > 0 && enabled & 1 << 1 != 0 {
+            events.storm_left -= 1;
+            TEMPERATURE_EVENT
+        } else {
+            return None;
+        };
+        (events.request, events.masked_by) = (None, Some((event >> 16) as u8));
+        Some((id, event))
+    }
+}

@@ -1,0 +1,103 @@
+//! Models of two IOMMUs: the usual one, and the ring IOMMU of Malka et al.
+
+mod ring;
+mod table;
+
+use std::{
+    hint,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    ring::{FlatTable, RingIommu},
+    table::TableIommu,
+};
+use crate::Access;
+
+/// Which IOMMU to model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IommuConfig {
+    /// Its design.
+    pub kind: IommuKind,
+    /// For a table IOMMU, the IOTLB's entries for pages of 4 KiB, 2 MiB and 1 GiB.
+    pub iotlb_entries: [usize; 3],
+    /// How much longer an access takes if it has to walk a table.
+    pub miss_time: Duration,
+}
+
+/// The design of an IOMMU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IommuKind {
+    /// Four levels of page tables, behind an IOTLB that evicts what was least recently used.
+    Table,
+    /// A flat table for each ring. Unless it is coherent, each entry is flushed from the CPU's cache.
+    Ring {
+        /// Whether it sees the CPU's caches.
+        is_coherent: bool,
+    },
+}
+
+impl IommuConfig {
+    /// With 64 entries for each page size, and 250 ns for a miss.
+    pub fn new(kind: IommuKind) -> Self {
+        Self { kind, iotlb_entries: [64; 3], miss_time: Duration::from_nanos(250) }
+    }
+}
+
+/// What an IOMMU has seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IommuCounters {
+    /// Translations that the IOTLB had.
+    pub hits: u64,
+    /// Those that took a table walk.
+    pub misses: u64,
+    /// Requests to forget translations.
+    pub invalidations: u64,
+    /// Accesses that were blocked.
+    pub faults: u64,
+}
+
+/// One modelled IOMMU.
+pub enum Iommu {
+    /// The usual one.
+    Table(TableIommu),
+    /// The ring IOMMU.
+    Ring(RingIommu),
+}
+
+impl Iommu {
+    pub(crate) fn new(config: IommuConfig) -> Self {
+        match config.kind {
+            IommuKind::Table => Self::Table(TableIommu::new(config)),
+            IommuKind::Ring { is_coherent } => {
+                Self::Ring(RingIommu::new(config.miss_time, is_coherent))
+            }
+        }
+    }
+
+    /// What it has seen so far.
+    pub fn counters(&self) -> IommuCounters {
+        match self {
+            Self::Table(iommu) => iommu.counters(),
+            Self::Ring(iommu) => iommu.counters(),
+        }
+    }
+
+    /// The host's address for an access, unless that is blocked.
+    pub(crate) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
+        match self {
+            Self::Table(iommu) => iommu.translate(address, bytes, access),
+            Self::Ring(iommu) => iommu.translate(address, bytes, access),
+        }
+    }
+}
+
+/// Makes a table walk take `time` in all, however long the model needs for it.
+fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let found = walk();
+    while started.elapsed() < time {
+        hint::spin_loop();
+    }
+    found
+}

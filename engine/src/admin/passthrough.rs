@@ -1,0 +1,132 @@
+//! Commands that a user has spelt out.
+
+use std::time::Duration;
+
+use super::{Admin, Data, Path};
+use crate::{
+    Error, Result,
+    controller::MAX_ADMIN_BYTES,
+    setup,
+    spec::{Feature, command::Command},
+};
+
+/// Which kind of queue a command goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueKind {
+    /// The admin queue.
+    Admin,
+    /// An I/O queue.
+    Io,
+}
+
+/// A command, less its ID and its data.
+#[derive(Clone, Copy, Debug)]
+pub struct RawCommand {
+    /// Where it goes.
+    pub queue: QueueKind,
+    /// Its opcode.
+    pub opcode: u8,
+    /// Its NSID.
+    pub namespace_id: u32,
+    /// Dwords 2 and 3.
+    pub dwords_2_3: [u32; 2],
+    /// Dwords 10 to 15.
+    pub dwords: [u32; 6],
+    /// How long it may take, if not the usual time.
+    pub timeout: Option<Duration>,
+}
+
+impl RawCommand {
+    /// Whether it is known to change no data.
+    pub fn is_read_only(&self) -> bool {
+        match self.queue {
+            // Get Log Page, Identify, Get Features and Get LBA Status.
+            QueueKind::Admin => matches!(self.opcode, 0x02 | 0x06 | 0x0a | 0x86),
+            // Flush, Read, Compare, Verify, Reservation Report and Zone Management Receive.
+            QueueKind::Io => matches!(self.opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x7a),
+        }
+    }
+
+    /// Whether it would give the drive memory to keep, or take queues from under their driver.
+    fn belongs_to_the_driver(&self) -> bool {
+        let sets_host_memory =
+            self.opcode == 0x09 && self.dwords[0] as u8 == Feature::HOST_MEMORY.0;
+        self.queue == QueueKind::Admin
+            && (matches!(self.opcode, 0x00 | 0x01 | 0x04 | 0x05 | 0x0c | 0x7c) || sets_host_memory)
+    }
+}
+
+impl Admin {
+    /// Runs any command, and returns dword 0 of its completion. One that is not known to be
+    /// read-only falls under the rule for writing; if it is an admin command, this must also be
+    /// the only handle to the drive.
+    ///
+    /// On our own queues, a command that moves more than `data` holds stays inside memory of its
+    /// own. No driver can confine a vendor's command that takes addresses in its other dwords.
+    pub fn pass_through(
+        &mut self,
+        raw: &RawCommand,
+        data: Data,
+        destroy: &[String],
+    ) -> Result<u32> {
+        self.check_raw(raw, &data)?;
+        if !raw.is_read_only() {
+            self.check_consent(None, destroy)?;
+        }
+        let RawCommand { opcode, namespace_id, dwords_2_3, dwords, timeout, .. } = *raw;
+        let command = Command {
+            name: "the command",
+            opcode,
+            namespace_id,
+            ring: None,
+            may_move_data: true,
+            dwords_2_3,
+            dwords,
+        };
+        match (raw.queue, &self.0) {
+            (QueueKind::Io, Path::Own(drive)) => drive.controller.pass_io(&command, data, timeout),
+            _ if raw.is_read_only() => {
+                self.with(|transport| transport.execute(&command, data, timeout))
+            }
+            _ => self.changing_namespaces(|transport| transport.execute(&command, data, timeout)),
+        }
+    }
+
+    fn check_raw(&self, raw: &RawCommand, data: &Data) -> Result<()> {
+        if raw.belongs_to_the_driver() {
+            let cause =
+                "only the driver may manage queues, events, doorbell buffers and host memory";
+            return Err(Error::invalid(cause, "check the opcode"));
+        }
+        let (bytes, limit) =
+            (data.bytes().len(), self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES));
+        if bytes > limit || !bytes.is_multiple_of(4) {
+            let fix = format!("use a multiple of 4 bytes, up to {limit}");
+            return Err(Error::invalid(format!("one command cannot carry {bytes} bytes"), fix));
+        }
+        // The low bits of an opcode say which way its data goes.
+        match (data, raw.opcode & 0b11) {
+            (Data::None, _) | (Data::ToDrive(_), 1 | 3) | (Data::FromDrive(_), 2 | 3) => {}
+            (_, direction) => {
+                let moves =
+                    ["no data", "data to the drive", "data from the drive"][usize::from(direction)];
+                let cause = format!("the opcode {:#04x} moves {moves}", raw.opcode);
+                return Err(Error::invalid(cause, "check the opcode and the direction"));
+            }
+        }
+        match (raw.queue, &self.0) {
+            (QueueKind::Admin, _) => Ok(()),
+            (QueueKind::Io, Path::Kernel(path)) => {
+                setup::ensure_bound(&path.view.function, crate::BackendKind::Vfio)
+            }
+            // We give the drive no memory for metadata.
+            (QueueKind::Io, Path::Own(_)) => {
+                let format = self.inventory().select(Some(raw.namespace_id))?.identity.format();
+                super::require(
+                    format.is_some_and(|format| format.metadata_bytes == 0),
+                    "passthrough without metadata there",
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Memory for a command whose real length only the drive knows.
+//!
+//! A drive moves as many bytes as a command's dwords say, whatever buffer came with it. Here the
+//! second PRP entry is always a list, and that list never ends: after the data it names a spare
+//! page over and over. So no length leads outside this memory.
+
+use crate::{
+    Buffer, Error, Result,
+    dma::{Domain, Iova},
+    spec::PAGE_BYTES,
+};
+
+/// Its list then never reaches the entry that links to the next.
+pub const MAX_BYTES: usize = 1 << 20;
+
+pub struct Bounded {
+    memory: Buffer,
+    data: std::ops::Range<usize>,
+}
+
+impl Bounded {
+    pub fn new(domain: &Domain, bytes: usize) -> Result<Self> {
+        // With exactly two pages, the second entry would be data. Starting late makes them three.
+        let lead = if bytes.div_ceil(PAGE_BYTES) == 2 { PAGE_BYTES - 4 } else { 0 };
+        let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
+        if pages == 2 || bytes > MAX_BYTES {
+            return Err(Error::invalid(
+                format!("a transfer of {bytes} bytes cannot be kept inside its buffer"),
+                "use at most 1m, and nothing from 4097 to 4100",
+            ));
+        }
+        let mut memory = domain.allocate((2 + pages) * PAGE_BYTES)?;
+        let page = |index: usize| memory.translate(index * PAGE_BYTES).0;
+        let (list, spare) = (page(0), page(1));
+        let mut entries: Vec<_> = (3..2 + pages).map(page).collect();
+        entries.resize(PAGE_BYTES / size_of::<Iova>() - 1, spare);
+        entries.push(list);
+        for (place, entry) in memory.as_chunks_mut().0.iter_mut().zip(entries) {
+            *place = entry.to_le_bytes();
+        }
+        let start = 2 * PAGE_BYTES + lead;
+        Ok(Self { memory, data: start..start + bytes })
+    }
+
+    pub fn prp(&self) -> [Iova; 2] {
+        [self.memory.translate(self.data.start).0, self.memory.iova()]
+    }
+
+    pub fn data(&mut self) -> &mut [u8] {
+        &mut self.memory[self.data.clone()]
+    }
+
+    pub fn into_memory(self) -> Buffer {
+        self.memory
+    }
+}
