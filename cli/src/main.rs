@@ -4,8 +4,11 @@
 mod commands;
 mod consent;
 mod exit;
+mod files;
 mod interrupt;
+mod lab;
 mod output;
+mod profile;
 mod progress;
 mod report;
 mod target;

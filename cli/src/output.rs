@@ -1,6 +1,6 @@
 //! Results go to standard output, and everything else to standard error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -33,7 +33,9 @@ impl Format {
             Self::Text => inert(text(content).trim_end()),
             Self::Json => json(content)?,
         };
+        // The command's own failure, if it has one, still counts.
         raw((text + "\n").as_bytes())
+            .or_else(|error| if error.is::<PipeClosed>() { Ok(()) } else { Err(error) })
     }
 }
 
@@ -41,11 +43,13 @@ pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
     Ok(serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?)
 }
 
-/// Prints bytes as they are. A closed pipe ends that quietly.
+/// Prints bytes as they are.
 pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::msg(PipeClosed))
+        }
         written => written.context("cannot write to standard output"),
     }
 }
@@ -100,4 +104,34 @@ pub fn grouped(number: u64) -> String {
 /// Shows `1 job` or `2 jobs`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// Sixteen bytes a line, after their offset, in hexadecimal and as text.
+pub fn hex_dump(start: u64, bytes: &[u8]) -> String {
+    let line = |(offset, bytes): (u64, &[u8])| {
+        let hex: String = bytes.iter().map(|byte| format!(" {byte:02x}")).collect();
+        let shown =
+            |&byte: &u8| if byte.is_ascii_graphic() || byte == b' ' { byte as char } else { '.' };
+        format!("{offset:08x} {hex:48}  |{}|\n", bytes.iter().map(shown).collect::<String>())
+    };
+    (start..).step_by(16).zip(bytes.chunks(16)).map(line).collect()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Prints a drive's bytes as they are or, on a terminal, as a dump.
+pub fn binary(start: u64, bytes: &[u8]) -> anyhow::Result<()> {
+    if io::stdout().is_terminal() { raw(hex_dump(start, bytes).as_bytes()) } else { raw(bytes) }
+}
+
+/// Standard output was closed by its reader. That ends a command quietly, and is no failure.
+#[derive(Debug)]
+pub struct PipeClosed;
+
+impl std::fmt::Display for PipeClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
 }

@@ -76,7 +76,6 @@ impl DeviceArgs {
 
     /// For admin commands, whichever driver holds it.
     pub fn admin(&self) -> Result<Admin> {
-        self.device.ensure_exists()?;
         Admin::open(&self.access.select([]).target(&self.device, 0))
     }
 }

@@ -1,12 +1,29 @@
 //! One module for each command.
 
+mod about;
 mod bench;
 mod bind;
+mod compare;
 mod copy;
+mod discard;
 mod doctor;
+mod feature;
+mod flush;
+mod format;
 mod identify;
+mod iotlb;
 mod list;
+mod log;
+mod passthru;
+mod protection;
+mod read;
+mod regs;
+mod report;
+mod run;
+mod sanitize;
+mod self_test;
 mod unbind;
+mod write;
 
 use crate::output::Format;
 
@@ -18,7 +35,35 @@ pub enum Command {
     Unbind(unbind::Args),
     Identify(identify::Args),
     Bench(bench::Args),
+    Run(run::Args),
+    Compare(compare::Args),
+    Report(report::Args),
+    #[command(subcommand)]
+    Log(log::Args),
+    #[command(subcommand)]
+    Feature(feature::Args),
+    Regs(regs::Args),
+    Read(read::Args),
+    Write(write::Args),
     Copy(copy::Args),
+    /// Tell the drive that a range is unused
+    #[command(after_help = "Example:\n  vroomctl trim 0000:01:00.0 --all --destroy SERIAL")]
+    Trim(discard::Args),
+    /// Make a range read as zeroes
+    #[command(
+        after_help = "Example:\n  vroomctl zero 0000:01:00.0 --offset 0 --length 1m --destroy SERIAL"
+    )]
+    Zero(discard::Args),
+    Flush(flush::Args),
+    Format(format::Args),
+    Sanitize(sanitize::Args),
+    SelfTest(self_test::Args),
+    #[command(subcommand)]
+    Passthru(passthru::Args),
+    Iotlb(iotlb::Args),
+    Protection(protection::Args),
+    #[command(flatten)]
+    About(about::Args),
 }
 
 impl Command {
@@ -26,11 +71,29 @@ impl Command {
         match self {
             Self::List(args) => args.run(format),
             Self::Doctor(args) => args.run(format),
-            Self::Copy(args) => args.run(format),
             Self::Bind(args) => args.run(format),
             Self::Unbind(args) => args.run(format),
             Self::Identify(args) => args.run(format),
             Self::Bench(args) => args.run(format),
+            Self::Run(args) => args.run(format),
+            Self::Compare(args) => args.run(format),
+            Self::Report(args) => args.run(format),
+            Self::Log(args) => args.run(format),
+            Self::Feature(args) => args.run(format),
+            Self::Regs(args) => args.run(format),
+            Self::Read(args) => args.run(format),
+            Self::Write(args) => args.run(format),
+            Self::Copy(args) => args.run(format),
+            Self::Trim(args) => args.run(discard::Kind::Trim, format),
+            Self::Zero(args) => args.run(discard::Kind::Zero, format),
+            Self::Flush(args) => args.run(format),
+            Self::Format(args) => args.run(format),
+            Self::Sanitize(args) => args.run(format),
+            Self::SelfTest(args) => args.run(format),
+            Self::Passthru(args) => args.run(format),
+            Self::Iotlb(args) => args.run(format),
+            Self::Protection(args) => args.run(format),
+            Self::About(args) => args.run(format),
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
 use vroom::units::{format_duration, format_size};
 
 use crate::{
@@ -55,8 +54,7 @@ pub fn text(result: &BenchResult) -> String {
 }
 
 fn workload(workload: &Workload) -> String {
-    let name = workload.rw.to_possible_value().expect("every pattern has a name");
-    let mut parts = vec![name.get_name().to_owned()];
+    let mut parts = vec![workload.rw.name()];
     parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
     parts.push(format_size(workload.bs));
     parts.push(format!("depth {}", workload.iodepth));

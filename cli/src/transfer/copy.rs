@@ -1,67 +1,12 @@
 //! Copies a namespace to another, with several chunks under way at once.
 
-use std::hint;
-
 use anyhow::{Context, Result, bail};
-use vroom::{Buffer, Direction, Drive, Namespace, QueuePair, units::format_size};
+use vroom::{Direction, Drive, Namespace, units::format_size};
 
+use super::{CHUNK_BYTES, End};
 use crate::{interrupt, progress::Progress};
 
-const CHUNK_BYTES: usize = 256 << 10;
 const MAX_CHUNKS: usize = 8;
-
-/// One end of the copy. A request's tag is its byte offset.
-struct End {
-    queue: QueuePair,
-    namespace: Namespace,
-    idle: Vec<Buffer>,
-}
-
-impl End {
-    fn new((drive, namespace): (&Drive, Namespace), chunks: usize, bytes: usize) -> Result<Self> {
-        Ok(Self {
-            queue: drive.queue_pair(chunks)?,
-            namespace,
-            idle: drive.allocate_many(chunks, bytes)?,
-        })
-    }
-
-    fn take(&mut self, bytes: usize) -> Buffer {
-        let mut buffer = self.idle.pop().expect("there is a buffer for each chunk");
-        buffer.set_window(0..bytes);
-        buffer
-    }
-
-    fn lba(&self, offset: u64) -> u64 {
-        offset / self.namespace.block_bytes() as u64
-    }
-
-    fn start(&mut self, direction: Direction, offset: u64, buffer: Buffer) -> Result<()> {
-        self.queue.submit_transfer(direction, &self.namespace, self.lba(offset), buffer, offset)?;
-        Ok(())
-    }
-
-    fn finished(&mut self, direction: Direction) -> Result<Option<(u64, Buffer)>> {
-        self.queue.ring();
-        let Some(done) = self.queue.poll() else { return Ok(None) };
-        let (lba, buffer) = (self.lba(done.tag), done.buffer.expect("a transfer has a buffer"));
-        done.result.map_err(|status| {
-            self.namespace.transfer_failure(direction, lba, buffer.len(), status)
-        })?;
-        Ok(Some((done.tag, buffer)))
-    }
-
-    /// Waits for every read, and returns them by offset.
-    fn all_read(&mut self) -> Result<Vec<(u64, Buffer)>> {
-        let mut chunks = Vec::new();
-        while self.queue.in_flight() > 0 {
-            chunks.extend(self.finished(Direction::Read)?);
-            hint::spin_loop();
-        }
-        chunks.sort_by_key(|(offset, _)| *offset);
-        Ok(chunks)
-    }
-}
 
 pub struct Copier {
     source: End,
@@ -144,12 +89,7 @@ impl Copier {
         if covered == 0 {
             return Ok(Vec::new());
         }
-        let buffer = self.target.take(block_bytes);
-        self.target.start(Direction::Read, self.bytes - covered, buffer)?;
-        let (_, block) = self.target.all_read()?.remove(0);
-        let tail = block[covered as usize..].to_vec();
-        self.target.idle.push(block);
-        Ok(tail)
+        Ok(self.target.read_block(self.bytes - covered)?.split_off(covered as usize))
     }
 
     pub fn verify(&mut self, progress: &Progress) -> Result<()> {

@@ -28,6 +28,10 @@ pub enum Access {
 }
 
 impl Access {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     pub fn is_random(self) -> bool {
         matches!(self, Self::RandRead | Self::RandWrite | Self::RandRw)
     }
@@ -58,7 +62,7 @@ impl FromStr for CpuList {
     }
 }
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 pub struct WorkloadArgs {
     /// The access pattern [default: randread]
     #[arg(long, ignore_case = true)]

@@ -14,7 +14,8 @@ mod tally;
 mod verify;
 
 pub use args::{Access, Workload, WorkloadArgs};
+pub use incidents::IommuCounts;
 pub use pattern::is_blank;
 pub use prepare::{assign, check_cpus, check_queues, prepare};
-pub use result::{BenchResult, MAX_BLANK_SHARE, MappingFigures};
+pub use result::{BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures};
 pub use tally::{Figures, Latency};

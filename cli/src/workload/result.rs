@@ -13,6 +13,8 @@ use super::{
 };
 use crate::{output::counted, target::Description};
 
+pub const EMULATED_WARNING: &str =
+    "emulated: these figures measure this CPU and the emulator, not a drive";
 /// Real data has some blank blocks too; above this share they bend the result.
 pub const MAX_BLANK_SHARE: f64 = 0.01;
 /// A job that waits for less of its time than this is itself what limits the result.
@@ -137,9 +139,7 @@ impl BenchResult {
     fn find_warnings(&self, is_saturated: bool) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.targets.iter().any(|target| target.info.drive.is_emulated()) {
-            warnings.push(
-                "emulated: these figures measure this CPU and the emulator, not a drive".into(),
-            );
+            warnings.push(EMULATED_WARNING.into());
         }
         if is_saturated {
             warnings.push("the load generator is the bottleneck: a job hardly ever waited for the drive. Use more jobs".into());

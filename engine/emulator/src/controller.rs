@@ -119,6 +119,10 @@ impl Controller {
         self.active_namespaces().iter().find(|namespace| namespace.id == id)
     }
 
+    pub fn has_io_queues(&self) -> bool {
+        self.lanes[1..].iter().any(|lane| lane.lock().unwrap().has_completion_queue())
+    }
+
     pub fn counters(&self) -> Counters {
         let each = self.lanes[1..].iter().map(|lane| lane.lock().unwrap().counters);
         each.fold(Counters::default(), Counters::plus)

@@ -16,6 +16,9 @@ use crate::{
     media::Media,
 };
 
+/// An offset, and the bytes there.
+type Extent = (u64, Vec<u8>);
+
 pub(crate) struct Namespace {
     pub id: u32,
     pub bytes: u64,
@@ -26,7 +29,7 @@ pub(crate) struct Namespace {
     pub zoned: bool,
     pub media: Media,
     /// With a cache that can be lost: what each write since the last flush replaced.
-    overwritten: Option<Mutex<Vec<(u64, Vec<u8>)>>>,
+    overwritten: Option<Mutex<Vec<Extent>>>,
 }
 
 impl Namespace {

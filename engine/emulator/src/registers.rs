@@ -53,7 +53,11 @@ impl Controller {
     pub fn doorbell_at(&self, offset: usize) -> Option<(usize, Doorbell)> {
         let within = offset.checked_sub(DOORBELLS)?;
         let index = within >> self.doorbell_shift;
-        let kind = if index % 2 == 0 { Doorbell::SubmissionTail } else { Doorbell::CompletionHead };
+        let kind = if index.is_multiple_of(2) {
+            Doorbell::SubmissionTail
+        } else {
+            Doorbell::CompletionHead
+        };
         let exists = index / 2 < self.lanes.len() && index << self.doorbell_shift == within;
         exists.then_some((index / 2, kind))
     }
@@ -66,7 +70,7 @@ impl Controller {
             | READY_TIMEOUT_HALF_SECONDS << 24
             | u64::from(self.doorbell_shift - 2) << 32
             | command_sets
-            | u64::from(self.faults.has(LargePages)) * (1 << 48 | 1 << 52)
+            | if self.faults.has(LargePages) { 1 << 48 | 1 << 52 } else { 0 }
             | u64::from(self.faults.has(Crto)) << 59
     }
 
@@ -193,10 +197,7 @@ impl Controller {
                 self.fail("CC changed while enabled".into());
             }
             (true, true) if new & SHUTDOWN != 0 => {
-                let has_queues = |lane: &std::sync::Mutex<crate::lane::Lane>| {
-                    lane.lock().unwrap().has_completion_queue()
-                };
-                if control.is_inherited || self.lanes[1..].iter().any(has_queues) {
+                if control.is_inherited || self.has_io_queues() {
                     self.record_violation("normal shutdown with queues left".into());
                 }
                 self.begin(control, Transition::ShutDown, SlowShutdown);

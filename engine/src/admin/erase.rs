@@ -195,7 +195,9 @@ impl Admin {
                 1 | 4 => return Ok(()),
                 2 => progress(f64::from(u16::from_le_bytes([low, high])) / 65536.0)?,
                 _ => {
-                    return Err(Error::Protocol("its log says that the sanitize has failed".into()));
+                    return Err(Error::Protocol(
+                        "its log says that the sanitize has failed".into(),
+                    ));
                 }
             }
             thread::sleep(POLL_INTERVAL);

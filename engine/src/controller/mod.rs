@@ -51,9 +51,9 @@ pub struct Controller {
     pub id: ControllerId,
     pub hardware: Arc<Hardware>,
     /// For rings and lists, which are always mapped.
-    pub domain: Domain,
+    pub ring_domain: Domain,
     /// For users' buffers.
-    pub buffer_domain: Domain,
+    pub domain: Domain,
     pub protection: Protection,
     pub io_timeout: Duration,
     pub inventory: Inventory,
@@ -97,8 +97,8 @@ impl Controller {
             epoch: 0.into(),
             id: ControllerId::new(),
             hardware,
-            buffer_domain: domain.for_buffers(target.protection),
-            domain,
+            domain: domain.for_buffers(target.protection),
+            ring_domain: domain,
             protection: target.protection,
             io_timeout: target.timeout.unwrap_or(IO_TIMEOUT),
             inventory: session.inventory.clone(),
@@ -245,7 +245,7 @@ impl Controller {
     /// the rings, or is out of control.
     pub fn create_queues(&self, id: u16, rings: &Rings) -> Result<u64> {
         self.in_session(|session| {
-            session.create_queues(id, rings, &self.domain).map(|()| self.epoch())
+            session.create_queues(id, rings, &self.ring_domain).map(|()| self.epoch())
         })
     }
 
@@ -267,8 +267,8 @@ impl Controller {
         let id = self.take_queue_id()?;
         let run = || {
             let mut queue = SlowQueue::new(
-                Rings::new(&self.domain, 2, self.hardware.doorbells(id)?)?,
-                &self.domain,
+                Rings::new(&self.ring_domain, 2, self.hardware.doorbells(id)?)?,
+                &self.ring_domain,
             );
             let outcome = self.create_queues(id, &queue.rings).and_then(|epoch| {
                 let timeout = timeout.unwrap_or(self.io_timeout);

@@ -150,7 +150,7 @@ impl Drive {
 
     /// The address space that its buffers live in.
     pub fn domain(&self) -> &Domain {
-        &self.controller.buffer_domain
+        &self.controller.domain
     }
 
     /// A zeroed buffer that the drive can reach.

@@ -66,11 +66,7 @@ impl DriveSet {
     fn start_emulated(&mut self, config: &Config, target: &Target) -> Result<(Controller, Origin)> {
         refuse_backend_for_emulator(target)?;
         let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
-        let iommu = config.iommu.or(match target.protection {
-            Protection::Static => None,
-            Protection::Strict | Protection::Deferred => Some(IommuConfig::new(IommuKind::Table)),
-            Protection::Ring => Some(IommuConfig::new(IommuKind::Ring { is_coherent: true })),
-        });
+        let iommu = iommu_for(config.iommu, target.protection);
         let domains = &mut self.emulated_domains;
         let known = domains
             .iter()
@@ -125,6 +121,16 @@ impl DriveSet {
         }
         Err(Error::Host(failure.expect("there is always a backend to try")))
     }
+}
+
+/// A protection mode needs one design of IOMMU. The rest of what the name says of it still holds.
+fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
+    let kind = match (protection, named.map(|named| named.kind)) {
+        (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,
+        (Protection::Strict | Protection::Deferred, _) => IommuKind::Table,
+        (Protection::Ring, _) => IommuKind::Ring { is_coherent: true },
+    };
+    Some(IommuConfig { kind, ..named.unwrap_or(IommuConfig::new(kind)) })
 }
 
 fn refuse_backend_for_emulator(target: &Target) -> Result<()> {

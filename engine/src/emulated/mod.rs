@@ -103,7 +103,7 @@ unsafe impl Backend for EmulatedBackend {
                 Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
             }
             _ => Err(dma::Error::Invalid(format!(
-                "{protection} protection needs another IOMMU than this emulator's; leave iommu= and iotlb= out"
+                "this bus has no IOMMU for {protection} protection"
             ))),
         }
     }

@@ -35,7 +35,18 @@ macro_rules! shipped {
 }
 
 /// The names and texts of the profiles that come with vroom.
-pub const SHIPPED: &[(&str, &str)] = shipped!("emulator", "vfio-2m");
+pub const SHIPPED: &[(&str, &str)] = shipped!(
+    "smoke",
+    "ci",
+    "engines",
+    "pirhonen-engines",
+    "pirhonen-sweeps",
+    "wuerth-backends",
+    "wuerth-drives",
+    "wuerth-pages",
+    "snia-iops",
+    "protection"
+);
 
 /// Reads the profile at `path` or, if there is no such file, the shipped one of that name.
 pub fn load(path: &Path) -> Result<Node> {

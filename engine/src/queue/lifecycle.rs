@@ -44,7 +44,7 @@ impl QueuePair {
     }
 
     fn allocate(controller: &Arc<Controller>, id: u16, depth: usize, slots: usize) -> Result<Self> {
-        let domain = &controller.domain;
+        let domain = &controller.ring_domain;
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
@@ -58,7 +58,7 @@ impl QueuePair {
             watchdog: Watchdog::new(controller.io_timeout),
             calm_epoch: u64::MAX,
             ordinary_controller: if lender.is_none() { controller.id } else { ControllerId::NONE },
-            domain_id: controller.buffer_domain.id(),
+            domain_id: controller.domain.id(),
             id,
             controller: controller.clone(),
             details: (0..slots).map(|_| Default::default()).collect(),

@@ -121,9 +121,7 @@ impl Controller {
     fn grant_queues(&self, features: &mut Features, value: u32) -> Outcome {
         let wanted = [value as u16, (value >> 16) as u16];
         require(!wanted.contains(&0xffff), INVALID_FIELD, "it asks for 65,536 queues")?;
-        let has_queues =
-            self.lanes[1..].iter().any(|lane| lane.lock().unwrap().has_completion_queue());
-        require(!has_queues, SEQUENCE_ERROR, "I/O queues exist already")?;
+        require(!self.has_io_queues(), SEQUENCE_ERROR, "I/O queues exist already")?;
         if self.faults.has(FaultKind::NoQueues) {
             return Err(Failure::Status(INTERNAL_ERROR));
         }

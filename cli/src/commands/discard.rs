@@ -1,0 +1,61 @@
+//! `trim` and `zero`, which differ only in the command that they send.
+
+use vroom::{
+    Error,
+    units::{format_size, parse_size},
+};
+
+use super::read::{Covered, range_in};
+use crate::{consent::Consent, interrupt, output::Format, progress::Progress, target::DeviceArgs};
+
+/// Between these, Ctrl-C is heard. The driver splits them as the controller's limits require.
+const STEP_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// Where to start, in bytes; whole blocks
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, required_unless_present = "all", requires = "length")]
+    offset: Option<u64>,
+    /// How many bytes; whole blocks
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "offset")]
+    length: Option<u64>,
+    /// The whole namespace
+    #[arg(long, conflicts_with_all = ["offset", "length"])]
+    all: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Trim,
+    Zero,
+}
+
+impl Args {
+    pub fn run(mut self, kind: Kind, format: Format) -> anyhow::Result<()> {
+        let drive = self.device.drive()?;
+        let namespace = drive.namespace()?;
+        let range = range_in(&namespace, self.offset.unwrap_or(0), self.length)?;
+        let covered = Covered { offset: range.start, bytes: range.end - range.start };
+        let in_blocks = |bytes| namespace.blocks_in(bytes).map_err(Error::from);
+        let (first, end) = (in_blocks(range.start)?, in_blocks(range.end)?);
+
+        let mut io = drive.blocking(&self.consent.unlock(&drive)?)?;
+        let (activity, verb) =
+            if kind == Kind::Trim { ("trimming", "Trimmed") } else { ("zeroing", "Zeroed") };
+        let (progress, step) = (Progress::new(), STEP_BYTES / namespace.block_bytes() as u64);
+        for lba in (first..end).step_by(step as usize) {
+            interrupt::check()?;
+            let done = (lba - first) * namespace.block_bytes() as u64;
+            progress.update(activity, done as f64 / covered.bytes as f64, || format_size(done));
+            let blocks = step.min(end - lba);
+            if kind == Kind::Trim { io.trim(lba, blocks) } else { io.write_zeroes(lba, blocks) }?;
+        }
+        io.flush()?;
+        drop(progress);
+        covered.print(format, verb)
+    }
+}

@@ -1,0 +1,113 @@
+use serde::Serialize;
+use vroom::{Admin, Error, Select, spec::Feature};
+
+use crate::{
+    consent::Consent,
+    output::{Format, facts},
+    target::DeviceArgs,
+};
+
+/// Show or change a setting, whichever driver holds the drive
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  vroomctl feature set /dev/nvme0 write-cache off")]
+pub enum Args {
+    /// Show one feature, or all that have names
+    #[command(after_help = "Example:\n  vroomctl feature get /dev/nvme0 temperature-threshold")]
+    Get {
+        #[command(flatten)]
+        device: DeviceArgs,
+        /// write-cache, power-state, temperature-threshold, queue-count, or a number
+        feature: Option<Feature>,
+        /// Which of its values
+        #[arg(long, alias = "sel", ignore_case = true, default_value = "current")]
+        select: Which,
+    },
+    /// Change a feature
+    #[command(
+        after_help = "Example:\n  vroomctl feature set /dev/nvme0 temperature-threshold 70C --save"
+    )]
+    Set {
+        #[command(flatten)]
+        device: DeviceArgs,
+        /// write-cache, power-state, temperature-threshold, queue-count, or a number
+        feature: Feature,
+        /// on or off, a state, 70C or 343K, a count, or dword 11 as a number
+        value: String,
+        /// Have the drive keep it across resets
+        #[arg(long)]
+        save: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Which {
+    Current,
+    Default,
+    Saved,
+}
+
+#[derive(Serialize)]
+struct Settings {
+    features: Vec<Setting>,
+    warnings: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Setting {
+    id: u8,
+    name: String,
+    value: u32,
+    meaning: String,
+}
+
+const LOST_AT_EXIT: &str = "this setting is lost now, because closing a bound drive resets it. To keep it, \
+    add --save; to have it during a run, put it in a profile's `features`";
+
+fn setting(admin: &Admin, feature: Feature, select: Select) -> vroom::Result<Setting> {
+    let value = admin.feature(feature, select)?;
+    Ok(Setting {
+        id: feature.0,
+        name: feature.to_string(),
+        value,
+        meaning: feature.describe(value),
+    })
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let mut warnings = Vec::new();
+        let features = match self {
+            Self::Get { device, feature, select } => {
+                let (admin, select) = (
+                    device.admin()?,
+                    [Select::Current, Select::Default, Select::Saved][select as usize],
+                );
+                let has_cache = admin.inventory().controller.has_volatile_write_cache();
+                let named = Feature::NAMED.iter().map(|(feature, _)| *feature);
+                let all =
+                    named.filter(|&feature| has_cache || feature != Feature::WRITE_CACHE).collect();
+                let features = feature.map_or(all, |one| vec![one]);
+                features
+                    .into_iter()
+                    .map(|feature| setting(&admin, feature, select))
+                    .collect::<Result<_, Error>>()?
+            }
+            Self::Set { device, feature, value, save, mut consent } => {
+                let (value, admin) = (feature.parse_value(&value)?, device.admin()?);
+                consent.check_names_one_of([admin.consent_token()])?;
+                consent.grant(|destroy| admin.set_feature(feature, value, save, destroy))?;
+                warnings.extend((admin.drive().is_some() && !save).then_some(LOST_AT_EXIT));
+                vec![setting(&admin, feature, Select::Current)?]
+            }
+        };
+        format.print(&Settings { features, warnings }, |Settings { features, warnings }| {
+            facts(features.iter().map(|setting| (setting.name.as_str(), setting.meaning.clone())))
+                + &warnings
+                    .iter()
+                    .map(|warning| format!("Warning: {warning}.\n"))
+                    .collect::<String>()
+        })
+    }
+}

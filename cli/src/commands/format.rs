@@ -1,0 +1,99 @@
+use serde::Serialize;
+use vroom::{
+    Erase, Error,
+    units::{format_size, parse_size},
+};
+
+use crate::{consent::Consent, output::Format, progress::Progress, target::DeviceArgs};
+
+/// Format a namespace, perhaps with another block size or a secure erase
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl format 0000:01:00.0 --block-size 4k --destroy SERIAL")]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// The new block size [default: the present one]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    block_size: Option<u64>,
+    /// Erase the old data, or its key
+    #[arg(long, alias = "ses", value_name = "KIND", ignore_case = true, default_value = "none")]
+    secure_erase: SecureErase,
+    /// Format every namespace
+    #[arg(long)]
+    all_namespaces: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SecureErase {
+    #[value(alias = "0")]
+    None,
+    #[value(alias = "1")]
+    User,
+    #[value(alias = "2")]
+    Crypto,
+}
+
+#[derive(Serialize)]
+struct Formatted {
+    namespaces: Vec<Shape>,
+}
+
+#[derive(Serialize)]
+struct Shape {
+    nsid: u32,
+    block_size: Option<u32>,
+    size: Option<u64>,
+}
+
+/// Refuses to read both `ns=` and `--all-namespaces` into one command.
+pub fn check_scope(device: &DeviceArgs, all_namespaces: bool) -> vroom::Result<()> {
+    match device.device.namespace {
+        Some(id) if all_namespaces => Err(Error::invalid(
+            format!("ns={id} names one namespace, and --all-namespaces all"),
+            "leave one out",
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Args {
+    pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        check_scope(&self.device, self.all_namespaces)?;
+        let wanted = vroom::Format {
+            block_bytes: self.block_size.map(|bytes| u32::try_from(bytes).unwrap_or(0)),
+            erase: [Erase::None, Erase::UserData, Erase::Crypto][self.secure_erase as usize],
+            all_namespaces: self.all_namespaces,
+        };
+        let mut admin = self.device.admin()?;
+        self.consent.check_names_one_of([admin.consent_token()])?;
+        self.consent.grant(|destroy| admin.check_format(&wanted, destroy))?;
+        let only =
+            (!self.all_namespaces).then(|| admin.namespace().map(|info| info.id)).transpose()?;
+
+        let progress = Progress::new();
+        progress.keep_ticking("formatting");
+        admin.format(&wanted, &self.consent.destroy, |done| {
+            progress.update("formatting", done, String::new)
+        })?;
+        drop(progress);
+
+        let formatted =
+            admin.inventory().namespaces.iter().filter(|info| only.is_none_or(|id| id == info.id));
+        let namespaces = formatted.map(|info| Shape {
+            nsid: info.id,
+            block_size: info.block_bytes(),
+            size: info.bytes(),
+        });
+        format.print(&Formatted { namespaces: namespaces.collect() }, |done| {
+            done.namespaces.iter().map(line).collect()
+        })
+    }
+}
+
+fn line(Shape { nsid, block_size, size }: &Shape) -> String {
+    let [block, size] =
+        [block_size.map(u64::from), *size].map(|bytes| format_size(bytes.unwrap_or(0)));
+    format!("Formatted namespace {nsid}: {size} in blocks of {block}.\n")
+}

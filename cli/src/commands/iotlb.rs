@@ -1,0 +1,133 @@
+use serde::Serialize;
+use vroom::{
+    BackendKind, Choice, DeviceName, Direction, Drive, Error, PageSize, Target,
+    dma::{Host, hugepages::Pool},
+};
+
+use crate::{
+    consent::Consent,
+    lab::{self, Probe, ProbeSettings},
+    output::Format,
+    progress::Progress,
+    report,
+    target::Description,
+    workload::EMULATED_WARNING,
+};
+
+const MIN_PAGES: u64 = 8;
+
+/// Find the size of the IOMMU's translation cache, from latencies alone
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl iotlb 0000:01:00.0 --page-size 4k,2m")]
+pub struct Args {
+    /// A PCI address, or emu,iotlb=ENTRIES
+    device: DeviceName,
+    /// auto, phys, vfio or iommufd
+    #[arg(long, default_value = "auto")]
+    backend: Choice<BackendKind>,
+    /// One or more of 4k, 2m and 1g
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "4k")]
+    page_size: Vec<PageSize>,
+    /// The largest set of pages [default: 2048 of 4k; 256 of 2m and 128 of 1g, or all that are free]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(MIN_PAGES..=1 << 20))]
+    max_pages: Option<u64>,
+    /// I/Os for each point
+    #[arg(long, value_name = "N", default_value_t = ProbeSettings::DEFAULT_SAMPLES, value_parser = clap::value_parser!(u64).range(16..=1 << 24))]
+    samples: u64,
+    /// Writes go to random blocks, as in Würth's thesis, and need consent
+    #[arg(long, ignore_case = true, default_value = "read")]
+    rw: Way,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Way {
+    Read,
+    Write,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    target: Description,
+    /// The first page size.
+    #[serde(flatten)]
+    first: Probe,
+    page_sizes: Vec<Probe>,
+    warnings: Vec<&'static str>,
+}
+
+impl Args {
+    pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        self.page_size.sort_by_key(|size| size.bytes());
+        self.page_size.dedup();
+        let (progress, mut probes, mut target) = (Progress::new(), Vec::new(), None);
+        for &size in &self.page_size {
+            let drive = Drive::open(&Target {
+                backend: self.backend,
+                page_size: Choice::Exactly(size),
+                ..self.device.clone().into()
+            })?;
+            let (namespace, direction) = match self.rw {
+                Way::Read => (drive.namespace()?, Direction::Read),
+                Way::Write => (self.consent.unlock(&drive)?, Direction::Write),
+            };
+            let max_pages = self.max_pages.map_or_else(|| affordable_pages(&drive, size), Ok)?;
+            probes.push(lab::probe(
+                &drive,
+                &namespace,
+                &ProbeSettings { max_pages, samples: self.samples, direction },
+                &progress,
+            )?);
+            target.get_or_insert(Description::of(&drive, &self.device));
+        }
+        drop(progress);
+
+        let target = target.expect("there is a page size");
+        let warnings = Vec::from_iter(target.is_emulated().then_some(EMULATED_WARNING));
+        format.print(
+            &Outcome { target, first: probes[0].clone(), page_sizes: probes, warnings },
+            |outcome| {
+                let warnings: String = outcome
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("Warning: {warning}.\n"))
+                    .collect();
+                format!(
+                    "{} ({})\n\n{}{warnings}",
+                    outcome.target.device,
+                    outcome.target.backend,
+                    report::iotlb::text(&outcome.page_sizes)
+                )
+            },
+        )
+    }
+}
+
+fn affordable_pages(drive: &Drive, size: PageSize) -> vroom::Result<u64> {
+    let (host, wanted) = (Host::live(), ProbeSettings::default_pages(size));
+    let free = match (drive.emulator(), size) {
+        (_, PageSize::Size4K) => {
+            match vroom::dma::backend::memlock_limit().filter(|_| drive.emulator().is_none()) {
+                Some(limit) => limit / 2 / size.bytes() as u64,
+                None => wanted,
+            }
+        }
+        (Some(_), _) => host.available_memory().unwrap_or(0) / 2 / size.bytes() as u64,
+        // One more may go to the queue.
+        (None, _) => Pool::machine_wide(size).free(&host).saturating_sub(1),
+    };
+    if free < MIN_PAGES {
+        let cause = format!(
+            "there is room for {free} pages of {size}, and a curve needs at least {MIN_PAGES}"
+        );
+        let mib = ((wanted + 2) * size.bytes() as u64) >> 20;
+        return Err(Error::not_ready(
+            cause,
+            format!(
+                "for all {wanted}: sudo vroomctl bind DEVICE --page-size {size} --memory {mib}m"
+            ),
+        ));
+    }
+    Ok(free.min(wanted))
+}

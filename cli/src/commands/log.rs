@@ -1,0 +1,206 @@
+use serde::Serialize;
+use vroom::{
+    Error,
+    spec::{ErrorEntry, FirmwareLog, SelfTestLog, SmartLog, celsius},
+    units::{format_size, parse_number, parse_size},
+};
+
+use crate::{
+    output::{self, Format, facts, grouped, table},
+    target::DeviceArgs,
+};
+
+const MAX_RAW_BYTES: u64 = 64 << 20;
+
+/// Show a log page, whichever driver holds the drive
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  vroomctl log smart /dev/nvme0")]
+pub enum Args {
+    /// Health, temperature and wear
+    #[command(after_help = "Example:\n  vroomctl log smart /dev/nvme0 -o json")]
+    Smart(DeviceArgs),
+    /// The latest commands that failed
+    #[command(after_help = "Example:\n  vroomctl log error /dev/nvme0")]
+    Error(DeviceArgs),
+    /// The firmware slots
+    #[command(after_help = "Example:\n  vroomctl log firmware /dev/nvme0")]
+    Firmware(DeviceArgs),
+    /// The running self-test, and the last results
+    #[command(after_help = "Example:\n  vroomctl log self-test /dev/nvme0")]
+    SelfTest(DeviceArgs),
+    /// Any page, as bytes
+    #[command(after_help = "Example:\n  vroomctl log raw /dev/nvme0 --log-id 0xc0 --log-len 512")]
+    Raw(RawArgs),
+}
+
+#[derive(clap::Args)]
+pub struct RawArgs {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// The page's ID
+    #[arg(long, value_name = "ID", value_parser = parse_number::<u8>)]
+    log_id: u8,
+    /// How many bytes, up to 64m
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    log_len: u64,
+    /// Where in the page to start
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "0")]
+    lpo: u64,
+    /// The log specific parameter
+    #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
+    lsp: u8,
+    /// Print the bytes themselves, and not a dump
+    #[arg(long, short = 'b')]
+    raw_binary: bool,
+}
+
+#[derive(Serialize)]
+struct Errors {
+    errors: Vec<ErrorEntry>,
+}
+
+#[derive(Serialize)]
+struct RawPage {
+    log_id: u8,
+    offset: u64,
+    data: String,
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        match self {
+            Self::Smart(device) => format.print(&device.admin()?.smart_log()?, smart),
+            Self::Error(device) => {
+                format.print(&Errors { errors: device.admin()?.error_log()? }, errors)
+            }
+            Self::Firmware(device) => format.print(&device.admin()?.firmware_log()?, firmware),
+            Self::SelfTest(device) => format.print(&device.admin()?.self_test_log()?, self_tests),
+            Self::Raw(RawArgs { device, log_id, log_len, lpo, lsp, raw_binary }) => {
+                if !(4..=MAX_RAW_BYTES).contains(&log_len) {
+                    return Err(Error::invalid(
+                        "--log-len is out of range",
+                        "ask for 4 bytes to 64m at a time",
+                    )
+                    .into());
+                }
+                let mut bytes = vec![0; log_len as usize];
+                device.admin()?.read_log(log_id, lsp, lpo, &mut bytes)?;
+                if raw_binary && format == Format::Text {
+                    return output::binary(lpo, &bytes);
+                }
+                format.print(&RawPage { log_id, offset: lpo, data: output::hex(&bytes) }, |_| {
+                    output::hex_dump(lpo, &bytes)
+                })
+            }
+        }
+    }
+}
+
+fn smart(log: &SmartLog) -> String {
+    let value = |key| u64::try_from(log.value(key)).unwrap_or(u64::MAX);
+    let count = |key| grouped(value(key));
+    // A data unit is a thousand blocks of 512 bytes.
+    let traffic = |data, commands| {
+        format!(
+            "{} in {} commands",
+            format_size(value(data).saturating_mul(512_000)),
+            count(commands)
+        )
+    };
+    let throttling =
+        |times, seconds| format!("{} times, {} s in all", count(times), count(seconds));
+    let sensors: Vec<_> =
+        log.sensors().map(|(sensor, kelvin)| format!("{sensor}: {}", celsius(kelvin))).collect();
+    let or_none = |words: String| if words.is_empty() { "none".into() } else { words };
+    facts([
+        ("Critical warnings", or_none(log.warnings().join("; "))),
+        ("Temperature", celsius(value("temperature") as u16)),
+        ("Sensors", or_none(sensors.join(", "))),
+        (
+            "Spare capacity",
+            format!("{}%, warning below {}%", value("avail_spare"), value("spare_thresh")),
+        ),
+        ("Endurance used", format!("{}%", value("percent_used"))),
+        ("Read", traffic("data_units_read", "host_read_commands")),
+        ("Written", traffic("data_units_written", "host_write_commands")),
+        (
+            "Powered on",
+            format!(
+                "{} h, busy for {} min",
+                count("power_on_hours"),
+                count("controller_busy_time")
+            ),
+        ),
+        (
+            "Power cycles",
+            format!("{}, of which {} unsafe", count("power_cycles"), count("unsafe_shutdowns")),
+        ),
+        ("Media errors", count("media_errors")),
+        ("Logged errors", count("num_err_log_entries")),
+        (
+            "Too hot",
+            format!(
+                "{} min, critically for {} min",
+                count("warning_temp_time"),
+                count("critical_comp_time")
+            ),
+        ),
+        ("Throttled lightly", throttling("thm_temp1_trans_count", "thm_temp1_total_time")),
+        ("Throttled heavily", throttling("thm_temp2_trans_count", "thm_temp2_total_time")),
+    ])
+}
+
+fn errors(Errors { errors }: &Errors) -> String {
+    let row = |entry: &ErrorEntry| {
+        let ((namespace, lba), status) = (
+            entry.place(),
+            entry.status().map_or("no failure".into(), |status| status.to_string()),
+        );
+        let queue = Some(entry.queue_id())
+            .filter(|&id| id != 0)
+            .map_or("admin".into(), |id| id.to_string());
+        [entry.count().to_string(), queue, namespace.to_string(), lba.to_string(), status]
+    };
+    let rows: Vec<_> = errors.iter().filter(|entry| entry.count() != 0).map(row).collect();
+    if rows.is_empty() {
+        "The log has no errors.".into()
+    } else {
+        table(["Error", "Queue", "Namespace", "Block", "Status"], rows)
+    }
+}
+
+fn firmware(log: &FirmwareLog) -> String {
+    let row = |(slot, revision): (usize, String)| {
+        let state = if slot == log.active_slot() {
+            "running"
+        } else if Some(slot) == log.next_slot() {
+            "runs after a reset"
+        } else {
+            ""
+        };
+        [slot.to_string(), vroom::units::printable(&revision), state.into()]
+    };
+    table(["Slot", "Revision", "State"], log.slots().map(row))
+}
+
+fn self_tests(log: &SelfTestLog) -> String {
+    let running = log.running().map_or("No self-test is running.".into(), |percent| {
+        format!("A self-test is {percent}% done.")
+    });
+    let results = log.results();
+    let rows = results.iter().map(|result| {
+        let kind = ["", "short", "extended"].get(usize::from(result.code)).unwrap_or(&"vendor's");
+        [
+            kind.to_string(),
+            grouped(result.power_on_hours),
+            result.words(),
+            result.lba.map_or(String::new(), |lba| lba.to_string()),
+        ]
+    });
+    let history = if results.is_empty() {
+        "None has run.".into()
+    } else {
+        table(["Test", "At hour", "Result", "Block"], rows)
+    };
+    format!("{running}\n{history}")
+}

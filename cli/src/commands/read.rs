@@ -1,0 +1,103 @@
+use std::{io::Write, path::PathBuf};
+
+use anyhow::Context;
+use serde::Serialize;
+use vroom::{
+    Error, Namespace,
+    units::{format_size, parse_size},
+};
+
+use crate::{
+    files,
+    output::{self, Format},
+    progress::Progress,
+    target::DeviceArgs,
+    transfer,
+};
+
+/// Copy any range of bytes to a file or a pipe
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl read 0000:01:00.0 --offset 1m --length 4k | xxd")]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// Where to start, in bytes
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "0")]
+    offset: u64,
+    /// How many bytes [default: to the end]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    length: Option<u64>,
+    /// Where they go [default: standard output; a terminal gets a hex dump]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+/// What `read`, `write`, `trim` and `zero` did.
+#[derive(Serialize)]
+pub struct Covered {
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Covered {
+    pub fn print(&self, format: Format, verb: &str) -> anyhow::Result<()> {
+        format.print(self, |done| {
+            format!("{verb} {} at byte {}.", format_size(done.bytes), done.offset)
+        })
+    }
+}
+
+/// The bytes from `offset`, to the end unless a length is given.
+pub fn range_in(
+    namespace: &Namespace,
+    offset: u64,
+    length: Option<u64>,
+) -> vroom::Result<std::ops::Range<u64>> {
+    let size = namespace.bytes();
+    let end = length.map_or(Some(size.max(offset)), |length| offset.checked_add(length));
+    end.filter(|&end| end <= size).map(|end| offset..end).ok_or_else(|| {
+        let what = length.map_or(format!("byte {offset} lies"), |length| {
+            format!("{length} bytes at byte {offset} reach")
+        });
+        Error::invalid(
+            format!("{what} past the end"),
+            format!("stay within the namespace's {size} bytes"),
+        )
+    })
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        self.device.device.ensure_exists()?;
+        let drive = self.device.drive()?;
+        let namespace = drive.namespace()?;
+        let range = range_in(&namespace, self.offset, self.length)?;
+        let mut file = files::output(self.output.as_deref())?;
+        if file.is_none() && format == Format::Json {
+            return Err(Error::invalid(
+                "the data and the JSON cannot share standard output",
+                "add --output FILE",
+            )
+            .into());
+        }
+
+        let covered = Covered { offset: range.start, bytes: range.end - range.start };
+        let (progress, mut done) = (Progress::new(), 0);
+        let shows_progress =
+            file.is_some() || !std::io::IsTerminal::is_terminal(&std::io::stdout());
+        transfer::read(&drive, namespace, range, |data| {
+            match &mut file {
+                Some(file) => file.write_all(data).context("cannot write to the output")?,
+                None => output::binary(covered.offset + done, data)?,
+            }
+            done += data.len() as u64;
+            if shows_progress {
+                progress
+                    .update("reading", done as f64 / covered.bytes as f64, || format_size(done));
+            }
+            Ok(())
+        })?;
+        drop(progress);
+        if file.is_some() { covered.print(format, "Read") } else { Ok(()) }
+    }
+}

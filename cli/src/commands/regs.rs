@@ -1,0 +1,50 @@
+use serde::{Serialize, Serializer};
+use vroom::spec::RegisterDump;
+
+use crate::{
+    output::{Format, columns},
+    target::DeviceArgs,
+};
+
+/// Decode a bound controller's registers
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl regs 0000:01:00.0")]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+#[derive(Serialize)]
+struct Registers<'a> {
+    #[serde(flatten, serialize_with = "values_by_name")]
+    values: &'a [RegisterDump],
+    registers: &'a [RegisterDump],
+}
+
+/// As `nvme show-regs` has them.
+fn values_by_name<S: Serializer>(
+    registers: &&[RegisterDump],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(registers.iter().map(|register| (register.name, register.value)))
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let registers = self.device.drive()?.registers();
+        format.print(&Registers { values: &registers, registers: &registers }, |_| {
+            registers.iter().map(text).collect()
+        })
+    }
+}
+
+fn text(RegisterDump { name, offset, value, fields }: &RegisterDump) -> String {
+    let rows = fields
+        .iter()
+        .map(|field| [format!("{:6}", field.name.to_uppercase()), field.meaning.clone()]);
+    format!(
+        "{} at {offset:#04x}: {value:#x}\n{}",
+        name.to_uppercase(),
+        columns("  ", &rows.collect::<Vec<_>>())
+    )
+}

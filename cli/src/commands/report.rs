@@ -1,0 +1,66 @@
+use std::path::{Path, PathBuf};
+
+use crate::{
+    output::{self, Format},
+    profile::results::Results,
+    report::{Directory, summary},
+};
+
+/// Redraw the reports from saved results; several runs go side by side
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl report monday friday --out week")]
+pub struct Args {
+    /// Each a results.json, or its directory
+    #[arg(required = true)]
+    results: Vec<PathBuf>,
+    /// Where the reports go [default: beside the results, or for several, here]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let runs = self.results.iter().map(|path| Ok((path.as_path(), Results::load(path)?)));
+        let results = side_by_side(runs.collect::<vroom::Result<_>>()?);
+        let beside = Results::path(&self.results[0])
+            .parent()
+            .filter(|parent| self.results.len() == 1 && *parent != Path::new(""))
+            .map(PathBuf::from);
+        let inputs: Vec<_> = self.results.iter().map(PathBuf::as_path).collect();
+        let directory = Directory::new(self.out.or(beside).unwrap_or(".".into()), false, &inputs)?;
+        directory.save_reports(&results)?;
+        format.print(&results, summary::text)?;
+        output::diagnostic(&format!("The reports are in {}", directory.path().display()));
+        Ok(())
+    }
+}
+
+/// Makes the run one more key of the matrix.
+fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
+    if runs.len() > 1 {
+        for (path, run) in &mut runs {
+            let label = path
+                .to_string_lossy()
+                .trim_end_matches("results.json")
+                .trim_end_matches('/')
+                .to_owned();
+            for case in &mut run.cases {
+                case.name = format!("{label}: {}", case.name);
+                case.parameters.insert("run".into(), label.clone());
+            }
+        }
+    }
+    let merge = |mut all: Results, run: Results| {
+        if all.name != run.name {
+            all.name = format!("{} and {}", all.name, run.name);
+        }
+        all.verdict = all.verdict.max(run.verdict);
+        (all.complete, all.quick) = (all.complete && run.complete, all.quick || run.quick);
+        all.baseline = all.baseline.or(run.baseline);
+        all.cases.extend(run.cases);
+        all.missing.extend(run.missing);
+        all.iotlb.extend(run.iotlb);
+        all
+    };
+    runs.into_iter().map(|(_, run)| run).reduce(merge).expect("there is a run")
+}

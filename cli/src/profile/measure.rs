@@ -1,0 +1,366 @@
+//! One repeat of one case, with all that has to be true of the drives before it.
+
+use std::{collections::HashMap, ops::Range, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+use vroom::{
+    Admin, DeviceName, Drive, Error, Location, Select, emulator::Storage, profile::ProfileTarget,
+    spec::Feature,
+};
+
+use super::{
+    fio::{self, Outcome},
+    keys::Engine,
+    machine::{drive_record, smart, was_throttled},
+    plan::{Case, Plan},
+    preparation::Preparation,
+    results::{DriveRecord, DriveState, Sample, Side},
+    rig::{PURGE, Rig},
+};
+use crate::{
+    interrupt,
+    progress::Progress,
+    workload::{
+        self, Access, BenchResult, Figures, MAX_BLANK_SHARE, Workload, WorkloadArgs, random::Random,
+    },
+};
+
+const FILL_BYTES: u64 = 128 << 10;
+const BLANK_PROBES: u64 = 64;
+
+pub struct Measurement {
+    pub outcome: Outcome,
+    pub drives: Vec<DriveRecord>,
+}
+
+/// A case that turns out to be beyond what this drive could ever do.
+#[derive(Debug)]
+pub struct BeyondTheDrive(pub String);
+
+impl std::fmt::Display for BeyondTheDrive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What has been done to one device.
+#[derive(Default)]
+struct History {
+    /// For an emulator that keeps its data in memory: the opening that the rest is true of.
+    opening: Option<u64>,
+    is_prepared_once: bool,
+    /// The preparation that nothing has written over since, and its range.
+    intact: Option<(Preparation, Range<u64>)>,
+}
+
+pub struct Bench<'a> {
+    pub plan: &'a Plan,
+    pub rig: Rig,
+    pub progress: Progress,
+    histories: HashMap<String, History>,
+}
+
+fn forgets(device: &DeviceName) -> bool {
+    matches!(&device.location, Location::Emulated(config) if !matches!(config.storage, Storage::File(_)))
+}
+
+fn range_of(workload: &Workload, size: u64) -> Range<u64> {
+    workload.offset..workload.size.map_or(size, |bytes| workload.offset + bytes)
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(plan: &'a Plan, rig: Rig) -> Self {
+        Self { plan, rig, progress: Progress::new(), histories: HashMap::new() }
+    }
+
+    fn admins(&mut self, case: &Case) -> Result<Vec<Admin>> {
+        if case.engine.is_kernel() {
+            return Ok(self.rig.with_kernel(&case.target)?);
+        }
+        let drives =
+            self.rig.drives(&case.target, case.workload.buffer_bytes(case.target.devices.len()))?;
+        Ok(drives.into_iter().map(Admin::from).collect())
+    }
+
+    pub fn measure(&mut self, case: &Case, seed: u64) -> Result<Measurement> {
+        let mut admins = self.admins(case)?;
+        for drive in admins
+            .iter()
+            .filter_map(Admin::drive)
+            .filter(|_| case.varies("iodepth") || case.varies("numjobs"))
+        {
+            if let Err(limit) = workload::check_queues(&case.workload, drive, 1) {
+                return Err(anyhow!(BeyondTheDrive(
+                    limit.to_string().lines().next().unwrap_or_default().into()
+                )));
+            }
+        }
+        let features = &self.plan.features;
+        let present = |admin: &Admin| {
+            features
+                .iter()
+                .filter_map(|&(feature, _)| {
+                    Some((feature, admin.feature(feature, Select::Current).ok()?))
+                })
+                .collect()
+        };
+        let original: Vec<Vec<_>> = admins.iter().map(present).collect();
+
+        let measured = self.measure_with_features(
+            case,
+            &Workload { seed, ..case.workload.clone() },
+            &mut admins,
+        );
+        let restored = admins
+            .iter()
+            .zip(&original)
+            .try_for_each(|(admin, features)| admin.apply_features(features));
+        measured.and_then(|measurement| match restored {
+            Err(error) if measurement.outcome.failure.is_none() => Err(error.into()),
+            _ => Ok(measurement),
+        })
+    }
+
+    fn measure_with_features(
+        &mut self,
+        case: &Case,
+        workload: &Workload,
+        admins: &mut Vec<Admin>,
+    ) -> Result<Measurement> {
+        let (devices, mut warnings) = (&case.target.devices, Vec::new());
+        let (mut states, mut drives) = (Vec::new(), Vec::new());
+        for (admin, device) in admins.iter_mut().zip(devices) {
+            admin.apply_features(&self.plan.features)?;
+            let record = drive_record(admin, device)?;
+            let is_fios_own = case.engine == Engine::Fio && forgets(device);
+            if !is_fios_own {
+                self.prepare(case, admin, device, record.size)?;
+            }
+            if case.engine != Engine::Native
+                && workload.rwmixread > 0
+                && (is_fios_own || is_mostly_blank(admin, &record, workload)?)
+            {
+                warnings.push(format!("reads from {device} find blocks that were never written, and measure no flash; add `prepare: fill`"));
+            }
+            let has_cache = admin.inventory().controller.has_volatile_write_cache();
+            let write_cache = has_cache
+                .then(|| admin.feature(Feature::WRITE_CACHE, Select::Current))
+                .transpose()?;
+            let smart_before = smart(&admin.smart_log()?);
+            states.push(DriveState {
+                write_cache: write_cache.map(|value| value & 1 == 1),
+                smart_before,
+                ..Default::default()
+            });
+            drives.push(record);
+            if workload.writes() {
+                self.histories.entry(device.to_string()).or_default().intact = None;
+            }
+        }
+
+        let mut outcome = match case.engine {
+            Engine::Fio => {
+                // fio opens the drives itself, the same way.
+                let first = admins[0].drive().expect("it is on our driver");
+                let (backend, page_size) = (first.backend(), first.domain().page_size());
+                let backend = backend.map_or(case.target.backend, vroom::Choice::Exactly);
+                let target = ProfileTarget {
+                    backend,
+                    page_size: vroom::Choice::Exactly(page_size),
+                    ..case.target.clone()
+                };
+                admins.clear();
+                self.rig.close();
+                let files = fio::Files::Ours {
+                    target: &target,
+                    features: &self.plan.features,
+                    destroy: &self.rig.consent.destroy,
+                };
+                let outcome = fio::run(case.engine, workload, &files, &drives, &self.progress);
+                *admins = self.admins(case)?;
+                outcome?
+            }
+            engine => self.run(engine, workload, admins, devices)?,
+        };
+        for ((admin, state), device) in admins.iter().zip(&mut states).zip(devices) {
+            match admin.smart_log() {
+                Ok(log) => state.smart_after = smart(&log),
+                Err(error) => outcome.failure = outcome.failure.take().or(Some(error.to_string())),
+            }
+            if was_throttled(&state.smart_before, &state.smart_after) {
+                warnings.push(format!(
+                    "{device} was too hot, or throttled itself; cool it, and measure again"
+                ));
+            }
+        }
+        outcome.warnings.extend(warnings);
+        outcome.sample.states = states;
+        Ok(Measurement { outcome, drives })
+    }
+
+    /// Runs a workload natively, or on the kernel's driver.
+    fn run(
+        &mut self,
+        engine: Engine,
+        workload: &Workload,
+        admins: &[Admin],
+        devices: &[DeviceName],
+    ) -> Result<Outcome> {
+        if !engine.is_kernel() {
+            let drives: Vec<Drive> = admins.iter().filter_map(Admin::drive).cloned().collect();
+            return Ok(from_native(
+                workload::prepare(workload, devices, &drives, &mut self.rig.consent)?
+                    .run(&self.progress),
+            ));
+        }
+        let (mut disks, mut records) = (Vec::<PathBuf>::new(), Vec::new());
+        for (admin, device) in admins.iter().zip(devices) {
+            let record = drive_record(admin, device)?;
+            if workload.writes() {
+                admin.check_consent(Some(record.nsid), &self.rig.consent.destroy)?;
+            }
+            let missing = || {
+                Error::not_ready(
+                    format!("the kernel has no block device for {device}"),
+                    "look for the cause in dmesg",
+                )
+            };
+            disks.push(admin.block_device(record.nsid).ok_or_else(missing)?);
+            records.push(record);
+        }
+        fio::run(engine, workload, &fio::Files::Kernel(&disks), &records, &self.progress)
+    }
+
+    fn prepare(
+        &mut self,
+        case: &Case,
+        admin: &mut Admin,
+        device: &DeviceName,
+        size: u64,
+    ) -> Result<()> {
+        let opening = forgets(device).then_some(self.rig.openings);
+        let mut history = self
+            .histories
+            .remove(&device.to_string())
+            .filter(|history| history.opening == opening)
+            .unwrap_or_default();
+        history.opening = opening;
+        if !std::mem::replace(&mut history.is_prepared_once, true) {
+            let users = self
+                .plan
+                .cases
+                .iter()
+                .filter(|case| case.skipped.is_none() && case.target.devices.contains(device));
+            let ranges = users.map(|case| range_of(&case.workload, size));
+            let all = ranges
+                .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+                .expect("this case is one");
+            self.apply(self.plan.prepare_once, case.engine, admin, device, all)?;
+        }
+        let wanted = (case.prepare, range_of(&case.workload, size));
+        if !case.prepare.is_nothing() && history.intact.as_ref() != Some(&wanted) {
+            self.apply(case.prepare, case.engine, admin, device, wanted.1.clone())?;
+            history.intact = Some(wanted);
+        }
+        self.histories.insert(device.to_string(), history);
+        Ok(())
+    }
+
+    fn apply(
+        &mut self,
+        steps: Preparation,
+        engine: Engine,
+        admin: &mut Admin,
+        device: &DeviceName,
+        range: Range<u64>,
+    ) -> Result<()> {
+        if steps.purge {
+            admin.format(&PURGE, &self.rig.consent.destroy, |done| {
+                self.progress.update("purging", done, String::new)
+            })?;
+        }
+        let (bytes, block) =
+            (range.end - range.start, u64::from(admin.namespace()?.block_bytes().unwrap_or(512)));
+        let depth = admin.drive().map_or(32, |drive| drive.max_depth().min(32));
+        let writes = |rw, bs: u64| WorkloadArgs {
+            rw: Some(rw),
+            bs: Some(bs.max(block).min(bytes)),
+            iodepth: Some(depth),
+            offset: Some(range.start),
+            size: Some(bytes),
+            ..Default::default()
+        };
+        let fill = WorkloadArgs {
+            number_ios: Some(steps.fills * (bytes / FILL_BYTES.max(block)).max(1)),
+            ..writes(Access::Write, FILL_BYTES)
+        };
+        let precondition =
+            WorkloadArgs { runtime: Some(steps.precondition), ..writes(Access::RandWrite, 4096) };
+        for (is_wanted, activity, args) in [
+            (steps.fills > 0, "filling", fill),
+            (!steps.precondition.is_zero(), "settling", precondition),
+        ] {
+            if is_wanted {
+                let engine = if engine.is_kernel() { Engine::Libaio } else { Engine::Native };
+                self.progress.call_it(Some(activity));
+                let outcome = self.run(
+                    engine,
+                    &args.try_into()?,
+                    std::slice::from_ref(admin),
+                    std::slice::from_ref(device),
+                );
+                self.progress.call_it(None);
+                interrupt::check()?;
+                outcome?.failure.map_or(Ok(()), |failure| {
+                    Err(anyhow!("while preparing the drive: {failure}"))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// fio does not look at what it reads, so this does beforehand.
+fn is_mostly_blank(
+    admin: &Admin,
+    record: &DriveRecord,
+    workload: &Workload,
+) -> vroom::Result<bool> {
+    let (range, mut random) = (range_of(workload, record.size), Random(workload.seed));
+    let (mut block, mut blank) = (vec![0; record.block_size as usize], 0);
+    for _ in 0..BLANK_PROBES {
+        let offset = range.start
+            + random.below((range.end - range.start) / record.block_size) * record.block_size;
+        admin.peek(record.nsid, offset, &mut block)?;
+        blank += u64::from(workload::is_blank(&block));
+    }
+    Ok(blank as f64 > 1.0 + MAX_BLANK_SHARE * BLANK_PROBES as f64)
+}
+
+fn from_native(result: BenchResult) -> Outcome {
+    let side = |figures: &Figures| Side {
+        ios: figures.ios,
+        iops: figures.iops,
+        bytes_per_second: figures.bytes_per_second,
+        latency_ns: figures.latency_ns,
+    };
+    let totals = &result.totals;
+    let sample = Sample {
+        seed: result.workload.seed,
+        seconds: totals.seconds,
+        read: side(&totals.read),
+        write: side(&totals.write),
+        cpu_ns_per_io: totals.cpu_ns_per_io,
+        errors: totals.errors,
+        retries: totals.retries,
+        resets: result.resets,
+        mapping: totals.mapping,
+        series: result
+            .series
+            .iter()
+            .map(|second| (second.read.iops + second.write.iops).round())
+            .collect(),
+        states: Vec::new(),
+    };
+    Outcome { sample, warnings: result.warnings, failure: result.failure }
+}

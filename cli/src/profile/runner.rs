@@ -1,0 +1,287 @@
+//! Runs a plan in rounds, so that drift hits all cases alike, and keeps the results up to date.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+use vroom::{Error, ErrorKind, dma::Host};
+
+use super::{
+    fio,
+    gate::{self, Baseline},
+    machine::machine,
+    measure::{Bench, BeyondTheDrive, Measurement},
+    plan::{Case, Plan},
+    results::{CaseResult, Results, Sample, Status, Steadiness},
+    rig::Rig,
+};
+use crate::{
+    consent::Consent,
+    interrupt, lab,
+    workload::{self, random},
+};
+
+pub struct Runner<'a> {
+    plan: &'a Plan,
+    bench: Bench<'a>,
+    baseline: Option<Baseline<'a>>,
+    pub results: Results,
+    /// Why the first case that failed did.
+    first_error: Option<anyhow::Error>,
+}
+
+impl<'a> Runner<'a> {
+    /// Checks all that can be checked without changing anything. A case that this machine cannot
+    /// serve is marked as failed, and the others will still run.
+    pub fn new(
+        plan: &'a mut Plan,
+        baseline: Option<&'a Results>,
+        binds: bool,
+        consent: Consent,
+        is_dry_run: bool,
+    ) -> Result<Self> {
+        let rig = Rig::survey(plan, binds, consent, is_dry_run)?;
+        for case in plan.cases.iter_mut().filter(|case| case.skipped.is_none()) {
+            case.skipped = misfit(case, &rig)
+                .map_err(|error| anyhow!(error).context(format!("in {}", case.name)))?;
+        }
+        if let Some(why) =
+            plan.cases.iter().map(|case| case.skipped.as_ref()).collect::<Option<Vec<_>>>()
+        {
+            return Err(Error::invalid(
+                format!("no case can run: {}", why[0]),
+                "use another device, or change the profile",
+            )
+            .into());
+        }
+
+        let plan = &*plan;
+        let results = Results {
+            name: plan.name.clone(),
+            vroom_version: env!("CARGO_PKG_VERSION").into(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            quick: plan.is_quick,
+            complete: false,
+            machine: machine(&Host::live()),
+            verdict: Status::Missing,
+            baseline: None,
+            missing: Vec::new(),
+            cases: plan.cases.iter().map(|case| unmeasured(plan, case)).collect(),
+            iotlb: Vec::new(),
+        };
+        let mut runner = Self {
+            plan,
+            bench: Bench::new(plan, rig),
+            baseline: baseline.map(Baseline::new),
+            results,
+            first_error: None,
+        };
+        for (index, case) in
+            plan.cases.iter().enumerate().filter(|(_, case)| case.skipped.is_none())
+        {
+            if let Err(error) =
+                fio::check(case.engine).and_then(|()| runner.bench.rig.check_driver(case))
+            {
+                runner.fail(index, error.into());
+            }
+        }
+        gate::judge(&mut runner.results, runner.baseline.as_ref());
+        Ok(runner)
+    }
+
+    /// Fails as the first case that cannot run does, unless there is one that can.
+    pub fn ensure_any_can_run(&mut self) -> Result<()> {
+        let can_run = (0..self.plan.cases.len()).any(|index| self.is_alive(index));
+        self.first_error.take_if(|_| !can_run).map_or(Ok(()), Err)
+    }
+
+    pub fn into_first_error(self) -> Result<()> {
+        self.first_error.map_or(Ok(()), Err)
+    }
+
+    fn fail(&mut self, index: usize, error: anyhow::Error) {
+        let case = &mut self.results.cases[index];
+        case.failure = Some(format!("{error:#}"));
+        self.first_error.get_or_insert(error.context(format!("in {}", case.name)));
+    }
+
+    fn is_alive(&self, index: usize) -> bool {
+        let case = &self.results.cases[index];
+        case.skipped.is_none() && case.failure.is_none()
+    }
+
+    /// Measures, calling `save` after each case, and puts the machine back however that ends.
+    pub fn run(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
+        let measured = self.run_rounds(save).and_then(|()| self.probe_iotlb());
+        let restored = self.bench.rig.restore();
+        self.bench.progress.clear();
+        self.results.complete = measured.is_ok();
+        self.note_steadiness(true);
+        gate::judge(&mut self.results, self.baseline.as_ref());
+        restored?;
+        measured
+    }
+
+    fn run_rounds(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
+        for round in 0.. {
+            let due = self.due_in(round);
+            if due.is_empty() {
+                break;
+            }
+            for (position, &index) in due.iter().enumerate() {
+                let name = &self.plan.cases[index].name;
+                self.bench.progress.set_context(&format!(
+                    "round {}, case {} of {}: {name}",
+                    round + 1,
+                    position + 1,
+                    due.len()
+                ));
+                self.measure(index, round)?;
+                gate::judge_case(&mut self.results.cases[index], self.baseline.as_ref());
+                save(&self.results)?;
+            }
+            self.note_steadiness(false);
+        }
+        Ok(())
+    }
+
+    fn due_in(&self, round: usize) -> Vec<usize> {
+        let (plan, cases) = (self.plan, &self.results.cases);
+        let alive = || (0..cases.len()).filter(|&index| self.is_alive(index));
+        match &plan.steady_state {
+            Some(rule) => {
+                let is_steady = |index: usize| {
+                    cases[index].steady_state.is_some_and(|steadiness| steadiness.reached)
+                };
+                let is_over = round >= rule.window
+                    && alive()
+                        .filter(|&index| rule.tracks(&plan.cases[index].parameters))
+                        .all(is_steady);
+                alive().filter(|_| !is_over && round < rule.max_rounds).collect()
+            }
+            None => {
+                let is_open = |&index: &usize| {
+                    round < plan.max_repeat && cases[index].verdict == Status::Inconclusive
+                };
+                alive().filter(|index| round < plan.repeat || is_open(index)).collect()
+            }
+        }
+    }
+
+    fn measure(&mut self, index: usize, round: usize) -> Result<()> {
+        let case = &self.plan.cases[index];
+        // With the same offsets, a repeat would find them in the drive's cache.
+        let seed = match (case.has_own_seed, round) {
+            (false, _) => random::new_seed(),
+            (true, 0) => case.workload.seed,
+            (true, _) => random::job_seed(case.workload.seed, usize::MAX - round),
+        };
+        interrupt::check()?;
+        let measured = self.bench.measure(case, seed);
+        // A repeat that was cut short is not comparable with the others.
+        interrupt::check()?;
+        let result = &mut self.results.cases[index];
+        match measured.map_err(anyhow::Error::downcast) {
+            Err(Ok(BeyondTheDrive(why))) => result.skipped = Some(why),
+            Err(Err(error)) => self.fail(index, error),
+            Ok(Measurement { outcome, drives }) => {
+                result.drives = drives;
+                result.samples.push(outcome.sample);
+                // Those that differ only in a figure say the same.
+                let gist = |warning: &str| warning.replace(|c: char| c.is_ascii_digit(), "");
+                let known: Vec<_> = result.warnings.iter().map(|warning| gist(warning)).collect();
+                result.warnings.extend(
+                    outcome.warnings.into_iter().filter(|warning| !known.contains(&gist(warning))),
+                );
+                if let Some(failure) = outcome.failure {
+                    self.fail(index, anyhow!(failure));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_steadiness(&mut self, is_final: bool) {
+        let Some(rule) = &self.plan.steady_state else { return };
+        for (case, result) in self
+            .plan
+            .cases
+            .iter()
+            .zip(&mut self.results.cases)
+            .filter(|(_, result)| !result.samples.is_empty())
+        {
+            let reached = rule.holds(&result.samples.iter().map(Sample::iops).collect::<Vec<_>>());
+            result.steady_state = Some(Steadiness { reached, window: rule.window });
+            if is_final && !reached && rule.tracks(&case.parameters) {
+                result.warnings.push(format!(
+                    "steady state was not reached in {} rounds",
+                    result.samples.len()
+                ));
+            }
+        }
+    }
+
+    fn probe_iotlb(&mut self) -> Result<()> {
+        for target in &self.plan.iotlb {
+            let page_size = target.page_size.explicit().expect("a probe has a page size");
+            let settings = lab::ProbeSettings::for_profile(page_size, self.plan.is_quick);
+            self.bench.progress.set_context("the IOTLB:");
+            let drives = self.bench.rig.drives(target, settings.buffer_bytes(page_size));
+            match drives.and_then(|drives| {
+                lab::probe(&drives[0], &drives[0].namespace()?, &settings, &self.bench.progress)
+            }) {
+                Ok(probe) => self.results.iotlb.push(probe),
+                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
+                Err(error) => drop(
+                    self.first_error.get_or_insert(anyhow!(error).context("in the IOTLB probe")),
+                ),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Why a value from a matrix cannot exist on the case's drives. Any other misfit is an error.
+fn misfit(case: &Case, rig: &Rig) -> vroom::Result<Option<String>> {
+    workload::check_cpus(&case.workload)?;
+    for (index, device) in case.target.devices.iter().enumerate() {
+        let drive = &rig.known[&device.to_string()];
+        if case.varies("bs") && case.workload.bs < drive.block_size {
+            return Ok(Some(format!("the drive's blocks have {} bytes", drive.block_size)));
+        }
+        workload::assign(&case.workload, index, drive.block_size, drive.size)?;
+    }
+    Ok(None)
+}
+
+fn unmeasured(plan: &Plan, case: &Case) -> CaseResult {
+    let mut settings: BTreeMap<String, Value> =
+        serde_json::from_value(json!(case.workload)).expect("a workload is a map");
+    settings.remove("seed");
+    let features: Vec<_> = plan
+        .features
+        .iter()
+        .map(|(feature, value)| format!("{feature}: {}", feature.describe(*value)))
+        .collect();
+    let target = &case.target;
+    for (key, value) in [
+        ("engine", case.engine.name().into()),
+        ("backend", target.backend.to_string()),
+        ("page_size", target.page_size.to_string()),
+        ("protection", target.protection.to_string()),
+        ("features", features.join(", ")),
+        ("prepare_once", plan.prepare_once.to_string()),
+        ("prepare", case.prepare.to_string()),
+    ] {
+        settings.insert(key.into(), value.into());
+    }
+    CaseResult {
+        name: case.name.clone(),
+        workload_name: case.workload_name.clone(),
+        parameters: case.parameters.iter().cloned().collect(),
+        settings,
+        expect: case.expect.clone(),
+        skipped: case.skipped.clone(),
+        ..CaseResult::default()
+    }
+}

@@ -1,0 +1,90 @@
+//! One row for each repeat of each case.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use vroom::units::printable;
+
+use crate::profile::results::{Results, Sample, Side};
+
+const SIDE_COLUMNS: [&str; 8] =
+    ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
+
+/// A spreadsheet would run a cell that starts like a formula.
+fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
+}
+
+fn figures(sample: &Sample) -> Vec<String> {
+    let of_side = |side: &Side| {
+        let latency = side.latency_ns.map(|all| {
+            [all.mean as u64, all.p50, all.p99, all.p99_9, all.max].map(|ns| ns.to_string())
+        });
+        let rates = [
+            side.ios.to_string(),
+            format!("{:.1}", side.iops),
+            format!("{:.0}", side.bytes_per_second),
+        ];
+        rates.into_iter().chain(latency.unwrap_or_default())
+    };
+    let cpu = sample.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
+    let whole = [
+        sample.seed.to_string(),
+        format!("{:.3}", sample.seconds),
+        format!("{:.1}", sample.iops()),
+        cpu,
+    ];
+    let troubles = [sample.errors, sample.retries, sample.resets].map(|count| count.to_string());
+    whole
+        .into_iter()
+        .chain(troubles)
+        .chain(of_side(&sample.read))
+        .chain(of_side(&sample.write))
+        .collect()
+}
+
+pub fn export(results: &Results) -> Result<String> {
+    let keys: BTreeSet<_> = results.cases.iter().flat_map(|case| case.parameters.keys()).collect();
+    let mut heading =
+        ["profile", "case", "workload", "verdict", "model"].map(String::from).to_vec();
+    heading.extend(keys.iter().map(|key| format!("matrix_{}", printable(key))));
+    heading.extend(
+        ["repeat", "seed", "seconds", "iops", "cpu_ns_per_io", "errors", "retries", "resets"]
+            .map(String::from),
+    );
+    heading.extend(
+        ["read", "write"]
+            .iter()
+            .flat_map(|side| SIDE_COLUMNS.map(|column| format!("{side}_{column}"))),
+    );
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(&heading)?;
+    for case in &results.cases {
+        let models = case
+            .drives
+            .iter()
+            .map(|drive| drive.description.model.as_str())
+            .collect::<Vec<_>>()
+            .join(" and ");
+        let mut about =
+            [&results.name, &case.name, &case.workload_name, &case.verdict.word(), &models]
+                .map(|text| inert(text))
+                .to_vec();
+        about.extend(
+            keys.iter()
+                .map(|&key| case.parameters.get(key).map_or(String::new(), |value| inert(value))),
+        );
+        for (repeat, sample) in (1..).zip(&case.samples) {
+            writer.write_record(
+                about.iter().cloned().chain([format!("{repeat}")]).chain(figures(sample)),
+            )?;
+        }
+        if case.samples.is_empty() {
+            about.resize(heading.len(), String::new());
+            writer.write_record(&about)?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}

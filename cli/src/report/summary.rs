@@ -1,0 +1,152 @@
+//! What every report says of a run, and its form for the terminal.
+
+use std::collections::BTreeMap;
+
+use vroom::units::{format_size, printable};
+
+use super::bench::{bandwidth, iops, time};
+use crate::{
+    output::{self, counted},
+    profile::results::{CaseResult, Metric, Results, Status},
+};
+
+pub const HEADING: [&str; 8] =
+    ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
+
+pub fn headline(results: &Results) -> String {
+    let mut counts = BTreeMap::new();
+    results.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+    let mut parts: Vec<_> =
+        counts.iter().rev().map(|(status, count)| format!("{count} {}", status.word())).collect();
+    parts.extend(
+        (!results.missing.is_empty())
+            .then(|| format!("{} only in the baseline", results.missing.len())),
+    );
+    let verdict = match results.verdict {
+        _ if !results.complete => "Interrupted",
+        Status::Passed | Status::Skipped => "Passed",
+        Status::Inconclusive => "Inconclusive",
+        _ => "Failed",
+    };
+    format!("{verdict}: {} ({})", counted(results.cases.len() as u64, "case"), parts.join(", "))
+}
+
+pub fn row(case: &CaseResult) -> [String; 8] {
+    let (name, verdict) = (printable(&case.name), case.verdict.word());
+    let Some(summary) = &case.summary else {
+        return [name, verdict, "".into(), "".into(), "".into(), "".into(), "".into(), "".into()];
+    };
+    let margin = summary
+        .iops_margin
+        .filter(|_| summary.iops > 0.0)
+        .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
+    let change = case.change(Metric::Iops).map(|change| {
+        format!("{:+.1}% ({:+.1} to {:+.1})", change.percent, change.low, change.high)
+    });
+    [
+        name,
+        verdict,
+        iops(summary.iops) + &margin.unwrap_or_default(),
+        bandwidth(summary.bytes_per_second),
+        time(summary.p50_ns as u64),
+        time(summary.p99_ns as u64),
+        summary.cpu_ns_per_io.map_or(String::new(), |each| time(each as u64)),
+        change.unwrap_or_default(),
+    ]
+}
+
+/// Each thing that stands against the run, after the name of its case.
+pub fn complaints(results: &Results) -> Vec<String> {
+    let own = results
+        .cases
+        .iter()
+        .flat_map(|case| case.complaints().map(|why| format!("{}: {why}", printable(&case.name))));
+    own.chain(
+        results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name))),
+    )
+    .collect()
+}
+
+/// Each warning and each reason for skipping once, with the cases that it is about.
+pub fn notes(results: &Results) -> Vec<String> {
+    let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
+    for case in &results.cases {
+        for note in case
+            .warnings
+            .iter()
+            .cloned()
+            .chain(case.skipped.iter().map(|why| format!("skipped, because {why}")))
+        {
+            cases_by_note.entry(note).or_default().push(&case.name);
+        }
+    }
+    let about = |(note, cases): (String, Vec<&str>)| match cases[..] {
+        _ if cases.len() == results.cases.len() => note,
+        [only] => format!("{}: {note}", printable(only)),
+        _ => format!("{}: {note}", counted(cases.len() as u64, "case")),
+    };
+    let quick = results
+        .quick
+        .then(|| "shortened with --quick: a trial, whose figures mean little".to_owned());
+    let has_limits = results.cases.iter().any(|case| case.expect.checks_regression());
+    let unchecked = (has_limits && results.baseline.is_none())
+        .then(|| "there was no --baseline, so nothing was checked for a regression".to_owned());
+    quick.into_iter().chain(unchecked).chain(cases_by_note.into_iter().map(about)).collect()
+}
+
+/// What was measured, and on what.
+pub fn setting(results: &Results) -> Vec<(&'static str, String)> {
+    let mut drives = Vec::new();
+    for drive in results.cases.iter().flat_map(|case| &case.drives) {
+        let what = &drive.description;
+        let mut parts = vec![format!(
+            "{}: {}, serial {}, firmware {}, {}",
+            what.device,
+            what.model,
+            what.serial,
+            what.firmware,
+            format_size(drive.size)
+        )];
+        parts.extend(
+            drive
+                .link
+                .clone()
+                .into_iter()
+                .chain(drive.numa_node.map(|node| format!("NUMA node {node}"))),
+        );
+        let line = ("Drive", printable(&parts.join(", ")));
+        if !drives.contains(&line) {
+            drives.push(line);
+        }
+    }
+    let machine = &results.machine;
+    let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
+    let mut lines = vec![
+        ("Profile", printable(&results.name)),
+        ("Started", format!("{}, with vroom {}", results.started, results.vroom_version)),
+    ];
+    lines.extend(results.baseline.iter().map(|baseline| ("Baseline", printable(baseline))));
+    lines.extend(drives);
+    lines.push((
+        "Machine",
+        format!(
+            "{}, {}, {iommu}, Linux {}",
+            machine.cpu,
+            counted(machine.cpus as u64, "CPU"),
+            machine.kernel
+        ),
+    ));
+    lines
+}
+
+pub fn text(results: &Results) -> String {
+    let rows: Vec<_> =
+        [HEADING.map(String::from)].into_iter().chain(results.cases.iter().map(row)).collect();
+    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let table = output::columns("", &rows.iter().map(|row| &row[..width]).collect::<Vec<_>>());
+    let probes = results.iotlb.iter().map(|probe| super::iotlb::finding(probe) + "\n");
+    let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
+    let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));
+    let (before, after) = (probes.chain(notes).collect::<String>(), complaints.collect::<String>());
+    format!("{}\n{table}\n{before}{}\n{after}", output::facts(setting(results)), headline(results))
+}
