@@ -281,7 +281,10 @@ impl Plan {
         }
         if self.is_quick {
             self.repeat = self.repeat.min(MIN_REPEATS_TO_COMPARE);
-            self.steady_state.iter_mut().for_each(|rule| rule.max_rounds = rule.window);
+            if let Some(rule) = &mut self.steady_state {
+                rule.window = rule.window.min(MIN_REPEATS_TO_COMPARE);
+                rule.max_rounds = rule.window;
+            }
             for steps in
                 self.cases.iter_mut().map(|case| &mut case.prepare).chain([&mut self.prepare_once])
             {

@@ -1,16 +1,6 @@
 use std::{collections::HashSet, fs, process::Command};
 
-use serde_json::Value;
-
 use crate::common::*;
-
-fn list<'a>(document: &'a Value, pointer: &str) -> &'a Vec<Value> {
-    document.pointer(pointer).unwrap().as_array().unwrap()
-}
-
-fn warns(result: &Value, phrase: &str) -> bool {
-    list(result, "/warnings").iter().any(|warning| warning.as_str().unwrap().contains(phrase))
-}
 
 #[test]
 fn without_a_device_the_result_is_labelled_as_emulated() {
@@ -245,4 +235,38 @@ fn the_share_of_unwritten_reads_is_that_of_the_whole_run() {
     let share =
         number(&json(&format!("bench {device} --rw read --number-ios 100000")), "/unwritten_reads");
     assert!((0.89..0.91).contains(&share), "{share}");
+}
+
+#[test]
+fn errors_retries_resets_and_events_are_all_reported() {
+    let device = "emu,fault=busy@5,fault=lose_completion@9,fault=event_storm=40";
+    let result =
+        json(&format!("bench {device} --iodepth 1 --number-ios 20 --command-timeout 50ms"));
+    assert!(
+        result["retries"] == 2
+            && result["resets"] == 1
+            && result["errors"] == 0
+            && result["read"]["ios"] == 20
+    );
+    assert!(number(&result, "/read/latency_ns/max") > 5e7);
+    assert!(
+        ["retried", "1 timeout, 1 reset"].iter().all(|phrase| warns(&result, phrase)),
+        "{result}"
+    );
+    assert!(warns(&json("bench emu,fault=event_storm=99 --number-ios 1"), "reports a temperature"));
+    assert!(warns(
+        &json("bench emu,fault=host_memory,fault=refuse_host_memory --number-ios 1"),
+        "0 B of the 8 MiB"
+    ));
+
+    let failed = vroomctl("bench emu,fault=remove@7 --iodepth 1 -o json")
+        .exits(1, &["the drive is gone"])
+        .json();
+    assert!(failed["read"]["ios"] == 6 && failed["errors"] == 1);
+}
+
+#[test]
+fn a_job_that_never_waits_is_called_the_bottleneck() {
+    assert!(warns(&json("bench emu --number-ios 5000"), "bottleneck"));
+    assert!(!warns(&json("bench emu,latency=200ms --iodepth 1 --number-ios 2"), "bottleneck"));
 }

@@ -4,4 +4,59 @@ mod bench;
 #[path = "../common/mod.rs"]
 mod common;
 mod copy;
+mod docs;
+mod gate;
+mod lab;
+mod profiles;
+mod toolkit;
 mod usage;
+
+use std::{fs, path::PathBuf};
+
+use common::Run;
+
+/// A directory to run in.
+struct Place(tempfile::TempDir);
+
+impl Place {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn run(&self, arguments: &str) -> Run {
+        common::command(arguments).current_dir(&self.0).output().unwrap().into()
+    }
+
+    /// Runs a script that finds vroomctl on its PATH.
+    fn shell(&self, script: &str) -> Run {
+        let path = format!(
+            "{}:{}",
+            std::path::Path::new(common::VROOMCTL).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-o", "pipefail", "-c", script]).current_dir(&self.0).env("PATH", path);
+        bash.env("VROOM_FIO_ENGINE", common::fio_engine())
+            .stdin(std::process::Stdio::null())
+            .output()
+            .unwrap()
+            .into()
+    }
+}
+
+fn checkout(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}

@@ -24,10 +24,15 @@ impl From<Output> for Run {
     }
 }
 
+/// Cargo leaves it beside the tests.
+pub fn fio_engine() -> std::path::PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libvroom_fio.so")
+}
+
 /// `arguments` are split at spaces.
 pub fn command(arguments: &str) -> Command {
     let mut command = Command::new(VROOMCTL);
-    command.args(arguments.split_whitespace());
+    command.args(arguments.split_whitespace()).env("VROOM_FIO_ENGINE", fio_engine());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -72,6 +77,17 @@ pub fn signal(child: Child, name: &str) -> Run {
     let sent = Command::new("bash").args(["-c", &format!("kill -{name} {}", child.id())]).status();
     assert!(sent.unwrap().success());
     child.wait_with_output().unwrap().into()
+}
+
+pub fn list<'a>(document: &'a Value, pointer: &str) -> &'a Vec<Value> {
+    document
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .unwrap_or_else(|| panic!("no {pointer} in {document}"))
+}
+
+pub fn warns(result: &Value, phrase: &str) -> bool {
+    list(result, "/warnings").iter().any(|warning| warning.as_str().unwrap().contains(phrase))
 }
 
 pub fn number(document: &Value, pointer: &str) -> f64 {

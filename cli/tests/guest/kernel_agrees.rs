@@ -1,8 +1,8 @@
-//! Our driver against the kernel's, and our `identify` against nvme-cli's.
+//! Our driver against the kernel's, and our readings against nvme-cli's.
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use vroom::Drive;
 use vroom_guest::{Machine, address, disk, shell};
 
@@ -75,9 +75,39 @@ pub fn nvme_cli(arguments: &str) -> Value {
     serde_json::from_str(&shell(&format!("nvme {arguments} -o json"))).unwrap()
 }
 
+/// All that we read of a controller and nvme-cli does too, by the commands of each.
+fn readings(node: &str, ids: &[u32]) -> Vec<(&'static str, Value, usize)> {
+    let namespaces: Vec<_> =
+        ids.iter().map(|id| nvme_cli(&format!("id-ns {node} -n {id}"))).collect();
+    let feature = |id: u8| {
+        let text = shell(&format!("nvme get-feature {node} -f {id}"));
+        let value = u32::from_str_radix(
+            text.rsplit(':').next().unwrap().trim().trim_start_matches("0x"),
+            16,
+        )
+        .unwrap();
+        json!({"id": id, "value": value})
+    };
+    let firmware =
+        nvme_cli(&format!("fw-log {node}")).as_object().unwrap().values().next().unwrap().clone();
+    vec![
+        (
+            "identify DEVICE",
+            json!({"controller": nvme_cli(&format!("id-ctrl {node}")), "namespaces": namespaces}),
+            130,
+        ),
+        ("log error DEVICE", nvme_cli(&format!("error-log {node}")), 12),
+        ("log firmware DEVICE", firmware, 2),
+        ("feature get DEVICE write-cache", json!({"features": [feature(6)]}), 2),
+        ("feature get DEVICE power-state", json!({"features": [feature(2)]}), 2),
+        ("feature get DEVICE temperature-threshold", json!({"features": [feature(4)]}), 2),
+        ("log smart DEVICE", nvme_cli(&format!("smart-log {node}")), 22),
+    ]
+}
+
 #[test]
-fn identify_agrees_with_nvme_cli_field_by_field() {
-    let ids: [&[u32]; 2] = [&[1], &[2, 7, 9, 200]];
+fn identify_logs_and_features_agree_with_nvme_cli_through_both_paths() {
+    let ids: [&[u32]; 3] = [&[1], &[2, 7, 9, 200], &[1]];
     (Machine::default().drive())
         .qemu("-device", "nvme-subsys,id=shared,nqn=twin")
         .controller("mdts=3,subsys=shared,use-intel-id=on,aerl=7")
@@ -85,27 +115,43 @@ fn identify_agrees_with_nvme_cli_field_by_field() {
         .namespace(8 << 20, "nsid=7,logical_block_size=4096,physical_block_size=4096")
         .namespace(8 << 20, "nsid=9,ms=8,pi=1")
         .namespace(8 << 20, "nsid=200,zoned=on,zoned.zone_size=1M")
+        .controller("mdts=0,smart_critical_warning=5,max_ioqpairs=3,cmb_size_mb=1")
+        .namespace(8 << 20, "write-cache=off")
         .run(|| {
-            disk(0, 1);
-            disk(1, 7);
+            shell(&format!(
+                "dd if=/dev/urandom of={} bs=1M count=5 oflag=direct; : {} {}",
+                disk(0, 1),
+                disk(1, 7),
+                disk(2, 1)
+            ));
             for (index, ids) in ids.into_iter().enumerate() {
                 let address = address(index);
                 let node = shell(&format!("echo /dev/$(ls /sys/bus/pci/devices/{address}/nvme)"));
-                let controller = nvme_cli(&format!("id-ctrl {node}"));
-                let namespaces: Vec<_> =
-                    ids.iter().map(|id| nvme_cli(&format!("id-ns {node} -n {id}"))).collect();
-
+                if index == 2 {
+                    assert!(
+                        list(
+                            &json(&format!("feature set {node} temperature-threshold 77C")),
+                            "/warnings"
+                        )
+                        .is_empty()
+                    );
+                }
+                let theirs = readings(&node, ids);
+                assert_eq!(theirs[5].1["features"][0]["value"], [343, 343, 350][index]);
+                let check = |device: &str, backend: &str| {
+                    for (command, expected, least) in &theirs {
+                        let ours = json(&command.replace("DEVICE", device));
+                        assert!(assert_agrees(&ours, expected, command) >= *least, "{command}");
+                        assert!(
+                            ours.get("target").is_none_or(|target| target["backend"] == backend)
+                        );
+                    }
+                };
+                check(&node, "kernel");
                 json(&format!("bind {node}"));
-                let ours = json(&format!("identify {address} --backend vfio"));
-                assert!(assert_agrees(&ours["controller"], &controller, "controller") > 90);
-                assert!(assert_agrees(&ours["namespaces"], &namespaces.into(), "namespaces") > 50);
-                let listed = ours["namespaces"].as_array().unwrap().iter();
-                assert!(
-                    listed
-                        .map(|each| each["nsid"].as_u64().unwrap() as u32)
-                        .eq(ids.iter().copied())
-                );
+                check(&format!("{address} --backend vfio"), "vfio");
             }
+
             let device = address(1);
             vroomctl(&format!("identify {device}"))
                 .prints(&["refused: it is zoned", "8 bytes of metadata"]);

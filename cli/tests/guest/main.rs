@@ -5,8 +5,12 @@ mod bind;
 #[path = "../common/mod.rs"]
 mod common;
 mod consent;
+mod faults;
 mod kernel_agrees;
 mod known_answers;
+mod lab;
+mod profiles;
+mod toolkit;
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
 

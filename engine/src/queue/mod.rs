@@ -30,6 +30,60 @@ use crate::{
 /// Submit any number of requests, [`ring`](Self::ring) once, then [`poll`](Self::poll). Requests
 /// complete in any order, each exactly once, whatever the drive does. While it behaves, none of
 /// these calls locks, allocates or enters the kernel. Dropping the queue waits for what is in flight.
+///
+/// A buffer can be used before it is submitted, and after it has come back:
+///
+/// ```
+/// # let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// # let (namespace, mut queue) = (drive.namespace()?, drive.queue_pair(1)?);
+/// let mut buffer = drive.allocate(512)?;
+/// buffer[0] = 1;
+/// queue.submit_read(&namespace, 0, buffer, 0)?;
+/// assert_eq!(queue.wait().buffer.unwrap()[0], 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// In between, it cannot be touched,
+///
+/// ```compile_fail,E0382
+/// # let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// # let (namespace, mut queue) = (drive.namespace()?, drive.queue_pair(1)?);
+/// let mut buffer = drive.allocate(512)?;
+/// queue.submit_read(&namespace, 0, buffer, 0)?;
+/// buffer[0] = 1;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// nor freed,
+///
+/// ```compile_fail,E0382
+/// # let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// # let (namespace, mut queue) = (drive.namespace()?, drive.queue_pair(1)?);
+/// let buffer = drive.allocate(512)?;
+/// queue.submit_read(&namespace, 0, buffer, 0)?;
+/// drop(buffer);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// nor reached through a reference from before,
+///
+/// ```compile_fail,E0505
+/// # let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// # let (namespace, mut queue) = (drive.namespace()?, drive.queue_pair(1)?);
+/// let buffer = drive.allocate(512)?;
+/// let bytes = &buffer[..];
+/// queue.submit_read(&namespace, 0, buffer, 0)?;
+/// assert_eq!(bytes[0], 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// nor through a second handle.
+///
+/// ```compile_fail,E0277
+/// # let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// let twin = <vroom::Buffer as Clone>::clone(&drive.allocate(512)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct QueuePair {
     rings: Rings,
     slots: Box<[Slot]>,

@@ -4,7 +4,7 @@ use std::{collections::HashSet, mem, sync::atomic::Ordering, time::Duration};
 
 use super::{Completion, QueuePair, slot::Slot, watchdog::coarse_now};
 use crate::{
-    Status,
+    Error, Status,
     controller::{Aftermath, ControllerId},
     spec::command::CompletionEntry,
 };
@@ -145,10 +145,13 @@ impl QueuePair {
 
         if self.failure.is_none() {
             self.rings.restart();
-            match self.controller.create_queues(self.id, &self.rings) {
-                Ok(epoch) => self.epoch = epoch,
-                Err(crate::Error::Removed) => self.give_up(Status::REMOVED),
-                Err(_) => self.give_up(Status::FATAL),
+            // Another queue's trouble can come between, and bring a further reset.
+            let mut attempts =
+                (0..MAX_RETRIES).map(|_| self.controller.create_queues(self.id, &self.rings));
+            match attempts.find(|attempt| !matches!(attempt, Err(Error::Fatal))) {
+                Some(Ok(epoch)) => self.epoch = epoch,
+                Some(Err(Error::Removed)) => self.give_up(Status::REMOVED),
+                _ => self.give_up(Status::FATAL),
             }
         }
         if let Some(status) = self.failure {

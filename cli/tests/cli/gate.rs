@@ -1,0 +1,205 @@
+//! Verdicts and reports, from saved results.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+
+use crate::{Place, checkout, common::*};
+
+/// Runs of version 1 on QEMU's controller, throttled to 5,000, 5,000 and 4,000 IOPS.
+fn with_saved_runs() -> Place {
+    let place = Place::new();
+    for name in ["baseline", "unchanged", "throttled"] {
+        fs::copy(checkout(&format!("cli/tests/results/{name}.json")), place.path(name)).unwrap();
+    }
+    place
+}
+
+/// What an XML parser that is not ours finds at `path`.
+fn xpath(place: &Place, file: &str, path: &str) -> String {
+    let html = file.ends_with(".html").then_some(["--html", "--nowarning"]);
+    let output = Command::new("xmllint")
+        .args(html.into_iter().flatten())
+        .args(["--xpath", path])
+        .arg(place.path(file))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
+#[test]
+fn a_throttled_drive_fails_by_name_and_an_unchanged_one_passes() {
+    let place = with_saved_runs();
+    place.run("compare baseline unchanged --out same").succeeds();
+    assert_eq!(xpath(&place, "same/junit.xml", "count(//failure)"), "0");
+
+    place
+        .run("compare baseline throttled --out slower")
+        .exits(4, &["random-read", "beyond the tolerance of 5%"]);
+    assert_eq!(
+        xpath(&place, "slower/junit.xml", "string(//testcase[failure]/@name)"),
+        "random-read"
+    );
+    let change = &serde_json::from_str::<Value>(&place.read("slower/results.json")).unwrap()["cases"]
+        [0]["checks"][0]["change"];
+    assert!(number(change, "/low") > -22.0 && number(change, "/high") < -18.0);
+    assert!(place.read("slower/report.html").contains("This run against the baseline"));
+
+    place.run("compare throttled baseline").succeeds();
+    place.run("compare baseline throttled --max-regression 30%").succeeds();
+    place
+        .run("compare baseline throttled --max-regression 30% --max-p99-regression 5%")
+        .exits(4, &["p99 went from"]);
+    place
+        .run("report baseline slower --out both")
+        .succeeds()
+        .prints(&["baseline: random-read", "slower: random-read"]);
+}
+
+#[test]
+fn nothing_that_cannot_be_compared_passes() {
+    let place = with_saved_runs();
+    let original: Value = serde_json::from_str(&place.read("unchanged")).unwrap();
+    let samples = list(&original, "/cases/0/samples");
+    let mut noisy = samples.clone();
+    noisy
+        .iter_mut()
+        .zip([0.7, 1.3, 0.8, 1.2, 1.0])
+        .for_each(|(sample, factor)| sample["read"]["iops"] = (5000.0 * factor).into());
+    for (pointer, value, verdict, cause) in [
+        ("/cases/0/name", "renamed".into(), "missing", "the baseline lacks it"),
+        ("/cases/0/drives/0/model", "Other".into(), "incomparable", "another drive"),
+        ("/cases/0/settings/bs", 512.into(), "incomparable", "another bs"),
+        ("/cases/0/samples", samples[..2].into(), "incomparable", "three repeats"),
+        ("/cases/0/samples", Value::Array(noisy), "inconclusive", "too noisy"),
+        ("/cases", Value::Array(Vec::new()), "missing", ""),
+    ] {
+        let mut changed = original.clone();
+        *changed.pointer_mut(pointer).unwrap() = value;
+        place.write("changed", changed.to_string());
+        assert_eq!(
+            place.run("compare baseline changed -o json").exits(4, &[cause]).json()["verdict"],
+            verdict
+        );
+        place.run("compare changed baseline").exits(4, &[]);
+    }
+    place.write("newer", "{\"schema\": 2}").run("compare baseline newer").exits(2, &["upgrade"]);
+    place
+        .write("cut", &place.read("baseline")[..500])
+        .run("compare cut baseline")
+        .exits(2, &["cut", "line"]);
+}
+
+#[test]
+fn a_run_repeats_while_it_cannot_tell_and_never_overwrites_its_baseline() {
+    let place = Place::new();
+    place.write(
+        "p.yaml",
+        "version: 1\ntarget: {device: emu}\nrepeat: 3\nmax_repeat: 7\nworkloads: {number_ios: 100}",
+    );
+    let mut baseline = place.run("run p.yaml --out old -o json").succeeds().json();
+    for (sample, iops) in [1e1, 1e6, 1e11].into_iter().enumerate() {
+        baseline["cases"][0]["samples"][sample]["read"]["iops"] = iops.into();
+    }
+    place.write("old/results.json", baseline.to_string());
+    let results =
+        place.run("run p.yaml --baseline old --out new -o json").exits(4, &["too noisy"]).json();
+    assert_eq!(list(&results, "/cases/0/samples").len(), 7);
+
+    std::os::unix::fs::symlink("old", place.path("alias")).unwrap();
+    for arguments in [
+        "run p.yaml --baseline old/results.json --out old",
+        "run p.yaml --baseline old --out ./alias/",
+        "compare old new --out old",
+    ] {
+        place.run(arguments).exits(3, &["would overwrite"]);
+    }
+    assert_eq!(place.read("old/results.json"), baseline.to_string());
+    place.run("run smoke --baseline old").exits(2, &["three repeats"]);
+}
+
+#[test]
+fn absolute_limits_hold_a_slow_drive_to_account() {
+    for (limit, status) in [
+        ("min_iops: 1", 0),
+        ("min_iops: 300", 4),
+        ("min_bandwidth: 2m/s", 4),
+        ("max_p99: 4ms", 4),
+        ("max_p50: 4ms", 4),
+        ("max_p99.9: 1h", 0),
+    ] {
+        let profile = format!(
+            "version: 1\ntarget: {{device: 'emu,latency=5ms'}}\nworkloads: {{iodepth: 1, number_ios: 4, expect: {{{limit}}}}}"
+        );
+        Place::new().write("p.yaml", profile).run("run p.yaml").exits(status, &[]);
+    }
+}
+
+#[test]
+fn the_ci_script_records_a_baseline_and_then_gates_on_it() {
+    let place = Place::new();
+    place.write("p.yaml", "version: 1\nrepeat: 3\nworkloads: {iodepth: 1, number_ios: 3, expect: {max_regression: 45%}}");
+    let gate = |latency: &str| {
+        place.shell(&format!(
+            "GITHUB_STEP_SUMMARY=page {} base out p.yaml --device emu,latency={latency}",
+            checkout("scripts/regression-gate").display()
+        ))
+    };
+    gate("5ms").succeeds();
+    let recorded = place.read("base/results.json");
+    gate("300ms").exits(4, &["did not pass"]);
+    assert!(
+        place.read("base/results.json") == recorded
+            && place.read("page").contains("IOPS went from")
+    );
+}
+
+#[test]
+fn names_and_models_stay_text_in_every_output() {
+    let place = Place::new();
+    for hostile in ["<script>alert(1)</script>", "=1+1", "]]>", "a\"&'|*b*[c](d)", "\u{1b}[2J"] {
+        let profile = serde_json::json!({
+            "version": 1, "name": hostile, "repeat": 3, "target": {"device": format!("emu,model={hostile}")},
+            "workloads": [{"name": hostile, "number_ios": 10, "expect": {"min_iops": 1u64 << 50}, "matrix": {"iodepth": [1, 2, 4]}}],
+        });
+        let run =
+            place.write("p.yaml", profile.to_string()).run("run p.yaml --out out").exits(4, &[]);
+        let shown = hostile.replace('\u{1b}', "\\u{1b}");
+        assert!(
+            run.stdout.contains(&shown)
+                && !format!("{}{}", run.stdout, run.stderr).contains('\u{1b}')
+        );
+
+        assert_eq!(
+            serde_json::from_str::<Value>(&place.read("out/results.json")).unwrap()["name"],
+            hostile
+        );
+        assert_eq!(xpath(&place, "out/junit.xml", "string(//testsuite/@name)"), shown);
+        assert_eq!(xpath(&place, "out/report.html", "string(//header/p)"), shown);
+        assert_eq!(xpath(&place, "out/report.html", "string(//figcaption)"), shown);
+        assert!(
+            xpath(&place, "out/report.html", "string(//dl)")
+                .contains(&format!(": {shown}, serial"))
+        );
+        assert_eq!(xpath(&place, "out/report.html", "count(//script)"), "0");
+
+        for row in csv::Reader::from_path(place.path("out/results.csv"))
+            .unwrap()
+            .records()
+            .map(Result::unwrap)
+        {
+            assert!(
+                row.iter().all(|cell| !cell.starts_with(['=', '+', '-', '@']))
+                    && row[0].ends_with(&shown)
+                    && row[4].ends_with(&shown)
+            );
+        }
+        let markdown = place.read("out/summary.md");
+        assert!(
+            !markdown.contains(['<', '>', '\u{1b}'])
+                && !markdown.contains("[c](d)")
+                && !markdown.contains("'|")
+        );
+    }
+}

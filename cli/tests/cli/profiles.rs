@@ -1,0 +1,285 @@
+//! Reading and running profiles.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::{Place, common::*};
+
+const CLEAN: &str = "version: 1
+name: nightly
+target:
+  device: emu
+  page_size: 2m
+repeat: 5
+matrix:
+  iodepth: [1, 32]
+  bs: [4k, 64k]
+workloads:
+  - name: a
+    rw: randread
+    runtime: 10s
+    expect:
+      min_iops: 10000
+      max_p99: 500us
+      max_regression: 5%
+  - name: b
+    rw: randwrite
+    runtime: 10s
+    verify: true
+";
+
+fn plan(text: impl AsRef<[u8]>) -> Run {
+    Place::new().write("p.yaml", text).run("run p.yaml --dry-run -o json")
+}
+
+fn names(document: &Value) -> Vec<&str> {
+    list(document, "/cases").iter().map(|case| case["name"].as_str().unwrap()).collect()
+}
+
+/// The results of a profile on the emulator, after its first line.
+fn results(text: &str, status: i32) -> Value {
+    Place::new()
+        .write("p.yaml", format!("version: 1\n{text}"))
+        .run("run p.yaml -o json")
+        .exits(status, &[])
+        .json()
+}
+
+#[test]
+fn a_profile_as_people_type_it_gives_the_same_plan() {
+    let clean = plan(CLEAN).succeeds().json();
+    assert_eq!(
+        names(&clean)[..3],
+        ["a[bs=4k,iodepth=1]", "a[bs=64k,iodepth=1]", "a[bs=4k,iodepth=32]"]
+    );
+    assert_eq!(clean["seconds"], 8.0 * 5.0 * 10.0);
+    let changed = |pairs: &[(&str, &str)]| {
+        pairs.iter().fold(CLEAN.to_owned(), |text, (old, new)| text.replace(old, new))
+    };
+    for variant in [
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        format!("\u{feff}{CLEAN}"),
+        format!("# a comment\n---\n{}\n...\n", CLEAN.replace('\n', "  \n")),
+        CLEAN.trim_end().to_owned(),
+        changed(&[
+            ("version: 1", "version: '1'"),
+            ("repeat: 5", "repeat: \"5\""),
+            ("[1, 32]", "['1', \"32\"]"),
+            ("10000", "'10000'"),
+        ]),
+        changed(&[
+            ("randread", "RandRead"),
+            ("2m", "2MiB"),
+            ("4k, 64k", "4096, 64KB"),
+            ("true", "Yes"),
+            ("10s", "10"),
+            ("500us", "0.5MS"),
+            ("5%", "5 %"),
+        ]),
+        changed(&[
+            ("randread\n    runtime: 10s", "randread\n    runtime: &time 10s"),
+            ("randwrite\n    runtime: 10s", "randwrite\n    runtime: *time"),
+        ]),
+        changed(&[
+            ("workloads:", "x-base: &base {runtime: 10s, rw: read}\nworkloads:"),
+            ("    runtime: 10s", "    <<: *base"),
+        ]),
+    ] {
+        assert_eq!(plan(&variant).succeeds().json(), clean, "{variant}");
+    }
+}
+
+#[test]
+fn a_mistake_names_its_line_and_the_nearest_word() {
+    for (old, new, line, phrase) in [
+        ("workloads:", "worklods:", 10, "did you mean workloads?"),
+        ("  page_size", "  page-size", 5, "did you mean page_size?"),
+        ("  iodepth", "  io_depth", 8, "did you mean iodepth?"),
+        ("min_iops", "min_ipos", 15, "did you mean min_iops?"),
+        ("rw: randwrite", "rw: randwirte", 19, "did you mean randwrite?"),
+        ("page_size: 2m", "backend: vifo", 5, "did you mean vfio?"),
+        ("verify: true", "engine: iouring", 21, "did you mean io_uring?"),
+        ("verify: true", "rw: read", 21, "given twice, first on line 19"),
+        ("[1, 32]", "[1, many]", 8, "\"many\" is not a whole number"),
+        ("[1, 32]", "[]", 8, "empty"),
+        ("[4k, 64k]", "[4k, 4096]", 11, "is there twice"),
+        ("500us", "soon", 16, "not a duration"),
+        ("5%", "0.05", 17, "like 5%"),
+        ("repeat: 5", "repeat: 2", 15, "at least three repeats"),
+        ("repeat: 5", "repeat:", 6, "missing"),
+        ("rw: randwrite", "rw: randread", 18, "only reads"),
+        ("verify: true", "destroy: SERIAL", 21, "no key \"destroy\""),
+        ("  device", "\tdevice", 4, "tab"),
+        ("version: 1", "version: 2", 1, "upgrade"),
+    ] {
+        plan(CLEAN.replace(old, new)).exits(2, &[&format!("p.yaml, line {line}:"), phrase]);
+    }
+    plan("").exits(2, &["empty"]);
+    plan(b"\xff\xfev\0e\0").exits(2, &["UTF-8"]);
+    plan(CLEAN.replace("  device: emu\n", "")).exits(2, &["--device"]);
+    plan(CLEAN.replace("verify: true", "size: 2g")).exits(2, &["in b[", "past the end"]);
+    vroomctl("run no-such-profile").exits(2, &["snia-iops"]);
+}
+
+#[test]
+fn what_is_beyond_a_limit_is_refused_at_once() {
+    let bomb = (1..40).fold("version: 1\nx-0: &a0 [1, 1]\n".to_owned(), |text, n| {
+        format!("{text}x-{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
+    });
+    let many = format!("{:?}", Vec::from_iter(1..=300));
+    for (text, limit) in [
+        (bomb, "100,000 values"),
+        (format!("{CLEAN}{}", "# padding\n".repeat(3_000_000)), "256 KiB"),
+        (
+            CLEAN.replace("[1, 32]", &format!("{many}\n  numjobs: {many}\n  seed: {many}")),
+            "2000 cases",
+        ),
+        (format!("version: 1\nx-a: {}", "[".repeat(200_000)), "limit"),
+        (CLEAN.replace("repeat: 5", "repeat: 1000000"), "to 100"),
+    ] {
+        let started = Instant::now();
+        plan(text).exits(2, &[limit]);
+        assert!(started.elapsed() < Duration::from_secs(20));
+    }
+}
+
+#[test]
+fn the_shipped_profiles_run_shortened_by_name() {
+    let place = Place::new();
+    for profile in list(&json("profiles"), "/profiles") {
+        let name = profile["name"].as_str().unwrap();
+        let run = place.run(&format!("run {name} --quick --device emu --out {name} -o json"));
+        if name.starts_with("wuerth") {
+            // These run in the guest.
+            run.exits(2, &["no case can run"]);
+            continue;
+        }
+        let results = run.succeeds().json();
+        assert!(results["verdict"] == "passed" && results["complete"] == true);
+        assert_eq!(
+            serde_json::from_str::<Value>(&place.read(&format!("{name}/results.json"))).unwrap(),
+            results
+        );
+    }
+    for (name, chart) in [
+        ("protection", "The IOTLB"),
+        ("protection", "The cost of protection"),
+        ("pirhonen-sweeps", "against jobs"),
+        ("pirhonen-sweeps", "against queue depth"),
+        ("pirhonen-engines", "Tail latency"),
+    ] {
+        assert!(
+            place.read(&format!("{name}/report.html")).contains(&format!("{chart}</h2>")),
+            "{name}: {chart}"
+        );
+    }
+}
+
+#[test]
+fn preparing_features_and_smart_are_recorded_with_every_repeat() {
+    let results = results(
+        "target: {device: 'emu,size=5120000'}\nrepeat: 2\nfeatures: {write_cache: off}\nprepare: {fill: 2}\nworkloads:
+  - {name: full, number_ios: 1000, size: 4m, seed: 7}
+  - {name: empty, number_ios: 1000, prepare: purge, size: 4m}",
+        0,
+    );
+    let (full, empty) = (&results["cases"][0], &results["cases"][1]);
+    let smart = |case: &Value, at: &str, key: &str| number(case, &format!("/samples/{at}/{key}"));
+    // Two fills of 4 MiB, and then the cases take turns.
+    assert_eq!(smart(full, "0/states/0/smart_before", "host_write_commands"), 64.0);
+    let reads = [(full, "0"), (empty, "0"), (full, "1"), (empty, "1")]
+        .map(|(case, at)| smart(case, &format!("{at}/states/0/smart_after"), "host_read_commands"));
+    assert_eq!(reads, [1000.0, 2000.0, 3000.0, 4000.0]);
+    assert!(
+        full["samples"][0]["seed"] == 7
+            && full["samples"][1]["seed"] != 7
+            && warns(empty, "never written")
+    );
+    assert!(
+        full["samples"][1]["states"][0]["write_cache"] == false
+            && number(full, "/summary/cpu_ns_per_io") > 0.0
+    );
+    assert!(results["machine"]["kernel"] != "" && full["drives"][0]["firmware"] == "1");
+}
+
+#[test]
+fn trouble_shows_in_the_verdict_and_the_other_cases_still_run() {
+    let run = |faults: &str, status| {
+        results(
+            &format!(
+                "workloads:\n  - {{name: a, number_ios: 2000, device: 'emu,fault={faults}'}}\n  - {{name: b, number_ios: 1, device: emu}}"
+            ),
+            status,
+        )
+    };
+    assert!(warns(&run("overheat", 0)["cases"][0], "throttled"));
+    for (faults, status, verdict) in [("busy", 4, "failed"), ("read_error", 1, "error")] {
+        let results = run(faults, status);
+        assert!(
+            results["cases"][0]["verdict"] == verdict
+                && results["cases"][1]["verdict"] == "passed"
+                && results["verdict"] == verdict
+        );
+    }
+    let through_fio = results(
+        "target: {device: 'emu,fault=busy@3,fault=busy@9'}\nworkloads: {engine: fio, number_ios: 100, expect: {max_retries: 2}}",
+        0,
+    );
+    assert!(
+        through_fio["cases"][0]["summary"]["retries"] == 2
+            && through_fio["cases"][0]["samples"][0]["read"]["ios"] == 100
+    );
+
+    let purge = "version: 1\ntarget: {device: 'emu,namespaces=2,ns=1,fault=format_all'}\nprepare: purge\nworkloads: {rw: write}";
+    plan(purge).exits(3, &["purge is refused", "namespace 2 as well"]);
+}
+
+#[test]
+fn what_cannot_exist_is_skipped_and_steady_state_is_judged() {
+    let skipping = results(
+        "target: {device: 'emu,lba=4k,queues=2'}\nmatrix: {bs: [512, 4k], numjobs: [1, 4], engine: [native, psync]}\nworkloads: {number_ios: 10}",
+        0,
+    );
+    let verdicts = list(&skipping, "/cases").iter().filter(|case| case["verdict"] != "skipped");
+    assert!(
+        verdicts.map(|case| &case["name"]).eq(["workload[bs=4k,engine=native,numjobs=1]"].iter())
+    );
+
+    for (band, rounds, is_reached) in [("1000%", 3, true), ("0.00001%", 6, false)] {
+        let rule =
+            format!("steady_state: {{window: 3, max_rounds: 6, range: {band}, slope: {band}}}");
+        let case = &results(
+            &format!("target: {{device: emu}}\n{rule}\nworkloads: {{number_ios: 1000}}"),
+            0,
+        )["cases"][0];
+        assert_eq!(
+            (list(case, "/samples").len(), &case["steady_state"]["reached"]),
+            (rounds, &is_reached.into())
+        );
+        assert_eq!(warns(case, "steady state was not reached"), !is_reached);
+    }
+}
+
+#[test]
+fn an_interrupted_or_killed_run_keeps_what_it_measured() {
+    for (name, engine) in [("INT", "native"), ("TERM", "fio"), ("KILL", "native")] {
+        let place = Place::new();
+        place.write("p.yaml", format!("version: 1\ntarget: {{device: emu}}\nworkloads: [{{name: a, number_ios: 10}}, {{name: b, runtime: 1h, rate_iops: 10, engine: {engine}}}]"));
+        let child = command("run p.yaml --out out").current_dir(&place.0).spawn().unwrap();
+        let saved = || {
+            serde_json::from_slice::<Value>(&std::fs::read(place.path("out/results.json")).ok()?)
+                .ok()
+        };
+        vroom_guest::wait_until("the first case is saved", || {
+            saved().is_some_and(|results| results["cases"][0]["verdict"] == "passed")
+        });
+        assert_eq!(signal(child, name).status, (name != "KILL").then_some(130));
+        assert!(
+            saved().unwrap()["complete"] == false
+                && place.read("out/junit.xml").contains("interrupted")
+        );
+        place.run("report out").succeeds().prints(&["Interrupted"]);
+    }
+}

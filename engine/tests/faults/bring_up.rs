@@ -1,0 +1,161 @@
+//! Starting and stopping. The numbers are those of the list in docs/faults.md.
+
+use vroom::{Admin, ErrorKind, Rejection};
+
+use crate::*;
+
+#[test]
+fn fault_01_ready_comes_late_or_never() {
+    let subject = Subject::new("fault=slow_enable=300,fault=slow_disable=300").works();
+    subject.drive.reset().unwrap();
+    subject.works();
+    assert_eq!(
+        refusal("fault=slow_enable").to_string(),
+        "enabling the controller did not finish within 1.00 s"
+    );
+
+    // A function level reset does what the controller's own never would.
+    let subject = Subject::new("fault=slow_disable").works();
+    subject.drive.reset().unwrap();
+    subject.works();
+}
+
+#[test]
+fn fault_02_it_starts_enabled_with_stale_queues() {
+    Subject::new("fault=starts_enabled").works();
+}
+
+#[test]
+fn fault_03_a_fatal_status_while_enabling() {
+    assert!(matches!(refusal("fault=fatal_enable"), Error::Fatal));
+}
+
+#[test]
+fn fault_04_removal_at_any_step_of_a_whole_life() {
+    let mut outcomes = (1..).map(|step| {
+        let life = |drive: Drive| {
+            drive.blocking(&drive.namespace()?)?.read_copied(0, &mut [0; 512])?;
+            drive.reset()?;
+            Admin::from(drive).smart_log().map(drop)
+        };
+        in_time(|| Drive::open(&target(&format!("fault=remove_early@{step}"))).and_then(life))
+    });
+    let failures: Vec<_> = outcomes.by_ref().map_while(Result::err).collect();
+    assert!(
+        failures.len() > 80
+            && failures.iter().all(|error| error.to_string().contains("the drive is gone")),
+        "{failures:#?}"
+    );
+    // These come during the shutdown.
+    assert!(outcomes.take(20).all(|outcome| outcome.is_ok()));
+}
+
+#[test]
+fn fault_05_odd_queue_sizes_and_doorbell_strides() {
+    assert!(refusal("fault=mqes=0").to_string().contains("MQES is 0"));
+    for (settings, depth) in [
+        ("mqes=1", 1),
+        ("mqes=65535", 4095),
+        ("doorbell_stride=1", 2047),
+        ("doorbell_stride=15", 2047),
+        ("mqes=0,pci_id=144d.a821", 63),
+    ] {
+        // That Samsung drive's reset takes a pause of seconds as well.
+        assert_eq!(Subject::new(&format!("fault={settings}")).works().drive.max_depth(), depth);
+    }
+}
+
+#[test]
+fn fault_06_large_pages_or_no_nvm_command_set() {
+    for (fault, cause) in [("large_pages", "8192 bytes"), ("no_nvm", "NVM command set")] {
+        let error = refusal(&format!("fault={fault}"));
+        assert!(error.kind() == ErrorKind::Refused && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn fault_07_the_longer_of_the_two_ready_timeouts_counts() {
+    Subject::new("fault=crto=20,fault=slow_enable=1500").works();
+    Subject::new("fault=crto=1,fault=slow_enable=700").works();
+}
+
+#[test]
+fn fault_08_few_queues_and_a_creation_that_fails_halfway() {
+    assert_eq!(Subject::new("fault=few_queues=2").works().drive.max_queue_pairs(), 2);
+    let degraded = Subject::new("fault=no_queues");
+    assert!(matches!(degraded.drive.queue_pair(1), Err(Error::Unsupported(_))));
+
+    let subject = Subject::new("queues=1,fault=refuse_queue");
+    assert!(matches!(subject.drive.queue_pair(1), Err(Error::Command { .. })));
+    assert_eq!(subject.works().drive.health().resets, 0);
+}
+
+#[test]
+fn fault_09_a_shutdown_is_slow_or_never_ends() {
+    for (fault, is_safe) in [("slow_shutdown=300", true), ("slow_shutdown", false)] {
+        let subject = Subject::new(&format!("fault={fault}")).works();
+        let emulator = subject.drive.emulator().unwrap().clone();
+        drop(subject);
+        assert_eq!((emulator.was_shut_down(), emulator.read32(0x1c) & 1), (is_safe, 0));
+    }
+}
+
+#[test]
+fn fault_10_an_early_access_after_a_reset_wedges_it() {
+    let known = Subject::new("fault=early_access=2000,pci_id=1c58.0003");
+    known.drive.reset().unwrap();
+    assert_eq!(known.works().drive.health().failure, None);
+
+    let unknown = Drive::open(&target("fault=early_access=20000")).unwrap();
+    assert!(
+        in_time(|| unknown.reset()).is_err() && matches!(unknown.queue_pair(1), Err(Error::Fatal))
+    );
+}
+
+#[test]
+fn fault_23_host_memory_is_given_kept_across_resets_or_refused() {
+    for (settings, mib) in [
+        ("host_memory=8", 8),
+        ("host_memory=1", 1),
+        ("host_memory=128", 64),
+        ("host_memory,fault=refuse_host_memory", 0),
+    ] {
+        let subject = Subject::new(&format!("fault={settings}")).works();
+        subject.drive.reset().unwrap();
+        let subject = subject.works();
+        let enabled = Admin::from(subject.drive.clone())
+            .feature(vroom::spec::Feature(0x0d), vroom::Select::Current)
+            .unwrap();
+        assert_eq!(
+            (subject.drive.health().host_memory_bytes, enabled),
+            (mib << 20, u32::from(mib > 0))
+        );
+    }
+}
+
+#[test]
+fn fault_24_all_dma_is_blocked() {
+    assert_eq!(refusal("fault=block_dma").to_string(), "Identify did not finish within 100 ms");
+}
+
+#[test]
+fn quirks_follow_the_pci_id() {
+    assert!(refusal("pci_id=106b.2005").to_string().contains("128-byte commands"));
+
+    let broken = Subject::new("pci_id=8086.f1a5").works();
+    let rejection =
+        broken.drive.queue_pair(1).unwrap().submit_write_zeroes(&broken.namespace(), 0, 1, 0);
+    assert_eq!(rejection, Err(Rejection::Unsupported("Write Zeroes")));
+
+    // 8 KiB across a multiple of the largest transfer.
+    for (settings, commands) in [("mdts=5", 1), ("mdts=5,pci_id=8086.0a55", 2)] {
+        let subject = Subject::new(settings);
+        subject
+            .drive
+            .blocking(&subject.namespace())
+            .unwrap()
+            .read_copied(248, &mut [0; 8192])
+            .unwrap();
+        assert_eq!(subject.drive.emulator().unwrap().counters().reads, commands);
+    }
+}

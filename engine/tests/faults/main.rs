@@ -1,0 +1,122 @@
+//! The driver against the worst drive that the emulator can be.
+
+mod bring_up;
+mod data_path;
+mod lifetimes;
+mod model;
+mod protection;
+mod recovery;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use vroom::{Completion, Drive, Error, Namespace, QueuePair, Status, Target, emulator::Emulator};
+
+/// Far above what any test needs, and below the default timeouts.
+const DEADLINE: Duration = Duration::from_secs(25);
+const POISON: u8 = 0xee;
+
+fn target(settings: &str) -> Target {
+    Target {
+        timeout: Some(Duration::from_millis(100)),
+        ..format!("emu,size=16m,{settings}").parse().unwrap()
+    }
+}
+
+fn in_time<T>(work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let outcome = work();
+    assert!(started.elapsed() < DEADLINE);
+    outcome
+}
+
+fn refusal(settings: &str) -> Error {
+    in_time(|| Drive::open(&target(settings)).err().expect("a refusal"))
+}
+
+/// An open drive. At its end, the emulator must have seen no forbidden act, such as stray DMA.
+struct Subject {
+    drive: Drive,
+    _witness: Witness,
+}
+
+struct Witness(Arc<Emulator>, Instant);
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.0.violations(), [""; 0]);
+            assert!(self.1.elapsed() < DEADLINE);
+        }
+    }
+}
+
+impl Subject {
+    fn new(settings: &str) -> Self {
+        Self::of(&target(settings))
+    }
+
+    fn of(target: &Target) -> Self {
+        let (started, drive) = (Instant::now(), Drive::open(target).unwrap());
+        Self { _witness: Witness(drive.emulator().unwrap().clone(), started), drive }
+    }
+
+    fn namespace(&self) -> Namespace {
+        self.drive.writable_namespace(&[]).unwrap()
+    }
+
+    /// Writes 300 KiB in requests of many sizes, and checks it by reading.
+    fn works(self) -> Self {
+        let (namespace, mut data) = (self.namespace(), vec![0; 300 << 10]);
+        fastrand::Rng::with_seed(1).fill(&mut data);
+        let mut io = self.drive.blocking(&namespace).unwrap();
+        let mut offset = 0;
+        for kib in [4, 8, 4, 12, 272] {
+            io.write_batched(
+                namespace.blocks_in(offset as u64).unwrap(),
+                &data[offset..][..kib << 10],
+                8,
+            )
+            .unwrap();
+            offset += kib << 10;
+        }
+        assert!(io.read(0, self.drive.allocate(data.len()).unwrap()).unwrap()[..] == data[..]);
+        io.flush().unwrap();
+        self
+    }
+
+    /// Submits reads of `count` blocks, with their numbers as tags.
+    fn reading(&self, count: usize) -> QueuePair {
+        let (namespace, mut queue) = (self.namespace(), self.drive.queue_pair(count).unwrap());
+        for (tag, mut buffer) in (0..).zip(self.drive.allocate_many(count, 512).unwrap()) {
+            buffer.fill(POISON);
+            queue.submit_read(&namespace, tag, buffer, tag).unwrap();
+        }
+        queue
+    }
+
+    /// The result and the retries of each of `count` reads, by tag.
+    fn read_all(&self, count: usize) -> Vec<(Result<(), Status>, u8)> {
+        drain(&mut self.reading(count)).iter().map(|done| (done.result, done.retries)).collect()
+    }
+}
+
+/// Every request must complete exactly once with its buffer, a success with its data, and nothing
+/// may touch a buffer afterwards.
+fn drain(queue: &mut QueuePair) -> Vec<Completion> {
+    let (count, mut all) = (queue.in_flight(), Vec::new());
+    while queue.in_flight() > 0 {
+        let mut done = queue.wait();
+        let buffer = done.buffer.as_mut().unwrap();
+        assert!(done.result.is_err() || buffer[..] == [0; 512]);
+        buffer.fill(POISON);
+        all.push(done);
+    }
+    assert!((0..100).all(|_| queue.poll().is_none()));
+    all.sort_by_key(|done| done.tag);
+    assert!(all.iter().map(|done| done.tag).eq(0..count as u64));
+    assert!(all.iter().all(|done| done.buffer.as_ref().unwrap()[..] == [POISON; 512]));
+    all
+}
