@@ -1,12 +1,16 @@
-# Our driver against the kernel's, in random reads. It needs --bind, and only reads.
+# Our driver against the kernel's, and its backends against each other. It only reads. Use --bind.
 version: 1
 name: engines
 repeat: 5
-matrix:
-  engine: [native, fio, io_uring, io_uring_polled, libaio, psync]
-  iodepth: [1, 32]
+x-reads: &reads {rw: randread, ramp_time: 500ms, runtime: 2s}
 workloads:
-  - name: random-read
-    rw: randread
-    ramp_time: 500ms
-    runtime: 2s
+  - <<: *reads
+    name: engines
+    matrix:
+      engine: [native, fio, io_uring, io_uring_polled, libaio, psync]
+      iodepth: [1, 32]
+  - <<: *reads
+    name: backends
+    page_size: 2m
+    matrix:
+      backend: [phys, vfio, iommufd]

@@ -1,40 +1,5 @@
-//! `vroomctl`: benchmarks and everyday tools for NVMe drives.
-#![forbid(unsafe_code)]
+//! The `vroomctl` program.
 
-mod commands;
-mod consent;
-mod exit;
-mod files;
-mod interrupt;
-mod lab;
-mod output;
-mod profile;
-mod progress;
-mod report;
-mod target;
-mod transfer;
-mod workload;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-
-/// Benchmarks and everyday tools for NVMe drives, from user space.
-#[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = exit::HELP)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-    /// With json, standard output gets exactly one document
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
-    #[arg(ignore_case = true, display_order = 100)]
-    output_format: output::Format,
-}
-
-fn main() -> ExitCode {
-    let Cli { command, output_format } = Cli::parse();
-    match interrupt::catch_signals().and_then(|()| command.run(output_format)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => exit::report(&error),
-    }
+fn main() -> std::process::ExitCode {
+    vroomctl::main()
 }

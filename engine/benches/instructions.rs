@@ -82,7 +82,8 @@ fn main() {
     let mut within_limits = true;
     for (index, Case { bytes, depth, limit }) in CASES.iter().enumerate() {
         let (short, long) = (count(index, SHORT_RUN), count(index, 2 * SHORT_RUN));
-        assert_eq!(short[1], long[1], "the I/O path takes a lock");
+        // Four times a second, the watchdog takes one.
+        assert!(long[1].abs_diff(short[1]) < SHORT_RUN / 320, "the I/O path takes a lock");
         let each = (long[0] - short[0]) as f64 / SHORT_RUN as f64;
         println!(
             "{:>3} KiB read, depth {depth:>2}: {each:6.1} instructions (limit {limit})",

@@ -27,9 +27,10 @@ pub struct Rig {
     /// Each device as it was at the start, by its lasting name.
     pub known: BTreeMap<String, DriveRecord>,
     pub consent: Consent,
-    bound: Option<Need>,
-    /// Kept between cases, because an emulator's data goes with it.
-    open: Option<(ProfileTarget, Vec<Drive>)>,
+    /// What the present binding serves. Hugepages of each size stay until it is undone.
+    bound: Vec<Need>,
+    /// Kept between cases with the same target, and with the buffer size that `auto` chose by.
+    open: Option<((ProfileTarget, u64), Vec<Drive>)>,
     /// How often drives were opened anew.
     pub openings: u64,
 }
@@ -62,9 +63,22 @@ impl Need {
         self.addresses.iter().map(|&address| address.into()).collect()
     }
 
-    fn is_met_by(&self, other: &Self) -> bool {
+    /// Whether a binding for `other` can be extended to this, without the kernel getting the drives.
+    fn can_join(&self, other: &Self) -> bool {
+        let driver = |need: &Self| {
+            need.target.backend.explicit().unwrap_or(BackendKind::Vfio).kernel_driver()
+        };
+        // With `auto`, the page size would be that of the earlier binding.
+        let has_own_pages = self.target.page_size.explicit().is_some()
+            && other.target.page_size.explicit().is_some();
         self.addresses == other.addresses
-            && self.target == other.target
+            && driver(self) == driver(other)
+            && (has_own_pages || self.target.page_size == other.target.page_size)
+    }
+
+    fn is_met_by(&self, other: &Self) -> bool {
+        self.can_join(other)
+            && self.target.page_size == other.target.page_size
             && self.memory_bytes <= other.memory_bytes
     }
 
@@ -89,8 +103,14 @@ impl Rig {
         consent: Consent,
         is_dry_run: bool,
     ) -> Result<Self> {
-        let mut rig =
-            Self { binds, known: BTreeMap::new(), consent, bound: None, open: None, openings: 0 };
+        let mut rig = Self {
+            binds,
+            known: BTreeMap::new(),
+            consent,
+            bound: Vec::new(),
+            open: None,
+            openings: 0,
+        };
         // Each device as it was named: whether it is written to, and purged.
         let mut uses: BTreeMap<String, (DeviceName, bool, bool)> = BTreeMap::new();
         for case in plan.cases.iter().filter(|case| case.skipped.is_none()) {
@@ -193,18 +213,26 @@ impl Rig {
     pub fn drives(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
         let need = Need::of(target, buffer_bytes).filter(|_| self.binds);
         if let Some(need) =
-            need.filter(|need| self.bound.as_ref().is_none_or(|bound| !need.is_met_by(bound)))
+            need.filter(|need| !self.bound.iter().any(|bound| need.is_met_by(bound)))
         {
-            self.restore()?;
-            need.plan()?.apply(|_| interrupt::check())?;
-            self.bound = Some(need);
-        }
-        // Real drives are opened anew, so that `auto` sees the buffers of this case.
-        if self.open.as_ref().is_none_or(|(open, _)| {
-            open != target || !target.devices.iter().all(DeviceName::is_emulated)
-        }) {
             self.close();
-            self.open = Some((target.clone(), target::open(target, buffer_bytes)?));
+            if !self.bound.iter().all(|bound| need.can_join(bound)) {
+                self.restore()?;
+            }
+            need.plan()?.apply(|_| interrupt::check())?;
+            self.bound.push(need);
+        }
+        let decides_pages = target.page_size.explicit().is_none()
+            && !target.devices.iter().all(DeviceName::is_emulated);
+        let key = (target.clone(), if decides_pages { buffer_bytes } else { 0 });
+        let is_well = |drive: &Drive| drive.health().failure.is_none();
+        if self
+            .open
+            .as_ref()
+            .is_none_or(|(open, drives)| *open != key || !drives.iter().all(is_well))
+        {
+            self.close();
+            self.open = Some((key, target::open(target, buffer_bytes)?));
             self.openings += 1;
         }
         let drives = self.open.as_ref().expect("they are open").1.clone();
@@ -254,8 +282,8 @@ impl Rig {
     /// Undoes the binding, if there is one.
     pub fn restore(&mut self) -> Result<()> {
         self.close();
-        self.bound
-            .take()
+        std::mem::take(&mut self.bound)
+            .first()
             .map_or(Ok(()), |need| setup::unbind(&Host::live(), &need.devices()).map(drop))
     }
 }

@@ -68,7 +68,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{name}: {headline}</title>
-<style>{style}</style>
+<style>{STYLE}</style>
 <header class="{class}"><p>{name}</p><h1>{headline}</h1>{complaints}</header>
 <aside>{notes}</aside>
 {charts}<h2>Cases</h2>
@@ -79,7 +79,6 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
 "#,
         name = escaped(&results.name),
         headline = summary::headline(results),
-        style = include_str!("report.css"),
         class = class(results.verdict),
         complaints = list(summary::complaints(results)),
         notes = list(summary::notes(results)),
@@ -88,3 +87,39 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         setting = summary::setting(results).into_iter().map(fact).collect::<String>(),
     ))
 }
+
+const STYLE: &str = "
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2024; background: #fff; max-width: 1180px; margin: 24px auto; padding: 0 20px; }
+header { border-left: 6px solid #777; background: #f4f5f6; padding: 12px 20px; overflow-wrap: anywhere; }
+header.good { border-color: #00795a; background: #eaf6f1; }
+header.open { border-color: #a86f00; background: #fdf5e1; }
+header.bad { border-color: #b34700; background: #fdeee4; }
+header p, aside, .legend, dt { color: #4d555d; }
+header p, h1 { margin: 0; }
+h1 { font-size: 26px; }
+h2 { font-size: 19px; margin: 28px 0 10px; border-bottom: 1px solid #dde1e4; }
+ul { margin: 8px 0; padding-left: 20px; }
+summary { cursor: pointer; color: #005a8d; margin: 6px 0; }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 500px), 1fr)); gap: 16px 32px; }
+figure { margin: 0; }
+figcaption { font-weight: 600; overflow-wrap: anywhere; }
+svg { width: 100%; max-width: 640px; font-size: 12px; fill: #1c2024; }
+polyline { fill: none; stroke-width: 2; stroke-linejoin: round; }
+.grid { stroke: #e2e5e8; }
+.zero { stroke: #4d555d; }
+.interval { stroke: #000; stroke-width: 1.5; }
+.limit { stroke: #000; stroke-dasharray: 3 2.5; }
+.legend { font-size: 13px; margin: 0; padding: 0; overflow-wrap: anywhere; }
+.legend li { display: inline-block; margin-right: 16px; }
+.legend i { display: inline-block; width: 16px; height: 4px; margin: 0 6px 3px 0; }
+.wide { overflow-x: auto; }
+table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; }
+th, td { padding: 3px 10px; text-align: right; white-space: nowrap; border-bottom: 1px solid #eceef0; }
+th:nth-child(-n+2), td:nth-child(-n+2) { text-align: left; }
+td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 200px; }
+tr.bad { background: #fdeee4; }
+tr.open { background: #fdf5e1; }
+tr.skipped { color: #6b737b; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 2px 20px; }
+dd { margin: 0; overflow-wrap: anywhere; }
+";

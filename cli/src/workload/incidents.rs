@@ -1,7 +1,7 @@
 //! What happened to a drive during a run, beyond its I/Os.
 
 use serde::Serialize;
-use vroom::{Drive, emulator::Iommu, units::format_size};
+use vroom::{Drive, units::format_size};
 
 use crate::output::counted;
 
@@ -32,8 +32,7 @@ pub struct IommuCounts {
 impl Incidents {
     pub fn so_far(drive: &Drive) -> Self {
         let health = drive.health();
-        let iommu =
-            drive.emulator().and_then(|emulator| emulator.bus().iommu()).map(Iommu::counters);
+        let iommu = drive.emulator().and_then(|emulator| emulator.iommu_counters());
         Self {
             resets: health.resets,
             timeouts: health.timeouts,

@@ -60,13 +60,14 @@ impl Prepared {
                 |_, ios| progress.update("verifying", ios as f64 / all, String::new),
             );
         }
-        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
+
         let incidents = self
             .drives
             .iter()
             .zip(before)
             .map(|(drive, before)| Incidents::so_far(drive).since(&before));
         let targets = self.targets.into_iter().zip(incidents).collect();
+        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
         BenchResult::new(
             self.workload,
             self.drives[0].protection(),

@@ -27,7 +27,7 @@ fn the_probe_finds_each_modelled_iotlb_under_noise() {
 
 #[test]
 fn the_probe_finds_no_knee_where_there_is_none() {
-    let probe = |seed| {
+    let probe = |seed: usize| {
         json(&format!(
             "iotlb emu,{}{NOISE},seed={seed} --max-pages 256 --samples 2048",
             ["", "iotlb=4096,"][seed % 2]

@@ -153,6 +153,7 @@ fn erasing_more_than_was_named_must_be_asked_for() {
         vroomctl(&format!("{command} {device},ns=2 --all-namespaces")).exits(2, &["leave one out"]);
         json(&format!("{command} {device} --all-namespaces"));
     }
+    vroomctl("sanitize emu,fault=inactive_namespace").exits(3, &["namespace 1024 as well"]);
     assert_eq!(list(&json("format emu,namespaces=3,ns=2 --block-size 4k"), "/namespaces").len(), 1);
     let all = json("format emu,namespaces=2 --all-namespaces --block-size 4k");
     assert!(

@@ -68,7 +68,11 @@ impl Domain {
     }
 
     /// What one thread needs to lend up to `depth` of those buffers at once, unless they are static.
-    pub fn lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
+    ///
+    /// # Safety
+    /// It may only lend buffers of [`for_buffers`](Self::for_buffers), and take back what it has lent.
+    #[allow(unsafe_code)]
+    pub unsafe fn lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
         let mapper = || self.shared.backend.clone().mapper(protection, depth).map(Lender::new);
         (protection != Protection::Static).then(mapper).transpose()
     }

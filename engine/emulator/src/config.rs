@@ -37,6 +37,8 @@ pub struct Config {
     pub iommu: Option<IommuConfig>,
     /// Ways to misbehave.
     pub faults: Vec<Fault>,
+    /// Bytes of Identify data and of logs to replace.
+    pub patches: Vec<Patch>,
     /// Seeds every random choice.
     pub seed: u64,
 }
@@ -58,9 +60,23 @@ impl Default for Config {
             queue_entries: 2048,
             own_thread: false,
             faults: Vec::new(),
+            patches: Vec::new(),
             seed: 0,
         }
     }
+}
+
+/// One byte that the controller reports in place of the true one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Patch {
+    /// 0x06 for Identify, or 0x02 for Get Log Page.
+    pub opcode: u8,
+    /// The CNS value, or the log's ID.
+    pub page: u8,
+    /// Where in what the command returns.
+    pub offset: u16,
+    /// The byte.
+    pub value: u8,
 }
 
 /// One namespace.

@@ -30,7 +30,7 @@ use std::{
 };
 
 pub use bus::{Access, Bus};
-pub use config::{Config, NamespaceConfig, SlowShare, Storage};
+pub use config::{Config, NamespaceConfig, Patch, SlowShare, Storage};
 use controller::{Controller, Halt};
 pub use fault::{Fault, FaultKind, When};
 pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
@@ -82,7 +82,12 @@ impl Emulator {
     }
 
     /// Writes a register. Without a thread of its own, a doorbell's work is done before this returns.
-    pub fn write32(&self, offset: usize, value: u32) {
+    ///
+    /// # Safety
+    /// The controller must be led to use only memory to which no reference is held.
+    #[allow(unsafe_code)]
+    #[inline]
+    pub unsafe fn write32(&self, offset: usize, value: u32) {
         self.controller.write_register(offset, value);
     }
 
@@ -109,9 +114,33 @@ impl Emulator {
         self.controller.reset_function();
     }
 
-    /// The bus that it is on.
-    pub fn bus(&self) -> &Bus {
-        &self.controller.bus
+    /// Posts a completion that no command has earned, if that queue exists and has room.
+    ///
+    /// # Safety
+    /// A host that believes it gets a buffer back early, so the controller must move no data.
+    #[allow(unsafe_code)]
+    pub unsafe fn forge_completion(
+        &self,
+        queue: usize,
+        id: u16,
+        status: u16,
+        in_name_of_queue: u16,
+    ) {
+        let Some(lane) = self.controller.lanes.get(queue) else { return };
+        let dma = self.controller.dma(queue);
+        let mut lane = lane.lock().unwrap();
+        if lane.can_post() {
+            let forged = lane::Completion {
+                queue: in_name_of_queue,
+                ..lane.completion(id, 0, status & 0x7fff)
+            };
+            lane.post(&dma, forged).expect("a queue that exists is mapped");
+        }
+    }
+
+    /// What the IOMMU of its bus has counted, if there is one.
+    pub fn iommu_counters(&self) -> Option<IommuCounters> {
+        self.controller.bus.iommu().map(Iommu::counters)
     }
 
     /// What the I/O queues have seen since power-on.

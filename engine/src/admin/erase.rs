@@ -54,12 +54,19 @@ impl Admin {
     fn ensure_no_other_namespace(&self, what: &str) -> Result<()> {
         let own = self.namespace()?.id;
         let mut ids: Vec<_> = self.inventory().namespaces.iter().map(|info| info.id).collect();
+        // The lists also have those that the drive would not describe. When in doubt, this refuses.
         if self.inventory().controller.manages_namespaces() {
-            let listed = self.with(|transport| {
-                if_supported(inventory::listed_ids(transport, Cns::AllocatedNamespaces))
-            })?;
-            ids.extend(listed.into_iter().flatten());
+            ids.extend(
+                self.with(|transport| inventory::listed_ids(transport, Cns::AllocatedNamespaces))?,
+            );
         }
+        ids.extend(
+            self.with(|transport| {
+                if_supported(inventory::listed_ids(transport, Cns::ActiveNamespaces))
+            })?
+            .into_iter()
+            .flatten(),
+        );
         ids.retain(|&id| id != own);
         ids.sort_unstable();
         ids.dedup();
@@ -112,8 +119,9 @@ impl Admin {
         )
     }
 
-    /// Formats, telling `progress` how far it is, from 0 to 1, if the drive says. To change the
-    /// block size, this must be the only handle to the drive, and all its namespaces become void.
+    /// Formats, telling `progress`, which must not use the drive, how far it is, from 0 to 1. To
+    /// change the block size, this must be the only handle to the drive, and all handles to its
+    /// namespaces become void.
     pub fn format(
         &mut self,
         format: &Format,

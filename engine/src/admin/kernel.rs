@@ -11,7 +11,7 @@ use crate::{
     Error, Result, Status,
     dma::{Context, processes::DeviceNumber},
     setup::KernelView,
-    spec::command::Command,
+    spec::{PAGE_BYTES, command::Command},
 };
 
 /// The kernel's `nvme_passthru_cmd`.
@@ -88,8 +88,16 @@ impl Transport for &KernelTransport {
         mut data: Data,
         timeout: Option<Duration>,
     ) -> Result<u32> {
-        // The kernel takes the direction from the opcode, so it gets memory that it may write.
-        let mut copy = data.bytes().to_vec();
+        // Whole pages of their own, because drives move their structures whole, whatever room they
+        // are given, and the kernel takes the direction from the opcode.
+        let has_data =
+            !data.bytes().is_empty() || command.may_move_data && command.opcode & 0b11 != 0;
+        let room =
+            if has_data { data.bytes().len().max(1).next_multiple_of(PAGE_BYTES) } else { 0 };
+        let mut memory = vec![0; room + PAGE_BYTES];
+        let start = memory.as_ptr().align_offset(PAGE_BYTES);
+        let copy = &mut memory[start..start + room];
+        copy[..data.bytes().len()].copy_from_slice(data.bytes());
         let mut request = Passthrough {
             opcode: command.opcode,
             namespace_id: command.namespace_id,
@@ -109,7 +117,7 @@ impl Transport for &KernelTransport {
         Status::check(status as u16)
             .map_err(|status| Error::Command { what: command.name.into(), status })?;
         if let Data::FromDrive(into) = &mut data {
-            into.copy_from_slice(&copy);
+            into.copy_from_slice(&copy[..into.len()]);
         }
         Ok(request.result)
     }

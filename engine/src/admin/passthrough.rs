@@ -7,7 +7,7 @@ use crate::{
     Error, Result,
     controller::MAX_ADMIN_BYTES,
     setup,
-    spec::{Feature, command::Command},
+    spec::{Feature, PAGE_BYTES, command::Command},
 };
 
 /// Which kind of queue a command goes to.
@@ -47,6 +47,19 @@ impl RawCommand {
         }
     }
 
+    /// How many bytes its dwords say that it moves, for the commands whose layout we know.
+    fn transfer_bytes(&self, block_bytes: u64) -> Option<u64> {
+        let [dword_10, dword_11, dword_12, ..] = self.dwords.map(u64::from);
+        Some(match (self.queue, self.opcode) {
+            (QueueKind::Admin, 0x02) => 4 * (((dword_11 & 0xffff) << 16 | dword_10 >> 16) + 1),
+            (QueueKind::Admin, 0x06) => PAGE_BYTES as u64,
+            (QueueKind::Admin, 0x86) | (QueueKind::Io, 0x7a) => 4 * (dword_12 + 1),
+            (QueueKind::Io, 0x01 | 0x02 | 0x05) => ((dword_12 & 0xffff) + 1) * block_bytes,
+            (QueueKind::Io, 0x0e) => 4 * (dword_10 + 1),
+            _ => return None,
+        })
+    }
+
     /// Whether it would give the drive memory to keep, or take queues from under their driver.
     fn belongs_to_the_driver(&self) -> bool {
         let sets_host_memory =
@@ -61,8 +74,9 @@ impl Admin {
     /// read-only falls under the rule for writing; if it is an admin command, this must also be
     /// the only handle to the drive.
     ///
-    /// On our own queues, a command that moves more than `data` holds stays inside memory of its
-    /// own. No driver can confine a vendor's command that takes addresses in its other dwords.
+    /// A standard command that would move more than `data` holds is refused. On our own queues, any
+    /// other stays inside memory of its own; through the kernel it is as unconfined as with
+    /// nvme-cli. No driver can confine a vendor's command that takes addresses in its other dwords.
     pub fn pass_through(
         &mut self,
         raw: &RawCommand,
@@ -70,6 +84,21 @@ impl Admin {
         destroy: &[String],
     ) -> Result<u32> {
         self.check_raw(raw, &data)?;
+        let block_bytes = self
+            .inventory()
+            .select(Some(raw.namespace_id))
+            .ok()
+            .and_then(|info| info.block_bytes());
+        let given = data.bytes().len();
+        let data = match (raw.transfer_bytes(block_bytes.unwrap_or(u32::MAX).into()), data) {
+            (Some(moved), _) if moved > given as u64 => {
+                let cause = format!("the command moves {moved} bytes, and its buffer has {given}");
+                return Err(Error::invalid(cause, "make the data length match its dwords"));
+            }
+            (Some(moved), Data::FromDrive(all)) => Data::FromDrive(&mut all[..moved as usize]),
+            (Some(moved), Data::ToDrive(all)) => Data::ToDrive(&all[..moved as usize]),
+            (_, data) => data,
+        };
         if !raw.is_read_only() {
             self.check_consent(None, destroy)?;
         }

@@ -15,6 +15,7 @@ pub const MAX_BYTES: usize = 1 << 20;
 
 pub struct Bounded {
     memory: Buffer,
+    list: Vec<u8>,
     data: std::ops::Range<usize>,
 }
 
@@ -39,11 +40,16 @@ impl Bounded {
             *place = entry.to_le_bytes();
         }
         let start = 2 * PAGE_BYTES + lead;
-        Ok(Self { memory, data: start..start + bytes })
+        Ok(Self { list: memory[..PAGE_BYTES].to_vec(), memory, data: start..start + bytes })
     }
 
     pub fn prp(&self) -> [Iova; 2] {
         [self.memory.translate(self.data.start).0, self.memory.iova()]
+    }
+
+    /// Whether the drive has taken the list for data, as it does in a transfer of two pages.
+    pub fn is_spoilt(&self) -> bool {
+        self.memory[..PAGE_BYTES] != self.list[..]
     }
 
     pub fn data(&mut self) -> &mut [u8] {
@@ -52,5 +58,26 @@ impl Bounded {
 
     pub fn into_memory(self) -> Buffer {
         self.memory
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_leads_to_its_own_memory_and_the_list_to_itself() {
+        let drive = crate::Drive::open(&"emu".parse().unwrap()).unwrap();
+        for bytes in [0, 4, 4096, 4104, 8192, 8196, MAX_BYTES] {
+            let bounded = Bounded::new(drive.domain(), bytes).unwrap();
+            let ([first, list], own) = (
+                bounded.prp(),
+                bounded.memory.iova()..bounded.memory.iova() + bounded.memory.len() as u64,
+            );
+            let entries: Vec<_> =
+                bounded.list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry)).collect();
+            assert!(entries.iter().all(|entry| own.contains(entry)) && entries[511] == list);
+            assert_ne!((first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES), 2);
+        }
     }
 }

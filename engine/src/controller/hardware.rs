@@ -127,10 +127,11 @@ impl Hardware {
 
     /// Resets the controller, or failing that its whole function. Success means that DMA has stopped.
     pub fn disable(&self) -> Result<()> {
+        let is_fatal = || self.read(CSTS) & csts::FATAL != 0;
         match self.clear_enable() {
-            Err(stuck @ Error::Timeout { .. }) if self.device.reset().is_err() => Err(stuck),
-            Err(Error::Timeout { .. }) => self.clear_enable(),
-            other => other,
+            Err(Error::Timeout { .. }) if self.device.reset().is_ok() => self.clear_enable(),
+            Ok(()) if is_fatal() && self.device.reset().is_ok() => self.clear_enable(),
+            outcome => outcome,
         }
     }
 
@@ -167,9 +168,11 @@ impl Hardware {
         self.register(CC).write(configuration);
         let limit = self.ready_timeout()?;
         self.register(CC).write(configuration | cc::ENABLE);
-        let is_settled = |status| status & (csts::READY | csts::FATAL) != 0;
-        self.wait("enabling the controller", limit, is_settled)?;
-        self.check()
+        // A fatal status from before the reset may linger until the controller is ready.
+        match self.wait("enabling the controller", limit, |status| status & csts::READY != 0) {
+            Err(Error::Timeout { .. }) if self.read(CSTS) & csts::FATAL != 0 => Err(Error::Fatal),
+            outcome => outcome.and_then(|_| self.check()),
+        }
     }
 
     /// Has the controller save its caches, so that losing power afterwards is safe.

@@ -23,7 +23,7 @@ use self::{hardware::Hardware, session::Session, slow_queue::SlowQueue};
 use crate::{
     Error, Inventory, Protection, Result, Status, Target,
     admin::{Data, Transport},
-    dma::{Domain, backend::Device},
+    dma::{Domain, backend::Device, protection::Lender},
     quirks::Quirks,
     ring::Rings,
     setup::Claim,
@@ -83,6 +83,16 @@ pub enum Aftermath {
     Dead { status: Status, has_stopped: bool },
 }
 
+#[allow(unsafe_code)]
+pub fn lender(
+    ring_domain: &Domain,
+    protection: Protection,
+    depth: usize,
+) -> Result<Option<Lender>> {
+    // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
+    Ok(unsafe { ring_domain.lender(protection, depth) }?)
+}
+
 impl Controller {
     pub fn start(
         device: Box<dyn Device>,
@@ -90,7 +100,7 @@ impl Controller {
         domain: Domain,
         target: &Target,
     ) -> Result<Self> {
-        drop(domain.lender(target.protection, 1)?);
+        drop(lender(&domain, target.protection, 1)?);
         let hardware = Arc::new(Hardware::new(device, quirks)?);
         let session = Session::start(&hardware, &domain, target.timeout.unwrap_or(ADMIN_TIMEOUT))?;
         Ok(Self {
@@ -121,20 +131,40 @@ impl Controller {
 
     /// Does admin work. If the controller fails meanwhile, it is reset, and the work is not redone.
     fn in_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        let state = &mut *self.state();
+        self.in_session_of(&mut self.state(), work)
+    }
+
+    fn in_session_of<T>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
         match state.death {
             Some(Status::REMOVED) => return Err(Error::Removed),
             Some(_) => return Err(Error::Fatal),
             None => {}
         }
-        let outcome = state.session.collect_events().and_then(|()| work(&mut state.session));
-        if let Err(
-            cause @ (Error::Timeout { .. } | Error::Fatal | Error::Removed | Error::Protocol(_)),
-        ) = &outcome
-        {
-            self.recover(state, matches!(cause, Error::Fatal));
+        let collected = state.session.collect_events();
+        let lost_an_event = collected.is_err();
+        collected.and_then(|()| work(&mut state.session)).inspect_err(|cause| {
+            if lost_an_event
+                || matches!(
+                    cause,
+                    Error::Timeout { .. } | Error::Fatal | Error::Removed | Error::Protocol(_)
+                )
+            {
+                self.recover(state, matches!(cause, Error::Fatal));
+            }
+        })
+    }
+
+    /// Looks for asynchronous events, unless another thread has the admin queue. One of them may
+    /// say that a namespace has changed, and then I/O must stop.
+    pub fn try_collect_events(&self) {
+        if let Ok(mut state) = self.state.try_lock() {
+            // A failure leads to a reset, which every queue notices.
+            let _ = self.in_session_of(&mut state, |_| Ok(()));
         }
-        outcome
     }
 
     fn recover(&self, state: &mut State, was_fatal: bool) {
@@ -166,6 +196,8 @@ impl Controller {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
         self.id = ControllerId::new();
+        // Unless they can be read anew, none of them can be trusted.
+        self.inventory.namespaces.clear();
         let (outcome, inventory) = self.in_session(|session| match work(&mut session.admin) {
             outcome @ (Ok(_) | Err(Error::Command { .. })) => {
                 session.inventory = session.read_inventory()?;

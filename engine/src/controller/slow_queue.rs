@@ -114,6 +114,12 @@ impl SlowQueue {
         let id = self.send(command, memory.prp());
         let outcome = self.wait(hardware, command, id, timeout);
         match (&outcome, data) {
+            (Ok(_), _) if memory.is_spoilt() => {
+                return Err(Error::invalid(
+                    "the drive moved another length than that of the data",
+                    "give the command's true length",
+                ));
+            }
             (Ok(_), Data::FromDrive(into)) => into.copy_from_slice(memory.data()),
             (Ok(_) | Err(Error::Command { .. }), _) => {}
             (Err(_), _) => self.stranded.push(memory.into_memory()),

@@ -107,7 +107,11 @@ impl DriveSet {
                 let space = backend.open(function.host(), page_size)?;
                 Ok((backend, space.clone(), Domain::new(space, page_size)))
             });
-            match opened.and_then(|entry| Ok((entry.1.attach(&function)?, entry))) {
+            #[allow(unsafe_code)]
+            // SAFETY: the device goes to a controller, which gives it only buffers that it owns.
+            let attached =
+                opened.and_then(|entry| Ok((unsafe { entry.1.attach(&function) }?, entry)));
+            match attached {
                 Ok((device, entry)) => {
                     let domain = entry.2.on_node(function.numa_node());
                     let quirks = function.ids().map(Quirks::of).unwrap_or_default();

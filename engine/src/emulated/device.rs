@@ -51,7 +51,8 @@ impl SoftwareRegisters for EmulatedBar {
 
     #[inline(never)]
     fn write32(&self, offset: usize, value: u32) {
-        self.0.write32(offset, value);
+        // SAFETY: only a controller gets these registers, and it gives out only buffers that it owns.
+        unsafe { self.0.write32(offset, value) };
     }
 
     #[inline(never)]

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    controller::{Controller, ControllerId},
+    controller::{self, Controller, ControllerId},
     dma::{
         Iova,
         protection::{Lender, MappingCosts},
@@ -49,7 +49,7 @@ impl QueuePair {
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
         let slot = |(index, list)| Slot::new(index, after(index).unwrap_or(NO_SLOT), list);
-        let lender = domain.lender(controller.protection, depth)?;
+        let lender = controller::lender(domain, controller.protection, depth)?;
         Ok(Self {
             rings: Rings::new(domain, slots + 1, controller.hardware.doorbells(id)?)?,
             slots: lists.into_iter().enumerate().map(slot).collect(),

@@ -63,10 +63,13 @@ impl QueuePair {
         let abort_time = timeout.min(MAX_ABORT_TIME);
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
 
+        self.controller.try_collect_events();
+
         let (mut is_any_slow, mut late) = (false, Vec::new());
+        let unrung: HashSet<_> = self.rings.submissions.unannounced_ids().into_iter().collect();
 
         for (slot, details) in self.slots.iter_mut().zip(&mut self.details) {
-            let Some(id) = slot.command_id() else { continue };
+            let Some(id) = slot.command_id().filter(|id| !unrung.contains(id)) else { continue };
             let since = &mut details.command.watched_since;
             if slot.mark_watched() {
                 *since = now;
@@ -78,14 +81,8 @@ impl QueuePair {
             }
         }
         if !late.is_empty() {
-            // Neither what has just completed is the drive's fault, nor what was never rung.
-            let excused: HashSet<_> = self
-                .rings
-                .completions
-                .waiting_ids()
-                .chain(self.rings.submissions.unannounced_ids())
-                .collect();
-            late.retain(|id| !excused.contains(id));
+            let completed: HashSet<_> = self.rings.completions.waiting_ids().collect();
+            late.retain(|id| !completed.contains(id));
         }
 
         let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
@@ -97,7 +94,10 @@ impl QueuePair {
         for id in late {
             let index = Slot::index_of(id);
             self.slots[index].mark_aborted();
-            self.controller.abort(self.epoch, self.id, id, abort_time);
+            // Those that there is no time to abort are left to the reset.
+            if coarse_now() - now <= abort_time {
+                self.controller.abort(self.epoch, self.id, id, abort_time);
+            }
             let command = &mut self.details[index].command;
             (command.watched_since, command.timeouts) = (coarse_now(), command.timeouts + 1);
         }

@@ -32,6 +32,7 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
         jitter: settings.take("jitter", parse_duration)?.unwrap_or(defaults.jitter),
         pci_id: settings.take("pci_id", pci_id)?.unwrap_or(defaults.pci_id),
         iommu: iommu(settings)?,
+        patches: Vec::new(),
         mdts: settings.take_number("mdts")?.unwrap_or(defaults.mdts),
         queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
         queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),

@@ -147,27 +147,30 @@ fn fault_25_wrong_writes_show_on_reading_and_only_flushed_ones_last() {
 }
 
 #[test]
-fn a_raw_command_that_moves_more_than_it_was_given_stays_in_its_own_memory() {
+fn a_raw_command_moves_what_its_dwords_say_or_is_refused() {
     let subject = Subject::new("mdts=0").works();
-    let mut neighbours = subject.drive.allocate_many(16, 4096).unwrap();
-    let (mut admin, mut expected) = (Admin::from(subject.drive.clone()), vec![0; 12 << 10]);
+    let (mut admin, mut expected) = (Admin::from(subject.drive.clone()), vec![0; 300 << 10]);
     admin.peek(1, 0, &mut expected).unwrap();
     for (blocks, bytes) in
-        [(1, 512), (16, 8192), (17, 512), (24, 12 << 10), (600, 0), (4104, 8192), (20_000, 4096)]
+        [(1, 512), (16, 8192), (8, 8192), (9, 4608), (600, 300 << 10), (17, 512), (600, 0)]
     {
+        let dwords = [0, 0, blocks as u32 - 1, 0, 0, 0];
         let read = RawCommand {
             queue: QueueKind::Io,
             opcode: 2,
             namespace_id: 1,
             dwords_2_3: [0; 2],
-            dwords: [0, 0, blocks - 1, 0, 0, 0],
+            dwords,
             timeout: None,
         };
         let mut data = vec![0; bytes];
-        admin.pass_through(&read, Data::FromDrive(&mut data), &[]).unwrap();
-        assert!(blocks > 4096 || data == expected[..bytes], "{blocks} blocks");
+        match admin.pass_through(&read, Data::FromDrive(&mut data), &[]) {
+            Ok(_) => assert!(data[..512 * blocks] == expected[..512 * blocks], "{blocks} blocks"),
+            Err(refusal) => {
+                assert!(512 * blocks > bytes && refusal.to_string().contains("its buffer has"))
+            }
+        }
     }
-    assert!(neighbours.iter_mut().all(|buffer| buffer[..] == [0; 4096]));
 }
 
 #[test]

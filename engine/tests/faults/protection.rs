@@ -27,7 +27,7 @@ fn reaches_a_completed_buffer(protection: Protection, later: usize, ends_burst: 
     queue.flush(&namespace).unwrap();
     let was_reached = buffers[0][0] != 0;
     let faults =
-        subject.drive.emulator().unwrap().bus().iommu().map_or(0, |iommu| iommu.counters().faults);
+        subject.drive.emulator().unwrap().iommu_counters().map_or(0, |counters| counters.faults);
     assert_eq!(faults, u64::from(!was_reached));
     was_reached
 }

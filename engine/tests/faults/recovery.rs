@@ -175,3 +175,15 @@ fn a_queue_that_cannot_be_rebuilt_fails_its_requests() {
     drop(queue);
     subject.works();
 }
+
+#[test]
+fn a_busy_queue_collects_events_by_itself() {
+    let subject = Subject::new("fault=event_storm=100000");
+    let mut io = subject.drive.blocking(&subject.namespace()).unwrap();
+    let mut last = subject.drive.health().event_count;
+    vroom_guest::wait_until("more events were collected than asking for them does", || {
+        (0..1000).for_each(|_| io.read_copied(0, &mut [0; 512]).unwrap());
+        let count = subject.drive.health().event_count;
+        count - std::mem::replace(&mut last, count) > 16
+    });
+}

@@ -22,7 +22,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::memory::Unmapped;
 pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
-use self::{iommufd::Ioas, phys::Phys, translated::Translated, vfio::Container};
+use self::phys::Phys;
+pub use self::{translated::AddressSpace, vfio_device::PciDevice};
 use crate::{
     Context, Error, Host, Iova, Mapping, PageSize, Result,
     mmio::Registers,
@@ -62,8 +63,7 @@ impl BackendKind {
     pub fn open(self, host: &Host, page_size: PageSize) -> Result<Arc<dyn HostBackend>> {
         Ok(match self {
             Self::Phys => Arc::new(Phys::new(host, page_size)?),
-            Self::Vfio => Arc::new(Translated::new(host, Container::open(host)?)),
-            Self::Iommufd => Arc::new(Translated::new(host, Ioas::open(host, page_size)?)),
+            Self::Vfio | Self::Iommufd => Arc::new(AddressSpace::open(host, self, page_size, 64)?),
         })
     }
 
@@ -170,7 +170,11 @@ fn needs_iommu() -> Error {
 /// An address space that real devices can join.
 pub trait HostBackend: Backend {
     /// Takes exclusive hold of `function`, with bus mastering off.
-    fn attach(&self, function: &Function) -> Result<Box<dyn Device>>;
+    ///
+    /// # Safety
+    /// Through its registers a device reaches all that is mapped for it, and with phys all memory.
+    /// The caller must have it use only memory to which no reference is held.
+    unsafe fn attach(&self, function: &Function) -> Result<Box<dyn Device>>;
 }
 
 /// A device that this process holds.

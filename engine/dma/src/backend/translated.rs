@@ -8,7 +8,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{Backend, Device, HostBackend, Mapped, memory, vfio_device::VfioDevice};
+use super::{
+    Backend, BackendKind, Device, HostBackend, Mapped,
+    iommufd::Ioas,
+    memory,
+    vfio::Container,
+    vfio_device::{PciDevice, VfioDevice},
+};
 use crate::{
     Context, Error, Host, Iova, Mapping, PageSize, Result,
     pci::Function,
@@ -17,11 +23,13 @@ use crate::{
     units::format_size,
 };
 
-/// Below 4 GiB lie PCI windows, to which a switch may route DMA before the IOMMU sees it.
+/// Below 4 GiB lie PCI windows, to which a switch may route DMA before the IOMMU sees it. A device
+/// that cannot reach higher starts far below those.
 const FIRST_IOVA: Iova = 1 << 32;
+const FIRST_LOW_IOVA: Iova = 1 << 20;
 
 /// The kernel's interface to one IOMMU address space.
-pub(super) trait Iommu: Send + 'static {
+pub(super) trait Iommu: Send {
     /// Adds `function`, and returns its VFIO device file.
     fn attach(&mut self, function: &Function) -> Result<File>;
     /// The addresses that all attached devices can use.
@@ -31,37 +39,105 @@ pub(super) trait Iommu: Send + 'static {
     fn unmap(&self, iova: Iova, bytes: u64) -> io::Result<u64>;
 }
 
-pub(super) struct Translated<I> {
+/// An IOMMU address space that any PCI devices can join.
+pub struct AddressSpace {
     host: Host,
-    state: Mutex<State<I>>,
+    state: Mutex<State>,
 }
 
-struct State<I> {
-    iommu: I,
+struct State {
+    iommu: Box<dyn Iommu>,
     free: FreeRanges,
     locked_bytes: u64,
 }
 
-impl<I> Translated<I> {
-    pub fn new(host: &Host, iommu: I) -> Self {
-        let free = FreeRanges::new(FIRST_IOVA..Iova::MAX);
-        Self { host: host.clone(), state: Mutex::new(State { iommu, free, locked_bytes: 0 }) }
+impl AddressSpace {
+    /// A space for devices that have this many address bits, in pages of up to `page_size`.
+    pub fn open(
+        host: &Host,
+        backend: BackendKind,
+        page_size: PageSize,
+        address_bits: u32,
+    ) -> Result<Self> {
+        let iommu: Box<dyn Iommu> = match (backend, address_bits) {
+            (BackendKind::Vfio, 24..=64) => Box::new(Container::open(host)?),
+            (BackendKind::Iommufd, 24..=64) => Box::new(Ioas::open(host, page_size)?),
+            _ => {
+                return Err(Error::Invalid(
+                    "an address space needs vfio or iommufd, and 24 to 64 bits".into(),
+                ));
+            }
+        };
+        let first = if address_bits > 32 { FIRST_IOVA } else { FIRST_LOW_IOVA };
+        let free = FreeRanges::new(first..1u64.checked_shl(address_bits).unwrap_or(Iova::MAX));
+        Ok(Self { host: host.clone(), state: Mutex::new(State { iommu, free, locked_bytes: 0 }) })
     }
-}
 
-impl<I: Iommu> HostBackend for Translated<I> {
-    fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
+    /// Takes exclusive hold of `function`, with bus mastering off.
+    pub fn join(&self, function: &Function) -> Result<PciDevice> {
         let mut state = self.state.lock().unwrap();
         let file = state.iommu.attach(function)?;
         // Each device can narrow the ranges, so they are known only now.
         let usable = state.iommu.usable_ranges().context("query the IOMMU's address ranges")?;
         state.free.restrict(&usable);
-        Ok(Box::new(VfioDevice::new(file)?))
+        PciDevice::new(file)
+    }
+
+    /// Pins whole pages of memory, and maps them at an address that is aligned to `page_size`. The
+    /// IOMMU uses a large page only where that is so.
+    ///
+    /// # Safety
+    /// Until it is unmapped, the devices may do to the memory what `access` allows.
+    pub unsafe fn map_memory(
+        &self,
+        memory: NonNull<[u8]>,
+        page_size: PageSize,
+        access: Access,
+    ) -> Result<Iova> {
+        let (mut state, bytes) = (self.state.lock().unwrap(), memory.len() as u64);
+        let alignment = page_size.bytes().max(rustix::param::page_size()) as u64;
+        let iova = state.free.take(bytes, alignment).ok_or_else(|| {
+            let cause = format!("the IOMMU has no room for another {}", format_size(bytes));
+            Error::not_ready(cause, "use fewer or smaller buffers")
+        })?;
+        if let Err(error) = state.iommu.map(memory, iova, access) {
+            state.free.give_back(iova..iova + bytes);
+            return Err(match (error.raw_os_error(), memory::memlock_limit()) {
+                (Some(libc::ENOMEM | libc::EPERM), Some(allowed)) => {
+                    memory::memlock_error(state.locked_bytes + bytes, allowed)
+                }
+                _ => Error::System { action: format!("map {bytes} bytes for DMA"), error },
+            });
+        }
+        state.locked_bytes += bytes;
+        Ok(iova)
+    }
+
+    /// Removes one whole mapping.
+    ///
+    /// # Safety
+    /// It must be one that [`map_memory`](Self::map_memory) made for the caller.
+    pub unsafe fn unmap_memory(&self, iova: Iova, bytes: u64) -> Result<()> {
+        let mut state = self.state.lock().unwrap();
+        let whole = |unmapped| match unmapped == bytes {
+            true => Ok(()),
+            false => Err(io::Error::other(format!("only {unmapped} of {bytes} bytes went"))),
+        };
+        state.iommu.unmap(iova, bytes).and_then(whole).context("unmap DMA memory")?;
+        state.free.give_back(iova..iova + bytes);
+        state.locked_bytes -= bytes;
+        Ok(())
+    }
+}
+
+impl HostBackend for AddressSpace {
+    unsafe fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
+        Ok(Box::new(VfioDevice::new(self.join(function)?)?))
     }
 }
 
 // SAFETY: the kernel pins the memory and maps it at an address that nothing else has.
-unsafe impl<I: Iommu> Backend for Translated<I> {
+unsafe impl Backend for AddressSpace {
     fn obtain(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapping> {
         let memory = match page_size.is_huge() {
             true => Mapping::anonymous(bytes, page_size)
@@ -84,46 +160,25 @@ unsafe impl<I: Iommu> Backend for Translated<I> {
 
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
         let memory = self.obtain(bytes, page_size, node)?;
-        let mut state = self.state.lock().unwrap();
-        let length = bytes as u64;
-        // The IOMMU uses a large page only where the IOVA is aligned to it.
-        let iova = state.free.take(length, page_size.bytes() as u64).ok_or_else(|| {
-            let cause = format!("the IOMMU has no room for another {}", format_size(length));
-            Error::not_ready(cause, "use fewer or smaller buffers")
-        })?;
-        if let Err(error) = state.iommu.map(
-            NonNull::slice_from_raw_parts(memory.start(), bytes),
-            iova,
-            Access::Both,
-        ) {
-            state.free.give_back(iova..iova + length);
-            return Err(match (error.raw_os_error(), memory::memlock_limit()) {
-                (Some(libc::ENOMEM | libc::EPERM), Some(allowed)) => {
-                    memory::memlock_error(state.locked_bytes + length, allowed)
-                }
-                _ => Error::System { action: format!("map {bytes} bytes for DMA"), error },
-            });
-        }
-        state.locked_bytes += length;
+        // SAFETY: the memory is new, and reachable only through buffers, which know of the devices.
+        let iova = unsafe {
+            self.map_memory(
+                NonNull::slice_from_raw_parts(memory.start(), bytes),
+                page_size,
+                Access::Both,
+            )
+        }?;
         Ok(Mapped { memory, segments: vec![iova], segment_shift: usize::BITS - 1 })
     }
 
     fn unmap(&self, mapped: &Mapped) -> Result<()> {
-        let (iova, length) = (mapped.segments[0], mapped.memory.bytes() as u64);
-        let mut state = self.state.lock().unwrap();
-        let whole = |unmapped| match unmapped == length {
-            true => Ok(()),
-            false => Err(io::Error::other(format!("only {unmapped} of {length} bytes went"))),
-        };
-        state.iommu.unmap(iova, length).and_then(whole).context("unmap DMA memory")?;
-        state.free.give_back(iova..iova + length);
-        state.locked_bytes -= length;
-        Ok(())
+        // SAFETY: `map` made it.
+        unsafe { self.unmap_memory(mapped.segments[0], mapped.memory.bytes() as u64) }
     }
 }
 
 // SAFETY: the ranges come from the same allocator as all others, and the kernel does the rest.
-unsafe impl<I: Iommu> PageTables for Translated<I> {
+unsafe impl PageTables for AddressSpace {
     fn page_bytes(&self) -> usize {
         rustix::param::page_size()
     }

@@ -1,6 +1,6 @@
 //! A VFIO device file, however it was obtained.
 
-use std::{fs::File, io, os::fd::AsFd};
+use std::{fs::File, io, mem::offset_of, os::fd::AsFd};
 
 use vfio_bindings::bindings::vfio::*;
 
@@ -58,40 +58,62 @@ impl Info {
     }
 }
 
-pub(super) struct VfioDevice {
-    registers: Registers,
+/// Any PCI device, opened through VFIO.
+pub struct PciDevice {
     file: File,
     config_offset: u64,
 }
 
-impl VfioDevice {
-    pub fn new(file: File) -> Result<Self> {
-        use std::mem::offset_of;
+impl PciDevice {
+    pub(super) fn new(file: File) -> Result<Self> {
+        let config_offset = region(&file, VFIO_PCI_CONFIG_REGION_INDEX)?
+            .u64_at(offset_of!(vfio_region_info, offset));
+        let device = Self { file, config_offset };
+        device.set_bus_master(false).map(|()| device)
+    }
 
-        let region = |index| {
-            // SAFETY: this request takes a `vfio_region_info`.
-            unsafe { Info::query(&file, GET_REGION_INFO, index) }.context("query a VFIO region")
-        };
-        let file_offset = |info: &Info| info.u64_at(offset_of!(vfio_region_info, offset));
-        let config_offset = file_offset(&region(VFIO_PCI_CONFIG_REGION_INDEX)?);
-        write_pci_command(&file, config_offset, false)?;
-
-        let bar = region(VFIO_PCI_BAR0_REGION_INDEX)?;
+    /// Maps a memory BAR, from its start for as far as the kernel allows.
+    pub fn map_bar(&self, index: u32) -> Result<Mapping> {
+        if index > VFIO_PCI_BAR5_REGION_INDEX {
+            return Err(Error::Invalid(format!("there is no BAR {index}; they go from 0 to 5")));
+        }
+        let bar = region(&self.file, index)?;
         let areas = bar
             .pairs(offset_of!(vfio_region_info, cap_offset), VFIO_REGION_INFO_CAP_SPARSE_MMAP)
             .unwrap_or_else(|| vec![(0, bar.u64_at(offset_of!(vfio_region_info, size)))]);
-        let flags = bar.u32_at(offset_of!(vfio_region_info, flags));
-        let mappable = flags & VFIO_REGION_INFO_FLAG_MMAP != 0;
+        let mappable =
+            bar.u32_at(offset_of!(vfio_region_info, flags)) & VFIO_REGION_INFO_FLAG_MMAP != 0;
         let Some(&(_, bytes)) = areas.iter().find(|(start, _)| mappable && *start == 0) else {
             return Err(Error::not_ready(
-                "the kernel does not let user space map the device's first BAR",
-                "give the BAR a page of its own with the kernel parameter \
+                format!("the kernel does not let user space map the device's BAR {index}"),
+                "if that is a memory BAR, give it a page of its own with the kernel parameter \
                  pci=resource_alignment=ADDRESS",
             ));
         };
-        let mapping = Mapping::of_file(&file, file_offset(&bar), bytes as usize)
-            .context("map the device's registers")?;
-        Ok(Self { registers: Registers::mapped(mapping), file, config_offset })
+        let offset = bar.u64_at(offset_of!(vfio_region_info, offset));
+        Mapping::of_file(&self.file, offset, bytes as usize).context("map the device's registers")
+    }
+
+    /// Allows or forbids its DMA.
+    pub fn set_bus_master(&self, enabled: bool) -> Result<()> {
+        write_pci_command(&self.file, self.config_offset, enabled)
+    }
+}
+
+fn region(file: &File, index: u32) -> Result<Info> {
+    // SAFETY: this request takes a `vfio_region_info`.
+    unsafe { Info::query(file, GET_REGION_INFO, index) }.context("query a VFIO region")
+}
+
+/// A device with its first BAR mapped.
+pub(super) struct VfioDevice {
+    registers: Registers,
+    device: PciDevice,
+}
+
+impl VfioDevice {
+    pub fn new(device: PciDevice) -> Result<Self> {
+        Ok(Self { registers: Registers::mapped(device.map_bar(0)?), device })
     }
 }
 
@@ -102,12 +124,12 @@ impl Device for VfioDevice {
 
     fn reset(&self) -> Result<()> {
         // SAFETY: this request takes no argument.
-        unsafe { ioctl(&self.file, RESET, std::ptr::null_mut::<u8>()) }
+        unsafe { ioctl(&self.device.file, RESET, std::ptr::null_mut::<u8>()) }
             .context("reset the device")
             .map(drop)
     }
 
     fn set_bus_master(&self, enabled: bool) -> Result<()> {
-        write_pci_command(&self.file, self.config_offset, enabled)
+        self.device.set_bus_master(enabled)
     }
 }

@@ -82,10 +82,10 @@ impl Controller {
         let outcome = match command.opcode() {
             0x00 => self.delete_submission_queue(state, command),
             0x01 => self.create_submission_queue(state, dma, command),
-            0x02 => prp::to_host(dma, command, &self.log_page(state, command)?).map(|()| 0),
+            0x02 => self.send(dma, command, self.log_page(state, command)?),
             0x04 => self.delete_completion_queue(state, command),
             0x05 => self.create_completion_queue(state, dma, command),
-            0x06 => prp::to_host(dma, command, &self.identify(state, command)?).map(|()| 0),
+            0x06 => self.send(dma, command, self.identify(state, command)?),
             0x08 => self.abort(command),
             0x09 => self.set_feature(&mut state.features, dma, command),
             0x0a => self.get_feature(&state.features, command),
@@ -100,6 +100,16 @@ impl Controller {
             _ => Err(Failure::Status(INVALID_OPCODE)),
         };
         outcome.map(Some)
+    }
+
+    fn send(&self, dma: &Dma, command: &Command, mut data: Vec<u8>) -> Outcome {
+        let asked_for = (command.opcode(), command.dword(10) as u8);
+        for patch in
+            self.config.patches.iter().filter(|patch| (patch.opcode, patch.page) == asked_for)
+        {
+            *data.get_mut(usize::from(patch.offset)).unwrap_or(&mut 0) = patch.value;
+        }
+        prp::to_host(dma, command, &data).map(|()| 0)
     }
 
     fn abort(&self, command: &Command) -> Outcome {

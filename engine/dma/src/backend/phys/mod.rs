@@ -107,7 +107,7 @@ impl State {
 }
 
 impl HostBackend for Phys {
-    fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
+    unsafe fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
         let device = UioDevice::open(function)?;
         let directory = self.mount.join(function.address().to_string());
         fs::create_dir_all(&directory).context(format!("create {}", directory.display()))?;

@@ -1,0 +1,168 @@
+//! `libvroomdma.so`. `vroomdma.h` documents each function, and what its caller must see to.
+
+#![allow(unsafe_code, missing_docs, clippy::missing_safety_doc)]
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, btree_map::Entry},
+    ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
+    ptr::{self, NonNull},
+    sync::{Arc, Mutex},
+};
+
+use vroom_dma::{
+    Error, Host, Iova, Mapping, PageSize, Result,
+    backend::{AddressSpace, PciDevice},
+    pci::Function,
+    protection::Access,
+};
+
+pub struct Domain {
+    space: Arc<AddressSpace>,
+    bytes_by_iova: Mutex<BTreeMap<Iova, u64>>,
+}
+
+pub struct Device {
+    bars: Mutex<BTreeMap<u32, Mapping>>,
+    device: PciDevice,
+    _space: Arc<AddressSpace>,
+}
+
+thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
+
+fn or<T>(on_failure: T, call: impl FnOnce() -> Result<T>) -> T {
+    call().unwrap_or_else(|error| {
+        LAST_ERROR.set(CString::new(error.to_string()).unwrap_or_default());
+        on_failure
+    })
+}
+
+fn given<T>(argument: Option<T>) -> Result<T> {
+    argument.ok_or_else(|| Error::Invalid("an argument is NULL".into()))
+}
+
+unsafe fn text(pointer: *const c_char) -> Result<String> {
+    // SAFETY: unless it is null, the caller has passed a C string.
+    given(
+        (!pointer.is_null())
+            .then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()),
+    )
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_last_error() -> *const c_char {
+    LAST_ERROR.with_borrow(|message| message.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vroom_domain_open(
+    backend: *const c_char,
+    address_bits: c_uint,
+) -> Option<Box<Domain>> {
+    or(None, || {
+        // SAFETY: the header asks for a C string.
+        let backend = unsafe { text(backend) }?.parse()?;
+        let space = AddressSpace::open(&Host::live(), backend, PageSize::Size1G, address_bits)?;
+        Ok(Some(Box::new(Domain { space: space.into(), bytes_by_iova: Mutex::default() })))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_domain_close(_domain: Option<Box<Domain>>) {}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vroom_device_open(
+    domain: Option<&Domain>,
+    address: *const c_char,
+) -> Option<Box<Device>> {
+    or(None, || {
+        // SAFETY: the header asks for a C string.
+        let (space, address) = (&given(domain)?.space, unsafe { text(address) }?.parse()?);
+        let function = Function::find(&Host::live(), address)?;
+        if function.driver().as_deref() != Some("vfio-pci") {
+            let fix = format!("sudo driverctl --nosave set-override {address} vfio-pci");
+            return Err(Error::not_ready(format!("{address} is not bound to vfio-pci"), fix));
+        }
+        Ok(Some(Box::new(Device {
+            bars: Mutex::default(),
+            device: space.join(&function)?,
+            _space: space.clone(),
+        })))
+    })
+}
+
+/// Closing the device's file has the kernel turn its DMA off, and reset it.
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_device_close(_device: Option<Box<Device>>) {}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_device_map_bar(
+    device: Option<&Device>,
+    bar: c_uint,
+    bytes: Option<&mut usize>,
+) -> *mut c_void {
+    or(ptr::null_mut(), || {
+        let Device { bars, device, .. } = given(device)?;
+        let mut bars = bars.lock().unwrap();
+        let mapping = match bars.entry(bar) {
+            Entry::Occupied(mapped) => mapped.into_mut(),
+            Entry::Vacant(place) => place.insert(device.map_bar(bar)?),
+        };
+        *bytes.unwrap_or(&mut 0) = mapping.bytes();
+        Ok(mapping.start().as_ptr().cast())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_device_enable_dma(device: Option<&Device>, enabled: bool) -> c_int {
+    or(-1, || given(device)?.device.set_bus_master(enabled).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vroom_dma_map(
+    domain: Option<&Domain>,
+    memory: Option<NonNull<u8>>,
+    bytes: usize,
+    access: c_uint,
+    iova: Option<&mut Iova>,
+) -> c_int {
+    or(-1, || {
+        let (domain, memory, iova) = (given(domain)?, given(memory)?, given(iova)?);
+        let access = *[Access::Read, Access::Write, Access::Both]
+            .get(access.wrapping_sub(1) as usize)
+            .ok_or_else(|| {
+                Error::Invalid(
+                    "access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both".into(),
+                )
+            })?;
+        let is_whole =
+            |page: usize| bytes > 0 && (memory.addr().get() | bytes).is_multiple_of(page);
+        if !is_whole(rustix::param::page_size()) {
+            return Err(Error::Invalid(
+                "the memory must start and end on a page; get it from mmap or aligned_alloc".into(),
+            ));
+        }
+        let page_size = PageSize::ALL
+            .into_iter()
+            .rfind(|size| is_whole(size.bytes()))
+            .unwrap_or(PageSize::Size4K);
+        // SAFETY: the caller lends this memory to its devices.
+        *iova = unsafe {
+            domain.space.map_memory(NonNull::slice_from_raw_parts(memory, bytes), page_size, access)
+        }?;
+        domain.bytes_by_iova.lock().unwrap().insert(*iova, bytes as u64);
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn vroom_dma_unmap(domain: Option<&Domain>, iova: Iova) -> c_int {
+    or(-1, || {
+        let domain = given(domain)?;
+        let bytes = domain.bytes_by_iova.lock().unwrap().remove(&iova);
+        let bytes =
+            bytes.ok_or_else(|| Error::Invalid(format!("no mapping starts at {iova:#x}")))?;
+        // SAFETY: `vroom_dma_map` made it.
+        unsafe { domain.space.unmap_memory(iova, bytes) }.map(|()| 0)
+    })
+}

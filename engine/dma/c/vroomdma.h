@@ -1,0 +1,52 @@
+/* libvroomdma: user-space access to any PCI device, behind an IOMMU.
+ *
+ * A call that fails returns NULL or -1, and vroom_last_error() says why. Any thread may make any
+ * call, but nothing may be used once it is being closed. */
+#ifndef VROOMDMA_H
+#define VROOMDMA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One DMA address space, which any number of devices can share. */
+typedef struct vroom_domain vroom_domain;
+typedef struct vroom_device vroom_device;
+
+/* What a device may do to memory. */
+enum { VROOM_DEVICE_READS = 1, VROOM_DEVICE_WRITES = 2 };
+
+/* This thread's last failure, with its fix where there is one. Valid until its next failure. */
+const char *vroom_last_error(void);
+
+/* backend is "vfio" or "iommufd". address_bits, from 24 to 64, is the DMA width of the devices. */
+vroom_domain *vroom_domain_open(const char *backend, unsigned address_bits);
+/* The domain and its mappings go once its devices are closed too. */
+void vroom_domain_close(vroom_domain *domain);
+
+/* Opens the device at an address such as "0000:01:00.0", which must be bound to vfio-pci. */
+vroom_device *vroom_device_open(vroom_domain *domain, const char *address);
+/* Stops its DMA, and unmaps its BARs. */
+void vroom_device_close(vroom_device *device);
+
+/* Maps memory BAR 0 to 5. If bytes is not NULL, it gets the length. */
+volatile void *vroom_device_map_bar(vroom_device *device, unsigned bar, size_t *bytes);
+/* DMA is off until this turns it on. */
+int vroom_device_enable_dma(vroom_device *device, bool enabled);
+
+/* Pins whole pages of the caller's memory, and sets iova to their address for the devices. Open a
+ * device first. access is one or both of the values above. Hugepages stay large in the IOMMU. */
+int vroom_dma_map(vroom_domain *domain, void *memory, size_t bytes, unsigned access,
+                  uint64_t *iova);
+/* Removes the whole mapping that starts at iova. Afterwards no device can reach the memory. */
+int vroom_dma_unmap(vroom_domain *domain, uint64_t iova);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
