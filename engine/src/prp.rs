@@ -3,6 +3,8 @@
 //! The first entry may start anywhere in a page. If the transfer touches one more page, the second
 //! entry is that page; if it touches more, the second entry points to a list of them.
 
+use std::ops::DerefMut;
+
 use crate::{dma::Iova, spec::PAGE_BYTES};
 
 const ENTRY_BYTES: usize = size_of::<Iova>();
@@ -32,34 +34,53 @@ pub fn list_bytes(bytes: usize) -> usize {
     entries.saturating_sub(1).div_ceil(ENTRIES_PER_PAGE - 1).max(1) * PAGE_BYTES
 }
 
-/// The two entries of a command for `bytes` at `offset` in `data`, whose address is `first`.
-/// Fills in `list` if need be.
-#[inline]
-pub fn describe<L: DeviceMemory + std::ops::DerefMut<Target = [u8]>>(
+/// The two entries of a command for `bytes` at `offset` in `data`. Fills in `list` if need be.
+pub fn describe<L: DeviceMemory + DerefMut<Target = [u8]>>(
     data: &impl DeviceMemory,
-    first: Iova,
     offset: usize,
     bytes: usize,
     list: &mut L,
 ) -> [Iova; 2] {
+    let first = data.translate(offset).0;
     let in_first_page = PAGE_BYTES - first as usize % PAGE_BYTES;
-    if bytes <= in_first_page {
-        return [first, 0];
-    }
-    [first, describe_rest(data, offset + in_first_page, bytes - in_first_page, list)]
+    let rest = bytes.saturating_sub(in_first_page);
+    [first, if rest == 0 { 0 } else { second_entry(data, offset + in_first_page, rest, list) }]
 }
 
+/// The entry for all that follows the first page: `bytes` from `offset`, which starts a page.
 #[inline(never)]
-fn describe_rest<L: DeviceMemory + std::ops::DerefMut<Target = [u8]>>(
+pub fn second_entry<L: DeviceMemory + DerefMut<Target = [u8]>>(
     data: &impl DeviceMemory,
-    mut offset: usize,
+    offset: usize,
     bytes: usize,
     list: &mut L,
 ) -> Iova {
-    let mut pages_left = bytes.div_ceil(PAGE_BYTES);
-    if pages_left == 1 {
-        return data.translate(offset).0;
+    let ((start, contiguous), pages) = (data.translate(offset), bytes.div_ceil(PAGE_BYTES));
+    if pages == 1 {
+        return start;
+    } else if bytes <= contiguous && pages <= ENTRIES_PER_PAGE {
+        fill(&mut list.as_chunks_mut().0[..pages], start);
+    } else {
+        fill_scattered(data, offset, pages, list);
     }
+    list.translate(0).0
+}
+
+/// Names consecutive pages.
+#[inline(always)]
+fn fill(entries: &mut [[u8; ENTRY_BYTES]], start: Iova) {
+    for (index, entry) in entries.iter_mut().enumerate() {
+        *entry = (start + (index * PAGE_BYTES) as u64).to_le_bytes();
+    }
+}
+
+#[inline(never)]
+fn fill_scattered<L: DeviceMemory + DerefMut<Target = [u8]>>(
+    data: &impl DeviceMemory,
+    mut offset: usize,
+    mut pages_left: usize,
+    list: &mut L,
+) {
     let mut next = 0;
     while pages_left > 0 {
         let room = ENTRIES_PER_PAGE - next % ENTRIES_PER_PAGE;
@@ -74,18 +95,14 @@ fn describe_rest<L: DeviceMemory + std::ops::DerefMut<Target = [u8]>>(
             pages_left -= count;
             (start, count)
         };
-        let entries = &mut list.as_chunks_mut::<ENTRY_BYTES>().0[next..next + count];
-        for (index, entry) in entries.iter_mut().enumerate() {
-            *entry = (start + (index * PAGE_BYTES) as u64).to_le_bytes();
-        }
+        fill(&mut list.as_chunks_mut().0[next..next + count], start);
         next += count;
     }
-    list.translate(0).0
 }
 
 #[cfg(test)]
 mod tests {
-    use std::ops::{Deref, DerefMut};
+    use std::ops::Deref;
 
     use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -127,7 +144,7 @@ mod tests {
 
     fn check(run_pages: usize, offset: usize, bytes: usize) {
         let (data, mut list) = (Scattered(run_pages), List(vec![0; list_bytes(bytes)]));
-        let [first, second] = describe(&data, data.translate(offset).0, offset, bytes, &mut list);
+        let [first, second] = describe(&data, offset, bytes, &mut list);
 
         let later = (offset / PAGE_BYTES + 1) * PAGE_BYTES..offset + bytes;
         let expected: Vec<_> = later.step_by(PAGE_BYTES).map(|at| data.translate(at).0).collect();

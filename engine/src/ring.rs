@@ -2,7 +2,7 @@
 //! the device use at the same time, hence the raw pointers.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{
     Buffer, Result,
@@ -10,7 +10,7 @@ use crate::{
         Domain, Iova,
         mmio::{Register, read_barrier},
     },
-    spec::command::{COMPLETION_BYTES, CompletionEntry, IoEntry, SUBMISSION_BYTES, header},
+    spec::command::{COMPLETION_BYTES, CompletionEntry, IoEntry, SUBMISSION_BYTES},
 };
 
 /// Both rings of a queue pair.
@@ -27,7 +27,7 @@ impl Rings {
             completions: CompletionRing {
                 announced: head.next,
                 head,
-                stale_phase: 0,
+                phase: CompletionEntry::PHASE,
                 doorbell: doorbells.1,
             },
         })
@@ -46,7 +46,8 @@ impl Rings {
     pub fn restart(&mut self) {
         let Self { submissions, completions } = self;
         submissions.announced = submissions.tail.restart();
-        (completions.announced, completions.stale_phase) = (completions.head.restart(), 0);
+        (completions.announced, completions.phase) =
+            (completions.head.restart(), CompletionEntry::PHASE);
     }
 
     /// Keeps their memory from ever being reused. The doorbells go, or the device would stay open.
@@ -83,10 +84,10 @@ impl<T> Cursor<T> {
         self.first
     }
 
-    /// Steps on, and returns whether that wrapped around.
-    #[inline]
-    fn advance(&mut self) -> bool {
-        self.next = self.next.wrapping_add(1);
+    /// Steps on from `place`, where it is, and returns whether that wrapped around.
+    #[inline(always)]
+    fn step_from(&mut self, place: *mut T) -> bool {
+        self.next = place.wrapping_add(1);
         let wrapped = self.next == self.end;
         if wrapped {
             self.next = self.first;
@@ -128,20 +129,20 @@ impl SubmissionRing {
     pub fn push(&mut self, entry: [u64; 8]) {
         // SAFETY: the cursor is inside the ring, at an entry that the device does not own.
         unsafe { self.tail.next.write_volatile(entry.map(u64::to_le)) };
-        self.tail.advance();
+        self.tail.step_from(self.tail.next);
     }
 
     /// Skips the fields that are zero in every I/O command, so a ring takes either this or `push`.
     #[inline]
     pub fn push_io(&mut self, entry: IoEntry) {
         // SAFETY: as in `push`. The doorbell's barrier orders these writes for the device.
-        let qwords = unsafe { &mut *self.tail.next };
-        qwords[0] = header(entry.opcode as u8, entry.id, entry.namespace_id).to_le();
+        let (place, qwords) = (self.tail.next, unsafe { &mut *self.tail.next });
+        qwords[0] = entry.header.to_le();
         qwords[3] = entry.prp[0].to_le();
         qwords[4] = entry.prp[1].to_le();
         qwords[5] = entry.dwords_10_11.to_le();
         qwords[6] = u64::from(entry.dword_12).to_le();
-        self.tail.advance();
+        self.tail.step_from(place);
     }
 
     /// Tells the device of new entries, if there are any.
@@ -155,10 +156,10 @@ impl SubmissionRing {
 }
 
 pub struct CompletionRing {
-    head: Cursor<[AtomicU32; COMPLETION_BYTES / 4]>,
-    /// The phase bit of entries from the previous lap, which are not new.
-    stale_phase: u32,
-    announced: *mut [AtomicU32; COMPLETION_BYTES / 4],
+    head: Cursor<[AtomicU64; COMPLETION_BYTES / 8]>,
+    /// The phase bit of this lap. Entries with the other one are not new.
+    phase: u64,
+    announced: *mut [AtomicU64; COMPLETION_BYTES / 8],
     doorbell: Register,
 }
 
@@ -167,48 +168,45 @@ impl CompletionRing {
         self.head.memory.iova()
     }
 
-    #[inline]
+    /// The entry at `place` if it has this phase, with its phase bit cleared.
+    #[inline(always)]
+    fn read(place: *mut [AtomicU64; 2], phase: u64) -> Option<CompletionEntry> {
+        // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
+        let entry = u64::from_le(unsafe { &*place }[1].load(Ordering::Relaxed)) ^ phase;
+        (entry & CompletionEntry::PHASE == 0).then_some(CompletionEntry(entry))
+    }
+
+    #[inline(always)]
     pub fn peek(&self) -> Option<CompletionEntry> {
-        // SAFETY: the cursor is inside the ring, and atomics allow for the device's writes.
-        let dwords = unsafe { &*self.head.next };
-        let dword_3 = u32::from_le(dwords[3].load(Ordering::Relaxed));
-        if dword_3 & CompletionEntry::PHASE == self.stale_phase {
-            return None;
-        }
         // The rest of the entry, and the command's data, are valid only after the phase.
-        read_barrier();
-        let queue_id = (u32::from_le(dwords[2].load(Ordering::Relaxed)) >> 16) as u16;
-        Some(CompletionEntry { dword_3, queue_id })
+        Self::read(self.head.next, self.phase).inspect(|_| read_barrier())
     }
 
     /// The IDs in the entries that have yet to be popped.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
-        let Cursor { next, first, .. } = self.head;
         let (start, entries) =
             (self.head.index() as usize, self.head.memory.len() / COMPLETION_BYTES);
-        (start..start + entries).map_while(move |index| {
-            let (entry, lap) = if index < entries {
-                (next.wrapping_add(index - start), 0)
-            } else {
-                (first.wrapping_add(index - entries), CompletionEntry::PHASE)
-            };
-            // SAFETY: as in `peek`.
-            let dword_3 = u32::from_le(unsafe { &*entry }[3].load(Ordering::Relaxed));
-            (dword_3 & CompletionEntry::PHASE != self.stale_phase ^ lap).then_some(dword_3 as u16)
+        let this_lap = (start..entries).map(|index| (index, self.phase));
+        let places =
+            this_lap.chain((0..start).map(|index| (index, self.phase ^ CompletionEntry::PHASE)));
+        places.map_while(|(index, phase)| {
+            Some(Self::read(self.head.first.wrapping_add(index), phase)?.id())
         })
     }
 
     /// Dword 0 of the entry that `peek` has found.
     pub fn value(&self) -> u32 {
-        // SAFETY: as in `peek`.
-        u32::from_le(unsafe { &*self.head.next }[0].load(Ordering::Relaxed))
+        // SAFETY: as in `read`.
+        u64::from_le(unsafe { &*self.head.next }[0].load(Ordering::Relaxed)) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<CompletionEntry> {
+        // Read first, because after the barrier it would have to be read again.
+        let place = self.head.next;
         let entry = self.peek()?;
-        if self.head.advance() {
-            self.stale_phase ^= CompletionEntry::PHASE;
+        if self.head.step_from(place) {
+            self.phase ^= CompletionEntry::PHASE;
         }
         Some(entry)
     }

@@ -43,7 +43,8 @@ pub fn find(curve: &[Point]) -> Option<Knee> {
         return None;
     }
     let noise = median(curve.iter().map(|point| point.noise_ns));
-    let scatter = median(flat.iter().map(|point| (point.median_ns - floor).abs()));
+    let scatter =
+        median(curve.windows(2).map(|pair| (pair[1].median_ns - pair[0].median_ns).abs()));
     let step_ns = level(raised) - level(flat);
     let is_clear = step_ns > MIN_STEP_NS.max(MIN_STEP_IN_NOISES * noise.max(scatter));
     is_clear.then_some(Knee {

@@ -124,9 +124,18 @@ impl<'a> Runner<'a> {
 
     fn run_rounds(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
         for round in 0.. {
-            let due = self.due_in(round);
+            let mut due = self.due_in(round);
             if due.is_empty() {
                 break;
+            }
+            // A trial would spend most of its time rebinding, where a real run would spend it refilling.
+            if self.plan.is_quick {
+                due.sort_by_cached_key(|&index| {
+                    self.plan
+                        .cases
+                        .iter()
+                        .position(|case| case.target == self.plan.cases[index].target)
+                });
             }
             for (position, &index) in due.iter().enumerate() {
                 let name = &self.plan.cases[index].name;

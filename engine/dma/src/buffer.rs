@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Domain, DomainId, Iova, region::Extent};
+use crate::{Domain, DomainId, Iova, PageSize, region::Extent};
 
 /// Memory that the devices of one [`Domain`](crate::Domain) can reach.
 ///
@@ -23,6 +23,9 @@ struct Inner {
     iova: Iova,
     contiguous_bytes: usize,
     domain: DomainId,
+    /// Both are worked out when the window is set, so that no I/O has to.
+    aligned_domain: u32,
+    bytes_after_first_page: usize,
     /// Where in the region the window starts.
     window_offset: usize,
     /// This buffer's part of the region.
@@ -54,6 +57,8 @@ impl Buffer {
                 iova: 0,
                 contiguous_bytes: 0,
                 domain,
+                aligned_domain: 0,
+                bytes_after_first_page: 0,
                 window_offset: start,
                 owned: start..start + bytes,
                 extent: extent.clone(),
@@ -83,6 +88,23 @@ impl Buffer {
         let start = unsafe { region.mapped().memory.start().add(inner.window_offset) };
         inner.window = NonNull::slice_from_raw_parts(start, window.len());
         (inner.iova, inner.contiguous_bytes) = region.translate(inner.window_offset);
+        inner.aligned_domain = if inner.iova.is_multiple_of(4) { inner.domain.number() } else { 0 };
+        let page = PageSize::Size4K.bytes();
+        inner.bytes_after_first_page =
+            window.len().saturating_sub(page - inner.iova as usize % page);
+    }
+
+    /// The [number](DomainId::number) of its domain if the window starts at a multiple of four
+    /// bytes, as devices usually need, and otherwise zero. One comparison then checks both.
+    #[inline]
+    pub fn domain_if_aligned(&self) -> u32 {
+        self.0.aligned_domain
+    }
+
+    /// How much of the window lies beyond the 4 KiB page in which it starts.
+    #[inline]
+    pub fn bytes_after_first_page(&self) -> usize {
+        self.0.bytes_after_first_page
     }
 
     /// The domain that it belongs to.

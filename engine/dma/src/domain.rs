@@ -17,7 +17,15 @@ const MAX_ALLOCATION_BYTES: usize = 1 << 46;
 
 /// Tells domains apart, so that a buffer is never handed to a device that cannot reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DomainId(u64);
+pub struct DomainId(u32);
+
+impl DomainId {
+    /// A number that no other domain has, and that is never zero.
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
 
 /// One DMA address space, which any number of devices can share.
 ///
@@ -39,8 +47,10 @@ struct Shared {
 impl Domain {
     /// Makes a domain whose memory consists of pages of `page_size`.
     pub fn new(backend: Arc<dyn Backend>, page_size: PageSize) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = DomainId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = DomainId(
+            NEXT_ID.fetch_add(1, Ordering::Relaxed).try_into().expect("there are IDs left"),
+        );
         let shared = Shared {
             id,
             backend,

@@ -6,7 +6,7 @@ use std::{
     ptr::{self, NonNull},
     sync::{
         Mutex, RwLock, RwLockReadGuard,
-        atomic::{AtomicU32, AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -205,15 +205,20 @@ impl Dma<'_> {
         Ok(())
     }
 
-    /// Writes an entry whose last dword the host polls. That comes after all earlier writes.
+    /// Memory that the host uses at the same time. With an IOMMU, it must lie in one page.
     #[inline(always)]
-    pub fn publish(&self, address: u64, dwords: [u32; 4]) -> Result<(), DmaFault> {
-        let target = self.locate(address & !15, 16, Access::Write)?;
-        // SAFETY: as in `read`; the address is aligned, and the host reads it atomically.
-        let entry = unsafe { &*target.cast::<[AtomicU32; 4]>() };
-        for (place, dword) in entry.iter().zip(dwords) {
-            place.store(dword.to_le(), Ordering::Release);
-        }
-        Ok(())
+    pub fn shared(
+        &self,
+        address: u64,
+        bytes: usize,
+        access: Access,
+    ) -> Result<&[AtomicU64], DmaFault> {
+        let start = self.locate(address & !7, bytes, access)?;
+        // SAFETY: as in `read`; the address is aligned, and the memory stays while we hold the gate.
+        Ok(unsafe { std::slice::from_raw_parts(start.cast(), bytes / 8) })
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.iommu.is_some()
     }
 }

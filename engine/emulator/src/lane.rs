@@ -1,9 +1,12 @@
 //! One queue pair: its rings, its doorbells, and the quickest way through them.
 
-use std::mem;
+use std::{
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use crate::{
-    bus::{Dma, DmaFault},
+    bus::{Access, Dma, DmaFault},
     command::{Command, Failure, status},
     controller::Controller,
     schedule::Schedule,
@@ -48,10 +51,10 @@ pub(crate) enum Doorbell {
 /// A ring in host memory. One with no entries does not exist.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ring {
-    base: u64,
-    entries: u32,
-    head: u32,
-    tail: u32,
+    pub base: u64,
+    pub entries: u32,
+    pub head: u32,
+    pub tail: u32,
 }
 
 impl Ring {
@@ -60,12 +63,12 @@ impl Ring {
     }
 
     #[inline]
-    fn after(&self, index: u32) -> u32 {
+    pub fn after(&self, index: u32) -> u32 {
         if index + 1 == self.entries { 0 } else { index + 1 }
     }
 
     /// How many entries lie between the head and `index`.
-    fn distance_to(&self, index: u32) -> u32 {
+    pub fn distance_to(&self, index: u32) -> u32 {
         if index >= self.head { index - self.head } else { index + self.entries - self.head }
     }
 }
@@ -80,12 +83,23 @@ pub(crate) struct Completion {
     pub status: u16,
 }
 
+impl Completion {
+    /// The half that the host polls comes after all earlier writes.
+    #[inline(always)]
+    pub fn store(self, place: &[AtomicU64; 2], phase: u32) {
+        let dword_2 = u32::from(self.queue) << 16 | u32::from(self.head);
+        let dword_3 = u32::from(self.status) << 17 | phase << 16 | u32::from(self.id);
+        place[0].store(u64::from(self.result).to_le(), Ordering::Relaxed);
+        place[1].store((u64::from(dword_3) << 32 | u64::from(dword_2)).to_le(), Ordering::Release);
+    }
+}
+
 #[repr(align(128))]
 pub(crate) struct Lane {
     pub id: u16,
-    submissions: Ring,
-    completions: Ring,
-    phase: u32,
+    pub submissions: Ring,
+    pub completions: Ring,
+    pub phase: u32,
     /// A reset has removed the queues, and one doorbell write may have crossed it.
     forgives_a_doorbell: bool,
     pub schedule: Schedule,
@@ -188,13 +202,13 @@ impl Lane {
 
     #[inline]
     fn write_entry(&self, dma: &Dma, entry: Completion, phase: u32) -> Result<(), DmaFault> {
-        let dwords = [
-            entry.result,
-            0,
-            u32::from(entry.queue) << 16 | u32::from(entry.head),
-            u32::from(entry.status) << 17 | phase << 16 | u32::from(entry.id),
-        ];
-        dma.publish(self.completions.base + 16 * u64::from(self.completions.tail), dwords)
+        let place = dma.shared(
+            self.completions.base + 16 * u64::from(self.completions.tail),
+            16,
+            Access::Write,
+        )?;
+        entry.store(&place.as_chunks().0[0], phase);
+        Ok(())
     }
 
     /// Writes all of the next entry but its phase.
@@ -243,6 +257,9 @@ impl Controller {
 
     fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
         while lane.has_commands() && lane.can_post() {
+            if self.complete_small_transfers(lane, dma)? {
+                continue;
+            }
             let command = lane.fetch(dma)?;
             let status = self.status_of_io(lane, dma, &command);
             lane.post(dma, lane.completion(command.id(), 0, status))?;
@@ -251,7 +268,6 @@ impl Controller {
     }
 
     /// Runs an I/O command.
-    #[inline(always)]
     pub fn status_of_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> u16 {
         match command.check_flags().and_then(|()| self.execute_io(lane, dma, command)) {
             Ok(()) => 0,

@@ -9,6 +9,7 @@ mod bus;
 mod command;
 mod config;
 mod controller;
+mod express;
 mod fault;
 mod identify;
 mod iommu;

@@ -47,7 +47,6 @@ impl Controller {
         }
     }
 
-    #[inline(always)]
     pub fn execute_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), Failure> {
         let namespace = self.namespace(command.namespace_id());
         let Some(namespace) = namespace.filter(|plain| plain.metadata_bytes == 0 && !plain.zoned)
@@ -58,31 +57,23 @@ impl Controller {
             });
         };
         let opcode @ (0x01 | 0x02) = command.opcode() else {
-            return self.execute_without_data(lane, dma, *command, namespace);
+            return self.execute_without_data(lane, dma, command, namespace);
         };
         let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
         let counters = &mut lane.counters;
-        let access = if opcode == 0x02 {
-            (counters.reads, counters.read_bytes) =
-                (counters.reads + 1, counters.read_bytes + bytes);
-            Access::Write
-        } else {
-            counters.writes += 1;
-            counters.written_bytes += bytes;
-            Access::Read
+        let (commands, total) = match opcode {
+            0x02 => (&mut counters.reads, &mut counters.read_bytes),
+            _ => (&mut counters.writes, &mut counters.written_bytes),
         };
-        if self.is_instant && matches!(namespace.media, Media::Nothing) {
-            return prp::check(dma, command, bytes as usize, access);
-        }
-        self.transfer(lane, dma, *command, namespace, (offset, bytes as usize))
+        (*commands, *total) = (*commands + 1, *total + bytes);
+        self.transfer(lane, dma, command, namespace, (offset, bytes as usize))
     }
 
-    #[inline(never)]
     fn transfer(
         &self,
         lane: &mut Lane,
         dma: &Dma,
-        command: Command,
+        command: &Command,
         namespace: &Namespace,
         (offset, bytes): (u64, usize),
     ) -> Result<(), Failure> {
@@ -100,7 +91,7 @@ impl Controller {
         if matches!(namespace.media, Media::Nothing) {
             return prp::check(
                 dma,
-                &command,
+                command,
                 bytes,
                 if is_read { Access::Write } else { Access::Read },
             );
@@ -112,9 +103,9 @@ impl Controller {
         if is_read {
             let unreadable = |_| Failure::Status(UNRECOVERED_READ_ERROR);
             namespace.media.read(offset, data).map_err(unreadable)?;
-            return prp::to_host(dma, &command, data);
+            return prp::to_host(dma, command, data);
         }
-        prp::from_host(dma, &command, data)?;
+        prp::from_host(dma, command, data)?;
         self.store(namespace, offset, data).map_err(write_failure)?;
         if command.dword(12) & FORCE_UNIT_ACCESS != 0 || !self.caches_writes.load(Ordering::Relaxed)
         {
@@ -123,12 +114,11 @@ impl Controller {
         Ok(())
     }
 
-    #[inline(never)]
     fn execute_without_data(
         &self,
         lane: &mut Lane,
         dma: &Dma,
-        command: Command,
+        command: &Command,
         namespace: &Namespace,
     ) -> Result<(), Failure> {
         match command.opcode() {
@@ -147,10 +137,10 @@ impl Controller {
                     0 => self.max_transfer_bytes,
                     exponent => PAGE << exponent,
                 };
-                let (offset, bytes) = blocks_named_by(namespace, &command, limit)?;
+                let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
                 namespace.erase(offset, bytes).map_err(write_failure)
             }
-            0x09 => self.manage_dataset(namespace, dma, &command),
+            0x09 => self.manage_dataset(namespace, dma, command),
             _ => Err(Failure::Status(INVALID_OPCODE)),
         }
     }

@@ -51,27 +51,13 @@ fn walk(
 }
 
 /// Makes the accesses of a transfer, without moving data.
-#[inline(always)]
 pub(crate) fn check(
     dma: &Dma,
     command: &Command,
     bytes: usize,
     access: Access,
 ) -> Result<(), Failure> {
-    if command.prp1().is_multiple_of(PAGE) && bytes <= PAGE as usize {
-        return Ok(dma.check(command.prp1(), bytes, access)?);
-    }
-    check_each_page(dma, *command, bytes, access)
-}
-
-#[inline(never)]
-fn check_each_page(
-    dma: &Dma,
-    command: Command,
-    bytes: usize,
-    access: Access,
-) -> Result<(), Failure> {
-    walk(dma, &command, bytes, |address, length| Ok(dma.check(address, length, access)?))
+    walk(dma, command, bytes, |address, length| Ok(dma.check(address, length, access)?))
 }
 
 pub(crate) fn to_host(dma: &Dma, command: &Command, mut data: &[u8]) -> Result<(), Failure> {

@@ -38,11 +38,17 @@ const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct ControllerId(u64);
 
 impl ControllerId {
-    pub const NONE: Self = Self(u64::MAX);
-
     fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+        let number =
+            u32::try_from(NEXT.fetch_add(1, Ordering::Relaxed)).expect("there are IDs left");
+        Self(u64::from(number) << 32)
+    }
+
+    /// This and a domain's number, as one word.
+    #[inline]
+    pub fn with_domain(self, number: u32) -> u64 {
+        self.0 | u64::from(number)
     }
 }
 

@@ -74,7 +74,7 @@ impl QueuePair {
         buffer: &mut Buffer,
     ) -> Result<Split, Rejection> {
         // A queue that has failed takes back the buffers that it detached, and fails them too.
-        if buffer.domain() != self.domain_id && self.failure.is_none() {
+        if buffer.domain() != self.controller.domain.id() && self.failure.is_none() {
             return Err(Rejection::ForeignBuffer);
         } else if !buffer.iova().is_multiple_of(4) {
             return Err(Rejection::MisalignedBuffer);

@@ -3,13 +3,13 @@
 use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 
 use super::{
-    QueuePair,
+    NO_KEY, QueuePair,
     slot::{MAX_SLOTS, NO_SLOT, Slot},
     watchdog::Watchdog,
 };
 use crate::{
     Error, Result,
-    controller::{self, Controller, ControllerId},
+    controller::{self, Controller},
     dma::{
         Iova,
         protection::{Lender, MappingCosts},
@@ -48,7 +48,7 @@ impl QueuePair {
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
-        let slot = |(index, list)| Slot::new(index, after(index).unwrap_or(NO_SLOT), list);
+        let slot = |(index, list)| Slot::new(id, index, after(index).unwrap_or(NO_SLOT), list);
         let lender = controller::lender(domain, controller.protection, depth)?;
         Ok(Self {
             rings: Rings::new(domain, slots + 1, controller.hardware.doorbells(id)?)?,
@@ -57,8 +57,12 @@ impl QueuePair {
             in_flight: 0,
             watchdog: Watchdog::new(controller.io_timeout),
             calm_epoch: u64::MAX,
-            ordinary_controller: if lender.is_none() { controller.id } else { ControllerId::NONE },
-            domain_id: controller.domain.id(),
+            ordinary_key: if lender.is_none() {
+                controller.id.with_domain(controller.domain.id().number())
+            } else {
+                NO_KEY
+            },
+            outcome: (Ok(()), 0),
             id,
             controller: controller.clone(),
             details: (0..slots).map(|_| Default::default()).collect(),

@@ -18,12 +18,14 @@ use self::{
 };
 use crate::{
     Buffer, Lba, Namespace, Status,
-    controller::{Controller, ControllerId},
-    dma::{DomainId, protection::Lender},
+    controller::Controller,
+    dma::protection::Lender,
     prp,
     ring::Rings,
-    spec::command::IoEntry,
+    spec::command::{CompletionEntry, IoEntry},
 };
+
+const NO_KEY: u64 = u64::MAX;
 
 /// A submission queue and a completion queue, for one thread at a time.
 ///
@@ -93,19 +95,19 @@ pub struct QueuePair {
     watchdog: Watchdog,
     /// The controller's epoch for as long as nothing needs attention, and otherwise none.
     calm_epoch: u64,
-    /// Whose namespaces can take the ordinary path: none, if buffers need mapping or all has failed.
-    ordinary_controller: ControllerId,
-    domain_id: DomainId,
-    id: u16,
+    /// The controller and the domain that an ordinary request has. None has, if buffers need
+    /// mapping or all has failed.
+    ordinary_key: u64,
+    /// The epoch in which the controller has these queues.
+    epoch: u64,
     controller: Arc<Controller>,
 
     // The ordinary path touches none of the rest.
     details: Box<[SlotDetails]>,
+    id: u16,
     depth: usize,
     /// The start of the chain of spare slots, for the parts of split requests.
     first_free_helper: usize,
-    /// The epoch in which the controller has these queues.
-    epoch: u64,
     /// Polling has submitted commands.
     needs_ring: bool,
     /// The slots whose commands are to be sent again.
@@ -114,6 +116,8 @@ pub struct QueuePair {
     finished: VecDeque<(usize, Result<(), Status>)>,
     /// Set once no command can be sent any more.
     failure: Option<Status>,
+    /// The result and the retries of the request that `attend` has just chosen.
+    outcome: (Result<(), Status>, u8),
     lender: Option<Lender>,
 }
 
@@ -163,14 +167,13 @@ impl QueuePair {
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        let (bytes, iova) = (buffer.len(), buffer.iova());
+        let bytes = buffer.len();
         let blocks = bytes as u64 >> namespace.block_shift;
         let last = lba.wrapping_add(blocks).wrapping_sub(1);
         // The boundary mask also catches a range that wraps around.
-        let is_ordinary = namespace.controller == self.ordinary_controller
+        let is_ordinary = namespace.controller.with_domain(buffer.domain_if_aligned())
+            == self.ordinary_key
             && (direction == Direction::Read || namespace.is_writable)
-            && buffer.domain() == self.domain_id
-            && iova.is_multiple_of(4)
             && bytes & namespace.within_block_mask == 0
             && blocks <= namespace.max_transfer_blocks
             && last < namespace.blocks
@@ -181,12 +184,17 @@ impl QueuePair {
         self.first_free = slot.next_free;
         self.in_flight += 1;
 
-        let order = Order::new(direction.opcode(), namespace, lba, blocks, bytes);
+        let order = Order::new(direction.opcode(), namespace, lba, blocks);
+        let rest = buffer.bytes_after_first_page();
+        let second = if rest == 0 {
+            0
+        } else {
+            prp::second_entry(&buffer, bytes - rest, rest, &mut slot.list)
+        };
+        let (header, prp) = (slot.begin(order), [buffer.iova(), second]);
         self.rings.submissions.push_io(IoEntry {
-            opcode: order.opcode,
-            id: slot.begin(order),
-            namespace_id: order.namespace_id,
-            prp: prp::describe(&buffer, iova, 0, bytes, &mut slot.list),
+            header,
+            prp,
             dwords_10_11: lba,
             dword_12: order.dword_12,
         });
@@ -212,24 +220,25 @@ impl QueuePair {
                 self.finish_batch();
                 return None;
             }
-            return self.attend(None);
+            return self.poll_slowly(None);
         };
         let index = Slot::index_of(entry.id());
-        match self.slots.get_mut(index) {
-            Some(slot) if slot.is_plain_success(entry) && entry.queue_id == self.id => {
-                slot.end(entry.id());
-                Some(self.release(index))
-            }
-            _ => self.attend(Some(entry)),
-        }
-    }
-
-    #[inline(always)]
-    fn release(&mut self, index: usize) -> Completion {
-        let slot = &mut self.slots[index];
+        let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.is_plain_success(entry))
+        else {
+            return self.poll_slowly(Some(entry));
+        };
+        slot.end();
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
-        Completion { tag: slot.tag, buffer: slot.buffer.take(), result: Ok(()), retries: 0 }
+        Some(Completion { tag: slot.tag, buffer: slot.buffer.take(), result: Ok(()), retries: 0 })
+    }
+
+    /// The completion is put together here, so that the ordinary one can stay in registers.
+    #[inline(always)]
+    fn poll_slowly(&mut self, entry: Option<CompletionEntry>) -> Option<Completion> {
+        let index = self.attend(entry)?;
+        let (slot, (result, retries)) = (&mut self.slots[index], self.outcome);
+        Some(Completion { tag: slot.tag, buffer: slot.buffer.take(), result, retries })
     }
 
     #[inline(always)]

@@ -2,12 +2,8 @@
 
 use std::{collections::HashSet, mem, sync::atomic::Ordering, time::Duration};
 
-use super::{Completion, QueuePair, slot::Slot, watchdog::coarse_now};
-use crate::{
-    Error, Status,
-    controller::{Aftermath, ControllerId},
-    spec::command::CompletionEntry,
-};
+use super::{NO_KEY, QueuePair, slot::Slot, watchdog::coarse_now};
+use crate::{Error, Status, controller::Aftermath, spec::command::CompletionEntry};
 
 const MAX_RETRIES: u8 = 5;
 /// Each costs a whole timeout, so a command gets only one more chance after its first.
@@ -27,8 +23,9 @@ impl QueuePair {
         self.epoch == self.controller.epoch()
     }
 
+    /// Returns the slot of a request that is over, if there is one.
     #[cold]
-    pub(super) fn attend(&mut self, mut entry: Option<CompletionEntry>) -> Option<Completion> {
+    pub(super) fn attend(&mut self, mut entry: Option<CompletionEntry>) -> Option<usize> {
         self.call_for_attention();
         while let Some(next) = entry {
             self.take_completion(next);
@@ -38,7 +35,8 @@ impl QueuePair {
             self.rebuild();
         }
         if let Some((index, result)) = self.finished.pop_front() {
-            return Some(self.hand_back(index, result));
+            self.release(index, result);
+            return Some(index);
         }
 
         if let Some(lender) = &mut self.lender {
@@ -57,28 +55,29 @@ impl QueuePair {
         None
     }
 
-    fn hand_back(&mut self, index: usize, result: Result<(), Status>) -> Completion {
-        let request = mem::take(&mut self.details[index].request);
-        let mut done = Completion { result, retries: request.retries, ..self.release(index) };
-        match (&mut done.buffer, &mut self.lender) {
+    fn release(&mut self, index: usize, result: Result<(), Status>) {
+        let (request, slot) = (mem::take(&mut self.details[index].request), &mut self.slots[index]);
+        slot.next_free = mem::replace(&mut self.first_free, index);
+        self.in_flight -= 1;
+        self.outcome = (result, request.retries);
+        match (&mut slot.buffer, &mut self.lender) {
             (Some(buffer), _) if request.is_exposed => buffer.detach(),
             (Some(buffer), Some(lender)) if request.split.is_some() => lender.take_back(buffer),
             _ => {}
         }
-        done
     }
 
     fn take_completion(&mut self, entry: CompletionEntry) {
         let index = Slot::index_of(entry.id());
         let is_ours =
-            |slot: &&mut Slot| slot.command_id() == Some(entry.id()) && entry.queue_id == self.id;
+            |slot: &&mut Slot| slot.command_id() == Some(entry.id()) && entry.queue_id() == self.id;
         let Some(slot) = self.slots.get_mut(index).filter(is_ours) else {
             // If it stood for a real command, that one will time out.
             self.controller.stray_completions.fetch_add(1, Ordering::Relaxed);
             return;
         };
         let was_aborted = slot.is_aborted();
-        slot.end(entry.id());
+        slot.end();
         match entry.result() {
             Err(status) if was_aborted && status.code() == ABORTED_ON_REQUEST => {
                 self.retry(index, Status::TIMED_OUT)
@@ -90,7 +89,7 @@ impl QueuePair {
 
     /// Has a command sent again or, after too many tries, fail with `status`.
     fn retry(&mut self, index: usize, status: Status) {
-        let (owner, _) = self.owner_of(index);
+        let owner = self.owner_of(index);
         let command = &mut self.details[index].command;
         if command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
             return self.conclude(index, Err(status));
@@ -128,7 +127,7 @@ impl QueuePair {
         for index in 0..self.slots.len() {
             let Some(id) = self.slots[index].command_id() else { continue };
             let has_timed_out = self.slots[index].is_aborted();
-            self.slots[index].end(id);
+            self.slots[index].end();
             match aftermath {
                 _ if unsent.contains(&id) => self.to_resend.push(index),
                 Aftermath::Reset => {
@@ -136,7 +135,7 @@ impl QueuePair {
                 }
                 Aftermath::Failed => self.conclude(index, Err(Status::FATAL)),
                 Aftermath::Dead { status, has_stopped } => {
-                    let (owner, _) = self.owner_of(index);
+                    let owner = self.owner_of(index);
                     self.details[owner].request.is_exposed |= !has_stopped;
                     self.conclude(index, Err(status));
                 }
@@ -165,6 +164,6 @@ impl QueuePair {
 
     /// From now on nothing is written to the rings or lists, which the controller may still read.
     fn give_up(&mut self, status: Status) {
-        (self.failure, self.ordinary_controller) = (Some(status), ControllerId::NONE);
+        (self.failure, self.ordinary_key) = (Some(status), NO_KEY);
     }
 }

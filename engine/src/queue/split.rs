@@ -3,7 +3,7 @@
 //! A request sends its parts through its own slot, so it always makes progress, and through
 //! whatever spare slots it can borrow. Each slot takes the next part when its last one completes.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use super::{
     QueuePair,
@@ -39,8 +39,8 @@ impl Split {
         }
     }
 
-    /// The next part, with its offset in the buffer. After a failure, no further part is sent.
-    fn take_part(&mut self) -> Option<(Order, usize)> {
+    /// The next part, with its share of the buffer. After a failure, no further part is sent.
+    fn take_part(&mut self) -> Option<(Order, Range<usize>)> {
         if self.blocks == 0 || self.result.is_err() {
             return None;
         }
@@ -56,7 +56,10 @@ impl Split {
         };
         let blocks = self.blocks.min(most);
         let bytes = if moves_data { (blocks << namespace.block_shift) as usize } else { 0 };
-        let part = (Order::new(self.opcode, namespace, self.lba, blocks, bytes), self.offset);
+        let part = (
+            Order::new(self.opcode, namespace, self.lba, blocks),
+            self.offset..self.offset + bytes,
+        );
         self.lba += blocks;
         self.blocks -= blocks;
         self.offset += bytes;
@@ -86,8 +89,8 @@ impl QueuePair {
     /// Returns whether there was a part left to send.
     fn send_part(&mut self, owner: usize, through: usize) -> bool {
         let part = self.details[owner].request.split.as_mut().and_then(Split::take_part);
-        part.map(|(order, offset)| {
-            self.details[through].command.part_of = Some((owner, offset));
+        part.map(|(order, share)| {
+            self.details[through].command.part_of = Some((owner, share));
             self.send(through, order);
         })
         .is_some()
@@ -99,52 +102,45 @@ impl QueuePair {
         }
     }
 
-    /// The slot that holds the request of this slot's command, and the command's offset in it.
-    pub(super) fn owner_of(&self, index: usize) -> (usize, usize) {
-        self.details[index].command.part_of.unwrap_or((index, 0))
+    /// The slot that holds the request of this slot's command.
+    pub(super) fn owner_of(&self, index: usize) -> usize {
+        self.details[index].command.part_of.as_ref().map_or(index, |(owner, _)| *owner)
     }
 
     /// Puts a command in the ring, for the first time or again.
     pub(super) fn send(&mut self, through: usize, order: Order) {
-        let (owner, offset) = self.owner_of(through);
+        let owner = self.owner_of(through);
         // Taken out for a moment, because the list may be in the same slot.
         let buffer = self.slots[owner].buffer.take();
         let slot = &mut self.slots[through];
-        let (prp, dwords_10_11, dword_12) = match (order.opcode, &buffer) {
-            (Opcode::Flush, _) => ([0, 0], 0, 0),
-            (Opcode::DatasetManagement, _) => {
+        let (prp, dwords_10_11, dword_12) = match &buffer {
+            Some(data) => {
+                let part = self.details[through].command.part_of.clone();
+                let share = part.map_or(0..data.len(), |(_, share)| share);
+                (
+                    prp::describe(data, share.start, share.len(), &mut slot.list),
+                    order.lba,
+                    order.dword_12,
+                )
+            }
+            None if order.is(Opcode::Flush) => ([0, 0], 0, 0),
+            None if order.is(Opcode::DatasetManagement) => {
                 // Some drives read a whole page of ranges, however many there are.
                 slot.list.fill(0);
                 slot.list[4..8].copy_from_slice(&(order.dword_12 + 1).to_le_bytes());
                 slot.list[8..16].copy_from_slice(&order.lba.to_le_bytes());
                 ([slot.list.iova(), 0], DEALLOCATE_ONE_RANGE, 0)
             }
-            (_, Some(data)) => {
-                let first = data.translate(offset).0;
-                (
-                    prp::describe(data, first, offset, order.bytes as usize, &mut slot.list),
-                    order.lba,
-                    order.dword_12,
-                )
-            }
-            (_, None) => ([0, 0], order.lba, order.dword_12),
+            None => ([0, 0], order.lba, order.dword_12),
         };
-        let Order { opcode, namespace_id, .. } = order;
-        let id = slot.begin_unusual(order);
-        self.rings.submissions.push_io(IoEntry {
-            opcode,
-            id,
-            namespace_id,
-            prp,
-            dwords_10_11,
-            dword_12,
-        });
+        let header = slot.begin_unusual(order);
+        self.rings.submissions.push_io(IoEntry { header, prp, dwords_10_11, dword_12 });
         self.slots[owner].buffer = buffer;
     }
 
     /// Takes the last word on the command in this slot. That ends its request, or carries it on.
     pub(super) fn conclude(&mut self, index: usize, result: Result<(), Status>) {
-        let (owner, _) = self.owner_of(index);
+        let owner = self.owner_of(index);
         self.details[index].command = Default::default();
         let Some(split) = &mut self.details[owner].request.split else {
             return self.finished.push_back((owner, result));

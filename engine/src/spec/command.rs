@@ -26,9 +26,8 @@ pub const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 /// The only fields that any of our I/O commands sets. The rest of an entry stays zero.
 #[derive(Clone, Copy, Debug)]
 pub struct IoEntry {
-    pub opcode: Opcode,
-    pub id: u16,
-    pub namespace_id: u32,
+    /// Dwords 0 and 1.
+    pub header: u64,
     pub prp: [Iova; 2],
     pub dwords_10_11: u64,
     pub dword_12: u32,
@@ -136,24 +135,24 @@ pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
     u64::from(namespace_id) << 32 | u64::from(id) << 16 | u64::from(opcode)
 }
 
-/// What an I/O command needs of a completion.
+/// Dwords 2 and 3 of a completion, which are all that an I/O command needs: the submission queue's
+/// head and ID, the command's ID, the phase and the status.
 #[derive(Clone, Copy, Debug)]
-pub struct CompletionEntry {
-    /// The ID, the phase and the status.
-    pub dword_3: u32,
-    pub queue_id: u16,
-}
+pub struct CompletionEntry(pub u64);
 
 impl CompletionEntry {
-    pub const PHASE: u32 = 1 << 16;
+    pub const PHASE: u64 = 1 << 48;
 
-    #[inline]
-    pub fn id(self) -> u16 {
-        self.dword_3 as u16
+    pub fn queue_id(self) -> u16 {
+        (self.0 >> 16) as u16
     }
 
     #[inline]
+    pub fn id(self) -> u16 {
+        (self.0 >> 32) as u16
+    }
+
     pub fn result(self) -> Result<(), Status> {
-        Status::check((self.dword_3 >> 17) as u16)
+        Status::check((self.0 >> 49) as u16)
     }
 }

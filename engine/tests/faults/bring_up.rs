@@ -106,9 +106,12 @@ fn fault_10_an_early_access_after_a_reset_wedges_it() {
     known.drive.reset().unwrap();
     assert_eq!(known.works().drive.health().failure, None);
 
+    // Without the quirk, it takes a function level reset.
     let unknown = Drive::open(&target("fault=early_access=20000")).unwrap();
+    in_time(|| unknown.reset()).unwrap();
     assert!(
-        in_time(|| unknown.reset()).is_err() && matches!(unknown.queue_pair(1), Err(Error::Fatal))
+        unknown.emulator().unwrap().violations()[0].contains("too soon")
+            && unknown.queue_pair(1).is_ok()
     );
 }
 

@@ -1,0 +1,123 @@
+//! Counts the instructions of one I/O, and fails if a count is more than 5% above the one that
+//! docs/performance.md records.
+//!
+//! Each case runs under callgrind against an emulator that completes at once. Set-up cancels out
+//! between a short run and a long one.
+
+use std::{env, fs, hint::black_box, process::Command};
+
+use vroom::{Drive, Namespace, QueuePair};
+
+const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
+const SHORT_RUN: u64 = 32_768;
+
+enum Case {
+    /// Reaping one completion and submitting the next read, without the emulator's work.
+    Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
+    /// Everything that `vroomctl bench` does.
+    Bench,
+}
+
+const fn reads(bytes: usize, depth: usize) -> Case {
+    Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
+}
+
+const CASES: [(&str, Case); 6] = [
+    ("4 KiB read, depth 32", reads(4 << 10, 32)),
+    ("4 KiB read, depth 1", reads(4 << 10, 1)),
+    ("128 KiB read, depth 32", reads(128 << 10, 32)),
+    ("4 KiB read, depth 1,024", reads(4 << 10, 1024)),
+    (
+        "4 KiB read, depth 32, with 64 queues open on 1 PiB",
+        Case::Driver { bytes: 4 << 10, depth: 32, queues: 64, device: "emu,data=none,size=1p" },
+    ),
+    ("All of `bench emu,data=none`, with the emulator", Case::Bench),
+];
+
+#[inline(never)]
+fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom::Result<()> {
+    let mut done = 0;
+    while done < reads {
+        queue.ring();
+        while let Some(completion) = queue.poll() {
+            let (Ok(()), Some(buffer)) = (completion.result, completion.buffer) else {
+                std::process::abort();
+            };
+            queue.submit_read(namespace, done, buffer, completion.tag)?;
+            done += 1;
+        }
+    }
+    Ok(())
+}
+
+fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
+    let &Case::Driver { bytes, depth, queues, device } = case else {
+        unreachable!("vroomctl runs the other")
+    };
+    let drive = Drive::open(&device.parse()?)?;
+    let mut queues =
+        (0..queues).map(|_| drive.queue_pair(depth)).collect::<vroom::Result<Vec<_>>>()?;
+    let (namespace, queue) = (drive.namespace()?, queues.last_mut().expect("there is a queue"));
+    for (tag, buffer) in (0..).zip(drive.allocate_many(depth, bytes)?) {
+        queue.submit_read(&namespace, 0, buffer, tag)?;
+    }
+    read_loop(black_box(queue), black_box(&namespace), black_box(reads))?;
+    assert_eq!(drive.emulator().unwrap().counters().reads, reads);
+    Ok(())
+}
+
+/// Instructions, and those among them that lock the bus, as every lock and atomic update does.
+fn count(index: usize, ios: u64) -> [u64; 2] {
+    let profile = tempfile::NamedTempFile::new().unwrap();
+    let mut valgrind = Command::new("valgrind");
+    valgrind
+        .args(["--quiet", "--tool=callgrind", "--collect-bus=yes"])
+        .arg(format!("--callgrind-out-file={}", profile.path().display()));
+    match CASES[index].1 {
+        Case::Driver { .. } => valgrind
+            .args(["--toggle-collect=*EmulatedBar*", "--collect-atstart=yes"])
+            .arg(env::current_exe().unwrap())
+            .args(["--case", &index.to_string()]),
+        Case::Bench => valgrind.args([
+            env!("CARGO_BIN_EXE_vroomctl"),
+            "bench",
+            "emu,data=none",
+            "--number-ios",
+        ]),
+    };
+    let output = valgrind
+        .arg(ios.to_string())
+        .output()
+        .expect("valgrind is missing: run scripts/install-deps");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = fs::read_to_string(profile).unwrap();
+    let totals = text.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap();
+    totals.split(' ').map(|count| count.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+fn main() {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    if let [flag, index, reads] = &arguments[..]
+        && flag == "--case"
+    {
+        return run_driver(&CASES[index.parse::<usize>().unwrap()].1, reads.parse().unwrap())
+            .unwrap();
+    }
+
+    let (record, mut is_within_limits) = (fs::read_to_string(RECORD).unwrap(), true);
+    for (index, (name, case)) in CASES.iter().enumerate() {
+        // What the report costs varies with the latencies, so that run has to be longer.
+        let ios = if matches!(case, Case::Bench) { 128 * SHORT_RUN } else { SHORT_RUN };
+        let (short, long) = (count(index, ios), count(index, 2 * ios));
+        // Four times a second, the watchdog takes a lock. The emulator takes its own.
+        let has_no_lock = matches!(case, Case::Bench) || long[1].abs_diff(short[1]) < ios / 320;
+        assert!(has_no_lock, "the I/O path takes a lock");
+
+        let each = (long[0] - short[0]) as f64 / ios as f64;
+        let row = record.lines().find_map(|line| line.strip_prefix(&format!("| {name} | ")));
+        let recorded: f64 = row.and_then(|row| row.split(' ').next()?.parse().ok()).unwrap_or(0.0);
+        println!("{name:52} {each:6.1} instructions (recorded: {recorded})");
+        is_within_limits &= each <= 1.05 * recorded;
+    }
+    assert!(is_within_limits, "a count is more than 5% above the recorded one");
+}
