@@ -107,7 +107,7 @@ fn main() {
     let (record, mut is_within_limits) = (fs::read_to_string(RECORD).unwrap(), true);
     for (index, (name, case)) in CASES.iter().enumerate() {
         // What the report costs varies with the latencies, so that run has to be longer.
-        let ios = if matches!(case, Case::Bench) { 128 * SHORT_RUN } else { SHORT_RUN };
+        let ios = if matches!(case, Case::Bench) { 32 * SHORT_RUN } else { SHORT_RUN };
         let (short, long) = (count(index, ios), count(index, 2 * ios));
         // Four times a second, the watchdog takes a lock. The emulator takes its own.
         let has_no_lock = matches!(case, Case::Bench) || long[1].abs_diff(short[1]) < ios / 320;

@@ -69,8 +69,17 @@ pub fn second_entry<L: DeviceMemory + DerefMut<Target = [u8]>>(
 /// Names consecutive pages.
 #[inline(always)]
 fn fill(entries: &mut [[u8; ENTRY_BYTES]], start: Iova) {
-    for (index, entry) in entries.iter_mut().enumerate() {
-        *entry = (start + (index * PAGE_BYTES) as u64).to_le_bytes();
+    const GROUP: usize = 16;
+    let name = |entries: &mut [[u8; ENTRY_BYTES]], first: usize| {
+        for (page, entry) in (first..).zip(entries) {
+            *entry = (start + (page * PAGE_BYTES) as u64).to_le_bytes();
+        }
+    };
+    // Whole groups take a few vector stores each. The last one overlaps the one before it.
+    let Some(last) = entries.len().checked_sub(GROUP) else { return name(entries, 0) };
+    name(&mut entries[last..][..GROUP], last);
+    for first in (0..last).step_by(GROUP) {
+        name(&mut entries[first..][..GROUP], first);
     }
 }
 

@@ -4,33 +4,23 @@ use std::{
     collections::VecDeque,
     hint, mem,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
-    thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
-use vroom::{
-    Buffer, Completion, Direction, Lba, Namespace, QueuePair, Result, dma::protection::MappingCosts,
-};
+use vroom::{Buffer, Completion, Direction, Lba, Namespace, QueuePair, Result};
 
 use super::{
-    Workload,
+    SECOND_NS, Workload,
+    measured::{Measured, thread_cpu_ns},
     offsets::Offsets,
-    pattern::{self, Stamp},
+    pace::Pace,
+    pattern::Stamp,
     random::{self, Random},
-    tally::Tally,
 };
 
-const SECOND_NS: u64 = 1_000_000_000;
-/// A rate-limited job that has nothing to do sleeps in steps of at most this, and spins the rest.
-const MAX_NAP_NS: u64 = 20_000_000;
-const NAP_MARGIN_NS: u64 = 300_000;
-/// Looking at read data costs a cache miss, so only one read in this many is looked at.
-const BLANK_SAMPLE_INTERVAL: u64 = 256;
-
 /// Making write data takes time in which nothing is rung or polled, so a batch makes only this much.
-const MAX_FILL_BYTES: usize = 128 << 10;
+const MAX_FILL_BYTES: u64 = 128 << 10;
 
 /// What a job was given, as the results record it.
 #[derive(Clone, Debug, Serialize)]
@@ -54,47 +44,34 @@ pub struct Control {
 #[repr(align(128))]
 pub struct Counter(pub AtomicU64);
 
-/// The totals of both directions at the end of a second.
-pub type Snapshot = [(u64, u128); 2];
+/// When an I/O was rung, and its direction. I/Os that share it and are found by the same poll
+/// have one latency, and are recorded together.
+#[derive(Clone, Copy, PartialEq)]
+struct Departure(u64);
 
-#[derive(Default)]
-pub struct Measured {
-    /// Reads, then writes.
-    pub tallies: [Tally; 2],
-    pub snapshots: Vec<Snapshot>,
-    pub elapsed_ns: u64,
-    pub sampled_reads: u64,
-    pub blank_reads: u64,
-    pub verified_bytes: u64,
-    /// Commands that were sent again.
-    pub retries: u64,
-    pub cpu_ns: u64,
-    /// The time in which there was nothing to do but wait for the drive, or for the rate limit.
-    pub waiting_ns: u64,
-    pub mapping: Option<MappingCosts>,
-    pub errors: u64,
-    pub first_error: Option<String>,
-}
-
-impl Measured {
-    pub fn snapshot(&self) -> Snapshot {
-        self.tallies.each_ref().map(|tally| (tally.ios, tally.total_ns))
+impl Departure {
+    fn new(direction: Direction) -> Self {
+        Self(direction as u64)
     }
 
-    #[cold]
-    pub fn note_error(&mut self, message: impl ToString) {
-        self.errors += 1;
-        self.first_error.get_or_insert_with(|| message.to_string());
+    fn set_rung(&mut self, rung_ns: u64) {
+        self.0 |= rung_ns << 1;
+    }
+
+    fn rung_ns(self) -> u64 {
+        self.0 >> 1
+    }
+
+    fn direction(self) -> Direction {
+        if self.0 & 1 == 0 { Direction::Read } else { Direction::Write }
     }
 }
 
 /// One place in the queue. A request's tag is the index of its place.
 #[derive(Clone, Copy)]
 struct Flight {
-    direction: Direction,
+    departure: Departure,
     lba: Lba,
-    rung_ns: u64,
-    window: usize,
 }
 
 pub struct Job {
@@ -108,6 +85,8 @@ pub struct Job {
     pub(super) writer: u64,
     pub(super) writes_submitted: u64,
     flights: Vec<Flight>,
+    /// Each buffer is larger than an I/O, and every I/O takes its next part.
+    cycles_windows: bool,
     /// For reads, then for writes.
     offsets: [Offsets; 2],
     mixer: Random,
@@ -115,7 +94,7 @@ pub struct Job {
     io_blocks: u64,
     /// With verify, the queue drains after this many writes, so that two to one place never race.
     end_of_pass: u64,
-    reads_until_sample: u64,
+    ios_until_sample: usize,
 }
 
 impl Job {
@@ -129,13 +108,14 @@ impl Job {
         let block_bytes = namespace.block_bytes() as u64;
         let mut idle: VecDeque<_> = (0..).zip(buffers).collect();
         idle.iter_mut().for_each(|(_, buffer)| buffer.set_window(0..workload.bs as usize));
-        let flight = Flight { direction: Direction::Read, lba: 0, rung_ns: 0, window: 0 };
+        let flight = Flight { departure: Departure::new(Direction::Read), lba: 0 };
         Self {
             measured: Measured::default(),
             workload: workload.clone(),
             queue,
             namespace,
             flights: vec![flight; idle.len()],
+            cycles_windows: idle.iter().any(|(_, buffer)| buffer.capacity() > buffer.len()),
             idle,
             writer: fastrand::u64(..),
             writes_submitted: 0,
@@ -145,7 +125,7 @@ impl Job {
             first_lba: assignment.offset / block_bytes,
             io_blocks: workload.bs / block_bytes,
             end_of_pass: if workload.verify { assignment.size / workload.bs } else { u64::MAX },
-            reads_until_sample: 0,
+            ios_until_sample: 0,
             assignment,
         }
     }
@@ -183,7 +163,7 @@ impl Job {
         let mut pace = Pace { rate_iops, since_ns: 0, submitted: 0 };
         let mut is_warming_up = ramp_ns > 0;
         let mut next_second_ns = ramp_ns + SECOND_NS;
-        let mut finished = Vec::with_capacity(self.idle.len());
+        let mut found = Vec::with_capacity(self.idle.len());
         let mut unrung = Vec::with_capacity(self.idle.len());
         let mut now = clock();
         loop {
@@ -198,7 +178,8 @@ impl Job {
                     pace.submitted += unrung.len() as u64;
                     let rung_ns = clock();
                     self.queue.ring();
-                    unrung.drain(..).for_each(|tag| self.flights[tag].rung_ns = rung_ns);
+                    let flights = &mut self.flights[..];
+                    unrung.drain(..).for_each(|tag| flights[tag].departure.set_rung(rung_ns));
                 }
             }
             if self.queue.in_flight() == 0 {
@@ -208,13 +189,14 @@ impl Job {
                 pace.nap(now, end_ns);
             }
 
-            self.poll(&mut finished);
+            let were_idle = self.idle.len();
+            self.poll(&mut found);
             // After the poll, so that no completion gets a time from before it was there.
             let before = mem::replace(&mut now, clock());
             if is_warming_up && now >= ramp_ns {
                 is_warming_up = false;
                 (self.measured.cpu_ns, self.measured.waiting_ns) = (thread_cpu_ns(), 0);
-                let carried_over = (self.queue.in_flight() + finished.len()) as u64;
+                let carried_over = (self.queue.in_flight() + self.idle.len() - were_idle) as u64;
                 pace = Pace { since_ns: ramp_ns, submitted: carried_over, ..pace };
             }
             while now >= next_second_ns {
@@ -222,56 +204,69 @@ impl Job {
                 next_second_ns += SECOND_NS;
             }
             self.measured.elapsed_ns = now.saturating_sub(ramp_ns);
-            if finished.is_empty() {
+            if found.is_empty() {
                 self.measured.waiting_ns += now - before;
                 hint::spin_loop();
+            } else if is_warming_up {
+                found.clear();
             } else {
-                self.account(&mut finished, now, !is_warming_up);
-                let [reads, writes] = &self.measured.tallies;
-                counter.0.store(reads.ios + writes.ios, Ordering::Relaxed);
+                let tallies = &mut self.measured.tallies;
+                for (departure, ios) in found.drain(..) {
+                    tallies[departure.direction() as usize].record(now - departure.rung_ns(), ios);
+                }
+                counter.0.store(tallies[0].ios + tallies[1].ios, Ordering::Relaxed);
+                self.sample(self.idle.len() - were_idle);
             }
         }
         Ok(())
     }
 
-    #[inline]
+    // This and `poll` stay out of line, where each has the registers to itself.
+    #[inline(never)]
     fn submit(&mut self, most: u64, unrung: &mut Vec<usize>) -> Result<()> {
-        let (bs, read_percent) = (self.workload.bs as usize, self.workload.rwmixread);
-        let mut filled_bytes = 0;
-        for _ in 0..most {
-            if filled_bytes >= MAX_FILL_BYTES {
-                break;
+        if self.writes_submitted == self.end_of_pass {
+            if self.queue.in_flight() > 0 {
+                return Ok(());
             }
-            if self.writes_submitted == self.end_of_pass {
-                if self.queue.in_flight() > 0 {
+            self.end_of_pass += self.assignment.size / self.workload.bs;
+        }
+        let most_writes = MAX_FILL_BYTES.div_ceil(self.workload.bs);
+        let last_write = self.end_of_pass.min(self.writes_submitted + most_writes);
+        let read_percent = u64::from(self.workload.rwmixread);
+        for _ in 0..most {
+            let Some((tag, mut buffer)) = self.idle.pop_front() else { break };
+            unrung.push(tag as usize);
+            if self.cycles_windows {
+                next_window(&mut buffer);
+            }
+            if read_percent == 100 || self.mixer.below(100) < read_percent {
+                let (_, lba) = self.depart(tag, Direction::Read);
+                self.queue.submit_read(&self.namespace, lba, buffer, tag)?;
+            } else {
+                self.write(tag, buffer)?;
+                if self.writes_submitted == last_write {
                     break;
                 }
-                self.end_of_pass += self.assignment.size / self.workload.bs;
             }
-            let Some((tag, mut buffer)) = self.idle.pop_front() else { break };
-            let is_read = read_percent == 100 || self.mixer.below(100) < read_percent.into();
-            let direction = if is_read { Direction::Read } else { Direction::Write };
-            let place = self.offsets[direction as usize].next();
-            let lba = self.lba_of(place);
-
-            let flight = &mut self.flights[tag as usize];
-            (flight.direction, flight.lba) = (direction, lba);
-            if buffer.capacity() > bs {
-                buffer.set_window(flight.window..flight.window + bs);
-                flight.window += bs;
-                if flight.window == buffer.capacity() {
-                    flight.window = 0;
-                }
-            }
-            if !is_read {
-                self.stamp(place, self.writes_submitted).fill(&mut buffer);
-                self.writes_submitted += 1;
-                filled_bytes += bs;
-            }
-            self.queue.submit_transfer(direction, &self.namespace, lba, buffer, tag)?;
-            unrung.push(tag as usize);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn write(&mut self, tag: u64, mut buffer: Buffer) -> Result<()> {
+        let (place, lba) = self.depart(tag, Direction::Write);
+        self.stamp(place, self.writes_submitted).fill(&mut buffer);
+        self.writes_submitted += 1;
+        Ok(self.queue.submit_write(&self.namespace, lba, buffer, tag)?)
+    }
+
+    /// Chooses where an I/O goes.
+    #[inline(always)]
+    fn depart(&mut self, tag: u64, direction: Direction) -> (u64, Lba) {
+        let place = self.offsets[direction as usize].next();
+        let lba = self.lba_of(place);
+        self.flights[tag as usize] = Flight { departure: Departure::new(direction), lba };
+        (place, lba)
     }
 
     pub(super) fn stamp(&self, place: u64, sequence: u64) -> Stamp {
@@ -279,64 +274,49 @@ impl Job {
         Stamp { writer: self.writer, offset, sequence }
     }
 
-    #[inline]
-    fn poll(&mut self, finished: &mut Vec<Completion>) {
-        while let Some(completion) = self.queue.poll() {
-            finished.push(completion);
-        }
-    }
-
-    #[inline]
-    fn account(&mut self, finished: &mut Vec<Completion>, now: u64, is_measuring: bool) {
-        // I/Os that were rung together and found together have one latency, and are recorded once.
-        let (mut key, mut count) = ((0, Direction::Read), 0);
-        for Completion { tag, buffer, result, retries } in finished.drain(..) {
+    /// Counts the I/Os that have succeeded, by departure.
+    #[inline(never)]
+    fn poll(&mut self, found: &mut Vec<(Departure, u64)>) {
+        let (mut current, mut ios) = (Departure(0), 0);
+        while let Some(Completion { tag, buffer, result, retries }) = self.queue.poll() {
             self.measured.retries += u64::from(retries);
             let buffer = buffer.expect("a transfer has a buffer");
-            let Flight { direction, lba, rung_ns, .. } = self.flights[tag as usize];
+            let Flight { departure, lba } = self.flights[tag as usize];
             if let Err(status) = result {
-                let failure = self.namespace.transfer_failure(direction, lba, buffer.len(), status);
-                self.measured.note_error(failure);
-            } else if is_measuring {
-                if key != (rung_ns, direction) {
-                    let (rung_ns, direction) = mem::replace(&mut key, (rung_ns, direction));
-                    self.measured.record(direction, now - rung_ns, mem::take(&mut count));
+                let (direction, bytes) = (departure.direction(), buffer.len());
+                self.measured
+                    .note_error(self.namespace.transfer_failure(direction, lba, bytes, status));
+            } else {
+                if departure != current {
+                    found.extend((ios > 0).then_some((current, ios)));
+                    (current, ios) = (departure, 0);
                 }
-                count += 1;
-                if direction == Direction::Read {
-                    self.reads_until_sample = match self.reads_until_sample {
-                        0 => self.measured.sample(&buffer),
-                        left => left - 1,
-                    };
-                }
+                ios += 1;
             }
             self.idle.push_back((tag, buffer));
         }
-        self.measured.record(key.1, now - key.0, count);
+        found.extend((ios > 0).then_some((current, ios)));
     }
-}
 
-impl Measured {
+    /// Looks into some of the `ios` buffers that came back last.
     #[inline]
-    fn record(&mut self, direction: Direction, latency_ns: u64, ios: u64) {
-        if ios > 0 {
-            self.tallies[direction as usize].record(latency_ns, ios);
+    fn sample(&mut self, ios: usize) {
+        while self.ios_until_sample < ios {
+            let (tag, buffer) = &self.idle[self.idle.len() - ios + self.ios_until_sample];
+            self.ios_until_sample += 1;
+            if self.flights[*tag as usize].departure.direction() == Direction::Read {
+                self.ios_until_sample += self.measured.sample(buffer) as usize;
+            }
         }
-    }
-
-    /// Returns how many further reads this one stands for. Short runs are looked at more closely.
-    #[cold]
-    fn sample(&mut self, data: &[u8]) -> u64 {
-        let passed_over = (self.sampled_reads / 256).min(BLANK_SAMPLE_INTERVAL);
-        self.sampled_reads += 1 + passed_over;
-        self.blank_reads += (1 + passed_over) * u64::from(pattern::is_blank(data));
-        passed_over
+        self.ios_until_sample -= ios;
     }
 }
 
-fn thread_cpu_ns() -> u64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+#[inline(never)]
+fn next_window(buffer: &mut Buffer) {
+    let end = buffer.window().end;
+    let start = if end == buffer.capacity() { 0 } else { end };
+    buffer.set_window(start..start + buffer.len());
 }
 
 pub(super) fn offsets(workload: &Workload, job: &Assignment, direction: Direction) -> Offsets {
@@ -345,32 +325,5 @@ pub(super) fn offsets(workload: &Workload, job: &Assignment, direction: Directio
         (false, _) => Offsets::Sequential { places, next: 0 },
         (true, false) => Offsets::Uniform { places, random: Random(key) },
         (true, true) => Offsets::Shuffled { places, next: 0, key },
-    }
-}
-
-/// Holds a job to its rate on average: like fio, it catches up after a stall.
-#[derive(Clone, Copy)]
-struct Pace {
-    rate_iops: Option<u64>,
-    since_ns: u64,
-    submitted: u64,
-}
-
-impl Pace {
-    #[inline]
-    fn allowance(&self, now: u64) -> u64 {
-        self.rate_iops.map_or(u64::MAX, |rate| {
-            let due = u128::from(now - self.since_ns) * u128::from(rate) / u128::from(SECOND_NS);
-            u64::try_from(due).unwrap_or(u64::MAX).saturating_sub(self.submitted)
-        })
-    }
-
-    fn nap(&self, now: u64, end_ns: u64) {
-        let Some(rate) = self.rate_iops else { return };
-        let after = u128::from(self.submitted + 1) * u128::from(SECOND_NS) / u128::from(rate);
-        let wait_ns = (self.since_ns + after as u64).min(end_ns).saturating_sub(now);
-        if wait_ns > NAP_MARGIN_NS {
-            thread::sleep(Duration::from_nanos((wait_ns - NAP_MARGIN_NS).min(MAX_NAP_NS)));
-        }
     }
 }

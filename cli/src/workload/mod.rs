@@ -4,7 +4,9 @@ mod args;
 pub mod footprint;
 mod incidents;
 mod job;
+mod measured;
 mod offsets;
+mod pace;
 mod pattern;
 mod prepare;
 pub mod random;
@@ -19,3 +21,5 @@ pub use pattern::is_blank;
 pub use prepare::{assign, check_cpus, check_queues, prepare};
 pub use result::{BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures};
 pub use tally::{Figures, Latency};
+
+const SECOND_NS: u64 = 1_000_000_000;

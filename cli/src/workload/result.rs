@@ -6,10 +6,7 @@ use serde::Serialize;
 use vroom::Protection;
 
 use super::{
-    Figures, Workload,
-    incidents::Incidents,
-    job::{Assignment, Measured},
-    tally::Tally,
+    Figures, Workload, incidents::Incidents, job::Assignment, measured::Measured, tally::Tally,
 };
 use crate::{output::counted, target::Description};
 

@@ -142,7 +142,8 @@ impl Buffer {
         self.set_window(self.window());
     }
 
-    fn window(&self) -> Range<usize> {
+    /// The part of the buffer that is being worked with.
+    pub fn window(&self) -> Range<usize> {
         let start = self.0.window_offset - self.0.owned.start;
         start..start + self.len()
     }

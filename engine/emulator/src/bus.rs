@@ -169,19 +169,28 @@ pub(crate) struct Dma<'a> {
 impl Dma<'_> {
     #[inline(always)]
     fn locate(&self, address: u64, bytes: usize, access: Access) -> Result<*mut u8, DmaFault> {
+        let host =
+            self.locate_directly(address, bytes).or_else(|| self.translate(address, bytes, access));
+        host.map(ptr::with_exposed_provenance_mut).ok_or(DmaFault { address })
+    }
+
+    /// Finds only what was mapped without an IOMMU.
+    #[inline(always)]
+    fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {
         let offset = address as u32 as usize;
-        let host = match self.slots.get((address >> SLOT_SHIFT) as usize) {
-            Some([start, length]) if offset + bytes <= length.load(Ordering::Acquire) => {
-                start.load(Ordering::Relaxed) + offset
-            }
-            _ => self.translate(address, bytes, access).ok_or(DmaFault { address })?,
-        };
-        Ok(ptr::with_exposed_provenance_mut(host))
+        let [start, length] = self.slots.get((address >> SLOT_SHIFT) as usize)?;
+        (offset + bytes <= length.load(Ordering::Acquire))
+            .then(|| start.load(Ordering::Relaxed) + offset)
     }
 
     #[cold]
     fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         self.iommu?.translate(address, bytes, access)
+    }
+
+    #[inline(always)]
+    pub fn is_mapped_directly(&self, address: u64, bytes: usize) -> bool {
+        self.locate_directly(address, bytes).is_some()
     }
 
     #[inline(always)]

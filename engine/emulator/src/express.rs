@@ -46,40 +46,39 @@ impl Controller {
 
         let (shift, expected) = (namespace.block_shift(), u64::from(namespace.id) << 32);
         // The head that completions report may lag, so one serves for all.
-        let success = lane.completion(0, 0, 0);
-        let (mut done, mut reads, mut bytes_in_all, mut read_bytes) = (0, 0, 0, 0);
+        let (success, phase) = (lane.completion(0, 0, 0), lane.phase);
+        let all_blocks = namespace.bytes >> shift;
+        // Commands and bytes, of writes and of reads.
+        let mut totals = [(0, 0); 2];
         for (command, place) in commands.as_chunks::<8>().0.iter().zip(places.as_chunks().0) {
             let qword =
                 |index: usize| u64::from_le(AtomicU64::load(&command[index], Ordering::Relaxed));
             let (header, address, first, blocks) =
                 (qword(0), qword(3), qword(5), (qword(6) & 0xffff) + 1);
-            // With the right namespace and no flags, only the opcode is left.
+            // With the right namespace and no flags, only the opcode is left: 1 or 2.
             let (opcode, bytes) = ((header & !0xffff_0000) ^ expected, blocks << shift);
-            let is_in_range =
-                first.checked_add(blocks).is_some_and(|end| end <= namespace.bytes >> shift);
-            if !matches!(opcode, 1 | 2)
-                || !is_in_range
+            let Some(total) = totals.get_mut(opcode.wrapping_sub(1) as usize) else { break };
+            if first.checked_add(blocks).is_none_or(|end| end > all_blocks)
                 || !address.is_multiple_of(4)
                 || address % PAGE + bytes > PAGE
-                || dma.check(address, bytes as usize, Access::Both).is_err()
+                || !dma.is_mapped_directly(address, bytes as usize)
             {
                 break;
             }
-            Completion { id: (header >> 16) as u16, ..success }.store(place, lane.phase);
-            (done, bytes_in_all) = (done + 1, bytes_in_all + bytes);
-            if opcode == 2 {
-                (reads, read_bytes) = (reads + 1, read_bytes + bytes);
-            }
+            Completion { id: (header >> 16) as u16, ..success }.store(place, phase);
+            *total = (total.0 + 1, total.1 + bytes);
         }
+        let [(writes, written_bytes), (reads, read_bytes)] = totals;
+        let done = (reads + writes) as u32;
         if done == 0 {
             return Ok(false);
         }
 
         let counters = &mut lane.counters;
-        (counters.reads, counters.writes) =
-            (counters.reads + reads, counters.writes + u64::from(done) - reads);
+        counters.reads += reads;
+        counters.writes += writes;
         counters.read_bytes += read_bytes;
-        counters.written_bytes += bytes_in_all - read_bytes;
+        counters.written_bytes += written_bytes;
         lane.submissions.head = submissions.after(submissions.head + done - 1);
         lane.completions.tail = completions.after(completions.tail + done - 1);
         lane.phase ^= u32::from(lane.completions.tail == 0);

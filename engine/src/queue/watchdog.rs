@@ -66,10 +66,13 @@ impl QueuePair {
         self.controller.try_collect_events();
 
         let (mut is_any_slow, mut late) = (false, Vec::new());
-        let unrung: HashSet<_> = self.rings.submissions.unannounced_ids().into_iter().collect();
+        let unrung = self.rings.submissions.unannounced_ids();
+        let mut is_unrung = vec![false; if unrung.is_empty() { 0 } else { self.slots.len() }];
+        unrung.into_iter().for_each(|id| is_unrung[Slot::index_of(id)] = true);
 
-        for (slot, details) in self.slots.iter_mut().zip(&mut self.details) {
-            let Some(id) = slot.command_id().filter(|id| !unrung.contains(id)) else { continue };
+        for (index, (slot, details)) in self.slots.iter_mut().zip(&mut self.details).enumerate() {
+            let is_rung = is_unrung.get(index) != Some(&true);
+            let Some(id) = slot.command_id().filter(|_| is_rung) else { continue };
             let since = &mut details.command.watched_since;
             if slot.mark_watched() {
                 *since = now;
