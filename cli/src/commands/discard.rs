@@ -12,11 +12,12 @@ use crate::{consent::Consent, interrupt, output::Format, progress::Progress, tar
 const STEP_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("range").args(["offset", "all"]).required(true))]
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
     /// Where to start, in bytes; whole blocks
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, required_unless_present = "all", requires = "length")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "length")]
     offset: Option<u64>,
     /// How many bytes; whole blocks
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "offset")]
