@@ -1,7 +1,5 @@
 //! Reads and writes that return when they are done.
 
-use std::hint;
-
 use crate::{
     Buffer, Completion, Direction, Drive, Error, Lba, Namespace, QueuePair, Rejected, Rejection,
     Result, dma::Domain,
@@ -35,9 +33,8 @@ impl QueuePair {
         assert!(self.in_flight() > 0, "there is nothing to wait for");
         self.ring();
         loop {
-            match self.poll() {
-                Some(done) => return done,
-                None => hint::spin_loop(),
+            if let Some(done) = self.poll() {
+                return done;
             }
         }
     }

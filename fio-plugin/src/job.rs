@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Display,
-    hint,
     time::{Duration, Instant},
 };
 
@@ -212,6 +211,7 @@ impl Job {
             self.finished.drain(..self.reported);
             self.reported = 0;
             let mut deadline = None;
+            // No pause instruction: it would add to latencies, and QEMU takes a lock for each.
             loop {
                 self.poll();
                 let is_late = |timeout| {
@@ -220,7 +220,6 @@ impl Job {
                 if self.finished.len() >= least || timeout.is_some_and(is_late) {
                     break;
                 }
-                hint::spin_loop();
             }
         }
         if let Some(errno) = self.flush_error.take() {

@@ -136,11 +136,12 @@ impl<'a> Bench<'a> {
             if !is_fios_own {
                 self.prepare(case, admin, device, record.size)?;
             }
-            if case.engine != Engine::Native
-                && workload.rwmixread > 0
-                && (is_fios_own || is_mostly_blank(admin, &record, workload)?)
-            {
-                warnings.push(format!("reads from {device} find blocks that were never written, and measure no flash; add `prepare: fill`"));
+            if case.engine != Engine::Native && workload.rwmixread > 0 {
+                let share = if is_fios_own { 1.0 } else { blank_share(admin, &record, workload)? };
+                // One blank block among the few that were looked at says little.
+                if share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64 {
+                    warnings.push(workload::blank_reads_warning(share, &record.description.device));
+                }
             }
             let has_cache = admin.inventory().controller.has_volatile_write_cache();
             let write_cache = has_cache
@@ -321,11 +322,7 @@ impl<'a> Bench<'a> {
 }
 
 /// fio does not look at what it reads, so this does beforehand.
-fn is_mostly_blank(
-    admin: &Admin,
-    record: &DriveRecord,
-    workload: &Workload,
-) -> vroom::Result<bool> {
+fn blank_share(admin: &Admin, record: &DriveRecord, workload: &Workload) -> vroom::Result<f64> {
     let (range, mut random) = (range_of(workload, record.size), Random(workload.seed));
     let (mut block, mut blank) = (vec![0; record.block_size as usize], 0);
     for _ in 0..BLANK_PROBES {
@@ -334,7 +331,7 @@ fn is_mostly_blank(
         admin.peek(record.nsid, offset, &mut block)?;
         blank += u64::from(workload::is_blank(&block));
     }
-    Ok(blank as f64 > 1.0 + MAX_BLANK_SHARE * BLANK_PROBES as f64)
+    Ok(blank as f64 / BLANK_PROBES as f64)
 }
 
 fn from_native(result: BenchResult) -> Outcome {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    hint, mem,
+    mem,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
     time::Instant,
 };
@@ -205,8 +205,8 @@ impl Job {
             }
             self.measured.elapsed_ns = now.saturating_sub(ramp_ns);
             if found.is_empty() {
+                // No pause instruction: it would add to latencies, and QEMU takes a lock for each.
                 self.measured.waiting_ns += now - before;
-                hint::spin_loop();
             } else if is_warming_up {
                 found.clear();
             } else {

@@ -19,7 +19,9 @@ pub use args::{Access, Workload, WorkloadArgs};
 pub use incidents::IommuCounts;
 pub use pattern::is_blank;
 pub use prepare::{assign, check_cpus, check_queues, prepare};
-pub use result::{BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures};
+pub use result::{
+    BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures, blank_reads_warning,
+};
 pub use tally::{Figures, Latency};
 
 const SECOND_NS: u64 = 1_000_000_000;

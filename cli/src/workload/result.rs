@@ -150,12 +150,7 @@ impl BenchResult {
         for TargetResult { info, totals, incidents } in &self.targets {
             warnings.extend(incidents.warnings(&info.drive.device));
             if totals.unwritten_reads > MAX_BLANK_SHARE {
-                warnings.push(format!(
-                    "{:.0}% of the reads from {} found blocks that were never written. A drive answers \
-                     those without reading flash, so fill the range first with `--rw write`",
-                    100.0 * totals.unwritten_reads,
-                    info.drive.device,
-                ));
+                warnings.push(blank_reads_warning(totals.unwritten_reads, &info.drive.device));
             }
         }
         let pinned = self.jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
@@ -235,4 +230,12 @@ fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval
         Interval { second, seconds, read, write }
     };
     (0..count).map(interval).collect()
+}
+
+pub fn blank_reads_warning(share: f64, device: &str) -> String {
+    let percent = 100.0 * share;
+    format!(
+        "{percent:.0}% of the reads from {device} found blocks that were never written. A drive answers those \
+         without reading flash, so fill the range first: with `--rw write`, or a profile's `prepare: fill`"
+    )
 }
