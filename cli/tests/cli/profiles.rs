@@ -63,6 +63,7 @@ fn a_profile_as_people_type_it_gives_the_same_plan() {
         format!("\u{feff}{CLEAN}"),
         format!("# a comment\n---\n{}\n...\n", CLEAN.replace('\n', "  \n")),
         CLEAN.trim_end().to_owned(),
+        CLEAN.replace(' ', "\u{a0}"),
         changed(&[
             ("version: 1", "version: '1'"),
             ("repeat: 5", "repeat: \"5\""),

@@ -32,6 +32,7 @@ use crate::{
 
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
+const QUEUE_CREATION_RETRIES: usize = 4;
 
 /// Tells controllers apart, so that one's namespace is never used on another's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -282,9 +283,14 @@ impl Controller {
     /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
     /// the rings, or is out of control.
     pub fn create_queues(&self, id: u16, rings: &Rings) -> Result<u64> {
-        self.in_session(|session| {
-            session.create_queues(id, rings, &self.ring_domain).map(|()| self.epoch())
-        })
+        let attempt = || {
+            self.in_session(|session| {
+                session.create_queues(id, rings, &self.ring_domain).map(|()| self.epoch())
+            })
+        };
+        // Another queue's trouble can come between, and the reset that follows mends it.
+        let is_final = |outcome: &_| !matches!(outcome, Err(Error::Fatal | Error::Timeout { .. }));
+        (0..QUEUE_CREATION_RETRIES).map(|_| attempt()).find(is_final).unwrap_or_else(attempt)
     }
 
     /// Afterwards, the controller has forgotten the queues of `epoch`, or is out of control.

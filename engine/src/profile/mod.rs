@@ -79,7 +79,9 @@ pub fn load(path: &Path) -> Result<Node> {
 
 /// Reads a profile from text, and checks its version and top keys. Errors name `origin`.
 pub fn parse(origin: &str, text: &str) -> Result<Node> {
-    let root = yaml::parse(&origin.into(), text.trim_start_matches('\u{feff}'))?;
+    // Text from a web page has no-break spaces, which look like any other.
+    let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    let root = yaml::parse(&origin.into(), &text)?;
     root.check_keys(KEYS)?;
     let version = root
         .get("version")

@@ -144,15 +144,10 @@ impl QueuePair {
 
         if self.failure.is_none() {
             self.rings.restart();
-            // Another queue's trouble can come between, and bring a further reset.
-            let mut attempts =
-                (0..MAX_RETRIES).map(|_| self.controller.create_queues(self.id, &self.rings));
-            match attempts
-                .find(|attempt| !matches!(attempt, Err(Error::Fatal | Error::Timeout { .. })))
-            {
-                Some(Ok(epoch)) => self.epoch = epoch,
-                Some(Err(Error::Removed)) => self.give_up(Status::REMOVED),
-                _ => self.give_up(Status::FATAL),
+            match self.controller.create_queues(self.id, &self.rings) {
+                Ok(epoch) => self.epoch = epoch,
+                Err(Error::Removed) => self.give_up(Status::REMOVED),
+                Err(_) => self.give_up(Status::FATAL),
             }
         }
         if let Some(status) = self.failure {

@@ -16,6 +16,16 @@ fn fault_03_a_fatal_status_fails_what_is_in_flight_and_the_drive_comes_back() {
 }
 
 #[test]
+fn fault_03_a_queue_can_be_created_while_another_has_not_yet_seen_a_fatal_status() {
+    let subject = Subject::new("fault=fatal@1");
+    let mut first = subject.reading(1);
+    first.ring();
+    drop(subject.drive.queue_pair(1).unwrap());
+    assert_eq!(subject.drive.health().resets, 1);
+    assert_eq!(drain(&mut first)[0].result, Err(Status::FATAL));
+}
+
+#[test]
 fn fault_04_removal_ends_the_waiting_of_every_thread() {
     let subject = Subject::of(&Target { timeout: None, ..target("latency=1h,fault=remove@12") });
     let queues = [(); 3].map(|()| subject.reading(4));
