@@ -33,7 +33,9 @@ impl Consent {
     }
 
     /// Does what falls under the rule for writing, asking at the terminal if no serial was given.
+    /// Ctrl-C takes any consent back.
     pub fn grant<T>(&mut self, mut attempt: impl FnMut(&[String]) -> Result<T>) -> Result<T> {
+        let mut attempt = |destroy: &[String]| interrupt::check().and_then(|()| attempt(destroy));
         match attempt(&self.destroy) {
             Err(Error::ConsentNeeded(needed))
                 if io::stdin().is_terminal() && io::stderr().is_terminal() =>
@@ -45,10 +47,19 @@ impl Consent {
         }
     }
 
+    /// The same, for a command with only one drive.
+    pub fn grant_for<T>(
+        &mut self,
+        serial: Option<String>,
+        attempt: impl FnMut(&[String]) -> Result<T>,
+    ) -> Result<T> {
+        self.check_names_one_of([serial])?;
+        self.grant(attempt)
+    }
+
     /// The namespace of the only drive that a command writes to.
     pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
-        self.check_names_one_of([drive.consent_token()])?;
-        self.grant(|destroy| drive.writable_namespace(destroy))
+        self.grant_for(drive.consent_token(), |destroy| drive.writable_namespace(destroy))
     }
 }
 

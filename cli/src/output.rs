@@ -1,10 +1,14 @@
 //! Results go to standard output, and everything else to standard error.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
 
 use anyhow::Context;
 use serde::Serialize;
-use vroom::units::printable;
+use vroom::units::{format_duration, format_size, printable};
 
 pub const SCHEMA: u32 = 1;
 
@@ -134,4 +138,23 @@ impl std::fmt::Display for PipeClosed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("standard output is closed")
     }
+}
+
+pub fn time(nanoseconds: u64) -> String {
+    format_duration(Duration::from_nanos(nanoseconds))
+}
+
+pub fn iops(rate: f64) -> String {
+    match rate {
+        ..100.0 => format!("{rate:.1}"),
+        many => grouped(many.round() as u64),
+    }
+}
+
+pub fn bandwidth(bytes_per_second: f64) -> String {
+    format!("{}/s", format_size(bytes_per_second as u64))
+}
+
+pub fn warnings(all: &[impl Display]) -> String {
+    all.iter().map(|warning| format!("Warning: {warning}.\n")).collect()
 }

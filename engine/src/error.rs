@@ -101,4 +101,9 @@ impl Error {
     pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         dma::Error::not_ready(cause, fix).into()
     }
+
+    /// Its message without the fix, for a caller that has a better one.
+    pub fn cause(&self) -> String {
+        self.to_string().split("\n  fix: ").next().unwrap_or_default().into()
+    }
 }

@@ -97,7 +97,7 @@ impl Namespace {
 
     /// Checks that `blocks` from `lba` lie inside it.
     #[inline]
-    pub fn check_range(&self, lba: Lba, blocks: u64) -> Result<(), Rejection> {
+    pub(crate) fn check_range(&self, lba: Lba, blocks: u64) -> Result<(), Rejection> {
         match lba.checked_add(blocks) {
             Some(end) if end <= self.blocks => Ok(()),
             _ => Err(Rejection::OutOfRange { lba, blocks, namespace_blocks: self.blocks }),

@@ -171,7 +171,7 @@ fn refuse_split_address(files: &[String]) -> Result<(), String> {
 
 fn unlock(td: ThreadData, resolved: &mut [(Drive, Namespace)]) -> Result<(), String> {
     let named = td.engine_option(EngineOption::Destroy).unwrap_or_default();
-    let destroy: Vec<_> = named.split([':', ',']).map(|serial| serial.trim().to_owned()).collect();
+    let destroy: Vec<_> = named.split(',').map(|serial| serial.trim().to_owned()).collect();
     // A list in [global] may hold other jobs' drives, but then it holds one of ours too.
     let serials: Vec<_> = resolved.iter().filter_map(|(drive, _)| drive.consent_token()).collect();
     if !named.is_empty()

@@ -3,7 +3,7 @@ use vroom::{Admin, Error, Select, spec::Feature};
 
 use crate::{
     consent::Consent,
-    output::{Format, facts},
+    output::{self, Format, facts},
     target::DeviceArgs,
 };
 
@@ -96,18 +96,16 @@ impl Args {
             }
             Self::Set { device, feature, value, save, mut consent } => {
                 let (value, admin) = (feature.parse_value(&value)?, device.admin()?);
-                consent.check_names_one_of([admin.consent_token()])?;
-                consent.grant(|destroy| admin.set_feature(feature, value, save, destroy))?;
+                consent.grant_for(admin.consent_token(), |destroy| {
+                    admin.set_feature(feature, value, save, destroy)
+                })?;
                 warnings.extend((admin.drive().is_some() && !save).then_some(LOST_AT_EXIT));
                 vec![setting(&admin, feature, Select::Current)?]
             }
         };
         format.print(&Settings { features, warnings }, |Settings { features, warnings }| {
             facts(features.iter().map(|setting| (setting.name.as_str(), setting.meaning.clone())))
-                + &warnings
-                    .iter()
-                    .map(|warning| format!("Warning: {warning}.\n"))
-                    .collect::<String>()
+                + &output::warnings(warnings)
         })
     }
 }

@@ -67,15 +67,15 @@ impl Args {
             all_namespaces: self.all_namespaces,
         };
         let mut admin = self.device.admin()?;
-        self.consent.check_names_one_of([admin.consent_token()])?;
-        self.consent.grant(|destroy| admin.check_format(&wanted, destroy))?;
+        self.consent
+            .grant_for(admin.consent_token(), |destroy| admin.check_format(&wanted, destroy))?;
         let only =
             (!self.all_namespaces).then(|| admin.namespace().map(|info| info.id)).transpose()?;
 
         let progress = Progress::new();
         progress.keep_ticking("formatting");
-        admin.format(&wanted, &self.consent.destroy, |done| {
-            progress.update("formatting", done, String::new)
+        self.consent.grant(|destroy| {
+            admin.format(&wanted, destroy, |done| progress.update("formatting", done, String::new))
         })?;
         drop(progress);
 

@@ -7,7 +7,7 @@ use vroom::{
 use crate::{
     consent::Consent,
     lab::{self, Probe, ProbeSettings},
-    output::Format,
+    output::{self, Format},
     progress::Progress,
     report,
     target::Description,
@@ -88,11 +88,7 @@ impl Args {
         format.print(
             &Outcome { target, first: probes[0].clone(), page_sizes: probes, warnings },
             |outcome| {
-                let warnings: String = outcome
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("Warning: {warning}.\n"))
-                    .collect();
+                let warnings = output::warnings(&outcome.warnings);
                 format!(
                     "{} ({})\n\n{}{warnings}",
                     outcome.target.device,

@@ -183,9 +183,8 @@ impl CommandArgs {
             });
         }
 
-        self.consent.check_names_one_of([admin.consent_token()])?;
         let mut took = Duration::ZERO;
-        let result = self.consent.grant(|destroy| {
+        let result = self.consent.grant_for(admin.consent_token(), |destroy| {
             let started = Instant::now();
             let data = match (data.is_empty(), writes) {
                 (true, _) => Data::None,

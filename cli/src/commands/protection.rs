@@ -11,9 +11,8 @@ use crate::{
     consent::Consent,
     interrupt,
     lab::cost_model::{self, TABLE_1},
-    output::{Format, grouped, table},
+    output::{Format, grouped, iops, table, time},
     progress::Progress,
-    report::bench::{iops, time},
     target::{self, Description, TargetArgs},
     workload::{self, BenchResult, IommuCounts, MappingFigures, Workload, WorkloadArgs},
 };
@@ -98,10 +97,7 @@ impl Args {
             for (&&(name, _, protection, kind), runs) in modes.iter().zip(&mut runs) {
                 let mut selection = ProfileTarget { protection, ..base.clone() };
                 if let Location::Emulated(config) = &mut selection.devices[0].location {
-                    config.iommu = kind.map(|kind| IommuConfig {
-                        kind,
-                        ..config.iommu.unwrap_or(IommuConfig::new(kind))
-                    });
+                    config.iommu = kind.map(|kind| IommuConfig::with_kind(config.iommu, kind));
                 }
                 progress.set_context(name);
                 let drives = target::open(&selection, workload.buffer_bytes(1))?;

@@ -45,14 +45,14 @@ impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         super::format::check_scope(&self.device, self.all_namespaces)?;
         let admin = self.device.admin()?;
-        self.consent.check_names_one_of([admin.consent_token()])?;
         let (action, kind, how) =
             ACTIONS[self.action.map_or(admin.best_sanitize()? as usize, |action| action as usize)];
         let progress = Progress::new();
         let show =
             |done| interrupt::check().map(|()| progress.update("sanitizing", done, String::new));
-        match self.consent.grant(|destroy| admin.sanitize(kind, self.all_namespaces, destroy, show))
-        {
+        match self.consent.grant_for(admin.consent_token(), |destroy| {
+            admin.sanitize(kind, self.all_namespaces, destroy, show)
+        }) {
             interrupted @ Err(vroom::Error::Interrupted) => {
                 interrupted.context("a sanitize that has begun goes on in the drive")?
             }

@@ -7,10 +7,7 @@ use super::{
     results::{CaseResult, Change, Check, Metric, Results, Sample, Status, Summary},
     statistics::{change_percent, mean},
 };
-use crate::{
-    output::counted,
-    report::bench::{bandwidth, iops, time},
-};
+use crate::output::{bandwidth, counted, iops, time};
 
 /// For the throughput of a case that has a baseline and no limit of its own.
 const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;
@@ -34,7 +31,7 @@ pub fn judge(results: &mut Results, baseline: Option<&Baseline>) {
 }
 
 /// Sums up the verdicts that the cases have.
-pub fn conclude(results: &mut Results, baseline: Option<&Baseline>) {
+fn conclude(results: &mut Results, baseline: Option<&Baseline>) {
     let here: HashSet<_> = results.cases.iter().map(|case| case.name.as_str()).collect();
     let there = baseline
         .iter()
@@ -52,6 +49,7 @@ pub fn conclude(results: &mut Results, baseline: Option<&Baseline>) {
         .iter()
         .map(|case| case.verdict)
         .chain(lacking)
+        .chain(results.failure.as_ref().map(|_| Status::Error))
         .max()
         .unwrap_or(Status::Missing);
 }
@@ -63,6 +61,9 @@ fn plain(status: Status, message: impl Into<String>) -> Check {
 pub fn judge_case(case: &mut CaseResult, baseline: Option<&Baseline>) {
     case.summary = case.summarise();
     let old = baseline.map(|baseline| baseline.cases.get(case.name.as_str()).copied());
+    let expect = &case.expect;
+    let needs_latency = expect.max_p50.or(expect.max_p99).or(expect.max_p99_9).is_some()
+        || expect.max_p99_regression.is_some() && old.is_some();
     case.checks = match (&case.failure, &case.skipped, &case.summary) {
         (Some(failure), ..) => vec![plain(Status::Error, failure)],
         (_, Some(why), _) if old.flatten().is_some() => {
@@ -70,6 +71,14 @@ pub fn judge_case(case: &mut CaseResult, baseline: Option<&Baseline>) {
         }
         (_, Some(why), _) => vec![plain(Status::Skipped, why)],
         (.., None) => vec![plain(Status::Missing, "it was not measured")],
+        _ if needs_latency
+            && case
+                .counted_samples()
+                .iter()
+                .any(|sample| sample.latency(|all| all.max as f64) == 0.0) =>
+        {
+            vec![plain(Status::Missing, "a repeat was too short to measure any I/O")]
+        }
         (.., Some(summary)) => limits(case, summary)
             .into_iter()
             .chain(old.map_or(Vec::new(), |old| comparison(case, old)))

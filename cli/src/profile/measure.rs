@@ -9,24 +9,29 @@ use vroom::{
 };
 
 use super::{
-    fio::{self, Outcome},
+    conditioning::History,
+    fio,
     keys::Engine,
     machine::{drive_record, smart, was_throttled},
     plan::{Case, Plan},
-    preparation::Preparation,
     results::{DriveRecord, DriveState, Sample, Side},
-    rig::{PURGE, Rig},
+    rig::Rig,
 };
 use crate::{
-    interrupt,
     progress::Progress,
     workload::{
-        self, Access, BenchResult, Figures, MAX_BLANK_SHARE, Workload, WorkloadArgs, random::Random,
+        self, BenchResult, Figures, MAX_BLANK_SHARE, QueueLimits, Workload, random::Random,
     },
 };
 
-const FILL_BYTES: u64 = 128 << 10;
 const BLANK_PROBES: u64 = 64;
+
+pub struct Outcome {
+    pub sample: Sample,
+    pub warnings: Vec<String>,
+    /// The first I/O that failed.
+    pub failure: Option<String>,
+}
 
 pub struct Measurement {
     pub outcome: Outcome,
@@ -43,28 +48,18 @@ impl std::fmt::Display for BeyondTheDrive {
     }
 }
 
-/// What has been done to one device.
-#[derive(Default)]
-struct History {
-    /// For an emulator that keeps its data in memory: the opening that the rest is true of.
-    opening: Option<u64>,
-    is_prepared_once: bool,
-    /// The preparation that nothing has written over since, and its range.
-    intact: Option<(Preparation, Range<u64>)>,
-}
-
 pub struct Bench<'a> {
     pub plan: &'a Plan,
     pub rig: Rig,
     pub progress: Progress,
-    histories: HashMap<String, History>,
+    pub(super) histories: HashMap<String, History>,
 }
 
-fn forgets(device: &DeviceName) -> bool {
+pub fn forgets(device: &DeviceName) -> bool {
     matches!(&device.location, Location::Emulated(config) if !matches!(config.storage, Storage::File(_)))
 }
 
-fn range_of(workload: &Workload, size: u64) -> Range<u64> {
+pub fn range_of(workload: &Workload, size: u64) -> Range<u64> {
     workload.offset..workload.size.map_or(size, |bytes| workload.offset + bytes)
 }
 
@@ -84,15 +79,9 @@ impl<'a> Bench<'a> {
 
     pub fn measure(&mut self, case: &Case, seed: u64) -> Result<Measurement> {
         let mut admins = self.admins(case)?;
-        for drive in admins
-            .iter()
-            .filter_map(Admin::drive)
-            .filter(|_| case.varies("iodepth") || case.varies("numjobs"))
-        {
-            if let Err(limit) = workload::check_queues(&case.workload, drive, 1) {
-                return Err(anyhow!(BeyondTheDrive(
-                    limit.to_string().lines().next().unwrap_or_default().into()
-                )));
+        for drive in admins.iter().filter_map(Admin::drive) {
+            if let Some(why) = case.beyond_queues(QueueLimits::of(drive))? {
+                return Err(anyhow!(BeyondTheDrive(why)));
             }
         }
         let features = &self.plan.features;
@@ -200,7 +189,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Runs a workload natively, or on the kernel's driver.
-    fn run(
+    pub(super) fn run(
         &mut self,
         engine: Engine,
         workload: &Workload,
@@ -230,94 +219,6 @@ impl<'a> Bench<'a> {
             records.push(record);
         }
         fio::run(engine, workload, &fio::Files::Kernel(&disks), &records, &self.progress)
-    }
-
-    fn prepare(
-        &mut self,
-        case: &Case,
-        admin: &mut Admin,
-        device: &DeviceName,
-        size: u64,
-    ) -> Result<()> {
-        let opening = forgets(device).then_some(self.rig.openings);
-        let mut history = self
-            .histories
-            .remove(&device.to_string())
-            .filter(|history| history.opening == opening)
-            .unwrap_or_default();
-        history.opening = opening;
-        if !std::mem::replace(&mut history.is_prepared_once, true) {
-            let users = self
-                .plan
-                .cases
-                .iter()
-                .filter(|case| case.skipped.is_none() && case.target.devices.contains(device));
-            let ranges = users.map(|case| range_of(&case.workload, size));
-            let all = ranges
-                .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
-                .expect("this case is one");
-            self.apply(self.plan.prepare_once, case.engine, admin, device, all)?;
-        }
-        let wanted = (case.prepare, range_of(&case.workload, size));
-        if !case.prepare.is_nothing() && history.intact.as_ref() != Some(&wanted) {
-            self.apply(case.prepare, case.engine, admin, device, wanted.1.clone())?;
-            history.intact = Some(wanted);
-        }
-        self.histories.insert(device.to_string(), history);
-        Ok(())
-    }
-
-    fn apply(
-        &mut self,
-        steps: Preparation,
-        engine: Engine,
-        admin: &mut Admin,
-        device: &DeviceName,
-        range: Range<u64>,
-    ) -> Result<()> {
-        if steps.purge {
-            admin.format(&PURGE, &self.rig.consent.destroy, |done| {
-                self.progress.update("purging", done, String::new)
-            })?;
-        }
-        let (bytes, block) =
-            (range.end - range.start, u64::from(admin.namespace()?.block_bytes().unwrap_or(512)));
-        let depth = admin.drive().map_or(32, |drive| drive.max_depth().min(32));
-        let writes = |rw, bs: u64| WorkloadArgs {
-            rw: Some(rw),
-            bs: Some(bs.max(block).min(bytes)),
-            iodepth: Some(depth),
-            offset: Some(range.start),
-            size: Some(bytes),
-            ..Default::default()
-        };
-        let fill = WorkloadArgs {
-            number_ios: Some(steps.fills * (bytes / FILL_BYTES.max(block)).max(1)),
-            ..writes(Access::Write, FILL_BYTES)
-        };
-        let precondition =
-            WorkloadArgs { runtime: Some(steps.precondition), ..writes(Access::RandWrite, 4096) };
-        for (is_wanted, activity, args) in [
-            (steps.fills > 0, "filling", fill),
-            (!steps.precondition.is_zero(), "settling", precondition),
-        ] {
-            if is_wanted {
-                let engine = if engine.is_kernel() { Engine::Libaio } else { Engine::Native };
-                self.progress.call_it(Some(activity));
-                let outcome = self.run(
-                    engine,
-                    &args.try_into()?,
-                    std::slice::from_ref(admin),
-                    std::slice::from_ref(device),
-                );
-                self.progress.call_it(None);
-                interrupt::check()?;
-                outcome?.failure.map_or(Ok(()), |failure| {
-                    Err(anyhow!("while preparing the drive: {failure}"))
-                })?;
-            }
-        }
-        Ok(())
     }
 }
 

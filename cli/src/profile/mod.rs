@@ -1,5 +1,6 @@
 //! Profiles: from their text to a plan, and from that to results and a verdict.
 
+mod conditioning;
 mod expect;
 mod fio;
 pub mod gate;

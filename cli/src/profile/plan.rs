@@ -14,7 +14,7 @@ use super::{
     preparation::Preparation,
     steady::SteadyState,
 };
-use crate::workload::Workload;
+use crate::workload::{QueueLimits, Workload, check_queues};
 
 const MAX_CASES: usize = 2000;
 const MAX_REPEATS: usize = 100;
@@ -53,6 +53,7 @@ pub struct Case {
     pub target: ProfileTarget,
     pub workload: Workload,
     pub has_own_seed: bool,
+    pub has_own_size: bool,
     pub expect: Expect,
     pub prepare: Preparation,
     /// Why it cannot exist, if it cannot.
@@ -62,6 +63,20 @@ pub struct Case {
 impl Case {
     pub fn varies(&self, key: &str) -> bool {
         self.parameters.iter().any(|(name, _)| name == key)
+    }
+
+    /// Why a value from a matrix is beyond a drive's queues. Any other that is, is an error.
+    pub fn beyond_queues(&self, mut limits: QueueLimits) -> Result<Option<String>> {
+        if self.engine == Engine::Fio {
+            // Our engine holds back what the queue has no room for.
+            limits.depth = usize::MAX;
+        }
+        match check_queues(&self.workload, limits, 1) {
+            Err(limit) if self.varies("iodepth") || self.varies("numjobs") => {
+                Ok(Some(limit.cause()))
+            }
+            checked => checked.map(|()| None),
+        }
     }
 }
 
@@ -229,7 +244,7 @@ impl Plan {
             }
             let (Keys { target, args, engine }, workload_name, expect) =
                 (keys, workload_name.clone(), expect.clone());
-            let has_own_seed = args.seed.is_some();
+
             self.cases.push(Case {
                 name,
                 workload_name,
@@ -237,7 +252,8 @@ impl Plan {
                 engine,
                 target,
                 workload,
-                has_own_seed,
+                has_own_seed: args.seed.is_some(),
+                has_own_size: args.size.is_some(),
                 expect,
                 prepare,
                 skipped,
@@ -260,9 +276,10 @@ impl Plan {
                     .error("track names matrix values that no case has"));
             }
         }
+        let first_to_run = self.cases.iter().find(|case| case.skipped.is_none());
         if let Some(sizes) = root.get("iotlb") {
             let base = ProfileTarget {
-                devices: self.cases[0].target.devices[..1].to_vec(),
+                devices: first_to_run.unwrap_or(&self.cases[0]).target.devices[..1].to_vec(),
                 ..ProfileTarget::of(root)?
             };
             let of_size = |page_size| ProfileTarget {
@@ -281,6 +298,7 @@ impl Plan {
         }
         if self.is_quick {
             self.repeat = self.repeat.min(MIN_REPEATS_TO_COMPARE);
+            self.max_repeat = self.repeat;
             if let Some(rule) = &mut self.steady_state {
                 rule.window = rule.window.min(MIN_REPEATS_TO_COMPARE);
                 rule.max_rounds = rule.window;
@@ -352,6 +370,12 @@ fn impossibility(Keys { target, args, engine }: &Keys, workload: &Workload) -> O
         (
             *engine != Engine::Native && args.buffer_size.is_some(),
             "only the native engine has buffer_size",
+        ),
+        (
+            *engine != Engine::Native
+                && workload.number_ios.is_some()
+                && !workload.ramp_time.is_zero(),
+            "fio would count the I/Os of ramp_time towards number_ios",
         ),
     ];
     reasons.iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_string())

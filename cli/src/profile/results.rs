@@ -35,6 +35,9 @@ pub struct Results {
     pub quick: bool,
     /// False if the run was interrupted, or is still going.
     pub complete: bool,
+    /// What went wrong outside the cases.
+    #[serde(default)]
+    pub failure: Option<String>,
     pub machine: Machine,
     /// The gravest of the cases' verdicts.
     pub verdict: Status,

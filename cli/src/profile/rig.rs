@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use vroom::{
-    Admin, BackendKind, DeviceName, Drive, Erase, Error, Format, PciAddress, Result,
+    Admin, BackendKind, DeviceName, Drive, Erase, Error, Format, Location, PciAddress, Result,
     dma::Host,
+    emulator::Storage,
     profile::ProfileTarget,
     setup::{self, BindOptions, Binding, KernelView},
 };
@@ -14,7 +15,7 @@ use super::{
     plan::{Case, Plan},
     results::DriveRecord,
 };
-use crate::{consent::Consent, interrupt, target};
+use crate::{consent::Consent, interrupt, target, workload::QueueLimits};
 
 /// What queues and a host memory buffer need, beyond a case's buffers.
 const QUEUE_BYTES: u64 = 72 << 20;
@@ -26,6 +27,8 @@ pub struct Rig {
     binds: bool,
     /// Each device as it was at the start, by its lasting name.
     pub known: BTreeMap<String, DriveRecord>,
+    /// Of those that were on our driver then.
+    pub queue_limits: BTreeMap<String, QueueLimits>,
     pub consent: Consent,
     /// What the present binding serves. Hugepages of each size stay until it is undone.
     bound: Vec<Need>,
@@ -106,6 +109,7 @@ impl Rig {
         let mut rig = Self {
             binds,
             known: BTreeMap::new(),
+            queue_limits: BTreeMap::new(),
             consent,
             bound: Vec::new(),
             open: None,
@@ -124,7 +128,8 @@ impl Rig {
 
         let (mut lasting, mut serials) = (BTreeMap::new(), Vec::new());
         for (text, (device, writes, purges)) in uses {
-            let admin = rig.look_at(&device)?;
+            let admin =
+                rig.look_at(&if is_dry_run { without_new_image(&device) } else { device.clone() })?;
             let record = drive_record(&admin, &device)?;
             let name = match admin.function() {
                 Some(function) => format!("{},ns={}", function.address(), record.nsid).parse()?,
@@ -140,6 +145,8 @@ impl Rig {
                 rig.consent.grant(|destroy| admin.check_consent(Some(record.nsid), destroy))?;
             }
             serials.push(admin.consent_token());
+            rig.queue_limits
+                .extend(admin.drive().map(|drive| (name.to_string(), QueueLimits::of(drive))));
             rig.known.insert(name.to_string(), record);
             lasting.insert(text, name);
         }
@@ -295,11 +302,18 @@ impl Drop for Rig {
     }
 }
 
+/// Opening an image that is not there would create it.
+fn without_new_image(device: &DeviceName) -> DeviceName {
+    let mut stand_in = device.clone();
+    if let (Err(_), Location::Emulated(config)) = (device.ensure_exists(), &mut stand_in.location) {
+        config.storage = Storage::Nothing;
+    }
+    stand_in
+}
+
 fn about_purge(refusal: Error) -> Error {
-    let text = refusal.to_string();
-    let cause = text.split("\n  fix: ").next().unwrap_or_default();
     Error::not_ready(
-        format!("the profile's purge is refused: {cause}"),
+        format!("the profile's purge is refused: {}", refusal.cause()),
         "take purge out of `prepare`",
     )
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use vroom::{Error, ErrorKind, dma::Host};
 
@@ -45,16 +45,7 @@ impl<'a> Runner<'a> {
             case.skipped = misfit(case, &rig)
                 .map_err(|error| anyhow!(error).context(format!("in {}", case.name)))?;
         }
-        if let Some(why) =
-            plan.cases.iter().map(|case| case.skipped.as_ref()).collect::<Option<Vec<_>>>()
-        {
-            return Err(Error::invalid(
-                format!("no case can run: {}", why[0]),
-                "use another device, or change the profile",
-            )
-            .into());
-        }
-
+        ensure_not_all_skipped(plan.cases.iter().map(|case| &case.skipped))?;
         let plan = &*plan;
         let results = Results {
             name: plan.name.clone(),
@@ -62,6 +53,7 @@ impl<'a> Runner<'a> {
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             quick: plan.is_quick,
             complete: false,
+            failure: None,
             machine: machine(&Host::live()),
             verdict: Status::Missing,
             baseline: None,
@@ -113,13 +105,17 @@ impl<'a> Runner<'a> {
     /// Measures, calling `save` after each case, and puts the machine back however that ends.
     pub fn run(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
         let measured = self.run_rounds(save).and_then(|()| self.probe_iotlb());
-        let restored = self.bench.rig.restore();
+        let restored = self.bench.rig.restore().context("cannot give the drives back");
+        let any_ran = ensure_not_all_skipped(self.results.cases.iter().map(|case| &case.skipped));
+        let ended = restored.and(any_ran.map_err(Into::into));
+        if let Err(error) = &ended {
+            self.results.failure = Some(format!("{error:#}"));
+        }
         self.bench.progress.clear();
         self.results.complete = measured.is_ok();
         self.note_steadiness(true);
         gate::judge(&mut self.results, self.baseline.as_ref());
-        restored?;
-        measured
+        ended.and(measured)
     }
 
     fn run_rounds(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
@@ -241,24 +237,46 @@ impl<'a> Runner<'a> {
             }) {
                 Ok(probe) => self.results.iotlb.push(probe),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
-                Err(error) => drop(
-                    self.first_error.get_or_insert(anyhow!(error).context("in the IOTLB probe")),
-                ),
+                Err(error) => {
+                    let error = anyhow!(error).context("in the IOTLB probe");
+                    self.results.failure = Some(format!("{error:#}"));
+                    self.first_error.get_or_insert(error);
+                }
             }
         }
         Ok(())
     }
 }
 
+fn ensure_not_all_skipped<'a>(
+    reasons: impl Iterator<Item = &'a Option<String>>,
+) -> vroom::Result<()> {
+    reasons.map(Option::as_ref).collect::<Option<Vec<_>>>().map_or(Ok(()), |why| {
+        Err(Error::invalid(
+            format!("no case can run: {}", why[0]),
+            "use another device, or change the profile",
+        ))
+    })
+}
+
 /// Why a value from a matrix cannot exist on the case's drives. Any other misfit is an error.
-fn misfit(case: &Case, rig: &Rig) -> vroom::Result<Option<String>> {
+fn misfit(case: &mut Case, rig: &Rig) -> vroom::Result<Option<String>> {
     workload::check_cpus(&case.workload)?;
     for (index, device) in case.target.devices.iter().enumerate() {
         let drive = &rig.known[&device.to_string()];
         if case.varies("bs") && case.workload.bs < drive.block_size {
             return Ok(Some(format!("the drive's blocks have {} bytes", drive.block_size)));
         }
+        if !case.has_own_size {
+            // The size that --quick has chosen may be more than there is.
+            let room = drive.size.saturating_sub(case.workload.offset);
+            case.workload.size = case.workload.size.map(|bytes| bytes.min(room));
+        }
         workload::assign(&case.workload, index, drive.block_size, drive.size)?;
+        let limits = rig.queue_limits.get(&device.to_string()).filter(|_| !case.engine.is_kernel());
+        if let Some(why) = limits.map_or(Ok(None), |&limits| case.beyond_queues(limits))? {
+            return Ok(Some(why));
+        }
     }
     Ok(None)
 }

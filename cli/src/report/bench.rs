@@ -1,11 +1,9 @@
 //! One benchmark in the terminal.
 
-use std::time::Duration;
-
-use vroom::units::{format_duration, format_size};
+use vroom::units::format_size;
 
 use crate::{
-    output::{columns, counted, grouped, table},
+    output::{self, bandwidth, columns, counted, grouped, iops, table, time},
     workload::{BenchResult, Figures, Latency, Workload},
 };
 
@@ -20,7 +18,7 @@ pub fn text(result: &BenchResult) -> String {
         facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
-    facts.push(["Measured".into(), format_duration(Duration::from_secs_f64(totals.seconds))]);
+    facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
     if result.workload.verify {
         facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
     }
@@ -49,7 +47,7 @@ pub fn text(result: &BenchResult) -> String {
     if result.targets.len() > 1 {
         sections.push(per_drive(result));
     }
-    sections.push(result.warnings.iter().map(|warning| format!("Warning: {warning}.\n")).collect());
+    sections.push(output::warnings(&result.warnings));
     sections.join("\n")
 }
 
@@ -62,21 +60,6 @@ fn workload(workload: &Workload) -> String {
     parts.extend(workload.rate_iops.map(|rate| format!("at most {} IOPS each", grouped(rate))));
     parts.push(format!("seed {}", workload.seed));
     parts.join(", ")
-}
-
-pub fn time(nanoseconds: u64) -> String {
-    format_duration(Duration::from_nanos(nanoseconds))
-}
-
-pub fn iops(rate: f64) -> String {
-    match rate {
-        ..100.0 => format!("{rate:.1}"),
-        many => grouped(many.round() as u64),
-    }
-}
-
-pub fn bandwidth(bytes_per_second: f64) -> String {
-    format!("{}/s", format_size(bytes_per_second as u64))
 }
 
 fn direction(name: &str, figures: &Figures) -> Option<String> {

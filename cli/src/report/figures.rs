@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    bench::{iops, time},
-    chart::{self, Axis, Bar, MAX_SERIES, Series, compact},
+use super::chart::{self, Axis, Bar, MAX_SERIES, Series, compact};
+use crate::{
+    output::{iops, time},
+    profile::results::{CaseResult, Metric, Results},
 };
-use crate::profile::results::{CaseResult, Metric, Results};
 
 const SWEEPS: [(&str, &str); 2] = [("iodepth", "Queue depth"), ("numjobs", "Jobs")];
 const MAX_BARS: usize = 25;
@@ -74,6 +74,11 @@ fn full_label(case: &CaseResult) -> String {
     } else {
         format!("{}: {}", case.workload_name, label(case, ""))
     }
+}
+
+fn label_among(family: &[&CaseResult], case: &CaseResult) -> String {
+    let is_one_workload = family[0].workload_name == family[family.len() - 1].workload_name;
+    if is_one_workload && family.len() > 1 { label(case, "") } else { full_label(case) }
 }
 
 fn in_parts<T>(
@@ -182,13 +187,13 @@ fn families<'a>(workloads: &[(String, Vec<&'a CaseResult>)]) -> Vec<(String, Vec
 }
 
 fn throughput(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
-    let bar = |case: &&CaseResult| {
+    let bar = |family: &[&CaseResult], case: &CaseResult| {
         let summary = case.summary.as_ref()?;
         let interval = summary.iops_margin.map(|margin| {
             ((summary.iops - margin).max(0.0), summary.iops + margin.min(summary.iops))
         });
         Some(Bar {
-            label: label(case, ""),
+            label: label_among(family, case),
             value: summary.iops,
             interval,
             limit: None,
@@ -205,7 +210,7 @@ fn throughput(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
                 &name,
                 "IOPS",
                 compact,
-                &cases.iter().filter_map(bar).collect::<Vec<_>>(),
+                &cases.iter().filter_map(|case| bar(&cases, case)).collect::<Vec<_>>(),
                 INTERVALS,
             )
         })
@@ -253,7 +258,9 @@ fn over_time(name: &str, cases: &[&CaseResult]) -> Vec<String> {
     line_charts(
         name,
         &all,
-        &Axis::linear("Seconds, in the first repeat", ends.chain([0.0]), |mark| mark.to_string()),
+        &Axis::linear("Seconds, in the first repeat that counts", ends.chain([0.0]), |mark| {
+            mark.to_string()
+        }),
         iops_axis,
     )
 }
@@ -278,7 +285,7 @@ fn tails(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
                         / repeats.len() as f64
                 };
                 (!repeats.is_empty()).then(|| Series {
-                    name: label(case, ""),
+                    name: label_among(&cases, case),
                     points: (0..6).map(|index| (index as f64, mean(index))).collect(),
                 })
             };
@@ -302,7 +309,7 @@ fn mapping(cases: &[&CaseResult]) -> Vec<String> {
         let bar = |(step, total): (&str, f64)| {
             let value = total / costs.len() as f64;
             Bar {
-                label: format!("{}: {step}", label(case, "")),
+                label: format!("{}: {step}", full_label(case)),
                 value,
                 interval: None,
                 limit: None,

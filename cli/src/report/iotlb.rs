@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use vroom::units::format_size;
 
-use super::bench::time;
+use crate::output::time;
 use crate::{lab::Probe, output::grouped};
 
 const WIDTH: usize = 50;

@@ -59,6 +59,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         .map(|name| (name.as_str(), format!("{name}: only the baseline has it")));
     let absent: Vec<_> = absent
         .chain((!results.complete).then(|| ("the whole run", "the run was interrupted".into())))
+        .chain(results.failure.clone().map(|why| ("outside the cases", why)))
         .collect();
     let tests: String =
         measured

@@ -8,6 +8,7 @@ mod html;
 pub mod iotlb;
 mod junit;
 mod markdown;
+pub mod preview;
 pub mod summary;
 
 use std::{

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use vroom::units::{format_size, printable};
 
-use super::bench::{bandwidth, iops, time};
 use crate::{
-    output::{self, counted},
+    output::{self, bandwidth, counted, iops, time},
     profile::results::{CaseResult, Metric, Results, Status},
 };
 
@@ -64,6 +63,7 @@ pub fn complaints(results: &Results) -> Vec<String> {
     own.chain(
         results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name))),
     )
+    .chain(results.failure.iter().map(|why| printable(why)))
     .collect()
 }
 

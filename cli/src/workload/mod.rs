@@ -18,7 +18,7 @@ mod verify;
 pub use args::{Access, Workload, WorkloadArgs};
 pub use incidents::IommuCounts;
 pub use pattern::is_blank;
-pub use prepare::{assign, check_cpus, check_queues, prepare};
+pub use prepare::{QueueLimits, assign, check_cpus, check_queues, prepare};
 pub use result::{
     BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures, blank_reads_warning,
 };

@@ -29,7 +29,7 @@ pub fn prepare(
             let cause = format!("{} is named twice", names[target]);
             return Err(Error::invalid(cause, "name it once, and raise numjobs"));
         }
-        check_queues(workload, drive, same_drive().count())?;
+        check_queues(workload, QueueLimits::of(drive), same_drive().count())?;
         assignments.extend(assign(
             workload,
             target,
@@ -75,8 +75,8 @@ pub fn check_cpus(workload: &Workload) -> Result<()> {
     })
 }
 
-pub fn check_queues(workload: &Workload, drive: &Drive, namespaces: usize) -> Result<()> {
-    let (depth, pairs) = (drive.max_depth(), drive.max_queue_pairs());
+pub fn check_queues(workload: &Workload, limits: QueueLimits, namespaces: usize) -> Result<()> {
+    let QueueLimits { depth, pairs } = limits;
     if workload.iodepth > depth {
         return Err(Error::invalid(
             format!("iodepth {} is beyond this controller's queues", workload.iodepth),
@@ -135,4 +135,16 @@ pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Resul
         }
     };
     Ok((0..numjobs).map(assignment).collect())
+}
+
+#[derive(Clone, Copy)]
+pub struct QueueLimits {
+    pub depth: usize,
+    pairs: usize,
+}
+
+impl QueueLimits {
+    pub fn of(drive: &Drive) -> Self {
+        Self { depth: drive.max_depth(), pairs: drive.max_queue_pairs() }
+    }
 }

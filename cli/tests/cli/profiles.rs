@@ -284,3 +284,71 @@ fn an_interrupted_or_killed_run_keeps_what_it_measured() {
         place.run("report out").succeeds().prints(&["Interrupted"]);
     }
 }
+
+const IMAGE: &str = "emu,file=disk.img,size=8m";
+
+/// Which of the image's pieces of 64 KiB hold data.
+fn written_pieces(place: &Place) -> Vec<usize> {
+    let image = std::fs::read(place.path("disk.img")).unwrap();
+    let pieces = image[4096..].chunks(64 << 10).enumerate();
+    pieces
+        .filter(|(_, piece)| piece.iter().any(|&byte| byte != 0))
+        .map(|(index, _)| index)
+        .collect()
+}
+
+#[test]
+fn preparing_writes_all_of_each_range_and_nothing_between() {
+    for steps in ["fill", "{precondition: 100ms, fill: 2}"] {
+        let place = Place::new();
+        let workloads = "- {name: a, size: 192k, number_ios: 1}\n- {name: b, offset: 4m, size: 64k, number_ios: 1}\n\
+                         - {name: c, offset: 64k, size: 64k, number_ios: 1}";
+        place.write("p.yaml", format!("version: 1\nprepare: {steps}\nworkloads:\n{workloads}"));
+        place.run(&format!("run p.yaml --device {IMAGE} --dry-run")).succeeds();
+        assert!(!place.path("disk.img").exists());
+        place.run(&format!("run p.yaml --device {IMAGE}")).succeeds();
+        assert_eq!(written_pieces(&place), [0, 1, 2, 64]);
+    }
+}
+
+#[test]
+fn a_depth_beyond_the_drives_is_found_before_a_purge() {
+    let place = Place::new();
+    place.shell(&format!("echo precious | vroomctl write {IMAGE} --offset 0")).succeeds();
+    place.write("p.yaml", "version: 1\nprepare: purge\nworkloads: [{name: a, number_ios: 1}, {name: b, iodepth: 4000}]");
+    for flag in ["--dry-run", ""] {
+        place.run(&format!("run p.yaml --device {IMAGE} {flag}")).exits(2, &["iodepth 4000"]);
+    }
+    assert_eq!(written_pieces(&place), [0]);
+}
+
+#[test]
+fn a_run_that_has_not_measured_what_it_should_never_passes() {
+    let place = Place::new();
+    let run = |profile: &str, device: &str| {
+        place
+            .write("p.yaml", format!("version: 1\n{profile}"))
+            .run(&format!("run p.yaml --quick --out out --device {device}"))
+    };
+    run("workloads: {matrix: {iodepth: [512, 1024]}}", "emu,queue_entries=64")
+        .exits(2, &["no case can run"]);
+    run("workloads: {engine: fio, number_ios: 9, ramp_time: 1s}", "emu").exits(2, &["ramp_time"]);
+    run("workloads: {rate_iops: 1, runtime: 1us, expect: {max_p99: 1s}}", "emu")
+        .exits(4, &["too short"]);
+
+    run("iotlb: true\nworkloads: {number_ios: 1}", "emu,size=4m,fault=read_error@50")
+        .exits(1, &["IOTLB probe"]);
+    assert!(place.read("out/summary.md").contains("Failed: "));
+    assert!(place.read("out/junit.xml").contains("failures=\"1\""));
+}
+
+#[test]
+fn a_chart_of_several_workloads_names_each() {
+    let place = Place::new();
+    place.write(
+        "p.yaml",
+        "version: 1\nmatrix: {iodepth: [2]}\nworkloads: [{name: alpha}, {name: beta}]",
+    );
+    place.run("run p.yaml --quick --device emu --out out").succeeds();
+    assert!(place.read("out/report.html").contains("alpha: iodepth=2"));
+}

@@ -202,3 +202,55 @@ fn logs_features_and_self_tests_say_what_the_drive_does() {
         .prints(&["failed in segment 2"]);
     assert_eq!(json("regs emu,queue_entries=100")["registers"][0]["fields"][0]["value"], 99);
 }
+
+#[test]
+fn ctrl_c_while_the_drive_opens_keeps_its_data() {
+    const OPENING_MS: u128 = 900;
+    let place = Place::new();
+    place.write("purge.yaml", "version: 1\nprepare: purge\nworkloads: {number_ios: 1}");
+    for command in [
+        "format",
+        "sanitize",
+        "passthru io --opcode 8",
+        "bench --rw write",
+        "run purge.yaml --device",
+    ] {
+        // On a busy machine the signal can come too late, and then the attempt says nothing.
+        let in_time = |_| {
+            place
+                .shell("echo precious | vroomctl write emu,file=disk.img,size=1m --offset 0")
+                .succeeds();
+            let started = std::time::Instant::now();
+            let mut slow = crate::common::command(&format!(
+                "{command} emu,file=disk.img,fault=slow_enable={OPENING_MS}"
+            ));
+            let child = slow
+                .current_dir(&place.0)
+                .stderr(std::process::Stdio::piped())
+                .stdout(std::process::Stdio::piped())
+                .spawn()
+                .unwrap();
+            let has_image = |link: std::fs::DirEntry| {
+                link.path().read_link().is_ok_and(|file| file.ends_with("disk.img"))
+            };
+            while started.elapsed().as_millis() < OPENING_MS
+                && !std::fs::read_dir(format!("/proc/{}/fd", child.id()))
+                    .unwrap()
+                    .flatten()
+                    .any(has_image)
+            {
+                std::thread::yield_now();
+            }
+            place.shell(&format!("kill -INT {}", child.id())).succeeds();
+            let was_in_time = started.elapsed().as_millis() < OPENING_MS;
+            let run = Run::from(child.wait_with_output().unwrap());
+            was_in_time.then_some(run)
+        };
+        (0..100).find_map(in_time).unwrap().exits(130, &[]);
+        assert_eq!(
+            place.run("read emu,file=disk.img --length 8").succeeds().stdout,
+            "precious",
+            "{command}"
+        );
+    }
+}

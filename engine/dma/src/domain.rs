@@ -77,12 +77,21 @@ impl Domain {
         }
     }
 
+    /// Fails unless its devices can have this protection.
+    pub fn ensure_supports(&self, protection: Protection) -> Result<()> {
+        self.new_lender(protection, 1).map(drop)
+    }
+
     /// What one thread needs to lend up to `depth` of those buffers at once, unless they are static.
     ///
     /// # Safety
     /// It may only lend buffers of [`for_buffers`](Self::for_buffers), and take back what it has lent.
     #[allow(unsafe_code)]
     pub unsafe fn lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
+        self.new_lender(protection, depth)
+    }
+
+    fn new_lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
         let mapper = || self.shared.backend.clone().mapper(protection, depth).map(Lender::new);
         (protection != Protection::Static).then(mapper).transpose()
     }

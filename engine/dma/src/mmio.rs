@@ -13,7 +13,7 @@ use crate::Mapping;
 
 /// Makes earlier writes to memory visible to a device before any later write.
 #[inline]
-pub fn write_barrier() {
+fn write_barrier() {
     fence(Ordering::Release);
     // Rust's fences order CPUs only; devices are in the outer shareable domain.
     #[cfg(target_arch = "aarch64")]

@@ -57,18 +57,9 @@ struct SlotAllocator {
 impl Bus {
     /// A bus with nothing mapped. With an IOMMU, every access is translated by that.
     pub fn new(iommu: Option<IommuConfig>) -> Self {
-        // SAFETY: zeroes are valid atomics. Zeroed by the allocator, untouched slots cost nothing.
-        let slots = unsafe {
-            let layout = std::alloc::Layout::new::<[[AtomicUsize; 2]; SLOTS]>();
-            Box::from_raw(
-                NonNull::new(std::alloc::alloc_zeroed(layout))
-                    .expect("out of memory")
-                    .cast()
-                    .as_ptr(),
-            )
-        };
+        let slots: Box<[_]> = (0..SLOTS).map(|_| Default::default()).collect();
         Self {
-            slots,
+            slots: slots.try_into().expect("there are that many"),
             allocator: Mutex::new(SlotAllocator { is_taken: vec![false; SLOTS], last: 0 }),
             gates: Default::default(),
             requesters: 0.into(),

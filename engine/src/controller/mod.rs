@@ -23,7 +23,7 @@ use self::{hardware::Hardware, session::Session, slow_queue::SlowQueue};
 use crate::{
     Error, Inventory, Protection, Result, Status, Target,
     admin::{Data, Transport},
-    dma::{Domain, backend::Device, protection::Lender},
+    dma::{Domain, backend::Device},
     quirks::Quirks,
     ring::Rings,
     setup::Claim,
@@ -90,16 +90,6 @@ pub enum Aftermath {
     Dead { status: Status, has_stopped: bool },
 }
 
-#[allow(unsafe_code)]
-pub fn lender(
-    ring_domain: &Domain,
-    protection: Protection,
-    depth: usize,
-) -> Result<Option<Lender>> {
-    // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
-    Ok(unsafe { ring_domain.lender(protection, depth) }?)
-}
-
 impl Controller {
     pub fn start(
         device: Box<dyn Device>,
@@ -107,7 +97,7 @@ impl Controller {
         domain: Domain,
         target: &Target,
     ) -> Result<Self> {
-        drop(lender(&domain, target.protection, 1)?);
+        domain.ensure_supports(target.protection)?;
         let hardware = Arc::new(Hardware::new(device, quirks)?);
         let session = Session::start(&hardware, &domain, target.timeout.unwrap_or(ADMIN_TIMEOUT))?;
         Ok(Self {

@@ -134,7 +134,7 @@ fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<Iommu
         (Protection::Strict | Protection::Deferred, _) => IommuKind::Table,
         (Protection::Ring, _) => IommuKind::Ring { is_coherent: true },
     };
-    Some(IommuConfig { kind, ..named.unwrap_or(IommuConfig::new(kind)) })
+    Some(IommuConfig::with_kind(named, kind))
 }
 
 fn refuse_backend_for_emulator(target: &Target) -> Result<()> {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    controller::{self, Controller},
+    controller::Controller,
     dma::{
         Iova,
         protection::{Lender, MappingCosts},
@@ -49,7 +49,9 @@ impl QueuePair {
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
         let slot = |(index, list)| Slot::new(id, index, after(index).unwrap_or(NO_SLOT), list);
-        let lender = controller::lender(domain, controller.protection, depth)?;
+        #[allow(unsafe_code)]
+        // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
+        let lender = unsafe { domain.lender(controller.protection, depth) }?;
         Ok(Self {
             rings: Rings::new(domain, slots + 1, controller.hardware.doorbells(id)?)?,
             slots: lists.into_iter().enumerate().map(slot).collect(),

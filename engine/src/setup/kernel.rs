@@ -29,11 +29,11 @@ pub struct KernelView {
     /// Its serial number.
     pub serial: String,
     /// Whether the driver has finished starting it.
-    pub is_live: bool,
+    pub(crate) is_live: bool,
     /// The block devices of its namespaces.
     pub disks: Vec<Disk>,
     /// The character devices of its namespaces, such as `ng0n1`.
-    pub generic_nodes: Vec<String>,
+    pub(crate) generic_nodes: Vec<String>,
 }
 
 /// A namespace's block device.
@@ -108,7 +108,7 @@ impl KernelView {
     }
 
     /// Waits, within limits, until the driver has started `function` and found this many disks.
-    pub fn settled(function: &Function, disks: usize) -> Option<Self> {
+    pub(crate) fn settled(function: &Function, disks: usize) -> Option<Self> {
         let started = Instant::now();
         loop {
             let view = Self::of(function);
@@ -128,7 +128,7 @@ impl KernelView {
     }
 
     /// The path of the controller's character device.
-    pub fn node(&self) -> PathBuf {
+    pub(crate) fn node(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
     }
 

@@ -8,10 +8,11 @@ mod kernel;
 mod plan;
 mod unbind;
 
+pub(crate) use self::in_use::Claim;
 pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
     doctor::{Finding, Verdict, doctor},
-    in_use::{Claim, uses},
+    in_use::uses,
     journal::{Journal, Record},
     kernel::{Disk, KernelView},
     unbind::{Unbound, unbind},

@@ -61,7 +61,7 @@ fn libaio_and_this_engine_verify_each_others_data() {
                 ours("offset=12m do_verify=0 destroy=S0").jobs();
                 let two =
                     format!("filename=trtype=PCIe_ _traddr={A}_ _ns=1:0000\\:00\\:11.0 offset=30m");
-                fio.run(&format!("{two} {job} destroy=S0:S1")).jobs();
+                fio.run(&format!("{two} {job} destroy=S0,S1")).jobs();
             });
             assert_eq!(ios(&libaio("offset=12m verify_only=1").jobs()[0], "read"), 256);
 

@@ -103,8 +103,6 @@ pub struct MappingCosts {
     pub map_cycles: u64,
     /// The time in unmapping and invalidating them.
     pub unmap_cycles: u64,
-    /// How many bursts of unmappings there were.
-    pub bursts: u64,
 }
 
 /// Lends buffers to a device, one I/O at a time.
@@ -146,7 +144,6 @@ impl Lender {
         if std::mem::take(&mut self.is_in_burst) {
             let started = cycles();
             self.mapper.end_burst();
-            self.costs.bursts += 1;
             self.costs.unmap_cycles += cycles().saturating_sub(started);
         }
     }

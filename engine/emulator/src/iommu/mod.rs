@@ -38,6 +38,11 @@ pub enum IommuKind {
 }
 
 impl IommuConfig {
+    /// This design, with all else as in `settings`, if there are any.
+    pub fn with_kind(settings: Option<Self>, kind: IommuKind) -> Self {
+        Self { kind, ..settings.unwrap_or(Self::new(kind)) }
+    }
+
     /// With 64 entries for each page size, and 250 ns for a miss.
     pub fn new(kind: IommuKind) -> Self {
         Self { kind, iotlb_entries: [64; 3], miss_time: Duration::from_nanos(250) }

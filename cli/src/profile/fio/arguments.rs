@@ -1,0 +1,113 @@
+//! A workload in fio's words.
+
+use std::{ffi::OsString, fs, path::Path};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Files, engine_library, figures::PERCENTILES};
+use crate::{
+    profile::{keys::Engine, results::DriveRecord},
+    workload::{self, Workload},
+};
+
+fn workload_options(engine: Engine, workload: &Workload) -> Vec<String> {
+    let Workload { bs, iodepth, numjobs, rwmixread, seed, .. } = *workload;
+    let mut options = vec![format!(
+        "rw={} bs={bs} iodepth={iodepth} numjobs={numjobs} rwmixread={rwmixread} randseed={seed} ramp_time={}us \
+         direct=1 norandommap=1 random_generator=tausworthe64 refill_buffers=1 allow_file_create=0 \
+         group_reporting=1 lat_percentiles=1 clat_percentiles=0 percentile_list={} write_iops_log=series log_avg_msec=1000",
+        workload.rw.name(),
+        workload.ramp_time.as_micros(),
+        PERCENTILES.join(":"),
+    )];
+    options.extend(
+        workload.runtime.map(|runtime| format!("runtime={}ms", runtime.as_millis().max(1))),
+    );
+    options.push(
+        workload
+            .number_ios
+            .map_or("time_based=1".into(), |ios| format!("io_size={}", ios.saturating_mul(bs))),
+    );
+    options.extend(workload.rate_iops.map(|rate| {
+        let reads = rate * u64::from(rwmixread) / 100;
+        format!("rate_iops={},{}", reads.max(1), (rate - reads).max(1))
+    }));
+    if !workload.cpus.0.is_empty() {
+        let cpus: Vec<_> = workload.cpus.0.iter().map(ToString::to_string).collect();
+        options.push(format!("cpus_allowed={} cpus_allowed_policy=split", cpus.join(",")));
+    }
+    // Like ours, these submit all that they can, and take all that is done.
+    let batches = format!(
+        "iodepth_batch_submit={iodepth} iodepth_batch_complete_min=1 iodepth_batch_complete_max={iodepth}"
+    );
+    options.push(match engine {
+        Engine::Psync => "ioengine=psync".into(),
+        Engine::Libaio => format!("ioengine=libaio {batches}"),
+        Engine::IoUring => format!("ioengine=io_uring fixedbufs=1 registerfiles=1 {batches}"),
+        Engine::IoUringPolled => {
+            format!("ioengine=io_uring fixedbufs=1 registerfiles=1 hipri=1 {batches}")
+        }
+        Engine::Native | Engine::Fio => batches,
+    });
+    options.join(" ").split_whitespace().map(|option| format!("--{option}")).collect()
+}
+
+/// One section for each drive. Values go as arguments of their own, so none can start an option.
+pub fn arguments(
+    engine: Engine,
+    workload: &Workload,
+    files: &Files,
+    drives: &[DriveRecord],
+    directory: &Path,
+) -> Result<Vec<OsString>> {
+    let mut arguments: Vec<OsString> =
+        vec!["--output-format=json".into(), "--output=result.json".into()];
+    arguments.extend((!workload.writes()).then(|| "--readonly".into()));
+    for (index, drive) in drives.iter().enumerate() {
+        let jobs = workload::assign(workload, index, drive.block_size, drive.size)?;
+        let share = jobs.iter().map(|job| job.size).min().expect("there is a job");
+        let mut options = vec![format!("--name=drive{index}")];
+        let file = match files {
+            Files::Kernel(disks) => disks[index].display().to_string(),
+            Files::Ours { target, features, destroy } => {
+                let mut access = json!({"backend": target.backend.to_string(), "page_size": target.page_size.to_string(), "protection": target.protection.to_string()});
+                access["timeout"] =
+                    target.timeout.map_or(30.0, |timeout| timeout.as_secs_f64()).into();
+                let mut device = target.devices[index].clone();
+                if let vroom::Location::Emulated(config) = &mut device.location
+                    && let vroom::emulator::Storage::File(path) = &config.storage
+                {
+                    // fio runs in a directory of its own.
+                    let (given, whole) = (path.display().to_string(), std::path::absolute(path)?);
+                    device = device
+                        .to_string()
+                        .replace(&format!("={given}"), &format!("={}", whole.display()))
+                        .parse()?;
+                }
+                access["device"] = device.to_string().into();
+                let features: serde_json::Map<_, _> = features
+                    .iter()
+                    .map(|(feature, value)| (feature.0.to_string(), format!("{value:#x}").into()))
+                    .collect();
+                // JSON is YAML too.
+                fs::write(
+                    directory.join(format!("{index}.yaml")),
+                    json!({"version": 1, "target": access, "features": features}).to_string(),
+                )?;
+                options.push(format!("--ioengine=external:{}", engine_library()?.display()));
+                options.push(format!("--vroom_profile={index}.yaml"));
+                options.extend(
+                    (!destroy.is_empty()).then(|| format!("--destroy={}", destroy.join(","))),
+                );
+                String::new()
+            }
+        };
+        options.extend((!file.is_empty()).then(|| format!("--filename={file}")));
+        options.extend(workload_options(engine, workload));
+        options.extend([format!("--offset={}", workload.offset), format!("--size={share}")]);
+        options.extend((!workload.rw.is_random()).then(|| format!("--offset_increment={share}")));
+        arguments.extend(options.into_iter().map(OsString::from));
+    }
+    Ok(arguments)
+}
