@@ -91,7 +91,10 @@ fn the_iommu_really_uses_the_chosen_page_size() {
             let (backend, size) = (["vfio", "iommufd"][index / 3], PAGE_SIZES[index % 3].0);
             let target = format!("{} --backend {backend} --page-size {size}", address(index));
             json(&format!("bind {target}"));
-            json(&format!("bench {target} --buffer-size 64m --bs 64k --number-ios 1024"));
+            // At depth 1 the buffers are used strictly in turn, so each page is touched.
+            json(&format!(
+                "bench {target} --buffer-size 64m --bs 64k --iodepth 1 --number-ios 1024"
+            ));
             json(&format!("unbind {}", address(index)));
         }
     });
