@@ -38,15 +38,13 @@ fn as_nobody(arguments: &str) -> Run {
         .into()
 }
 
-/// All that `bind` may change.
+/// All that `bind` may change. Starting a process is slow in the guest, so this starts few.
 fn machine_state() -> String {
     shell(
         r"shopt -s nullglob
-        for device in /sys/bus/pci/devices/*; do
-            echo $device $(readlink $device/driver) $(cat $device/driver_override $device/iommu_group*/typ[e])
-        done
-        grep . /sys/kernel/mm/hugepages/*/{nr,free}_hugepages /proc/mounts /proc/module[s]
-        stat -c '%n %u %g %a' /dev/null /dev/iomm[u] /dev/vfio/[0-9]* /dev/vfio/devices/* /run/vroom/[bh]*
+        cd /sys/bus/pci/devices
+        grep . */driver_override */iommu_group/typ[e] /sys/kernel/mm/hugepages/*/{nr,free}_hugepages /proc/mounts /proc/module[s]
+        stat -c '%N %u %g %a' */drive[r] /dev/null /dev/iomm[u] /dev/vfio/[0-9]* /dev/vfio/devices/* /run/vroom/[bh]*
         disks=(/dev/nvme*n*); echo ${#disks[@]} disks",
     )
 }

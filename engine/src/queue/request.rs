@@ -77,7 +77,9 @@ pub enum Rejection {
         namespace_blocks: u64,
     },
     /// The protection mode maps each buffer for its I/O, and that failed.
-    #[error("the IOMMU would not map the buffer ({0}); a low memlock limit is the usual cause")]
+    #[error(
+        "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than vfio's 65,535 mappings in flight"
+    )]
     NotMapped(std::io::ErrorKind),
     /// The drive lacks this command.
     #[error("the drive does not support {0}")]
