@@ -1,7 +1,5 @@
 use std::fs;
 
-use proptest::{prelude::*, test_runner::RngSeed};
-
 use crate::{Place, common::*};
 
 const HEADER: usize = 4096;
@@ -13,40 +11,43 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
 }
 
 /// Mostly near the edges of blocks and of chunks, where the special cases are.
-fn awkward() -> impl Strategy<Value = usize> {
-    (
-        prop::sample::select(vec![0usize, 512, 4096, 256 << 10, 260 << 10, 1 << 20]),
-        0..5usize,
-        0..9000usize,
-        any::<bool>(),
-    )
-        .prop_map(
-            |(edge, near, far, is_near)| {
-                if is_near { (edge + near).saturating_sub(2) } else { edge + far }
-            },
-        )
+fn awkward(random: &mut fastrand::Rng) -> usize {
+    let edge = random.choice([0, 512, 4096, 256 << 10, 260 << 10, 1 << 20]).unwrap();
+    if random.bool() {
+        (edge + random.usize(..5)).saturating_sub(2)
+    } else {
+        edge + random.usize(..9000)
+    }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn unaligned_reads_and_writes_match_a_byte_array(
-        settings in prop::sample::select(vec!["lba=512,fault=reorder,mdts=3", "lba=4k", "lba=64k,queue_entries=2"]),
-        steps in prop::collection::vec((awkward(), awkward(), any::<bool>()), 1..6),
-    ) {
+#[test]
+fn unaligned_reads_and_writes_match_a_byte_array() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for settings in ["lba=512,fault=reorder,mdts=3", "lba=4k", "lba=64k,queue_entries=2"] {
         // The cache is lost at every exit, so only what was flushed counts.
-        let (place, device) = (Place::new(), format!("emu,size=3m,file=image,fault=lose_cache,{settings}"));
+        let (place, device) =
+            (Place::new(), format!("emu,size=3m,file=image,fault=lose_cache,{settings}"));
         let mut model = noise(0, 3 << 20);
-        place.write("data", &model).run(&format!("write {device} --offset 0 --input data")).succeeds();
-        for (seed, (offset, bytes, is_piped)) in (1..).zip(steps) {
+        place
+            .write("data", &model)
+            .run(&format!("write {device} --offset 0 --input data"))
+            .succeeds();
+        for seed in 1..=30 {
+            let (offset, bytes) = (awkward(&mut random), awkward(&mut random));
             model[offset..][..bytes].copy_from_slice(&noise(seed, bytes));
             let write = format!("vroomctl write {device} --offset {offset}");
-            let write = if is_piped { format!("cat data | {write}") } else { format!("{write} --input data") };
+            let write = if random.bool() {
+                format!("cat data | {write}")
+            } else {
+                format!("{write} --input data")
+            };
             let read = format!("vroomctl read {device} --offset {bytes} --length {offset} >found");
             place.write("data", noise(seed, bytes)).shell(&format!("{write} && {read}")).succeeds();
-            prop_assert!(fs::read(place.path("found")).unwrap() == model[bytes..][..offset]);
-            prop_assert!(fs::read(place.path("image")).unwrap()[HEADER..] == model);
+            assert!(fs::read(place.path("found")).unwrap() == model[bytes..][..offset], "{read}");
+            assert!(
+                fs::read(place.path("image")).unwrap()[HEADER..] == model,
+                "{write}, of {bytes} bytes"
+            );
         }
     }
 }

@@ -78,7 +78,8 @@ pub enum Rejection {
     },
     /// The protection mode maps each buffer for its I/O, and that failed.
     #[error(
-        "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than vfio's 65,535 mappings in flight"
+        "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than \
+         vfio's 65,535 mappings in flight"
     )]
     NotMapped(std::io::ErrorKind),
     /// The drive lacks this command.
