@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{
     plan::MIN_REPEATS_TO_COMPARE,
     results::{CaseResult, Change, Check, Metric, Results, Sample, Status, Summary},
-    statistics::{change_percent, mean},
+    statistics::{change_percent, geometric_mean},
 };
 use crate::output::{bandwidth, counted, iops, time};
 
@@ -149,7 +149,7 @@ fn comparison(new: &CaseResult, old: Option<&CaseResult>) -> Vec<Check> {
         let of = |sample: &Sample| {
             if is_rate { sample.iops() } else { sample.latency(|all| all.p99 as f64) }
         };
-        let show = |value: f64| if is_rate { iops(value) } else { time(value as u64) };
+        let show = |value: f64| if is_rate { iops(value) } else { time(value.round() as u64) };
         let (before, after) = (old.values(of), new.values(of));
         let [percent, low, high] = change_percent(&before, &after);
         let change = Change { metric, percent, low, high, tolerance };
@@ -162,7 +162,7 @@ fn comparison(new: &CaseResult, old: Option<&CaseResult>) -> Vec<Check> {
             }
             (_, Some(limit)) => format!(", with a tolerance of {limit}%"),
         };
-        let (before, after) = (show(mean(&before)), show(mean(&after)));
+        let (before, after) = (show(geometric_mean(&before)), show(geometric_mean(&after)));
         let message = format!(
             "{name} went from {before} to {after}, {percent:+.1}% ({low:+.1}% to {high:+.1}%){ending}"
         );

@@ -4,6 +4,15 @@ pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
+fn logarithms(values: &[f64]) -> Vec<f64> {
+    values.iter().map(|value| value.max(1e-9).ln()).collect()
+}
+
+/// The mean that [`change_percent`] compares.
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    mean(&logarithms(values)).exp()
+}
+
 /// The variance of the mean.
 fn uncertainty(values: &[f64]) -> f64 {
     let (centre, count) = (mean(values), values.len() as f64);
@@ -40,8 +49,7 @@ pub fn margin(values: &[f64]) -> Option<f64> {
 /// The change from `old` to `new` in percent, and the ends of its 95% interval. This is Welch's
 /// test on the logarithms, because noise grows with the figure. Each needs two values or more.
 pub fn change_percent(old: &[f64], new: &[f64]) -> [f64; 3] {
-    let [old, new] = [old, new]
-        .map(|values| values.iter().map(|value| value.max(1e-9).ln()).collect::<Vec<_>>());
+    let [old, new] = [old, new].map(logarithms);
     let [old_part, new_part] =
         [&old, &new].map(|values| (uncertainty(values), values.len() as f64 - 1.0));
     let variance = old_part.0 + new_part.0;
@@ -67,5 +75,6 @@ mod tests {
             "{logs:?}"
         );
         assert_eq!(change_percent(&[5.0; 3], &[5.0; 3]), [0.0; 3]);
+        assert!((geometric_mean(&[1.0, 4.0, 16.0]) - 4.0).abs() < 1e-9);
     }
 }

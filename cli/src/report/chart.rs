@@ -9,9 +9,9 @@ const COLOURS: [&str; 7] =
     ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
 pub const MAX_SERIES: usize = COLOURS.len();
 const WIDTH: f64 = 560.0;
-const ROW_HEIGHT: f64 = 22.0;
+const LINE_HEIGHT: f64 = 14.0;
 const CHARACTER_WIDTH: f64 = 6.7;
-const MAX_LABEL_CHARACTERS: usize = 42;
+const MAX_LABEL_CHARACTERS: usize = 30;
 
 /// A range of values, and the marks on it.
 pub struct Axis {
@@ -73,10 +73,14 @@ impl Axis {
         }
     }
 
+    fn end(&self) -> f64 {
+        self.ticks[self.ticks.len() - 1].0
+    }
+
     /// From 0 at the first mark to 1 at the last.
     fn share(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_log { value.max(1.0).ln() } else { value };
-        let (low, high) = (scaled(self.ticks[0].0), scaled(self.ticks[self.ticks.len() - 1].0));
+        let (low, high) = (scaled(self.ticks[0].0), scaled(self.end()));
         ((scaled(value) - low) / (high - low).max(1e-12)).clamp(0.0, 1.0)
     }
 }
@@ -118,14 +122,15 @@ impl Frame {
     }
 
     fn draw_x(&mut self, axis: &Axis) {
+        let widest = axis.ticks.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0);
+        let room = CHARACTER_WIDTH * widest as f64 + 6.0;
         let mut free_from = f64::MIN;
         for (value, label) in &axis.ticks {
-            let (x, half) =
-                (self.x(axis, *value), CHARACTER_WIDTH * label.chars().count() as f64 / 2.0 + 3.0);
+            let x = self.x(axis, *value);
             self.line("grid", (x, self.top), (x, self.bottom));
-            if x - half >= free_from {
+            if x >= free_from {
                 self.text("middle", (x, self.bottom + 16.0), label);
-                free_from = x + half;
+                free_from = x + room;
             }
         }
         self.text("middle", ((self.left + self.right) / 2.0, self.bottom + 36.0), &axis.title);
@@ -187,31 +192,38 @@ pub struct Bar {
 
 /// A row for each bar, from zero.
 pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
-    let longest = bars
-        .iter()
-        .map(|bar| bar.label.chars().count())
-        .max()
-        .unwrap_or(0)
-        .min(MAX_LABEL_CHARACTERS);
+    let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
+    let longest = labels.iter().flatten().map(|line| line.chars().count()).max().unwrap_or(0);
+    let height = |label: &Vec<String>| LINE_HEIGHT * label.len() as f64 + 8.0;
     let (left, bottom) =
-        (CHARACTER_WIDTH * longest as f64 + 20.0, 6.0 + ROW_HEIGHT * bars.len() as f64);
+        (CHARACTER_WIDTH * longest as f64 + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
     let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
     frame.draw_x(axis);
-    let zero = frame.x(axis, 0.0);
-    for (row, bar) in bars.iter().enumerate() {
-        let (middle, end) = (frame.top + ROW_HEIGHT * (row as f64 + 0.5), frame.x(axis, bar.value));
+    let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
+    for (bar, label) in bars.iter().zip(&labels) {
+        let (middle, end) = (top + height(label) / 2.0, frame.x(axis, bar.value));
         let (start, width, colour) =
             (zero.min(end), (end - zero).abs().max(1.0), COLOURS[usize::from(bar.is_bad)]);
-        frame.add(format_args!(r#"<g><title>{}</title><rect x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#, escaped(&bar.label), middle - 7.0));
-        frame.text("end", (left - 8.0, middle + 4.0), &shortened(&bar.label));
+        frame.add(format_args!(
+            r#"<rect x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
+            middle - 7.0
+        ));
+        for (row, line) in (1..).zip(label) {
+            frame.text("end", (left - 8.0, top + LINE_HEIGHT * f64::from(row) + 1.0), line);
+        }
         frame.text("end", (WIDTH - 2.0, middle + 4.0), &bar.shown);
         if let Some((low, high)) = bar.interval {
-            frame.line("interval", (frame.x(axis, low), middle), (frame.x(axis, high), middle));
+            let tip = (frame.x(axis, high), middle);
+            frame.line("interval", (frame.x(axis, low), middle), tip);
+            // An arrow says that the interval goes on beyond the axis.
+            for side in [-4.0, 4.0].into_iter().filter(|_| high > axis.end()) {
+                frame.line("interval", (tip.0 - 5.0, middle + side), tip);
+            }
         }
         if let Some(at) = bar.limit.map(|limit| frame.x(axis, limit)) {
-            frame.line("limit", (at, middle - 11.0), (at, middle + 11.0));
+            frame.line("limit", (at, top), (at, top + height(label)));
         }
-        frame.add(format_args!("</g>"));
+        top += height(label);
     }
     frame.line("zero", (zero, frame.top), (zero, bottom));
     frame.figure(
@@ -220,17 +232,22 @@ pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
     )
 }
 
-/// Labels differ at their ends, so a long one loses its middle.
-fn shortened(label: &str) -> String {
-    let (characters, kept): (Vec<_>, _) = (label.chars().collect(), MAX_LABEL_CHARACTERS / 2);
-    if characters.len() <= MAX_LABEL_CHARACTERS {
-        return label.into();
+/// Any part of a label may be what tells it from the next, so a long one takes several lines.
+fn wrapped(label: &str) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for word in label.split(' ').map(|word| word.chars().collect::<Vec<_>>()) {
+        for piece in word.chunks(MAX_LABEL_CHARACTERS) {
+            let line = lines.last_mut().expect("there is a line");
+            match line.chars().count() {
+                0 => line.extend(piece),
+                used if used + piece.len() < MAX_LABEL_CHARACTERS => {
+                    line.extend([' '].iter().chain(piece))
+                }
+                _ => lines.push(piece.iter().collect()),
+            }
+        }
     }
-    characters[..kept - 1]
-        .iter()
-        .chain(&['…'])
-        .chain(&characters[characters.len() - kept..])
-        .collect()
+    lines
 }
 
 /// Shows 1500000 as `1.5M`.
@@ -240,4 +257,18 @@ pub fn compact(value: f64) -> String {
         .find(|(size, _)| value.abs() >= *size)
         .unwrap_or((1.0, ""));
     format!("{}{suffix}", (1e3 * value / divisor).round() / 1e3 + 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_label_loses_nothing() {
+        assert_eq!(
+            wrapped("sweep: bs=128k, iodepth=16, numjobs=2, randwrite"),
+            ["sweep: bs=128k, iodepth=16,", "numjobs=2, randwrite"]
+        );
+        assert_eq!(wrapped(&"é".repeat(40)), ["é".repeat(30), "é".repeat(10)]);
+    }
 }

@@ -115,7 +115,8 @@ fn bar_charts(
             Some(bar.value),
             bar.limit,
             bar.interval.map(|ends| ends.0),
-            bar.interval.map(|ends| ends.1),
+            // One wild interval must not flatten all the rest.
+            bar.interval.map(|ends| ends.1.min(2.0 * bar.value.max(50.0))),
         ]
     };
     let axis = Axis::linear(unit, bars.iter().flat_map(ends).flatten().chain([0.0]), show);
@@ -148,12 +149,10 @@ fn changes(cases: &[&CaseResult], metric: Metric) -> Vec<String> {
         });
         let limit =
             change.tolerance.map(|percent| if metric == Metric::Iops { -percent } else { percent });
-        // One wild interval must not flatten all the rest.
-        let interval = Some((change.low, change.high.min(change.percent.max(0.0) + 100.0)));
         Some(Bar {
             label: full_label(case),
             value: change.percent,
-            interval,
+            interval: Some((change.low, change.high)),
             limit,
             shown: format!("{:+.1}%", change.percent),
             is_bad,
@@ -189,9 +188,9 @@ fn families<'a>(workloads: &[(String, Vec<&'a CaseResult>)]) -> Vec<(String, Vec
 fn throughput(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
     let bar = |family: &[&CaseResult], case: &CaseResult| {
         let summary = case.summary.as_ref()?;
-        let interval = summary.iops_margin.map(|margin| {
-            ((summary.iops - margin).max(0.0), summary.iops + margin.min(summary.iops))
-        });
+        let interval = summary
+            .iops_margin
+            .map(|margin| ((summary.iops - margin).max(0.0), summary.iops + margin));
         Some(Bar {
             label: label_among(family, case),
             value: summary.iops,

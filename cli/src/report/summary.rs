@@ -1,6 +1,6 @@
 //! What every report says of a run, and its form for the terminal.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use vroom::units::{format_size, printable};
 
@@ -54,11 +54,12 @@ pub fn row(case: &CaseResult) -> [String; 8] {
     ]
 }
 
-/// Each thing that stands against the run, after the name of its case.
+/// Each thing that stands against the run, after the name of its case. The worst come first.
 pub fn complaints(results: &Results) -> Vec<String> {
-    let own = results
-        .cases
-        .iter()
+    let mut cases: Vec<_> = results.cases.iter().collect();
+    cases.sort_by_key(|case| Reverse(case.verdict));
+    let own = cases
+        .into_iter()
         .flat_map(|case| case.complaints().map(|why| format!("{}: {why}", printable(&case.name))));
     own.chain(
         results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name))),
