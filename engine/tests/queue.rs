@@ -5,7 +5,7 @@ use std::{
     cell::Cell,
 };
 
-use vroom::Drive;
+use vroom::{BlockingIo, Drive};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -98,4 +98,28 @@ fn the_smallest_rings_still_carry_the_longest_requests() {
     io.read_copied(lba, &mut found).unwrap();
     assert!(found.iter().all(|&byte| byte == 0));
     assert_eq!(drive.emulator().unwrap().violations(), [""; 0]);
+}
+
+#[test]
+fn block_numbers_keep_their_upper_half() {
+    const HIGH: u64 = 3 << 32;
+    let drive = open("emu,size=8t,mdts=1");
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    let mut io = drive.blocking(&namespace).unwrap();
+    // One command, and then several.
+    for blocks in [8, 128] {
+        let [low, high, zeroes] = [1, 2, 0].map(|byte| vec![byte; 512 * blocks]);
+        let mut found = zeroes.clone();
+        io.write_copied(0, &low).unwrap();
+        for erase in [BlockingIo::trim, BlockingIo::write_zeroes] {
+            io.write_copied(HIGH, &high).unwrap();
+            io.read_copied(HIGH, &mut found).unwrap();
+            assert!(found == high);
+            erase(&mut io, HIGH, blocks as u64).unwrap();
+            for (lba, expected) in [(0, &low), (HIGH, &zeroes)] {
+                io.read_copied(lba, &mut found).unwrap();
+                assert!(found == *expected, "{blocks} blocks at {lba}");
+            }
+        }
+    }
 }

@@ -25,8 +25,10 @@ fn run(base: Config, test: fn(&Rig)) {
     let [narrow, wide] = configs.map(|config| set.open(&DeviceName::from(config).into()).unwrap());
     let emulators = [&narrow, &wide].map(|drive| drive.emulator().unwrap().clone());
 
-    test(&Rig { narrow, wide });
-    drop(set);
+    let rig = Rig { narrow, wide };
+    test(&rig);
+    rig.assert_needed_no_recovery();
+    drop((rig, set));
     for emulator in emulators {
         assert_eq!(emulator.violations(), [""; 0]);
         assert!(emulator.was_shut_down());

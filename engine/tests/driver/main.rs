@@ -22,6 +22,13 @@ struct Rig {
 }
 
 impl Rig {
+    /// Recovery would hide a mistake that loses or repeats a completion.
+    fn assert_needed_no_recovery(&self) {
+        for health in [self.narrow.health(), self.wide.health()] {
+            assert_eq!((health.resets, health.timeouts, health.stray_completions), (0, 0, 0));
+        }
+    }
+
     /// Every namespace that takes I/O.
     fn namespaces(&self) -> [(&Drive, Namespace); 3] {
         [(&self.narrow, SMALL_BLOCKS), (&self.narrow, LARGE_BLOCKS), (&self.wide, 1)].map(

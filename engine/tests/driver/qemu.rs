@@ -33,6 +33,7 @@ fn run_suite(backend: BackendKind, page_size: PageSize) {
         ($($name:ident),*) => {$(
             println!("{backend} with {page_size} pages: {}", stringify!($name));
             suite::$name(&rig);
+            rig.assert_needed_no_recovery();
         )*};
     }
     whole_suite!(run);

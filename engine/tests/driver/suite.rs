@@ -111,6 +111,7 @@ pub fn rings_wrap_around(rig: &Rig) {
         }
         let done = queue.wait();
         let buffer = done.buffer.unwrap();
+        rig.assert_needed_no_recovery();
         assert!(done.result.is_ok() && buffer[..] == data[512 * done.tag as usize..][..512]);
         idle.push(buffer);
     }
