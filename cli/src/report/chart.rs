@@ -1,6 +1,6 @@
 //! Charts, as SVG inside HTML.
 
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 use super::escaped;
 
@@ -122,8 +122,7 @@ impl Frame {
     }
 
     fn draw_x(&mut self, axis: &Axis) {
-        let widest = axis.ticks.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0);
-        let room = CHARACTER_WIDTH * widest as f64 + 6.0;
+        let room = widest(axis.ticks.iter().map(|(_, label)| label)) + 6.0;
         let mut free_from = f64::MIN;
         for (value, label) in &axis.ticks {
             let x = self.x(axis, *value);
@@ -193,10 +192,9 @@ pub struct Bar {
 /// A row for each bar, from zero.
 pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
     let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
-    let longest = labels.iter().flatten().map(|line| line.chars().count()).max().unwrap_or(0);
-    let height = |label: &Vec<String>| LINE_HEIGHT * label.len() as f64 + 8.0;
+    let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
     let (left, bottom) =
-        (CHARACTER_WIDTH * longest as f64 + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
+        (widest(labels.iter().flatten()) + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
     let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
     frame.draw_x(axis);
     let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
@@ -216,8 +214,9 @@ pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
             let tip = (frame.x(axis, high), middle);
             frame.line("interval", (frame.x(axis, low), middle), tip);
             // An arrow says that the interval goes on beyond the axis.
-            for side in [-4.0, 4.0].into_iter().filter(|_| high > axis.end()) {
-                frame.line("interval", (tip.0 - 5.0, middle + side), tip);
+            if high > axis.end() {
+                frame.line("interval", (tip.0 - 5.0, middle - 4.0), tip);
+                frame.line("interval", (tip.0 - 5.0, middle + 4.0), tip);
             }
         }
         if let Some(at) = bar.limit.map(|limit| frame.x(axis, limit)) {
@@ -233,21 +232,14 @@ pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
 }
 
 /// Any part of a label may be what tells it from the next, so a long one takes several lines.
-fn wrapped(label: &str) -> Vec<String> {
-    let mut lines = vec![String::new()];
-    for word in label.split(' ').map(|word| word.chars().collect::<Vec<_>>()) {
-        for piece in word.chunks(MAX_LABEL_CHARACTERS) {
-            let line = lines.last_mut().expect("there is a line");
-            match line.chars().count() {
-                0 => line.extend(piece),
-                used if used + piece.len() < MAX_LABEL_CHARACTERS => {
-                    line.extend([' '].iter().chain(piece))
-                }
-                _ => lines.push(piece.iter().collect()),
-            }
-        }
-    }
-    lines
+fn wrapped(label: &str) -> Vec<Cow<'_, str>> {
+    let options = textwrap::Options::new(MAX_LABEL_CHARACTERS);
+    textwrap::wrap(label, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+/// About how wide the longest of them is drawn.
+fn widest(texts: impl Iterator<Item = impl AsRef<str>>) -> f64 {
+    CHARACTER_WIDTH * texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0) as f64
 }
 
 /// Shows 1500000 as `1.5M`.
