@@ -4,11 +4,14 @@ use crate::{Error, Result};
 
 const PREFIXES: [&str; 7] = ["", "k", "m", "g", "t", "p", "e"];
 
-/// Parses `4096`, `4k`, `4kb`, `4KiB` or `1.5g` into bytes.
+/// Parses `4096`, `4k`, `4kb`, `4KiB`, `1.5g` or `0x1000` into bytes.
 pub fn parse_size(text: &str) -> Result<u64> {
     let invalid = |why: &str| Error::Invalid(format!("{text:?} {why}"));
     let not_a_size = || invalid("is not a size; write it like 512, 4k, 2m or 1g");
     let lower = text.trim().to_ascii_lowercase();
+    if let Some(hex) = lower.strip_prefix("0x") {
+        return u64::from_str_radix(hex, 16).map_err(|_| not_a_size());
+    }
     let unit_start = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
     let (number, unit) = lower.split_at(unit_start);
     let unit = unit.trim_start();
@@ -51,7 +54,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_size_is_binary() {
-        for text in ["4096", "4k", "4K", "4kb", "4KiB", " 4 KiB ", "4096b", "4.0k"] {
+        for text in ["4096", "4k", "4K", "4kb", "4KiB", " 4 KiB ", "4096b", "4.0k", "0x1000"] {
             assert_eq!(parse_size(text).unwrap(), 4096, "{text}");
         }
         assert_eq!(parse_size("1.5g").unwrap(), 3 << 29);
@@ -60,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_bad_size_says_why() {
-        for text in ["", "k", "-4k", "4x", "4ib", "1,024", "1.2.3", "0x10", "4 k b"] {
+        for text in ["", "k", "-4k", "4x", "4ib", "1,024", "1.2.3", "0x", "0x1k", "4 k b"] {
             assert!(parse_size(text).unwrap_err().to_string().contains("not a size"), "{text}");
         }
         assert!(parse_size("16e").unwrap_err().to_string().contains("too large"));
