@@ -1,11 +1,6 @@
 //! The command line's side of the rule for writing: `--destroy`, and the prompt.
 
-use std::{
-    io::{self, IsTerminal},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::Duration,
-};
+use std::io::{self, IsTerminal};
 
 use vroom::{ConsentNeeded, Drive, Error, Namespace, Result, setup};
 
@@ -68,15 +63,8 @@ fn ask(needed: &ConsentNeeded) -> Result<String> {
         "vroomctl: {}\nTo go ahead, type its serial number:",
         needed.summary()
     ));
-    // Signals do not end a blocking read, so another thread waits for the line.
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || sender.send(io::stdin().lines().next()));
-    let typed = loop {
-        match receiver.recv_timeout(Duration::from_millis(50)) {
-            Err(RecvTimeoutError::Timeout) => interrupt::check()?,
-            answer => break answer.ok().flatten().and_then(io::Result::ok).unwrap_or_default(),
-        }
-    };
+    let line = interrupt::wait_for(|| io::stdin().lines().next())?;
+    let typed = line.and_then(io::Result::ok).unwrap_or_default();
     if typed.trim() != needed.serial {
         let fix = "check with `vroomctl list` that you named the drive you mean";
         return Err(Error::not_ready("that is not its serial number; nothing was written", fix));

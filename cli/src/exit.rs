@@ -36,6 +36,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 
 /// Ends the process where unwinding would wait for ever.
 pub fn now(message: &str) -> ! {
-    output::diagnostic(&format!("vroomctl: {message}"));
+    // This may be for lack of threads, and `diagnostic` needs one.
+    eprintln!("vroomctl: {message}");
     std::process::exit(3)
 }

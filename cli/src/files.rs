@@ -1,29 +1,41 @@
 //! The files that data comes from and goes to.
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal},
-    os::{fd::AsFd, unix::fs::FileTypeExt},
+    fs::{File, Metadata, TryLockError},
+    io::{self, IsTerminal, Write},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
     path::Path,
 };
 
-use vroom::{Error, Result};
+use anyhow::Context;
+use vroom::{Error, Replacement, Result, emulator};
 
-fn is_standard(path: Option<&Path>) -> bool {
-    path.is_none_or(|path| path == Path::new("-"))
+use crate::{interrupt, output, pipe::PipeWriter};
+
+/// The path, unless it stands for standard input or output.
+fn named(path: Option<&Path>) -> Option<&Path> {
+    path.filter(|path| *path != Path::new("-"))
 }
 
 fn cannot(action: &str, path: Option<&Path>, error: io::Error) -> Error {
     Error::invalid(
         format!("cannot {action} {:?}: {error}", path.unwrap_or("-".as_ref())),
-        "check the file's name",
+        "check the file's name, and its permissions and those of its directory",
     )
+}
+
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino())
 }
 
 /// A file, or else standard input.
 pub fn input(path: Option<&Path>) -> Result<File> {
-    let opened = match path.filter(|_| !is_standard(path)) {
-        Some(path) => File::open(path),
+    let opened = match named(path).map(Path::to_owned) {
+        // Opening a FIFO waits for its other end.
+        Some(path) => interrupt::wait_for(|| File::open(path))?,
         None if io::stdin().is_terminal() => {
             return Err(Error::invalid(
                 "there is no data to write",
@@ -32,32 +44,112 @@ pub fn input(path: Option<&Path>) -> Result<File> {
         }
         None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
     };
-    let is_directory = |file: File| match file.metadata()?.is_dir() {
+    let refuse_directory = |file: File| match file.metadata()?.is_dir() {
         true => Err(io::ErrorKind::IsADirectory.into()),
         false => Ok(file),
     };
-    opened.and_then(is_directory).map_err(|error| cannot("read", path, error))
+    opened.and_then(refuse_directory).map_err(|error| cannot("read", path, error))
 }
 
-/// An emptied file, or none for standard output. It is never a disk, nor an image that is open.
-pub fn output(path: Option<&Path>) -> Result<Option<File>> {
-    let Some(name) = path.filter(|_| !is_standard(path)) else { return Ok(None) };
-    if name.metadata().is_ok_and(|existing| existing.file_type().is_block_device()) {
+/// Where a drive's data goes.
+pub struct Output {
+    destination: Destination,
+    pub is_stdout: bool,
+    pub is_terminal: bool,
+}
+
+enum Destination {
+    /// A regular file that was named.
+    File(Replacement),
+    /// Something that never stalls, such as /dev/null or a file that the shell has opened.
+    Stream(File),
+    /// A pipe, socket or terminal.
+    Pipe(PipeWriter),
+}
+
+impl Output {
+    /// Opens a file, or else standard output. A named disk or emulator image is refused.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let failed = |error| cannot("write", path, error);
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?);
+        let Some(path) = named(path) else { return Self::stream(stdout, true).map_err(failed) };
+
+        let existing = path.metadata().ok();
+        existing.iter().try_for_each(|existing| ensure_is_no_drive(path, existing))?;
+        match existing {
+            // Through /dev/stdout, this can be a file that the shell appends to.
+            Some(file) if is_stdout(&file, &stdout) => Self::stream(stdout, true),
+            // A deleted file, reached through /dev/fd, has no name to replace.
+            Some(file) if !file.is_file() || file.nlink() == 0 => {
+                let path = path.to_owned();
+                let opened = interrupt::wait_for(|| File::create(path))?;
+                opened.and_then(|file| Self::stream(file, false))
+            }
+            _ => Replacement::new(path).map(|file| Self {
+                destination: Destination::File(file),
+                is_stdout: false,
+                is_terminal: false,
+            }),
+        }
+        .map_err(failed)
+    }
+
+    fn stream(file: File, is_stdout: bool) -> io::Result<Self> {
+        let (kind, is_terminal) = (file.metadata()?.file_type(), file.is_terminal());
+        let destination = match kind.is_fifo() || kind.is_socket() || is_terminal {
+            true => Destination::Pipe(PipeWriter::new(file)?),
+            false => Destination::Stream(file),
+        };
+        Ok(Self { destination, is_stdout, is_terminal })
+    }
+
+    pub fn write(&mut self, data: &[u8]) -> anyhow::Result<()> {
+        let written = match &mut self.destination {
+            Destination::File(file) => file.write_all(data),
+            Destination::Stream(file) => file.write_all(data),
+            Destination::Pipe(pipe) => pipe.write(data)?,
+        };
+        explain(written, self.is_stdout)
+    }
+
+    /// Until this succeeds, a file that was named is as it was.
+    pub fn finish(self) -> anyhow::Result<()> {
+        let finished = match self.destination {
+            Destination::File(file) => file.commit(),
+            Destination::Stream(_) => Ok(()),
+            Destination::Pipe(pipe) => pipe.finish()?,
+        };
+        explain(finished, self.is_stdout)
+    }
+}
+
+/// /dev/null is never taken for standard output, although both may lead to the same device.
+fn is_stdout(file: &Metadata, stdout: &File) -> bool {
+    !file.file_type().is_char_device()
+        && stdout.metadata().is_ok_and(|stdout| is_same_file(file, &stdout))
+}
+
+fn explain(written: io::Result<()>, is_stdout: bool) -> anyhow::Result<()> {
+    match is_stdout {
+        true => output::explain_stdout(written),
+        false => written.context("cannot write to the output"),
+    }
+}
+
+fn ensure_is_no_drive(path: &Path, file: &Metadata) -> Result<()> {
+    if file.file_type().is_block_device() {
         let cause =
-            format!("{name:?} is a disk, and this command takes no consent to overwrite one");
+            format!("{path:?} is a disk, and this command takes no consent to overwrite one");
         return Err(Error::not_ready(cause, "name a file, or use `vroomctl copy`"));
     }
-    let failed = |error| cannot("write", path, error);
-    let file =
-        File::options().write(true).create(true).truncate(false).open(name).map_err(failed)?;
-    if file.metadata().map_err(failed)?.is_file() {
-        if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            return Err(Error::not_ready(
-                format!("{name:?} is in use, perhaps as this drive's image"),
-                "name another file",
-            ));
-        }
-        file.set_len(0).map_err(failed)?;
+    let Some(file) = file.is_file().then(|| File::open(path).ok()).flatten() else { return Ok(()) };
+    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        let cause = format!("{path:?} is in use, perhaps as this drive's image");
+        return Err(Error::not_ready(cause, "name another file"));
     }
-    Ok(Some(file))
+    if emulator::is_image(&file) {
+        let cause = format!("{path:?} is an emulator image");
+        return Err(Error::not_ready(cause, "name another file, or use `vroomctl copy`"));
+    }
+    Ok(())
 }

@@ -1,11 +1,19 @@
 //! Signals only ask us to stop, so that commands in flight drain and controllers shut down.
 
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
 };
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use vroom::dma::Context;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -31,4 +39,34 @@ pub fn is_requested() -> bool {
 
 pub fn check() -> vroom::Result<()> {
     if is_requested() { Err(vroom::Error::Interrupted) } else { Ok(()) }
+}
+
+/// Does work that could block for ever, such as opening a FIFO. A signal abandons it.
+pub fn wait_for<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> vroom::Result<T> {
+    wait_with_grace(Duration::ZERO, work)
+}
+
+/// The same, for work that is still worth up to `grace` after a signal.
+pub fn wait_with_grace<T: Send + 'static>(
+    grace: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> vroom::Result<T> {
+    // A blocked system call is restarted after our handler, so it needs a thread of its own.
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(work())).context("start a thread")?;
+    receive(&receiver, grace)
+}
+
+/// Waits for another thread's message, and after a signal for at most `grace`.
+pub fn receive<T>(receiver: &Receiver<T>, mut grace: Duration) -> vroom::Result<T> {
+    loop {
+        match receiver.recv_timeout(CHECK_INTERVAL) {
+            Ok(message) => return Ok(message),
+            Err(RecvTimeoutError::Disconnected) => panic!("the other thread has panicked"),
+            Err(RecvTimeoutError::Timeout) if is_requested() => {
+                grace = grace.checked_sub(CHECK_INTERVAL).ok_or(vroom::Error::Interrupted)?;
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
 }

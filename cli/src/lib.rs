@@ -8,9 +8,11 @@ mod files;
 mod interrupt;
 mod lab;
 mod output;
+mod pipe;
 mod profile;
 mod progress;
 mod report;
+mod shutdowns;
 mod target;
 mod transfer;
 mod workload;
@@ -41,8 +43,8 @@ pub fn count_cases(profile: &str) -> vroom::Result<usize> {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let Cli { command, output_format } = Cli::parse();
-    match interrupt::catch_signals().and_then(|()| command.run(output_format)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => exit::report(&error),
-    }
+    let outcome = interrupt::catch_signals().and_then(|()| command.run(output_format));
+    let failures = [outcome, shutdowns::check()].into_iter().filter_map(Result::err);
+    let statuses: Vec<_> = failures.map(|error| exit::report(&error)).collect();
+    statuses.into_iter().find(|&status| status != ExitCode::SUCCESS).unwrap_or(ExitCode::SUCCESS)
 }

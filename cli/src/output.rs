@@ -10,6 +10,8 @@ use anyhow::Context;
 use serde::Serialize;
 use vroom::units::{format_duration, format_size, printable};
 
+use crate::interrupt;
+
 pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -49,8 +51,11 @@ pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
 
 /// Prints bytes as they are.
 pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    explain_stdout(print_to(io::stdout(), bytes.to_vec())?)
+}
+
+pub fn explain_stdout(written: io::Result<()>) -> anyhow::Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::msg(PipeClosed))
         }
@@ -60,7 +65,19 @@ pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
 
 pub fn diagnostic(text: &str) {
     // With standard error gone, there is nowhere left to complain.
-    let _ = writeln!(io::stderr().lock(), "{}", inert(text));
+    let _ = print_to(io::stderr(), (inert(text) + "\n").into_bytes());
+}
+
+/// The outer error is a signal that came while the reader had stalled.
+fn print_to(
+    mut stream: impl Write + Send + 'static,
+    bytes: Vec<u8>,
+) -> vroom::Result<io::Result<()>> {
+    // What an interrupted command has measured is still worth printing.
+    const GRACE: Duration = Duration::from_secs(2);
+    interrupt::wait_with_grace(GRACE, move || {
+        stream.write_all(&bytes).and_then(|()| stream.flush())
+    })
 }
 
 /// Keeps line breaks, and escapes every other control character.

@@ -1,15 +1,18 @@
 //! The flags that say how to reach a drive, and the description of one in results.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::Serialize;
 use vroom::{
-    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, PageSize, Result,
+    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, PageSize, Result, Target,
     profile::{self, ProfileTarget},
     units::format_size,
 };
 
-use crate::output;
+use crate::{interrupt, output, shutdowns};
 
 #[derive(clap::Args, Clone)]
 pub struct AccessArgs {
@@ -60,7 +63,7 @@ impl AccessArgs {
 impl TargetArgs {
     /// The flags and the profile together.
     pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<ProfileTarget> {
-        let load = |path: &PathBuf| ProfileTarget::of(&profile::load(path)?);
+        let load = |path: &PathBuf| ProfileTarget::of(&load_profile(path)?);
         let base = self.profile.as_ref().map(load).transpose()?.unwrap_or_default();
         let named: Vec<_> = named.into_iter().collect();
         let devices = if named.is_empty() { base.devices.clone() } else { named };
@@ -68,16 +71,43 @@ impl TargetArgs {
     }
 }
 
+/// A profile can come through a pipe, whose writer may stall.
+pub fn load_profile(path: &Path) -> Result<profile::Node> {
+    let path = path.to_owned();
+    interrupt::wait_for(move || profile::load(&path))?
+}
+
+/// What a command does to a drive's data. Only one that writes may create an emulator's image.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Read,
+    Write,
+}
+
+impl Intent {
+    fn check(self, device: &DeviceName) -> Result<()> {
+        if self == Self::Read { device.ensure_exists() } else { Ok(()) }
+    }
+}
+
 impl DeviceArgs {
     /// For I/O, which needs a drive that is bound.
-    pub fn drive(&self) -> Result<Drive> {
-        Drive::open(&self.access.select([]).target(&self.device, 0))
+    pub fn drive(&self, intent: Intent) -> Result<Drive> {
+        intent.check(&self.device)?;
+        Ok(open(&self.access.select([self.device.clone()]), 0)?.remove(0))
     }
 
     /// For admin commands, whichever driver holds it.
-    pub fn admin(&self) -> Result<Admin> {
-        Admin::open(&self.access.select([]).target(&self.device, 0))
+    pub fn admin(&self, intent: Intent) -> Result<Admin> {
+        open_admin(&self.access.select([]).target(&self.device, 0), intent)
     }
+}
+
+pub fn open_admin(target: &Target, intent: Intent) -> Result<Admin> {
+    intent.check(&target.device)?;
+    let admin = Admin::open(target)?;
+    admin.drive().inspect(|drive| shutdowns::watch(drive, &target.device));
+    Ok(admin)
 }
 
 /// Nothing ever picks a real drive by itself.
@@ -92,11 +122,12 @@ pub fn or_emulator(mut selection: ProfileTarget) -> Result<ProfileTarget> {
 /// Opens the devices in one DMA domain.
 pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec<Drive>> {
     let mut set = DriveSet::new();
-    selection
-        .devices
-        .iter()
-        .map(|device| set.open(&selection.target(device, expected_buffer_bytes)))
-        .collect()
+    let open = |device| {
+        let drive = set.open(&selection.target(device, expected_buffer_bytes))?;
+        shutdowns::watch(&drive, device);
+        Ok(drive)
+    };
+    selection.devices.iter().map(open).collect()
 }
 
 /// A drive, and what `auto` chose for it.

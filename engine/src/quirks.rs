@@ -23,6 +23,8 @@ pub enum Quirk {
     NoDescriptors,
     /// It only answers the first two kinds of Identify.
     NoIdentifyLists,
+    /// It shuts down without ever saying so.
+    NeverConfirmsShutdown,
     Refused(&'static str),
 }
 
@@ -49,6 +51,7 @@ const TABLE: &[(Quirk, &[u32])] = &[
     (NeedsMediumPriority, &[0x8086_f1a5]),
     (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100]),
     (NoIdentifyLists, &[0x106b_2005]),
+    (NeverConfirmsShutdown, &[0x15ad_07f0]),
     (Refused("its queues work only at a depth of one"), &[0x106b_2001]),
     (Refused("it has 128-byte commands, and shares their IDs between queues"), &[0x106b_2005]),
 ];

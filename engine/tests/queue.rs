@@ -30,6 +30,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn open(name: &str) -> Drive {
+    vroom_guest::Deadline::for_this_test();
     Drive::open(&name.parse().unwrap()).unwrap()
 }
 

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
+use super::run::{load_results, verdict};
 use crate::{
     output::Format,
     profile::{
         gate::{self, Baseline},
         parse_percent,
-        results::Results,
     },
     report::{Directory, summary},
 };
@@ -33,19 +33,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let (old, mut new) = (Results::load(&self.old)?, Results::load(&self.new)?);
-        let directory =
-            self.out.map(|path| Directory::new(path, true, &[&self.old])).transpose()?;
+        let (old, mut new) = (load_results(&self.old)?, load_results(&self.new)?);
+        let inputs = [self.old.as_path(), &self.new];
+        let directory = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
         for expect in new.cases.iter_mut().map(|case| &mut case.expect) {
             expect.max_regression = self.max_regression.or(expect.max_regression);
             expect.max_p99_regression = self.max_p99_regression.or(expect.max_p99_regression);
         }
         gate::judge(&mut new, Some(&Baseline::new(&old)));
-        if let Some(directory) = directory {
-            directory.save_results(&new)?;
-            directory.save_reports(&new)?;
+        if let Some(mut directory) = directory {
+            directory.start(&new)?;
         }
         format.print(&new, summary::text)?;
-        super::run::verdict(&new)
+        verdict(&new)
     }
 }

@@ -6,7 +6,13 @@ use vroom::{
 };
 
 use super::read::{Covered, range_in};
-use crate::{consent::Consent, interrupt, output::Format, progress::Progress, target::DeviceArgs};
+use crate::{
+    consent::Consent,
+    interrupt,
+    output::Format,
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+};
 
 /// Between these, Ctrl-C is heard. The driver splits them as the controller's limits require.
 const STEP_BYTES: u64 = 1 << 30;
@@ -37,7 +43,7 @@ pub enum Kind {
 
 impl Args {
     pub fn run(mut self, kind: Kind, format: Format) -> anyhow::Result<()> {
-        let drive = self.device.drive()?;
+        let drive = self.device.drive(Intent::Write)?;
         let namespace = drive.namespace()?;
         let range = range_in(&namespace, self.offset.unwrap_or(0), self.length)?;
         let covered = Covered { offset: range.start, bytes: range.end - range.start };

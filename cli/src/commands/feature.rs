@@ -4,7 +4,7 @@ use vroom::{Admin, Error, Select, spec::Feature};
 use crate::{
     consent::Consent,
     output::{self, Format, facts},
-    target::DeviceArgs,
+    target::{DeviceArgs, Intent},
 };
 
 /// Show or change a setting, whichever driver holds the drive
@@ -81,7 +81,7 @@ impl Args {
         let features = match self {
             Self::Get { device, feature, select } => {
                 let (admin, select) = (
-                    device.admin()?,
+                    device.admin(Intent::Read)?,
                     [Select::Current, Select::Default, Select::Saved][select as usize],
                 );
                 let has_cache = admin.inventory().controller.has_volatile_write_cache();
@@ -95,7 +95,7 @@ impl Args {
                     .collect::<Result<_, Error>>()?
             }
             Self::Set { device, feature, value, save, mut consent } => {
-                let (value, admin) = (feature.parse_value(&value)?, device.admin()?);
+                let (value, admin) = (feature.parse_value(&value)?, device.admin(Intent::Read)?);
                 consent.grant_for(admin.consent_token(), |destroy| {
                     admin.set_feature(feature, value, save, destroy)
                 })?;

@@ -1,6 +1,9 @@
 use serde::Serialize;
 
-use crate::{output::Format, target::DeviceArgs};
+use crate::{
+    output::Format,
+    target::{DeviceArgs, Intent},
+};
 
 /// Make what was written to a namespace survive a power cut
 #[derive(clap::Args)]
@@ -17,7 +20,7 @@ struct Flushed {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let drive = self.device.drive()?;
+        let drive = self.device.drive(Intent::Read)?;
         let namespace = drive.namespace()?;
         drive.blocking(&namespace)?.flush()?;
         format.print(&Flushed { nsid: namespace.id() }, |done| {

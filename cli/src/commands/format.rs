@@ -4,7 +4,12 @@ use vroom::{
     units::{format_size, parse_size},
 };
 
-use crate::{consent::Consent, output::Format, progress::Progress, target::DeviceArgs};
+use crate::{
+    consent::Consent,
+    output::Format,
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+};
 
 /// Format a namespace, perhaps with another block size or a secure erase
 #[derive(clap::Args)]
@@ -66,7 +71,7 @@ impl Args {
             erase: [Erase::None, Erase::UserData, Erase::Crypto][self.secure_erase as usize],
             all_namespaces: self.all_namespaces,
         };
-        let mut admin = self.device.admin()?;
+        let mut admin = self.device.admin(Intent::Write)?;
         self.consent
             .grant_for(admin.consent_token(), |destroy| admin.check_format(&wanted, destroy))?;
         let only =

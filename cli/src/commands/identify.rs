@@ -1,13 +1,13 @@
 use serde::Serialize;
 use vroom::{
-    Admin, DeviceName, Error, Inventory, NamespaceInfo,
+    DeviceName, Error, Inventory, NamespaceInfo,
     spec::{IdentifyController, celsius},
     units::{format_duration, format_size},
 };
 
 use crate::{
     output::{Format, columns, facts, grouped, table},
-    target::{self, Description, TargetArgs},
+    target::{self, Description, Intent, TargetArgs},
 };
 
 /// Show a controller and its namespaces, whichever driver holds it
@@ -35,7 +35,7 @@ impl Args {
                 Error::invalid("the profile lists several devices", "name one of them").into()
             );
         };
-        let admin = Admin::open(&selection.target(name, 0))?;
+        let admin = target::open_admin(&selection.target(name, 0), Intent::Read)?;
         let mut inventory = admin.inventory().clone();
         inventory.namespaces.retain(|info| admin.named_namespace().is_none_or(|id| id == info.id));
         format.print(&Identity { target: Description::of_admin(&admin, name), inventory }, text)

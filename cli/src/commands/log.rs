@@ -7,7 +7,7 @@ use vroom::{
 
 use crate::{
     output::{self, Format, facts, grouped, table},
-    target::DeviceArgs,
+    target::{DeviceArgs, Intent},
 };
 
 const MAX_RAW_BYTES: u64 = 64 << 20;
@@ -69,12 +69,16 @@ struct RawPage {
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
         match self {
-            Self::Smart(device) => format.print(&device.admin()?.smart_log()?, smart),
+            Self::Smart(device) => format.print(&device.admin(Intent::Read)?.smart_log()?, smart),
             Self::Error(device) => {
-                format.print(&Errors { errors: device.admin()?.error_log()? }, errors)
+                format.print(&Errors { errors: device.admin(Intent::Read)?.error_log()? }, errors)
             }
-            Self::Firmware(device) => format.print(&device.admin()?.firmware_log()?, firmware),
-            Self::SelfTest(device) => format.print(&device.admin()?.self_test_log()?, self_tests),
+            Self::Firmware(device) => {
+                format.print(&device.admin(Intent::Read)?.firmware_log()?, firmware)
+            }
+            Self::SelfTest(device) => {
+                format.print(&device.admin(Intent::Read)?.self_test_log()?, self_tests)
+            }
             Self::Raw(RawArgs { device, log_id, log_len, lpo, lsp, raw_binary }) => {
                 if !(4..=MAX_RAW_BYTES).contains(&log_len) {
                     return Err(Error::invalid(
@@ -84,7 +88,7 @@ impl Args {
                     .into());
                 }
                 let mut bytes = vec![0; log_len as usize];
-                device.admin()?.read_log(log_id, lsp, lpo, &mut bytes)?;
+                device.admin(Intent::Read)?.read_log(log_id, lsp, lpo, &mut bytes)?;
                 if raw_binary && format == Format::Text {
                     return output::binary(lpo, &bytes);
                 }

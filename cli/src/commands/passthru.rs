@@ -13,12 +13,13 @@ use vroom::{
 
 use crate::{
     consent::Consent,
-    files,
+    files, interrupt,
     output::{self, Format},
-    target::DeviceArgs,
+    target::{DeviceArgs, Intent},
 };
 
 const MAX_DATA_BYTES: u64 = 1 << 20;
+const FLUSH: u8 = 0x00;
 
 /// Send any command, with nvme-cli's flags
 #[derive(clap::Subcommand)]
@@ -148,10 +149,12 @@ impl CommandArgs {
             let mut input = files::input(self.input_file.as_deref())?;
             let too_short =
                 |_| Error::invalid("the input has less than --data-len", "give all of the data");
-            input.read_exact(&mut data).map_err(too_short)?;
+            let read = interrupt::wait_for(move || input.read_exact(&mut data).map(|()| data))?;
+            data = read.map_err(too_short)?;
         }
 
-        let mut admin = self.device.admin()?;
+        let may_write = !self.dry_run && !queue.is_read_only(self.opcode);
+        let mut admin = self.device.admin(if may_write { Intent::Write } else { Intent::Read })?;
         let own_namespace = || admin.namespace().map(|info| info.id);
         let namespace_id = self
             .namespace_id
@@ -193,6 +196,10 @@ impl CommandArgs {
             };
             admin.pass_through(&command, data, destroy).inspect(|_| took = started.elapsed())
         })?;
+        if may_write && queue == QueueKind::Io {
+            let flush = RawCommand { opcode: FLUSH, dwords_2_3: [0; 2], dwords: [0; 6], ..command };
+            admin.pass_through(&flush, Data::None, &[]).context("cannot flush afterwards")?;
+        }
         let received = if writes { &[][..] } else { &data };
         let summary = format!("Result: {result:#010x}")
             + &if self.latency {

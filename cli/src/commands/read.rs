@@ -1,6 +1,5 @@
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use serde::Serialize;
 use vroom::{
     Error, Namespace,
@@ -8,10 +7,10 @@ use vroom::{
 };
 
 use crate::{
-    files,
-    output::{self, Format},
+    files::Output,
+    output::{Format, hex_dump},
     progress::Progress,
-    target::DeviceArgs,
+    target::{DeviceArgs, Intent},
     transfer,
 };
 
@@ -68,12 +67,12 @@ pub fn range_in(
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        self.device.device.ensure_exists()?;
-        let drive = self.device.drive()?;
+        let drive = self.device.drive(Intent::Read)?;
         let namespace = drive.namespace()?;
         let range = range_in(&namespace, self.offset, self.length)?;
-        let mut file = files::output(self.output.as_deref())?;
-        if file.is_none() && format == Format::Json {
+        let mut output = Output::open(self.output.as_deref())?;
+        let Output { is_stdout, is_terminal, .. } = output;
+        if is_stdout && format == Format::Json {
             return Err(Error::invalid(
                 "the data and the JSON cannot share standard output",
                 "add --output FILE",
@@ -83,21 +82,21 @@ impl Args {
 
         let covered = Covered { offset: range.start, bytes: range.end - range.start };
         let (progress, mut done) = (Progress::new(), 0);
-        let shows_progress =
-            file.is_some() || !std::io::IsTerminal::is_terminal(&std::io::stdout());
         transfer::read(&drive, namespace, range, |data| {
-            match &mut file {
-                Some(file) => file.write_all(data).context("cannot write to the output")?,
-                None => output::binary(covered.offset + done, data)?,
+            if is_terminal {
+                output.write(hex_dump(covered.offset + done, data).as_bytes())?;
+            } else {
+                output.write(data)?;
             }
             done += data.len() as u64;
-            if shows_progress {
+            if !is_terminal {
                 progress
                     .update("reading", done as f64 / covered.bytes as f64, || format_size(done));
             }
             Ok(())
         })?;
+        output.finish()?;
         drop(progress);
-        if file.is_some() { covered.print(format, "Read") } else { Ok(()) }
+        if is_stdout { Ok(()) } else { covered.print(format, "Read") }
     }
 }

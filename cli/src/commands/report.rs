@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use super::run::load_results;
 use crate::{
     output::{self, Format},
     profile::results::Results,
@@ -20,14 +21,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let runs = self.results.iter().map(|path| Ok((path.as_path(), Results::load(path)?)));
+        let runs = self.results.iter().map(|path| Ok((path.as_path(), load_results(path)?)));
         let results = side_by_side(runs.collect::<vroom::Result<_>>()?);
         let beside = Results::path(&self.results[0])
             .parent()
             .filter(|parent| self.results.len() == 1 && *parent != Path::new(""))
             .map(PathBuf::from);
         let inputs: Vec<_> = self.results.iter().map(PathBuf::as_path).collect();
-        let directory = Directory::new(self.out.or(beside).unwrap_or(".".into()), false, &inputs)?;
+        let directory = Directory::for_reports(self.out.or(beside).unwrap_or(".".into()), &inputs)?;
         directory.save_reports(&results)?;
         format.print(&results, summary::text)?;
         output::diagnostic(&format!("The reports are in {}", directory.path().display()));

@@ -4,14 +4,16 @@ use std::{
 };
 
 use anyhow::anyhow;
-use vroom::{DeviceName, Error, profile};
+use vroom::{DeviceName, Error};
 
 use crate::{
     consent::Consent,
     exit::GateFailed,
+    interrupt,
     output::{self, Format},
     profile::{MIN_REPEATS_TO_COMPARE, Plan, Runner, results::Results},
     report::{Directory, preview::Preview, summary},
+    target::load_profile,
 };
 
 /// Run a profile, and judge it
@@ -47,8 +49,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
         let stem = self.profile.file_stem().unwrap_or_default().to_string_lossy();
-        let mut plan = Plan::new(&profile::load(&self.profile)?, &stem, &self.device, self.quick)?;
-        let baseline = self.baseline.as_deref().map(Results::load).transpose()?;
+        let mut plan = Plan::new(&load_profile(&self.profile)?, &stem, &self.device, self.quick)?;
+        let baseline = self.baseline.as_deref().map(load_results).transpose()?;
         if baseline.is_some() && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             return Err(Error::invalid(
                 "a regression check needs at least three repeats",
@@ -57,8 +59,7 @@ impl Args {
             .into());
         }
         let inputs = Vec::from_iter(self.baseline.as_deref());
-        let directory =
-            Directory::new(self.out.unwrap_or_else(|| fresh_directory(&plan.name)), true, &inputs)?;
+        let named = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
 
         let mut runner =
             Runner::new(&mut plan, baseline.as_ref(), self.bind, self.consent, self.dry_run)?;
@@ -68,10 +69,8 @@ impl Args {
             return format.print(&Preview::new(&plan, &results), Preview::text).and(outcome);
         }
         runner.ensure_any_can_run()?;
-        // This also replaces an earlier run's reports, which must not pass for this one's.
-        directory
-            .save_results(&runner.results)
-            .and_then(|()| directory.save_reports(&runner.results))?;
+        let mut directory = named.map_or_else(|| Directory::fresh(&runner.results.name), Ok)?;
+        directory.start(&runner.results)?;
 
         let mut next_save = Instant::now();
         let ran = runner.run(&mut |results| {
@@ -97,6 +96,12 @@ impl Args {
     }
 }
 
+/// Results can come through a pipe, whose writer may stall.
+pub fn load_results(path: &Path) -> vroom::Result<Results> {
+    let path = path.to_owned();
+    interrupt::wait_for(move || Results::load(&path))?
+}
+
 pub fn verdict(results: &Results) -> anyhow::Result<()> {
     let why =
         summary::complaints(results).into_iter().next().unwrap_or("the run is not complete".into());
@@ -105,22 +110,4 @@ pub fn verdict(results: &Results) -> anyhow::Result<()> {
     } else {
         Err(anyhow!(GateFailed(format!("the gate did not pass: {why}"))))
     }
-}
-
-fn fresh_directory(name: &str) -> PathBuf {
-    let name: String = name
-        .chars()
-        .take(40)
-        .map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' })
-        .collect();
-    let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now())
-        .to_string()
-        .replace([':', '-'], "");
-    let candidate = |attempt| {
-        Path::new("results").join(format!(
-            "{name}-{time}{}",
-            if attempt == 1 { String::new() } else { format!("-{attempt}") }
-        ))
-    };
-    (1..).map(candidate).find(|path| !path.exists()).expect("some name is free")
 }

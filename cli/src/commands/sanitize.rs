@@ -2,7 +2,13 @@ use anyhow::Context;
 use serde::Serialize;
 use vroom::Sanitize;
 
-use crate::{consent::Consent, interrupt, output::Format, progress::Progress, target::DeviceArgs};
+use crate::{
+    consent::Consent,
+    interrupt,
+    output::Format,
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+};
 
 /// Erase a whole drive beyond recovery
 #[derive(clap::Args)]
@@ -44,7 +50,7 @@ struct Sanitized {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         super::format::check_scope(&self.device, self.all_namespaces)?;
-        let admin = self.device.admin()?;
+        let admin = self.device.admin(Intent::Write)?;
         let (action, kind, how) =
             ACTIONS[self.action.map_or(admin.best_sanitize()? as usize, |action| action as usize)];
         let progress = Progress::new();

@@ -1,7 +1,12 @@
 use anyhow::ensure;
 use vroom::SelfTest;
 
-use crate::{interrupt, output::Format, progress::Progress, target::DeviceArgs};
+use crate::{
+    interrupt,
+    output::Format,
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+};
 
 /// Have a drive test itself, and wait for the result; Ctrl-C aborts the test
 #[derive(clap::Args)]
@@ -16,7 +21,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let (admin, progress) = (self.device.admin()?, Progress::new());
+        let (admin, progress) = (self.device.admin(Intent::Read)?, Progress::new());
         let (kind, name) = if self.extended {
             (SelfTest::Extended, "extended")
         } else {

@@ -8,7 +8,12 @@ use vroom::units::{format_size, parse_size};
 
 use super::read::{Covered, range_in};
 use crate::{
-    consent::Consent, files, output::Format, progress::Progress, target::DeviceArgs, transfer,
+    consent::Consent,
+    files, interrupt,
+    output::Format,
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+    transfer,
 };
 
 /// Write a file or a pipe to any offset, and flush it
@@ -46,7 +51,7 @@ impl Args {
             return Err(vroom::Error::invalid(cause, "leave --length out").into());
         }
 
-        let (drive, expected) = (self.device.drive()?, self.length.or(size));
+        let (drive, expected) = (self.device.drive(Intent::Write)?, self.length.or(size));
         let range = range_in(&drive.namespace()?, self.offset, expected)?;
         let namespace = self.consent.unlock(&drive)?;
         let (progress, room) = (Progress::new(), range.end - range.start);
@@ -56,11 +61,12 @@ impl Args {
             .context("only a part may have been written")?;
         drop(progress);
 
+        let has_more = || anyhow::Ok(interrupt::wait_for(move || input.read(&mut [0]))?? > 0);
         match expected {
             Some(expected) if bytes < expected => {
                 bail!("the input ended after {bytes} of {expected} bytes; those were written")
             }
-            None if bytes == room && input.read(&mut [0])? > 0 => {
+            None if bytes == room && has_more()? => {
                 bail!(
                     "the namespace ended before the input did; its first {bytes} bytes were written"
                 )

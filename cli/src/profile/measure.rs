@@ -166,7 +166,8 @@ impl<'a> Bench<'a> {
                     features: &self.plan.features,
                     destroy: &self.rig.consent.destroy,
                 };
-                let outcome = fio::run(case.engine, workload, &files, &drives, &self.progress);
+                let outcome =
+                    fio::run(case.engine, workload, &files, Vec::new(), &drives, &self.progress);
                 *admins = self.admins(case)?;
                 outcome?
             }
@@ -203,7 +204,7 @@ impl<'a> Bench<'a> {
                     .run(&self.progress),
             ));
         }
-        let (mut disks, mut records) = (Vec::<PathBuf>::new(), Vec::new());
+        let (mut disks, mut records, mut claims) = (Vec::<PathBuf>::new(), Vec::new(), Vec::new());
         for (admin, device) in admins.iter().zip(devices) {
             let record = drive_record(admin, device)?;
             if workload.writes() {
@@ -217,8 +218,9 @@ impl<'a> Bench<'a> {
             };
             disks.push(admin.block_device(record.nsid).ok_or_else(missing)?);
             records.push(record);
+            claims.extend(admin.claim_for_child()?);
         }
-        fio::run(engine, workload, &fio::Files::Kernel(&disks), &records, &self.progress)
+        fio::run(engine, workload, &fio::Files::Kernel(&disks), claims, &records, &self.progress)
     }
 }
 

@@ -5,9 +5,11 @@ mod bench;
 mod common;
 mod copy;
 mod docs;
+mod files;
 mod gate;
 mod lab;
 mod profiles;
+mod signals;
 mod toolkit;
 mod usage;
 
@@ -47,7 +49,7 @@ impl Place {
             std::path::Path::new(common::VROOMCTL).parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
-        let mut bash = std::process::Command::new("bash");
+        let mut bash = common::program("bash");
         bash.args(["-o", "pipefail", "-c", script]).current_dir(&self.0).env("PATH", path);
         bash.env("VROOM_FIO_ENGINE", common::fio_engine())
             .stdin(std::process::Stdio::null())

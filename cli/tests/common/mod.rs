@@ -29,9 +29,17 @@ pub fn fio_engine() -> std::path::PathBuf {
     std::env::current_exe().unwrap().with_file_name("libvroom_fio.so")
 }
 
+/// A program that ends with the test, which in turn cannot wait for it for ever.
+pub fn program(name: &str) -> Command {
+    vroom_guest::Deadline::for_this_test();
+    let mut command = Command::new(name);
+    vroom::dma::child::tie_to_this_thread(&mut command, Vec::new());
+    command
+}
+
 /// `arguments` are split at spaces.
 pub fn command(arguments: &str) -> Command {
-    let mut command = Command::new(VROOMCTL);
+    let mut command = program(VROOMCTL);
     command.args(arguments.split_whitespace()).env("VROOM_FIO_ENGINE", fio_engine());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -43,7 +51,7 @@ pub fn vroomctl(arguments: &str) -> Run {
 
 /// Runs on a terminal, at which `typed` is typed. All that is shown ends up in `stdout`.
 pub fn on_terminal(arguments: &str, typed: &str) -> Run {
-    let mut script = Command::new("script");
+    let mut script = program("script");
     script.args(["-qec", &format!("stty cols 100 rows 40; {VROOMCTL} {arguments}"), "/dev/null"]);
     script.env("TERM", "xterm").env_remove("NO_COLOR");
     let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

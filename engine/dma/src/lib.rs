@@ -6,6 +6,7 @@
 
 pub mod backend;
 mod buffer;
+pub mod child;
 mod domain;
 mod error;
 mod host;

@@ -36,6 +36,7 @@ use controller::{Controller, Halt};
 pub use fault::{Fault, FaultKind, When};
 pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
 pub use lane::Counters;
+pub use media::image::is_image;
 
 /// Why an emulator could not be made.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,12 @@ mod passthrough;
 mod self_test;
 mod transport;
 
-use std::{fs::File, os::unix::fs::FileExt, path::PathBuf, sync::OnceLock};
+use std::{
+    fs::File,
+    os::{fd::OwnedFd, unix::fs::FileExt},
+    path::PathBuf,
+    sync::OnceLock,
+};
 
 use self::kernel::KernelTransport;
 pub(crate) use self::transport::{Transport, if_supported};
@@ -138,6 +143,13 @@ impl Admin {
     pub fn claim(&self) -> Result<()> {
         let Path::Kernel(path) = &self.0 else { return Ok(()) };
         consent::claim_kernel_ports(&path.claims, &path.view.function, &path.inventory)
+    }
+
+    /// Copies of the descriptors that make up the claim, for a child process that writes.
+    pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
+        let Path::Kernel(path) = &self.0 else { return Ok(Vec::new()) };
+        let disks = path.claims.get().into_iter().flatten().flat_map(|claim| &claim.disks);
+        disks.map(|disk| Ok(disk.try_clone().context("share the claim")?.into())).collect()
     }
 
     /// The block device of a namespace, if the kernel holds the drive and has one.

@@ -19,6 +19,18 @@ pub enum QueueKind {
     Io,
 }
 
+impl QueueKind {
+    /// Whether this opcode is known to change no data on this kind of queue.
+    pub fn is_read_only(self, opcode: u8) -> bool {
+        match self {
+            // Get Log Page, Identify, Get Features and Get LBA Status.
+            Self::Admin => matches!(opcode, 0x02 | 0x06 | 0x0a | 0x86),
+            // Flush, Read, Compare, Verify, Reservation Report and Zone Management Receive.
+            Self::Io => matches!(opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x7a),
+        }
+    }
+}
+
 /// A command, less its ID and its data.
 #[derive(Clone, Copy, Debug)]
 pub struct RawCommand {
@@ -39,12 +51,7 @@ pub struct RawCommand {
 impl RawCommand {
     /// Whether it is known to change no data.
     pub fn is_read_only(&self) -> bool {
-        match self.queue {
-            // Get Log Page, Identify, Get Features and Get LBA Status.
-            QueueKind::Admin => matches!(self.opcode, 0x02 | 0x06 | 0x0a | 0x86),
-            // Flush, Read, Compare, Verify, Reservation Report and Zone Management Receive.
-            QueueKind::Io => matches!(self.opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x7a),
-        }
+        self.queue.is_read_only(self.opcode)
     }
 
     /// How many bytes its dwords say that it moves, for the commands whose layout we know.

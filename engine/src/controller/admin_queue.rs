@@ -2,7 +2,7 @@
 
 use std::{
     mem,
-    sync::Arc,
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -18,9 +18,21 @@ use crate::{
 
 /// Some controllers need the submission ring to fill a whole page.
 const ENTRIES: usize = 64;
-const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(5);
+/// SPDK waits this long, and Linux half as long.
+const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How a drive's shutdown went. This does not keep the drive open.
+#[derive(Clone, Debug, Default)]
+pub struct Shutdown(Arc<Mutex<Option<Error>>>);
+
+impl Shutdown {
+    /// Why the shutdown failed, if it has. Only the first call after it gets the error.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.0.lock().unwrap().take()
+    }
+}
 
 pub struct AdminQueue {
     hardware: Arc<Hardware>,
@@ -28,6 +40,7 @@ pub struct AdminQueue {
     timeout: Duration,
     /// How long the controller says that its shutdown takes.
     pub shutdown_time: Duration,
+    pub shutdown: Shutdown,
     /// Memory that the controller may use for as long as it is enabled.
     pub lent: Vec<Buffer>,
     event_request: Option<u16>,
@@ -47,6 +60,7 @@ impl AdminQueue {
             queue: SlowQueue::new(Rings::new(domain, ENTRIES, hardware.doorbells(0)?)?, domain),
             timeout,
             shutdown_time: Duration::ZERO,
+            shutdown: Shutdown::default(),
             lent: Vec::new(),
             event_request: None,
             has_stopped: None,
@@ -113,10 +127,8 @@ impl Transport for AdminQueue {
 impl Drop for AdminQueue {
     fn drop(&mut self) {
         if self.has_stopped.is_none() {
-            // A controller that cannot shut down still has to be stopped.
-            let _ = self
-                .hardware
-                .shut_down(self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME));
+            let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
+            *self.shutdown.0.lock().unwrap() = self.hardware.shut_down(limit).err();
         }
         if !self.stop() {
             self.queue.rings.leak();

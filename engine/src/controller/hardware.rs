@@ -182,7 +182,11 @@ impl Hardware {
         let is_over = |status| {
             status & csts::SHUTDOWN_MASK == csts::SHUTDOWN_COMPLETE || status & csts::FATAL != 0
         };
-        self.wait("shutting the controller down", limit, is_over).map(drop)
+        match self.wait("shutting the controller down", limit, is_over) {
+            Ok(status) if status & csts::FATAL != 0 => Err(Error::Fatal),
+            Err(Error::Timeout { .. }) if self.quirks.has(Quirk::NeverConfirmsShutdown) => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Stops DMA by every means, and returns whether the controller confirmed it.

@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-pub use self::{bounded::MAX_BYTES as MAX_ADMIN_BYTES, session::Health};
+pub use self::{admin_queue::Shutdown, bounded::MAX_BYTES as MAX_ADMIN_BYTES, session::Health};
 use self::{hardware::Hardware, session::Session, slow_queue::SlowQueue};
 use crate::{
     Error, Inventory, Protection, Result, Status, Target,
@@ -66,6 +66,7 @@ pub struct Controller {
     pub inventory: Inventory,
     pub queue_pairs: usize,
     pub stray_completions: AtomicU64,
+    pub shutdown: Shutdown,
     state: Mutex<State>,
     free_queue_ids: Mutex<Vec<u16>>,
     /// Taken before the first write, and held until the controller has stopped.
@@ -111,6 +112,7 @@ impl Controller {
             inventory: session.inventory.clone(),
             queue_pairs: session.queue_pairs.into(),
             stray_completions: 0.into(),
+            shutdown: session.admin.shutdown.clone(),
             free_queue_ids: Mutex::new((1..=session.queue_pairs).rev().collect()),
             state: Mutex::new(State { session, last_fatal_epoch: None, death: None }),
             other_ports: OnceLock::new(),

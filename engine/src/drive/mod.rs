@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use self::set::DriveSet;
 use crate::{
     BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection, QueuePair,
-    Result, Target, consent,
+    Result, Shutdown, Target, consent,
     controller::Controller,
     dma::{Domain, pci::Function},
     emulator::Emulator,
@@ -33,6 +33,18 @@ impl Drive {
     /// Opens a device for reading. A real drive must have been [bound](crate::setup::Binding).
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
+    }
+
+    /// Drops this handle. If it was the last, the controller shuts down, and this fails if that does.
+    pub fn close(self) -> Result<()> {
+        let shutdown = self.shutdown();
+        drop(self);
+        shutdown.take_failure().map_or(Ok(()), Err)
+    }
+
+    /// For asking how the shutdown went, once the last handle has been dropped.
+    pub fn shutdown(&self) -> Shutdown {
+        self.controller.shutdown.clone()
     }
 
     /// What the controller says of itself and its namespaces.

@@ -35,6 +35,12 @@ impl DriveSet {
         Self::default()
     }
 
+    /// [Closes](Drive::close) every drive, and returns the first failure.
+    pub fn close(self) -> Result<()> {
+        let outcomes: Vec<_> = self.drives.into_iter().map(|(_, drive)| drive.close()).collect();
+        outcomes.into_iter().collect()
+    }
+
     /// Opens a device for reading.
     pub fn open(&mut self, target: &Target) -> Result<Drive> {
         let (location, namespace_id) = match &target.device.location {

@@ -81,6 +81,13 @@ pub fn load(path: &Path) -> Result<Node> {
 pub fn parse(origin: &str, text: &str) -> Result<Node> {
     // Text from a web page has no-break spaces, which look like any other.
     let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    // YAML forbids these, and its parser takes a NUL for the end of the file.
+    let is_forbidden = |c: char| c.is_ascii_control() && !"\t\n\r".contains(c);
+    if let Some(offset) = text.find(is_forbidden) {
+        let (line, byte) = (text[..=offset].lines().count(), text.as_bytes()[offset]);
+        let why = format!("it has the control character {byte:#04x}; save it as plain UTF-8 text");
+        return Err(node::error_at(origin, line, why));
+    }
     let root = yaml::parse(&origin.into(), &text)?;
     root.check_keys(KEYS)?;
     let version = root

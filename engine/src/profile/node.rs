@@ -1,13 +1,13 @@
-use std::{fmt::Display, rc::Rc, slice};
+use std::{fmt::Display, slice, sync::Arc};
 
 use crate::{Error, Result, units::printable};
 
 /// A part of a profile. Quoted or not, a value is read as the same text on a command line would be.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub(super) origin: Rc<str>,
+    pub(super) origin: Arc<str>,
     pub(super) line: usize,
-    pub(super) value: Rc<Value>,
+    pub(super) value: Arc<Value>,
 }
 
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! Reads YAML into a tree whose every node knows its line.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{collections::HashMap, sync::Arc};
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
@@ -20,7 +20,7 @@ struct Open {
     values_before: usize,
 }
 
-pub fn parse(origin: &Rc<str>, text: &str) -> Result<Node> {
+pub fn parse(origin: &Arc<str>, text: &str) -> Result<Node> {
     let mut anchors: HashMap<usize, (Node, usize)> = HashMap::new();
     let (mut open, mut root, mut values) = (Vec::<Open>::new(), None, 0);
     for event in Parser::new_from_str(text) {
@@ -28,7 +28,7 @@ pub fn parse(origin: &Rc<str>, text: &str) -> Result<Node> {
             event.map_err(|error| error_at(origin, error.marker().line(), error.info()))?;
         let line = span.start.line();
         let refuse = |why: &str| Err(error_at(origin, line, why));
-        let node = |line, value| Node { origin: origin.clone(), line, value: Rc::new(value) };
+        let node = |line, value| Node { origin: origin.clone(), line, value: Arc::new(value) };
         let values_before = values;
         values += 1;
         let (node, anchor, values_before) = match event {

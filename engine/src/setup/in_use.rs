@@ -95,7 +95,7 @@ pub fn uses(view: &KernelView) -> Vec<String> {
 
 /// Proof that a drive is unused. While it lives, the kernel lets nothing mount or stack on it.
 pub struct Claim {
-    _disks: Vec<File>,
+    pub(crate) disks: Vec<File>,
 }
 
 impl Claim {
@@ -136,7 +136,7 @@ impl Claim {
                 }
             })
         };
-        Ok(Self { _disks: view.disks.iter().map(|disk| claim(&disk.name)).collect::<Result<_>>()? })
+        Ok(Self { disks: view.disks.iter().map(|disk| claim(&disk.name)).collect::<Result<_>>()? })
     }
 }
 

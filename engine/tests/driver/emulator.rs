@@ -10,6 +10,7 @@ use vroom::{
 use crate::*;
 
 fn run(base: Config, test: fn(&Rig)) {
+    vroom_guest::Deadline::for_this_test();
     let sized = |id| NamespaceConfig { bytes: Some(NAMESPACE_BYTES), ..NamespaceConfig::new(id) };
     let namespaces = vec![
         sized(SMALL_BLOCKS),

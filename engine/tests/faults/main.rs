@@ -7,18 +7,17 @@ mod model;
 mod protection;
 mod recovery;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use vroom::{Completion, Drive, Error, Namespace, QueuePair, Status, Target, emulator::Emulator};
+use vroom_guest::Deadline;
 
 /// Far above what any test needs, and below the default timeouts.
 const DEADLINE: Duration = Duration::from_secs(25);
 const POISON: u8 = 0xee;
 
 fn target(settings: &str) -> Target {
+    Deadline::for_this_test();
     Target {
         timeout: Some(Duration::from_millis(100)),
         ..format!("emu,size=16m,{settings}").parse().unwrap()
@@ -26,10 +25,8 @@ fn target(settings: &str) -> Target {
 }
 
 fn in_time<T>(work: impl FnOnce() -> T) -> T {
-    let started = Instant::now();
-    let outcome = work();
-    assert!(started.elapsed() < DEADLINE);
-    outcome
+    let _deadline = Deadline::after(DEADLINE);
+    work()
 }
 
 fn refusal(settings: &str) -> Error {
@@ -40,15 +37,15 @@ fn refusal(settings: &str) -> Error {
 struct Subject {
     drive: Drive,
     _witness: Witness,
+    _deadline: Deadline,
 }
 
-struct Witness(Arc<Emulator>, Instant);
+struct Witness(Arc<Emulator>);
 
 impl Drop for Witness {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             assert_eq!(self.0.violations(), [""; 0]);
-            assert!(self.1.elapsed() < DEADLINE);
         }
     }
 }
@@ -59,8 +56,8 @@ impl Subject {
     }
 
     fn of(target: &Target) -> Self {
-        let (started, drive) = (Instant::now(), Drive::open(target).unwrap());
-        Self { _witness: Witness(drive.emulator().unwrap().clone(), started), drive }
+        let (_deadline, drive) = (Deadline::after(DEADLINE), Drive::open(target).unwrap());
+        Self { _witness: Witness(drive.emulator().unwrap().clone()), drive, _deadline }
     }
 
     fn namespace(&self) -> Namespace {
@@ -119,4 +116,19 @@ fn drain(queue: &mut QueuePair) -> Vec<Completion> {
     assert!(all.iter().map(|done| done.tag).eq(0..count as u64));
     assert!(all.iter().all(|done| done.buffer.as_ref().unwrap()[..] == [POISON; 512]));
     all
+}
+
+#[test]
+fn a_test_that_hangs_ends_by_itself() {
+    const NAME: &str = "a_test_that_hangs_ends_by_itself";
+    if std::env::var_os(NAME).is_some() {
+        let _deadline = Deadline::after(Duration::from_millis(10));
+        loop {
+            std::thread::park();
+        }
+    }
+    let mut hanging = std::process::Command::new(std::env::current_exe().unwrap());
+    let ended = in_time(|| hanging.args(["--exact", NAME]).env(NAME, "").output().unwrap());
+    assert_eq!(ended.status.code(), Some(101));
+    assert!(String::from_utf8_lossy(&ended.stderr).contains(&format!("{NAME} hangs")));
 }

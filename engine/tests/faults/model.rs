@@ -155,6 +155,7 @@ impl Worker<'_> {
 }
 
 fn run_drive(seed: u64, operations: u64) -> Tally {
+    let _deadline = vroom_guest::Deadline::after(Duration::from_secs(600));
     let faults: String = FAULTS.iter().map(|fault| format!(",fault={fault}")).collect();
     let name = format!(
         "emu,size=4m,mdts=1,queues={THREADS},queue_entries={},seed={seed}{faults}",

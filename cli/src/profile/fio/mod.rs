@@ -6,7 +6,7 @@ mod figures;
 use std::{
     env,
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::PathBuf,
     process::{Command, Stdio},
     thread,
@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use vroom::{Error, profile::ProfileTarget, spec::Feature};
+use vroom::{Error, dma::child::tie_to_this_thread, profile::ProfileTarget, spec::Feature};
 
 use self::{
     arguments::arguments,
@@ -32,6 +32,8 @@ use crate::{
 const LIBRARY: &str = "libvroom_fio.so";
 /// A job that sleeps for its I/O and is busy for more of its time than this limits the result.
 const MAX_BUSY_PERCENT: f64 = 95.0;
+/// What fio gets after a signal, to finish its I/Os and shut its drives down.
+const STOP_TIME: Duration = Duration::from_secs(15);
 
 pub enum Files<'a> {
     Ours { target: &'a ProfileTarget, features: &'a [(Feature, u32)], destroy: &'a [String] },
@@ -84,6 +86,7 @@ pub fn run(
     engine: Engine,
     workload: &Workload,
     files: &Files,
+    claims: Vec<OwnedFd>,
     drives: &[DriveRecord],
     progress: &Progress,
 ) -> Result<Outcome> {
@@ -91,9 +94,11 @@ pub fn run(
     let scratch = tempfile::tempdir().context("cannot make a directory for fio")?;
     let (directory, log) = (scratch.path(), File::create(scratch.path().join("log"))?);
     let mut command = Command::new("fio");
-    command.args(arguments(engine, workload, files, drives, directory)?).current_dir(directory);
+    // Jobs that fio forks would outlive it, and threads do not.
+    command.arg("--thread").args(arguments(engine, workload, files, drives, directory)?);
     // In a group of its own, it hears of Ctrl-C once, from us.
-    let mut fio = command
+    let mut fio = tie_to_this_thread(&mut command, claims)
+        .current_dir(directory)
         .process_group(0)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
@@ -101,13 +106,18 @@ pub fn run(
         .spawn()
         .context("cannot start fio")?;
 
-    let (started, mut was_told) = (Instant::now(), false);
+    let (started, mut told_to_stop) = (Instant::now(), None::<Instant>);
     let status = loop {
         if let Some(status) = fio.try_wait()? {
             break status;
         }
-        if interrupt::is_requested() && !std::mem::replace(&mut was_told, true) {
-            kill_process(Pid::from_child(&fio), Signal::INT)?;
+        match told_to_stop {
+            None if interrupt::is_requested() => {
+                kill_process(Pid::from_child(&fio), Signal::INT)?;
+                told_to_stop = Some(Instant::now());
+            }
+            Some(since) if since.elapsed() > STOP_TIME => fio.kill()?,
+            _ => {}
         }
         let expected =
             workload.runtime.map_or(Duration::MAX, |runtime| runtime + workload.ramp_time);

@@ -63,6 +63,12 @@ impl Image {
     }
 }
 
+/// Whether a file is an emulator's image, of any version.
+pub fn is_image(file: &File) -> bool {
+    let mut start = [0; MAGIC.len()];
+    file.read_exact_at(&mut start, 0).is_ok() && start == *MAGIC
+}
+
 fn create(path: &Path, geometry: Geometry) -> io::Result<File> {
     let file = File::create_new(path)?;
     let header = [
@@ -81,7 +87,7 @@ fn create(path: &Path, geometry: Geometry) -> io::Result<File> {
 fn reopen(path: &Path) -> Result<(File, Geometry), String> {
     let file = File::options().read(true).write(true).open(path).map_err(|e| e.to_string())?;
     let mut header = [0; 32];
-    if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(MAGIC) {
+    if !is_image(&file) || file.read_exact_at(&mut header, 0).is_err() {
         return Err("it is not an emulator image; name a new file".into());
     }
     let dword = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().unwrap());

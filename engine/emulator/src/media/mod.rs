@@ -1,6 +1,6 @@
 //! Where a namespace's bytes are kept. Callers have checked every range.
 
-mod image;
+pub mod image;
 mod ram;
 
 use std::io;

@@ -4,6 +4,9 @@
 //! and ends; on the host it returns what QEMU saw. Code that touches devices goes in the closure,
 //! which never runs outside the guest.
 
+mod deadline;
+mod kill;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -13,6 +16,8 @@ use std::{
 };
 
 use tempfile::TempDir;
+
+pub use self::{deadline::Deadline, kill::kill_at};
 
 const FINISHED: &str = "the guest's part has finished";
 const FIRST_SLOT: usize = 0x10;
@@ -182,6 +187,7 @@ impl Machine {
     /// Runs `in_guest` as root in the guest.
     pub fn run(self, in_guest: impl FnOnce()) -> Outcome {
         if is_guest() {
+            Deadline::for_this_test();
             in_guest();
             println!("{FINISHED}");
             process::exit(0);

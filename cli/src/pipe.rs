@@ -1,0 +1,57 @@
+//! Writing to a pipe whose reader may stall. Another thread does the writing, so that a signal
+//! still ends the wait.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    sync::mpsc::{self, Receiver, Sender},
+    thread,
+    time::Duration,
+};
+
+use vroom::Result;
+
+use crate::interrupt;
+
+/// One is filled while the other is written.
+const CHUNKS: usize = 2;
+
+pub struct PipeWriter {
+    to_write: Sender<Vec<u8>>,
+    written: Receiver<io::Result<Vec<u8>>>,
+}
+
+impl PipeWriter {
+    pub fn new(mut pipe: File) -> io::Result<Self> {
+        let (to_write, chunks) = mpsc::channel::<Vec<u8>>();
+        let (give_back, written) = mpsc::channel();
+        for _ in 0..CHUNKS {
+            give_back.send(Ok(Vec::new())).expect("the receiver is alive");
+        }
+        let write = move |chunk: Vec<u8>| give_back.send(pipe.write_all(&chunk).map(|()| chunk));
+        thread::Builder::new().spawn(move || chunks.into_iter().try_for_each(write))?;
+        Ok(Self { to_write, written })
+    }
+
+    /// The outer error is a signal. The inner one belongs to an earlier write.
+    pub fn write(&mut self, data: &[u8]) -> Result<io::Result<()>> {
+        Ok(self.idle_chunk()?.map(|mut chunk| {
+            data.clone_into(&mut chunk);
+            self.to_write.send(chunk).expect("the thread lives as long as we do");
+        }))
+    }
+
+    /// Waits until the pipe has taken everything.
+    pub fn finish(self) -> Result<io::Result<()>> {
+        for _ in 0..CHUNKS {
+            if let Err(error) = self.idle_chunk()? {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn idle_chunk(&self) -> Result<io::Result<Vec<u8>>> {
+        interrupt::receive(&self.written, Duration::ZERO)
+    }
+}

@@ -1,0 +1,23 @@
+//! A drive shuts down when its last handle is dropped, where no error can be returned. This keeps
+//! the outcomes, so that no command succeeds after a shutdown has failed.
+
+use std::sync::Mutex;
+
+use anyhow::Context;
+use vroom::{DeviceName, Drive, Shutdown};
+
+static WATCHED: Mutex<Vec<(String, Shutdown)>> = Mutex::new(Vec::new());
+
+pub fn watch(drive: &Drive, name: &DeviceName) {
+    WATCHED.lock().unwrap().push((name.to_string(), drive.shutdown()));
+}
+
+/// Fails for the first drive that has not shut down properly, and forgets them all.
+pub fn check() -> anyhow::Result<()> {
+    let watched = std::mem::take(&mut *WATCHED.lock().unwrap());
+    watched.into_iter().try_for_each(|(name, shutdown)| {
+        shutdown.take_failure().map_or(Ok(()), Err).with_context(|| {
+            format!("{name} did not shut down, so a power cut now could lose what was not flushed")
+        })
+    })
+}

@@ -1,0 +1,167 @@
+//! No command loses a user's file, or makes one that was not asked for.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+};
+
+use crate::{Place, common::*};
+
+const PROFILE: &str =
+    "version: 1\nname: n\ntarget: {device: emu}\nrepeat: 3\nworkloads: {number_ios: 100}\n";
+
+fn with_runs(names: &[&str]) -> Place {
+    let place = Place::new();
+    place.write("p.yaml", PROFILE);
+    for name in names {
+        place.run(&format!("run p.yaml --out {name}")).succeeds();
+    }
+    place
+}
+
+fn names_in(place: &Place, directory: &str) -> Vec<String> {
+    let name = |entry: fs::DirEntry| entry.file_name().into_string().unwrap();
+    let mut names: Vec<_> =
+        fs::read_dir(place.path(directory)).unwrap().flatten().map(name).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn an_input_is_never_overwritten_under_any_name() {
+    let place = with_runs(&["base", "new"]);
+    symlink("base", place.path("link")).unwrap();
+    let before = ["base", "new"].map(|run| place.read(&format!("{run}/results.json")));
+    for arguments in [
+        "run p.yaml --baseline base --out nope/../base",
+        "run p.yaml --baseline base --out nope/../link/.",
+        "compare base new --out nope/../base",
+        "compare base new --out new",
+    ] {
+        place.run(arguments).exits(3, &["would overwrite", "--out"]);
+    }
+    assert_eq!(["base", "new"].map(|run| place.read(&format!("{run}/results.json"))), before);
+    assert!(!place.path("nope").exists());
+}
+
+#[test]
+fn a_second_run_keeps_the_results_of_the_first() {
+    let place = with_runs(&[]);
+    let mut all = Vec::new();
+    for _ in 0..3 {
+        place.run("run p.yaml --out out").succeeds();
+        all.push(place.read("out/results.json"));
+    }
+    let kept = |name: &String| place.read(&format!("out/earlier/{name}/results.json"));
+    assert_eq!(names_in(&place, "out/earlier").iter().map(kept).collect::<Vec<_>>(), all[..2]);
+}
+
+#[test]
+fn two_runs_at_once_never_share_a_directory() {
+    let place = with_runs(&[]);
+    place.write("long.yaml", "version: 1\nworkloads: {device: emu, runtime: 1h, rate_iops: 10}");
+    let first = command("run long.yaml --out out").current_dir(&place.0).spawn().unwrap();
+    vroom_guest::wait_until("it has started", || place.path("out/report.html").exists());
+    place.run("run p.yaml --out out").exits(3, &["another run is writing"]);
+    signal(first, "INT").exits(130, &[]);
+}
+
+#[test]
+fn a_file_that_we_did_not_make_is_never_replaced() {
+    let place = with_runs(&["a", "b"]);
+    for name in ["summary.md", "results.csv", "junit.xml", "report.html", "results.json"] {
+        place.write(name, "mine");
+        for arguments in ["report a b", "run p.yaml --out .", "compare a b --out ."] {
+            place.run(arguments).exits(3, &["--out"]);
+        }
+        assert_eq!(place.read(name), "mine");
+        fs::remove_file(place.path(name)).unwrap();
+    }
+    assert_eq!(names_in(&place, "."), ["a", "b", "p.yaml"]);
+
+    place.run("report a b --out a").exits(3, &["has a run's results"]);
+    for arguments in ["report a b", "report b a", "report a"] {
+        place.run(arguments).succeeds();
+    }
+}
+
+#[test]
+fn an_output_is_replaced_only_by_whole_data() {
+    let place = Place::new();
+    place.write("keep", "precious");
+    place.run("read emu,fault=read_error --length 4k --output keep").exits(1, &[]);
+    place.run("read emu,fault=read_error@9 --length 9m --output keep").exits(1, &[]);
+    place.run("read emu,fault=read_error --length 4k --output new").exits(1, &[]);
+    // As on a full disk.
+    let limited = "trap '' XFSZ; ulimit -f 64; vroomctl read emu --length 1m --output keep";
+    place.shell(limited).exits(1, &["too large"]);
+    assert_eq!(
+        (place.read("keep"), names_in(&place, ".")),
+        ("precious".into(), vec!["keep".into()])
+    );
+
+    place.shell("echo data | vroomctl write emu,file=image,size=1m --offset 0").succeeds();
+    place.run("read emu --length 4k --output image").exits(3, &["is an emulator image"]);
+    place.shell("vroomctl read emu,file=image --length 4 --output /dev/stdout >>keep").succeeds();
+    assert_eq!(place.read("keep"), "preciousdata");
+}
+
+#[test]
+fn a_replaced_file_keeps_its_link_owner_and_mode() {
+    let place = with_runs(&["out"]);
+    place.write("data", "old");
+    symlink("data", place.path("link")).unwrap();
+    symlink("absent", place.path("dangling")).unwrap();
+    fs::rename(place.path("out/summary.md"), place.path("published")).unwrap();
+    symlink("../published", place.path("out/summary.md")).unwrap();
+    let files = ["data", "published", "out/results.json"].map(|name| place.path(name));
+    for file in &files {
+        fs::set_permissions(file, Permissions::from_mode(0o640)).unwrap();
+        // Only root can give a file away.
+        let _ = chown(file, Some(65534), Some(65534));
+    }
+    let attributes = || {
+        let all = files.iter().map(|file| file.metadata().unwrap());
+        all.map(|file| (file.uid(), file.gid(), file.mode())).collect::<Vec<_>>()
+    };
+    let before = attributes();
+
+    place.run("read emu --length 2 --output link").succeeds();
+    place.run("read emu --length 2 --output dangling").succeeds();
+    place.write("p.yaml", PROFILE.replace("name: n", "name: second"));
+    place.run("run p.yaml --out out").succeeds();
+    assert_eq!([place.read("data"), place.read("absent")], ["\0\0"; 2]);
+    assert!(place.read("published").contains("second"));
+    assert_eq!(attributes(), before);
+}
+
+#[test]
+fn a_command_that_only_reads_creates_no_image() {
+    let place = Place::new();
+    for command in [
+        "identify DEVICE",
+        "log smart DEVICE",
+        "feature get DEVICE",
+        "regs DEVICE",
+        "flush DEVICE",
+        "self-test DEVICE",
+        "read DEVICE",
+        "passthru admin DEVICE -O 6 --cdw10 1 -l 4k",
+        "passthru io DEVICE -O 8 --dry-run",
+    ] {
+        place.run(&command.replace("DEVICE", "emu,file=missing.img")).exits(2, &["no image"]);
+        assert_eq!(names_in(&place, "."), [""; 0], "{command}");
+    }
+}
+
+#[test]
+fn no_part_of_a_profile_is_dropped_at_a_control_character() {
+    let place = Place::new();
+    for character in ['\0', '\x1a'] {
+        let text = format!("version: 1\nworkloads:\n  rw: write\n{character}  size: 1m\n");
+        place
+            .write("p.yaml", text)
+            .run("run p.yaml --device emu --dry-run")
+            .exits(2, &["line 4", "control character"]);
+    }
+}

@@ -1,0 +1,40 @@
+//! Ends a test that hangs, which Rust's test runner would wait for without end.
+
+use std::{
+    cell::OnceCell,
+    io::{self, Write},
+    process,
+    sync::mpsc::{self, RecvTimeoutError, Sender},
+    thread,
+    time::Duration,
+};
+
+/// Unless this is dropped in time, the whole test program fails and names the test.
+pub struct Deadline {
+    _disarm_on_drop: Sender<()>,
+}
+
+impl Deadline {
+    /// Starts the clock.
+    #[must_use]
+    pub fn after(limit: Duration) -> Self {
+        let test = thread::current().name().unwrap_or("a test").to_owned();
+        let (sender, dropped) = mpsc::channel();
+        thread::spawn(move || {
+            if dropped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                // The runner would capture `eprintln`, and never get to show it.
+                let _ = writeln!(io::stderr(), "{test} hangs: it did not end within {limit:?}");
+                process::exit(101);
+            }
+        });
+        Self { _disarm_on_drop: sender }
+    }
+
+    /// Gives the calling test ten minutes from its first call, far more than any needs.
+    pub fn for_this_test() {
+        thread_local!(static DEADLINE: OnceCell<Deadline> = const { OnceCell::new() });
+        DEADLINE.with(|deadline| {
+            deadline.get_or_init(|| Self::after(Duration::from_secs(600)));
+        });
+    }
+}
