@@ -33,6 +33,11 @@ pub fn catch_signals() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// For the library to watch.
+pub fn flag() -> Arc<AtomicBool> {
+    REQUESTED.clone()
+}
+
 pub fn is_requested() -> bool {
     REQUESTED.load(Ordering::Relaxed)
 }

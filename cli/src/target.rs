@@ -105,7 +105,8 @@ impl DeviceArgs {
 
 pub fn open_admin(target: &Target, intent: Intent) -> Result<Admin> {
     intent.check(&target.device)?;
-    let admin = Admin::open(target)?;
+    let mut admin = Admin::open(target)?;
+    admin.stop_on(interrupt::flag());
     admin.drive().inspect(|drive| shutdowns::watch(drive, &target.device));
     Ok(admin)
 }

@@ -52,6 +52,26 @@ pub enum Error {
     /// The caller asked to stop.
     #[error("interrupted")]
     Interrupted,
+    /// A format of several namespaces has stopped halfway.
+    #[error("{cause}; only namespace {} had been formatted", list(formatted))]
+    PartlyFormatted {
+        /// The namespaces that are erased.
+        formatted: Vec<u32>,
+        /// Why the next one is not.
+        cause: Box<Error>,
+    },
+    /// `unbind` has put back all that it could, and these are the rest.
+    #[error("not all of the machine is as it was before `bind`:{}", lines(.0))]
+    NotRestored(Vec<Error>),
+}
+
+/// Namespace IDs as `1, 2, 7`.
+pub(crate) fn list(ids: &[u32]) -> String {
+    ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn lines(errors: &[Error]) -> String {
+    errors.iter().map(|error| format!("\n- {error}")).collect()
 }
 
 /// A result with this crate's [`Error`].
@@ -81,6 +101,7 @@ impl Error {
             | Self::Host(_)
             | Self::Emulator(_)
             | Self::ConsentNeeded(_)
+            | Self::NotRestored(_)
             | Self::Unsupported(_) => ErrorKind::Refused,
             Self::Rejected(_) => ErrorKind::Usage,
             Self::Command { .. }
@@ -89,6 +110,7 @@ impl Error {
             | Self::Fatal
             | Self::Protocol(_) => ErrorKind::Failed,
             Self::Interrupted => ErrorKind::Interrupted,
+            Self::PartlyFormatted { cause, .. } => cause.kind(),
         }
     }
 

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::{
     Error, Result,
     admin::{Transport, if_supported},
+    error::list,
     prp,
     quirks::{Quirk, Quirks},
     spec::{
@@ -30,6 +31,8 @@ pub struct Inventory {
     pub(crate) limits: NvmLimits,
     #[serde(skip)]
     pub(crate) quirks: Quirks,
+    #[serde(skip)]
+    pub(crate) has_namespace_lists: bool,
 }
 
 /// An active namespace, whether or not the driver can serve it.
@@ -64,7 +67,7 @@ impl NamespaceInfo {
             (None, _) => "the drive does not say which command set it uses".into(),
             (_, None) => "the drive reports an impossible size or block format for it".into(),
             _ if metadata_bytes != 0 => format!(
-                "each block carries {metadata_bytes} bytes of metadata; format it without metadata"
+                "each block carries {metadata_bytes} bytes of metadata; choose a format without, with `vroomctl format --lbaf`"
             ),
             (_, Some((block, _))) if block as usize > max_command_bytes => {
                 format!("its blocks of {block} bytes are larger than one command can carry")
@@ -87,12 +90,20 @@ impl Inventory {
         let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
         let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
 
-        let limits = match has_lists && (has_command_sets || revision >= version(2, 0)) {
+        // Only our own queues need the limits, and a drive that lacks them would log an error.
+        let is_ours = registers.is_some();
+        let limits = match is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
             true => if_supported(admin.identify(Cns::NvmController, 0))?,
             false => None,
         };
         let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
-        let mut inventory = Self { controller, namespaces: Vec::new(), limits, quirks };
+        let mut inventory = Self {
+            controller,
+            namespaces: Vec::new(),
+            limits,
+            quirks,
+            has_namespace_lists: has_lists,
+        };
 
         let listed =
             if has_lists { if_supported(listed_ids(admin, Cns::ActiveNamespaces))? } else { None };
@@ -164,8 +175,8 @@ impl Inventory {
             (_, _, Some(id)) => format!("the drive has no active namespace {id}"),
             (_, _, None) => "the drive has several namespaces".to_owned(),
         };
-        let ids: Vec<_> = self.namespaces.iter().map(|info| info.id.to_string()).collect();
-        Err(Error::invalid(cause, format!("name one of {} as DEVICE,ns=ID", ids.join(", "))))
+        let ids: Vec<_> = self.namespaces.iter().map(|info| info.id).collect();
+        Err(Error::invalid(cause, format!("name one of {} as DEVICE,ns=ID", list(&ids))))
     }
 }
 
@@ -185,5 +196,42 @@ pub(crate) fn listed_ids(admin: &mut dyn Transport, list: Cns) -> Result<Vec<u32
         if ids.len() - before < IDS_PER_LIST {
             return Ok(ids);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Data, Status, spec::command::Command};
+
+    /// An NVMe 1.4 drive without command sets, which logs an error for each command that it refuses.
+    #[derive(Default)]
+    struct Plain {
+        logged_errors: usize,
+    }
+
+    impl Transport for Plain {
+        fn execute(&mut self, command: &Command, data: Data, _: Option<Duration>) -> Result<u32> {
+            let Data::FromDrive(page) = data else { unreachable!("Identify has data") };
+            match command.dwords[0] {
+                0x01 => page[80..84].copy_from_slice(&version(1, 4).to_le_bytes()),
+                0x00..=0x03 => {}
+                _ => {
+                    self.logged_errors += 1;
+                    let status = Status::check(0x4002).unwrap_err();
+                    return Err(Error::Command { what: command.name.into(), status });
+                }
+            }
+            Ok(0)
+        }
+    }
+
+    #[test]
+    fn opening_through_the_kernel_adds_nothing_to_the_error_log() {
+        let mut drive = Plain::default();
+        Inventory::read(&mut drive, None, Quirks::default()).unwrap();
+        assert_eq!(drive.logged_errors, 0);
     }
 }

@@ -43,7 +43,9 @@ pub mod spec;
 mod target;
 pub mod units;
 
-pub use admin::{Admin, Data, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest};
+pub use admin::{
+    Admin, BlockLayout, Data, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest,
+};
 pub use blocking::{BlockingIo, TransferError};
 pub use consent::ConsentNeeded;
 pub use controller::{Health, Shutdown};

@@ -85,6 +85,16 @@ impl Namespace {
         self.blocks << self.block_shift
     }
 
+    /// The most blocks that one command trims; zero if the drive cannot. Longer requests are split.
+    pub fn max_trim_blocks(&self) -> u64 {
+        self.max_trim_blocks
+    }
+
+    /// The same, for Write Zeroes.
+    pub fn max_write_zeroes_blocks(&self) -> u64 {
+        self.max_write_zeroes_blocks
+    }
+
     /// The number of blocks in `bytes`, which must be whole.
     #[inline]
     pub fn blocks_in(&self, bytes: u64) -> Result<u64, Rejection> {

@@ -2,7 +2,8 @@
 //!
 //! Other known quirks need no entry, because we do for every drive what they ask for: PRP lists
 //! start on a page, the admin ring fills one, addresses are handed out from the bottom, and there
-//! are no SGLs. Function level resets go through the kernel, which applies its own quirks.
+//! are no SGLs. We don't suspend, don't use autonomous power states, subsystem names or vendors'
+//! logs, and never rely on trimmed blocks being zeroes. Function level resets go through the kernel, which applies its own quirks.
 
 use std::time::Duration;
 
@@ -16,6 +17,16 @@ pub enum Quirk {
     HidesQueueSize,
     /// A command is slow if it crosses a multiple of the largest transfer.
     Stripes,
+    /// It is many times slower with short rings, however few commands are in flight.
+    NeedsLongRings,
+    /// It needs a moment before a new queue takes commands.
+    PausesAfterQueueCreation,
+    /// It may never wake up from its deepest power state.
+    NoDeepestPowerState,
+    /// Changing a temperature threshold hangs it.
+    FixedTemperatureThresholds,
+    /// The same, but only for the thresholds of its single sensors.
+    FixedSensorThresholds,
     BrokenWriteZeroes,
     /// It heeds priorities even under round robin, and the default one is "urgent".
     NeedsMediumPriority,
@@ -32,6 +43,8 @@ use Quirk::*;
 
 pub const PAUSE_AFTER_RESET: Duration = Duration::from_millis(2500);
 pub const PAUSE_AFTER_OPENING: Duration = Duration::from_secs(2);
+pub const PAUSE_AFTER_QUEUE_CREATION: Duration = Duration::from_micros(100);
+pub const LONG_RING_ENTRIES: usize = 1024;
 pub const HIDDEN_QUEUE_ENTRIES: usize = 64;
 
 /// The vendor's ID, then the device's.
@@ -42,7 +55,16 @@ const TABLE: &[(Quirk, &[u32])] = &[
     ]),
     (PausesAfterOpening, &[0x8086_0953, 0x8086_0a53, 0x8086_0a54]),
     (HidesQueueSize, &[0x144d_a821, 0x144d_a822]),
-    (Stripes, &[0x8086_0953, 0x8086_0a53, 0x8086_0a54, 0x8086_0a55]),
+    (Stripes, &[0x8086_0953, 0x8086_0a53, 0x8086_0a54, 0x8086_0a55, 0x8086_0b60]),
+    (NeedsLongRings, &[0x8086_0953, 0x8086_0a53, 0x8086_0a54, 0x8086_0a55, 0x8086_0b60]),
+    (PausesAfterQueueCreation, &[0x80ee_4e56]),
+    // 144d:a802 is known to fail only in some laptops.
+    (NoDeepestPowerState, &[
+        0x025e_f1ac, 0x126f_1001, 0x126f_2262, 0x144d_a802, 0x15b7_5009, 0x1cc1_8201, 0x1e49_0021,
+        0x1e49_0041, 0x2646_2262, 0x2646_2263, 0x8086_f1a5,
+    ]),
+    (FixedTemperatureThresholds, &[0x8086_f1a5]),
+    (FixedSensorThresholds, &[0x1fa0_2283, 0x2646_5013]),
     (BrokenWriteZeroes, &[
         0x144d_a809, 0x144d_a80b, 0x144d_a822, 0x15b7_2001, 0x1987_5019, 0x1987_5021, 0x1c5c_1504,
         0x1c5c_1d59, 0x1cc4_6302, 0x1cc4_6303, 0x1d97_2263, 0x2646_5016, 0x2646_5018, 0x2646_501a,
@@ -50,7 +72,7 @@ const TABLE: &[(Quirk, &[u32])] = &[
     ]),
     (NeedsMediumPriority, &[0x8086_f1a5]),
     (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100]),
-    (NoIdentifyLists, &[0x106b_2005]),
+    (NoIdentifyLists, &[0x1d1d_1f1f]),
     (NeverConfirmsShutdown, &[0x15ad_07f0]),
     (Refused("its queues work only at a depth of one"), &[0x106b_2001]),
     (Refused("it has 128-byte commands, and shares their IDs between queues"), &[0x106b_2005]),
@@ -71,6 +93,11 @@ impl Quirks {
 
     pub fn has(self, quirk: Quirk) -> bool {
         self.all().any(|known| known == quirk)
+    }
+
+    pub fn fails_in_deepest_state(self, model: &str) -> bool {
+        // This one has the PCI ID of a model that is fine.
+        self.has(NoDeepestPowerState) || model == "Samsung Portable SSD X5"
     }
 
     pub fn refusal(self) -> Option<&'static str> {

@@ -46,6 +46,11 @@ impl Replacement {
         Ok(Self { draft, destination })
     }
 
+    /// Gives the file these permission bits, whatever it had.
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        self.draft.as_file().set_permissions(Permissions::from_mode(mode))
+    }
+
     /// Puts what was written in the file's place.
     pub fn commit(self) -> io::Result<()> {
         // Otherwise a power cut could leave the new name with none of the content.

@@ -58,7 +58,9 @@ impl Args {
             uid: self.user.as_deref().map(uid_of).transpose()?,
             destroy: self.consent.destroy,
         };
-        let binding = Binding::plan(&Host::live(), &selection.devices, &options)?;
+        // It waits for any other `bind` or `unbind`.
+        let plan = move || Binding::plan(&Host::live(), &selection.devices, &options);
+        let binding = interrupt::wait_for(plan)??;
         let (dry_run, steps) = (self.dry_run, binding.steps());
         let warnings = Vec::from_iter(binding.is_unprotected().then_some(UNPROTECTED));
         let announce =

@@ -1,5 +1,6 @@
 //! `trim` and `zero`, which differ only in the command that they send.
 
+use anyhow::Context;
 use vroom::{
     Error,
     units::{format_size, parse_size},
@@ -14,8 +15,9 @@ use crate::{
     target::{DeviceArgs, Intent},
 };
 
-/// Between these, Ctrl-C is heard. The driver splits them as the controller's limits require.
-const STEP_BYTES: u64 = 1 << 30;
+/// The commands that are sent together. Between such steps, Ctrl-C is heard.
+const STEP_COMMANDS: u64 = 16;
+const MAX_STEP_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("range").args(["offset", "all"]).required(true))]
@@ -53,10 +55,16 @@ impl Args {
         let mut io = drive.blocking(&self.consent.unlock(&drive)?)?;
         let (activity, verb) =
             if kind == Kind::Trim { ("trimming", "Trimmed") } else { ("zeroing", "Zeroed") };
-        let (progress, step) = (Progress::new(), STEP_BYTES / namespace.block_bytes() as u64);
+        let command_blocks = match kind {
+            Kind::Trim => namespace.max_trim_blocks(),
+            Kind::Zero => namespace.max_write_zeroes_blocks(),
+        };
+        let most_blocks = MAX_STEP_BYTES / namespace.block_bytes() as u64;
+        let (progress, step) =
+            (Progress::new(), (STEP_COMMANDS * command_blocks).clamp(1, most_blocks));
         for lba in (first..end).step_by(step as usize) {
-            interrupt::check()?;
             let done = (lba - first) * namespace.block_bytes() as u64;
+            interrupt::check().with_context(|| format!("after {activity} {done} bytes"))?;
             progress.update(activity, done as f64 / covered.bytes as f64, || format_size(done));
             let blocks = step.min(end - lba);
             if kind == Kind::Trim { io.trim(lba, blocks) } else { io.write_zeroes(lba, blocks) }?;

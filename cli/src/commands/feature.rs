@@ -33,7 +33,7 @@ pub enum Args {
         feature: Feature,
         /// on or off, a state, 70C or 343K, a count, or dword 11 as a number
         value: String,
-        /// Have the drive keep it across resets
+        /// Have the drive keep it across resets and power cycles
         #[arg(long)]
         save: bool,
         #[command(flatten)]
@@ -60,18 +60,23 @@ struct Setting {
     name: String,
     value: u32,
     meaning: String,
+    /// Its data structure in hexadecimal, if it has one.
+    data: Option<String>,
+    #[serde(skip)]
+    dump: String,
 }
 
-const LOST_AT_EXIT: &str = "this setting is lost now, because closing a bound drive resets it. To keep it, \
-    add --save; to have it during a run, put it in a profile's `features`";
+const EMULATOR_FORGETS: &str = "this setting is lost now, because the emulator ends with the command; so would it be with --save";
 
 fn setting(admin: &Admin, feature: Feature, select: Select) -> vroom::Result<Setting> {
-    let value = admin.feature(feature, select)?;
+    let (value, data) = admin.feature_with_data(feature, select)?;
     Ok(Setting {
         id: feature.0,
         name: feature.to_string(),
         value,
         meaning: feature.describe(value),
+        data: (!data.is_empty()).then(|| output::hex(&data)),
+        dump: output::hex_dump(0, &data),
     })
 }
 
@@ -97,14 +102,15 @@ impl Args {
             Self::Set { device, feature, value, save, mut consent } => {
                 let (value, admin) = (feature.parse_value(&value)?, device.admin(Intent::Read)?);
                 consent.grant_for(admin.consent_token(), |destroy| {
-                    admin.set_feature(feature, value, save, destroy)
+                    admin.keep_feature(feature, value, save, destroy)
                 })?;
-                warnings.extend((admin.drive().is_some() && !save).then_some(LOST_AT_EXIT));
+                warnings.extend((admin.function().is_none() && !save).then_some(EMULATOR_FORGETS));
                 vec![setting(&admin, feature, Select::Current)?]
             }
         };
         format.print(&Settings { features, warnings }, |Settings { features, warnings }| {
             facts(features.iter().map(|setting| (setting.name.as_str(), setting.meaning.clone())))
+                + &features.iter().map(|setting| setting.dump.as_str()).collect::<String>()
                 + &output::warnings(warnings)
         })
     }

@@ -1,11 +1,12 @@
 use serde::Serialize;
 use vroom::{
-    Erase, Error,
-    units::{format_size, parse_size},
+    BlockLayout, Erase,
+    units::{format_size, parse_number, parse_size},
 };
 
 use crate::{
     consent::Consent,
+    interrupt,
     output::Format,
     progress::Progress,
     target::{DeviceArgs, Intent},
@@ -20,6 +21,18 @@ pub struct Args {
     /// The new block size [default: the present one]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     block_size: Option<u64>,
+    /// The index of the new format, from `vroomctl identify` [default: the present one]
+    #[arg(long, value_name = "N", value_parser = parse_number::<u8>)]
+    lbaf: Option<u8>,
+    /// The type of protection information, or 0 for none [default: the present one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=3))]
+    pi: Option<u8>,
+    /// 1 puts it first in the metadata, and 0 last [default: where it is]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
+    pil: Option<u8>,
+    /// 1 interleaves metadata with the data, and 0 keeps it apart [default: as it is]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
+    ms: Option<u8>,
     /// Erase the old data, or its key
     #[arg(long, alias = "ses", value_name = "KIND", ignore_case = true, default_value = "none")]
     secure_erase: SecureErase,
@@ -52,35 +65,37 @@ struct Shape {
     size: Option<u64>,
 }
 
-/// Refuses to read both `ns=` and `--all-namespaces` into one command.
-pub fn check_scope(device: &DeviceArgs, all_namespaces: bool) -> vroom::Result<()> {
-    match device.device.namespace {
-        Some(id) if all_namespaces => Err(Error::invalid(
-            format!("ns={id} names one namespace, and --all-namespaces all"),
-            "leave one out",
-        )),
-        _ => Ok(()),
-    }
-}
-
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
-        check_scope(&self.device, self.all_namespaces)?;
         let wanted = vroom::Format {
             block_bytes: self.block_size.map(|bytes| u32::try_from(bytes).unwrap_or(0)),
             erase: [Erase::None, Erase::UserData, Erase::Crypto][self.secure_erase as usize],
             all_namespaces: self.all_namespaces,
         };
+        let layout = BlockLayout {
+            lba_format: self.lbaf,
+            is_interleaved: self.ms.map(|ms| ms == 1),
+            protection_type: self.pi,
+            is_protection_first: self.pil.map(|pil| pil == 1),
+        };
         let mut admin = self.device.admin(Intent::Write)?;
-        self.consent
-            .grant_for(admin.consent_token(), |destroy| admin.check_format(&wanted, destroy))?;
+        self.consent.grant_for(admin.consent_token(), |destroy| {
+            admin.check_format_as(&wanted, &layout, destroy)
+        })?;
         let only =
             (!self.all_namespaces).then(|| admin.namespace().map(|info| info.id)).transpose()?;
 
         let progress = Progress::new();
+        // Resetting a drive in the middle of a format can leave it unusable.
+        let note = || match interrupt::is_requested() {
+            true => "stopping once the drive has finished this namespace".into(),
+            false => String::new(),
+        };
         progress.keep_ticking("formatting");
         self.consent.grant(|destroy| {
-            admin.format(&wanted, destroy, |done| progress.update("formatting", done, String::new))
+            admin.format_as(&wanted, &layout, destroy, |done| {
+                progress.update("formatting", done, note)
+            })
         })?;
         drop(progress);
 

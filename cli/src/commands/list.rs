@@ -1,8 +1,8 @@
 use serde::Serialize;
 use vroom::{
     PciAddress,
-    dma::{Host, backend, pci::Function, setup::checks},
-    setup::{self, Journal, KernelView},
+    dma::{Host, pci::Function, setup::checks},
+    setup::{self, Journal, KernelView, Usage},
     units::format_size,
 };
 
@@ -32,12 +32,14 @@ struct Entry {
     /// Whether it was bound with `--destroy`.
     writable: bool,
     used_by: Vec<String>,
+    /// False if a use could have been missed, as without root.
+    used_by_is_complete: bool,
 }
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
         let host = Host::live();
-        let journal = Journal::load(&host)?;
+        let journal = Journal::load(&host);
         let drives = setup::controllers(&host).iter().map(|each| entry(each, &journal)).collect();
         format.print(&Listing { drives }, text)
     }
@@ -53,6 +55,7 @@ fn entry(function: &Function, journal: &Journal) -> Entry {
         (None, Some(record)) => Some((&record.model, &record.serial, record.bytes)),
         (None, None) => None,
     };
+    let usage = Usage::of(function, journal);
     Entry {
         address: function.address(),
         model: identity.map(|known| known.0.clone()),
@@ -64,10 +67,8 @@ fn entry(function: &Function, journal: &Journal) -> Entry {
         iommu_group: function.iommu_group(),
         link: checks::link(function, "current"),
         writable: record.is_some_and(|record| record.may_destroy),
-        used_by: match &view {
-            Some(view) => setup::uses(view),
-            None => backend::holders(function).iter().map(ToString::to_string).collect(),
-        },
+        used_by: usage.describe(),
+        used_by_is_complete: usage.is_certain(),
     }
 }
 
@@ -90,7 +91,10 @@ fn text(listing: &Listing) -> String {
             cell(drive.numa_node),
             cell(drive.iommu_group),
             cell(drive.link.as_ref()),
-            cell(Some(drive.used_by.join("; "))),
+            match drive.used_by.is_empty() && !drive.used_by_is_complete {
+                true => "nothing that this user can see".into(),
+                false => cell(Some(drive.used_by.join("; "))),
+            },
         ]
     };
     let heading = [

@@ -49,7 +49,6 @@ struct Sanitized {
 
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
-        super::format::check_scope(&self.device, self.all_namespaces)?;
         let admin = self.device.admin(Intent::Write)?;
         let (action, kind, how) =
             ACTIONS[self.action.map_or(admin.best_sanitize()? as usize, |action| action as usize)];

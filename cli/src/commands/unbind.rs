@@ -2,10 +2,10 @@ use serde::Serialize;
 use vroom::{
     DeviceName,
     dma::Host,
-    setup::{self, Unbound},
+    setup::{self, Journal, Unbound},
 };
 
-use crate::output::Format;
+use crate::{interrupt, output::Format};
 
 /// Give drives back, and undo what bind changed
 #[derive(clap::Args)]
@@ -23,6 +23,8 @@ struct Outcome {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
+        // Once it has begun, it is worth finishing.
+        interrupt::wait_for(|| Journal::wait_until_idle(&Host::live()))?;
         let outcome = Outcome { drives: setup::unbind(&Host::live(), &self.devices)? };
         format.print(&outcome, |outcome| outcome.drives.iter().map(line).collect())
     }

@@ -1,13 +1,13 @@
 //! The drives of a run: who they are, and putting them on the driver that each case needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use vroom::{
     Admin, BackendKind, DeviceName, Drive, Erase, Error, Format, Location, PciAddress, Result,
     dma::Host,
     emulator::Storage,
     profile::ProfileTarget,
-    setup::{self, BindOptions, Binding, KernelView},
+    setup::{self, BindOptions, Binding, Journal, KernelView, Lease},
 };
 
 use super::{
@@ -15,9 +15,14 @@ use super::{
     plan::{Case, Plan},
     results::DriveRecord,
 };
-use crate::{consent::Consent, interrupt, target, workload::QueueLimits};
+use crate::{
+    consent::Consent,
+    interrupt, output,
+    target::{self, Intent},
+    workload::QueueLimits,
+};
 
-/// What queues and a host memory buffer need, beyond a case's buffers.
+/// What rings and PRP lists need, beyond a case's buffers.
 const QUEUE_BYTES: u64 = 72 << 20;
 pub const PURGE: Format =
     Format { block_bytes: None, erase: Erase::UserData, all_namespaces: false };
@@ -25,6 +30,8 @@ pub const PURGE: Format =
 pub struct Rig {
     /// Whether it may bind and unbind.
     binds: bool,
+    /// While it has these, no other run takes the drives or cleans up after this one.
+    leases: BTreeMap<PciAddress, Lease>,
     /// Each device as it was at the start, by its lasting name.
     pub known: BTreeMap<String, DriveRecord>,
     /// Of those that were on our driver then.
@@ -93,13 +100,16 @@ impl Need {
             memory_bytes: Some(self.memory_bytes),
             ..Default::default()
         };
-        Binding::plan(&Host::live(), &self.devices(), &options)
+        let devices = self.devices();
+        let plan = move || Binding::plan(&Host::live(), &devices, &options);
+        Ok(interrupt::wait_for(plan)??.leased())
     }
 }
 
 impl Rig {
     /// Looks at every drive of the plan, and gives each real one a name that outlasts rebinding.
-    /// Unless this is a dry run, it also obtains consent. It changes nothing.
+    /// Unless this is a dry run, it also obtains consent, and cleans up after a run that was killed.
+    /// It changes nothing else.
     pub fn survey(
         plan: &mut Plan,
         binds: bool,
@@ -108,6 +118,7 @@ impl Rig {
     ) -> Result<Self> {
         let mut rig = Self {
             binds,
+            leases: BTreeMap::new(),
             known: BTreeMap::new(),
             queue_limits: BTreeMap::new(),
             consent,
@@ -115,6 +126,10 @@ impl Rig {
             open: None,
             openings: 0,
         };
+        let is_real = |case: &Case| !case.target.devices.iter().all(DeviceName::is_emulated);
+        if binds && !is_dry_run && plan.cases.iter().any(is_real) {
+            clean_up_after_killed_runs()?;
+        }
         // Each device as it was named: whether it is written to, and purged.
         let mut uses: BTreeMap<String, (DeviceName, bool, bool)> = BTreeMap::new();
         for case in plan.cases.iter().filter(|case| case.skipped.is_none()) {
@@ -128,8 +143,13 @@ impl Rig {
 
         let (mut lasting, mut serials) = (BTreeMap::new(), Vec::new());
         for (text, (device, writes, purges)) in uses {
-            let admin =
-                rig.look_at(&if is_dry_run { without_new_image(&device) } else { device.clone() })?;
+            if binds && !is_dry_run && !device.is_emulated() {
+                rig.lease(&device)?;
+            }
+            let admin = match is_dry_run && writes {
+                true => rig.look_at(&without_new_image(&device), Intent::Write),
+                false => rig.look_at(&device, if writes { Intent::Write } else { Intent::Read }),
+            }?;
             let record = drive_record(&admin, &device)?;
             let name = match admin.function() {
                 Some(function) => format!("{},ns={}", function.address(), record.nsid).parse()?,
@@ -138,6 +158,7 @@ impl Rig {
             if purges {
                 match admin.check_format(&PURGE, &rig.consent.destroy) {
                     Ok(()) | Err(Error::ConsentNeeded(_)) => {}
+                    Err(Error::Interrupted) => return Err(Error::Interrupted),
                     Err(refusal) => return Err(about_purge(refusal)),
                 }
             }
@@ -158,13 +179,21 @@ impl Rig {
         Ok(rig)
     }
 
-    fn look_at(&self, device: &DeviceName) -> Result<Admin> {
+    fn lease(&mut self, device: &DeviceName) -> Result<()> {
+        let address = device.resolve(&Host::live())?.0.address();
+        if let Entry::Vacant(place) = self.leases.entry(address) {
+            place.insert(Lease::take(&Host::live(), address)?);
+        }
+        Ok(())
+    }
+
+    fn look_at(&self, device: &DeviceName, intent: Intent) -> Result<Admin> {
         if self.binds && !device.is_emulated() {
             let (function, _) = device.resolve(&Host::live())?;
             if KernelView::of(&function).is_none() {
                 let address = function.address();
                 let cause = format!(
-                    "--bind starts from the kernel's driver and returns to it, and that does not hold {address}"
+                    "{address} is already bound, and --bind needs it on the kernel's driver"
                 );
                 return Err(Error::not_ready(
                     cause,
@@ -172,7 +201,7 @@ impl Rig {
                 ));
             }
         }
-        let admin = Admin::open(&device.clone().into())?;
+        let admin = target::open_admin(&device.clone().into(), intent)?;
         admin.claim()?;
         if let Some(reason) = &admin.namespace()?.unsupported {
             return Err(Error::Unsupported(format!(
@@ -254,7 +283,7 @@ impl Rig {
     pub fn with_kernel(&mut self, target: &ProfileTarget) -> Result<Vec<Admin>> {
         self.restore()?;
         let open = |device: &DeviceName| {
-            let admin = Admin::open(&device.clone().into())?;
+            let admin = target::open_admin(&device.clone().into(), Intent::Write)?;
             self.ensure_same(&admin, device)?;
             admin.claim().map(|()| admin)
         };
@@ -300,6 +329,17 @@ impl Drop for Rig {
         // Only a panic gets here with something left to undo, and nowhere to report a failure.
         let _ = self.restore();
     }
+}
+
+fn clean_up_after_killed_runs() -> Result<()> {
+    interrupt::wait_for(|| Journal::wait_until_idle(&Host::live()))?;
+    for drive in setup::unbind_abandoned(&Host::live())? {
+        output::diagnostic(&format!(
+            "Unbound {}, which a killed run had left bound.",
+            drive.address
+        ));
+    }
+    Ok(())
 }
 
 /// Opening an image that is not there would create it.

@@ -155,6 +155,8 @@ fn erasing_more_than_was_named_must_be_asked_for() {
         json(&format!("{command} {device} --all-namespaces"));
     }
     vroomctl("sanitize emu,fault=inactive_namespace").exits(3, &["namespace 1024 as well"]);
+    vroomctl("format emu,fault=inactive_namespace --all-namespaces")
+        .exits(3, &["skip namespace 1024"]);
     assert_eq!(list(&json("format emu,namespaces=3,ns=2 --block-size 4k"), "/namespaces").len(), 1);
     let all = json("format emu,namespaces=2 --all-namespaces --block-size 4k");
     assert!(

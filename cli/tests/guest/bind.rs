@@ -250,15 +250,3 @@ fn a_user_gets_just_the_drives_that_were_granted() {
         }
     });
 }
-
-#[test]
-fn a_drive_with_virtual_functions_is_refused() {
-    Machine::default().drive().run(|| {
-        // This kernel has no SR-IOV, so the drive's sysfs directory is covered with a made-up one.
-        shell(&format!(
-            "mkdir /run/copy; cd /sys/bus/pci/devices/{A}; cp class /run/copy
-            echo 2 >/run/copy/sriov_numvfs; mount --bind /run/copy ."
-        ));
-        vroomctl(&format!("bind {A}")).exits(3, &["virtual functions"]);
-    });
-}

@@ -5,11 +5,14 @@ mod bind;
 #[path = "../common/mod.rs"]
 mod common;
 mod consent;
+mod erase;
 mod faults;
+mod in_use;
 mod kernel_agrees;
 mod known_answers;
 mod lab;
 mod profiles;
+mod recovery;
 mod toolkit;
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
@@ -44,7 +47,7 @@ fn machine_state() -> String {
         r"shopt -s nullglob
         cd /sys/bus/pci/devices
         grep . */driver_override */iommu_group/typ[e] /sys/kernel/mm/hugepages/*/{nr,free}_hugepages /proc/mounts /proc/module[s]
-        stat -c '%N %u %g %a' */drive[r] /dev/null /dev/iomm[u] /dev/vfio/[0-9]* /dev/vfio/devices/* /run/vroom/[bh]*
+        stat -c '%N %u %g %a' */drive[r] /dev/null /dev/iomm[u] /dev/vfio/[0-9]* /dev/vfio/devices/* /run/vroom/[bh]* /run/vroom/features-*
         disks=(/dev/nvme*n*); echo ${#disks[@]} disks",
     )
 }

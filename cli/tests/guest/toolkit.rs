@@ -24,7 +24,6 @@ fn a_piped_file_system_mounts_and_a_format_touches_one_namespace() {
         shell(&format!("{VROOMCTL} write {A},ns=2 --offset 1001 --input /run/files/noise"));
         shell(&format!("{VROOMCTL} read {A},ns=2 --offset 1001 --length 3m | cmp - /run/files/noise"));
         assert_eq!(json(&format!("regs {A}"))["registers"][0]["fields"][0]["value"], 2047);
-        vroomctl(&format!("feature set {A} write-cache off")).prints(&["is lost now", "--save"]);
         json(&format!("unbind {A}"));
 
         let (first, second) = (disk(0, 1), disk(0, 2));

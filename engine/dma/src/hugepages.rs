@@ -30,7 +30,8 @@ impl Pool {
         Self { page_size, node: None }
     }
 
-    fn path(self, attribute: &str) -> String {
+    /// The path of one of its sysfs attributes.
+    pub fn path(self, attribute: &str) -> String {
         let base = match self.node {
             Some(node) => format!("/sys/devices/system/node/node{node}"),
             None => "/sys/kernel/mm".to_owned(),

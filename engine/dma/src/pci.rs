@@ -137,6 +137,11 @@ impl Function {
         self.host.link_name(self.path("driver"))
     }
 
+    /// The only driver that may take it; empty if any may.
+    pub fn driver_override(&self) -> String {
+        self.read("driver_override").filter(|name| name != "(null)").unwrap_or_default()
+    }
+
     /// A number that changes whenever any driver is bound to it anew.
     pub fn binding_id(&self) -> Option<u64> {
         Some(fs::symlink_metadata(self.host.path(self.path("driver"))).ok()?.ino())

@@ -1,42 +1,17 @@
-//! Format and sanitize. Neither ever erases more than was asked for.
+//! Sanitize, and the check that an erase covers exactly the namespaces that were named.
 
-use std::{thread, time::Duration};
+use std::thread;
 
-use super::{Admin, Transport, if_supported, require, self_test::POLL_INTERVAL};
+use super::{Admin, if_supported, require, self_test::POLL_INTERVAL};
 use crate::{
-    Error, NamespaceInfo, Result, inventory,
+    Error, Result,
+    error::list,
+    inventory::listed_ids,
     spec::{
-        IdentifyNamespace,
-        command::{ALL_NAMESPACES, Cns, Command},
+        command::{Cns, Command},
         logs::page,
     },
 };
-
-/// An erase of a large drive can take hours.
-const FORMAT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-
-/// What a format does to the old data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Erase {
-    /// It becomes unreachable, and may stay on the media.
-    #[default]
-    None,
-    /// It is erased.
-    UserData,
-    /// Its key is erased.
-    Crypto,
-}
-
-/// How to format.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Format {
-    /// The new block size. Unless given, the old one.
-    pub block_bytes: Option<u32>,
-    /// The secure erase.
-    pub erase: Erase,
-    /// Every namespace, and not just the one that was named.
-    pub all_namespaces: bool,
-}
 
 /// A kind of sanitize.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,121 +25,55 @@ pub enum Sanitize {
 }
 
 impl Admin {
-    /// Fails if `what` would erase other namespaces than the selected one, attached or not.
-    fn ensure_no_other_namespace(&self, what: &str) -> Result<()> {
-        let own = self.namespace()?.id;
-        let mut ids: Vec<_> = self.inventory().namespaces.iter().map(|info| info.id).collect();
-        // The lists also have those that the drive would not describe. When in doubt, this refuses.
-        if self.inventory().controller.manages_namespaces() {
-            ids.extend(
-                self.with(|transport| inventory::listed_ids(transport, Cns::AllocatedNamespaces))?,
-            );
-        }
-        ids.extend(
-            self.with(|transport| {
-                if_supported(inventory::listed_ids(transport, Cns::ActiveNamespaces))
-            })?
-            .into_iter()
-            .flatten(),
-        );
-        ids.retain(|&id| id != own);
-        ids.sort_unstable();
-        ids.dedup();
-        if ids.is_empty() {
-            return Ok(());
-        }
-        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
-        Err(Error::not_ready(
-            format!("on this drive, {what} erases namespace {} as well", ids.join(", ")),
-            "if those may go too, ask for that with --all-namespaces",
-        ))
-    }
-
-    /// The commands of a format, if it is possible and stays within what was asked for.
-    fn format_commands(&self, format: &Format) -> Result<Vec<Command>> {
-        let (inventory, identity) = (self.inventory(), &self.inventory().controller);
-        require(identity.can_format(), "format")?;
-        require(
-            format.erase != Erase::Crypto || identity.can_crypto_erase(),
-            "a cryptographic erase",
-        )?;
-        let command = |info: &NamespaceInfo| {
-            let index = choose_format(info, format.block_bytes)? as u32;
-            let dword_10 = index & 0xf | (format.erase as u32) << 9 | index >> 4 << 12;
-            Ok(Command::new("Format NVM", 0x80, dword_10, 0).on(info.id))
-        };
-        let hits_all = identity.formats_all_namespaces(format.erase != Erase::None);
-        if !format.all_namespaces {
-            if hits_all {
-                self.ensure_no_other_namespace("a format")?;
+    /// Every namespace, including those that are detached or that the drive would not describe.
+    fn all_namespace_ids(&self) -> Result<Vec<u32>> {
+        let inventory = self.inventory();
+        let mut ids: Vec<_> = inventory.namespaces.iter().map(|info| info.id).collect();
+        self.with(|transport| {
+            if inventory.controller.manages_namespaces() {
+                ids.extend(listed_ids(transport, Cns::AllocatedNamespaces)?);
             }
-            return Ok(vec![command(self.namespace()?)?]);
-        }
-        let mut commands = inventory.namespaces.iter().map(command).collect::<Result<Vec<_>>>()?;
-        if commands.is_empty() {
-            return Err(inventory.select(None).expect_err("there is no namespace"));
-        }
-        if identity.formats_all_namespaces(false) && identity.can_format_by_broadcast() {
-            commands = vec![commands[0].on(ALL_NAMESPACES)];
-        }
-        Ok(commands)
-    }
-
-    /// Fails as [`format`](Self::format) would before it changes anything.
-    pub fn check_format(&self, format: &Format, destroy: &[String]) -> Result<()> {
-        self.format_commands(format)?;
-        self.check_consent(
-            if format.all_namespaces { None } else { Some(self.namespace()?.id) },
-            destroy,
-        )
-    }
-
-    /// Formats, telling `progress`, which must not use the drive, how far it is, from 0 to 1. To
-    /// change the block size, this must be the only handle to the drive, and all handles to its
-    /// namespaces become void.
-    pub fn format(
-        &mut self,
-        format: &Format,
-        destroy: &[String],
-        mut progress: impl FnMut(f64),
-    ) -> Result<()> {
-        self.check_format(format, destroy)?;
-        let commands = self.format_commands(format)?;
-        let namespaces = &self.inventory().namespaces;
-        let is_hit = |info: &&NamespaceInfo| {
-            commands.iter().any(|command| [info.id, ALL_NAMESPACES].contains(&command.namespace_id))
-        };
-        let index_of =
-            |command: &Command| (command.dwords[0] & 0xf | command.dwords[0] >> 8 & 0x30) as usize;
-        let keeps_shape = namespaces.iter().filter(is_hit).all(|info| {
-            commands.iter().all(|command| index_of(command) == info.identity.format_index())
-        });
-        let first_id = namespaces[0].id;
-
-        let run = |transport: &mut dyn Transport| {
-            for (done, command) in commands.iter().enumerate() {
-                let watched = Some(command.namespace_id)
-                    .filter(|&id| id != ALL_NAMESPACES)
-                    .unwrap_or(first_id);
-                transport.execute_watched(command, FORMAT_TIMEOUT, &mut |transport| {
-                    // A drive that is too busy to tell is not at fault, so this waits as long.
-                    let mut identity = IdentifyNamespace(Box::new([0; _]));
-                    let (ask, page) = (
-                        Command::identify(Cns::Namespace, watched),
-                        super::Data::FromDrive(&mut *identity.0),
-                    );
-                    if_supported(transport.execute(&ask, page, Some(FORMAT_TIMEOUT)))?;
-                    if let Some(left) = identity.format_percent_left() {
-                        progress(
-                            (done as f64 + 1.0 - f64::from(left) / 100.0) / commands.len() as f64,
-                        );
-                    }
-                    Ok(())
-                })?;
+            if inventory.has_namespace_lists {
+                let active = if_supported(listed_ids(transport, Cns::ActiveNamespaces))?;
+                ids.extend(active.unwrap_or_default());
             }
             Ok(())
-        };
-        if keeps_shape { self.with(run) } else { self.changing_namespaces(run) }
+        })?;
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    /// Fails if `what` would erase more namespaces than were asked for, or fewer. A command that
+    /// `erases_all` reaches every namespace, and any other only one that is attached.
+    pub(super) fn check_scope(&self, what: &str, wants_all: bool, erases_all: bool) -> Result<()> {
+        if let Some(id) = self.named_namespace().filter(|_| wants_all) {
+            return Err(Error::invalid(
+                format!("the device names namespace {id}, and --all-namespaces all of them"),
+                "leave one out: for all namespaces, name the controller or its address",
+            ));
+        }
+        if wants_all == erases_all {
+            return Ok(());
+        }
+        let mut ids = self.all_namespace_ids()?;
+        if wants_all {
+            ids.retain(|&id| self.inventory().namespaces.iter().all(|info| info.id != id));
+        } else {
+            let own = self.namespace()?.id;
+            ids.retain(|&id| id != own);
+        }
+        match (ids.is_empty(), wants_all) {
+            (true, _) => Ok(()),
+            (false, true) => Err(Error::not_ready(
+                format!("{what} would skip namespace {}, which is not attached here", list(&ids)),
+                "attach it with `nvme attach-ns`, sanitize the drive, or name each namespace",
+            )),
+            (false, false) => Err(Error::not_ready(
+                format!("on this drive, {what} erases namespace {} as well", list(&ids)),
+                "if those may go too, ask for that with --all-namespaces",
+            )),
+        }
     }
 
     /// The quickest kind of sanitize that the drive has.
@@ -182,13 +91,11 @@ impl Admin {
         kind: Sanitize,
         all_namespaces: bool,
         destroy: &[String],
-        mut progress: impl FnMut(f64) -> Result<()>,
+        progress: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
         self.best_sanitize()?;
         require(self.inventory().controller.can_sanitize(kind as u32), "that kind of sanitize")?;
-        if !all_namespaces {
-            self.ensure_no_other_namespace("a sanitize")?;
-        }
+        self.check_scope("a sanitize", all_namespaces, true)?;
         self.check_consent(None, destroy)?;
         let dword_10 = match kind {
             Sanitize::BlockErase => 2,
@@ -197,6 +104,11 @@ impl Admin {
             Sanitize::CryptoErase => 4,
         };
         self.with(|transport| transport.run(&Command::new("Sanitize", 0x84, dword_10, 0)))?;
+        let outcome = self.await_sanitize(progress);
+        outcome.and(self.tell_kernel())
+    }
+
+    fn await_sanitize(&self, mut progress: impl FnMut(f64) -> Result<()>) -> Result<()> {
         loop {
             let [low, high, state, ..] = self.log::<512>(page::SANITIZE)?;
             match state & 0b111 {
@@ -211,24 +123,4 @@ impl Admin {
             thread::sleep(POLL_INTERVAL);
         }
     }
-}
-
-/// The present format if it will do, and otherwise the fastest one without metadata.
-fn choose_format(info: &NamespaceInfo, block_bytes: Option<u32>) -> Result<usize> {
-    let wanted = block_bytes.or(info.block_bytes());
-    let plain =
-        || info.identity.formats().enumerate().filter(|(_, format)| format.metadata_bytes == 0);
-    let fitting = plain().filter(|(_, format)| wanted.is_some() && format.block_bytes() == wanted);
-    let best = fitting.min_by_key(|(index, format)| {
-        (*index != info.identity.format_index(), format.relative_performance)
-    });
-    best.map(|(index, _)| index).ok_or_else(|| {
-        let mut sizes: Vec<_> =
-            plain().filter_map(|(_, format)| Some(format.block_bytes()?.to_string())).collect();
-        sizes.dedup();
-        Error::invalid(
-            format!("namespace {} has no format with that block size and no metadata", info.id),
-            format!("choose a block size of {}", sizes.join(" or ")),
-        )
-    })
 }

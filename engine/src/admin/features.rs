@@ -3,10 +3,13 @@
 use super::{Admin, Data, Path, require};
 use crate::{
     Error, Result,
+    quirks::Quirk,
+    setup::kept_features::{self, Setting},
     spec::{Feature, PAGE_BYTES, command::Command},
 };
 
 const SAVE: u32 = 1 << 31;
+const FIRST_VENDOR_FEATURE: u8 = 0xc0;
 
 /// Which of a feature's values to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,23 +39,128 @@ impl Admin {
         let has_cache = self.inventory().controller.has_volatile_write_cache();
         let needed =
             features.iter().filter(|&&setting| has_cache || setting != (Feature::WRITE_CACHE, 0));
-        needed
-            .into_iter()
-            .try_for_each(|&(feature, value)| self.set_feature(feature, value, false, &[]))
+        for &(feature, value) in needed {
+            if feature.suits_a_profile() && !feature.is_harmless() {
+                self.claim()?;
+                self.send_setting(feature, value, false)?;
+            } else {
+                self.set_feature(feature, value, false, &[])?;
+            }
+        }
+        Ok(())
     }
 
     /// Dword 0 of Get Features.
     pub fn feature(&self, feature: Feature, select: Select) -> Result<u32> {
+        self.feature_with_data(feature, select).map(|(value, _)| value)
+    }
+
+    /// The same, and the data structure that comes with it, which for most features is empty.
+    pub fn feature_with_data(&self, feature: Feature, select: Select) -> Result<(u32, Vec<u8>)> {
+        self.get_feature(feature, select, 0)
+    }
+
+    fn get_feature(
+        &self,
+        feature: Feature,
+        select: Select,
+        dword_11: u32,
+    ) -> Result<(u32, Vec<u8>)> {
         let can_select = self.inventory().controller.can_save_features();
         require(select == Select::Current || can_select, "default and saved values of features")?;
-        let command =
-            Command::new("Get Features", 0x0a, (select as u32) << 8 | u32::from(feature.0), 0);
-        let command = self.feature_command(feature, command)?;
+        let dword_10 = (select as u32) << 8 | u32::from(feature.0);
+        let command = Command {
+            has_unknown_length: feature.0 >= FIRST_VENDOR_FEATURE,
+            ..self
+                .feature_command(feature, Command::new("Get Features", 0x0a, dword_10, dword_11))?
+        };
         // Some features come with a data structure, asked for or not.
-        let mut page = [0; PAGE_BYTES];
         let has_name = Feature::NAMED.iter().any(|(named, _)| *named == feature);
+        let mut page = vec![0; if has_name { 0 } else { PAGE_BYTES }];
         let data = if has_name { Data::None } else { Data::FromDrive(&mut page) };
-        self.with(|transport| transport.execute(&command, data, None))
+        let value = self.with(|transport| transport.execute(&command, data, None))?;
+        let used = || page.iter().rposition(|&byte| byte != 0).map_or(0, |last| last / 4 * 4 + 4);
+        page.truncate(feature.data_bytes().unwrap_or_else(used));
+        Ok((value, page))
+    }
+
+    /// Sets a feature so that it outlasts this process, or refuses. A bound drive is reset at each
+    /// close, so unless a setting is saved in the drive, each open has to make it again. That is
+    /// done, until `unbind`, for [some features](Feature::is_kept_until_unbind).
+    pub fn keep_feature(
+        &self,
+        feature: Feature,
+        value: u32,
+        save: bool,
+        destroy: &[String],
+    ) -> Result<()> {
+        let Some(function) = self.drive().and_then(|drive| drive.function()) else {
+            return self.set_feature(feature, value, save, destroy);
+        };
+        self.check_setting(feature, value, save, destroy)?;
+        if !save && !feature.is_kept_until_unbind() {
+            let cause =
+                format!("{feature} would be lost at once, as closing a bound drive resets it");
+            return Err(Error::invalid(cause, "add --save"));
+        }
+        let (before, selector) = (kept_features::load(function), feature.selector(value));
+        let is_same = |it: &Setting| it.id == feature.0 && feature.selector(it.value) == selector;
+        let (same, mut after): (Vec<_>, Vec<_>) = before.iter().copied().partition(is_same);
+        if !save {
+            let original = match same.first() {
+                Some(earlier) => earlier.original,
+                None => self.get_feature(feature, Select::Current, selector)?.0 | selector,
+            };
+            after.push(Setting { id: feature.0, value, original });
+        } else if same.is_empty() {
+            return self.send_setting(feature, value, save);
+        }
+        kept_features::save(function, after)?;
+        self.send_setting(feature, value, save)
+            .inspect_err(|_| drop(kept_features::save(function, before)))
+    }
+
+    /// Makes the settings that were kept. One that fails must not keep anybody from the drive.
+    pub(crate) fn set_kept_features(&self) {
+        for Setting { id, value, .. } in self.function().into_iter().flat_map(kept_features::load) {
+            let _ = self.set_feature(Feature(id), value, false, &[]);
+        }
+    }
+
+    fn check_setting(
+        &self,
+        feature: Feature,
+        value: u32,
+        save: bool,
+        destroy: &[String],
+    ) -> Result<()> {
+        let identity = &self.inventory().controller;
+        require(!save || identity.can_save_features(), "saving features")?;
+        if feature.data_bytes().is_some() {
+            let cause = format!("{feature} takes a data structure or memory, not only a value");
+            return Err(Error::invalid(cause, "use passthru admin"));
+        }
+        let deepest = identity.power_states().count() - 1;
+        let state = (feature == Feature::POWER_STATE).then_some(value as usize & 0x1f);
+        if state > Some(deepest) {
+            let fix = format!("use 0 to {deepest}");
+            return Err(Error::invalid("the drive has no such power state", fix));
+        }
+        let quirks = self.inventory().quirks;
+        if deepest > 0 && state == Some(deepest) && quirks.fails_in_deepest_state(&identity.model())
+        {
+            let cause = "this model is known to drop off the bus in its deepest power state";
+            return Err(Error::not_ready(cause, format!("use 0 to {}", deepest - 1)));
+        }
+        let is_other_sensor = value >> 16 & 0xf != 0;
+        if feature == Feature::TEMPERATURE_THRESHOLD
+            && (quirks.has(Quirk::FixedTemperatureThresholds)
+                || is_other_sensor && quirks.has(Quirk::FixedSensorThresholds))
+        {
+            let cause = "this model is known to hang when that temperature threshold is changed";
+            return Err(Error::not_ready(cause, "leave it as it is"));
+        }
+        if feature.is_harmless() { Ok(()) } else { self.check_consent(None, destroy) }
     }
 
     /// Sets a feature to dword 11 of Set Features. Unless saved, that lasts until the drive is reset
@@ -65,25 +173,15 @@ impl Admin {
         save: bool,
         destroy: &[String],
     ) -> Result<()> {
-        require(!save || self.inventory().controller.can_save_features(), "saving features")?;
-        if matches!(feature.0, 0x03 | 0x0c..=0x0e | 0x13 | 0x16 | 0x81) {
-            let cause = format!("{feature} takes a data structure or memory, not only a value");
-            return Err(Error::invalid(cause, "use passthru admin"));
-        }
-        let states = self.inventory().controller.power_states().count();
-        if feature == Feature::POWER_STATE && value as usize & 0x1f >= states {
-            return Err(Error::invalid(
-                "the drive has no such power state",
-                format!("use 0 to {}", states - 1),
-            ));
-        }
+        self.check_setting(feature, value, save, destroy)?;
+        self.send_setting(feature, value, save)
+    }
+
+    fn send_setting(&self, feature: Feature, value: u32, save: bool) -> Result<()> {
         let mut command = self.feature_command(feature, Command::set_feature(feature.0, value))?;
         command.dwords[0] |= if save { SAVE } else { 0 };
-        if !feature.is_harmless() {
-            self.check_consent(None, destroy)?;
-            command.may_move_data = true;
-        }
-        match &self.0 {
+        command.has_unknown_length = !feature.is_harmless();
+        match &self.path {
             Path::Own(drive) if !save && feature != Feature::QUEUE_COUNT => {
                 drive.controller.set_feature(command)
             }

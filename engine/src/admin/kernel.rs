@@ -91,7 +91,7 @@ impl Transport for &KernelTransport {
         // Whole pages of their own, because drives move their structures whole, whatever room they
         // are given, and the kernel takes the direction from the opcode.
         let has_data =
-            !data.bytes().is_empty() || command.may_move_data && command.opcode & 0b11 != 0;
+            !data.bytes().is_empty() || command.has_unknown_length && command.opcode & 0b11 != 0;
         let room =
             if has_data { data.bytes().len().max(1).next_multiple_of(PAGE_BYTES) } else { 0 };
         let mut memory = vec![0; room + PAGE_BYTES];

@@ -2,6 +2,7 @@
 
 mod erase;
 mod features;
+mod format;
 mod kernel;
 mod logs;
 mod passthrough;
@@ -12,14 +13,18 @@ use std::{
     fs::File,
     os::{fd::OwnedFd, unix::fs::FileExt},
     path::PathBuf,
-    sync::OnceLock,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use self::kernel::KernelTransport;
 pub(crate) use self::transport::{Transport, if_supported};
 pub use self::{
-    erase::{Erase, Format, Sanitize},
+    erase::Sanitize,
     features::Select,
+    format::{BlockLayout, Erase, Format},
     passthrough::{QueueKind, RawCommand},
     self_test::SelfTest,
     transport::Data,
@@ -29,6 +34,7 @@ use crate::{
     dma::{Context, Host, pci::Function},
     quirks::Quirks,
     setup::{Claim, KernelView},
+    spec::{IdentifyController, command::Cns},
 };
 
 /// A controller's logs, features and maintenance commands.
@@ -38,7 +44,19 @@ use crate::{
 /// assert_eq!(admin.smart_log()?.value("media_errors"), 0);
 /// # Ok::<(), vroom::Error>(())
 /// ```
-pub struct Admin(Path);
+pub struct Admin {
+    path: Path,
+    stop: StopFlag,
+}
+
+#[derive(Clone, Default)]
+struct StopFlag(Arc<AtomicBool>);
+
+impl StopFlag {
+    fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}
 
 enum Path {
     Own(Drive),
@@ -51,12 +69,12 @@ struct KernelPath {
     inventory: Inventory,
     namespace_id: Option<u32>,
     /// Taken before the first command that changes data.
-    claims: OnceLock<Vec<Claim>>,
+    claim: Mutex<Claim>,
 }
 
 impl From<Drive> for Admin {
     fn from(drive: Drive) -> Self {
-        Self(Path::Own(drive))
+        Self { path: Path::Own(drive), stop: StopFlag::default() }
     }
 }
 
@@ -78,22 +96,28 @@ impl Admin {
                     transport,
                     inventory,
                     namespace_id,
-                    claims: OnceLock::new(),
+                    claim: Mutex::default(),
                 };
-                return Ok(Self(Path::Kernel(path.into())));
+                return Ok(Self { path: Path::Kernel(path.into()), stop: StopFlag::default() });
             }
         }
         Drive::open(target).map(Self::from)
     }
 
+    /// Once `flag` is set, as by a signal handler, no further command that changes data is sent.
+    /// The call that would send it fails with [`Error::Interrupted`].
+    pub fn stop_on(&mut self, flag: Arc<AtomicBool>) {
+        self.stop = StopFlag(flag);
+    }
+
     /// The drive, unless the kernel holds it.
     pub fn drive(&self) -> Option<&Drive> {
-        if let Path::Own(drive) = &self.0 { Some(drive) } else { None }
+        if let Path::Own(drive) = &self.path { Some(drive) } else { None }
     }
 
     /// The PCI function, unless the drive is emulated.
     pub fn function(&self) -> Option<&Function> {
-        match &self.0 {
+        match &self.path {
             Path::Own(drive) => drive.function(),
             Path::Kernel(path) => Some(&path.view.function),
         }
@@ -101,7 +125,7 @@ impl Admin {
 
     /// What the controller says of itself and its namespaces.
     pub fn inventory(&self) -> &Inventory {
-        match &self.0 {
+        match &self.path {
             Path::Own(drive) => drive.inventory(),
             Path::Kernel(path) => &path.inventory,
         }
@@ -109,7 +133,7 @@ impl Admin {
 
     /// The ID of the namespace that was named, if one was.
     pub fn named_namespace(&self) -> Option<u32> {
-        match &self.0 {
+        match &self.path {
             Path::Own(drive) => drive.named_namespace(),
             Path::Kernel(path) => path.namespace_id,
         }
@@ -128,33 +152,49 @@ impl Admin {
     /// Applies the rule for writing to one namespace, or else to all. A drive that the kernel holds
     /// must be unused, and cannot be mounted from now until this is dropped.
     pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
-        let path = match &self.0 {
-            Path::Own(drive) => return drive.check_consent(namespace_id, destroy),
-            Path::Kernel(path) => path,
-        };
-        let function = &path.view.function;
-        self.claim()?;
-        consent::check(function, &path.inventory, namespace_id, destroy, |info, offset, into| {
-            self.peek(info.id, offset, into)
-        })
+        if let Some(function) = self.function() {
+            self.claim_all_ports(function)?;
+            let read =
+                |info: &NamespaceInfo, offset, into: &mut [u8]| self.peek(info.id, offset, into);
+            consent::check(function, self.inventory(), namespace_id, destroy, read)?;
+            self.held_claim().expect_writes();
+        }
+        // Last, because claiming can take a second.
+        self.stop.check()
     }
 
     /// Fails if the kernel holds the drive and it is in use. It cannot be mounted until this is dropped.
     pub fn claim(&self) -> Result<()> {
-        let Path::Kernel(path) = &self.0 else { return Ok(()) };
-        consent::claim_kernel_ports(&path.claims, &path.view.function, &path.inventory)
+        let Path::Kernel(path) = &self.path else { return Ok(()) };
+        self.claim_all_ports(&path.view.function)
+    }
+
+    /// A dual-port or SR-IOV drive can be ours at one address and mounted through another.
+    fn claim_all_ports(&self, function: &Function) -> Result<()> {
+        self.held_claim().take(function, Some((&self.inventory().controller).into()))
+    }
+
+    fn held_claim(&self) -> MutexGuard<'_, Claim> {
+        let claim = match &self.path {
+            Path::Own(drive) => &drive.controller.other_ports,
+            Path::Kernel(path) => &path.claim,
+        };
+        claim.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Copies of the descriptors that make up the claim, for a child process that writes.
     pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
-        let Path::Kernel(path) = &self.0 else { return Ok(Vec::new()) };
-        let disks = path.claims.get().into_iter().flatten().flat_map(|claim| &claim.disks);
-        disks.map(|disk| Ok(disk.try_clone().context("share the claim")?.into())).collect()
+        self.held_claim().descriptors()
+    }
+
+    /// After an erase, the kernel must forget the partitions and the cache of its disks.
+    fn tell_kernel(&self) -> Result<()> {
+        self.held_claim().reread_disks()
     }
 
     /// The block device of a namespace, if the kernel holds the drive and has one.
     pub fn block_device(&self, namespace_id: u32) -> Option<PathBuf> {
-        let Path::Kernel(path) = &self.0 else { return None };
+        let Path::Kernel(path) = &self.path else { return None };
         let disk = path.view.disks.iter().find(|disk| disk.namespace_id == Some(namespace_id))?;
         Some(path.view.function.host().path(format!("/dev/{}", disk.name)))
     }
@@ -162,7 +202,7 @@ impl Admin {
     /// Fills `into` from a byte offset in a namespace, through whichever driver holds it. Both are
     /// whole blocks. This is for a look at a few blocks, not for speed.
     pub fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
-        if let Path::Own(drive) = &self.0 {
+        if let Path::Own(drive) = &self.path {
             return drive.peek(namespace_id, offset, into);
         }
         let disk = self.block_device(namespace_id);
@@ -174,7 +214,7 @@ impl Admin {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
-        match &self.0 {
+        match &self.path {
             Path::Own(drive) => drive.controller.with_admin(work),
             Path::Kernel(path) => work(&mut &path.transport),
         }
@@ -185,7 +225,7 @@ impl Admin {
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
-        match &mut self.0 {
+        match &mut self.path {
             Path::Own(drive) => drive.sole_controller()?.change_namespaces(work),
             Path::Kernel(path) => {
                 let outcome = work(&mut &path.transport);
@@ -195,6 +235,10 @@ impl Admin {
             }
         }
     }
+}
+
+pub(crate) fn identify_through_kernel(view: &KernelView) -> Result<IdentifyController> {
+    (&KernelTransport::open(view)?).identify(Cns::Controller, 0).map(IdentifyController)
 }
 
 fn require(is_supported: bool, what: &str) -> Result<()> {

@@ -59,10 +59,16 @@ impl RawCommand {
         let [dword_10, dword_11, dword_12, ..] = self.dwords.map(u64::from);
         Some(match (self.queue, self.opcode) {
             (QueueKind::Admin, 0x02) => 4 * (((dword_11 & 0xffff) << 16 | dword_10 >> 16) + 1),
-            (QueueKind::Admin, 0x06) => PAGE_BYTES as u64,
+            // Identify and Namespace Attachment.
+            (QueueKind::Admin, 0x06 | 0x15) => PAGE_BYTES as u64,
+            // Security Send and Security Receive.
+            (QueueKind::Admin, 0x81 | 0x82) => dword_11,
+            // Dataset Management.
+            (QueueKind::Io, 0x09) => 16 * ((dword_10 & 0xff) + 1),
             (QueueKind::Admin, 0x86) | (QueueKind::Io, 0x7a) => 4 * (dword_12 + 1),
             (QueueKind::Io, 0x01 | 0x02 | 0x05) => ((dword_12 & 0xffff) + 1) * block_bytes,
-            (QueueKind::Io, 0x0e) => 4 * (dword_10 + 1),
+            // Firmware Image Download and Reservation Report.
+            (QueueKind::Admin, 0x11) | (QueueKind::Io, 0x0e) => 4 * (dword_10 + 1),
             _ => return None,
         })
     }
@@ -97,7 +103,8 @@ impl Admin {
             .ok()
             .and_then(|info| info.block_bytes());
         let given = data.bytes().len();
-        let data = match (raw.transfer_bytes(block_bytes.unwrap_or(u32::MAX).into()), data) {
+        let moved = raw.transfer_bytes(block_bytes.unwrap_or(u32::MAX).into());
+        let data = match (moved, data) {
             (Some(moved), _) if moved > given as u64 => {
                 let cause = format!("the command moves {moved} bytes, and its buffer has {given}");
                 return Err(Error::invalid(cause, "make the data length match its dwords"));
@@ -115,16 +122,21 @@ impl Admin {
             opcode,
             namespace_id,
             ring: None,
-            may_move_data: true,
+            has_unknown_length: moved.is_none(),
             dwords_2_3,
             dwords,
         };
-        match (raw.queue, &self.0) {
+        match (raw.queue, &self.path) {
             (QueueKind::Io, Path::Own(drive)) => drive.controller.pass_io(&command, data, timeout),
             _ if raw.is_read_only() => {
                 self.with(|transport| transport.execute(&command, data, timeout))
             }
-            _ => self.changing_namespaces(|transport| transport.execute(&command, data, timeout)),
+            _ => {
+                let outcome = self
+                    .changing_namespaces(|transport| transport.execute(&command, data, timeout));
+                let told = self.tell_kernel();
+                outcome.and_then(|result| told.map(|()| result))
+            }
         }
     }
 
@@ -133,6 +145,18 @@ impl Admin {
             let cause =
                 "only the driver may manage queues, events, doorbell buffers and host memory";
             return Err(Error::invalid(cause, "check the opcode"));
+        }
+        let is_elsewhere = |&named: &u32| ![0, named].contains(&raw.namespace_id);
+        if let Some(named) =
+            self.named_namespace().filter(is_elsewhere).filter(|_| !raw.is_read_only())
+        {
+            return Err(Error::invalid(
+                format!(
+                    "the device names namespace {named}, and the command {:#x}",
+                    raw.namespace_id
+                ),
+                "make them agree, or name the controller or its address",
+            ));
         }
         let (bytes, limit) =
             (data.bytes().len(), self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES));
@@ -150,7 +174,7 @@ impl Admin {
                 return Err(Error::invalid(cause, "check the opcode and the direction"));
             }
         }
-        match (raw.queue, &self.0) {
+        match (raw.queue, &self.path) {
             (QueueKind::Admin, _) => Ok(()),
             (QueueKind::Io, Path::Kernel(path)) => {
                 setup::ensure_bound(&path.view.function, crate::BackendKind::Vfio)

@@ -2,12 +2,10 @@
 
 mod signatures;
 
-use std::{fmt, sync::OnceLock};
+use std::fmt;
 
 use crate::{
-    Error, Inventory, NamespaceInfo, PciAddress, Result,
-    dma::pci::Function,
-    setup::{self, Claim, Journal, KernelView},
+    Error, Inventory, NamespaceInfo, PciAddress, Result, dma::pci::Function, setup::Journal,
     units::format_size,
 };
 
@@ -26,16 +24,20 @@ pub struct ConsentNeeded {
     pub bytes: u64,
     /// What was recognised in it, in words.
     pub contents: String,
+    /// Whether other controllers, perhaps in other machines, can reach what is at stake.
+    pub is_shared: bool,
 }
 
 impl ConsentNeeded {
     /// The drive and what is on it, without the advice.
     pub fn summary(&self) -> String {
-        let Self { address, model, serial, namespace_id, bytes, contents } = self;
+        let Self { address, model, serial, namespace_id, bytes, contents, is_shared } = self;
+        let shared =
+            if *is_shared { ", a shared namespace that other hosts may be using" } else { "" };
         let namespace_id = namespace_id.map_or("all".into(), |id| id.to_string());
         format!(
             "this would destroy data on {address}\n  model:     {model}\n  serial:    {serial}\n  \
-             namespace: {namespace_id}, {}\n  contents:  {contents}",
+             namespace: {namespace_id}, {}{shared}\n  contents:  {contents}",
             format_size(*bytes)
         )
     }
@@ -62,7 +64,7 @@ pub(crate) fn check(
 ) -> Result<()> {
     let (identity, address) = (&inventory.controller, function.address());
     let serial = token(&identity.serial(), address);
-    let journal = Journal::load(function.host())?;
+    let journal = Journal::load(function.host());
     let record = journal.record(function);
     if destroy.iter().any(|named| named.trim() == serial)
         || record.is_some_and(|record| record.may_destroy && record.serial == serial)
@@ -86,31 +88,6 @@ pub(crate) fn check(
         namespace_id,
         bytes: at_stake().filter_map(NamespaceInfo::bytes).fold(0, u64::saturating_add),
         contents: contents.join("; "),
+        is_shared: at_stake().any(|info| info.identity.is_shared()),
     })))
-}
-
-/// A dual-port or SR-IOV drive can be ours at one address and mounted through another. This refuses
-/// a drive that is in use through any port, and keeps the kernel from mounting it while we write.
-pub(crate) fn claim_kernel_ports(
-    claims: &OnceLock<Vec<Claim>>,
-    function: &Function,
-    inventory: &Inventory,
-) -> Result<()> {
-    if claims.get().is_none() {
-        let (identity, all) = (&inventory.controller, setup::controllers(function.host()));
-        let is_same = |view: &KernelView| {
-            view.function.address() == function.address()
-                || view.serial == identity.serial() && view.model == identity.model()
-        };
-        let mut views: Vec<_> = all.iter().filter_map(KernelView::of).filter(is_same).collect();
-        // Ports of one subsystem share their disks, and a disk can be claimed only once.
-        let mut claimed = Vec::new();
-        for view in &mut views {
-            view.disks.retain(|disk| !claimed.contains(&disk.name));
-            claimed.extend(view.disks.iter().map(|disk| disk.name.clone()));
-        }
-        let taken = views.iter().map(Claim::take).collect::<Result<_>>()?;
-        claims.get_or_init(|| taken);
-    }
-    Ok(())
 }

@@ -1,8 +1,8 @@
-//! Memory for a command whose real length only the drive knows.
+//! Memory for one command's data.
 //!
-//! A drive moves as many bytes as a command's dwords say, whatever buffer came with it. Here the
-//! second PRP entry is always a list, and that list never ends: after the data it names a spare
-//! page over and over. So no length leads outside this memory.
+//! A drive moves as many bytes as a command's dwords say, whatever buffer came with it. Where we
+//! don't know that length, the second PRP entry is always a list, and that list never ends: after
+//! the data it names a spare page over and over. So no length leads outside this memory.
 
 use crate::{
     Buffer, Error, Result,
@@ -17,14 +17,16 @@ pub struct Bounded {
     memory: Buffer,
     list: Vec<u8>,
     data: std::ops::Range<usize>,
+    prp2: Iova,
 }
 
 impl Bounded {
-    pub fn new(domain: &Domain, bytes: usize) -> Result<Self> {
+    pub fn new(domain: &Domain, bytes: usize, is_length_known: bool) -> Result<Self> {
         // With exactly two pages, the second entry would be data. Starting late makes them three.
-        let lead = if bytes.div_ceil(PAGE_BYTES) == 2 { PAGE_BYTES - 4 } else { 0 };
+        let starts_late = !is_length_known && bytes.div_ceil(PAGE_BYTES) == 2;
+        let lead = if starts_late { PAGE_BYTES - 4 } else { 0 };
         let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
-        if pages == 2 || bytes > MAX_BYTES {
+        if starts_late && pages == 2 || bytes > MAX_BYTES {
             return Err(Error::invalid(
                 format!("a transfer of {bytes} bytes cannot be kept inside its buffer"),
                 "use at most 1m, and nothing from 4097 to 4100",
@@ -33,6 +35,12 @@ impl Bounded {
         let mut memory = domain.allocate((2 + pages) * PAGE_BYTES)?;
         let page = |index: usize| memory.translate(index * PAGE_BYTES).0;
         let (list, spare) = (page(0), page(1));
+        let prp2 = match pages {
+            // The entry is reserved then, and a drive may refuse anything but zero.
+            1 if is_length_known => 0,
+            2 => page(3),
+            _ => list,
+        };
         let mut entries: Vec<_> = (3..2 + pages).map(page).collect();
         entries.resize(PAGE_BYTES / size_of::<Iova>() - 1, spare);
         entries.push(list);
@@ -40,11 +48,11 @@ impl Bounded {
             *place = entry.to_le_bytes();
         }
         let start = 2 * PAGE_BYTES + lead;
-        Ok(Self { list: memory[..PAGE_BYTES].to_vec(), memory, data: start..start + bytes })
+        Ok(Self { list: memory[..PAGE_BYTES].to_vec(), memory, data: start..start + bytes, prp2 })
     }
 
     pub fn prp(&self) -> [Iova; 2] {
-        [self.memory.translate(self.data.start).0, self.memory.iova()]
+        [self.memory.translate(self.data.start).0, self.prp2]
     }
 
     /// Whether the drive has taken the list for data, as it does in a transfer of two pages.
@@ -69,7 +77,7 @@ mod tests {
     fn every_entry_leads_to_its_own_memory_and_the_list_to_itself() {
         let drive = crate::Drive::open(&"emu".parse().unwrap()).unwrap();
         for bytes in [0, 4, 4096, 4104, 8192, 8196, MAX_BYTES] {
-            let bounded = Bounded::new(drive.domain(), bytes).unwrap();
+            let bounded = Bounded::new(drive.domain(), bytes, false).unwrap();
             let ([first, list], own) = (
                 bounded.prp(),
                 bounded.memory.iova()..bounded.memory.iova() + bounded.memory.len() as u64,

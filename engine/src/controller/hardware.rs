@@ -57,6 +57,13 @@ impl Hardware {
         }
     }
 
+    /// The size of the rings of an I/O queue that holds this many commands.
+    pub fn ring_entries(&self, commands: usize) -> usize {
+        let least =
+            if self.quirks.has(Quirk::NeedsLongRings) { quirks::LONG_RING_ENTRIES } else { 0 };
+        (commands + 1).max(least.min(self.max_queue_entries()))
+    }
+
     fn register(&self, offset: usize) -> Register {
         self.device.registers().at(offset).expect("the size of the BAR was checked")
     }

@@ -1,15 +1,41 @@
 //! The host memory buffer, in which a drive without DRAM keeps its tables.
 
+use std::iter;
+
 use crate::{
     Buffer,
     dma::{Domain, backend::MIN_SEGMENT_BYTES},
-    spec::{Feature, HostMemoryWish, PAGE_BYTES, command::Command},
+    spec::{Feature, HostMemoryWish, IdentifyController, PAGE_BYTES, command::Command},
 };
 
-/// More goes only to a drive that cannot work with less.
-const USUAL_LIMIT_BYTES: u64 = 64 << 20;
-const LIMIT_BYTES: u64 = 1 << 30;
+/// As in Linux. A drive that needs more gets none.
+const LIMIT_BYTES: u64 = 128 << 20;
+/// What is left for rings and lists when memory is short.
+const HEADROOM_BYTES: usize = 2 << 20;
 const DESCRIPTOR_BYTES: usize = 16;
+
+/// What a drive gets unless memory is short.
+pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
+    controller.host_memory().and_then(|wish| sizes(wish).next()).unwrap_or(0)
+}
+
+/// The sizes to try, from what the drive prefers down to what it needs.
+fn sizes(wish: HostMemoryWish) -> impl Iterator<Item = u64> {
+    let least = wish.min_bytes.max(wish.min_piece_bytes).max(PAGE_BYTES as u64);
+    let most =
+        Some(wish.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
+    let segment = MIN_SEGMENT_BYTES as u64;
+    iter::successors(most, move |&bytes| {
+        (bytes > least).then(|| (bytes * 3 / 4 / segment * segment).max(least))
+    })
+}
+
+/// After a reset, the Memory Return bit tells the drive that its tables are still there.
+pub fn offered_again(mut offer: Command) -> Command {
+    const MEMORY_RETURN: u32 = 1 << 1;
+    offer.dwords[1] |= MEMORY_RETURN;
+    offer
+}
 
 pub struct HostMemory {
     pub bytes: u64,
@@ -19,13 +45,10 @@ pub struct HostMemory {
 }
 
 impl HostMemory {
-    /// As much as the drive wants or, failing that, as little as it needs.
+    /// As much as there is of what the drive wants, unless that is less than it needs.
     pub fn allocate(domain: &Domain, wish: HostMemoryWish) -> Option<Self> {
-        let least = wish.min_bytes.max(wish.min_piece_bytes).max(PAGE_BYTES as u64);
-        let mut sizes = [wish.preferred_bytes.min(USUAL_LIMIT_BYTES).max(least), least].into_iter();
-        sizes.find_map(|bytes| {
-            Self::of_size(domain, wish, Some(bytes).filter(|&b| b <= LIMIT_BYTES)? as usize)
-        })
+        let _headroom = domain.allocate(HEADROOM_BYTES).ok()?;
+        sizes(wish).find_map(|bytes| Self::of_size(domain, wish, bytes as usize))
     }
 
     fn of_size(domain: &Domain, wish: HostMemoryWish, bytes: usize) -> Option<Self> {
@@ -61,5 +84,25 @@ impl HostMemory {
             pieces.len() as u32,
         ]);
         Some(Self { bytes: bytes as u64, offer, buffers: vec![memory, list] })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_fall_in_steps_from_the_limit_to_the_minimum() {
+        let in_mib = |preferred: u64, min: u64| {
+            let wish = HostMemoryWish {
+                preferred_bytes: preferred << 20,
+                min_bytes: min << 20,
+                min_piece_bytes: 0,
+                max_pieces: None,
+            };
+            sizes(wish).map(|bytes| bytes >> 20).collect::<Vec<_>>()
+        };
+        assert_eq!(in_mib(200, 32), [128, 96, 72, 54, 40, 32]);
+        assert_eq!(in_mib(200, 129), [0; 0]);
     }
 }

@@ -12,13 +12,16 @@ mod slow_queue;
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError,
+        Arc, Mutex, MutexGuard, PoisonError, TryLockError,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-pub use self::{admin_queue::Shutdown, bounded::MAX_BYTES as MAX_ADMIN_BYTES, session::Health};
+pub use self::{
+    admin_queue::Shutdown, bounded::MAX_BYTES as MAX_ADMIN_BYTES, host_memory::host_memory_bytes,
+    session::Health,
+};
 use self::{hardware::Hardware, session::Session, slow_queue::SlowQueue};
 use crate::{
     Error, Inventory, Protection, Result, Status, Target,
@@ -70,7 +73,7 @@ pub struct Controller {
     state: Mutex<State>,
     free_queue_ids: Mutex<Vec<u16>>,
     /// Taken before the first write, and held until the controller has stopped.
-    pub other_ports: OnceLock<Vec<Claim>>,
+    pub other_ports: Mutex<Claim>,
 }
 
 struct State {
@@ -115,7 +118,7 @@ impl Controller {
             shutdown: session.admin.shutdown.clone(),
             free_queue_ids: Mutex::new((1..=session.queue_pairs).rev().collect()),
             state: Mutex::new(State { session, last_fatal_epoch: None, death: None }),
-            other_ports: OnceLock::new(),
+            other_ports: Mutex::default(),
         })
     }
 

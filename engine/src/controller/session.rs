@@ -1,13 +1,17 @@
 //! All that has to be set up on a controller, at first and again after every reset.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
-use super::{admin_queue::AdminQueue, hardware::Hardware, host_memory::HostMemory};
+use super::{
+    admin_queue::AdminQueue,
+    hardware::Hardware,
+    host_memory::{HostMemory, offered_again},
+};
 use crate::{
     Error, Inventory, Result,
     admin::{Data, Transport, if_supported},
     dma::Domain,
-    quirks::Quirk,
+    quirks::{PAUSE_AFTER_QUEUE_CREATION, Quirk},
     ring::Rings,
     spec::{
         AsyncEvent, Feature, IdentifyController, PAGE_BYTES,
@@ -100,7 +104,11 @@ impl Session {
                 self.delete(Command::delete_completion_queue(id)).and(Err(refusal))
             }
             outcome => outcome.map(drop),
+        }?;
+        if quirks.has(Quirk::PausesAfterQueueCreation) {
+            thread::sleep(PAUSE_AFTER_QUEUE_CREATION);
         }
+        Ok(())
     }
 
     pub fn delete_queues(&mut self, id: u16) -> Result<()> {
@@ -129,7 +137,7 @@ impl Session {
             None => self.admin.lent.truncate(kept),
             Some(_) => {
                 self.health.host_memory_bytes = bytes;
-                self.remember(offer);
+                self.remember(offered_again(offer));
             }
         }
         Ok(())

@@ -105,11 +105,12 @@ impl SlowQueue {
         timeout: Duration,
     ) -> Result<u32> {
         hardware.check()?;
-        if data.bytes().is_empty() && !command.may_move_data {
+        if data.bytes().is_empty() && !command.has_unknown_length {
             let id = self.send(command, [command.ring.unwrap_or(0), 0]);
             return self.wait(hardware, command, id, timeout);
         }
-        let mut memory = Bounded::new(&self.domain, data.bytes().len())?;
+        let mut memory =
+            Bounded::new(&self.domain, data.bytes().len(), !command.has_unknown_length)?;
         memory.data().copy_from_slice(data.bytes());
         let id = self.send(command, memory.prp());
         let outcome = self.wait(hardware, command, id, timeout);

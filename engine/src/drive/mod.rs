@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 pub use self::set::DriveSet;
 use crate::{
-    BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection, QueuePair,
-    Result, Shutdown, Target, consent,
+    Admin, BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection,
+    QueuePair, Result, Shutdown, Target, consent,
     controller::Controller,
     dma::{Domain, pci::Function},
     emulator::Emulator,
@@ -103,20 +103,8 @@ impl Drive {
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
-        self.check_consent(Some(namespace.id), destroy)?;
+        Admin::from(self.clone()).check_consent(Some(namespace.id), destroy)?;
         Ok(Namespace { is_writable: true, ..namespace })
-    }
-
-    pub(crate) fn check_consent(
-        &self,
-        namespace_id: Option<u32>,
-        destroy: &[String],
-    ) -> Result<()> {
-        let Some(function) = self.function() else { return Ok(()) };
-        consent::claim_kernel_ports(&self.controller.other_ports, function, self.inventory())?;
-        consent::check(function, self.inventory(), namespace_id, destroy, |info, offset, into| {
-            self.peek(info.id, offset, into)
-        })
     }
 
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {

@@ -6,9 +6,9 @@ use rustix::fs::{Access, access};
 
 use super::{Drive, Origin};
 use crate::{
-    BackendKind, Error, Location, PageSize, Protection, Result, Target,
-    controller::Controller,
-    dma::{Domain, Host, backend::HostBackend, hugepages::Pool, pci::Function},
+    Admin, BackendKind, Error, Location, PageSize, Protection, Result, Target,
+    controller::{Controller, host_memory_bytes},
+    dma::{Domain, Host, backend::HostBackend, hugepages::Pool, pci::Function, setup::checks},
     emulated::{EmulatedBackend, EmulatedDevice},
     emulator::{Bus, Config, Emulator, IommuConfig, IommuKind},
     quirks::Quirks,
@@ -55,10 +55,11 @@ impl DriveSet {
             None => {
                 let (controller, origin) = match &location {
                     Location::Emulated(config) => self.start_emulated(config, target)?,
-                    _ => self.start_real(target.device.resolve(&Host::live())?.0, target)?,
+                    _ => self.start_real(target.device.resolve(&Host::live())?.0, target, 0)?,
                 };
                 let drive =
                     Drive { controller: controller.into(), origin: origin.into(), namespace_id };
+                Admin::from(drive.clone()).set_kept_features();
                 self.drives.push((location, drive.clone()));
                 drive
             }
@@ -95,10 +96,21 @@ impl DriveSet {
         ))
     }
 
-    fn start_real(&mut self, function: Function, target: &Target) -> Result<(Controller, Origin)> {
-        let record = Journal::load(function.host())?.record(&function).cloned();
+    /// `host_memory` is what the drive is known to want, beside its users' buffers.
+    fn start_real(
+        &mut self,
+        function: Function,
+        target: &Target,
+        host_memory: u64,
+    ) -> Result<(Controller, Origin)> {
+        let record = Journal::load(function.host()).record(&function).cloned();
         let bound_for_phys = record.as_ref().is_some_and(|record| record.is_phys);
         let bound_page_size = record.map(|record| record.page_size);
+
+        let auto_page_size = |backend, host_memory: u64| {
+            let bytes = target.expected_buffer_bytes.saturating_add(host_memory);
+            auto_page_size(&function, bytes, backend, bound_page_size)
+        };
 
         let mut failure = None;
         for backend in backends_to_try(&function, target, bound_for_phys)? {
@@ -108,8 +120,7 @@ impl DriveSet {
             });
             let is_new = shared.is_none();
             let opened = shared.cloned().map(Ok).unwrap_or_else(|| {
-                let page_size = page_size
-                    .unwrap_or_else(|| auto_page_size(&function, target, backend, bound_page_size));
+                let page_size = page_size.unwrap_or_else(|| auto_page_size(backend, host_memory));
                 let space = backend.open(function.host(), page_size)?;
                 Ok((backend, space.clone(), Domain::new(space, page_size)))
             });
@@ -122,6 +133,13 @@ impl DriveSet {
                     let domain = entry.2.on_node(function.numa_node());
                     let quirks = function.ids().map(Quirks::of).unwrap_or_default();
                     let controller = Controller::start(device, quirks, domain, target)?;
+                    // Only Identify tells that the pages which `auto` chose must hold this too.
+                    let wanted = host_memory_bytes(&controller.inventory.controller);
+                    let is_our_choice = is_new && page_size.is_none() && wanted > host_memory;
+                    if is_our_choice && auto_page_size(backend, wanted) != entry.2.page_size() {
+                        drop((controller, entry));
+                        return self.start_real(function, target, wanted);
+                    }
                     self.real_domains.extend(is_new.then_some(entry));
                     let origin = Origin::Real { function, backend };
                     return Ok((controller, origin));
@@ -183,22 +201,25 @@ fn backends_to_try(
         None => vec![BackendKind::Vfio],
     };
     if let (BackendKind::Phys, Some(page_size)) = (backends[0], target.page_size.explicit()) {
-        crate::dma::setup::checks::phys_page_size(page_size)?;
+        checks::phys_page_size(page_size)?;
     }
     setup::ensure_bound(function, backends[0])?;
+    if backends[0] != BackendKind::Phys {
+        checks::no_firmware_region(function)?;
+    }
     Ok(backends)
 }
 
 fn auto_page_size(
     function: &Function,
-    target: &Target,
+    bytes: u64,
     backend: BackendKind,
     bound_for: Option<PageSize>,
 ) -> PageSize {
     if backend == BackendKind::Phys {
         return bound_for.unwrap_or(PageSize::Size2M);
     }
-    let wanted = target.expected_buffer_bytes.saturating_add(QUEUE_MEMORY_BYTES);
+    let wanted = bytes.saturating_add(QUEUE_MEMORY_BYTES);
     let suffices = |size: &PageSize| {
         let free = Pool::machine_wide(*size).free(function.host());
         !size.is_huge() || free * size.bytes() as u64 >= wanted

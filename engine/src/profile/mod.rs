@@ -173,7 +173,7 @@ pub fn features(profile: &Node) -> Result<Vec<(Feature, u32)>> {
     let setting = |(key, value): &(Node, Node)| {
         let feature: Feature =
             key.parse(&["write_cache", "power_state", "temperature_threshold"], str::parse)?;
-        if !feature.is_harmless() || feature == Feature::QUEUE_COUNT {
+        if !feature.suits_a_profile() {
             return Err(key.error(format!("a profile cannot set {feature}")));
         }
         let words: &[_] = if feature == Feature::WRITE_CACHE { &["on", "off"] } else { &[] };

@@ -44,7 +44,7 @@ impl QueuePair {
     }
 
     fn allocate(controller: &Arc<Controller>, id: u16, depth: usize, slots: usize) -> Result<Self> {
-        let domain = &controller.ring_domain;
+        let (domain, hardware) = (&controller.ring_domain, &controller.hardware);
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
@@ -53,7 +53,7 @@ impl QueuePair {
         // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
         let lender = unsafe { domain.lender(controller.protection, depth) }?;
         Ok(Self {
-            rings: Rings::new(domain, slots + 1, controller.hardware.doorbells(id)?)?,
+            rings: Rings::new(domain, hardware.ring_entries(slots), hardware.doorbells(id)?)?,
             slots: lists.into_iter().enumerate().map(slot).collect(),
             first_free: 0,
             in_flight: 0,

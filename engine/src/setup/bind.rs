@@ -5,13 +5,11 @@ use std::{collections::BTreeMap, fs::File};
 use serde::Serialize;
 
 use super::{
-    Claim, Journal, KernelView, Record, ensure_root,
-    in_use::{refuse_if_used, uses},
-    journal::Entry,
-    plan::Request,
+    Claim, Journal, KernelView, Record, Usage, ensure_root, is_root, kept_features, plan::Request,
 };
 use crate::{
     BackendKind, Choice, DeviceName, Drive, Error, PageSize, PciAddress, Result, Target, consent,
+    controller::host_memory_bytes,
     dma::{Host, hugepages::Pool, pci::Function, setup::Change},
 };
 
@@ -55,8 +53,11 @@ pub struct Binding {
     options: BindOptions,
     changes: Vec<Change>,
     journal: Journal,
-    /// The drives that the kernel holds; root also claims them until they are detached.
-    views: BTreeMap<PciAddress, (KernelView, Option<Claim>)>,
+    /// The drives that the kernel holds.
+    views: BTreeMap<PciAddress, KernelView>,
+    /// Root holds this until the drives are detached.
+    claim: Claim,
+    is_leased: bool,
     _lock: Option<File>,
 }
 
@@ -71,26 +72,32 @@ impl Binding {
         if functions.is_empty() {
             return Err(Error::invalid("no drive was named", "name one from `vroomctl list`"));
         }
-        let is_root = ensure_root("bind").is_ok();
-        let lock = is_root.then(|| Journal::lock(host)).transpose()?;
-        let journal = Journal::load(host)?;
+        let lock = is_root().then(|| Journal::lock(host)).transpose()?;
+        let journal = Journal::recover(host);
 
-        let mut views = BTreeMap::new();
-        for view in functions.iter().filter_map(|function| KernelView::settled(function, 0)) {
-            let claim = match is_root {
-                true => Some(Claim::take(&view)?),
-                false => refuse_if_used(&view, &uses(&view)).map(|()| None)?,
-            };
-            views.insert(view.function.address(), (view, claim));
+        let (mut views, mut claim) = (BTreeMap::new(), Claim::default());
+        for function in &functions {
+            views.extend(KernelView::settled(function, 0).map(|view| (function.address(), view)));
+            match is_root() {
+                true => claim.take(function, None)?,
+                false => Usage::of(function, &journal).ensure_none_found()?,
+            }
         }
         let request = fill_in_defaults(host, functions, options, &journal);
         request.check()?;
         if views.len() == request.functions.len() {
-            let serials = views.iter().map(|(at, (view, _))| consent::token(&view.serial, *at));
+            let serials = views.iter().map(|(at, view)| consent::token(&view.serial, *at));
             ensure_serials_match(&options.destroy, &serials.collect::<Vec<_>>())?;
         }
         let changes = request.changes(&journal)?;
-        Ok(Self { request, options: options.clone(), changes, journal, views, _lock: lock })
+        let options = options.clone();
+        Ok(Self { request, options, changes, journal, views, claim, is_leased: false, _lock: lock })
+    }
+
+    /// Makes the binding last only as long as the caller holds each drive's [`Lease`](super::Lease).
+    /// After that, [`unbind_abandoned`](super::unbind_abandoned) undoes it.
+    pub fn leased(self) -> Self {
+        Self { is_leased: true, ..self }
     }
 
     /// What [`apply`](Self::apply) will do, in words.
@@ -114,6 +121,7 @@ impl Binding {
     pub fn apply(mut self, mut before_step: impl FnMut(&str) -> Result<()>) -> Result<Vec<Bound>> {
         ensure_root("bind")?;
         let original = self.journal.clone();
+        self.write_ahead()?;
         self.transact(&mut before_step).map_err(|error| match self.roll_back(original) {
             Ok(()) => error,
             Err(second) => Error::not_ready(
@@ -123,29 +131,44 @@ impl Binding {
         })
     }
 
-    fn transact(&mut self, before_step: &mut impl FnMut(&str) -> Result<()>) -> Result<Vec<Bound>> {
-        let host = self.request.host.clone();
+    /// Records all that is planned, so that `unbind` knows what to return to wherever we are killed.
+    fn write_ahead(&mut self) -> Result<()> {
         for entry in &mut self.journal.changes {
             entry.drives.extend(self.request.relying_on(&entry.change));
         }
-        for mut change in self.changes.clone() {
-            before_step(&change.to_string())?;
-            if matches!(change, Change::Detach { .. }) {
-                // This step can take long, and `unbind` must know of it if we are killed meanwhile.
-                let mut ahead = self.journal.clone();
-                ahead.changes.push(Entry {
-                    drives: self.request.relying_on(&change),
-                    change: change.clone(),
-                });
-                ahead.save(&host)?;
-            }
-            change.apply(&host)?;
-            if let Change::Detach { address, .. } = &change {
+        let changes = self.changes.clone();
+        self.journal.changes.extend(changes.into_iter().map(|change| self.request.entry(change)));
+        for address in self.request.functions.iter().map(Function::address) {
+            let record = self.journal.drives.entry(address).or_insert_with(|| Record {
+                model: String::new(),
+                serial: String::new(),
+                bytes: 0,
+                is_phys: self.request.is_phys(),
+                page_size: self.request.page_size,
+                may_destroy: false,
+                memory_bytes: self.request.memory_bytes,
+                host_memory_bytes: 0,
+                has_other_controllers: None,
+                disks: 0,
+                binding_id: None,
+                is_leased: false,
+            });
+            record.disks = self.views.get(&address).map_or(record.disks, |view| view.disks.len());
+            record.is_leased = self.is_leased;
+        }
+        self.journal.save(&self.request.host)
+    }
+
+    fn transact(&mut self, before_step: &mut impl FnMut(&str) -> Result<()>) -> Result<Vec<Bound>> {
+        let first = self.journal.changes.len() - self.changes.len();
+        let last_detach = self.changes.iter().rposition(|it| matches!(it, Change::Detach { .. }));
+        for step in 0..self.changes.len() {
+            before_step(&self.changes[step].to_string())?;
+            self.make(first + step)?;
+            if Some(step) == last_detach {
                 // An open disk would keep the kernel from giving out the same names again.
-                self.views.entry(*address).and_modify(|(_, claim)| *claim = None);
+                self.claim = Claim::default();
             }
-            self.journal.changes.push(Entry { drives: self.request.relying_on(&change), change });
-            self.journal.save(&host)?;
         }
 
         let mut bound = Vec::new();
@@ -156,8 +179,38 @@ impl Binding {
         let serials: Vec<_> = bound.iter().map(|drive| drive.serial.clone()).collect();
         ensure_serials_match(&self.options.destroy, &serials)?;
         before_step(RECORD_STEP)?;
-        self.journal.save(&host)?;
+        self.reserve_host_memory();
+        for function in &self.request.functions {
+            kept_features::create(function, self.options.uid)?;
+        }
+        self.journal.save(&self.request.host)?;
         Ok(bound)
+    }
+
+    /// Makes the change of one entry in the journal.
+    fn make(&mut self, index: usize) -> Result<()> {
+        let host = &self.request.host;
+        self.journal.changes[index].change.prepare(host)?;
+        self.journal.save(host)?;
+        let change = &mut self.journal.changes[index].change;
+        let applied = change.apply(host);
+        change.settle(host);
+        applied?;
+        self.journal.save(host)
+    }
+
+    /// Only Identify has told us who wants a host memory buffer.
+    fn reserve_host_memory(&mut self) {
+        let wants_some = |function: &Function| {
+            self.journal.record(function).is_some_and(|record| record.host_memory_bytes > 0)
+        };
+        if self.request.functions.iter().any(wants_some) {
+            // Without these pages, `auto` takes smaller ones, or results say that the buffer is short.
+            for change in self.request.hugepages(&self.journal).unwrap_or_default() {
+                self.journal.changes.push(self.request.entry(change));
+                let _ = self.make(self.journal.changes.len() - 1);
+            }
+        }
     }
 
     fn prove_and_record(&mut self, function: &Function) -> Result<Bound> {
@@ -171,7 +224,6 @@ impl Binding {
         let identity = &drive.inventory().controller;
         let serial = consent::token(&identity.serial(), address);
         let earlier = self.journal.record(function);
-        let disks = self.views.get(&address).map(|(view, _)| view.disks.len());
         let record = Record {
             model: identity.model(),
             bytes: drive.inventory().bytes(),
@@ -181,8 +233,10 @@ impl Binding {
                 || earlier.is_some_and(|record| record.may_destroy && record.serial == serial),
             serial,
             memory_bytes: request.memory_bytes,
-            disks: disks.or(earlier.map(|record| record.disks)).unwrap_or(0),
+            host_memory_bytes: host_memory_bytes(identity),
+            has_other_controllers: Some(identity.may_have_other_controllers()),
             binding_id: function.binding_id(),
+            ..self.journal.drives[&address]
         };
         let bound = Bound {
             address,
@@ -196,17 +250,23 @@ impl Binding {
         Ok(bound)
     }
 
+    /// What cannot be undone stays in the journal, for `unbind` to try again.
     fn roll_back(&mut self, original: Journal) -> Result<()> {
         let host = &self.request.host;
-        self.journal.drives = original.drives.clone();
-        while let Some(last) = self.journal.changes[original.changes.len()..].last() {
-            // What cannot be undone stays in the journal, for `unbind` to try again.
-            last.change.undo(host).inspect_err(|_| drop(self.journal.save(host)))?;
-            self.journal.changes.pop();
+        self.claim = Claim::default();
+        for (address, record) in &mut self.journal.drives {
+            record.may_destroy &= original.drives.get(address).is_some_and(|old| old.may_destroy);
         }
-        for (view, _) in self.views.values() {
+        self.journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
+        // Undoing a change that was never made does nothing.
+        for index in (original.changes.len()..self.journal.changes.len()).rev() {
+            self.journal.undo(host, index)?;
+        }
+        for view in self.views.values() {
             KernelView::settled(&view.function, view.disks.len());
         }
+        let addresses = self.request.functions.iter().map(Function::address);
+        addresses.filter(|&at| !original.knows(at)).for_each(|at| kept_features::remove(host, at));
         original.save(host)
     }
 }

@@ -3,7 +3,7 @@
 use rustix::fs::{Access, access};
 use serde::Serialize;
 
-use super::{Journal, KernelView, in_use, is_user_space_driver};
+use super::{Journal, Usage, is_root, is_user_space_driver};
 use crate::{
     BackendKind, Choice, Error, PageSize, Result,
     dma::{self, Host, backend, hugepages::Pool, pci::Function, setup::checks},
@@ -55,7 +55,7 @@ pub fn doctor(
     backend: Choice<BackendKind>,
     page_size: Choice<PageSize>,
 ) -> Result<Vec<Finding>> {
-    let journal = Journal::load(host)?;
+    let journal = Journal::load(host);
     let record = named.first().and_then(|function| journal.record(function));
     let bound_for = record.filter(|record| record.is_phys).map(|_| BackendKind::Phys);
     let mut exam = Examination {
@@ -67,7 +67,7 @@ pub fn doctor(
     exam.machine(host, named.iter().any(is_bound));
     let drives = if named.is_empty() { super::controllers(host) } else { named.to_vec() };
     let gravity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
-    drives.iter().for_each(|function| exam.drive(function, named, gravity));
+    drives.iter().for_each(|function| exam.drive(function, named, &journal, gravity));
     Ok(exam.findings)
 }
 
@@ -131,19 +131,26 @@ impl Examination {
         self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
     }
 
-    fn drive(&mut self, function: &Function, together: &[Function], gravity: Verdict) {
+    fn drive(
+        &mut self,
+        function: &Function,
+        together: &[Function],
+        journal: &Journal,
+        gravity: Verdict,
+    ) {
         self.device = Some(function.address().to_string());
-        let unused = match KernelView::of(function) {
-            Some(view) => in_use::refuse_if_used(&view, &in_use::uses(&view)),
-            None if backend::holders(function).is_empty() => Ok(()),
-            None => Err(backend::held_elsewhere(function).into()),
+        let usage = Usage::of(function, journal);
+        let unused = match is_root() {
+            true => usage.ensure_unused().map(|()| "nothing uses it"),
+            false => usage.ensure_none_found().map(|()| "no use that this user can see"),
         };
-        self.note("in_use", gravity, unused.map(|()| "no use that this user can see".into()));
+        self.note("in_use", gravity, unused.map(String::from));
 
         if self.backend != BackendKind::Phys {
             let leaving: Vec<_> = together.iter().map(Function::address).collect();
-            let group =
-                checks::group_is_free(function, &leaving).and(checks::iommu_group(function));
+            let group = checks::group_is_free(function, &leaving)
+                .and(checks::no_firmware_region(function))
+                .and(checks::iommu_group(function));
             self.note("iommu_group", gravity, group.map(|number| format!("{number}, no blockers")));
         } else if is_bound(function) {
             let untranslated = checks::untranslated(function).map(|()| "untranslated".into());
@@ -259,6 +266,8 @@ mod tests {
         assert_eq!(complaints("auto", &[]), []);
         let locked_down = ("sys/kernel/security/lockdown", "none [integrity]");
         assert_eq!(complaints("vfio", &[locked_down]), []);
+        let reserved = |regions| ("sys/bus/pci/devices/groups/14/reserved_regions", regions);
+        assert_eq!(complaints("auto", &[reserved("0x1 0x2 msi\n0x3 0x4 direct-relaxable")]), []);
         let no_pages = ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "0");
         for (backend, change, check, verdict, fix) in [
             ("phys", locked_down, "lockdown", Verdict::Failed, "Secure Boot"),
@@ -275,6 +284,13 @@ mod tests {
                 "modules",
                 Verdict::Failed,
                 "CONFIG_VFIO_PCI",
+            ),
+            (
+                "auto",
+                reserved("0x1 0x2 msi\n0x3 0x4 direct"),
+                "iommu_group",
+                Verdict::Failed,
+                "firmware",
             ),
             ("iommufd", ("unrelated", ""), "modules", Verdict::Failed, "CONFIG_IOMMUFD"),
             ("auto", no_pages, "hugepages", Verdict::Warning, "--page-size 2m"),

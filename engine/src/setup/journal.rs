@@ -1,29 +1,37 @@
-//! What `bind` has changed. It lives in `/run`, so it goes at a reboot, as the changes do.
+//! What `bind` has changed, written down before each change is made. It lives in `/run`, so it
+//! goes at a reboot, as the changes do.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File, Permissions},
-    io,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    io::{self, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
 };
 
 use serde::{Deserialize, Serialize};
 
+use super::{KERNEL_DRIVER, kept_features};
 use crate::{
-    PageSize, PciAddress, Result,
+    Error, PageSize, PciAddress, Replacement, Result,
     dma::{Context, Host, pci::Function, setup::Change},
 };
 
-const DIRECTORY: &str = "/run/vroom";
-const FILE: &str = "/run/vroom/bound.json";
-const LOCK: &str = "/run/vroom/lock";
+pub(super) const DIRECTORY: &str = "/run/vroom";
+pub(super) const FILE: &str = "/run/vroom/bound.json";
 
 /// The drives that are bound, and the changes that were made for them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     pub(super) drives: BTreeMap<PciAddress, Record>,
-    /// Oldest first. A change is undone when the last drive that relies on it is unbound.
+    /// Oldest first, and not all of them need have been made. A change is undone when the last
+    /// drive that relies on it is unbound.
     pub(super) changes: Vec<Entry>,
+    /// Drives that were bound when an earlier journal was damaged or deleted.
+    #[serde(default)]
+    pub(super) lost: BTreeSet<PciAddress>,
+    #[serde(skip)]
+    pub(super) is_damaged: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,19 +56,44 @@ pub struct Record {
     /// Whether its serial number was given with `--destroy`.
     pub may_destroy: bool,
     pub(super) memory_bytes: u64,
+    /// What its host memory buffer takes, on top of that.
+    #[serde(default)]
+    pub(super) host_memory_bytes: u64,
+    #[serde(default)]
+    pub(super) has_other_controllers: Option<bool>,
     /// How many block devices the kernel had for it.
     pub(super) disks: usize,
+    /// None while it is being bound or unbound.
     pub(super) binding_id: Option<u64>,
+    /// It is bound for the holder of its [`Lease`](super::Lease), and for no longer.
+    #[serde(default)]
+    pub(super) is_leased: bool,
 }
 
 impl Journal {
-    /// Reads the journal, which needs no root.
-    pub fn load(host: &Host) -> Result<Self> {
-        let parsed = match fs::read(host.path(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
-        };
-        Ok(parsed.context(format!("read {FILE}"))?)
+    /// Reads the journal, which needs no root. One that cannot be read counts as empty: it then
+    /// grants no consent, and `unbind` says what it could not restore.
+    pub fn load(host: &Host) -> Self {
+        match fs::read(host.path(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
+            read => (read.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+                .unwrap_or(Self { is_damaged: true, ..Self::default() }),
+        }
+    }
+
+    /// Reads it for making changes, and works out how far a killed process got with its last one.
+    pub(super) fn recover(host: &Host) -> Self {
+        let mut journal = Self::load(host);
+        journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
+        for function in super::controllers(host) {
+            let may_be_ours =
+                journal.is_damaged && function.driver().as_deref() != Some(KERNEL_DRIVER);
+            let was_ours = kept_features::exist_for(host, function.address());
+            if (may_be_ours || was_ours) && !journal.knows(function.address()) {
+                journal.lost.insert(function.address());
+            }
+        }
+        journal
     }
 
     /// The record of `function`, unless it has been rebound by other means since: the drive may
@@ -71,29 +104,85 @@ impl Journal {
             .then_some(record)
     }
 
+    pub(super) fn knows(&self, address: PciAddress) -> bool {
+        self.drives.contains_key(&address)
+            || self.lost.contains(&address)
+            || self.changes.iter().any(|entry| entry.drives.contains(&address))
+    }
+
+    /// Takes one change back, with the journal written ahead where a repeat would do harm.
+    pub(super) fn undo(&mut self, host: &Host, index: usize) -> Result<()> {
+        let is_written_ahead = match self.changes[index].change.prepare_undo(host) {
+            true => self.save(host),
+            false => Ok(()),
+        };
+        let change = &mut self.changes[index].change;
+        let undone = match is_written_ahead {
+            Ok(()) => change.undo(host).map_err(Error::from),
+            Err(error) => Err(Error::not_ready(
+                format!("{}, so the step to {change} is not undone", error.cause()),
+                format!("make {DIRECTORY} writable, and unbind again"),
+            )),
+        };
+        change.settle(host);
+        undone
+    }
+
     /// Keeps every other `bind` and `unbind` waiting until the file is dropped.
     pub(super) fn lock(host: &Host) -> Result<File> {
-        let open = || {
-            fs::create_dir_all(host.path(DIRECTORY))?;
-            fs::set_permissions(host.path(DIRECTORY), Permissions::from_mode(0o755))?;
-            let file =
-                File::options().append(true).create(true).mode(0o600).open(host.path(LOCK))?;
-            file.lock().map(|()| file)
-        };
-        Ok(open().context(format!("lock {LOCK}"))?)
+        let file = open_lock_file(host, "lock")?;
+        file.lock().context(format!("lock {DIRECTORY}/lock"))?;
+        Ok(file)
+    }
+
+    /// Returns once no `bind` or `unbind` is under way. Those wait for their turn by themselves;
+    /// this is for a caller that wants to be able to give the wait up.
+    pub fn wait_until_idle(host: &Host) {
+        drop(Self::lock(host));
     }
 
     pub(super) fn save(&self, host: &Host) -> Result<()> {
-        let (path, draft) = (host.path(FILE), host.path(FILE).with_extension("new"));
+        let path = host.path(FILE);
         let write = || {
-            fs::write(&draft, serde_json::to_vec_pretty(self)?)?;
-            fs::set_permissions(&draft, Permissions::from_mode(0o644))?;
-            fs::rename(&draft, &path)?;
-            if self.drives.is_empty() && self.changes.is_empty() {
-                fs::remove_file(&path)?;
+            if self.drives.is_empty() && self.changes.is_empty() && self.lost.is_empty() {
+                return if path.exists() { fs::remove_file(&path) } else { Ok(()) };
             }
-            Ok::<_, io::Error>(())
+            let mut text = serde_json::to_vec(self)?;
+            // The spare room lets a later save succeed on a full file system.
+            text.resize((text.len() + 512).next_multiple_of(4096), b' ');
+            let replace = || {
+                let mut draft = Replacement::new(&path)?;
+                draft.set_mode(0o644)?;
+                draft.write_all(&text)?;
+                draft.commit()
+            };
+            replace().or_else(|error| match error.kind() {
+                io::ErrorKind::StorageFull => overwrite(&path, text.trim_ascii_end()),
+                _ => Err(error),
+            })
         };
         Ok(write().context(format!("write {FILE}"))?)
     }
+}
+
+/// One write into the room that the file has already.
+fn overwrite(path: &Path, text: &[u8]) -> io::Result<()> {
+    let room = path.metadata().map_or(0, |file| file.len());
+    if text.len() as u64 > room {
+        return Err(rustix::io::Errno::NOSPC.into());
+    }
+    let mut padded = text.to_vec();
+    padded.resize(room as usize, b' ');
+    File::options().write(true).open(path)?.write_all_at(&padded, 0)
+}
+
+/// An empty file that only root can open, so that no other user can hold its lock.
+pub(super) fn open_lock_file(host: &Host, name: &str) -> Result<File> {
+    let open = || {
+        let directory = host.path(DIRECTORY);
+        fs::create_dir_all(&directory)?;
+        fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
+        File::options().append(true).create(true).mode(0o600).open(directory.join(name))
+    };
+    Ok(open().context(format!("open {DIRECTORY}/{name}"))?)
 }

@@ -1,21 +1,27 @@
 //! Taking drives from the kernel, and giving them back.
 
 mod bind;
+mod claim;
 mod doctor;
-mod in_use;
 mod journal;
+pub(crate) mod kept_features;
 mod kernel;
+mod lease;
+mod leftovers;
 mod plan;
+mod ports;
 mod unbind;
+mod usage;
 
-pub(crate) use self::in_use::Claim;
+pub(crate) use self::claim::Claim;
 pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
     doctor::{Finding, Verdict, doctor},
-    in_use::uses,
     journal::{Journal, Record},
     kernel::{Disk, KernelView},
+    lease::{Lease, unbind_abandoned},
     unbind::{Unbound, unbind},
+    usage::Usage,
 };
 use crate::{
     BackendKind, Error, PciAddress, Result,
@@ -66,8 +72,12 @@ fn is_user_space_driver(driver: &str) -> bool {
     BackendKind::ALL.iter().any(|backend| backend.kernel_driver() == driver)
 }
 
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
 fn ensure_root(verb: &str) -> Result<()> {
-    if rustix::process::geteuid().is_root() {
+    if is_root() {
         return Ok(());
     }
     Err(Error::not_ready(format!("only root has permission to {verb} drives"), "run it with sudo"))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, os::unix::fs::MetadataExt};
 
-use super::{Journal, KERNEL_DRIVER, is_user_space_driver};
+use super::{Journal, KERNEL_DRIVER, is_user_space_driver, journal::Entry};
 use crate::{
     BackendKind, Error, PageSize, PciAddress, Result,
     dma::{
@@ -99,6 +99,7 @@ impl Request {
         } else if !self.is_phys() {
             checks::iommu_group(function)?;
             checks::group_is_free(function, &self.addresses())?;
+            checks::no_firmware_region(function)?;
         }
         Ok(())
     }
@@ -110,7 +111,7 @@ impl Request {
             changes.push(Change::LoadDriver { driver: driver.into(), modules: Vec::new() });
         }
         changes.extend(self.hugepages(journal)?);
-        if self.is_phys() && !self.host.exists(phys::mount_point(self.page_size)) {
+        if self.is_phys() && !phys::is_mounted(&self.host, self.page_size) {
             changes.push(Change::MountHugepages { page_size: self.page_size });
         }
 
@@ -126,11 +127,7 @@ impl Request {
             changes.push(Change::IdentityMap { address: function.address(), previous });
         }
         for function in moving {
-            // An override that the current driver contradicts would keep that driver from returning.
-            let holds =
-                |name: &String| function.driver().map_or(name != "(null)", |now| now == *name);
-            let previous = function.read("driver_override").filter(holds).unwrap_or_default();
-            let address = function.address();
+            let (address, previous) = (function.address(), function.driver_override());
             changes.push(Change::Override { address, driver: driver.into(), previous });
             changes.push(Change::Attach { address, driver: driver.into() });
         }
@@ -144,17 +141,25 @@ impl Request {
     }
 
     /// Tops each pool up until what is free covers every drive that was bound for it.
-    fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
+    pub fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
         let mut pools: Vec<_> = self.functions.iter().map(|function| self.pool(function)).collect();
         pools.sort_by_key(|pool| pool.node);
         pools.dedup();
         pools.retain(|pool| pool.page_size.is_huge());
 
         let named = self.addresses();
-        let promised = |function: &Function| match journal.record(function) {
-            _ if named.contains(&function.address()) => self.memory_bytes,
-            Some(record) if record.page_size == self.page_size => record.memory_bytes,
-            _ => 0,
+        let promised = |function: &Function| {
+            let record = journal.record(function);
+            let host_memory = record.map_or(0, |record| record.host_memory_bytes);
+            match record {
+                _ if named.contains(&function.address()) => {
+                    self.memory_bytes.saturating_add(host_memory)
+                }
+                Some(record) if record.page_size == self.page_size => {
+                    record.memory_bytes.saturating_add(host_memory)
+                }
+                _ => 0,
+            }
         };
         let all = super::controllers(&self.host);
         let top_up = |pool: Pool| {
@@ -168,7 +173,12 @@ impl Request {
         let top_ups: Vec<_> = pools.into_iter().filter_map(top_up).collect();
         let pages = top_ups.iter().map(|(_, pages)| pages).sum::<u64>();
         self.ensure_memory_is_spare(pages.saturating_mul(self.page_size.bytes() as u64))?;
-        Ok(top_ups.into_iter().map(|(pool, pages)| Change::AddHugepages { pool, pages }).collect())
+        let add = |(pool, pages)| Change::AddHugepages {
+            pool,
+            pages,
+            base: Some(pool.total(&self.host)),
+        };
+        Ok(top_ups.into_iter().map(add).collect())
     }
 
     /// The kernel would hand over its last page, and then kill other programs to get some back.
@@ -209,6 +219,10 @@ impl Request {
             previous_uid: None,
         };
         Ok(nodes.into_iter().map(grant).collect())
+    }
+
+    pub fn entry(&self, change: Change) -> Entry {
+        Entry { drives: self.relying_on(&change), change }
     }
 
     /// Which of the drives rely on `change`, whoever it was made for.

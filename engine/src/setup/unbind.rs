@@ -1,16 +1,25 @@
 //! Gives drives back, and undoes what `bind` changed for them.
+//!
+//! It works out the state to reach, and takes each step only if that is still needed. So it can
+//! start from wherever a killed process or a user's own hand has left the machine.
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Journal, KERNEL_DRIVER, KernelView, ensure_root, is_user_space_driver};
+use super::{
+    Claim, Journal, KERNEL_DRIVER, KernelView, ensure_root, is_user_space_driver, journal,
+    kept_features, leftovers,
+};
 use crate::{
-    BackendKind, Choice, DeviceName, Drive, Error, Location, PageSize, PciAddress, Result, Target,
+    Admin, BackendKind, Choice, DeviceName, Drive, Error, Location, PciAddress, Result, Target,
     dma::{
         Host,
         backend::{self, phys},
         pci::Function,
-        setup::Change,
+        setup::{Change, attach, detach, set_attribute},
     },
+    spec::Feature,
 };
 
 /// A drive that user space no longer has.
@@ -24,121 +33,300 @@ pub struct Unbound {
     pub block_devices: Vec<String>,
 }
 
-/// Unbinds `devices`. A drive that the kernel holds already is left alone.
+/// Unbinds `devices`. A drive that the kernel holds, and that we know nothing of, is left alone.
+///
+/// If a part of the machine cannot be put back, the rest still is, and the error names that part.
 pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
-    let known = Journal::load(host)?;
+    let known = Journal::load(host);
     let address_of = |device: &DeviceName| match device.location {
         // A drive that was unplugged while bound still has changes to undo.
-        Location::Pci(address) if has_changes(&known, address) => Ok(address),
+        Location::Pci(address) if known.knows(address) => Ok(address),
         _ => Ok(device.resolve(host)?.0.address()),
     };
-    let mut addresses = devices.iter().map(address_of).collect::<Result<Vec<_>>>()?;
-    addresses.sort();
-    addresses.dedup();
+    unbind_if(host, devices.iter().map(address_of).collect::<Result<_>>()?, |_, _| true)
+}
+
+/// `is_wanted` is asked once nobody else can change the journal.
+pub(super) fn unbind_if(
+    host: &Host,
+    addresses: Vec<PciAddress>,
+    is_wanted: impl Fn(&Journal, PciAddress) -> bool,
+) -> Result<Vec<Unbound>> {
     ensure_root("unbind")?;
-    let _lock = Journal::lock(host)?;
-    let mut journal = Journal::load(host)?;
-
-    let present: Vec<_> =
-        addresses.iter().filter_map(|&at| Function::find(host, at).ok()).collect();
-    let ours = |function: &&Function| function.driver().is_some_and(|d| is_user_space_driver(&d));
-    for function in present.iter().filter(ours) {
-        backend::ensure_not_held(function)?;
-        ensure_group_goes_together(function, &addresses)?;
-    }
-    for function in present.iter().filter(ours) {
-        stop_orphaned_dma(function, &journal)?;
+    // Where the lock cannot be made, no `bind` can start either.
+    let _lock = Journal::lock(host);
+    let mut journal = Journal::recover(host);
+    let leaving: BTreeSet<_> =
+        addresses.into_iter().filter(|&at| is_wanted(&journal, at)).collect();
+    if journal.is_damaged {
+        journal.lost.extend(&leaving);
     }
 
-    let was_attached = |journal: &Journal, at| {
-        let mut changes = journal.changes.iter();
-        changes.any(|entry| matches!(entry.change, Change::Attach { address, .. } if address == at))
-    };
-    // Drives that another tool bound have no changes of ours to undo.
-    let foreign: Vec<_> = present.iter().filter(|f| !was_attached(&journal, f.address())).collect();
-    let records: Vec<_> = addresses.iter().map(|address| journal.drives.remove(address)).collect();
-    undo_changes(host, &mut journal, &addresses)?;
-    foreign.into_iter().filter(ours).try_for_each(give_to_kernel)?;
+    let present = leaving.iter().filter_map(|&address| Function::find(host, address).ok());
+    let goals: Vec<_> = present.filter_map(|function| Goal::of(function, &journal)).collect();
+    for goal in &goals {
+        goal.check(&journal, &leaving)?;
+    }
+    for goal in goals.iter().filter(|goal| is_in_user_space(&goal.function)) {
+        stop_orphaned_dma(&goal.function)?;
+        restore_features(&goal.function);
+    }
 
-    let outcome = |(address, record): (PciAddress, Option<super::Record>)| {
-        let function = Function::find(host, address).ok();
-        let disks = record.map_or(0, |record| record.disks);
-        let view = function.as_ref().and_then(|function| KernelView::settled(function, disks));
-        let disks = view.into_iter().flat_map(|view| view.disks);
-        Unbound {
-            address,
-            driver: function.and_then(|function| function.driver()),
-            block_devices: disks.map(|disk| format!("/dev/{}", disk.name)).collect(),
+    let mut unbinding = Unbinding { host, journal, leaving, failures: Vec::new() };
+    unbinding.run(&goals);
+    let Unbinding { leaving, failures, .. } = unbinding;
+    if !failures.is_empty() {
+        return Err(Error::NotRestored(failures));
+    }
+    Ok(leaving.into_iter().map(|address| outcome(host, address)).collect())
+}
+
+fn outcome(host: &Host, address: PciAddress) -> Unbound {
+    let function = Function::find(host, address).ok();
+    let disks = function.iter().filter_map(KernelView::of).flat_map(|view| view.disks);
+    Unbound {
+        address,
+        block_devices: disks.map(|disk| format!("/dev/{}", disk.name)).collect(),
+        driver: function.and_then(|function| function.driver()),
+    }
+}
+
+fn is_in_user_space(function: &Function) -> bool {
+    function.driver().is_some_and(|driver| is_user_space_driver(&driver))
+}
+
+/// How a drive was before it was bound.
+struct Goal {
+    function: Function,
+    driver: Option<String>,
+    driver_override: String,
+    group_type: Option<String>,
+    disks: usize,
+}
+
+impl Goal {
+    /// None for a drive that has to stay as it is.
+    fn of(function: Function, journal: &Journal) -> Option<Self> {
+        let (address, is_lost) = (function.address(), journal.lost.contains(&function.address()));
+        let mut goal = Self {
+            function,
+            driver: Some(KERNEL_DRIVER.into()),
+            driver_override: String::new(),
+            group_type: None,
+            disks: journal.drives.get(&address).map_or(0, |record| record.disks),
+        };
+        // The oldest entry of each kind comes last, and so counts.
+        let (mut we_moved_it, mut first_driver) = (false, None);
+        for entry in journal.changes.iter().rev().filter(|entry| entry.drives.contains(&address)) {
+            match &entry.change {
+                Change::Override { previous, .. } => {
+                    (we_moved_it, first_driver) = (true, None);
+                    goal.driver_override.clone_from(previous);
+                }
+                Change::Detach { driver, .. } => {
+                    (we_moved_it, first_driver) = (true, Some(driver.clone()));
+                }
+                Change::IdentityMap { previous, .. } => goal.group_type = Some(previous.clone()),
+                _ => {}
+            }
         }
-    };
-    Ok(addresses.into_iter().zip(records).map(outcome).collect())
+        if we_moved_it && !is_lost {
+            goal.driver = first_driver;
+            return Some(goal);
+        }
+        // Another tool has moved it, or our record of that is lost.
+        if !is_lost && goal.function.driver().is_some() && !is_in_user_space(&goal.function) {
+            return None;
+        }
+        goal.driver_override.clear();
+        goal.group_type = goal.group_type.or_else(|| leftovers::group_type(&goal.function));
+        Some(goal)
+    }
+
+    fn has_wrong_group_type(&self) -> bool {
+        self.group_type.is_some() && self.group_type != self.function.read("iommu_group/type")
+    }
+
+    /// Fails if the drive cannot go now. Nothing has been changed yet.
+    fn check(&self, journal: &Journal, leaving: &BTreeSet<PciAddress>) -> Result<()> {
+        let (function, address) = (&self.function, self.function.address());
+        if is_in_user_space(function) {
+            backend::ensure_not_held(function)?;
+        }
+        // A kernel driver in the group would lock the others out, and its type is theirs too.
+        let shares_our_change = |other: &Function| {
+            journal.changes.iter().any(|entry| {
+                matches!(entry.change, Change::IdentityMap { .. })
+                    && entry.drives.contains(&other.address())
+            })
+        };
+        let is_bound_alike =
+            |other: &Function| is_in_user_space(other) && other.class() == function.class();
+        let mut staying = function.group_neighbours();
+        staying.retain(|other| !leaving.contains(&other.address()));
+        let bound = staying.iter().find(|other| is_bound_alike(other) || shares_our_change(other));
+        bound.map(Function::address).map_or(Ok(()), |other| {
+            Err(Error::not_ready(
+                format!("{address} shares its IOMMU group with {other}, which is bound too"),
+                format!("sudo vroomctl unbind {address} {other}"),
+            ))
+        })
+    }
+
+    /// Takes it from a driver that it is not to keep, or that stands in the way of its group's type.
+    fn release(&self) -> Result<()> {
+        let (function, driver) = (&self.function, self.function.driver());
+        if driver == self.driver && !self.has_wrong_group_type() {
+            return Ok(());
+        }
+        if driver.as_deref() == Some(KERNEL_DRIVER) && self.has_wrong_group_type() {
+            KernelView::settled(function, self.disks);
+            let mut claim = Claim::default();
+            claim.take(function, None)?;
+            return Ok(detach(function)?);
+        }
+        if is_in_user_space(function) { Ok(detach(function)?) } else { Ok(()) }
+    }
+
+    fn restore_group_type(&self) -> Result<()> {
+        let Some(kind) = self.group_type.as_ref().filter(|_| self.has_wrong_group_type()) else {
+            return Ok(());
+        };
+        let (function, address) = (&self.function, self.function.address());
+        function.host().write(function.path("iommu_group/type"), kind).map_err(|_| {
+            Error::not_ready(
+                format!("IOMMU translation stays off for {address}"),
+                "unbind it again once no device in its IOMMU group is in use, or reboot",
+            )
+        })
+    }
+
+    fn restore_driver(&self) -> Result<()> {
+        let function = &self.function;
+        set_attribute(function, "driver_override", &self.driver_override)?;
+        match &self.driver {
+            Some(driver) if function.driver().is_none() => Ok(attach(function, driver)?),
+            _ => Ok(()),
+        }
+    }
 }
 
-fn has_changes(journal: &Journal, address: PciAddress) -> bool {
-    journal.drives.contains_key(&address)
-        || journal.changes.iter().any(|entry| entry.drives.contains(&address))
+struct Unbinding<'a> {
+    host: &'a Host,
+    journal: Journal,
+    leaving: BTreeSet<PciAddress>,
+    failures: Vec<Error>,
 }
 
-/// A kernel driver in the group would lock the drives that stay out of it.
-fn ensure_group_goes_together(function: &Function, leaving: &[PciAddress]) -> Result<()> {
-    let stays = |other: &Function| {
-        other.class() == function.class()
-            && other.driver() == function.driver()
-            && !leaving.contains(&other.address())
-    };
-    function.group_neighbours().into_iter().find(stays).map_or(Ok(()), |other| {
-        let (address, other) = (function.address(), other.address());
-        Err(Error::not_ready(
-            format!("{address} shares its IOMMU group with {other}, which is bound too"),
-            format!("sudo vroomctl unbind {address} {other}"),
-        ))
-    })
+impl Unbinding<'_> {
+    fn run(&mut self, goals: &[Goal]) {
+        // First, so that consent is gone whatever else fails.
+        for (_, record) in
+            self.journal.drives.iter_mut().filter(|(at, _)| self.leaving.contains(at))
+        {
+            (record.may_destroy, record.binding_id) = (false, None);
+        }
+        // Every step but one can be repeated, so a journal that cannot be saved holds nothing up.
+        let _ = self.journal.save(self.host);
+
+        // A node goes with its driver, unless a neighbour keeps the group in VFIO.
+        self.undo_all(|change| matches!(change, Change::Grant { .. }));
+        // A group's type changes only while none of its devices has a driver.
+        for step in [Goal::release, Goal::restore_group_type, Goal::restore_driver] {
+            self.failures.extend(goals.iter().filter_map(|goal| step(goal).err()));
+        }
+        for goal in goals {
+            KernelView::settled(&goal.function, goal.disks);
+        }
+        // A drive that is still in user space needs its memory.
+        if goals
+            .iter()
+            .all(|goal| goal.function.driver() == goal.driver || !is_in_user_space(&goal.function))
+        {
+            self.free_memory();
+        }
+
+        // After a failure, the journal keeps all that another try needs.
+        if self.failures.is_empty() {
+            self.forget();
+        }
+        let saved = self.journal.save(self.host);
+        self.failures.extend(saved.err());
+    }
+
+    fn free_memory(&mut self) {
+        for &address in &self.leaving {
+            phys::remove_memory_files(self.host, address);
+        }
+        self.undo_all(|change| {
+            matches!(
+                change,
+                Change::MountHugepages { .. }
+                    | Change::AddHugepages { .. }
+                    | Change::LoadDriver { .. }
+            )
+        });
+        if self.leaving.iter().any(|address| self.journal.lost.contains(address)) {
+            self.failures.extend(leftovers::remove(self.host).err());
+        }
+    }
+
+    /// Undoes, newest first, the changes of one kind that no other drive relies on.
+    fn undo_all(&mut self, is_of_kind: impl Fn(&Change) -> bool) {
+        for index in (0..self.journal.changes.len()).rev() {
+            let entry = &self.journal.changes[index];
+            if is_of_kind(&entry.change) && entry.drives.is_subset(&self.leaving) {
+                let undone = self.journal.undo(self.host, index);
+                self.failures.extend(undone.err());
+            }
+        }
+    }
+
+    fn forget(&mut self) {
+        let Self { host, journal, leaving, failures } = self;
+        for entry in &mut journal.changes {
+            entry.drives.retain(|address| !leaving.contains(address));
+        }
+        journal.changes.retain(|entry| !entry.drives.is_empty());
+        let mut was_lost = false;
+        for address in &*leaving {
+            kept_features::remove(host, *address);
+            journal.drives.remove(address);
+            was_lost |= journal.lost.remove(address);
+        }
+        if was_lost {
+            failures.extend(leftovers::hugepages(host).map(|(pages, fix)| {
+                let cause = format!(
+                    "{} was damaged or deleted, so it is unknown how many of the {pages} `bind` reserved",
+                    journal::FILE
+                );
+                Error::not_ready(cause, fix)
+            }));
+        }
+    }
 }
 
 /// Opening resets the controller, and only then frees the memory of a killed phys process.
-fn stop_orphaned_dma(function: &Function, journal: &Journal) -> Result<()> {
-    if phys::memory_files(function.host(), function.address()).is_empty() {
-        return Ok(());
-    }
-    let page_size = journal.record(function).map_or(PageSize::Size2M, |record| record.page_size);
+fn stop_orphaned_dma(function: &Function) -> Result<()> {
+    let orphaned = || phys::page_size_in_use(function.host(), function.address());
+    let is_on_uio = function.driver().as_deref() == Some(BackendKind::Phys.kernel_driver());
+    let Some(page_size) = orphaned().filter(|_| is_on_uio) else { return Ok(()) };
     let opened = Drive::open(&Target {
         backend: Choice::Exactly(BackendKind::Phys),
         page_size: Choice::Exactly(page_size),
         ..DeviceName::from(function.address()).into()
     });
-    let is_clean = || phys::memory_files(function.host(), function.address()).is_empty();
-    opened.map(drop).or_else(|error| if is_clean() { Ok(()) } else { Err(error) })
+    opened.map(drop).or_else(|error| if orphaned().is_none() { Ok(()) } else { Err(error) })
 }
 
-fn undo_changes(host: &Host, journal: &mut Journal, leaving: &[PciAddress]) -> Result<()> {
-    // Saved first, so that consent is gone whatever else fails.
-    journal.save(host)?;
-    let mut outcome = Ok(());
-    for index in (0..journal.changes.len()).rev() {
-        let entry = &mut journal.changes[index];
-        if !entry.drives.iter().all(|address| leaving.contains(address)) {
-            entry.drives.retain(|address| !leaving.contains(address));
-        } else if let Err(error) = entry.change.undo(host) {
-            // A drive that is still attached needs all that was set up before it. Any other
-            // change stays in the journal for another try, and holds nothing else up.
-            if matches!(entry.change, Change::Attach { .. }) {
-                return Err(error.into());
-            }
-            outcome = outcome.and(Err(error.into()));
-        } else {
-            journal.changes.remove(index);
+/// The reset that follows should do this by itself, so a failure is none of `unbind`.
+fn restore_features(function: &Function) {
+    let settings = kept_features::load(function);
+    if !settings.is_empty()
+        && let Ok(admin) = Admin::open(&DeviceName::from(function.address()).into())
+    {
+        for setting in settings {
+            let _ = admin.set_feature(Feature(setting.id), setting.original, false, &[]);
         }
-        journal.save(host)?;
     }
-    outcome
-}
-
-fn give_to_kernel(function: &Function) -> Result<()> {
-    let (address, driver) = (function.address(), function.driver().unwrap_or_default());
-    let as_if_ours = [
-        Change::Detach { address, driver: KERNEL_DRIVER.into() },
-        Change::Override { address, driver: driver.clone(), previous: String::new() },
-        Change::Attach { address, driver },
-    ];
-    Ok(as_if_ours.iter().rev().try_for_each(|change| change.undo(function.host()))?)
 }

@@ -55,8 +55,8 @@ pub struct Command {
     pub namespace_id: u32,
     /// The queue that it creates.
     pub ring: Option<Iova>,
-    /// It comes from a user, so it could move data even if it was given none.
-    pub may_move_data: bool,
+    /// Only the drive knows how much data it moves, which may be more than it was given.
+    pub has_unknown_length: bool,
     pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
     pub dwords: [u32; 6],

@@ -33,7 +33,36 @@ impl Feature {
 
     /// Whether setting it is known to leave the drive's data as it is, and as reachable.
     pub fn is_harmless(self) -> bool {
-        matches!(self.0, 0x01 | 0x02 | 0x04..=0x0c | 0x0e | 0x10 | 0x11)
+        // Not Error Recovery, which can make unwritten blocks fail to read, nor Write Atomicity, nor
+        // Event Configuration, by which the kernel hears that a namespace has changed.
+        matches!(self.0, 0x01 | 0x02 | 0x04 | 0x06..=0x09 | 0x0c | 0x0e | 0x10 | 0x11)
+    }
+
+    /// Whether a profile can set it. Nobody else uses the drive then, and the old value comes back.
+    pub fn suits_a_profile(self) -> bool {
+        self.is_harmless() && self != Self::QUEUE_COUNT || matches!(self.0, 0x05 | 0x0a | 0x0b)
+    }
+
+    /// Whether a setting on a bound drive holds until `unbind`, without being saved in the drive.
+    pub fn is_kept_until_unbind(self) -> bool {
+        [Self::WRITE_CACHE, Self::POWER_STATE, Self::TEMPERATURE_THRESHOLD].contains(&self)
+    }
+
+    /// The size of the data structure that comes with it, if the specification gives it one.
+    pub fn data_bytes(self) -> Option<usize> {
+        Some(match self.0 {
+            0x0e => 8,
+            0x81 => 16,
+            0x0c => 256,
+            0x13 | 0x16 => 512,
+            0x03 | 0x0d | 0x7d..=0x7f => 4096,
+            _ => return None,
+        })
+    }
+
+    /// The bits of dword 11 that say which of its several values is meant: a sensor and a threshold.
+    pub(crate) fn selector(self, value: u32) -> u32 {
+        if self == Self::TEMPERATURE_THRESHOLD { value & 0x3f << 16 } else { 0 }
     }
 
     /// Turns `on`, `70C`, `343K`, a count or a plain number into dword 11. Hexadecimal is always raw.

@@ -63,6 +63,11 @@ impl IdentifyController {
         self.field(field) >> bit & 1 == 1
     }
 
+    /// Whether CMIC says that the drive may have several ports or controllers.
+    pub fn may_have_other_controllers(&self) -> bool {
+        self.0[76] & 0b11 != 0
+    }
+
     /// Whether OACS lists Format NVM.
     pub fn can_format(&self) -> bool {
         self.flag("oacs", 1)
@@ -273,6 +278,26 @@ impl IdentifyNamespace {
     /// The format in use, unless the drive names one that it does not list.
     pub fn format(&self) -> Option<LbaFormat> {
         self.formats().nth(self.format_index())
+    }
+
+    /// FLBAS: whether metadata follows each block, and has no buffer of its own.
+    pub fn has_interleaved_metadata(&self) -> bool {
+        self.0[26] & 1 << 4 != 0
+    }
+
+    /// DPS: the type of protection information, from 1 to 3, or 0 for none.
+    pub fn protection_type(&self) -> u8 {
+        self.0[29] & 0b111
+    }
+
+    /// DPS: whether the protection information comes first in the metadata.
+    pub fn is_protection_first(&self) -> bool {
+        self.0[29] & 1 << 3 != 0
+    }
+
+    /// NMIC: whether it can be attached to several controllers at once.
+    pub fn is_shared(&self) -> bool {
+        self.0[30] & 1 != 0
     }
 
     /// NGUID and EUI64.

@@ -95,7 +95,8 @@ fn fault_09_a_shutdown_is_slow_or_never_ends() {
     for (fault, is_safe) in [("slow_shutdown=300", true), ("slow_shutdown", false)] {
         let subject = Subject::new(&format!("fault={fault}")).works();
         let emulator = subject.drive.emulator().unwrap().clone();
-        drop(subject);
+        let Subject { drive, .. } = subject;
+        assert_eq!(drive.close().is_ok(), is_safe);
         assert_eq!((emulator.was_shut_down(), emulator.read32(0x1c) & 1), (is_safe, 0));
     }
 }
@@ -120,7 +121,9 @@ fn fault_23_host_memory_is_given_kept_across_resets_or_refused() {
     for (settings, mib) in [
         ("host_memory=8", 8),
         ("host_memory=1", 1),
-        ("host_memory=128", 64),
+        ("host_memory=128", 128),
+        ("host_memory=200", 128),
+        ("host_memory=600", 0),
         ("host_memory,fault=refuse_host_memory", 0),
     ] {
         let subject = Subject::new(&format!("fault={settings}")).works();
@@ -151,7 +154,9 @@ fn quirks_follow_the_pci_id() {
     assert_eq!(rejection, Err(Rejection::Unsupported("Write Zeroes")));
 
     // 8 KiB across a multiple of the largest transfer.
-    for (settings, commands) in [("mdts=5", 1), ("mdts=5,pci_id=8086.0a55", 2)] {
+    for (settings, commands) in
+        [("mdts=5", 1), ("mdts=5,pci_id=8086.0a55", 2), ("mdts=5,pci_id=8086.0b60", 2)]
+    {
         let subject = Subject::new(settings);
         subject
             .drive
@@ -160,5 +165,34 @@ fn quirks_follow_the_pci_id() {
             .read_copied(248, &mut [0; 8192])
             .unwrap();
         assert_eq!(subject.drive.emulator().unwrap().counters().reads, commands);
+    }
+}
+
+#[test]
+fn drives_that_need_long_rings_get_them() {
+    for (settings, entries) in
+        [("", 49), ("pci_id=8086.0a55", 1024), ("pci_id=8086.0b60,queue_entries=256", 256)]
+    {
+        let subject = Subject::new(settings).works();
+        let ring = subject.drive.queue_pair(32).unwrap().own_memory(512).remove(0);
+        assert_eq!((ring.end - ring.start) / 64, entries);
+    }
+}
+
+#[test]
+fn a_setting_that_is_known_to_hang_a_model_is_refused() {
+    use vroom::spec::Feature;
+    const SENSOR_1: u32 = 1 << 16;
+    for (id, feature, value, is_refused) in [
+        ("8086.f1a5", Feature::POWER_STATE, 1, false),
+        ("8086.f1a5", Feature::POWER_STATE, 2, true),
+        ("8086.f1a5", Feature::TEMPERATURE_THRESHOLD, 330, true),
+        ("2646.5013", Feature::POWER_STATE, 2, false),
+        ("2646.5013", Feature::TEMPERATURE_THRESHOLD, 330, false),
+        ("2646.5013", Feature::TEMPERATURE_THRESHOLD, SENSOR_1 | 330, true),
+    ] {
+        let subject = Subject::new(&format!("pci_id={id}"));
+        let outcome = Admin::from(subject.drive.clone()).apply_features(&[(feature, value)]);
+        assert_eq!(outcome.err().map(|it| it.kind()), is_refused.then_some(ErrorKind::Refused));
     }
 }

@@ -1,5 +1,7 @@
 //! Completions that go wrong. The numbers are those of the list in docs/faults.md.
 
+use std::time::Instant;
+
 use std::thread;
 
 use vroom::{Admin, Select, spec::Feature};

@@ -206,16 +206,23 @@ pub fn holders(function: &Function) -> Vec<processes::Process> {
     holders
 }
 
-/// Fails if a process holds `function`. It asks the kernel too, which also knows of processes that
-/// we cannot see.
-pub fn ensure_not_held(function: &Function) -> Result<()> {
+/// Asks the kernel whether a process holds `function`, even one that we cannot see. None if this
+/// user may not ask.
+pub fn is_held(function: &Function) -> Option<bool> {
     let host = function.host();
-    let group = Node::Group.path(function).map(|path| open_node(host, &path));
-    let group_is_busy = matches!(group, Some(Err(ref error)) if has_errno(error, libc::EBUSY));
-    drop(group);
-    let bar = File::open(host.path(function.path("resource0")));
-    let bar_is_locked = bar.is_ok_and(|bar| bar.try_lock().is_err());
-    if group_is_busy || bar_is_locked || !holders(function).is_empty() {
+    if function.driver().as_deref() == Some(BackendKind::Phys.kernel_driver()) {
+        let bar = File::open(host.path(function.path("resource0"))).ok()?;
+        return Some(bar.try_lock().is_err());
+    }
+    match open_node(host, &Node::Group.path(function)?) {
+        Ok(_) => Some(false),
+        Err(error) => has_errno(&error, libc::EBUSY).then_some(true),
+    }
+}
+
+/// Fails if a process holds `function`.
+pub fn ensure_not_held(function: &Function) -> Result<()> {
+    if is_held(function) == Some(true) || !holders(function).is_empty() {
         return Err(held_elsewhere(function));
     }
     Ok(())

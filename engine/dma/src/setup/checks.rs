@@ -70,6 +70,33 @@ fn no_neighbour_has_driver(
     ))
 }
 
+/// That the firmware has reserved no memory for the group of `function`. The kernel gives such a
+/// group to no process, and answers as if another one held it.
+pub fn no_firmware_region(function: &Function) -> Result<()> {
+    let regions = function.read("iommu_group/reserved_regions").unwrap_or_default();
+    // AMD's IOMMU driver let VFIO have such a group until Linux 6.6.
+    let is_amd = function
+        .host()
+        .link_name(function.path("iommu"))
+        .is_some_and(|name| name.starts_with("ivhd"));
+    let release = kernel_release(function.host());
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    let is_tolerated = is_amd && version[..] < [6, 6][..];
+    let direct = regions.lines().find_map(|line| line.strip_suffix(" direct"));
+    direct.filter(|_| !is_tolerated).map_or(Ok(()), |range| {
+        Err(Error::not_ready(
+            format!(
+                "the firmware has reserved the memory from {} for {} (an RMRR or unity mapping), \
+                 so the kernel lets no process use it through the IOMMU",
+                range.replace(' ', " to "),
+                function.address()
+            ),
+            "update the firmware, turn off its monitoring of that slot, move the drive to another \
+             slot, or use `--backend phys`",
+        ))
+    })
+}
+
 fn no_interrupt_remapping() -> Error {
     Error::not_ready(
         "the IOMMU does not remap interrupts, and VFIO refuses to work without that",

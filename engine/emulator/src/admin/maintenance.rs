@@ -118,7 +118,9 @@ impl Controller {
                 .get(index)
                 .is_some_and(|shift| namespace.bytes.is_multiple_of(1 << shift))
         };
-        if protection != 0 || erase > 2 || !namespaces.iter().all(fits) {
+        // Protection information can be neither added nor taken away.
+        let has_protection = self.faults.has(FaultKind::ProtectionInfo);
+        if protection != has_protection.into() || erase > 2 || !namespaces.iter().all(fits) {
             return Err(Failure::Status(INVALID_FORMAT));
         }
         for namespace in namespaces {

@@ -11,7 +11,7 @@ use self::{events::Events, features::Features, maintenance::Maintenance};
 use crate::{
     FaultKind,
     bus::{Dma, DmaFault},
-    command::{Command, Failure, Outcome, status::*},
+    command::{Command, Failure, Outcome, PAGE, require, status::*},
     controller::Controller,
     fault::Faults,
     lane::Lane,
@@ -103,6 +103,12 @@ impl Controller {
     }
 
     fn send(&self, dma: &Dma, command: &Command, mut data: Vec<u8>) -> Outcome {
+        let is_one_page = command.prp1() % PAGE + data.len() as u64 <= PAGE;
+        require(
+            !is_one_page || command.prp2() == 0,
+            INVALID_FIELD,
+            "its reserved PRP2 is not zero",
+        )?;
         let asked_for = (command.opcode(), command.dword(10) as u8);
         for patch in
             self.config.patches.iter().filter(|patch| (patch.opcode, patch.page) == asked_for)

@@ -34,13 +34,32 @@ pub fn mount_point(page_size: PageSize) -> PathBuf {
     format!("/run/vroom/hugepages-{page_size}").into()
 }
 
+/// Whether hugetlbfs is mounted there. A killed `bind` can leave the bare directory, whose files
+/// would be ordinary, scattered memory.
+pub fn is_mounted(host: &Host, page_size: PageSize) -> bool {
+    let file_system = rustix::fs::statfs(host.path(mount_point(page_size)));
+    file_system.is_ok_and(|found| found.f_type == libc::HUGETLBFS_MAGIC)
+}
+
+fn memory_files_of_size(host: &Host, address: PciAddress, page_size: PageSize) -> Vec<PathBuf> {
+    let directory = mount_point(page_size).join(address.to_string());
+    host.list(&directory).into_iter().map(|name| host.path(directory.join(name))).collect()
+}
+
 /// The files whose memory the device at `address` may still write to.
 pub fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
-    let directories = PageSize::ALL.map(|size| mount_point(size).join(address.to_string()));
-    let files = |directory: PathBuf| {
-        host.list(&directory).into_iter().map(move |name| host.path(directory.join(name)))
-    };
-    directories.into_iter().flat_map(files).collect()
+    PageSize::ALL.into_iter().flat_map(|size| memory_files_of_size(host, address, size)).collect()
+}
+
+/// The page size of those files, if there are any.
+pub fn page_size_in_use(host: &Host, address: PciAddress) -> Option<PageSize> {
+    PageSize::ALL.into_iter().find(|&size| !memory_files_of_size(host, address, size).is_empty())
+}
+
+/// Frees that memory. The device must have been reset, or be without a driver.
+pub fn remove_memory_files(host: &Host, address: PciAddress) {
+    // A file that stays goes with its file system.
+    memory_files(host, address).iter().for_each(|file| drop(fs::remove_file(file)));
 }
 
 pub(super) struct Phys {
@@ -66,7 +85,7 @@ impl Phys {
             ));
         }
         let mount = host.path(mount_point(page_size));
-        if !mount.exists() {
+        if !is_mounted(host, page_size) {
             return Err(Error::not_ready(
                 format!("the phys backend is not set up for {page_size} pages"),
                 format!("sudo vroomctl bind DEVICE --backend phys --page-size {page_size}"),

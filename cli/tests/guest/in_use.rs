@@ -1,0 +1,108 @@
+//! Uses of a drive that its path, its address or our own /proc do not show.
+
+use vroom_guest::{Machine, disk, shell, wait_until};
+
+use crate::{A, B, common::*, machine_state};
+
+/// Checks that `list`, `doctor`, `bind` and the rule for writing all give this cause.
+#[track_caller]
+fn is_in_use(device: &str, cause: &str) {
+    let listed = json("list");
+    let drive = list(&listed, "/drives").iter().find(|drive| drive["address"] == device).unwrap();
+    assert!(drive["used_by"].to_string().contains(cause), "{drive}");
+    vroomctl(&format!("doctor {device}")).exits(3, &[]).prints(&[cause]);
+    vroomctl(&format!("bind {device}")).exits(3, &[cause]);
+    vroomctl(&format!("format {device},ns=1 --destroy S0")).exits(3, &[cause]);
+}
+
+#[test]
+fn every_command_sees_a_use_that_no_path_shows() {
+    let machine = Machine::default().drive().drive().trace("pci_nvme_format*");
+    let outcome = machine.run(|| {
+        let (first, second, before) = (disk(0, 1), disk(1, 1), machine_state());
+        shell(&format!(
+            "mkfs.ext4 -q {first}; mkdir /run/d
+            unshare -m sh -c 'mount -t tmpfs x /run/d; cp -a {first} /run/d/n; losetup /dev/loop1 /run/d/n'
+            mount /dev/loop1 /mnt; echo precious >/mnt/file"
+        ));
+        is_in_use(A, "lies under loop1");
+        // Where the loop device cannot be asked, as in a container, it may lie on any drive.
+        shell("mv /dev/loop1 /dev/away");
+        is_in_use(A, "loop1 may lie on it");
+        shell("mv /dev/away /dev/loop1; grep precious /mnt/file");
+        // Unwritten blocks would fail to read.
+        vroomctl(&format!("feature set {first} 5 0x10000")).exits(3, &["in use"]);
+        shell("umount /mnt; losetup -d /dev/loop1");
+
+        shell(&format!(
+            "mkfs.ext4 -qF -O journal_dev -b 4096 {first}; mkfs.ext4 -qF -b 4096 -J device={first} {second}
+            mount {second} /mnt"
+        ));
+        is_in_use(A, "is claimed");
+        shell("umount /mnt");
+
+        let contained = |arguments: &str| -> Run {
+            let mut unshare = program("unshare");
+            unshare.args(["--pid", "--fork", "--mount-proc", VROOMCTL]).args(arguments.split(' '));
+            unshare.output().unwrap().into()
+        };
+        let _outside = std::fs::File::open(&first).unwrap();
+        for command in ["bind", "format --destroy S0"] {
+            contained(&format!("{command} {A}")).exits(3, &["cannot tell", "on the host", "--pid=host"]);
+        }
+        contained("list").succeeds().prints(&["cannot tell"]);
+        assert_eq!(machine_state(), before);
+        json(&format!("bind {B}"));
+        contained(&format!("bench {B} --rw write --number-ios 1 --destroy S1")).succeeds();
+    });
+    assert!(!outcome.trace.contains("pci_nvme_format"));
+}
+
+#[test]
+fn a_drive_is_in_use_while_another_port_is_held_through_vfio() {
+    (Machine::default().qemu("-device", "nvme-subsys,id=twin"))
+        .controller("subsys=twin")
+        .controller("subsys=twin,serial=S0")
+        .namespace(32 << 20, "")
+        .run(|| {
+            let _ = (disk(0, 1), disk(1, 1));
+            vroomctl(&format!("format {A}")).exits(3, &["a shared namespace"]);
+            let hold = || start_bench(&format!("{B} --runtime 1h --rate-iops 10"));
+
+            json(&format!("bind {B}"));
+            let holder = hold();
+            is_in_use(A, &format!("{B} is held by vroomctl (pid {})", holder.id()));
+            signal(holder, "INT").exits(130, &[]);
+
+            // As after another tool's bind, we no longer know the other port's serial number.
+            shell(&format!("cd /sys/bus/pci/drivers/vfio-pci; echo {B} >unbind; echo {B} >bind"));
+            let holder = hold();
+            is_in_use(A, &format!("{B} may be another port"));
+            signal(holder, "INT").exits(130, &[]);
+            json(&format!("format {A} --destroy S0"));
+        });
+}
+
+#[test]
+fn a_drive_is_in_use_while_a_virtual_function_is_held() {
+    const PHYSICAL: &str = "0000:01:00.0";
+    const VIRTUAL: &str = "0000:01:00.1";
+    let sriov =
+        "sriov_max_vfs=2,sriov_vq_flexible=4,sriov_vi_flexible=2,max_ioqpairs=8,msix_qsize=8";
+    (Machine::default().qemu("-device", "pcie-root-port,id=root,addr=0x8,chassis=1"))
+        .qemu("-device", "nvme-subsys,id=s")
+        .controller(&format!("bus=root,addr=0,subsys=s,{sriov}"))
+        .namespace(16 << 20, "")
+        .run(|| {
+            wait_until("the disk is there", || std::fs::exists("/dev/nvme0n1").unwrap());
+            shell(&format!(
+                "cd /sys/bus/pci/devices/{PHYSICAL}; echo 0 >sriov_drivers_autoprobe; echo 1 >sriov_numvfs
+                cd ../{VIRTUAL}; echo vfio-pci >driver_override;
+                echo {VIRTUAL} >/sys/bus/pci/drivers/vfio-pci/bind"
+            ));
+            vroomctl(&format!("bind {PHYSICAL}")).exits(3, &["virtual functions"]);
+            let group = shell(&format!("basename $(readlink /sys/bus/pci/devices/{VIRTUAL}/iommu_group)"));
+            let _held = std::fs::File::open(format!("/dev/vfio/{group}")).unwrap();
+            is_in_use(PHYSICAL, &format!("{VIRTUAL} is held by"));
+        });
+}

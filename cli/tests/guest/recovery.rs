@@ -1,0 +1,153 @@
+//! One `unbind` puts the machine back, whatever has happened before.
+
+use std::fs;
+
+use vroom_guest::{Machine, disk, kill_at, shell, wait_until};
+
+use crate::{A, B, common::*, machine_state};
+
+const JOURNAL: &str = "/run/vroom/bound.json";
+const VFIO: &str = "--user nobody";
+const PHYS: &str = "--backend phys";
+
+/// Kills a command before and after each of its changes, of which it must make `changes`.
+fn kill_everywhere(set_up: Option<&str>, arguments: &str, changes: usize) {
+    let (_, before) = (disk(0, 1), machine_state());
+    for point in 0.. {
+        set_up.map(json);
+        let was_killed = kill_at(point, &mut command(arguments));
+        json(&format!("unbind {A}"));
+        assert_eq!(machine_state(), before, "after `{arguments}` was killed at point {point}");
+        if !was_killed {
+            return assert_eq!(point, 2 * changes, "{arguments}");
+        }
+    }
+}
+
+#[test]
+fn bind_can_be_killed_anywhere() {
+    Machine::default().drive().run(|| {
+        kill_everywhere(None, &format!("bind {A} {VFIO} --memory 16m"), 7);
+        kill_everywhere(None, &format!("bind {A} {PHYS} --memory 16m"), 6);
+    });
+}
+
+#[test]
+fn unbind_can_be_killed_anywhere() {
+    Machine::default().drive().run(|| {
+        // Those of others, which no repeated step may take away.
+        shell("echo 3 >/proc/sys/vm/nr_hugepages");
+        for (how, changes) in [(VFIO, 7), (PHYS, 6)] {
+            let bind = format!("bind {A} {how} --memory 16m");
+            kill_everywhere(Some(&bind), &format!("unbind {A}"), changes);
+        }
+    });
+}
+
+fn run_that_binds(workload: &str, device: &str) -> String {
+    fs::write("/run/p.yaml", format!("version: 1\nworkloads: {{{workload}}}")).unwrap();
+    format!("run /run/p.yaml --device {device} --bind --out /run/out")
+}
+
+#[test]
+fn a_run_can_be_killed_anywhere_on_vfio() {
+    Machine::default().drive().run(|| {
+        kill_everywhere(None, &run_that_binds("number_ios: 1, backend: vfio", A), 8);
+    });
+}
+
+#[test]
+fn a_run_can_be_killed_anywhere_on_phys() {
+    Machine::default().drive().run(|| {
+        kill_everywhere(None, &run_that_binds("number_ios: 1, backend: phys", A), 12);
+    });
+}
+
+#[test]
+fn unbind_converges_from_what_others_have_left() {
+    Machine::default().drive().drive().run(|| {
+        let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        let in_sysfs = |script: &str| shell(&format!("cd /sys/bus/pci/devices/{A}; {script}"));
+        let (bind, unbind) = (format!("bind {A} {PHYS} --memory 16m"), format!("unbind {A}"));
+        let detach = format!("echo {A} >driver/unbind");
+
+        // Returned by hand, still in identity mode. It must not be taken from under a mount.
+        json(&bind);
+        in_sysfs(&format!(
+            "{detach}; echo >driver_override; echo {A} >/sys/bus/pci/drivers/nvme/bind"
+        ));
+        shell(&format!("mkfs.ext4 -q {0}; mount {0} /mnt", disk(0, 1)));
+        vroomctl(&unbind).exits(3, &["mounted on /mnt", "translation stays off"]);
+        shell("touch /mnt/file; umount /mnt");
+        json(&unbind);
+        assert_eq!(machine_state(), before);
+
+        for name in ["", "vfio-pci", "none"] {
+            in_sysfs(&format!("{detach}; echo {name} >driver_override"));
+            assert_eq!(json(&unbind)["drives"][0]["driver"], "nvme");
+            disk(0, 1);
+            assert_eq!(machine_state(), before);
+        }
+
+        // A full /run, with another drive that stays in the journal for a while.
+        shell("mount -t tmpfs -o size=64k,mode=755 small /run/vroom");
+        let with_small_run = machine_state();
+        json(&format!("bind {B} --memory 16m"));
+        json(&bind);
+        shell("cat /dev/zero >/run/vroom/filler || :");
+        json(&unbind);
+        json(&format!("unbind {B}"));
+        assert_eq!(machine_state(), with_small_run);
+        shell("umount /run/vroom");
+
+        for (how, damage) in [(PHYS, ": >"), (VFIO, "echo { >"), (PHYS, "rm ")] {
+            json(&format!("bind {A} {how} --memory 16m --destroy S0"));
+            shell(&format!("{damage}{JOURNAL}"));
+            assert_eq!(json("list")["drives"][0]["writable"], false);
+            vroomctl(&unbind)
+                .exits(3, &["damaged or deleted", "8 hugepages of 2m", "nr_hugepages"]);
+            shell("echo 0 >/proc/sys/vm/nr_hugepages");
+            disk(0, 1);
+            assert_eq!(machine_state(), before, "after {how} and {damage}");
+        }
+    });
+}
+
+#[test]
+fn a_killed_run_leaves_nothing_behind_for_the_next() {
+    Machine::default().drive().run(|| {
+        let (node, before) = (disk(0, 1), machine_state());
+        let mut killed =
+            command(&run_that_binds("runtime: 1h, rate_iops: 10", &node)).spawn().unwrap();
+        wait_until("it is bound", || fs::read_to_string(JOURNAL).is_ok_and(|it| it.contains("S0")));
+        vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another `run --bind`"]);
+        killed.kill().unwrap();
+        killed.wait().unwrap();
+        vroomctl(&run_that_binds("number_ios: 1", &node)).exits(0, &["killed run"]);
+        assert_eq!(machine_state(), before);
+
+        // A binding that the user has made is not ours to undo.
+        json(&format!("bind {A}"));
+        vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["already bound"]);
+        json(&format!("unbind {A}"));
+
+        let writing = "engine: libaio, rw: write, runtime: 1h, numjobs: 2, rate_iops: 50";
+        let mut killed =
+            command(&format!("{} --destroy S0", run_that_binds(writing, A))).spawn().unwrap();
+        let stat = format!("/sys/block/{}/stat", &disk(0, 1)["/dev/".len()..]);
+        let writes =
+            || fs::read_to_string(&stat).unwrap().split_whitespace().nth(4).unwrap().to_owned();
+        wait_until("fio writes", || writes() != "0");
+        let fio = shell("grep -lx fio /proc/[0-9]*/comm | cut -d/ -f3");
+        let jobs_and_claim = || {
+            let open = shell(&format!("ls -l /proc/{}/fd", fio.lines().next().unwrap()));
+            open.matches(&disk(0, 1)).count()
+        };
+        wait_until("fio has our claim beside its two jobs' files", || jobs_and_claim() == 3);
+        killed.kill().unwrap();
+        killed.wait().unwrap();
+        let is_running =
+            |pid| fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|fds| fds.count() > 0);
+        wait_until("fio has ended", || !fio.lines().any(is_running));
+    });
+}
