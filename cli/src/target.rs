@@ -85,7 +85,11 @@ pub enum Intent {
 }
 
 impl Intent {
-    fn check(self, device: &DeviceName) -> Result<()> {
+    pub fn of(writes: bool) -> Self {
+        if writes { Self::Write } else { Self::Read }
+    }
+
+    pub fn check(self, device: &DeviceName) -> Result<()> {
         if self == Self::Read { device.ensure_exists() } else { Ok(()) }
     }
 }

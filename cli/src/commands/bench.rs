@@ -6,7 +6,7 @@ use crate::{
     output::Format,
     progress::Progress,
     report,
-    target::{self, TargetArgs},
+    target::{self, Intent, TargetArgs},
     workload::{self, Workload, WorkloadArgs},
 };
 
@@ -35,6 +35,7 @@ impl Args {
         let workload = Workload::try_from(self.workload)?;
         let mut selection = target::or_emulator(self.target.select(self.devices)?)?;
         selection.protection = self.protection.unwrap_or(selection.protection);
+        selection.devices.iter().try_for_each(|it| Intent::of(workload.writes()).check(it))?;
         let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
         self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
         let prepared =

@@ -4,8 +4,9 @@ use super::run::{load_results, verdict};
 use crate::{
     output::Format,
     profile::{
-        gate::{self, Baseline},
+        gate::{self, Reference},
         parse_percent,
+        results::Metric,
     },
     report::{Directory, summary},
 };
@@ -23,6 +24,9 @@ pub struct Args {
     /// The tolerance for throughput [default: the profile's, or else 5%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_regression: Option<f64>,
+    /// The tolerance for p50 [default: the profile's, or else none]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    max_p50_regression: Option<f64>,
     /// The tolerance for p99 [default: the profile's, or else none]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_p99_regression: Option<f64>,
@@ -36,11 +40,12 @@ impl Args {
         let (old, mut new) = (load_results(&self.old)?, load_results(&self.new)?);
         let inputs = [self.old.as_path(), &self.new];
         let directory = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
-        for expect in new.cases.iter_mut().map(|case| &mut case.expect) {
-            expect.max_regression = self.max_regression.or(expect.max_regression);
-            expect.max_p99_regression = self.max_p99_regression.or(expect.max_p99_regression);
+        let tolerances = [self.max_regression, self.max_p50_regression, self.max_p99_regression];
+        for (metric, percent) in Metric::ALL.into_iter().zip(tolerances) {
+            let Some(percent) = percent else { continue };
+            new.cases.iter_mut().for_each(|case| case.expect.override_tolerance(metric, percent));
         }
-        gate::judge(&mut new, Some(&Baseline::new(&old)));
+        gate::judge(&mut new, &Reference::baseline(&old));
         if let Some(mut directory) = directory {
             directory.start(&new)?;
         }

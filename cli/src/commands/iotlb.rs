@@ -1,7 +1,11 @@
+use std::ops::RangeInclusive;
+
 use serde::Serialize;
 use vroom::{
-    BackendKind, Choice, DeviceName, Direction, Drive, Error, PageSize, Target,
+    BackendKind, Choice, DeviceName, Direction, Drive, Error, PageSize,
     dma::{Host, hugepages::Pool},
+    profile::ProfileTarget,
+    units::parse_count,
 };
 
 use crate::{
@@ -10,7 +14,7 @@ use crate::{
     output::{self, Format},
     progress::Progress,
     report,
-    target::Description,
+    target::{self, Description, Intent},
     workload::EMULATED_WARNING,
 };
 
@@ -29,16 +33,23 @@ pub struct Args {
     #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "4k")]
     page_size: Vec<PageSize>,
     /// The largest set of pages [default: 2048 of 4k; 256 of 2m and 128 of 1g, or all that are free]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(MIN_PAGES..=1 << 20))]
+    #[arg(long, value_name = "N", value_parser = count_in(MIN_PAGES..=1 << 20))]
     max_pages: Option<u64>,
     /// I/Os for each point
-    #[arg(long, value_name = "N", default_value_t = ProbeSettings::DEFAULT_SAMPLES, value_parser = clap::value_parser!(u64).range(16..=1 << 24))]
+    #[arg(long, value_name = "N", default_value_t = ProbeSettings::DEFAULT_SAMPLES, value_parser = count_in(16..=1 << 24))]
     samples: u64,
     /// Writes go to random blocks, as in Würth's thesis, and need consent
     #[arg(long, ignore_case = true, default_value = "read")]
     rw: Way,
     #[command(flatten)]
     consent: Consent,
+}
+
+fn count_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> vroom::Result<u64> + Clone {
+    move |text| {
+        let outside = || Error::Invalid(format!("use {} to {}", range.start(), range.end()));
+        Some(parse_count(text)?).filter(|count| range.contains(count)).ok_or_else(outside)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -59,15 +70,18 @@ struct Outcome {
 
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        Intent::of(self.rw == Way::Write).check(&self.device)?;
         self.page_size.sort_by_key(|size| size.bytes());
         self.page_size.dedup();
         let (progress, mut probes, mut target) = (Progress::new(), Vec::new(), None);
         for &size in &self.page_size {
-            let drive = Drive::open(&Target {
+            let selection = ProfileTarget {
+                devices: vec![self.device.clone()],
                 backend: self.backend,
                 page_size: Choice::Exactly(size),
-                ..self.device.clone().into()
-            })?;
+                ..Default::default()
+            };
+            let drive = target::open(&selection, 0)?.remove(0);
             let (namespace, direction) = match self.rw {
                 Way::Read => (drive.namespace()?, Direction::Read),
                 Way::Write => (self.consent.unlock(&drive)?, Direction::Write),

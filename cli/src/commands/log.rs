@@ -11,6 +11,8 @@ use crate::{
 };
 
 const MAX_RAW_BYTES: u64 = 64 << 20;
+/// A thousand blocks of 512 bytes.
+const DATA_UNIT_BYTES: u128 = 512_000;
 
 /// Show a log page, whichever driver holds the drive
 #[derive(clap::Subcommand)]
@@ -100,16 +102,21 @@ impl Args {
     }
 }
 
+/// Like [`grouped`], for all 128 bits of a counter.
+fn grouped_counter(number: u128) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped_counter(number / 1000), number % 1000),
+    }
+}
+
 fn smart(log: &SmartLog) -> String {
-    let value = |key| u64::try_from(log.value(key)).unwrap_or(u64::MAX);
-    let count = |key| grouped(value(key));
-    // A data unit is a thousand blocks of 512 bytes.
+    let value = |key| log.value(key);
+    let count = |key| grouped_counter(value(key));
     let traffic = |data, commands| {
-        format!(
-            "{} in {} commands",
-            format_size(value(data).saturating_mul(512_000)),
-            count(commands)
-        )
+        let bytes = value(data).checked_mul(DATA_UNIT_BYTES).and_then(|it| it.try_into().ok());
+        let amount = bytes.map_or(format!("{} data units", count(data)), format_size);
+        format!("{amount} in {} commands", count(commands))
     };
     let throttling =
         |times, seconds| format!("{} times, {} s in all", count(times), count(seconds));
@@ -207,4 +214,28 @@ fn self_tests(log: &SelfTestLog) -> String {
         table(["Test", "At hour", "Result", "Block"], rows)
     };
     format!("{running}\n{history}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counters_are_shown_with_all_128_bits() {
+        let mut log = SmartLog([0; 512]);
+        let mut set = |offset: usize, value: u128| {
+            log.0[offset..offset + 16].copy_from_slice(&value.to_le_bytes());
+        };
+        set(32, 1 << 50);
+        set(64, (1 << 64) + 1);
+        set(160, u128::MAX);
+        let text = smart(&log);
+        for figure in [
+            "1,125,899,906,842,624 data units in 18,446,744,073,709,551,617 commands",
+            "340,282,366,920,938,463,463,374,607,431,768,211,455",
+            "0 B in 0 commands",
+        ] {
+            assert!(text.contains(figure), "{text}");
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::{
     lab::cost_model::{self, TABLE_1},
     output::{Format, grouped, iops, table, time},
     progress::Progress,
-    target::{self, Description, TargetArgs},
+    target::{self, Description, Intent, TargetArgs},
     workload::{self, BenchResult, IommuCounts, MappingFigures, Workload, WorkloadArgs},
 };
 
@@ -88,6 +88,7 @@ impl Args {
         let workload = Workload::try_from(self.workload)?;
         let mut base = target::or_emulator(self.target.select(self.device)?)?;
         base.devices.truncate(1);
+        Intent::of(workload.writes()).check(&base.devices[0])?;
         let is_emulated = base.devices[0].is_emulated();
         let modes: Vec<_> =
             MODES.iter().filter(|mode| is_emulated || mode.3 == Some(IommuKind::Table)).collect();

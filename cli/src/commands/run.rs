@@ -11,8 +11,8 @@ use crate::{
     exit::GateFailed,
     interrupt,
     output::{self, Format},
-    profile::{MIN_REPEATS_TO_COMPARE, Plan, Runner, results::Results},
-    report::{Directory, preview::Preview, summary},
+    profile::{MIN_REPEATS_TO_COMPARE, Plan, Runner, gate::Reference, results::Results},
+    report::{Directory, NewBaseline, preview::Preview, summary},
     target::load_profile,
 };
 
@@ -33,6 +33,9 @@ pub struct Args {
     /// Check for regressions against these results
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    /// Repeat until the run is quiet enough to be a baseline and, if it passes, save it here
+    #[arg(long, value_name = "DIR", conflicts_with = "baseline")]
+    save_baseline: Option<PathBuf>,
     /// Where the results and reports go [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -51,22 +54,32 @@ impl Args {
         let stem = self.profile.file_stem().unwrap_or_default().to_string_lossy();
         let mut plan = Plan::new(&load_profile(&self.profile)?, &stem, &self.device, self.quick)?;
         let baseline = self.baseline.as_deref().map(load_results).transpose()?;
-        if baseline.is_some() && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
+        let needs_interval = baseline.is_some() || self.save_baseline.is_some();
+        if needs_interval && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             return Err(Error::invalid(
                 "a regression check needs at least three repeats",
                 "add `repeat: 5` to the profile",
             )
             .into());
         }
+        let new_baseline =
+            self.save_baseline.map(|path| NewBaseline::new(path, self.out.as_deref()));
+        let new_baseline = new_baseline.transpose()?;
+        let reference = match &baseline {
+            Some(baseline) => Reference::baseline(baseline),
+            None if new_baseline.is_some() && !self.quick => Reference::FutureBaseline,
+            None => Reference::None,
+        };
         let inputs = Vec::from_iter(self.baseline.as_deref());
         let named = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
 
-        let mut runner =
-            Runner::new(&mut plan, baseline.as_ref(), self.bind, self.consent, self.dry_run)?;
+        let mut runner = Runner::new(&mut plan, reference, self.bind, self.consent, self.dry_run)?;
         if self.dry_run {
             let results = runner.results.clone();
             let outcome = runner.into_first_error();
-            return format.print(&Preview::new(&plan, &results), Preview::text).and(outcome);
+            return format
+                .print(&Preview::new(&plan, &results, needs_interval), Preview::text)
+                .and(outcome);
         }
         runner.ensure_any_can_run()?;
         let mut directory = named.map_or_else(|| Directory::fresh(&runner.results.name), Ok)?;
@@ -92,7 +105,21 @@ impl Args {
             "The results and reports are in {}",
             directory.path().display()
         ));
-        ran.and(runner.into_first_error()).and_then(|()| verdict(&results))
+        ran.and(runner.into_first_error()).and_then(|()| verdict(&results))?;
+        match new_baseline {
+            Some(_) if self.quick => {
+                output::diagnostic("A trial with --quick is not saved as a baseline.")
+            }
+            Some(baseline) => {
+                baseline.save(&results)?;
+                let path = baseline.path().display();
+                output::diagnostic(&format!(
+                    "Nothing was compared. This run is now the baseline, in {path}"
+                ));
+            }
+            None => {}
+        }
+        Ok(())
     }
 }
 

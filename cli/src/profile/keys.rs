@@ -4,10 +4,10 @@ use clap::ValueEnum;
 use vroom::{
     Choice, PageSize, Result,
     profile::{Node, ProfileTarget},
-    units::{parse_duration, parse_number, parse_size},
+    units::{parse_count, parse_duration, parse_io_count, parse_number, parse_size},
 };
 
-use crate::workload::{Access, WorkloadArgs};
+use crate::workload::{Access, CpuList, RateProcess, WorkloadArgs};
 
 pub const WORKLOAD_KEYS: &[&str] = &[
     "rw",
@@ -21,6 +21,7 @@ pub const WORKLOAD_KEYS: &[&str] = &[
     "offset",
     "rwmixread",
     "rate_iops",
+    "rate_process",
     "verify",
     "seed",
     "buffer_size",
@@ -74,13 +75,19 @@ pub fn boolean(value: &Node) -> Result<bool> {
 }
 
 pub fn number<T: TryFrom<u64>>(value: &Node) -> Result<T> {
-    value.parse(&[], parse_number)
+    value.parse(&[], parse_count)
 }
 
 /// The shortest exact spelling of a size.
 fn size_label(bytes: u64) -> String {
     let power = (bytes.trailing_zeros() / 10).min(4) * u32::from(bytes != 0);
     format!("{}{}", bytes >> (10 * power), ["", "k", "m", "g", "t"][power as usize])
+}
+
+/// A list of CPUs with commas between its items, and no spaces. Ranges stay as they were written.
+fn cpus_label(list: &str) -> String {
+    let items: Vec<_> = list.split([',', ' ', '[', ']']).filter(|item| !item.is_empty()).collect();
+    items.join(",").replace(",-", "-").replace("-,", "-")
 }
 
 impl Keys {
@@ -105,31 +112,32 @@ impl Keys {
             "size" => size(&mut args.size),
             "offset" => size(&mut args.offset),
             "buffer_size" => size(&mut args.buffer_size),
-            "number_ios" => Ok(args.number_ios.insert(value.parse(&[], parse_size)?).to_string()),
+            "number_ios" => {
+                Ok(args.number_ios.insert(value.parse(&[], parse_io_count)?).to_string())
+            }
             "runtime" => time(&mut args.runtime),
             "ramp_time" => time(&mut args.ramp_time),
             "iodepth" => Ok(args.iodepth.insert(number(value)?).to_string()),
             "numjobs" => Ok(args.numjobs.insert(number(value)?).to_string()),
             "rwmixread" => Ok(args
                 .rwmixread
-                .insert(value.parse(&[], |text| parse_number(text.trim_end_matches('%')))?)
+                .insert(value.parse(&[], WorkloadArgs::parse_rwmixread)?)
                 .to_string()),
             "rate_iops" => Ok(args.rate_iops.insert(number(value)?).to_string()),
-            "seed" => Ok(args.seed.insert(number(value)?).to_string()),
+            "rate_process" => {
+                let process = RateProcess::value_variants()[value.word(&RateProcess::NAMES)?];
+                Ok(args.rate_process.insert(process).name().into())
+            }
+            "seed" => Ok(args.seed.insert(value.parse(&[], parse_number)?).to_string()),
             "verify" => {
                 args.verify = boolean(value)?;
                 Ok(args.verify.to_string())
             }
             "cpus" => {
-                let list = value
-                    .items()
-                    .iter()
-                    .map(Node::text)
-                    .collect::<Result<Vec<_>>>()?
-                    .join(",")
-                    .replace(' ', "");
-                args.cpus = Some(list.parse().map_err(|why| value.error(why))?);
-                Ok(list)
+                let list = value.items().iter().map(Node::text).collect::<Result<Vec<_>>>()?;
+                let cpus: CpuList = list.join(",").parse().map_err(|why| value.error(why))?;
+                args.cpus = Some(cpus);
+                Ok(cpus_label(&list.join(",")))
             }
             "engine" => {
                 self.engine = Engine::ALL[value.word(&Engine::NAMES)?];

@@ -6,7 +6,10 @@ use vroom::{
     spec::SmartLog,
 };
 
-use super::results::{DriveRecord, Machine, Smart};
+use super::{
+    results::{DriveRecord, Machine},
+    sample::Smart,
+};
 use crate::target::Description;
 
 pub fn machine(host: &Host) -> Machine {
@@ -32,6 +35,7 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
         link: function.and_then(|function| checks::link(function, "current")),
         numa_node: function.and_then(|function| function.numa_node()),
         local_cpus: function.and_then(|function| function.read("local_cpulist")),
+        node_cpus: None,
         iommu_mode: function.map(|function| {
             match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
                 (None, _) => "none".into(),
@@ -44,12 +48,12 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
 }
 
 pub fn smart(log: &SmartLog) -> Smart {
-    log.values().map(|(key, value)| (key, value.try_into().unwrap_or(u64::MAX))).collect()
+    log.values().collect()
 }
 
 /// Whether a drive was too hot, or slowed itself down, between two readings.
 pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
-    const TOO_HOT: u64 = 1 << 1;
+    const TOO_HOT: u128 = 1 << 1;
     let counters = [
         "thm_temp1_trans_count",
         "thm_temp2_trans_count",

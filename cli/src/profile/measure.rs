@@ -1,11 +1,10 @@
 //! One repeat of one case, with all that has to be true of the drives before it.
 
-use std::{collections::HashMap, ops::Range, path::PathBuf};
+use std::{collections::HashMap, fs::File, ops::Range, path::PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use vroom::{
     Admin, DeviceName, Drive, Error, Location, Select, emulator::Storage, profile::ProfileTarget,
-    spec::Feature,
 };
 
 use super::{
@@ -14,14 +13,13 @@ use super::{
     keys::Engine,
     machine::{drive_record, smart, was_throttled},
     plan::{Case, Plan},
-    results::{DriveRecord, DriveState, Sample, Side},
+    results::DriveRecord,
     rig::Rig,
+    sample::{DriveState, Sample},
 };
 use crate::{
     progress::Progress,
-    workload::{
-        self, BenchResult, Figures, MAX_BLANK_SHARE, QueueLimits, Workload, random::Random,
-    },
+    workload::{self, DriveFeatures, MAX_BLANK_SHARE, QueueLimits, Workload, random::Random},
 };
 
 const BLANK_PROBES: u64 = 64;
@@ -36,6 +34,8 @@ pub struct Outcome {
 pub struct Measurement {
     pub outcome: Outcome,
     pub drives: Vec<DriveRecord>,
+    /// The case's, with its defaults fitted to the drives.
+    pub workload: Workload,
 }
 
 /// A case that turns out to be beyond what this drive could ever do.
@@ -79,8 +79,10 @@ impl<'a> Bench<'a> {
 
     pub fn measure(&mut self, case: &Case, seed: u64) -> Result<Measurement> {
         let mut admins = self.admins(case)?;
+        let mut workload = Workload { seed, ..case.workload.clone() };
         for drive in admins.iter().filter_map(Admin::drive) {
-            if let Some(why) = case.beyond_queues(QueueLimits::of(drive))? {
+            workload.fit_default_depth(drive.max_depth());
+            if let Some(why) = case.beyond_queues(&workload, QueueLimits::of(drive))? {
                 return Err(anyhow!(BeyondTheDrive(why)));
             }
         }
@@ -95,11 +97,7 @@ impl<'a> Bench<'a> {
         };
         let original: Vec<Vec<_>> = admins.iter().map(present).collect();
 
-        let measured = self.measure_with_features(
-            case,
-            &Workload { seed, ..case.workload.clone() },
-            &mut admins,
-        );
+        let measured = self.measure_with_features(case, &workload, &mut admins);
         let restored = admins
             .iter()
             .zip(&original)
@@ -120,28 +118,24 @@ impl<'a> Bench<'a> {
         let (mut states, mut drives) = (Vec::new(), Vec::new());
         for (admin, device) in admins.iter_mut().zip(devices) {
             admin.apply_features(&self.plan.features)?;
-            let record = drive_record(admin, device)?;
+            let record = record_for(workload, admin, device)?;
             let is_fios_own = case.engine == Engine::Fio && forgets(device);
             if !is_fios_own {
                 self.prepare(case, admin, device, record.size)?;
             }
-            if case.engine != Engine::Native && workload.rwmixread > 0 {
+            if case.engine != Engine::Native && workload.reads() {
                 let share = if is_fios_own { 1.0 } else { blank_share(admin, &record, workload)? };
                 // One blank block among the few that were looked at says little.
                 if share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64 {
                     warnings.push(workload::blank_reads_warning(share, &record.description.device));
                 }
             }
-            let has_cache = admin.inventory().controller.has_volatile_write_cache();
-            let write_cache = has_cache
-                .then(|| admin.feature(Feature::WRITE_CACHE, Select::Current))
-                .transpose()?;
+            let features = DriveFeatures::read(admin);
+            if let Some(mismatch) = features.mismatch(&self.plan.features) {
+                bail!("{device}: {mismatch}");
+            }
             let smart_before = smart(&admin.smart_log()?);
-            states.push(DriveState {
-                write_cache: write_cache.map(|value| value & 1 == 1),
-                smart_before,
-                ..Default::default()
-            });
+            states.push(DriveState { features, smart_before, ..Default::default() });
             drives.push(record);
             if workload.writes() {
                 self.histories.entry(device.to_string()).or_default().intact = None;
@@ -169,7 +163,10 @@ impl<'a> Bench<'a> {
                 let outcome =
                     fio::run(case.engine, workload, &files, Vec::new(), &drives, &self.progress);
                 *admins = self.admins(case)?;
-                outcome?
+                let flush = |drive: &Drive| drive.blocking(&drive.namespace()?)?.flush();
+                outcome?.flushed(workload, || {
+                    Ok(admins.iter().filter_map(Admin::drive).try_for_each(flush)?)
+                })
             }
             engine => self.run(engine, workload, admins, devices)?,
         };
@@ -186,7 +183,7 @@ impl<'a> Bench<'a> {
         }
         outcome.warnings.extend(warnings);
         outcome.sample.states = states;
-        Ok(Measurement { outcome, drives })
+        Ok(Measurement { outcome, drives, workload: workload.clone() })
     }
 
     /// Runs a workload natively, or on the kernel's driver.
@@ -199,14 +196,14 @@ impl<'a> Bench<'a> {
     ) -> Result<Outcome> {
         if !engine.is_kernel() {
             let drives: Vec<Drive> = admins.iter().filter_map(Admin::drive).cloned().collect();
-            return Ok(from_native(
-                workload::prepare(workload, devices, &drives, &mut self.rig.consent)?
-                    .run(&self.progress),
-            ));
+            let prepared = workload::prepare(workload, devices, &drives, &mut self.rig.consent)?;
+            let result = prepared.run(&self.progress);
+            let sample = Sample::of_native(&result);
+            return Ok(Outcome { sample, warnings: result.warnings, failure: result.failure });
         }
         let (mut disks, mut records, mut claims) = (Vec::<PathBuf>::new(), Vec::new(), Vec::new());
         for (admin, device) in admins.iter().zip(devices) {
-            let record = drive_record(admin, device)?;
+            let record = record_for(workload, admin, device)?;
             if workload.writes() {
                 admin.check_consent(Some(record.nsid), &self.rig.consent.destroy)?;
             }
@@ -220,8 +217,33 @@ impl<'a> Bench<'a> {
             records.push(record);
             claims.extend(admin.claim_for_child()?);
         }
-        fio::run(engine, workload, &fio::Files::Kernel(&disks), claims, &records, &self.progress)
+        let files = fio::Files::Kernel(&disks);
+        let outcome = fio::run(engine, workload, &files, claims, &records, &self.progress)?;
+        let flush = |disk: &PathBuf| {
+            let flushed = File::open(disk).and_then(|disk| disk.sync_all());
+            flushed.with_context(|| format!("the flush of {} failed", disk.display()))
+        };
+        Ok(outcome.flushed(workload, || disks.iter().try_for_each(flush)))
     }
+}
+
+impl Outcome {
+    /// Makes what fio wrote durable. Its own `end_fsync` would count towards the measured time.
+    fn flushed(mut self, workload: &Workload, flush: impl FnOnce() -> Result<()>) -> Self {
+        if workload.writes()
+            && self.failure.is_none()
+            && let Err(error) = flush()
+        {
+            self.failure = Some(format!("{error:#}"));
+            self.sample.total.errors += 1;
+        }
+        self
+    }
+}
+
+fn record_for(workload: &Workload, admin: &Admin, device: &DeviceName) -> Result<DriveRecord> {
+    let node_cpus = workload::node_cpus(workload, admin.function());
+    Ok(DriveRecord { node_cpus, ..drive_record(admin, device)? })
 }
 
 /// fio does not look at what it reads, so this does beforehand.
@@ -235,32 +257,4 @@ fn blank_share(admin: &Admin, record: &DriveRecord, workload: &Workload) -> vroo
         blank += u64::from(workload::is_blank(&block));
     }
     Ok(blank as f64 / BLANK_PROBES as f64)
-}
-
-fn from_native(result: BenchResult) -> Outcome {
-    let side = |figures: &Figures| Side {
-        ios: figures.ios,
-        iops: figures.iops,
-        bytes_per_second: figures.bytes_per_second,
-        latency_ns: figures.latency_ns,
-    };
-    let totals = &result.totals;
-    let sample = Sample {
-        seed: result.workload.seed,
-        seconds: totals.seconds,
-        read: side(&totals.read),
-        write: side(&totals.write),
-        cpu_ns_per_io: totals.cpu_ns_per_io,
-        errors: totals.errors,
-        retries: totals.retries,
-        resets: result.resets,
-        mapping: totals.mapping,
-        series: result
-            .series
-            .iter()
-            .map(|second| (second.read.iops + second.write.iops).round())
-            .collect(),
-        states: Vec::new(),
-    };
-    Outcome { sample, warnings: result.warnings, failure: result.failure }
 }

@@ -1,10 +1,12 @@
 //! Profiles: from their text to a plan, and from that to results and a verdict.
 
+mod case;
 mod conditioning;
 mod expect;
 mod fio;
 pub mod gate;
 mod keys;
+mod load;
 mod machine;
 mod measure;
 mod plan;
@@ -12,7 +14,9 @@ mod preparation;
 pub mod results;
 mod rig;
 mod runner;
+pub mod sample;
 mod schema;
+mod settings;
 mod statistics;
 mod steady;
 

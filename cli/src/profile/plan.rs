@@ -1,20 +1,23 @@
 //! A profile with its matrices expanded and every value checked. Making one touches no drive.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
 use vroom::{
-    BackendKind, Choice, DeviceName, Error, PageSize, Protection, Result,
+    Choice, DeviceName, Error, PageSize, Protection, Result,
     profile::{self, Node, ProfileTarget},
     spec::Feature,
 };
 
+pub use super::case::Case;
 use super::{
+    case::QUICK_TIME,
     expect::Expect,
     keys::{Engine, Keys, boolean, case_keys, number},
     preparation::Preparation,
+    sample::Direction,
     steady::SteadyState,
 };
-use crate::workload::{QueueLimits, Workload, check_queues};
+use crate::workload::Workload;
 
 const MAX_CASES: usize = 2000;
 const MAX_REPEATS: usize = 100;
@@ -23,10 +26,6 @@ pub const MIN_REPEATS_TO_COMPARE: usize = 3;
 pub const WORKLOAD_ONLY_KEYS: &[&str] = &["name", "matrix", "expect", "prepare"];
 /// These mean nothing to the kernel's driver.
 const OUR_DRIVERS_KEYS: [&str; 4] = ["backend", "page_size", "protection", "timeout"];
-
-const QUICK_TIME: Duration = Duration::from_millis(50);
-const QUICK_BYTES: u64 = 8 << 20;
-const QUICK_IOS: u64 = 500;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -41,43 +40,6 @@ pub struct Plan {
     /// The page sizes to probe the IOTLB with, and the devices.
     pub iotlb: Vec<ProfileTarget>,
     pub is_quick: bool,
-}
-
-#[derive(Debug)]
-pub struct Case {
-    pub name: String,
-    pub workload_name: String,
-    /// What the matrices gave it, by key.
-    pub parameters: Vec<(String, String)>,
-    pub engine: Engine,
-    pub target: ProfileTarget,
-    pub workload: Workload,
-    pub has_own_seed: bool,
-    pub has_own_size: bool,
-    pub expect: Expect,
-    pub prepare: Preparation,
-    /// Why it cannot exist, if it cannot.
-    pub skipped: Option<String>,
-}
-
-impl Case {
-    pub fn varies(&self, key: &str) -> bool {
-        self.parameters.iter().any(|(name, _)| name == key)
-    }
-
-    /// Why a value from a matrix is beyond a drive's queues. Any other that is, is an error.
-    pub fn beyond_queues(&self, mut limits: QueueLimits) -> Result<Option<String>> {
-        if self.engine == Engine::Fio {
-            // Our engine holds back what the queue has no room for.
-            limits.depth = usize::MAX;
-        }
-        match check_queues(&self.workload, limits, 1) {
-            Err(limit) if self.varies("iodepth") || self.varies("numjobs") => {
-                Ok(Some(limit.cause()))
-            }
-            checked => checked.map(|()| None),
-        }
-    }
 }
 
 type Axis<'a> = (&'a str, &'a [Node]);
@@ -185,7 +147,7 @@ impl Plan {
                 own.set(key.text()?, value)?;
             }
         }
-        let expect = section.get("expect").map_or(Ok(Expect::default()), Expect::parse)?;
+        let expect = Expect::parse(section.get("expect"))?;
         if expect.checks_regression() && self.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             let limits = section.get("expect").expect("it has limits");
             return Err(limits.error(
@@ -198,7 +160,7 @@ impl Plan {
         let workload_name =
             name_in(section)?.or(own.args.rw.map(|rw| rw.name())).unwrap_or("workload".into());
 
-        let mut kernel_cases = HashSet::new();
+        let (mut kernel_cases, first) = (HashSet::new(), self.cases.len());
         for mut combination in 0..axes.iter().map(|(_, values)| values.len()).product() {
             let (mut keys, mut parameters) = (own.clone(), Vec::new());
             for (key, values) in axes.iter().rev() {
@@ -236,28 +198,41 @@ impl Plan {
             {
                 keys.args.rwmixread = None;
             }
-            let mut workload = Workload::try_from(keys.args.clone())
-                .map_err(|error| section.error(format!("in {name}: {error}")))?;
-            let skipped = impossibility(&keys, &workload);
-            if self.is_quick {
-                shorten(&mut workload);
-            }
-            let (Keys { target, args, engine }, workload_name, expect) =
-                (keys, workload_name.clone(), expect.clone());
-
-            self.cases.push(Case {
-                name,
-                workload_name,
+            let in_case = |error| section.error(format!("in {name}: {error}"));
+            let Keys { target, args, engine } = keys;
+            let workload = Workload::try_from(args.clone()).map_err(in_case)?;
+            let mut case = Case {
+                name: name.clone(),
+                workload_name: workload_name.clone(),
                 parameters,
                 engine,
                 target,
-                workload,
                 has_own_seed: args.seed.is_some(),
                 has_own_size: args.size.is_some(),
-                expect,
+                expect: expect.for_workload(&workload),
+                workload,
                 prepare,
-                skipped,
-            });
+                skipped: None,
+            };
+            // A matrix of engines compares them at one depth, so there psync is skipped instead.
+            if engine == Engine::Psync && !case.varies("engine") {
+                case.workload.fit_default_depth(1);
+            }
+            case.skipped = case.impossibility(self.prepare_once).map_err(in_case)?;
+            if self.is_quick {
+                case.shorten();
+            }
+            self.cases.push(case);
+        }
+        for direction in [Direction::Read, Direction::Write] {
+            let is_judged = |case: &Case| case.expect.limits(direction);
+            if expect.limits(direction) && !self.cases[first..].iter().any(is_judged) {
+                let (limits, way) =
+                    (section.get("expect").expect("it has limits"), direction.name());
+                return Err(limits.error(format!(
+                    "this workload does not {way}; change rw, or leave `{way}:` out"
+                )));
+            }
         }
         Ok(())
     }
@@ -297,17 +272,11 @@ impl Plan {
             };
         }
         if self.is_quick {
-            self.repeat = self.repeat.min(MIN_REPEATS_TO_COMPARE);
+            self.repeat = self.samples_per_case().min(MIN_REPEATS_TO_COMPARE);
             self.max_repeat = self.repeat;
-            if let Some(rule) = &mut self.steady_state {
-                rule.window = rule.window.min(MIN_REPEATS_TO_COMPARE);
-                rule.max_rounds = rule.window;
-            }
-            for steps in
-                self.cases.iter_mut().map(|case| &mut case.prepare).chain([&mut self.prepare_once])
-            {
-                steps.precondition = steps.precondition.min(QUICK_TIME);
-            }
+            // A trial is too short for a drive to settle, and does not claim that it has.
+            self.steady_state = None;
+            self.prepare_once.precondition = self.prepare_once.precondition.min(QUICK_TIME);
         }
         Ok(())
     }
@@ -352,44 +321,4 @@ fn all_axes<'a>(
         Ok(all)
     };
     workloads.iter().map(of_workload).collect()
-}
-
-/// Why no machine could run this.
-fn impossibility(Keys { target, args, engine }: &Keys, workload: &Workload) -> Option<String> {
-    let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
-    let has_real = !target.devices.iter().all(DeviceName::is_emulated);
-    let is_phys = target.backend == Choice::Exactly(BackendKind::Phys);
-    let reasons = [
-        (is_phys && target.page_size == Choice::Exactly(PageSize::Size4K), "phys needs hugepages"),
-        (is_phys && target.protection != Protection::Static, "phys has no IOMMU to protect with"),
-        (has_real && target.protection == Protection::Ring, "only the emulator has a ring IOMMU"),
-        (has_emulator && target.backend != Choice::Auto, "the emulator has no backend"),
-        (has_emulator && engine.is_kernel(), "the kernel cannot drive the emulator"),
-        (*engine == Engine::Psync && workload.iodepth > 1, "psync has no depth above 1"),
-        (*engine != Engine::Native && workload.verify, "only the native engine has this verify"),
-        (
-            *engine != Engine::Native && args.buffer_size.is_some(),
-            "only the native engine has buffer_size",
-        ),
-        (
-            *engine != Engine::Native
-                && workload.number_ios.is_some()
-                && !workload.ramp_time.is_zero(),
-            "fio would count the I/Os of ramp_time towards number_ios",
-        ),
-    ];
-    reasons.iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_string())
-}
-
-fn shorten(workload: &mut Workload) {
-    let in_flight = workload.bs * workload.iodepth as u64;
-    let range =
-        QUICK_BYTES.next_multiple_of(workload.bs).max(workload.bs * workload.numjobs as u64);
-    workload.runtime = workload.runtime.map(|runtime| runtime.min(QUICK_TIME));
-    workload.ramp_time = workload.ramp_time.min(QUICK_TIME / 5);
-    workload.number_ios = workload.number_ios.map(|ios| ios.min(QUICK_IOS));
-    workload.size = Some(workload.size.unwrap_or(range).min(range));
-    workload.buffer_size = workload
-        .buffer_size
-        .min((QUICK_BYTES / workload.numjobs as u64 / in_flight).max(1) * in_flight);
 }

@@ -51,6 +51,10 @@ impl Preparation {
         Ok((wanted, when == 1))
     }
 
+    pub fn writes_data(&self) -> bool {
+        self.fills > 0 || !self.precondition.is_zero()
+    }
+
     pub fn is_nothing(&self) -> bool {
         *self == Self::default()
     }

@@ -1,29 +1,21 @@
 //! `results.json`: all that a run has measured. Users keep these files, so fields are only added.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use vroom::{Error, Result};
+use vroom::units::printable;
 
 use super::{
     expect::Expect,
+    gate::Scope,
+    sample::{Load, Sample},
+    settings::Settings,
     statistics::{margin, mean},
 };
-use crate::{
-    lab::Probe,
-    output::SCHEMA,
-    target::Description,
-    workload::{Latency, MappingFigures},
-};
+use crate::{lab::Probe, target::Description, workload::Latency};
 
 pub const FILE_NAME: &str = "results.json";
-const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
@@ -90,7 +82,9 @@ pub struct CaseResult {
     /// What the matrices gave it.
     pub parameters: BTreeMap<String, String>,
     /// The engine, target, workload, features and preparation. A baseline must have the same.
-    pub settings: BTreeMap<String, serde_json::Value>,
+    pub settings: Settings,
+    #[serde(default)]
+    pub latency_from: LatencyFrom,
     pub expect: Expect,
     pub verdict: Status,
     pub checks: Vec<Check>,
@@ -105,9 +99,23 @@ pub struct CaseResult {
     pub samples: Vec<Sample>,
 }
 
+/// When the latency of an I/O starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LatencyFrom {
+    /// When it is sent, which makes it the service time.
+    #[default]
+    Submission,
+    /// When the workload's rate made it due.
+    Due,
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Steadiness {
+    /// On every drive.
     pub reached: bool,
+    /// For a case that `track` leaves out: whether the cases that decide have reached it.
+    pub tracked_reached: Option<bool>,
     /// Only this many of the last samples count.
     pub window: usize,
 }
@@ -122,44 +130,9 @@ pub struct DriveRecord {
     pub link: Option<String>,
     pub numa_node: Option<u32>,
     pub local_cpus: Option<String>,
+    /// The CPUs of its NUMA node that its jobs were kept on, if they were.
+    pub node_cpus: Option<Vec<usize>>,
     pub iommu_mode: Option<String>,
-}
-
-/// By the keys of `nvme smart-log`.
-pub type Smart = BTreeMap<String, u64>;
-
-/// One repeat.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Sample {
-    pub seed: u64,
-    pub seconds: f64,
-    pub read: Side,
-    pub write: Side,
-    pub cpu_ns_per_io: Option<f64>,
-    pub errors: u64,
-    pub retries: u64,
-    pub resets: u64,
-    pub mapping: Option<MappingFigures>,
-    /// The IOPS in each second.
-    pub series: Vec<f64>,
-    /// One for each drive.
-    pub states: Vec<DriveState>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct DriveState {
-    /// Null if the drive has none.
-    pub write_cache: Option<bool>,
-    pub smart_before: Smart,
-    pub smart_after: Smart,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Side {
-    pub ios: u64,
-    pub iops: f64,
-    pub bytes_per_second: f64,
-    pub latency_ns: Option<Latency>,
 }
 
 /// Means over the samples that count. A latency is that of the slower direction.
@@ -186,34 +159,33 @@ pub struct Check {
     pub change: Option<Change>,
 }
 
-/// Against the baseline, in percent, with its 95% interval.
+/// Against the baseline, in percent, with its 99% interval.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub metric: Metric,
+    #[serde(flatten)]
+    pub scope: Scope,
     pub percent: f64,
     pub low: f64,
     pub high: f64,
     pub tolerance: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Metric {
     Iops,
+    P50,
     P99,
 }
 
-impl Sample {
-    pub fn iops(&self) -> f64 {
-        self.read.iops + self.write.iops
-    }
+impl Metric {
+    pub const ALL: [Self; 3] = [Self::Iops, Self::P50, Self::P99];
 
-    pub fn latency(&self, pick: impl Fn(&Latency) -> f64) -> f64 {
-        [&self.read, &self.write]
-            .iter()
-            .filter_map(|side| side.latency_ns.as_ref())
-            .map(pick)
-            .fold(0.0, f64::max)
+    pub fn name(self) -> &'static str {
+        ["IOPS", "p50", "p99"][self as usize]
     }
 }
 
@@ -223,34 +195,59 @@ impl CaseResult {
         &self.samples[self.samples.len().saturating_sub(window)..]
     }
 
-    pub fn values(&self, of: impl Fn(&Sample) -> f64) -> Vec<f64> {
-        self.counted_samples().iter().map(of).collect()
+    /// The drives as [`Scope::drive`] names them. An only drive's figures are the total.
+    pub fn each_drive(&self) -> impl Iterator<Item = Option<usize>> + use<> {
+        let count = self.drives.len();
+        (0..count.max(1)).map(move |index| (count > 1).then_some(index))
     }
 
-    pub fn summarise(&self) -> Option<Summary> {
-        let latency = |pick: fn(&Latency) -> f64| mean(&self.values(|sample| sample.latency(pick)));
+    /// Whether each drive's figures are known.
+    pub fn has_each_drive(&self) -> bool {
+        self.each_drive().all(|drive| self.samples.iter().all(|it| it.load(drive).is_some()))
+    }
+
+    pub fn drive_name(&self, index: usize) -> String {
+        format!("drive {} ({})", index + 1, printable(&self.drives[index].description.device))
+    }
+
+    /// Whether it has a rate, and its latencies do not run from when an I/O was due.
+    pub fn has_service_time_only(&self) -> bool {
+        let has_rate = self.settings.get("rate_iops").is_some_and(|rate| !rate.is_null());
+        has_rate && self.latency_from != LatencyFrom::Due
+    }
+
+    /// Of one drive, or with None of all together.
+    pub fn summarise(&self, drive: Option<usize>) -> Option<Summary> {
+        let scope = Scope::of_drive(drive);
+        let iops =
+            scope.values(self, |load, _| Some(load.iops(None))).filter(|it| !it.is_empty())?;
+        let mean_of = |figure: &dyn Fn(&Load) -> f64| {
+            scope.values(self, |load, _| Some(figure(load))).map(|values| mean(&values))
+        };
+        let latency =
+            |pick: fn(&Latency) -> f64| mean_of(&|it| it.latency(None, pick).unwrap_or(0.0));
         let cpu: Option<Vec<_>> =
             self.counted_samples().iter().map(|sample| sample.cpu_ns_per_io).collect();
-        let total =
-            |of: fn(&Sample) -> u64| self.samples.iter().map(of).fold(0, u64::saturating_add);
-        (!self.counted_samples().is_empty()).then(|| Summary {
-            iops: mean(&self.values(Sample::iops)),
-            iops_margin: margin(&self.values(Sample::iops)),
-            bytes_per_second: mean(
-                &self.values(|sample| sample.read.bytes_per_second + sample.write.bytes_per_second),
-            ),
-            mean_ns: latency(|all| all.mean),
-            p50_ns: latency(|all| all.p50 as f64),
-            p99_ns: latency(|all| all.p99 as f64),
-            p99_9_ns: latency(|all| all.p99_9 as f64),
-            cpu_ns_per_io: cpu.map(|each| mean(&each)),
-            retries: total(|sample| sample.retries),
-            resets: total(|sample| sample.resets),
+        let total = |of: fn(&Load) -> u64| {
+            self.samples.iter().filter_map(|it| it.load(drive)).map(of).fold(0, u64::saturating_add)
+        };
+        Some(Summary {
+            iops: mean(&iops),
+            iops_margin: margin(&iops),
+            bytes_per_second: mean_of(&|load| load.bytes_per_second(None))?,
+            mean_ns: latency(|all| all.mean)?,
+            p50_ns: latency(|all| all.p50 as f64)?,
+            p99_ns: latency(|all| all.p99 as f64)?,
+            p99_9_ns: latency(|all| all.p99_9 as f64)?,
+            cpu_ns_per_io: cpu.filter(|_| drive.is_none()).map(|each| mean(&each)),
+            retries: total(|load| load.retries),
+            resets: total(|load| load.resets),
         })
     }
 
-    pub fn change(&self, metric: Metric) -> Option<Change> {
-        self.checks.iter().filter_map(|check| check.change).find(|change| change.metric == metric)
+    pub fn change(&self, metric: Metric, scope: Scope) -> Option<Change> {
+        let mut changes = self.checks.iter().filter_map(|check| check.change);
+        changes.find(|change| (change.metric, change.scope) == (metric, scope))
     }
 
     /// What stands against it, in words.
@@ -259,43 +256,5 @@ impl CaseResult {
             .iter()
             .filter(|check| !check.status.is_good())
             .map(|check| check.message.as_str())
-    }
-}
-
-impl Results {
-    /// The file itself, or the one in a run's directory.
-    pub fn path(named: &Path) -> PathBuf {
-        if named.is_dir() { named.join(FILE_NAME) } else { named.into() }
-    }
-
-    pub fn load(named: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            schema: u32,
-        }
-
-        let path = Self::path(named);
-        let unreadable = |why: &dyn std::fmt::Display| {
-            Error::invalid(
-                format!("cannot read the results {path:?}: {why}"),
-                "name a results.json that `vroomctl run` wrote",
-            )
-        };
-        let file = File::open(&path).map_err(|error| unreadable(&error))?;
-        if file.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-            return Err(unreadable(&"it is larger than the limit of 1 GiB"));
-        }
-        let mut text = String::new();
-        file.take(MAX_BYTES).read_to_string(&mut text).map_err(|error| unreadable(&error))?;
-        let text = text.trim_start_matches('\u{feff}');
-        match serde_json::from_str(text).map_err(|error| unreadable(&error))? {
-            Header { schema: SCHEMA } => {
-                serde_json::from_str(text).map_err(|error| unreadable(&error))
-            }
-            Header { schema } => Err(Error::invalid(
-                format!("{path:?} has results of version {schema}"),
-                "upgrade vroom",
-            )),
-        }
     }
 }

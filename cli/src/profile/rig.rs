@@ -148,7 +148,7 @@ impl Rig {
             }
             let admin = match is_dry_run && writes {
                 true => rig.look_at(&without_new_image(&device), Intent::Write),
-                false => rig.look_at(&device, if writes { Intent::Write } else { Intent::Read }),
+                false => rig.look_at(&device, Intent::of(writes)),
             }?;
             let record = drive_record(&admin, &device)?;
             let name = match admin.function() {

@@ -1,30 +1,30 @@
 //! Runs a plan in rounds, so that drift hits all cases alike, and keeps the results up to date.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::{Value, json};
 use vroom::{Error, ErrorKind, dma::Host};
 
 use super::{
     fio,
-    gate::{self, Baseline},
+    gate::{self, Reference},
     machine::machine,
     measure::{Bench, BeyondTheDrive, Measurement},
     plan::{Case, Plan},
-    results::{CaseResult, Results, Sample, Status, Steadiness},
+    results::{CaseResult, Results, Status, Steadiness},
     rig::Rig,
+    settings,
 };
 use crate::{
     consent::Consent,
-    interrupt, lab,
+    interrupt, lab, shutdowns,
     workload::{self, random},
 };
 
 pub struct Runner<'a> {
     plan: &'a Plan,
     bench: Bench<'a>,
-    baseline: Option<Baseline<'a>>,
+    reference: Reference<'a>,
     pub results: Results,
     /// Why the first case that failed did.
     first_error: Option<anyhow::Error>,
@@ -35,7 +35,7 @@ impl<'a> Runner<'a> {
     /// serve is marked as failed, and the others will still run.
     pub fn new(
         plan: &'a mut Plan,
-        baseline: Option<&'a Results>,
+        reference: Reference<'a>,
         binds: bool,
         consent: Consent,
         is_dry_run: bool,
@@ -61,13 +61,8 @@ impl<'a> Runner<'a> {
             cases: plan.cases.iter().map(|case| unmeasured(plan, case)).collect(),
             iotlb: Vec::new(),
         };
-        let mut runner = Self {
-            plan,
-            bench: Bench::new(plan, rig),
-            baseline: baseline.map(Baseline::new),
-            results,
-            first_error: None,
-        };
+        let mut runner =
+            Self { plan, bench: Bench::new(plan, rig), reference, results, first_error: None };
         for (index, case) in
             plan.cases.iter().enumerate().filter(|(_, case)| case.skipped.is_none())
         {
@@ -77,7 +72,7 @@ impl<'a> Runner<'a> {
                 runner.fail(index, error.into());
             }
         }
-        gate::judge(&mut runner.results, runner.baseline.as_ref());
+        gate::judge(&mut runner.results, &runner.reference);
         Ok(runner)
     }
 
@@ -107,14 +102,14 @@ impl<'a> Runner<'a> {
         let measured = self.run_rounds(save).and_then(|()| self.probe_iotlb());
         let restored = self.bench.rig.restore().context("cannot give the drives back");
         let any_ran = ensure_not_all_skipped(self.results.cases.iter().map(|case| &case.skipped));
-        let ended = restored.and(any_ran.map_err(Into::into));
+        let ended = restored.and(shutdowns::check()).and(any_ran.map_err(Into::into));
         if let Err(error) = &ended {
             self.results.failure = Some(format!("{error:#}"));
         }
         self.bench.progress.clear();
         self.results.complete = measured.is_ok();
-        self.note_steadiness(true);
-        gate::judge(&mut self.results, self.baseline.as_ref());
+        (0..self.plan.cases.len()).for_each(|index| self.note_steadiness(index));
+        gate::judge(&mut self.results, &self.reference);
         ended.and(measured)
     }
 
@@ -142,10 +137,10 @@ impl<'a> Runner<'a> {
                     due.len()
                 ));
                 self.measure(index, round)?;
-                gate::judge_case(&mut self.results.cases[index], self.baseline.as_ref());
+                self.note_steadiness(index);
+                gate::judge_case(&mut self.results.cases[index], &self.reference);
                 save(&self.results)?;
             }
-            self.note_steadiness(false);
         }
         Ok(())
     }
@@ -189,7 +184,8 @@ impl<'a> Runner<'a> {
         match measured.map_err(anyhow::Error::downcast) {
             Err(Ok(BeyondTheDrive(why))) => result.skipped = Some(why),
             Err(Err(error)) => self.fail(index, error),
-            Ok(Measurement { outcome, drives }) => {
+            Ok(Measurement { outcome, drives, workload }) => {
+                result.settings = settings::of(self.plan, case, &workload);
                 result.drives = drives;
                 result.samples.push(outcome.sample);
                 // Those that differ only in a figure say the same.
@@ -206,24 +202,28 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn note_steadiness(&mut self, is_final: bool) {
-        let Some(rule) = &self.plan.steady_state else { return };
-        for (case, result) in self
-            .plan
-            .cases
-            .iter()
-            .zip(&mut self.results.cases)
-            .filter(|(_, result)| !result.samples.is_empty())
-        {
-            let reached = rule.holds(&result.samples.iter().map(Sample::iops).collect::<Vec<_>>());
-            result.steady_state = Some(Steadiness { reached, window: rule.window });
-            if is_final && !reached && rule.tracks(&case.parameters) {
-                result.warnings.push(format!(
-                    "steady state was not reached in {} rounds",
-                    result.samples.len()
-                ));
-            }
-        }
+    fn note_steadiness(&mut self, index: usize) {
+        let (plan, cases) = (self.plan, &mut self.results.cases);
+        let Some(rule) = plan.steady_state.as_ref().filter(|_| !cases[index].samples.is_empty())
+        else {
+            return;
+        };
+        let has_settled = |case: &CaseResult| {
+            case.each_drive().all(|drive| {
+                let loads = case.samples.iter().filter_map(|sample| sample.load(drive));
+                rule.holds(&loads.map(|load| load.iops(None)).collect::<Vec<_>>())
+            })
+        };
+        let tracked_reached = (!rule.tracks(&plan.cases[index].parameters)).then(|| {
+            let tracked =
+                plan.cases.iter().zip(&*cases).filter(|(it, _)| rule.tracks(&it.parameters));
+            let mut deciding =
+                tracked.map(|(_, it)| it).filter(|it| it.skipped.is_none()).peekable();
+            deciding.peek().is_some() && deciding.all(has_settled)
+        });
+        let reached = has_settled(&cases[index]);
+        cases[index].steady_state =
+            Some(Steadiness { reached, tracked_reached, window: rule.window });
     }
 
     fn probe_iotlb(&mut self) -> Result<()> {
@@ -274,39 +274,23 @@ fn misfit(case: &mut Case, rig: &Rig) -> vroom::Result<Option<String>> {
         }
         workload::assign(&case.workload, index, drive.block_size, drive.size)?;
         let limits = rig.queue_limits.get(&device.to_string()).filter(|_| !case.engine.is_kernel());
-        if let Some(why) = limits.map_or(Ok(None), |&limits| case.beyond_queues(limits))? {
-            return Ok(Some(why));
+        if let Some(&limits) = limits {
+            case.workload.fit_default_depth(limits.depth);
+            if let Some(why) = case.beyond_queues(&case.workload, limits)? {
+                return Ok(Some(why));
+            }
         }
     }
     Ok(None)
 }
 
 fn unmeasured(plan: &Plan, case: &Case) -> CaseResult {
-    let mut settings: BTreeMap<String, Value> =
-        serde_json::from_value(json!(case.workload)).expect("a workload is a map");
-    settings.remove("seed");
-    let features: Vec<_> = plan
-        .features
-        .iter()
-        .map(|(feature, value)| format!("{feature}: {}", feature.describe(*value)))
-        .collect();
-    let target = &case.target;
-    for (key, value) in [
-        ("engine", case.engine.name().into()),
-        ("backend", target.backend.to_string()),
-        ("page_size", target.page_size.to_string()),
-        ("protection", target.protection.to_string()),
-        ("features", features.join(", ")),
-        ("prepare_once", plan.prepare_once.to_string()),
-        ("prepare", case.prepare.to_string()),
-    ] {
-        settings.insert(key.into(), value.into());
-    }
     CaseResult {
         name: case.name.clone(),
         workload_name: case.workload_name.clone(),
         parameters: case.parameters.iter().cloned().collect(),
-        settings,
+        settings: settings::of(plan, case, &case.workload),
+        latency_from: case.latency_from(),
         expect: case.expect.clone(),
         skipped: case.skipped.clone(),
         ..CaseResult::default()

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use vroom::profile::{self, ProfileTarget};
 
 use super::{expect, keys, plan, preparation, steady};
+use crate::workload::RateProcess;
 
 fn object(keys: &[&str], schema_of: impl Fn(&str) -> Value) -> Value {
     let properties: Map<_, _> = keys.iter().map(|&key| (key.to_owned(), schema_of(key))).collect();
@@ -23,7 +24,10 @@ fn schema_of(key: &str) -> Value {
         "workloads" => {
             one_or_more(object(&[plan::WORKLOAD_ONLY_KEYS, &keys::case_keys()].concat(), schema_of))
         }
-        "expect" => object(expect::KEYS, schema_of),
+        "expect" => object(&expect::keys(), schema_of),
+        "total" => object(&expect::group_keys(), schema_of),
+        "read" | "write" => object(expect::LIMIT_KEYS, schema_of),
+        "rate_process" => suggesting(&RateProcess::NAMES),
         "prepare" => {
             json!({"anyOf": [one_or_more(suggesting(preparation::STEPS)), object(&[preparation::STEPS, &["when"]].concat(), schema_of)]})
         }

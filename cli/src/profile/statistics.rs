@@ -1,62 +1,73 @@
 //! How much two sets of repeats differ, and how sure that is.
 
+use distrs::StudentsT;
+
+/// The gate looks again after every further repeat, and each look is a chance of a wrong pass. With
+/// a 99% interval at each, all looks together stay under the 5% that one look at 90% would have.
+const GATE_CONFIDENCE: f64 = 0.99;
+const SUMMARY_CONFIDENCE: f64 = 0.95;
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-fn logarithms(values: &[f64]) -> Vec<f64> {
-    values.iter().map(|value| value.max(1e-9).ln()).collect()
+fn freedom(values: &[f64]) -> f64 {
+    values.len() as f64 - 1.0
 }
 
-/// The mean that [`change_percent`] compares.
-pub fn geometric_mean(values: &[f64]) -> f64 {
-    mean(&logarithms(values)).exp()
+fn variance_of_mean(values: &[f64]) -> f64 {
+    let centre = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+    squares / freedom(values) / values.len() as f64
 }
 
-/// The variance of the mean.
-fn uncertainty(values: &[f64]) -> f64 {
-    let (centre, count) = (mean(values), values.len() as f64);
-    values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (count - 1.0) / count
+/// Noise grows with the figure, so it is measured on the logarithms.
+fn log_variance(values: &[f64]) -> f64 {
+    variance_of_mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>())
 }
 
-/// Student's t for a two-sided 95% interval. Degrees of freedom are rounded down, which widens it.
-fn t_factor(freedom: f64) -> f64 {
-    const BY_FREEDOM: [(f64, f64); 15] = [
-        (60.0, 2.000),
-        (30.0, 2.042),
-        (20.0, 2.086),
-        (15.0, 2.131),
-        (12.0, 2.179),
-        (10.0, 2.228),
-        (9.0, 2.262),
-        (8.0, 2.306),
-        (7.0, 2.365),
-        (6.0, 2.447),
-        (5.0, 2.571),
-        (4.0, 2.776),
-        (3.0, 3.182),
-        (2.0, 4.303),
-        (0.0, 12.706),
-    ];
-    BY_FREEDOM.iter().find(|(least, _)| freedom + 1e-9 >= *least).map_or(0.0, |(_, factor)| *factor)
+/// Student's t for a two-sided interval. Degrees of freedom are rounded down, which widens it.
+fn t_factor(confidence: f64, freedom: f64) -> f64 {
+    StudentsT::ppf((1.0 + confidence) / 2.0, (freedom + 1e-9).floor())
 }
 
 /// Half the width of the 95% interval of the mean, from two values on.
 pub fn margin(values: &[f64]) -> Option<f64> {
-    (values.len() > 1).then(|| t_factor(values.len() as f64 - 1.0) * uncertainty(values).sqrt())
+    (values.len() > 1)
+        .then(|| t_factor(SUMMARY_CONFIDENCE, freedom(values)) * variance_of_mean(values).sqrt())
 }
 
-/// The change from `old` to `new` in percent, and the ends of its 95% interval. This is Welch's
-/// test on the logarithms, because noise grows with the figure. Each needs two values or more.
-pub fn change_percent(old: &[f64], new: &[f64]) -> [f64; 3] {
-    let [old, new] = [old, new].map(logarithms);
-    let [old_part, new_part] =
-        [&old, &new].map(|values| (uncertainty(values), values.len() as f64 - 1.0));
-    let variance = old_part.0 + new_part.0;
-    let freedom =
-        variance.powi(2) / (old_part.0.powi(2) / old_part.1 + new_part.0.powi(2) / new_part.1);
-    let (centre, margin) = (mean(&new) - mean(&old), t_factor(freedom) * variance.sqrt());
-    [centre, centre - margin, centre + margin].map(|ratio| 100.0 * ratio.min(20.0).exp_m1())
+/// Half the width of the gate's interval for one set of positive values alone, as a logarithm.
+pub fn log_margin(values: &[f64]) -> f64 {
+    t_factor(GATE_CONFIDENCE, freedom(values)) * log_variance(values).sqrt()
+}
+
+/// The logarithm of a ratio of two means, and half the width of the gate's interval around it.
+#[derive(Clone, Copy, Debug)]
+pub struct LogRatio {
+    pub centre: f64,
+    pub margin: f64,
+}
+
+impl LogRatio {
+    /// `new` against `old`, by Welch's test. Each needs two positive values or more.
+    pub fn of(old: &[f64], new: &[f64]) -> Self {
+        let (old_variance, new_variance) = (log_variance(old), log_variance(new));
+        let variance = old_variance + new_variance;
+        let welch = variance.powi(2)
+            / (old_variance.powi(2) / freedom(old) + new_variance.powi(2) / freedom(new));
+        // A few repeats can agree by chance, and many on the other side must not make up for that.
+        let freedom = welch.min(2.0 * freedom(old).min(freedom(new)));
+        let margin = t_factor(GATE_CONFIDENCE, freedom) * variance.sqrt();
+        Self { centre: (mean(new) / mean(old)).ln(), margin }
+    }
+
+    /// The change in percent, and the low and the high end of its interval.
+    pub fn percentages(self) -> [f64; 3] {
+        let Self { centre, margin } = self;
+        // JSON has no infinity.
+        [centre, centre - margin, centre + margin].map(|ratio| 100.0 * ratio.min(20.0).exp_m1())
+    }
 }
 
 #[cfg(test)]
@@ -64,17 +75,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_interval_is_welchs() {
-        // The logarithms have variances of 1, so the margin is 2.776 times the root of 2/3.
+    fn the_interval_is_welchs_around_the_ratio_of_the_means() {
+        // The logarithms have variances of 1, so the margin is t(4) = 4.604 times the root of 2/3.
         let [old, new] = [[0.0, 1.0, 2.0], [1.0, 2.0, 3.0]].map(|logs| logs.map(f64::exp));
-        let logs = change_percent(&old, &new).map(|percent| (percent / 100.0).ln_1p());
+        let LogRatio { centre, margin } = LogRatio::of(&old, &new);
+        assert!((centre - 1.0).abs() < 1e-9 && (margin - 3.759).abs() < 1e-3, "{margin}");
+        assert_eq!(LogRatio::of(&[4.0; 4], &[4.0; 4]).percentages(), [0.0; 3]);
         assert!(
-            logs.iter()
-                .zip([1.0, -1.2666, 3.2666])
-                .all(|(found, exact)| (found - exact).abs() < 1e-3),
-            "{logs:?}"
+            (LogRatio::of(&[1.0, 4.0, 16.0], &[14.0; 3]).percentages()[0] - 100.0).abs() < 1e-9
         );
-        assert_eq!(change_percent(&[5.0; 3], &[5.0; 3]), [0.0; 3]);
-        assert!((geometric_mean(&[1.0, 4.0, 16.0]) - 4.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_margin_of_a_mean_is_students() {
+        assert!((margin(&[1.0, 2.0, 3.0]).unwrap() - 4.303 / 3f64.sqrt()).abs() < 1e-3);
+        assert_eq!(margin(&[1.0]), None);
     }
 }

@@ -4,7 +4,7 @@ use vroom::units::format_size;
 
 use crate::{
     output::{self, bandwidth, columns, counted, grouped, iops, table, time},
-    workload::{BenchResult, Figures, Latency, Workload},
+    workload::{BenchResult, Figures, Latency, RateProcess, Workload},
 };
 
 const BAR_WIDTH: u64 = 40;
@@ -16,9 +16,17 @@ pub fn text(result: &BenchResult) -> String {
         let (drive, nsid) = (&target.info.drive, target.info.nsid);
         let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
         facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
+        let features = target.info.features.values();
+        let features =
+            features.map(|(feature, value)| format!("{feature} {}", feature.describe(value)));
+        facts.push(["Features".into(), features.collect::<Vec<_>>().join(", ")]);
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
     facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
+    facts.extend(totals.rate.map(|rate| {
+        let (done, due) = (grouped(rate.done_ios), counted(rate.due_ios, "I/O"));
+        ["Rate".into(), format!("{done} done of {due} due")]
+    }));
     if result.workload.verify {
         facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
     }
@@ -57,34 +65,48 @@ fn workload(workload: &Workload) -> String {
     parts.push(format_size(workload.bs));
     parts.push(format!("depth {}", workload.iodepth));
     parts.push(counted(workload.numjobs as u64, "job"));
-    parts.extend(workload.rate_iops.map(|rate| format!("at most {} IOPS each", grouped(rate))));
+    parts.extend(workload.rate_iops.map(|rate| format!("{} IOPS each", grouped(rate))));
+    parts
+        .extend((workload.rate_process == RateProcess::Poisson).then(|| "Poisson arrivals".into()));
     parts.push(format!("seed {}", workload.seed));
     parts.join(", ")
 }
 
-fn direction(name: &str, figures: &Figures) -> Option<String> {
-    let Latency { min, mean, max, p50, p90, p95, p99, p99_9, p99_99, p99_999 } =
-        *figures.latency_ns.as_ref()?;
+fn latencies(figures: &Figures) -> Option<String> {
     let names = ["min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "p99.999", "max"];
-    let values = [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max];
+    let values = |Latency { min, mean, max, p50, p90, p95, p99, p99_9, p99_99, p99_999 }| {
+        [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max].map(time).to_vec()
+    };
+    let mut rows = vec![names.map(String::from).to_vec(), values(figures.latency_ns?)];
+    if let Some(service) = figures.service_latency_ns {
+        rows.push(values(service));
+        for (row, label) in rows.iter_mut().zip(["", "from due", "service"]) {
+            row.insert(0, label.into());
+        }
+    }
+    Some(columns("  ", &rows))
+}
+
+fn direction(name: &str, figures: &Figures) -> Option<String> {
     Some(format!(
         "{name}: {} IOPS, {} ({}, {})\n{}\n{}",
         iops(figures.iops),
         bandwidth(figures.bytes_per_second),
         counted(figures.ios, "I/O"),
         format_size(figures.bytes),
-        columns("  ", &[names.map(String::from), values.map(time)]),
+        latencies(figures)?,
         histogram(figures),
     ))
 }
 
 fn histogram(figures: &Figures) -> String {
     let tallest = figures.histogram.iter().map(|row| row.ios).max().unwrap_or(1);
+    let all: f64 = figures.histogram.iter().map(|row| row.ios as f64).sum();
     let lines = figures.histogram.iter().map(|row| {
         // Even one I/O leaves a mark, because the tail is what people look for.
-        let eighths = (8 * BAR_WIDTH * row.ios).div_ceil(tallest) as usize;
+        let eighths = (8.0 * BAR_WIDTH as f64 * (row.ios as f64 / tallest as f64)).ceil() as usize;
         let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
-        let share = 100.0 * row.ios as f64 / figures.ios as f64;
+        let share = 100.0 * row.ios as f64 / all;
         let (from, to, width) = (time(row.from_ns), time(row.to_ns), BAR_WIDTH as usize);
         format!("  {from:>7} to {to:>7} │{bar:width$} {share:6.2}%  {}\n", grouped(row.ios))
     });

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use vroom::units::printable;
 
-use crate::profile::results::{Results, Sample, Side};
+use crate::profile::{
+    results::Results,
+    sample::{Sample, Side},
+};
 
 const SIDE_COLUMNS: [&str; 8] =
     ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
@@ -17,6 +20,7 @@ fn inert(text: &str) -> String {
 }
 
 fn figures(sample: &Sample) -> Vec<String> {
+    let total = &sample.total;
     let of_side = |side: &Side| {
         let latency = side.latency_ns.map(|all| {
             [all.mean as u64, all.p50, all.p99, all.p99_9, all.max].map(|ns| ns.to_string())
@@ -31,17 +35,33 @@ fn figures(sample: &Sample) -> Vec<String> {
     let cpu = sample.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
     let whole = [
         sample.seed.to_string(),
-        format!("{:.3}", sample.seconds),
-        format!("{:.1}", sample.iops()),
+        format!("{:.3}", total.seconds),
+        format!("{:.1}", total.iops(None)),
         cpu,
     ];
-    let troubles = [sample.errors, sample.retries, sample.resets].map(|count| count.to_string());
+    let troubles = [total.errors, total.retries, total.resets].map(|count| count.to_string());
     whole
         .into_iter()
         .chain(troubles)
-        .chain(of_side(&sample.read))
-        .chain(of_side(&sample.write))
+        .chain(of_side(&total.read))
+        .chain(of_side(&total.write))
         .collect()
+}
+
+/// What a rate and several drives add. `drives` is how many have columns.
+fn further_figures(sample: &Sample, drives: usize) -> Vec<String> {
+    let cell = |value: Option<u64>| value.map_or(String::new(), |value| value.to_string());
+    let total = &sample.total;
+    let service =
+        [&total.read, &total.write].map(|side| cell(side.service_latency_ns.map(|it| it.p99)));
+    let of_drive = |index: usize| {
+        let load = sample.drives.get(index);
+        let p99 = load.and_then(|load| load.latency(None, |all| all.p99 as f64));
+        let iops = load.map_or(String::new(), |load| format!("{:.1}", load.iops(None)));
+        [iops, cell(p99.map(|ns| ns as u64))]
+    };
+    let due = cell(total.rate.map(|rate| rate.due_ios));
+    [due].into_iter().chain(service).chain((0..drives).flat_map(of_drive)).collect()
 }
 
 pub fn export(results: &Results) -> Result<String> {
@@ -58,6 +78,11 @@ pub fn export(results: &Results) -> Result<String> {
             .iter()
             .flat_map(|side| SIDE_COLUMNS.map(|column| format!("{side}_{column}"))),
     );
+    heading.extend(["due_ios", "read_service_p99_ns", "write_service_p99_ns"].map(String::from));
+    let drives = results.cases.iter().map(|case| case.drives.len()).filter(|&count| count > 1);
+    let drives = drives.max().unwrap_or(0);
+    heading
+        .extend((1..=drives).flat_map(|n| [format!("drive{n}_iops"), format!("drive{n}_p99_ns")]));
 
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(&heading)?;
@@ -78,7 +103,12 @@ pub fn export(results: &Results) -> Result<String> {
         );
         for (repeat, sample) in (1..).zip(&case.samples) {
             writer.write_record(
-                about.iter().cloned().chain([format!("{repeat}")]).chain(figures(sample)),
+                about
+                    .iter()
+                    .cloned()
+                    .chain([format!("{repeat}")])
+                    .chain(figures(sample))
+                    .chain(further_figures(sample, drives)),
             )?;
         }
         if case.samples.is_empty() {

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
     time::SystemTime,
 };
@@ -120,10 +121,7 @@ impl Directory {
         let earlier = Results::load(&file)?;
         let home = create_for_run(&self.path.join(EARLIER), &earlier.name, &earlier.started)?;
         // Copied, so that the file itself keeps its owner, mode and links.
-        let kept = home.join(FILE_NAME);
-        fs::read(&file)
-            .and_then(|content| Replacement::write_whole(&kept, &content))
-            .and_then(|()| fs::set_permissions(&kept, file.metadata()?.permissions()))
+        copy_with_mode(&file, &home.join(FILE_NAME))
             .inspect_err(|_| drop(fs::remove_dir(&home)))
             .with_context(|| format!("cannot keep the earlier results in {home:?}"))
     }
@@ -142,6 +140,49 @@ impl Directory {
     pub fn save_reports(&self, results: &Results) -> Result<()> {
         REPORTS.iter().try_for_each(|report| self.replace(report.name, &(report.export)(results)?))
     }
+}
+
+/// Where a run goes once it has passed, to be the baseline of later ones.
+pub struct NewBaseline {
+    directory: Directory,
+}
+
+impl NewBaseline {
+    /// `out` is where the run's own files go, whether it passes or not.
+    pub fn new(path: PathBuf, out: Option<&Path>) -> Result<Self> {
+        if out.map(resolved).transpose()? == Some(resolved(&path)?) {
+            return Err(refusal(format!(
+                "in {path:?}, a run that fails would be the baseline too"
+            )));
+        }
+        let baseline = Self { directory: Directory { path, lock: None } };
+        baseline.ensure_vacant().map(|()| baseline)
+    }
+
+    fn ensure_vacant(&self) -> Result<()> {
+        let path = self.path();
+        let real = resolved(path)?;
+        if real.is_file() || real.join(FILE_NAME).exists() {
+            let cause = format!("a new baseline would overwrite {:?}", Results::path(&real));
+            return Err(Error::not_ready(cause, "delete it, or name another directory").into());
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn save(&self, results: &Results) -> Result<()> {
+        self.ensure_vacant().and_then(|()| self.directory.save_results(results))
+    }
+}
+
+fn copy_with_mode(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut original, mut copy) = (File::open(from)?, Replacement::new(to)?);
+    copy.set_mode(original.metadata()?.mode())?;
+    io::copy(&mut original, &mut copy)?;
+    copy.commit()
 }
 
 fn refusal(cause: String) -> anyhow::Error {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::chart::{self, Axis, Bar, MAX_SERIES, Series, compact};
 use crate::{
     output::{iops, time},
-    profile::results::{CaseResult, Metric, Results},
+    profile::results::{CaseResult, Check, Metric, Results},
 };
 
 const SWEEPS: [(&str, &str); 2] = [("iodepth", "Queue depth"), ("numjobs", "Jobs")];
@@ -23,10 +23,7 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
     let mut sections = vec![
         (
             "This run against the baseline",
-            [Metric::Iops, Metric::P99]
-                .iter()
-                .flat_map(|&metric| changes(&measured, metric))
-                .collect(),
+            Metric::ALL.iter().flat_map(|&metric| changes(&measured, metric)).collect(),
         ),
         ("Throughput", throughput(&workloads)),
         ("Throughput against queue depth", each(&|name, cases| sweep(name, cases, SWEEPS[0]))),
@@ -142,34 +139,30 @@ fn round_time(nanoseconds: f64) -> String {
 }
 
 fn changes(cases: &[&CaseResult], metric: Metric) -> Vec<String> {
-    let bar = |case: &&CaseResult| {
-        let change = case.change(metric)?;
-        let is_bad = case.checks.iter().any(|check| {
-            !check.status.is_good() && check.change.is_some_and(|it| it.metric == metric)
-        });
+    let bar = |case: &CaseResult, check: &Check| {
+        let change = check.change.filter(|change| change.metric == metric)?;
+        let drive = change.scope.drive.map(|index| format!(", drive {}", index + 1));
+        let direction = change.scope.direction.map(|way| format!(", {}", way.name()));
         let limit =
             change.tolerance.map(|percent| if metric == Metric::Iops { -percent } else { percent });
         Some(Bar {
-            label: full_label(case),
+            label: [full_label(case)].into_iter().chain(drive).chain(direction).collect(),
             value: change.percent,
             interval: Some((change.low, change.high)),
             limit,
             shown: format!("{:+.1}%", change.percent),
-            is_bad,
+            is_bad: !check.status.is_good(),
         })
     };
     let (title, unit) = match metric {
         Metric::Iops => ("Throughput", "Change in IOPS (more is better)"),
+        Metric::P50 => ("Median latency", "Change in p50 (less is better)"),
         Metric::P99 => ("Tail latency", "Change in p99 (less is better)"),
     };
-    let key = format!("{INTERVALS} Dashes mark a tolerance, and orange a case that did not pass.");
-    bar_charts(
-        title,
-        unit,
-        |percent| format!("{}%", compact(percent)),
-        &cases.iter().filter_map(bar).collect::<Vec<_>>(),
-        &key,
-    )
+    let key = "The black lines are 99% intervals. Dashes mark a tolerance, and orange a change that did not pass.";
+    let bars =
+        cases.iter().flat_map(|case| case.checks.iter().filter_map(|check| bar(case, check)));
+    bar_charts(title, unit, |it| format!("{}%", compact(it)), &bars.collect::<Vec<_>>(), key)
 }
 
 fn is_sweep(cases: &[&CaseResult], key: &str) -> bool {
@@ -241,8 +234,12 @@ fn sweep(name: &str, cases: &[&CaseResult], (key, title): (&str, &str)) -> Vec<S
 
 fn over_time(name: &str, cases: &[&CaseResult]) -> Vec<String> {
     let series = |case: &&CaseResult| {
-        let seconds =
-            &case.counted_samples().first().filter(|sample| sample.series.len() > 2)?.series;
+        let seconds = &case
+            .counted_samples()
+            .first()
+            .filter(|sample| sample.total.series.len() > 2)?
+            .total
+            .series;
         let step = seconds.len().div_ceil(MAX_POINTS);
         let point = |(index, part): (usize, &[f64])| {
             ((index * step + part.len()) as f64, part.iter().sum::<f64>() / part.len() as f64)
@@ -272,10 +269,9 @@ fn tails(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
     for (name, cases) in families(workloads) {
         for (side, direction) in ["reads", "writes"].into_iter().enumerate() {
             let series = |case: &&CaseResult| {
-                let latencies = case
-                    .counted_samples()
-                    .iter()
-                    .filter_map(|sample| [&sample.read, &sample.write][side].latency_ns);
+                let latencies = case.counted_samples().iter().filter_map(|sample| {
+                    [&sample.total.read, &sample.total.write][side].latency_ns
+                });
                 let repeats: Vec<_> = latencies
                     .map(|all| [all.p50, all.p90, all.p99, all.p99_9, all.p99_99, all.p99_999])
                     .collect();

@@ -36,17 +36,18 @@ fn list(items: Vec<String>) -> String {
 
 fn table(results: &Results) -> String {
     let width = HEADING.len() - usize::from(results.baseline.is_none());
-    let row = |case: &CaseResult| {
-        let cells: String = summary::row(case)[..width]
-            .iter()
-            .map(|cell| format!("<td>{}</td>", escaped(cell)))
-            .collect();
-        format!("<tr class=\"{}\">{cells}</tr>\n", class(case.verdict))
+    let rows = |case: &CaseResult| {
+        let row = |cells: &[String; 8]| {
+            let cells: String =
+                cells[..width].iter().map(|cell| format!("<td>{}</td>", escaped(cell))).collect();
+            format!("<tr class=\"{}\">{cells}</tr>\n", class(case.verdict))
+        };
+        summary::rows(case).iter().map(row).collect::<String>()
     };
     let heading: String = HEADING[..width].iter().map(|name| format!("<th>{name}</th>")).collect();
     format!(
         "<div class=\"wide\"><table><tr>{heading}</tr>\n{}</table></div>",
-        results.cases.iter().map(row).collect::<String>()
+        results.cases.iter().map(rows).collect::<String>()
     )
 }
 
@@ -116,7 +117,7 @@ polyline { fill: none; stroke-width: 2; stroke-linejoin: round; }
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 3px 10px; text-align: right; white-space: nowrap; border-bottom: 1px solid #eceef0; }
 th:nth-child(-n+2), td:nth-child(-n+2) { text-align: left; }
-td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 200px; }
+td:first-child { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 200px; }
 tr.bad { background: #fdeee4; }
 tr.open { background: #fdf5e1; }
 tr.skipped { color: #6b737b; }

@@ -31,7 +31,7 @@ fn content(case: &CaseResult) -> String {
     };
     let figures = super::summary::HEADING
         .iter()
-        .zip(super::summary::row(case))
+        .zip(super::summary::row(case, None))
         .skip(2)
         .filter(|(_, cell)| !cell.is_empty());
     let lines = figures
@@ -49,7 +49,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         test(
             &suite,
             &case.name,
-            case.samples.iter().map(|sample| sample.seconds).sum(),
+            case.samples.iter().map(|sample| sample.total.seconds).sum(),
             &content(case),
         )
     });

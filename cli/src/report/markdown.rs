@@ -26,7 +26,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
             cells[..width].iter().map(|cell| inert(cell)).collect::<Vec<_>>().join(" | ")
         )
     };
-    let rows: String = results.cases.iter().map(summary::row).map(line).collect();
+    let rows: String = results.cases.iter().flat_map(summary::rows).map(line).collect();
     let sections = [
         format!("## {}\n\n**{}**\n", inert(&results.name), summary::headline(results)),
         list(summary::complaints(results)),

@@ -14,7 +14,7 @@ pub mod summary;
 
 use vroom::units::printable;
 
-pub use self::directory::Directory;
+pub use self::directory::{Directory, NewBaseline};
 
 /// Text for HTML, SVG or XML, in an element or in an attribute.
 fn escaped(text: &str) -> String {

@@ -34,7 +34,8 @@ struct PreviewedCase {
 }
 
 impl Preview {
-    pub fn new(plan: &Plan, results: &Results) -> Self {
+    /// `may_repeat` is whether a case that is too noisy gets further repeats.
+    pub fn new(plan: &Plan, results: &Results, may_repeat: bool) -> Self {
         let previewed = plan.cases.iter().zip(&results.cases).map(|(case, result)| PreviewedCase {
             name: case.name.clone(),
             repeats: if result.skipped.is_some() || result.failure.is_some() {
@@ -53,7 +54,7 @@ impl Preview {
         let cases: Vec<_> = previewed.collect();
         let round: f64 =
             cases.iter().filter(|case| case.repeats > 0).filter_map(|case| case.seconds).sum();
-        let extra_rounds = if results.baseline.is_some() { plan.max_repeat } else { plan.repeat };
+        let extra_rounds = if may_repeat { plan.max_repeat } else { plan.repeat };
         let most_rounds = plan.steady_state.as_ref().map_or(extra_rounds, |rule| rule.max_rounds);
         let [seconds, most_seconds] = [plan.samples_per_case(), most_rounds]
             .map(|rounds| round * rounds as f64 + plan.prepare_once.precondition.as_secs_f64());

@@ -6,7 +6,10 @@ use vroom::units::{format_size, printable};
 
 use crate::{
     output::{self, bandwidth, counted, iops, time},
-    profile::results::{CaseResult, Metric, Results, Status},
+    profile::{
+        gate::Scope,
+        results::{CaseResult, Metric, Results, Status},
+    },
 };
 
 pub const HEADING: [&str; 8] =
@@ -30,16 +33,25 @@ pub fn headline(results: &Results) -> String {
     format!("{verdict}: {} ({})", counted(results.cases.len() as u64, "case"), parts.join(", "))
 }
 
-pub fn row(case: &CaseResult) -> [String; 8] {
-    let (name, verdict) = (printable(&case.name), case.verdict.word());
-    let Some(summary) = &case.summary else {
+/// The case's row and, if it has several drives, one for each.
+pub fn rows(case: &CaseResult) -> Vec<[String; 8]> {
+    let drives = case.each_drive().filter(|it| it.is_some() && case.summarise(*it).is_some());
+    [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect()
+}
+
+pub fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
+    let (name, verdict) = match drive {
+        None => (printable(&case.name), case.verdict.word()),
+        Some(index) => (format!("  {}", case.drive_name(index)), String::new()),
+    };
+    let Some(summary) = case.summarise(drive) else {
         return [name, verdict, "".into(), "".into(), "".into(), "".into(), "".into(), "".into()];
     };
     let margin = summary
         .iops_margin
         .filter(|_| summary.iops > 0.0)
         .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
-    let change = case.change(Metric::Iops).map(|change| {
+    let change = case.change(Metric::Iops, Scope::of_drive(drive)).map(|change| {
         format!("{:+.1}% ({:+.1} to {:+.1})", change.percent, change.low, change.high)
     });
     [
@@ -68,14 +80,16 @@ pub fn complaints(results: &Results) -> Vec<String> {
     .collect()
 }
 
-/// Each warning and each reason for skipping once, with the cases that it is about.
+/// Each warning, and each reason to skip a case or a comparison, once, with the cases that it is about.
 pub fn notes(results: &Results) -> Vec<String> {
     let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
     for case in &results.cases {
+        let unjudged = case.checks.iter().filter(|check| check.status == Status::Skipped);
         for note in case
             .warnings
             .iter()
             .cloned()
+            .chain(unjudged.filter(|_| case.skipped.is_none()).map(|check| check.message.clone()))
             .chain(case.skipped.iter().map(|why| format!("skipped, because {why}")))
         {
             cases_by_note.entry(note).or_default().push(&case.name);
@@ -141,10 +155,12 @@ pub fn setting(results: &Results) -> Vec<(&'static str, String)> {
 }
 
 pub fn text(results: &Results) -> String {
-    let rows: Vec<_> =
-        [HEADING.map(String::from)].into_iter().chain(results.cases.iter().map(row)).collect();
+    let lines: Vec<_> = [HEADING.map(String::from)]
+        .into_iter()
+        .chain(results.cases.iter().flat_map(rows))
+        .collect();
     let width = HEADING.len() - usize::from(results.baseline.is_none());
-    let table = output::columns("", &rows.iter().map(|row| &row[..width]).collect::<Vec<_>>());
+    let table = output::columns("", &lines.iter().map(|row| &row[..width]).collect::<Vec<_>>());
     let probes = results.iotlb.iter().map(|probe| super::iotlb::finding(probe) + "\n");
     let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
     let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));

@@ -5,14 +5,17 @@ use std::{str::FromStr, time::Duration};
 use serde::{Serialize, Serializer};
 use vroom::{
     Error, Result,
-    units::{format_size, parse_duration, parse_size},
+    units::{
+        format_size, parse_count, parse_cpus, parse_duration, parse_io_count, parse_number,
+        parse_size,
+    },
 };
 
 use super::random;
 
 const DEFAULT_RUNTIME: Duration = Duration::from_secs(5);
 const MAX_BLOCK_BYTES: u64 = 1 << 30;
-const MAX_CPU: usize = 1023;
+const DEFAULT_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -41,24 +44,32 @@ impl Access {
     }
 }
 
+/// How the I/Os of a rate arrive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum RateProcess {
+    #[default]
+    Linear,
+    Poisson,
+}
+
+impl RateProcess {
+    pub const NAMES: [&str; 2] = ["linear", "poisson"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 /// CPUs as `0,2,4-7`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct CpuList(pub Vec<usize>);
 
 impl FromStr for CpuList {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last): (usize, usize) =
-                (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last && last <= MAX_CPU).then_some(first..=last)
-        };
-        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-        let ranges = ranges.filter(|ranges| ranges.len() <= MAX_CPU + 1);
-        let ranges = ranges.ok_or(format!("list CPUs from 0 to {MAX_CPU} like 0,2,4-7"))?;
-        Ok(Self(ranges.into_iter().flatten().collect()))
+    fn from_str(text: &str) -> Result<Self> {
+        parse_cpus(text).map(Self)
     }
 }
 
@@ -70,11 +81,11 @@ pub struct WorkloadArgs {
     /// The size of each I/O [default: 4k]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub bs: Option<u64>,
-    /// I/Os in flight per job [default: 32]
-    #[arg(long, value_name = "N")]
+    /// I/Os in flight per job [default: 32, or the most that the drive takes]
+    #[arg(long, value_name = "N", value_parser = parse_count::<usize>)]
     pub iodepth: Option<usize>,
     /// Jobs per drive, each with a thread and a queue pair [default: 1]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_count::<usize>)]
     pub numjobs: Option<usize>,
     /// How long to measure [default: 5s, or no limit with --number-ios]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
@@ -83,7 +94,7 @@ pub struct WorkloadArgs {
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub ramp_time: Option<Duration>,
     /// Stop after measuring this many I/Os per job
-    #[arg(long, value_name = "N", value_parser = parse_size)]
+    #[arg(long, value_name = "N", value_parser = parse_io_count)]
     pub number_ios: Option<u64>,
     /// The length of the range to use [default: to the end of the namespace]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -92,23 +103,32 @@ pub struct WorkloadArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub offset: Option<u64>,
     /// The share of reads in rw and randrw [default: 50]
-    #[arg(long, value_name = "PERCENT")]
+    #[arg(long, value_name = "PERCENT", value_parser = WorkloadArgs::parse_rwmixread)]
     pub rwmixread: Option<u8>,
-    /// At most this many I/Os a second per job
-    #[arg(long, value_name = "N")]
+    /// I/Os a second per job; latency then runs from when each was due
+    #[arg(long, value_name = "N", value_parser = parse_count::<u64>)]
     pub rate_iops: Option<u64>,
+    /// How the I/Os of --rate-iops arrive [default: linear]
+    #[arg(long, value_name = "PROCESS", ignore_case = true)]
+    pub rate_process: Option<RateProcess>,
     /// Afterwards, read back and check all that was written
     #[arg(long)]
     pub verify: bool,
     /// Repeat the offsets of an earlier run [default: a new seed]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_number::<u64>)]
     pub seed: Option<u64>,
     /// The DMA memory that each job cycles through [default: bs times iodepth]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub buffer_size: Option<u64>,
-    /// Pin the jobs to these CPUs in turn, such as 2,4-7
+    /// Pin the jobs to these CPUs in turn, such as 2,4-7 [default: any of the drive's NUMA node]
     #[arg(long, value_name = "LIST")]
     pub cpus: Option<CpuList>,
+}
+
+impl WorkloadArgs {
+    pub fn parse_rwmixread(text: &str) -> Result<u8> {
+        parse_count(text.trim_end_matches('%'))
+    }
 }
 
 /// Sizes are in bytes, and times serialize as seconds.
@@ -128,11 +148,16 @@ pub struct Workload {
     /// 100 for a workload that only reads, and 0 for one that only writes.
     pub rwmixread: u8,
     pub rate_iops: Option<u64>,
+    pub rate_process: RateProcess,
     pub verify: bool,
     pub seed: u64,
     /// A whole number of I/Os for each place in the queue.
     pub buffer_size: u64,
     pub cpus: CpuList,
+    #[serde(skip)]
+    pub has_own_depth: bool,
+    #[serde(skip)]
+    pub has_own_buffer_size: bool,
 }
 
 fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -152,7 +177,7 @@ impl TryFrom<WorkloadArgs> for Workload {
 
     fn try_from(args: WorkloadArgs) -> Result<Self> {
         let rw = args.rw.unwrap_or(Access::RandRead);
-        let (bs, iodepth) = (args.bs.unwrap_or(4096), args.iodepth.unwrap_or(32));
+        let (bs, iodepth) = (args.bs.unwrap_or(4096), args.iodepth.unwrap_or(DEFAULT_DEPTH));
         for (name, is_zero) in [
             ("bs", bs == 0),
             ("iodepth", iodepth == 0),
@@ -183,6 +208,12 @@ impl TryFrom<WorkloadArgs> for Workload {
             "set rw to write, randwrite, rw or randrw",
         )?;
 
+        require(
+            args.rate_process.is_none() || args.rate_iops.is_some(),
+            "rate-process needs a rate",
+            "set rate-iops too",
+        )?;
+
         let in_flight_bytes = bs.saturating_mul(iodepth as u64);
         let buffer_size = args.buffer_size.unwrap_or(in_flight_bytes);
         require(
@@ -202,10 +233,13 @@ impl TryFrom<WorkloadArgs> for Workload {
             offset: args.offset.unwrap_or(0),
             rwmixread,
             rate_iops: args.rate_iops,
+            rate_process: args.rate_process.unwrap_or_default(),
             verify: args.verify,
             seed: args.seed.unwrap_or_else(random::new_seed),
             buffer_size: buffer_size - buffer_size % in_flight_bytes,
             cpus: args.cpus.unwrap_or_default(),
+            has_own_depth: args.iodepth.is_some(),
+            has_own_buffer_size: args.buffer_size.is_some(),
         })
     }
 }
@@ -213,6 +247,29 @@ impl TryFrom<WorkloadArgs> for Workload {
 impl Workload {
     pub fn writes(&self) -> bool {
         self.rwmixread < 100
+    }
+
+    pub fn reads(&self) -> bool {
+        self.rwmixread > 0
+    }
+
+    /// Lowers the depth to `most`, unless the user chose it.
+    pub fn fit_default_depth(&mut self, most: usize) {
+        if !self.has_own_depth && (1..self.iodepth).contains(&most) {
+            let in_flight_bytes = self.bs * most as u64;
+            let rounds =
+                if self.has_own_buffer_size { self.buffer_size / in_flight_bytes } else { 1 };
+            (self.iodepth, self.buffer_size) = (most, rounds * in_flight_bytes);
+        }
+    }
+
+    pub fn lowered_depth_warning(&self) -> Option<String> {
+        (!self.has_own_depth && self.iodepth < DEFAULT_DEPTH).then(|| {
+            format!(
+                "iodepth was lowered from its default of {DEFAULT_DEPTH} to {}, the most that fits",
+                self.iodepth
+            )
+        })
     }
 
     /// The DMA memory for all jobs on this many drives.

@@ -29,6 +29,8 @@ pub struct Assignment {
     pub target: usize,
     pub seed: u64,
     pub cpu: Option<usize>,
+    /// Without a CPU of its own: those of the drive's NUMA node, if it is kept on them.
+    pub node_cpus: Option<Vec<usize>>,
     pub offset: u64,
     pub size: u64,
 }
@@ -85,6 +87,8 @@ pub struct Job {
     pub(super) writer: u64,
     pub(super) writes_submitted: u64,
     flights: Vec<Flight>,
+    /// With a rate: when the I/O in each place was due. None once it has failed.
+    due_ns: Vec<Option<u64>>,
     /// Each buffer is larger than an I/O, and every I/O takes its next part.
     cycles_windows: bool,
     /// For reads, then for writes.
@@ -115,6 +119,7 @@ impl Job {
             queue,
             namespace,
             flights: vec![flight; idle.len()],
+            due_ns: vec![None; idle.len()],
             cycles_windows: idle.iter().any(|(_, buffer)| buffer.capacity() > buffer.len()),
             idle,
             writer: fastrand::u64(..),
@@ -153,31 +158,45 @@ impl Job {
 
     fn run_loop(&mut self, start: Instant, control: &Control, counter: &Counter) -> Result<()> {
         let clock = || start.elapsed().as_nanos() as u64;
-        let Workload { runtime, ramp_time, number_ios, rate_iops, .. } = self.workload;
+        let Workload { runtime, ramp_time, number_ios, rate_iops, rate_process, .. } =
+            self.workload;
         let ramp_ns = ramp_time.as_nanos() as u64;
         let end_ns = runtime.map_or(u64::MAX, |runtime| ramp_ns + runtime.as_nanos() as u64);
         let limit = number_ios.unwrap_or(u64::MAX);
         // I/Os in flight at the end of the warm-up are measured, so they must not exceed the limit.
         self.idle.truncate(limit.try_into().unwrap_or(usize::MAX));
 
-        let mut pace = Pace { rate_iops, since_ns: 0, submitted: 0 };
+        let arrival_seed = random::mix(self.assignment.seed, 3);
+        let mut pace = rate_iops.map(|rate| Pace::new(rate, rate_process, arrival_seed));
+        let (mut submitted, mut sending_until_ns) = (0, 0);
         let mut is_warming_up = ramp_ns > 0;
         let mut next_second_ns = ramp_ns + SECOND_NS;
         let mut found = Vec::with_capacity(self.idle.len());
         let mut unrung = Vec::with_capacity(self.idle.len());
         let mut now = clock();
         loop {
-            let left = if is_warming_up { u64::MAX } else { limit - pace.submitted };
-            let is_over = left == 0
-                || now >= end_ns
-                || self.measured.errors > 0
-                || control.stop.load(Ordering::Relaxed);
-            if !is_over && !self.idle.is_empty() {
-                self.submit(left.min(pace.allowance(now)), &mut unrung)?;
+            let left = if is_warming_up { u64::MAX } else { limit - submitted };
+            let is_stopped =
+                left == 0 || self.measured.errors > 0 || control.stop.load(Ordering::Relaxed);
+            let is_over = is_stopped || now >= end_ns;
+            let allowed = match &mut pace {
+                // The first pass after the end still sends what was due by then.
+                Some(pace) if !is_stopped && sending_until_ns < end_ns => {
+                    sending_until_ns = now.min(end_ns);
+                    pace.ready(sending_until_ns, left.min(self.idle.len() as u64))
+                }
+                None if !is_over => left,
+                _ => 0,
+            };
+            if allowed > 0 && !self.idle.is_empty() {
+                self.submit(allowed, &mut unrung)?;
                 if !unrung.is_empty() {
-                    pace.submitted += unrung.len() as u64;
+                    submitted += unrung.len() as u64;
                     let rung_ns = clock();
                     self.queue.ring();
+                    if let Some(pace) = &mut pace {
+                        unrung.iter().for_each(|&tag| self.due_ns[tag] = Some(pace.take()));
+                    }
                     let flights = &mut self.flights[..];
                     unrung.drain(..).for_each(|tag| flights[tag].departure.set_rung(rung_ns));
                 }
@@ -186,7 +205,8 @@ impl Job {
                 if is_over {
                     break;
                 }
-                pace.nap(now, end_ns);
+                let phase_end_ns = if is_warming_up { ramp_ns } else { end_ns };
+                pace.iter().for_each(|pace| pace.nap(now, phase_end_ns));
             }
 
             let were_idle = self.idle.len();
@@ -196,8 +216,11 @@ impl Job {
             if is_warming_up && now >= ramp_ns {
                 is_warming_up = false;
                 (self.measured.cpu_ns, self.measured.waiting_ns) = (thread_cpu_ns(), 0);
-                let carried_over = (self.queue.in_flight() + self.idle.len() - were_idle) as u64;
-                pace = Pace { since_ns: ramp_ns, submitted: carried_over, ..pace };
+                submitted = (self.queue.in_flight() + self.idle.len() - were_idle) as u64;
+                if let Some(pace) = &mut pace {
+                    pace.restart(ramp_ns, submitted);
+                    self.forget_warm_up_backlog();
+                }
             }
             while now >= next_second_ns {
                 self.measured.snapshots.push(self.measured.snapshot());
@@ -210,7 +233,12 @@ impl Job {
             } else if is_warming_up {
                 found.clear();
             } else {
-                let tallies = &mut self.measured.tallies;
+                let tallies = if pace.is_some() {
+                    self.record_from_due(were_idle, now);
+                    &mut self.measured.service_tallies
+                } else {
+                    &mut self.measured.tallies
+                };
                 for (departure, ios) in found.drain(..) {
                     tallies[departure.direction() as usize].record(now - departure.rung_ns(), ios);
                 }
@@ -218,7 +246,53 @@ impl Job {
                 self.sample(self.idle.len() - were_idle);
             }
         }
+        if let Some(pace) = pace.filter(|_| !is_warming_up) {
+            let backlog = pace.backlog(sending_until_ns);
+            self.measured.due_ios = submitted.saturating_add(backlog);
+            self.record_unsent(&pace, backlog.min(limit - submitted), now);
+        }
         Ok(())
+    }
+
+    /// The I/Os in flight at the end of the warm-up count as if they had been sent on time.
+    #[cold]
+    fn forget_warm_up_backlog(&mut self) {
+        for (due_ns, flight) in self.due_ns.iter_mut().zip(&self.flights) {
+            *due_ns = due_ns.and(Some(flight.departure.rung_ns()));
+        }
+    }
+
+    /// Records the I/Os whose buffers came back after the first `were_idle`.
+    #[inline(never)]
+    fn record_from_due(&mut self, were_idle: usize, now: u64) {
+        for &(tag, _) in self.idle.range(were_idle..) {
+            if let Some(due_ns) = self.due_ns[tag as usize] {
+                let direction = self.flights[tag as usize].departure.direction();
+                self.measured.tallies[direction as usize].record(now - due_ns, 1);
+            }
+        }
+    }
+
+    /// Counts the I/Os that were still waiting at the end with the least that they could have taken.
+    /// Left out, they would hide a stall at the end of the run.
+    #[cold]
+    fn record_unsent(&mut self, pace: &Pace, ios: u64, now: u64) {
+        for (due_ns, ios) in pace.overdue(ios) {
+            let is_read = self.mixer.below(100) < u64::from(self.workload.rwmixread);
+            let direction = if is_read { Direction::Read } else { Direction::Write } as usize;
+            let service_ns = self.measured.service_tallies[direction].min_ns().unwrap_or(0);
+            let latency_ns = now.saturating_sub(due_ns) + service_ns;
+            self.measured.tallies[direction].record_unsent(latency_ns, ios);
+        }
+    }
+
+    /// Makes what was written durable. The queue has drained, unless the job has failed.
+    pub fn flush(&mut self) {
+        if self.measured.errors == 0
+            && let Err(error) = self.queue.flush(&self.namespace)
+        {
+            self.measured.note_error(error);
+        }
     }
 
     // This and `poll` stay out of line, where each has the registers to itself.
@@ -284,6 +358,7 @@ impl Job {
             let Flight { departure, lba } = self.flights[tag as usize];
             if let Err(status) = result {
                 let (direction, bytes) = (departure.direction(), buffer.len());
+                self.due_ns[tag as usize] = None;
                 self.measured
                     .note_error(self.namespace.transfer_failure(direction, lba, bytes, status));
             } else {

@@ -15,6 +15,9 @@ pub type Snapshot = [(u64, u128); 2];
 pub struct Measured {
     /// Reads, then writes.
     pub tallies: [Tally; 2],
+    /// With a rate, `tallies` count from when an I/O was due, and these from its doorbell.
+    pub service_tallies: [Tally; 2],
+    pub due_ios: u64,
     pub snapshots: Vec<Snapshot>,
     pub elapsed_ns: u64,
     pub sampled_reads: u64,

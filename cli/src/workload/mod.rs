@@ -1,6 +1,8 @@
 //! Generating load and measuring it.
 
 mod args;
+mod cpus;
+mod features;
 pub mod footprint;
 mod incidents;
 mod job;
@@ -15,13 +17,17 @@ mod runner;
 mod tally;
 mod verify;
 
-pub use args::{Access, Workload, WorkloadArgs};
+pub use args::{Access, CpuList, RateProcess, Workload, WorkloadArgs};
+pub use cpus::{check_cpus, node_cpus};
+pub use features::DriveFeatures;
 pub use incidents::IommuCounts;
+pub use pace::RateFigures;
 pub use pattern::is_blank;
-pub use prepare::{QueueLimits, assign, check_cpus, check_queues, prepare};
+pub use prepare::{QueueLimits, assign, prepare};
 pub use result::{
-    BenchResult, EMULATED_WARNING, MAX_BLANK_SHARE, MappingFigures, blank_reads_warning,
+    BenchResult, EMULATED_WARNING, Interval, IntervalFigures, MAX_BLANK_SHARE, MappingFigures,
+    Totals, blank_reads_warning, interval_lengths,
 };
-pub use tally::{Figures, Latency};
+pub use tally::{Figures, Latency, Tally};
 
 const SECOND_NS: u64 = 1_000_000_000;

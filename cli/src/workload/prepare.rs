@@ -1,13 +1,12 @@
 //! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
 //! has passed.
 
-use rustix::thread::sched_getaffinity;
 use vroom::{DeviceName, Drive, Error, Namespace, Result, units::format_size};
 
 use super::{
-    Workload,
+    DriveFeatures, Workload, check_cpus,
     job::{Assignment, Job},
-    random,
+    node_cpus, random,
     result::TargetInfo,
     runner::Prepared,
 };
@@ -20,6 +19,9 @@ pub fn prepare(
     consent: &mut Consent,
 ) -> Result<Prepared> {
     check_cpus(workload)?;
+    let mut workload = workload.clone();
+    drives.iter().for_each(|drive| workload.fit_default_depth(drive.max_depth()));
+    let workload = &workload;
     let mut namespaces = drives.iter().map(Drive::namespace).collect::<Result<Vec<_>>>()?;
     let mut assignments = Vec::new();
     for (target, (drive, namespace)) in drives.iter().zip(&namespaces).enumerate() {
@@ -29,13 +31,13 @@ pub fn prepare(
             let cause = format!("{} is named twice", names[target]);
             return Err(Error::invalid(cause, "name it once, and raise numjobs"));
         }
-        check_queues(workload, QueueLimits::of(drive), same_drive().count())?;
-        assignments.extend(assign(
-            workload,
-            target,
-            namespace.block_bytes() as u64,
-            namespace.bytes(),
-        )?);
+        let limits = QueueLimits::of(drive);
+        limits.check_depth(workload)?;
+        limits.check_jobs(workload, same_drive().count())?;
+        let node_cpus = node_cpus(workload, drive.function());
+        let jobs = assign(workload, target, namespace.block_bytes() as u64, namespace.bytes())?;
+        assignments
+            .extend(jobs.into_iter().map(|job| Assignment { node_cpus: node_cpus.clone(), ..job }));
     }
 
     if workload.writes() {
@@ -61,35 +63,10 @@ pub fn prepare(
         nsid: namespace.id(),
         block_size: namespace.block_bytes(),
         size: namespace.bytes(),
+        features: DriveFeatures::read(&drive.clone().into()),
     };
     let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
     Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })
-}
-
-pub fn check_cpus(workload: &Workload) -> Result<()> {
-    let allowed = sched_getaffinity(None).ok();
-    let is_off_limits = |cpu: &&usize| allowed.as_ref().is_none_or(|set| !set.is_set(**cpu));
-    workload.cpus.0.iter().find(is_off_limits).map_or(Ok(()), |cpu| {
-        let cause = format!("CPU {cpu} does not exist, or this process may not run on it");
-        Err(Error::invalid(cause, "choose from those that `taskset -cp $$` lists"))
-    })
-}
-
-pub fn check_queues(workload: &Workload, limits: QueueLimits, namespaces: usize) -> Result<()> {
-    let QueueLimits { depth, pairs } = limits;
-    if workload.iodepth > depth {
-        return Err(Error::invalid(
-            format!("iodepth {} is beyond this controller's queues", workload.iodepth),
-            format!("use at most {depth}, and more jobs for more"),
-        ));
-    }
-    if workload.numjobs.saturating_mul(namespaces) > pairs && pairs > 0 {
-        return Err(Error::invalid(
-            format!("each job needs a queue pair, and the controller has {pairs}"),
-            format!("use at most {}", counted((pairs / namespaces) as u64, "job")),
-        ));
-    }
-    Ok(())
 }
 
 /// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
@@ -130,6 +107,7 @@ pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Resul
             target,
             seed: random::job_seed(workload.seed, number),
             cpu: (!cpus.is_empty()).then(|| cpus[number % cpus.len()]),
+            node_cpus: None,
             offset: offset + share_start(share),
             size: share_start(share + 1) - share_start(share),
         }
@@ -146,5 +124,27 @@ pub struct QueueLimits {
 impl QueueLimits {
     pub fn of(drive: &Drive) -> Self {
         Self { depth: drive.max_depth(), pairs: drive.max_queue_pairs() }
+    }
+
+    pub fn check_depth(self, workload: &Workload) -> Result<()> {
+        if workload.iodepth > self.depth {
+            return Err(Error::invalid(
+                format!("iodepth {} is beyond this controller's queues", workload.iodepth),
+                format!("use at most {}, and more jobs for more", self.depth),
+            ));
+        }
+        Ok(())
+    }
+
+    /// For a workload that runs on this many of the controller's namespaces.
+    pub fn check_jobs(self, workload: &Workload, namespaces: usize) -> Result<()> {
+        let pairs = self.pairs;
+        if workload.numjobs.saturating_mul(namespaces) > pairs && pairs > 0 {
+            return Err(Error::invalid(
+                format!("each job needs a queue pair, and the controller has {pairs}"),
+                format!("use at most {}", counted((pairs / namespaces) as u64, "job")),
+            ));
+        }
+        Ok(())
     }
 }

@@ -26,6 +26,11 @@ impl Random {
     pub fn below(&mut self, limit: u64) -> u64 {
         wide_product(self.next(), limit).0
     }
+
+    /// Uniform above 0 and up to 1.
+    pub fn fraction(&mut self) -> f64 {
+        ((self.next() >> 11) + 1) as f64 / (1u64 << 53) as f64
+    }
 }
 
 /// A number that depends on every bit of both.

@@ -6,7 +6,8 @@ use serde::Serialize;
 use vroom::Protection;
 
 use super::{
-    Figures, Workload, incidents::Incidents, job::Assignment, measured::Measured, tally::Tally,
+    DriveFeatures, Figures, RateFigures, Workload, incidents::Incidents, job::Assignment,
+    measured::Measured, tally::Tally,
 };
 use crate::{output::counted, target::Description};
 
@@ -24,6 +25,8 @@ pub struct TargetInfo {
     pub nsid: u32,
     pub block_size: usize,
     pub size: u64,
+    #[serde(flatten)]
+    pub features: DriveFeatures,
 }
 
 #[derive(Clone, Serialize)]
@@ -31,6 +34,7 @@ pub struct Totals {
     pub seconds: f64,
     pub read: Figures,
     pub write: Figures,
+    pub rate: Option<RateFigures>,
     /// The share of sampled reads that found a block that was never written.
     pub unwritten_reads: f64,
     pub verified_bytes: u64,
@@ -39,6 +43,7 @@ pub struct Totals {
     pub retries: u64,
     pub cpu_ns_per_io: Option<f64>,
     pub mapping: Option<MappingFigures>,
+    pub series: Vec<Interval>,
 }
 
 /// What a protection mode costs, in ticks of the CPU's time stamp counter.
@@ -86,7 +91,6 @@ pub struct BenchResult {
     #[serde(flatten)]
     pub totals: Totals,
     pub resets: u64,
-    pub series: Vec<Interval>,
     pub interrupted: bool,
     /// The first error, in words.
     pub failure: Option<String>,
@@ -115,7 +119,6 @@ impl BenchResult {
         });
         let totals = totals(&workload, &all);
         let mut result = Self {
-            series: series(&workload, &all, totals.seconds),
             protection: protection.to_string(),
             iommu_pages,
             resets: targets.iter().map(|target| target.incidents.resets).sum(),
@@ -138,6 +141,7 @@ impl BenchResult {
         if self.targets.iter().any(|target| target.info.drive.is_emulated()) {
             warnings.push(EMULATED_WARNING.into());
         }
+        warnings.extend(self.workload.lowered_depth_warning());
         if is_saturated {
             warnings.push("the load generator is the bottleneck: a job hardly ever waited for the drive. Use more jobs".into());
         }
@@ -148,20 +152,17 @@ impl BenchResult {
             );
         }
         for TargetResult { info, totals, incidents } in &self.targets {
+            let missed = totals.rate.and_then(|rate| rate.complaint());
+            warnings.extend(missed.map(|missed| format!("{} {missed}", info.drive.device)));
             warnings.extend(incidents.warnings(&info.drive.device));
             if totals.unwritten_reads > MAX_BLANK_SHARE {
                 warnings.push(blank_reads_warning(totals.unwritten_reads, &info.drive.device));
             }
         }
-        let pinned = self.jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
-        let available = thread::available_parallelism().map_or(usize::MAX, usize::from);
-        let cpus = if pinned > 0 { pinned } else { available };
-        if self.jobs.len() > cpus {
-            warnings.push(format!(
-                "{} jobs share {}, so latencies include waiting for a CPU",
-                self.jobs.len(),
-                counted(cpus as u64, "CPU"),
-            ));
+        if let Some((jobs, cpus)) = crowding(&self.jobs) {
+            let cpus = counted(cpus as u64, "CPU");
+            warnings
+                .push(format!("{jobs} jobs share {cpus}, so latencies include waiting for a CPU"));
         }
         if self.interrupted {
             let unverified =
@@ -172,13 +173,30 @@ impl BenchResult {
     }
 }
 
+/// A number of jobs, and the smaller number of CPUs that they have to share.
+fn crowding(jobs: &[Assignment]) -> Option<(usize, usize)> {
+    let pinned = jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
+    let available = thread::available_parallelism().map_or(usize::MAX, usize::from);
+    let on_node = |job: &Assignment| {
+        let neighbours = jobs.iter().filter(|other| other.node_cpus == job.node_cpus);
+        job.node_cpus.as_ref().map(|cpus| (neighbours.count(), cpus.len()))
+    };
+    let all = (jobs.len(), if pinned > 0 { pinned } else { available });
+    jobs.iter().filter_map(on_node).chain([all]).find(|(jobs, cpus)| jobs > cpus)
+}
+
 fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
-    let sum = |field: fn(&Measured) -> u64| jobs.iter().map(|job| field(job)).sum::<u64>();
+    let sum = |field: fn(&Measured) -> u64| {
+        jobs.iter().map(|job| field(job)).fold(0, u64::saturating_add)
+    };
     let seconds = jobs.iter().map(|job| job.elapsed_ns).max().unwrap_or(0) as f64 / 1e9;
     let [read, write] = [0, 1].map(|direction| {
-        let mut tally = Tally::default();
-        jobs.iter().for_each(|job| tally.add(&job.tallies[direction]));
-        tally.figures(workload.bs, seconds)
+        let (mut tally, mut service) = (Tally::default(), Tally::default());
+        for job in jobs {
+            tally.add(&job.tallies[direction]);
+            service.add(&job.service_tallies[direction]);
+        }
+        Figures { service_latency_ns: service.latency(), ..tally.figures(workload.bs, seconds) }
     });
     let per = |total: u64, count: u64| (count > 0).then(|| total as f64 / count as f64);
     let mappings = || jobs.iter().filter_map(|job| job.mapping);
@@ -188,6 +206,10 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
     Totals {
         seconds,
         cpu_ns_per_io: per(sum(|job| job.cpu_ns), read.ios + write.ios),
+        rate: workload
+            .rate_iops
+            .map(|_| RateFigures::new(sum(|job| job.due_ios), read.ios + write.ios)),
+        series: series(workload, jobs, seconds),
         retries: sum(|job| job.retries),
         mapping: cycles.map(|(cycles_per_map, cycles_per_unmap)| MappingFigures {
             cycles_per_map,
@@ -202,9 +224,18 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
     }
 }
 
-/// A last piece of under half a second joins the interval before it, where it is not mere noise.
-fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval> {
+/// The lengths of a series' intervals. A last piece of under half a second joins the interval before
+/// it, where it is not mere noise.
+pub fn interval_lengths(seconds: f64) -> Vec<f64> {
     let count = if seconds > 0.0 { (seconds.round() as usize).max(1) } else { 0 };
+    (0..count)
+        .map(|second| if second + 1 == count { seconds - second as f64 } else { 1.0 })
+        .collect()
+}
+
+fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval> {
+    let lengths = interval_lengths(seconds);
+    let count = lengths.len();
     let done_by = |second: usize, direction: usize| {
         let of_job = |job: &&Measured| match second {
             0 => (0, 0),
@@ -215,8 +246,7 @@ fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval
         };
         jobs.iter().map(of_job).fold((0, 0), |sum, job| (sum.0 + job.0, sum.1 + job.1))
     };
-    let interval = |second: usize| {
-        let seconds = if second + 1 == count { seconds - second as f64 } else { 1.0 };
+    let interval = |(second, seconds): (usize, f64)| {
         let [read, write] = [0, 1].map(|direction| {
             let (before, after) = (done_by(second, direction), done_by(second + 1, direction));
             let (ios, total_ns) = (after.0 - before.0, after.1 - before.1);
@@ -229,7 +259,7 @@ fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval
         });
         Interval { second, seconds, read, write }
     };
-    (0..count).map(interval).collect()
+    lengths.into_iter().enumerate().map(interval).collect()
 }
 
 pub fn blank_reads_warning(share: f64, device: &str) -> String {

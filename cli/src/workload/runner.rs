@@ -10,12 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::thread::{CpuSet, sched_setaffinity};
-
 use vroom::Drive;
 
 use super::{
-    BenchResult, Workload, footprint,
+    BenchResult, Workload, cpus, footprint,
     incidents::Incidents,
     job::{Control, Counter, Job},
     result::TargetInfo,
@@ -50,6 +48,9 @@ impl Prepared {
             let iops = grouped((ios as f64 / measured.as_secs_f64()) as u64);
             progress.update("measuring", by_time.max(by_count), || format!("{iops} IOPS"));
         });
+
+        // Only now, since a flush would slow down the jobs that are still measuring.
+        self.jobs.iter_mut().filter(|job| job.writes_submitted > 0).for_each(Job::flush);
 
         // Only once every job is done, because one job's stray write may hit another's range.
         if verify && is_whole && self.jobs.iter().all(|job| job.measured.errors == 0) {
@@ -95,7 +96,10 @@ fn in_parallel(
             let (work, control, ready, start) = (&work, &control, &ready, &start);
             let still_running = still_running.clone();
             let run = move || {
-                if let Some(Err(error)) = job.assignment.cpu.map(pin_to) {
+                let node_cpus = job.assignment.node_cpus.as_deref();
+                if let Err(error) =
+                    cpus::confine_to(node_cpus.unwrap_or(job.assignment.cpu.as_slice()))
+                {
                     job.measured.note_error(format!("cannot pin a job to its CPU: {error}"));
                 }
                 ready.wait();
@@ -119,10 +123,4 @@ fn in_parallel(
         }
         !was_interrupted
     })
-}
-
-fn pin_to(cpu: usize) -> rustix::io::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(cpu);
-    sched_setaffinity(None, &set)
 }

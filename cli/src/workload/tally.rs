@@ -3,8 +3,8 @@
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-/// Longer than any command may take.
-const MAX_LATENCY_NS: u64 = 1 << 38;
+/// Longer than any run, all of which an I/O can spend waiting for its turn.
+const MAX_LATENCY_NS: u64 = 1 << 55;
 const SIGNIFICANT_DIGITS: u8 = 3;
 const MAX_HISTOGRAM_ROWS: usize = 16;
 
@@ -13,6 +13,8 @@ const MAX_HISTOGRAM_ROWS: usize = 16;
 pub struct Tally {
     pub ios: u64,
     pub total_ns: u128,
+    /// What the I/Os that were due and never sent have waited, in all.
+    unsent_ns: u128,
     min_ns: u64,
     max_ns: u64,
     latencies: Histogram<u64>,
@@ -22,7 +24,7 @@ impl Default for Tally {
     fn default() -> Self {
         // It grows to the longest latency seen, and no further.
         let latencies = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
-        Self { ios: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
+        Self { ios: 0, total_ns: 0, unsent_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
     }
 }
 
@@ -30,6 +32,28 @@ impl Tally {
     pub fn record(&mut self, latency_ns: u64, ios: u64) {
         self.ios += ios;
         self.total_ns += u128::from(latency_ns) * u128::from(ios);
+        self.distribute(latency_ns, ios);
+    }
+
+    /// Adds I/Os to the latencies, and not to the throughput.
+    pub fn record_unsent(&mut self, latency_ns: u64, ios: u64) {
+        self.unsent_ns += u128::from(latency_ns) * u128::from(ios);
+        self.distribute(latency_ns, ios);
+    }
+
+    /// The shortest latency, if there is any.
+    pub fn min_ns(&self) -> Option<u64> {
+        (self.ios > 0).then_some(self.min_ns)
+    }
+
+    /// Replaces what rounded latencies have given with the exact figures.
+    pub fn set_exact(&mut self, min_ns: u64, mean_ns: f64, max_ns: u64) {
+        (self.min_ns, self.max_ns) = (min_ns, max_ns);
+        self.total_ns = (mean_ns * self.ios as f64) as u128;
+    }
+
+    #[inline(always)]
+    fn distribute(&mut self, latency_ns: u64, ios: u64) {
         self.min_ns = self.min_ns.min(latency_ns);
         self.max_ns = self.max_ns.max(latency_ns);
         self.latencies.record_n(latency_ns.min(MAX_LATENCY_NS), ios).expect("it can grow that far");
@@ -38,6 +62,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.ios += other.ios;
         self.total_ns += other.total_ns;
+        self.unsent_ns += other.unsent_ns;
         self.min_ns = self.min_ns.min(other.min_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
         self.latencies.add(&other.latencies).expect("it can grow that far");
@@ -51,17 +76,18 @@ impl Tally {
             bytes,
             iops: rate(self.ios),
             bytes_per_second: rate(bytes),
-            latency_ns: (self.ios > 0).then(|| self.latency()),
+            latency_ns: self.latency(),
+            service_latency_ns: None,
             histogram: self.rows(),
         }
     }
 
-    fn latency(&self) -> Latency {
+    pub fn latency(&self) -> Option<Latency> {
         let at =
             |percent| self.latencies.value_at_percentile(percent).clamp(self.min_ns, self.max_ns);
-        Latency {
+        (self.ios > 0).then(|| Latency {
             min: self.min_ns,
-            mean: self.total_ns as f64 / self.ios as f64,
+            mean: (self.total_ns + self.unsent_ns) as f64 / self.latencies.len() as f64,
             max: self.max_ns,
             p50: at(50.0),
             p90: at(90.0),
@@ -70,7 +96,7 @@ impl Tally {
             p99_9: at(99.9),
             p99_99: at(99.99),
             p99_999: at(99.999),
-        }
+        })
     }
 
     /// Rows whose bounds grow by one factor from the shortest latency to the longest.
@@ -101,6 +127,8 @@ pub struct Figures {
     pub iops: f64,
     pub bytes_per_second: f64,
     pub latency_ns: Option<Latency>,
+    /// With a rate: from the doorbell, where `latency_ns` is from when an I/O was due.
+    pub service_latency_ns: Option<Latency>,
     pub histogram: Vec<HistogramRow>,
 }
 

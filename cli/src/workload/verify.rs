@@ -19,7 +19,6 @@ impl Job {
     }
 
     fn read_back(&mut self, control: &Control, counter: &Counter) -> Result<()> {
-        self.queue.flush(&self.namespace)?;
         // The order repeats, so a place's last write is the last whose number falls on its turn.
         let (places, writes) = (self.assignment.size / self.workload.bs, self.writes_submitted);
         let last_write_at = |turn: u64| turn + (writes - 1 - turn) / places * places;

@@ -1,6 +1,6 @@
 use std::{collections::HashSet, fs, process::Command};
 
-use crate::common::*;
+use crate::{Place, common::*};
 
 #[test]
 fn without_a_device_the_result_is_labelled_as_emulated() {
@@ -127,6 +127,7 @@ fn written_data_is_incompressible_and_marks_reads_as_real() {
     let directory = tempfile::tempdir().unwrap();
     let image = directory.path().join("image");
     let device = format!("emu,size=4m,file={}", image.display());
+    json(&format!("trim {device} --all"));
     assert!(warns(&json(&format!("bench {device} --number-ios 100")), "never written"));
     // In a mixed load, buffers that have just read zeroes must not write them back.
     json(&format!("bench {device} --rw rw --number-ios 3000"));
@@ -269,4 +270,62 @@ fn errors_retries_resets_and_events_are_all_reported() {
 fn a_job_that_never_waits_is_called_the_bottleneck() {
     assert!(warns(&json("bench emu --number-ios 5000"), "bottleneck"));
     assert!(!warns(&json("bench emu,latency=200ms --iodepth 1 --number-ios 2"), "bottleneck"));
+}
+
+#[test]
+fn a_default_depth_is_lowered_to_fit_and_a_chosen_one_is_refused() {
+    let result = json("bench emu,queue_entries=32 --number-ios 100");
+    assert!(result["workload"]["iodepth"] == 31 && warns(&result, "lowered from its default"));
+    assert!(!warns(&json("bench emu,queue_entries=32 --number-ios 100 --iodepth 8"), "lowered"));
+    vroomctl("bench emu,queue_entries=32 --iodepth 32").exits(2, &["at most 31"]);
+
+    let profile = "prepare: fill\nworkloads: {number_ios: 100, size: 1m}";
+    let results = Place::new().run_profile(profile, "--device emu,queue_entries=32").succeeds();
+    let case = &results.json()["cases"][0];
+    assert!(case["settings"]["iodepth"] == 31 && warns(case, "lowered from its default"));
+}
+
+#[test]
+fn writes_end_with_a_flush_whose_failure_is_reported() {
+    let (place, device) = (Place::new(), "emu,fault=flush_error@1+");
+    vroomctl(&format!("bench {device} --number-ios 10")).succeeds();
+    vroomctl(&format!("bench {device} --rw write --number-ios 10")).exits(1, &["flush"]);
+    for profile in [
+        "workloads: {rw: write, number_ios: 10}",
+        "workloads: {rw: write, number_ios: 10, engine: fio}",
+        "prepare: fill\nworkloads: {size: 1m, number_ios: 10}",
+    ] {
+        let run = place.run_profile(profile, &format!("--device {device}")).exits(1, &["flush"]);
+        assert_eq!(run.json()["verdict"], "error");
+    }
+}
+
+#[test]
+fn results_record_the_features_that_change_what_a_drive_measures() {
+    let keys = ["write_cache", "power_state", "temperature_threshold"];
+    let target = &json("bench emu --number-ios 1")["targets"][0];
+    for key in keys {
+        let reported = &json(&format!("feature get emu {key}"))["features"][0]["value"];
+        assert_eq!(
+            target[key].as_u64().or(target[key].as_bool().map(u64::from)),
+            reported.as_u64()
+        );
+    }
+    let profile = "features: {write_cache: off, power_state: 1, temperature_threshold: 77C}
+workloads: {number_ios: 1}";
+    let results = Place::new().run_profile(profile, "--device emu").succeeds().json();
+    let state = &results["cases"][0]["samples"][0]["states"][0];
+    assert_eq!(keys.map(|key| state[key].to_string()), ["false", "1", "350"]);
+}
+
+#[test]
+fn counts_and_cpus_are_read_as_people_write_them() {
+    let workload = &json("bench emu --rate-iops 1.5m --number-ios 1k --iodepth 1e1")["workload"];
+    assert!(workload["rate_iops"] == 1_500_000 && workload["number_ios"] == 1024);
+    assert_eq!(workload["iodepth"], 10);
+    vroomctl("bench emu --rate-iops 1,5k").exits(2, &["comma"]);
+    for cpus in ["1022 1023", "'1022,1023'", "[1022, 1023]", "1022-1023"] {
+        let profile = format!("workloads:\n  cpus: {cpus}");
+        Place::new().run_profile(&profile, "--device emu").exits(2, &["CPU 1022 does not exist"]);
+    }
 }

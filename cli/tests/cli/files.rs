@@ -146,6 +146,11 @@ fn a_command_that_only_reads_creates_no_image() {
         "flush DEVICE",
         "self-test DEVICE",
         "read DEVICE",
+        "bench emu DEVICE",
+        "protection DEVICE",
+        "iotlb DEVICE",
+        "run protection --device DEVICE",
+        "run protection --device DEVICE --dry-run",
         "passthru admin DEVICE -O 6 --cdw10 1 -l 4k",
         "passthru io DEVICE -O 8 --dry-run",
     ] {

@@ -5,10 +5,13 @@ mod bench;
 mod common;
 mod copy;
 mod docs;
+mod evidence;
 mod files;
 mod gate;
 mod lab;
+mod limits;
 mod profiles;
+mod rates;
 mod signals;
 mod toolkit;
 mod usage;
@@ -40,6 +43,12 @@ impl Place {
 
     fn run(&self, arguments: &str) -> Run {
         common::command(arguments).current_dir(&self.0).output().unwrap().into()
+    }
+
+    /// Runs a profile, given without its first line, for its results as JSON.
+    fn run_profile(&self, text: &str, flags: &str) -> Run {
+        self.write("p.yaml", format!("version: 1\n{text}"));
+        self.run(&format!("run p.yaml -o json {flags}"))
     }
 
     /// Runs a script that finds vroomctl on its PATH.

@@ -39,11 +39,7 @@ fn names(document: &Value) -> Vec<&str> {
 
 /// The results of a profile on the emulator, after its first line.
 fn results(text: &str, status: i32) -> Value {
-    Place::new()
-        .write("p.yaml", format!("version: 1\n{text}"))
-        .run("run p.yaml -o json")
-        .exits(status, &[])
-        .json()
+    Place::new().run_profile(text, "").exits(status, &[]).json()
 }
 
 #[test]
@@ -215,7 +211,7 @@ fn trouble_shows_in_the_verdict_and_the_other_cases_still_run() {
             status,
         )
     };
-    assert!(warns(&run("overheat", 0)["cases"][0], "throttled"));
+    assert!(warns(&run("overheat", 4)["cases"][0], "throttled"));
     for (faults, status, verdict) in [("busy", 4, "failed"), ("read_error", 1, "error")] {
         let results = run(faults, status);
         assert!(
@@ -253,13 +249,13 @@ fn what_cannot_exist_is_skipped_and_steady_state_is_judged() {
             format!("steady_state: {{window: 3, max_rounds: 6, range: {band}, slope: {band}}}");
         let case = &results(
             &format!("target: {{device: emu}}\n{rule}\nworkloads: {{number_ios: 1000}}"),
-            0,
+            if is_reached { 0 } else { 4 },
         )["cases"][0];
         assert_eq!(
             (list(case, "/samples").len(), &case["steady_state"]["reached"]),
             (rounds, &is_reached.into())
         );
-        assert_eq!(warns(case, "steady state was not reached"), !is_reached);
+        assert_eq!(case.to_string().contains("steady state was not reached"), !is_reached);
     }
 }
 

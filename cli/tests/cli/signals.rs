@@ -70,3 +70,16 @@ fn a_slow_shutdown_is_waited_for_and_a_failed_one_reported() {
     Run::from(slow.wait_with_output().unwrap()).succeeds();
     Run::from(endless.wait_with_output().unwrap()).exits(1, &["did not shut down", "10.0 s"]);
 }
+
+#[test]
+fn a_failed_shutdown_fails_a_probe_and_the_saved_verdict_of_a_run() {
+    let device = "emu,fault=slow_shutdown";
+    let probe = command(&format!("iotlb {device} --max-pages 8 --samples 16")).spawn().unwrap();
+    let place = Place::new();
+    place
+        .run_profile("workloads: {number_ios: 1}", &format!("--device {device} --out out"))
+        .exits(1, &["did not shut down"]);
+    let saved: serde_json::Value = serde_json::from_str(&place.read("out/results.json")).unwrap();
+    assert!(saved["verdict"] == "error" && place.read("out/junit.xml").contains("not shut down"));
+    Run::from(probe.wait_with_output().unwrap()).exits(1, &["did not shut down"]);
+}

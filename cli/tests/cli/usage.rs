@@ -7,7 +7,7 @@ fn a_mistake_is_named_and_writes_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let image = directory.path().join("image");
     let device = format!("emu,file={},queues=2", image.display());
-    json(&format!("identify {device},size=1m,lba=4k"));
+    json(&format!("trim {device},size=1m,lba=4k --all"));
     let before = fs::read(&image).unwrap();
     for (arguments, cause) in [
         ("--bs 512", "multiple of the namespace's block size, 4096"),

@@ -5,22 +5,23 @@ use std::{ffi::OsString, fs, path::Path};
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Files, engine_library, figures::PERCENTILES};
+use super::{Files, engine_library, figures::log_name};
 use crate::{
     profile::{keys::Engine, results::DriveRecord},
     workload::{self, Workload},
 };
 
-fn workload_options(engine: Engine, workload: &Workload) -> Vec<String> {
+fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) -> Vec<String> {
     let Workload { bs, iodepth, numjobs, rwmixread, seed, .. } = *workload;
     let mut options = vec![format!(
         "rw={} bs={bs} iodepth={iodepth} numjobs={numjobs} rwmixread={rwmixread} randseed={seed} ramp_time={}us \
          direct=1 norandommap=1 random_generator=tausworthe64 refill_buffers=1 allow_file_create=0 \
-         group_reporting=1 lat_percentiles=1 clat_percentiles=0 percentile_list={} write_iops_log=series log_avg_msec=1000",
+         new_group=1 group_reporting=1 lat_percentiles=1 clat_percentiles=0",
         workload.rw.name(),
         workload.ramp_time.as_micros(),
-        PERCENTILES.join(":"),
     )];
+    // With its default of two samples a second, fio leaves an idle half out of the average.
+    options.push("log_avg_msec=1000 iopsavgtime=1000".into());
     options.extend(
         workload.runtime.map(|runtime| format!("runtime={}ms", runtime.as_millis().max(1))),
     );
@@ -30,12 +31,15 @@ fn workload_options(engine: Engine, workload: &Workload) -> Vec<String> {
             .map_or("time_based=1".into(), |ios| format!("io_size={}", ios.saturating_mul(bs))),
     );
     options.extend(workload.rate_iops.map(|rate| {
-        let reads = rate * u64::from(rwmixread) / 100;
-        format!("rate_iops={},{}", reads.max(1), (rate - reads).max(1))
+        let reads = rate.saturating_mul(rwmixread.into()) / 100;
+        let process = workload.rate_process.name();
+        format!("rate_iops={},{} rate_process={process}", reads.max(1), (rate - reads).max(1))
     }));
-    if !workload.cpus.0.is_empty() {
-        let cpus: Vec<_> = workload.cpus.0.iter().map(ToString::to_string).collect();
-        options.push(format!("cpus_allowed={} cpus_allowed_policy=split", cpus.join(",")));
+    let list = |cpus: &[usize]| cpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    if let Some(cpus) = &drive.node_cpus {
+        options.push(format!("cpus_allowed={} cpus_allowed_policy=shared", list(cpus)));
+    } else if !workload.cpus.0.is_empty() {
+        options.push(format!("cpus_allowed={} cpus_allowed_policy=split", list(&workload.cpus.0)));
     }
     // Like ours, these submit all that they can, and take all that is done.
     let batches = format!(
@@ -62,12 +66,13 @@ pub fn arguments(
     directory: &Path,
 ) -> Result<Vec<OsString>> {
     let mut arguments: Vec<OsString> =
-        vec!["--output-format=json".into(), "--output=result.json".into()];
+        vec!["--output-format=json+".into(), "--output=result.json".into()];
     arguments.extend((!workload.writes()).then(|| "--readonly".into()));
     for (index, drive) in drives.iter().enumerate() {
         let jobs = workload::assign(workload, index, drive.block_size, drive.size)?;
         let share = jobs.iter().map(|job| job.size).min().expect("there is a job");
-        let mut options = vec![format!("--name=drive{index}")];
+        let mut options =
+            vec![format!("--name=drive{index}"), format!("--write_iops_log={}", log_name(index))];
         let file = match files {
             Files::Kernel(disks) => disks[index].display().to_string(),
             Files::Ours { target, features, destroy } => {
@@ -104,7 +109,7 @@ pub fn arguments(
             }
         };
         options.extend((!file.is_empty()).then(|| format!("--filename={file}")));
-        options.extend(workload_options(engine, workload));
+        options.extend(workload_options(engine, workload, drive));
         options.extend([format!("--offset={}", workload.offset), format!("--size={share}")]);
         options.extend((!workload.rw.is_random()).then(|| format!("--offset_increment={share}")));
         arguments.extend(options.into_iter().map(OsString::from));

@@ -6,47 +6,42 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::{
-    profile::{
-        measure::Outcome,
-        results::{Sample, Side},
-    },
-    workload::{Latency, Workload},
+    profile::sample::{AskedRate, Load, Sample, Side},
+    workload::{Tally, Workload, interval_lengths},
 };
 
-pub const PERCENTILES: [&str; 7] = ["50", "90", "95", "99", "99.9", "99.99", "99.999"];
+const DIRECTIONS: [&str; 2] = ["read", "write"];
 
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
 }
 
-pub fn outcome_of(job: &Value, workload: &Workload, log: &str, series: Vec<f64>) -> Outcome {
-    let [read, write] = [&job["read"], &job["write"]].map(|side| {
-        let (latency, ios) = (&side["lat_ns"], number(&side["io_bytes"]) as u64 / workload.bs);
-        let [p50, p90, p95, p99, p99_9, p99_99, p99_999] = PERCENTILES.map(|percent| {
-            number(
-                &latency["percentile"][format!("{:.6}", percent.parse::<f64>().expect("a number"))],
-            ) as u64
-        });
-        let [min, mean, max] = ["min", "mean", "max"].map(|key| number(&latency[key]));
-        let latency_ns = (ios > 0 && max > 0.0).then_some(Latency {
-            min: min as u64,
-            mean,
-            max: max as u64,
-            p50,
-            p90,
-            p95,
-            p99,
-            p99_9,
-            p99_99,
-            p99_999,
-        });
-        Side {
-            ios,
-            iops: number(&side["iops"]),
-            bytes_per_second: number(&side["bw_bytes"]),
-            latency_ns,
-        }
-    });
+/// The share of its time in which the average job of a group was on a CPU.
+pub fn busy_percent(group: &Value) -> f64 {
+    number(&group["usr_cpu"]) + number(&group["sys_cpu"])
+}
+
+/// What the logs of one drive's jobs are called.
+pub fn log_name(drive: usize) -> String {
+    format!("series{drive}")
+}
+
+/// One drive's jobs, which fio reports as a group.
+struct Group<'a> {
+    report: &'a Value,
+    /// For reads and for writes: the I/Os in each whole second.
+    logged_ios: [Vec<f64>; 2],
+}
+
+/// `reports` has one of fio's `jobs` for each drive.
+pub fn sample(
+    reports: &[Value],
+    workload: &Workload,
+    log: &str,
+    directory: &Path,
+) -> Result<Sample> {
+    let group = |(drive, report)| Ok(Group { report, logged_ios: logged_ios(directory, drive)? });
+    let groups: Vec<_> = reports.iter().enumerate().map(group).collect::<Result<_>>()?;
     // What our engine has noted: each job's retries, and each drive's resets so far.
     let noted = |word: &'static str| {
         log.lines().filter_map(move |line| {
@@ -58,42 +53,99 @@ pub fn outcome_of(job: &Value, workload: &Workload, log: &str, series: Vec<f64>)
                 .ok()
         })
     };
-    let cpu_ns = (number(&job["usr_cpu"]) + number(&job["sys_cpu"])) / 100.0
-        * number(&job["job_runtime"])
-        * 1e6;
-    let sample = Sample {
-        seed: workload.seed,
-        seconds: number(&job["read"]["runtime"]).max(number(&job["write"]["runtime"])) / 1e3,
-        cpu_ns_per_io: Some(read.ios + write.ios)
-            .filter(|&ios| ios > 0)
-            .map(|ios| cpu_ns / ios as f64),
+    let total = Load {
         retries: noted("retries: ").sum(),
         resets: noted("resets: ").max().unwrap_or(0),
-        read,
-        write,
-        series,
-        ..Sample::default()
+        ..load(&groups, workload)
     };
-    Outcome { sample, warnings: Vec::new(), failure: None }
+    let drives = match groups.len() {
+        1 => vec![total.clone()],
+        _ => groups.chunks(1).map(|group| load(group, workload)).collect(),
+    };
+    let cpu_ns = |group: &Value| busy_percent(group) / 100.0 * number(&group["job_runtime"]) * 1e6;
+    let cpu_ns: f64 = reports.iter().map(cpu_ns).sum();
+    Ok(Sample {
+        seed: workload.seed,
+        cpu_ns_per_io: (total.ios() > 0).then(|| cpu_ns / total.ios() as f64),
+        total,
+        drives,
+        ..Sample::default()
+    })
 }
 
-/// Adds up the jobs' logs, whose lines start with a time in milliseconds and the IOPS until then.
-pub fn series(directory: &Path) -> Result<Vec<f64>> {
-    let mut series = Vec::new();
-    for log in fs::read_dir(directory)?
-        .flatten()
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with("series"))
-    {
+/// The figures of these groups together.
+fn load(groups: &[Group], workload: &Workload) -> Load {
+    let runtimes = groups.iter().flat_map(|it| DIRECTIONS.map(|way| &it.report[way]["runtime"]));
+    let seconds = runtimes.map(number).fold(0.0, f64::max) / 1e3;
+    let [read, write] = [0, 1].map(|direction| side(groups, direction, workload, seconds));
+    let mut load = Load {
+        seconds,
+        series: read.series.iter().zip(&write.series).map(|(read, write)| read + write).collect(),
+        read,
+        write,
+        errors: groups.iter().filter(|group| group.report["error"] != 0).count() as u64,
+        ..Load::default()
+    };
+    load.rate = workload.rate_iops.map(|iops_per_job| {
+        load.estimate_rate(AskedRate {
+            iops_per_job,
+            jobs: workload.numjobs * groups.len(),
+            process: workload.rate_process,
+            runtime_seconds: workload.runtime.map(|runtime| runtime.as_secs_f64()),
+        })
+    });
+    load
+}
+
+fn side(groups: &[Group], direction: usize, workload: &Workload, seconds: f64) -> Side {
+    let reports = || groups.iter().map(|group| &group.report[DIRECTIONS[direction]]);
+    let mut tally = Tally::default();
+    reports().for_each(|report| tally.add(&latencies(&report["lat_ns"])));
+    let ios = reports().map(|report| number(&report["io_bytes"]) as u64 / workload.bs).sum();
+    let iops = if seconds > 0.0 { ios as f64 / seconds } else { 0.0 };
+    let bytes_per_second = iops * workload.bs as f64;
+
+    // fio logs nothing for a second without I/O, nor for the last one, which gets the remainder.
+    let (lengths, mut left) = (interval_lengths(seconds), ios as f64);
+    let interval = |(second, length): (usize, &f64)| {
+        let logged = groups.iter().filter_map(|group| group.logged_ios[direction].get(second));
+        let ios = if second + 1 == lengths.len() { left } else { logged.sum::<f64>().min(left) };
+        left -= ios;
+        (ios / length).round().abs()
+    };
+    let series = lengths.iter().enumerate().map(interval).collect();
+    let latency_ns = tally.latency();
+    let service_latency_ns = workload.rate_iops.and(latency_ns);
+    Side { ios, iops, bytes_per_second, latency_ns, service_latency_ns, series }
+}
+
+/// From the histogram of `json+`, since the percentiles of several drives cannot be added up.
+fn latencies(report: &Value) -> Tally {
+    let mut tally = Tally::default();
+    for (latency_ns, ios) in report["bins"].as_object().into_iter().flatten() {
+        tally.record(latency_ns.parse().unwrap_or(0), number(ios) as u64);
+    }
+    if tally.ios > 0 {
+        let [min, mean, max] = ["min", "mean", "max"].map(|key| number(&report[key]));
+        tally.set_exact(min as u64, mean, max as u64);
+    }
+    tally
+}
+
+/// Adds up a drive's logs, whose lines have a time in milliseconds, the IOPS of the second before
+/// it, and a direction.
+fn logged_ios(directory: &Path, drive: usize) -> Result<[Vec<f64>; 2]> {
+    let (mut series, prefix) = ([Vec::new(), Vec::new()], format!("{}_", log_name(drive)));
+    let files = fs::read_dir(directory)?.flatten();
+    for log in files.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)) {
         for line in fs::read_to_string(log.path())?.lines() {
-            let mut fields =
-                line.split(',').map(|field| field.trim().parse::<f64>().unwrap_or(0.0));
-            let (second, iops) = (
-                (fields.next().unwrap_or(0.0) / 1e3).round() as usize,
-                fields.next().unwrap_or(0.0),
-            );
-            if let Some(index) = second.checked_sub(1) {
-                series.resize(series.len().max(second), 0.0);
-                series[index] += iops;
+            let mut fields = line.split(',').map(|field| field.trim().parse().unwrap_or(0.0));
+            let [milliseconds, iops, direction]: [f64; 3] =
+                std::array::from_fn(|_| fields.next().unwrap_or(0.0));
+            let second = ((milliseconds / 1e3).round() as usize).checked_sub(1);
+            if let Some((series, second)) = series.get_mut(direction as usize).zip(second) {
+                series.resize(series.len().max(second + 1), 0.0);
+                series[second] += iops;
             }
         }
     }

@@ -18,10 +18,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use vroom::{Error, dma::child::tie_to_this_thread, profile::ProfileTarget, spec::Feature};
 
-use self::{
-    arguments::arguments,
-    figures::{number, outcome_of, series},
-};
+use self::{arguments::arguments, figures::busy_percent};
 use super::{keys::Engine, measure::Outcome, results::DriveRecord};
 use crate::{
     interrupt,
@@ -141,13 +138,21 @@ pub fn run(
         format!("fio ended with {status}: {}", lines.take(4).collect::<Vec<_>>().join("; "))
     };
     let document: Value = serde_json::from_str(document).ok().with_context(complaint)?;
-    let job = &document["jobs"][0];
-    let mut outcome = outcome_of(job, workload, &log, series(directory)?);
-    outcome.failure = (!status.success() || job["error"] != 0).then(complaint);
-    outcome.sample.errors = outcome.failure.is_some().into();
-    let busy_percent = number(&job["usr_cpu"]) + number(&job["sys_cpu"]);
+    let groups = document["jobs"].as_array().filter(|groups| groups.len() == drives.len());
+    let groups = groups.with_context(complaint)?;
+    let mut sample = figures::sample(groups, workload, &log, directory)?;
+    sample.total.errors = sample.total.errors.max((!status.success()).into());
+    let failure = (sample.total.errors > 0).then(complaint);
+    let mut outcome = Outcome { sample, warnings: Vec::new(), failure };
+    outcome.warnings.extend(workload.lowered_depth_warning());
+    if workload.rate_iops.is_some() {
+        outcome.warnings.push(
+            "with a rate, fio's latency is service time: it leaves out how long an I/O was overdue"
+                .into(),
+        );
+    }
     if matches!(engine, Engine::IoUring | Engine::Libaio | Engine::Psync)
-        && busy_percent > MAX_BUSY_PERCENT
+        && groups.iter().any(|group| busy_percent(group) > MAX_BUSY_PERCENT)
     {
         outcome.warnings.push("the load generator is the bottleneck: fio hardly ever waited for the drive. Use more jobs".into());
     }

@@ -1,0 +1,156 @@
+//! What it takes for a case to pass, and for a run to become a baseline.
+
+use serde_json::{Value, json};
+
+use crate::{Place, checkout, common::*};
+
+const READS: &str = "repeat: 3\nworkloads: {iodepth: 1, number_ios: 5}";
+
+/// Real results, with these IOPS in their repeats.
+fn with_iops(place: &Place, repeats: [f64; 3]) -> Value {
+    let mut results = place.run_profile(READS, "--device emu").succeeds().json();
+    for (index, iops) in repeats.into_iter().enumerate() {
+        results["cases"][0]["samples"][index]["read"]["iops"] = iops.into();
+    }
+    results
+}
+
+fn compare(place: &Place, old: &Value, new: &Value, flags: &str) -> Run {
+    place.write("old", old.to_string()).write("new", new.to_string());
+    place.run(&format!("compare old new {flags}"))
+}
+
+#[test]
+fn a_deep_fall_in_two_of_three_repeats_passes_at_no_tolerance() {
+    let place = Place::new();
+    let (old, new) =
+        (with_iops(&place, [1e3, 1010.0, 990.0]), with_iops(&place, [1e3, 20.0, 25.0]));
+    for tolerance in [1, 5, 25, 50, 75, 90] {
+        compare(&place, &old, &new, &format!("--max-regression {tolerance}%")).exits(4, &[]);
+    }
+}
+
+#[test]
+fn the_verdict_and_the_table_show_the_same_mean() {
+    let place = Place::new();
+    let (old, new) = (with_iops(&place, [3e3, 5e3, 1e4]), with_iops(&place, [100.0, 200.0, 900.0]));
+    compare(&place, &old, &new, "").exits(4, &["went from 6,000 to 400"]).prints(&["  400 ±"]);
+    compare(&place, &new, &old, "").prints(&["  6,000 ±"]);
+}
+
+#[test]
+fn saved_results_without_evidence_neither_pass_nor_serve_as_a_baseline() {
+    let place = Place::new();
+    let sound = with_iops(&place, [1e3; 3]);
+    compare(&place, &sound, &sound, "").succeeds();
+    for (pointer, value, cause) in [
+        ("samples/1/errors", json!(1), "1 error"),
+        ("samples/1/read/iops", json!(0.0), "any I/O"),
+        ("samples/1/read/ios", json!(0), "any I/O"),
+        ("samples/2/states/0/smart_after/critical_warning", json!(4), "critical warning"),
+        ("samples/0/rate", json!({"due_ios": 9, "done_ios": 5, "missed": true}), "missed the rate"),
+        ("steady_state", json!({"reached": false, "window": 3}), "steady state was not reached"),
+        ("samples", json!([]), "not measured"),
+    ] {
+        let mut flawed = sound.clone();
+        *flawed.pointer_mut(&format!("/cases/0/{pointer}")).unwrap() = value;
+        compare(&place, &sound, &flawed, "").exits(4, &[cause]);
+        compare(&place, &flawed, &sound, "").exits(4, &["the baseline is unfit", cause]);
+        compare(&place, &flawed, &flawed, "").exits(4, &[]);
+    }
+}
+
+#[test]
+fn a_trial_that_is_too_short_for_its_rate_does_not_pass() {
+    let (place, profile) = (Place::new(), "repeat: 3\nworkloads: {rate_iops: 10}");
+    place.run_profile(profile, "--device emu --quick --out base").exits(4, &["too short"]);
+    place.run_profile(profile, "--device emu --quick --baseline base").exits(4, &["too short"]);
+}
+
+#[test]
+fn only_a_value_from_a_matrix_is_skipped() {
+    let run = |profile| Place::new().run_profile(profile, "--device emu");
+    for (profile, cause) in [
+        ("workloads: {engine: fio, rw: write, verify: true}", "only the native engine"),
+        ("workloads: {engine: fio, buffer_size: 1m}", "only the native engine"),
+        ("workloads: [{name: a, number_ios: 1}, {name: b, engine: libaio}]", "cannot drive"),
+        ("matrix: {bs: [4k, 8k]}\nworkloads: [{name: a}, {name: b, numjobs: 100}]", "queue pair"),
+        ("workloads: {iodepth: 4000, matrix: {numjobs: [1, 100]}}", "iodepth 4000"),
+    ] {
+        run(profile).exits(2, &[cause]);
+    }
+    run("workloads: {number_ios: 1, matrix: {numjobs: [1, 100]}, expect: {min_iops: 0}}")
+        .succeeds();
+    run("workloads: [{number_ios: 1}, {name: b, matrix: {numjobs: [99, 100]}, expect: {min_iops: 1}}]")
+        .exits(4, &["its limits went unchecked"]);
+}
+
+#[test]
+fn a_baseline_is_matched_on_what_the_drive_was_and_not_on_the_word_auto() {
+    let place = Place::new();
+    let old = with_iops(&place, [1e3; 3]);
+    let changed = |pointer: &str, value: Value| {
+        let mut new = old.clone();
+        *new.pointer_mut(&format!("/cases/0/{pointer}")).unwrap() = value;
+        compare(&place, &old, &new, "")
+    };
+    changed("settings/page_size", json!("2m")).succeeds();
+    changed("settings/backend", json!("vfio")).succeeds();
+    for (pointer, value, cause) in [
+        ("drives/0/page_size", json!(1 << 30), "another backend or page size"),
+        ("drives/0/backend", json!("phys"), "another backend or page size"),
+        ("drives/0/node_cpus", json!([0]), "any CPU there, the drive's NUMA node here"),
+        ("samples/0/states/0/power_state", json!(2), "another power-state"),
+        ("settings/rate_process", json!("poisson"), "another rate_process"),
+    ] {
+        changed(pointer, value).exits(4, &[cause]);
+    }
+}
+
+#[test]
+fn inconclusive_names_the_noisy_side() {
+    let place = Place::new();
+    let (quiet, noisy) = (with_iops(&place, [1e3; 3]), with_iops(&place, [700.0, 1e3, 1300.0]));
+    let run = compare(&place, &noisy, &quiet, "").exits(4, &["the baseline is too noisy"]);
+    assert!(!run.stderr.contains("this run is"));
+    let run = compare(&place, &quiet, &noisy, "").exits(4, &["this run is too noisy"]);
+    assert!(!run.stderr.contains("the baseline is"));
+}
+
+fn regression_gate(place: &Place, arguments: &str) -> Run {
+    let script = checkout("scripts/regression-gate");
+    place.shell(&format!("GITHUB_STEP_SUMMARY=page {} {arguments}", script.display()))
+}
+
+#[test]
+fn a_noisy_first_run_is_extended_and_then_refused() {
+    let place = Place::new();
+    place.write("p.yaml", format!("version: 1\nmax_repeat: 5\n{READS}"));
+    regression_gate(&place, "base out p.yaml --device emu,fault=stall=1000@7")
+        .exits(4, &["too noisy to be a baseline"]);
+    let saved: Value = serde_json::from_str(&place.read("out/results.json")).unwrap();
+    assert!(list(&saved, "/cases/0/samples").len() == 5 && !place.path("base").exists());
+}
+
+#[test]
+fn only_a_full_run_that_has_just_passed_becomes_the_baseline() {
+    let place = Place::new();
+    let profile = "repeat: 3\nworkloads: {number_ios: 5, expect: {max_regression: 100%}}";
+    place.write("p.yaml", format!("version: 1\n{profile}"));
+    regression_gate(&place, "base out p.yaml --device emu,fault=read_error").exits(1, &[]);
+    let page = place.read("page");
+    for (arguments, status) in [
+        ("base out p.yaml --device emu --dry-run", 0),
+        ("base out p.yaml --help", 0),
+        ("base out missing.yaml", 2),
+        ("out out p.yaml --device emu", 3),
+        ("base base p.yaml --device emu", 3),
+    ] {
+        regression_gate(&place, arguments).exits(status, &[]);
+        assert!(!place.path("base").exists() && place.read("page") == page, "{arguments}");
+    }
+    regression_gate(&place, "base out p.yaml --device emu --quick").exits(0, &["not saved"]);
+    assert!(!place.path("base").exists());
+    regression_gate(&place, "base out p.yaml --device emu").exits(0, &["now the baseline"]);
+    assert_eq!(place.read("base/results.json"), place.read("out/results.json"));
+}
