@@ -1,5 +1,4 @@
 //! `vroomctl`: benchmarks and everyday tools for NVMe drives.
-#![forbid(unsafe_code)]
 
 mod commands;
 mod consent;

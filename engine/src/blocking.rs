@@ -24,32 +24,6 @@ impl From<TransferError> for Error {
     }
 }
 
-impl QueuePair {
-    /// Rings, and polls until a request finishes.
-    ///
-    /// # Panics
-    /// If none is in flight.
-    pub fn wait(&mut self) -> Completion {
-        assert!(self.in_flight() > 0, "there is nothing to wait for");
-        self.ring();
-        loop {
-            if let Some(done) = self.poll() {
-                return done;
-            }
-        }
-    }
-
-    /// Flushes `namespace` and waits for that.
-    ///
-    /// # Panics
-    /// If a request is in flight, because the flush would not cover it.
-    pub fn flush(&mut self, namespace: &Namespace) -> Result<()> {
-        assert_eq!(self.in_flight(), 0, "requests are still in flight");
-        self.submit_flush(namespace, 0)?;
-        self.wait().result.map_err(|status| Error::Command { what: "the flush".into(), status })
-    }
-}
-
 /// A queue pair on one namespace, for programs that would rather wait than poll.
 ///
 /// Every length must be a whole number of blocks. A request that is not, or that does not fit the
@@ -173,7 +147,7 @@ impl BlockingIo {
             self.spare.extend(self.domain.allocate_many(batch - self.spare.len(), chunk)?);
         }
 
-        let lba_at = |offset: usize| lba + (offset >> namespace.block_shift) as u64;
+        let lba_at = |offset: usize| lba + (offset / namespace.block_bytes()) as u64;
         let mut offsets = (0..bytes).step_by(chunk);
         let mut outcome = Ok(());
         loop {

@@ -26,41 +26,29 @@
 mod admin;
 mod blocking;
 mod consent;
-mod controller;
 mod drive;
+#[cfg(feature = "emulator")]
 mod emulated;
-mod error;
-mod inventory;
-mod namespace;
 pub mod profile;
-mod prp;
-mod queue;
-mod quirks;
-mod replacement;
-mod ring;
 pub mod setup;
-pub mod spec;
 mod target;
 pub mod units;
 
 pub use admin::{
-    Admin, BlockLayout, Data, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest,
+    Admin, BlockLayout, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest,
 };
 pub use blocking::{BlockingIo, TransferError};
-pub use consent::ConsentNeeded;
-pub use controller::{Health, Shutdown};
 pub use drive::{Drive, DriveSet};
-pub use error::{Error, ErrorKind, Result};
-pub use inventory::{Inventory, NamespaceInfo};
-pub use namespace::Namespace;
-pub use queue::{Completion, Direction, QueuePair, Rejected, Rejection};
-pub use replacement::Replacement;
-pub use spec::Status;
-pub use target::{Choice, DeviceName, Location, Target};
+pub use target::{DeviceName, Location, Target};
 pub use vroom_dma::{
     self as dma, Buffer, PageSize, backend::BackendKind, pci::PciAddress, protection::Protection,
 };
+#[cfg(feature = "emulator")]
 pub use vroom_emulator as emulator;
-
-/// A logical block address: the number of a block in its namespace.
-pub type Lba = u64;
+pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result};
+pub use vroom_host::{Choice, Replacement};
+pub use vroom_nvme::{
+    Completion, Data, Direction, Health, Inventory, Namespace, NamespaceInfo, QueuePair, Rejected,
+    Shutdown,
+};
+pub use vroom_spec::{self as spec, Lba, Status};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub use vroom_dma::units::{format_size, parse_size, printable};
+pub use vroom_dma::units::{format_duration, format_size, parse_number, parse_size, printable};
 
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         Err(_) => humantime::parse_duration(&lower).ok(),
     };
     parsed.filter(|duration| *duration <= MAX_DURATION).ok_or_else(|| {
-        Error::Invalid(format!(
+        Error::malformed(format!(
             "{text:?} is not a duration of up to a year; write it like 80us, 500ms, 10s or 2m"
         ))
     })
@@ -29,21 +29,9 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 /// Parses a duration that must have its unit, since a bare `500` is seldom meant as seconds.
 pub fn parse_latency(text: &str) -> Result<Duration> {
     if text.trim().parse::<f64>().is_ok() {
-        return Err(Error::Invalid(format!("{text:?} has no unit; write it like 500us or 2ms")));
+        return Err(Error::malformed(format!("{text:?} has no unit; write it like 500us or 2ms")));
     }
     parse_duration(text)
-}
-
-/// Parses an ID or a raw value, such as `192` or `0xc0`.
-pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
-    let lower = text.trim().to_ascii_lowercase();
-    let parsed = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
-    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| {
-        let bits = 8 * size_of::<T>();
-        Error::Invalid(format!(
-            "{text:?} is not a whole number of up to {bits} bits; write it like 192 or 0xc0"
-        ))
-    })
 }
 
 /// Parses a count or IOPS: `1000`, `1_000`, `100,000`, `1e6`, `0x10`, or the decimal `800k` and `1.5m`.
@@ -120,7 +108,7 @@ pub fn parse_cpus(text: &str) -> Result<Vec<usize>> {
 }
 
 fn invalid(text: &str, why: &str) -> Error {
-    Error::Invalid(format!("{text:?} {why}"))
+    Error::malformed(format!("{text:?} {why}"))
 }
 
 /// 0 for no prefix, 1 for `k`, 2 for `m`, and so on.
@@ -160,19 +148,6 @@ impl Decimal {
         let scaled = self.digits.checked_mul(factor.into())?;
         Some(((scaled / self.divisor).try_into().ok()?, scaled.is_multiple_of(self.divisor)))
     }
-}
-
-/// Shows a duration to three digits, as `812 ns`, `2.05 ms` or `30.0 s`.
-pub fn format_duration(duration: Duration) -> String {
-    let nanoseconds = duration.as_nanos() as f64;
-    let (value, unit) = match nanoseconds {
-        ..1e3 => return format!("{nanoseconds} ns"),
-        ..999.5e3 => (nanoseconds / 1e3, "us"),
-        ..999.5e6 => (nanoseconds / 1e6, "ms"),
-        _ => (nanoseconds / 1e9, "s"),
-    };
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
-    format!("{value:.decimals$} {unit}")
 }
 
 #[cfg(test)]

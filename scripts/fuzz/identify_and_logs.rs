@@ -34,6 +34,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let target =
         Target { timeout: Some(Duration::from_millis(10)), ..DeviceName::from(config).into() };
+    #[allow(unsafe_code)]
+    // SAFETY: the content of the buffers is never looked at.
+    unsafe {
+        vroom::emulator::allow_stray_dma()
+    };
     let Ok(drive) = Drive::open(&target) else { return };
 
     let (admin, inventory) = (Admin::from(drive.clone()), drive.inventory());

@@ -47,7 +47,7 @@ pub struct Args {
 
 fn count_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> vroom::Result<u64> + Clone {
     move |text| {
-        let outside = || Error::Invalid(format!("use {} to {}", range.start(), range.end()));
+        let outside = || Error::malformed(format!("use {} to {}", range.start(), range.end()));
         Some(parse_count(text)?).filter(|count| range.contains(count)).ok_or_else(outside)
     }
 }

@@ -1,7 +1,7 @@
 use serde::Serialize;
 use vroom::{
     PciAddress,
-    dma::{Host, pci::Function, setup::checks},
+    dma::{Host, backend::checks, pci::Function},
     setup::{self, Journal, KernelView, Usage},
     units::format_size,
 };

@@ -112,7 +112,7 @@ fn parse_length(text: &str) -> vroom::Result<u64> {
     if bytes <= MAX_DATA_BYTES {
         Ok(bytes)
     } else {
-        Err(Error::Invalid("one command carries at most 1m".into()))
+        Err(Error::malformed("one command carries at most 1m"))
     }
 }
 
@@ -194,7 +194,10 @@ impl CommandArgs {
                 (_, true) => Data::ToDrive(&data),
                 (_, false) => Data::FromDrive(&mut data),
             };
-            admin.pass_through(&command, data, destroy).inspect(|_| took = started.elapsed())
+            #[allow(unsafe_code)]
+            // SAFETY: this process has no other buffers. What the dwords do beyond it is the user's own order.
+            let outcome = unsafe { admin.pass_through_any(&command, data, destroy) };
+            outcome.inspect(|_| took = started.elapsed())
         })?;
         if may_write && queue == QueueKind::Io {
             let flush = RawCommand { opcode: FLUSH, dwords_2_3: [0; 2], dwords: [0; 6], ..command };

@@ -78,7 +78,7 @@ pub struct Limits {
 pub fn parse_percent(text: &str) -> Result<f64> {
     let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
     percent.filter(|&percent: &f64| percent > 0.0 && percent <= 1000.0).ok_or_else(|| {
-        Error::Invalid(format!("{text:?} is not a percentage above zero; write it like 5%"))
+        Error::malformed(format!("{text:?} is not a percentage above zero; write it like 5%"))
     })
 }
 

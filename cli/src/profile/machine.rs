@@ -2,7 +2,7 @@
 
 use vroom::{
     Admin, DeviceName, Result,
-    dma::{Host, setup::checks},
+    dma::{Host, backend::checks},
     spec::SmartLog,
 };
 

@@ -33,7 +33,7 @@ pub fn fio_engine() -> std::path::PathBuf {
 pub fn program(name: &str) -> Command {
     vroom_guest::Deadline::for_this_test();
     let mut command = Command::new(name);
-    vroom::dma::child::tie_to_this_thread(&mut command, Vec::new());
+    vroom::setup::tie_to_this_thread(&mut command, Vec::new());
     command
 }
 

@@ -6,10 +6,34 @@ use std::{
     ops::{Deref, DerefMut, Range},
     ptr::NonNull,
     slice,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use crate::{Domain, DomainId, Iova, PageSize, region::Extent};
+use crate::{
+    Iova, MemoryHold, PageSize,
+    region::{Extent, Region},
+    space::{Backend, Unmapped},
+};
+
+/// Tells domains apart, so that a buffer is never handed to a device that cannot reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DomainId(u32);
+
+impl DomainId {
+    pub(crate) fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed).try_into().expect("there are IDs left"))
+    }
+
+    /// A number that no other domain has, and that is never zero.
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
 
 /// Memory that the devices of one [`Domain`](crate::Domain) can reach.
 ///
@@ -68,6 +92,14 @@ impl Buffer {
             buffer.fill(0);
             buffer
         })
+    }
+
+    /// A zeroed buffer in a domain that has no devices.
+    fn unreachable(bytes: usize) -> Self {
+        let (space, whole_pages) = (Arc::new(Unmapped(None)), bytes.next_multiple_of(4096));
+        let mapped = space.map(whole_pages, PageSize::Size4K, None).expect("out of memory");
+        let extent = Region::new(space, mapped).carve(whole_pages, 1).expect("it was made to fit");
+        Self::cut(extent, DomainId::new(), whole_pages, bytes).next().expect("it was made to fit")
     }
 
     /// The size of the whole buffer.
@@ -151,7 +183,7 @@ impl Buffer {
     /// Moves the content to memory that no device can reach, and leaks the old memory. This is for
     /// a buffer that a device may still use. Afterwards it belongs to no device's domain.
     pub fn detach(&mut self) {
-        let (window, mut safe) = (self.window(), Domain::unreachable_buffer(self.capacity()));
+        let (window, mut safe) = (self.window(), Self::unreachable(self.capacity()));
         self.set_window(0..self.capacity());
         for (offset, byte) in safe.iter_mut().enumerate() {
             // SAFETY: the offset is inside the buffer, and the read allows for a device's writes.
@@ -163,7 +195,7 @@ impl Buffer {
 
     /// Keeps the memory from being reused, for foreign code whose pointers outlive the buffer.
     pub fn hold_memory(&self) -> MemoryHold {
-        MemoryHold { _extent: self.0.extent.clone() }
+        MemoryHold { _owner: self.0.extent.clone() }
     }
 
     /// The start of the window, for memory that a device or foreign code uses at the same time.
@@ -171,11 +203,6 @@ impl Buffer {
     pub fn as_raw(&self) -> NonNull<u8> {
         self.0.window.cast()
     }
-}
-
-/// See [`Buffer::hold_memory`].
-pub struct MemoryHold {
-    _extent: Arc<Extent>,
 }
 
 impl Deref for Buffer {

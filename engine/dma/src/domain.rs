@@ -1,31 +1,16 @@
-use std::sync::{
-    Arc, Mutex, OnceLock, Weak,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crate::{
-    Buffer, Error, PageSize, Result,
-    backend::{self, Backend, Unmapped},
-    protection::{Lender, Protection},
+    Buffer, DomainId, Error, Lender, PageSize, Result,
+    protection::Protection,
     region::{Extent, Region},
+    space::{Backend, MIN_SEGMENT_BYTES, Unmapped},
 };
 
 const SMALL_PAGE: usize = PageSize::Size4K.bytes();
 /// Small allocations share regions of at least this size, because mappings are a limited resource.
 const MIN_REGION_BYTES: usize = 256 << 10;
 const MAX_ALLOCATION_BYTES: usize = 1 << 46;
-
-/// Tells domains apart, so that a buffer is never handed to a device that cannot reach it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DomainId(u32);
-
-impl DomainId {
-    /// A number that no other domain has, and that is never zero.
-    #[inline]
-    pub fn number(self) -> u32 {
-        self.0
-    }
-}
 
 /// One DMA address space, which any number of devices can share.
 ///
@@ -47,18 +32,19 @@ struct Shared {
 impl Domain {
     /// Makes a domain whose memory consists of pages of `page_size`.
     pub fn new(backend: Arc<dyn Backend>, page_size: PageSize) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let id = DomainId(
-            NEXT_ID.fetch_add(1, Ordering::Relaxed).try_into().expect("there are IDs left"),
-        );
         let shared = Shared {
-            id,
+            id: DomainId::new(),
             backend,
             page_size,
             regions_by_node: Mutex::default(),
             unmapped: OnceLock::new(),
         };
         Self { shared: Arc::new(shared), node: None }
+    }
+
+    /// A domain of ordinary memory, whose addresses lead nowhere.
+    pub fn without_devices() -> Self {
+        Self::new(Arc::new(Unmapped(None)), PageSize::Size4K)
     }
 
     /// The same domain, allocating on this NUMA node.
@@ -96,12 +82,6 @@ impl Domain {
         (protection != Protection::Static).then(mapper).transpose()
     }
 
-    pub(crate) fn unreachable_buffer(bytes: usize) -> Buffer {
-        Self::new(Arc::new(Unmapped(None)), PageSize::Size4K)
-            .allocate(bytes)
-            .expect("out of memory")
-    }
-
     /// Its identity.
     pub fn id(&self) -> DomainId {
         self.shared.id
@@ -127,7 +107,7 @@ impl Domain {
         let total = stride.and_then(|stride| stride.checked_mul(count));
         let (Some(stride), Some(total @ 1..=MAX_ALLOCATION_BYTES), 1..) = (stride, total, bytes)
         else {
-            return Err(Error::Invalid(format!(
+            return Err(Error::malformed(format!(
                 "cannot allocate {count} buffers of {bytes} bytes; ask for 1 byte to 64 TiB"
             )));
         };
@@ -137,7 +117,7 @@ impl Domain {
 
     fn carve(&self, bytes: usize) -> Result<Extent> {
         // Natural alignment keeps an allocation from straddling segments without need.
-        let alignment = bytes.next_power_of_two().min(backend::MIN_SEGMENT_BYTES);
+        let alignment = bytes.next_power_of_two().min(MIN_SEGMENT_BYTES);
         let Shared { backend, page_size, regions_by_node, .. } = &*self.shared;
         let mut regions = regions_by_node.lock().unwrap();
         let mut nearby = regions.iter().rev().filter(|(node, _)| *node == self.node);

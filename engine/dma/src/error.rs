@@ -1,19 +1,44 @@
-use std::io;
+use std::{fmt, io};
 
-use crate::pci::PciAddress;
+/// What is wrong and, where we know it, what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// What is wrong.
+    pub cause: String,
+    /// The command or setting that mends it.
+    pub fix: Option<String>,
+}
 
-/// Why a device or its memory could not be had.
+impl Problem {
+    /// A problem with a known fix.
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: Some(fix.into()) }
+    }
+}
+
+impl<T: Into<String>> From<T> for Problem {
+    fn from(cause: T) -> Self {
+        Self { cause: cause.into(), fix: None }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+/// Why a device or its memory could not be had. It displays as its [`problem`](Self::problem).
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.problem())]
 #[non_exhaustive]
 pub enum Error {
     /// A name or value that makes no sense.
-    #[error("{0}")]
-    Invalid(String),
-    /// Nothing sits at this address.
-    #[error("there is no PCI device at {0}\n  fix: find the drive's address with `vroomctl list`")]
-    NoSuchDevice(PciAddress),
+    Invalid(Problem),
+    /// Nothing sits at this PCI address.
+    NoSuchDevice(String),
     /// The machine needs a change first.
-    #[error("{cause}\n  fix: {fix}")]
     NotReady {
         /// What is wrong.
         cause: String,
@@ -21,7 +46,6 @@ pub enum Error {
         fix: String,
     },
     /// A system call failed for a reason that we have no advice for.
-    #[error("cannot {action}: {error}")]
     System {
         /// What was tried.
         action: String,
@@ -34,6 +58,24 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// Its cause and its fix, apart.
+    pub fn problem(&self) -> Problem {
+        match self {
+            Self::Invalid(problem) => problem.clone(),
+            Self::NoSuchDevice(address) => Problem::new(
+                format!("there is no PCI device at {address}"),
+                "find the drive's address with `vroomctl list`",
+            ),
+            Self::NotReady { cause, fix } => Problem::new(cause, fix),
+            Self::System { action, error } => format!("cannot {action}: {error}").into(),
+        }
+    }
+
+    /// Makes an [`Error::Invalid`] whose message already says what would be right.
+    pub fn malformed(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into().into())
+    }
+
     /// Makes an [`Error::NotReady`].
     pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::NotReady { cause: cause.into(), fix: fix.into() }

@@ -55,7 +55,7 @@ impl Pool {
     }
 
     /// Asks for a new total. The kernel gives what it can find, so read it back.
-    pub(crate) fn set_total(self, host: &Host, pages: u64) -> Result<()> {
+    pub fn set_total(self, host: &Host, pages: u64) -> Result<()> {
         host.write(self.path("nr_hugepages"), &pages.to_string())
     }
 

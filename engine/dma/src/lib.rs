@@ -1,16 +1,16 @@
-//! User-space access to a PCI device: its registers, memory that it can reach, and the changes to
-//! the machine that make both possible. Nothing here knows NVMe.
+//! User-space access to a PCI device: its registers, and memory that it can reach. Nothing here
+//! knows NVMe.
 //!
 //! A [`Domain`] is one DMA address space. Attach devices to it, and allocate [`Buffer`]s that all
 //! of them can reach.
 
 pub mod backend;
 mod buffer;
-pub mod child;
 mod domain;
 mod error;
 mod host;
 pub mod hugepages;
+mod lender;
 pub mod mmio;
 mod page;
 pub mod pci;
@@ -18,16 +18,17 @@ pub mod processes;
 pub mod protection;
 mod ranges;
 mod region;
-pub mod setup;
+mod space;
 mod sys;
 pub mod units;
 
-pub use buffer::{Buffer, MemoryHold};
-pub use domain::{Domain, DomainId};
-pub use error::{Context, Error, Result};
+pub use buffer::{Buffer, DomainId};
+pub use domain::Domain;
+pub use error::{Context, Error, Problem, Result};
 pub use host::Host;
+pub use lender::Lender;
 pub use page::PageSize;
-pub use sys::Mapping;
+pub use sys::{Mapping, MemoryHold};
 
 /// An address as a device sees it.
 pub type Iova = u64;

@@ -53,6 +53,8 @@ impl FromStr for PageSize {
     fn from_str(text: &str) -> Result<Self, Error> {
         let bytes = units::parse_size(text).ok();
         let size = Self::ALL.into_iter().find(|size| Some(size.bytes() as u64) == bytes);
-        size.ok_or_else(|| Error::Invalid(format!("{text:?} is not a page size; use 4k, 2m or 1g")))
+        size.ok_or_else(|| {
+            Error::malformed(format!("{text:?} is not a page size; use 4k, 2m or 1g"))
+        })
     }
 }

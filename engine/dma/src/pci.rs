@@ -47,7 +47,7 @@ impl FromStr for PciAddress {
         };
         if bus > 0xff || device > 0x1f || function > 7 {
             let message = format!("{text:?} is not a PCI address; write it like 0000:01:00.0");
-            return Err(Error::Invalid(message));
+            return Err(Error::malformed(message));
         }
         Ok(Self { domain, bus: bus as u8, device: device as u8, function: function as u8 })
     }
@@ -87,7 +87,7 @@ impl Function {
         if host.exists(function.path("")) {
             Ok(function)
         } else {
-            Err(Error::NoSuchDevice(address))
+            Err(Error::NoSuchDevice(address.to_string()))
         }
     }
 

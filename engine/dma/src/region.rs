@@ -8,8 +8,8 @@ use std::{
 
 use crate::{
     Iova,
-    backend::{Backend, Mapped},
     ranges::FreeRanges,
+    space::{Backend, Mapped},
 };
 
 pub(crate) struct Region {
@@ -44,10 +44,12 @@ impl Region {
 }
 
 impl Drop for Region {
+    #[allow(unsafe_code)]
     fn drop(&mut self) {
         // Memory that a device can still reach must never be reused, so a failure leaks it.
         if let Some(mapped) = self.mapped.take().map(ManuallyDrop::new)
-            && self.backend.unmap(&mapped).is_ok()
+            // SAFETY: the backend mapped it, and the last buffer that knew an address is gone.
+            && unsafe { self.backend.unmap(&mapped) }.is_ok()
         {
             drop(ManuallyDrop::into_inner(mapped));
         }

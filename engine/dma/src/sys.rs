@@ -6,6 +6,7 @@ use std::{
     io,
     os::fd::{AsFd, AsRawFd},
     ptr::{self, NonNull},
+    sync::Arc,
 };
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -13,6 +14,11 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use crate::PageSize;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Keeps memory from being unmapped or reused for as long as this lives.
+pub struct MemoryHold {
+    pub(crate) _owner: Arc<dyn Send + Sync>,
+}
 
 /// An owned range of this process's address space.
 #[derive(Debug)]

@@ -1,4 +1,6 @@
-//! Sizes as fio spells them, where `4k` is 4096, and text that is safe to show.
+//! Sizes as fio spells them, where `4k` is 4096, durations, and text that is safe to show.
+
+use std::time::Duration;
 
 use crate::{Error, Result};
 
@@ -6,7 +8,7 @@ const PREFIXES: [&str; 7] = ["", "k", "m", "g", "t", "p", "e"];
 
 /// Parses `4096`, `4k`, `4kb`, `4KiB`, `1.5g` or `0x1000` into bytes.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let invalid = |why: &str| Error::Invalid(format!("{text:?} {why}"));
+    let invalid = |why: &str| Error::malformed(format!("{text:?} {why}"));
     let not_a_size = || invalid("is not a size; write it like 512, 4k, 2m or 1g");
     let lower = text.trim().to_ascii_lowercase();
     if let Some(hex) = lower.strip_prefix("0x") {
@@ -30,6 +32,18 @@ pub fn parse_size(text: &str) -> Result<u64> {
     u64::try_from(scaled / divisor).map_err(|_| too_large())
 }
 
+/// Parses an ID or a raw value, such as `192` or `0xc0`.
+pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let lower = text.trim().to_ascii_lowercase();
+    let parsed = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
+    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| {
+        let bits = 8 * size_of::<T>();
+        Error::malformed(format!(
+            "{text:?} is not a whole number of up to {bits} bits; write it like 192 or 0xc0"
+        ))
+    })
+}
+
 /// Shows bytes as `512 B`, `4 KiB` or `1.82 TiB`. A figure without decimals is exact.
 pub fn format_size(bytes: u64) -> String {
     let power = bytes.max(1).ilog2() as usize / 10;
@@ -40,6 +54,19 @@ pub fn format_size(bytes: u64) -> String {
         (_, 0) => format!("{} {prefix}iB", bytes / unit),
         _ => format!("{:.2} {prefix}iB", bytes as f64 / unit as f64),
     }
+}
+
+/// Shows a duration to three digits, as `812 ns`, `2.05 ms` or `30.0 s`.
+pub fn format_duration(duration: Duration) -> String {
+    let nanoseconds = duration.as_nanos() as f64;
+    let (value, unit) = match nanoseconds {
+        ..1e3 => return format!("{nanoseconds} ns"),
+        ..999.5e3 => (nanoseconds / 1e3, "us"),
+        ..999.5e6 => (nanoseconds / 1e6, "ms"),
+        _ => (nanoseconds / 1e9, "s"),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
 }
 
 /// Escapes control characters, so that text from a device or a process cannot steer a terminal.

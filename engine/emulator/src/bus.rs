@@ -10,7 +10,10 @@ use std::{
     },
 };
 
-use crate::iommu::{Iommu, IommuConfig};
+use crate::{
+    Access,
+    iommu::{Iommu, IommuConfig},
+};
 
 /// Each range of addresses has a 4 GiB slot of a 48-bit address space to itself.
 const SLOT_SHIFT: u32 = 32;
@@ -19,17 +22,6 @@ const SLOTS: usize = 1 << 16;
 const SLOT_STEP: usize = 40_503;
 /// Queues pass through different gates, so that they share no cache line.
 const GATES: usize = 16;
-
-/// What a device does to memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// It reads, as for a write command.
-    Read = 1,
-    /// It writes.
-    Write = 2,
-    /// Either.
-    Both = 3,
-}
 
 /// An address space that any number of emulators can share.
 ///

@@ -150,6 +150,20 @@ fn require(holds: bool, rule: &str) -> Result<(), Error> {
 }
 
 impl Config {
+    /// Whether a correct host could lead it to memory that is not part of a command.
+    pub(crate) fn can_stray(&self) -> bool {
+        let strays = |fault: &Fault| match fault.kind {
+            FaultKind::StrayDma | FaultKind::Overrun => true,
+            // The host then takes blocks for smaller than they are. It refuses an absurd size.
+            FaultKind::BlockShift => {
+                fault.value.is_some_and(|shift| (9..16).contains(&(shift as u8)))
+            }
+            _ => false,
+        };
+        let lies_about_blocks = |patch: &Patch| (patch.opcode, patch.page) == (0x06, 0x00);
+        self.faults.iter().any(strays) || self.patches.iter().any(lies_about_blocks)
+    }
+
     /// Checks everything that does not depend on an image file.
     pub fn validate(&self) -> Result<(), Error> {
         require((1..=20).contains(&self.serial.len()), "serial must have 1 to 20 bytes")?;

@@ -4,23 +4,17 @@
 //! out. Whatever the specification forbids a host to do is recorded as a
 //! [violation](Emulator::violations), and DMA outside mapped memory stops the controller.
 
-mod admin;
+mod access;
 mod bus;
 mod command;
 mod config;
 mod controller;
-mod express;
+mod error;
 mod fault;
-mod identify;
 mod iommu;
-mod lane;
-mod logs;
 mod media;
 mod namespace;
-mod nvm;
 mod prp;
-mod registers;
-mod schedule;
 
 use std::{
     sync::{
@@ -30,23 +24,27 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-pub use bus::{Access, Bus};
+pub use access::Access;
+pub use bus::Bus;
 pub use config::{Config, NamespaceConfig, Patch, SlowShare, Storage};
-use controller::{Controller, Halt};
+pub use controller::lane::Counters;
+use controller::{Controller, Halt, lane};
+pub use error::Error;
 pub use fault::{Fault, FaultKind, When};
 pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
-pub use lane::Counters;
 pub use media::image::is_image;
 
-/// Why an emulator could not be made.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The settings describe no possible controller.
-    #[error("{0}")]
-    Config(String),
-    /// The image file cannot be used, and was left as it is.
-    #[error("{0}")]
-    Image(String),
+static IS_STRAY_DMA_ALLOWED: AtomicBool = AtomicBool::new(false);
+
+/// Lets this process start emulators that write to memory which no command gave them: those with
+/// the faults `stray_dma`, `overrun` or `block_shift`, or with patches to Identify Namespace.
+///
+/// # Safety
+/// While such an emulator has commands, any buffer of its domain can change at any time. The
+/// program must not rely on the content of those buffers.
+#[allow(unsafe_code)]
+pub unsafe fn allow_stray_dma() {
+    IS_STRAY_DMA_ALLOWED.store(true, Ordering::Relaxed);
 }
 
 /// One emulated controller.
@@ -58,6 +56,11 @@ pub struct Emulator {
 impl Emulator {
     /// Powers a controller on. It reaches the memory that is mapped on `bus`.
     pub fn new(config: Config, bus: Arc<Bus>) -> Result<Self, Error> {
+        if config.can_stray() && !IS_STRAY_DMA_ALLOWED.load(Ordering::Relaxed) {
+            let cause = "this emulator would write outside its commands' buffers; \
+                         call `emulator::allow_stray_dma` first";
+            return Err(Error::Config(cause.into()));
+        }
         let controller = Arc::new(Controller::new(config, bus)?);
         let worker = controller.config.own_thread.then(|| {
             let stop = Arc::new(AtomicBool::new(false));

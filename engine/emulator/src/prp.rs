@@ -1,7 +1,8 @@
 //! Follows a command's physical region pages, as strictly as the specification allows.
 
 use crate::{
-    bus::{Access, Dma},
+    Access,
+    bus::Dma,
     command::{Command, Failure, PAGE, require, status::PRP_OFFSET_INVALID},
 };
 

@@ -2,11 +2,12 @@
 
 use std::thread;
 
-use super::{Admin, if_supported, require, self_test::POLL_INTERVAL};
+use vroom_error::list;
+use vroom_nvme::{if_supported, listed_ids};
+
+use super::{Admin, require, self_test::POLL_INTERVAL};
 use crate::{
     Error, Result,
-    error::list,
-    inventory::listed_ids,
     spec::{
         command::{Cns, Command},
         logs::page,

@@ -1,10 +1,11 @@
 //! Getting and setting features.
 
-use super::{Admin, Data, Path, require};
+use vroom_host::kept_features::{self, Setting};
+use vroom_nvme::Quirk;
+
+use super::{Admin, Path, require};
 use crate::{
-    Error, Result,
-    quirks::Quirk,
-    setup::kept_features::{self, Setting},
+    Data, Error, Result,
     spec::{Feature, PAGE_BYTES, command::Command},
 };
 

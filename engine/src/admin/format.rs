@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Admin, Data, Transport, if_supported, require};
+use vroom_nvme::{Transport, if_supported};
+
+use super::{Admin, require};
 use crate::{
-    Error, NamespaceInfo, Result,
+    Data, Error, NamespaceInfo, Result,
     spec::{
         IdentifyNamespace, LbaFormat,
         command::{ALL_NAMESPACES, Cns, Command},

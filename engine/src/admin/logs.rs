@@ -1,9 +1,10 @@
 //! Reading log pages.
 
-use super::{Admin, Data, require};
+use vroom_nvme::MAX_ADMIN_BYTES;
+
+use super::{Admin, require};
 use crate::{
-    Error, Result,
-    controller::MAX_ADMIN_BYTES,
+    Data, Error, Result,
     spec::{
         ErrorEntry, FirmwareLog, PAGE_BYTES, SelfTestLog, SmartLog, command::Command, logs::page,
     },

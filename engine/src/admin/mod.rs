@@ -3,11 +3,9 @@
 mod erase;
 mod features;
 mod format;
-mod kernel;
 mod logs;
 mod passthrough;
 mod self_test;
-mod transport;
 
 use std::{
     fs::File,
@@ -19,22 +17,20 @@ use std::{
     },
 };
 
-use self::kernel::KernelTransport;
-pub(crate) use self::transport::{Transport, if_supported};
+use vroom_host::{Claim, KernelView};
+use vroom_nvme::{KernelTransport, Quirks, Transport};
+
+use crate::{
+    Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
+    dma::{Context, Host, pci::Function},
+};
+
 pub use self::{
     erase::Sanitize,
     features::Select,
     format::{BlockLayout, Erase, Format},
     passthrough::{QueueKind, RawCommand},
     self_test::SelfTest,
-    transport::Data,
-};
-use crate::{
-    Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
-    dma::{Context, Host, pci::Function},
-    quirks::Quirks,
-    setup::{Claim, KernelView},
-    spec::{IdentifyController, command::Cns},
 };
 
 /// A controller's logs, features and maintenance commands.
@@ -87,7 +83,7 @@ impl Admin {
         {
             let (function, namespace_id) = target.device.resolve(&Host::live())?;
             if let Some(view) = KernelView::settled(&function, 0) {
-                let transport = KernelTransport::open(&view)?;
+                let transport = view.transport()?;
                 let quirks = function.ids().map(Quirks::of).unwrap_or_default();
                 let inventory = Inventory::read(&mut &transport, None, quirks)?;
                 namespace_id.map(|id| inventory.select(Some(id))).transpose()?;
@@ -146,7 +142,10 @@ impl Admin {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(consent::token(&self.inventory().controller.serial(), self.function()?.address()))
+        Some(vroom_host::consent_token(
+            &self.inventory().controller.serial(),
+            self.function()?.address(),
+        ))
     }
 
     /// Applies the rule for writing to one namespace, or else to all. A drive that the kernel holds
@@ -176,7 +175,7 @@ impl Admin {
 
     fn held_claim(&self) -> MutexGuard<'_, Claim> {
         let claim = match &self.path {
-            Path::Own(drive) => &drive.controller.other_ports,
+            Path::Own(drive) => &drive.other_ports,
             Path::Kernel(path) => &path.claim,
         };
         claim.lock().unwrap_or_else(PoisonError::into_inner)
@@ -235,10 +234,6 @@ impl Admin {
             }
         }
     }
-}
-
-pub(crate) fn identify_through_kernel(view: &KernelView) -> Result<IdentifyController> {
-    (&KernelTransport::open(view)?).identify(Cns::Controller, 0).map(IdentifyController)
 }
 
 fn require(is_supported: bool, what: &str) -> Result<()> {

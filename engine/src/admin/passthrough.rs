@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Admin, Data, Path};
+use vroom_nvme::MAX_ADMIN_BYTES;
+
+use super::{Admin, Path};
 use crate::{
-    Error, Result,
-    controller::MAX_ADMIN_BYTES,
-    setup,
+    Data, Error, Result,
     spec::{Feature, PAGE_BYTES, command::Command},
 };
 
@@ -54,6 +54,24 @@ impl RawCommand {
         self.queue.is_read_only(self.opcode)
     }
 
+    /// Whether the specification says what its dwords mean, so that none of them is an address.
+    fn is_standard(&self) -> bool {
+        let is_vendor_feature = self.dwords[0] as u8 >= 0xc0;
+        match (self.queue, self.opcode) {
+            (QueueKind::Admin, 0x09 | 0x0a) => !is_vendor_feature,
+            (QueueKind::Admin, opcode) => matches!(
+                opcode,
+                0x02 | 0x06 | 0x08 | 0x0d | 0x10 | 0x11 | 0x14 | 0x15 | 0x18..=0x1a | 0x1c..=0x1e
+                    | 0x20 | 0x24 | 0x80..=0x82 | 0x84 | 0x86
+            ),
+            (QueueKind::Io, opcode) => matches!(
+                opcode,
+                0x00..=0x02 | 0x04 | 0x05 | 0x08 | 0x09 | 0x0c..=0x0e | 0x11 | 0x12 | 0x15 | 0x19
+                    | 0x1d | 0x79 | 0x7a | 0x7d
+            ),
+        }
+    }
+
     /// How many bytes its dwords say that it moves, for the commands whose layout we know.
     fn transfer_bytes(&self, block_bytes: u64) -> Option<u64> {
         let [dword_10, dword_11, dword_12, ..] = self.dwords.map(u64::from);
@@ -83,14 +101,34 @@ impl RawCommand {
 }
 
 impl Admin {
-    /// Runs any command, and returns dword 0 of its completion. One that is not known to be
+    /// Runs a standard command, and returns dword 0 of its completion. One that is not known to be
     /// read-only falls under the rule for writing; if it is an admin command, this must also be
     /// the only handle to the drive.
     ///
-    /// A standard command that would move more than `data` holds is refused. On our own queues, any
-    /// other stays inside memory of its own; through the kernel it is as unconfined as with
-    /// nvme-cli. No driver can confine a vendor's command that takes addresses in its other dwords.
+    /// A command that is known to move more than `data` holds is refused. On our own queues, any
+    /// other stays inside memory of its own; through the kernel it is as unconfined as with nvme-cli.
+    #[allow(unsafe_code)]
     pub fn pass_through(
+        &mut self,
+        raw: &RawCommand,
+        data: Data,
+        destroy: &[String],
+    ) -> Result<u32> {
+        if !raw.is_standard() && !raw.belongs_to_the_driver() {
+            let cause =
+                format!("the command {:#04x} could take an address in its dwords", raw.opcode);
+            return Err(Error::invalid(cause, "send it with `Admin::pass_through_any`"));
+        }
+        // SAFETY: the dwords of a standard command that is not the driver's hold no address.
+        unsafe { self.pass_through_any(raw, data, destroy) }
+    }
+
+    /// The same, for a vendor's or an unknown command as well.
+    ///
+    /// # Safety
+    /// Its dwords must not lead the drive to any memory that the program uses.
+    #[allow(unsafe_code)]
+    pub unsafe fn pass_through_any(
         &mut self,
         raw: &RawCommand,
         data: Data,
@@ -177,7 +215,7 @@ impl Admin {
         match (raw.queue, &self.path) {
             (QueueKind::Admin, _) => Ok(()),
             (QueueKind::Io, Path::Kernel(path)) => {
-                setup::ensure_bound(&path.view.function, crate::BackendKind::Vfio)
+                vroom_host::ensure_bound(&path.view.function, crate::BackendKind::Vfio)
             }
             // We give the drive no memory for metadata.
             (QueueKind::Io, Path::Own(_)) => {

@@ -1,17 +1,18 @@
 mod set;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-pub use self::set::DriveSet;
+use vroom_host::Claim;
+use vroom_nvme::Controller;
+
 use crate::{
     Admin, BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection,
-    QueuePair, Result, Shutdown, Target, consent,
-    controller::Controller,
+    QueuePair, Result, Shutdown, Target,
     dma::{Domain, pci::Function},
-    emulator::Emulator,
-    queue,
-    spec::{RegisterDump, register_fields},
+    spec::RegisterDump,
 };
+
+pub use self::set::DriveSet;
 
 /// An open NVMe controller, with one of its namespaces selected.
 ///
@@ -20,17 +21,23 @@ use crate::{
 #[derive(Clone)]
 pub struct Drive {
     pub(crate) controller: Arc<Controller>,
+    /// Taken before the first write.
+    pub(crate) other_ports: Arc<Mutex<Claim>>,
     origin: Arc<Origin>,
     namespace_id: Option<u32>,
 }
 
 enum Origin {
-    Emulated(Arc<Emulator>),
-    Real { function: Function, backend: BackendKind },
+    #[cfg(feature = "emulator")]
+    Emulated(Arc<crate::emulator::Emulator>),
+    Real {
+        function: Function,
+        backend: BackendKind,
+    },
 }
 
 impl Drive {
-    /// Opens a device for reading. A real drive must have been [bound](crate::setup::Binding).
+    /// Opens a device for reading. A real drive must have been [bound](vroom_host::Binding).
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
     }
@@ -56,6 +63,7 @@ impl Drive {
     pub fn function(&self) -> Option<&Function> {
         match &*self.origin {
             Origin::Real { function, .. } => Some(function),
+            #[cfg(feature = "emulator")]
             Origin::Emulated(_) => None,
         }
     }
@@ -64,12 +72,14 @@ impl Drive {
     pub fn backend(&self) -> Option<BackendKind> {
         match &*self.origin {
             Origin::Real { backend, .. } => Some(*backend),
+            #[cfg(feature = "emulator")]
             Origin::Emulated(_) => None,
         }
     }
 
     /// The emulator, if the drive is one.
-    pub fn emulator(&self) -> Option<&Arc<Emulator>> {
+    #[cfg(feature = "emulator")]
+    pub fn emulator(&self) -> Option<&Arc<crate::emulator::Emulator>> {
         match &*self.origin {
             Origin::Emulated(emulator) => Some(emulator),
             Origin::Real { .. } => None,
@@ -78,7 +88,7 @@ impl Drive {
 
     /// Whether both are the same controller, whatever namespaces they select.
     pub fn is_same_controller(&self, other: &Self) -> bool {
-        self.controller.id == other.controller.id
+        Arc::ptr_eq(&self.controller, &other.controller)
     }
 
     /// The same drive, with another namespace selected.
@@ -93,8 +103,7 @@ impl Drive {
 
     /// The selected namespace or else the only one, for reading.
     pub fn namespace(&self) -> Result<Namespace> {
-        let inventory = self.inventory();
-        Namespace::new(self.controller.id, inventory, inventory.select(self.namespace_id)?)
+        self.controller.namespace(self.namespace_id)
     }
 
     /// The same namespace, for writing as well.
@@ -103,8 +112,8 @@ impl Drive {
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
-        Admin::from(self.clone()).check_consent(Some(namespace.id), destroy)?;
-        Ok(Namespace { is_writable: true, ..namespace })
+        Admin::from(self.clone()).check_consent(Some(namespace.id()), destroy)?;
+        self.controller.writable_namespace(self.namespace_id)
     }
 
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
@@ -131,11 +140,7 @@ impl Drive {
 
     /// The controller's registers, decoded.
     pub fn registers(&self) -> Vec<RegisterDump> {
-        let hardware = &self.controller.hardware;
-        register_fields::dump(
-            |offset| hardware.read(offset),
-            hardware.capabilities.has_ready_timeout_register(),
-        )
+        self.controller.registers()
     }
 
     /// How long it can reach a buffer.
@@ -145,7 +150,10 @@ impl Drive {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(consent::token(&self.inventory().controller.serial(), self.function()?.address()))
+        Some(vroom_host::consent_token(
+            &self.inventory().controller.serial(),
+            self.function()?.address(),
+        ))
     }
 
     /// The address space that its buffers live in.
@@ -170,7 +178,7 @@ impl Drive {
 
     /// The greatest depth of a queue pair.
     pub fn max_depth(&self) -> usize {
-        queue::max_depth(&self.controller)
+        QueuePair::max_depth(&self.controller)
     }
 
     /// Creates a queue pair for up to `depth` requests in flight.

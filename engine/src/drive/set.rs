@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use rustix::fs::{Access, access};
+use vroom_host::Journal;
+use vroom_nvme::{Controller, Quirks, host_memory_bytes};
 
 use super::{Drive, Origin};
 use crate::{
-    Admin, BackendKind, Error, Location, PageSize, Protection, Result, Target,
-    controller::{Controller, host_memory_bytes},
-    dma::{Domain, Host, backend::HostBackend, hugepages::Pool, pci::Function, setup::checks},
-    emulated::{EmulatedBackend, EmulatedDevice},
-    emulator::{Bus, Config, Emulator, IommuConfig, IommuKind},
-    quirks::Quirks,
-    setup::{self, Journal},
+    Admin, BackendKind, Error, Location, PageSize, Result, Target,
+    dma::{
+        Domain, Host,
+        backend::{HostBackend, checks},
+        hugepages::Pool,
+        pci::Function,
+    },
 };
 
 /// What `auto` leaves free for rings and lists, beyond the buffers that the caller expects.
@@ -26,7 +28,8 @@ const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
 pub struct DriveSet {
     drives: Vec<(Location, Drive)>,
     real_domains: Vec<(BackendKind, Arc<dyn HostBackend>, Domain)>,
-    emulated_domains: Vec<(Option<IommuConfig>, Arc<Bus>, Domain)>,
+    #[cfg(feature = "emulator")]
+    buses: crate::emulated::Buses,
 }
 
 impl DriveSet {
@@ -44,6 +47,7 @@ impl DriveSet {
     /// Opens a device for reading.
     pub fn open(&mut self, target: &Target) -> Result<Drive> {
         let (location, namespace_id) = match &target.device.location {
+            #[cfg(feature = "emulator")]
             emulated @ Location::Emulated(_) => (emulated.clone(), target.device.namespace),
             _ => {
                 let (function, namespace_id) = target.device.resolve(&Host::live())?;
@@ -54,11 +58,19 @@ impl DriveSet {
             Some((_, drive)) => reuse(drive, target)?,
             None => {
                 let (controller, origin) = match &location {
-                    Location::Emulated(config) => self.start_emulated(config, target)?,
+                    #[cfg(feature = "emulator")]
+                    Location::Emulated(config) => {
+                        let (controller, emulator) = self.buses.start(config, target)?;
+                        (controller, Origin::Emulated(emulator))
+                    }
                     _ => self.start_real(target.device.resolve(&Host::live())?.0, target, 0)?,
                 };
-                let drive =
-                    Drive { controller: controller.into(), origin: origin.into(), namespace_id };
+                let drive = Drive {
+                    controller: controller.into(),
+                    other_ports: Arc::default(),
+                    origin: origin.into(),
+                    namespace_id,
+                };
                 Admin::from(drive.clone()).set_kept_features();
                 self.drives.push((location, drive.clone()));
                 drive
@@ -68,32 +80,6 @@ impl DriveSet {
             drive.inventory().select(namespace_id)?;
         }
         Ok(Drive { namespace_id, ..drive })
-    }
-
-    fn start_emulated(&mut self, config: &Config, target: &Target) -> Result<(Controller, Origin)> {
-        refuse_backend_for_emulator(target)?;
-        let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
-        let iommu = iommu_for(config.iommu, target.protection);
-        let domains = &mut self.emulated_domains;
-        let known = domains
-            .iter()
-            .position(|(model, _, domain)| (*model, domain.page_size()) == (iommu, page_size));
-        let index = known.unwrap_or_else(|| {
-            let bus = Arc::new(Bus::new(iommu));
-            domains.push((
-                iommu,
-                bus.clone(),
-                Domain::new(Arc::new(EmulatedBackend(bus)), page_size),
-            ));
-            domains.len() - 1
-        });
-        let (_, bus, domain) = domains[index].clone();
-        let emulator = Arc::new(Emulator::new(config.clone(), bus)?);
-        let device = Box::new(EmulatedDevice::new(emulator.clone()));
-        Ok((
-            Controller::start(device, Quirks::of(config.pci_id), domain, target)?,
-            Origin::Emulated(emulator),
-        ))
     }
 
     /// `host_memory` is what the drive is known to want, beside its users' buffers.
@@ -132,7 +118,7 @@ impl DriveSet {
                 Ok((device, entry)) => {
                     let domain = entry.2.on_node(function.numa_node());
                     let quirks = function.ids().map(Quirks::of).unwrap_or_default();
-                    let controller = Controller::start(device, quirks, domain, target)?;
+                    let controller = Controller::start(device, quirks, domain, &target.options())?;
                     // Only Identify tells that the pages which `auto` chose must hold this too.
                     let wanted = host_memory_bytes(&controller.inventory.controller);
                     let is_our_choice = is_new && page_size.is_none() && wanted > host_memory;
@@ -149,24 +135,6 @@ impl DriveSet {
         }
         Err(Error::Host(failure.expect("there is always a backend to try")))
     }
-}
-
-/// A protection mode needs one design of IOMMU. The rest of what the name says of it still holds.
-fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
-    let kind = match (protection, named.map(|named| named.kind)) {
-        (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,
-        (Protection::Strict | Protection::Deferred, _) => IommuKind::Table,
-        (Protection::Ring, _) => IommuKind::Ring { is_coherent: true },
-    };
-    Some(IommuConfig::with_kind(named, kind))
-}
-
-fn refuse_backend_for_emulator(target: &Target) -> Result<()> {
-    target.backend.explicit().map_or(Ok(()), |backend| {
-        let cause =
-            format!("the emulator is no PCI device, so it cannot use the {backend} backend");
-        Err(Error::invalid(cause, "name a real drive, or leave the backend on auto"))
-    })
 }
 
 fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
@@ -203,7 +171,7 @@ fn backends_to_try(
     if let (BackendKind::Phys, Some(page_size)) = (backends[0], target.page_size.explicit()) {
         checks::phys_page_size(page_size)?;
     }
-    setup::ensure_bound(function, backends[0])?;
+    vroom_host::ensure_bound(function, backends[0])?;
     if backends[0] != BackendKind::Phys {
         checks::no_firmware_region(function)?;
     }

@@ -1,3 +1,6 @@
+//! The emulator as a PCI device.
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 
 use crate::{

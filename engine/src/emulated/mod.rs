@@ -1,155 +1,67 @@
 //! Puts the emulator behind the same traits as real hardware.
 
-#![allow(unsafe_code)]
-
+mod backend;
 mod device;
-mod ring_mapper;
 
-use std::{io, ops::Range, ptr::NonNull, sync::Arc};
+use std::sync::Arc;
 
-pub use self::device::EmulatedDevice;
-use self::ring_mapper::RingMapper;
+use vroom_nvme::{Controller, Quirks};
+
+use self::{backend::EmulatedBackend, device::EmulatedDevice};
 use crate::{
-    PageSize, Protection,
-    dma::{
-        self, Host, Iova, Mapping,
-        backend::{self, Backend, Mapped},
-        protection::{Access, Mapper, PageTables, PagedMapper},
-    },
-    emulator::{self, Bus, Iommu, RingIommu, TableIommu},
-    spec::PAGE_BYTES,
+    Error, PageSize, Protection, Result, Target,
+    dma::Domain,
+    emulator::{Bus, Config, Emulator, IommuConfig, IommuKind},
 };
 
-/// The most that the emulator's IOMMUs map in one piece.
-const MAX_MAPPING_BYTES: usize = 1 << 30;
+/// The buses of a set of emulators. Those with the same IOMMU and page size share one.
+#[derive(Default)]
+pub struct Buses(Vec<(Option<IommuConfig>, Arc<Bus>, Domain)>);
 
-/// Ordinary memory, mapped in scattered segments as hugepages would be.
-pub struct EmulatedBackend(pub Arc<Bus>);
-
-fn bus_is_full() -> dma::Error {
-    dma::Error::not_ready("the emulator's bus is full", "use less memory")
-}
-
-fn for_emulator(access: Access) -> emulator::Access {
-    match access {
-        Access::Read => emulator::Access::Read,
-        Access::Write => emulator::Access::Write,
-        Access::Both => emulator::Access::Both,
-    }
-}
-
-impl EmulatedBackend {
-    fn table_iommu(&self) -> &TableIommu {
-        let Some(Iommu::Table(iommu)) = self.0.iommu() else {
-            unreachable!("`mapper` has checked")
-        };
-        iommu
+impl Buses {
+    /// Powers an emulator on, and starts its controller.
+    pub fn start(
+        &mut self,
+        config: &Config,
+        target: &Target,
+    ) -> Result<(Controller, Arc<Emulator>)> {
+        refuse_backend_for_emulator(target)?;
+        let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
+        let (bus, domain) = self.bus(iommu_for(config.iommu, target.protection), page_size);
+        let emulator = Arc::new(Emulator::new(config.clone(), bus)?);
+        let device = Box::new(EmulatedDevice::new(emulator.clone()));
+        let quirks = Quirks::of(config.pci_id);
+        Ok((Controller::start(device, quirks, domain, &target.options())?, emulator))
     }
 
-    fn ring_iommu(&self) -> &RingIommu {
-        let Some(Iommu::Ring(iommu)) = self.0.iommu() else { unreachable!("`mapper` has checked") };
-        iommu
-    }
-}
-
-// SAFETY: each segment is mapped on the bus at the address that is returned for it.
-unsafe impl Backend for EmulatedBackend {
-    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> dma::Result<Mapped> {
-        let segment = page_size.bytes().max(backend::MIN_SEGMENT_BYTES);
-        let memory = self.obtain(bytes, page_size, node)?;
-        let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
-        for offset in (0..bytes).step_by(segment) {
-            let length = segment.min(bytes - offset);
-            // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
-            // keeps a buffer from its owner for as long as the device may use it.
-            let address =
-                unsafe { self.0.map(mapped.memory.start().add(offset), length, page_size.bytes()) };
-            let Some(address) = address else {
-                Backend::unmap(self, &mapped)?;
-                return Err(bus_is_full());
-            };
-            mapped.segments.push(address);
+    fn bus(&mut self, iommu: Option<IommuConfig>, page_size: PageSize) -> (Arc<Bus>, Domain) {
+        let mut known = self.0.iter();
+        if let Some((_, bus, domain)) =
+            known.find(|(model, _, domain)| (*model, domain.page_size()) == (iommu, page_size))
+        {
+            return (bus.clone(), domain.clone());
         }
-        Ok(mapped)
-    }
-
-    fn unmap(&self, mapped: &Mapped) -> dma::Result<()> {
-        mapped
-            .segments
-            .iter()
-            .for_each(|&address| self.0.unmap(address, 1 << mapped.segment_shift));
-        Ok(())
-    }
-
-    fn obtain(
-        &self,
-        bytes: usize,
-        _page_size: PageSize,
-        _node: Option<u32>,
-    ) -> dma::Result<Mapping> {
-        backend::ordinary_memory(&Host::live(), bytes)
-    }
-
-    fn mapper(
-        self: Arc<Self>,
-        protection: Protection,
-        depth: usize,
-    ) -> dma::Result<Box<dyn Mapper>> {
-        match (protection, self.0.iommu()) {
-            (Protection::Ring, Some(Iommu::Ring(_))) => {
-                Ok(Box::new(RingMapper::new(self, depth).ok_or_else(bus_is_full)?))
-            }
-            (Protection::Strict | Protection::Deferred, Some(Iommu::Table(_))) => {
-                Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
-            }
-            _ => Err(dma::Error::Invalid(format!(
-                "this bus has no IOMMU for {protection} protection"
-            ))),
-        }
+        let bus = Arc::new(Bus::new(iommu));
+        let domain = Domain::new(Arc::new(EmulatedBackend(bus.clone())), page_size);
+        self.0.push((iommu, bus.clone(), domain.clone()));
+        (bus, domain)
     }
 }
 
-// SAFETY: each range has a slot of the bus to itself, and the model does as it says.
-unsafe impl PageTables for EmulatedBackend {
-    fn page_bytes(&self) -> usize {
-        PAGE_BYTES
-    }
+/// A protection mode needs one design of IOMMU. The rest of what the name says of it still holds.
+fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
+    let kind = match (protection, named.map(|named| named.kind)) {
+        (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,
+        (Protection::Strict | Protection::Deferred, _) => IommuKind::Table,
+        (Protection::Ring, _) => IommuKind::Ring { is_coherent: true },
+    };
+    Some(IommuConfig::with_kind(named, kind))
+}
 
-    fn reserve(&self, bytes: u64) -> io::Result<Iova> {
-        let start = (bytes <= 2 * MAX_MAPPING_BYTES as u64).then(|| self.0.reserve());
-        start.flatten().ok_or(io::ErrorKind::AddrNotAvailable.into())
-    }
-
-    fn release(&self, range: Range<Iova>) {
-        self.0.release(range.start);
-    }
-
-    unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()> {
-        // SAFETY: the caller keeps the memory.
-        unsafe {
-            self.table_iommu().map(
-                iova,
-                memory.cast(),
-                memory.len(),
-                PAGE_BYTES,
-                for_emulator(access),
-            )
-        };
-        Ok(())
-    }
-
-    fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
-        self.retire(range.clone());
-        self.table_iommu().invalidate(range.start, (range.end - range.start) as usize);
-        Ok(())
-    }
-
-    fn retire(&self, range: Range<Iova>) {
-        self.table_iommu().unmap(range.start, (range.end - range.start) as usize);
-    }
-
-    fn flush(&self, _ranges: &[Range<Iova>]) -> io::Result<()> {
-        self.table_iommu().invalidate_all();
-        Ok(())
-    }
+fn refuse_backend_for_emulator(target: &Target) -> Result<()> {
+    target.backend.explicit().map_or(Ok(()), |backend| {
+        let cause =
+            format!("the emulator is no PCI device, so it cannot use the {backend} backend");
+        Err(Error::invalid(cause, "name a real drive, or leave the backend on auto"))
+    })
 }

@@ -189,6 +189,6 @@ pub fn parse_timeout(text: &str) -> Result<Duration> {
     let timeout =
         Some(parse_duration(text)?).filter(|timeout| *timeout >= Duration::from_millis(10));
     timeout.ok_or_else(|| {
-        Error::Invalid(format!("a timeout of {text} is too short; give at least 10ms"))
+        Error::malformed(format!("a timeout of {text} is too short; give at least 10ms"))
     })
 }

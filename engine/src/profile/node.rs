@@ -19,7 +19,7 @@ pub(super) enum Value {
 }
 
 pub(super) fn error_at(origin: &str, line: usize, why: impl Display) -> Error {
-    Error::Invalid(format!("{}, line {line}: {why}", printable(origin)))
+    Error::malformed(format!("{}, line {line}: {why}", printable(origin)))
 }
 
 /// The word that `text` is most likely a misspelling of, as advice.

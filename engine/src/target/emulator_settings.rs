@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, time::Duration};
 
-use super::name::Settings;
+use super::settings::Settings;
 use crate::{
     Error, Result,
     emulator::{Config, IommuConfig, IommuKind, NamespaceConfig, SlowShare, Storage},
@@ -61,7 +61,7 @@ fn storage(settings: &mut Settings) -> Result<Storage> {
         (None, _) => Ok(Storage::Ram),
         (Some(path), None) => Ok(Storage::File(path)),
         (Some(_), Some(_)) => {
-            Err(Error::Invalid("with data=, the emulator keeps no data in a file; drop one".into()))
+            Err(Error::malformed("with data=, the emulator keeps no data in a file; drop one"))
         }
     }
 }
@@ -70,7 +70,7 @@ fn slow_share(settings: &mut Settings) -> Result<Option<SlowShare>> {
     match (settings.take("slow_latency", parse_duration)?, settings.take_number("slow_percent")?) {
         (Some(latency), Some(percent)) => Ok(Some(SlowShare { latency, percent })),
         (None, None) => Ok(None),
-        _ => Err(Error::Invalid("slow_latency= and slow_percent= go together; give both".into())),
+        _ => Err(Error::malformed("slow_latency= and slow_percent= go together; give both")),
     }
 }
 
@@ -93,7 +93,7 @@ fn iommu(settings: &mut Settings) -> Result<Option<IommuConfig>> {
     }
     let miss_time = settings.take("iotlb_miss", |text| match parse_duration(text)? {
         time if time <= MAX_MISS_TIME => Ok(time),
-        _ => Err(Error::Invalid("a miss takes at most 1ms; give it a unit, as in 250ns".into())),
+        _ => Err(Error::malformed("a miss takes at most 1ms; give it a unit, as in 250ns")),
     })?;
     if kind.is_none() && entries == [None; 3] && miss_time.is_none() {
         return Ok(None);

@@ -1,53 +1,15 @@
 //! What to open, and how: the one description that every front end shares.
 
+#[cfg(feature = "emulator")]
 mod emulator_settings;
 mod name;
+mod settings;
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{str::FromStr, time::Duration};
+
+use crate::{BackendKind, Choice, Error, PageSize, Protection, Result};
 
 pub use name::{DeviceName, Location};
-
-use crate::{BackendKind, Error, PageSize, Protection, Result};
-
-/// A setting that is either made by the user, and then honoured or refused, or left to us.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Choice<T> {
-    /// The best that works.
-    #[default]
-    Auto,
-    /// This or nothing.
-    Exactly(T),
-}
-
-impl<T> Choice<T> {
-    /// The user's choice, if there is one.
-    pub fn explicit(self) -> Option<T> {
-        match self {
-            Self::Auto => None,
-            Self::Exactly(value) => Some(value),
-        }
-    }
-}
-
-impl<T: FromStr<Err: fmt::Display>> FromStr for Choice<T> {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        if text.trim().eq_ignore_ascii_case("auto") {
-            return Ok(Self::Auto);
-        }
-        text.parse().map(Self::Exactly).map_err(|error| Error::Invalid(format!("{error}, or auto")))
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for Choice<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Exactly(value) => value.fmt(f),
-        }
-    }
-}
 
 /// A device, and the way to reach it. It parses from a [`DeviceName`].
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +27,12 @@ pub struct Target {
     /// How much buffer memory the program expects to need. `Auto` passes over hugepages if too few
     /// are free for it.
     pub expected_buffer_bytes: u64,
+}
+
+impl Target {
+    pub(crate) fn options(&self) -> vroom_nvme::Options {
+        vroom_nvme::Options { protection: self.protection, timeout: self.timeout }
+    }
 }
 
 impl From<DeviceName> for Target {

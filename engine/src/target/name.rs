@@ -1,11 +1,11 @@
 use std::{fmt, path::PathBuf, str::FromStr};
 
-use super::emulator_settings;
+use vroom_host::KernelView;
+
+use super::settings::Settings;
 use crate::{
     Error, PciAddress, Result,
     dma::{Host, pci::Function},
-    emulator,
-    setup::{self, KernelView},
     units::printable,
 };
 
@@ -19,7 +19,8 @@ pub enum Location {
     /// Behind a node of the kernel's driver, such as `/dev/nvme0n1`.
     Kernel(PathBuf),
     /// In this process.
-    Emulated(Box<emulator::Config>),
+    #[cfg(feature = "emulator")]
+    Emulated(Box<crate::emulator::Config>),
 }
 
 /// A device as users name it: `0000:01:00.0`, `/dev/nvme0n1`, `emu,size=1g` or SPDK's
@@ -36,13 +37,14 @@ pub struct DeviceName {
 impl DeviceName {
     /// Whether it names the emulator.
     pub fn is_emulated(&self) -> bool {
-        matches!(self.location, Location::Emulated(_))
+        !matches!(self.location, Location::Pci(_) | Location::Kernel(_))
     }
 
     /// Fails for an image that opening would create. A mistyped source must not read as zeroes.
     pub fn ensure_exists(&self) -> Result<()> {
+        #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &self.location
-            && let emulator::Storage::File(path) = &config.storage
+            && let crate::emulator::Storage::File(path) = &config.storage
             && !path.exists()
         {
             return Err(Error::invalid(
@@ -58,6 +60,7 @@ impl DeviceName {
         let (address, implied) = match &self.location {
             Location::Pci(address) => (*address, None),
             Location::Kernel(path) => KernelView::resolve(host, path)?,
+            #[cfg(feature = "emulator")]
             Location::Emulated(_) => {
                 let cause = "the emulator is not part of this machine, and needs no set-up";
                 return Err(Error::invalid(cause, "name a real drive"));
@@ -67,7 +70,7 @@ impl DeviceName {
             let cause = format!("{self} is namespace {implied}, not {named}");
             return Err(Error::invalid(cause, "leave ns= out"));
         }
-        Ok((setup::find_controller(host, address)?, implied.or(self.namespace)))
+        Ok((vroom_host::find_controller(host, address)?, implied.or(self.namespace)))
     }
 }
 
@@ -77,8 +80,9 @@ impl From<PciAddress> for DeviceName {
     }
 }
 
-impl From<emulator::Config> for DeviceName {
-    fn from(config: emulator::Config) -> Self {
+#[cfg(feature = "emulator")]
+impl From<crate::emulator::Config> for DeviceName {
+    fn from(config: crate::emulator::Config) -> Self {
         Self { location: Location::Emulated(config.into()), namespace: None, text: "emu".into() }
     }
 }
@@ -89,54 +93,12 @@ impl fmt::Display for DeviceName {
     }
 }
 
-/// The `key=value` parts of a name, each of which must be taken.
-pub(super) struct Settings<'a>(Vec<(String, &'a str)>);
-
-impl<'a> Settings<'a> {
-    fn parse(parts: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let pair = |part: &'a str| match part.split_once('=') {
-            Some((key, value)) => Ok((key.trim().to_ascii_lowercase(), value.trim())),
-            None => Err(Error::Invalid(format!("{part:?} in the device name is not KEY=VALUE"))),
-        };
-        parts.filter(|part| !part.trim().is_empty()).map(pair).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn take_all(&mut self, key: &str) -> Vec<&'a str> {
-        self.0.extract_if(.., |(given, _)| given == key).map(|(_, value)| value).collect()
-    }
-
-    pub fn take<T, E: fmt::Display>(
-        &mut self,
-        key: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, E>,
-    ) -> Result<Option<T>> {
-        let invalid = |why: String| Error::Invalid(format!("{key}= in the device name: {why}"));
-        match self.take_all(key)[..] {
-            [] => Ok(None),
-            [value] => parse(value).map(Some).map_err(|error| invalid(error.to_string())),
-            _ => Err(invalid("it is given twice; keep one".into())),
-        }
-    }
-
-    pub fn take_number<T: FromStr>(&mut self, key: &str) -> Result<Option<T>> {
-        self.take(key, |text| {
-            text.parse().map_err(|_| format!("{text:?} is not a number in range"))
-        })
-    }
-
-    fn finish(self, known: &str) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(key, _)| {
-            Err(Error::Invalid(format!("this device takes no {key:?}; it takes {known}")))
-        })
-    }
-}
-
 impl FromStr for DeviceName {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         if text.len() > MAX_NAME_BYTES {
-            return Err(Error::Invalid(format!(
+            return Err(Error::malformed(format!(
                 "a device name has at most {MAX_NAME_BYTES} bytes"
             )));
         }
@@ -151,8 +113,7 @@ impl FromStr for DeviceName {
         let (location, known) = if is_spdk {
             (spdk_location(&mut settings)?, "trtype, traddr, ns")
         } else if head.eq_ignore_ascii_case("emu") {
-            let config = emulator_settings::parse(&mut settings)?;
-            (Location::Emulated(config.into()), emulator_settings::KEYS)
+            emulated_location(&mut settings)?
         } else {
             (real_location(head)?, "only ns")
         };
@@ -162,12 +123,24 @@ impl FromStr for DeviceName {
     }
 }
 
+/// Also returns the keys that the emulator takes.
+#[cfg(feature = "emulator")]
+fn emulated_location(settings: &mut Settings) -> Result<(Location, &'static str)> {
+    use super::emulator_settings::{KEYS, parse};
+    Ok((Location::Emulated(parse(settings)?.into()), KEYS))
+}
+
+#[cfg(not(feature = "emulator"))]
+fn emulated_location(_: &mut Settings) -> Result<(Location, &'static str)> {
+    Err(Error::invalid("this program was built without the emulator", "name a real drive"))
+}
+
 fn spdk_location(settings: &mut Settings) -> Result<Location> {
     settings.take("trtype", |kind| match kind.eq_ignore_ascii_case("pcie") {
         true => Ok(()),
         false => Err(format!("vroom drives only PCIe, not {kind:?}")),
     })?;
-    let missing = || Error::Invalid("the device name lacks traddr=ADDRESS".into());
+    let missing = || Error::malformed("the device name lacks traddr=ADDRESS");
     settings.take("traddr", str::parse)?.map(Location::Pci).ok_or_else(missing)
 }
 
@@ -179,7 +152,7 @@ fn real_location(name: &str) -> Result<Location> {
         return Ok(Location::Kernel(format!("/dev/{name}").into()));
     }
     name.replace("\\:", ":").parse().map(Location::Pci).map_err(|_| {
-        Error::Invalid(format!(
+        Error::malformed(format!(
             "{name:?} is not a device; name one like 0000:01:00.0, /dev/nvme0n1 or emu"
         ))
     })

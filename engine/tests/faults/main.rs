@@ -18,6 +18,11 @@ const POISON: u8 = 0xee;
 
 fn target(settings: &str) -> Target {
     Deadline::for_this_test();
+    #[allow(unsafe_code)]
+    // SAFETY: the tests of such faults look at a buffer only while the emulator has no command.
+    unsafe {
+        vroom::emulator::allow_stray_dma()
+    };
     Target {
         timeout: Some(Duration::from_millis(100)),
         ..format!("emu,size=16m,{settings}").parse().unwrap()

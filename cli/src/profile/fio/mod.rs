@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use vroom::{Error, dma::child::tie_to_this_thread, profile::ProfileTarget, spec::Feature};
+use vroom::{Error, profile::ProfileTarget, setup::tie_to_this_thread, spec::Feature};
 
 use self::{arguments::arguments, figures::busy_percent};
 use super::{keys::Engine, measure::Outcome, results::DriveRecord};

@@ -38,7 +38,7 @@ fn or<T>(on_failure: T, call: impl FnOnce() -> Result<T>) -> T {
 }
 
 fn given<T>(argument: Option<T>) -> Result<T> {
-    argument.ok_or_else(|| Error::Invalid("an argument is NULL".into()))
+    argument.ok_or_else(|| Error::malformed("an argument is NULL"))
 }
 
 unsafe fn text(pointer: *const c_char) -> Result<String> {
@@ -131,15 +131,13 @@ pub unsafe extern "C" fn vroom_dma_map(
         let access = *[Access::Read, Access::Write, Access::Both]
             .get(access.wrapping_sub(1) as usize)
             .ok_or_else(|| {
-                Error::Invalid(
-                    "access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both".into(),
-                )
+                Error::malformed("access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both")
             })?;
         let is_whole =
             |page: usize| bytes > 0 && (memory.addr().get() | bytes).is_multiple_of(page);
         if !is_whole(rustix::param::page_size()) {
-            return Err(Error::Invalid(
-                "the memory must start and end on a page; get it from mmap or aligned_alloc".into(),
+            return Err(Error::malformed(
+                "the memory must start and end on a page; get it from mmap or aligned_alloc",
             ));
         }
         let page_size = PageSize::ALL
@@ -161,7 +159,7 @@ pub extern "C" fn vroom_dma_unmap(domain: Option<&Domain>, iova: Iova) -> c_int 
         let domain = given(domain)?;
         let bytes = domain.bytes_by_iova.lock().unwrap().remove(&iova);
         let bytes =
-            bytes.ok_or_else(|| Error::Invalid(format!("no mapping starts at {iova:#x}")))?;
+            bytes.ok_or_else(|| Error::malformed(format!("no mapping starts at {iova:#x}")))?;
         // SAFETY: `vroom_dma_map` made it.
         unsafe { domain.space.unmap_memory(iova, bytes) }.map(|()| 0)
     })

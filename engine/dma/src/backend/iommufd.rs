@@ -6,12 +6,10 @@ use iommufd_bindings::*;
 use vfio_bindings::bindings::vfio::{vfio_device_attach_iommufd_pt, vfio_device_bind_iommufd};
 
 use super::{
-    IOMMUFD_NODE, Node, has_errno, held_elsewhere, open_node, translated::Iommu, vfio_device,
+    IOMMUFD_NODE, Node, checks, has_errno, held_elsewhere, open_node, translated::Iommu,
+    vfio_device,
 };
-use crate::{
-    Context, Host, Iova, PageSize, Result, pci::Function, protection::Access, setup::checks,
-    sys::ioctl,
-};
+use crate::{Context, Host, Iova, PageSize, Result, pci::Function, protection::Access, sys::ioctl};
 
 const DEVICE_BIND_IOMMUFD: u32 = vfio_device::request(18);
 const DEVICE_ATTACH_IOMMUFD_PT: u32 = vfio_device::request(19);

@@ -1,13 +1,12 @@
 //! Obtains memory for DMA, and explains a shortage.
 
-use std::{io, sync::Arc};
+use std::io;
 
 use rustix::{
     process::{Resource, getrlimit},
     thread::{CapabilitySet, capabilities},
 };
 
-use super::{Backend, Mapped};
 use crate::{Context, Error, Host, Mapping, PageSize, Result, hugepages::Pool, units::format_size};
 
 /// Maps memory of the CPU's ordinary pages, unless touching all of it would exhaust the machine.
@@ -20,24 +19,6 @@ pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
         ));
     }
     Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
-}
-
-/// Memory that no device can reach as it is: of another backend's kind, or else ordinary.
-pub(crate) struct Unmapped(pub Option<Arc<dyn Backend>>);
-
-// SAFETY: no device joins this address space, so its addresses lead nowhere.
-unsafe impl Backend for Unmapped {
-    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
-        let memory = match &self.0 {
-            Some(backend) => backend.obtain(bytes, page_size, node)?,
-            None => Mapping::anonymous(bytes, page_size).context("allocate memory")?,
-        };
-        Ok(Mapped { memory, segments: vec![0], segment_shift: usize::BITS - 1 })
-    }
-
-    fn unmap(&self, _mapped: &Mapped) -> Result<()> {
-        Ok(())
-    }
 }
 
 pub(super) fn hugepage_error(

@@ -1,6 +1,7 @@
 //! The ways to give a device memory. They differ only in set-up; I/O never calls them.
 #![allow(unsafe_code)]
 
+pub mod checks;
 mod iommufd;
 mod memory;
 pub mod phys;
@@ -20,20 +21,17 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::memory::Unmapped;
-pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
 use self::phys::Phys;
-pub use self::{translated::AddressSpace, vfio_device::PciDevice};
 use crate::{
-    Context, Error, Host, Iova, Mapping, PageSize, Result,
+    Context, Error, Host, PageSize, Result,
     mmio::Registers,
     pci::Function,
     processes::{self, DeviceNumber},
-    protection::{Mapper, Protection},
 };
 
-/// The least memory that every backend keeps contiguous for the device.
-pub const MIN_SEGMENT_BYTES: usize = PageSize::Size2M.bytes();
+pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
+pub use self::{translated::AddressSpace, vfio_device::PciDevice};
+pub use crate::space::{Backend, MIN_SEGMENT_BYTES, Mapped};
 
 /// A way to reach real hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +93,7 @@ impl FromStr for BackendKind {
     fn from_str(text: &str) -> Result<Self> {
         let named = |kind: &Self| kind.to_string().eq_ignore_ascii_case(text.trim());
         Self::ALL.into_iter().find(named).ok_or_else(|| {
-            Error::Invalid(format!("{text:?} is not a backend; use phys, vfio or iommufd"))
+            Error::malformed(format!("{text:?} is not a backend; use phys, vfio or iommufd"))
         })
     }
 }
@@ -130,41 +128,6 @@ impl Node {
             Self::Uio => format!("/dev/{}", child("uio")?),
         }))
     }
-}
-
-/// Memory that devices can reach, in segments that are each contiguous for them.
-pub struct Mapped {
-    /// The memory as the CPU sees it.
-    pub memory: Mapping,
-    /// The device's address of each segment.
-    pub segments: Vec<Iova>,
-    /// The base-2 logarithm of a segment's size, which is at least [`MIN_SEGMENT_BYTES`].
-    pub segment_shift: u32,
-}
-
-/// A DMA address space.
-///
-/// # Safety
-/// The addresses that `map` returns must lead to its memory, and nowhere else, until `unmap`.
-pub unsafe trait Backend: Send + Sync {
-    /// Obtains `bytes` of memory, a multiple of the page size, and maps it for every device.
-    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped>;
-    /// Takes the memory away from the devices.
-    fn unmap(&self, mapped: &Mapped) -> Result<()>;
-
-    /// Obtains the same kind of memory, and maps it for no device.
-    fn obtain(&self, _bytes: usize, _page_size: PageSize, _node: Option<u32>) -> Result<Mapping> {
-        Err(needs_iommu())
-    }
-
-    /// A way for one thread to map up to `depth` buffers of such memory, each for one I/O.
-    fn mapper(self: Arc<Self>, _protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
-        Err(needs_iommu())
-    }
-}
-
-fn needs_iommu() -> Error {
-    Error::Invalid("without an IOMMU, the only protection mode is static".into())
 }
 
 /// An address space that real devices can join.

@@ -63,8 +63,8 @@ impl AddressSpace {
             (BackendKind::Vfio, 24..=64) => Box::new(Container::open(host)?),
             (BackendKind::Iommufd, 24..=64) => Box::new(Ioas::open(host, page_size)?),
             _ => {
-                return Err(Error::Invalid(
-                    "an address space needs vfio or iommufd, and 24 to 64 bits".into(),
+                return Err(Error::malformed(
+                    "an address space needs vfio or iommufd, and 24 to 64 bits",
                 ));
             }
         };
@@ -153,7 +153,7 @@ unsafe impl Backend for AddressSpace {
 
     fn mapper(self: Arc<Self>, protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
         if protection == Protection::Ring {
-            return Err(Error::Invalid("only the emulator has a ring IOMMU".into()));
+            return Err(Error::malformed("only the emulator has a ring IOMMU"));
         }
         Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
     }
@@ -171,7 +171,7 @@ unsafe impl Backend for AddressSpace {
         Ok(Mapped { memory, segments: vec![iova], segment_shift: usize::BITS - 1 })
     }
 
-    fn unmap(&self, mapped: &Mapped) -> Result<()> {
+    unsafe fn unmap(&self, mapped: &Mapped) -> Result<()> {
         // SAFETY: `map` made it.
         unsafe { self.unmap_memory(mapped.segments[0], mapped.memory.bytes() as u64) }
     }
@@ -188,7 +188,7 @@ unsafe impl PageTables for AddressSpace {
         start.ok_or(io::ErrorKind::AddrNotAvailable.into())
     }
 
-    fn release(&self, range: Range<Iova>) {
+    unsafe fn release(&self, range: Range<Iova>) {
         self.state.lock().unwrap().free.give_back(range);
     }
 
@@ -196,7 +196,7 @@ unsafe impl PageTables for AddressSpace {
         self.state.lock().unwrap().iommu.map(memory, iova, access)
     }
 
-    fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
+    unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
         self.state.lock().unwrap().iommu.unmap(range.start, range.end - range.start).map(drop)
     }
 }

@@ -14,13 +14,11 @@ use std::{
 use vfio_bindings::bindings::vfio::*;
 
 use super::{
-    CONTAINER_NODE, has_errno, held_elsewhere, open_node,
+    CONTAINER_NODE, checks, has_errno, held_elsewhere, open_node,
     translated::Iommu,
     vfio_device::{Info, request},
 };
-use crate::{
-    Context, Host, Iova, Result, pci::Function, protection::Access, setup::checks, sys::ioctl,
-};
+use crate::{Context, Host, Iova, Result, pci::Function, protection::Access, sys::ioctl};
 
 const SET_IOMMU: u32 = request(2);
 const GROUP_SET_CONTAINER: u32 = request(4);

@@ -75,7 +75,7 @@ impl PciDevice {
     /// Maps a memory BAR, from its start for as far as the kernel allows.
     pub fn map_bar(&self, index: u32) -> Result<Mapping> {
         if index > VFIO_PCI_BAR5_REGION_INDEX {
-            return Err(Error::Invalid(format!("there is no BAR {index}; they go from 0 to 5")));
+            return Err(Error::malformed(format!("there is no BAR {index}; they go from 0 to 5")));
         }
         let bar = region(&self.file, index)?;
         let areas = bar

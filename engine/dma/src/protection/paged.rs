@@ -3,7 +3,7 @@
 use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 
 use super::{Access, Mapper};
-use crate::{Buffer, Iova, MemoryHold};
+use crate::{Iova, MemoryHold};
 
 /// How many unmappings the deferred mode gathers, as Linux did.
 pub const DEFERRED_BATCH: usize = 250;
@@ -20,24 +20,38 @@ pub unsafe trait PageTables: Send + Sync {
     /// Sets a range of addresses aside.
     fn reserve(&self, bytes: u64) -> io::Result<Iova>;
 
-    /// Gives back a range from `reserve`, in which nothing is mapped.
-    fn release(&self, range: Range<Iova>);
+    /// Gives back a range.
+    ///
+    /// # Safety
+    /// It must be one that `reserve` gave the caller, and nothing may be mapped in it.
+    unsafe fn release(&self, range: Range<Iova>);
 
     /// Maps whole pages.
     ///
     /// # Safety
-    /// The memory must stay until `unmap` or `flush` has covered the range.
+    /// The addresses must be reserved for the caller, and the memory must stay until `unmap` or
+    /// `flush` has covered them.
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()>;
 
     /// Removes the mappings in the range, and has the IOTLB forget them.
-    fn unmap(&self, range: Range<Iova>) -> io::Result<()>;
+    ///
+    /// # Safety
+    /// The addresses must be reserved for the caller.
+    unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()>;
 
     /// Removes them without waiting for the IOTLB, where that is possible. With VFIO it is not.
-    fn retire(&self, _range: Range<Iova>) {}
+    ///
+    /// # Safety
+    /// The addresses must be reserved for the caller.
+    unsafe fn retire(&self, _range: Range<Iova>) {}
 
     /// Finishes what `retire` began.
-    fn flush(&self, ranges: &[Range<Iova>]) -> io::Result<()> {
-        ranges.iter().try_for_each(|range| self.unmap(range.clone()))
+    ///
+    /// # Safety
+    /// The addresses must be reserved for the caller.
+    unsafe fn flush(&self, ranges: &[Range<Iova>]) -> io::Result<()> {
+        // SAFETY: the contract is the same.
+        ranges.iter().try_for_each(|range| unsafe { self.unmap(range.clone()) })
     }
 }
 
@@ -63,13 +77,13 @@ impl PagedMapper {
     }
 
     /// The pages that hold the window, and where in the first one that starts.
-    fn pages_of(&self, buffer: &Buffer) -> (NonNull<[u8]>, u64) {
-        let (page, start) = (self.tables.page_bytes(), buffer.as_raw());
+    fn pages_of(&self, window: NonNull<[u8]>) -> (NonNull<[u8]>, u64) {
+        let (page, start) = (self.tables.page_bytes(), window.cast::<u8>());
         let offset = start.addr().get() & (page - 1);
-        // SAFETY: a buffer's mapping consists of whole pages.
+        // SAFETY: a window's mapping consists of whole pages.
         let first = unsafe { start.sub(offset) };
         (
-            NonNull::slice_from_raw_parts(first, (offset + buffer.len()).next_multiple_of(page)),
+            NonNull::slice_from_raw_parts(first, (offset + window.len()).next_multiple_of(page)),
             offset as u64,
         )
     }
@@ -94,7 +108,8 @@ impl PagedMapper {
         self.retired.sort_unstable_by_key(|(place, _)| place.start);
         let runs = self.retired.chunk_by(|(a, _), (b, _)| a.end == b.start);
         let runs: Vec<_> = runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect();
-        self.tables.flush(&runs)?;
+        // SAFETY: the places are in our chunks.
+        unsafe { self.tables.flush(&runs) }?;
         while let Some((place, _memory)) = self.retired.pop() {
             self.stack(place.end - place.start).push(place.start);
         }
@@ -104,8 +119,8 @@ impl PagedMapper {
 
 // SAFETY: each window gets a place of its own, and a retired one keeps its memory until the flush.
 unsafe impl Mapper for PagedMapper {
-    unsafe fn map(&mut self, buffer: &Buffer, access: Access) -> io::Result<Iova> {
-        let (pages, offset) = self.pages_of(buffer);
+    unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova> {
+        let (pages, offset) = self.pages_of(window);
         let place_bytes = pages.len().next_power_of_two() as u64;
         let place = self.take_place(place_bytes)?;
         // SAFETY: the caller keeps the memory.
@@ -114,16 +129,23 @@ unsafe impl Mapper for PagedMapper {
         Ok(place + offset)
     }
 
-    fn unmap(&mut self, buffer: &Buffer) -> io::Result<()> {
-        let (pages, offset) = self.pages_of(buffer);
-        let (start, place_bytes) = (buffer.iova() - offset, pages.len().next_power_of_two() as u64);
+    unsafe fn unmap(
+        &mut self,
+        window: NonNull<[u8]>,
+        iova: Iova,
+        hold: MemoryHold,
+    ) -> io::Result<()> {
+        let (pages, offset) = self.pages_of(window);
+        let (start, place_bytes) = (iova - offset, pages.len().next_power_of_two() as u64);
         if !self.defers {
-            self.tables.unmap(start..start + place_bytes)?;
+            // SAFETY: the place is in one of our chunks.
+            unsafe { self.tables.unmap(start..start + place_bytes) }?;
             self.stack(place_bytes).push(start);
             return Ok(());
         }
-        self.tables.retire(start..start + place_bytes);
-        self.retired.push((start..start + place_bytes, buffer.hold_memory()));
+        // SAFETY: as above.
+        unsafe { self.tables.retire(start..start + place_bytes) };
+        self.retired.push((start..start + place_bytes, hold));
         if self.retired.len() >= DEFERRED_BATCH { self.flush() } else { Ok(()) }
     }
 }
@@ -137,7 +159,8 @@ impl Drop for PagedMapper {
         let free =
             (0..).zip(&self.free_by_size).map(|(shift, stack)| (stack.len() as u64) << shift);
         if free.sum::<u64>() == self.chunks.iter().map(|chunk| chunk.end - chunk.start).sum() {
-            self.chunks.drain(..).for_each(|chunk| self.tables.release(chunk));
+            // SAFETY: we reserved the chunks, and all their places are free.
+            self.chunks.drain(..).for_each(|chunk| unsafe { self.tables.release(chunk) });
         }
     }
 }

@@ -19,14 +19,13 @@ use std::{
 
 use self::frames::Pin;
 use super::{
-    Backend, Device, HostBackend, Mapped, Node, held_elsewhere, memory, open_node,
+    Backend, Device, HostBackend, Mapped, Node, checks, held_elsewhere, memory, open_node,
     write_pci_command,
 };
 use crate::{
     Context, Error, Host, Mapping, PageSize, Result,
     mmio::Registers,
     pci::{Function, PciAddress},
-    setup::checks,
 };
 
 /// Where hugetlbfs is mounted for pages of this size.
@@ -142,7 +141,7 @@ unsafe impl Backend for Phys {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
         let mut state = self.state.lock().unwrap();
         let Some((first, others)) = state.device_directories.split_first() else {
-            return Err(Error::Invalid("attach a device before allocating its memory".into()));
+            return Err(Error::malformed("attach a device before allocating its memory"));
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let name = format!("{}-{}", process::id(), now.as_nanos());
@@ -161,7 +160,7 @@ unsafe impl Backend for Phys {
         Ok(mapped)
     }
 
-    fn unmap(&self, mapped: &Mapped) -> Result<()> {
+    unsafe fn unmap(&self, mapped: &Mapped) -> Result<()> {
         let mut state = self.state.lock().unwrap();
         if let Some((name, _pin)) = state.regions.remove(&mapped.memory.start().addr().get()) {
             state.unlink(&name);

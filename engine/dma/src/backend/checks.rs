@@ -1,0 +1,234 @@
+//! Read-only checks. Each failure carries the command or kernel parameter that fixes it.
+
+use super::{BackendKind, held_elsewhere};
+use crate::{
+    Error, Host, PageSize, Problem, Result,
+    pci::{Function, PciAddress},
+};
+
+/// Drivers that do no DMA of their own, and so may share a group with VFIO.
+const HARMLESS_DRIVERS: [&str; 3] = ["vfio-pci", "pci-stub", "pcieport"];
+const UNSAFE_INTERRUPTS: [&str; 2] = [
+    "/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts",
+    "/sys/module/iommufd/parameters/allow_unsafe_interrupts",
+];
+
+fn iommu_off(cause: String) -> Error {
+    Error::not_ready(
+        cause,
+        "enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on; \
+         without an IOMMU, only `--backend phys` works",
+    )
+}
+
+/// The names of the machine's IOMMUs.
+pub fn iommus(host: &Host) -> Result<Vec<String>> {
+    let names = host.list("/sys/class/iommu");
+    if names.is_empty() { Err(iommu_off("no IOMMU is active".into())) } else { Ok(names) }
+}
+
+/// The IOMMU group of `function`.
+pub fn iommu_group(function: &Function) -> Result<u32> {
+    let missing = || iommu_off(format!("{} is not behind an IOMMU", function.address()));
+    function.iommu_group().ok_or_else(missing)
+}
+
+/// That no kernel driver does DMA in the group of `function`, apart from those of `leaving`.
+pub fn group_is_free(function: &Function, leaving: &[PciAddress]) -> Result<()> {
+    no_neighbour_has_driver(function, leaving, &HARMLESS_DRIVERS)
+}
+
+/// That the group of `function` has no driver at all, apart from those of `leaving`. The kernel
+/// demands this before it changes a group's type.
+pub fn group_is_unbound(function: &Function, leaving: &[PciAddress]) -> Result<()> {
+    no_neighbour_has_driver(function, leaving, &["pci-stub", "pcieport"])
+}
+
+fn no_neighbour_has_driver(
+    function: &Function,
+    leaving: &[PciAddress],
+    harmless: &[&str],
+) -> Result<()> {
+    let blocker = |other: Function| {
+        let driver = other.driver().filter(|driver| !harmless.contains(&driver.as_str()))?;
+        (!leaving.contains(&other.address())).then(|| format!("{} ({driver})", other.address()))
+    };
+    let blockers: Vec<_> = function.group_neighbours().into_iter().filter_map(blocker).collect();
+    if blockers.is_empty() {
+        return Ok(());
+    }
+    Err(Error::not_ready(
+        format!(
+            "{} shares IOMMU group {} with {}",
+            function.address(),
+            iommu_group(function)?,
+            blockers.join(", "),
+        ),
+        "name the group's other drives in the same `vroomctl bind`; release any other device \
+         with `echo ADDRESS | sudo tee /sys/bus/pci/devices/ADDRESS/driver/unbind` if nothing \
+         needs it; or move the drive to another slot",
+    ))
+}
+
+/// That the firmware has reserved no memory for the group of `function`. The kernel gives such a
+/// group to no process, and answers as if another one held it.
+pub fn no_firmware_region(function: &Function) -> Result<()> {
+    let regions = function.read("iommu_group/reserved_regions").unwrap_or_default();
+    // AMD's IOMMU driver let VFIO have such a group until Linux 6.6.
+    let is_amd = function
+        .host()
+        .link_name(function.path("iommu"))
+        .is_some_and(|name| name.starts_with("ivhd"));
+    let release = kernel_release(function.host());
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    let is_tolerated = is_amd && version[..] < [6, 6][..];
+    let direct = regions.lines().find_map(|line| line.strip_suffix(" direct"));
+    direct.filter(|_| !is_tolerated).map_or(Ok(()), |range| {
+        Err(Error::not_ready(
+            format!(
+                "the firmware has reserved the memory from {} for {} (an RMRR or unity mapping), \
+                 so the kernel lets no process use it through the IOMMU",
+                range.replace(' ', " to "),
+                function.address()
+            ),
+            "update the firmware, turn off its monitoring of that slot, move the drive to another \
+             slot, or use `--backend phys`",
+        ))
+    })
+}
+
+fn no_interrupt_remapping() -> Error {
+    Error::not_ready(
+        "the IOMMU does not remap interrupts, and VFIO refuses to work without that",
+        "enable interrupt remapping in the firmware and boot with intremap=on; or accept that a \
+         device can forge interrupts, with vfio_iommu_type1.allow_unsafe_interrupts=1",
+    )
+}
+
+/// That interrupts are remapped, or that the administrator has waived it.
+pub fn interrupt_remapping(host: &Host) -> Result<()> {
+    let waived = UNSAFE_INTERRUPTS.iter().any(|path| host.read(path).as_deref() == Some("Y"));
+    let interrupts = host.read("/proc/interrupts").unwrap_or_default();
+    // Only x86 has an IO-APIC, and there the remapped interrupt chips are named IR-something.
+    let unmapped = interrupts.contains("IO-APIC") && !interrupts.contains(" IR-");
+    if unmapped && !waived { Err(no_interrupt_remapping()) } else { Ok(()) }
+}
+
+/// The kernel answers EPERM for three different reasons; this finds the one that holds.
+pub(crate) fn explain_refused_attach(function: &Function) -> Error {
+    match group_is_free(function, &[]) {
+        Err(blocked) => blocked,
+        Ok(()) if interrupt_remapping(function.host()).is_err() => no_interrupt_remapping(),
+        Ok(()) if function.group_neighbours().is_empty() => no_interrupt_remapping(),
+        Ok(()) => held_elsewhere(function),
+    }
+}
+
+/// The error for a kernel that cannot serve the iommufd backend.
+pub fn no_iommufd() -> Error {
+    Error::not_ready(
+        "this kernel offers no IOMMUFD for the device",
+        "use `--backend vfio`, or a kernel with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV",
+    )
+}
+
+fn kernel_release(host: &Host) -> String {
+    host.read("/proc/sys/kernel/osrelease").unwrap_or_default()
+}
+
+fn has_module(host: &Host, name: &str) -> bool {
+    let modules = host.read(format!("/lib/modules/{}/modules.dep", kernel_release(host)));
+    modules.is_some_and(|modules| modules.contains(&format!("/{name}.ko")))
+}
+
+/// That IOMMUFD is loaded, or installed as a module.
+pub fn iommufd_available(host: &Host) -> Result<()> {
+    if host.exists("/dev/iommu") || has_module(host, "iommufd") {
+        Ok(())
+    } else {
+        Err(no_iommufd())
+    }
+}
+
+/// That the kernel's driver for `backend` is loaded, or installed as a module.
+pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
+    let (driver, release) = (backend.kernel_driver(), kernel_release(host));
+    if driver_is_loaded(host, driver) || has_module(host, driver) {
+        return Ok(());
+    }
+    Err(Error::not_ready(
+        format!("kernel {release} has no {driver} driver"),
+        format!(
+            "install this kernel's modules, or build it with CONFIG_{}",
+            driver.to_uppercase().replace('-', "_")
+        ),
+    ))
+}
+
+/// The error for a page size that the kernel has no pool of.
+pub fn no_such_hugepages(page_size: PageSize) -> Error {
+    Error::not_ready(
+        format!("this kernel offers no {page_size} hugepages"),
+        format!("choose another --page-size, or boot with hugepagesz={page_size} hugepages=1"),
+    )
+}
+
+/// That physical addresses reach memory unchanged.
+pub fn untranslated(function: &Function) -> Result<()> {
+    match function.read("iommu_group/type") {
+        Some(kind) if kind != "identity" && function.iommu_group().is_some() => {
+            let address = function.address();
+            Err(Error::not_ready(
+                format!("the IOMMU translates for {address} ({kind}), so phys cannot work"),
+                format!("use vfio; or `sudo vroomctl bind {address} --backend phys` afresh"),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether the kernel has this PCI driver, built in or loaded.
+pub fn driver_is_loaded(host: &Host, driver: &str) -> bool {
+    host.exists(format!("/sys/bus/pci/drivers/{driver}"))
+}
+
+/// That the phys backend can use `page_size`.
+pub fn phys_page_size(page_size: PageSize) -> Result<()> {
+    if page_size.is_huge() {
+        return Ok(());
+    }
+    Err(Error::Invalid(Problem::new(
+        "the phys backend cannot use 4k pages, which the kernel may move",
+        "use page size 2m or 1g, or the vfio backend",
+    )))
+}
+
+/// That the kernel lets root map a BAR through sysfs, as the phys backend does.
+pub fn lockdown(host: &Host) -> Result<()> {
+    match host.read("/sys/kernel/security/lockdown") {
+        Some(modes) if !modes.contains("[none]") => Err(Error::not_ready(
+            "the kernel is locked down, and forbids the direct PCI access that phys needs",
+            "use the vfio backend, or turn Secure Boot off and boot without lockdown=",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The PCIe link's speed and width, if the device has a link.
+pub fn link(function: &Function, which: &str) -> Option<String> {
+    let speed = function.read(&format!("{which}_link_speed"))?;
+    let width = function.read(&format!("{which}_link_width"))?;
+    let speed = speed.trim_end_matches(" PCIe");
+    (speed != "Unknown").then(|| format!("{speed} x{width}"))
+}
+
+/// That the PCIe link runs as fast as the device can.
+pub fn link_at_full_speed(function: &Function) -> Result<()> {
+    match (link(function, "current"), link(function, "max")) {
+        (Some(current), Some(max)) if current != max => Err(Error::not_ready(
+            format!("the PCIe link runs at {current}, and the drive can do {max}"),
+            "move the drive to a faster slot, or boot with pcie_aspm=off if the slot is one",
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,78 @@
+//! Gives buffers an address for one I/O, in the protection modes that are not static.
+#![allow(unsafe_code)]
+
+use std::{io, ptr::NonNull};
+
+use crate::{
+    Buffer,
+    protection::{Access, Mapper, MappingCosts},
+};
+
+/// Lends buffers to a device, one I/O at a time.
+pub struct Lender {
+    mapper: Box<dyn Mapper>,
+    is_in_burst: bool,
+    costs: MappingCosts,
+}
+
+impl Lender {
+    pub(crate) fn new(mapper: Box<dyn Mapper>) -> Self {
+        Self { mapper, is_in_burst: false, costs: MappingCosts::default() }
+    }
+
+    /// Gives the buffer's window an address. Dropping it before `take_back` leaks its memory.
+    pub fn lend(&mut self, buffer: &mut Buffer, access: Access) -> io::Result<()> {
+        let started = cycles();
+        // SAFETY: a buffer that is lent does not release its memory.
+        let iova = unsafe { self.mapper.map(window_of(buffer), access) }?;
+        buffer.begin_loan(iova);
+        self.costs.maps += 1;
+        self.costs.map_cycles += cycles().saturating_sub(started);
+        Ok(())
+    }
+
+    /// Unmaps a buffer that this lent. If that fails, the buffer is [detached](Buffer::detach).
+    pub fn take_back(&mut self, buffer: &mut Buffer) {
+        let started = cycles();
+        // SAFETY: whoever made this lender has promised to take back only what it lent.
+        let unmapped =
+            unsafe { self.mapper.unmap(window_of(buffer), buffer.iova(), buffer.hold_memory()) };
+        match unmapped {
+            Ok(()) => buffer.end_loan(),
+            Err(_) => buffer.detach(),
+        }
+        self.is_in_burst = true;
+        self.costs.unmap_cycles += cycles().saturating_sub(started);
+    }
+
+    /// Call this when there is nothing more to take back for now.
+    pub fn end_burst(&mut self) {
+        if std::mem::take(&mut self.is_in_burst) {
+            let started = cycles();
+            self.mapper.end_burst();
+            self.costs.unmap_cycles += cycles().saturating_sub(started);
+        }
+    }
+
+    /// What it has cost so far.
+    pub fn costs(&self) -> MappingCosts {
+        self.costs
+    }
+}
+
+fn window_of(buffer: &Buffer) -> NonNull<[u8]> {
+    NonNull::slice_from_raw_parts(buffer.as_raw(), buffer.len())
+}
+
+fn cycles() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: reading the counter changes no state.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(target_arch = "aarch64")]
+    {
+        let ticks: u64;
+        // SAFETY: as above.
+        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
+        ticks
+    }
+}

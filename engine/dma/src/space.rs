@@ -1,0 +1,69 @@
+//! What an address space must do, whichever backend provides it.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use crate::{
+    Context, Error, Iova, Mapping, PageSize, Result,
+    protection::{Mapper, Protection},
+};
+
+/// The least memory that every backend keeps contiguous for the device.
+pub const MIN_SEGMENT_BYTES: usize = PageSize::Size2M.bytes();
+
+/// Memory that devices can reach, in segments that are each contiguous for them.
+pub struct Mapped {
+    /// The memory as the CPU sees it.
+    pub memory: Mapping,
+    /// The device's address of each segment.
+    pub segments: Vec<Iova>,
+    /// The base-2 logarithm of a segment's size, which is at least [`MIN_SEGMENT_BYTES`].
+    pub segment_shift: u32,
+}
+
+/// A DMA address space.
+///
+/// # Safety
+/// The addresses that `map` returns must lead to its memory, and nowhere else, until `unmap`.
+pub unsafe trait Backend: Send + Sync {
+    /// Obtains `bytes` of memory, a multiple of the page size, and maps it for every device.
+    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped>;
+
+    /// Takes the memory away from the devices.
+    ///
+    /// # Safety
+    /// This space must have mapped it, and no device may be told its addresses again.
+    unsafe fn unmap(&self, mapped: &Mapped) -> Result<()>;
+
+    /// Obtains the same kind of memory, and maps it for no device.
+    fn obtain(&self, _bytes: usize, _page_size: PageSize, _node: Option<u32>) -> Result<Mapping> {
+        Err(needs_iommu())
+    }
+
+    /// A way for one thread to map up to `depth` buffers of such memory, each for one I/O.
+    fn mapper(self: Arc<Self>, _protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
+        Err(needs_iommu())
+    }
+}
+
+fn needs_iommu() -> Error {
+    Error::malformed("without an IOMMU, the only protection mode is static")
+}
+
+/// Memory that no device can reach as it is: of another backend's kind, or else ordinary.
+pub(crate) struct Unmapped(pub Option<Arc<dyn Backend>>);
+
+// SAFETY: no device joins this address space, so its addresses lead nowhere.
+unsafe impl Backend for Unmapped {
+    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
+        let memory = match &self.0 {
+            Some(backend) => backend.obtain(bytes, page_size, node)?,
+            None => Mapping::anonymous(bytes, page_size).context("allocate memory")?,
+        };
+        Ok(Mapped { memory, segments: vec![0], segment_shift: usize::BITS - 1 })
+    }
+
+    unsafe fn unmap(&self, _mapped: &Mapped) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! The operations that take long: format, sanitize and self-test. Each does its work at once, and
+//! then reports progress for a while.
+
+use std::{collections::VecDeque, ops::Range, slice, time::Duration};
+
+use crate::{
+    FaultKind,
+    command::{Command, Failure, Outcome, Page, status::*},
+    controller::{Controller, nvm::write_failure},
+};
+
+const DURATION: Duration = Duration::from_millis(100);
+const ALL_NAMESPACES: u32 = u32::MAX;
+const SELF_TEST_RESULTS: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct Maintenance {
+    now: Duration,
+    format: Range<Duration>,
+    /// The last one's time, and its dword 10.
+    sanitize: Option<(Range<Duration>, u32)>,
+    /// The running one's time, and its entry for the log.
+    self_test: Option<(Range<Duration>, u8)>,
+    /// Newest first: the code, above the result.
+    self_test_results: VecDeque<u8>,
+}
+
+impl Maintenance {
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        if let Some((_, entry)) = self.self_test.take_if(|(time, _)| time.end <= now) {
+            self.self_test_results.push_front(entry);
+        }
+    }
+
+    pub fn reset(&mut self, now: Duration) {
+        const ABORTED_BY_RESET: u8 = 2;
+        self.advance(now);
+        self.abort_self_test(ABORTED_BY_RESET);
+    }
+
+    fn abort_self_test(&mut self, result: u8) {
+        if let Some((_, entry)) = self.self_test.take() {
+            self.self_test_results.push_front(entry & 0xf0 | result);
+        }
+    }
+
+    fn next_span(&self) -> Range<Duration> {
+        self.now..self.now + DURATION
+    }
+
+    /// How far an operation has come, unless it is over.
+    fn progress(&self, time: &Range<Duration>) -> Option<f64> {
+        time.contains(&self.now).then(|| (self.now - time.start).div_duration_f64(DURATION))
+    }
+
+    fn ensure_not_sanitizing(&self) -> Result<(), Failure> {
+        let running = self.sanitize.as_ref().and_then(|(time, _)| self.progress(time));
+        running.map_or(Ok(()), |_| Err(Failure::Status(SANITIZE_IN_PROGRESS)))
+    }
+
+    pub fn format_percent_left(&self) -> u8 {
+        self.progress(&self.format).map_or(0, |done| (100.0 - 100.0 * done).ceil() as u8)
+    }
+
+    pub fn sanitize_log(&self) -> Page {
+        let mut page = Page::new(512);
+        let (progress, state, dword_10) = match &self.sanitize {
+            None => (0xffff, 0u16, 0),
+            Some((time, dword_10)) => match self.progress(time) {
+                Some(done) => ((done * 65536.0) as u16, 2, *dword_10),
+                None => (0xffff, 1, *dword_10),
+            },
+        };
+        page.put(0, &progress.to_le_bytes());
+        page.put(2, &state.to_le_bytes());
+        page.put(4, &dword_10.to_le_bytes());
+        page.put(8, &[0xff; 24]); // No time estimates.
+        page
+    }
+
+    pub fn self_test_log(&self) -> Page {
+        const UNUSED: u8 = 0xf;
+        let mut page = Page::new(4 + 28 * SELF_TEST_RESULTS);
+        if let Some((time, entry)) = &self.self_test {
+            page.put(0, &[entry >> 4, (100.0 * self.progress(time).unwrap_or(1.0)) as u8]);
+        }
+        for index in 0..SELF_TEST_RESULTS {
+            let entry = self.self_test_results.get(index).copied().unwrap_or(UNUSED);
+            page.put(4 + 28 * index, &[entry, if entry & 0xf == 7 { 2 } else { 0 }]);
+        }
+        page
+    }
+}
+
+impl Controller {
+    /// Returns when the command completes.
+    pub(super) fn format(
+        &self,
+        state: &mut Maintenance,
+        command: &Command,
+    ) -> Result<Duration, Failure> {
+        state.ensure_not_sanitizing()?;
+        let dword = command.dword(10) as usize;
+        let (index, protection, erase) =
+            (dword & 0xf | dword >> 8 & 0x30, dword >> 5 & 7, dword >> 9 & 7);
+        let namespaces = match self.namespace(command.namespace_id()) {
+            Some(one) if !self.faults.has(FaultKind::FormatAll) => slice::from_ref(one),
+            None if command.namespace_id() != ALL_NAMESPACES => {
+                return Err(Failure::Status(INVALID_NAMESPACE));
+            }
+            _ => self.active_namespaces(),
+        };
+        let fits = |namespace: &crate::namespace::Namespace| {
+            namespace
+                .formats
+                .get(index)
+                .is_some_and(|shift| namespace.bytes.is_multiple_of(1 << shift))
+        };
+        // Protection information can be neither added nor taken away.
+        let has_protection = self.faults.has(FaultKind::ProtectionInfo);
+        if protection != has_protection.into() || erase > 2 || !namespaces.iter().all(fits) {
+            return Err(Failure::Status(INVALID_FORMAT));
+        }
+        for namespace in namespaces {
+            namespace.format(namespace.formats[index]).map_err(write_failure)?;
+        }
+        state.format = state.next_span();
+        Ok(state.format.end)
+    }
+
+    pub(super) fn sanitize(&self, state: &mut Maintenance, command: &Command) -> Outcome {
+        const BLOCK_ERASE: u32 = 2;
+        const CRYPTO_ERASE: u32 = 4;
+        state.ensure_not_sanitizing()?;
+        if !matches!(command.dword(10) & 0b111, BLOCK_ERASE | CRYPTO_ERASE) {
+            return Err(Failure::Status(INVALID_FIELD));
+        }
+        for namespace in &self.namespaces {
+            namespace.format(namespace.block_shift()).map_err(write_failure)?;
+        }
+        state.sanitize = Some((state.next_span(), command.dword(10)));
+        Ok(0)
+    }
+
+    pub(super) fn start_self_test(&self, state: &mut Maintenance, command: &Command) -> Outcome {
+        const ABORTED_BY_COMMAND: u8 = 1;
+        const SEGMENT_FAILED: u8 = 7;
+        match command.dword(10) as u8 & 0xf {
+            0xf => state.abort_self_test(ABORTED_BY_COMMAND),
+            1 | 2 if state.self_test.is_some() => {
+                return Err(Failure::Status(SELF_TEST_IN_PROGRESS));
+            }
+            code @ (1 | 2) => {
+                let fails = self.faults.has(FaultKind::SelfTestFailure);
+                let entry = code << 4 | if fails { SEGMENT_FAILED } else { 0 };
+                state.self_test = Some((state.next_span(), entry));
+            }
+            _ => return Err(Failure::Status(INVALID_FIELD)),
+        }
+        Ok(0)
+    }
+}

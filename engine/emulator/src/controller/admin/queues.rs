@@ -1,0 +1,102 @@
+//! Creating and deleting I/O queues.
+
+use std::sync::MutexGuard;
+
+use super::AdminState;
+use crate::{
+    Access, FaultKind,
+    bus::Dma,
+    command::{Command, Failure, Outcome, PAGE, require, status::*},
+    controller::{
+        Controller,
+        lane::{Lane, Ring},
+    },
+};
+
+/// What these Samsung drives really take when they report an MQES of zero.
+const ENTRIES_FOR_ZERO_MQES: u32 = 64;
+
+impl Controller {
+    fn lane_named_by(
+        &self,
+        state: &AdminState,
+        command: &Command,
+    ) -> Result<MutexGuard<'_, Lane>, Failure> {
+        let id = command.dword(10) as u16;
+        let granted = state.features.granted_queues.map_or(0, |(submission, _)| submission);
+        require((1..=granted).contains(&id), INVALID_QUEUE_ID, "that queue was not granted")?;
+        Ok(self.lanes[usize::from(id)].lock().unwrap())
+    }
+
+    fn ring_named_by(&self, dma: &Dma, command: &Command, entry: usize) -> Result<Ring, Failure> {
+        let entries = (command.dword(10) >> 16) + 1;
+        let sizes =
+            2..=if self.queue_entries == 1 { ENTRIES_FOR_ZERO_MQES } else { self.queue_entries };
+        require(sizes.contains(&entries), INVALID_QUEUE_SIZE, "the size is outside MQES")?;
+        require(command.dword(11) & 1 == 1, INVALID_FIELD, "the ring is not contiguous")?;
+        require(command.prp1().is_multiple_of(PAGE), PRP_OFFSET_INVALID, "the ring has an offset")?;
+        let bytes = u64::from(entries) * entry as u64;
+        for offset in (0..bytes).step_by(PAGE as usize) {
+            dma.check(command.prp1() + offset, (bytes - offset).min(PAGE) as usize, Access::Read)?;
+        }
+        Ok(Ring::new(command.prp1(), entries))
+    }
+
+    pub(super) fn create_completion_queue(
+        &self,
+        state: &AdminState,
+        dma: &Dma,
+        command: &Command,
+    ) -> Outcome {
+        let ring = self.ring_named_by(dma, command, 16)?;
+        let mut content = vec![0; 16 * ((command.dword(10) >> 16) as usize + 1)];
+        for (address, page) in
+            (command.prp1()..).step_by(PAGE as usize).zip(content.chunks_mut(PAGE as usize))
+        {
+            dma.read(address, page)?;
+        }
+        let phases_are_clear = content.chunks(16).all(|entry| entry[14] & 1 == 0);
+        require(phases_are_clear, INVALID_FIELD, "the ring holds old phase tags")?;
+        let mut lane = self.lane_named_by(state, command)?;
+        require(!lane.has_completion_queue(), INVALID_QUEUE_ID, "the queue exists")?;
+        lane.create_completion_queue(ring);
+        Ok(0)
+    }
+
+    pub(super) fn create_submission_queue(
+        &self,
+        state: &AdminState,
+        dma: &Dma,
+        command: &Command,
+    ) -> Outcome {
+        let ring = self.ring_named_by(dma, command, 64)?;
+        let mut lane = self.lane_named_by(state, command)?;
+        require(!lane.has_submission_queue(), INVALID_QUEUE_ID, "the queue exists")?;
+        let is_paired = command.dword(11) >> 16 == command.dword(10) & 0xffff;
+        require(
+            is_paired && lane.has_completion_queue(),
+            COMPLETION_QUEUE_INVALID,
+            "it does not name an existing completion queue of the same ID",
+        )?;
+        if self.faults.strikes(FaultKind::RefuseQueue) {
+            return Err(Failure::Status(INTERNAL_ERROR));
+        }
+        lane.create_submission_queue(ring);
+        Ok(0)
+    }
+
+    pub(super) fn delete_submission_queue(&self, state: &AdminState, command: &Command) -> Outcome {
+        let mut lane = self.lane_named_by(state, command)?;
+        require(lane.has_submission_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
+        lane.delete_submission_queue();
+        Ok(0)
+    }
+
+    pub(super) fn delete_completion_queue(&self, state: &AdminState, command: &Command) -> Outcome {
+        let mut lane = self.lane_named_by(state, command)?;
+        require(lane.has_completion_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
+        require(!lane.has_submission_queue(), INVALID_QUEUE_DELETION, "the queue is in use")?;
+        lane.delete_completion_queue();
+        Ok(0)
+    }
+}

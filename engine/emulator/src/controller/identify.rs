@@ -1,0 +1,118 @@
+//! The data structures that Identify returns.
+
+use crate::{
+    FaultKind::*,
+    command::{Command, Failure, Page, require, status::*},
+    config::MAX_NAMESPACE_ID,
+    controller::{Controller, admin::AdminState, registers::VERSION},
+    namespace::Namespace,
+};
+
+pub(crate) const FIRMWARE: &str = "1";
+pub(crate) const ERROR_LOG_ENTRIES: usize = 16;
+pub(crate) const WARNING_KELVIN: u16 = 343;
+pub(crate) const MAX_HOST_MEMORY_PIECES: u16 = 64;
+/// Each state's power in hundredths of a watt, its flags, and its latencies in microseconds.
+pub(crate) const POWER_STATES: [(u16, u8, u32); 3] = [(900, 0, 0), (450, 0, 5), (5, 0b10, 2000)];
+
+impl Controller {
+    pub fn identify(&self, state: &AdminState, command: &Command) -> Result<Vec<u8>, Failure> {
+        let mut page = Page::new(4096);
+        let id = command.namespace_id();
+        let valid_id =
+            || require((1..=MAX_NAMESPACE_ID).contains(&id), INVALID_NAMESPACE, "no such NSID");
+        match command.dword(10) as u8 {
+            0x00 => {
+                valid_id()?;
+                // An inactive namespace is all zeroes.
+                if let Some(active) = self.namespace(id) {
+                    self.describe_namespace(state, active, &mut page);
+                }
+            }
+            0x01 => self.describe_controller(&mut page),
+            0x02 if !self.faults.has(NoNamespaceList) => {
+                let ids = self.active_namespaces().iter().map(|namespace| namespace.id);
+                let inactive = Some(MAX_NAMESPACE_ID).filter(|&last| {
+                    self.faults.has(InactiveNamespace) && self.namespace(last).is_none()
+                });
+                for (index, later) in ids.chain(inactive).filter(|&other| other > id).enumerate() {
+                    page.put(4 * index, &later.to_le_bytes());
+                }
+            }
+            0x03 => {
+                valid_id()?;
+                let namespace = self.namespace(id).ok_or(Failure::Status(INVALID_FIELD))?;
+                // An EUI-64 comes first, so that a host has to walk the list.
+                page.put(0, &[1, 8, 0, 0]);
+                page.put(4, &u64::from(id).to_be_bytes());
+                page.put(12, &[4, 1, 0, 0, if namespace.zoned { 2 } else { 0 }]);
+            }
+            0x06 if command.dword(11) >> 24 == 0 => {
+                let limits = self.limits();
+                page.put(1, &[limits.write_zeroes_exponent, 0, limits.trim_ranges]);
+                page.put(4, &limits.trim_blocks.to_le_bytes());
+            }
+            _ => return Err(Failure::Status(INVALID_FIELD)),
+        }
+        Ok(page.0)
+    }
+
+    fn describe_controller(&self, page: &mut Page) {
+        let bytes = self.namespaces.iter().map(|namespace| u128::from(namespace.bytes));
+        page.put(0, &self.config.pci_id.0.to_le_bytes());
+        page.put_padded(4, 20, &self.config.serial);
+        page.put_padded(24, 40, &self.config.model);
+        page.put_padded(64, 8, FIRMWARE);
+        page.put(77, &[self.mdts]);
+        page.put(80, &VERSION.to_le_bytes());
+        page.put(93, &[1]); // It reports changes to namespaces.
+        page.put(97, &[u8::from(self.faults.has(Format17)) << 7]); // Extended formats.
+        page.put(111, &[1]); // An I/O controller.
+        page.put(128, &[1, 0, 2, 0, 3, 0]); // The retry delays, in tenths of a second.
+        page.put(260, &[0b11, 0b100]); // One read-only firmware slot; logs can be read in pieces.
+        page.put(262, &[ERROR_LOG_ENTRIES as u8 - 1, POWER_STATES.len() as u8 - 1]);
+        page.put(266, [WARNING_KELVIN, WARNING_KELVIN + 20].map(u16::to_le_bytes).as_flattened());
+        if let Some(mib) = self.faults.value(HostMemory, 8) {
+            let pages = (mib << 8).min(u32::MAX.into()) as u32;
+            page.put(272, [pages, pages / 4].map(u32::to_le_bytes).as_flattened());
+            page.put(336, &MAX_HOST_MEMORY_PIECES.to_le_bytes());
+        }
+        page.put(280, &bytes.sum::<u128>().to_le_bytes());
+        page.put(512, &[0x66, 0x44]); // Entries of 64 and 16 bytes.
+        page.put(516, &MAX_NAMESPACE_ID.to_le_bytes());
+        if !self.faults.has(NoOptionalCommands) {
+            page.put(256, &[0b1_0010]); // Format and self-test.
+            page.put(328, &[0b11]); // Sanitize by crypto erase and by block erase.
+            page.put(520, &[0b1_1100]); // Dataset Management, Write Zeroes and saved features.
+            page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
+        }
+        page.put(525, &[1]); // A volatile write cache.
+        for (index, (power, flags, latency)) in POWER_STATES.into_iter().enumerate() {
+            let at = 2048 + 32 * index;
+            page.put(at, &power.to_le_bytes());
+            page.put(at + 3, &[flags]);
+            page.put(at + 4, [latency; 2].map(u32::to_le_bytes).as_flattened());
+        }
+    }
+
+    fn describe_namespace(&self, state: &AdminState, namespace: &Namespace, page: &mut Page) {
+        for offset in [0, 8, 16] {
+            page.put(offset, &(namespace.bytes >> namespace.block_shift()).to_le_bytes());
+        }
+        let index = namespace.format_index();
+        let shown =
+            namespace.formats.len().min(if state.features.has_extended_formats { 64 } else { 16 });
+        page.put(25, &[shown as u8 - 1, (index & 0xf | index >> 4 << 5) as u8]);
+        page.put(29, &[self.faults.has(ProtectionInfo).into()]);
+        page.put(32, &[0x80 | state.maintenance.format_percent_left()]);
+        page.put(33, &[(!self.faults.has(DirtyTrim)).into()]); // Whether trimmed blocks are zeroes.
+        page.put(120, &u64::from(namespace.id).to_be_bytes());
+        for (format, &shift) in namespace.formats[..shown].iter().enumerate() {
+            page.put(130 + 4 * format, &[shift as u8]);
+        }
+        page.put(128 + 4 * index, &namespace.metadata_bytes.to_le_bytes());
+        if let Some(shift) = self.faults.value(BlockShift, 40) {
+            page.put(130 + 4 * index, &[shift as u8]);
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! One queue pair: its rings, its doorbells, and the quickest way through them.
+
+use std::{
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use crate::{
+    Access,
+    bus::{Dma, DmaFault},
+    command::{Command, Failure, status},
+    controller::{Controller, schedule::Schedule},
+};
+
+/// What the host has asked of the I/O queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Read commands.
+    pub reads: u64,
+    /// Their bytes.
+    pub read_bytes: u64,
+    /// Write commands.
+    pub writes: u64,
+    /// Their bytes.
+    pub written_bytes: u64,
+    /// Flush commands.
+    pub flushes: u64,
+    /// Writes to submission and completion doorbells.
+    pub doorbell_writes: u64,
+}
+
+impl Counters {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            reads: self.reads + other.reads,
+            read_bytes: self.read_bytes + other.read_bytes,
+            writes: self.writes + other.writes,
+            written_bytes: self.written_bytes + other.written_bytes,
+            flushes: self.flushes + other.flushes,
+            doorbell_writes: self.doorbell_writes + other.doorbell_writes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Doorbell {
+    SubmissionTail,
+    CompletionHead,
+}
+
+/// A ring in host memory. One with no entries does not exist.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ring {
+    pub base: u64,
+    pub entries: u32,
+    pub head: u32,
+    pub tail: u32,
+}
+
+impl Ring {
+    pub fn new(base: u64, entries: u32) -> Self {
+        Self { base, entries, head: 0, tail: 0 }
+    }
+
+    #[inline]
+    pub fn after(&self, index: u32) -> u32 {
+        if index + 1 == self.entries { 0 } else { index + 1 }
+    }
+
+    /// How many entries lie between the head and `index`.
+    pub fn distance_to(&self, index: u32) -> u32 {
+        if index >= self.head { index - self.head } else { index + self.entries - self.head }
+    }
+}
+
+/// A completion queue entry, less its phase.
+#[derive(Clone, Copy)]
+pub(crate) struct Completion {
+    pub result: u32,
+    pub head: u16,
+    pub queue: u16,
+    pub id: u16,
+    pub status: u16,
+}
+
+impl Completion {
+    /// The half that the host polls comes after all earlier writes.
+    #[inline(always)]
+    pub fn store(self, place: &[AtomicU64; 2], phase: u32) {
+        let dword_2 = u32::from(self.queue) << 16 | u32::from(self.head);
+        let dword_3 = u32::from(self.status) << 17 | phase << 16 | u32::from(self.id);
+        place[0].store(u64::from(self.result).to_le(), Ordering::Relaxed);
+        place[1].store((u64::from(dword_3) << 32 | u64::from(dword_2)).to_le(), Ordering::Release);
+    }
+}
+
+#[repr(align(128))]
+pub(crate) struct Lane {
+    pub id: u16,
+    pub submissions: Ring,
+    pub completions: Ring,
+    pub phase: u32,
+    /// A reset has removed the queues, and one doorbell write may have crossed it.
+    forgives_a_doorbell: bool,
+    pub schedule: Schedule,
+    pub scratch: Vec<u8>,
+    pub counters: Counters,
+}
+
+impl Lane {
+    pub fn new(id: u16, seed: u64) -> Self {
+        Self {
+            id,
+            submissions: Ring::default(),
+            completions: Ring::default(),
+            phase: 1,
+            forgives_a_doorbell: false,
+            schedule: Schedule::new(seed ^ u64::from(id) << 48),
+            scratch: Vec::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn has_submission_queue(&self) -> bool {
+        self.submissions.entries != 0
+    }
+
+    pub fn has_completion_queue(&self) -> bool {
+        self.completions.entries != 0
+    }
+
+    pub fn create_completion_queue(&mut self, ring: Ring) {
+        (self.completions, self.phase, self.forgives_a_doorbell) = (ring, 1, false);
+    }
+
+    pub fn create_submission_queue(&mut self, ring: Ring) {
+        self.submissions = ring;
+    }
+
+    /// Commands that are still waiting end without a completion, as the specification allows.
+    pub fn delete_submission_queue(&mut self) {
+        self.submissions = Ring::default();
+        self.schedule.clear();
+    }
+
+    pub fn delete_completion_queue(&mut self) {
+        self.completions = Ring::default();
+    }
+
+    pub fn reset(&mut self) {
+        self.forgives_a_doorbell |= self.has_completion_queue();
+        self.delete_submission_queue();
+        self.delete_completion_queue();
+    }
+
+    #[inline]
+    fn move_doorbell(&mut self, doorbell: Doorbell, value: u32) -> Result<(), &'static str> {
+        self.counters.doorbell_writes += 1;
+        let is_tail = doorbell == Doorbell::SubmissionTail;
+        let ring = if is_tail { &mut self.submissions } else { &mut self.completions };
+        if value >= ring.entries {
+            return match ring.entries {
+                0 if mem::take(&mut self.forgives_a_doorbell) => Ok(()),
+                0 => Err("no such queue"),
+                _ => Err("beyond the ring"),
+            };
+        }
+        let (new, filled) = (ring.distance_to(value), ring.distance_to(ring.tail));
+        match is_tail {
+            true if new < filled => return Err("overruns the ring"),
+            false if new > filled => return Err("passes the last completion"),
+            true => ring.tail = value,
+            false => ring.head = value,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_commands(&self) -> bool {
+        self.submissions.head != self.submissions.tail
+    }
+
+    #[inline]
+    pub fn can_post(&self) -> bool {
+        self.has_completion_queue()
+            && self.completions.after(self.completions.tail) != self.completions.head
+    }
+
+    #[inline]
+    pub fn fetch(&mut self, dma: &Dma) -> Result<Command, DmaFault> {
+        let ring = &mut self.submissions;
+        let mut command = Command([0; 64]);
+        dma.read(ring.base + 64 * u64::from(ring.head), &mut command.0)?;
+        ring.head = ring.after(ring.head);
+        Ok(command)
+    }
+
+    #[inline]
+    pub fn completion(&self, id: u16, result: u32, status: u16) -> Completion {
+        Completion { result, head: self.submissions.head as u16, queue: self.id, id, status }
+    }
+
+    #[inline]
+    fn write_entry(&self, dma: &Dma, entry: Completion, phase: u32) -> Result<(), DmaFault> {
+        let place = dma.shared(
+            self.completions.base + 16 * u64::from(self.completions.tail),
+            16,
+            Access::Write,
+        )?;
+        entry.store(&place.as_chunks().0[0], phase);
+        Ok(())
+    }
+
+    /// Writes all of the next entry but its phase.
+    pub fn draft(&self, dma: &Dma, entry: Completion) -> Result<(), DmaFault> {
+        self.write_entry(dma, entry, self.phase ^ 1)
+    }
+
+    #[inline]
+    pub fn post(&mut self, dma: &Dma, entry: Completion) -> Result<(), DmaFault> {
+        self.write_entry(dma, entry, self.phase)?;
+        let ring = &mut self.completions;
+        ring.tail = ring.after(ring.tail);
+        self.phase ^= u32::from(ring.tail == 0);
+        Ok(())
+    }
+}
+
+impl Controller {
+    #[inline]
+    pub fn ring(&self, queue: usize, doorbell: Doorbell, value: u32) {
+        let dma = self.dma(queue);
+        let lane = &mut *self.lanes[queue].lock().unwrap();
+        match lane.move_doorbell(doorbell, value) {
+            Err(why) => self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}")),
+            Ok(()) if lane.has_commands() && !self.config.own_thread => self.work(lane, &dma),
+            Ok(()) => {}
+        }
+    }
+
+    pub fn run_lane(&self, queue: usize) {
+        let dma = self.dma(queue);
+        self.work(&mut self.lanes[queue].lock().unwrap(), &dma);
+    }
+
+    fn work(&self, lane: &mut Lane, dma: &Dma) {
+        let progress = match lane.id {
+            _ if !self.is_working() => return,
+            0 => self.work_on_admin_queue(lane, dma),
+            _ if self.is_instant => self.complete_at_once(lane, dma),
+            _ => self.complete_when_due(lane, dma),
+        };
+        if let Err(DmaFault { address }) = progress {
+            self.fail(format!("queue {} reaches unmapped memory at {address:#x}", lane.id));
+        }
+    }
+
+    fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
+        while lane.has_commands() && lane.can_post() {
+            if self.complete_small_transfers(lane, dma)? {
+                continue;
+            }
+            let command = lane.fetch(dma)?;
+            let status = self.status_of_io(lane, dma, &command);
+            lane.post(dma, lane.completion(command.id(), 0, status))?;
+        }
+        Ok(())
+    }
+
+    /// Runs an I/O command.
+    pub fn status_of_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> u16 {
+        match command.check_flags().and_then(|()| self.execute_io(lane, dma, command)) {
+            Ok(()) => 0,
+            Err(failure) => self.status_of(failure, lane.id, *command),
+        }
+    }
+
+    #[cold]
+    pub fn status_of(&self, failure: Failure, queue: u16, command: Command) -> u16 {
+        let which = format!("command {:#x} with opcode {:#x}", command.id(), command.opcode());
+        let status = status::DO_NOT_RETRY
+            | match failure {
+                Failure::Status(status) => status,
+                Failure::Violation(status, rule) => {
+                    self.record_violation(format!("{which}: {rule}"));
+                    status
+                }
+                Failure::Dma(DmaFault { address }) => {
+                    self.fail(format!("{which} reaches unmapped memory at {address:#x}"));
+                    status::DATA_TRANSFER_ERROR
+                }
+            };
+        self.errors.lock().unwrap().add(queue, &command, status);
+        status
+    }
+}

@@ -1,0 +1,122 @@
+//! The log pages.
+
+use std::collections::VecDeque;
+
+use crate::{
+    FaultKind,
+    command::{Command, Failure, Page, require, status::*},
+    controller::{
+        Controller,
+        admin::AdminState,
+        identify::{ERROR_LOG_ENTRIES, FIRMWARE},
+    },
+};
+
+/// A vendor's page in which each dword is its own offset, for hosts that read long logs in pieces.
+const COUNTING_LOG: u8 = 0xc0;
+const COUNTING_LOG_BYTES: u32 = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct ErrorLog {
+    /// Newest first.
+    entries: VecDeque<Page>,
+    count: u64,
+    media_errors: u64,
+}
+
+impl ErrorLog {
+    pub fn add(&mut self, queue: u16, command: &Command, status: u16) {
+        self.count += 1;
+        self.media_errors += u64::from(status >> 8 & 0b111 == 2);
+        let mut entry = Page::new(64);
+        entry.put(0, &self.count.to_le_bytes());
+        entry.put(
+            8,
+            [queue, command.id(), status << 1, 0xffff].map(u16::to_le_bytes).as_flattened(),
+        );
+        entry.put(16, &if queue == 0 { 0 } else { command.qword(10) }.to_le_bytes());
+        entry.put(24, &command.namespace_id().to_le_bytes());
+        self.entries.push_front(entry);
+        self.entries.truncate(ERROR_LOG_ENTRIES);
+    }
+
+    fn page(&self) -> Page {
+        let mut page = Page::new(64 * ERROR_LOG_ENTRIES);
+        self.entries.iter().enumerate().for_each(|(index, entry)| page.put(64 * index, &entry.0));
+        page
+    }
+}
+
+impl Controller {
+    /// The part of a log that the command asks for.
+    pub fn log_page(&self, state: &mut AdminState, command: &Command) -> Result<Vec<u8>, Failure> {
+        const RETAIN_EVENT: u32 = 1 << 15;
+        let id = command.dword(10) as u8;
+        let dwords =
+            (u64::from(command.dword(11) as u16) << 16 | u64::from(command.dword(10) >> 16)) + 1;
+        require(
+            4 * dwords <= self.max_transfer_bytes.min(1 << 24),
+            INVALID_FIELD,
+            "it exceeds MDTS",
+        )?;
+        let has_optional = !self.faults.has(FaultKind::NoOptionalCommands);
+        let Page(mut bytes) = match id {
+            0x01 => self.errors.lock().unwrap().page(),
+            0x02 => self.smart_log(state),
+            0x03 => {
+                let mut page = Page::new(512);
+                page.put(0, &[1]);
+                page.put_padded(8, 8, FIRMWARE);
+                page
+            }
+            0x04 => Page::new(4096),
+            0x06 if has_optional => state.maintenance.self_test_log(),
+            0x81 if has_optional => state.maintenance.sanitize_log(),
+            COUNTING_LOG => {
+                Page((0..COUNTING_LOG_BYTES).step_by(4).flat_map(u32::to_le_bytes).collect())
+            }
+            _ => return Err(Failure::Status(INVALID_LOG_PAGE)),
+        };
+        let offset = command.qword(12);
+        if !offset.is_multiple_of(4) || offset >= bytes.len() as u64 {
+            return Err(Failure::Status(INVALID_FIELD));
+        }
+        if command.dword(10) & RETAIN_EVENT == 0 {
+            state.events.log_was_read(id);
+        }
+        bytes.drain(..offset as usize);
+        bytes.resize(4 * dwords as usize, 0);
+        Ok(bytes)
+    }
+
+    fn smart_log(&self, state: &AdminState) -> Page {
+        const TOO_HOT: u8 = 1 << 1;
+        let counters = self.counters();
+        let errors = self.errors.lock().unwrap();
+        let overheats = self.faults.has(FaultKind::Overheat);
+        let kelvin: u16 = if overheats { 355 } else { 310 };
+        let data_units = |bytes: u64| bytes.div_ceil(512_000);
+
+        let mut page = Page::new(512);
+        page.put(0, &[if kelvin >= state.features.threshold_kelvin() { TOO_HOT } else { 0 }]);
+        page.put(1, &kelvin.to_le_bytes());
+        page.put(3, &[100, 10]); // The spare capacity, and its threshold.
+        for (offset, count) in [
+            (32, data_units(counters.read_bytes)),
+            (48, data_units(counters.written_bytes)),
+            (64, counters.reads),
+            (80, counters.writes),
+            (112, 1), // Power cycles.
+            (128, self.now().as_secs() / 3600),
+            (160, errors.media_errors),
+            (176, errors.count),
+        ] {
+            page.put(offset, &u128::from(count).to_le_bytes());
+        }
+        page.put(200, &kelvin.to_le_bytes());
+        let throttlings =
+            if overheats { (counters.reads + counters.writes).div_ceil(1000) } else { 0 };
+        page.put(216, &(throttlings as u32).to_le_bytes());
+        page
+    }
+}

@@ -1,0 +1,171 @@
+//! The state that all parts of a controller share.
+//!
+//! Locks are taken in this order: the bus, `control`, the admin lane, `admin`, one I/O lane, the
+//! rest.
+
+mod admin;
+mod express;
+mod identify;
+pub mod lane;
+mod logs;
+mod nvm;
+mod registers;
+mod schedule;
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU8, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use self::{admin::AdminState, lane::Lane, logs::ErrorLog, registers::Control};
+use crate::{
+    Bus, Config, Counters, Error, FaultKind, bus::Dma, command::PAGE, fault::Faults,
+    namespace::Namespace,
+};
+
+const MAX_VIOLATIONS: usize = 32;
+
+/// Reasons why a controller does no work.
+#[derive(Clone, Copy)]
+pub(crate) enum Halt {
+    NoBusMaster = 1,
+    Fatal = 2,
+    Removed = 4,
+    DmaBlocked = 8,
+}
+
+pub(crate) struct Controller {
+    pub config: Config,
+    pub faults: Faults,
+    pub namespaces: Vec<Namespace>,
+    pub mdts: u8,
+    pub max_transfer_bytes: u64,
+    pub queue_entries: u32,
+    /// Doorbells are two to this power bytes apart.
+    pub doorbell_shift: u32,
+    /// I/O commands complete inside the doorbell write that carries them.
+    pub is_instant: bool,
+    pub bus: Arc<Bus>,
+    /// Its own number on the bus.
+    pub requester: usize,
+    powered_on: Instant,
+    pub control: Mutex<Control>,
+    pub admin: Mutex<AdminState>,
+    /// One for each queue ID; the first is the admin queue's.
+    pub lanes: Box<[Mutex<Lane>]>,
+    halts: AtomicU8,
+    pub namespaces_vanished: AtomicBool,
+    pub caches_writes: AtomicBool,
+    /// Whether the host has said that it honours retry delays.
+    pub delays_retries: AtomicBool,
+    /// The address and length of each piece of the host memory buffer.
+    pub host_memory: Mutex<Vec<(u64, u64)>>,
+    pub errors: Mutex<ErrorLog>,
+    pub violations: Mutex<Vec<String>>,
+}
+
+impl Controller {
+    pub fn new(config: Config, bus: Arc<Bus>) -> Result<Self, Error> {
+        config.validate()?;
+        let faults = Faults::new(&config.faults, config.seed);
+        let namespaces = config.namespaces.iter();
+        let namespaces = namespaces.map(|wanted| Namespace::new(wanted, &config.storage, &faults));
+        let mdts = faults.value(FaultKind::Mdts, 1).map_or(config.mdts, |mdts| mdts.min(255) as u8);
+        let mqes = faults.value(FaultKind::Mqes, 1).map(|mqes| mqes.min(0xffff) as u32);
+        let blocked = if faults.has(FaultKind::BlockDma) { Halt::DmaBlocked as u8 } else { 0 };
+        let controller = Self {
+            namespaces: namespaces.collect::<Result<_, _>>()?,
+            mdts,
+            max_transfer_bytes: if mdts == 0 { u64::MAX } else { PAGE << mdts.min(32) },
+            queue_entries: mqes.map_or(config.queue_entries, |mqes| mqes + 1),
+            doorbell_shift: 2 + faults.value(FaultKind::DoorbellStride, 3).unwrap_or(0).min(15)
+                as u32,
+            is_instant: (config.latency + config.jitter).is_zero()
+                && config.slow.is_none()
+                && config.faults.is_empty()
+                && !config.own_thread,
+            requester: bus.add_requester(),
+            bus,
+            powered_on: Instant::now(),
+            control: Mutex::default(),
+            admin: Mutex::new(AdminState::new(&faults)),
+            lanes: (0..=config.queues).map(|id| Mutex::new(Lane::new(id, config.seed))).collect(),
+            halts: (Halt::NoBusMaster as u8 | blocked).into(),
+            namespaces_vanished: false.into(),
+            caches_writes: true.into(),
+            delays_retries: false.into(),
+            host_memory: Mutex::default(),
+            errors: Mutex::default(),
+            violations: Mutex::default(),
+            faults,
+            config,
+        };
+        if controller.faults.has(FaultKind::StartsEnabled) {
+            controller.inherit_state();
+        }
+        Ok(controller)
+    }
+
+    /// The time since power-on.
+    pub fn now(&self) -> Duration {
+        self.powered_on.elapsed()
+    }
+
+    #[inline]
+    pub fn dma(&self, queue: usize) -> Dma<'_> {
+        self.bus.dma(self.requester + queue)
+    }
+
+    #[inline]
+    pub fn active_namespaces(&self) -> &[Namespace] {
+        if self.namespaces_vanished.load(Ordering::Relaxed) { &[] } else { &self.namespaces }
+    }
+
+    #[inline]
+    pub fn namespace(&self, id: u32) -> Option<&Namespace> {
+        self.active_namespaces().iter().find(|namespace| namespace.id == id)
+    }
+
+    pub fn has_io_queues(&self) -> bool {
+        self.lanes[1..].iter().any(|lane| lane.lock().unwrap().has_completion_queue())
+    }
+
+    pub fn counters(&self) -> Counters {
+        let each = self.lanes[1..].iter().map(|lane| lane.lock().unwrap().counters);
+        each.fold(Counters::default(), Counters::plus)
+    }
+
+    #[inline]
+    pub fn is_working(&self) -> bool {
+        self.halts.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn is(&self, halt: Halt) -> bool {
+        self.halts.load(Ordering::Relaxed) & halt as u8 != 0
+    }
+
+    pub fn set(&self, halt: Halt, holds: bool) {
+        match holds {
+            true => self.halts.fetch_or(halt as u8, Ordering::Relaxed),
+            false => self.halts.fetch_and(!(halt as u8), Ordering::Relaxed),
+        };
+    }
+
+    #[cold]
+    pub fn record_violation(&self, what: String) {
+        let mut violations = self.violations.lock().unwrap();
+        if violations.len() < MAX_VIOLATIONS {
+            violations.push(what);
+        }
+    }
+
+    /// Records a violation that no status can report, and stops until the next reset.
+    #[cold]
+    pub fn fail(&self, what: String) {
+        self.record_violation(what);
+        self.set(Halt::Fatal, true);
+    }
+}

@@ -1,0 +1,187 @@
+//! The NVM command set.
+
+use std::{io, sync::atomic::Ordering};
+
+use crate::{
+    Access,
+    FaultKind::*,
+    bus::Dma,
+    command::{Command, Failure, PAGE, require, status::*},
+    controller::{Controller, lane::Lane},
+    media::Media,
+    namespace::Namespace,
+    prp,
+};
+
+const FORCE_UNIT_ACCESS: u32 = 1 << 30;
+
+/// DMRL, DMRSL and WZSL.
+pub(crate) struct Limits {
+    pub trim_ranges: u8,
+    pub trim_blocks: u32,
+    pub write_zeroes_exponent: u8,
+}
+
+pub(crate) fn write_failure(error: io::Error) -> Failure {
+    let is_full = error.kind() == io::ErrorKind::StorageFull;
+    Failure::Status(if is_full { CAPACITY_EXCEEDED } else { WRITE_FAULT })
+}
+
+#[inline]
+fn blocks_named_by(
+    within: &Namespace,
+    command: &Command,
+    limit: u64,
+) -> Result<(u64, u64), Failure> {
+    let (offset, bytes) =
+        within.locate(command.qword(10), u64::from(command.dword(12) as u16) + 1)?;
+    require(bytes <= limit, INVALID_FIELD, "it exceeds MDTS or WZSL")?;
+    Ok((offset, bytes))
+}
+
+impl Controller {
+    pub fn limits(&self) -> Limits {
+        match self.faults.has(TinyLimits) {
+            true => Limits { trim_ranges: 1, trim_blocks: 8, write_zeroes_exponent: 1 },
+            false => Limits { trim_ranges: 128, trim_blocks: 1 << 22, write_zeroes_exponent: 0 },
+        }
+    }
+
+    pub fn execute_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), Failure> {
+        let namespace = self.namespace(command.namespace_id());
+        let Some(namespace) = namespace.filter(|plain| plain.metadata_bytes == 0 && !plain.zoned)
+        else {
+            return Err(match self.active_namespaces() {
+                [] => Failure::Status(INVALID_NAMESPACE),
+                _ => Failure::Violation(INVALID_NAMESPACE, "that namespace takes no plain I/O"),
+            });
+        };
+        let opcode @ (0x01 | 0x02) = command.opcode() else {
+            return self.execute_without_data(lane, dma, command, namespace);
+        };
+        let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
+        let counters = &mut lane.counters;
+        let (commands, total) = match opcode {
+            0x02 => (&mut counters.reads, &mut counters.read_bytes),
+            _ => (&mut counters.writes, &mut counters.written_bytes),
+        };
+        (*commands, *total) = (*commands + 1, *total + bytes);
+        self.transfer(lane, dma, command, namespace, (offset, bytes as usize))
+    }
+
+    fn transfer(
+        &self,
+        lane: &mut Lane,
+        dma: &Dma,
+        command: &Command,
+        namespace: &Namespace,
+        (offset, bytes): (u64, usize),
+    ) -> Result<(), Failure> {
+        let is_read = command.opcode() == 0x02;
+        if self.faults.strikes(if is_read { ReadError } else { WriteError }) {
+            return Err(Failure::Status(if is_read {
+                UNRECOVERED_READ_ERROR
+            } else {
+                WRITE_FAULT
+            }));
+        }
+        if is_read && self.faults.strikes(Overrun) {
+            let _ = dma.write(command.prp1() + bytes as u64, b"!");
+        }
+        if matches!(namespace.media, Media::Nothing) {
+            return prp::check(
+                dma,
+                command,
+                bytes,
+                if is_read { Access::Write } else { Access::Read },
+            );
+        }
+        if lane.scratch.len() < bytes {
+            lane.scratch.resize(bytes, 0);
+        }
+        let data = &mut lane.scratch[..bytes];
+        if is_read {
+            let unreadable = |_| Failure::Status(UNRECOVERED_READ_ERROR);
+            namespace.media.read(offset, data).map_err(unreadable)?;
+            return prp::to_host(dma, command, data);
+        }
+        prp::from_host(dma, command, data)?;
+        self.store(namespace, offset, data).map_err(write_failure)?;
+        if command.dword(12) & FORCE_UNIT_ACCESS != 0 || !self.caches_writes.load(Ordering::Relaxed)
+        {
+            namespace.flush().map_err(write_failure)?;
+        }
+        Ok(())
+    }
+
+    fn execute_without_data(
+        &self,
+        lane: &mut Lane,
+        dma: &Dma,
+        command: &Command,
+        namespace: &Namespace,
+    ) -> Result<(), Failure> {
+        match command.opcode() {
+            0x00 => {
+                lane.counters.flushes += 1;
+                if self.faults.strikes(FlushError) {
+                    return Err(Failure::Status(WRITE_FAULT));
+                }
+                namespace.flush().map_err(write_failure)
+            }
+            0x08 | 0x09 if self.faults.has(NoOptionalCommands) => {
+                Err(Failure::Violation(INVALID_OPCODE, "ONCS does not list it"))
+            }
+            0x08 => {
+                let limit = match self.limits().write_zeroes_exponent {
+                    0 => self.max_transfer_bytes,
+                    exponent => PAGE << exponent,
+                };
+                let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
+                namespace.erase(offset, bytes).map_err(write_failure)
+            }
+            0x09 => self.manage_dataset(namespace, dma, command),
+            _ => Err(Failure::Status(INVALID_OPCODE)),
+        }
+    }
+
+    fn store(&self, namespace: &Namespace, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        let bytes = data.len() as u64;
+        match [LoseWrite, CorruptWrite, MisplaceWrite].map(|kind| self.faults.strikes(kind)) {
+            [true, ..] => Ok(()),
+            [_, true, _] => {
+                data[data.len() / 2 + 100] ^= 0x10;
+                namespace.write(offset, data)
+            }
+            [.., true] => {
+                let last_start = namespace.bytes - bytes;
+                let further = offset.checked_add(bytes).filter(|&start| start <= last_start);
+                namespace.write(further.unwrap_or(0), data)
+            }
+            _ => namespace.write(offset, data),
+        }
+    }
+
+    fn manage_dataset(
+        &self,
+        namespace: &Namespace,
+        dma: &Dma,
+        command: &Command,
+    ) -> Result<(), Failure> {
+        const DEALLOCATE: u32 = 1 << 2;
+        let (limits, count) = (self.limits(), usize::from(command.dword(10) as u8) + 1);
+        require(count <= limits.trim_ranges.into(), INVALID_FIELD, "it exceeds DMRL")?;
+        let mut ranges = vec![0; 16 * if self.faults.has(DsmOverread) { 256 } else { count }];
+        prp::from_host(dma, command, &mut ranges)?;
+        for range in ranges.chunks(16) {
+            let blocks = u32::from_le_bytes(range[4..8].try_into().unwrap());
+            let first = u64::from_le_bytes(range[8..].try_into().unwrap());
+            require(blocks <= limits.trim_blocks, INVALID_FIELD, "a range exceeds DMRSL")?;
+            let (offset, bytes) = namespace.locate(first, blocks.into())?;
+            if command.dword(11) & DEALLOCATE != 0 && bytes > 0 && !self.faults.has(DirtyTrim) {
+                namespace.erase(offset, bytes).map_err(write_failure)?;
+            }
+        }
+        Ok(())
+    }
+}

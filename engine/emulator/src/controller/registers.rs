@@ -1,0 +1,274 @@
+//! The controller's registers: enabling, resetting, shutting down, and the doorbells.
+
+use std::time::Duration;
+
+use crate::{
+    FaultKind::{self, *},
+    command::PAGE,
+    controller::{
+        Controller, Halt,
+        lane::{Doorbell, Ring},
+    },
+};
+
+pub(crate) const VERSION: u32 = 0x0002_0000;
+const DOORBELLS: usize = 0x1000;
+const READY_TIMEOUT_HALF_SECONDS: u64 = 2;
+const INHERITED_ENABLE_TIME: Duration = Duration::from_millis(50);
+
+const ENABLE: u32 = 1;
+const SHUTDOWN: u32 = 0b11 << 14;
+/// 4 KiB pages, round robin, 64-byte commands and 16-byte completions; any command set.
+const REQUIRED_CC: u32 = 0x0046_0000;
+const COMMAND_SET: u32 = 0b111 << 4;
+const ALL_COMMAND_SETS: u32 = 0b110 << 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transition {
+    Enable,
+    Reset,
+    ShutDown,
+}
+
+#[derive(Default)]
+pub(crate) struct Control {
+    configuration: u32,
+    /// AQA, ASQ and ACQ, as five dwords.
+    admin_queue: [u32; 5],
+    last_write: usize,
+    /// What is under way, and when it ends.
+    pending: Option<(Transition, Duration)>,
+    /// Until then, a register access wedges the controller.
+    fragile_until: Duration,
+    ready: bool,
+    is_inherited: bool,
+    shut_down: bool,
+    pub safe_to_power_off: bool,
+}
+
+impl Controller {
+    pub fn register_bytes(&self) -> usize {
+        (DOORBELLS + ((2 * self.lanes.len()) << self.doorbell_shift)).next_power_of_two()
+    }
+
+    #[inline]
+    pub fn doorbell_at(&self, offset: usize) -> Option<(usize, Doorbell)> {
+        let within = offset.checked_sub(DOORBELLS)?;
+        let index = within >> self.doorbell_shift;
+        let kind = if index.is_multiple_of(2) {
+            Doorbell::SubmissionTail
+        } else {
+            Doorbell::CompletionHead
+        };
+        let exists = index / 2 < self.lanes.len() && index << self.doorbell_shift == within;
+        exists.then_some((index / 2, kind))
+    }
+
+    fn capabilities(&self) -> u64 {
+        let contiguous_queues_required = 1 << 16;
+        let command_sets = if self.faults.has(NoNvm) { 1 << 44 } else { 1 << 37 | 1 << 43 };
+        u64::from(self.queue_entries - 1)
+            | contiguous_queues_required
+            | READY_TIMEOUT_HALF_SECONDS << 24
+            | u64::from(self.doorbell_shift - 2) << 32
+            | command_sets
+            | if self.faults.has(LargePages) { 1 << 48 | 1 << 52 } else { 0 }
+            | u64::from(self.faults.has(Crto)) << 59
+    }
+
+    /// Takes on the state that a host leaves behind when it dies while enabling.
+    pub fn inherit_state(&self) {
+        *self.control.lock().unwrap() = Control {
+            configuration: REQUIRED_CC | ENABLE,
+            admin_queue: [0x1f_001f, 0xdead_0000, 0, 0xbeef_0000, 0],
+            pending: Some((Transition::Enable, INHERITED_ENABLE_TIME)),
+            is_inherited: true,
+            ..Control::default()
+        };
+    }
+
+    /// Counts an access to a register, and returns whether there is anything to answer it.
+    fn is_present(&self) -> bool {
+        if self.faults.strikes(RemoveEarly) {
+            self.set(Halt::Removed, true);
+        }
+        !self.is(Halt::Removed)
+    }
+
+    /// Runs `work` on the control registers, between whatever has come due before and after it.
+    fn with_control<T>(&self, work: impl FnOnce(&mut Control) -> T) -> T {
+        let dma = self.dma(0);
+        let control = &mut *self.control.lock().unwrap();
+        if self.now() < control.fragile_until {
+            self.fail("a register was accessed too soon after a reset".into());
+            control.pending = None;
+        }
+        if self.is_working() && self.use_host_memory(&dma).is_err() {
+            self.fail("the host memory buffer went while the controller was enabled".into());
+        }
+        self.settle(control);
+        let result = work(control);
+        self.settle(control);
+        result
+    }
+
+    pub fn read_register(&self, offset: usize) -> u32 {
+        if !self.is_present() {
+            return u32::MAX;
+        }
+        self.with_control(|control| match offset {
+            0x00 => self.capabilities() as u32,
+            0x04 => (self.capabilities() >> 32) as u32,
+            0x08 => VERSION,
+            0x14 => control.configuration,
+            0x1c => {
+                let is_shutting_down = matches!(control.pending, Some((Transition::ShutDown, _)));
+                u32::from(control.ready)
+                    | u32::from(self.is(Halt::Fatal)) << 1
+                    | u32::from(is_shutting_down) << 2
+                    | u32::from(control.shut_down) << 3
+            }
+            0x24..=0x34 => control.admin_queue[(offset - 0x24) / 4],
+            0x68 => self.faults.value(Crto, 1).unwrap_or(0).min(0xffff) as u32,
+            DOORBELLS.. => {
+                self.record_violation(format!("read of the doorbell at {offset:#x}"));
+                0
+            }
+            _ => 0,
+        })
+    }
+
+    #[inline]
+    pub fn write_register(&self, offset: usize, value: u32) {
+        match self.doorbell_at(offset) {
+            Some((queue @ 1.., doorbell)) => self.ring(queue, doorbell, value),
+            doorbell => self.write_control(offset, doorbell.map(|(_, kind)| kind), value),
+        }
+    }
+
+    #[inline(never)]
+    fn write_control(&self, offset: usize, admin_doorbell: Option<Doorbell>, value: u32) {
+        if !self.is_present() {
+            return;
+        }
+        if let Some(doorbell) = admin_doorbell {
+            return self.ring(0, doorbell, value);
+        }
+        self.with_control(|control| {
+            let previous = std::mem::replace(&mut control.last_write, offset);
+            match offset {
+                0x14 => self.configure(control, value),
+                0x2c | 0x34 if previous != offset - 4 => {
+                    self.record_violation(format!("write to {offset:#x} before its low half"));
+                }
+                0x24..=0x34 if control.configuration & ENABLE == 0 && !control.ready => {
+                    control.admin_queue[(offset - 0x24) / 4] = value;
+                }
+                _ => self
+                    .record_violation(format!("write to {offset:#x}, which is not writable now")),
+            }
+        });
+    }
+
+    fn begin(&self, control: &mut Control, transition: Transition, slowed_by: FaultKind) {
+        let delay = self.faults.strike(slowed_by).map_or(Duration::ZERO, |slow| slow.duration());
+        control.pending = Some((transition, self.now() + delay));
+    }
+
+    fn configure(&self, control: &mut Control, new: u32) {
+        let old = std::mem::replace(&mut control.configuration, new);
+        match (old & ENABLE != 0, new & ENABLE != 0) {
+            (false, true) if control.ready => {
+                self.fail("enabled before its reset had ended".into())
+            }
+            (false, true) => match self.create_admin_queue(control) {
+                Ok(()) if self.faults.strikes(FatalEnable) => self.set(Halt::Fatal, true),
+                Ok(()) => self.begin(control, Transition::Enable, SlowEnable),
+                Err(rule) => self.fail(format!("enabled with {rule}")),
+            },
+            (true, false) if control.is_inherited && !control.ready => {
+                self.fail("reset in the middle of enabling".into());
+            }
+            (true, false) if self.faults.has(Unstoppable) => {}
+            (true, false) => {
+                self.begin(control, Transition::Reset, SlowDisable);
+                let fragile = self.faults.value(EarlyAccess, 2000).map(Duration::from_millis);
+                control.fragile_until = fragile.map_or(Duration::ZERO, |time| self.now() + time);
+            }
+            (true, true) if (old ^ new) & !SHUTDOWN != 0 => {
+                self.fail("CC changed while enabled".into());
+            }
+            (true, true) if new & SHUTDOWN != 0 => {
+                if control.is_inherited || self.has_io_queues() {
+                    self.record_violation("normal shutdown with queues left".into());
+                }
+                self.begin(control, Transition::ShutDown, SlowShutdown);
+            }
+            _ => {}
+        }
+    }
+
+    fn settle(&self, control: &mut Control) {
+        match control.pending.take_if(|(_, due)| *due <= self.now()) {
+            None => {}
+            Some((Transition::Enable, _)) => {
+                (control.ready, control.safe_to_power_off) = (true, false)
+            }
+            Some((Transition::Reset, _)) => self.reset(control),
+            Some((Transition::ShutDown, _)) => {
+                let flushed = self.namespaces.iter().all(|namespace| namespace.shut_down().is_ok());
+                (control.shut_down, control.safe_to_power_off) = (flushed, flushed);
+                if !flushed {
+                    self.set(Halt::Fatal, true);
+                }
+            }
+        }
+    }
+
+    fn create_admin_queue(&self, control: &Control) -> Result<(), &'static str> {
+        let command_set = control.configuration & COMMAND_SET;
+        if control.configuration & !(ENABLE | COMMAND_SET) != REQUIRED_CC
+            || !matches!(command_set, 0 | ALL_COMMAND_SETS)
+            || self.faults.has(LargePages)
+            || self.faults.has(NoNvm)
+        {
+            return Err("an unsupported CC");
+        }
+        let [sizes, submission_low, submission_high, completion_low, completion_high] =
+            control.admin_queue;
+        let ring = |low: u32, high: u32, size: u32| {
+            let base = u64::from(high) << 32 | u64::from(low);
+            let valid = base != 0 && base.is_multiple_of(PAGE) && (1..4096).contains(&size);
+            valid.then(|| Ring::new(base, size + 1)).ok_or("a bad admin queue")
+        };
+        let submissions = ring(submission_low, submission_high, sizes & 0xffff)?;
+        let completions = ring(completion_low, completion_high, sizes >> 16)?;
+        let mut admin = self.lanes[0].lock().unwrap();
+        admin.create_completion_queue(completions);
+        admin.create_submission_queue(submissions);
+        Ok(())
+    }
+
+    fn reset(&self, control: &mut Control) {
+        self.lanes.iter().for_each(|lane| lane.lock().unwrap().reset());
+        self.reset_admin_state();
+        self.set(Halt::Fatal, false);
+        (control.ready, control.shut_down, control.is_inherited) = (false, false, false);
+        if self.faults.strikes(Reformat) {
+            for namespace in &self.namespaces {
+                let _ =
+                    namespace.format(namespace.formats[usize::from(namespace.format_index() == 0)]);
+            }
+        }
+    }
+
+    /// A PCI function level reset.
+    pub fn reset_function(&self) {
+        if !self.faults.has(Unstoppable) {
+            let control = &mut *self.control.lock().unwrap();
+            self.reset(control);
+            *control =
+                Control { safe_to_power_off: control.safe_to_power_off, ..Control::default() };
+        }
+    }
+}

@@ -1,0 +1,40 @@
+use vroom_dma::{Problem, pci::PciAddress, units::format_size};
+
+/// The refusal to write to a drive whose serial number was not named.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", self.problem())]
+pub struct ConsentNeeded {
+    /// The drive's address.
+    pub address: PciAddress,
+    /// Its model.
+    pub model: String,
+    /// What must be named: its serial number or, if that is blank, its address.
+    pub serial: String,
+    /// The namespace at stake, or none for all of them.
+    pub namespace_id: Option<u32>,
+    /// The size of what is at stake.
+    pub bytes: u64,
+    /// What was recognised in it, in words.
+    pub contents: String,
+    /// Whether other controllers, perhaps in other machines, can reach what is at stake.
+    pub is_shared: bool,
+}
+
+impl ConsentNeeded {
+    pub(crate) fn problem(&self) -> Problem {
+        Problem::new(self.summary(), "if that is the right drive, add --destroy SERIAL")
+    }
+
+    /// The drive and what is on it, without the advice.
+    pub fn summary(&self) -> String {
+        let Self { address, model, serial, namespace_id, bytes, contents, is_shared } = self;
+        let shared =
+            if *is_shared { ", a shared namespace that other hosts may be using" } else { "" };
+        let namespace_id = namespace_id.map_or("all".into(), |id| id.to_string());
+        format!(
+            "this would destroy data on {address}\n  model:     {model}\n  serial:    {serial}\n  \
+             namespace: {namespace_id}, {}{shared}\n  contents:  {contents}",
+            format_size(*bytes)
+        )
+    }
+}

@@ -1,0 +1,202 @@
+//! What can go wrong with a drive, as data. The driver and all layers above it share this type.
+
+mod consent;
+mod rejection;
+
+use std::time::Duration;
+
+pub use consent::ConsentNeeded;
+pub use rejection::Rejection;
+pub use vroom_dma::Problem;
+use vroom_dma::{self as dma, units::format_duration};
+use vroom_spec::Status;
+
+/// Everything that can go wrong. It displays as its [`problem`](Self::problem).
+#[derive(Debug, thiserror::Error)]
+#[error("{}", self.problem())]
+#[non_exhaustive]
+pub enum Error {
+    /// The caller asked for something impossible.
+    Invalid(Problem),
+    /// The machine cannot provide the device or its memory.
+    Host(dma::Error),
+    /// The emulator could not be started.
+    #[cfg(feature = "emulator")]
+    Emulator(vroom_emulator::Error),
+    /// Writing needs the drive's serial number.
+    ConsentNeeded(Box<ConsentNeeded>),
+    /// The driver or the drive lacks something that the job needs.
+    Unsupported(String),
+    /// The drive has no namespace with this ID or, if none was named, not exactly one.
+    NoSuchNamespace {
+        /// The ID that was asked for.
+        named: Option<u32>,
+        /// The IDs that are active.
+        active: Vec<u32>,
+    },
+    /// A request was not submitted.
+    Rejected(Rejection),
+    /// The drive reported a failure.
+    Command {
+        /// The command, in words.
+        what: String,
+        /// The drive's answer.
+        status: Status,
+    },
+    /// The drive did not answer in time.
+    Timeout {
+        /// What was waited for.
+        what: String,
+        /// How long.
+        after: Duration,
+    },
+    /// The drive's registers no longer answer.
+    Removed,
+    /// The controller reports a fatal error, or has stopped.
+    Fatal,
+    /// The drive did something that the specification forbids.
+    Protocol(String),
+    /// The caller asked to stop.
+    Interrupted,
+    /// A format of several namespaces has stopped halfway.
+    PartlyFormatted {
+        /// The namespaces that are erased.
+        formatted: Vec<u32>,
+        /// Why the next one is not.
+        cause: Box<Error>,
+    },
+    /// `unbind` has put back all that it could, and these are the rest.
+    NotRestored(Vec<Error>),
+}
+
+// Not `#[from]`, which would make each message appear again as its own source.
+impl From<dma::Error> for Error {
+    fn from(error: dma::Error) -> Self {
+        Self::Host(error)
+    }
+}
+
+#[cfg(feature = "emulator")]
+impl From<vroom_emulator::Error> for Error {
+    fn from(error: vroom_emulator::Error) -> Self {
+        Self::Emulator(error)
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(reason: Rejection) -> Self {
+        Self::Rejected(reason)
+    }
+}
+
+/// Namespace IDs as `1, 2, 7`.
+pub fn list(ids: &[u32]) -> String {
+    ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose turn it is to act on an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The drive failed.
+    Failed,
+    /// The request must change.
+    Usage,
+    /// The machine must change, or the request is not safe.
+    Refused,
+    /// Nobody's: the caller asked to stop.
+    Interrupted,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Invalid(_) | Self::Host(dma::Error::Invalid(_) | dma::Error::NoSuchDevice(_)) => {
+                ErrorKind::Usage
+            }
+            #[cfg(feature = "emulator")]
+            Self::Emulator(error) => match error {
+                vroom_emulator::Error::Config(_) => ErrorKind::Usage,
+                vroom_emulator::Error::Image(_) => ErrorKind::Refused,
+            },
+            Self::NoSuchNamespace { active, .. } if active.is_empty() => ErrorKind::Refused,
+            Self::NoSuchNamespace { .. } => ErrorKind::Usage,
+            Self::Rejected(Rejection::ReadOnly | Rejection::Unsupported(_))
+            | Self::Host(_)
+            | Self::ConsentNeeded(_)
+            | Self::NotRestored(_)
+            | Self::Unsupported(_) => ErrorKind::Refused,
+            Self::Rejected(_) => ErrorKind::Usage,
+            Self::Command { .. }
+            | Self::Timeout { .. }
+            | Self::Removed
+            | Self::Fatal
+            | Self::Protocol(_) => ErrorKind::Failed,
+            Self::Interrupted => ErrorKind::Interrupted,
+            Self::PartlyFormatted { cause, .. } => cause.kind(),
+        }
+    }
+
+    /// A request that makes no sense, with its fix.
+    pub fn invalid(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+        Self::Invalid(Problem::new(cause.as_ref(), fix.as_ref()))
+    }
+
+    /// A request that makes no sense, whose message already says what would be right.
+    pub fn malformed(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into().into())
+    }
+
+    /// A machine that needs a change first, with that change.
+    pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        dma::Error::not_ready(cause, fix).into()
+    }
+
+    /// Its message without the fix, for a caller that has a better one.
+    pub fn cause(&self) -> String {
+        self.problem().cause
+    }
+
+    /// Its cause and its fix, apart. The fix is worded for `vroomctl`; another front end words its
+    /// own from the variant's fields.
+    pub fn problem(&self) -> Problem {
+        match self {
+            Self::Invalid(problem) => problem.clone(),
+            Self::Host(error) => error.problem(),
+            #[cfg(feature = "emulator")]
+            Self::Emulator(error) => error.to_string().into(),
+            Self::ConsentNeeded(refusal) => refusal.problem(),
+            Self::Unsupported(cause) => cause.into(),
+            Self::NoSuchNamespace { active, .. } if active.is_empty() => Problem::new(
+                "the drive has no active namespace",
+                "create and attach one with `nvme create-ns` and `nvme attach-ns`",
+            ),
+            Self::NoSuchNamespace { named, active } => Problem::new(
+                named.map_or("the drive has several namespaces".into(), |id| {
+                    format!("the drive has no active namespace {id}")
+                }),
+                format!("name one of {} as DEVICE,ns=ID", list(active)),
+            ),
+            Self::Rejected(reason) => reason.to_string().into(),
+            Self::Command { what, status } => format!("{what} failed: {status}").into(),
+            Self::Timeout { what, after } => {
+                format!("{what} did not finish within {}", format_duration(*after)).into()
+            }
+            Self::Removed => Status::REMOVED.words().into(),
+            Self::Fatal => Status::FATAL.words().into(),
+            Self::Protocol(how) => format!("the drive misbehaves: {how}").into(),
+            Self::Interrupted => "interrupted".into(),
+            Self::PartlyFormatted { formatted, cause } => {
+                let (Problem { cause, fix }, ids) = (cause.problem(), list(formatted));
+                Problem { cause: format!("{cause}; only namespace {ids} had been formatted"), fix }
+            }
+            Self::NotRestored(errors) => {
+                let lines: String = errors.iter().map(|error| format!("\n- {error}")).collect();
+                format!("not all of the machine is as it was before `bind`:{lines}").into()
+            }
+        }
+    }
+}

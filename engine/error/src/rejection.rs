@@ -1,0 +1,50 @@
+/// Why a request was not submitted. Nothing of it has reached the drive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejection {
+    /// As many requests as the queue's depth are in flight.
+    #[error("the queue is full; poll it first")]
+    QueueFull,
+    /// The namespace was not obtained for writing.
+    #[error("the namespace is read-only; get it from `Drive::writable_namespace`")]
+    ReadOnly,
+    /// The namespace is another controller's.
+    #[error("the namespace belongs to another drive than the queue")]
+    ForeignNamespace,
+    /// The drive cannot reach the buffer.
+    #[error("the buffer is not mapped for this drive; open both drives through one `DriveSet`")]
+    ForeignBuffer,
+    /// The buffer's window starts at an odd address.
+    #[error("the buffer's window must start at a multiple of 4 bytes")]
+    MisalignedBuffer,
+    /// It covers no blocks.
+    #[error("the request is empty; give it at least one block")]
+    Empty,
+    /// The size ends inside a block.
+    #[error("{bytes} bytes is not a multiple of the namespace's block size, {block_bytes}")]
+    NotWholeBlocks {
+        /// The size.
+        bytes: u64,
+        /// The namespace's block size.
+        block_bytes: usize,
+    },
+    /// It reaches past the end of the namespace.
+    #[error("{blocks} blocks from block {lba} reach past the end, at block {namespace_blocks}")]
+    OutOfRange {
+        /// Where it starts.
+        lba: u64,
+        /// Its length.
+        blocks: u64,
+        /// The namespace's length.
+        namespace_blocks: u64,
+    },
+    /// The protection mode maps each buffer for its I/O, and that failed.
+    #[error(
+        "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than \
+         vfio's 65,535 mappings in flight"
+    )]
+    NotMapped(std::io::ErrorKind),
+    /// The drive lacks this command.
+    #[error("the drive does not support {0}")]
+    Unsupported(&'static str),
+}

@@ -1,0 +1,330 @@
+//! `bind` as a transaction: check, change, prove DMA, and undo it all on any failure.
+
+use std::{collections::BTreeMap, fs::File};
+
+use serde::Serialize;
+use vroom_dma::{
+    Host, PageSize,
+    backend::BackendKind,
+    hugepages::Pool,
+    pci::{Function, PciAddress},
+};
+use vroom_error::{Error, Result};
+
+use crate::{
+    change::Change,
+    choice::Choice,
+    claim::Claim,
+    devices::{consent_token, ensure_root, is_root},
+    driver::{Driver, Proof},
+    journal::{Journal, Record},
+    kept_features,
+    kernel::KernelView,
+    plan::Request,
+    ports::Identity,
+    usage::Usage,
+};
+
+const DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
+
+/// How to bind.
+#[derive(Clone, Debug, Default)]
+pub struct BindOptions {
+    /// `Auto` serves both vfio and iommufd.
+    pub backend: Choice<BackendKind>,
+    /// `Auto` is 2 MiB where the machine has such pages.
+    pub page_size: Choice<PageSize>,
+    /// How much hugepage memory to have free for each drive. The default is 128 MiB.
+    pub memory_bytes: Option<u64>,
+    /// The user to give the drives to.
+    pub uid: Option<u32>,
+    /// The serial numbers of drives that may be written to until they are unbound.
+    pub destroy: Vec<String>,
+}
+
+/// A drive that is ready for use.
+#[derive(Clone, Debug, Serialize)]
+pub struct Bound {
+    /// The name to use from now on.
+    pub address: PciAddress,
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+    /// The backend through which DMA was proved.
+    pub backend: BackendKind,
+    /// The size in bytes of the pages that DMA was proved with.
+    pub page_size: usize,
+    /// Whether it may be written to without naming its serial number again.
+    pub writable: bool,
+}
+
+/// A `bind` that has passed its checks and changed nothing yet.
+pub struct Binding {
+    request: Request,
+    options: BindOptions,
+    changes: Vec<Change>,
+    journal: Journal,
+    /// The drives that the kernel holds.
+    views: BTreeMap<PciAddress, KernelView>,
+    /// Root holds this until the drives are detached.
+    claim: Claim,
+    is_leased: bool,
+    _lock: Option<File>,
+}
+
+impl Binding {
+    /// Checks that `functions` can be bound, and works out how. Without root, not every use of a
+    /// drive can be seen, and the plan cannot be applied.
+    pub fn plan(host: &Host, mut functions: Vec<Function>, options: &BindOptions) -> Result<Self> {
+        functions.sort_by_key(Function::address);
+        functions.dedup_by_key(|function| function.address());
+        if functions.is_empty() {
+            return Err(Error::invalid("no drive was named", "name one from `vroomctl list`"));
+        }
+        let lock = is_root().then(|| Journal::lock(host)).transpose()?;
+        let journal = Journal::recover(host);
+
+        let (mut views, mut claim) = (BTreeMap::new(), Claim::default());
+        for function in &functions {
+            views.extend(KernelView::settled(function, 0).map(|view| (function.address(), view)));
+            match is_root() {
+                true => claim.take(function, None)?,
+                false => Usage::of(function, &journal).ensure_none_found()?,
+            }
+        }
+        let request = fill_in_defaults(host, functions, options, &journal);
+        request.check()?;
+        if views.len() == request.functions.len() {
+            let serials = views.iter().map(|(at, view)| consent_token(&view.serial, *at));
+            ensure_serials_match(&options.destroy, &serials.collect::<Vec<_>>())?;
+        }
+        let changes = request.changes(&journal)?;
+        let options = options.clone();
+        Ok(Self { request, options, changes, journal, views, claim, is_leased: false, _lock: lock })
+    }
+
+    /// Makes the binding last only as long as the caller holds each drive's [`Lease`](crate::Lease).
+    /// After that, [`unbind_abandoned`](crate::unbind_abandoned) undoes it.
+    pub fn leased(self) -> Self {
+        Self { is_leased: true, ..self }
+    }
+
+    /// What [`apply`](Self::apply) will do, in words.
+    pub fn steps(&self) -> Vec<String> {
+        let proofs = self.request.functions.iter().map(proof_step);
+        self.changes
+            .iter()
+            .map(Change::to_string)
+            .chain(proofs)
+            .chain([RECORD_STEP.into()])
+            .collect()
+    }
+
+    /// Whether the drives will be able to reach all of the machine's memory.
+    pub fn is_unprotected(&self) -> bool {
+        self.request.is_phys()
+    }
+
+    /// Binds the drives, calling `before_step` with each step. If that or a step fails, the
+    /// machine is put back as it was.
+    pub fn apply(
+        mut self,
+        driver: &dyn Driver,
+        mut before_step: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Vec<Bound>> {
+        ensure_root("bind")?;
+        let original = self.journal.clone();
+        self.write_ahead()?;
+        self.transact(driver, &mut before_step).map_err(|error| match self.roll_back(original) {
+            Ok(()) => error,
+            Err(second) => Error::not_ready(
+                format!("{error}\nundoing the bind failed too: {second}"),
+                "run `vroomctl unbind` on the same drives",
+            ),
+        })
+    }
+
+    /// Records all that is planned, so that `unbind` knows what to return to wherever we are killed.
+    fn write_ahead(&mut self) -> Result<()> {
+        for entry in &mut self.journal.changes {
+            entry.drives.extend(self.request.relying_on(&entry.change));
+        }
+        let changes = self.changes.clone();
+        self.journal.changes.extend(changes.into_iter().map(|change| self.request.entry(change)));
+        for address in self.request.functions.iter().map(Function::address) {
+            let record = self.journal.drives.entry(address).or_insert_with(|| Record {
+                model: String::new(),
+                serial: String::new(),
+                bytes: 0,
+                is_phys: self.request.is_phys(),
+                page_size: self.request.page_size,
+                may_destroy: false,
+                memory_bytes: self.request.memory_bytes,
+                host_memory_bytes: 0,
+                has_other_controllers: None,
+                disks: 0,
+                binding_id: None,
+                is_leased: false,
+            });
+            record.disks = self.views.get(&address).map_or(record.disks, |view| view.disks.len());
+            record.is_leased = self.is_leased;
+        }
+        self.journal.save(&self.request.host)
+    }
+
+    fn transact(
+        &mut self,
+        driver: &dyn Driver,
+        before_step: &mut impl FnMut(&str) -> Result<()>,
+    ) -> Result<Vec<Bound>> {
+        let first = self.journal.changes.len() - self.changes.len();
+        let last_detach = self.changes.iter().rposition(|it| matches!(it, Change::Detach { .. }));
+        for step in 0..self.changes.len() {
+            before_step(&self.changes[step].to_string())?;
+            self.make(first + step)?;
+            if Some(step) == last_detach {
+                // An open disk would keep the kernel from giving out the same names again.
+                self.claim = Claim::default();
+            }
+        }
+
+        let mut bound = Vec::new();
+        for function in self.request.functions.clone() {
+            before_step(&proof_step(&function))?;
+            bound.push(self.prove_and_record(driver, &function)?);
+        }
+        let serials: Vec<_> = bound.iter().map(|drive| drive.serial.clone()).collect();
+        ensure_serials_match(&self.options.destroy, &serials)?;
+        before_step(RECORD_STEP)?;
+        self.reserve_host_memory();
+        for function in &self.request.functions {
+            kept_features::create(function, self.options.uid)?;
+        }
+        self.journal.save(&self.request.host)?;
+        Ok(bound)
+    }
+
+    /// Makes the change of one entry in the journal.
+    fn make(&mut self, index: usize) -> Result<()> {
+        let host = &self.request.host;
+        self.journal.changes[index].change.prepare(host)?;
+        self.journal.save(host)?;
+        let change = &mut self.journal.changes[index].change;
+        let applied = change.apply(host);
+        change.settle(host);
+        applied?;
+        self.journal.save(host)
+    }
+
+    /// Only Identify has told us who wants a host memory buffer.
+    fn reserve_host_memory(&mut self) {
+        let wants_some = |function: &Function| {
+            self.journal.record(function).is_some_and(|record| record.host_memory_bytes > 0)
+        };
+        if self.request.functions.iter().any(wants_some) {
+            // Without these pages, `auto` takes smaller ones, or results say that the buffer is short.
+            for change in self.request.hugepages(&self.journal).unwrap_or_default() {
+                self.journal.changes.push(self.request.entry(change));
+                let _ = self.make(self.journal.changes.len() - 1);
+            }
+        }
+    }
+
+    fn prove_and_record(&mut self, driver: &dyn Driver, function: &Function) -> Result<Bound> {
+        let (address, request) = (function.address(), &self.request);
+        let backend =
+            if request.is_phys() { Choice::Exactly(request.backend) } else { self.options.backend };
+        let Proof { backend, identity, bytes, host_memory_bytes } =
+            driver.prove_dma(function, backend, request.page_size)?;
+
+        let Identity { model, serial, has_other_controllers } = identity;
+        let serial = consent_token(&serial, address);
+        let earlier = self.journal.record(function);
+        let record = Record {
+            model,
+            bytes,
+            is_phys: request.is_phys(),
+            page_size: request.page_size,
+            may_destroy: self.options.destroy.iter().any(|named| named.trim() == serial)
+                || earlier.is_some_and(|record| record.may_destroy && record.serial == serial),
+            serial,
+            memory_bytes: request.memory_bytes,
+            host_memory_bytes,
+            has_other_controllers,
+            binding_id: function.binding_id(),
+            ..self.journal.drives[&address]
+        };
+        let bound = Bound {
+            address,
+            model: record.model.clone(),
+            serial: record.serial.clone(),
+            backend,
+            page_size: record.page_size.bytes(),
+            writable: record.may_destroy,
+        };
+        self.journal.drives.insert(address, record);
+        Ok(bound)
+    }
+
+    /// What cannot be undone stays in the journal, for `unbind` to try again.
+    fn roll_back(&mut self, original: Journal) -> Result<()> {
+        let host = &self.request.host;
+        self.claim = Claim::default();
+        for (address, record) in &mut self.journal.drives {
+            record.may_destroy &= original.drives.get(address).is_some_and(|old| old.may_destroy);
+        }
+        self.journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
+        // Undoing a change that was never made does nothing.
+        for index in (original.changes.len()..self.journal.changes.len()).rev() {
+            self.journal.undo(host, index)?;
+        }
+        for view in self.views.values() {
+            KernelView::settled(&view.function, view.disks.len());
+        }
+        let addresses = self.request.functions.iter().map(Function::address);
+        addresses.filter(|&at| !original.knows(at)).for_each(|at| kept_features::remove(host, at));
+        original.save(host)
+    }
+}
+
+const RECORD_STEP: &str = "record the binding in /run/vroom";
+
+fn proof_step(function: &Function) -> String {
+    format!("prove DMA to {} with an Identify command", function.address())
+}
+
+/// Binding again keeps what the earlier `bind` chose, unless told otherwise.
+fn fill_in_defaults(
+    host: &Host,
+    functions: Vec<Function>,
+    options: &BindOptions,
+    journal: &Journal,
+) -> Request {
+    let earlier = journal.record(&functions[0]);
+    let all_phys = functions.iter().all(|each| journal.record(each).is_some_and(|r| r.is_phys));
+    let usual_backend = if all_phys { BackendKind::Phys } else { BackendKind::Vfio };
+    let has_hugepages = Pool::machine_wide(PageSize::Size2M).exists(host);
+    let usual_size = if has_hugepages { PageSize::Size2M } else { PageSize::Size4K };
+    let page_size = options.page_size.explicit().or(earlier.map(|record| record.page_size));
+    let memory_bytes = options.memory_bytes.or(earlier.map(|record| record.memory_bytes));
+    Request {
+        host: host.clone(),
+        backend: options.backend.explicit().unwrap_or(usual_backend),
+        page_size: page_size.unwrap_or(usual_size),
+        memory_bytes: memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES),
+        uid: options.uid,
+        functions,
+    }
+}
+
+/// A serial number that matches no drive means that the user has another drive in mind.
+pub fn ensure_serials_match(destroy: &[String], serials: &[String]) -> Result<()> {
+    let stray = destroy.iter().find(|named| !serials.iter().any(|serial| serial == named.trim()));
+    stray.map_or(Ok(()), |stray| {
+        Err(Error::not_ready(
+            format!("--destroy names {stray:?}, but the serial here is {}", serials.join(" or ")),
+            "check with `vroomctl list` that you named the drive you mean",
+        ))
+    })
+}

@@ -1,0 +1,311 @@
+use std::{
+    ffi::CString,
+    fmt, fs, io,
+    os::unix::fs::{MetadataExt, chown},
+    path::PathBuf,
+    process::{Command, Output},
+};
+
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use serde::{Deserialize, Serialize};
+use vroom_dma::{
+    Context, Error, Host, PageSize, Result,
+    backend::{self, Node, phys},
+    hugepages::Pool,
+    pci::{Function, PciAddress},
+    units::printable,
+};
+
+use crate::child::tie_to_this_thread;
+
+/// One change to the machine, holding what is needed to take it back.
+///
+/// To survive a kill at any point, store it after each of [`prepare`](Self::prepare) and
+/// [`prepare_undo`](Self::prepare_undo), and [`settle`](Self::settle) what you load.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the fields mean the same in every variant")]
+pub enum Change {
+    /// Loads the module of a PCI driver. `modules` are all that come with it.
+    LoadDriver { driver: String, modules: Vec<String> },
+    /// Grows a hugepage pool. While its pages are being added or removed, `base` is the pool's size
+    /// without them.
+    AddHugepages { pool: Pool, pages: u64, base: Option<u64> },
+    /// Mounts hugetlbfs for the phys backend.
+    MountHugepages { page_size: PageSize },
+    /// Takes a device from its driver.
+    Detach { address: PciAddress, driver: String },
+    /// Lets physical addresses pass through the IOMMU for a device's group.
+    IdentityMap { address: PciAddress, previous: String },
+    /// Lets no other driver take the device.
+    Override { address: PciAddress, driver: String, previous: String },
+    /// Gives a device to the driver that its override names.
+    Attach { address: PciAddress, driver: String },
+    /// Gives a device node to a user.
+    Grant { address: PciAddress, node: Node, uid: u32, previous_uid: Option<u32> },
+}
+
+fn driver_path(driver: &str, attribute: &str) -> String {
+    format!("/sys/bus/pci/drivers/{driver}/{attribute}")
+}
+
+impl Change {
+    /// Notes what making the change is about to replace.
+    pub fn prepare(&mut self, host: &Host) -> Result<()> {
+        match self {
+            Self::LoadDriver { driver, modules } => {
+                let (loaded, steps) =
+                    (loaded_modules(host), modprobe(&["--show-depends", driver])?);
+                *modules = steps.lines().rev().filter_map(inserted_module).collect();
+                modules.retain(|module| !loaded.contains(module));
+            }
+            Self::AddHugepages { pool, base, .. } => *base = Some(pool.total(host)),
+            Self::Grant { address, node, previous_uid, .. } => {
+                let path = node_path(&Function::find(host, *address)?, *node);
+                *previous_uid = path.and_then(|path| Some(path.metadata().ok()?.uid()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Returns whether this has noted something, without which a second undo would go too far.
+    pub fn prepare_undo(&mut self, host: &Host) -> bool {
+        let Self::AddHugepages { pool, pages: pages @ 1.., base } = self else { return false };
+        *base = Some(pool.total(host).saturating_sub(*pages));
+        true
+    }
+
+    /// Finds out how much of a change stands, after it was prepared.
+    pub fn settle(&mut self, host: &Host) {
+        if let Self::AddHugepages { pool, pages, base } = self
+            && let Some(base) = base.take()
+        {
+            *pages = pool.total(host).saturating_sub(base).min(*pages);
+        }
+    }
+
+    /// Makes a change that was prepared, or fails and leaves no part of it behind.
+    pub fn apply(&mut self, host: &Host) -> Result<()> {
+        match self {
+            Self::LoadDriver { driver, modules } => {
+                let before = loaded_modules(host);
+                modprobe(&[driver])?;
+                // The kernel may have asked for more than modprobe foresaw.
+                *modules = loaded_modules(host);
+                modules.retain(|module| !before.contains(module));
+                Ok(())
+            }
+            Self::AddHugepages { pool, pages, .. } => add_hugepages(host, *pool, *pages),
+            Self::MountHugepages { page_size } => mount_hugepages(host, *page_size),
+            Self::Detach { address, driver } => {
+                host.write(driver_path(driver, "unbind"), &address.to_string())
+            }
+            Self::IdentityMap { address, .. } => {
+                set_attribute(&Function::find(host, *address)?, "iommu_group/type", "identity")
+            }
+            Self::Override { address, driver, .. } => {
+                set_attribute(&Function::find(host, *address)?, "driver_override", driver)
+            }
+            Self::Attach { address, driver } => attach(&Function::find(host, *address)?, driver),
+            Self::Grant { address, node, uid, .. } => {
+                set_owner(&Function::find(host, *address)?, *node, *uid)
+            }
+        }
+    }
+
+    /// Takes the change back, as far as it still stands. Nothing is taken from a driver that this
+    /// change did not name.
+    pub fn undo(&self, host: &Host) -> Result<()> {
+        let with_device = |address: &PciAddress, undo: &dyn Fn(Function) -> Result<()>| {
+            // A device that was unplugged took its settings with it.
+            Function::find(host, *address).map_or(Ok(()), undo)
+        };
+        match self {
+            Self::LoadDriver { driver, modules } => {
+                let entries = host.list(driver_path(driver, ""));
+                if !entries.iter().any(|name| name.parse::<PciAddress>().is_ok()) {
+                    // A module that something else has come to need may stay.
+                    modules.iter().for_each(|module| drop(run("rmmod", &[module])));
+                }
+                Ok(())
+            }
+            Self::AddHugepages { pages: 0, .. } => Ok(()),
+            Self::AddHugepages { pool, pages, .. } => {
+                pool.set_total(host, pool.total(host).saturating_sub(*pages))
+            }
+            Self::MountHugepages { page_size } => unmount_hugepages(host, *page_size),
+            Self::Detach { address, driver } => with_device(address, &|function| {
+                if function.driver().is_some() { Ok(()) } else { attach(&function, driver) }
+            }),
+            Self::IdentityMap { address, previous } => with_device(address, &|function| {
+                set_attribute(&function, "iommu_group/type", previous)
+            }),
+            Self::Override { address, previous, .. } => with_device(address, &|function| {
+                set_attribute(&function, "driver_override", previous)
+            }),
+            Self::Attach { address, driver } => with_device(address, &|function| {
+                if function.driver().as_ref() == Some(driver) { detach(&function) } else { Ok(()) }
+            }),
+            Self::Grant { previous_uid: None, .. } => Ok(()),
+            Self::Grant { address, node, previous_uid: Some(uid), .. } => {
+                with_device(address, &|function| set_owner(&function, *node, *uid))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LoadDriver { driver, .. } => write!(f, "load the {driver} module"),
+            Self::AddHugepages { pool, pages, .. } => {
+                write!(f, "reserve {pages} hugepages of {}", pool.page_size)?;
+                pool.node.map_or(Ok(()), |node| write!(f, " on NUMA node {node}"))
+            }
+            Self::MountHugepages { page_size } => {
+                write!(f, "mount hugetlbfs on {}", phys::mount_point(*page_size).display())
+            }
+            Self::Detach { address, driver } => write!(f, "detach {address} from {driver}"),
+            Self::IdentityMap { address, previous } => {
+                write!(f, "switch the IOMMU group of {address} from {previous} to identity")
+            }
+            Self::Override { address, driver, .. } => {
+                write!(f, "set the driver_override of {address} to {driver}")
+            }
+            Self::Attach { address, driver } => write!(f, "attach {address} to {driver}"),
+            Self::Grant { node: Node::Iommufd, uid, .. } => {
+                write!(f, "give /dev/iommu to uid {uid}")
+            }
+            Self::Grant { address, node, uid, .. } => {
+                let which = if *node == Node::Group { "group" } else { "device" };
+                write!(f, "give the VFIO {which} node of {address} to uid {uid}")
+            }
+        }
+    }
+}
+
+/// Sets one of a device's attributes, unless it has that value already.
+pub fn set_attribute(function: &Function, attribute: &str, value: &str) -> Result<()> {
+    let now = function.read(attribute);
+    if now.is_some_and(|now| now == value || now == "(null)" && value.is_empty()) {
+        return Ok(());
+    }
+    function.host().write(function.path(attribute), value)
+}
+
+/// Newest first, so that each comes before those that it depends on.
+fn loaded_modules(host: &Host) -> Vec<String> {
+    let table = host.read("/proc/modules").unwrap_or_default();
+    table.lines().filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
+}
+
+/// The module in a line of `modprobe --show-depends`, spelt as /proc/modules has it.
+fn inserted_module(line: &str) -> Option<String> {
+    let path = line.strip_prefix("insmod ")?.split(' ').next()?;
+    Some(path.rsplit('/').next()?.split_once(".ko")?.0.replace('-', "_"))
+}
+
+fn run(program: &str, arguments: &[&str]) -> io::Result<Output> {
+    tie_to_this_thread(Command::new(program).args(arguments), Vec::new()).output()
+}
+
+fn modprobe(arguments: &[&str]) -> Result<String> {
+    let output = run("modprobe", arguments).context("run modprobe")?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let complaint = printable(String::from_utf8_lossy(&output.stderr).trim());
+    Err(Error::not_ready(
+        format!("`modprobe {}` failed: {complaint}", arguments.join(" ")),
+        "install the modules of the running kernel",
+    ))
+}
+
+fn add_hugepages(host: &Host, pool: Pool, pages: u64) -> Result<()> {
+    let before = pool.total(host);
+    // Some kernels refuse outright to make 1 GiB pages after boot; the count below tells either way.
+    let _ = pool.set_total(host, before + pages);
+    let added = pool.total(host).saturating_sub(before);
+    if added >= pages {
+        return Ok(());
+    }
+    if added > 0 {
+        pool.set_total(host, before)?;
+    }
+    let size = pool.page_size;
+    Err(Error::not_ready(
+        format!("the kernel found only {added} of {pages} more hugepages of {size}"),
+        format!(
+            "ask for less with --memory, choose a smaller --page-size, or boot with \
+             hugepagesz={size} hugepages={}",
+            before + pages
+        ),
+    ))
+}
+
+fn mount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
+    let point = host.path(phys::mount_point(page_size));
+    let options = CString::new(format!("pagesize={},mode=0700", page_size.bytes())).unwrap();
+    let flags = MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOSUID;
+    fs::create_dir_all(&point).context(format!("create {}", point.display()))?;
+    mount("vroom", &point, "hugetlbfs", flags, &*options)
+        .inspect_err(|_| drop(fs::remove_dir(&point)))
+        .context(format!("mount hugetlbfs on {}", point.display()))
+}
+
+fn unmount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
+    let point = host.path(phys::mount_point(page_size));
+    match unmount(&point, UnmountFlags::empty()).map_err(io::Error::from) {
+        // EINVAL and ENOENT: somebody has unmounted it already.
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT)) => {
+            Err(error).context(format!("unmount {}", point.display()))
+        }
+        _ => {
+            let _ = fs::remove_dir(&point);
+            Ok(())
+        }
+    }
+}
+
+/// Takes a device from its driver, unless a process holds it. The caller must have made sure that
+/// the kernel does not use it.
+pub fn detach(function: &Function) -> Result<()> {
+    // The kernel would wait, beyond any signal, for the holder to let go.
+    backend::ensure_not_held(function)?;
+    function.host().write(function.path("driver/unbind"), &function.address().to_string())
+}
+
+/// Gives a device that has no driver to this one, whatever its `driver_override` says.
+pub fn attach(function: &Function, driver: &str) -> Result<()> {
+    let address = function.address();
+    let old_override = function.driver_override();
+    let is_in_the_way = !["", driver].contains(&old_override.as_str());
+    if is_in_the_way {
+        set_attribute(function, "driver_override", "")?;
+    }
+    // Unlike `new_id` or `drivers_probe`, this touches one device and waits for one driver.
+    let asked = function.host().write(driver_path(driver, "bind"), &address.to_string());
+    if is_in_the_way {
+        set_attribute(function, "driver_override", &old_override)?;
+    }
+    if function.driver().as_deref() == Some(driver) {
+        return Ok(());
+    }
+    let reason = asked.err().map_or(String::new(), |error| format!(" ({error})"));
+    Err(Error::not_ready(
+        format!("the {driver} driver did not take {address}{reason}"),
+        "`sudo dmesg` has the kernel's reason",
+    ))
+}
+
+/// None if this kernel has no such node.
+fn node_path(function: &Function, node: Node) -> Option<PathBuf> {
+    node.path(function).map(|path| function.host().path(path)).filter(|path| path.exists())
+}
+
+fn set_owner(function: &Function, node: Node, uid: u32) -> Result<()> {
+    node_path(function, node).map_or(Ok(()), |path| {
+        chown(&path, Some(uid), None).context(format!("change the owner of {}", path.display()))
+    })
+}

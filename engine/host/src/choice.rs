@@ -1,0 +1,45 @@
+use std::{fmt, str::FromStr};
+
+use vroom_error::{Error, Result};
+
+/// A setting that is either made by the user, and then honoured or refused, or left to us.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Choice<T> {
+    /// The best that works.
+    #[default]
+    Auto,
+    /// This or nothing.
+    Exactly(T),
+}
+
+impl<T> Choice<T> {
+    /// The user's choice, if there is one.
+    pub fn explicit(self) -> Option<T> {
+        match self {
+            Self::Auto => None,
+            Self::Exactly(value) => Some(value),
+        }
+    }
+}
+
+impl<T: FromStr<Err: fmt::Display>> FromStr for Choice<T> {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        text.parse()
+            .map(Self::Exactly)
+            .map_err(|error| Error::malformed(format!("{error}, or auto")))
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Choice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Exactly(value) => value.fmt(f),
+        }
+    }
+}

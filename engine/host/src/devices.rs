@@ -1,0 +1,68 @@
+//! The NVMe controllers of a machine, and which driver holds each.
+
+use vroom_dma::{
+    Host,
+    backend::BackendKind,
+    pci::{Function, PciAddress},
+};
+use vroom_error::{Error, Result};
+
+const NVME_CLASS: u32 = 0x01_08_02;
+pub(crate) const KERNEL_DRIVER: &str = "nvme";
+
+/// Every NVMe controller in the machine.
+pub fn controllers(host: &Host) -> Vec<Function> {
+    Function::all(host).into_iter().filter(|found| found.class() == Some(NVME_CLASS)).collect()
+}
+
+/// The NVMe controller at `address`.
+pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
+    let function = Function::find(host, address)?;
+    match function.class() {
+        Some(NVME_CLASS) => Ok(function),
+        class => Err(Error::invalid(
+            format!("{address} is not an NVMe controller: its class is {:06x}", class.unwrap_or(0)),
+            "find the drive's address with `vroomctl list`",
+        )),
+    }
+}
+
+/// Fails, with the command to run, unless `function` has the driver that `backend` needs.
+pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
+    let (address, driver) = (function.address(), function.driver());
+    if driver.as_deref() == Some(backend.kernel_driver()) {
+        return Ok(());
+    }
+    let flag = if backend == BackendKind::Phys { " --backend phys" } else { "" };
+    let bind = format!("sudo vroomctl bind {address}{flag}");
+    Err(match driver.as_deref() {
+        None => Error::not_ready(format!("{address} is not bound to any driver"), bind),
+        Some(KERNEL_DRIVER) => {
+            Error::not_ready(format!("the kernel's nvme driver holds {address}"), bind)
+        }
+        Some(other) => Error::not_ready(
+            format!("{address} is bound to {other}, which the {backend} backend cannot use"),
+            format!("sudo vroomctl unbind {address} && {bind}"),
+        ),
+    })
+}
+
+pub(crate) fn is_user_space_driver(driver: &str) -> bool {
+    BackendKind::ALL.iter().any(|backend| backend.kernel_driver() == driver)
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub(crate) fn ensure_root(verb: &str) -> Result<()> {
+    if is_root() {
+        return Ok(());
+    }
+    Err(Error::not_ready(format!("only root has permission to {verb} drives"), "run it with sudo"))
+}
+
+/// What stands for a drive in the consent to write to it.
+pub fn consent_token(serial: &str, address: PciAddress) -> String {
+    if serial.is_empty() { address.to_string() } else { serial.to_owned() }
+}

@@ -1,0 +1,320 @@
+//! Says whether a machine and its drives are ready, and what to do where they are not.
+
+use rustix::fs::{Access, access};
+use serde::Serialize;
+use vroom_dma::{
+    Host, PageSize,
+    backend::{self, BackendKind, checks},
+    hugepages::Pool,
+    pci::Function,
+    units::format_size,
+};
+use vroom_error::{Error, Problem, Result};
+
+use crate::{
+    choice::Choice,
+    devices::{controllers, ensure_bound, is_root, is_user_space_driver},
+    journal::Journal,
+    usage::Usage,
+};
+
+/// What one job of the default benchmark maps.
+const LEAST_LOCKED_BYTES: u64 = 2 << 20;
+
+/// How a check ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Nothing to do.
+    Ok,
+    /// It costs speed, or `bind` will see to it.
+    Warning,
+    /// It stands in the way.
+    Failed,
+}
+
+/// The result of one check.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What was checked.
+    pub check: &'static str,
+    /// The drive, unless it is about the whole machine.
+    pub device: Option<String>,
+    /// How it ended.
+    pub verdict: Verdict,
+    /// What was found.
+    pub detail: String,
+    /// The command or kernel parameter that mends it.
+    pub fix: Option<String>,
+}
+
+struct Examination {
+    backend: BackendKind,
+    page_size: Option<PageSize>,
+    device: Option<String>,
+    findings: Vec<Finding>,
+}
+
+/// Checks the machine and `named` drives, changing nothing. With none named, it looks at every
+/// drive, and what it finds there is no failure: a machine's own system disk is meant to be busy.
+pub fn doctor(
+    host: &Host,
+    named: &[Function],
+    backend: Choice<BackendKind>,
+    page_size: Choice<PageSize>,
+) -> Result<Vec<Finding>> {
+    let journal = Journal::load(host);
+    let record = named.first().and_then(|function| journal.record(function));
+    let bound_for = record.filter(|record| record.is_phys).map(|_| BackendKind::Phys);
+    let mut exam = Examination {
+        backend: backend.explicit().or(bound_for).unwrap_or(BackendKind::Vfio),
+        page_size: page_size.explicit().or(record.map(|record| record.page_size)),
+        device: None,
+        findings: Vec::new(),
+    };
+    exam.machine(host, named.iter().any(is_bound));
+    let drives = if named.is_empty() { controllers(host) } else { named.to_vec() };
+    let gravity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
+    drives.iter().for_each(|function| exam.drive(function, named, &journal, gravity));
+    Ok(exam.findings)
+}
+
+fn is_bound(function: &Function) -> bool {
+    function.driver().is_some_and(|driver| is_user_space_driver(&driver))
+}
+
+impl Examination {
+    fn note(
+        &mut self,
+        check: &'static str,
+        gravity: Verdict,
+        result: Result<String, impl Into<Error>>,
+    ) {
+        let (verdict, detail, fix) = match result.map_err(Into::into) {
+            Ok(detail) => (Verdict::Ok, detail, None),
+            Err(error) => {
+                let Problem { cause, fix } = Error::problem(&error);
+                (gravity, cause, fix)
+            }
+        };
+        self.findings.push(Finding { check, device: self.device.clone(), verdict, detail, fix });
+    }
+
+    fn machine(&mut self, host: &Host, is_bound: bool) {
+        use Verdict::{Failed, Warning};
+
+        let (backend, is_phys) = (self.backend, self.backend == BackendKind::Phys);
+        if !is_phys {
+            let iommus = checks::iommus(host).map(|names| names.join(", "));
+            let has_iommu = iommus.is_ok();
+            self.note("iommu", Failed, iommus);
+            if has_iommu {
+                let remapping = checks::interrupt_remapping(host).map(|()| "on".into());
+                self.note("interrupt_remapping", Failed, remapping);
+            }
+        }
+        let driver = checks::driver_available(host, backend).and_then(|()| match backend {
+            BackendKind::Iommufd => checks::iommufd_available(host),
+            _ => Ok(()),
+        });
+        self.note(
+            "modules",
+            Failed,
+            driver.map(|()| format!("{} is there", backend.kernel_driver())),
+        );
+        let lockdown = match checks::lockdown(host) {
+            Err(_) if !is_phys => Ok("on, which only phys minds".into()),
+            verdict => verdict.map(|()| "off".into()),
+        };
+        self.note("lockdown", Failed, lockdown);
+
+        let page_size = self.page_size.unwrap_or(PageSize::Size2M);
+        if is_phys {
+            let usable = checks::phys_page_size(page_size).map(|()| page_size.to_string());
+            self.note("page_size", Failed, usable);
+        }
+        let is_too_late = is_bound || !Pool::machine_wide(page_size).exists(host);
+        let gravity = if is_too_late && self.page_size.is_some() { Failed } else { Warning };
+        self.note("hugepages", gravity, hugepages(host, page_size));
+        self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
+    }
+
+    fn drive(
+        &mut self,
+        function: &Function,
+        together: &[Function],
+        journal: &Journal,
+        gravity: Verdict,
+    ) {
+        self.device = Some(function.address().to_string());
+        let usage = Usage::of(function, journal);
+        let unused = match is_root() {
+            true => usage.ensure_unused().map(|()| "nothing uses it"),
+            false => usage.ensure_none_found().map(|()| "no use that this user can see"),
+        };
+        self.note("in_use", gravity, unused.map(String::from));
+
+        if self.backend != BackendKind::Phys {
+            let leaving: Vec<_> = together.iter().map(Function::address).collect();
+            let group = checks::group_is_free(function, &leaving)
+                .and(checks::no_firmware_region(function))
+                .and(checks::iommu_group(function));
+            self.note("iommu_group", gravity, group.map(|number| format!("{number}, no blockers")));
+        } else if is_bound(function) {
+            let untranslated = checks::untranslated(function).map(|()| "untranslated".into());
+            self.note("iommu_group", gravity, untranslated);
+        }
+
+        let bound = ensure_bound(function, self.backend);
+        if bound.is_ok() {
+            self.note("permissions", gravity, permissions(function, self.backend));
+        }
+        let driver_gravity = if is_bound(function) { gravity } else { Verdict::Warning };
+        self.note("driver", driver_gravity, bound.map(|()| self.backend.kernel_driver().into()));
+        if let Some(link) = checks::link(function, "current") {
+            self.note(
+                "link",
+                Verdict::Warning,
+                checks::link_at_full_speed(function).map(|()| link),
+            );
+        }
+    }
+}
+
+fn hugepages(host: &Host, page_size: PageSize) -> Result<String> {
+    let pool = Pool::machine_wide(page_size);
+    match pool.free(host) {
+        _ if !page_size.is_huge() => Ok("4k pages need none".into()),
+        0 if !pool.exists(host) => Err(checks::no_such_hugepages(page_size).into()),
+        0 => Err(Error::not_ready(
+            format!("no {page_size} hugepages are free"),
+            format!("sudo vroomctl bind DEVICE --page-size {page_size}"),
+        )),
+        free => Ok(format!("{free} of {page_size} are free")),
+    }
+}
+
+fn memlock(limit: Option<u64>, page_size: PageSize) -> vroom_dma::Result<String> {
+    let needed = LEAST_LOCKED_BYTES.max(page_size.bytes() as u64);
+    match limit {
+        None => Ok("no limit".into()),
+        Some(allowed) if allowed < needed => Err(backend::memlock_error(needed, allowed)),
+        Some(allowed) => Ok(format!("buffers and queues can take up to {}", format_size(allowed))),
+    }
+}
+
+fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
+    let (address, nodes) = (function.address(), backend.nodes(function));
+    let nodes = nodes.ok_or_else(|| match backend {
+        BackendKind::Iommufd => checks::no_iommufd(),
+        _ => vroom_dma::Error::not_ready(
+            "its device nodes are missing",
+            "make the host's /dev visible here",
+        ),
+    })?;
+    let is_closed =
+        |node: &&_| access(function.host().path(node), Access::READ_OK | Access::WRITE_OK).is_err();
+    let Some(closed) = nodes.iter().find(is_closed) else {
+        return Ok("this user may open it".into());
+    };
+    let fix = match backend {
+        BackendKind::Phys => "run as root".to_owned(),
+        _ => format!("sudo vroomctl bind {address} --user $USER"),
+    };
+    Err(Error::not_ready(format!("no permission to open {}", closed.display()), fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    const DRIVE: &str = "sys/bus/pci/devices/0000:01:00.0";
+
+    /// The findings that are not fine, on a healthy made-up machine with these files replaced.
+    fn complaints(backend: &str, changes: &[(&str, &str)]) -> Vec<(&'static str, Verdict, String)> {
+        let root = tempfile::tempdir().unwrap();
+        let healthy = [
+            ("sys/class/iommu/dmar0/uevent", ""),
+            ("proc/interrupts", "9: 0 IR-IO-APIC 9-fasteoi acpi"),
+            ("proc/sys/kernel/osrelease", "6.1"),
+            ("lib/modules/6.1/modules.dep", "a/vfio-pci.ko.xz:\nb/uio_pci_generic.ko:"),
+            ("sys/kernel/security/lockdown", "[none] integrity"),
+            ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "8"),
+            ("DRIVE/class", "0x010802"),
+            ("DRIVE/current_link_speed", "16.0 GT/s PCIe"),
+            ("DRIVE/max_link_speed", "16.0 GT/s PCIe"),
+            ("DRIVE/current_link_width", "4"),
+            ("DRIVE/max_link_width", "4"),
+        ];
+        for (path, content) in healthy.iter().chain(changes) {
+            let path = root.path().join(path.replace("DRIVE", DRIVE));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        symlink("../groups/14", root.path().join(DRIVE).join("iommu_group")).unwrap();
+
+        let host = Host::at(root.path());
+        let drives = crate::devices::controllers(&host);
+        let findings = doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto).unwrap();
+        // Not yet bound, and the memlock limit is the test's own.
+        let is_news = |finding: &Finding| {
+            finding.verdict != Verdict::Ok && !["driver", "memlock"].contains(&finding.check)
+        };
+        findings
+            .into_iter()
+            .filter(is_news)
+            .map(|it| (it.check, it.verdict, it.fix.unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn each_fault_is_found_alone_and_comes_with_its_fix() {
+        assert_eq!(complaints("auto", &[]), []);
+        let locked_down = ("sys/kernel/security/lockdown", "none [integrity]");
+        assert_eq!(complaints("vfio", &[locked_down]), []);
+        let reserved = |regions| ("sys/bus/pci/devices/groups/14/reserved_regions", regions);
+        assert_eq!(complaints("auto", &[reserved("0x1 0x2 msi\n0x3 0x4 direct-relaxable")]), []);
+        let no_pages = ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "0");
+        for (backend, change, check, verdict, fix) in [
+            ("phys", locked_down, "lockdown", Verdict::Failed, "Secure Boot"),
+            (
+                "auto",
+                ("proc/interrupts", "9: 0 IO-APIC"),
+                "interrupt_remapping",
+                Verdict::Failed,
+                "intremap=on",
+            ),
+            (
+                "auto",
+                ("lib/modules/6.1/modules.dep", ""),
+                "modules",
+                Verdict::Failed,
+                "CONFIG_VFIO_PCI",
+            ),
+            (
+                "auto",
+                reserved("0x1 0x2 msi\n0x3 0x4 direct"),
+                "iommu_group",
+                Verdict::Failed,
+                "firmware",
+            ),
+            ("iommufd", ("unrelated", ""), "modules", Verdict::Failed, "CONFIG_IOMMUFD"),
+            ("auto", no_pages, "hugepages", Verdict::Warning, "--page-size 2m"),
+            ("auto", ("DRIVE/current_link_width", "2"), "link", Verdict::Warning, "faster slot"),
+        ] {
+            let found = complaints(backend, &[change]);
+            assert!(
+                matches!(&found[..], [only] if (only.0, only.1) == (check, verdict) && only.2.contains(fix)),
+                "{found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_low_memlock_limit_gives_both_figures() {
+        let message = memlock(Some(65536), PageSize::Size2M).unwrap_err().to_string();
+        assert!(message.contains("needs 2097152 bytes") && message.contains("allows 65536 bytes"));
+    }
+}

@@ -1,0 +1,33 @@
+//! What `bind` and `unbind` need of the user-space driver, which is a layer above them.
+
+use vroom_dma::{PageSize, backend::BackendKind, pci::Function};
+use vroom_error::Result;
+use vroom_spec::Feature;
+
+use crate::{choice::Choice, ports::Identity};
+
+/// A user-space driver.
+pub trait Driver: Sync {
+    /// Resets a bound device, has it do DMA, and closes it again.
+    fn prove_dma(
+        &self,
+        function: &Function,
+        backend: Choice<BackendKind>,
+        page_size: PageSize,
+    ) -> Result<Proof>;
+
+    /// Sets features of a bound drive to these values, as far as it can.
+    fn restore_features(&self, function: &Function, values: &[(Feature, u32)]);
+}
+
+/// What a device has said of itself through DMA.
+pub struct Proof {
+    /// The backend that worked.
+    pub backend: BackendKind,
+    /// Its model and serial number.
+    pub identity: Identity,
+    /// The size of all its namespaces.
+    pub bytes: u64,
+    /// The size of the host memory buffer that it wants.
+    pub host_memory_bytes: u64,
+}

@@ -1,0 +1,183 @@
+//! What `bind` has changed, written down before each change is made.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+use vroom_dma::{
+    Context, Host, PageSize,
+    pci::{Function, PciAddress},
+};
+use vroom_error::{Error, Result};
+
+use crate::{
+    change::Change,
+    devices::{KERNEL_DRIVER, controllers},
+    kept_features,
+    replacement::Replacement,
+    run_directory::{DIRECTORY, open_lock_file},
+};
+
+pub(crate) const FILE: &str = "/run/vroom/bound.json";
+
+/// The drives that are bound, and the changes that were made for them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub(crate) drives: BTreeMap<PciAddress, Record>,
+    /// Oldest first, and not all of them need have been made. A change is undone when the last
+    /// drive that relies on it is unbound.
+    pub(crate) changes: Vec<Entry>,
+    /// Drives that were bound when an earlier journal was damaged or deleted.
+    #[serde(default)]
+    pub(crate) lost: BTreeSet<PciAddress>,
+    #[serde(skip)]
+    pub(crate) is_damaged: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub change: Change,
+    pub drives: BTreeSet<PciAddress>,
+}
+
+/// One bound drive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+    /// The size of all its namespaces.
+    pub bytes: u64,
+    /// Whether it was bound for the phys backend.
+    pub is_phys: bool,
+    /// The page size that it was bound for.
+    pub page_size: PageSize,
+    /// Whether its serial number was given with `--destroy`.
+    pub may_destroy: bool,
+    pub(crate) memory_bytes: u64,
+    /// What its host memory buffer takes, on top of that.
+    #[serde(default)]
+    pub(crate) host_memory_bytes: u64,
+    #[serde(default)]
+    pub(crate) has_other_controllers: Option<bool>,
+    /// How many block devices the kernel had for it.
+    pub(crate) disks: usize,
+    /// None while it is being bound or unbound.
+    pub(crate) binding_id: Option<u64>,
+    /// It is bound for the holder of its [`Lease`](crate::Lease), and for no longer.
+    #[serde(default)]
+    pub(crate) is_leased: bool,
+}
+
+impl Journal {
+    /// Reads the journal, which needs no root. One that cannot be read counts as empty: it then
+    /// grants no consent, and `unbind` says what it could not restore.
+    pub fn load(host: &Host) -> Self {
+        match fs::read(host.path(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
+            read => (read.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+                .unwrap_or(Self { is_damaged: true, ..Self::default() }),
+        }
+    }
+
+    /// Reads it for making changes, and works out how far a killed process got with its last one.
+    pub(crate) fn recover(host: &Host) -> Self {
+        let mut journal = Self::load(host);
+        journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
+        for function in controllers(host) {
+            let may_be_ours =
+                journal.is_damaged && function.driver().as_deref() != Some(KERNEL_DRIVER);
+            let was_ours = kept_features::exist_for(host, function.address());
+            if (may_be_ours || was_ours) && !journal.knows(function.address()) {
+                journal.lost.insert(function.address());
+            }
+        }
+        journal
+    }
+
+    /// The record of `function`, unless it has been rebound by other means since: the drive may
+    /// have gained data then, so consent must not carry over.
+    pub fn record(&self, function: &Function) -> Option<&Record> {
+        let record = self.drives.get(&function.address())?;
+        (record.binding_id.is_some() && record.binding_id == function.binding_id())
+            .then_some(record)
+    }
+
+    /// Whether a drive has been bound, or partly so, and not unbound since.
+    pub fn knows(&self, address: PciAddress) -> bool {
+        self.drives.contains_key(&address)
+            || self.lost.contains(&address)
+            || self.changes.iter().any(|entry| entry.drives.contains(&address))
+    }
+
+    /// Takes one change back, with the journal written ahead where a repeat would do harm.
+    pub(crate) fn undo(&mut self, host: &Host, index: usize) -> Result<()> {
+        let is_written_ahead = match self.changes[index].change.prepare_undo(host) {
+            true => self.save(host),
+            false => Ok(()),
+        };
+        let change = &mut self.changes[index].change;
+        let undone = match is_written_ahead {
+            Ok(()) => change.undo(host).map_err(Error::from),
+            Err(error) => Err(Error::not_ready(
+                format!("{}, so the step to {change} is not undone", error.cause()),
+                format!("make {DIRECTORY} writable, and unbind again"),
+            )),
+        };
+        change.settle(host);
+        undone
+    }
+
+    /// Keeps every other `bind` and `unbind` waiting until the file is dropped.
+    pub(crate) fn lock(host: &Host) -> Result<File> {
+        let file = open_lock_file(host, "lock")?;
+        file.lock().context(format!("lock {DIRECTORY}/lock"))?;
+        Ok(file)
+    }
+
+    /// Returns once no `bind` or `unbind` is under way. Those wait for their turn by themselves;
+    /// this is for a caller that wants to be able to give the wait up.
+    pub fn wait_until_idle(host: &Host) {
+        drop(Self::lock(host));
+    }
+
+    pub(crate) fn save(&self, host: &Host) -> Result<()> {
+        let path = host.path(FILE);
+        let write = || {
+            if self.drives.is_empty() && self.changes.is_empty() && self.lost.is_empty() {
+                return if path.exists() { fs::remove_file(&path) } else { Ok(()) };
+            }
+            let mut text = serde_json::to_vec(self)?;
+            // The spare room lets a later save succeed on a full file system.
+            text.resize((text.len() + 512).next_multiple_of(4096), b' ');
+            let replace = || {
+                let mut draft = Replacement::new(&path)?;
+                draft.set_mode(0o644)?;
+                draft.write_all(&text)?;
+                draft.commit()
+            };
+            replace().or_else(|error| match error.kind() {
+                io::ErrorKind::StorageFull => overwrite(&path, text.trim_ascii_end()),
+                _ => Err(error),
+            })
+        };
+        Ok(write().context(format!("write {FILE}"))?)
+    }
+}
+
+/// One write into the room that the file has already.
+fn overwrite(path: &Path, text: &[u8]) -> io::Result<()> {
+    let room = path.metadata().map_or(0, |file| file.len());
+    if text.len() as u64 > room {
+        return Err(rustix::io::Errno::NOSPC.into());
+    }
+    let mut padded = text.to_vec();
+    padded.resize(room as usize, b' ');
+    File::options().write(true).open(path)?.write_all_at(&padded, 0)
+}

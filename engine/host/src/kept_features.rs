@@ -1,0 +1,96 @@
+//! The features that hold until `unbind`, although closing a drive resets it.
+//!
+//! Each bound drive has a file for them, which belongs to whoever the drive was given to. Only the
+//! drive's holder writes it, so it needs no lock.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::unix::fs::{FileExt, PermissionsExt, fchown},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use vroom_dma::{
+    Context, Host,
+    pci::{Function, PciAddress},
+};
+use vroom_error::{Error, Result};
+use vroom_spec::Feature;
+
+use crate::run_directory::DIRECTORY;
+
+/// The content is padded to this size, so that one write replaces all of it.
+const FILE_BYTES: usize = 4096;
+
+/// One feature, with dword 11 of its Set Features.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Setting {
+    /// FID.
+    pub id: u8,
+    /// What it is set to.
+    pub value: u32,
+    /// What it was before, for `unbind`.
+    pub original: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Content {
+    binding_id: Option<u64>,
+    settings: Vec<Setting>,
+}
+
+fn path(host: &Host, address: PciAddress) -> PathBuf {
+    host.path(format!("{DIRECTORY}/features-{address}"))
+}
+
+/// The file is also a trace of our `bind` that outlasts the journal.
+pub(crate) fn exist_for(host: &Host, address: PciAddress) -> bool {
+    path(host, address).exists()
+}
+
+/// Makes the file unless it is there, and gives it to the drive's user.
+pub(crate) fn create(function: &Function, uid: Option<u32>) -> Result<()> {
+    let path = path(function.host(), function.address());
+    let create = || {
+        let file = File::options().append(true).create(true).open(&path)?;
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        fchown(&file, uid, None)
+    };
+    Ok(create().context(format!("create {}", path.display()))?)
+}
+
+pub(crate) fn remove(host: &Host, address: PciAddress) {
+    // A file that stays is void, because its binding has ended.
+    let _ = fs::remove_file(path(host, address));
+}
+
+/// Root reads this from a user's file, so it returns nothing but the features that can be kept.
+pub fn load(function: &Function) -> Vec<Setting> {
+    let file = File::open(path(function.host(), function.address())).ok();
+    let content = file.and_then(|file| {
+        serde_json::from_reader::<_, Content>(io::BufReader::new(file.take(FILE_BYTES as u64))).ok()
+    });
+    let current = content.filter(|content| content.binding_id == function.binding_id());
+    let mut settings = current.unwrap_or_default().settings;
+    settings.retain(|setting| Feature(setting.id).is_kept_until_unbind());
+    settings
+}
+
+/// Replaces the settings that are kept for this binding of the drive.
+pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
+    let (address, content) =
+        (function.address(), Content { binding_id: function.binding_id(), settings });
+    let write = || {
+        let file = File::options().write(true).open(path(function.host(), address))?;
+        let mut text = serde_json::to_vec(&content)?;
+        text.resize(FILE_BYTES, b' ');
+        file.write_all_at(&text, 0)
+    };
+    write().map_err(|error: io::Error| {
+        Error::not_ready(
+            format!("cannot record the setting in {DIRECTORY}, so it would be lost at exit: {error}"),
+            format!("add --save, or first: sudo vroomctl bind {address}, with --user unless you are root"),
+        )
+    })
+}

@@ -1,0 +1,179 @@
+//! A drive as the kernel's nvme driver shows it in sysfs.
+//!
+//! The numbers in a name say nothing: `nvme1n2` need not belong to `nvme1`, nor be namespace 2.
+
+use std::{
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use vroom_dma::{
+    Host,
+    pci::{Function, PciAddress},
+    processes::DeviceNumber,
+    units::printable,
+};
+use vroom_error::{Error, Result};
+use vroom_nvme::KernelTransport;
+
+use crate::devices::{KERNEL_DRIVER, controllers};
+
+const SUBSYSTEMS: &str = "/sys/class/nvme-subsystem";
+const SETTLE_TIME: Duration = Duration::from_secs(15);
+
+/// A controller that the kernel's driver holds.
+#[derive(Clone, Debug)]
+pub struct KernelView {
+    /// Its PCI function.
+    pub function: Function,
+    /// Its name, such as `nvme0`.
+    pub name: String,
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+    /// Whether the driver has finished starting it.
+    pub(crate) is_live: bool,
+    /// The block devices of its namespaces.
+    pub disks: Vec<Disk>,
+    /// The character devices of its namespaces, such as `ng0n1`.
+    pub(crate) generic_nodes: Vec<String>,
+}
+
+/// A namespace's block device.
+#[derive(Clone, Debug)]
+pub struct Disk {
+    /// Its name, such as `nvme0n1`.
+    pub name: String,
+    /// Its namespace's ID.
+    pub namespace_id: Option<u32>,
+    /// Its size.
+    pub bytes: u64,
+    /// The names of its partitions.
+    pub partitions: Vec<String>,
+}
+
+impl Disk {
+    fn read(host: &Host, name: String) -> Self {
+        let directory = Path::new("/sys/class/block").join(&name);
+        let mut partitions = host.list(&directory);
+        partitions.retain(|entry| host.exists(directory.join(entry).join("partition")));
+        Self {
+            namespace_id: host.read_number(directory.join("nsid")).map(|id| id as u32),
+            bytes: 512 * host.read_number(directory.join("size")).unwrap_or(0),
+            name,
+            partitions,
+        }
+    }
+
+    fn is_hidden(&self, host: &Host) -> bool {
+        host.read_number(format!("/sys/class/block/{}/hidden", self.name)) == Some(1)
+    }
+}
+
+impl KernelView {
+    /// The kernel's view of `function`, if its nvme driver holds it.
+    pub fn of(function: &Function) -> Option<Self> {
+        let host = function.host();
+        let name = host.list(function.path("nvme")).pop()?;
+        let directory = function.path("nvme").join(&name);
+        let text = |attribute| printable(&host.read(directory.join(attribute)).unwrap_or_default());
+        let is_disk = |entry: &String| host.exists(format!("/sys/class/block/{entry}"));
+        let disks_among = |entries: &[String]| -> Vec<Disk> {
+            entries.iter().filter(|e| is_disk(e)).map(|e| Disk::read(host, e.clone())).collect()
+        };
+
+        // With multipath, the controller has only hidden paths, and its subsystem has the disks.
+        let own = host.list(&directory);
+        let subsystems = host.list(SUBSYSTEMS).into_iter();
+        let mut subsystems = subsystems.map(|each| host.list(format!("{SUBSYSTEMS}/{each}")));
+        let shared = subsystems.find(|entries| entries.contains(&name)).unwrap_or_default();
+        let (paths, mut disks): (Vec<_>, Vec<_>) =
+            disks_among(&own).into_iter().partition(|disk| disk.is_hidden(host));
+        let has_path = |disk: &Disk| {
+            paths
+                .iter()
+                .any(|path| path.namespace_id.is_none_or(|id| Some(id) == disk.namespace_id))
+        };
+        // The kernel also hides a namespace that it cannot serve.
+        disks.extend(
+            disks_among(&shared).into_iter().filter(|disk| has_path(disk) && !disk.is_hidden(host)),
+        );
+
+        Some(Self {
+            function: function.clone(),
+            model: text("model"),
+            serial: text("serial"),
+            is_live: text("state") == "live",
+            disks,
+            generic_nodes: own.into_iter().chain(shared).filter(|e| e.starts_with("ng")).collect(),
+            name,
+        })
+    }
+
+    /// Waits, within limits, until the driver has started `function` and found this many disks.
+    pub fn settled(function: &Function, disks: usize) -> Option<Self> {
+        let started = Instant::now();
+        loop {
+            let view = Self::of(function);
+            let has_nodes = |view: &Self| {
+                view.disks.iter().all(|disk| function.host().exists(format!("/dev/{}", disk.name)))
+            };
+            let is_ready =
+                |view: &Self| view.is_live && view.disks.len() >= disks && has_nodes(view);
+            if view.as_ref().is_some_and(is_ready)
+                || function.driver().as_deref() != Some(KERNEL_DRIVER)
+                || started.elapsed() > SETTLE_TIME
+            {
+                return view;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// The way to send it admin commands.
+    pub fn transport(&self) -> Result<KernelTransport> {
+        let (host, node) = (self.function.host(), format!("/dev/{}", self.name));
+        let expected = host.read(format!("/sys/class/nvme/{}/dev", self.name));
+        let expected = expected.and_then(|text| DeviceNumber::parse(&text, false));
+        if expected.is_none() || DeviceNumber::of_node(&host.path(&node)) != expected {
+            let cause = format!("{node} is missing or another device");
+            return Err(Error::not_ready(cause, "run where the machine's own /dev is visible"));
+        }
+        KernelTransport::open(&host.path(node))
+    }
+
+    /// The controller behind a device node and, for a block device, its namespace.
+    pub fn resolve(host: &Host, path: &Path) -> Result<(PciAddress, Option<u32>)> {
+        let by_address = "name the drive by the PCI address that `vroomctl list` shows";
+        let shown = printable(&path.to_string_lossy());
+        let name = DeviceNumber::of_node(&host.path(path)).and_then(|number| {
+            let kind = if number.is_block { "block" } else { "char" };
+            host.link_name(format!("/sys/dev/{kind}/{}:{}", number.major, number.minor))
+        });
+        let Some(name) = name else {
+            let cause = format!("{shown} is no device node; a bound drive has none");
+            return Err(Error::invalid(cause, by_address));
+        };
+
+        let mut found = Vec::new();
+        for view in controllers(host).iter().filter_map(Self::of) {
+            if let Some(disk) = view.disks.iter().find(|disk| disk.partitions.contains(&name)) {
+                return Err(Error::invalid(
+                    format!("{shown} is a partition, and vroom takes only whole drives"),
+                    format!("name /dev/{} if all of it is yours to use", disk.name),
+                ));
+            }
+            let disk = view.disks.iter().find(|disk| disk.name == name);
+            if view.name == name || disk.is_some() {
+                found.push((view.function.address(), disk.and_then(|disk| disk.namespace_id)));
+            }
+        }
+        match found[..] {
+            [only] => Ok(only),
+            [] => Err(Error::invalid(format!("{shown} is not an NVMe drive on PCIe"), by_address)),
+            _ => Err(Error::invalid(format!("several controllers lead to {shown}"), by_address)),
+        }
+    }
+}

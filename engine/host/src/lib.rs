@@ -1,0 +1,42 @@
+//! Who uses a drive, taking it from the kernel, and giving it back.
+//!
+//! All that reads `/sys` or `/proc` takes a [`Host`](vroom_dma::Host), so a test can hand it a
+//! made-up tree.
+
+mod bind;
+mod block;
+mod change;
+mod child;
+mod choice;
+mod claim;
+mod devices;
+mod doctor;
+mod driver;
+mod journal;
+pub mod kept_features;
+mod kernel;
+mod lease;
+mod leftovers;
+mod plan;
+mod ports;
+mod replacement;
+mod run_directory;
+mod unbind;
+mod usage;
+
+pub use self::{
+    bind::{BindOptions, Binding, Bound, ensure_serials_match},
+    child::tie_to_this_thread,
+    choice::Choice,
+    claim::Claim,
+    devices::{consent_token, controllers, ensure_bound, find_controller},
+    doctor::{Finding, Verdict, doctor},
+    driver::{Driver, Proof},
+    journal::{Journal, Record},
+    kernel::{Disk, KernelView},
+    lease::{Lease, unbind_abandoned},
+    ports::Identity,
+    replacement::Replacement,
+    unbind::{Unbound, unbind},
+    usage::Usage,
+};

@@ -1,0 +1,253 @@
+//! Works out the changes that a `bind` needs, from the machine as it is. It changes nothing.
+
+use std::{collections::BTreeSet, os::unix::fs::MetadataExt};
+
+use vroom_dma::{
+    Host, PageSize,
+    backend::{
+        self, BackendKind, Node,
+        checks::{self, driver_is_loaded},
+        phys,
+    },
+    hugepages::Pool,
+    pci::{Function, PciAddress},
+    units::format_size,
+};
+use vroom_error::{Error, Result};
+
+use crate::{
+    change::Change,
+    devices::{KERNEL_DRIVER, controllers, ensure_bound, is_user_space_driver},
+    journal::{Entry, Journal},
+};
+
+const MIN_MEMORY_LEFT: u64 = 256 << 20;
+
+/// A `bind`, with every default filled in.
+pub(crate) struct Request {
+    pub host: Host,
+    pub functions: Vec<Function>,
+    /// Vfio stands for either IOMMU backend, unless iommufd was asked for.
+    pub backend: BackendKind,
+    pub page_size: PageSize,
+    pub memory_bytes: u64,
+    pub uid: Option<u32>,
+}
+
+impl Request {
+    fn addresses(&self) -> Vec<PciAddress> {
+        self.functions.iter().map(Function::address).collect()
+    }
+
+    pub fn is_phys(&self) -> bool {
+        self.backend == BackendKind::Phys
+    }
+
+    fn pool(&self, function: &Function) -> Pool {
+        Pool::near(&self.host, self.page_size, function.numa_node())
+    }
+
+    fn needs_identity(&self, function: &Function) -> bool {
+        self.is_phys() && checks::untranslated(function).is_err()
+    }
+
+    fn lacks_driver(&self, function: &Function) -> bool {
+        function.driver().as_deref() != Some(self.backend.kernel_driver())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let host = &self.host;
+        if self.is_phys() {
+            checks::phys_page_size(self.page_size)?;
+            checks::lockdown(host)?;
+            if self.uid.is_some() {
+                let cause = "phys gives access to all memory, so only root can use it";
+                return Err(Error::invalid(cause, "use --user with vfio or iommufd"));
+            }
+        }
+        if self.page_size.is_huge() && !Pool::machine_wide(self.page_size).exists(host) {
+            return Err(checks::no_such_hugepages(self.page_size).into());
+        }
+        checks::driver_available(host, self.backend)?;
+        if self.backend == BackendKind::Iommufd {
+            checks::iommufd_available(host)?;
+        }
+        self.functions.iter().try_for_each(|function| self.check_drive(function))
+    }
+
+    fn check_drive(&self, function: &Function) -> Result<()> {
+        let address = function.address();
+        if address.is_behind_vmd() {
+            let cause = format!("{address} is behind Intel VMD, which hides it from the IOMMU");
+            return Err(Error::not_ready(cause, "turn VMD off in the firmware"));
+        }
+        if function.read("sriov_numvfs").is_some_and(|count| count != "0") {
+            let cause = format!("{address} has virtual functions, which would stop with it");
+            let fix = format!(
+                "once nothing uses them: echo 0 | sudo tee {}",
+                function.path("sriov_numvfs").display()
+            );
+            return Err(Error::not_ready(cause, fix));
+        }
+        match function.driver().as_deref() {
+            None | Some(KERNEL_DRIVER) => {}
+            Some(driver) if is_user_space_driver(driver) => {
+                ensure_bound(function, self.backend)?;
+                backend::ensure_not_held(function)?;
+            }
+            Some(other) => {
+                let cause = format!("{address} is held by the {other} driver");
+                return Err(Error::not_ready(cause, "release it from that driver first"));
+            }
+        }
+        if self.needs_identity(function) {
+            checks::group_is_unbound(function, &self.addresses())?;
+        } else if !self.is_phys() {
+            checks::iommu_group(function)?;
+            checks::group_is_free(function, &self.addresses())?;
+            checks::no_firmware_region(function)?;
+        }
+        Ok(())
+    }
+
+    pub fn changes(&self, journal: &Journal) -> Result<Vec<Change>> {
+        let driver = self.backend.kernel_driver();
+        let mut changes = Vec::new();
+        if !driver_is_loaded(&self.host, driver) {
+            changes.push(Change::LoadDriver { driver: driver.into(), modules: Vec::new() });
+        }
+        changes.extend(self.hugepages(journal)?);
+        if self.is_phys() && !phys::is_mounted(&self.host, self.page_size) {
+            changes.push(Change::MountHugepages { page_size: self.page_size });
+        }
+
+        // A group's type changes only while none of its devices has a driver.
+        let moving =
+            self.functions.iter().filter(|f| self.lacks_driver(f) || self.needs_identity(f));
+        for function in moving.clone() {
+            let address = function.address();
+            changes.extend(function.driver().map(|driver| Change::Detach { address, driver }));
+        }
+        for function in self.one_per_group().filter(|function| self.needs_identity(function)) {
+            let previous = function.read("iommu_group/type").unwrap_or_default();
+            changes.push(Change::IdentityMap { address: function.address(), previous });
+        }
+        for function in moving {
+            let (address, previous) = (function.address(), function.driver_override());
+            changes.push(Change::Override { address, driver: driver.into(), previous });
+            changes.push(Change::Attach { address, driver: driver.into() });
+        }
+        changes.extend(self.uid.map(|uid| self.grants(uid)).transpose()?.into_iter().flatten());
+        Ok(changes)
+    }
+
+    fn one_per_group(&self) -> impl Iterator<Item = &Function> {
+        let mut seen = BTreeSet::new();
+        self.functions.iter().filter(move |function| seen.insert(function.iommu_group()))
+    }
+
+    /// Tops each pool up until what is free covers every drive that was bound for it.
+    pub fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
+        let mut pools: Vec<_> = self.functions.iter().map(|function| self.pool(function)).collect();
+        pools.sort_by_key(|pool| pool.node);
+        pools.dedup();
+        pools.retain(|pool| pool.page_size.is_huge());
+
+        let named = self.addresses();
+        let promised = |function: &Function| {
+            let record = journal.record(function);
+            let host_memory = record.map_or(0, |record| record.host_memory_bytes);
+            match record {
+                _ if named.contains(&function.address()) => {
+                    self.memory_bytes.saturating_add(host_memory)
+                }
+                Some(record) if record.page_size == self.page_size => {
+                    record.memory_bytes.saturating_add(host_memory)
+                }
+                _ => 0,
+            }
+        };
+        let all = controllers(&self.host);
+        let top_up = |pool: Pool| {
+            let users = all.iter().filter(|function| self.pool(function) == pool);
+            // Each drive may have a process of its own, and processes share no page.
+            let pages_for = |function| promised(function).div_ceil(self.page_size.bytes() as u64);
+            let wanted = users.map(pages_for).fold(0, u64::saturating_add);
+            let pages = wanted.saturating_sub(pool.free(&self.host));
+            (pages > 0).then_some((pool, pages))
+        };
+        let top_ups: Vec<_> = pools.into_iter().filter_map(top_up).collect();
+        let pages = top_ups.iter().map(|(_, pages)| pages).sum::<u64>();
+        self.ensure_memory_is_spare(pages.saturating_mul(self.page_size.bytes() as u64))?;
+        let add = |(pool, pages)| Change::AddHugepages {
+            pool,
+            pages,
+            base: Some(pool.total(&self.host)),
+        };
+        Ok(top_ups.into_iter().map(add).collect())
+    }
+
+    /// The kernel would hand over its last page, and then kill other programs to get some back.
+    fn ensure_memory_is_spare(&self, bytes: u64) -> Result<()> {
+        let available = self.host.available_memory().unwrap_or(u64::MAX);
+        let spare = available.saturating_sub(MIN_MEMORY_LEFT.max(available / 10));
+        if bytes <= spare {
+            return Ok(());
+        }
+        let (wanted, spare) = (format_size(bytes), format_size(spare));
+        let cause = format!(
+            "reserving {wanted} of hugepages would starve this machine, which can spare {spare}"
+        );
+        Err(Error::not_ready(cause, "ask for less with --memory, or use a smaller --page-size"))
+    }
+
+    fn grants(&self, uid: u32) -> Result<Vec<Change>> {
+        let owner = |function: &Function, node: Node| {
+            Some(self.host.path(node.path(function)?).metadata().ok()?.uid())
+        };
+        let first = &self.functions[0];
+        let mut nodes: Vec<_> = self.one_per_group().map(|each| (each, Node::Group)).collect();
+        nodes.extend(self.functions.iter().map(|function| (function, Node::Cdev)));
+        // There is one /dev/iommu, so a second user is left with vfio.
+        match owner(first, Node::Iommufd).filter(|other| ![0, uid].contains(other)) {
+            None => nodes.push((first, Node::Iommufd)),
+            Some(other) if self.backend == BackendKind::Iommufd => {
+                let cause = format!("/dev/iommu belongs to uid {other}");
+                return Err(Error::not_ready(cause, "use --backend vfio"));
+            }
+            Some(_) => {}
+        }
+        nodes.retain(|(function, node)| owner(function, *node) != Some(uid));
+        let grant = |(function, node): (&Function, Node)| Change::Grant {
+            address: function.address(),
+            node,
+            uid,
+            previous_uid: None,
+        };
+        Ok(nodes.into_iter().map(grant).collect())
+    }
+
+    pub fn entry(&self, change: Change) -> Entry {
+        Entry { drives: self.relying_on(&change), change }
+    }
+
+    /// Which of the drives rely on `change`, whoever it was made for.
+    pub fn relying_on(&self, change: &Change) -> BTreeSet<PciAddress> {
+        let group_of = |address| Function::find(&self.host, address).ok()?.iommu_group();
+        let relies = |function: &&Function| match change {
+            Change::LoadDriver { driver, .. } => driver == self.backend.kernel_driver(),
+            Change::AddHugepages { pool, .. } => *pool == self.pool(function),
+            Change::MountHugepages { page_size } => self.is_phys() && *page_size == self.page_size,
+            Change::Grant { node: Node::Iommufd, uid, .. } => self.uid == Some(*uid),
+            Change::IdentityMap { address, .. }
+            | Change::Grant { node: Node::Group, address, .. } => {
+                group_of(*address) == function.iommu_group()
+            }
+            Change::Detach { address, .. }
+            | Change::Override { address, .. }
+            | Change::Attach { address, .. }
+            | Change::Grant { address, .. } => *address == function.address(),
+        };
+        self.functions.iter().filter(relies).map(Function::address).collect()
+    }
+}

@@ -1,0 +1,378 @@
+//! The one answer to "who uses this drive?", for `list`, `doctor`, `bind` and the rule for writing.
+//!
+//! The kernel itself would let go of a mounted drive. Devices are compared by number, because a
+//! path means something else in each mount namespace.
+
+use std::{fmt, fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
+
+use rustix::fs::OFlags;
+use vroom_dma::{
+    Host, backend,
+    pci::{Function, PciAddress},
+    processes::{self, Blindness, DeviceNumber, Process},
+    units::printable,
+};
+use vroom_error::{Error, Result};
+
+use crate::{
+    block::loop_backing_device,
+    devices::{KERNEL_DRIVER, is_root, is_user_space_driver},
+    journal::Journal,
+    kernel::KernelView,
+    ports::{self, Identity, Port},
+};
+
+const AS_ROOT: &str = "run as root, where the machine's own /dev is visible";
+
+/// One use of a drive.
+#[derive(Clone, Debug, PartialEq)]
+enum Use {
+    Mounted {
+        node: String,
+        point: String,
+    },
+    Swap {
+        node: String,
+    },
+    /// By device mapper, md or a loop device.
+    Stacked {
+        node: String,
+        by: String,
+    },
+    Exported {
+        node: String,
+        subsystem: String,
+    },
+    Open {
+        node: String,
+        by: Process,
+    },
+    /// The kernel refuses an exclusive open, and we cannot see why.
+    Claimed {
+        node: String,
+    },
+    /// Through VFIO or UIO.
+    Held {
+        address: PciAddress,
+        by: Option<Process>,
+    },
+    Driver {
+        address: PciAddress,
+        name: String,
+    },
+}
+
+impl fmt::Display for Use {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&match self {
+            Self::Mounted { node, point } => format!("{node} is mounted on {point}"),
+            Self::Swap { node } => format!("{node} is swap space"),
+            Self::Stacked { node, by } => format!("{node} lies under {by}"),
+            Self::Exported { node, subsystem } => format!("{node} is exported as {subsystem}"),
+            Self::Open { node, by } => format!("{node} is open in {by}"),
+            Self::Claimed { node } => {
+                format!("{node} is claimed, perhaps as a journal or by a container's mount")
+            }
+            Self::Held { address, by: Some(by) } => format!("{address} is held by {by}"),
+            Self::Held { address, by: None } => format!("{address} is held by another process"),
+            Self::Driver { address, name } => format!("{address} is held by the {name} driver"),
+        }))
+    }
+}
+
+/// Why a use could have been missed.
+#[derive(Clone, Debug)]
+struct Doubt {
+    cause: String,
+    fix: &'static str,
+}
+
+/// A block or character device of the kernel's driver.
+struct Node {
+    name: String,
+    number: DeviceNumber,
+}
+
+impl Node {
+    fn find(host: &Host, class: &str, name: &str) -> Option<Self> {
+        let text = host.read(format!("/sys/class/{class}/{name}/dev"))?;
+        Some(Self { name: name.into(), number: DeviceNumber::parse(&text, class == "block")? })
+    }
+
+    fn all_of(view: &KernelView) -> Vec<Self> {
+        let host = view.function.host();
+        let blocks = view.disks.iter().flat_map(|disk| disk.partitions.iter().chain([&disk.name]));
+        let blocks = blocks.map(|name| Self::find(host, "block", name));
+        let generic = view.generic_nodes.iter().map(|name| Self::find(host, "nvme-generic", name));
+        blocks.chain(generic).chain([Self::find(host, "nvme", &view.name)]).flatten().collect()
+    }
+}
+
+/// Opens `/dev/NAME`, if that is the block device which sysfs knows by that name.
+fn open_block_device(host: &Host, name: &str, flags: OFlags) -> io::Result<File> {
+    let path = host.path(format!("/dev/{name}"));
+    let expected = Node::find(host, "block", name).map(|node| node.number);
+    if expected.is_none() || DeviceNumber::of_node(&path) != expected {
+        return Err(io::Error::other("it is missing or another device"));
+    }
+    File::options().read(true).custom_flags(flags.bits() as i32).open(path)
+}
+
+/// A whole disk that is open exclusively.
+pub(crate) struct ClaimedDisk {
+    pub name: String,
+    pub file: File,
+}
+
+/// Who uses a drive, through any of its ports and virtual functions. This process does not count.
+pub struct Usage {
+    drive: String,
+    uses: Vec<Use>,
+    doubts: Vec<Doubt>,
+}
+
+impl Usage {
+    /// Looks, and changes nothing.
+    pub fn of(function: &Function, journal: &Journal) -> Self {
+        Self::claiming(function, Identity::of(function, journal), journal, &mut Vec::new())
+    }
+
+    /// Also adds each disk that is free to `claimed`.
+    pub(crate) fn claiming(
+        function: &Function,
+        identity: Option<Identity>,
+        journal: &Journal,
+        claimed: &mut Vec<ClaimedDisk>,
+    ) -> Self {
+        let address = function.address();
+        let drive =
+            identity.as_ref().map_or(address.to_string(), |Identity { model, serial, .. }| {
+                format!("{address} ({model}, serial {serial})")
+            });
+        let mut usage = Self { drive, uses: Vec::new(), doubts: Vec::new() };
+        for Port { function, is_certain } in ports::all(function, identity.as_ref(), journal) {
+            let known = usage.uses.len();
+            usage.look_at(&function, is_certain, claimed);
+            if !is_certain && let Some(found) = usage.uses.split_off(known).first() {
+                usage.doubt(
+                    format!("{} may be another port of it, and {found}", function.address()),
+                    "end that use, or bind that drive with vroomctl, which learns its serial number",
+                );
+            }
+        }
+        usage
+    }
+
+    /// Each use in words, and each reason why one could have been missed by root as well.
+    pub fn describe(&self) -> Vec<String> {
+        let doubts = self.doubts.iter().filter(|_| is_root());
+        let doubts = doubts.map(|doubt| format!("cannot tell: {}", doubt.cause));
+        self.uses.iter().map(Use::to_string).chain(doubts).collect()
+    }
+
+    /// Whether every use would have been found.
+    pub fn is_certain(&self) -> bool {
+        self.doubts.is_empty()
+    }
+
+    /// Whether its uses could all be udev, which opens a disk for a moment after each change.
+    pub(crate) fn may_soon_end(&self) -> bool {
+        let may_end = |found: &Use| matches!(found, Use::Open { .. } | Use::Claimed { .. });
+        !self.uses.is_empty() && self.uses.iter().all(may_end)
+    }
+
+    /// Fails if a use was found.
+    pub(crate) fn ensure_none_found(&self) -> Result<()> {
+        if self.uses.is_empty() {
+            return Ok(());
+        }
+        let uses: Vec<_> = self.uses.iter().map(Use::to_string).collect();
+        Err(Error::not_ready(
+            format!("{} is in use: {}", self.drive, uses.join("; ")),
+            "end that use (umount, swapoff, dmsetup remove, or stop the process), or take another drive",
+        ))
+    }
+
+    /// Fails unless the drive is certainly unused.
+    pub(crate) fn ensure_unused(&self) -> Result<()> {
+        self.ensure_none_found()?;
+        self.doubts.first().map_or(Ok(()), |Doubt { cause, fix }| {
+            let cause = format!("cannot tell whether {} is in use: {cause}", self.drive);
+            Err(Error::not_ready(cause, *fix))
+        })
+    }
+
+    fn note(&mut self, found: Use) {
+        // The ports of a drive share its disks.
+        if !self.uses.contains(&found) {
+            self.uses.push(found);
+        }
+    }
+
+    fn doubt(&mut self, cause: String, fix: &'static str) {
+        if self.doubts.iter().all(|known| known.cause != cause) {
+            self.doubts.push(Doubt { cause, fix });
+        }
+    }
+
+    fn look_at(&mut self, port: &Function, is_certain: bool, claimed: &mut Vec<ClaimedDisk>) {
+        let (host, address) = (port.host(), port.address());
+        if let Some(view) = KernelView::of(port) {
+            let nodes = Node::all_of(&view);
+            self.find_mounts_and_swap(host, &nodes);
+            self.find_stacked(host, &nodes);
+            self.find_exports(host, &nodes);
+            self.find_openers(host, &nodes);
+            // Another drive's disks must not stay claimed.
+            let mut dropped = Vec::new();
+            self.claim_disks(&view, if is_certain { claimed } else { &mut dropped });
+            return;
+        }
+        match port.driver() {
+            Some(name) if is_user_space_driver(&name) => self.find_holders(port),
+            Some(name) if ![KERNEL_DRIVER, "pci-stub"].contains(&name.as_str()) => {
+                self.note(Use::Driver { address, name });
+            }
+            _ => {}
+        }
+    }
+
+    fn find_holders(&mut self, port: &Function) {
+        let (address, holders) = (port.address(), backend::holders(port));
+        // Asking the kernel means opening the device, which could get in a starting program's way.
+        if holders.is_empty() && processes::blindness(port.host()).is_some() {
+            match backend::is_held(port) {
+                Some(true) => self.note(Use::Held { address, by: None }),
+                Some(false) => {}
+                None => {
+                    self.doubt(format!("the device nodes of {address} cannot be opened"), AS_ROOT)
+                }
+            }
+        }
+        for holder in holders.into_iter().filter(|holder| !holder.is_this_one(port.host())) {
+            self.note(Use::Held { address, by: Some(holder) });
+        }
+    }
+
+    fn find_mounts_and_swap(&mut self, host: &Host, nodes: &[Node]) {
+        for line in host.read("/proc/self/mountinfo").unwrap_or_default().lines() {
+            let fields: Vec<_> = line.split(' ').collect();
+            let [_, _, number, _, point, .., source, _] = fields[..] else { continue };
+            let by_number = DeviceNumber::parse(number, true);
+            // btrfs reports a made-up number, of major 0, so its source has to tell.
+            let number = by_number.filter(|number| number.major != 0);
+            if let Some(node) = name_of(nodes, number.or_else(|| behind(host, source))) {
+                self.note(Use::Mounted { node, point: point.into() });
+            }
+        }
+        for line in host.read("/proc/swaps").unwrap_or_default().lines().skip(1) {
+            let number = line.split_whitespace().next().and_then(|path| behind(host, path));
+            if let Some(node) = name_of(nodes, number) {
+                self.note(Use::Swap { node });
+            }
+        }
+    }
+
+    fn find_stacked(&mut self, host: &Host, nodes: &[Node]) {
+        for node in nodes.iter().filter(|node| node.number.is_block) {
+            for holder in host.list(format!("/sys/class/block/{}/holders", node.name)) {
+                let mapped = host.read(format!("/sys/class/block/{holder}/dm/name"));
+                let by = mapped.map_or(holder, |name| format!("device mapper's {name}"));
+                self.note(Use::Stacked { node: node.name.clone(), by });
+            }
+        }
+        // A loop device claims nothing, and its file's path may be from another mount namespace.
+        for device in host.list("/sys/class/block") {
+            let Some(path) = host.read(format!("/sys/class/block/{device}/loop/backing_file"))
+            else {
+                continue;
+            };
+            let opened = open_block_device(host, &device, OFlags::empty());
+            let number =
+                opened.and_then(|file| loop_backing_device(&file)).unwrap_or_else(|error| {
+                    self.doubt(format!("/dev/{device} may lie on it: {error}"), AS_ROOT);
+                    behind(host, &path)
+                });
+            if let Some(node) = name_of(nodes, number) {
+                self.note(Use::Stacked { node, by: device });
+            }
+        }
+    }
+
+    fn find_exports(&mut self, host: &Host, nodes: &[Node]) {
+        const SUBSYSTEMS: &str = "/sys/kernel/config/nvmet/subsystems";
+        if host.exists("/sys/module/nvmet") && !host.exists(SUBSYSTEMS) {
+            let cause = "nvmet is loaded, and its exports cannot be listed";
+            self.doubt(cause.into(), "mount -t configfs none /sys/kernel/config");
+        }
+        for subsystem in host.list(SUBSYSTEMS) {
+            let directory = Path::new(SUBSYSTEMS).join(&subsystem);
+            let ids = host.list(directory.join("namespaces")).into_iter();
+            let namespaces = ids.map(|id| directory.join("namespaces").join(id));
+            for export in namespaces.chain([directory.join("passthru")]) {
+                let Some(path) = host.read(export.join("device_path")) else { continue };
+                // nvmet shows only the path that it was given.
+                if let Some(node) = name_of(nodes, behind(host, &path)) {
+                    self.note(Use::Exported { node, subsystem: subsystem.clone() });
+                } else if host.read_number(export.join("enable")) == Some(1) && !host.exists(&path)
+                {
+                    let cause = format!("nvmet exports {path:?}, which does not exist here");
+                    self.doubt(cause, "disable that export, or run where it was set up");
+                }
+            }
+        }
+    }
+
+    fn find_openers(&mut self, host: &Host, nodes: &[Node]) {
+        let numbers: Vec<_> = nodes.iter().map(|node| node.number).collect();
+        for (number, by) in processes::openers(host, &numbers) {
+            if let Some(node) = name_of(nodes, Some(number)).filter(|_| !by.is_this_one(host)) {
+                self.note(Use::Open { node, by });
+            }
+        }
+        match processes::blindness(host) {
+            None => {}
+            Some(Blindness::PidNamespace) => self.doubt(
+                "this PID namespace hides the processes outside it".into(),
+                "bind the drive on the host, or share the host's PIDs (docker run --pid=host)",
+            ),
+            Some(Blindness::NoPermission) => self.doubt(
+                "other processes' open files are hidden".into(),
+                "run as root, with CAP_SYS_PTRACE",
+            ),
+        }
+    }
+
+    /// An exclusive open fails if the disk or a partition is claimed, in any mount namespace.
+    fn claim_disks(&mut self, view: &KernelView, claimed: &mut Vec<ClaimedDisk>) {
+        for disk in &view.disks {
+            let is_part = |node: &String| *node == disk.name || disk.partitions.contains(node);
+            let explains_a_claim = |found: &Use| match found {
+                Use::Mounted { node, .. } | Use::Swap { node } | Use::Stacked { node, .. } => {
+                    is_part(node)
+                }
+                _ => false,
+            };
+            if self.uses.iter().any(explains_a_claim)
+                || claimed.iter().any(|it| it.name == disk.name)
+            {
+                continue;
+            }
+            match open_block_device(view.function.host(), &disk.name, OFlags::EXCL) {
+                Ok(file) => claimed.push(ClaimedDisk { name: disk.name.clone(), file }),
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                    self.note(Use::Claimed { node: disk.name.clone() });
+                }
+                Err(error) => self.doubt(format!("/dev/{}: {error}", disk.name), AS_ROOT),
+            }
+        }
+    }
+}
+
+fn behind(host: &Host, path: &str) -> Option<DeviceNumber> {
+    path.starts_with('/').then(|| DeviceNumber::of_node(&host.path(path))).flatten()
+}
+
+fn name_of(nodes: &[Node], number: Option<DeviceNumber>) -> Option<String> {
+    nodes.iter().find(|node| Some(node.number) == number).map(|node| node.name.clone())
+}

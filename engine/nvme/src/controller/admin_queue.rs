@@ -1,0 +1,139 @@
+//! A running controller and its admin queue. Dropping this shuts the controller down.
+
+use std::{
+    mem,
+    sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
+};
+
+use vroom_dma::{Buffer, Domain};
+use vroom_error::{Error, Result};
+use vroom_spec::{AsyncEvent, command::Command};
+
+use super::{hardware::Hardware, slow_queue::SlowQueue};
+use crate::{
+    ring::Rings,
+    transport::{Data, Transport},
+};
+
+/// Some controllers need the submission ring to fill a whole page.
+const ENTRIES: usize = 64;
+/// SPDK waits this long, and Linux half as long.
+const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(10);
+const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(60);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How a drive's shutdown went. This does not keep the drive open.
+#[derive(Clone, Debug, Default)]
+pub struct Shutdown(Arc<Mutex<Option<Error>>>);
+
+impl Shutdown {
+    /// Why the shutdown failed, if it has. Only the first call after it gets the error.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.0.lock().unwrap().take()
+    }
+}
+
+pub struct AdminQueue {
+    hardware: Arc<Hardware>,
+    queue: SlowQueue,
+    timeout: Duration,
+    /// How long the controller says that its shutdown takes.
+    pub shutdown_time: Duration,
+    pub shutdown: Shutdown,
+    /// Memory that the controller may use for as long as it is enabled.
+    pub lent: Vec<Buffer>,
+    event_request: Option<u16>,
+    /// Set once the controller has been given up: whether it confirmed that it has stopped.
+    has_stopped: Option<bool>,
+}
+
+impl AdminQueue {
+    /// Takes the controller from whatever state it is in to ready.
+    pub fn start(hardware: &Arc<Hardware>, domain: &Domain, timeout: Duration) -> Result<Self> {
+        // Never a shutdown: inherited queues would complete into memory that is no longer theirs.
+        hardware.disable()?;
+        hardware.device.release_stale_memory()?;
+        // Built before enabling, so that a failure stops the controller before the rings go.
+        let admin = Self {
+            hardware: hardware.clone(),
+            queue: SlowQueue::new(Rings::new(domain, ENTRIES, hardware.doorbells(0)?)?, domain),
+            timeout,
+            shutdown_time: Duration::ZERO,
+            shutdown: Shutdown::default(),
+            lent: Vec::new(),
+            event_request: None,
+            has_stopped: None,
+        };
+        admin.enable().map(|()| admin)
+    }
+
+    fn enable(&self) -> Result<()> {
+        let Rings { submissions, completions } = &self.queue.rings;
+        self.hardware.enable(ENTRIES, submissions.iova(), completions.iova())
+    }
+
+    /// Resets the controller and enables it again.
+    pub fn restart(&mut self) -> Result<()> {
+        self.hardware.disable()?;
+        self.queue.restart();
+        self.event_request = None;
+        self.enable()
+    }
+
+    /// Stops the controller for good, and returns whether it confirmed that.
+    pub fn stop(&mut self) -> bool {
+        *self.has_stopped.get_or_insert_with(|| self.hardware.stop())
+    }
+
+    /// Asks for the next event. The request has no timeout: it stays until there is one.
+    pub fn await_event(&mut self) {
+        self.event_request = Some(self.queue.send(&Command::await_event(), [0, 0]));
+    }
+
+    pub fn take_event(&mut self) -> Option<AsyncEvent> {
+        let outcome = self.queue.take(self.event_request?)?;
+        self.event_request = None;
+        outcome.ok().map(AsyncEvent)
+    }
+}
+
+impl Transport for AdminQueue {
+    fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
+        self.queue.execute(&self.hardware, command, data, timeout.unwrap_or(self.timeout))
+    }
+
+    fn execute_watched(
+        &mut self,
+        command: &Command,
+        timeout: Duration,
+        watch: &mut dyn FnMut(&mut dyn Transport) -> Result<()>,
+    ) -> Result<u32> {
+        self.hardware.check()?;
+        let (id, started) = (self.queue.send(command, [0, 0]), Instant::now());
+        loop {
+            thread::sleep(WATCH_INTERVAL.min(started.elapsed() / 4));
+            match self.queue.wait(&self.hardware, command, id, Duration::ZERO) {
+                Err(Error::Timeout { .. }) if started.elapsed() < timeout => watch(self)?,
+                Err(Error::Timeout { what, .. }) => {
+                    return Err(Error::Timeout { what, after: timeout });
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Drop for AdminQueue {
+    fn drop(&mut self) {
+        if self.has_stopped.is_none() {
+            let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
+            *self.shutdown.0.lock().unwrap() = self.hardware.shut_down(limit).err();
+        }
+        if !self.stop() {
+            self.queue.rings.leak();
+            mem::forget((mem::take(&mut self.lent), mem::take(&mut self.queue.stranded)));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Memory for one command's data.
+//!
+//! A drive moves as many bytes as a command's dwords say, whatever buffer came with it. Where we
+//! don't know that length, the second PRP entry is always a list, and that list never ends: after
+//! the data it names a spare page over and over. So no length leads outside this memory.
+
+use vroom_dma::{Buffer, Domain, Iova};
+use vroom_error::{Error, Result};
+use vroom_spec::PAGE_BYTES;
+
+/// Its list then never reaches the entry that links to the next.
+pub const MAX_BYTES: usize = 1 << 20;
+
+pub struct Bounded {
+    memory: Buffer,
+    list: Vec<u8>,
+    data: std::ops::Range<usize>,
+    prp2: Iova,
+}
+
+impl Bounded {
+    pub fn new(domain: &Domain, bytes: usize, is_length_known: bool) -> Result<Self> {
+        // With exactly two pages, the second entry would be data. Starting late makes them three.
+        let starts_late = !is_length_known && bytes.div_ceil(PAGE_BYTES) == 2;
+        let lead = if starts_late { PAGE_BYTES - 4 } else { 0 };
+        let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
+        if starts_late && pages == 2 || bytes > MAX_BYTES {
+            return Err(Error::invalid(
+                format!("a transfer of {bytes} bytes cannot be kept inside its buffer"),
+                "use at most 1m, and nothing from 4097 to 4100",
+            ));
+        }
+        let mut memory = domain.allocate((2 + pages) * PAGE_BYTES)?;
+        let page = |index: usize| memory.translate(index * PAGE_BYTES).0;
+        let (list, spare) = (page(0), page(1));
+        let prp2 = match pages {
+            // The entry is reserved then, and a drive may refuse anything but zero.
+            1 if is_length_known => 0,
+            2 => page(3),
+            _ => list,
+        };
+        let mut entries: Vec<_> = (3..2 + pages).map(page).collect();
+        entries.resize(PAGE_BYTES / size_of::<Iova>() - 1, spare);
+        entries.push(list);
+        for (place, entry) in memory.as_chunks_mut().0.iter_mut().zip(entries) {
+            *place = entry.to_le_bytes();
+        }
+        let start = 2 * PAGE_BYTES + lead;
+        Ok(Self { list: memory[..PAGE_BYTES].to_vec(), memory, data: start..start + bytes, prp2 })
+    }
+
+    pub fn prp(&self) -> [Iova; 2] {
+        [self.memory.translate(self.data.start).0, self.prp2]
+    }
+
+    /// Whether the drive has taken the list for data, as it does in a transfer of two pages.
+    pub fn is_spoilt(&self) -> bool {
+        self.memory[..PAGE_BYTES] != self.list[..]
+    }
+
+    pub fn data(&mut self) -> &mut [u8] {
+        &mut self.memory[self.data.clone()]
+    }
+
+    pub fn into_memory(self) -> Buffer {
+        self.memory
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_leads_to_its_own_memory_and_the_list_to_itself() {
+        let domain = Domain::without_devices();
+        for bytes in [0, 4, 4096, 4104, 8192, 8196, MAX_BYTES] {
+            let bounded = Bounded::new(&domain, bytes, false).unwrap();
+            let ([first, list], own) = (
+                bounded.prp(),
+                bounded.memory.iova()..bounded.memory.iova() + bounded.memory.len() as u64,
+            );
+            let entries: Vec<_> =
+                bounded.list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry)).collect();
+            assert!(entries.iter().all(|entry| own.contains(entry)) && entries[511] == list);
+            assert_ne!((first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES), 2);
+        }
+    }
+}

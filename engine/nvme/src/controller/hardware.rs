@@ -1,0 +1,206 @@
+//! Starting and stopping a controller through its registers. Every wait has a deadline.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use vroom_dma::{Iova, backend::Device, mmio::Register};
+use vroom_error::{Error, Result};
+use vroom_spec::{PAGE_BYTES, registers::*};
+
+use crate::quirks::{self, Quirk, Quirks};
+
+const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+pub struct Hardware {
+    pub device: Box<dyn Device>,
+    pub capabilities: Capabilities,
+    pub quirks: Quirks,
+}
+
+impl Hardware {
+    /// Checks that this is a controller that we can drive. It changes nothing.
+    pub fn new(device: Box<dyn Device>, quirks: Quirks) -> Result<Self> {
+        if let Some(why) = quirks.refusal() {
+            return Err(Error::Unsupported(format!("vroom cannot drive this controller: {why}")));
+        }
+        if quirks.has(Quirk::PausesAfterOpening) {
+            thread::sleep(quirks::PAUSE_AFTER_OPENING);
+        }
+        if device.registers().bytes() < DOORBELLS + 8 {
+            return Err(Error::Protocol("its register space has no room for doorbells".into()));
+        }
+        let mut hardware = Self { device, capabilities: Capabilities(0), quirks };
+        hardware.capabilities = hardware.read_capabilities()?;
+        let capabilities = hardware.capabilities;
+        if capabilities.min_page_bytes() > PAGE_BYTES {
+            return Err(Error::Unsupported(format!(
+                "the controller's smallest memory page has {} bytes, and vroom needs 4096",
+                capabilities.min_page_bytes()
+            )));
+        }
+        if !capabilities.has_nvm_command_set() && !capabilities.has_several_command_sets() {
+            return Err(Error::Unsupported("the controller lacks the NVM command set".into()));
+        }
+        if hardware.max_queue_entries() < 2 {
+            return Err(Error::Protocol("its queues cannot hold a command (MQES is 0)".into()));
+        }
+        Ok(hardware)
+    }
+
+    pub fn max_queue_entries(&self) -> usize {
+        match self.capabilities.max_queue_entries() {
+            1 if self.quirks.has(Quirk::HidesQueueSize) => quirks::HIDDEN_QUEUE_ENTRIES,
+            entries => entries,
+        }
+    }
+
+    /// The size of the rings of an I/O queue that holds this many commands.
+    pub fn ring_entries(&self, commands: usize) -> usize {
+        let least =
+            if self.quirks.has(Quirk::NeedsLongRings) { quirks::LONG_RING_ENTRIES } else { 0 };
+        (commands + 1).max(least.min(self.max_queue_entries()))
+    }
+
+    fn register(&self, offset: usize) -> Register {
+        self.device.registers().at(offset).expect("the size of the BAR was checked")
+    }
+
+    pub fn read(&self, offset: usize) -> u32 {
+        self.register(offset).read()
+    }
+
+    // Some controllers take 64-bit registers only as two halves, the low one first.
+    fn write64(&self, offset: usize, value: u64) {
+        self.register(offset).write(value as u32);
+        self.register(offset + 4).write((value >> 32) as u32);
+    }
+
+    fn read_capabilities(&self) -> Result<Capabilities> {
+        let (low, high) = (self.read(CAP), self.read(CAP + 4));
+        self.status()?;
+        Ok(Capabilities(u64::from(high) << 32 | u64::from(low)))
+    }
+
+    fn status(&self) -> Result<u32> {
+        Some(self.read(CSTS)).filter(|&status| status != csts::GONE).ok_or(Error::Removed)
+    }
+
+    /// Fails unless the controller is there, enabled and well.
+    pub fn check(&self) -> Result<()> {
+        match self.status()? & (csts::READY | csts::FATAL) {
+            csts::READY => Ok(()),
+            _ => Err(Error::Fatal),
+        }
+    }
+
+    /// The submission and completion doorbells of a queue.
+    pub fn doorbells(&self, queue_id: u16) -> Result<(Register, Register)> {
+        let stride = self.capabilities.doorbell_stride();
+        let at = |index| self.device.registers().at(DOORBELLS + index * stride);
+        let first = 2 * usize::from(queue_id);
+        at(first).zip(at(first + 1)).ok_or_else(|| {
+            Error::Protocol(format!("the doorbells of queue {queue_id} lie outside its registers"))
+        })
+    }
+
+    /// How many I/O queue pairs have their doorbells inside the BAR.
+    pub fn doorbell_pairs(&self) -> usize {
+        let room = self.device.registers().bytes() - DOORBELLS;
+        (room / (2 * self.capabilities.doorbell_stride())).saturating_sub(1)
+    }
+
+    fn ready_timeout(&self) -> Result<Duration> {
+        // CAP.TO can change with CC, and some drives give too short a CRTO.
+        let capabilities = self.read_capabilities()?;
+        let units = if capabilities.has_ready_timeout_register() { self.read(CRTO) } else { 0 };
+        Ok(capabilities.ready_timeout().max(TIMEOUT_UNIT * (units & 0xffff)))
+    }
+
+    fn wait(&self, what: &str, limit: Duration, is_done: impl Fn(u32) -> bool) -> Result<u32> {
+        let started = Instant::now();
+        loop {
+            // The clock is read first, so that being descheduled is never taken for a timeout.
+            let is_late = started.elapsed() > limit;
+            match self.status()? {
+                status if is_done(status) => return Ok(status),
+                _ if is_late => return Err(Error::Timeout { what: what.into(), after: limit }),
+                _ => thread::sleep(STATUS_POLL_INTERVAL),
+            }
+        }
+    }
+
+    /// Resets the controller, or failing that its whole function. Success means that DMA has stopped.
+    pub fn disable(&self) -> Result<()> {
+        let is_fatal = || self.read(CSTS) & csts::FATAL != 0;
+        match self.clear_enable() {
+            Err(Error::Timeout { .. }) if self.device.reset().is_ok() => self.clear_enable(),
+            Ok(()) if is_fatal() && self.device.reset().is_ok() => self.clear_enable(),
+            outcome => outcome,
+        }
+    }
+
+    fn clear_enable(&self) -> Result<()> {
+        let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
+        if configuration & cc::ENABLE != 0 {
+            // A reset in the middle of enabling is undefined, yet it is all that is left if the
+            // controller never gets ready.
+            let _ =
+                self.wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0);
+            self.register(CC).write(configuration & !(cc::ENABLE | cc::SHUTDOWN_MASK));
+            if self.quirks.has(Quirk::PausesAfterReset) {
+                thread::sleep(quirks::PAUSE_AFTER_RESET);
+            }
+        }
+        let status =
+            self.wait("resetting the controller", limit, |status| status & csts::READY == 0)?;
+        if status & csts::SUBSYSTEM_WAS_RESET != 0 {
+            self.register(CSTS).write(csts::SUBSYSTEM_WAS_RESET);
+        }
+        Ok(())
+    }
+
+    /// Starts a disabled controller with these admin rings.
+    pub fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
+        self.device.set_bus_master(true)?;
+        let size = entries as u32 - 1;
+        self.register(AQA).write(size << 16 | size);
+        self.write64(ASQ, submissions);
+        self.write64(ACQ, completions);
+
+        let several = self.capabilities.has_several_command_sets();
+        let configuration = cc::ENTRY_SIZES | if several { cc::ALL_COMMAND_SETS } else { 0 };
+        self.register(CC).write(configuration);
+        let limit = self.ready_timeout()?;
+        self.register(CC).write(configuration | cc::ENABLE);
+        // A fatal status from before the reset may linger until the controller is ready.
+        match self.wait("enabling the controller", limit, |status| status & csts::READY != 0) {
+            Err(Error::Timeout { .. }) if self.read(CSTS) & csts::FATAL != 0 => Err(Error::Fatal),
+            outcome => outcome.and_then(|_| self.check()),
+        }
+    }
+
+    /// Has the controller save its caches, so that losing power afterwards is safe.
+    pub fn shut_down(&self, limit: Duration) -> Result<()> {
+        self.check()?;
+        self.register(CC).write(self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
+        let is_over = |status| {
+            status & csts::SHUTDOWN_MASK == csts::SHUTDOWN_COMPLETE || status & csts::FATAL != 0
+        };
+        match self.wait("shutting the controller down", limit, is_over) {
+            Ok(status) if status & csts::FATAL != 0 => Err(Error::Fatal),
+            Err(Error::Timeout { .. }) if self.quirks.has(Quirk::NeverConfirmsShutdown) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Stops DMA by every means, and returns whether the controller confirmed it.
+    #[must_use = "memory may be released only if the controller has stopped"]
+    pub fn stop(&self) -> bool {
+        let stopped = self.disable().is_ok();
+        // Nothing is left to try if this fails too.
+        let _ = self.device.set_bus_master(false);
+        stopped
+    }
+}

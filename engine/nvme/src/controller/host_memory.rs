@@ -1,0 +1,105 @@
+//! The host memory buffer, in which a drive without DRAM keeps its tables.
+
+use std::iter;
+
+use vroom_dma::{Buffer, Domain, backend::MIN_SEGMENT_BYTES};
+use vroom_spec::{Feature, HostMemoryWish, IdentifyController, PAGE_BYTES, command::Command};
+
+/// As in Linux. A drive that needs more gets none.
+const LIMIT_BYTES: u64 = 128 << 20;
+/// What is left for rings and lists when memory is short.
+const HEADROOM_BYTES: usize = 2 << 20;
+const DESCRIPTOR_BYTES: usize = 16;
+
+/// What a drive gets unless memory is short.
+pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
+    controller.host_memory().and_then(|wish| sizes(wish).next()).unwrap_or(0)
+}
+
+/// The sizes to try, from what the drive prefers down to what it needs.
+fn sizes(wish: HostMemoryWish) -> impl Iterator<Item = u64> {
+    let least = wish.min_bytes.max(wish.min_piece_bytes).max(PAGE_BYTES as u64);
+    let most =
+        Some(wish.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
+    let segment = MIN_SEGMENT_BYTES as u64;
+    iter::successors(most, move |&bytes| {
+        (bytes > least).then(|| (bytes * 3 / 4 / segment * segment).max(least))
+    })
+}
+
+/// After a reset, the Memory Return bit tells the drive that its tables are still there.
+pub fn offered_again(mut offer: Command) -> Command {
+    const MEMORY_RETURN: u32 = 1 << 1;
+    offer.dwords[1] |= MEMORY_RETURN;
+    offer
+}
+
+pub struct HostMemory {
+    pub bytes: u64,
+    /// The command that hands it over.
+    pub offer: Command,
+    pub buffers: Vec<Buffer>,
+}
+
+impl HostMemory {
+    /// As much as there is of what the drive wants, unless that is less than it needs.
+    pub fn allocate(domain: &Domain, wish: HostMemoryWish) -> Option<Self> {
+        let _headroom = domain.allocate(HEADROOM_BYTES).ok()?;
+        sizes(wish).find_map(|bytes| Self::of_size(domain, wish, bytes as usize))
+    }
+
+    fn of_size(domain: &Domain, wish: HostMemoryWish, bytes: usize) -> Option<Self> {
+        // Whole segments, so that no piece is a small remainder.
+        let bytes = if bytes > MIN_SEGMENT_BYTES {
+            bytes.next_multiple_of(MIN_SEGMENT_BYTES)
+        } else {
+            bytes
+        };
+        let memory = domain.allocate(bytes).ok()?;
+        let (mut pieces, mut offset) = (Vec::new(), 0);
+        while offset < bytes {
+            let (iova, contiguous) = memory.translate(offset);
+            pieces.push((iova, contiguous.min(bytes - offset)));
+            offset += contiguous.min(bytes - offset);
+        }
+        if pieces.len() > wish.max_pieces.unwrap_or(usize::MAX)
+            || pieces.iter().any(|(_, bytes)| (*bytes as u64) < wish.min_piece_bytes)
+        {
+            return None;
+        }
+
+        let mut list = domain.allocate((pieces.len() * DESCRIPTOR_BYTES).max(PAGE_BYTES)).ok()?;
+        for (place, (iova, bytes)) in list.as_chunks_mut().0.iter_mut().zip(&pieces) {
+            *place = (((bytes / PAGE_BYTES) as u128) << 64 | u128::from(*iova)).to_le_bytes();
+        }
+        let mut offer = Command::set_feature(Feature::HOST_MEMORY.0, 1);
+        let (pages, address) = ((bytes / PAGE_BYTES) as u32, list.iova());
+        offer.dwords[2..].copy_from_slice(&[
+            pages,
+            address as u32,
+            (address >> 32) as u32,
+            pieces.len() as u32,
+        ]);
+        Some(Self { bytes: bytes as u64, offer, buffers: vec![memory, list] })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_fall_in_steps_from_the_limit_to_the_minimum() {
+        let in_mib = |preferred: u64, min: u64| {
+            let wish = HostMemoryWish {
+                preferred_bytes: preferred << 20,
+                min_bytes: min << 20,
+                min_piece_bytes: 0,
+                max_pieces: None,
+            };
+            sizes(wish).map(|bytes| bytes >> 20).collect::<Vec<_>>()
+        };
+        assert_eq!(in_mib(200, 32), [128, 96, 72, 54, 40, 32]);
+        assert_eq!(in_mib(200, 129), [0; 0]);
+    }
+}

@@ -1,0 +1,233 @@
+//! What a controller says of itself and its namespaces.
+
+use serde::Serialize;
+use vroom_error::{Error, Result};
+use vroom_spec::{
+    IdentifyController, IdentifyNamespace, NvmLimits, command::Cns, command_set_of,
+    registers::version,
+};
+
+use crate::{
+    prp,
+    quirks::{Quirk, Quirks},
+    transport::{Transport, if_supported},
+};
+
+const IDS_PER_LIST: usize = 1024;
+/// Far above any real drive; it bounds the time that a broken one can take.
+const MAX_NAMESPACES: usize = 4096;
+const NVM_COMMAND_SET: u8 = 0;
+const ZONED_COMMAND_SET: u8 = 2;
+
+/// A controller's Identify data.
+#[derive(Clone, Debug, Serialize)]
+pub struct Inventory {
+    /// Identify Controller.
+    pub controller: IdentifyController,
+    /// Every active namespace, by rising ID.
+    pub namespaces: Vec<NamespaceInfo>,
+    #[serde(skip)]
+    pub(crate) limits: NvmLimits,
+    #[serde(skip)]
+    pub quirks: Quirks,
+    #[serde(skip)]
+    pub has_namespace_lists: bool,
+}
+
+/// An active namespace, whether or not the driver can serve it.
+#[derive(Clone, Debug, Serialize)]
+pub struct NamespaceInfo {
+    /// Its ID.
+    #[serde(rename = "nsid")]
+    pub id: u32,
+    /// Why it is refused for I/O, if it is.
+    pub unsupported: Option<String>,
+    /// Identify Namespace.
+    #[serde(flatten)]
+    pub identity: IdentifyNamespace,
+}
+
+impl NamespaceInfo {
+    /// Its block size, unless the drive reports an absurd one.
+    pub fn block_bytes(&self) -> Option<u32> {
+        self.identity.format()?.block_bytes()
+    }
+
+    /// Its size, unless the drive reports an absurd one.
+    pub fn bytes(&self) -> Option<u64> {
+        self.identity.blocks().checked_mul(self.block_bytes()?.into())
+    }
+
+    fn obstacle(&self, command_set: Option<u8>, max_command_bytes: usize) -> Option<String> {
+        let metadata_bytes = self.identity.format().map_or(0, |format| format.metadata_bytes);
+        Some(match (command_set, self.block_bytes().zip(self.bytes())) {
+            (Some(ZONED_COMMAND_SET), _) => "it is zoned, and takes writes only in order".into(),
+            (Some(other @ 1..), _) => format!("it uses command set {other}, which has no blocks"),
+            (None, _) => "the drive does not say which command set it uses".into(),
+            (_, None) => "the drive reports an impossible size or block format for it".into(),
+            _ if metadata_bytes != 0 => format!(
+                "each block carries {metadata_bytes} bytes of metadata; format it without metadata"
+            ),
+            (_, Some((block, _))) if block as usize > max_command_bytes => {
+                format!("its blocks of {block} bytes are larger than one command can carry")
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Inventory {
+    /// `registers` gives VS, and whether CAP has several command sets, where we can read those.
+    pub fn read(
+        admin: &mut dyn Transport,
+        registers: Option<(u32, bool)>,
+        quirks: Quirks,
+    ) -> Result<Self> {
+        let controller = IdentifyController(admin.identify(Cns::Controller, 0)?);
+        let [major, minor, _] = controller.version();
+        let claimed = version(major.into(), minor.into()).max(version(1, 1));
+        let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
+        let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
+
+        // Only our own queues need the limits, and a drive that lacks them would log an error.
+        let is_ours = registers.is_some();
+        let limits = match is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
+            true => if_supported(admin.identify(Cns::NvmController, 0))?,
+            false => None,
+        };
+        let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
+        let mut inventory = Self {
+            controller,
+            namespaces: Vec::new(),
+            limits,
+            quirks,
+            has_namespace_lists: has_lists,
+        };
+
+        let listed =
+            if has_lists { if_supported(listed_ids(admin, Cns::ActiveNamespaces))? } else { None };
+        let scanned = 1..=inventory.controller.max_namespace_id().min(IDS_PER_LIST as u32);
+        for id in listed.unwrap_or_else(|| scanned.collect()) {
+            let identity = if_supported(admin.identify(Cns::Namespace, id))?.map(IdentifyNamespace);
+            let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
+            let command_set =
+                match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
+                    true => if_supported(admin.identify(Cns::NamespaceDescriptors, id))?
+                        .and_then(|descriptors| command_set_of(&descriptors))
+                        // Without CAP, we only guessed that it has to say.
+                        .or(registers.is_none().then_some(NVM_COMMAND_SET)),
+                    false => Some(NVM_COMMAND_SET),
+                };
+            let mut info = NamespaceInfo { id, unsupported: None, identity };
+            info.unsupported = info.obstacle(command_set, inventory.max_command_bytes());
+            inventory.namespaces.push(info);
+        }
+        Ok(inventory)
+    }
+
+    /// Fails if I/O that was right for this inventory could now do harm. It cannot on a namespace
+    /// that has gone.
+    pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
+        let shape = |info: &NamespaceInfo| {
+            (
+                info.block_bytes(),
+                info.identity.blocks(),
+                info.unsupported.is_some(),
+                info.identity.unique_ids().to_vec(),
+            )
+        };
+        let has_changed = |new: &NamespaceInfo| {
+            let old = self.namespaces.binary_search_by_key(&new.id, |old| old.id);
+            old.is_ok_and(|index| shape(&self.namespaces[index]) != shape(new))
+        };
+        if self.controller.serial() != now.controller.serial()
+            || now.max_command_bytes() < self.max_command_bytes()
+            || now.namespaces.iter().any(has_changed)
+        {
+            return Err(Error::Protocol(
+                "it, or one of its namespaces, has changed since it was opened".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// The most that one read or write command carries. Longer requests are split.
+    pub fn max_command_bytes(&self) -> usize {
+        let limit = self.controller.max_transfer_bytes().unwrap_or(u64::MAX);
+        limit.min(prp::MAX_TRANSFER_BYTES as u64) as usize
+    }
+
+    /// The size of all namespaces together.
+    pub fn bytes(&self) -> u64 {
+        self.namespaces.iter().filter_map(NamespaceInfo::bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The namespace with this ID or, without one, the only active namespace.
+    pub fn select(&self, id: Option<u32>) -> Result<&NamespaceInfo> {
+        let mut matches = self.namespaces.iter().filter(|info| id.is_none_or(|id| id == info.id));
+        match (matches.next(), matches.next()) {
+            (Some(only), None) => Ok(only),
+            _ => {
+                let active = self.namespaces.iter().map(|info| info.id).collect();
+                Err(Error::NoSuchNamespace { named: id, active })
+            }
+        }
+    }
+}
+
+pub fn listed_ids(admin: &mut dyn Transport, list: Cns) -> Result<Vec<u32>> {
+    let mut ids = Vec::new();
+    loop {
+        let after = ids.last().copied().unwrap_or(0);
+        let page = admin.identify(list, after)?;
+        let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
+        let before = ids.len();
+        ids.extend(listed.take_while(|&id| id != 0));
+        // The last ID addresses all namespaces at once, and must never be used as one.
+        if !ids.is_sorted_by(|a, b| a < b) || ids.len() > MAX_NAMESPACES || ids.contains(&u32::MAX)
+        {
+            return Err(Error::Protocol("its list of namespaces is disordered or endless".into()));
+        }
+        if ids.len() - before < IDS_PER_LIST {
+            return Ok(ids);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::transport::Data;
+    use vroom_spec::{Status, command::Command};
+
+    /// An NVMe 1.4 drive without command sets, which logs an error for each command that it refuses.
+    #[derive(Default)]
+    struct Plain {
+        logged_errors: usize,
+    }
+
+    impl Transport for Plain {
+        fn execute(&mut self, command: &Command, data: Data, _: Option<Duration>) -> Result<u32> {
+            let Data::FromDrive(page) = data else { unreachable!("Identify has data") };
+            match command.dwords[0] {
+                0x01 => page[80..84].copy_from_slice(&version(1, 4).to_le_bytes()),
+                0x00..=0x03 => {}
+                _ => {
+                    self.logged_errors += 1;
+                    let status = Status::check(0x4002).unwrap_err();
+                    return Err(Error::Command { what: command.name.into(), status });
+                }
+            }
+            Ok(0)
+        }
+    }
+
+    #[test]
+    fn opening_through_the_kernel_adds_nothing_to_the_error_log() {
+        let mut drive = Plain::default();
+        Inventory::read(&mut drive, None, Quirks::default()).unwrap();
+        assert_eq!(drive.logged_errors, 0);
+    }
+}

@@ -1,0 +1,116 @@
+//! Admin commands through the passthrough ioctl of the kernel's driver.
+
+#![allow(unsafe_code)]
+
+use std::{fs::File, io, path::Path, time::Duration};
+
+use rustix::ioctl::{Ioctl, IoctlOutput, Opcode, ioctl, opcode};
+use vroom_dma::Context;
+use vroom_error::{Error, Result};
+use vroom_spec::{PAGE_BYTES, Status, command::Command};
+
+use crate::transport::{Data, Transport};
+
+/// The kernel's `nvme_passthru_cmd`.
+#[derive(Default)]
+#[repr(C)]
+struct Passthrough {
+    opcode: u8,
+    flags: u8,
+    reserved: u16,
+    namespace_id: u32,
+    dwords_2_3: [u32; 2],
+    metadata: u64,
+    data: u64,
+    metadata_bytes: u32,
+    data_bytes: u32,
+    dwords: [u32; 6],
+    timeout_ms: u32,
+    result: u32,
+}
+
+const _: () = assert!(size_of::<Passthrough>() == 72);
+
+// SAFETY: this is NVME_IOCTL_ADMIN_CMD with its own structure, and it returns the NVMe status.
+unsafe impl Ioctl for &mut Passthrough {
+    type Output = IoctlOutput;
+
+    const IS_MUTATING: bool = true;
+
+    fn opcode(&self) -> Opcode {
+        opcode::read_write::<Passthrough>(b'N', 0x41)
+    }
+
+    fn as_ptr(&mut self) -> *mut std::ffi::c_void {
+        std::ptr::from_mut(*self).cast()
+    }
+
+    unsafe fn output_from_ptr(
+        status: IoctlOutput,
+        _: *mut std::ffi::c_void,
+    ) -> rustix::io::Result<IoctlOutput> {
+        Ok(status)
+    }
+}
+
+/// A controller that the kernel's driver holds.
+pub struct KernelTransport(File);
+
+impl KernelTransport {
+    /// Opens the controller's character device.
+    pub fn open(node: &Path) -> Result<Self> {
+        match File::open(node) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(needs_root()),
+            opened => Ok(Self(opened.context(format!("open {}", node.display()))?)),
+        }
+    }
+}
+
+fn needs_root() -> Error {
+    Error::not_ready(
+        "only root has permission to send commands to a drive that the kernel holds",
+        "run it with sudo",
+    )
+}
+
+impl Transport for &KernelTransport {
+    fn execute(
+        &mut self,
+        command: &Command,
+        mut data: Data,
+        timeout: Option<Duration>,
+    ) -> Result<u32> {
+        // Whole pages of their own, because drives move their structures whole, whatever room they
+        // are given, and the kernel takes the direction from the opcode.
+        let has_data =
+            !data.bytes().is_empty() || command.has_unknown_length && command.opcode & 0b11 != 0;
+        let room =
+            if has_data { data.bytes().len().max(1).next_multiple_of(PAGE_BYTES) } else { 0 };
+        let mut memory = vec![0; room + PAGE_BYTES];
+        let start = memory.as_ptr().align_offset(PAGE_BYTES);
+        let copy = &mut memory[start..start + room];
+        copy[..data.bytes().len()].copy_from_slice(data.bytes());
+        let mut request = Passthrough {
+            opcode: command.opcode,
+            namespace_id: command.namespace_id,
+            dwords_2_3: command.dwords_2_3,
+            data: if copy.is_empty() { 0 } else { copy.as_mut_ptr().expose_provenance() as u64 },
+            data_bytes: copy.len() as u32,
+            dwords: command.dwords,
+            timeout_ms: timeout
+                .map_or(0, |timeout| timeout.as_millis().clamp(1, u32::MAX.into()) as u32),
+            ..Passthrough::default()
+        };
+        // SAFETY: the request names memory that lives until the call returns.
+        let status = match unsafe { ioctl(&self.0, &mut request) } {
+            Err(rustix::io::Errno::ACCESS | rustix::io::Errno::PERM) => return Err(needs_root()),
+            other => other.context(format!("pass {} through the kernel", command.name))?,
+        };
+        Status::check(status as u16)
+            .map_err(|status| Error::Command { what: command.name.into(), status })?;
+        if let Data::FromDrive(into) = &mut data {
+            into.copy_from_slice(&copy[..into.len()]);
+        }
+        Ok(request.result)
+    }
+}

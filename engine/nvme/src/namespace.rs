@@ -1,0 +1,177 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use vroom_error::{Error, Rejection, Result};
+use vroom_spec::{
+    Lba, Status,
+    command::{FORCE_UNIT_ACCESS, Opcode},
+};
+
+use crate::{
+    inventory::{Inventory, NamespaceInfo},
+    quirks::Quirk,
+};
+
+/// NLB has 16 bits and counts from zero.
+const MAX_COMMAND_BLOCKS: u64 = 1 << 16;
+
+/// Tells controllers apart, so that one's namespace is never used on another's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ControllerId(u64);
+
+impl ControllerId {
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let number =
+            u32::try_from(NEXT.fetch_add(1, Ordering::Relaxed)).expect("there are IDs left");
+        Self(u64::from(number) << 32)
+    }
+
+    /// This and a domain's number, as one word.
+    #[inline]
+    pub fn with_domain(self, number: u32) -> u64 {
+        self.0 | u64::from(number)
+    }
+}
+
+/// Which way data moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the drive.
+    Read,
+    /// To the drive.
+    Write,
+}
+
+impl Direction {
+    #[inline]
+    pub(crate) fn opcode(self) -> Opcode {
+        match self {
+            Self::Read => Opcode::Read,
+            Self::Write => Opcode::Write,
+        }
+    }
+}
+
+/// A namespace that the driver can serve, and the right to read it or also to write it.
+#[derive(Clone, Copy, Debug)]
+pub struct Namespace {
+    pub(crate) controller: ControllerId,
+    pub(crate) id: u32,
+    pub(crate) blocks: u64,
+    pub(crate) block_shift: u32,
+    pub(crate) within_block_mask: usize,
+    pub(crate) is_writable: bool,
+    /// The flags of every write, in dword 12.
+    pub(crate) write_flags: u32,
+    /// The bits of an LBA that must not change within one command. The highest is always one.
+    pub(crate) boundary_mask: u64,
+    /// The most blocks in one command of each kind; zero if the drive lacks the command.
+    pub(crate) max_transfer_blocks: u64,
+    pub(crate) max_trim_blocks: u64,
+    pub(crate) max_write_zeroes_blocks: u64,
+}
+
+impl Namespace {
+    pub(crate) fn new(
+        controller: ControllerId,
+        inventory: &Inventory,
+        info: &NamespaceInfo,
+    ) -> Result<Self> {
+        let (None, Some(block_bytes)) = (&info.unsupported, info.block_bytes()) else {
+            let reason = info.unsupported.as_deref().unwrap_or_default();
+            return Err(Error::Unsupported(format!("cannot use namespace {}: {reason}", info.id)));
+        };
+        let block_shift = block_bytes.ilog2();
+        let in_blocks = |bytes: u64| (bytes >> block_shift).min(MAX_COMMAND_BLOCKS);
+        let Inventory { controller: identity, limits, quirks, .. } = inventory;
+        let zeroes_bytes = limits.write_zeroes_bytes.or(identity.max_transfer_bytes());
+        let zeroes_blocks = in_blocks(zeroes_bytes.unwrap_or(u64::MAX));
+        let trim_blocks = limits.trim_blocks.unwrap_or(u64::MAX).min(u32::MAX.into());
+        let stripe_bytes = identity.max_transfer_bytes().filter(|_| quirks.has(Quirk::Stripes));
+        let boundary = stripe_bytes
+            .map_or(info.identity.boundary_blocks().into(), |bytes| bytes >> block_shift);
+        let can_write_zeroes = identity.can_write_zeroes() && !quirks.has(Quirk::BrokenWriteZeroes);
+        Ok(Self {
+            controller,
+            id: info.id,
+            blocks: info.identity.blocks(),
+            block_shift,
+            within_block_mask: block_bytes as usize - 1,
+            is_writable: false,
+            write_flags: 0,
+            boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
+            max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
+            max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
+            max_write_zeroes_blocks: if can_write_zeroes { zeroes_blocks } else { 0 },
+        })
+    }
+
+    /// The same namespace, with writes that complete only once they would survive a power cut.
+    pub fn with_durable_writes(self) -> Self {
+        Self { write_flags: FORCE_UNIT_ACCESS, ..self }
+    }
+
+    /// Its ID.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Its size in blocks.
+    pub fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
+    /// The size of a block.
+    pub fn block_bytes(&self) -> usize {
+        1 << self.block_shift
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.blocks << self.block_shift
+    }
+
+    /// The most blocks that one command trims; zero if the drive cannot. Longer requests are split.
+    pub fn max_trim_blocks(&self) -> u64 {
+        self.max_trim_blocks
+    }
+
+    /// The same, for Write Zeroes.
+    pub fn max_write_zeroes_blocks(&self) -> u64 {
+        self.max_write_zeroes_blocks
+    }
+
+    /// The number of blocks in `bytes`, which must be whole.
+    #[inline]
+    pub fn blocks_in(&self, bytes: u64) -> Result<u64, Rejection> {
+        let blocks = bytes >> self.block_shift;
+        if blocks << self.block_shift != bytes {
+            return Err(Rejection::NotWholeBlocks { bytes, block_bytes: self.block_bytes() });
+        }
+        Ok(blocks)
+    }
+
+    /// Checks that `blocks` from `lba` lie inside it.
+    #[inline]
+    pub fn check_range(&self, lba: Lba, blocks: u64) -> Result<(), Rejection> {
+        match lba.checked_add(blocks) {
+            Some(end) if end <= self.blocks => Ok(()),
+            _ => Err(Rejection::OutOfRange { lba, blocks, namespace_blocks: self.blocks }),
+        }
+    }
+
+    /// Puts the failure of a read or write into words, with its place.
+    #[cold]
+    pub fn transfer_failure(
+        &self,
+        direction: Direction,
+        lba: Lba,
+        bytes: usize,
+        status: Status,
+    ) -> Error {
+        let verb = if direction == Direction::Read { "read" } else { "write" };
+        let (blocks, offset) = (bytes >> self.block_shift, lba << self.block_shift);
+        let what = format!("the {verb} of {blocks} blocks at block {lba} (byte {offset})");
+        Error::Command { what, status }
+    }
+}

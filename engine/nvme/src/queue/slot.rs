@@ -1,0 +1,171 @@
+//! A slot tracks one command in flight, and the request that was submitted through it.
+
+use std::{mem, time::Duration};
+
+use vroom_dma::Buffer;
+use vroom_spec::{
+    Lba,
+    command::{self, CompletionEntry, Opcode},
+};
+
+use super::split::Split;
+use crate::namespace::Namespace;
+
+/// A command ID is a slot's index below a count of its uses, so that a repeated or late
+/// completion is not taken for that of the slot's next command.
+const INDEX_BITS: u32 = 12;
+/// The last index is left out, because the ID 0xffff means "no command".
+pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
+/// Ends a chain of free slots. As it is no index, one bounds check also finds a full queue.
+pub const NO_SLOT: usize = usize::MAX;
+
+const IDLE: u16 = 1;
+const UNUSUAL: u16 = 1 << 1;
+const WATCHED: u16 = 1 << 2;
+const ABORTED: u16 = 1 << 3;
+
+/// What a command asks for: all that it takes to send it again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Order {
+    /// Dwords 0 and 1, less the command's ID.
+    pub header: u64,
+    pub lba: Lba,
+    /// The number of blocks, which counts from zero, and the flags. A trim has all 32 bits.
+    pub dword_12: u32,
+}
+
+impl Order {
+    #[inline(always)]
+    pub fn new(opcode: Opcode, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
+        let flags = if opcode == Opcode::Write { namespace.write_flags } else { 0 };
+        Self {
+            header: command::header(opcode as u8, 0, namespace.id),
+            lba,
+            dword_12: (blocks as u32 - 1) | flags,
+        }
+    }
+
+    pub fn is(&self, opcode: Opcode) -> bool {
+        self.header as u8 == opcode as u8
+    }
+}
+
+/// Laid out as the completion that reports a plain success, with flags where that has the ring's head.
+#[repr(C, align(8))]
+struct State {
+    flags: u16,
+    queue_id: u16,
+    /// Of the current command or, when idle, of the next.
+    id: u16,
+    status: u16,
+}
+
+/// All that an ordinary command touches, in one cache line.
+#[repr(align(64))]
+pub struct Slot {
+    state: State,
+    pub next_free: usize,
+    pub tag: u64,
+    pub buffer: Option<Buffer>,
+    pub order: Order,
+    /// Room for the command's PRP list or trim range.
+    pub list: Buffer,
+}
+
+const _: () = assert!(size_of::<Slot>() == 64);
+
+/// What only split, slow and failed commands need.
+#[derive(Default)]
+pub struct SlotDetails {
+    pub command: CommandDetails,
+    pub request: RequestDetails,
+}
+
+#[derive(Default)]
+pub struct CommandDetails {
+    /// If it is a part: the slot of its request, and its share of that one's buffer.
+    pub part_of: Option<(usize, std::ops::Range<usize>)>,
+    pub watched_since: Duration,
+    pub retries: u8,
+    pub timeouts: u8,
+    /// When to send it again. Until then its slot is idle, but not free.
+    pub resend_at: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct RequestDetails {
+    pub split: Option<Split>,
+    /// Of all its commands together.
+    pub retries: u8,
+    /// A controller that is out of control has one of its commands.
+    pub is_exposed: bool,
+}
+
+impl Slot {
+    pub fn new(queue_id: u16, index: usize, next_free: usize, list: Buffer) -> Self {
+        let state = State { flags: IDLE, queue_id, id: index as u16, status: 0 };
+        Self { state, next_free, tag: 0, buffer: None, order: Order::default(), list }
+    }
+
+    #[inline(always)]
+    pub fn index_of(command_id: u16) -> usize {
+        usize::from(command_id) & MAX_SLOTS
+    }
+
+    /// Keeps what the completion will hand back.
+    #[inline(always)]
+    pub fn hold(&mut self, buffer: Option<Buffer>, tag: u64) {
+        // A free slot has no buffer; forgetting it spares the fast path the code to drop one.
+        mem::forget(mem::replace(&mut self.buffer, buffer));
+        self.tag = tag;
+    }
+
+    /// Starts a command that is a whole request, and returns its dwords 0 and 1.
+    #[inline(always)]
+    pub fn begin(&mut self, order: Order) -> u64 {
+        (self.state.flags, self.order) = (0, order);
+        order.header | u64::from(self.state.id) << 16
+    }
+
+    /// Starts a command whose completion needs a closer look.
+    pub fn begin_unusual(&mut self, order: Order) -> u64 {
+        let header = self.begin(order);
+        self.state.flags = UNUSUAL;
+        header
+    }
+
+    /// Whether `entry` reports the success of this slot's whole request. One comparison checks the
+    /// queue, the ID, the status and the flags.
+    #[inline(always)]
+    pub fn is_plain_success(&self, entry: CompletionEntry) -> bool {
+        let State { flags, queue_id, id, status } = self.state;
+        u64::from(flags) | u64::from(queue_id) << 16 | u64::from(id) << 32 | u64::from(status) << 48
+            == entry.0 & !0xffff
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self) {
+        self.state.flags = IDLE;
+        self.state.id = self.state.id.wrapping_add(1 << INDEX_BITS);
+    }
+
+    /// The ID of the command that the device has, or is about to get.
+    pub fn command_id(&self) -> Option<u16> {
+        (self.state.flags & IDLE == 0).then_some(self.state.id)
+    }
+
+    /// Marks the command as seen by the watchdog, and returns whether that is new.
+    pub fn mark_watched(&mut self) -> bool {
+        let is_new = self.state.flags & WATCHED == 0;
+        self.state.flags |= WATCHED;
+        is_new
+    }
+
+    pub fn mark_aborted(&mut self) {
+        self.state.flags |= ABORTED;
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.state.flags & ABORTED != 0
+    }
+}

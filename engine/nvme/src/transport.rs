@@ -1,0 +1,63 @@
+//! How an admin command reaches a controller: through our own queue, or the kernel's.
+
+use std::time::Duration;
+
+use vroom_error::{Error, Result};
+use vroom_spec::{
+    PAGE_BYTES,
+    command::{Cns, Command},
+};
+
+/// The data of a command.
+pub enum Data<'a> {
+    /// It moves none.
+    None,
+    /// The drive fills this.
+    FromDrive(&'a mut [u8]),
+    /// The drive reads this.
+    ToDrive(&'a [u8]),
+}
+
+impl Data<'_> {
+    /// Its bytes, whichever way they go.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::None => &[],
+            Self::FromDrive(bytes) => bytes,
+            Self::ToDrive(bytes) => bytes,
+        }
+    }
+}
+
+pub trait Transport {
+    /// Runs a command, and returns dword 0 of its completion.
+    fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32>;
+
+    /// Runs a long command that moves no data. Where it can, it calls `watch` meanwhile.
+    fn execute_watched(
+        &mut self,
+        command: &Command,
+        timeout: Duration,
+        _watch: &mut dyn FnMut(&mut dyn Transport) -> Result<()>,
+    ) -> Result<u32> {
+        self.execute(command, Data::None, Some(timeout))
+    }
+
+    fn run(&mut self, command: &Command) -> Result<u32> {
+        self.execute(command, Data::None, None)
+    }
+
+    fn identify(&mut self, cns: Cns, namespace_id: u32) -> Result<Box<[u8; PAGE_BYTES]>> {
+        let mut page = Box::new([0; PAGE_BYTES]);
+        self.execute(&Command::identify(cns, namespace_id), Data::FromDrive(&mut *page), None)?;
+        Ok(page)
+    }
+}
+
+/// Turns a refusal by the drive into none, and keeps every other error.
+pub fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Command { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

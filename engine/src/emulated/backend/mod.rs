@@ -1,0 +1,155 @@
+//! The emulator's bus as a DMA address space.
+
+#![allow(unsafe_code)]
+
+mod ring_mapper;
+
+use std::{io, ops::Range, ptr::NonNull, sync::Arc};
+
+use self::ring_mapper::RingMapper;
+use crate::{
+    PageSize, Protection,
+    dma::{
+        self, Host, Iova, Mapping,
+        backend::{self, Backend, Mapped},
+        protection::{Access, Mapper, PageTables, PagedMapper},
+    },
+    emulator::{self, Bus, Iommu, RingIommu, TableIommu},
+    spec::PAGE_BYTES,
+};
+
+/// The most that the emulator's IOMMUs map in one piece.
+const MAX_MAPPING_BYTES: usize = 1 << 30;
+
+/// Ordinary memory, mapped in scattered segments as hugepages would be.
+pub struct EmulatedBackend(pub Arc<Bus>);
+
+fn bus_is_full() -> dma::Error {
+    dma::Error::not_ready("the emulator's bus is full", "use less memory")
+}
+
+fn for_emulator(access: Access) -> emulator::Access {
+    match access {
+        Access::Read => emulator::Access::Read,
+        Access::Write => emulator::Access::Write,
+        Access::Both => emulator::Access::Both,
+    }
+}
+
+impl EmulatedBackend {
+    fn table_iommu(&self) -> &TableIommu {
+        let Some(Iommu::Table(iommu)) = self.0.iommu() else {
+            unreachable!("`mapper` has checked")
+        };
+        iommu
+    }
+
+    fn ring_iommu(&self) -> &RingIommu {
+        let Some(Iommu::Ring(iommu)) = self.0.iommu() else { unreachable!("`mapper` has checked") };
+        iommu
+    }
+}
+
+// SAFETY: each segment is mapped on the bus at the address that is returned for it.
+unsafe impl Backend for EmulatedBackend {
+    fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> dma::Result<Mapped> {
+        let segment = page_size.bytes().max(backend::MIN_SEGMENT_BYTES);
+        let memory = self.obtain(bytes, page_size, node)?;
+        let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
+        for offset in (0..bytes).step_by(segment) {
+            let length = segment.min(bytes - offset);
+            // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
+            // keeps a buffer from its owner for as long as the device may use it.
+            let address =
+                unsafe { self.0.map(mapped.memory.start().add(offset), length, page_size.bytes()) };
+            let Some(address) = address else {
+                // SAFETY: we have just mapped these, and told nobody.
+                unsafe { Backend::unmap(self, &mapped) }?;
+                return Err(bus_is_full());
+            };
+            mapped.segments.push(address);
+        }
+        Ok(mapped)
+    }
+
+    unsafe fn unmap(&self, mapped: &Mapped) -> dma::Result<()> {
+        mapped
+            .segments
+            .iter()
+            .for_each(|&address| self.0.unmap(address, 1 << mapped.segment_shift));
+        Ok(())
+    }
+
+    fn obtain(
+        &self,
+        bytes: usize,
+        _page_size: PageSize,
+        _node: Option<u32>,
+    ) -> dma::Result<Mapping> {
+        backend::ordinary_memory(&Host::live(), bytes)
+    }
+
+    fn mapper(
+        self: Arc<Self>,
+        protection: Protection,
+        depth: usize,
+    ) -> dma::Result<Box<dyn Mapper>> {
+        match (protection, self.0.iommu()) {
+            (Protection::Ring, Some(Iommu::Ring(_))) => {
+                Ok(Box::new(RingMapper::new(self, depth).ok_or_else(bus_is_full)?))
+            }
+            (Protection::Strict | Protection::Deferred, Some(Iommu::Table(_))) => {
+                Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
+            }
+            _ => Err(dma::Error::malformed(format!(
+                "this bus has no IOMMU for {protection} protection"
+            ))),
+        }
+    }
+}
+
+// SAFETY: each range has a slot of the bus to itself, and the model does as it says.
+unsafe impl PageTables for EmulatedBackend {
+    fn page_bytes(&self) -> usize {
+        PAGE_BYTES
+    }
+
+    fn reserve(&self, bytes: u64) -> io::Result<Iova> {
+        let start = (bytes <= 2 * MAX_MAPPING_BYTES as u64).then(|| self.0.reserve());
+        start.flatten().ok_or(io::ErrorKind::AddrNotAvailable.into())
+    }
+
+    unsafe fn release(&self, range: Range<Iova>) {
+        self.0.release(range.start);
+    }
+
+    unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()> {
+        // SAFETY: the caller keeps the memory.
+        unsafe {
+            self.table_iommu().map(
+                iova,
+                memory.cast(),
+                memory.len(),
+                PAGE_BYTES,
+                for_emulator(access),
+            )
+        };
+        Ok(())
+    }
+
+    unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.retire(range.clone()) };
+        self.table_iommu().invalidate(range.start, (range.end - range.start) as usize);
+        Ok(())
+    }
+
+    unsafe fn retire(&self, range: Range<Iova>) {
+        self.table_iommu().unmap(range.start, (range.end - range.start) as usize);
+    }
+
+    unsafe fn flush(&self, _ranges: &[Range<Iova>]) -> io::Result<()> {
+        self.table_iommu().invalidate_all();
+        Ok(())
+    }
+}

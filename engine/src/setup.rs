@@ -1,0 +1,96 @@
+//! Taking drives from the kernel, and giving them back.
+
+pub use vroom_host::{
+    BindOptions, Bound, Disk, Finding, Journal, KernelView, Lease, Record, Unbound, Usage, Verdict,
+    controllers, doctor, ensure_bound, ensure_serials_match, find_controller, tie_to_this_thread,
+};
+use vroom_host::{Driver, Proof};
+use vroom_nvme::host_memory_bytes;
+
+use crate::{
+    Admin, BackendKind, Choice, DeviceName, Drive, Location, PageSize, Result, Target,
+    dma::{Host, pci::Function},
+    spec::Feature,
+};
+
+/// A `bind` that has passed its checks and changed nothing yet.
+pub struct Binding(vroom_host::Binding);
+
+impl Binding {
+    /// Checks that `devices` can be bound, and works out how. Without root, not every use of a
+    /// drive can be seen, and the plan cannot be applied.
+    pub fn plan(host: &Host, devices: &[DeviceName], options: &BindOptions) -> Result<Self> {
+        let functions = devices.iter().map(|device| Ok(device.resolve(host)?.0));
+        vroom_host::Binding::plan(host, functions.collect::<Result<_>>()?, options).map(Self)
+    }
+
+    /// Makes the binding last only as long as the caller holds each drive's [`Lease`]. After that,
+    /// [`unbind_abandoned`] undoes it.
+    pub fn leased(self) -> Self {
+        Self(self.0.leased())
+    }
+
+    /// What [`apply`](Self::apply) will do, in words.
+    pub fn steps(&self) -> Vec<String> {
+        self.0.steps()
+    }
+
+    /// Whether the drives will be able to reach all of the machine's memory.
+    pub fn is_unprotected(&self) -> bool {
+        self.0.is_unprotected()
+    }
+
+    /// Binds the drives, calling `before_step` with each step. If that or a step fails, the
+    /// machine is put back as it was.
+    pub fn apply(self, before_step: impl FnMut(&str) -> Result<()>) -> Result<Vec<Bound>> {
+        self.0.apply(&OwnDriver, before_step)
+    }
+}
+
+/// Unbinds `devices`. A drive that the kernel holds, and that we know nothing of, is left alone.
+///
+/// If a part of the machine cannot be put back, the rest still is, and the error names that part.
+pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
+    let journal = Journal::load(host);
+    let address_of = |device: &DeviceName| match device.location {
+        // A drive that was unplugged while bound still has changes to undo.
+        Location::Pci(address) if journal.knows(address) => Ok(address),
+        _ => Ok(device.resolve(host)?.0.address()),
+    };
+    vroom_host::unbind(host, devices.iter().map(address_of).collect::<Result<_>>()?, &OwnDriver)
+}
+
+/// Unbinds every drive whose [leased](Binding::leased) binding was abandoned.
+pub fn unbind_abandoned(host: &Host) -> Result<Vec<Unbound>> {
+    vroom_host::unbind_abandoned(host, &OwnDriver)
+}
+
+struct OwnDriver;
+
+impl Driver for OwnDriver {
+    fn prove_dma(
+        &self,
+        function: &Function,
+        backend: Choice<BackendKind>,
+        page_size: PageSize,
+    ) -> Result<Proof> {
+        let (device, page_size) =
+            (DeviceName::from(function.address()), Choice::Exactly(page_size));
+        let drive = Drive::open(&Target { backend, page_size, ..device.into() })?;
+        let inventory = drive.inventory();
+        Ok(Proof {
+            backend: drive.backend().expect("a PCI device has a backend"),
+            identity: (&inventory.controller).into(),
+            bytes: inventory.bytes(),
+            host_memory_bytes: host_memory_bytes(&inventory.controller),
+        })
+    }
+
+    fn restore_features(&self, function: &Function, values: &[(Feature, u32)]) {
+        if let Ok(admin) = Admin::open(&DeviceName::from(function.address()).into()) {
+            for &(feature, value) in values {
+                let _ = admin.set_feature(feature, value, false, &[]);
+            }
+        }
+    }
+}
