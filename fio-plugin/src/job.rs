@@ -1,17 +1,23 @@
 //! One fio job: its units, its queue pairs, and the way between them. Errors for fio are errnos.
 
 use std::{
+    error::Error,
     fmt::Display,
     time::{Duration, Instant},
 };
 
-use vroom::{Buffer, Completion, Namespace, Rejected, Rejection, Status, dma::MemoryHold};
+use vroom::{
+    Buffer, Completion, Direction, Namespace, Rejected, Rejection, Status, dma::MemoryHold,
+};
 
 use crate::{
-    abi::{Action, IoU, ThreadData, log_error, log_note},
-    devices,
+    Result,
+    abi::{Action, IoU, ThreadData, log_error},
+    counts::{self, CountsFile},
+    devices::{Device, Request},
+    names, numa,
     port::Port,
-    settings,
+    registry, settings,
 };
 
 /// With `continue_on_error`, a bad drive could otherwise flood the log.
@@ -32,67 +38,64 @@ pub struct Job {
     units: Vec<Unit>,
     /// fio keeps using a unit's memory even if a dead queue has taken its buffer along.
     memory: Vec<MemoryHold>,
-    fresh_buffers: Vec<Buffer>,
     /// Finished units. fio knows of the first `reported`, and is fetching those from `offered` on.
     finished: Vec<IoU>,
     offered: usize,
     reported: usize,
-    /// fio ignores the error of a flush, so this one is returned in place of events.
+    /// Kept to the end, because fio clears the job's error whenever it tolerates another.
     flush_error: Option<i32>,
     /// The drive has failed for good, and has detached the buffers that it had.
     is_dead: bool,
     logged_errors: u32,
-    retries: u64,
+    counts_file: Option<CountsFile>,
 }
 
 impl Job {
-    pub fn new(td: ThreadData) -> Result<Self, String> {
+    pub fn new(td: ThreadData) -> Self {
         let depth = td.number(c"iodepth") as usize;
-        let mut job = Self {
+        Self {
             td,
             ports: Vec::new(),
             files: Vec::new(),
             units: Vec::with_capacity(depth),
             memory: Vec::new(),
-            fresh_buffers: Vec::new(),
             finished: Vec::with_capacity(2 * depth),
             offered: 0,
             reported: 0,
             flush_error: None,
             is_dead: false,
             logged_errors: 0,
-            retries: 0,
-        };
-        job.find_new_files()?;
-        if job.ports.is_empty() {
-            return Err("the job names no device\n  fix: add filename=DEVICE".into());
+            counts_file: None,
         }
-        // Here, because fio reports a failure of this step properly.
-        job.allocate_buffers().map_err(|error| error.to_string())?;
-        Ok(job)
+    }
+
+    /// Gets the job's drives and queues, on its own thread. `close` must follow, even on failure.
+    pub fn start(&mut self) -> Result<()> {
+        let request = Request::of(self.td)?;
+        let demand = request.demand();
+        let neighbours = registry::start_job(self.td, &demand)?;
+        numa::move_job(self.td, &demand.nodes, neighbours)?;
+        self.add_files(request.start()?)?;
+        self.counts_file = CountsFile::open(self.td)?;
+        if self.ports.is_empty() { Err(names::NO_DEVICE.into()) } else { Ok(()) }
     }
 
     /// A log that is read in chunks adds files while the job runs.
-    pub fn find_new_files(&mut self) -> Result<(), String> {
+    pub fn find_new_files(&mut self) -> Result<()> {
         if self.files.len() == self.td.files().len() {
             return Ok(());
         }
-        let depth = self.td.number(c"iodepth") as usize;
-        for (drive, namespace) in devices::resolve(self.td)?.into_iter().skip(self.files.len()) {
-            let known = self.ports.iter().position(|port| port.drive.is_same_controller(&drive));
-            if known.is_none() {
-                self.ports.push(Port::new(&drive, depth).map_err(|error| error.to_string())?);
-            }
-            self.files.push((known.unwrap_or(self.ports.len() - 1), namespace));
-        }
-        Ok(())
+        self.add_files(Request::of(self.td)?.start()?)
     }
 
-    fn allocate_buffers(&mut self) -> vroom::Result<()> {
-        let (count, bytes) = (self.td.number(c"iodepth") as usize, settings::buffer_bytes(self.td));
-        if bytes > 0 {
-            self.fresh_buffers = self.ports[0].drive.allocate_many(count, bytes)?;
-            self.memory.push(self.fresh_buffers[0].hold_memory());
+    fn add_files(&mut self, all: Vec<Device>) -> Result<()> {
+        for device in all.into_iter().skip(self.files.len()) {
+            let known =
+                self.ports.iter().position(|port| port.drive.is_same_controller(&device.drive));
+            if known.is_none() {
+                self.ports.push(Port::new(&device, self.td.number(c"iodepth") as usize)?);
+            }
+            self.files.push((known.unwrap_or(self.ports.len() - 1), device.namespace));
         }
         Ok(())
     }
@@ -101,11 +104,27 @@ impl Job {
         self.units.push(Unit { io_u, buffer: None });
     }
 
+    pub fn depth(&self) -> usize {
+        self.units.len()
+    }
+
     /// Points fio's units at DMA memory, so that no I/O needs a copy.
-    pub fn adopt_units(&mut self) -> Result<(), String> {
+    pub fn adopt_units(&mut self) -> Result<()> {
         let all: Vec<_> = self.units.iter().map(|unit| unit.io_u).collect();
-        IoU::check_all(&all, self.fresh_buffers.first().map_or(0, Buffer::capacity))?;
-        for (unit, mut buffer) in self.units.iter_mut().zip(self.fresh_buffers.drain(..)) {
+        let bytes = IoU::check_all(&all, self.td.memory())?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let drive = &self.ports[0].drive;
+        let mut domain = drive.domain().clone();
+        if self.td.is_given(c"numa_mem_policy") {
+            domain = domain.on_node(None);
+        }
+        let buffers = domain.allocate_many(all.len(), bytes).map_err(|error| {
+            registry::explain_shortage(drive, (all.len() * bytes) as u64, error.into())
+        })?;
+        self.memory.push(buffers[0].hold_memory());
+        for (unit, mut buffer) in self.units.iter_mut().zip(buffers) {
             unit.io_u.move_into(&mut buffer);
             unit.buffer = Some(buffer);
         }
@@ -114,12 +133,11 @@ impl Job {
 
     /// When a log brings a larger I/O, fio waits for all others and gives every unit new memory.
     #[cold]
-    fn adopt_again(&mut self) -> Result<(), i32> {
+    fn adopt_again(&mut self, io_u: IoU) -> Result<(), i32> {
         if self.is_dead {
             return Err(libc::ENODEV);
         }
-        let adopted = self.allocate_buffers().map_err(|error| error.to_string());
-        adopted.and_then(|()| self.adopt_units()).map_err(|message| self.log(message, libc::ENOMEM))
+        self.adopt_units().map_err(|error| self.log(io_u, error, libc::ENOMEM))
     }
 
     #[inline]
@@ -145,7 +163,7 @@ impl Job {
         if matches!(action, Action::Transfer(_))
             && !self.units[index].buffer.as_ref().is_some_and(is_ours)
         {
-            self.adopt_again()?;
+            self.adopt_again(io_u)?;
         }
         let (port, namespace) = &self.files[io_u.file_number()];
         let (queue, place) = (&mut self.ports[*port].queue, &mut self.units[index].buffer);
@@ -177,14 +195,20 @@ impl Job {
         let what = describe(io_u);
         match reason {
             Rejection::ReadOnly => self.log(
+                io_u,
                 format!("{what} is refused: the job did not start as one that writes"),
                 libc::EROFS,
             ),
-            _ => self.log(format!("{what} is refused: {reason}"), libc::EINVAL),
+            _ => self.log(io_u, format!("{what} is refused: {reason}"), libc::EINVAL),
         }
     }
 
-    fn log(&mut self, message: impl Display, errno: i32) -> i32 {
+    /// Explains the failure of a unit, unless the job has fio ignore it without a word.
+    fn log(&mut self, io_u: IoU, message: impl Display, errno: i32) -> i32 {
+        let is_read = io_u.action() == Action::Transfer(Direction::Read);
+        if self.td.tolerates(is_read, errno) && self.td.number(c"error_dump") == 0 {
+            return errno;
+        }
         self.logged_errors = self.logged_errors.saturating_add(1);
         match self.logged_errors {
             ..MAX_LOGGED_ERRORS => log_error(&message.to_string()),
@@ -201,12 +225,7 @@ impl Job {
 
     /// Waits for `least` units, or until `timeout`, and offers up to `most` as events.
     #[inline]
-    pub fn reap(
-        &mut self,
-        least: usize,
-        most: usize,
-        timeout: Option<Duration>,
-    ) -> Result<usize, i32> {
+    pub fn reap(&mut self, least: usize, most: usize, timeout: Option<Duration>) -> usize {
         if self.finished.len() - self.reported < most {
             self.finished.drain(..self.reported);
             self.reported = 0;
@@ -222,13 +241,10 @@ impl Job {
                 }
             }
         }
-        if let Some(errno) = self.flush_error.take() {
-            return Err(errno);
-        }
         self.offered = self.reported;
         let count = most.min(self.finished.len() - self.reported);
         self.reported += count;
-        Ok(count)
+        count
     }
 
     #[inline]
@@ -240,7 +256,7 @@ impl Job {
     fn poll(&mut self) {
         for port in 0..self.ports.len() {
             while let Some(completion) = self.ports[port].queue.poll() {
-                self.complete(completion);
+                self.complete(port, completion);
             }
             if !self.ports[port].backlog.is_empty() {
                 self.work_off_backlog(port);
@@ -249,11 +265,14 @@ impl Job {
     }
 
     #[inline]
-    fn complete(&mut self, Completion { tag, buffer, result, retries }: Completion) {
+    fn complete(&mut self, port: usize, completion: Completion) {
+        let Completion { tag, buffer, result, retries } = completion;
         if buffer.is_some() {
             self.units[tag as usize].buffer = buffer;
         }
-        self.retries += u64::from(retries);
+        if retries > 0 {
+            self.ports[port].retries += u64::from(retries);
+        }
         let error = result.err().map(|status| self.explain(tag as usize, status));
         self.finish(tag as usize, error);
     }
@@ -269,17 +288,25 @@ impl Job {
             _ if status.code() == CAPACITY_EXCEEDED => libc::ENOSPC,
             _ => libc::EIO,
         };
-        self.log(format!("{} failed: {status}", describe(*io_u)), errno)
+        self.log(*io_u, format!("{} failed: {status}", describe(*io_u)), errno)
     }
 
     #[inline]
     fn finish(&mut self, index: usize, error: Option<i32>) {
-        let unit = &mut self.units[index];
-
-        self.finished.push(unit.io_u);
+        let io_u = self.units[index].io_u;
+        self.finished.push(io_u);
         if let Some(errno) = error {
-            unit.io_u.set_error(errno);
-            if unit.io_u.action() == Action::Flush {
+            self.fail(io_u, errno);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, io_u: IoU, errno: i32) {
+        io_u.set_error(errno);
+        // Older releases of fio overlook the error of a flush.
+        if io_u.action() == Action::Flush {
+            self.td.fail(errno);
+            if !self.td.tolerates(false, errno) {
                 self.flush_error = Some(errno);
             }
         }
@@ -296,35 +323,26 @@ impl Job {
         }
         self.ports[port].queue.ring();
     }
-}
 
-/// fio has no place for what went wrong and was mended, so that goes to standard error.
-impl Drop for Job {
-    fn drop(&mut self) {
-        if self.retries > 0 {
-            log_note(&format!("retries: {}; their time is in this job's latencies", self.retries));
+    /// Flushes what the job wrote, reports its counts, and returns all that went wrong in that.
+    pub fn close(mut self) -> Vec<Box<dyn Error>> {
+        self.td.fail(self.flush_error.unwrap_or(0));
+        let has_written = settings::changes_data(self.td);
+        let mut errors = Vec::new();
+        for (index, port) in self.ports.iter_mut().enumerate() {
+            let written = self.files.iter().filter(|(port, _)| has_written && *port == index);
+            errors.extend(port.leave(written.map(|(_, namespace)| *namespace)).err());
         }
-        for port in &self.ports {
-            let health = port.drive.health();
-            let serial = port.drive.inventory().controller.serial();
-            if health.resets > 0 {
-                devices::announce(format!(
-                    "resets: {} so far, of the drive {serial}",
-                    health.resets
-                ));
-            }
-            health
-                .events
-                .iter()
-                .for_each(|event| devices::announce(format!("the drive {serial} reports {event}")));
-        }
+        counts::note(&self.ports);
+        errors.extend(self.counts_file.and_then(|file| file.append(&self.ports).err()));
+        errors
     }
 }
 
 fn describe(io_u: IoU) -> String {
     let verb = match io_u.action() {
-        Action::Transfer(vroom::Direction::Read) => "read",
-        Action::Transfer(vroom::Direction::Write) => "write",
+        Action::Transfer(Direction::Read) => "read",
+        Action::Transfer(Direction::Write) => "write",
         Action::Trim => "trim",
         Action::Flush => return "a flush".into(),
         Action::Unknown(number) => return format!("an I/O of fio's direction {number}"),

@@ -2,31 +2,80 @@
 
 use std::collections::VecDeque;
 
-use vroom::{Drive, QueuePair};
+use vroom::{DeviceName, Drive, Namespace, QueuePair, units::format_size};
 
-use crate::devices;
+use crate::{Result, abi::announce, demand, devices::Device, registry};
 
 pub struct Port {
+    /// The first name by which the job reaches the drive.
+    pub name: DeviceName,
     pub drive: Drive,
     pub queue: QueuePair,
     /// The indices of units beyond the queue's depth, oldest first.
     pub backlog: VecDeque<usize>,
+    pub retries: u64,
+    earlier_resets: u64,
 }
 
 impl Port {
-    pub fn new(drive: &Drive, iodepth: usize) -> vroom::Result<Self> {
+    /// [`leave`](Self::leave) must follow.
+    pub fn new(device: &Device, iodepth: usize) -> Result<Self> {
+        let Device { name, drive, timeout, .. } = device;
         let depth = iodepth.min(drive.max_depth());
         if depth < iodepth {
-            devices::announce(format!(
+            announce(format!(
                 "the drive takes {depth} commands per queue; the rest of iodepth={iodepth} waits its turn"
             ));
         }
-        let backlog = VecDeque::with_capacity(iodepth - depth);
-        Ok(Self { drive: drive.clone(), queue: drive.queue_pair(depth)?, backlog })
+        let earlier_resets = drive.health().resets;
+        let mut queue = drive.queue_pair(depth).map_err(|error| match error {
+            vroom::Error::Host(_) => {
+                registry::explain_shortage(drive, demand::queue_bytes(depth as u64), error)
+            }
+            other => other.to_string(),
+        })?;
+        if let Some(timeout) = timeout {
+            queue.set_timeout(*timeout);
+        }
+        // A drive gets its host memory along with its first queue.
+        let (has, wants) = (drive.health().host_memory_bytes, demand::host_memory_bytes(drive));
+        if has < wants {
+            let (has, wants) = (format_size(has), format_size(wants));
+            announce(format!(
+                "{name} has {has} of the {wants} of host memory that it asks for, so it may be slower"
+            ));
+        }
+        registry::join(drive);
+        Ok(Self {
+            name: name.clone(),
+            drive: drive.clone(),
+            queue,
+            backlog: VecDeque::with_capacity(iodepth - depth),
+            retries: 0,
+            earlier_resets,
+        })
     }
 
     #[inline]
     pub fn has_room(&self) -> bool {
         self.queue.in_flight() < self.queue.depth()
+    }
+
+    /// How often the drive was reset while the job had it.
+    pub fn resets(&self) -> u64 {
+        self.drive.health().resets - self.earlier_resets
+    }
+
+    /// Ends the job's use of the drive. The last job on it flushes what any of them has `written`.
+    pub fn leave(&mut self, written: impl Iterator<Item = Namespace>) -> Result<()> {
+        // After an error fio can leave requests behind, and a flush would not cover them.
+        while self.queue.in_flight() > 0 {
+            drop(self.queue.wait());
+        }
+        let unflushed = registry::leave(&self.drive, written);
+        let flushed = unflushed.iter().map(|namespace| self.queue.flush(namespace));
+        flushed.fold(Ok(()), Result::and).map_err(|error| {
+            format!("{}: the last writes may not be on the medium: {error}", self.name).into()
+        })
     }
 }

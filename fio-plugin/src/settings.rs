@@ -1,10 +1,14 @@
-//! What a job's options mean for this engine.
+//! What fio's core options mean for this engine.
 
 use std::ffi::CStr;
 
 use vroom::{Drive, Namespace};
 
-use crate::abi::ThreadData;
+use crate::{
+    Result,
+    abi::{self, ThreadData},
+    options::{self, unsupported},
+};
 
 const READS: u32 = 1 << 0;
 const WRITES: u32 = 1 << 1;
@@ -12,8 +16,7 @@ const TRIMS: u32 = 1 << 3;
 const ZONE_MODE_ZBD: u32 = 3;
 
 /// Options that would be ignored, or would make fio use a file descriptor, unless they are zero.
-const UNSUPPORTED: [(&CStr, &str); 6] = [
-    (c"io_submit_mode", "a queue pair belongs to one thread"),
+const UNSUPPORTED: [(&CStr, &str); 5] = [
     (c"pre_read", "there is no page cache"),
     (c"bs_unaligned", "a drive takes only whole blocks"),
     (c"atomic", "this engine does not promise atomic writes"),
@@ -21,41 +24,40 @@ const UNSUPPORTED: [(&CStr, &str); 6] = [
     (c"dataplacement", "this engine has no data placement"),
 ];
 
-fn unsupported(option: &str, why: &str) -> String {
-    format!("the option {option} is not supported: {why}\n  fix: take it out of the job")
-}
-
-/// Makes the changes that let an ordinary job run here.
-pub fn adapt(td: ThreadData) -> Result<(), String> {
-    // One process holds the drive, so its jobs cannot be forked.
-    td.set_number(c"thread", 1);
+/// Refuses the options that cannot be honoured, and makes the changes that let the rest run here.
+pub fn adapt(td: ThreadData) -> Result<()> {
+    // With create_serialize=0, fio has forked before the engine hears of the job.
+    if td.number(c"thread") == 0 {
+        return Err("create_serialize=0 works only with threads\n  fix: add thread=1".into());
+    }
+    if let Some((name, why)) = UNSUPPORTED.iter().find(|(name, _)| td.number(name) != 0) {
+        return unsupported(name.to_string_lossy(), why);
+    }
+    if td.number(c"zonemode") == ZONE_MODE_ZBD {
+        return unsupported("zonemode=zbd", options::NO_ZONES);
+    }
+    if offloads(td) && td.number(c"read_iolog_chunked") != 0 {
+        let why = "with io_submit_mode=offload, fio would replace buffers that are in use";
+        return unsupported("read_iolog_chunked", why);
+    }
+    if offloads(td) && td.size(c"ramp_time", 0) != 0 && (35..=41).contains(&abi::release()) {
+        let why = "with io_submit_mode=offload, fio 3.35 to 3.41 crash when the ramp ends";
+        return unsupported("ramp_time", why);
+    }
     // fio would also call fsync(2) on a descriptor that does not exist.
     if td.number(c"fsync_on_close") != 0 {
         td.set_number(c"fsync_on_close", 0);
         td.set_number(c"end_fsync", 1);
     }
-    check_options(td)
+    options::check(td)
 }
 
-/// With `create_serialize=0`, fio has forked before the engine hears of the job.
-pub fn ensure_thread(td: ThreadData) -> Result<(), String> {
-    if td.number(c"thread") == 0 {
-        return Err("create_serialize=0 works only with threads\n  fix: add thread=1".into());
-    }
-    check_options(td)
+pub fn offloads(td: ThreadData) -> bool {
+    td.number(c"io_submit_mode") != 0
 }
 
-fn check_options(td: ThreadData) -> Result<(), String> {
-    if let Some((name, why)) = UNSUPPORTED.iter().find(|(name, _)| td.number(name) != 0) {
-        return Err(unsupported(&name.to_string_lossy(), why));
-    }
-    if td.number(c"zonemode") == ZONE_MODE_ZBD {
-        return Err(unsupported("zonemode=zbd", "this engine has no zones"));
-    }
-    if td.has_text(c"directory") {
-        return Err(unsupported("directory", "devices are not in one"));
-    }
-    Ok(())
+pub fn replays(td: ThreadData) -> bool {
+    td.text(c"read_iolog").is_some()
 }
 
 fn trims(td: ThreadData) -> bool {
@@ -66,19 +68,19 @@ pub fn changes_data(td: ThreadData) -> bool {
     trims(td) || td.number(c"rw") & WRITES != 0 && td.number(c"verify_only") == 0
 }
 
-/// The size of the buffers that fio fills and reads; zero for a job that only trims.
-pub fn buffer_bytes(td: ThreadData) -> usize {
-    let largest = td.size(c"bsrange", 1).max(td.size(c"bsrange", 3));
-    if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest as usize }
+/// A forecast of the size of the job's buffers, for choosing pages before fio has made any.
+pub fn expected_buffer_bytes(td: ThreadData) -> u64 {
+    let largest = (0..3).map(|direction| td.size(c"bsrange", 2 * direction + 1)).max();
+    if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest.unwrap_or(0) }
 }
 
 /// Refuses, before any I/O, a job that could not run to its end on this namespace.
-pub fn check_fit(td: ThreadData, drive: &Drive, namespace: &Namespace) -> Result<(), String> {
+pub fn check_fit(td: ThreadData, drive: &Drive, namespace: &Namespace) -> Result<()> {
     if trims(td) && !drive.inventory().controller.can_trim() {
         return Err("the job trims, and the drive does not support that".into());
     }
     // A log has its own sizes and offsets, which are checked as they come.
-    if td.has_text(c"read_iolog") {
+    if replays(td) {
         return Ok(());
     }
     let directions = [READS, WRITES, TRIMS].into_iter().enumerate();
@@ -95,6 +97,7 @@ pub fn check_fit(td: ThreadData, drive: &Drive, namespace: &Namespace) -> Result
         Err(format!(
             "{option} is {bytes} bytes, which is not a whole number of blocks\n  \
              fix: use a multiple of the namespace's block size, {block_bytes}"
-        ))
+        )
+        .into())
     })
 }

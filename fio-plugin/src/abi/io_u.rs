@@ -2,12 +2,14 @@
 
 use std::{
     ffi::c_void,
+    ops::Range,
     ptr::{self, with_exposed_provenance_mut},
 };
 
 use vroom::{Buffer, Direction};
 
 use super::{fio, layout::*, probe};
+use crate::Result;
 
 /// What a unit asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,25 +37,30 @@ impl IoU {
         with_exposed_provenance_mut(self.0)
     }
 
-    /// Fresh units are numbered, and their buffers, if any, lie in a row. The other fields that we
-    /// use come before the buffer's or between those two.
-    pub fn check_all(units: &[Self], buffer_bytes: usize) -> Result<(), String> {
+    /// Checks a job's fresh units, and returns the size of the buffer that fio has given each: zero
+    /// for a job that only trims.
+    ///
+    /// The units must be numbered, and their buffers must lie in a row in the job's `memory`. The
+    /// other fields that we use come before the buffer's or between those two.
+    pub fn check_all(units: &[Self], memory: Range<usize>) -> Result<usize> {
         let layout = &fio().layout;
         let buffer = |unit: &Self| probe::read::<usize>(unit.0 + layout.io_u_buffer as usize);
         let first = units.first().and_then(buffer).unwrap_or(0);
-        let stride = units.get(1).and_then(buffer).map_or(0, |second| second.wrapping_sub(first));
+        let end_of_first = units.get(1).and_then(buffer).unwrap_or(memory.end);
+        let bytes = if first == 0 { 0 } else { end_of_first.wrapping_sub(first) };
+        let is_memory =
+            |address: usize| memory.contains(&address) && probe::read::<u8>(address).is_some();
         let fits = |(index, unit): (usize, &Self)| {
-            let start = first.wrapping_add(index.wrapping_mul(stride));
-            let last = start.wrapping_add(buffer_bytes).wrapping_sub(1);
+            let start = first.wrapping_add(index.wrapping_mul(bytes));
+            let last = start.wrapping_add(bytes).wrapping_sub(1);
             probe::read(unit.0 + layout.io_u_index as usize) == Some(index as u32)
                 && buffer(unit) == Some(start)
-                && (buffer_bytes == 0
-                    || probe::read::<u8>(start).and(probe::read::<u8>(last)).is_some())
+                && (first == 0 || start <= last && is_memory(start) && is_memory(last))
         };
         if units.iter().enumerate().all(fits) {
-            Ok(())
+            Ok(bytes)
         } else {
-            Err(fio().mismatch("its I/O units"))
+            Err(fio().mismatch("its I/O units").into())
         }
     }
 
@@ -115,7 +122,7 @@ impl IoU {
     pub fn move_into(self, buffer: &mut Buffer) {
         let layout = &fio().layout;
         let (own, new) = (self.field::<*mut u8>(layout.io_u_buffer), buffer.as_raw().as_ptr());
-        // SAFETY: the layout was checked, and fio's buffer has the job's largest block size.
+        // SAFETY: the layout was checked, and so was the size of fio's buffer.
         unsafe {
             ptr::copy(*own, new, buffer.len());
             *own = new;

@@ -3,6 +3,12 @@
 //! `scripts/fio-layout` prints a release's row, and checks that the constants still hold for it.
 
 pub const TD_OPTIONS: usize = 24;
+/// These three count from the job's list of files, whose place differs between releases.
+pub const FILES_TO_ERROR: usize = 200;
+pub const FILES_TO_MEMORY: usize = 224;
+pub const FILES_TO_MEMORY_BYTES: usize = 232;
+/// From the `ioengine` option to the path of an external engine.
+pub const IOENGINE_TO_PATH: usize = 8;
 pub const IO_U_FILE: usize = 32;
 pub const IO_U_DIRECTION: usize = 44;
 pub const FILE_TYPE: usize = 16;
@@ -30,6 +36,9 @@ pub const OPTION_CATEGORY: usize = 1464;
 pub const OPTION_GROUP: usize = 1472;
 pub const CATEGORY_ENGINE: usize = 64;
 pub const TYPE_STORED_STRING: usize = 6;
+pub const TYPE_SWITCH: usize = 12;
+pub const ERROR_TYPE_READ: usize = 0;
+pub const ERROR_TYPE_WRITE: usize = 1;
 pub const TYPE_BLOCK_DEVICE: usize = 2;
 /// Raw I/O, diskless, never extend a file, no disk statistics, aligned memory.
 pub const ENGINE_FLAGS: usize = 542;

@@ -7,19 +7,21 @@
 mod hooks;
 mod io_u;
 mod layout;
+mod ops;
 mod probe;
 mod thread_data;
 
 use std::{
-    ffi::{CStr, CString, c_char, c_int, c_void},
-    mem::transmute,
-    sync::OnceLock,
+    ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
+    mem::transmute_copy,
+    ptr::with_exposed_provenance,
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
-use self::layout::{Layout, OPTION_OFFSETS};
+use self::layout::{Layout, OPTION_BYTES, OPTION_OFFSETS};
 pub use self::{
     io_u::{Action, IoU},
-    thread_data::{EngineOption, ThreadData},
+    thread_data::ThreadData,
 };
 
 static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
@@ -28,8 +30,13 @@ static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
 struct Fio {
     version: String,
     layout: Layout,
-    find_option: unsafe extern "C" fn(*const c_char) -> *const u8,
-    init_engine: unsafe extern "C" fn(*mut c_void) -> c_int,
+    /// The address of its table of core options.
+    options: usize,
+    /// The address of its count of jobs.
+    job_count: usize,
+    option_is_set: unsafe extern "C" fn(*mut c_void, c_uint) -> bool,
+    is_non_fatal: unsafe extern "C" fn(*mut c_void, c_int, c_int) -> c_int,
+    release_files: unsafe extern "C" fn(*mut c_void),
 }
 
 fn symbol(name: &CStr) -> Result<*mut c_void, String> {
@@ -43,35 +50,59 @@ fn symbol(name: &CStr) -> Result<*mut c_void, String> {
     Ok(address)
 }
 
+/// # Safety
+/// `F` must be the type of a pointer to that function.
+unsafe fn function<F>(name: &CStr) -> Result<F, String> {
+    // SAFETY: the caller vouches for it.
+    symbol(name).map(|address| unsafe { transmute_copy(&address) })
+}
+
 impl Fio {
     fn find() -> Result<Self, String> {
         // SAFETY: in every release, this is a C string and those are functions of these types.
-        let fio = unsafe {
+        let (fio, thread_option) = unsafe {
             let version = CStr::from_ptr(symbol(c"fio_version_string")?.cast()).to_string_lossy();
-            Self {
+            let fio = Self {
                 layout: Layout::of(&version)?,
                 version: version.into_owned(),
-                find_option: transmute::<
-                    *mut c_void,
-                    unsafe extern "C" fn(*const c_char) -> *const u8,
-                >(symbol(c"fio_option_find")?),
-                init_engine: transmute::<*mut c_void, unsafe extern "C" fn(*mut c_void) -> c_int>(
-                    symbol(c"td_io_init")?,
-                ),
-            }
+                options: symbol(c"fio_options")?.expose_provenance(),
+                job_count: symbol(c"thread_number")?.expose_provenance(),
+                option_is_set: function(c"__fio_option_is_set")?,
+                is_non_fatal: function(c"td_non_fatal_error")?,
+                release_files: function(c"free_release_files")?,
+            };
+            let find_option: unsafe extern "C" fn(*const c_char) -> usize =
+                function(c"fio_option_find")?;
+            (fio, find_option(c"thread".as_ptr()))
         };
-        if fio.option_offset(c"thread", 0) != Some(fio.layout.options_use_thread as usize) {
+        let is_in_table = thread_option
+            .checked_sub(fio.options)
+            .is_some_and(|distance| distance.is_multiple_of(OPTION_BYTES));
+        if !is_in_table
+            || probe::read(thread_option + OPTION_OFFSETS) != Some(fio.layout.options_use_thread)
+        {
             return Err(fio.mismatch("its job options"));
         }
         Ok(fio)
     }
 
-    /// Where in a job's options the `index`th value of a core option is, if this release has it.
+    /// Where in a job's options the `index`th value of a core option is, if this build has it.
+    /// fio's own search would print a complaint about an option that its build lacks.
     fn option_offset(&self, name: &CStr, index: usize) -> Option<usize> {
-        // SAFETY: the function takes a C string.
-        let option = unsafe { (self.find_option)(name.as_ptr()) };
-        let offset: u32 = probe::read(option.addr().checked_add(OPTION_OFFSETS + 4 * index)?)?;
-        Some(offset as usize).filter(|&offset| offset != 0)
+        for option in (self.options..).step_by(OPTION_BYTES) {
+            // SAFETY: the size of an entry was checked. Each starts with its name, and an entry
+            // without one ends the table.
+            unsafe {
+                let its_name = *with_exposed_provenance::<*const c_char>(option);
+                if its_name.is_null() {
+                    break;
+                } else if CStr::from_ptr(its_name) == name {
+                    let offsets = with_exposed_provenance::<u32>(option + OPTION_OFFSETS);
+                    return Some(*offsets.add(index) as usize).filter(|&offset| offset != 0);
+                }
+            }
+        }
+        None
     }
 
     fn mismatch(&self, part: &str) -> String {
@@ -92,18 +123,27 @@ fn fio() -> &'static Fio {
     }
 }
 
+/// The 33 of 3.33.
+pub fn release() -> u32 {
+    fio().layout.release
+}
+
+/// How many jobs the run has, of any engine.
+pub fn job_count() -> usize {
+    // SAFETY: it is an unsigned int, and does not change once jobs run.
+    unsafe { *with_exposed_provenance::<c_uint>(fio().job_count) as usize }
+}
+
 /// Reports through fio, which in server mode passes it on to the client.
 pub fn log_error(message: &str) {
     let lines: Vec<_> = message.split('\n').map(vroom::units::printable).collect();
     let text = CString::new(lines.join("\n")).expect("control characters are escaped");
-    match symbol(c"log_err") {
-        // SAFETY: it is a function like `printf`, and the format matches the argument.
-        Ok(log) => unsafe {
-            let log =
-                transmute::<*mut c_void, unsafe extern "C" fn(*const c_char, ...) -> isize>(log);
-            log(c"vroom: %s\n".as_ptr(), text.as_ptr());
-        },
-        Err(_) => log_note(message),
+    // SAFETY: it is a function like `printf`, and the format matches the argument.
+    unsafe {
+        match function::<unsafe extern "C" fn(*const c_char, ...) -> isize>(c"log_err") {
+            Ok(log) => _ = log(c"vroom: %s\n".as_ptr(), text.as_ptr()),
+            Err(_) => log_note(message),
+        }
     }
 }
 
@@ -111,4 +151,14 @@ pub fn log_error(message: &str) {
 pub fn log_note(message: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "vroom: {message}");
+}
+
+/// Notes a thing once, however many jobs it applies to.
+pub fn announce(note: String) {
+    static ANNOUNCED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut announced = ANNOUNCED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !announced.contains(&note) {
+        log_note(&note);
+        announced.push(note);
+    }
 }

@@ -1,45 +1,39 @@
 //! fio's view of one job.
 
 use std::{
-    ffi::{CStr, c_char, c_void},
-    mem::offset_of,
+    ffi::{CStr, c_char, c_int, c_void},
+    mem::{MaybeUninit, offset_of},
+    ops::Range,
     ptr::with_exposed_provenance_mut,
 };
 
 use super::{fio, layout::*, probe};
-use crate::job::Job;
+use crate::{Result, job::Job, offload::Offload, options};
 
 /// Far above what fio allows.
 const MAX_FILES: u32 = 1 << 20;
 
-/// This engine's own options.
-#[derive(Clone, Copy)]
-pub enum EngineOption {
-    Backend,
-    PageSize,
-    Destroy,
-    Profile,
-    Timeout,
-    /// Hidden. Its default, [`MARK`], proves that we have found our options.
-    Mark,
-}
-
+/// The default of a hidden option, which proves that we have found our options.
 pub(super) const MARK: &CStr = c"vroom-1";
 
-/// fio keeps one of these for each job, and parses our options into it.
+/// fio keeps one of these for each job, and parses our options into it. Each worker of a job that
+/// offloads gets a copy.
 #[repr(C)]
 pub(super) struct EngineData {
     /// fio uses the first field itself.
     _reserved: *mut c_void,
-    pub options: [*const c_char; 6],
+    pub mark: *const c_char,
+    /// Null once the job has moved into `offload`.
     pub job: *mut Job,
-    pub is_counted: bool,
-    /// What `init` is to return when it is called only to set the job's error.
-    pub pending_error: i32,
+    pub offload: *mut Offload,
+    /// Which of the threads that share `offload` this is.
+    pub submitter: usize,
+    /// In the order of [`options::ALL`]: a C string or null, or for a switch a number.
+    pub options: [usize; options::ALL.len()],
 }
 
 /// A job whose layout has been checked.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct ThreadData(usize);
 
 /// One of a job's files.
@@ -62,7 +56,7 @@ fn matches(layout: &Layout, td: usize, ops: usize) -> Option<bool> {
     let pointer = |offset: u32| probe::read::<usize>(td + offset as usize);
     let count = probe::read::<u32>(td + layout.td_file_count as usize)?;
     let files = pointer(layout.td_files)?;
-    let mark = offset_of!(EngineData, options) + 8 * EngineOption::Mark as usize;
+    let mark = offset_of!(EngineData, mark);
     let is_file = |number: u32| {
         let file = probe::read::<usize>(files.checked_add(8 * number as usize)?)?;
         probe::read::<u8>(probe::read(file.checked_add(FILE_NAME)?)?)?;
@@ -80,17 +74,16 @@ fn matches(layout: &Layout, td: usize, ops: usize) -> Option<bool> {
             .to_ne_bytes()
                 == MARK.to_bytes_with_nul()
             && count <= MAX_FILES
-            && (count == 0) == (files == 0)
             && (0..count).all(|number| is_file(number) == Some(true)),
     )
 }
 
 impl ThreadData {
-    pub(super) fn check(td: *mut c_void, ops: usize) -> Result<Self, String> {
+    pub(super) fn check(td: *mut c_void, ops: usize) -> Result<Self> {
         let address = td.expose_provenance();
         match matches(&fio().layout, address, ops) {
             Some(true) => Ok(Self(address)),
-            _ => Err(fio().mismatch("its jobs")),
+            _ => Err(fio().mismatch("its jobs").into()),
         }
     }
 
@@ -107,9 +100,46 @@ impl ThreadData {
         unsafe { *at(self.0 + fio().layout.td_engine_options as usize) }
     }
 
-    pub fn engine_option(self, option: EngineOption) -> Option<String> {
-        // SAFETY: fio stores each of our options there, as a C string.
-        unsafe { string((*self.engine_data()).options[option as usize]) }
+    /// The value of one of the engine's options, if it was given. A switch has none.
+    pub fn engine_option(self, name: &CStr) -> Option<String> {
+        let index = options::ALL.iter().position(|option| option.name == name);
+        let index = index.expect("the engine has this option");
+        // SAFETY: fio stores each option there that is no switch, as a C string.
+        let read = || unsafe { string(at((*self.engine_data()).options[index])) };
+        (!options::ALL[index].is_switch()).then(read).flatten()
+    }
+
+    fn after_files<T>(self, offset: usize) -> *mut T {
+        at(self.0 + fio().layout.td_files as usize + offset)
+    }
+
+    /// The errno that has ended the job, or zero.
+    pub fn error(self) -> i32 {
+        // SAFETY: it lies between two fields that were checked.
+        unsafe { self.after_files::<i32>(FILES_TO_ERROR).read_volatile() }
+    }
+
+    /// Fails the job where fio would overlook a failure. An earlier error stays.
+    pub fn fail(self, errno: i32) {
+        if self.error() == 0 {
+            // SAFETY: as in `error`.
+            unsafe { self.after_files::<i32>(FILES_TO_ERROR).write_volatile(errno) };
+        }
+    }
+
+    /// Whether fio goes on after such an error of a read, or of another I/O.
+    pub fn tolerates(self, is_read: bool, errno: i32) -> bool {
+        let kind = if is_read { ERROR_TYPE_READ } else { ERROR_TYPE_WRITE };
+        // SAFETY: the function takes a job, a kind of error and an errno.
+        unsafe { (fio().is_non_fatal)(at(self.0), kind as c_int, errno) != 0 }
+    }
+
+    /// The addresses of the memory that fio has cut the job's buffers from.
+    pub fn memory(self) -> Range<usize> {
+        // SAFETY: as in `error`.
+        let [start, bytes] = [FILES_TO_MEMORY, FILES_TO_MEMORY_BYTES]
+            .map(|offset| unsafe { *self.after_files::<usize>(offset) });
+        start..start.saturating_add(bytes)
     }
 
     /// fio itself says where its options are, so this holds in any release.
@@ -136,16 +166,37 @@ impl ThreadData {
         self.option::<u64>(name, index).map_or(0, |value| unsafe { value.read_unaligned() })
     }
 
-    /// Whether a core option that holds text was given.
-    pub fn has_text(self, name: &CStr) -> bool {
-        self.size(name, 0) != 0
+    /// A core option that holds text.
+    pub fn text(self, name: &CStr) -> Option<String> {
+        // SAFETY: such an option is a C string or null.
+        unsafe { string(*self.option(name, 0)?) }
     }
 
-    /// What the `filename` option holds, if that is one name. Replaying a log forgets its file.
-    pub fn sole_filename(self) -> Option<String> {
-        // SAFETY: that option is a C string or null.
-        let list = unsafe { string(*self.option(c"filename", 0)?) }?;
-        (!list.replace("\\:", "").contains(':')).then_some(list)
+    /// Whether the job gives this core option, or another that sets the same thing.
+    pub fn is_given(self, name: &CStr) -> bool {
+        fio().option_offset(name, 0).is_some_and(|offset| {
+            // SAFETY: the function takes a job's options and the offset of one of them.
+            unsafe { (fio().option_is_set)(at(self.0 + TD_OPTIONS), offset as u32) }
+        })
+    }
+
+    /// Each worker loads the engine again, by a path that fio before 3.42 has freed by then.
+    pub(super) fn renew_engine_path(self) {
+        let option = self.option::<*mut c_char>(c"ioengine", 0).expect("every fio has engines");
+        let mut library = MaybeUninit::uninit();
+        // SAFETY: the address is in this library, and success fills `library`. The path follows
+        // the option, and is from `malloc` because newer releases free it.
+        unsafe {
+            if libc::dladdr(MARK.as_ptr().cast(), library.as_mut_ptr()) != 0 {
+                *option.byte_add(IOENGINE_TO_PATH) = libc::strdup(library.assume_init().dli_fname);
+            }
+        }
+    }
+
+    /// Empties the job's list of files. Only before the job has started.
+    pub fn forget_files(self) {
+        // SAFETY: the function takes a job.
+        unsafe { (fio().release_files)(at(self.0)) };
     }
 
     pub fn files(self) -> Vec<File> {
@@ -188,7 +239,7 @@ mod tests {
         let mut job = vec![0usize; 40_000];
         let td = job.as_mut_ptr().expose_provenance();
         let file = [0, 0, 0xffff_ffff_0000_0001, 0, 0, c"emu".as_ptr().expose_provenance()];
-        let engine_data = [0, 0, 0, 0, 0, 0, MARK.as_ptr().expose_provenance()];
+        let engine_data = [0, MARK.as_ptr().expose_provenance()];
         let files = [file.as_ptr().expose_provenance()];
         for (offset, value) in [
             (real.td_engine_options, engine_data.as_ptr().expose_provenance()),

@@ -61,7 +61,9 @@ fn libaio_and_this_engine_verify_each_others_data() {
                 ours("offset=12m do_verify=0 destroy=S0").jobs();
                 let two =
                     format!("filename=trtype=PCIe_ _traddr={A}_ _ns=1:0000\\:00\\:11.0 offset=30m");
-                fio.run(&format!("{two} {job} destroy=S0,S1")).jobs();
+                for serials in ["S0,S1", "S0:S1"] {
+                    fio.run(&format!("{two} {job} destroy={serials}")).jobs();
+                }
             });
             assert_eq!(ios(&libaio("offset=12m verify_only=1").jobs()[0], "read"), 256);
 
@@ -98,4 +100,82 @@ fn nothing_is_written_without_consent_and_media_errors_fail_the_job() {
         });
     });
     assert_eq!(outcome.count("pci_nvme_write") + outcome.count("pci_nvme_dsm"), 0);
+}
+
+#[test]
+fn pages_are_chosen_for_all_jobs_and_the_advice_covers_them() {
+    let small = "[small] stonewall size=64k";
+    let large = "[large] stonewall bs=1m iodepth=160 size=4m";
+    let three = "[three] numjobs=3 bs=1m iodepth=64 size=4m exec_postrun=sleep_ _3";
+    Machine::default().drive().run(|| {
+        each_fio(|fio| {
+            let run = |jobs: &str| fio.run(&format!("filename={A} {jobs}"));
+            bound(&[A], "auto", &[], || {
+                run(small).notes("with 2 MiB pages");
+                for jobs in [format!("{small} {large}"), format!("{large} {small}"), three.into()] {
+                    let run = run(&jobs);
+                    run.notes("with 4 KiB pages");
+                    assert!(!run.stderr.contains("2 MiB"), "{}", run.stderr);
+                }
+                let halves = "bs=1m iodepth=80 size=4m [first] [second] stonewall";
+                run(halves).notes("with 2 MiB pages");
+                run(&format!("{small} {small} backend=vfio")).notes("uses vfio");
+
+                let jobs =
+                    format!("page_size=2m {three} [four] numjobs=2 bs=1m iodepth=64 size=4m");
+                let short = run(&jobs);
+                short.fails(&["vroomctl bind 0000:00:10.0"]);
+                let mib = short.stderr.split("--memory ").nth(1).unwrap().split('m').next();
+                let mib: u64 = mib.unwrap().parse().unwrap();
+                assert!((320..400).contains(&mib), "{}", short.stderr);
+                let options = BindOptions { memory_bytes: Some(mib << 20), ..Default::default() };
+                let plan = Binding::plan(&Host::live(), &[A.parse().unwrap()], &options);
+                plan.unwrap().apply(|_| Ok(())).unwrap();
+                run(&jobs).notes("with 2 MiB pages");
+            });
+        });
+    });
+}
+
+#[test]
+fn jobs_run_on_their_drives_numa_node_unless_they_say_otherwise() {
+    let nodes = (0..2).fold(Machine::default(), |machine, node| {
+        (machine.qemu("-object", &format!("memory-backend-ram,id=m{node},size=1G")))
+            .qemu("-numa", &format!("node,memdev=m{node},cpus={node}"))
+    });
+    nodes.drive().run(|| {
+        disk(0, 1);
+        shell("echo 1 >/sys/bus/pci/devices/0000:00:10.0/numa_node");
+        bound(&[A], "auto", &[], || {
+            each_fio(|fio| {
+                for (options, cpus) in
+                    [("", "1"), ("cpus_allowed=0", "0"), ("cpumask=3", "0-1"), ("numjobs=2", "0-1")]
+                {
+                    let show =
+                        "exec_prerun=grep_ _Cpus_allowed_list_ _/proc/self/status_ _>cpus;true";
+                    let run = fio.run(&format!("filename={A} size=64k {show} {options}"));
+                    run.jobs();
+                    assert_eq!(run.stderr.contains("too few CPUs"), options == "numjobs=2");
+                    assert_eq!(fio.read("cpus").split_whitespace().last(), Some(cpus), "{options}");
+                }
+            });
+        });
+    });
+}
+
+#[test]
+fn the_last_job_flushes_once() {
+    let machine = Machine::default().drive().trace("pci_nvme_flush_ns").trace("pci_nvme_write");
+    let outcome = machine.run(|| {
+        bound(&[A], "auto", &["S0"], || {
+            each_fio(|fio| {
+                fio.run(&format!("filename={A} size=4k")).jobs();
+                let writers = "[writers] rw=write numjobs=2 io_submit_mode=offload iodepth=4";
+                let reader = "[reader] exec_postrun=sleep_ _5";
+                fio.run(&format!("filename={A} size=16k {reader} {writers}")).jobs();
+            });
+        });
+    });
+    let runs = outcome.count("pci_nvme_write") / 8;
+    assert!(runs > 0 && outcome.count("pci_nvme_flush_ns") == runs, "{}", outcome.trace);
 }

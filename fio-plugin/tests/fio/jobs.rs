@@ -65,23 +65,50 @@ fn jobs_and_files_that_name_one_device_share_its_data() {
 }
 
 #[test]
-fn a_log_is_replayed_on_the_jobs_device() {
-    let entries = (0..3000).map(|index| match index {
-        2500 => "/dev/sdz write 0 65536\n".to_owned(),
-        _ => format!("/dev/sdz {} {} 4096\n", ["write", "read"][index % 2], index / 2 * 4096),
-    });
-    let log = format!(
-        "fio version 2 iolog\n/dev/sdz add\n/dev/sdz open\n{}/dev/sdz close\n",
-        entries.collect::<String>()
-    );
+fn buffers_are_as_large_as_fio_has_made_its_own() {
     each_fio(|fio| {
-        fio.write("log", &log);
-        for options in ["filename=emu", "replay_redirect=emu", "filename=emu read_iolog_chunked=1"]
-        {
-            let job = &fio.run(&format!("read_iolog=log iodepth=4 {options}")).jobs()[0];
-            assert_eq!((ios(job, "write"), ios(job, "read")), (1500, 1500), "{options}");
+        // A random write is as long as the trim before it.
+        for depth in [1, 4] {
+            // Older releases have no randtrimwrite.
+            let known = Run::of(fio.command().arg("--cmdhelp=rw")).stdout;
+            for rw in ["trimwrite", "randtrimwrite"].into_iter().filter(|rw| known.contains(rw)) {
+                let options = format!("filename=emu,size=1m rw={rw} bs=4k,4k,8k iodepth={depth}");
+                let job = &fio.run(&options).jobs()[0];
+                assert!(ios(job, "write") > 32 && ios(job, "trim") > 32, "{options}");
+            }
         }
-        fio.run("read_iolog=log filename=emu,size=1m").fails(&["past the end"]);
+        fio.run("filename=emu,size=1m rw=write verify=crc32c iomem_align=512 bs=12k").jobs();
+    });
+}
+
+#[test]
+fn auto_gives_way_to_an_explicit_choice_in_either_order() {
+    each_fio(|fio| {
+        for jobs in ["[a] [b] page_size=2m", "[b] page_size=2m [a]"] {
+            assert_eq!(fio.run(&format!("filename=emu,size=1m {jobs}")).jobs().len(), 2);
+        }
+        fio.run("filename=emu,size=1m [a] page_size=4k [b] page_size=2m").fails(&["open already"]);
+    });
+}
+
+#[test]
+fn each_job_has_its_own_timeout() {
+    each_fio(|fio| {
+        fio.run(
+            "filename=emu,size=4k,fault=stall=3000@2+ [first] \
+             [second] stonewall command_timeout=20ms",
+        )
+        .fails(&["did not answer in time"]);
+    });
+}
+
+#[test]
+fn a_drive_that_gets_less_host_memory_than_it_wants_is_noted() {
+    each_fio(|fio| {
+        let run = |mib| fio.run(&format!("filename=emu,size=4k,fault=host_memory={mib}"));
+        run(256).notes("of the 256 MiB of host memory that it asks for");
+        let enough = run(8);
+        assert!(enough.jobs().len() == 1 && !enough.stderr.contains("host memory"));
     });
 }
 
@@ -95,14 +122,11 @@ fn a_profile_gives_the_device_and_the_options_are_described() {
             2
         );
 
-        let help = Run::from(
-            fio.command().arg(format!("--enghelp={}", library().display())).output().unwrap(),
-        );
-        let names = help.stdout.lines().map(|line| line.split(' ').next().unwrap());
-        assert!(
-            names.eq(["backend", "page_size", "destroy", "vroom_profile", "command_timeout"]),
-            "{}",
-            help.stdout
+        let help = Run::of(fio.command().arg(format!("--enghelp={}", library().display())));
+        let names: Vec<_> = help.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
+        assert_eq!(
+            names.join(" "),
+            "backend page_size destroy vroom_profile command_timeout vroom_counts writefua"
         );
     });
 }

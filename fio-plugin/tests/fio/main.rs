@@ -1,19 +1,30 @@
 //! The engine in stock fio: Debian's, and those that `VROOM_TEST_FIO` lists.
 
+mod ending;
 mod guest;
 mod jobs;
 mod mistakes;
+mod offload;
+mod other_engines;
 mod process;
+mod replay;
 
 use std::{
     env, fs,
     os::unix::process::CommandExt,
     path::PathBuf,
-    process::{Command, Output, Stdio},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
 };
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// Far more than any run needs, even in the guest on a busy machine.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 fn library() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libvroom_fio.so")
@@ -49,8 +60,21 @@ struct Run {
     stderr: String,
 }
 
-impl From<Output> for Run {
-    fn from(output: Output) -> Self {
+impl Run {
+    fn of(command: &mut Command) -> Self {
+        Self::wait_for(command.spawn().unwrap())
+    }
+
+    /// Kills a fio that hangs.
+    fn wait_for(child: Child) -> Self {
+        let (group, (done, wait)) = (Pid::from_child(&child), mpsc::channel::<()>());
+        thread::spawn(move || {
+            if wait.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout) {
+                kill_process_group(group, Signal::KILL).unwrap();
+            }
+        });
+        let output = child.wait_with_output().unwrap();
+        drop(done);
         let [stdout, stderr] = [output.stdout, output.stderr]
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert!(!stderr.contains("panicked"), "{stderr}");
@@ -71,6 +95,14 @@ impl Fio {
         fs::write(self.directory.path().join(name), content).unwrap();
     }
 
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.directory.path().join(name)).unwrap()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.directory.path().join(name).exists()
+    }
+
     /// Prepares a job file with our engine. Spaces in `options` start lines, and `_ _` is a space.
     fn prepare(&self, options: &str) -> Command {
         let first = if options.contains('[') { "" } else { "[job] " };
@@ -86,13 +118,13 @@ impl Fio {
     }
 
     fn run(&self, options: &str) -> Run {
-        self.prepare(options).output().unwrap().into()
+        Run::of(&mut self.prepare(options))
     }
 
     fn run_shipped(&self, job_file: &str, device: &str, arguments: &[&str]) -> Vec<Value> {
         let mut command = self.command();
         command.env("DEVICE", device).arg("--output-format=json").args(arguments).arg(job_file);
-        Run::from(command.output().unwrap()).jobs()
+        Run::of(&mut command).jobs()
     }
 }
 
@@ -110,6 +142,13 @@ impl Run {
         let jobs = document.get("jobs").unwrap_or(&document["client_stats"]).as_array().unwrap();
         assert!(!jobs.is_empty() && jobs.iter().all(|job| job["error"] == 0), "{}", self.stdout);
         jobs.clone()
+    }
+
+    /// Checks that the run succeeded, and has `phrase` on standard error.
+    #[track_caller]
+    fn notes(&self, phrase: &str) -> Vec<Value> {
+        assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
+        self.jobs()
     }
 
     /// Checks that fio ended by itself, with an error that has each of `phrases`.

@@ -21,13 +21,16 @@ fn what_cannot_work_is_refused_by_name() {
             ("filename=emu backend=vfio", "name a real drive"),
             ("filename=emu page_size=3k", "not a page size"),
             ("filename=emu vroom_profile=missing.yaml", "missing.yaml"),
-            ("filename=emu io_submit_mode=offload", "io_submit_mode"),
+            ("filename=emu,file=missing.img", "no image"),
+            ("filename=emu,file=missing.img rw=write allow_file_create=0", "no image"),
+            ("filename=emu vroom_counts=emu", "other than JSON lines"),
+            ("filename=emu vroom_counts=.", "not a regular file"),
             ("filename=emu pre_read=1", "pre_read"),
             ("filename=emu zonemode=zbd zonesize=1m", "zonemode=zbd"),
-            ("filename=emu directory=.", "directory"),
+            ("directory=. size=1m rw=write", "names no device"),
             ("filename=emu create_serialize=0", "thread=1"),
             ("filename=emu,queues=2 numjobs=3 time_based runtime=1 rate_iops=100", "all 2"),
-            ("filename=emu,size=1t bs=1g iodepth=2000", "is available"),
+            ("filename=emu,size=1t bs=1g iodepth=2000", "memory"),
         ] {
             fio.run(&format!("unlink=1 {options}")).fails(&[cause]);
         }
@@ -62,6 +65,7 @@ fn a_faulty_drive_fails_the_job() {
             "{}",
             mended.stderr
         );
+        run("flush_error", "rw=rw fsync=8 continue_on_error=read").fails(&["a flush failed"]);
         run("remove@9", "rw=read").fails(&["the drive is gone", "No such device"]);
         run("stall@9+", "rw=read command_timeout=20ms")
             .fails(&["did not answer in time", "timed out"]);
@@ -71,10 +75,28 @@ fn a_faulty_drive_fails_the_job() {
 }
 
 #[test]
+fn an_ignored_error_leaves_the_json_valid() {
+    each_fio(|fio| {
+        for (fault, job) in
+            [("read_error", "read"), ("write_error", "write"), ("flush_error", "write fsync=8")]
+        {
+            let mut command = fio.prepare(&format!(
+                "filename=emu,size=1m,fault={fault}@9 rw={job} \
+                 ignore_error=EIO,EIO error_dump=0 continue_on_error=all"
+            ));
+            assert_eq!(Run::of(command.arg("--output=out.json")).status, Some(0), "{fault}");
+            let output = fio.read("out.json");
+            let document: Value = serde_json::from_str(&output).expect(&output);
+            assert_eq!(document["jobs"][0]["total_err"], 1, "{fault}");
+        }
+    });
+}
+
+#[test]
 fn a_fio_that_is_not_what_it_claims_is_refused() {
     let original = fs::read("/usr/bin/fio").unwrap();
-    let version = Run::from(Command::new("/usr/bin/fio").arg("--version").output().unwrap()).stdout;
-    let version = format!("{}\0", version.trim());
+    let version = Command::new("/usr/bin/fio").arg("--version").output().unwrap().stdout;
+    let version = format!("{}\0", String::from_utf8(version).unwrap().trim());
     for (claim, cause) in [
         ("fio-3.99", "does not know the structures of fio-3.99"),
         ("fio-3.41", "laid out differently"),

@@ -1,6 +1,6 @@
 //! Starting, stopping and serving.
 
-use std::{net::TcpListener, process::Child, thread};
+use std::net::TcpListener;
 
 use vroom_guest::wait_until;
 
@@ -9,7 +9,7 @@ use crate::*;
 fn interrupt(child: Child) -> Run {
     let sent = Command::new("bash").args(["-c", &format!("kill -INT {}", child.id())]).status();
     assert!(sent.unwrap().success());
-    child.wait_with_output().unwrap().into()
+    Run::wait_for(child)
 }
 
 #[test]
@@ -66,14 +66,14 @@ fn a_client_drives_a_server_on_loopback() {
         let remotely = |options: &str| {
             fio.prepare(options);
             let client = format!("--client=ip:127.0.0.1,{port}");
-            Run::from(
-                fio.command().args(["--output-format=json", &client, "job.fio"]).output().unwrap(),
-            )
+            Run::of(fio.command().args(["--output-format=json", &client, "job.fio"]))
         };
         let good = remotely("filename=emu,size=1m rw=randwrite verify=crc32c page_size=2m");
         let bad = remotely("filename=emu page_size=3k");
+        let unflushed = remotely("filename=emu,size=1m,fault=flush_error rw=write");
         server.kill().and_then(|()| server.wait()).unwrap();
         assert_eq!(ios(&good.jobs()[0], "read"), 256);
         assert!(format!("{}{}", bad.stdout, bad.stderr).contains("not a page size"));
+        unflushed.fails(&["may not be on the medium"]);
     });
 }

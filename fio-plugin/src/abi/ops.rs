@@ -1,0 +1,120 @@
+//! The table that tells fio of the engine's hooks and options.
+
+use std::{
+    ffi::{CStr, c_void},
+    mem::offset_of,
+    ptr,
+    sync::OnceLock,
+};
+
+use super::{
+    FIO, Fio, hooks,
+    layout::*,
+    log_error,
+    thread_data::{EngineData, MARK},
+};
+use crate::options;
+
+/// More than the table has in any release.
+const OPS_BYTES: usize = 512;
+
+static OPS: OnceLock<usize> = OnceLock::new();
+
+/// A C structure under construction. fio keeps it, and writes to it, until the process ends.
+struct Structure(&'static mut [u64]);
+
+impl Structure {
+    fn new(bytes: usize) -> Self {
+        Self(vec![0; bytes / 8].leak())
+    }
+
+    /// Fills a field that is zero. Those of four bytes share a word.
+    fn set(&mut self, offset: usize, value: usize) {
+        self.0[offset / 8] |= (value as u64) << (offset % 8 * 8);
+    }
+
+    fn address(self) -> usize {
+        self.0.as_mut_ptr().expose_provenance()
+    }
+}
+
+fn text(text: &'static CStr) -> usize {
+    text.as_ptr().expose_provenance()
+}
+
+fn build_options(layout: &Layout) -> usize {
+    // The mark follows the options, and an empty entry ends the table.
+    let mark = options::ALL.len();
+    let mut table = Structure::new((mark + 2) * OPTION_BYTES);
+    table.set(mark * OPTION_BYTES + OPTION_DEFAULT, text(MARK));
+    let mut add = |index: usize, name, kind, place, help: Option<&'static CStr>| {
+        for (offset, value) in [
+            (0, text(name)),
+            (8, text(name)),
+            (OPTION_TYPE, kind),
+            (OPTION_OFFSETS, place),
+            (OPTION_HELP, text(help.unwrap_or(c"See the manual of vroom's fio engine"))),
+            // An option whose parent does not exist is left out of --enghelp.
+            (OPTION_PARENT, if help.is_some() { 0 } else { text(c"none") }),
+            (OPTION_CATEGORY, CATEGORY_ENGINE),
+            (OPTION_GROUP, 1 << layout.option_no_group_bit),
+        ] {
+            table.set(index * OPTION_BYTES + offset, value);
+        }
+    };
+    for (index, option) in options::ALL.iter().enumerate() {
+        let kind = if option.is_switch() { TYPE_SWITCH } else { TYPE_STORED_STRING };
+        add(index, option.name, kind, offset_of!(EngineData, options) + 8 * index, option.help());
+    }
+    add(mark, c"vroom_mark", TYPE_STORED_STRING, offset_of!(EngineData, mark), None);
+    table.address()
+}
+
+fn build(layout: &Layout) -> usize {
+    let mut ops = Structure::new(OPS_BYTES);
+    for (offset, value) in [
+        (OPS_NAME, text(c"vroom")),
+        (OPS_VERSION, layout.ops_version as usize),
+        (OPS_FLAGS, ENGINE_FLAGS),
+        (layout.ops_options_bytes as usize, size_of::<EngineData>()),
+        (layout.ops_options as usize, build_options(layout)),
+    ] {
+        ops.set(offset, value);
+    }
+    for (offset, hook) in [
+        (OPS_SETUP, hooks::setup as *const ()),
+        (OPS_INIT, hooks::init as *const ()),
+        (layout.ops_io_u_init as usize, hooks::io_u_init as *const ()),
+        (OPS_POST_INIT, hooks::post_init as *const ()),
+        (layout.ops_open_file as usize, hooks::open_file as *const ()),
+        (OPS_QUEUE, hooks::queue as *const ()),
+        (OPS_COMMIT, hooks::commit as *const ()),
+        (OPS_GETEVENTS, hooks::getevents as *const ()),
+        (OPS_EVENT, hooks::event as *const ()),
+        (layout.ops_close_file as usize, hooks::leave_file_alone as *const ()),
+        (layout.ops_unlink_file as usize, hooks::leave_file_alone as *const ()),
+        (layout.ops_cleanup as usize, hooks::cleanup as *const ()),
+    ] {
+        ops.set(offset, hook.expose_provenance());
+    }
+    // SAFETY: the library is never unloaded, so the function outlives everything.
+    unsafe { libc::atexit(hooks::at_exit) };
+    ops.address()
+}
+
+/// The address of the table that fio has been given.
+pub fn address() -> usize {
+    *OPS.get().expect("fio calls only what is in the table")
+}
+
+/// fio's entry point. It leaves `ops` null if this fio is not one that we know.
+///
+/// # Safety
+/// `ops` must be valid for a write.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn get_ioengine(ops: *mut *mut c_void) {
+    let found = FIO.get_or_init(Fio::find).as_ref().inspect_err(|message| log_error(message));
+    let address = found.map_or(0, |fio| *OPS.get_or_init(|| build(&fio.layout)));
+    // SAFETY: the caller vouches for it.
+    unsafe { *ops = ptr::with_exposed_provenance_mut(address) };
+}

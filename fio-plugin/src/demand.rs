@@ -1,0 +1,90 @@
+//! What the jobs of a run need from the machine, alone and together.
+
+use std::collections::BTreeSet;
+
+use vroom::{DeviceName, Drive, PageSize, dma::Host};
+
+use crate::{abi::ThreadData, settings};
+
+/// A PRP list, and an entry in each ring.
+const BYTES_PER_QUEUE_SLOT: u64 = 4096 + 64 + 16;
+/// A queue pair has a few slots beyond its depth.
+const SPARE_QUEUE_SLOTS: u64 = 32;
+
+/// What one job needs. A job on emulators needs neither pinned memory nor a NUMA node.
+#[derive(Clone, Default)]
+pub struct Demand {
+    pub dma_bytes: u64,
+    /// The NUMA nodes of its drives.
+    pub nodes: BTreeSet<u32>,
+}
+
+impl Demand {
+    pub fn of(td: ThreadData, devices: &[DeviceName]) -> Self {
+        let real = devices.iter().filter_map(|device| device.resolve(&Host::live()).ok());
+        let functions: Vec<_> = real.map(|(function, _)| function).collect();
+        if functions.is_empty() {
+            return Self::default();
+        }
+        let depth = u64::from(td.number(c"iodepth"));
+        let buffers = depth.saturating_mul(footprint(settings::expected_buffer_bytes(td), 4096));
+        let hugepage = PageSize::Size2M.bytes() as u64;
+        let queues = functions.len() as u64 * footprint(queue_bytes(depth), hugepage);
+        Self {
+            dma_bytes: footprint(buffers, hugepage).saturating_add(queues),
+            nodes: functions.iter().filter_map(|function| function.numa_node()).collect(),
+        }
+    }
+}
+
+/// About how much DMA memory a queue pair takes.
+pub fn queue_bytes(depth: u64) -> u64 {
+    (depth + SPARE_QUEUE_SLOTS) * BYTES_PER_QUEUE_SLOT
+}
+
+/// The size of the host memory buffer that a drive asks for.
+pub fn host_memory_bytes(drive: &Drive) -> u64 {
+    drive.inventory().controller.host_memory().map_or(0, |size| size.preferred_bytes)
+}
+
+/// The room that an allocation takes: small ones share a page, and large ones take whole pages.
+fn footprint(bytes: u64, page: u64) -> u64 {
+    if bytes < page { bytes.next_power_of_two() } else { bytes.div_ceil(page).saturating_mul(page) }
+}
+
+/// The jobs of a run. Those between two stonewalls form a stage, and may run at once.
+#[derive(Default)]
+pub struct Stages(Vec<Vec<(ThreadData, Demand)>>);
+
+impl Stages {
+    /// Adds a job, or updates its demand. Returns whether it is new.
+    pub fn set(&mut self, td: ThreadData, demand: Demand) -> bool {
+        if let Some((_, known)) = self.0.iter_mut().flatten().find(|(job, _)| *job == td) {
+            *known = demand;
+            return false;
+        }
+        match self.0.last_mut().filter(|_| td.number(c"stonewall") == 0) {
+            Some(stage) => stage.push((td, demand)),
+            None => self.0.push(vec![(td, demand)]),
+        }
+        true
+    }
+
+    pub fn contains(&self, td: ThreadData) -> bool {
+        self.beside(td).next().is_some()
+    }
+
+    /// The demands of the jobs that may run at the same time as `td`, its own among them.
+    pub fn beside(&self, td: ThreadData) -> impl Iterator<Item = &Demand> {
+        let stage = self.0.iter().find(|stage| stage.iter().any(|(job, _)| *job == td));
+        stage.into_iter().flatten().map(|(_, demand)| demand)
+    }
+
+    /// The most DMA memory that the jobs need at one time.
+    pub fn peak_dma_bytes(&self) -> u64 {
+        let sum = |stage: &Vec<(_, Demand)>| {
+            stage.iter().map(|(_, demand)| demand.dma_bytes).fold(0, u64::saturating_add)
+        };
+        self.0.iter().map(sum).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,176 @@
+//! `io_submit_mode=offload`, where fio submits a job's I/O from as many workers as its depth.
+//!
+//! A drive has too few queue pairs to give each worker one, so they share the job's, behind a lock.
+//! One of those that wait polls for all, and the others sleep.
+
+use std::{
+    collections::VecDeque,
+    fs,
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread::{self, Thread},
+    time::Duration,
+};
+
+use rustix::thread::{Pid, gettid};
+
+use crate::{abi::IoU, job::Job};
+
+/// The first submitter is the job's own thread, which verifies and sends the last flush.
+pub const JOB_THREAD: usize = 0;
+
+pub struct Offload {
+    state: Mutex<State>,
+    /// How many threads wait for the lock. It is not fair, so the poller makes way for them.
+    contenders: AtomicUsize,
+    job_thread: Pid,
+}
+
+struct State {
+    job: Job,
+    submitters: Vec<Submitter>,
+    /// For each unit, the submitter that has queued it last.
+    owners: Vec<usize>,
+    poller: Option<usize>,
+}
+
+struct Submitter {
+    thread: Thread,
+    is_asleep: bool,
+    in_flight: usize,
+    finished: VecDeque<IoU>,
+    /// The events that its last `reap` has offered.
+    offered: Vec<IoU>,
+}
+
+impl Offload {
+    /// Call it on the job's own thread.
+    pub fn new(job: Job) -> Self {
+        let owners = vec![JOB_THREAD; job.depth()];
+        let state = State { job, submitters: Vec::new(), owners, poller: None };
+        let offload = Self {
+            state: Mutex::new(state),
+            contenders: AtomicUsize::new(0),
+            job_thread: gettid(),
+        };
+        offload.add_submitter();
+        offload
+    }
+
+    pub fn into_job(self) -> Job {
+        self.state.into_inner().unwrap_or_else(PoisonError::into_inner).job
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.contenders.fetch_add(1, Relaxed);
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.contenders.fetch_sub(1, Relaxed);
+        state
+    }
+
+    /// Adds the calling thread, a new worker, and returns its number.
+    pub fn add_worker(&self) -> usize {
+        // Before 3.42, the job's thread clears a worker's flags just after it has created it, and
+        // waits for ever for one that was ready by then. It does not sleep in between.
+        while is_running(self.job_thread) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.add_submitter()
+    }
+
+    fn add_submitter(&self) -> usize {
+        let submitters = &mut self.lock().submitters;
+        submitters.push(Submitter {
+            thread: thread::current(),
+            is_asleep: false,
+            in_flight: 0,
+            finished: VecDeque::new(),
+            offered: Vec::new(),
+        });
+        submitters.len() - 1
+    }
+
+    #[cold]
+    pub fn queue(&self, submitter: usize, io_u: IoU) -> Result<(), i32> {
+        let mut state = self.lock();
+        state.job.queue(io_u)?;
+        state.owners[io_u.index()] = submitter;
+        state.submitters[submitter].in_flight += 1;
+        Ok(())
+    }
+
+    #[cold]
+    pub fn commit(&self) {
+        self.lock().job.commit();
+    }
+
+    /// Waits for `least` of the submitter's units, and offers up to `most` as events.
+    #[cold]
+    pub fn reap(&self, submitter: usize, least: usize, most: usize) -> usize {
+        let mut state = self.lock();
+        loop {
+            state.submitters[submitter].is_asleep = false;
+            state.poll();
+            let own = &state.submitters[submitter];
+            // fio also asks the job's thread for units that it has given to the workers.
+            if own.finished.len() >= least || own.in_flight == 0 {
+                break;
+            }
+            if *state.poller.get_or_insert(submitter) == submitter {
+                drop(state);
+                while self.contenders.load(Relaxed) > 0 {
+                    thread::yield_now();
+                }
+            } else {
+                state.submitters[submitter].is_asleep = true;
+                drop(state);
+                thread::park();
+            }
+            state = self.lock();
+        }
+        state.hand_over_polling(submitter);
+        let Submitter { finished, offered, .. } = &mut state.submitters[submitter];
+        offered.clear();
+        offered.extend(finished.drain(..most.min(finished.len())));
+        offered.len()
+    }
+
+    #[cold]
+    pub fn event(&self, submitter: usize, index: usize) -> Option<IoU> {
+        self.lock().submitters[submitter].offered.get(index).copied()
+    }
+}
+
+/// Whether a thread of this process is at work, rather than waiting for another.
+fn is_running(thread: Pid) -> bool {
+    let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", thread.as_raw_nonzero()));
+    // The state follows the name, which is in parentheses.
+    stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('S')))
+}
+
+impl State {
+    /// Gives each finished unit to the thread that has queued it.
+    fn poll(&mut self) {
+        let count = self.job.reap(0, usize::MAX, None);
+        for io_u in (0..count).filter_map(|index| self.job.event(index)) {
+            let owner = &mut self.submitters[self.owners[io_u.index()]];
+            owner.in_flight -= 1;
+            owner.finished.push_back(io_u);
+            if owner.is_asleep {
+                owner.thread.unpark();
+            }
+        }
+    }
+
+    /// Unless another thread polls, wakes a sleeper, which either polls or wakes the next.
+    fn hand_over_polling(&mut self, leaving: usize) {
+        if self.poller.is_none_or(|poller| poller == leaving) {
+            self.poller = None;
+            if let Some(sleeper) = self.submitters.iter().find(|it| it.is_asleep) {
+                sleeper.thread.unpark();
+            }
+        }
+    }
+}
