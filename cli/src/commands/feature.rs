@@ -63,6 +63,8 @@ struct Setting {
     /// Its data structure in hexadecimal, if it has one.
     data: Option<String>,
     #[serde(skip)]
+    label: String,
+    #[serde(skip)]
     dump: String,
 }
 
@@ -76,6 +78,7 @@ fn setting(admin: &Admin, feature: Feature, select: Select) -> vroom::Result<Set
         value,
         meaning: feature.describe(value),
         data: (!data.is_empty()).then(|| output::hex(&data)),
+        label: feature.abbreviation().map_or(feature.to_string(), |it| format!("{feature} ({it})")),
         dump: output::hex_dump(0, &data),
     })
 }
@@ -109,7 +112,7 @@ impl Args {
             }
         };
         format.print(&Settings { features, warnings }, |Settings { features, warnings }| {
-            facts(features.iter().map(|setting| (setting.name.as_str(), setting.meaning.clone())))
+            facts(features.iter().map(|setting| (setting.label.as_str(), setting.meaning.clone())))
                 + &features.iter().map(|setting| setting.dump.as_str()).collect::<String>()
                 + &output::warnings(warnings)
         })

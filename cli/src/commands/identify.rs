@@ -47,31 +47,32 @@ fn text(Identity { target, inventory }: &Identity) -> String {
     let [major, minor, tertiary] = controller.version();
     let mut lines = vec![
         ("Device", format!("{} ({})", target.device, target.access())),
-        ("Model", controller.model()),
-        ("Serial", controller.serial()),
-        ("Firmware", controller.firmware()),
+        ("Model (MN)", controller.model()),
+        ("Serial (SN)", controller.serial()),
+        ("Firmware (FR)", controller.firmware()),
         (
-            "NVMe version",
+            "NVMe version (VER)",
             if major == 0 { "before 1.2".into() } else { format!("{major}.{minor}.{tertiary}") },
         ),
         (
-            "Largest transfer",
+            "Largest transfer (MDTS)",
             controller.max_transfer_bytes().map_or("no limit".into(), format_size),
         ),
-        ("Most namespaces", grouped(controller.max_namespace_id().into())),
+        ("Most namespaces (NN)", grouped(controller.max_namespace_id().into())),
     ];
-    let limits =
-        ["Warns at", "Critical at"].into_iter().zip(controller.temperature_limits_kelvin());
+    let limits = ["Warning temperature (WCTEMP)", "Critical temperature (CCTEMP)"]
+        .into_iter()
+        .zip(controller.temperature_limits_kelvin());
     lines.extend(
         limits.filter(|(_, kelvin)| *kelvin > 0).map(|(name, kelvin)| (name, celsius(kelvin))),
     );
-    lines.extend(controller.host_memory().map(|wish| {
+    lines.extend(controller.host_memory().map(|size| {
         (
-            "Host memory",
+            "Host memory (HMPRE, HMMIN)",
             format!(
                 "wants {}, needs {}",
-                format_size(wish.preferred_bytes),
-                format_size(wish.min_bytes)
+                format_size(size.preferred_bytes),
+                format_size(size.min_bytes)
             ),
         )
     }));
@@ -82,7 +83,14 @@ fn text(Identity { target, inventory }: &Identity) -> String {
             .map(|(topic, words)| (topic, words.join(", "))),
     );
 
-    let heading = ["Namespace", "Size", "Blocks", "Block size", "After a trim", "I/O"];
+    let heading = [
+        "Namespace",
+        "Size",
+        "Blocks (NSZE)",
+        "Block size (LBADS)",
+        "After a trim (DLFEAT)",
+        "I/O",
+    ];
     let mut sections = vec![
         facts(lines),
         power_states(controller),
@@ -103,7 +111,16 @@ fn power_states(controller: &IdentifyController) -> String {
             format_duration(state.exit_time),
         ]
     });
-    table(["Power state", "Most power", "Does I/O", "To enter", "To leave"], rows)
+    table(
+        [
+            "Power state",
+            "Most power (MP)",
+            "Does I/O (NOPS)",
+            "To enter (ENLAT)",
+            "To leave (EXLAT)",
+        ],
+        rows,
+    )
 }
 
 fn size(bytes: Option<impl Into<u64>>) -> String {
@@ -138,5 +155,5 @@ fn formats(info: &NamespaceInfo) -> String {
             if index == info.identity.format_index() { "in use" } else { "" }.into(),
         ]
     });
-    format!("Formats of namespace {}\n{}", info.id, columns("  ", &rows.collect::<Vec<_>>()))
+    format!("Formats (LBAF) of namespace {}\n{}", info.id, columns("  ", &rows.collect::<Vec<_>>()))
 }

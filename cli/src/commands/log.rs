@@ -1,7 +1,7 @@
 use serde::Serialize;
 use vroom::{
     Error,
-    spec::{ErrorEntry, FirmwareLog, SelfTestLog, SmartLog, celsius},
+    spec::{ErrorEntry, FirmwareLog, SelfTestLog, SmartLog, U32, U128, celsius},
     units::{format_size, parse_number, parse_size},
 };
 
@@ -103,61 +103,72 @@ impl Args {
 }
 
 /// Like [`grouped`], for all 128 bits of a counter.
-fn grouped_counter(number: u128) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped_counter(number / 1000), number % 1000),
+fn count(number: impl Into<u128>) -> String {
+    match number.into() {
+        number @ ..1000 => number.to_string(),
+        number => format!("{},{:03}", count(number / 1000), number % 1000),
     }
 }
 
+fn traffic(units: U128, commands: U128) -> String {
+    let bytes = units.get().checked_mul(DATA_UNIT_BYTES).and_then(|bytes| bytes.try_into().ok());
+    let amount = bytes.map_or(format!("{} data units", count(units.get())), format_size);
+    format!("{amount} in {} commands", count(commands.get()))
+}
+
 fn smart(log: &SmartLog) -> String {
-    let value = |key| log.value(key);
-    let count = |key| grouped_counter(value(key));
-    let traffic = |data, commands| {
-        let bytes = value(data).checked_mul(DATA_UNIT_BYTES).and_then(|it| it.try_into().ok());
-        let amount = bytes.map_or(format!("{} data units", count(data)), format_size);
-        format!("{amount} in {} commands", count(commands))
+    let smart = log.fields();
+    let throttling = |times: U32, seconds: U32| {
+        format!("{} times, {} s in all", count(times.get()), count(seconds.get()))
     };
-    let throttling =
-        |times, seconds| format!("{} times, {} s in all", count(times), count(seconds));
     let sensors: Vec<_> =
         log.sensors().map(|(sensor, kelvin)| format!("{sensor}: {}", celsius(kelvin))).collect();
     let or_none = |words: String| if words.is_empty() { "none".into() } else { words };
     facts([
-        ("Critical warnings", or_none(log.warnings().join("; "))),
-        ("Temperature", celsius(value("temperature") as u16)),
-        ("Sensors", or_none(sensors.join(", "))),
+        ("Critical warnings (CW)", or_none(log.warnings().join("; "))),
+        ("Temperature (CTEMP)", celsius(smart.temperature.get())),
+        ("Sensors (TSEN)", or_none(sensors.join(", "))),
         (
-            "Spare capacity",
-            format!("{}%, warning below {}%", value("avail_spare"), value("spare_thresh")),
+            "Spare capacity (AVSP)",
+            format!("{}%, warning below {}%", smart.avail_spare, smart.spare_thresh),
         ),
-        ("Endurance used", format!("{}%", value("percent_used"))),
-        ("Read", traffic("data_units_read", "host_read_commands")),
-        ("Written", traffic("data_units_written", "host_write_commands")),
+        ("Endurance used (PUSED)", format!("{}%", smart.percent_used)),
+        ("Read (DUR, HRC)", traffic(smart.data_units_read, smart.host_read_commands)),
+        ("Written (DUW, HWC)", traffic(smart.data_units_written, smart.host_write_commands)),
         (
-            "Powered on",
+            "Powered on (POH, CBT)",
             format!(
                 "{} h, busy for {} min",
-                count("power_on_hours"),
-                count("controller_busy_time")
+                count(smart.power_on_hours.get()),
+                count(smart.controller_busy_time.get())
             ),
         ),
         (
-            "Power cycles",
-            format!("{}, of which {} unsafe", count("power_cycles"), count("unsafe_shutdowns")),
+            "Power cycles (PWRC, UPL)",
+            format!(
+                "{}, of which {} unsafe",
+                count(smart.power_cycles.get()),
+                count(smart.unsafe_shutdowns.get())
+            ),
         ),
-        ("Media errors", count("media_errors")),
-        ("Logged errors", count("num_err_log_entries")),
+        ("Media errors (MDIE)", count(smart.media_errors.get())),
+        ("Logged errors (NEILE)", count(smart.num_err_log_entries.get())),
         (
-            "Too hot",
+            "Too hot (WCTT, CCTT)",
             format!(
                 "{} min, critically for {} min",
-                count("warning_temp_time"),
-                count("critical_comp_time")
+                count(smart.warning_temp_time.get()),
+                count(smart.critical_comp_time.get())
             ),
         ),
-        ("Throttled lightly", throttling("thm_temp1_trans_count", "thm_temp1_total_time")),
-        ("Throttled heavily", throttling("thm_temp2_trans_count", "thm_temp2_total_time")),
+        (
+            "Throttled lightly (TMT1)",
+            throttling(smart.thm_temp1_trans_count, smart.thm_temp1_total_time),
+        ),
+        (
+            "Throttled heavily (TMT2)",
+            throttling(smart.thm_temp2_trans_count, smart.thm_temp2_total_time),
+        ),
     ])
 }
 
@@ -176,7 +187,10 @@ fn errors(Errors { errors }: &Errors) -> String {
     if rows.is_empty() {
         "The log has no errors.".into()
     } else {
-        table(["Error", "Queue", "Namespace", "Block", "Status"], rows)
+        table(
+            ["Error (ECNT)", "Queue (SQID)", "Namespace (NSID)", "Block (LBA)", "Status (STS)"],
+            rows,
+        )
     }
 }
 
@@ -191,7 +205,7 @@ fn firmware(log: &FirmwareLog) -> String {
         };
         [slot.to_string(), vroom::units::printable(&revision), state.into()]
     };
-    table(["Slot", "Revision", "State"], log.slots().map(row))
+    table(["Slot", "Revision (FRS)", "State (AFI)"], log.slots().map(row))
 }
 
 fn self_tests(log: &SelfTestLog) -> String {
@@ -211,7 +225,7 @@ fn self_tests(log: &SelfTestLog) -> String {
     let history = if results.is_empty() {
         "None has run.".into()
     } else {
-        table(["Test", "At hour", "Result", "Block"], rows)
+        table(["Test (DSTC)", "At hour (POH)", "Result (DSTR)", "Block (FLBA)"], rows)
     };
     format!("{running}\n{history}")
 }

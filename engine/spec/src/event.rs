@@ -14,6 +14,7 @@ impl AsyncEvent {
         (self.0 >> 16) as u8
     }
 
+    /// Whether it is the notice that a namespace has changed.
     pub fn is_about_namespaces(self) -> bool {
         self.kind_and_detail() == (2, 0)
     }

@@ -19,8 +19,11 @@ impl Feature {
     pub const WRITE_CACHE: Self = Self(0x06);
     /// Number of Queues.
     pub const QUEUE_COUNT: Self = Self(0x07);
+    /// Asynchronous Event Configuration.
     pub const EVENT_CONFIGURATION: Self = Self(0x0b);
+    /// Host Memory Buffer.
     pub const HOST_MEMORY: Self = Self(0x0d);
+    /// Host Behavior Support.
     pub const HOST_BEHAVIOR: Self = Self(0x16);
 
     /// Those that have names.
@@ -30,6 +33,17 @@ impl Feature {
         (Self::TEMPERATURE_THRESHOLD, "temperature-threshold"),
         (Self::QUEUE_COUNT, "queue-count"),
     ];
+
+    /// The specification's abbreviation for the field that [`describe`](Self::describe) shows.
+    pub fn abbreviation(self) -> Option<&'static str> {
+        Some(match self {
+            Self::WRITE_CACHE => "WCE",
+            Self::POWER_STATE => "PS",
+            Self::TEMPERATURE_THRESHOLD => "TMPTH",
+            Self::QUEUE_COUNT => "NSQA, NCQA",
+            _ => return None,
+        })
+    }
 
     /// Whether setting it is known to leave the drive's data as it is, and as reachable.
     pub fn is_harmless(self) -> bool {

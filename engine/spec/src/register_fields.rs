@@ -149,6 +149,7 @@ pub struct FieldDump {
     pub meaning: String,
 }
 
+/// Decodes every register, through `read` of the dword at an offset.
 pub fn dump(read: impl Fn(usize) -> u32, has_crto: bool) -> Vec<RegisterDump> {
     let present = REGISTERS.iter().filter(|register| register.1 != CRTO || has_crto);
     let decode = |&(name, offset, bytes, fields): &(_, usize, usize, &[Field])| {

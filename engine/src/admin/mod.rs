@@ -37,7 +37,7 @@ pub use self::{
 ///
 /// ```
 /// let admin = vroom::Admin::open(&"emu".parse()?)?;
-/// assert_eq!(admin.smart_log()?.value("media_errors"), 0);
+/// assert_eq!(admin.smart_log()?.fields().media_errors.get(), 0);
 /// # Ok::<(), vroom::Error>(())
 /// ```
 pub struct Admin {

@@ -3,7 +3,7 @@
 use std::iter;
 
 use vroom_dma::{Buffer, Domain, backend::MIN_SEGMENT_BYTES};
-use vroom_spec::{Feature, HostMemoryWish, IdentifyController, PAGE_BYTES, command::Command};
+use vroom_spec::{Feature, HostMemoryBufferSize, IdentifyController, PAGE_BYTES, command::Command};
 
 /// As in Linux. A drive that needs more gets none.
 const LIMIT_BYTES: u64 = 128 << 20;
@@ -17,7 +17,7 @@ pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
 }
 
 /// The sizes to try, from what the drive prefers down to what it needs.
-fn sizes(wish: HostMemoryWish) -> impl Iterator<Item = u64> {
+fn sizes(wish: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
     let least = wish.min_bytes.max(wish.min_piece_bytes).max(PAGE_BYTES as u64);
     let most =
         Some(wish.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
@@ -43,12 +43,12 @@ pub struct HostMemory {
 
 impl HostMemory {
     /// As much as there is of what the drive wants, unless that is less than it needs.
-    pub fn allocate(domain: &Domain, wish: HostMemoryWish) -> Option<Self> {
+    pub fn allocate(domain: &Domain, wish: HostMemoryBufferSize) -> Option<Self> {
         let _headroom = domain.allocate(HEADROOM_BYTES).ok()?;
         sizes(wish).find_map(|bytes| Self::of_size(domain, wish, bytes as usize))
     }
 
-    fn of_size(domain: &Domain, wish: HostMemoryWish, bytes: usize) -> Option<Self> {
+    fn of_size(domain: &Domain, wish: HostMemoryBufferSize, bytes: usize) -> Option<Self> {
         // Whole segments, so that no piece is a small remainder.
         let bytes = if bytes > MIN_SEGMENT_BYTES {
             bytes.next_multiple_of(MIN_SEGMENT_BYTES)
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn sizes_fall_in_steps_from_the_limit_to_the_minimum() {
         let in_mib = |preferred: u64, min: u64| {
-            let wish = HostMemoryWish {
+            let wish = HostMemoryBufferSize {
                 preferred_bytes: preferred << 20,
                 min_bytes: min << 20,
                 min_piece_bytes: 0,

@@ -1,0 +1,64 @@
+//! The NVM command set's Identify Controller, and the descriptors that name a namespace's command set.
+
+use zerocopy::FromBytes;
+
+use super::{Page, size_limit};
+use crate::wire::{U32, U64, wire};
+
+wire! {
+    struct NvmController[4096] {
+        0 => vsl: u8,
+        1 => wzsl: u8,
+        2 => wusl: u8,
+        3 => dmrl: u8,
+        4 => dmrsl: U32,
+        8 => dmsl: U64,
+        16 => _reserved_16: [u8; 4080],
+    }
+}
+
+wire! {
+    /// The header of a Namespace Identification Descriptor, which NIDL bytes follow.
+    struct Descriptor[4] {
+        0 => nidt: u8,
+        1 => nidl: u8,
+        2 => _reserved_2: [u8; 2],
+    }
+}
+
+/// The limits in the NVM command set's own Identify Controller structure.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NvmLimits {
+    /// WZSL.
+    pub write_zeroes_bytes: Option<u64>,
+    /// The lesser of DMRSL and DMSL, as our commands carry one range each.
+    pub trim_blocks: Option<u64>,
+}
+
+impl NvmLimits {
+    /// Reads the structure that CNS 06h returns.
+    pub fn parse(page: &Page) -> Self {
+        let fields: &NvmController = zerocopy::transmute_ref!(&**page);
+        let trim_limits = [fields.dmrsl.get().into(), fields.dmsl.get()];
+        Self {
+            write_zeroes_bytes: size_limit(fields.wzsl),
+            trim_blocks: trim_limits.into_iter().filter(|&blocks| blocks != 0).min(),
+        }
+    }
+}
+
+/// The command set identifier in a namespace's descriptor list.
+pub fn command_set_of(descriptors: &Page) -> Option<u8> {
+    const COMMAND_SET_IDENTIFIER: u8 = 4;
+
+    let mut rest = &descriptors[..];
+    while let Ok((Descriptor { nidt, nidl: nidl @ 1.., .. }, content)) =
+        Descriptor::read_from_prefix(rest)
+    {
+        if nidt == COMMAND_SET_IDENTIFIER {
+            return content.first().copied();
+        }
+        rest = content.get(usize::from(nidl)..)?;
+    }
+    None
+}

@@ -1,0 +1,63 @@
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+use crate::wire::{Text, wire};
+
+wire! {
+    struct Fields[512] {
+        0 => afi: u8,
+        1 => _reserved_1: [u8; 7],
+        8 => frs: [Text<8>; 7],
+        64 => _reserved_64: [u8; 448],
+    }
+}
+
+/// Firmware Slot Information.
+#[derive(Clone, Debug)]
+pub struct FirmwareLog(pub [u8; 512]);
+
+impl FirmwareLog {
+    fn fields(&self) -> &Fields {
+        zerocopy::transmute_ref!(&self.0)
+    }
+
+    /// The slot that is running.
+    pub fn active_slot(&self) -> usize {
+        usize::from(self.fields().afi & 0b111)
+    }
+
+    /// The slot that will run after the next reset, if that changes.
+    pub fn next_slot(&self) -> Option<usize> {
+        Some(usize::from(self.fields().afi >> 4 & 0b111)).filter(|&slot| slot != 0)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (usize, &Text<8>)> {
+        (1..).zip(&self.fields().frs).filter(|(_, revision)| revision.0[0] != 0)
+    }
+
+    /// The number and revision of each slot that holds firmware.
+    pub fn slots(&self) -> impl Iterator<Item = (usize, String)> {
+        self.entries().map(|(slot, revision)| (slot, revision.get()))
+    }
+}
+
+impl Serialize for FirmwareLog {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("Active Firmware Slot (afi)", &self.fields().afi)?;
+        for (slot, revision) in self.entries() {
+            let shown = revision
+                .0
+                .iter()
+                .map(|&byte| if byte.is_ascii_graphic() { byte as char } else { '.' });
+            let value =
+                format!("{} ({})", u64::from_le_bytes(revision.0), shown.collect::<String>());
+            map.serialize_entry(&format!("Firmware Rev Slot {slot}"), &value)?;
+        }
+        map.serialize_entry("active_slot", &self.active_slot())?;
+        map.serialize_entry(
+            "revisions",
+            &self.slots().collect::<std::collections::BTreeMap<_, _>>(),
+        )?;
+        map.end()
+    }
+}

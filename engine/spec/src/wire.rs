@@ -1,0 +1,160 @@
+//! Declares the specification's data structures, and shows their fields under nvme-cli's JSON keys.
+
+use serde::{Serialize, Serializer};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Declares a structure of `$bytes` bytes. Each field has its offset from the specification, which
+/// the compiler checks, and its JSON key is its name unless `as` gives another.
+macro_rules! wire {
+    (
+        $(#[$meta:meta])*
+        $visibility:vis struct $name:ident[$bytes:expr] {
+            $($(#[$doc:meta])* $offset:literal => $access:vis $field:ident $(as $key:literal)?: $kind:ty,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[repr(C, packed)]
+        $visibility struct $name {
+            $($(#[$doc])* $access $field: $kind,)*
+        }
+
+        const _: () = {
+            assert!(size_of::<$name>() == $bytes);
+            $(assert!(std::mem::offset_of!($name, $field) == $offset);)*
+        };
+
+        impl $crate::wire::Field for $name {
+            fn show(&self, _: &'static str, entries: &mut $crate::wire::Entries) {
+                $($crate::wire::Field::show(&self.$field, [$($key,)? stringify!($field)][0], entries);)*
+            }
+        }
+    };
+}
+pub(crate) use wire;
+
+/// What JSON shows of a field.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Value {
+    Number(u128),
+    Text(String),
+    List(Vec<Entries>),
+}
+
+/// Keys and their values, in the order of the structure. It serializes as a map.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entries(pub Vec<(String, Value)>);
+
+impl Entries {
+    pub fn of(structure: &impl Field) -> Self {
+        let mut entries = Self::default();
+        structure.show("", &mut entries);
+        entries
+    }
+
+    pub fn number(&mut self, key: impl Into<String>, number: impl Into<u128>) {
+        self.0.push((key.into(), Value::Number(number.into())));
+    }
+
+    pub fn text(&mut self, key: impl Into<String>, text: String) {
+        self.0.push((key.into(), Value::Text(text)));
+    }
+
+    pub fn with_list(mut self, key: &str, items: &[impl Field]) -> Self {
+        self.0.push((key.into(), Value::List(items.iter().map(Self::of).collect())));
+        self
+    }
+}
+
+impl Serialize for Entries {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+/// A part of a structure, which adds any number of entries to that structure's JSON.
+pub(crate) trait Field {
+    fn show(&self, key: &'static str, entries: &mut Entries);
+}
+
+impl Field for u8 {
+    fn show(&self, key: &'static str, entries: &mut Entries) {
+        entries.number(key, *self);
+    }
+}
+
+/// Reserved bytes and lists are not shown, unless their structure's own code does so.
+impl<T, const COUNT: usize> Field for [T; COUNT] {
+    fn show(&self, _: &'static str, _: &mut Entries) {}
+}
+
+macro_rules! little_endian {
+    ($($name:ident: $bytes:literal in $native:ty),*) => {$(
+        #[doc = concat!("A little-endian number of ", $bytes, " bytes, at any alignment.")]
+        #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+        #[repr(transparent)]
+        pub struct $name([u8; $bytes]);
+
+        impl $name {
+            /// Its value.
+            pub fn get(self) -> $native {
+                let mut bytes = [0; _];
+                bytes[..$bytes].copy_from_slice(&self.0);
+                <$native>::from_le_bytes(bytes)
+            }
+        }
+
+        impl Field for $name {
+            fn show(&self, key: &'static str, entries: &mut Entries) {
+                entries.number(key, self.get());
+            }
+        }
+    )*};
+}
+
+little_endian!(U16: 2 in u16, U24: 3 in u32, U32: 4 in u32, U64: 8 in u64, U128: 16 in u128);
+
+/// Text that is padded with spaces or ends at a NUL.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Text<const BYTES: usize>(pub [u8; BYTES]);
+
+impl<const BYTES: usize> Text<BYTES> {
+    pub fn get(&self) -> String {
+        let content = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        String::from_utf8_lossy(content).trim().to_owned()
+    }
+}
+
+impl<const BYTES: usize> Field for Text<BYTES> {
+    fn show(&self, key: &'static str, entries: &mut Entries) {
+        entries.text(key, self.get());
+    }
+}
+
+/// An identifier, which is shown in hexadecimal in the order of its bytes.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Hex<const BYTES: usize>(pub [u8; BYTES]);
+
+impl<const BYTES: usize> Field for Hex<BYTES> {
+    fn show(&self, key: &'static str, entries: &mut Entries) {
+        entries.text(key, hex(&self.0));
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(crate) struct Uuid([u8; 16]);
+
+impl Field for Uuid {
+    fn show(&self, key: &'static str, entries: &mut Entries) {
+        let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex(&self.0[part]));
+        entries.text(key, groups.join("-"));
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
