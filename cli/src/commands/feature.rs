@@ -103,7 +103,8 @@ impl Args {
                     .collect::<Result<_, Error>>()?
             }
             Self::Set { device, feature, value, save, mut consent } => {
-                let (value, admin) = (feature.parse_value(&value)?, device.admin(Intent::Read)?);
+                let value = feature.parse_value(&value).map_err(Error::from)?;
+                let admin = device.admin(Intent::Read)?;
                 consent.grant_for(admin.consent_token(), |destroy| {
                     admin.keep_feature(feature, value, save, destroy)
                 })?;
