@@ -151,12 +151,15 @@ fn jobs_run_on_their_drives_numa_node_unless_they_say_otherwise() {
                 for (options, cpus) in
                     [("", "1"), ("cpus_allowed=0", "0"), ("cpumask=3", "0-1"), ("numjobs=2", "0-1")]
                 {
-                    let show =
-                        "exec_prerun=grep_ _Cpus_allowed_list_ _/proc/self/status_ _>cpus;true";
+                    let show = "exec_prerun=grep_ _Cpus_allowed_list_ _/proc/self/status";
                     let run = fio.run(&format!("filename={A} size=64k {show} {options}"));
                     run.jobs();
                     assert_eq!(run.stderr.contains("too few CPUs"), options == "numjobs=2");
-                    assert_eq!(fio.read("cpus").split_whitespace().last(), Some(cpus), "{options}");
+                    assert_eq!(
+                        fio.read("job.prerun.txt").split_whitespace().last(),
+                        Some(cpus),
+                        "{options}"
+                    );
                 }
             });
         });
