@@ -75,7 +75,7 @@ fn count(index: usize, ios: u64) -> [u64; 2] {
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
     match CASES[index].1 {
         Case::Driver { .. } => valgrind
-            .args(["--toggle-collect=*EmulatedBar*", "--collect-atstart=yes"])
+            .args(["--toggle-collect=*EmulatedRegister*", "--collect-atstart=yes"])
             .arg(env::current_exe().unwrap())
             .args(["--case", &index.to_string()]),
         Case::Bench => valgrind.args([

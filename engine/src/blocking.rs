@@ -1,11 +1,10 @@
 //! Reads and writes that return when they are done.
 
 use crate::{
-    Buffer, Completion, Direction, Drive, Error, Lba, Namespace, QueuePair, Rejected, Rejection,
-    Result, dma::Domain,
+    Buffer, Completion, Direction, Error, Lba, Namespace, QueuePair, Rejected, Rejection, Result,
+    dma::Domain,
 };
 
-const MAX_BATCH: usize = 32;
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// A zero-copy read or write that failed.
@@ -16,6 +15,25 @@ pub struct TransferError {
     pub error: Error,
     /// The buffer.
     pub buffer: Buffer,
+}
+
+impl TransferError {
+    /// The buffer of a read or write, or its failure in words.
+    pub(crate) fn check(
+        done: Completion,
+        direction: Direction,
+        namespace: &Namespace,
+        lba: Lba,
+    ) -> Result<Buffer, Self> {
+        let buffer = done.buffer.expect("a transfer has a buffer");
+        match done.result {
+            Ok(()) => Ok(buffer),
+            Err(status) => {
+                let error = namespace.transfer_failure(direction, lba, buffer.len(), status);
+                Err(Self { error, buffer })
+            }
+        }
+    }
 }
 
 impl From<TransferError> for Error {
@@ -37,9 +55,10 @@ pub struct BlockingIo {
 }
 
 impl BlockingIo {
-    pub(crate) fn new(drive: &Drive, namespace: &Namespace) -> Result<Self> {
-        let queue = drive.queue_pair(MAX_BATCH.min(drive.max_depth()))?;
-        Ok(Self { queue, namespace: *namespace, domain: drive.domain().clone(), spare: Vec::new() })
+    pub(crate) const MAX_BATCH: usize = 32;
+
+    pub(crate) fn new(queue: QueuePair, namespace: &Namespace, domain: &Domain) -> Self {
+        Self { queue, namespace: *namespace, domain: domain.clone(), spare: Vec::new() }
     }
 
     /// See [`QueuePair::set_timeout`].
@@ -86,7 +105,7 @@ impl BlockingIo {
         self.queue.flush(&self.namespace)
     }
 
-    /// See [`QueuePair::submit_trim`].
+    /// See [`Request::trim`](crate::Request::trim).
     pub fn trim(&mut self, lba: Lba, blocks: u64) -> Result<()> {
         self.without_data(
             || format!("the trim of {blocks} blocks at block {lba}"),
@@ -120,15 +139,7 @@ impl BlockingIo {
         self.queue.submit_transfer(direction, &self.namespace, lba, buffer, 0).map_err(
             |Rejected { reason, buffer }| TransferError { error: reason.into(), buffer },
         )?;
-        let done = self.queue.wait();
-        let buffer = done.buffer.expect("a transfer has a buffer");
-        match done.result {
-            Ok(()) => Ok(buffer),
-            Err(status) => {
-                let error = self.namespace.transfer_failure(direction, lba, buffer.len(), status);
-                Err(TransferError { error, buffer })
-            }
-        }
+        TransferError::check(self.queue.wait(), direction, &self.namespace, lba)
     }
 
     fn in_pieces(

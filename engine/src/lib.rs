@@ -20,11 +20,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`BlockingIo`] does the waiting for simple programs, and [`setup`] takes drives from the kernel
-//! and gives them back.
+//! A [`Request`] can be any other command. [`BlockingIo`] and [`ByteIo`] do the waiting for simple
+//! programs, [`AsyncQueue`] makes requests futures, and [`setup`] takes drives from the kernel and
+//! gives them back.
 
 mod admin;
+mod async_queue;
 mod blocking;
+mod byte_io;
 mod consent;
 mod drive;
 #[cfg(feature = "emulator")]
@@ -37,18 +40,22 @@ pub mod units;
 pub use admin::{
     Admin, BlockLayout, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest,
 };
+pub use async_queue::AsyncQueue;
 pub use blocking::{BlockingIo, TransferError};
+pub use byte_io::ByteIo;
 pub use drive::{Drive, DriveSet};
 pub use target::{DeviceName, Location, Target};
 pub use vroom_dma::{
-    self as dma, Buffer, PageSize, backend::BackendKind, pci::PciAddress, protection::Protection,
+    self as dma, Buffer, PageSize, SharedBuffer, backend::BackendKind, pci::PciAddress,
+    protection::Protection,
 };
 #[cfg(feature = "emulator")]
 pub use vroom_emulator as emulator;
 pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result};
 pub use vroom_host::{Choice, Replacement};
 pub use vroom_nvme::{
-    Completion, Data, Direction, Health, Inventory, Namespace, NamespaceInfo, QueuePair, Rejected,
-    Shutdown,
+    Completion, CompletionMode, Data, DataPointer, Direction, Health, Inventory, Namespace,
+    NamespaceInfo, Payload, QueuePair, Rejected, RejectedRequest, Request, ShadowDoorbells,
+    Shutdown, SqMemory,
 };
 pub use vroom_spec::{self as spec, Lba, Status};

@@ -266,7 +266,7 @@ impl Job {
 
     #[inline]
     fn complete(&mut self, port: usize, completion: Completion) {
-        let Completion { tag, buffer, result, retries } = completion;
+        let Completion { tag, buffer, result, retries, .. } = completion;
         if buffer.is_some() {
             self.units[tag as usize].buffer = buffer;
         }

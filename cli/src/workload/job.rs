@@ -352,7 +352,7 @@ impl Job {
     #[inline(never)]
     fn poll(&mut self, found: &mut Vec<(Departure, u64)>) {
         let (mut current, mut ios) = (Departure(0), 0);
-        while let Some(Completion { tag, buffer, result, retries }) = self.queue.poll() {
+        while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
             self.measured.retries += u64::from(retries);
             let buffer = buffer.expect("a transfer has a buffer");
             let Flight { departure, lba } = self.flights[tag as usize];

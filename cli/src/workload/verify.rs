@@ -42,7 +42,7 @@ impl Job {
                 return Ok(());
             }
             self.queue.ring();
-            while let Some(Completion { tag, buffer, result, retries }) = self.queue.poll() {
+            while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
                 let (data, (place, sequence)) = (buffer.expect("a read"), expected[tag as usize]);
                 self.measured.retries += u64::from(retries);
                 let problem = match result {

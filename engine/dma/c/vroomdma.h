@@ -38,6 +38,12 @@ volatile void *vroom_device_map_bar(vroom_device *device, unsigned bar, size_t *
 /* DMA is off until this turns it on. */
 int vroom_device_enable_dma(vroom_device *device, bool enabled);
 
+/* Turns MSI-X on, once, with up to wanted vectors that are all masked. Returns how many it has. */
+int vroom_device_enable_msix(vroom_device *device, unsigned wanted);
+/* Has each interrupt of a vector add one to an eventfd. -1 masks the vector again. An interrupt is
+ * a DMA write, so it needs vroom_device_enable_dma. */
+int vroom_device_connect_vector(vroom_device *device, unsigned vector, int eventfd);
+
 /* Pins whole pages of the caller's memory, and sets iova to their address for the devices. Open a
  * device first. access is one or both of the values above. Hugepages stay large in the IOMMU. */
 int vroom_dma_map(vroom_domain *domain, void *memory, size_t bytes, unsigned access,

@@ -76,22 +76,64 @@ impl Buffer {
         let extent = Arc::new(extent);
         (0..extent.range.len() / stride).map(move |index| {
             let start = extent.range.start + index * stride;
-            let mut buffer = Self(Box::new(Inner {
-                window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
-                iova: 0,
-                contiguous_bytes: 0,
-                domain,
-                aligned_domain: 0,
-                bytes_after_first_page: 0,
-                window_offset: start,
-                owned: start..start + bytes,
-                extent: extent.clone(),
-                loan: None,
-            }));
-            buffer.set_window(0..bytes);
+            let mut buffer = Self::over(extent.clone(), domain, start..start + bytes);
             buffer.fill(0);
             buffer
         })
+    }
+
+    /// A buffer for a part of the region that is inside `extent`, and that no other buffer has.
+    pub(crate) fn over(extent: Arc<Extent>, domain: DomainId, owned: Range<usize>) -> Self {
+        let mut buffer = Self(Box::new(Inner {
+            window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+            iova: 0,
+            contiguous_bytes: 0,
+            domain,
+            aligned_domain: 0,
+            bytes_after_first_page: 0,
+            window_offset: owned.start,
+            owned,
+            extent,
+            loan: None,
+        }));
+        buffer.reset_window();
+        buffer
+    }
+
+    fn reset_window(&mut self) {
+        self.set_window(0..self.capacity());
+    }
+
+    /// Cuts the buffer in two without copying, and returns the part from byte `at` of its capacity.
+    /// The windows are then the whole of each. The memory is freed with the last part.
+    ///
+    /// # Panics
+    /// If a part would be empty.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        assert!(
+            (1..self.capacity()).contains(&at),
+            "cannot split {} bytes at {at}",
+            self.capacity()
+        );
+        let Range { start, end } = self.0.owned;
+        self.0.owned.end = start + at;
+        self.reset_window();
+        Self::over(self.0.extent.clone(), self.0.domain, start + at..end)
+    }
+
+    /// Undoes [`split_off`](Self::split_off). It returns `next` unless that directly follows this.
+    pub fn unsplit(&mut self, next: Self) -> Result<(), Self> {
+        if !Arc::ptr_eq(&self.0.extent, &next.0.extent) || self.0.owned.end != next.0.owned.start {
+            return Err(next);
+        }
+        self.0.owned.end = next.0.owned.end;
+        self.reset_window();
+        Ok(())
+    }
+
+    /// Makes it read-only, so that several writes can use it at once.
+    pub fn into_shared(self) -> SharedBuffer {
+        SharedBuffer(Arc::new(self))
     }
 
     /// A zeroed buffer in a domain that has no devices.
@@ -139,6 +181,12 @@ impl Buffer {
         self.0.bytes_after_first_page
     }
 
+    /// Whether the device sees the window without a gap.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.0.contiguous_bytes >= self.len()
+    }
+
     /// The domain that it belongs to.
     #[inline]
     pub fn domain(&self) -> DomainId {
@@ -184,7 +232,7 @@ impl Buffer {
     /// a buffer that a device may still use. Afterwards it belongs to no device's domain.
     pub fn detach(&mut self) {
         let (window, mut safe) = (self.window(), Self::unreachable(self.capacity()));
-        self.set_window(0..self.capacity());
+        self.reset_window();
         for (offset, byte) in safe.iter_mut().enumerate() {
             // SAFETY: the offset is inside the buffer, and the read allows for a device's writes.
             *byte = unsafe { self.as_raw().add(offset).read_volatile() };
@@ -202,6 +250,30 @@ impl Buffer {
     #[inline]
     pub fn as_raw(&self) -> NonNull<u8> {
         self.0.window.cast()
+    }
+}
+
+/// A read-only [`Buffer`]. Its clones are the same memory.
+#[derive(Clone, Debug)]
+pub struct SharedBuffer(Arc<Buffer>);
+
+impl SharedBuffer {
+    /// The buffer, to look at.
+    pub fn as_buffer(&self) -> &Buffer {
+        &self.0
+    }
+
+    /// Makes it writable again, unless a clone is left, as it is in a write that has not completed.
+    pub fn into_buffer(self) -> Result<Buffer, Self> {
+        Arc::try_unwrap(self.0).map_err(Self)
+    }
+}
+
+impl Deref for SharedBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
     }
 }
 

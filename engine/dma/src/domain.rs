@@ -1,7 +1,10 @@
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::{
+    ops::DerefMut,
+    sync::{Arc, Mutex, OnceLock, Weak},
+};
 
 use crate::{
-    Buffer, DomainId, Error, Lender, PageSize, Result,
+    Buffer, DomainId, Error, Lender, Mapping, PageSize, Problem, Result,
     protection::Protection,
     region::{Extent, Region},
     space::{Backend, MIN_SEGMENT_BYTES, Unmapped},
@@ -113,6 +116,29 @@ impl Domain {
         };
         let extent = self.carve(total.next_multiple_of(SMALL_PAGE))?;
         Ok(Buffer::cut(extent, self.id(), stride, bytes).take(count).collect())
+    }
+
+    /// Makes a buffer of the program's own memory, such as shared memory, and keeps its content.
+    /// The memory is pinned, and `memory` is dropped with the last part of the buffer.
+    ///
+    /// It must start and end on a page, because an IOMMU gives a device whole pages.
+    pub fn register(
+        &self,
+        memory: impl DerefMut<Target = [u8]> + Send + 'static,
+    ) -> Result<Buffer> {
+        let memory = Mapping::of_owner(memory);
+        let (start, bytes) = (memory.start().addr().get(), memory.bytes());
+        if bytes == 0 || !(start | bytes).is_multiple_of(rustix::param::page_size()) {
+            let cause = "the memory must start and end on a page";
+            return Err(Error::Invalid(Problem::new(
+                cause,
+                "get it from mmap, or allocate a buffer",
+            )));
+        }
+        let backend = &self.shared.backend;
+        let region = Region::new(backend.clone(), backend.map_existing(memory)?);
+        let extent = region.carve(bytes, 1).expect("the region is new");
+        Ok(Buffer::over(Arc::new(extent), self.id(), 0..bytes))
     }
 
     fn carve(&self, bytes: usize) -> Result<Extent> {

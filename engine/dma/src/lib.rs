@@ -6,10 +6,12 @@
 
 pub mod backend;
 mod buffer;
+mod device;
 mod domain;
 mod error;
 mod host;
 pub mod hugepages;
+pub mod interrupt;
 mod lender;
 pub mod mmio;
 mod page;
@@ -22,12 +24,13 @@ mod space;
 mod sys;
 pub mod units;
 
-pub use buffer::{Buffer, DomainId};
+pub use buffer::{Buffer, DomainId, SharedBuffer};
 pub use domain::Domain;
 pub use error::{Context, Error, Problem, Result};
 pub use host::Host;
 pub use lender::Lender;
 pub use page::PageSize;
+pub use ranges::FreeRanges;
 pub use sys::{Mapping, MemoryHold};
 
 /// An address as a device sees it.

@@ -38,15 +38,21 @@ pub fn read_barrier() {
 pub trait SoftwareRegisters: Send + Sync {
     /// The size of the register space.
     fn bytes(&self) -> usize;
-    /// Reads the register at `offset`.
-    fn read32(&self, offset: usize) -> u32;
-    /// Writes the register at `offset`.
-    fn write32(&self, offset: usize, value: u32);
-    /// Lends the device the calling thread, for the work behind the doorbell at `offset`.
-    fn run(&self, offset: usize);
+    /// The register at `offset`, which is aligned and inside it.
+    fn at(&self, offset: usize) -> Register;
 }
 
-/// A device's first memory BAR.
+/// One register whose accesses are calls.
+pub trait SoftwareRegister: Send + Sync {
+    /// Reads it.
+    fn read(&self) -> u32;
+    /// Writes it.
+    fn write(&self, value: u32);
+    /// See [`Register::let_device_run`].
+    fn let_device_run(&self);
+}
+
+/// One of a device's memory BARs.
 #[derive(Clone)]
 pub struct Registers(Space);
 
@@ -79,14 +85,36 @@ impl Registers {
         if !offset.is_multiple_of(4) || offset.checked_add(4)? > self.bytes() {
             return None;
         }
-        Some(Register(match &self.0 {
+        Some(match &self.0 {
             Space::Mapped(bar) => {
                 // SAFETY: the offset was checked to be inside the mapping.
                 let address = unsafe { bar.start().add(offset) }.cast();
-                Place::Mapped { address, _bar: bar.clone() }
+                Register(Place::Mapped { address, _bar: bar.clone() })
             }
-            Space::Software(device) => Place::Software { device: device.clone(), offset },
-        }))
+            Space::Software(device) => device.at(offset),
+        })
+    }
+
+    /// Copies to the device's own memory, in aligned writes, because it may take no others.
+    ///
+    /// # Panics
+    /// If the range is unaligned or outside the BAR.
+    pub fn write_qwords(&self, offset: usize, qwords: &[u64]) {
+        let fits = offset.checked_add(size_of_val(qwords)).is_some_and(|end| end <= self.bytes());
+        assert!(fits && offset.is_multiple_of(8), "bad write at {offset:#x}");
+        write_barrier();
+        for (offset, &qword) in (offset..).step_by(8).zip(qwords) {
+            match &self.0 {
+                // SAFETY: the place was checked to be aligned and inside the mapping.
+                Space::Mapped(bar) => unsafe {
+                    bar.start().add(offset).cast().write_volatile(qword.to_le())
+                },
+                Space::Software(device) => {
+                    device.at(offset).write(qword as u32);
+                    device.at(offset + 4).write((qword >> 32) as u32);
+                }
+            }
+        }
     }
 }
 
@@ -95,7 +123,7 @@ pub struct Register(Place);
 
 enum Place {
     Mapped { address: NonNull<u32>, _bar: Arc<Mapping> },
-    Software { device: Arc<dyn SoftwareRegisters>, offset: usize },
+    Software(Box<dyn SoftwareRegister>),
 }
 
 // SAFETY: the address is device memory, which any thread may access.
@@ -104,12 +132,17 @@ unsafe impl Send for Register {}
 unsafe impl Sync for Register {}
 
 impl Register {
+    /// A register of an emulated device, or something that stands in front of a real one.
+    pub fn software(register: impl SoftwareRegister + 'static) -> Self {
+        Self(Place::Software(Box::new(register)))
+    }
+
     /// Reads the register.
     pub fn read(&self) -> u32 {
         match &self.0 {
             // SAFETY: the address is aligned and inside the mapping that we hold.
             Place::Mapped { address, .. } => u32::from_le(unsafe { address.read_volatile() }),
-            Place::Software { device, offset } => device.read32(*offset),
+            Place::Software(register) => register.read(),
         }
     }
 
@@ -120,15 +153,15 @@ impl Register {
         match &self.0 {
             // SAFETY: the address is aligned and inside the mapping that we hold.
             Place::Mapped { address, .. } => unsafe { address.write_volatile(value.to_le()) },
-            Place::Software { device, offset } => device.write32(*offset, value),
+            Place::Software(register) => register.write(value),
         }
     }
 
     /// Lets an emulated device work on what is behind this doorbell. Hardware needs no help.
     #[inline]
     pub fn let_device_run(&self) {
-        if let Place::Software { device, offset } = &self.0 {
-            device.run(*offset);
+        if let Place::Software(register) = &self.0 {
+            register.let_device_run();
         }
     }
 }

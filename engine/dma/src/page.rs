@@ -31,6 +31,12 @@ impl PageSize {
         }
     }
 
+    /// The largest size of which `bytes` from `start` are whole pages, or else the smallest.
+    pub fn largest_for(start: usize, bytes: usize) -> Self {
+        let is_whole = |size: &Self| (start | bytes).is_multiple_of(size.bytes());
+        Self::ALL.into_iter().rfind(is_whole).unwrap_or(Self::Size4K)
+    }
+
     /// Whether these pages come from the kernel's hugepage pools.
     pub fn is_huge(self) -> bool {
         self != Self::Size4K

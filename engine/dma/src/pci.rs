@@ -1,6 +1,6 @@
 //! PCI addresses, and what sysfs says about the device at one.
 
-use std::{fmt, fs, os::unix::fs::MetadataExt, path::PathBuf, str::FromStr};
+use std::{fmt, fs, ops::Range, os::unix::fs::MetadataExt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +130,15 @@ impl Function {
     pub fn ids(&self) -> Option<(u16, u16)> {
         let id = |name| u16::from_str_radix(self.read(name)?.trim_start_matches("0x"), 16).ok();
         id("vendor").zip(id("device"))
+    }
+
+    /// The addresses of one of its BARs, if it has that one.
+    pub fn bar_range(&self, index: u32) -> Option<Range<u64>> {
+        let resources = self.read("resource")?;
+        let mut fields = resources.lines().nth(index as usize)?.split(' ');
+        let mut next = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
+        let (first, last) = (next()?, next()?);
+        (last > first).then_some(first..last.saturating_add(1))
     }
 
     /// The kernel driver that holds it.

@@ -2,16 +2,19 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+/// What is still free of a range of numbers.
 #[derive(Debug)]
-pub(crate) struct FreeRanges {
+pub struct FreeRanges {
     end_by_start: BTreeMap<u64, u64>,
 }
 
 impl FreeRanges {
+    /// With `all` free.
     pub fn new(all: Range<u64>) -> Self {
         Self { end_by_start: BTreeMap::from([(all.start, all.end)]) }
     }
 
+    /// Returns the start of the first free range that fits.
     pub fn take(&mut self, length: u64, alignment: u64) -> Option<u64> {
         let (free, start) = self.end_by_start.iter().find_map(|(&first, &end)| {
             let start = first.checked_next_multiple_of(alignment)?;
@@ -23,6 +26,7 @@ impl FreeRanges {
         Some(start)
     }
 
+    /// Frees a range that was taken.
     pub fn give_back(&mut self, mut range: Range<u64>) {
         if let Some(end) = self.end_by_start.remove(&range.end) {
             range.end = end;

@@ -21,6 +21,13 @@ pub struct Mapped {
     pub segment_shift: u32,
 }
 
+impl Mapped {
+    /// Memory that is one segment, at `iova`.
+    pub fn contiguous(memory: Mapping, iova: Iova) -> Self {
+        Self { memory, segments: vec![iova], segment_shift: usize::BITS - 1 }
+    }
+}
+
 /// A DMA address space.
 ///
 /// # Safety
@@ -34,6 +41,14 @@ pub unsafe trait Backend: Send + Sync {
     /// # Safety
     /// This space must have mapped it, and no device may be told its addresses again.
     unsafe fn unmap(&self, mapped: &Mapped) -> Result<()>;
+
+    /// Maps whole pages that the program has obtained by itself.
+    fn map_existing(&self, _memory: Mapping) -> Result<Mapped> {
+        Err(Error::not_ready(
+            "without an IOMMU, a drive can use only the driver's own hugepages",
+            "allocate buffers from the drive, or use vfio or iommufd",
+        ))
+    }
 
     /// Obtains the same kind of memory, and maps it for no device.
     fn obtain(&self, _bytes: usize, _page_size: PageSize, _node: Option<u32>) -> Result<Mapping> {
@@ -60,7 +75,11 @@ unsafe impl Backend for Unmapped {
             Some(backend) => backend.obtain(bytes, page_size, node)?,
             None => Mapping::anonymous(bytes, page_size).context("allocate memory")?,
         };
-        Ok(Mapped { memory, segments: vec![0], segment_shift: usize::BITS - 1 })
+        self.map_existing(memory)
+    }
+
+    fn map_existing(&self, memory: Mapping) -> Result<Mapped> {
+        Ok(Mapped::contiguous(memory, 0))
     }
 
     unsafe fn unmap(&self, _mapped: &Mapped) -> Result<()> {

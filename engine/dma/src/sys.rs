@@ -4,6 +4,7 @@
 use std::{
     ffi::c_void,
     io,
+    ops::DerefMut,
     os::fd::{AsFd, AsRawFd},
     ptr::{self, NonNull},
     sync::Arc,
@@ -21,10 +22,11 @@ pub struct MemoryHold {
 }
 
 /// An owned range of this process's address space.
-#[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
+    /// What frees the memory, unless we have mapped it ourselves.
+    owner: Option<Box<dyn FnOnce() + Send>>,
 }
 
 // SAFETY: a mapping belongs to the process, and this type only hands out its address.
@@ -51,6 +53,28 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// Takes over memory that the program has obtained by itself.
+    pub(crate) fn of_owner<M: DerefMut<Target = [u8]> + Send + 'static>(owner: M) -> Self {
+        struct Leaked<M>(*mut M);
+        // SAFETY: it stands for a `Box<M>`.
+        unsafe impl<M: Send> Send for Leaked<M> {}
+        impl<M> Leaked<M> {
+            fn free(self) {
+                // SAFETY: it came from a box, and the borrow of its bytes has ended with the mapping.
+                drop(unsafe { Box::from_raw(self.0) });
+            }
+        }
+
+        let owner = Leaked(Box::into_raw(Box::new(owner)));
+        // SAFETY: the owner neither moves nor is touched again until it is freed.
+        let memory = NonNull::from(&mut **unsafe { &mut *owner.0 });
+        Self {
+            start: memory.cast(),
+            bytes: memory.len(),
+            owner: Some(Box::new(move || owner.free())),
+        }
+    }
+
     pub(crate) fn of_file(file: impl AsFd, offset: u64, bytes: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks an unused address.
         let start = unsafe {
@@ -61,7 +85,7 @@ impl Mapping {
 
     fn adopt(start: *mut c_void, bytes: usize) -> io::Result<Self> {
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let mapping = Self { start, bytes };
+        let mapping = Self { start, bytes, owner: None };
         // A child would keep the device open, and copy-on-write would move pages from under it.
         mapping.advise(0, bytes, Advice::LinuxDontFork)?;
         Ok(mapping)
@@ -110,6 +134,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        if let Some(free) = self.owner.take() {
+            return free();
+        }
         // SAFETY: the range is ours, and whoever kept its address also kept this value alive.
         let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.bytes) };
     }

@@ -6,7 +6,7 @@ use std::{
     ptr::{self, NonNull},
     sync::{
         Mutex, RwLock, RwLockReadGuard,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -142,7 +142,8 @@ pub(crate) struct DmaFault {
     pub address: u64,
 }
 
-/// Access to mapped memory, which stays valid while this lives. No access crosses a page.
+/// Access to mapped memory, which stays valid while this lives. With an IOMMU, no access may
+/// cross a page.
 pub(crate) struct Dma<'a> {
     slots: &'a [[AtomicUsize; 2]; SLOTS],
     iommu: Option<&'a Iommu>,
@@ -208,6 +209,13 @@ impl Dma<'_> {
         let start = self.locate(address & !7, bytes, access)?;
         // SAFETY: as in `read`; the address is aligned, and the memory stays while we hold the gate.
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), bytes / 8) })
+    }
+
+    /// A dword that the host uses at the same time.
+    pub fn dword(&self, address: u64, access: Access) -> Result<&AtomicU32, DmaFault> {
+        let start = self.locate(address & !3, 4, access)?;
+        // SAFETY: as in `shared`.
+        Ok(unsafe { &*start.cast() })
     }
 
     pub fn is_translated(&self) -> bool {

@@ -24,7 +24,13 @@ impl Command {
         self.0[0]
     }
 
-    /// This controller has neither fused operations nor SGLs.
+    /// PSDT says that its data pointer is an SGL descriptor.
+    #[inline]
+    pub fn has_sgl(&self) -> bool {
+        self.0[1] == 0x40
+    }
+
+    /// No admin command has an SGL on PCIe, and this controller has no fused operations.
     #[inline]
     pub fn check_flags(&self) -> Result<(), Failure> {
         require(self.0[1] == 0, status::INVALID_FIELD, "it is fused or has an SGL")
@@ -57,6 +63,10 @@ pub(crate) mod status {
     pub const ABORTED: u16 = 0x007;
     pub const INVALID_NAMESPACE: u16 = 0x00b;
     pub const SEQUENCE_ERROR: u16 = 0x00c;
+    pub const SGL_SEGMENT_INVALID: u16 = 0x00d;
+    pub const SGL_LENGTH_INVALID: u16 = 0x00f;
+    pub const SGL_TYPE_INVALID: u16 = 0x011;
+    pub const SGL_GRANULARITY_INVALID: u16 = 0x01e;
     pub const PRP_OFFSET_INVALID: u16 = 0x013;
     pub const SANITIZE_IN_PROGRESS: u16 = 0x01d;
     pub const COMMAND_INTERRUPTED: u16 = 0x021;
@@ -67,6 +77,7 @@ pub(crate) mod status {
     pub const INVALID_QUEUE_ID: u16 = 0x101;
     pub const INVALID_QUEUE_SIZE: u16 = 0x102;
     pub const EVENT_LIMIT_EXCEEDED: u16 = 0x105;
+    pub const INVALID_VECTOR: u16 = 0x108;
     pub const INVALID_LOG_PAGE: u16 = 0x109;
     pub const INVALID_FORMAT: u16 = 0x10a;
     pub const INVALID_QUEUE_DELETION: u16 = 0x10c;
@@ -74,6 +85,7 @@ pub(crate) mod status {
     pub const SELF_TEST_IN_PROGRESS: u16 = 0x11d;
     pub const WRITE_FAULT: u16 = 0x280;
     pub const UNRECOVERED_READ_ERROR: u16 = 0x281;
+    pub const COMPARE_FAILURE: u16 = 0x285;
     pub const DO_NOT_RETRY: u16 = 0x4000;
 }
 

@@ -29,6 +29,14 @@ pub struct Config {
     pub queues: u16,
     /// The most entries that a ring may have. It holds one command fewer.
     pub queue_entries: u32,
+    /// What the addresses and lengths in an SGL must be a multiple of, 1 or 4, if it takes SGLs.
+    pub sgl_alignment: Option<u8>,
+    /// Whether it offers shadow doorbells.
+    pub shadow_doorbells: bool,
+    /// The size of its controller memory buffer, which takes submission queues.
+    pub cmb_bytes: u64,
+    /// How many MSI-X vectors it has.
+    pub vectors: u16,
     /// Works on a thread of its own, as hardware does, rather than in the host's calls.
     pub own_thread: bool,
     /// Its PCI vendor and device ID, by which drivers pick their workarounds.
@@ -58,6 +66,10 @@ impl Default for Config {
             mdts: 9,
             queues: 64,
             queue_entries: 2048,
+            sgl_alignment: Some(1),
+            shadow_doorbells: false,
+            cmb_bytes: 0,
+            vectors: 65,
             own_thread: false,
             faults: Vec::new(),
             patches: Vec::new(),
@@ -173,6 +185,12 @@ impl Config {
             (2..=65536).contains(&self.queue_entries),
             "queue_entries must be from 2 to 65536",
         )?;
+        require(matches!(self.sgl_alignment, None | Some(1 | 4)), "sgl must be 0, 1 or 4")?;
+        require(
+            self.cmb_bytes.is_multiple_of(4096) && self.cmb_bytes <= 16 << 20,
+            "cmb must be a multiple of 4k, up to 16m",
+        )?;
+        require(self.vectors <= 2048, "vectors must be at most 2048")?;
         let slowest = self.slow.map_or(self.latency, |slow| slow.latency.max(self.latency));
         require(slowest.max(self.jitter) <= MAX_LATENCY, "latency must be at most a day")?;
         require(

@@ -108,6 +108,10 @@ fault_kinds! {
     LoseCompletion = "lose_completion",
     /// A command waits for the value in milliseconds, or until it is aborted.
     Stall = "stall",
+    /// An interrupt is not raised.
+    LoseInterrupt = "lose_interrupt",
+    /// An interrupt is raised when a command is fetched, long before its completion.
+    SpuriousInterrupt = "spurious_interrupt",
     /// Abort aborts nothing.
     IgnoreAbort = "ignore_abort",
     /// No reset stops it, nor does the bus master bit.
@@ -148,7 +152,7 @@ fault_kinds! {
     SelfTestFailure = "self_test_failure",
 }
 
-const _: () = assert!(FaultKind::ALL.len() <= 64);
+const _: () = assert!(FaultKind::ALL.len() <= 128);
 
 /// Far above any use, and low enough for any arithmetic on it.
 const MAX_VALUE: u64 = 100_000_000;
@@ -214,7 +218,7 @@ impl FromStr for Fault {
 /// A controller's faults, and how many chances each has had.
 pub(crate) struct Faults {
     list: Vec<(Fault, AtomicU64)>,
-    kinds: u64,
+    kinds: u128,
     seed: u64,
 }
 

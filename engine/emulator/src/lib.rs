@@ -9,26 +9,29 @@ mod bus;
 mod command;
 mod config;
 mod controller;
+mod counters;
+mod data;
 mod error;
 mod fault;
 mod iommu;
 mod media;
 mod namespace;
-mod prp;
 
 use std::{
     sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     thread::{self, JoinHandle},
 };
 
+use controller::{Controller, Halt, lane};
+
 pub use access::Access;
 pub use bus::Bus;
 pub use config::{Config, NamespaceConfig, Patch, SlowShare, Storage};
-pub use controller::lane::Counters;
-use controller::{Controller, Halt, lane};
+pub use controller::interrupts::InterruptHandler;
+pub use counters::Counters;
 pub use error::Error;
 pub use fault::{Fault, FaultKind, When};
 pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
@@ -50,7 +53,8 @@ pub unsafe fn allow_stray_dma() {
 /// One emulated controller.
 pub struct Emulator {
     controller: Arc<Controller>,
-    worker: Option<(Arc<AtomicBool>, JoinHandle<()>)>,
+    worker: Mutex<Option<JoinHandle<()>>>,
+    is_powered: Arc<AtomicBool>,
 }
 
 impl Emulator {
@@ -62,18 +66,63 @@ impl Emulator {
             return Err(Error::Config(cause.into()));
         }
         let controller = Arc::new(Controller::new(config, bus)?);
-        let worker = controller.config.own_thread.then(|| {
-            let stop = Arc::new(AtomicBool::new(false));
-            let (controller, stopped) = (controller.clone(), stop.clone());
-            let work = move || {
-                while !stopped.load(Ordering::Relaxed) {
-                    (0..controller.lanes.len()).for_each(|queue| controller.run_lane(queue));
-                    thread::yield_now();
-                }
-            };
-            (stop, thread::spawn(work))
+        let emulator =
+            Self { controller, worker: Mutex::default(), is_powered: Arc::new(true.into()) };
+        if emulator.controller.config.own_thread {
+            emulator.start_worker(|controller| {
+                (0..controller.lanes.len()).for_each(|queue| controller.run_lane(queue));
+                thread::yield_now();
+            });
+        }
+        Ok(emulator)
+    }
+
+    /// Has a thread repeat `work` until the power goes.
+    fn start_worker(&self, work: fn(&Controller)) -> thread::Thread {
+        let (controller, is_powered) = (self.controller.clone(), self.is_powered.clone());
+        let worker = thread::spawn(move || {
+            while is_powered.load(Ordering::Relaxed) {
+                work(&controller);
+            }
         });
-        Ok(Self { controller, worker })
+        self.worker.lock().unwrap().insert(worker).thread().clone()
+    }
+
+    /// Enables up to `wanted` MSI-X vectors, all masked, and returns how many. A controller whose
+    /// commands take time gets a thread for that, because the host may now sleep.
+    pub fn enable_msix(&self, wanted: usize) -> usize {
+        let Controller { config, interrupts, is_instant, .. } = &*self.controller;
+        let vectors = wanted.min(config.vectors.into());
+        interrupts.enable(vectors);
+        if vectors > 0 && !is_instant && !config.own_thread {
+            interrupts.clock.get_or_init(|| self.start_worker(Controller::keep_time));
+        }
+        vectors
+    }
+
+    /// Has an enabled vector call `handler` or, without one, masks it.
+    pub fn connect_vector(&self, vector: usize, handler: Option<InterruptHandler>) {
+        self.controller.interrupts.connect(vector, handler);
+    }
+
+    /// The size of the controller memory buffer, which is BAR 2.
+    pub fn cmb_bytes(&self) -> usize {
+        self.controller.config.cmb_bytes as usize
+    }
+
+    /// The dword at `offset` in that buffer.
+    ///
+    /// # Safety
+    /// What is written there are commands, so the contract of [`write32`](Self::write32) holds.
+    #[allow(unsafe_code)]
+    pub unsafe fn cmb_dword(&self, offset: usize) -> &AtomicU32 {
+        &self.controller.cmb.dwords[offset / 4]
+    }
+
+    /// How often the host has read a register, or looked for an admin completion. A host that
+    /// spins shows here.
+    pub fn looks(&self) -> u64 {
+        self.controller.looks.load(Ordering::Relaxed)
     }
 
     /// The size of the register space.
@@ -83,6 +132,7 @@ impl Emulator {
 
     /// Reads a register.
     pub fn read32(&self, offset: usize) -> u32 {
+        self.controller.looks.fetch_add(1, Ordering::Relaxed);
         self.controller.read_register(offset)
     }
 
@@ -99,10 +149,11 @@ impl Emulator {
     /// Completes what has come due on the queue whose doorbell is at `offset`. A controller without
     /// a thread of its own needs this whenever the host finds that queue empty.
     pub fn run(&self, offset: usize) {
-        if self.worker.is_none()
+        if !self.controller.config.own_thread
             && let Some((queue, _)) = self.controller.doorbell_at(offset)
             && (queue == 0 || !self.controller.is_instant)
         {
+            self.controller.looks.fetch_add((queue == 0).into(), Ordering::Relaxed);
             self.controller.run_lane(queue);
         }
     }
@@ -166,8 +217,9 @@ impl Emulator {
 
 impl Drop for Emulator {
     fn drop(&mut self) {
-        if let Some((stop, worker)) = self.worker.take() {
-            stop.store(true, Ordering::Relaxed);
+        self.is_powered.store(false, Ordering::Relaxed);
+        if let Ok(Some(worker)) = self.worker.get_mut().map(Option::take) {
+            worker.thread().unpark();
             let _ = worker.join();
         }
     }

@@ -38,6 +38,18 @@ pub enum Rejection {
         /// The namespace's length.
         namespace_blocks: u64,
     },
+    /// It must not be split, and one command cannot carry it.
+    #[error("one command carries at most {max_blocks} blocks, and the request must not be split")]
+    TooLong {
+        /// The limit for this kind of command.
+        max_blocks: u64,
+    },
+    /// Its payload cannot take what a read brings.
+    #[error("a shared buffer is read-only; read into a buffer of its own")]
+    SharedBuffer,
+    /// The drive cannot reach the payload as it is, and there is no memory to copy it through.
+    #[error("there is no DMA memory left to copy the request through; align its buffers to 4 KiB")]
+    NoBounceMemory,
     /// The protection mode maps each buffer for its I/O, and that failed.
     #[error(
         "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than \

@@ -3,13 +3,14 @@
 use serde::Serialize;
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    IdentifyController, IdentifyNamespace, NvmLimits, command::Cns, command_set_of,
+    IdentifyController, IdentifyNamespace, NvmLimits, PAGE_BYTES, command::Cns, command_set_of,
     registers::version,
 };
 
 use crate::{
-    prp,
+    data_pointer::prp,
     quirks::{Quirk, Quirks},
+    task::block_on,
     transport::{Transport, if_supported},
 };
 
@@ -18,6 +19,22 @@ const IDS_PER_LIST: usize = 1024;
 const MAX_NAMESPACES: usize = 4096;
 const NVM_COMMAND_SET: u8 = 0;
 const ZONED_COMMAND_SET: u8 = 2;
+
+/// A way to send Identify, which may have to be awaited.
+pub(crate) trait Identify {
+    async fn identify_page(&mut self, cns: Cns, namespace_id: u32)
+    -> Result<Box<[u8; PAGE_BYTES]>>;
+}
+
+impl Identify for dyn Transport + '_ {
+    async fn identify_page(
+        &mut self,
+        cns: Cns,
+        namespace_id: u32,
+    ) -> Result<Box<[u8; PAGE_BYTES]>> {
+        self.identify(cns, namespace_id)
+    }
+}
 
 /// A controller's Identify data.
 #[derive(Clone, Debug, Serialize)]
@@ -28,8 +45,10 @@ pub struct Inventory {
     pub namespaces: Vec<NamespaceInfo>,
     #[serde(skip)]
     pub(crate) limits: NvmLimits,
+    /// How it departs from the specification.
     #[serde(skip)]
     pub quirks: Quirks,
+    /// Whether Identify can list its namespaces.
     #[serde(skip)]
     pub has_namespace_lists: bool,
 }
@@ -77,13 +96,18 @@ impl NamespaceInfo {
 }
 
 impl Inventory {
+    /// Reads it from a controller that another driver holds.
+    pub fn read(admin: &mut dyn Transport, quirks: Quirks) -> Result<Self> {
+        block_on(Self::identify(admin, None, quirks))
+    }
+
     /// `registers` gives VS, and whether CAP has several command sets, where we can read those.
-    pub fn read(
-        admin: &mut dyn Transport,
+    pub(crate) async fn identify(
+        admin: &mut (impl Identify + ?Sized),
         registers: Option<(u32, bool)>,
         quirks: Quirks,
     ) -> Result<Self> {
-        let controller = IdentifyController(admin.identify(Cns::Controller, 0)?);
+        let controller = IdentifyController(admin.identify_page(Cns::Controller, 0).await?);
         let [major, minor, _] = controller.version();
         let claimed = version(major.into(), minor.into()).max(version(1, 1));
         let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
@@ -92,7 +116,7 @@ impl Inventory {
         // Only our own queues need the limits, and a drive that lacks them would log an error.
         let is_ours = registers.is_some();
         let limits = match is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
-            true => if_supported(admin.identify(Cns::NvmController, 0))?,
+            true => if_supported(admin.identify_page(Cns::NvmController, 0).await)?,
             false => None,
         };
         let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
@@ -104,15 +128,19 @@ impl Inventory {
             has_namespace_lists: has_lists,
         };
 
-        let listed =
-            if has_lists { if_supported(listed_ids(admin, Cns::ActiveNamespaces))? } else { None };
+        let listed = if has_lists {
+            if_supported(read_ids(admin, Cns::ActiveNamespaces).await)?
+        } else {
+            None
+        };
         let scanned = 1..=inventory.controller.max_namespace_id().min(IDS_PER_LIST as u32);
         for id in listed.unwrap_or_else(|| scanned.collect()) {
-            let identity = if_supported(admin.identify(Cns::Namespace, id))?.map(IdentifyNamespace);
+            let identity =
+                if_supported(admin.identify_page(Cns::Namespace, id).await)?.map(IdentifyNamespace);
             let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
             let command_set =
                 match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
-                    true => if_supported(admin.identify(Cns::NamespaceDescriptors, id))?
+                    true => if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
                         .and_then(|descriptors| command_set_of(&descriptors))
                         // Without CAP, we only guessed that it has to say.
                         .or(registers.is_none().then_some(NVM_COMMAND_SET)),
@@ -175,11 +203,16 @@ impl Inventory {
     }
 }
 
+/// Every ID in one of the lists of namespaces.
 pub fn listed_ids(admin: &mut dyn Transport, list: Cns) -> Result<Vec<u32>> {
+    block_on(read_ids(admin, list))
+}
+
+async fn read_ids(admin: &mut (impl Identify + ?Sized), list: Cns) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     loop {
         let after = ids.last().copied().unwrap_or(0);
-        let page = admin.identify(list, after)?;
+        let page = admin.identify_page(list, after).await?;
         let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
         let before = ids.len();
         ids.extend(listed.take_while(|&id| id != 0));
@@ -227,7 +260,7 @@ mod tests {
     #[test]
     fn opening_through_the_kernel_adds_nothing_to_the_error_log() {
         let mut drive = Plain::default();
-        Inventory::read(&mut drive, None, Quirks::default()).unwrap();
+        Inventory::read(&mut drive, Quirks::default()).unwrap();
         assert_eq!(drive.logged_errors, 0);
     }
 }

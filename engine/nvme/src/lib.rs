@@ -3,22 +3,23 @@
 //! It drives any [`Device`](vroom_dma::backend::Device), and asks nobody's consent. Programs use it
 //! through the crate `vroom`, which does.
 
-#![allow(missing_docs)]
-
 mod controller;
+mod data_pointer;
 mod inventory;
 mod kernel;
 mod namespace;
-mod prp;
+mod options;
 mod queue;
 mod quirks;
 mod ring;
+mod task;
 mod transport;
 
-pub use controller::{Controller, Health, MAX_ADMIN_BYTES, Options, Shutdown, host_memory_bytes};
+pub use controller::{Controller, Health, MAX_ADMIN_BYTES, Shutdown, host_memory_bytes};
 pub use inventory::{Inventory, NamespaceInfo, listed_ids};
 pub use kernel::KernelTransport;
 pub use namespace::{Direction, Namespace};
-pub use queue::{Completion, QueuePair, Rejected};
+pub use options::{CompletionMode, DataPointer, Options, ShadowDoorbells, SqMemory};
+pub use queue::{Completion, Payload, QueuePair, Rejected, RejectedRequest, Request};
 pub use quirks::{Quirk, Quirks};
 pub use transport::{Data, Transport, if_supported};

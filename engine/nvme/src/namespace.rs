@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use vroom_error::{Error, Rejection, Result};
 use vroom_spec::{
-    Lba, Status,
+    AtomicBoundary, Lba, Status,
     command::{FORCE_UNIT_ACCESS, Opcode},
 };
 
@@ -69,6 +69,9 @@ pub struct Namespace {
     pub(crate) max_transfer_blocks: u64,
     pub(crate) max_trim_blocks: u64,
     pub(crate) max_write_zeroes_blocks: u64,
+    pub(crate) can_compare: bool,
+    pub(crate) atomic_write_blocks: u64,
+    pub(crate) atomic_boundary: Option<AtomicBoundary>,
 }
 
 impl Namespace {
@@ -103,10 +106,14 @@ impl Namespace {
             max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
             max_write_zeroes_blocks: if can_write_zeroes { zeroes_blocks } else { 0 },
+            can_compare: identity.can_compare(),
+            atomic_write_blocks: info.identity.nawupf_blocks().unwrap_or(identity.awupf_blocks()),
+            atomic_boundary: info.identity.atomic_boundary(),
         })
     }
 
-    /// The same namespace, with writes that complete only once they would survive a power cut.
+    /// The same namespace, with writes and Write Zeroes that complete only once they would survive
+    /// a power cut.
     pub fn with_durable_writes(self) -> Self {
         Self { write_flags: FORCE_UNIT_ACCESS, ..self }
     }
@@ -129,6 +136,26 @@ impl Namespace {
     /// Its size.
     pub fn bytes(&self) -> u64 {
         self.blocks << self.block_shift
+    }
+
+    /// The most that one read or write command carries. Longer requests are split.
+    pub fn max_transfer_bytes(&self) -> usize {
+        (self.max_transfer_blocks << self.block_shift) as usize
+    }
+
+    /// NAWUPF, or else AWUPF: the most blocks that one write changes all or not at all in a power cut.
+    pub fn atomic_write_blocks(&self) -> u64 {
+        self.atomic_write_blocks.min(self.max_transfer_blocks)
+    }
+
+    /// Whether the drive promises that for this write, if it is [never split](crate::Request::never_split).
+    pub fn is_atomic_write(&self, lba: Lba, blocks: u64) -> bool {
+        let stays_within = |boundary: AtomicBoundary| {
+            let unit = |lba: Lba| lba.checked_sub(boundary.offset).map(|it| it / boundary.blocks);
+            unit(lba) == unit(lba.saturating_add(blocks - 1))
+        };
+        (1..=self.atomic_write_blocks()).contains(&blocks)
+            && self.atomic_boundary.is_none_or(stays_within)
     }
 
     /// The most blocks that one command trims; zero if the drive cannot. Longer requests are split.

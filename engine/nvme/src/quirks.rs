@@ -1,12 +1,14 @@
 //! Drives that depart from the specification, by PCI ID, as Linux and SPDK know them.
 //!
 //! Other known quirks need no entry, because we do for every drive what they ask for: PRP lists
-//! start on a page, the admin ring fills one, addresses are handed out from the bottom, and there
-//! are no SGLs. We don't suspend, don't use autonomous power states, subsystem names or vendors'
-//! logs, and never rely on trimmed blocks being zeroes. Function level resets go through the kernel, which applies its own quirks.
+//! start on a page, the admin ring fills one, addresses are handed out from the bottom, and trims
+//! never use an SGL. We don't suspend, don't use autonomous power states or subsystem names, and
+//! never rely on trimmed blocks being zeroes. Function level resets go through the kernel, which
+//! applies its own quirks.
 
 use std::time::Duration;
 
+/// One way in which a drive departs from the specification.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quirk {
     /// It hangs if it is asked for its status soon after a reset.
@@ -27,6 +29,7 @@ pub enum Quirk {
     FixedTemperatureThresholds,
     /// The same, but only for the thresholds of its single sensors.
     FixedSensorThresholds,
+    /// Write Zeroes fails or corrupts data.
     BrokenWriteZeroes,
     /// It heeds priorities even under round robin, and the default one is "urgent".
     NeedsMediumPriority,
@@ -36,6 +39,7 @@ pub enum Quirk {
     NoIdentifyLists,
     /// It shuts down without ever saying so.
     NeverConfirmsShutdown,
+    /// We cannot drive it, for this reason.
     Refused(&'static str),
 }
 
@@ -83,6 +87,7 @@ const TABLE: &[(Quirk, &[u32])] = &[
 pub struct Quirks(u32);
 
 impl Quirks {
+    /// Those of the drive with this PCI vendor and device ID.
     pub fn of((vendor, device): (u16, u16)) -> Self {
         Self(u32::from(vendor) << 16 | u32::from(device))
     }
@@ -91,16 +96,23 @@ impl Quirks {
         TABLE.iter().filter(move |(_, ids)| ids.contains(&self.0)).map(|(quirk, _)| *quirk)
     }
 
+    /// Whether the drive has this one.
     pub fn has(self, quirk: Quirk) -> bool {
         self.all().any(|known| known == quirk)
     }
 
+    /// Whether it may never wake up from its deepest power state.
     pub fn fails_in_deepest_state(self, model: &str) -> bool {
         // This one has the PCI ID of a model that is fine.
         self.has(NoDeepestPowerState) || model == "Samsung Portable SSD X5"
     }
 
-    pub fn refusal(self) -> Option<&'static str> {
+    /// Huawei's drives list SGLs, and mishandle them.
+    pub(crate) fn forbids_sgl(self) -> bool {
+        self.0 >> 16 == 0x19e5
+    }
+
+    pub(crate) fn refusal(self) -> Option<&'static str> {
         self.all().find_map(|quirk| if let Refused(why) = quirk { Some(why) } else { None })
     }
 }

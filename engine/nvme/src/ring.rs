@@ -2,14 +2,24 @@
 //! the device use at the same time, hence the raw pointers.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    ops::Range,
+    slice,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use vroom_dma::{
-    Buffer, Domain, Iova,
+    Buffer, Domain, Iova, MemoryHold,
     mmio::{Register, read_barrier},
 };
 use vroom_error::Result;
-use vroom_spec::command::{COMPLETION_BYTES, CompletionEntry, IoEntry, SUBMISSION_BYTES};
+use vroom_spec::command::{CompletionEntry, SubmissionEntry};
+
+/// The two doorbells of a queue pair.
+pub struct Doorbells {
+    pub submission_tail: Register,
+    pub completion_head: Register,
+}
 
 /// Both rings of a queue pair.
 pub struct Rings {
@@ -18,26 +28,35 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn new(domain: &Domain, entries: usize, doorbells: (Register, Register)) -> Result<Self> {
+    pub fn new(domain: &Domain, entries: usize, doorbells: Doorbells) -> Result<Self> {
         let (tail, head) = (Cursor::new(domain, entries)?, Cursor::new(domain, entries)?);
         Ok(Self {
-            submissions: SubmissionRing { announced: tail.next, tail, doorbell: doorbells.0 },
+            submissions: SubmissionRing {
+                announced: tail.next,
+                tail,
+                doorbell: doorbells.submission_tail,
+            },
             completions: CompletionRing {
                 announced: head.next,
                 head,
                 phase: CompletionEntry::PHASE,
-                doorbell: doorbells.1,
+                doorbell: doorbells.completion_head,
             },
         })
     }
 
     pub fn entries(&self) -> usize {
-        self.submissions.tail.memory.len() / SUBMISSION_BYTES
+        self.submissions.tail.entries()
     }
 
-    pub fn memory(&self) -> [std::ops::Range<Iova>; 2] {
+    pub fn memory(&self) -> [Range<Iova>; 2] {
         [&self.submissions.tail.memory, &self.completions.head.memory]
             .map(|ring| ring.iova()..ring.iova() + ring.len() as u64)
+    }
+
+    pub fn set_doorbells(&mut self, doorbells: Doorbells) {
+        self.submissions.doorbell = doorbells.submission_tail;
+        self.completions.doorbell = doorbells.completion_head;
     }
 
     /// Makes them as new. The device must have forgotten them.
@@ -70,9 +89,13 @@ struct Cursor<T> {
 impl<T> Cursor<T> {
     fn new(domain: &Domain, entries: usize) -> Result<Self> {
         let memory = domain.allocate(entries * size_of::<T>())?;
-        assert!(memory.translate(0).1 >= memory.len(), "a ring must be contiguous");
+        assert!(memory.is_contiguous(), "a ring must be contiguous");
         let first = memory.as_raw().as_ptr().cast::<T>();
         Ok(Self { next: first, first, end: first.wrapping_add(entries), memory })
+    }
+
+    fn entries(&self) -> usize {
+        self.memory.len() / size_of::<T>()
     }
 
     fn restart(&mut self) -> *mut T {
@@ -101,9 +124,9 @@ impl<T> Cursor<T> {
 
 /// The caller keeps fewer commands outstanding than the ring has entries, so it cannot overflow.
 pub struct SubmissionRing {
-    tail: Cursor<[u64; SUBMISSION_BYTES / 8]>,
+    tail: Cursor<SubmissionEntry>,
     /// Where the tail was when the doorbell last rang.
-    announced: *mut [u64; SUBMISSION_BYTES / 8],
+    announced: *mut SubmissionEntry,
     doorbell: Register,
 }
 
@@ -118,29 +141,32 @@ impl SubmissionRing {
         let mut ids = Vec::new();
         while entry != *next {
             // SAFETY: the entry is inside the ring, and the device only ever reads it.
-            ids.push((u64::from_le(unsafe { (*entry)[0] }) >> 16) as u16);
+            ids.push(unsafe { &*entry }.command_id());
             entry = Some(entry.wrapping_add(1)).filter(|entry| entry != end).unwrap_or(*first);
         }
         ids
     }
 
-    pub fn push(&mut self, entry: [u64; 8]) {
-        // SAFETY: the cursor is inside the ring, at an entry that the device does not own.
-        unsafe { self.tail.next.write_volatile(entry.map(u64::to_le)) };
-        self.tail.step_from(self.tail.next);
+    /// Appends an entry, which can still be changed until the doorbell rings.
+    #[inline(always)]
+    pub fn push(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
+        let place = self.tail.next;
+        // SAFETY: the cursor is inside the ring, at an entry that the device does not own. The
+        // doorbell's barrier orders these writes for the device.
+        let in_ring = unsafe { &mut *place };
+        *in_ring = entry;
+        self.tail.step_from(place);
+        in_ring
     }
 
-    /// Skips the fields that are zero in every I/O command, so a ring takes either this or `push`.
-    #[inline]
-    pub fn push_io(&mut self, entry: IoEntry) {
-        // SAFETY: as in `push`. The doorbell's barrier orders these writes for the device.
-        let (place, qwords) = (self.tail.next, unsafe { &mut *self.tail.next });
-        qwords[0] = entry.header.to_le();
-        qwords[3] = entry.prp[0].to_le();
-        qwords[4] = entry.prp[1].to_le();
-        qwords[5] = entry.dwords_10_11.to_le();
-        qwords[6] = u64::from(entry.dword_12).to_le();
-        self.tail.step_from(place);
+    /// A view of the ring, for a doorbell that copies its entries elsewhere.
+    pub fn view(&self) -> SubmissionView {
+        let Cursor { first, memory, .. } = &self.tail;
+        SubmissionView {
+            first: *first,
+            entries: self.tail.entries(),
+            _memory: memory.hold_memory(),
+        }
     }
 
     /// Tells the device of new entries, if there are any.
@@ -153,11 +179,35 @@ impl SubmissionRing {
     }
 }
 
+/// See [`SubmissionRing::view`].
+pub struct SubmissionView {
+    first: *const SubmissionEntry,
+    pub entries: usize,
+    _memory: MemoryHold,
+}
+
+// SAFETY: it only reads memory that it holds.
+unsafe impl Send for SubmissionView {}
+// SAFETY: as above.
+unsafe impl Sync for SubmissionView {}
+
+impl SubmissionView {
+    /// The entry at `index`, as qwords.
+    ///
+    /// # Safety
+    /// The ring's owner must not write to it meanwhile, as it cannot while it rings the doorbell.
+    pub unsafe fn entry(&self, index: usize) -> &[u64] {
+        assert!(index < self.entries);
+        // SAFETY: the index is inside the ring, whose entries consist of qwords.
+        unsafe { slice::from_raw_parts(self.first.add(index).cast(), 8) }
+    }
+}
+
 pub struct CompletionRing {
-    head: Cursor<[AtomicU64; COMPLETION_BYTES / 8]>,
+    head: Cursor<[AtomicU64; 2]>,
     /// The phase bit of this lap. Entries with the other one are not new.
     phase: u64,
-    announced: *mut [AtomicU64; COMPLETION_BYTES / 8],
+    announced: *mut [AtomicU64; 2],
     doorbell: Register,
 }
 
@@ -170,7 +220,7 @@ impl CompletionRing {
     #[inline(always)]
     fn read(place: *mut [AtomicU64; 2], phase: u64) -> Option<CompletionEntry> {
         // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
-        let entry = u64::from_le(unsafe { &*place }[1].load(Ordering::Relaxed)) ^ phase;
+        let entry = unsafe { &*place }[1].load(Ordering::Relaxed) ^ phase;
         (entry & CompletionEntry::PHASE == 0).then_some(CompletionEntry(entry))
     }
 
@@ -182,8 +232,7 @@ impl CompletionRing {
 
     /// The IDs in the entries that have yet to be popped.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
-        let (start, entries) =
-            (self.head.index() as usize, self.head.memory.len() / COMPLETION_BYTES);
+        let (start, entries) = (self.head.index() as usize, self.head.entries());
         let this_lap = (start..entries).map(|index| (index, self.phase));
         let places =
             this_lap.chain((0..start).map(|index| (index, self.phase ^ CompletionEntry::PHASE)));
@@ -192,10 +241,18 @@ impl CompletionRing {
         })
     }
 
-    /// Dword 0 of the entry that `peek` has found.
-    pub fn value(&self) -> u32 {
+    /// Dwords 0 and 1 of the entry that was popped last, until that is acknowledged.
+    pub fn last_value(&self) -> u64 {
+        let Cursor { next, first, end, .. } = self.head;
+        let place = if next == first { end } else { next }.wrapping_sub(1);
         // SAFETY: as in `read`.
-        u64::from_le(unsafe { &*self.head.next }[0].load(Ordering::Relaxed)) as u32
+        let qwords = unsafe { &*place };
+        qwords[0].load(Ordering::Relaxed)
+    }
+
+    /// A number that changes whenever an entry is popped.
+    pub fn progress(&self) -> u64 {
+        u64::from(self.head.index()) | self.phase
     }
 
     #[inline(always)]

@@ -29,6 +29,7 @@ impl Data<'_> {
     }
 }
 
+/// A way to run admin commands on a controller.
 pub trait Transport {
     /// Runs a command, and returns dword 0 of its completion.
     fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32>;
@@ -43,10 +44,12 @@ pub trait Transport {
         self.execute(command, Data::None, Some(timeout))
     }
 
+    /// Runs a command that moves no data.
     fn run(&mut self, command: &Command) -> Result<u32> {
         self.execute(command, Data::None, None)
     }
 
+    /// Runs Identify.
     fn identify(&mut self, cns: Cns, namespace_id: u32) -> Result<Box<[u8; PAGE_BYTES]>> {
         let mut page = Box::new([0; PAGE_BYTES]);
         self.execute(&Command::identify(cns, namespace_id), Data::FromDrive(&mut *page), None)?;

@@ -4,16 +4,18 @@ use vroom_dma::Iova;
 
 use crate::Status;
 
-pub const SUBMISSION_BYTES: usize = 64;
-pub const COMPLETION_BYTES: usize = 16;
+#[cfg(target_endian = "big")]
+compile_error!("queue entries are written in the CPU's byte order, which must be little-endian");
 
-/// The commands of the NVM command set that we use.
+/// The commands of the NVM command set that the driver knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
+#[allow(missing_docs)]
 pub enum Opcode {
     Flush = 0x00,
     Write = 0x01,
     Read = 0x02,
+    Compare = 0x05,
     WriteZeroes = 0x08,
     DatasetManagement = 0x09,
 }
@@ -21,21 +23,55 @@ pub enum Opcode {
 /// Dwords 10 and 11 of a Dataset Management command that deallocates one range.
 pub const DEALLOCATE_ONE_RANGE: u64 = 1 << 2 << 32;
 
-/// In dword 12 of a write: it completes only once it is on the media.
+/// FUA, in dword 12: the command completes only once its data is on the media.
 pub const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 
-/// The only fields that any of our I/O commands sets. The rest of an entry stays zero.
-#[derive(Clone, Copy, Debug)]
-pub struct IoEntry {
-    /// Dwords 0 and 1.
+/// PSDT, in dword 0: the data pointer is an SGL descriptor, and not two PRP entries.
+pub const USES_SGL: u64 = 0b01 << 14;
+
+/// A submission queue entry.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct SubmissionEntry {
+    /// Dword 0 and the NSID; see [`header`].
     pub header: u64,
-    pub prp: [Iova; 2],
+    /// CDW2 and CDW3.
+    pub dwords_2_3: u64,
+    /// MPTR.
+    pub metadata_pointer: Iova,
+    /// DPTR.
+    pub data_pointer: [u64; 2],
+    /// CDW10 and CDW11, which for most I/O commands are the starting LBA.
     pub dwords_10_11: u64,
-    pub dword_12: u32,
+    /// CDW12 and CDW13.
+    pub dwords_12_13: u64,
+    /// CDW14 and CDW15.
+    pub dwords_14_15: u64,
+}
+
+const _: () = assert!(size_of::<SubmissionEntry>() == 64);
+
+impl SubmissionEntry {
+    /// CID.
+    pub fn command_id(&self) -> u16 {
+        (self.header >> 16) as u16
+    }
+}
+
+/// An SGL descriptor for `bytes` of data at `address`.
+#[inline]
+pub fn sgl_data_block(address: Iova, bytes: usize) -> [u64; 2] {
+    [address, bytes as u64]
+}
+
+/// An SGL descriptor for the last segment, which holds `count` data block descriptors.
+pub fn sgl_last_segment(address: Iova, count: usize) -> [u64; 2] {
+    [address, 0x3 << 60 | (16 * count) as u64]
 }
 
 /// What Identify is asked for: its CNS field.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
 pub enum Cns {
     Namespace = 0x00,
     Controller = 0x01,
@@ -51,27 +87,34 @@ pub const ALL_NAMESPACES: u32 = u32::MAX;
 /// Any command, less its ID and its data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Command {
+    /// What the specification calls it.
     pub name: &'static str,
+    /// OPC.
     pub opcode: u8,
+    /// NSID.
     pub namespace_id: u32,
-    /// The queue that it creates.
-    pub ring: Option<Iova>,
+    /// PRP1 and PRP2, if they name memory that the controller keeps, such as a ring.
+    pub kept_memory: [Iova; 2],
     /// Only the drive knows how much data it moves, which may be more than it was given.
     pub has_unknown_length: bool,
+    /// Dwords 2 and 3.
     pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
     pub dwords: [u32; 6],
 }
 
 impl Command {
+    /// A command for no namespace.
     pub fn new(name: &'static str, opcode: u8, dword_10: u32, dword_11: u32) -> Self {
         Self { name, opcode, dwords: [dword_10, dword_11, 0, 0, 0, 0], ..Self::default() }
     }
 
+    /// The same command, for a namespace.
     pub fn on(self, namespace_id: u32) -> Self {
         Self { namespace_id, ..self }
     }
 
+    /// Identify.
     pub fn identify(cns: Cns, namespace_id: u32) -> Self {
         Self::new("Identify", 0x06, cns as u32, 0).on(namespace_id)
     }
@@ -84,45 +127,70 @@ impl Command {
         Self { dwords, ..Self::new("Get Log Page", 0x02, 0, 0).on(ALL_NAMESPACES) }
     }
 
+    /// Set Features.
     pub fn set_feature(id: u8, value: u32) -> Self {
         Self::new("Set Features", 0x09, id.into(), value)
     }
 
+    /// Asynchronous Event Request.
     pub fn await_event() -> Self {
         Self::new("Asynchronous Event Request", 0x0c, 0, 0)
     }
 
+    /// Abort.
     pub fn abort(queue_id: u16, command_id: u16) -> Self {
         Self::new("Abort", 0x08, u32::from(command_id) << 16 | u32::from(queue_id), 0)
     }
 
-    /// The queue is contiguous and raises no interrupts.
-    pub fn create_completion_queue(id: u16, entries: usize, ring: Iova) -> Self {
-        let command = Self::new("Create I/O Completion Queue", 0x05, sized(id, entries), 1);
-        Self { ring: Some(ring), ..command }
+    /// Doorbell Buffer Config, with a page for the shadow doorbells and one for the event indices.
+    pub fn set_shadow_doorbells(shadows: Iova, event_indices: Iova) -> Self {
+        Self {
+            kept_memory: [shadows, event_indices],
+            ..Self::new("Doorbell Buffer Config", 0x7c, 0, 0)
+        }
+    }
+
+    /// The queue is contiguous, and raises interrupts if it has a vector.
+    pub fn create_completion_queue(
+        id: u16,
+        entries: usize,
+        ring: Iova,
+        vector: Option<u16>,
+    ) -> Self {
+        let flags = vector.map_or(0, |vector| u32::from(vector) << 16 | 1 << 1) | 1;
+        let command = Self::new("Create I/O Completion Queue", 0x05, sized(id, entries), flags);
+        Self { kept_memory: [ring, 0], ..command }
     }
 
     /// The queue is contiguous and completes to the queue of the same ID.
     pub fn create_submission_queue(id: u16, entries: usize, ring: Iova, priority: u32) -> Self {
         let flags = u32::from(id) << 16 | priority << 1 | 1;
         let command = Self::new("Create I/O Submission Queue", 0x01, sized(id, entries), flags);
-        Self { ring: Some(ring), ..command }
+        Self { kept_memory: [ring, 0], ..command }
     }
 
+    /// Delete I/O Submission Queue.
     pub fn delete_submission_queue(id: u16) -> Self {
         Self::new("Delete I/O Submission Queue", 0x00, id.into(), 0)
     }
 
+    /// Delete I/O Completion Queue.
     pub fn delete_completion_queue(id: u16) -> Self {
         Self::new("Delete I/O Completion Queue", 0x04, id.into(), 0)
     }
 
-    /// The whole entry, as eight qwords.
-    pub fn encode(&self, id: u16, prp: [Iova; 2]) -> [u64; 8] {
+    /// The whole entry.
+    pub fn encode(&self, id: u16, data_pointer: [u64; 2]) -> SubmissionEntry {
         let pair = |dwords: &[u32]| u64::from(dwords[1]) << 32 | u64::from(dwords[0]);
-        let [first, second, third] = [0, 2, 4].map(|low| pair(&self.dwords[low..]));
-        let header = header(self.opcode, id, self.namespace_id);
-        [header, pair(&self.dwords_2_3), 0, prp[0], prp[1], first, second, third]
+        SubmissionEntry {
+            header: header(self.opcode, id, self.namespace_id),
+            dwords_2_3: pair(&self.dwords_2_3),
+            metadata_pointer: 0,
+            data_pointer,
+            dwords_10_11: pair(&self.dwords[0..]),
+            dwords_12_13: pair(&self.dwords[2..]),
+            dwords_14_15: pair(&self.dwords[4..]),
+        }
     }
 }
 
@@ -142,17 +210,21 @@ pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
 pub struct CompletionEntry(pub u64);
 
 impl CompletionEntry {
+    /// The phase tag.
     pub const PHASE: u64 = 1 << 48;
 
+    /// SQID.
     pub fn queue_id(self) -> u16 {
         (self.0 >> 16) as u16
     }
 
+    /// CID.
     #[inline]
     pub fn id(self) -> u16 {
         (self.0 >> 32) as u16
     }
 
+    /// The status field.
     pub fn result(self) -> Result<(), Status> {
         Status::check((self.0 >> 49) as u16)
     }

@@ -1,13 +1,11 @@
 //! What the NVMe specifications define, with their abbreviations. Nothing here does I/O.
 
-#[allow(missing_docs)]
 pub mod command;
 mod event;
 mod feature;
 mod identify;
 pub mod logs;
 pub mod register_fields;
-#[allow(missing_docs)]
 pub mod registers;
 mod status;
 mod wire;

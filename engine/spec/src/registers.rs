@@ -1,5 +1,7 @@
 //! The controller's properties, at their offsets in BAR 0.
 
+#![allow(missing_docs, reason = "the names are those of the specification")]
+
 use std::time::Duration;
 
 pub const CAP: usize = 0x00;
@@ -9,6 +11,10 @@ pub const CSTS: usize = 0x1c;
 pub const AQA: usize = 0x24;
 pub const ASQ: usize = 0x28;
 pub const ACQ: usize = 0x30;
+pub const CMBLOC: usize = 0x38;
+pub const CMBSZ: usize = 0x3c;
+pub const CMBMSC: usize = 0x50;
+pub const CMBSTS: usize = 0x58;
 pub const CRTO: usize = 0x68;
 pub const DOORBELLS: usize = 0x1000;
 
@@ -30,6 +36,47 @@ pub mod csts {
     pub const SUBSYSTEM_WAS_RESET: u32 = 1 << 4;
     /// What a read returns when no device answers. It has the ready bit set.
     pub const GONE: u32 = u32::MAX;
+}
+
+pub mod cmbmsc {
+    /// CRE: CMBLOC and CMBSZ can be read.
+    pub const REGISTERS_ENABLED: u64 = 1;
+    /// CMSE: addresses from the base in the upper bits lead to the buffer.
+    pub const MEMORY_ENABLED: u64 = 1 << 1;
+}
+
+/// The CMBLOC and CMBSZ registers, which describe the controller memory buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct CmbLayout {
+    pub location: u32,
+    pub size: u32,
+}
+
+impl CmbLayout {
+    /// SZU.
+    fn unit_bytes(self) -> u64 {
+        4096 << (4 * (self.size >> 8 & 0xf).min(6))
+    }
+
+    /// BIR.
+    pub fn bar(self) -> u32 {
+        self.location & 0b111
+    }
+
+    /// OFST, in bytes.
+    pub fn offset(self) -> u64 {
+        u64::from(self.location >> 12) * self.unit_bytes()
+    }
+
+    /// SZ, in bytes.
+    pub fn bytes(self) -> u64 {
+        u64::from(self.size >> 12) * self.unit_bytes()
+    }
+
+    /// SQS.
+    pub fn takes_submission_queues(self) -> bool {
+        self.size & 1 == 1
+    }
 }
 
 /// The VS register's value for a revision of the specification.
@@ -77,6 +124,11 @@ impl Capabilities {
     /// MPSMIN, in bytes.
     pub fn min_page_bytes(self) -> usize {
         4096 << self.bits(48, 4)
+    }
+
+    /// CMBS: it has a controller memory buffer, which is hidden until CMBMSC enables it.
+    pub fn has_cmb_control(self) -> bool {
+        self.bits(57, 1) == 1
     }
 
     /// CRMS.CRWMS: the CRTO register holds a timeout as well.

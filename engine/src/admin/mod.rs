@@ -85,7 +85,7 @@ impl Admin {
             if let Some(view) = KernelView::settled(&function, 0) {
                 let transport = view.transport()?;
                 let quirks = function.ids().map(Quirks::of).unwrap_or_default();
-                let inventory = Inventory::read(&mut &transport, None, quirks)?;
+                let inventory = Inventory::read(&mut &transport, quirks)?;
                 namespace_id.map(|id| inventory.select(Some(id))).transpose()?;
                 let path = KernelPath {
                     view,
@@ -228,8 +228,7 @@ impl Admin {
             Path::Own(drive) => drive.sole_controller()?.change_namespaces(work),
             Path::Kernel(path) => {
                 let outcome = work(&mut &path.transport);
-                path.inventory =
-                    Inventory::read(&mut &path.transport, None, path.inventory.quirks)?;
+                path.inventory = Inventory::read(&mut &path.transport, path.inventory.quirks)?;
                 outcome
             }
         }

@@ -159,7 +159,7 @@ impl Admin {
             name: "the command",
             opcode,
             namespace_id,
-            ring: None,
+            kept_memory: [0, 0],
             has_unknown_length: moved.is_none(),
             dwords_2_3,
             dwords,

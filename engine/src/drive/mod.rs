@@ -1,13 +1,17 @@
 mod set;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    ops::DerefMut,
+    sync::{Arc, Mutex},
+};
 
 use vroom_host::Claim;
 use vroom_nvme::Controller;
 
 use crate::{
-    Admin, BackendKind, BlockingIo, Buffer, Error, Health, Inventory, Namespace, Protection,
-    QueuePair, Result, Shutdown, Target,
+    Admin, AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, Error,
+    Health, Inventory, Namespace, Protection, QueuePair, Result, ShadowDoorbells, Shutdown,
+    SqMemory, Target,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
@@ -25,6 +29,8 @@ pub struct Drive {
     pub(crate) other_ports: Arc<Mutex<Claim>>,
     origin: Arc<Origin>,
     namespace_id: Option<u32>,
+    /// None while it is left to us.
+    completion: Option<CompletionMode>,
 }
 
 enum Origin {
@@ -135,7 +141,7 @@ impl Drive {
 
     /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
     pub fn reset(&self) -> Result<()> {
-        self.controller.reset(self.controller.epoch())
+        self.controller.reset()
     }
 
     /// The controller's registers, decoded.
@@ -145,7 +151,40 @@ impl Drive {
 
     /// How long it can reach a buffer.
     pub fn protection(&self) -> Protection {
-        self.controller.protection
+        self.controller.options.protection
+    }
+
+    /// How its new queues wait.
+    pub fn completion_mode(&self) -> CompletionMode {
+        self.completion.unwrap_or_default()
+    }
+
+    /// The same drive, whose queues sleep until an interrupt, unless its target has chosen a mode
+    /// or it can have no interrupts.
+    pub fn preferring_sleep(&self) -> Self {
+        let interrupt =
+            || self.controller.enable_interrupts().ok().map(|_| CompletionMode::Interrupt);
+        Self { completion: self.completion.or_else(interrupt), ..self.clone() }
+    }
+
+    /// How many interrupts its queues have had.
+    pub fn interrupts(&self) -> u64 {
+        self.controller.interrupts()
+    }
+
+    /// How its commands name one buffer of this size.
+    pub fn data_pointer(&self, bytes: usize) -> DataPointer {
+        self.controller.data_pointer(bytes)
+    }
+
+    /// Where its submission queues are.
+    pub fn sq_memory(&self) -> SqMemory {
+        self.controller.options.sq_memory
+    }
+
+    /// Whether its queues use shadow doorbells.
+    pub fn shadow_doorbells(&self) -> ShadowDoorbells {
+        self.controller.shadow_doorbells()
     }
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
@@ -171,6 +210,14 @@ impl Drive {
         Ok(self.domain().allocate_many(count, bytes)?)
     }
 
+    /// Makes a buffer of the program's own memory; see [`Domain::register`].
+    pub fn register(
+        &self,
+        memory: impl DerefMut<Target = [u8]> + Send + 'static,
+    ) -> Result<Buffer> {
+        Ok(self.domain().register(memory)?)
+    }
+
     /// How many queue pairs can exist at once.
     pub fn max_queue_pairs(&self) -> usize {
         self.controller.queue_pairs
@@ -183,11 +230,22 @@ impl Drive {
 
     /// Creates a queue pair for up to `depth` requests in flight.
     pub fn queue_pair(&self, depth: usize) -> Result<QueuePair> {
-        QueuePair::create(&self.controller, depth)
+        QueuePair::create(&self.controller, depth, self.completion_mode())
     }
 
     /// Creates a queue pair for blocking calls on `namespace`.
     pub fn blocking(&self, namespace: &Namespace) -> Result<BlockingIo> {
-        BlockingIo::new(self, namespace)
+        let queue = self.queue_pair(BlockingIo::MAX_BATCH.min(self.max_depth()))?;
+        Ok(BlockingIo::new(queue, namespace, self.domain()))
+    }
+
+    /// Creates a queue pair that reads, writes and seeks in `namespace` as in a file.
+    pub fn byte_io(&self, namespace: &Namespace) -> Result<ByteIo> {
+        Ok(ByteIo::new(self.blocking(namespace)?, namespace))
+    }
+
+    /// Creates a queue pair whose requests are futures. It [prefers to sleep](Self::preferring_sleep).
+    pub fn async_queue(&self, depth: usize) -> Result<AsyncQueue> {
+        AsyncQueue::new(self.preferring_sleep().queue_pair(depth)?)
     }
 }

@@ -8,7 +8,7 @@ use vroom_nvme::{Controller, Quirks, host_memory_bytes};
 
 use super::{Drive, Origin};
 use crate::{
-    Admin, BackendKind, Error, Location, PageSize, Result, Target,
+    Admin, BackendKind, CompletionMode, Error, Location, PageSize, Result, Target,
     dma::{
         Domain, Host,
         backend::{HostBackend, checks},
@@ -69,6 +69,7 @@ impl DriveSet {
                     controller: controller.into(),
                     other_ports: Arc::default(),
                     origin: origin.into(),
+                    completion: None,
                     namespace_id,
                 };
                 Admin::from(drive.clone()).set_kept_features();
@@ -79,7 +80,11 @@ impl DriveSet {
         if namespace_id.is_some() {
             drive.inventory().select(namespace_id)?;
         }
-        Ok(Drive { namespace_id, ..drive })
+        let completion = target.completion.explicit();
+        if completion.is_some_and(|mode| mode != CompletionMode::Poll) {
+            drive.controller.enable_interrupts()?;
+        }
+        Ok(Drive { namespace_id, completion, ..drive })
     }
 
     /// `host_memory` is what the drive is known to want, beside its users' buffers.
@@ -142,9 +147,12 @@ fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
     if target.backend.explicit().is_some_and(|backend| Some(backend) != drive.backend())
         || target.page_size.explicit().is_some_and(|size| size != page_size)
         || target.protection != drive.protection()
+        || target.data_pointer.explicit() != drive.controller.options.data_pointer
+        || target.sq_memory != drive.sq_memory()
+        || target.shadow_doorbells.explicit().is_some_and(|it| it != drive.shadow_doorbells())
     {
         let cause = format!(
-            "{} is open already, with another backend, page size or protection",
+            "{} is open already, with another backend, page size or other setting",
             target.device
         );
         return Err(Error::invalid(cause, "give the same ones wherever the device is named"));

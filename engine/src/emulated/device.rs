@@ -1,16 +1,25 @@
 //! The emulator as a PCI device.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use std::{
+    os::fd::BorrowedFd,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 use crate::{
     dma::{
-        self,
-        backend::Device,
-        mmio::{Registers, SoftwareRegisters},
+        self, Context,
+        backend::{Bar, Device},
+        mmio::{Register, Registers, SoftwareRegister, SoftwareRegisters},
     },
-    emulator::Emulator,
+    emulator::{Emulator, InterruptHandler},
 };
+
+/// Its bus hands out no addresses below 4 GiB.
+const CMB_ADDRESS: u64 = 0xfe00_0000;
 
 pub struct EmulatedDevice {
     emulator: Arc<Emulator>,
@@ -28,6 +37,36 @@ impl Device for EmulatedDevice {
         &self.registers
     }
 
+    fn map_bar(&self, index: u32) -> dma::Result<Bar> {
+        if index != 2 {
+            return Err(dma::Error::malformed(format!(
+                "the emulator has no memory in BAR {index}"
+            )));
+        }
+        let memory = Registers::software(Arc::new(CmbBar(self.emulator.clone())));
+        Ok(Bar { memory, bus_address: CMB_ADDRESS })
+    }
+
+    fn enable_msix(&self, wanted: usize) -> dma::Result<usize> {
+        match self.emulator.enable_msix(wanted) {
+            0 => Err(dma::Error::not_ready(
+                "the device has no MSI-X vector",
+                "poll for its completions",
+            )),
+            vectors => Ok(vectors),
+        }
+    }
+
+    fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> dma::Result<()> {
+        let event = event.map(|event| event.try_clone_to_owned()).transpose();
+        let handler = event.context("copy an eventfd")?.map(|event| -> InterruptHandler {
+            // Only a counter that is about to overflow refuses.
+            Box::new(move || _ = rustix::io::write(&event, &1u64.to_ne_bytes()))
+        });
+        self.emulator.connect_vector(vector, handler);
+        Ok(())
+    }
+
     fn set_bus_master(&self, enabled: bool) -> dma::Result<()> {
         self.emulator.set_bus_master(enabled);
         Ok(())
@@ -41,25 +80,72 @@ impl Device for EmulatedDevice {
 
 struct EmulatedBar(Arc<Emulator>);
 
-// Never inlined: the instruction counts leave out all that happens inside these.
 impl SoftwareRegisters for EmulatedBar {
     fn bytes(&self) -> usize {
         self.0.register_bytes()
     }
 
+    fn at(&self, offset: usize) -> Register {
+        Register::software(EmulatedRegister { emulator: self.0.clone(), offset })
+    }
+}
+
+struct EmulatedRegister {
+    emulator: Arc<Emulator>,
+    offset: usize,
+}
+
+// Never inlined: the instruction counts leave out all that happens inside these.
+impl SoftwareRegister for EmulatedRegister {
     #[inline(never)]
-    fn read32(&self, offset: usize) -> u32 {
-        self.0.read32(offset)
+    fn read(&self) -> u32 {
+        self.emulator.read32(self.offset)
     }
 
     #[inline(never)]
-    fn write32(&self, offset: usize, value: u32) {
+    fn write(&self, value: u32) {
         // SAFETY: only a controller gets these registers, and it gives out only buffers that it owns.
-        unsafe { self.0.write32(offset, value) };
+        unsafe { self.emulator.write32(self.offset, value) };
     }
 
     #[inline(never)]
-    fn run(&self, offset: usize) {
-        self.0.run(offset);
+    fn let_device_run(&self) {
+        self.emulator.run(self.offset);
     }
+}
+
+struct CmbBar(Arc<Emulator>);
+
+impl SoftwareRegisters for CmbBar {
+    fn bytes(&self) -> usize {
+        self.0.cmb_bytes()
+    }
+
+    fn at(&self, offset: usize) -> Register {
+        Register::software(CmbDword { emulator: self.0.clone(), offset })
+    }
+}
+
+struct CmbDword {
+    emulator: Arc<Emulator>,
+    offset: usize,
+}
+
+impl CmbDword {
+    fn dword(&self) -> &AtomicU32 {
+        // SAFETY: as for the registers.
+        unsafe { self.emulator.cmb_dword(self.offset) }
+    }
+}
+
+impl SoftwareRegister for CmbDword {
+    fn read(&self) -> u32 {
+        self.dword().load(Ordering::Relaxed)
+    }
+
+    fn write(&self, value: u32) {
+        self.dword().store(value, Ordering::Relaxed);
+    }
+
+    fn let_device_run(&self) {}
 }

@@ -158,12 +158,12 @@ impl ProfileTarget {
     pub fn target(&self, device: &DeviceName, expected_buffer_bytes: u64) -> Target {
         let Self { backend, page_size, protection, timeout, .. } = *self;
         Target {
-            device: device.clone(),
             backend,
             page_size,
             protection,
             timeout,
             expected_buffer_bytes,
+            ..device.clone().into()
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::{
 };
 
 pub(super) const KEYS: &str = "size, lba, namespaces, ns, file, data, latency, jitter, slow_latency, \
-    slow_percent, mdts, queues, queue_entries, thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
+    slow_percent, mdts, queues, queue_entries, sgl, dbbuf, cmb, vectors, \
+    thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
     iotlb_1g, iotlb_miss, fault, seed";
 
 const MAX_MISS_TIME: Duration = Duration::from_millis(1);
@@ -36,6 +37,11 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
         mdts: settings.take_number("mdts")?.unwrap_or(defaults.mdts),
         queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
         queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),
+        sgl_alignment: (settings.take_number("sgl")?)
+            .map_or(defaults.sgl_alignment, |alignment| Some(alignment).filter(|&it| it != 0)),
+        shadow_doorbells: settings.take("dbbuf", |word| either(word, "0", "1"))?.unwrap_or(false),
+        cmb_bytes: settings.take("cmb", parse_size)?.unwrap_or(defaults.cmb_bytes),
+        vectors: settings.take_number("vectors")?.unwrap_or(defaults.vectors),
         own_thread: settings.take("thread", |word| either(word, "0", "1"))?.unwrap_or(false),
         serial: settings.take("serial", text)?.unwrap_or(defaults.serial),
         model: settings.take("model", text)?.unwrap_or(defaults.model),

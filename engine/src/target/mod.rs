@@ -7,7 +7,10 @@ mod settings;
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{BackendKind, Choice, Error, PageSize, Protection, Result};
+use crate::{
+    BackendKind, Choice, CompletionMode, DataPointer, Error, PageSize, Protection, Result,
+    ShadowDoorbells, SqMemory,
+};
 
 pub use name::{DeviceName, Location};
 
@@ -22,6 +25,14 @@ pub struct Target {
     pub page_size: Choice<PageSize>,
     /// How long the drive can reach a buffer.
     pub protection: Protection,
+    /// How its queues wait. `Auto` polls, unless the program [prefers to sleep](crate::Drive::preferring_sleep).
+    pub completion: Choice<CompletionMode>,
+    /// `Auto` takes an SGL where the drive has them and the transfer is large or does not fit PRPs.
+    pub data_pointer: Choice<DataPointer>,
+    /// Where its submission queues are.
+    pub sq_memory: SqMemory,
+    /// `Auto` uses them where the controller offers them.
+    pub shadow_doorbells: Choice<ShadowDoorbells>,
     /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
     pub timeout: Option<Duration>,
     /// How much buffer memory the program expects to need. `Auto` passes over hugepages if too few
@@ -31,7 +42,13 @@ pub struct Target {
 
 impl Target {
     pub(crate) fn options(&self) -> vroom_nvme::Options {
-        vroom_nvme::Options { protection: self.protection, timeout: self.timeout }
+        vroom_nvme::Options {
+            protection: self.protection,
+            timeout: self.timeout,
+            data_pointer: self.data_pointer.explicit(),
+            sq_memory: self.sq_memory,
+            shadow_doorbells: self.shadow_doorbells.explicit(),
+        }
     }
 }
 
@@ -42,6 +59,10 @@ impl From<DeviceName> for Target {
             backend: Choice::Auto,
             page_size: Choice::Auto,
             protection: Protection::Static,
+            completion: Choice::Auto,
+            data_pointer: Choice::Auto,
+            sq_memory: SqMemory::Host,
+            shadow_doorbells: Choice::Auto,
             timeout: None,
             expected_buffer_bytes: 0,
         }

@@ -9,7 +9,7 @@ use vroom::{
 
 use crate::*;
 
-fn run(base: Config, test: fn(&Rig)) {
+fn run(base: Config, style: Style, test: fn(&Rig)) {
     vroom_guest::Deadline::for_this_test();
     let sized = |id| NamespaceConfig { bytes: Some(NAMESPACE_BYTES), ..NamespaceConfig::new(id) };
     let namespaces = vec![
@@ -18,21 +18,33 @@ fn run(base: Config, test: fn(&Rig)) {
         NamespaceConfig { metadata_bytes: 8, ..sized(WITH_METADATA) },
         NamespaceConfig { zoned: true, ..sized(ZONED) },
     ];
+    let base = Config { shadow_doorbells: true, cmb_bytes: 1 << 20, vectors: 3, ..base };
     let configs = [
         Config { namespaces, mdts: 3, queues: QUEUE_PAIRS as u16, ..base.clone() },
         Config { namespaces: vec![sized(1)], mdts: 0, ..base },
     ];
     let mut set = DriveSet::new();
-    let [narrow, wide] = configs.map(|config| set.open(&DeviceName::from(config).into()).unwrap());
+    let [narrow, wide] =
+        configs.map(|config| set.open(&style.apply(DeviceName::from(config).into())).unwrap());
     let emulators = [&narrow, &wide].map(|drive| drive.emulator().unwrap().clone());
 
-    let rig = Rig { narrow, wide };
+    let rig = Rig { narrow, wide, own_resets: 0.into() };
     test(&rig);
     rig.assert_needed_no_recovery();
     drop((rig, set));
     for emulator in emulators {
         assert_eq!(emulator.violations(), [""; 0]);
         assert!(emulator.was_shut_down());
+        let counters = emulator.counters();
+        let Style(completion, data_pointer, _, sq_memory) = style;
+        if counters.reads + counters.writes > 0 {
+            assert_eq!(counters.cmb_commands > 0, sq_memory == Cmb);
+            assert!(
+                data_pointer == Auto
+                    || (counters.sgl_commands > 0) == (data_pointer == Exactly(Sgl))
+            );
+            assert!(completion == Hybrid || (counters.interrupts > 0) == (completion == Interrupt));
+        }
     }
 }
 
@@ -42,11 +54,21 @@ fn reordering(own_thread: bool) -> Config {
 }
 
 macro_rules! tests {
-    ($($name:ident),*) => {$(
+    ($($module:ident::$name:ident),*) => {$(
         #[test]
         fn $name() {
-            for config in [Config::default(), reordering(false), reordering(true)] {
-                run(config, suite::$name);
+            let in_dwords = Config { sgl_alignment: Some(4), ..Config::default() };
+            for (config, style) in [
+                (Config::default(), PLAIN),
+                (reordering(false), PLAIN),
+                (reordering(true), PLAIN),
+                (in_dwords, SLEEPING),
+                (reordering(false), SLEEPING),
+                (reordering(true), Style(Poll, Auto, On, Cmb)),
+                (reordering(false), HYBRID_IN_CMB),
+            ] {
+                println!("{style:?}");
+                run(config, style, $module::$name);
             }
         }
     )*};

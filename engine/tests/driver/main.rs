@@ -2,9 +2,20 @@
 
 mod emulator;
 mod qemu;
+mod requests;
 mod suite;
 
-use vroom::{Drive, Namespace};
+use std::cell::Cell;
+
+use vroom::{
+    Choice::{self, Auto, Exactly},
+    CompletionMode::{self, *},
+    DataPointer::{self, *},
+    Drive, Namespace,
+    ShadowDoorbells::{self, *},
+    SqMemory::{self, Cmb},
+    Target,
+};
 
 const SMALL_BLOCKS: u32 = 2;
 const LARGE_BLOCKS: u32 = 7;
@@ -13,19 +24,38 @@ const ZONED: u32 = 12;
 const NAMESPACE_BYTES: u64 = 32 << 20;
 const QUEUE_PAIRS: usize = 5;
 
+/// One way to drive a controller.
+#[derive(Clone, Copy, Debug)]
+struct Style(CompletionMode, Choice<DataPointer>, ShadowDoorbells, SqMemory);
+
+const PLAIN: Style = Style(Poll, Exactly(Prp), Off, SqMemory::Host);
+const SLEEPING: Style = Style(Interrupt, Exactly(Sgl), On, SqMemory::Host);
+const HYBRID_IN_CMB: Style = Style(Hybrid, Auto, Off, Cmb);
+
+impl Style {
+    fn apply(self, target: Target) -> Target {
+        let Self(completion, data_pointer, shadow_doorbells, sq_memory) = self;
+        let (completion, shadow_doorbells) = (Exactly(completion), Exactly(shadow_doorbells));
+        Target { completion, data_pointer, shadow_doorbells, sq_memory, ..target }
+    }
+}
+
 /// The two controllers that every environment provides.
 struct Rig {
     /// MDTS 3, five queue pairs, and the four namespaces above.
     narrow: Drive,
     /// No transfer limit, so that PRP lists chain, and one namespace of 512-byte blocks.
     wide: Drive,
+    /// How often a test has reset both on purpose.
+    own_resets: Cell<u64>,
 }
 
 impl Rig {
     /// Recovery would hide a mistake that loses or repeats a completion.
     fn assert_needed_no_recovery(&self) {
         for health in [self.narrow.health(), self.wide.health()] {
-            assert_eq!((health.resets, health.timeouts, health.stray_completions), (0, 0, 0));
+            let resets = health.resets - self.own_resets.get();
+            assert_eq!((resets, health.timeouts, health.stray_completions), (0, 0, 0));
         }
     }
 
@@ -44,18 +74,27 @@ impl Rig {
 macro_rules! whole_suite {
     ($each:ident) => {
         $each!(
-            namespaces_are_listed_and_odd_ones_refused,
-            transfers_of_one_block_to_8_mib_arrive_whole,
-            rings_wrap_around,
-            a_full_queue_rejects_and_loses_nothing,
-            four_threads_share_a_drive,
-            split_requests_complete_once,
-            queue_pairs_are_limited_and_reusable,
-            zeroes_and_trims_touch_only_their_range,
-            bad_requests_are_rejected_and_write_nothing,
-            dropping_a_queue_finishes_its_writes,
-            one_buffer_serves_two_drives,
-            memory_comes_and_goes_while_io_runs
+            suite::namespaces_are_listed_and_odd_ones_refused,
+            suite::transfers_of_one_block_to_8_mib_arrive_whole,
+            suite::rings_wrap_around,
+            suite::a_full_queue_rejects_and_loses_nothing,
+            suite::four_threads_share_a_drive,
+            suite::split_requests_complete_once,
+            suite::queue_pairs_are_limited_and_reusable,
+            suite::zeroes_and_trims_touch_only_their_range,
+            suite::bad_requests_are_rejected_and_write_nothing,
+            suite::dropping_a_queue_finishes_its_writes,
+            suite::one_buffer_serves_two_drives,
+            suite::memory_comes_and_goes_while_io_runs,
+            suite::queues_outlast_a_reset,
+            requests::lists_of_any_shape_match_a_byte_array,
+            requests::compare_finds_a_difference_in_any_part,
+            requests::what_must_not_be_split_is_one_command_or_rejected,
+            requests::a_shared_buffer_serves_several_writes,
+            requests::the_programs_own_memory_can_be_registered,
+            requests::a_raw_command_runs_as_given,
+            requests::futures_complete_and_can_be_dropped,
+            requests::bytes_are_read_and_written_at_any_offset
         );
     };
 }

@@ -1,11 +1,10 @@
 //! The suite on QEMU's controller, through the guest kernel's backends.
 
 use vroom::{
+    Admin,
     BackendKind::{self, *},
-    Choice::Exactly,
     DeviceName, DriveSet,
     PageSize::{self, *},
-    Target,
     dma::Host,
     setup::{self, BindOptions, Binding},
 };
@@ -13,7 +12,10 @@ use vroom_guest::{Machine, address, disk};
 
 use crate::*;
 
-fn run_suite(backend: BackendKind, page_size: PageSize) {
+/// QEMU traces this for the firmware log, which the kernel's driver does not read.
+const MARK: &str = "lid 0x3 ";
+
+fn run_suite(backend: BackendKind, page_size: PageSize, style: Style) {
     let (backend, page_size) = (Exactly(backend), Exactly(page_size));
     let devices = [0, 1].map(|index| address(index).parse::<DeviceName>().unwrap());
     let options =
@@ -21,80 +23,114 @@ fn run_suite(backend: BackendKind, page_size: PageSize) {
     Binding::plan(&Host::live(), &devices, &options).unwrap().apply(|_| Ok(())).unwrap();
 
     let mut set = DriveSet::new();
-    let [narrow, wide] = devices
-        .clone()
-        .map(|device| set.open(&Target { backend, page_size, ..device.into() }).unwrap());
+    let [narrow, wide] = devices.clone().map(|device| {
+        set.open(&style.apply(Target { backend, page_size, ..device.into() })).unwrap()
+    });
     assert_eq!(
         (wide.backend(), Some(wide.domain().page_size())),
         (backend.explicit(), page_size.explicit())
     );
-    let rig = Rig { narrow, wide };
+    let cmb = wide.function().unwrap().bar_range(2).unwrap().start;
+    println!("the CMB is at {cmb:#x}");
+    let rig = Rig { narrow, wide, own_resets: 0.into() };
+    let mark = || drop(Admin::from(rig.wide.clone()).firmware_log().unwrap());
+    mark();
     macro_rules! run {
-        ($($name:ident),*) => {$(
-            println!("{backend} with {page_size} pages: {}", stringify!($name));
-            suite::$name(&rig);
+        ($($module:ident::$name:ident),*) => {$(
+            println!("{backend} with {page_size} pages, {style:?}: {}", stringify!($name));
+            $module::$name(&rig);
             rig.assert_needed_no_recovery();
         )*};
     }
     whole_suite!(run);
+    mark();
     drop((rig, set));
     setup::unbind(&Host::live(), &devices).unwrap();
 }
 
-fn on(options: &[&str], pairs: &[(BackendKind, PageSize)]) {
+fn on(options: &[&str], runs: &[(BackendKind, PageSize, Style)]) {
     let mut machine = Machine::default().options(options);
-    if pairs.iter().any(|(_, page_size)| *page_size == Size1G) {
+    if runs.iter().any(|(_, page_size, _)| *page_size == Size1G) {
         machine = machine.options(&["--memory", "5G", "--append", "hugepagesz=1G hugepages=2"]);
     }
-    machine
-        .controller(&format!("mdts=3,max_ioqpairs={QUEUE_PAIRS}"))
-        .namespace(NAMESPACE_BYTES, &format!("nsid={SMALL_BLOCKS}"))
-        .namespace(
-            NAMESPACE_BYTES,
-            &format!("nsid={LARGE_BLOCKS},logical_block_size=4096,physical_block_size=4096"),
-        )
-        .namespace(NAMESPACE_BYTES, &format!("nsid={WITH_METADATA},ms=8"))
-        .namespace(NAMESPACE_BYTES, &format!("nsid={ZONED},zoned=on,zoned.zone_size=4M"))
-        .controller("mdts=0")
-        .namespace(NAMESPACE_BYTES, "")
-        .run(|| {
-            disk(0, LARGE_BLOCKS);
-            disk(1, 1);
-            pairs.iter().for_each(|&(backend, page_size)| run_suite(backend, page_size));
-        });
+    let events = ["get_log", "irq_msix", "map_sgl", "dbbuf_config", "create_sq"];
+    let outcome = (events
+        .iter()
+        .fold(machine, |machine, it| machine.trace(&format!("pci_nvme_{it}"))))
+    // The compare that is meant to fail.
+    .expecting("pci_nvme_err_req_status")
+    .controller(&format!("cmb_size_mb=1,mdts=3,max_ioqpairs={QUEUE_PAIRS}"))
+    .namespace(NAMESPACE_BYTES, &format!("nsid={SMALL_BLOCKS}"))
+    .namespace(
+        NAMESPACE_BYTES,
+        &format!("nsid={LARGE_BLOCKS},logical_block_size=4096,physical_block_size=4096"),
+    )
+    .namespace(NAMESPACE_BYTES, &format!("nsid={WITH_METADATA},ms=8"))
+    .namespace(NAMESPACE_BYTES, &format!("nsid={ZONED},zoned=on,zoned.zone_size=4M"))
+    .controller("cmb_size_mb=1,mdts=0")
+    .namespace(NAMESPACE_BYTES, "")
+    .run(|| {
+        disk(0, LARGE_BLOCKS);
+        disk(1, 1);
+        runs.iter().for_each(|&(backend, page_size, style)| run_suite(backend, page_size, style));
+    });
+
+    let failures = outcome.trace.lines().filter(|line| line.starts_with("pci_nvme_err_req_status"));
+    assert!(failures.into_iter().all(|line| line.contains("status 0x285 opc 0x5")));
+    let cmb = outcome.output.split("the CMB is at ").nth(1).unwrap().lines().next().unwrap();
+    let traces: Vec<_> = outcome.trace.split(MARK).skip(1).step_by(2).collect();
+    assert_eq!(traces.len(), runs.len());
+    for (trace, &(.., style)) in traces.into_iter().zip(runs) {
+        let Style(completion, data_pointer, shadow_doorbells, sq_memory) = style;
+        assert_eq!(trace.contains("pci_nvme_map_sgl"), data_pointer != Exactly(Prp), "{style:?}");
+        assert_eq!(trace.contains("pci_nvme_dbbuf_config"), shadow_doorbells == On, "{style:?}");
+        assert_eq!(trace.contains(&format!("addr={cmb},")), sq_memory == Cmb, "{style:?}");
+        assert_eq!(trace.contains("MSI-X IRQ vector 1"), completion != Poll, "{style:?}");
+    }
 }
+
+const POLLED_SGL_IN_CMB: Style = Style(Poll, Exactly(Sgl), On, Cmb);
+const SLEEPING_ON_PRPS: Style = Style(Interrupt, Exactly(Prp), Off, SqMemory::Host);
 
 #[test]
 fn vfio_with_every_page_size() {
-    on(&[], &[(Vfio, Size4K), (Vfio, Size2M), (Vfio, Size1G)]);
+    on(&[], &[(Vfio, Size4K, PLAIN), (Vfio, Size2M, SLEEPING), (Vfio, Size1G, HYBRID_IN_CMB)]);
 }
 
 #[test]
 fn iommufd_with_every_page_size() {
-    on(&[], &[(Iommufd, Size4K), (Iommufd, Size2M), (Iommufd, Size1G)]);
+    let hybrid = Style(Hybrid, Exactly(Prp), On, SqMemory::Host);
+    on(
+        &[],
+        &[
+            (Iommufd, Size4K, SLEEPING_ON_PRPS),
+            (Iommufd, Size2M, hybrid),
+            (Iommufd, Size1G, POLLED_SGL_IN_CMB),
+        ],
+    );
 }
 
 #[test]
 fn phys_with_both_page_sizes() {
-    on(&[], &[(Phys, Size2M), (Phys, Size1G)]);
+    on(&[], &[(Phys, Size2M, POLLED_SGL_IN_CMB), (Phys, Size1G, PLAIN)]);
 }
 
 #[test]
 fn a_48_bit_intel_iommu() {
-    on(&["--iommu", "intel48"], &[(Iommufd, Size2M)]);
+    on(&["--iommu", "intel48"], &[(Iommufd, Size2M, HYBRID_IN_CMB)]);
 }
 
 #[test]
 fn an_amd_iommu() {
-    on(&["--iommu", "amd"], &[(Vfio, Size4K)]);
+    on(&["--iommu", "amd"], &[(Vfio, Size4K, SLEEPING)]);
 }
 
 #[test]
 fn no_iommu() {
-    on(&["--iommu", "none"], &[(Phys, Size2M)]);
+    on(&["--iommu", "none"], &[(Phys, Size2M, Style(Poll, Auto, On, SqMemory::Host))]);
 }
 
 #[test]
 fn debians_own_kernel() {
-    on(&["--stock-kernel"], &[(Vfio, Size2M)]);
+    on(&["--stock-kernel"], &[(Vfio, Size2M, SLEEPING_ON_PRPS)]);
 }

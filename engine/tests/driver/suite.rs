@@ -5,7 +5,7 @@ use vroom::{Buffer, Drive, Error, ErrorKind, Namespace, QueuePair, Rejection};
 use crate::*;
 
 /// Different on every call, so that what an earlier test wrote cannot pass for it.
-fn noise(bytes: usize) -> Vec<u8> {
+pub fn noise(bytes: usize) -> Vec<u8> {
     static CALLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
     let mut data = vec![0; bytes];
     fastrand::Rng::with_seed(CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
@@ -13,19 +13,19 @@ fn noise(bytes: usize) -> Vec<u8> {
     data
 }
 
-fn holding(drive: &Drive, data: &[u8]) -> Buffer {
+pub fn holding(drive: &Drive, data: &[u8]) -> Buffer {
     let mut buffer = drive.allocate(data.len()).unwrap();
     buffer.copy_from_slice(data);
     buffer
 }
 
-fn content(drive: &Drive, namespace: &Namespace, lba: u64, bytes: usize) -> Vec<u8> {
+pub fn content(drive: &Drive, namespace: &Namespace, lba: u64, bytes: usize) -> Vec<u8> {
     let mut data = vec![0; bytes];
     drive.blocking(namespace).unwrap().read_batched(lba, &mut data, 8).unwrap();
     data
 }
 
-fn fill(drive: &Drive, namespace: &Namespace, bytes: usize) -> Vec<u8> {
+pub fn fill(drive: &Drive, namespace: &Namespace, bytes: usize) -> Vec<u8> {
     let data = noise(bytes);
     drive.blocking(namespace).unwrap().write_batched(0, &data, 8).unwrap();
     data
@@ -263,5 +263,25 @@ pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
         fresh.set_window(fresh.len() - data.len()..fresh.len());
         queue.submit_read(&namespace, 0, fresh, 1).unwrap();
         assert!(drain(&mut queue).iter().all(|(_, buffer)| buffer[..] == data[..]));
+    }
+}
+
+pub fn queues_outlast_a_reset(rig: &Rig) {
+    rig.own_resets.set(rig.own_resets.get() + 1);
+    for (drive, namespace) in rig.namespaces().into_iter().skip(1) {
+        let (data, mut queue) = (fill(drive, &namespace, 256 << 10), drive.queue_pair(4).unwrap());
+        let mut read_twice = |between: &dyn Fn()| {
+            for (tag, buffer) in (0..).zip(drive.allocate_many(2, data.len()).unwrap()) {
+                queue.submit_read(&namespace, 0, buffer, tag).unwrap();
+            }
+            // QEMU 7.2 can crash in a reset with commands in flight.
+            if drive.emulator().is_some() {
+                queue.ring();
+            }
+            between();
+            assert!(drain(&mut queue).iter().all(|(_, buffer)| buffer[..] == data[..]));
+        };
+        read_twice(&|| drive.reset().unwrap());
+        read_twice(&|| {});
     }
 }

@@ -2,6 +2,7 @@
 
 mod bring_up;
 mod data_path;
+mod interrupts;
 mod lifetimes;
 mod model;
 mod protection;

@@ -1,10 +1,15 @@
 //! Random I/O, resets and faults on several queues, against a byte array.
 //!
+//! A buffer that comes back is poisoned, and must still be when it is used again. Some are unmapped
+//! instead, so that the emulator stops at a late DMA.
+//!
 //! `VROOM_MODEL_OPERATIONS` and `VROOM_MODEL_SEED` give a longer or another run.
 
 use std::{env, ops::Range, thread};
 
-use vroom::{Buffer, Direction, Protection};
+use vroom::{
+    Buffer, Choice, CompletionMode, DataPointer, Direction, Protection, Request, SqMemory,
+};
 
 use crate::*;
 
@@ -12,10 +17,11 @@ const THREADS: usize = 3;
 const DEPTH: usize = 12;
 const BLOCKS: usize = 1024;
 const MAX_BLOCKS: usize = 48;
+const GAP: usize = 8;
 const OPERATIONS_PER_DRIVE: u64 = 600_000;
 
 /// Those that cost a timeout each are rare.
-const FAULTS: [&str; 14] = [
+const FAULTS: [&str; 16] = [
     "reorder",
     "lagging_head",
     "tiny_limits",
@@ -27,6 +33,8 @@ const FAULTS: [&str; 14] = [
     "stale_completion@1%",
     "wrong_queue@1%",
     "late_phase@1%",
+    "lose_interrupt@0.1%",
+    "spurious_interrupt@1%",
     "stall@0.001%",
     "lose_completion@0.001%",
     "fatal@0.001%",
@@ -94,12 +102,26 @@ impl Worker<'_> {
                 .unwrap(),
             _ => {
                 let (mut buffer, lead) = (self.idle.pop().unwrap(), 4 * self.random.usize(..1024));
-                buffer.set_window(lead..lead + 512 * length);
-                self.random.fill(&mut buffer);
+                assert!(
+                    buffer.iter().all(|&byte| byte == POISON),
+                    "a buffer has changed while idle"
+                );
                 let direction = if kind < 11 { Direction::Write } else { Direction::Read };
-                self.queue
-                    .submit_transfer(direction, &self.namespace, lba, buffer, tag as u64)
-                    .unwrap();
+                if self.random.u8(..) < 32 {
+                    let list = self.two_slices(buffer, lead, 512 * length);
+                    let request = if kind < 11 {
+                        Request::write(lba, list)
+                    } else {
+                        Request::read(lba, list)
+                    };
+                    self.queue.submit(&self.namespace, request, tag as u64).unwrap();
+                } else {
+                    buffer.set_window(lead..lead + 512 * length);
+                    self.random.fill(&mut buffer);
+                    self.queue
+                        .submit_transfer(direction, &self.namespace, lba, buffer, tag as u64)
+                        .unwrap();
+                }
             }
         }
         self.model[blocks.clone()].iter_mut().for_each(|block| block.is_busy = true);
@@ -107,14 +129,43 @@ impl Worker<'_> {
         true
     }
 
+    /// Random data in two windows, which are cut at any byte and have a gap between them.
+    fn two_slices(&mut self, mut first: Buffer, lead: usize, bytes: usize) -> Vec<Buffer> {
+        let cut = self.random.usize(1..bytes);
+        let mut second = first.split_off(lead + cut);
+        first.set_window(lead..lead + cut);
+        second.set_window(GAP..GAP + bytes - cut);
+        let mut list = vec![first, second];
+        list.iter_mut().for_each(|slice| self.random.fill(slice));
+        list
+    }
+
+    /// Takes back the buffer of a request, which may have been cut in two.
+    fn retire(&mut self, mut slices: Vec<Buffer>) {
+        let Some(mut buffer) = slices.pop() else { return };
+        if let Some(mut first) = slices.pop() {
+            first.unsplit(buffer).unwrap();
+            buffer = first;
+        }
+        if self.random.u32(..2000) == 0 {
+            // Large enough for a mapping of its own, which goes with it.
+            buffer = self.drive.allocate(256 << 10).unwrap();
+            buffer.set_window(0..512);
+        }
+        buffer.fill(POISON);
+        self.idle.push(buffer);
+    }
+
     fn complete(&mut self, done: Completion) {
         let Operation { blocks, is_read } =
             self.pending[done.tag as usize].take().expect("it completes only once");
-        assert!(done.buffer.as_ref().is_none_or(|buffer| buffer.len() == 512 * blocks.len()));
+        let (result, retries, slices) = (done.result, done.retries, done.into_buffers());
+        let bytes = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
+        assert!(slices.is_empty() || bytes.len() == 512 * blocks.len());
         for (index, block) in self.model[blocks].iter_mut().enumerate() {
-            let data = done.buffer.as_ref().map_or([0; 512], |buffer| buffer.as_chunks().0[index]);
+            let data = bytes.as_chunks().0.get(index).copied().unwrap_or([0; 512]);
             block.is_busy = false;
-            match (is_read, done.result) {
+            match (is_read, result) {
                 (true, Err(_)) => continue,
                 (false, Err(_)) => {
                     block.alternatives.push(data);
@@ -130,9 +181,9 @@ impl Worker<'_> {
             block.alternatives.clear();
         }
         self.tally.completed += 1;
-        self.tally.failed += u64::from(done.result.is_err());
-        self.tally.retried += u64::from(done.retries > 0);
-        self.idle.extend(done.buffer);
+        self.tally.failed += u64::from(result.is_err());
+        self.tally.retried += u64::from(retries > 0);
+        self.retire(slices);
     }
 
     fn run(mut self, operations: u64) -> Tally {
@@ -145,8 +196,13 @@ impl Worker<'_> {
                 }
             }
             self.queue.ring();
+            let before = self.tally.completed;
             while let Some(done) = self.queue.poll() {
                 self.complete(done);
+            }
+            if self.tally.completed == before {
+                self.queue.idle(None);
+                thread::yield_now();
             }
         }
         assert!(self.queue.in_flight() == 0 && self.idle.len() == DEPTH);
@@ -157,18 +213,31 @@ impl Worker<'_> {
 fn run_drive(seed: u64, operations: u64) -> Tally {
     let _deadline = vroom_guest::Deadline::after(Duration::from_secs(600));
     let faults: String = FAULTS.iter().map(|fault| format!(",fault={fault}")).collect();
-    let name = format!(
-        "emu,size=4m,mdts=1,queues={THREADS},queue_entries={},seed={seed}{faults}",
-        [14, 64][seed as usize / 4 % 2]
-    );
+    let variant = seed as usize / 4 % 3;
+    let settings =
+        [",queue_entries=14", ",sgl=4,dbbuf=1,cmb=64k,vectors=2", ",thread=1,dbbuf=1"][variant];
+    let name = format!("emu,size=4m,mdts=1,queues={THREADS},seed={seed}{settings}{faults}");
     let drive = Drive::open(&Target {
         protection: Protection::ALL[seed as usize % 4],
+        completion: Choice::Exactly(
+            [CompletionMode::Poll, CompletionMode::Interrupt, CompletionMode::Hybrid]
+                [seed as usize % 3],
+        ),
+        data_pointer: [
+            Choice::Exactly(DataPointer::Prp),
+            Choice::Exactly(DataPointer::Sgl),
+            Choice::Auto,
+        ][variant],
+        sq_memory: if variant == 1 { SqMemory::Cmb } else { SqMemory::Host },
         ..name.parse().unwrap()
     })
     .unwrap();
     let work = |index: usize| {
         let mut queue = drive.queue_pair(DEPTH).unwrap();
-        queue.set_timeout(Duration::from_millis(20));
+        // On a busy machine, the emulator's own thread has to wait for its turn.
+        queue.set_timeout(Duration::from_millis(if variant == 2 { 200 } else { 20 }));
+        let mut idle = drive.allocate_many(DEPTH, 4096 + 512 * MAX_BLOCKS + GAP).unwrap();
+        idle.iter_mut().for_each(|buffer| buffer.fill(POISON));
         let worker = Worker {
             drive: &drive,
             namespace: drive.writable_namespace(&[]).unwrap(),
@@ -179,7 +248,7 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
                 BLOCKS
             ],
             pending: (0..DEPTH).map(|_| None).collect(),
-            idle: drive.allocate_many(DEPTH, 4096 + 512 * MAX_BLOCKS).unwrap(),
+            idle,
             random: fastrand::Rng::with_seed(seed * THREADS as u64 + index as u64),
             tally: Tally::default(),
         };
@@ -208,8 +277,8 @@ fn no_io_is_lost_doubled_or_misplaced() {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
     let (operations, first_seed): (u64, _) =
         (setting("VROOM_MODEL_OPERATIONS", 240_000), setting("VROOM_MODEL_SEED", 0));
-    // Eight drives have every protection mode with both sizes of ring.
-    let drives = operations.div_ceil(OPERATIONS_PER_DRIVE).max(8);
+    // Twelve drives have every protection mode with every variant.
+    let drives = operations.div_ceil(OPERATIONS_PER_DRIVE).max(12);
     let tally = (first_seed..first_seed + drives)
         .map(|seed| run_drive(seed, operations.div_ceil(drives)))
         .fold(Tally::default(), add);

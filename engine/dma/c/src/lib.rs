@@ -6,6 +6,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, btree_map::Entry},
     ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
+    os::fd::BorrowedFd,
     ptr::{self, NonNull},
     sync::{Arc, Mutex},
 };
@@ -119,6 +120,22 @@ pub extern "C" fn vroom_device_enable_dma(device: Option<&Device>, enabled: bool
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn vroom_device_enable_msix(device: Option<&Device>, wanted: c_uint) -> c_int {
+    or(-1, || Ok(given(device)?.device.enable_msix(wanted as usize)? as c_int))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vroom_device_connect_vector(
+    device: Option<&Device>,
+    vector: c_uint,
+    event: c_int,
+) -> c_int {
+    // SAFETY: unless it is negative, the caller has passed an open descriptor.
+    let event = (event >= 0).then(|| unsafe { BorrowedFd::borrow_raw(event) });
+    or(-1, || given(device)?.device.connect_vector(vector as usize, event).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn vroom_dma_map(
     domain: Option<&Domain>,
     memory: Option<NonNull<u8>>,
@@ -133,17 +150,12 @@ pub unsafe extern "C" fn vroom_dma_map(
             .ok_or_else(|| {
                 Error::malformed("access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both")
             })?;
-        let is_whole =
-            |page: usize| bytes > 0 && (memory.addr().get() | bytes).is_multiple_of(page);
-        if !is_whole(rustix::param::page_size()) {
+        if bytes == 0 || !(memory.addr().get() | bytes).is_multiple_of(rustix::param::page_size()) {
             return Err(Error::malformed(
                 "the memory must start and end on a page; get it from mmap or aligned_alloc",
             ));
         }
-        let page_size = PageSize::ALL
-            .into_iter()
-            .rfind(|size| is_whole(size.bytes()))
-            .unwrap_or(PageSize::Size4K);
+        let page_size = PageSize::largest_for(memory.addr().get(), bytes);
         // SAFETY: the caller lends this memory to its devices.
         *iova = unsafe {
             domain.space.map_memory(NonNull::slice_from_raw_parts(memory, bytes), page_size, access)

@@ -24,14 +24,16 @@ use serde::{Deserialize, Serialize};
 use self::phys::Phys;
 use crate::{
     Context, Error, Host, PageSize, Result,
-    mmio::Registers,
     pci::Function,
     processes::{self, DeviceNumber},
 };
 
 pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
 pub use self::{translated::AddressSpace, vfio_device::PciDevice};
-pub use crate::space::{Backend, MIN_SEGMENT_BYTES, Mapped};
+pub use crate::{
+    device::{Bar, Device},
+    space::{Backend, MIN_SEGMENT_BYTES, Mapped},
+};
 
 /// A way to reach real hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,21 +142,6 @@ pub trait HostBackend: Backend {
     unsafe fn attach(&self, function: &Function) -> Result<Box<dyn Device>>;
 }
 
-/// A device that this process holds.
-pub trait Device: Send + Sync {
-    /// Its first BAR.
-    fn registers(&self) -> &Registers;
-    /// Allows or forbids its DMA.
-    fn set_bus_master(&self, enabled: bool) -> Result<()>;
-    /// Has the kernel reset the whole PCI function, which ends all its DMA.
-    fn reset(&self) -> Result<()>;
-
-    /// Frees memory that a killed process left behind. Call it once the device is known to be reset.
-    fn release_stale_memory(&self) -> Result<()> {
-        Ok(())
-    }
-}
-
 /// The processes that hold `function`, or its group, through any backend.
 pub fn holders(function: &Function) -> Vec<processes::Process> {
     let host = function.host();
@@ -216,6 +203,11 @@ fn open_node(host: &Host, path: &Path) -> Result<File> {
         )),
         opened => opened.context(format!("open {}", path.display())),
     }
+}
+
+fn bar_address(function: &Function, index: u32) -> Result<u64> {
+    let range = function.bar_range(index).ok_or(io::ErrorKind::NotFound);
+    Ok(range.context(format!("find BAR {index} of {}", function.address()))?.start)
 }
 
 fn has_errno(error: &Error, errno: i32) -> bool {

@@ -80,6 +80,10 @@ impl AddressSpace {
         // Each device can narrow the ranges, so they are known only now.
         let usable = state.iommu.usable_ranges().context("query the IOMMU's address ranges")?;
         state.free.restrict(&usable);
+        // A controller takes the addresses of its BARs for its own memory, and never sends them out.
+        for bar in (0..6).filter_map(|index| function.bar_range(index)) {
+            state.free.restrict(&[0..bar.start, bar.end..Iova::MAX]);
+        }
         PciDevice::new(file)
     }
 
@@ -113,6 +117,13 @@ impl AddressSpace {
         Ok(iova)
     }
 
+    fn map_whole(&self, memory: Mapping, page_size: PageSize) -> Result<Mapped> {
+        let range = NonNull::slice_from_raw_parts(memory.start(), memory.bytes());
+        // SAFETY: we own the memory, and hand it out only as buffers, which know of the devices.
+        let iova = unsafe { self.map_memory(range, page_size, Access::Both) }?;
+        Ok(Mapped::contiguous(memory, iova))
+    }
+
     /// Removes one whole mapping.
     ///
     /// # Safety
@@ -132,7 +143,7 @@ impl AddressSpace {
 
 impl HostBackend for AddressSpace {
     unsafe fn attach(&self, function: &Function) -> Result<Box<dyn Device>> {
-        Ok(Box::new(VfioDevice::new(self.join(function)?)?))
+        Ok(Box::new(VfioDevice::new(self.join(function)?, function)?))
     }
 }
 
@@ -159,16 +170,12 @@ unsafe impl Backend for AddressSpace {
     }
 
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
-        let memory = self.obtain(bytes, page_size, node)?;
-        // SAFETY: the memory is new, and reachable only through buffers, which know of the devices.
-        let iova = unsafe {
-            self.map_memory(
-                NonNull::slice_from_raw_parts(memory.start(), bytes),
-                page_size,
-                Access::Both,
-            )
-        }?;
-        Ok(Mapped { memory, segments: vec![iova], segment_shift: usize::BITS - 1 })
+        self.map_whole(self.obtain(bytes, page_size, node)?, page_size)
+    }
+
+    fn map_existing(&self, memory: Mapping) -> Result<Mapped> {
+        let page_size = PageSize::largest_for(memory.start().addr().get(), memory.bytes());
+        self.map_whole(memory, page_size)
     }
 
     unsafe fn unmap(&self, mapped: &Mapped) -> Result<()> {

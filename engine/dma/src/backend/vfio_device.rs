@@ -1,11 +1,16 @@
 //! A VFIO device file, however it was obtained.
 
-use std::{fs::File, io, mem::offset_of, os::fd::AsFd};
+use std::{
+    fs::File,
+    io,
+    mem::offset_of,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+};
 
 use vfio_bindings::bindings::vfio::*;
 
-use super::{Device, write_pci_command};
-use crate::{Context, Error, Mapping, Result, mmio::Registers, sys::ioctl};
+use super::{Bar, Device, write_pci_command};
+use crate::{Context, Error, Mapping, Result, mmio::Registers, pci::Function, sys::ioctl};
 
 /// The number of the `index`th VFIO ioctl, as `_IO(VFIO_TYPE, VFIO_BASE + index)` gives it.
 pub(super) const fn request(index: u32) -> u32 {
@@ -13,6 +18,8 @@ pub(super) const fn request(index: u32) -> u32 {
 }
 
 const GET_REGION_INFO: u32 = request(8);
+const GET_IRQ_INFO: u32 = request(9);
+const SET_IRQS: u32 = request(10);
 const RESET: u32 = request(11);
 
 /// The answer to an "info" ioctl: a fixed structure, followed by a chain of capabilities.
@@ -98,6 +105,39 @@ impl PciDevice {
     pub fn set_bus_master(&self, enabled: bool) -> Result<()> {
         write_pci_command(&self.file, self.config_offset, enabled)
     }
+
+    /// Turns MSI-X on, with up to `wanted` vectors that are all masked, and returns how many it has.
+    pub fn enable_msix(&self, wanted: usize) -> Result<usize> {
+        // SAFETY: this request takes a `vfio_irq_info`.
+        let info = unsafe { Info::query(&self.file, GET_IRQ_INFO, VFIO_PCI_MSIX_IRQ_INDEX) };
+        let listed =
+            info.context("query the device's interrupts")?.u32_at(offset_of!(vfio_irq_info, count));
+        let mut vectors = wanted.min(listed as usize);
+        while vectors > 0 {
+            // A positive result means that nothing was enabled, and says how many the kernel has.
+            match self.set_vectors(0, &vec![-1; vectors]).context("enable MSI-X")? {
+                0 => return Ok(vectors),
+                available => vectors = (available as usize).min(vectors - 1),
+            }
+        }
+        Err(Error::not_ready("the device has no MSI-X vector", "poll for its completions"))
+    }
+
+    /// Has each interrupt of a vector add one to an eventfd or, without one, masks the vector.
+    pub fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()> {
+        let connected = self.set_vectors(vector, &[event.map_or(-1, |event| event.as_raw_fd())]);
+        connected.map(drop).context(format!("connect MSI-X vector {vector}"))
+    }
+
+    fn set_vectors(&self, first: usize, events: &[i32]) -> io::Result<i32> {
+        let size = (size_of::<vfio_irq_set>() + size_of_val(events)) as u32;
+        let flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER;
+        let mut words =
+            vec![size, flags, VFIO_PCI_MSIX_IRQ_INDEX, first as u32, events.len() as u32];
+        words.extend(events.iter().map(|&event| event as u32));
+        // SAFETY: these words are a `vfio_irq_set` with its descriptors.
+        unsafe { ioctl(&self.file, SET_IRQS, words.as_mut_ptr()) }
+    }
 }
 
 fn region(file: &File, index: u32) -> Result<Info> {
@@ -109,17 +149,35 @@ fn region(file: &File, index: u32) -> Result<Info> {
 pub(super) struct VfioDevice {
     registers: Registers,
     device: PciDevice,
+    function: Function,
 }
 
 impl VfioDevice {
-    pub fn new(device: PciDevice) -> Result<Self> {
-        Ok(Self { registers: Registers::mapped(device.map_bar(0)?), device })
+    pub fn new(device: PciDevice, function: &Function) -> Result<Self> {
+        Ok(Self {
+            registers: Registers::mapped(device.map_bar(0)?),
+            device,
+            function: function.clone(),
+        })
     }
 }
 
 impl Device for VfioDevice {
     fn registers(&self) -> &Registers {
         &self.registers
+    }
+
+    fn map_bar(&self, index: u32) -> Result<Bar> {
+        let memory = Registers::mapped(self.device.map_bar(index)?);
+        Ok(Bar { memory, bus_address: super::bar_address(&self.function, index)? })
+    }
+
+    fn enable_msix(&self, wanted: usize) -> Result<usize> {
+        self.device.enable_msix(wanted)
+    }
+
+    fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()> {
+        self.device.connect_vector(vector, event)
     }
 
     fn reset(&self) -> Result<()> {

@@ -24,8 +24,11 @@ impl Controller {
         let is_plain = |first: &&crate::namespace::Namespace| {
             matches!(first.media, Media::Nothing) && first.metadata_bytes == 0 && !first.zoned
         };
-        let Some(namespace) =
-            self.namespaces.first().filter(is_plain).filter(|_| !dma.is_translated())
+        let Some(namespace) = self
+            .namespaces
+            .first()
+            .filter(is_plain)
+            .filter(|_| !dma.is_translated() && lane.cmb_ring.is_none())
         else {
             return Ok(false);
         };
@@ -57,10 +60,11 @@ impl Controller {
             let qword =
                 |index: usize| u64::from_le(AtomicU64::load(&command[index], Ordering::Relaxed));
             let (header, address, first, blocks) =
-                (qword(0), qword(3), qword(5), (qword(6) & 0xffff) + 1);
+                (qword(0), qword(3), qword(5), u64::from(qword(6) as u32) + 1);
             // With the right namespace and no flags, only the opcode is left: 1 or 2.
             let (opcode, bytes) = ((header & !0xffff_0000) ^ expected, blocks << shift);
             let Some(total) = totals.get_mut(opcode.wrapping_sub(1) as usize) else { break };
+            // Any flag in dword 12 makes the transfer far longer than a page.
             if first.checked_add(blocks).is_none_or(|end| end > all_blocks)
                 || !address.is_multiple_of(4)
                 || address % PAGE + bytes > PAGE

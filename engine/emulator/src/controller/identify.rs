@@ -83,10 +83,13 @@ impl Controller {
         if !self.faults.has(NoOptionalCommands) {
             page.put(256, &[0b1_0010]); // Format and self-test.
             page.put(328, &[0b11]); // Sanitize by crypto erase and by block erase.
-            page.put(520, &[0b1_1100]); // Dataset Management, Write Zeroes and saved features.
+            page.put(520, &[0b1_1101]); // Compare, Dataset Management, Write Zeroes and saved features.
             page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
         }
         page.put(525, &[1]); // A volatile write cache.
+        page.put(528, &[7]); // Writes of up to eight blocks are atomic.
+        page.put(536, &[self.config.sgl_alignment.map_or(0, |alignment| 1 + alignment / 4)]);
+        page.0[257] |= u8::from(self.config.shadow_doorbells);
         for (index, (power, flags, latency)) in POWER_STATES.into_iter().enumerate() {
             let at = 2048 + 32 * index;
             page.put(at, &power.to_le_bytes());

@@ -6,41 +6,12 @@ use std::{
 };
 
 use crate::{
-    Access,
+    Access, Counters,
     bus::{Dma, DmaFault},
-    command::{Command, Failure, status},
-    controller::{Controller, schedule::Schedule},
+    command::{Command, Failure, require, status},
+    controller::{Controller, cmb::CmbRing, schedule::Schedule, shadow::Shadow},
+    data::sgl,
 };
-
-/// What the host has asked of the I/O queues.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// Read commands.
-    pub reads: u64,
-    /// Their bytes.
-    pub read_bytes: u64,
-    /// Write commands.
-    pub writes: u64,
-    /// Their bytes.
-    pub written_bytes: u64,
-    /// Flush commands.
-    pub flushes: u64,
-    /// Writes to submission and completion doorbells.
-    pub doorbell_writes: u64,
-}
-
-impl Counters {
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            reads: self.reads + other.reads,
-            read_bytes: self.read_bytes + other.read_bytes,
-            writes: self.writes + other.writes,
-            written_bytes: self.written_bytes + other.written_bytes,
-            flushes: self.flushes + other.flushes,
-            doorbell_writes: self.doorbell_writes + other.doorbell_writes,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Doorbell {
@@ -100,6 +71,10 @@ pub(crate) struct Lane {
     pub submissions: Ring,
     pub completions: Ring,
     pub phase: u32,
+    /// The submission ring, unless it is in host memory.
+    pub cmb_ring: Option<CmbRing>,
+    pub shadow: Option<Shadow>,
+    pub vector: Option<u16>,
     /// A reset has removed the queues, and one doorbell write may have crossed it.
     forgives_a_doorbell: bool,
     pub schedule: Schedule,
@@ -114,6 +89,9 @@ impl Lane {
             submissions: Ring::default(),
             completions: Ring::default(),
             phase: 1,
+            cmb_ring: None,
+            shadow: None,
+            vector: None,
             forgives_a_doorbell: false,
             schedule: Schedule::new(seed ^ u64::from(id) << 48),
             scratch: Vec::new(),
@@ -139,23 +117,23 @@ impl Lane {
 
     /// Commands that are still waiting end without a completion, as the specification allows.
     pub fn delete_submission_queue(&mut self) {
-        self.submissions = Ring::default();
+        (self.submissions, self.cmb_ring) = (Ring::default(), None);
         self.schedule.clear();
     }
 
     pub fn delete_completion_queue(&mut self) {
-        self.completions = Ring::default();
+        (self.completions, self.vector) = (Ring::default(), None);
     }
 
     pub fn reset(&mut self) {
         self.forgives_a_doorbell |= self.has_completion_queue();
         self.delete_submission_queue();
         self.delete_completion_queue();
+        self.shadow = None;
     }
 
     #[inline]
-    fn move_doorbell(&mut self, doorbell: Doorbell, value: u32) -> Result<(), &'static str> {
-        self.counters.doorbell_writes += 1;
+    pub fn move_doorbell(&mut self, doorbell: Doorbell, value: u32) -> Result<(), &'static str> {
         let is_tail = doorbell == Doorbell::SubmissionTail;
         let ring = if is_tail { &mut self.submissions } else { &mut self.completions };
         if value >= ring.entries {
@@ -190,7 +168,11 @@ impl Lane {
     pub fn fetch(&mut self, dma: &Dma) -> Result<Command, DmaFault> {
         let ring = &mut self.submissions;
         let mut command = Command([0; 64]);
-        dma.read(ring.base + 64 * u64::from(ring.head), &mut command.0)?;
+        match &self.cmb_ring {
+            None => dma.read(ring.base + 64 * u64::from(ring.head), &mut command.0)?,
+            Some(in_cmb) => command = in_cmb.entry(ring.head),
+        }
+        self.counters.cmb_commands += u64::from(self.cmb_ring.is_some());
         ring.head = ring.after(ring.head);
         Ok(command)
     }
@@ -231,10 +213,18 @@ impl Controller {
     pub fn ring(&self, queue: usize, doorbell: Doorbell, value: u32) {
         let dma = self.dma(queue);
         let lane = &mut *self.lanes[queue].lock().unwrap();
-        match lane.move_doorbell(doorbell, value) {
-            Err(why) => self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}")),
-            Ok(()) if lane.has_commands() && !self.config.own_thread => self.work(lane, &dma),
-            Ok(()) => {}
+        lane.counters.doorbell_writes += 1;
+        let is_shadowed = lane.shadow.is_some() && lane.has_submission_queue();
+        if !is_shadowed && let Err(why) = lane.move_doorbell(doorbell, value) {
+            return self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}"));
+        }
+        if (is_shadowed || lane.has_commands()) && !self.config.own_thread {
+            self.work(lane, &dma);
+            if lane.vector.is_some()
+                && let Some(clock) = self.interrupts.clock.get()
+            {
+                clock.unpark();
+            }
         }
     }
 
@@ -244,15 +234,45 @@ impl Controller {
     }
 
     fn work(&self, lane: &mut Lane, dma: &Dma) {
-        let progress = match lane.id {
+        let progress = match (lane.id, lane.shadow, lane.vector) {
             _ if !self.is_working() => return,
-            0 => self.work_on_admin_queue(lane, dma),
-            _ if self.is_instant => self.complete_at_once(lane, dma),
-            _ => self.complete_when_due(lane, dma),
+            (0, ..) => self.work_on_admin_queue(lane, dma),
+            (_, None, None) => self.complete(lane, dma),
+            _ => self.complete_and_notify(lane, dma),
         };
         if let Err(DmaFault { address }) = progress {
             self.fail(format!("queue {} reaches unmapped memory at {address:#x}", lane.id));
         }
+    }
+
+    #[inline(always)]
+    fn complete(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
+        if self.is_instant {
+            self.complete_at_once(lane, dma)
+        } else {
+            self.complete_when_due(lane, dma)
+        }
+    }
+
+    #[inline(never)]
+    fn complete_and_notify(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
+        let before = (lane.completions.tail, lane.phase);
+        match lane.shadow.filter(|_| lane.has_submission_queue()) {
+            None => self.complete(lane, dma)?,
+            Some(shadow) => {
+                self.read_shadows(lane, dma, shadow)?;
+                let mut has_moved = true;
+                while has_moved && self.is_working() {
+                    self.complete(lane, dma)?;
+                    self.write_event_indices(lane, dma, shadow)?;
+                    has_moved = self.read_shadows(lane, dma, shadow)?;
+                }
+            }
+        }
+        if before != (lane.completions.tail, lane.phase) {
+            self.interrupt(lane);
+        }
+        Ok(())
     }
 
     fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
@@ -269,10 +289,31 @@ impl Controller {
 
     /// Runs an I/O command.
     pub fn status_of_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> u16 {
-        match command.check_flags().and_then(|()| self.execute_io(lane, dma, command)) {
+        match self
+            .check_io_flags(lane, dma, command)
+            .and_then(|()| self.execute_io(lane, dma, command))
+        {
             Ok(()) => 0,
             Err(failure) => self.status_of(failure, lane.id, *command),
         }
+    }
+
+    fn check_io_flags(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), Failure> {
+        let Some(alignment) = self.config.sgl_alignment.filter(|_| command.has_sgl()) else {
+            return command.check_flags();
+        };
+        lane.counters.sgl_commands += 1;
+        if alignment == 1 {
+            return Ok(());
+        }
+        sgl::data_blocks(dma, command, |address, bytes| {
+            let is_aligned = (address | bytes as u64).is_multiple_of(alignment.into());
+            require(
+                is_aligned,
+                status::SGL_GRANULARITY_INVALID,
+                "an SGL data block is not whole dwords",
+            )
+        })
     }
 
     #[cold]

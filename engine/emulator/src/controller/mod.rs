@@ -4,23 +4,29 @@
 //! rest.
 
 mod admin;
+mod cmb;
 mod express;
 mod identify;
+pub mod interrupts;
 pub mod lane;
 mod logs;
 mod nvm;
 mod registers;
 mod schedule;
+mod shadow;
 
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, AtomicU8, Ordering},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
 
-use self::{admin::AdminState, lane::Lane, logs::ErrorLog, registers::Control};
+use self::{
+    admin::AdminState, cmb::Cmb, interrupts::Interrupts, lane::Lane, logs::ErrorLog,
+    registers::Control,
+};
 use crate::{
     Bus, Config, Counters, Error, FaultKind, bus::Dma, command::PAGE, fault::Faults,
     namespace::Namespace,
@@ -63,6 +69,10 @@ pub(crate) struct Controller {
     pub delays_retries: AtomicBool,
     /// The address and length of each piece of the host memory buffer.
     pub host_memory: Mutex<Vec<(u64, u64)>>,
+    pub cmb: Cmb,
+    pub interrupts: Interrupts,
+    /// How often the host has read a register or looked at the admin queue.
+    pub looks: AtomicU64,
     pub errors: Mutex<ErrorLog>,
     pub violations: Mutex<Vec<String>>,
 }
@@ -98,6 +108,9 @@ impl Controller {
             caches_writes: true.into(),
             delays_retries: false.into(),
             host_memory: Mutex::default(),
+            cmb: Cmb::new(config.cmb_bytes),
+            interrupts: Interrupts::default(),
+            looks: 0.into(),
             errors: Mutex::default(),
             violations: Mutex::default(),
             faults,

@@ -8,9 +8,9 @@ use crate::{
     bus::Dma,
     command::{Command, Failure, PAGE, require, status::*},
     controller::{Controller, lane::Lane},
+    data,
     media::Media,
     namespace::Namespace,
-    prp,
 };
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
@@ -56,8 +56,9 @@ impl Controller {
                 _ => Failure::Violation(INVALID_NAMESPACE, "that namespace takes no plain I/O"),
             });
         };
+        lane.counters.fua_commands += u64::from(command.dword(12) & FORCE_UNIT_ACCESS != 0);
         let opcode @ (0x01 | 0x02) = command.opcode() else {
-            return self.execute_without_data(lane, dma, command, namespace);
+            return self.execute_other(lane, dma, command, namespace);
         };
         let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
         let counters = &mut lane.counters;
@@ -89,7 +90,7 @@ impl Controller {
             let _ = dma.write(command.prp1() + bytes as u64, b"!");
         }
         if matches!(namespace.media, Media::Nothing) {
-            return prp::check(
+            return data::check(
                 dma,
                 command,
                 bytes,
@@ -103,18 +104,34 @@ impl Controller {
         if is_read {
             let unreadable = |_| Failure::Status(UNRECOVERED_READ_ERROR);
             namespace.media.read(offset, data).map_err(unreadable)?;
-            return prp::to_host(dma, command, data);
+            return data::to_host(dma, command, data);
         }
-        prp::from_host(dma, command, data)?;
+        data::from_host(dma, command, data)?;
         self.store(namespace, offset, data).map_err(write_failure)?;
-        if command.dword(12) & FORCE_UNIT_ACCESS != 0 || !self.caches_writes.load(Ordering::Relaxed)
-        {
+        self.write_through(command, namespace)
+    }
+
+    /// Makes a change durable, unless it may stay in the cache.
+    fn write_through(&self, command: &Command, namespace: &Namespace) -> Result<(), Failure> {
+        let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
+        if is_forced || !self.caches_writes.load(Ordering::Relaxed) {
             namespace.flush().map_err(write_failure)?;
         }
         Ok(())
     }
 
-    fn execute_without_data(
+    fn compare(&self, dma: &Dma, command: &Command, namespace: &Namespace) -> Result<(), Failure> {
+        let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
+        let (mut given, mut stored) = (vec![0; bytes as usize], vec![0; bytes as usize]);
+        data::from_host(dma, command, &mut given)?;
+        namespace
+            .media
+            .read(offset, &mut stored)
+            .map_err(|_| Failure::Status(UNRECOVERED_READ_ERROR))?;
+        if given == stored { Ok(()) } else { Err(Failure::Status(COMPARE_FAILURE)) }
+    }
+
+    fn execute_other(
         &self,
         lane: &mut Lane,
         dma: &Dma,
@@ -129,16 +146,18 @@ impl Controller {
                 }
                 namespace.flush().map_err(write_failure)
             }
-            0x08 | 0x09 if self.faults.has(NoOptionalCommands) => {
+            0x05 | 0x08 | 0x09 if self.faults.has(NoOptionalCommands) => {
                 Err(Failure::Violation(INVALID_OPCODE, "ONCS does not list it"))
             }
+            0x05 => self.compare(dma, command, namespace),
             0x08 => {
                 let limit = match self.limits().write_zeroes_exponent {
                     0 => self.max_transfer_bytes,
                     exponent => PAGE << exponent,
                 };
                 let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
-                namespace.erase(offset, bytes).map_err(write_failure)
+                namespace.erase(offset, bytes).map_err(write_failure)?;
+                self.write_through(command, namespace)
             }
             0x09 => self.manage_dataset(namespace, dma, command),
             _ => Err(Failure::Status(INVALID_OPCODE)),
@@ -172,7 +191,7 @@ impl Controller {
         let (limits, count) = (self.limits(), usize::from(command.dword(10) as u8) + 1);
         require(count <= limits.trim_ranges.into(), INVALID_FIELD, "it exceeds DMRL")?;
         let mut ranges = vec![0; 16 * if self.faults.has(DsmOverread) { 256 } else { count }];
-        prp::from_host(dma, command, &mut ranges)?;
+        data::from_host(dma, command, &mut ranges)?;
         for range in ranges.chunks(16) {
             let blocks = u32::from_le_bytes(range[4..8].try_into().unwrap());
             let first = u64::from_le_bytes(range[8..].try_into().unwrap());

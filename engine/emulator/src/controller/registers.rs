@@ -73,6 +73,7 @@ impl Controller {
             | u64::from(self.doorbell_shift - 2) << 32
             | command_sets
             | if self.faults.has(LargePages) { 1 << 48 | 1 << 52 } else { 0 }
+            | u64::from(self.config.cmb_bytes > 0) << 57
             | u64::from(self.faults.has(Crto)) << 59
     }
 
@@ -129,6 +130,7 @@ impl Controller {
                     | u32::from(control.shut_down) << 3
             }
             0x24..=0x34 => control.admin_queue[(offset - 0x24) / 4],
+            0x38 | 0x3c => self.cmb.layout()[(offset - 0x38) / 4],
             0x68 => self.faults.value(Crto, 1).unwrap_or(0).min(0xffff) as u32,
             DOORBELLS.. => {
                 self.record_violation(format!("read of the doorbell at {offset:#x}"));
@@ -158,6 +160,9 @@ impl Controller {
             let previous = std::mem::replace(&mut control.last_write, offset);
             match offset {
                 0x14 => self.configure(control, value),
+                0x50 | 0x54 if self.config.cmb_bytes > 0 => {
+                    self.cmb.write_control(offset == 0x54, value)
+                }
                 0x2c | 0x34 if previous != offset - 4 => {
                     self.record_violation(format!("write to {offset:#x} before its low half"));
                 }
@@ -267,6 +272,7 @@ impl Controller {
         if !self.faults.has(Unstoppable) {
             let control = &mut *self.control.lock().unwrap();
             self.reset(control);
+            self.cmb.reset();
             *control =
                 Control { safe_to_power_off: control.safe_to_power_off, ..Control::default() };
         }

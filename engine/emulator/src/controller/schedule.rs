@@ -56,6 +56,12 @@ impl Schedule {
         }
     }
 
+    /// When the next completion can be posted.
+    pub fn next_due(&self) -> Option<Duration> {
+        let is_ready = self.drafted.is_some() || !self.outbox.is_empty();
+        if is_ready { Some(Duration::ZERO) } else { self.waiting.peek().map(|next| next.0.due) }
+    }
+
     pub fn clear(&mut self) {
         *self = Self { random: self.random.clone(), ..Self::new(0) };
     }
@@ -119,6 +125,10 @@ impl Controller {
             }
         }
         self.namespaces_vanished.fetch_or(faults.strikes(VanishNamespace), Ordering::Relaxed);
+
+        if faults.strikes(SpuriousInterrupt) {
+            self.interrupt(lane);
+        }
 
         let real = lane.completion(id, 0, 0);
         let mut extra = Duration::ZERO;

@@ -7,13 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use vroom_dma::{Buffer, Domain};
+use vroom_dma::{Domain, MemoryHold};
 use vroom_error::{Error, Result};
-use vroom_spec::{AsyncEvent, command::Command};
+use vroom_spec::{
+    AsyncEvent, PAGE_BYTES,
+    command::{Cns, Command},
+};
 
-use super::{hardware::Hardware, slow_queue::SlowQueue};
+use super::{command_queue::CommandQueue, hardware::Hardware};
 use crate::{
+    inventory::Identify,
     ring::Rings,
+    task::block_on,
     transport::{Data, Transport},
 };
 
@@ -37,13 +42,13 @@ impl Shutdown {
 
 pub struct AdminQueue {
     hardware: Arc<Hardware>,
-    queue: SlowQueue,
+    queue: CommandQueue,
     timeout: Duration,
     /// How long the controller says that its shutdown takes.
     pub shutdown_time: Duration,
     pub shutdown: Shutdown,
     /// Memory that the controller may use for as long as it is enabled.
-    pub lent: Vec<Buffer>,
+    pub lent: Vec<MemoryHold>,
     event_request: Option<u16>,
     /// Set once the controller has been given up: whether it confirmed that it has stopped.
     has_stopped: Option<bool>,
@@ -51,14 +56,18 @@ pub struct AdminQueue {
 
 impl AdminQueue {
     /// Takes the controller from whatever state it is in to ready.
-    pub fn start(hardware: &Arc<Hardware>, domain: &Domain, timeout: Duration) -> Result<Self> {
+    pub async fn start(
+        hardware: &Arc<Hardware>,
+        domain: &Domain,
+        timeout: Duration,
+    ) -> Result<Self> {
         // Never a shutdown: inherited queues would complete into memory that is no longer theirs.
-        hardware.disable()?;
+        hardware.disable().await?;
         hardware.device.release_stale_memory()?;
         // Built before enabling, so that a failure stops the controller before the rings go.
-        let admin = Self {
+        let mut admin = Self {
             hardware: hardware.clone(),
-            queue: SlowQueue::new(Rings::new(domain, ENTRIES, hardware.doorbells(0)?)?, domain),
+            queue: CommandQueue::new(Rings::new(domain, ENTRIES, hardware.doorbells(0)?)?, domain)?,
             timeout,
             shutdown_time: Duration::ZERO,
             shutdown: Shutdown::default(),
@@ -66,30 +75,57 @@ impl AdminQueue {
             event_request: None,
             has_stopped: None,
         };
-        admin.enable().map(|()| admin)
+        admin.enable().await.map(|()| admin)
     }
 
-    fn enable(&self) -> Result<()> {
+    async fn enable(&mut self) -> Result<()> {
         let Rings { submissions, completions } = &self.queue.rings;
-        self.hardware.enable(ENTRIES, submissions.iova(), completions.iova())
+        let (submissions, completions) = (submissions.iova(), completions.iova());
+        self.hardware.enable(ENTRIES, submissions, completions).await
     }
 
     /// Resets the controller and enables it again.
-    pub fn restart(&mut self) -> Result<()> {
-        self.hardware.disable()?;
+    pub async fn restart(&mut self) -> Result<()> {
+        self.hardware.disable().await?;
         self.queue.restart();
         self.event_request = None;
-        self.enable()
+        self.enable().await
     }
 
-    /// Stops the controller for good, and returns whether it confirmed that.
-    pub fn stop(&mut self) -> bool {
-        *self.has_stopped.get_or_insert_with(|| self.hardware.stop())
+    /// Stops the controller for good.
+    pub async fn stop(&mut self) {
+        if self.has_stopped.is_none() {
+            self.has_stopped = Some(self.hardware.stop().await);
+        }
+    }
+
+    /// Whether it was told to stop, and never confirmed that.
+    pub fn is_out_of_control(&self) -> bool {
+        self.has_stopped == Some(false)
+    }
+
+    /// Runs a command, and returns dword 0 of its completion.
+    pub async fn submit(
+        &mut self,
+        command: &Command,
+        data: Data<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<u32> {
+        self.queue.execute(&self.hardware, command, data, timeout.unwrap_or(self.timeout)).await
+    }
+
+    /// The same, for a command that moves no data and takes the usual time.
+    pub async fn submit_plain(&mut self, command: Command) -> Result<u32> {
+        self.submit(&command, Data::None, None).await
     }
 
     /// Asks for the next event. The request has no timeout: it stays until there is one.
     pub fn await_event(&mut self) {
         self.event_request = Some(self.queue.send(&Command::await_event(), [0, 0]));
+    }
+
+    pub fn has_event(&mut self) -> bool {
+        self.event_request.is_some_and(|id| self.queue.has_completed(id))
     }
 
     pub fn take_event(&mut self) -> Option<AsyncEvent> {
@@ -99,9 +135,22 @@ impl AdminQueue {
     }
 }
 
+impl Identify for AdminQueue {
+    async fn identify_page(
+        &mut self,
+        cns: Cns,
+        namespace_id: u32,
+    ) -> Result<Box<[u8; PAGE_BYTES]>> {
+        let mut page = Box::new([0; PAGE_BYTES]);
+        self.submit(&Command::identify(cns, namespace_id), Data::FromDrive(&mut *page), None)
+            .await?;
+        Ok(page)
+    }
+}
+
 impl Transport for AdminQueue {
     fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
-        self.queue.execute(&self.hardware, command, data, timeout.unwrap_or(self.timeout))
+        block_on(self.submit(command, data, timeout))
     }
 
     fn execute_watched(
@@ -114,7 +163,7 @@ impl Transport for AdminQueue {
         let (id, started) = (self.queue.send(command, [0, 0]), Instant::now());
         loop {
             thread::sleep(WATCH_INTERVAL.min(started.elapsed() / 4));
-            match self.queue.wait(&self.hardware, command, id, Duration::ZERO) {
+            match block_on(self.queue.wait(&self.hardware, command, id, Duration::ZERO)) {
                 Err(Error::Timeout { .. }) if started.elapsed() < timeout => watch(self)?,
                 Err(Error::Timeout { what, .. }) => {
                     return Err(Error::Timeout { what, after: timeout });
@@ -129,11 +178,12 @@ impl Drop for AdminQueue {
     fn drop(&mut self) {
         if self.has_stopped.is_none() {
             let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
-            *self.shutdown.0.lock().unwrap() = self.hardware.shut_down(limit).err();
+            *self.shutdown.0.lock().unwrap() = block_on(self.hardware.shut_down(limit)).err();
         }
-        if !self.stop() {
-            self.queue.rings.leak();
-            mem::forget((mem::take(&mut self.lent), mem::take(&mut self.queue.stranded)));
+        block_on(self.stop());
+        if self.is_out_of_control() {
+            self.queue.leak();
+            mem::forget(mem::take(&mut self.lent));
         }
     }
 }

@@ -1,20 +1,19 @@
 //! Starting and stopping a controller through its registers. Every wait has a deadline.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, thread, time::Duration};
 
 use vroom_dma::{Iova, backend::Device, mmio::Register};
 use vroom_error::{Error, Result};
 use vroom_spec::{PAGE_BYTES, registers::*};
 
-use crate::quirks::{self, Quirk, Quirks};
-
-const STATUS_POLL_INTERVAL: Duration = Duration::from_millis(1);
+use crate::{
+    quirks::{self, Quirk, Quirks},
+    ring::Doorbells,
+    task::{pause, wait_for},
+};
 
 pub struct Hardware {
-    pub device: Box<dyn Device>,
+    pub device: Arc<dyn Device>,
     pub capabilities: Capabilities,
     pub quirks: Quirks,
 }
@@ -31,7 +30,7 @@ impl Hardware {
         if device.registers().bytes() < DOORBELLS + 8 {
             return Err(Error::Protocol("its register space has no room for doorbells".into()));
         }
-        let mut hardware = Self { device, capabilities: Capabilities(0), quirks };
+        let mut hardware = Self { device: device.into(), capabilities: Capabilities(0), quirks };
         hardware.capabilities = hardware.read_capabilities()?;
         let capabilities = hardware.capabilities;
         if capabilities.min_page_bytes() > PAGE_BYTES {
@@ -71,10 +70,14 @@ impl Hardware {
         self.register(offset).read()
     }
 
+    pub fn write(&self, offset: usize, value: u32) {
+        self.register(offset).write(value);
+    }
+
     // Some controllers take 64-bit registers only as two halves, the low one first.
     fn write64(&self, offset: usize, value: u64) {
-        self.register(offset).write(value as u32);
-        self.register(offset + 4).write((value >> 32) as u32);
+        self.write(offset, value as u32);
+        self.write(offset + 4, (value >> 32) as u32);
     }
 
     fn read_capabilities(&self) -> Result<Capabilities> {
@@ -95,14 +98,22 @@ impl Hardware {
         }
     }
 
-    /// The submission and completion doorbells of a queue.
-    pub fn doorbells(&self, queue_id: u16) -> Result<(Register, Register)> {
-        let stride = self.capabilities.doorbell_stride();
-        let at = |index| self.device.registers().at(DOORBELLS + index * stride);
-        let first = 2 * usize::from(queue_id);
-        at(first).zip(at(first + 1)).ok_or_else(|| {
-            Error::Protocol(format!("the doorbells of queue {queue_id} lie outside its registers"))
-        })
+    /// Where a queue's submission and completion doorbells are, from the first of all doorbells.
+    pub fn doorbell_offsets(&self, queue_id: u16) -> [usize; 2] {
+        [0, 1]
+            .map(|index| (2 * usize::from(queue_id) + index) * self.capabilities.doorbell_stride())
+    }
+
+    pub fn doorbells(&self, queue_id: u16) -> Result<Doorbells> {
+        let at = |offset| self.device.registers().at(DOORBELLS + offset);
+        match self.doorbell_offsets(queue_id).map(at) {
+            [Some(submission_tail), Some(completion_head)] => {
+                Ok(Doorbells { submission_tail, completion_head })
+            }
+            _ => Err(Error::Protocol(format!(
+                "the doorbells of queue {queue_id} lie outside its registers"
+            ))),
+        }
     }
 
     /// How many I/O queue pairs have their doorbells inside the BAR.
@@ -118,77 +129,81 @@ impl Hardware {
         Ok(capabilities.ready_timeout().max(TIMEOUT_UNIT * (units & 0xffff)))
     }
 
-    fn wait(&self, what: &str, limit: Duration, is_done: impl Fn(u32) -> bool) -> Result<u32> {
-        let started = Instant::now();
-        loop {
-            // The clock is read first, so that being descheduled is never taken for a timeout.
-            let is_late = started.elapsed() > limit;
-            match self.status()? {
-                status if is_done(status) => return Ok(status),
-                _ if is_late => return Err(Error::Timeout { what: what.into(), after: limit }),
-                _ => thread::sleep(STATUS_POLL_INTERVAL),
-            }
-        }
+    /// Waits for a value of CSTS.
+    async fn wait(&self, what: &str, limit: Duration, is_done: fn(u32) -> bool) -> Result<u32> {
+        let reached = wait_for(limit, |_| Ok(Some(self.status()?).filter(|&it| is_done(it))));
+        reached.await?.ok_or_else(|| Error::Timeout { what: what.into(), after: limit })
     }
 
     /// Resets the controller, or failing that its whole function. Success means that DMA has stopped.
-    pub fn disable(&self) -> Result<()> {
-        let is_fatal = || self.read(CSTS) & csts::FATAL != 0;
-        match self.clear_enable() {
-            Err(Error::Timeout { .. }) if self.device.reset().is_ok() => self.clear_enable(),
-            Ok(()) if is_fatal() && self.device.reset().is_ok() => self.clear_enable(),
-            outcome => outcome,
-        }
+    pub async fn disable(&self) -> Result<()> {
+        let outcome = self.clear_enable().await;
+        let is_stuck = match outcome {
+            Ok(()) => self.read(CSTS) & csts::FATAL != 0,
+            Err(ref error) => matches!(error, Error::Timeout { .. }),
+        };
+        if is_stuck && self.reset_function().await { self.clear_enable().await } else { outcome }
     }
 
-    fn clear_enable(&self) -> Result<()> {
+    /// Returns whether it worked. The kernel sleeps through this reset, so it gets a thread.
+    async fn reset_function(&self) -> bool {
+        let device = self.device.clone();
+        let Ok(reset) = thread::Builder::new().spawn(move || device.reset()) else { return false };
+        let _ = wait_for(Duration::MAX, |_| Ok(reset.is_finished().then_some(()))).await;
+        matches!(reset.join(), Ok(Ok(())))
+    }
+
+    async fn clear_enable(&self) -> Result<()> {
         let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
         if configuration & cc::ENABLE != 0 {
             // A reset in the middle of enabling is undefined, yet it is all that is left if the
             // controller never gets ready.
-            let _ =
-                self.wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0);
-            self.register(CC).write(configuration & !(cc::ENABLE | cc::SHUTDOWN_MASK));
+            let _ = self
+                .wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0)
+                .await;
+            self.write(CC, configuration & !(cc::ENABLE | cc::SHUTDOWN_MASK));
             if self.quirks.has(Quirk::PausesAfterReset) {
-                thread::sleep(quirks::PAUSE_AFTER_RESET);
+                pause(quirks::PAUSE_AFTER_RESET).await;
             }
         }
-        let status =
-            self.wait("resetting the controller", limit, |status| status & csts::READY == 0)?;
+        let status = self
+            .wait("resetting the controller", limit, |status| status & csts::READY == 0)
+            .await?;
         if status & csts::SUBSYSTEM_WAS_RESET != 0 {
-            self.register(CSTS).write(csts::SUBSYSTEM_WAS_RESET);
+            self.write(CSTS, csts::SUBSYSTEM_WAS_RESET);
         }
         Ok(())
     }
 
     /// Starts a disabled controller with these admin rings.
-    pub fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
+    pub async fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
         self.device.set_bus_master(true)?;
         let size = entries as u32 - 1;
-        self.register(AQA).write(size << 16 | size);
+        self.write(AQA, size << 16 | size);
         self.write64(ASQ, submissions);
         self.write64(ACQ, completions);
 
         let several = self.capabilities.has_several_command_sets();
         let configuration = cc::ENTRY_SIZES | if several { cc::ALL_COMMAND_SETS } else { 0 };
-        self.register(CC).write(configuration);
+        self.write(CC, configuration);
         let limit = self.ready_timeout()?;
-        self.register(CC).write(configuration | cc::ENABLE);
+        self.write(CC, configuration | cc::ENABLE);
         // A fatal status from before the reset may linger until the controller is ready.
-        match self.wait("enabling the controller", limit, |status| status & csts::READY != 0) {
+        match self.wait("enabling the controller", limit, |status| status & csts::READY != 0).await
+        {
             Err(Error::Timeout { .. }) if self.read(CSTS) & csts::FATAL != 0 => Err(Error::Fatal),
             outcome => outcome.and_then(|_| self.check()),
         }
     }
 
     /// Has the controller save its caches, so that losing power afterwards is safe.
-    pub fn shut_down(&self, limit: Duration) -> Result<()> {
+    pub async fn shut_down(&self, limit: Duration) -> Result<()> {
         self.check()?;
-        self.register(CC).write(self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
+        self.write(CC, self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
         let is_over = |status| {
             status & csts::SHUTDOWN_MASK == csts::SHUTDOWN_COMPLETE || status & csts::FATAL != 0
         };
-        match self.wait("shutting the controller down", limit, is_over) {
+        match self.wait("shutting the controller down", limit, is_over).await {
             Ok(status) if status & csts::FATAL != 0 => Err(Error::Fatal),
             Err(Error::Timeout { .. }) if self.quirks.has(Quirk::NeverConfirmsShutdown) => Ok(()),
             outcome => outcome.map(drop),
@@ -197,8 +212,8 @@ impl Hardware {
 
     /// Stops DMA by every means, and returns whether the controller confirmed it.
     #[must_use = "memory may be released only if the controller has stopped"]
-    pub fn stop(&self) -> bool {
-        let stopped = self.disable().is_ok();
+    pub async fn stop(&self) -> bool {
+        let stopped = self.disable().await.is_ok();
         // Nothing is left to try if this fails too.
         let _ = self.device.set_bus_master(false);
         stopped

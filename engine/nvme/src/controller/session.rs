@@ -1,11 +1,17 @@
 //! All that has to be set up on a controller, at first and again after every reset.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
-use vroom_dma::Domain;
+use vroom_dma::{Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    AsyncEvent, Feature, IdentifyController, PAGE_BYTES,
+    Feature, IdentifyController, PAGE_BYTES, Status,
     command::{Cns, Command},
     logs::page,
     registers::VS,
@@ -13,14 +19,17 @@ use vroom_spec::{
 
 use super::{
     admin_queue::AdminQueue,
+    cmb::Cmb,
     hardware::Hardware,
+    health::Health,
     host_memory::{HostMemory, offered_again},
+    shadow_doorbells::ShadowPages,
 };
 use crate::{
-    inventory::Inventory,
+    inventory::{Identify, Inventory},
     quirks::{PAUSE_AFTER_QUEUE_CREATION, Quirk},
-    ring::Rings,
-    transport::{Data, Transport, if_supported},
+    task::pause,
+    transport::{Data, if_supported},
 };
 
 const WANTED_QUEUE_PAIRS: u16 = 1024;
@@ -29,64 +38,148 @@ const MAX_KEPT_EVENTS: usize = 32;
 const MAX_EVENTS_AT_ONCE: usize = 16;
 const SMART_EVENTS: u32 = 0x1f;
 const MEDIUM_PRIORITY: u32 = 2;
+const QUEUE_CREATION_RETRIES: usize = 4;
 
-/// What has happened to a controller since it was opened.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Health {
-    /// How often it was reset.
-    pub resets: u64,
-    /// How many commands timed out, and were aborted.
-    pub timeouts: u64,
-    /// How many completions named no command in flight.
-    pub stray_completions: u64,
-    /// How many asynchronous events it has reported.
-    pub event_count: u64,
-    /// The latest 32 of those, oldest first.
-    pub events: Vec<AsyncEvent>,
-    /// The size of its host memory buffer. It gets one along with its first queue.
-    pub host_memory_bytes: u64,
-    /// Why it was given up, if it was.
-    pub failure: Option<String>,
+/// What a controller must be told to create a queue pair.
+#[derive(Clone, Copy)]
+pub struct QueueSpec {
+    pub id: u16,
+    pub entries: usize,
+    pub submissions: Iova,
+    pub completions: Iova,
+    pub vector: Option<u16>,
+}
+
+/// What became of the commands that a reset has cut off.
+#[derive(Clone, Copy)]
+pub enum ResetOutcome {
+    /// They can be sent again.
+    Recovered,
+    /// They have failed with the controller, which works again.
+    RecoveredFromFatal,
+    /// Nothing will work again. Unless it has stopped, the controller may still use their memory.
+    Dead { status: Status, has_stopped: bool },
 }
 
 pub struct Session {
     pub admin: AdminQueue,
     hardware: Arc<Hardware>,
+    /// Counts the resets. An I/O queue exists only in the epoch in which it was created.
+    pub epoch: Arc<AtomicU64>,
     pub inventory: Inventory,
     pub queue_pairs: u16,
-    /// The Set Features commands that a reset would undo.
+    /// The commands whose effect a reset would undo.
     settings: Vec<Command>,
-    has_offered_memory: bool,
+    pub cmb: Option<Arc<Cmb>>,
+    shadow_pages: Option<Arc<ShadowPages>>,
     pub health: Health,
+    /// The last epoch that ended with a fatal status.
+    last_fatal_epoch: Option<u64>,
+    /// Set once the controller has been given up.
+    death: Option<Status>,
 }
 
 impl Session {
-    pub fn start(hardware: &Arc<Hardware>, domain: &Domain, timeout: Duration) -> Result<Self> {
-        let mut admin = AdminQueue::start(hardware, domain, timeout)?;
-        let (inventory, queue_pairs) = configure(&mut admin, hardware)?;
+    pub async fn start(
+        hardware: &Arc<Hardware>,
+        domain: &Domain,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut admin = AdminQueue::start(hardware, domain, timeout).await?;
+        let (inventory, queue_pairs) = configure(&mut admin, hardware).await?;
         Ok(Self {
             admin,
             hardware: hardware.clone(),
+            epoch: Arc::default(),
             inventory,
             queue_pairs,
             settings: Vec::new(),
-            has_offered_memory: false,
+            cmb: None,
+            shadow_pages: None,
             health: Health::default(),
+            last_fatal_epoch: None,
+            death: None,
         })
     }
 
-    /// Resets the controller, and brings it back as it was, less its I/O queues.
-    pub fn restart(&mut self) -> Result<()> {
-        self.health.resets += 1;
-        self.admin.restart()?;
-        let (inventory, _) = configure(&mut self.admin, &self.hardware)?;
-        self.inventory.ensure_still_true(&inventory)?;
-        self.settings.iter().try_for_each(|command| self.admin.run(command).map(drop))
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Relaxed)
     }
 
-    pub fn read_inventory(&mut self) -> Result<Inventory> {
-        read_inventory(&mut self.admin, &self.hardware)
+    /// Comes before any admin work. It fails if the controller is given up, or has to be reset now.
+    pub async fn begin(&mut self) -> Result<()> {
+        match self.death {
+            Some(Status::REMOVED) => return Err(Error::Removed),
+            Some(_) => return Err(Error::Fatal),
+            None => {}
+        }
+        let collected = self.collect_events().await;
+        if let Err(cause) = &collected {
+            self.recover(matches!(cause, Error::Fatal)).await;
+        }
+        collected
+    }
+
+    /// Comes after it, and resets a controller that has failed in it. The work is not redone.
+    pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        let (needs_reset, was_fatal) = match &outcome {
+            Err(Error::Fatal) => (true, true),
+            Err(Error::Timeout { .. } | Error::Removed | Error::Protocol(_)) => (true, false),
+            _ => (false, false),
+        };
+        if needs_reset {
+            self.recover(was_fatal).await;
+        }
+        outcome
+    }
+
+    /// Resets the controller, unless that has happened since `epoch`.
+    pub async fn reset(&mut self, epoch: u64) {
+        if self.epoch() == epoch && self.death.is_none() {
+            self.recover(matches!(self.hardware.check(), Err(Error::Fatal))).await;
+        }
+    }
+
+    async fn recover(&mut self, was_fatal: bool) {
+        // First, so that other threads stop ringing doorbells that are about to go.
+        let ended = self.epoch.fetch_add(1, Ordering::SeqCst);
+        self.last_fatal_epoch = was_fatal.then_some(ended).or(self.last_fatal_epoch);
+        self.health.resets += 1;
+        if let Err(error) = self.restart().await {
+            self.death = Some(status_for(&error));
+            self.health.failure = Some(error.to_string());
+            self.admin.stop().await;
+        }
+    }
+
+    /// Brings the controller back as it was, less its I/O queues.
+    async fn restart(&mut self) -> Result<()> {
+        self.admin.restart().await?;
+        let (inventory, _) = configure(&mut self.admin, &self.hardware).await?;
+        self.inventory.ensure_still_true(&inventory)?;
+        self.cmb.iter().try_for_each(|cmb| cmb.enable(&self.hardware))?;
+        if let Some(pages) = &self.shadow_pages {
+            self.hardware.doorbell_offsets(0).into_iter().for_each(|offset| pages.clear(offset));
+        }
+        for &command in &self.settings {
+            self.admin.submit_plain(command).await?;
+        }
+        Ok(())
+    }
+
+    /// What became of the commands of an epoch that has ended.
+    pub fn outcome_of(&self, epoch: u64) -> ResetOutcome {
+        match self.death {
+            Some(status) => {
+                ResetOutcome::Dead { status, has_stopped: !self.admin.is_out_of_control() }
+            }
+            None if self.last_fatal_epoch >= Some(epoch) => ResetOutcome::RecoveredFromFatal,
+            None => ResetOutcome::Recovered,
+        }
+    }
+
+    pub async fn read_inventory(&mut self) -> Result<Inventory> {
+        read_inventory(&mut self.admin, &self.hardware).await
     }
 
     /// Has a setting outlast our own resets.
@@ -94,48 +187,17 @@ impl Session {
         self.settings.push(setting);
     }
 
-    pub fn create_queues(&mut self, id: u16, rings: &Rings, domain: &Domain) -> Result<()> {
-        self.offer_host_memory(domain)?;
-        let (entries, quirks) = (rings.entries(), self.hardware.quirks);
-        let priority = if quirks.has(Quirk::NeedsMediumPriority) { MEDIUM_PRIORITY } else { 0 };
-        self.admin.run(&Command::create_completion_queue(id, entries, rings.completions.iova()))?;
-        let command =
-            Command::create_submission_queue(id, entries, rings.submissions.iova(), priority);
-        match self.admin.run(&command) {
-            Err(refusal @ Error::Command { .. }) => {
-                self.delete(Command::delete_completion_queue(id)).and(Err(refusal))
-            }
-            outcome => outcome.map(drop),
-        }?;
-        if quirks.has(Quirk::PausesAfterQueueCreation) {
-            thread::sleep(PAUSE_AFTER_QUEUE_CREATION);
-        }
-        Ok(())
-    }
-
-    pub fn delete_queues(&mut self, id: u16) -> Result<()> {
-        self.delete(Command::delete_submission_queue(id))?;
-        self.delete(Command::delete_completion_queue(id))
-    }
-
-    /// A controller that keeps a queue also keeps its memory, so a refusal calls for a reset.
-    fn delete(&mut self, command: Command) -> Result<()> {
-        let deleted = if_supported(self.admin.run(&command))?;
-        deleted.map(drop).ok_or_else(|| Error::Protocol(format!("it refuses {}", command.name)))
-    }
-
     /// A drive works without, only slower, so neither a lack of memory nor a refusal is an error.
-    fn offer_host_memory(&mut self, domain: &Domain) -> Result<()> {
-        let is_first_time = !std::mem::replace(&mut self.has_offered_memory, true);
-        let wish = self.inventory.controller.host_memory().filter(|_| is_first_time);
+    pub async fn offer_host_memory(&mut self, domain: &Domain) -> Result<()> {
+        let size = self.inventory.controller.host_memory();
         let Some(HostMemory { bytes, offer, buffers }) =
-            wish.and_then(|wish| HostMemory::allocate(domain, wish))
+            size.and_then(|size| HostMemory::allocate(domain, size))
         else {
             return Ok(());
         };
         let kept = self.admin.lent.len();
-        self.admin.lent.extend(buffers);
-        match if_supported(self.admin.run(&offer))? {
+        self.admin.lent.extend(buffers.iter().map(|buffer| buffer.hold_memory()));
+        match if_supported(self.admin.submit_plain(offer).await)? {
             None => self.admin.lent.truncate(kept),
             Some(_) => {
                 self.health.host_memory_bytes = bytes;
@@ -145,7 +207,66 @@ impl Session {
         Ok(())
     }
 
-    pub fn collect_events(&mut self) -> Result<()> {
+    /// Returns the pages, unless the controller refuses them.
+    pub async fn offer_shadow_doorbells(
+        &mut self,
+        domain: &Domain,
+    ) -> Result<Option<Arc<ShadowPages>>> {
+        let pages = ShadowPages::new(domain)?;
+        self.admin.lent.push(pages.hold_memory());
+        if if_supported(self.admin.submit_plain(pages.offer()).await)?.is_some() {
+            self.remember(pages.offer());
+            self.shadow_pages = Some(pages);
+        }
+        Ok(self.shadow_pages.clone())
+    }
+
+    /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
+    /// the rings, or is out of control.
+    pub async fn create_queues(&mut self, spec: QueueSpec) -> Result<u64> {
+        let mut retries = 0..QUEUE_CREATION_RETRIES;
+        loop {
+            let mut outcome = self.begin().await;
+            if outcome.is_ok() {
+                let created = self.try_create_queues(spec).await;
+                outcome = self.end(created).await;
+            }
+            // Another queue's trouble can come between, and the reset that follows mends it.
+            let may_mend = matches!(outcome, Err(Error::Fatal | Error::Timeout { .. }));
+            if !may_mend || retries.next().is_none() {
+                return outcome.map(|()| self.epoch());
+            }
+        }
+    }
+
+    async fn try_create_queues(&mut self, spec: QueueSpec) -> Result<()> {
+        let QueueSpec { id, entries, submissions, completions, vector } = spec;
+        let quirks = self.hardware.quirks;
+        let priority = if quirks.has(Quirk::NeedsMediumPriority) { MEDIUM_PRIORITY } else { 0 };
+        let create = Command::create_completion_queue(id, entries, completions, vector);
+        self.admin.submit_plain(create).await?;
+        let create = Command::create_submission_queue(id, entries, submissions, priority);
+        let created = self.admin.submit_plain(create).await;
+        if matches!(created, Err(Error::Command { .. })) {
+            self.delete(Command::delete_completion_queue(id)).await?;
+        } else if quirks.has(Quirk::PausesAfterQueueCreation) {
+            pause(PAUSE_AFTER_QUEUE_CREATION).await;
+        }
+        created.map(drop)
+    }
+
+    pub async fn delete_queues(&mut self, id: u16) -> Result<()> {
+        self.delete(Command::delete_submission_queue(id)).await?;
+        self.delete(Command::delete_completion_queue(id)).await
+    }
+
+    /// A controller that keeps a queue also keeps its memory, so a refusal calls for a reset.
+    async fn delete(&mut self, command: Command) -> Result<()> {
+        let deleted = if_supported(self.admin.submit_plain(command).await)?;
+        deleted.map(drop).ok_or_else(|| Error::Protocol(format!("it refuses {}", command.name)))
+    }
+
+    async fn collect_events(&mut self) -> Result<()> {
         for _ in 0..MAX_EVENTS_AT_ONCE {
             let Some(event) = self.admin.take_event() else { break };
             self.health.event_count += 1;
@@ -153,20 +274,17 @@ impl Session {
             if self.health.events.len() > MAX_KEPT_EVENTS {
                 self.health.events.remove(0);
             }
-            let bytes = match event.log_page() {
-                page::ERRORS => 64,
-                page::CHANGED_NAMESPACES => PAGE_BYTES,
-                _ => 512,
+            // Reading its log lets the controller report the next event of that kind.
+            let mut log = match event.log_page() {
+                page::ERRORS => vec![0; 64],
+                page::CHANGED_NAMESPACES => vec![0; PAGE_BYTES],
+                _ => vec![0; 512],
             };
-            let read_log = Command::get_log(event.log_page(), 0, 0, bytes);
-            if_supported(self.admin.execute(
-                &read_log,
-                Data::FromDrive(&mut vec![0; bytes]),
-                None,
-            ))?;
+            let read_log = Command::get_log(event.log_page(), 0, 0, log.len());
+            if_supported(self.admin.submit(&read_log, Data::FromDrive(&mut log), None).await)?;
             self.admin.await_event();
             if event.is_about_namespaces() {
-                let now = self.read_inventory()?;
+                let now = self.read_inventory().await?;
                 self.inventory.ensure_still_true(&now)?;
             }
         }
@@ -174,14 +292,19 @@ impl Session {
     }
 }
 
-fn read_inventory(admin: &mut AdminQueue, hardware: &Hardware) -> Result<Inventory> {
+/// What requests fail with, once `error` has ended their queue or their controller.
+pub fn status_for(error: &Error) -> Status {
+    if matches!(error, Error::Removed) { Status::REMOVED } else { Status::FATAL }
+}
+
+async fn read_inventory(admin: &mut AdminQueue, hardware: &Hardware) -> Result<Inventory> {
     let has_command_sets = hardware.capabilities.has_several_command_sets();
-    Inventory::read(admin, Some((hardware.read(VS), has_command_sets)), hardware.quirks)
+    Inventory::identify(admin, Some((hardware.read(VS), has_command_sets)), hardware.quirks).await
 }
 
 /// Returns what the controller has, and how many I/O queue pairs it grants.
-fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inventory, u16)> {
-    let identity = IdentifyController(admin.identify(Cns::Controller, 0)?);
+async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inventory, u16)> {
+    let identity = IdentifyController(admin.identify_page(Cns::Controller, 0).await?);
     admin.shutdown_time = identity.shutdown_time();
 
     let (honours_delays, knows_all_formats) =
@@ -190,27 +313,27 @@ fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inventory, 
         let mut behavior = [0; 512];
         (behavior[0], behavior[2]) = (honours_delays.into(), knows_all_formats.into());
         let command = Command::set_feature(Feature::HOST_BEHAVIOR.0, 0);
-        if_supported(admin.execute(&command, Data::ToDrive(&behavior), None))?;
+        if_supported(admin.submit(&command, Data::ToDrive(&behavior), None).await)?;
     }
-    let inventory = read_inventory(admin, hardware)?;
-    let queue_pairs = negotiate_queue_pairs(admin, hardware)?;
+    let inventory = read_inventory(admin, hardware).await?;
+    let queue_pairs = negotiate_queue_pairs(admin, hardware).await?;
 
-    let events = SMART_EVENTS | identity.notices();
-    if_supported(admin.run(&Command::set_feature(Feature::EVENT_CONFIGURATION.0, events)))?;
+    let events =
+        Command::set_feature(Feature::EVENT_CONFIGURATION.0, SMART_EVENTS | identity.notices());
+    if_supported(admin.submit_plain(events).await)?;
     admin.await_event();
     Ok((inventory, queue_pairs))
 }
 
-fn negotiate_queue_pairs(admin: &mut AdminQueue, hardware: &Hardware) -> Result<u16> {
+async fn negotiate_queue_pairs(admin: &mut AdminQueue, hardware: &Hardware) -> Result<u16> {
     // All of these counts start from zero.
     let Some(wanted) =
         (hardware.doorbell_pairs().min(WANTED_QUEUE_PAIRS.into()) as u32).checked_sub(1)
     else {
         return Ok(0);
     };
+    let ask = Command::set_feature(Feature::QUEUE_COUNT.0, wanted << 16 | wanted);
     // A degraded drive refuses I/O queues, and is still worth identifying.
-    let granted = if_supported(
-        admin.run(&Command::set_feature(Feature::QUEUE_COUNT.0, wanted << 16 | wanted)),
-    )?;
+    let granted = if_supported(admin.submit_plain(ask).await)?;
     Ok(granted.map_or(0, |granted| wanted.min(granted & 0xffff).min(granted >> 16) as u16 + 1))
 }

@@ -7,14 +7,19 @@ use vroom_error::{Error, Result};
 use vroom_spec::PAGE_BYTES;
 
 use super::{
-    NO_KEY, QueuePair,
+    Completion, NEVER, QueuePair,
     slot::{MAX_SLOTS, NO_SLOT, Slot},
+    wait::Sleeper,
     watchdog::Watchdog,
 };
-use crate::{controller::Controller, prp, ring::Rings};
+use crate::{
+    controller::Controller,
+    data_pointer::prp,
+    options::{CompletionMode, DataPointer},
+};
 
-/// Spare slots, through which the parts of long requests run in parallel.
-const HELPERS: usize = 16;
+/// Through these, the parts of long requests run in parallel.
+const SPARE_SLOTS: usize = 16;
 
 impl QueuePair {
     /// The greatest depth that `controller` allows. A ring holds one command fewer than it has entries.
@@ -23,7 +28,11 @@ impl QueuePair {
     }
 
     /// Creates a queue pair for up to `depth` requests in flight.
-    pub fn create(controller: &Arc<Controller>, depth: usize) -> Result<Self> {
+    pub fn create(
+        controller: &Arc<Controller>,
+        depth: usize,
+        mode: CompletionMode,
+    ) -> Result<Self> {
         let limit = Self::max_depth(controller);
         if !(1..=limit).contains(&depth) {
             return Err(Error::invalid(
@@ -31,53 +40,63 @@ impl QueuePair {
                 format!("use a depth from 1 to {limit}, and more queues for more"),
             ));
         }
-        let id = controller.take_queue_id()?;
-        let mut queue = Self::allocate(controller, id, depth, limit.min(depth + HELPERS))
-            .inspect_err(|_| controller.return_queue_id(id))?;
-        queue.epoch = controller.create_queues(id, &queue.rings)?;
+        let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS))?;
+        if mode != CompletionMode::Poll {
+            let listener = controller.listen(&mut queue.resources)?;
+            queue.sleeper = Some(Sleeper::new(listener, mode)?.into());
+        }
+        queue.epoch = controller.create_queues(&queue.resources, &mut queue.rings)?;
         Ok(queue)
     }
 
-    fn allocate(controller: &Arc<Controller>, id: u16, depth: usize, slots: usize) -> Result<Self> {
-        let (domain, hardware) = (&controller.ring_domain, &controller.hardware);
+    fn allocate(controller: &Arc<Controller>, depth: usize, slots: usize) -> Result<Self> {
+        let (resources, rings) =
+            controller.reserve_queues(controller.hardware.ring_entries(slots))?;
+        let (domain, id) = (&controller.ring_domain, resources.id);
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
         let slot = |(index, list)| Slot::new(id, index, after(index).unwrap_or(NO_SLOT), list);
         #[allow(unsafe_code)]
         // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
-        let lender = unsafe { domain.lender(controller.protection, depth) }?;
+        let lender = unsafe { domain.lender(controller.options.protection, depth) }?;
         Ok(Self {
-            rings: Rings::new(domain, hardware.ring_entries(slots), hardware.doorbells(id)?)?,
+            rings,
             slots: lists.into_iter().enumerate().map(slot).collect(),
             first_free: 0,
             in_flight: 0,
-            watchdog: Watchdog::new(controller.io_timeout),
-            calm_epoch: u64::MAX,
-            ordinary_key: if lender.is_none() {
-                controller.id.with_domain(controller.domain.id().number())
-            } else {
-                NO_KEY
+            watchdog: Watchdog::new(controller.io_timeout()),
+            data_pointers: controller.data_pointers,
+            fast_submit_key: match lender {
+                None => controller.id.with_domain(controller.domain.id().number()),
+                Some(_) => NEVER,
             },
-            outcome: (Ok(()), 0),
-            id,
-            controller: controller.clone(),
+            fast_poll_epoch: NEVER,
+            epoch: NEVER,
+            controller_epoch: controller.epoch.clone(),
             details: (0..slots).map(|_| Default::default()).collect(),
             depth,
-            first_free_helper: if slots > depth { depth } else { NO_SLOT },
-            epoch: u64::MAX,
+            first_spare: if slots > depth { depth } else { NO_SLOT },
             needs_ring: false,
+            needs_session: false,
+            is_being_created: false,
             to_resend: Vec::new(),
             finished: VecDeque::with_capacity(depth),
             failure: None,
+            outgoing: Completion::success(0, None),
             lender,
+            sleeper: None,
+            resources,
+            controller: controller.clone(),
         })
     }
 
     /// The device's addresses of the queue's own memory that I/Os of this size touch: the two rings
     /// and, for more than two pages, the PRP lists.
     pub fn own_memory(&self, io_bytes: usize) -> Vec<Range<Iova>> {
-        let list_bytes = if io_bytes > 2 * PAGE_BYTES { prp::list_bytes(io_bytes) } else { 0 };
+        let has_prps = self.controller.data_pointer(io_bytes) == DataPointer::Prp;
+        let list_bytes =
+            if has_prps && io_bytes > 2 * PAGE_BYTES { prp::list_bytes(io_bytes) } else { 0 };
         let list = |slot: &Slot| {
             slot.list.iova()..slot.list.iova() + list_bytes.min(slot.list.len()) as u64
         };
@@ -101,8 +120,13 @@ impl Drop for QueuePair {
         while self.in_flight > 0 {
             drop(self.wait());
         }
-        self.controller.delete_queues(self.epoch, self.id, &mut self.rings);
-        self.controller.return_queue_id(self.id);
+        let (controller, id) = (&self.controller, self.resources.id);
+        if self.is_being_created
+            && let Some(Ok(epoch)) = controller.session.lock().take_created(id)
+        {
+            self.epoch = epoch;
+        }
+        controller.delete_queues(self.epoch, id, &mut self.rings);
         if self.controller.is_out_of_control() {
             self.rings.leak();
             mem::forget(mem::take(&mut self.slots));

@@ -1,6 +1,7 @@
-//! I/O queue pairs. This file is the whole path of an ordinary read or write.
+//! I/O queue pairs. This file is the fast path: all that a plain read or write goes through.
 
-mod checked;
+mod checks;
+mod completion;
 mod lifecycle;
 mod recovery;
 mod request;
@@ -9,34 +10,49 @@ mod split;
 mod wait;
 mod watchdog;
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use vroom_dma::{Buffer, Lender};
 use vroom_spec::{
     Lba, Status,
-    command::{CompletionEntry, IoEntry},
+    command::{CompletionEntry, SubmissionEntry},
 };
 
+pub use self::{
+    completion::Completion,
+    request::{Payload, Rejected, RejectedRequest, Request},
+};
 use self::{
-    slot::{Order, Slot, SlotDetails},
+    slot::{IoCommand, Slot, SlotDetails},
+    wait::Sleeper,
     watchdog::Watchdog,
 };
 use crate::{
-    controller::Controller,
+    controller::{Controller, QueueResources},
+    data_pointer::Policy,
     namespace::{Direction, Namespace},
-    prp,
     ring::Rings,
 };
 
-pub use self::request::{Completion, Rejected};
-
-const NO_KEY: u64 = u64::MAX;
+/// As a key or an epoch, this equals no real one.
+const NEVER: u64 = u64::MAX;
 
 /// A submission queue and a completion queue, for one thread at a time.
 ///
 /// Submit any number of requests, [`ring`](Self::ring) once, then [`poll`](Self::poll). Requests
-/// complete in any order, each exactly once, whatever the drive does. While it behaves, none of
-/// these calls locks, allocates or enters the kernel. Dropping the queue waits for what is in flight.
+/// complete in any order, each exactly once, whatever the drive does. For a plain read or write,
+/// none of these calls locks, allocates or enters the kernel. Dropping the queue waits for what is
+/// in flight.
+///
+/// A buffer belongs to the queue from its submission to its completion, so the compiler rejects a
+/// program that touches or frees it in between.
 pub struct QueuePair {
     rings: Rings,
     slots: Box<[Slot]>,
@@ -44,32 +60,39 @@ pub struct QueuePair {
     first_free: usize,
     in_flight: usize,
     watchdog: Watchdog,
-    /// The controller's epoch for as long as nothing needs attention, and otherwise none.
-    calm_epoch: u64,
-    /// The controller and the domain that an ordinary request has. None has, if buffers need
-    /// mapping or all has failed.
-    ordinary_key: u64,
-    /// The epoch in which the controller has these queues.
+    data_pointers: Policy,
+    /// The controller and the domain of a request that can take the fast path. It matches no
+    /// request while buffers need mapping or the queue has failed.
+    fast_submit_key: u64,
+    /// Equals the controller's epoch while `poll` has nothing to do but return completions.
+    fast_poll_epoch: u64,
+    /// The epoch in which the controller has this pair.
     epoch: u64,
-    controller: Arc<Controller>,
+    controller_epoch: Arc<AtomicU64>,
 
-    // The ordinary path touches none of the rest.
+    // The fast path touches none of the rest.
     details: Box<[SlotDetails]>,
-    id: u16,
     depth: usize,
     /// The start of the chain of spare slots, for the parts of split requests.
-    first_free_helper: usize,
-    /// Polling has submitted commands.
+    first_spare: usize,
+    /// `poll` has submitted commands.
     needs_ring: bool,
+    /// The watchdog has to look, or a job has to be advanced, once the session can be had.
+    needs_session: bool,
+    /// A job is creating this pair again.
+    is_being_created: bool,
     /// The slots whose commands are to be sent again.
     to_resend: Vec<usize>,
     /// The slots and results of requests that are over, and that `poll` has yet to return.
     finished: VecDeque<(usize, Result<(), Status>)>,
     /// Set once no command can be sent any more.
     failure: Option<Status>,
-    /// The result and the retries of the request that `attend` has just chosen.
-    outcome: (Result<(), Status>, u8),
+    /// What the slow path has just chosen for `poll` to return.
+    outgoing: Completion,
     lender: Option<Lender>,
+    sleeper: Option<Box<Sleeper>>,
+    resources: QueueResources,
+    controller: Arc<Controller>,
 }
 
 impl QueuePair {
@@ -122,52 +145,52 @@ impl QueuePair {
         let blocks = bytes as u64 >> namespace.block_shift;
         let last = lba.wrapping_add(blocks).wrapping_sub(1);
         // The boundary mask also catches a range that wraps around.
-        let is_ordinary = namespace.controller.with_domain(buffer.domain_if_aligned())
-            == self.ordinary_key
+        let is_plain = namespace.controller.with_domain(buffer.domain_if_aligned())
+            == self.fast_submit_key
             && (direction == Direction::Read || namespace.is_writable)
             && bytes & namespace.within_block_mask == 0
             && blocks <= namespace.max_transfer_blocks
             && last < namespace.blocks
             && (lba ^ last) & namespace.boundary_mask == 0;
-        let Some(slot) = self.slots.get_mut(self.first_free).filter(|_| is_ordinary) else {
-            return self.submit_unusual_transfer(direction, namespace, lba, buffer, tag);
+        let Some(slot) = self.slots.get_mut(self.first_free).filter(|_| is_plain) else {
+            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
         };
         self.first_free = slot.next_free;
         self.in_flight += 1;
 
-        let order = Order::new(direction.opcode(), namespace, lba, blocks);
-        let rest = buffer.bytes_after_first_page();
-        let second = if rest == 0 {
-            0
-        } else {
-            prp::second_entry(&buffer, bytes - rest, rest, &mut slot.list)
-        };
-        let (header, prp) = (slot.begin(order), [buffer.iova(), second]);
-        self.rings.submissions.push_io(IoEntry {
-            header,
-            prp,
-            dwords_10_11: lba,
-            dword_12: order.dword_12,
-        });
-        slot.hold(Some(buffer), tag);
+        let command = IoCommand::transfer(direction, namespace, lba, blocks);
+        let entry = self
+            .rings
+            .submissions
+            .push(SubmissionEntry { data_pointer: [buffer.iova(), 0], ..slot.begin(command) });
+        self.data_pointers.describe_buffer(entry, &buffer, &mut slot.list);
+        slot.hold(buffer, tag);
         Ok(())
+    }
+
+    /// Whether the controller has this pair, which after a reset it has not.
+    #[inline(always)]
+    fn exists(&self) -> bool {
+        self.epoch == self.controller_epoch.load(Ordering::Relaxed)
     }
 
     /// Hands everything submitted so far to the drive, with one doorbell write.
     #[inline(always)]
     pub fn ring(&mut self) {
         // After a reset there is no doorbell, and `poll` does the rest.
-        if self.epoch == self.controller.epoch() {
+        if self.exists() {
             self.rings.submissions.ring();
         }
     }
 
     /// Returns a finished request, if there is one. Call it until there is none: that last call
     /// acknowledges the batch, keeps split requests going, and sees to retries and timeouts.
+    ///
+    /// It never waits. Aborts and resets are advanced by a step in each call.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         let Some(entry) = self.rings.completions.pop() else {
-            if self.calm_epoch == self.controller.epoch() {
+            if self.fast_poll_epoch == self.controller_epoch.load(Ordering::Relaxed) {
                 self.finish_batch();
                 return None;
             }
@@ -181,15 +204,13 @@ impl QueuePair {
         slot.end();
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
-        Some(Completion { tag: slot.tag, buffer: slot.buffer.take(), result: Ok(()), retries: 0 })
+        Some(Completion::success(slot.tag, slot.buffer.take()))
     }
 
-    /// The completion is put together here, so that the ordinary one can stay in registers.
+    /// The completion is not the slow path's return value, so that a plain one can stay in registers.
     #[inline(always)]
     fn poll_slowly(&mut self, entry: Option<CompletionEntry>) -> Option<Completion> {
-        let index = self.attend(entry)?;
-        let (slot, (result, retries)) = (&mut self.slots[index], self.outcome);
-        Some(Completion { tag: slot.tag, buffer: slot.buffer.take(), result, retries })
+        self.handle_slow_path(entry).then(|| self.outgoing.take())
     }
 
     #[inline(always)]

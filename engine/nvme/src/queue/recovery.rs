@@ -1,45 +1,45 @@
-//! All that `poll` does when a completion is not a plain success, or the controller was reset.
+//! The slow path of `poll`: all that it does unless a completion is a plain success.
 
 use std::{collections::HashSet, mem, sync::atomic::Ordering, time::Duration};
 
-use vroom_error::Error;
+use vroom_dma::Buffer;
 use vroom_spec::{Status, command::CompletionEntry};
 
-use super::{NO_KEY, QueuePair, slot::Slot, watchdog::coarse_now};
-use crate::controller::Aftermath;
+use super::{
+    Completion, NEVER, QueuePair,
+    request::Payload,
+    slot::{RequestDetails, Slot},
+    watchdog::coarse_now,
+};
+use crate::controller::{Job, ResetOutcome};
 
 const MAX_RETRIES: u8 = 5;
 /// Each costs a whole timeout, so a command gets only one more chance after its first.
 const MAX_TIMEOUTS: u8 = 2;
 const ABORTED_ON_REQUEST: u16 = 0x007;
-const NO_EPOCH: u64 = u64::MAX;
 /// The coarse clock can be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 impl QueuePair {
-    /// Has the end of the batch come through `attend`.
-    pub(super) fn call_for_attention(&mut self) {
-        self.calm_epoch = NO_EPOCH;
+    /// Has the next `poll` that finds no completion take the slow path.
+    pub(super) fn leave_fast_path(&mut self) {
+        self.fast_poll_epoch = NEVER;
     }
 
-    fn exists(&self) -> bool {
-        self.epoch == self.controller.epoch()
-    }
-
-    /// Returns the slot of a request that is over, if there is one.
+    /// Returns whether a request is over. Its completion is then in `outgoing`.
     #[cold]
-    pub(super) fn attend(&mut self, mut entry: Option<CompletionEntry>) -> Option<usize> {
-        self.call_for_attention();
+    pub(super) fn handle_slow_path(&mut self, mut entry: Option<CompletionEntry>) -> bool {
+        self.leave_fast_path();
         while let Some(next) = entry {
             self.take_completion(next);
             entry = if self.finished.is_empty() { self.rings.completions.pop() } else { None };
         }
-        if self.finished.is_empty() && !self.exists() && self.in_flight > 0 {
+        if self.finished.is_empty() && self.needs_rebuilding() {
             self.rebuild();
         }
         if let Some((index, result)) = self.finished.pop_front() {
-            self.release(index, result);
-            return Some(index);
+            self.outgoing = self.release(index, result);
+            return true;
         }
 
         if let Some(lender) = &mut self.lender {
@@ -47,33 +47,62 @@ impl QueuePair {
         }
         if self.exists() {
             if self.to_resend.is_empty() {
-                self.calm_epoch = self.epoch;
+                self.fast_poll_epoch = self.epoch;
             }
             self.resend_what_is_due();
             self.finish_batch();
             if mem::take(&mut self.needs_ring) {
                 self.ring();
             }
+            if self.needs_session {
+                self.watch();
+            }
         }
-        None
+        false
     }
 
-    fn release(&mut self, index: usize, result: Result<(), Status>) {
-        let (request, slot) = (mem::take(&mut self.details[index].request), &mut self.slots[index]);
+    /// Frees the slot of a request that is over, and takes its memory back from the device.
+    fn release(&mut self, index: usize, result: Result<(), Status>) -> Completion {
+        let (slot, details) = (&mut self.slots[index], &mut self.details[index]);
+        let RequestDetails { split, payload, value, retries, is_exposed } =
+            mem::take(&mut details.request);
+        let mut payload = slot.buffer.take().map_or(payload, Payload::Buffer);
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
-        self.outcome = (result, request.retries);
-        match (&mut slot.buffer, &mut self.lender) {
-            (Some(buffer), _) if request.is_exposed => buffer.detach(),
-            (Some(buffer), Some(lender)) if request.split.is_some() => lender.take_back(buffer),
+
+        let bounced = split.as_ref().filter(|split| split.is_bounced);
+        let used =
+            if bounced.is_some() { details.bounce.as_mut_slice() } else { payload.owned_buffers() };
+        match (used, &mut self.lender) {
+            (used, _) if is_exposed => used.iter_mut().for_each(Buffer::detach),
+            ([buffer], Some(lender)) if split.is_some() => lender.take_back(buffer),
             _ => {}
         }
+        if let (Some(split), Some(bounce)) = (bounced, &details.bounce) {
+            if split.operation.receives_data() && result.is_ok() {
+                scatter(bounce, payload.owned_buffers());
+            }
+            // One that was detached is of no further use.
+            details.bounce.take_if(|bounce| bounce.domain() != self.controller.domain.id());
+        }
+
+        let mut done = Completion { result, retries, value, ..Completion::success(slot.tag, None) };
+        match payload {
+            Payload::Buffer(buffer) => done.buffer = Some(buffer),
+            Payload::List(buffers) => done.list = Some(buffers.into()),
+            // The drive may still read it, so it must never be freed or become writable again.
+            Payload::Shared(shared) if is_exposed => mem::forget(shared),
+            Payload::Shared(_) | Payload::None => {}
+        }
+        done
     }
 
+    /// `entry` must be the one that was popped last.
     fn take_completion(&mut self, entry: CompletionEntry) {
-        let index = Slot::index_of(entry.id());
-        let is_ours =
-            |slot: &&mut Slot| slot.command_id() == Some(entry.id()) && entry.queue_id() == self.id;
+        let (index, queue_id) = (Slot::index_of(entry.id()), self.resources.id);
+        let is_ours = |slot: &&mut Slot| {
+            slot.command_id() == Some(entry.id()) && entry.queue_id() == queue_id
+        };
         let Some(slot) = self.slots.get_mut(index).filter(is_ours) else {
             // If it stood for a real command, that one will time out.
             self.controller.stray_completions.fetch_add(1, Ordering::Relaxed);
@@ -81,6 +110,8 @@ impl QueuePair {
         };
         let was_aborted = slot.is_aborted();
         slot.end();
+        let owner = self.owner_of(index);
+        self.details[owner].request.value = self.rings.completions.last_value();
         match entry.result() {
             Err(status) if was_aborted && status.code() == ABORTED_ON_REQUEST => {
                 self.retry(index, Status::TIMED_OUT)
@@ -93,8 +124,9 @@ impl QueuePair {
     /// Has a command sent again or, after too many tries, fail with `status`.
     fn retry(&mut self, index: usize, status: Status) {
         let owner = self.owner_of(index);
+        let is_allowed = self.details[owner].request.split.as_ref().is_none_or(|it| it.may_retry);
         let command = &mut self.details[index].command;
-        if command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
+        if !is_allowed || command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
             return self.conclude(index, Err(status));
         }
         command.retries += 1;
@@ -110,17 +142,46 @@ impl QueuePair {
             if self.details[index].command.resend_at.is_some_and(|due| coarse_now() < due) {
                 self.to_resend.push(index);
             } else {
-                self.send(index, self.slots[index].order);
+                self.send(index, self.slots[index].command);
                 self.needs_ring = true;
             }
         }
     }
 
-    /// Settles the commands that a reset has cut off, and has the controller make the queues anew.
+    /// A queue that has nothing to do is rebuilt only when it is used again.
+    pub(super) fn needs_rebuilding(&self) -> bool {
+        !self.exists() && (self.in_flight > 0 || self.is_being_created || self.needs_session)
+    }
+
+    /// Takes the next step after a reset. First the reset has to end. Then the commands that it has
+    /// cut off are settled, and a job creates the pair again. Last, that job has to end.
     fn rebuild(&mut self) {
-        let Some(aftermath) = self.controller.try_aftermath(self.epoch) else { return };
-        if let Aftermath::Dead { status, .. } = aftermath {
-            self.give_up(status);
+        let controller = self.controller.clone();
+        let Some(mut session) = controller.session.try_lock() else { return };
+        self.needs_session = false;
+        if !self.is_being_created {
+            self.settle_commands(session.outcome_of(self.epoch));
+            if self.failure.is_some() {
+                return;
+            }
+            self.is_being_created = true;
+            let spec = self.resources.restart(&controller, &mut self.rings);
+            let Some(at_once) = session.start(Job::CreateQueues(spec)) else { return };
+            session = at_once;
+        }
+        self.is_being_created = false;
+        match session.take_created(self.resources.id).expect("the job has ended") {
+            // What was submitted meanwhile has had no doorbell.
+            Ok(epoch) => (self.epoch, self.needs_ring) = (epoch, true),
+            Err(status) => self.settle_commands(ResetOutcome::Dead { status, has_stopped: true }),
+        }
+    }
+
+    /// Ends or queues again every command that is in the rings, which the controller has lost.
+    fn settle_commands(&mut self, outcome: ResetOutcome) {
+        if let ResetOutcome::Dead { status, .. } = outcome {
+            // From now on nothing is written to the rings or lists, which it may still read.
+            (self.failure, self.fast_submit_key) = (Some(status), NEVER);
         }
         while let Some(entry) = self.rings.completions.pop() {
             self.take_completion(entry);
@@ -131,37 +192,29 @@ impl QueuePair {
             let Some(id) = self.slots[index].command_id() else { continue };
             let has_timed_out = self.slots[index].is_aborted();
             self.slots[index].end();
-            match aftermath {
+            match outcome {
                 _ if unsent.contains(&id) => self.to_resend.push(index),
-                Aftermath::Reset => {
-                    self.retry(index, if has_timed_out { Status::TIMED_OUT } else { Status::RESET })
-                }
-                Aftermath::Failed => self.conclude(index, Err(Status::FATAL)),
-                Aftermath::Dead { status, has_stopped } => {
+                ResetOutcome::Recovered if has_timed_out => self.retry(index, Status::TIMED_OUT),
+                ResetOutcome::Recovered => self.retry(index, Status::RESET),
+                ResetOutcome::RecoveredFromFatal => self.conclude(index, Err(Status::FATAL)),
+                ResetOutcome::Dead { status, has_stopped } => {
                     let owner = self.owner_of(index);
                     self.details[owner].request.is_exposed |= !has_stopped;
                     self.conclude(index, Err(status));
                 }
             }
         }
-
-        if self.failure.is_none() {
-            self.rings.restart();
-            match self.controller.create_queues(self.id, &self.rings) {
-                Ok(epoch) => self.epoch = epoch,
-                Err(Error::Removed) => self.give_up(Status::REMOVED),
-                Err(_) => self.give_up(Status::FATAL),
+        if let Some(status) = self.failure {
+            for index in mem::take(&mut self.to_resend) {
+                self.conclude(index, Err(status));
             }
         }
-        if let Some(status) = self.failure {
-            mem::take(&mut self.to_resend)
-                .into_iter()
-                .for_each(|index| self.conclude(index, Err(status)));
-        }
     }
+}
 
-    /// From now on nothing is written to the rings or lists, which the controller may still read.
-    fn give_up(&mut self, status: Status) {
-        (self.failure, self.ordinary_key) = (Some(status), NO_KEY);
+fn scatter(mut data: &[u8], into: &mut [Buffer]) {
+    for buffer in into {
+        let share = data.split_off(..buffer.len()).expect("there is data for all");
+        buffer.copy_from_slice(share);
     }
 }

@@ -1,22 +1,202 @@
-//! What a queue answers when a request is submitted, and when it is done.
+//! The general request, of which a plain read or write is the special case.
 
-use vroom_dma::Buffer;
+use std::slice;
+
+use vroom_dma::{Buffer, SharedBuffer};
 use vroom_error::{Error, Rejection};
-use vroom_spec::Status;
+use vroom_spec::{Lba, command::Opcode};
 
-/// A request that is over.
+/// The memory of a request.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub enum Payload {
+    /// It moves no data.
+    #[default]
+    None,
+    /// The window of one buffer.
+    Buffer(Buffer),
+    /// The windows of several, one after another. They can have any length and alignment, as long
+    /// as they add up to whole blocks. Those that the drive cannot reach as they are, are copied.
+    List(Vec<Buffer>),
+    /// A buffer that other writes and compares may use at the same time.
+    Shared(SharedBuffer),
+}
+
+impl Payload {
+    /// Its buffers, in order.
+    pub fn buffers(&self) -> &[Buffer] {
+        match self {
+            Self::None => &[],
+            Self::Buffer(buffer) => slice::from_ref(buffer),
+            Self::List(buffers) => buffers,
+            Self::Shared(shared) => slice::from_ref(shared.as_buffer()),
+        }
+    }
+
+    /// Those that it has to itself.
+    pub(super) fn owned_buffers(&mut self) -> &mut [Buffer] {
+        match self {
+            Self::None | Self::Shared(_) => &mut [],
+            Self::Buffer(buffer) => slice::from_mut(buffer),
+            Self::List(buffers) => buffers,
+        }
+    }
+
+    /// The length of all windows together.
+    pub fn bytes(&self) -> usize {
+        self.buffers().iter().map(|buffer| buffer.len()).sum()
+    }
+}
+
+impl From<Buffer> for Payload {
+    fn from(buffer: Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+impl From<Vec<Buffer>> for Payload {
+    fn from(buffers: Vec<Buffer>) -> Self {
+        Self::List(buffers)
+    }
+}
+
+impl From<SharedBuffer> for Payload {
+    fn from(shared: SharedBuffer) -> Self {
+        Self::Shared(shared)
+    }
+}
+
+/// What a request does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Operation {
+    /// A read, write or compare, of as many blocks as the payload holds.
+    Transfer(Opcode),
+    Flush,
+    Trim {
+        blocks: u64,
+    },
+    WriteZeroes {
+        blocks: u64,
+    },
+    Raw {
+        opcode: u8,
+        dwords_2_3: [u32; 2],
+        dwords: [u32; 6],
+    },
+}
+
+impl Operation {
+    pub fn opcode(self) -> u8 {
+        match self {
+            Self::Transfer(opcode) => opcode as u8,
+            Self::Flush => Opcode::Flush as u8,
+            Self::Trim { .. } => Opcode::DatasetManagement as u8,
+            Self::WriteZeroes { .. } => Opcode::WriteZeroes as u8,
+            Self::Raw { opcode, .. } => opcode,
+        }
+    }
+
+    /// Whether the drive reads the payload. The lowest bit of any opcode tells.
+    pub fn sends_data(self) -> bool {
+        self.opcode() & 0b01 != 0
+    }
+
+    /// Whether the drive writes to the payload. The second bit tells.
+    pub fn receives_data(self) -> bool {
+        self.opcode() & 0b10 != 0
+    }
+
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::Transfer(Opcode::Read | Opcode::Compare) | Self::Flush)
+    }
+}
+
+/// Any request, for [`QueuePair::submit`](super::QueuePair::submit).
+///
+/// Unless told otherwise, the queue splits it as the drive's limits demand, and sends a command
+/// again after a timeout, a reset or an error that the drive calls temporary.
 #[derive(Debug)]
-#[must_use = "the request may have failed"]
-pub struct Completion {
-    /// The tag that it was submitted with.
-    pub tag: u64,
-    /// The buffer of a read or write. If a drive that had it is gone or cannot be stopped, it has
-    /// been [detached](Buffer::detach).
-    pub buffer: Option<Buffer>,
-    /// For a request that was split, the first failure among its parts.
-    pub result: Result<(), Status>,
-    /// How often its commands had to be sent again, after an error, a timeout or a reset.
-    pub retries: u8,
+#[must_use = "a request does nothing until it is submitted"]
+pub struct Request {
+    /// Its memory.
+    pub payload: Payload,
+    pub(super) operation: Operation,
+    pub(super) lba: Lba,
+    pub(super) is_fua: bool,
+    pub(super) may_split: bool,
+    pub(super) may_retry: bool,
+}
+
+impl Request {
+    pub(super) fn new(operation: Operation, lba: Lba, payload: Payload) -> Self {
+        Self { payload, operation, lba, is_fua: false, may_split: true, may_retry: true }
+    }
+
+    /// Fills a buffer, or a list of them, from `lba`.
+    pub fn read(lba: Lba, into: impl Into<Payload>) -> Self {
+        Self::new(Operation::Transfer(Opcode::Read), lba, into.into())
+    }
+
+    /// Writes a buffer, a list of them or a shared one to `lba`.
+    pub fn write(lba: Lba, data: impl Into<Payload>) -> Self {
+        Self::new(Operation::Transfer(Opcode::Write), lba, data.into())
+    }
+
+    /// Has the drive compare its data from `lba` with this. A difference fails the request.
+    pub fn compare(lba: Lba, data: impl Into<Payload>) -> Self {
+        Self::new(Operation::Transfer(Opcode::Compare), lba, data.into())
+    }
+
+    /// Makes the writes that have *completed* by now survive a power cut.
+    pub fn flush() -> Self {
+        Self::new(Operation::Flush, 0, Payload::None)
+    }
+
+    /// Hints that the blocks are unused. What they read as afterwards is up to the drive.
+    pub fn trim(lba: Lba, blocks: u64) -> Self {
+        Self::new(Operation::Trim { blocks }, lba, Payload::None)
+    }
+
+    /// Makes the blocks read as zeroes.
+    pub fn write_zeroes(lba: Lba, blocks: u64) -> Self {
+        Self::new(Operation::WriteZeroes { blocks }, lba, Payload::None)
+    }
+
+    /// Any I/O command, with its dwords 2 and 3 and its dwords 10 to 15. It needs a writable
+    /// namespace, and is neither split nor sent again.
+    ///
+    /// # Safety
+    /// The command must move no more than the payload holds, and only in the direction that its
+    /// opcode's low bits give. Its dwords must not lead the drive to other memory.
+    #[allow(unsafe_code)]
+    pub unsafe fn raw(
+        opcode: u8,
+        dwords_2_3: [u32; 2],
+        dwords: [u32; 6],
+        payload: Payload,
+    ) -> Self {
+        Self::new(Operation::Raw { opcode, dwords_2_3, dwords }, 0, payload)
+            .never_split()
+            .never_retry()
+    }
+
+    /// Force Unit Access: a write completes only once it would survive a power cut, and a read
+    /// comes from the media.
+    pub fn fua(self) -> Self {
+        Self { is_fua: true, ..self }
+    }
+
+    /// It goes as one command, or is rejected. A write is then all or nothing in a power cut if
+    /// the namespace says that it [is atomic](crate::Namespace::is_atomic_write).
+    pub fn never_split(self) -> Self {
+        Self { may_split: false, ..self }
+    }
+
+    /// A command that the drive has had is never sent again. After a timeout or a reset it may or
+    /// may not have taken effect.
+    pub fn never_retry(self) -> Self {
+        Self { may_retry: false, ..self }
+    }
 }
 
 /// A read or write that was not submitted, with its buffer.
@@ -31,6 +211,22 @@ pub struct Rejected {
 
 impl From<Rejected> for Error {
     fn from(rejected: Rejected) -> Self {
+        rejected.reason.into()
+    }
+}
+
+/// A request that was not submitted.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct RejectedRequest {
+    /// Why.
+    pub reason: Rejection,
+    /// The request, untouched.
+    pub request: Box<Request>,
+}
+
+impl From<RejectedRequest> for Error {
+    fn from(rejected: RejectedRequest) -> Self {
         rejected.reason.into()
     }
 }

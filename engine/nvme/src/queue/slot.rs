@@ -5,11 +5,14 @@ use std::{mem, time::Duration};
 use vroom_dma::Buffer;
 use vroom_spec::{
     Lba,
-    command::{self, CompletionEntry, Opcode},
+    command::{self, CompletionEntry, SubmissionEntry},
 };
 
-use super::split::Split;
-use crate::namespace::Namespace;
+use super::{request::Payload, split::Split};
+use crate::{
+    data_pointer::Position,
+    namespace::{Direction, Namespace},
+};
 
 /// A command ID is a slot's index below a count of its uses, so that a repeated or late
 /// completion is not taken for that of the slot's next command.
@@ -20,33 +23,31 @@ pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
 pub const NO_SLOT: usize = usize::MAX;
 
 const IDLE: u16 = 1;
-const UNUSUAL: u16 = 1 << 1;
+const SLOW_PATH: u16 = 1 << 1;
 const WATCHED: u16 = 1 << 2;
 const ABORTED: u16 = 1 << 3;
 
 /// What a command asks for: all that it takes to send it again.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Order {
+pub struct IoCommand {
     /// Dwords 0 and 1, less the command's ID.
-    pub header: u64,
+    header: u64,
     pub lba: Lba,
-    /// The number of blocks, which counts from zero, and the flags. A trim has all 32 bits.
+    /// The number of blocks, which counts from zero, and the flags. A trim's has all 32 bits.
     pub dword_12: u32,
 }
 
-impl Order {
+impl IoCommand {
     #[inline(always)]
-    pub fn new(opcode: Opcode, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
-        let flags = if opcode == Opcode::Write { namespace.write_flags } else { 0 };
-        Self {
-            header: command::header(opcode as u8, 0, namespace.id),
-            lba,
-            dword_12: (blocks as u32 - 1) | flags,
-        }
+    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, blocks: u64, flags: u32) -> Self {
+        let header = command::header(opcode, 0, namespace_id);
+        Self { header, lba, dword_12: (blocks as u32 - 1) | flags }
     }
 
-    pub fn is(&self, opcode: Opcode) -> bool {
-        self.header as u8 == opcode as u8
+    #[inline(always)]
+    pub fn transfer(direction: Direction, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
+        let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
+        Self::new(direction.opcode() as u8, namespace.id, lba, blocks, flags)
     }
 }
 
@@ -60,31 +61,43 @@ struct State {
     status: u16,
 }
 
-/// All that an ordinary command touches, in one cache line.
+/// All that a command on the fast path touches, in one cache line.
 #[repr(align(64))]
 pub struct Slot {
     state: State,
     pub next_free: usize,
     pub tag: u64,
+    /// Of a request on the fast path.
     pub buffer: Option<Buffer>,
-    pub order: Order,
-    /// Room for the command's PRP list or trim range.
+    pub command: IoCommand,
+    /// Room for the command's PRP list, SGL or trim range.
     pub list: Buffer,
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
 
-/// What only split, slow and failed commands need.
+/// What only the slow path needs.
 #[derive(Default)]
 pub struct SlotDetails {
     pub command: CommandDetails,
     pub request: RequestDetails,
+    /// Kept for this slot's next request too, because `poll` must not wait for the allocator.
+    pub bounce: Option<Buffer>,
+}
+
+/// A command's share of a request.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// The slot that holds the request.
+    pub owner: usize,
+    pub position: Position,
+    pub bytes: usize,
 }
 
 #[derive(Default)]
 pub struct CommandDetails {
-    /// If it is a part: the slot of its request, and its share of that one's buffer.
-    pub part_of: Option<(usize, std::ops::Range<usize>)>,
+    /// None for a command that came by the fast path.
+    pub part: Option<Part>,
     pub watched_since: Duration,
     pub retries: u8,
     pub timeouts: u8,
@@ -95,6 +108,9 @@ pub struct CommandDetails {
 #[derive(Default)]
 pub struct RequestDetails {
     pub split: Option<Split>,
+    pub payload: Payload,
+    /// Dwords 0 and 1 of its last completion.
+    pub value: u64,
     /// Of all its commands together.
     pub retries: u8,
     /// A controller that is out of control has one of its commands.
@@ -104,7 +120,7 @@ pub struct RequestDetails {
 impl Slot {
     pub fn new(queue_id: u16, index: usize, next_free: usize, list: Buffer) -> Self {
         let state = State { flags: IDLE, queue_id, id: index as u16, status: 0 };
-        Self { state, next_free, tag: 0, buffer: None, order: Order::default(), list }
+        Self { state, next_free, tag: 0, buffer: None, command: IoCommand::default(), list }
     }
 
     #[inline(always)]
@@ -114,24 +130,29 @@ impl Slot {
 
     /// Keeps what the completion will hand back.
     #[inline(always)]
-    pub fn hold(&mut self, buffer: Option<Buffer>, tag: u64) {
+    pub fn hold(&mut self, buffer: Buffer, tag: u64) {
         // A free slot has no buffer; forgetting it spares the fast path the code to drop one.
-        mem::forget(mem::replace(&mut self.buffer, buffer));
+        mem::forget(self.buffer.replace(buffer));
         self.tag = tag;
     }
 
-    /// Starts a command that is a whole request, and returns its dwords 0 and 1.
+    /// Starts a command that is a whole request, and returns its entry, less the data pointer.
     #[inline(always)]
-    pub fn begin(&mut self, order: Order) -> u64 {
-        (self.state.flags, self.order) = (0, order);
-        order.header | u64::from(self.state.id) << 16
+    pub fn begin(&mut self, command: IoCommand) -> SubmissionEntry {
+        (self.state.flags, self.command) = (0, command);
+        SubmissionEntry {
+            header: command.header | u64::from(self.state.id) << 16,
+            dwords_10_11: command.lba,
+            dwords_12_13: command.dword_12.into(),
+            ..SubmissionEntry::default()
+        }
     }
 
-    /// Starts a command whose completion needs a closer look.
-    pub fn begin_unusual(&mut self, order: Order) -> u64 {
-        let header = self.begin(order);
-        self.state.flags = UNUSUAL;
-        header
+    /// The same, for a command whose completion must take the slow path.
+    pub fn begin_slowly(&mut self, command: IoCommand) -> SubmissionEntry {
+        let entry = self.begin(command);
+        self.state.flags = SLOW_PATH;
+        entry
     }
 
     /// Whether `entry` reports the success of this slot's whole request. One comparison checks the

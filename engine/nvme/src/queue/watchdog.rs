@@ -4,15 +4,22 @@
 //! command whose mark has grown old is late. It is aborted and, if that does not end it, the
 //! controller is reset.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    mem,
+    time::{Duration, Instant},
+};
 
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{QueuePair, slot::Slot};
+use crate::controller::{Job, SessionGuard};
 
 /// Also how soon a controller that has failed or gone is noticed.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ABORT_TIME: Duration = Duration::from_secs(5);
+/// How soon a queue wants to be polled again while it waits for the controller.
+pub const RECOVERY_STEP: Duration = Duration::from_millis(1);
 const BATCHES_PER_CLOCK_READ: u8 = 64;
 
 /// The coarse clock is a read of shared memory on any machine, never a system call.
@@ -25,11 +32,18 @@ pub struct Watchdog {
     timeout: Duration,
     next_scan: Duration,
     batches_left: u8,
+    /// The last scan has started a job of aborts.
+    was_aborting: bool,
 }
 
 impl Watchdog {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, next_scan: Duration::ZERO, batches_left: BATCHES_PER_CLOCK_READ }
+        Self {
+            timeout,
+            next_scan: Duration::ZERO,
+            batches_left: BATCHES_PER_CLOCK_READ,
+            was_aborting: false,
+        }
     }
 
     /// A busy queue seldom looks at the clock, and an idle one always.
@@ -46,40 +60,99 @@ impl QueuePair {
         self.watchdog = Watchdog::new(timeout);
     }
 
+    /// When [`poll`](Self::poll) must be called at the latest, even if no completion has come by
+    /// then. None if nothing is under way. Ask after `poll` has returned none.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.time_to_deadline().map(|time| Instant::now() + time)
+    }
+
+    pub(super) fn time_to_deadline(&self) -> Option<Duration> {
+        if !self.finished.is_empty() || self.needs_ring && self.exists() {
+            return Some(Duration::ZERO);
+        } else if self.is_recovering() {
+            return Some(RECOVERY_STEP);
+        }
+        let resend_at = |&index: &usize| self.details[index].command.resend_at.unwrap_or_default();
+        let due = self.to_resend.iter().map(resend_at).fold(self.watchdog.next_scan, Duration::min);
+        (self.in_flight > 0).then(|| due.saturating_sub(coarse_now()).max(RECOVERY_STEP))
+    }
+
+    /// Whether it waits for an abort, a reset or its own creation.
+    pub(super) fn is_recovering(&self) -> bool {
+        self.needs_session || self.needs_rebuilding()
+    }
+
     #[inline(never)]
     pub(super) fn look_for_timeouts(&mut self) {
         self.watchdog.batches_left = BATCHES_PER_CLOCK_READ;
-        let now = coarse_now();
-        if now >= self.watchdog.next_scan {
-            self.scan(now);
+        if coarse_now() >= self.watchdog.next_scan {
+            self.watch();
         }
     }
 
+    /// Scans if the session can be had, and starts the job that this calls for.
     #[cold]
-    fn scan(&mut self, now: Duration) {
+    pub(super) fn watch(&mut self) {
+        let controller = self.controller.clone();
+        self.needs_session = match controller.session.try_lock() {
+            Some(mut session) if self.exists() => {
+                self.scan(&mut session).is_some_and(|job| session.start(job).is_none())
+            }
+            Some(_) => false,
+            None => true,
+        };
+        if self.needs_session {
+            self.leave_fast_path();
+        }
+    }
+
+    fn scan(&mut self, session: &mut SessionGuard) -> Option<Job> {
+        let (now, timeout) = (coarse_now(), self.watchdog.timeout);
+        self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
+        let (is_any_slow, late) = self.find_late_commands(now);
+
+        let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
+        if is_any_slow && self.controller.hardware.check().is_err() || late.iter().any(is_ignored) {
+            return Some(Job::Reset { epoch: self.epoch });
+        } else if late.is_empty() {
+            return session.admin.has_event().then_some(Job::CollectEvents);
+        }
+        for index in late.iter().map(|&id| Slot::index_of(id)) {
+            self.slots[index].mark_aborted();
+            self.details[index].command.timeouts += 1;
+        }
+        self.watchdog.was_aborting = true;
+        Some(Job::Abort {
+            epoch: self.epoch,
+            queue_id: self.resources.id,
+            command_ids: late,
+            timeout: timeout.min(MAX_ABORT_TIME),
+        })
+    }
+
+    /// Also returns whether any command was already there at the last scan.
+    fn find_late_commands(&mut self, now: Duration) -> (bool, Vec<u16>) {
         // This thread may have been stopped for long, just before it read the clock.
         self.rings.completions.let_device_run();
-        let timeout = self.watchdog.timeout;
-        let abort_time = timeout.min(MAX_ABORT_TIME);
-        self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
-
-        self.controller.try_collect_events();
-
-        let (mut is_any_slow, mut late) = (false, Vec::new());
+        let (timeout, was_aborting) =
+            (self.watchdog.timeout, mem::take(&mut self.watchdog.was_aborting));
         let unrung = self.rings.submissions.unannounced_ids();
         let mut is_unrung = vec![false; if unrung.is_empty() { 0 } else { self.slots.len() }];
         unrung.into_iter().for_each(|id| is_unrung[Slot::index_of(id)] = true);
 
+        let (mut is_any_slow, mut late) = (false, Vec::new());
         for (index, (slot, details)) in self.slots.iter_mut().zip(&mut self.details).enumerate() {
             let is_rung = is_unrung.get(index) != Some(&true);
             let Some(id) = slot.command_id().filter(|_| is_rung) else { continue };
             let since = &mut details.command.watched_since;
-            if slot.mark_watched() {
+            // An aborted command's time starts anew once the drive has answered the Abort.
+            if slot.mark_watched() || was_aborting && slot.is_aborted() {
                 *since = now;
                 continue;
             }
             is_any_slow = true;
-            if now.saturating_sub(*since) > if slot.is_aborted() { abort_time } else { timeout } {
+            let limit = if slot.is_aborted() { timeout.min(MAX_ABORT_TIME) } else { timeout };
+            if now.saturating_sub(*since) > limit {
                 late.push(id);
             }
         }
@@ -87,22 +160,6 @@ impl QueuePair {
             let completed: HashSet<_> = self.rings.completions.waiting_ids().collect();
             late.retain(|id| !completed.contains(id));
         }
-
-        let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
-        if is_any_slow && self.controller.hardware.check().is_err() || late.iter().any(is_ignored) {
-            // How that went, `poll` finds out as it does on every other thread.
-            let _ = self.controller.reset(self.epoch);
-            return;
-        }
-        for id in late {
-            let index = Slot::index_of(id);
-            self.slots[index].mark_aborted();
-            // Those that there is no time to abort are left to the reset.
-            if coarse_now() - now <= abort_time {
-                self.controller.abort(self.epoch, self.id, id, abort_time);
-            }
-            let command = &mut self.details[index].command;
-            (command.watched_since, command.timeouts) = (coarse_now(), command.timeouts + 1);
-        }
+        (is_any_slow, late)
     }
 }

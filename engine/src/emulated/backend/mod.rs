@@ -37,6 +37,25 @@ fn for_emulator(access: Access) -> emulator::Access {
 }
 
 impl EmulatedBackend {
+    fn map_in_segments(&self, memory: Mapping, page_size: PageSize) -> dma::Result<Mapped> {
+        let (bytes, segment) = (memory.bytes(), page_size.bytes().max(backend::MIN_SEGMENT_BYTES));
+        let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
+        for offset in (0..bytes).step_by(segment) {
+            let length = segment.min(bytes - offset);
+            // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
+            // keeps a buffer from its owner for as long as the device may use it.
+            let address =
+                unsafe { self.0.map(mapped.memory.start().add(offset), length, page_size.bytes()) };
+            let Some(address) = address else {
+                // SAFETY: we have just mapped these, and told nobody.
+                unsafe { Backend::unmap(self, &mapped) }?;
+                return Err(bus_is_full());
+            };
+            mapped.segments.push(address);
+        }
+        Ok(mapped)
+    }
+
     fn table_iommu(&self) -> &TableIommu {
         let Some(Iommu::Table(iommu)) = self.0.iommu() else {
             unreachable!("`mapper` has checked")
@@ -53,23 +72,11 @@ impl EmulatedBackend {
 // SAFETY: each segment is mapped on the bus at the address that is returned for it.
 unsafe impl Backend for EmulatedBackend {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> dma::Result<Mapped> {
-        let segment = page_size.bytes().max(backend::MIN_SEGMENT_BYTES);
-        let memory = self.obtain(bytes, page_size, node)?;
-        let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
-        for offset in (0..bytes).step_by(segment) {
-            let length = segment.min(bytes - offset);
-            // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
-            // keeps a buffer from its owner for as long as the device may use it.
-            let address =
-                unsafe { self.0.map(mapped.memory.start().add(offset), length, page_size.bytes()) };
-            let Some(address) = address else {
-                // SAFETY: we have just mapped these, and told nobody.
-                unsafe { Backend::unmap(self, &mapped) }?;
-                return Err(bus_is_full());
-            };
-            mapped.segments.push(address);
-        }
-        Ok(mapped)
+        self.map_in_segments(self.obtain(bytes, page_size, node)?, page_size)
+    }
+
+    fn map_existing(&self, memory: Mapping) -> dma::Result<Mapped> {
+        self.map_in_segments(memory, PageSize::Size4K)
     }
 
     unsafe fn unmap(&self, mapped: &Mapped) -> dma::Result<()> {

@@ -10,6 +10,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io,
+    os::fd::BorrowedFd,
     path::{Path, PathBuf},
     process,
     sync::Mutex,
@@ -19,7 +20,7 @@ use std::{
 
 use self::frames::Pin;
 use super::{
-    Backend, Device, HostBackend, Mapped, Node, checks, held_elsewhere, memory, open_node,
+    Backend, Bar, Device, HostBackend, Mapped, Node, checks, held_elsewhere, memory, open_node,
     write_pci_command,
 };
 use crate::{
@@ -198,12 +199,9 @@ impl UioDevice {
         let uio = open_node(host, &uio.context("find the device's UIO node")?)?;
         let config = open_node(host, &function.path("config"))?;
         write_pci_command(&config, 0, false)?;
-        let mapping = (bar.metadata())
-            .and_then(|metadata| Mapping::of_file(&bar, 0, metadata.len() as usize))
-            .context("map the device's registers")?;
         Ok(Self {
             function: function.clone(),
-            registers: Registers::mapped(mapping),
+            registers: map_resource(&bar)?,
             config,
             stale_files: memory_files(host, function.address()),
             _uio: uio,
@@ -212,9 +210,35 @@ impl UioDevice {
     }
 }
 
+fn map_resource(bar: &File) -> Result<Registers> {
+    let mapping = bar.metadata().and_then(|file| Mapping::of_file(bar, 0, file.len() as usize));
+    mapping.map(Registers::mapped).context("map the device's registers")
+}
+
+fn no_interrupts() -> Error {
+    Error::not_ready(
+        "the phys backend has no interrupts: uio_pci_generic passes on only the legacy line, and not MSI-X",
+        "poll for completions, or use vfio or iommufd",
+    )
+}
+
 impl Device for UioDevice {
     fn registers(&self) -> &Registers {
         &self.registers
+    }
+
+    fn map_bar(&self, index: u32) -> Result<Bar> {
+        let (function, bus_address) = (&self.function, super::bar_address(&self.function, index)?);
+        let file = open_node(function.host(), &function.path(&format!("resource{index}")))?;
+        Ok(Bar { memory: map_resource(&file)?, bus_address })
+    }
+
+    fn enable_msix(&self, _wanted: usize) -> Result<usize> {
+        Err(no_interrupts())
+    }
+
+    fn connect_vector(&self, _vector: usize, _event: Option<BorrowedFd>) -> Result<()> {
+        Err(no_interrupts())
     }
 
     fn reset(&self) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::{
         Controller,
         identify::{MAX_HOST_MEMORY_PIECES, POWER_STATES, WARNING_KELVIN},
     },
-    prp,
+    data,
 };
 
 const ARBITRATION: u8 = 0x01;
@@ -102,7 +102,7 @@ impl Controller {
             HOST_MEMORY => return self.accept_host_memory(dma, command),
             HOST_BEHAVIOR => {
                 let mut behavior = [0; 512];
-                prp::from_host(dma, command, &mut behavior)?;
+                data::from_host(dma, command, &mut behavior)?;
                 self.delays_retries.store(behavior[0] == 1, Ordering::Relaxed);
                 features.has_extended_formats = behavior[2] == 1;
                 return Ok(0);

@@ -13,8 +13,8 @@ use crate::{
     bus::{Dma, DmaFault},
     command::{Command, Failure, Outcome, PAGE, require, status::*},
     controller::{Controller, lane::Lane},
+    data,
     fault::Faults,
-    prp,
 };
 
 pub(crate) struct AdminState {
@@ -90,6 +90,7 @@ impl Controller {
             0x0a => self.get_feature(&state.features, command),
             0x0c => return state.events.request(command.id()).map(|()| None),
             0x14 if has_optional => self.start_self_test(&mut state.maintenance, command),
+            0x7c if self.config.shadow_doorbells => self.set_shadow_doorbells(dma, command),
             0x80 if has_optional => {
                 let due = self.format(&mut state.maintenance, command)?;
                 state.deferred.push_back((due, command.id()));
@@ -114,7 +115,7 @@ impl Controller {
         {
             *data.get_mut(usize::from(patch.offset)).unwrap_or(&mut 0) = patch.value;
         }
-        prp::to_host(dma, command, &data).map(|()| 0)
+        data::to_host(dma, command, &data).map(|()| 0)
     }
 
     fn abort(&self, command: &Command) -> Outcome {

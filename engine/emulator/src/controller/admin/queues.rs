@@ -36,7 +36,8 @@ impl Controller {
         require(command.dword(11) & 1 == 1, INVALID_FIELD, "the ring is not contiguous")?;
         require(command.prp1().is_multiple_of(PAGE), PRP_OFFSET_INVALID, "the ring has an offset")?;
         let bytes = u64::from(entries) * entry as u64;
-        for offset in (0..bytes).step_by(PAGE as usize) {
+        let is_in_cmb = entry == 64 && self.cmb.ring_at(command.prp1(), bytes).is_some();
+        for offset in (0..bytes).step_by(PAGE as usize).filter(|_| !is_in_cmb) {
             dma.check(command.prp1() + offset, (bytes - offset).min(PAGE) as usize, Access::Read)?;
         }
         Ok(Ring::new(command.prp1(), entries))
@@ -59,7 +60,14 @@ impl Controller {
         require(phases_are_clear, INVALID_FIELD, "the ring holds old phase tags")?;
         let mut lane = self.lane_named_by(state, command)?;
         require(!lane.has_completion_queue(), INVALID_QUEUE_ID, "the queue exists")?;
+        let vector = (command.dword(11) & 0b10 != 0).then_some((command.dword(11) >> 16) as u16);
+        require(
+            vector.is_none_or(|it| self.interrupts.is_enabled(it)),
+            INVALID_VECTOR,
+            "that vector is not enabled",
+        )?;
         lane.create_completion_queue(ring);
+        lane.vector = vector;
         Ok(0)
     }
 
@@ -82,6 +90,7 @@ impl Controller {
             return Err(Failure::Status(INTERNAL_ERROR));
         }
         lane.create_submission_queue(ring);
+        lane.cmb_ring = self.cmb.ring_at(ring.base, 64 * u64::from(ring.entries));
         Ok(0)
     }
 

@@ -1,14 +1,13 @@
 //! Follows a command's physical region pages, as strictly as the specification allows.
 
 use crate::{
-    Access,
     bus::Dma,
     command::{Command, Failure, PAGE, require, status::PRP_OFFSET_INVALID},
 };
 
 /// Calls `visit` with the address and length of each piece of a transfer of `bytes`.
 #[inline]
-fn walk(
+pub fn walk(
     dma: &Dma,
     command: &Command,
     bytes: usize,
@@ -49,26 +48,4 @@ fn walk(
         }
     }
     Ok(())
-}
-
-/// Makes the accesses of a transfer, without moving data.
-pub(crate) fn check(
-    dma: &Dma,
-    command: &Command,
-    bytes: usize,
-    access: Access,
-) -> Result<(), Failure> {
-    walk(dma, command, bytes, |address, length| Ok(dma.check(address, length, access)?))
-}
-
-pub(crate) fn to_host(dma: &Dma, command: &Command, mut data: &[u8]) -> Result<(), Failure> {
-    walk(dma, command, data.len(), |address, length| {
-        Ok(dma.write(address, data.split_off(..length).unwrap())?)
-    })
-}
-
-pub(crate) fn from_host(dma: &Dma, command: &Command, mut data: &mut [u8]) -> Result<(), Failure> {
-    walk(dma, command, data.len(), |address, length| {
-        Ok(dma.read(address, data.split_off_mut(..length).unwrap())?)
-    })
 }

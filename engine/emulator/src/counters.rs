@@ -1,0 +1,41 @@
+/// What the host has asked of the I/O queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Read commands.
+    pub reads: u64,
+    /// Their bytes.
+    pub read_bytes: u64,
+    /// Write commands.
+    pub writes: u64,
+    /// Their bytes.
+    pub written_bytes: u64,
+    /// Flush commands.
+    pub flushes: u64,
+    /// Writes to submission and completion doorbells.
+    pub doorbell_writes: u64,
+    /// Commands with an SGL.
+    pub sgl_commands: u64,
+    /// Commands that were fetched from the controller memory buffer.
+    pub cmb_commands: u64,
+    /// Commands with the FUA bit.
+    pub fua_commands: u64,
+    /// Interrupts that were not masked.
+    pub interrupts: u64,
+}
+
+impl Counters {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            reads: self.reads + other.reads,
+            read_bytes: self.read_bytes + other.read_bytes,
+            writes: self.writes + other.writes,
+            written_bytes: self.written_bytes + other.written_bytes,
+            flushes: self.flushes + other.flushes,
+            doorbell_writes: self.doorbell_writes + other.doorbell_writes,
+            sgl_commands: self.sgl_commands + other.sgl_commands,
+            cmb_commands: self.cmb_commands + other.cmb_commands,
+            fua_commands: self.fua_commands + other.fua_commands,
+            interrupts: self.interrupts + other.interrupts,
+        }
+    }
+}

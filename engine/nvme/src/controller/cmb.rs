@@ -1,0 +1,143 @@
+//! The controller memory buffer, as a place for submission queues.
+//!
+//! Commands are put together in a ring in host memory as ever, and copied when the doorbell rings.
+//! So the device's memory only ever sees whole, aligned writes, and is never read.
+
+use std::{
+    ops::Range,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use vroom_dma::{
+    FreeRanges, Iova,
+    backend::Bar,
+    mmio::{Register, SoftwareRegister},
+};
+use vroom_error::{Error, Result};
+use vroom_spec::{PAGE_BYTES, command::SubmissionEntry, registers::*};
+
+use super::hardware::Hardware;
+use crate::ring::SubmissionView;
+
+const ENTRY_BYTES: usize = size_of::<SubmissionEntry>();
+
+pub struct Cmb {
+    bar: Bar,
+    /// Where in the BAR it starts.
+    offset: u64,
+    /// Offsets in the BAR.
+    free: Mutex<FreeRanges>,
+}
+
+impl Cmb {
+    /// Finds the buffer, and enables it.
+    pub fn open(hardware: &Hardware) -> Result<Arc<Self>> {
+        if hardware.capabilities.has_cmb_control() {
+            hardware.write(CMBMSC, cmbmsc::REGISTERS_ENABLED as u32);
+        }
+        let layout = CmbLayout { location: hardware.read(CMBLOC), size: hardware.read(CMBSZ) };
+        if layout.bytes() == 0 || !layout.takes_submission_queues() {
+            return Err(Error::not_ready(
+                "the drive has no controller memory buffer for submission queues",
+                "keep them in host memory",
+            ));
+        }
+        let (bar, offset) = (hardware.device.map_bar(layout.bar())?, layout.offset());
+        // As in Linux, a buffer that claims to be larger than its BAR is cut off.
+        let end = (offset + layout.bytes()).min(bar.memory.bytes() as u64);
+        let doorbells_end = DOORBELLS + hardware.doorbell_offsets(1)[1];
+        if offset >= end || layout.bar() == 0 && offset <= doorbells_end as u64 {
+            return Err(Error::Protocol("its controller memory buffer is misplaced".into()));
+        }
+        let cmb = Self { bar, offset, free: Mutex::new(FreeRanges::new(offset..end)) };
+        cmb.enable(hardware).map(|()| Arc::new(cmb))
+    }
+
+    /// Gives it its address. A function level reset undoes that.
+    pub fn enable(&self, hardware: &Hardware) -> Result<()> {
+        if !hardware.capabilities.has_cmb_control() {
+            return Ok(());
+        }
+        let value = (self.bar.bus_address + self.offset)
+            | cmbmsc::REGISTERS_ENABLED
+            | cmbmsc::MEMORY_ENABLED;
+        // The low half goes last, because it makes the address count.
+        hardware.write(CMBMSC + 4, (value >> 32) as u32);
+        hardware.write(CMBMSC, value as u32);
+        match hardware.read(CMBSTS) & 1 {
+            0 => Ok(()),
+            _ => Err(Error::Protocol("it refuses the address of its own memory buffer".into())),
+        }
+    }
+
+    /// Sets room for a ring aside.
+    pub fn reserve(self: &Arc<Self>, entries: usize) -> Result<CmbRing> {
+        let bytes = (entries * ENTRY_BYTES).next_multiple_of(PAGE_BYTES) as u64;
+        let start = self.free.lock().unwrap().take(bytes, PAGE_BYTES as u64).ok_or_else(|| {
+            Error::not_ready(
+                format!("the controller memory buffer has no room for another {entries} commands"),
+                "use fewer queues or less depth, or keep submission queues in host memory",
+            )
+        })?;
+        Ok(CmbRing { cmb: self.clone(), range: start..start + bytes })
+    }
+}
+
+/// The room of one submission ring.
+pub struct CmbRing {
+    cmb: Arc<Cmb>,
+    range: Range<u64>,
+}
+
+impl CmbRing {
+    /// The address by which the controller knows it.
+    pub fn address(&self) -> Iova {
+        self.cmb.bar.bus_address + self.range.start
+    }
+
+    /// A doorbell that first copies the new entries of `source`, a ring that starts anew.
+    pub fn in_front_of(&self, register: Register, source: SubmissionView) -> Register {
+        let (cmb, offset) = (self.cmb.clone(), self.range.start as usize);
+        Register::software(Doorbell { cmb, offset, source, tail: 0.into(), register })
+    }
+}
+
+impl Drop for CmbRing {
+    fn drop(&mut self) {
+        self.cmb.free.lock().unwrap().give_back(self.range.clone());
+    }
+}
+
+struct Doorbell {
+    cmb: Arc<Cmb>,
+    offset: usize,
+    source: SubmissionView,
+    tail: AtomicU32,
+    register: Register,
+}
+
+impl SoftwareRegister for Doorbell {
+    fn read(&self) -> u32 {
+        self.tail.load(Ordering::Relaxed)
+    }
+
+    fn write(&self, tail: u32) {
+        let mut index = self.read() as usize;
+        while index != tail as usize {
+            #[allow(unsafe_code)]
+            // SAFETY: only the ring's owner has this doorbell, and it is ringing.
+            let entry = unsafe { self.source.entry(index) };
+            self.cmb.bar.memory.write_qwords(self.offset + index * ENTRY_BYTES, entry);
+            index = (index + 1) % self.source.entries;
+        }
+        self.tail.store(tail, Ordering::Relaxed);
+        self.register.write(tail);
+    }
+
+    fn let_device_run(&self) {
+        self.register.let_device_run();
+    }
+}

@@ -1,0 +1,166 @@
+//! A queue pair for the few commands that are not bulk I/O. It copies their data, and awaits each.
+
+use std::{mem, time::Duration};
+
+use vroom_dma::{Buffer, Domain, Iova};
+use vroom_error::{Error, Result};
+use vroom_spec::{PAGE_BYTES, Status, command::Command};
+
+use super::{bounded::Bounded, hardware::Hardware};
+use crate::{
+    ring::Rings,
+    task::{SPIN_TIME, wait_for},
+    transport::Data,
+};
+
+pub struct CommandQueue {
+    pub rings: Rings,
+    domain: Domain,
+    last_id: u16,
+    /// The commands that were sent, and dword 0 or the status of those that have completed.
+    sent: Vec<(u16, Option<Result<u32, Status>>)>,
+    /// Serves all commands of recovery, which must not wait for the domain's allocator.
+    page: Buffer,
+    /// A command that never completed may still use the page.
+    is_page_busy: bool,
+    /// The memory of other such commands. It is the drive's until the next reset.
+    stranded: Vec<Buffer>,
+}
+
+impl CommandQueue {
+    pub fn new(rings: Rings, domain: &Domain) -> Result<Self> {
+        Ok(Self {
+            rings,
+            domain: domain.clone(),
+            last_id: 0,
+            sent: Vec::new(),
+            page: domain.allocate(PAGE_BYTES)?,
+            is_page_busy: false,
+            stranded: Vec::new(),
+        })
+    }
+
+    /// Call this once the controller has been reset.
+    pub fn restart(&mut self) {
+        self.rings.restart();
+        self.sent.clear();
+        self.is_page_busy = false;
+        self.stranded.clear();
+    }
+
+    /// Keeps all that the controller may still use from ever being reused.
+    pub fn leak(&mut self) {
+        self.rings.leak();
+        mem::forget((self.page.hold_memory(), mem::take(&mut self.stranded)));
+    }
+
+    pub fn send(&mut self, command: &Command, prp: [Iova; 2]) -> u16 {
+        loop {
+            // 0xffff means "no command" in the error log.
+            self.last_id = (self.last_id + 1) % 0xffff;
+            if self.sent.iter().all(|(id, _)| *id != self.last_id) {
+                break;
+            }
+        }
+        self.sent.push((self.last_id, None));
+        self.rings.submissions.push(command.encode(self.last_id, prp));
+        self.rings.submissions.ring();
+        self.last_id
+    }
+
+    /// Whether a command has completed. Completions of no command of ours are dropped.
+    pub fn has_completed(&mut self, wanted: u16) -> bool {
+        let completions = &mut self.rings.completions;
+        completions.let_device_run();
+        while let Some(entry) = completions.pop() {
+            if let Some((_, outcome @ None)) =
+                self.sent.iter_mut().find(|(id, _)| *id == entry.id())
+            {
+                *outcome = Some(entry.result().map(|()| completions.last_value() as u32));
+            }
+        }
+        completions.acknowledge();
+        self.sent.iter().any(|(id, outcome)| *id == wanted && outcome.is_some())
+    }
+
+    /// The outcome of a command, if it has come.
+    pub fn take(&mut self, wanted: u16) -> Option<Result<u32, Status>> {
+        let index = self.sent.iter().position(|(id, _)| *id == wanted)?;
+        self.has_completed(wanted).then(|| self.sent.swap_remove(index).1)?
+    }
+
+    /// Waits for a command. If that times out, or the controller fails, it must be reset.
+    pub async fn wait(
+        &mut self,
+        hardware: &Hardware,
+        command: &Command,
+        id: u16,
+        timeout: Duration,
+    ) -> Result<u32> {
+        let outcome = wait_for(timeout, |waited| match self.take(id) {
+            None if waited > SPIN_TIME => hardware.check().map(|()| None),
+            outcome => Ok(outcome),
+        });
+        let what = || command.name.into();
+        let outcome =
+            outcome.await?.ok_or_else(|| Error::Timeout { what: what(), after: timeout })?;
+        outcome.map_err(|status| Error::Command { what: what(), status })
+    }
+
+    pub async fn execute(
+        &mut self,
+        hardware: &Hardware,
+        command: &Command,
+        data: Data<'_>,
+        timeout: Duration,
+    ) -> Result<u32> {
+        hardware.check()?;
+        let bytes = data.bytes().len();
+        if bytes == 0 && !command.has_unknown_length {
+            let id = self.send(command, command.kept_memory);
+            return self.wait(hardware, command, id, timeout).await;
+        } else if bytes > PAGE_BYTES || command.has_unknown_length || self.is_page_busy {
+            return self.execute_bounded(hardware, command, data, timeout).await;
+        }
+        self.page.fill(0);
+        self.page[..bytes].copy_from_slice(data.bytes());
+        let id = self.send(command, [self.page.iova(), 0]);
+        let outcome = self.wait(hardware, command, id, timeout).await;
+        self.is_page_busy = !has_ended(&outcome);
+        if let (Ok(_), Data::FromDrive(into)) = (&outcome, data) {
+            into.copy_from_slice(&self.page[..bytes]);
+        }
+        outcome
+    }
+
+    async fn execute_bounded(
+        &mut self,
+        hardware: &Hardware,
+        command: &Command,
+        data: Data<'_>,
+        timeout: Duration,
+    ) -> Result<u32> {
+        let mut memory =
+            Bounded::new(&self.domain, data.bytes().len(), !command.has_unknown_length)?;
+        memory.data().copy_from_slice(data.bytes());
+        let id = self.send(command, memory.prp());
+        let outcome = self.wait(hardware, command, id, timeout).await;
+        match (&outcome, data) {
+            (Ok(_), _) if memory.is_spoilt() => {
+                return Err(Error::invalid(
+                    "the drive moved another length than that of the data",
+                    "give the command's true length",
+                ));
+            }
+            (Ok(_), Data::FromDrive(into)) => into.copy_from_slice(memory.data()),
+            _ if has_ended(&outcome) => {}
+            _ => self.stranded.push(memory.into_memory()),
+        }
+        outcome
+    }
+}
+
+/// Whether the drive is done with the command's memory.
+fn has_ended(outcome: &Result<u32>) -> bool {
+    matches!(outcome, Ok(_) | Err(Error::Command { .. }))
+}

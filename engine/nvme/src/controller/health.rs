@@ -1,0 +1,21 @@
+use vroom_spec::AsyncEvent;
+
+/// What has happened to a controller since it was opened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// How often it was reset.
+    pub resets: u64,
+    /// How many commands timed out, and were aborted.
+    pub timeouts: u64,
+    /// How many completions named no command in flight.
+    pub stray_completions: u64,
+    /// How many asynchronous events it has reported.
+    pub event_count: u64,
+    /// The latest 32 of those, oldest first.
+    pub events: Vec<AsyncEvent>,
+    /// The size of its host memory buffer. It gets one along with its first queue.
+    pub host_memory_bytes: u64,
+    /// Why it was given up, if it was.
+    pub failure: Option<String>,
+}

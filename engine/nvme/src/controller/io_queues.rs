@@ -1,0 +1,167 @@
+//! What an I/O queue pair needs of its controller: an ID, doorbells, room and an interrupt vector.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use vroom_dma::interrupt::{Listener, Msix};
+use vroom_error::{Error, Result};
+
+use super::{Controller, cmb::CmbRing, session::QueueSpec, shadow_doorbells::ShadowPages};
+use crate::{
+    options::ShadowDoorbells,
+    ring::{Doorbells, Rings},
+    task::block_on,
+};
+
+/// Linux gives a drive one for each CPU. Further queues share them.
+const MAX_VECTORS: usize = 129;
+
+/// What is set up for the first I/O queue that needs it. Admin commands need none of it.
+#[derive(Default)]
+pub struct IoSetup {
+    has_offered_memory: bool,
+    /// The inner none means that the controller does without.
+    shadow_pages: Option<Option<Arc<ShadowPages>>>,
+    msix: Option<Arc<Msix>>,
+}
+
+/// One queue pair's share of a controller. Drop it only once the controller has forgotten the pair.
+pub struct QueueResources {
+    pub id: u16,
+    vector: Option<u16>,
+    shadow_pages: Option<Arc<ShadowPages>>,
+    cmb_ring: Option<CmbRing>,
+    free_ids: Arc<Mutex<Vec<u16>>>,
+}
+
+impl Drop for QueueResources {
+    fn drop(&mut self) {
+        self.free_ids.lock().unwrap_or_else(PoisonError::into_inner).push(self.id);
+    }
+}
+
+impl QueueResources {
+    /// Makes `rings` ready for a new queue, and returns what the controller must be told of them.
+    /// It must have forgotten them.
+    pub fn restart(&self, controller: &Controller, rings: &mut Rings) -> QueueSpec {
+        let hardware = &controller.hardware;
+        let Doorbells { mut submission_tail, mut completion_head } =
+            hardware.doorbells(self.id).expect("the rings were made with them");
+        if let Some(pages) = &self.shadow_pages {
+            let [tail_offset, head_offset] = hardware.doorbell_offsets(self.id);
+            submission_tail = pages.in_front_of(submission_tail, tail_offset);
+            completion_head = pages.in_front_of(completion_head, head_offset);
+        }
+        if let Some(ring) = &self.cmb_ring {
+            submission_tail = ring.in_front_of(submission_tail, rings.submissions.view());
+        }
+        rings.restart();
+        rings.set_doorbells(Doorbells { submission_tail, completion_head });
+        QueueSpec {
+            id: self.id,
+            entries: rings.entries(),
+            submissions: self.cmb_ring.as_ref().map_or(rings.submissions.iova(), CmbRing::address),
+            completions: rings.completions.iova(),
+            vector: self.vector,
+        }
+    }
+}
+
+impl Controller {
+    /// Sets aside all that a queue pair with rings of this size needs, other than an interrupt.
+    pub(crate) fn reserve_queues(&self, entries: usize) -> Result<(QueueResources, Rings)> {
+        let id =
+            self.free_queue_ids.lock().unwrap().pop().ok_or_else(|| match self.queue_pairs {
+                0 => Error::Unsupported("the controller grants no I/O queues".into()),
+                limit => Error::invalid(
+                    format!("all {limit} of the controller's I/O queue pairs are in use"),
+                    "use fewer jobs or threads",
+                ),
+            })?;
+        let free_ids = self.free_queue_ids.clone();
+        let mut resources =
+            QueueResources { id, vector: None, shadow_pages: None, cmb_ring: None, free_ids };
+        resources.shadow_pages = self.shadow_pages()?;
+        resources.cmb_ring = self.cmb.as_ref().map(|cmb| cmb.reserve(entries)).transpose()?;
+        Ok((resources, Rings::new(&self.ring_domain, entries, self.hardware.doorbells(id)?)?))
+    }
+
+    fn shadow_pages(&self) -> Result<Option<Arc<ShadowPages>>> {
+        let mut setup = self.io_setup.lock().unwrap();
+        if setup.shadow_pages.is_none() {
+            setup.shadow_pages = Some(match self.wants_shadow_doorbells {
+                true => {
+                    self.in_session(|it| block_on(it.offer_shadow_doorbells(&self.ring_domain)))?
+                }
+                false => None,
+            });
+        }
+        let pages = setup.shadow_pages.clone().flatten();
+        if pages.is_none() && self.options.shadow_doorbells == Some(ShadowDoorbells::On) {
+            let cause = "the controller lists shadow doorbells, and refuses them";
+            return Err(Error::not_ready(cause, "leave them on auto"));
+        }
+        Ok(pages)
+    }
+
+    /// Whether its I/O queues use shadow doorbells.
+    pub fn shadow_doorbells(&self) -> ShadowDoorbells {
+        let was_refused = matches!(self.io_setup.lock().unwrap().shadow_pages, Some(None));
+        if self.wants_shadow_doorbells && !was_refused {
+            ShadowDoorbells::On
+        } else {
+            ShadowDoorbells::Off
+        }
+    }
+
+    /// Turns MSI-X on, or says why this controller can have no interrupts.
+    pub fn enable_interrupts(&self) -> Result<Arc<Msix>> {
+        let mut setup = self.io_setup.lock().unwrap();
+        if let Some(msix) = &setup.msix {
+            return Ok(msix.clone());
+        }
+        let vectors = MAX_VECTORS.min(self.queue_pairs + 1);
+        Ok(setup.msix.insert(Msix::enable(self.hardware.device.clone(), vectors)?).clone())
+    }
+
+    /// How many interrupts its queues have had.
+    pub fn interrupts(&self) -> u64 {
+        self.io_setup.lock().unwrap().msix.as_ref().map_or(0, |msix| msix.count())
+    }
+
+    /// Gives a queue pair that has not been created yet an interrupt vector.
+    pub(crate) fn listen(&self, resources: &mut QueueResources) -> Result<Listener> {
+        let msix = self.enable_interrupts()?;
+        // The first is the admin queue's, and is shared only if there is no other.
+        let vector =
+            (usize::from(resources.id) - 1).checked_rem(msix.vectors() - 1).map_or(0, |it| it + 1);
+        resources.vector = Some(vector as u16);
+        Ok(msix.listen(vector)?)
+    }
+
+    /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
+    /// the rings, or is out of control.
+    pub(crate) fn create_queues(
+        &self,
+        resources: &QueueResources,
+        rings: &mut Rings,
+    ) -> Result<u64> {
+        let mut setup = self.io_setup.lock().unwrap();
+        if !std::mem::replace(&mut setup.has_offered_memory, true) {
+            self.in_session(|session| block_on(session.offer_host_memory(&self.ring_domain)))?;
+        }
+        block_on(self.session.lock().create_queues(resources.restart(self, rings)))
+    }
+
+    /// Afterwards, the controller has forgotten the queues of `epoch`, or is out of control.
+    pub(crate) fn delete_queues(&self, epoch: u64, id: u16, rings: &mut Rings) {
+        // Any failure has led to a reset.
+        let _ = self.in_session(|session| {
+            if session.epoch() != epoch {
+                return Ok(());
+            }
+            self.hardware.check()?;
+            rings.completions.acknowledge();
+            block_on(session.delete_queues(id))
+        });
+    }
+}

@@ -1,0 +1,162 @@
+//! The lock on a controller's session, and the jobs that queues leave running under it.
+//!
+//! A queue's `poll` must not wait. So it starts a job, which takes the session with it, and returns.
+//! Whoever comes for the session next advances that job: a `poll` by one step, and any other
+//! caller to its end.
+
+use std::{
+    collections::HashMap,
+    ops::{Deref, DerefMut},
+    pin::Pin,
+    sync::{Mutex, MutexGuard, PoisonError, TryLockError},
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use vroom_spec::{Status, command::Command};
+
+use super::session::{QueueSpec, Session, status_for};
+use crate::{
+    task::{block_on, step},
+    transport::Data,
+};
+
+/// Admin work that a queue needs. A failure in it leads to a reset, which every queue notices.
+pub enum Job {
+    /// Reads the asynchronous events. One may say that a namespace has changed, and I/O must stop.
+    CollectEvents,
+    /// Asks the controller to give commands up. Only their completions say that it has.
+    Abort { epoch: u64, queue_id: u16, command_ids: Vec<u16>, timeout: Duration },
+    /// Resets the controller, unless that has happened since this epoch.
+    Reset { epoch: u64 },
+    /// Its outcome is left for [`SessionGuard::take_created`].
+    CreateQueues(QueueSpec),
+}
+
+/// What a job works on.
+struct Work {
+    session: Session,
+    /// By queue ID: the epoch in which it was created again, or why it could not be.
+    created: HashMap<u16, Result<u64, Status>>,
+}
+
+impl Work {
+    async fn run(mut self: Box<Self>, job: Job) -> Box<Self> {
+        let session = &mut self.session;
+        match job {
+            Job::CollectEvents => drop(session.begin().await),
+            Job::Abort { epoch, queue_id, command_ids, timeout } => {
+                session.health.timeouts += command_ids.len() as u64;
+                let started = Instant::now();
+                for id in command_ids {
+                    // Those that are refused, or that there is no time for, are left to the reset.
+                    if session.begin().await.is_err() || session.epoch() != epoch {
+                        break;
+                    }
+                    let abort = Command::abort(queue_id, id);
+                    let outcome = session.admin.submit(&abort, Data::None, Some(timeout)).await;
+                    let _ = session.end(outcome).await;
+                    if started.elapsed() > timeout {
+                        break;
+                    }
+                }
+            }
+            Job::Reset { epoch } => session.reset(epoch).await,
+            Job::CreateQueues(spec) => {
+                let outcome = session.create_queues(spec).await;
+                self.created.insert(spec.id, outcome.map_err(|error| status_for(&error)));
+            }
+        }
+        self
+    }
+}
+
+/// Exactly one of the two is there.
+struct State {
+    idle: Option<Box<Work>>,
+    running: Option<Pin<Box<dyn Future<Output = Box<Work>> + Send>>>,
+}
+
+impl State {
+    fn finish_job(&mut self) {
+        if let Some(job) = self.running.take() {
+            self.idle = Some(block_on(job));
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        // A controller that is left in the middle of a reset could not be shut down.
+        self.finish_job();
+    }
+}
+
+pub struct SessionLock(Mutex<State>);
+
+impl SessionLock {
+    pub fn new(session: Session) -> Self {
+        let work = Work { session, created: HashMap::new() };
+        Self(Mutex::new(State { idle: Some(work.into()), running: None }))
+    }
+
+    /// Waits for other threads, and for the job.
+    pub fn lock(&self) -> SessionGuard<'_> {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        state.finish_job();
+        SessionGuard(state)
+    }
+
+    /// Advances the job by a step, and returns the session if nobody has it then.
+    pub fn try_lock(&self) -> Option<SessionGuard<'_>> {
+        SessionGuard::after_a_step(match self.0.try_lock() {
+            Err(TryLockError::WouldBlock) => return None,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Ok(state) => state,
+        })
+    }
+}
+
+/// The session, while no job has it.
+pub struct SessionGuard<'a>(MutexGuard<'a, State>);
+
+impl<'a> SessionGuard<'a> {
+    fn after_a_step(mut state: MutexGuard<'a, State>) -> Option<Self> {
+        if let Some(job) = &mut state.running {
+            let Poll::Ready(work) = step(job.as_mut()) else { return None };
+            (state.idle, state.running) = (Some(work), None);
+        }
+        Some(Self(state))
+    }
+
+    fn work(&mut self) -> &mut Work {
+        self.0.idle.as_mut().expect("no job is running")
+    }
+
+    /// Starts a job. The session comes back only if that had nothing to wait for.
+    pub fn start(self, job: Job) -> Option<Self> {
+        let Self(mut state) = self;
+        let work = state.idle.take().expect("no job is running");
+        state.running = Some(Box::pin(work.run(job)));
+        Self::after_a_step(state)
+    }
+
+    /// The outcome of [`Job::CreateQueues`] for this queue, once.
+    pub fn take_created(&mut self, queue_id: u16) -> Option<Result<u64, Status>> {
+        self.work().created.remove(&queue_id)
+    }
+}
+
+impl Deref for SessionGuard<'_> {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.0.idle.as_ref().expect("no job is running").session
+    }
+}
+
+impl DerefMut for SessionGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Session {
+        &mut self.work().session
+    }
+}

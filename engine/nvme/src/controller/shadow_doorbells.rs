@@ -1,0 +1,103 @@
+//! Shadow doorbells: each value goes to memory, and to the register only if the controller asks.
+//!
+//! They are for emulated controllers, to which a register write costs an exit from the guest. As
+//! in Linux, the admin queue does without.
+#![allow(unsafe_code)]
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering, fence},
+};
+
+use vroom_dma::{
+    Buffer, Domain, MemoryHold,
+    mmio::{Register, SoftwareRegister},
+};
+use vroom_error::Result;
+use vroom_spec::{PAGE_BYTES, command::Command};
+
+/// A page of shadow doorbells and a page of event indices, both laid out as the registers are.
+pub struct ShadowPages(Buffer);
+
+impl ShadowPages {
+    pub fn new(domain: &Domain) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self(domain.allocate(2 * PAGE_BYTES)?)))
+    }
+
+    /// The command that hands them to the controller, until its next reset.
+    pub fn offer(&self) -> Command {
+        Command::set_shadow_doorbells(self.0.iova(), self.0.translate(PAGE_BYTES).0)
+    }
+
+    pub fn hold_memory(&self) -> MemoryHold {
+        self.0.hold_memory()
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4) && offset < self.0.len());
+        // SAFETY: the word is inside the buffer, which is only ever used through atomics.
+        unsafe { self.0.as_raw().add(offset).cast().as_ref() }
+    }
+
+    /// Zeroes the shadow and the event index at `offset`, for a queue that starts anew.
+    pub fn clear(&self, offset: usize) {
+        self.word(offset).store(0, Ordering::Relaxed);
+        self.word(PAGE_BYTES + offset).store(0, Ordering::Relaxed);
+    }
+
+    /// Puts the shadow at `offset` in front of `register`, for a queue that starts anew.
+    pub fn in_front_of(self: &Arc<Self>, register: Register, offset: usize) -> Register {
+        self.clear(offset);
+        Register::software(Doorbell { pages: self.clone(), offset, register })
+    }
+}
+
+struct Doorbell {
+    pages: Arc<ShadowPages>,
+    offset: usize,
+    register: Register,
+}
+
+impl SoftwareRegister for Doorbell {
+    fn read(&self) -> u32 {
+        self.pages.word(self.offset).load(Ordering::Relaxed)
+    }
+
+    fn write(&self, new: u32) {
+        let old = self.read();
+        self.pages.word(self.offset).store(new, Ordering::Relaxed);
+        // The controller stores its event index and then loads the shadow. Without a full barrier
+        // on each side, both could miss the other's store.
+        fence(Ordering::SeqCst);
+        let event = self.pages.word(PAGE_BYTES + self.offset).load(Ordering::Relaxed);
+        if passes(event as u16, old as u16, new as u16) {
+            self.register.write(new);
+        }
+    }
+
+    fn let_device_run(&self) {
+        self.register.let_device_run();
+    }
+}
+
+/// Whether a doorbell that moves from `old` to `new` leaves the event index behind.
+fn passes(event: u16, old: u16, new: u16) -> bool {
+    new.wrapping_sub(event).wrapping_sub(1) < new.wrapping_sub(old)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_register_is_written_exactly_when_the_event_index_is_passed() {
+        const ENTRIES: u16 = 7;
+        for (old, steps) in (0..ENTRIES).flat_map(|old| (1..ENTRIES).map(move |steps| (old, steps)))
+        {
+            for event in 0..ENTRIES {
+                let is_passed = (0..steps).any(|step| (old + step) % ENTRIES == event);
+                assert_eq!(passes(event, old, (old + steps) % ENTRIES), is_passed);
+            }
+        }
+    }
+}

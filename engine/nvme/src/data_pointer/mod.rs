@@ -1,0 +1,118 @@
+//! The data pointer of a command, and the choice between PRPs and an SGL for it.
+
+pub mod prp;
+mod segments;
+mod sgl;
+
+use std::slice;
+
+use vroom_dma::Buffer;
+use vroom_error::{Error, Result};
+use vroom_spec::{
+    PAGE_BYTES,
+    command::{SubmissionEntry, USES_SGL, sgl_data_block},
+};
+
+pub use self::segments::{Position, Segments};
+use crate::options::DataPointer;
+
+/// As in Linux: below this average size of a segment, PRPs are no more work for the drive.
+const SGL_THRESHOLD_BYTES: usize = 32 << 10;
+
+/// Which data pointers a controller's I/O commands use.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// A buffer with fewer bytes than this beyond its first page needs only PRP1: one, or zero if
+    /// PRPs are ruled out.
+    prp1_limit: usize,
+    /// Segments of at least this average size take an SGL.
+    sgl_from_bytes: usize,
+    /// What an SGL's addresses and lengths must be a multiple of, unless SGLs are ruled out.
+    sgl_alignment: Option<usize>,
+}
+
+impl Policy {
+    /// `sgl_alignment` is the drive's, if it takes SGLs.
+    pub fn new(wanted: Option<DataPointer>, sgl_alignment: Option<usize>) -> Result<Self> {
+        match (wanted, sgl_alignment) {
+            (Some(DataPointer::Sgl), None) => Err(Error::not_ready(
+                "the drive does not support SGLs, or is known to mishandle them",
+                "leave the data pointer on auto",
+            )),
+            (Some(DataPointer::Sgl), _) => {
+                Ok(Self { prp1_limit: 0, sgl_from_bytes: 0, sgl_alignment })
+            }
+            (None, Some(_)) => {
+                Ok(Self { prp1_limit: 1, sgl_from_bytes: SGL_THRESHOLD_BYTES, sgl_alignment })
+            }
+            _ => Ok(Self { prp1_limit: 1, sgl_from_bytes: usize::MAX, sgl_alignment: None }),
+        }
+    }
+
+    /// What a command with one contiguous buffer of this size takes.
+    pub fn for_bytes(&self, bytes: usize) -> DataPointer {
+        if bytes >= self.sgl_from_bytes { DataPointer::Sgl } else { DataPointer::Prp }
+    }
+
+    /// Completes `entry`, whose PRP1 is the address of `buffer` and whose PRP2 is zero. The buffer
+    /// starts on a dword, and one command can carry it.
+    #[inline(always)]
+    pub fn describe_buffer(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
+        if buffer.bytes_after_first_page() < self.prp1_limit {
+            return;
+        }
+        if buffer.len() >= self.sgl_from_bytes && buffer.is_contiguous() {
+            entry.header |= USES_SGL;
+            entry.data_pointer = sgl_data_block(buffer.iova(), buffer.len());
+        } else {
+            self.describe_pages(entry, buffer, list);
+        }
+    }
+
+    #[inline(never)]
+    fn describe_pages(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
+        let pages = buffer.bytes_after_first_page().div_ceil(PAGE_BYTES);
+        if buffer.is_contiguous() && pages <= prp::ENTRIES_PER_PAGE {
+            let second_page = (buffer.iova() | (PAGE_BYTES as u64 - 1)) + 1;
+            entry.data_pointer[1] = prp::name_consecutive(second_page, pages, list);
+        } else {
+            self.describe_scattered(entry, buffer, list);
+        }
+    }
+
+    #[cold]
+    fn describe_scattered(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
+        let whole = Segments::new(slice::from_ref(buffer), Position::default(), buffer.len());
+        self.describe(entry, whole, list);
+    }
+
+    /// How many of these bytes one command can name.
+    pub fn reach(&self, segments: Segments) -> usize {
+        match self.prp_reach(&segments) {
+            all if all == segments.bytes => all,
+            some => some.max(self.sgl_reach(&segments)),
+        }
+    }
+
+    fn prp_reach(&self, segments: &Segments) -> usize {
+        if self.prp1_limit == 0 { 0 } else { prp::reach(segments.clone()) }
+    }
+
+    fn sgl_reach(&self, segments: &Segments) -> usize {
+        self.sgl_alignment.map_or(0, |alignment| sgl::reach(segments.clone(), alignment))
+    }
+
+    /// Sets the data pointer of `entry` to segments that are all within [`reach`](Self::reach).
+    pub fn describe(&self, entry: &mut SubmissionEntry, segments: Segments, list: &mut Buffer) {
+        let bytes = segments.bytes;
+        let is_worth_it = || bytes / segments.clone().count() >= self.sgl_from_bytes;
+        if self.sgl_reach(&segments) == bytes
+            && (is_worth_it() || self.prp_reach(&segments) < bytes)
+        {
+            entry.header |= USES_SGL;
+            entry.data_pointer = sgl::describe(segments, list);
+        } else {
+            entry.data_pointer = prp::describe(segments, bytes, list);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Physical region pages: how a command names the memory of a transfer.
+//!
+//! The first entry may start anywhere in a page. If the transfer touches one more page, the second
+//! entry is that page; if it touches more, the second entry points to a list of them.
+
+use vroom_dma::{Buffer, Iova};
+use vroom_spec::PAGE_BYTES;
+
+use super::segments::Segment;
+
+const PAGE: u64 = PAGE_BYTES as u64;
+const ENTRY_BYTES: usize = size_of::<Iova>();
+pub const ENTRIES_PER_PAGE: usize = PAGE_BYTES / ENTRY_BYTES;
+
+/// The most that one command carries. Unaligned, it touches 1,024 pages, which is all that two
+/// chained list pages hold, and all that QEMU's controller accepts.
+pub const MAX_TRANSFER_BYTES: usize = 1023 * PAGE_BYTES;
+
+/// The room that the list of any transfer of up to `bytes` needs.
+pub fn list_bytes(bytes: usize) -> usize {
+    let entries = bytes.div_ceil(PAGE_BYTES);
+    // Every page but the last gives up an entry to the chain.
+    entries.saturating_sub(1).div_ceil(ENTRIES_PER_PAGE - 1).max(1) * PAGE_BYTES
+}
+
+/// How many of these bytes one command can name: up to the first gap that is inside a page.
+pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
+    let mut end = None;
+    let joins = |segment: &Segment| match end.replace(segment.end()) {
+        None => segment.address.is_multiple_of(4),
+        Some(end) => end == segment.address || (end | segment.address).is_multiple_of(PAGE),
+    };
+    segments.take_while(joins).map(|segment| segment.bytes).sum()
+}
+
+/// The second entry for `pages` consecutive pages from `start`, which one list page must hold.
+#[inline(always)]
+pub fn name_consecutive(start: Iova, pages: usize, list: &mut Buffer) -> Iova {
+    if pages == 1 {
+        return start;
+    }
+    fill(&mut list.as_chunks_mut().0[..pages], start);
+    list.iova()
+}
+
+/// Both entries for `bytes`, all within [`reach`]. Fills in `list` if need be.
+pub fn describe(
+    segments: impl Iterator<Item = Segment>,
+    bytes: usize,
+    list: &mut Buffer,
+) -> [Iova; 2] {
+    let mut segments = segments.peekable();
+    let first = segments.peek().map_or(0, |segment| segment.address);
+    let mut pages_left = (first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES).max(1) - 1;
+    // The pages that begin inside each segment, other than the very first.
+    let mut runs = segments.enumerate().map(|(index, segment)| {
+        let start = (segment.address + u64::from(index == 0)).next_multiple_of(PAGE);
+        (start, segment.end().saturating_sub(start).div_ceil(PAGE) as usize)
+    });
+    if pages_left <= 1 {
+        return [first, runs.find(|(_, pages)| *pages > 0).map_or(0, |(start, _)| start)];
+    }
+
+    let mut next = 0;
+    for (mut start, mut pages) in runs {
+        while pages > 0 {
+            let room = ENTRIES_PER_PAGE - next % ENTRIES_PER_PAGE;
+            // A page's last entry links to the next page, unless the transfer ends with it.
+            let count = pages.min(if pages_left <= room { room } else { room - 1 });
+            if count == 0 {
+                let link = list.translate((next + 1) * ENTRY_BYTES).0;
+                list.as_chunks_mut().0[next] = link.to_le_bytes();
+                next += 1;
+                continue;
+            }
+            fill(&mut list.as_chunks_mut().0[next..next + count], start);
+            start += count as u64 * PAGE;
+            (next, pages, pages_left) = (next + count, pages - count, pages_left - count);
+        }
+    }
+    [first, list.iova()]
+}
+
+/// Names consecutive pages.
+#[inline(always)]
+fn fill(entries: &mut [[u8; ENTRY_BYTES]], start: Iova) {
+    const GROUP: usize = 16;
+    let name = |entries: &mut [[u8; ENTRY_BYTES]], first: usize| {
+        for (page, entry) in (first..).zip(entries) {
+            *entry = (start + (page * PAGE_BYTES) as u64).to_le_bytes();
+        }
+    };
+    // Whole groups take a few vector stores each. The last one overlaps the one before it.
+    let Some(last) = entries.len().checked_sub(GROUP) else { return name(entries, 0) };
+    name(&mut entries[last..][..GROUP], last);
+    for first in (0..last).step_by(GROUP) {
+        name(&mut entries[first..][..GROUP], first);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use vroom_dma::Domain;
+
+    use super::*;
+
+    /// Checks a transfer in runs of `run_pages`, each followed by a gap as long as itself.
+    fn check(run_pages: usize, offset: usize, bytes: usize) {
+        let run = run_pages * PAGE_BYTES;
+        let address = |offset: usize| (2 * (offset / run + 1) * run + offset % run) as u64;
+        let starts =
+            [offset].into_iter().chain(((offset / run + 1) * run..offset + bytes).step_by(run));
+        let segments = starts.map(|start| Segment {
+            address: address(start),
+            bytes: (run - start % run).min(offset + bytes - start),
+        });
+        let mut list = Domain::without_devices().allocate(list_bytes(bytes)).unwrap();
+        assert_eq!(reach(segments.clone()), bytes);
+        let [first, second] = describe(segments, bytes, &mut list);
+
+        let later = (offset / PAGE_BYTES + 1) * PAGE_BYTES..offset + bytes;
+        let expected: Vec<_> = later.step_by(PAGE_BYTES).map(address).collect();
+        let mut found = Vec::new();
+        let mut cursor = second;
+        while expected.len() > 1 && found.len() < expected.len() {
+            let entry = u64::from_le_bytes(list.as_chunks().0[(cursor - list.iova()) as usize / 8]);
+            cursor += 8;
+            if cursor.is_multiple_of(4096) && expected.len() - found.len() > 1 {
+                cursor = entry;
+            } else {
+                found.push(entry);
+            }
+        }
+        if expected.len() == 1 {
+            found.push(second);
+        }
+        assert_eq!((first, found), (address(offset), expected));
+    }
+
+    #[test]
+    fn lists_chain_exactly_where_they_must() {
+        for pages in [1, 2, 3, 512, 513, 514, 1023, 1024, 1025, 1026] {
+            for offset in [0, 4, 4092] {
+                check(512, offset, pages * PAGE_BYTES);
+            }
+        }
+        assert_eq!(list_bytes(MAX_TRANSFER_BYTES), 2 * PAGE_BYTES);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_page_is_named_once_and_in_order(
+            run_pages in 1..700usize,
+            dwords in 0..1usize << 20,
+            blocks in 1..16_384usize,
+        ) {
+            check(run_pages, 4 * dwords, 512 * blocks);
+        }
+    }
+}

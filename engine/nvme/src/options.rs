@@ -1,0 +1,98 @@
+//! The choices in how to drive a controller.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use vroom_dma::protection::Protection;
+use vroom_error::{Error, Result};
+
+/// How to drive a controller. A choice that is made is honoured or refused.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// How long the drive can reach a buffer.
+    pub protection: Protection,
+    /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
+    pub timeout: Option<Duration>,
+    /// Unless given, an SGL where the drive takes one and it saves work, and otherwise PRPs.
+    pub data_pointer: Option<DataPointer>,
+    /// Where submission queues are.
+    pub sq_memory: SqMemory,
+    /// Unless given, on where the controller offers them.
+    pub shadow_doorbells: Option<ShadowDoorbells>,
+}
+
+/// Declares an enum that is written as one of a few words.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$each])* $variant,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)* })
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)*
+                    _ => {
+                        let words = [$($word),*].join(" or ");
+                        Err(Error::malformed(format!("{text:?} is not {}; use {words}", $what)))
+                    }
+                }
+            }
+        }
+    };
+}
+
+words! {
+    /// How a queue waits for completions.
+    #[derive(Default)]
+    CompletionMode, "a completion mode" {
+        /// It never sleeps.
+        #[default]
+        Poll = "poll",
+        /// It sleeps until the drive raises an interrupt.
+        Interrupt = "interrupt",
+        /// It polls while completions keep coming, and sleeps when they don't.
+        Hybrid = "hybrid",
+    }
+}
+
+words! {
+    /// How a command names its memory.
+    DataPointer, "a kind of data pointer" {
+        /// Physical region pages: one entry for each 4 KiB.
+        Prp = "prp",
+        /// A scatter gather list: one descriptor for each contiguous piece.
+        Sgl = "sgl",
+    }
+}
+
+words! {
+    /// Where a submission queue is.
+    #[derive(Default)]
+    SqMemory, "a place for submission queues" {
+        /// In the host's memory, from which the drive fetches each command.
+        #[default]
+        Host = "host",
+        /// In the controller memory buffer, to which the host writes each command.
+        Cmb = "cmb",
+    }
+}
+
+words! {
+    /// Whether doorbell values go to memory, and to the register only when the controller asks.
+    ShadowDoorbells, "a setting for shadow doorbells" {
+        /// They do. This spares a virtual machine most exits.
+        On = "on",
+        /// Every doorbell is a register write.
+        Off = "off",
+    }
+}

@@ -1,0 +1,47 @@
+//! What a queue answers when a request is over.
+
+use vroom_dma::Buffer;
+use vroom_error::{Error, Result};
+use vroom_spec::Status;
+
+/// A request that is over.
+#[derive(Debug)]
+#[must_use = "the request may have failed"]
+pub struct Completion {
+    /// The tag that it was submitted with.
+    pub tag: u64,
+    /// The buffer of a request that had one. If a drive that had it is gone or cannot be stopped,
+    /// it has been [detached](Buffer::detach).
+    pub buffer: Option<Buffer>,
+    /// For a request that was split, the first failure among its parts.
+    pub result: Result<(), Status>,
+    /// How often its commands had to be sent again, after an error, a timeout or a reset.
+    pub retries: u8,
+    /// Dwords 0 and 1 of the drive's completion. Reads and writes have nothing there.
+    pub value: u64,
+    #[expect(clippy::box_collection, reason = "a plain completion has one word less to carry")]
+    pub(super) list: Option<Box<Vec<Buffer>>>,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(super) fn success(tag: u64, buffer: Option<Buffer>) -> Self {
+        Self { tag, buffer, result: Ok(()), retries: 0, value: 0, list: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Self {
+        Self { buffer: self.buffer.take(), list: self.list.take(), ..*self }
+    }
+
+    /// The buffer of a request that has succeeded, or else why it failed.
+    pub fn into_buffer(self) -> Result<Buffer> {
+        self.result.map_err(|status| Error::Command { what: "the request".into(), status })?;
+        self.buffer.ok_or_else(|| Error::malformed("the request had no single buffer"))
+    }
+
+    /// All buffers that come back, in their order, whether or not the request has succeeded.
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        self.list.map_or_else(|| self.buffer.into_iter().collect(), |list| *list)
+    }
+}

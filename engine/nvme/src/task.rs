@@ -1,0 +1,66 @@
+//! Waiting, written once for callers that block and for callers that must not.
+//!
+//! All that waits for a controller is an `async fn`, so the compiler turns it into a state machine.
+//! A queue's `poll` advances it one [`step`]; any other caller runs it to its end in [`block_on`].
+//! Nothing wakes these futures: each step looks at the controller and the clock again.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    hint,
+    pin::{Pin, pin},
+    task::{Context, Poll, Waker},
+    thread,
+    time::{Duration, Instant},
+};
+
+use vroom_error::Result;
+
+/// Most admin commands finish within this, and a sleep would take longer.
+pub const SPIN_TIME: Duration = Duration::from_micros(200);
+const MAX_SLEEP: Duration = Duration::from_millis(10);
+
+thread_local! {
+    /// How long the future that was polled last has been waiting.
+    static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// Asks `check` once in each step, until it has an answer or `limit` has passed. It is told how
+/// long the wait has lasted.
+pub async fn wait_for<T>(
+    limit: Duration,
+    mut check: impl FnMut(Duration) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let started = Instant::now();
+    poll_fn(|_| {
+        // The clock is read first, so that being descheduled is never taken for a timeout.
+        let waited = started.elapsed();
+        WAITED.set(waited);
+        match check(waited) {
+            Ok(None) if waited <= limit => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        }
+    })
+    .await
+}
+
+pub async fn pause(time: Duration) {
+    let _ = wait_for(time, |_| Ok(None::<()>)).await;
+}
+
+/// Runs `future` until it has to wait.
+pub fn step<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    loop {
+        match (step(future.as_mut()), WAITED.get()) {
+            (Poll::Ready(output), _) => return output,
+            (Poll::Pending, waited) if waited < SPIN_TIME => hint::spin_loop(),
+            // So no wait is prolonged by more than an eighth.
+            (Poll::Pending, waited) => thread::sleep(MAX_SLEEP.min(waited / 8)),
+        }
+    }
+}
