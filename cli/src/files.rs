@@ -74,7 +74,11 @@ impl Output {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?);
         let Some(path) = named(path) else { return Self::stream(stdout, true).map_err(failed) };
 
-        let existing = path.metadata().ok();
+        Replacement::destination_of(path).map_err(failed)?;
+        let existing = match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            found => Some(found.map_err(failed)?),
+        };
         existing.iter().try_for_each(|existing| ensure_is_no_drive(path, existing))?;
         match existing {
             // Through /dev/stdout, this can be a file that the shell appends to.

@@ -7,7 +7,9 @@ use std::{
 
 use serde::Serialize;
 use vroom::{
-    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, PageSize, Result, Target,
+    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, Error, Location, PageSize,
+    Replacement, Result, Target,
+    emulator::Storage,
     profile::{self, ProfileTarget},
     units::format_size,
 };
@@ -90,7 +92,15 @@ impl Intent {
     }
 
     pub fn check(self, device: &DeviceName) -> Result<()> {
-        if self == Self::Read { device.ensure_exists() } else { Ok(()) }
+        let Err(missing) = device.ensure_exists() else { return Ok(()) };
+        if let (Self::Write, Location::Emulated(config)) = (self, &device.location)
+            && let Storage::File(path) = &config.storage
+        {
+            return Replacement::destination_of(path).map(drop).map_err(|error| {
+                Error::invalid(format!("cannot create {path:?}: {error}"), "name another file")
+            });
+        }
+        Err(missing)
     }
 }
 
@@ -128,6 +138,7 @@ pub fn or_emulator(mut selection: ProfileTarget) -> Result<ProfileTarget> {
 pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec<Drive>> {
     let mut set = DriveSet::new();
     let open = |device| {
+        Intent::Write.check(device)?;
         let drive = set.open(&selection.target(device, expected_buffer_bytes))?;
         shutdowns::watch(&drive, device);
         Ok(drive)

@@ -1,8 +1,9 @@
 //! Taking drives from the kernel, and giving them back.
 
 pub use vroom_host::{
-    BindOptions, Bound, Disk, Finding, Journal, KernelView, Lease, Record, Unbound, Usage, Verdict,
-    controllers, doctor, ensure_bound, ensure_serials_match, find_controller, tie_to_this_thread,
+    BindOptions, Bound, Cleanup, Disk, Finding, Journal, KernelView, Lease, Record, Unbound, Usage,
+    Verdict, controllers, doctor, ensure_bound, ensure_serials_match, find_controller,
+    tie_to_this_thread,
 };
 use vroom_host::{Driver, Proof};
 use vroom_nvme::host_memory_bytes;
@@ -61,8 +62,21 @@ pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
 }
 
 /// Unbinds every drive whose [leased](Binding::leased) binding was abandoned.
-pub fn unbind_abandoned(host: &Host) -> Result<Vec<Unbound>> {
-    vroom_host::unbind_abandoned(host, &OwnDriver)
+///
+/// Only one of the `needed` drives is waited for while a process still holds it, and only such a
+/// drive makes this fail. An error from `while_waiting` ends the wait.
+pub fn unbind_abandoned(
+    host: &Host,
+    needed: &[DeviceName],
+    while_waiting: impl FnMut() -> Result<()>,
+) -> Result<Cleanup> {
+    // A bound drive has no node, so a name that leads nowhere may be that of any of them.
+    let may_name = |device: &DeviceName, address| match device.resolve(host) {
+        Ok((function, _)) => function.address() == address,
+        Err(_) => !device.is_emulated(),
+    };
+    let is_needed = |address| needed.iter().any(|device| may_name(device, address));
+    vroom_host::unbind_abandoned(host, &OwnDriver, is_needed, while_waiting)
 }
 
 struct OwnDriver;

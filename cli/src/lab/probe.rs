@@ -104,6 +104,12 @@ pub fn probe(
         curve.sort_by_key(|point| point.pages);
     }
 
+    if settings.direction == Direction::Write {
+        // The drive may have only one queue pair.
+        drop(prober);
+        drive.blocking(namespace)?.flush()?;
+    }
+
     let knee = knee::find(&curve);
     curve.iter_mut().for_each(|point| point.median_ns += floor_ns);
     // A block larger than a page takes several entries.

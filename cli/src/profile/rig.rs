@@ -128,7 +128,7 @@ impl Rig {
         };
         let is_real = |case: &Case| !case.target.devices.iter().all(DeviceName::is_emulated);
         if binds && !is_dry_run && plan.cases.iter().any(is_real) {
-            clean_up_after_killed_runs()?;
+            clean_up_after_killed_runs(plan)?;
         }
         // Each device as it was named: whether it is written to, and purged.
         let mut uses: BTreeMap<String, (DeviceName, bool, bool)> = BTreeMap::new();
@@ -202,7 +202,10 @@ impl Rig {
             }
         }
         let admin = target::open_admin(&device.clone().into(), intent)?;
-        admin.claim()?;
+        // Reading a bound drive disturbs no other port.
+        if admin.drive().is_none() {
+            admin.claim()?;
+        }
         if let Some(reason) = &admin.namespace()?.unsupported {
             return Err(Error::Unsupported(format!(
                 "cannot use the namespace of {device}: {reason}"
@@ -331,9 +334,14 @@ impl Drop for Rig {
     }
 }
 
-fn clean_up_after_killed_runs() -> Result<()> {
+fn clean_up_after_killed_runs(plan: &Plan) -> Result<()> {
     interrupt::wait_for(|| Journal::wait_until_idle(&Host::live()))?;
-    for drive in setup::unbind_abandoned(&Host::live())? {
+    let needed: Vec<_> = plan.cases.iter().flat_map(|case| case.target.devices.clone()).collect();
+    let cleanup = setup::unbind_abandoned(&Host::live(), &needed, interrupt::check)?;
+    for failure in cleanup.failures {
+        output::diagnostic(&format!("A drive of a killed run stays bound: {}", failure.cause()));
+    }
+    for drive in cleanup.unbound {
         output::diagnostic(&format!(
             "Unbound {}, which a killed run had left bound.",
             drive.address

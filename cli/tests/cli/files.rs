@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink},
 };
 
 use crate::{Place, common::*};
@@ -169,4 +169,57 @@ fn no_part_of_a_profile_is_dropped_at_a_control_character() {
             .run("run p.yaml --device emu --dry-run")
             .exits(2, &["line 4", "control character"]);
     }
+}
+
+#[test]
+fn a_file_that_a_rename_would_change_is_written_in_place() {
+    // A POSIX ACL: user::rw-, user:65534:r--, group::---, mask::r--, other::---.
+    const ACL: &[u8] = b"\x02\0\0\0\x01\0\x06\0\xff\xff\xff\xff\x02\0\x04\0\xfe\xff\0\0\
+        \x04\0\0\0\xff\xff\xff\xff\x10\0\x04\0\xff\xff\xff\xff\x20\0\0\0\xff\xff\xff\xff";
+    let place = Place::new();
+    fs::create_dir(place.path("closed")).unwrap();
+    let files = ["linked", "with-acl", "theirs", "closed/file"];
+    files.iter().for_each(|name| _ = place.write(name, "old content"));
+    fs::hard_link(place.path("linked"), place.path("twin")).unwrap();
+    let flags = rustix::fs::XattrFlags::empty();
+    let has_acl =
+        rustix::fs::setxattr(place.path("with-acl"), "system.posix_acl_access", ACL, flags).is_ok();
+    fs::set_permissions(place.path("theirs"), Permissions::from_mode(0o664)).unwrap();
+    let is_theirs = chown(place.path("theirs"), Some(65534), None).is_ok();
+    fs::set_permissions(place.path("closed"), Permissions::from_mode(0o555)).unwrap();
+
+    // Without its capabilities, root is bound by owners and modes like anybody.
+    let user = if is_theirs { "setpriv --bounding-set -all " } else { "" };
+    for (name, applies) in files.into_iter().zip([true, has_acl, is_theirs, true]) {
+        let inode = || place.path(name).metadata().unwrap().ino();
+        let (before, read) = (inode(), format!("--length 2 --output {name}"));
+        place.shell(&format!("{user}vroomctl read emu,fault=read_error {read}")).exits(1, &[]);
+        assert_eq!(place.read(name), "old content");
+        place.shell(&format!("{user}vroomctl read emu {read}")).succeeds();
+        assert!(place.read(name) == "\0\0" && (inode() == before || !applies), "{name}");
+    }
+    assert_eq!(names_in(&place, "."), ["closed", "linked", "theirs", "twin", "with-acl"]);
+    fs::set_permissions(place.path("closed"), Permissions::from_mode(0o755)).unwrap();
+}
+
+#[test]
+fn what_another_user_has_put_in_a_sticky_directory_is_not_written() {
+    let place = Place::new();
+    fs::create_dir(place.path("tmp")).unwrap();
+    fs::set_permissions(place.path("tmp"), Permissions::from_mode(0o1777)).unwrap();
+    place.write("secret", "old").write("tmp/file", "old").write("tmp/ours", "old");
+    let links = [("../secret", "tmp/link"), ("../new", "tmp/dangling"), ("tmp/link", "indirect")];
+    links.iter().for_each(|(target, name)| symlink(target, place.path(name)).unwrap());
+    place.run("read emu --length 2 --output tmp/ours").succeeds();
+    place.run("read emu --length 2 --output secret/below").exits(2, &["Not a directory"]);
+
+    // Only root can give a file away.
+    let give_away = |name| lchown(place.path(name), Some(65534), None).is_ok();
+    if ["tmp/file", "tmp/link", "tmp/dangling"].into_iter().all(give_away) {
+        for name in ["tmp/file", "tmp/link", "tmp/dangling", "indirect"] {
+            place.run(&format!("read emu --length 2 --output {name}")).exits(2, &["another user"]);
+        }
+    }
+    assert_eq!([place.read("secret"), place.read("tmp/file")], ["old"; 2]);
+    assert!(!place.path("new").exists());
 }

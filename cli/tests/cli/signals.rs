@@ -83,3 +83,10 @@ fn a_failed_shutdown_fails_a_probe_and_the_saved_verdict_of_a_run() {
     assert!(saved["verdict"] == "error" && place.read("out/junit.xml").contains("not shut down"));
     Run::from(probe.wait_with_output().unwrap()).exits(1, &["did not shut down"]);
 }
+
+#[test]
+fn a_probe_that_writes_ends_with_a_flush() {
+    let probe = "iotlb emu,fault=flush_error --max-pages 8 --samples 16 --rw";
+    vroomctl(&format!("{probe} write")).exits(1, &["lush"]);
+    vroomctl(&format!("{probe} read")).succeeds();
+}

@@ -155,6 +155,22 @@ fn erasing_more_than_was_named_must_be_asked_for() {
         json(&format!("{command} {device} --all-namespaces"));
     }
     vroomctl("sanitize emu,fault=inactive_namespace").exits(3, &["namespace 1024 as well"]);
+    for (arguments, status) in [
+        ("emu,namespaces=2,ns=1 -O 0x84 --cdw10 2", 3),
+        ("emu,namespaces=2,ns=1,fault=format_all -O 0x80 -n 1", 3),
+        ("emu,namespaces=2,fault=format_all -O 0x80 -n 1", 3),
+        ("emu,namespaces=2,fault=format_all -O 0x80 -n 0xffffffff", 0),
+        ("emu,namespaces=2,ns=1 -O 0x80 -n 1", 0),
+        ("emu,namespaces=2 -O 0x84 --cdw10 2", 0),
+    ] {
+        let phrases: &[_] = if status == 0 { &[] } else { &["namespace 2 as well"] };
+        vroomctl(&format!("passthru admin {arguments}")).exits(status, phrases);
+    }
+    for erase in ["sanitize emu,fault=dual_port", "format emu,fault=dual_port,fault=format_all"] {
+        vroomctl(erase).exits(3, &["other ports", "--all-namespaces"]);
+        json(&format!("{erase} --all-namespaces"));
+    }
+    json("format emu,fault=dual_port");
     vroomctl("format emu,fault=inactive_namespace --all-namespaces")
         .exits(3, &["skip namespace 1024"]);
     assert_eq!(list(&json("format emu,namespaces=3,ns=2 --block-size 4k"), "/namespaces").len(), 1);

@@ -7,7 +7,7 @@ use vroom::{
 };
 use vroom_guest::{Machine, disk, shell};
 
-use crate::{A, B, ONE_GIGANTIC_PAGE, as_nobody, common::*, machine_state};
+use crate::{A, B, ONE_GIGANTIC_PAGE, as_nobody, common::*, hold_group, machine_state};
 
 #[test]
 fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
@@ -64,6 +64,12 @@ fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
                 );
                 assert_eq!(machine_state(), before);
             }
+
+            // Our own claim on a drive is no use of it.
+            let both = format!("target: {{device: ['{B},ns=3', '{B},ns=8']}}");
+            let workload = "workloads: {engine: libaio, rw: write, number_ios: 1}";
+            std::fs::write("/run/p.yaml", format!("version: 1\n{both}\n{workload}")).unwrap();
+            json("run /run/p.yaml --out /run/out --destroy S1");
         });
 }
 
@@ -121,6 +127,20 @@ fn a_failure_at_any_step_leaves_the_machine_as_it_was() {
                 assert_eq!(machine_state(), before, "after a failure at step {failing}");
             }
         }
+
+        // A drive that cannot be taken back does not keep the other from going back.
+        let (binding, mut holder) =
+            (Binding::plan(&Host::live(), &devices, &Default::default()), None);
+        let hold_and_fail = |step: &str| {
+            holder = step.starts_with("prove").then(|| hold_group(B));
+            if holder.is_some() { Err(Error::Interrupted) } else { Ok(()) }
+        };
+        let failure = binding.unwrap().apply(hold_and_fail).unwrap_err().to_string();
+        assert!(failure.contains(&format!("{B} is held by")), "{failure}");
+        assert_eq!(json("list")["drives"][0]["driver"], "nvme");
+        drop(holder);
+        json(&format!("unbind {A} {B}"));
+
         vroomctl(&format!("bind {A} --memory 1t")).exits(3, &["would starve", "--memory"]);
         vroomctl(&format!("bind {A} --page-size 1g --memory 2g"))
             .exits(3, &["found only 0", "hugepagesz=1g"]);

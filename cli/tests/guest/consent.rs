@@ -22,6 +22,14 @@ fn no_mistake_and_no_refusal_writes_anything() {
         vroomctl(&format!("bind {A} --destroy S1")).exits(3, &["the serial here is S0"]);
 
         json(&format!("bind {A} {B}"));
+        // A bound drive has no node, and a file in its place would hide the one that comes back.
+        vroomctl(&format!("read {A} --output /dev/nvme1n1")).exits(2, &["no such device"]);
+        vroomctl(&format!("copy {A} emu,file=/dev/nvme1n1")).exits(2, &["no such device"]);
+        shell("echo old >/run/file; touch /run/point; mount --bind /run/file /run/point");
+        for output in ["/dev/shm/file", "/run/point"] {
+            json(&format!("read {A} --length 2 --output {output}"));
+        }
+        assert_eq!(std::fs::read("/run/file").unwrap(), [0; 2]);
         as_nobody(&format!("bench {A}")).exits(3, &["no permission to open /dev/vfio/", "--user"]);
         as_nobody(&format!("unbind {A}")).exits(3, &["only root"]);
         bench(&format!("{A} --bs 1000")).exits(2, &["block size, 512"]);
@@ -80,6 +88,17 @@ fn a_namespace_that_is_mounted_through_another_port_is_not_written() {
             json(&format!("bind {A} --destroy S0"));
             shell(&format!("mkfs.ext4 -q {shared}; mount {shared} /mnt"));
             vroomctl(&format!("bench {A} {WRITE} --destroy S0")).exits(3, &["mounted on /mnt"]);
+            // Error Recovery can make the mount's unwritten blocks fail to read.
+            let run = |features: &str| {
+                let profile = format!("version: 1\n{features}\nworkloads: {{number_ios: 1}}");
+                std::fs::write("/run/p.yaml", profile).unwrap();
+                vroomctl(&format!("run /run/p.yaml --device {A} --out /run/out"))
+            };
+            let refused = run("features: {5: 0x10000}");
+            assert!(
+                refused.status != Some(0) && (refused.stdout + &refused.stderr).contains("on /mnt")
+            );
+            run("").succeeds();
             shell("umount /mnt");
             json(&format!("bench {A} {WRITE}"));
         });

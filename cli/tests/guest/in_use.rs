@@ -2,7 +2,9 @@
 
 use vroom_guest::{Machine, disk, shell, wait_until};
 
-use crate::{A, B, common::*, machine_state};
+use crate::{A, B, common::*, hold_group, machine_state};
+
+const NVME: &str = "/sys/bus/pci/drivers/nvme";
 
 /// Checks that `list`, `doctor`, `bind` and the rule for writing all give this cause.
 #[track_caller]
@@ -40,6 +42,12 @@ fn every_command_sees_a_use_that_no_path_shows() {
         ));
         is_in_use(A, "is claimed");
         shell("umount /mnt");
+
+        // A drive without a driver has no known serial number, but CMIC says that A has one port.
+        shell(&format!("mkfs.ext4 -qF {first}; mount {first} /mnt; echo {B} >{NVME}/unbind"));
+        json(&format!("bind {B} --dry-run"));
+        shell(&format!("umount /mnt; echo {B} >{NVME}/bind"));
+        disk(1, 1);
 
         let contained = |arguments: &str| -> Run {
             let mut unshare = program("unshare");
@@ -80,6 +88,11 @@ fn a_drive_is_in_use_while_another_port_is_held_through_vfio() {
             is_in_use(A, &format!("{B} may be another port"));
             signal(holder, "INT").exits(130, &[]);
             json(&format!("format {A} --destroy S0"));
+
+            shell(&format!("echo {B} >/sys/bus/pci/drivers/vfio-pci/unbind"));
+            let _open = std::fs::File::open(disk(0, 1)).unwrap();
+            vroomctl(&format!("bind {B}"))
+                .exits(3, &["may be another port", &format!("unbind {B}")]);
         });
 }
 
@@ -101,8 +114,7 @@ fn a_drive_is_in_use_while_a_virtual_function_is_held() {
                 echo {VIRTUAL} >/sys/bus/pci/drivers/vfio-pci/bind"
             ));
             vroomctl(&format!("bind {PHYSICAL}")).exits(3, &["virtual functions"]);
-            let group = shell(&format!("basename $(readlink /sys/bus/pci/devices/{VIRTUAL}/iommu_group)"));
-            let _held = std::fs::File::open(format!("/dev/vfio/{group}")).unwrap();
+            let _held = hold_group(VIRTUAL);
             is_in_use(PHYSICAL, &format!("{VIRTUAL} is held by"));
         });
 }

@@ -41,6 +41,12 @@ fn as_nobody(arguments: &str) -> Run {
         .into()
 }
 
+/// Holds a function that is on vfio-pci, as another program would.
+fn hold_group(address: &str) -> fs::File {
+    let group = fs::read_link(format!("/sys/bus/pci/devices/{address}/iommu_group")).unwrap();
+    fs::File::open(std::path::Path::new("/dev/vfio").join(group.file_name().unwrap())).unwrap()
+}
+
 /// All that `bind` may change. Starting a process is slow in the guest, so this starts few.
 fn machine_state() -> String {
     shell(

@@ -4,11 +4,16 @@ use std::fs;
 
 use vroom_guest::{Machine, disk, kill_at, shell, wait_until};
 
-use crate::{A, B, common::*, machine_state};
+use crate::{A, B, common::*, hold_group, machine_state};
 
 const JOURNAL: &str = "/run/vroom/bound.json";
 const VFIO: &str = "--user nobody";
 const PHYS: &str = "--backend phys";
+
+/// Every system call stops a traced program twice, and waking another emulated CPU for that is slow.
+fn machine_for_tracing() -> Machine {
+    Machine::default().options(&["--cpus", "1"]).drive()
+}
 
 /// Kills a command before and after each of its changes, of which it must make `changes`.
 fn kill_everywhere(set_up: Option<&str>, arguments: &str, changes: usize) {
@@ -26,7 +31,7 @@ fn kill_everywhere(set_up: Option<&str>, arguments: &str, changes: usize) {
 
 #[test]
 fn bind_can_be_killed_anywhere() {
-    Machine::default().drive().run(|| {
+    machine_for_tracing().run(|| {
         kill_everywhere(None, &format!("bind {A} {VFIO} --memory 16m"), 7);
         kill_everywhere(None, &format!("bind {A} {PHYS} --memory 16m"), 6);
     });
@@ -34,7 +39,7 @@ fn bind_can_be_killed_anywhere() {
 
 #[test]
 fn unbind_can_be_killed_anywhere() {
-    Machine::default().drive().run(|| {
+    machine_for_tracing().run(|| {
         // Those of others, which no repeated step may take away.
         shell("echo 3 >/proc/sys/vm/nr_hugepages");
         for (how, changes) in [(VFIO, 7), (PHYS, 6)] {
@@ -51,14 +56,14 @@ fn run_that_binds(workload: &str, device: &str) -> String {
 
 #[test]
 fn a_run_can_be_killed_anywhere_on_vfio() {
-    Machine::default().drive().run(|| {
+    machine_for_tracing().run(|| {
         kill_everywhere(None, &run_that_binds("number_ios: 1, backend: vfio", A), 8);
     });
 }
 
 #[test]
 fn a_run_can_be_killed_anywhere_on_phys() {
-    Machine::default().drive().run(|| {
+    machine_for_tracing().run(|| {
         kill_everywhere(None, &run_that_binds("number_ios: 1, backend: phys", A), 12);
     });
 }
@@ -100,9 +105,14 @@ fn unbind_converges_from_what_others_have_left() {
         assert_eq!(machine_state(), with_small_run);
         shell("umount /run/vroom");
 
-        for (how, damage) in [(PHYS, ": >"), (VFIO, "echo { >"), (PHYS, "rm ")] {
+        for (how, damage) in [
+            (PHYS, ": >bound.json"),
+            (VFIO, "echo { >bound.json"),
+            (PHYS, "rm bound.json"),
+            (VFIO, "rm -r ../vroom"),
+        ] {
             json(&format!("bind {A} {how} --memory 16m --destroy S0"));
-            shell(&format!("{damage}{JOURNAL}"));
+            shell(&format!("cd /run/vroom; {damage}"));
             assert_eq!(json("list")["drives"][0]["writable"], false);
             vroomctl(&unbind)
                 .exits(3, &["damaged or deleted", "8 hugepages of 2m", "nr_hugepages"]);
@@ -110,19 +120,43 @@ fn unbind_converges_from_what_others_have_left() {
             disk(0, 1);
             assert_eq!(machine_state(), before, "after {how} and {damage}");
         }
+
+        // The hugepages of SPDK, which clears the override, and of driverctl are not ours to name.
+        shell("echo 2 >/proc/sys/vm/nr_hugepages; mkdir -p /etc/driverctl.d");
+        let to_vfio = format!(
+            "{detach}; echo vfio-pci >driver_override; echo {A} >/sys/bus/pci/drivers/vfio-pci/bind"
+        );
+        for mark in ["echo >driver_override".into(), format!("touch /etc/driverctl.d/pci-{A}")] {
+            in_sysfs(&format!("{to_vfio}; {mark}"));
+            assert_eq!(json(&unbind)["drives"][0]["driver"], "nvme");
+        }
     });
 }
 
 #[test]
 fn a_killed_run_leaves_nothing_behind_for_the_next() {
-    Machine::default().drive().run(|| {
-        let (node, before) = (disk(0, 1), machine_state());
+    Machine::default().drive().drive().run(|| {
+        let (node, _, before) = (disk(0, 1), disk(1, 1), machine_state());
         let mut killed =
             command(&run_that_binds("runtime: 1h, rate_iops: 10", &node)).spawn().unwrap();
         wait_until("it is bound", || fs::read_to_string(JOURNAL).is_ok_and(|it| it.contains("S0")));
-        vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another `run --bind`"]);
+        vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another run has reserved"]);
         killed.kill().unwrap();
         killed.wait().unwrap();
+
+        // While somebody holds the abandoned drive, only a run that needs it waits.
+        let holder = hold_group(A);
+        vroomctl(&run_that_binds("number_ios: 1", B)).exits(0, &["stays bound", "is held by"]);
+        let waiting = command(&run_that_binds("number_ios: 1", A)).spawn().unwrap();
+        let has_lease = || {
+            let mut open = fs::read_dir(format!("/proc/{}/fd", waiting.id())).unwrap().flatten();
+            open.any(|fd| {
+                fs::read_link(fd.path()).is_ok_and(|it| it.ends_with(format!("lease-{A}")))
+            })
+        };
+        wait_until("it waits for the holder", has_lease);
+        signal(waiting, "TERM").exits(130, &[]);
+        drop(holder);
         vroomctl(&run_that_binds("number_ios: 1", &node)).exits(0, &["killed run"]);
         assert_eq!(machine_state(), before);
 

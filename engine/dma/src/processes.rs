@@ -47,6 +47,10 @@ pub struct Process {
 }
 
 impl Process {
+    fn of(host: &Host, pid: u32) -> Self {
+        Self { pid, name: printable(&host.read(format!("/proc/{pid}/comm")).unwrap_or_default()) }
+    }
+
     /// Whether it is the calling process. /proc may number processes otherwise than we do.
     pub fn is_this_one(&self, host: &Host) -> bool {
         host.link_name("/proc/self") == Some(self.pid.to_string())
@@ -65,8 +69,19 @@ fn pids(host: &Host) -> impl Iterator<Item = u32> {
 
 /// The devices that a process has open, or has mapped and then closed.
 fn devices_of(host: &Host, pid: u32) -> Vec<DeviceNumber> {
-    let open = host.list(format!("/proc/{pid}/fd")).into_iter().map(|fd| format!("fd/{fd}"));
-    let maps = host.read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let descriptors = |thread: &str| host.list(format!("/proc/{thread}/fd"));
+    let mut thread = pid.to_string();
+    let mut open = descriptors(&thread);
+    if open.is_empty() {
+        // Once the main thread has exited, only the others show what the process has open.
+        let mut others =
+            host.list(format!("/proc/{pid}/task")).into_iter().filter(|id| *id != thread);
+        if let Some(living) = others.find(|id| !descriptors(id).is_empty()) {
+            (open, thread) = (descriptors(&living), living);
+        }
+    }
+    let open = open.into_iter().map(|fd| format!("fd/{fd}"));
+    let maps = host.read(format!("/proc/{thread}/maps")).unwrap_or_default();
     let shared_mapping = |line: &str| {
         let (start, rest) = line.split_once('-')?;
         let (end, rest) = rest.split_once(' ')?;
@@ -76,7 +91,7 @@ fn devices_of(host: &Host, pid: u32) -> Vec<DeviceNumber> {
     };
     let links = open.chain(maps.lines().filter_map(shared_mapping));
     links
-        .filter_map(|link| DeviceNumber::of_node(&host.path(format!("/proc/{pid}/{link}"))))
+        .filter_map(|link| DeviceNumber::of_node(&host.path(format!("/proc/{thread}/{link}"))))
         .collect()
 }
 
@@ -86,20 +101,21 @@ pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Proc
     for pid in pids(host).filter(|_| !devices.is_empty()) {
         let open = devices_of(host, pid);
         for &device in devices.iter().filter(|device| open.contains(device)) {
-            let name = printable(&host.read(format!("/proc/{pid}/comm")).unwrap_or_default());
-            found.push((device, Process { pid, name }));
+            found.push((device, Process::of(host, pid)));
         }
     }
     found
 }
 
 /// Why some processes' open files cannot be seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blindness {
     /// /proc shows only the processes of one container.
     PidNamespace,
     /// We may not look into other users' processes.
     NoPermission,
+    /// A security module keeps us from looking into this process.
+    Denied(Process),
 }
 
 /// None if [`openers`] sees every process of the machine.
@@ -107,20 +123,31 @@ pub fn blindness(host: &Host) -> Option<Blindness> {
     /// The kernel's PROC_PID_INIT_INO.
     const INITIAL_NAMESPACE: &str = "pid:[4026531836]";
 
-    // Following a link of the first process takes the same permission as following any other.
-    match fs::read_link(host.path("/proc/1/ns/pid")) {
+    // Without a security module, the first process's links take the same permission as any other's.
+    let of_all = match fs::read_link(host.path("/proc/1/ns/pid")) {
         Ok(name) => (name != Path::new(INITIAL_NAMESPACE)).then_some(Blindness::PidNamespace),
         // A kernel without PID namespaces has no such link, and hides nobody.
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             fs::read_link(host.path("/proc/1/cwd")).is_err().then_some(Blindness::NoPermission)
         }
         Err(_) => Some(Blindness::NoPermission),
-    }
+    };
+    // This asks about processes, and not about their files: even root is denied a look at a file on
+    // another user's FUSE mount, and under SELinux at many sockets. Neither can be a disk.
+    let is_denied = |pid: u32| {
+        let link = fs::read_link(host.path(format!("/proc/{pid}/cwd")));
+        link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    };
+    // A process that exits during the call also gives EACCES, but only once.
+    let denied = || pids(host).find(|&pid| is_denied(pid) && is_denied(pid));
+    of_all.or_else(|| denied().map(|pid| Blindness::Denied(Process::of(host, pid))))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
     use super::*;
 
@@ -140,5 +167,36 @@ mod tests {
             }
             assert_eq!(blindness(&Host::at(root.path())), expected);
         }
+    }
+
+    #[test]
+    fn one_process_that_cannot_be_looked_into_is_named() {
+        let root = tempfile::tempdir().unwrap();
+        let [first, guarded] = ["proc/1", "proc/7"].map(|path| root.path().join(path));
+        for process in [&first, &guarded] {
+            fs::create_dir_all(process).unwrap();
+            symlink("/", process.join("cwd")).unwrap();
+        }
+        // Capabilities belong to a thread, and without them modes bind root too.
+        let sets = capabilities(None).unwrap();
+        let without = rustix::thread::CapabilitySets { effective: CapabilitySet::empty(), ..sets };
+        fs::set_permissions(&guarded, fs::Permissions::from_mode(0o0)).unwrap();
+        set_capabilities(None, without).unwrap();
+        let found = blindness(&Host::at(root.path()));
+        set_capabilities(None, sets).unwrap();
+        fs::set_permissions(&guarded, fs::Permissions::from_mode(0o700)).unwrap();
+        assert!(matches!(found, Some(Blindness::Denied(Process { pid: 7, .. }))), "{found:?}");
+    }
+
+    #[test]
+    fn a_process_whose_main_thread_has_exited_is_still_an_opener() {
+        let root = tempfile::tempdir().unwrap();
+        // /proc does not list a thread's own directory, but it does have one.
+        for directory in ["proc/7/fd", "proc/7/task/7", "proc/7/task/8", "proc/8/fd"] {
+            fs::create_dir_all(root.path().join(directory)).unwrap();
+        }
+        symlink("/dev/null", root.path().join("proc/8/fd/3")).unwrap();
+        let null = DeviceNumber::of_node("/dev/null".as_ref()).unwrap();
+        assert_eq!(devices_of(&Host::at(root.path()), 7), [null]);
     }
 }

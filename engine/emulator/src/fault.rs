@@ -148,6 +148,8 @@ fault_kinds! {
     Overheat = "overheat",
     /// A format erases every namespace.
     FormatAll = "format_all",
+    /// CMIC says that it has other ports and controllers.
+    DualPort = "dual_port",
     /// A self-test finds a failure.
     SelfTestFailure = "self_test_failure",
 }

@@ -67,7 +67,7 @@ pub struct Binding {
     journal: Journal,
     /// The drives that the kernel holds.
     views: BTreeMap<PciAddress, KernelView>,
-    /// Root holds this until the drives are detached.
+    /// Keeps the disks from being mounted until the drives are detached. Only root can take it.
     claim: Claim,
     is_leased: bool,
     _lock: Option<File>,
@@ -83,7 +83,8 @@ impl Binding {
             return Err(Error::invalid("no drive was named", "name one from `vroomctl list`"));
         }
         let lock = is_root().then(|| Journal::lock(host)).transpose()?;
-        let journal = Journal::recover(host);
+        let mut journal = Journal::recover(host);
+        journal.note_unrecorded(functions.iter().cloned());
 
         let (mut views, mut claim) = (BTreeMap::new(), Claim::default());
         for function in &functions {
@@ -139,13 +140,13 @@ impl Binding {
         self.transact(driver, &mut before_step).map_err(|error| match self.roll_back(original) {
             Ok(()) => error,
             Err(second) => Error::not_ready(
-                format!("{error}\nundoing the bind failed too: {second}"),
+                format!("{}, and {}", error.cause(), second.cause()),
                 "run `vroomctl unbind` on the same drives",
             ),
         })
     }
 
-    /// Records all that is planned, so that `unbind` knows what to return to wherever we are killed.
+    /// Records the whole plan first, so that `unbind` can undo it wherever this process is killed.
     fn write_ahead(&mut self) -> Result<()> {
         for entry in &mut self.journal.changes {
             entry.drives.extend(self.request.relying_on(&entry.change));
@@ -184,7 +185,7 @@ impl Binding {
             before_step(&self.changes[step].to_string())?;
             self.make(first + step)?;
             if Some(step) == last_detach {
-                // An open disk would keep the kernel from giving out the same names again.
+                // While a disk stays open, the kernel cannot reuse its name when the drive returns.
                 self.claim = Claim::default();
             }
         }
@@ -217,13 +218,13 @@ impl Binding {
         self.journal.save(host)
     }
 
-    /// Only Identify has told us who wants a host memory buffer.
+    /// Adds hugepages for host memory buffers, whose sizes are known only after Identify.
     fn reserve_host_memory(&mut self) {
         let wants_some = |function: &Function| {
             self.journal.record(function).is_some_and(|record| record.host_memory_bytes > 0)
         };
         if self.request.functions.iter().any(wants_some) {
-            // Without these pages, `auto` takes smaller ones, or results say that the buffer is short.
+            // A failure is not fatal: the driver then takes smaller pages, or reports a short buffer.
             for change in self.request.hugepages(&self.journal).unwrap_or_default() {
                 self.journal.changes.push(self.request.entry(change));
                 let _ = self.make(self.journal.changes.len() - 1);
@@ -267,7 +268,7 @@ impl Binding {
         Ok(bound)
     }
 
-    /// What cannot be undone stays in the journal, for `unbind` to try again.
+    /// Undoes all that it can. After a failure, the journal keeps its entries for `unbind`.
     fn roll_back(&mut self, original: Journal) -> Result<()> {
         let host = &self.request.host;
         self.claim = Claim::default();
@@ -276,11 +277,15 @@ impl Binding {
         }
         self.journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
         // Undoing a change that was never made does nothing.
-        for index in (original.changes.len()..self.journal.changes.len()).rev() {
-            self.journal.undo(host, index)?;
-        }
-        for view in self.views.values() {
-            KernelView::settled(&view.function, view.disks.len());
+        let ours = (original.changes.len()..self.journal.changes.len()).rev();
+        let mut failures: Vec<_> =
+            ours.filter_map(|index| self.journal.undo(host, index).err()).collect();
+        let wait_for_driver =
+            |view: &KernelView| KernelView::ensure_started(&view.function, view.disks.len()).err();
+        failures.extend(self.views.values().filter_map(wait_for_driver));
+        if !failures.is_empty() {
+            failures.extend(self.journal.save(host).err());
+            return Err(Error::NotRestored(failures));
         }
         let addresses = self.request.functions.iter().map(Function::address);
         addresses.filter(|&at| !original.knows(at)).for_each(|at| kept_features::remove(host, at));
@@ -318,12 +323,16 @@ fn fill_in_defaults(
     }
 }
 
-/// A serial number that matches no drive means that the user has another drive in mind.
+/// Fails if consent names a serial number that is not among `serials`: the user has another drive
+/// in mind.
 pub fn ensure_serials_match(destroy: &[String], serials: &[String]) -> Result<()> {
     let stray = destroy.iter().find(|named| !serials.iter().any(|serial| serial == named.trim()));
     stray.map_or(Ok(()), |stray| {
         Err(Error::not_ready(
-            format!("--destroy names {stray:?}, but the serial here is {}", serials.join(" or ")),
+            format!(
+                "the consent to write names {stray:?}, but the serial here is {}",
+                serials.join(" or ")
+            ),
             "check with `vroomctl list` that you named the drive you mean",
         ))
     })

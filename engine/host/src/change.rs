@@ -20,13 +20,13 @@ use crate::child::tie_to_this_thread;
 
 /// One change to the machine, holding what is needed to take it back.
 ///
-/// To survive a kill at any point, store it after each of [`prepare`](Self::prepare) and
-/// [`prepare_undo`](Self::prepare_undo), and [`settle`](Self::settle) what you load.
+/// To survive a kill at any point, the journal saves it after [`prepare`](Self::prepare) and after
+/// [`prepare_undo`](Self::prepare_undo), and calls [`settle`](Self::settle) when it loads it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields mean the same in every variant")]
 pub enum Change {
-    /// Loads the module of a PCI driver. `modules` are all that come with it.
+    /// Loads the module of a PCI driver. `modules` are those that this loads, dependencies included.
     LoadDriver { driver: String, modules: Vec<String> },
     /// Grows a hugepage pool. While its pages are being added or removed, `base` is the pool's size
     /// without them.
@@ -50,7 +50,7 @@ fn driver_path(driver: &str, attribute: &str) -> String {
 }
 
 impl Change {
-    /// Notes what making the change is about to replace.
+    /// Records the state that the change is about to replace.
     pub fn prepare(&mut self, host: &Host) -> Result<()> {
         match self {
             Self::LoadDriver { driver, modules } => {
@@ -69,14 +69,16 @@ impl Change {
         Ok(())
     }
 
-    /// Returns whether this has noted something, without which a second undo would go too far.
+    /// Records the pool size that an undo leads to. Returns whether there was anything to record:
+    /// only hugepages need it, because freeing them twice would take somebody else's.
     pub fn prepare_undo(&mut self, host: &Host) -> bool {
         let Self::AddHugepages { pool, pages: pages @ 1.., base } = self else { return false };
         *base = Some(pool.total(host).saturating_sub(*pages));
         true
     }
 
-    /// Finds out how much of a change stands, after it was prepared.
+    /// Sets `pages` to the hugepages that are really reserved, after an apply or undo that may have
+    /// been cut short. Other changes need no such count.
     pub fn settle(&mut self, host: &Host) {
         if let Self::AddHugepages { pool, pages, base } = self
             && let Some(base) = base.take()
@@ -91,7 +93,7 @@ impl Change {
             Self::LoadDriver { driver, modules } => {
                 let before = loaded_modules(host);
                 modprobe(&[driver])?;
-                // The kernel may have asked for more than modprobe foresaw.
+                // The kernel may have loaded more modules than modprobe listed.
                 *modules = loaded_modules(host);
                 modules.retain(|module| !before.contains(module));
                 Ok(())
@@ -237,7 +239,7 @@ fn add_hugepages(host: &Host, pool: Pool, pages: u64) -> Result<()> {
     Err(Error::not_ready(
         format!("the kernel found only {added} of {pages} more hugepages of {size}"),
         format!(
-            "ask for less with --memory, choose a smaller --page-size, or boot with \
+            "ask for less memory or smaller pages, or boot with \
              hugepagesz={size} hugepages={}",
             before + pages
         ),
@@ -271,7 +273,7 @@ fn unmount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
 /// Takes a device from its driver, unless a process holds it. The caller must have made sure that
 /// the kernel does not use it.
 pub fn detach(function: &Function) -> Result<()> {
-    // The kernel would wait, beyond any signal, for the holder to let go.
+    // The kernel would block, uninterruptibly, until the holder closes the device.
     backend::ensure_not_held(function)?;
     function.host().write(function.path("driver/unbind"), &function.address().to_string())
 }

@@ -5,10 +5,10 @@ use vroom_error::{Error, Result};
 /// A setting that is either made by the user, and then honoured or refused, or left to us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Choice<T> {
-    /// The best that works.
+    /// The best value that works.
     #[default]
     Auto,
-    /// This or nothing.
+    /// This value, or an error.
     Exactly(T),
 }
 

@@ -6,14 +6,14 @@ use vroom_dma::{Context, pci::Function};
 use vroom_error::Result;
 
 use crate::{
-    block::reread_disk,
+    block::{ClaimedDisk, reread_disk},
     journal::Journal,
     ports::Identity,
-    usage::{ClaimedDisk, Usage},
+    usage::Usage,
 };
 
-/// udev opens a disk for a moment whenever it appears or was written to.
-const PATIENCE: [Duration; 3] =
+/// The pauses between attempts. udev opens a disk for a moment whenever it appears or was written to.
+const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
 
 /// While this lives, the kernel lets nothing mount or stack on the disks that it has taken.
@@ -24,12 +24,12 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Adds all disks of a drive, on any of its ports, or says who uses it. When in doubt, this
-    /// refuses. `identity` is for a caller that has asked the drive itself.
+    /// Claims all disks of a drive, on all of its ports. It fails if the drive is in use, or may be.
+    /// A caller that has sent Identify passes the result as `identity`.
     pub fn take(&mut self, function: &Function, identity: Option<Identity>) -> Result<()> {
         let journal = Journal::load(function.host());
         let identity = identity.or_else(|| Identity::of(function, &journal));
-        let (held_before, mut pauses) = (self.disks.len(), PATIENCE.into_iter());
+        let (held_before, mut pauses) = (self.disks.len(), RETRY_PAUSES.into_iter());
         loop {
             let usage = Usage::claiming(function, identity.clone(), &journal, &mut self.disks);
             let outcome = usage.ensure_unused();
@@ -53,7 +53,7 @@ impl Claim {
         self.may_have_written = false;
         self.disks.iter().try_for_each(|ClaimedDisk { name, file }| {
             let mut outcome = reread_disk(file);
-            for pause in PATIENCE {
+            for pause in RETRY_PAUSES {
                 if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
                 {
                     thread::sleep(pause);

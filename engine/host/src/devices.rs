@@ -62,7 +62,7 @@ pub(crate) fn ensure_root(verb: &str) -> Result<()> {
     Err(Error::not_ready(format!("only root has permission to {verb} drives"), "run it with sudo"))
 }
 
-/// What stands for a drive in the consent to write to it.
+/// What consent to write must name: the drive's serial number or, if that is blank, its address.
 pub fn consent_token(serial: &str, address: PciAddress) -> String {
     if serial.is_empty() { address.to_string() } else { serial.to_owned() }
 }

@@ -18,7 +18,7 @@ use crate::{
     usage::Usage,
 };
 
-/// What one job of the default benchmark maps.
+/// The memory that one job of the default benchmark locks.
 const LEAST_LOCKED_BYTES: u64 = 2 << 20;
 
 /// How a check ended.
@@ -29,7 +29,7 @@ pub enum Verdict {
     Ok,
     /// It costs speed, or `bind` will see to it.
     Warning,
-    /// It stands in the way.
+    /// The drive cannot be used until it is mended.
     Failed,
 }
 
@@ -74,8 +74,8 @@ pub fn doctor(
     };
     exam.machine(host, named.iter().any(is_bound));
     let drives = if named.is_empty() { controllers(host) } else { named.to_vec() };
-    let gravity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
-    drives.iter().for_each(|function| exam.drive(function, named, &journal, gravity));
+    let severity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
+    drives.iter().for_each(|function| exam.drive(function, named, &journal, severity));
     Ok(exam.findings)
 }
 
@@ -87,14 +87,14 @@ impl Examination {
     fn note(
         &mut self,
         check: &'static str,
-        gravity: Verdict,
+        severity: Verdict,
         result: Result<String, impl Into<Error>>,
     ) {
         let (verdict, detail, fix) = match result.map_err(Into::into) {
             Ok(detail) => (Verdict::Ok, detail, None),
             Err(error) => {
                 let Problem { cause, fix } = Error::problem(&error);
-                (gravity, cause, fix)
+                (severity, cause, fix)
             }
         };
         self.findings.push(Finding { check, device: self.device.clone(), verdict, detail, fix });
@@ -123,7 +123,7 @@ impl Examination {
             driver.map(|()| format!("{} is there", backend.kernel_driver())),
         );
         let lockdown = match checks::lockdown(host) {
-            Err(_) if !is_phys => Ok("on, which only phys minds".into()),
+            Err(_) if !is_phys => Ok("on, which matters only for phys".into()),
             verdict => verdict.map(|()| "off".into()),
         };
         self.note("lockdown", Failed, lockdown);
@@ -133,9 +133,9 @@ impl Examination {
             let usable = checks::phys_page_size(page_size).map(|()| page_size.to_string());
             self.note("page_size", Failed, usable);
         }
-        let is_too_late = is_bound || !Pool::machine_wide(page_size).exists(host);
-        let gravity = if is_too_late && self.page_size.is_some() { Failed } else { Warning };
-        self.note("hugepages", gravity, hugepages(host, page_size));
+        let bind_cannot_help = is_bound || !Pool::machine_wide(page_size).exists(host);
+        let severity = if bind_cannot_help && self.page_size.is_some() { Failed } else { Warning };
+        self.note("hugepages", severity, hugepages(host, page_size));
         self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
     }
 
@@ -144,7 +144,7 @@ impl Examination {
         function: &Function,
         together: &[Function],
         journal: &Journal,
-        gravity: Verdict,
+        severity: Verdict,
     ) {
         self.device = Some(function.address().to_string());
         let usage = Usage::of(function, journal);
@@ -152,25 +152,29 @@ impl Examination {
             true => usage.ensure_unused().map(|()| "nothing uses it"),
             false => usage.ensure_none_found().map(|()| "no use that this user can see"),
         };
-        self.note("in_use", gravity, unused.map(String::from));
+        self.note("in_use", severity, unused.map(String::from));
 
         if self.backend != BackendKind::Phys {
             let leaving: Vec<_> = together.iter().map(Function::address).collect();
             let group = checks::group_is_free(function, &leaving)
                 .and(checks::no_firmware_region(function))
                 .and(checks::iommu_group(function));
-            self.note("iommu_group", gravity, group.map(|number| format!("{number}, no blockers")));
+            self.note(
+                "iommu_group",
+                severity,
+                group.map(|number| format!("{number}, no blockers")),
+            );
         } else if is_bound(function) {
             let untranslated = checks::untranslated(function).map(|()| "untranslated".into());
-            self.note("iommu_group", gravity, untranslated);
+            self.note("iommu_group", severity, untranslated);
         }
 
         let bound = ensure_bound(function, self.backend);
         if bound.is_ok() {
-            self.note("permissions", gravity, permissions(function, self.backend));
+            self.note("permissions", severity, permissions(function, self.backend));
         }
-        let driver_gravity = if is_bound(function) { gravity } else { Verdict::Warning };
-        self.note("driver", driver_gravity, bound.map(|()| self.backend.kernel_driver().into()));
+        let driver_severity = if is_bound(function) { severity } else { Verdict::Warning };
+        self.note("driver", driver_severity, bound.map(|()| self.backend.kernel_driver().into()));
         if let Some(link) = checks::link(function, "current") {
             self.note(
                 "link",
@@ -226,15 +230,11 @@ fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::symlink};
-
     use super::*;
-
-    const DRIVE: &str = "sys/bus/pci/devices/0000:01:00.0";
+    use crate::made_up::machine;
 
     /// The findings that are not fine, on a healthy made-up machine with these files replaced.
     fn complaints(backend: &str, changes: &[(&str, &str)]) -> Vec<(&'static str, Verdict, String)> {
-        let root = tempfile::tempdir().unwrap();
         let healthy = [
             ("sys/class/iommu/dmar0/uevent", ""),
             ("proc/interrupts", "9: 0 IR-IO-APIC 9-fasteoi acpi"),
@@ -243,28 +243,22 @@ mod tests {
             ("sys/kernel/security/lockdown", "[none] integrity"),
             ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "8"),
             ("DRIVE/class", "0x010802"),
+            ("DRIVE/iommu_group", "-> ../groups/14"),
             ("DRIVE/current_link_speed", "16.0 GT/s PCIe"),
             ("DRIVE/max_link_speed", "16.0 GT/s PCIe"),
             ("DRIVE/current_link_width", "4"),
             ("DRIVE/max_link_width", "4"),
         ];
-        for (path, content) in healthy.iter().chain(changes) {
-            let path = root.path().join(path.replace("DRIVE", DRIVE));
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, content).unwrap();
-        }
-        symlink("../groups/14", root.path().join(DRIVE).join("iommu_group")).unwrap();
-
-        let host = Host::at(root.path());
+        let (_root, host) = machine(&[&healthy, changes].concat());
         let drives = crate::devices::controllers(&host);
         let findings = doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto).unwrap();
         // Not yet bound, and the memlock limit is the test's own.
-        let is_news = |finding: &Finding| {
+        let is_complaint = |finding: &Finding| {
             finding.verdict != Verdict::Ok && !["driver", "memlock"].contains(&finding.check)
         };
         findings
             .into_iter()
-            .filter(is_news)
+            .filter(is_complaint)
             .map(|it| (it.check, it.verdict, it.fix.unwrap()))
             .collect()
     }

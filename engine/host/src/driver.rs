@@ -20,7 +20,7 @@ pub trait Driver: Sync {
     fn restore_features(&self, function: &Function, values: &[(Feature, u32)]);
 }
 
-/// What a device has said of itself through DMA.
+/// What Identify has returned, which proves that DMA works.
 pub struct Proof {
     /// The backend that worked.
     pub backend: BackendKind,

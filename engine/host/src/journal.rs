@@ -18,7 +18,7 @@ use vroom_error::{Error, Result};
 use crate::{
     change::Change,
     devices::{KERNEL_DRIVER, controllers},
-    kept_features,
+    kept_features, leftovers,
     replacement::Replacement,
     run_directory::{DIRECTORY, open_lock_file},
 };
@@ -29,8 +29,8 @@ pub(crate) const FILE: &str = "/run/vroom/bound.json";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     pub(crate) drives: BTreeMap<PciAddress, Record>,
-    /// Oldest first, and not all of them need have been made. A change is undone when the last
-    /// drive that relies on it is unbound.
+    /// Oldest first. After a kill, the last ones may not have been made. A change is undone when
+    /// the last drive that relies on it is unbound.
     pub(crate) changes: Vec<Entry>,
     /// Drives that were bound when an earlier journal was damaged or deleted.
     #[serde(default)]
@@ -58,19 +58,20 @@ pub struct Record {
     pub is_phys: bool,
     /// The page size that it was bound for.
     pub page_size: PageSize,
-    /// Whether its serial number was given with `--destroy`.
+    /// Whether consent to write to it was given when it was bound.
     pub may_destroy: bool,
+    /// The hugepage memory that is kept free for it.
     pub(crate) memory_bytes: u64,
-    /// What its host memory buffer takes, on top of that.
+    /// The size of its host memory buffer, which is kept free as well.
     #[serde(default)]
     pub(crate) host_memory_bytes: u64,
     #[serde(default)]
     pub(crate) has_other_controllers: Option<bool>,
     /// How many block devices the kernel had for it.
     pub(crate) disks: usize,
-    /// None while it is being bound or unbound.
+    /// See [`Function::binding_id`]. None while it is being bound or unbound.
     pub(crate) binding_id: Option<u64>,
-    /// It is bound for the holder of its [`Lease`](crate::Lease), and for no longer.
+    /// Whether the binding ends with the drive's [`Lease`](crate::Lease).
     #[serde(default)]
     pub(crate) is_leased: bool,
 }
@@ -86,7 +87,7 @@ impl Journal {
         }
     }
 
-    /// Reads it for making changes, and works out how far a killed process got with its last one.
+    /// Reads the journal for a `bind` or `unbind`, and works out how far a killed one got.
     pub(crate) fn recover(host: &Host) -> Self {
         let mut journal = Self::load(host);
         journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
@@ -99,6 +100,16 @@ impl Journal {
             }
         }
         journal
+    }
+
+    /// Counts as lost each of `functions` that has no record, and yet looks as `bind` leaves a drive.
+    /// When all of the run directory is gone, nothing else is left to go by.
+    pub(crate) fn note_unrecorded(&mut self, functions: impl IntoIterator<Item = Function>) {
+        for function in functions {
+            if !self.knows(function.address()) && leftovers::looks_bound_by_us(&function) {
+                self.lost.insert(function.address());
+            }
+        }
     }
 
     /// The record of `function`, unless it has been rebound by other means since: the drive may
@@ -116,14 +127,23 @@ impl Journal {
             || self.changes.iter().any(|entry| entry.drives.contains(&address))
     }
 
-    /// Takes one change back, with the journal written ahead where a repeat would do harm.
+    /// How many hugepages of this size it records as reserved.
+    pub(crate) fn hugepages(&self, page_size: PageSize) -> u64 {
+        let pages = |entry: &Entry| match entry.change {
+            Change::AddHugepages { pool, pages, .. } if pool.page_size == page_size => pages,
+            _ => 0,
+        };
+        self.changes.iter().map(pages).sum()
+    }
+
+    /// Takes one change back. If repeating that would do harm, the journal is saved first.
     pub(crate) fn undo(&mut self, host: &Host, index: usize) -> Result<()> {
-        let is_written_ahead = match self.changes[index].change.prepare_undo(host) {
+        let saved = match self.changes[index].change.prepare_undo(host) {
             true => self.save(host),
             false => Ok(()),
         };
         let change = &mut self.changes[index].change;
-        let undone = match is_written_ahead {
+        let undone = match saved {
             Ok(()) => change.undo(host).map_err(Error::from),
             Err(error) => Err(Error::not_ready(
                 format!("{}, so the step to {change} is not undone", error.cause()),
@@ -171,7 +191,7 @@ impl Journal {
     }
 }
 
-/// One write into the room that the file has already.
+/// Overwrites the file in place, with one write that needs no new space.
 fn overwrite(path: &Path, text: &[u8]) -> io::Result<()> {
     let room = path.metadata().map_or(0, |file| file.len());
     if text.len() as u64 > room {

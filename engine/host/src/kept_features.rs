@@ -26,7 +26,7 @@ const FILE_BYTES: usize = 4096;
 /// One feature, with dword 11 of its Set Features.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Setting {
-    /// FID.
+    /// The feature identifier (FID).
     pub id: u8,
     /// What it is set to.
     pub value: u32,
@@ -44,7 +44,7 @@ fn path(host: &Host, address: PciAddress) -> PathBuf {
     host.path(format!("{DIRECTORY}/features-{address}"))
 }
 
-/// The file is also a trace of our `bind` that outlasts the journal.
+/// Whether the drive has its file, which shows that we bound it even if the journal is lost.
 pub(crate) fn exist_for(host: &Host, address: PciAddress) -> bool {
     path(host, address).exists()
 }
@@ -61,11 +61,12 @@ pub(crate) fn create(function: &Function, uid: Option<u32>) -> Result<()> {
 }
 
 pub(crate) fn remove(host: &Host, address: PciAddress) {
-    // A file that stays is void, because its binding has ended.
+    // A file that stays is ignored, because its `binding_id` no longer matches.
     let _ = fs::remove_file(path(host, address));
 }
 
-/// Root reads this from a user's file, so it returns nothing but the features that can be kept.
+/// The settings that are kept for this binding of the drive. Root may be reading a user's file, so
+/// every feature that cannot be kept is left out.
 pub fn load(function: &Function) -> Vec<Setting> {
     let file = File::open(path(function.host(), function.address())).ok();
     let content = file.and_then(|file| {
@@ -89,8 +90,10 @@ pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
     };
     write().map_err(|error: io::Error| {
         Error::not_ready(
-            format!("cannot record the setting in {DIRECTORY}, so it would be lost at exit: {error}"),
-            format!("add --save, or first: sudo vroomctl bind {address}, with --user unless you are root"),
+            format!(
+                "cannot record the setting in {DIRECTORY}, so it would be lost at exit: {error}"
+            ),
+            format!("save it in the drive, or first: sudo vroomctl bind {address} --user $USER"),
         )
     })
 }

@@ -1,6 +1,6 @@
 //! A drive as the kernel's nvme driver shows it in sysfs.
 //!
-//! The numbers in a name say nothing: `nvme1n2` need not belong to `nvme1`, nor be namespace 2.
+//! The numbers in a name cannot be relied on: `nvme1n2` need not belong to `nvme1`, nor be namespace 2.
 
 use std::{
     path::Path,
@@ -33,8 +33,8 @@ pub struct KernelView {
     pub model: String,
     /// Its serial number.
     pub serial: String,
-    /// Whether the driver has finished starting it.
-    pub(crate) is_live: bool,
+    /// The driver's word for its state, such as `connecting`, `live` or `dead`.
+    state: String,
     /// The block devices of its namespaces.
     pub disks: Vec<Disk>,
     /// The character devices of its namespaces, such as `ng0n1`.
@@ -105,14 +105,15 @@ impl KernelView {
             function: function.clone(),
             model: text("model"),
             serial: text("serial"),
-            is_live: text("state") == "live",
+            state: text("state"),
             disks,
             generic_nodes: own.into_iter().chain(shared).filter(|e| e.starts_with("ng")).collect(),
             name,
         })
     }
 
-    /// Waits, within limits, until the driver has started `function` and found this many disks.
+    /// Waits until the driver has started `function` and found this many disks, has given up, or
+    /// has taken too long. Returns the view as it is then.
     pub fn settled(function: &Function, disks: usize) -> Option<Self> {
         let started = Instant::now();
         loop {
@@ -121,8 +122,8 @@ impl KernelView {
                 view.disks.iter().all(|disk| function.host().exists(format!("/dev/{}", disk.name)))
             };
             let is_ready =
-                |view: &Self| view.is_live && view.disks.len() >= disks && has_nodes(view);
-            if view.as_ref().is_some_and(is_ready)
+                |view: &Self| view.state == "live" && view.disks.len() >= disks && has_nodes(view);
+            if view.as_ref().is_some_and(|view| is_ready(view) || view.state == "dead")
                 || function.driver().as_deref() != Some(KERNEL_DRIVER)
                 || started.elapsed() > SETTLE_TIME
             {
@@ -132,7 +133,24 @@ impl KernelView {
         }
     }
 
-    /// The way to send it admin commands.
+    /// Waits likewise, and fails unless the driver has started the controller. Fewer disks are no
+    /// failure, because a namespace may have been deleted.
+    pub(crate) fn ensure_started(function: &Function, disks: usize) -> Result<()> {
+        let state = match Self::settled(function, disks) {
+            Some(view) if view.state == "live" => return Ok(()),
+            Some(view) => format!(": its state is {}", view.state),
+            None => String::new(),
+        };
+        let address = function.address();
+        Err(Error::not_ready(
+            format!("the nvme driver has not started {address}{state}"),
+            format!(
+                "see `sudo dmesg` for the reason, and try again: sudo vroomctl unbind {address}"
+            ),
+        ))
+    }
+
+    /// Opens its character device, for admin commands.
     pub fn transport(&self) -> Result<KernelTransport> {
         let (host, node) = (self.function.host(), format!("/dev/{}", self.name));
         let expected = host.read(format!("/sys/class/nvme/{}/dev", self.name));
@@ -153,7 +171,7 @@ impl KernelView {
             host.link_name(format!("/sys/dev/{kind}/{}:{}", number.major, number.minor))
         });
         let Some(name) = name else {
-            let cause = format!("{shown} is no device node; a bound drive has none");
+            let cause = format!("{shown} is no device node, and a bound drive has none");
             return Err(Error::invalid(cause, by_address));
         };
 

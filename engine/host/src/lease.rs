@@ -1,6 +1,7 @@
 //! Bindings that belong to one process, and cleaning up after one that was killed.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     thread,
     time::{Duration, Instant},
@@ -20,7 +21,7 @@ use crate::{
     unbind::{Unbound, unbind_if},
 };
 
-/// How long the children of a killed process may take to follow it.
+/// How long the children of a killed process may take to exit and close the drive.
 const EXIT_TIME: Duration = Duration::from_secs(10);
 
 /// The sole right to bind and unbind a drive for a while. It ends with its process.
@@ -37,32 +38,61 @@ impl Lease {
         let file = open_lock_file(host, &format!("lease-{address}"))?;
         file.try_lock().map(|()| Self { _lock: file }).map_err(|_| {
             Error::not_ready(
-                format!("another `run --bind` is using {address}"),
+                format!("another run has reserved {address}"),
                 "wait for that run, or stop it",
             )
         })
     }
 }
 
+/// What [`unbind_abandoned`] did.
+#[derive(Debug, Default)]
+pub struct Cleanup {
+    /// The drives that it has unbound.
+    pub unbound: Vec<Unbound>,
+    /// Why it could not unbind others, none of which the caller needs.
+    pub failures: Vec<Error>,
+}
+
 /// Unbinds every drive whose leased binding was abandoned.
-pub fn unbind_abandoned(host: &Host, driver: &dyn Driver) -> Result<Vec<Unbound>> {
+///
+/// Only a drive that `is_needed` is waited for while a process still holds it, and only such a drive
+/// makes this fail. An error from `while_waiting` ends the wait.
+pub fn unbind_abandoned(
+    host: &Host,
+    driver: &dyn Driver,
+    is_needed: impl Fn(PciAddress) -> bool,
+    mut while_waiting: impl FnMut() -> Result<()>,
+) -> Result<Cleanup> {
     let is_leased = |journal: &Journal, address| {
         journal.drives.get(&address).is_some_and(|record| record.is_leased)
     };
-    let journal = Journal::load(host);
-    let leased = journal.drives.keys().copied().filter(|&address| is_leased(&journal, address));
-    let (abandoned, _leases): (Vec<_>, Vec<_>) =
-        leased.filter_map(|address| Some((address, Lease::take(host, address).ok()?))).unzip();
-    if abandoned.is_empty() {
-        return Ok(Vec::new());
+    let find = |address| Function::find(host, address).ok();
+    let is_held =
+        |&address: &_| find(address).is_some_and(|it| backend::ensure_not_held(&it).is_err());
+
+    // The drives of one IOMMU group can only be unbound together.
+    let (journal, mut groups, mut leases) = (Journal::load(host), BTreeMap::new(), Vec::new());
+    for &address in journal.drives.keys().filter(|&&address| is_leased(&journal, address)) {
+        let Ok(lease) = Lease::take(host, address) else { continue };
+        leases.push(lease);
+        let group = find(address).and_then(|function| function.iommu_group());
+        groups.entry(group.ok_or(address)).or_insert_with(Vec::new).push(address);
     }
-    let started = Instant::now();
-    let is_held = |&address: &PciAddress| {
-        Function::find(host, address).is_ok_and(|found| backend::ensure_not_held(&found).is_err())
-    };
-    while abandoned.iter().any(is_held) && started.elapsed() < EXIT_TIME {
-        thread::sleep(Duration::from_millis(50));
+
+    let (started, mut cleanup) = (Instant::now(), Cleanup::default());
+    for group in groups.into_values() {
+        let is_needed = group.iter().any(|&address| is_needed(address));
+        while is_needed && group.iter().any(is_held) && started.elapsed() < EXIT_TIME {
+            while_waiting()?;
+            thread::sleep(Duration::from_millis(50));
+        }
+        // The journal is asked again, because a plain `bind` may have taken a drive over meanwhile.
+        match unbind_if(host, group, driver, is_leased) {
+            Ok(unbound) => cleanup.unbound.extend(unbound),
+            Err(error) if is_needed => return Err(error),
+            Err(error) => cleanup.failures.push(error),
+        }
     }
-    // A `bind` by hand may have taken a drive over meanwhile.
-    unbind_if(host, abandoned, driver, is_leased)
+    Ok(cleanup)
 }

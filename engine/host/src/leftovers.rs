@@ -8,10 +8,22 @@ use vroom_dma::{
 };
 use vroom_error::Result;
 
-use crate::{change::Change, devices::controllers};
+use crate::{
+    change::Change,
+    devices::{KERNEL_DRIVER, controllers, is_user_space_driver},
+};
 
-/// The type that gives a group in identity mode the kernel's default again, unless identity is
-/// what all groups of this machine have.
+/// `bind` leaves `driver_override` set. SPDK's and DPDK's scripts clear it, and driverctl, which
+/// does not, keeps a file for each device.
+pub(crate) fn looks_bound_by_us(function: &Function) -> bool {
+    let driverctl_file = format!("/etc/driverctl.d/pci-{}", function.address());
+    is_user_space_driver(&function.driver_override())
+        && function.driver().as_deref() != Some(KERNEL_DRIVER)
+        && !function.host().exists(driverctl_file)
+}
+
+/// The type to write to return a group from identity mode to the kernel's default. None if it is
+/// not in identity mode, or if all groups of this machine are.
 pub(crate) fn group_type(function: &Function) -> Option<String> {
     let is_identity = function.iommu_group().is_some() && checks::untranslated(function).is_ok();
     let translates = |other: &Function| checks::untranslated(other).is_err();
@@ -35,13 +47,17 @@ pub(crate) fn remove(host: &Host) -> Result<()> {
     Ok(changes.iter().try_for_each(|change| change.undo(host))?)
 }
 
-/// The machine's hugepages in words, if it has any, and how to free them.
-pub(crate) fn hugepages(host: &Host) -> Option<(String, String)> {
+/// The hugepages beyond those `recorded` for each size, in words, and how to free them.
+pub(crate) fn hugepages(
+    host: &Host,
+    recorded: impl Fn(PageSize) -> u64,
+) -> Option<(String, String)> {
+    let unexplained = |pool: &Pool| pool.total(host).saturating_sub(recorded(pool.page_size));
     let pools = PageSize::ALL.map(Pool::machine_wide).into_iter();
     let (pages, files): (Vec<_>, Vec<_>) = pools
-        .filter(|pool| pool.total(host) > 0)
+        .filter(|pool| unexplained(pool) > 0)
         .map(|pool| {
-            let pages = format!("{} hugepages of {}", pool.total(host), pool.page_size);
+            let pages = format!("{} hugepages of {}", unexplained(&pool), pool.page_size);
             (pages, pool.path("nr_hugepages"))
         })
         .unzip();

@@ -1,7 +1,10 @@
 //! Who uses a drive, taking it from the kernel, and giving it back.
 //!
-//! All that reads `/sys` or `/proc` takes a [`Host`](vroom_dma::Host), so a test can hand it a
-//! made-up tree.
+//! Everything that reads `/sys` or `/proc` takes a [`Host`](vroom_dma::Host), so that a test can hand
+//! it a made-up tree.
+//!
+//! Errors reach users of every front end. So a cause names no flag, and a fix names one only as
+//! part of a whole `vroomctl` command.
 
 mod bind;
 mod block;
@@ -12,11 +15,14 @@ mod claim;
 mod devices;
 mod doctor;
 mod driver;
+mod exports;
 mod journal;
 pub mod kept_features;
 mod kernel;
 mod lease;
 mod leftovers;
+#[cfg(test)]
+mod made_up;
 mod plan;
 mod ports;
 mod replacement;
@@ -34,7 +40,7 @@ pub use self::{
     driver::{Driver, Proof},
     journal::{Journal, Record},
     kernel::{Disk, KernelView},
-    lease::{Lease, unbind_abandoned},
+    lease::{Cleanup, Lease, unbind_abandoned},
     ports::Identity,
     replacement::Replacement,
     unbind::{Unbound, unbind},

@@ -27,7 +27,7 @@ const MIN_MEMORY_LEFT: u64 = 256 << 20;
 pub(crate) struct Request {
     pub host: Host,
     pub functions: Vec<Function>,
-    /// Vfio stands for either IOMMU backend, unless iommufd was asked for.
+    /// `Vfio` also serves iommufd, which has the same kernel driver.
     pub backend: BackendKind,
     pub page_size: PageSize,
     pub memory_bytes: u64,
@@ -62,7 +62,10 @@ impl Request {
             checks::lockdown(host)?;
             if self.uid.is_some() {
                 let cause = "phys gives access to all memory, so only root can use it";
-                return Err(Error::invalid(cause, "use --user with vfio or iommufd"));
+                return Err(Error::invalid(
+                    cause,
+                    "to give a drive to a user, choose the vfio or iommufd backend",
+                ));
             }
         }
         if self.page_size.is_huge() && !Pool::machine_wide(self.page_size).exists(host) {
@@ -154,7 +157,7 @@ impl Request {
         pools.retain(|pool| pool.page_size.is_huge());
 
         let named = self.addresses();
-        let promised = |function: &Function| {
+        let bytes_wanted = |function: &Function| {
             let record = journal.record(function);
             let host_memory = record.map_or(0, |record| record.host_memory_bytes);
             match record {
@@ -171,7 +174,8 @@ impl Request {
         let top_up = |pool: Pool| {
             let users = all.iter().filter(|function| self.pool(function) == pool);
             // Each drive may have a process of its own, and processes share no page.
-            let pages_for = |function| promised(function).div_ceil(self.page_size.bytes() as u64);
+            let pages_for =
+                |function| bytes_wanted(function).div_ceil(self.page_size.bytes() as u64);
             let wanted = users.map(pages_for).fold(0, u64::saturating_add);
             let pages = wanted.saturating_sub(pool.free(&self.host));
             (pages > 0).then_some((pool, pages))
@@ -187,7 +191,7 @@ impl Request {
         Ok(top_ups.into_iter().map(add).collect())
     }
 
-    /// The kernel would hand over its last page, and then kill other programs to get some back.
+    /// The kernel would turn all free memory into hugepages, and the OOM killer would do the rest.
     fn ensure_memory_is_spare(&self, bytes: u64) -> Result<()> {
         let available = self.host.available_memory().unwrap_or(u64::MAX);
         let spare = available.saturating_sub(MIN_MEMORY_LEFT.max(available / 10));
@@ -198,7 +202,10 @@ impl Request {
         let cause = format!(
             "reserving {wanted} of hugepages would starve this machine, which can spare {spare}"
         );
-        Err(Error::not_ready(cause, "ask for less with --memory, or use a smaller --page-size"))
+        Err(Error::not_ready(
+            cause,
+            "ask for less memory or smaller pages, as with `vroomctl bind --memory SIZE --page-size SIZE`",
+        ))
     }
 
     fn grants(&self, uid: u32) -> Result<Vec<Change>> {
@@ -213,7 +220,7 @@ impl Request {
             None => nodes.push((first, Node::Iommufd)),
             Some(other) if self.backend == BackendKind::Iommufd => {
                 let cause = format!("/dev/iommu belongs to uid {other}");
-                return Err(Error::not_ready(cause, "use --backend vfio"));
+                return Err(Error::not_ready(cause, "choose the vfio backend"));
             }
             Some(_) => {}
         }

@@ -9,11 +9,11 @@ use crate::{devices::controllers, journal::Journal, kernel::KernelView};
 /// What tells a drive from others.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// MN.
+    /// The model number (MN).
     pub model: String,
-    /// SN.
+    /// The serial number (SN).
     pub serial: String,
-    /// CMIC, if it is known without asking the drive.
+    /// Whether CMIC allows for other controllers. None if only an Identify command would tell.
     pub has_other_controllers: Option<bool>,
 }
 
@@ -34,7 +34,7 @@ impl PartialEq for Identity {
 }
 
 impl Identity {
-    /// None for a drive that another tool has bound.
+    /// From sysfs or the journal. None for a drive that another tool has bound, or that has no driver.
     pub(crate) fn of(function: &Function, journal: &Journal) -> Option<Self> {
         if let Some(KernelView { model, serial, .. }) = KernelView::of(function) {
             return Some(Self { model, serial, has_other_controllers: None });
@@ -53,36 +53,30 @@ impl Identity {
 
 pub(crate) struct Port {
     pub function: Function,
-    /// Otherwise it is the same make of controller, and its serial number is unknown.
+    /// False if it only has the same PCI IDs, and one of the two serial numbers is unknown.
     pub is_certain: bool,
 }
 
-/// `function` itself, and then the others.
+/// `function` itself, and then each controller that is or may be a port of the same drive.
 pub(crate) fn all(
     function: &Function,
     identity: Option<&Identity>,
     journal: &Journal,
 ) -> Vec<Port> {
-    let may_have_others = || {
-        let ask = || {
-            let transport = KernelView::of(function)?.transport().ok()?;
-            let page = (&transport).identify(Cns::Controller, 0).ok()?;
-            Some(IdentifyController(page).may_have_other_controllers())
-        };
-        identity.and_then(|it| it.has_other_controllers).or_else(ask).unwrap_or(true)
-    };
     let as_port = |other: Function| {
         let theirs = Identity::of(&other, journal);
-        let is_certain = match identity.zip(theirs.as_ref()) {
+        let is_certain = match (identity, &theirs) {
             _ if physical_function(&other) == physical_function(function) => true,
-            Some((ours, theirs)) if ours == theirs => true,
-            Some(_) => return None,
-            None if other.ids() != function.ids() => return None,
-            None if theirs.as_ref().is_some_and(|it| it.has_other_controllers == Some(false)) => {
+            (Some(ours), Some(theirs)) if ours == theirs => true,
+            (Some(_), Some(_)) => return None,
+            // A serial number is unknown, so only the PCI IDs and CMIC can tell the two apart.
+            _ if other.ids() != function.ids()
+                || is_only_controller(function, identity)
+                || is_only_controller(&other, theirs.as_ref()) =>
+            {
                 return None;
             }
-            None if !may_have_others() => return None,
-            None => false,
+            _ => false,
         };
         Some(Port { function: other, is_certain })
     };
@@ -90,6 +84,16 @@ pub(crate) fn all(
     others.retain(|other| other.address() != function.address());
     let own = Port { function: function.clone(), is_certain: true };
     [own].into_iter().chain(others.into_iter().filter_map(as_port)).collect()
+}
+
+/// Whether CMIC can be learnt, and says that the drive has no other controller.
+fn is_only_controller(function: &Function, identity: Option<&Identity>) -> bool {
+    let ask = || {
+        let transport = KernelView::of(function)?.transport().ok()?;
+        let page = (&transport).identify(Cns::Controller, 0).ok()?;
+        Some(IdentifyController(page).may_have_other_controllers())
+    };
+    identity.and_then(|known| known.has_other_controllers).or_else(ask) == Some(false)
 }
 
 fn physical_function(function: &Function) -> PciAddress {

@@ -1,62 +1,119 @@
 //! The one way to replace a regular file.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    collections::BTreeMap,
+    fs::{self, File, Metadata, Permissions},
+    io::{self, Seek, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Access, access};
+use rustix::{
+    fs::{FallocateFlags, Mode, fallocate, fgetxattr, flistxattr},
+    io::Errno,
+};
 use tempfile::NamedTempFile;
 
-/// As many as the kernel follows.
+/// The kernel's MAXSYMLINKS.
 const MAX_LINKS: usize = 40;
+/// The kernel's XATTR_SIZE_MAX and XATTR_LIST_MAX.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
-/// New content for a regular file, which takes the file's place only once it is whole.
+/// New content for a regular file. It is written to a draft, and reaches the file only when whole.
 ///
-/// Symbolic links are followed, and an existing file keeps its owner and mode. Dropping this
-/// without [`commit`](Self::commit) leaves the file as it was.
+/// Symbolic links are followed. The draft is renamed over the file, unless the file would then lose
+/// its owner, mode, ACL, hard links or bind mount; in that case the draft is copied into it.
+/// Dropping this without [`commit`](Self::commit) leaves the file as it was.
 pub struct Replacement {
     draft: NamedTempFile,
     destination: PathBuf,
+    /// The existing file, open for writing.
+    old: Option<File>,
+    can_rename: bool,
 }
 
 impl Replacement {
-    /// Starts an empty draft beside the file, which need not exist yet.
+    /// Starts an empty draft for the file, which need not exist yet.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let destination = follow_links(path)?;
-        let old = destination.metadata().ok();
-        if let Some(old) = &old {
-            if !old.is_file() {
-                return Err(io::Error::other("it is not a regular file"));
+        let destination = Self::destination_of(path)?;
+        // Opening the given path has the kernel apply its own rules, which a rename would evade.
+        let old = match File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened?),
+        };
+        let directory = destination.parent().ok_or(io::ErrorKind::IsADirectory)?;
+        let Some(old) = old else {
+            let draft = draft_in(directory, 0o666)?;
+            return Ok(Self { draft, destination, old: None, can_rename: true });
+        };
+
+        let metadata = old.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let (draft, can_rename) = match draft_in(directory, 0o600) {
+            Ok(draft) => {
+                let can_rename = is_only_name(&destination, &metadata)
+                    && imitate(draft.as_file(), &old).unwrap_or(false);
+                (draft, can_rename)
             }
-            // Renaming would replace even a file that is write-protected.
-            access(&destination, Access::WRITE_OK)?;
-        }
-        let mode = if old.is_some() { 0o600 } else { 0o666 };
-        let draft = tempfile::Builder::new()
-            .prefix("vroom-partial-")
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(destination.parent().ok_or(io::ErrorKind::IsADirectory)?)?;
-        if let Some(old) = old {
-            fchown(&draft, Some(old.uid()), Some(old.gid()))?;
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        Ok(Self { draft, destination })
+            Err(error) if is_read_only(&error) => (draft_in(&std::env::temp_dir(), 0o600)?, false),
+            Err(error) => return Err(error),
+        };
+        Ok(Self { draft, destination, old: Some(old), can_rename })
     }
 
-    /// Gives the file these permission bits, whatever it had.
+    /// Where writing to `path` leads, even through a link to a file that does not exist yet.
+    ///
+    /// It fails for a file or link that another user has put in a directory like /tmp, whether or
+    /// not `fs.protected_symlinks` and `fs.protected_regular` are on. It also fails for a regular
+    /// file in /dev, which comes from a mistyped or vanished device name.
+    pub fn destination_of(path: &Path) -> io::Result<PathBuf> {
+        let mut path = std::path::absolute(path)?;
+        for _ in 0..MAX_LINKS {
+            let entry = match path.symlink_metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                found => Some(found?),
+            };
+            let Some(directory) = path.parent() else { return Ok(path) };
+            if let Some(entry) = &entry
+                && is_planted(entry, &directory.metadata()?)
+            {
+                let cause = format!("{path:?} belongs to another user, in a sticky directory");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+            }
+            match entry {
+                Some(entry) if entry.is_symlink() => path = directory.join(fs::read_link(&path)?),
+                Some(entry) if !entry.is_file() => return Ok(path),
+                _ if is_in_dev(directory) => {
+                    return Err(io::Error::other("there is no such device"));
+                }
+                _ => return Ok(path),
+            }
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    /// Gives a new or renamed file these permission bits.
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.draft.as_file().set_permissions(Permissions::from_mode(mode))
     }
 
-    /// Puts what was written in the file's place.
+    /// Makes what was written the file's content.
     pub fn commit(self) -> io::Result<()> {
+        let Self { draft, destination, old, can_rename } = self;
         // Otherwise a power cut could leave the new name with none of the content.
-        self.draft.as_file().sync_all()?;
-        self.draft.persist(self.destination)?;
-        Ok(())
+        draft.as_file().sync_all()?;
+        match old {
+            Some(old) if !can_rename => copy_into(old, draft),
+            old => match (draft.persist(destination), old) {
+                // A bind-mounted file cannot be renamed over.
+                (Err(failed), Some(old)) if failed.error.kind() == io::ErrorKind::ResourceBusy => {
+                    copy_into(old, failed.file)
+                }
+                (renamed, _) => Ok(renamed.map(drop)?),
+            },
+        }
     }
 
     /// Replaces a file with `content`.
@@ -77,13 +134,82 @@ impl Write for Replacement {
     }
 }
 
-/// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
-    let mut path = std::path::absolute(path)?;
-    for _ in 0..MAX_LINKS {
-        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
-        path.pop();
-        path.push(target);
+fn draft_in(directory: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    let permissions = Permissions::from_mode(mode);
+    tempfile::Builder::new()
+        .prefix("vroom-partial-")
+        .permissions(permissions)
+        .tempfile_in(directory)
+}
+
+fn is_read_only(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+}
+
+/// Whether `entry` is in a shared sticky directory, and belongs neither to us nor to its owner.
+fn is_planted(entry: &Metadata, directory: &Metadata) -> bool {
+    let mode = Mode::from_raw_mode(directory.mode());
+    mode.contains(Mode::SVTX)
+        && mode.intersects(Mode::WGRP | Mode::WOTH)
+        && ![directory.uid(), rustix::process::geteuid().as_raw()].contains(&entry.uid())
+}
+
+/// File systems that are mounted below /dev, such as /dev/shm, do not count.
+fn is_in_dev(directory: &Path) -> bool {
+    let file_system = |path: &Path| path.metadata().ok().map(|it| it.dev());
+    directory.canonicalize().is_ok_and(|real| real.starts_with("/dev"))
+        && file_system(directory) == file_system("/dev".as_ref())
+}
+
+fn is_only_name(path: &Path, file: &Metadata) -> bool {
+    let is_same = |named: Metadata| (named.dev(), named.ino()) == (file.dev(), file.ino());
+    file.nlink() == 1 && path.symlink_metadata().is_ok_and(is_same)
+}
+
+/// Gives `draft` the owner and mode of `old`. Returns whether their ACLs and labels agree as well.
+fn imitate(draft: &File, old: &File) -> io::Result<bool> {
+    let metadata = old.metadata()?;
+    fchown(draft, Some(metadata.uid()), Some(metadata.gid()))?;
+    draft.set_permissions(metadata.permissions())?;
+    let is_alike = extended_attributes(draft)? == extended_attributes(old)?;
+    if !is_alike {
+        // With an ACL, the group bits are its mask, and could let in more than the file does.
+        draft.set_permissions(Permissions::from_mode(0o600))?;
     }
-    Err(rustix::io::Errno::LOOP.into())
+    Ok(is_alike)
+}
+
+fn extended_attributes(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    let mut names = vec![0; MAX_ATTRIBUTE_BYTES];
+    let length = match flistxattr(file, &mut names[..]) {
+        Err(Errno::NOTSUP) => 0,
+        listed => listed?,
+    };
+    let with_value = |name: &[u8]| {
+        let mut value = vec![0; MAX_ATTRIBUTE_BYTES];
+        let length = fgetxattr(file, name, &mut value[..])?;
+        Ok((name.to_vec(), value[..length].to_vec()))
+    };
+    names[..length]
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(with_value)
+        .collect()
+}
+
+/// If the copy fails halfway, the draft is kept, and the error names it.
+fn copy_into(mut file: File, mut draft: NamedTempFile) -> io::Result<()> {
+    let bytes = draft.as_file().metadata()?.len();
+    // A full disk then shows before the old content is touched, on file systems that can reserve.
+    if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+        fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)
+    {
+        return Err(error.into());
+    }
+    draft.rewind()?;
+    let copied = io::copy(draft.as_file_mut(), &mut file);
+    copied.and_then(|_| file.set_len(bytes)).and_then(|()| file.sync_all()).map_err(|error| {
+        draft.disable_cleanup(true);
+        io::Error::new(error.kind(), format!("{error}; the new content is in {:?}", draft.path()))
+    })
 }

@@ -48,7 +48,7 @@ pub fn unbind(
     unbind_if(host, addresses, driver, |_, _| true)
 }
 
-/// `is_wanted` is asked once nobody else can change the journal.
+/// Unbinds those of `addresses` for which `is_wanted` holds, asking it with the journal locked.
 pub(crate) fn unbind_if(
     host: &Host,
     addresses: Vec<PciAddress>,
@@ -56,7 +56,7 @@ pub(crate) fn unbind_if(
     is_wanted: impl Fn(&Journal, PciAddress) -> bool,
 ) -> Result<Vec<Unbound>> {
     ensure_root("unbind")?;
-    // Where the lock cannot be made, no `bind` can start either.
+    // A failure to lock must not keep the drive from going back, and stops every `bind` anyway.
     let _lock = Journal::lock(host);
     let mut journal = Journal::recover(host);
     let leaving: BTreeSet<_> =
@@ -64,6 +64,7 @@ pub(crate) fn unbind_if(
     if journal.is_damaged {
         journal.lost.extend(&leaving);
     }
+    journal.note_unrecorded(leaving.iter().filter_map(|&at| Function::find(host, at).ok()));
 
     let present = leaving.iter().filter_map(|&address| Function::find(host, address).ok());
     let goals: Vec<_> = present.filter_map(|function| Goal::of(function, &journal)).collect();
@@ -98,7 +99,7 @@ fn is_in_user_space(function: &Function) -> bool {
     function.driver().is_some_and(|driver| is_user_space_driver(&driver))
 }
 
-/// How a drive was before it was bound.
+/// The state to return a drive to: the one that it had before it was bound.
 struct Goal {
     function: Function,
     driver: Option<String>,
@@ -118,7 +119,7 @@ impl Goal {
             group_type: None,
             disks: journal.drives.get(&address).map_or(0, |record| record.disks),
         };
-        // The oldest entry of each kind comes last, and so counts.
+        // The oldest entry of each kind has the original state, so it is visited last.
         let (mut we_moved_it, mut first_driver) = (false, None);
         for entry in journal.changes.iter().rev().filter(|entry| entry.drives.contains(&address)) {
             match &entry.change {
@@ -150,14 +151,15 @@ impl Goal {
         self.group_type.is_some() && self.group_type != self.function.read("iommu_group/type")
     }
 
-    /// Fails if the drive cannot go now. Nothing has been changed yet.
+    /// Fails if the drive cannot be unbound now. It is called before anything is changed.
     fn check(&self, journal: &Journal, leaving: &BTreeSet<PciAddress>) -> Result<()> {
         let (function, address) = (&self.function, self.function.address());
         if is_in_user_space(function) {
             backend::ensure_not_held(function)?;
         }
-        // A kernel driver in the group would lock the others out, and its type is theirs too.
-        let shares_our_change = |other: &Function| {
+        // A neighbour that stays bound would lose VFIO once the group has a kernel driver, and would
+        // lose identity mode once the group's type is restored.
+        let needs_identity_mode = |other: &Function| {
             journal.changes.iter().any(|entry| {
                 matches!(entry.change, Change::IdentityMap { .. })
                     && entry.drives.contains(&other.address())
@@ -167,7 +169,8 @@ impl Goal {
             |other: &Function| is_in_user_space(other) && other.class() == function.class();
         let mut staying = function.group_neighbours();
         staying.retain(|other| !leaving.contains(&other.address()));
-        let bound = staying.iter().find(|other| is_bound_alike(other) || shares_our_change(other));
+        let bound =
+            staying.iter().find(|other| is_bound_alike(other) || needs_identity_mode(other));
         bound.map(Function::address).map_or(Ok(()), |other| {
             Err(Error::not_ready(
                 format!("{address} shares its IOMMU group with {other}, which is bound too"),
@@ -176,7 +179,7 @@ impl Goal {
         })
     }
 
-    /// Takes it from a driver that it is not to keep, or that stands in the way of its group's type.
+    /// Detaches the drive from a user-space driver, or from nvme if its group's type has to change.
     fn release(&self) -> Result<()> {
         let (function, driver) = (&self.function, self.function.driver());
         if driver == self.driver && !self.has_wrong_group_type() {
@@ -212,6 +215,14 @@ impl Goal {
             _ => Ok(()),
         }
     }
+
+    /// The nvme driver can accept a device, and fail to start it afterwards.
+    fn wait_for_driver(&self) -> Result<()> {
+        if self.driver.as_deref() != Some(KERNEL_DRIVER) || is_in_user_space(&self.function) {
+            return Ok(());
+        }
+        KernelView::ensure_started(&self.function, self.disks)
+    }
 }
 
 struct Unbinding<'a> {
@@ -223,23 +234,31 @@ struct Unbinding<'a> {
 
 impl Unbinding<'_> {
     fn run(&mut self, goals: &[Goal]) {
-        // First, so that consent is gone whatever else fails.
+        // Consent to write is withdrawn first, so that it is gone whatever else fails.
         for (_, record) in
             self.journal.drives.iter_mut().filter(|(at, _)| self.leaving.contains(at))
         {
             (record.may_destroy, record.binding_id) = (false, None);
         }
-        // Every step but one can be repeated, so a journal that cannot be saved holds nothing up.
+        // Only freeing hugepages is unsafe to repeat, and that step saves the journal for itself.
         let _ = self.journal.save(self.host);
 
-        // A node goes with its driver, unless a neighbour keeps the group in VFIO.
+        // Owners are restored while the nodes exist. A group's node can outlast the detach.
         self.undo_all(|change| matches!(change, Change::Grant { .. }));
         // A group's type changes only while none of its devices has a driver.
-        for step in [Goal::release, Goal::restore_group_type, Goal::restore_driver] {
+        for step in [Goal::release, Goal::restore_group_type] {
             self.failures.extend(goals.iter().filter_map(|goal| step(goal).err()));
         }
+        let mut attached = Vec::new();
         for goal in goals {
-            KernelView::settled(&goal.function, goal.disks);
+            match goal.restore_driver() {
+                Ok(()) => attached.push(goal),
+                Err(error) => self.failures.push(error),
+            }
+        }
+        // The kernel starts the drives in parallel, so none is waited for until all are attached.
+        for goal in attached {
+            self.failures.extend(goal.wait_for_driver().err());
         }
         // A drive that is still in user space needs its memory.
         if goals
@@ -249,7 +268,7 @@ impl Unbinding<'_> {
             self.free_memory();
         }
 
-        // After a failure, the journal keeps all that another try needs.
+        // After a failure, the journal keeps its entries for the next `unbind`.
         if self.failures.is_empty() {
             self.forget();
         }
@@ -285,6 +304,7 @@ impl Unbinding<'_> {
         }
     }
 
+    /// Removes the leaving drives from the journal.
     fn forget(&mut self) {
         let Self { host, journal, leaving, failures } = self;
         for entry in &mut journal.changes {
@@ -298,9 +318,9 @@ impl Unbinding<'_> {
             was_lost |= journal.lost.remove(address);
         }
         if was_lost {
-            failures.extend(leftovers::hugepages(host).map(|(pages, fix)| {
+            failures.extend(leftovers::hugepages(host, |size| journal.hugepages(size)).map(|(pages, fix)| {
                 let cause = format!(
-                    "{} was damaged or deleted, so it is unknown how many of the {pages} `bind` reserved",
+                    "{pages} stay reserved, and may be from a `bind` whose record in {} was damaged or deleted",
                     journal::FILE
                 );
                 Error::not_ready(cause, fix)
@@ -309,7 +329,8 @@ impl Unbinding<'_> {
     }
 }
 
-/// Opening resets the controller, and only then frees the memory of a killed phys process.
+/// A drive whose phys process was killed may still do DMA. Opening it resets it, and then frees
+/// that process's memory.
 fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     let orphaned = || phys::page_size_in_use(function.host(), function.address());
     let is_on_uio = function.driver().as_deref() == Some(BackendKind::Phys.kernel_driver());
@@ -318,11 +339,64 @@ fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     opened.map(drop).or_else(|error| if orphaned().is_none() { Ok(()) } else { Err(error) })
 }
 
-/// The reset that follows should do this by itself, so a failure is none of `unbind`.
+/// A failure is ignored, because the reset that follows restores unsaved features on most drives.
 fn restore_features(function: &Function, driver: &dyn Driver) {
     let settings = kept_features::load(function);
     let originals: Vec<_> = settings.iter().map(|it| (Feature(it.id), it.original)).collect();
     if !originals.is_empty() {
         driver.restore_features(function, &originals);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{devices::controllers, made_up::machine};
+
+    const POOL: &str = "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+
+    /// A journal in the form of release 0.1.0.
+    const OLD_JOURNAL: &str = r#"{
+        "drives": {"0000:01:00.0": {"model": "M", "serial": "S", "bytes": 1, "is_phys": false,
+            "page_size": "2m", "may_destroy": true, "memory_bytes": 1, "disks": 1, "binding_id": 9}},
+        "changes": [
+            {"change": {"add_hugepages": {"pool": {"page_size": "2m", "node": null}, "pages": 64}},
+                "drives": ["0000:01:00.0"]},
+            {"change": {"detach": {"address": "0000:01:00.0", "driver": "nvme"}},
+                "drives": ["0000:01:00.0"]},
+            {"change": {"override": {"address": "0000:01:00.0", "driver": "vfio-pci", "previous": ""}},
+                "drives": ["0000:01:00.0"]},
+            {"change": {"attach": {"address": "0000:01:00.0", "driver": "vfio-pci"}},
+                "drives": ["0000:01:00.0"]}]}"#;
+
+    /// Unbinds a drive that the nvme driver has just accepted, and that is in this state then.
+    fn unbind_into(state: &str) -> (Vec<Error>, String) {
+        let (_root, host) = machine(&[
+            ("DRIVE/class", "0x010802"),
+            ("DRIVE/driver", "-> ../../drivers/nvme"),
+            ("DRIVE/driver_override", "vfio-pci"),
+            ("DRIVE/nvme/nvme0/state", state),
+            ("run/vroom/bound.json", OLD_JOURNAL),
+            (POOL, "70"),
+        ]);
+        let (function, journal) = (controllers(&host).remove(0), Journal::recover(&host));
+        let leaving = [function.address()].into();
+        let goal = Goal { disks: 0, ..Goal::of(function, &journal).unwrap() };
+        let mut unbinding = Unbinding { host: &host, journal, leaving, failures: Vec::new() };
+        unbinding.run(&[goal]);
+        assert_eq!(controllers(&host)[0].driver_override(), "");
+        (unbinding.failures, host.read(POOL).unwrap())
+    }
+
+    #[test]
+    fn a_binding_by_the_first_release_is_undone() {
+        let (failures, pages) = unbind_into("live");
+        assert!(failures.is_empty() && pages == "6", "{failures:?} {pages}");
+    }
+
+    #[test]
+    fn a_drive_that_the_nvme_driver_cannot_start_is_a_failure() {
+        let (failures, _) = unbind_into("dead");
+        assert!(matches!(&failures[..], [only] if only.cause().contains("has not started")));
     }
 }

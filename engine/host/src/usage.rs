@@ -1,13 +1,13 @@
 //! The one answer to "who uses this drive?", for `list`, `doctor`, `bind` and the rule for writing.
 //!
-//! The kernel itself would let go of a mounted drive. Devices are compared by number, because a
-//! path means something else in each mount namespace.
+//! The kernel does not protect a drive: it detaches its driver even from a mounted one. Devices are
+//! compared by number, because a path means something else in each mount namespace.
 
-use std::{fmt, fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{fmt, io};
 
 use rustix::fs::OFlags;
 use vroom_dma::{
-    Host, backend,
+    Host, Problem, backend,
     pci::{Function, PciAddress},
     processes::{self, Blindness, DeviceNumber, Process},
     units::printable,
@@ -15,8 +15,9 @@ use vroom_dma::{
 use vroom_error::{Error, Result};
 
 use crate::{
-    block::loop_backing_device,
+    block::{ClaimedDisk, loop_backing_device, open_block_device},
     devices::{KERNEL_DRIVER, is_root, is_user_space_driver},
+    exports::{Export, Exports},
     journal::Journal,
     kernel::KernelView,
     ports::{self, Identity, Port},
@@ -34,14 +35,14 @@ enum Use {
     Swap {
         node: String,
     },
-    /// By device mapper, md or a loop device.
+    /// Device mapper, md or a loop device is built on it.
     Stacked {
         node: String,
         by: String,
     },
     Exported {
         node: String,
-        subsystem: String,
+        by: String,
     },
     Open {
         node: String,
@@ -51,11 +52,12 @@ enum Use {
     Claimed {
         node: String,
     },
-    /// Through VFIO or UIO.
+    /// A process has the port open through VFIO or UIO.
     Held {
         address: PciAddress,
         by: Option<Process>,
     },
+    /// The port has a kernel driver whose users we cannot find.
     Driver {
         address: PciAddress,
         name: String,
@@ -68,7 +70,7 @@ impl fmt::Display for Use {
             Self::Mounted { node, point } => format!("{node} is mounted on {point}"),
             Self::Swap { node } => format!("{node} is swap space"),
             Self::Stacked { node, by } => format!("{node} lies under {by}"),
-            Self::Exported { node, subsystem } => format!("{node} is exported as {subsystem}"),
+            Self::Exported { node, by } => format!("{node} is exported by {by}"),
             Self::Open { node, by } => format!("{node} is open in {by}"),
             Self::Claimed { node } => {
                 format!("{node} is claimed, perhaps as a journal or by a container's mount")
@@ -78,13 +80,6 @@ impl fmt::Display for Use {
             Self::Driver { address, name } => format!("{address} is held by the {name} driver"),
         }))
     }
-}
-
-/// Why a use could have been missed.
-#[derive(Clone, Debug)]
-struct Doubt {
-    cause: String,
-    fix: &'static str,
 }
 
 /// A block or character device of the kernel's driver.
@@ -108,36 +103,21 @@ impl Node {
     }
 }
 
-/// Opens `/dev/NAME`, if that is the block device which sysfs knows by that name.
-fn open_block_device(host: &Host, name: &str, flags: OFlags) -> io::Result<File> {
-    let path = host.path(format!("/dev/{name}"));
-    let expected = Node::find(host, "block", name).map(|node| node.number);
-    if expected.is_none() || DeviceNumber::of_node(&path) != expected {
-        return Err(io::Error::other("it is missing or another device"));
-    }
-    File::options().read(true).custom_flags(flags.bits() as i32).open(path)
-}
-
-/// A whole disk that is open exclusively.
-pub(crate) struct ClaimedDisk {
-    pub name: String,
-    pub file: File,
-}
-
 /// Who uses a drive, through any of its ports and virtual functions. This process does not count.
 pub struct Usage {
     drive: String,
     uses: Vec<Use>,
-    doubts: Vec<Doubt>,
+    /// The reasons why a use could have been missed.
+    doubts: Vec<Problem>,
 }
 
 impl Usage {
-    /// Looks, and changes nothing.
+    /// Finds the uses of a drive, and changes nothing.
     pub fn of(function: &Function, journal: &Journal) -> Self {
         Self::claiming(function, Identity::of(function, journal), journal, &mut Vec::new())
     }
 
-    /// Also adds each disk that is free to `claimed`.
+    /// Finds the uses of a drive, and adds each of its free disks to `claimed`.
     pub(crate) fn claiming(
         function: &Function,
         identity: Option<Identity>,
@@ -154,16 +134,22 @@ impl Usage {
             let known = usage.uses.len();
             usage.look_at(&function, is_certain, claimed);
             if !is_certain && let Some(found) = usage.uses.split_off(known).first() {
+                let other = function.address();
+                let learn_serial = match identity {
+                    None => format!("sudo vroomctl unbind {address}"),
+                    Some(_) => format!("sudo vroomctl bind {other}"),
+                };
                 usage.doubt(
-                    format!("{} may be another port of it, and {found}", function.address()),
-                    "end that use, or bind that drive with vroomctl, which learns its serial number",
+                    format!("{other} may be another port of it, and {found}"),
+                    format!("end that use, or have its serial number read first: {learn_serial}"),
                 );
             }
         }
         usage
     }
 
-    /// Each use in words, and each reason why one could have been missed by root as well.
+    /// Each use in words. For root, the reasons why one could have been missed follow; for other
+    /// users there always are some.
     pub fn describe(&self) -> Vec<String> {
         let doubts = self.doubts.iter().filter(|_| is_root());
         let doubts = doubts.map(|doubt| format!("cannot tell: {}", doubt.cause));
@@ -196,9 +182,9 @@ impl Usage {
     /// Fails unless the drive is certainly unused.
     pub(crate) fn ensure_unused(&self) -> Result<()> {
         self.ensure_none_found()?;
-        self.doubts.first().map_or(Ok(()), |Doubt { cause, fix }| {
+        self.doubts.first().map_or(Ok(()), |Problem { cause, fix }| {
             let cause = format!("cannot tell whether {} is in use: {cause}", self.drive);
-            Err(Error::not_ready(cause, *fix))
+            Err(Error::not_ready(cause, fix.clone().unwrap_or_default()))
         })
     }
 
@@ -209,10 +195,14 @@ impl Usage {
         }
     }
 
-    fn doubt(&mut self, cause: String, fix: &'static str) {
-        if self.doubts.iter().all(|known| known.cause != cause) {
-            self.doubts.push(Doubt { cause, fix });
+    fn note_doubt(&mut self, doubt: Problem) {
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
         }
+    }
+
+    fn doubt(&mut self, cause: impl Into<String>, fix: impl Into<String>) {
+        self.note_doubt(Problem::new(cause, fix));
     }
 
     fn look_at(&mut self, port: &Function, is_certain: bool, claimed: &mut Vec<ClaimedDisk>) {
@@ -223,7 +213,7 @@ impl Usage {
             self.find_stacked(host, &nodes);
             self.find_exports(host, &nodes);
             self.find_openers(host, &nodes);
-            // Another drive's disks must not stay claimed.
+            // The disks of what may be another drive are tested, and released at once.
             let mut dropped = Vec::new();
             self.claim_disks(&view, if is_certain { claimed } else { &mut dropped });
             return;
@@ -239,7 +229,8 @@ impl Usage {
 
     fn find_holders(&mut self, port: &Function) {
         let (address, holders) = (port.address(), backend::holders(port));
-        // Asking the kernel means opening the device, which could get in a starting program's way.
+        // The kernel is asked only where /proc may hide the holder, because asking opens the device,
+        // and a program that opens it at that moment would fail.
         if holders.is_empty() && processes::blindness(port.host()).is_some() {
             match backend::is_held(port) {
                 Some(true) => self.note(Use::Held { address, by: None }),
@@ -259,14 +250,14 @@ impl Usage {
             let fields: Vec<_> = line.split(' ').collect();
             let [_, _, number, _, point, .., source, _] = fields[..] else { continue };
             let by_number = DeviceNumber::parse(number, true);
-            // btrfs reports a made-up number, of major 0, so its source has to tell.
+            // btrfs reports an anonymous device, of major 0, so the mount's source path is used.
             let number = by_number.filter(|number| number.major != 0);
-            if let Some(node) = name_of(nodes, number.or_else(|| behind(host, source))) {
+            if let Some(node) = name_of(nodes, number.or_else(|| device_at(host, source))) {
                 self.note(Use::Mounted { node, point: point.into() });
             }
         }
         for line in host.read("/proc/swaps").unwrap_or_default().lines().skip(1) {
-            let number = line.split_whitespace().next().and_then(|path| behind(host, path));
+            let number = line.split_whitespace().next().and_then(|path| device_at(host, path));
             if let Some(node) = name_of(nodes, number) {
                 self.note(Use::Swap { node });
             }
@@ -281,7 +272,8 @@ impl Usage {
                 self.note(Use::Stacked { node: node.name.clone(), by });
             }
         }
-        // A loop device claims nothing, and its file's path may be from another mount namespace.
+        // A loop device does not claim what it lies on. sysfs has only a path, which may be from
+        // another mount namespace, so the loop device is asked for the number.
         for device in host.list("/sys/class/block") {
             let Some(path) = host.read(format!("/sys/class/block/{device}/loop/backing_file"))
             else {
@@ -291,7 +283,7 @@ impl Usage {
             let number =
                 opened.and_then(|file| loop_backing_device(&file)).unwrap_or_else(|error| {
                     self.doubt(format!("/dev/{device} may lie on it: {error}"), AS_ROOT);
-                    behind(host, &path)
+                    device_at(host, &path)
                 });
             if let Some(node) = name_of(nodes, number) {
                 self.note(Use::Stacked { node, by: device });
@@ -300,27 +292,13 @@ impl Usage {
     }
 
     fn find_exports(&mut self, host: &Host, nodes: &[Node]) {
-        const SUBSYSTEMS: &str = "/sys/kernel/config/nvmet/subsystems";
-        if host.exists("/sys/module/nvmet") && !host.exists(SUBSYSTEMS) {
-            let cause = "nvmet is loaded, and its exports cannot be listed";
-            self.doubt(cause.into(), "mount -t configfs none /sys/kernel/config");
-        }
-        for subsystem in host.list(SUBSYSTEMS) {
-            let directory = Path::new(SUBSYSTEMS).join(&subsystem);
-            let ids = host.list(directory.join("namespaces")).into_iter();
-            let namespaces = ids.map(|id| directory.join("namespaces").join(id));
-            for export in namespaces.chain([directory.join("passthru")]) {
-                let Some(path) = host.read(export.join("device_path")) else { continue };
-                // nvmet shows only the path that it was given.
-                if let Some(node) = name_of(nodes, behind(host, &path)) {
-                    self.note(Use::Exported { node, subsystem: subsystem.clone() });
-                } else if host.read_number(export.join("enable")) == Some(1) && !host.exists(&path)
-                {
-                    let cause = format!("nvmet exports {path:?}, which does not exist here");
-                    self.doubt(cause, "disable that export, or run where it was set up");
-                }
+        let Exports { found, doubts } = Exports::of(host);
+        for Export { device, by } in found {
+            if let Some(node) = name_of(nodes, Some(device)) {
+                self.note(Use::Exported { node, by });
             }
         }
+        doubts.into_iter().for_each(|doubt| self.note_doubt(doubt));
     }
 
     fn find_openers(&mut self, host: &Host, nodes: &[Node]) {
@@ -333,12 +311,16 @@ impl Usage {
         match processes::blindness(host) {
             None => {}
             Some(Blindness::PidNamespace) => self.doubt(
-                "this PID namespace hides the processes outside it".into(),
+                "this PID namespace hides the processes outside it",
                 "bind the drive on the host, or share the host's PIDs (docker run --pid=host)",
             ),
             Some(Blindness::NoPermission) => self.doubt(
-                "other processes' open files are hidden".into(),
+                "other processes' open files are hidden",
                 "run as root, with CAP_SYS_PTRACE",
+            ),
+            Some(Blindness::Denied(process)) => self.doubt(
+                format!("the open files of {process} are hidden"),
+                "run as root, unconfined by SELinux or AppArmor, or stop that process",
             ),
         }
     }
@@ -358,8 +340,8 @@ impl Usage {
             {
                 continue;
             }
-            match open_block_device(view.function.host(), &disk.name, OFlags::EXCL) {
-                Ok(file) => claimed.push(ClaimedDisk { name: disk.name.clone(), file }),
+            match ClaimedDisk::take(view.function.host(), &disk.name) {
+                Ok(disk) => claimed.push(disk),
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                     self.note(Use::Claimed { node: disk.name.clone() });
                 }
@@ -369,7 +351,7 @@ impl Usage {
     }
 }
 
-fn behind(host: &Host, path: &str) -> Option<DeviceNumber> {
+fn device_at(host: &Host, path: &str) -> Option<DeviceNumber> {
     path.starts_with('/').then(|| DeviceNumber::of_node(&host.path(path))).flatten()
 }
 

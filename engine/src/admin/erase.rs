@@ -25,8 +25,76 @@ pub enum Sanitize {
     Overwrite,
 }
 
+/// The namespaces that an erase is meant for, or that its command reaches.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    OneNamespace,
+    AllNamespaces,
+}
+
+impl Scope {
+    pub fn all_if(is_all: bool) -> Self {
+        if is_all { Self::AllNamespaces } else { Self::OneNamespace }
+    }
+}
+
 impl Admin {
-    /// Every namespace, including those that are detached or that the drive would not describe.
+    /// Fails unless an erase covers exactly the namespaces that it is `meant_for`. `erase` names it
+    /// in messages, and `reach` is what one command of its kind erases on this drive.
+    pub(super) fn check_scope(&self, erase: &str, meant_for: Scope, reach: Scope) -> Result<()> {
+        use Scope::{AllNamespaces, OneNamespace};
+
+        if let (AllNamespaces, Some(id)) = (meant_for, self.named_namespace()) {
+            return Err(Error::invalid(
+                format!("the device names namespace {id}, and --all-namespaces all of them"),
+                "leave one out: for all namespaces, name the controller or its address",
+            ));
+        }
+        match (meant_for, reach) {
+            (OneNamespace, AllNamespaces) => {
+                let fix = "if those may go too, ask for that with --all-namespaces";
+                self.ensure_only_namespace(self.namespace()?.id, erase, fix)
+            }
+            (AllNamespaces, OneNamespace) => self.ensure_all_attached(erase),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a command that erases the whole drive: fails if that has, or may have, any namespace but `id`.
+    pub(super) fn ensure_only_namespace(&self, id: u32, erase: &str, fix: &str) -> Result<()> {
+        let mut others = self.all_namespace_ids()?;
+        others.retain(|&other| other != id);
+        if !others.is_empty() {
+            let cause =
+                format!("on this drive, {erase} erases namespace {} as well", list(&others));
+            return Err(Error::not_ready(cause, fix));
+        }
+        // Only with Namespace Management does Identify list other controllers' private namespaces.
+        let controller = &self.inventory().controller;
+        if controller.may_have_other_controllers() && !controller.manages_namespaces() {
+            let cause = format!(
+                "on this drive, {erase} also erases the namespaces of its other ports, which it does not list"
+            );
+            return Err(Error::not_ready(cause, fix));
+        }
+        Ok(())
+    }
+
+    /// For erasing the namespaces one by one: fails if one of them cannot be reached from here.
+    fn ensure_all_attached(&self, erase: &str) -> Result<()> {
+        let mut detached = self.all_namespace_ids()?;
+        detached.retain(|&id| self.inventory().namespaces.iter().all(|info| info.id != id));
+        if detached.is_empty() {
+            return Ok(());
+        }
+        Err(Error::not_ready(
+            format!("{erase} would skip namespace {}, which is not attached here", list(&detached)),
+            "attach it with `nvme attach-ns`, sanitize the drive, or name each namespace",
+        ))
+    }
+
+    /// Every NSID that the drive lists, including detached ones and those that Identify Namespace
+    /// reports as empty.
     fn all_namespace_ids(&self) -> Result<Vec<u32>> {
         let inventory = self.inventory();
         let mut ids: Vec<_> = inventory.namespaces.iter().map(|info| info.id).collect();
@@ -43,38 +111,6 @@ impl Admin {
         ids.sort_unstable();
         ids.dedup();
         Ok(ids)
-    }
-
-    /// Fails if `what` would erase more namespaces than were asked for, or fewer. A command that
-    /// `erases_all` reaches every namespace, and any other only one that is attached.
-    pub(super) fn check_scope(&self, what: &str, wants_all: bool, erases_all: bool) -> Result<()> {
-        if let Some(id) = self.named_namespace().filter(|_| wants_all) {
-            return Err(Error::invalid(
-                format!("the device names namespace {id}, and --all-namespaces all of them"),
-                "leave one out: for all namespaces, name the controller or its address",
-            ));
-        }
-        if wants_all == erases_all {
-            return Ok(());
-        }
-        let mut ids = self.all_namespace_ids()?;
-        if wants_all {
-            ids.retain(|&id| self.inventory().namespaces.iter().all(|info| info.id != id));
-        } else {
-            let own = self.namespace()?.id;
-            ids.retain(|&id| id != own);
-        }
-        match (ids.is_empty(), wants_all) {
-            (true, _) => Ok(()),
-            (false, true) => Err(Error::not_ready(
-                format!("{what} would skip namespace {}, which is not attached here", list(&ids)),
-                "attach it with `nvme attach-ns`, sanitize the drive, or name each namespace",
-            )),
-            (false, false) => Err(Error::not_ready(
-                format!("on this drive, {what} erases namespace {} as well", list(&ids)),
-                "if those may go too, ask for that with --all-namespaces",
-            )),
-        }
     }
 
     /// The quickest kind of sanitize that the drive has.
@@ -96,22 +132,23 @@ impl Admin {
     ) -> Result<()> {
         self.best_sanitize()?;
         require(self.inventory().controller.can_sanitize(kind as u32), "that kind of sanitize")?;
-        self.check_scope("a sanitize", all_namespaces, true)?;
+        self.check_scope("a sanitize", Scope::all_if(all_namespaces), Scope::AllNamespaces)?;
         self.check_consent(None, destroy)?;
+        // SANACT is in bits 2:0, and OWPASS in bits 7:4.
         let dword_10 = match kind {
             Sanitize::BlockErase => 2,
-            // One pass.
             Sanitize::Overwrite => 3 | 1 << 4,
             Sanitize::CryptoErase => 4,
         };
         self.with(|transport| transport.run(&Command::new("Sanitize", 0x84, dword_10, 0)))?;
         let outcome = self.await_sanitize(progress);
-        outcome.and(self.tell_kernel())
+        outcome.and(self.reread_disks())
     }
 
     fn await_sanitize(&self, mut progress: impl FnMut(f64) -> Result<()>) -> Result<()> {
         loop {
             let [low, high, state, ..] = self.log::<512>(page::SANITIZE)?;
+            // SSTAT: 1 and 4 are success, with and without deallocation, and 2 is in progress.
             match state & 0b111 {
                 1 | 4 => return Ok(()),
                 2 => progress(f64::from(u16::from_le_bytes([low, high])) / 65536.0)?,

@@ -17,7 +17,7 @@ const FIRST_VENDOR_FEATURE: u8 = 0xc0;
 pub enum Select {
     /// The one in force.
     Current,
-    /// The maker's.
+    /// The vendor's default.
     Default,
     /// The one that it has after a reset.
     Saved,
@@ -35,13 +35,15 @@ impl Admin {
         Ok(command.on(if is_per_namespace { self.namespace()?.id } else { 0 }))
     }
 
-    /// Sets a profile's features until the next reset. A drive without a write cache has it off.
+    /// Sets a profile's features until the drive is closed. Turning off a write cache that the drive
+    /// does not have succeeds.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
         let has_cache = self.inventory().controller.has_volatile_write_cache();
         let needed =
             features.iter().filter(|&&setting| has_cache || setting != (Feature::WRITE_CACHE, 0));
         for &(feature, value) in needed {
             if feature.suits_a_profile() && !feature.is_harmless() {
+                // It needs no consent as long as nobody else uses the drive.
                 self.claim()?;
                 self.send_setting(feature, value, false)?;
             } else {
@@ -56,7 +58,7 @@ impl Admin {
         self.feature_with_data(feature, select).map(|(value, _)| value)
     }
 
-    /// The same, and the data structure that comes with it, which for most features is empty.
+    /// Dword 0 of Get Features and the feature's data structure, which for most features is empty.
     pub fn feature_with_data(&self, feature: Feature, select: Select) -> Result<(u32, Vec<u8>)> {
         self.get_feature(feature, select, 0)
     }
@@ -75,7 +77,7 @@ impl Admin {
             ..self
                 .feature_command(feature, Command::new("Get Features", 0x0a, dword_10, dword_11))?
         };
-        // Some features come with a data structure, asked for or not.
+        // A feature that we have no name for may return a data structure, so it gets a buffer.
         let has_name = Feature::NAMED.iter().any(|(named, _)| *named == feature);
         let mut page = vec![0; if has_name { 0 } else { PAGE_BYTES }];
         let data = if has_name { Data::None } else { Data::FromDrive(&mut page) };
@@ -85,9 +87,11 @@ impl Admin {
         Ok((value, page))
     }
 
-    /// Sets a feature so that it outlasts this process, or refuses. A bound drive is reset at each
-    /// close, so unless a setting is saved in the drive, each open has to make it again. That is
-    /// done, until `unbind`, for [some features](Feature::is_kept_until_unbind).
+    /// Sets a feature so that it outlasts this process, or refuses.
+    ///
+    /// Closing a bound drive resets it, and so clears every setting that is not saved in the drive.
+    /// [Some features](Feature::is_kept_until_unbind) are therefore recorded, and set again at each
+    /// open until `unbind`. Any other needs `save`.
     pub fn keep_feature(
         &self,
         feature: Feature,
@@ -121,7 +125,7 @@ impl Admin {
             .inspect_err(|_| drop(kept_features::save(function, before)))
     }
 
-    /// Makes the settings that were kept. One that fails must not keep anybody from the drive.
+    /// Sets the recorded features again. A failure is ignored, so that the drive can still be opened.
     pub(crate) fn set_kept_features(&self) {
         for Setting { id, value, .. } in self.function().into_iter().flat_map(kept_features::load) {
             let _ = self.set_feature(Feature(id), value, false, &[]);
@@ -164,8 +168,8 @@ impl Admin {
         if feature.is_harmless() { Ok(()) } else { self.check_consent(None, destroy) }
     }
 
-    /// Sets a feature to dword 11 of Set Features. Unless saved, that lasts until the drive is reset
-    /// by someone else, as closing it does. A feature that is not [harmless](Feature::is_harmless)
+    /// Sets a feature to dword 11 of Set Features. Unless saved, the setting lasts until a bound drive
+    /// is closed, or the kernel resets its own. A feature that is not [harmless](Feature::is_harmless)
     /// falls under the rule for writing.
     pub fn set_feature(
         &self,

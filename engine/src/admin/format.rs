@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vroom_nvme::{Transport, if_supported};
 
-use super::{Admin, require};
+use super::{Admin, erase::Scope, require};
 use crate::{
     Data, Error, NamespaceInfo, Result,
     spec::{
@@ -16,7 +16,7 @@ use crate::{
 /// An erase of a large drive can take hours.
 const FORMAT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// What a format does to the old data.
+/// What a format does to the old data: its Secure Erase Settings (SES).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Erase {
     /// It becomes unreachable, and may stay on the media.
@@ -54,16 +54,16 @@ pub struct BlockLayout {
 
 /// The fields of Format NVM that say how blocks are laid out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Shape {
+struct FormatFields {
     lba_format: usize,
     is_interleaved: bool,
     protection_type: u8,
     is_protection_first: bool,
 }
 
-impl Shape {
+impl FormatFields {
     fn of(identity: &IdentifyNamespace) -> Self {
-        Self::fitted(
+        Self::without_unused(
             identity,
             Self {
                 lba_format: identity.format_index(),
@@ -74,16 +74,16 @@ impl Shape {
         )
     }
 
-    /// Clears the fields that mean nothing without metadata, which a drive may refuse.
-    fn fitted(identity: &IdentifyNamespace, shape: Self) -> Self {
-        match identity.formats().nth(shape.lba_format) {
+    /// Clears MSET, PI and PIL for a format without metadata, because a drive may refuse them there.
+    fn without_unused(identity: &IdentifyNamespace, fields: Self) -> Self {
+        match identity.formats().nth(fields.lba_format) {
             Some(LbaFormat { metadata_bytes: 0, .. }) => Self {
                 is_interleaved: false,
                 protection_type: 0,
                 is_protection_first: false,
-                ..shape
+                ..fields
             },
-            _ => shape,
+            _ => fields,
         }
     }
 
@@ -99,16 +99,16 @@ impl Shape {
             protection_type: layout.protection_type.unwrap_or(old.protection_type),
             is_protection_first: layout.is_protection_first.unwrap_or(old.is_protection_first),
         };
-        let shape = Self::fitted(&info.identity, asked);
+        let fields = Self::without_unused(&info.identity, asked);
         if asked.protection_type > 3 {
             return Err(Error::invalid("there is no such protection type", "use --pi 0 to 3"));
         }
-        if layout.protection_type.is_some_and(|kind| kind != shape.protection_type) {
+        if layout.protection_type.is_some_and(|kind| kind != fields.protection_type) {
             let cause =
-                format!("format {} has no room for protection information", shape.lba_format);
+                format!("format {} has no room for protection information", fields.lba_format);
             return Err(Error::invalid(cause, "choose one with metadata, with --lbaf"));
         }
-        Ok(shape)
+        Ok(fields)
     }
 
     fn command(self, erase: Erase, namespace_id: u32) -> Command {
@@ -126,7 +126,7 @@ impl Shape {
 /// The commands of a format, in order.
 struct Plan {
     commands: Vec<Command>,
-    changes_shape: bool,
+    changes_layout: bool,
 }
 
 impl Admin {
@@ -138,18 +138,18 @@ impl Admin {
             format.erase != Erase::Crypto || identity.can_crypto_erase(),
             "a cryptographic erase",
         )?;
-        let erases_all = identity.formats_all_namespaces(format.erase != Erase::None);
-        self.check_scope("a format", format.all_namespaces, erases_all)?;
+        let reach = Scope::all_if(identity.formats_all_namespaces(format.erase != Erase::None));
+        self.check_scope("a format", Scope::all_if(format.all_namespaces), reach)?;
         let namespaces: Vec<_> = match format.all_namespaces && !inventory.namespaces.is_empty() {
             true => inventory.namespaces.iter().collect(),
             false => vec![self.namespace()?],
         };
 
-        let (mut commands, mut changes_shape) = (Vec::new(), false);
+        let (mut commands, mut changes_layout) = (Vec::new(), false);
         for info in namespaces {
-            let shape = Shape::wanted(info, format.block_bytes, layout)?;
-            changes_shape |= shape != Shape::of(&info.identity);
-            commands.push(shape.command(format.erase, info.id));
+            let fields = FormatFields::wanted(info, format.block_bytes, layout)?;
+            changes_layout |= fields != FormatFields::of(&info.identity);
+            commands.push(fields.command(format.erase, info.id));
         }
         if format.all_namespaces && identity.formats_all_namespaces(false) {
             if commands.iter().any(|command| command.dwords != commands[0].dwords) {
@@ -162,7 +162,7 @@ impl Admin {
                 commands = vec![commands[0].on(ALL_NAMESPACES)];
             }
         }
-        Ok(Plan { commands, changes_shape })
+        Ok(Plan { commands, changes_layout })
     }
 
     /// Fails as [`format`](Self::format) would before it changes anything.
@@ -198,7 +198,7 @@ impl Admin {
         self.format_as(format, &BlockLayout::default(), destroy, progress)
     }
 
-    /// The same, with changes to the layout of blocks.
+    /// Like [`format`](Self::format), with changes to metadata and protection information.
     pub fn format_as(
         &mut self,
         format: &Format,
@@ -207,7 +207,7 @@ impl Admin {
         mut progress: impl FnMut(f64),
     ) -> Result<()> {
         self.check_format_as(format, layout, destroy)?;
-        let Plan { commands, changes_shape } = self.plan_format(format, layout)?;
+        let Plan { commands, changes_layout } = self.plan_format(format, layout)?;
         let (first_id, stop) = (self.inventory().namespaces[0].id, self.stop.clone());
 
         let mut formatted = Vec::new();
@@ -226,22 +226,22 @@ impl Admin {
             }
             Ok(())
         };
-        let outcome = if changes_shape { self.changing_namespaces(run) } else { self.with(run) };
-        let told = self.tell_kernel();
+        let outcome = if changes_layout { self.changing_namespaces(run) } else { self.with(run) };
+        let reread = self.reread_disks();
         match outcome {
             Err(cause) if (1..commands.len()).contains(&formatted.len()) => {
                 Err(Error::PartlyFormatted { formatted, cause: cause.into() })
             }
-            outcome => outcome.and(told),
+            outcome => outcome.and(reread),
         }
     }
 }
 
-/// How far the format of a namespace is, if the drive tells.
+/// How far the format of a namespace is, from 0 to 1, if the drive reports that (FPI).
 fn share_formatted(transport: &mut dyn Transport, namespace_id: u32) -> Result<Option<f64>> {
     let mut identity = IdentifyNamespace(Box::new([0; _]));
     let identify = Command::identify(Cns::Namespace, namespace_id);
-    // A drive that is too busy to tell is not at fault, so this waits as long as the format.
+    // A drive may hold Identify until the format is done, so it gets the format's timeout.
     let page = Data::FromDrive(&mut *identity.0);
     if_supported(transport.execute(&identify, page, Some(FORMAT_TIMEOUT)))?;
     Ok(identity.format_percent_left().map(|left| 1.0 - f64::from(left) / 100.0))
@@ -283,7 +283,7 @@ fn choose_lba_format(
             format!("namespace {id} has no format with {wanted}"),
             format!("choose a block size of {}, or {BY_INDEX}", sizes.join(" or ")),
         )),
-        // They may differ in their kind of guard.
+        // Formats with metadata may differ in their kind of guard, so the user has to choose.
         [_, _, ..] if metadata_bytes > 0 => Err(Error::invalid(
             format!("namespace {id} has several formats with {wanted}"),
             BY_INDEX,

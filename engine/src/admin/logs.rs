@@ -25,13 +25,13 @@ impl Admin {
         let identity = &self.inventory().controller;
         let piece = match identity.can_read_logs_in_pieces() {
             true => PAGE_BYTES,
-            // The number of dwords then has 12 bits.
+            // Without extended data (LPA bit 2), NUMD has only 12 bits.
             false => self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES).min(4 << 12),
         };
         let fits = identity.can_read_logs_in_pieces() || offset == 0 && into.len() <= piece;
         require(fits, &format!("reading a log beyond its first {piece} bytes, or from an offset"))?;
 
-        // An event that is waiting belongs to whoever drives the controller.
+        // RAE keeps a pending asynchronous event for the driver that is waiting for it.
         let retain = if identity.version() >= [1, 3, 0] { RETAIN_EVENT } else { 0 };
         let namespace_id =
             self.named_namespace().filter(|_| page >= 0x80 && page != page::SANITIZE);

@@ -54,6 +54,7 @@ impl StopFlag {
     }
 }
 
+/// The driver that commands go through.
 enum Path {
     Own(Drive),
     Kernel(Box<KernelPath>),
@@ -119,7 +120,7 @@ impl Admin {
         }
     }
 
-    /// What the controller says of itself and its namespaces.
+    /// The Identify data of the controller and its namespaces.
     pub fn inventory(&self) -> &Inventory {
         match &self.path {
             Path::Own(drive) => drive.inventory(),
@@ -148,28 +149,24 @@ impl Admin {
         ))
     }
 
-    /// Applies the rule for writing to one namespace, or else to all. A drive that the kernel holds
-    /// must be unused, and cannot be mounted from now until this is dropped.
+    /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)
+    /// the drive.
     pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
         if let Some(function) = self.function() {
-            self.claim_all_ports(function)?;
+            self.claim()?;
             let read =
                 |info: &NamespaceInfo, offset, into: &mut [u8]| self.peek(info.id, offset, into);
             consent::check(function, self.inventory(), namespace_id, destroy, read)?;
             self.held_claim().expect_writes();
         }
-        // Last, because claiming can take a second.
+        // This comes last, because a signal can arrive during the second that claiming may take.
         self.stop.check()
     }
 
-    /// Fails if the kernel holds the drive and it is in use. It cannot be mounted until this is dropped.
+    /// Fails if the drive is in use, and keeps it from being mounted until this is dropped. That
+    /// covers all its ports: a bound dual-port or SR-IOV drive can be mounted through another.
     pub fn claim(&self) -> Result<()> {
-        let Path::Kernel(path) = &self.path else { return Ok(()) };
-        self.claim_all_ports(&path.view.function)
-    }
-
-    /// A dual-port or SR-IOV drive can be ours at one address and mounted through another.
-    fn claim_all_ports(&self, function: &Function) -> Result<()> {
+        let Some(function) = self.function() else { return Ok(()) };
         self.held_claim().take(function, Some((&self.inventory().controller).into()))
     }
 
@@ -187,7 +184,7 @@ impl Admin {
     }
 
     /// After an erase, the kernel must forget the partitions and the cache of its disks.
-    fn tell_kernel(&self) -> Result<()> {
+    fn reread_disks(&self) -> Result<()> {
         self.held_claim().reread_disks()
     }
 
@@ -219,7 +216,7 @@ impl Admin {
         }
     }
 
-    /// Like `with`, for a command after which blocks may have another size.
+    /// Like `with`, for a command that can change namespaces. They are identified anew afterwards.
     fn changing_namespaces<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,

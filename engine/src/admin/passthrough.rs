@@ -1,4 +1,4 @@
-//! Commands that a user has spelt out.
+//! Passthrough: commands given as an opcode and dwords.
 
 use std::time::Duration;
 
@@ -7,7 +7,10 @@ use vroom_nvme::MAX_ADMIN_BYTES;
 use super::{Admin, Path};
 use crate::{
     Data, Error, Result,
-    spec::{Feature, PAGE_BYTES, command::Command},
+    spec::{
+        Feature, PAGE_BYTES,
+        command::{ALL_NAMESPACES, Command},
+    },
 };
 
 /// Which kind of queue a command goes to.
@@ -31,7 +34,7 @@ impl QueueKind {
     }
 }
 
-/// A command, less its ID and its data.
+/// A command, without its command ID and its data pointer.
 #[derive(Clone, Copy, Debug)]
 pub struct RawCommand {
     /// Where it goes.
@@ -123,10 +126,10 @@ impl Admin {
         unsafe { self.pass_through_any(raw, data, destroy) }
     }
 
-    /// The same, for a vendor's or an unknown command as well.
+    /// Like [`pass_through`](Self::pass_through), for a vendor-specific or unknown command as well.
     ///
     /// # Safety
-    /// Its dwords must not lead the drive to any memory that the program uses.
+    /// Its dwords must not hold the address of any memory that the program uses.
     #[allow(unsafe_code)]
     pub unsafe fn pass_through_any(
         &mut self,
@@ -172,10 +175,31 @@ impl Admin {
             _ => {
                 let outcome = self
                     .changing_namespaces(|transport| transport.execute(&command, data, timeout));
-                let told = self.tell_kernel();
-                outcome.and_then(|result| told.map(|()| result))
+                let reread = self.reread_disks();
+                outcome.and_then(|result| reread.map(|()| result))
             }
         }
+    }
+
+    /// Fails if the device or the command names one namespace, and the command erases them all.
+    fn check_erase_scope(&self, raw: &RawCommand) -> Result<()> {
+        let (controller, dword_10) = (&self.inventory().controller, raw.dwords[0]);
+        let erase = match (raw.queue, raw.opcode) {
+            // Format NVM, with SES in bits 11:9.
+            (QueueKind::Admin, 0x80)
+                if controller.formats_all_namespaces(dword_10 >> 9 & 7 != 0) =>
+            {
+                "a format"
+            }
+            // Sanitize, whose other actions (SANACT) only leave a state.
+            (QueueKind::Admin, 0x84) if matches!(dword_10 & 7, 2..=4) => "a sanitize",
+            _ => return Ok(()),
+        };
+        let in_command = Some(raw.namespace_id).filter(|id| ![0, ALL_NAMESPACES].contains(id));
+        let fix =
+            "if those may go too, name the controller or its address, and no single namespace";
+        let named = self.named_namespace().or(in_command);
+        named.map_or(Ok(()), |id| self.ensure_only_namespace(id, erase, fix))
     }
 
     fn check_raw(&self, raw: &RawCommand, data: &Data) -> Result<()> {
@@ -190,12 +214,13 @@ impl Admin {
         {
             return Err(Error::invalid(
                 format!(
-                    "the device names namespace {named}, and the command {:#x}",
+                    "the device names namespace {named}, but the command has NSID {:#x}",
                     raw.namespace_id
                 ),
                 "make them agree, or name the controller or its address",
             ));
         }
+        self.check_erase_scope(raw)?;
         let (bytes, limit) =
             (data.bytes().len(), self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES));
         if bytes > limit || !bytes.is_multiple_of(4) {

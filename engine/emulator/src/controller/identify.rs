@@ -63,6 +63,7 @@ impl Controller {
         page.put_padded(4, 20, &self.config.serial);
         page.put_padded(24, 40, &self.config.model);
         page.put_padded(64, 8, FIRMWARE);
+        page.put(76, &[if self.faults.has(DualPort) { 0b11 } else { 0 }]);
         page.put(77, &[self.mdts]);
         page.put(80, &VERSION.to_le_bytes());
         page.put(93, &[1]); // It reports changes to namespaces.

@@ -1,0 +1,24 @@
+//! Made-up machines for tests.
+
+use std::{fs, os::unix::fs::symlink};
+
+use tempfile::TempDir;
+use vroom_dma::Host;
+
+/// What `DRIVE` stands for in a path.
+const DRIVE: &str = "sys/bus/pci/devices/0000:01:00.0";
+
+/// A machine with these files. A content of `-> TARGET` makes a symbolic link.
+pub fn machine(files: &[(&str, &str)]) -> (TempDir, Host) {
+    let root = tempfile::tempdir().unwrap();
+    for (path, content) in files {
+        let path = root.path().join(path.replace("DRIVE", DRIVE));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        match content.strip_prefix("-> ") {
+            Some(target) => symlink(target, path).unwrap(),
+            None => fs::write(path, content).unwrap(),
+        }
+    }
+    let host = Host::at(root.path());
+    (root, host)
+}
