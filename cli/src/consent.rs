@@ -52,6 +52,11 @@ impl Consent {
         self.grant(attempt)
     }
 
+    /// The namespace of one of the drives that a command writes to.
+    pub fn unlock_among_others(&mut self, drive: &Drive) -> Result<Namespace> {
+        self.grant(|destroy| drive.writable_namespace(destroy))
+    }
+
     /// The namespace of the only drive that a command writes to.
     pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
         self.grant_for(drive.consent_token(), |destroy| drive.writable_namespace(destroy))

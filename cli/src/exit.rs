@@ -33,10 +33,3 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(ErrorKind::Interrupted) => 130,
     })
 }
-
-/// Ends the process where unwinding would wait for ever.
-pub fn now(message: &str) -> ! {
-    // This may be for lack of threads, and `diagnostic` needs one.
-    eprintln!("vroomctl: {message}");
-    std::process::exit(3)
-}

@@ -2,23 +2,22 @@
 
 mod commands;
 mod consent;
+mod cost_model;
 mod exit;
 mod files;
 mod interrupt;
-mod lab;
+mod operator;
 mod output;
 mod pipe;
-mod profile;
 mod progress;
-mod report;
 mod shutdowns;
 mod target;
+mod terminal;
 mod transfer;
-mod workload;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Benchmarks and everyday tools for NVMe drives, from user space.
 #[derive(Parser)]
@@ -32,17 +31,11 @@ struct Cli {
     output_format: output::Format,
 }
 
-/// Reads a profile and expands its cases, touching no drive. Returns how many there are.
-pub fn count_cases(profile: &str) -> vroom::Result<usize> {
-    let root = vroom::profile::parse("the profile", profile)?;
-    let [_, whole] = [true, false].map(|is_quick| profile::Plan::new(&root, "", &[], is_quick));
-    Ok(whole?.cases.len())
-}
-
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let Cli { command, output_format } = Cli::parse();
-    let outcome = interrupt::catch_signals().and_then(|()| command.run(output_format));
+    let outcome =
+        interrupt::catch_signals().and_then(|()| command.run(output_format, Cli::command));
     let failures = [outcome, shutdowns::check()].into_iter().filter_map(Result::err);
     let statuses: Vec<_> = failures.map(|error| exit::report(&error)).collect();
     statuses.into_iter().find(|&status| status != ExitCode::SUCCESS).unwrap_or(ExitCode::SUCCESS)

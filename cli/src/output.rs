@@ -8,24 +8,17 @@ use std::{
 
 use anyhow::Context;
 use serde::Serialize;
-use vroom::units::{format_duration, format_size, printable};
+use vroom::units::printable;
+use vroom_experiment::json;
+pub use vroom_workload::{bandwidth, counted, grouped, iops, time};
 
 use crate::interrupt;
-
-pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[value(alias = "normal")]
     Text,
     Json,
-}
-
-#[derive(Serialize)]
-struct Document<'a, T> {
-    schema: u32,
-    #[serde(flatten)]
-    content: &'a T,
 }
 
 impl Format {
@@ -43,10 +36,6 @@ impl Format {
         raw((text + "\n").as_bytes())
             .or_else(|error| if error.is::<PipeClosed>() { Ok(()) } else { Err(error) })
     }
-}
-
-pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
-    Ok(serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?)
 }
 
 /// Prints bytes as they are.
@@ -117,16 +106,6 @@ pub fn facts<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> String {
     )
 }
 
-/// Shows 1234567 as `1,234,567`.
-pub fn grouped(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
-}
-
-/// Shows `1 job` or `2 jobs`.
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
-}
-
 /// Sixteen bytes a line, after their offset, in hexadecimal and as text.
 pub fn hex_dump(start: u64, bytes: &[u8]) -> String {
     let line = |(offset, bytes): (u64, &[u8])| {
@@ -155,21 +134,6 @@ impl std::fmt::Display for PipeClosed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("standard output is closed")
     }
-}
-
-pub fn time(nanoseconds: u64) -> String {
-    format_duration(Duration::from_nanos(nanoseconds))
-}
-
-pub fn iops(rate: f64) -> String {
-    match rate {
-        ..100.0 => format!("{rate:.1}"),
-        many => grouped(many.round() as u64),
-    }
-}
-
-pub fn bandwidth(bytes_per_second: f64) -> String {
-    format!("{}/s", format_size(bytes_per_second as u64))
 }
 
 pub fn warnings(all: &[impl Display]) -> String {

@@ -6,6 +6,9 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use vroom_workload::Observer;
+
+use crate::interrupt;
 
 const STEPS: u64 = 1000;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
@@ -14,7 +17,6 @@ pub struct Progress {
     bar: ProgressBar,
     next_redraw: Cell<Instant>,
     context: RefCell<String>,
-    name: Cell<Option<&'static str>>,
 }
 
 impl Progress {
@@ -25,12 +27,7 @@ impl Progress {
         .expect("the template is valid")
         .progress_chars("=> ");
         let bar = ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
-        Self {
-            bar,
-            next_redraw: Instant::now().into(),
-            context: RefCell::default(),
-            name: None.into(),
-        }
+        Self { bar, next_redraw: Instant::now().into(), context: RefCell::default() }
     }
 
     /// For a wait in which there may be no news: a clock shows that it goes on.
@@ -49,19 +46,24 @@ impl Progress {
         self.bar.finish_and_clear();
     }
 
-    /// Shows this in place of whatever further activities call themselves.
-    pub fn call_it(&self, name: Option<&'static str>) {
-        self.name.set(name);
-    }
-
     /// Cheap enough to call for every chunk of data.
     pub fn update(&self, activity: &'static str, fraction: f64, detail: impl FnOnce() -> String) {
         let now = Instant::now();
         if now >= self.next_redraw.get() {
             self.next_redraw.set(now + REDRAW_INTERVAL);
-            self.bar.set_prefix(self.name.get().unwrap_or(activity));
+            self.bar.set_prefix(activity);
             self.bar.set_position((fraction.clamp(0.0, 1.0) * STEPS as f64) as u64);
             self.bar.set_message(self.context.borrow().clone() + &detail());
         }
+    }
+}
+
+impl Observer for Progress {
+    fn progress(&self, activity: &'static str, fraction: f64, detail: &str) {
+        self.update(activity, fraction, || detail.into());
+    }
+
+    fn is_interrupted(&self) -> bool {
+        interrupt::is_requested()
     }
 }

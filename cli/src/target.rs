@@ -5,14 +5,13 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
 use vroom::{
     Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, Error, Location, PageSize,
     Replacement, Result, Target,
     emulator::Storage,
     profile::{self, ProfileTarget},
-    units::format_size,
 };
+pub use vroom_workload::Description;
 
 use crate::{interrupt, output, shutdowns};
 
@@ -144,50 +143,4 @@ pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec
         Ok(drive)
     };
     selection.devices.iter().map(open).collect()
-}
-
-/// A drive, and what `auto` chose for it.
-#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize, schemars::JsonSchema)]
-pub struct Description {
-    pub device: String,
-    pub model: String,
-    pub serial: String,
-    pub firmware: String,
-    /// phys, vfio, iommufd, emulated or kernel.
-    pub backend: String,
-    /// In bytes; null if the kernel holds the drive.
-    pub page_size: Option<usize>,
-}
-
-const EMULATED: &str = "emulated";
-
-impl Description {
-    pub fn of(drive: &Drive, name: &DeviceName) -> Self {
-        Self::of_admin(&drive.clone().into(), name)
-    }
-
-    pub fn of_admin(admin: &Admin, name: &DeviceName) -> Self {
-        let (identity, drive) = (&admin.inventory().controller, admin.drive());
-        let backend =
-            |drive: &Drive| drive.backend().map_or(EMULATED.into(), |backend| backend.to_string());
-        Self {
-            device: admin.function().map_or(name.to_string(), |real| real.address().to_string()),
-            model: identity.model(),
-            serial: identity.serial(),
-            firmware: identity.firmware(),
-            backend: drive.map_or("kernel".into(), backend),
-            page_size: drive.map(|drive| drive.domain().page_size().bytes()),
-        }
-    }
-
-    pub fn is_emulated(&self) -> bool {
-        self.backend == EMULATED
-    }
-
-    pub fn access(&self) -> String {
-        match self.page_size {
-            Some(bytes) => format!("{}, {} pages", self.backend, format_size(bytes as u64)),
-            None => "through the kernel's driver".into(),
-        }
-    }
 }

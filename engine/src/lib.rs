@@ -32,6 +32,7 @@ mod consent;
 mod drive;
 #[cfg(feature = "emulator")]
 mod emulated;
+#[cfg(feature = "profile")]
 pub mod profile;
 pub mod setup;
 mod target;

@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::CommandFactory;
 use serde::Serialize;
 use vroom::profile::SHIPPED;
+use vroom_experiment::{engine_library, profile_schema, results_schema};
 
-use crate::{
-    output::{self, Format, SCHEMA, facts},
-    profile::{engine_library, profile_schema, results::Results},
-};
+use crate::output::{self, Format, facts};
 
 #[derive(clap::Subcommand)]
 pub enum Args {
@@ -70,7 +67,8 @@ struct Library {
 }
 
 impl Args {
-    pub fn run(self, format: Format) -> anyhow::Result<()> {
+    /// `program` describes the whole command line.
+    pub fn run(self, format: Format, mut program: clap::Command) -> anyhow::Result<()> {
         match self {
             Self::Profiles { name: wanted } => {
                 let chosen = SHIPPED
@@ -96,23 +94,18 @@ impl Args {
             }),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Cli::command(), "vroomctl", &mut script);
+                clap_complete::generate(shell, &mut program, "vroomctl", &mut script);
                 output::raw(&script)
             }
             Self::Schema { document } => {
                 let schema = match document {
                     Document::Profile => profile_schema(),
-                    Document::Results => {
-                        let mut schema = schemars::schema_for!(Results).to_value();
-                        schema["properties"]["schema"] = serde_json::json!({"const": SCHEMA});
-                        schema
-                    }
+                    Document::Results => results_schema(),
                 };
                 output::raw(format!("{schema:#}\n").as_bytes())
             }
             Self::ManPages { directory } => {
-                clap_mangen::generate_to(crate::Cli::command(), directory)
-                    .context("cannot write the man pages")
+                clap_mangen::generate_to(program, directory).context("cannot write the man pages")
             }
         }
     }

@@ -1,13 +1,13 @@
 use vroom::{DeviceName, Protection};
+use vroom_workload::{Workload, WorkloadArgs, prepare};
 
 use crate::{
     consent::Consent,
     interrupt,
     output::Format,
     progress::Progress,
-    report,
     target::{self, Intent, TargetArgs},
-    workload::{self, Workload, WorkloadArgs},
+    terminal,
 };
 
 /// Measure throughput and latency under one workload
@@ -38,12 +38,12 @@ impl Args {
         selection.devices.iter().try_for_each(|it| Intent::of(workload.writes()).check(it))?;
         let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
         self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
-        let prepared =
-            workload::prepare(&workload, &selection.devices, &drives, &mut self.consent)?;
-        let result = prepared.run(&Progress::new());
+        let mut unlock = |drive: &_| self.consent.unlock_among_others(drive);
+        let result =
+            prepare(&workload, &selection.devices, &drives, &mut unlock)?.run(&Progress::new())?;
         drop(drives);
 
-        format.print(&result, report::bench::text)?;
+        format.print(&result, terminal::bench::text)?;
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
         }

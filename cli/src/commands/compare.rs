@@ -1,15 +1,10 @@
 use std::path::PathBuf;
 
+use vroom_experiment::{Metric, Reference, judge, parse_percent};
+use vroom_report::Directory;
+
 use super::run::{load_results, verdict};
-use crate::{
-    output::Format,
-    profile::{
-        gate::{self, Reference},
-        parse_percent,
-        results::Metric,
-    },
-    report::{Directory, summary},
-};
+use crate::{output::Format, terminal};
 
 /// Judge saved results against a saved baseline
 #[derive(clap::Args)]
@@ -45,11 +40,11 @@ impl Args {
             let Some(percent) = percent else { continue };
             new.cases.iter_mut().for_each(|case| case.expect.override_tolerance(metric, percent));
         }
-        gate::judge(&mut new, &Reference::baseline(&old));
+        judge(&mut new, &Reference::baseline(&old));
         if let Some(mut directory) = directory {
             directory.start(&new)?;
         }
-        format.print(&new, summary::text)?;
+        format.print(&new, terminal::results::text)?;
         verdict(&new)
     }
 }

@@ -7,15 +7,14 @@ use vroom::{
     profile::ProfileTarget,
     units::parse_count,
 };
+use vroom_workload::{Probe, ProbeSettings, Warning, probe};
 
 use crate::{
     consent::Consent,
-    lab::{self, Probe, ProbeSettings},
     output::{self, Format},
     progress::Progress,
-    report,
     target::{self, Description, Intent},
-    workload::EMULATED_WARNING,
+    terminal,
 };
 
 const MIN_PAGES: u64 = 8;
@@ -65,7 +64,7 @@ struct Outcome {
     #[serde(flatten)]
     first: Probe,
     page_sizes: Vec<Probe>,
-    warnings: Vec<&'static str>,
+    warnings: Vec<Warning>,
 }
 
 impl Args {
@@ -87,7 +86,7 @@ impl Args {
                 Way::Write => (self.consent.unlock(&drive)?, Direction::Write),
             };
             let max_pages = self.max_pages.map_or_else(|| affordable_pages(&drive, size), Ok)?;
-            probes.push(lab::probe(
+            probes.push(probe(
                 &drive,
                 &namespace,
                 &ProbeSettings { max_pages, samples: self.samples, direction },
@@ -98,7 +97,7 @@ impl Args {
         drop(progress);
 
         let target = target.expect("there is a page size");
-        let warnings = Vec::from_iter(target.is_emulated().then_some(EMULATED_WARNING));
+        let warnings = Vec::from_iter(target.is_emulated().then_some(Warning::Emulated));
         format.print(
             &Outcome { target, first: probes[0].clone(), page_sizes: probes, warnings },
             |outcome| {
@@ -107,7 +106,7 @@ impl Args {
                     "{} ({})\n\n{}{warnings}",
                     outcome.target.device,
                     outcome.target.backend,
-                    report::iotlb::text(&outcome.page_sizes)
+                    terminal::iotlb::text(&outcome.page_sizes)
                 )
             },
         )

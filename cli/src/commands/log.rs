@@ -4,6 +4,7 @@ use vroom::{
     spec::{ErrorEntry, FirmwareLog, SelfTestLog, SmartLog, U32, U128, celsius},
     units::{format_size, parse_number, parse_size},
 };
+use vroom_workload::grouped_wide as count;
 
 use crate::{
     output::{self, Format, facts, grouped, table},
@@ -99,14 +100,6 @@ impl Args {
                 })
             }
         }
-    }
-}
-
-/// Like [`grouped`], for all 128 bits of a counter.
-fn count(number: impl Into<u128>) -> String {
-    match number.into() {
-        number @ ..1000 => number.to_string(),
-        number => format!("{},{:03}", count(number / 1000), number % 1000),
     }
 }
 

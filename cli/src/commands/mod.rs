@@ -67,7 +67,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, format: Format) -> anyhow::Result<()> {
+    pub fn run(self, format: Format, program: fn() -> clap::Command) -> anyhow::Result<()> {
         match self {
             Self::List(args) => args.run(format),
             Self::Doctor(args) => args.run(format),
@@ -93,7 +93,7 @@ impl Command {
             Self::Passthru(args) => args.run(format),
             Self::Iotlb(args) => args.run(format),
             Self::Protection(args) => args.run(format),
-            Self::About(args) => args.run(format),
+            Self::About(args) => args.run(format, program()),
         }
     }
 }

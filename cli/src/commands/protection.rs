@@ -6,39 +6,74 @@ use vroom::{
     emulator::{IommuConfig, IommuKind},
     profile::ProfileTarget,
 };
+use vroom_workload::{
+    BenchResult, IommuCounts, MappingFigures, Time, Workload, WorkloadArgs, prepare,
+};
 
 use crate::{
     consent::Consent,
+    cost_model::{self, TABLE_1},
     interrupt,
-    lab::cost_model::{self, TABLE_1},
     output::{Format, grouped, iops, table, time},
     progress::Progress,
     target::{self, Description, Intent, TargetArgs},
-    workload::{self, BenchResult, IommuCounts, MappingFigures, Workload, WorkloadArgs},
 };
 
 const ROUNDS: usize = 3;
 const DEFAULT_RUNTIME: Duration = Duration::from_millis(500);
 
-/// Each mode's name here and in the paper, and the emulator's IOMMU for it.
-const MODES: [(&str, &str, Protection, Option<IommuKind>); 6] = [
-    ("no IOMMU", "none", Protection::Static, None),
-    ("static", "", Protection::Static, Some(IommuKind::Table)),
-    ("strict", "strict+", Protection::Strict, Some(IommuKind::Table)),
-    ("deferred", "defer+", Protection::Deferred, Some(IommuKind::Table)),
-    (
-        "ring, not coherent",
-        "riommu-",
-        Protection::Ring,
-        Some(IommuKind::Ring { is_coherent: false }),
-    ),
-    ("ring", "riommu", Protection::Ring, Some(IommuKind::Ring { is_coherent: true })),
+struct Mode {
+    name: &'static str,
+    /// What Malka et al. call it.
+    paper_name: Option<&'static str>,
+    protection: Protection,
+    /// The emulator's IOMMU for it.
+    iommu: Option<IommuKind>,
+}
+
+const MODES: [Mode; 6] = [
+    Mode {
+        name: "no IOMMU",
+        paper_name: Some("none"),
+        protection: Protection::Static,
+        iommu: None,
+    },
+    Mode {
+        name: "static",
+        paper_name: None,
+        protection: Protection::Static,
+        iommu: Some(IommuKind::Table),
+    },
+    Mode {
+        name: "strict",
+        paper_name: Some("strict+"),
+        protection: Protection::Strict,
+        iommu: Some(IommuKind::Table),
+    },
+    Mode {
+        name: "deferred",
+        paper_name: Some("defer+"),
+        protection: Protection::Deferred,
+        iommu: Some(IommuKind::Table),
+    },
+    Mode {
+        name: "ring, not coherent",
+        paper_name: Some("riommu-"),
+        protection: Protection::Ring,
+        iommu: Some(IommuKind::Ring { is_coherent: false }),
+    },
+    Mode {
+        name: "ring",
+        paper_name: Some("riommu"),
+        protection: Protection::Ring,
+        iommu: Some(IommuKind::Ring { is_coherent: true }),
+    },
 ];
 
 /// Measure the DMA protection modes side by side
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each mode runs three times, in turn, for --runtime [default: 0.5s]; its middle run is shown.\n\n\
+    after_help = "Each mode runs three times, in turn, for --runtime [default: 0.5s]; its median run is shown.\n\n\
     Example:\n  vroomctl protection 0000:01:00.0 --iodepth 1"
 )]
 pub struct Args {
@@ -83,29 +118,34 @@ struct Modelled {
 
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
-        self.workload.runtime =
-            self.workload.runtime.or(self.workload.number_ios.is_none().then_some(DEFAULT_RUNTIME));
+        self.workload.runtime = self.workload.runtime.or(self
+            .workload
+            .number_ios
+            .is_none()
+            .then_some(Time(DEFAULT_RUNTIME)));
         let workload = Workload::try_from(self.workload)?;
         let mut base = target::or_emulator(self.target.select(self.device)?)?;
         base.devices.truncate(1);
         Intent::of(workload.writes()).check(&base.devices[0])?;
         let is_emulated = base.devices[0].is_emulated();
-        let modes: Vec<_> =
-            MODES.iter().filter(|mode| is_emulated || mode.3 == Some(IommuKind::Table)).collect();
+        let modes: Vec<_> = MODES
+            .iter()
+            .filter(|mode| is_emulated || mode.iommu == Some(IommuKind::Table))
+            .collect();
 
         let (progress, mut runs) = (Progress::new(), vec![Vec::new(); modes.len()]);
         for _ in 0..ROUNDS {
-            for (&&(name, _, protection, kind), runs) in modes.iter().zip(&mut runs) {
+            for (&&Mode { name, protection, iommu, .. }, runs) in modes.iter().zip(&mut runs) {
                 let mut selection = ProfileTarget { protection, ..base.clone() };
                 if let Location::Emulated(config) = &mut selection.devices[0].location {
-                    config.iommu = kind.map(|kind| IommuConfig::with_kind(config.iommu, kind));
+                    config.iommu = iommu.map(|kind| IommuConfig::with_kind(config.iommu, kind));
                 }
                 progress.set_context(name);
                 let drives = target::open(&selection, workload.buffer_bytes(1))?;
                 self.consent.check_names_one_of(drives.iter().map(Drive::consent_token))?;
+                let mut unlock = |drive: &_| self.consent.unlock(drive);
                 let result =
-                    workload::prepare(&workload, &selection.devices, &drives, &mut self.consent)?
-                        .run(&progress);
+                    prepare(&workload, &selection.devices, &drives, &mut unlock)?.run(&progress)?;
                 interrupt::check()?;
                 result
                     .failure
@@ -118,21 +158,21 @@ impl Args {
 
         let target = runs[0][0].targets[0].info.drive.clone();
         let measured: Vec<_> =
-            modes.iter().zip(runs).map(|(mode, runs)| middle(mode.0, mode.1, runs)).collect();
+            modes.iter().zip(runs).map(|(mode, runs)| median_run(mode, runs)).collect();
         let modelled = if is_emulated { model(&measured) } else { Vec::new() };
         format.print(&Comparison { target, measured, modelled }, text)
     }
 }
 
-fn middle(mode: &'static str, paper_mode: &'static str, mut runs: Vec<BenchResult>) -> Measured {
+fn median_run(mode: &Mode, mut runs: Vec<BenchResult>) -> Measured {
     let rate = |run: &BenchResult| run.totals.read.iops + run.totals.write.iops;
     runs.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
     let run = &runs[runs.len() / 2];
     let latencies =
         || [&run.totals.read, &run.totals.write].into_iter().filter_map(|side| side.latency_ns);
     Measured {
-        mode,
-        paper_mode: Some(paper_mode).filter(|name| !name.is_empty()),
+        mode: mode.name,
+        paper_mode: mode.paper_name,
         iops: rate(run),
         p50_ns: latencies().map(|all| all.p50).max().unwrap_or(0),
         p99_ns: latencies().map(|all| all.p99).max().unwrap_or(0),

@@ -1,10 +1,12 @@
 use std::path::{Path, PathBuf};
 
+use vroom_experiment::Results;
+use vroom_report::Directory;
+
 use super::run::load_results;
 use crate::{
     output::{self, Format},
-    profile::results::Results,
-    report::{Directory, summary},
+    terminal,
 };
 
 /// Redraw the reports from saved results; several runs go side by side
@@ -30,7 +32,7 @@ impl Args {
         let inputs: Vec<_> = self.results.iter().map(PathBuf::as_path).collect();
         let directory = Directory::for_reports(self.out.or(beside).unwrap_or(".".into()), &inputs)?;
         directory.save_reports(&results)?;
-        format.print(&results, summary::text)?;
+        format.print(&results, terminal::results::text)?;
         output::diagnostic(&format!("The reports are in {}", directory.path().display()));
         Ok(())
     }

@@ -5,15 +5,17 @@ use std::{
 
 use anyhow::anyhow;
 use vroom::{DeviceName, Error};
+use vroom_experiment::{MIN_REPEATS_TO_COMPARE, Plan, Reference, Results, Runner};
+use vroom_report::{Directory, NewBaseline, summary};
 
 use crate::{
     consent::Consent,
     exit::GateFailed,
     interrupt,
+    operator::TerminalOperator,
     output::{self, Format},
-    profile::{MIN_REPEATS_TO_COMPARE, Plan, Runner, gate::Reference, results::Results},
-    report::{Directory, NewBaseline, preview::Preview, summary},
     target::load_profile,
+    terminal::{self, preview::Preview},
 };
 
 /// Run a profile, and judge it
@@ -73,7 +75,8 @@ impl Args {
         let inputs = Vec::from_iter(self.baseline.as_deref());
         let named = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
 
-        let mut runner = Runner::new(&mut plan, reference, self.bind, self.consent, self.dry_run)?;
+        let operator = TerminalOperator::new(self.consent);
+        let mut runner = Runner::new(&mut plan, reference, &operator, self.bind, self.dry_run)?;
         if self.dry_run {
             let results = runner.results.clone();
             let outcome = runner.into_first_error();
@@ -96,10 +99,11 @@ impl Args {
             }
             Ok(())
         });
+        operator.progress.clear();
         let results = runner.results.clone();
         let saved =
             directory.save_results(&results).and_then(|()| directory.save_reports(&results));
-        format.print(&results, summary::text)?;
+        format.print(&results, terminal::results::text)?;
         saved?;
         output::diagnostic(&format!(
             "The results and reports are in {}",

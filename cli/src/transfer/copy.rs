@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use vroom::{Direction, Drive, Namespace, units::format_size};
 
-use super::{CHUNK_BYTES, End};
+use super::end::{CHUNK_BYTES, End};
 use crate::{interrupt, progress::Progress};
 
 const MAX_CHUNKS: usize = 8;

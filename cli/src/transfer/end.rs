@@ -3,6 +3,8 @@ use std::hint;
 use anyhow::Result;
 use vroom::{Buffer, Direction, Drive, Namespace, QueuePair};
 
+pub const CHUNK_BYTES: usize = 256 << 10;
+
 /// A queue on one namespace, with its buffers. A request's tag is its byte offset.
 pub struct End {
     pub queue: QueuePair,

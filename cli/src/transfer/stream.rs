@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use vroom::{Direction, Drive, Namespace};
 
-use super::{CHUNK_BYTES, End};
+use super::end::{CHUNK_BYTES, End};
 use crate::interrupt;
 
 /// Together, 4 MiB: within an ordinary user's memlock limit.

@@ -128,3 +128,18 @@ fn limits_are_read_as_a_datasheet_writes_them_or_refused() {
         plan(limit).exits(2, &["line 4", cause]);
     }
 }
+
+#[test]
+fn retries_count_against_the_drive_that_had_them() {
+    for engine in ["native", "fio"] {
+        let run = |expect: &str| {
+            let workload = format!("engine: {engine}, numjobs: 2, number_ios: 20");
+            let profile = format!("workloads: {{{workload}, expect: {expect}}}");
+            let busy = |serial| format!("--device emu,serial={serial},fault=busy@3,fault=busy@9");
+            Place::new().run_profile(&profile, &format!("--device emu {} {}", busy("B"), busy("C")))
+        };
+        run("{}").exits(4, &["drive 2 (", "2 commands sent again"]);
+        run("{max_retries: 2}").succeeds();
+        run("{total: {max_retries: 3}}").exits(4, &["total 4 commands sent again"]);
+    }
+}

@@ -12,6 +12,7 @@ mod lab;
 mod limits;
 mod profiles;
 mod rates;
+mod releases;
 mod signals;
 mod toolkit;
 mod usage;

@@ -348,3 +348,34 @@ fn a_chart_of_several_workloads_names_each() {
     place.run("run p.yaml --quick --device emu --out out").succeeds();
     assert!(place.read("out/report.html").contains("alpha: iodepth=2"));
 }
+
+#[test]
+fn every_flag_of_a_workload_is_a_key_in_the_schema_and_in_its_matrix() {
+    let schema = vroomctl("schema profile").succeeds().stdout;
+    let top = &serde_json::from_str::<Value>(&schema).unwrap()["properties"];
+    let workload = &top["workloads"]["anyOf"][0]["properties"];
+    let help = vroomctl("bench --help").succeeds().stdout;
+    let lines = help.lines().skip_while(|line| *line != "Workload:");
+    let flags: Vec<_> = lines.filter_map(|line| line.strip_prefix("      --")).collect();
+    assert!(flags.len() > 15);
+    for key in flags.iter().map(|flag| flag.split(' ').next().unwrap().replace('-', "_")) {
+        assert!(workload[&key]["description"].is_string(), "{key}");
+        assert!(top["matrix"]["properties"][&key]["anyOf"][1]["items"].is_object(), "{key}");
+    }
+    let total = &workload["expect"]["properties"]["total"];
+    assert!(total["properties"]["read"]["properties"]["max_p99.99"].is_object());
+    assert!(total["additionalProperties"] == false && total["properties"]["total"].is_null());
+    assert!(list(workload, "/engine/examples").contains(&"io_uring".into()));
+}
+
+#[test]
+fn a_case_has_one_name_however_its_values_are_spelt() {
+    let matrix = "{rw: ReadWrite, rwmixread: 70%, size: 0x100000, runtime: 90, rate_iops: 1.5k,
+      number_ios: 1k, verify: Yes, seed: 0x10, timeout: 1.5m, page_size: 2MiB, engine: NATIVE,
+      device: [[emu, 'emu,serial=B']]}";
+    let planned = plan(format!("version: 1\nworkloads:\n  name: 1.10\n  matrix: {matrix}"));
+    let name = "1.10[device=emu emu,serial=B,engine=native,number_ios=1024,page_size=2m,\
+        rate_iops=1500,runtime=1m 30s,rw=rw,rwmixread=70,seed=16,size=1m,timeout=1m 30s,verify=true]";
+    assert_eq!(names(&planned.succeeds().json()), [name]);
+    plan(CLEAN.replace("[1, 32]", "[1, 32.000]")).exits(2, &["line 8", "not a whole number"]);
+}

@@ -1,0 +1,17 @@
+//! The JSON that vroomctl prints and saves.
+
+use serde::Serialize;
+
+/// The version of every document. Fields are only ever added within one.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a, T> {
+    schema: u32,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
+    Ok(serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?)
+}

@@ -1,0 +1,51 @@
+//! Whether this machine has what an engine needs.
+
+use std::{env, path::PathBuf};
+
+use vroom::{Error, Result};
+
+use crate::profile::keys::Engine;
+
+const LIBRARY: &str = "libvroom_fio.so";
+
+/// Our fio engine: where `VROOM_FIO_ENGINE` says, beside this program, or where the package has it.
+pub fn engine_library() -> Result<PathBuf> {
+    let directory = env::current_exe()
+        .ok()
+        .and_then(|program| Some(program.parent()?.to_owned()))
+        .unwrap_or_default();
+    let usual = [directory.join(LIBRARY), directory.join("../lib/vroom").join(LIBRARY)];
+    let places = env::var_os("VROOM_FIO_ENGINE").map_or(usual.to_vec(), |named| vec![named.into()]);
+    places.iter().find_map(|place| place.canonicalize().ok()).ok_or_else(|| {
+        Error::not_ready(
+            format!("the fio engine is not at {}", places[0].display()),
+            format!("install the .deb or, in a checkout, `cargo build --release` and copy target/release/{LIBRARY} there"),
+        )
+    })
+}
+
+/// Fails unless this machine has what the engine needs.
+pub fn check_engine(engine: Engine) -> Result<()> {
+    if engine == Engine::Native {
+        return Ok(());
+    }
+    if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|directory| directory.join("fio").is_file())
+    {
+        return Err(Error::not_ready(
+            format!("the engine {} needs fio", engine.name()),
+            "sudo apt install fio",
+        ));
+    }
+    let poll_queues = || {
+        vroom::dma::Host::live().read_number("/sys/module/nvme/parameters/poll_queues").unwrap_or(0)
+    };
+    match engine {
+        Engine::Fio => engine_library().map(drop),
+        Engine::IoUringPolled if poll_queues() == 0 => Err(Error::not_ready(
+            "the kernel's nvme driver has no polled queues",
+            "boot with the kernel parameter nvme.poll_queues=2",
+        )),
+        _ => Ok(()),
+    }
+}

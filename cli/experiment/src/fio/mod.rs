@@ -1,0 +1,7 @@
+//! Runs a workload through fio, with the same pattern as our own.
+
+pub mod arguments;
+mod counts;
+mod figures;
+pub mod installation;
+pub mod process;

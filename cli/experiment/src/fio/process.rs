@@ -1,0 +1,107 @@
+//! Starts fio, watches it, and collects what it has measured.
+
+use std::{
+    fs::{self, File},
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use vroom::setup::tie_to_this_thread;
+use vroom_workload::{Observer, Warning, Workload};
+
+use super::{
+    arguments::{Files, RESULT_FILE, arguments},
+    counts::{COUNTS_FILE, add_counts},
+    figures::{busy_percent, read_sample},
+};
+use crate::{outcome::Outcome, profile::keys::Engine, results::case::DriveRecord};
+
+/// A job of an engine that sleeps while it waits is the bottleneck if it is busier than this.
+const MAX_BUSY_PERCENT: f64 = 95.0;
+/// How many of the last lines of fio's output a failure quotes.
+const QUOTED_LINES: usize = 6;
+/// The time that fio gets after a signal, to finish its I/Os and shut its drives down.
+const STOP_TIME: Duration = Duration::from_secs(15);
+
+pub fn run_fio(
+    engine: Engine,
+    workload: &Workload,
+    files: &Files,
+    claims: Vec<OwnedFd>,
+    drives: &[DriveRecord],
+    observer: &dyn Observer,
+) -> Result<Outcome> {
+    observer.check_interrupt()?;
+    let scratch = tempfile::tempdir().context("cannot make a directory for fio")?;
+    let (directory, log) = (scratch.path(), File::create(scratch.path().join("log"))?);
+    let mut command = Command::new("fio");
+    // Jobs that fio forks would outlive it, and threads do not.
+    command.arg("--thread").args(arguments(engine, workload, files, drives, directory)?);
+    // In a group of its own, it hears of Ctrl-C once, from us.
+    let mut fio = tie_to_this_thread(&mut command, claims)
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()
+        .context("cannot start fio")?;
+
+    let (started, mut told_to_stop) = (Instant::now(), None::<Instant>);
+    let status = loop {
+        if let Some(status) = fio.try_wait()? {
+            break status;
+        }
+        match told_to_stop {
+            None if observer.is_interrupted() => {
+                kill_process(Pid::from_child(&fio), Signal::INT)?;
+                told_to_stop = Some(Instant::now());
+            }
+            Some(since) if since.elapsed() > STOP_TIME => fio.kill()?,
+            _ => {}
+        }
+        let expected =
+            workload.runtime.map_or(Duration::MAX, |runtime| runtime + workload.ramp_time);
+        let detail = format!("fio with {}", engine.name());
+        observer.progress("measuring", started.elapsed().div_duration_f64(expected), &detail);
+        thread::sleep(Duration::from_millis(20));
+    };
+    observer.check_interrupt()?;
+
+    let read = |name| {
+        String::from_utf8_lossy(&fs::read(directory.join(name)).unwrap_or_default()).into_owned()
+    };
+    let (log, output) = (read("log"), read(RESULT_FILE));
+    let (notes, document) = output.split_at(output.find("{\n").unwrap_or(output.len()));
+    let complaint = || {
+        let lines: Vec<_> = notes.lines().chain(log.lines()).collect();
+        let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
+        format!("fio ended with {status}: {}", last.join("; "))
+    };
+    let document: Value = serde_json::from_str(document).ok().with_context(complaint)?;
+    let groups = document["jobs"].as_array().filter(|groups| groups.len() == drives.len());
+    let groups = groups.with_context(complaint)?;
+    let mut sample = read_sample(groups, workload, directory)?;
+    sample.total.errors = sample.total.errors.max((!status.success()).into());
+    let failure = (sample.total.errors > 0).then(complaint);
+    if engine == Engine::Fio {
+        let counted = add_counts(&mut sample, &read(COUNTS_FILE), workload.numjobs);
+        // A job that has failed may have left no counts, and its failure says more.
+        if failure.is_none() {
+            counted?;
+        }
+    }
+    let sleeps = matches!(engine, Engine::IoUring | Engine::Libaio | Engine::Psync);
+    let is_saturated = sleeps && groups.iter().any(|group| busy_percent(group) > MAX_BUSY_PERCENT);
+    let warnings = [
+        workload.lowered_depth_warning(),
+        workload.rate_iops.map(|_| Warning::ServiceTimeOnly),
+        is_saturated.then_some(Warning::Bottleneck { generator: "fio" }),
+        drives.iter().any(|drive| drive.description.is_emulated()).then_some(Warning::Emulated),
+    ];
+    Ok(Outcome { sample, warnings: warnings.into_iter().flatten().collect(), failure })
+}

@@ -1,0 +1,98 @@
+//! Whether a baseline's case measured the same thing as this run's.
+
+use serde_json::Value;
+use vroom::spec::Feature;
+
+use super::evidence;
+use crate::{
+    results::case::{CaseResult, DriveRecord},
+    statistics::MIN_REPEATS_TO_COMPARE,
+};
+
+/// Settings that can be `auto`. What they came to is compared for each drive instead.
+const RESOLVED_PER_DRIVE: [&str; 2] = ["backend", "page_size"];
+
+/// For each of the new case's drives, its index in the baseline. The same drives are matched in
+/// whichever order they were named, and others by position.
+pub fn pair_drives(old: &CaseResult, new: &CaseResult) -> Vec<usize> {
+    let find = |drive: &DriveRecord| {
+        let is_same = |it: &DriveRecord| {
+            it.description.serial == drive.description.serial && it.nsid == drive.nsid
+        };
+        old.drives.iter().position(is_same)
+    };
+    let by_serial: Option<Vec<_>> = new.drives.iter().map(find).collect();
+    let is_one_to_one = |pairs: &Vec<usize>| (0..pairs.len()).all(|index| pairs.contains(&index));
+    by_serial.filter(is_one_to_one).unwrap_or_else(|| (0..new.drives.len()).collect())
+}
+
+/// Why the two cannot be compared.
+pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let flaw = || evidence::lack_of_figures(old).or(evidence::flaws(old).into_iter().next());
+    let counts = [old, new].map(|case| case.counted_samples().len());
+    other_setting(old, new)
+        .or_else(|| flaw().map(|flaw| format!("the baseline is unfit: {}", flaw.message)))
+        .or_else(|| other_drive(old, new))
+        .or_else(|| {
+            let rule = |case: &CaseResult| case.steady_state.map_or("off", |_| "on").to_owned();
+            difference("steady_state", rule(old), rule(new))
+        })
+        .or_else(|| {
+            let [there, here] = counts;
+            (there.min(here) < MIN_REPEATS_TO_COMPARE).then(|| {
+                format!("a comparison needs three repeats; the baseline has {there}, and this run {here}")
+            })
+        })
+}
+
+fn difference(what: &str, there: String, here: String) -> Option<String> {
+    (there != here).then(|| format!("the baseline has another {what}: {there} there, {here} here"))
+}
+
+fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let shown = |case: &CaseResult, key: &str| match case.settings.get(key).unwrap_or_default() {
+        // A tool such as jq rewrites 2.0 as 2.
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    };
+    let keys = old.settings.keys().chain(new.settings.keys());
+    keys.filter(|key| !RESOLVED_PER_DRIVE.contains(&key.as_str()))
+        .find_map(|key| difference(key, shown(old, key), shown(new, key)))
+}
+
+fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let count = |case: &CaseResult| case.drives.len().to_string();
+    if let Some(why) = difference("number of drives", count(old), count(new)) {
+        return Some(why);
+    }
+    let kind = |drive: &DriveRecord| {
+        format!("{} with {}-byte blocks", drive.description.model, drive.block_size)
+    };
+    let placement = |drive: &DriveRecord| {
+        if drive.node_cpus.is_some() { "the drive's NUMA node" } else { "any CPU" }.to_owned()
+    };
+    pair_drives(old, new).into_iter().enumerate().find_map(|(new_index, old_index)| {
+        let (there, here) = (&old.drives[old_index], &new.drives[new_index]);
+        let access = |drive: &DriveRecord| drive.description.access();
+        difference("drive", kind(there), kind(here))
+            .or_else(|| difference("backend or page size", access(there), access(here)))
+            .or_else(|| difference("place for its jobs", placement(there), placement(here)))
+            .or_else(|| {
+                let known = features(new, new_index);
+                features(old, old_index).into_iter().find_map(|(feature, before)| {
+                    let &(_, now) = known.iter().find(|(other, _)| *other == feature)?;
+                    let [there, here] = [before, now].map(|value| feature.describe(value));
+                    difference(&feature.to_string(), there, here)
+                })
+            })
+    })
+}
+
+/// What the drive reported for its first repeat.
+fn features(case: &CaseResult, drive: usize) -> Vec<(Feature, u32)> {
+    let state = case.counted_samples().first().and_then(|sample| sample.states.get(drive));
+    // Under the kernel's driver, an idle drive changes its power state by itself (APST).
+    let is_on_kernel = case.drives[drive].description.page_size.is_none();
+    let values = state.into_iter().flat_map(|state| state.features.values());
+    values.filter(|&(feature, _)| !is_on_kernel || feature != Feature::POWER_STATE).collect()
+}

@@ -1,0 +1,308 @@
+//! A case against its baseline.
+
+use vroom_workload::{iops, time};
+
+use super::{
+    comparable::{obstacle, pair_drives},
+    limits::ONLY_SERVICE_TIME,
+};
+use crate::{
+    results::{
+        case::CaseResult,
+        scope::{Metric, Scope},
+        verdict::{Change, Check, Status},
+    },
+    statistics::{LogRatio, log_margin, mean},
+};
+
+/// For the throughput of a case that has no tolerance of its own.
+const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;
+
+/// One figure to compare. Without a tolerance, its change is only shown.
+#[derive(Clone, Copy)]
+struct Comparison {
+    scope: Scope,
+    metric: Metric,
+    tolerance: Option<f64>,
+}
+
+fn comparisons(case: &CaseResult) -> Vec<Comparison> {
+    let mut expect = case.expect.clone();
+    if !expect.has_tolerance(Metric::Iops) {
+        expect.override_tolerance(Metric::Iops, DEFAULT_TOLERANCE_PERCENT);
+    }
+    let mut all = Vec::new();
+    for (scope, limits) in case.scoped(&expect) {
+        let each =
+            Metric::ALL.map(|it| Comparison { scope, metric: it, tolerance: limits.tolerance(it) });
+        all.extend(each.into_iter().filter(|it| it.tolerance.is_some()));
+    }
+    for scope in case.each_drive().chain([None]).map(Scope::of_drive) {
+        for metric in [Metric::Iops, Metric::P99] {
+            if !all.iter().any(|it| (it.scope, it.metric) == (scope, metric)) {
+                all.push(Comparison { scope, metric, tolerance: None });
+            }
+        }
+    }
+    all.sort_by_key(|it| (it.scope, it.metric));
+    all
+}
+
+pub fn checks(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    match obstacle(old, new) {
+        Some(why) => vec![Check::plain(Status::Incomparable, why)],
+        None => comparisons(new).into_iter().map(|it| it.check(old, new)).collect(),
+    }
+}
+
+/// What makes a case too noisy to judge later runs by.
+pub fn fitness_as_baseline(case: &CaseResult) -> Vec<Check> {
+    let complaint = |comparison: Comparison| {
+        let (tolerance, metric) = (comparison.tolerance?, comparison.metric);
+        let name = case.figure_name(comparison.scope, metric.name());
+        let Some(values) = values(case, comparison.scope, metric) else {
+            return Some(Check::plain(Status::Missing, format!("{name} has no I/O in a repeat")));
+        };
+        let message = format!(
+            "{name} is too noisy to be a baseline for a tolerance of {tolerance}% ({}); \
+             measure longer or more often",
+            spread(metric, &values)
+        );
+        is_too_noisy(metric, tolerance, &values)
+            .then(|| Check::plain(Status::Inconclusive, message))
+    };
+    comparisons(case).into_iter().filter_map(complaint).collect()
+}
+
+impl Comparison {
+    fn check(self, old: &CaseResult, new: &CaseResult) -> Check {
+        let Self { scope, metric, tolerance } = self;
+        let name = new.figure_name(scope, metric.name());
+        let (before, after) = match self.figures(old, new) {
+            Ok(figures) => figures,
+            Err(why) => {
+                let status = tolerance.map_or(Status::Skipped, |_| Status::Incomparable);
+                return Check::plain(status, format!("{name} is incomparable: {why}"));
+            }
+        };
+        let ratio = LogRatio::of(&before, &after);
+        let status = tolerance.map_or(Status::Passed, |it| status_of(metric, it, ratio));
+        let ending = match (status, tolerance) {
+            (_, None) => String::new(),
+            (Status::Failed, Some(limit)) => format!(", beyond the tolerance of {limit}%"),
+            (Status::Inconclusive, Some(limit)) => blame(metric, limit, &before, &after),
+            (_, Some(limit)) => format!(", with a tolerance of {limit}%"),
+        };
+        let [percent, low, high] = ratio.percentages();
+        let (from, to) = (show(metric, mean(&before)), show(metric, mean(&after)));
+        let message = format!(
+            "{name} went from {from} to {to}, {percent:+.1}% ({low:+.1}% to {high:+.1}%){ending}"
+        );
+        let change = Change { metric, scope, percent, low, high, tolerance };
+        Check { status, message, change: Some(change) }
+    }
+
+    /// The repeats of both sides, or why they do not compare.
+    fn figures(self, old: &CaseResult, new: &CaseResult) -> Result<(Vec<f64>, Vec<f64>), String> {
+        let Self { scope, metric, tolerance } = self;
+        if metric != Metric::Iops {
+            let (there, here) = (old.has_service_time_only(), new.has_service_time_only());
+            if there && !here {
+                return Err(format!(
+                    "the baseline's latency {ONLY_SERVICE_TIME}; record a new one"
+                ));
+            }
+            if here && (!there || tolerance.is_some()) {
+                return Err(format!("this run's latency {ONLY_SERVICE_TIME}"));
+            }
+        }
+        if scope.drive.is_some() && !old.has_each_drive() {
+            return Err("the baseline has only the sum of its drives; record a new one, or put \
+                        max_regression under `total:`"
+                .into());
+        }
+        let old_scope = Scope { drive: scope.drive.map(|it| pair_drives(old, new)[it]), ..scope };
+        let before = values(old, old_scope, metric).ok_or("the baseline lacks it in a repeat")?;
+        Ok((before, values(new, scope, metric).ok_or("this run lacks it in a repeat")?))
+    }
+}
+
+fn values(case: &CaseResult, scope: Scope, metric: Metric) -> Option<Vec<f64>> {
+    case.values(scope, |load, direction| {
+        let value = match metric {
+            Metric::Iops => Some(load.iops(direction)),
+            Metric::P50 => load.latency(direction, |all| all.p50 as f64),
+            Metric::P99 => load.latency(direction, |all| all.p99 as f64),
+        };
+        value.filter(|&value| value > 0.0)
+    })
+}
+
+fn show(metric: Metric, value: f64) -> String {
+    if metric == Metric::Iops { iops(value) } else { time(value as u64) }
+}
+
+/// A tolerance as a logarithm. Twice this is a fall to (1 − tolerance)², or a rise to (1 + tolerance)².
+fn log_tolerance(metric: Metric, percent: f64) -> f64 {
+    match metric {
+        Metric::Iops => -(1.0 - percent / 100.0).max(0.0).ln(),
+        Metric::P50 | Metric::P99 => (1.0 + percent / 100.0).ln(),
+    }
+}
+
+fn status_of(metric: Metric, tolerance: f64, LogRatio { centre, margin }: LogRatio) -> Status {
+    let worsening = if metric == Metric::Iops { -centre } else { centre };
+    let tolerance = log_tolerance(metric, tolerance);
+    if worsening <= tolerance && worsening + margin < 2.0 * tolerance {
+        Status::Passed
+    } else if worsening > tolerance && worsening > margin {
+        Status::Failed
+    } else {
+        Status::Inconclusive
+    }
+}
+
+/// A pass needs an interval narrower than twice the tolerance, and each side may take half of that.
+fn is_too_noisy(metric: Metric, tolerance: f64, values: &[f64]) -> bool {
+    values.len() < 2 || log_margin(values) > log_tolerance(metric, tolerance)
+}
+
+fn spread(metric: Metric, values: &[f64]) -> String {
+    let [low, high] = [f64::min, f64::max]
+        .map(|pick| show(metric, values.iter().copied().reduce(pick).unwrap_or_default()));
+    format!("its repeats range from {low} to {high}")
+}
+
+/// Names the side, or the sides, whose noise leaves a comparison open.
+fn blame(metric: Metric, tolerance: f64, before: &[f64], after: &[f64]) -> String {
+    let is_old_noisier = log_margin(before) > log_margin(after);
+    let sides = [
+        ("the baseline", before, is_old_noisier, "record a new baseline"),
+        ("this run", after, !is_old_noisier, "measure longer or more often"),
+    ];
+    let blamed = sides.into_iter().filter_map(|(side, values, is_noisier, fix)| {
+        let spread = spread(metric, values);
+        (is_noisier || is_too_noisy(metric, tolerance, values)).then(|| {
+            format!("; {side} is too noisy for a tolerance of {tolerance}% ({spread}): {fix}")
+        })
+    });
+    blamed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::results::sample::Sample;
+
+    /// The factor by which noise of a given size moves one repeat.
+    type Noise = fn(&mut Rng, f64) -> f64;
+
+    fn standard_normal(random: &mut Rng) -> f64 {
+        (0..12).map(|_| random.f64()).sum::<f64>() - 6.0
+    }
+
+    const NORMAL: Noise = |random, size| (1.0 + size * standard_normal(random)).max(0.01);
+    const LOG_NORMAL: Noise = |random, size| (size * standard_normal(random)).exp();
+    const HICCUPS: Noise = |random, size| match random.f64() {
+        ..0.2 => 1.0 - size,
+        _ => 1.0 + 0.01 * standard_normal(random),
+    };
+
+    struct Trial {
+        tolerance: f64,
+        noise: (Noise, f64),
+        repeats: usize,
+        max_repeats: usize,
+        /// What has become of the drive's true IOPS.
+        factor: f64,
+    }
+
+    impl Trial {
+        /// The verdict after as many further repeats as a run would make.
+        fn verdict(&self, random: &mut Rng) -> Status {
+            let mut sample = |level: f64| {
+                let mut sample = Sample::default();
+                sample.total.read.ios = 1000;
+                sample.total.read.iops = level * self.noise.0(random, self.noise.1);
+                sample
+            };
+            let (mut old, mut new) = (CaseResult::default(), CaseResult::default());
+            new.expect.each.both.max_regression = Some(100.0 * self.tolerance);
+            old.samples.extend((0..self.repeats).map(|_| sample(1e5)));
+            loop {
+                new.samples.push(sample(1e5 * self.factor));
+                if new.samples.len() >= self.repeats {
+                    let status = checks(&old, &new)[0].status;
+                    if status != Status::Inconclusive || new.samples.len() == self.max_repeats {
+                        return status;
+                    }
+                }
+            }
+        }
+
+        fn share(&self, trials: usize, counts: fn(Status) -> bool) -> f64 {
+            let mut random = Rng::with_seed(1);
+            (0..trials).filter(|_| counts(self.verdict(&mut random))).count() as f64 / trials as f64
+        }
+    }
+
+    fn fall(tolerance: f64, noise: (Noise, f64), repeats: usize, max_repeats: usize) -> Trial {
+        Trial { tolerance, noise, repeats, max_repeats, factor: (1.0 - tolerance).powi(2) }
+    }
+
+    #[test]
+    fn a_fall_to_the_square_of_the_tolerance_seldom_passes_at_any_setting() {
+        let mut random = Rng::with_seed(13);
+        for noise in [NORMAL, LOG_NORMAL, HICCUPS] {
+            let is_passed = |_: &usize| {
+                let (tolerance, size) = (0.01 + 0.89 * random.f64(), 0.01 + 0.79 * random.f64());
+                let repeats = random.usize(3..=15);
+                fall(tolerance, (noise, size), repeats, 3 * repeats).verdict(&mut random).is_good()
+            };
+            let share = (0..3000).filter(is_passed).count() as f64 / 3000.0;
+            println!("over all settings: {share}");
+            assert!(share <= 0.05, "{share}");
+        }
+    }
+
+    /// Where noise swamps the tolerance, nothing fails early, and every look is a chance to pass.
+    #[test]
+    fn nor_does_it_at_the_settings_with_the_most_looks() {
+        for (repeats, max_repeats) in [(3, 9), (15, 45), (3, 100)] {
+            let trial = fall(0.01, (LOG_NORMAL, 0.8), repeats, max_repeats);
+            let share = trial.share(1000, Status::is_good);
+            println!("{repeats} to {max_repeats} repeats: {share}");
+            assert!(share <= 0.05, "{share}");
+        }
+    }
+
+    #[test]
+    fn with_two_percent_noise_it_passes_the_unchanged_and_catches_ten_percent() {
+        for max_repeats in [5, 15] {
+            let trial = |factor| Trial { factor, ..fall(0.05, (NORMAL, 0.02), 5, max_repeats) };
+            let false_alarms = trial(1.0).share(10_000, |status| !status.is_good());
+            let caught = trial(0.9).share(10_000, |status| status == Status::Failed);
+            println!("up to {max_repeats} repeats: {false_alarms} false alarms, {caught} caught");
+            assert!(false_alarms <= 0.01 && caught >= 0.95);
+            assert_eq!(trial(1.2).share(1000, Status::is_good), 1.0);
+        }
+    }
+
+    #[test]
+    fn a_future_baseline_must_be_quieter_than_its_tolerance() {
+        let verdict = |repeats: &[f64]| {
+            let mut case = CaseResult::default();
+            for &iops in repeats {
+                case.samples.push(Sample::default());
+                let read = &mut case.samples.last_mut().unwrap().total.read;
+                (read.ios, read.iops) = (1000, iops);
+            }
+            fitness_as_baseline(&case).first().map_or(Status::Passed, |check| check.status)
+        };
+        assert_eq!(verdict(&[100.0, 101.0, 99.0, 100.5, 99.5]), Status::Passed);
+        assert_eq!(verdict(&[100.0, 104.0, 96.0]), Status::Inconclusive);
+        assert_eq!(verdict(&[100.0, 104.0, 96.0].repeat(3)), Status::Passed);
+    }
+}

@@ -1,0 +1,108 @@
+//! The verdict on each case. It passes only with evidence: that it ran as asked, that it keeps to
+//! its limits, and that it has not fallen behind a baseline.
+
+mod comparable;
+mod comparison;
+mod evidence;
+mod limits;
+
+use std::collections::{HashMap, HashSet};
+
+use crate::results::{
+    case::CaseResult,
+    run::Results,
+    verdict::{Check, Status},
+};
+
+/// What a run is held against, beyond its own limits.
+pub enum Reference<'a> {
+    None,
+    Baseline(Baseline<'a>),
+    /// It is to become a baseline, so it must be quiet enough to judge later runs by.
+    FutureBaseline,
+}
+
+/// A baseline's cases, by name.
+pub struct Baseline<'a> {
+    results: &'a Results,
+    cases: HashMap<&'a str, &'a CaseResult>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn baseline(results: &'a Results) -> Self {
+        let cases = existing(results).map(|case| (case.name.as_str(), case)).collect();
+        Self::Baseline(Baseline { results, cases })
+    }
+}
+
+fn existing(results: &Results) -> impl Iterator<Item = &CaseResult> {
+    results.cases.iter().filter(|case| case.skipped.is_none())
+}
+
+pub fn judge(results: &mut Results, reference: &Reference) {
+    results.cases.iter_mut().for_each(|case| judge_case(case, reference));
+    flag_unchecked_limits(results);
+    (results.baseline, results.missing) = (None, Vec::new());
+    if let Reference::Baseline(Baseline { results: old, .. }) = reference {
+        let here: HashSet<_> = results.cases.iter().map(|case| &case.name).collect();
+        let absent = existing(old).filter(|case| !here.contains(&case.name));
+        results.missing = absent.map(|case| case.name.clone()).collect();
+        results.baseline = Some(format!("{}, {}", old.name, old.started));
+    }
+    let is_whole =
+        results.complete && results.missing.is_empty() && existing(results).next().is_some();
+    let own = if is_whole { Status::Passed } else { Status::Missing };
+    let verdicts = results.cases.iter().map(|case| case.verdict);
+    results.verdict =
+        verdicts.chain(results.failure.as_ref().map(|_| Status::Error)).fold(own, Status::max);
+}
+
+/// A matrix may skip some cases of a workload that has limits, but not all of them.
+fn flag_unchecked_limits(results: &mut Results) {
+    let ran: HashSet<_> = existing(results).map(|case| case.workload_name.clone()).collect();
+    for case in &mut results.cases {
+        if case.expect.has_limits() && !ran.contains(&case.workload_name) {
+            let message = "every case of this workload is skipped, so its limits went unchecked";
+            case.checks.push(Check::plain(Status::Missing, message));
+            case.verdict = case.verdict.max(Status::Missing);
+        }
+    }
+}
+
+pub fn judge_case(case: &mut CaseResult, reference: &Reference) {
+    case.summary = case.summarise(None);
+    case.checks = checks(case, reference);
+    case.verdict = case.checks.iter().map(|check| check.status).max().unwrap_or(Status::Missing);
+}
+
+fn checks(case: &CaseResult, reference: &Reference) -> Vec<Check> {
+    let old = match reference {
+        Reference::Baseline(baseline) => baseline.cases.get(case.name.as_str()).copied(),
+        _ => None,
+    };
+    if let Some(why) = case.skipped.as_ref().filter(|_| case.failure.is_none()) {
+        return vec![match old {
+            Some(_) => {
+                Check::plain(Status::Missing, format!("the baseline has it, and here {why}"))
+            }
+            None => Check::plain(Status::Skipped, why),
+        }];
+    }
+    if let Some(lack) = evidence::lack_of_figures(case) {
+        return vec![lack];
+    }
+    let mut checks = evidence::flaws(case);
+    let is_sound = checks.is_empty();
+    checks.extend(limits::checks(case));
+    checks.extend(match (reference, old) {
+        (Reference::None, _) => Vec::new(),
+        (Reference::FutureBaseline, _) => comparison::fitness_as_baseline(case),
+        (Reference::Baseline(_), Some(old)) => comparison::checks(old, case),
+        (Reference::Baseline(_), None) => {
+            vec![Check::plain(Status::Missing, "the baseline lacks it")]
+        }
+    });
+    let evidence = "every repeat did I/O on every drive, without an error or a critical warning";
+    checks.extend(is_sound.then(|| Check::plain(Status::Passed, evidence)));
+    checks
+}

@@ -1,0 +1,190 @@
+//! One case of a plan, and whether it can exist.
+
+use std::time::Duration;
+
+use vroom::{
+    BackendKind, Choice, DeviceName, Error, Location, PageSize, Protection, Result,
+    emulator::Storage, profile::ProfileTarget,
+};
+use vroom_workload::{QueueLimits, Workload};
+
+use crate::{
+    profile::{keys::Engine, preparation::Preparation},
+    results::{case::LatencyFrom, limits::Expect},
+};
+
+pub const QUICK_TIME: Duration = Duration::from_millis(50);
+const QUICK_BYTES: u64 = 8 << 20;
+const QUICK_IOS: u64 = 500;
+
+#[derive(Debug)]
+pub struct Case {
+    pub name: String,
+    pub workload_name: String,
+    /// Its values from the matrices, sorted by key.
+    pub parameters: Vec<(String, String)>,
+    pub engine: Engine,
+    pub target: ProfileTarget,
+    pub workload: Workload,
+    pub has_own_seed: bool,
+    pub has_own_size: bool,
+    pub expect: Expect,
+    pub prepare: Preparation,
+    /// Why a value from a matrix makes it impossible.
+    pub skipped: Option<String>,
+}
+
+/// Settings that no machine can run together.
+struct Conflict {
+    holds: bool,
+    keys: &'static [&'static str],
+    cause: &'static str,
+    fix: &'static str,
+}
+
+impl Case {
+    pub(crate) fn varies(&self, key: &str) -> bool {
+        self.parameters.iter().any(|(name, _)| name == key)
+    }
+
+    pub(crate) fn latency_from(&self) -> LatencyFrom {
+        match self.workload.rate_iops {
+            Some(_) if self.engine == Engine::Native => LatencyFrom::Due,
+            _ => LatencyFrom::Submission,
+        }
+    }
+
+    /// Why the case is skipped on a drive with these queues. If no value from a matrix is to blame,
+    /// that is an error instead.
+    pub(crate) fn beyond_queues(
+        &self,
+        workload: &Workload,
+        limits: QueueLimits,
+    ) -> Result<Option<String>> {
+        // Our fio engine holds back what the queue has no room for.
+        let too_deep = limits.check_depth(workload).err().filter(|_| self.engine != Engine::Fio);
+        let mut skipped = None;
+        for (key, error) in
+            [("iodepth", too_deep), ("numjobs", limits.check_jobs(workload, 1).err())]
+        {
+            match error {
+                Some(error) if !self.varies(key) && !self.varies("device") => return Err(error),
+                error => skipped = skipped.or(error.map(|error| error.cause())),
+            }
+        }
+        Ok(skipped)
+    }
+
+    /// Why the case is skipped on every machine. If no value from a matrix is to blame, that is an
+    /// error instead.
+    pub(crate) fn impossibility(&self, prepare_once: Preparation) -> Result<Option<String>> {
+        let mut skipped = None;
+        for conflict in self.conflicts(prepare_once).iter().filter(|conflict| conflict.holds) {
+            if !conflict.keys.iter().any(|key| self.varies(key)) {
+                return Err(Error::invalid(conflict.cause, conflict.fix));
+            }
+            skipped = skipped.or(Some(conflict.cause.to_owned()));
+        }
+        let has_service_time_only =
+            self.workload.rate_iops.is_some() && self.latency_from() != LatencyFrom::Due;
+        if skipped.is_none() && has_service_time_only && self.expect.limits_latency() {
+            return Err(Error::invalid(
+                "with a rate, fio measures only service time, so a latency limit would miss a stall",
+                "use `engine: native`, or leave out the rate or the limit",
+            ));
+        }
+        Ok(skipped)
+    }
+
+    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 10] {
+        let Self { target, workload, engine, .. } = self;
+        let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
+        let has_real = !target.devices.iter().all(DeviceName::is_emulated);
+        let is_phys = target.backend == Choice::Exactly(BackendKind::Phys);
+        let is_fio = *engine != Engine::Native;
+        let is_filled = self.prepare.writes_data() || prepare_once.writes_data();
+        let is_in_ram = |device: &DeviceName| match &device.location {
+            Location::Emulated(config) => config.storage == Storage::Ram,
+            _ => false,
+        };
+        [
+            Conflict {
+                holds: is_phys && target.page_size == Choice::Exactly(PageSize::Size4K),
+                keys: &["backend", "page_size"],
+                cause: "phys needs hugepages",
+                fix: "use page_size 2m or 1g",
+            },
+            Conflict {
+                holds: is_phys && target.protection != Protection::Static,
+                keys: &["backend", "protection"],
+                cause: "phys has no IOMMU to protect with",
+                fix: "use the backend vfio or iommufd",
+            },
+            Conflict {
+                holds: has_real && target.protection == Protection::Ring,
+                keys: &["device", "protection"],
+                cause: "only the emulator has a ring IOMMU",
+                fix: "use another protection",
+            },
+            Conflict {
+                holds: has_emulator && target.backend != Choice::Auto,
+                keys: &["device", "backend"],
+                cause: "the emulator has no backend",
+                fix: "leave backend out",
+            },
+            Conflict {
+                holds: has_emulator && engine.is_kernel(),
+                keys: &["device", "engine"],
+                cause: "the kernel cannot drive the emulator",
+                fix: "use the engine native or fio",
+            },
+            Conflict {
+                holds: *engine == Engine::Psync && workload.iodepth > 1,
+                keys: &["engine", "iodepth"],
+                cause: "psync has no depth above 1",
+                fix: "use iodepth 1, and more jobs for more",
+            },
+            Conflict {
+                holds: is_fio && workload.verify,
+                keys: &["engine", "verify"],
+                cause: "only the native engine can verify",
+                fix: "use that engine, or leave verify out",
+            },
+            Conflict {
+                holds: is_fio && workload.has_own_buffer_size,
+                keys: &["engine", "buffer_size"],
+                cause: "only the native engine has buffer_size",
+                fix: "use that engine, or leave buffer_size out",
+            },
+            Conflict {
+                holds: is_fio && workload.number_ios.is_some() && !workload.ramp_time.is_zero(),
+                keys: &["engine", "number_ios", "ramp_time"],
+                cause: "fio would count the I/Os of ramp_time towards number_ios",
+                fix: "leave one of them out",
+            },
+            Conflict {
+                holds: *engine == Engine::Fio && is_filled && target.devices.iter().any(is_in_ram),
+                keys: &["engine", "device"],
+                cause: "fio would start an empty emulator of its own, without what `prepare` wrote",
+                fix: "give the emulator an image, as in emu,file=disk.img",
+            },
+        ]
+    }
+
+    /// Cuts the workload down for `--quick`.
+    pub(crate) fn shorten(&mut self) {
+        let workload = &mut self.workload;
+        let in_flight = workload.bs * workload.iodepth as u64;
+        let range = QUICK_BYTES
+            .next_multiple_of(workload.bs)
+            .max(workload.bs.saturating_mul(workload.numjobs as u64));
+        workload.runtime = workload.runtime.map(|runtime| runtime.min(QUICK_TIME));
+        workload.ramp_time = workload.ramp_time.min(QUICK_TIME / 5);
+        workload.number_ios = workload.number_ios.map(|ios| ios.min(QUICK_IOS));
+        workload.size = Some(workload.size.unwrap_or(range).min(range));
+        workload.buffer_size = workload
+            .buffer_size
+            .min((QUICK_BYTES / workload.numjobs as u64 / in_flight).max(1) * in_flight);
+        self.prepare.precondition = self.prepare.precondition.min(QUICK_TIME);
+    }
+}

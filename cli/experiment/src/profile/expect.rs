@@ -1,0 +1,45 @@
+//! `expect`, as a profile writes it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    results::limits::{Expect, LimitGroup, Limits},
+    units,
+};
+
+pub type ExpectSection = (Group, TotalKey);
+type Group = (Limits, GroupKeys);
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GroupKeys {
+    /// Commands sent again, or resets, in all repeats [default: 0]
+    #[serde(deserialize_with = "units::count")]
+    max_retries: Option<u64>,
+    /// Limits on the reads alone
+    read: Option<Limits>,
+    /// Limits on the writes alone
+    write: Option<Limits>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct TotalKey {
+    /// Limits on the sum of the drives; the others hold for each drive
+    total: Option<Group>,
+}
+
+/// No retry is allowed unless the profile says otherwise.
+pub fn expectation((each, TotalKey { total }): ExpectSection) -> Expect {
+    let group = |(both, GroupKeys { max_retries, read, write }): Group| LimitGroup {
+        both,
+        max_retries,
+        read,
+        write,
+    };
+    let (mut each, total) = (group(each), total.map(group));
+    if total.as_ref().is_none_or(|total| total.max_retries.is_none()) {
+        each.max_retries.get_or_insert(0);
+    }
+    Expect { each, total }
+}

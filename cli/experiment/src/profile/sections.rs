@@ -1,0 +1,114 @@
+//! The top of a profile, and a workload in it.
+//!
+//! A field whose name starts with `_` is here for its key and its schema. The plan reads it from the
+//! YAML tree, where its errors have lines and a matrix can combine its values.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use vroom::{PageSize, profile::ProfileTarget};
+use vroom_profile::{editor_schema, matrix_schema, parse_switch, parsed};
+use vroom_workload::Count;
+
+use super::{
+    expect::ExpectSection,
+    keys::CaseKeys,
+    preparation::{ProfilePrepare, WorkloadPrepare},
+    steady::SteadyStateSection,
+};
+
+const MAX_NAME_CHARACTERS: usize = 200;
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(title = "vroom profile")]
+pub struct Profile {
+    /// The version of this format: 1
+    #[serde(rename = "version")]
+    _version: String,
+    /// [default: the file's name]
+    pub name: Option<Name>,
+    #[serde(default)]
+    pub target: ProfileTarget,
+    /// How often each case runs [default: 1]
+    pub repeat: Option<Count>,
+    /// How often at most while it is inconclusive [default: three times repeat]
+    pub max_repeat: Option<Count>,
+    /// Values to run every workload with, in every combination
+    #[serde(rename = "matrix", default)]
+    #[schemars(schema_with = "matrix_schema::<CaseKeys>")]
+    _matrix: IgnoredAny,
+    pub prepare: Option<ProfilePrepare>,
+    /// Features to set, such as `write_cache: off`
+    #[serde(rename = "features", default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    _features: IgnoredAny,
+    #[serde(rename = "steady_state", default)]
+    #[schemars(with = "SteadyStateSection")]
+    _steady_state: IgnoredAny,
+    #[serde(rename = "workloads", default)]
+    #[schemars(with = "Vec<WorkloadSection>")]
+    _workloads: IgnoredAny,
+    /// Page sizes to probe the IOTLB with; true is 4k
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub iotlb: Vec<ProbedPages>,
+}
+
+pub type WorkloadSection = (WorkloadKeys, CaseKeys);
+
+/// The keys of a workload that no matrix can vary.
+#[derive(Deserialize, JsonSchema)]
+pub struct WorkloadKeys {
+    /// [default: its rw]
+    pub name: Option<Name>,
+    /// Values to run this workload with, in every combination
+    #[serde(rename = "matrix", default)]
+    #[schemars(schema_with = "matrix_schema::<CaseKeys>")]
+    _matrix: IgnoredAny,
+    pub expect: Option<ExpectSection>,
+    pub prepare: Option<WorkloadPrepare>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
+
+impl TryFrom<String> for Name {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let fits = (1..=MAX_NAME_CHARACTERS).contains(&text.chars().count());
+        fits.then_some(Self(text)).ok_or("a name has 1 to 200 characters")
+    }
+}
+
+/// An item of `iotlb`. None for `false`.
+pub struct ProbedPages(pub Option<PageSize>);
+
+impl<'de> Deserialize<'de> for ProbedPages {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        parsed(value, &["4k", "2m", "1g"], |text| match parse_switch(text) {
+            Some(is_on) => Ok(Self(is_on.then_some(PageSize::Size4K))),
+            None => text.parse().map(|size| Self(Some(size))),
+        })
+    }
+}
+
+pub fn profile_schema() -> serde_json::Value {
+    editor_schema::<Profile>()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_fio_engine_knows_the_same_top_keys() {
+        let keys = vroom_profile::keys_of::<Profile>();
+        let known = BTreeSet::from_iter(vroom_profile::KEYS.iter().copied());
+        assert_eq!(BTreeSet::from_iter(keys.iter().map(String::as_str)), known);
+    }
+}

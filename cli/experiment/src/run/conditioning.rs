@@ -1,0 +1,186 @@
+//! Carries out `prepare`, and remembers what need not be done again.
+
+use std::{collections::HashMap, ops::Range, slice};
+
+use anyhow::{Result, anyhow};
+use vroom::{Admin, DeviceName, Location, emulator::Storage};
+use vroom_workload::{IoCount, IoPattern, Observer, Size, Time, Workload, WorkloadArgs};
+
+use super::{engines::Run, operator::Operator, testbed::PURGE};
+use crate::{
+    plan::{build::Plan, case::Case},
+    profile::{keys::Engine, preparation::Preparation},
+};
+
+const FILL_BYTES: u64 = 128 << 10;
+const PRECONDITION_BYTES: u64 = 4 << 10;
+
+pub struct Conditioner<'a> {
+    plan: &'a Plan,
+    operator: &'a dyn Operator,
+    /// By device.
+    conditions: HashMap<String, Condition>,
+}
+
+/// What has been done to one device.
+#[derive(Default)]
+struct Condition {
+    /// A volatile emulator starts empty each time, so the rest holds only for this opening of it.
+    opening: Option<u64>,
+    is_prepared_once: bool,
+    /// The last preparation of a case and its range, until something writes to the device.
+    intact: Option<(Preparation, Range<u64>)>,
+}
+
+/// Shows a workload's progress as a step of the preparation.
+struct Step<'a> {
+    activity: &'static str,
+    observer: &'a dyn Observer,
+}
+
+impl Observer for Step<'_> {
+    fn progress(&self, _: &'static str, fraction: f64, detail: &str) {
+        self.observer.progress(self.activity, fraction, detail);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.observer.is_interrupted()
+    }
+}
+
+/// Whether a device loses its data when it is closed.
+pub fn is_volatile(device: &DeviceName) -> bool {
+    match &device.location {
+        Location::Emulated(config) => !matches!(config.storage, Storage::File(_)),
+        _ => false,
+    }
+}
+
+/// The bytes that a workload uses of a namespace of `size`.
+pub fn range_of(workload: &Workload, size: u64) -> Range<u64> {
+    workload.offset..workload.size.map_or(size, |bytes| workload.offset + bytes)
+}
+
+/// Joins the ranges that overlap or touch. The gaps stay, since their data must not be overwritten.
+fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    ranges
+}
+
+fn writes(rw: IoPattern, bs: u64, range: Range<u64>) -> WorkloadArgs {
+    let bytes = range.end - range.start;
+    WorkloadArgs {
+        rw: Some(rw),
+        bs: Some(Size(bs.min(bytes))),
+        offset: Some(Size(range.start)),
+        size: Some(Size(bytes)),
+        ..Default::default()
+    }
+}
+
+/// The workloads that follow a purge, each with what the progress bar calls it.
+fn workloads(
+    steps: Preparation,
+    ranges: &[Range<u64>],
+    block_bytes: u64,
+) -> Vec<(&'static str, WorkloadArgs)> {
+    let fill_bytes = FILL_BYTES.max(block_bytes);
+    let whole_and_rest = |range: &Range<u64>| {
+        let cut = range.end - (range.end - range.start) % fill_bytes;
+        [range.start..cut, cut..range.end]
+    };
+    let fill = |part: Range<u64>| WorkloadArgs {
+        number_ios: Some(IoCount(steps.fills * (part.end - part.start).div_ceil(fill_bytes))),
+        ..writes(IoPattern::Write, fill_bytes, part)
+    };
+    let precondition = |range: &Range<u64>| WorkloadArgs {
+        runtime: Some(Time(steps.precondition / ranges.len() as u32)),
+        ..writes(IoPattern::RandWrite, PRECONDITION_BYTES.max(block_bytes), range.clone())
+    };
+    let parts =
+        ranges.iter().flat_map(whole_and_rest).filter(|part| steps.fills > 0 && !part.is_empty());
+    let to_precondition = ranges.iter().filter(|_| !steps.precondition.is_zero());
+    parts
+        .map(|part| ("filling", fill(part)))
+        .chain(to_precondition.map(|range| ("preconditioning", precondition(range))))
+        .collect()
+}
+
+impl<'a> Conditioner<'a> {
+    pub fn new(plan: &'a Plan, operator: &'a dyn Operator) -> Self {
+        Self { plan, operator, conditions: HashMap::new() }
+    }
+
+    /// `opening` counts how often the run has opened its drives.
+    pub fn prepare(
+        &mut self,
+        case: &Case,
+        admin: &mut Admin,
+        device: &DeviceName,
+        opening: u64,
+    ) -> Result<()> {
+        let size = admin.namespace()?.bytes().unwrap_or(0);
+        let opening = is_volatile(device).then_some(opening);
+        // If a step fails, the condition is not put back, and the next case starts over.
+        let earlier = self.conditions.remove(&device.to_string());
+        let earlier = earlier.filter(|condition| condition.opening == opening);
+        let mut condition = earlier.unwrap_or(Condition { opening, ..Default::default() });
+        if !condition.is_prepared_once {
+            let uses_device =
+                |it: &&Case| it.skipped.is_none() && it.target.devices.contains(device);
+            let users = self.plan.cases.iter().filter(uses_device);
+            let ranges = merged(users.map(|case| range_of(&case.workload, size)).collect());
+            self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
+            condition.is_prepared_once = true;
+        }
+        let range = range_of(&case.workload, size);
+        let wanted = Some((case.prepare, range.clone()));
+        if !case.prepare.is_nothing() && condition.intact != wanted {
+            self.apply(case.prepare, case.engine, admin, device, slice::from_ref(&range))?;
+            condition.intact = wanted;
+        }
+        self.conditions.insert(device.to_string(), condition);
+        Ok(())
+    }
+
+    pub fn note_overwritten(&mut self, device: &DeviceName) {
+        self.conditions.entry(device.to_string()).or_default().intact = None;
+    }
+
+    fn apply(
+        &self,
+        steps: Preparation,
+        engine: Engine,
+        admin: &mut Admin,
+        device: &DeviceName,
+        ranges: &[Range<u64>],
+    ) -> Result<()> {
+        let operator = self.operator;
+        if steps.purge {
+            let show = |done| operator.progress("purging", done, "");
+            operator.with_consent(&mut |destroy| admin.format(&PURGE, destroy, show))?;
+        }
+        let block_bytes = admin.namespace()?.block_bytes().unwrap_or(512).into();
+        let (admins, devices) = (slice::from_ref(admin), slice::from_ref(device));
+        for (activity, args) in workloads(steps, ranges, block_bytes) {
+            let observer = &Step { activity, observer: operator };
+            let run = Run { workload: &args.try_into()?, devices, operator, observer };
+            let outcome = match engine.is_kernel() {
+                true => run.on_kernel(Engine::Libaio, admins),
+                false => run.natively(admins),
+            };
+            operator.check_interrupt()?;
+            if let Some(failure) = outcome?.failure {
+                return Err(anyhow!("while preparing the drive: {failure}"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs a workload on each kind of engine.
+
+use std::{fs::File, path::Path};
+
+use anyhow::{Context, Result};
+use vroom::{Admin, Choice, DeviceName, Drive, Error, profile::ProfileTarget, spec::Feature};
+use vroom_workload::{Observer, Workload, prepare};
+
+use super::{machine::drive_record_for, operator::Operator};
+use crate::{
+    fio::{arguments::Files, process::run_fio},
+    outcome::Outcome,
+    profile::keys::Engine,
+    results::{case::DriveRecord, sample::Sample},
+};
+
+/// A workload, and the devices that it runs on.
+pub struct Run<'a> {
+    pub workload: &'a Workload,
+    pub devices: &'a [DeviceName],
+    pub operator: &'a dyn Operator,
+    pub observer: &'a dyn Observer,
+}
+
+impl Run<'_> {
+    pub fn natively(&self, admins: &[Admin]) -> Result<Outcome> {
+        let drives: Vec<Drive> = admins.iter().filter_map(Admin::drive).cloned().collect();
+        let mut unlock = |drive: &Drive| {
+            let mut namespace = None;
+            self.operator.with_consent(&mut |destroy| {
+                drive.writable_namespace(destroy).map(|writable| namespace = Some(writable))
+            })?;
+            Ok(namespace.expect("consent was given"))
+        };
+        let result =
+            prepare(self.workload, self.devices, &drives, &mut unlock)?.run(self.observer)?;
+        let sample = Sample::of_native(&result);
+        Ok(Outcome { sample, warnings: result.warnings, failure: result.failure })
+    }
+
+    pub fn on_kernel(&self, engine: Engine, admins: &[Admin]) -> Result<Outcome> {
+        let (mut disks, mut records, mut claims) = (Vec::new(), Vec::new(), Vec::new());
+        for (admin, device) in admins.iter().zip(self.devices) {
+            let record = drive_record_for(self.workload, admin, device)?;
+            if self.workload.writes() {
+                admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
+            }
+            let missing = || {
+                let cause = format!("the kernel has no block device for {device}");
+                Error::not_ready(cause, "look for the cause in dmesg")
+            };
+            disks.push(admin.block_device(record.nsid).ok_or_else(missing)?);
+            records.push(record);
+            claims.extend(admin.claim_for_child()?);
+        }
+        let files = Files::Kernel(&disks);
+        let mut outcome = run_fio(engine, self.workload, &files, claims, &records, self.observer)?;
+        // fio's own `end_fsync` would count towards the measured time.
+        if self.workload.writes()
+            && outcome.failure.is_none()
+            && let Err(error) = disks.iter().try_for_each(|disk| flush(disk))
+        {
+            outcome.failure = Some(format!("{error:#}"));
+            outcome.sample.total.errors += 1;
+        }
+        Ok(outcome)
+    }
+
+    /// fio opens the drives itself, so they must be closed. Our engine flushes what it wrote.
+    pub fn on_our_fio_engine(
+        &self,
+        target: &ProfileTarget,
+        features: &[(Feature, u32)],
+        records: &[DriveRecord],
+    ) -> Result<Outcome> {
+        let files = Files::Ours { target, features, destroy: &self.operator.consented_serials() };
+        run_fio(Engine::Fio, self.workload, &files, Vec::new(), records, self.observer)
+    }
+}
+
+fn flush(disk: &Path) -> Result<()> {
+    let flushed = File::open(disk).and_then(|disk| disk.sync_all());
+    flushed.with_context(|| format!("the flush of {} failed", disk.display()))
+}
+
+/// `target`, with what `auto` has chosen for `drive` in the place of that word.
+pub fn as_opened(target: &ProfileTarget, drive: &Drive) -> ProfileTarget {
+    ProfileTarget {
+        backend: drive.backend().map_or(target.backend, Choice::Exactly),
+        page_size: Choice::Exactly(drive.domain().page_size()),
+        ..target.clone()
+    }
+}

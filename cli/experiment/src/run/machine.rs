@@ -1,0 +1,74 @@
+//! What a result records of the machine, and of a drive's place in it.
+
+use vroom::{
+    Admin, DeviceName, Result,
+    dma::{Host, backend::checks},
+    spec::SmartLog,
+};
+use vroom_workload::{Description, Workload, node_cpus};
+
+use crate::results::{case::DriveRecord, run::Machine, sample::Smart};
+
+pub fn machine(host: &Host) -> Machine {
+    let cpuinfo = host.read("/proc/cpuinfo").unwrap_or_default();
+    let cpu = cpuinfo
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+    Machine {
+        kernel: host.read("/proc/sys/kernel/osrelease").unwrap_or_default(),
+        cpu: cpu.unwrap_or(std::env::consts::ARCH).into(),
+        cpus: std::thread::available_parallelism().map_or(1, usize::from),
+        iommus: host.list("/sys/class/iommu"),
+    }
+}
+
+pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
+    let (namespace, function) = (admin.namespace()?, admin.function());
+    Ok(DriveRecord {
+        description: Description::of_admin(admin, name),
+        nsid: namespace.id,
+        block_size: namespace.block_bytes().unwrap_or(0).into(),
+        size: namespace.bytes().unwrap_or(0),
+        link: function.and_then(|function| checks::link(function, "current")),
+        numa_node: function.and_then(|function| function.numa_node()),
+        local_cpus: function.and_then(|function| function.read("local_cpulist")),
+        node_cpus: None,
+        iommu_mode: function.map(|function| {
+            match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
+                (None, _) => "none".into(),
+                // The group's own type applies only while the kernel manages its DMA.
+                (_, Some(backend)) if backend != vroom::BackendKind::Phys => "translated".into(),
+                _ => function.read("iommu_group/type").unwrap_or("unknown".into()),
+            }
+        }),
+    })
+}
+
+/// The same, with the CPUs that a workload's jobs are kept on.
+pub fn drive_record_for(
+    workload: &Workload,
+    admin: &Admin,
+    name: &DeviceName,
+) -> Result<DriveRecord> {
+    let node_cpus = node_cpus(workload, admin.function());
+    Ok(DriveRecord { node_cpus, ..drive_record(admin, name)? })
+}
+
+pub fn smart(log: &SmartLog) -> Smart {
+    log.values().collect()
+}
+
+/// Whether a drive was too hot, or slowed itself down, between two readings.
+pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
+    const TOO_HOT: u128 = 1 << 1;
+    let counters = [
+        "thm_temp1_trans_count",
+        "thm_temp2_trans_count",
+        "thm_temp1_total_time",
+        "thm_temp2_total_time",
+        "warning_temp_time",
+        "critical_comp_time",
+    ];
+    counters.iter().any(|key| after.get(*key) > before.get(*key))
+        || after.get("critical_warning").is_some_and(|bits| bits & TOO_HOT != 0)
+}

@@ -1,0 +1,47 @@
+//! What a run needs from its front end.
+
+use std::sync::mpsc;
+
+use vroom::{Admin, DeviceName, Drive, Result, profile::ProfileTarget};
+use vroom_workload::Observer;
+
+/// Speaks for the user: it shows what is going on, gives consent, and keeps track of open drives.
+pub trait Operator: Observer {
+    /// Names the part of the run that further progress belongs to.
+    fn set_stage(&self, stage: &str);
+
+    /// Tells the user of a change to the machine that the profile did not ask for.
+    fn announce(&self, change: &str);
+
+    /// The serial numbers of the drives whose data may be destroyed.
+    fn consented_serials(&self) -> Vec<String>;
+
+    /// Calls `write` with those. If it lacks one, this may ask the user and call it again.
+    fn with_consent(&self, write: &mut dyn FnMut(&[String]) -> Result<()>) -> Result<()>;
+
+    /// Fails if the user has named a serial number that is not among those of the run's drives.
+    fn check_serials(&self, serials: Vec<Option<String>>) -> Result<()>;
+
+    /// Opens drives for I/O, in one DMA domain.
+    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>>;
+
+    /// Opens a drive for admin commands, whichever driver holds it.
+    fn open_admin(&self, device: &DeviceName) -> Result<Admin>;
+
+    /// Fails if a drive that this has opened did not shut down.
+    fn check_shutdowns(&self) -> anyhow::Result<()>;
+
+    /// Does work that may block for long. An interrupt abandons it.
+    fn interruptibly(&self, work: Box<dyn FnOnce() + Send>) -> Result<()>;
+}
+
+impl dyn Operator + '_ {
+    pub(crate) fn wait_for<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = mpsc::channel();
+        self.interruptibly(Box::new(move || drop(sender.send(work()))))?;
+        Ok(receiver.recv().expect("the work is done"))
+    }
+}

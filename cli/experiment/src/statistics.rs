@@ -1,0 +1,95 @@
+//! How much two sets of repeats differ, and how sure that is.
+
+use distrs::StudentsT;
+
+pub const MIN_REPEATS_TO_COMPARE: usize = 3;
+/// The gate looks again after every further repeat, and each look is a chance of a wrong pass. With
+/// a 99% interval at each, all looks together stay under the 5% that one look at 90% would have.
+const GATE_CONFIDENCE: f64 = 0.99;
+const SUMMARY_CONFIDENCE: f64 = 0.95;
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn freedom(values: &[f64]) -> f64 {
+    values.len() as f64 - 1.0
+}
+
+fn variance_of_mean(values: &[f64]) -> f64 {
+    let centre = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+    squares / freedom(values) / values.len() as f64
+}
+
+/// Noise grows with the figure, so it is measured on the logarithms.
+fn log_variance(values: &[f64]) -> f64 {
+    variance_of_mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>())
+}
+
+/// Student's t for a two-sided interval. Degrees of freedom are rounded down, which widens it.
+fn t_factor(confidence: f64, freedom: f64) -> f64 {
+    StudentsT::ppf((1.0 + confidence) / 2.0, (freedom + 1e-9).floor())
+}
+
+/// Half the width of the 95% interval of the mean, from two values on.
+pub fn margin(values: &[f64]) -> Option<f64> {
+    (values.len() > 1)
+        .then(|| t_factor(SUMMARY_CONFIDENCE, freedom(values)) * variance_of_mean(values).sqrt())
+}
+
+/// Half the width of the gate's interval for one set of positive values alone, as a logarithm.
+pub fn log_margin(values: &[f64]) -> f64 {
+    t_factor(GATE_CONFIDENCE, freedom(values)) * log_variance(values).sqrt()
+}
+
+/// The logarithm of a ratio of two means, and half the width of the gate's interval around it.
+#[derive(Clone, Copy, Debug)]
+pub struct LogRatio {
+    pub centre: f64,
+    pub margin: f64,
+}
+
+impl LogRatio {
+    /// `new` against `old`, by Welch's test. Each needs two positive values or more.
+    pub fn of(old: &[f64], new: &[f64]) -> Self {
+        let (old_variance, new_variance) = (log_variance(old), log_variance(new));
+        let variance = old_variance + new_variance;
+        let welch = variance.powi(2)
+            / (old_variance.powi(2) / freedom(old) + new_variance.powi(2) / freedom(new));
+        // A few repeats can agree by chance, and many on the other side must not make up for that.
+        let freedom = welch.min(2.0 * freedom(old).min(freedom(new)));
+        let margin = t_factor(GATE_CONFIDENCE, freedom) * variance.sqrt();
+        Self { centre: (mean(new) / mean(old)).ln(), margin }
+    }
+
+    /// The change in percent, and the low and the high end of its interval.
+    pub fn percentages(self) -> [f64; 3] {
+        let Self { centre, margin } = self;
+        // JSON has no infinity.
+        [centre, centre - margin, centre + margin].map(|ratio| 100.0 * ratio.min(20.0).exp_m1())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_welchs_around_the_ratio_of_the_means() {
+        // The logarithms have variances of 1, so the margin is t(4) = 4.604 times the root of 2/3.
+        let [old, new] = [[0.0, 1.0, 2.0], [1.0, 2.0, 3.0]].map(|logs| logs.map(f64::exp));
+        let LogRatio { centre, margin } = LogRatio::of(&old, &new);
+        assert!((centre - 1.0).abs() < 1e-9 && (margin - 3.759).abs() < 1e-3, "{margin}");
+        assert_eq!(LogRatio::of(&[4.0; 4], &[4.0; 4]).percentages(), [0.0; 3]);
+        assert!(
+            (LogRatio::of(&[1.0, 4.0, 16.0], &[14.0; 3]).percentages()[0] - 100.0).abs() < 1e-9
+        );
+    }
+
+    #[test]
+    fn the_margin_of_a_mean_is_students() {
+        assert!((margin(&[1.0, 2.0, 3.0]).unwrap() - 4.303 / 3f64.sqrt()).abs() < 1e-3);
+        assert_eq!(margin(&[1.0]), None);
+    }
+}

@@ -1,0 +1,266 @@
+//! Charts, as SVG inside HTML.
+
+use std::{borrow::Cow, fmt::Write};
+
+use crate::markup::escaped;
+
+/// Okabe and Ito's colours, which people with colour blindness can tell apart.
+const COLOURS: [&str; 7] =
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
+pub const MAX_SERIES: usize = COLOURS.len();
+const WIDTH: f64 = 560.0;
+const LINE_HEIGHT: f64 = 14.0;
+const CHARACTER_WIDTH: f64 = 6.7;
+const MAX_LABEL_CHARACTERS: usize = 30;
+
+/// A range of values, and the marks on it.
+pub struct Axis {
+    title: String,
+    is_log: bool,
+    ticks: Vec<(f64, String)>,
+}
+
+fn bounds(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
+    values
+        .into_iter()
+        .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)))
+}
+
+impl Axis {
+    /// Round steps that take in all of `values`.
+    pub fn linear(
+        title: &str,
+        values: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        let (low, high) = bounds(values);
+        let rough = ((high - low) / 5.0).max(1e-3);
+        let decade = 10f64.powf(rough.log10().floor());
+        let step = decade
+            * [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough).unwrap_or(10.0);
+        let first = (low / step).floor();
+        let steps = ((high / step).ceil() - first).clamp(1.0, 10.0) as u32;
+        Self::at(title, false, (0..=steps).map(|index| (first + f64::from(index)) * step), label)
+    }
+
+    /// Powers of ten, with twos and fives between them where there is room.
+    pub fn log(
+        title: &str,
+        values: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        let (low, high) = bounds(values.into_iter().map(|value| value.clamp(1.0, 1e15)));
+        let factors: &[f64] = if high / low > 200.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+        let all: Vec<_> = (0..17)
+            .flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power)))
+            .collect();
+        let first = all.iter().rposition(|&tick| tick <= low).unwrap_or(0).min(all.len() - 2);
+        let last = all.iter().position(|&tick| tick >= high).unwrap_or(0).max(first + 1);
+        Self::at(title, true, all[first..=last].iter().copied(), label)
+    }
+
+    /// Exactly these marks, of which there are at least two.
+    pub fn at(
+        title: &str,
+        is_log: bool,
+        ticks: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        Self {
+            title: title.into(),
+            is_log,
+            ticks: ticks.into_iter().map(|tick| (tick, label(tick))).collect(),
+        }
+    }
+
+    fn end(&self) -> f64 {
+        self.ticks[self.ticks.len() - 1].0
+    }
+
+    /// From 0 at the first mark to 1 at the last.
+    fn share(&self, value: f64) -> f64 {
+        let scaled = |value: f64| if self.is_log { value.max(1.0).ln() } else { value };
+        let (low, high) = (scaled(self.ticks[0].0), scaled(self.end()));
+        ((scaled(value) - low) / (high - low).max(1e-12)).clamp(0.0, 1.0)
+    }
+}
+
+/// The area inside the axes.
+struct Frame {
+    left: f64,
+    right: f64,
+    top: f64,
+    bottom: f64,
+    svg: String,
+}
+
+impl Frame {
+    fn x(&self, axis: &Axis, value: f64) -> f64 {
+        self.left + axis.share(value) * (self.right - self.left)
+    }
+
+    fn y(&self, axis: &Axis, value: f64) -> f64 {
+        self.bottom - axis.share(value) * (self.bottom - self.top)
+    }
+
+    fn add(&mut self, element: std::fmt::Arguments) {
+        self.svg.write_fmt(element).expect("a string takes all");
+    }
+
+    fn line(&mut self, class: &str, from: (f64, f64), to: (f64, f64)) {
+        self.add(format_args!(
+            r#"<path class="{class}" d="M{:.1} {:.1}L{:.1} {:.1}"/>"#,
+            from.0, from.1, to.0, to.1
+        ));
+    }
+
+    fn text(&mut self, anchor: &str, (x, y): (f64, f64), text: &str) {
+        self.add(format_args!(
+            r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{}</text>"#,
+            escaped(text)
+        ));
+    }
+
+    fn draw_x(&mut self, axis: &Axis) {
+        let room = widest(axis.ticks.iter().map(|(_, label)| label)) + 6.0;
+        let mut free_from = f64::MIN;
+        for (value, label) in &axis.ticks {
+            let x = self.x(axis, *value);
+            self.line("grid", (x, self.top), (x, self.bottom));
+            if x >= free_from {
+                self.text("middle", (x, self.bottom + 16.0), label);
+                free_from = x + room;
+            }
+        }
+        self.text("middle", ((self.left + self.right) / 2.0, self.bottom + 36.0), &axis.title);
+    }
+
+    fn figure(self, title: &str, legend: &str) -> String {
+        let (title, height) = (escaped(title), self.bottom + 44.0);
+        format!(
+            r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{title}">{}</svg>{legend}</figure>"#,
+            self.svg
+        )
+    }
+}
+
+pub struct Series {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
+}
+
+/// Up to [`MAX_SERIES`] lines.
+pub fn lines(title: &str, x: &Axis, y: &Axis, all: &[Series]) -> String {
+    let mut frame =
+        Frame { left: 78.0, right: WIDTH - 30.0, top: 12.0, bottom: 242.0, svg: String::new() };
+    frame.draw_x(x);
+    for (value, label) in &y.ticks {
+        let at = frame.y(y, *value);
+        frame.line("grid", (frame.left, at), (frame.right, at));
+        frame.text("end", (frame.left - 8.0, at + 4.0), label);
+    }
+    frame.add(format_args!(
+        r#"<text transform="translate(13 127) rotate(-90)" text-anchor="middle">{}</text>"#,
+        escaped(&y.title)
+    ));
+
+    let mut legend = String::new();
+    for (series, colour) in all.iter().zip(COLOURS) {
+        let points: Vec<_> =
+            series.points.iter().map(|point| (frame.x(x, point.0), frame.y(y, point.1))).collect();
+        let path: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
+        frame.add(format_args!(r#"<polyline points="{path}" stroke="{colour}"/>"#));
+        for (x, y) in points.iter().filter(|_| points.len() <= 40) {
+            frame.add(format_args!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#));
+        }
+        legend +=
+            &format!(r#"<li><i style="background:{colour}"></i>{}</li>"#, escaped(&series.name));
+    }
+    frame.figure(title, &format!(r#"<ul class="legend">{legend}</ul>"#))
+}
+
+pub struct Bar {
+    pub label: String,
+    pub value: f64,
+    pub interval: Option<(f64, f64)>,
+    /// A limit to mark beside it.
+    pub limit: Option<f64>,
+    pub shown: String,
+    pub is_bad: bool,
+}
+
+/// A row for each bar, from zero.
+pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
+    let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
+    let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
+    let (left, bottom) =
+        (widest(labels.iter().flatten()) + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
+    let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
+    frame.draw_x(axis);
+    let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
+    for (bar, label) in bars.iter().zip(&labels) {
+        let (middle, end) = (top + height(label) / 2.0, frame.x(axis, bar.value));
+        let (start, width, colour) =
+            (zero.min(end), (end - zero).abs().max(1.0), COLOURS[usize::from(bar.is_bad)]);
+        frame.add(format_args!(
+            r#"<rect x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
+            middle - 7.0
+        ));
+        for (row, line) in (1..).zip(label) {
+            frame.text("end", (left - 8.0, top + LINE_HEIGHT * f64::from(row) + 1.0), line);
+        }
+        frame.text("end", (WIDTH - 2.0, middle + 4.0), &bar.shown);
+        if let Some((low, high)) = bar.interval {
+            let tip = (frame.x(axis, high), middle);
+            frame.line("interval", (frame.x(axis, low), middle), tip);
+            // An arrow says that the interval goes on beyond the axis.
+            if high > axis.end() {
+                frame.line("interval", (tip.0 - 5.0, middle - 4.0), tip);
+                frame.line("interval", (tip.0 - 5.0, middle + 4.0), tip);
+            }
+        }
+        if let Some(at) = bar.limit.map(|limit| frame.x(axis, limit)) {
+            frame.line("limit", (at, top), (at, top + height(label)));
+        }
+        top += height(label);
+    }
+    frame.line("zero", (zero, frame.top), (zero, bottom));
+    frame.figure(
+        title,
+        &if key.is_empty() { String::new() } else { format!(r#"<p class="legend">{key}</p>"#) },
+    )
+}
+
+/// Any part of a label may be what tells it from the next, so a long one takes several lines.
+fn wrapped(label: &str) -> Vec<Cow<'_, str>> {
+    let options = textwrap::Options::new(MAX_LABEL_CHARACTERS);
+    textwrap::wrap(label, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+/// About how wide the longest of them is drawn.
+fn widest(texts: impl Iterator<Item = impl AsRef<str>>) -> f64 {
+    CHARACTER_WIDTH * texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0) as f64
+}
+
+/// Shows 1500000 as `1.5M`.
+pub fn compact(value: f64) -> String {
+    let (divisor, suffix) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(size, _)| value.abs() >= *size)
+        .unwrap_or((1.0, ""));
+    format!("{}{suffix}", (1e3 * value / divisor).round() / 1e3 + 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_label_loses_nothing() {
+        assert_eq!(
+            wrapped("sweep: bs=128k, iodepth=16, numjobs=2, randwrite"),
+            ["sweep: bs=128k, iodepth=16,", "numjobs=2, randwrite"]
+        );
+        assert_eq!(wrapped(&"é".repeat(40)), ["é".repeat(30), "é".repeat(10)]);
+    }
+}

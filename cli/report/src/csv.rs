@@ -1,0 +1,116 @@
+//! One row for each repeat of each case.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use vroom::units::printable;
+use vroom_experiment::{DirectionFigures, Results, Sample};
+
+const SIDE_COLUMNS: [&str; 8] =
+    ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
+
+/// A spreadsheet would run a cell that starts like a formula.
+fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
+}
+
+fn figures(sample: &Sample) -> Vec<String> {
+    let total = &sample.total;
+    let of_side = |side: &DirectionFigures| {
+        let latency = side.latency_ns.map(|all| {
+            [all.mean as u64, all.p50, all.p99, all.p99_9, all.max].map(|ns| ns.to_string())
+        });
+        let rates = [
+            side.ios.to_string(),
+            format!("{:.1}", side.iops),
+            format!("{:.0}", side.bytes_per_second),
+        ];
+        rates.into_iter().chain(latency.unwrap_or_default())
+    };
+    let cpu = sample.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
+    let whole = [
+        sample.seed.to_string(),
+        format!("{:.3}", total.seconds),
+        format!("{:.1}", total.iops(None)),
+        cpu,
+    ];
+    let troubles = [total.errors, total.retries, total.resets].map(|count| count.to_string());
+    whole
+        .into_iter()
+        .chain(troubles)
+        .chain(of_side(&total.read))
+        .chain(of_side(&total.write))
+        .collect()
+}
+
+/// The columns for a rate, and those for each of `drives` drives.
+fn further_figures(sample: &Sample, drives: usize) -> Vec<String> {
+    let cell = |value: Option<u64>| value.map_or(String::new(), |value| value.to_string());
+    let total = &sample.total;
+    let service =
+        [&total.read, &total.write].map(|side| cell(side.service_latency_ns.map(|it| it.p99)));
+    let of_drive = |index: usize| {
+        let load = sample.drives.get(index);
+        let p99 = load.and_then(|load| load.latency(None, |all| all.p99 as f64));
+        let iops = load.map_or(String::new(), |load| format!("{:.1}", load.iops(None)));
+        [iops, cell(p99.map(|ns| ns as u64))]
+    };
+    let due = cell(total.rate.map(|rate| rate.due_ios));
+    [due].into_iter().chain(service).chain((0..drives).flat_map(of_drive)).collect()
+}
+
+pub fn export(results: &Results) -> Result<String> {
+    let keys: BTreeSet<_> = results.cases.iter().flat_map(|case| case.parameters.keys()).collect();
+    let mut heading =
+        ["profile", "case", "workload", "verdict", "model"].map(String::from).to_vec();
+    heading.extend(keys.iter().map(|key| format!("matrix_{}", printable(key))));
+    heading.extend(
+        ["repeat", "seed", "seconds", "iops", "cpu_ns_per_io", "errors", "retries", "resets"]
+            .map(String::from),
+    );
+    heading.extend(
+        ["read", "write"]
+            .iter()
+            .flat_map(|side| SIDE_COLUMNS.map(|column| format!("{side}_{column}"))),
+    );
+    heading.extend(["due_ios", "read_service_p99_ns", "write_service_p99_ns"].map(String::from));
+    let drives = results.cases.iter().map(|case| case.drives.len()).filter(|&count| count > 1);
+    let drives = drives.max().unwrap_or(0);
+    heading
+        .extend((1..=drives).flat_map(|n| [format!("drive{n}_iops"), format!("drive{n}_p99_ns")]));
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(&heading)?;
+    for case in &results.cases {
+        let models = case
+            .drives
+            .iter()
+            .map(|drive| drive.description.model.as_str())
+            .collect::<Vec<_>>()
+            .join(" and ");
+        let mut about =
+            [&results.name, &case.name, &case.workload_name, &case.verdict.word(), &models]
+                .map(|text| inert(text))
+                .to_vec();
+        about.extend(
+            keys.iter()
+                .map(|&key| case.parameters.get(key).map_or(String::new(), |value| inert(value))),
+        );
+        for (repeat, sample) in (1..).zip(&case.samples) {
+            writer.write_record(
+                about
+                    .iter()
+                    .cloned()
+                    .chain([format!("{repeat}")])
+                    .chain(figures(sample))
+                    .chain(further_figures(sample, drives)),
+            )?;
+        }
+        if case.samples.is_empty() {
+            about.resize(heading.len(), String::new());
+            writer.write_record(&about)?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}

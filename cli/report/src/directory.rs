@@ -1,0 +1,246 @@
+//! The directory that a run's files go to. No file in it is lost, whoever made it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result};
+use vroom::{Error, Replacement};
+use vroom_experiment::{FILE_NAME, Results, json};
+
+use crate::{csv, html, junit, markdown};
+
+/// Where the results of earlier runs in the same directory go.
+const EARLIER: &str = "earlier";
+
+/// A file that is made from `results.json`.
+struct Report {
+    name: &'static str,
+    export: fn(&Results) -> Result<String>,
+    /// Text that every release has put in it, by which we recognise the file as our own.
+    marks: &'static [&'static str],
+}
+
+const REPORTS: [Report; 4] = [
+    Report {
+        name: "results.csv",
+        export: csv::export,
+        marks: &["profile,case,workload,verdict,model,"],
+    },
+    Report {
+        name: "junit.xml",
+        export: junit::export,
+        marks: &[
+            "?>\n<testsuites tests=\"",
+            "\">\n  <testsuite name=\"",
+            "\n    <testcase classname=",
+        ],
+    },
+    Report {
+        name: "summary.md",
+        export: markdown::export,
+        marks: &["### Set-up", ", with vroom "],
+    },
+    Report {
+        name: "report.html",
+        export: html::export,
+        marks: &["<h2>Set-up</h2>", ", with vroom "],
+    },
+];
+
+pub struct Directory {
+    path: PathBuf,
+    lock: Option<File>,
+}
+
+impl Directory {
+    /// A place for new results and their reports. It is only checked, until they are saved.
+    pub fn for_results(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
+        let results = resolved(&path)?.join(FILE_NAME);
+        ensure_replaceable(&results, inputs, |file| Results::load(file).is_ok())?;
+        Self::checked(path, inputs)
+    }
+
+    /// A place for the reports on `inputs`. It is only checked, until they are saved.
+    pub fn for_reports(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
+        let results = resolved(&path)?.join(FILE_NAME);
+        if results.exists() && (inputs.len() > 1 || input_at(&results, inputs).is_none()) {
+            return Err(refusal(format!("{path:?} has a run's results, and its reports go there")));
+        }
+        Self::checked(path, inputs)
+    }
+
+    fn checked(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
+        let real = resolved(&path)?;
+        for Report { name, marks, .. } in REPORTS {
+            let has_marks = |text: String| marks.iter().all(|mark| text.contains(mark));
+            let is_ours = |file: &Path| fs::read_to_string(file).is_ok_and(has_marks);
+            ensure_replaceable(&real.join(name), inputs, is_ours)?;
+        }
+        Ok(Self { path, lock: None })
+    }
+
+    /// Makes `results/NAME-TIME`.
+    pub fn fresh(name: &str) -> Result<Self> {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let path = create_for_run("results".as_ref(), name, &now)?;
+        Ok(Self { path, lock: None })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Takes the directory for a new run: keeps an earlier run's results, and then replaces every
+    /// file at once, so that no stale report is taken for this run's.
+    pub fn start(&mut self, results: &Results) -> Result<()> {
+        let opened = fs::create_dir_all(&self.path).and_then(|()| File::open(&self.path));
+        let directory = opened.with_context(|| format!("cannot make {:?}", self.path))?;
+        if matches!(directory.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Err(refusal(format!("another run is writing to {:?}", self.path)));
+        }
+        self.lock = Some(directory);
+        self.keep_earlier_results()?;
+        self.save_results(results)?;
+        self.save_reports(results)
+    }
+
+    fn keep_earlier_results(&self) -> Result<()> {
+        let file = self.path.join(FILE_NAME);
+        if !file.exists() {
+            return Ok(());
+        }
+        let earlier = Results::load(&file)?;
+        let home = create_for_run(&self.path.join(EARLIER), &earlier.name, &earlier.started)?;
+        // Copied, so that the file itself keeps its owner, mode and links.
+        copy_with_mode(&file, &home.join(FILE_NAME))
+            .inspect_err(|_| drop(fs::remove_dir(&home)))
+            .with_context(|| format!("cannot keep the earlier results in {home:?}"))
+    }
+
+    fn replace(&self, name: &str, content: &str) -> Result<()> {
+        let file = self.path.join(name);
+        fs::create_dir_all(&self.path)
+            .and_then(|()| Replacement::write_whole(&file, content.as_bytes()))
+            .with_context(|| format!("cannot write {file:?}"))
+    }
+
+    pub fn save_results(&self, results: &Results) -> Result<()> {
+        self.replace(FILE_NAME, &(json(results)? + "\n"))
+    }
+
+    pub fn save_reports(&self, results: &Results) -> Result<()> {
+        REPORTS.iter().try_for_each(|report| self.replace(report.name, &(report.export)(results)?))
+    }
+}
+
+/// Where a run goes once it has passed, to be the baseline of later ones.
+pub struct NewBaseline {
+    directory: Directory,
+}
+
+impl NewBaseline {
+    /// `out` is where the run's own files go, whether it passes or not.
+    pub fn new(path: PathBuf, out: Option<&Path>) -> Result<Self> {
+        if out.map(resolved).transpose()? == Some(resolved(&path)?) {
+            return Err(refusal(format!(
+                "in {path:?}, a run that fails would be the baseline too"
+            )));
+        }
+        let baseline = Self { directory: Directory { path, lock: None } };
+        baseline.ensure_vacant().map(|()| baseline)
+    }
+
+    fn ensure_vacant(&self) -> Result<()> {
+        let path = self.path();
+        let real = resolved(path)?;
+        if real.is_file() || real.join(FILE_NAME).exists() {
+            let cause = format!("a new baseline would overwrite {:?}", Results::path(&real));
+            return Err(Error::not_ready(cause, "delete it, or name another directory").into());
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn save(&self, results: &Results) -> Result<()> {
+        self.ensure_vacant().and_then(|()| self.directory.save_results(results))
+    }
+}
+
+fn copy_with_mode(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut original, mut copy) = (File::open(from)?, Replacement::new(to)?);
+    copy.set_mode(original.metadata()?.mode())?;
+    io::copy(&mut original, &mut copy)?;
+    copy.commit()
+}
+
+fn refusal(cause: String) -> anyhow::Error {
+    Error::not_ready(cause, "name another directory with --out").into()
+}
+
+/// The input that is the same file as `output`.
+fn input_at(output: &Path, inputs: &[&Path]) -> Option<PathBuf> {
+    let identity = |file: &Path| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let output = identity(output)?;
+    let is_output = |file: &PathBuf| identity(file) == Some(output);
+    inputs.iter().map(|input| Results::path(input)).find(is_output)
+}
+
+fn ensure_replaceable(
+    file: &Path,
+    inputs: &[&Path],
+    is_ours: impl Fn(&Path) -> bool,
+) -> Result<()> {
+    if let Some(input) = input_at(file, inputs) {
+        return Err(refusal(format!("writing {file:?} would overwrite {input:?}")));
+    }
+    if file.exists() && !(file.is_file() && is_ours(file)) {
+        return Err(refusal(format!("vroomctl did not make {file:?}, and would replace it")));
+    }
+    Ok(())
+}
+
+/// Where `directory` will be once its missing parts are made. Until then, the kernel can't follow
+/// a path such as `new/../old`.
+fn resolved(directory: &Path) -> Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(directory)?.components() {
+        if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    Ok(real)
+}
+
+/// Makes a directory `NAME-TIME` in `parent`, with a number after it if that is taken.
+fn create_for_run(parent: &Path, name: &str, time: &str) -> Result<PathBuf> {
+    let plain = |text: &str| -> String {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        text.chars().take(40).map(|c| if is_plain(c) { c } else { '-' }).collect()
+    };
+    let stem = format!("{}-{}", plain(name), plain(&time.replace([':', '-'], "")));
+    let create = || {
+        fs::create_dir_all(parent)?;
+        let mut path = parent.join(&stem);
+        for number in 2.. {
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    path = parent.join(format!("{stem}-{number}"));
+                }
+                created => return created.map(|()| path),
+            }
+        }
+        unreachable!("some name is free")
+    };
+    create().with_context(|| format!("cannot make a directory in {parent:?}"))
+}

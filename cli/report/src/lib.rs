@@ -1,0 +1,15 @@
+//! Results as HTML, CSV, JUnit and Markdown, and the [`Directory`] that they are saved in.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only vroomctl uses it")]
+
+mod chart;
+mod csv;
+mod directory;
+mod figures;
+mod html;
+mod junit;
+mod markdown;
+mod markup;
+pub mod summary;
+
+pub use directory::{Directory, NewBaseline};

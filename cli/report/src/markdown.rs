@@ -1,0 +1,45 @@
+//! A summary for a CI job's page, or a merge request.
+
+use vroom::units::printable;
+use vroom_experiment::Results;
+
+use crate::summary::{self, HEADING};
+
+fn inert(text: &str) -> String {
+    let escape = |c: char| match c {
+        '<' | '>' | '&' => format!("&#{};", c as u32),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '!' | '$' | '@' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    printable(&summary::on_one_line(text)).chars().map(escape).collect()
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().map(|item| format!("- {}\n", inert(&item))).collect()
+}
+
+pub fn export(results: &Results) -> anyhow::Result<String> {
+    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let line = |cells: [String; 8]| {
+        format!(
+            "| {} |\n",
+            cells[..width].iter().map(|cell| inert(cell)).collect::<Vec<_>>().join(" | ")
+        )
+    };
+    let rows: String = results.cases.iter().flat_map(summary::rows).map(line).collect();
+    let sections = [
+        format!("## {}\n\n**{}**\n", inert(&results.name), summary::headline(results)),
+        list(summary::complaints(results)),
+        format!("{}|---|---|{}\n{rows}", line(HEADING.map(String::from)), "--:|".repeat(width - 2)),
+        list(results.iotlb.iter().map(summary::iotlb_finding).chain(summary::notes(results))),
+        format!(
+            "### Set-up\n\n{}",
+            list(
+                summary::set_up(results)
+                    .into_iter()
+                    .map(|(name, value)| format!("{name}: {value}"))
+            )
+        ),
+    ];
+    Ok(sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,17 @@
+//! Keeps users' and devices' text from becoming markup.
+
+use vroom::units::printable;
+
+/// Text for HTML, SVG or XML, in an element or in an attribute.
+pub fn escaped(text: &str) -> String {
+    let line = |line: &str| {
+        let entity = |c: char| match c {
+            '&' | '<' | '>' | '"' | '\'' => format!("&#{};", c as u32),
+            // XML has no way to hold these.
+            '\u{fffe}' | '\u{ffff}' => c.escape_default().to_string(),
+            _ => c.to_string(),
+        };
+        printable(line).chars().map(entity).collect::<String>()
+    };
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,174 @@
+//! What every report says of a run.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use vroom::units::{format_size, printable};
+use vroom_experiment::{CaseResult, Metric, Results, Scope, Status};
+use vroom_workload::{Probe, bandwidth, counted, grouped, iops, time};
+
+pub const HEADING: [&str; 8] =
+    ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
+
+pub fn headline(results: &Results) -> String {
+    let mut counts = BTreeMap::new();
+    results.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
+    let all = counted(results.cases.len() as u64, "case");
+    let part = |(index, (&status, count)): (usize, (&Status, &u64))| {
+        let outcome = if status == Status::Error { "had an error".into() } else { status.word() };
+        if index == 0 {
+            format!("{count} of {all} {outcome}")
+        } else {
+            format!("{count} {outcome}")
+        }
+    };
+    let mut parts: Vec<_> = counts.iter().rev().enumerate().map(part).collect();
+    if !results.missing.is_empty() {
+        parts.push(format!("{} only in the baseline", results.missing.len()));
+    }
+    parts.extend(results.failure.as_ref().map(|_| "and the run itself had an error".into()));
+    let verdict = match results.verdict {
+        _ if !results.complete => "Interrupted",
+        Status::Passed | Status::Skipped => "Passed",
+        Status::Inconclusive => "Inconclusive",
+        _ => "Failed",
+    };
+    format!("{verdict}: {}", parts.join(", "))
+}
+
+/// The case's row and, if it has several drives, one for each.
+pub fn rows(case: &CaseResult) -> Vec<[String; 8]> {
+    let drives = case.each_drive().filter(|it| it.is_some() && case.summarise(*it).is_some());
+    [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect()
+}
+
+pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
+    let (name, verdict) = match drive {
+        None => (printable(&case.name), case.verdict.word()),
+        Some(index) => (format!("  {}", case.drive_name(index)), String::new()),
+    };
+    let Some(summary) = case.summarise(drive) else {
+        return [name, verdict, "".into(), "".into(), "".into(), "".into(), "".into(), "".into()];
+    };
+    let margin = summary
+        .iops_margin
+        .filter(|_| summary.iops > 0.0)
+        .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
+    let change = case.change(Metric::Iops, Scope::of_drive(drive)).map(|change| {
+        format!("{:+.1}% ({:+.1} to {:+.1})", change.percent, change.low, change.high)
+    });
+    [
+        name,
+        verdict,
+        iops(summary.iops) + &margin.unwrap_or_default(),
+        bandwidth(summary.bytes_per_second),
+        time(summary.p50_ns as u64),
+        time(summary.p99_ns as u64),
+        summary.cpu_ns_per_io.map_or(String::new(), |each| time(each as u64)),
+        change.unwrap_or_default(),
+    ]
+}
+
+/// Each reason why the run has not passed, after the name of its case. The worst come first.
+pub fn complaints(results: &Results) -> Vec<String> {
+    let mut cases: Vec<_> = results.cases.iter().collect();
+    cases.sort_by_key(|case| Reverse(case.verdict));
+    let own = cases
+        .into_iter()
+        .flat_map(|case| case.complaints().map(|why| format!("{}: {why}", printable(&case.name))));
+    own.chain(
+        results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name))),
+    )
+    .chain(results.failure.iter().map(|why| printable(why)))
+    .collect()
+}
+
+/// Each warning, and each reason to skip a case or a comparison, once, with the cases that it is about.
+pub fn notes(results: &Results) -> Vec<String> {
+    let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
+    for case in &results.cases {
+        let unjudged = case.checks.iter().filter(|check| check.status == Status::Skipped);
+        for note in case
+            .warnings
+            .iter()
+            .cloned()
+            .chain(unjudged.filter(|_| case.skipped.is_none()).map(|check| check.message.clone()))
+            .chain(case.skipped.iter().map(|why| format!("skipped, because {why}")))
+        {
+            cases_by_note.entry(note).or_default().push(&case.name);
+        }
+    }
+    let about = |(note, cases): (String, Vec<&str>)| match cases[..] {
+        _ if cases.len() == results.cases.len() => note,
+        [only] => format!("{}: {note}", printable(only)),
+        _ => format!("{}: {note}", counted(cases.len() as u64, "case")),
+    };
+    let quick = results
+        .quick
+        .then(|| "shortened with --quick: a trial, whose figures mean little".to_owned());
+    let has_limits = results.cases.iter().any(|case| case.expect.checks_regression());
+    let unchecked = (has_limits && results.baseline.is_none())
+        .then(|| "there was no --baseline, so nothing was checked for a regression".to_owned());
+    quick.into_iter().chain(unchecked).chain(cases_by_note.into_iter().map(about)).collect()
+}
+
+/// What was measured, and on what.
+pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
+    let mut drives = Vec::new();
+    for drive in results.cases.iter().flat_map(|case| &case.drives) {
+        let what = &drive.description;
+        let mut parts = vec![format!(
+            "{}: {}, serial {}, firmware {}, {}",
+            what.device,
+            what.model,
+            what.serial,
+            what.firmware,
+            format_size(drive.size)
+        )];
+        parts.extend(
+            drive
+                .link
+                .clone()
+                .into_iter()
+                .chain(drive.numa_node.map(|node| format!("NUMA node {node}"))),
+        );
+        let line = ("Drive", printable(&parts.join(", ")));
+        if !drives.contains(&line) {
+            drives.push(line);
+        }
+    }
+    let machine = &results.machine;
+    let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
+    let mut lines = vec![
+        ("Profile", printable(&results.name)),
+        ("Started", format!("{}, with vroom {}", results.started, results.vroom_version)),
+    ];
+    lines.extend(results.baseline.iter().map(|baseline| ("Baseline", printable(baseline))));
+    lines.extend(drives);
+    lines.push((
+        "Machine",
+        format!(
+            "{}, {}, {iommu}, Linux {}",
+            machine.cpu,
+            counted(machine.cpus as u64, "CPU"),
+            machine.kernel
+        ),
+    ));
+    lines
+}
+
+pub fn iotlb_finding(probe: &Probe) -> String {
+    let (size, most) =
+        (format_size(probe.page_size), probe.curve.last().map_or(0, |point| point.pages));
+    match probe.entries.zip(probe.miss_ns) {
+        Some((entries, miss)) => format!(
+            "{size} pages: the IOTLB has about {entries} entries, and a miss costs {}",
+            time(miss as u64)
+        ),
+        None => format!("{size} pages: no knee up to {} pages", grouped(most)),
+    }
+}
+
+/// Text of several lines, for a table's cell or a list's item.
+pub fn on_one_line(text: &str) -> String {
+    text.lines().map(str::trim).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,75 @@
+//! The command line's part in a profile's run.
+
+use std::cell::RefCell;
+
+use vroom::{Admin, DeviceName, Drive, Result, profile::ProfileTarget};
+use vroom_experiment::Operator;
+use vroom_workload::Observer;
+
+use crate::{
+    consent::Consent,
+    interrupt, output,
+    progress::Progress,
+    shutdowns,
+    target::{self, Intent},
+};
+
+pub struct TerminalOperator {
+    pub progress: Progress,
+    consent: RefCell<Consent>,
+}
+
+impl TerminalOperator {
+    pub fn new(consent: Consent) -> Self {
+        Self { progress: Progress::new(), consent: consent.into() }
+    }
+}
+
+impl Observer for TerminalOperator {
+    fn progress(&self, activity: &'static str, fraction: f64, detail: &str) {
+        self.progress.progress(activity, fraction, detail);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.progress.is_interrupted()
+    }
+}
+
+impl Operator for TerminalOperator {
+    fn set_stage(&self, stage: &str) {
+        self.progress.set_context(stage);
+    }
+
+    fn announce(&self, change: &str) {
+        output::diagnostic(change);
+    }
+
+    fn consented_serials(&self) -> Vec<String> {
+        self.consent.borrow().destroy.clone()
+    }
+
+    fn with_consent(&self, write: &mut dyn FnMut(&[String]) -> Result<()>) -> Result<()> {
+        self.consent.borrow_mut().grant(write)
+    }
+
+    fn check_serials(&self, serials: Vec<Option<String>>) -> Result<()> {
+        self.consent.borrow().check_names_one_of(serials)
+    }
+
+    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
+        target::open(target, buffer_bytes)
+    }
+
+    fn open_admin(&self, device: &DeviceName) -> Result<Admin> {
+        // The run has already refused a missing image that it would only read.
+        target::open_admin(&device.clone().into(), Intent::Write)
+    }
+
+    fn check_shutdowns(&self) -> anyhow::Result<()> {
+        shutdowns::check()
+    }
+
+    fn interruptibly(&self, work: Box<dyn FnOnce() + Send>) -> Result<()> {
+        interrupt::wait_for(work)
+    }
+}

@@ -1,0 +1,131 @@
+//! One benchmark in the terminal.
+
+use vroom::units::format_size;
+use vroom_workload::{BenchResult, Figures, Latency, RateProcess, Workload};
+
+use crate::output::{self, bandwidth, columns, counted, grouped, iops, table, time};
+
+const BAR_WIDTH: u64 = 40;
+
+pub fn text(result: &BenchResult) -> String {
+    let totals = &result.totals;
+    let mut facts = Vec::new();
+    for target in &result.targets {
+        let (drive, nsid) = (&target.info.drive, target.info.nsid);
+        let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
+        facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
+        let features = target.info.features.values();
+        let features =
+            features.map(|(feature, value)| format!("{feature} {}", feature.describe(value)));
+        facts.push(["Features".into(), features.collect::<Vec<_>>().join(", ")]);
+    }
+    facts.push(["Workload".into(), workload(&result.workload)]);
+    facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
+    facts.extend(totals.rate.map(|rate| {
+        let (done, due) = (grouped(rate.done_ios), counted(rate.due_ios, "I/O"));
+        ["Rate".into(), format!("{done} done of {due} due")]
+    }));
+    if result.workload.verify {
+        facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
+    }
+    facts.extend(
+        totals.cpu_ns_per_io.map(|each| ["CPU".into(), format!("{} per I/O", time(each as u64))]),
+    );
+    facts.extend(
+        result.iommu_pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]),
+    );
+    facts.extend(totals.mapping.map(|costs| {
+        let (mode, map, unmap) = (&result.protection, costs.cycles_per_map, costs.cycles_per_unmap);
+        ["Protection".into(), format!("{mode}: {map:.0} cycles to map, {unmap:.0} to unmap")]
+    }));
+    let troubles =
+        [("Errors", totals.errors), ("Retries", totals.retries), ("Resets", result.resets)];
+    facts.extend(
+        troubles
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, count)| [name.to_string(), grouped(*count)]),
+    );
+
+    let mut sections = vec![columns("", &facts)];
+    sections.extend(direction("Read", &totals.read));
+    sections.extend(direction("Write", &totals.write));
+    if result.targets.len() > 1 {
+        sections.push(per_drive(result));
+    }
+    sections.push(output::warnings(&result.warnings));
+    sections.join("\n")
+}
+
+fn workload(workload: &Workload) -> String {
+    let mut parts = vec![workload.rw.name()];
+    parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
+    parts.push(format_size(workload.bs));
+    parts.push(format!("depth {}", workload.iodepth));
+    parts.push(counted(workload.numjobs as u64, "job"));
+    parts.extend(workload.rate_iops.map(|rate| format!("{} IOPS each", grouped(rate))));
+    parts
+        .extend((workload.rate_process == RateProcess::Poisson).then(|| "Poisson arrivals".into()));
+    parts.push(format!("seed {}", workload.seed));
+    parts.join(", ")
+}
+
+fn latencies(figures: &Figures) -> Option<String> {
+    let names = ["min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "p99.999", "max"];
+    let values = |Latency { min, mean, max, p50, p90, p95, p99, p99_9, p99_99, p99_999 }| {
+        [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max].map(time).to_vec()
+    };
+    let mut rows = vec![names.map(String::from).to_vec(), values(figures.latency_ns?)];
+    if let Some(service) = figures.service_latency_ns {
+        rows.push(values(service));
+        for (row, label) in rows.iter_mut().zip(["", "from due", "service"]) {
+            row.insert(0, label.into());
+        }
+    }
+    Some(columns("  ", &rows))
+}
+
+fn direction(name: &str, figures: &Figures) -> Option<String> {
+    Some(format!(
+        "{name}: {} IOPS, {} ({}, {})\n{}\n{}",
+        iops(figures.iops),
+        bandwidth(figures.bytes_per_second),
+        counted(figures.ios, "I/O"),
+        format_size(figures.bytes),
+        latencies(figures)?,
+        histogram(figures),
+    ))
+}
+
+fn histogram(figures: &Figures) -> String {
+    let tallest = figures.histogram.iter().map(|row| row.ios).max().unwrap_or(1);
+    let all: f64 = figures.histogram.iter().map(|row| row.ios as f64).sum();
+    let lines = figures.histogram.iter().map(|row| {
+        // Even one I/O leaves a mark, because the tail is what people look for.
+        let eighths = (8.0 * BAR_WIDTH as f64 * (row.ios as f64 / tallest as f64)).ceil() as usize;
+        let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+        let share = 100.0 * row.ios as f64 / all;
+        let (from, to, width) = (time(row.from_ns), time(row.to_ns), BAR_WIDTH as usize);
+        format!("  {from:>7} to {to:>7} │{bar:width$} {share:6.2}%  {}\n", grouped(row.ios))
+    });
+    lines.collect()
+}
+
+fn per_drive(result: &BenchResult) -> String {
+    let heading = ["Device", "Read IOPS", "p99", "Write IOPS", "p99", "Bandwidth", "Errors"];
+    let p99 =
+        |figures: &Figures| figures.latency_ns.as_ref().map_or("-".into(), |all| time(all.p99));
+    let rows = result.targets.iter().map(|target| {
+        let (read, write) = (&target.totals.read, &target.totals.write);
+        [
+            format!("{}, namespace {}", target.info.drive.device, target.info.nsid),
+            iops(read.iops),
+            p99(read),
+            iops(write.iops),
+            p99(write),
+            bandwidth(read.bytes_per_second + write.bytes_per_second),
+            grouped(target.totals.errors),
+        ]
+    });
+    table(heading, rows)
+}

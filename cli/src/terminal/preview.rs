@@ -1,0 +1,111 @@
+//! What a dry run shows.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use vroom::units::printable;
+use vroom_experiment::{Plan, Results, Settings};
+use vroom_report::summary::on_one_line;
+
+use crate::output::{counted, table};
+
+#[derive(Serialize)]
+pub struct Preview {
+    name: String,
+    writes: bool,
+    /// Measuring, in the least and the most rounds. Preparing and binding come on top.
+    seconds: f64,
+    most_seconds: f64,
+    prepare_once: String,
+    cases: Vec<PreviewedCase>,
+}
+
+#[derive(Serialize)]
+struct PreviewedCase {
+    name: String,
+    repeats: usize,
+    /// For each repeat; null if it runs for a number of I/Os.
+    seconds: Option<f64>,
+    settings: Settings,
+    expect: serde_json::Value,
+    skipped: Option<String>,
+    failure: Option<String>,
+}
+
+impl Preview {
+    /// `may_repeat` is whether a case that is too noisy gets further repeats.
+    pub fn new(plan: &Plan, results: &Results, may_repeat: bool) -> Self {
+        let previewed = plan.cases.iter().zip(&results.cases).map(|(case, result)| PreviewedCase {
+            name: case.name.clone(),
+            repeats: if result.skipped.is_some() || result.failure.is_some() {
+                0
+            } else {
+                plan.samples_per_case()
+            },
+            seconds: case.workload.runtime.map(|runtime| {
+                (runtime + case.workload.ramp_time + case.prepare.precondition).as_secs_f64()
+            }),
+            settings: result.settings.clone(),
+            expect: serde_json::json!(case.expect),
+            skipped: result.skipped.clone(),
+            failure: result.failure.clone(),
+        });
+        let cases: Vec<_> = previewed.collect();
+        let round: f64 =
+            cases.iter().filter(|case| case.repeats > 0).filter_map(|case| case.seconds).sum();
+        let [seconds, most_seconds] = [plan.samples_per_case(), plan.most_rounds(may_repeat)]
+            .map(|rounds| round * rounds as f64 + plan.prepare_once.precondition.as_secs_f64());
+        let writes = plan.cases.iter().any(|case| case.skipped.is_none() && plan.writes_for(case));
+        Self {
+            name: plan.name.clone(),
+            writes,
+            seconds,
+            most_seconds,
+            prepare_once: plan.prepare_once.to_string(),
+            cases,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let span = |seconds: f64| {
+            let whole = if seconds < 10.0 {
+                Duration::from_millis((seconds * 1e3).round() as u64)
+            } else {
+                Duration::from_secs(seconds.round() as u64)
+            };
+            humantime::format_duration(whole).to_string()
+        };
+        let rows = self.cases.iter().map(|case| {
+            let note = match (&case.skipped, &case.failure, case.settings["prepare"].as_str()) {
+                (Some(why), ..) => format!("skipped: {why}"),
+                (_, Some(why), _) => format!("cannot run: {}", on_one_line(why)),
+                (.., Some(steps)) if !steps.is_empty() => format!("first: {steps}"),
+                _ => String::new(),
+            };
+            [
+                printable(&case.name),
+                case.repeats.to_string(),
+                case.seconds.map_or("by count".into(), span),
+                note,
+            ]
+        });
+        let most = if self.most_seconds > self.seconds {
+            format!(", and at most {}", span(self.most_seconds))
+        } else {
+            String::new()
+        };
+        let first = if self.prepare_once.is_empty() {
+            String::new()
+        } else {
+            format!("First, once: {}.\n", self.prepare_once)
+        };
+        format!(
+            "{}\n{first}{}: {}. Measuring takes {}{most}, plus any purging, filling and binding.\nIt {}. Nothing was run.",
+            table(["Case", "Repeats", "Each", ""], rows),
+            printable(&self.name),
+            counted(self.cases.len() as u64, "case"),
+            span(self.seconds),
+            if self.writes { "DESTROYS the data on its drives" } else { "only reads" },
+        )
+    }
+}

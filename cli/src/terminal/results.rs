@@ -1,0 +1,20 @@
+//! The results of a profile in the terminal.
+
+use vroom_experiment::Results;
+use vroom_report::summary::{HEADING, complaints, headline, iotlb_finding, notes, rows, set_up};
+
+use crate::output;
+
+pub fn text(results: &Results) -> String {
+    let lines: Vec<_> = [HEADING.map(String::from)]
+        .into_iter()
+        .chain(results.cases.iter().flat_map(rows))
+        .collect();
+    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let table = output::columns("", &lines.iter().map(|row| &row[..width]).collect::<Vec<_>>());
+    let probes = results.iotlb.iter().map(|probe| iotlb_finding(probe) + "\n");
+    let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
+    let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));
+    let (before, after) = (probes.chain(notes).collect::<String>(), complaints.collect::<String>());
+    format!("{}\n{table}\n{before}{}\n{after}", output::facts(set_up(results)), headline(results))
+}

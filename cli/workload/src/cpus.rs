@@ -1,0 +1,85 @@
+//! Which CPUs the jobs run on.
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use vroom::{Error, Result, dma::pci::Function, units::parse_cpus};
+
+use crate::workload::Workload;
+
+/// The CPUs that this thread may run on.
+fn allowed() -> Vec<usize> {
+    let set = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+}
+
+pub fn check_cpus(workload: &Workload) -> Result<()> {
+    let allowed = allowed();
+    workload.cpus.iter().find(|cpu| !allowed.contains(cpu)).map_or(Ok(()), |cpu| {
+        let cause = format!("CPU {cpu} does not exist, or this process may not run on it");
+        Err(Error::invalid(cause, "choose from those that `taskset -cp $$` lists"))
+    })
+}
+
+/// The CPUs of the drive's NUMA node that its jobs are kept on. None if the workload names its own,
+/// or if this process has no choice between that node and another.
+pub fn node_cpus(workload: &Workload, function: Option<&Function>) -> Option<Vec<usize>> {
+    local_part(&allowed(), function.filter(|_| workload.cpus.is_empty())?)
+}
+
+fn local_part(allowed: &[usize], function: &Function) -> Option<Vec<usize>> {
+    function.numa_node()?;
+    let mut local = parse_cpus(&function.read("local_cpulist")?).ok()?;
+    local.retain(|cpu| allowed.contains(cpu));
+    (1..allowed.len()).contains(&local.len()).then_some(local)
+}
+
+/// Keeps this thread on `cpus`. With none, it stays free.
+pub fn confine_to(cpus: &[usize]) -> rustix::io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    if cpus.is_empty() { Ok(()) } else { sched_setaffinity(None, &set) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use vroom::dma::Host;
+
+    use super::*;
+    use crate::args::WorkloadArgs;
+
+    fn drive_on(root: &tempfile::TempDir, node: &str, cpus: &str) -> Function {
+        let host = Host::at(root.path());
+        let directory = host.path("/sys/bus/pci/devices/0000:81:00.0");
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join("numa_node"), node).unwrap();
+        fs::write(directory.join("local_cpulist"), cpus).unwrap();
+        Function::find(&host, "0000:81:00.0".parse().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn jobs_get_the_allowed_cpus_of_the_drives_node() {
+        let (root, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(0..8));
+        let drive = drive_on(&root, "1\n", "2-3,6-7\n");
+        assert_eq!(local_part(&all, &drive), Some(vec![2, 3, 6, 7]));
+        assert_eq!(local_part(&[0, 1, 2], &drive), Some(vec![2]));
+        assert_eq!(local_part(&[0, 1], &drive), None, "taskset has chosen the other node");
+        for (node, cpus) in [("0", "0-7"), ("-1", "0-3"), ("1", "\n")] {
+            assert_eq!(local_part(&all, &drive_on(&root, node, cpus)), None, "{node}: {cpus}");
+        }
+    }
+
+    #[test]
+    fn named_cpus_come_before_the_node() {
+        let (root, cpu) = (tempfile::tempdir().unwrap(), allowed()[0]);
+        let drive = drive_on(&root, "1", &cpu.to_string());
+        let chosen = |cpus| {
+            node_cpus(
+                &WorkloadArgs { cpus, ..Default::default() }.try_into().unwrap(),
+                Some(&drive),
+            )
+        };
+        assert_eq!(chosen(None), (allowed().len() > 1).then(|| vec![cpu]));
+        assert_eq!(chosen(cpu.to_string().parse().ok()), None);
+    }
+}

@@ -1,0 +1,39 @@
+//! How many IOMMU pages a workload keeps touching. Beyond the IOTLB's entries, I/Os start to miss.
+
+use std::ops::Range;
+
+use vroom::{Buffer, Drive, Protection, dma::Iova};
+
+use crate::job::Job;
+
+/// None where buffers get a new address for every I/O.
+pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
+    let of_job = |job: &Job| {
+        let buffers = job.idle.iter().flat_map(|(_, buffer)| whole(buffer));
+        buffers.chain(job.queue.own_memory(job.workload.bs as usize)).collect::<Vec<_>>()
+    };
+    let page_bytes = drive.domain().page_size().bytes() as u64;
+    (drive.protection() == Protection::Static)
+        .then(|| count_pages(jobs.iter().flat_map(of_job), page_bytes))
+}
+
+/// The device's addresses for a buffer whose window starts where it does.
+fn whole(buffer: &Buffer) -> impl Iterator<Item = Range<Iova>> {
+    let mut offset = 0;
+    std::iter::from_fn(move || {
+        let left = Some(buffer.capacity() - offset).filter(|&left| left > 0)?;
+        let (iova, contiguous) = buffer.translate(offset);
+        offset += contiguous.min(left);
+        Some(iova..iova + contiguous.min(left) as u64)
+    })
+}
+
+pub fn count_pages(memory: impl IntoIterator<Item = Range<Iova>>, page_bytes: u64) -> u64 {
+    let in_pages = |range: Range<Iova>| (range.start / page_bytes, range.end.div_ceil(page_bytes));
+    let mut spans: Vec<_> = memory.into_iter().map(in_pages).collect();
+    spans.sort_unstable();
+    let add = |(count, covered): (u64, u64), (start, end): (u64, u64)| {
+        (count + end.saturating_sub(start.max(covered)), covered.max(end))
+    };
+    spans.into_iter().fold((0, 0), add).0
+}

@@ -1,0 +1,185 @@
+//! Würth's experiment: the latency of the smallest I/O, over a growing set of pages. Once they no
+//! longer fit in the IOTLB, every I/O pays for a table walk.
+
+use std::time::Instant;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use vroom::{Buffer, Direction, Drive, Namespace, PageSize, QueuePair, Result};
+
+use crate::{
+    footprint::count_pages,
+    knee,
+    knee::{Point, median},
+    observer::Observer,
+};
+
+const ROUNDS: usize = 16;
+/// Each refinement cuts the gap around the knee into this many parts.
+const REFINEMENT_STEPS: u64 = 8;
+const REFINEMENTS: usize = 3;
+
+pub struct ProbeSettings {
+    pub max_pages: u64,
+    /// I/Os for each point of the curve.
+    pub samples: u64,
+    pub direction: Direction,
+}
+
+impl ProbeSettings {
+    pub const DEFAULT_SAMPLES: u64 = 8192;
+
+    /// Four times the largest IOTLB known for small pages; for large ones, what memory allows.
+    pub fn default_pages(page_size: PageSize) -> u64 {
+        match page_size {
+            PageSize::Size4K => 2048,
+            PageSize::Size2M => 256,
+            PageSize::Size1G => 128,
+        }
+    }
+
+    pub fn for_profile(page_size: PageSize, is_quick: bool) -> Self {
+        let max_pages = Self::default_pages(page_size) / if is_quick { 8 } else { 1 };
+        Self {
+            max_pages,
+            samples: Self::DEFAULT_SAMPLES / if is_quick { 32 } else { 1 },
+            direction: Direction::Read,
+        }
+    }
+
+    pub fn buffer_bytes(&self, page_size: PageSize) -> u64 {
+        self.max_pages.saturating_mul(page_size.bytes() as u64)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Probe {
+    pub page_size: u64,
+    /// Null where there is no knee.
+    pub entries: Option<u64>,
+    pub miss_ns: Option<f64>,
+    /// The pages that the queue's rings take in the IOTLB, beside those of the curve.
+    pub ring_pages: u64,
+    pub curve: Vec<Point>,
+}
+
+struct Prober<'a> {
+    queue: QueuePair,
+    namespace: &'a Namespace,
+    memory: Option<Buffer>,
+    page_bytes: usize,
+    settings: &'a ProbeSettings,
+    random: fastrand::Rng,
+}
+
+pub fn probe(
+    drive: &Drive,
+    namespace: &Namespace,
+    settings: &ProbeSettings,
+    observer: &dyn Observer,
+) -> Result<Probe> {
+    let page_size = drive.domain().page_size();
+    let page_bytes = page_size.bytes().max(namespace.block_bytes());
+    let queue = drive.queue_pair(1)?;
+    let ring_pages = count_pages(queue.own_memory(0), page_size.bytes() as u64);
+    let mut memory = drive.allocate((settings.max_pages as usize).saturating_mul(page_bytes))?;
+    let mut random = fastrand::Rng::new();
+    if settings.direction == Direction::Write {
+        memory.chunks_mut(page_bytes).for_each(|page| random.fill(&mut page[..4096]));
+    }
+    let mut prober =
+        Prober { queue, namespace, memory: Some(memory), page_bytes, settings, random };
+
+    // The last step is halved, so that a knee just below the end still has two points above it.
+    let powers =
+        (1..64).map(|power| 1 << power).take_while(|&pages| pages < settings.max_pages * 3 / 4);
+    let sizes: Vec<_> = powers.chain([settings.max_pages * 3 / 4, settings.max_pages]).collect();
+    let (floor_ns, mut curve) = prober.sweep(&sizes, observer)?;
+    curve.insert(0, Point { pages: 1, median_ns: 0.0, noise_ns: curve[0].noise_ns });
+    for _ in 0..REFINEMENTS {
+        let Some(knee) = knee::find(&curve).filter(|knee| knee.first_raised > knee.last_flat + 1)
+        else {
+            break;
+        };
+        let step = (knee.first_raised - knee.last_flat).div_ceil(REFINEMENT_STEPS);
+        let between: Vec<_> =
+            (knee.last_flat + step..knee.first_raised).step_by(step as usize).collect();
+        curve.extend(prober.sweep(&between, observer)?.1);
+        curve.sort_by_key(|point| point.pages);
+    }
+
+    if settings.direction == Direction::Write {
+        // The drive may have only one queue pair.
+        drop(prober);
+        drive.blocking(namespace)?.flush()?;
+    }
+
+    let knee = knee::find(&curve);
+    curve.iter_mut().for_each(|point| point.median_ns += floor_ns);
+    // A block larger than a page takes several entries.
+    let per_io = (page_bytes / page_size.bytes()) as u64;
+    Ok(Probe {
+        page_size: page_size.bytes() as u64,
+        entries: knee.as_ref().map(|knee| knee.last_flat * per_io + ring_pages),
+        miss_ns: knee.map(|knee| (knee.step_ns / per_io as f64).round()),
+        ring_pages,
+        curve,
+    })
+}
+
+impl Prober<'_> {
+    /// The latency with one page, and how much longer each of `sizes` takes. Every round visits
+    /// them in a new order, and compares each with the one-page visits around it, so drift cancels.
+    fn sweep(&mut self, sizes: &[u64], observer: &dyn Observer) -> Result<(f64, Vec<Point>)> {
+        let mut excesses = vec![Vec::new(); sizes.len()];
+        let (mut order, mut floors) = (Vec::from_iter(0..sizes.len()), vec![self.visit(1)?]);
+        for round in 0..ROUNDS {
+            let detail = format!("up to {} pages", sizes[sizes.len() - 1]);
+            observer.progress("probing", round as f64 / ROUNDS as f64, &detail);
+            self.random.shuffle(&mut order);
+            for &index in &order {
+                observer.check_interrupt()?;
+                let (before, latency, after) =
+                    (floors[floors.len() - 1], self.visit(sizes[index])?, self.visit(1)?);
+                excesses[index].push(latency - (before + after) / 2.0);
+                floors.push(after);
+            }
+        }
+        let point = |(&pages, excesses): (&u64, Vec<f64>)| {
+            let median_ns = median(excesses.iter().copied());
+            // For normal noise, this turns the median deviation into the error of a median.
+            let noise_ns = 1.86 * median(excesses.iter().map(|excess| (excess - median_ns).abs()))
+                / (ROUNDS as f64).sqrt();
+            Point { pages, median_ns, noise_ns }
+        };
+        Ok((median(floors), sizes.iter().zip(excesses).map(point).collect()))
+    }
+
+    /// The median latency while going round this many pages, after one lap to load the IOTLB.
+    fn visit(&mut self, pages: u64) -> Result<f64> {
+        let (block, direction) = (self.namespace.block_bytes(), self.settings.direction);
+        let mut latencies = Vec::new();
+        for step in 0..pages + self.settings.samples.div_ceil(ROUNDS as u64) {
+            let (mut buffer, start) = (
+                self.memory.take().expect("nothing is in flight"),
+                (step % pages) as usize * self.page_bytes,
+            );
+            buffer.set_window(start..start + block);
+            // Reading one block over and over keeps the flash out of it.
+            let lba = if direction == Direction::Write {
+                self.random.u64(..self.namespace.blocks())
+            } else {
+                0
+            };
+            self.queue.submit_transfer(direction, self.namespace, lba, buffer, 0)?;
+            let started = Instant::now();
+            let done = self.queue.wait();
+            latencies.push(started.elapsed().as_nanos() as f64);
+            done.result
+                .map_err(|status| self.namespace.transfer_failure(direction, lba, block, status))?;
+            self.memory = done.buffer;
+            assert!(self.queue.poll().is_none(), "only one I/O was in flight");
+        }
+        Ok(median(latencies.split_off(pages as usize)))
+    }
+}

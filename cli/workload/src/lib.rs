@@ -1,0 +1,49 @@
+//! Makes load on drives and measures it. It never prompts, draws or exits: a front end supplies
+//! consent to [`prepare`], and follows a run as its [`Observer`].
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only vroomctl's own crates use it")]
+
+mod args;
+mod cpus;
+mod description;
+mod features;
+mod footprint;
+mod incidents;
+mod iotlb;
+mod job;
+mod knee;
+mod measured;
+mod observer;
+mod offsets;
+mod pattern;
+mod prepare;
+mod random;
+mod result;
+mod runner;
+mod schedule;
+mod tally;
+mod text;
+mod values;
+mod verify;
+mod warning;
+mod workload;
+
+pub use args::{IoPattern, RateProcess, WorkloadArgs};
+pub use cpus::{check_cpus, node_cpus};
+pub use description::Description;
+pub use features::DriveFeatures;
+pub use incidents::IommuCounts;
+pub use iotlb::{Probe, ProbeSettings, probe};
+pub use observer::Observer;
+pub use pattern::is_blank;
+pub use prepare::{QueueLimits, assign, prepare};
+pub use random::{Random, job_seed, new_seed};
+pub use result::{
+    BenchResult, Interval, IntervalFigures, MappingFigures, Totals, interval_lengths,
+};
+pub use schedule::RateFigures;
+pub use tally::{Figures, Latency, Tally};
+pub use text::{bandwidth, counted, grouped, grouped_wide, iops, time};
+pub use values::{Count, IoCount, Size, Time};
+pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
+pub use workload::Workload;

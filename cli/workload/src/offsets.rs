@@ -1,0 +1,92 @@
+//! The order of a job's offsets. A *place* is an offset within its range, in units of `bs`.
+
+use crate::random::{Random, mix};
+
+#[derive(Clone)]
+pub enum Offsets {
+    Sequential {
+        places: u64,
+        next: u64,
+    },
+    /// Independent draws, as with fio's `norandommap`.
+    Uniform {
+        places: u64,
+        random: Random,
+    },
+    /// Every place once, in a random order that then repeats. The last write to each place then
+    /// follows from the number of writes, with no table.
+    Shuffled {
+        places: u64,
+        next: u64,
+        key: u64,
+    },
+}
+
+impl Offsets {
+    #[inline]
+    pub fn next(&mut self) -> u64 {
+        let step = |next: &mut u64, places: u64| {
+            std::mem::replace(next, if *next + 1 == places { 0 } else { *next + 1 })
+        };
+        match self {
+            Self::Uniform { places, random } => random.below(*places),
+            Self::Sequential { places, next } => step(next, *places),
+            Self::Shuffled { places, next, key } => shuffle(step(next, *places), *places, *key),
+        }
+    }
+}
+
+/// A permutation of `0..places`: a Feistel network over the next power of four, repeated until the
+/// result is in range.
+#[inline(never)]
+fn shuffle(mut index: u64, places: u64, key: u64) -> u64 {
+    let half_bits = (u64::BITS - (places - 1).leading_zeros()).div_ceil(2);
+    let mask = (1 << half_bits) - 1;
+    loop {
+        let (mut left, mut right) = (index >> half_bits, index & mask);
+        for round in 0..4 {
+            (left, right) = (right, left ^ mix(key ^ round, right) & mask);
+        }
+        index = left << half_bits | right;
+        if index < places {
+            return index;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn take(mut offsets: Offsets, count: u64) -> Vec<u64> {
+        (0..count).map(|_| offsets.next()).collect()
+    }
+
+    #[test]
+    fn a_shuffle_visits_every_place_once_and_then_repeats() {
+        for places in (1..70).chain([1000, 4096, 4097]) {
+            let mut visited = take(Offsets::Shuffled { places, next: 0, key: places }, 2 * places);
+            let second_pass = visited.split_off(places as usize);
+            assert_eq!(visited, second_pass);
+            assert!(places < 20 || !visited.is_sorted());
+            visited.sort();
+            assert!(visited.into_iter().eq(0..places));
+        }
+    }
+
+    #[test]
+    fn random_offsets_spread_over_any_size_in_high_and_low_bits() {
+        for places in [1600, 3 << 32, 5 << 52] {
+            let uniform = Offsets::Uniform { places, random: Random(7) };
+            for offsets in [uniform, Offsets::Shuffled { places, next: 0, key: 7 }] {
+                let (mut by_position, mut by_remainder) = ([0; 16], [0; 16]);
+                for place in take(offsets, 16_000) {
+                    by_position[(place / (places / 16)) as usize] += 1;
+                    by_remainder[(place % 16) as usize] += 1;
+                }
+                let is_even = |count: &i32| (850..1150).contains(count);
+                assert!(by_position.iter().chain(&by_remainder).all(is_even), "{places}");
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
+//! has passed.
+
+use vroom::{DeviceName, Drive, Error, Namespace, Result, units::format_size};
+
+use crate::{
+    cpus::{check_cpus, node_cpus},
+    description::Description,
+    features::DriveFeatures,
+    job::{Assignment, Job},
+    random,
+    result::TargetInfo,
+    runner::Prepared,
+    text::counted,
+    workload::Workload,
+};
+
+/// `unlock` gives a drive's namespace for writing, and so must obtain the user's consent.
+pub fn prepare(
+    workload: &Workload,
+    names: &[DeviceName],
+    drives: &[Drive],
+    unlock: &mut dyn FnMut(&Drive) -> Result<Namespace>,
+) -> Result<Prepared> {
+    check_cpus(workload)?;
+    let mut workload = workload.clone();
+    drives.iter().for_each(|drive| workload.fit_default_depth(drive.max_depth()));
+    let workload = &workload;
+    let mut namespaces = drives.iter().map(Drive::namespace).collect::<Result<Vec<_>>>()?;
+    let mut assignments = Vec::new();
+    for (target, (drive, namespace)) in drives.iter().zip(&namespaces).enumerate() {
+        let same_drive =
+            || drives.iter().zip(&namespaces).filter(|(d, _)| d.is_same_controller(drive));
+        if same_drive().filter(|(_, other)| other.id() == namespace.id()).count() > 1 {
+            let cause = format!("{} is named twice", names[target]);
+            return Err(Error::invalid(cause, "name it once, and raise numjobs"));
+        }
+        let limits = QueueLimits::of(drive);
+        limits.check_depth(workload)?;
+        limits.check_jobs(workload, same_drive().count())?;
+        let node_cpus = node_cpus(workload, drive.function());
+        let jobs = assign(workload, target, namespace.block_bytes() as u64, namespace.bytes())?;
+        assignments
+            .extend(jobs.into_iter().map(|job| Assignment { node_cpus: node_cpus.clone(), ..job }));
+    }
+
+    if workload.writes() {
+        namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
+    }
+
+    let mut jobs = Vec::new();
+    for (target, drive) in drives.iter().enumerate() {
+        let buffer_bytes = workload.buffer_size as usize / workload.iodepth;
+        let buffers = drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?;
+        let mut buffers = buffers.into_iter();
+        for assignment in assignments.iter().filter(|job| job.target == target).cloned() {
+            let (queue, own) = (drive.queue_pair(workload.iodepth)?, buffers.by_ref());
+            let namespace = namespaces[target];
+            jobs.push(Job::new(workload, assignment, namespace, queue, own.take(workload.iodepth)));
+        }
+    }
+    let describe = |((drive, name), namespace): ((&Drive, &DeviceName), &Namespace)| TargetInfo {
+        drive: Description::of(drive, name),
+        nsid: namespace.id(),
+        block_size: namespace.block_bytes(),
+        size: namespace.bytes(),
+        features: DriveFeatures::read(&drive.clone().into()),
+    };
+    let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
+    Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })
+}
+
+/// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
+pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Result<Vec<Assignment>> {
+    let Workload { bs, offset, numjobs, .. } = *workload;
+
+    let size = workload.size.unwrap_or(end.saturating_sub(offset));
+    for (name, bytes) in [("bs", bs), ("offset", offset), ("size", size)] {
+        if !bytes.is_multiple_of(block) {
+            return Err(Error::invalid(
+                format!("{name} is {bytes} bytes, which is not a whole number of blocks"),
+                format!("use a multiple of the namespace's block size, {block}"),
+            ));
+        }
+    }
+    if offset >= end || size > end - offset {
+        return Err(Error::invalid(
+            format!("the range of {size} bytes at byte {offset} reaches past the end"),
+            format!("stay within the namespace's {end} bytes ({})", format_size(end)),
+        ));
+    }
+
+    // Sequential jobs would otherwise read each other's cached data, and verifying ones overwrite it.
+    let shares = if workload.verify || !workload.rw.is_random() { numjobs as u64 } else { 1 };
+    let places = size / bs;
+    if places < shares {
+        return Err(Error::invalid(
+            format!("a range of {} is too small for this workload", format_size(size)),
+            format!("give it at least {}, or a smaller bs", format_size(shares.saturating_mul(bs))),
+        ));
+    }
+    let share_start =
+        |share: u64| (u128::from(places) * u128::from(share) / u128::from(shares)) as u64 * bs;
+    let assignment = |job: usize| {
+        let (number, share) = (target * numjobs + job, job as u64 % shares);
+        let cpus = &workload.cpus;
+        Assignment {
+            target,
+            seed: random::job_seed(workload.seed, number),
+            cpu: (!cpus.is_empty()).then(|| cpus[number % cpus.len()]),
+            node_cpus: None,
+            offset: offset + share_start(share),
+            size: share_start(share + 1) - share_start(share),
+        }
+    };
+    Ok((0..numjobs).map(assignment).collect())
+}
+
+#[derive(Clone, Copy)]
+pub struct QueueLimits {
+    pub depth: usize,
+    pairs: usize,
+}
+
+impl QueueLimits {
+    pub fn of(drive: &Drive) -> Self {
+        Self { depth: drive.max_depth(), pairs: drive.max_queue_pairs() }
+    }
+
+    pub fn check_depth(self, workload: &Workload) -> Result<()> {
+        if workload.iodepth > self.depth {
+            return Err(Error::invalid(
+                format!("iodepth {} is beyond this controller's queues", workload.iodepth),
+                format!("use at most {}, and more jobs for more", self.depth),
+            ));
+        }
+        Ok(())
+    }
+
+    /// For a workload that runs on this many of the controller's namespaces.
+    pub fn check_jobs(self, workload: &Workload, namespaces: usize) -> Result<()> {
+        let pairs = self.pairs;
+        if workload.numjobs.saturating_mul(namespaces) > pairs && pairs > 0 {
+            return Err(Error::invalid(
+                format!("each job needs a queue pair, and the controller has {pairs}"),
+                format!("use at most {}", counted((pairs / namespaces) as u64, "job")),
+            ));
+        }
+        Ok(())
+    }
+}

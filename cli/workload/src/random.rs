@@ -1,0 +1,48 @@
+//! A small 64-bit generator (wyrand). It is spelt out here so that a recorded seed gives the same
+//! offsets in every release.
+
+/// Seeds stay below this, so that tools that read JSON numbers as doubles keep them exact.
+const SEED_LIMIT: u64 = 1 << 53;
+
+#[derive(Clone)]
+pub struct Random(pub u64);
+
+#[inline]
+fn wide_product(a: u64, b: u64) -> (u64, u64) {
+    let product = u128::from(a) * u128::from(b);
+    ((product >> 64) as u64, product as u64)
+}
+
+impl Random {
+    #[inline]
+    pub(crate) fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x2d35_8dcc_aa6c_78a5);
+        let (high, low) = wide_product(self.0, self.0 ^ 0x8bb8_4b93_962e_acc9);
+        high ^ low
+    }
+
+    /// Uniform to within `limit` parts in 2^64, which for any drive is far below measurement.
+    #[inline]
+    pub fn below(&mut self, limit: u64) -> u64 {
+        wide_product(self.next(), limit).0
+    }
+
+    /// Uniform above 0 and up to 1.
+    pub(crate) fn fraction(&mut self) -> f64 {
+        ((self.next() >> 11) + 1) as f64 / (1u64 << 53) as f64
+    }
+}
+
+/// A number that depends on every bit of both.
+#[inline]
+pub fn mix(a: u64, b: u64) -> u64 {
+    Random(Random(a).next() ^ b).next()
+}
+
+pub fn new_seed() -> u64 {
+    fastrand::u64(..SEED_LIMIT)
+}
+
+pub fn job_seed(workload_seed: u64, job: usize) -> u64 {
+    mix(workload_seed, job as u64) % SEED_LIMIT
+}

@@ -1,0 +1,175 @@
+//! When the I/Os of a job with a rate are due, and whether it kept up with them.
+
+use std::{collections::VecDeque, fmt, thread, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{args::RateProcess, random::Random, text::grouped};
+
+/// An idle job sleeps in steps of at most this, so that it notices when it is to stop.
+const MAX_SLEEP_NS: u64 = 20_000_000;
+/// A sleep can overrun, so the job spins for this long before an I/O is due.
+const SPIN_NS: u64 = 300_000;
+/// A rate is missed when a smaller share of the I/Os that were due is done.
+const MIN_DONE_PERCENT: u128 = 95;
+/// A longer backlog is described by this many groups of I/Os.
+const MAX_BACKLOG_GROUPS: u64 = 100_000;
+
+/// A schedule of arrivals. It does not wait for the drive, so a job catches up after a stall.
+pub struct Schedule {
+    rate_iops: f64,
+    process: RateProcess,
+    random: Random,
+    start_ns: u64,
+    /// When the next I/O arrives, in mean intervals from the start.
+    position: f64,
+    /// The due times of the I/Os that have arrived and wait to be sent.
+    arrived: VecDeque<u64>,
+}
+
+impl Schedule {
+    pub fn new(rate_iops: u64, process: RateProcess, seed: u64) -> Self {
+        let (rate_iops, random, arrived) = (rate_iops as f64, Random(seed), VecDeque::new());
+        let mut schedule = Self { rate_iops, process, random, start_ns: 0, position: 0.0, arrived };
+        schedule.advance();
+        schedule
+    }
+
+    /// Drops the backlog and starts again, with the first `in_flight` arrivals already sent.
+    pub fn restart(&mut self, start_ns: u64, in_flight: u64) {
+        (self.start_ns, self.position) = (start_ns, 0.0);
+        self.arrived.clear();
+        (0..=in_flight).for_each(|_| self.advance());
+    }
+
+    fn advance(&mut self) {
+        self.position += match self.process {
+            RateProcess::Linear => 1.0,
+            RateProcess::Poisson => -self.random.fraction().ln(),
+        };
+    }
+
+    fn time_at(&self, position: f64) -> u64 {
+        self.start_ns.saturating_add((position * 1e9 / self.rate_iops) as u64)
+    }
+
+    /// How many I/Os are due by `now`, up to `most`.
+    pub fn ready(&mut self, now: u64, most: u64) -> u64 {
+        while (self.arrived.len() as u64) < most && self.time_at(self.position) <= now {
+            self.arrived.push_back(self.time_at(self.position));
+            self.advance();
+        }
+        most.min(self.arrived.len() as u64)
+    }
+
+    /// Takes the oldest I/O that is [`ready`](Self::ready), and returns when it was due.
+    pub fn take(&mut self) -> u64 {
+        self.arrived.pop_front().expect("only I/Os that are due are sent")
+    }
+
+    /// How many I/Os are due by `now` and not sent. Arrivals that were never drawn count at the
+    /// mean rate, since there may be billions.
+    pub fn backlog(&self, now: u64) -> u64 {
+        let overdue_ns = now.checked_sub(self.time_at(self.position));
+        let undrawn = overdue_ns.map_or(0.0, |ns| 1.0 + ns as f64 * self.rate_iops / 1e9);
+        (undrawn as u64).saturating_add(self.arrived.len() as u64)
+    }
+
+    /// The oldest `ios` I/Os of the backlog, as groups with a due time and a size.
+    pub fn overdue(&self, ios: u64) -> impl Iterator<Item = (u64, u64)> {
+        let group = ios.div_ceil(MAX_BACKLOG_GROUPS).max(1);
+        (0..ios).step_by(group as usize).map(move |index| {
+            let undrawn = index.saturating_sub(self.arrived.len() as u64);
+            let due_ns = self.arrived.get(index as usize).copied();
+            (due_ns.unwrap_or(self.time_at(self.position + undrawn as f64)), group.min(ios - index))
+        })
+    }
+
+    /// Sleeps for a part of the time until the next I/O is due.
+    pub fn sleep_while_idle(&self, now: u64, end_ns: u64) {
+        let next_ns = self.arrived.front().copied().unwrap_or(self.time_at(self.position));
+        let wait_ns = next_ns.min(end_ns).saturating_sub(now);
+        if wait_ns > SPIN_NS {
+            thread::sleep(Duration::from_nanos((wait_ns - SPIN_NS).min(MAX_SLEEP_NS)));
+        }
+    }
+}
+
+/// How well a workload kept to its rate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct RateFigures {
+    pub due_ios: u64,
+    pub done_ios: u64,
+    /// Under 95% of the I/Os that were due were done.
+    pub missed: bool,
+}
+
+impl RateFigures {
+    pub fn new(due_ios: u64, done_ios: u64) -> Self {
+        let missed = 100 * u128::from(done_ios) < MIN_DONE_PERCENT * u128::from(due_ios);
+        Self { due_ios, done_ios, missed }
+    }
+
+    /// For jobs that did not record when their I/Os were due: the fewest that can have been.
+    pub fn estimate(expected_ios: f64, jobs: usize, process: RateProcess, done_ios: u64) -> Self {
+        let by_chance = match process {
+            RateProcess::Linear => 0.0,
+            // Three standard deviations.
+            RateProcess::Poisson => 3.0 * expected_ios.sqrt(),
+        };
+        // Each job's last I/O may have been due just as it stopped.
+        Self::new(((expected_ios - by_chance - jobs as f64) as u64).max(done_ios), done_ios)
+    }
+}
+
+impl fmt::Display for RateFigures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (done, due) = (grouped(self.done_ios), grouped(self.due_ios));
+        write!(f, "{done} of the {due} I/Os that were due were done")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn due_times(mut schedule: Schedule, until_ns: u64) -> Vec<u64> {
+        (0..schedule.ready(until_ns, u64::MAX)).map(|_| schedule.take()).collect()
+    }
+
+    #[test]
+    fn linear_arrivals_do_not_drift() {
+        let times = due_times(Schedule::new(3, RateProcess::Linear, 0), 1_000_000_000_000);
+        assert_eq!(times[..3], [333_333_333, 666_666_666, 1_000_000_000]);
+        assert_eq!((times.len(), times[2999]), (3000, 1_000_000_000_000));
+    }
+
+    #[test]
+    fn poisson_intervals_are_exponential_and_follow_the_seed() {
+        let draw =
+            |seed| due_times(Schedule::new(1000, RateProcess::Poisson, seed), 100_000_000_000);
+        let times = draw(1);
+        assert!((99_000..101_000).contains(&times.len()) && times == draw(1) && times != draw(2));
+        for milliseconds in [0.1, 1.0, 3.0] {
+            let longer = times.windows(2).filter(|it| (it[1] - it[0]) as f64 > milliseconds * 1e6);
+            let share = longer.count() as f64 / times.len() as f64;
+            assert!((share - f64::exp(-milliseconds)).abs() < 0.005, "{share}");
+        }
+    }
+
+    #[test]
+    fn a_backlog_of_any_length_is_counted_and_dated() {
+        let mut schedule = Schedule::new(1000, RateProcess::Linear, 0);
+        assert_eq!((schedule.ready(5_500_000, 2), schedule.take()), (2, 1_000_000));
+        assert_eq!(schedule.backlog(5_500_000), 4);
+        assert!(schedule.overdue(4).eq([2, 3, 4, 5].map(|ms| (ms * 1_000_000, 1))));
+        assert_eq!(schedule.overdue(1 << 40).map(|(_, ios)| ios).sum::<u64>(), 1 << 40);
+    }
+
+    #[test]
+    fn a_rate_is_missed_below_95_percent() {
+        assert!(!RateFigures::new(1000, 950).missed && RateFigures::new(1000, 949).missed);
+        let missed = |process| RateFigures::estimate(400.0, 1, process, 360).missed;
+        assert!(missed(RateProcess::Linear) && !missed(RateProcess::Poisson));
+    }
+}

@@ -1,0 +1,191 @@
+//! Counts and latencies, in memory that does not grow with the number of I/Os.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+/// Longer than any run, since an overdue I/O can wait for all of one.
+const MAX_LATENCY_NS: u64 = 1 << 55;
+const SIGNIFICANT_DIGITS: u8 = 3;
+const MAX_HISTOGRAM_ROWS: usize = 16;
+
+/// What a job has measured in one direction.
+#[derive(Clone)]
+pub struct Tally {
+    pub ios: u64,
+    pub total_ns: u128,
+    /// What the I/Os that were due and never sent have waited, in all.
+    unsent_ns: u128,
+    min_ns: u64,
+    max_ns: u64,
+    latencies: Histogram<u64>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        // It grows to the longest latency seen, and no further.
+        let latencies = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
+        Self { ios: 0, total_ns: 0, unsent_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
+    }
+}
+
+impl Tally {
+    pub fn record(&mut self, latency_ns: u64, ios: u64) {
+        self.ios += ios;
+        self.total_ns += u128::from(latency_ns) * u128::from(ios);
+        self.distribute(latency_ns, ios);
+    }
+
+    /// Adds I/Os to the latencies, and not to the throughput.
+    pub(crate) fn record_unsent(&mut self, latency_ns: u64, ios: u64) {
+        self.unsent_ns += u128::from(latency_ns) * u128::from(ios);
+        self.distribute(latency_ns, ios);
+    }
+
+    /// The shortest latency, if there is any.
+    pub(crate) fn min_ns(&self) -> Option<u64> {
+        (self.ios > 0).then_some(self.min_ns)
+    }
+
+    /// Sets the exact figures, for a tally that was filled from a histogram of rounded latencies.
+    pub fn set_exact(&mut self, min_ns: u64, mean_ns: f64, max_ns: u64) {
+        (self.min_ns, self.max_ns) = (min_ns, max_ns);
+        self.total_ns = (mean_ns * self.ios as f64) as u128;
+    }
+
+    #[inline(always)]
+    fn distribute(&mut self, latency_ns: u64, ios: u64) {
+        self.min_ns = self.min_ns.min(latency_ns);
+        self.max_ns = self.max_ns.max(latency_ns);
+        self.latencies.record_n(latency_ns.min(MAX_LATENCY_NS), ios).expect("it can grow that far");
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.ios += other.ios;
+        self.total_ns += other.total_ns;
+        self.unsent_ns += other.unsent_ns;
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.latencies.add(&other.latencies).expect("it can grow that far");
+    }
+
+    pub fn figures(&self, io_bytes: u64, seconds: f64) -> Figures {
+        let rate = |amount: u64| if seconds > 0.0 { amount as f64 / seconds } else { 0.0 };
+        let bytes = self.ios.saturating_mul(io_bytes);
+        Figures {
+            ios: self.ios,
+            bytes,
+            iops: rate(self.ios),
+            bytes_per_second: rate(bytes),
+            latency_ns: self.latency(),
+            service_latency_ns: None,
+            histogram: self.rows(),
+        }
+    }
+
+    pub fn latency(&self) -> Option<Latency> {
+        let at =
+            |percent| self.latencies.value_at_percentile(percent).clamp(self.min_ns, self.max_ns);
+        (self.ios > 0).then(|| Latency {
+            min: self.min_ns,
+            mean: (self.total_ns + self.unsent_ns) as f64 / self.latencies.len() as f64,
+            max: self.max_ns,
+            p50: at(50.0),
+            p90: at(90.0),
+            p95: at(95.0),
+            p99: at(99.0),
+            p99_9: at(99.9),
+            p99_99: at(99.99),
+            p99_999: at(99.999),
+        })
+    }
+
+    /// Rows whose bounds grow by one factor from the shortest latency to the longest.
+    fn rows(&self) -> Vec<HistogramRow> {
+        if self.ios == 0 {
+            return Vec::new();
+        }
+        let (min, max) = (self.min_ns.max(1) as f64, self.max_ns.max(1) as f64);
+        // Rows that are under 2% wide could not be told apart by their labels.
+        let count = ((max / min).log(1.02) as usize).clamp(1, MAX_HISTOGRAM_ROWS);
+        let bound = |row: usize| (min * (max / min).powf(row as f64 / count as f64)).round() as u64;
+        let mut rows: Vec<_> = (0..count)
+            .map(|row| HistogramRow { from_ns: bound(row), to_ns: bound(row + 1), ios: 0 })
+            .collect();
+        for bucket in self.latencies.iter_recorded() {
+            let row = rows.partition_point(|row| row.to_ns < bucket.value_iterated_to());
+            rows[row.min(count - 1)].ios += bucket.count_at_value();
+        }
+        rows
+    }
+}
+
+/// The result for one direction.
+#[derive(Clone, Debug, Serialize)]
+pub struct Figures {
+    pub ios: u64,
+    pub bytes: u64,
+    pub iops: f64,
+    pub bytes_per_second: f64,
+    pub latency_ns: Option<Latency>,
+    /// With a rate: from the doorbell, where `latency_ns` is from when an I/O was due.
+    pub service_latency_ns: Option<Latency>,
+    pub histogram: Vec<HistogramRow>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Latency {
+    pub min: u64,
+    pub mean: f64,
+    pub max: u64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p95: u64,
+    pub p99: u64,
+    #[serde(rename = "p99.9")]
+    pub p99_9: u64,
+    #[serde(rename = "p99.99")]
+    pub p99_99: u64,
+    #[serde(rename = "p99.999")]
+    pub p99_999: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HistogramRow {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub ios: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_of_two_merged_jobs_are_right_to_three_digits() {
+        let (mut odd, mut even) = (Tally::default(), Tally::default());
+        for latency in 1..=1_000_000 {
+            if latency % 2 == 1 { &mut odd } else { &mut even }.record(latency, 1);
+        }
+        odd.add(&even);
+        let figures = odd.figures(4096, 2.0);
+        assert_eq!((figures.iops, figures.bytes), (500_000.0, 4_096_000_000));
+        assert_eq!(figures.histogram.iter().map(|row| row.ios).sum::<u64>(), 1_000_000);
+
+        let latency = figures.latency_ns.unwrap();
+        assert_eq!((latency.min, latency.mean, latency.max), (1, 500_000.5, 1_000_000));
+        for (found, exact) in
+            [(latency.p50, 500_000), (latency.p99, 990_000), (latency.p99_999, 999_990)]
+        {
+            assert!(found.abs_diff(exact) <= exact / 1000, "{found} for {exact}");
+        }
+    }
+
+    #[test]
+    fn one_slow_io_in_fifty_thousand_shows_only_in_the_last_percentile() {
+        let mut tally = Tally::default();
+        tally.record(1000, 999_980);
+        tally.record(5_000_000, 20);
+        let latency = tally.figures(512, 1.0).latency_ns.unwrap();
+        assert_eq!((latency.p99_99, latency.p99_999), (1000, 5_000_000));
+    }
+}

@@ -1,0 +1,111 @@
+//! The kinds of value that a workload's keys take. Each is read in the same way from a flag and from
+//! a profile, and serializes in one spelling, which names a matrix's cases.
+
+use std::{borrow::Cow, str::FromStr, time::Duration};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
+use vroom::{
+    Error, Result,
+    units::{parse_count, parse_cpus, parse_duration, parse_io_count, parse_number, parse_size},
+};
+
+macro_rules! value {
+    ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr, $spell:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub struct $name(pub $inner);
+
+        impl From<$name> for $inner {
+            fn from(value: $name) -> Self {
+                value.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                Ok(Self($parse(text)?))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+                String::deserialize(value)?.parse().map_err(D::Error::custom)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(&$spell(self.0))
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                String::json_schema(generator)
+            }
+        }
+    };
+}
+
+value!(
+    /// In bytes.
+    Size(u64), parse_size, shortest_size
+);
+value!(Time(Duration), parse_duration, humantime::format_duration);
+value!(Count(usize), parse_count, usize::from);
+value!(Iops(u64), parse_count, u64::from);
+value!(
+    /// A count whose suffix is binary, as in fio.
+    IoCount(u64), parse_io_count, u64::from
+);
+value!(Seed(u64), parse_number, u64::from);
+value!(
+    /// With or without its sign.
+    Percentage(u8), |text: &str| parse_count(text.trim_end_matches('%')), u8::from
+);
+
+/// The shortest exact spelling of a size.
+fn shortest_size(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() / 10).min(4) * u32::from(bytes != 0);
+    format!("{}{}", bytes >> (10 * power), ["", "k", "m", "g", "t"][power as usize])
+}
+
+/// CPUs as `0,2,4-7`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<String>", into = "String")]
+pub struct CpuList {
+    pub(crate) cpus: Vec<usize>,
+    /// With commas and without spaces. Ranges stay as they were written.
+    spelling: String,
+}
+
+impl FromStr for CpuList {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let items: Vec<_> = text.split([',', ' ', '[', ']']).filter(|it| !it.is_empty()).collect();
+        let spelling = items.join(",").replace(",-", "-").replace("-,", "-");
+        Ok(Self { cpus: parse_cpus(text)?, spelling })
+    }
+}
+
+impl TryFrom<Vec<String>> for CpuList {
+    type Error = Error;
+
+    fn try_from(items: Vec<String>) -> Result<Self> {
+        items.join(",").parse()
+    }
+}
+
+impl From<CpuList> for String {
+    fn from(list: CpuList) -> Self {
+        list.spelling
+    }
+}

@@ -1,0 +1,166 @@
+//! What may have bent a result, without being an error.
+
+use std::{fmt, mem::discriminant};
+
+use serde::{Serialize, Serializer};
+use vroom::units::format_size;
+
+use crate::{schedule::RateFigures, text::counted};
+
+/// Real data has some blank blocks too; above this share they bend the result.
+pub const MAX_BLANK_SHARE: f64 = 0.01;
+
+#[derive(Clone, Debug)]
+pub enum Warning {
+    Emulated,
+    LoweredDepth {
+        from: usize,
+        to: usize,
+    },
+    /// `generator` is what makes the load: "a job", or "fio".
+    Bottleneck {
+        generator: &'static str,
+    },
+    Retries,
+    SharedCpus {
+        jobs: usize,
+        cpus: usize,
+    },
+    ServiceTimeOnly,
+    Interrupted {
+        verifies: bool,
+    },
+    Drive {
+        device: String,
+        problem: DriveProblem,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum DriveProblem {
+    MissedRate(RateFigures),
+    Recovered {
+        timeouts: u64,
+        resets: u64,
+        stray_completions: u64,
+    },
+    /// An asynchronous event, in words.
+    Event(String),
+    LacksHostMemory {
+        granted_bytes: u64,
+        preferred_bytes: u64,
+    },
+    UnwrittenReads {
+        share: f64,
+    },
+    Throttled,
+}
+
+impl Warning {
+    /// Whether the two differ in no more than their figures.
+    pub fn repeats(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Drive { device, problem }, Self::Drive { device: other, problem: earlier }) => {
+                let is_alike = match (problem, earlier) {
+                    (DriveProblem::Event(event), DriveProblem::Event(earlier)) => event == earlier,
+                    _ => discriminant(problem) == discriminant(earlier),
+                };
+                device == other && is_alike
+            }
+            _ => discriminant(self) == discriminant(other),
+        }
+    }
+}
+
+impl DriveProblem {
+    pub fn on(self, device: impl ToString) -> Warning {
+        Warning::Drive { device: device.to_string(), problem: self }
+    }
+
+    fn describe(&self, device: &str) -> String {
+        match *self {
+            Self::MissedRate(rate) => format!("{device} missed the rate: {rate}"),
+            Self::Recovered { timeouts, resets, stray_completions } => {
+                let all = [
+                    (timeouts, "timeout"),
+                    (resets, "reset"),
+                    (stray_completions, "stray completion"),
+                ];
+                let seen = all.into_iter().filter(|&(count, _)| count > 0);
+                let seen: Vec<_> = seen.map(|(count, noun)| counted(count, noun)).collect();
+                format!("{device} had {}", seen.join(", "))
+            }
+            Self::Event(ref event) => format!("{device} reports {event}"),
+            Self::LacksHostMemory { granted_bytes, preferred_bytes } => format!(
+                "{device} has {} of the {} of host memory (HMB) that it asks for, so it may be slower",
+                format_size(granted_bytes),
+                format_size(preferred_bytes),
+            ),
+            Self::UnwrittenReads { share } => format!(
+                "{:.0}% of the reads from {device} found blocks that were never written. A drive \
+                 answers those without reading flash, so fill the range first: with `--rw write`, \
+                 or a profile's `prepare: fill`",
+                100.0 * share
+            ),
+            Self::Throttled => {
+                format!("{device} was too hot, or throttled itself; cool it, and measure again")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Emulated => {
+                f.write_str("emulated: these figures measure this CPU and the emulator, not a drive")
+            }
+            Self::LoweredDepth { from, to } => {
+                write!(f, "iodepth was lowered from its default of {from} to {to}, the most that fits")
+            }
+            Self::Bottleneck { generator } => write!(
+                f,
+                "the load generator is the bottleneck: {generator} hardly ever waited for the \
+                 drive. Use more jobs"
+            ),
+            Self::Retries => {
+                f.write_str("some commands were retried, and their latencies include the retries")
+            }
+            Self::SharedCpus { jobs, cpus } => {
+                let cpus = counted(*cpus as u64, "CPU");
+                write!(f, "{jobs} jobs share {cpus}, so latencies include waiting for a CPU")
+            }
+            Self::ServiceTimeOnly => f.write_str(
+                "with a rate, fio's latency is service time: it leaves out how long an I/O was overdue",
+            ),
+            Self::Interrupted { verifies } => {
+                let unverified = if *verifies { ", and not all of it was verified" } else { "" };
+                write!(f, "interrupted: this is only a part of the run{unverified}")
+            }
+            Self::Drive { device, problem } => f.write_str(&problem.describe(device)),
+        }
+    }
+}
+
+impl Serialize for Warning {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_problem_of_the_same_drive_is_a_repeat() {
+        let unwritten = |share, device| DriveProblem::UnwrittenReads { share }.on(device);
+        let first = unwritten(0.5, "0000:01:00.0");
+        assert!(unwritten(0.6, "0000:01:00.0").repeats(&first));
+        assert!(!unwritten(0.5, "0000:02:00.0").repeats(&first));
+        assert!(!DriveProblem::Throttled.on("0000:01:00.0").repeats(&first));
+        assert!(
+            Warning::Emulated.repeats(&Warning::Emulated) && !Warning::Emulated.repeats(&first)
+        );
+    }
+}

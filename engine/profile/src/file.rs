@@ -1,0 +1,88 @@
+//! Finds a profile, and checks what every front end needs of it.
+
+use std::{fs::File, io::Read, path::Path};
+
+use vroom_error::{Error, Result};
+
+use crate::{node::Node, source::Source, yaml};
+
+const MAX_BYTES: u64 = 256 << 10;
+
+/// The keys at the top of a profile.
+pub const KEYS: &[&str] = &[
+    "version",
+    "name",
+    "target",
+    "repeat",
+    "max_repeat",
+    "matrix",
+    "prepare",
+    "features",
+    "steady_state",
+    "workloads",
+    "iotlb",
+];
+
+macro_rules! shipped {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../profiles/", $name, ".yaml")))),*]
+    };
+}
+
+/// The names and texts of the profiles that come with vroom.
+pub const SHIPPED: &[(&str, &str)] = shipped!(
+    "smoke",
+    "ci",
+    "engines",
+    "pirhonen-engines",
+    "pirhonen-sweeps",
+    "wuerth-backends",
+    "wuerth-drives",
+    "wuerth-pages",
+    "snia-iops",
+    "protection"
+);
+
+/// Reads the profile at `path` or, if there is no such file, the shipped one of that name.
+pub fn load(path: &Path) -> Result<Node> {
+    let origin = path.to_string_lossy();
+    if let Some((_, text)) = SHIPPED.iter().find(|(name, _)| *name == origin && !path.is_file()) {
+        return parse(&origin, text);
+    }
+    let unreadable = |why: String, fix: &str| {
+        Error::invalid(format!("cannot read the profile {path:?}: {why}"), fix)
+    };
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
+        |error| {
+            let names: Vec<_> = SHIPPED.iter().map(|(name, _)| *name).collect();
+            unreadable(error.to_string(), &format!("name a file, or one of {}", names.join(", ")))
+        },
+    )?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(unreadable(
+            "it is larger than the limit of 256 KiB".into(),
+            "use a matrix, or split it",
+        ));
+    }
+    parse(
+        &origin,
+        str::from_utf8(&bytes)
+            .map_err(|error| unreadable(error.to_string(), "save it as UTF-8"))?,
+    )
+}
+
+/// Reads a profile from text, and checks its version and top keys. Errors name `origin`.
+pub fn parse(origin: &str, text: &str) -> Result<Node> {
+    let root = yaml::parse(Source::new(origin, text))?;
+    root.check_keys(KEYS)?;
+    let version = root
+        .get("version")
+        .ok_or_else(|| root.error("it has no version; start it with `version: 1`"))?;
+    match version.text()? {
+        "1" => Ok(root),
+        other => Err(version.error(format!(
+            "this is a version {other} profile; write `version: 1`, or upgrade vroom"
+        ))),
+    }
+}

@@ -1,0 +1,129 @@
+use std::{fmt::Display, slice, sync::Arc};
+
+use vroom_error::{Error, Problem, Result};
+
+use crate::source::Source;
+
+/// A part of a profile. Quoted or not, a value is read as the same text on a command line would be.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(crate) source: Arc<Source>,
+    /// Its position among all values of the text.
+    pub(crate) number: usize,
+    pub(crate) value: Arc<Value>,
+}
+
+#[derive(Debug)]
+pub enum Value {
+    Nothing,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+/// The word that `text` is most likely a misspelling of, as advice.
+fn suggestion(text: &str, words: &[&str]) -> Option<String> {
+    let text: String = text.to_lowercase().chars().take(64).collect();
+    let likeness = |word: &str| {
+        strsim::normalized_damerau_levenshtein(&text, word) + strsim::jaro_winkler(&text, word)
+    };
+    let (best, word) =
+        words.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (best > 1.1).then(|| format!("did you mean {word}?"))
+}
+
+impl Node {
+    /// An error that names this node's file and line.
+    pub fn error(&self, why: impl Into<Problem>) -> Error {
+        self.source.error_on(self.line(), why)
+    }
+
+    pub(crate) fn line(&self) -> usize {
+        self.source.line_of_value(self.number)
+    }
+
+    /// A single value.
+    pub fn text(&self) -> Result<&str> {
+        match &*self.value {
+            Value::Text(text) => Ok(text.trim()),
+            Value::Nothing => Err(self.error("a value is missing; give one, or leave the key out")),
+            _ => Err(self.error("a single value belongs here, not a list or a map")),
+        }
+    }
+
+    /// Parses a single value. If that fails, the nearest of `words` is suggested.
+    pub fn parse<T, E: Display>(
+        &self,
+        words: &[&str],
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<T> {
+        let text = self.text()?;
+        parse(text).map_err(|error| {
+            self.error(Problem { cause: error.to_string(), fix: suggestion(text, words) })
+        })
+    }
+
+    /// The index of a single value among `words`, in any letter case.
+    pub fn word(&self, words: &[&str]) -> Result<usize> {
+        self.parse(words, |text| {
+            let index = words.iter().position(|word| word.eq_ignore_ascii_case(text));
+            index.ok_or_else(|| format!("{text:?} is not one of {}", words.join(", ")))
+        })
+    }
+
+    /// Whether it has keys.
+    pub fn is_map(&self) -> bool {
+        matches!(*self.value, Value::Map(_))
+    }
+
+    /// A list's items. Anything else is a list of one.
+    pub fn items(&self) -> &[Self] {
+        if let Value::List(items) = &*self.value { items } else { slice::from_ref(self) }
+    }
+
+    /// A map's keys and values.
+    pub fn entries(&self) -> Result<&[(Self, Self)]> {
+        match &*self.value {
+            Value::Map(entries) => Ok(entries),
+            Value::Nothing => Ok(&[]),
+            _ => Err(self.error("keys with values belong here, as in `key: value`")),
+        }
+    }
+
+    /// A map's entries, without those whose keys start with `x-` and are only a place for anchors.
+    pub fn settings(&self) -> Result<impl Iterator<Item = &(Self, Self)>> {
+        let is_for_anchors = |key: &Self| key.text().is_ok_and(|name| name.starts_with("x-"));
+        Ok(self.entries()?.iter().filter(move |(key, _)| !is_for_anchors(key)))
+    }
+
+    /// Fails unless all of its [`settings`](Self::settings) are among `known`.
+    pub fn check_keys(&self, known: &[&str]) -> Result<()> {
+        for (key, _) in self.settings()? {
+            let name = key.text()?;
+            if !known.contains(&name) {
+                let fix = suggestion(name, known).unwrap_or(format!("use {}", known.join(", ")));
+                return Err(key.error(Problem::new(format!("there is no key {name:?} here"), fix)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of a map's key.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &*self.value else { return None };
+        let found = entries.iter().find(|(name, _)| name.text().is_ok_and(|name| name == key));
+        found.map(|(_, value)| value)
+    }
+
+    /// The map that has only this key, with `value`.
+    pub fn with_value(&self, value: &Self) -> Self {
+        Self { value: Arc::new(Value::Map(vec![(self.clone(), value.clone())])), ..self.clone() }
+    }
+
+    /// This map, and the settings of `defaults` for the keys that it lacks.
+    pub fn or(&self, defaults: &Self) -> Result<Self> {
+        let is_open = |(key, _): &&(Self, Self)| key.text().is_ok_and(|it| self.get(it).is_none());
+        let entries = self.settings()?.chain(defaults.settings()?.filter(is_open));
+        Ok(Self { value: Arc::new(Value::Map(entries.cloned().collect())), ..self.clone() })
+    }
+}

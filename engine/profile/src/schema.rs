@@ -1,0 +1,98 @@
+//! A JSON Schema for editors: the derived one, changed to allow what `Node::read` does.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
+use serde_json::{Map, Value, json};
+
+use crate::typed::MapOr;
+
+/// The schema of the YAML that reads as a `T`.
+pub fn editor_schema<T: JsonSchema>() -> Value {
+    relaxed(&derived::<T>())
+}
+
+/// The keys of a struct, or of a tuple of them.
+pub fn keys_of<T: JsonSchema>() -> Vec<String> {
+    properties(&derived::<T>()).into_iter().map(|(key, _)| key).collect()
+}
+
+/// For `schema_with`: a map that has a list of values for each key of `T`.
+pub fn matrix_schema<T: JsonSchema>(_: &mut SchemaGenerator) -> Schema {
+    let as_list = |(key, value): (String, Value)| {
+        let mut list = json!({"items": value});
+        copy("description", &value, &mut list);
+        (key, list)
+    };
+    let lists: Map<_, _> = properties(&derived::<T>()).into_iter().map(as_list).collect();
+    json_schema!({"properties": lists})
+}
+
+impl<M: JsonSchema, S: JsonSchema> JsonSchema for MapOr<M, S> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}_or_{}", M::schema_name(), S::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<M>(), generator.subschema_for::<S>()]})
+    }
+}
+
+fn derived<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn list<'a>(schema: &'a Value, key: &str) -> &'a [Value] {
+    schema[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn copy(key: &str, from: &Value, to: &mut Value) {
+    if let Some(value) = from.get(key) {
+        to[key] = value.clone();
+    }
+}
+
+fn properties(schema: &Value) -> Map<String, Value> {
+    let own = schema["properties"].as_object().cloned().unwrap_or_default();
+    own.into_iter().chain(list(schema, "prefixItems").iter().flat_map(properties)).collect()
+}
+
+/// An enum's words. They are only suggested, since their letter case is free.
+fn words(schema: &Value) -> Vec<Value> {
+    let own = [list(schema, "enum"), list(schema, "examples")].concat().into_iter();
+    let variants = list(schema, "oneOf").iter().flat_map(words);
+    own.chain(schema.get("const").cloned()).chain(variants).filter(Value::is_string).collect()
+}
+
+fn relaxed(schema: &Value) -> Value {
+    let forms = list(schema, "anyOf").iter().filter(|form| form["type"] != "null");
+    let mut forms: Vec<_> = forms.map(relaxed).collect();
+    let keys: Map<_, _> =
+        properties(schema).into_iter().map(|(key, it)| (key, relaxed(&it))).collect();
+    let mut result = if forms.len() == 1 {
+        forms.remove(0)
+    } else if !forms.is_empty() {
+        json!({"anyOf": forms})
+    } else if !keys.is_empty() {
+        json!({
+            "type": "object",
+            "properties": keys,
+            "patternProperties": {"^x-": {}},
+            "additionalProperties": false,
+        })
+    } else if let Some(value) = schema.get("additionalProperties") {
+        json!({"type": "object", "additionalProperties": relaxed(value)})
+    } else if let Some(item) = schema.get("items").map(relaxed) {
+        json!({"anyOf": [item, {"type": "array", "items": item}]})
+    } else {
+        json!({"type": ["string", "number", "boolean"]})
+    };
+    if !words(schema).is_empty() {
+        result["examples"] = words(schema).into();
+    }
+    for key in ["$schema", "title", "description", "required"] {
+        copy(key, schema, &mut result);
+    }
+    result
+}
