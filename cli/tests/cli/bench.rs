@@ -329,3 +329,11 @@ fn counts_and_cpus_are_read_as_people_write_them() {
         Place::new().run_profile(&profile, "--device emu").exits(2, &["CPU 1022 does not exist"]);
     }
 }
+
+#[test]
+fn a_job_that_starts_late_still_measures_one_batch() {
+    for ramp in ["0", "1ns"] {
+        let result = json(&format!("bench emu --runtime 1ns --ramp-time {ramp} --numjobs 3"));
+        assert_eq!(result["read"]["ios"], 3 * 32);
+    }
+}

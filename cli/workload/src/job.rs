@@ -188,6 +188,8 @@ impl Job {
                     schedule.ready(sending_until_ns, left.min(self.idle.len() as u64))
                 }
                 None if !is_over => left,
+                // A job that gets its CPU only after the end still measures one batch.
+                None if submitted == 0 && !is_stopped => left,
                 _ => 0,
             };
             if allowed > 0 && !self.idle.is_empty() {
