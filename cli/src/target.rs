@@ -138,9 +138,31 @@ pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec
     let mut set = DriveSet::new();
     let open = |device| {
         Intent::Write.check(device)?;
-        let drive = set.open(&selection.target(device, expected_buffer_bytes))?;
+        let mut drive = set.open(&selection.target(device, expected_buffer_bytes))?;
+        drive.stop_on(interrupt::flag());
         shutdowns::watch(&drive, device);
         Ok(drive)
     };
     selection.devices.iter().map(open).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering;
+
+    use super::*;
+
+    #[test]
+    fn no_drive_that_we_open_is_erased_after_a_signal() {
+        let device: DeviceName = "emu".parse().unwrap();
+        let selection = ProfileTarget { devices: vec![device.clone()], ..Default::default() };
+        // A profile's purge takes the first way.
+        let from_drive = Admin::from(open(&selection, 0).unwrap()[0].clone());
+        let opened = open_admin(&device.into(), Intent::Write).unwrap();
+        interrupt::flag().store(true, Ordering::Relaxed);
+        for mut admin in [from_drive, opened] {
+            let formatted = admin.format(&Default::default(), &[], |_| ());
+            assert!(matches!(formatted, Err(Error::Interrupted)), "{formatted:?}");
+        }
+    }
 }

@@ -12,7 +12,11 @@ use anyhow::{Context, Result};
 use vroom::{Error, Replacement};
 use vroom_experiment::{FILE_NAME, Results, json};
 
-use crate::{csv, html, junit, markdown};
+use crate::{
+    csv, html, junit,
+    manifest::{self, Manifest},
+    markdown,
+};
 
 /// Where the results of earlier runs in the same directory go.
 const EARLIER: &str = "earlier";
@@ -21,9 +25,19 @@ const EARLIER: &str = "earlier";
 struct Report {
     name: &'static str,
     export: fn(&Results) -> Result<String>,
-    /// Text that every release has put in it, by which we recognise the file as our own.
+    /// Text that release 0.1.0, which wrote no manifest, has put in it.
     marks: &'static [&'static str],
 }
+
+impl Report {
+    fn has_marks(&self, directory: &Path) -> bool {
+        let file = directory.join(self.name);
+        let has_all = |text: String| self.marks.iter().all(|mark| text.contains(mark));
+        file.is_file() && fs::read_to_string(file).is_ok_and(has_all)
+    }
+}
+
+const SIGNATURE: &str = ", with vroom ";
 
 const REPORTS: [Report; 4] = [
     Report {
@@ -40,16 +54,8 @@ const REPORTS: [Report; 4] = [
             "\n    <testcase classname=",
         ],
     },
-    Report {
-        name: "summary.md",
-        export: markdown::export,
-        marks: &["### Set-up", ", with vroom "],
-    },
-    Report {
-        name: "report.html",
-        export: html::export,
-        marks: &["<h2>Set-up</h2>", ", with vroom "],
-    },
+    Report { name: "summary.md", export: markdown::export, marks: &["### Set-up", SIGNATURE] },
+    Report { name: "report.html", export: html::export, marks: &["<h2>Set-up</h2>", SIGNATURE] },
 ];
 
 pub struct Directory {
@@ -76,18 +82,24 @@ impl Directory {
 
     fn checked(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
         let real = resolved(&path)?;
-        for Report { name, marks, .. } in REPORTS {
-            let has_marks = |text: String| marks.iter().all(|mark| text.contains(mark));
-            let is_ours = |file: &Path| fs::read_to_string(file).is_ok_and(has_marks);
-            ensure_replaceable(&real.join(name), inputs, is_ours)?;
+        let manifest = Manifest::load(&real);
+        // Any tool's JUnit file has the marks of ours, so they count only beside a report that names us.
+        let names_us =
+            |report: &Report| report.marks.contains(&SIGNATURE) && report.has_marks(&real);
+        let may_be_older = REPORTS.iter().any(names_us);
+        for report in &REPORTS {
+            let is_ours = |file: &Path| match &manifest {
+                Some(manifest) => fs::read(file).is_ok_and(|it| manifest.lists(report.name, &it)),
+                None => may_be_older && report.has_marks(&real),
+            };
+            ensure_replaceable(&real.join(report.name), inputs, is_ours)?;
         }
         Ok(Self { path, lock: None })
     }
 
     /// Makes `results/NAME-TIME`.
     pub fn fresh(name: &str) -> Result<Self> {
-        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let path = create_for_run("results".as_ref(), name, &now)?;
+        let path = create_for_run("results".as_ref(), name, &now())?;
         Ok(Self { path, lock: None })
     }
 
@@ -134,8 +146,44 @@ impl Directory {
     }
 
     pub fn save_reports(&self, results: &Results) -> Result<()> {
-        REPORTS.iter().try_for_each(|report| self.replace(report.name, &(report.export)(results)?))
+        let export = |report: &Report| Ok((report.name, (report.export)(results)?));
+        let reports = REPORTS.iter().map(export).collect::<Result<Vec<_>>>()?;
+        // The manifest lists the old content as well, so that it is true wherever we are killed.
+        let mut lines = self.keep_unlisted_reports()?;
+        lines.extend(reports.iter().map(|(name, text)| manifest::line(name, text.as_bytes())));
+        self.replace(manifest::FILE_NAME, &lines)?;
+        reports.iter().try_for_each(|(name, text)| self.replace(name, text))
     }
+
+    /// Copies to `earlier/` each report that the manifest does not list: it is from release 0.1.0, or
+    /// was edited during this run. Returns the manifest's lines for the reports as they are now.
+    fn keep_unlisted_reports(&self) -> Result<String> {
+        let (manifest, mut lines, mut unlisted) =
+            (Manifest::load(&self.path), String::new(), Vec::new());
+        for Report { name, .. } in REPORTS {
+            let content = match fs::read(self.path.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                read => read.with_context(|| format!("cannot read {:?}", self.path.join(name)))?,
+            };
+            lines += &manifest::line(name, &content);
+            if !manifest.as_ref().is_some_and(|manifest| manifest.lists(name, &content)) {
+                unlisted.push(name);
+            }
+        }
+        if !unlisted.is_empty() {
+            let home = create_for_run(&self.path.join(EARLIER), "reports", &now())?;
+            let keep = |name| copy_with_mode(&self.path.join(name), &home.join(name));
+            unlisted
+                .into_iter()
+                .try_for_each(keep)
+                .with_context(|| format!("cannot keep the earlier reports in {home:?}"))?;
+        }
+        Ok(lines)
+    }
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
 /// Where a run goes once it has passed, to be the baseline of later ones.
@@ -202,7 +250,9 @@ fn ensure_replaceable(
         return Err(refusal(format!("writing {file:?} would overwrite {input:?}")));
     }
     if file.exists() && !(file.is_file() && is_ours(file)) {
-        return Err(refusal(format!("vroomctl did not make {file:?}, and would replace it")));
+        return Err(refusal(format!(
+            "{file:?} was edited or not made by vroomctl, and would be replaced"
+        )));
     }
     Ok(())
 }

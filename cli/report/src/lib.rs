@@ -8,6 +8,7 @@ mod directory;
 mod figures;
 mod html;
 mod junit;
+mod manifest;
 mod markdown;
 mod markup;
 pub mod summary;

@@ -223,3 +223,27 @@ fn what_another_user_has_put_in_a_sticky_directory_is_not_written() {
     assert_eq!([place.read("secret"), place.read("tmp/file")], ["old"; 2]);
     assert!(!place.path("new").exists());
 }
+
+#[test]
+fn an_edited_report_and_another_tools_are_never_lost() {
+    let place = with_runs(&["out"]);
+    let [summary, junit] =
+        ["summary.md", "junit.xml"].map(|name| place.read(&format!("out/{name}")));
+    let annotated = summary.clone() + "The fan was off.";
+    place.write("junit.xml", junit.replace("<testsuite name=\"n", "<testsuite name=\"pytest"));
+    place.run("run p.yaml --out .").exits(3, &["junit.xml"]);
+    place.write("out/summary.md", &annotated);
+    for arguments in ["run p.yaml --out out", "report out --out out"] {
+        place.run(arguments).exits(3, &["summary.md", "edited"]);
+    }
+
+    // Release 0.1.0 wrote no checksums, so its reports may have been edited.
+    fs::remove_file(place.path("out/.vroom-checksums")).unwrap();
+    for _ in 0..2 {
+        place.run("run p.yaml --out out").succeeds();
+    }
+    let mut kept = names_in(&place, "out/earlier");
+    kept.retain(|name| name.starts_with("reports"));
+    assert_eq!(kept.len(), 1);
+    assert_eq!(place.read(&format!("out/earlier/{}/summary.md", kept[0])), annotated);
+}

@@ -71,7 +71,7 @@ struct KernelPath {
 
 impl From<Drive> for Admin {
     fn from(drive: Drive) -> Self {
-        Self { path: Path::Own(drive), stop: StopFlag::default() }
+        Self { stop: StopFlag(drive.stop.clone()), path: Path::Own(drive) }
     }
 }
 

@@ -2,7 +2,7 @@ mod set;
 
 use std::{
     ops::DerefMut,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use vroom_host::Claim;
@@ -27,6 +27,7 @@ pub struct Drive {
     pub(crate) controller: Arc<Controller>,
     /// Taken before the first write.
     pub(crate) other_ports: Arc<Mutex<Claim>>,
+    pub(crate) stop: Arc<AtomicBool>,
     origin: Arc<Origin>,
     namespace_id: Option<u32>,
     /// None while it is left to us.
@@ -46,6 +47,11 @@ impl Drive {
     /// Opens a device for reading. A real drive must have been [bound](vroom_host::Binding).
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
+    }
+
+    /// Sets [`Admin::stop_on`] for every `Admin` that is made from this handle or its later clones.
+    pub fn stop_on(&mut self, flag: Arc<AtomicBool>) {
+        self.stop = flag;
     }
 
     /// Drops this handle. If it was the last, the controller shuts down, and this fails if that does.

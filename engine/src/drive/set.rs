@@ -68,6 +68,7 @@ impl DriveSet {
                 let drive = Drive {
                     controller: controller.into(),
                     other_ports: Arc::default(),
+                    stop: Arc::default(),
                     origin: origin.into(),
                     completion: None,
                     namespace_id,

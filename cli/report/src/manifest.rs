@@ -1,0 +1,26 @@
+//! The checksums of the reports in a directory, which tell ours from edited and foreign files.
+
+use std::{fs, path::Path};
+
+use crc::{CRC_64_NVME, Crc};
+
+pub const FILE_NAME: &str = ".vroom-checksums";
+
+/// A line for each report: its checksum and its name.
+pub struct Manifest(String);
+
+impl Manifest {
+    /// None if the directory has none, as after release 0.1.0.
+    pub fn load(directory: &Path) -> Option<Self> {
+        fs::read_to_string(directory.join(FILE_NAME)).ok().map(Self)
+    }
+
+    pub fn lists(&self, name: &str, content: &[u8]) -> bool {
+        let wanted = line(name, content);
+        self.0.split_inclusive('\n').any(|known| known == wanted)
+    }
+}
+
+pub fn line(name: &str, content: &[u8]) -> String {
+    format!("{:016x} {name}\n", Crc::<u64>::new(&CRC_64_NVME).checksum(content))
+}
