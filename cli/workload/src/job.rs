@@ -171,6 +171,7 @@ impl Job {
         let arrival_seed = random::mix(self.assignment.seed, 3);
         let mut schedule = rate_iops.map(|rate| Schedule::new(rate, rate_process, arrival_seed));
         let (mut submitted, mut sending_until_ns) = (0, 0);
+        let is_plain_read = !self.workload.writes() && !self.cycles_windows;
         let mut is_ramping = ramp_ns > 0;
         let mut next_second_ns = ramp_ns + SECOND_NS;
         let mut found = Vec::with_capacity(self.idle.len());
@@ -193,7 +194,10 @@ impl Job {
                 _ => 0,
             };
             if allowed > 0 && !self.idle.is_empty() {
-                self.submit(allowed, &mut unrung)?;
+                match is_plain_read {
+                    true => self.submit::<true>(allowed, &mut unrung)?,
+                    false => self.submit::<false>(allowed, &mut unrung)?,
+                }
                 if !unrung.is_empty() {
                     submitted += unrung.len() as u64;
                     let rung_ns = clock();
@@ -301,8 +305,13 @@ impl Job {
     }
 
     // This and `poll` stay out of line, where each has the registers to itself.
+    // A job of plain reads gets a copy of its own, which tests for no other feature.
     #[inline(never)]
-    fn submit(&mut self, most: u64, unrung: &mut Vec<usize>) -> Result<()> {
+    fn submit<const IS_PLAIN_READ: bool>(
+        &mut self,
+        most: u64,
+        unrung: &mut Vec<usize>,
+    ) -> Result<()> {
         if self.writes_submitted == self.end_of_pass {
             if self.queue.in_flight() > 0 {
                 return Ok(());
@@ -315,10 +324,10 @@ impl Job {
         for _ in 0..most {
             let Some((tag, mut buffer)) = self.idle.pop_front() else { break };
             unrung.push(tag as usize);
-            if self.cycles_windows {
+            if !IS_PLAIN_READ && self.cycles_windows {
                 next_window(&mut buffer);
             }
-            if read_percent == 100 || self.mixer.below(100) < read_percent {
+            if IS_PLAIN_READ || read_percent == 100 || self.mixer.below(100) < read_percent {
                 let (_, lba) = self.next_io(tag, Direction::Read);
                 self.queue.submit_read(&self.namespace, lba, buffer, tag)?;
             } else {
