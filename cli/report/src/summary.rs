@@ -82,7 +82,7 @@ pub fn complaints(results: &Results) -> Vec<String> {
     .collect()
 }
 
-/// Each warning, and each reason to skip a case or a comparison, once, with the cases that it is about.
+/// The warnings and the reasons for skipping. Each comes once, with the cases that it is about.
 pub fn notes(results: &Results) -> Vec<String> {
     let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
     for case in &results.cases {

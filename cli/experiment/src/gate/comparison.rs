@@ -142,7 +142,8 @@ fn show(metric: Metric, value: f64) -> String {
     if metric == Metric::Iops { iops(value) } else { time(value as u64) }
 }
 
-/// A tolerance as a logarithm. Twice this is a fall to (1 − tolerance)², or a rise to (1 + tolerance)².
+/// A tolerance as a logarithm. Twice this is a fall to (1 − tolerance)², or a rise to
+/// (1 + tolerance)².
 fn log_tolerance(metric: Metric, percent: f64) -> f64 {
     match metric {
         Metric::Iops => -(1.0 - percent / 100.0).max(0.0).ln(),

@@ -9,7 +9,7 @@ use vroom::{
 
 use super::operator::Operator;
 
-/// What rings and PRP lists request, beyond a case's buffers.
+/// What rings and PRP lists need, beyond a case's buffers.
 const QUEUE_BYTES: u64 = 72 << 20;
 
 /// The real drives of a target, and how they must be bound.
@@ -40,7 +40,7 @@ impl BindRequest {
         self.addresses.iter().map(|&address| address.into()).collect()
     }
 
-    /// Whether a binding for `other` can be extended to this, without giving the drives back to the kernel.
+    /// Whether a binding for `other` can be extended to this without unbinding first.
     pub fn can_join(&self, other: &Self) -> bool {
         let driver = |request: &Self| {
             request.target.backend.explicit().unwrap_or(BackendKind::Vfio).kernel_driver()
