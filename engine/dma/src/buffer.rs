@@ -57,6 +57,8 @@ struct Inner {
     extent: Arc<Extent>,
     /// While it is lent to a device: a claim to the memory that dropping does not give up.
     loan: Option<ManuallyDrop<Arc<Extent>>>,
+    /// See [`Buffer::chain`].
+    chained: Vec<Buffer>,
 }
 
 // SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
@@ -95,6 +97,7 @@ impl Buffer {
             owned,
             extent,
             loan: None,
+            chained: Vec::new(),
         }));
         buffer.reset_window();
         buffer
@@ -129,6 +132,26 @@ impl Buffer {
         self.0.owned.end = next.0.owned.end;
         self.reset_window();
         Ok(())
+    }
+
+    /// The first of `buffers`, which owns the others from now on. So a list passes wherever one
+    /// buffer does, in one word. The others are no part of its window.
+    pub fn chain(mut buffers: Vec<Self>) -> Option<Self> {
+        let mut first = (!buffers.is_empty()).then(|| buffers.remove(0))?;
+        first.0.chained = buffers;
+        Some(first)
+    }
+
+    /// Whether it owns other buffers.
+    pub fn is_chain(&self) -> bool {
+        !self.0.chained.is_empty()
+    }
+
+    /// Undoes [`chain`](Self::chain).
+    pub fn unchain(mut self) -> Vec<Self> {
+        let mut buffers = mem::take(&mut self.0.chained);
+        buffers.insert(0, self);
+        buffers
     }
 
     /// Makes it read-only, so that several writes can use it at once.

@@ -19,6 +19,8 @@ pub struct Counters {
     pub cmb_commands: u64,
     /// Commands with the FUA bit.
     pub fua_commands: u64,
+    /// Commands with a reference tag.
+    pub tagged_commands: u64,
     /// Interrupts that were not masked.
     pub interrupts: u64,
 }
@@ -35,6 +37,7 @@ impl Counters {
             sgl_commands: self.sgl_commands + other.sgl_commands,
             cmb_commands: self.cmb_commands + other.cmb_commands,
             fua_commands: self.fua_commands + other.fua_commands,
+            tagged_commands: self.tagged_commands + other.tagged_commands,
             interrupts: self.interrupts + other.interrupts,
         }
     }

@@ -148,15 +148,31 @@ impl SubmissionRing {
     }
 
     /// Appends an entry, which can still be changed until the doorbell rings.
-    #[inline(always)]
     pub fn push(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
-        let place = self.tail.next;
-        // SAFETY: the cursor is inside the ring, at an entry that the device does not own. The
-        // doorbell's barrier orders these writes for the device.
-        let in_ring = unsafe { &mut *place };
+        let in_ring = self.take_entry();
         *in_ring = entry;
-        self.tail.step_from(place);
         in_ring
+    }
+
+    /// The same, but it skips the fields that a plain read or write leaves zero. They must be zero
+    /// in the ring already.
+    #[inline(always)]
+    pub fn push_plain(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
+        let in_ring = self.take_entry();
+        in_ring.header = entry.header;
+        in_ring.data_pointer = entry.data_pointer;
+        in_ring.dwords_10_11 = entry.dwords_10_11;
+        in_ring.dwords_12_13 = entry.dwords_12_13;
+        in_ring
+    }
+
+    #[inline(always)]
+    fn take_entry(&mut self) -> &mut SubmissionEntry {
+        let place = self.tail.next;
+        self.tail.step_from(place);
+        // SAFETY: the place is inside the ring, at an entry that the device does not own. The
+        // doorbell's barrier orders our writes for the device.
+        unsafe { &mut *place }
     }
 
     /// A view of the ring, for a doorbell that copies its entries elsewhere.
@@ -203,6 +219,11 @@ impl SubmissionView {
     }
 }
 
+#[inline(always)]
+fn is_new(entry: CompletionEntry) -> bool {
+    entry.0 & CompletionEntry::PHASE == 0
+}
+
 pub struct CompletionRing {
     head: Cursor<[AtomicU64; 2]>,
     /// The phase bit of this lap. Entries with the other one are not new.
@@ -216,18 +237,17 @@ impl CompletionRing {
         self.head.memory.iova()
     }
 
-    /// The entry at `place` if it has this phase, with its phase bit cleared.
+    /// The entry at `place`, with its phase tag cleared if that is `phase`.
     #[inline(always)]
-    fn read(place: *mut [AtomicU64; 2], phase: u64) -> Option<CompletionEntry> {
+    fn read(place: *mut [AtomicU64; 2], phase: u64) -> CompletionEntry {
         // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
-        let entry = unsafe { &*place }[1].load(Ordering::Relaxed) ^ phase;
-        (entry & CompletionEntry::PHASE == 0).then_some(CompletionEntry(entry))
+        let qwords = unsafe { &*place };
+        CompletionEntry(qwords[1].load(Ordering::Relaxed) ^ phase)
     }
 
-    #[inline(always)]
-    pub fn peek(&self) -> Option<CompletionEntry> {
-        // The rest of the entry, and the command's data, are valid only after the phase.
-        Self::read(self.head.next, self.phase).inspect(|_| read_barrier())
+    /// Whether `pop` would return an entry.
+    pub fn has_entry(&self) -> bool {
+        is_new(Self::read(self.head.next, self.phase))
     }
 
     /// The IDs in the entries that have yet to be popped.
@@ -237,7 +257,8 @@ impl CompletionRing {
         let places =
             this_lap.chain((0..start).map(|index| (index, self.phase ^ CompletionEntry::PHASE)));
         places.map_while(|(index, phase)| {
-            Some(Self::read(self.head.first.wrapping_add(index), phase)?.id())
+            let entry = Self::read(self.head.first.wrapping_add(index), phase);
+            is_new(entry).then(|| entry.id())
         })
     }
 
@@ -257,9 +278,13 @@ impl CompletionRing {
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<CompletionEntry> {
-        // Read first, because after the barrier it would have to be read again.
         let place = self.head.next;
-        let entry = self.peek()?;
+        let entry = Self::read(place, self.phase);
+        if !is_new(entry) {
+            return None;
+        }
+        // The rest of the entry, and the command's data, are valid only after the phase.
+        read_barrier();
         if self.head.step_from(place) {
             self.phase ^= CompletionEntry::PHASE;
         }

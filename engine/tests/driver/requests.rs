@@ -146,8 +146,15 @@ pub fn a_raw_command_runs_as_given(rig: &Rig) {
     let payload = Payload::Buffer(drive.allocate(1024).unwrap());
     #[allow(unsafe_code)]
     // SAFETY: it reads two blocks, for which the payload has room.
-    let request = unsafe { Request::raw(READ, [0; 2], [3, 0, 1, 0, 0, 0], payload) };
+    let request = unsafe { Request::raw(READ, [0; 2], [3, 0, 1, 0, 77, 0], payload) };
     assert!(run(&mut queue, &namespace, request).into_buffer().unwrap()[..] == data[1536..2560]);
+
+    // Its reference tag must not be left in the ring for the plain reads of later laps.
+    for _lap in 0..40 {
+        queue.submit_read(&namespace, 0, drive.allocate(512).unwrap(), 0).unwrap();
+        queue.wait().result.unwrap();
+    }
+    assert!(drive.emulator().is_none_or(|emulator| emulator.counters().tagged_commands == 1));
 }
 
 /// An event loop at its simplest.

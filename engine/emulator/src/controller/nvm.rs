@@ -57,6 +57,7 @@ impl Controller {
             });
         };
         lane.counters.fua_commands += u64::from(command.dword(12) & FORCE_UNIT_ACCESS != 0);
+        lane.counters.tagged_commands += u64::from(command.dword(14) != 0);
         let opcode @ (0x01 | 0x02) = command.opcode() else {
             return self.execute_other(lane, dma, command, namespace);
         };

@@ -61,6 +61,7 @@ impl Policy {
         if buffer.bytes_after_first_page() < self.prp1_limit {
             return;
         }
+        rarely();
         if buffer.len() >= self.sgl_from_bytes && buffer.is_contiguous() {
             entry.header |= USES_SGL;
             entry.data_pointer = sgl_data_block(buffer.iova(), buffer.len());
@@ -116,3 +117,8 @@ impl Policy {
         }
     }
 }
+
+/// Has the compiler lay the code out for small transfers, where instructions count most.
+#[cold]
+#[inline(always)]
+fn rarely() {}

@@ -10,8 +10,8 @@ use vroom_spec::Status;
 pub struct Completion {
     /// The tag that it was submitted with.
     pub tag: u64,
-    /// The buffer of a request that had one. If a drive that had it is gone or cannot be stopped,
-    /// it has been [detached](Buffer::detach).
+    /// The buffer of a request that had one; for a list, use [`into_buffers`](Self::into_buffers).
+    /// If a drive that had it is gone or cannot be stopped, it has been [detached](Buffer::detach).
     pub buffer: Option<Buffer>,
     /// For a request that was split, the first failure among its parts.
     pub result: Result<(), Status>,
@@ -19,29 +19,28 @@ pub struct Completion {
     pub retries: u8,
     /// Dwords 0 and 1 of the drive's completion. Reads and writes have nothing there.
     pub value: u64,
-    #[expect(clippy::box_collection, reason = "a plain completion has one word less to carry")]
-    pub(super) list: Option<Box<Vec<Buffer>>>,
 }
 
 impl Completion {
     #[inline(always)]
     pub(super) fn success(tag: u64, buffer: Option<Buffer>) -> Self {
-        Self { tag, buffer, result: Ok(()), retries: 0, value: 0, list: None }
+        Self { tag, buffer, result: Ok(()), retries: 0, value: 0 }
     }
 
     #[inline(always)]
     pub(super) fn take(&mut self) -> Self {
-        Self { buffer: self.buffer.take(), list: self.list.take(), ..*self }
+        Self { buffer: self.buffer.take(), ..*self }
     }
 
     /// The buffer of a request that has succeeded, or else why it failed.
     pub fn into_buffer(self) -> Result<Buffer> {
         self.result.map_err(|status| Error::Command { what: "the request".into(), status })?;
-        self.buffer.ok_or_else(|| Error::malformed("the request had no single buffer"))
+        let single = self.buffer.filter(|buffer| !buffer.is_chain());
+        single.ok_or_else(|| Error::malformed("the request had no single buffer"))
     }
 
     /// All buffers that come back, in their order, whether or not the request has succeeded.
     pub fn into_buffers(self) -> Vec<Buffer> {
-        self.list.map_or_else(|| self.buffer.into_iter().collect(), |list| *list)
+        self.buffer.map_or(Vec::new(), Buffer::unchain)
     }
 }

@@ -41,6 +41,7 @@ impl QueuePair {
             ));
         }
         let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS))?;
+        queue.set_unclean_entries(0);
         if mode != CompletionMode::Poll {
             let listener = controller.listen(&mut queue.resources)?;
             queue.sleeper = Some(Sleeper::new(listener, mode)?.into());
@@ -67,10 +68,8 @@ impl QueuePair {
             in_flight: 0,
             watchdog: Watchdog::new(controller.io_timeout()),
             data_pointers: controller.data_pointers,
-            fast_submit_key: match lender {
-                None => controller.id.with_domain(controller.domain.id().number()),
-                Some(_) => NEVER,
-            },
+            fast_submit_key: NEVER,
+            unclean_entries: 0,
             fast_poll_epoch: NEVER,
             epoch: NEVER,
             controller_epoch: controller.epoch.clone(),

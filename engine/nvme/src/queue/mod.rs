@@ -62,7 +62,7 @@ pub struct QueuePair {
     watchdog: Watchdog,
     data_pointers: Policy,
     /// The controller and the domain of a request that can take the fast path. It matches no
-    /// request while buffers need mapping or the queue has failed.
+    /// request while buffers need mapping, the ring is unclean or the queue has failed.
     fast_submit_key: u64,
     /// Equals the controller's epoch while `poll` has nothing to do but return completions.
     fast_poll_epoch: u64,
@@ -75,6 +75,9 @@ pub struct QueuePair {
     depth: usize,
     /// The start of the chain of spare slots, for the parts of split requests.
     first_spare: usize,
+    /// How many entries the slow path must still write until none is left of a raw command, whose
+    /// extra fields the fast path would not clear.
+    unclean_entries: usize,
     /// `poll` has submitted commands.
     needs_ring: bool,
     /// The watchdog has to look, or a job has to be advanced, once the session can be had.
@@ -142,14 +145,15 @@ impl QueuePair {
         tag: u64,
     ) -> Result<(), Rejected> {
         let bytes = buffer.len();
-        let blocks = bytes as u64 >> namespace.block_shift;
-        let last = lba.wrapping_add(blocks).wrapping_sub(1);
+        // NLB counts from zero. For less than a block it wraps around, and is too large.
+        let nlb = (bytes as u64 >> namespace.block_shift).wrapping_sub(1);
+        let last = lba.wrapping_add(nlb);
         // The boundary mask also catches a range that wraps around.
         let is_plain = namespace.controller.with_domain(buffer.domain_if_aligned())
             == self.fast_submit_key
             && (direction == Direction::Read || namespace.is_writable)
             && bytes & namespace.within_block_mask == 0
-            && blocks <= namespace.max_transfer_blocks
+            && nlb < namespace.max_transfer_blocks
             && last < namespace.blocks
             && (lba ^ last) & namespace.boundary_mask == 0;
         let Some(slot) = self.slots.get_mut(self.first_free).filter(|_| is_plain) else {
@@ -158,11 +162,11 @@ impl QueuePair {
         self.first_free = slot.next_free;
         self.in_flight += 1;
 
-        let command = IoCommand::transfer(direction, namespace, lba, blocks);
-        let entry = self
-            .rings
-            .submissions
-            .push(SubmissionEntry { data_pointer: [buffer.iova(), 0], ..slot.begin(command) });
+        let command = IoCommand::transfer(direction, namespace, lba, nlb);
+        let entry = self.rings.submissions.push_plain(SubmissionEntry {
+            data_pointer: [buffer.iova(), 0],
+            ..slot.begin(command)
+        });
         self.data_pointers.describe_buffer(entry, &buffer, &mut slot.list);
         slot.hold(buffer, tag);
         Ok(())

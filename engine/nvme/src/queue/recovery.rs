@@ -89,7 +89,7 @@ impl QueuePair {
         let mut done = Completion { result, retries, value, ..Completion::success(slot.tag, None) };
         match payload {
             Payload::Buffer(buffer) => done.buffer = Some(buffer),
-            Payload::List(buffers) => done.list = Some(buffers.into()),
+            Payload::List(buffers) => done.buffer = Buffer::chain(buffers),
             // The drive may still read it, so it must never be freed or become writable again.
             Payload::Shared(shared) if is_exposed => mem::forget(shared),
             Payload::Shared(_) | Payload::None => {}

@@ -34,31 +34,31 @@ pub struct IoCommand {
     header: u64,
     pub lba: Lba,
     /// The number of blocks, which counts from zero, and the flags. A trim's has all 32 bits.
-    pub dword_12: u32,
+    pub dword_12: u64,
 }
 
 impl IoCommand {
     #[inline(always)]
-    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, blocks: u64, flags: u32) -> Self {
+    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, nlb: u64, flags: u32) -> Self {
         let header = command::header(opcode, 0, namespace_id);
-        Self { header, lba, dword_12: (blocks as u32 - 1) | flags }
+        Self { header, lba, dword_12: nlb | u64::from(flags) }
     }
 
     #[inline(always)]
-    pub fn transfer(direction: Direction, namespace: &Namespace, lba: Lba, blocks: u64) -> Self {
+    pub fn transfer(direction: Direction, namespace: &Namespace, lba: Lba, nlb: u64) -> Self {
         let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
-        Self::new(direction.opcode() as u8, namespace.id, lba, blocks, flags)
+        Self::new(direction.opcode() as u8, namespace.id, lba, nlb, flags)
     }
 }
 
-/// Laid out as the completion that reports a plain success, with flags where that has the ring's head.
+/// Laid out as the last three words of the completion that reports a plain success, and then flags.
 #[repr(C, align(8))]
 struct State {
-    flags: u16,
     queue_id: u16,
     /// Of the current command or, when idle, of the next.
     id: u16,
     status: u16,
+    flags: u16,
 }
 
 /// All that a command on the fast path touches, in one cache line.
@@ -143,7 +143,7 @@ impl Slot {
         SubmissionEntry {
             header: command.header | u64::from(self.state.id) << 16,
             dwords_10_11: command.lba,
-            dwords_12_13: command.dword_12.into(),
+            dwords_12_13: command.dword_12,
             ..SubmissionEntry::default()
         }
     }
@@ -160,8 +160,8 @@ impl Slot {
     #[inline(always)]
     pub fn is_plain_success(&self, entry: CompletionEntry) -> bool {
         let State { flags, queue_id, id, status } = self.state;
-        u64::from(flags) | u64::from(queue_id) << 16 | u64::from(id) << 32 | u64::from(status) << 48
-            == entry.0 & !0xffff
+        u64::from(queue_id) | u64::from(id) << 16 | u64::from(status) << 32 | u64::from(flags) << 48
+            == entry.0 >> 16
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use vroom_spec::{
 };
 
 use super::{
-    QueuePair,
+    NEVER, QueuePair,
     request::{Operation, Payload, Request},
     slot::{IoCommand, NO_SLOT, Part, SlotDetails},
 };
@@ -153,7 +153,7 @@ impl SlotDetails {
             split.operation.opcode(),
             split.namespace_id,
             split.lba,
-            blocks,
+            blocks - 1,
             split.flags,
         );
         let part =
@@ -206,6 +206,12 @@ impl QueuePair {
 
     /// Puts a command in the ring, for the first time or again.
     pub(super) fn send(&mut self, through: usize, command: IoCommand) {
+        let request = &self.details[self.owner_of(through)].request;
+        if request.split.as_ref().is_some_and(|it| matches!(it.operation, Operation::Raw { .. })) {
+            self.set_unclean_entries(self.rings.entries());
+        } else if self.unclean_entries > 0 {
+            self.set_unclean_entries(self.unclean_entries - 1);
+        }
         let slot = &mut self.slots[through];
         let entry = self.rings.submissions.push(slot.begin_slowly(command));
         let Some(Part { owner, position, bytes }) = self.details[through].command.part else {
@@ -223,7 +229,7 @@ impl QueuePair {
             Operation::Trim { .. } => {
                 // Some drives read a whole page of ranges, however many there are.
                 slot.list.fill(0);
-                slot.list[4..8].copy_from_slice(&(command.dword_12 + 1).to_le_bytes());
+                slot.list[4..8].copy_from_slice(&(command.dword_12 as u32 + 1).to_le_bytes());
                 slot.list[8..16].copy_from_slice(&command.lba.to_le_bytes());
                 entry.data_pointer = [slot.list.iova(), 0];
                 (entry.dwords_10_11, entry.dwords_12_13) = (DEALLOCATE_ONE_RANGE, 0);
@@ -243,6 +249,14 @@ impl QueuePair {
                 &mut slot.list,
             );
         }
+    }
+
+    /// Also decides anew whether any request can take the fast path.
+    pub(super) fn set_unclean_entries(&mut self, entries: usize) {
+        let key = self.controller.id.with_domain(self.controller.domain.id().number());
+        let is_possible = entries == 0 && self.lender.is_none() && self.failure.is_none();
+        (self.unclean_entries, self.fast_submit_key) =
+            (entries, if is_possible { key } else { NEVER });
     }
 
     /// Takes the final result of the command in this slot. That ends its request, or carries it on.

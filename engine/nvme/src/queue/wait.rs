@@ -138,11 +138,11 @@ impl QueuePair {
         let Some(sleeper) = &mut self.sleeper else { return };
         // In this order, a completion is either seen here, or its interrupt is still to come.
         sleeper.listener.wait(Duration::ZERO);
-        let limit = match (self.rings.completions.peek(), needed) {
-            (Some(_), _) => Duration::ZERO,
-            (None, None) => return,
-            (None, Some(needed)) if mode == CompletionMode::Poll => needed.min(POLL_INTERVAL),
-            (None, Some(needed)) => needed.min(MAX_SLEEP),
+        let limit = match (self.rings.completions.has_entry(), needed) {
+            (true, _) => Duration::ZERO,
+            (false, None) => return,
+            (false, Some(needed)) if mode == CompletionMode::Poll => needed.min(POLL_INTERVAL),
+            (false, Some(needed)) => needed.min(MAX_SLEEP),
         };
         sleeper.listener.wake_within(limit);
     }
