@@ -2,15 +2,14 @@
 
 use std::{env, error::Error, io};
 
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    task::JoinSet,
-};
+use tokio::{io::unix::AsyncFd, task::JoinSet};
 use vroom::{AsyncQueue, Drive};
 
 /// Completes the queue's futures whenever the drive interrupts.
 async fn drive_queue(queue: AsyncQueue) -> io::Result<()> {
-    let descriptor = AsyncFd::with_interest(queue, Interest::READABLE)?;
+    #[allow(unsafe_code)]
+    // SAFETY: the queue keeps its descriptor open for as long as it lives.
+    let descriptor = unsafe { AsyncFd::register(queue) }?;
     loop {
         descriptor.readable().await?.clear_ready();
         descriptor.get_ref().process();

@@ -90,7 +90,8 @@ impl Driver for OwnDriver {
     ) -> Result<Proof> {
         let (device, page_size) =
             (DeviceName::from(function.address()), Choice::Exactly(page_size));
-        let drive = Drive::open(&Target { backend, page_size, ..device.into() })?;
+        let drive =
+            Drive::open(&Target { backend, page_size, must_be_bound: true, ..device.into() })?;
         let inventory = drive.inventory();
         Ok(Proof {
             backend: drive.backend().expect("a PCI device has a backend"),

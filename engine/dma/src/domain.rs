@@ -85,6 +85,11 @@ impl Domain {
         (protection != Protection::Static).then(mapper).transpose()
     }
 
+    /// Whether `backend` provides its memory.
+    pub fn is_of<B: Backend>(&self, backend: &Arc<B>) -> bool {
+        std::ptr::addr_eq(Arc::as_ptr(&self.shared.backend), Arc::as_ptr(backend))
+    }
+
     /// Its identity.
     pub fn id(&self) -> DomainId {
         self.shared.id

@@ -98,7 +98,8 @@ impl Listener {
         listener.watch(&listener.timer).map(|()| listener)
     }
 
-    fn watch(&self, source: impl AsFd) -> Result<()> {
+    /// Has it wake whenever `source` gets more to read.
+    pub fn watch(&self, source: impl AsFd) -> Result<()> {
         let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&self.epoll, source, epoll::EventData::new_u64(0), edges)
             .context("watch for interrupts")

@@ -44,12 +44,14 @@ pub trait SoftwareRegisters: Send + Sync {
 
 /// One register whose accesses are calls.
 pub trait SoftwareRegister: Send + Sync {
-    /// Reads it.
-    fn read(&self) -> u32;
+    /// Reads it. A doorbell cannot be read.
+    fn read(&self) -> u32 {
+        0
+    }
     /// Writes it.
     fn write(&self, value: u32);
     /// See [`Register::let_device_run`].
-    fn let_device_run(&self);
+    fn let_device_run(&self) {}
 }
 
 /// One of a device's memory BARs.

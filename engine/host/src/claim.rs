@@ -43,6 +43,11 @@ impl Claim {
         }
     }
 
+    /// Whether it holds any disk.
+    pub fn is_taken(&self) -> bool {
+        !self.disks.is_empty()
+    }
+
     /// From now on, dropping this makes the kernel read the disks anew.
     pub fn expect_writes(&mut self) {
         self.may_have_written = true;

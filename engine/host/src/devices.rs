@@ -30,6 +30,15 @@ pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
 /// Fails, with the command to run, unless `function` has the driver that `backend` needs.
 pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
     let (address, driver) = (function.address(), function.driver());
+    if backend == BackendKind::Kernel {
+        return match driver.as_deref() {
+            Some(KERNEL_DRIVER) => Ok(()),
+            _ => Err(Error::not_ready(
+                format!("the kernel's nvme driver does not hold {address}"),
+                format!("sudo vroomctl unbind {address}"),
+            )),
+        };
+    }
     if driver.as_deref() == Some(backend.kernel_driver()) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 //! The numbers in a name cannot be relied on: `nvme1n2` need not belong to `nvme1`, nor be namespace 2.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -39,6 +39,10 @@ pub struct KernelView {
     pub disks: Vec<Disk>,
     /// The character devices of its namespaces, such as `ng0n1`.
     pub(crate) generic_nodes: Vec<String>,
+    /// The namespaces that this controller leads to, with or without a block device.
+    namespace_ids: Vec<u32>,
+    /// Its hidden paths to the disks of its subsystem.
+    pub(crate) paths: Vec<Disk>,
 }
 
 /// A namespace's block device.
@@ -106,6 +110,12 @@ impl KernelView {
             model: text("model"),
             serial: text("serial"),
             state: text("state"),
+            namespace_ids: disks
+                .iter()
+                .chain(&paths)
+                .filter_map(|disk| disk.namespace_id)
+                .collect(),
+            paths,
             disks,
             generic_nodes: own.into_iter().chain(shared).filter(|e| e.starts_with("ng")).collect(),
             name,
@@ -119,7 +129,13 @@ impl KernelView {
         loop {
             let view = Self::of(function);
             let has_nodes = |view: &Self| {
-                view.disks.iter().all(|disk| function.host().exists(format!("/dev/{}", disk.name)))
+                let host = function.host();
+                // A generic node comes a moment after its disk.
+                let generic =
+                    if host.exists("/sys/class/nvme-generic") { view.disks.len() } else { 0 };
+                let mut names = view.disks.iter().map(|disk| &disk.name);
+                view.generic_nodes.len() >= generic
+                    && names.all(|name| host.exists(format!("/dev/{name}")))
             };
             let is_ready =
                 |view: &Self| view.state == "live" && view.disks.len() >= disks && has_nodes(view);
@@ -150,19 +166,30 @@ impl KernelView {
         ))
     }
 
-    /// Opens its character device, for admin commands.
-    pub fn transport(&self) -> Result<KernelTransport> {
-        let (host, node) = (self.function.host(), format!("/dev/{}", self.name));
-        let expected = host.read(format!("/sys/class/nvme/{}/dev", self.name));
+    /// The path of one of the driver's character devices, if that is the device of this name.
+    pub(crate) fn node(&self, class: &str, name: &str) -> Result<PathBuf> {
+        let (host, node) = (self.function.host(), format!("/dev/{name}"));
+        let expected = host.read(format!("/sys/class/{class}/{name}/dev"));
         let expected = expected.and_then(|text| DeviceNumber::parse(&text, false));
         if expected.is_none() || DeviceNumber::of_node(&host.path(&node)) != expected {
             let cause = format!("{node} is missing or another device");
             return Err(Error::not_ready(cause, "run where the machine's own /dev is visible"));
         }
-        KernelTransport::open(&host.path(node))
+        Ok(host.path(node))
     }
 
-    /// The controller behind a device node and, for a block device, its namespace.
+    /// Opens its character device, for admin commands.
+    pub fn transport(&self) -> Result<KernelTransport> {
+        KernelTransport::open(&self.node("nvme", &self.name)?)
+    }
+
+    /// Opens one of its generic nodes, and asks which namespace that is.
+    pub(crate) fn open_generic(&self, name: &str) -> Result<(u32, KernelTransport)> {
+        let transport = KernelTransport::open_namespace(&self.node("nvme-generic", name)?)?;
+        Ok((transport.namespace_id()?, transport))
+    }
+
+    /// The controller behind a device node and, for a namespace's node, that namespace.
     pub fn resolve(host: &Host, path: &Path) -> Result<(PciAddress, Option<u32>)> {
         let by_address = "name the drive by the PCI address that `vroomctl list` shows";
         let shown = printable(&path.to_string_lossy());
@@ -186,6 +213,12 @@ impl KernelView {
             let disk = view.disks.iter().find(|disk| disk.name == name);
             if view.name == name || disk.is_some() {
                 found.push((view.function.address(), disk.and_then(|disk| disk.namespace_id)));
+            } else if view.generic_nodes.contains(&name) {
+                let (id, _) = view.open_generic(&name)?;
+                // A subsystem lists the nodes of all its controllers.
+                if view.namespace_ids.contains(&id) {
+                    found.push((view.function.address(), Some(id)));
+                }
             }
         }
         match found[..] {

@@ -23,6 +23,7 @@ mod lease;
 mod leftovers;
 #[cfg(test)]
 mod made_up;
+mod passthrough;
 mod plan;
 mod ports;
 mod replacement;

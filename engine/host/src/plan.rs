@@ -57,6 +57,10 @@ impl Request {
 
     pub fn check(&self) -> Result<()> {
         let host = &self.host;
+        if self.backend == BackendKind::Kernel {
+            let cause = "the kernel backend works on a drive that the kernel holds";
+            return Err(Error::invalid(cause, "use the drive without binding it"));
+        }
         if self.is_phys() {
             checks::phys_page_size(self.page_size)?;
             checks::lockdown(host)?;

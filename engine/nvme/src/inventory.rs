@@ -45,12 +45,25 @@ pub struct Inventory {
     pub namespaces: Vec<NamespaceInfo>,
     #[serde(skip)]
     pub(crate) limits: NvmLimits,
+    #[serde(skip)]
+    pub(crate) host_limits: HostLimits,
     /// How it departs from the specification.
     #[serde(skip)]
     pub quirks: Quirks,
     /// Whether Identify can list its namespaces.
     #[serde(skip)]
     pub has_namespace_lists: bool,
+}
+
+/// Limits on one command that the kernel's driver adds to the drive's, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HostLimits {
+    /// For a read or a write.
+    pub transfer_bytes: Option<u64>,
+    /// For a trim.
+    pub trim_bytes: Option<u64>,
+    /// For Write Zeroes.
+    pub write_zeroes_bytes: Option<u64>,
 }
 
 /// An active namespace, whether or not the driver can serve it.
@@ -124,6 +137,7 @@ impl Inventory {
             controller,
             namespaces: Vec::new(),
             limits,
+            host_limits: HostLimits::default(),
             quirks,
             has_namespace_lists: has_lists,
         };
@@ -182,6 +196,7 @@ impl Inventory {
     /// The most that one read or write command carries. Longer requests are split.
     pub fn max_command_bytes(&self) -> usize {
         let limit = self.controller.max_transfer_bytes().unwrap_or(u64::MAX);
+        let limit = limit.min(self.host_limits.transfer_bytes.unwrap_or(limit));
         limit.min(prp::MAX_TRANSFER_BYTES as u64) as usize
     }
 

@@ -1,12 +1,11 @@
 //! The NVMe driver: a [`Controller`], its admin queue, and a [`QueuePair`] for each thread.
 //!
-//! It drives any [`Device`](vroom_dma::backend::Device), and asks nobody's consent. Programs use it
+//! It drives any [`Device`](vroom_dma::backend::Device), or goes through the kernel's driver, and asks nobody's consent. Programs use it
 //! through the crate `vroom`, which does.
 
 mod controller;
 mod data_pointer;
 mod inventory;
-mod kernel;
 mod namespace;
 mod options;
 mod queue;
@@ -15,9 +14,10 @@ mod ring;
 mod task;
 mod transport;
 
-pub use controller::{Controller, Health, MAX_ADMIN_BYTES, Shutdown, host_memory_bytes};
-pub use inventory::{Inventory, NamespaceInfo, listed_ids};
-pub use kernel::KernelTransport;
+pub use controller::{
+    Controller, Health, KernelDevice, KernelTransport, MAX_ADMIN_BYTES, Shutdown, host_memory_bytes,
+};
+pub use inventory::{HostLimits, Inventory, NamespaceInfo, listed_ids};
 pub use namespace::{Direction, Namespace};
 pub use options::{CompletionMode, DataPointer, Options, ShadowDoorbells, SqMemory};
 pub use queue::{Completion, Payload, QueuePair, Rejected, RejectedRequest, Request};

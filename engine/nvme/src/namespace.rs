@@ -86,10 +86,15 @@ impl Namespace {
         };
         let block_shift = block_bytes.ilog2();
         let in_blocks = |bytes: u64| (bytes >> block_shift).min(MAX_COMMAND_BLOCKS);
-        let Inventory { controller: identity, limits, quirks, .. } = inventory;
-        let zeroes_bytes = limits.write_zeroes_bytes.or(identity.max_transfer_bytes());
+        let Inventory { controller: identity, limits, host_limits, quirks, .. } = inventory;
+        let zeroes_bytes = limits
+            .write_zeroes_bytes
+            .or(host_limits.write_zeroes_bytes)
+            .or(identity.max_transfer_bytes());
         let zeroes_blocks = in_blocks(zeroes_bytes.unwrap_or(u64::MAX));
-        let trim_blocks = limits.trim_blocks.unwrap_or(u64::MAX).min(u32::MAX.into());
+        let trim_blocks =
+            limits.trim_blocks.or(host_limits.trim_bytes.map(|bytes| bytes >> block_shift));
+        let trim_blocks = trim_blocks.unwrap_or(u64::MAX).min(u32::MAX.into());
         let stripe_bytes = identity.max_transfer_bytes().filter(|_| quirks.has(Quirk::Stripes));
         let boundary = stripe_bytes
             .map_or(info.identity.boundary_blocks().into(), |bytes| bytes >> block_shift);

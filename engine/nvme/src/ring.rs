@@ -4,13 +4,12 @@
 
 use std::{
     ops::Range,
-    slice,
     sync::atomic::{AtomicU64, Ordering},
 };
 
 use vroom_dma::{
     Buffer, Domain, Iova, MemoryHold,
-    mmio::{Register, read_barrier},
+    mmio::{Register, SoftwareRegister, read_barrier},
 };
 use vroom_error::Result;
 use vroom_spec::command::{CompletionEntry, SubmissionEntry};
@@ -21,6 +20,12 @@ pub struct Doorbells {
     pub completion_head: Register,
 }
 
+struct Unconnected;
+
+impl SoftwareRegister for Unconnected {
+    fn write(&self, _value: u32) {}
+}
+
 /// Both rings of a queue pair.
 pub struct Rings {
     pub submissions: SubmissionRing,
@@ -28,19 +33,20 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn new(domain: &Domain, entries: usize, doorbells: Doorbells) -> Result<Self> {
+    /// Rings whose doorbells lead nowhere yet.
+    pub fn new(domain: &Domain, entries: usize) -> Result<Self> {
         let (tail, head) = (Cursor::new(domain, entries)?, Cursor::new(domain, entries)?);
         Ok(Self {
             submissions: SubmissionRing {
                 announced: tail.next,
                 tail,
-                doorbell: doorbells.submission_tail,
+                doorbell: Register::software(Unconnected),
             },
             completions: CompletionRing {
                 announced: head.next,
                 head,
                 phase: CompletionEntry::PHASE,
-                doorbell: doorbells.completion_head,
+                doorbell: Register::software(Unconnected),
             },
         })
     }
@@ -79,11 +85,11 @@ impl Rings {
 unsafe impl Send for Rings {}
 
 /// A position in a ring of `T`, which never leaves it.
-struct Cursor<T> {
+struct Cursor<T, M = Buffer> {
     next: *mut T,
     first: *mut T,
     end: *mut T,
-    memory: Buffer,
+    memory: M,
 }
 
 impl<T> Cursor<T> {
@@ -104,7 +110,9 @@ impl<T> Cursor<T> {
         self.next = self.first;
         self.first
     }
+}
 
+impl<T, M> Cursor<T, M> {
     /// Steps on from `place`, where it is, and returns whether that wrapped around.
     #[inline(always)]
     fn step_from(&mut self, place: *mut T) -> bool {
@@ -175,12 +183,13 @@ impl SubmissionRing {
         unsafe { &mut *place }
     }
 
-    /// A view of the ring, for a doorbell that copies its entries elsewhere.
+    /// A view of the ring, for a doorbell that passes its entries on.
     pub fn view(&self) -> SubmissionView {
         let Cursor { first, memory, .. } = &self.tail;
         SubmissionView {
             first: *first,
             entries: self.tail.entries(),
+            head: 0,
             _memory: memory.hold_memory(),
         }
     }
@@ -198,24 +207,47 @@ impl SubmissionRing {
 /// See [`SubmissionRing::view`].
 pub struct SubmissionView {
     first: *const SubmissionEntry,
-    pub entries: usize,
+    entries: usize,
+    head: usize,
     _memory: MemoryHold,
 }
 
 // SAFETY: it only reads memory that it holds.
 unsafe impl Send for SubmissionView {}
-// SAFETY: as above.
-unsafe impl Sync for SubmissionView {}
 
 impl SubmissionView {
-    /// The entry at `index`, as qwords.
+    /// The next of the entries that a doorbell has announced by moving to `tail`, with its index.
     ///
     /// # Safety
     /// The ring's owner must not write to it meanwhile, as it cannot while it rings the doorbell.
-    pub unsafe fn entry(&self, index: usize) -> &[u64] {
-        assert!(index < self.entries);
-        // SAFETY: the index is inside the ring, whose entries consist of qwords.
-        unsafe { slice::from_raw_parts(self.first.add(index).cast(), 8) }
+    pub unsafe fn take_next(&mut self, tail: u32) -> Option<(usize, SubmissionEntry)> {
+        let index = Some(self.head).filter(|&head| head != tail as usize)?;
+        self.head = if index + 1 == self.entries { 0 } else { index + 1 };
+        // SAFETY: the index is inside the ring.
+        Some((index, unsafe { *self.first.add(index) }))
+    }
+}
+
+/// The controller's end of a completion ring, for software that stands in for one.
+pub struct CompletionPoster {
+    tail: Cursor<[AtomicU64; 2], MemoryHold>,
+    phase: u64,
+}
+
+// SAFETY: it only writes, through atomics, to memory that it holds.
+unsafe impl Send for CompletionPoster {}
+
+impl CompletionPoster {
+    /// The ring has room for an entry for each command.
+    pub fn post(&mut self, entry: CompletionEntry, value: u64) {
+        let place = self.tail.next;
+        // SAFETY: the place is inside the ring.
+        let qwords = unsafe { &*place };
+        qwords[0].store(value, Ordering::Relaxed);
+        qwords[1].store(entry.0 | self.phase, Ordering::Release);
+        if self.tail.step_from(place) {
+            self.phase ^= CompletionEntry::PHASE;
+        }
     }
 }
 
@@ -243,6 +275,13 @@ impl CompletionRing {
         // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
         let qwords = unsafe { &*place };
         CompletionEntry(qwords[1].load(Ordering::Relaxed) ^ phase)
+    }
+
+    /// The other end of a ring that starts anew.
+    pub fn poster(&self) -> CompletionPoster {
+        let Cursor { first, end, ref memory, .. } = self.head;
+        let tail = Cursor { next: first, first, end, memory: memory.hold_memory() };
+        CompletionPoster { tail, phase: CompletionEntry::PHASE }
     }
 
     /// Whether `pop` would return an entry.

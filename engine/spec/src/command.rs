@@ -52,6 +52,22 @@ pub struct SubmissionEntry {
 const _: () = assert!(size_of::<SubmissionEntry>() == 64);
 
 impl SubmissionEntry {
+    /// The entry as it is in memory.
+    pub fn qwords(&self) -> [u64; 8] {
+        let Self { header, dwords_2_3, metadata_pointer, data_pointer: [first, second], .. } =
+            *self;
+        [
+            header,
+            dwords_2_3,
+            metadata_pointer,
+            first,
+            second,
+            self.dwords_10_11,
+            self.dwords_12_13,
+            self.dwords_14_15,
+        ]
+    }
+
     /// CID.
     pub fn command_id(&self) -> u16 {
         (self.header >> 16) as u16
@@ -66,8 +82,11 @@ pub fn sgl_data_block(address: Iova, bytes: usize) -> [u64; 2] {
 
 /// An SGL descriptor for the last segment, which holds `count` data block descriptors.
 pub fn sgl_last_segment(address: Iova, count: usize) -> [u64; 2] {
-    [address, 0x3 << 60 | (16 * count) as u64]
+    [address, SGL_LAST_SEGMENT | (16 * count) as u64]
 }
+
+/// The type of that descriptor, in its second qword.
+pub const SGL_LAST_SEGMENT: u64 = 0x3 << 60;
 
 /// What Identify is asked for: its CNS field.
 #[derive(Clone, Copy, Debug)]
@@ -212,6 +231,11 @@ pub struct CompletionEntry(pub u64);
 impl CompletionEntry {
     /// The phase tag.
     pub const PHASE: u64 = 1 << 48;
+
+    /// An entry with its phase tag clear.
+    pub fn new(queue_id: u16, command_id: u16, status: u16) -> Self {
+        Self(u64::from(queue_id) << 16 | u64::from(command_id) << 32 | u64::from(status) << 49)
+    }
 
     /// SQID.
     pub fn queue_id(self) -> u16 {

@@ -42,6 +42,11 @@ impl Status {
         self.0.get() & TYPE_AND_CODE
     }
 
+    /// Whether it is the way to the namespace that has failed, as the drive or the kernel reports it.
+    pub fn is_path_related(self) -> bool {
+        self.code() >> 8 == 3 && self.0.get() & FROM_DRIVER == 0
+    }
+
     /// Whether the drive thinks that the same command could succeed later.
     pub fn may_retry(self) -> bool {
         self.0.get() & DO_NOT_RETRY == 0

@@ -38,6 +38,10 @@ impl Admin {
     /// Sets a profile's features until the drive is closed. Turning off a write cache that the drive
     /// does not have succeeds.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
+        if !features.is_empty() && self.drive().is_none() {
+            // They would change the drive under its other users.
+            self.claim()?;
+        }
         let has_cache = self.inventory().controller.has_volatile_write_cache();
         let needed =
             features.iter().filter(|&&setting| has_cache || setting != (Feature::WRITE_CACHE, 0));

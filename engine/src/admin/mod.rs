@@ -21,7 +21,7 @@ use vroom_host::{Claim, KernelView};
 use vroom_nvme::{KernelTransport, Quirks, Transport};
 
 use crate::{
-    Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
+    BackendKind, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
 };
 
@@ -79,8 +79,7 @@ impl Admin {
     /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.
     pub fn open(target: &Target) -> Result<Self> {
         if !target.device.is_emulated()
-            && target.backend.explicit().is_none()
-            && target.page_size.explicit().is_none()
+            && target.backend.explicit().is_none_or(|backend| backend == BackendKind::Kernel)
         {
             let (function, namespace_id) = target.device.resolve(&Host::live())?;
             if let Some(view) = KernelView::settled(&function, 0) {
@@ -109,7 +108,8 @@ impl Admin {
 
     /// The drive, unless the kernel holds it.
     pub fn drive(&self) -> Option<&Drive> {
-        if let Path::Own(drive) = &self.path { Some(drive) } else { None }
+        let Path::Own(drive) = &self.path else { return None };
+        Some(drive).filter(|drive| drive.backend() != Some(BackendKind::Kernel))
     }
 
     /// The PCI function, unless the drive is emulated.
@@ -172,7 +172,7 @@ impl Admin {
 
     fn held_claim(&self) -> MutexGuard<'_, Claim> {
         let claim = match &self.path {
-            Path::Own(drive) => &drive.other_ports,
+            Path::Own(drive) => &drive.claim,
             Path::Kernel(path) => &path.claim,
         };
         claim.lock().unwrap_or_else(PoisonError::into_inner)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vroom_nvme::MAX_ADMIN_BYTES;
+use vroom_nvme::{MAX_ADMIN_BYTES, Transport};
 
 use super::{Admin, Path};
 use crate::{
@@ -169,6 +169,9 @@ impl Admin {
         };
         match (raw.queue, &self.path) {
             (QueueKind::Io, Path::Own(drive)) => drive.controller.pass_io(&command, data, timeout),
+            (QueueKind::Io, Path::Kernel(path)) => {
+                (&path.view.open_namespace(namespace_id)?).execute(&command, data, timeout)
+            }
             _ if raw.is_read_only() => {
                 self.with(|transport| transport.execute(&command, data, timeout))
             }
@@ -237,19 +240,14 @@ impl Admin {
                 return Err(Error::invalid(cause, "check the opcode and the direction"));
             }
         }
-        match (raw.queue, &self.path) {
-            (QueueKind::Admin, _) => Ok(()),
-            (QueueKind::Io, Path::Kernel(path)) => {
-                vroom_host::ensure_bound(&path.view.function, crate::BackendKind::Vfio)
-            }
-            // We give the drive no memory for metadata.
-            (QueueKind::Io, Path::Own(_)) => {
-                let format = self.inventory().select(Some(raw.namespace_id))?.identity.format();
-                super::require(
-                    format.is_some_and(|format| format.metadata_bytes == 0),
-                    "passthrough without metadata there",
-                )
-            }
+        if raw.queue == QueueKind::Admin {
+            return Ok(());
         }
+        // We give the drive no memory for metadata.
+        let format = self.inventory().select(Some(raw.namespace_id))?.identity.format();
+        super::require(
+            format.is_some_and(|it| it.metadata_bytes == 0),
+            "passthrough without metadata there",
+        )
     }
 }

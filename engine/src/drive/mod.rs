@@ -1,3 +1,5 @@
+mod bound;
+mod kernel;
 mod set;
 
 use std::{
@@ -5,7 +7,7 @@ use std::{
     sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
-use vroom_host::Claim;
+use vroom_host::{Claim, Journal, KernelView, Usage};
 use vroom_nvme::Controller;
 
 use crate::{
@@ -25,8 +27,8 @@ pub use self::set::DriveSet;
 #[derive(Clone)]
 pub struct Drive {
     pub(crate) controller: Arc<Controller>,
-    /// Taken before the first write.
-    pub(crate) other_ports: Arc<Mutex<Claim>>,
+    /// Taken before the first write. The controller keeps it too, for as long as any queue lives.
+    pub(crate) claim: Arc<Mutex<Claim>>,
     pub(crate) stop: Arc<AtomicBool>,
     origin: Arc<Origin>,
     namespace_id: Option<u32>,
@@ -44,7 +46,8 @@ enum Origin {
 }
 
 impl Drive {
-    /// Opens a device for reading. A real drive must have been [bound](vroom_host::Binding).
+    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with the
+    /// kernel, and is reached through that.
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
     }
@@ -160,6 +163,33 @@ impl Drive {
         self.controller.options.protection
     }
 
+    fn kernel_view(&self) -> Option<KernelView> {
+        self.function()
+            .filter(|_| self.backend() == Some(BackendKind::Kernel))
+            .and_then(KernelView::of)
+    }
+
+    /// Who else uses a drive that the kernel holds, in words. Their I/O competes with ours.
+    pub fn other_users(&self) -> Vec<String> {
+        // Once we have claimed it, we would find only our own claim.
+        let view = self.kernel_view().filter(|_| !self.claim.lock().unwrap().is_taken());
+        let usage =
+            view.map(|view| Usage::of(&view.function, &Journal::load(view.function.host())));
+        usage.map_or(Vec::new(), |usage| usage.describe())
+    }
+
+    /// Among how many ports the kernel picks one for each command to the selected namespace.
+    pub fn ports(&self) -> usize {
+        let id = self.inventory().select(self.namespace_id).ok().map(|info| info.id);
+        self.kernel_view().zip(id).map_or(1, |(view, id)| view.paths_to(id).max(1))
+    }
+
+    /// Fails if others use the drive, and keeps it from being mounted for as long as it is open.
+    /// Writing does this by itself.
+    pub fn claim(&self) -> Result<()> {
+        Admin::from(self.clone()).claim()
+    }
+
     /// How its new queues wait.
     pub fn completion_mode(&self) -> CompletionMode {
         self.completion.unwrap_or_default()
@@ -169,17 +199,17 @@ impl Drive {
     /// or it can have no interrupts.
     pub fn preferring_sleep(&self) -> Self {
         let interrupt =
-            || self.controller.enable_interrupts().ok().map(|_| CompletionMode::Interrupt);
+            || self.controller.enable_interrupts().ok().map(|()| CompletionMode::Interrupt);
         Self { completion: self.completion.or_else(interrupt), ..self.clone() }
     }
 
-    /// How many interrupts its queues have had.
-    pub fn interrupts(&self) -> u64 {
+    /// How many interrupts its queues have had, unless the kernel takes them.
+    pub fn interrupts(&self) -> Option<u64> {
         self.controller.interrupts()
     }
 
-    /// How its commands name one buffer of this size.
-    pub fn data_pointer(&self, bytes: usize) -> DataPointer {
+    /// How its commands name one buffer of this size, unless the kernel chooses that.
+    pub fn data_pointer(&self, bytes: usize) -> Option<DataPointer> {
         self.controller.data_pointer(bytes)
     }
 
@@ -188,8 +218,8 @@ impl Drive {
         self.controller.options.sq_memory
     }
 
-    /// Whether its queues use shadow doorbells.
-    pub fn shadow_doorbells(&self) -> ShadowDoorbells {
+    /// Whether its queues use shadow doorbells, unless the kernel chooses that.
+    pub fn shadow_doorbells(&self) -> Option<ShadowDoorbells> {
         self.controller.shadow_doorbells()
     }
 

@@ -146,6 +146,4 @@ impl SoftwareRegister for CmbDword {
     fn write(&self, value: u32) {
         self.dword().store(value, Ordering::Relaxed);
     }
-
-    fn let_device_run(&self) {}
 }

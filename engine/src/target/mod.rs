@@ -20,9 +20,12 @@ pub struct Target {
     /// The device.
     pub device: DeviceName,
     /// `Auto` takes iommufd where it works and otherwise vfio, or phys for a drive bound for it.
+    /// For a drive that is not bound it takes the kernel backend.
     pub backend: Choice<BackendKind>,
     /// `Auto` takes the size that the drive was bound for, then 2 MiB, then 4 KiB.
     pub page_size: Choice<PageSize>,
+    /// Keeps `Auto` from taking the kernel backend, where that would measure something else.
+    pub must_be_bound: bool,
     /// How long the drive can reach a buffer.
     pub protection: Protection,
     /// How its queues wait. `Auto` polls, unless the program [prefers to sleep](crate::Drive::preferring_sleep).
@@ -58,6 +61,7 @@ impl From<DeviceName> for Target {
             device,
             backend: Choice::Auto,
             page_size: Choice::Auto,
+            must_be_bound: false,
             protection: Protection::Static,
             completion: Choice::Auto,
             data_pointer: Choice::Auto,

@@ -148,7 +148,7 @@ fn real_location(name: &str) -> Result<Location> {
     if name.starts_with('/') {
         return Ok(Location::Kernel(name.into()));
     }
-    if name.starts_with("nvme") {
+    if name.starts_with("nvme") || name.starts_with("ng") {
         return Ok(Location::Kernel(format!("/dev/{name}").into()));
     }
     name.replace("\\:", ":").parse().map(Location::Pci).map_err(|_| {

@@ -51,6 +51,10 @@ struct Rig {
 }
 
 impl Rig {
+    fn is_kernel(&self) -> bool {
+        self.wide.backend() == Some(vroom::BackendKind::Kernel)
+    }
+
     /// Recovery would hide a mistake that loses or repeats a completion.
     fn assert_needed_no_recovery(&self) {
         for health in [self.narrow.health(), self.wide.health()] {

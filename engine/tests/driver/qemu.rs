@@ -15,6 +15,17 @@ use crate::*;
 /// QEMU traces this for the firmware log, which the kernel's driver does not read.
 const MARK: &str = "lid 0x3 ";
 
+fn run_all(rig: &Rig, what: &str) {
+    macro_rules! run {
+        ($($module:ident::$name:ident),*) => {$(
+            println!("{what}: {}", stringify!($name));
+            $module::$name(rig);
+            rig.assert_needed_no_recovery();
+        )*};
+    }
+    whole_suite!(run);
+}
+
 fn run_suite(backend: BackendKind, page_size: PageSize, style: Style) {
     let (backend, page_size) = (Exactly(backend), Exactly(page_size));
     let devices = [0, 1].map(|index| address(index).parse::<DeviceName>().unwrap());
@@ -33,45 +44,60 @@ fn run_suite(backend: BackendKind, page_size: PageSize, style: Style) {
     let cmb = wide.function().unwrap().bar_range(2).unwrap().start;
     println!("the CMB is at {cmb:#x}");
     let rig = Rig { narrow, wide, own_resets: 0.into() };
-    let mark = || drop(Admin::from(rig.wide.clone()).firmware_log().unwrap());
+    let mark = || Admin::from(rig.wide.clone()).firmware_log().unwrap();
     mark();
-    macro_rules! run {
-        ($($module:ident::$name:ident),*) => {$(
-            println!("{backend} with {page_size} pages, {style:?}: {}", stringify!($name));
-            $module::$name(&rig);
-            rig.assert_needed_no_recovery();
-        )*};
-    }
-    whole_suite!(run);
+    run_all(&rig, &format!("{backend} with {page_size} pages, {style:?}"));
     mark();
     drop((rig, set));
     setup::unbind(&Host::live(), &devices).unwrap();
 }
 
-fn on(options: &[&str], runs: &[(BackendKind, PageSize, Style)]) {
+/// Adds the suite's two controllers.
+fn with_controllers(machine: Machine) -> Machine {
+    machine
+        // The compare that is meant to fail.
+        .expecting("pci_nvme_err_req_status")
+        .controller(&format!("cmb_size_mb=1,mdts=3,max_ioqpairs={QUEUE_PAIRS}"))
+        .namespace(NAMESPACE_BYTES, &format!("nsid={SMALL_BLOCKS}"))
+        .namespace(
+            NAMESPACE_BYTES,
+            &format!("nsid={LARGE_BLOCKS},logical_block_size=4096,physical_block_size=4096"),
+        )
+        .namespace(NAMESPACE_BYTES, &format!("nsid={WITH_METADATA},ms=8"))
+        .namespace(NAMESPACE_BYTES, &format!("nsid={ZONED},zoned=on,zoned.zone_size=4M"))
+        .controller("cmb_size_mb=1,mdts=0")
+        .namespace(NAMESPACE_BYTES, "")
+}
+
+fn run_suite_through_the_kernel(completion: CompletionMode) {
+    let mut set = DriveSet::new();
+    let [narrow, wide] = [0, 1].map(|index| {
+        set.open(&Target { completion: Exactly(completion), ..address(index).parse().unwrap() })
+            .unwrap()
+    });
+    let rig = Rig { narrow, wide, own_resets: 0.into() };
+    assert!(rig.is_kernel());
+    run_all(&rig, &format!("kernel, {completion}"));
+}
+
+/// `through_kernel` comes first, while the kernel still holds the drives.
+fn on(
+    options: &[&str],
+    through_kernel: &[CompletionMode],
+    runs: &[(BackendKind, PageSize, Style)],
+) {
     let mut machine = Machine::default().options(options);
     if runs.iter().any(|(_, page_size, _)| *page_size == Size1G) {
         machine = machine.options(&["--memory", "5G", "--append", "hugepagesz=1G hugepages=2"]);
     }
-    let events = ["get_log", "irq_msix", "map_sgl", "dbbuf_config", "create_sq"];
-    let outcome = (events
-        .iter()
-        .fold(machine, |machine, it| machine.trace(&format!("pci_nvme_{it}"))))
-    // The compare that is meant to fail.
-    .expecting("pci_nvme_err_req_status")
-    .controller(&format!("cmb_size_mb=1,mdts=3,max_ioqpairs={QUEUE_PAIRS}"))
-    .namespace(NAMESPACE_BYTES, &format!("nsid={SMALL_BLOCKS}"))
-    .namespace(
-        NAMESPACE_BYTES,
-        &format!("nsid={LARGE_BLOCKS},logical_block_size=4096,physical_block_size=4096"),
-    )
-    .namespace(NAMESPACE_BYTES, &format!("nsid={WITH_METADATA},ms=8"))
-    .namespace(NAMESPACE_BYTES, &format!("nsid={ZONED},zoned=on,zoned.zone_size=4M"))
-    .controller("cmb_size_mb=1,mdts=0")
-    .namespace(NAMESPACE_BYTES, "")
-    .run(|| {
+    for event in ["get_log", "irq_msix", "map_sgl", "dbbuf_config", "create_sq"] {
+        machine = machine.trace(&format!("pci_nvme_{event}"));
+    }
+    let outcome = with_controllers(machine).run(|| {
         disk(0, LARGE_BLOCKS);
+        disk(0, ZONED);
         disk(1, 1);
+        through_kernel.iter().copied().for_each(run_suite_through_the_kernel);
         runs.iter().for_each(|&(backend, page_size, style)| run_suite(backend, page_size, style));
     });
 
@@ -94,13 +120,14 @@ const SLEEPING_ON_PRPS: Style = Style(Interrupt, Exactly(Prp), Off, SqMemory::Ho
 
 #[test]
 fn vfio_with_every_page_size() {
-    on(&[], &[(Vfio, Size4K, PLAIN), (Vfio, Size2M, SLEEPING), (Vfio, Size1G, HYBRID_IN_CMB)]);
+    on(&[], &[], &[(Vfio, Size4K, PLAIN), (Vfio, Size2M, SLEEPING), (Vfio, Size1G, HYBRID_IN_CMB)]);
 }
 
 #[test]
 fn iommufd_with_every_page_size() {
     let hybrid = Style(Hybrid, Exactly(Prp), On, SqMemory::Host);
     on(
+        &[],
         &[],
         &[
             (Iommufd, Size4K, SLEEPING_ON_PRPS),
@@ -112,25 +139,29 @@ fn iommufd_with_every_page_size() {
 
 #[test]
 fn phys_with_both_page_sizes() {
-    on(&[], &[(Phys, Size2M, POLLED_SGL_IN_CMB), (Phys, Size1G, PLAIN)]);
+    on(&[], &[], &[(Phys, Size2M, POLLED_SGL_IN_CMB), (Phys, Size1G, PLAIN)]);
 }
 
 #[test]
 fn a_48_bit_intel_iommu() {
-    on(&["--iommu", "intel48"], &[(Iommufd, Size2M, HYBRID_IN_CMB)]);
+    on(
+        &["--iommu", "intel48", "--append", "nvme.poll_queues=1"],
+        &[Poll],
+        &[(Iommufd, Size2M, HYBRID_IN_CMB)],
+    );
 }
 
 #[test]
 fn an_amd_iommu() {
-    on(&["--iommu", "amd"], &[(Vfio, Size4K, SLEEPING)]);
+    on(&["--iommu", "amd"], &[], &[(Vfio, Size4K, SLEEPING)]);
 }
 
 #[test]
 fn no_iommu() {
-    on(&["--iommu", "none"], &[(Phys, Size2M, Style(Poll, Auto, On, SqMemory::Host))]);
+    on(&["--iommu", "none"], &[Poll], &[(Phys, Size2M, Style(Poll, Auto, On, SqMemory::Host))]);
 }
 
 #[test]
 fn debians_own_kernel() {
-    on(&["--stock-kernel"], &[(Vfio, Size2M, SLEEPING_ON_PRPS)]);
+    on(&["--stock-kernel"], &[Interrupt], &[(Vfio, Size2M, SLEEPING_ON_PRPS)]);
 }

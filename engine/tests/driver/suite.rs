@@ -120,7 +120,7 @@ pub fn rings_wrap_around(rig: &Rig) {
 
 pub fn a_full_queue_rejects_and_loses_nothing(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
-    assert_eq!(drive.max_depth(), 2047);
+    assert_eq!(drive.max_depth(), if rig.is_kernel() { 4095 } else { 2047 });
     assert_eq!(drive.queue_pair(2048).err().unwrap().kind(), ErrorKind::Usage);
     let data = fill(drive, &namespace, 2047 * 512);
     let mut queue = drive.queue_pair(2047).unwrap();
@@ -177,6 +177,9 @@ pub fn split_requests_complete_once(rig: &Rig) {
 }
 
 pub fn queue_pairs_are_limited_and_reusable(rig: &Rig) {
+    if rig.is_kernel() {
+        return assert!(rig.narrow.max_queue_pairs() > QUEUE_PAIRS);
+    }
     let [(drive, namespace), ..] = rig.namespaces();
     assert_eq!(drive.max_queue_pairs(), QUEUE_PAIRS);
     for _round in 0..2 {
@@ -267,7 +270,7 @@ pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
 }
 
 pub fn queues_outlast_a_reset(rig: &Rig) {
-    rig.own_resets.set(rig.own_resets.get() + 1);
+    rig.own_resets.set(rig.own_resets.get() + u64::from(!rig.is_kernel()));
     for (drive, namespace) in rig.namespaces().into_iter().skip(1) {
         let (data, mut queue) = (fill(drive, &namespace, 256 << 10), drive.queue_pair(4).unwrap());
         let mut read_twice = |between: &dyn Fn()| {
@@ -281,7 +284,13 @@ pub fn queues_outlast_a_reset(rig: &Rig) {
             between();
             assert!(drain(&mut queue).iter().all(|(_, buffer)| buffer[..] == data[..]));
         };
-        read_twice(&|| drive.reset().unwrap());
+        read_twice(&|| match drive.reset() {
+            Err(_) if rig.is_kernel() => {
+                let sysfs = drive.function().unwrap().path("nvme");
+                vroom_guest::shell(&format!("echo 1 | tee {}/*/reset_controller", sysfs.display()));
+            }
+            outcome => outcome.unwrap(),
+        });
         read_twice(&|| {});
     }
 }

@@ -24,13 +24,13 @@ fn a_wait_for_a_slow_drive_takes_little_of_the_cpu() {
         let mut io = subject.drive.blocking(&subject.namespace()).unwrap();
         (0..10).for_each(|_| io.read_copied(0, &mut [0; 512]).unwrap());
         assert!(cpu_time() - before < Duration::from_millis(75), "{mode}");
-        assert!((9..=10).contains(&subject.drive.interrupts()), "{mode}");
+        assert!((9..=10).contains(&subject.drive.interrupts().unwrap()), "{mode}");
     }
 }
 
 #[test]
 fn hybrid_polling_takes_no_interrupt_while_completions_keep_coming() {
-    assert_eq!(waiting(Hybrid, "seed=0").works().drive.interrupts(), 0);
+    assert_eq!(waiting(Hybrid, "seed=0").works().drive.interrupts(), Some(0));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn auto_takes_an_sgl_for_large_transfers_where_the_drive_can_be_trusted_with_one
             expected,
             "{settings}"
         );
-        assert_eq!(subject.drive.data_pointer(kib << 10) == DataPointer::Sgl, expected == 1);
+        assert_eq!(subject.drive.data_pointer(kib << 10) == Some(DataPointer::Sgl), expected == 1);
     }
 }
 

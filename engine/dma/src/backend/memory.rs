@@ -21,6 +21,24 @@ pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
     Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
 }
 
+/// Maps memory of this size of page, preferably on `node`.
+pub(super) fn obtain(
+    host: &Host,
+    bytes: usize,
+    page_size: PageSize,
+    node: Option<u32>,
+) -> Result<Mapping> {
+    let memory = match page_size.is_huge() {
+        true => Mapping::anonymous(bytes, page_size)
+            .map_err(|error| hugepage_error(host, bytes, page_size, error))?,
+        false => ordinary_memory(host, bytes)?,
+    };
+    if let Some(node) = node {
+        memory.prefer_node(node);
+    }
+    Ok(memory)
+}
+
 pub(super) fn hugepage_error(
     host: &Host,
     bytes: usize,

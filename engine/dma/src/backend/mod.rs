@@ -5,6 +5,7 @@ pub mod checks;
 mod iommufd;
 mod memory;
 pub mod phys;
+mod process;
 mod translated;
 mod vfio;
 mod vfio_device;
@@ -29,7 +30,11 @@ use crate::{
 };
 
 pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
-pub use self::{translated::AddressSpace, vfio_device::PciDevice};
+pub use self::{
+    process::{ProcessMemory, ProcessRegion},
+    translated::AddressSpace,
+    vfio_device::PciDevice,
+};
 pub use crate::{
     device::{Bar, Device},
     space::{Backend, MIN_SEGMENT_BYTES, Mapped},
@@ -45,10 +50,12 @@ pub enum BackendKind {
     Vfio,
     /// The device's own VFIO node and an IOMMUFD address space.
     Iommufd,
+    /// Passthrough to the kernel's own driver, which keeps the device.
+    Kernel,
 }
 
 impl BackendKind {
-    /// Every backend.
+    /// Every backend for which a device is bound to user space.
     pub const ALL: [Self; 3] = [Self::Phys, Self::Vfio, Self::Iommufd];
 
     /// The kernel driver that a device must be bound to.
@@ -56,6 +63,7 @@ impl BackendKind {
         match self {
             Self::Phys => "uio_pci_generic",
             Self::Vfio | Self::Iommufd => "vfio-pci",
+            Self::Kernel => "its own driver",
         }
     }
 
@@ -64,6 +72,11 @@ impl BackendKind {
         Ok(match self {
             Self::Phys => Arc::new(Phys::new(host, page_size)?),
             Self::Vfio | Self::Iommufd => Arc::new(AddressSpace::open(host, self, page_size, 64)?),
+            Self::Kernel => {
+                return Err(Error::malformed(
+                    "the kernel backend gives no access to a device itself",
+                ));
+            }
         })
     }
 
@@ -73,6 +86,7 @@ impl BackendKind {
             Self::Phys => vec![Node::Uio],
             Self::Vfio => vec![Node::Container, Node::Group],
             Self::Iommufd => vec![Node::Iommufd, Node::Cdev],
+            Self::Kernel => return None,
         };
         let present = |path: &PathBuf| function.host().exists(path);
         nodes.into_iter().map(|node| node.path(function).filter(present)).collect()
@@ -85,6 +99,7 @@ impl fmt::Display for BackendKind {
             Self::Phys => "phys",
             Self::Vfio => "vfio",
             Self::Iommufd => "iommufd",
+            Self::Kernel => "kernel",
         })
     }
 }
@@ -94,8 +109,10 @@ impl FromStr for BackendKind {
 
     fn from_str(text: &str) -> Result<Self> {
         let named = |kind: &Self| kind.to_string().eq_ignore_ascii_case(text.trim());
-        Self::ALL.into_iter().find(named).ok_or_else(|| {
-            Error::malformed(format!("{text:?} is not a backend; use phys, vfio or iommufd"))
+        Self::ALL.into_iter().chain([Self::Kernel]).find(named).ok_or_else(|| {
+            Error::malformed(format!(
+                "{text:?} is not a backend; use phys, vfio, iommufd or kernel"
+            ))
         })
     }
 }

@@ -150,14 +150,7 @@ impl HostBackend for AddressSpace {
 // SAFETY: the kernel pins the memory and maps it at an address that nothing else has.
 unsafe impl Backend for AddressSpace {
     fn obtain(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapping> {
-        let memory = match page_size.is_huge() {
-            true => Mapping::anonymous(bytes, page_size)
-                .map_err(|error| memory::hugepage_error(&self.host, bytes, page_size, error))?,
-            false => memory::ordinary_memory(&self.host, bytes)?,
-        };
-        if let Some(node) = node {
-            memory.prefer_node(node);
-        }
+        let memory = memory::obtain(&self.host, bytes, page_size, node)?;
         memory.interleave_frames(page_size);
         Ok(memory)
     }

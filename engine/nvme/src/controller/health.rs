@@ -1,3 +1,6 @@
+use std::sync::{Arc, Mutex};
+
+use vroom_error::Error;
 use vroom_spec::AsyncEvent;
 
 /// What has happened to a controller since it was opened.
@@ -18,4 +21,15 @@ pub struct Health {
     pub host_memory_bytes: u64,
     /// Why it was given up, if it was.
     pub failure: Option<String>,
+}
+
+/// How a drive's shutdown went. This does not keep the drive open.
+#[derive(Clone, Debug, Default)]
+pub struct Shutdown(pub(super) Arc<Mutex<Option<Error>>>);
+
+impl Shutdown {
+    /// Why the shutdown failed, if it has. Only the first call after it gets the error.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.0.lock().unwrap().take()
+    }
 }

@@ -22,9 +22,9 @@ use crate::{
 const SPARE_SLOTS: usize = 16;
 
 impl QueuePair {
-    /// The greatest depth that `controller` allows. A ring holds one command fewer than it has entries.
+    /// The greatest depth that `controller` allows.
     pub fn max_depth(controller: &Controller) -> usize {
-        MAX_SLOTS.min(controller.hardware.max_queue_entries() - 1)
+        MAX_SLOTS.min(controller.max_commands())
     }
 
     /// Creates a queue pair for up to `depth` requests in flight.
@@ -40,24 +40,28 @@ impl QueuePair {
                 format!("use a depth from 1 to {limit}, and more queues for more"),
             ));
         }
-        let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS))?;
+        let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS), mode)?;
         queue.set_unclean_entries(0);
-        if mode != CompletionMode::Poll {
-            let listener = controller.listen(&mut queue.resources)?;
-            queue.sleeper = Some(Sleeper::new(listener, mode)?.into());
-        }
-        queue.epoch = controller.create_queues(&queue.resources, &mut queue.rings)?;
+        queue.epoch = controller.create_queues(&queue.connection, &mut queue.rings)?;
         Ok(queue)
     }
 
-    fn allocate(controller: &Arc<Controller>, depth: usize, slots: usize) -> Result<Self> {
-        let (resources, rings) =
-            controller.reserve_queues(controller.hardware.ring_entries(slots))?;
-        let (domain, id) = (&controller.ring_domain, resources.id);
+    fn allocate(
+        controller: &Arc<Controller>,
+        depth: usize,
+        slots: usize,
+        mode: CompletionMode,
+    ) -> Result<Self> {
+        let (domain, id) = (&controller.ring_domain, controller.take_queue_id()?);
+        let (rings, connection, listener) =
+            controller.connect(id.number, slots, mode != CompletionMode::Poll)?;
+        let sleeper =
+            listener.map(|listener| Sleeper::new(listener, mode).map(Box::new)).transpose()?;
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
-        let slot = |(index, list)| Slot::new(id, index, after(index).unwrap_or(NO_SLOT), list);
+        let slot =
+            |(index, list)| Slot::new(id.number, index, after(index).unwrap_or(NO_SLOT), list);
         #[allow(unsafe_code)]
         // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
         let lender = unsafe { domain.lender(controller.options.protection, depth) }?;
@@ -84,8 +88,9 @@ impl QueuePair {
             failure: None,
             outgoing: Completion::success(0, None),
             lender,
-            sleeper: None,
-            resources,
+            sleeper,
+            connection,
+            id,
             controller: controller.clone(),
         })
     }
@@ -93,7 +98,7 @@ impl QueuePair {
     /// The device's addresses of the queue's own memory that I/Os of this size touch: the two rings
     /// and, for more than two pages, the PRP lists.
     pub fn own_memory(&self, io_bytes: usize) -> Vec<Range<Iova>> {
-        let has_prps = self.controller.data_pointer(io_bytes) == DataPointer::Prp;
+        let has_prps = self.controller.data_pointer(io_bytes) == Some(DataPointer::Prp);
         let list_bytes =
             if has_prps && io_bytes > 2 * PAGE_BYTES { prp::list_bytes(io_bytes) } else { 0 };
         let list = |slot: &Slot| {
@@ -119,14 +124,14 @@ impl Drop for QueuePair {
         while self.in_flight > 0 {
             drop(self.wait());
         }
-        let (controller, id) = (&self.controller, self.resources.id);
+        let (Some(link), id) = (self.controller.pci(), self.id.number) else { return };
         if self.is_being_created
-            && let Some(Ok(epoch)) = controller.session.lock().take_created(id)
+            && let Some(Ok(epoch)) = link.session.lock().take_created(id)
         {
             self.epoch = epoch;
         }
-        controller.delete_queues(self.epoch, id, &mut self.rings);
-        if self.controller.is_out_of_control() {
+        link.delete_queues(self.epoch, id, &mut self.rings);
+        if link.is_out_of_control() {
             self.rings.leak();
             mem::forget(mem::take(&mut self.slots));
         }

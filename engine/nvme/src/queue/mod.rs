@@ -25,20 +25,21 @@ use vroom_spec::{
     command::{CompletionEntry, SubmissionEntry},
 };
 
-pub use self::{
-    completion::Completion,
-    request::{Payload, Rejected, RejectedRequest, Request},
-};
 use self::{
     slot::{IoCommand, Slot, SlotDetails},
     wait::Sleeper,
     watchdog::Watchdog,
 };
 use crate::{
-    controller::{Controller, QueueResources},
+    controller::{Connection, Controller, QueueId},
     data_pointer::Policy,
     namespace::{Direction, Namespace},
     ring::Rings,
+};
+
+pub use self::{
+    completion::Completion,
+    request::{Payload, Rejected, RejectedRequest, Request},
 };
 
 /// As a key or an epoch, this equals no real one.
@@ -94,7 +95,8 @@ pub struct QueuePair {
     outgoing: Completion,
     lender: Option<Lender>,
     sleeper: Option<Box<Sleeper>>,
-    resources: QueueResources,
+    connection: Connection,
+    id: QueueId,
     controller: Arc<Controller>,
 }
 

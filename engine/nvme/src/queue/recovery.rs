@@ -11,11 +11,13 @@ use super::{
     slot::{RequestDetails, Slot},
     watchdog::coarse_now,
 };
-use crate::controller::{Job, ResetOutcome};
+use crate::controller::ResetOutcome;
 
 const MAX_RETRIES: u8 = 5;
 /// Each costs a whole timeout, so a command gets only one more chance after its first.
 const MAX_TIMEOUTS: u8 = 2;
+/// A path comes back when a reset ends, which can take long. Each delay is four times the last.
+const FIRST_PATH_DELAY: Duration = Duration::from_millis(100);
 const ABORTED_ON_REQUEST: u16 = 0x007;
 /// The coarse clock can be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
@@ -99,7 +101,7 @@ impl QueuePair {
 
     /// `entry` must be the one that was popped last.
     fn take_completion(&mut self, entry: CompletionEntry) {
-        let (index, queue_id) = (Slot::index_of(entry.id()), self.resources.id);
+        let (index, queue_id) = (Slot::index_of(entry.id()), self.id.number);
         let is_ours = |slot: &&mut Slot| {
             slot.command_id() == Some(entry.id()) && entry.queue_id() == queue_id
         };
@@ -129,8 +131,11 @@ impl QueuePair {
         if !is_allowed || command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
             return self.conclude(index, Err(status));
         }
+        let delay = match status.is_path_related() {
+            true => FIRST_PATH_DELAY * 4u32.pow(command.retries.into()),
+            false => self.controller.inventory.controller.retry_delays()[status.retry_delay()],
+        };
         command.retries += 1;
-        let delay = self.controller.inventory.controller.retry_delays()[status.retry_delay()];
         command.resend_at = (!delay.is_zero()).then(|| coarse_now() + delay + CLOCK_TICK);
         let total = &mut self.details[owner].request.retries;
         *total = total.saturating_add(1);
@@ -157,7 +162,8 @@ impl QueuePair {
     /// cut off are settled, and a job creates the pair again. Last, that job has to end.
     fn rebuild(&mut self) {
         let controller = self.controller.clone();
-        let Some(mut session) = controller.session.try_lock() else { return };
+        let link = controller.pci().expect("the kernel's resets end no epoch");
+        let Some(mut session) = link.session.try_lock() else { return };
         self.needs_session = false;
         if !self.is_being_created {
             self.settle_commands(session.outcome_of(self.epoch));
@@ -165,12 +171,12 @@ impl QueuePair {
                 return;
             }
             self.is_being_created = true;
-            let spec = self.resources.restart(&controller, &mut self.rings);
-            let Some(at_once) = session.start(Job::CreateQueues(spec)) else { return };
+            let create = self.connection.restart(link, &mut self.rings);
+            let Some(at_once) = session.start(create) else { return };
             session = at_once;
         }
         self.is_being_created = false;
-        match session.take_created(self.resources.id).expect("the job has ended") {
+        match session.take_created(self.id.number).expect("the job has ended") {
             // What was submitted meanwhile has had no doorbell.
             Ok(epoch) => (self.epoch, self.needs_ring) = (epoch, true),
             Err(status) => self.settle_commands(ResetOutcome::Dead { status, has_stopped: true }),

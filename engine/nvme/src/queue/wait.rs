@@ -91,7 +91,15 @@ impl QueuePair {
         }
     }
 
+    fn has_completion(&self) -> bool {
+        self.rings.completions.let_device_run();
+        self.rings.completions.has_entry()
+    }
+
     fn sleep(&mut self, until: Option<Instant>) {
+        if self.has_completion() {
+            return;
+        }
         let allowed = until.map(|until| until.saturating_duration_since(Instant::now()));
         let (Some(needed), Some(sleeper)) = (self.time_to_deadline(), &mut self.sleeper) else {
             return thread::sleep(allowed.unwrap_or_default());
@@ -135,16 +143,16 @@ impl QueuePair {
     /// Call this before each wait on the [descriptor](Self::descriptor).
     pub fn arm(&mut self) {
         let (needed, mode) = (self.time_to_deadline(), self.completion_mode());
-        let Some(sleeper) = &mut self.sleeper else { return };
+        let Some(sleeper) = &self.sleeper else { return };
         // In this order, a completion is either seen here, or its interrupt is still to come.
         sleeper.listener.wait(Duration::ZERO);
-        let limit = match (self.rings.completions.has_entry(), needed) {
+        let limit = match (self.has_completion(), needed) {
             (true, _) => Duration::ZERO,
             (false, None) => return,
             (false, Some(needed)) if mode == CompletionMode::Poll => needed.min(POLL_INTERVAL),
             (false, Some(needed)) => needed.min(MAX_SLEEP),
         };
-        sleeper.listener.wake_within(limit);
+        self.sleeper.iter_mut().for_each(|sleeper| sleeper.listener.wake_within(limit));
     }
 
     /// Flushes `namespace` and waits for that.

@@ -13,7 +13,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{QueuePair, slot::Slot};
-use crate::controller::{Job, SessionGuard};
+use crate::controller::{Job, PciLink, SessionGuard};
 
 /// Also how soon a controller that has failed or gone is noticed.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_millis(250);
@@ -58,6 +58,7 @@ impl QueuePair {
     /// Sets how long a command may take before it is aborted, in place of the drive's.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog = Watchdog::new(timeout);
+        self.connection.set_timeout(timeout);
     }
 
     /// When [`poll`](Self::poll) must be called at the latest, even if no completion has come by
@@ -74,7 +75,8 @@ impl QueuePair {
         }
         let resend_at = |&index: &usize| self.details[index].command.resend_at.unwrap_or_default();
         let due = self.to_resend.iter().map(resend_at).fold(self.watchdog.next_scan, Duration::min);
-        (self.in_flight > 0).then(|| due.saturating_sub(coarse_now()).max(RECOVERY_STEP))
+        (self.in_flight > 0)
+            .then(|| due.saturating_sub(coarse_now()).clamp(RECOVERY_STEP, MAX_SCAN_INTERVAL))
     }
 
     /// Whether it waits for an abort, a reset or its own creation.
@@ -94,9 +96,14 @@ impl QueuePair {
     #[cold]
     pub(super) fn watch(&mut self) {
         let controller = self.controller.clone();
-        self.needs_session = match controller.session.try_lock() {
+        let Some(link) = controller.pci() else {
+            // The kernel watches its commands itself.
+            self.watchdog.next_scan = Duration::MAX;
+            return;
+        };
+        self.needs_session = match link.session.try_lock() {
             Some(mut session) if self.exists() => {
-                self.scan(&mut session).is_some_and(|job| session.start(job).is_none())
+                self.scan(link, &mut session).is_some_and(|job| session.start(job).is_none())
             }
             Some(_) => false,
             None => true,
@@ -106,13 +113,13 @@ impl QueuePair {
         }
     }
 
-    fn scan(&mut self, session: &mut SessionGuard) -> Option<Job> {
+    fn scan(&mut self, link: &PciLink, session: &mut SessionGuard) -> Option<Job> {
         let (now, timeout) = (coarse_now(), self.watchdog.timeout);
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
         let (is_any_slow, late) = self.find_late_commands(now);
 
         let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
-        if is_any_slow && self.controller.hardware.check().is_err() || late.iter().any(is_ignored) {
+        if is_any_slow && link.hardware.check().is_err() || late.iter().any(is_ignored) {
             return Some(Job::Reset { epoch: self.epoch });
         } else if late.is_empty() {
             return session.admin.has_event().then_some(Job::CollectEvents);
@@ -124,7 +131,7 @@ impl QueuePair {
         self.watchdog.was_aborting = true;
         Some(Job::Abort {
             epoch: self.epoch,
-            queue_id: self.resources.id,
+            queue_id: self.id.number,
             command_ids: late,
             timeout: timeout.min(MAX_ABORT_TIME),
         })

@@ -2,7 +2,7 @@
 
 use std::{
     mem,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -16,6 +16,7 @@ use vroom_spec::{
 
 use super::{command_queue::CommandQueue, hardware::Hardware};
 use crate::{
+    controller::health::Shutdown,
     inventory::Identify,
     ring::Rings,
     task::block_on,
@@ -28,17 +29,6 @@ const ENTRIES: usize = 64;
 const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-
-/// How a drive's shutdown went. This does not keep the drive open.
-#[derive(Clone, Debug, Default)]
-pub struct Shutdown(Arc<Mutex<Option<Error>>>);
-
-impl Shutdown {
-    /// Why the shutdown failed, if it has. Only the first call after it gets the error.
-    pub fn take_failure(&self) -> Option<Error> {
-        self.0.lock().unwrap().take()
-    }
-}
 
 pub struct AdminQueue {
     hardware: Arc<Hardware>,
@@ -64,10 +54,12 @@ impl AdminQueue {
         // Never a shutdown: inherited queues would complete into memory that is no longer theirs.
         hardware.disable().await?;
         hardware.device.release_stale_memory()?;
+        let mut rings = Rings::new(domain, ENTRIES)?;
+        rings.set_doorbells(hardware.doorbells(0)?);
         // Built before enabling, so that a failure stops the controller before the rings go.
         let mut admin = Self {
             hardware: hardware.clone(),
-            queue: CommandQueue::new(Rings::new(domain, ENTRIES, hardware.doorbells(0)?)?, domain)?,
+            queue: CommandQueue::new(rings, domain)?,
             timeout,
             shutdown_time: Duration::ZERO,
             shutdown: Shutdown::default(),

@@ -5,10 +5,7 @@
 
 use std::{
     ops::Range,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::{Arc, Mutex},
 };
 
 use vroom_dma::{
@@ -101,7 +98,7 @@ impl CmbRing {
     /// A doorbell that first copies the new entries of `source`, a ring that starts anew.
     pub fn in_front_of(&self, register: Register, source: SubmissionView) -> Register {
         let (cmb, offset) = (self.cmb.clone(), self.range.start as usize);
-        Register::software(Doorbell { cmb, offset, source, tail: 0.into(), register })
+        Register::software(Doorbell { cmb, offset, source: source.into(), register })
     }
 }
 
@@ -114,26 +111,19 @@ impl Drop for CmbRing {
 struct Doorbell {
     cmb: Arc<Cmb>,
     offset: usize,
-    source: SubmissionView,
-    tail: AtomicU32,
+    /// Only the ring's owner ever takes this lock.
+    source: Mutex<SubmissionView>,
     register: Register,
 }
 
 impl SoftwareRegister for Doorbell {
-    fn read(&self) -> u32 {
-        self.tail.load(Ordering::Relaxed)
-    }
-
     fn write(&self, tail: u32) {
-        let mut index = self.read() as usize;
-        while index != tail as usize {
-            #[allow(unsafe_code)]
-            // SAFETY: only the ring's owner has this doorbell, and it is ringing.
-            let entry = unsafe { self.source.entry(index) };
-            self.cmb.bar.memory.write_qwords(self.offset + index * ENTRY_BYTES, entry);
-            index = (index + 1) % self.source.entries;
+        let mut source = self.source.lock().unwrap();
+        #[allow(unsafe_code)]
+        // SAFETY: only the ring's owner has this doorbell, and it is ringing.
+        while let Some((index, entry)) = unsafe { source.take_next(tail) } {
+            self.cmb.bar.memory.write_qwords(self.offset + index * ENTRY_BYTES, &entry.qwords());
         }
-        self.tail.store(tail, Ordering::Relaxed);
         self.register.write(tail);
     }
 

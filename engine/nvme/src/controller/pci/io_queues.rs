@@ -1,11 +1,11 @@
-//! What an I/O queue pair needs of its controller: an ID, doorbells, room and an interrupt vector.
+//! What an I/O queue pair needs of a controller that we drive: doorbells, room and a vector.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use vroom_dma::interrupt::{Listener, Msix};
 use vroom_error::{Error, Result};
 
-use super::{Controller, cmb::CmbRing, session::QueueSpec, shadow_doorbells::ShadowPages};
+use super::{PciLink, cmb::CmbRing, session::QueueSpec, shadow_doorbells::ShadowPages};
 use crate::{
     options::ShadowDoorbells,
     ring::{Doorbells, Rings},
@@ -24,28 +24,21 @@ pub struct IoSetup {
     msix: Option<Arc<Msix>>,
 }
 
-/// One queue pair's share of a controller. Drop it only once the controller has forgotten the pair.
-pub struct QueueResources {
-    pub id: u16,
+/// One queue pair's share of the controller. Drop it only once the controller has forgotten the pair.
+pub struct PciQueue {
+    id: u16,
     vector: Option<u16>,
     shadow_pages: Option<Arc<ShadowPages>>,
     cmb_ring: Option<CmbRing>,
-    free_ids: Arc<Mutex<Vec<u16>>>,
 }
 
-impl Drop for QueueResources {
-    fn drop(&mut self) {
-        self.free_ids.lock().unwrap_or_else(PoisonError::into_inner).push(self.id);
-    }
-}
-
-impl QueueResources {
+impl PciQueue {
     /// Makes `rings` ready for a new queue, and returns what the controller must be told of them.
     /// It must have forgotten them.
-    pub fn restart(&self, controller: &Controller, rings: &mut Rings) -> QueueSpec {
-        let hardware = &controller.hardware;
+    pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> QueueSpec {
+        let hardware = &link.hardware;
         let Doorbells { mut submission_tail, mut completion_head } =
-            hardware.doorbells(self.id).expect("the rings were made with them");
+            hardware.doorbells(self.id).expect("they were checked");
         if let Some(pages) = &self.shadow_pages {
             let [tail_offset, head_offset] = hardware.doorbell_offsets(self.id);
             submission_tail = pages.in_front_of(submission_tail, tail_offset);
@@ -66,37 +59,24 @@ impl QueueResources {
     }
 }
 
-impl Controller {
+impl PciLink {
     /// Sets aside all that a queue pair with rings of this size needs, other than an interrupt.
-    pub(crate) fn reserve_queues(&self, entries: usize) -> Result<(QueueResources, Rings)> {
-        let id =
-            self.free_queue_ids.lock().unwrap().pop().ok_or_else(|| match self.queue_pairs {
-                0 => Error::Unsupported("the controller grants no I/O queues".into()),
-                limit => Error::invalid(
-                    format!("all {limit} of the controller's I/O queue pairs are in use"),
-                    "use fewer jobs or threads",
-                ),
-            })?;
-        let free_ids = self.free_queue_ids.clone();
-        let mut resources =
-            QueueResources { id, vector: None, shadow_pages: None, cmb_ring: None, free_ids };
-        resources.shadow_pages = self.shadow_pages()?;
-        resources.cmb_ring = self.cmb.as_ref().map(|cmb| cmb.reserve(entries)).transpose()?;
-        Ok((resources, Rings::new(&self.ring_domain, entries, self.hardware.doorbells(id)?)?))
+    pub fn reserve(&self, id: u16, entries: usize) -> Result<PciQueue> {
+        self.hardware.doorbells(id)?;
+        let cmb_ring = self.cmb.as_ref().map(|cmb| cmb.reserve(entries)).transpose()?;
+        Ok(PciQueue { id, vector: None, shadow_pages: self.shadow_pages()?, cmb_ring })
     }
 
     fn shadow_pages(&self) -> Result<Option<Arc<ShadowPages>>> {
         let mut setup = self.io_setup.lock().unwrap();
         if setup.shadow_pages.is_none() {
             setup.shadow_pages = Some(match self.wants_shadow_doorbells {
-                true => {
-                    self.in_session(|it| block_on(it.offer_shadow_doorbells(&self.ring_domain)))?
-                }
+                true => self.in_session(|it| block_on(it.offer_shadow_doorbells(&self.domain)))?,
                 false => None,
             });
         }
         let pages = setup.shadow_pages.clone().flatten();
-        if pages.is_none() && self.options.shadow_doorbells == Some(ShadowDoorbells::On) {
+        if pages.is_none() && self.needs_shadow_doorbells {
             let cause = "the controller lists shadow doorbells, and refuses them";
             return Err(Error::not_ready(cause, "leave them on auto"));
         }
@@ -129,31 +109,27 @@ impl Controller {
     }
 
     /// Gives a queue pair that has not been created yet an interrupt vector.
-    pub(crate) fn listen(&self, resources: &mut QueueResources) -> Result<Listener> {
+    pub fn listen(&self, queue: &mut PciQueue) -> Result<Listener> {
         let msix = self.enable_interrupts()?;
         // The first is the admin queue's, and is shared only if there is no other.
         let vector =
-            (usize::from(resources.id) - 1).checked_rem(msix.vectors() - 1).map_or(0, |it| it + 1);
-        resources.vector = Some(vector as u16);
+            (usize::from(queue.id) - 1).checked_rem(msix.vectors() - 1).map_or(0, |it| it + 1);
+        queue.vector = Some(vector as u16);
         Ok(msix.listen(vector)?)
     }
 
     /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
     /// the rings, or is out of control.
-    pub(crate) fn create_queues(
-        &self,
-        resources: &QueueResources,
-        rings: &mut Rings,
-    ) -> Result<u64> {
+    pub fn create_queues(&self, queue: &PciQueue, rings: &mut Rings) -> Result<u64> {
         let mut setup = self.io_setup.lock().unwrap();
         if !std::mem::replace(&mut setup.has_offered_memory, true) {
-            self.in_session(|session| block_on(session.offer_host_memory(&self.ring_domain)))?;
+            self.in_session(|session| block_on(session.offer_host_memory(&self.domain)))?;
         }
-        block_on(self.session.lock().create_queues(resources.restart(self, rings)))
+        block_on(self.session.lock().create_queues(queue.restart(self, rings)))
     }
 
     /// Afterwards, the controller has forgotten the queues of `epoch`, or is out of control.
-    pub(crate) fn delete_queues(&self, epoch: u64, id: u16, rings: &mut Rings) {
+    pub fn delete_queues(&self, epoch: u64, id: u16, rings: &mut Rings) {
         // Any failure has led to a reset.
         let _ = self.in_session(|session| {
             if session.epoch() != epoch {

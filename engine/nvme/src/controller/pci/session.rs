@@ -21,11 +21,11 @@ use super::{
     admin_queue::AdminQueue,
     cmb::Cmb,
     hardware::Hardware,
-    health::Health,
     host_memory::{HostMemory, offered_again},
     shadow_doorbells::ShadowPages,
 };
 use crate::{
+    controller::health::Health,
     inventory::{Identify, Inventory},
     quirks::{PAUSE_AFTER_QUEUE_CREATION, Quirk},
     task::pause,

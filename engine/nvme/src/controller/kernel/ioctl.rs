@@ -1,8 +1,8 @@
-//! Admin commands through the passthrough ioctl of the kernel's driver.
+//! Single commands through the passthrough ioctls of the kernel's driver.
 
 #![allow(unsafe_code)]
 
-use std::{fs::File, io, path::Path, time::Duration};
+use std::{fs::File, io, os::fd::AsRawFd, path::Path, time::Duration};
 
 use rustix::ioctl::{Ioctl, IoctlOutput, Opcode, ioctl, opcode};
 use vroom_dma::Context;
@@ -31,18 +31,24 @@ struct Passthrough {
 
 const _: () = assert!(size_of::<Passthrough>() == 72);
 
-// SAFETY: this is NVME_IOCTL_ADMIN_CMD with its own structure, and it returns the NVMe status.
-unsafe impl Ioctl for &mut Passthrough {
+const ADMIN_CMD: u8 = 0x41;
+const IO_CMD: u8 = 0x43;
+
+/// One of those two, with its argument.
+struct Call<'a>(u8, &'a mut Passthrough);
+
+// SAFETY: both take this structure, and return the NVMe status.
+unsafe impl Ioctl for Call<'_> {
     type Output = IoctlOutput;
 
     const IS_MUTATING: bool = true;
 
     fn opcode(&self) -> Opcode {
-        opcode::read_write::<Passthrough>(b'N', 0x41)
+        opcode::read_write::<Passthrough>(b'N', self.0)
     }
 
     fn as_ptr(&mut self) -> *mut std::ffi::c_void {
-        std::ptr::from_mut(*self).cast()
+        std::ptr::from_mut(self.1).cast()
     }
 
     unsafe fn output_from_ptr(
@@ -53,16 +59,37 @@ unsafe impl Ioctl for &mut Passthrough {
     }
 }
 
-/// A controller that the kernel's driver holds.
-pub struct KernelTransport(File);
+/// A way to send commands to a drive that the kernel's driver holds.
+pub struct KernelTransport {
+    pub(super) file: File,
+    number: u8,
+}
 
 impl KernelTransport {
-    /// Opens the controller's character device.
+    /// Opens a controller's character device, for admin commands.
     pub fn open(node: &Path) -> Result<Self> {
         match File::open(node) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(needs_root()),
-            opened => Ok(Self(opened.context(format!("open {}", node.display()))?)),
+            opened => Ok(Self {
+                file: opened.context(format!("open {}", node.display()))?,
+                number: ADMIN_CMD,
+            }),
         }
+    }
+
+    /// Opens a namespace's generic device, for I/O commands.
+    pub fn open_namespace(node: &Path) -> Result<Self> {
+        Ok(Self { number: IO_CMD, ..Self::open(node)? })
+    }
+
+    /// The ID of the namespace whose generic device this is.
+    pub fn namespace_id(&self) -> Result<u32> {
+        const ID: u8 = 0x40;
+        // SAFETY: NVME_IOCTL_ID takes no argument.
+        let id = unsafe { libc::ioctl(self.file.as_raw_fd(), opcode::none(b'N', ID) as _) };
+        Ok(u32::try_from(id)
+            .map_err(|_| io::Error::last_os_error())
+            .context("ask for the namespace's ID")?)
     }
 }
 
@@ -102,7 +129,7 @@ impl Transport for &KernelTransport {
             ..Passthrough::default()
         };
         // SAFETY: the request names memory that lives until the call returns.
-        let status = match unsafe { ioctl(&self.0, &mut request) } {
+        let status = match unsafe { ioctl(&self.file, Call(self.number, &mut request)) } {
             Err(rustix::io::Errno::ACCESS | rustix::io::Errno::PERM) => return Err(needs_root()),
             other => other.context(format!("pass {} through the kernel", command.name))?,
         };

@@ -1,0 +1,73 @@
+//! What the kernel's driver offers for I/O that passes through it, as sysfs tells.
+
+use vroom_error::{Error, Result};
+use vroom_nvme::{HostLimits, KernelDevice, KernelTransport};
+use vroom_spec::PAGE_BYTES;
+
+use crate::kernel::KernelView;
+
+/// For a drive whose limits the kernel does not show. No version of its driver has had lower ones.
+const SAFE_TRANSFER_BYTES: u64 = 128 << 10;
+
+impl KernelView {
+    /// Opens the controller and its namespaces for I/O.
+    pub fn open_for_io(&self) -> Result<KernelDevice> {
+        // A transfer that starts inside a page takes one segment more.
+        let in_segments =
+            self.queue_limit("max_segments").map(|count| (count - 1).max(1) * PAGE_BYTES as u64);
+        let in_bytes = self.queue_limit("max_hw_sectors_kb").map(|kib| kib << 10);
+        let transfer_bytes =
+            in_segments.zip(in_bytes).map_or(SAFE_TRANSFER_BYTES, |(a, b)| a.min(b));
+        Ok(KernelDevice {
+            admin: self.transport()?,
+            namespaces: self
+                .generic_nodes
+                .iter()
+                .map(|name| self.open_generic(name))
+                .collect::<Result<_>>()?,
+            limits: HostLimits {
+                transfer_bytes: Some(transfer_bytes),
+                trim_bytes: self.queue_limit("discard_max_hw_bytes"),
+                write_zeroes_bytes: self.queue_limit("write_zeroes_max_bytes"),
+            },
+            has_polled_queues: self.queue_attributes("io_poll").min() == Some(1),
+            is_multipath: !self.paths.is_empty(),
+        })
+    }
+
+    /// Opens one namespace, for single I/O commands.
+    pub fn open_namespace(&self, id: u32) -> Result<KernelTransport> {
+        let found = self.open_for_io()?.namespaces.into_iter().find(|(known, _)| *known == id);
+        found.map(|(_, transport)| transport).ok_or_else(|| {
+            Error::not_ready(
+                format!("the kernel has no /dev/ng node for namespace {id}"),
+                "use Linux 5.13 or later, or bind the drive",
+            )
+        })
+    }
+
+    /// Through how many controllers the kernel can reach a namespace.
+    pub fn paths_to(&self, namespace_id: u32) -> usize {
+        let disk_of = |view: &Self| {
+            view.disks
+                .iter()
+                .find(|disk| disk.namespace_id == Some(namespace_id))
+                .map(|disk| disk.name.clone())
+        };
+        let all = crate::devices::controllers(self.function.host());
+        let own = disk_of(self);
+        all.iter().filter_map(Self::of).filter(|view| own.is_some() && disk_of(view) == own).count()
+    }
+
+    fn queue_attributes(&self, name: &str) -> impl Iterator<Item = u64> {
+        let read = move |disk: &str| {
+            self.function.host().read_number(format!("/sys/class/block/{disk}/queue/{name}"))
+        };
+        self.disks.iter().chain(&self.paths).filter_map(move |disk| read(&disk.name))
+    }
+
+    /// The lowest limit among its disks. Zero stands for a command that the kernel does not use.
+    fn queue_limit(&self, name: &str) -> Option<u64> {
+        self.queue_attributes(name).filter(|&limit| limit > 0).min()
+    }
+}

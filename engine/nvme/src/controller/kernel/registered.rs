@@ -1,0 +1,78 @@
+//! Keeps the memory that a queue uses registered with its io_uring, so that the kernel need not pin
+//! it for each command.
+
+use std::{ptr, sync::Arc};
+
+use io_uring::Submitter;
+use vroom_dma::backend::{ProcessMemory, ProcessRegion};
+
+pub const SLOTS: u32 = 1024;
+/// The kernel registers no more in one piece.
+const MAX_BYTES: u64 = 1 << 30;
+
+pub struct Registered {
+    memory: Arc<ProcessMemory>,
+    /// The memory's count of unmappings, when we last looked.
+    unmappings: u64,
+    /// By address, each with its slot, unless the kernel would not take it.
+    regions: Vec<(ProcessRegion, Option<u16>)>,
+    free_slots: Vec<u16>,
+}
+
+impl Registered {
+    pub fn new(memory: Arc<ProcessMemory>) -> Self {
+        Self {
+            memory,
+            unmappings: 0,
+            regions: Vec::new(),
+            free_slots: (0..SLOTS as u16).rev().collect(),
+        }
+    }
+
+    /// Comes before each batch. New memory can have the addresses of old, whose pages the kernel
+    /// would go on using.
+    pub fn forget_unmapped(&mut self, submitter: &Submitter) {
+        let unmappings = self.memory.unmappings();
+        if std::mem::replace(&mut self.unmappings, unmappings) == unmappings {
+            return;
+        }
+        let is_gone = |(region, _): &mut (ProcessRegion, _)| {
+            self.memory.region_at(region.start) != Some(*region)
+        };
+        for slot in self.regions.extract_if(.., is_gone).filter_map(|(_, slot)| slot) {
+            // If this fails, the pages stay pinned until the slot is used again.
+            let _ = set(submitter, slot, ptr::null_mut(), 0);
+            self.free_slots.push(slot);
+        }
+    }
+
+    /// The slot of the memory at `address`, if it is registered or can be.
+    pub fn slot_for(&mut self, address: u64, submitter: &Submitter) -> Option<u16> {
+        let index =
+            self.regions.partition_point(|(region, _)| region.start + region.bytes <= address);
+        if let Some((_, slot)) =
+            self.regions.get(index).filter(|(region, _)| region.start <= address)
+        {
+            return *slot;
+        }
+        let region = self.memory.region_at(address)?;
+        let start = ptr::with_exposed_provenance_mut(region.start as usize);
+        let slot = self.free_slots.pop_if(|slot| {
+            region.bytes <= MAX_BYTES && set(submitter, *slot, start, region.bytes as usize).is_ok()
+        });
+        self.regions.insert(index, (region, slot));
+        slot
+    }
+}
+
+#[allow(unsafe_code)]
+fn set(
+    submitter: &Submitter,
+    slot: u16,
+    start: *mut libc::c_void,
+    bytes: usize,
+) -> std::io::Result<()> {
+    let memory = [libc::iovec { iov_base: start, iov_len: bytes }];
+    // SAFETY: the kernel only pins it. It uses a part only for a command whose queue owns that part.
+    unsafe { submitter.register_buffers_update(slot.into(), &memory, None) }
+}

@@ -1,0 +1,285 @@
+//! Stands in for the controller of one queue pair: it passes each submission entry to the kernel
+//! through io_uring, and posts what comes back as a completion entry.
+//!
+//! Buffers have the addresses of this process, and commands always name them by SGL. A data block
+//! descriptor is then an `iovec`, and a list of them is what the kernel's vectored command takes.
+#![allow(unsafe_code)]
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use io_uring::{IoUring, cqueue::Entry32, opcode::UringCmd80, squeue::Entry128, types::Fixed};
+use vroom_dma::{
+    Context,
+    interrupt::Listener,
+    mmio::{Register, SoftwareRegister},
+};
+use vroom_error::{Error, Result};
+use vroom_spec::{
+    PAGE_BYTES,
+    command::{CompletionEntry, SGL_LAST_SEGMENT, SubmissionEntry, USES_SGL},
+};
+
+use super::{
+    KernelLink,
+    registered::{self, Registered},
+};
+use crate::ring::{CompletionPoster, Doorbells, Rings, SubmissionView};
+
+/// NVME_URING_CMD_IO, and its vectored form.
+const IO: u32 = 0xc048_4e80;
+const IO_VEC: u32 = 0xc048_4e81;
+
+/// In `user_data`: the command has a registered buffer.
+const REGISTERED: u64 = 1 << 63;
+
+const HOST_PATH_ERROR: u16 = 0x370;
+const ABORTED_BY_HOST: u16 = 0x371;
+const DO_NOT_RETRY: u16 = 1 << 14;
+
+/// One queue pair's io_uring. Only the pair's owner ever takes its lock.
+#[derive(Clone)]
+pub struct Uring(Arc<Mutex<State>>);
+
+struct State {
+    ring: IoUring<Entry128, Entry32>,
+    queue_id: u16,
+    submissions: SubmissionView,
+    completions: CompletionPoster,
+    registered: Registered,
+    /// The namespace of each registered file.
+    namespace_ids: Vec<u32>,
+    is_multipath: bool,
+    /// The commands that the kernel has, each at the place that its `user_data` gives.
+    commands: Vec<SubmissionEntry>,
+    free_places: Vec<usize>,
+    /// Cleared once the kernel has refused a registered buffer.
+    registers: bool,
+    /// Zero is the kernel's own timeout.
+    timeout_ms: u32,
+}
+
+impl Uring {
+    /// Connects the doorbells of new rings to a new io_uring.
+    pub fn new(
+        link: &KernelLink,
+        queue_id: u16,
+        rings: &mut Rings,
+        will_sleep: bool,
+    ) -> Result<Self> {
+        let mut builder = IoUring::builder();
+        builder.dontfork().setup_submit_all();
+        // Completions are wanted only when we look, so the kernel need not interrupt this thread.
+        builder.setup_coop_taskrun().setup_taskrun_flag();
+        if link.device.has_polled_queues && !will_sleep {
+            builder.setup_iopoll();
+        }
+        let mut ring =
+            builder.build(rings.entries().next_power_of_two() as u32).map_err(explain)?;
+        let (namespace_ids, files): (_, Vec<_>) =
+            link.device.namespaces.iter().map(|(id, node)| (*id, node.file.as_raw_fd())).unzip();
+        ring.submitter().register_files(&files).map_err(explain)?;
+        ring.submitter().register_buffers_sparse(registered::SLOTS).map_err(explain)?;
+        probe(&mut ring).map_err(explain)?;
+
+        let uring = Self(Arc::new(Mutex::new(State {
+            ring,
+            queue_id,
+            submissions: rings.submissions.view(),
+            completions: rings.completions.poster(),
+            registered: Registered::new(link.memory.clone()),
+            namespace_ids,
+            is_multipath: link.device.is_multipath,
+            commands: vec![SubmissionEntry::default(); rings.entries()],
+            free_places: (0..rings.entries()).collect(),
+            registers: true,
+            timeout_ms: 0,
+        })));
+        link.timeout.into_iter().for_each(|timeout| uring.set_timeout(timeout));
+        rings.set_doorbells(Doorbells {
+            submission_tail: Register::software(SubmissionTail(uring.clone())),
+            completion_head: Register::software(CompletionHead(uring.clone())),
+        });
+        Ok(uring)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    /// After this long, the kernel aborts a command, and then resets the controller.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.state().timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
+    }
+
+    pub fn listen(&self) -> Result<Listener> {
+        let listener = Listener::timer_only()?;
+        // SAFETY: the ring is open for as long as we live.
+        listener.watch(unsafe { BorrowedFd::borrow_raw(self.state().ring.as_raw_fd()) })?;
+        Ok(listener)
+    }
+}
+
+/// Sends what is no NVMe command, with a registered buffer. Only a kernel that has all we need gets
+/// far enough to say that it does not know the command.
+fn probe(ring: &mut IoUring<Entry128, Entry32>) -> io::Result<()> {
+    let unknown = UringCmd80::new(Fixed(0), 0).buf_index(Some(0)).build();
+    // SAFETY: it names no memory.
+    unsafe { ring.submission().push(&unknown) }.expect("the ring is new");
+    while ring.completion().is_empty() {
+        ring.submit_and_wait(1)
+            .or_else(|error| if is_passing(&error) { Ok(0) } else { Err(error) })?;
+    }
+    match ring.completion().next().map_or(0, |answer| -answer.result()) {
+        libc::ENOTTY => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY | libc::ENOMEM))
+}
+
+fn explain(error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => Error::not_ready(
+            "io_uring is disabled here, and the kernel backend needs it",
+            "sudo sysctl kernel.io_uring_disabled=0; in a container, allow io_uring in its seccomp profile; or bind the drive",
+        ),
+        Some(libc::ENOSYS | libc::EINVAL | libc::EOPNOTSUPP) => Error::not_ready(
+            "this kernel has no NVMe passthrough through io_uring",
+            "use Linux 6.1 or later with CONFIG_IO_URING, or bind the drive",
+        ),
+        _ => Err::<(), _>(error).context("set up io_uring").unwrap_err().into(),
+    }
+}
+
+impl State {
+    fn submit(&mut self, tail: u32) {
+        self.registered.forget_unmapped(&self.ring.submitter());
+        // SAFETY: only the ring's owner has this doorbell, and it is ringing.
+        while let Some((_, entry)) = unsafe { self.submissions.take_next(tail) } {
+            let place = self.free_places.pop().expect("there is one for each entry of the ring");
+            self.commands[place] = entry;
+            self.push(place);
+        }
+        self.run();
+    }
+
+    fn push(&mut self, place: usize) {
+        let entry = self.commands[place];
+        let (operation, address, length) = memory_of(&entry);
+        let may_be_registered = self.registers && operation == IO && entry.header & USES_SGL != 0;
+        let slot = may_be_registered
+            .then(|| self.registered.slot_for(address, &self.ring.submitter()))
+            .flatten();
+        let file = self.namespace_ids.iter().position(|&id| u64::from(id) == entry.header >> 32);
+        let file = Fixed(file.expect("a namespace without a node takes no requests") as u32);
+
+        // The kernel's `nvme_uring_cmd` is the entry, less its ID and flags, with a timeout.
+        let (header, data_pointer) = (entry.header & !0xffff_ff00, [address, length << 32]);
+        let qwords = SubmissionEntry { header, data_pointer, ..entry }.qwords();
+        let mut command = [0; 80];
+        for (bytes, qword) in command.as_chunks_mut().0.iter_mut().zip(qwords) {
+            *bytes = qword.to_ne_bytes();
+        }
+        command[64..68].copy_from_slice(&self.timeout_ms.to_ne_bytes());
+        let request = UringCmd80::new(file, operation).cmd(command).buf_index(slot).build();
+        let request = request.user_data(place as u64 | if slot.is_some() { REGISTERED } else { 0 });
+        // SAFETY: the queue pair owns the command's memory until we post its completion.
+        unsafe { self.ring.submission().push(&request) }.expect("it is as long as the ring");
+    }
+
+    /// Submits what is waiting, and posts what has completed. It never sleeps.
+    fn run(&mut self) {
+        let registered_before = self.registers;
+        self.enter();
+        self.post_completions();
+        if self.registers != registered_before {
+            self.run();
+        }
+    }
+
+    fn enter(&mut self) {
+        let is_polled = self.ring.params().is_setup_iopoll();
+        let queue = self.ring.submission();
+        let (waiting, has_work) = (queue.len() as u32, queue.taskrun());
+        drop(queue);
+        if waiting > 0 || has_work || is_polled && self.free_places.len() < self.commands.len() {
+            let flags = io_uring::EnterFlags::GETEVENTS.bits();
+            // SAFETY: there is no further argument.
+            let entered =
+                unsafe { self.ring.submitter().enter::<libc::sigset_t>(waiting, 0, flags, None) };
+            // What the kernel has not taken stays in the ring, for the next call.
+            assert!(
+                entered.as_ref().err().is_none_or(is_passing),
+                "io_uring has failed: {entered:?}"
+            );
+        }
+    }
+
+    fn post_completions(&mut self) {
+        while let Some(answer) = { self.ring.completion().next() } {
+            let place = (answer.user_data() & !REGISTERED) as usize;
+            // Before Linux 6.12, a part of a registered buffer is refused, and nothing is sent.
+            if answer.result() == -libc::EINVAL && answer.user_data() & REGISTERED != 0 {
+                self.registers = false;
+                self.push(place);
+                continue;
+            }
+            let (id, status) =
+                (self.commands[place].command_id(), status_of(answer.result(), self.is_multipath));
+            self.completions
+                .post(CompletionEntry::new(self.queue_id, id, status), answer.big_cqe()[0]);
+            self.free_places.push(place);
+        }
+    }
+}
+
+/// The kernel's operation for a command, with its address and its length in bytes or in `iovec`s.
+fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
+    match entry.data_pointer {
+        [0, _] => (IO, 0, 0),
+        // The ranges of a trim.
+        [page, _] if entry.header & USES_SGL == 0 => (IO, page, PAGE_BYTES as u64),
+        [list, length] if length & SGL_LAST_SEGMENT != 0 => {
+            (IO_VEC, list, u64::from(length as u32) / 16)
+        }
+        [address, length] => (IO, address, length),
+    }
+}
+
+/// The kernel gives the drive's status, or an errno if the command did not get there and back.
+fn status_of(result: i32, is_multipath: bool) -> u16 {
+    match -result {
+        ..=0 => result as u16,
+        // A reset has cancelled it.
+        libc::EINTR => ABORTED_BY_HOST,
+        libc::EAGAIN | libc::EIO | libc::ENOMEM => HOST_PATH_ERROR,
+        // So the kernel says that no path is up.
+        libc::EINVAL if is_multipath => HOST_PATH_ERROR,
+        _ => HOST_PATH_ERROR | DO_NOT_RETRY,
+    }
+}
+
+struct SubmissionTail(Uring);
+
+impl SoftwareRegister for SubmissionTail {
+    fn write(&self, tail: u32) {
+        self.0.state().submit(tail);
+    }
+}
+
+struct CompletionHead(Uring);
+
+impl SoftwareRegister for CompletionHead {
+    fn write(&self, _head: u32) {}
+
+    fn let_device_run(&self) {
+        self.0.state().run();
+    }
+}

@@ -1,0 +1,194 @@
+//! A controller that we drive ourselves, through its registers. Dropping it shuts it down.
+//!
+//! Every reset starts a new *epoch*. The thread that resets touches no other thread's queue: each
+//! queue notices that the epoch has moved on, and rebuilds itself.
+
+mod admin_queue;
+mod bounded;
+mod cmb;
+mod command_queue;
+mod hardware;
+mod host_memory;
+mod io_queues;
+mod jobs;
+mod session;
+mod shadow_doorbells;
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use vroom_dma::{Domain, backend::Device};
+use vroom_error::{Error, Result};
+use vroom_spec::{PAGE_BYTES, RegisterDump, Status, command::Command, register_fields};
+
+pub use self::{
+    bounded::MAX_BYTES as MAX_ADMIN_BYTES,
+    host_memory::host_memory_bytes,
+    io_queues::PciQueue,
+    jobs::{Job, SessionGuard},
+    session::ResetOutcome,
+};
+use self::{
+    cmb::Cmb, command_queue::CommandQueue, hardware::Hardware, io_queues::IoSetup,
+    jobs::SessionLock, session::Session,
+};
+use super::health::Health;
+use crate::{
+    inventory::Inventory,
+    options::{Options, ShadowDoorbells, SqMemory},
+    quirks::Quirks,
+    ring::Rings,
+    task::block_on,
+    transport::{Data, Transport},
+};
+
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct PciLink {
+    pub session: SessionLock,
+    pub hardware: Arc<Hardware>,
+    pub epoch: Arc<AtomicU64>,
+    pub queue_pairs: usize,
+    domain: Domain,
+    wants_shadow_doorbells: bool,
+    needs_shadow_doorbells: bool,
+    cmb: Option<Arc<Cmb>>,
+    /// Taken before the session.
+    io_setup: Mutex<IoSetup>,
+}
+
+impl PciLink {
+    /// Takes `device` from whatever state it is in to ready.
+    pub fn start(
+        device: Box<dyn Device>,
+        quirks: Quirks,
+        domain: &Domain,
+        options: &Options,
+    ) -> Result<Self> {
+        let hardware = Arc::new(Hardware::new(device, quirks)?);
+        let timeout = options.timeout.unwrap_or(ADMIN_TIMEOUT);
+        let mut session = block_on(Session::start(&hardware, domain, timeout))?;
+        session.cmb =
+            (options.sq_memory == SqMemory::Cmb).then(|| Cmb::open(&hardware)).transpose()?;
+
+        // Their page must hold the doorbells of every queue.
+        let shadowed_pairs =
+            (PAGE_BYTES / (2 * hardware.capabilities.doorbell_stride())).saturating_sub(1);
+        let is_offered =
+            session.inventory.controller.has_doorbell_buffer_config() && shadowed_pairs > 0;
+        let needs_shadow_doorbells = options.shadow_doorbells == Some(ShadowDoorbells::On);
+        if needs_shadow_doorbells && !is_offered {
+            let cause = "the controller does not offer shadow doorbells";
+            return Err(Error::not_ready(cause, "leave them on auto"));
+        }
+        let wants_shadow_doorbells =
+            is_offered && options.shadow_doorbells != Some(ShadowDoorbells::Off);
+        let limit = if wants_shadow_doorbells { shadowed_pairs } else { usize::MAX };
+        Ok(Self {
+            hardware,
+            epoch: session.epoch.clone(),
+            queue_pairs: limit.min(session.queue_pairs.into()),
+            domain: domain.clone(),
+            wants_shadow_doorbells,
+            needs_shadow_doorbells,
+            cmb: session.cmb.clone(),
+            io_setup: Mutex::default(),
+            session: SessionLock::new(session),
+        })
+    }
+
+    /// Its registers, decoded.
+    pub fn registers(&self) -> Vec<RegisterDump> {
+        // Some drives must not be read in the middle of a reset.
+        let _session = self.session.lock();
+        let has_crto = self.hardware.capabilities.has_ready_timeout_register();
+        register_fields::dump(|offset| self.hardware.read(offset), has_crto)
+    }
+
+    /// Does admin work. If the controller fails meanwhile, it is reset, and the work is not redone.
+    fn in_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let mut session = self.session.lock();
+        block_on(session.begin())?;
+        let outcome = work(&mut session);
+        block_on(session.end(outcome))
+    }
+
+    /// Lends `work` the admin queue. If the controller fails meanwhile, it is reset.
+    pub fn with_admin<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
+        self.in_session(|session| work(&mut session.admin))
+    }
+
+    /// Runs Set Features, now and after each of our resets.
+    pub fn set_feature(&self, command: Command) -> Result<u32> {
+        self.in_session(|session| {
+            session.admin.run(&command).inspect(|_| session.remember(command))
+        })
+    }
+
+    /// Runs a command that may change namespaces, and reads them anew unless the controller fails.
+    pub fn change_namespaces<T>(
+        &self,
+        work: impl FnOnce(&mut dyn Transport) -> Result<T>,
+    ) -> Result<(Result<T>, Inventory)> {
+        self.in_session(|session| match work(&mut session.admin) {
+            outcome @ (Ok(_) | Err(Error::Command { .. })) => {
+                session.inventory = block_on(session.read_inventory())?;
+                Ok((outcome, session.inventory.clone()))
+            }
+            Err(error) => Err(error),
+        })
+    }
+
+    /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
+    pub fn reset(&self) -> Result<()> {
+        // A reset that another thread finishes while we wait serves as well.
+        let epoch = self.epoch.load(Ordering::Relaxed);
+        let mut session = self.session.lock();
+        block_on(session.reset(epoch));
+        session.health.failure.as_ref().map_or(Ok(()), |why| {
+            Err(Error::Protocol(format!("it did not come back from a reset: {why}")))
+        })
+    }
+
+    /// Whether it was given up, and never confirmed that it has stopped.
+    pub fn is_out_of_control(&self) -> bool {
+        self.session.lock().admin.is_out_of_control()
+    }
+
+    /// Its resets, timeouts and asynchronous events so far.
+    pub fn health(&self) -> Health {
+        let mut session = self.session.lock();
+        // What goes wrong while collecting events shows in the result.
+        let _ = block_on(session.begin());
+        session.health.clone()
+    }
+
+    /// Runs one command on I/O queue `id`, with its data confined to memory of its own.
+    pub fn pass_io(
+        &self,
+        id: u16,
+        command: &Command,
+        data: Data,
+        timeout: Duration,
+    ) -> Result<u32> {
+        let reserved = self.reserve(id, 2)?;
+        let mut queue = CommandQueue::new(Rings::new(&self.domain, 2)?, &self.domain)?;
+        let outcome = self.create_queues(&reserved, &mut queue.rings).and_then(|epoch| {
+            let outcome = self.in_session(|session| match session.epoch() == epoch {
+                true => block_on(queue.execute(&self.hardware, command, data, timeout)),
+                false => Err(Error::Command { what: command.name.into(), status: Status::RESET }),
+            });
+            self.delete_queues(epoch, id, &mut queue.rings);
+            outcome
+        });
+        if self.is_out_of_control() {
+            queue.leak();
+        }
+        outcome
+    }
+}

@@ -1,0 +1,100 @@
+//! Connecting a queue pair's rings to the controller, whoever drives that.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use vroom_dma::interrupt::Listener;
+use vroom_error::{Error, Result};
+
+use super::{
+    Controller, Link,
+    kernel::Uring,
+    pci::{Job, PciLink, PciQueue},
+};
+use crate::ring::Rings;
+
+/// An I/O queue's ID, until this is dropped.
+pub struct QueueId {
+    pub number: u16,
+    free: Arc<Mutex<Vec<u16>>>,
+}
+
+impl Drop for QueueId {
+    fn drop(&mut self) {
+        self.free.lock().unwrap_or_else(PoisonError::into_inner).push(self.number);
+    }
+}
+
+/// The other end of a queue pair. Drop it only once the controller has forgotten the pair.
+pub enum Connection {
+    Pci(PciQueue),
+    Kernel(Uring),
+}
+
+impl Connection {
+    /// The kernel keeps the time for its own commands.
+    pub fn set_timeout(&self, timeout: Duration) {
+        if let Self::Kernel(uring) = self {
+            uring.set_timeout(timeout);
+        }
+    }
+
+    /// Makes `rings` as new after a reset, and returns the job that creates their queues again.
+    pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> Job {
+        let Self::Pci(queue) = self else { unreachable!("the kernel's resets end no epoch") };
+        Job::CreateQueues(queue.restart(link, rings))
+    }
+}
+
+impl Controller {
+    pub(crate) fn take_queue_id(&self) -> Result<QueueId> {
+        let number =
+            self.free_queue_ids.lock().unwrap().pop().ok_or_else(|| match self.queue_pairs {
+                0 => Error::Unsupported("the controller grants no I/O queues".into()),
+                limit => Error::invalid(
+                    format!("all {limit} of the controller's I/O queue pairs are in use"),
+                    "use fewer jobs or threads",
+                ),
+            })?;
+        Ok(QueueId { number, free: self.free_queue_ids.clone() })
+    }
+
+    /// The most commands that a queue can hold, which is one fewer than its rings have entries.
+    pub(crate) fn max_commands(&self) -> usize {
+        self.pci().map_or(usize::MAX, |link| link.hardware.max_queue_entries() - 1)
+    }
+
+    /// Makes rings for this many commands, and sets aside all that they need. For a queue that will
+    /// sleep, it also returns what wakes it.
+    pub(crate) fn connect(
+        &self,
+        id: u16,
+        commands: usize,
+        will_sleep: bool,
+    ) -> Result<(Rings, Connection, Option<Listener>)> {
+        let entries = self.pci().map_or(commands + 1, |link| link.hardware.ring_entries(commands));
+        let mut rings = Rings::new(&self.ring_domain, entries)?;
+        match &self.link {
+            Link::Pci(link) => {
+                let mut queue = link.reserve(id, entries)?;
+                let listener = will_sleep.then(|| link.listen(&mut queue)).transpose()?;
+                Ok((rings, Connection::Pci(queue), listener))
+            }
+            Link::Kernel(link) => {
+                let uring = Uring::new(link, id, &mut rings, will_sleep)?;
+                let listener = will_sleep.then(|| uring.listen()).transpose()?;
+                Ok((rings, Connection::Kernel(uring), listener))
+            }
+        }
+    }
+
+    /// Returns the epoch in which the queues exist.
+    pub(crate) fn create_queues(&self, connection: &Connection, rings: &mut Rings) -> Result<u64> {
+        match (self.pci(), connection) {
+            (Some(link), Connection::Pci(queue)) => link.create_queues(queue, rings),
+            _ => Ok(0),
+        }
+    }
+}

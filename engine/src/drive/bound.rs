@@ -1,0 +1,160 @@
+//! Starts a drive that is bound to user space, and settles what `auto` means for it.
+
+use std::sync::Arc;
+
+use rustix::fs::{Access, access};
+use vroom_host::Journal;
+use vroom_nvme::{Controller, Quirks, host_memory_bytes};
+
+use crate::{
+    BackendKind, PageSize, Result, Target,
+    dma::{
+        Domain,
+        backend::{Device, HostBackend, checks},
+        hugepages::Pool,
+        pci::Function,
+    },
+};
+
+/// What `auto` leaves free for rings and lists, beyond the buffers that the caller expects.
+const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
+
+/// An address space that drives can join.
+#[derive(Clone)]
+struct Space {
+    backend: BackendKind,
+    devices: Arc<dyn HostBackend>,
+    domain: Domain,
+}
+
+/// The address spaces of a set of drives. Those with the same backend and page size share one.
+#[derive(Default)]
+pub struct Spaces(Vec<Space>);
+
+impl Spaces {
+    pub fn start(
+        &mut self,
+        function: &Function,
+        target: &Target,
+    ) -> Result<(Controller, BackendKind)> {
+        let (mut controller, mut space) = self.start_with_room(function, target, 0)?;
+        // Only Identify tells that the pages which `auto` chose must hold a host memory buffer too.
+        let host_memory = host_memory_bytes(&controller.inventory.controller);
+        let with_room = self.page_size(function, target, space.backend, host_memory);
+        if with_room != space.domain.page_size() && host_memory > 0 {
+            drop((controller, space));
+            (controller, space) = self.start_with_room(function, target, host_memory)?;
+        }
+        let backend = space.backend;
+        if self.find(backend, Some(space.domain.page_size())).is_none() {
+            self.0.push(space);
+        }
+        Ok((controller, backend))
+    }
+
+    /// Starts it on the first backend that takes it.
+    fn start_with_room(
+        &self,
+        function: &Function,
+        target: &Target,
+        host_memory: u64,
+    ) -> Result<(Controller, Space)> {
+        let mut failure = None;
+        for backend in backends_to_try(function, target)? {
+            match self.attach(
+                function,
+                backend,
+                self.page_size(function, target, backend, host_memory),
+            ) {
+                Ok((device, space)) => {
+                    let domain = space.domain.on_node(function.numa_node());
+                    let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+                    return Ok((
+                        Controller::start(device, quirks, domain, &target.options())?,
+                        space,
+                    ));
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(failure.expect("there is always a backend to try"))
+    }
+
+    fn find(&self, backend: BackendKind, page_size: Option<PageSize>) -> Option<&Space> {
+        let fits = |space: &&Space| page_size.is_none_or(|size| size == space.domain.page_size());
+        self.0.iter().filter(|space| space.backend == backend).find(fits)
+    }
+
+    /// The size that was asked for, or else that of a space to share, or else the best that has room.
+    fn page_size(
+        &self,
+        function: &Function,
+        target: &Target,
+        backend: BackendKind,
+        host_memory: u64,
+    ) -> PageSize {
+        let shared = self.find(backend, None).map(|space| space.domain.page_size());
+        let bytes = target.expected_buffer_bytes.saturating_add(host_memory);
+        target
+            .page_size
+            .explicit()
+            .or(shared)
+            .unwrap_or_else(|| auto_page_size(function, bytes, backend))
+    }
+
+    fn attach(
+        &self,
+        function: &Function,
+        backend: BackendKind,
+        page_size: PageSize,
+    ) -> Result<(Box<dyn Device>, Space)> {
+        let space = match self.find(backend, Some(page_size)) {
+            Some(shared) => shared.clone(),
+            None => {
+                let devices = backend.open(function.host(), page_size)?;
+                Space { backend, domain: Domain::new(devices.clone(), page_size), devices }
+            }
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: the device goes to a controller, which gives it only buffers that it owns.
+        let device = unsafe { space.devices.attach(function) }?;
+        Ok((device, space))
+    }
+}
+
+fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKind>> {
+    let bound_for_phys =
+        Journal::load(function.host()).record(function).is_some_and(|it| it.is_phys);
+    let may_open =
+        |path| access(function.host().path(path), Access::READ_OK | Access::WRITE_OK).is_ok();
+    let iommufd_nodes = BackendKind::Iommufd.nodes(function);
+    let backends = match target.backend.explicit() {
+        Some(backend) => vec![backend],
+        None if bound_for_phys => vec![BackendKind::Phys],
+        None if iommufd_nodes.is_some_and(|nodes| nodes.into_iter().all(may_open)) => {
+            vec![BackendKind::Iommufd, BackendKind::Vfio]
+        }
+        None => vec![BackendKind::Vfio],
+    };
+    if let (BackendKind::Phys, Some(page_size)) = (backends[0], target.page_size.explicit()) {
+        checks::phys_page_size(page_size)?;
+    }
+    vroom_host::ensure_bound(function, backends[0])?;
+    if backends[0] != BackendKind::Phys {
+        checks::no_firmware_region(function)?;
+    }
+    Ok(backends)
+}
+
+fn auto_page_size(function: &Function, bytes: u64, backend: BackendKind) -> PageSize {
+    let bound_for = Journal::load(function.host()).record(function).map(|record| record.page_size);
+    if backend == BackendKind::Phys {
+        return bound_for.unwrap_or(PageSize::Size2M);
+    }
+    let wanted = bytes.saturating_add(QUEUE_MEMORY_BYTES);
+    let suffices = |size: &PageSize| {
+        let free = Pool::machine_wide(*size).free(function.host());
+        !size.is_huge() || free * size.bytes() as u64 >= wanted
+    };
+    bound_for.into_iter().chain([PageSize::Size2M]).find(suffices).unwrap_or(PageSize::Size4K)
+}

@@ -1,0 +1,46 @@
+//! Starts a drive that the kernel keeps.
+
+use std::sync::Arc;
+
+use vroom_host::KernelView;
+use vroom_nvme::{Controller, Quirks};
+
+use crate::{
+    BackendKind, Error, PageSize, Result, Target,
+    dma::{Domain, backend::ProcessMemory, pci::Function},
+};
+
+/// The memory of such drives. Those with the same page size share it.
+#[derive(Default)]
+pub struct KernelMemory(Vec<(Arc<ProcessMemory>, Domain)>);
+
+impl KernelMemory {
+    pub fn start(&mut self, function: &Function, target: &Target) -> Result<Controller> {
+        vroom_host::ensure_bound(function, BackendKind::Kernel)?;
+        let view = KernelView::settled(function, 0).ok_or_else(|| {
+            let cause = format!("the kernel's nvme driver has not started {}", function.address());
+            Error::not_ready(cause, "see `sudo dmesg` for the reason")
+        })?;
+        let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
+        let index = self.0.iter().position(|(_, domain)| domain.page_size() == page_size);
+        let index = index.unwrap_or_else(|| {
+            let memory = Arc::new(ProcessMemory::new(function.host()));
+            self.0.push((memory.clone(), Domain::new(memory, page_size)));
+            self.0.len() - 1
+        });
+        let (memory, domain) = &self.0[index];
+        let memory = (memory.clone(), domain.on_node(function.numa_node()));
+        let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+        Controller::through_kernel(view.open_for_io()?, quirks, memory, &target.options())
+    }
+}
+
+/// Whether `target` stands for the kernel backend.
+pub fn is_meant(function: &Function, target: &Target) -> bool {
+    match target.backend.explicit() {
+        Some(backend) => backend == BackendKind::Kernel,
+        None => {
+            !target.must_be_bound && vroom_host::ensure_bound(function, BackendKind::Kernel).is_ok()
+        }
+    }
+}
