@@ -13,4 +13,4 @@ workloads:
     name: backends
     page_size: 2m
     matrix:
-      backend: [phys, vfio, iommufd]
+      backend: [phys, vfio, iommufd, kernel]

@@ -16,22 +16,29 @@ enum Case {
     Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
     /// Everything that `vroomctl bench` does.
     Bench,
+    /// What fio does with the engine that it loads, less what it does with its `null` engine.
+    Fio,
 }
 
 const fn reads(bytes: usize, depth: usize) -> Case {
     Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
 }
 
-const CASES: [(&str, Case); 6] = [
+const CASES: [(&str, Case); 8] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
     ("128 KiB read, depth 32", reads(128 << 10, 32)),
+    (
+        "The same with PRPs",
+        Case::Driver { bytes: 128 << 10, depth: 32, queues: 1, device: "emu,data=none,sgl=0" },
+    ),
     ("4 KiB read, depth 1,024", reads(4 << 10, 1024)),
     (
         "4 KiB read, depth 32, with 64 queues open on 1 PiB",
         Case::Driver { bytes: 4 << 10, depth: 32, queues: 64, device: "emu,data=none,size=1p" },
     ),
     ("All of `bench emu,data=none`, with the emulator", Case::Bench),
+    ("The fio engine in batches of 32, with the emulator", Case::Fio),
 ];
 
 #[inline(never)]
@@ -52,7 +59,7 @@ fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom:
 
 fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
     let &Case::Driver { bytes, depth, queues, device } = case else {
-        unreachable!("vroomctl runs the other")
+        unreachable!("other programs run the rest")
     };
     let drive = Drive::open(&device.parse()?)?;
     let mut queues =
@@ -66,27 +73,41 @@ fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
     Ok(())
 }
 
+/// The command that does `ios` I/Os. Without `is_ours`, it is fio with its `null` engine.
+fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
+    let program = env::current_exe().unwrap();
+    let (options, program) = match CASES[index].1 {
+        Case::Driver { .. } => (format!("--case {index} {ios}"), program.display().to_string()),
+        Case::Bench => (
+            format!("bench emu,data=none --number-ios {ios}"),
+            env!("CARGO_BIN_EXE_vroomctl").into(),
+        ),
+        Case::Fio => {
+            let library = program.with_file_name("libvroom_fio.so");
+            let engine =
+                if is_ours { format!("external:{}", library.display()) } else { "null".into() };
+            let job = "--name=j --thread --filename=emu,data=none --size=1g --rw=randread --norandommap --gtod_reduce=1 \
+                       --iodepth=32 --iodepth_batch_submit=32 --iodepth_batch_complete_max=32";
+            let job = job.split_whitespace().map(String::from);
+            let rest = [format!("--ioengine={engine}"), format!("--number_ios={ios}")];
+            return ["fio".into()].into_iter().chain(job).chain(rest).collect();
+        }
+    };
+    [program].into_iter().chain(options.split(' ').map(String::from)).collect()
+}
+
 /// Instructions, and those among them that lock the bus, as every lock and atomic update does.
-fn count(index: usize, ios: u64) -> [u64; 2] {
+fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
     let profile = tempfile::NamedTempFile::new().unwrap();
     let mut valgrind = Command::new("valgrind");
     valgrind
         .args(["--quiet", "--tool=callgrind", "--collect-bus=yes"])
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
-    match CASES[index].1 {
-        Case::Driver { .. } => valgrind
-            .args(["--toggle-collect=*EmulatedRegister*", "--collect-atstart=yes"])
-            .arg(env::current_exe().unwrap())
-            .args(["--case", &index.to_string()]),
-        Case::Bench => valgrind.args([
-            env!("CARGO_BIN_EXE_vroomctl"),
-            "bench",
-            "emu,data=none",
-            "--number-ios",
-        ]),
-    };
+    if matches!(CASES[index].1, Case::Driver { .. }) {
+        valgrind.args(["--toggle-collect=*EmulatedRegister*", "--collect-atstart=yes"]);
+    }
     let output = valgrind
-        .arg(ios.to_string())
+        .args(command_line(index, ios, is_ours))
         .output()
         .expect("valgrind is missing: run scripts/install-deps");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -108,12 +129,17 @@ fn main() {
     for (index, (name, case)) in CASES.iter().enumerate() {
         // What the report costs varies with the latencies, so that run has to be longer.
         let ios = if matches!(case, Case::Bench) { 32 * SHORT_RUN } else { SHORT_RUN };
-        let (short, long) = (count(index, ios), count(index, 2 * ios));
+        let further = |is_ours| {
+            let (short, long) = (count(index, ios, is_ours), count(index, 2 * ios, is_ours));
+            [0, 1].map(|kind| long[kind].abs_diff(short[kind]))
+        };
+        let [instructions, locks] = further(true);
+        let of_fio = if matches!(case, Case::Fio) { further(false)[0] } else { 0 };
         // Four times a second, the watchdog takes a lock. The emulator takes its own.
-        let has_no_lock = matches!(case, Case::Bench) || long[1].abs_diff(short[1]) < ios / 320;
+        let has_no_lock = !matches!(case, Case::Driver { .. }) || locks < ios / 320;
         assert!(has_no_lock, "the I/O path takes a lock");
 
-        let each = (long[0] - short[0]) as f64 / ios as f64;
+        let each = (instructions - of_fio) as f64 / ios as f64;
         let row = record.lines().find_map(|line| line.strip_prefix(&format!("| {name} | ")));
         let recorded: f64 = row.and_then(|row| row.split(' ').next()?.parse().ok()).unwrap_or(0.0);
         println!("{name:52} {each:6.1} instructions (recorded: {recorded})");

@@ -6,18 +6,19 @@ use std::{
 };
 
 use vroom::{
-    Admin, BackendKind, Choice, DeviceName, Drive, DriveSet, Error, Location, PageSize,
-    Replacement, Result, Target,
+    Admin, BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Drive, DriveSet, Error,
+    Location, PageSize, Replacement, Result, ShadowDoorbells, SqMemory, Target,
     emulator::Storage,
     profile::{self, ProfileTarget},
 };
-pub use vroom_workload::Description;
 
 use crate::{interrupt, output, shutdowns};
 
+pub use vroom_workload::Description;
+
 #[derive(clap::Args, Clone)]
 pub struct AccessArgs {
-    /// auto, phys, vfio or iommufd [default: auto]
+    /// auto, phys, vfio, iommufd or kernel [default: auto]
     #[arg(long)]
     backend: Option<Choice<BackendKind>>,
     /// auto, 4k, 2m or 1g [default: auto]
@@ -26,6 +27,57 @@ pub struct AccessArgs {
     /// How long a command may take before it is aborted [default: 30s; 60s for admin commands]
     #[arg(long, value_name = "TIME", value_parser = profile::parse_timeout)]
     command_timeout: Option<Duration>,
+}
+
+/// How I/O queues work, for the commands that have them.
+#[derive(clap::Args, Clone, Default)]
+pub struct QueueArgs {
+    /// poll, interrupt or hybrid [default: poll; for transfers, interrupt where there is one]
+    #[arg(long, value_name = "MODE")]
+    completion: Option<Choice<CompletionMode>>,
+    /// auto, prp or sgl [default: auto]
+    #[arg(long, value_name = "KIND")]
+    data_pointer: Option<Choice<DataPointer>>,
+    /// Where submission queues are: host, or cmb for the controller's memory [default: host]
+    #[arg(long, value_name = "PLACE")]
+    sq_memory: Option<SqMemory>,
+    /// auto, on or off [default: auto]
+    #[arg(long, value_name = "USE")]
+    shadow_doorbells: Option<Choice<ShadowDoorbells>>,
+}
+
+impl QueueArgs {
+    pub fn overriding(&self, base: ProfileTarget) -> ProfileTarget {
+        ProfileTarget {
+            completion: self.completion.unwrap_or(base.completion),
+            data_pointer: self.data_pointer.unwrap_or(base.data_pointer),
+            sq_memory: self.sq_memory.unwrap_or(base.sq_memory),
+            shadow_doorbells: self.shadow_doorbells.unwrap_or(base.shadow_doorbells),
+            ..base
+        }
+    }
+}
+
+/// One device that must be named, for a command that does I/O.
+#[derive(clap::Args, Clone)]
+pub struct IoDeviceArgs {
+    #[command(flatten)]
+    named: DeviceArgs,
+    #[command(flatten)]
+    queues: QueueArgs,
+}
+
+impl IoDeviceArgs {
+    pub fn name(&self) -> &DeviceName {
+        &self.named.device
+    }
+
+    /// Its queues sleep where they can, as nobody is timing them.
+    pub fn drive(&self, intent: Intent) -> Result<Drive> {
+        intent.check(self.name())?;
+        let selection = self.queues.overriding(self.named.access.select([self.name().clone()]));
+        Ok(open(&selection, 0)?[0].preferring_sleep())
+    }
 }
 
 #[derive(clap::Args, Clone)]
@@ -48,7 +100,10 @@ pub struct DeviceArgs {
 
 impl AccessArgs {
     pub fn select(&self, devices: impl Into<Vec<DeviceName>>) -> ProfileTarget {
-        self.overriding(ProfileTarget { devices: devices.into(), ..Default::default() })
+        self.overriding(ProfileTarget {
+            devices: devices.into(),
+            ..ProfileTarget::without_profile()
+        })
     }
 
     fn overriding(&self, base: ProfileTarget) -> ProfileTarget {
@@ -65,7 +120,12 @@ impl TargetArgs {
     /// The flags and the profile together.
     pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<ProfileTarget> {
         let load = |path: &PathBuf| ProfileTarget::of(&load_profile(path)?);
-        let base = self.profile.as_ref().map(load).transpose()?.unwrap_or_default();
+        let base = self
+            .profile
+            .as_ref()
+            .map(load)
+            .transpose()?
+            .unwrap_or_else(ProfileTarget::without_profile);
         let named: Vec<_> = named.into_iter().collect();
         let devices = if named.is_empty() { base.devices.clone() } else { named };
         Ok(self.access.overriding(ProfileTarget { devices, ..base }))
@@ -104,10 +164,18 @@ impl Intent {
 }
 
 impl DeviceArgs {
-    /// For I/O, which needs a drive that is bound.
-    pub fn drive(&self, intent: Intent) -> Result<Drive> {
-        intent.check(&self.device)?;
-        Ok(open(&self.access.select([self.device.clone()]), 0)?.remove(0))
+    /// For what only our own driver can do.
+    pub fn bound_drive(&self) -> Result<Drive> {
+        Intent::Read.check(&self.device)?;
+        let selection =
+            ProfileTarget { may_use_kernel: false, ..self.access.select([self.device.clone()]) };
+        if selection.is_kernel() {
+            return Err(Error::invalid(
+                "the kernel's driver does not offer that",
+                "bind the drive",
+            ));
+        }
+        Ok(open(&selection, 0)?.remove(0))
     }
 
     /// For admin commands, whichever driver holds it.

@@ -5,16 +5,21 @@ use std::{fmt::Display, str::FromStr, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use vroom_profile::parsed;
-pub use vroom_profile::{KEYS, Node, SHIPPED, load, parse};
 
 use crate::{
-    BackendKind, Choice, DeviceName, Error, PageSize, Protection, Result, Target, spec::Feature,
-    units::parse_duration,
+    BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Error, PageSize, Protection,
+    Result, ShadowDoorbells, SqMemory, Target, spec::Feature, units::parse_duration,
 };
 
-const BACKENDS: &[&str] = &["auto", "phys", "vfio", "iommufd"];
+pub use vroom_profile::{KEYS, Node, SHIPPED, load, parse};
+
+const BACKENDS: &[&str] = &["auto", "phys", "vfio", "iommufd", "kernel"];
 const PAGE_SIZES: &[&str] = &["auto", "4k", "2m", "1g"];
 const PROTECTIONS: &[&str] = &["static", "strict", "deferred", "ring"];
+const COMPLETIONS: &[&str] = &["poll", "interrupt", "hybrid"];
+const DATA_POINTERS: &[&str] = &["auto", "prp", "sgl"];
+const SQ_MEMORIES: &[&str] = &["host", "cmb"];
+const SHADOW_DOORBELLS: &[&str] = &["auto", "on", "off"];
 
 /// A profile's devices, and the way to reach them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,14 +41,39 @@ pub struct ProfileTarget {
     #[serde(deserialize_with = "protection", serialize_with = "as_text")]
     #[schemars(with = "String", extend("examples" = PROTECTIONS))]
     pub protection: Protection,
+    /// How a queue waits for completions.
+    #[serde(deserialize_with = "completion", serialize_with = "as_text")]
+    #[schemars(with = "String", extend("examples" = COMPLETIONS))]
+    pub completion: Choice<CompletionMode>,
+    /// How a command names its memory.
+    #[serde(deserialize_with = "data_pointer", serialize_with = "as_text")]
+    #[schemars(with = "String", extend("examples" = DATA_POINTERS))]
+    pub data_pointer: Choice<DataPointer>,
+    /// Where submission queues are.
+    #[serde(deserialize_with = "sq_memory", serialize_with = "as_text")]
+    #[schemars(with = "String", extend("examples" = SQ_MEMORIES))]
+    pub sq_memory: SqMemory,
+    /// Whether doorbell values go to memory.
+    #[serde(deserialize_with = "shadow_doorbells", serialize_with = "as_text")]
+    #[schemars(with = "String", extend("examples" = SHADOW_DOORBELLS))]
+    pub shadow_doorbells: Choice<ShadowDoorbells>,
     /// How long a command may take.
     #[serde(deserialize_with = "timeout", serialize_with = "timeout_as_text")]
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
     pub timeout: Option<Duration>,
+    /// Lets `auto` take the kernel backend. No profile can: a forgotten `bind` must not change what
+    /// it measures.
+    #[serde(skip)]
+    pub may_use_kernel: bool,
 }
 
 impl ProfileTarget {
+    /// For devices that were named without a profile.
+    pub fn without_profile() -> Self {
+        Self { may_use_kernel: true, ..Self::default() }
+    }
+
     /// The `target` section of a profile.
     pub fn of(profile: &Node) -> Result<Self> {
         Ok(profile.get("target").map(Node::read).transpose()?.unwrap_or_default())
@@ -51,15 +81,24 @@ impl ProfileTarget {
 
     /// What opens one device in this way.
     pub fn target(&self, device: &DeviceName, expected_buffer_bytes: u64) -> Target {
-        let Self { backend, page_size, protection, timeout, .. } = *self;
         Target {
-            backend,
-            page_size,
-            protection,
-            timeout,
+            device: device.clone(),
+            backend: self.backend,
+            page_size: self.page_size,
+            must_be_bound: !self.may_use_kernel,
+            protection: self.protection,
+            completion: self.completion,
+            data_pointer: self.data_pointer,
+            sq_memory: self.sq_memory,
+            shadow_doorbells: self.shadow_doorbells,
+            timeout: self.timeout,
             expected_buffer_bytes,
-            ..device.clone().into()
         }
+    }
+
+    /// Whether it names the kernel backend.
+    pub fn is_kernel(&self) -> bool {
+        self.backend == Choice::Exactly(BackendKind::Kernel)
     }
 }
 
@@ -109,6 +148,24 @@ fn page_size<'de, D: Deserializer<'de>>(value: D) -> Result<Choice<PageSize>, D:
 
 fn protection<'de, D: Deserializer<'de>>(value: D) -> Result<Protection, D::Error> {
     parsed(value, PROTECTIONS, str::parse)
+}
+
+fn completion<'de, D: Deserializer<'de>>(value: D) -> Result<Choice<CompletionMode>, D::Error> {
+    parsed(value, COMPLETIONS, str::parse)
+}
+
+fn data_pointer<'de, D: Deserializer<'de>>(value: D) -> Result<Choice<DataPointer>, D::Error> {
+    parsed(value, DATA_POINTERS, str::parse)
+}
+
+fn sq_memory<'de, D: Deserializer<'de>>(value: D) -> Result<SqMemory, D::Error> {
+    parsed(value, SQ_MEMORIES, str::parse)
+}
+
+fn shadow_doorbells<'de, D: Deserializer<'de>>(
+    value: D,
+) -> Result<Choice<ShadowDoorbells>, D::Error> {
+    parsed(value, SHADOW_DOORBELLS, str::parse)
 }
 
 fn timeout<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use vroom::{
-    Admin, DeviceName, Drive, Namespace,
+    Admin, BackendKind, CompletionMode, DeviceName, Drive, Namespace, PciAddress,
     profile::{self, ProfileTarget},
     spec::Feature,
     units::format_size,
@@ -49,15 +49,19 @@ pub fn prepare(td: ThreadData) -> Result<()> {
 impl Request {
     pub fn of(td: ThreadData) -> Result<Self> {
         let profile = td.engine_option(c"vroom_profile").map(|path| profile::load(path.as_ref()));
-        let (mut target, features) = match profile.transpose()? {
+        let (target, features) = match profile.transpose()? {
             Some(profile) => (ProfileTarget::of(&profile)?, profile::features(&profile)?),
-            None => Default::default(),
+            None => (ProfileTarget::without_profile(), Vec::new()),
         };
-        let timeout = options::value(td, c"command_timeout", profile::parse_timeout)?;
-        target.timeout = timeout.or(target.timeout);
-        target.backend = options::value(td, c"backend", str::parse)?.unwrap_or(target.backend);
-        target.page_size =
-            options::value(td, c"page_size", str::parse)?.unwrap_or(target.page_size);
+        let mut target = options::overriding(td, target)?;
+        if settings::offloads(td)
+            && target.completion.explicit().is_some_and(|it| it != CompletionMode::Poll)
+        {
+            return options::unsupported(
+                "io_submit_mode=offload",
+                "its workers share a queue, and poll it",
+            );
+        }
         target.devices = names::devices(td, &target.devices)?;
         Ok(Self { td, target, features })
     }
@@ -95,6 +99,15 @@ impl Request {
             name.ensure_exists()?;
         }
         let drive = registry::open(name, &self.target)?;
+        if drive.backend() == Some(BackendKind::Kernel) && !self.features.is_empty() {
+            let cause =
+                "on the kernel backend, the profile's features would stay set after fio has ended";
+            return Err(vroom::Error::invalid(
+                cause,
+                "use `vroomctl run`, which sets them back, or bind the drive",
+            )
+            .into());
+        }
         let namespace = drive.namespace()?;
         settings::check_fit(self.td, &drive, &namespace)?;
         Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout })
@@ -108,6 +121,9 @@ impl Request {
             let applied = Admin::from(drive.clone()).apply_features(&self.features);
             applied.map_err(|error| format!("{name}: {error}"))?;
             announce(match drive.function().zip(drive.backend()) {
+                Some((function, BackendKind::Kernel)) => {
+                    describe_kernel_backend(drive, function.address())
+                }
                 Some((function, backend)) => {
                     let pages = format_size(drive.domain().page_size().bytes() as u64);
                     format!("{} uses {backend} with {pages} pages", function.address())
@@ -119,4 +135,17 @@ impl Request {
         }
         Ok(devices)
     }
+}
+
+fn describe_kernel_backend(drive: &Drive, address: PciAddress) -> String {
+    let mut facts =
+        vec![format!("{address} uses the kernel backend: the figures include the kernel's driver")];
+    facts.extend(
+        (drive.ports() > 1)
+            .then(|| format!("the kernel picks one of {} ports for each I/O", drive.ports())),
+    );
+    facts.extend(
+        drive.other_users().into_iter().map(|user| format!("others compete for it: {user}")),
+    );
+    facts.join("; ")
 }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use vroom::{
-    Buffer, Completion, Direction, Namespace, Rejected, Rejection, Status, dma::MemoryHold,
+    Buffer, Completion, CompletionMode, Direction, Namespace, QueuePair, Rejected, Rejection,
+    Status, dma::MemoryHold,
 };
 
 use crate::{
@@ -46,6 +47,8 @@ pub struct Job {
     flush_error: Option<i32>,
     /// The drive has failed for good, and has detached the buffers that it had.
     is_dead: bool,
+    /// Whether its queues have interrupts.
+    may_sleep: bool,
     logged_errors: u32,
     counts_file: Option<CountsFile>,
 }
@@ -64,6 +67,7 @@ impl Job {
             reported: 0,
             flush_error: None,
             is_dead: false,
+            may_sleep: false,
             logged_errors: 0,
             counts_file: None,
         }
@@ -95,6 +99,7 @@ impl Job {
             if known.is_none() {
                 self.ports.push(Port::new(&device, self.td.number(c"iodepth") as usize)?);
             }
+            self.may_sleep = device.drive.completion_mode() != CompletionMode::Poll;
             self.files.push((known.unwrap_or(self.ports.len() - 1), device.namespace));
         }
         Ok(())
@@ -238,6 +243,12 @@ impl Job {
                 };
                 if self.finished.len() >= least || timeout.is_some_and(is_late) {
                     break;
+                }
+                if self.may_sleep {
+                    QueuePair::idle_together(
+                        self.ports.iter_mut().map(|port| &mut port.queue),
+                        deadline,
+                    );
                 }
             }
         }

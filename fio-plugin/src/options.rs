@@ -1,8 +1,12 @@
 //! The engine's options: its own, and those in job files for libaio, io_uring, io_uring_cmd and SPDK.
 
-use std::{ffi::CStr, fmt::Display};
+use std::{ffi::CStr, fmt::Display, str::FromStr};
 
-use vroom::units::{parse_number, printable};
+use vroom::{
+    Choice, CompletionMode, DataPointer,
+    profile::{self, ProfileTarget},
+    units::{parse_number, printable},
+};
 
 use self::Treatment::*;
 use crate::{
@@ -31,7 +35,7 @@ enum Treatment {
 
 pub const NO_ZONES: &str = "this engine has no zones";
 const NO_PROTECTION: &str = "this engine has no metadata or protection information";
-const NO_SGLS: &str = "this engine describes buffers with PRPs, not SGLs";
+const WHOLE_SGLS: &str = "this engine names a buffer in as few SGL descriptors as it can";
 const NO_SCSI: &str = "this engine sends only NVMe commands";
 const NO_BDEVS: &str = "this engine reaches the drive itself, without SPDK's block devices";
 const NO_PRIORITIES: &str = "the cmdprio options have no effect: NVMe commands carry no priority, \
@@ -43,8 +47,12 @@ const fn option(name: &'static CStr, treatment: Treatment) -> EngineOption {
 
 #[rustfmt::skip]
 pub const ALL: &[EngineOption] = &[
-    option(c"backend", Honoured(c"How to reach the drive: auto, phys, vfio or iommufd")),
+    option(c"backend", Honoured(c"How to reach the drive: auto, phys, vfio, iommufd or kernel")),
     option(c"page_size", Honoured(c"The pages of DMA memory: auto, 4k, 2m or 1g")),
+    option(c"completion", Honoured(c"How to wait for the drive: poll, interrupt or hybrid")),
+    option(c"data_pointer", Honoured(c"How a command names its memory: auto, prp or sgl")),
+    option(c"sq_memory", Honoured(c"Where submission queues are: host or cmb")),
+    option(c"shadow_doorbells", Honoured(c"Whether doorbell values go to memory: auto, on or off")),
     option(c"destroy", Honoured(c"Serial numbers of drives that may be written to, separated by commas or colons")),
     option(c"vroom_profile", Honoured(c"A YAML profile to take the target and the features from")),
     option(c"command_timeout", Honoured(c"How long a command may take before it is aborted")),
@@ -96,7 +104,7 @@ pub const ALL: &[EngineOption] = &[
     option(c"log_flags", NoEffect),
     option(c"print_qid_mappings", NoEffect),
     option(c"spdk_tracing", NoEffect),
-    option(c"enable_interrupts", RefusedUnless("0", "this engine polls")),
+    option(c"enable_interrupts", Honoured(c"With 1, the same as completion=interrupt")),
     option(c"enable_wrr", RefusedUnless("0", "this engine leaves the drive on plain round robin")),
     // These five matter only with enable_wrr.
     option(c"arbitration_burst", NoEffect),
@@ -104,10 +112,10 @@ pub const ALL: &[EngineOption] = &[
     option(c"medium_weight", NoEffect),
     option(c"high_weight", NoEffect),
     option(c"wrr_priority", NoEffect),
-    option(c"enable_sgl", RefusedUnless("0", NO_SGLS)),
-    option(c"sge_size", Refused(NO_SGLS)),
-    option(c"disable_pcie_sgl_merge", RefusedUnless("0", NO_SGLS)),
-    option(c"bit_bucket_data_len", RefusedUnless("0", NO_SGLS)),
+    option(c"enable_sgl", Honoured(c"With 1, the same as data_pointer=sgl")),
+    option(c"sge_size", Refused(WHOLE_SGLS)),
+    option(c"disable_pcie_sgl_merge", RefusedUnless("0", WHOLE_SGLS)),
+    option(c"bit_bucket_data_len", RefusedUnless("0", WHOLE_SGLS)),
     option(c"zone_append", RefusedUnless("0", NO_ZONES)),
     option(c"initial_zone_reset", RefusedUnless("0", NO_ZONES)),
 
@@ -162,7 +170,44 @@ pub fn value<T, E: Display>(
     parsed.map_err(|error| format!("{}: {error}", name.to_string_lossy()).into())
 }
 
+fn is_on(td: ThreadData, name: &CStr) -> Result<bool> {
+    Ok(value(td, name, parse_number::<u32>)?.unwrap_or(0) != 0)
+}
+
+/// `target`, with what the job's options say of the way to the drive.
+pub fn overriding(td: ThreadData, target: ProfileTarget) -> Result<ProfileTarget> {
+    let completion = choice(td, c"completion", (c"enable_interrupts", CompletionMode::Interrupt))?;
+    let data_pointer = choice(td, c"data_pointer", (c"enable_sgl", DataPointer::Sgl))?;
+    Ok(ProfileTarget {
+        timeout: value(td, c"command_timeout", profile::parse_timeout)?.or(target.timeout),
+        backend: value(td, c"backend", str::parse)?.unwrap_or(target.backend),
+        page_size: value(td, c"page_size", str::parse)?.unwrap_or(target.page_size),
+        completion: completion.unwrap_or(target.completion),
+        data_pointer: data_pointer.unwrap_or(target.data_pointer),
+        sq_memory: value(td, c"sq_memory", str::parse)?.unwrap_or(target.sq_memory),
+        shadow_doorbells: value(td, c"shadow_doorbells", str::parse)?
+            .unwrap_or(target.shadow_doorbells),
+        ..target
+    })
+}
+
+/// An option of ours, for one value of which SPDK has a switch.
+fn choice<T: FromStr<Err: Display> + PartialEq>(
+    td: ThreadData,
+    name: &CStr,
+    (switch, meaning): (&CStr, T),
+) -> Result<Option<Choice<T>>> {
+    let (own, meant) = (value(td, name, str::parse)?, Choice::Exactly(meaning));
+    match (is_on(td, switch)?, own) {
+        (false, own) => Ok(own),
+        (true, Some(own)) if own != meant => unsupported(
+            switch.to_string_lossy(),
+            &format!("it contradicts {}", name.to_string_lossy()),
+        ),
+        (true, _) => Ok(Some(meant)),
+    }
+}
+
 pub fn wants_durable_writes(td: ThreadData) -> Result<bool> {
-    let writefua = value(td, c"writefua", parse_number::<u32>)?;
-    Ok(writefua.unwrap_or(0) != 0 || td.number(c"sync") != 0)
+    Ok(is_on(td, c"writefua")? || td.number(c"sync") != 0)
 }

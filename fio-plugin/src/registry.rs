@@ -60,6 +60,11 @@ impl Registry {
     }
 
     fn open(&mut self, target: &Target) -> Result<Drive> {
+        #[allow(unsafe_code)]
+        // SAFETY: only a user who names such a fault gets it, and the buffers hold only fio's data.
+        unsafe {
+            vroom::emulator::allow_stray_dma()
+        };
         let mut target = target.clone();
         target.expected_buffer_bytes = self.dma_bytes();
         let set = if target.device.is_emulated() { &mut self.emulated } else { &mut self.real };

@@ -6,7 +6,7 @@ use crate::{
     interrupt,
     output::Format,
     progress::Progress,
-    target::{self, Intent, TargetArgs},
+    target::{self, Intent, QueueArgs, TargetArgs},
     terminal,
 };
 
@@ -21,6 +21,8 @@ pub struct Args {
     devices: Vec<DeviceName>,
     #[command(flatten)]
     target: TargetArgs,
+    #[command(flatten)]
+    queues: QueueArgs,
     /// How long the drive can reach a buffer: static, strict, deferred or ring [default: static]
     #[arg(long, value_name = "MODE")]
     protection: Option<Protection>,
@@ -33,7 +35,8 @@ pub struct Args {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let workload = Workload::try_from(self.workload)?;
-        let mut selection = target::or_emulator(self.target.select(self.devices)?)?;
+        let mut selection =
+            target::or_emulator(self.queues.overriding(self.target.select(self.devices)?))?;
         selection.protection = self.protection.unwrap_or(selection.protection);
         selection.devices.iter().try_for_each(|it| Intent::of(workload.writes()).check(it))?;
         let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;

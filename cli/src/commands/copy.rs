@@ -10,7 +10,7 @@ use crate::{
     consent::Consent,
     output::Format,
     progress::Progress,
-    target::{self, AccessArgs, Description},
+    target::{self, AccessArgs, Description, QueueArgs},
     transfer::Copier,
 };
 
@@ -30,6 +30,8 @@ pub struct Args {
     #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
+    queues: QueueArgs,
+    #[command(flatten)]
     consent: Consent,
 }
 
@@ -47,7 +49,10 @@ struct Outcome {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         self.from.ensure_exists()?;
-        let drives = target::open(&self.access.select([self.from.clone(), self.to.clone()]), 0)?;
+        let selection =
+            self.queues.overriding(self.access.select([self.from.clone(), self.to.clone()]));
+        let drives: Vec<_> =
+            target::open(&selection, 0)?.iter().map(Drive::preferring_sleep).collect();
         let [from, to] = &drives[..] else { unreachable!("two devices were named") };
         let (source, target) = (from.namespace()?, to.namespace()?);
         if is_same_drive(from, to) && source.id() == target.id() {
@@ -68,6 +73,8 @@ impl Args {
             );
         }
 
+        // The clone of a drive that others write to would be torn.
+        from.claim()?;
         let target = self.consent.unlock(to)?;
 
         let mut copier = Copier::new((from, source), (to, target))?;

@@ -12,7 +12,7 @@ use crate::{
     interrupt,
     output::Format,
     progress::Progress,
-    target::{DeviceArgs, Intent},
+    target::{Intent, IoDeviceArgs},
 };
 
 /// The commands that are sent together. Between such steps, Ctrl-C is heard.
@@ -23,7 +23,7 @@ const MAX_STEP_BYTES: u64 = 1 << 30;
 #[command(group = clap::ArgGroup::new("range").args(["offset", "all"]).required(true))]
 pub struct Args {
     #[command(flatten)]
-    device: DeviceArgs,
+    device: IoDeviceArgs,
     /// Where to start, in bytes; whole blocks
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "length")]
     offset: Option<u64>,

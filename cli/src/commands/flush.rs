@@ -2,7 +2,7 @@ use serde::Serialize;
 
 use crate::{
     output::Format,
-    target::{DeviceArgs, Intent},
+    target::{Intent, IoDeviceArgs},
 };
 
 /// Make what was written to a namespace survive a power cut
@@ -10,7 +10,7 @@ use crate::{
 #[command(after_help = "Example:\n  vroomctl flush 0000:01:00.0")]
 pub struct Args {
     #[command(flatten)]
-    device: DeviceArgs,
+    device: IoDeviceArgs,
 }
 
 #[derive(Serialize)]

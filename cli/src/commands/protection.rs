@@ -125,6 +125,7 @@ impl Args {
             .then_some(Time(DEFAULT_RUNTIME)));
         let workload = Workload::try_from(self.workload)?;
         let mut base = target::or_emulator(self.target.select(self.device)?)?;
+        base.may_use_kernel = false;
         base.devices.truncate(1);
         Intent::of(workload.writes()).check(&base.devices[0])?;
         let is_emulated = base.devices[0].is_emulated();

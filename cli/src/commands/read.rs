@@ -10,7 +10,7 @@ use crate::{
     files::Output,
     output::{Format, hex_dump},
     progress::Progress,
-    target::{DeviceArgs, Intent},
+    target::{Intent, IoDeviceArgs},
     transfer,
 };
 
@@ -19,7 +19,7 @@ use crate::{
 #[command(after_help = "Example:\n  vroomctl read 0000:01:00.0 --offset 1m --length 4k | xxd")]
 pub struct Args {
     #[command(flatten)]
-    device: DeviceArgs,
+    device: IoDeviceArgs,
     /// Where to start, in bytes
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "0")]
     offset: u64,
@@ -80,6 +80,13 @@ impl Args {
             .into());
         }
 
+        let others = drive.other_users();
+        if !others.is_empty() {
+            crate::output::diagnostic(&format!(
+                "The drive is in use, so the data may be torn: {}.",
+                others.join("; ")
+            ));
+        }
         let covered = Covered { offset: range.start, bytes: range.end - range.start };
         let (progress, mut done) = (Progress::new(), 0);
         transfer::read(&drive, namespace, range, |data| {

@@ -3,7 +3,7 @@ use vroom::spec::RegisterDump;
 
 use crate::{
     output::{Format, columns},
-    target::{DeviceArgs, Intent},
+    target::DeviceArgs,
 };
 
 /// Decode a bound controller's registers
@@ -31,7 +31,7 @@ fn values_by_name<S: Serializer>(
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let registers = self.device.drive(Intent::Read)?.registers();
+        let registers = self.device.bound_drive()?.registers();
         format.print(&Registers { values: &registers, registers: &registers }, |_| {
             registers.iter().map(text).collect()
         })

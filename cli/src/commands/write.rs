@@ -12,7 +12,7 @@ use crate::{
     files, interrupt,
     output::Format,
     progress::Progress,
-    target::{DeviceArgs, Intent},
+    target::{Intent, IoDeviceArgs},
     transfer,
 };
 
@@ -23,7 +23,7 @@ use crate::{
 )]
 pub struct Args {
     #[command(flatten)]
-    device: DeviceArgs,
+    device: IoDeviceArgs,
     /// Where to start, in bytes
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     offset: u64,

@@ -1,7 +1,7 @@
 //! One benchmark in the terminal.
 
 use vroom::units::format_size;
-use vroom_workload::{BenchResult, Figures, Latency, RateProcess, Workload};
+use vroom_workload::{BenchResult, Figures, Latency, QueueChoices, RateProcess, Workload};
 
 use crate::output::{self, bandwidth, columns, counted, grouped, iops, table, time};
 
@@ -9,7 +9,7 @@ const BAR_WIDTH: u64 = 40;
 
 pub fn text(result: &BenchResult) -> String {
     let totals = &result.totals;
-    let mut facts = Vec::new();
+    let (mut facts, usual) = (Vec::new(), QueueChoices::default());
     for target in &result.targets {
         let (drive, nsid) = (&target.info.drive, target.info.nsid);
         let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
@@ -17,6 +17,12 @@ pub fn text(result: &BenchResult) -> String {
         let features = target.info.features.values();
         let features =
             features.map(|(feature, value)| format!("{feature} {}", feature.describe(value)));
+        let choices = target.info.queues.by_key().into_iter().zip(usual.by_key());
+        let unusual = choices.filter_map(|((key, value), (_, usual))| {
+            Some(format!("{} {}", key.replace('_', " "), value.filter(|_| value != usual)?))
+        });
+        let unusual = unusual.collect::<Vec<_>>().join(", ");
+        facts.extend((!unusual.is_empty()).then(|| ["Queues".into(), unusual]));
         facts.push(["Features".into(), features.collect::<Vec<_>>().join(", ")]);
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
@@ -31,6 +37,8 @@ pub fn text(result: &BenchResult) -> String {
     facts.extend(
         totals.cpu_ns_per_io.map(|each| ["CPU".into(), format!("{} per I/O", time(each as u64))]),
     );
+    let interrupts = totals.interrupts_per_io.filter(|&each| each > 0.0);
+    facts.extend(interrupts.map(|each| ["Interrupts".into(), format!("{each:.3} per I/O")]));
     facts.extend(
         result.iommu_pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]),
     );

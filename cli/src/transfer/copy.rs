@@ -1,7 +1,7 @@
 //! Copies a namespace to another, with several chunks under way at once.
 
 use anyhow::{Context, Result, bail};
-use vroom::{Direction, Drive, Namespace, units::format_size};
+use vroom::{Direction, Drive, Namespace, QueuePair, units::format_size};
 
 use super::end::{CHUNK_BYTES, End};
 use crate::{interrupt, progress::Progress};
@@ -73,10 +73,14 @@ impl Copier {
                 }
                 self.target.start(Direction::Write, offset, data)?;
             }
+            let done_before = done;
             while let Some((offset, data)) = self.target.finished(Direction::Write)? {
                 if is_zero_copy { &mut self.source } else { &mut self.target }.idle.push(data);
                 done += self.lengths(offset).0 as u64;
                 self.show(progress, "copying", done);
+            }
+            if done == done_before {
+                QueuePair::idle_together([&mut self.source.queue, &mut self.target.queue], None);
             }
         }
         Ok(self.target.queue.flush(&self.target.namespace)?)

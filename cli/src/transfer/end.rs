@@ -1,5 +1,3 @@
-use std::hint;
-
 use anyhow::Result;
 use vroom::{Buffer, Direction, Drive, Namespace, QueuePair};
 
@@ -64,8 +62,10 @@ impl End {
     pub fn all_read(&mut self) -> Result<Vec<(u64, Buffer)>> {
         let mut chunks = Vec::new();
         while self.queue.in_flight() > 0 {
-            chunks.extend(self.finished(Direction::Read)?);
-            hint::spin_loop();
+            match self.finished(Direction::Read)? {
+                Some(chunk) => chunks.push(chunk),
+                None => self.queue.idle(None),
+            }
         }
         chunks.sort_by_key(|(offset, _)| *offset);
         Ok(chunks)

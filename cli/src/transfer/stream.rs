@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    hint,
     io::{self, Read},
     ops::Range,
 };
@@ -46,14 +45,16 @@ pub fn read(
             let buffer = end.take(chunk.min(last - offset) as usize);
             end.start(Direction::Read, offset, buffer)?;
         }
-        arrived.extend(end.finished(Direction::Read)?);
+        match end.finished(Direction::Read)? {
+            Some((offset, data)) => drop(arrived.insert(offset, data)),
+            None => end.queue.idle(None),
+        }
         while let Some(data) = arrived.remove(&next) {
             let wanted = range.start.saturating_sub(next)..(range.end - next).min(chunk);
             sink(&data[wanted.start as usize..wanted.end as usize])?;
             next += chunk;
             end.idle.push(data);
         }
-        hint::spin_loop();
     }
     Ok(())
 }
@@ -113,7 +114,7 @@ fn settle(end: &mut End, in_flight: usize) -> Result<()> {
         match end.finished(Direction::Write)? {
             Some((_, buffer)) => end.idle.push(buffer),
             None if end.queue.in_flight() <= in_flight => return Ok(()),
-            None => hint::spin_loop(),
+            None => end.queue.idle(None),
         }
     }
 }

@@ -11,6 +11,7 @@ mod gate;
 mod lab;
 mod limits;
 mod profiles;
+mod queues;
 mod rates;
 mod releases;
 mod signals;

@@ -16,7 +16,9 @@ fn no_mistake_and_no_refusal_writes_anything() {
         bench("0000:00:00.0").exits(2, &["not an NVMe controller"]);
         bench("/dev/null").exits(2, &["not an NVMe drive"]);
         bench("nvme7n1").exits(2, &["no device node"]);
-        bench(A).exits(3, &["nvme driver holds", &format!("vroomctl bind {A}")]);
+        bench(&format!("{A} --backend vfio"))
+            .exits(3, &["nvme driver holds", &format!("vroomctl bind {A}")]);
+        bench(B).exits(3, &["the serial here is S1"]);
         vroomctl("bind 0000:00:1f.2").exits(2, &["not an NVMe controller"]);
         as_nobody(&format!("bind {A}")).exits(3, &["only root", "sudo"]);
         vroomctl(&format!("bind {A} --destroy S1")).exits(3, &["the serial here is S0"]);

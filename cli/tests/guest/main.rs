@@ -9,6 +9,7 @@ mod erase;
 mod faults;
 mod in_use;
 mod kernel_agrees;
+mod kernel_backend;
 mod known_answers;
 mod lab;
 mod profiles;

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use vroom::{Admin, DeviceName, Drive, units::format_size};
+use vroom::{Admin, BackendKind, DeviceName, Drive, units::format_size};
 
 /// A drive, and what `auto` chose for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,11 +13,12 @@ pub struct Description {
     pub firmware: String,
     /// phys, vfio, iommufd, emulated or kernel.
     pub backend: String,
-    /// In bytes; null if the kernel holds the drive.
+    /// In bytes; null if the buffers are not ours.
     pub page_size: Option<usize>,
 }
 
 const EMULATED: &str = "emulated";
+const KERNEL: &str = "kernel";
 
 impl Description {
     pub fn of(drive: &Drive, name: &DeviceName) -> Self {
@@ -33,7 +34,7 @@ impl Description {
             model: identity.model(),
             serial: identity.serial(),
             firmware: identity.firmware(),
-            backend: drive.map_or("kernel".into(), backend),
+            backend: drive.map_or(KERNEL.into(), backend),
             page_size: drive.map(|drive| drive.domain().page_size().bytes()),
         }
     }
@@ -42,10 +43,61 @@ impl Description {
         self.backend == EMULATED
     }
 
+    pub fn is_held_by_kernel(&self) -> bool {
+        self.backend == KERNEL
+    }
+
     pub fn access(&self) -> String {
-        match self.page_size {
+        match self.page_size.filter(|_| !self.is_held_by_kernel()) {
             Some(bytes) => format!("{}, {} pages", self.backend, format_size(bytes as u64)),
             None => "through the kernel's driver".into(),
         }
+    }
+}
+
+/// How a drive's queues work, with what `auto` chose. Each is null where the kernel chooses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueChoices {
+    /// poll, interrupt or hybrid.
+    pub completion: Option<String>,
+    /// prp or sgl, for the workload's size of I/O.
+    pub data_pointer: Option<String>,
+    /// host or cmb.
+    pub sq_memory: Option<String>,
+    /// on or off.
+    pub shadow_doorbells: Option<String>,
+}
+
+/// What vroom 0.1.0 did, whose results lack these.
+impl Default for QueueChoices {
+    fn default() -> Self {
+        let [completion, data_pointer, sq_memory, shadow_doorbells] =
+            ["poll", "prp", "host", "off"].map(|word| Some(word.into()));
+        Self { completion, data_pointer, sq_memory, shadow_doorbells }
+    }
+}
+
+impl QueueChoices {
+    /// Without a drive, another program does the I/O through the kernel.
+    pub fn of(drive: Option<&Drive>, io_bytes: u64) -> Self {
+        let ours = drive.filter(|drive| drive.backend() != Some(BackendKind::Kernel));
+        Self {
+            completion: drive.map(|drive| drive.completion_mode().to_string()),
+            data_pointer: ours.and_then(|it| Some(it.data_pointer(io_bytes as usize)?.to_string())),
+            sq_memory: ours.map(|drive| drive.sq_memory().to_string()),
+            shadow_doorbells: ours.and_then(|it| Some(it.shadow_doorbells()?.to_string())),
+        }
+    }
+
+    /// Each by its key in a profile.
+    pub fn by_key(&self) -> [(&'static str, Option<&str>); 4] {
+        [
+            ("completion", &self.completion),
+            ("data_pointer", &self.data_pointer),
+            ("sq_memory", &self.sq_memory),
+            ("shadow_doorbells", &self.shadow_doorbells),
+        ]
+        .map(|(key, value)| (key, value.as_deref()))
     }
 }

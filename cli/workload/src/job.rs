@@ -4,18 +4,17 @@ use std::{
     collections::VecDeque,
     mem,
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use serde::Serialize;
-use vroom::{Buffer, Completion, Direction, Lba, Namespace, QueuePair, Result};
+use vroom::{Buffer, Completion, CompletionMode, Direction, Lba, Namespace, QueuePair, Result};
 
 use crate::{
     measured::{Measured, SECOND_NS, thread_cpu_ns},
     offsets::Offsets,
     pattern::Stamp,
-    random,
-    random::Random,
+    random::{self, Random},
     schedule::Schedule,
     workload::Workload,
 };
@@ -176,6 +175,7 @@ impl Job {
         let mut next_second_ns = ramp_ns + SECOND_NS;
         let mut found = Vec::with_capacity(self.idle.len());
         let mut unrung = Vec::with_capacity(self.idle.len());
+        let may_sleep = self.queue.completion_mode() != CompletionMode::Poll;
         let mut now = clock();
         loop {
             let left = if is_ramping { u64::MAX } else { limit - submitted };
@@ -214,7 +214,8 @@ impl Job {
                     break;
                 }
                 let phase_end_ns = if is_ramping { ramp_ns } else { end_ns };
-                schedule.iter().for_each(|schedule| schedule.sleep_while_idle(now, phase_end_ns));
+                let is_exact = self.queue.completion_mode() != CompletionMode::Interrupt;
+                schedule.iter().for_each(|it| it.sleep_while_idle(now, phase_end_ns, is_exact));
             }
 
             let were_idle = self.idle.len();
@@ -224,7 +225,8 @@ impl Job {
             if is_ramping && now >= ramp_ns {
                 is_ramping = false;
                 (self.measured.cpu_ns, self.measured.waiting_ns) = (thread_cpu_ns(), 0);
-                submitted = (self.queue.in_flight() + self.idle.len() - were_idle) as u64;
+                let carried_over = (self.queue.in_flight() + self.idle.len() - were_idle) as u64;
+                self.measured.ramp_ios = mem::replace(&mut submitted, carried_over) - carried_over;
                 if let Some(schedule) = &mut schedule {
                     schedule.restart(ramp_ns, submitted);
                     self.forget_ramp_backlog();
@@ -238,6 +240,18 @@ impl Job {
             if found.is_empty() {
                 // No pause instruction: it would add to latencies, and QEMU takes a lock for each.
                 self.measured.waiting_ns += now - before;
+                if may_sleep && self.queue.in_flight() > 0 {
+                    // With a buffer to spare, the next I/O must not be slept through.
+                    let has_more = !self.idle.is_empty() && !is_over;
+                    let due_ns =
+                        has_more.then(|| schedule.as_ref().map_or(now, Schedule::next_due_ns));
+                    let due_ns = due_ns.filter(|_| self.writes_submitted != self.end_of_pass);
+                    self.queue.idle(
+                        due_ns.map(|due_ns| start + Duration::from_nanos(due_ns.min(end_ns))),
+                    );
+                    let before = mem::replace(&mut now, clock());
+                    self.measured.waiting_ns += now - before;
+                }
             } else if is_ramping {
                 found.clear();
             } else {

@@ -30,7 +30,7 @@ mod workload;
 
 pub use args::{IoPattern, RateProcess, WorkloadArgs};
 pub use cpus::{check_cpus, node_cpus};
-pub use description::Description;
+pub use description::{Description, QueueChoices};
 pub use features::DriveFeatures;
 pub use incidents::IommuCounts;
 pub use iotlb::{Probe, ProbeSettings, probe};

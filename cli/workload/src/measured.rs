@@ -31,6 +31,10 @@ pub struct Measured {
     /// Commands that were sent again.
     pub retries: u64,
     pub cpu_ns: u64,
+    /// The I/Os that were done during the ramp time.
+    pub ramp_ios: u64,
+    /// Those of its whole controller, whose queues may share a vector.
+    pub interrupts_per_io: Option<f64>,
     /// The time in which there was nothing to do but wait for the drive, or for the rate limit.
     pub waiting_ns: u64,
     pub mapping: Option<MappingCosts>,
@@ -39,6 +43,10 @@ pub struct Measured {
 }
 
 impl Measured {
+    pub fn ios(&self) -> u64 {
+        self.tallies[0].ios + self.tallies[1].ios
+    }
+
     pub fn snapshot(&self) -> [Snapshot; 2] {
         self.tallies.each_ref().map(|tally| Snapshot { ios: tally.ios, total_ns: tally.total_ns })
     }

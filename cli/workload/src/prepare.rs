@@ -5,7 +5,7 @@ use vroom::{DeviceName, Drive, Error, Namespace, Result, units::format_size};
 
 use crate::{
     cpus::{check_cpus, node_cpus},
-    description::Description,
+    description::{Description, QueueChoices},
     features::DriveFeatures,
     job::{Assignment, Job},
     random,
@@ -65,6 +65,9 @@ pub fn prepare(
         block_size: namespace.block_bytes(),
         size: namespace.bytes(),
         features: DriveFeatures::read(&drive.clone().into()),
+        queues: QueueChoices::of(Some(drive), workload.bs),
+        used_by: drive.other_users(),
+        ports: drive.ports(),
     };
     let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
     Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })

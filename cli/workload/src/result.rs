@@ -6,7 +6,7 @@ use serde::Serialize;
 use vroom::Protection;
 
 use crate::{
-    description::Description,
+    description::{Description, QueueChoices},
     features::DriveFeatures,
     incidents::Incidents,
     job::Assignment,
@@ -29,6 +29,12 @@ pub struct TargetInfo {
     pub size: u64,
     #[serde(flatten)]
     pub features: DriveFeatures,
+    #[serde(flatten)]
+    pub queues: QueueChoices,
+    /// Who else was using a drive that the kernel holds, in words.
+    pub used_by: Vec<String>,
+    /// Among how many ports the kernel picked.
+    pub ports: usize,
 }
 
 #[derive(Clone, Serialize)]
@@ -44,6 +50,8 @@ pub struct Totals {
     /// Commands that were sent again. An I/O that then succeeded counts with all of its time.
     pub retries: u64,
     pub cpu_ns_per_io: Option<f64>,
+    /// Null where the kernel takes the interrupts.
+    pub interrupts_per_io: Option<f64>,
     pub mapping: Option<MappingFigures>,
     pub series: Vec<Interval>,
 }
@@ -141,6 +149,8 @@ impl BenchResult {
     fn find_warnings(&self, is_saturated: bool) -> Vec<Warning> {
         let is_emulated = self.targets.iter().any(|target| target.info.drive.is_emulated());
         let mut warnings = Vec::from_iter(is_emulated.then_some(Warning::Emulated));
+        let is_kernel = self.targets.iter().any(|target| target.info.drive.is_held_by_kernel());
+        warnings.extend(is_kernel.then_some(Warning::KernelBackend));
         warnings.extend(self.workload.lowered_depth_warning());
         warnings.extend(is_saturated.then_some(Warning::Bottleneck { generator: "a job" }));
         warnings.extend((self.totals.retries > 0).then_some(Warning::Retries));
@@ -149,7 +159,15 @@ impl BenchResult {
             let share = totals.unwritten_reads;
             let unwritten =
                 (share > MAX_BLANK_SHARE).then_some(DriveProblem::UnwrittenReads { share });
-            let problems = missed.into_iter().chain(incidents.problems()).chain(unwritten);
+            let in_use =
+                (!info.used_by.is_empty()).then(|| DriveProblem::InUse(info.used_by.join("; ")));
+            let multipath =
+                (info.ports > 1).then_some(DriveProblem::Multipath { ports: info.ports });
+            let problems = [in_use, multipath, missed]
+                .into_iter()
+                .flatten()
+                .chain(incidents.problems())
+                .chain(unwritten);
             warnings.extend(problems.map(|problem| problem.on(&info.drive.device)));
         }
         warnings
@@ -193,6 +211,10 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
     Totals {
         seconds,
         cpu_ns_per_io: per(sum(|job| job.cpu_ns), read.ios + write.ios),
+        interrupts_per_io: (jobs.iter())
+            .map(|job| Some(job.interrupts_per_io? * job.ios() as f64))
+            .sum::<Option<f64>>()
+            .map(|interrupts| interrupts / (read.ios + write.ios).max(1) as f64),
         rate: workload
             .rate_iops
             .map(|_| RateFigures::new(sum(|job| job.due_ios), read.ios + write.ios)),

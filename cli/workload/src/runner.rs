@@ -37,6 +37,7 @@ impl Prepared {
         let all_ios = number_ios.map(|each| each as f64 * self.jobs.len() as f64);
         let iommu_pages = footprint::iommu_pages(&self.drives[0], &self.jobs);
         let before: Vec<_> = self.drives.iter().map(Incidents::so_far).collect();
+        let interrupts: Vec<_> = self.drives.iter().map(Drive::interrupts).collect();
         let mut is_whole = in_parallel(&mut self.jobs, Job::run, observer, |elapsed, ios| {
             let Some(measured) = elapsed.checked_sub(ramp_time) else {
                 return observer.progress("ramping up", elapsed.div_duration_f64(ramp_time), "");
@@ -46,6 +47,8 @@ impl Prepared {
             let iops = grouped((ios as f64 / measured.as_secs_f64()) as u64);
             observer.progress("measuring", by_time.max(by_count), &format!("{iops} IOPS"));
         })?;
+
+        self.share_out_interrupts(&interrupts);
 
         // The flush waits for the last job, since it would slow down those that still measure.
         self.jobs.iter_mut().filter(|job| job.writes_submitted > 0).for_each(Job::flush);
@@ -76,6 +79,26 @@ impl Prepared {
             jobs,
             !is_whole,
         ))
+    }
+
+    /// `before` has each drive's count from before the run.
+    fn share_out_interrupts(&mut self, before: &[Option<u64>]) {
+        for (target, (drive, before)) in self.drives.iter().zip(before).enumerate() {
+            let is_on_it =
+                |job: &&Job| self.drives[job.assignment.target].is_same_controller(drive);
+            let ios: u64 = self
+                .jobs
+                .iter()
+                .filter(is_on_it)
+                .map(|job| job.measured.ios() + job.measured.ramp_ios)
+                .sum();
+            let per_io = drive
+                .interrupts()
+                .zip(*before)
+                .map(|(now, before)| (now - before) as f64 / ios.max(1) as f64);
+            let own = self.jobs.iter_mut().filter(|job| job.assignment.target == target);
+            own.for_each(|job| job.measured.interrupts_per_io = per_io);
+        }
     }
 }
 

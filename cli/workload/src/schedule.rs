@@ -85,12 +85,16 @@ impl Schedule {
         })
     }
 
-    /// Sleeps for a part of the time until the next I/O is due.
-    pub fn sleep_while_idle(&self, now: u64, end_ns: u64) {
-        let next_ns = self.arrived.front().copied().unwrap_or(self.time_at(self.position));
-        let wait_ns = next_ns.min(end_ns).saturating_sub(now);
-        if wait_ns > SPIN_NS {
-            thread::sleep(Duration::from_nanos((wait_ns - SPIN_NS).min(MAX_SLEEP_NS)));
+    pub fn next_due_ns(&self) -> u64 {
+        self.arrived.front().copied().unwrap_or(self.time_at(self.position))
+    }
+
+    /// Sleeps until the next I/O is due or, to be exact, until the rest can be spent spinning.
+    pub fn sleep_while_idle(&self, now: u64, end_ns: u64, is_exact: bool) {
+        let wait_ns = self.next_due_ns().min(end_ns).saturating_sub(now);
+        let sleep_ns = wait_ns.saturating_sub(if is_exact { SPIN_NS } else { 0 });
+        if sleep_ns > 0 {
+            thread::sleep(Duration::from_nanos(sleep_ns.min(MAX_SLEEP_NS)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads back everything that a job wrote.
 
-use std::{hint, sync::atomic::Ordering};
+use std::sync::atomic::Ordering;
 
 use vroom::{Completion, Direction, Result};
 
@@ -65,7 +65,9 @@ impl Job {
                 self.idle.push_back((tag, data));
             }
             counter.0.store(turns.start, Ordering::Relaxed);
-            hint::spin_loop();
+            if self.idle.is_empty() || turns.is_empty() {
+                self.queue.idle(None);
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ pub const MAX_BLANK_SHARE: f64 = 0.01;
 #[derive(Clone, Debug)]
 pub enum Warning {
     Emulated,
+    KernelBackend,
     LoweredDepth {
         from: usize,
         to: usize,
@@ -38,6 +39,11 @@ pub enum Warning {
 
 #[derive(Clone, Debug)]
 pub enum DriveProblem {
+    /// By whom, in words.
+    InUse(String),
+    Multipath {
+        ports: usize,
+    },
     MissedRate(RateFigures),
     Recovered {
         timeouts: u64,
@@ -79,6 +85,12 @@ impl DriveProblem {
 
     fn describe(&self, device: &str) -> String {
         match *self {
+            Self::InUse(ref uses) => {
+                format!("others were using {device}, and their I/O competes with this: {uses}")
+            }
+            Self::Multipath { ports } => {
+                format!("the kernel has {ports} paths to {device}, and picks the port for each I/O")
+            }
             Self::MissedRate(rate) => format!("{device} missed the rate: {rate}"),
             Self::Recovered { timeouts, resets, stray_completions } => {
                 let all = [
@@ -115,6 +127,9 @@ impl fmt::Display for Warning {
             Self::Emulated => {
                 f.write_str("emulated: these figures measure this CPU and the emulator, not a drive")
             }
+            Self::KernelBackend => f.write_str(
+                "kernel backend: these figures include the kernel's driver. To measure without it, bind the drive",
+            ),
             Self::LoweredDepth { from, to } => {
                 write!(f, "iodepth was lowered from its default of {from} to {to}, the most that fits")
             }

@@ -133,11 +133,17 @@ impl Listener {
         let whole_ms = Duration::from_millis(limit.as_millis() as u64);
         // `epoll_wait` counts in milliseconds.
         if whole_ms.is_zero() && !limit.is_zero() {
-            let _ =
-                event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&timespec(limit)));
+            Self::wait_for_any([self], limit);
         }
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 2];
         let _ = epoll::wait(&self.epoll, &mut events, Some(&timespec(whole_ms)));
+    }
+
+    /// Sleeps for up to `limit`, until [`wait`](Self::wait) would return at once on one of them.
+    pub fn wait_for_any<'a>(listeners: impl IntoIterator<Item = &'a Self>, limit: Duration) {
+        let mut watched: Vec<_> =
+            listeners.into_iter().map(|it| PollFd::new(&it.epoll, PollFlags::IN)).collect();
+        let _ = event::poll(&mut watched, Some(&timespec(limit)));
     }
 
     /// Sets the timer, unless it will ring by then anyway.

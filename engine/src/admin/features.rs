@@ -38,7 +38,7 @@ impl Admin {
     /// Sets a profile's features until the drive is closed. Turning off a write cache that the drive
     /// does not have succeeds.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
-        if !features.is_empty() && self.drive().is_none() {
+        if !features.is_empty() && self.is_held_by_kernel() {
             // They would change the drive under its other users.
             self.claim()?;
         }
@@ -103,7 +103,7 @@ impl Admin {
         save: bool,
         destroy: &[String],
     ) -> Result<()> {
-        let Some(function) = self.drive().and_then(|drive| drive.function()) else {
+        let Some(function) = self.function().filter(|_| !self.is_held_by_kernel()) else {
             return self.set_feature(feature, value, save, destroy);
         };
         self.check_setting(feature, value, save, destroy)?;

@@ -106,10 +106,14 @@ impl Admin {
         self.stop = StopFlag(flag);
     }
 
-    /// The drive, unless the kernel holds it.
+    /// Whether the kernel's driver holds the drive.
+    pub fn is_held_by_kernel(&self) -> bool {
+        self.drive().is_none_or(|drive| drive.backend() == Some(BackendKind::Kernel))
+    }
+
+    /// The drive, unless [`open`](Self::open) has left it to the kernel.
     pub fn drive(&self) -> Option<&Drive> {
-        let Path::Own(drive) = &self.path else { return None };
-        Some(drive).filter(|drive| drive.backend() != Some(BackendKind::Kernel))
+        if let Path::Own(drive) = &self.path { Some(drive) } else { None }
     }
 
     /// The PCI function, unless the drive is emulated.

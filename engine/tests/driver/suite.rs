@@ -121,7 +121,7 @@ pub fn rings_wrap_around(rig: &Rig) {
 pub fn a_full_queue_rejects_and_loses_nothing(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
     assert_eq!(drive.max_depth(), if rig.is_kernel() { 4095 } else { 2047 });
-    assert_eq!(drive.queue_pair(2048).err().unwrap().kind(), ErrorKind::Usage);
+    assert_eq!(drive.queue_pair(drive.max_depth() + 1).err().unwrap().kind(), ErrorKind::Usage);
     let data = fill(drive, &namespace, 2047 * 512);
     let mut queue = drive.queue_pair(2047).unwrap();
     for _lap in 0..2 {

@@ -83,7 +83,8 @@ fn nothing_is_written_without_consent_and_media_errors_fail_the_job() {
     let machine = Machine::default().drive().controller("").namespace_with_bad_sector(4000);
     let outcome = machine.trace("pci_nvme_write").trace("pci_nvme_dsm").run(|| {
         each_fio(|fio| {
-            fio.run(&format!("filename={A}")).fails(&["vroomctl bind 0000:00:10.0"]);
+            fio.run(&format!("filename={A} backend=vfio")).fails(&["vroomctl bind 0000:00:10.0"]);
+            fio.run(&format!("filename={A} rw=write")).fails(&["destroy=SERIAL"]);
             fio.write("log", "fio version 2 iolog\nx add\nx open\nx write 0 4096\n");
             bound(&[A, B], "auto", &[], || {
                 for options in ["rw=write", "rw=randrw", "rw=trim", "read_iolog=log"] {

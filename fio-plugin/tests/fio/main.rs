@@ -7,6 +7,7 @@ mod mistakes;
 mod offload;
 mod other_engines;
 mod process;
+mod queues;
 mod replay;
 
 use std::{

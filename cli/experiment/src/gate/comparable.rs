@@ -76,6 +76,12 @@ fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
         let access = |drive: &DriveRecord| drive.description.access();
         difference("drive", kind(there), kind(here))
             .or_else(|| difference("backend or page size", access(there), access(here)))
+            .or_else(|| {
+                let mut choices = there.queues.by_key().into_iter().zip(here.queues.by_key());
+                choices.find_map(|((key, there), (_, here))| {
+                    difference(key, there?.into(), here?.into())
+                })
+            })
             .or_else(|| difference("place for its jobs", placement(there), placement(here)))
             .or_else(|| {
                 let known = features(new, new_index);
@@ -92,7 +98,7 @@ fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
 fn features(case: &CaseResult, drive: usize) -> Vec<(Feature, u32)> {
     let state = case.counted_samples().first().and_then(|sample| sample.states.get(drive));
     // Under the kernel's driver, an idle drive changes its power state by itself (APST).
-    let is_on_kernel = case.drives[drive].description.page_size.is_none();
+    let is_on_kernel = case.drives[drive].description.is_held_by_kernel();
     let values = state.into_iter().flat_map(|state| state.features.values());
     values.filter(|&(feature, _)| !is_on_kernel || feature != Feature::POWER_STATE).collect()
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use vroom::{
-    BackendKind, Choice, DeviceName, Error, Location, PageSize, Protection, Result,
-    emulator::Storage, profile::ProfileTarget,
+    BackendKind, Choice, CompletionMode, DeviceName, Error, Location, PageSize, Protection, Result,
+    SqMemory, emulator::Storage, profile::ProfileTarget,
 };
 use vroom_workload::{QueueLimits, Workload};
 
@@ -96,7 +96,7 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 10] {
+    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 13] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
@@ -119,6 +119,27 @@ impl Case {
                 keys: &["backend", "protection"],
                 cause: "phys has no IOMMU to protect with",
                 fix: "use the backend vfio or iommufd",
+            },
+            Conflict {
+                holds: is_phys
+                    && target.completion.explicit().is_some_and(|it| it != CompletionMode::Poll),
+                keys: &["backend", "completion"],
+                cause: "phys has no interrupts",
+                fix: "use the backend vfio or iommufd",
+            },
+            Conflict {
+                holds: target.is_kernel() && target.protection != Protection::Static,
+                keys: &["backend", "protection"],
+                cause: "on the kernel backend, the kernel chooses the protection",
+                fix: "use the backend vfio or iommufd",
+            },
+            Conflict {
+                holds: target.is_kernel()
+                    && (target.data_pointer, target.sq_memory, target.shadow_doorbells)
+                        != (Choice::Auto, SqMemory::Host, Choice::Auto),
+                keys: &["backend", "data_pointer", "sq_memory", "shadow_doorbells"],
+                cause: "on the kernel backend, the kernel chooses how its queues work",
+                fix: "leave data_pointer, sq_memory and shadow_doorbells out",
             },
             Conflict {
                 holds: has_real && target.protection == Protection::Ring,

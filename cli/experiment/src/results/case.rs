@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom::units::printable;
-use vroom_workload::{Description, Latency};
+use vroom_workload::{Description, Latency, QueueChoices};
 
 use super::{
     limits::{Expect, Limits},
@@ -67,6 +67,8 @@ pub struct SteadyStateResult {
 pub struct DriveRecord {
     #[serde(flatten)]
     pub description: Description,
+    #[serde(flatten)]
+    pub queues: QueueChoices,
     pub nsid: u32,
     pub block_size: u64,
     pub size: u64,

@@ -18,6 +18,8 @@ pub struct Sample {
     #[serde(flatten)]
     pub total: Load,
     pub cpu_ns_per_io: Option<f64>,
+    /// Null where they are not counted.
+    pub interrupts_per_io: Option<f64>,
     pub mapping: Option<MappingFigures>,
     /// Each drive's own figures. Results of vroom 0.1.0 lack them.
     #[serde(default)]
@@ -151,6 +153,7 @@ impl Sample {
             seed: result.workload.seed,
             total: Load::of_native(&result.totals, result.resets),
             cpu_ns_per_io: result.totals.cpu_ns_per_io,
+            interrupts_per_io: result.totals.interrupts_per_io,
             mapping: result.totals.mapping,
             drives: drives.map(|it| Load::of_native(&it.totals, it.incidents.resets)).collect(),
             states: Vec::new(),

@@ -1,11 +1,11 @@
 //! What a result records of the machine, and of a drive's place in it.
 
 use vroom::{
-    Admin, DeviceName, Result,
+    Admin, BackendKind, DeviceName, Result,
     dma::{Host, backend::checks},
     spec::SmartLog,
 };
-use vroom_workload::{Description, Workload, node_cpus};
+use vroom_workload::{Description, QueueChoices, Workload, node_cpus};
 
 use crate::results::{case::DriveRecord, run::Machine, sample::Smart};
 
@@ -26,6 +26,7 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
     let (namespace, function) = (admin.namespace()?, admin.function());
     Ok(DriveRecord {
         description: Description::of_admin(admin, name),
+        queues: QueueChoices::of(None, 0),
         nsid: namespace.id,
         block_size: namespace.block_bytes().unwrap_or(0).into(),
         size: namespace.bytes().unwrap_or(0),
@@ -37,21 +38,26 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
             match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
                 (None, _) => "none".into(),
                 // The group's own type applies only while the kernel manages its DMA.
-                (_, Some(backend)) if backend != vroom::BackendKind::Phys => "translated".into(),
+                (_, Some(backend))
+                    if ![BackendKind::Phys, BackendKind::Kernel].contains(&backend) =>
+                {
+                    "translated".into()
+                }
                 _ => function.read("iommu_group/type").unwrap_or("unknown".into()),
             }
         }),
     })
 }
 
-/// The same, with the CPUs that a workload's jobs are kept on.
+/// The same, with how a workload's queues work, and the CPUs that its jobs are kept on.
 pub fn drive_record_for(
     workload: &Workload,
     admin: &Admin,
     name: &DeviceName,
 ) -> Result<DriveRecord> {
     let node_cpus = node_cpus(workload, admin.function());
-    Ok(DriveRecord { node_cpus, ..drive_record(admin, name)? })
+    let queues = QueueChoices::of(admin.drive(), workload.bs);
+    Ok(DriveRecord { node_cpus, queues, ..drive_record(admin, name)? })
 }
 
 pub fn smart(log: &SmartLog) -> Smart {

@@ -150,9 +150,11 @@ impl<'a> Measurer<'a> {
             Engine::Fio => {
                 let target =
                     as_opened(&case.target, admins[0].drive().expect("it is on our driver"));
+                // The kernel keeps the features as we have set them.
+                let features = if target.is_kernel() { &[][..] } else { &self.plan.features };
                 admins.clear();
                 self.testbed.close();
-                let outcome = run.on_our_fio_engine(&target, &self.plan.features, records);
+                let outcome = run.on_our_fio_engine(&target, features, records);
                 *admins = self.admins(case)?;
                 outcome
             }

@@ -50,6 +50,8 @@ struct Usage {
     device: DeviceName,
     writes: bool,
     purges: bool,
+    /// Only the kernel backend can share a drive, and then says so.
+    is_exclusive: bool,
 }
 
 /// By each device's name in the plan.
@@ -57,9 +59,11 @@ fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
     let mut all = BTreeMap::new();
     for case in plan.cases.iter().filter(|case| case.skipped.is_none()) {
         for device in &case.target.devices {
-            let unused = Usage { device: device.clone(), writes: false, purges: false };
+            let unused =
+                Usage { device: device.clone(), writes: false, purges: false, is_exclusive: false };
             let usage = all.entry(device.to_string()).or_insert(unused);
             usage.writes |= plan.writes_for(case);
+            usage.is_exclusive |= !case.target.is_kernel() || case.engine.is_kernel();
             usage.purges |= case.prepare.purge || plan.prepare_once.purge;
         }
     }
@@ -92,7 +96,7 @@ impl<'a> Testbed<'a> {
         }
 
         let (mut stable_names, mut serials) = (BTreeMap::new(), Vec::new());
-        for (text, Usage { device, writes, purges }) in usages(plan) {
+        for (text, Usage { device, writes, purges, is_exclusive }) in usages(plan) {
             if binds && !is_dry_run && !device.is_emulated() {
                 testbed.lease(&device)?;
             }
@@ -104,6 +108,10 @@ impl<'a> Testbed<'a> {
             } else {
                 device.clone()
             })?;
+            // Reading a bound drive disturbs no other port.
+            if admin.is_held_by_kernel() && (is_exclusive || !plan.features.is_empty()) {
+                admin.claim()?;
+            }
             let record = drive_record(&admin, &device)?;
             let name = match admin.function() {
                 Some(function) => format!("{},ns={}", function.address(), record.nsid).parse()?,
@@ -157,10 +165,6 @@ impl<'a> Testbed<'a> {
             }
         }
         let admin = self.operator.open_admin(device)?;
-        // Reading a bound drive disturbs no other port.
-        if admin.drive().is_none() {
-            admin.claim()?;
-        }
         if let Some(reason) = &admin.namespace()?.unsupported {
             return Err(Error::Unsupported(format!(
                 "cannot use the namespace of {device}: {reason}"
@@ -176,7 +180,7 @@ impl<'a> Testbed<'a> {
         else {
             return Ok(());
         };
-        match (case.engine.is_kernel(), self.binds) {
+        match (case.engine.is_kernel() || case.target.is_kernel(), self.binds) {
             (true, true) => Ok(()),
             (false, true) => request.plan(self.operator).map(drop),
             (needs_kernel, false) => request.addresses.iter().try_for_each(|&address| {
@@ -203,9 +207,13 @@ impl<'a> Testbed<'a> {
         }
     }
 
-    /// The drives on our own driver.
+    /// The drives on one of our backends.
     pub fn drives(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
-        let request = BindRequest::of(target, buffer_bytes).filter(|_| self.binds);
+        if target.is_kernel() && !self.bound.is_empty() {
+            self.restore()?;
+        }
+        let request =
+            BindRequest::of(target, buffer_bytes).filter(|_| self.binds && !target.is_kernel());
         if let Some(request) =
             request.filter(|request| !self.bound.iter().any(|bound| request.is_met_by(bound)))
         {

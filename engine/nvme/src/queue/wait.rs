@@ -47,6 +47,10 @@ impl Sleeper {
         Ok(Self { listener, mode, progress: 0, wait_began: now, wait_ended: now, votes: 0 })
     }
 
+    fn is_sleeping(&self) -> bool {
+        self.mode != CompletionMode::Poll && self.listener.is_unmasked()
+    }
+
     /// Whether hybrid polling wants the interrupt now.
     fn prefers_sleep(&mut self, progress: u64, now: Instant) -> bool {
         let sleeps = self.listener.is_unmasked();
@@ -88,6 +92,42 @@ impl QueuePair {
     pub fn idle(&mut self, until: Option<Instant>) {
         if self.completion_mode() != CompletionMode::Poll {
             self.sleep(until);
+        }
+    }
+
+    /// The same for a thread with several queues: it returns once polling any may be worth it.
+    pub fn idle_together<'a>(
+        queues: impl IntoIterator<Item = &'a mut Self>,
+        until: Option<Instant>,
+    ) {
+        let mut busy = queues.into_iter().filter(|queue| queue.time_to_deadline().is_some());
+        let Some(first) = busy.next().filter(|it| it.completion_mode() != CompletionMode::Poll)
+        else {
+            return;
+        };
+        let mut busy: Vec<_> = busy.collect();
+        if busy.is_empty() {
+            return first.sleep(until);
+        }
+        busy.push(first);
+        let now = Instant::now();
+        let mut limit =
+            until.map_or(MAX_SLEEP, |until| until.saturating_duration_since(now).min(MAX_SLEEP));
+        for queue in &mut busy {
+            // This takes the interrupts that have come, and lets hybrid polling make up its mind.
+            queue.idle(Some(now));
+            let may_sleep = queue.sleeper.as_ref().is_some_and(|it| it.is_sleeping());
+            let needed = queue.time_to_deadline().filter(|_| may_sleep && !queue.has_completion());
+            limit = limit.min(needed.unwrap_or_default());
+        }
+        if !limit.is_zero() {
+            Listener::wait_for_any(
+                busy.iter().flat_map(|queue| &queue.sleeper).map(|it| &it.listener),
+                limit,
+            );
+            busy.iter_mut()
+                .flat_map(|queue| &mut queue.sleeper)
+                .for_each(|it| it.wait_ended = Instant::now());
         }
     }
 
