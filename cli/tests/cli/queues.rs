@@ -16,7 +16,7 @@ fn results_name_what_was_chosen_and_every_kind_of_queue_verifies() {
         ("--bs 128k --completion hybrid", ["hybrid", "sgl", "host", "on"]),
         ("--bs 128k --data-pointer prp --shadow-doorbells off", ["poll", "prp", "host", "off"]),
         (
-            "--completion interrupt --data_pointer sgl --sq_memory cmb",
+            "--completion interrupt --data-pointer sgl --sq-memory cmb",
             ["interrupt", "sgl", "cmb", "on"],
         ),
     ] {
@@ -45,20 +45,14 @@ fn waiting_for_a_slow_drive_takes_an_interrupt_and_little_cpu() {
 fn long_transfers_sleep_unless_they_are_told_to_poll() {
     let (place, slow) = (Place::new(), "emu,size=8m,latency=200ms");
     let cpu_seconds = |command: &str| {
-        let times = place.shell(&format!(
-            "/usr/bin/time -f '%U %S' -o times vroomctl {command} >/dev/null; cat times"
-        ));
-        times
-            .succeeds()
-            .stdout
-            .split_whitespace()
-            .map(|time| time.parse::<f64>().unwrap())
-            .sum::<f64>()
+        let script = format!("TIMEFORMAT='%U %S'; {{ time vroomctl {command} &>log; }} 2>&1");
+        let times = place.shell(&script).succeeds().stdout;
+        times.split_whitespace().map(|time| time.parse::<f64>().unwrap()).sum::<f64>()
     };
     // Each takes at least 0.4 s.
     for command in [
         format!("read {slow} --length 8m"),
-        format!("write {slow} --input /dev/zero --length 8m"),
+        format!("write {slow} --offset 0 --input /dev/zero --length 8m"),
         format!("copy {slow} {slow},seed=1"),
     ] {
         assert!(cpu_seconds(&command) < 0.15, "{command}");

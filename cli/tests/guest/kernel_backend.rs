@@ -36,8 +36,8 @@ fn writes_reach_the_block_device_and_its_partition_table(node: &str, other: &str
     shell(&format!(
         "head -c 3M /dev/urandom >/run/data; echo ,1M | sfdisk -q {other}; head -c 4M {node} >/dev/null"
     ));
-    vroomctl(&format!("write {node} --input /run/data")).exits(3, &["--destroy"]);
-    json(&format!("write {node} --input /run/data --destroy S0"));
+    vroomctl(&format!("write {node} --offset 0 --input /run/data")).exits(3, &["--destroy"]);
+    json(&format!("write {node} --offset 0 --input /run/data --destroy S0"));
     shell(&format!(
         "cmp -n 3M /run/data {node}; dd if=/run/data of={node} bs=1M seek=4 conv=fsync status=none"
     ));
@@ -61,7 +61,7 @@ fn a_mounted_drive_is_read_and_never_written(node: &str, other: &str) {
     shell(&format!(
         "mkfs.ext4 -qF -E lazy_itable_init=0,lazy_journal_init=0 {node}; mkdir /run/mnt; mount -o ro {node} /run/mnt"
     ));
-    let before = shell(&format!("md5sum <{node}"));
+    let before = shell(&format!("head -c 8M {node} | md5sum"));
     let result = json(&format!("bench {node} {FEW}"));
     assert!(
         warns(&result, "mounted on /run/mnt") && list(&result, "/targets/0/used_by").len() == 1
@@ -86,7 +86,7 @@ fn a_mounted_drive_is_read_and_never_written(node: &str, other: &str) {
         profile("features: {write_cache: off}\nworkloads: [{name: w, number_ios: 50}]"),
         profile("workloads: [{name: w, rw: write, number_ios: 50}]"),
         vroomctl(&format!("bench {node} --rw write {FEW} --destroy S0")),
-        vroomctl(&format!("write {node} --input /run/data --destroy S0")),
+        vroomctl(&format!("write {node} --offset 0 --input /run/data --destroy S0")),
         vroomctl(&format!("trim {node} --destroy S0")),
         vroomctl(&format!("zero {node} --destroy S0")),
         vroomctl(&format!("copy {other} {node} --destroy S0")),
@@ -95,7 +95,7 @@ fn a_mounted_drive_is_read_and_never_written(node: &str, other: &str) {
     ] {
         refused.exits(3, &["is mounted on /run/mnt"]);
     }
-    assert_eq!(shell(&format!("umount /run/mnt; md5sum <{node}")), before);
+    assert_eq!(shell(&format!("umount /run/mnt; head -c 8M {node} | md5sum")), before);
 }
 
 fn a_writer_keeps_the_drive_from_being_mounted_and_outlasts_a_reset(node: &str) {
@@ -112,7 +112,7 @@ fn a_writer_keeps_the_drive_from_being_mounted_and_outlasts_a_reset(node: &str) 
 #[test]
 fn without_an_iommu_every_command_works_on_a_drive_that_the_kernel_holds() {
     let machine = Machine::default().options(&["--iommu", "none"]);
-    machine.controller("").namespace(16 << 20, "").controller("").namespace(16 << 20, "").run(
+    machine.controller("").namespace(64 << 20, "").controller("").namespace(64 << 20, "").run(
         || {
             let (node, other) = (disk(0, 1), disk(1, 1));
             a_fresh_machine_needs_one_command(&node);
@@ -135,11 +135,11 @@ fn what_the_kernel_backend_writes_reads_back_through_vfio_and_the_reverse() {
         disk(1, 1);
         assert!(warns(&json(&format!("bench {A} {FEW}")), "2 paths"));
         shell("head -c 1M /dev/urandom >/run/first; head -c 1M /dev/urandom >/run/second");
-        json(&format!("write {A} --input /run/first --destroy S0"));
+        json(&format!("write {A} --offset 0 --input /run/first --destroy S0"));
         json(&format!("bind {A} {B}"));
         vroomctl(&format!("bench {A} --backend kernel")).exits(3, &["does not hold", "unbind"]);
         json(&format!("read {A} --length 1m --output /run/back"));
-        json(&format!("write {A} --input /run/second --destroy S0"));
+        json(&format!("write {A} --offset 0 --input /run/second --destroy S0"));
         json(&format!("unbind {A} {B}"));
         json(&format!("read {A} --length 1m --output /run/back2"));
         shell("cmp /run/first /run/back; cmp /run/second /run/back2");

@@ -54,7 +54,8 @@ impl DriveSet {
                 controller.keep(claim.clone());
                 let (controller, origin) = (controller.into(), origin.into());
                 let stop = Arc::default();
-                let drive = Drive { controller, claim, stop, origin, completion: None, namespace_id };
+                let drive =
+                    Drive { controller, claim, stop, origin, completion: None, namespace_id };
                 Admin::from(drive.clone()).set_kept_features();
                 self.drives.push((location, drive.clone()));
                 drive

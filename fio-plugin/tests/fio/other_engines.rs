@@ -37,7 +37,6 @@ fn options_that_cannot_be_honoured_are_refused_in_words() {
             ("md_per_io_size=8", "metadata"),
             ("apptag=0x1234", "protection information"),
             ("sge_size=512", "SGL"),
-            ("enable_sgl=1 data_pointer=prp", "contradicts data_pointer"),
             ("sge_size=4096", "SGLs"),
             ("zone_append=1", "zones"),
             ("initial_zone_reset=1", "zones"),
@@ -51,6 +50,7 @@ fn options_that_cannot_be_honoured_are_refused_in_words() {
             fio.run(&format!("filename=emu,file=image rw=write size=4k {option}"))
                 .fails(&[&format!("the option {option} is not supported"), why]);
         }
+        fio.run("filename=emu enable_sgl=1 data_pointer=prp").fails(&["contradicts data_pointer"]);
         assert!(!fio.has("image"));
     });
 }
