@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use vroom::{ConsentNeeded, Drive, Error, Namespace, Result, setup};
+use vroom::{Admin, ConsentNeeded, Drive, Error, Namespace, Result, setup};
 
 use crate::{interrupt, output};
 
@@ -11,6 +11,19 @@ pub struct Consent {
     /// Allow changing the data on the drive with this serial number; repeat for several drives
     #[arg(long, value_name = "SERIAL")]
     pub destroy: Vec<String>,
+}
+
+/// For a command that needs no consent. A script may still pass it, and then it must be right.
+#[derive(clap::Args)]
+pub struct OptionalSerial {
+    #[arg(long, value_name = "SERIAL", hide = true)]
+    destroy: Vec<String>,
+}
+
+impl OptionalSerial {
+    pub fn check(&self, admin: &Admin) -> Result<()> {
+        Consent { destroy: self.destroy.clone() }.check_names_one_of([admin.consent_token()])
+    }
 }
 
 impl Consent {

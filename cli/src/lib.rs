@@ -6,6 +6,7 @@ mod cost_model;
 mod exit;
 mod files;
 mod interrupt;
+mod nvme_cli;
 mod operator;
 mod output;
 mod pipe;
@@ -14,10 +15,11 @@ mod shutdowns;
 mod target;
 mod terminal;
 mod transfer;
+mod usage;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 /// Benchmarks and everyday tools for NVMe drives, from user space.
 #[derive(Parser)]
@@ -33,9 +35,12 @@ struct Cli {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let Cli { command, output_format } = Cli::parse();
+    let Cli { command, output_format } = match usage::parse() {
+        Ok(parsed) => parsed,
+        Err(error) => return exit::report(&error.into()),
+    };
     let outcome =
-        interrupt::catch_signals().and_then(|()| command.run(output_format, Cli::command));
+        interrupt::catch_signals().and_then(|()| command.run(output_format, usage::command));
     let failures = [outcome, shutdowns::check()].into_iter().filter_map(Result::err);
     let statuses: Vec<_> = failures.map(|error| exit::report(&error)).collect();
     statuses.into_iter().find(|&status| status != ExitCode::SUCCESS).unwrap_or(ExitCode::SUCCESS)

@@ -36,6 +36,19 @@ impl Format {
         raw((text + "\n").as_bytes())
             .or_else(|error| if error.is::<PipeClosed>() { Ok(()) } else { Err(error) })
     }
+
+    /// Like `print`, but any `bytes` take the place of the text.
+    pub fn print_or_dump<T: Serialize>(
+        self,
+        bytes: Option<&[u8]>,
+        content: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        match bytes {
+            Some(bytes) if self == Self::Text => binary(0, bytes),
+            _ => self.print(content, text),
+        }
+    }
 }
 
 /// Prints bytes as they are.

@@ -39,7 +39,8 @@ mod target;
 pub mod units;
 
 pub use admin::{
-    Admin, BlockLayout, Erase, Format, QueueKind, RawCommand, Sanitize, Select, SelfTest,
+    Admin, Among, BlockLayout, Capture, Download, Erase, FeatureFields, FeatureSetting, Format,
+    QueueKind, RawCommand, Sanitize, SanitizeOptions, Select, SelfTest, Telemetry,
 };
 pub use async_queue::AsyncQueue;
 pub use blocking::{BlockingIo, TransferError};
@@ -52,7 +53,7 @@ pub use vroom_dma::{
 };
 #[cfg(feature = "emulator")]
 pub use vroom_emulator as emulator;
-pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result};
+pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result, nearest_word};
 pub use vroom_host::{Choice, Replacement};
 pub use vroom_nvme::{
     Completion, CompletionMode, Data, DataPointer, Direction, Health, Inventory, Namespace,

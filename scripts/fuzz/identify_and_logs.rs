@@ -2,12 +2,11 @@
 
 #![no_main]
 
+mod liar;
+
 use std::time::Duration;
 
-use vroom::{
-    Admin, DeviceName, Drive, Format, Target,
-    emulator::{Config, Patch, Storage},
-};
+use vroom::{Admin, DeviceName, Drive, Format, Target};
 
 const PAGES: [(u8, u8); 9] =
     [(6, 0), (6, 1), (6, 2), (6, 3), (6, 6), (2, 1), (2, 2), (2, 3), (2, 6)];
@@ -20,18 +19,7 @@ fn use_for_io(drive: &Drive, id: u32) -> vroom::Result<()> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let patch = |&[which, low, high, value]: &[u8; 4]| {
-        let (opcode, page) = PAGES[usize::from(which) % PAGES.len()];
-        Patch { opcode, page, offset: u16::from_le_bytes([low, high]) % 4096, value }
-    };
-    let patches = input.as_chunks().0.iter().map(patch).collect();
-    let config = Config {
-        patches,
-        storage: Storage::Nothing,
-        queues: 1,
-        queue_entries: 4,
-        ..Config::default()
-    };
+    let config = liar::config(input, &PAGES, 4096);
     let target =
         Target { timeout: Some(Duration::from_millis(10)), ..DeviceName::from(config).into() };
     #[allow(unsafe_code)]

@@ -1,9 +1,11 @@
+use anyhow::Context;
 use serde::Serialize;
 use vroom::{
     BlockLayout, Erase,
     units::{format_size, parse_number, parse_size},
 };
 
+use super::{namespace_id::NamespaceId, refusal::Task};
 use crate::{
     consent::Consent,
     interrupt,
@@ -18,27 +20,39 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    namespace: NamespaceId,
     /// The new block size [default: the present one]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, short, value_name = "SIZE", value_parser = parse_size)]
     block_size: Option<u64>,
     /// The index of the new format, from `vroomctl identify` [default: the present one]
-    #[arg(long, value_name = "N", value_parser = parse_number::<u8>)]
+    #[arg(long, short, value_name = "N", value_parser = parse_number::<u8>)]
     lbaf: Option<u8>,
     /// The type of protection information, or 0 for none [default: the present one]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=3))]
+    #[arg(long, short = 'i', value_name = "N", value_parser = clap::value_parser!(u8).range(0..=3))]
     pi: Option<u8>,
     /// 1 puts it first in the metadata, and 0 last [default: where it is]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
     pil: Option<u8>,
     /// 1 interleaves metadata with the data, and 0 keeps it apart [default: as it is]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
     ms: Option<u8>,
     /// Erase the old data, or its key
-    #[arg(long, alias = "ses", value_name = "KIND", ignore_case = true, default_value = "none")]
+    #[arg(
+        long,
+        short,
+        visible_alias = "ses",
+        value_name = "KIND",
+        ignore_case = true,
+        default_value = "none"
+    )]
     secure_erase: SecureErase,
     /// Format every namespace
     #[arg(long)]
     all_namespaces: bool,
+    /// Reset the controller afterwards
+    #[arg(long, short)]
+    reset: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -79,6 +93,7 @@ impl Args {
             is_protection_first: self.pil.map(|pil| pil == 1),
         };
         let mut admin = self.device.admin(Intent::Write)?;
+        self.namespace.select_to_erase(&mut admin, self.all_namespaces)?;
         self.consent.grant_for(admin.consent_token(), |destroy| {
             admin.check_format_as(&wanted, &layout, destroy)
         })?;
@@ -92,12 +107,17 @@ impl Args {
             false => String::new(),
         };
         progress.keep_ticking("formatting");
-        self.consent.grant(|destroy| {
-            admin.format_as(&wanted, &layout, destroy, |done| {
-                progress.update("formatting", done, note)
+        self.consent
+            .grant(|destroy| {
+                admin.format_as(&wanted, &layout, destroy, |done| {
+                    progress.update("formatting", done, note)
+                })
             })
-        })?;
+            .map_err(|error| Task::Format.explain(error))?;
         drop(progress);
+        if self.reset {
+            admin.reset().context("the format is done, but not the reset")?;
+        }
 
         let formatted =
             admin.inventory().namespaces.iter().filter(|info| only.is_none_or(|id| id == info.id));

@@ -1,12 +1,13 @@
 use serde::Serialize;
 use vroom::{
-    DeviceName, Error, Inventory, NamespaceInfo,
-    spec::{IdentifyController, celsius},
+    Admin, Among, DeviceName, Error, Inventory, NamespaceInfo,
+    spec::{IdentifyController, IdentifyNamespace, celsius, command::ALL_NAMESPACES},
     units::{format_duration, format_size},
 };
 
+use super::namespace_id::NamespaceId;
 use crate::{
-    output::{Format, columns, facts, grouped, table},
+    output::{Format, columns, facts, grouped, hex_dump, table},
     target::{self, Description, Intent, TargetArgs},
 };
 
@@ -17,6 +18,23 @@ pub struct Args {
     /// A PCI address, /dev/nvme0n1 or emu [default: emu]
     device: Option<DeviceName>,
     #[command(flatten)]
+    namespace_id: NamespaceId,
+    /// Only Identify Controller, with every field
+    #[arg(long, group = "structure")]
+    controller: bool,
+    /// Only Identify Namespace, with every field
+    #[arg(long, group = "structure")]
+    namespace: bool,
+    /// With --namespace: also for a namespace that is not attached
+    #[arg(long, requires = "namespace")]
+    allocated: bool,
+    /// Print that structure's own bytes
+    #[arg(long, short = 'b', requires = "structure")]
+    raw_binary: bool,
+    /// Also dump that structure's vendor-specific bytes
+    #[arg(long, requires = "structure")]
+    vendor_specific: bool,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -25,25 +43,95 @@ struct Identity {
     target: Description,
     #[serde(flatten)]
     inventory: Inventory,
+    /// For a drive without an active namespace: the formats that a new one can have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    common_namespace: Option<IdentifyNamespace>,
 }
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let selection = target::or_emulator(self.target.select(self.device)?)?;
+        let selection = target::or_emulator(self.target.select(self.device.clone())?)?;
         let [name] = &selection.devices[..] else {
             return Err(
                 Error::invalid("the profile lists several devices", "name one of them").into()
             );
         };
-        let admin = target::open_admin(&selection.target(name, 0), Intent::Read)?;
+        let mut admin = target::open_admin(&selection.target(name, 0), Intent::Read)?;
+        let given = self.namespace_id.select(&mut admin)?.filter(|&id| id != 0);
+        let target = Description::of_admin(&admin, name);
+        if self.controller {
+            let it = &admin.inventory().controller;
+            return format.print_or_dump(self.raw_binary.then_some(it.as_bytes()), it, |_| {
+                controller(&target, it) + &self.every_field(it.values(), it.vendor_specific())
+            });
+        }
+        if self.namespace {
+            let only = || admin.namespace().map(|info| info.id);
+            let id = given.or(admin.named_namespace()).map_or_else(only, Ok)?;
+            let among = if self.allocated { Among::Allocated } else { Among::Active };
+            let it = &admin.identify_namespace(id, among)?;
+            return format.print_or_dump(self.raw_binary.then_some(it.as_bytes()), it, |_| {
+                one_namespace(&admin, id, it) + &self.every_field(it.values(), it.vendor_specific())
+            });
+        }
+
         let mut inventory = admin.inventory().clone();
-        inventory.namespaces.retain(|info| admin.named_namespace().is_none_or(|id| id == info.id));
-        format.print(&Identity { target: Description::of_admin(&admin, name), inventory }, text)
+        if admin.named_namespace().is_some() {
+            inventory.namespaces = vec![admin.namespace()?.clone()];
+        }
+        let common_namespace =
+            if inventory.namespaces.is_empty() { admin.common_formats()? } else { None };
+        format.print(&Identity { target, inventory, common_namespace }, text)
+    }
+
+    /// The raw fields under nvme-cli's names, for those who grep for them.
+    fn every_field(
+        &self,
+        values: Vec<(String, String)>,
+        (offset, vendor_bytes): (usize, &[u8]),
+    ) -> String {
+        let lines = values.iter().map(|(key, value)| format!("{key:10}: {value}\n"));
+        let dump = if self.vendor_specific {
+            hex_dump(offset as u64, vendor_bytes)
+        } else {
+            String::new()
+        };
+        format!("\n{}\n{dump}", lines.collect::<String>())
     }
 }
 
-fn text(Identity { target, inventory }: &Identity) -> String {
-    let controller = &inventory.controller;
+fn text(Identity { target, inventory, common_namespace }: &Identity) -> String {
+    let mut sections = vec![controller(target, &inventory.controller)];
+    sections.push(match &inventory.namespaces[..] {
+        [] => "No namespace is attached.\n".into(),
+        active => namespaces(active),
+    });
+    sections.extend(inventory.namespaces.iter().map(|info| formats(Some(info.id), &info.identity)));
+    sections.extend(common_namespace.iter().map(|common| formats(None, common)));
+    sections.join("\n")
+}
+
+fn one_namespace(admin: &Admin, id: u32, identity: &IdentifyNamespace) -> String {
+    match admin.inventory().select(Some(id)) {
+        Ok(info) => namespaces(std::slice::from_ref(info)) + "\n" + &formats(Some(id), identity),
+        _ if id == ALL_NAMESPACES => formats(None, identity),
+        _ if identity.is_active() => {
+            format!("Namespace {id} is not attached.\n\n") + &formats(Some(id), identity)
+        }
+        _ => format!("Namespace {id} does not exist, or is not attached.\n"),
+    }
+}
+
+/// What namespaces can take up, and how much of that is left, if the drive tells.
+pub fn capacity(controller: &IdentifyController) -> impl Iterator<Item = (&'static str, String)> {
+    let lines = [
+        ("Capacity (TNVMCAP)", controller.total_capacity()),
+        ("Unallocated (UNVMCAP)", controller.unallocated_capacity()),
+    ];
+    lines.into_iter().filter_map(|(label, bytes)| Some((label, size(u64::try_from(bytes?).ok()))))
+}
+
+fn controller(target: &Description, controller: &IdentifyController) -> String {
     let [major, minor, tertiary] = controller.version();
     let mut lines = vec![
         ("Device", format!("{} ({})", target.device, target.access())),
@@ -59,7 +147,15 @@ fn text(Identity { target, inventory }: &Identity) -> String {
             controller.max_transfer_bytes().map_or("no limit".into(), format_size),
         ),
         ("Most namespaces (NN)", grouped(controller.max_namespace_id().into())),
+        ("Controller ID (CNTLID)", controller.controller_id().to_string()),
     ];
+    lines.extend(capacity(controller));
+    if controller.can_update_firmware() {
+        let read_only =
+            if controller.is_first_slot_read_only() { ", the first read-only" } else { "" };
+        lines
+            .push(("Firmware slots (FRMW)", format!("{}{read_only}", controller.firmware_slots())));
+    }
     let limits = ["Warning temperature (WCTEMP)", "Critical temperature (CCTEMP)"]
         .into_iter()
         .zip(controller.temperature_limits_kelvin());
@@ -83,6 +179,10 @@ fn text(Identity { target, inventory }: &Identity) -> String {
             .map(|(topic, words)| (topic, words.join(", "))),
     );
 
+    facts(lines) + "\n" + &power_states(controller)
+}
+
+fn namespaces(active: &[NamespaceInfo]) -> String {
     let heading = [
         "Namespace",
         "Size",
@@ -91,13 +191,7 @@ fn text(Identity { target, inventory }: &Identity) -> String {
         "After a trim (DLFEAT)",
         "I/O",
     ];
-    let mut sections = vec![
-        facts(lines),
-        power_states(controller),
-        table(heading, inventory.namespaces.iter().map(row)),
-    ];
-    sections.extend(inventory.namespaces.iter().map(formats));
-    sections.join("\n")
+    table(heading, active.iter().map(row))
 }
 
 fn power_states(controller: &IdentifyController) -> String {
@@ -123,7 +217,7 @@ fn power_states(controller: &IdentifyController) -> String {
     )
 }
 
-fn size(bytes: Option<impl Into<u64>>) -> String {
+pub fn size(bytes: Option<impl Into<u64>>) -> String {
     bytes.map_or("unknown".into(), |bytes| format_size(bytes.into()))
 }
 
@@ -138,8 +232,9 @@ fn row(info: &NamespaceInfo) -> [String; 6] {
     ]
 }
 
-fn formats(info: &NamespaceInfo) -> String {
-    let rows = info.identity.formats().enumerate().map(|(index, format)| {
+/// The formats of a namespace, or else those that a new one can have.
+fn formats(id: Option<u32>, identity: &IdentifyNamespace) -> String {
+    let rows = identity.formats().enumerate().map(|(index, format)| {
         [
             index.to_string(),
             format!("{} blocks", size(format.block_bytes())),
@@ -152,8 +247,9 @@ fn formats(info: &NamespaceInfo) -> String {
                 "{} performance",
                 ["best", "better", "good", "degraded"][usize::from(format.relative_performance)]
             ),
-            if index == info.identity.format_index() { "in use" } else { "" }.into(),
+            if id.is_some() && index == identity.format_index() { "in use" } else { "" }.into(),
         ]
     });
-    format!("Formats (LBAF) of namespace {}\n{}", info.id, columns("  ", &rows.collect::<Vec<_>>()))
+    let whose = id.map_or("a new namespace".into(), |id| format!("namespace {id}"));
+    format!("Formats (LBAF) of {whose}\n{}", columns("  ", &rows.collect::<Vec<_>>()))
 }

@@ -8,17 +8,22 @@ mod copy;
 mod discard;
 mod doctor;
 mod feature;
+mod firmware;
 mod flush;
 mod format;
 mod identify;
 mod iotlb;
 mod list;
 mod log;
+mod namespace_id;
+mod ns;
 mod passthru;
 mod protection;
 mod read;
+mod refusal;
 mod regs;
 mod report;
+mod reset;
 mod run;
 mod sanitize;
 mod self_test;
@@ -42,6 +47,11 @@ pub enum Command {
     Log(log::Args),
     #[command(subcommand)]
     Feature(feature::Args),
+    #[command(subcommand)]
+    Ns(ns::Args),
+    #[command(subcommand)]
+    Firmware(firmware::Args),
+    Reset(reset::Args),
     Regs(regs::Args),
     Read(read::Args),
     Write(write::Args),
@@ -80,6 +90,9 @@ impl Command {
             Self::Report(args) => args.run(format),
             Self::Log(args) => args.run(format),
             Self::Feature(args) => args.run(format),
+            Self::Ns(args) => args.run(format),
+            Self::Firmware(args) => args.run(format),
+            Self::Reset(args) => args.run(format),
             Self::Regs(args) => args.run(format),
             Self::Read(args) => args.run(format),
             Self::Write(args) => args.run(format),

@@ -11,9 +11,11 @@ use vroom::{
     units::{format_duration, parse_number, parse_size},
 };
 
+use super::namespace_id::needs_all_namespaces;
 use crate::{
     consent::Consent,
     files, interrupt,
+    nvme_cli::Dialect,
     output::{self, Format},
     target::{DeviceArgs, Intent},
 };
@@ -32,7 +34,7 @@ pub enum Args {
         after_help = "Example:\n  vroomctl passthru admin /dev/nvme0 --opcode 6 --cdw10 1 --data-len 4096 --read"
     )]
     Admin(CommandArgs),
-    /// An I/O command, to a bound drive
+    /// An I/O command, whichever driver holds the drive
     #[command(
         after_help = "Example:\n  vroomctl passthru io 0000:01:00.0 --opcode 2 --namespace-id 1 --data-len 512 --read"
     )]
@@ -60,8 +62,8 @@ pub struct CommandArgs {
     /// The data goes to the drive
     #[arg(long, short)]
     write: bool,
-    /// The data to write [default: standard input]
-    #[arg(long, short, value_name = "FILE", conflicts_with = "read")]
+    /// The data to write [default: standard input], or with --read where to save it
+    #[arg(long, short, value_name = "FILE")]
     input_file: Option<PathBuf>,
     /// The byte that the buffer holds before a read
     #[arg(long, short, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
@@ -81,6 +83,11 @@ pub struct CommandArgs {
     /// Show how long it took
     #[arg(long, short = 'T')]
     latency: bool,
+    /// Allow a format, sanitize or delete of every namespace, which `admin-passthru` otherwise refuses
+    #[arg(long)]
+    all_namespaces: bool,
+    #[command(flatten)]
+    dialect: Dialect,
     #[command(flatten)]
     unsupported: Unsupported,
     #[command(flatten)]
@@ -153,8 +160,13 @@ impl CommandArgs {
             data = read.map_err(too_short)?;
         }
 
-        let may_write = !self.dry_run && !queue.is_read_only(self.opcode);
-        let mut admin = self.device.admin(if may_write { Intent::Write } else { Intent::Read })?;
+        let mut admin =
+            self.device.admin(Intent::of(!self.dry_run && !queue.is_read_only(self.opcode)))?;
+        if let (QueueKind::Io, true, Some(id)) =
+            (queue, self.dialect.as_nvme_cli, self.namespace_id)
+        {
+            admin.select_namespace(id)?;
+        }
         let own_namespace = || admin.namespace().map(|info| info.id);
         let namespace_id = self
             .namespace_id
@@ -186,6 +198,16 @@ impl CommandArgs {
             });
         }
 
+        if self.dialect.as_nvme_cli
+            && !self.all_namespaces
+            && admin.erases_several_namespaces(&command)?
+        {
+            return Err(needs_all_namespaces("this command erases").into());
+        }
+        let may_write = !admin.is_read_only(&command)?;
+        let saved_to = self.input_file.as_deref().filter(|_| self.read);
+        let file = saved_to.map(|path| files::Output::open(Some(path))).transpose()?;
+
         let mut took = Duration::ZERO;
         let result = self.consent.grant_for(admin.consent_token(), |destroy| {
             let started = Instant::now();
@@ -199,11 +221,21 @@ impl CommandArgs {
             let outcome = unsafe { admin.pass_through_any(&command, data, destroy) };
             outcome.inspect(|_| took = started.elapsed())
         })?;
-        if may_write && queue == QueueKind::Io {
+        if may_write && queue == QueueKind::Io && self.opcode != FLUSH {
             let flush = RawCommand { opcode: FLUSH, dwords_2_3: [0; 2], dwords: [0; 6], ..command };
-            admin.pass_through(&flush, Data::None, &[]).context("cannot flush afterwards")?;
+            admin
+                .pass_through(&flush, Data::None, &self.consent.destroy)
+                .context("cannot flush afterwards")?;
         }
-        let received = if writes { &[][..] } else { &data };
+        let mut received = if writes { &[][..] } else { &data };
+        if let Some(mut file) = file {
+            let is_stdout = file.is_stdout;
+            file.write(std::mem::take(&mut received))?;
+            file.finish()?;
+            if is_stdout {
+                return Ok(());
+            }
+        }
         let summary = format!("Result: {result:#010x}")
             + &if self.latency {
                 format!(", after {}", format_duration(took))

@@ -1,7 +1,8 @@
 use anyhow::Context;
 use serde::Serialize;
-use vroom::Sanitize;
+use vroom::{Error, Sanitize, SanitizeOptions, units::parse_number};
 
+use super::refusal::Task;
 use crate::{
     consent::Consent,
     interrupt,
@@ -21,6 +22,24 @@ pub struct Args {
     /// How [default: the quickest that the drive has]
     #[arg(long, ignore_case = true)]
     action: Option<Action>,
+    /// How, as nvme-cli says it: 1 exit-failure, 2 start-block-erase, 3 start-overwrite, 4 start-crypto-erase
+    #[arg(long, short = 'a', value_name = "N", value_parser = parse_sanact, conflicts_with = "action")]
+    sanact: Option<Action>,
+    /// How often an overwrite passes, from 1 to 16; 0 is 16 [default: 1, and with --sanact 16]
+    #[arg(long, short = 'n', value_name = "N", value_parser = parse_number::<u8>)]
+    owpass: Option<u8>,
+    /// The 32 bits that an overwrite repeats
+    #[arg(long, short = 'p', value_name = "N", value_parser = parse_number::<u32>, default_value = "0")]
+    ovrpat: u32,
+    /// Invert that pattern between passes
+    #[arg(long, short = 'i')]
+    oipbp: bool,
+    /// Leave the blocks allocated afterwards
+    #[arg(long, short = 'd')]
+    no_dealloc: bool,
+    /// If it fails, allow exit-failure in place of another sanitize
+    #[arg(long, short = 'u')]
+    ause: bool,
     /// Go ahead although the drive has other namespaces
     #[arg(long)]
     all_namespaces: bool,
@@ -28,12 +47,23 @@ pub struct Args {
     consent: Consent,
 }
 
-#[derive(Clone, Copy, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 enum Action {
     CryptoErase,
     BlockErase,
     Overwrite,
+    ExitFailure,
+}
+
+fn parse_sanact(text: &str) -> vroom::Result<Action> {
+    Ok(match (text, parse_number::<u8>(text).ok()) {
+        ("exit-failure", _) | (_, Some(1)) => Action::ExitFailure,
+        ("start-block-erase", _) | (_, Some(2)) => Action::BlockErase,
+        ("start-overwrite", _) | (_, Some(3)) => Action::Overwrite,
+        ("start-crypto-erase", _) | (_, Some(4)) => Action::CryptoErase,
+        _ => return Err(Error::malformed("use 1 to 4, or a name from --help")),
+    })
 }
 
 const ACTIONS: [(Action, Sanitize, &str); 3] = [
@@ -48,20 +78,60 @@ struct Sanitized {
 }
 
 impl Args {
+    fn options(&self) -> SanitizeOptions {
+        let is_overwrite = [self.action, self.sanact].contains(&Some(Action::Overwrite));
+        let passes = match self.owpass.or(self.sanact.map(|_| 0)) {
+            // As in the command itself.
+            Some(0) if is_overwrite => 16,
+            Some(0) | None => 1,
+            Some(passes) => passes,
+        };
+        SanitizeOptions {
+            allows_unrestricted_exit: self.ause,
+            keeps_blocks_allocated: self.no_dealloc,
+            passes,
+            pattern: self.ovrpat,
+            inverts_pattern: self.oipbp,
+        }
+    }
+
+    fn exit_failure(mut self, format: Format) -> anyhow::Result<()> {
+        if self.options() != SanitizeOptions::default() {
+            return Err(Error::invalid("exit-failure takes no options", "leave them out").into());
+        }
+        let admin = self.device.admin(Intent::Read)?;
+        let done = self
+            .consent
+            .grant_for(admin.consent_token(), |destroy| admin.exit_sanitize_failure(destroy));
+        done.map_err(|error| Task::Sanitize.explain(error))?;
+        format.print(&Sanitized { action: Action::ExitFailure }, |_| {
+            "The drive is out of the state of a failed sanitize. This has erased nothing.".into()
+        })
+    }
+
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        let (asked, options) = (self.action.or(self.sanact), self.options());
+        // Elsewhere -n names a namespace, so it must not pass unnoticed here.
+        if self.owpass > Some(0) && asked != Some(Action::Overwrite) {
+            let cause = "only an overwrite has passes (-n), and a sanitize erases every namespace";
+            return Err(Error::invalid(cause, "leave it out, or add --action overwrite").into());
+        }
+        if asked == Some(Action::ExitFailure) {
+            return self.exit_failure(format);
+        }
         let admin = self.device.admin(Intent::Write)?;
         let (action, kind, how) =
-            ACTIONS[self.action.map_or(admin.best_sanitize()? as usize, |action| action as usize)];
+            ACTIONS[asked.map_or(admin.best_sanitize()? as usize, |action| action as usize)];
         let progress = Progress::new();
         let show =
             |done| interrupt::check().map(|()| progress.update("sanitizing", done, String::new));
         match self.consent.grant_for(admin.consent_token(), |destroy| {
-            admin.sanitize(kind, self.all_namespaces, destroy, show)
+            admin.sanitize_with(kind, &options, self.all_namespaces, destroy, show)
         }) {
-            interrupted @ Err(vroom::Error::Interrupted) => {
+            interrupted @ Err(Error::Interrupted) => {
                 interrupted.context("a sanitize that has begun goes on in the drive")?
             }
-            outcome => outcome?,
+            outcome => outcome.map_err(|error| Task::Sanitize.explain(error))?,
         }
         drop(progress);
         format.print(&Sanitized { action }, |_| format!("Sanitized the drive by {how}."))

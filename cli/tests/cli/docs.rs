@@ -9,14 +9,18 @@ fn every_command_has_an_example_that_parses() {
     let (mut pending, mut seen) = (vec![String::new()], 0);
     while let Some(command) = pending.pop() {
         let help = vroomctl(&format!("{command} --help")).succeeds().stdout;
-        let listed = help
-            .lines()
-            .skip_while(|line| *line != "Commands:")
-            .skip(1)
-            .take_while(|line| !line.is_empty());
-        let names = listed
-            .filter(|line| !line.starts_with("   "))
-            .map(|line| line.split_whitespace().next().unwrap());
+        // The commands are listed under headings of their own, between the usage and the options.
+        let sections =
+            help.split("\n\n").skip_while(|section| !section.starts_with("Usage:")).skip(1);
+        let is_of_commands =
+            |section: &&str| !["Arguments:", "Options:"].iter().any(|it| section.starts_with(it));
+        let names = sections.take_while(is_of_commands).flat_map(|section| {
+            let lines = section.lines().skip(1).filter(|line| !line.starts_with("   "));
+            let per_line = if section.starts_with("nvme-cli") { usize::MAX } else { 1 };
+            lines.flat_map(move |line| {
+                line.split([' ', ',']).filter(|it| !it.is_empty()).take(per_line)
+            })
+        });
         pending
             .extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
         if !command.is_empty() {

@@ -10,6 +10,7 @@ mod files;
 mod gate;
 mod lab;
 mod limits;
+mod management;
 mod profiles;
 mod queues;
 mod rates;

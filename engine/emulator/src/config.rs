@@ -13,8 +13,14 @@ pub struct Config {
     pub serial: String,
     /// Up to 40 bytes.
     pub model: String,
-    /// The active namespaces, by rising ID.
+    /// The namespaces, by rising ID.
     pub namespaces: Vec<NamespaceConfig>,
+    /// How many of those, counted from the last, start detached and so are not active.
+    pub detached: usize,
+    /// The bytes that all namespaces can take up. Unless given, 1 GiB more than they do at first.
+    pub capacity: Option<u64>,
+    /// Log page 0xc0 is OCP's extended SMART log.
+    pub has_ocp_log: bool,
     /// Where the data goes.
     pub storage: Storage,
     /// How long an I/O command takes.
@@ -57,6 +63,9 @@ impl Default for Config {
             serial: "EMULATED".into(),
             model: "vroom emulator".into(),
             namespaces: vec![NamespaceConfig::new(1)],
+            detached: 0,
+            capacity: None,
+            has_ocp_log: false,
             storage: Storage::Ram,
             latency: Duration::ZERO,
             slow: None,
@@ -210,6 +219,16 @@ impl Config {
         )?;
         let has_image = matches!(self.storage, Storage::File(_));
         require(!has_image || self.namespaces.len() == 1, "image holds one namespace")?;
-        self.namespaces.iter().try_for_each(|namespace| namespace.geometry().map(drop))
+        require(self.detached <= self.namespaces.len(), "detached must be at most namespaces")?;
+        require(
+            !has_image || self.detached == 0 && self.capacity.is_none(),
+            "image holds one attached namespace, and no spare capacity",
+        )?;
+        let sizes = self.namespaces.iter().map(|it| it.geometry().map(|it| u128::from(it.bytes)));
+        let allocated = sizes.sum::<Result<u128, _>>()?;
+        require(
+            self.capacity.is_none_or(|capacity| allocated <= capacity.into()),
+            "capacity must hold all of its namespaces",
+        )
     }
 }

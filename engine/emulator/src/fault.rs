@@ -152,6 +152,14 @@ fault_kinds! {
     DualPort = "dual_port",
     /// A self-test finds a failure.
     SelfTestFailure = "self_test_failure",
+    /// A commit finds the downloaded firmware invalid.
+    BadFirmware = "bad_firmware",
+    /// New firmware needs the reset that the value selects: 1 controller, 2 subsystem, 3 conventional.
+    FirmwareReset = "firmware_reset",
+    /// It captures new telemetry in the middle of a read of the old.
+    TelemetryChanges = "telemetry_changes",
+    /// The telemetry and persistent event logs claim the greatest length that their headers can.
+    EndlessLogs = "endless_logs",
 }
 
 const _: () = assert!(FaultKind::ALL.len() <= 128);

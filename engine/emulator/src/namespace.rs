@@ -4,14 +4,13 @@ use std::{
     io,
     sync::{
         Mutex,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
 };
 
 use crate::{
     Error, FaultKind, NamespaceConfig, Storage,
     command::{Failure, require, status::LBA_OUT_OF_RANGE},
-    config::SPARSE_ID_STEP,
     fault::Faults,
     media::Media,
 };
@@ -19,8 +18,14 @@ use crate::{
 /// An offset, and the bytes there.
 type Extent = (u64, Vec<u8>);
 
+/// No valid NSID, and not the broadcast one.
+const UNREACHABLE: u32 = u32::MAX - 1;
+
 pub(crate) struct Namespace {
     pub id: u32,
+    /// Its ID while it is attached, so that a command finds it with one comparison.
+    active_id: AtomicU32,
+    pub is_deleted: AtomicBool,
     pub bytes: u64,
     /// The block size of each format, as a power of two.
     pub formats: Vec<u32>,
@@ -34,6 +39,7 @@ pub(crate) struct Namespace {
 
 impl Namespace {
     pub fn new(
+        id: u32,
         wanted: &NamespaceConfig,
         storage: &Storage,
         faults: &Faults,
@@ -47,8 +53,9 @@ impl Namespace {
         let metadata = faults.value(FaultKind::Metadata, 8);
         let metadata = metadata.or(faults.has(FaultKind::ProtectionInfo).then_some(8));
         Ok(Self {
-            id: wanted.id
-                * if faults.has(FaultKind::SparseNamespaces) { SPARSE_ID_STEP } else { 1 },
+            id,
+            active_id: id.into(),
+            is_deleted: false.into(),
             bytes: geometry.bytes,
             formats,
             block_shift: block_shift.into(),
@@ -57,6 +64,19 @@ impl Namespace {
             media,
             overwritten: faults.has(FaultKind::LoseCache).then(Mutex::default),
         })
+    }
+
+    #[inline]
+    pub fn active_id(&self) -> u32 {
+        self.active_id.load(Ordering::Relaxed)
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.active_id() == self.id
+    }
+
+    pub fn set_attached(&self, is_attached: bool) {
+        self.active_id.store(if is_attached { self.id } else { UNREACHABLE }, Ordering::Relaxed);
     }
 
     #[inline]

@@ -2,11 +2,13 @@
 
 mod consent;
 mod rejection;
+mod suggestion;
 
 use std::time::Duration;
 
 pub use consent::ConsentNeeded;
 pub use rejection::Rejection;
+pub use suggestion::nearest_word;
 pub use vroom_dma::Problem;
 use vroom_dma::{self as dma, units::format_duration};
 use vroom_spec::Status;
@@ -172,7 +174,7 @@ impl Error {
             Self::Unsupported(cause) => cause.into(),
             Self::NoSuchNamespace { active, .. } if active.is_empty() => Problem::new(
                 "the drive has no active namespace",
-                "create and attach one with `nvme create-ns` and `nvme attach-ns`",
+                "create and attach one with `vroomctl ns create DEVICE --size rest --attach`",
             ),
             Self::NoSuchNamespace { named, active } => Problem::new(
                 named.map_or("the drive has several namespaces".into(), |id| {

@@ -189,6 +189,31 @@ impl KernelView {
         Ok((transport.namespace_id()?, transport))
     }
 
+    /// Has the driver reset the controller, and waits for that.
+    pub fn reset(&self) -> Result<()> {
+        self.request("reset_controller")
+    }
+
+    /// Has the driver look for namespaces, and waits until its disks are as `expected`. It makes no
+    /// disk for a namespace that it cannot serve, so this stops waiting after a while.
+    pub fn rescan(&mut self, expected: impl Fn(&[Disk]) -> bool) -> Result<()> {
+        self.request("rescan_controller")?;
+        let started = Instant::now();
+        while let Some(view) = Self::settled(&self.function, 0) {
+            *self = view;
+            if expected(&self.disks) || started.elapsed() > SETTLE_TIME {
+                break;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
+    fn request(&self, attribute: &str) -> Result<()> {
+        let path = self.function.path("nvme").join(&self.name).join(attribute);
+        Ok(self.function.host().write(path, "1")?)
+    }
+
     /// The controller behind a device node and, for a namespace's node, that namespace.
     pub fn resolve(host: &Host, path: &Path) -> Result<(PciAddress, Option<u32>)> {
         let by_address = "name the drive by the PCI address that `vroomctl list` shows";

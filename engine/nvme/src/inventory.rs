@@ -87,7 +87,7 @@ impl NamespaceInfo {
 
     /// Its size, unless the drive reports an absurd one.
     pub fn bytes(&self) -> Option<u64> {
-        self.identity.blocks().checked_mul(self.block_bytes()?.into())
+        self.identity.bytes()
     }
 
     fn obstacle(&self, command_set: Option<u8>, max_command_bytes: usize) -> Option<String> {

@@ -23,13 +23,7 @@ pub enum Value {
 
 /// The word that `text` is most likely a misspelling of, as advice.
 fn suggestion(text: &str, words: &[&str]) -> Option<String> {
-    let text: String = text.to_lowercase().chars().take(64).collect();
-    let likeness = |word: &str| {
-        strsim::normalized_damerau_levenshtein(&text, word) + strsim::jaro_winkler(&text, word)
-    };
-    let (best, word) =
-        words.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (best > 1.1).then(|| format!("did you mean {word}?"))
+    vroom_error::nearest_word(text, words).map(|word| format!("did you mean {word}?"))
 }
 
 impl Node {

@@ -21,18 +21,35 @@ impl Feature {
     pub const QUEUE_COUNT: Self = Self(0x07);
     /// Asynchronous Event Configuration.
     pub const EVENT_CONFIGURATION: Self = Self(0x0b);
+    /// Autonomous Power State Transition.
+    pub const APST: Self = Self(0x0c);
     /// Host Memory Buffer.
     pub const HOST_MEMORY: Self = Self(0x0d);
+    /// Timestamp.
+    pub const TIMESTAMP: Self = Self(0x0e);
     /// Host Behavior Support.
     pub const HOST_BEHAVIOR: Self = Self(0x16);
 
-    /// Those that have names.
+    /// The common ones, which have names and are just a value.
     pub const NAMED: [(Self, &str); 4] = [
         (Self::WRITE_CACHE, "write-cache"),
         (Self::POWER_STATE, "power-state"),
         (Self::TEMPERATURE_THRESHOLD, "temperature-threshold"),
         (Self::QUEUE_COUNT, "queue-count"),
     ];
+
+    /// Those that have names, and come with a data structure.
+    const NAMED_WITH_DATA: [(Self, &str); 3] =
+        [(Self::APST, "apst"), (Self::HOST_MEMORY, "host-memory"), (Self::TIMESTAMP, "timestamp")];
+
+    fn names() -> impl Iterator<Item = (Self, &'static str)> {
+        Self::NAMED.into_iter().chain(Self::NAMED_WITH_DATA)
+    }
+
+    /// Whether each namespace has a value of its own.
+    pub fn is_per_namespace(self) -> bool {
+        matches!(self.0, 0x03 | 0x05 | 0x82..=0x84)
+    }
 
     /// The specification's abbreviation for the field that [`describe`](Self::describe) shows.
     pub fn abbreviation(self) -> Option<&'static str> {
@@ -41,6 +58,8 @@ impl Feature {
             Self::POWER_STATE => "PS",
             Self::TEMPERATURE_THRESHOLD => "TMPTH",
             Self::QUEUE_COUNT => "NSQA, NCQA",
+            Self::APST => "APSTE",
+            Self::HOST_MEMORY => "EHM",
             _ => return None,
         })
     }
@@ -86,7 +105,7 @@ impl Feature {
             |text: &str, most: u32| text.trim().parse().ok().filter(|&value: &u32| value <= most);
         let (value, hint) = match self {
             _ if lower.starts_with("0x") => return parse_number(&lower),
-            Self::WRITE_CACHE => {
+            Self::WRITE_CACHE | Self::APST => {
                 let value = match lower.as_str() {
                     "on" | "true" | "yes" | "1" => Some(1),
                     "off" | "false" | "no" | "0" => Some(0),
@@ -119,7 +138,9 @@ impl Feature {
     /// Dword 0 of Get Features, in words.
     pub fn describe(self, value: u32) -> String {
         match self {
-            Self::WRITE_CACHE => if value & 1 == 1 { "on" } else { "off" }.into(),
+            Self::WRITE_CACHE | Self::APST | Self::HOST_MEMORY => {
+                if value & 1 == 1 { "on" } else { "off" }.into()
+            }
             Self::POWER_STATE => (value & 0x1f).to_string(),
             Self::TEMPERATURE_THRESHOLD => celsius(value as u16),
             Self::QUEUE_COUNT => {
@@ -141,7 +162,7 @@ pub fn celsius(kelvin: u16) -> String {
 
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Self::NAMED.iter().find(|(feature, _)| feature == self) {
+        match Self::names().find(|(feature, _)| feature == self) {
             Some((_, name)) => f.write_str(name),
             None => write!(f, "feature {:#04x}", self.0),
         }
@@ -153,10 +174,9 @@ impl FromStr for Feature {
 
     fn from_str(text: &str) -> Result<Self> {
         let spelt = text.trim().to_lowercase().replace('_', "-");
-        let named =
-            Self::NAMED.iter().find(|(_, name)| *name == spelt).map(|(feature, _)| *feature);
+        let named = Self::names().find(|(_, name)| *name == spelt).map(|(feature, _)| feature);
         named.or(parse_number(text).ok().map(Self)).ok_or_else(|| {
-            let names = Self::NAMED.map(|(_, name)| name).join(", ");
+            let names = Self::names().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
             Error::malformed(format!(
                 "{text:?} is not a feature; use {names}, or a number up to 0xff"
             ))

@@ -3,8 +3,11 @@
 pub mod command;
 mod event;
 mod feature;
+mod feature_data;
+pub mod firmware;
 mod identify;
 pub mod logs;
+pub mod namespaces;
 pub mod register_fields;
 pub mod registers;
 mod status;
@@ -12,6 +15,7 @@ mod wire;
 
 pub use event::AsyncEvent;
 pub use feature::{Feature, celsius};
+pub use feature_data::{HostMemoryAttributes, PowerTransition, Timestamp};
 pub use identify::{
     AtomicBoundary, HostMemoryBufferSize, IdentifyController, IdentifyNamespace, LbaFormat,
     PowerState,

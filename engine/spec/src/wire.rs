@@ -40,6 +40,7 @@ pub(crate) enum Value {
     Number(u128),
     Text(String),
     List(Vec<Entries>),
+    Map(Entries),
 }
 
 /// Keys and their values, in the order of the structure. It serializes as a map.
@@ -59,6 +60,26 @@ impl Entries {
 
     pub fn text(&mut self, key: impl Into<String>, text: String) {
         self.0.push((key.into(), Value::Text(text)));
+    }
+
+    pub fn map(&mut self, key: &str, entries: Self) {
+        self.0.push((key.into(), Value::Map(entries)));
+    }
+
+    pub fn numbers(self) -> impl Iterator<Item = (String, u128)> {
+        self.0.into_iter().filter_map(|(key, value)| match value {
+            Value::Number(number) => Some((key, number)),
+            _ => None,
+        })
+    }
+
+    /// The single values, as text.
+    pub fn texts(self) -> impl Iterator<Item = (String, String)> {
+        self.0.into_iter().filter_map(|(key, value)| match value {
+            Value::Number(number) => Some((key, number.to_string())),
+            Value::Text(text) => Some((key, vroom_dma::units::printable(&text))),
+            Value::List(_) | Value::Map(_) => None,
+        })
     }
 
     pub fn with_list(mut self, key: &str, items: &[impl Field]) -> Self {
@@ -84,7 +105,8 @@ impl Field for u8 {
     }
 }
 
-/// Reserved bytes and lists are not shown, unless their structure's own code does so.
+/// No array is shown, unless its structure's own code does so. That hides reserved bytes, and in
+/// an array of one, a field that JSON shows in another form.
 impl<T, const COUNT: usize> Field for [T; COUNT] {
     fn show(&self, _: &'static str, _: &mut Entries) {}
 }
@@ -105,6 +127,12 @@ macro_rules! little_endian {
             }
         }
 
+        impl From<$native> for $name {
+            fn from(value: $native) -> Self {
+                Self(std::array::from_fn(|index| value.to_le_bytes()[index]))
+            }
+        }
+
         impl Field for $name {
             fn show(&self, key: &'static str, entries: &mut Entries) {
                 entries.number(key, self.get());
@@ -113,7 +141,8 @@ macro_rules! little_endian {
     )*};
 }
 
-little_endian!(U16: 2 in u16, U24: 3 in u32, U32: 4 in u32, U64: 8 in u64, U128: 16 in u128);
+little_endian!(U16: 2 in u16, U24: 3 in u32, U32: 4 in u32, U48: 6 in u64, U56: 7 in u64);
+little_endian!(U64: 8 in u64, U128: 16 in u128);
 
 /// Text that is padded with spaces or ends at a NUL.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

@@ -10,7 +10,7 @@ use crate::{
     Error, Result,
     spec::{
         command::{Cns, Command},
-        logs::page,
+        logs::SanitizeState,
     },
 };
 
@@ -23,6 +23,63 @@ pub enum Sanitize {
     BlockErase,
     /// Writes zeroes over everything, once.
     Overwrite,
+}
+
+/// The fields of Sanitize beside its action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SanitizeOptions {
+    /// AUSE: if it fails, the drive may be [released](Admin::exit_sanitize_failure) without another.
+    pub allows_unrestricted_exit: bool,
+    /// NDAS: the blocks are not deallocated afterwards.
+    pub keeps_blocks_allocated: bool,
+    /// OWPASS: how often an overwrite passes over the drive, from 1 to 16.
+    pub passes: u8,
+    /// OVRPAT: what an overwrite writes.
+    pub pattern: u32,
+    /// OIPBP: an overwrite inverts the pattern between passes.
+    pub inverts_pattern: bool,
+}
+
+impl Default for SanitizeOptions {
+    fn default() -> Self {
+        Self {
+            allows_unrestricted_exit: false,
+            keeps_blocks_allocated: false,
+            passes: 1,
+            pattern: 0,
+            inverts_pattern: false,
+        }
+    }
+}
+
+impl SanitizeOptions {
+    fn command(&self, kind: Sanitize) -> Result<Command> {
+        if !(1..=16).contains(&self.passes) {
+            return Err(Error::invalid("an overwrite makes 1 to 16 passes", "ask for that many"));
+        }
+        if kind != Sanitize::Overwrite
+            && (self.passes, self.pattern, self.inverts_pattern) != (1, 0, false)
+        {
+            return Err(Error::invalid(
+                "only an overwrite has passes and a pattern",
+                "leave them out",
+            ));
+        }
+        // SANACT is in bits 2:0, and OWPASS in bits 7:4, where 0 means 16.
+        let action = match kind {
+            Sanitize::BlockErase => 2,
+            Sanitize::Overwrite => 3 | u32::from(self.passes % 16) << 4,
+            Sanitize::CryptoErase => 4,
+        };
+        let flags = u32::from(self.allows_unrestricted_exit) << 3
+            | u32::from(self.inverts_pattern) << 8
+            | u32::from(self.keeps_blocks_allocated) << 9;
+        Ok(sanitize_command(action | flags, self.pattern))
+    }
+}
+
+fn sanitize_command(dword_10: u32, pattern: u32) -> Command {
+    Command::new("Sanitize", 0x84, dword_10, pattern)
 }
 
 /// The namespaces that an erase is meant for, or that its command reaches.
@@ -89,7 +146,7 @@ impl Admin {
         }
         Err(Error::not_ready(
             format!("{erase} would skip namespace {}, which is not attached here", list(&detached)),
-            "attach it with `nvme attach-ns`, sanitize the drive, or name each namespace",
+            "attach it with `vroomctl ns attach`, sanitize the drive, or name each namespace",
         ))
     }
 
@@ -130,28 +187,41 @@ impl Admin {
         destroy: &[String],
         progress: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
+        self.sanitize_with(kind, &SanitizeOptions::default(), all_namespaces, destroy, progress)
+    }
+
+    /// Like [`sanitize`](Self::sanitize), with every field of the command.
+    pub fn sanitize_with(
+        &self,
+        kind: Sanitize,
+        options: &SanitizeOptions,
+        all_namespaces: bool,
+        destroy: &[String],
+        progress: impl FnMut(f64) -> Result<()>,
+    ) -> Result<()> {
+        let command = options.command(kind)?;
         self.best_sanitize()?;
         require(self.inventory().controller.can_sanitize(kind as u32), "that kind of sanitize")?;
         self.check_scope("a sanitize", Scope::all_if(all_namespaces), Scope::AllNamespaces)?;
         self.check_consent(None, destroy)?;
-        // SANACT is in bits 2:0, and OWPASS in bits 7:4.
-        let dword_10 = match kind {
-            Sanitize::BlockErase => 2,
-            Sanitize::Overwrite => 3 | 1 << 4,
-            Sanitize::CryptoErase => 4,
-        };
-        self.with(|transport| transport.run(&Command::new("Sanitize", 0x84, dword_10, 0)))?;
+        self.with(|transport| transport.run(&command))?;
         let outcome = self.await_sanitize(progress);
         outcome.and(self.reread_disks())
     }
 
+    /// Makes a drive usable again after a sanitize that failed and had allowed this. Old data may
+    /// be left on it. This falls under the rule for writing.
+    pub fn exit_sanitize_failure(&self, destroy: &[String]) -> Result<()> {
+        self.best_sanitize()?;
+        self.check_consent(None, destroy)?;
+        self.with(|transport| transport.run(&sanitize_command(1, 0))).map(drop)
+    }
+
     fn await_sanitize(&self, mut progress: impl FnMut(f64) -> Result<()>) -> Result<()> {
         loop {
-            let [low, high, state, ..] = self.log::<512>(page::SANITIZE)?;
-            // SSTAT: 1 and 4 are success, with and without deallocation, and 2 is in progress.
-            match state & 0b111 {
-                1 | 4 => return Ok(()),
-                2 => progress(f64::from(u16::from_le_bytes([low, high])) / 65536.0)?,
+            match self.sanitize_log()?.state() {
+                SanitizeState::Succeeded => return Ok(()),
+                SanitizeState::Running(done) => progress(done)?,
                 _ => {
                     return Err(Error::Protocol(
                         "its log says that the sanitize has failed".into(),

@@ -5,8 +5,8 @@ use vroom_nvme::Quirk;
 
 use super::{Admin, Path, require};
 use crate::{
-    Data, Error, Result,
-    spec::{Feature, PAGE_BYTES, command::Command},
+    Data, Error, Inventory, Result,
+    spec::{Feature, PAGE_BYTES, PowerTransition, command::Command},
 };
 
 const SAVE: u32 = 1 << 31;
@@ -21,18 +21,67 @@ pub enum Select {
     Default,
     /// The one that it has after a reset.
     Saved,
+    /// No value, but whether it can be saved (bit 0), is per namespace (1) and can be changed (2).
+    Capabilities,
+}
+
+/// The fields that Get Features and Set Features share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FeatureFields {
+    /// NSID. Unless given, the selected namespace for a feature that has one, and else 0.
+    pub namespace_id: Option<u32>,
+    /// The value to set, or which of several values to get.
+    pub dword_11: u32,
+    /// UIDX, of 7 bits: whose vendor-specific feature is meant.
+    pub uuid_index: u8,
+}
+
+/// All that Set Features says.
+#[derive(Clone, Copy, Debug)]
+pub struct FeatureSetting<'a> {
+    /// FID.
+    pub feature: Feature,
+    /// Its value, and whom it is for.
+    pub fields: FeatureFields,
+    /// More of its value, for the few features that have it.
+    pub dword_12: u32,
+    /// SV: the drive keeps it across resets and power cycles.
+    pub save: bool,
+    /// Its data structure, if it has one.
+    pub data: &'a [u8],
+}
+
+impl FeatureSetting<'_> {
+    /// A setting that is just dword 11.
+    pub fn new(feature: Feature, value: u32, save: bool) -> Self {
+        let fields = FeatureFields { dword_11: value, ..FeatureFields::default() };
+        Self { feature, fields, dword_12: 0, save, data: &[] }
+    }
 }
 
 impl Admin {
-    fn feature_command(&self, feature: Feature, command: Command) -> Result<Command> {
+    /// Fills in the NSID and the UUID index.
+    fn feature_command(
+        &self,
+        feature: Feature,
+        fields: &FeatureFields,
+        mut command: Command,
+    ) -> Result<Command> {
         let identity = &self.inventory().controller;
         require(
             feature != Feature::WRITE_CACHE || identity.has_volatile_write_cache(),
             "a volatile write cache",
         )?;
-        // Some drives refuse a namespace for a feature of the whole controller.
-        let is_per_namespace = matches!(feature.0, 0x03 | 0x05 | 0x82..=0x84);
-        Ok(command.on(if is_per_namespace { self.namespace()?.id } else { 0 }))
+        if fields.uuid_index > 0x7f {
+            return Err(Error::invalid("the UUID index has 7 bits", "use 0 to 127"));
+        }
+        command.dwords[4] = fields.uuid_index.into();
+        Ok(command.on(match fields.namespace_id {
+            Some(id) => id,
+            None if feature.is_per_namespace() => self.namespace()?.id,
+            // Some drives refuse a namespace for a feature of the whole controller.
+            None => 0,
+        }))
     }
 
     /// Sets a profile's features until the drive is closed. Turning off a write cache that the drive
@@ -49,7 +98,7 @@ impl Admin {
             if feature.suits_a_profile() && !feature.is_harmless() {
                 // It needs no consent as long as nobody else uses the drive.
                 self.claim()?;
-                self.send_setting(feature, value, false)?;
+                self.send_setting(&FeatureSetting::new(feature, value, false))?;
             } else {
                 self.set_feature(feature, value, false, &[])?;
             }
@@ -64,30 +113,35 @@ impl Admin {
 
     /// Dword 0 of Get Features and the feature's data structure, which for most features is empty.
     pub fn feature_with_data(&self, feature: Feature, select: Select) -> Result<(u32, Vec<u8>)> {
-        self.get_feature(feature, select, 0)
+        self.get_feature(feature, select, &FeatureFields::default(), None)
     }
 
-    fn get_feature(
+    /// Like [`feature_with_data`](Self::feature_with_data), with every field of the command.
+    /// `data_bytes` is the size of the data structure, if the specification does not give it.
+    pub fn get_feature(
         &self,
         feature: Feature,
         select: Select,
-        dword_11: u32,
+        fields: &FeatureFields,
+        data_bytes: Option<usize>,
     ) -> Result<(u32, Vec<u8>)> {
         let can_select = self.inventory().controller.can_save_features();
         require(select == Select::Current || can_select, "default and saved values of features")?;
         let dword_10 = (select as u32) << 8 | u32::from(feature.0);
+        let command = Command::new("Get Features", 0x0a, dword_10, fields.dword_11);
         let command = Command {
             has_unknown_length: feature.0 >= FIRST_VENDOR_FEATURE,
-            ..self
-                .feature_command(feature, Command::new("Get Features", 0x0a, dword_10, dword_11))?
+            ..self.feature_command(feature, fields, command)?
         };
-        // A feature that we have no name for may return a data structure, so it gets a buffer.
-        let has_name = Feature::NAMED.iter().any(|(named, _)| *named == feature);
-        let mut page = vec![0; if has_name { 0 } else { PAGE_BYTES }];
-        let data = if has_name { Data::None } else { Data::FromDrive(&mut page) };
+        self.check_data_bytes(data_bytes.unwrap_or(0))?;
+        // Any other feature may return a data structure, asked for or not, so it gets a buffer.
+        let is_plain = Feature::NAMED.iter().any(|(named, _)| *named == feature);
+        let mut page = vec![0; if is_plain { 0 } else { PAGE_BYTES.max(data_bytes.unwrap_or(0)) }];
+        let data = if is_plain { Data::None } else { Data::FromDrive(&mut page) };
         let value = self.with(|transport| transport.execute(&command, data, None))?;
         let used = || page.iter().rposition(|&byte| byte != 0).map_or(0, |last| last / 4 * 4 + 4);
-        page.truncate(feature.data_bytes().unwrap_or_else(used));
+        let bytes = data_bytes.or(feature.data_bytes()).unwrap_or_else(used);
+        page.truncate(if select == Select::Capabilities { 0 } else { bytes });
         Ok((value, page))
     }
 
@@ -103,10 +157,16 @@ impl Admin {
         save: bool,
         destroy: &[String],
     ) -> Result<()> {
+        self.keep_setting(&FeatureSetting::new(feature, value, save), destroy)
+    }
+
+    /// Like [`keep_feature`](Self::keep_feature), with every field of the command and its data.
+    pub fn keep_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
+        let (feature, value, save) = (setting.feature, setting.fields.dword_11, setting.save);
+        self.check_setting(setting, destroy)?;
         let Some(function) = self.function().filter(|_| !self.is_held_by_kernel()) else {
-            return self.set_feature(feature, value, save, destroy);
+            return self.send_setting(setting);
         };
-        self.check_setting(feature, value, save, destroy)?;
         if !save && !feature.is_kept_until_unbind() {
             let cause =
                 format!("{feature} would be lost at once, as closing a bound drive resets it");
@@ -116,17 +176,17 @@ impl Admin {
         let is_same = |it: &Setting| it.id == feature.0 && feature.selector(it.value) == selector;
         let (same, mut after): (Vec<_>, Vec<_>) = before.iter().copied().partition(is_same);
         if !save {
+            let which = FeatureFields { dword_11: selector, ..FeatureFields::default() };
             let original = match same.first() {
                 Some(earlier) => earlier.original,
-                None => self.get_feature(feature, Select::Current, selector)?.0 | selector,
+                None => self.get_feature(feature, Select::Current, &which, None)?.0 | selector,
             };
             after.push(Setting { id: feature.0, value, original });
         } else if same.is_empty() {
-            return self.send_setting(feature, value, save);
+            return self.send_setting(setting);
         }
         kept_features::save(function, after)?;
-        self.send_setting(feature, value, save)
-            .inspect_err(|_| drop(kept_features::save(function, before)))
+        self.send_setting(setting).inspect_err(|_| drop(kept_features::save(function, before)))
     }
 
     /// Sets the recorded features again. A failure is ignored, so that the drive can still be opened.
@@ -136,30 +196,52 @@ impl Admin {
         }
     }
 
-    fn check_setting(
+    fn check_feature_data(
         &self,
-        feature: Feature,
-        value: u32,
-        save: bool,
-        destroy: &[String],
+        &FeatureSetting { feature, data, .. }: &FeatureSetting,
     ) -> Result<()> {
-        let identity = &self.inventory().controller;
-        require(!save || identity.can_save_features(), "saving features")?;
-        if feature.data_bytes().is_some() {
-            let cause = format!("{feature} takes a data structure or memory, not only a value");
-            return Err(Error::invalid(cause, "use passthru admin"));
+        if feature == Feature::HOST_MEMORY {
+            let cause = "only the driver may give the drive host memory, or take it away";
+            return Err(Error::invalid(
+                cause,
+                "on the kernel's driver, use nvme.max_host_mem_size_mb",
+            ));
         }
-        let deepest = identity.power_states().count() - 1;
-        let state = (feature == Feature::POWER_STATE).then_some(value as usize & 0x1f);
-        if state > Some(deepest) {
+        let needed = feature.data_bytes().unwrap_or(0);
+        if data.len() < needed {
+            let cause =
+                format!("{feature} takes a data structure of {needed} bytes, not only a value");
+            return Err(Error::invalid(cause, "give it with --data"));
+        }
+        self.check_data_bytes(data.len())
+    }
+
+    /// Fails for a power state that the drive lacks, or is known not to wake up from.
+    fn check_power_state(&self, state: usize) -> Result<()> {
+        let Inventory { controller, quirks, .. } = self.inventory();
+        let deepest = controller.power_states().count() - 1;
+        if state > deepest {
             let fix = format!("use 0 to {deepest}");
             return Err(Error::invalid("the drive has no such power state", fix));
         }
-        let quirks = self.inventory().quirks;
-        if deepest > 0 && state == Some(deepest) && quirks.fails_in_deepest_state(&identity.model())
-        {
+        if deepest > 0 && state == deepest && quirks.fails_in_deepest_state(&controller.model()) {
             let cause = "this model is known to drop off the bus in its deepest power state";
             return Err(Error::not_ready(cause, format!("use 0 to {}", deepest - 1)));
+        }
+        Ok(())
+    }
+
+    fn check_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
+        let (feature, value) = (setting.feature, setting.fields.dword_11);
+        let Inventory { controller, quirks, .. } = self.inventory();
+        require(!setting.save || controller.can_save_features(), "saving features")?;
+        self.check_feature_data(setting)?;
+        if feature == Feature::POWER_STATE {
+            self.check_power_state(value as usize & 0x1f)?;
+        }
+        if feature == Feature::APST && value & 1 == 1 {
+            let transitions = PowerTransition::parse_table(setting.data);
+            transitions.iter().try_for_each(|it| self.check_power_state(it.to.into()))?;
         }
         let is_other_sensor = value >> 16 & 0xf != 0;
         if feature == Feature::TEMPERATURE_THRESHOLD
@@ -182,15 +264,22 @@ impl Admin {
         save: bool,
         destroy: &[String],
     ) -> Result<()> {
-        self.check_setting(feature, value, save, destroy)?;
-        self.send_setting(feature, value, save)
+        let setting = FeatureSetting::new(feature, value, save);
+        self.check_setting(&setting, destroy)?;
+        self.send_setting(&setting)
     }
 
-    fn send_setting(&self, feature: Feature, value: u32, save: bool) -> Result<()> {
-        let mut command = self.feature_command(feature, Command::set_feature(feature.0, value))?;
+    fn send_setting(&self, setting: &FeatureSetting) -> Result<()> {
+        let &FeatureSetting { feature, fields, dword_12, save, data } = setting;
+        let command = Command::set_feature(feature.0, fields.dword_11);
+        let mut command = self.feature_command(feature, &fields, command)?;
         command.dwords[0] |= if save { SAVE } else { 0 };
+        command.dwords[2] = dword_12;
         command.has_unknown_length = !feature.is_harmless();
         match &self.path {
+            _ if !data.is_empty() => {
+                self.with(|it| it.execute(&command, Data::ToDrive(data), None))
+            }
             Path::Own(drive) if !save && feature != Feature::QUEUE_COUNT => {
                 drive.controller.set_feature(command)
             }

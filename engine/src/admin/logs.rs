@@ -1,63 +1,119 @@
 //! Reading log pages.
 
-use vroom_nvme::MAX_ADMIN_BYTES;
-
 use super::{Admin, require};
 use crate::{
     Data, Error, Result,
     spec::{
-        ErrorEntry, FirmwareLog, PAGE_BYTES, SelfTestLog, SmartLog, command::Command, logs::page,
+        ErrorEntry, FirmwareLog, PAGE_BYTES, SelfTestLog, SmartLog,
+        command::ALL_NAMESPACES,
+        logs::{EffectsLog, EnduranceLog, LogRequest, OcpSmartLog, SanitizeLog, page},
     },
 };
 
-const RETAIN_EVENT: u16 = 1 << 15;
-
 impl Admin {
+    /// Sets RAE for every log that is read from now on. Unless this is called, events are retained
+    /// where the drive can, because they belong to the driver that is waiting for them.
+    pub fn retain_events(&mut self, retains: bool) {
+        self.retains_events = Some(retains);
+    }
+
+    /// A request for a page from its start. A vendor's page is asked of the namespace that was named.
+    pub fn log_request(&self, page: u8) -> LogRequest {
+        let named = self.named_namespace().filter(|_| page >= 0x80 && page != page::SANITIZE);
+        LogRequest { namespace_id: named.unwrap_or(ALL_NAMESPACES), ..LogRequest::new(page) }
+    }
+
     /// Fills `into` from `offset` in any log page, in pieces where the drive allows. Both must be
     /// multiples of 4. `specific` is the LSP field.
     pub fn read_log(&self, page: u8, specific: u8, offset: u64, into: &mut [u8]) -> Result<()> {
-        if !(offset | into.len() as u64).is_multiple_of(4) || specific > 0x7f || offset > 1 << 62 {
-            return Err(Error::invalid(
-                "a log is read in dwords, with an LSP of 7 bits",
-                "use multiples of 4 bytes",
-            ));
-        }
-        let identity = &self.inventory().controller;
-        let piece = match identity.can_read_logs_in_pieces() {
-            true => PAGE_BYTES,
-            // Without extended data (LPA bit 2), NUMD has only 12 bits.
-            false => self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES).min(4 << 12),
-        };
-        let fits = identity.can_read_logs_in_pieces() || offset == 0 && into.len() <= piece;
-        require(fits, &format!("reading a log beyond its first {piece} bytes, or from an offset"))?;
+        let request = LogRequest { specific_parameter: specific, offset, ..self.log_request(page) };
+        self.get_log(&request, PAGE_BYTES, into)
+    }
 
-        // RAE keeps a pending asynchronous event for the driver that is waiting for it.
-        let retain = if identity.version() >= [1, 3, 0] { RETAIN_EVENT } else { 0 };
-        let namespace_id =
-            self.named_namespace().filter(|_| page >= 0x80 && page != page::SANITIZE);
-        for (offset, piece) in (offset..).step_by(piece).zip(into.chunks_mut(piece)) {
-            let command =
-                Command::get_log(page, retain | u16::from(specific) << 8, offset, piece.len());
-            let command = namespace_id.map_or(command, |id| command.on(id));
-            self.with(|transport| transport.execute(&command, Data::FromDrive(piece), None))?;
+    /// Like [`read_log`](Self::read_log), with every field of the command. Each piece has up to
+    /// `piece_bytes`, and no more than one command carries.
+    pub fn get_log(&self, request: &LogRequest, piece_bytes: usize, into: &mut [u8]) -> Result<()> {
+        let retains = self.retains_events.unwrap_or(self.can_retain_events());
+        self.get_log_retaining(request, piece_bytes, retains, into)
+    }
+
+    fn can_retain_events(&self) -> bool {
+        self.inventory().controller.version() >= [1, 3, 0]
+    }
+
+    pub(super) fn get_log_retaining(
+        &self,
+        request: &LogRequest,
+        piece_bytes: usize,
+        retains_event: bool,
+        into: &mut [u8],
+    ) -> Result<()> {
+        let piece = self.log_piece_bytes(request, piece_bytes, into.len())?;
+        let count = into.len().div_ceil(piece);
+        for (index, part) in into.chunks_mut(piece).enumerate() {
+            if index > 0 {
+                self.stop.check()?;
+            }
+            // A drive may drop a page's content with its event, so only the last piece clears that.
+            let retains = retains_event || index + 1 < count && self.can_retain_events();
+            let offset = request.offset + (index * piece) as u64;
+            let command = LogRequest { offset, ..*request }.command(part.len(), retains);
+            self.with(|transport| transport.execute(&command, Data::FromDrive(part), None))?;
         }
         Ok(())
     }
 
-    pub(super) fn log<const BYTES: usize>(&self, page: u8) -> Result<[u8; BYTES]> {
+    /// Checks a request for `bytes`, and returns how many of them each command reads.
+    fn log_piece_bytes(&self, request: &LogRequest, wanted: usize, bytes: usize) -> Result<usize> {
+        let is_aligned = request.offset_is_index || request.offset.is_multiple_of(4);
+        if !is_aligned
+            || !(bytes | wanted).is_multiple_of(4)
+            || wanted == 0
+            || request.offset > 1 << 62
+        {
+            return Err(Error::invalid("a log is read in dwords", "use multiples of 4 bytes"));
+        }
+        if request.specific_parameter.max(request.uuid_index) > 0x7f {
+            return Err(Error::invalid("the LSP and the UUID index have 7 bits", "use 0 to 127"));
+        }
+        let most = self.max_data_bytes();
+        if !self.inventory().controller.can_read_logs_in_pieces() {
+            // Without extended data (LPA bit 2), NUMD has only 12 bits.
+            let most = most.min(4 << 12);
+            let what = format!("reading a log beyond its first {most} bytes, or from an offset");
+            return require(request.offset == 0 && bytes <= most, &what).map(|()| most);
+        }
+        if request.offset_is_index && bytes > most {
+            let cause = "a log that is read from an index must fit one command";
+            return Err(Error::invalid(cause, format!("ask for at most {most} bytes")));
+        }
+        Ok(if request.offset_is_index { most } else { wanted.min(most) })
+    }
+
+    pub(super) fn log<const BYTES: usize>(&self, request: LogRequest) -> Result<[u8; BYTES]> {
         let mut bytes = [0; BYTES];
-        self.read_log(page, 0, 0, &mut bytes).map(|()| bytes)
+        self.get_log(&request, PAGE_BYTES, &mut bytes).map(|()| bytes)
     }
 
     /// The health of the whole controller.
     pub fn smart_log(&self) -> Result<SmartLog> {
-        self.log(page::SMART).map(SmartLog)
+        self.smart_log_of(ALL_NAMESPACES)
+    }
+
+    /// The health of one namespace. Few drives keep that apart.
+    pub fn smart_log_of(&self, namespace_id: u32) -> Result<SmartLog> {
+        self.log(LogRequest { namespace_id, ..LogRequest::new(page::SMART) }).map(SmartLog)
     }
 
     /// Every entry of the error log, used or not, newest first.
     pub fn error_log(&self) -> Result<Vec<ErrorEntry>> {
+        self.newest_errors(usize::MAX)
+    }
+
+    /// Up to `count` entries of the error log, used or not, newest first.
+    pub fn newest_errors(&self, count: usize) -> Result<Vec<ErrorEntry>> {
         let inventory = self.inventory();
-        let mut bytes = 64 * inventory.controller.error_log_entries();
+        let mut bytes = 64 * inventory.controller.error_log_entries().min(count);
         if !inventory.controller.can_read_logs_in_pieces() {
             bytes = bytes.min(inventory.max_command_bytes());
         }
@@ -68,12 +124,49 @@ impl Admin {
 
     /// The firmware slots.
     pub fn firmware_log(&self) -> Result<FirmwareLog> {
-        self.log(page::FIRMWARE).map(FirmwareLog)
+        self.log(LogRequest::new(page::FIRMWARE)).map(FirmwareLog)
     }
 
     /// The running self-test, and the last results.
     pub fn self_test_log(&self) -> Result<SelfTestLog> {
         require(self.inventory().controller.can_self_test(), "self-tests")?;
-        self.log(page::SELF_TEST).map(SelfTestLog)
+        self.log(LogRequest::new(page::SELF_TEST)).map(SelfTestLog)
+    }
+
+    /// The admin commands that it has, and the I/O commands of one command set, with their effects.
+    pub fn effects_log(&self, command_set: u8) -> Result<EffectsLog> {
+        require(self.inventory().controller.has_effects_log(), "the command effects log")?;
+        let bytes = self.log(LogRequest { command_set, ..LogRequest::new(page::EFFECTS) })?;
+        Ok(EffectsLog { command_set, bytes: bytes.into() })
+    }
+
+    /// How the latest sanitize stands.
+    pub fn sanitize_log(&self) -> Result<SanitizeLog> {
+        self.best_sanitize()?;
+        self.log(LogRequest::new(page::SANITIZE)).map(SanitizeLog)
+    }
+
+    /// The wear of an endurance group. Their IDs count from 1.
+    pub fn endurance_log(&self, group_id: u16) -> Result<EnduranceLog> {
+        require(self.inventory().controller.has_endurance_groups(), "endurance groups")?;
+        let request = LogRequest {
+            namespace_id: 0,
+            specific_id: group_id,
+            ..LogRequest::new(page::ENDURANCE)
+        };
+        self.log(request).map(EnduranceLog)
+    }
+
+    /// OCP's extended SMART log.
+    pub fn ocp_smart_log(&self) -> Result<OcpSmartLog> {
+        const WHAT: &str = "OCP's extended SMART log";
+        match self.log(LogRequest::new(page::OCP_SMART)).map(OcpSmartLog) {
+            // No capability bit announces it. These are Invalid Field and Invalid Log Page.
+            Err(Error::Command { status, .. }) if matches!(status.code(), 0x002 | 0x109) => {
+                Err(super::unsupported(WHAT))
+            }
+            Ok(log) if !log.is_genuine() => Err(super::unsupported(WHAT)),
+            outcome => outcome,
+        }
     }
 }

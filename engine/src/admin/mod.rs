@@ -2,35 +2,42 @@
 
 mod erase;
 mod features;
+mod firmware;
 mod format;
 mod logs;
+mod namespaces;
 mod passthrough;
 mod self_test;
+mod snapshots;
 
 use std::{
     fs::File,
     os::{fd::OwnedFd, unix::fs::FileExt},
     path::PathBuf,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
 };
 
 use vroom_host::{Claim, KernelView};
-use vroom_nvme::{KernelTransport, Quirks, Transport};
+use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 
 use crate::{
     BackendKind, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
+    spec::logs::EffectsLog,
 };
 
 pub use self::{
-    erase::Sanitize,
-    features::Select,
+    erase::{Sanitize, SanitizeOptions},
+    features::{FeatureFields, FeatureSetting, Select},
+    firmware::Download,
     format::{BlockLayout, Erase, Format},
+    namespaces::Among,
     passthrough::{QueueKind, RawCommand},
     self_test::SelfTest,
+    snapshots::{Capture, Telemetry},
 };
 
 /// A controller's logs, features and maintenance commands.
@@ -43,6 +50,10 @@ pub use self::{
 pub struct Admin {
     path: Path,
     stop: StopFlag,
+    /// RAE, if the caller has chosen it.
+    retains_events: Option<bool>,
+    /// Read before the first passthrough command, if the drive has it.
+    effects: OnceLock<Option<EffectsLog>>,
 }
 
 #[derive(Clone, Default)]
@@ -71,11 +82,15 @@ struct KernelPath {
 
 impl From<Drive> for Admin {
     fn from(drive: Drive) -> Self {
-        Self { stop: StopFlag(drive.stop.clone()), path: Path::Own(drive) }
+        Self { stop: StopFlag(drive.stop.clone()), ..Self::through(Path::Own(drive)) }
     }
 }
 
 impl Admin {
+    fn through(path: Path) -> Self {
+        Self { path, stop: StopFlag::default(), retains_events: None, effects: OnceLock::new() }
+    }
+
     /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.
     pub fn open(target: &Target) -> Result<Self> {
         if !target.device.is_emulated()
@@ -94,7 +109,7 @@ impl Admin {
                     namespace_id,
                     claim: Mutex::default(),
                 };
-                return Ok(Self { path: Path::Kernel(path.into()), stop: StopFlag::default() });
+                return Ok(Self::through(Path::Kernel(path.into())));
             }
         }
         Drive::open(target).map(Self::from)
@@ -213,6 +228,20 @@ impl Admin {
             .context(format!("read {}", disk.display()))?)
     }
 
+    /// The most data that one admin or passthrough command carries.
+    fn max_data_bytes(&self) -> usize {
+        self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES)
+    }
+
+    fn check_data_bytes(&self, bytes: usize) -> Result<()> {
+        let limit = self.max_data_bytes();
+        if bytes > limit || !bytes.is_multiple_of(4) {
+            let fix = format!("use a multiple of 4 bytes, up to {limit}");
+            return Err(Error::invalid(format!("one command cannot carry {bytes} bytes"), fix));
+        }
+        Ok(())
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
         match &self.path {
             Path::Own(drive) => drive.controller.with_admin(work),
@@ -236,10 +265,10 @@ impl Admin {
     }
 }
 
+fn unsupported(what: &str) -> Error {
+    Error::Unsupported(format!("the drive does not support {what}"))
+}
+
 fn require(is_supported: bool, what: &str) -> Result<()> {
-    if is_supported {
-        Ok(())
-    } else {
-        Err(Error::Unsupported(format!("the drive does not support {what}")))
-    }
+    if is_supported { Ok(()) } else { Err(unsupported(what)) }
 }

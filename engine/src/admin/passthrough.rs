@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use vroom_nvme::{MAX_ADMIN_BYTES, Transport};
+use vroom_nvme::{Transport, if_supported};
 
-use super::{Admin, Path};
+use super::{Admin, Among, Path};
 use crate::{
     Data, Error, Result,
     spec::{
@@ -104,6 +104,24 @@ impl RawCommand {
 }
 
 impl Admin {
+    /// Whether a command is known to change no data, and the drive's effects log does not say
+    /// otherwise. The log cannot vouch for a command that we do not know.
+    pub fn is_read_only(&self, raw: &RawCommand) -> Result<bool> {
+        if !raw.is_read_only() || !self.inventory().controller.has_effects_log() {
+            return Ok(raw.is_read_only());
+        }
+        if self.effects.get().is_none() {
+            let log = if_supported(self.effects_log(0))?;
+            self.effects.get_or_init(|| log);
+        }
+        let Some(Some(log)) = self.effects.get() else { return Ok(true) };
+        let listed = match raw.queue {
+            QueueKind::Admin => log.admin_commands(),
+            QueueKind::Io => log.io_commands(),
+        };
+        Ok(!listed.iter().any(|it| it.opcode == raw.opcode && it.effects.changes_data()))
+    }
+
     /// Runs a standard command, and returns dword 0 of its completion. One that is not known to be
     /// read-only falls under the rule for writing; if it is an admin command, this must also be
     /// the only handle to the drive.
@@ -137,7 +155,8 @@ impl Admin {
         data: Data,
         destroy: &[String],
     ) -> Result<u32> {
-        self.check_raw(raw, &data)?;
+        let is_read_only = self.is_read_only(raw)?;
+        self.check_raw(raw, is_read_only, &data)?;
         let block_bytes = self
             .inventory()
             .select(Some(raw.namespace_id))
@@ -154,7 +173,7 @@ impl Admin {
             (Some(moved), Data::ToDrive(all)) => Data::ToDrive(&all[..moved as usize]),
             (_, data) => data,
         };
-        if !raw.is_read_only() {
+        if !is_read_only {
             self.check_consent(None, destroy)?;
         }
         let RawCommand { opcode, namespace_id, dwords_2_3, dwords, timeout, .. } = *raw;
@@ -172,9 +191,7 @@ impl Admin {
             (QueueKind::Io, Path::Kernel(path)) => {
                 (&path.view.open_namespace(namespace_id)?).execute(&command, data, timeout)
             }
-            _ if raw.is_read_only() => {
-                self.with(|transport| transport.execute(&command, data, timeout))
-            }
+            _ if is_read_only => self.with(|transport| transport.execute(&command, data, timeout)),
             _ => {
                 let outcome = self
                     .changing_namespaces(|transport| transport.execute(&command, data, timeout));
@@ -184,10 +201,22 @@ impl Admin {
         }
     }
 
-    /// Fails if the device or the command names one namespace, and the command erases them all.
-    fn check_erase_scope(&self, raw: &RawCommand) -> Result<()> {
+    /// Whether a command formats or deletes by the NSID that stands for all namespaces, or erases a
+    /// whole drive that has several.
+    pub fn erases_several_namespaces(&self, raw: &RawCommand) -> Result<bool> {
+        // Format NVM, or Namespace Management with SEL 1.
+        let erases = raw.opcode == 0x80 || raw.opcode == 0x0d && raw.dwords[0] & 0xf == 1;
+        if raw.queue == QueueKind::Admin && erases && raw.namespace_id == ALL_NAMESPACES {
+            return Ok(true);
+        }
+        Ok(self.erase_of_whole_drive(raw).is_some()
+            && self.namespace_ids(Among::Allocated, None)?.len() > 1)
+    }
+
+    /// What to call a command that erases every namespace, whichever it names.
+    fn erase_of_whole_drive(&self, raw: &RawCommand) -> Option<&'static str> {
         let (controller, dword_10) = (&self.inventory().controller, raw.dwords[0]);
-        let erase = match (raw.queue, raw.opcode) {
+        Some(match (raw.queue, raw.opcode) {
             // Format NVM, with SES in bits 11:9.
             (QueueKind::Admin, 0x80)
                 if controller.formats_all_namespaces(dword_10 >> 9 & 7 != 0) =>
@@ -196,8 +225,13 @@ impl Admin {
             }
             // Sanitize, whose other actions (SANACT) only leave a state.
             (QueueKind::Admin, 0x84) if matches!(dword_10 & 7, 2..=4) => "a sanitize",
-            _ => return Ok(()),
-        };
+            _ => return None,
+        })
+    }
+
+    /// Fails if the device or the command names one namespace, and the command erases them all.
+    fn check_erase_scope(&self, raw: &RawCommand) -> Result<()> {
+        let Some(erase) = self.erase_of_whole_drive(raw) else { return Ok(()) };
         let in_command = Some(raw.namespace_id).filter(|id| ![0, ALL_NAMESPACES].contains(id));
         let fix =
             "if those may go too, name the controller or its address, and no single namespace";
@@ -205,16 +239,14 @@ impl Admin {
         named.map_or(Ok(()), |id| self.ensure_only_namespace(id, erase, fix))
     }
 
-    fn check_raw(&self, raw: &RawCommand, data: &Data) -> Result<()> {
+    fn check_raw(&self, raw: &RawCommand, is_read_only: bool, data: &Data) -> Result<()> {
         if raw.belongs_to_the_driver() {
             let cause =
                 "only the driver may manage queues, events, doorbell buffers and host memory";
             return Err(Error::invalid(cause, "check the opcode"));
         }
         let is_elsewhere = |&named: &u32| ![0, named].contains(&raw.namespace_id);
-        if let Some(named) =
-            self.named_namespace().filter(is_elsewhere).filter(|_| !raw.is_read_only())
-        {
+        if let Some(named) = self.named_namespace().filter(is_elsewhere).filter(|_| !is_read_only) {
             return Err(Error::invalid(
                 format!(
                     "the device names namespace {named}, but the command has NSID {:#x}",
@@ -224,12 +256,7 @@ impl Admin {
             ));
         }
         self.check_erase_scope(raw)?;
-        let (bytes, limit) =
-            (data.bytes().len(), self.inventory().max_command_bytes().min(MAX_ADMIN_BYTES));
-        if bytes > limit || !bytes.is_multiple_of(4) {
-            let fix = format!("use a multiple of 4 bytes, up to {limit}");
-            return Err(Error::invalid(format!("one command cannot carry {bytes} bytes"), fix));
-        }
+        self.check_data_bytes(data.bytes().len())?;
         // The low bits of an opcode say which way its data goes.
         match (data, raw.opcode & 0b11) {
             (Data::None, _) | (Data::ToDrive(_), 1 | 3) | (Data::FromDrive(_), 2 | 3) => {}
@@ -245,9 +272,7 @@ impl Admin {
         }
         // We give the drive no memory for metadata.
         let format = self.inventory().select(Some(raw.namespace_id))?.identity.format();
-        super::require(
-            format.is_some_and(|it| it.metadata_bytes == 0),
-            "passthrough without metadata there",
-        )
+        let has_no_metadata = format.is_some_and(|format| format.metadata_bytes == 0);
+        super::require(has_no_metadata, "passthrough without metadata there")
     }
 }

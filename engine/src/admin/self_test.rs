@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use super::Admin;
+use super::{Admin, require};
 use crate::{
     Error, Result,
     spec::{
@@ -21,6 +21,8 @@ pub enum SelfTest {
     Short = 1,
     /// As long as the drive needs.
     Extended = 2,
+    /// The vendor's own.
+    Vendor = 0xe,
 }
 
 impl Admin {
@@ -29,21 +31,40 @@ impl Admin {
     pub fn self_test(
         &self,
         kind: SelfTest,
-        mut progress: impl FnMut(f64) -> Result<()>,
+        progress: impl FnMut(f64) -> Result<()>,
     ) -> Result<SelfTestResult> {
+        self.start_self_test(kind, self.named_namespace().unwrap_or(ALL_NAMESPACES))?;
+        self.await_self_test(progress)
+    }
+
+    /// Starts a self-test of the controller and a namespace, all of them, or with 0 none. Closing a
+    /// bound drive aborts a short test.
+    pub fn start_self_test(&self, kind: SelfTest, namespace_id: u32) -> Result<()> {
         if self.self_test_log()?.running().is_some() {
             return Err(Error::not_ready(
                 "a self-test is running already",
                 "follow it with `vroomctl log self-test`",
             ));
         }
-        let namespace_id = self.named_namespace().unwrap_or(ALL_NAMESPACES);
-        let send = |code| {
-            self.with(|transport| {
-                transport.run(&Command::new("Device Self-test", 0x14, code, 0).on(namespace_id))
-            })
-        };
-        send(kind as u32)?;
+        self.send_self_test(kind as u32, namespace_id)
+    }
+
+    /// Aborts the self-test that is running, if one is.
+    pub fn abort_self_test(&self) -> Result<()> {
+        require(self.inventory().controller.can_self_test(), "self-tests")?;
+        self.send_self_test(ABORT, ALL_NAMESPACES)
+    }
+
+    fn send_self_test(&self, code: u32, namespace_id: u32) -> Result<()> {
+        let command = Command::new("Device Self-test", 0x14, code, 0).on(namespace_id);
+        self.with(|transport| transport.run(&command)).map(drop)
+    }
+
+    /// Waits for the running self-test, as [`self_test`](Self::self_test) does.
+    pub fn await_self_test(
+        &self,
+        mut progress: impl FnMut(f64) -> Result<()>,
+    ) -> Result<SelfTestResult> {
         loop {
             thread::sleep(POLL_INTERVAL);
             let log = self.self_test_log()?;
@@ -53,7 +74,7 @@ impl Admin {
                     .ok_or_else(|| Error::Protocol("its self-test left no result".into()));
             };
             if let Err(error) = progress(f64::from(percent) / 100.0) {
-                return send(ABORT).and(Err(error));
+                return self.abort_self_test().and(Err(error));
             }
         }
     }

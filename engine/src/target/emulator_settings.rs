@@ -9,7 +9,8 @@ use crate::{
     units::{parse_duration, parse_size},
 };
 
-pub(super) const KEYS: &str = "size, lba, namespaces, ns, file, data, latency, jitter, slow_latency, \
+pub(super) const KEYS: &str = "size, lba, namespaces, ns, detached, capacity, ocp, \
+    file, data, latency, jitter, slow_latency, \
     slow_percent, mdts, queues, queue_entries, sgl, dbbuf, cmb, vectors, \
     thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
     iotlb_1g, iotlb_miss, fault, seed";
@@ -27,6 +28,9 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
 
     let config = Config {
         namespaces: (1..=settings.take_number("namespaces")?.unwrap_or(1)).map(namespace).collect(),
+        detached: settings.take_number("detached")?.unwrap_or(defaults.detached),
+        capacity: settings.take("capacity", parse_size)?,
+        has_ocp_log: settings.take("ocp", |word| either(word, "0", "1"))?.unwrap_or(false),
         storage: storage(settings)?,
         latency: settings.take("latency", parse_duration)?.unwrap_or(defaults.latency),
         slow: slow_share(settings)?,

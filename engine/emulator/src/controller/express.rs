@@ -50,7 +50,7 @@ impl Controller {
             Access::Write,
         )?;
 
-        let (shift, expected) = (namespace.block_shift(), u64::from(namespace.id) << 32);
+        let (shift, expected) = (namespace.block_shift(), u64::from(namespace.active_id()) << 32);
         // The head that completions report may lag, so one serves for all.
         let (success, phase) = (lane.completion(0, 0, 0), lane.phase);
         let all_blocks = namespace.bytes >> shift;

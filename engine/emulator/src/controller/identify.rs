@@ -4,16 +4,29 @@ use crate::{
     FaultKind::*,
     command::{Command, Failure, Page, require, status::*},
     config::MAX_NAMESPACE_ID,
-    controller::{Controller, admin::AdminState, registers::VERSION},
+    controller::{
+        Controller,
+        admin::{AdminState, firmware},
+        registers::VERSION,
+    },
     namespace::Namespace,
 };
 
-pub(crate) const FIRMWARE: &str = "1";
+pub(crate) const CONTROLLER_ID: u16 = 0;
 pub(crate) const ERROR_LOG_ENTRIES: usize = 16;
 pub(crate) const WARNING_KELVIN: u16 = 343;
 pub(crate) const MAX_HOST_MEMORY_PIECES: u16 = 64;
 /// Each state's power in hundredths of a watt, its flags, and its latencies in microseconds.
 pub(crate) const POWER_STATES: [(u16, u8, u32); 3] = [(900, 0, 0), (450, 0, 5), (5, 0b10, 2000)];
+
+/// The block sizes that a new namespace can have, as powers of two.
+pub(crate) const CREATABLE_FORMATS: [u32; 2] = [12, 9];
+
+fn put_list(page: &mut Page, ids: impl Iterator<Item = u32>, after: u32) {
+    for (index, id) in ids.filter(|&id| id > after).enumerate() {
+        page.put(4 * index, &id.to_le_bytes());
+    }
+}
 
 impl Controller {
     pub fn identify(&self, state: &AdminState, command: &Command) -> Result<Vec<u8>, Failure> {
@@ -22,6 +35,12 @@ impl Controller {
         let valid_id =
             || require((1..=MAX_NAMESPACE_ID).contains(&id), INVALID_NAMESPACE, "no such NSID");
         match command.dword(10) as u8 {
+            0x00 if id == u32::MAX && self.manages_namespaces() => {
+                page.put(25, &[CREATABLE_FORMATS.len() as u8 - 1]);
+                for (index, shift) in CREATABLE_FORMATS.into_iter().enumerate() {
+                    page.put(130 + 4 * index, &[shift as u8]);
+                }
+            }
             0x00 => {
                 valid_id()?;
                 // An inactive namespace is all zeroes.
@@ -29,15 +48,13 @@ impl Controller {
                     self.describe_namespace(state, active, &mut page);
                 }
             }
-            0x01 => self.describe_controller(&mut page),
+            0x01 => self.describe_controller(state, &mut page),
             0x02 if !self.faults.has(NoNamespaceList) => {
-                let ids = self.active_namespaces().iter().map(|namespace| namespace.id);
+                let ids = self.active_namespaces().into_iter().map(|namespace| namespace.id);
                 let inactive = Some(MAX_NAMESPACE_ID).filter(|&last| {
                     self.faults.has(InactiveNamespace) && self.namespace(last).is_none()
                 });
-                for (index, later) in ids.chain(inactive).filter(|&other| other > id).enumerate() {
-                    page.put(4 * index, &later.to_le_bytes());
-                }
+                put_list(&mut page, ids.chain(inactive), id);
             }
             0x03 => {
                 valid_id()?;
@@ -52,19 +69,36 @@ impl Controller {
                 page.put(1, &[limits.write_zeroes_exponent, 0, limits.trim_ranges]);
                 page.put(4, &limits.trim_blocks.to_le_bytes());
             }
+            cns @ (0x07 | 0x10 | 0x1a) if cns == 0x07 || self.manages_namespaces() => {
+                let all = if cns == 0x07 {
+                    self.active_namespaces()
+                } else {
+                    self.allocated_namespaces()
+                };
+                let is_listed = |it: &&Namespace| {
+                    cns == 0x10 || command.dword(11) >> 24 == 2 * u32::from(it.zoned)
+                };
+                put_list(&mut page, all.into_iter().filter(is_listed).map(|it| it.id), id);
+            }
+            0x11 if self.manages_namespaces() => {
+                valid_id()?;
+                if let Some(allocated) = self.allocated_namespace(id) {
+                    self.describe_namespace(state, allocated, &mut page);
+                }
+            }
             _ => return Err(Failure::Status(INVALID_FIELD)),
         }
         Ok(page.0)
     }
 
-    fn describe_controller(&self, page: &mut Page) {
-        let bytes = self.namespaces.iter().map(|namespace| u128::from(namespace.bytes));
+    fn describe_controller(&self, state: &AdminState, page: &mut Page) {
         page.put(0, &self.config.pci_id.0.to_le_bytes());
         page.put_padded(4, 20, &self.config.serial);
         page.put_padded(24, 40, &self.config.model);
-        page.put_padded(64, 8, FIRMWARE);
+        page.put_padded(64, 8, &state.firmware.running);
         page.put(76, &[if self.faults.has(DualPort) { 0b11 } else { 0 }]);
         page.put(77, &[self.mdts]);
+        page.put(78, &CONTROLLER_ID.to_le_bytes());
         page.put(80, &VERSION.to_le_bytes());
         page.put(93, &[1]); // It reports changes to namespaces.
         page.put(97, &[u8::from(self.faults.has(Format17)) << 7]); // Extended formats.
@@ -78,13 +112,24 @@ impl Controller {
             page.put(272, [pages, pages / 4].map(u32::to_le_bytes).as_flattened());
             page.put(336, &MAX_HOST_MEMORY_PIECES.to_le_bytes());
         }
-        page.put(280, &bytes.sum::<u128>().to_le_bytes());
+        page.put(265, &[1]); // Autonomous power state transitions.
+        page.put(280, &self.capacity().to_le_bytes());
+        page.put(296, &self.unallocated_capacity().to_le_bytes());
         page.put(512, &[0x66, 0x44]); // Entries of 64 and 16 bytes.
         page.put(516, &MAX_NAMESPACE_ID.to_le_bytes());
         if !self.faults.has(NoOptionalCommands) {
-            page.put(256, &[0b1_0010]); // Format and self-test.
+            page.put(96, &[1 << 4]); // Endurance groups.
+            // Format, firmware updates and self-test.
+            page.put(256, &[0b1_0110 | u8::from(self.manages_namespaces()) << 3]);
+            // The first slot is read-only, and firmware can be activated without a reset.
+            page.put(260, &[1 << 4 | (firmware::SLOTS as u8) << 1 | 1]);
+            page.put(261, &[0b101_1110]); // Effects, persistent events and four areas of telemetry.
+            page.put(319, &[(firmware::GRANULARITY / 4096) as u8]);
+            page.put(340, &[1]); // The highest endurance group ID.
+            page.put(352, &[1]); // Persistent events take up to 64 KiB.
             page.put(328, &[0b11]); // Sanitize by crypto erase and by block erase.
-            page.put(520, &[0b1_1101]); // Compare, Dataset Management, Write Zeroes and saved features.
+            // Compare, Dataset Management, Write Zeroes, saved features and the timestamp.
+            page.put(520, &[0b101_1101]);
             page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
         }
         page.put(525, &[1]); // A volatile write cache.

@@ -5,11 +5,7 @@ use std::collections::VecDeque;
 use crate::{
     FaultKind,
     command::{Command, Failure, Page, require, status::*},
-    controller::{
-        Controller,
-        admin::AdminState,
-        identify::{ERROR_LOG_ENTRIES, FIRMWARE},
-    },
+    controller::{Controller, admin::AdminState, identify::ERROR_LOG_ENTRIES},
 };
 
 /// A vendor's page in which each dword is its own offset, for hosts that read long logs in pieces.
@@ -63,15 +59,15 @@ impl Controller {
         let Page(mut bytes) = match id {
             0x01 => self.errors.lock().unwrap().page(),
             0x02 => self.smart_log(state),
-            0x03 => {
-                let mut page = Page::new(512);
-                page.put(0, &[1]);
-                page.put_padded(8, 8, FIRMWARE);
-                page
-            }
+            0x03 => state.firmware.log(),
             0x04 => Page::new(4096),
+            0x05 if has_optional => self.effects_log(command)?,
             0x06 if has_optional => state.maintenance.self_test_log(),
+            0x07 | 0x08 if has_optional => self.telemetry_log(state, command),
+            0x09 if has_optional => self.endurance_log(command)?,
+            0x0d if has_optional => self.persistent_event_log(state, command)?,
             0x81 if has_optional => state.maintenance.sanitize_log(),
+            0xc0 if self.config.has_ocp_log => self.ocp_log(),
             COUNTING_LOG => {
                 Page((0..COUNTING_LOG_BYTES).step_by(4).flat_map(u32::to_le_bytes).collect())
             }
@@ -87,6 +83,70 @@ impl Controller {
         bytes.drain(..offset as usize);
         bytes.resize(4 * dwords as usize, 0);
         Ok(bytes)
+    }
+
+    fn effects_log(&self, command: &Command) -> Result<Page, Failure> {
+        const SUPPORTED: u32 = 1;
+        const DATA: u32 = 1 << 1;
+        const NAMESPACE: u32 = 1 << 2;
+        const INVENTORY: u32 = 1 << 3;
+        const CONTROLLER: u32 = 1 << 4;
+        const ALONE: u32 = 2 << 16;
+        if command.dword(14) >> 24 != 0 {
+            return Err(Failure::Status(INVALID_FIELD));
+        }
+        let mut page = Page::new(4096);
+        let mut list = |table: usize, opcodes: &[usize], effects: u32| {
+            for opcode in opcodes {
+                page.put(table + 4 * opcode, &(SUPPORTED | effects).to_le_bytes());
+            }
+        };
+        list(0, &[0x00, 0x01, 0x02, 0x04, 0x05, 0x06, 0x08, 0x09, 0x0a, 0x0c, 0x11, 0x14], 0);
+        list(0, &[0x10], CONTROLLER);
+        list(0, &[0x80, 0x84], DATA | NAMESPACE | ALONE);
+        if self.manages_namespaces() {
+            list(0, &[0x0d], DATA | INVENTORY);
+            list(0, &[0x15], INVENTORY);
+        }
+        list(1024, &[0x00, 0x02, 0x05], 0);
+        list(1024, &[0x01, 0x08, 0x09], DATA);
+        Ok(page)
+    }
+
+    /// It has one endurance group, and writes nothing but what the host sends.
+    fn endurance_log(&self, command: &Command) -> Result<Page, Failure> {
+        if command.dword(11) >> 16 != 1 {
+            return Err(Failure::Status(INVALID_FIELD));
+        }
+        let (counters, errors) = (self.counters(), self.errors.lock().unwrap());
+        let [read, written] =
+            [counters.read_bytes, counters.written_bytes].map(|it| it.div_ceil(1_000_000_000));
+        let mut page = Page::new(512);
+        page.put(3, &[100, 10]); // The spare capacity, and its threshold.
+        let counts = [
+            read,
+            written,
+            written,
+            counters.reads,
+            counters.writes,
+            errors.media_errors,
+            errors.count,
+        ];
+        page.put(48, counts.map(|count| u128::from(count).to_le_bytes()).as_flattened());
+        Ok(page)
+    }
+
+    fn ocp_log(&self) -> Page {
+        let counters = self.counters();
+        let mut page = Page::new(512);
+        page.put(0, &counters.written_bytes.to_le_bytes());
+        page.put(16, &counters.read_bytes.to_le_bytes());
+        for percentage in [38, 46, 120, 128] {
+            page.put(percentage, &[100]); // Good user and system blocks, free blocks, capacitor.
+        }
+        page.put(494, &[3]);
+        page.put(496, b"\xc5\xaf\x10\x28\xea\xbf\xf2\xa4\x9c\x4f\x6f\x7c\xc9\x14\xd5\xaf");
+        page
     }
 
     fn smart_log(&self, state: &AdminState) -> Page {

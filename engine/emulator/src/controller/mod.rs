@@ -17,7 +17,7 @@ mod shadow;
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
@@ -28,10 +28,11 @@ use self::{
     registers::Control,
 };
 use crate::{
-    Bus, Config, Counters, Error, FaultKind, bus::Dma, command::PAGE, fault::Faults,
-    namespace::Namespace,
+    Bus, Config, Counters, Error, FaultKind, NamespaceConfig, bus::Dma, command::PAGE,
+    config::SPARSE_ID_STEP, fault::Faults, namespace::Namespace,
 };
 
+const MAX_CREATED_NAMESPACES: usize = 64;
 const MAX_VIOLATIONS: usize = 32;
 
 /// Reasons why a controller does no work.
@@ -46,7 +47,10 @@ pub(crate) enum Halt {
 pub(crate) struct Controller {
     pub config: Config,
     pub faults: Faults,
+    /// Those that it was powered on with.
     pub namespaces: Vec<Namespace>,
+    /// Room for those that a host creates. I/O reads this without a lock, so a slot is used only once.
+    pub created_namespaces: Box<[OnceLock<Box<Namespace>>]>,
     pub mdts: u8,
     pub max_transfer_bytes: u64,
     pub queue_entries: u32,
@@ -81,13 +85,17 @@ impl Controller {
     pub fn new(config: Config, bus: Arc<Bus>) -> Result<Self, Error> {
         config.validate()?;
         let faults = Faults::new(&config.faults, config.seed);
-        let namespaces = config.namespaces.iter();
-        let namespaces = namespaces.map(|wanted| Namespace::new(wanted, &config.storage, &faults));
+        let step = if faults.has(FaultKind::SparseNamespaces) { SPARSE_ID_STEP } else { 1 };
+        let open =
+            |it: &NamespaceConfig| Namespace::new(it.id * step, it, &config.storage, &faults);
+        let namespaces = config.namespaces.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        namespaces.iter().rev().take(config.detached).for_each(|it| it.set_attached(false));
         let mdts = faults.value(FaultKind::Mdts, 1).map_or(config.mdts, |mdts| mdts.min(255) as u8);
         let mqes = faults.value(FaultKind::Mqes, 1).map(|mqes| mqes.min(0xffff) as u32);
         let blocked = if faults.has(FaultKind::BlockDma) { Halt::DmaBlocked as u8 } else { 0 };
         let controller = Self {
-            namespaces: namespaces.collect::<Result<_, _>>()?,
+            namespaces,
+            created_namespaces: (0..MAX_CREATED_NAMESPACES).map(|_| OnceLock::new()).collect(),
             mdts,
             max_transfer_bytes: if mdts == 0 { u64::MAX } else { PAGE << mdts.min(32) },
             queue_entries: mqes.map_or(config.queue_entries, |mqes| mqes + 1),
@@ -132,14 +140,32 @@ impl Controller {
         self.bus.dma(self.requester + queue)
     }
 
-    #[inline]
-    pub fn active_namespaces(&self) -> &[Namespace] {
-        if self.namespaces_vanished.load(Ordering::Relaxed) { &[] } else { &self.namespaces }
+    /// The namespaces that exist, attached or not, by rising ID.
+    #[cold]
+    pub fn allocated_namespaces(&self) -> Vec<&Namespace> {
+        let created = self.created_namespaces.iter().filter_map(|slot| slot.get().map(Box::as_ref));
+        let mut all: Vec<_> = self.namespaces.iter().chain(created).collect();
+        all.retain(|namespace| !namespace.is_deleted.load(Ordering::Relaxed));
+        all.sort_by_key(|namespace| namespace.id);
+        all
     }
 
+    #[cold]
+    pub fn active_namespaces(&self) -> Vec<&Namespace> {
+        let have_vanished = self.namespaces_vanished.load(Ordering::Relaxed);
+        let mut active = self.allocated_namespaces();
+        active.retain(|namespace| namespace.is_attached() && !have_vanished);
+        active
+    }
+
+    /// An active namespace.
     #[inline]
     pub fn namespace(&self, id: u32) -> Option<&Namespace> {
-        self.active_namespaces().iter().find(|namespace| namespace.id == id)
+        if self.namespaces_vanished.load(Ordering::Relaxed) {
+            return None;
+        }
+        let initial = self.namespaces.iter().find(|namespace| namespace.active_id() == id);
+        initial.or_else(|| self.created_namespace(id))
     }
 
     pub fn has_io_queues(&self) -> bool {

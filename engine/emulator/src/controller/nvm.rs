@@ -51,7 +51,7 @@ impl Controller {
         let namespace = self.namespace(command.namespace_id());
         let Some(namespace) = namespace.filter(|plain| plain.metadata_bytes == 0 && !plain.zoned)
         else {
-            return Err(match self.active_namespaces() {
+            return Err(match self.active_namespaces()[..] {
                 [] => Failure::Status(INVALID_NAMESPACE),
                 _ => Failure::Violation(INVALID_NAMESPACE, "that namespace takes no plain I/O"),
             });

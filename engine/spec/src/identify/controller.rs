@@ -31,6 +31,16 @@ impl IdentifyController {
         &self.0
     }
 
+    /// Each single field, by its key in nvme-cli's JSON.
+    pub fn values(&self) -> Vec<(String, String)> {
+        Entries::of(self.fields()).texts().collect()
+    }
+
+    /// The offset and the bytes of the part that is the vendor's.
+    pub fn vendor_specific(&self) -> (usize, &[u8]) {
+        (std::mem::offset_of!(layout::Controller, vs), &self.fields().vs)
+    }
+
     pub(super) fn fields(&self) -> &layout::Controller {
         zerocopy::transmute_ref!(self.as_bytes())
     }
@@ -219,6 +229,63 @@ impl IdentifyController {
     /// VWC: whether written data is lost in a power cut unless it was flushed.
     pub fn has_volatile_write_cache(&self) -> bool {
         self.fields().vwc & 1 == 1
+    }
+
+    /// CNTLID: this controller's ID among those of its subsystem.
+    pub fn controller_id(&self) -> u16 {
+        self.fields().cntlid.get()
+    }
+
+    /// TNVMCAP: the bytes that namespaces can take up in all, if the drive tells.
+    pub fn total_capacity(&self) -> Option<u128> {
+        Some(self.fields().tnvmcap.get()).filter(|&bytes| bytes != 0)
+    }
+
+    /// UNVMCAP: the bytes that no namespace takes up, if the drive tells.
+    pub fn unallocated_capacity(&self) -> Option<u128> {
+        self.total_capacity().map(|_| self.fields().unvmcap.get())
+    }
+
+    /// Whether OACS lists Firmware Image Download and Firmware Commit.
+    pub fn can_update_firmware(&self) -> bool {
+        self.oacs().firmware()
+    }
+
+    /// FRMW: how many firmware slots it has.
+    pub fn firmware_slots(&self) -> u8 {
+        self.fields().frmw >> 1 & 0b111
+    }
+
+    /// FRMW: whether slot 1 cannot be replaced.
+    pub fn is_first_slot_read_only(&self) -> bool {
+        self.fields().frmw & 1 == 1
+    }
+
+    /// FWUG: the bytes that each piece of a firmware image should be a multiple of, if it matters.
+    pub fn firmware_granularity(&self) -> Option<usize> {
+        // 0 is "not reported", and 0xff "no restriction".
+        let fwug = self.fields().fwug;
+        (1..0xff).contains(&fwug).then(|| usize::from(fwug) * PAGE_BYTES)
+    }
+
+    /// Whether LPA lists the Commands Supported and Effects log.
+    pub fn has_effects_log(&self) -> bool {
+        self.lpa().command_effects()
+    }
+
+    /// LPA: how many data areas its telemetry logs can have, which is 0 if it has no such logs.
+    pub fn telemetry_areas(&self) -> u8 {
+        if self.lpa().telemetry() { 3 + u8::from(self.lpa().telemetry_area_4()) } else { 0 }
+    }
+
+    /// Whether LPA lists the Persistent Event log.
+    pub fn has_persistent_event_log(&self) -> bool {
+        self.lpa().persistent_events()
+    }
+
+    /// Whether CTRATT lists endurance groups.
+    pub fn has_endurance_groups(&self) -> bool {
+        self.ctratt().endurance_groups()
     }
 
     /// Whether ONCS lists Compare.

@@ -98,7 +98,7 @@ wire! {
         1804 => pub ofcs: U16,
         1806 => _reserved_1806: [u8; 242],
         2048 => pub psd: [PowerStateDescriptor; 32],
-        3072 => _vendor_specific: [u8; 1024],
+        3072 => pub vs: [u8; 1024],
     }
 }
 
@@ -164,7 +164,7 @@ wire! {
         104 => pub nguid: Hex<16>,
         120 => pub eui64: Hex<8>,
         128 => pub lbaf: [LbaFormatDescriptor; 64],
-        384 => _vendor_specific: [u8; 3712],
+        384 => pub vs: [u8; 3712],
     }
 }
 

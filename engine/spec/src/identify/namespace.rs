@@ -62,6 +62,16 @@ impl IdentifyNamespace {
         &self.0
     }
 
+    /// Each single field, by its key in nvme-cli's JSON.
+    pub fn values(&self) -> Vec<(String, String)> {
+        Entries::of(self.fields()).texts().collect()
+    }
+
+    /// The offset and the bytes of the part that is the vendor's.
+    pub fn vendor_specific(&self) -> (usize, &[u8]) {
+        (offset_of!(layout::Namespace, vs), &self.fields().vs)
+    }
+
     pub(super) fn fields(&self) -> &layout::Namespace {
         zerocopy::transmute_ref!(self.as_bytes())
     }
@@ -69,6 +79,11 @@ impl IdentifyNamespace {
     /// NSZE.
     pub fn blocks(&self) -> u64 {
         self.fields().nsze.get()
+    }
+
+    /// Its size, unless the drive reports an absurd one.
+    pub fn bytes(&self) -> Option<u64> {
+        self.blocks().checked_mul(self.format()?.block_bytes()?.into())
     }
 
     /// Whether NCAP says that the namespace exists.

@@ -1,13 +1,33 @@
 use serde::{Serialize, Serializer, ser::SerializeMap};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::wire::{Text, wire};
+use crate::wire::{Entries, Field, Text, wire};
 
 wire! {
     struct Fields[512] {
         0 => afi: u8,
         1 => _reserved_1: [u8; 7],
-        8 => frs: [Text<8>; 7],
+        8 => frs: [Revision; 7],
         64 => _reserved_64: [u8; 448],
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(super) struct Revision(Text<8>);
+
+impl Revision {
+    /// nvme-cli shows a revision's bytes both as a number and as text.
+    fn number_and_text(&self) -> String {
+        let Text(bytes) = self.0;
+        let shown = bytes.map(|byte| if byte.is_ascii_graphic() { byte as char } else { '.' });
+        format!("{} ({})", u64::from_le_bytes(bytes), String::from_iter(shown))
+    }
+}
+
+impl Field for Revision {
+    fn show(&self, key: &'static str, entries: &mut Entries) {
+        entries.text(key, self.number_and_text());
     }
 }
 
@@ -30,13 +50,13 @@ impl FirmwareLog {
         Some(usize::from(self.fields().afi >> 4 & 0b111)).filter(|&slot| slot != 0)
     }
 
-    fn entries(&self) -> impl Iterator<Item = (usize, &Text<8>)> {
-        (1..).zip(&self.fields().frs).filter(|(_, revision)| revision.0[0] != 0)
+    fn entries(&self) -> impl Iterator<Item = (usize, &Revision)> {
+        (1..).zip(&self.fields().frs).filter(|(_, revision)| revision.0.0[0] != 0)
     }
 
     /// The number and revision of each slot that holds firmware.
     pub fn slots(&self) -> impl Iterator<Item = (usize, String)> {
-        self.entries().map(|(slot, revision)| (slot, revision.get()))
+        self.entries().map(|(slot, revision)| (slot, revision.0.get()))
     }
 }
 
@@ -45,13 +65,7 @@ impl Serialize for FirmwareLog {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("Active Firmware Slot (afi)", &self.fields().afi)?;
         for (slot, revision) in self.entries() {
-            let shown = revision
-                .0
-                .iter()
-                .map(|&byte| if byte.is_ascii_graphic() { byte as char } else { '.' });
-            let value =
-                format!("{} ({})", u64::from_le_bytes(revision.0), shown.collect::<String>());
-            map.serialize_entry(&format!("Firmware Rev Slot {slot}"), &value)?;
+            map.serialize_entry(&format!("Firmware Rev Slot {slot}"), &revision.number_and_text())?;
         }
         map.serialize_entry("active_slot", &self.active_slot())?;
         map.serialize_entry(

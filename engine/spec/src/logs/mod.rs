@@ -1,15 +1,29 @@
 //! Log pages. They serialize with nvme-cli's keys, and no content makes them panic.
 
+mod effects;
+mod endurance;
 mod error;
 mod firmware;
+mod ocp;
+mod persistent;
+mod request;
+mod sanitize;
 mod self_test;
 mod smart;
+mod telemetry;
 
 pub use self::{
+    effects::{Effects, EffectsLog, SupportedCommand},
+    endurance::{EnduranceFields, EnduranceLog},
     error::ErrorEntry,
     firmware::FirmwareLog,
+    ocp::OcpSmartLog,
+    persistent::{PersistentEvent, PersistentEventLog},
+    request::LogRequest,
+    sanitize::{SanitizeLog, SanitizeState},
     self_test::{SelfTestLog, SelfTestResult},
     smart::{SmartFields, SmartLog},
+    telemetry::{Initiator, TelemetryHeader},
 };
 
 /// The log page identifiers (LID).
@@ -22,8 +36,25 @@ pub mod page {
     pub const FIRMWARE: u8 = 0x03;
     /// Changed Namespace List.
     pub const CHANGED_NAMESPACES: u8 = 0x04;
+    /// Commands Supported and Effects.
+    pub const EFFECTS: u8 = 0x05;
     /// Device Self-test.
     pub const SELF_TEST: u8 = 0x06;
+    /// Telemetry Host-Initiated.
+    pub const HOST_TELEMETRY: u8 = 0x07;
+    /// Telemetry Controller-Initiated.
+    pub const CONTROLLER_TELEMETRY: u8 = 0x08;
+    /// Endurance Group Information.
+    pub const ENDURANCE: u8 = 0x09;
+    /// Persistent Event.
+    pub const PERSISTENT_EVENTS: u8 = 0x0d;
     /// Sanitize Status.
     pub const SANITIZE: u8 = 0x81;
+    /// OCP's SMART / Health Information Extended. On other drives, it is the vendor's own page.
+    pub const OCP_SMART: u8 = 0xc0;
+}
+
+/// The ratio of two counters, of which zero means "not reported".
+fn ratio(numerator: u128, denominator: u128) -> Option<f64> {
+    (numerator != 0 && denominator != 0).then(|| numerator as f64 / denominator as f64)
 }

@@ -1,6 +1,6 @@
 use serde::{Serialize, Serializer};
 
-use crate::wire::{Entries, U16, U32, U128, Value, wire};
+use crate::wire::{Entries, U16, U32, U128, wire};
 
 wire! {
     /// The fields of a [`SmartLog`], under nvme-cli's names.
@@ -60,6 +60,9 @@ wire! {
 pub struct SmartLog(pub [u8; 512]);
 
 impl SmartLog {
+    /// The unit of DUR and DUW: a thousand blocks of 512 bytes.
+    pub const DATA_UNIT_BYTES: u128 = 512_000;
+
     /// Its counters and readings.
     pub fn fields(&self) -> &SmartFields {
         zerocopy::transmute_ref!(&self.0)
@@ -67,11 +70,7 @@ impl SmartLog {
 
     /// Every counter and reading, by its key in `nvme smart-log`. Temperatures are in kelvins.
     pub fn values(&self) -> impl Iterator<Item = (String, u128)> {
-        let fixed =
-            Entries::of(self.fields()).0.into_iter().filter_map(|(key, value)| match value {
-                Value::Number(number) => Some((key, number)),
-                _ => None,
-            });
+        let fixed = Entries::of(self.fields()).numbers();
         let sensors = self
             .sensors()
             .map(|(sensor, kelvin)| (format!("temperature_sensor_{sensor}"), kelvin.into()));
@@ -86,21 +85,22 @@ impl SmartLog {
 
     /// The critical warnings, in words.
     pub fn warnings(&self) -> Vec<&'static str> {
-        let meanings = [
-            "spare capacity is low",
-            "temperature is beyond a threshold",
-            "reliability is degraded",
-            "the media is read-only",
-            "the power-loss backup has failed",
-            "persistent memory is unreliable",
-            "unknown warning, bit 6",
-            "unknown warning, bit 7",
-        ];
-        (0..8)
-            .filter(|bit| self.fields().critical_warning >> bit & 1 == 1)
-            .map(|bit| meanings[bit])
-            .collect()
+        warnings(self.fields().critical_warning)
     }
+}
+
+pub(super) fn warnings(bits: u8) -> Vec<&'static str> {
+    let meanings = [
+        "spare capacity is low",
+        "temperature is beyond a threshold",
+        "reliability is degraded",
+        "the media is read-only",
+        "the power-loss backup has failed",
+        "persistent memory is unreliable",
+        "unknown warning, bit 6",
+        "unknown warning, bit 7",
+    ];
+    (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| meanings[bit]).collect()
 }
 
 impl Serialize for SmartLog {

@@ -6,6 +6,8 @@
 
 mod deadline;
 mod kill;
+mod mock;
+mod tracee;
 
 use std::{
     env, fs,
@@ -17,7 +19,11 @@ use std::{
 
 use tempfile::TempDir;
 
-pub use self::{deadline::Deadline, kill::kill_at};
+pub use self::{
+    deadline::Deadline,
+    kill::kill_at,
+    mock::{Answer, Sent, mocked},
+};
 
 const FINISHED: &str = "the guest's part has finished";
 const FIRST_SLOT: usize = 0x10;

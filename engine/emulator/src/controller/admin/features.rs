@@ -1,6 +1,6 @@
 //! Get Features and Set Features.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering};
+use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 
 use crate::{
     Access, FaultKind,
@@ -19,16 +19,19 @@ const TEMPERATURE_THRESHOLD: u8 = 0x04;
 const WRITE_CACHE: u8 = 0x06;
 const NUMBER_OF_QUEUES: u8 = 0x07;
 const EVENT_CONFIGURATION: u8 = 0x0b;
+const POWER_TRANSITIONS: u8 = 0x0c;
 const HOST_MEMORY: u8 = 0x0d;
+const TIMESTAMP: u8 = 0x0e;
 const HOST_BEHAVIOR: u8 = 0x16;
 
-/// The features that are just a value, with their defaults. All of them can be saved.
-const DEFAULTS: [(u8, u32); 5] = [
+/// The features that can be saved, with their defaults.
+const DEFAULTS: [(u8, u32); 6] = [
     (ARBITRATION, 0),
     (POWER_MANAGEMENT, 0),
     (TEMPERATURE_THRESHOLD, WARNING_KELVIN as u32),
     (WRITE_CACHE, 1),
     (EVENT_CONFIGURATION, 0),
+    (POWER_TRANSITIONS, 0),
 ];
 
 pub(crate) struct Features {
@@ -38,12 +41,29 @@ pub(crate) struct Features {
     pub granted_queues: Option<(u16, u16)>,
     /// Whether the host has said that it knows of more than 16 formats.
     pub has_extended_formats: bool,
+    /// Whether the host has said that it knows of a fourth area of telemetry.
+    pub has_telemetry_area_4: bool,
+    /// The current table of power state transitions, and the saved one.
+    transitions: [[u8; 256]; 2],
+    /// What the host has set the clock to, and when.
+    clock: Option<(u64, Duration)>,
+    /// Dwords 12 to 15 of the command that enabled the host memory buffer.
+    host_memory: [u32; 4],
 }
 
 impl Default for Features {
     fn default() -> Self {
         let (current, saved) = (DEFAULTS.into(), DEFAULTS.into());
-        Self { current, saved, granted_queues: None, has_extended_formats: false }
+        Self {
+            current,
+            saved,
+            granted_queues: None,
+            has_extended_formats: false,
+            has_telemetry_area_4: false,
+            transitions: [[0; 256]; 2],
+            clock: None,
+            host_memory: [0; 4],
+        }
     }
 }
 
@@ -56,25 +76,45 @@ impl Features {
         self.current[&TEMPERATURE_THRESHOLD] as u16
     }
 
+    /// The clock in milliseconds, below its attributes.
+    pub fn timestamp(&self, now: Duration) -> u64 {
+        const SET_BY_HOST: u64 = 1 << 49;
+        let (start, since) = self.clock.unwrap_or_default();
+        let milliseconds = (start + (now - since).as_millis() as u64) & 0xffff_ffff_ffff;
+        milliseconds | self.clock.map_or(0, |_| SET_BY_HOST)
+    }
+
     fn queue_counts(&self) -> u32 {
         let (submission, completion) = self.granted_queues.unwrap_or((1, 1));
         u32::from(completion - 1) << 16 | u32::from(submission - 1)
     }
 }
 
+/// Whether an entry of the table of transitions is unused, or names a non-operational state.
+fn leads_to_an_idle_state(entry: &[u8; 8]) -> bool {
+    let state = POWER_STATES.get(usize::from(entry[0] >> 3));
+    entry[1..4] == [0; 3] || state.is_some_and(|(_, flags, _)| flags & 0b10 != 0)
+}
+
 impl Controller {
     pub(super) fn reset_features(&self, features: &mut Features) {
         let saved = features.saved.clone();
-        *features = Features { current: saved.clone(), saved, ..Features::default() };
+        let transitions = [features.transitions[1]; 2];
+        *features = Features { current: saved.clone(), saved, transitions, ..Features::default() };
         self.caches_writes.store(features.current[&WRITE_CACHE] & 1 == 1, Ordering::Relaxed);
         self.delays_retries.store(false, Ordering::Relaxed);
         self.host_memory.lock().unwrap().clear();
     }
 
-    pub(super) fn get_feature(&self, features: &Features, command: &Command) -> Outcome {
+    pub(super) fn get_feature(&self, features: &Features, dma: &Dma, command: &Command) -> Outcome {
+        const CHANGEABLE: u32 = 0b100;
         const SAVEABLE_AND_CHANGEABLE: u32 = 0b101;
         let id = command.dword(10) as u8;
-        let value = match (id, command.dword(10) >> 8 & 0b111) {
+        let select = command.dword(10) >> 8 & 0b111;
+        let value = match (id, select) {
+            (NUMBER_OF_QUEUES | HOST_MEMORY | TIMESTAMP | HOST_BEHAVIOR, 3) => Some(CHANGEABLE),
+            (TIMESTAMP | HOST_BEHAVIOR, 0..=2) | (HOST_MEMORY, 1 | 2) => Some(0),
+            (NUMBER_OF_QUEUES, 1 | 2) => Some((u32::from(self.config.queues) - 1) * 0x1_0001),
             (NUMBER_OF_QUEUES, 0) => Some(features.queue_counts()),
             (HOST_MEMORY, 0) => Some((!self.host_memory.lock().unwrap().is_empty()).into()),
             (_, 0) => features.current.get(&id).copied(),
@@ -83,7 +123,26 @@ impl Controller {
             (_, 3) => features.saved.get(&id).map(|_| SAVEABLE_AND_CHANGEABLE),
             _ => None,
         };
-        value.ok_or(Failure::Status(INVALID_FIELD))
+        let value = value.ok_or(Failure::Status(INVALID_FIELD))?;
+        let (mut content, bytes) = match (id, select) {
+            (_, 3) => return Ok(value),
+            (POWER_TRANSITIONS, 0 | 2) => (features.transitions[select as usize / 2].to_vec(), 256),
+            (POWER_TRANSITIONS, _) => (Vec::new(), 256),
+            (HOST_MEMORY, _) => (features.host_memory.map(u32::to_le_bytes).concat(), 4096),
+            (TIMESTAMP, _) => (features.timestamp(self.now()).to_le_bytes().to_vec(), 8),
+            (HOST_BEHAVIOR, _) => {
+                let delays_retries = self.delays_retries.load(Ordering::Relaxed);
+                let flags =
+                    [delays_retries, features.has_telemetry_area_4, features.has_extended_formats];
+                (flags.map(u8::from).to_vec(), 512)
+            }
+            _ => return Ok(value),
+        };
+        if select != 0 && id != POWER_TRANSITIONS {
+            content.clear();
+        }
+        content.resize(bytes, 0);
+        data::to_host(dma, command, &content).map(|()| value)
     }
 
     pub(super) fn set_feature(
@@ -95,15 +154,34 @@ impl Controller {
         let (id, value, saves) =
             (command.dword(10) as u8, command.dword(11), command.dword(10) >> 31 == 1);
         match id {
-            NUMBER_OF_QUEUES | HOST_MEMORY | HOST_BEHAVIOR if saves => {
+            NUMBER_OF_QUEUES | HOST_MEMORY | TIMESTAMP | HOST_BEHAVIOR if saves => {
                 return Err(Failure::Status(FEATURE_NOT_SAVEABLE));
             }
             NUMBER_OF_QUEUES => return self.grant_queues(features, value),
-            HOST_MEMORY => return self.accept_host_memory(dma, command),
+            HOST_MEMORY => {
+                self.accept_host_memory(dma, command)?;
+                features.host_memory = [12, 13, 14, 15].map(|index| command.dword(index));
+                return Ok(0);
+            }
+            TIMESTAMP => {
+                let mut time = [0; 8];
+                data::from_host(dma, command, &mut time)?;
+                features.clock = Some((u64::from_le_bytes(time) & 0xffff_ffff_ffff, self.now()));
+                return Ok(0);
+            }
+            POWER_TRANSITIONS => {
+                let mut table = [0; 256];
+                data::from_host(dma, command, &mut table)?;
+                if !table.as_chunks().0.iter().all(leads_to_an_idle_state) {
+                    return Err(Failure::Status(INVALID_FIELD));
+                }
+                features.transitions[..=usize::from(saves)].fill(table);
+            }
             HOST_BEHAVIOR => {
                 let mut behavior = [0; 512];
                 data::from_host(dma, command, &mut behavior)?;
                 self.delays_retries.store(behavior[0] == 1, Ordering::Relaxed);
+                features.has_telemetry_area_4 = behavior[1] == 1;
                 features.has_extended_formats = behavior[2] == 1;
                 return Ok(0);
             }

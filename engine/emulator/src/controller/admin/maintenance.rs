@@ -1,7 +1,7 @@
 //! The operations that take long: format, sanitize and self-test. Each does its work at once, and
 //! then reports progress for a while.
 
-use std::{collections::VecDeque, ops::Range, slice, time::Duration};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use crate::{
     FaultKind,
@@ -105,13 +105,13 @@ impl Controller {
         let (index, protection, erase) =
             (dword & 0xf | dword >> 8 & 0x30, dword >> 5 & 7, dword >> 9 & 7);
         let namespaces = match self.namespace(command.namespace_id()) {
-            Some(one) if !self.faults.has(FaultKind::FormatAll) => slice::from_ref(one),
+            Some(one) if !self.faults.has(FaultKind::FormatAll) => vec![one],
             None if command.namespace_id() != ALL_NAMESPACES => {
                 return Err(Failure::Status(INVALID_NAMESPACE));
             }
             _ => self.active_namespaces(),
         };
-        let fits = |namespace: &crate::namespace::Namespace| {
+        let fits = |namespace: &&crate::namespace::Namespace| {
             namespace
                 .formats
                 .get(index)
@@ -132,11 +132,15 @@ impl Controller {
     pub(super) fn sanitize(&self, state: &mut Maintenance, command: &Command) -> Outcome {
         const BLOCK_ERASE: u32 = 2;
         const CRYPTO_ERASE: u32 = 4;
+        const EXIT_FAILURE: u32 = 1;
         state.ensure_not_sanitizing()?;
+        if command.dword(10) & 0b111 == EXIT_FAILURE {
+            return Ok(0);
+        }
         if !matches!(command.dword(10) & 0b111, BLOCK_ERASE | CRYPTO_ERASE) {
             return Err(Failure::Status(INVALID_FIELD));
         }
-        for namespace in &self.namespaces {
+        for namespace in self.allocated_namespaces() {
             namespace.format(namespace.block_shift()).map_err(write_failure)?;
         }
         state.sanitize = Some((state.next_span(), command.dword(10)));

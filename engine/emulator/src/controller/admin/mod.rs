@@ -2,12 +2,19 @@
 
 mod events;
 mod features;
+pub(super) mod firmware;
+mod history;
 mod maintenance;
+mod namespaces;
 mod queues;
+mod telemetry;
 
 use std::{collections::VecDeque, time::Duration};
 
-use self::{events::Events, features::Features, maintenance::Maintenance};
+use self::{
+    events::Events, features::Features, firmware::Firmware, history::History,
+    maintenance::Maintenance, telemetry::Telemetry,
+};
 use crate::{
     FaultKind,
     bus::{Dma, DmaFault},
@@ -21,6 +28,9 @@ pub(crate) struct AdminState {
     pub features: Features,
     pub events: Events,
     pub maintenance: Maintenance,
+    pub firmware: Firmware,
+    pub history: History,
+    pub telemetry: Telemetry,
     /// The commands that complete later: when, and their IDs.
     deferred: VecDeque<(Duration, u16)>,
 }
@@ -31,6 +41,9 @@ impl AdminState {
             features: Features::default(),
             events: Events::new(faults.value(FaultKind::EventStorm, 1000).unwrap_or(0)),
             maintenance: Maintenance::default(),
+            firmware: Firmware::default(),
+            history: History::default(),
+            telemetry: Telemetry::default(),
             deferred: VecDeque::new(),
         }
     }
@@ -43,6 +56,8 @@ impl Controller {
         self.reset_features(&mut state.features);
         state.events.reset();
         state.maintenance.reset(self.now());
+        state.firmware.reset();
+        state.history.reset();
         state.deferred.clear();
     }
 
@@ -87,8 +102,12 @@ impl Controller {
             0x06 => self.send(dma, command, self.identify(state, command)?),
             0x08 => self.abort(command),
             0x09 => self.set_feature(&mut state.features, dma, command),
-            0x0a => self.get_feature(&state.features, command),
+            0x0a => self.get_feature(&state.features, dma, command),
             0x0c => return state.events.request(command.id()).map(|()| None),
+            0x0d if self.manages_namespaces() => self.manage_namespace(state, dma, command),
+            0x10 if has_optional => self.commit_firmware(state, command),
+            0x11 if has_optional => self.download_firmware(&mut state.firmware, dma, command),
+            0x15 if self.manages_namespaces() => self.attach_namespace(dma, command),
             0x14 if has_optional => self.start_self_test(&mut state.maintenance, command),
             0x7c if self.config.shadow_doorbells => self.set_shadow_doorbells(dma, command),
             0x80 if has_optional => {

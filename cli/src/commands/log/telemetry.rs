@@ -1,0 +1,84 @@
+use std::path::PathBuf;
+
+use serde::Serialize;
+use vroom::{
+    Capture, Error,
+    units::{format_size, parse_number},
+};
+
+use crate::{
+    files::Output,
+    output::{self, Format},
+    progress::Progress,
+    target::{DeviceArgs, Intent},
+};
+
+/// Save the telemetry that the drive's vendor can decode
+#[derive(clap::Args)]
+#[group(id = "telemetry")]
+#[command(after_help = "Example:\n  vroomctl log telemetry /dev/nvme0 --output-file telemetry.bin")]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// The file, which is replaced only by a whole log; - is standard output
+    #[arg(long, alias = "output", value_name = "FILE")]
+    output_file: PathBuf,
+    /// 1 has the drive capture new data, and 0 reads the last capture
+    #[arg(long, value_name = "N", value_parser = parse_number::<u32>, default_value = "1")]
+    host_generate: u32,
+    /// Read what the drive has captured by itself, and leave it there
+    #[arg(long)]
+    controller_init: bool,
+    /// The last data area to read, from 1 to 4
+    #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "3")]
+    data_area: u8,
+}
+
+#[derive(Serialize)]
+struct Saved {
+    bytes: usize,
+    generation: u8,
+    /// More than 1 if the drive replaced the log while it was read.
+    attempts: usize,
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let capture = match (self.controller_init, self.host_generate) {
+            (true, _) => Capture::ByController,
+            (false, 0) => Capture::Previous,
+            (false, _) => Capture::New,
+        };
+        let admin = self.device.admin(Intent::Read)?;
+        // Before the capture, which replaces the drive's last one.
+        let mut file = Output::open(Some(&self.output_file))?;
+        if file.is_terminal || file.is_stdout && format == Format::Json {
+            let cause =
+                "the log is binary, and cannot go to a terminal or share standard output with JSON";
+            return Err(Error::invalid(cause, "name a file").into());
+        }
+        let progress = Progress::new();
+        let log = admin.telemetry(capture, self.data_area, |done| {
+            progress.update("reading", done, String::new)
+        })?;
+        drop(progress);
+
+        let is_stdout = file.is_stdout;
+        file.write(&log.bytes)?;
+        file.finish()?;
+        let saved =
+            Saved { bytes: log.bytes.len(), generation: log.generation, attempts: log.attempts };
+        let again =
+            if saved.attempts > 1 { " It had changed meanwhile, and was read again." } else { "" };
+        let text = format!(
+            "Saved {} of telemetry, generation {}.{again}",
+            format_size(saved.bytes as u64),
+            saved.generation
+        );
+        if is_stdout {
+            output::diagnostic(&text);
+            return Ok(());
+        }
+        format.print(&saved, |_| text)
+    }
+}

@@ -1,0 +1,137 @@
+//! Reads flags as nvme-cli's `getopt_long_only` does, and writes each as our long one. What is not
+//! nvme-cli's passes through, for our own parser to take or refuse.
+
+use std::{ffi::OsString, iter::Peekable, vec};
+
+use clap::Command;
+use vroom::{Error, Result, units::parse_number};
+
+use super::{
+    find_flag,
+    spellings::{COMMON, Flag, OUTPUT_FORMAT, Spelling, TIMEOUT},
+};
+
+struct Rewriter<'a> {
+    flags: Vec<Flag>,
+    target: &'a Command,
+    input: Peekable<vec::IntoIter<OsString>>,
+    output: Vec<OsString>,
+}
+
+pub fn flags(spelling: &Spelling, target: &Command, words: Vec<OsString>) -> Result<Vec<OsString>> {
+    let common = COMMON.iter().filter(|it| spelling.flags.iter().all(|own| own.long != it.long));
+    let flags = spelling.flags.iter().chain(common).copied().collect();
+    let mut rewriter =
+        Rewriter { flags, target, input: words.into_iter().peekable(), output: Vec::new() };
+    while let Some(word) = rewriter.input.next() {
+        match word.to_str() {
+            Some("--") => rewriter.output.extend([word].into_iter().chain(&mut rewriter.input)),
+            Some(flag) if flag.len() > 1 && flag.starts_with('-') => rewriter.flag(flag)?,
+            _ => rewriter.output.push(word),
+        }
+    }
+    Ok(rewriter.output)
+}
+
+fn is_format(value: &str) -> bool {
+    ["json", "normal", "text", "binary"].iter().any(|format| value.eq_ignore_ascii_case(format))
+}
+
+impl Rewriter<'_> {
+    fn takes_value(&self, long: &str) -> bool {
+        long == OUTPUT_FORMAT.long
+            || find_flag(self.target, long)
+                .is_some_and(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set())
+    }
+
+    fn flag(&mut self, word: &str) -> Result<()> {
+        let (is_long, body) = word.strip_prefix("--").map_or((false, &word[1..]), |it| (true, it));
+        let (name, value) = body.split_once('=').map_or((body, None), |(a, b)| (a, Some(b)));
+        let name = name.replace('_', "-");
+        match self.long_flag(&name).filter(|_| is_long || name.len() > 1) {
+            Some(flag) => self.write(flag, value),
+            None if is_long => {
+                self.output.push(word.into());
+                if value.is_none() && self.takes_value(&name) {
+                    self.output.extend(self.input.next());
+                }
+                Ok(())
+            }
+            None => self.letters(body),
+        }
+    }
+
+    /// The flag of this name, or else the only one that begins so.
+    fn long_flag(&self, name: &str) -> Option<Flag> {
+        let exact = self.flags.iter().find(|flag| flag.long == name);
+        if exact.is_some() || name.is_empty() || find_flag(self.target, name).is_some() {
+            return exact.copied();
+        }
+        let mut candidates = self.flags.iter().filter(|flag| flag.long.starts_with(name));
+        candidates.next().filter(|_| candidates.next().is_none()).copied()
+    }
+
+    /// Switches, and then perhaps one flag whose value is the rest.
+    fn letters(&mut self, letters: &str) -> Result<()> {
+        for (index, letter) in letters.char_indices() {
+            let rest = &letters[index + letter.len_utf8()..];
+            let value = (!rest.is_empty()).then(|| rest.strip_prefix('=').unwrap_or(rest));
+            let next = value.or_else(|| self.input.peek()?.to_str());
+            // Only its value tells our -o from the -o of nvme-cli 2.3 for an opcode, offset or file.
+            let flag = match letter == 'o' && next.is_some_and(is_format) {
+                true => Some(OUTPUT_FORMAT),
+                false => self.flags.iter().find(|flag| flag.letters.contains(letter)).copied(),
+            };
+            match flag {
+                None => {
+                    // Not the rest, which after a second dash would be a long flag.
+                    self.output.push(format!("-{letter}").into());
+                    break;
+                }
+                Some(flag) if flag.ours.is_some_and(|ours| self.takes_value(ours)) => {
+                    return self.write(flag, value);
+                }
+                Some(switch) => self.write(switch, None)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, flag: Flag, attached: Option<&str>) -> Result<()> {
+        let Some(ours) = flag.ours else { return Ok(()) };
+        let takes_value = self.takes_value(ours);
+        let value = attached.map(OsString::from).or_else(|| self.input.next_if(|_| takes_value));
+        let Some(mut value) = value else {
+            self.output.push(format!("--{ours}").into());
+            return Ok(());
+        };
+        let text = value.to_string_lossy().into_owned();
+        self.refuse_octal(ours, &text)?;
+        if ours == OUTPUT_FORMAT.long && text.eq_ignore_ascii_case("binary") {
+            self.output.push("--raw-binary".into());
+            return Ok(());
+        }
+        if flag.ours == TIMEOUT.ours {
+            match parse_number::<u32>(&text)? {
+                0 => return Ok(()),
+                milliseconds => value = format!("{milliseconds}ms").into(),
+            }
+        }
+        let mut word = OsString::from(format!("--{ours}="));
+        word.push(value);
+        self.output.push(word);
+        Ok(())
+    }
+
+    /// nvme-cli reads 010 as eight, and our flags as ten. Either could be the wrong namespace.
+    fn refuse_octal(&self, ours: &str, text: &str) -> Result<()> {
+        let names = find_flag(self.target, ours).and_then(|arg| arg.get_value_names());
+        let is_file = names.is_some_and(|names| names.iter().any(|name| name == "FILE"));
+        let is_ambiguous = |it: &str| it.starts_with('0') && it.parse().is_ok_and(|it: u64| it > 7);
+        if !is_file && text.split(',').any(is_ambiguous) {
+            let cause = format!("{text} could be meant as decimal, or as octal as in nvme-cli");
+            return Err(Error::invalid(cause, "leave the leading zero out, or write it with 0x"));
+        }
+        Ok(())
+    }
+}

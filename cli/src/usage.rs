@@ -1,0 +1,101 @@
+//! Parsing the command line: its help by task, and what a mistake is answered with.
+
+use std::ffi::OsString;
+
+use clap::{
+    Command, CommandFactory, FromArgMatches,
+    builder::StyledStr,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+use vroom::nearest_word;
+
+use crate::{Cli, nvme_cli};
+
+/// The commands by task. Any other is listed last.
+const GROUPS: &[(&str, &[&str])] = &[
+    ("Set up", &["list", "doctor", "bind", "unbind"]),
+    ("Measure", &["bench", "run", "compare", "report", "iotlb", "protection"]),
+    ("Inspect", &["identify", "log", "self-test", "regs"]),
+    ("Configure", &["feature", "ns", "firmware", "reset", "passthru"]),
+    ("Move data", &["read", "write", "copy", "flush"]),
+    ("Erase", &["trim", "zero", "format", "sanitize"]),
+];
+
+const WIDTH: usize = 100;
+
+/// Everything that `vroomctl` takes.
+pub fn command() -> Command {
+    let ours = Cli::command();
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{}{}Options:{:#}\n{{options}}{{after-help}}",
+        commands_by_task(&ours),
+        ours.get_styles().get_header(),
+        ours.get_styles().get_header(),
+    );
+    nvme_cli::with_spellings(ours).help_template(template)
+}
+
+fn commands_by_task(root: &Command) -> String {
+    let (heading, literal) = (root.get_styles().get_header(), root.get_styles().get_literal());
+    let visible = || root.get_subcommands().filter(|it| !it.is_hide_set()).map(Command::get_name);
+    let is_grouped = |name: &&str| GROUPS.iter().any(|(_, names)| names.contains(name));
+    let others: Vec<_> = visible().filter(|name| !is_grouped(name)).collect();
+    let width = visible().map(str::len).max().unwrap_or(0);
+
+    let mut text = String::new();
+    for (task, names) in GROUPS.iter().copied().chain([("Other", &others[..])]) {
+        text += &format!("{heading}{task}:{heading:#}\n");
+        for command in names.iter().filter_map(|name| root.find_subcommand(name)) {
+            let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+            let indent = " ".repeat(width + 4);
+            let about = textwrap::wrap(&about, WIDTH - indent.len()).join(&format!("\n{indent}"));
+            text += &format!("  {literal}{:width$}{literal:#}  {about}\n", command.get_name());
+        }
+        text += "\n";
+    }
+    let spellings = nvme_cli::names().collect::<Vec<_>>().join(", ");
+    let options =
+        textwrap::Options::new(WIDTH - 2).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let spellings = textwrap::indent(&textwrap::fill(&spellings, options), "  ");
+    text + &format!("{heading}nvme-cli's spellings:{heading:#}\n{spellings}\n\n")
+}
+
+/// Parses this process's arguments. For help and most mistakes, it prints and exits.
+pub fn parse() -> vroom::Result<Cli> {
+    let command = command();
+    let arguments = nvme_cli::translate(&command, std::env::args_os().collect())?;
+    let name = arguments.get(nvme_cli::command_position(&arguments)).cloned().unwrap_or_default();
+    let parsed = command.try_get_matches_from(arguments).and_then(|it| Cli::from_arg_matches(&it));
+    Ok(parsed.unwrap_or_else(|error| with_careful_advice(error, &name).exit()))
+}
+
+/// clap suggests whatever looks a little alike, be it `format`.
+fn with_careful_advice(mut error: clap::Error, command: &OsString) -> clap::Error {
+    use ContextKind::*;
+    for (mistake, suggestion) in [
+        (InvalidSubcommand, SuggestedSubcommand),
+        (InvalidValue, SuggestedValue),
+        (InvalidArg, SuggestedArg),
+    ] {
+        let Some(offered) = error.remove(suggestion) else { continue };
+        let offered = match offered {
+            ContextValue::Strings(words) => words,
+            word => vec![word.to_string()],
+        };
+        let typed = error.get(mistake).map(ToString::to_string).unwrap_or_default();
+        let offered: Vec<_> = offered.iter().map(String::as_str).collect();
+        if let Some(word) = nearest_word(&typed, &offered) {
+            error.insert(suggestion, ContextValue::String(word.into()));
+        }
+    }
+    // An empty list of tips would leave a blank line.
+    if error.get(Suggested) == Some(&ContextValue::StyledStrs(Vec::new())) {
+        error.remove(Suggested);
+    }
+    let difference = command.to_str().and_then(nvme_cli::namesake);
+    if let (ErrorKind::UnknownArgument, Some(difference)) = (error.kind(), difference) {
+        let tip = StyledStr::from(format!("this is not nvme-cli's command: {difference}"));
+        error.insert(Suggested, ContextValue::StyledStrs(vec![tip]));
+    }
+    error
+}

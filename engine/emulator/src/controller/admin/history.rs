@@ -1,0 +1,91 @@
+//! The Persistent Event log, with the power-on, firmware commits and changes to namespaces.
+
+use std::collections::VecDeque;
+
+use super::AdminState;
+use crate::{
+    FaultKind,
+    command::{Command, Failure, Page, status::*},
+    controller::{Controller, identify::CONTROLLER_ID},
+};
+
+const MAX_EVENTS: usize = 256;
+
+pub(crate) struct History {
+    /// Newest first.
+    events: VecDeque<Vec<u8>>,
+    /// The reporting context: the log as it was when a host began to read it.
+    context: Option<Vec<u8>>,
+    generation: u16,
+}
+
+fn event(kind: u8, timestamp: u64, data: &[u8]) -> Vec<u8> {
+    let mut event = Page::new(24 + data.len());
+    event.put(0, &[kind, 1, 21]);
+    event.put(4, &CONTROLLER_ID.to_le_bytes());
+    event.put(6, &timestamp.to_le_bytes());
+    event.put(22, &(data.len() as u16).to_le_bytes());
+    event.put(24, data);
+    event.0
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let mut power_on = Page::new(44);
+        power_on.put_padded(0, 8, &super::Firmware::default().running);
+        power_on.put(24, &[1]); // The first power cycle.
+        Self { events: [event(0x04, 0, &power_on.0)].into(), context: None, generation: 0 }
+    }
+}
+
+impl History {
+    pub fn reset(&mut self) {
+        self.context = None;
+    }
+}
+
+impl Controller {
+    pub(super) fn record_event(&self, state: &mut AdminState, kind: u8, data: &[u8]) {
+        state.history.events.push_front(event(kind, state.features.timestamp(self.now()), data));
+        state.history.events.truncate(MAX_EVENTS);
+    }
+
+    pub fn persistent_event_log(
+        &self,
+        state: &mut AdminState,
+        command: &Command,
+    ) -> Result<Page, Failure> {
+        match (command.dword(10) >> 8 & 0b11, &state.history.context) {
+            (0, Some(context)) => Ok(Page(context.clone())),
+            (1, None) => {
+                state.history.generation = state.history.generation.wrapping_add(1);
+                let log = self.snapshot(state);
+                Ok(Page(state.history.context.insert(log).clone()))
+            }
+            (2, _) => {
+                state.history.context = None;
+                Ok(Page::new(512))
+            }
+            _ => Err(Failure::Status(SEQUENCE_ERROR)),
+        }
+    }
+
+    fn snapshot(&self, state: &AdminState) -> Vec<u8> {
+        let History { events, generation, .. } = &state.history;
+        let mut log = Page::new(512);
+        log.0.extend(events.iter().flatten());
+        let is_endless = self.faults.has(FaultKind::EndlessLogs);
+        log.put(0, &[0x0d]);
+        log.put(4, &(events.len() as u32).to_le_bytes());
+        log.put(8, &if is_endless { u64::MAX } else { log.0.len() as u64 }.to_le_bytes());
+        log.put(16, &[2]);
+        log.put(18, &492u16.to_le_bytes()); // The header's length, less its first 20 bytes.
+        log.put(20, &state.features.timestamp(self.now()).to_le_bytes());
+        log.put(44, &[1]); // Power cycles.
+        log.put_padded(56, 20, &self.config.serial);
+        log.put_padded(76, 40, &self.config.model);
+        log.put(372, &generation.to_le_bytes());
+        log.put(480, &[1 << 0x02 | 1 << 0x04 | 1 << 0x06]);
+        log.0
+    }
+}

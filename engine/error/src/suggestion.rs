@@ -1,0 +1,88 @@
+//! "Did you mean": what to offer for a word that is mistyped.
+
+/// The parts of commands, flags and values that lose data or interrupt its use.
+const DESTRUCTIVE: &[&str] = &[
+    "write",
+    "rw",
+    "trim",
+    "zero",
+    "append",
+    "copy",
+    "format",
+    "sanitize",
+    "erase",
+    "purge",
+    "fill",
+    "precondition",
+    "delete",
+    "detach",
+    "destroy",
+    "reset",
+    "commit",
+    "replace",
+    "activate",
+    "crypto",
+    "all_namespaces",
+];
+
+/// These have such a part, and are harmless.
+const HARMLESS: &[&str] =
+    &["output_format", "sanitize_log", "write_cache", "rwmixread", "rwmixwrite"];
+
+fn normal(word: &str) -> String {
+    let letters = word.trim().trim_start_matches('-').chars().take(64);
+    letters.map(|letter| if letter == '-' { '_' } else { letter.to_ascii_lowercase() }).collect()
+}
+
+fn sorted_letters(word: &str) -> Vec<char> {
+    let mut letters: Vec<_> = word.chars().filter(|&letter| letter != '_').collect();
+    letters.sort_unstable();
+    letters
+}
+
+/// The one of `words` that `typed` is a slip of, if any is close.
+///
+/// A destructive word is offered only for its own letters with two of them swapped. One letter more,
+/// less or other can make a harmless word: `formats`, `rest`, `randrd`.
+pub fn nearest_word<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
+    let typed = normal(typed);
+    let distance = |word: &str| {
+        let word = normal(word);
+        let distance = strsim::osa_distance(&typed, &word);
+        let is_destructive =
+            DESTRUCTIVE.iter().any(|part| word.contains(part)) && !HARMLESS.contains(&&*word);
+        let is_close = match is_destructive {
+            true => distance <= 1 && sorted_letters(&typed) == sorted_letters(&word),
+            false => distance <= (word.len() + 1) / 4,
+        };
+        is_close.then_some(distance)
+    };
+    words
+        .iter()
+        .filter_map(|&word| Some((distance(word)?, word)))
+        .min_by_key(|it| it.0)
+        .map(|it| it.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_offered_only_when_close_and_no_more_dangerous() {
+        let words = ["randread", "randwrite", "randrw", "format", "reset", "doctor", "--iodepth"];
+        for (typed, offered) in [
+            ("randraed", Some("randread")),
+            ("randwirte", Some("randwrite")),
+            ("Rand-Write", Some("randwrite")),
+            ("--io-depth", Some("--iodepth")),
+            ("randrd", Some("randread")),
+            ("randtrim", None),
+            ("formats", None),
+            ("rest", None),
+            ("id-ctrl", None),
+        ] {
+            assert_eq!(nearest_word(typed, &words), offered, "{typed}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The data structures that come with features.
+
+use std::time::Duration;
+
+use bitfield_struct::bitfield;
+use serde::Serialize;
+use zerocopy::FromBytes;
+
+use crate::{
+    PAGE_BYTES,
+    wire::{U32, U64, wire},
+};
+
+/// A reading of the drive's clock, with its attributes above the low 48 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// The greatest number of milliseconds that it holds.
+    pub const MAX_MILLISECONDS: u64 = (1 << 48) - 1;
+
+    /// Reads the data of the Timestamp feature.
+    pub fn parse(data: &[u8]) -> Option<Self> {
+        data.first_chunk().map(|&bytes| Self(u64::from_le_bytes(bytes)))
+    }
+
+    /// Milliseconds since 1970 if it [was set](Self::was_set), and else since the last reset.
+    pub fn milliseconds(self) -> u64 {
+        self.0 & Self::MAX_MILLISECONDS
+    }
+
+    /// Whether a host has set the clock.
+    pub fn was_set(self) -> bool {
+        self.0 >> 49 & 0b111 == 1
+    }
+
+    /// Whether the clock may have stood still, as in a deep power state.
+    pub fn may_have_stopped(self) -> bool {
+        self.0 >> 48 & 1 == 1
+    }
+}
+
+#[bitfield(u64, debug = false, default = false)]
+struct TransitionEntry {
+    #[bits(3)]
+    __: u8,
+    #[bits(5)]
+    itps: u8,
+    #[bits(24)]
+    itpt: u32,
+    __: u32,
+}
+
+/// One entry of the Autonomous Power State Transition (APST) table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct PowerTransition {
+    /// The power state that it leaves.
+    pub from: u8,
+    /// ITPS: the power state that it enters.
+    pub to: u8,
+    /// ITPT: how many milliseconds the drive idles first.
+    pub idle_ms: u32,
+}
+
+impl PowerTransition {
+    /// The entries of the table that are in use.
+    pub fn parse_table(data: &[u8]) -> Vec<Self> {
+        let all = (0..32).zip(data.as_chunks().0).map(|(from, &entry)| {
+            let entry = TransitionEntry::from(u64::from_le_bytes(entry));
+            Self { from, to: entry.itps(), idle_ms: entry.itpt() }
+        });
+        all.filter(|transition| transition.idle_ms != 0).collect()
+    }
+
+    /// A transition, if the table has room for these values.
+    pub fn new(from: u8, to: u8, idle: Duration) -> Option<Self> {
+        let idle_ms = idle.as_millis().try_into().ok().filter(|ms| (1..1 << 24).contains(ms))?;
+        (from < 32 && to < 32).then_some(Self { from, to, idle_ms })
+    }
+
+    /// The table with just these transitions, each of which came from [`new`](Self::new).
+    pub fn table(transitions: &[Self]) -> Vec<u8> {
+        let mut table = [0; 32];
+        for &Self { from, to, idle_ms } in transitions {
+            table[usize::from(from)] =
+                TransitionEntry::new().with_itps(to).with_itpt(idle_ms).into();
+        }
+        table.into_iter().flat_map(u64::to_le_bytes).collect()
+    }
+}
+
+wire! {
+    struct HostMemoryFields[16] {
+        0 => hsize: U32,
+        4 => hmdla: U64,
+        12 => hmdlec: U32,
+    }
+}
+
+/// The host memory buffer that a drive was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct HostMemoryAttributes {
+    /// HSIZE, in bytes.
+    pub bytes: u64,
+    /// HMDLAL and HMDLAU: where the list of its pieces is.
+    pub list_address: u64,
+    /// HMDLEC: how many pieces it has.
+    pub pieces: u32,
+}
+
+impl HostMemoryAttributes {
+    /// Reads the data of the Host Memory Buffer feature.
+    pub fn parse(data: &[u8]) -> Option<Self> {
+        let (fields, _) = HostMemoryFields::read_from_prefix(data).ok()?;
+        Some(Self {
+            bytes: u64::from(fields.hsize.get()) * PAGE_BYTES as u64,
+            list_address: fields.hmdla.get(),
+            pieces: fields.hmdlec.get(),
+        })
+    }
+}

@@ -1,0 +1,119 @@
+use std::time::Duration;
+
+use bitfield_struct::bitfield;
+use serde::{Serialize, Serializer};
+
+use crate::wire::{Entries, U16, U32, wire};
+
+wire! {
+    struct Fields[512] {
+        0 => sprog: U16,
+        2 => sstat: [U16; 1],
+        4 => scdw10 as "cdw10_info": U32,
+        8 => eto as "time_over_write": U32,
+        12 => etbe as "time_block_erase": U32,
+        16 => etce as "time_crypto_erase": U32,
+        20 => etond as "time_over_write_no_dealloc": U32,
+        24 => etbend as "time_block_erase_no_dealloc": U32,
+        28 => etcend as "time_crypto_erase_no_dealloc": U32,
+        32 => _reserved_32: [u8; 480],
+    }
+}
+
+#[bitfield(u16, debug = false, default = false)]
+struct Sstat {
+    #[bits(3)]
+    status: u8,
+    #[bits(5)]
+    passes: u8,
+    global_data_erased: bool,
+    #[bits(7)]
+    __: u8,
+}
+
+/// How the latest sanitize stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SanitizeState {
+    /// There has been none.
+    Never,
+    /// It has succeeded.
+    Succeeded,
+    /// It has come this far, from 0 to 1.
+    Running(f64),
+    /// It has failed.
+    Failed,
+    /// The drive reports this reserved value.
+    Unknown(u8),
+}
+
+/// Sanitize Status.
+#[derive(Clone, Debug)]
+pub struct SanitizeLog(pub [u8; 512]);
+
+impl SanitizeLog {
+    fn fields(&self) -> &Fields {
+        zerocopy::transmute_ref!(&self.0)
+    }
+
+    fn sstat(&self) -> Sstat {
+        self.fields().sstat[0].get().into()
+    }
+
+    /// SSTAT and SPROG.
+    pub fn state(&self) -> SanitizeState {
+        match self.sstat().status() {
+            0 => SanitizeState::Never,
+            // With 4, the drive has deallocated the blocks although it was asked not to.
+            1 | 4 => SanitizeState::Succeeded,
+            2 => SanitizeState::Running(f64::from(self.fields().sprog.get()) / 65536.0),
+            3 => SanitizeState::Failed,
+            other => SanitizeState::Unknown(other),
+        }
+    }
+
+    /// Whether nothing has been written since the drive was made or last sanitized.
+    pub fn is_all_erased(&self) -> bool {
+        self.sstat().global_data_erased()
+    }
+
+    /// How many passes of an overwrite are done.
+    pub fn passes(&self) -> u8 {
+        self.sstat().passes()
+    }
+
+    /// Dword 10 of the command that started it.
+    pub fn command_dword(&self) -> u32 {
+        self.fields().scdw10.get()
+    }
+
+    /// How long the drive expects a crypto erase, a block erase and an overwrite of 16 passes to take.
+    pub fn estimates(&self) -> [Option<Duration>; 3] {
+        let Fields { etce, etbe, eto, .. } = *self.fields();
+        [etce, etbe, eto].map(|seconds| {
+            (seconds.get() != u32::MAX).then(|| Duration::from_secs(seconds.get().into()))
+        })
+    }
+}
+
+impl Serialize for SanitizeLog {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let status = self.sstat().status();
+        // Scripts compare these with what nvme-cli prints.
+        let words = match status {
+            0 => "NVM Subsystem has never been sanitized.",
+            1 => "Most Recent Sanitize Command Completed Successfully.",
+            2 => "Sanitize in Progress.",
+            3 => "Most Recent Sanitize Command Failed.",
+            4 => {
+                "Most Recent Sanitize Command (No-Deallocate After Sanitize) Completed Successfully."
+            }
+            _ => "Unknown",
+        };
+        let (mut log, mut sstat) = (Entries::of(self.fields()), Entries::default());
+        sstat.number("global_erased", self.is_all_erased());
+        sstat.number("no_cmplted_passes", self.passes());
+        sstat.text("status", format!("({status}) {words}"));
+        log.map("sstat", sstat);
+        log.serialize(serializer)
+    }
+}

@@ -1,0 +1,139 @@
+//! Updating firmware, and the reset that activates it.
+
+use std::time::Duration;
+
+use super::{Admin, Path, require};
+use crate::{
+    Data, Error, Result,
+    spec::{
+        IdentifyController, PAGE_BYTES,
+        command::Cns,
+        firmware::{self, Commit, CommitAction, Reset},
+    },
+    units::format_size,
+};
+
+/// A timeout would reset the drive while it writes its firmware.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(3600);
+const OVERLAPPING_RANGE: u16 = 0x114;
+
+/// How to send a firmware image.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Download {
+    /// The size of each piece. Unless given, the drive's granularity (FWUG), or else 4 KiB.
+    pub piece_bytes: Option<usize>,
+    /// Where in the image to start, if the drive has the part before it.
+    pub offset: usize,
+    /// Goes on if the drive says that it has a piece already.
+    pub ignores_overlap: bool,
+}
+
+impl Admin {
+    fn require_firmware_updates(&self) -> Result<()> {
+        require(self.inventory().controller.can_update_firmware(), "firmware updates")
+    }
+
+    /// Fails as a download or a commit would for lack of support or consent.
+    pub fn check_firmware_update(&self, destroy: &[String]) -> Result<()> {
+        self.require_firmware_updates()?;
+        self.check_consent(None, destroy)
+    }
+
+    /// The revision that runs now. The inventory has the one that ran when the drive was opened.
+    pub fn running_firmware(&self) -> Result<String> {
+        let page = self.with(|transport| transport.identify(Cns::Controller, 0))?;
+        Ok(IdentifyController(page).firmware())
+    }
+
+    /// Checks a download, and returns the size of its pieces.
+    fn firmware_piece_bytes(&self, image_bytes: usize, how: &Download) -> Result<usize> {
+        if image_bytes == 0 || !image_bytes.is_multiple_of(4) {
+            let cause =
+                format!("a firmware image is made of dwords, and this has {image_bytes} bytes");
+            return Err(Error::invalid(
+                cause,
+                "check that it is the vendor's image, whole and unpacked",
+            ));
+        }
+        let most = self.max_data_bytes();
+        // A drive whose FWUG exceeds its MDTS cannot have both honoured.
+        let granularity = self.inventory().controller.firmware_granularity().map(|it| it.min(most));
+        let piece = how.piece_bytes.or(granularity).unwrap_or(PAGE_BYTES);
+        let unit = granularity.unwrap_or(4);
+        if !(unit..=most).contains(&piece)
+            || !piece.is_multiple_of(unit)
+            || !how.offset.is_multiple_of(unit)
+        {
+            let [unit, most] = [unit, most].map(|bytes| format_size(bytes as u64));
+            return Err(Error::invalid(
+                format!(
+                    "the drive takes firmware in multiples of {unit} (FWUG), up to {most} at once"
+                ),
+                "make the pieces and the offset fit that, or leave them out",
+            ));
+        }
+        if how.offset >= image_bytes {
+            return Err(Error::invalid("the offset lies beyond the image", "leave it out"));
+        }
+        Ok(piece)
+    }
+
+    /// Sends a firmware image, under the rule for writing. Nothing changes until it is
+    /// [committed](Self::commit_firmware), and a reset discards it, as does closing a bound drive.
+    /// `progress` is told how far it is, from 0 to 1.
+    pub fn download_firmware(
+        &self,
+        image: &[u8],
+        how: &Download,
+        destroy: &[String],
+        mut progress: impl FnMut(f64),
+    ) -> Result<()> {
+        self.require_firmware_updates()?;
+        let piece_bytes = self.firmware_piece_bytes(image.len(), how)?;
+        self.check_consent(None, destroy)?;
+        let offsets = (how.offset..).step_by(piece_bytes);
+        for (offset, piece) in offsets.zip(image[how.offset..].chunks(piece_bytes)) {
+            self.stop.check()?;
+            let command = firmware::download(offset, piece.len());
+            match self.with(|transport| transport.execute(&command, Data::ToDrive(piece), None)) {
+                Err(Error::Command { status, .. })
+                    if how.ignores_overlap && status.code() == OVERLAPPING_RANGE => {}
+                outcome => drop(outcome?),
+            }
+            progress((offset + piece.len()) as f64 / image.len() as f64);
+        }
+        Ok(())
+    }
+
+    /// Commits firmware, under the rule for writing. Returns the reset that it takes to run it, if
+    /// the action is one that activates and the firmware does not run yet.
+    pub fn commit_firmware(&self, commit: Commit, destroy: &[String]) -> Result<Option<Reset>> {
+        self.require_firmware_updates()?;
+        let command = commit.command().ok_or_else(|| {
+            Error::invalid(
+                "there is no such slot or boot partition",
+                "use slot 0 to 7, and partition 0 or 1",
+            )
+        })?;
+        self.check_consent(None, destroy)?;
+        match self.with(|transport| transport.execute(&command, Data::None, Some(COMMIT_TIMEOUT))) {
+            Err(Error::Command { status, .. }) if Reset::asked_for_by(status).is_some() => {
+                Ok(Reset::asked_for_by(status))
+            }
+            outcome => {
+                let waits = [CommitAction::ReplaceAndActivate, CommitAction::Activate];
+                outcome.map(|_| waits.contains(&commit.action).then_some(Reset::Controller))
+            }
+        }
+    }
+
+    /// Resets the controller, unless the drive is in use.
+    pub fn reset(&self) -> Result<()> {
+        self.claim()?;
+        self.stop.check()?;
+        match &self.path {
+            Path::Own(drive) => drive.reset(),
+            Path::Kernel(path) => path.view.reset(),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The logs whose header gives their length, and which the drive may replace while they are read.
+
+use super::{Admin, require};
+use crate::{
+    Data, Error, Result, Select,
+    spec::{
+        Feature, PAGE_BYTES,
+        command::Command,
+        logs::{Initiator, LogRequest, PersistentEventLog, TelemetryHeader, page},
+    },
+    units::format_size,
+};
+
+const ATTEMPTS: usize = 3;
+const MAX_TELEMETRY_BYTES: u64 = 1 << 30;
+const MAX_EVENT_LOG_BYTES: u64 = 128 << 20;
+const STEP_BYTES: usize = 64 * PAGE_BYTES;
+
+/// Which telemetry to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capture {
+    /// What the drive captures now, at our request.
+    New,
+    /// What it captured at the last such request.
+    Previous,
+    /// What it has captured by itself.
+    ByController,
+}
+
+/// One capture of telemetry, whole.
+#[derive(Clone, Debug)]
+pub struct Telemetry {
+    /// The log, from its header on.
+    pub bytes: Vec<u8>,
+    /// The number of the capture.
+    pub generation: u8,
+    /// How often it had to be read, because the drive had replaced it meanwhile.
+    pub attempts: usize,
+}
+
+/// What a read of the Persistent Event log does with the reporting context: its LSP field.
+#[derive(Clone, Copy)]
+enum Context {
+    Read = 0,
+    Establish = 1,
+    Release = 2,
+}
+
+fn plausible(log: &str, bytes: u64, most: u64) -> Result<usize> {
+    if bytes <= most {
+        return Ok(bytes as usize);
+    }
+    let [bytes, most] = [bytes, most].map(format_size);
+    Err(Error::Protocol(format!("its {log} claims to have {bytes}; vroom reads at most {most}")))
+}
+
+fn keeps_changing(log: &str) -> Error {
+    Error::Protocol(format!("its {log} changed during each of {ATTEMPTS} attempts to read it"))
+}
+
+impl Admin {
+    /// Memory is taken as the data arrives, so that a false length costs nothing if the read fails.
+    fn read_long_log(
+        &self,
+        request: LogRequest,
+        bytes: usize,
+        progress: &mut impl FnMut(f64),
+    ) -> Result<Vec<u8>> {
+        let mut log = Vec::new();
+        while log.len() < bytes {
+            self.stop.check()?;
+            let start = log.len();
+            log.resize(bytes.next_multiple_of(4).min(start + STEP_BYTES), 0);
+            let request = LogRequest { offset: start as u64, ..request };
+            self.get_log_retaining(&request, PAGE_BYTES, true, &mut log[start..])?;
+            progress(log.len() as f64 / bytes as f64);
+        }
+        log.truncate(bytes);
+        Ok(log)
+    }
+
+    /// Reads telemetry through the end of a data area, from 1 to 4. `progress` is told how far it
+    /// is, from 0 to 1.
+    pub fn telemetry(
+        &self,
+        capture: Capture,
+        area: u8,
+        mut progress: impl FnMut(f64),
+    ) -> Result<Telemetry> {
+        let areas = self.inventory().controller.telemetry_areas();
+        require(areas > 0, "telemetry")?;
+        if !(1..=4).contains(&area) {
+            return Err(Error::invalid(format!("there is no data area {area}"), "use 1 to 4"));
+        }
+        require(area <= areas, "a fourth area of telemetry")?;
+        let mut read = || self.read_telemetry(capture, area, &mut progress);
+        if area < 4 { read() } else { self.with_telemetry_area_4(read) }
+    }
+
+    /// A drive shows its fourth area only while the host says that it knows of one (ETDAS).
+    fn with_telemetry_area_4<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        const ETDAS: usize = 1;
+        let (_, before) = self.feature_with_data(Feature::HOST_BEHAVIOR, Select::Current)?;
+        let command = Command::set_feature(Feature::HOST_BEHAVIOR.0, 0);
+        let set = |data| self.with(|it| it.execute(&command, Data::ToDrive(data), None));
+        let mut during = before.clone();
+        during[ETDAS] = 1;
+        set(&during)?;
+        let (outcome, restored) = (work(), set(&before));
+        outcome.and_then(|value| restored.map(|_| value))
+    }
+
+    fn read_telemetry(
+        &self,
+        capture: Capture,
+        area: u8,
+        progress: &mut impl FnMut(f64),
+    ) -> Result<Telemetry> {
+        const LOG: &str = "telemetry log";
+        let is_controllers = capture == Capture::ByController;
+        let initiator = if is_controllers { Initiator::Controller } else { Initiator::Host };
+        let request = LogRequest { namespace_id: 0, ..LogRequest::new(initiator.page()) };
+        // Without RAE, the controller would discard its own capture.
+        let retains = is_controllers;
+        let read_header = |creates: bool| {
+            let mut header = TelemetryHeader([0; _]);
+            let request = LogRequest { specific_parameter: creates.into(), ..request };
+            self.get_log_retaining(&request, PAGE_BYTES, retains, &mut header.0).map(|()| header)
+        };
+
+        let mut header = read_header(capture == Capture::New)?;
+        for attempts in 1..=ATTEMPTS {
+            let length = plausible(LOG, header.bytes_through(area), MAX_TELEMETRY_BYTES)?;
+            let has_data = length > header.0.len();
+            let Some(generation) = header.generation(initiator).filter(|_| has_data) else {
+                let fix = match capture {
+                    Capture::New => "ask for a later data area",
+                    _ => "have it capture some now, as it does by default",
+                };
+                return Err(Error::not_ready("the drive holds no such telemetry", fix));
+            };
+            let bytes = self.read_long_log(request, length, progress)?;
+            header = read_header(false)?;
+            if header.generation(initiator) == Some(generation) {
+                return Ok(Telemetry { bytes, generation, attempts });
+            }
+        }
+        Err(keeps_changing(LOG))
+    }
+
+    /// The Persistent Event log as it is now. `progress` is told how far it is, from 0 to 1.
+    pub fn persistent_events(&self, mut progress: impl FnMut(f64)) -> Result<PersistentEventLog> {
+        const LOG: &str = "persistent event log";
+        const SEQUENCE_ERROR: u16 = 0x00c;
+        require(self.inventory().controller.has_persistent_event_log(), "persistent events")?;
+        let request = |context: Context| LogRequest {
+            specific_parameter: context as u8,
+            ..LogRequest::new(page::PERSISTENT_EVENTS)
+        };
+        let read_header = |context| {
+            let header = self.log::<{ PersistentEventLog::HEADER_BYTES }>(request(context))?;
+            Ok::<_, Error>(PersistentEventLog(header.into()))
+        };
+        let mut read_rest = |header: PersistentEventLog| {
+            let length = header.total_bytes().max(PersistentEventLog::HEADER_BYTES as u64);
+            let length = plausible(LOG, length, MAX_EVENT_LOG_BYTES)?;
+            let log = self.read_long_log(request(Context::Read), length, &mut progress)?;
+            let is_same = read_header(Context::Read)?.generation() == header.generation();
+            Ok::<_, Error>(is_same.then_some(PersistentEventLog(log)))
+        };
+
+        for _ in 0..ATTEMPTS {
+            let header = match read_header(Context::Establish) {
+                // An earlier reader has left its context behind, which lacks the latest events.
+                Err(Error::Command { status, .. }) if status.code() == SEQUENCE_ERROR => {
+                    read_header(Context::Release).and_then(|_| read_header(Context::Establish))
+                }
+                outcome => outcome,
+            };
+            let (log, released) = (read_rest(header?), read_header(Context::Release));
+            if let Some(log) = log? {
+                return released.map(|_| log);
+            }
+        }
+        Err(keeps_changing(LOG))
+    }
+}

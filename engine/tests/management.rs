@@ -1,0 +1,119 @@
+//! The admin commands that take several steps, on one emulator that lasts through them.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use vroom::{
+    Admin, Among, DeviceName, Download, Error, QueueKind, RawCommand, Select,
+    emulator::{Config, Patch},
+    spec::{
+        Feature, HostMemoryAttributes,
+        firmware::{Commit, CommitAction, Reset},
+        namespaces::NewNamespace,
+    },
+};
+
+fn open(name: &str) -> Admin {
+    Admin::open(&name.parse().unwrap()).unwrap()
+}
+
+fn assert_obeyed_the_rules(admin: &Admin) {
+    assert_eq!(admin.drive().unwrap().emulator().unwrap().violations(), [""; 0]);
+}
+
+/// Returns the first byte of a namespace, and then replaces it.
+fn exchange(admin: &Admin, id: u32, byte: u8) -> u8 {
+    let drive = admin.drive().unwrap().with_namespace(id);
+    let mut io = drive.blocking(&drive.writable_namespace(&[]).unwrap()).unwrap();
+    let mut block = io.read(0, drive.allocate(4096).unwrap()).unwrap();
+    let old = std::mem::replace(&mut block[0], byte);
+    io.write(0, block).unwrap();
+    old
+}
+
+#[test]
+fn a_namespace_keeps_its_data_while_detached_and_loses_it_when_deleted() {
+    let mut admin = open("emu,size=1m,capacity=3m");
+    let wanted = NewNamespace { blocks: 512, capacity_blocks: 512, ..NewNamespace::default() };
+    let unallocated = |admin: &Admin| admin.inventory().controller.unallocated_capacity();
+    exchange(&admin, 1, 11);
+    for _ in 0..2 {
+        assert_eq!(admin.create_namespace(&wanted).unwrap(), 2);
+        assert_eq!(unallocated(&admin), Some(0));
+        admin.attach_namespace(2, &[]).unwrap();
+        assert_eq!(exchange(&admin, 2, 22), 0);
+        admin.detach_namespace(2, &[], &[]).unwrap();
+        assert_eq!(admin.namespace_ids(Among::Active, None).unwrap(), [1]);
+        assert_eq!(admin.namespace_ids(Among::Allocated, None).unwrap(), [1, 2]);
+        admin.attach_namespace(2, &[]).unwrap();
+        assert_eq!(exchange(&admin, 2, 22), 22);
+        assert!(admin.delete_namespace(u32::MAX, &[]).is_err());
+        admin.delete_namespace(2, &[]).unwrap();
+    }
+    assert_eq!(exchange(&admin, 1, 0), 11);
+    admin.delete_all_namespaces(&[]).unwrap();
+    assert_eq!(unallocated(&admin), Some(3 << 20));
+
+    // A reader that has left its context behind must not hide the newer events.
+    admin.read_log(0x0d, 1, 0, &mut [0; 512]).unwrap();
+    admin.create_namespace(&wanted).unwrap();
+    let log = admin.persistent_events(|_| ()).unwrap();
+    assert_eq!(log.events().filter(|event| event.name() == "Change Namespace").count(), 6);
+    assert!(log.events().next().unwrap().details().contains(&"nsze=512".into()));
+    assert_obeyed_the_rules(&admin);
+}
+
+#[test]
+fn firmware_runs_after_its_reset_and_an_interrupted_download_commits_nothing() {
+    let (mut admin, stop) = (open("emu"), Arc::new(AtomicBool::new(false)));
+    admin.stop_on(stop.clone());
+    let image = [&b"2.0     "[..], &[0; 20_000]].concat();
+    let commit = Commit { action: CommitAction::ReplaceAndActivate, slot: 3, boot_partition: 0 };
+
+    let interrupt = |_| stop.store(true, Ordering::Relaxed);
+    let outcome = admin.download_firmware(&image, &Download::default(), &[], interrupt);
+    assert!(matches!(outcome, Err(Error::Interrupted)));
+    assert!(matches!(admin.commit_firmware(commit, &[]), Err(Error::Interrupted)));
+    stop.store(false, Ordering::Relaxed);
+    assert_eq!(admin.firmware_log().unwrap().slots().count(), 1);
+
+    let mut steps = Vec::new();
+    admin.download_firmware(&image, &Download::default(), &[], |done| steps.push(done)).unwrap();
+    assert!(steps.len() == 3 && steps[2] == 1.0);
+    assert_eq!(admin.commit_firmware(commit, &[]).unwrap(), Some(Reset::Controller));
+    assert_eq!(admin.firmware_log().unwrap().next_slot(), Some(3));
+    assert_eq!(admin.running_firmware().unwrap(), "1");
+    admin.reset().unwrap();
+    assert_eq!(admin.running_firmware().unwrap(), "2.0");
+    assert_obeyed_the_rules(&admin);
+}
+
+#[test]
+fn the_effects_log_can_make_a_command_a_write_but_not_a_read() {
+    let raw = |opcode| RawCommand {
+        queue: QueueKind::Admin,
+        opcode,
+        namespace_id: 0,
+        dwords_2_3: [0; 2],
+        dwords: [0; 6],
+        timeout: None,
+    };
+    // Get Features is said to change blocks, and Format NVM to change nothing.
+    let effects =
+        |(opcode, value): (u16, u8)| Patch { opcode: 0x02, page: 0x05, offset: 4 * opcode, value };
+    let patches = [(0x0a, 0b11), (0x80, 0b01)].map(effects).into();
+    let admin =
+        Admin::open(&DeviceName::from(Config { patches, ..Config::default() }).into()).unwrap();
+    let verdicts = [0x06, 0x0a, 0x80].map(|opcode| admin.is_read_only(&raw(opcode)).unwrap());
+    assert_eq!(verdicts, [true, false, false]);
+}
+
+#[test]
+fn the_host_memory_feature_describes_what_the_driver_gave() {
+    let admin = open("emu,fault=host_memory=2");
+    let _queue = admin.drive().unwrap().queue_pair(1).unwrap();
+    let (enabled, data) = admin.feature_with_data(Feature::HOST_MEMORY, Select::Current).unwrap();
+    assert_eq!((enabled, HostMemoryAttributes::parse(&data).unwrap().bytes), (1, 2 << 20));
+}
