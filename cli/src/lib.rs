@@ -12,6 +12,7 @@ mod output;
 mod pipe;
 mod progress;
 mod shutdowns;
+mod tags;
 mod target;
 mod terminal;
 mod transfer;

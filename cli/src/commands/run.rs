@@ -14,6 +14,7 @@ use crate::{
     interrupt,
     operator::TerminalOperator,
     output::{self, Format},
+    tags::Tags,
     target::load_profile,
     terminal::{self, preview::Preview},
 };
@@ -48,11 +49,14 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    tags: Tags,
+    #[command(flatten)]
     consent: Consent,
 }
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let tags = self.tags.into_map()?;
         let stem = self.profile.file_stem().unwrap_or_default().to_string_lossy();
         let mut plan = Plan::new(&load_profile(&self.profile)?, &stem, &self.device, self.quick)?;
         let baseline = self.baseline.as_deref().map(load_results).transpose()?;
@@ -77,6 +81,7 @@ impl Args {
 
         let operator = TerminalOperator::new(self.consent);
         let mut runner = Runner::new(&mut plan, reference, &operator, self.bind, self.dry_run)?;
+        runner.results.tags = tags;
         if self.dry_run {
             let results = runner.results.clone();
             let outcome = runner.into_first_error();

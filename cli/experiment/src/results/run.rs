@@ -1,5 +1,7 @@
 //! `results.json`: all that a run has measured. Users keep these files, so fields are only added.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom_workload::Probe;
@@ -14,6 +16,9 @@ pub struct Results {
     pub vroom_version: String,
     /// In UTC.
     pub started: String,
+    /// What the user has noted with --tag.
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
     /// It was shortened with --quick, so its figures are only a trial.
     pub quick: bool,
     /// False if the run was interrupted, or is still going.

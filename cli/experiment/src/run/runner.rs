@@ -57,6 +57,7 @@ impl<'a> Runner<'a> {
             name: plan.name.clone(),
             vroom_version: env!("CARGO_PKG_VERSION").into(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            tags: Default::default(),
             quick: plan.is_quick,
             complete: false,
             failure: None,
