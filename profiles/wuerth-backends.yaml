@@ -18,4 +18,15 @@ workloads:
     rw: randwrite
     prepare: purge
     matrix:
-      iodepth: [2, 8, 32, 128]
+      iodepth: [1, 2, 8, 32, 128]
+x-tail: &tail {x: percentile, note: "In the thesis, the lines with and without the IOMMU overlap."}
+x-level: &level {note: "In the thesis, throughput is the same with and without the IOMMU."}
+figures:
+  - {<<: *tail, title: "Würth, Figures 5.1a and 5.2a: tail latency of reads", workloads: read-depth-1}
+  - {<<: *tail, title: "Würth, Figures 5.1b and 5.2b: tail latency of writes", workloads: write-depth-1}
+  - {<<: *level, title: "Würth, Figure 5.3a: one thread at depth 1", workloads: [read-depth-1, write-depth-1]}
+  - {<<: *level, title: "Würth, Figure 5.3b: 4 threads at depth 32", workloads: [read-4x32, write-4x32]}
+  - title: "Würth, Figure 5.4: writes against queue depth"
+    workloads: write-by-depth
+    x: iodepth
+    note: In the thesis, the IOMMU makes no difference on Intel, and is about 3% faster on AMD.

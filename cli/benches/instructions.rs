@@ -6,7 +6,10 @@
 
 use std::{env, fs, hint::black_box, process::Command};
 
-use vroom::{Drive, Namespace, QueuePair};
+use vroom::{
+    Drive, Namespace, QueuePair,
+    net::{CardSet, Options, Wiring},
+};
 
 const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
 const SHORT_RUN: u64 = 32_768;
@@ -18,13 +21,15 @@ enum Case {
     Bench,
     /// What fio does with the engine that it loads, less what it does with its `null` engine.
     Fio,
+    /// Receiving, sending and freeing one packet, without the emulator's work.
+    Forward,
 }
 
 const fn reads(bytes: usize, depth: usize) -> Case {
     Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
 }
 
-const CASES: [(&str, Case); 8] = [
+const CASES: [(&str, Case); 9] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
     ("128 KiB read, depth 32", reads(128 << 10, 32)),
@@ -39,6 +44,7 @@ const CASES: [(&str, Case); 8] = [
     ),
     ("All of `bench emu,data=none`, with the emulator", Case::Bench),
     ("The fio engine in batches of 32, with the emulator", Case::Fio),
+    ("Forwarding a packet, in batches of 32", Case::Forward),
 ];
 
 #[inline(never)]
@@ -57,9 +63,23 @@ fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom:
     Ok(())
 }
 
+#[inline(never)]
+fn forward_loop(packets: u64) -> vroom::Result<()> {
+    let targets = ["emu-nic".parse()?, "emu-nic".parse()?];
+    let mut set = CardSet::open(&targets, &Options::default(), Wiring::Generators)?;
+    let CardSet { cards, pool, .. } = black_box(&mut set);
+    let ([left, right], mut batch) = (&mut cards[..], Vec::new()) else { unreachable!() };
+    for _ in 0..packets / 64 {
+        assert_eq!(left.forward_to(right, pool, &mut batch, black_box(32))?, 32);
+        assert_eq!(right.forward_to(left, pool, &mut batch, black_box(32))?, 32);
+    }
+    assert_eq!(left.counters()?.sent + right.counters()?.sent, packets);
+    Ok(())
+}
+
 fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
     let &Case::Driver { bytes, depth, queues, device } = case else {
-        unreachable!("other programs run the rest")
+        return forward_loop(reads);
     };
     let drive = Drive::open(&device.parse()?)?;
     let mut queues =
@@ -77,7 +97,9 @@ fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
 fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
     let program = env::current_exe().unwrap();
     let (options, program) = match CASES[index].1 {
-        Case::Driver { .. } => (format!("--case {index} {ios}"), program.display().to_string()),
+        Case::Driver { .. } | Case::Forward => {
+            (format!("--case {index} {ios}"), program.display().to_string())
+        }
         Case::Bench => (
             format!("bench emu,data=none --number-ios {ios}"),
             env!("CARGO_BIN_EXE_vroomctl").into(),
@@ -103,7 +125,7 @@ fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
     valgrind
         .args(["--quiet", "--tool=callgrind", "--collect-bus=yes"])
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
-    if matches!(CASES[index].1, Case::Driver { .. }) {
+    if matches!(CASES[index].1, Case::Driver { .. } | Case::Forward) {
         valgrind.args(["--toggle-collect=*EmulatedRegister*", "--collect-atstart=yes"]);
     }
     let output = valgrind
@@ -136,7 +158,7 @@ fn main() {
         let [instructions, locks] = further(true);
         let of_fio = if matches!(case, Case::Fio) { further(false)[0] } else { 0 };
         // Four times a second, the watchdog takes a lock. The emulator takes its own.
-        let has_no_lock = !matches!(case, Case::Driver { .. }) || locks < ios / 320;
+        let has_no_lock = matches!(case, Case::Bench | Case::Fio) || locks < ios / 320;
         assert!(has_no_lock, "the I/O path takes a lock");
 
         let each = (instructions - of_fio) as f64 / ios as f64;

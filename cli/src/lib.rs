@@ -2,7 +2,6 @@
 
 mod commands;
 mod consent;
-mod cost_model;
 mod exit;
 mod files;
 mod interrupt;
@@ -11,6 +10,7 @@ mod operator;
 mod output;
 mod pipe;
 mod progress;
+mod protection;
 mod shutdowns;
 mod tags;
 mod target;

@@ -32,6 +32,7 @@ mod consent;
 mod drive;
 #[cfg(feature = "emulator")]
 mod emulated;
+pub mod net;
 #[cfg(feature = "profile")]
 pub mod profile;
 pub mod setup;

@@ -15,7 +15,8 @@ pub use vroom_profile::{KEYS, Node, SHIPPED, load, parse};
 
 const BACKENDS: &[&str] = &["auto", "phys", "vfio", "iommufd", "kernel"];
 const PAGE_SIZES: &[&str] = &["auto", "4k", "2m", "1g"];
-const PROTECTIONS: &[&str] = &["static", "strict", "deferred", "ring"];
+const PROTECTIONS: &[&str] =
+    &["static", "strict", "deferred", "ring", "strict_linear", "deferred_linear"];
 const COMPLETIONS: &[&str] = &["poll", "interrupt", "hybrid"];
 const DATA_POINTERS: &[&str] = &["auto", "prp", "sgl"];
 const SQ_MEMORIES: &[&str] = &["host", "cmb"];

@@ -1,16 +1,17 @@
 //! Taking drives from the kernel, and giving them back.
 
 pub use vroom_host::{
-    BindOptions, Bound, Cleanup, Disk, Finding, Journal, KernelView, Lease, Record, Unbound, Usage,
-    Verdict, controllers, doctor, ensure_bound, ensure_serials_match, find_controller,
-    tie_to_this_thread,
+    BindOptions, Bound, CARD_MODEL, Cleanup, Disk, Finding, Interface, Journal, KernelView, Lease,
+    Record, Unbound, Usage, Verdict, cards, controllers, doctor, ensure_bound,
+    ensure_serials_match, find_controller, is_card, tie_to_this_thread,
 };
-use vroom_host::{Driver, Proof};
+use vroom_host::{Driver, Identity, Proof};
 use vroom_nvme::host_memory_bytes;
 
 use crate::{
     Admin, BackendKind, Choice, DeviceName, Drive, Location, PageSize, Result, Target,
-    dma::{Host, pci::Function},
+    dma::{Host, pci::Function, units::format_mac_address},
+    net::{CardSet, Options, Wiring},
     spec::Feature,
 };
 
@@ -21,7 +22,7 @@ impl Binding {
     /// Checks that `devices` can be bound, and works out how. Without root, not every use of a
     /// drive can be seen, and the plan cannot be applied.
     pub fn plan(host: &Host, devices: &[DeviceName], options: &BindOptions) -> Result<Self> {
-        let functions = devices.iter().map(|device| Ok(device.resolve(host)?.0));
+        let functions = devices.iter().map(|device| device.resolve_any(host));
         vroom_host::Binding::plan(host, functions.collect::<Result<_>>()?, options).map(Self)
     }
 
@@ -56,7 +57,7 @@ pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
     let address_of = |device: &DeviceName| match device.location {
         // A drive that was unplugged while bound still has changes to undo.
         Location::Pci(address) if journal.knows(address) => Ok(address),
-        _ => Ok(device.resolve(host)?.0.address()),
+        _ => Ok(device.resolve_any(host)?.address()),
     };
     vroom_host::unbind(host, devices.iter().map(address_of).collect::<Result<_>>()?, &OwnDriver)
 }
@@ -90,8 +91,11 @@ impl Driver for OwnDriver {
     ) -> Result<Proof> {
         let (device, page_size) =
             (DeviceName::from(function.address()), Choice::Exactly(page_size));
-        let drive =
-            Drive::open(&Target { backend, page_size, must_be_bound: true, ..device.into() })?;
+        let target = Target { backend, page_size, must_be_bound: true, ..device.into() };
+        if is_card(function) {
+            return prove_dma_of_card(target);
+        }
+        let drive = Drive::open(&target)?;
         let inventory = drive.inventory();
         Ok(Proof {
             backend: drive.backend().expect("a PCI device has a backend"),
@@ -108,4 +112,14 @@ impl Driver for OwnDriver {
             }
         }
     }
+}
+
+fn prove_dma_of_card(target: Target) -> Result<Proof> {
+    let options = Options { ring_entries: 64, ..Options::default() };
+    let mut set = CardSet::open(&[target], &options, Wiring::Cable)?;
+    let (backend, card) = (set.backend().expect("a PCI device has a backend"), set.cards.remove(0));
+    let (model, serial) = (CARD_MODEL.into(), format_mac_address(&card.mac_address()));
+    card.prove_dma()?;
+    let identity = Identity { model, serial, has_other_controllers: Some(false) };
+    Ok(Proof { backend, identity, bytes: 0, host_memory_bytes: 0 })
 }

@@ -18,7 +18,10 @@ pub use document::json;
 pub use fio::installation::engine_library;
 pub use gate::{Reference, judge};
 pub use plan::build::Plan;
-pub use profile::sections::profile_schema;
+pub use profile::{
+    figures::{Figure, Quantity, ReferenceValues},
+    sections::profile_schema,
+};
 pub use results::{
     case::{CaseResult, Settings},
     file::results_schema,

@@ -151,6 +151,17 @@ pub struct Series {
 
 /// Up to [`MAX_SERIES`] lines.
 pub fn lines(title: &str, x: &Axis, y: &Axis, all: &[Series]) -> String {
+    lines_with_references(title, x, y, all, &[])
+}
+
+/// The references are grey and dashed, with hollow marks. A single point has its name beside it.
+pub fn lines_with_references(
+    title: &str,
+    x: &Axis,
+    y: &Axis,
+    all: &[Series],
+    references: &[Series],
+) -> String {
     let mut frame =
         Frame { left: 78.0, right: WIDTH - 30.0, top: 12.0, bottom: 242.0, svg: String::new() };
     frame.draw_x(x);
@@ -176,7 +187,41 @@ pub fn lines(title: &str, x: &Axis, y: &Axis, all: &[Series]) -> String {
         legend +=
             &format!(r#"<li><i style="background:{colour}"></i>{}</li>"#, escaped(&series.name));
     }
+    let mut dashes = ["7 4", "2 3", "10 3 2 3", "14 5"].into_iter().cycle();
+    let mut last_label = (f64::MIN, f64::MIN);
+    for Series { name, points } in references {
+        let place = |point: &(f64, f64)| (frame.x(x, point.0), frame.y(y, point.1));
+        let (line, marks): (Vec<_>, Vec<_>) = (
+            points.iter().map(place).collect(),
+            points.iter().filter(|point| (point.0 + point.1).is_finite()).map(place).collect(),
+        );
+        for (x, y) in marks {
+            let (x, y) = (x - 3.5, y - 3.5);
+            frame.add(format_args!(r#"<path class="reference" d="M{x:.1} {y:.1}h7v7h-7z"/>"#));
+        }
+        if let [(x, y)] = line[..] {
+            let width = widest([name].into_iter());
+            let is_crowded =
+                (y - 6.0 - last_label.1).abs() < 12.0 && (x - last_label.0).abs() < width + 8.0;
+            last_label = (x, if is_crowded { last_label.1 - 12.0 } else { y - 6.0 }.max(10.0));
+            let (anchor, gap) =
+                if x + width < WIDTH - 8.0 { ("start", 6.0) } else { ("end", -6.0) };
+            frame.text(anchor, (x + gap, last_label.1), name);
+            continue;
+        }
+        let style =
+            format!(r#"class="reference" stroke-dasharray="{}""#, dashes.next().unwrap_or(""));
+        let path: String = line.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
+        frame.add(format_args!(r#"<polyline {style} points="{path}"/>"#));
+        legend += &format!(r#"<li><svg><path {style} d="M0 5h24"/></svg>{}</li>"#, escaped(name));
+    }
     frame.figure(title, &format!(r#"<ul class="legend">{legend}</ul>"#))
+}
+
+/// Puts markup at the end of a chart.
+pub fn with_note(mut chart: String, note: &str) -> String {
+    chart.insert_str(chart.len() - "</figure>".len(), note);
+    chart
 }
 
 pub struct Bar {
@@ -191,6 +236,18 @@ pub struct Bar {
 
 /// A row for each bar, from zero.
 pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
+    bars_with_references(title, axis, bars, &[], key)
+}
+
+/// The references come last, and are hollow.
+pub fn bars_with_references(
+    title: &str,
+    axis: &Axis,
+    own: &[Bar],
+    references: &[Bar],
+    key: &str,
+) -> String {
+    let bars: Vec<_> = own.iter().chain(references).collect();
     let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
     let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
     let (left, bottom) =
@@ -198,12 +255,13 @@ pub fn bars(title: &str, axis: &Axis, bars: &[Bar], key: &str) -> String {
     let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
     frame.draw_x(axis);
     let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
-    for (bar, label) in bars.iter().zip(&labels) {
+    for (index, (bar, label)) in bars.iter().zip(&labels).enumerate() {
+        let class = if index < own.len() { "" } else { r#" class="reference""# };
         let (middle, end) = (top + height(label) / 2.0, frame.x(axis, bar.value));
         let (start, width, colour) =
             (zero.min(end), (end - zero).abs().max(1.0), COLOURS[usize::from(bar.is_bad)]);
         frame.add(format_args!(
-            r#"<rect x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
+            r#"<rect{class} x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
             middle - 7.0
         ));
         for (row, line) in (1..).zip(label) {

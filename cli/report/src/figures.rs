@@ -41,7 +41,7 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
 }
 
 /// In the order in which each key first comes.
-fn grouped<T>(items: impl Iterator<Item = (String, T)>) -> Vec<(String, Vec<T>)> {
+pub(crate) fn grouped<T>(items: impl Iterator<Item = (String, T)>) -> Vec<(String, Vec<T>)> {
     let (mut groups, mut places) = (Vec::<(String, Vec<T>)>::new(), BTreeMap::new());
     for (key, item) in items {
         let place = *places.entry(key.clone()).or_insert(groups.len());
@@ -81,7 +81,7 @@ fn label_among(family: &[&CaseResult], case: &CaseResult) -> String {
     if is_one_workload && family.len() > 1 { label(case, "") } else { full_label(case) }
 }
 
-fn in_parts<T>(
+pub(crate) fn in_parts<T>(
     title: &str,
     items: &[T],
     most: usize,
@@ -133,7 +133,7 @@ fn iops_axis(values: Vec<f64>) -> Axis {
     Axis::linear("IOPS", values.into_iter().chain([0.0]), compact)
 }
 
-fn round_time(nanoseconds: f64) -> String {
+pub(crate) fn round_time(nanoseconds: f64) -> String {
     let (divisor, unit) = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
         .into_iter()
         .find(|(size, _)| nanoseconds >= *size)
@@ -235,22 +235,20 @@ fn sweep(name: &str, cases: &[&CaseResult], (key, title): (&str, &str)) -> Vec<S
     }
 }
 
+/// The IOPS in each second of the first repeat that counts.
+pub(crate) fn points_over_time(case: &CaseResult) -> Option<Vec<(f64, f64)>> {
+    let first = case.counted_samples().first();
+    let seconds = &first.filter(|sample| sample.total.series.len() > 2)?.total.series;
+    let step = seconds.len().div_ceil(MAX_POINTS);
+    let point = |(index, part): (usize, &[f64])| {
+        ((index * step + part.len()) as f64, part.iter().sum::<f64>() / part.len() as f64)
+    };
+    Some(seconds.chunks(step).enumerate().map(point).collect())
+}
+
 fn over_time(name: &str, cases: &[&CaseResult]) -> Vec<String> {
     let series = |case: &&CaseResult| {
-        let seconds = &case
-            .counted_samples()
-            .first()
-            .filter(|sample| sample.total.series.len() > 2)?
-            .total
-            .series;
-        let step = seconds.len().div_ceil(MAX_POINTS);
-        let point = |(index, part): (usize, &[f64])| {
-            ((index * step + part.len()) as f64, part.iter().sum::<f64>() / part.len() as f64)
-        };
-        Some(Series {
-            name: label(case, ""),
-            points: seconds.chunks(step).enumerate().map(point).collect(),
-        })
+        Some(Series { name: label(case, ""), points: points_over_time(case)? })
     };
     let all: Vec<_> = cases.iter().filter_map(series).collect();
     let ends = all.iter().filter_map(|series| series.points.last()).map(|point| point.0);
@@ -326,12 +324,15 @@ fn mapping(cases: &[&CaseResult]) -> Vec<String> {
     )
 }
 
-fn iotlb(results: &Results) -> Vec<String> {
-    let series = |probe: &Probe| Series {
+pub(crate) fn probe_series(probe: &Probe) -> Series {
+    Series {
         name: summary::iotlb_finding(probe),
         points: probe.curve.iter().map(|point| (point.pages as f64, point.median_ns)).collect(),
-    };
-    let all: Vec<_> = results.iotlb.iter().map(series).collect();
+    }
+}
+
+fn iotlb(results: &Results) -> Vec<String> {
+    let all: Vec<_> = results.iotlb.iter().map(probe_series).collect();
     let most =
         all.iter().flat_map(|series| &series.points).map(|point| point.0).fold(2.0, f64::max);
     let x = Axis::at(

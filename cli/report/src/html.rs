@@ -2,11 +2,12 @@
 
 use vroom_experiment::{CaseResult, Results, Status};
 
-use crate::{figures, markup::escaped, summary, summary::HEADING};
+use crate::{figures, markup::escaped, own_figures, summary, summary::HEADING};
 
 /// Beyond this, the rest is folded away, so that the charts stay near the top.
 const MAX_SHOWN_ITEMS: usize = 6;
 const MAX_SHOWN_CHARTS: usize = 8;
+const OWN_FIGURES: &str = "The profile's figures";
 
 fn class(status: Status) -> &'static str {
     match status {
@@ -58,6 +59,8 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
             ))
         )
     };
+    let own = Some(own_figures::charts(results)).filter(|charts| !charts.is_empty());
+    let own = own.map(|charts| (OWN_FIGURES, charts));
     let fact =
         |(name, value): (&str, String)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(&value));
     Ok(format!(
@@ -81,7 +84,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         class = class(results.verdict),
         complaints = list(summary::complaints(results)),
         notes = list(summary::notes(results)),
-        charts = figures::sections(results).into_iter().map(section).collect::<String>(),
+        charts = own.into_iter().chain(figures::sections(results)).map(section).collect::<String>(),
         table = table(results),
         setting = summary::set_up(results).into_iter().map(fact).collect::<String>(),
     ))
@@ -108,6 +111,8 @@ polyline { fill: none; stroke-width: 2; stroke-linejoin: round; }
 .zero { stroke: #4d555d; }
 .interval { stroke: #000; stroke-width: 1.5; }
 .limit { stroke: #000; stroke-dasharray: 3 2.5; }
+.reference { fill: none; stroke: #4d555d; stroke-width: 1.5; }
+.legend svg { width: 24px; height: 10px; margin-right: 6px; }
 .legend { font-size: 13px; margin: 0; padding: 0; overflow-wrap: anywhere; }
 .legend li { display: inline-block; margin-right: 16px; }
 .legend i { display: inline-block; width: 16px; height: 4px; margin: 0 6px 3px 0; }

@@ -11,6 +11,7 @@ mod junit;
 mod manifest;
 mod markdown;
 mod markup;
+mod own_figures;
 pub mod summary;
 
 pub use directory::{Directory, NewBaseline};

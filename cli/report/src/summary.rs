@@ -53,6 +53,8 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
         .iops_margin
         .filter(|_| summary.iops > 0.0)
         .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
+    // A forwarder has none.
+    let latency = |ns: f64| if ns > 0.0 { time(ns as u64) } else { String::new() };
     let change = case.change(Metric::Iops, Scope::of_drive(drive)).map(|change| {
         format!("{:+.1}% ({:+.1} to {:+.1})", change.percent, change.low, change.high)
     });
@@ -61,8 +63,8 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
         verdict,
         iops(summary.iops) + &margin.unwrap_or_default(),
         bandwidth(summary.bytes_per_second),
-        time(summary.p50_ns as u64),
-        time(summary.p99_ns as u64),
+        latency(summary.p50_ns),
+        latency(summary.p99_ns),
         summary.cpu_ns_per_io.map_or(String::new(), |each| time(each as u64)),
         change.unwrap_or_default(),
     ]
@@ -108,7 +110,13 @@ pub fn notes(results: &Results) -> Vec<String> {
     let has_limits = results.cases.iter().any(|case| case.expect.checks_regression());
     let unchecked = (has_limits && results.baseline.is_none())
         .then(|| "there was no --baseline, so nothing was checked for a regression".to_owned());
-    quick.into_iter().chain(unchecked).chain(cases_by_note.into_iter().map(about)).collect()
+    let own = results.notes.iter().map(|note| printable(note));
+    quick
+        .into_iter()
+        .chain(unchecked)
+        .chain(own)
+        .chain(cases_by_note.into_iter().map(about))
+        .collect()
 }
 
 /// What was measured, and on what.
@@ -136,6 +144,12 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
             drives.push(line);
         }
     }
+    for card in results.cases.iter().flat_map(CaseResult::cards) {
+        let line = ("Card", printable(&format!("{}: {}", card.device, card.model)));
+        if !drives.contains(&line) {
+            drives.push(line);
+        }
+    }
     let machine = &results.machine;
     let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
     let mut lines = vec![
@@ -159,6 +173,9 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
 pub fn iotlb_finding(probe: &Probe) -> String {
     let (size, most) =
         (format_size(probe.page_size), probe.curve.last().map_or(0, |point| point.pages));
+    // With phys, a probe is the reference that no IOMMU takes part in.
+    let size =
+        if probe.backend.as_deref() == Some("phys") { format!("phys, {size}") } else { size };
     match probe.entries.zip(probe.miss_ns) {
         Some((entries, miss)) => format!(
             "{size} pages: the IOTLB has about {entries} entries, and a miss costs {}",

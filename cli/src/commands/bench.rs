@@ -23,7 +23,7 @@ pub struct Args {
     target: TargetArgs,
     #[command(flatten)]
     queues: QueueArgs,
-    /// How long the drive can reach a buffer: static, strict, deferred or ring [default: static]
+    /// How long the drive can reach a buffer: static, strict, deferred, ring, strict_linear or deferred_linear [default: static]
     #[arg(long, value_name = "MODE")]
     protection: Option<Protection>,
     #[command(flatten)]

@@ -18,7 +18,7 @@ use crate::{
 const UNPROTECTED: &str = "With phys, no IOMMU confines these drives: a faulty drive or driver can \
     read and overwrite any memory in this machine.";
 
-/// Hand drives to user space; any failure undoes all of it
+/// Hand drives or network cards to user space; any failure undoes all of it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo vroomctl bind /dev/nvme1n1 --user $USER")]
 pub struct Args {
@@ -87,8 +87,15 @@ fn text(outcome: &Outcome) -> String {
         lines.push("Nothing was changed. Without --dry-run, bind would:".to_owned());
         lines.extend(outcome.steps.iter().map(|step| format!("- {step}")));
     }
-    for Bound { address, model, serial, backend, page_size, writable } in &outcome.drives {
+    for Bound { address, model, serial, backend, page_size, writable, is_card } in &outcome.drives {
         let pages = format_size(*page_size as u64);
+        if *is_card {
+            lines.push(format!(
+                "{address} ({model}, {serial}) is ready: {backend}, {pages} pages.\n  \
+                 Use it by that address, with vroomctl net"
+            ));
+            continue;
+        }
         let writes = if *writable { "allowed until unbind" } else { "only with --destroy SERIAL" };
         lines.push(format!(
             "{address} ({model}, serial {serial}) is ready: {backend}, {pages} pages.\n  \

@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vroomctl doctor 0000:01:00.0 --page-size 1g")]
 pub struct Args {
-    /// The drives that you mean to use [default: look at all]
+    /// The drives or network cards that you mean to use [default: look at all]
     #[arg(value_name = "DEVICE")]
     devices: Vec<DeviceName>,
     #[command(flatten)]
@@ -32,7 +32,7 @@ impl Args {
         let (host, selection) = (Host::live(), self.target.select(self.devices)?);
         let real = selection.devices.iter().filter(|device| !device.is_emulated());
         let named =
-            real.map(|device| Ok(device.resolve(&host)?.0)).collect::<vroom::Result<Vec<_>>>()?;
+            real.map(|device| device.resolve_any(&host)).collect::<vroom::Result<Vec<_>>>()?;
         let checks = match named.is_empty() && !selection.devices.is_empty() {
             true => Vec::new(),
             false => setup::doctor(&host, &named, selection.backend, selection.page_size)?,

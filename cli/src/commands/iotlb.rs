@@ -17,7 +17,7 @@ use crate::{
     terminal,
 };
 
-const MIN_PAGES: u64 = 8;
+const MIN_PAGES: u64 = ProbeSettings::MIN_PAGES;
 
 /// Find the size of the IOMMU's translation cache, from latencies alone
 #[derive(clap::Args)]

@@ -2,13 +2,13 @@ use serde::Serialize;
 use vroom::{
     PciAddress,
     dma::{Host, backend::checks, pci::Function},
-    setup::{self, Journal, KernelView, Usage},
+    setup::{self, Interface, Journal, KernelView, Usage},
     units::format_size,
 };
 
 use crate::output::{Format, table};
 
-/// Show every NVMe drive, and who uses it
+/// Show every NVMe drive and Intel 82574L network card, and who uses it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vroomctl list")]
 pub struct Args {}
@@ -16,6 +16,19 @@ pub struct Args {}
 #[derive(Serialize)]
 struct Listing {
     drives: Vec<Entry>,
+    cards: Vec<CardEntry>,
+}
+
+#[derive(Serialize)]
+struct CardEntry {
+    address: PciAddress,
+    model: &'static str,
+    mac_address: Option<String>,
+    driver: Option<String>,
+    interface: Option<String>,
+    numa_node: Option<u32>,
+    iommu_group: Option<u32>,
+    used_by: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -41,7 +54,23 @@ impl Args {
         let host = Host::live();
         let journal = Journal::load(&host);
         let drives = setup::controllers(&host).iter().map(|each| entry(each, &journal)).collect();
-        format.print(&Listing { drives }, text)
+        let cards = setup::cards(&host).iter().map(|each| card_entry(each, &journal)).collect();
+        format.print(&Listing { drives, cards }, |all| text(all) + &cards_text(&all.cards))
+    }
+}
+
+fn card_entry(function: &Function, journal: &Journal) -> CardEntry {
+    let (interface, mac_address) =
+        Interface::of(function).map(|it| (it.name, it.mac_address)).unzip();
+    CardEntry {
+        address: function.address(),
+        model: setup::CARD_MODEL,
+        mac_address: mac_address.or(journal.record(function).map(|record| record.serial.clone())),
+        driver: function.driver(),
+        interface,
+        numa_node: function.numa_node(),
+        iommu_group: function.iommu_group(),
+        used_by: Usage::of(function, journal).describe(),
     }
 }
 
@@ -74,10 +103,7 @@ fn entry(function: &Function, journal: &Journal) -> Entry {
 
 fn text(listing: &Listing) -> String {
     if listing.drives.is_empty() {
-        return "This machine has no NVMe drive. `vroomctl bench` runs on the emulator.".into();
-    }
-    fn cell(value: Option<impl ToString>) -> String {
-        value.map(|known| known.to_string()).filter(|text| !text.is_empty()).unwrap_or("-".into())
+        return "This machine has no NVMe drive. `vroomctl bench` runs on the emulator.\n".into();
     }
     let row = |drive: &Entry| {
         let writable = if drive.writable { " (writable)" } else { "" };
@@ -101,4 +127,30 @@ fn text(listing: &Listing) -> String {
         "Address", "Model", "Serial", "Size", "Driver", "Disks", "NUMA", "Group", "Link", "Used by",
     ];
     table(heading, listing.drives.iter().map(row))
+}
+
+fn cards_text(cards: &[CardEntry]) -> String {
+    let row = |card: &CardEntry| {
+        [
+            card.address.to_string(),
+            card.model.into(),
+            cell(card.mac_address.as_ref()),
+            cell(card.driver.as_ref()),
+            cell(card.interface.as_ref()),
+            cell(card.numa_node),
+            cell(card.iommu_group),
+            cell(Some(card.used_by.join("; "))),
+        ]
+    };
+    let heading =
+        ["Address", "Card", "Ethernet address", "Driver", "Interface", "NUMA", "Group", "Used by"];
+    if cards.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}", table(heading, cards.iter().map(row)))
+    }
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map(|known| known.to_string()).filter(|text| !text.is_empty()).unwrap_or("-".into())
 }

@@ -16,6 +16,7 @@ mod iotlb;
 mod list;
 mod log;
 mod namespace_id;
+mod net;
 mod ns;
 mod passthru;
 mod protection;
@@ -70,6 +71,8 @@ pub enum Command {
     SelfTest(self_test::Args),
     #[command(subcommand)]
     Passthru(passthru::Args),
+    #[command(subcommand)]
+    Net(net::Args),
     Iotlb(iotlb::Args),
     Protection(protection::Args),
     #[command(flatten)]
@@ -104,6 +107,7 @@ impl Command {
             Self::Sanitize(args) => args.run(format),
             Self::SelfTest(args) => args.run(format),
             Self::Passthru(args) => args.run(format),
+            Self::Net(args) => args.run(format),
             Self::Iotlb(args) => args.run(format),
             Self::Protection(args) => args.run(format),
             Self::About(args) => args.run(format, program()),

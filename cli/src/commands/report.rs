@@ -64,6 +64,7 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
         all.cases.extend(run.cases);
         all.missing.extend(run.missing);
         all.iotlb.extend(run.iotlb);
+        all.notes.extend(run.notes);
         all
     };
     runs.into_iter().map(|(_, run)| run).reduce(merge).expect("there is a run")

@@ -7,7 +7,7 @@ use vroom::{
 
 use crate::{interrupt, output::Format};
 
-/// Give drives back, and undo what bind changed
+/// Give drives or network cards back, and undo what bind changed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo vroomctl unbind 0000:01:00.0")]
 pub struct Args {

@@ -2,5 +2,7 @@
 
 pub mod bench;
 pub mod iotlb;
+pub mod net;
 pub mod preview;
+pub mod protection;
 pub mod results;

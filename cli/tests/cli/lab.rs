@@ -39,17 +39,19 @@ fn the_probe_finds_no_knee_where_there_is_none() {
 #[test]
 fn bench_counts_the_pages_that_it_touches_and_the_iommu_agrees() {
     for (arguments, pages) in [
-        ("", 34),
+        ("", 34u64),
         ("--bs 512", 6),
         ("--buffer-size 1m --numjobs 2", 516),
         ("--bs 16k --iodepth 4", 22),
+        ("--rw randwrite --buffer-size 4k", 3),
         ("--buffer-size 8m --page-size 2m", 5),
     ] {
         let result = json(&format!("bench emu,iotlb=4096 --number-ios 5000 {arguments}"));
         assert_eq!(result["iommu_pages"], pages, "{arguments}");
         // Creating the queues has loaded their rings already.
         assert!(
-            (pages - 4..=pages).contains(&(number(&result, "/targets/0/iommu/misses") as u64)),
+            (pages.max(4) - 4..=pages)
+                .contains(&(number(&result, "/targets/0/iommu/misses") as u64)),
             "{arguments}: {result}"
         );
     }
@@ -85,20 +87,57 @@ fn every_mode_verifies_and_invalidates_as_often_as_it_says() {
 }
 
 #[test]
-fn the_comparison_keeps_measured_and_modelled_apart() {
-    let result = json("protection emu,data=none --number-ios 2000");
-    let modes = |part: &str| {
-        list(&result, part)
-            .iter()
-            .filter_map(|mode| mode["paper_mode"].as_str())
-            .collect::<Vec<_>>()
-            .join(" ")
+fn all_seven_modes_run_on_the_drive_and_the_card_and_spend_their_invalidations() {
+    for (arguments, burst) in [
+        ("emu,data=none --number-ios 2000 --iodepth 4", 4.0),
+        ("emu-nic --packets 2000 --batch 8", 8.0),
+    ] {
+        let result = json(&format!("protection {arguments}"));
+        let measured = list(&result, "/measured");
+        let modes: Vec<_> =
+            measured.iter().filter_map(|mode| mode["paper_mode"].as_str()).collect();
+        assert_eq!(modes.join(" "), "none strict+ defer+ riommu- riommu strict defer");
+        for mode in &measured[2..] {
+            assert!(
+                number(mode, "/cycles_per_unmap") >= 0.7 * 2150.0 / number(mode, "/burst"),
+                "{mode}"
+            );
+        }
+        assert!((number(&measured[5], "/burst") / burst - 1.0).abs() < 0.1, "{}", measured[5]);
+        assert_eq!(measured[2]["burst"], 1.0);
+    }
+}
+
+#[test]
+fn the_model_has_the_papers_order_and_comes_close_to_its_table_2() {
+    let result = json("protection emu,data=none --number-ios 100");
+    let mut modelled = list(&result, "/modelled").clone();
+    let share = |mode: &serde_json::Value| number(mode, "/relative_throughput");
+    modelled.sort_by(|a, b| share(b).total_cmp(&share(a)));
+    let table_2 = [
+        ("none", 1.0),
+        ("riommu", 0.77),
+        ("riommu-", 0.52),
+        ("defer+", 0.77 / 2.57),
+        ("defer", 0.77 / 3.79),
+        ("strict+", 0.77 / 4.28),
+        ("strict", 0.77 / 7.56),
+    ];
+    assert_eq!(modelled.len(), table_2.len());
+    for (mode, (name, measured)) in modelled.iter().zip(table_2) {
+        assert!(mode["paper_mode"] == name && (share(mode) / measured - 1.0).abs() < 0.1, "{mode}");
+    }
+}
+
+#[test]
+fn prefetchers_need_invalidated_pages_and_a_long_history_and_the_ring_iommu_neither() {
+    let result = json("protection emu-nic --packets 6000 --ring 128 --prefetchers");
+    let predicted = |row, history| {
+        number(&result, &format!("/prefetching/prefetchers/{row}/predicted/{history}"))
     };
-    assert_eq!(modes("/measured"), "none strict+ defer+ riommu- riommu");
-    assert_eq!(modes("/modelled"), "none strict strict+ defer defer+ riommu- riommu");
-    assert_eq!(result["modelled"][6]["cycles_per_map"], result["measured"][5]["cycles_per_map"]);
-    assert!(
-        number(&result, "/measured/5/cycles_per_map") > 0.0
-            && result["modelled"][1].get("iops").is_none()
-    );
+    for baseline in [0, 2] {
+        assert!(predicted(baseline, 4) < 0.05 && predicted(baseline + 1, 0) < 0.3, "{result}");
+        assert!(predicted(baseline + 1, 4) > 0.5, "{result}");
+    }
+    assert!(number(&result, "/prefetching/riommu") > 0.9);
 }

@@ -11,6 +11,7 @@ mod gate;
 mod lab;
 mod limits;
 mod management;
+mod net;
 mod profiles;
 mod queues;
 mod rates;

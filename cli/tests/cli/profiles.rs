@@ -147,11 +147,15 @@ fn the_shipped_profiles_run_shortened_by_name() {
     let place = Place::new();
     for profile in list(&json("profiles"), "/profiles") {
         let name = profile["name"].as_str().unwrap();
-        let run = place.run(&format!("run {name} --quick --device emu --out {name} -o json"));
-        if name.starts_with("wuerth") {
+        let mut run = place.run(&format!("run {name} --quick --device emu --out {name} -o json"));
+        if name.starts_with("wuerth") && name != "wuerth-iotlb" {
             // These run in the guest.
-            run.exits(2, &["no case can run"]);
+            run.exits(2, &["no case can run", "needs a real device"]);
             continue;
+        } else if name.starts_with("huber") || name.starts_with("malka") {
+            run.exits(2, &["needs network cards", "emu-nic"]);
+            run = place.run(&format!("run {name} --quick --out {name} -o json"));
+            assert!(!place.read(&format!("{name}/report.html")).contains("has no data"), "{name}");
         }
         let results = run.succeeds().json();
         assert!(results["verdict"] == "passed" && results["complete"] == true);

@@ -67,7 +67,7 @@ fn the_probe_and_the_comparison_run_on_both_backends() {
         }
         let result = json(&format!("protection {device} --number-ios 300"));
         assert!(
-            list(&result, "/measured").len() == 3
+            list(&result, "/measured").len() == 5
                 && list(&result, "/modelled").is_empty()
                 && number(&result, "/measured/1/cycles_per_unmap") > 0.0
         );

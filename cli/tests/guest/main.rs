@@ -12,6 +12,7 @@ mod kernel_agrees;
 mod kernel_backend;
 mod known_answers;
 mod lab;
+mod net;
 mod nvme_cli;
 mod profiles;
 mod recovery;

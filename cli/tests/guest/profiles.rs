@@ -37,6 +37,13 @@ workloads:
         assert_eq!(json(&format!("feature get {B} write-cache"))["features"][0]["value"], 1);
         assert_eq!(machine_state(), before);
 
+        // Our own engine takes SPDK's names for drives, so it can stand in for that plugin.
+        let spdk = "workloads: {number_ios: 50, size: 1m, matrix: {engine: [spdk, libaio_untuned, io_uring_untuned]}}";
+        assert_eq!(run(spdk, &format!("--device {A} --bind")).succeeds().json()["cases"][0]["verdict"], "skipped");
+        let mut with_plugin = command(&format!("run /run/profile.yaml --out /run/out --device {A} --bind -o json"));
+        let results = Run::from(with_plugin.env("VROOM_SPDK_PLUGIN", fio_engine()).output().unwrap()).succeeds().json();
+        assert!(list(&results, "/cases").iter().all(|case| case["samples"][0]["read"]["ios"] == 50));
+
         // What this machine cannot serve fails, and the rest still runs.
         let results = run("workloads: {number_ios: 9, matrix: {page_size: [1g, 2m]}, size: 1m}", &format!("--device {A} --bind")).exits(3, &["hugepage"]).json();
         assert!(results["cases"][0]["verdict"] == "error" && results["cases"][1]["verdict"] == "passed");
@@ -72,7 +79,7 @@ fn shipped(name: &'static str, drives: usize, passed: usize) {
 
 #[test]
 fn wuerths_backends() {
-    shipped("wuerth-backends", 1, 48);
+    shipped("wuerth-backends", 1, 54);
 }
 
 #[test]
@@ -82,5 +89,5 @@ fn wuerths_drives() {
 
 #[test]
 fn wuerths_pages() {
-    shipped("wuerth-pages", 1, 96);
+    shipped("wuerth-pages", 1, 176);
 }

@@ -27,8 +27,7 @@ impl Description {
 
     pub fn of_admin(admin: &Admin, name: &DeviceName) -> Self {
         let (identity, drive) = (&admin.inventory().controller, admin.drive());
-        let backend =
-            |drive: &Drive| drive.backend().map_or(EMULATED.into(), |backend| backend.to_string());
+        let backend = |drive: &Drive| Self::backend_name(drive.backend());
         Self {
             device: admin.function().map_or(name.to_string(), |real| real.address().to_string()),
             model: identity.model(),
@@ -37,6 +36,10 @@ impl Description {
             backend: drive.map_or(KERNEL.into(), backend),
             page_size: drive.map(|drive| drive.domain().page_size().bytes()),
         }
+    }
+
+    pub(crate) fn backend_name(backend: Option<vroom::BackendKind>) -> String {
+        backend.map_or(EMULATED.into(), |backend| backend.to_string())
     }
 
     pub fn is_emulated(&self) -> bool {

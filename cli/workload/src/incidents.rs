@@ -1,7 +1,7 @@
 //! What happened to a drive during a run, beyond its I/Os.
 
 use serde::Serialize;
-use vroom::Drive;
+use vroom::{Drive, emulator::IommuCounters};
 
 use crate::warning::DriveProblem;
 
@@ -21,12 +21,18 @@ pub struct Incidents {
     wanted_host_memory: u64,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct IommuCounts {
     pub hits: u64,
     pub misses: u64,
     pub invalidations: u64,
     pub faults: u64,
+}
+
+impl From<IommuCounters> for IommuCounts {
+    fn from(IommuCounters { hits, misses, invalidations, faults }: IommuCounters) -> Self {
+        Self { hits, misses, invalidations, faults }
+    }
 }
 
 impl Incidents {
@@ -39,12 +45,7 @@ impl Incidents {
             stray_completions: health.stray_completions,
             events: health.events.iter().map(ToString::to_string).collect(),
             host_memory_bytes: health.host_memory_bytes,
-            iommu: iommu.map(|it| IommuCounts {
-                hits: it.hits,
-                misses: it.misses,
-                invalidations: it.invalidations,
-                faults: it.faults,
-            }),
+            iommu: iommu.map(Into::into),
             event_count: health.event_count,
             wanted_host_memory: drive
                 .inventory()

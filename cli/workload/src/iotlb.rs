@@ -19,6 +19,7 @@ const ROUNDS: usize = 16;
 const REFINEMENT_STEPS: u64 = 8;
 const REFINEMENTS: usize = 3;
 
+#[derive(Clone, Copy, Debug)]
 pub struct ProbeSettings {
     pub max_pages: u64,
     /// I/Os for each point of the curve.
@@ -28,6 +29,8 @@ pub struct ProbeSettings {
 
 impl ProbeSettings {
     pub const DEFAULT_SAMPLES: u64 = 8192;
+    /// The fewest that make a curve.
+    pub const MIN_PAGES: u64 = 8;
 
     /// Four times the largest IOTLB known for small pages; for large ones, what memory allows.
     pub fn default_pages(page_size: PageSize) -> u64 {
@@ -55,6 +58,9 @@ impl ProbeSettings {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Probe {
     pub page_size: u64,
+    /// Null for the emulator, and in results of vroom 0.1.0.
+    #[serde(default)]
+    pub backend: Option<String>,
     /// Null where there is no knee.
     pub entries: Option<u64>,
     pub miss_ns: Option<f64>,
@@ -120,6 +126,7 @@ pub fn probe(
     let per_io = (page_bytes / page_size.bytes()) as u64;
     Ok(Probe {
         page_size: page_size.bytes() as u64,
+        backend: drive.backend().map(|backend| backend.to_string()),
         entries: knee.as_ref().map(|knee| knee.last_flat * per_io + ring_pages),
         miss_ns: knee.map(|knee| (knee.step_ns / per_io as f64).round()),
         ring_pages,

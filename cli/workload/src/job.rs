@@ -8,7 +8,10 @@ use std::{
 };
 
 use serde::Serialize;
-use vroom::{Buffer, Completion, CompletionMode, Direction, Lba, Namespace, QueuePair, Result};
+use vroom::{
+    Buffer, Completion, CompletionMode, Direction, Lba, Namespace, QueuePair, Request, Result,
+    SharedBuffer,
+};
 
 use crate::{
     measured::{Measured, SECOND_NS, thread_cpu_ns},
@@ -85,6 +88,10 @@ pub struct Job {
     /// The buffers that are not in flight, with their tags. They are used first in, first out, so
     /// that even a slow job uses all of its buffers.
     pub(crate) idle: VecDeque<(u64, Buffer)>,
+    /// The data of every write, if they share one buffer. The others then only stand for their tags.
+    pub(crate) shared: Option<SharedBuffer>,
+    /// Those whose tags are in flight with the shared one.
+    parked: Vec<Buffer>,
     pub(crate) writer: u64,
     pub(crate) writes_submitted: u64,
     in_flight: Vec<InFlight>,
@@ -123,6 +130,8 @@ impl Job {
             due_ns: vec![None; idle.len()],
             cycles_windows: idle.iter().any(|(_, buffer)| buffer.capacity() > buffer.len()),
             idle,
+            shared: None,
+            parked: Vec::new(),
             writer: fastrand::u64(..),
             writes_submitted: 0,
             offsets: [Direction::Read, Direction::Write]
@@ -134,6 +143,12 @@ impl Job {
             ios_until_sample: 0,
             assignment,
         }
+    }
+
+    /// Has all writes send this buffer.
+    pub(crate) fn share(&mut self, mut buffer: Buffer) {
+        fastrand::fill(&mut buffer);
+        self.shared = Some(buffer.into_shared());
     }
 
     #[inline]
@@ -357,8 +372,16 @@ impl Job {
     #[inline(never)]
     fn write(&mut self, tag: u64, mut buffer: Buffer) -> Result<()> {
         let (place, lba) = self.next_io(tag, Direction::Write);
-        self.stamp(place, self.writes_submitted).fill(&mut buffer);
         self.writes_submitted += 1;
+        if let Some(shared) = &self.shared {
+            self.parked.push(buffer);
+            return Ok(self.queue.submit(
+                &self.namespace,
+                Request::write(lba, shared.clone()),
+                tag,
+            )?);
+        }
+        self.stamp(place, self.writes_submitted - 1).fill(&mut buffer);
         Ok(self.queue.submit_write(&self.namespace, lba, buffer, tag)?)
     }
 
@@ -382,7 +405,7 @@ impl Job {
         let (mut current, mut ios) = (Submission(0), 0);
         while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
             self.measured.retries += u64::from(retries);
-            let buffer = buffer.expect("a transfer has a buffer");
+            let buffer = buffer.or_else(|| self.parked.pop()).expect("a transfer has a buffer");
             let InFlight { submission, lba } = self.in_flight[tag as usize];
             if let Err(status) = result {
                 let (direction, bytes) = (submission.direction(), buffer.len());

@@ -50,13 +50,19 @@ pub fn prepare(
 
     let mut jobs = Vec::new();
     for (target, drive) in drives.iter().enumerate() {
-        let buffer_bytes = workload.buffer_size as usize / workload.iodepth;
+        let buffer_bytes =
+            (workload.buffer_size as usize / workload.iodepth).max(workload.bs as usize);
         let buffers = drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?;
         let mut buffers = buffers.into_iter();
         for assignment in assignments.iter().filter(|job| job.target == target).cloned() {
             let (queue, own) = (drive.queue_pair(workload.iodepth)?, buffers.by_ref());
             let namespace = namespaces[target];
-            jobs.push(Job::new(workload, assignment, namespace, queue, own.take(workload.iodepth)));
+            let mut job =
+                Job::new(workload, assignment, namespace, queue, own.take(workload.iodepth));
+            if workload.shares_buffer() {
+                job.share(drive.allocate(workload.bs as usize)?);
+            }
+            jobs.push(job);
         }
     }
     let describe = |((drive, name), namespace): ((&Drive, &DeviceName), &Namespace)| TargetInfo {

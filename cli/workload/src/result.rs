@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, thread};
 
 use serde::Serialize;
-use vroom::Protection;
+use vroom::{Protection, dma::protection::MappingCosts};
 
 use crate::{
     description::{Description, QueueChoices},
@@ -61,6 +61,18 @@ pub struct Totals {
 pub struct MappingFigures {
     pub cycles_per_map: f64,
     pub cycles_per_unmap: f64,
+}
+
+impl MappingFigures {
+    pub(crate) fn of(
+        MappingCosts { maps, map_cycles, unmap_cycles }: MappingCosts,
+    ) -> Option<Self> {
+        let each = |cycles: u64| cycles as f64 / maps as f64;
+        (maps > 0).then(|| Self {
+            cycles_per_map: each(map_cycles),
+            cycles_per_unmap: each(unmap_cycles),
+        })
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -204,10 +216,6 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
         Figures { service_latency_ns: service.latency(), ..tally.figures(workload.bs, seconds) }
     });
     let per = |total: u64, count: u64| (count > 0).then(|| total as f64 / count as f64);
-    let mappings = || jobs.iter().filter_map(|job| job.mapping);
-    let maps = mappings().map(|costs| costs.maps).sum();
-    let cycles = per(mappings().map(|costs| costs.map_cycles).sum(), maps)
-        .zip(per(mappings().map(|costs| costs.unmap_cycles).sum(), maps));
     Totals {
         seconds,
         cpu_ns_per_io: per(sum(|job| job.cpu_ns), read.ios + write.ios),
@@ -220,10 +228,7 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
             .map(|_| RateFigures::new(sum(|job| job.due_ios), read.ios + write.ios)),
         series: series(workload, jobs, seconds),
         retries: sum(|job| job.retries),
-        mapping: cycles.map(|(cycles_per_map, cycles_per_unmap)| MappingFigures {
-            cycles_per_map,
-            cycles_per_unmap,
-        }),
+        mapping: MappingFigures::of(jobs.iter().filter_map(|job| job.mapping).sum()),
         read,
         write,
         unwritten_reads: sum(|job| job.blank_reads) as f64

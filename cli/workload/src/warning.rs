@@ -28,6 +28,8 @@ pub enum Warning {
         cpus: usize,
     },
     ServiceTimeOnly,
+    /// One of a run on network cards, which has no figure in it.
+    Net(String),
     Interrupted {
         verifies: bool,
     },
@@ -73,6 +75,7 @@ impl Warning {
                 };
                 device == other && is_alike
             }
+            (Self::Net(warning), Self::Net(earlier)) => warning == earlier,
             _ => discriminant(self) == discriminant(other),
         }
     }
@@ -138,6 +141,7 @@ impl fmt::Display for Warning {
                 "the load generator is the bottleneck: {generator} hardly ever waited for the \
                  drive. Use more jobs"
             ),
+            Self::Net(warning) => f.write_str(warning),
             Self::Retries => {
                 f.write_str("some commands were retried, and their latencies include the retries")
             }

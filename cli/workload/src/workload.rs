@@ -36,7 +36,7 @@ pub struct Workload {
     pub rate_process: RateProcess,
     pub verify: bool,
     pub seed: u64,
-    /// A multiple of `bs` times `iodepth`.
+    /// A multiple of `bs` times `iodepth`, or `bs` for one buffer that all writes share.
     pub buffer_size: u64,
     pub cpus: Vec<usize>,
     #[serde(skip)]
@@ -49,11 +49,14 @@ fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Er
     time.as_secs_f64().serialize(serializer)
 }
 
-fn optional_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn optional_seconds<S: Serializer>(
+    time: &Option<Duration>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
     time.map(|time| time.as_secs_f64()).serialize(to)
 }
 
-fn require(holds: bool, cause: &str, fix: &str) -> Result<()> {
+pub(crate) fn require(holds: bool, cause: &str, fix: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(cause, fix)) }
 }
 
@@ -102,8 +105,9 @@ impl TryFrom<WorkloadArgs> for Workload {
 
         let in_flight_bytes = bs.saturating_mul(iodepth as u64);
         let buffer_size = args.buffer_size.map_or(in_flight_bytes, u64::from);
+        let is_shared = buffer_size == bs && rwmixread == 0 && !args.verify;
         require(
-            buffer_size >= in_flight_bytes,
+            buffer_size >= in_flight_bytes || is_shared,
             "buffer-size is less than the I/Os in flight need",
             &format!("give at least bs times iodepth, {}", format_size(in_flight_bytes)),
         )?;
@@ -125,7 +129,7 @@ impl TryFrom<WorkloadArgs> for Workload {
             rate_process: args.rate_process.unwrap_or_default(),
             verify: args.verify,
             seed: args.seed.map_or_else(random::new_seed, u64::from),
-            buffer_size: buffer_size - buffer_size % in_flight_bytes,
+            buffer_size: if is_shared { bs } else { buffer_size - buffer_size % in_flight_bytes },
             cpus: args.cpus.map_or(Vec::new(), |list| list.cpus),
             has_own_depth: args.iodepth.is_some(),
             has_own_buffer_size: args.buffer_size.is_some(),
@@ -142,13 +146,17 @@ impl Workload {
         self.rwmixread > 0
     }
 
+    pub(crate) fn shares_buffer(&self) -> bool {
+        self.buffer_size < self.bs.saturating_mul(self.iodepth as u64)
+    }
+
     /// Lowers the depth to `most`, unless the user chose it.
     pub fn fit_default_depth(&mut self, most: usize) {
         if !self.has_own_depth && (1..self.iodepth).contains(&most) {
             let in_flight_bytes = self.bs * most as u64;
             let rounds =
                 if self.has_own_buffer_size { self.buffer_size / in_flight_bytes } else { 1 };
-            (self.iodepth, self.buffer_size) = (most, rounds * in_flight_bytes);
+            (self.iodepth, self.buffer_size) = (most, (rounds * in_flight_bytes).max(self.bs));
         }
     }
 
@@ -159,6 +167,7 @@ impl Workload {
 
     /// The DMA memory for all jobs on this many drives.
     pub fn buffer_bytes(&self, drives: usize) -> u64 {
-        self.buffer_size.saturating_mul(self.numjobs as u64).saturating_mul(drives as u64)
+        let each = self.buffer_size.max(self.bs.saturating_mul(self.iodepth as u64));
+        each.saturating_mul(self.numjobs as u64).saturating_mul(drives as u64)
     }
 }

@@ -64,7 +64,8 @@ fn window_of(buffer: &Buffer) -> NonNull<[u8]> {
     NonNull::slice_from_raw_parts(buffer.as_raw(), buffer.len())
 }
 
-fn cycles() -> u64 {
+/// The CPU's time stamp counter, in which [`MappingCosts`] are counted.
+pub fn cycles() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: reading the counter changes no state.
     return unsafe { std::arch::x86_64::_rdtsc() };

@@ -6,6 +6,7 @@
 
 pub mod backend;
 mod buffer;
+mod cursor;
 mod device;
 mod domain;
 mod error;
@@ -25,10 +26,11 @@ mod sys;
 pub mod units;
 
 pub use buffer::{Buffer, DomainId, SharedBuffer};
+pub use cursor::Cursor;
 pub use domain::Domain;
 pub use error::{Context, Error, Problem, Result};
 pub use host::Host;
-pub use lender::Lender;
+pub use lender::{Lender, cycles};
 pub use page::PageSize;
 pub use ranges::FreeRanges;
 pub use sys::{Mapping, MemoryHold};

@@ -1,4 +1,4 @@
-//! An NVMe controller in software, behind registers and DMA.
+//! An NVMe controller and a network card in software, behind registers and DMA.
 //!
 //! It is a second opinion on the driver, so the two share no code: a wrong offset cannot cancel
 //! out. Whatever the specification forbids a host to do is recorded as a
@@ -16,6 +16,7 @@ mod fault;
 mod iommu;
 mod media;
 mod namespace;
+mod nic;
 
 use std::{
     sync::{
@@ -34,8 +35,12 @@ pub use controller::interrupts::InterruptHandler;
 pub use counters::Counters;
 pub use error::Error;
 pub use fault::{Fault, FaultKind, When};
-pub use iommu::{FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, RingIommu, TableIommu};
+pub use iommu::{
+    FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, Prefetcher, RingIommu, TableIommu,
+    TraceEvent,
+};
 pub use media::image::is_image;
+pub use nic::{CableEnd, Nic, NicConfig, Peer};
 
 static IS_STRAY_DMA_ALLOWED: AtomicBool = AtomicBool::new(false);
 
@@ -192,6 +197,11 @@ impl Emulator {
             };
             lane.post(&dma, forged).expect("a queue that exists is mapped");
         }
+    }
+
+    /// Its bus.
+    pub fn bus(&self) -> &Bus {
+        &self.controller.bus
     }
 
     /// What the IOMMU of its bus has counted, if there is one.

@@ -12,6 +12,7 @@ use vroom_dma::{
 use vroom_error::{Error, Result};
 
 use crate::{
+    cards::{CARD_DRIVER, is_card},
     change::Change,
     choice::Choice,
     claim::Claim,
@@ -57,6 +58,8 @@ pub struct Bound {
     pub page_size: usize,
     /// Whether it may be written to without naming its serial number again.
     pub writable: bool,
+    /// Whether it is a network card, whose serial number is its Ethernet address.
+    pub is_card: bool,
 }
 
 /// A `bind` that has passed its checks and changed nothing yet.
@@ -183,6 +186,13 @@ impl Binding {
         let last_detach = self.changes.iter().rposition(|it| matches!(it, Change::Detach { .. }));
         for step in 0..self.changes.len() {
             before_step(&self.changes[step].to_string())?;
+            // No claim keeps an interface from being brought up, so it is looked at once more.
+            if let Change::Detach { address, driver } = &self.changes[step]
+                && driver == CARD_DRIVER
+            {
+                let card = Function::find(&self.request.host, *address)?;
+                Usage::of(&card, &self.journal).ensure_unused()?;
+            }
             self.make(first + step)?;
             if Some(step) == last_detach {
                 // While a disk stays open, the kernel cannot reuse its name when the drive returns.
@@ -263,6 +273,7 @@ impl Binding {
             backend,
             page_size: record.page_size.bytes(),
             writable: record.may_destroy,
+            is_card: is_card(function),
         };
         self.journal.drives.insert(address, record);
         Ok(bound)
@@ -296,7 +307,9 @@ impl Binding {
 const RECORD_STEP: &str = "record the binding in /run/vroom";
 
 fn proof_step(function: &Function) -> String {
-    format!("prove DMA to {} with an Identify command", function.address())
+    let means =
+        if is_card(function) { "a descriptor that sends nothing" } else { "an Identify command" };
+    format!("prove DMA to {} with {means}", function.address())
 }
 
 /// Binding again keeps what the earlier `bind` chose, unless told otherwise.

@@ -7,12 +7,28 @@ use vroom_dma::{
 };
 use vroom_error::{Error, Result};
 
+use crate::cards::{CARD_DRIVER, cards, is_card};
+
 const NVME_CLASS: u32 = 0x01_08_02;
 pub(crate) const KERNEL_DRIVER: &str = "nvme";
 
 /// Every NVMe controller in the machine.
 pub fn controllers(host: &Host) -> Vec<Function> {
     Function::all(host).into_iter().filter(|found| found.class() == Some(NVME_CLASS)).collect()
+}
+
+/// Every device that `bind` can take: the drives, and then the network cards.
+pub(crate) fn bindable(host: &Host) -> Vec<Function> {
+    [controllers(host), cards(host)].concat()
+}
+
+/// The kernel's own driver for one of those.
+pub(crate) fn kernel_driver(function: &Function) -> &'static str {
+    if is_card(function) { CARD_DRIVER } else { KERNEL_DRIVER }
+}
+
+pub(crate) fn is_on_kernel_driver(function: &Function) -> bool {
+    function.driver().as_deref() == Some(kernel_driver(function))
 }
 
 /// The NVMe controller at `address`.
@@ -46,8 +62,8 @@ pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
     let bind = format!("sudo vroomctl bind {address}{flag}");
     Err(match driver.as_deref() {
         None => Error::not_ready(format!("{address} is not bound to any driver"), bind),
-        Some(KERNEL_DRIVER) => {
-            Error::not_ready(format!("the kernel's nvme driver holds {address}"), bind)
+        Some(own) if own == kernel_driver(function) => {
+            Error::not_ready(format!("the kernel's {own} driver holds {address}"), bind)
         }
         Some(other) => Error::not_ready(
             format!("{address} is bound to {other}, which the {backend} backend cannot use"),

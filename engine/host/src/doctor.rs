@@ -13,7 +13,7 @@ use vroom_error::{Error, Problem, Result};
 
 use crate::{
     choice::Choice,
-    devices::{controllers, ensure_bound, is_root, is_user_space_driver},
+    devices::{bindable, ensure_bound, is_root, is_user_space_driver},
     journal::Journal,
     usage::Usage,
 };
@@ -73,7 +73,7 @@ pub fn doctor(
         findings: Vec::new(),
     };
     exam.machine(host, named.iter().any(is_bound));
-    let drives = if named.is_empty() { controllers(host) } else { named.to_vec() };
+    let drives = if named.is_empty() { bindable(host) } else { named.to_vec() };
     let severity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
     drives.iter().for_each(|function| exam.drive(function, named, &journal, severity));
     Ok(exam.findings)

@@ -17,7 +17,7 @@ use vroom_error::{Error, Result};
 
 use crate::{
     change::Change,
-    devices::{KERNEL_DRIVER, controllers},
+    devices::{bindable, is_on_kernel_driver},
     kept_features, leftovers,
     replacement::Replacement,
     run_directory::{DIRECTORY, open_lock_file},
@@ -91,9 +91,8 @@ impl Journal {
     pub(crate) fn recover(host: &Host) -> Self {
         let mut journal = Self::load(host);
         journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
-        for function in controllers(host) {
-            let may_be_ours =
-                journal.is_damaged && function.driver().as_deref() != Some(KERNEL_DRIVER);
+        for function in bindable(host) {
+            let may_be_ours = journal.is_damaged && !is_on_kernel_driver(&function);
             let was_ours = kept_features::exist_for(host, function.address());
             if (may_be_ours || was_ours) && !journal.knows(function.address()) {
                 journal.lost.insert(function.address());

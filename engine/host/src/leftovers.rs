@@ -10,7 +10,7 @@ use vroom_error::Result;
 
 use crate::{
     change::Change,
-    devices::{KERNEL_DRIVER, controllers, is_user_space_driver},
+    devices::{bindable, is_on_kernel_driver, is_user_space_driver},
 };
 
 /// `bind` leaves `driver_override` set. SPDK's and DPDK's scripts clear it, and driverctl, which
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) fn looks_bound_by_us(function: &Function) -> bool {
     let driverctl_file = format!("/etc/driverctl.d/pci-{}", function.address());
     is_user_space_driver(&function.driver_override())
-        && function.driver().as_deref() != Some(KERNEL_DRIVER)
+        && !is_on_kernel_driver(function)
         && !function.host().exists(driverctl_file)
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn group_type(function: &Function) -> Option<String> {
 
 /// Takes back the mounts and the grant of /dev/iommu, unless a drive that is still bound may need them.
 pub(crate) fn remove(host: &Host) -> Result<()> {
-    let all = controllers(host);
+    let all = bindable(host);
     let is_needed = |backend: BackendKind| {
         all.iter().any(|function| function.driver().as_deref() == Some(backend.kernel_driver()))
     };

@@ -8,6 +8,7 @@
 
 mod bind;
 mod block;
+mod cards;
 mod change;
 mod child;
 mod choice;
@@ -23,6 +24,7 @@ mod lease;
 mod leftovers;
 #[cfg(test)]
 mod made_up;
+mod netlink;
 mod passthrough;
 mod plan;
 mod ports;
@@ -33,6 +35,7 @@ mod usage;
 
 pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
+    cards::{CARD_MODEL, Interface, cards, find_card, is_card},
     child::tie_to_this_thread,
     choice::Choice,
     claim::Claim,

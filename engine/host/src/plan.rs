@@ -17,7 +17,7 @@ use vroom_error::{Error, Result};
 
 use crate::{
     change::Change,
-    devices::{KERNEL_DRIVER, controllers, ensure_bound, is_user_space_driver},
+    devices::{bindable, ensure_bound, is_user_space_driver, kernel_driver},
     journal::{Entry, Journal},
 };
 
@@ -97,7 +97,8 @@ impl Request {
             return Err(Error::not_ready(cause, fix));
         }
         match function.driver().as_deref() {
-            None | Some(KERNEL_DRIVER) => {}
+            None => {}
+            Some(driver) if driver == kernel_driver(function) => {}
             Some(driver) if is_user_space_driver(driver) => {
                 ensure_bound(function, self.backend)?;
                 backend::ensure_not_held(function)?;
@@ -174,7 +175,7 @@ impl Request {
                 _ => 0,
             }
         };
-        let all = controllers(&self.host);
+        let all = bindable(&self.host);
         let top_up = |pool: Pool| {
             let users = all.iter().filter(|function| self.pool(function) == pool);
             // Each drive may have a process of its own, and processes share no page.

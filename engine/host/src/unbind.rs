@@ -18,7 +18,9 @@ use crate::{
     change::{Change, attach, detach, set_attribute},
     choice::Choice,
     claim::Claim,
-    devices::{KERNEL_DRIVER, ensure_root, is_user_space_driver},
+    devices::{
+        KERNEL_DRIVER, ensure_root, is_on_kernel_driver, is_user_space_driver, kernel_driver,
+    },
     driver::Driver,
     journal::{self, Journal},
     kept_features,
@@ -113,8 +115,8 @@ impl Goal {
     fn of(function: Function, journal: &Journal) -> Option<Self> {
         let (address, is_lost) = (function.address(), journal.lost.contains(&function.address()));
         let mut goal = Self {
+            driver: Some(kernel_driver(&function).into()),
             function,
-            driver: Some(KERNEL_DRIVER.into()),
             driver_override: String::new(),
             group_type: None,
             disks: journal.drives.get(&address).map_or(0, |record| record.disks),
@@ -165,8 +167,10 @@ impl Goal {
                     && entry.drives.contains(&other.address())
             })
         };
-        let is_bound_alike =
-            |other: &Function| is_in_user_space(other) && other.class() == function.class();
+        let is_bound_alike = |other: &Function| {
+            is_in_user_space(other)
+                && (other.class() == function.class() || journal.knows(other.address()))
+        };
         let mut staying = function.group_neighbours();
         staying.retain(|other| !leaving.contains(&other.address()));
         let bound =
@@ -179,13 +183,13 @@ impl Goal {
         })
     }
 
-    /// Detaches the drive from a user-space driver, or from nvme if its group's type has to change.
+    /// Detaches the drive from a user-space driver, or from the kernel's if its group's type has to change.
     fn release(&self) -> Result<()> {
         let (function, driver) = (&self.function, self.function.driver());
         if driver == self.driver && !self.has_wrong_group_type() {
             return Ok(());
         }
-        if driver.as_deref() == Some(KERNEL_DRIVER) && self.has_wrong_group_type() {
+        if is_on_kernel_driver(function) && self.has_wrong_group_type() {
             KernelView::settled(function, self.disks);
             let mut claim = Claim::default();
             claim.take(function, None)?;

@@ -16,6 +16,7 @@ use vroom_error::{Error, Result};
 
 use crate::{
     block::{ClaimedDisk, loop_backing_device, open_block_device},
+    cards::{self, CARD_DRIVER, CardUse},
     devices::{KERNEL_DRIVER, is_root, is_user_space_driver},
     exports::{Export, Exports},
     journal::Journal,
@@ -57,6 +58,7 @@ enum Use {
         address: PciAddress,
         by: Option<Process>,
     },
+    Card(CardUse),
     /// The port has a kernel driver whose users we cannot find.
     Driver {
         address: PciAddress,
@@ -77,6 +79,7 @@ impl fmt::Display for Use {
             }
             Self::Held { address, by: Some(by) } => format!("{address} is held by {by}"),
             Self::Held { address, by: None } => format!("{address} is held by another process"),
+            Self::Card(found) => found.to_string(),
             Self::Driver { address, name } => format!("{address} is held by the {name} driver"),
         }))
     }
@@ -173,10 +176,16 @@ impl Usage {
             return Ok(());
         }
         let uses: Vec<_> = self.uses.iter().map(Use::to_string).collect();
-        Err(Error::not_ready(
-            format!("{} is in use: {}", self.drive, uses.join("; ")),
-            "end that use (umount, swapoff, dmsetup remove, or stop the process), or take another drive",
-        ))
+        let fix = match self.uses[0] {
+            Use::Card(_) => {
+                "take another card or, if this one is not your way into the machine, free it with \
+                 `ip link set NAME down nomaster` and `ip address flush NAME`, in this namespace"
+            }
+            _ => {
+                "end that use (umount, swapoff, dmsetup remove, or stop the process), or take another drive"
+            }
+        };
+        Err(Error::not_ready(format!("{} is in use: {}", self.drive, uses.join("; ")), fix))
     }
 
     /// Fails unless the drive is certainly unused.
@@ -220,6 +229,9 @@ impl Usage {
         }
         match port.driver() {
             Some(name) if is_user_space_driver(&name) => self.find_holders(port),
+            Some(name) if name == CARD_DRIVER => {
+                self.uses.extend(cards::uses(port).into_iter().map(Use::Card));
+            }
             Some(name) if ![KERNEL_DRIVER, "pci-stub"].contains(&name.as_str()) => {
                 self.note(Use::Driver { address, name });
             }

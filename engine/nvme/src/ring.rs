@@ -8,7 +8,7 @@ use std::{
 };
 
 use vroom_dma::{
-    Buffer, Domain, Iova, MemoryHold,
+    Buffer, Cursor, Domain, Iova, MemoryHold,
     mmio::{Register, SoftwareRegister, read_barrier},
 };
 use vroom_error::Result;
@@ -38,12 +38,12 @@ impl Rings {
         let (tail, head) = (Cursor::new(domain, entries)?, Cursor::new(domain, entries)?);
         Ok(Self {
             submissions: SubmissionRing {
-                announced: tail.next,
+                announced: tail.place(),
                 tail,
                 doorbell: Register::software(Unconnected),
             },
             completions: CompletionRing {
-                announced: head.next,
+                announced: head.place(),
                 head,
                 phase: CompletionEntry::PHASE,
                 doorbell: Register::software(Unconnected),
@@ -56,7 +56,7 @@ impl Rings {
     }
 
     pub fn memory(&self) -> [Range<Iova>; 2] {
-        [&self.submissions.tail.memory, &self.completions.head.memory]
+        [self.submissions.tail.memory(), self.completions.head.memory()]
             .map(|ring| ring.iova()..ring.iova() + ring.len() as u64)
     }
 
@@ -76,59 +76,14 @@ impl Rings {
     /// Keeps their memory from ever being reused. The doorbells go, or the device would stay open.
     pub fn leak(&self) {
         std::mem::forget(
-            [&self.submissions.tail.memory, &self.completions.head.memory].map(Buffer::hold_memory),
+            [self.submissions.tail.memory(), self.completions.head.memory()]
+                .map(Buffer::hold_memory),
         );
     }
 }
 
 // SAFETY: the pointers lead into memory that the rings own.
 unsafe impl Send for Rings {}
-
-/// A position in a ring of `T`, which never leaves it.
-struct Cursor<T, M = Buffer> {
-    next: *mut T,
-    first: *mut T,
-    end: *mut T,
-    memory: M,
-}
-
-impl<T> Cursor<T> {
-    fn new(domain: &Domain, entries: usize) -> Result<Self> {
-        let memory = domain.allocate(entries * size_of::<T>())?;
-        assert!(memory.is_contiguous(), "a ring must be contiguous");
-        let first = memory.as_raw().as_ptr().cast::<T>();
-        Ok(Self { next: first, first, end: first.wrapping_add(entries), memory })
-    }
-
-    fn entries(&self) -> usize {
-        self.memory.len() / size_of::<T>()
-    }
-
-    fn restart(&mut self) -> *mut T {
-        // SAFETY: the ring is ours alone, and zeroes are valid entries.
-        unsafe { self.first.cast::<u8>().write_bytes(0, self.memory.len()) };
-        self.next = self.first;
-        self.first
-    }
-}
-
-impl<T, M> Cursor<T, M> {
-    /// Steps on from `place`, where it is, and returns whether that wrapped around.
-    #[inline(always)]
-    fn step_from(&mut self, place: *mut T) -> bool {
-        self.next = place.wrapping_add(1);
-        let wrapped = self.next == self.end;
-        if wrapped {
-            self.next = self.first;
-        }
-        wrapped
-    }
-
-    #[inline]
-    fn index(&self) -> u32 {
-        ((self.next.addr() - self.first.addr()) / size_of::<T>()) as u32
-    }
-}
 
 /// The caller keeps fewer commands outstanding than the ring has entries, so it cannot overflow.
 pub struct SubmissionRing {
@@ -140,19 +95,16 @@ pub struct SubmissionRing {
 
 impl SubmissionRing {
     pub fn iova(&self) -> Iova {
-        self.tail.memory.iova()
+        self.tail.memory().iova()
     }
 
     /// The IDs of the commands that the device has not been told of.
     pub fn unannounced_ids(&self) -> Vec<u16> {
-        let (Cursor { next, first, end, .. }, mut entry) = (&self.tail, self.announced);
-        let mut ids = Vec::new();
-        while entry != *next {
-            // SAFETY: the entry is inside the ring, and the device only ever reads it.
-            ids.push(unsafe { &*entry }.command_id());
-            entry = Some(entry.wrapping_add(1)).filter(|entry| entry != end).unwrap_or(*first);
-        }
-        ids
+        let (first, entries) = (self.tail.index_of(self.announced), self.tail.entries());
+        let count = (self.tail.index() + entries - first) % entries;
+        // SAFETY: each entry is inside the ring, and the device only ever reads it.
+        let id = |index| unsafe { &*self.tail.place_at(index) }.command_id();
+        (first..first + count).map(id).collect()
     }
 
     /// Appends an entry, which can still be changed until the doorbell rings.
@@ -176,7 +128,7 @@ impl SubmissionRing {
 
     #[inline(always)]
     fn take_entry(&mut self) -> &mut SubmissionEntry {
-        let place = self.tail.next;
+        let place = self.tail.place();
         self.tail.step_from(place);
         // SAFETY: the place is inside the ring, at an entry that the device does not own. The
         // doorbell's barrier orders our writes for the device.
@@ -185,21 +137,20 @@ impl SubmissionRing {
 
     /// A view of the ring, for a doorbell that passes its entries on.
     pub fn view(&self) -> SubmissionView {
-        let Cursor { first, memory, .. } = &self.tail;
         SubmissionView {
-            first: *first,
+            first: self.tail.place_at(0),
             entries: self.tail.entries(),
             head: 0,
-            _memory: memory.hold_memory(),
+            _memory: self.tail.memory().hold_memory(),
         }
     }
 
     /// Tells the device of new entries, if there are any.
     #[inline]
     pub fn ring(&mut self) {
-        if self.tail.next != self.announced {
-            self.announced = self.tail.next;
-            self.doorbell.write(self.tail.index());
+        if self.tail.place() != self.announced {
+            self.announced = self.tail.place();
+            self.doorbell.write(self.tail.index() as u32);
         }
     }
 }
@@ -240,7 +191,7 @@ unsafe impl Send for CompletionPoster {}
 impl CompletionPoster {
     /// The ring has room for an entry for each command.
     pub fn post(&mut self, entry: CompletionEntry, value: u64) {
-        let place = self.tail.next;
+        let place = self.tail.place();
         // SAFETY: the place is inside the ring.
         let qwords = unsafe { &*place };
         qwords[0].store(value, Ordering::Relaxed);
@@ -266,7 +217,7 @@ pub struct CompletionRing {
 
 impl CompletionRing {
     pub fn iova(&self) -> Iova {
-        self.head.memory.iova()
+        self.head.memory().iova()
     }
 
     /// The entry at `place`, with its phase tag cleared if that is `phase`.
@@ -279,32 +230,29 @@ impl CompletionRing {
 
     /// The other end of a ring that starts anew.
     pub fn poster(&self) -> CompletionPoster {
-        let Cursor { first, end, ref memory, .. } = self.head;
-        let tail = Cursor { next: first, first, end, memory: memory.hold_memory() };
-        CompletionPoster { tail, phase: CompletionEntry::PHASE }
+        CompletionPoster { tail: self.head.twin(), phase: CompletionEntry::PHASE }
     }
 
     /// Whether `pop` would return an entry.
     pub fn has_entry(&self) -> bool {
-        is_new(Self::read(self.head.next, self.phase))
+        is_new(Self::read(self.head.place(), self.phase))
     }
 
     /// The IDs in the entries that have yet to be popped.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
-        let (start, entries) = (self.head.index() as usize, self.head.entries());
+        let (start, entries) = (self.head.index(), self.head.entries());
         let this_lap = (start..entries).map(|index| (index, self.phase));
         let places =
             this_lap.chain((0..start).map(|index| (index, self.phase ^ CompletionEntry::PHASE)));
         places.map_while(|(index, phase)| {
-            let entry = Self::read(self.head.first.wrapping_add(index), phase);
+            let entry = Self::read(self.head.place_at(index), phase);
             is_new(entry).then(|| entry.id())
         })
     }
 
     /// Dwords 0 and 1 of the entry that was popped last, until that is acknowledged.
     pub fn last_value(&self) -> u64 {
-        let Cursor { next, first, end, .. } = self.head;
-        let place = if next == first { end } else { next }.wrapping_sub(1);
+        let place = self.head.place_at(self.head.index() + self.head.entries() - 1);
         // SAFETY: as in `read`.
         let qwords = unsafe { &*place };
         qwords[0].load(Ordering::Relaxed)
@@ -312,12 +260,12 @@ impl CompletionRing {
 
     /// A number that changes whenever an entry is popped.
     pub fn progress(&self) -> u64 {
-        u64::from(self.head.index()) | self.phase
+        self.head.index() as u64 | self.phase
     }
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<CompletionEntry> {
-        let place = self.head.next;
+        let place = self.head.place();
         let entry = Self::read(place, self.phase);
         if !is_new(entry) {
             return None;
@@ -333,10 +281,10 @@ impl CompletionRing {
     /// Gives the entries that were popped back to the device, and returns whether there were any.
     #[inline]
     pub fn acknowledge(&mut self) -> bool {
-        let moved = self.head.next != self.announced;
+        let moved = self.head.place() != self.announced;
         if moved {
-            self.announced = self.head.next;
-            self.doorbell.write(self.head.index());
+            self.announced = self.head.place();
+            self.doorbell.write(self.head.index() as u32);
         }
         moved
     }

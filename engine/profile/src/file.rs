@@ -21,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "steady_state",
     "workloads",
     "iotlb",
+    "figures",
 ];
 
 macro_rules! shipped {
@@ -39,6 +40,11 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "wuerth-backends",
     "wuerth-drives",
     "wuerth-pages",
+    "wuerth-iotlb",
+    "huber-pages",
+    "huber-batches",
+    "huber-latency",
+    "malka-modes",
     "snia-iops",
     "protection"
 );

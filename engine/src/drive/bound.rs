@@ -122,7 +122,7 @@ impl Spaces {
     }
 }
 
-fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKind>> {
+pub(crate) fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKind>> {
     let bound_for_phys =
         Journal::load(function.host()).record(function).is_some_and(|it| it.is_phys);
     let may_open =
@@ -146,7 +146,7 @@ fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKi
     Ok(backends)
 }
 
-fn auto_page_size(function: &Function, bytes: u64, backend: BackendKind) -> PageSize {
+pub(crate) fn auto_page_size(function: &Function, bytes: u64, backend: BackendKind) -> PageSize {
     let bound_for = Journal::load(function.host()).record(function).map(|record| record.page_size);
     if backend == BackendKind::Phys {
         return bound_for.unwrap_or(PageSize::Size2M);

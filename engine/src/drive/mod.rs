@@ -18,6 +18,7 @@ use crate::{
     spec::RegisterDump,
 };
 
+pub(crate) use self::bound::{auto_page_size, backends_to_try};
 pub use self::set::DriveSet;
 
 /// An open NVMe controller, with one of its namespaces selected.

@@ -2,16 +2,17 @@
 
 mod backend;
 mod device;
+mod nic;
 
 use std::sync::Arc;
 
 use vroom_nvme::{Controller, Quirks};
 
-use self::{backend::EmulatedBackend, device::EmulatedDevice};
+use self::{backend::EmulatedBackend, device::EmulatedDevice, nic::EmulatedNic};
 use crate::{
-    Error, PageSize, Protection, Result, Target,
-    dma::Domain,
-    emulator::{Bus, Config, Emulator, IommuConfig, IommuKind},
+    DeviceName, Error, Location, PageSize, Protection, Result, Target,
+    dma::{Domain, backend::Device},
+    emulator::{Bus, CableEnd, Config, Emulator, IommuConfig, IommuKind, Nic, Peer},
 };
 
 /// The buses of a set of emulators. Those with the same IOMMU and page size share one.
@@ -42,18 +43,49 @@ impl Buses {
             return (bus.clone(), domain.clone());
         }
         let bus = Arc::new(Bus::new(iommu));
-        let domain = Domain::new(Arc::new(EmulatedBackend(bus.clone())), page_size);
+        let domain = Domain::new(Arc::new(EmulatedBackend::new(bus.clone())), page_size);
         self.0.push((iommu, bus.clone(), domain.clone()));
         (bus, domain)
     }
+}
+
+/// Cards that have power, as devices and as emulators, and their domain.
+type Nics = (Vec<Box<dyn Device>>, Domain, Vec<Arc<Nic>>);
+
+/// Powers network cards on, on one bus. Either each has a generator, or the first two have a cable.
+pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) -> Result<Nics> {
+    refuse_backend_for_emulator(target)?;
+    let config_of = |name: &&DeviceName| match &name.location {
+        Location::EmulatedNic(config) => Ok(config.clone()),
+        _ => Err(Error::invalid(
+            format!("{name} is no emulated card, and cannot share an address space with one"),
+            "name emu-nic for each card, or real cards only",
+        )),
+    };
+    let configs = names.iter().map(config_of).collect::<Result<Vec<_>>>()?;
+    let mut iommus = configs.iter().filter_map(|config| config.iommu);
+    let iommu = iommus.next();
+    if iommus.any(|other| Some(other) != iommu) {
+        let cause = "the cards share one IOMMU, and their names describe two";
+        return Err(Error::invalid(cause, "give its settings with only one of them"));
+    }
+    let page_size = target.page_size.explicit().unwrap_or(PageSize::Size4K);
+    let (bus, domain) = Buses::default().bus(iommu_for(iommu, target.protection), page_size);
+    let mut cable = CableEnd::pair().into_iter().filter(|_| names.len() > 1).map(Peer::Cable);
+    let mut peer =
+        || if has_generators { Peer::Generator } else { cable.next().unwrap_or(Peer::Sink) };
+    let nics: Vec<_> =
+        configs.iter().map(|config| Arc::new(Nic::new(config, bus.clone(), peer()))).collect();
+    let devices = nics.iter().map(|nic| Box::new(EmulatedNic::new(nic.clone())) as _).collect();
+    Ok((devices, domain, nics))
 }
 
 /// A protection mode needs one design of IOMMU. The rest of what the name says of it still holds.
 fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
     let kind = match (protection, named.map(|named| named.kind)) {
         (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,
-        (Protection::Strict | Protection::Deferred, _) => IommuKind::Table,
         (Protection::Ring, _) => IommuKind::Ring { is_coherent: true },
+        _ => IommuKind::Table,
     };
     Some(IommuConfig::with_kind(named, kind))
 }

@@ -1,19 +1,21 @@
 //! The settings that can follow `emu` in a device name.
 
-use std::{num::NonZeroU16, time::Duration};
+use std::{num::NonZeroU16, ops::RangeInclusive, time::Duration};
 
 use super::settings::Settings;
 use crate::{
     Error, Result,
-    emulator::{Config, IommuConfig, IommuKind, NamespaceConfig, SlowShare, Storage},
-    units::{parse_duration, parse_size},
+    emulator::{Config, IommuConfig, IommuKind, NamespaceConfig, NicConfig, SlowShare, Storage},
+    units::{parse_count, parse_duration, parse_size},
 };
 
 pub(super) const KEYS: &str = "size, lba, namespaces, ns, detached, capacity, ocp, \
     file, data, latency, jitter, slow_latency, \
     slow_percent, mdts, queues, queue_entries, sgl, dbbuf, cmb, vectors, \
     thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
-    iotlb_1g, iotlb_miss, fault, seed";
+    iotlb_1g, iotlb_miss, iotlb_invalidation, fault, seed";
+pub(super) const NIC_KEYS: &str = "frame, rate, burst, link, lose, delay, iommu, iotlb, iotlb_2m, \
+    iotlb_1g, iotlb_miss, iotlb_invalidation, seed";
 
 const MAX_MISS_TIME: Duration = Duration::from_millis(1);
 
@@ -54,6 +56,32 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
     };
     config.validate()?;
     Ok(config)
+}
+
+pub(super) fn parse_nic(settings: &mut Settings) -> Result<NicConfig> {
+    let defaults = NicConfig::default();
+    let config = NicConfig {
+        iommu: iommu(settings)?,
+        has_link: settings.take("link", |word| either(word, "down", "up"))?.unwrap_or(true),
+        frame_bytes: (settings.take("frame", count_in(60..=1518))?)
+            .map_or(defaults.frame_bytes, |bytes| bytes as usize),
+        rate: settings.take("rate", count_in(1..=1_000_000_000))?,
+        burst: settings.take("burst", count_in(1..=4096))?,
+        lose_every: settings.take("lose", count_in(1..=u32::MAX.into()))?,
+        delay_every: settings.take("delay", count_in(2..=u32::MAX.into()))?,
+        seed: settings.take_number("seed")?.unwrap_or(defaults.seed),
+    };
+    if config.rate.is_some() && config.burst.is_some() {
+        return Err(Error::malformed("rate= and burst= both say when frames come; drop one"));
+    }
+    Ok(config)
+}
+
+fn count_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64> {
+    move |text| {
+        let outside = || Error::malformed(format!("use {} to {}", range.start(), range.end()));
+        Some(parse_count(text)?).filter(|count| range.contains(count)).ok_or_else(outside)
+    }
 }
 
 fn either(word: &str, no: &str, yes: &str) -> Result<bool, String> {
@@ -105,13 +133,15 @@ fn iommu(settings: &mut Settings) -> Result<Option<IommuConfig>> {
         time if time <= MAX_MISS_TIME => Ok(time),
         _ => Err(Error::malformed("a miss takes at most 1ms; give it a unit, as in 250ns")),
     })?;
-    if kind.is_none() && entries == [None; 3] && miss_time.is_none() {
+    let cycles = settings.take("iotlb_invalidation", count_in(0..=1_000_000))?;
+    if kind.is_none() && entries == [None; 3] && miss_time.is_none() && cycles.is_none() {
         return Ok(None);
     }
     let defaults = IommuConfig::new(kind.unwrap_or(IommuKind::Table));
     Ok(Some(IommuConfig {
         iotlb_entries: entries.map(|own| own.or(entries[0]).unwrap_or(defaults.iotlb_entries[0])),
         miss_time: miss_time.unwrap_or(defaults.miss_time),
+        invalidation_cycles: cycles.unwrap_or(defaults.invalidation_cycles),
         ..defaults
     }))
 }

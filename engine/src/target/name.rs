@@ -21,6 +21,9 @@ pub enum Location {
     /// In this process.
     #[cfg(feature = "emulator")]
     Emulated(Box<crate::emulator::Config>),
+    /// A network card in this process.
+    #[cfg(feature = "emulator")]
+    EmulatedNic(Box<crate::emulator::NicConfig>),
 }
 
 /// A device as users name it: `0000:01:00.0`, `/dev/nvme0n1`, `emu,size=1g` or SPDK's
@@ -65,12 +68,36 @@ impl DeviceName {
                 let cause = "the emulator is not part of this machine, and needs no set-up";
                 return Err(Error::invalid(cause, "name a real drive"));
             }
+            #[cfg(feature = "emulator")]
+            Location::EmulatedNic(_) => {
+                let fix =
+                    "name a drive, or use it with `vroomctl net`, for which it needs no set-up";
+                return Err(Error::invalid("emu-nic is the emulated network card", fix));
+            }
         };
         if let Some((implied, named)) = implied.zip(self.namespace).filter(|(a, b)| a != b) {
             let cause = format!("{self} is namespace {implied}, not {named}");
             return Err(Error::invalid(cause, "leave ns= out"));
         }
         Ok((vroom_host::find_controller(host, address)?, implied.or(self.namespace)))
+    }
+
+    /// The real network card that it names.
+    pub fn resolve_card(&self, host: &Host) -> Result<Function> {
+        match self.location {
+            Location::Pci(address) if self.namespace.is_none() => {
+                vroom_host::find_card(host, address)
+            }
+            _ => Err(Error::invalid(
+                format!("{self} is not the address of a network card"),
+                "name real cards by the addresses that `vroomctl list` shows",
+            )),
+        }
+    }
+
+    /// The drive or the network card that it names.
+    pub fn resolve_any(&self, host: &Host) -> Result<Function> {
+        self.resolve_card(host).or_else(|_| Ok(self.resolve(host)?.0))
     }
 }
 
@@ -112,8 +139,8 @@ impl FromStr for DeviceName {
         };
         let (location, known) = if is_spdk {
             (spdk_location(&mut settings)?, "trtype, traddr, ns")
-        } else if head.eq_ignore_ascii_case("emu") {
-            emulated_location(&mut settings)?
+        } else if ["emu", "emu-nic"].iter().any(|name| head.eq_ignore_ascii_case(name)) {
+            emulated_location(head, &mut settings)?
         } else {
             (real_location(head)?, "only ns")
         };
@@ -125,13 +152,16 @@ impl FromStr for DeviceName {
 
 /// Also returns the keys that the emulator takes.
 #[cfg(feature = "emulator")]
-fn emulated_location(settings: &mut Settings) -> Result<(Location, &'static str)> {
-    use super::emulator_settings::{KEYS, parse};
+fn emulated_location(head: &str, settings: &mut Settings) -> Result<(Location, &'static str)> {
+    use super::emulator_settings::{KEYS, NIC_KEYS, parse, parse_nic};
+    if head.eq_ignore_ascii_case("emu-nic") {
+        return Ok((Location::EmulatedNic(parse_nic(settings)?.into()), NIC_KEYS));
+    }
     Ok((Location::Emulated(parse(settings)?.into()), KEYS))
 }
 
 #[cfg(not(feature = "emulator"))]
-fn emulated_location(_: &mut Settings) -> Result<(Location, &'static str)> {
+fn emulated_location(_: &str, _: &mut Settings) -> Result<(Location, &'static str)> {
     Err(Error::invalid("this program was built without the emulator", "name a real drive"))
 }
 

@@ -36,10 +36,10 @@ fn reaches_a_completed_buffer(protection: Protection, later: usize, ends_burst: 
 fn a_touch_after_completion_is_stopped_as_each_mode_promises() {
     let within_the_burst = Protection::ALL.map(|mode| reaches_a_completed_buffer(mode, 0, false));
     let after_the_burst = Protection::ALL.map(|mode| reaches_a_completed_buffer(mode, 0, true));
-    assert_eq!(Protection::ALL, [Static, Strict, Deferred, Ring]);
+    assert_eq!(Protection::ALL, [Static, Strict, Deferred, Ring, StrictLinear, DeferredLinear]);
     assert_eq!(
         (within_the_burst, after_the_burst),
-        ([true, false, true, true], [true, false, true, false])
+        ([true, false, true, true, false, true], [true, false, true, false, false, true])
     );
 }
 
@@ -66,7 +66,7 @@ fn only_the_ring_iommu_stops_one_byte_past_the_buffer() {
         buffer.set_window(0..1024);
         buffer[512] != 0
     });
-    assert_eq!(overruns, [true, true, true, false]);
+    assert_eq!(overruns, [true, true, true, false, true, true]);
 }
 
 #[test]

@@ -18,8 +18,14 @@ pub const RESULT_FILE: &str = "result.json";
 
 /// How fio reaches the drives.
 pub enum Files<'a> {
-    Ours { target: &'a ProfileTarget, features: &'a [(Feature, u32)], destroy: &'a [String] },
+    Ours {
+        target: &'a ProfileTarget,
+        features: &'a [(Feature, u32)],
+        destroy: &'a [String],
+    },
     Kernel(&'a [PathBuf]),
+    /// The path of SPDK's plugin.
+    Spdk(&'a Path),
 }
 
 fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) -> Vec<String> {
@@ -63,7 +69,10 @@ fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) ->
         Engine::IoUringPolled => {
             format!("ioengine=io_uring fixedbufs=1 registerfiles=1 hipri=1 {batches}")
         }
+        Engine::IoUringUntuned => "ioengine=io_uring".into(),
+        Engine::LibaioUntuned => "ioengine=libaio".into(),
         Engine::Native | Engine::Fio => batches,
+        Engine::Spdk => String::new(),
     });
     options.join(" ").split_whitespace().map(|option| format!("--{option}")).collect()
 }
@@ -89,6 +98,15 @@ pub fn arguments(
         all.push(option("write_iops_log", directory.join(job_name(index))));
         match *files {
             Files::Kernel(disks) => all.push(option("filename", &disks[index])),
+            Files::Spdk(plugin) => {
+                // fio splits a file's name at colons.
+                let address = drive.description.device.replace(':', ".");
+                all.push(option("ioengine", plugin));
+                all.push(option(
+                    "filename",
+                    format!("trtype=PCIe traddr={address} ns={}", drive.nsid),
+                ));
+            }
             Files::Ours { target, features, destroy } => {
                 let profile = directory.join(format!("{index}.yaml"));
                 fs::write(&profile, profile_of(target, index, features))?;

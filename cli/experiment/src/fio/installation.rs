@@ -7,6 +7,8 @@ use vroom::{Error, Result};
 use crate::profile::keys::Engine;
 
 const LIBRARY: &str = "libvroom_fio.so";
+const SPDK_FIX: &str =
+    "build SPDK with --with-fio, and set VROOM_SPDK_PLUGIN to its build/fio/spdk_nvme";
 
 /// Our fio engine: where `VROOM_FIO_ENGINE` says, beside this program, or where the package has it.
 pub fn engine_library() -> Result<PathBuf> {
@@ -22,6 +24,23 @@ pub fn engine_library() -> Result<PathBuf> {
             format!("install the .deb or, in a checkout, `cargo build --release` and copy target/release/{LIBRARY} there"),
         )
     })
+}
+
+/// SPDK's fio plugin, if the user has named one. It is code that runs with our rights, so only the
+/// environment can name it, and never a profile.
+pub fn spdk_plugin() -> Result<Option<PathBuf>> {
+    let usable = |named: PathBuf| {
+        let path = named.canonicalize().ok().filter(|path| path.is_file());
+        // LD_PRELOAD is a list.
+        path.filter(|path| !path.to_string_lossy().contains([' ', ':'])).ok_or_else(|| {
+            let cause = format!("{named:?} is no file, or has a space or a colon in its path");
+            Error::not_ready(cause, SPDK_FIX)
+        })
+    };
+    env::var_os("VROOM_SPDK_PLUGIN")
+        .filter(|it| !it.is_empty())
+        .map(|it| usable(it.into()))
+        .transpose()
 }
 
 /// Fails unless this machine has what the engine needs.
@@ -42,6 +61,9 @@ pub fn check_engine(engine: Engine) -> Result<()> {
     };
     match engine {
         Engine::Fio => engine_library().map(drop),
+        Engine::Spdk if spdk_plugin()?.is_none() => {
+            Err(Error::not_ready("the engine spdk needs SPDK's fio plugin", SPDK_FIX))
+        }
         Engine::IoUringPolled if poll_queues() == 0 => Err(Error::not_ready(
             "the kernel's nvme driver has no polled queues",
             "boot with the kernel parameter nvme.poll_queues=2",

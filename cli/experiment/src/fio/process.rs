@@ -42,6 +42,10 @@ pub fn run_fio(
     let mut command = Command::new("fio");
     // Jobs that fio forks would outlive it, and threads do not.
     command.arg("--thread").args(arguments(engine, workload, files, drives, directory)?);
+    if let Files::Spdk(plugin) = files {
+        // SPDK's manual asks for this, beside naming the plugin as the engine.
+        command.env("LD_PRELOAD", plugin);
+    }
     // In a group of its own, it hears of Ctrl-C once, from us.
     let mut fio = tie_to_this_thread(&mut command, claims)
         .process_group(0)
@@ -95,7 +99,14 @@ pub fn run_fio(
             counted?;
         }
     }
-    let sleeps = matches!(engine, Engine::IoUring | Engine::Libaio | Engine::Psync);
+    let sleeps = matches!(
+        engine,
+        Engine::IoUring
+            | Engine::Libaio
+            | Engine::Psync
+            | Engine::IoUringUntuned
+            | Engine::LibaioUntuned
+    );
     let is_saturated = sleeps && groups.iter().any(|group| busy_percent(group) > MAX_BUSY_PERCENT);
     let warnings = [
         workload.lowered_depth_warning(),

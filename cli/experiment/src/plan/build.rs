@@ -1,20 +1,23 @@
 //! The plan of a whole profile: its cases, how often they run, and what surrounds them.
 
 use vroom::{
-    Choice, DeviceName, Protection, Result,
-    profile::{self, Node, ProfileTarget},
+    DeviceName, Direction, Result,
+    profile::{self, Node},
     spec::Feature,
 };
 use vroom_workload::Count;
 
 use super::{
     case::{Case, QUICK_TIME},
+    figures::figures,
+    probes::{PlannedProbe, probes},
     workloads::Expander,
 };
 use crate::{
     profile::{
+        figures::Figure,
         preparation::{Preparation, Preparations},
-        sections::{Name, ProbedPages, Profile},
+        sections::{Name, Profile},
         steady::SteadyState,
     },
     statistics::MIN_REPEATS_TO_COMPARE,
@@ -32,8 +35,8 @@ pub struct Plan {
     pub prepare_once: Preparation,
     pub(crate) features: Vec<(Feature, u32)>,
     pub(crate) steady_state: Option<SteadyState>,
-    /// One target for each page size to probe the IOTLB with.
-    pub(crate) iotlb: Vec<ProfileTarget>,
+    pub(crate) iotlb: Vec<PlannedProbe>,
+    pub(crate) figures: Vec<Figure>,
     pub(crate) is_quick: bool,
 }
 
@@ -58,13 +61,15 @@ impl Plan {
             features: profile::features(root)?,
             steady_state: steady_state(root)?,
             iotlb: Vec::new(),
+            figures: Vec::new(),
             is_quick,
         };
         let samples_per_case = plan.samples_per_case();
         plan.cases =
             Expander { root, devices, preparations: &preparations, samples_per_case }.cases()?;
         plan.check_tracked_cases(root)?;
-        plan.iotlb = plan.iotlb_targets(&top.target, &top.iotlb);
+        plan.iotlb = probes(root, &top.target, &plan.cases, is_quick)?;
+        plan.figures = figures(root, &plan.cases)?;
         if is_quick {
             plan.shorten();
         }
@@ -82,18 +87,6 @@ impl Plan {
             return Err(section.error("track names matrix values that no case has"));
         }
         Ok(())
-    }
-
-    /// The probes use the first drive of the first case that runs.
-    fn iotlb_targets(&self, base: &ProfileTarget, sizes: &[ProbedPages]) -> Vec<ProfileTarget> {
-        let first = self.cases.iter().find(|case| case.skipped.is_none()).unwrap_or(&self.cases[0]);
-        let target = |page_size| ProfileTarget {
-            devices: first.target.devices[..1].to_vec(),
-            page_size: Choice::Exactly(page_size),
-            protection: Protection::Static,
-            ..base.clone()
-        };
-        sizes.iter().filter_map(|ProbedPages(size)| size.map(target)).collect()
     }
 
     /// Cuts everything down for `--quick`.
@@ -117,9 +110,15 @@ impl Plan {
         self.steady_state.as_ref().map_or(repeats, |rule| rule.max_rounds)
     }
 
-    /// Whether a case, or what prepares for it, changes data.
+    /// Whether a case, what prepares for it, or a probe of its drive changes data.
     pub fn writes_for(&self, case: &Case) -> bool {
-        case.workload.writes() || !case.prepare.is_nothing() || !self.prepare_once.is_nothing()
+        let writes_there = |probe: &PlannedProbe| {
+            probe.settings.direction == Direction::Write
+                && case.target.devices.contains(&probe.target.devices[0])
+        };
+        let is_prepared = !case.prepare.is_nothing() || !self.prepare_once.is_nothing();
+        case.net.is_none()
+            && (case.workload.writes() || is_prepared || self.iotlb.iter().any(writes_there))
     }
 }
 

@@ -6,7 +6,7 @@ use vroom::{
     BackendKind, Choice, CompletionMode, DeviceName, Error, Location, PageSize, Protection, Result,
     SqMemory, emulator::Storage, profile::ProfileTarget,
 };
-use vroom_workload::{QueueLimits, Workload};
+use vroom_workload::{NetWorkload, QueueLimits, Workload};
 
 use crate::{
     profile::{keys::Engine, preparation::Preparation},
@@ -26,6 +26,8 @@ pub struct Case {
     pub engine: Engine,
     pub target: ProfileTarget,
     pub workload: Workload,
+    /// For network cards. Of `workload`, only the runtime counts then.
+    pub net: Option<NetWorkload>,
     pub has_own_seed: bool,
     pub has_own_size: bool,
     pub expect: Expect,
@@ -77,9 +79,15 @@ impl Case {
 
     /// Why the case is skipped on every machine. If no value from a matrix is to blame, that is an
     /// error instead.
-    pub(crate) fn impossibility(&self, prepare_once: Preparation) -> Result<Option<String>> {
+    pub(crate) fn impossibility(
+        &self,
+        prepare_once: Preparation,
+        has_features: bool,
+    ) -> Result<Option<String>> {
         let mut skipped = None;
-        for conflict in self.conflicts(prepare_once).iter().filter(|conflict| conflict.holds) {
+        for conflict in
+            self.conflicts(prepare_once, has_features).iter().filter(|conflict| conflict.holds)
+        {
             if !conflict.keys.iter().any(|key| self.varies(key)) {
                 return Err(Error::invalid(conflict.cause, conflict.fix));
             }
@@ -96,7 +104,7 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 13] {
+    fn conflicts(&self, prepare_once: Preparation, has_features: bool) -> [Conflict; 16] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
@@ -150,7 +158,7 @@ impl Case {
             Conflict {
                 holds: has_emulator && target.backend != Choice::Auto,
                 keys: &["device", "backend"],
-                cause: "the emulator has no backend",
+                cause: "the emulator has no backend, so this needs a real device",
                 fix: "leave backend out",
             },
             Conflict {
@@ -158,6 +166,24 @@ impl Case {
                 keys: &["device", "engine"],
                 cause: "the kernel cannot drive the emulator",
                 fix: "use the engine native or fio",
+            },
+            Conflict {
+                holds: *engine == Engine::Spdk && (has_emulator || target.is_kernel()),
+                keys: &["device", "backend", "engine"],
+                cause: "SPDK needs a real drive that is bound",
+                fix: "name one and leave backend out, or use the engine native or fio",
+            },
+            Conflict {
+                holds: *engine == Engine::Spdk && target.protection != Protection::Static,
+                keys: &["engine", "protection"],
+                cause: "SPDK has only static protection",
+                fix: "leave protection out",
+            },
+            Conflict {
+                holds: *engine == Engine::Spdk && has_features,
+                keys: &["engine"],
+                cause: "SPDK resets the drive, which undoes the profile's features",
+                fix: "leave features out",
             },
             Conflict {
                 holds: *engine == Engine::Psync && workload.iodepth > 1,
@@ -194,6 +220,9 @@ impl Case {
 
     /// Cuts the workload down for `--quick`.
     pub(crate) fn shorten(&mut self) {
+        if let Some(net) = &mut self.net {
+            net.runtime = Some(net.runtime.map_or(QUICK_TIME, |runtime| runtime.min(QUICK_TIME)));
+        }
         let workload = &mut self.workload;
         let in_flight = workload.bs * workload.iodepth as u64;
         let range = QUICK_BYTES

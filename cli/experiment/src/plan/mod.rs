@@ -2,6 +2,9 @@
 
 pub mod build;
 pub mod case;
+mod figures;
 mod matrix;
+mod net;
+pub mod probes;
 pub mod settings;
 mod workloads;

@@ -9,8 +9,12 @@ use crate::results::case::Settings;
 
 /// `workload` is the case's own, with its defaults fitted to the drives.
 pub fn settings_of(plan: &Plan, case: &Case, workload: &Workload) -> Settings {
-    let mut settings: Settings =
-        serde_json::from_value(json!(workload)).expect("a workload is a map");
+    let own = case.net.as_ref().map_or(json!(workload), |net| json!(net));
+    let mut settings: Settings = serde_json::from_value(own).expect("a workload is a map");
+    if case.net.is_some() {
+        // No record of a drive keeps such a case from being compared with one on other cards.
+        settings.insert("cards".into(), json!(case.target)["device"].take());
+    }
     settings.remove("seed");
     let features: Vec<_> = plan
         .features

@@ -80,8 +80,9 @@ impl Expander<'_> {
     }
 
     fn expand(&self, section: &Node, matrix: &Matrix) -> Result<Vec<Case>> {
-        let (keys, (args, ..)) = section.read::<WorkloadSection>()?;
+        let (keys, (args, .., net)) = section.read::<WorkloadSection>()?;
         let name = keys.name.map(|Name(name)| name).or(args.rw.map(IoPattern::name));
+        let name = name.or(net.net.map(|mode| format!("{mode:?}").to_lowercase()));
         let template = Template {
             section,
             name: name.unwrap_or("workload".into()),
@@ -112,7 +113,7 @@ impl Expander<'_> {
         if let Some(target) = self.root.get("target") {
             section = section.or(target)?;
         }
-        let (_, (mut args, EngineKey { engine }, mut target)) =
+        let (_, (mut args, EngineKey { engine }, mut target, net)) =
             section.read::<WorkloadSection>()?;
         if !self.devices.is_empty() {
             target.devices = self.devices.to_vec();
@@ -145,14 +146,18 @@ impl Expander<'_> {
             has_own_size: args.size.is_some(),
             expect: template.expect.for_workload(&workload),
             workload,
+            net: None,
             prepare: template.prepare,
             skipped: None,
         };
+        super::net::apply(&mut case, &net, &args).map_err(in_case)?;
         // A matrix of engines compares them at one depth, so there psync is skipped instead.
         if engine == Engine::Psync && !case.varies("engine") {
             case.workload.fit_default_depth(1);
         }
-        case.skipped = case.impossibility(self.preparations.once).map_err(in_case)?;
+        case.skipped = case
+            .impossibility(self.preparations.once, self.root.get("features").is_some())
+            .map_err(in_case)?;
         Ok(case)
     }
 }

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vroom::{Result, profile::ProfileTarget};
 use vroom_profile::{Node, keys_of};
-use vroom_workload::WorkloadArgs;
+use vroom_workload::{NetArgs, WorkloadArgs};
 
 /// Every key that a matrix can vary.
-pub type CaseKeys = (WorkloadArgs, EngineKey, ProfileTarget);
+pub type CaseKeys = (WorkloadArgs, EngineKey, ProfileTarget, NetArgs);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -29,6 +29,9 @@ pub enum Engine {
     IoUringPolled,
     Libaio,
     Psync,
+    IoUringUntuned,
+    LibaioUntuned,
+    Spdk,
 }
 
 impl Engine {
@@ -37,7 +40,7 @@ impl Engine {
     }
 
     pub fn is_kernel(self) -> bool {
-        !matches!(self, Self::Native | Self::Fio)
+        !matches!(self, Self::Native | Self::Fio | Self::Spdk)
     }
 }
 

@@ -6,15 +6,17 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use vroom::{PageSize, profile::ProfileTarget};
-use vroom_profile::{editor_schema, matrix_schema, parse_switch, parsed};
+use serde::{Deserialize, de::IgnoredAny};
+use vroom::profile::ProfileTarget;
+use vroom_profile::{editor_schema, matrix_schema};
 use vroom_workload::Count;
 
 use super::{
     expect::ExpectSection,
+    figures::Figure,
     keys::CaseKeys,
     preparation::{ProfilePrepare, WorkloadPrepare},
+    probes::ProbeSection,
     steady::SteadyStateSection,
 };
 
@@ -49,10 +51,14 @@ pub struct Profile {
     #[serde(rename = "workloads", default)]
     #[schemars(with = "Vec<WorkloadSection>")]
     _workloads: IgnoredAny,
-    /// Page sizes to probe the IOTLB with; true is 4k
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    pub iotlb: Vec<ProbedPages>,
+    /// Page sizes to probe the IOTLB with, each alone or in a map; true is 4k
+    #[serde(rename = "iotlb", default)]
+    #[schemars(with = "Vec<ProbeSection>")]
+    _iotlb: IgnoredAny,
+    /// Charts with axes and reference values of their own
+    #[serde(rename = "figures", default)]
+    #[schemars(with = "Vec<Figure>")]
+    _figures: IgnoredAny,
 }
 
 pub type WorkloadSection = (WorkloadKeys, CaseKeys);
@@ -80,18 +86,6 @@ impl TryFrom<String> for Name {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let fits = (1..=MAX_NAME_CHARACTERS).contains(&text.chars().count());
         fits.then_some(Self(text)).ok_or("a name has 1 to 200 characters")
-    }
-}
-
-/// An item of `iotlb`. None for `false`.
-pub struct ProbedPages(pub Option<PageSize>);
-
-impl<'de> Deserialize<'de> for ProbedPages {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        parsed(value, &["4k", "2m", "1g"], |text| match parse_switch(text) {
-            Some(is_on) => Ok(Self(is_on.then_some(PageSize::Size4K))),
-            None => text.parse().map(|size| Self(Some(size))),
-        })
     }
 }
 

@@ -103,6 +103,11 @@ impl CaseResult {
         &self.samples[self.samples.len().saturating_sub(window)..]
     }
 
+    /// The network cards that it ran on.
+    pub fn cards(&self) -> &[Description] {
+        self.samples.first().and_then(|sample| sample.net.as_ref()).map_or(&[], |net| &net.cards)
+    }
+
     /// The drives as [`Scope::drive`] names them. An only drive's figures are the total.
     pub fn each_drive(&self) -> impl Iterator<Item = Option<usize>> + use<> {
         let count = self.drives.len();

@@ -74,6 +74,10 @@ fn added_since_first_release() -> Settings {
 }
 
 fn fill_in(case: &mut CaseResult) {
+    // That release had no network cards.
+    if case.settings.contains_key("net") {
+        return;
+    }
     for (key, value) in added_since_first_release() {
         case.settings.entry(key).or_insert(value);
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use vroom_workload::Probe;
 
 use super::{case::CaseResult, verdict::Status};
+use crate::profile::figures::Figure;
 
 pub const FILE_NAME: &str = "results.json";
 
@@ -35,6 +36,12 @@ pub struct Results {
     pub missing: Vec<String>,
     pub cases: Vec<CaseResult>,
     pub iotlb: Vec<Probe>,
+    /// What was skipped outside the cases.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The charts that the profile describes.
+    #[serde(default)]
+    pub figures: Vec<Figure>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom_workload::{
-    BenchResult, DriveFeatures, Figures, Interval, IntervalFigures, Latency, MappingFigures,
-    RateFigures, RateProcess, Totals,
+    BenchResult, Description, DriveFeatures, Figures, Interval, IntervalFigures, Latency,
+    MappingFigures, NetFigures, RateFigures, RateProcess, Totals,
 };
 
 use super::scope::Direction;
@@ -26,6 +26,16 @@ pub struct Sample {
     pub drives: Vec<Load>,
     /// One for each drive.
     pub states: Vec<DriveState>,
+    /// For a case on network cards, whose packets count as reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub net: Option<NetSample>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NetSample {
+    pub cards: Vec<Description>,
+    #[serde(flatten)]
+    pub figures: NetFigures,
 }
 
 /// The I/O of one drive, or of several together.
@@ -157,6 +167,7 @@ impl Sample {
             mapping: result.totals.mapping,
             drives: drives.map(|it| Load::of_native(&it.totals, it.incidents.resets)).collect(),
             states: Vec::new(),
+            net: None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Runs a workload on each kind of engine.
 
-use std::{fs::File, path::Path};
+use std::{fs::File, os::fd::OwnedFd, path::Path};
 
 use anyhow::{Context, Result};
 use vroom::{Admin, Choice, DeviceName, Drive, Error, profile::ProfileTarget, spec::Feature};
@@ -8,7 +8,7 @@ use vroom_workload::{Observer, Workload, prepare};
 
 use super::{machine::drive_record_for, operator::Operator};
 use crate::{
-    fio::{arguments::Files, process::run_fio},
+    fio::{arguments::Files, installation::spdk_plugin, process::run_fio},
     outcome::Outcome,
     profile::keys::Engine,
     results::{case::DriveRecord, sample::Sample},
@@ -64,6 +64,28 @@ impl Run<'_> {
             outcome.sample.total.errors += 1;
         }
         Ok(outcome)
+    }
+
+    /// SPDK asks for no consent and looks for no other user, so both are settled here.
+    pub fn claim_for_spdk(
+        &self,
+        admins: &[Admin],
+        records: &[DriveRecord],
+    ) -> Result<Vec<OwnedFd>> {
+        let mut claims = Vec::new();
+        for (admin, record) in admins.iter().zip(records) {
+            if self.workload.writes() {
+                admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
+            }
+            claims.extend(admin.claim_for_child()?);
+        }
+        Ok(claims)
+    }
+
+    /// The drives must be bound and closed.
+    pub fn on_spdk(&self, claims: Vec<OwnedFd>, records: &[DriveRecord]) -> Result<Outcome> {
+        let plugin = spdk_plugin()?.expect("the engine has been checked");
+        run_fio(Engine::Spdk, self.workload, &Files::Spdk(&plugin), claims, records, self.observer)
     }
 
     /// fio opens the drives itself, so they must be closed. Our engine flushes what it wrote.

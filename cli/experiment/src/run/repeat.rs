@@ -20,6 +20,8 @@ use crate::{
 };
 
 const BLANK_PROBES: u64 = 64;
+/// The hugepages that SPDK gets for its own pools.
+const SPDK_BYTES: u64 = 256 << 20;
 
 pub enum Repeat {
     Measured(Box<Measurement>),
@@ -49,12 +51,19 @@ impl<'a> Measurer<'a> {
         if case.engine.is_kernel() {
             return Ok(self.testbed.with_kernel(&case.target)?);
         }
-        let buffer_bytes = case.workload.buffer_bytes(case.target.devices.len());
+        let own_bytes = if case.engine == Engine::Spdk { SPDK_BYTES } else { 0 };
+        let buffer_bytes =
+            case.workload.buffer_bytes(case.target.devices.len()).saturating_add(own_bytes);
         Ok(self.testbed.drives(&case.target, buffer_bytes)?.into_iter().map(Admin::from).collect())
     }
 
     /// Measures with the profile's features set, and then sets them back.
     pub fn measure(&mut self, case: &Case, seed: u64) -> Result<Repeat> {
+        if let Some(workload) = &case.net {
+            return Ok(Repeat::Measured(
+                super::net::measure(&mut self.testbed, case, workload)?.into(),
+            ));
+        }
         let mut admins = self.admins(case)?;
         let mut workload = Workload { seed, ..case.workload.clone() };
         for drive in admins.iter().filter_map(Admin::drive) {
@@ -155,6 +164,14 @@ impl<'a> Measurer<'a> {
                 admins.clear();
                 self.testbed.close();
                 let outcome = run.on_our_fio_engine(&target, features, records);
+                *admins = self.admins(case)?;
+                outcome
+            }
+            Engine::Spdk => {
+                let claims = run.claim_for_spdk(admins, records)?;
+                admins.clear();
+                self.testbed.close();
+                let outcome = run.on_spdk(claims, records);
                 *admins = self.admins(case)?;
                 outcome
             }

@@ -1,22 +1,24 @@
 //! Runs a plan in rounds, so that drift hits all cases alike, and keeps the results up to date.
 
-use std::time::SystemTime;
+use std::{collections::BTreeSet, time::SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use vroom::{Error, ErrorKind, dma::Host};
-use vroom_workload::{ProbeSettings, Warning, assign, check_cpus, job_seed, new_seed, probe};
+use vroom_workload::{Warning, assign, check_cpus, job_seed, new_seed};
 
 use super::{
     machine::machine,
     operator::Operator,
+    probes::run_probe,
     repeat::{Measurement, Measurer, Repeat},
     testbed::Testbed,
 };
 use crate::{
-    fio::installation::check_engine,
+    fio::installation::{check_engine, spdk_plugin},
     gate,
     gate::Reference,
     plan::{build::Plan, case::Case, settings::settings_of},
+    profile::keys::Engine,
     results::{
         case::{CaseResult, SteadyStateResult},
         run::Results,
@@ -67,6 +69,8 @@ impl<'a> Runner<'a> {
             missing: Vec::new(),
             cases: plan.cases.iter().map(|case| unmeasured(plan, case)).collect(),
             iotlb: Vec::new(),
+            notes: Vec::new(),
+            figures: plan.figures.clone(),
         };
         let mut runner = Self {
             plan,
@@ -243,15 +247,11 @@ impl<'a> Runner<'a> {
     }
 
     fn probe_iotlb(&mut self) -> Result<()> {
-        for target in &self.plan.iotlb {
-            let page_size = target.page_size.explicit().expect("a probe has a page size");
-            let settings = ProbeSettings::for_profile(page_size, self.plan.is_quick);
+        for planned in &self.plan.iotlb {
             self.operator.set_stage("the IOTLB:");
-            let drives = self.measurer.testbed.drives(target, settings.buffer_bytes(page_size));
-            match drives.and_then(|drives| {
-                probe(&drives[0], &drives[0].namespace()?, &settings, self.operator)
-            }) {
-                Ok(probe) => self.results.iotlb.push(probe),
+            match run_probe(&mut self.measurer.testbed, planned) {
+                Ok(Ok(probe)) => self.results.iotlb.push(probe),
+                Ok(Err(need)) => self.results.notes.push(need),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
                 Err(error) => {
                     let error = anyhow!(error).context("in the IOTLB probe");
@@ -267,9 +267,9 @@ impl<'a> Runner<'a> {
 fn ensure_not_all_skipped<'a>(
     reasons: impl Iterator<Item = &'a Option<String>>,
 ) -> vroom::Result<()> {
-    reasons.map(Option::as_ref).collect::<Option<Vec<_>>>().map_or(Ok(()), |why| {
+    reasons.map(Option::as_deref).collect::<Option<BTreeSet<_>>>().map_or(Ok(()), |why| {
         Err(Error::invalid(
-            format!("no case can run: {}", why[0]),
+            format!("no case can run: {}", Vec::from_iter(why).join("; ")),
             "use another device, or change the profile",
         ))
     })
@@ -278,6 +278,12 @@ fn ensure_not_all_skipped<'a>(
 /// Fits a case's defaults to its drives, and returns why it is skipped if a value from a matrix
 /// does not fit them. Any other value that does not is an error.
 fn fit_to_drives(case: &mut Case, testbed: &Testbed) -> vroom::Result<Option<String>> {
+    if case.net.is_some() {
+        return Ok(None);
+    }
+    if let (Engine::Spdk, true, Ok(None)) = (case.engine, case.varies("engine"), spdk_plugin()) {
+        return Ok(Some("SPDK needs its fio plugin, named by VROOM_SPDK_PLUGIN".into()));
+    }
     check_cpus(&case.workload)?;
     for (index, device) in case.target.devices.iter().enumerate() {
         let drive = &testbed.known[&device.to_string()];

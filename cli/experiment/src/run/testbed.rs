@@ -23,7 +23,7 @@ pub const PURGE: Format =
 pub struct Testbed<'a> {
     pub operator: &'a dyn Operator,
     /// Whether it may bind and unbind.
-    binds: bool,
+    pub binds: bool,
     /// While it has these, no other run takes the drives or cleans up after this one.
     leases: BTreeMap<PciAddress, Lease>,
     /// Each device as it was at the start, by its stable name.
@@ -57,7 +57,7 @@ struct Usage {
 /// By each device's name in the plan.
 fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
     let mut all = BTreeMap::new();
-    for case in plan.cases.iter().filter(|case| case.skipped.is_none()) {
+    for case in plan.cases.iter().filter(|case| case.skipped.is_none() && case.net.is_none()) {
         for device in &case.target.devices {
             let unused =
                 Usage { device: device.clone(), writes: false, purges: false, is_exclusive: false };
@@ -93,6 +93,11 @@ impl<'a> Testbed<'a> {
         let is_real = |case: &Case| !case.target.devices.iter().all(DeviceName::is_emulated);
         if binds && !is_dry_run && plan.cases.iter().any(is_real) {
             clean_up_after_killed_runs(plan, operator)?;
+        }
+
+        let on_cards = plan.cases.iter().filter(|case| case.net.is_some() && binds && !is_dry_run);
+        for card in on_cards.flat_map(|case| &case.target.devices).filter(|it| !it.is_emulated()) {
+            testbed.lease(card)?;
         }
 
         let (mut stable_names, mut serials) = (BTreeMap::new(), Vec::new());
@@ -135,7 +140,11 @@ impl<'a> Testbed<'a> {
             stable_names.insert(text, name);
         }
         operator.check_serials(serials)?;
-        let targets = plan.cases.iter_mut().map(|case| &mut case.target).chain(&mut plan.iotlb);
+        let targets = plan
+            .cases
+            .iter_mut()
+            .map(|case| &mut case.target)
+            .chain(plan.iotlb.iter_mut().map(|probe| &mut probe.target));
         for device in targets.flat_map(|target| &mut target.devices) {
             *device = stable_names.get(&device.to_string()).unwrap_or(device).clone();
         }
@@ -143,7 +152,7 @@ impl<'a> Testbed<'a> {
     }
 
     fn lease(&mut self, device: &DeviceName) -> Result<()> {
-        let address = device.resolve(&Host::live())?.0.address();
+        let address = device.resolve_any(&Host::live())?.address();
         if let Entry::Vacant(place) = self.leases.entry(address) {
             place.insert(Lease::take(&Host::live(), address)?);
         }
@@ -175,6 +184,9 @@ impl<'a> Testbed<'a> {
 
     /// Fails if this machine cannot give the case its driver. It changes nothing.
     pub fn check_driver(&self, case: &Case) -> Result<()> {
+        if let Some(workload) = &case.net {
+            return super::net::check_cards(self, case, workload);
+        }
         let Some(request) =
             BindRequest::of(&case.target, case.workload.buffer_bytes(case.target.devices.len()))
         else {
@@ -207,8 +219,8 @@ impl<'a> Testbed<'a> {
         }
     }
 
-    /// The drives on one of our backends.
-    pub fn drives(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
+    /// Binds the target's devices for one of our backends, if this run binds.
+    pub fn bind_for(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<()> {
         if target.is_kernel() && !self.bound.is_empty() {
             self.restore()?;
         }
@@ -224,6 +236,12 @@ impl<'a> Testbed<'a> {
             request.plan(self.operator)?.apply(|_| self.operator.check_interrupt())?;
             self.bound.push(request);
         }
+        Ok(())
+    }
+
+    /// The drives on one of our backends.
+    pub fn drives(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
+        self.bind_for(target, buffer_bytes)?;
         let decides_pages = target.page_size.explicit().is_none()
             && !target.devices.iter().all(DeviceName::is_emulated);
         let deciding_bytes = decides_pages.then_some(buffer_bytes);

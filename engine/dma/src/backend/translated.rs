@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Context, Error, Host, Iova, Mapping, PageSize, Result,
     pci::Function,
-    protection::{Access, Mapper, PageTables, PagedMapper, Protection},
+    protection::{Access, LinearAllocator, Mapper, PageTables, PagedMapper, Protection},
     ranges::FreeRanges,
     units::format_size,
 };
@@ -43,6 +43,7 @@ pub(super) trait Iommu: Send {
 pub struct AddressSpace {
     host: Host,
     state: Mutex<State>,
+    linear_allocator: LinearAllocator,
 }
 
 struct State {
@@ -70,7 +71,8 @@ impl AddressSpace {
         };
         let first = if address_bits > 32 { FIRST_IOVA } else { FIRST_LOW_IOVA };
         let free = FreeRanges::new(first..1u64.checked_shl(address_bits).unwrap_or(Iova::MAX));
-        Ok(Self { host: host.clone(), state: Mutex::new(State { iommu, free, locked_bytes: 0 }) })
+        let state = Mutex::new(State { iommu, free, locked_bytes: 0 });
+        Ok(Self { host: host.clone(), state, linear_allocator: LinearAllocator::default() })
     }
 
     /// Takes exclusive hold of `function`, with bus mastering off.
@@ -159,7 +161,7 @@ unsafe impl Backend for AddressSpace {
         if protection == Protection::Ring {
             return Err(Error::malformed("only the emulator has a ring IOMMU"));
         }
-        Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
+        Ok(Box::new(PagedMapper::new(self, protection)))
     }
 
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
@@ -181,6 +183,10 @@ unsafe impl Backend for AddressSpace {
 unsafe impl PageTables for AddressSpace {
     fn page_bytes(&self) -> usize {
         rustix::param::page_size()
+    }
+
+    fn linear_allocator(&self) -> &LinearAllocator {
+        &self.linear_allocator
     }
 
     fn reserve(&self, bytes: u64) -> io::Result<Iova> {

@@ -2,13 +2,17 @@
 
 #![allow(unsafe_code)]
 
+mod linear;
 mod paged;
 
 use std::{fmt, io, ptr::NonNull, str::FromStr};
 
 use crate::{Error, Iova, MemoryHold, Result};
 
-pub use self::paged::{DEFERRED_BATCH, PageTables, PagedMapper};
+pub use self::{
+    linear::LinearAllocator,
+    paged::{DEFERRED_BATCH, PageTables, PagedMapper},
+};
 
 /// How long a device can reach a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,11 +27,22 @@ pub enum Protection {
     /// For one I/O and to the byte, and then until the burst of completions ends. It needs the
     /// ring IOMMU, which only the emulator has.
     Ring,
+    /// As `Strict`, with addresses from the [`LinearAllocator`].
+    StrictLinear,
+    /// As `Deferred`, with addresses from the [`LinearAllocator`].
+    DeferredLinear,
 }
 
 impl Protection {
     /// Every mode.
-    pub const ALL: [Self; 4] = [Self::Static, Self::Strict, Self::Deferred, Self::Ring];
+    pub const ALL: [Self; 6] = [
+        Self::Static,
+        Self::Strict,
+        Self::Deferred,
+        Self::Ring,
+        Self::StrictLinear,
+        Self::DeferredLinear,
+    ];
 }
 
 impl fmt::Display for Protection {
@@ -37,6 +52,8 @@ impl fmt::Display for Protection {
             Self::Strict => "strict",
             Self::Deferred => "deferred",
             Self::Ring => "ring",
+            Self::StrictLinear => "strict_linear",
+            Self::DeferredLinear => "deferred_linear",
         })
     }
 }
@@ -48,7 +65,8 @@ impl FromStr for Protection {
         let named = |mode: &Self| mode.to_string().eq_ignore_ascii_case(text.trim());
         Self::ALL.into_iter().find(named).ok_or_else(|| {
             Error::malformed(format!(
-                "{text:?} is not a protection mode; use static, strict, deferred or ring"
+                "{text:?} is not a protection mode; use static, strict, deferred, ring, \
+                 strict_linear or deferred_linear"
             ))
         })
     }
@@ -113,4 +131,14 @@ pub struct MappingCosts {
     pub map_cycles: u64,
     /// The time in unmapping and invalidating them.
     pub unmap_cycles: u64,
+}
+
+impl std::iter::Sum for MappingCosts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self {
+            maps: a.maps + b.maps,
+            map_cycles: a.map_cycles + b.map_cycles,
+            unmap_cycles: a.unmap_cycles + b.unmap_cycles,
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 
-use super::{Access, Mapper};
+use super::{Access, LinearAllocator, Mapper, Protection};
 use crate::{Iova, MemoryHold};
 
 /// How many unmappings the deferred mode gathers, as Linux did.
@@ -16,6 +16,9 @@ const MAX_CHUNK_BYTES: u64 = 16 << 20;
 pub unsafe trait PageTables: Send + Sync {
     /// The unit in which it maps.
     fn page_bytes(&self) -> usize;
+
+    /// The one allocator that all of its mappers share in the linear modes.
+    fn linear_allocator(&self) -> &LinearAllocator;
 
     /// Sets a range of addresses aside.
     fn reserve(&self, bytes: u64) -> io::Result<Iova>;
@@ -55,21 +58,24 @@ pub unsafe trait PageTables: Send + Sync {
     }
 }
 
-/// Hands out addresses in constant time, from a stack of free places for each power of two.
+/// Hands out addresses in constant time, from a stack of free places for each power of two, unless
+/// its mode is a linear one.
 pub struct PagedMapper {
     tables: Arc<dyn PageTables>,
     defers: bool,
+    is_linear: bool,
     free_by_size: [Vec<Iova>; 64],
     chunks: Vec<Range<Iova>>,
     retired: Vec<(Range<Iova>, MemoryHold)>,
 }
 
 impl PagedMapper {
-    /// A mapper that is strict, or that `defers`.
-    pub fn new(tables: Arc<dyn PageTables>, defers: bool) -> Self {
+    /// A mapper for one of the strict or deferred modes.
+    pub fn new(tables: Arc<dyn PageTables>, protection: Protection) -> Self {
         Self {
             tables,
-            defers,
+            defers: matches!(protection, Protection::Deferred | Protection::DeferredLinear),
+            is_linear: matches!(protection, Protection::StrictLinear | Protection::DeferredLinear),
             free_by_size: [const { Vec::new() }; 64],
             chunks: Vec::new(),
             retired: Vec::new(),
@@ -93,6 +99,10 @@ impl PagedMapper {
     }
 
     fn take_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
+        if self.is_linear {
+            let reserve = |bytes| self.tables.reserve(bytes);
+            return self.tables.linear_allocator().take(place_bytes, reserve);
+        }
         if self.stack(place_bytes).is_empty() {
             let bytes = (256 * place_bytes).min(MAX_CHUNK_BYTES).max(place_bytes);
             let start = self.tables.reserve(bytes)?;
@@ -103,15 +113,22 @@ impl PagedMapper {
         Ok(self.stack(place_bytes).pop().expect("the stack was filled"))
     }
 
+    fn free_place(&mut self, place: Range<Iova>) {
+        match self.is_linear {
+            true => self.tables.linear_allocator().give_back(place.start),
+            false => self.stack(place.end - place.start).push(place.start),
+        }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         // Neighbours go in one call.
         self.retired.sort_unstable_by_key(|(place, _)| place.start);
         let runs = self.retired.chunk_by(|(a, _), (b, _)| a.end == b.start);
         let runs: Vec<_> = runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect();
-        // SAFETY: the places are in our chunks.
+        // SAFETY: the places were reserved for us.
         unsafe { self.tables.flush(&runs) }?;
         while let Some((place, _memory)) = self.retired.pop() {
-            self.stack(place.end - place.start).push(place.start);
+            self.free_place(place);
         }
         Ok(())
     }
@@ -125,7 +142,7 @@ unsafe impl Mapper for PagedMapper {
         let place = self.take_place(place_bytes)?;
         // SAFETY: the caller keeps the memory.
         unsafe { self.tables.map(place, pages, access) }
-            .inspect_err(|_| self.stack(place_bytes).push(place))?;
+            .inspect_err(|_| self.free_place(place..place + place_bytes))?;
         Ok(place + offset)
     }
 
@@ -138,9 +155,9 @@ unsafe impl Mapper for PagedMapper {
         let (pages, offset) = self.pages_of(window);
         let (start, place_bytes) = (iova - offset, pages.len().next_power_of_two() as u64);
         if !self.defers {
-            // SAFETY: the place is in one of our chunks.
+            // SAFETY: the place was reserved for us.
             unsafe { self.tables.unmap(start..start + place_bytes) }?;
-            self.stack(place_bytes).push(start);
+            self.free_place(start..start + place_bytes);
             return Ok(());
         }
         // SAFETY: as above.

@@ -1,5 +1,6 @@
 //! Models of two IOMMUs: the usual one, and the ring IOMMU of Malka et al.
 
+mod prefetch;
 mod ring;
 mod table;
 
@@ -9,6 +10,7 @@ use std::{
 };
 
 pub use self::{
+    prefetch::{Prefetcher, TraceEvent},
     ring::{FlatTable, RingIommu},
     table::TableIommu,
 };
@@ -23,6 +25,8 @@ pub struct IommuConfig {
     pub iotlb_entries: [usize; 3],
     /// How much longer an access takes if it has to walk a table.
     pub miss_time: Duration,
+    /// How many cycles the host waits for each invalidation.
+    pub invalidation_cycles: u64,
 }
 
 /// The design of an IOMMU.
@@ -43,9 +47,11 @@ impl IommuConfig {
         Self { kind, ..settings.unwrap_or(Self::new(kind)) }
     }
 
-    /// With 64 entries for each page size, and 250 ns for a miss.
+    /// With 64 entries for each page size, 250 ns for a miss, and the 2,150 cycles for an
+    /// invalidation that Malka et al. measured.
     pub fn new(kind: IommuKind) -> Self {
-        Self { kind, iotlb_entries: [64; 3], miss_time: Duration::from_nanos(250) }
+        let miss_time = Duration::from_nanos(250);
+        Self { kind, iotlb_entries: [64; 3], miss_time, invalidation_cycles: 2150 }
     }
 }
 
@@ -74,9 +80,7 @@ impl Iommu {
     pub(crate) fn new(config: IommuConfig) -> Self {
         match config.kind {
             IommuKind::Table => Self::Table(TableIommu::new(config)),
-            IommuKind::Ring { is_coherent } => {
-                Self::Ring(RingIommu::new(config.miss_time, is_coherent))
-            }
+            IommuKind::Ring { is_coherent } => Self::Ring(RingIommu::new(config, is_coherent)),
         }
     }
 
@@ -105,4 +109,19 @@ fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
         hint::spin_loop();
     }
     found
+}
+
+/// Waits for an invalidation, as the paper's simulation does. Without a counter of cycles, they
+/// take as long as on the paper's CPU of 3.1 GHz.
+fn spend_cycles(cycles: u64) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[allow(unsafe_code)]
+        // SAFETY: reading the counter changes no state.
+        let now = || unsafe { std::arch::x86_64::_rdtsc() };
+        let started = now();
+        while now().wrapping_sub(started) < cycles {}
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    taking(Duration::from_nanos(cycles * 10 / 31), || ());
 }

@@ -9,10 +9,9 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering, fence},
     },
-    time::Duration,
 };
 
-use super::{IommuCounters, taking};
+use super::{IommuConfig, IommuCounters, spend_cycles, taking};
 use crate::Access;
 
 const OFFSET_BITS: u32 = 30;
@@ -129,7 +128,7 @@ struct Ring {
 /// The ring IOMMU of Malka, Amit, Ben-Yehuda and Tsafrir.
 pub struct RingIommu {
     state: Mutex<State>,
-    miss_time: Duration,
+    config: IommuConfig,
     is_coherent: bool,
 }
 
@@ -140,8 +139,8 @@ struct State {
 }
 
 impl RingIommu {
-    pub(super) fn new(miss_time: Duration, is_coherent: bool) -> Self {
-        Self { state: Mutex::default(), miss_time, is_coherent }
+    pub(super) fn new(config: IommuConfig, is_coherent: bool) -> Self {
+        Self { state: Mutex::default(), config, is_coherent }
     }
 
     /// Adds a ring whose table has up to 262,144 entries, unless 65,535 rings exist.
@@ -164,6 +163,7 @@ impl RingIommu {
 
     /// Has the IOTLB forget a ring's one entry.
     pub fn invalidate(&self, table: &FlatTable) {
+        spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();
         state.counters.invalidations += 1;
         if let Some(ring) = &mut state.rings[table.ring] {
@@ -199,7 +199,7 @@ impl RingIommu {
                     .and_then(|cached| cached.next);
                 *if prefetched.is_some() { &mut counters.hits } else { &mut counters.misses } += 1;
                 let current =
-                    prefetched.or_else(|| taking(self.miss_time, || table.read(entry)))?;
+                    prefetched.or_else(|| taking(self.config.miss_time, || table.read(entry)))?;
                 let next = table.read(after(entry)).filter(|_| table.entries.len() > 1);
                 *cached = Some(Cached { entry, current, next });
                 Some(current)
@@ -219,7 +219,8 @@ mod tests {
 
     #[test]
     fn access_in_order_misses_once_and_bounds_are_exact() {
-        let iommu = RingIommu::new(Duration::ZERO, false);
+        let iommu =
+            RingIommu::new(IommuConfig::new(crate::IommuKind::Ring { is_coherent: false }), false);
         let table = iommu.add_ring(4).unwrap();
         let addresses =
             [0, 1, 2, 3].map(|entry| table.write(entry, 1000 * entry + 1, 100, Access::Write));

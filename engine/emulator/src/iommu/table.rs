@@ -2,15 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use std::{num::NonZeroUsize, ptr::NonNull, sync::Mutex, time::Duration};
+use std::{num::NonZeroUsize, ptr::NonNull, sync::Mutex};
 
 use lru::LruCache;
 
-use super::{IommuConfig, IommuCounters, taking};
+use super::{IommuConfig, IommuCounters, TraceEvent, spend_cycles, taking};
 use crate::Access;
 
 const ENTRIES: usize = 512;
 const TOP_LEVEL: usize = 3;
+const MAX_TRACE_EVENTS: usize = 1 << 18;
 
 /// How many address bits an entry of this level covers. Level 0 has the 4 KiB pages.
 fn shift(level: usize) -> usize {
@@ -64,7 +65,7 @@ impl Table {
 /// The usual IOMMU. A page that is unmapped stays reachable until the IOTLB forgets it.
 pub struct TableIommu {
     state: Mutex<State>,
-    miss_time: Duration,
+    config: IommuConfig,
 }
 
 struct State {
@@ -72,6 +73,13 @@ struct State {
     /// For each level that can hold pages, by page number.
     iotlbs: [LruCache<u64, Page>; 3],
     counters: IommuCounters,
+    trace: Option<Vec<TraceEvent>>,
+}
+
+fn record(trace: &mut Option<Vec<TraceEvent>>, event: TraceEvent) {
+    if let Some(trace) = trace.as_mut().filter(|trace| trace.len() < MAX_TRACE_EVENTS) {
+        trace.push(event);
+    }
 }
 
 impl TableIommu {
@@ -79,8 +87,19 @@ impl TableIommu {
         let iotlb =
             |entries| LruCache::new(NonZeroUsize::new(entries).unwrap_or(NonZeroUsize::MIN));
         let iotlbs = config.iotlb_entries.map(iotlb);
-        let state = State { root: Table::new(), iotlbs, counters: IommuCounters::default() };
-        Self { state: Mutex::new(state), miss_time: config.miss_time }
+        let state =
+            State { root: Table::new(), iotlbs, counters: IommuCounters::default(), trace: None };
+        Self { state: Mutex::new(state), config }
+    }
+
+    /// Starts to record what happens to each 4 KiB page, for up to 262,144 events.
+    pub fn start_trace(&self) {
+        self.state.lock().unwrap().trace = Some(Vec::new());
+    }
+
+    /// Ends the recording, and returns it. Only strict protection leaves all invalidations in it.
+    pub fn take_trace(&self) -> Vec<TraceEvent> {
+        self.state.lock().unwrap().trace.take().unwrap_or_default()
     }
 
     /// Maps `bytes` at `address`. Both are multiples of `page_bytes`: 4 KiB, 2 MiB or 1 GiB.
@@ -97,10 +116,11 @@ impl TableIommu {
     ) {
         assert!(bytes.is_multiple_of(page_bytes) && address.is_multiple_of(page_bytes as u64));
         let level = (0..3).find(|&level| 1 << shift(level) == page_bytes).expect("a page size");
-        let root = &mut self.state.lock().unwrap().root;
+        let State { root, trace, .. } = &mut *self.state.lock().unwrap();
         for offset in (0..bytes).step_by(page_bytes) {
             let page = Page { host: start.as_ptr().expose_provenance() + offset, allowed };
             root.insert(address + offset as u64, TOP_LEVEL, level, page);
+            record(trace, TraceEvent::Map((address + offset as u64) >> shift(0)));
         }
     }
 
@@ -116,15 +136,18 @@ impl TableIommu {
 
     /// Has the IOTLB forget the 4 KiB pages of a range.
     pub fn invalidate(&self, address: u64, bytes: usize) {
+        spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();
         state.counters.invalidations += 1;
         for page in address >> shift(0)..(address + bytes as u64).div_ceil(1 << shift(0)) {
             state.iotlbs[0].pop(&page);
+            record(&mut state.trace, TraceEvent::Invalidate(page));
         }
     }
 
     /// Has the IOTLB forget everything.
     pub fn invalidate_all(&self) {
+        spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();
         state.counters.invalidations += 1;
         state.iotlbs.iter_mut().for_each(LruCache::clear);
@@ -135,12 +158,13 @@ impl TableIommu {
     }
 
     pub(super) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
-        let State { root, iotlbs, counters } = &mut *self.state.lock().unwrap();
+        let State { root, iotlbs, counters, trace } = &mut *self.state.lock().unwrap();
+        record(trace, TraceEvent::Access(address >> shift(0)));
         let cached =
             (0..3).find_map(|level| Some((*iotlbs[level].get(&(address >> shift(level)))?, level)));
         *if cached.is_some() { &mut counters.hits } else { &mut counters.misses } += 1;
         let found = cached.or_else(|| {
-            taking(self.miss_time, || match root.walk(address, TOP_LEVEL) {
+            taking(self.config.miss_time, || match root.walk(address, TOP_LEVEL) {
                 (&mut Entry::Page(page), level) if address >> shift(TOP_LEVEL + 1) == 0 => {
                     iotlbs[level].put(address >> shift(level), page);
                     Some((page, level))

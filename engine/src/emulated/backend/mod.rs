@@ -12,7 +12,7 @@ use crate::{
     dma::{
         self, Host, Iova, Mapping,
         backend::{self, Backend, Mapped},
-        protection::{Access, Mapper, PageTables, PagedMapper},
+        protection::{Access, LinearAllocator, Mapper, PageTables, PagedMapper},
     },
     emulator::{self, Bus, Iommu, RingIommu, TableIommu},
     spec::PAGE_BYTES,
@@ -22,7 +22,10 @@ use crate::{
 const MAX_MAPPING_BYTES: usize = 1 << 30;
 
 /// Ordinary memory, mapped in scattered segments as hugepages would be.
-pub struct EmulatedBackend(pub Arc<Bus>);
+pub struct EmulatedBackend {
+    bus: Arc<Bus>,
+    linear_allocator: LinearAllocator,
+}
 
 fn bus_is_full() -> dma::Error {
     dma::Error::not_ready("the emulator's bus is full", "use less memory")
@@ -37,6 +40,10 @@ fn for_emulator(access: Access) -> emulator::Access {
 }
 
 impl EmulatedBackend {
+    pub fn new(bus: Arc<Bus>) -> Self {
+        Self { bus, linear_allocator: LinearAllocator::default() }
+    }
+
     fn map_in_segments(&self, memory: Mapping, page_size: PageSize) -> dma::Result<Mapped> {
         let (bytes, segment) = (memory.bytes(), page_size.bytes().max(backend::MIN_SEGMENT_BYTES));
         let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
@@ -44,8 +51,9 @@ impl EmulatedBackend {
             let length = segment.min(bytes - offset);
             // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
             // keeps a buffer from its owner for as long as the device may use it.
-            let address =
-                unsafe { self.0.map(mapped.memory.start().add(offset), length, page_size.bytes()) };
+            let address = unsafe {
+                self.bus.map(mapped.memory.start().add(offset), length, page_size.bytes())
+            };
             let Some(address) = address else {
                 // SAFETY: we have just mapped these, and told nobody.
                 unsafe { Backend::unmap(self, &mapped) }?;
@@ -57,14 +65,16 @@ impl EmulatedBackend {
     }
 
     fn table_iommu(&self) -> &TableIommu {
-        let Some(Iommu::Table(iommu)) = self.0.iommu() else {
+        let Some(Iommu::Table(iommu)) = self.bus.iommu() else {
             unreachable!("`mapper` has checked")
         };
         iommu
     }
 
     fn ring_iommu(&self) -> &RingIommu {
-        let Some(Iommu::Ring(iommu)) = self.0.iommu() else { unreachable!("`mapper` has checked") };
+        let Some(Iommu::Ring(iommu)) = self.bus.iommu() else {
+            unreachable!("`mapper` has checked")
+        };
         iommu
     }
 }
@@ -83,7 +93,7 @@ unsafe impl Backend for EmulatedBackend {
         mapped
             .segments
             .iter()
-            .for_each(|&address| self.0.unmap(address, 1 << mapped.segment_shift));
+            .for_each(|&address| self.bus.unmap(address, 1 << mapped.segment_shift));
         Ok(())
     }
 
@@ -101,12 +111,12 @@ unsafe impl Backend for EmulatedBackend {
         protection: Protection,
         depth: usize,
     ) -> dma::Result<Box<dyn Mapper>> {
-        match (protection, self.0.iommu()) {
+        match (protection, self.bus.iommu()) {
             (Protection::Ring, Some(Iommu::Ring(_))) => {
                 Ok(Box::new(RingMapper::new(self, depth).ok_or_else(bus_is_full)?))
             }
-            (Protection::Strict | Protection::Deferred, Some(Iommu::Table(_))) => {
-                Ok(Box::new(PagedMapper::new(self, protection == Protection::Deferred)))
+            (_, Some(Iommu::Table(_))) if protection != Protection::Ring => {
+                Ok(Box::new(PagedMapper::new(self, protection)))
             }
             _ => Err(dma::Error::malformed(format!(
                 "this bus has no IOMMU for {protection} protection"
@@ -121,13 +131,17 @@ unsafe impl PageTables for EmulatedBackend {
         PAGE_BYTES
     }
 
+    fn linear_allocator(&self) -> &LinearAllocator {
+        &self.linear_allocator
+    }
+
     fn reserve(&self, bytes: u64) -> io::Result<Iova> {
-        let start = (bytes <= 2 * MAX_MAPPING_BYTES as u64).then(|| self.0.reserve());
+        let start = (bytes <= 2 * MAX_MAPPING_BYTES as u64).then(|| self.bus.reserve());
         start.flatten().ok_or(io::ErrorKind::AddrNotAvailable.into())
     }
 
     unsafe fn release(&self, range: Range<Iova>) {
-        self.0.release(range.start);
+        self.bus.release(range.start);
     }
 
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()> {

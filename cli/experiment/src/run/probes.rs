@@ -1,0 +1,47 @@
+//! Probes the IOTLB, with as many pages as this machine can spare.
+
+use vroom::{
+    Choice, Direction, Result,
+    dma::{Host, hugepages::Pool},
+    units::format_size,
+};
+use vroom_workload::{Probe, ProbeSettings, probe};
+
+use super::testbed::Testbed;
+use crate::plan::probes::PlannedProbe;
+
+/// The emulator's large pages are ordinary memory, all of which a probe touches.
+const MAX_EMULATED_BYTES: u64 = 1 << 30;
+
+/// The inner error says what a probe that was skipped needs.
+pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result<Probe, String>> {
+    let PlannedProbe { target, page_size, settings } = planned;
+    let (host, page_bytes) = (Host::live(), page_size.bytes() as u64);
+    let is_emulated = target.devices[0].is_emulated();
+    let name = format!("the probe of {} pages", format_size(page_bytes));
+    if let (true, Choice::Exactly(backend)) = (is_emulated, target.backend) {
+        return Ok(Err(format!("{name} with {backend} was skipped: it needs a real drive")));
+    }
+    let room = match (is_emulated, testbed.binds || !page_size.is_huge()) {
+        (true, _) => MAX_EMULATED_BYTES / page_bytes,
+        (false, true) => host.available_memory().unwrap_or(0) / 2 / page_bytes,
+        // One more may go to the queue.
+        (false, false) => Pool::machine_wide(*page_size).free(&host).saturating_sub(1),
+    };
+    if room < ProbeSettings::MIN_PAGES {
+        let least = format_size((ProbeSettings::MIN_PAGES + 1) * page_bytes);
+        return Ok(Err(format!(
+            "{name} was skipped: it needs a real drive and {least} of hugepages"
+        )));
+    }
+
+    let settings = ProbeSettings { max_pages: settings.max_pages.min(room), ..*settings };
+    let drive = testbed.drives(target, settings.buffer_bytes(*page_size))?.remove(0);
+    let mut namespace = drive.namespace()?;
+    if settings.direction == Direction::Write {
+        testbed.operator.with_consent(&mut |destroy| {
+            drive.writable_namespace(destroy).map(|writable| namespace = writable)
+        })?;
+    }
+    probe(&drive, &namespace, &settings, testbed.operator).map(Ok)
+}

@@ -1,0 +1,59 @@
+//! The cost model of Malka et al., section 3.3: a core that sends network packets does nothing
+//! else, so its throughput falls as the cycles of mapping are added to those of a packet.
+//!
+//! Every cost here is the paper's. None is measured on this CPU, whose cache flush cannot be ranked
+//! against the table walk of theirs.
+
+use serde::Serialize;
+use vroom_workload::MappingFigures;
+
+const CYCLES_PER_PACKET: f64 = 1816.0;
+/// One for the header, and one for the data.
+const BUFFERS_PER_PACKET: f64 = 2.0;
+
+/// The cycles to map and to unmap in Linux, from Table 1.
+const TABLE_1: [(&str, f64, f64); 4] = [
+    ("strict", 4618.0, 2999.0),
+    ("strict+", 727.0, 3067.0),
+    ("defer", 2251.0, 1137.0),
+    ("defer+", 727.0, 1240.0),
+];
+
+/// The paper has no such sums for the ring IOMMU. Its driver (Figure 11) has no table to walk and
+/// no address to look up, which leaves these rows of strict+: "iova alloc" and "other" to map, and
+/// "iova free" and "other" to unmap.
+const RING_MAP: f64 = 92.0 + 45.0;
+const RING_UNMAP: f64 = 62.0 + 25.0;
+/// One invalidation (section 5.1) serves a burst of Netperf's (section 4).
+const RING_INVALIDATION: f64 = 2150.0 / 200.0;
+/// A barrier and a cache flush, of which four cost a packet 1,100 cycles (section 5.2).
+pub const FLUSH_CYCLES: f64 = 1100.0 / 4.0;
+
+#[derive(Serialize)]
+pub struct Modelled {
+    pub paper_mode: &'static str,
+    #[serde(flatten)]
+    pub costs: MappingFigures,
+    pub cycles_from: &'static str,
+    /// As a share of that with no IOMMU.
+    pub relative_throughput: f64,
+}
+
+pub fn seven_modes() -> Vec<Modelled> {
+    let ring = |mode, flush: f64, from| {
+        (mode, RING_MAP + flush, RING_UNMAP + RING_INVALIDATION + flush, from)
+    };
+    let linux = TABLE_1.map(|(mode, map, unmap)| (mode, map, unmap, "the paper's Table 1"));
+    let rings = [
+        ring("riommu-", FLUSH_CYCLES, "those of riommu, and the flushes of its section 5.2"),
+        ring("riommu", 0.0, "strict+ without tables, and one invalidation for 200 unmaps"),
+    ];
+    let modelled = |(paper_mode, cycles_per_map, cycles_per_unmap, cycles_from)| Modelled {
+        paper_mode,
+        costs: MappingFigures { cycles_per_map, cycles_per_unmap },
+        cycles_from,
+        relative_throughput: CYCLES_PER_PACKET
+            / (CYCLES_PER_PACKET + BUFFERS_PER_PACKET * (cycles_per_map + cycles_per_unmap)),
+    };
+    [("none", 0.0, 0.0, "")].into_iter().chain(linux).chain(rings).map(modelled).collect()
+}

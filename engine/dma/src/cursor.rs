@@ -1,0 +1,100 @@
+//! A ring of descriptors that the CPU and a device use at the same time, hence the raw pointers.
+#![allow(unsafe_code)]
+
+use crate::{Buffer, Domain, MemoryHold, Result};
+
+/// A position in a ring of `T`, and that ring's memory.
+pub struct Cursor<T, M = Buffer> {
+    next: *mut T,
+    first: *mut T,
+    end: *mut T,
+    memory: M,
+}
+
+// SAFETY: the pointers lead into memory that the cursor holds.
+unsafe impl<T, M: Send> Send for Cursor<T, M> {}
+
+impl<T> Cursor<T> {
+    /// At the start of a zeroed ring of up to 2 MiB.
+    pub fn new(domain: &Domain, entries: usize) -> Result<Self> {
+        let memory = domain.allocate(entries * size_of::<T>())?;
+        assert!(memory.is_contiguous(), "a ring must be contiguous");
+        let first = memory.as_raw().as_ptr().cast::<T>();
+        Ok(Self { next: first, first, end: first.wrapping_add(entries), memory })
+    }
+
+    /// The ring's memory.
+    pub fn memory(&self) -> &Buffer {
+        &self.memory
+    }
+
+    /// Zeroes the ring, and returns to its first entry.
+    pub fn restart(&mut self) -> *mut T {
+        // SAFETY: the range is the memory that we own.
+        unsafe { self.first.cast::<u8>().write_bytes(0, self.memory.len()) };
+        self.next = self.first;
+        self.first
+    }
+
+    /// Another cursor at the start of the same ring, for software that stands in for the device.
+    pub fn twin(&self) -> Cursor<T, MemoryHold> {
+        let Self { first, end, .. } = *self;
+        Cursor { next: first, first, end, memory: self.memory.hold_memory() }
+    }
+}
+
+impl<T, M> Cursor<T, M> {
+    /// How many entries the ring has.
+    pub fn entries(&self) -> usize {
+        self.index_of(self.end)
+    }
+
+    /// The entry that it is at.
+    #[inline(always)]
+    pub fn place(&self) -> *mut T {
+        self.next
+    }
+
+    /// The entry at `index`, counted from the start and around the ring.
+    pub fn place_at(&self, index: usize) -> *mut T {
+        self.first.wrapping_add(index % self.entries())
+    }
+
+    /// The index of the entry that it is at.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index_of(self.next)
+    }
+
+    /// The index of an entry that it has been at.
+    #[inline]
+    pub fn index_of(&self, place: *mut T) -> usize {
+        (place.addr() - self.first.addr()) / size_of::<T>()
+    }
+
+    /// Up to `most` entries from the one that it is at, ending where the ring wraps around.
+    #[inline]
+    pub fn run(&self, most: usize) -> *mut [T] {
+        std::ptr::slice_from_raw_parts_mut(self.next, most.min(self.entries() - self.index()))
+    }
+
+    /// Steps over `count` entries, but no further than a [`run`](Self::run) reaches.
+    #[inline]
+    pub fn skip(&mut self, count: usize) {
+        if let Some(last) = self.run(count).len().checked_sub(1) {
+            self.step_from(self.next.wrapping_add(last));
+        }
+    }
+
+    /// Steps on from `place`, which must be its [`place`](Self::place), and returns whether that
+    /// wrapped around. Passing it in saves a load after each write to the entry.
+    #[inline(always)]
+    pub fn step_from(&mut self, place: *mut T) -> bool {
+        self.next = place.wrapping_add(1);
+        let wrapped = self.next == self.end;
+        if wrapped {
+            self.next = self.first;
+        }
+        wrapped
+    }
+}

@@ -1,0 +1,95 @@
+//! The address allocator that Linux had when Malka et al. measured it.
+
+use std::{collections::BTreeMap, io, ops::Range, sync::Mutex};
+
+use crate::Iova;
+
+const WINDOW_BYTES: u64 = 2 << 30;
+
+/// Searches downwards through the ranges in use, from the last one that it gave out, until it
+/// finds a gap. Freeing a range above that one moves the start of the search up there.
+///
+/// One ring alone is served at once. With several, a search that starts at one ring's hole has to
+/// pass all that the others hold, and so takes linear time.
+#[derive(Default)]
+pub struct LinearAllocator(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    window: Range<Iova>,
+    end_by_start: BTreeMap<Iova, Iova>,
+    search_from: Iova,
+}
+
+impl LinearAllocator {
+    /// The first call has `reserve` set the allocator's addresses aside, for good.
+    pub(super) fn take(
+        &self,
+        bytes: u64,
+        reserve: impl FnOnce(u64) -> io::Result<Iova>,
+    ) -> io::Result<Iova> {
+        let state = &mut *self.0.lock().unwrap();
+        if state.window.is_empty() {
+            let start = reserve(WINDOW_BYTES)?;
+            (state.window, state.search_from) = (start..start + WINDOW_BYTES, start + WINDOW_BYTES);
+        }
+        let gap = |from| state.gap_below(from, bytes);
+        let start = gap(state.search_from).or_else(|| gap(state.window.end));
+        let start = start.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        state.end_by_start.insert(start, start + bytes);
+        state.search_from = start;
+        Ok(start)
+    }
+
+    pub(super) fn give_back(&self, start: Iova) {
+        let state = &mut *self.0.lock().unwrap();
+        state.end_by_start.remove(&start);
+        if start >= state.search_from {
+            let above = state.end_by_start.range(start..).next();
+            state.search_from = above.map_or(state.window.end, |(&start, _)| start);
+        }
+    }
+}
+
+impl State {
+    fn gap_below(&self, mut limit: Iova, bytes: u64) -> Option<Iova> {
+        for (&start, &end) in self.end_by_start.range(..limit).rev() {
+            if limit - end >= bytes {
+                break;
+            }
+            limit = start;
+        }
+        limit.checked_sub(bytes).filter(|&start| start >= self.window.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn ranges_never_overlap_and_all_come_back(
+            steps in prop::collection::vec((24..30u32, any::<Option<usize>>()), 1..100),
+        ) {
+            let (allocator, mut taken) = (LinearAllocator::default(), Vec::<Range<u64>>::new());
+            let take = |bytes| allocator.take(bytes, |_| Ok(4096)).ok();
+            for (shift, release) in steps {
+                if let Some(index) = release.filter(|_| !taken.is_empty()) {
+                    allocator.give_back(taken.swap_remove(index % taken.len()).start);
+                }
+                let Some(start) = take(1 << shift) else { continue };
+                let end = start + (1 << shift);
+                prop_assert!(start >= 4096 && end <= 4096 + WINDOW_BYTES);
+                prop_assert!(taken.iter().all(|old| old.end <= start || end <= old.start));
+                taken.push(start..end);
+            }
+            taken.into_iter().for_each(|range| allocator.give_back(range.start));
+            prop_assert_eq!(take(WINDOW_BYTES), Some(4096));
+        }
+    }
+}

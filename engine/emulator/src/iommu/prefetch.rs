@@ -1,0 +1,169 @@
+//! Three TLB prefetchers, as Kandiraju and Sivasubramaniam survey them, replayed on the address
+//! trace of an IOMMU. Malka et al. compare the ring IOMMU with these in their section 5.4.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    hash::Hash,
+    num::NonZeroUsize,
+};
+
+use lru::LruCache;
+
+const IOTLB_ENTRIES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const PREFETCH_BUFFER_ENTRIES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+/// What happens to a 4 KiB page, by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TraceEvent {
+    /// The host maps it.
+    Map(u64),
+    /// A device accesses it.
+    Access(u64),
+    /// The host unmaps it, and has the IOTLB forget it.
+    Invalidate(u64),
+}
+
+/// How to guess the pages that follow a miss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetcher {
+    /// The two pages that last missed right after this one.
+    Markov,
+    /// This page's neighbours in the order in which pages left the IOTLB.
+    Recency,
+    /// The two distances that last followed the distance from the previous miss.
+    Distance,
+}
+
+/// The last two successors of each key.
+struct Successors<K>(LruCache<K, [Option<K>; 2]>);
+
+impl<K: Copy + Eq + Hash> Successors<K> {
+    /// Learns that `key` followed `previous`, and returns what has followed `key`.
+    fn step(&mut self, previous: Option<K>, key: K) -> [Option<K>; 2] {
+        if let Some(known) = previous.and_then(|previous| self.0.get_mut(&previous))
+            && known[0] != Some(key)
+        {
+            *known = [Some(key), known[0]];
+        }
+        *self.0.get_or_insert(key, Default::default)
+    }
+}
+
+/// Pages in the order in which they left the IOTLB.
+#[derive(Default)]
+struct RecencyStack {
+    page_by_age: BTreeMap<u64, u64>,
+    age_by_page: HashMap<u64, u64>,
+}
+
+impl RecencyStack {
+    fn push(&mut self, page: u64, most: usize) {
+        self.remove(page);
+        let age = self.page_by_age.last_key_value().map_or(0, |(age, _)| age + 1);
+        self.page_by_age.insert(age, page);
+        self.age_by_page.insert(page, age);
+        if self.page_by_age.len() > most
+            && let Some((_, oldest)) = self.page_by_age.pop_first()
+        {
+            self.age_by_page.remove(&oldest);
+        }
+    }
+
+    /// Returns the neighbours that the page had.
+    fn remove(&mut self, page: u64) -> [Option<u64>; 2] {
+        let Some(age) = self.age_by_page.remove(&page) else { return [None; 2] };
+        self.page_by_age.remove(&age);
+        [self.page_by_age.range(..age).next_back(), self.page_by_age.range(age..).next()]
+            .map(|neighbour| neighbour.map(|(_, &page)| page))
+    }
+}
+
+impl Prefetcher {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Markov, Self::Recency, Self::Distance];
+
+    /// The share of a 64-entry IOTLB's misses that it had prefetched, with this many entries of
+    /// history. As designed for a CPU, it forgets a page that is invalidated; `keeps_invalidated`
+    /// is the paper's modification. Only a page that is mapped is ever prefetched.
+    pub fn replay(
+        self,
+        trace: &[TraceEvent],
+        history: NonZeroUsize,
+        keeps_invalidated: bool,
+    ) -> f64 {
+        let mut iotlb = LruCache::new(IOTLB_ENTRIES);
+        let mut prefetched = LruCache::new(PREFETCH_BUFFER_ENTRIES);
+        let (mut unmapped, mut stack) = (HashSet::new(), RecencyStack::default());
+        let mut successors = Successors(LruCache::new(history));
+        let (mut last_page, mut last_distance, mut misses, mut foreseen) = (None, None, 0u64, 0u64);
+        for &event in trace {
+            match event {
+                TraceEvent::Map(page) => _ = unmapped.remove(&page),
+                TraceEvent::Invalidate(page) => {
+                    unmapped.insert(page);
+                    prefetched.pop(&page);
+                    if iotlb.pop(&page).is_some() {
+                        stack.push(page, history.get());
+                    }
+                    if !keeps_invalidated {
+                        stack.remove(page);
+                        // The keys of Distance are no addresses.
+                        if self == Self::Markov {
+                            successors.0.pop(&page);
+                        }
+                    }
+                }
+                TraceEvent::Access(page) if iotlb.get(&page).is_some() => {}
+                TraceEvent::Access(page) => {
+                    misses += 1;
+                    foreseen += u64::from(prefetched.pop(&page).is_some());
+                    let distance = page.wrapping_sub(last_page.unwrap_or(0));
+                    let guesses = match self {
+                        Self::Markov => successors.step(last_page, page),
+                        Self::Recency => stack.remove(page),
+                        Self::Distance => (successors.step(last_distance, distance))
+                            .map(|next| next.map(|next| page.wrapping_add(next))),
+                    };
+                    (last_page, last_distance) = (Some(page), Some(distance));
+                    for guess in guesses.into_iter().flatten().filter(|it| !unmapped.contains(it)) {
+                        prefetched.put(guess, ());
+                    }
+                    if let Some((evicted, ())) = iotlb.push(page, ()) {
+                        stack.push(evicted, history.get());
+                    }
+                }
+            }
+        }
+        foreseen as f64 / misses.max(1) as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{TraceEvent::*, *};
+
+    /// Twenty laps of a ring whose pages are each unmapped after use, and mapped again at once.
+    fn laps(pages: &[u64]) -> Vec<TraceEvent> {
+        let uses = pages.iter().cycle().take(20 * pages.len());
+        uses.flat_map(|&page| [Access(page), Invalidate(page), Map(page)]).collect()
+    }
+
+    #[test]
+    fn scattered_pages_need_a_history_of_invalidated_ones_that_is_longer_than_the_ring() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let trace = laps(&Vec::from_iter((0..256).map(|_| random.u64(..1 << 30))));
+        for prefetcher in [Prefetcher::Markov, Prefetcher::Recency] {
+            let share = |history, keeps| {
+                prefetcher.replay(&trace, NonZeroUsize::new(history).unwrap(), keeps)
+            };
+            assert!(share(512, false) < 0.01 && share(128, true) < 0.01, "{prefetcher:?}");
+            assert!(share(512, true) > 0.9, "{prefetcher:?}");
+        }
+    }
+
+    #[test]
+    fn distance_learns_a_stride_with_hardly_any_history() {
+        let trace = laps(&Vec::from_iter((0..256).map(|index| 1000 + 3 * index)));
+        assert!(Prefetcher::Distance.replay(&trace, NonZeroUsize::new(4).unwrap(), false) > 0.95);
+    }
+}

@@ -1,0 +1,121 @@
+//! What an emulated card is plugged into.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use super::NicConfig;
+
+/// How many frames a cable holds for a card that is not looking. Further ones are lost.
+const CABLE_FRAMES: usize = 1 << 16;
+
+type Lane = Arc<Mutex<VecDeque<Vec<u8>>>>;
+
+/// One end of a cable.
+pub struct CableEnd {
+    incoming: Lane,
+    outgoing: Lane,
+}
+
+impl CableEnd {
+    /// Both ends of a new cable.
+    pub fn pair() -> [Self; 2] {
+        let (there, back) = (Lane::default(), Lane::default());
+        [
+            Self { incoming: back.clone(), outgoing: there.clone() },
+            Self { incoming: there, outgoing: back },
+        ]
+    }
+
+    /// Puts a frame on the cable.
+    pub fn send(&self, frame: Vec<u8>) {
+        let mut frames = self.outgoing.lock().unwrap();
+        if frames.len() < CABLE_FRAMES {
+            frames.push_back(frame);
+        }
+    }
+
+    /// The oldest frame that the other end has sent.
+    pub fn receive(&self) -> Option<Vec<u8>> {
+        self.incoming.lock().unwrap().pop_front()
+    }
+}
+
+/// What a card is plugged into.
+pub enum Peer {
+    /// Something that takes every frame, and sends none.
+    Sink,
+    /// A load generator, which sends as the card's configuration says, and takes every frame.
+    Generator,
+    /// A cable.
+    Cable(CableEnd),
+}
+
+pub(super) struct Wire {
+    peer: Peer,
+    config: NicConfig,
+    random: fastrand::Rng,
+    /// When the generator started, and how many frames it has sent.
+    started: Option<Instant>,
+    generated: u64,
+    sent: u64,
+    overtaken: Option<Vec<u8>>,
+}
+
+impl Wire {
+    pub fn new(peer: Peer, config: &NicConfig) -> Self {
+        let (config, random) = (config.clone(), fastrand::Rng::with_seed(config.seed));
+        Self { peer, config, random, started: None, generated: 0, sent: 0, overtaken: None }
+    }
+
+    /// How many frames have come since the last call. `room` is how many the card can take.
+    pub fn arrivals(&mut self, room: usize) -> u64 {
+        match (&self.peer, self.config.rate, self.config.burst) {
+            (Peer::Sink, ..) => 0,
+            (Peer::Cable(end), ..) => end.incoming.lock().unwrap().len() as u64,
+            (Peer::Generator, Some(rate), _) => {
+                let seconds = self.started.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
+                ((seconds * rate as f64) as u64).saturating_sub(self.generated)
+            }
+            (Peer::Generator, None, Some(most)) => self.random.u64(1..=most).min(room as u64),
+            (Peer::Generator, None, None) => room as u64,
+        }
+    }
+
+    /// The next of the arrivals.
+    pub fn receive(&mut self, frame: &mut Vec<u8>) {
+        if let Peer::Cable(end) = &self.peer {
+            return *frame = end.receive().unwrap_or_default();
+        }
+        frame.clear();
+        // Two local addresses, the EtherType for experiments, and the frame's number.
+        frame.extend([2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xb5]);
+        frame.extend(self.generated.to_be_bytes());
+        frame.resize(self.config.frame_bytes, 0);
+        self.generated += 1;
+    }
+
+    /// Loses that many of the arrivals.
+    pub fn skip(&mut self, count: u64) {
+        match &self.peer {
+            Peer::Cable(end) => (0..count).for_each(|_| drop(end.receive())),
+            _ => self.generated += count,
+        }
+    }
+
+    pub fn send(&mut self, frame: &[u8]) {
+        let Peer::Cable(end) = &self.peer else { return };
+        self.sent += 1;
+        let is_due =
+            |every: Option<u64>| every.is_some_and(|every| self.sent.is_multiple_of(every));
+        if is_due(self.config.lose_every) {
+            return;
+        }
+        match self.overtaken.take() {
+            None if is_due(self.config.delay_every) => self.overtaken = Some(frame.into()),
+            earlier => [frame.into()].into_iter().chain(earlier).for_each(|frame| end.send(frame)),
+        }
+    }
+}

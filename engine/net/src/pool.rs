@@ -1,0 +1,92 @@
+//! Packet buffers, and the stack of those that are free.
+
+use std::ops::{Deref, DerefMut, RangeInclusive};
+
+use vroom_dma::{Buffer, Domain, DomainId};
+
+/// The lengths of a frame without its CRC: from the least that the card can pad, to a full one
+/// with a VLAN tag.
+pub const FRAME_BYTES: RangeInclusive<usize> = 17..=1518;
+
+/// One Ethernet frame, without its CRC. It derefs to its bytes.
+///
+/// Send it or [give it back](Pool::give_back): one that is dropped is lost to its pool.
+#[derive(Debug)]
+pub struct Packet {
+    pub(crate) buffer: Buffer,
+    pub(crate) bytes: usize,
+}
+
+impl Deref for Packet {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer[..self.bytes]
+    }
+}
+
+impl DerefMut for Packet {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.bytes]
+    }
+}
+
+/// Free packet buffers of one size. The last one to come back is the first to go out again, which
+/// keeps the set of pages in use small.
+pub struct Pool {
+    pub(crate) free: Vec<Buffer>,
+    pub(crate) kind: Kind,
+}
+
+/// What all buffers of a pool have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Kind {
+    pub domain: DomainId,
+    pub bytes: usize,
+}
+
+impl Kind {
+    #[inline(always)]
+    pub fn check(self, buffer: &Buffer) {
+        let fits = buffer.domain() == self.domain && buffer.len() == self.bytes;
+        assert!(fits, "the packet is from a pool of another domain or size");
+    }
+}
+
+impl Pool {
+    /// `count` buffers, for cards with this domain and these options.
+    pub fn new(domain: &Domain, options: &crate::Options, count: usize) -> vroom_dma::Result<Self> {
+        options.check()?;
+        let (domain, bytes) = (domain.for_buffers(options.protection), options.buffer_bytes);
+        let mut free = domain.allocate_many(count, bytes)?;
+        free.reverse();
+        Ok(Self { free, kind: Kind { domain: domain.id(), bytes } })
+    }
+
+    /// How many buffers are free.
+    pub fn available(&self) -> usize {
+        self.free.len()
+    }
+
+    /// A packet of `bytes`, with whatever its buffer held before, if one is free.
+    ///
+    /// # Panics
+    /// If `bytes` is not among [`FRAME_BYTES`], or is more than a buffer holds.
+    #[inline]
+    pub fn take(&mut self, bytes: usize) -> Option<Packet> {
+        assert!(FRAME_BYTES.contains(&bytes) && bytes <= self.kind.bytes, "bad length {bytes}");
+        self.free.pop().map(|buffer| Packet { buffer, bytes })
+    }
+
+    /// Frees a packet.
+    ///
+    /// # Panics
+    /// If it is from a pool of another domain or size.
+    #[inline]
+    pub fn give_back(&mut self, packet: Packet) {
+        self.kind.check(&packet.buffer);
+        self.free.push(packet.buffer);
+    }
+}

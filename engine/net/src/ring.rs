@@ -1,0 +1,264 @@
+//! The receive and the transmit ring. The card works from its head to the tail that we announce,
+//! and marks each descriptor that it is done with.
+#![allow(unsafe_code)]
+
+use std::{
+    io, mem,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use vroom_dma::{
+    Buffer, Cursor, Domain, Iova, Lender, Result,
+    mmio::{Register, read_barrier},
+    protection::Access,
+};
+
+use crate::{
+    Options,
+    pool::{FRAME_BYTES, Kind, Packet},
+    registers::{DESCRIPTOR_DONE, RX_END_OF_PACKET, TX_WHOLE_FRAME},
+};
+
+/// A legacy descriptor: a buffer's address, and then its length, command and status.
+type Descriptor = [AtomicU64; 2];
+
+/// What both rings have. It must outlive the card's DMA.
+pub struct Ring {
+    pub cursor: Cursor<Descriptor>,
+    tail: Register,
+    /// Unless protection is static, a buffer has an address only while it is in the ring.
+    pub lender: Option<Lender>,
+}
+
+impl Ring {
+    pub fn new(domain: &Domain, options: &Options, tail: Register) -> Result<Self> {
+        // SAFETY: the card passes in only buffers of the domain for this mode, and a ring takes
+        // back only what it has lent.
+        let lender = unsafe { domain.lender(options.protection, options.ring_entries) }?;
+        Ok(Self { cursor: Cursor::new(domain, options.ring_entries)?, tail, lender })
+    }
+
+    /// Whether the card is done with the descriptor that is `age` places before the cursor.
+    fn is_done(&self, age: usize) -> bool {
+        let place = self.cursor.place_at(self.cursor.index() + self.cursor.entries() - age);
+        // SAFETY: the place is inside the ring, and atomics allow for the card's accesses.
+        status_of(unsafe { &*place }) & DESCRIPTOR_DONE != 0
+    }
+}
+
+/// Up to `most` descriptors from the cursor on, ending where the ring wraps around.
+#[inline(always)]
+fn run_of(cursor: &Cursor<Descriptor>, most: usize) -> &[Descriptor] {
+    // SAFETY: the run is inside the ring, and atomics allow for the card's accesses.
+    unsafe { &*cursor.run(most) }
+}
+
+#[inline(always)]
+fn status_of(descriptor: &Descriptor) -> u64 {
+    u64::from_le(descriptor[1].load(Relaxed))
+}
+
+#[inline(always)]
+fn fill(descriptor: &Descriptor, address: Iova, command: u64) {
+    descriptor[0].store(address.to_le(), Relaxed);
+    descriptor[1].store(command.to_le(), Relaxed);
+}
+
+/// Every descriptor has a buffer at all times.
+pub struct RxRing {
+    pub ring: Ring,
+    buffers: Vec<Buffer>,
+    max_bytes: usize,
+    /// Whether the last descriptor had only a part of its frame.
+    is_in_long_frame: bool,
+    pub too_long: u64,
+}
+
+impl RxRing {
+    pub fn new(mut ring: Ring, mut buffers: Vec<Buffer>) -> io::Result<Self> {
+        for (descriptor, buffer) in run_of(&ring.cursor, usize::MAX).iter().zip(&mut buffers) {
+            ring.lender.iter_mut().try_for_each(|lender| lender.lend(buffer, Access::Write))?;
+            fill(descriptor, buffer.iova(), 0);
+        }
+        let max_bytes = buffers[0].len().min(*FRAME_BYTES.end());
+        Ok(Self { ring, buffers, max_bytes, is_in_long_frame: false, too_long: 0 })
+    }
+
+    /// Gives the card all descriptors but one: it would take a tail at its head for an empty ring.
+    pub fn announce(&self) {
+        let before = self.ring.cursor.index().checked_sub(1).unwrap_or(self.buffers.len() - 1);
+        self.ring.tail.write(before as u32);
+    }
+
+    /// Looks at up to `most` descriptors.
+    pub fn receive(
+        &mut self,
+        free: &mut Vec<Buffer>,
+        packets: &mut Vec<Packet>,
+        most: usize,
+    ) -> io::Result<()> {
+        self.ring.tail.let_device_run();
+        let (mut left, mut outcome) = (most, Ok(()));
+        loop {
+            let count = match self.ring.lender {
+                None => self.take_run::<false>(free, packets, left, &mut outcome),
+                Some(_) => self.take_run::<true>(free, packets, left, &mut outcome),
+            };
+            self.ring.cursor.skip(count);
+            left -= count;
+            if count == 0 || left == 0 || self.ring.cursor.index() != 0 {
+                break;
+            }
+        }
+        // A frame's bytes are valid only after its status.
+        read_barrier();
+        if left < most {
+            self.ring.lender.iter_mut().for_each(Lender::end_burst);
+            self.announce();
+        }
+        outcome
+    }
+
+    /// Swaps free buffers for those that the card has filled, and returns how many. `LENDS` says
+    /// whether there is a lender, so that static protection pays nothing for it.
+    #[inline(never)]
+    fn take_run<const LENDS: bool>(
+        &mut self,
+        free: &mut Vec<Buffer>,
+        packets: &mut Vec<Packet>,
+        most: usize,
+        outcome: &mut io::Result<()>,
+    ) -> usize {
+        let (Ring { cursor, lender, .. }, lengths) =
+            (&mut self.ring, *FRAME_BYTES.start()..self.max_bytes + 1);
+        let mut count = 0;
+        for (descriptor, slot) in
+            run_of(cursor, most).iter().zip(&mut self.buffers[cursor.index()..])
+        {
+            let status = status_of(descriptor);
+            if status & DESCRIPTOR_DONE == 0 {
+                break;
+            }
+            let Some(mut buffer) = free.pop() else { break };
+            if LENDS && let Some(lender) = lender {
+                if let Err(error) = lender.lend(&mut buffer, Access::Write) {
+                    *outcome = Err(error);
+                    free.push(buffer);
+                    break;
+                }
+                lender.take_back(slot);
+            }
+            fill(descriptor, buffer.iova(), 0);
+            let buffer = mem::replace(slot, buffer);
+            count += 1;
+
+            // The card is not trusted with the length.
+            let (bytes, is_end) = (status as u16 as usize, status & RX_END_OF_PACKET != 0);
+            if is_end && lengths.contains(&bytes) && !self.is_in_long_frame {
+                packets.push(Packet { buffer, bytes });
+            } else {
+                self.is_in_long_frame = !is_end;
+                self.too_long += u64::from(is_end);
+                free.push(buffer);
+            }
+        }
+        count
+    }
+
+    /// Takes the buffers back from a card that has stopped.
+    pub fn release(&mut self) {
+        if let Some(lender) = &mut self.ring.lender {
+            self.buffers.iter_mut().for_each(|buffer| lender.take_back(buffer));
+        }
+    }
+}
+
+/// The descriptors just before the cursor have the buffers that are in flight.
+pub struct TxRing {
+    pub ring: Ring,
+    /// Oldest first.
+    in_flight: Vec<Buffer>,
+}
+
+impl TxRing {
+    pub fn new(ring: Ring) -> Self {
+        Self { in_flight: Vec::with_capacity(ring.cursor.entries()), ring }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    pub fn room(&self) -> usize {
+        self.ring.cursor.entries() - 1 - self.in_flight.len()
+    }
+
+    /// Moves packets from the front of `packets` to the ring, while there is room.
+    pub fn transmit(&mut self, kind: Kind, packets: &mut Vec<Packet>) -> io::Result<()> {
+        let (mut count, mut outcome) = (packets.len().min(self.room()), Ok(()));
+        packets[..count].iter().for_each(|packet| kind.check(&packet.buffer));
+        if let Some(lender) = &mut self.ring.lender {
+            let is_lent = |Packet { buffer, bytes }: &mut Packet| {
+                buffer.set_window(0..*bytes);
+                let lent = lender.lend(buffer, Access::Read);
+                outcome = lent.inspect_err(|_| buffer.set_window(0..kind.bytes));
+                outcome.is_ok()
+            };
+            count = packets[..count].iter_mut().map(is_lent).take_while(|&is_lent| is_lent).count();
+        }
+        let mut left = count;
+        while left > 0 {
+            let run = run_of(&self.ring.cursor, left);
+            for (descriptor, Packet { buffer, bytes }) in run.iter().zip(&packets[count - left..]) {
+                fill(descriptor, buffer.iova(), TX_WHOLE_FRAME | *bytes as u64);
+            }
+            let filled = run.len();
+            self.ring.cursor.skip(filled);
+            left -= filled;
+        }
+        if count > 0 {
+            self.in_flight.extend(packets.drain(..count).map(|packet| packet.buffer));
+            self.announce();
+        }
+        outcome
+    }
+
+    fn announce(&self) {
+        self.ring.tail.write(self.ring.cursor.index() as u32);
+    }
+
+    /// Frees the buffers that the card has sent.
+    pub fn reclaim(&mut self, free: &mut Vec<Buffer>) {
+        // The card finishes in order, so one look at the newest descriptor usually settles it.
+        let done = match self.in_flight.len() {
+            0 => return,
+            all if self.ring.is_done(1) => all,
+            all => (1..=all).rev().take_while(|&age| self.ring.is_done(age)).count(),
+        };
+        read_barrier();
+        if let Some(lender) = &mut self.ring.lender {
+            for buffer in &mut self.in_flight[..done] {
+                lender.take_back(buffer);
+                buffer.set_window(0..buffer.capacity());
+            }
+            lender.end_burst();
+        }
+        free.extend(self.in_flight.drain(..done));
+    }
+
+    /// Queues a null descriptor, which sends nothing, and returns a test of whether the card has
+    /// written it back. The ring must have room, and is not to be used afterwards.
+    pub fn send_nothing(&mut self) -> impl Fn() -> bool {
+        fill(&run_of(&self.ring.cursor, 1)[0], 0, TX_WHOLE_FRAME);
+        self.ring.cursor.skip(1);
+        self.announce();
+        || self.ring.is_done(1)
+    }
+
+    /// Takes the buffers back from a card that has stopped.
+    pub fn release(&mut self) {
+        if let Some(lender) = &mut self.ring.lender {
+            self.in_flight.iter_mut().for_each(|buffer| lender.take_back(buffer));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Network cards: Intel's 82574L, which is QEMU's `e1000e`, and the emulated `emu-nic`.
+//!
+//! ```
+//! use vroom::net::{CardSet, Options, Wiring};
+//!
+//! let targets = ["emu-nic".parse()?, "emu-nic".parse()?];
+//! let mut set = CardSet::open(&targets, &Options::default(), Wiring::Generators)?;
+//! let ([left, right], mut batch) = (&mut set.cards[..], Vec::new()) else { unreachable!() };
+//! assert_eq!(left.forward_to(right, &mut set.pool, &mut batch, 32)?, 32);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::sync::Arc;
+
+pub use vroom_net::{Card, Counters, FRAME_BYTES, Link, Options, Packet, Pool};
+
+use crate::{
+    BackendKind, Choice, Error, Result, Target,
+    dma::{Domain, Host, backend::Device, pci::Function},
+    drive::{auto_page_size, backends_to_try},
+    target::DeviceName,
+};
+
+/// What emulated cards are plugged into. Real ones have their own cables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wiring {
+    /// Each into a load generator, which its name configures.
+    Generators,
+    /// The first two into each other. Any other's frames go nowhere.
+    Cable,
+}
+
+/// Cards in one DMA domain, and the pool that they share.
+pub struct CardSet {
+    /// In the order in which they were named.
+    pub cards: Vec<Card>,
+    /// It has enough for all their rings, and for as many packets again as one ring holds.
+    pub pool: Pool,
+    domain: Domain,
+    backend: Option<BackendKind>,
+    #[cfg(feature = "emulator")]
+    emulators: Vec<Arc<crate::emulator::Nic>>,
+}
+
+type Devices = Vec<Box<dyn Device>>;
+
+impl CardSet {
+    /// Opens and starts cards, with the backend and page size of the first target and the
+    /// protection of `options`.
+    #[cfg_attr(not(feature = "emulator"), expect(unused_variables))]
+    pub fn open(targets: &[Target], options: &Options, wiring: Wiring) -> Result<Self> {
+        let first = targets.first().ok_or_else(|| Error::malformed("no card was named"))?;
+        options.check()?;
+        if first.backend == Choice::Exactly(BackendKind::Kernel) {
+            return Err(Error::invalid(
+                "the kernel backend is for drives",
+                "use vfio, iommufd or phys",
+            ));
+        }
+        let buffers = Self::pool_buffers(targets.len(), options);
+        let target = Target {
+            protection: options.protection,
+            expected_buffer_bytes: (buffers * options.buffer_bytes) as u64,
+            ..first.clone()
+        };
+        let names: Vec<_> = targets.iter().map(|target| &target.device).collect();
+        #[cfg(feature = "emulator")]
+        if first.device.is_emulated() {
+            let (devices, domain, emulators) =
+                crate::emulated::start_nics(&names, &target, wiring == Wiring::Generators)?;
+            return Ok(Self { emulators, ..Self::start(devices, domain, None, options)? });
+        }
+        let (devices, domain, backend) = attach(&names, &target)?;
+        Self::start(devices, domain, Some(backend), options)
+    }
+
+    /// How many buffers the pool of this many cards has.
+    pub fn pool_buffers(cards: usize, options: &Options) -> usize {
+        (2 * cards + 1) * options.ring_entries
+    }
+
+    fn start(
+        devices: Devices,
+        domain: Domain,
+        backend: Option<BackendKind>,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut pool = Pool::new(&domain, options, Self::pool_buffers(devices.len(), options))?;
+        let start = |device| Card::start(device, &domain, options, &mut pool);
+        Ok(Self {
+            cards: devices.into_iter().map(start).collect::<Result<_, _>>()?,
+            pool,
+            domain,
+            backend,
+            #[cfg(feature = "emulator")]
+            emulators: Vec::new(),
+        })
+    }
+
+    /// Their address space.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    /// None for emulated cards.
+    pub fn backend(&self) -> Option<BackendKind> {
+        self.backend
+    }
+
+    /// The emulators behind the cards, if they are emulated.
+    #[cfg(feature = "emulator")]
+    pub fn emulators(&self) -> &[Arc<crate::emulator::Nic>] {
+        &self.emulators
+    }
+}
+
+/// Joins real cards to a new address space. Each can narrow it, so none gets memory before all are in.
+fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, BackendKind)> {
+    let host = Host::live();
+    let mut functions = Vec::<Function>::new();
+    for name in names {
+        let function = name.resolve_card(&host)?;
+        if functions.iter().any(|earlier| earlier.address() == function.address()) {
+            return Err(Error::invalid(
+                format!("{name} is named twice"),
+                "name two different cards",
+            ));
+        }
+        functions.push(function);
+    }
+    let first = &functions[0];
+    let backends = backends_to_try(first, target)?;
+    let target = Target { backend: Choice::Exactly(backends[0]), ..target.clone() };
+    functions.iter().try_for_each(|each| backends_to_try(each, &target).map(drop))?;
+
+    let attach_with = |backend: BackendKind| {
+        let auto = || auto_page_size(first, target.expected_buffer_bytes, backend);
+        let page_size = target.page_size.explicit().unwrap_or_else(auto);
+        let space = backend.open(&host, page_size)?;
+        #[allow(unsafe_code)]
+        // SAFETY: each device goes to a card, which gives it only buffers that it owns.
+        let devices = functions.iter().map(|function| unsafe { space.attach(function) });
+        let devices = devices.collect::<Result<_, _>>()?;
+        let domain = Domain::new(Arc::clone(&space) as _, page_size).on_node(first.numa_node());
+        Ok((devices, domain, backend))
+    };
+    let fallbacks = backends[1..].iter();
+    fallbacks
+        .fold(attach_with(backends[0]), |outcome, &next| outcome.or_else(|_| attach_with(next)))
+}
