@@ -35,10 +35,16 @@ pub struct Args {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let workload = Workload::try_from(self.workload)?;
-        let mut selection =
-            target::or_emulator(self.queues.overriding(self.target.select(self.devices)?))?;
+        let mut selection = self.queues.overriding(self.target.select(self.devices)?);
+        // The result's own warning says that this is no drive.
+        if selection.devices.is_empty() {
+            selection.devices.push("emu".parse()?);
+        }
         selection.protection = self.protection.unwrap_or(selection.protection);
-        selection.devices.iter().try_for_each(|it| Intent::of(workload.writes()).check(it))?;
+        selection
+            .devices
+            .iter()
+            .try_for_each(|it| Intent::of(workload.changes_data()).check(it))?;
         let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
         self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
         let mut unlock = |drive: &_| self.consent.unlock_among_others(drive);

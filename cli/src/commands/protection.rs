@@ -128,7 +128,7 @@ fn load_for(device: &DeviceName, mut workload: WorkloadArgs, net: &NetArgs) -> v
         return Err(Error::invalid("a drive takes no flags of a network card", "name emu-nic"));
     }
     let workload = Workload::try_from(WorkloadArgs { runtime, ..workload })?;
-    Intent::of(workload.writes()).check(device)?;
+    Intent::of(workload.changes_data()).check(device)?;
     Ok(Load::Drive(workload.into()))
 }
 

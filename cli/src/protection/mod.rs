@@ -110,11 +110,11 @@ pub struct Measured {
 
 impl Measured {
     pub fn of_drive(mode: &Mode, run: &BenchResult) -> Self {
-        let sides = [&run.totals.read, &run.totals.write];
+        let sides = run.totals.each_kind();
         let latencies = || sides.into_iter().filter_map(|side| side.latency_ns);
-        let (target, buffers) = (&run.targets[0], sides[0].ios + sides[1].ios);
+        let (target, buffers) = (&run.targets[0], sides.iter().map(|it| it.ios).sum());
         Self {
-            iops: sides[0].iops + sides[1].iops,
+            iops: sides.iter().map(|it| it.iops).sum(),
             p50_ns: latencies().map(|all| all.p50).max(),
             p99_ns: latencies().map(|all| all.p99).max(),
             costs: run.totals.mapping,

@@ -1,7 +1,10 @@
 //! One benchmark in the terminal.
 
 use vroom::units::format_size;
-use vroom_workload::{BenchResult, Figures, Latency, QueueChoices, RateProcess, Workload};
+use vroom_workload::{
+    BenchResult, Distribution, DriveProblem, Figures, Latency, QueueChoices, RateProcess, Warning,
+    Workload,
+};
 
 use crate::output::{self, bandwidth, columns, counted, grouped, iops, table, time};
 
@@ -9,6 +12,9 @@ const BAR_WIDTH: u64 = 40;
 
 pub fn text(result: &BenchResult) -> String {
     let totals = &result.totals;
+    // A plain emulator has no state or IOMMU that could explain a figure.
+    let is_emulated = result.targets.iter().all(|target| target.info.drive.is_emulated());
+    let has_iommu = result.targets.iter().any(|target| target.incidents.iommu.is_some());
     let (mut facts, usual) = (Vec::new(), QueueChoices::default());
     for target in &result.targets {
         let (drive, nsid) = (&target.info.drive, target.info.nsid);
@@ -23,7 +29,8 @@ pub fn text(result: &BenchResult) -> String {
         });
         let unusual = unusual.collect::<Vec<_>>().join(", ");
         facts.extend((!unusual.is_empty()).then(|| ["Queues".into(), unusual]));
-        facts.push(["Features".into(), features.collect::<Vec<_>>().join(", ")]);
+        let features = features.collect::<Vec<_>>().join(", ");
+        facts.extend((!is_emulated).then(|| ["Features".into(), features]));
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
     facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
@@ -39,9 +46,8 @@ pub fn text(result: &BenchResult) -> String {
     );
     let interrupts = totals.interrupts_per_io.filter(|&each| each > 0.0);
     facts.extend(interrupts.map(|each| ["Interrupts".into(), format!("{each:.3} per I/O")]));
-    facts.extend(
-        result.iommu_pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]),
-    );
+    let pages = result.iommu_pages.filter(|_| !is_emulated || has_iommu);
+    facts.extend(pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]));
     facts.extend(totals.mapping.map(|costs| {
         let (mode, map, unmap) = (&result.protection, costs.cycles_per_map, costs.cycles_per_unmap);
         ["Protection".into(), format!("{mode}: {map:.0} cycles to map, {unmap:.0} to unmap")]
@@ -58,17 +64,33 @@ pub fn text(result: &BenchResult) -> String {
     let mut sections = vec![columns("", &facts)];
     sections.extend(direction("Read", &totals.read));
     sections.extend(direction("Write", &totals.write));
+    sections.extend(direction("Trim", &totals.trim));
+    sections.extend(flushes(&totals.flush));
     if result.targets.len() > 1 {
         sections.push(per_drive(result));
     }
-    sections.push(output::warnings(&result.warnings));
+    // That the figures are not a drive's says all that these would.
+    let goes_without_saying = |warning: &Warning| {
+        matches!(
+            warning,
+            Warning::Bottleneck { .. }
+                | Warning::Drive { problem: DriveProblem::UnwrittenReads { .. }, .. }
+        )
+    };
+    let warnings = result.warnings.iter().filter(|it| !is_emulated || !goes_without_saying(it));
+    sections.push(output::warnings(&warnings.collect::<Vec<_>>()));
     sections.join("\n")
 }
 
 fn workload(workload: &Workload) -> String {
     let mut parts = vec![workload.rw.name()];
     parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
-    parts.push(format_size(workload.bs));
+    parts.push(workload.bssplit.as_ref().map_or(format_size(workload.bs), ToString::to_string));
+    let skew = &workload.random_distribution;
+    parts.extend((*skew != Distribution::Uniform).then(|| skew.to_string()));
+    parts.extend(workload.fua.then(|| "FUA".into()));
+    parts
+        .extend(workload.fsync.map(|writes| format!("a flush after {}", counted(writes, "write"))));
     parts.push(format!("depth {}", workload.iodepth));
     parts.push(counted(workload.numjobs as u64, "job"));
     parts.extend(workload.rate_iops.map(|rate| format!("{} IOPS each", grouped(rate))));
@@ -105,6 +127,11 @@ fn direction(name: &str, figures: &Figures) -> Option<String> {
     ))
 }
 
+fn flushes(figures: &Figures) -> Option<String> {
+    let (rate, all) = (iops(figures.iops), grouped(figures.ios));
+    Some(format!("Flush: {rate} a second ({all} in all)\n{}", latencies(figures)?))
+}
+
 fn histogram(figures: &Figures) -> String {
     let tallest = figures.histogram.iter().map(|row| row.ios).max().unwrap_or(1);
     let all: f64 = figures.histogram.iter().map(|row| row.ios as f64).sum();
@@ -120,11 +147,14 @@ fn histogram(figures: &Figures) -> String {
 }
 
 fn per_drive(result: &BenchResult) -> String {
-    let heading = ["Device", "Read IOPS", "p99", "Write IOPS", "p99", "Bandwidth", "Errors"];
+    let trims = result.workload.rw.is_trim();
+    let changes = if trims { "Trim IOPS" } else { "Write IOPS" };
+    let heading = ["Device", "Read IOPS", "p99", changes, "p99", "Bandwidth", "Errors"];
     let p99 =
         |figures: &Figures| figures.latency_ns.as_ref().map_or("-".into(), |all| time(all.p99));
     let rows = result.targets.iter().map(|target| {
-        let (read, write) = (&target.totals.read, &target.totals.write);
+        let [read, write, trim] = target.totals.each_kind();
+        let write = if trims { trim } else { write };
         [
             format!("{}, namespace {}", target.info.drive.device, target.info.nsid),
             iops(read.iops),

@@ -4,14 +4,11 @@ use crate::{Place, common::*};
 
 #[test]
 fn without_a_device_the_result_is_labelled_as_emulated() {
-    vroomctl("bench --number-ios 1000").exits(0, &["built-in emulator"]).prints(&[
-        "emu (emulated",
-        "randread, 4 KiB, depth 32",
-        "IOPS",
-        "p99.999",
-        "█",
-        "not a drive",
-    ]);
+    let run = vroomctl("bench --number-ios 1000").succeeds();
+    let run = run.prints(&["emu (emulated", "randread, 4 KiB, depth 32", "IOPS", "p99.999", "█"]);
+    let warnings: Vec<_> = run.stdout.lines().filter(|line| line.starts_with("Warning")).collect();
+    assert!(matches!(warnings[..], [only] if only.contains("emulator, not a drive")));
+    assert!(run.stderr.is_empty() && !run.stdout.contains("Working set"));
 }
 
 #[test]
@@ -123,7 +120,7 @@ fn data_from_an_earlier_run_with_the_same_seed_is_stale() {
 }
 
 #[test]
-fn written_data_is_incompressible_and_marks_reads_as_real() {
+fn written_data_marks_reads_as_real() {
     let directory = tempfile::tempdir().unwrap();
     let image = directory.path().join("image");
     let device = format!("emu,size=4m,file={}", image.display());
@@ -131,8 +128,6 @@ fn written_data_is_incompressible_and_marks_reads_as_real() {
     assert!(warns(&json(&format!("bench {device} --number-ios 100")), "never written"));
     // In a mixed load, buffers that have just read zeroes must not write them back.
     json(&format!("bench {device} --rw rw --number-ios 3000"));
-    let packed = Command::new("xz").args(["--stdout", "--threads=1"]).arg(&image).output().unwrap();
-    assert!(packed.stdout.len() >= 4 << 20);
     let result = json(&format!("bench {device} --number-ios 100"));
     assert!(!warns(&result, "never written") && result["unwritten_reads"] == 0.0);
 }

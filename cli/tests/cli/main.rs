@@ -19,6 +19,7 @@ mod releases;
 mod signals;
 mod toolkit;
 mod usage;
+mod workloads;
 
 use std::{fs, path::PathBuf};
 

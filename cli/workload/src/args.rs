@@ -4,7 +4,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Count, CpuList, IoCount, Iops, Percentage, Seed, Size, Time};
+use crate::{
+    distribution::Distribution,
+    shares::{BlockSplit, Extent},
+    values::{Count, CpuList, IoCount, Iops, Percentage, Seed, Size, Time},
+};
 
 /// fio's `rw`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -16,9 +20,11 @@ pub enum IoPattern {
     #[value(alias = "readwrite")]
     #[serde(alias = "readwrite")]
     Rw,
+    Trim,
     RandRead,
     RandWrite,
     RandRw,
+    RandTrim,
 }
 
 impl IoPattern {
@@ -27,7 +33,11 @@ impl IoPattern {
     }
 
     pub fn is_random(self) -> bool {
-        matches!(self, Self::RandRead | Self::RandWrite | Self::RandRw)
+        matches!(self, Self::RandRead | Self::RandWrite | Self::RandRw | Self::RandTrim)
+    }
+
+    pub fn is_trim(self) -> bool {
+        matches!(self, Self::Trim | Self::RandTrim)
     }
 
     pub fn is_mixed(self) -> bool {
@@ -61,6 +71,9 @@ pub struct WorkloadArgs {
     /// The size of each I/O [default: 4k]
     #[arg(long, value_name = "SIZE")]
     pub bs: Option<Size>,
+    /// A mix of sizes with their percentages, such as 4k/70:64k/30
+    #[arg(long, value_name = "MIX")]
+    pub bssplit: Option<BlockSplit>,
     /// I/Os in flight per job [default: 32, or the most that the drive takes]
     #[arg(long, value_name = "N")]
     pub iodepth: Option<Count>,
@@ -76,12 +89,15 @@ pub struct WorkloadArgs {
     /// Stop after measuring this many I/Os per job
     #[arg(long, value_name = "N")]
     pub number_ios: Option<IoCount>,
-    /// The length of the range to use [default: to the end of the namespace]
+    /// The length of the range to use, such as 1g or 80% [default: to the end of the namespace]
     #[arg(long, value_name = "SIZE")]
-    pub size: Option<Size>,
-    /// Where that range starts, in bytes [default: 0]
+    pub size: Option<Extent>,
+    /// Where that range starts, in bytes or as a share [default: 0]
     #[arg(long, value_name = "SIZE")]
-    pub offset: Option<Size>,
+    pub offset: Option<Extent>,
+    /// Skews random offsets: zipf:1.2, pareto:0.2 or zoned:80/20:20/80 [default: random]
+    #[arg(long, value_name = "SHAPE")]
+    pub random_distribution: Option<Distribution>,
     /// The share of reads in rw and randrw [default: 50]
     #[arg(long, value_name = "PERCENT")]
     pub rwmixread: Option<Percentage>,
@@ -91,6 +107,12 @@ pub struct WorkloadArgs {
     /// How the I/Os of --rate-iops arrive [default: linear]
     #[arg(long, value_name = "PROCESS", ignore_case = true)]
     pub rate_process: Option<RateProcess>,
+    /// Send a flush after every N writes of a job
+    #[arg(long, value_name = "N")]
+    pub fsync: Option<IoCount>,
+    /// Set Force Unit Access on writes, so that each is durable when it completes
+    #[arg(long)]
+    pub fua: bool,
     /// Afterwards, read back and check all that was written
     #[arg(long)]
     pub verify: bool,
@@ -103,4 +125,16 @@ pub struct WorkloadArgs {
     /// Pin the jobs to these CPUs in turn, such as 2,4-7 [default: any of the drive's NUMA node]
     #[arg(long, value_name = "LIST")]
     pub cpus: Option<CpuList>,
+}
+
+impl WorkloadArgs {
+    /// Drops what means nothing to its `rw`, for keys that several patterns share.
+    pub fn drop_unsuited(&mut self) {
+        let Some(rw) = self.rw else { return };
+        self.rwmixread.take_if(|_| !rw.is_mixed());
+        self.random_distribution.take_if(|_| !rw.is_random());
+        if !rw.is_mixed() && !matches!(rw, IoPattern::Write | IoPattern::RandWrite) {
+            (self.fsync, self.fua) = (None, false);
+        }
+    }
 }

@@ -9,8 +9,7 @@ use crate::job::Job;
 /// None where buffers get a new address for every I/O.
 pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
     let of_job = |job: &Job| {
-        let own = job.idle.iter().map(|(_, buffer)| buffer).filter(|_| job.shared.is_none());
-        let buffers = own.chain(job.shared.iter().map(|it| it.as_buffer())).flat_map(whole);
+        let buffers = job.buffers().flat_map(whole);
         buffers.chain(job.queue.own_memory(job.workload.bs as usize)).collect::<Vec<_>>()
     };
     let page_bytes = drive.domain().page_size().bytes() as u64;

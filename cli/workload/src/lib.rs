@@ -4,8 +4,10 @@
 #![allow(missing_docs, reason = "only vroomctl's own crates use it")]
 
 mod args;
+mod assignment;
 mod cpus;
 mod description;
+mod distribution;
 mod features;
 mod footprint;
 mod incidents;
@@ -22,28 +24,35 @@ mod random;
 mod result;
 mod runner;
 mod schedule;
+mod shares;
+mod slots;
+mod stream;
 mod tally;
 mod text;
 mod values;
-mod verify;
 mod warning;
 mod workload;
+mod write_pool;
 
 pub use args::{IoPattern, RateProcess, WorkloadArgs};
+pub use assignment::assign;
 pub use cpus::{check_cpus, node_cpus};
 pub use description::{Description, QueueChoices};
+pub use distribution::Distribution;
 pub use features::DriveFeatures;
 pub use incidents::IommuCounts;
 pub use iotlb::{Probe, ProbeSettings, probe};
 pub use net::{NetArgs, NetFigures, NetMode, NetResult, NetWorkload};
 pub use observer::Observer;
 pub use pattern::is_blank;
-pub use prepare::{QueueLimits, assign, prepare};
+pub use prepare::{QueueLimits, prepare};
 pub use random::{Random, job_seed, new_seed};
 pub use result::{
     BenchResult, Interval, IntervalFigures, MappingFigures, Totals, interval_lengths,
 };
+pub use runner::run_together;
 pub use schedule::RateFigures;
+pub use shares::{Extent, Share};
 pub use tally::{Figures, Latency, Tally};
 pub use text::{bandwidth, counted, grouped, grouped_wide, iops, time};
 pub use values::{Count, IoCount, Size, Time};

@@ -9,21 +9,38 @@ pub const SECOND_NS: u64 = 1_000_000_000;
 /// Looking at read data costs a cache miss, so only one read in this many is looked at.
 const BLANK_SAMPLE_INTERVAL: u64 = 256;
 
-/// The totals of one direction at the end of a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Read,
+    Write,
+    Trim,
+    /// It does not count as an I/O.
+    Flush,
+}
+
+impl Operation {
+    pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Trim, Self::Flush];
+}
+
+/// Reads, writes and trims.
+pub const KINDS_OF_IO: usize = 3;
+
+/// The totals of one operation at the end of a second.
 #[derive(Clone, Copy, Default)]
 pub struct Snapshot {
     pub ios: u64,
+    pub bytes: u64,
     pub total_ns: u128,
 }
 
 #[derive(Default)]
 pub struct Measured {
-    /// Reads, then writes.
-    pub tallies: [Tally; 2],
+    /// By [`Operation`].
+    pub tallies: [Tally; 4],
     /// With a rate, `tallies` count from when an I/O was due, and these from its doorbell.
-    pub service_tallies: [Tally; 2],
+    pub service_tallies: [Tally; 4],
     pub due_ios: u64,
-    pub snapshots: Vec<[Snapshot; 2]>,
+    pub snapshots: Vec<[Snapshot; KINDS_OF_IO]>,
     pub elapsed_ns: u64,
     pub sampled_reads: u64,
     pub blank_reads: u64,
@@ -43,12 +60,16 @@ pub struct Measured {
 }
 
 impl Measured {
+    #[inline]
     pub fn ios(&self) -> u64 {
-        self.tallies[0].ios + self.tallies[1].ios
+        self.tallies[..KINDS_OF_IO].iter().map(|tally| tally.ios).sum()
     }
 
-    pub fn snapshot(&self) -> [Snapshot; 2] {
-        self.tallies.each_ref().map(|tally| Snapshot { ios: tally.ios, total_ns: tally.total_ns })
+    pub fn snapshot(&self) -> [Snapshot; KINDS_OF_IO] {
+        std::array::from_fn(|operation| {
+            let Tally { ios, bytes, total_ns, .. } = self.tallies[operation];
+            Snapshot { ios, bytes, total_ns }
+        })
     }
 
     #[cold]
@@ -68,7 +89,18 @@ impl Measured {
     }
 }
 
-pub fn thread_cpu_ns() -> u64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
+#[inline]
+fn read_clock(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
     time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    read_clock(ClockId::ThreadCPUTime)
+}
+
+/// The clock of `Instant`, without the cost of its checks and conversions.
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    read_clock(ClockId::Monotonic)
 }

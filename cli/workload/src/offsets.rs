@@ -1,8 +1,26 @@
-//! The order of a job's offsets. A *place* is an offset within its range, in units of `bs`.
+//! The order of a job's offsets. A *place* is an offset within its range, in units of its
+//! smallest I/O.
 
-use crate::random::{Random, mix};
+use crate::{
+    distribution::Distribution,
+    random::{Random, mix},
+};
 
-#[derive(Clone)]
+pub struct Skew {
+    pub distribution: Distribution,
+    pub random: Random,
+    /// Decides which places are the hot ones.
+    pub key: u64,
+}
+
+impl Skew {
+    #[inline(never)]
+    fn draw(&mut self, places: u64) -> u64 {
+        let drawn = self.distribution.draw(places, &mut self.random);
+        if self.distribution.is_ranked() { shuffle(drawn, places, self.key) } else { drawn }
+    }
+}
+
 pub enum Offsets {
     Sequential {
         places: u64,
@@ -20,6 +38,10 @@ pub enum Offsets {
         next: u64,
         key: u64,
     },
+    Skewed {
+        places: u64,
+        skew: Box<Skew>,
+    },
 }
 
 impl Offsets {
@@ -32,6 +54,22 @@ impl Offsets {
             Self::Uniform { places, random } => random.below(*places),
             Self::Sequential { places, next } => step(next, *places),
             Self::Shuffled { places, next, key } => shuffle(step(next, *places), *places, *key),
+            Self::Skewed { places, skew } => skew.draw(*places),
+        }
+    }
+
+    /// The first of `length` adjacent places.
+    pub fn next_run(&mut self, length: u64) -> u64 {
+        match self {
+            Self::Sequential { places, next } => {
+                let first = if *next + length > *places { 0 } else { *next };
+                *next = first + length;
+                first
+            }
+            Self::Uniform { places, random } => random.below(*places - length + 1),
+            &mut (Self::Shuffled { places, .. } | Self::Skewed { places, .. }) => {
+                self.next().min(places - length)
+            }
         }
     }
 }

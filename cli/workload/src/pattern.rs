@@ -1,12 +1,32 @@
 //! The data that workloads write.
 //!
-//! Every 512-byte sector is a fresh pseudo-random stream, so no drive can compress or deduplicate
-//! it. Its first word is the stream's seed, and the next three hide a [`Stamp`] in the stream, by
-//! which a wrong sector can say what it is.
+//! A 512-byte sector is one fixed block of noise with a pseudo-random key of its own added to every
+//! word. That is a few vector instructions to make, and leaves a compressor no match between two
+//! sectors. Three of the words hide a [`Stamp`], by which a wrong sector can say what it is.
 
 use crate::random::{Random, mix};
 
-const SECTOR_BYTES: usize = 512;
+pub const SECTOR_BYTES: usize = 512;
+const WORDS: usize = SECTOR_BYTES / 8;
+/// The word that hides each field of a stamp. The first word has only the key.
+const STAMP_WORDS: [usize; 3] = [1, 2, 3];
+/// The word that [`renew`] changes.
+const SERIAL_WORD: usize = 4;
+/// In a sequence number, this bit marks a sector that is written many times, with [`renew`].
+pub const REUSABLE: u64 = 1 << 63;
+/// What [`mark_unread`] starts a sector with.
+const UNREAD: [u8; 8] = *b"not read";
+
+type Sector = [u8; SECTOR_BYTES];
+
+static NOISE: [u64; WORDS] = {
+    let (mut words, mut random, mut index) = ([0; WORDS], Random(0), 0);
+    while index < WORDS {
+        words[index] = random.next();
+        index += 1;
+    }
+    words
+};
 
 /// What makes a write unique.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,53 +39,80 @@ pub struct Stamp {
     pub sequence: u64,
 }
 
+#[inline]
+fn word(sector: &Sector, index: usize) -> u64 {
+    u64::from_le_bytes(sector.as_chunks().0[index])
+}
+
 impl Stamp {
-    fn of_sector(self, index: usize) -> Self {
-        Self { offset: self.offset + (index * SECTOR_BYTES) as u64, ..self }
+    /// The stamp and the key of each sector of the write.
+    #[inline]
+    fn sectors(self) -> impl Iterator<Item = (Self, u64)> {
+        let write = mix(self.writer, self.sequence);
+        (self.offset..).step_by(SECTOR_BYTES).map(move |offset| {
+            (Self { offset, ..self }, Random(write ^ offset.wrapping_mul(NOISE[0] | 1)).next())
+        })
+    }
+
+    /// The words that start a sector, before the noise and the key are added.
+    #[inline]
+    fn head(self) -> [u64; 4] {
+        [0, self.writer, self.offset, self.sequence]
     }
 
     #[inline]
-    fn fill_sector(self, sector: &mut [u8; SECTOR_BYTES]) {
-        let seed = mix(mix(self.writer, self.offset), self.sequence);
-        let (words, mut stream) = (sector.as_chunks_mut().0, Random(seed));
-        words[0] = seed.to_le_bytes();
-        for (word, hidden) in words[1..4].iter_mut().zip([self.writer, self.offset, self.sequence])
-        {
-            *word = (stream.next() ^ hidden).to_le_bytes();
+    fn fill_sector(self, key: u64, sector: &mut Sector) {
+        let (head, rest) = sector.as_chunks_mut().0.split_at_mut(4);
+        for ((word, noise), hidden) in head.iter_mut().zip(NOISE).zip(self.head()) {
+            *word = noise.wrapping_add(key).wrapping_add(hidden).to_le_bytes();
         }
-        words[4..].iter_mut().for_each(|word| *word = stream.next().to_le_bytes());
+        for (word, noise) in rest.iter_mut().zip(&NOISE[4..]) {
+            *word = noise.wrapping_add(key).to_le_bytes();
+        }
     }
 
-    fn matches(self, sector: &[u8; SECTOR_BYTES]) -> bool {
-        let mut expected = [0; SECTOR_BYTES];
-        self.fill_sector(&mut expected);
-        expected == *sector
+    /// It has no early exit, so that it is done in vectors.
+    #[inline]
+    fn matches(self, key: u64, sector: &Sector) -> bool {
+        let found = |index: usize| word(sector, index).wrapping_sub(NOISE[index]);
+        let head = self.head().into_iter().enumerate();
+        let head =
+            head.fold(0, |wrong, (index, hidden)| wrong | found(index).wrapping_sub(hidden) ^ key);
+        (4..WORDS).fold(head, |wrong, index| wrong | found(index) ^ key) == 0
     }
 
     /// The stamp of a sector that is whole, whichever write it came from.
-    fn read_from(sector: &[u8; SECTOR_BYTES]) -> Option<Self> {
-        let word = |index: usize| u64::from_le_bytes(sector.as_chunks().0[index]);
-        let mut stream = Random(word(0));
-        let [writer, offset, sequence] = [1, 2, 3].map(|index| word(index) ^ stream.next());
-        Some(Self { writer, offset, sequence }).filter(|stamp| stamp.matches(sector))
+    fn read_from(sector: &Sector) -> Option<Self> {
+        let found = |index: usize| word(sector, index).wrapping_sub(NOISE[index]);
+        let [writer, offset, sequence] =
+            STAMP_WORDS.map(|index| found(index).wrapping_sub(found(0)));
+        // An offset that no drive has would overflow below.
+        offset.checked_add(2 * SECTOR_BYTES as u64)?;
+        let (stamp, key) = Self { writer, offset, sequence }.sectors().next()?;
+        let mut sector = *sector;
+        if sequence & REUSABLE != 0 {
+            sector.as_chunks_mut().0[SERIAL_WORD] =
+                NOISE[SERIAL_WORD].wrapping_add(key).to_le_bytes();
+        }
+        stamp.matches(key, &sector).then_some(stamp)
     }
 
     pub fn fill(self, data: &mut [u8]) {
-        for (index, sector) in data.as_chunks_mut().0.iter_mut().enumerate() {
-            self.of_sector(index).fill_sector(sector);
+        for (sector, (stamp, key)) in data.as_chunks_mut().0.iter_mut().zip(self.sectors()) {
+            stamp.fill_sector(key, sector);
         }
     }
 
     /// The first sector of `data` that this write did not put there, in words.
     pub fn find_mismatch(self, data: &[u8]) -> Option<String> {
-        let mut sectors = data.as_chunks().0.iter().enumerate();
-        let (index, sector) =
-            sectors.find(|(index, sector)| !self.of_sector(*index).matches(sector))?;
-        let offset = self.of_sector(index).offset;
+        let mut sectors = data.as_chunks().0.iter().zip(self.sectors());
+        let (sector, (Self { offset, .. }, _)) =
+            sectors.find(|(sector, (stamp, key))| !stamp.matches(*key, sector))?;
         let diagnosis = match Self::read_from(sector) {
+            None if sector.starts_with(&UNREAD) => "stale: the read moved no data".to_owned(),
             None if is_blank(sector) => "stale: it is blank, as if never written".to_owned(),
             None => "corrupt: it is not what any write put there".to_owned(),
-            Some(found) if found.offset != offset => {
+            Some(found) if found.offset != offset && found.sequence & REUSABLE == 0 => {
                 format!("misplaced: it holds the data for byte {}", found.offset)
             }
             Some(found) if found.writer != self.writer => {
@@ -74,6 +121,23 @@ impl Stamp {
             Some(_) => "stale: it is from an earlier write".to_owned(),
         };
         Some(format!("the sector at byte {offset} is {diagnosis}"))
+    }
+}
+
+/// Makes each sector of [reusable](REUSABLE) data differ from all that it has been, with the next
+/// numbers from `serial`. The odd step keeps every byte of them changing.
+#[inline]
+pub fn renew(data: &mut [u8], serial: &mut u64) {
+    for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {
+        *serial = serial.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        sector.as_chunks_mut().0[SERIAL_WORD] = serial.to_le_bytes();
+    }
+}
+
+/// Spoils each sector of a buffer, so that a read that moves no data cannot pass on what it holds.
+pub fn mark_unread(data: &mut [u8]) {
+    for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {
+        sector[..UNREAD.len()].copy_from_slice(&UNREAD);
     }
 }
 
@@ -97,10 +161,16 @@ mod tests {
     #[test]
     fn each_kind_of_wrong_data_is_named() {
         assert_eq!(STAMP.find_mismatch(&written_by(STAMP)), None);
+        let (mut unread, mut reused) =
+            (written_by(STAMP), written_by(Stamp { writer: 2, offset: 0, sequence: REUSABLE }));
+        mark_unread(&mut unread);
+        renew(&mut reused, &mut 0);
         for (data, diagnosis) in [
             (vec![0; 1024], "8192 is stale: it is blank"),
+            (unread, "moved no data"),
             (written_by(Stamp { sequence: 4, ..STAMP }), "earlier write"),
             (written_by(Stamp { writer: 2, ..STAMP }), "earlier run"),
+            (reused, "earlier run"),
             (
                 written_by(Stamp { offset: 512, ..STAMP }),
                 "misplaced: it holds the data for byte 512",
@@ -111,10 +181,10 @@ mod tests {
     }
 
     #[test]
-    fn a_flip_in_any_byte_is_corruption() {
-        for at in 0..1024 {
-            let mut data = written_by(STAMP);
-            data[at] ^= 1 << (at % 8);
+    fn a_flip_of_any_bit_is_corruption() {
+        for bit in 0..8 * 1024 {
+            let (mut data, at) = (written_by(STAMP), bit / 8);
+            data[at] ^= 1 << (bit % 8);
             let expected = format!("byte {} is corrupt", 8192 + at / 512 * 512);
             assert!(STAMP.find_mismatch(&data).unwrap().contains(&expected));
         }

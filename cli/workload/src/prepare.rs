@@ -1,14 +1,14 @@
 //! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
 //! has passed.
 
-use vroom::{DeviceName, Drive, Error, Namespace, Result, units::format_size};
+use vroom::{DeviceName, Drive, Error, Namespace, Result};
 
 use crate::{
+    assignment::{Assignment, assign},
     cpus::{check_cpus, node_cpus},
     description::{Description, QueueChoices},
     features::DriveFeatures,
-    job::{Assignment, Job},
-    random,
+    job::Job,
     result::TargetInfo,
     runner::Prepared,
     text::counted,
@@ -38,13 +38,17 @@ pub fn prepare(
         let limits = QueueLimits::of(drive);
         limits.check_depth(workload)?;
         limits.check_jobs(workload, same_drive().count())?;
+        if workload.rw.is_trim() && namespace.max_trim_blocks() == 0 {
+            let cause = format!("{} cannot trim: it lacks Dataset Management", names[target]);
+            return Err(Error::Unsupported(cause));
+        }
         let node_cpus = node_cpus(workload, drive.function());
         let jobs = assign(workload, target, namespace.block_bytes() as u64, namespace.bytes())?;
         assignments
             .extend(jobs.into_iter().map(|job| Assignment { node_cpus: node_cpus.clone(), ..job }));
     }
 
-    if workload.writes() {
+    if workload.changes_data() {
         namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
     }
 
@@ -52,13 +56,15 @@ pub fn prepare(
     for (target, drive) in drives.iter().enumerate() {
         let buffer_bytes =
             (workload.buffer_size as usize / workload.iodepth).max(workload.bs as usize);
-        let buffers = drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?;
+        let buffers = match workload.rw.is_trim() || workload.shares_buffer() {
+            true => Vec::new(),
+            false => drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?,
+        };
         let mut buffers = buffers.into_iter();
         for assignment in assignments.iter().filter(|job| job.target == target).cloned() {
-            let (queue, own) = (drive.queue_pair(workload.iodepth)?, buffers.by_ref());
-            let namespace = namespaces[target];
-            let mut job =
-                Job::new(workload, assignment, namespace, queue, own.take(workload.iodepth));
+            let queue = drive.queue_pair(workload.iodepth)?;
+            let own = buffers.by_ref().take(workload.iodepth).collect();
+            let mut job = Job::new(workload, assignment, namespaces[target], queue, own);
             if workload.shares_buffer() {
                 job.share(drive.allocate(workload.bs as usize)?);
             }
@@ -77,52 +83,6 @@ pub fn prepare(
     };
     let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
     Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })
-}
-
-/// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
-pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Result<Vec<Assignment>> {
-    let Workload { bs, offset, numjobs, .. } = *workload;
-
-    let size = workload.size.unwrap_or(end.saturating_sub(offset));
-    for (name, bytes) in [("bs", bs), ("offset", offset), ("size", size)] {
-        if !bytes.is_multiple_of(block) {
-            return Err(Error::invalid(
-                format!("{name} is {bytes} bytes, which is not a whole number of blocks"),
-                format!("use a multiple of the namespace's block size, {block}"),
-            ));
-        }
-    }
-    if offset >= end || size > end - offset {
-        return Err(Error::invalid(
-            format!("the range of {size} bytes at byte {offset} reaches past the end"),
-            format!("stay within the namespace's {end} bytes ({})", format_size(end)),
-        ));
-    }
-
-    // Sequential jobs would otherwise read each other's cached data, and verifying ones overwrite it.
-    let shares = if workload.verify || !workload.rw.is_random() { numjobs as u64 } else { 1 };
-    let places = size / bs;
-    if places < shares {
-        return Err(Error::invalid(
-            format!("a range of {} is too small for this workload", format_size(size)),
-            format!("give it at least {}, or a smaller bs", format_size(shares.saturating_mul(bs))),
-        ));
-    }
-    let share_start =
-        |share: u64| (u128::from(places) * u128::from(share) / u128::from(shares)) as u64 * bs;
-    let assignment = |job: usize| {
-        let (number, share) = (target * numjobs + job, job as u64 % shares);
-        let cpus = &workload.cpus;
-        Assignment {
-            target,
-            seed: random::job_seed(workload.seed, number),
-            cpu: (!cpus.is_empty()).then(|| cpus[number % cpus.len()]),
-            node_cpus: None,
-            offset: offset + share_start(share),
-            size: share_start(share + 1) - share_start(share),
-        }
-    };
-    Ok((0..numjobs).map(assignment).collect())
 }
 
 #[derive(Clone, Copy)]

@@ -8,14 +8,14 @@ const SEED_LIMIT: u64 = 1 << 53;
 pub struct Random(pub u64);
 
 #[inline]
-fn wide_product(a: u64, b: u64) -> (u64, u64) {
-    let product = u128::from(a) * u128::from(b);
+const fn wide_product(a: u64, b: u64) -> (u64, u64) {
+    let product = a as u128 * b as u128;
     ((product >> 64) as u64, product as u64)
 }
 
 impl Random {
     #[inline]
-    pub(crate) fn next(&mut self) -> u64 {
+    pub(crate) const fn next(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x2d35_8dcc_aa6c_78a5);
         let (high, low) = wide_product(self.0, self.0 ^ 0x8bb8_4b93_962e_acc9);
         high ^ low

@@ -6,10 +6,10 @@ use serde::Serialize;
 use vroom::{Protection, dma::protection::MappingCosts};
 
 use crate::{
+    assignment::Assignment,
     description::{Description, QueueChoices},
     features::DriveFeatures,
     incidents::Incidents,
-    job::Assignment,
     measured::{Measured, Snapshot},
     schedule::RateFigures,
     tally::{Figures, Tally},
@@ -42,6 +42,9 @@ pub struct Totals {
     pub seconds: f64,
     pub read: Figures,
     pub write: Figures,
+    pub trim: Figures,
+    /// Those of `fsync`. They do not count as I/Os.
+    pub flush: Figures,
     pub rate: Option<RateFigures>,
     /// The share of sampled reads that found a block that was never written.
     pub unwritten_reads: f64,
@@ -54,6 +57,13 @@ pub struct Totals {
     pub interrupts_per_io: Option<f64>,
     pub mapping: Option<MappingFigures>,
     pub series: Vec<Interval>,
+}
+
+impl Totals {
+    /// The figures of each kind of I/O.
+    pub fn each_kind(&self) -> [&Figures; 3] {
+        [&self.read, &self.write, &self.trim]
+    }
 }
 
 /// What a protection mode costs, in ticks of the CPU's time stamp counter.
@@ -93,6 +103,7 @@ pub struct Interval {
     pub seconds: f64,
     pub read: IntervalFigures,
     pub write: IntervalFigures,
+    pub trim: IntervalFigures,
 }
 
 #[derive(Clone, Serialize)]
@@ -126,6 +137,7 @@ impl BenchResult {
         iommu_pages: Option<u64>,
         targets: Vec<(TargetInfo, Incidents)>,
         jobs: Vec<(Assignment, Measured)>,
+        all_jobs: &[Assignment],
         interrupted: bool,
     ) -> Self {
         let all: Vec<_> = jobs.iter().map(|(_, measured)| measured).collect();
@@ -154,16 +166,17 @@ impl BenchResult {
         };
         let is_saturated =
             |job: &&Measured| (job.waiting_ns as f64) < MIN_WAITING_SHARE * job.elapsed_ns as f64;
-        result.warnings = result.find_warnings(all.iter().any(is_saturated));
+        result.warnings = result.find_warnings(all.iter().any(is_saturated), all_jobs);
         result
     }
 
-    fn find_warnings(&self, is_saturated: bool) -> Vec<Warning> {
+    fn find_warnings(&self, is_saturated: bool, all_jobs: &[Assignment]) -> Vec<Warning> {
         let is_emulated = self.targets.iter().any(|target| target.info.drive.is_emulated());
         let mut warnings = Vec::from_iter(is_emulated.then_some(Warning::Emulated));
         let is_kernel = self.targets.iter().any(|target| target.info.drive.is_held_by_kernel());
         warnings.extend(is_kernel.then_some(Warning::KernelBackend));
         warnings.extend(self.workload.lowered_depth_warning());
+        warnings.extend(self.workload.shares_buffer().then_some(Warning::SameData));
         warnings.extend(is_saturated.then_some(Warning::Bottleneck { generator: "a job" }));
         warnings.extend((self.totals.retries > 0).then_some(Warning::Retries));
         for TargetResult { info, totals, incidents } in &self.targets {
@@ -182,8 +195,7 @@ impl BenchResult {
                 .chain(unwritten);
             warnings.extend(problems.map(|problem| problem.on(&info.drive.device)));
         }
-        warnings
-            .extend(crowding(&self.jobs).map(|(jobs, cpus)| Warning::SharedCpus { jobs, cpus }));
+        warnings.extend(crowding(all_jobs).map(|(jobs, cpus)| Warning::SharedCpus { jobs, cpus }));
         let verifies = self.workload.verify;
         warnings.extend(self.interrupted.then_some(Warning::Interrupted { verifies }));
         warnings
@@ -207,30 +219,31 @@ fn totals(workload: &Workload, jobs: &[&Measured]) -> Totals {
         jobs.iter().map(|job| field(job)).fold(0, u64::saturating_add)
     };
     let seconds = jobs.iter().map(|job| job.elapsed_ns).max().unwrap_or(0) as f64 / 1e9;
-    let [read, write] = [0, 1].map(|direction| {
+    let [read, write, trim, flush] = [0, 1, 2, 3].map(|operation| {
         let (mut tally, mut service) = (Tally::default(), Tally::default());
         for job in jobs {
-            tally.add(&job.tallies[direction]);
-            service.add(&job.service_tallies[direction]);
+            tally.add(&job.tallies[operation]);
+            service.add(&job.service_tallies[operation]);
         }
-        Figures { service_latency_ns: service.latency(), ..tally.figures(workload.bs, seconds) }
+        Figures { service_latency_ns: service.latency(), ..tally.figures(seconds) }
     });
+    let ios = sum(Measured::ios);
     let per = |total: u64, count: u64| (count > 0).then(|| total as f64 / count as f64);
     Totals {
         seconds,
-        cpu_ns_per_io: per(sum(|job| job.cpu_ns), read.ios + write.ios),
+        cpu_ns_per_io: per(sum(|job| job.cpu_ns), ios),
         interrupts_per_io: (jobs.iter())
             .map(|job| Some(job.interrupts_per_io? * job.ios() as f64))
             .sum::<Option<f64>>()
-            .map(|interrupts| interrupts / (read.ios + write.ios).max(1) as f64),
-        rate: workload
-            .rate_iops
-            .map(|_| RateFigures::new(sum(|job| job.due_ios), read.ios + write.ios)),
-        series: series(workload, jobs, seconds),
+            .map(|interrupts| interrupts / ios.max(1) as f64),
+        rate: workload.rate_iops.map(|_| RateFigures::new(sum(|job| job.due_ios), ios)),
+        series: series(jobs, seconds),
         retries: sum(|job| job.retries),
         mapping: MappingFigures::of(jobs.iter().filter_map(|job| job.mapping).sum()),
         read,
         write,
+        trim,
+        flush,
         unwritten_reads: sum(|job| job.blank_reads) as f64
             / sum(|job| job.sampled_reads).max(1) as f64,
         verified_bytes: sum(|job| job.verified_bytes),
@@ -247,34 +260,35 @@ pub fn interval_lengths(seconds: f64) -> Vec<f64> {
         .collect()
 }
 
-fn series(workload: &Workload, jobs: &[&Measured], seconds: f64) -> Vec<Interval> {
+fn series(jobs: &[&Measured], seconds: f64) -> Vec<Interval> {
     let lengths = interval_lengths(seconds);
     let count = lengths.len();
-    let done_by = |second: usize, direction: usize| {
+    let done_by = |second: usize, operation: usize| {
         let of_job = |job: &&Measured| match second {
             0 => Snapshot::default(),
             _ => {
                 let snapshot = job.snapshots.get(second - 1).filter(|_| second < count);
-                snapshot.copied().unwrap_or_else(|| job.snapshot())[direction]
+                snapshot.copied().unwrap_or_else(|| job.snapshot())[operation]
             }
         };
         jobs.iter().map(of_job).fold(Snapshot::default(), |sum, job| Snapshot {
             ios: sum.ios + job.ios,
+            bytes: sum.bytes.saturating_add(job.bytes),
             total_ns: sum.total_ns + job.total_ns,
         })
     };
     let interval = |(second, seconds): (usize, f64)| {
-        let [read, write] = [0, 1].map(|direction| {
-            let (before, after) = (done_by(second, direction), done_by(second + 1, direction));
+        let [read, write, trim] = [0, 1, 2].map(|operation| {
+            let (before, after) = (done_by(second, operation), done_by(second + 1, operation));
             let (ios, total_ns) = (after.ios - before.ios, after.total_ns - before.total_ns);
             IntervalFigures {
                 ios,
                 iops: ios as f64 / seconds,
-                bytes_per_second: ios as f64 * workload.bs as f64 / seconds,
+                bytes_per_second: (after.bytes - before.bytes) as f64 / seconds,
                 mean_latency_ns: (ios > 0).then(|| total_ns as f64 / ios as f64),
             }
         });
-        Interval { second, seconds, read, write }
+        Interval { second, seconds, read, write, trim }
     };
     lengths.into_iter().enumerate().map(interval).collect()
 }

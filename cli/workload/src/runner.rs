@@ -7,15 +7,17 @@ use std::{
         mpsc::{self, RecvTimeoutError},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use vroom::{Drive, Error, Result};
 
 use crate::{
+    assignment::Assignment,
     cpus, footprint,
     incidents::Incidents,
     job::{Control, Counter, Job},
+    measured::monotonic_ns,
     observer::Observer,
     result::{BenchResult, TargetInfo},
     text::grouped,
@@ -31,83 +33,114 @@ pub struct Prepared {
     pub(crate) jobs: Vec<Job>,
 }
 
+/// What a workload's drives had counted before it ran.
+struct Before {
+    iommu_pages: Option<u64>,
+    incidents: Vec<Incidents>,
+    interrupts: Vec<Option<u64>>,
+}
+
+/// Runs several workloads at once, on the same drives, and returns the result of each. An error in
+/// one stops them all.
+pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<Vec<BenchResult>> {
+    let before: Vec<_> = all.iter_mut().map(Prepared::get_ready).collect();
+    let workloads: Vec<_> = all.iter().map(|it| (it.workload.clone(), it.jobs.len())).collect();
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
+    let mut is_whole = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
+        show_progress(&workloads, elapsed, ios, observer)
+    })?;
+    share_out_interrupts(&mut all, &before[0].interrupts);
+
+    // The flush waits for the last job, since it would slow down those that still measure.
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
+    jobs.iter_mut().for_each(|job| job.flush());
+    let assignments: Vec<_> = jobs.iter().map(|job| job.assignment.clone()).collect();
+
+    // Verifying waits for it too, because one job's stray write may hit another's range.
+    let places = jobs.iter().map(|job| job.places_to_verify()).sum::<u64>() as f64;
+    if places > 0.0 && is_whole && jobs.iter().all(|job| job.measured.errors == 0) {
+        is_whole = in_parallel(
+            &mut jobs,
+            |job, _, control, counter| job.verify(control, counter),
+            observer,
+            |_, ios| observer.progress("verifying", ios.iter().sum::<u64>() as f64 / places, ""),
+        )?;
+    }
+    let finish =
+        |(prepared, before): (Prepared, _)| prepared.finish(before, &assignments, is_whole);
+    Ok(all.into_iter().zip(before).map(finish).collect())
+}
+
+/// `workloads` each come with their number of jobs, and `ios` has each job's count.
+fn show_progress(
+    workloads: &[(Workload, usize)],
+    elapsed: Duration,
+    mut ios: &[u64],
+    observer: &dyn Observer,
+) {
+    let (mut least_done, mut iops) = (1.0f64, 0.0);
+    for &(Workload { runtime, ramp_time, number_ios, .. }, jobs) in workloads {
+        let Some(measured) = elapsed.checked_sub(ramp_time) else {
+            return observer.progress("ramping up", elapsed.div_duration_f64(ramp_time), "");
+        };
+        let ios = ios.split_off(..jobs).unwrap_or_default().iter().sum::<u64>() as f64;
+        let by_time = runtime.map_or(0.0, |runtime| measured.div_duration_f64(runtime));
+        let by_count = number_ios.map_or(0.0, |each| ios / (each as f64 * jobs as f64));
+        least_done = least_done.min(by_time.max(by_count));
+        iops += ios / measured.as_secs_f64();
+    }
+    observer.progress("measuring", least_done, &format!("{} IOPS", grouped(iops as u64)));
+}
+
+/// `before` has each drive's count from before the run.
+fn share_out_interrupts(all: &mut [Prepared], before: &[Option<u64>]) {
+    let drives = all[0].drives.clone();
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
+    for (target, (drive, before)) in drives.iter().zip(before).enumerate() {
+        let on_it =
+            jobs.iter().filter(|job| drives[job.assignment.target].is_same_controller(drive));
+        let ios: u64 = on_it.map(|job| job.measured.ios() + job.measured.ramp_ios).sum();
+        let counts = drive.interrupts().zip(*before);
+        let per_io = counts.map(|(now, before)| (now - before) as f64 / ios.max(1) as f64);
+        let own = jobs.iter_mut().filter(|job| job.assignment.target == target);
+        own.for_each(|job| job.measured.interrupts_per_io = per_io);
+    }
+}
+
 impl Prepared {
-    pub fn run(mut self, observer: &dyn Observer) -> Result<BenchResult> {
-        let Workload { runtime, ramp_time, number_ios, verify, .. } = self.workload;
-        let all_ios = number_ios.map(|each| each as f64 * self.jobs.len() as f64);
-        let iommu_pages = footprint::iommu_pages(&self.drives[0], &self.jobs);
-        let before: Vec<_> = self.drives.iter().map(Incidents::so_far).collect();
-        let interrupts: Vec<_> = self.drives.iter().map(Drive::interrupts).collect();
-        let mut is_whole = in_parallel(&mut self.jobs, Job::run, observer, |elapsed, ios| {
-            let Some(measured) = elapsed.checked_sub(ramp_time) else {
-                return observer.progress("ramping up", elapsed.div_duration_f64(ramp_time), "");
-            };
-            let by_time = runtime.map_or(0.0, |runtime| measured.div_duration_f64(runtime));
-            let by_count = all_ios.map_or(0.0, |all| ios as f64 / all);
-            let iops = grouped((ios as f64 / measured.as_secs_f64()) as u64);
-            observer.progress("measuring", by_time.max(by_count), &format!("{iops} IOPS"));
-        })?;
-
-        self.share_out_interrupts(&interrupts);
-
-        // The flush waits for the last job, since it would slow down those that still measure.
-        self.jobs.iter_mut().filter(|job| job.writes_submitted > 0).for_each(Job::flush);
-
-        // Verifying waits for it too, because one job's stray write may hit another's range.
-        if verify && is_whole && self.jobs.iter().all(|job| job.measured.errors == 0) {
-            let all = self.jobs.iter().map(Job::written_places).sum::<u64>() as f64;
-            is_whole = in_parallel(
-                &mut self.jobs,
-                |job, _, control, counter| job.verify(control, counter),
-                observer,
-                |_, ios| observer.progress("verifying", ios as f64 / all, ""),
-            )?;
-        }
-
-        let incidents = self
-            .drives
-            .iter()
-            .zip(before)
-            .map(|(drive, before)| Incidents::so_far(drive).since(&before));
-        let targets = self.targets.into_iter().zip(incidents).collect();
-        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
-        Ok(BenchResult::new(
-            self.workload,
-            self.drives[0].protection(),
-            iommu_pages,
-            targets,
-            jobs,
-            !is_whole,
-        ))
+    pub fn run(self, observer: &dyn Observer) -> Result<BenchResult> {
+        Ok(run_together(vec![self], observer)?.remove(0))
     }
 
-    /// `before` has each drive's count from before the run.
-    fn share_out_interrupts(&mut self, before: &[Option<u64>]) {
-        for (target, (drive, before)) in self.drives.iter().zip(before).enumerate() {
-            let is_on_it =
-                |job: &&Job| self.drives[job.assignment.target].is_same_controller(drive);
-            let ios: u64 = self
-                .jobs
-                .iter()
-                .filter(is_on_it)
-                .map(|job| job.measured.ios() + job.measured.ramp_ios)
-                .sum();
-            let per_io = drive
-                .interrupts()
-                .zip(*before)
-                .map(|(now, before)| (now - before) as f64 / ios.max(1) as f64);
-            let own = self.jobs.iter_mut().filter(|job| job.assignment.target == target);
-            own.for_each(|job| job.measured.interrupts_per_io = per_io);
+    fn get_ready(&mut self) -> Before {
+        for job in &mut self.jobs {
+            job.pool_write_data(&self.drives[job.assignment.target]);
         }
+        Before {
+            iommu_pages: footprint::iommu_pages(&self.drives[0], &self.jobs),
+            incidents: self.drives.iter().map(Incidents::so_far).collect(),
+            interrupts: self.drives.iter().map(Drive::interrupts).collect(),
+        }
+    }
+
+    /// `all_jobs` are those of every workload that ran at the time.
+    fn finish(self, before: Before, all_jobs: &[Assignment], is_whole: bool) -> BenchResult {
+        let since = |(drive, before)| Incidents::so_far(drive).since(before);
+        let incidents = self.drives.iter().zip(&before.incidents).map(since);
+        let targets = self.targets.into_iter().zip(incidents).collect();
+        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
+        let protection = self.drives[0].protection();
+        let Before { iommu_pages, .. } = before;
+        BenchResult::new(self.workload, protection, iommu_pages, targets, jobs, all_jobs, !is_whole)
     }
 }
 
 /// Starts all jobs at one instant, or none. Returns whether they ran to their end uninterrupted.
 fn in_parallel(
-    jobs: &mut [Job],
-    work: impl Fn(&mut Job, Instant, &Control, &Counter) + Sync,
+    jobs: &mut [&mut Job],
+    work: impl Fn(&mut Job, u64, &Control, &Counter) + Sync,
     observer: &dyn Observer,
-    show: impl Fn(Duration, u64),
+    show: impl Fn(Duration, &[u64]),
 ) -> Result<bool> {
     let mut was_interrupted = observer.is_interrupted();
     let control = Control { stop: was_interrupted.into() };
@@ -119,7 +152,7 @@ fn in_parallel(
 
     thread::scope(|scope| {
         let spawn = |(number, (job, counter)): (usize, (_, _))| {
-            let job: &mut Job = job;
+            let job: &mut &mut Job = job;
             let (work, control, may_start, start) = (&work, &control, &may_start, &start);
             let (not_ready, not_done) = (not_ready.clone(), not_done.clone());
             let run = move || {
@@ -131,7 +164,7 @@ fn in_parallel(
                 }
                 drop(not_ready);
                 if *may_start.wait() {
-                    work(job, *start.get_or_init(Instant::now), control, counter);
+                    work(job, *start.get_or_init(monotonic_ns), control, counter);
                 }
                 drop(not_done);
             };
@@ -150,8 +183,8 @@ fn in_parallel(
         while all_done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             was_interrupted = observer.is_interrupted();
             control.stop.fetch_or(was_interrupted, Ordering::Relaxed);
-            let ios = counters.iter().map(|counter| counter.0.load(Ordering::Relaxed)).sum();
-            show(start.get().map_or(Duration::ZERO, Instant::elapsed), ios);
+            let ios: Vec<_> = counters.iter().map(|it| it.0.load(Ordering::Relaxed)).collect();
+            show(Duration::from_nanos(start.get().map_or(0, |start| monotonic_ns() - start)), &ios);
         }
         Ok(!was_interrupted)
     })

@@ -8,10 +8,11 @@ const MAX_LATENCY_NS: u64 = 1 << 55;
 const SIGNIFICANT_DIGITS: u8 = 3;
 const MAX_HISTOGRAM_ROWS: usize = 16;
 
-/// What a job has measured in one direction.
+/// What a job has measured of one operation.
 #[derive(Clone)]
 pub struct Tally {
     pub ios: u64,
+    pub bytes: u64,
     pub total_ns: u128,
     /// What the I/Os that were due and never sent have waited, in all.
     unsent_ns: u128,
@@ -24,15 +25,21 @@ impl Default for Tally {
     fn default() -> Self {
         // It grows to the longest latency seen, and no further.
         let latencies = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
-        Self { ios: 0, total_ns: 0, unsent_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
+        Self { ios: 0, bytes: 0, total_ns: 0, unsent_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
     }
 }
 
 impl Tally {
+    #[inline]
     pub fn record(&mut self, latency_ns: u64, ios: u64) {
         self.ios += ios;
         self.total_ns += u128::from(latency_ns) * u128::from(ios);
         self.distribute(latency_ns, ios);
+    }
+
+    #[inline]
+    pub(crate) fn add_bytes(&mut self, bytes: u64) {
+        self.bytes = self.bytes.saturating_add(bytes);
     }
 
     /// Adds I/Os to the latencies, and not to the throughput.
@@ -61,6 +68,7 @@ impl Tally {
 
     pub fn add(&mut self, other: &Self) {
         self.ios += other.ios;
+        self.add_bytes(other.bytes);
         self.total_ns += other.total_ns;
         self.unsent_ns += other.unsent_ns;
         self.min_ns = self.min_ns.min(other.min_ns);
@@ -68,14 +76,13 @@ impl Tally {
         self.latencies.add(&other.latencies).expect("it can grow that far");
     }
 
-    pub fn figures(&self, io_bytes: u64, seconds: f64) -> Figures {
+    pub fn figures(&self, seconds: f64) -> Figures {
         let rate = |amount: u64| if seconds > 0.0 { amount as f64 / seconds } else { 0.0 };
-        let bytes = self.ios.saturating_mul(io_bytes);
         Figures {
             ios: self.ios,
-            bytes,
+            bytes: self.bytes,
             iops: rate(self.ios),
-            bytes_per_second: rate(bytes),
+            bytes_per_second: rate(self.bytes),
             latency_ns: self.latency(),
             service_latency_ns: None,
             histogram: self.rows(),
@@ -119,7 +126,7 @@ impl Tally {
     }
 }
 
-/// The result for one direction.
+/// The result for one operation.
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
     pub ios: u64,
@@ -166,8 +173,9 @@ mod tests {
         for latency in 1..=1_000_000 {
             if latency % 2 == 1 { &mut odd } else { &mut even }.record(latency, 1);
         }
+        even.add_bytes(4_096_000_000);
         odd.add(&even);
-        let figures = odd.figures(4096, 2.0);
+        let figures = odd.figures(2.0);
         assert_eq!((figures.iops, figures.bytes), (500_000.0, 4_096_000_000));
         assert_eq!(figures.histogram.iter().map(|row| row.ios).sum::<u64>(), 1_000_000);
 
@@ -185,7 +193,7 @@ mod tests {
         let mut tally = Tally::default();
         tally.record(1000, 999_980);
         tally.record(5_000_000, 20);
-        let latency = tally.figures(512, 1.0).latency_ns.unwrap();
+        let latency = tally.figures(1.0).latency_ns.unwrap();
         assert_eq!((latency.p99_99, latency.p99_999), (1000, 5_000_000));
     }
 }

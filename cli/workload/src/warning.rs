@@ -23,6 +23,7 @@ pub enum Warning {
         generator: &'static str,
     },
     Retries,
+    SameData,
     SharedCpus {
         jobs: usize,
         cpus: usize,
@@ -142,6 +143,9 @@ impl fmt::Display for Warning {
                  drive. Use more jobs"
             ),
             Self::Net(warning) => f.write_str(warning),
+            Self::SameData => f.write_str(
+                "all writes share one buffer, so a drive that compresses or deduplicates seems faster",
+            ),
             Self::Retries => {
                 f.write_str("some commands were retried, and their latencies include the retries")
             }

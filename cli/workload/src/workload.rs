@@ -1,14 +1,17 @@
 //! A workload with its defaults filled in and its values checked.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use serde::{Serialize, Serializer};
 use vroom::{Error, Result, units::format_size};
 
 use crate::{
     args::{IoPattern, RateProcess, WorkloadArgs},
+    distribution::Distribution,
+    measured::Operation,
     random,
-    values::{Count, IoCount, Iops, Percentage, Size, Time},
+    shares::{BlockSplit, Extent},
+    values::{Count, IoCount, Iops, Percentage, Time},
     warning::Warning,
 };
 
@@ -20,7 +23,9 @@ const DEFAULT_DEPTH: usize = 32;
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
     pub rw: IoPattern,
+    /// With `bssplit`, the largest size.
     pub bs: u64,
+    pub bssplit: Option<BlockSplit>,
     pub iodepth: usize,
     pub numjobs: usize,
     #[serde(serialize_with = "optional_seconds")]
@@ -28,12 +33,17 @@ pub struct Workload {
     #[serde(serialize_with = "seconds")]
     pub ramp_time: Duration,
     pub number_ios: Option<u64>,
-    pub size: Option<u64>,
-    pub offset: u64,
-    /// 100 for a workload that only reads, and 0 for one that only writes.
+    #[serde(serialize_with = "optional_extent")]
+    pub size: Option<Extent>,
+    #[serde(serialize_with = "extent")]
+    pub offset: Extent,
+    pub random_distribution: Distribution,
+    /// 100 for a workload that only reads, and 0 for one that only writes or trims.
     pub rwmixread: u8,
     pub rate_iops: Option<u64>,
     pub rate_process: RateProcess,
+    pub fsync: Option<u64>,
+    pub fua: bool,
     pub verify: bool,
     pub seed: u64,
     /// A multiple of `bs` times `iodepth`, or `bs` for one buffer that all writes share.
@@ -43,6 +53,9 @@ pub struct Workload {
     pub has_own_depth: bool,
     #[serde(skip)]
     pub has_own_buffer_size: bool,
+    /// For a trial: the most bytes of its range that it uses.
+    #[serde(skip)]
+    pub max_size: u64,
 }
 
 fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -56,6 +69,21 @@ pub(crate) fn optional_seconds<S: Serializer>(
     time.map(|time| time.as_secs_f64()).serialize(to)
 }
 
+/// Bytes are a number, and a share is text.
+fn extent<S: Serializer>(extent: &Extent, to: S) -> Result<S::Ok, S::Error> {
+    match extent {
+        Extent::Bytes(bytes) => bytes.serialize(to),
+        Extent::Share(share) => share.serialize(to),
+    }
+}
+
+fn optional_extent<S: Serializer>(size: &Option<Extent>, to: S) -> Result<S::Ok, S::Error> {
+    match size {
+        Some(size) => extent(size, to),
+        None => to.serialize_none(),
+    }
+}
+
 pub(crate) fn require(holds: bool, cause: &str, fix: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(cause, fix)) }
 }
@@ -65,7 +93,9 @@ impl TryFrom<WorkloadArgs> for Workload {
 
     fn try_from(args: WorkloadArgs) -> Result<Self> {
         let rw = args.rw.unwrap_or(IoPattern::RandRead);
-        let bs = args.bs.map_or(4096, u64::from);
+        let largest = args.bssplit.iter().flat_map(BlockSplit::sizes).max();
+        require(args.bs.and(largest).is_none(), "bs and bssplit both give sizes", "leave one out")?;
+        let bs = largest.unwrap_or(args.bs.map_or(4096, u64::from));
         let iodepth = args.iodepth.map_or(DEFAULT_DEPTH, usize::from);
         for (name, is_zero) in [
             ("bs", bs == 0),
@@ -73,7 +103,7 @@ impl TryFrom<WorkloadArgs> for Workload {
             ("numjobs", args.numjobs == Some(Count(0))),
             ("runtime", args.runtime == Some(Time(Duration::ZERO))),
             ("number-ios", args.number_ios == Some(IoCount(0))),
-            ("size", args.size == Some(Size(0))),
+            ("size", args.size.is_some_and(Extent::is_zero)),
             ("rate-iops", args.rate_iops == Some(Iops(0))),
         ] {
             require(!is_zero, &format!("{name} is zero"), "give more, or leave it out")?;
@@ -82,7 +112,7 @@ impl TryFrom<WorkloadArgs> for Workload {
 
         let rwmixread = match rw {
             IoPattern::Read | IoPattern::RandRead => 100,
-            IoPattern::Write | IoPattern::RandWrite => 0,
+            IoPattern::Write | IoPattern::RandWrite | IoPattern::Trim | IoPattern::RandTrim => 0,
             IoPattern::Rw | IoPattern::RandRw => args.rwmixread.map_or(50, u8::from),
         };
         require(rwmixread <= 100, "rwmixread is a percentage", "use 0 to 100")?;
@@ -91,10 +121,30 @@ impl TryFrom<WorkloadArgs> for Workload {
             "rwmixread needs a mixed workload",
             "set rw to rw or randrw",
         )?;
+        let writes = rwmixread < 100 && !rw.is_trim();
+        let doing = if rw.is_trim() { "trims" } else { "reads" };
+        let fix = "set rw to write, randwrite, rw or randrw";
+        let cause = format!("verify checks what was written, and this workload only {doing}");
+        require(!args.verify || writes, &cause, fix)?;
+        // As in fio, 0 means never.
+        let fsync = args.fsync.map(u64::from).filter(|&writes| writes > 0);
+        // A mix may be swept up to 100% reads.
+        for (name, is_set) in [("fsync", fsync.is_some()), ("fua", args.fua)] {
+            let cause = format!("{name} is about writes, and this workload only {doing}");
+            require(!is_set || writes || rw.is_mixed(), &cause, fix)?;
+        }
+
+        let random_distribution = args.random_distribution.unwrap_or_default();
+        let is_uniform = random_distribution == Distribution::Uniform;
         require(
-            !args.verify || rwmixread < 100,
-            "verify checks what was written, and this workload only reads",
-            "set rw to write, randwrite, rw or randrw",
+            is_uniform || rw.is_random(),
+            "random-distribution needs a random workload",
+            "set rw to randread, randwrite, randrw or randtrim",
+        )?;
+        require(
+            is_uniform || !args.verify,
+            "verify writes every place equally often",
+            "leave verify or random-distribution out",
         )?;
 
         require(
@@ -105,7 +155,8 @@ impl TryFrom<WorkloadArgs> for Workload {
 
         let in_flight_bytes = bs.saturating_mul(iodepth as u64);
         let buffer_size = args.buffer_size.map_or(in_flight_bytes, u64::from);
-        let is_shared = buffer_size == bs && rwmixread == 0 && !args.verify;
+        let is_shared =
+            buffer_size == bs && rwmixread == 0 && writes && !args.verify && largest.is_none();
         require(
             buffer_size >= in_flight_bytes || is_shared,
             "buffer-size is less than the I/Os in flight need",
@@ -114,6 +165,7 @@ impl TryFrom<WorkloadArgs> for Workload {
         Ok(Self {
             rw,
             bs,
+            bssplit: args.bssplit,
             iodepth,
             numjobs: args.numjobs.map_or(1, usize::from),
             runtime: args
@@ -122,24 +174,66 @@ impl TryFrom<WorkloadArgs> for Workload {
                 .or(args.number_ios.is_none().then_some(DEFAULT_RUNTIME)),
             ramp_time: args.ramp_time.map_or(Duration::ZERO, Into::into),
             number_ios: args.number_ios.map(Into::into),
-            size: args.size.map(Into::into),
-            offset: args.offset.map_or(0, u64::from),
+            size: args.size,
+            offset: args.offset.unwrap_or(Extent::Bytes(0)),
+            random_distribution,
             rwmixread,
             rate_iops: args.rate_iops.map(Into::into),
             rate_process: args.rate_process.unwrap_or_default(),
+            fsync,
+            fua: args.fua,
             verify: args.verify,
             seed: args.seed.map_or_else(random::new_seed, u64::from),
             buffer_size: if is_shared { bs } else { buffer_size - buffer_size % in_flight_bytes },
             cpus: args.cpus.map_or(Vec::new(), |list| list.cpus),
             has_own_depth: args.iodepth.is_some(),
             has_own_buffer_size: args.buffer_size.is_some(),
+            max_size: u64::MAX,
         })
     }
 }
 
 impl Workload {
-    pub fn writes(&self) -> bool {
+    /// Whether it writes or trims, and so needs consent.
+    pub fn changes_data(&self) -> bool {
         self.rwmixread < 100
+    }
+
+    pub fn writes(&self) -> bool {
+        self.changes_data() && !self.rw.is_trim()
+    }
+
+    /// What it does when it does not read.
+    #[inline]
+    pub(crate) fn change(&self) -> Operation {
+        if self.rw.is_trim() { Operation::Trim } else { Operation::Write }
+    }
+
+    /// The size of each kind of its I/Os.
+    pub fn sizes(&self) -> impl Iterator<Item = u64> {
+        self.bssplit.iter().flat_map(BlockSplit::sizes).chain([self.bs])
+    }
+
+    pub fn in_flight_bytes(&self) -> u64 {
+        self.bs.saturating_mul(self.iodepth as u64)
+    }
+
+    /// The bytes that it asks for in a namespace of `end`, which they may exceed. A share is rounded
+    /// inwards: its start to the smallest I/O, as in fio, and its end to a block.
+    pub fn range(&self, block: u64, end: u64) -> Range<u64> {
+        let (asked_start, start) = match self.offset {
+            Extent::Bytes(bytes) => (bytes, bytes),
+            Extent::Share(share) => {
+                let smallest = self.sizes().fold(self.bs, u64::min);
+                (share.of(end), share.of(end).checked_next_multiple_of(smallest).unwrap_or(end))
+            }
+        };
+        let asked_end = match self.size {
+            None => end,
+            Some(Extent::Bytes(bytes)) => start.saturating_add(bytes),
+            Some(Extent::Share(share)) => asked_start.saturating_add(share.of(end)) / block * block,
+        };
+        start..asked_end.clamp(start, start.saturating_add(self.max_size))
     }
 
     pub fn reads(&self) -> bool {
@@ -147,7 +241,7 @@ impl Workload {
     }
 
     pub(crate) fn shares_buffer(&self) -> bool {
-        self.buffer_size < self.bs.saturating_mul(self.iodepth as u64)
+        self.buffer_size < self.in_flight_bytes()
     }
 
     /// Lowers the depth to `most`, unless the user chose it.
@@ -167,7 +261,7 @@ impl Workload {
 
     /// The DMA memory for all jobs on this many drives.
     pub fn buffer_bytes(&self, drives: usize) -> u64 {
-        let each = self.buffer_size.max(self.bs.saturating_mul(self.iodepth as u64));
+        let each = if self.rw.is_trim() { 0 } else { self.buffer_size };
         each.saturating_mul(self.numjobs as u64).saturating_mul(drives as u64)
     }
 }

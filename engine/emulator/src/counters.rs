@@ -9,6 +9,10 @@ pub struct Counters {
     pub writes: u64,
     /// Their bytes.
     pub written_bytes: u64,
+    /// Ranges that were deallocated.
+    pub trims: u64,
+    /// Their bytes.
+    pub trimmed_bytes: u64,
     /// Flush commands.
     pub flushes: u64,
     /// Writes to submission and completion doorbells.
@@ -32,6 +36,8 @@ impl Counters {
             read_bytes: self.read_bytes + other.read_bytes,
             writes: self.writes + other.writes,
             written_bytes: self.written_bytes + other.written_bytes,
+            trims: self.trims + other.trims,
+            trimmed_bytes: self.trimmed_bytes + other.trimmed_bytes,
             flushes: self.flushes + other.flushes,
             doorbell_writes: self.doorbell_writes + other.doorbell_writes,
             sgl_commands: self.sgl_commands + other.sgl_commands,

@@ -30,8 +30,9 @@ pub enum Files<'a> {
 
 fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) -> Vec<String> {
     let Workload { bs, iodepth, numjobs, rwmixread, seed, .. } = *workload;
+    let sizes = workload.bssplit.as_ref().map_or(format!("bs={bs}"), |it| format!("bssplit={it}"));
     let mut options = vec![format!(
-        "rw={} bs={bs} iodepth={iodepth} numjobs={numjobs} rwmixread={rwmixread} randseed={seed} ramp_time={}us \
+        "rw={} {sizes} iodepth={iodepth} numjobs={numjobs} rwmixread={rwmixread} randseed={seed} ramp_time={}us \
          direct=1 norandommap=1 random_generator=tausworthe64 refill_buffers=1 allow_file_create=0 \
          new_group=1 group_reporting=1 lat_percentiles=1 clat_percentiles=0",
         workload.rw.name(),
@@ -47,6 +48,12 @@ fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) ->
             .number_ios
             .map_or("time_based=1".into(), |ios| format!("io_size={}", ios.saturating_mul(bs))),
     );
+    // With a mix of sizes, `io_size` is only a bound.
+    let count = workload.number_ios.filter(|_| workload.bssplit.is_some());
+    options.extend(count.map(|ios| format!("number_ios={ios}")));
+    options.push(format!("random_distribution={}", workload.random_distribution));
+    options.extend(workload.fsync.map(|writes| format!("fsync={writes}")));
+    options.extend(workload.fua.then(|| "writefua=1".into()));
     options.extend(workload.rate_iops.map(|rate| {
         let reads = rate.saturating_mul(rwmixread.into()) / 100;
         let process = workload.rate_process.name();
@@ -92,7 +99,7 @@ pub fn arguments(
 ) -> Result<Vec<OsString>> {
     let mut all =
         vec![option("output-format", "json+"), option("output", directory.join(RESULT_FILE))];
-    all.extend((!workload.writes()).then(|| "--readonly".into()));
+    all.extend((!workload.changes_data()).then(|| "--readonly".into()));
     for (index, drive) in drives.iter().enumerate() {
         all.push(option("name", job_name(index)));
         all.push(option("write_iops_log", directory.join(job_name(index))));
@@ -120,7 +127,7 @@ pub fn arguments(
 
         let jobs = assign(workload, index, drive.block_size, drive.size)?;
         let share = jobs.iter().map(|job| job.size).min().expect("there is a job").to_string();
-        all.extend([option("offset", workload.offset.to_string()), option("size", &share)]);
+        all.extend([option("offset", jobs[0].offset.to_string()), option("size", &share)]);
         all.extend((!workload.rw.is_random()).then(|| option("offset_increment", &share)));
     }
     Ok(all)

@@ -8,7 +8,7 @@ use vroom_workload::{Tally, Workload, interval_lengths};
 
 use crate::results::sample::{AskedRate, DirectionFigures, Load, Sample};
 
-const DIRECTIONS: [&str; 2] = ["read", "write"];
+const DIRECTIONS: [&str; 3] = ["read", "write", "trim"];
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
@@ -27,8 +27,8 @@ pub fn job_name(drive: usize) -> String {
 /// One drive's jobs, which fio reports as a group.
 struct Group<'a> {
     report: &'a Value,
-    /// For reads and for writes: the I/Os in each whole second.
-    logged_ios: [Vec<f64>; 2],
+    /// For each direction: the I/Os in each whole second.
+    logged_ios: [Vec<f64>; 3],
 }
 
 /// `reports` has one of fio's `jobs` for each drive.
@@ -52,12 +52,16 @@ pub fn read_sample(reports: &[Value], workload: &Workload, directory: &Path) -> 
 fn load(groups: &[Group], workload: &Workload) -> Load {
     let runtimes = groups.iter().flat_map(|it| DIRECTIONS.map(|way| &it.report[way]["runtime"]));
     let seconds = runtimes.map(number).fold(0.0, f64::max) / 1e3;
-    let [read, write] = [0, 1].map(|direction| side(groups, direction, workload, seconds));
+    let [read, write, trim] = [0, 1, 2].map(|direction| side(groups, direction, workload, seconds));
+    let in_second =
+        |second: usize| read.series[second] + write.series[second] + trim.series[second];
     let mut load = Load {
         seconds,
-        series: read.series.iter().zip(&write.series).map(|(read, write)| read + write).collect(),
+        series: (0..read.series.len()).map(in_second).collect(),
         read,
         write,
+        trim,
+        flush: flushes(groups, seconds),
         errors: groups.iter().filter(|group| group.report["error"] != 0).count() as u64,
         ..Load::default()
     };
@@ -72,13 +76,24 @@ fn load(groups: &[Group], workload: &Workload) -> Load {
     load
 }
 
+fn per_second(amount: u64, seconds: f64) -> f64 {
+    if seconds > 0.0 { amount as f64 / seconds } else { 0.0 }
+}
+
+fn flushes(groups: &[Group], seconds: f64) -> DirectionFigures {
+    let mut tally = Tally::default();
+    groups.iter().for_each(|group| tally.add(&latencies(&group.report["sync"]["lat_ns"])));
+    let (ios, latency_ns) = (tally.ios, tally.latency());
+    DirectionFigures { ios, iops: per_second(ios, seconds), latency_ns, ..Default::default() }
+}
+
 fn side(groups: &[Group], direction: usize, workload: &Workload, seconds: f64) -> DirectionFigures {
     let reports = || groups.iter().map(|group| &group.report[DIRECTIONS[direction]]);
     let mut tally = Tally::default();
     reports().for_each(|report| tally.add(&latencies(&report["lat_ns"])));
-    let ios = reports().map(|report| number(&report["io_bytes"]) as u64 / workload.bs).sum();
-    let iops = if seconds > 0.0 { ios as f64 / seconds } else { 0.0 };
-    let bytes_per_second = iops * workload.bs as f64;
+    let bytes: u64 = reports().map(|report| number(&report["io_bytes"]) as u64).sum();
+    let ios = if workload.bssplit.is_some() { tally.ios } else { bytes / workload.bs };
+    let [iops, bytes_per_second] = [ios, bytes].map(|amount| per_second(amount, seconds));
 
     // fio logs nothing for a second without I/O, nor for the last one, which gets the remainder.
     let (lengths, mut left) = (interval_lengths(seconds), ios as f64);
@@ -109,8 +124,8 @@ fn latencies(report: &Value) -> Tally {
 
 /// Adds up a drive's logs, whose lines have a time in milliseconds, the IOPS of the second before
 /// it, and a direction.
-fn logged_ios(directory: &Path, drive: usize) -> Result<[Vec<f64>; 2]> {
-    let (mut series, prefix) = ([Vec::new(), Vec::new()], format!("{}_", job_name(drive)));
+fn logged_ios(directory: &Path, drive: usize) -> Result<[Vec<f64>; 3]> {
+    let (mut series, prefix) = ([const { Vec::new() }; 3], format!("{}_", job_name(drive)));
     let files = fs::read_dir(directory)?.flatten();
     for log in files.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)) {
         for line in fs::read_to_string(log.path())?.lines() {

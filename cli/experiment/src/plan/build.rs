@@ -118,7 +118,7 @@ impl Plan {
         };
         let is_prepared = !case.prepare.is_nothing() || !self.prepare_once.is_nothing();
         case.net.is_none()
-            && (case.workload.writes() || is_prepared || self.iotlb.iter().any(writes_there))
+            && (case.workload.changes_data() || is_prepared || self.iotlb.iter().any(writes_there))
     }
 }
 

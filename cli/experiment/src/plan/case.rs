@@ -6,7 +6,7 @@ use vroom::{
     BackendKind, Choice, CompletionMode, DeviceName, Error, Location, PageSize, Protection, Result,
     SqMemory, emulator::Storage, profile::ProfileTarget,
 };
-use vroom_workload::{NetWorkload, QueueLimits, Workload};
+use vroom_workload::{Extent, NetWorkload, QueueLimits, Workload};
 
 use crate::{
     profile::{keys::Engine, preparation::Preparation},
@@ -104,7 +104,7 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation, has_features: bool) -> [Conflict; 16] {
+    fn conflicts(&self, prepare_once: Preparation, has_features: bool) -> [Conflict; 19] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
@@ -192,6 +192,24 @@ impl Case {
                 fix: "use iodepth 1, and more jobs for more",
             },
             Conflict {
+                holds: (engine.is_kernel() || *engine == Engine::Spdk) && workload.fua,
+                keys: &["engine", "fua"],
+                cause: "only the engines native and fio can set FUA",
+                fix: "use one of them, with any backend",
+            },
+            Conflict {
+                holds: engine.is_kernel() && workload.rw.is_trim() && workload.iodepth > 1,
+                keys: &["engine", "rw", "iodepth"],
+                cause: "on the kernel's block device, fio trims at no depth above 1",
+                fix: "use iodepth 1, or the engine native or fio",
+            },
+            Conflict {
+                holds: *engine == Engine::IoUringPolled && workload.fsync.is_some(),
+                keys: &["engine", "fsync"],
+                cause: "a polled io_uring cannot flush",
+                fix: "use another engine, or leave fsync out",
+            },
+            Conflict {
                 holds: is_fio && workload.verify,
                 keys: &["engine", "verify"],
                 cause: "only the native engine can verify",
@@ -224,14 +242,18 @@ impl Case {
             net.runtime = Some(net.runtime.map_or(QUICK_TIME, |runtime| runtime.min(QUICK_TIME)));
         }
         let workload = &mut self.workload;
-        let in_flight = workload.bs * workload.iodepth as u64;
+        let in_flight = workload.in_flight_bytes();
         let range = QUICK_BYTES
             .next_multiple_of(workload.bs)
             .max(workload.bs.saturating_mul(workload.numjobs as u64));
         workload.runtime = workload.runtime.map(|runtime| runtime.min(QUICK_TIME));
         workload.ramp_time = workload.ramp_time.min(QUICK_TIME / 5);
         workload.number_ios = workload.number_ios.map(|ios| ios.min(QUICK_IOS));
-        workload.size = Some(workload.size.unwrap_or(range).min(range));
+        match workload.size {
+            Some(Extent::Share(_)) => workload.max_size = range,
+            Some(Extent::Bytes(bytes)) => workload.size = Some(Extent::Bytes(bytes.min(range))),
+            None => workload.size = Some(Extent::Bytes(range)),
+        }
         workload.buffer_size = workload
             .buffer_size
             .min((QUICK_BYTES / workload.numjobs as u64 / in_flight).max(1) * in_flight);

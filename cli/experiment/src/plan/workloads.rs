@@ -125,9 +125,9 @@ impl Expander<'_> {
             parameters.retain(|(key, _)| !OUR_DRIVERS_KEYS.contains(&key.as_str()));
             target = ProfileTarget { devices: target.devices, ..Default::default() };
         }
-        // Where a matrix varies rw, rwmixread is meant for its mixed patterns only.
-        if template.varies_rw && args.rw.is_some_and(|rw| !rw.is_mixed()) {
-            args.rwmixread = None;
+        // Where a matrix varies rw, a key such as rwmixread is meant for the patterns that have it.
+        if template.varies_rw {
+            args.drop_unsuited();
         }
 
         let name = template.case_name(&parameters);

@@ -70,7 +70,14 @@ pub fn results_schema() -> serde_json::Value {
 /// Every setting that vroom 0.1.0 did not record, with the value that says what it did. A new
 /// setting belongs here, so that earlier results stay comparable.
 fn added_since_first_release() -> Settings {
-    [("rate_process", json!("linear"))].map(|(key, value)| (key.to_owned(), value)).into()
+    let added = [
+        ("rate_process", json!("linear")),
+        ("bssplit", json!(null)),
+        ("random_distribution", json!("random")),
+        ("fsync", json!(null)),
+        ("fua", json!(false)),
+    ];
+    added.map(|(key, value)| (key.to_owned(), value)).into()
 }
 
 fn fill_in(case: &mut CaseResult) {

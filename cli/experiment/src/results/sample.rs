@@ -44,6 +44,11 @@ pub struct Load {
     pub seconds: f64,
     pub read: DirectionFigures,
     pub write: DirectionFigures,
+    #[serde(default, skip_serializing_if = "DirectionFigures::is_idle")]
+    pub trim: DirectionFigures,
+    /// Those of `fsync`. They count towards no total.
+    #[serde(default, skip_serializing_if = "DirectionFigures::is_idle")]
+    pub flush: DirectionFigures,
     pub rate: Option<RateFigures>,
     pub errors: u64,
     pub retries: u64,
@@ -63,6 +68,12 @@ pub struct DirectionFigures {
     /// The IOPS in each second.
     #[serde(default)]
     pub series: Vec<f64>,
+}
+
+impl DirectionFigures {
+    fn is_idle(&self) -> bool {
+        self.ios == 0
+    }
 }
 
 /// By the keys of `nvme smart-log`.
@@ -86,14 +97,15 @@ pub struct AskedRate {
 }
 
 impl Load {
-    /// One direction, or both.
+    /// One direction, or all I/Os.
     fn sides(&self, direction: Option<Direction>) -> impl Iterator<Item = &DirectionFigures> {
         let sides = [(Direction::Read, &self.read), (Direction::Write, &self.write)].into_iter();
-        sides.filter(move |(way, _)| direction.is_none_or(|it| it == *way)).map(|(_, side)| side)
+        let sides = sides.filter(move |(way, _)| direction.is_none_or(|it| it == *way));
+        sides.map(|(_, side)| side).chain(direction.is_none().then_some(&self.trim))
     }
 
     pub fn ios(&self) -> u64 {
-        self.read.ios.saturating_add(self.write.ios)
+        self.sides(None).map(|side| side.ios).fold(0, u64::saturating_add)
     }
 
     pub fn iops(&self, direction: Option<Direction>) -> f64 {
@@ -133,25 +145,30 @@ impl Load {
     }
 
     fn of_native(totals: &Totals, resets: u64) -> Self {
-        let side =
-            |figures: &Figures, in_second: fn(&Interval) -> &IntervalFigures| DirectionFigures {
-                ios: figures.ios,
-                iops: figures.iops,
-                bytes_per_second: figures.bytes_per_second,
-                latency_ns: figures.latency_ns,
-                service_latency_ns: figures.service_latency_ns,
-                series: totals.series.iter().map(|second| in_second(second).iops.round()).collect(),
-            };
-        let both = |second: &Interval| (second.read.iops + second.write.iops).round();
+        let whole = |figures: &Figures| DirectionFigures {
+            ios: figures.ios,
+            iops: figures.iops,
+            bytes_per_second: figures.bytes_per_second,
+            latency_ns: figures.latency_ns,
+            service_latency_ns: figures.service_latency_ns,
+            series: Vec::new(),
+        };
+        let side = |figures, in_second: fn(&Interval) -> &IntervalFigures| DirectionFigures {
+            series: totals.series.iter().map(|second| in_second(second).iops.round()).collect(),
+            ..whole(figures)
+        };
+        let all = |it: &Interval| (it.read.iops + it.write.iops + it.trim.iops).round();
         Self {
             seconds: totals.seconds,
             read: side(&totals.read, |second| &second.read),
             write: side(&totals.write, |second| &second.write),
+            trim: side(&totals.trim, |second| &second.trim),
+            flush: whole(&totals.flush),
             rate: totals.rate,
             errors: totals.errors,
             retries: totals.retries,
             resets,
-            series: totals.series.iter().map(both).collect(),
+            series: totals.series.iter().map(all).collect(),
         }
     }
 }

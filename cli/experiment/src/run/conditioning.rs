@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range, slice};
 
 use anyhow::{Result, anyhow};
 use vroom::{Admin, DeviceName, Location, emulator::Storage};
-use vroom_workload::{IoCount, IoPattern, Observer, Size, Time, Workload, WorkloadArgs};
+use vroom_workload::{Extent, IoCount, IoPattern, Observer, Size, Time, WorkloadArgs};
 
 use super::{engines::Run, operator::Operator, testbed::PURGE};
 use crate::{
@@ -56,11 +56,6 @@ pub fn is_volatile(device: &DeviceName) -> bool {
     }
 }
 
-/// The bytes that a workload uses of a namespace of `size`.
-pub fn range_of(workload: &Workload, size: u64) -> Range<u64> {
-    workload.offset..workload.size.map_or(size, |bytes| workload.offset + bytes)
-}
-
 /// Joins the ranges that overlap or touch. The gaps stay, since their data must not be overwritten.
 fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_by_key(|range| range.start);
@@ -79,8 +74,8 @@ fn writes(rw: IoPattern, bs: u64, range: Range<u64>) -> WorkloadArgs {
     WorkloadArgs {
         rw: Some(rw),
         bs: Some(Size(bs.min(bytes))),
-        offset: Some(Size(range.start)),
-        size: Some(Size(bytes)),
+        offset: Some(Extent::Bytes(range.start)),
+        size: Some(Extent::Bytes(bytes)),
         ..Default::default()
     }
 }
@@ -126,7 +121,10 @@ impl<'a> Conditioner<'a> {
         device: &DeviceName,
         opening: u64,
     ) -> Result<()> {
-        let size = admin.namespace()?.bytes().unwrap_or(0);
+        let namespace = admin.namespace()?;
+        let (block, size) =
+            (namespace.block_bytes().unwrap_or(512), namespace.bytes().unwrap_or(0));
+        let range_of = |case: &Case| case.workload.range(block.into(), size);
         let opening = is_volatile(device).then_some(opening);
         // If a step fails, the condition is not put back, and the next case starts over.
         let earlier = self.conditions.remove(&device.to_string());
@@ -136,11 +134,11 @@ impl<'a> Conditioner<'a> {
             let uses_device =
                 |it: &&Case| it.skipped.is_none() && it.target.devices.contains(device);
             let users = self.plan.cases.iter().filter(uses_device);
-            let ranges = merged(users.map(|case| range_of(&case.workload, size)).collect());
+            let ranges = merged(users.map(range_of).collect());
             self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
             condition.is_prepared_once = true;
         }
-        let range = range_of(&case.workload, size);
+        let range = range_of(case);
         let wanted = Some((case.prepare, range.clone()));
         if !case.prepare.is_nothing() && condition.intact != wanted {
             self.apply(case.prepare, case.engine, admin, device, slice::from_ref(&range))?;

@@ -42,7 +42,7 @@ impl Run<'_> {
         let (mut disks, mut records, mut claims) = (Vec::new(), Vec::new(), Vec::new());
         for (admin, device) in admins.iter().zip(self.devices) {
             let record = drive_record_for(self.workload, admin, device)?;
-            if self.workload.writes() {
+            if self.workload.changes_data() {
                 admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
             }
             let missing = || {
@@ -56,7 +56,7 @@ impl Run<'_> {
         let files = Files::Kernel(&disks);
         let mut outcome = run_fio(engine, self.workload, &files, claims, &records, self.observer)?;
         // fio's own `end_fsync` would count towards the measured time.
-        if self.workload.writes()
+        if self.workload.changes_data()
             && outcome.failure.is_none()
             && let Err(error) = disks.iter().try_for_each(|disk| flush(disk))
         {
@@ -74,7 +74,7 @@ impl Run<'_> {
     ) -> Result<Vec<OwnedFd>> {
         let mut claims = Vec::new();
         for (admin, record) in admins.iter().zip(records) {
-            if self.workload.writes() {
+            if self.workload.changes_data() {
                 admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
             }
             claims.extend(admin.claim_for_child()?);

@@ -7,7 +7,7 @@ use vroom_workload::{
 };
 
 use super::{
-    conditioning::{Conditioner, is_volatile, range_of},
+    conditioning::{Conditioner, is_volatile},
     engines::{Run, as_opened},
     machine::{drive_record_for, smart, was_throttled},
     testbed::Testbed,
@@ -117,7 +117,7 @@ impl<'a> Measurer<'a> {
             }
             states.push(self.state_before(admin, device)?);
             drives.push(record);
-            if workload.writes() {
+            if workload.changes_data() {
                 self.conditioner.note_overwritten(device);
             }
         }
@@ -183,7 +183,8 @@ impl<'a> Measurer<'a> {
 /// The share of a workload's range that was never written. fio does not look at what it reads, so
 /// this reads a sample beforehand.
 fn blank_share(admin: &Admin, record: &DriveRecord, workload: &Workload) -> vroom::Result<f64> {
-    let (range, mut random) = (range_of(workload, record.size), Random(workload.seed));
+    let (range, mut random) =
+        (workload.range(record.block_size, record.size), Random(workload.seed));
     let (mut block, mut blank) = (vec![0; record.block_size as usize], 0);
     for _ in 0..BLANK_PROBES {
         let offset = range.start

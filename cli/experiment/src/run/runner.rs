@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use vroom::{Error, ErrorKind, dma::Host};
-use vroom_workload::{Warning, assign, check_cpus, job_seed, new_seed};
+use vroom_workload::{Extent, Warning, assign, check_cpus, job_seed, new_seed};
 
 use super::{
     machine::machine,
@@ -287,13 +287,15 @@ fn fit_to_drives(case: &mut Case, testbed: &Testbed) -> vroom::Result<Option<Str
     check_cpus(&case.workload)?;
     for (index, device) in case.target.devices.iter().enumerate() {
         let drive = &testbed.known[&device.to_string()];
-        if case.varies("bs") && case.workload.bs < drive.block_size {
+        let is_too_small = case.workload.sizes().any(|bytes| bytes < drive.block_size);
+        if is_too_small && (case.varies("bs") || case.varies("bssplit")) {
             return Ok(Some(format!("the drive's blocks have {} bytes", drive.block_size)));
         }
-        if !case.has_own_size {
-            // The size that --quick has chosen may be more than there is.
-            let room = drive.size.saturating_sub(case.workload.offset);
-            case.workload.size = case.workload.size.map(|bytes| bytes.min(room));
+        // The size that --quick has chosen may be more than there is.
+        let room =
+            drive.size.saturating_sub(case.workload.range(drive.block_size, drive.size).start);
+        if let (false, Some(Extent::Bytes(bytes))) = (case.has_own_size, &mut case.workload.size) {
+            *bytes = room.min(*bytes);
         }
         assign(&case.workload, index, drive.block_size, drive.size)?;
         let limits =

@@ -160,7 +160,7 @@ impl Controller {
                 namespace.erase(offset, bytes).map_err(write_failure)?;
                 self.write_through(command, namespace)
             }
-            0x09 => self.manage_dataset(namespace, dma, command),
+            0x09 => self.manage_dataset(lane, namespace, dma, command),
             _ => Err(Failure::Status(INVALID_OPCODE)),
         }
     }
@@ -184,6 +184,7 @@ impl Controller {
 
     fn manage_dataset(
         &self,
+        lane: &mut Lane,
         namespace: &Namespace,
         dma: &Dma,
         command: &Command,
@@ -198,7 +199,12 @@ impl Controller {
             let first = u64::from_le_bytes(range[8..].try_into().unwrap());
             require(blocks <= limits.trim_blocks, INVALID_FIELD, "a range exceeds DMRSL")?;
             let (offset, bytes) = namespace.locate(first, blocks.into())?;
-            if command.dword(11) & DEALLOCATE != 0 && bytes > 0 && !self.faults.has(DirtyTrim) {
+            if command.dword(11) & DEALLOCATE == 0 {
+                continue;
+            }
+            lane.counters.trims += 1;
+            lane.counters.trimmed_bytes = lane.counters.trimmed_bytes.wrapping_add(bytes);
+            if bytes > 0 && !self.faults.has(DirtyTrim) {
                 namespace.erase(offset, bytes).map_err(write_failure)?;
             }
         }

@@ -1,0 +1,67 @@
+//! Divides a namespace among a workload's jobs.
+
+use serde::Serialize;
+use vroom::{Error, Result, units::format_size};
+
+use crate::{random, workload::Workload};
+
+/// What a job was given, as the results record it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Assignment {
+    /// An index into the targets.
+    pub target: usize,
+    pub seed: u64,
+    pub cpu: Option<usize>,
+    /// Without a CPU of its own: those of the drive's NUMA node, if it is kept on them.
+    pub node_cpus: Option<Vec<usize>>,
+    pub offset: u64,
+    pub size: u64,
+}
+
+/// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
+pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Result<Vec<Assignment>> {
+    let Workload { bs, numjobs, .. } = *workload;
+    let range = workload.range(block, end);
+    let (offset, size) = (range.start, range.end - range.start);
+    if offset >= end || size > end - offset {
+        return Err(Error::invalid(
+            format!("the range of {size} bytes at byte {offset} reaches past the end"),
+            format!("stay within the namespace's {end} bytes ({})", format_size(end)),
+        ));
+    }
+    let key = if workload.bssplit.is_some() { "a size in bssplit" } else { "bs" };
+    let sizes = workload.sizes().map(|bytes| (key, bytes));
+    for (name, bytes) in sizes.chain([("offset", offset), ("size", size)]) {
+        if !bytes.is_multiple_of(block) {
+            return Err(Error::invalid(
+                format!("{name} is {bytes} bytes, which is not a whole number of blocks"),
+                format!("use a multiple of the namespace's block size, {block}"),
+            ));
+        }
+    }
+
+    // Sequential jobs would otherwise read each other's cached data, and verifying ones overwrite it.
+    let shares = if workload.verify || !workload.rw.is_random() { numjobs as u64 } else { 1 };
+    let places = size / bs;
+    if places < shares {
+        return Err(Error::invalid(
+            format!("a range of {} is too small for this workload", format_size(size)),
+            format!("give it at least {}, or a smaller bs", format_size(shares.saturating_mul(bs))),
+        ));
+    }
+    let share_start =
+        |share: u64| (u128::from(places) * u128::from(share) / u128::from(shares)) as u64 * bs;
+    let assignment = |job: usize| {
+        let (number, share) = (target * numjobs + job, job as u64 % shares);
+        let cpus = &workload.cpus;
+        Assignment {
+            target,
+            seed: random::job_seed(workload.seed, number),
+            cpu: (!cpus.is_empty()).then(|| cpus[number % cpus.len()]),
+            node_cpus: None,
+            offset: offset + share_start(share),
+            size: share_start(share + 1) - share_start(share),
+        }
+    };
+    Ok((0..numjobs).map(assignment).collect())
+}

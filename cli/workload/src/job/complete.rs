@@ -1,0 +1,153 @@
+//! Takes a job's completions, and records them.
+
+use std::mem;
+
+use vroom::{Completion, Direction, Error, spec::Status};
+
+use super::Job;
+use crate::{
+    measured::Operation,
+    schedule::Schedule,
+    slots::{FreeSlot, Group, Tag},
+};
+
+impl Job {
+    /// Takes all completions, and counts the successful requests of each group.
+    #[inline(never)]
+    pub(super) fn poll(&mut self) {
+        let (mut current, mut count) = (Group::new(0, Operation::Read), 0);
+        while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
+            let tag = Tag(tag);
+            self.measured.retries += u64::from(retries);
+            if let Err(status) = result {
+                self.note_failure(tag, status);
+            } else {
+                if tag.group() != current {
+                    if count > 0 {
+                        self.found.push((current, count));
+                    }
+                    (current, count) = (tag.group(), 0);
+                }
+                count += 1;
+            }
+            self.free.returned.push(FreeSlot { tag, buffer });
+        }
+        if count > 0 {
+            self.found.push((current, count));
+        }
+    }
+
+    #[cold]
+    fn note_failure(&mut self, tag: Tag, status: Status) {
+        let request = &mut self.in_flight[tag.slot()];
+        request.has_failed = true;
+        let (lba, bytes) = (request.lba, request.bytes as usize);
+        let of_transfer =
+            |direction| self.namespace.transfer_failure(direction, lba, bytes, status);
+        self.measured.note_error(match tag.group().operation() {
+            Operation::Read => of_transfer(Direction::Read),
+            Operation::Write => of_transfer(Direction::Write),
+            Operation::Trim => {
+                let blocks = bytes / self.namespace.block_bytes();
+                Error::Command {
+                    what: format!("the trim of {blocks} blocks at block {lba}"),
+                    status,
+                }
+            }
+            Operation::Flush => Error::Command { what: "a flush".into(), status },
+        });
+    }
+
+    /// Deals with the requests that have returned after the first `earlier`. They are measured if
+    /// they have a time of completion, which in the ramp time they lack.
+    #[inline(always)]
+    pub(super) fn account<const IS_PLAIN: bool>(&mut self, earlier: usize, done_ns: Option<u64>) {
+        let has_rate = !IS_PLAIN && self.schedule.is_some();
+        let has_one_size = IS_PLAIN || self.workload.bssplit.is_none();
+        while let Some((group, count)) = self.found.pop() {
+            let operation = if IS_PLAIN { Operation::Read } else { group.operation() };
+            let (rung_ns, count) = (self.batches.finish(group, count), u64::from(count));
+            let (measured, is_io) = (&mut self.measured, operation != Operation::Flush);
+            let Some(done_ns) = done_ns else {
+                measured.ramp_ios += count * u64::from(is_io);
+                continue;
+            };
+            let tallies = match has_rate && is_io {
+                true => &mut measured.service_tallies,
+                false => &mut measured.tallies,
+            };
+            tallies[operation as usize].record(done_ns - rung_ns, count);
+            if has_one_size && is_io {
+                measured.tallies[operation as usize].add_bytes(count * self.workload.bs);
+            }
+        }
+        if done_ns.is_some() && (IS_PLAIN || self.workload.reads()) {
+            self.sample(earlier);
+        }
+        if !IS_PLAIN {
+            if let Some(done_ns) = done_ns.filter(|_| has_rate || !has_one_size) {
+                self.record_each(earlier, done_ns);
+            }
+            self.restore_buffers(earlier);
+        }
+    }
+
+    /// Records what differs within a group: the size, and the time at which an I/O was due.
+    #[inline(never)]
+    fn record_each(&mut self, earlier: usize, done_ns: u64) {
+        for FreeSlot { tag, .. } in &self.free.returned[earlier..] {
+            let (request, group) = (&mut self.in_flight[tag.slot()], tag.group());
+            if mem::take(&mut request.has_failed) || group.operation() == Operation::Flush {
+                continue;
+            }
+            let tally = &mut self.measured.tallies[group.operation() as usize];
+            if self.workload.bssplit.is_some() {
+                tally.add_bytes(request.bytes);
+            }
+            if self.schedule.is_some() {
+                tally.record(done_ns - request.due_ns.unwrap_or(self.batches.rung_ns(group)), 1);
+            }
+        }
+    }
+
+    /// Gives the slots that went without their own buffers those back.
+    #[inline(never)]
+    fn restore_buffers(&mut self, earlier: usize) {
+        for FreeSlot { tag, buffer } in &mut self.free.returned[earlier..] {
+            let request = &mut self.in_flight[tag.slot()];
+            match (tag.group().operation(), &mut self.pool) {
+                (Operation::Write, Some(pool)) => {
+                    let lent = mem::replace(buffer, request.parked.take());
+                    pool.take_back(lent.expect("a write has a buffer"), request.loan);
+                }
+                (Operation::Flush, _) => *buffer = request.parked.take(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Checks a sample of the completed I/Os for reads of unwritten blocks.
+    #[inline]
+    fn sample(&mut self, earlier: usize) {
+        let returned = &self.free.returned[earlier..];
+        while let Some(FreeSlot { tag, buffer }) = returned.get(self.ios_until_sample) {
+            self.ios_until_sample += 1;
+            if let (Operation::Read, Some(data)) = (tag.group().operation(), buffer) {
+                self.ios_until_sample += self.measured.sample(data) as usize;
+            }
+        }
+        self.ios_until_sample -= returned.len();
+    }
+
+    /// Records the I/Os that were due and never sent, each with the lowest latency that it could have
+    /// had. Leaving them out would hide a stall at the end of the run.
+    #[cold]
+    pub(super) fn record_unsent(&mut self, schedule: &Schedule, ios: u64, now: u64) {
+        for (due_ns, ios) in schedule.overdue(ios) {
+            let operation = self.next_operation() as usize;
+            let service_ns = self.measured.service_tallies[operation].min_ns().unwrap_or(0);
+            let latency_ns = now.saturating_sub(due_ns) + service_ns;
+            self.measured.tallies[operation].record_unsent(latency_ns, ios);
+        }
+    }
+}

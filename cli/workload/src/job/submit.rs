@@ -1,0 +1,181 @@
+//! Chooses a job's next requests, and submits them.
+
+use vroom::{Buffer, Request, Result};
+
+use super::Job;
+use crate::{
+    measured::Operation,
+    pattern::Stamp,
+    slots::{FreeSlot, Group, Tag},
+    stream::Io,
+};
+
+/// A batch makes at most this much write data, since the job neither rings nor polls meanwhile.
+const MAX_FILL_BYTES: u64 = 128 << 10;
+/// Renewing data touches one of a sector's eight cache lines.
+const RENEWAL_DISCOUNT: u64 = 8;
+
+impl Job {
+    /// Like [`submit`](Self::submit), and as short as it can be.
+    // This and `poll` stay out of line, where each has the registers to itself.
+    #[inline(never)]
+    pub(super) fn submit_plain_reads(&mut self, most: u64) -> Result<u64> {
+        let group = Group::new(self.batches.open(), Operation::Read);
+        let first_lba = self.lba_of(0, 0);
+        let io_blocks = self.lba_of(1, self.reads.unit) - first_lba;
+        let count = most.min(self.free.len() as u64);
+        let mut left = count as usize;
+        while left > 0 {
+            let ready = self.free.ready();
+            let kept = ready.len().saturating_sub(left);
+            left -= ready.len() - kept;
+            while ready.len() > kept {
+                let Some(FreeSlot { tag, buffer: Some(buffer) }) = ready.pop() else {
+                    unreachable!("a job that reads has buffers")
+                };
+                let lba = first_lba + self.reads.offsets.next() * io_blocks;
+                self.in_flight[tag.slot()].lba = lba;
+                self.queue.submit_read(
+                    &self.namespace,
+                    lba,
+                    buffer,
+                    Tag::new(tag.slot(), group).0,
+                )?;
+            }
+        }
+        Ok(count)
+    }
+
+    pub(super) fn owes_flush(&self) -> bool {
+        self.changes_submitted == self.next_flush && self.measured.errors == 0
+    }
+
+    /// Submits up to `most` I/Os, and the flushes that they call for. Returns how many I/Os.
+    #[inline(never)]
+    pub(super) fn submit(&mut self, mut most: u64) -> Result<u64> {
+        if self.changes_submitted == self.end_of_pass {
+            match self.queue.in_flight() {
+                0 => self.end_of_pass += self.assignment.size / self.workload.bs,
+                _ => most = 0,
+            }
+        }
+        let (mut count, mut filled_bytes) = (0, 0);
+        loop {
+            let is_flush = self.changes_submitted == self.next_flush;
+            let is_done = count == most
+                || filled_bytes >= MAX_FILL_BYTES
+                || self.changes_submitted == self.end_of_pass;
+            let slot = if is_done && !is_flush { None } else { self.free.ready().pop() };
+            let Some(FreeSlot { tag, buffer }) = slot else { return Ok(count) };
+            if is_flush {
+                self.send_flush(tag.slot(), buffer)?;
+                continue;
+            }
+            count += 1;
+            match self.next_operation() {
+                Operation::Read => self.read(tag.slot(), buffer)?,
+                Operation::Write if self.shared.is_some() => self.write_shared(tag.slot())?,
+                Operation::Write => filled_bytes += self.write(tag.slot(), buffer)?,
+                _ => self.trim(tag.slot())?,
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_operation(&mut self) -> Operation {
+        match self.workload.rwmixread {
+            100 => Operation::Read,
+            0 => self.workload.change(),
+            percent if self.mixer.below(100) < percent.into() => Operation::Read,
+            _ => Operation::Write,
+        }
+    }
+
+    /// Chooses the next I/O of an operation, and records it as in flight.
+    #[inline(always)]
+    fn begin(&mut self, slot: usize, operation: Operation) -> (Io, u64, Tag) {
+        let stream = if operation == Operation::Read { &mut self.reads } else { &mut self.changes };
+        let (io, unit) = (stream.next(), stream.unit);
+        let lba = self.lba_of(io.place, unit);
+        let request = &mut self.in_flight[slot];
+        (request.lba, request.bytes) = (lba, io.bytes);
+        if let Some(schedule) = &mut self.schedule {
+            request.due_ns = Some(schedule.take());
+        }
+        (io, lba, Tag::new(slot, Group::new(self.batches.open(), operation)))
+    }
+
+    /// A slot's own buffer, with a window for the next I/O.
+    #[inline(always)]
+    fn fitted(&self, buffer: Option<Buffer>, bytes: u64) -> Buffer {
+        let mut buffer = buffer.expect("a job that moves data has buffers");
+        if self.moves_windows {
+            next_window(&mut buffer, self.workload.bs as usize, bytes as usize);
+        }
+        buffer
+    }
+
+    #[inline(always)]
+    fn read(&mut self, slot: usize, buffer: Option<Buffer>) -> Result<()> {
+        let (io, lba, tag) = self.begin(slot, Operation::Read);
+        let buffer = self.fitted(buffer, io.bytes);
+        Ok(self.queue.submit_read(&self.namespace, lba, buffer, tag.0)?)
+    }
+
+    /// Returns how much data it has made, or as much as would have taken that long.
+    #[inline(always)]
+    fn write(&mut self, slot: usize, own: Option<Buffer>) -> Result<u64> {
+        let (io, lba, tag) = self.begin(slot, Operation::Write);
+        let stamp = self.stamp(io.place, self.changes_submitted);
+        let (buffer, is_fresh) = if let Some(pool) = &mut self.pool {
+            let (buffer, loan, is_fresh) = pool.lend(io.place, stamp);
+            (self.in_flight[slot].parked, self.in_flight[slot].loan) = (own, loan);
+            (buffer, is_fresh)
+        } else {
+            let mut buffer = self.fitted(own, io.bytes);
+            stamp.fill(&mut buffer);
+            (buffer, true)
+        };
+        self.changes_submitted += 1;
+        self.queue.submit_write(&self.namespace, lba, buffer, tag.0)?;
+        Ok(if is_fresh { io.bytes } else { io.bytes / RENEWAL_DISCOUNT })
+    }
+
+    #[inline(never)]
+    fn write_shared(&mut self, slot: usize) -> Result<()> {
+        let (_, lba, tag) = self.begin(slot, Operation::Write);
+        self.changes_submitted += 1;
+        let data = self.shared.clone().expect("the writes share a buffer");
+        Ok(self.queue.submit(&self.namespace, Request::write(lba, data), tag.0)?)
+    }
+
+    #[inline(never)]
+    fn trim(&mut self, slot: usize) -> Result<()> {
+        let (io, lba, tag) = self.begin(slot, Operation::Trim);
+        self.changes_submitted += 1;
+        let blocks = self.namespace.blocks_in(io.bytes)?;
+        Ok(self.queue.submit_trim(&self.namespace, lba, blocks, tag.0)?)
+    }
+
+    #[inline(never)]
+    fn send_flush(&mut self, slot: usize, own: Option<Buffer>) -> Result<()> {
+        self.next_flush = self.next_flush.saturating_add(self.workload.fsync.unwrap_or(u64::MAX));
+        let request = &mut self.in_flight[slot];
+        (request.parked, request.bytes, request.due_ns) = (own, 0, None);
+        let tag = Tag::new(slot, Group::new(self.batches.open(), Operation::Flush));
+        Ok(self.queue.submit_flush(&self.namespace, tag.0)?)
+    }
+
+    #[inline]
+    pub(super) fn stamp(&self, place: u64, sequence: u64) -> Stamp {
+        let offset = self.assignment.offset + place * self.changes.unit;
+        Stamp { writer: self.writer, offset, sequence }
+    }
+}
+
+/// Moves the window on by `stride`, so that successive I/Os use successive parts of the buffer.
+#[inline(never)]
+pub(super) fn next_window(buffer: &mut Buffer, stride: usize, bytes: usize) {
+    let start = Some(buffer.window().start + stride).filter(|&start| start < buffer.capacity());
+    buffer.set_window(start.map_or(0..bytes, |start| start..start + bytes));
+}

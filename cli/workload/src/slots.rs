@@ -1,0 +1,146 @@
+//! A job's book-keeping for its I/Os, which has to cost next to nothing for each.
+
+use std::mem;
+
+use vroom::Buffer;
+
+use crate::measured::Operation;
+
+/// The I/Os of one operation that went with one doorbell write. Those that also complete in the
+/// same poll have the same latency, and are recorded together.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Group(u32);
+
+impl Group {
+    #[inline]
+    pub fn new(batch: u32, operation: Operation) -> Self {
+        Self(batch << 2 | operation as u32)
+    }
+
+    #[inline]
+    pub fn operation(self) -> Operation {
+        Operation::ALL[self.0 as usize & 3]
+    }
+
+    #[inline]
+    fn batch(self) -> usize {
+        self.0 as usize >> 2
+    }
+}
+
+/// What a request is submitted with: the number of its slot, and its group.
+#[derive(Clone, Copy)]
+pub struct Tag(pub u64);
+
+impl Tag {
+    #[inline]
+    pub fn new(slot: usize, group: Group) -> Self {
+        Self((slot as u64) << 32 | u64::from(group.0))
+    }
+
+    #[inline]
+    pub fn slot(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
+    #[inline]
+    pub fn group(self) -> Group {
+        Group(self.0 as u32)
+    }
+}
+
+/// A slot that is not in flight.
+pub struct FreeSlot {
+    /// That of its last request.
+    pub tag: Tag,
+    /// None in a job that needs no buffer for each slot.
+    pub buffer: Option<Buffer>,
+}
+
+/// Two stacks: all that are ready get a turn before any that has returned since. Even a slow job
+/// then uses all of its buffers.
+pub struct FreeSlots {
+    ready: Vec<FreeSlot>,
+    pub returned: Vec<FreeSlot>,
+}
+
+impl FreeSlots {
+    pub fn new(buffers: impl Iterator<Item = Option<Buffer>>) -> Self {
+        let slot = |(slot, buffer)| FreeSlot { tag: Tag::new(slot, Group(0)), buffer };
+        let ready: Vec<_> = buffers.enumerate().map(slot).collect();
+        Self { returned: Vec::with_capacity(ready.len()), ready }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.ready.len() + self.returned.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The stack to take from next.
+    #[inline]
+    pub fn ready(&mut self) -> &mut Vec<FreeSlot> {
+        if self.ready.is_empty() {
+            mem::swap(&mut self.ready, &mut self.returned);
+        }
+        &mut self.ready
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &FreeSlot> {
+        self.ready.iter().chain(&self.returned)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Batch {
+    rung_ns: u64,
+    in_flight: u32,
+    next_free: u32,
+}
+
+/// The time of each doorbell write that still has requests in flight.
+pub struct Batches {
+    all: Box<[Batch]>,
+    first_free: u32,
+}
+
+impl Batches {
+    pub fn new(depth: usize) -> Self {
+        let batch = |next_free| Batch { rung_ns: 0, in_flight: 0, next_free };
+        Self { all: (1..=depth as u32).map(batch).collect(), first_free: 0 }
+    }
+
+    /// The number of the batch that is being submitted.
+    #[inline]
+    pub fn open(&self) -> u32 {
+        self.first_free
+    }
+
+    #[inline]
+    pub fn close(&mut self, requests: usize, rung_ns: u64) {
+        let batch = &mut self.all[self.first_free as usize];
+        (batch.rung_ns, batch.in_flight) = (rung_ns, requests as u32);
+        self.first_free = batch.next_free;
+    }
+
+    /// It stays true until the next batch is closed.
+    #[inline]
+    pub fn rung_ns(&self, group: Group) -> u64 {
+        self.all[group.batch()].rung_ns
+    }
+
+    /// Notes that `requests` of a group are over, and returns when they were rung.
+    #[inline]
+    pub fn finish(&mut self, group: Group, requests: u32) -> u64 {
+        let batch = &mut self.all[group.batch()];
+        batch.in_flight -= requests;
+        if batch.in_flight == 0 {
+            batch.next_free = mem::replace(&mut self.first_free, group.batch() as u32);
+        }
+        batch.rung_ns
+    }
+}

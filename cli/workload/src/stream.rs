@@ -1,0 +1,86 @@
+//! Where the I/Os of one operation go, and how large each is.
+
+use std::iter;
+
+use crate::{
+    assignment::Assignment,
+    distribution::Distribution,
+    measured::Operation,
+    offsets::{Offsets, Skew},
+    random::{Random, mix},
+    workload::Workload,
+};
+
+/// One I/O. Its offset is `place` times the stream's unit, from the start of the job's range.
+#[derive(Clone, Copy)]
+pub struct Io {
+    pub place: u64,
+    pub bytes: u64,
+}
+
+pub struct Stream {
+    pub offsets: Offsets,
+    /// The bytes from one place to the next.
+    pub unit: u64,
+    sizes: Sizes,
+}
+
+/// A mix has one size for each percent.
+enum Sizes {
+    Fixed,
+    /// I/Os cover as many places as they need.
+    Drawn {
+        mix: Vec<u64>,
+        random: Random,
+    },
+    /// For writes that are verified: each place has room for the largest size, and always gets the
+    /// same one. No write then covers a part of another.
+    ByPlace {
+        mix: Vec<u64>,
+        key: u64,
+    },
+}
+
+impl Stream {
+    pub fn new(workload: &Workload, job: &Assignment, operation: Operation) -> Self {
+        // The keys 2 and 3 are the mixer's and the schedule's.
+        let key = mix(job.seed, (operation != Operation::Read).into());
+        let is_verified = workload.verify && operation == Operation::Write;
+        let sizes = workload.bssplit.as_ref().map(|split| {
+            let shares = split.mix(operation).iter();
+            shares.flat_map(|it| iter::repeat_n(it.bytes, it.percent.into())).collect::<Vec<_>>()
+        });
+        let (unit, sizes) = match sizes {
+            None => (workload.bs, Sizes::Fixed),
+            Some(mix) if is_verified => (workload.bs, Sizes::ByPlace { mix, key }),
+            Some(mix) => (mix[0], Sizes::Drawn { mix, random: Random(!key) }),
+        };
+        let (places, random) = (job.size / unit, Random(key));
+        let offsets = match &workload.random_distribution {
+            _ if !workload.rw.is_random() => Offsets::Sequential { places, next: 0 },
+            _ if is_verified => Offsets::Shuffled { places, next: 0, key },
+            Distribution::Uniform => Offsets::Uniform { places, random },
+            // All jobs, and their reads and writes, have the same hot places.
+            skewed => {
+                let skew = Skew { distribution: skewed.clone(), random, key: workload.seed };
+                Offsets::Skewed { places, skew: skew.into() }
+            }
+        };
+        Self { offsets, unit, sizes }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Io {
+        match &mut self.sizes {
+            Sizes::Fixed => Io { place: self.offsets.next(), bytes: self.unit },
+            Sizes::Drawn { mix, random } => {
+                let bytes = mix[random.below(100) as usize];
+                Io { place: self.offsets.next_run(bytes / self.unit), bytes }
+            }
+            Sizes::ByPlace { mix: sizes, key } => {
+                let place = self.offsets.next();
+                Io { place, bytes: sizes[(mix(*key, place) % 100) as usize] }
+            }
+        }
+    }
+}

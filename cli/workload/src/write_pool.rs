@@ -1,0 +1,132 @@
+//! Buffers whose data is written again and again, with one new word in each sector.
+//!
+//! A drive must gain nothing from that. The new word defeats deduplication. Against compression,
+//! the same data never comes twice within 128 KiB, neither of the namespace nor of the stream of
+//! writes. For the namespace, places fall into classes by their remainder, so that neighbours are
+//! never in one class, and data stays in its class. For the stream, data rests between two uses.
+//! Where no buffer meets both rules, one is filled afresh.
+
+use std::collections::VecDeque;
+
+use vroom::Buffer;
+
+use crate::pattern::{REUSABLE, Stamp, renew};
+
+const SPAN_BYTES: u64 = 128 << 10;
+/// With this many more buffers in a class, under 1% of random writes find none that has rested.
+const SPARES_PER_CLASS: usize = 6;
+
+/// A buffer's part in the pool, which the job keeps while the buffer is in flight.
+#[derive(Clone, Copy, Default)]
+pub struct Loan {
+    class: usize,
+    /// The sequence number of its last write.
+    sequence: u64,
+}
+
+struct Resting {
+    buffer: Buffer,
+    /// The first write that may use its data again.
+    reusable_from: u64,
+}
+
+pub struct WritePool {
+    /// As many as there are places in the span, rounded up to a power of two.
+    classes: Vec<VecDeque<Resting>>,
+    serial: u64,
+}
+
+fn class_count(bs: u64) -> usize {
+    SPAN_BYTES.div_ceil(bs).next_power_of_two() as usize
+}
+
+impl WritePool {
+    /// How many buffers a pool needs.
+    pub fn buffer_count(bs: u64, depth: usize) -> usize {
+        let classes = class_count(bs);
+        classes * (2 * depth.div_ceil(classes) + SPARES_PER_CLASS).min(depth + classes - 1)
+    }
+
+    pub fn new(bs: u64, buffers: Vec<Buffer>) -> Self {
+        let mut classes: Vec<_> = (0..class_count(bs)).map(|_| VecDeque::new()).collect();
+        for (class, buffer) in (0..classes.len()).cycle().zip(buffers) {
+            classes[class].push_back(Resting { buffer, reusable_from: u64::MAX });
+        }
+        Self { classes, serial: fastrand::u64(..) }
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.classes.iter().flatten().map(|resting| &resting.buffer)
+    }
+
+    /// A buffer with the data for a write to `place`, and whether that had to be made afresh.
+    #[inline]
+    pub fn lend(&mut self, place: u64, stamp: Stamp) -> (Buffer, Loan, bool) {
+        let class = place as usize & (self.classes.len() - 1);
+        let Resting { mut buffer, reusable_from } =
+            self.classes[class].pop_front().unwrap_or_else(|| self.take_from_another_class());
+        let is_fresh = stamp.sequence < reusable_from;
+        if is_fresh {
+            Stamp { sequence: stamp.sequence | REUSABLE, ..stamp }.fill(&mut buffer);
+        }
+        renew(&mut buffer, &mut self.serial);
+        (buffer, Loan { class, sequence: stamp.sequence }, is_fresh)
+    }
+
+    #[cold]
+    fn take_from_another_class(&mut self) -> Resting {
+        let fullest = self.classes.iter_mut().max_by_key(|class| class.len());
+        let resting = fullest.and_then(VecDeque::pop_back).expect("it has a buffer for each slot");
+        Resting { reusable_from: u64::MAX, ..resting }
+    }
+
+    #[inline]
+    pub fn take_back(&mut self, buffer: Buffer, Loan { class, sequence }: Loan) {
+        let reusable_from = sequence + self.classes.len() as u64;
+        self.classes[class].push_back(Resting { buffer, reusable_from });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use vroom::Drive;
+
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn data_repeats_in_no_span_of_the_stream_or_the_namespace_and_is_seldom_made() {
+        let drive = Drive::open(&"emu,data=none".parse().unwrap()).unwrap();
+        for (bs, depth, places) in
+            [(4096, 1, 999), (4096, 200, 999), (512, 32, 5000), (12288, 32, 99), (4096, 32, 3)]
+        {
+            let buffers = drive.allocate_many(WritePool::buffer_count(bs, depth), bs as usize);
+            let (mut pool, mut random) = (WritePool::new(bs, buffers.unwrap()), Random(bs));
+            let (mut in_flight, mut sectors, mut made) = (Vec::new(), HashSet::new(), 0);
+            // By a word that `renew` leaves alone: the last write of that data, and all its places.
+            let mut uses = HashMap::<Vec<u8>, (u64, HashSet<u64>)>::new();
+            for sequence in 0..10_000 {
+                if in_flight.len() == depth {
+                    let (buffer, loan) = in_flight.swap_remove(random.below(depth as u64) as usize);
+                    pool.take_back(buffer, loan);
+                }
+                let place = random.below(places);
+                let (data, loan, is_fresh) =
+                    pool.lend(place, Stamp { writer: 1, offset: place * bs, sequence });
+                made += u64::from(is_fresh && sequence >= 8000);
+                assert!(data.chunks(512).all(|sector| sectors.insert(sector[..40].to_vec())));
+                let (last, earlier) = uses.entry(data[..8].to_vec()).or_default();
+                assert!(earlier.is_empty() || (sequence - *last) * bs >= SPAN_BYTES);
+                assert!(
+                    earlier.iter().all(|&it| it == place || it.abs_diff(place) * bs >= SPAN_BYTES)
+                );
+                *last = sequence;
+                earlier.insert(place);
+                in_flight.push((data, loan));
+            }
+            assert!(places < 10 || made < 200, "{made} of 2,000 writes of {bs} at depth {depth}");
+        }
+    }
+}
