@@ -44,4 +44,4 @@ figures:
     reference:
       - {name: "Thesis: io_uring's excess over vroom", y: 9us}
       - {name: "Thesis: psync's excess", y: 8us}
-    note: There, libaio is another 13 µs behind io_uring for reads, and 7 µs for writes.
+    note: In the thesis, libaio is another 13 µs behind io_uring for reads, and 7 µs for writes.

@@ -50,8 +50,8 @@ pub(crate) struct Kind {
 impl Kind {
     #[inline(always)]
     pub fn check(self, buffer: &Buffer) {
-        let fits = buffer.domain() == self.domain && buffer.len() == self.bytes;
-        assert!(fits, "the packet is from a pool of another domain or size");
+        assert!(buffer.domain() == self.domain, "the packet is from a pool of another domain");
+        assert!(buffer.len() == self.bytes, "the packet is from a pool of another size");
     }
 }
 

@@ -64,6 +64,16 @@ fn fill(descriptor: &Descriptor, address: Iova, command: u64) {
     descriptor[1].store(command.to_le(), Relaxed);
 }
 
+/// The length of the frame, if a receive descriptor has a whole one. The card is not trusted with it.
+#[inline(always)]
+fn whole_frame(status: u64, max_bytes: usize) -> Option<usize> {
+    // With the two bits above the length, one comparison checks all three.
+    const WHOLE: u64 = DESCRIPTOR_DONE | RX_END_OF_PACKET;
+    let shortest = *FRAME_BYTES.start() as u64;
+    let excess = (status & (WHOLE | 0xffff)).wrapping_sub(WHOLE | shortest);
+    (excess <= max_bytes as u64 - shortest).then_some(status as u16 as usize)
+}
+
 /// Every descriptor has a buffer at all times.
 pub struct RxRing {
     pub ring: Ring,
@@ -99,16 +109,17 @@ impl RxRing {
     ) -> io::Result<()> {
         self.ring.tail.let_device_run();
         let (mut left, mut outcome) = (most, Ok(()));
-        loop {
-            let count = match self.ring.lender {
-                None => self.take_run::<false>(free, packets, left, &mut outcome),
-                Some(_) => self.take_run::<true>(free, packets, left, &mut outcome),
-            };
-            self.ring.cursor.skip(count);
-            left -= count;
-            if count == 0 || left == 0 || self.ring.cursor.index() != 0 {
+        while left > 0 {
+            let is_plain = self.ring.lender.is_none() && !self.is_in_long_frame;
+            let mut count = if is_plain { self.take_whole_frames(free, packets, left) } else { 0 };
+            if count == 0 {
+                outcome = self.take_one(free, packets).map(|taken| count = taken.into());
+            }
+            if count == 0 {
                 break;
             }
+            self.ring.cursor.skip(count);
+            left -= count;
         }
         // A frame's bytes are valid only after its status.
         read_barrier();
@@ -119,48 +130,56 @@ impl RxRing {
         outcome
     }
 
-    /// Swaps free buffers for those that the card has filled, and returns how many. `LENDS` says
-    /// whether there is a lender, so that static protection pays nothing for it.
+    /// Swaps a free buffer for that of the next descriptor, if the card has filled it.
     #[inline(never)]
-    fn take_run<const LENDS: bool>(
+    fn take_one(&mut self, free: &mut Vec<Buffer>, packets: &mut Vec<Packet>) -> io::Result<bool> {
+        let descriptor = &run_of(&self.ring.cursor, 1)[0];
+        let (status, slot) = (status_of(descriptor), &mut self.buffers[self.ring.cursor.index()]);
+        let Some(fresh) = free.last_mut().filter(|_| status & DESCRIPTOR_DONE != 0) else {
+            return Ok(false);
+        };
+        if let Some(lender) = &mut self.ring.lender {
+            lender.lend(fresh, Access::Write)?;
+            lender.take_back(slot);
+        }
+        mem::swap(slot, fresh);
+        fill(descriptor, slot.iova(), 0);
+        match whole_frame(status, self.max_bytes).filter(|_| !self.is_in_long_frame) {
+            Some(bytes) => packets.extend(free.pop().map(|buffer| Packet { buffer, bytes })),
+            None => {
+                self.is_in_long_frame = status & RX_END_OF_PACKET == 0;
+                self.too_long += u64::from(!self.is_in_long_frame);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The same for a run of whole frames with static protection, and returns how many. It is the
+    /// fast path, so both vectors' lengths are set only once.
+    fn take_whole_frames(
         &mut self,
         free: &mut Vec<Buffer>,
         packets: &mut Vec<Packet>,
         most: usize,
-        outcome: &mut io::Result<()>,
     ) -> usize {
-        let (Ring { cursor, lender, .. }, lengths) =
-            (&mut self.ring, *FRAME_BYTES.start()..self.max_bytes + 1);
+        let (run, max_bytes) = (run_of(&self.ring.cursor, most.min(free.len())), self.max_bytes);
+        packets.reserve(run.len());
+        let slots = &mut self.buffers[self.ring.cursor.index()..][..run.len()];
+        let places = &mut packets.spare_capacity_mut()[..run.len()];
         let mut count = 0;
-        for (descriptor, slot) in
-            run_of(cursor, most).iter().zip(&mut self.buffers[cursor.index()..])
+        while count < run.len()
+            && let Some(bytes) = whole_frame(status_of(&run[count]), max_bytes)
         {
-            let status = status_of(descriptor);
-            if status & DESCRIPTOR_DONE == 0 {
-                break;
-            }
-            let Some(mut buffer) = free.pop() else { break };
-            if LENDS && let Some(lender) = lender {
-                if let Err(error) = lender.lend(&mut buffer, Access::Write) {
-                    *outcome = Err(error);
-                    free.push(buffer);
-                    break;
-                }
-                lender.take_back(slot);
-            }
-            fill(descriptor, buffer.iova(), 0);
-            let buffer = mem::replace(slot, buffer);
+            // SAFETY: the run is no longer than `free`, whose length leaves this buffer out below.
+            let fresh = unsafe { free.as_ptr().add(free.len() - 1 - count).read() };
+            fill(&run[count], fresh.iova(), 0);
+            places[count].write(Packet { buffer: mem::replace(&mut slots[count], fresh), bytes });
             count += 1;
-
-            // The card is not trusted with the length.
-            let (bytes, is_end) = (status as u16 as usize, status & RX_END_OF_PACKET != 0);
-            if is_end && lengths.contains(&bytes) && !self.is_in_long_frame {
-                packets.push(Packet { buffer, bytes });
-            } else {
-                self.is_in_long_frame = !is_end;
-                self.too_long += u64::from(is_end);
-                free.push(buffer);
-            }
+        }
+        // SAFETY: so many buffers were moved out of the one, and packets into the other.
+        unsafe {
+            free.set_len(free.len() - count);
+            packets.set_len(packets.len() + count);
         }
         count
     }
@@ -243,7 +262,10 @@ impl TxRing {
             }
             lender.end_burst();
         }
-        free.extend(self.in_flight.drain(..done));
+        match done == self.in_flight.len() {
+            true => free.append(&mut self.in_flight),
+            false => free.extend(self.in_flight.drain(..done)),
+        }
     }
 
     /// Queues a null descriptor, which sends nothing, and returns a test of whether the card has
