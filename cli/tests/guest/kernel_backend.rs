@@ -46,7 +46,7 @@ fn writes_reach_the_block_device_and_its_partition_table(node: &str, other: &str
 
     json(&format!("copy {other} {node} --verify --destroy S0"));
     shell(&format!("test -b {node}p1"));
-    json(&format!("zero {node} --length 64k --destroy S0"));
+    json(&format!("zero {node} --offset 0 --length 64k --destroy S0"));
     shell(&format!("test ! -e {node}p1"));
     json(&format!("trim {node} --offset 1m --length 1m --destroy S0"));
     json(&format!("flush {node}"));
@@ -87,8 +87,8 @@ fn a_mounted_drive_is_read_and_never_written(node: &str, other: &str) {
         profile("workloads: [{name: w, rw: write, number_ios: 50}]"),
         vroomctl(&format!("bench {node} --rw write {FEW} --destroy S0")),
         vroomctl(&format!("write {node} --offset 0 --input /run/data --destroy S0")),
-        vroomctl(&format!("trim {node} --destroy S0")),
-        vroomctl(&format!("zero {node} --destroy S0")),
+        vroomctl(&format!("trim {node} --all --destroy S0")),
+        vroomctl(&format!("zero {node} --all --destroy S0")),
         vroomctl(&format!("copy {other} {node} --destroy S0")),
         vroomctl(&format!("copy {node} {other} --destroy S1")),
         vroomctl(&format!("passthru io {node} --opcode 8 --namespace-id 1 --destroy S0")),

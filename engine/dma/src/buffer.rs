@@ -40,7 +40,18 @@ impl DomainId {
 /// It derefs to the bytes of its *window*, which is the whole buffer until
 /// [`set_window`](Self::set_window) narrows it. Transfers use the window too.
 // Boxed, so that handing a buffer to a queue and back moves one word.
-pub struct Buffer(Box<Inner>);
+pub struct Buffer(ManuallyDrop<Box<Inner>>);
+
+// Dropping takes the word by value, so the code that passes a buffer can keep it in a register.
+impl Drop for Buffer {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn free(_: Box<Inner>) {}
+        // SAFETY: this is its last use.
+        free(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
 
 struct Inner {
     window: NonNull<[u8]>,
@@ -49,7 +60,7 @@ struct Inner {
     domain: DomainId,
     /// Both are worked out when the window is set, so that no I/O has to.
     aligned_domain: u32,
-    bytes_after_first_page: usize,
+    pages_after_first: usize,
     /// Where in the region the window starts.
     window_offset: usize,
     /// This buffer's part of the region.
@@ -86,19 +97,19 @@ impl Buffer {
 
     /// A buffer for a part of the region that is inside `extent`, and that no other buffer has.
     pub(crate) fn over(extent: Arc<Extent>, domain: DomainId, owned: Range<usize>) -> Self {
-        let mut buffer = Self(Box::new(Inner {
+        let mut buffer = Self(ManuallyDrop::new(Box::new(Inner {
             window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
             iova: 0,
             contiguous_bytes: 0,
             domain,
             aligned_domain: 0,
-            bytes_after_first_page: 0,
+            pages_after_first: 0,
             window_offset: owned.start,
             owned,
             extent,
             loan: None,
             chained: Vec::new(),
-        }));
+        })));
         buffer.reset_window();
         buffer
     }
@@ -178,7 +189,7 @@ impl Buffer {
     /// If `window` is empty or reaches beyond the capacity.
     pub fn set_window(&mut self, window: Range<usize>) {
         assert!(!window.is_empty() && window.end <= self.capacity(), "bad window {window:?}");
-        let inner = &mut *self.0;
+        let inner = &mut **self.0;
         let region = &inner.extent.region;
         inner.window_offset = inner.owned.start + window.start;
         // SAFETY: the window is inside the buffer, and so inside the region's mapping.
@@ -187,8 +198,7 @@ impl Buffer {
         (inner.iova, inner.contiguous_bytes) = region.translate(inner.window_offset);
         inner.aligned_domain = if inner.iova.is_multiple_of(4) { inner.domain.number() } else { 0 };
         let page = PageSize::Size4K.bytes();
-        inner.bytes_after_first_page =
-            window.len().saturating_sub(page - inner.iova as usize % page);
+        inner.pages_after_first = (inner.iova as usize % page + window.len() - 1) / page;
     }
 
     /// The [number](DomainId::number) of its domain if the window starts at a multiple of four
@@ -198,10 +208,10 @@ impl Buffer {
         self.0.aligned_domain
     }
 
-    /// How much of the window lies beyond the 4 KiB page in which it starts.
+    /// How many 4 KiB pages the window touches, beyond the one in which it starts.
     #[inline]
-    pub fn bytes_after_first_page(&self) -> usize {
-        self.0.bytes_after_first_page
+    pub fn pages_after_first(&self) -> usize {
+        self.0.pages_after_first
     }
 
     /// Whether the device sees the window without a gap.
@@ -226,7 +236,7 @@ impl Buffer {
     /// gap. Gaps lie only on page boundaries.
     #[inline]
     pub fn translate(&self, offset: usize) -> (Iova, usize) {
-        let inner = &*self.0;
+        let inner = &**self.0;
         if offset < inner.contiguous_bytes {
             (inner.iova + offset as u64, inner.contiguous_bytes - offset)
         } else {
@@ -235,7 +245,7 @@ impl Buffer {
     }
 
     pub(crate) fn begin_loan(&mut self, iova: Iova) {
-        let inner = &mut *self.0;
+        let inner = &mut **self.0;
         (inner.iova, inner.contiguous_bytes) = (iova, usize::MAX >> 1);
         inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
     }

@@ -59,7 +59,6 @@ pub struct Namespace {
     pub(crate) id: u32,
     pub(crate) blocks: u64,
     pub(crate) block_shift: u32,
-    pub(crate) within_block_mask: usize,
     pub(crate) is_writable: bool,
     /// The flags of every write, in dword 12.
     pub(crate) write_flags: u32,
@@ -104,7 +103,6 @@ impl Namespace {
             id: info.id,
             blocks: info.identity.blocks(),
             block_shift,
-            within_block_mask: block_bytes as usize - 1,
             is_writable: false,
             write_flags: 0,
             boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
@@ -134,6 +132,7 @@ impl Namespace {
     }
 
     /// The size of a block.
+    #[inline]
     pub fn block_bytes(&self) -> usize {
         1 << self.block_shift
     }

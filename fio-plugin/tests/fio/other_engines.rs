@@ -37,7 +37,6 @@ fn options_that_cannot_be_honoured_are_refused_in_words() {
             ("md_per_io_size=8", "metadata"),
             ("apptag=0x1234", "protection information"),
             ("sge_size=512", "SGL"),
-            ("sge_size=4096", "SGLs"),
             ("zone_append=1", "zones"),
             ("initial_zone_reset=1", "zones"),
             ("enable_wrr=1", "round robin"),

@@ -8,10 +8,7 @@ use std::slice;
 
 use vroom_dma::Buffer;
 use vroom_error::{Error, Result};
-use vroom_spec::{
-    PAGE_BYTES,
-    command::{SubmissionEntry, USES_SGL, sgl_data_block},
-};
+use vroom_spec::command::{SubmissionEntry, USES_SGL, sgl_data_block};
 
 pub use self::segments::{Position, Segments};
 use crate::options::DataPointer;
@@ -22,7 +19,7 @@ const SGL_THRESHOLD_BYTES: usize = 32 << 10;
 /// Which data pointers a controller's I/O commands use.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    /// A buffer with fewer bytes than this beyond its first page needs only PRP1: one, or zero if
+    /// A buffer with fewer pages than this after its first needs only PRP1: one, or zero if
     /// PRPs are ruled out.
     prp1_limit: usize,
     /// Segments of at least this average size take an SGL.
@@ -58,24 +55,16 @@ impl Policy {
     /// starts on a dword, and one command can carry it.
     #[inline(always)]
     pub fn describe_buffer(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
-        if buffer.bytes_after_first_page() < self.prp1_limit {
+        let pages = buffer.pages_after_first();
+        if pages < self.prp1_limit {
             return;
         }
         rarely();
         if buffer.len() >= self.sgl_from_bytes && buffer.is_contiguous() {
             entry.header |= USES_SGL;
             entry.data_pointer = sgl_data_block(buffer.iova(), buffer.len());
-        } else {
-            self.describe_pages(entry, buffer, list);
-        }
-    }
-
-    #[inline(never)]
-    fn describe_pages(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
-        let pages = buffer.bytes_after_first_page().div_ceil(PAGE_BYTES);
-        if buffer.is_contiguous() && pages <= prp::ENTRIES_PER_PAGE {
-            let second_page = (buffer.iova() | (PAGE_BYTES as u64 - 1)) + 1;
-            entry.data_pointer[1] = prp::name_consecutive(second_page, pages, list);
+        } else if pages <= prp::ENTRIES_PER_PAGE && buffer.is_contiguous() {
+            entry.data_pointer[1] = prp::name_consecutive(buffer.iova(), pages, list);
         } else {
             self.describe_scattered(entry, buffer, list);
         }

@@ -33,14 +33,25 @@ pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
     segments.take_while(joins).map(|segment| segment.bytes).sum()
 }
 
-/// The second entry for `pages` consecutive pages from `start`, which one list page must hold.
+/// The second entry for contiguous memory from `first`, which touches `pages` further pages. One
+/// list page must hold those.
 #[inline(always)]
-pub fn name_consecutive(start: Iova, pages: usize, list: &mut Buffer) -> Iova {
+pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
+    const GROUP: usize = 16;
+    let mut next = (first | (PAGE - 1)) + 1;
     if pages == 1 {
-        return start;
+        return next;
     }
-    fill(&mut list.as_chunks_mut().0[..pages], start);
-    list.iova()
+    // Whole groups take a few vector stores each. The drive ignores entries beyond the transfer.
+    let (address, mut left) = (list.iova(), pages);
+    for group in list.as_chunks_mut().0.as_chunks_mut::<GROUP>().0 {
+        fill(group, next);
+        if left <= GROUP {
+            break;
+        }
+        (next, left) = (next + GROUP as u64 * PAGE, left - GROUP);
+    }
+    address
 }
 
 /// Both entries for `bytes`, all within [`reach`]. Fills in `list` if need be.
@@ -84,17 +95,8 @@ pub fn describe(
 /// Names consecutive pages.
 #[inline(always)]
 fn fill(entries: &mut [[u8; ENTRY_BYTES]], start: Iova) {
-    const GROUP: usize = 16;
-    let name = |entries: &mut [[u8; ENTRY_BYTES]], first: usize| {
-        for (page, entry) in (first..).zip(entries) {
-            *entry = (start + (page * PAGE_BYTES) as u64).to_le_bytes();
-        }
-    };
-    // Whole groups take a few vector stores each. The last one overlaps the one before it.
-    let Some(last) = entries.len().checked_sub(GROUP) else { return name(entries, 0) };
-    name(&mut entries[last..][..GROUP], last);
-    for first in (0..last).step_by(GROUP) {
-        name(&mut entries[first..][..GROUP], first);
+    for (page, entry) in (0..).zip(entries) {
+        *entry = (start + page * PAGE).to_le_bytes();
     }
 }
 
@@ -146,6 +148,23 @@ mod tests {
             }
         }
         assert_eq!(list_bytes(MAX_TRANSFER_BYTES), 2 * PAGE_BYTES);
+    }
+
+    #[test]
+    fn contiguous_memory_is_named_as_any_other() {
+        let mut lists = Domain::without_devices().allocate_many(2, PAGE_BYTES).unwrap();
+        let [quick, general] = &mut lists[..] else { unreachable!() };
+        for pages in 1..=ENTRIES_PER_PAGE {
+            let whole = Segment { address: 7 * PAGE + 4, bytes: pages * PAGE_BYTES };
+            let second = name_consecutive(whole.address, pages, quick);
+            describe([whole].into_iter(), pages * PAGE_BYTES, general);
+            if pages == 1 {
+                assert_eq!(second, 8 * PAGE);
+            } else {
+                assert_eq!(second, quick.iova());
+                assert_eq!(quick[..pages * ENTRY_BYTES], general[..pages * ENTRY_BYTES]);
+            }
+        }
     }
 
     proptest! {

@@ -146,19 +146,20 @@ impl QueuePair {
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        let bytes = buffer.len();
-        // NLB counts from zero. For less than a block it wraps around, and is too large.
-        let nlb = (bytes as u64 >> namespace.block_shift).wrapping_sub(1);
+        // NLB counts from zero. The rotation makes it huge if the length is not whole blocks.
+        let beyond_first = buffer.len().wrapping_sub(namespace.block_bytes()) as u64;
+        let nlb = beyond_first.rotate_right(namespace.block_shift);
         let last = lba.wrapping_add(nlb);
         // The boundary mask also catches a range that wraps around.
-        let is_plain = namespace.controller.with_domain(buffer.domain_if_aligned())
-            == self.fast_submit_key
-            && (direction == Direction::Read || namespace.is_writable)
-            && bytes & namespace.within_block_mask == 0
-            && nlb < namespace.max_transfer_blocks
+        let slot = if nlb < namespace.max_transfer_blocks
             && last < namespace.blocks
-            && (lba ^ last) & namespace.boundary_mask == 0;
-        let Some(slot) = self.slots.get_mut(self.first_free).filter(|_| is_plain) else {
+            && (lba ^ last) & namespace.boundary_mask == 0
+            && (direction == Direction::Read || namespace.is_writable)
+            && let Some(slot) = self.slots.get_mut(self.first_free)
+            && namespace.controller.with_domain(buffer.domain_if_aligned()) == self.fast_submit_key
+        {
+            slot
+        } else {
             return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
         };
         self.first_free = slot.next_free;
@@ -169,8 +170,8 @@ impl QueuePair {
             data_pointer: [buffer.iova(), 0],
             ..slot.begin(command)
         });
-        self.data_pointers.describe_buffer(entry, &buffer, &mut slot.list);
-        slot.hold(buffer, tag);
+        let (buffer, list) = slot.hold(buffer, tag);
+        self.data_pointers.describe_buffer(entry, buffer, list);
         Ok(())
     }
 

@@ -128,12 +128,13 @@ impl Slot {
         usize::from(command_id) & MAX_SLOTS
     }
 
-    /// Keeps what the completion will hand back.
+    /// Keeps what the completion will hand back. Returns the buffer, and the room for its list.
     #[inline(always)]
-    pub fn hold(&mut self, buffer: Buffer, tag: u64) {
-        // A free slot has no buffer; forgetting it spares the fast path the code to drop one.
-        mem::forget(self.buffer.replace(buffer));
+    pub fn hold(&mut self, buffer: Buffer, tag: u64) -> (&Buffer, &mut Buffer) {
         self.tag = tag;
+        // A free slot has no buffer; forgetting it spares the fast path the code to drop one.
+        mem::forget(self.buffer.take());
+        (self.buffer.insert(buffer), &mut self.list)
     }
 
     /// Starts a command that is a whole request, and returns its entry, less the data pointer.
