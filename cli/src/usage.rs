@@ -32,7 +32,19 @@ pub fn command() -> Command {
         ours.get_styles().get_header(),
         ours.get_styles().get_header(),
     );
-    nvme_cli::with_spellings(ours).help_template(template)
+    nvme_cli::with_spellings(with_underscores(ours)).help_template(template)
+}
+
+/// Lets each flag be typed as the key of a profile is, such as `--number_ios`.
+fn with_underscores(command: Command) -> Command {
+    let command = command.mut_args(|flag| match flag.get_long().filter(|it| it.contains('-')) {
+        Some(long) => {
+            let alias: &str = long.replace('-', "_").leak();
+            flag.alias(alias)
+        }
+        None => flag,
+    });
+    command.mut_subcommands(with_underscores)
 }
 
 fn commands_by_task(root: &Command) -> String {

@@ -2,7 +2,7 @@
 
 use vroom::{Error, PciAddress, units::printable};
 
-use crate::{Result, abi::ThreadData, devices::Device};
+use crate::{Result, abi::ThreadData, device::Device};
 
 /// Makes the devices' namespaces writable.
 pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {

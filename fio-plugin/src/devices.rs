@@ -1,7 +1,5 @@
 //! From a job's files to open drives.
 
-use std::time::Duration;
-
 use vroom::{
     Admin, BackendKind, CompletionMode, DeviceName, Drive, Namespace, PciAddress,
     profile::{self, ProfileTarget},
@@ -15,16 +13,9 @@ use crate::{
     consent,
     counts::CountsFile,
     demand::Demand,
+    device::Device,
     names, options, registry, settings,
 };
-
-/// What one of a job's files stands for.
-pub struct Device {
-    pub name: DeviceName,
-    pub drive: Drive,
-    pub namespace: Namespace,
-    pub timeout: Option<Duration>,
-}
 
 /// The devices that a job asks for, one for each of its files, and the way to reach them.
 pub struct Request {

@@ -1,16 +1,19 @@
 //! `libvroom_fio.so`: the vroom driver as an external engine for stock fio.
 //!
-//! All knowledge of fio's structures, and all `unsafe`, is in `abi`. The rest is ordinary Rust.
+//! fio calls in through `entry`, and `abi` knows its structures. Only those two use `unsafe`.
 
 mod abi;
 mod consent;
 mod counts;
 mod demand;
+mod device;
 mod devices;
+mod entry;
 mod job;
 mod names;
 mod numa;
 mod offload;
+mod option_table;
 mod options;
 mod port;
 mod registry;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use vroom::{DeviceName, Drive, Namespace, QueuePair, units::format_size};
 
-use crate::{Result, abi::announce, demand, devices::Device, registry};
+use crate::{Result, abi::announce, demand, device::Device, registry};
 
 pub struct Port {
     /// The first name by which the job reaches the drive.

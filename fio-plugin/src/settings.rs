@@ -34,7 +34,7 @@ pub fn adapt(td: ThreadData) -> Result<()> {
         return unsupported(name.to_string_lossy(), why);
     }
     if td.number(c"zonemode") == ZONE_MODE_ZBD {
-        return unsupported("zonemode=zbd", options::NO_ZONES);
+        return unsupported("zonemode=zbd", crate::option_table::NO_ZONES);
     }
     if offloads(td) && td.number(c"read_iolog_chunked") != 0 {
         let why = "with io_submit_mode=offload, fio would replace buffers that are in use";

@@ -16,7 +16,7 @@ fn results_name_what_was_chosen_and_every_kind_of_queue_verifies() {
         ("--bs 128k --completion hybrid", ["hybrid", "sgl", "host", "on"]),
         ("--bs 128k --data-pointer prp --shadow-doorbells off", ["poll", "prp", "host", "off"]),
         (
-            "--completion interrupt --data-pointer sgl --sq-memory cmb",
+            "--completion interrupt --data_pointer sgl --sq_memory=cmb",
             ["interrupt", "sgl", "cmb", "on"],
         ),
     ] {

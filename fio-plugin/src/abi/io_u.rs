@@ -28,12 +28,12 @@ impl IoU {
     /// # Safety
     /// It must be one of fio's units, and pass `check_all` before any other method is called.
     #[inline]
-    pub(super) unsafe fn new(io_u: *mut c_void) -> Self {
+    pub unsafe fn new(io_u: *mut c_void) -> Self {
         Self(io_u.expose_provenance())
     }
 
     #[inline]
-    pub(super) fn as_ptr(self) -> *mut c_void {
+    pub fn as_ptr(self) -> *mut c_void {
         with_exposed_provenance_mut(self.0)
     }
 

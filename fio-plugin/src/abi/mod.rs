@@ -4,10 +4,8 @@
 //! they are checked against the live structures, with reads that cannot fault, before any is used.
 #![allow(unsafe_code)]
 
-mod hooks;
 mod io_u;
-mod layout;
-mod ops;
+pub mod layout;
 mod probe;
 mod thread_data;
 
@@ -21,7 +19,7 @@ use std::{
 use self::layout::{Layout, OPTION_BYTES, OPTION_OFFSETS};
 pub use self::{
     io_u::{Action, IoU},
-    thread_data::ThreadData,
+    thread_data::{EngineData, MARK, ThreadData},
 };
 
 static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
@@ -112,6 +110,12 @@ impl Fio {
             self.version
         )
     }
+}
+
+/// Finds the layout of the fio that has loaded us, or says in its log why there is none.
+pub fn load() -> Option<&'static Layout> {
+    let found = FIO.get_or_init(Fio::find).as_ref().inspect_err(|message| log_error(message));
+    found.ok().map(|fio| &fio.layout)
 }
 
 /// Only hooks call this, and fio has none unless it was found.

@@ -8,18 +8,18 @@ use std::{
 };
 
 use super::{fio, layout::*, probe};
-use crate::{Result, job::Job, offload::Offload, options};
+use crate::{Result, option_table};
 
 /// Far above what fio allows.
 const MAX_FILES: u32 = 1 << 20;
 
 /// The default of a hidden option, which proves that we have found our options.
-pub(super) const MARK: &CStr = c"vroom-1";
+pub const MARK: &CStr = c"vroom-1";
 
 /// fio keeps one of these for each job, and parses our options into it. Each worker of a job that
 /// offloads gets a copy.
 #[repr(C)]
-pub(super) struct EngineData {
+pub struct EngineData<Job = (), Offload = ()> {
     /// fio uses the first field itself.
     _reserved: *mut c_void,
     pub mark: *const c_char,
@@ -28,8 +28,8 @@ pub(super) struct EngineData {
     pub offload: *mut Offload,
     /// Which of the threads that share `offload` this is.
     pub submitter: usize,
-    /// In the order of [`options::ALL`]: a C string or null, or for a switch a number.
-    pub options: [usize; options::ALL.len()],
+    /// In the order of [`option_table::ALL`]: a C string or null, or for a switch a number.
+    pub options: [usize; option_table::ALL.len()],
 }
 
 /// A job whose layout has been checked.
@@ -79,7 +79,7 @@ fn matches(layout: &Layout, td: usize, ops: usize) -> Option<bool> {
 }
 
 impl ThreadData {
-    pub(super) fn check(td: *mut c_void, ops: usize) -> Result<Self> {
+    pub fn check(td: *mut c_void, ops: usize) -> Result<Self> {
         let address = td.expose_provenance();
         match matches(&fio().layout, address, ops) {
             Some(true) => Ok(Self(address)),
@@ -90,23 +90,23 @@ impl ThreadData {
     /// # Safety
     /// `check` must have passed for this job.
     #[inline]
-    pub(super) unsafe fn trusted(td: *mut c_void) -> Self {
+    pub unsafe fn trusted(td: *mut c_void) -> Self {
         Self(td.expose_provenance())
     }
 
     #[inline]
-    pub(super) fn engine_data(self) -> *mut EngineData {
+    pub fn engine_data<Job, Offload>(self) -> *mut EngineData<Job, Offload> {
         // SAFETY: the offset was checked.
         unsafe { *at(self.0 + fio().layout.td_engine_options as usize) }
     }
 
     /// The value of one of the engine's options, if it was given. A switch has none.
     pub fn engine_option(self, name: &CStr) -> Option<String> {
-        let index = options::ALL.iter().position(|option| option.name == name);
+        let index = option_table::ALL.iter().position(|option| option.name == name);
         let index = index.expect("the engine has this option");
         // SAFETY: fio stores each option there that is no switch, as a C string.
-        let read = || unsafe { string(at((*self.engine_data()).options[index])) };
-        (!options::ALL[index].is_switch()).then(read).flatten()
+        let read = || unsafe { string(at((*self.engine_data::<(), ()>()).options[index])) };
+        (!option_table::ALL[index].is_switch()).then(read).flatten()
     }
 
     fn after_files<T>(self, offset: usize) -> *mut T {
@@ -181,7 +181,7 @@ impl ThreadData {
     }
 
     /// Each worker loads the engine again, by a path that fio before 3.42 has freed by then.
-    pub(super) fn renew_engine_path(self) {
+    pub fn renew_engine_path(self) {
         let option = self.option::<*mut c_char>(c"ioengine", 0).expect("every fio has engines");
         let mut library = MaybeUninit::uninit();
         // SAFETY: the address is in this library, and success fills `library`. The path follows

@@ -7,13 +7,11 @@ use std::{
     sync::OnceLock,
 };
 
-use super::{
-    FIO, Fio, hooks,
-    layout::*,
-    log_error,
-    thread_data::{EngineData, MARK},
+use super::hooks;
+use crate::{
+    abi::{self, EngineData, MARK, layout::*},
+    option_table,
 };
-use crate::options;
 
 /// More than the table has in any release.
 const OPS_BYTES: usize = 512;
@@ -44,7 +42,7 @@ fn text(text: &'static CStr) -> usize {
 
 fn build_options(layout: &Layout) -> usize {
     // The mark follows the options, and an empty entry ends the table.
-    let mark = options::ALL.len();
+    let mark = option_table::ALL.len();
     let mut table = Structure::new((mark + 2) * OPTION_BYTES);
     table.set(mark * OPTION_BYTES + OPTION_DEFAULT, text(MARK));
     let mut add = |index: usize, name, kind, place, help: Option<&'static CStr>| {
@@ -62,7 +60,7 @@ fn build_options(layout: &Layout) -> usize {
             table.set(index * OPTION_BYTES + offset, value);
         }
     };
-    for (index, option) in options::ALL.iter().enumerate() {
+    for (index, option) in option_table::ALL.iter().enumerate() {
         let kind = if option.is_switch() { TYPE_SWITCH } else { TYPE_STORED_STRING };
         add(index, option.name, kind, offset_of!(EngineData, options) + 8 * index, option.help());
     }
@@ -113,8 +111,7 @@ pub fn address() -> usize {
 /// `ops` must be valid for a write.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn get_ioengine(ops: *mut *mut c_void) {
-    let found = FIO.get_or_init(Fio::find).as_ref().inspect_err(|message| log_error(message));
-    let address = found.map_or(0, |fio| *OPS.get_or_init(|| build(&fio.layout)));
+    let address = abi::load().map_or(0, |layout| *OPS.get_or_init(|| build(layout)));
     // SAFETY: the caller vouches for it.
     unsafe { *ops = ptr::with_exposed_provenance_mut(address) };
 }

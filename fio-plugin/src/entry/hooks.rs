@@ -12,9 +12,11 @@ use std::{
     time::Duration,
 };
 
-use super::{IoU, ThreadData, log_error, log_note, ops};
+use super::ops;
 use crate::{
-    Result, devices,
+    Result,
+    abi::{EngineData, IoU, ThreadData, log_error, log_note},
+    devices,
     job::Job,
     offload::{JOB_THREAD, Offload},
     registry, settings,
@@ -22,6 +24,11 @@ use crate::{
 
 const COMPLETED: c_int = 0;
 const QUEUED: c_int = 1;
+
+#[inline]
+fn engine_data(td: ThreadData) -> *mut EngineData<Job, Offload> {
+    td.engine_data()
+}
 
 /// What a thread's I/O goes through.
 enum Route<'a> {
@@ -35,7 +42,7 @@ enum Route<'a> {
 unsafe fn route<'a>(td: *mut c_void) -> Route<'a> {
     // SAFETY: `init` checked the layout, and one of the two pointers is set until `cleanup`.
     unsafe {
-        let data = ThreadData::trusted(td).engine_data();
+        let data = engine_data(ThreadData::trusted(td));
         match (*data).job.as_mut() {
             Some(job) => Route::Inline(job),
             None => Route::Offloaded { offload: &*(*data).offload, submitter: (*data).submitter },
@@ -72,7 +79,7 @@ pub extern "C" fn setup(td: *mut c_void) -> c_int {
 
 pub extern "C" fn init(td: *mut c_void) -> c_int {
     start_step(td, |td| {
-        let data = td.engine_data();
+        let data = engine_data(td);
         // SAFETY: the data is this thread's. A worker's is a copy of its job's, which outlives it.
         unsafe {
             if let Some(offload) = (*data).offload.as_ref() {
@@ -112,7 +119,7 @@ pub unsafe extern "C" fn post_init(td: *mut c_void) -> c_int {
     checked.fail(errno);
     if errno == 0 && settings::offloads(checked) {
         checked.renew_engine_path();
-        let data = checked.engine_data();
+        let data = engine_data(checked);
         // SAFETY: the job came from `Box::into_raw`, and no worker has started yet.
         unsafe {
             let job = Box::from_raw(ptr::replace(&raw mut (*data).job, ptr::null_mut()));
@@ -124,7 +131,7 @@ pub unsafe extern "C" fn post_init(td: *mut c_void) -> c_int {
 
 pub unsafe extern "C" fn open_file(td: *mut c_void, _file: *mut c_void) -> c_int {
     // SAFETY: fio opens files only after `setup` or `init`, either of which checked the layout.
-    let job = unsafe { (*ThreadData::trusted(td).engine_data()).job.as_mut() };
+    let job = unsafe { (*engine_data(ThreadData::trusted(td))).job.as_mut() };
     guarded(libc::EIO, || {
         let found = job.map_or(Ok(()), Job::find_new_files);
         found.inspect_err(|error| log_error(&error.to_string())).map_or(libc::EINVAL, |()| 0)
@@ -196,7 +203,7 @@ pub unsafe extern "C" fn event(td: *mut c_void, index: c_int) -> *mut c_void {
 pub extern "C" fn cleanup(td: *mut c_void) {
     // fio has usually freed a worker's engine data by now, and the check then fails.
     let Ok(td) = ThreadData::check(td, ops::address()) else { return };
-    let data = td.engine_data();
+    let data = engine_data(td);
     // SAFETY: the pointers came from `Box::into_raw`, and the job's workers have ended.
     let job = unsafe {
         if (*data).submitter != JOB_THREAD {
