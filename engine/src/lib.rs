@@ -33,6 +33,7 @@ mod drive;
 #[cfg(feature = "emulator")]
 mod emulated;
 pub mod net;
+mod open;
 #[cfg(feature = "profile")]
 pub mod profile;
 pub mod setup;
@@ -46,7 +47,8 @@ pub use admin::{
 pub use async_queue::AsyncQueue;
 pub use blocking::{BlockingIo, TransferError};
 pub use byte_io::ByteIo;
-pub use drive::{Drive, DriveSet};
+pub use drive::Drive;
+pub use open::DriveSet;
 pub use target::{DeviceName, Location, Target};
 pub use vroom_dma::{
     self as dma, Buffer, PageSize, SharedBuffer, backend::BackendKind, pci::PciAddress,

@@ -17,7 +17,7 @@ pub use vroom_net::{Card, Counters, FRAME_BYTES, Link, Options, Packet, Pool};
 use crate::{
     BackendKind, Choice, Error, Result, Target,
     dma::{Domain, Host, backend::Device, pci::Function},
-    drive::{auto_page_size, backends_to_try},
+    open::{auto_page_size, backends_to_try},
     target::DeviceName,
 };
 

@@ -1,7 +1,7 @@
 //! From a job's files to open drives.
 
 use vroom::{
-    Admin, BackendKind, CompletionMode, DeviceName, Drive, Namespace, PciAddress,
+    Admin, BackendKind, CompletionMode, DeviceName, Drive, PciAddress,
     profile::{self, ProfileTarget},
     spec::Feature,
     units::format_size,

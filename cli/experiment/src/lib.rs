@@ -18,12 +18,10 @@ pub use document::json;
 pub use fio::installation::engine_library;
 pub use gate::{Reference, judge};
 pub use plan::build::Plan;
-pub use profile::{
-    figures::{Figure, Quantity, ReferenceValues},
-    sections::profile_schema,
-};
+pub use profile::sections::profile_schema;
 pub use results::{
     case::{CaseResult, Settings},
+    figures::{Figure, Quantity, ReferenceValues},
     file::results_schema,
     run::{FILE_NAME, Results},
     sample::{DirectionFigures, Sample},

@@ -5,10 +5,12 @@
 
 mod card;
 mod hardware;
+mod options;
 mod pool;
 mod registers;
 mod ring;
 
-pub use card::{Card, Counters, Options};
+pub use card::{Card, Counters};
 pub use hardware::Link;
+pub use options::Options;
 pub use pool::{FRAME_BYTES, Packet, Pool};

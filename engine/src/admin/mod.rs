@@ -9,6 +9,7 @@ mod namespaces;
 mod passthrough;
 mod self_test;
 mod snapshots;
+mod writing;
 
 use std::{
     fs::File,

@@ -15,11 +15,11 @@ use super::{
 };
 use crate::{
     profile::{
-        figures::Figure,
         preparation::{Preparation, Preparations},
         sections::{Name, Profile},
         steady::SteadyState,
     },
+    results::figures::Figure,
     statistics::MIN_REPEATS_TO_COMPARE,
 };
 

@@ -3,7 +3,7 @@
 use vroom::{Result, profile::Node};
 
 use super::case::Case;
-use crate::profile::figures::{Figure, MEASURED_X, ReferenceValues};
+use crate::results::figures::{Figure, MEASURED_X, ReferenceValues};
 
 pub fn figures(root: &Node, cases: &[Case]) -> Result<Vec<Figure>> {
     let checked = |section: &Node| {

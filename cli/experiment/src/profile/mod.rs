@@ -1,7 +1,6 @@
 //! The sections of a profile, as typed structs. The schema for editors comes from them too.
 
 pub mod expect;
-pub mod figures;
 pub mod keys;
 pub mod preparation;
 pub mod probes;

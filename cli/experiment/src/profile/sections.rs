@@ -13,12 +13,12 @@ use vroom_workload::Count;
 
 use super::{
     expect::ExpectSection,
-    figures::Figure,
     keys::CaseKeys,
     preparation::{ProfilePrepare, WorkloadPrepare},
     probes::ProbeSection,
     steady::SteadyStateSection,
 };
+use crate::results::figures::Figure;
 
 const MAX_NAME_CHARACTERS: usize = 200;
 

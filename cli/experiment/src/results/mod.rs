@@ -1,6 +1,7 @@
 //! What a run has measured and the gate has found, as it is saved.
 
 pub mod case;
+pub mod figures;
 pub mod file;
 pub mod limits;
 pub mod run;

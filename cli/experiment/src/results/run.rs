@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use vroom_workload::Probe;
 
 use super::{case::CaseResult, verdict::Status};
-use crate::profile::figures::Figure;
+use crate::results::figures::Figure;
 
 pub const FILE_NAME: &str = "results.json";
 

@@ -1,7 +1,3 @@
-mod bound;
-mod kernel;
-mod set;
-
 use std::{
     ops::DerefMut,
     sync::{Arc, Mutex, atomic::AtomicBool},
@@ -11,15 +7,12 @@ use vroom_host::{Claim, Journal, KernelView, Usage};
 use vroom_nvme::Controller;
 
 use crate::{
-    Admin, AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, Error,
+    AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, Error,
     Health, Inventory, Namespace, Protection, QueuePair, Result, ShadowDoorbells, Shutdown,
-    SqMemory, Target,
+    SqMemory,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
-
-pub(crate) use self::bound::{auto_page_size, backends_to_try};
-pub use self::set::DriveSet;
 
 /// An open NVMe controller, with one of its namespaces selected.
 ///
@@ -31,13 +24,13 @@ pub struct Drive {
     /// Taken before the first write. The controller keeps it too, for as long as any queue lives.
     pub(crate) claim: Arc<Mutex<Claim>>,
     pub(crate) stop: Arc<AtomicBool>,
-    origin: Arc<Origin>,
-    namespace_id: Option<u32>,
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) namespace_id: Option<u32>,
     /// None while it is left to us.
-    completion: Option<CompletionMode>,
+    pub(crate) completion: Option<CompletionMode>,
 }
 
-enum Origin {
+pub(crate) enum Origin {
     #[cfg(feature = "emulator")]
     Emulated(Arc<crate::emulator::Emulator>),
     Real {
@@ -47,13 +40,7 @@ enum Origin {
 }
 
 impl Drive {
-    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with the
-    /// kernel, and is reached through that.
-    pub fn open(target: &Target) -> Result<Self> {
-        DriveSet::new().open(target)
-    }
-
-    /// Sets [`Admin::stop_on`] for every `Admin` that is made from this handle or its later clones.
+    /// Sets [`Admin::stop_on`](crate::Admin::stop_on) for every `Admin` that is made from this handle or its later clones.
     pub fn stop_on(&mut self, flag: Arc<AtomicBool>) {
         self.stop = flag;
     }
@@ -122,16 +109,6 @@ impl Drive {
         self.controller.namespace(self.namespace_id)
     }
 
-    /// The same namespace, for writing as well.
-    ///
-    /// A real drive's serial number must be among `destroy`, unless it was given when the drive
-    /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
-    pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
-        let namespace = self.namespace()?;
-        Admin::from(self.clone()).check_consent(Some(namespace.id()), destroy)?;
-        self.controller.writable_namespace(self.namespace_id)
-    }
-
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
         let namespace = self.with_namespace(namespace_id).namespace()?;
         self.blocking(&namespace)?.read_copied(namespace.blocks_in(offset)?, into)
@@ -183,12 +160,6 @@ impl Drive {
     pub fn ports(&self) -> usize {
         let id = self.inventory().select(self.namespace_id).ok().map(|info| info.id);
         self.kernel_view().zip(id).map_or(1, |(view, id)| view.paths_to(id).max(1))
-    }
-
-    /// Fails if others use the drive, and keeps it from being mounted for as long as it is open.
-    /// Writing does this by itself.
-    pub fn claim(&self) -> Result<()> {
-        Admin::from(self.clone()).claim()
     }
 
     /// How its new queues wait.

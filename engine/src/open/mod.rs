@@ -1,15 +1,26 @@
 //! Opens drives by their names.
 
+mod bound;
+mod kernel;
+
 use std::sync::{Arc, Mutex};
 
 use vroom_nvme::Controller;
 
-use super::{
-    Drive, Origin,
-    bound::Spaces,
-    kernel::{self, KernelMemory},
+pub(crate) use self::bound::{auto_page_size, backends_to_try};
+use self::{bound::Spaces, kernel::KernelMemory};
+use crate::{
+    Admin, BackendKind, CompletionMode, Drive, Error, Location, Result, Target, dma::Host,
+    drive::Origin,
 };
-use crate::{Admin, BackendKind, CompletionMode, Error, Location, Result, Target, dma::Host};
+
+impl Drive {
+    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with the
+    /// kernel, and is reached through that.
+    pub fn open(target: &Target) -> Result<Self> {
+        DriveSet::new().open(target)
+    }
+}
 
 /// Opens drives so that they share a DMA domain: a buffer read from one can be written to another.
 ///
