@@ -7,9 +7,10 @@
 use std::{env, fs, hint::black_box, process::Command};
 
 use vroom::{
-    Drive, Namespace, QueuePair,
+    Drive,
     net::{CardSet, Options, Wiring},
 };
+use vroom_read_loop::read_loop;
 
 const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
 const SHORT_RUN: u64 = 32_768;
@@ -46,22 +47,6 @@ const CASES: [(&str, Case); 9] = [
     ("The fio engine in batches of 32, with the emulator", Case::Fio),
     ("Forwarding a packet, in batches of 32", Case::Forward),
 ];
-
-#[inline(never)]
-fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom::Result<()> {
-    let mut done = 0;
-    while done < reads {
-        queue.ring();
-        while let Some(completion) = queue.poll() {
-            let (Ok(()), Some(buffer)) = (completion.result, completion.buffer) else {
-                std::process::abort();
-            };
-            queue.submit_read(namespace, done, buffer, completion.tag)?;
-            done += 1;
-        }
-    }
-    Ok(())
-}
 
 #[inline(never)]
 fn forward_loop(packets: u64) -> vroom::Result<()> {

@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     fmt::Display,
+    mem,
     time::{Duration, Instant},
 };
 
@@ -146,22 +147,47 @@ impl Job {
         self.adopt_units().map_err(|error| self.log(io_u, error, libc::ENOMEM))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn queue(&mut self, io_u: IoU) -> Result<(), i32> {
+        // Each direction gets its own copy of the driver's code.
+        let is_queued = match io_u.action() {
+            Action::Transfer(Direction::Read) => self.queue_as_before(io_u, Direction::Read),
+            Action::Transfer(Direction::Write) => self.queue_as_before(io_u, Direction::Write),
+            _ => false,
+        };
+        if is_queued { Ok(()) } else { self.queue_any(io_u) }
+    }
+
+    /// Nearly always, a unit moves as many bytes as it did before, and nothing waits ahead of it.
+    #[inline(always)]
+    fn queue_as_before(&mut self, io_u: IoU, direction: Direction) -> bool {
+        let is_ready = |it: &mut Buffer| io_u.transfers_with(it) && it.len() as u64 == io_u.bytes();
         let index = io_u.index();
+        if let Some((port, namespace)) = self.files.get(io_u.file_number())
+            && let Some(Port { queue, backlog, .. }) = self.ports.get_mut(*port)
+            && backlog.is_empty()
+            && let Ok(lba) = namespace.blocks_in(io_u.offset())
+            && let Some(Unit { buffer: place, .. }) = self.units.get_mut(index)
+            && let Some(buffer) = place.take_if(is_ready)
+        {
+            let submitted = queue.submit_transfer(direction, namespace, lba, buffer, index as u64);
+            return submitted.map_err(|rejected| *place = Some(rejected.buffer)).is_ok();
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn queue_any(&mut self, io_u: IoU) -> Result<(), i32> {
         let port = self.files.get(io_u.file_number()).and_then(|file| self.ports.get_mut(file.0));
         let Some(port) = port else { return Err(libc::EIO) };
         if port.has_room() && port.backlog.is_empty() {
-            self.submit(index)?;
-        } else {
-            port.backlog.push_back(index);
+            return self.submit(io_u.index());
         }
-
+        port.backlog.push_back(io_u.index());
         Ok(())
     }
 
     /// The unit's port has room.
-    #[inline(always)]
     fn submit(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
         let (action, bytes, tag) = (io_u.action(), io_u.bytes(), index as u64);
@@ -178,9 +204,7 @@ impl Job {
             Action::Transfer(direction) => lba.and_then(|lba| {
                 let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
                 let mut buffer = place.take_if(fits).ok_or(Rejection::Empty)?;
-                if buffer.len() as u64 != bytes {
-                    buffer.set_window(0..bytes as usize);
-                }
+                buffer.set_window(0..bytes as usize);
                 let submitted = queue.submit_transfer(direction, namespace, lba, buffer, tag);
                 submitted.map_err(|Rejected { reason, buffer }| {
                     *place = Some(buffer);
@@ -267,8 +291,10 @@ impl Job {
     #[inline]
     fn poll(&mut self) {
         for port in 0..self.ports.len() {
-            while let Some(completion) = self.ports[port].queue.poll() {
-                self.complete(port, completion);
+            while let Some(other) =
+                take_successes(&mut self.ports[port].queue, &mut self.units, &mut self.finished)
+            {
+                self.complete(port, other);
             }
             if !self.ports[port].backlog.is_empty() {
                 self.work_off_backlog(port);
@@ -276,15 +302,13 @@ impl Job {
         }
     }
 
-    #[inline]
+    #[cold]
     fn complete(&mut self, port: usize, completion: Completion) {
         let Completion { tag, buffer, result, retries, .. } = completion;
         if buffer.is_some() {
             self.units[tag as usize].buffer = buffer;
         }
-        if retries > 0 {
-            self.ports[port].retries += u64::from(retries);
-        }
+        self.ports[port].retries += u64::from(retries);
         let error = result.err().map(|status| self.explain(tag as usize, status));
         self.finish(tag as usize, error);
     }
@@ -303,7 +327,6 @@ impl Job {
         self.log(*io_u, format!("{} failed: {status}", describe(*io_u)), errno)
     }
 
-    #[inline]
     fn finish(&mut self, index: usize, error: Option<i32>) {
         let io_u = self.units[index].io_u;
         self.finished.push(io_u);
@@ -348,6 +371,25 @@ impl Job {
         counts::note(&self.ports);
         errors.extend(self.counts_file.and_then(|file| file.append(&self.ports).err()));
         errors
+    }
+}
+
+/// Finishes plain reads and writes, until there is no completion or one of another kind.
+#[inline(never)]
+fn take_successes(
+    queue: &mut QueuePair,
+    units: &mut [Unit],
+    finished: &mut Vec<IoU>,
+) -> Option<Completion> {
+    loop {
+        let done = queue.poll()?;
+        if done.buffer.is_none() || done.result.is_err() || done.retries > 0 {
+            return Some(done);
+        }
+        let unit = &mut units[done.tag as usize];
+        // It has none, and forgetting that spares the code to drop one.
+        mem::forget(mem::replace(&mut unit.buffer, done.buffer));
+        finished.push(unit.io_u);
     }
 }
 

@@ -81,7 +81,9 @@ fn a_mounted_drive_is_read_and_never_written(node: &str, other: &str) {
         engine.display()
     );
     assert!(shell(&format!("{fio} 2>&1")).contains("kernel backend"));
-    assert!(shell(&format!("! {fio} --rw=write 2>&1")).contains("is mounted"));
+    assert!(
+        shell(&format!("! {fio} --rw=write --allow_mounted_write=1 2>&1")).contains("is mounted")
+    );
     for refused in [
         profile("features: {write_cache: off}\nworkloads: [{name: w, number_ios: 50}]"),
         profile("workloads: [{name: w, rw: write, number_ios: 50}]"),

@@ -8,7 +8,7 @@ use std::{
 
 use vroom::{Buffer, Direction};
 
-use super::{fio, layout::*, probe};
+use super::{fio, known_layout, layout::*, probe};
 use crate::Result;
 
 /// What a unit asks for.
@@ -64,6 +64,12 @@ impl IoU {
         }
     }
 
+    #[inline(always)]
+    fn layout(self) -> &'static Layout {
+        // SAFETY: units come only from hooks.
+        unsafe { known_layout() }
+    }
+
     #[inline]
     fn field<T>(self, offset: u32) -> *mut T {
         with_exposed_provenance_mut(self.0 + offset as usize)
@@ -77,7 +83,7 @@ impl IoU {
 
     #[inline]
     pub fn index(self) -> usize {
-        self.get::<u32>(fio().layout.io_u_index) as usize
+        self.get::<u32>(self.layout().io_u_index) as usize
     }
 
     #[inline]
@@ -86,7 +92,7 @@ impl IoU {
             0 => Action::Transfer(Direction::Read),
             1 => Action::Transfer(Direction::Write),
             2 => Action::Trim,
-            other if other < fio().layout.direction_wait => Action::Flush,
+            other if other < self.layout().direction_wait => Action::Flush,
             other => Action::Unknown(other),
         }
     }
@@ -103,24 +109,24 @@ impl IoU {
 
     #[inline]
     pub fn offset(self) -> u64 {
-        self.get(fio().layout.io_u_offset)
+        self.get(self.layout().io_u_offset)
     }
 
     #[inline]
     pub fn bytes(self) -> u64 {
-        self.get(fio().layout.io_u_transfer_bytes)
+        self.get(self.layout().io_u_transfer_bytes)
     }
 
     /// Whether its transfer starts where `buffer` does.
     #[inline]
     pub fn transfers_with(self, buffer: &Buffer) -> bool {
-        self.get::<usize>(fio().layout.io_u_transfer_buffer) == buffer.as_raw().addr().get()
+        self.get::<usize>(self.layout().io_u_transfer_buffer) == buffer.as_raw().addr().get()
     }
 
     /// Moves its data into `buffer`, which must be no longer than its own, and has fio use that
     /// from now on. The caller keeps the memory until the job is over.
     pub fn move_into(self, buffer: &mut Buffer) {
-        let layout = &fio().layout;
+        let layout = self.layout();
         let (own, new) = (self.field::<*mut u8>(layout.io_u_buffer), buffer.as_raw().as_ptr());
         // SAFETY: the layout was checked, and so was the size of fio's buffer.
         unsafe {
@@ -132,6 +138,6 @@ impl IoU {
 
     pub fn set_error(self, errno: i32) {
         // SAFETY: the layout was checked.
-        unsafe { *self.field(fio().layout.io_u_error) = errno };
+        unsafe { *self.field(self.layout().io_u_error) = errno };
     }
 }

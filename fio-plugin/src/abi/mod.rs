@@ -11,7 +11,7 @@ mod thread_data;
 
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
-    mem::transmute_copy,
+    mem::{MaybeUninit, transmute_copy},
     ptr::with_exposed_provenance,
     sync::{Mutex, OnceLock, PoisonError},
 };
@@ -23,6 +23,9 @@ pub use self::{
 };
 
 static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
+
+/// A copy of its layout, which the I/O path reads with no check.
+static mut LAYOUT: MaybeUninit<Layout> = MaybeUninit::uninit();
 
 /// The fio that has loaded us.
 struct Fio {
@@ -114,17 +117,31 @@ impl Fio {
 
 /// Finds the layout of the fio that has loaded us, or says in its log why there is none.
 pub fn load() -> Option<&'static Layout> {
-    let found = FIO.get_or_init(Fio::find).as_ref().inspect_err(|message| log_error(message));
+    // SAFETY: this runs once, and nothing reads the copy before it has ended.
+    let copy = |fio: &Fio| unsafe { LAYOUT = MaybeUninit::new(fio.layout) };
+    let found = FIO
+        .get_or_init(|| Fio::find().inspect(copy))
+        .as_ref()
+        .inspect_err(|message| log_error(message));
     found.ok().map(|fio| &fio.layout)
 }
 
 /// Only hooks call this, and fio has none unless it was found.
-#[inline]
 fn fio() -> &'static Fio {
     match FIO.get() {
         Some(Ok(fio)) => fio,
         _ => unreachable!("the engine was not loaded"),
     }
+}
+
+/// The layout, without the check that fio was found.
+///
+/// # Safety
+/// fio must have called a hook.
+#[inline(always)]
+unsafe fn known_layout() -> &'static Layout {
+    // SAFETY: it was written, once, before fio got the hooks.
+    unsafe { &*(&raw const LAYOUT).cast() }
 }
 
 /// The 33 of 3.33.

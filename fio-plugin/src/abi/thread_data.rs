@@ -7,7 +7,7 @@ use std::{
     ptr::with_exposed_provenance_mut,
 };
 
-use super::{fio, layout::*, probe};
+use super::{fio, known_layout, layout::*, probe};
 use crate::{Result, option_table};
 
 /// Far above what fio allows.
@@ -96,8 +96,8 @@ impl ThreadData {
 
     #[inline]
     pub fn engine_data<Job, Offload>(self) -> *mut EngineData<Job, Offload> {
-        // SAFETY: the offset was checked.
-        unsafe { *at(self.0 + fio().layout.td_engine_options as usize) }
+        // SAFETY: jobs come only from hooks, and the offset was checked.
+        unsafe { *at(self.0 + known_layout().td_engine_options as usize) }
     }
 
     /// The value of one of the engine's options, if it was given. A switch has none.

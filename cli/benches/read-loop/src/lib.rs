@@ -1,0 +1,21 @@
+//! The driver is inlined into its caller. So this loop is a crate of its own, which is optimised as
+//! a user's program would be, while `vroomctl` is not.
+
+use vroom::{Namespace, QueuePair};
+
+/// Reaps completions, and submits a read for each.
+#[inline(never)]
+pub fn read_loop(queue: &mut QueuePair, namespace: &Namespace, reads: u64) -> vroom::Result<()> {
+    let mut done = 0;
+    while done < reads {
+        queue.ring();
+        while let Some(completion) = queue.poll() {
+            let (Ok(()), Some(buffer)) = (completion.result, completion.buffer) else {
+                std::process::abort();
+            };
+            queue.submit_read(namespace, done, buffer, completion.tag)?;
+            done += 1;
+        }
+    }
+    Ok(())
+}
