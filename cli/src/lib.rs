@@ -11,6 +11,7 @@ mod output;
 mod pipe;
 mod progress;
 mod protection;
+mod saved;
 mod shutdowns;
 mod tags;
 mod target;

@@ -6,6 +6,8 @@
 mod document;
 mod fio;
 mod gate;
+pub mod history;
+mod import;
 mod outcome;
 mod plan;
 mod profile;
@@ -16,18 +18,19 @@ mod units;
 
 pub use document::json;
 pub use fio::installation::engine_library;
-pub use gate::{Reference, judge};
+pub use gate::{Reference, judge, limit_checks};
+pub use import::load_any;
 pub use plan::build::Plan;
 pub use profile::sections::profile_schema;
 pub use results::{
-    case::{CaseResult, Settings},
+    case::{CaseResult, DriveRecord, Settings, Summary},
     figures::{Figure, Quantity, ReferenceValues},
     file::results_schema,
-    run::{FILE_NAME, Results},
-    sample::{DirectionFigures, Sample},
+    run::{FILE_NAME, Origin, Results},
+    sample::{DirectionFigures, Sample, Smart},
     scope::{Metric, Scope},
-    verdict::{Check, Status},
+    verdict::{Change, Check, Status},
 };
-pub use run::{operator::Operator, runner::Runner};
+pub use run::{machine::origin_now, operator::Operator, runner::Runner};
 pub use statistics::MIN_REPEATS_TO_COMPARE;
 pub use units::parse_percent;

@@ -43,6 +43,27 @@ pub fn log_margin(values: &[f64]) -> f64 {
     t_factor(GATE_CONFIDENCE, freedom(values)) * log_variance(values).sqrt()
 }
 
+/// A mean, and how sure it is.
+#[derive(Clone, Copy)]
+pub struct Estimate {
+    pub mean: f64,
+    /// That of the mean's logarithm.
+    pub log_variance: f64,
+    pub freedom: f64,
+}
+
+impl Estimate {
+    /// From two positive values or more.
+    pub fn of(values: &[f64]) -> Self {
+        Self { mean: mean(values), log_variance: log_variance(values), freedom: freedom(values) }
+    }
+}
+
+/// The standard deviation as a share of the mean, from two values on.
+pub fn relative_deviation(values: &[f64]) -> f64 {
+    (variance_of_mean(values) * values.len() as f64).sqrt() / mean(values)
+}
+
 /// The logarithm of a ratio of two means, and half the width of the gate's interval around it.
 #[derive(Clone, Copy, Debug)]
 pub struct LogRatio {
@@ -51,16 +72,15 @@ pub struct LogRatio {
 }
 
 impl LogRatio {
-    /// `new` against `old`, by Welch's test. Each needs two positive values or more.
-    pub fn of(old: &[f64], new: &[f64]) -> Self {
-        let (old_variance, new_variance) = (log_variance(old), log_variance(new));
-        let variance = old_variance + new_variance;
+    /// `new` against `old`, by Welch's test.
+    pub fn of(old: Estimate, new: Estimate) -> Self {
+        let variance = old.log_variance + new.log_variance;
         let welch = variance.powi(2)
-            / (old_variance.powi(2) / freedom(old) + new_variance.powi(2) / freedom(new));
+            / (old.log_variance.powi(2) / old.freedom + new.log_variance.powi(2) / new.freedom);
         // A few repeats can agree by chance, and many on the other side must not make up for that.
-        let freedom = welch.min(2.0 * freedom(old).min(freedom(new)));
+        let freedom = welch.min(2.0 * old.freedom.min(new.freedom));
         let margin = t_factor(GATE_CONFIDENCE, freedom) * variance.sqrt();
-        Self { centre: (mean(new) / mean(old)).ln(), margin }
+        Self { centre: (new.mean / old.mean).ln(), margin }
     }
 
     /// The change in percent, and the low and the high end of its interval.
@@ -75,16 +95,18 @@ impl LogRatio {
 mod tests {
     use super::*;
 
+    fn ratio(old: &[f64], new: &[f64]) -> LogRatio {
+        LogRatio::of(Estimate::of(old), Estimate::of(new))
+    }
+
     #[test]
     fn the_interval_is_welchs_around_the_ratio_of_the_means() {
         // The logarithms have variances of 1, so the margin is t(4) = 4.604 times the root of 2/3.
         let [old, new] = [[0.0, 1.0, 2.0], [1.0, 2.0, 3.0]].map(|logs| logs.map(f64::exp));
-        let LogRatio { centre, margin } = LogRatio::of(&old, &new);
+        let LogRatio { centre, margin } = ratio(&old, &new);
         assert!((centre - 1.0).abs() < 1e-9 && (margin - 3.759).abs() < 1e-3, "{margin}");
-        assert_eq!(LogRatio::of(&[4.0; 4], &[4.0; 4]).percentages(), [0.0; 3]);
-        assert!(
-            (LogRatio::of(&[1.0, 4.0, 16.0], &[14.0; 3]).percentages()[0] - 100.0).abs() < 1e-9
-        );
+        assert_eq!(ratio(&[4.0; 4], &[4.0; 4]).percentages(), [0.0; 3]);
+        assert!((ratio(&[1.0, 4.0, 16.0], &[14.0; 3]).percentages()[0] - 100.0).abs() < 1e-9);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Charts, as SVG inside HTML.
 
+pub mod timeline;
+
 use std::{borrow::Cow, fmt::Write};
 
 use crate::markup::escaped;
@@ -12,12 +14,14 @@ const WIDTH: f64 = 560.0;
 const LINE_HEIGHT: f64 = 14.0;
 const CHARACTER_WIDTH: f64 = 6.7;
 const MAX_LABEL_CHARACTERS: usize = 30;
+const MAX_MARKS: usize = 40;
 
 /// A range of values, and the marks on it.
 pub struct Axis {
     title: String,
     is_log: bool,
     ticks: Vec<(f64, String)>,
+    label: fn(f64) -> String,
 }
 
 fn bounds(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
@@ -70,7 +74,16 @@ impl Axis {
             title: title.into(),
             is_log,
             ticks: ticks.into_iter().map(|tick| (tick, label(tick))).collect(),
+            label,
         }
+    }
+
+    /// A point's place on it, in words.
+    fn reading(&self, value: f64) -> String {
+        let is_tick = self.ticks.iter().any(|(tick, _)| *tick == value);
+        let four_digits = format!("{value:.3e}").parse().ok().filter(|_| !is_tick);
+        let title = self.title.split([',', '(']).next().unwrap_or_default().trim();
+        format!("{title}: {}", (self.label)(four_digits.unwrap_or(value)))
     }
 
     fn end(&self) -> f64 {
@@ -135,15 +148,37 @@ impl Frame {
         self.text("middle", ((self.left + self.right) / 2.0, self.bottom + 36.0), &axis.title);
     }
 
+    fn draw_y(&mut self, axis: &Axis) {
+        for (value, label) in &axis.ticks {
+            let at = self.y(axis, *value);
+            self.line("grid", (self.left, at), (self.right, at));
+            self.text("end", (self.left - 8.0, at + 4.0), label);
+        }
+    }
+
+    /// A mark that shows `tip` under the pointer.
+    fn point(&mut self, (x, y): (f64, f64), radius: f64, colour: &str, tip: &str) {
+        self.add(format_args!(
+            r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{colour}"><title>{}</title></circle>"#,
+            escaped(tip)
+        ));
+    }
+
     fn figure(self, title: &str, legend: &str) -> String {
-        let (title, height) = (escaped(title), self.bottom + 44.0);
+        let height = self.bottom + 44.0;
+        self.sized_figure((WIDTH, height), title, legend)
+    }
+
+    fn sized_figure(self, (width, height): (f64, f64), title: &str, legend: &str) -> String {
+        let title = escaped(title);
         format!(
-            r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{title}">{}</svg>{legend}</figure>"#,
+            r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">{}</svg>{legend}</figure>"#,
             self.svg
         )
     }
 }
 
+#[derive(Clone)]
 pub struct Series {
     pub name: String,
     pub points: Vec<(f64, f64)>,
@@ -162,27 +197,41 @@ pub fn lines_with_references(
     all: &[Series],
     references: &[Series],
 ) -> String {
+    lines_of_named_points(title, x, y, all, &[], references)
+}
+
+/// `names` has what else each point of each line shows beside its values.
+pub fn lines_of_named_points(
+    title: &str,
+    x: &Axis,
+    y: &Axis,
+    all: &[Series],
+    names: &[Vec<String>],
+    references: &[Series],
+) -> String {
     let mut frame =
         Frame { left: 78.0, right: WIDTH - 30.0, top: 12.0, bottom: 242.0, svg: String::new() };
     frame.draw_x(x);
-    for (value, label) in &y.ticks {
-        let at = frame.y(y, *value);
-        frame.line("grid", (frame.left, at), (frame.right, at));
-        frame.text("end", (frame.left - 8.0, at + 4.0), label);
-    }
+    frame.draw_y(y);
     frame.add(format_args!(
         r#"<text transform="translate(13 127) rotate(-90)" text-anchor="middle">{}</text>"#,
         escaped(&y.title)
     ));
 
     let mut legend = String::new();
-    for (series, colour) in all.iter().zip(COLOURS) {
+    for (line, (series, colour)) in all.iter().zip(COLOURS).enumerate() {
         let points: Vec<_> =
             series.points.iter().map(|point| (frame.x(x, point.0), frame.y(y, point.1))).collect();
         let path: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
         frame.add(format_args!(r#"<polyline points="{path}" stroke="{colour}"/>"#));
-        for (x, y) in points.iter().filter(|_| points.len() <= 40) {
-            frame.add(format_args!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#));
+        // The points of a long line are not drawn, and only some of them show their values.
+        let fill = if points.len() <= MAX_MARKS { colour } else { "transparent" };
+        for index in (0..points.len()).step_by(points.len().div_ceil(2 * MAX_MARKS).max(1)) {
+            let name = names.get(line).and_then(|names| names.get(index));
+            let name = name.map_or(series.name.clone(), |name| format!("{}, {name}", series.name));
+            let [across, up] =
+                [x.reading(series.points[index].0), y.reading(series.points[index].1)];
+            frame.point(points[index], 3.0, fill, &format!("{name}\n{across}\n{up}"));
         }
         legend +=
             &format!(r#"<li><i style="background:{colour}"></i>{}</li>"#, escaped(&series.name));

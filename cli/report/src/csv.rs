@@ -4,22 +4,28 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use vroom::units::printable;
-use vroom_experiment::{DirectionFigures, Results, Sample};
+use vroom_experiment::{DirectionFigures, Origin, Results, Sample};
+use vroom_workload::Description;
 
 const SIDE_COLUMNS: [&str; 8] =
     ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
 
 /// A spreadsheet would run a cell that starts like a formula.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", printable(text))
+}
+
+pub fn tag_column(key: &str) -> String {
+    format!("tag_{}", printable(key))
 }
 
 fn figures(sample: &Sample) -> Vec<String> {
     let total = &sample.total;
     let of_side = |side: &DirectionFigures| {
         let latency = side.latency_ns.map(|all| {
-            [all.mean as u64, all.p50, all.p99, all.p99_9, all.max].map(|ns| ns.to_string())
+            [all.mean as u64, all.p50, all.p99, all.p99_9, all.max]
+                .map(|ns| if ns > 0 { ns.to_string() } else { String::new() })
         });
         let rates = [
             side.ios.to_string(),
@@ -79,16 +85,25 @@ pub fn export(results: &Results) -> Result<String> {
     let drives = drives.max().unwrap_or(0);
     heading
         .extend((1..=drives).flat_map(|n| [format!("drive{n}_iops"), format!("drive{n}_p99_ns")]));
+    let figure_columns = heading.len();
+    let own = results.origin();
+    let origins = || results.side_by_side.values().chain([&own]);
+    let tags: BTreeSet<_> = origins().flat_map(|origin| origin.tags.keys()).collect();
+    heading.extend(["date", "serial", "firmware"].map(String::from));
+    heading.extend(tags.iter().map(|key| tag_column(key)));
 
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(&heading)?;
     for case in &results.cases {
-        let models = case
-            .drives
-            .iter()
-            .map(|drive| drive.description.model.as_str())
-            .collect::<Vec<_>>()
-            .join(" and ");
+        let of_drives = |pick: fn(&Description) -> &str| {
+            case.drives.iter().map(|it| pick(&it.description)).collect::<Vec<_>>().join(" and ")
+        };
+        let models = of_drives(|it| &it.model);
+        let run = case.parameters.get("run").and_then(|run| results.side_by_side.get(run));
+        let Origin { started, tags: values, .. } = run.unwrap_or(&own);
+        let source = [started.clone(), of_drives(|it| &it.serial), of_drives(|it| &it.firmware)];
+        let values = tags.iter().map(|&key| values.get(key).cloned().unwrap_or_default());
+        let source: Vec<_> = source.into_iter().chain(values).map(|text| inert(&text)).collect();
         let mut about =
             [&results.name, &case.name, &case.workload_name, &case.verdict.word(), &models]
                 .map(|text| inert(text))
@@ -104,12 +119,13 @@ pub fn export(results: &Results) -> Result<String> {
                     .cloned()
                     .chain([format!("{repeat}")])
                     .chain(figures(sample))
-                    .chain(further_figures(sample, drives)),
+                    .chain(further_figures(sample, drives))
+                    .chain(source.clone()),
             )?;
         }
         if case.samples.is_empty() {
-            about.resize(heading.len(), String::new());
-            writer.write_record(&about)?;
+            about.resize(figure_columns, String::new());
+            writer.write_record(about.iter().chain(&source))?;
         }
     }
     Ok(String::from_utf8(writer.into_inner()?)?)

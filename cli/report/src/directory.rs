@@ -10,12 +10,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use vroom::{Error, Replacement};
-use vroom_experiment::{FILE_NAME, Results, json};
+use vroom_experiment::{FILE_NAME, Results, history::History, json};
 
 use crate::{
     csv, html, junit,
     manifest::{self, Manifest},
-    markdown,
+    markdown, trends,
 };
 
 /// Where the results of earlier runs in the same directory go.
@@ -66,8 +66,11 @@ pub struct Directory {
 impl Directory {
     /// A place for new results and their reports. It is only checked, until they are saved.
     pub fn for_results(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
-        let results = resolved(&path)?.join(FILE_NAME);
-        ensure_replaceable(&results, inputs, |file| Results::load(file).is_ok())?;
+        let real = resolved(&path)?;
+        ensure_replaceable(&real.join(FILE_NAME), inputs, |file| Results::load(file).is_ok())?;
+        if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+            return Err(refusal(format!("{path:?} would then be read as this one run")));
+        }
         Self::checked(path, inputs)
     }
 
@@ -82,7 +85,7 @@ impl Directory {
 
     fn checked(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
         let real = resolved(&path)?;
-        let manifest = Manifest::load(&real);
+        let manifest = Manifest::load(&real.join(manifest::FILE_NAME));
         // Any tool's JUnit file has the marks of ours, so they count only beside a report that names us.
         let names_us =
             |report: &Report| report.marks.contains(&SIGNATURE) && report.has_marks(&real);
@@ -135,10 +138,7 @@ impl Directory {
     }
 
     fn replace(&self, name: &str, content: &str) -> Result<()> {
-        let file = self.path.join(name);
-        fs::create_dir_all(&self.path)
-            .and_then(|()| Replacement::write_whole(&file, content.as_bytes()))
-            .with_context(|| format!("cannot write {file:?}"))
+        replace(&self.path, name, content.as_bytes())
     }
 
     pub fn save_results(&self, results: &Results) -> Result<()> {
@@ -159,7 +159,7 @@ impl Directory {
     /// was edited during this run. Returns the manifest's lines for the reports as they are now.
     fn keep_unlisted_reports(&self) -> Result<String> {
         let (manifest, mut lines, mut unlisted) =
-            (Manifest::load(&self.path), String::new(), Vec::new());
+            (Manifest::load(&self.path.join(manifest::FILE_NAME)), String::new(), Vec::new());
         for Report { name, .. } in REPORTS {
             let content = match fs::read(self.path.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
@@ -180,6 +180,65 @@ impl Directory {
         }
         Ok(lines)
     }
+}
+
+fn replace(directory: &Path, name: &str, content: &[u8]) -> Result<()> {
+    let file = directory.join(name);
+    fs::create_dir_all(directory)
+        .and_then(|()| Replacement::write_whole(&file, content))
+        .with_context(|| format!("cannot write {file:?}"))
+}
+
+const HISTORY_REPORTS: [&str; 2] = ["history.html", "history.csv"];
+
+/// Where the reports on a history go.
+pub struct HistoryDirectory {
+    path: PathBuf,
+    /// The manifest's lines for the reports that are there now.
+    known: String,
+}
+
+impl HistoryDirectory {
+    /// It is only checked, until they are saved.
+    pub fn new(path: PathBuf) -> Result<Self> {
+        let (real, mut known) = (resolved(&path)?, String::new());
+        let manifest = Manifest::load(&real.join(manifest::HISTORY_FILE_NAME));
+        for name in HISTORY_REPORTS {
+            let file = real.join(name);
+            let content = file.is_file().then(|| fs::read(&file).ok()).flatten();
+            let is_ours = manifest
+                .as_ref()
+                .zip(content.as_ref())
+                .is_some_and(|(all, it)| all.lists(name, it));
+            ensure_replaceable(&file, &[], |_| is_ours)?;
+            known.extend(content.map(|content| manifest::line(name, &content)));
+        }
+        Ok(Self { path, known })
+    }
+
+    pub fn page(&self) -> PathBuf {
+        self.path.join(HISTORY_REPORTS[0])
+    }
+
+    pub fn save(&self, history: &History) -> Result<()> {
+        let contents = [trends::html::export(history).into_bytes(), trends::csv::export(history)?];
+        let reports = || HISTORY_REPORTS.into_iter().zip(&contents);
+        let lines: String =
+            reports().map(|(name, content)| manifest::line(name, content)).collect();
+        replace(&self.path, manifest::HISTORY_FILE_NAME, (lines + &self.known).as_bytes())?;
+        reports().try_for_each(|(name, content)| replace(&self.path, name, content))
+    }
+}
+
+/// Whether a file in a tree of results is a report beside what it was made from. One whose results
+/// are gone is not, so that their loss is noticed.
+pub fn is_report(file: &Path) -> bool {
+    let is_among = |names: &[&str]| names.iter().any(|name| file.ends_with(name));
+    if is_among(&HISTORY_REPORTS) || is_among(&[manifest::HISTORY_FILE_NAME]) {
+        return file.with_file_name(manifest::HISTORY_FILE_NAME).exists();
+    }
+    is_among(&[manifest::FILE_NAME])
+        || is_among(&REPORTS.map(|report| report.name)) && file.with_file_name(FILE_NAME).exists()
 }
 
 fn now() -> String {

@@ -24,10 +24,6 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
         workloads.iter().flat_map(|(name, cases)| draw(name, cases)).collect()
     };
     let mut sections = vec![
-        (
-            "This run against the baseline",
-            Metric::ALL.iter().flat_map(|&metric| changes(&measured, metric)).collect(),
-        ),
         ("Throughput", throughput(&workloads)),
         ("Throughput against queue depth", each(&|name, cases| sweep(name, cases, SWEEPS[0]))),
         ("Throughput against jobs", each(&|name, cases| sweep(name, cases, SWEEPS[1]))),
@@ -38,6 +34,11 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
     ];
     sections.retain(|(_, charts): &(_, Vec<_>)| !charts.is_empty());
     sections
+}
+
+pub fn against_baseline(results: &Results) -> Vec<String> {
+    let cases: Vec<_> = results.cases.iter().collect();
+    Metric::ALL.iter().flat_map(|&metric| changes(&cases, metric)).collect()
 }
 
 /// In the order in which each key first comes.
@@ -54,7 +55,7 @@ pub(crate) fn grouped<T>(items: impl Iterator<Item = (String, T)>) -> Vec<(Strin
 }
 
 /// What sets a case apart within its workload, but for one key.
-fn label(case: &CaseResult, without: &str) -> String {
+pub(crate) fn label(case: &CaseResult, without: &str) -> String {
     let speaks_for_itself =
         |key: &str| ["engine", "backend", "rw", "protection", "run"].contains(&key);
     let pairs = case.parameters.iter().filter(|(key, _)| *key != without);
@@ -151,7 +152,7 @@ fn changes(cases: &[&CaseResult], metric: Metric) -> Vec<String> {
         Some(Bar {
             label: [full_label(case)].into_iter().chain(drive).chain(direction).collect(),
             value: change.percent,
-            interval: Some((change.low, change.high)),
+            interval: (change.low < change.high).then_some((change.low, change.high)),
             limit,
             shown: format!("{:+.1}%", change.percent),
             is_bad: !check.status.is_good(),
@@ -280,10 +281,9 @@ fn tails(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
                     repeats.iter().map(|repeat| repeat[index] as f64).sum::<f64>()
                         / repeats.len() as f64
                 };
-                (!repeats.is_empty()).then(|| Series {
-                    name: label_among(&cases, case),
-                    points: (0..6).map(|index| (index as f64, mean(index))).collect(),
-                })
+                let points = (0..6).map(|index| (index as f64, mean(index)));
+                let points: Vec<_> = points.filter(|point| point.1 > 0.0).collect();
+                (!points.is_empty()).then(|| Series { name: label_among(&cases, case), points })
             };
             let all: Vec<_> = cases.iter().filter_map(series).collect();
             charts.extend(line_charts(&format!("{name}: {direction}"), &all, &x, |values| {

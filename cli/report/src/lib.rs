@@ -3,15 +3,21 @@
 #![allow(missing_docs, reason = "only vroomctl uses it")]
 
 mod chart;
+mod condition;
 mod csv;
+mod curves;
 mod directory;
 mod figures;
 mod html;
+mod judged;
 mod junit;
 mod manifest;
 mod markdown;
 mod markup;
 mod own_figures;
+mod page;
 pub mod summary;
+mod table;
+pub mod trends;
 
-pub use directory::{Directory, NewBaseline};
+pub use directory::{Directory, HistoryDirectory, NewBaseline, is_report};

@@ -5,14 +5,16 @@ use std::{fs, path::Path};
 use crc::{CRC_64_NVME, Crc};
 
 pub const FILE_NAME: &str = ".vroom-checksums";
+/// A history's reports have their own, since they may share a directory with a run's.
+pub const HISTORY_FILE_NAME: &str = ".vroom-history-checksums";
 
 /// A line for each report: its checksum and its name.
 pub struct Manifest(String);
 
 impl Manifest {
-    /// None if the directory has none, as after release 0.1.0.
-    pub fn load(directory: &Path) -> Option<Self> {
-        fs::read_to_string(directory.join(FILE_NAME)).ok().map(Self)
+    /// None if there is none, as after release 0.1.0.
+    pub fn load(file: &Path) -> Option<Self> {
+        fs::read_to_string(file).ok().map(Self)
     }
 
     pub fn lists(&self, name: &str, content: &[u8]) -> bool {

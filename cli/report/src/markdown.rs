@@ -31,6 +31,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         format!("## {}\n\n**{}**\n", inert(&results.name), summary::headline(results)),
         list(summary::complaints(results)),
         format!("{}|---|---|{}\n{rows}", line(HEADING.map(String::from)), "--:|".repeat(width - 2)),
+        list(summary::differences(results)),
         list(results.iotlb.iter().map(summary::iotlb_finding).chain(summary::notes(results))),
         format!(
             "### Set-up\n\n{}",

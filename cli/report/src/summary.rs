@@ -1,10 +1,15 @@
 //! What every report says of a run.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use vroom::units::{format_size, printable};
 use vroom_experiment::{CaseResult, Metric, Results, Scope, Status};
 use vroom_workload::{Probe, bandwidth, counted, grouped, iops, time};
+
+use crate::judged::interval;
 
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
@@ -30,9 +35,30 @@ pub fn headline(results: &Results) -> String {
         _ if !results.complete => "Interrupted",
         Status::Passed | Status::Skipped => "Passed",
         Status::Inconclusive => "Inconclusive",
+        Status::Incomparable if !results.baseline_models.is_empty() => "Not judged",
         _ => "Failed",
     };
     format!("{verdict}: {}", parts.join(", "))
+}
+
+/// The drives and the day, for the line under the headline.
+pub(crate) fn subject(results: &Results) -> String {
+    let drives = results.cases.iter().flat_map(|case| &case.drives).map(|it| &it.description);
+    let named = drives.filter(|it| !it.model.is_empty());
+    let named =
+        BTreeSet::from_iter(named.map(|it| format!("{}, firmware {}", it.model, it.firmware)));
+    let against = results.baseline_models.iter().map(|model| format!("against {model}"));
+    let day = results.started.split('T').next().filter(|_| results.side_by_side.is_empty());
+    named.into_iter().chain(against).chain(day.map(String::from)).collect::<Vec<_>>().join(" · ")
+}
+
+/// Each change that the gate could not judge, as between two models of drive.
+pub fn differences(results: &Results) -> Vec<String> {
+    let checks = results.cases.iter().flat_map(|case| case.checks.iter().map(move |it| (case, it)));
+    checks
+        .filter(|(_, check)| check.status == Status::Skipped && check.change.is_some())
+        .map(|(case, check)| format!("{}: {}", printable(&case.name), check.message))
+        .collect()
 }
 
 /// The case's row and, if it has several drives, one for each.
@@ -53,10 +79,12 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
         .iops_margin
         .filter(|_| summary.iops > 0.0)
         .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
-    // A forwarder has none.
+    // A forwarder has none, nor has fio with gtod_reduce.
     let latency = |ns: f64| if ns > 0.0 { time(ns as u64) } else { String::new() };
     let change = case.change(Metric::Iops, Scope::of_drive(drive)).map(|change| {
-        format!("{:+.1}% ({:+.1} to {:+.1})", change.percent, change.low, change.high)
+        let interval =
+            Some(interval(&change)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+        format!("{:+.1}%{}", change.percent, interval.unwrap_or_default())
     });
     [
         name,
@@ -88,7 +116,8 @@ pub fn complaints(results: &Results) -> Vec<String> {
 pub fn notes(results: &Results) -> Vec<String> {
     let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
     for case in &results.cases {
-        let unjudged = case.checks.iter().filter(|check| check.status == Status::Skipped);
+        let unjudged =
+            case.checks.iter().filter(|it| it.status == Status::Skipped && it.change.is_none());
         for note in case
             .warnings
             .iter()
@@ -139,8 +168,10 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
                 .into_iter()
                 .chain(drive.numa_node.map(|node| format!("NUMA node {node}"))),
         );
-        let line = ("Drive", printable(&parts.join(", ")));
-        if !drives.contains(&line) {
+        // fio records only a file's name, and a job need not have one.
+        let text = if drive.size == 0 { what.device.clone() } else { parts.join(", ") };
+        let line = ("Drive", printable(&text));
+        if !text.is_empty() && !drives.contains(&line) {
             drives.push(line);
         }
     }
@@ -152,12 +183,29 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
     }
     let machine = &results.machine;
     let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
-    let mut lines = vec![
-        ("Profile", printable(&results.name)),
-        ("Started", format!("{}, with vroom {}", results.started, results.vroom_version)),
-    ];
+    let mut lines = vec![("Profile", printable(&results.name))];
+    if results.side_by_side.is_empty() {
+        let fio = results.imported_from.as_ref().filter(|source| *source != "bench");
+        let program = fio.cloned().unwrap_or(format!("vroom {}", results.vroom_version));
+        lines.push((
+            "Started",
+            printable(format!("{}, with {program}", results.started).trim_end()),
+        ));
+        lines.extend(results.tags.iter().map(|tag| ("Tag", printable(&shown_tag(tag)))));
+    }
+    for (name, run) in &results.side_by_side {
+        let version = Some(&run.vroom_version).filter(|it| !it.is_empty());
+        let about = [format!("{name}: {}", run.started)]
+            .into_iter()
+            .chain(version.map(|it| format!("with vroom {it}")));
+        let about: Vec<_> = about.chain(run.tags.iter().map(shown_tag)).collect();
+        lines.push(("Run", printable(&about.join(", "))));
+    }
     lines.extend(results.baseline.iter().map(|baseline| ("Baseline", printable(baseline))));
     lines.extend(drives);
+    if machine.kernel.is_empty() && machine.cpus == 0 {
+        return lines;
+    }
     lines.push((
         "Machine",
         format!(
@@ -168,6 +216,10 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
         ),
     ));
     lines
+}
+
+fn shown_tag((key, value): (&String, &String)) -> String {
+    format!("{key}={value}")
 }
 
 pub fn iotlb_finding(probe: &Probe) -> String {

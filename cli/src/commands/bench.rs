@@ -1,11 +1,13 @@
 use vroom::{DeviceName, Protection};
-use vroom_workload::{Workload, WorkloadArgs, prepare};
+use vroom_experiment::{Origin, origin_now};
+use vroom_workload::{BenchResult, Workload, WorkloadArgs, prepare};
 
 use crate::{
     consent::Consent,
     interrupt,
     output::Format,
     progress::Progress,
+    tags::Tags,
     target::{self, Intent, QueueArgs, TargetArgs},
     terminal,
 };
@@ -27,13 +29,24 @@ pub struct Args {
     #[arg(long, value_name = "MODE")]
     protection: Option<Protection>,
     #[command(flatten)]
+    tags: Tags,
+    #[command(flatten)]
     consent: Consent,
     #[command(flatten, next_help_heading = "Workload")]
     workload: WorkloadArgs,
 }
 
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    origin: Origin,
+    #[serde(flatten)]
+    result: &'a BenchResult,
+}
+
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        let origin = origin_now(self.tags.into_map()?);
         let workload = Workload::try_from(self.workload)?;
         let mut selection = self.queues.overriding(self.target.select(self.devices)?);
         // The result's own warning says that this is no drive.
@@ -52,7 +65,8 @@ impl Args {
             prepare(&workload, &selection.devices, &drives, &mut unlock)?.run(&Progress::new())?;
         drop(drives);
 
-        format.print(&result, terminal::bench::text)?;
+        format
+            .print(&Document { origin, result: &result }, |it| terminal::bench::text(it.result))?;
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
         }

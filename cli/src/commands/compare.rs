@@ -3,8 +3,12 @@ use std::path::PathBuf;
 use vroom_experiment::{Metric, Reference, judge, parse_percent};
 use vroom_report::Directory;
 
-use super::run::{load_results, verdict};
-use crate::{output::Format, terminal};
+use super::run::verdict;
+use crate::{
+    output::Format,
+    saved::{self, Subject},
+    terminal,
+};
 
 /// Judge saved results against a saved baseline
 #[derive(clap::Args)]
@@ -12,9 +16,9 @@ use crate::{output::Format, terminal};
     after_help = "Example:\n  vroomctl compare main/results.json new/results.json --out verdict"
 )]
 pub struct Args {
-    /// The baseline: a results.json, or its directory
+    /// The baseline: a results.json or its directory, a history, or the JSON of `bench` or fio
     old: PathBuf,
-    /// The results to judge
+    /// The results to judge; in a directory, each JSON file of `bench` or fio is a repeat
     new: PathBuf,
     /// The tolerance for throughput [default: the profile's, or else 5%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
@@ -32,7 +36,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let (old, mut new) = (load_results(&self.old)?, load_results(&self.new)?);
+        let mut new = saved::results(&self.new)?;
+        let subject = Subject {
+            profile: new.imported_from.is_none().then_some(&new.name),
+            cases: new.cases.iter().map(|case| case.name.clone()).collect(),
+            results: Some(&new),
+        };
+        let old = saved::baseline(&self.old, &subject)?;
         let inputs = [self.old.as_path(), &self.new];
         let directory = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
         let tolerances = [self.max_regression, self.max_p50_regression, self.max_p99_regression];

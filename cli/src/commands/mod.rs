@@ -11,6 +11,7 @@ mod feature;
 mod firmware;
 mod flush;
 mod format;
+mod history;
 mod identify;
 mod iotlb;
 mod list;
@@ -44,6 +45,7 @@ pub enum Command {
     Run(run::Args),
     Compare(compare::Args),
     Report(report::Args),
+    History(history::Args),
     #[command(subcommand)]
     Log(log::Args),
     #[command(subcommand)]
@@ -91,6 +93,7 @@ impl Command {
             Self::Run(args) => args.run(format),
             Self::Compare(args) => args.run(format),
             Self::Report(args) => args.run(format),
+            Self::History(args) => args.run(format),
             Self::Log(args) => args.run(format),
             Self::Feature(args) => args.run(format),
             Self::Ns(args) => args.run(format),

@@ -3,17 +3,16 @@ use std::path::{Path, PathBuf};
 use vroom_experiment::Results;
 use vroom_report::Directory;
 
-use super::run::load_results;
 use crate::{
     output::{self, Format},
-    terminal,
+    saved, terminal,
 };
 
 /// Redraw the reports from saved results; several runs go side by side
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vroomctl report monday friday --out week")]
 pub struct Args {
-    /// Each a results.json, or its directory
+    /// Each a results.json or its directory, or the JSON of `bench` or fio
     #[arg(required = true)]
     results: Vec<PathBuf>,
     /// Where the reports go [default: beside the results, or for several, here]
@@ -23,7 +22,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let runs = self.results.iter().map(|path| Ok((path.as_path(), load_results(path)?)));
+        let runs = self.results.iter().map(|path| Ok((path.as_path(), saved::results(path)?)));
         let results = side_by_side(runs.collect::<vroom::Result<_>>()?);
         let beside = Results::path(&self.results[0])
             .parent()
@@ -47,6 +46,7 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
                 .trim_end_matches("results.json")
                 .trim_end_matches('/')
                 .to_owned();
+            run.side_by_side.insert(label.clone(), run.origin());
             for case in &mut run.cases {
                 case.name = format!("{label}: {}", case.name);
                 case.parameters.insert("run".into(), label.clone());
@@ -63,6 +63,7 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
         all.baseline = all.baseline.or(run.baseline);
         all.cases.extend(run.cases);
         all.missing.extend(run.missing);
+        all.side_by_side.extend(run.side_by_side);
         all.iotlb.extend(run.iotlb);
         all.notes.extend(run.notes);
         all

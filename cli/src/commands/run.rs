@@ -1,5 +1,5 @@
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -11,9 +11,9 @@ use vroom_report::{Directory, NewBaseline, summary};
 use crate::{
     consent::Consent,
     exit::GateFailed,
-    interrupt,
     operator::TerminalOperator,
     output::{self, Format},
+    saved::{self, Subject},
     tags::Tags,
     target::load_profile,
     terminal::{self, preview::Preview},
@@ -33,8 +33,8 @@ pub struct Args {
     /// Bind and unbind as each case needs, and give the drives back at the end
     #[arg(long)]
     bind: bool,
-    /// Check for regressions against these results
-    #[arg(long, value_name = "FILE")]
+    /// Check for regressions against these results, or the accepted level of this history
+    #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// Repeat until the run is quiet enough to be a baseline and, if it passes, save it here
     #[arg(long, value_name = "DIR", conflicts_with = "baseline")]
@@ -59,7 +59,10 @@ impl Args {
         let tags = self.tags.into_map()?;
         let stem = self.profile.file_stem().unwrap_or_default().to_string_lossy();
         let mut plan = Plan::new(&load_profile(&self.profile)?, &stem, &self.device, self.quick)?;
-        let baseline = self.baseline.as_deref().map(load_results).transpose()?;
+        let cases = plan.cases.iter().map(|case| case.name.clone()).collect();
+        let subject = Subject { profile: Some(&plan.name), cases, results: None };
+        let baseline =
+            self.baseline.as_ref().map(|it| saved::baseline(it, &subject)).transpose()?;
         let needs_interval = baseline.is_some() || self.save_baseline.is_some();
         if needs_interval && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             return Err(Error::invalid(
@@ -130,12 +133,6 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// Results can come through a pipe, whose writer may stall.
-pub fn load_results(path: &Path) -> vroom::Result<Results> {
-    let path = path.to_owned();
-    interrupt::wait_for(move || Results::load(&path))?
 }
 
 pub fn verdict(results: &Results) -> anyhow::Result<()> {

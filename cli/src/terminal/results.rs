@@ -1,7 +1,9 @@
 //! The results of a profile in the terminal.
 
 use vroom_experiment::Results;
-use vroom_report::summary::{HEADING, complaints, headline, iotlb_finding, notes, rows, set_up};
+use vroom_report::summary::{
+    HEADING, complaints, differences, headline, iotlb_finding, notes, rows, set_up,
+};
 
 use crate::output;
 
@@ -12,7 +14,8 @@ pub fn text(results: &Results) -> String {
         .collect();
     let width = HEADING.len() - usize::from(results.baseline.is_none());
     let table = output::columns("", &lines.iter().map(|row| &row[..width]).collect::<Vec<_>>());
-    let probes = results.iotlb.iter().map(|probe| iotlb_finding(probe) + "\n");
+    let probes =
+        results.iotlb.iter().map(iotlb_finding).chain(differences(results)).map(|line| line + "\n");
     let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
     let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));
     let (before, after) = (probes.chain(notes).collect::<String>(), complaints.collect::<String>());

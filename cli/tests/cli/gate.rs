@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{Place, checkout, common::*};
 
 /// Runs of version 1 on QEMU's controller, throttled to 5,000, 5,000 and 4,000 IOPS.
-fn with_saved_runs() -> Place {
+pub fn with_saved_runs() -> Place {
     let place = Place::new();
     for name in ["baseline", "unchanged", "throttled"] {
         fs::copy(checkout(&format!("cli/tests/results/{name}.json")), place.path(name)).unwrap();
@@ -16,7 +16,7 @@ fn with_saved_runs() -> Place {
 }
 
 /// What an XML parser that is not ours finds at `path`.
-fn xpath(place: &Place, file: &str, path: &str) -> String {
+pub fn xpath(place: &Place, file: &str, path: &str) -> String {
     let html = file.ends_with(".html").then_some(["--html", "--nowarning"]);
     let output = Command::new("xmllint")
         .args(html.into_iter().flatten())
@@ -182,7 +182,7 @@ fn names_and_models_stay_text_in_every_output() {
             xpath(&place, "out/report.html", "string(//dl)")
                 .contains(&format!(": {shown}, serial"))
         );
-        assert_eq!(xpath(&place, "out/report.html", "count(//script)"), "0");
+        assert_eq!(xpath(&place, "out/report.html", "count(//script)"), "1", "only our own");
 
         for row in csv::Reader::from_path(place.path("out/results.csv"))
             .unwrap()

@@ -139,7 +139,8 @@ pub struct Figures {
     pub histogram: Vec<HistogramRow>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
+/// A percentile is 0 where another program has not recorded it.
+#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Latency {
     pub min: u64,
     pub mean: f64,

@@ -10,13 +10,17 @@ use crate::results::sample::{AskedRate, DirectionFigures, Load, Sample};
 
 const DIRECTIONS: [&str; 3] = ["read", "write", "trim"];
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
 }
 
 /// The share of its time in which the average job of a group was on a CPU.
 pub fn busy_percent(group: &Value) -> f64 {
     number(&group["usr_cpu"]) + number(&group["sys_cpu"])
+}
+
+pub fn cpu_ns(group: &Value) -> f64 {
+    busy_percent(group) / 100.0 * number(&group["job_runtime"]) * 1e6
 }
 
 /// The name of one drive's jobs, and of their logs.
@@ -37,7 +41,6 @@ pub fn read_sample(reports: &[Value], workload: &Workload, directory: &Path) -> 
     let groups: Vec<_> = reports.iter().enumerate().map(group).collect::<Result<_>>()?;
     let total = load(&groups, workload);
     let drives = groups.chunks(1).map(|group| load(group, workload)).collect();
-    let cpu_ns = |group: &Value| busy_percent(group) / 100.0 * number(&group["job_runtime"]) * 1e6;
     let cpu_ns: f64 = reports.iter().map(cpu_ns).sum();
     Ok(Sample {
         seed: workload.seed,
@@ -110,7 +113,7 @@ fn side(groups: &[Group], direction: usize, workload: &Workload, seconds: f64) -
 }
 
 /// From the histogram of `json+`, since the percentiles of several drives cannot be added up.
-fn latencies(report: &Value) -> Tally {
+pub fn latencies(report: &Value) -> Tally {
     let mut tally = Tally::default();
     for (latency_ns, ios) in report["bins"].as_object().into_iter().flatten() {
         tally.record(latency_ns.parse().unwrap_or(0), number(ios) as u64);

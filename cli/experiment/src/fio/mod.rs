@@ -2,6 +2,6 @@
 
 pub mod arguments;
 mod counts;
-mod figures;
+pub mod figures;
 pub mod installation;
 pub mod process;

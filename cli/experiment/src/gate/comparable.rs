@@ -1,26 +1,14 @@
 //! Whether a baseline's case measured the same thing as this run's.
 
-use serde_json::Value;
 use vroom::spec::Feature;
 
-use super::evidence;
-use crate::{
-    results::case::{CaseResult, DriveRecord},
-    statistics::MIN_REPEATS_TO_COMPARE,
-};
-
-/// Settings that can be `auto`. What they came to is compared for each drive instead.
-const RESOLVED_PER_DRIVE: [&str; 2] = ["backend", "page_size"];
+use super::{estimates::can_compare, evidence};
+use crate::results::case::{CaseResult, DriveRecord};
 
 /// For each of the new case's drives, its index in the baseline. The same drives are matched in
 /// whichever order they were named, and others by position.
 pub fn pair_drives(old: &CaseResult, new: &CaseResult) -> Vec<usize> {
-    let find = |drive: &DriveRecord| {
-        let is_same = |it: &DriveRecord| {
-            it.description.serial == drive.description.serial && it.nsid == drive.nsid
-        };
-        old.drives.iter().position(is_same)
-    };
+    let find = |drive: &DriveRecord| old.drives.iter().position(|it| it.is_same(drive));
     let by_serial: Option<Vec<_>> = new.drives.iter().map(find).collect();
     let is_one_to_one = |pairs: &Vec<usize>| (0..pairs.len()).all(|index| pairs.contains(&index));
     by_serial.filter(is_one_to_one).unwrap_or_else(|| (0..new.drives.len()).collect())
@@ -39,10 +27,23 @@ pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
         })
         .or_else(|| {
             let [there, here] = counts;
-            (there.min(here) < MIN_REPEATS_TO_COMPARE).then(|| {
-                format!("a comparison needs three repeats; the baseline has {there}, and this run {here}")
+            let is_profile = |case: &CaseResult| case.settings.contains_key("prepare");
+            let or_seconds = match is_profile(old) && is_profile(new) {
+                true => "",
+                false => "; a single run of fio or bench does too, if it takes three seconds",
+            };
+            (!can_compare(old, new)).then(|| {
+                format!("a comparison needs three repeats; the baseline has {there}, and this run {here}{or_seconds}")
             })
         })
+}
+
+/// Whether the two did the same work, so that their difference is worth showing even where it
+/// cannot be judged.
+pub fn is_same_work(old: &CaseResult, new: &CaseResult) -> bool {
+    other_setting(old, new).is_none()
+        && old.drives.len() == new.drives.len()
+        && evidence::lack_of_figures(old).is_none()
 }
 
 fn difference(what: &str, there: String, here: String) -> Option<String> {
@@ -50,14 +51,11 @@ fn difference(what: &str, there: String, here: String) -> Option<String> {
 }
 
 fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
-    let shown = |case: &CaseResult, key: &str| match case.settings.get(key).unwrap_or_default() {
-        // A tool such as jq rewrites 2.0 as 2.
-        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
-        other => other.to_string(),
-    };
-    let keys = old.settings.keys().chain(new.settings.keys());
-    keys.filter(|key| !RESOLVED_PER_DRIVE.contains(&key.as_str()))
-        .find_map(|key| difference(key, shown(old, key), shown(new, key)))
+    let (there, here) = (old.fixed_settings(), new.fixed_settings());
+    there.keys().chain(here.keys()).find_map(|key| {
+        let [there, here] = [&there, &here].map(|all| all.get(key).map_or("null", String::as_str));
+        difference(key, there.into(), here.into())
+    })
 }
 
 fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {

@@ -1,9 +1,8 @@
 //! A case against its baseline.
 
-use vroom_workload::{iops, time};
-
 use super::{
-    comparable::{obstacle, pair_drives},
+    comparable::{is_same_work, obstacle, pair_drives},
+    estimates::estimates,
     limits::ONLY_SERVICE_TIME,
 };
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
         scope::{Metric, Scope},
         verdict::{Change, Check, Status},
     },
-    statistics::{LogRatio, log_margin, mean},
+    statistics::{LogRatio, MIN_REPEATS_TO_COMPARE, log_margin, mean},
 };
 
 /// For the throughput of a case that has no tolerance of its own.
@@ -50,9 +49,24 @@ fn comparisons(case: &CaseResult) -> Vec<Comparison> {
 
 pub fn checks(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
     match obstacle(old, new) {
-        Some(why) => vec![Check::plain(Status::Incomparable, why)],
+        Some(why) => {
+            let differences = is_same_work(old, new).then(|| unjudged(old, new));
+            let why = Check::plain(Status::Incomparable, why);
+            [why].into_iter().chain(differences.into_iter().flatten()).collect()
+        }
         None => comparisons(new).into_iter().map(|it| it.check(old, new)).collect(),
     }
+}
+
+/// How the figures differ where the gate cannot judge them, as between two models of drive.
+fn unjudged(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    let total = (new.drives.len() > 1).then_some(None);
+    let scopes = new.each_drive().chain(total).map(Scope::of_drive);
+    let all = scopes.flat_map(|scope| Metric::ALL.map(|metric| (scope, metric)));
+    all.map(|(scope, metric)| Comparison { scope, metric, tolerance: None }.check(old, new))
+        .filter(|check| check.change.is_some())
+        .map(|check| Check { status: Status::Skipped, ..check })
+        .collect()
 }
 
 /// What makes a case too noisy to judge later runs by.
@@ -85,7 +99,18 @@ impl Comparison {
                 return Check::plain(status, format!("{name} is incomparable: {why}"));
             }
         };
-        let ratio = LogRatio::of(&before, &after);
+        let (from, to) = (mean(&before), mean(&after));
+        let ratio = match estimates(metric, (old, &before), (new, &after)) {
+            Some((old, new)) => LogRatio::of(old, new),
+            None if tolerance.is_none() => LogRatio { centre: (to / from).ln(), margin: 0.0 },
+            None => {
+                let why = "a percentile needs three runs; use a history as the baseline";
+                return Check::plain(
+                    Status::Incomparable,
+                    format!("{name} is incomparable: {why}"),
+                );
+            }
+        };
         let status = tolerance.map_or(Status::Passed, |it| status_of(metric, it, ratio));
         let ending = match (status, tolerance) {
             (_, None) => String::new(),
@@ -94,12 +119,18 @@ impl Comparison {
             (_, Some(limit)) => format!(", with a tolerance of {limit}%"),
         };
         let [percent, low, high] = ratio.percentages();
-        let (from, to) = (show(metric, mean(&before)), show(metric, mean(&after)));
+        let interval = match ratio.margin > 0.0 || tolerance.is_some() {
+            true => format!(" ({low:+.1}% to {high:+.1}%)"),
+            false => String::new(),
+        };
         let message = format!(
-            "{name} went from {from} to {to}, {percent:+.1}% ({low:+.1}% to {high:+.1}%){ending}"
+            "{name} went from {} to {}, {percent:+.1}%{interval}{ending}",
+            metric.show(from),
+            metric.show(to)
         );
-        let change = Change { metric, scope, percent, low, high, tolerance };
-        Check { status, message, change: Some(change) }
+        let (from, to) = (Some(from), Some(to));
+        let change = Some(Change { metric, scope, from, to, percent, low, high, tolerance });
+        Check { change, ..Check::plain(status, message) }
     }
 
     /// The repeats of both sides, or why they do not compare.
@@ -138,10 +169,6 @@ fn values(case: &CaseResult, scope: Scope, metric: Metric) -> Option<Vec<f64>> {
     })
 }
 
-fn show(metric: Metric, value: f64) -> String {
-    if metric == Metric::Iops { iops(value) } else { time(value as u64) }
-}
-
 /// A tolerance as a logarithm. Twice this is a fall to (1 − tolerance)², or a rise to
 /// (1 + tolerance)².
 fn log_tolerance(metric: Metric, percent: f64) -> f64 {
@@ -170,12 +197,17 @@ fn is_too_noisy(metric: Metric, tolerance: f64, values: &[f64]) -> bool {
 
 fn spread(metric: Metric, values: &[f64]) -> String {
     let [low, high] = [f64::min, f64::max]
-        .map(|pick| show(metric, values.iter().copied().reduce(pick).unwrap_or_default()));
+        .map(|pick| metric.show(values.iter().copied().reduce(pick).unwrap_or_default()));
     format!("its repeats range from {low} to {high}")
 }
 
 /// Names the side, or the sides, whose noise leaves a comparison open.
 fn blame(metric: Metric, tolerance: f64, before: &[f64], after: &[f64]) -> String {
+    if before.len().min(after.len()) < MIN_REPEATS_TO_COMPARE {
+        return format!(
+            "; single runs are too noisy for a tolerance of {tolerance}%: measure longer, or more often"
+        );
+    }
     let is_old_noisier = log_margin(before) > log_margin(after);
     let sides = [
         ("the baseline", before, is_old_noisier, "record a new baseline"),

@@ -8,7 +8,7 @@ use crate::{
         limits::Limits,
         sample::Load,
         scope::{Direction, Scope},
-        verdict::{Check, Status},
+        verdict::{Bound, Check, Status},
     },
     statistics::mean,
 };
@@ -69,7 +69,9 @@ impl Figures<'_> {
     fn at_least(&self, figure: &str, value: f64, limit: f64, show: fn(f64) -> String) -> Check {
         let (name, holds) = (self.case.figure_name(self.scope, figure), value >= limit);
         let side = if holds { "at or above" } else { "below" };
-        verdict(holds, format!("{name} {} is {side} the minimum of {}", show(value), show(limit)))
+        let message = format!("{name} {} is {side} the minimum of {}", show(value), show(limit));
+        let bound = Bound { figure: name, is_minimum: true, limit, measured: value, show };
+        Check { bound: Some(bound), ..verdict(holds, message) }
     }
 
     fn throughput(
@@ -112,10 +114,10 @@ impl Figures<'_> {
         let (name, value) = (self.case.figure_name(self.scope, figure), over_repeats(&values));
         let holds = value <= limit as f64;
         let side = if holds { "within" } else { "above" };
-        verdict(
-            holds,
-            format!("{name} {} is {side} the limit of {}", time(value as u64), time(limit)),
-        )
+        let (limit, show) = (limit as f64, |ns: f64| time(ns as u64));
+        let message = format!("{name} {} is {side} the limit of {}", show(value), show(limit));
+        let bound = Bound { figure: name, is_minimum: false, limit, measured: value, show };
+        Check { bound: Some(bound), ..verdict(holds, message) }
     }
 }
 

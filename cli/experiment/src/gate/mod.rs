@@ -3,13 +3,14 @@
 
 mod comparable;
 mod comparison;
-mod evidence;
+mod estimates;
+pub(crate) mod evidence;
 mod limits;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::results::{
-    case::CaseResult,
+    case::{CaseResult, DriveRecord},
     run::Results,
     verdict::{Check, Status},
 };
@@ -22,15 +23,43 @@ pub enum Reference<'a> {
     FutureBaseline,
 }
 
-/// A baseline's cases, by name.
+/// A baseline's cases, by name. That of a history has one for each drive and each change of settings.
 pub struct Baseline<'a> {
     results: &'a Results,
-    cases: HashMap<&'a str, &'a CaseResult>,
+    cases: HashMap<&'a str, Vec<&'a CaseResult>>,
+}
+
+impl Baseline<'_> {
+    /// The case that fits best: the same work on the same drives, or else on others of their model.
+    fn counterpart(&self, new: &CaseResult) -> Option<&CaseResult> {
+        let misfit = |old: &&CaseResult| {
+            let is_new_drive = |drive: &DriveRecord| !old.drives.iter().any(|it| it.is_same(drive));
+            let is_other_work = !comparable::is_same_work(old, new);
+            let new_drives = new.drives.iter().filter(|it| is_new_drive(it)).count();
+            (is_other_work, new_drives, comparable::obstacle(old, new).is_some())
+        };
+        match &self.cases.get(new.name.as_str())?[..] {
+            [only] => Some(only),
+            several => several.iter().copied().min_by_key(misfit),
+        }
+    }
+
+    /// The models that the run's cases are compared with, and do not have themselves.
+    fn other_models(&self, results: &Results) -> Vec<String> {
+        let models = |case: &CaseResult| {
+            BTreeSet::from_iter(case.drives.iter().map(|it| it.description.model.clone()))
+        };
+        let measured = results.cases.iter().filter(|case| !case.drives.is_empty());
+        let others =
+            measured.filter_map(|new| Some(&models(self.counterpart(new)?) - &models(new)));
+        others.flatten().collect::<BTreeSet<_>>().into_iter().collect()
+    }
 }
 
 impl<'a> Reference<'a> {
     pub fn baseline(results: &'a Results) -> Self {
-        let cases = existing(results).map(|case| (case.name.as_str(), case)).collect();
+        let mut cases = HashMap::<_, Vec<_>>::new();
+        existing(results).for_each(|case| cases.entry(case.name.as_str()).or_default().push(case));
         Self::Baseline(Baseline { results, cases })
     }
 }
@@ -43,9 +72,11 @@ pub fn judge(results: &mut Results, reference: &Reference) {
     results.cases.iter_mut().for_each(|case| judge_case(case, reference));
     flag_unchecked_limits(results);
     (results.baseline, results.missing) = (None, Vec::new());
-    if let Reference::Baseline(Baseline { results: old, .. }) = reference {
-        let here: HashSet<_> = results.cases.iter().map(|case| &case.name).collect();
-        let absent = existing(old).filter(|case| !here.contains(&case.name));
+    results.baseline_models.clear();
+    if let Reference::Baseline(baseline @ Baseline { results: old, .. }) = reference {
+        results.baseline_models = baseline.other_models(results);
+        let mut seen: HashSet<_> = results.cases.iter().map(|case| &case.name).collect();
+        let absent = existing(old).filter(|case| seen.insert(&case.name));
         results.missing = absent.map(|case| case.name.clone()).collect();
         results.baseline = Some(format!("{}, {}", old.name, old.started));
     }
@@ -69,6 +100,11 @@ fn flag_unchecked_limits(results: &mut Results) {
     }
 }
 
+/// A measured case against its absolute limits, each with its [`Check::bound`].
+pub fn limit_checks(case: &CaseResult) -> Vec<Check> {
+    if evidence::lack_of_figures(case).is_some() { Vec::new() } else { limits::checks(case) }
+}
+
 pub fn judge_case(case: &mut CaseResult, reference: &Reference) {
     case.summary = case.summarise(None);
     case.checks = checks(case, reference);
@@ -77,7 +113,7 @@ pub fn judge_case(case: &mut CaseResult, reference: &Reference) {
 
 fn checks(case: &CaseResult, reference: &Reference) -> Vec<Check> {
     let old = match reference {
-        Reference::Baseline(baseline) => baseline.cases.get(case.name.as_str()).copied(),
+        Reference::Baseline(baseline) => baseline.counterpart(case),
         _ => None,
     };
     if let Some(why) = case.skipped.as_ref().filter(|_| case.failure.is_none()) {
@@ -102,7 +138,10 @@ fn checks(case: &CaseResult, reference: &Reference) -> Vec<Check> {
             vec![Check::plain(Status::Missing, "the baseline lacks it")]
         }
     });
-    let evidence = "every repeat did I/O on every drive, without an error or a critical warning";
+    let mut states = case.samples.iter().flat_map(|sample| &sample.states);
+    let has_smart = states.any(|state| !state.smart_after.is_empty());
+    let or_warning = if has_smart { " or a critical warning" } else { "" };
+    let evidence = format!("every repeat did I/O on every drive, without an error{or_warning}");
     checks.extend(is_sound.then(|| Check::plain(Status::Passed, evidence)));
     checks
 }

@@ -40,6 +40,21 @@ pub struct CaseResult {
     pub steady_state: Option<SteadyStateResult>,
     pub drives: Vec<DriveRecord>,
     pub samples: Vec<Sample>,
+    /// For a single run of fio or `bench`: how its IOPS varied from one interval to the next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scatter_within: Option<Scatter>,
+    /// For the level of a history: how each [`Metric`] varies from one run to the next.
+    #[serde(skip)]
+    pub scatter_between: [Option<Scatter>; 3],
+}
+
+/// What stands in for the repeats that a case lacks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Scatter {
+    /// The standard deviation, as a share of the mean.
+    pub deviation: f64,
+    /// How many values that is from.
+    pub count: usize,
 }
 
 /// When the latency of an I/O starts.
@@ -80,6 +95,12 @@ pub struct DriveRecord {
     pub iommu_mode: Option<String>,
 }
 
+impl DriveRecord {
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.description.serial == other.description.serial && self.nsid == other.nsid
+    }
+}
+
 /// Means over the samples that count. A latency is that of the slower direction.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
@@ -106,6 +127,22 @@ impl CaseResult {
     /// The network cards that it ran on.
     pub fn cards(&self) -> &[Description] {
         self.samples.first().and_then(|sample| sample.net.as_ref()).map_or(&[], |net| &net.cards)
+    }
+
+    /// The settings that two runs must share to be compared, as text.
+    pub(crate) fn fixed_settings(&self) -> BTreeMap<&str, String> {
+        /// These can be `auto`. What they came to is compared for each drive instead.
+        const RESOLVED_PER_DRIVE: [&str; 2] = ["backend", "page_size"];
+        let text = |value: &serde_json::Value| match value.as_f64().filter(|_| value.is_f64()) {
+            // A tool such as jq rewrites 2.0 as 2.
+            Some(number) => number.to_string(),
+            None => value.to_string(),
+        };
+        let settings = self.settings.iter().map(|(key, value)| (key.as_str(), value));
+        settings
+            .filter(|(key, value)| !value.is_null() && !RESOLVED_PER_DRIVE.contains(key))
+            .map(|(key, value)| (key, text(value)))
+            .collect()
     }
 
     /// The drives as [`Scope::drive`] names them. An only drive's figures are the total.
@@ -152,7 +189,7 @@ impl CaseResult {
     }
 
     /// A figure's name within a scope, such as `drive 2 (0000:02:00.0): read p99`.
-    pub(crate) fn figure_name(&self, scope: Scope, figure: &str) -> String {
+    pub fn figure_name(&self, scope: Scope, figure: &str) -> String {
         let figure = match scope.direction {
             Some(direction) => format!("{} {figure}", direction.name()),
             None => figure.into(),

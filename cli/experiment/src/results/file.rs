@@ -1,8 +1,9 @@
 //! Reads saved results, and fills in what earlier releases did not record.
 
 use std::{
+    fmt,
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -26,39 +27,79 @@ impl Results {
         if named.is_dir() { named.join(FILE_NAME) } else { named.into() }
     }
 
+    /// Only what `run` or `compare` has saved.
     pub fn load(named: &Path) -> Result<Self> {
+        let path = Self::path(named);
+        let parsed = read_text(&path).and_then(|text| Self::parse(&text));
+        parsed.map_err(|why| why.about(&path, "name a results.json that `vroomctl run` wrote"))
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, Unreadable> {
         #[derive(Deserialize)]
         struct Header {
             schema: u32,
         }
 
-        let path = Self::path(named);
-        let unreadable = |why: &dyn std::fmt::Display| {
-            Error::invalid(
-                format!("cannot read the results {path:?}: {why}"),
-                "name a results.json that `vroomctl run` wrote",
-            )
-        };
-        let file = File::open(&path).map_err(|error| unreadable(&error))?;
-        if file.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-            return Err(unreadable(&"it is larger than the limit of 1 GiB"));
-        }
-        let mut text = String::new();
-        file.take(MAX_BYTES).read_to_string(&mut text).map_err(|error| unreadable(&error))?;
-        let text = text.trim_start_matches('\u{feff}');
-        match serde_json::from_str(text).map_err(|error| unreadable(&error))? {
-            Header { schema: SCHEMA } => {
-                let mut results: Self =
-                    serde_json::from_str(text).map_err(|error| unreadable(&error))?;
-                results.cases.iter_mut().for_each(fill_in);
-                Ok(results)
-            }
-            Header { schema } => Err(Error::invalid(
-                format!("{path:?} has results of version {schema}"),
-                "upgrade vroom",
-            )),
+        ensure_known(serde_json::from_str::<Header>(text)?.schema)?;
+        let mut results: Self = serde_json::from_str(text)?;
+        results.cases.iter_mut().for_each(fill_in);
+        Ok(results)
+    }
+}
+
+/// Why a file gives no results.
+#[derive(Debug)]
+pub enum Unreadable {
+    Foreign,
+    Damaged(String),
+    Newer { schema: u32 },
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Foreign => f.write_str("it is not the JSON of `run`, `bench` or fio"),
+            Self::Damaged(why) => f.write_str(why),
+            Self::Newer { schema } => write!(f, "it has results of version {schema}"),
         }
     }
+}
+
+impl From<serde_json::Error> for Unreadable {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+impl From<io::Error> for Unreadable {
+    fn from(error: io::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+impl Unreadable {
+    pub fn about(self, path: &Path, fix: &str) -> Error {
+        let fix = if matches!(self, Self::Newer { .. }) { "upgrade vroom" } else { fix };
+        Error::invalid(format!("cannot read the results {path:?}: {self}"), fix)
+    }
+}
+
+pub fn ensure_known(schema: u32) -> Result<(), Unreadable> {
+    if schema == SCHEMA { Ok(()) } else { Err(Unreadable::Newer { schema }) }
+}
+
+pub fn read_text(path: &Path) -> Result<String, Unreadable> {
+    let file = File::open(path)?;
+    let bytes = file.metadata()?.len();
+    if bytes > MAX_BYTES {
+        return Err(Unreadable::Damaged("it is larger than the limit of 1 GiB".into()));
+    }
+    let mut text = String::with_capacity(bytes as usize + 1);
+    file.take(MAX_BYTES).read_to_string(&mut text)?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
 }
 
 pub fn results_schema() -> serde_json::Value {
@@ -80,7 +121,7 @@ fn added_since_first_release() -> Settings {
     added.map(|(key, value)| (key.to_owned(), value)).into()
 }
 
-fn fill_in(case: &mut CaseResult) {
+pub fn fill_in(case: &mut CaseResult) {
     // That release had no network cards.
     if case.settings.contains_key("net") {
         return;

@@ -11,10 +11,13 @@ use crate::results::figures::Figure;
 
 pub const FILE_NAME: &str = "results.json";
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
     pub name: String,
     pub vroom_version: String,
+    /// For figures that no profile made: `bench`, or the release of fio.
+    #[serde(default)]
+    pub imported_from: Option<String>,
     /// In UTC.
     pub started: String,
     /// What the user has noted with --tag.
@@ -32,6 +35,9 @@ pub struct Results {
     pub verdict: Status,
     /// The name and start of the run that it was compared with.
     pub baseline: Option<String>,
+    /// The models of the baseline's drives, where they are not this run's.
+    #[serde(default)]
+    pub baseline_models: Vec<String>,
     /// The baseline's cases that this run lacks.
     pub missing: Vec<String>,
     pub cases: Vec<CaseResult>,
@@ -42,12 +48,42 @@ pub struct Results {
     /// The charts that the profile describes.
     #[serde(default)]
     pub figures: Vec<Figure>,
+    /// For runs side by side: each by the value of its cases' `run` parameter.
+    #[serde(skip)]
+    pub side_by_side: BTreeMap<String, Origin>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
     pub kernel: String,
     pub cpu: String,
     pub cpus: usize,
     pub iommus: Vec<String>,
+}
+
+/// When and where a run was made. `bench` prints it beside its figures.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub vroom_version: String,
+    pub started: String,
+    pub tags: BTreeMap<String, String>,
+    pub machine: Machine,
+}
+
+impl From<Origin> for Results {
+    fn from(Origin { vroom_version, started, tags, machine }: Origin) -> Self {
+        Self { vroom_version, started, tags, machine, ..Self::default() }
+    }
+}
+
+impl Results {
+    pub fn origin(&self) -> Origin {
+        Origin {
+            vroom_version: self.vroom_version.clone(),
+            started: self.started.clone(),
+            tags: self.tags.clone(),
+            machine: self.machine.clone(),
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use vroom_workload::{iops, time};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -49,5 +50,14 @@ impl Metric {
 
     pub fn name(self) -> &'static str {
         ["IOPS", "p50", "p99"][self as usize]
+    }
+
+    pub fn show(self, value: f64) -> String {
+        if self == Self::Iops { iops(value) } else { time(value as u64) }
+    }
+
+    /// Whether a change in this direction is for the worse.
+    pub fn is_worsened_by(self, change: f64) -> bool {
+        if self == Self::Iops { change < 0.0 } else { change > 0.0 }
     }
 }

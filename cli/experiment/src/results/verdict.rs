@@ -36,14 +36,32 @@ pub struct Check {
     pub status: Status,
     pub message: String,
     pub change: Option<Change>,
+    /// It follows from the case's limits and samples, so it is not saved.
+    #[serde(skip)]
+    pub bound: Option<Bound>,
 }
 
-/// Against the baseline, in percent, with its 99% interval.
+/// A limit, and the figure that was held against it.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub figure: String,
+    pub is_minimum: bool,
+    pub limit: f64,
+    pub measured: f64,
+    /// Gives either of them with its unit.
+    pub show: fn(f64) -> String,
+}
+
+/// Against the baseline, in percent, with its 99% interval. Without repeats to tell that from,
+/// both of its ends are the change itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub metric: Metric,
     #[serde(flatten)]
     pub scope: Scope,
+    /// The two means, in IOPS or nanoseconds. Results of vroom 0.1.0 lack them.
+    pub from: Option<f64>,
+    pub to: Option<f64>,
     pub percent: f64,
     pub low: f64,
     pub high: f64,
@@ -52,6 +70,6 @@ pub struct Change {
 
 impl Check {
     pub(crate) fn plain(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), change: None }
+        Self { status, message: message.into(), change: None, bound: None }
     }
 }

@@ -1,5 +1,7 @@
 //! What a result records of the machine, and of a drive's place in it.
 
+use std::{collections::BTreeMap, time::SystemTime};
+
 use vroom::{
     Admin, BackendKind, DeviceName, Result,
     dma::{Host, backend::checks},
@@ -7,9 +9,22 @@ use vroom::{
 };
 use vroom_workload::{Description, QueueChoices, Workload, node_cpus};
 
-use crate::results::{case::DriveRecord, run::Machine, sample::Smart};
+use crate::results::{
+    case::DriveRecord,
+    run::{Machine, Origin},
+    sample::Smart,
+};
 
-pub fn machine(host: &Host) -> Machine {
+pub fn origin_now(tags: BTreeMap<String, String>) -> Origin {
+    Origin {
+        vroom_version: env!("CARGO_PKG_VERSION").into(),
+        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        tags,
+        machine: machine(&Host::live()),
+    }
+}
+
+fn machine(host: &Host) -> Machine {
     let cpuinfo = host.read("/proc/cpuinfo").unwrap_or_default();
     let cpu = cpuinfo
         .lines()

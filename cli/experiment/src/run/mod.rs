@@ -3,7 +3,7 @@
 mod binding;
 mod conditioning;
 mod engines;
-mod machine;
+pub mod machine;
 mod net;
 pub mod operator;
 mod probes;

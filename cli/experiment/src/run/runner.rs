@@ -1,13 +1,13 @@
 //! Runs a plan in rounds, so that drift hits all cases alike, and keeps the results up to date.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow};
-use vroom::{Error, ErrorKind, dma::Host};
+use vroom::{Error, ErrorKind};
 use vroom_workload::{Extent, Warning, assign, check_cpus, job_seed, new_seed};
 
 use super::{
-    machine::machine,
+    machine::origin_now,
     operator::Operator,
     probes::run_probe,
     repeat::{Measurement, Measurer, Repeat},
@@ -57,20 +57,11 @@ impl<'a> Runner<'a> {
         let plan = &*plan;
         let results = Results {
             name: plan.name.clone(),
-            vroom_version: env!("CARGO_PKG_VERSION").into(),
-            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            tags: Default::default(),
             quick: plan.is_quick,
-            complete: false,
-            failure: None,
-            machine: machine(&Host::live()),
             verdict: Status::Missing,
-            baseline: None,
-            missing: Vec::new(),
             cases: plan.cases.iter().map(|case| unmeasured(plan, case)).collect(),
-            iotlb: Vec::new(),
-            notes: Vec::new(),
             figures: plan.figures.clone(),
+            ..origin_now(Default::default()).into()
         };
         let mut runner = Self {
             plan,

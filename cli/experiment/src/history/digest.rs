@@ -1,0 +1,166 @@
+//! What a history keeps of a run: three figures for each case and drive, and what else was so.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use crate::{
+    gate::evidence,
+    results::{
+        case::{CaseResult, DriveRecord},
+        file::Unreadable,
+        run::Results,
+    },
+};
+
+/// What a step may be due to, such as the firmware or the kernel, by name.
+pub type Facts = BTreeMap<String, String>;
+
+/// The value of each `Metric`, or 0 where it is unknown.
+pub type Values = [f64; 3];
+
+/// Runs with the same key have measured the same thing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub case: String,
+    pub settings: Vec<(String, String)>,
+    /// Sorted. Drives that are known only as a sum are one, and so are none at all.
+    pub drives: Vec<DriveName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DriveName {
+    pub serial: String,
+    pub model: String,
+    pub nsid: u32,
+}
+
+/// One case in one run.
+#[derive(Clone)]
+pub struct Measurement {
+    /// In the order of [`Key::drives`].
+    pub drives: Vec<(Values, Arc<Facts>)>,
+    /// Whether the gate would take it as a baseline.
+    pub is_sound: bool,
+}
+
+pub struct Digest {
+    pub profile: String,
+    pub started: SystemTime,
+    pub facts: Facts,
+    /// The same for every copy of a run, also one that was judged again.
+    pub fingerprint: u64,
+    /// Why the run does not count.
+    pub flaw: Option<&'static str>,
+    pub cases: Vec<(Key, Measurement)>,
+    /// Why each of the other cases does not count.
+    pub unmeasured: Vec<String>,
+}
+
+pub const TAG_PREFIX: &str = "tag ";
+
+fn facts<'a>(all: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Facts {
+    let known = |(name, value): (&str, Option<String>)| {
+        Some((name.to_owned(), value.filter(|value| !value.is_empty())?))
+    };
+    all.into_iter().filter_map(known).collect()
+}
+
+pub fn start_time(started: &str) -> Result<SystemTime, Unreadable> {
+    humantime::parse_rfc3339_weak(started)
+        .map_err(|_| Unreadable::Damaged(format!("its start, {started:?}, is no time in UTC")))
+}
+
+pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
+    let machine = &results.machine;
+    let mut facts = facts([
+        ("kernel", Some(machine.kernel.clone())),
+        ("CPU", Some(machine.cpu.clone())),
+        ("vroom version", Some(results.vroom_version.clone())),
+        ("fio version", results.imported_from.clone().filter(|source| source != "bench")),
+    ]);
+    facts.extend(results.tags.iter().map(|(key, it)| (format!("{TAG_PREFIX}{key}"), it.clone())));
+    let (mut cases, mut unmeasured) = (Vec::new(), Vec::new());
+    for case in results.cases.iter().filter(|it| it.skipped.is_none() || it.failure.is_some()) {
+        match evidence::lack_of_figures(case) {
+            Some(lack) => unmeasured.push(format!("its case {}: {}", case.name, lack.message)),
+            None => cases.push(measurement(case)),
+        }
+    }
+    let flaws =
+        [(results.quick, "it is a trial with --quick"), (!results.complete, "it is incomplete")];
+    Ok(Digest {
+        profile: results.name.clone(),
+        started: start_time(&results.started)?,
+        facts,
+        fingerprint: fingerprint(results),
+        flaw: flaws.into_iter().find(|flaw| flaw.0).map(|flaw| flaw.1),
+        cases,
+        unmeasured,
+    })
+}
+
+pub fn fingerprint(results: &Results) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    // The time of an old `bench` is that of its file, which a copy does not share.
+    if results.imported_from.as_deref() != Some("bench") || !results.vroom_version.is_empty() {
+        results.started.hash(&mut hasher);
+    }
+    for case in &results.cases {
+        case.name.hash(&mut hasher);
+        case.drives.iter().for_each(|drive| drive.description.serial.hash(&mut hasher));
+        // The last digit of a number may change as JSON is read and written.
+        case.samples.iter().for_each(|it| (it.total.iops(None) as f32).to_bits().hash(&mut hasher));
+    }
+    hasher.finish()
+}
+
+/// For a case that has figures.
+pub fn measurement(case: &CaseResult) -> (Key, Measurement) {
+    let values = |drive| {
+        let summary = case.summarise(drive);
+        summary.map_or([0.0; 3], |summary| [summary.iops, summary.p50_ns, summary.p99_ns])
+    };
+    let name = |drive: &DriveRecord| DriveName {
+        serial: drive.description.serial.clone(),
+        model: drive.description.model.clone(),
+        nsid: drive.nsid,
+    };
+    let mut drives: Vec<_> = if case.drives.len() > 1 && case.has_each_drive() {
+        let each = case.drives.iter().enumerate();
+        each.map(|(index, it)| (name(it), (values(Some(index)), drive_facts(case, index))))
+            .collect()
+    } else {
+        let together = case.drives.iter().map(name).reduce(|all, next| DriveName {
+            serial: format!("{} and {}", all.serial, next.serial),
+            ..all
+        });
+        vec![(together.unwrap_or_default(), (values(None), drive_facts(case, 0)))]
+    };
+    drives.sort_by(|a, b| a.0.cmp(&b.0));
+    let (names, drives) = drives.into_iter().unzip();
+    let settings = case.fixed_settings().into_iter().map(|(key, it)| (key.into(), it)).collect();
+    let key = Key { case: case.name.clone(), settings, drives: names };
+    (key, Measurement { drives, is_sound: evidence::flaws(case).is_empty() })
+}
+
+fn drive_facts(case: &CaseResult, index: usize) -> Arc<Facts> {
+    let Some(drive) = case.drives.get(index) else { return Arc::default() };
+    let state = case.counted_samples().first().and_then(|sample| sample.states.get(index));
+    let write_cache = state.and_then(|state| state.features.write_cache);
+    let own = [
+        ("firmware", Some(drive.description.firmware.clone())),
+        ("link", drive.link.clone()),
+        ("backend", Some(drive.description.access())),
+        ("block size", Some(drive.block_size.to_string())),
+        ("NUMA node", drive.numa_node.map(|node| node.to_string())),
+        ("IOMMU mode", drive.iommu_mode.clone()),
+        ("write cache", write_cache.map(|on| if on { "on" } else { "off" }.into())),
+        ("latency", case.has_service_time_only().then(|| "service time only".into())),
+    ];
+    let queues = drive.queues.by_key().map(|(key, value)| (key, value.map(String::from)));
+    facts(own.into_iter().chain(queues)).into()
+}

@@ -1,0 +1,146 @@
+//! The parts of an HTML page. It is one file that loads nothing, and reads the same without its script.
+
+use vroom_experiment::Status;
+
+use crate::{
+    markup::escaped,
+    table::{Cell, Row},
+};
+
+const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = include_str!("controls.js");
+/// The only script that a browser will run here. A test says what to put after a change to it.
+const SCRIPT_SHA256: &str = "HsRp1U2xs8bnt5pjLlr33d7H8NNxXCIGOkPdyVIwO3s=";
+
+/// Beyond this, the rest is folded away, so that what follows stays near.
+const MAX_SHOWN_ITEMS: usize = 6;
+const MAX_SHOWN_CHARTS: usize = 8;
+
+/// The top of a page.
+pub struct Header<'a> {
+    pub name: &'a str,
+    pub headline: String,
+    pub status: Status,
+    /// What was measured.
+    pub subject: String,
+    pub reasons: Vec<String>,
+}
+
+pub fn document(header: Header, body: &str) -> String {
+    let [name, headline, subject] = [header.name, &header.headline, &header.subject].map(escaped);
+    let (class, reasons) = (class(header.status), list(header.reasons));
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{SCRIPT_SHA256}'">
+<title>{name}: {headline}</title>
+<style>{STYLE}</style>
+<header class="{class}"><p>{name}</p><h1>{headline}</h1><p>{subject}</p>{reasons}</header>
+{body}<script>{SCRIPT}</script>
+</html>
+"#
+    )
+}
+
+fn class(status: Status) -> &'static str {
+    match status {
+        Status::Skipped => "skipped",
+        Status::Passed => "good",
+        Status::Inconclusive | Status::Incomparable => "open",
+        _ => "bad",
+    }
+}
+
+/// Nothing, if there is no content.
+pub fn section(title: &str, content: &str) -> String {
+    if content.is_empty() { String::new() } else { format!("<h2>{title}</h2>\n{content}\n") }
+}
+
+fn folded(items: &[String], most: usize, wrap: impl Fn(String) -> String) -> String {
+    let (shown, rest) = items.split_at(items.len().min(most));
+    let more =
+        format!("<details><summary>{} more</summary>{}</details>", rest.len(), wrap(rest.concat()));
+    [(!shown.is_empty()).then(|| wrap(shown.concat())), (!rest.is_empty()).then_some(more)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+pub fn list(items: Vec<String>) -> String {
+    let items: Vec<_> = items.iter().map(|item| format!("<li>{}</li>", escaped(item))).collect();
+    folded(&items, MAX_SHOWN_ITEMS, |items| format!("<ul>{items}</ul>"))
+}
+
+pub fn charts(all: &[String]) -> String {
+    folded(all, MAX_SHOWN_CHARTS, |charts| format!(r#"<div class="charts">{charts}</div>"#))
+}
+
+pub fn facts(all: Vec<(&str, String)>) -> String {
+    let fact =
+        |(name, value): (&str, String)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(&value));
+    format!("<dl>{}</dl>", all.into_iter().map(fact).collect::<String>())
+}
+
+/// Rows that stay together when a table is sorted or filtered.
+pub struct Group {
+    pub rows: Vec<Row>,
+    /// The ID of an element that the filter hides with them.
+    pub charts: Option<String>,
+}
+
+impl From<Row> for Group {
+    fn from(row: Row) -> Self {
+        Self { rows: vec![row], charts: None }
+    }
+}
+
+/// A table that the reader can sort and filter. Nothing, if there are no rows.
+pub fn sortable(heading: &[&str], groups: impl IntoIterator<Item = impl Into<Group>>) -> String {
+    table("sortable", heading, groups.into_iter().map(Into::into).collect())
+}
+
+/// A table whose order matters.
+pub fn fixed(heading: &[&str], rows: Vec<Row>) -> String {
+    table("fixed", heading, rows.into_iter().map(Group::from).collect())
+}
+
+fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
+    let Some(first) = groups.first() else { return String::new() };
+    let title = |(name, cell): (&&str, &Cell)| {
+        format!(r#"<th class="{}">{}</th>"#, cell.class(), escaped(name))
+    };
+    let titles: String = heading.iter().zip(&first.rows[0].cells).map(title).collect();
+    let cell = |cell: &Cell| {
+        let order =
+            cell.order.filter(|it| it.is_finite()).map(|it| format!(r#" data-sort="{it}""#));
+        let (class, order) = (cell.class(), order.unwrap_or_default());
+        format!(r#"<td class="{class}"{order}>{}</td>"#, escaped(&cell.text))
+    };
+    let row = |row: &Row| {
+        let cells: String = row.cells.iter().take(heading.len()).map(cell).collect();
+        format!("<tr class=\"{}\">{cells}</tr>\n", class(row.status))
+    };
+    let body = |group: &Group| {
+        let charts = group.charts.as_ref().map(|id| format!(r#" data-charts="{id}""#));
+        let rows: String = group.rows.iter().map(row).collect();
+        format!("<tbody{}>{rows}</tbody>", charts.unwrap_or_default())
+    };
+    let bodies: String = groups.iter().map(body).collect();
+    format!(
+        "<div class=\"wide\"><table class=\"{kind}\"><thead><tr>{titles}</tr></thead>\n{bodies}</table></div>"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn the_policy_allows_the_script_as_it_is_now() {
+        let digest = "sha256sum src/page/controls.js | head -c 64 | tr a-f A-F | basenc -d --base16 | base64";
+        let output = Command::new("sh").args(["-c", digest]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap().trim(), super::SCRIPT_SHA256);
+    }
+}

@@ -1,0 +1,106 @@
+//! A history as one page.
+
+use vroom_experiment::{
+    Metric, Status,
+    history::{Curve, History, Series, Step},
+};
+use vroom_workload::counted;
+
+use super::summary::{self, LEVEL_HEADING, day, is_slowdown};
+use crate::{
+    chart::{compact, timeline::Timeline},
+    figures::round_time,
+    markup::escaped,
+    page::{self, Group, Header, section},
+    table::{Cell, Row},
+};
+
+const STEP_HEADING: [&str; 9] =
+    ["Date", "Run", "Case", "Drive", "Figure", "Before", "After", "Change", "What else changed"];
+const KEY: &str = r#"<p class="legend">Each point is a run, and a yellow one an outlier. The dark lines are the levels between steps, and dashes mark the accepted level. The axes do not start at zero.</p>"#;
+
+pub fn export(history: &History) -> String {
+    let slower = summary::series_with(history, is_slowdown);
+    let changed = summary::series_with(history, |_| true);
+    let status = |is_slower| if is_slower { Status::Failed } else { Status::Passed };
+    let dates = [history.runs.first(), history.runs.last()].map(|run| run.map(|it| it.date()));
+    let [first, last] = dates.each_ref().map(|date| day(date.as_deref().unwrap_or_default()));
+    let mut drives: Vec<_> = history.series.iter().map(|it| (&it.serial, &it.model)).collect();
+    drives.sort();
+    drives.dedup();
+    let header = Header {
+        name: "History",
+        headline: summary::headline(history),
+        status: status(!slower.is_empty()),
+        subject: format!("{}, from {first} to {last}", counted(drives.len() as u64, "drive")),
+        reasons: summary::step_lines(history),
+    };
+
+    let mut order: Vec<_> = (0..history.series.len()).collect();
+    order.sort_by_key(|index| (!slower.contains(index), !changed.contains(index)));
+    let level = |&index: &usize| Group {
+        rows: vec![Row {
+            status: status(slower.contains(&index)),
+            cells: summary::level_row(&history.series[index]),
+        }],
+        charts: Some(format!("series{index}")),
+    };
+    let step =
+        |step: &Step| Row { status: status(is_slowdown(step)), cells: step_row(history, step) };
+    let charts: String = order.iter().map(|&index| charts(history, index)).collect();
+    let left_out = history.left_out.iter().map(|it| format!("{}: {}", it.path, it.reason));
+    let parts = [
+        format!("<aside>{}</aside>\n", page::list(summary::notes(history))),
+        section("Steps", &page::sortable(&STEP_HEADING, history.changes.iter().rev().map(step))),
+        section(
+            "The latest run against the accepted level",
+            &page::sortable(&LEVEL_HEADING, order.iter().map(level)),
+        ),
+        section("Over time", &format!("{KEY}{charts}")),
+        section("Left out", &page::list(left_out.collect())),
+    ];
+    page::document(header, &parts.concat())
+}
+
+fn step_row(history: &History, step: &Step) -> Vec<Cell> {
+    let mut date = Cell::word(day(&step.started));
+    date.order = Some(step.run_index as f64);
+    vec![
+        date,
+        Cell::text(&step.run),
+        Cell::text(&summary::case_name(&history.series[step.series])),
+        Cell::text(&step.serial),
+        Cell::word(step.metric.name()),
+        Cell::of(Some(step.before), |it| step.metric.show(it)),
+        Cell::of(Some(step.after), |it| step.metric.show(it)),
+        Cell::percent(Some(step.percent)),
+        Cell::text(&summary::differences(step)),
+    ]
+}
+
+fn charts(history: &History, index: usize) -> String {
+    let series: &Series = &history.series[index];
+    let runs = &history.runs;
+    let chart = |curve: &Curve| {
+        let (title, label): (_, fn(f64) -> String) = match curve.metric {
+            Metric::Iops => ("IOPS", compact),
+            Metric::P50 => ("Median latency (p50)", round_time),
+            Metric::P99 => ("Tail latency (p99)", round_time),
+        };
+        let timeline = Timeline {
+            title,
+            curve,
+            accepted: series.accepted.as_ref().and_then(|level| level.value(curve.metric)),
+            label,
+            day: &|run| day(&runs[run].date()).into(),
+            describe: &|run| format!("{}\n{}", runs[run].date(), runs[run].name()),
+        };
+        timeline.draw()
+    };
+    let model = Some(&series.model).filter(|it| !it.is_empty()).map(|it| format!(", {it}"));
+    format!(
+        "<section id=\"series{index}\"><h3>{}</h3><div class=\"charts small\">{}</div></section>\n",
+        escaped(&(summary::full_name(series) + &model.unwrap_or_default())),
+        series.curves.iter().map(chart).collect::<String>()
+    )
+}

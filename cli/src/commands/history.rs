@@ -1,0 +1,67 @@
+use std::path::PathBuf;
+
+use vroom::Error;
+use vroom_report::HistoryDirectory;
+
+use crate::{
+    output::{self, Format, counted},
+    saved, terminal,
+};
+
+/// Find the runs at which a drive's figures changed, and what else changed then
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl history nightly --out trends")]
+pub struct Args {
+    /// Each a tree with the JSON of `run`, `bench` or fio
+    #[arg(value_name = "DIR", required = true)]
+    directories: Vec<PathBuf>,
+    /// Draw the charts in history.html here, beside history.csv
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Make each case's latest run, or this run, the level that a gate holds it to
+    #[arg(long, value_name = "RUN", require_equals = true)]
+    accept: Option<Option<PathBuf>>,
+    /// Accept only the cases that match; repeat for several
+    #[arg(long, value_name = "PATTERN", requires = "accept")]
+    only: Vec<String>,
+    /// Accept only the cases on this drive
+    #[arg(long, requires = "accept")]
+    serial: Option<String>,
+}
+
+impl Args {
+    pub fn run(self, format: Format) -> anyhow::Result<()> {
+        let out = self.out.map(HistoryDirectory::new).transpose()?;
+        if self.accept.is_some() && !matches!(&self.directories[..], [only] if only.is_dir()) {
+            let fix = "name only the directory that the gate has as its baseline";
+            return Err(Error::invalid("--accept saves its levels in one directory", fix).into());
+        }
+        let mut record = saved::history(&self.directories)?;
+        if record.runs.is_empty() {
+            return Err(Error::invalid(
+                format!("{:?} has no run that counts", self.directories[0]),
+                "name a directory with full runs of `run`, `bench -o json` or fio under it",
+            )
+            .into());
+        }
+        if let Some(run) = &self.accept {
+            let is_chosen = |case: &str, serials: &[&str]| {
+                (self.only.is_empty() || self.only.iter().any(|it| case.contains(it)))
+                    && self.serial.as_deref().is_none_or(|serial| serials.contains(&serial))
+            };
+            let count = record.accept(&self.directories[0], run.as_deref(), is_chosen)?;
+            output::diagnostic(&format!("Accepted the level of {}", counted(count as u64, "case")));
+        }
+        let history = record.findings();
+        format.print(&history, terminal::history::text)?;
+        match out {
+            Some(out) => {
+                out.save(&history)?;
+                output::diagnostic(&format!("The charts are in {}", out.page().display()));
+            }
+            None if format == Format::Text => output::diagnostic("For charts, add --out DIR"),
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! A history in the terminal.
+
+use vroom_experiment::history::{History, Series};
+use vroom_report::trends::{LEVEL_HEADING, headline, level_row, notes, step_lines};
+
+use crate::output;
+
+const SPARK_WIDTH: usize = 24;
+
+pub fn text(history: &History) -> String {
+    let heading = LEVEL_HEADING.into_iter().chain(["IOPS over time"]).map(String::from).collect();
+    let row = |series: &Series| {
+        level_row(series).into_iter().map(|cell| cell.text).chain([sparkline(series)]).collect()
+    };
+    let rows: Vec<Vec<_>> = [heading].into_iter().chain(history.series.iter().map(row)).collect();
+    let notes: String = notes(history).iter().map(|note| format!("Note: {note}.\n")).collect();
+    let steps: String = step_lines(history).iter().map(|line| format!("  {line}\n")).collect();
+    format!("{}\n{notes}{}\n{steps}", output::columns("", &rows), headline(history))
+}
+
+/// Its height is at least a tenth of the IOPS, so that noise stays small.
+fn sparkline(series: &Series) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let parts = series.points.chunks(series.points.len().div_ceil(SPARK_WIDTH));
+    let means: Vec<_> = parts
+        .map(|part| part.iter().map(|point| point.values[0]).sum::<f64>() / part.len() as f64)
+        .collect();
+    let high = means.iter().copied().fold(0.0, f64::max);
+    let low = means.iter().copied().fold(0.9 * high, f64::min);
+    means
+        .iter()
+        .map(|it| BARS[((7.0 * (it - low) / (high - low)).round() as usize).min(7)])
+        .collect()
+}

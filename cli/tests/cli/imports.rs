@@ -1,0 +1,144 @@
+//! The JSON of fio and of `bench`, in `compare`, `report` and `history`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{Place, common::*};
+
+/// What fio itself prints for jobs that do no I/O.
+fn fio(place: &Place, arguments: &str) -> String {
+    place.shell(&format!("fio --ioengine=null --size=4m {arguments}")).succeeds().stdout
+}
+
+/// A report of fio's, as if of a run of ten seconds with these IOPS, which varied by 1%.
+fn at_speed(report: &Value, day: u64, iops: f64) -> String {
+    let mut report = report.clone();
+    report["timestamp"] = (1_800_000_000 + 86_400 * day).into();
+    let read = &mut report["jobs"][0]["read"];
+    for (key, value) in [
+        ("iops", iops),
+        ("iops_mean", iops),
+        ("iops_stddev", iops / 100.0),
+        ("iops_samples", 20.0),
+        ("runtime", 1e4),
+    ] {
+        *read.get_mut(key).unwrap() = value.into();
+    }
+    read["clat_ns"]["percentile"]["99.000000"] = ((1e9 / iops) as u64).into();
+    report.to_string()
+}
+
+#[test]
+fn fios_jobs_become_cases_with_its_own_figures() {
+    let place = Place::new();
+    let jobs = "--name=a --rw=randrw --numjobs=2 --name=b --rw=trim --name=a --bs=8k";
+    for format in ["json", "normal,json+"] {
+        let text = fio(&place, &format!("--output-format={format} {jobs}"));
+        let results = place.write("fio.log", &text).run("report fio.log -o json").succeeds().json();
+        let cases = list(&results, "/cases");
+        assert_eq!(cases.iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["a", "b", "a (2)"]);
+        let ios = |case: usize, way| number(&cases[case], &format!("/samples/0/{way}/ios"));
+        assert_eq!(
+            [ios(0, "read") + ios(0, "write"), ios(1, "trim"), ios(2, "read")],
+            [2048.0, 1024.0, 512.0]
+        );
+        assert_eq!(warns(&cases[0], "slowest job"), format == "json");
+        if let Ok(report) = serde_json::from_str::<Value>(&text) {
+            let theirs = &report["jobs"][3]["read"];
+            assert_eq!(number(&cases[2], "/summary/iops"), number(theirs, "/iops"));
+            let p99 = number(theirs, "/clat_ns/percentile/99.000000");
+            assert_eq!(number(&cases[2], "/summary/p99_ns"), p99);
+        }
+    }
+    let bare =
+        fio(&place, "--output-format=json --name=a --gtod_reduce=1 --unified_rw_reporting=1");
+    place.write("bare", &bare).run("report bare").succeeds().prints(&["added up", "with fio-"]);
+    place.write("cut", &bare[..bare.len() / 2]).run("report cut").exits(2, &["EOF"]);
+}
+
+#[test]
+fn fios_jobs_get_the_gate_and_a_history() {
+    let place = Place::new();
+    let short = fio(&place, "--output-format=json --name=reads --filename=disk");
+    let report: Value = serde_json::from_str(&short).unwrap();
+    place.write("short", &short).run("compare short short").exits(4, &["three seconds"]);
+
+    place.write("old", at_speed(&report, 0, 1e5)).write("same", at_speed(&report, 20, 0.99e5));
+    place.write("slow", at_speed(&report, 20, 0.9e5));
+    place.run("compare old same --out out").succeeds();
+    place.run("compare out slow").exits(4, &["reads: IOPS went from 99,000 to 90,000"]);
+    place
+        .run("compare old slow --max-regression 20% --max-p99-regression 5%")
+        .exits(4, &["three runs"]);
+    place.write("two", place.read("old") + "\n" + &place.read("same"));
+    place.run("compare old two").exits(2, &["several runs"]);
+    for (pointer, value, cause) in [
+        ("/jobs/0/error", json!(5), "Input/output error"),
+        ("/jobs/0/read/iops_stddev", json!(5e4), "too noisy"),
+        ("/global options/size", json!("8m"), "another size"),
+    ] {
+        let mut changed: Value = serde_json::from_str(&place.read("same")).unwrap();
+        *changed.pointer_mut(pointer).unwrap() = value;
+        place.write("changed", changed.to_string()).run("compare old changed").exits(4, &[cause]);
+    }
+
+    for (folder, days) in [("all", 0..12), ("repeats", 30..33)] {
+        fs::create_dir(place.path(folder)).unwrap();
+        for day in days {
+            let iops = if day < 8 { 1e5 } else { 0.9e5 } + 200.0 * (day % 3) as f64;
+            place.write(&format!("{folder}/{day}.json"), at_speed(&report, day, iops));
+        }
+    }
+    let history = place.run("history all -o json").succeeds().json();
+    let changes = list(&history, "/changes");
+    assert_eq!(changes.iter().map(|it| &it["metric"]).collect::<Vec<_>>(), ["iops", "p99"]);
+    assert!(changes.iter().all(|it| it["run"] == "all/8.json" && it["serial"] == "disk"));
+    place.run("compare all same --max-p99-regression 5%").succeeds();
+    place
+        .run("compare all slow --max-regression 20% --max-p99-regression 5%")
+        .exits(4, &["p99 went"]);
+    let results = place.run("compare all repeats -o json").exits(4, &["beyond"]).json();
+    assert_eq!(list(&results, "/cases/0/samples").len(), 3);
+    place.write("repeats/other.json", place.read("changed"));
+    place.run("compare all repeats").exits(2, &["is no repeat of"]);
+}
+
+#[test]
+fn a_bench_is_a_run_with_its_time_and_its_tags() {
+    let place = Place::new();
+    let mut bench = json("bench emu,serial=A emu,serial=B --number-ios 100 --tag rack=3");
+    let results = place.write("one", bench.to_string()).run("report one -o json").succeeds().json();
+    assert_eq!((&results["started"], &results["tags"]), (&bench["started"], &json!({"rack": "3"})));
+    assert_eq!(results["cases"][0]["name"], "randread of 4 KiB, depth 32");
+    let second = |it: &Value, pointer| number(it, &format!("{pointer}/1/read/latency_ns/p99"));
+    assert_eq!(second(&results, "/cases/0/samples/0/drives"), second(&bench, "/targets"));
+
+    fs::create_dir(place.path("all")).unwrap();
+    for (name, iops) in [("all/old", 1000.0), ("same", 990.0), ("slow", 800.0)] {
+        for pointer in ["", "/targets/0", "/targets/1"] {
+            let totals = bench.pointer_mut(pointer).unwrap();
+            totals["read"]["iops"] = iops.into();
+            totals["series"] =
+                [-5.0, 0.0, 5.0, 0.0].map(|it| json!({"read": {"iops": iops + it}})).into();
+        }
+        place.write(name, bench.to_string());
+    }
+    place.run("compare all/old same").succeeds();
+    place.run("compare all slow").exits(4, &["-20.0%"]);
+
+    // vroom 0.1.0 printed none of these.
+    bench
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["started", "vroom_version", "tags", "machine"].contains(&key.as_str()));
+    place.write("all/undated", bench.to_string()).write("all/copy", bench.to_string());
+    place.shell("touch -d 2001-01-01 all/undated").succeeds();
+    bench["interrupted"] = true.into();
+    place.write("all/interrupted", bench.to_string());
+    let history = place.run("history all -o json").exits(0, &["duplicate", "incomplete"]).json();
+    assert_eq!(
+        (&history["runs"], &history["series"][1]["accepted"]["run"]),
+        (&json!(2), &json!("all/undated"))
+    );
+}
