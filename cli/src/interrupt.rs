@@ -1,4 +1,4 @@
-//! Signals only ask us to stop, so that commands in flight drain and controllers shut down.
+//! Signals only set flags, so that commands in flight drain and controllers shut down.
 
 use std::{
     sync::{
@@ -10,12 +10,13 @@ use std::{
     time::Duration,
 };
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use vroom::dma::Context;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static WANTS_FIGURES: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// The signals that this process was started with orders to ignore, as a bit mask.
 fn ignored_signals() -> u64 {
@@ -30,7 +31,13 @@ pub fn catch_signals() -> anyhow::Result<()> {
     for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
         signal_hook::flag::register(signal, REQUESTED.clone())?;
     }
+    signal_hook::flag::register(SIGUSR1, WANTS_FIGURES.clone())?;
     Ok(())
+}
+
+/// Whether SIGUSR1 has come since the last call. As in fio, it asks for the figures so far.
+pub fn take_request_for_figures() -> bool {
+    WANTS_FIGURES.swap(false, Ordering::Relaxed)
 }
 
 /// For the library to watch.

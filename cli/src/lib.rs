@@ -16,6 +16,7 @@ mod shutdowns;
 mod tags;
 mod target;
 mod terminal;
+mod top;
 mod transfer;
 mod usage;
 

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use vroom::{Admin, DeviceName, Drive, Result, profile::ProfileTarget};
-use vroom_experiment::Operator;
-use vroom_workload::Observer;
+use vroom_experiment::{Operator, Stage};
+use vroom_workload::{Observer, SoFar};
 
 use crate::{
     consent::Consent,
@@ -33,11 +33,23 @@ impl Observer for TerminalOperator {
     fn is_interrupted(&self) -> bool {
         self.progress.is_interrupted()
     }
+
+    fn take_request_for_figures(&self) -> bool {
+        self.progress.take_request_for_figures()
+    }
+
+    fn show_figures(&self, drives: &[SoFar]) {
+        self.progress.show_figures(drives);
+    }
 }
 
 impl Operator for TerminalOperator {
-    fn set_stage(&self, stage: &str) {
-        self.progress.set_context(stage);
+    fn begin_stage(&self, stage: &Stage) {
+        self.progress.begin(stage);
+    }
+
+    fn end_stage(&self, outcome: &str) {
+        self.progress.end(outcome);
     }
 
     fn announce(&self, change: &str) {
@@ -62,7 +74,8 @@ impl Operator for TerminalOperator {
 
     fn open_admin(&self, device: &DeviceName) -> Result<Admin> {
         // The run has already refused a missing image that it would only read.
-        target::open_admin(&device.clone().into(), Intent::Write)
+        let admin = target::open_admin(&device.clone().into(), Intent::Write)?;
+        admin.ensure_not_held().map(|()| admin)
     }
 
     fn check_shutdowns(&self) -> anyhow::Result<()> {

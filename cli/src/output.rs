@@ -22,6 +22,11 @@ pub enum Format {
 }
 
 impl Format {
+    /// Prints one line of a stream. Unlike `print`, it fails once nobody reads.
+    pub fn print_line(self, line: &str) -> anyhow::Result<()> {
+        raw((if self == Self::Text { printable(line) } else { line.into() } + "\n").as_bytes())
+    }
+
     /// Prints a command's result: `content` as JSON, or what `text` makes of it.
     pub fn print<T: Serialize>(
         self,
@@ -83,7 +88,7 @@ fn print_to(
 }
 
 /// Keeps line breaks, and escapes every other control character.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 

@@ -1,4 +1,4 @@
-//! Progress bars. They are drawn on standard error, and only if that is a terminal.
+//! Progress, on standard error: a bar on a terminal, and anywhere a line for SIGUSR1.
 
 use std::{
     cell::{Cell, RefCell},
@@ -6,9 +6,14 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use vroom_workload::Observer;
+use vroom::units::printable;
+use vroom_experiment::Stage;
+use vroom_workload::{Figures, Observer, SoFar};
 
-use crate::interrupt;
+use crate::{
+    interrupt,
+    output::{self, bandwidth, iops, time},
+};
 
 const STEPS: u64 = 1000;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
@@ -16,17 +21,41 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Progress {
     bar: ProgressBar,
     next_redraw: Cell<Instant>,
-    context: RefCell<String>,
+    context: RefCell<Option<Context>>,
+}
+
+/// The part of a run that the activities belong to.
+struct Context {
+    place: String,
+    name: String,
+    expected_end: Instant,
+    time_after: Duration,
+}
+
+impl Context {
+    fn time_left(time: Duration) -> Option<String> {
+        // Seconds would be false precision in a long run.
+        let step = if time.as_secs() < 600 { 1 } else { 60 };
+        let rounded = Duration::from_secs(time.as_secs() / step * step);
+        (!rounded.is_zero()).then(|| format!("about {} left", humantime::format_duration(rounded)))
+    }
+
+    fn text(&self) -> String {
+        let left = self.expected_end.saturating_duration_since(Instant::now()) + self.time_after;
+        let left = Self::time_left(left).map(|left| format!(", {left}"));
+        format!("{}{}: {}", self.place, left.unwrap_or_default(), self.name)
+    }
+}
+
+fn style(message: &str) -> ProgressStyle {
+    let template = format!("{{prefix:>10}} [{{bar:30}}] {{percent:>3}}% {{elapsed:>3}}  {message}");
+    ProgressStyle::with_template(&template).expect("the template is valid").progress_chars("=> ")
 }
 
 impl Progress {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template(
-            "{prefix:>10} [{bar:30}] {percent:>3}% {elapsed:>3}  {wide_msg}",
-        )
-        .expect("the template is valid")
-        .progress_chars("=> ");
-        let bar = ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::new(STEPS).with_finish(ProgressFinish::AndClear);
+        let bar = bar.with_style(style("{wide_msg}"));
         Self { bar, next_redraw: Instant::now().into(), context: RefCell::default() }
     }
 
@@ -36,9 +65,24 @@ impl Progress {
         self.bar.enable_steady_tick(Duration::from_secs(1));
     }
 
-    /// Says what all further activities are a part of.
-    pub fn set_context(&self, context: &str) {
-        *self.context.borrow_mut() = vroom::units::printable(context) + "  ";
+    /// Says what all further activities are a part of. That gets lines of its own, and is never cut.
+    pub fn begin(&self, stage: &Stage) {
+        self.bar.set_style(style("{msg}"));
+        *self.context.borrow_mut() = Some(Context {
+            place: stage.place.clone(),
+            name: printable(stage.name),
+            expected_end: Instant::now() + stage.time,
+            time_after: stage.time_after,
+        });
+    }
+
+    /// Where no bar is drawn, prints a line on how that part has ended.
+    pub fn end(&self, outcome: &str) {
+        if let Some(context) = self.context.borrow().as_ref().filter(|_| self.bar.is_hidden()) {
+            let Context { place, name, time_after, .. } = context;
+            let left = Context::time_left(*time_after).map(|left| format!("; {left}"));
+            output::diagnostic(&format!("{place}: {name}: {outcome}{}", left.unwrap_or_default()));
+        }
     }
 
     /// Takes the bar off the screen for good.
@@ -51,11 +95,37 @@ impl Progress {
         let now = Instant::now();
         if now >= self.next_redraw.get() {
             self.next_redraw.set(now + REDRAW_INTERVAL);
+            let (fraction, detail) = (fraction.clamp(0.0, 1.0), detail());
+            let context = self.context.borrow().as_ref().map(|it| format!("\n{}", it.text()));
             self.bar.set_prefix(activity);
-            self.bar.set_position((fraction.clamp(0.0, 1.0) * STEPS as f64) as u64);
-            self.bar.set_message(self.context.borrow().clone() + &detail());
+            self.bar.set_position((fraction * STEPS as f64) as u64);
+            self.bar.set_message(detail.clone() + &context.unwrap_or_default());
+            if interrupt::take_request_for_figures() {
+                self.report(format!("{activity}: {:.0}%  {detail}", 100.0 * fraction).trim_end());
+            }
         }
     }
+
+    fn report(&self, text: &str) {
+        let context = self.context.borrow().as_ref().map(|it| it.text() + "\n");
+        self.bar.suspend(|| output::diagnostic(&(context.unwrap_or_default() + text)));
+    }
+}
+
+fn figures_so_far(drive: &SoFar) -> String {
+    let side = |(name, figures): (&str, &Figures)| {
+        let latency = figures.latency_ns?;
+        let [p50, p99, p99_9, max] =
+            [latency.p50, latency.p99, latency.p99_9, latency.max].map(time);
+        let (rate, bytes) = (iops(figures.iops), bandwidth(figures.bytes_per_second));
+        Some(format!(
+            "\n  {name:5}  {rate} IOPS, {bytes}; p50 {p50}, p99 {p99}, p99.9 {p99_9}, max {max}"
+        ))
+    };
+    let sides: String =
+        ["read", "write", "trim"].into_iter().zip(&drive.figures).filter_map(side).collect();
+    let sides = if sides.is_empty() { " no I/O has completed" } else { &sides };
+    format!("{} so far, in {:.0} s:{sides}", drive.device, drive.seconds)
 }
 
 impl Observer for Progress {
@@ -65,5 +135,13 @@ impl Observer for Progress {
 
     fn is_interrupted(&self) -> bool {
         interrupt::is_requested()
+    }
+
+    fn take_request_for_figures(&self) -> bool {
+        interrupt::take_request_for_figures()
+    }
+
+    fn show_figures(&self, drives: &[SoFar]) {
+        self.report(&drives.iter().map(figures_so_far).collect::<Vec<_>>().join("\n"));
     }
 }

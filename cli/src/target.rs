@@ -188,8 +188,16 @@ pub fn open_admin(target: &Target, intent: Intent) -> Result<Admin> {
     intent.check(&target.device)?;
     let mut admin = Admin::open(target)?;
     admin.stop_on(interrupt::flag());
-    admin.drive().inspect(|drive| shutdowns::watch(drive, &target.device));
+    admin.drive().inspect(|drive| hold(drive, &target.device));
     Ok(admin)
+}
+
+/// Every command answers for the drives that it has open, and checks that they shut down.
+fn hold(drive: &Drive, name: &DeviceName) {
+    shutdowns::watch(drive, name);
+    if let Err(error) = drive.answer(name) {
+        output::diagnostic(&format!("Other commands will not reach {name} meanwhile: {error}"));
+    }
 }
 
 /// Nothing ever picks a real drive by itself.
@@ -208,7 +216,7 @@ pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec
         Intent::Write.check(device)?;
         let mut drive = set.open(&selection.target(device, expected_buffer_bytes))?;
         drive.stop_on(interrupt::flag());
-        shutdowns::watch(&drive, device);
+        hold(&drive, device);
         Ok(drive)
     };
     selection.devices.iter().map(open).collect()

@@ -15,7 +15,7 @@ use crate::{Cli, nvme_cli};
 const GROUPS: &[(&str, &[&str])] = &[
     ("Set up", &["list", "doctor", "bind", "unbind"]),
     ("Measure", &["bench", "run", "compare", "report", "history", "iotlb", "protection", "net"]),
-    ("Inspect", &["identify", "log", "self-test", "regs"]),
+    ("Inspect", &["top", "identify", "log", "self-test", "regs"]),
     ("Configure", &["feature", "ns", "firmware", "reset", "passthru"]),
     ("Move data", &["read", "write", "copy", "flush"]),
     ("Erase", &["trim", "zero", "format", "sanitize"]),

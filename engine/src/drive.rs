@@ -3,12 +3,13 @@ use std::{
     sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
+use vroom_holder::{Holding, Key};
 use vroom_host::{Claim, Journal, KernelView, Usage};
 use vroom_nvme::Controller;
 
 use crate::{
-    AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, Error,
-    Health, Inventory, Namespace, Protection, QueuePair, Result, ShadowDoorbells, Shutdown,
+    AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, DeviceName,
+    Error, Health, Inventory, Namespace, Protection, QueuePair, Result, ShadowDoorbells, Shutdown,
     SqMemory,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
@@ -20,6 +21,7 @@ use crate::{
 /// and the last queue are gone.
 #[derive(Clone)]
 pub struct Drive {
+    pub(crate) holding: Arc<Holding>,
     pub(crate) controller: Arc<Controller>,
     /// Taken before the first write. The controller keeps it too, for as long as any queue lives.
     pub(crate) claim: Arc<Mutex<Claim>>,
@@ -114,11 +116,30 @@ impl Drive {
         self.blocking(&namespace)?.read_copied(namespace.blocks_in(offset)?, into)
     }
 
-    pub(crate) fn sole_controller(&mut self) -> Result<&mut Controller> {
-        Arc::get_mut(&mut self.controller).ok_or_else(|| {
-            let cause = "this command can change the drive's namespaces, and they are in use";
-            Error::invalid(cause, "first drop the drive's queues, its clones and its `DriveSet`")
+    pub(crate) fn with_sole_controller<T>(
+        &mut self,
+        work: impl FnOnce(&mut Controller) -> Result<T>,
+    ) -> Result<T> {
+        self.holding.without_clients(&mut self.controller, |controller| {
+            work(Arc::get_mut(controller).ok_or_else(|| {
+                let cause = "this command can change the drive's namespaces, and they are in use";
+                let fix = "first drop the drive's queues, its clones and its `DriveSet`";
+                Error::invalid(cause, fix)
+            })?)
         })
+    }
+
+    /// Starts a thread that [answers](crate::holder) other processes for this drive, until its last
+    /// clone is dropped. `name` is the one that it was opened by. A second call does nothing.
+    pub fn answer(&self, name: &DeviceName) -> Result<()> {
+        let own = self.function().map(|function| Ok(Key::Pci(function.address())));
+        let key = own.unwrap_or_else(|| name.holder_key())?;
+        self.holding.answer(key, &name.to_string(), &self.controller, self.backend())
+    }
+
+    /// For publishing counters, and for recording the commands that are served.
+    pub fn holding(&self) -> &Holding {
+        &self.holding
     }
 
     /// Its resets, timeouts and asynchronous events so far.

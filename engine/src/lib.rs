@@ -32,6 +32,7 @@ mod consent;
 mod drive;
 #[cfg(feature = "emulator")]
 mod emulated;
+pub mod holder;
 pub mod net;
 mod open;
 #[cfg(feature = "profile")]

@@ -1,8 +1,8 @@
 //! Taking drives from the kernel, and giving them back.
 
 pub use vroom_host::{
-    BindOptions, Bound, CARD_MODEL, Cleanup, Disk, Finding, Interface, Journal, KernelView, Lease,
-    Record, Unbound, Usage, Verdict, cards, controllers, doctor, ensure_bound,
+    BindOptions, BlockCounts, Bound, CARD_MODEL, Cleanup, Disk, Finding, Interface, Journal,
+    KernelView, Lease, Record, Unbound, Usage, Verdict, cards, controllers, ensure_bound,
     ensure_serials_match, find_controller, is_card, tie_to_this_thread,
 };
 use vroom_host::{Driver, Identity, Proof};
@@ -78,6 +78,19 @@ pub fn unbind_abandoned(
     };
     let is_needed = |address| needed.iter().any(|device| may_name(device, address));
     vroom_host::unbind_abandoned(host, &OwnDriver, is_needed, while_waiting)
+}
+
+/// Checks the machine and the `named` drives, or else all, for a backend. It changes nothing.
+pub fn doctor(
+    host: &Host,
+    named: &[Function],
+    backend: Choice<BackendKind>,
+    page_size: Choice<PageSize>,
+) -> Result<Vec<Finding>> {
+    vroom_host::doctor(host, named, backend, page_size, &|function| {
+        let target = Target { backend, page_size, ..DeviceName::from(function.address()).into() };
+        Drive::open(&target)?.queue_pair(1).map(drop)
+    })
 }
 
 struct OwnDriver;

@@ -5,7 +5,7 @@ use std::{
     io::{self, Read, Write},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Result,
@@ -23,6 +23,9 @@ pub fn note(ports: &[Port]) {
         let (health, serial) = (port.drive.health(), port.drive.inventory().controller.serial());
         if health.resets > 0 {
             announce(format!("resets: {} so far, of the drive {serial}", health.resets));
+        }
+        if let count @ 1.. = port.served.so_far().count {
+            announce(format!("admin commands for other processes: {count}, on the drive {serial}"));
         }
         for event in &health.events {
             announce(format!("the drive {serial} reports {event}"));
@@ -50,8 +53,11 @@ impl CountsFile {
         let line = |port: &Port| {
             let [job, device] = [self.job.clone(), port.name.to_string()].map(Value::from);
             let (retries, resets) = (port.retries, port.resets());
+            let served = Some(port.served.so_far()).filter(|served| served.count > 0);
+            let served = served.map(|it| format!(", \"served_commands\": {}", json!(it)));
+            let served = served.unwrap_or_default();
             format!(
-                "{{\"job\": {job}, \"device\": {device}, \"retries\": {retries}, \"resets\": {resets}}}\n"
+                "{{\"job\": {job}, \"device\": {device}, \"retries\": {retries}, \"resets\": {resets}{served}}}\n"
             )
         };
         // One write, so that the lines of jobs that end together do not mix.

@@ -99,7 +99,9 @@ impl Job {
             let known =
                 self.ports.iter().position(|port| port.drive.is_same_controller(&device.drive));
             if known.is_none() {
-                self.ports.push(Port::new(&device, self.td.number(c"iodepth") as usize)?);
+                let ramp_time = Duration::from_micros(self.td.size(c"ramp_time", 0));
+                let iodepth = self.td.number(c"iodepth") as usize;
+                self.ports.push(Port::new(&device, iodepth, ramp_time)?);
             }
             self.may_sleep = device.drive.completion_mode() != CompletionMode::Poll;
             self.files.push((known.unwrap_or(self.ports.len() - 1), device.namespace));

@@ -1,8 +1,11 @@
 //! A job's queue pair on one controller, and what waits for room in it.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
-use vroom::{DeviceName, Drive, Namespace, QueuePair, units::format_size};
+use vroom::{DeviceName, Drive, Namespace, QueuePair, holder::Recording, units::format_size};
 
 use crate::{Result, abi::announce, demand, device::Device, registry};
 
@@ -14,12 +17,14 @@ pub struct Port {
     /// The indices of units beyond the queue's depth, oldest first.
     pub backlog: VecDeque<usize>,
     pub retries: u64,
+    /// The admin commands that are run for other processes after the ramp time.
+    pub served: Recording,
     earlier_resets: u64,
 }
 
 impl Port {
     /// [`leave`](Self::leave) must follow.
-    pub fn new(device: &Device, iodepth: usize) -> Result<Self> {
+    pub fn new(device: &Device, iodepth: usize, ramp_time: Duration) -> Result<Self> {
         let Device { name, drive, timeout, .. } = device;
         let depth = iodepth.min(drive.max_depth());
         if depth < iodepth {
@@ -52,6 +57,7 @@ impl Port {
             queue,
             backlog: VecDeque::with_capacity(iodepth - depth),
             retries: 0,
+            served: drive.holding().record(Instant::now() + ramp_time),
             earlier_resets,
         })
     }

@@ -73,6 +73,12 @@ impl Registry {
             if let Some(function) = drive.function() {
                 self.host_memory.insert(function.address(), demand::host_memory_bytes(&drive));
             }
+            if let Err(error) = drive.answer(&target.device) {
+                abi::announce(format!(
+                    "vroomctl will not reach {} meanwhile: {error}",
+                    target.device
+                ));
+            }
             let drive = drive.clone();
             self.drives.push(SharedDrive { drive, running_jobs: 0, unflushed: Vec::new() });
         }

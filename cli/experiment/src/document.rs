@@ -15,3 +15,8 @@ struct Document<'a, T> {
 pub fn json<T: Serialize>(content: &T) -> anyhow::Result<String> {
     Ok(serde_json::to_string_pretty(&Document { schema: SCHEMA, content })?)
 }
+
+/// The same on one line, for JSON Lines.
+pub fn json_line<T: Serialize>(content: &T) -> anyhow::Result<String> {
+    Ok(serde_json::to_string(&Document { schema: SCHEMA, content })?)
+}

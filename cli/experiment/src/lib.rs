@@ -16,7 +16,7 @@ mod run;
 mod statistics;
 mod units;
 
-pub use document::json;
+pub use document::{json, json_line};
 pub use fio::installation::engine_library;
 pub use gate::{Reference, judge, limit_checks};
 pub use import::load_any;
@@ -27,10 +27,15 @@ pub use results::{
     figures::{Figure, Quantity, ReferenceValues},
     file::results_schema,
     run::{FILE_NAME, Origin, Results},
-    sample::{DirectionFigures, Sample, Smart},
+    sample::{DirectionFigures, HealthSample, Sample, Smart},
     scope::{Metric, Scope},
     verdict::{Change, Check, Status},
 };
-pub use run::{machine::origin_now, operator::Operator, runner::Runner};
+pub use run::{
+    machine::{origin_now, smart, was_throttled},
+    operator::Operator,
+    runner::Runner,
+    stage::Stage,
+};
 pub use statistics::MIN_REPEATS_TO_COMPARE;
 pub use units::parse_percent;

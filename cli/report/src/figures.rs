@@ -8,7 +8,7 @@ use vroom_workload::{Probe, iops, time};
 use crate::{
     chart,
     chart::{Axis, Bar, MAX_SERIES, Series, compact},
-    summary,
+    health, summary,
 };
 
 const SWEEPS: [(&str, &str); 2] = [("iodepth", "Queue depth"), ("numjobs", "Jobs")];
@@ -28,6 +28,7 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
         ("Throughput against queue depth", each(&|name, cases| sweep(name, cases, SWEEPS[0]))),
         ("Throughput against jobs", each(&|name, cases| sweep(name, cases, SWEEPS[1]))),
         ("Throughput over time", each(&over_time)),
+        ("Temperature beside throughput", health::charts(&measured)),
         ("Tail latency", tails(&workloads)),
         ("The cost of protection", mapping(&measured)),
         ("The IOTLB", iotlb(results)),

@@ -8,6 +8,7 @@ mod csv;
 mod curves;
 mod directory;
 mod figures;
+mod health;
 mod html;
 mod judged;
 mod junit;

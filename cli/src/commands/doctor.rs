@@ -41,7 +41,10 @@ impl Args {
         format.print(&Diagnosis { ready: failures == 0, checks }, text)?;
         if failures > 0 {
             let cause = format!("{} failed", counted(failures as u64, "check"));
-            return Err(Error::not_ready(cause, "follow the fix that is shown with each").into());
+            let unbound = "; or, to do without binding, try: vroomctl doctor --backend kernel";
+            let unbound = if selection.backend.explicit().is_none() { unbound } else { "" };
+            let fix = format!("follow the fix that is shown with each{unbound}");
+            return Err(Error::not_ready(cause, fix).into());
         }
         Ok(())
     }

@@ -2,8 +2,9 @@ use serde::Serialize;
 use vroom::{
     PciAddress,
     dma::{Host, backend::checks, pci::Function},
+    holder::{Holder, Key},
     setup::{self, Interface, Journal, KernelView, Usage},
-    units::format_size,
+    units::{format_size, printable},
 };
 
 use crate::output::{Format, table};
@@ -77,18 +78,20 @@ fn card_entry(function: &Function, journal: &Journal) -> CardEntry {
 fn entry(function: &Function, journal: &Journal) -> Entry {
     let (view, record) = (KernelView::of(function), journal.record(function));
     let disks = view.as_ref().map_or(&[][..], |view| &view.disks);
-    let identity = match (&view, record) {
-        (Some(view), _) => {
+    let held = Holder::if_prompt(Key::Pci(function.address())).and_then(|it| it.greeting.drive);
+    let identity = match (&view, &held, record) {
+        (Some(view), ..) => {
             Some((&view.model, &view.serial, disks.iter().map(|disk| disk.bytes).sum()))
         }
-        (None, Some(record)) => Some((&record.model, &record.serial, record.bytes)),
-        (None, None) => None,
+        (_, Some(held), _) => Some((&held.model, &held.serial, held.bytes)),
+        (.., Some(record)) => Some((&record.model, &record.serial, record.bytes)),
+        _ => None,
     };
     let usage = Usage::of(function, journal);
     Entry {
         address: function.address(),
-        model: identity.map(|known| known.0.clone()),
-        serial: identity.map(|known| known.1.clone()),
+        model: identity.map(|known| printable(known.0)),
+        serial: identity.map(|known| printable(known.1)),
         size: identity.map(|known| known.2),
         driver: function.driver(),
         block_devices: disks.iter().map(|disk| format!("/dev/{}", disk.name)).collect(),

@@ -29,6 +29,7 @@ mod reset;
 mod run;
 mod sanitize;
 mod self_test;
+mod top;
 mod unbind;
 mod write;
 
@@ -43,6 +44,7 @@ pub enum Command {
     Identify(identify::Args),
     Bench(bench::Args),
     Run(run::Args),
+    Top(top::Args),
     Compare(compare::Args),
     Report(report::Args),
     History(history::Args),
@@ -91,6 +93,7 @@ impl Command {
             Self::Identify(args) => args.run(format),
             Self::Bench(args) => args.run(format),
             Self::Run(args) => args.run(format),
+            Self::Top(args) => args.run(format),
             Self::Compare(args) => args.run(format),
             Self::Report(args) => args.run(format),
             Self::History(args) => args.run(format),

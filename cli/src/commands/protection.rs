@@ -7,6 +7,7 @@ use vroom::{
     emulator::{Bus, Iommu, TableIommu, TraceEvent},
     profile::ProfileTarget,
 };
+use vroom_experiment::Stage;
 use vroom_workload::{NetArgs, NetMode, NetWorkload, Time, Workload, WorkloadArgs, prepare};
 
 use crate::{
@@ -147,7 +148,7 @@ fn tracing(bus: Option<&Bus>, is_wanted: bool) -> Option<&TableIommu> {
 impl Runs {
     fn run(&mut self, mode: &Mode, records: bool) -> Result<(Measured, Vec<TraceEvent>)> {
         let target = mode.applied_to(&self.base);
-        self.progress.set_context(mode.name);
+        self.progress.begin(&Stage::untimed("protection", mode.name));
         let (measured, failure, trace) = match &self.load {
             Load::Drive(workload) => {
                 let drives = target::open(&target, workload.buffer_bytes(1))?;

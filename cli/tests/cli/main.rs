@@ -8,6 +8,7 @@ mod docs;
 mod evidence;
 mod files;
 mod gate;
+mod held;
 mod history;
 mod imports;
 mod lab;

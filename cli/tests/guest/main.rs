@@ -7,6 +7,7 @@ mod common;
 mod consent;
 mod erase;
 mod faults;
+mod held;
 mod in_use;
 mod kernel_agrees;
 mod kernel_backend;

@@ -27,14 +27,17 @@ impl Description {
 
     pub fn of_admin(admin: &Admin, name: &DeviceName) -> Self {
         let (identity, drive) = (&admin.inventory().controller, admin.drive());
-        let backend = |drive: &Drive| Self::backend_name(drive.backend());
+        let held = admin.holder().and_then(|holder| holder.greeting.drive.as_ref());
+        let access = drive.map(|drive| (drive.backend(), drive.domain().page_size().bytes()));
+        let access = access.or(held.map(|held| (held.backend, held.page_bytes)));
+        let backend = |(backend, _)| Self::backend_name(backend);
         Self {
             device: admin.function().map_or(name.to_string(), |real| real.address().to_string()),
             model: identity.model(),
             serial: identity.serial(),
             firmware: identity.firmware(),
-            backend: drive.map_or(KERNEL.into(), backend),
-            page_size: drive.map(|drive| drive.domain().page_size().bytes()),
+            backend: access.map_or(KERNEL.into(), backend),
+            page_size: access.map(|(_, bytes)| bytes),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What happened to a drive during a run, beyond its I/Os.
 
 use serde::Serialize;
-use vroom::{Drive, emulator::IommuCounters};
+use vroom::{Drive, emulator::IommuCounters, holder::ServedCommands};
 
 use crate::warning::DriveProblem;
 
@@ -15,6 +15,8 @@ pub struct Incidents {
     pub host_memory_bytes: u64,
     /// What the emulator's IOMMU has counted, for all drives behind it.
     pub iommu: Option<IommuCounts>,
+    /// The admin commands that were run for other processes in the measured time.
+    pub served_commands: ServedCommands,
     #[serde(skip)]
     event_count: u64,
     #[serde(skip)]
@@ -46,6 +48,7 @@ impl Incidents {
             events: health.events.iter().map(ToString::to_string).collect(),
             host_memory_bytes: health.host_memory_bytes,
             iommu: iommu.map(Into::into),
+            served_commands: ServedCommands::default(),
             event_count: health.event_count,
             wanted_host_memory: drive
                 .inventory()
@@ -55,7 +58,8 @@ impl Incidents {
         }
     }
 
-    pub(crate) fn since(mut self, before: &Self) -> Self {
+    pub(crate) fn since(mut self, before: &Self, served: ServedCommands) -> Self {
+        self.served_commands = served;
         self.resets -= before.resets;
         self.timeouts -= before.timeouts;
         self.stray_completions -= before.stray_completions;
@@ -78,6 +82,7 @@ impl Incidents {
             problems.push(DriveProblem::Recovered { timeouts, resets, stray_completions });
         }
         problems.extend(self.events.iter().cloned().map(DriveProblem::Event));
+        problems.extend(DriveProblem::of_served(&self.served_commands));
         if granted_bytes < preferred_bytes {
             problems.push(DriveProblem::LacksHostMemory { granted_bytes, preferred_bytes });
         }

@@ -1,6 +1,10 @@
 //! How a front end follows a run, and stops it.
 
+use std::time::Duration;
+
 use vroom::{Error, Result};
+
+use crate::live::SoFar;
 
 /// It is called only from the thread that started the run.
 pub trait Observer {
@@ -9,6 +13,17 @@ pub trait Observer {
 
     /// Whether the user has asked to stop.
     fn is_interrupted(&self) -> bool;
+
+    /// Called several times a second in the measured time, with how much of that has passed.
+    fn measuring(&self, _elapsed: Duration) {}
+
+    /// Whether the user has asked for the figures so far since the last call.
+    fn take_request_for_figures(&self) -> bool {
+        false
+    }
+
+    /// Answers that request, at the end of the second in which it came.
+    fn show_figures(&self, _drives: &[SoFar]) {}
 
     fn check_interrupt(&self) -> Result<()> {
         if self.is_interrupted() { Err(Error::Interrupted) } else { Ok(()) }

@@ -10,13 +10,14 @@ use std::{
     time::Duration,
 };
 
-use vroom::{Drive, Error, Result};
+use vroom::{Drive, Error, Result, holder::ServedCommands};
 
 use crate::{
     assignment::Assignment,
     cpus, footprint,
     incidents::Incidents,
     job::{Control, Counter, Job},
+    live::Audience,
     measured::monotonic_ns,
     observer::Observer,
     result::{BenchResult, TargetInfo},
@@ -45,10 +46,13 @@ struct Before {
 pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<Vec<BenchResult>> {
     let before: Vec<_> = all.iter_mut().map(Prepared::get_ready).collect();
     let workloads: Vec<_> = all.iter().map(|it| (it.workload.clone(), it.jobs.len())).collect();
+    let audience = Audience::new(&all);
     let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
     let mut is_whole = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
+        audience.attend(elapsed, observer);
         show_progress(&workloads, elapsed, ios, observer)
     })?;
+    let served = audience.into_served();
     share_out_interrupts(&mut all, &before[0].interrupts);
 
     // The flush waits for the last job, since it would slow down those that still measure.
@@ -66,9 +70,10 @@ pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<V
             |_, ios| observer.progress("verifying", ios.iter().sum::<u64>() as f64 / places, ""),
         )?;
     }
-    let finish =
-        |(prepared, before): (Prepared, _)| prepared.finish(before, &assignments, is_whole);
-    Ok(all.into_iter().zip(before).map(finish).collect())
+    let finish = |((prepared, before), served): ((Prepared, _), _)| {
+        prepared.finish(before, served, &assignments, is_whole)
+    };
+    Ok(all.into_iter().zip(before).zip(served).map(finish).collect())
 }
 
 /// `workloads` each come with their number of jobs, and `ios` has each job's count.
@@ -124,9 +129,15 @@ impl Prepared {
     }
 
     /// `all_jobs` are those of every workload that ran at the time.
-    fn finish(self, before: Before, all_jobs: &[Assignment], is_whole: bool) -> BenchResult {
-        let since = |(drive, before)| Incidents::so_far(drive).since(before);
-        let incidents = self.drives.iter().zip(&before.incidents).map(since);
+    fn finish(
+        self,
+        before: Before,
+        served: Vec<ServedCommands>,
+        all_jobs: &[Assignment],
+        is_whole: bool,
+    ) -> BenchResult {
+        let since = |((drive, before), served)| Incidents::so_far(drive).since(before, served);
+        let incidents = self.drives.iter().zip(&before.incidents).zip(served).map(since);
         let targets = self.targets.into_iter().zip(incidents).collect();
         let jobs = self.jobs.into_iter().map(Job::into_result).collect();
         let protection = self.drives[0].protection();

@@ -66,6 +66,11 @@ impl Tally {
         self.latencies.record_n(latency_ns.min(MAX_LATENCY_NS), ios).expect("it can grow that far");
     }
 
+    /// Each latency that has occurred, with its number of I/Os.
+    pub(crate) fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.latencies.iter_recorded().map(|it| (it.value_iterated_to(), it.count_at_value()))
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.ios += other.ios;
         self.add_bytes(other.bytes);

@@ -3,7 +3,7 @@
 use std::{fmt, mem::discriminant};
 
 use serde::{Serialize, Serializer};
-use vroom::units::format_size;
+use vroom::{holder::ServedCommands, units::format_size};
 
 use crate::{schedule::RateFigures, text::counted};
 
@@ -63,6 +63,7 @@ pub enum DriveProblem {
         share: f64,
     },
     Throttled,
+    ServedCommands(u64),
 }
 
 impl Warning {
@@ -83,6 +84,12 @@ impl Warning {
 }
 
 impl DriveProblem {
+    /// None if there were none, or only those that this process has asked of its own fio.
+    pub fn of_served(served: &ServedCommands) -> Option<Self> {
+        let has_others = served.commands.iter().any(|command| command.pid != std::process::id());
+        has_others.then_some(Self::ServedCommands(served.count))
+    }
+
     pub fn on(self, device: impl ToString) -> Warning {
         Warning::Drive { device: device.to_string(), problem: self }
     }
@@ -117,6 +124,10 @@ impl DriveProblem {
                  answers those without reading flash, so fill the range first: with `--rw write`, \
                  or a profile's `prepare: fill`",
                 100.0 * share
+            ),
+            Self::ServedCommands(count) => format!(
+                "{device} ran {} for other processes meanwhile, and some drives pause for those",
+                counted(count, "admin command")
             ),
             Self::Throttled => {
                 format!("{device} was too hot, or throttled itself; cool it, and measure again")

@@ -47,7 +47,8 @@ pub struct Process {
 }
 
 impl Process {
-    fn of(host: &Host, pid: u32) -> Self {
+    /// The process with this ID.
+    pub fn of(host: &Host, pid: u32) -> Self {
         Self { pid, name: printable(&host.read(format!("/proc/{pid}/comm")).unwrap_or_default()) }
     }
 

@@ -13,8 +13,9 @@ use vroom_error::{Error, Problem, Result};
 
 use crate::{
     choice::Choice,
-    devices::{bindable, ensure_bound, is_root, is_user_space_driver},
+    devices::{KERNEL_DRIVER, bindable, controllers, ensure_bound, is_root, is_user_space_driver},
     journal::Journal,
+    kernel::KernelView,
     usage::Usage,
 };
 
@@ -57,11 +58,14 @@ struct Examination {
 
 /// Checks the machine and `named` drives, changing nothing. With none named, it looks at every
 /// drive, and what it finds there is no failure: a machine's own system disk is meant to be busy.
+///
+/// `try_passthrough` sets up what the kernel backend needs for a drive, and does no I/O.
 pub fn doctor(
     host: &Host,
     named: &[Function],
     backend: Choice<BackendKind>,
     page_size: Choice<PageSize>,
+    try_passthrough: &dyn Fn(&Function) -> Result<()>,
 ) -> Result<Vec<Finding>> {
     let journal = Journal::load(host);
     let record = named.first().and_then(|function| journal.record(function));
@@ -72,10 +76,18 @@ pub fn doctor(
         device: None,
         findings: Vec::new(),
     };
-    exam.machine(host, named.iter().any(is_bound));
-    let drives = if named.is_empty() { bindable(host) } else { named.to_vec() };
+    let all = if exam.backend == BackendKind::Kernel { controllers } else { bindable };
+    let drives = if named.is_empty() { all(host) } else { named.to_vec() };
     let severity = if named.is_empty() { Verdict::Warning } else { Verdict::Failed };
-    drives.iter().for_each(|function| exam.drive(function, named, &journal, severity));
+    if exam.backend == BackendKind::Kernel {
+        exam.note("io_uring", Verdict::Failed, io_uring(host));
+        for function in &drives {
+            exam.kernel_drive(function, &journal, severity, try_passthrough);
+        }
+    } else {
+        exam.machine(host, named.iter().any(is_bound));
+        drives.iter().for_each(|function| exam.drive(function, named, &journal, severity));
+    }
     Ok(exam.findings)
 }
 
@@ -175,6 +187,41 @@ impl Examination {
         }
         let driver_severity = if is_bound(function) { severity } else { Verdict::Warning };
         self.note("driver", driver_severity, bound.map(|()| self.backend.kernel_driver().into()));
+        self.link(function);
+    }
+
+    fn kernel_drive(
+        &mut self,
+        function: &Function,
+        journal: &Journal,
+        severity: Verdict,
+        try_passthrough: &dyn Fn(&Function) -> Result<()>,
+    ) {
+        self.device = Some(function.address().to_string());
+        let driver = ensure_bound(function, BackendKind::Kernel);
+        let view = KernelView::of(function).filter(|_| driver.is_ok());
+        self.note("driver", severity, driver.map(|()| KERNEL_DRIVER.into()));
+        if let Some(view) = view {
+            let usage = Usage::of(function, journal).describe();
+            let unused = usage.is_empty().then(|| "no use was found".into()).ok_or_else(|| {
+                let cause = format!("it can be read, and not written: {}", usage.join("; "));
+                Error::not_ready(cause, "to write to it, end that use")
+            });
+            self.note("in_use", Verdict::Warning, unused);
+            self.note("passthrough", severity, try_passthrough(function).map(|()| "works".into()));
+            let polled =
+                view.has_polled_queues().then(|| "there are some".into()).ok_or_else(|| {
+                    Error::not_ready(
+                        "there are none, so each completion takes an interrupt",
+                        "for the lowest latency, boot with nvme.poll_queues=2",
+                    )
+                });
+            self.note("polled_queues", Verdict::Warning, polled);
+        }
+        self.link(function);
+    }
+
+    fn link(&mut self, function: &Function) {
         if let Some(link) = checks::link(function, "current") {
             self.note(
                 "link",
@@ -182,6 +229,23 @@ impl Examination {
                 checks::link_at_full_speed(function).map(|()| link),
             );
         }
+    }
+}
+
+/// What the kernel's settings say. Only a drive can show that passthrough works.
+fn io_uring(host: &Host) -> Result<String> {
+    let release = host.read("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    if !version.is_empty() && version[..] < [6, 1][..] {
+        let cause = format!("Linux {release} has no NVMe passthrough through io_uring");
+        return Err(Error::not_ready(cause, "use Linux 6.1 or later, or bind the drive"));
+    }
+    match host.read_number("/proc/sys/kernel/io_uring_disabled") {
+        Some(2..) => {
+            Err(Error::not_ready("it is disabled", "sudo sysctl kernel.io_uring_disabled=0"))
+        }
+        Some(1) => Ok("allowed to root".into()),
+        _ => Ok("not disabled".into()),
     }
 }
 
@@ -251,7 +315,8 @@ mod tests {
         ];
         let (_root, host) = machine(&[&healthy, changes].concat());
         let drives = crate::devices::controllers(&host);
-        let findings = doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto).unwrap();
+        let findings =
+            doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto, &|_| Ok(())).unwrap();
         // Not yet bound, and the memlock limit is the test's own.
         let is_complaint = |finding: &Finding| {
             finding.verdict != Verdict::Ok && !["driver", "memlock"].contains(&finding.check)
@@ -268,10 +333,26 @@ mod tests {
         assert_eq!(complaints("auto", &[]), []);
         let locked_down = ("sys/kernel/security/lockdown", "none [integrity]");
         assert_eq!(complaints("vfio", &[locked_down]), []);
+        let no_remapping = ("proc/interrupts", "9: 0 IO-APIC");
+        assert_eq!(complaints("kernel", &[locked_down, no_remapping]), []);
         let reserved = |regions| ("sys/bus/pci/devices/groups/14/reserved_regions", regions);
         assert_eq!(complaints("auto", &[reserved("0x1 0x2 msi\n0x3 0x4 direct-relaxable")]), []);
         let no_pages = ("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "0");
         for (backend, change, check, verdict, fix) in [
+            (
+                "kernel",
+                ("proc/sys/kernel/osrelease", "5.15.0-9"),
+                "io_uring",
+                Verdict::Failed,
+                "6.1",
+            ),
+            (
+                "kernel",
+                ("proc/sys/kernel/io_uring_disabled", "2"),
+                "io_uring",
+                Verdict::Failed,
+                "sysctl",
+            ),
             ("phys", locked_down, "lockdown", Verdict::Failed, "Secure Boot"),
             (
                 "auto",

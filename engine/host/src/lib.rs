@@ -30,6 +30,7 @@ mod plan;
 mod ports;
 mod replacement;
 mod run_directory;
+mod statistics;
 mod unbind;
 mod usage;
 
@@ -47,6 +48,7 @@ pub use self::{
     lease::{Cleanup, Lease, unbind_abandoned},
     ports::Identity,
     replacement::Replacement,
+    statistics::BlockCounts,
     unbind::{Unbound, unbind},
     usage::Usage,
 };

@@ -30,9 +30,13 @@ impl KernelView {
                 trim_bytes: self.queue_limit("discard_max_hw_bytes"),
                 write_zeroes_bytes: self.queue_limit("write_zeroes_max_bytes"),
             },
-            has_polled_queues: self.queue_attributes("io_poll").min() == Some(1),
+            has_polled_queues: self.has_polled_queues(),
             is_multipath: !self.paths.is_empty(),
         })
+    }
+
+    pub(crate) fn has_polled_queues(&self) -> bool {
+        self.queue_attributes("io_poll").min() == Some(1)
     }
 
     /// Opens one namespace, for single I/O commands.

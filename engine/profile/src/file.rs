@@ -19,6 +19,7 @@ pub const KEYS: &[&str] = &[
     "prepare",
     "features",
     "steady_state",
+    "sample_health",
     "workloads",
     "iotlb",
     "figures",

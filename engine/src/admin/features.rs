@@ -164,6 +164,7 @@ impl Admin {
     pub fn keep_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
         let (feature, value, save) = (setting.feature, setting.fields.dword_11, setting.save);
         self.check_setting(setting, destroy)?;
+        self.ensure_not_held()?;
         let Some(function) = self.function().filter(|_| !self.is_held_by_kernel()) else {
             return self.send_setting(setting);
         };

@@ -134,6 +134,7 @@ impl Admin {
         match &self.path {
             Path::Own(drive) => drive.reset(),
             Path::Kernel(path) => path.view.reset(),
+            Path::Held(path) => Err(path.holder.only_reads()),
         }
     }
 }

@@ -4,6 +4,7 @@ mod erase;
 mod features;
 mod firmware;
 mod format;
+mod held;
 mod logs;
 mod namespaces;
 mod passthrough;
@@ -21,6 +22,7 @@ use std::{
     },
 };
 
+use vroom_holder::{Holder, Key};
 use vroom_host::{Claim, KernelView};
 use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 
@@ -30,6 +32,7 @@ use crate::{
     spec::logs::EffectsLog,
 };
 
+use self::held::{HeldPath, KernelRoute};
 pub use self::{
     erase::{Sanitize, SanitizeOptions},
     features::{FeatureFields, FeatureSetting, Select},
@@ -70,11 +73,13 @@ impl StopFlag {
 enum Path {
     Own(Drive),
     Kernel(Box<KernelPath>),
+    Held(Box<HeldPath>),
 }
 
 struct KernelPath {
     view: KernelView,
     transport: KernelTransport,
+    sharer: Option<Holder>,
     inventory: Inventory,
     namespace_id: Option<u32>,
     /// Taken before the first command that changes data.
@@ -93,6 +98,7 @@ impl Admin {
     }
 
     /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.
+    /// One that another process holds is read through that, if it [answers](Drive::answer).
     pub fn open(target: &Target) -> Result<Self> {
         if !target.device.is_emulated()
             && target.backend.explicit().is_none_or(|backend| backend == BackendKind::Kernel)
@@ -101,11 +107,14 @@ impl Admin {
             if let Some(view) = KernelView::settled(&function, 0) {
                 let transport = view.transport()?;
                 let quirks = function.ids().map(Quirks::of).unwrap_or_default();
-                let inventory = Inventory::read(&mut &transport, quirks)?;
+                let sharer = Holder::if_prompt(Key::Pci(function.address()));
+                let mut route = KernelRoute { sharer: sharer.as_ref(), kernel: &transport };
+                let inventory = Inventory::read(&mut route, quirks)?;
                 namespace_id.map(|id| inventory.select(Some(id))).transpose()?;
                 let path = KernelPath {
                     view,
                     transport,
+                    sharer,
                     inventory,
                     namespace_id,
                     claim: Mutex::default(),
@@ -113,7 +122,20 @@ impl Admin {
                 return Ok(Self::through(Path::Kernel(path.into())));
             }
         }
-        Drive::open(target).map(Self::from)
+        match HeldPath::open(target)? {
+            Some(path) => Ok(Self::through(Path::Held(path.into()))),
+            None => Drive::open(target).map(Self::from),
+        }
+    }
+
+    /// The process that holds the drive, if commands go through that.
+    pub fn holder(&self) -> Option<&Holder> {
+        if let Path::Held(path) = &self.path { Some(&path.holder) } else { None }
+    }
+
+    /// Fails if another process holds the drive, so that it can only be read.
+    pub fn ensure_not_held(&self) -> Result<()> {
+        self.holder().map_or(Ok(()), |holder| Err(holder.only_reads()))
     }
 
     /// Once `flag` is set, as by a signal handler, no further command that changes data is sent.
@@ -124,10 +146,11 @@ impl Admin {
 
     /// Whether the kernel's driver holds the drive.
     pub fn is_held_by_kernel(&self) -> bool {
-        self.drive().is_none_or(|drive| drive.backend() == Some(BackendKind::Kernel))
+        matches!(self.path, Path::Kernel(_))
+            || self.drive().is_some_and(|drive| drive.backend() == Some(BackendKind::Kernel))
     }
 
-    /// The drive, unless [`open`](Self::open) has left it to the kernel.
+    /// The drive, unless [`open`](Self::open) has left it to the kernel or to its holder.
     pub fn drive(&self) -> Option<&Drive> {
         if let Path::Own(drive) = &self.path { Some(drive) } else { None }
     }
@@ -137,6 +160,7 @@ impl Admin {
         match &self.path {
             Path::Own(drive) => drive.function(),
             Path::Kernel(path) => Some(&path.view.function),
+            Path::Held(path) => path.function.as_ref(),
         }
     }
 
@@ -145,6 +169,7 @@ impl Admin {
         match &self.path {
             Path::Own(drive) => drive.inventory(),
             Path::Kernel(path) => &path.inventory,
+            Path::Held(path) => &path.inventory,
         }
     }
 
@@ -153,6 +178,7 @@ impl Admin {
         match &self.path {
             Path::Own(drive) => drive.named_namespace(),
             Path::Kernel(path) => path.namespace_id,
+            Path::Held(path) => path.namespace_id,
         }
     }
 
@@ -172,12 +198,13 @@ impl Admin {
     /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)
     /// the drive.
     pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
+        self.ensure_not_held()?;
         if let Some(function) = self.function() {
             self.claim()?;
             let read =
                 |info: &NamespaceInfo, offset, into: &mut [u8]| self.peek(info.id, offset, into);
             consent::check(function, self.inventory(), namespace_id, destroy, read)?;
-            self.held_claim().expect_writes();
+            self.held_claim()?.expect_writes();
         }
         // This comes last, because a signal can arrive during the second that claiming may take.
         self.stop.check()
@@ -187,25 +214,26 @@ impl Admin {
     /// covers all its ports: a bound dual-port or SR-IOV drive can be mounted through another.
     pub fn claim(&self) -> Result<()> {
         let Some(function) = self.function() else { return Ok(()) };
-        self.held_claim().take(function, Some((&self.inventory().controller).into()))
+        self.held_claim()?.take(function, Some((&self.inventory().controller).into()))
     }
 
-    fn held_claim(&self) -> MutexGuard<'_, Claim> {
+    fn held_claim(&self) -> Result<MutexGuard<'_, Claim>> {
         let claim = match &self.path {
             Path::Own(drive) => &drive.claim,
             Path::Kernel(path) => &path.claim,
+            Path::Held(path) => return Err(path.holder.only_reads()),
         };
-        claim.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(claim.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Copies of the descriptors that make up the claim, for a child process that writes.
     pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
-        self.held_claim().descriptors()
+        self.held_claim()?.descriptors()
     }
 
     /// After an erase, the kernel must forget the partitions and the cache of its disks.
     fn reread_disks(&self) -> Result<()> {
-        self.held_claim().reread_disks()
+        self.held_claim()?.reread_disks()
     }
 
     /// The block device of a namespace, if the kernel holds the drive and has one.
@@ -221,6 +249,7 @@ impl Admin {
         if let Path::Own(drive) = &self.path {
             return drive.peek(namespace_id, offset, into);
         }
+        self.ensure_not_held()?;
         let disk = self.block_device(namespace_id);
         let disk = disk
             .ok_or_else(|| Error::Unsupported("the kernel has no disk for the namespace".into()))?;
@@ -246,7 +275,10 @@ impl Admin {
     fn with<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
         match &self.path {
             Path::Own(drive) => drive.controller.with_admin(work),
-            Path::Kernel(path) => work(&mut &path.transport),
+            Path::Kernel(path) => {
+                work(&mut KernelRoute { sharer: path.sharer.as_ref(), kernel: &path.transport })
+            }
+            Path::Held(path) => work(&mut &path.holder),
         }
     }
 
@@ -256,7 +288,8 @@ impl Admin {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
         match &mut self.path {
-            Path::Own(drive) => drive.sole_controller()?.change_namespaces(work),
+            Path::Own(drive) => drive.with_sole_controller(|it| it.change_namespaces(work)),
+            Path::Held(path) => Err(path.holder.only_reads()),
             Path::Kernel(path) => {
                 let outcome = work(&mut &path.transport);
                 path.inventory = Inventory::read(&mut &path.transport, path.inventory.quirks)?;

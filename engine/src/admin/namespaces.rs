@@ -45,6 +45,7 @@ impl Admin {
         match &mut self.path {
             Path::Own(drive) => *drive = drive.with_namespace(id),
             Path::Kernel(path) => path.namespace_id = Some(id),
+            Path::Held(path) => path.namespace_id = Some(id),
         }
         Ok(())
     }
@@ -201,7 +202,7 @@ impl Admin {
     /// Has the kernel add or remove the disk of a namespace, or of all. Not every drive tells it.
     fn tell_kernel_of(&mut self, id: u32) -> Result<()> {
         // The claim holds open the disks that may have to go.
-        *self.held_claim() = Claim::default();
+        *self.held_claim()? = Claim::default();
         let Some(mut view) = self.function().and_then(KernelView::of) else { return Ok(()) };
         let is_active = self.inventory().select(Some(id)).is_ok();
         let is_meant = |other: Option<u32>| id == ALL_NAMESPACES || other == Some(id);

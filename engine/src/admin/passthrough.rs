@@ -188,6 +188,7 @@ impl Admin {
         };
         match (raw.queue, &self.path) {
             (QueueKind::Io, Path::Own(drive)) => drive.controller.pass_io(&command, data, timeout),
+            (QueueKind::Io, Path::Held(path)) => Err(path.holder.only_reads()),
             (QueueKind::Io, Path::Kernel(path)) => {
                 (&path.view.open_namespace(namespace_id)?).execute(&command, data, timeout)
             }

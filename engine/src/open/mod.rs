@@ -64,9 +64,16 @@ impl DriveSet {
                 let claim = Arc::new(Mutex::default());
                 controller.keep(claim.clone());
                 let (controller, origin) = (controller.into(), origin.into());
-                let stop = Arc::default();
-                let drive =
-                    Drive { controller, claim, stop, origin, completion: None, namespace_id };
+                let (stop, holding) = (Arc::default(), Arc::default());
+                let drive = Drive {
+                    holding,
+                    controller,
+                    claim,
+                    stop,
+                    origin,
+                    completion: None,
+                    namespace_id,
+                };
                 Admin::from(drive.clone()).set_kept_features();
                 self.drives.push((location, drive.clone()));
                 drive

@@ -1,5 +1,6 @@
 use std::{fmt, path::PathBuf, str::FromStr};
 
+use vroom_holder::Key;
 use vroom_host::KernelView;
 
 use super::settings::Settings;
@@ -56,6 +57,18 @@ impl DeviceName {
             ));
         }
         Ok(())
+    }
+
+    /// The key under which its [holder](crate::holder) answers.
+    pub fn holder_key(&self) -> Result<Key> {
+        #[cfg(feature = "emulator")]
+        if let Location::Emulated(config) = &self.location {
+            return Ok(match &config.storage {
+                crate::emulator::Storage::File(path) => Key::of_image(path).unwrap_or(Key::Private),
+                _ => Key::Private,
+            });
+        }
+        Ok(Key::Pci(self.resolve(&Host::live())?.0.address()))
     }
 
     /// The NVMe controller that it names, and the namespace that it selects.

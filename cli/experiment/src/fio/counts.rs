@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use vroom::holder::ServedCommands;
 
 use super::figures::job_name;
 use crate::results::sample::Sample;
@@ -14,6 +15,8 @@ struct Line {
     job: String,
     retries: u64,
     resets: u64,
+    #[serde(default)]
+    served_commands: ServedCommands,
 }
 
 /// Adds the counts in `text` to a sample whose drives each had `numjobs` jobs.
@@ -28,8 +31,10 @@ pub fn add_counts(sample: &mut Sample, text: &str, numjobs: usize) -> Result<()>
         // A job without a line must not pass for one without retries.
         ensure!(own.len() == numjobs, "the fio engine has not counted the retries of every job");
         drive.retries = own.iter().map(|line| line.retries).sum();
-        // Every job of a drive sees the same resets.
+        // Every job of a drive sees the same resets, and the same commands.
         drive.resets = own.iter().map(|line| line.resets).max().unwrap_or(0);
+        let served = own.iter().map(|line| &line.served_commands).max_by_key(|it| it.count);
+        sample.served_commands.push(served.cloned().unwrap_or_default());
         sample.total.retries += drive.retries;
         sample.total.resets += drive.resets;
     }

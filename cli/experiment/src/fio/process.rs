@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use vroom::setup::tie_to_this_thread;
-use vroom_workload::{Observer, Warning, Workload};
+use vroom_workload::{DriveProblem, Observer, Warning, Workload};
 
 use super::{
     arguments::{Files, RESULT_FILE, arguments},
@@ -70,6 +70,7 @@ pub fn run_fio(
         }
         let expected =
             workload.runtime.map_or(Duration::MAX, |runtime| runtime + workload.ramp_time);
+        started.elapsed().checked_sub(workload.ramp_time).inspect(|&it| observer.measuring(it));
         let detail = format!("fio with {}", engine.name());
         observer.progress("measuring", started.elapsed().div_duration_f64(expected), &detail);
         thread::sleep(Duration::from_millis(20));
@@ -114,5 +115,9 @@ pub fn run_fio(
         is_saturated.then_some(Warning::Bottleneck { generator: "fio" }),
         drives.iter().any(|drive| drive.description.is_emulated()).then_some(Warning::Emulated),
     ];
-    Ok(Outcome { sample, warnings: warnings.into_iter().flatten().collect(), failure })
+    let served = sample.served_commands.iter().zip(drives).filter_map(|(served, drive)| {
+        Some(DriveProblem::of_served(served)?.on(&drive.description.device))
+    });
+    let warnings = warnings.into_iter().flatten().chain(served).collect();
+    Ok(Outcome { sample, warnings, failure })
 }

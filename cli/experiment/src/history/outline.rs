@@ -152,6 +152,7 @@ fn state(state: &State) -> DriveState {
         bits => Smart::from([("critical_warning".into(), bits.into())]),
     };
     DriveState {
+        health: Vec::new(),
         features: DriveFeatures { write_cache: state.write_cache, ..DriveFeatures::default() },
         smart_before: smart(&state.smart_before),
         smart_after: smart(&state.smart_after),

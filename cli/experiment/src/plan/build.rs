@@ -1,11 +1,13 @@
 //! The plan of a whole profile: its cases, how often they run, and what surrounds them.
 
+use std::time::Duration;
+
 use vroom::{
     DeviceName, Direction, Result,
     profile::{self, Node},
     spec::Feature,
 };
-use vroom_workload::Count;
+use vroom_workload::{Count, Time};
 
 use super::{
     case::{Case, QUICK_TIME},
@@ -35,6 +37,7 @@ pub struct Plan {
     pub prepare_once: Preparation,
     pub(crate) features: Vec<(Feature, u32)>,
     pub(crate) steady_state: Option<SteadyState>,
+    pub(crate) sample_health: Option<Duration>,
     pub(crate) iotlb: Vec<PlannedProbe>,
     pub(crate) figures: Vec<Figure>,
     pub(crate) is_quick: bool,
@@ -60,6 +63,7 @@ impl Plan {
             prepare_once: preparations.once,
             features: profile::features(root)?,
             steady_state: steady_state(root)?,
+            sample_health: sampling_interval(root, top.sample_health)?,
             iotlb: Vec::new(),
             figures: Vec::new(),
             is_quick,
@@ -128,6 +132,15 @@ fn repeats(root: &Node, key: &str, count: Option<Count>, least: usize) -> Result
             Err(value.error(format!("{key} must be from {least} to {MAX_REPEATS}")))
         }
         _ => Ok(count.map(usize::from)),
+    }
+}
+
+fn sampling_interval(root: &Node, time: Option<Time>) -> Result<Option<Duration>> {
+    match time.zip(root.get("sample_health")) {
+        Some((Time(time), value)) if time < Duration::from_millis(100) => {
+            Err(value.error("sample_health must be at least 100ms"))
+        }
+        _ => Ok(time.map(|Time(time)| time)),
     }
 }
 

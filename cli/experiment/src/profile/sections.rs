@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use vroom::profile::ProfileTarget;
 use vroom_profile::{editor_schema, matrix_schema};
-use vroom_workload::Count;
+use vroom_workload::{Count, Time};
 
 use super::{
     expect::ExpectSection,
@@ -48,6 +48,8 @@ pub struct Profile {
     #[serde(rename = "steady_state", default)]
     #[schemars(with = "SteadyStateSection")]
     _steady_state: IgnoredAny,
+    /// Read each drive's temperature this often through each case, such as `1s`
+    pub sample_health: Option<Time>,
     #[serde(rename = "workloads", default)]
     #[schemars(with = "Vec<WorkloadSection>")]
     _workloads: IgnoredAny,

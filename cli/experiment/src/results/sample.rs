@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use vroom::holder::ServedCommands;
 use vroom_workload::{
     BenchResult, Description, DriveFeatures, Figures, Interval, IntervalFigures, Latency,
     MappingFigures, NetFigures, RateFigures, RateProcess, Totals,
@@ -26,6 +27,10 @@ pub struct Sample {
     pub drives: Vec<Load>,
     /// One for each drive.
     pub states: Vec<DriveState>,
+    /// For each drive: the admin commands that were run for other processes in the measured time.
+    /// Empty for the kernel's engines.
+    #[serde(default)]
+    pub served_commands: Vec<ServedCommands>,
     /// For a case on network cards, whose packets count as reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub net: Option<NetSample>,
@@ -85,6 +90,19 @@ pub struct DriveState {
     pub features: DriveFeatures,
     pub smart_before: Smart,
     pub smart_after: Smart,
+    /// What `sample_health` has read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<HealthSample>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HealthSample {
+    /// From the end of the ramp time.
+    pub second: f64,
+    /// Null if the drive gives no temperature.
+    pub celsius: Option<i32>,
+    /// Whether it is too hot, or has throttled itself since the sample before.
+    pub throttled: bool,
 }
 
 /// What a workload with a rate asks of one drive, or of several.
@@ -182,6 +200,10 @@ impl Sample {
             cpu_ns_per_io: result.totals.cpu_ns_per_io,
             interrupts_per_io: result.totals.interrupts_per_io,
             mapping: result.totals.mapping,
+            served_commands: drives
+                .clone()
+                .map(|it| it.incidents.served_commands.clone())
+                .collect(),
             drives: drives.map(|it| Load::of_native(&it.totals, it.incidents.resets)).collect(),
             states: Vec::new(),
             net: None,

@@ -5,10 +5,15 @@ use std::sync::mpsc;
 use vroom::{Admin, DeviceName, Drive, Result, profile::ProfileTarget};
 use vroom_workload::Observer;
 
+use super::stage::Stage;
+
 /// Speaks for the user: it shows what is going on, gives consent, and keeps track of open drives.
 pub trait Operator: Observer {
     /// Names the part of the run that further progress belongs to.
-    fn set_stage(&self, stage: &str);
+    fn begin_stage(&self, stage: &Stage);
+
+    /// Says in a few words how that part has ended.
+    fn end_stage(&self, outcome: &str);
 
     /// Tells the user of a change to the machine that the profile did not ask for.
     fn announce(&self, change: &str);

@@ -9,6 +9,7 @@ use vroom_workload::{
 use super::{
     conditioning::{Conditioner, is_volatile},
     engines::{Run, as_opened},
+    health::{HealthSampler, Holders},
     machine::{drive_record_for, smart, was_throttled},
     testbed::Testbed,
 };
@@ -122,13 +123,15 @@ impl<'a> Measurer<'a> {
             }
         }
 
-        let mut outcome = self.run(case, &workload, admins, &drives)?;
+        let mut outcome = self.run(case, &workload, admins, &drives, &mut states)?;
         for ((admin, state), device) in admins.iter().zip(&mut states).zip(devices) {
             match admin.smart_log() {
                 Ok(log) => state.smart_after = smart(&log),
                 Err(error) => outcome.failure = outcome.failure.take().or(Some(error.to_string())),
             }
-            if was_throttled(&state.smart_before, &state.smart_after) {
+            if was_throttled(&state.smart_before, &state.smart_after)
+                || state.health.iter().any(|sample| sample.throttled)
+            {
                 warnings.push(DriveProblem::Throttled.on(device));
             }
         }
@@ -151,11 +154,12 @@ impl<'a> Measurer<'a> {
         workload: &Workload,
         admins: &mut Vec<Admin>,
         records: &[DriveRecord],
+        states: &mut [DriveState],
     ) -> Result<Outcome> {
-        let operator = self.testbed.operator;
-        let run = Run { workload, devices: &case.target.devices, operator, observer: operator };
+        let (operator, devices) = (self.testbed.operator, &case.target.devices[..]);
+        let (run, interval) =
+            (Run { workload, devices, operator, observer: operator }, self.plan.sample_health);
         match case.engine {
-            Engine::Native => run.natively(admins),
             Engine::Fio => {
                 let target =
                     as_opened(&case.target, admins[0].drive().expect("it is on our driver"));
@@ -163,7 +167,9 @@ impl<'a> Measurer<'a> {
                 let features = if target.is_kernel() { &[][..] } else { &self.plan.features };
                 admins.clear();
                 self.testbed.close();
-                let outcome = run.on_our_fio_engine(&target, features, records);
+                let sampler = HealthSampler::new(operator, interval, Holders::Fio(devices), states);
+                let outcome =
+                    Run { observer: &sampler, ..run }.on_our_fio_engine(&target, features, records);
                 *admins = self.admins(case)?;
                 outcome
             }
@@ -175,7 +181,16 @@ impl<'a> Measurer<'a> {
                 *admins = self.admins(case)?;
                 outcome
             }
-            kernel => run.on_kernel(kernel, admins),
+            engine => {
+                let holders = Holders::Ourselves(admins);
+                let sampler = HealthSampler::new(operator, interval, holders, states);
+                let run = Run { observer: &sampler, ..run };
+                if engine.is_kernel() {
+                    run.on_kernel(engine, admins)
+                } else {
+                    run.natively(admins)
+                }
+            }
         }
     }
 }

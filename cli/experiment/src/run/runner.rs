@@ -11,6 +11,7 @@ use super::{
     operator::Operator,
     probes::run_probe,
     repeat::{Measurement, Measurer, Repeat},
+    stage::{Stage, outcome_of},
     testbed::Testbed,
 };
 use crate::{
@@ -138,14 +139,10 @@ impl<'a> Runner<'a> {
                 });
             }
             for (position, &index) in due.iter().enumerate() {
-                let name = &self.plan.cases[index].name;
-                self.operator.set_stage(&format!(
-                    "round {}, case {} of {}: {name}",
-                    round + 1,
-                    position + 1,
-                    due.len()
-                ));
+                let stage = Stage::new(self.plan, &self.results, round, &due, position);
+                self.operator.begin_stage(&stage);
                 self.measure(index, round)?;
+                self.operator.end_stage(&outcome_of(&self.results.cases[index]));
                 self.note_steadiness(index);
                 gate::judge_case(&mut self.results.cases[index], &self.reference);
                 save(&self.results)?;
@@ -239,7 +236,8 @@ impl<'a> Runner<'a> {
 
     fn probe_iotlb(&mut self) -> Result<()> {
         for planned in &self.plan.iotlb {
-            self.operator.set_stage("the IOTLB:");
+            let pages = format!("{} pages", planned.page_size);
+            self.operator.begin_stage(&Stage::untimed("the IOTLB", &pages));
             match run_probe(&mut self.measurer.testbed, planned) {
                 Ok(Ok(probe)) => self.results.iotlb.push(probe),
                 Ok(Err(need)) => self.results.notes.push(need),

@@ -6,6 +6,7 @@ use vroom::{
     Admin, BackendKind, DeviceName, Drive, Erase, Error, Format, Location, PciAddress, Result,
     dma::Host,
     emulator::Storage,
+    holder::{Holding, Key},
     profile::ProfileTarget,
     setup::{self, Journal, KernelView, Lease},
 };
@@ -26,6 +27,9 @@ pub struct Testbed<'a> {
     pub binds: bool,
     /// While it has these, no other run takes the drives or cleans up after this one.
     leases: BTreeMap<PciAddress, Lease>,
+    /// While it has these, a query from another process waits for the drive's next holder, and does
+    /// not open the drive between two cases.
+    reservations: Vec<Holding>,
     /// Each device as it was at the start, by its stable name.
     pub known: BTreeMap<String, DriveRecord>,
     /// The limits of those that were on our driver at the start.
@@ -84,6 +88,7 @@ impl<'a> Testbed<'a> {
             operator,
             binds,
             leases: BTreeMap::new(),
+            reservations: Vec::new(),
             known: BTreeMap::new(),
             queue_limits: BTreeMap::new(),
             bound: Vec::new(),
@@ -136,6 +141,11 @@ impl<'a> Testbed<'a> {
             serials.push(admin.consent_token());
             let limits = admin.drive().map(|drive| (name.to_string(), QueueLimits::of(drive)));
             testbed.queue_limits.extend(limits);
+            let key = name.holder_key()?;
+            if !is_dry_run && key != Key::Private {
+                // Where there can be no socket, opening the drive has said so.
+                testbed.reservations.extend(Holding::without_drive(key, &name.to_string()));
+            }
             testbed.known.insert(name.to_string(), record);
             stable_names.insert(text, name);
         }

@@ -6,7 +6,10 @@ mod verify;
 
 use std::{
     iter, mem,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -17,6 +20,7 @@ use vroom::{
 use crate::{
     assignment::Assignment,
     incidents::Incidents,
+    live::Live,
     measured::{Measured, Operation, SECOND_NS, monotonic_ns, thread_cpu_ns},
     random::{self, Random},
     schedule::Schedule,
@@ -56,6 +60,7 @@ struct InFlight {
 pub struct Job {
     pub assignment: Assignment,
     pub measured: Measured,
+    pub(crate) live: Arc<Live>,
     pub(crate) workload: Workload,
     pub(crate) queue: QueuePair,
     namespace: Namespace,
@@ -108,6 +113,7 @@ impl Job {
         let schedule = |rate| Schedule::new(rate, workload.rate_process, arrival_seed);
         Self {
             measured: Measured::default(),
+            live: Arc::default(),
             workload: workload.clone(),
             queue,
             namespace: if workload.fua { namespace.with_durable_writes() } else { namespace },
@@ -199,6 +205,7 @@ impl Job {
             self.measured.note_error(error);
         }
         self.measured.cpu_ns = thread_cpu_ns() - self.measured.cpu_ns;
+        self.live.finish(&self.measured);
         if self.measured.errors > 0 {
             control.stop.store(true, Ordering::Relaxed);
         }
@@ -269,7 +276,7 @@ impl Job {
                 self.end_ramp(ramp_ns, submitted);
             }
             while now >= next_second_ns {
-                self.measured.snapshots.push(self.measured.snapshot());
+                self.end_second();
                 next_second_ns += SECOND_NS;
             }
             self.measured.elapsed_ns = now.saturating_sub(ramp_ns);
@@ -302,6 +309,13 @@ impl Job {
         let due_ns = self.schedule.as_ref().map_or(now, Schedule::next_due_ns);
         let wait_ns = end_ns.filter(|_| may_send).map(|end| due_ns.min(end).saturating_sub(now));
         self.queue.idle(wait_ns.map(|wait_ns| Instant::now() + Duration::from_nanos(wait_ns)));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_second(&mut self) {
+        self.measured.snapshots.push(self.measured.snapshot());
+        self.live.share(&self.measured);
     }
 
     /// The I/Os that are carried over from the ramp time count as if they had been sent on time.

@@ -77,6 +77,11 @@ impl SmartLog {
         fixed.chain(sensors)
     }
 
+    /// The composite temperature in °C, unless the drive gives none.
+    pub fn celsius(&self) -> Option<i32> {
+        Some(i32::from(self.fields().temperature.get())).filter(|&it| it != 0).map(|it| it - 273)
+    }
+
     /// The number, from 1, and the kelvins of each temperature sensor that there is.
     pub fn sensors(&self) -> impl Iterator<Item = (usize, u16)> {
         let readings = self.fields().temperature_sensors.map(U16::get);

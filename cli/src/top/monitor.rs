@@ -1,0 +1,132 @@
+//! Finds the drives and their holders anew for each reading. It never opens a bound drive or an
+//! image, since that would keep others from it.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use vroom::{
+    DeviceName, Result,
+    dma::{Host, pci::Function},
+    holder::{Address, Holder, Key},
+    setup,
+    units::printable,
+};
+
+use super::{
+    reading::{DriveReading, Reading},
+    tracker::Tracker,
+};
+
+/// A holder takes up to a second to notice that it is watched, and to count its latencies.
+pub const WARM_UP: Duration = Duration::from_millis(1200);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What one entry shows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    /// A drive or an image, whoever has it.
+    Shared(Key),
+    /// A device that only its holder has.
+    Private(Address),
+}
+
+impl Subject {
+    fn of(address: Address) -> Self {
+        if address.key == Key::Private { Self::Private(address) } else { Self::Shared(address.key) }
+    }
+}
+
+pub struct Monitor {
+    /// With none, all are shown.
+    named: Vec<(Key, String)>,
+    holders: BTreeMap<Address, Holder>,
+    trackers: BTreeMap<Subject, Tracker>,
+}
+
+impl Monitor {
+    pub fn new(devices: Vec<DeviceName>) -> Result<Self> {
+        let keyed = |device: &DeviceName| {
+            device.ensure_exists()?;
+            Ok((device.holder_key()?, device.to_string()))
+        };
+        let named = devices.iter().map(keyed).collect::<Result<_>>()?;
+        Ok(Self { named, holders: BTreeMap::new(), trackers: BTreeMap::new() })
+    }
+
+    pub fn has_counting_holder(&self) -> bool {
+        self.trackers.values().any(|tracker| tracker.has_counting_holder)
+    }
+
+    /// The rates are those since the last call.
+    pub fn read(&mut self) -> Reading {
+        let (host, mut problems) = (Host::live(), self.connect());
+        let mut earlier = std::mem::take(&mut self.trackers);
+        let mut drives = Vec::new();
+        for (subject, device) in self.subjects(&host) {
+            if self.trackers.contains_key(&subject) {
+                continue;
+            }
+            let function = match subject {
+                Subject::Shared(Key::Pci(address)) => Function::find(&host, address).ok(),
+                _ => None,
+            };
+            let holders = self.holders.values().filter(|it| Subject::of(it.address) == subject);
+            let holders: Vec<_> = holders.collect();
+            let mut tracker = earlier.remove(&subject).unwrap_or_default();
+            let blank =
+                DriveReading { device, note: problems.remove(&subject), ..Default::default() };
+            let (reading, lost) = tracker.read(blank, function.as_ref(), &holders);
+            lost.iter().for_each(|address| drop(self.holders.remove(address)));
+            self.trackers.insert(subject, tracker);
+            drives.push(reading);
+        }
+        Reading { time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), drives }
+    }
+
+    /// Connects to new holders, and returns why that has failed where it has.
+    fn connect(&mut self) -> BTreeMap<Subject, String> {
+        let mut addresses = Address::all();
+        addresses.retain(|address| {
+            self.named.is_empty() || self.named.iter().any(|(key, _)| *key == address.key)
+        });
+        self.holders.retain(|address, _| addresses.contains(address));
+        addresses.retain(|address| !self.holders.contains_key(address));
+        let mut problems = BTreeMap::new();
+        for address in addresses {
+            match Holder::connect(address, PATIENCE) {
+                Ok(holder) => self.holders.extend(holder.map(|holder| (address, holder))),
+                Err(error) => drop(problems.insert(Subject::of(address), error.cause())),
+            }
+        }
+        problems
+    }
+
+    /// What to show, in order, each with its name. One may come twice.
+    fn subjects(&self, host: &Host) -> Vec<(Subject, String)> {
+        let real = |address| (Subject::Shared(Key::Pci(address)), address.to_string());
+        let held = self.holders.values().map(|holder| match holder.address.key {
+            Key::Pci(address) => real(address),
+            _ => (Subject::of(holder.address), printable(&holder.greeting.name)),
+        });
+        if self.named.is_empty() {
+            let drives = setup::controllers(host).into_iter().map(|it| real(it.address()));
+            return drives.chain(held).collect();
+        }
+        let each = |(key, name): &(Key, String)| {
+            // Every process has an `emu` of its own, and that name stands for them all.
+            let is_meant = |(subject, held): &(Subject, String)| {
+                matches!(subject, Subject::Private(_))
+                    && (held == name || held.split(',').next() == Some(name))
+            };
+            let running: Vec<_> = held.clone().filter(is_meant).collect();
+            match *key {
+                Key::Pci(address) => vec![real(address)],
+                Key::Private if !running.is_empty() => running,
+                key => vec![(Subject::Shared(key), name.clone())],
+            }
+        };
+        self.named.iter().flat_map(each).collect()
+    }
+}

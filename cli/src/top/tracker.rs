@@ -1,0 +1,169 @@
+//! Reads one drive from whoever knows most of it, and turns counters into rates.
+
+use std::{mem, time::Instant};
+
+use vroom::{
+    Error,
+    dma::{backend, pci::Function},
+    holder::{Activity, Address, Holder, Key, Load, Moved, Traffic},
+    setup::{Journal, KernelView},
+    spec::SmartLog,
+    units::printable,
+};
+use vroom_experiment::{smart, was_throttled};
+
+use super::reading::{Counter, DriveReading};
+
+const DATA_UNIT_BYTES: u64 = 512_000;
+
+pub struct Tracker {
+    pub has_counting_holder: bool,
+    started: Instant,
+    /// The previous counts of the block layer, and of the drive with its log.
+    block_layer: Option<Traffic>,
+    drive: Option<(Traffic, SmartLog)>,
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self { has_counting_holder: false, started: Instant::now(), block_layer: None, drive: None }
+    }
+}
+
+impl Tracker {
+    /// Fills `reading` in. It also returns the holders that no longer answer.
+    pub fn read(
+        &mut self,
+        mut reading: DriveReading,
+        function: Option<&Function>,
+        holders: &[&Holder],
+    ) -> (DriveReading, Vec<Address>) {
+        let view = function.and_then(KernelView::of);
+        describe(&mut reading, function, view.as_ref(), holders);
+
+        let (mut activities, mut lost, mut failure) = (Vec::new(), Vec::new(), None::<Error>);
+        let mut admin = None;
+        for &holder in holders.iter().filter(|holder| !is_reservation(holder)) {
+            match holder.activity() {
+                Ok(activity) => {
+                    activities.push(activity);
+                    admin = holder.greeting.drive.as_ref().map(|_| holder).or(admin);
+                }
+                Err(error) => {
+                    lost.push(holder.address);
+                    failure = Some(error);
+                }
+            }
+        }
+        let log = admin.map(Holder::smart_log).or_else(|| view.as_ref().map(KernelView::smart_log));
+        let log = log.and_then(|log| log.map_err(|error| failure = Some(error)).ok());
+        reading.note = reading.note.or(failure.map(|error| error.cause()));
+        let by_drive = self.read_health(&mut reading, log);
+        reading.celsius = reading.celsius.or_else(|| view.as_ref()?.celsius());
+
+        let by_kernel = self.read_block_layer(view.as_ref());
+        let load = match best_load(&activities, by_kernel, by_drive) {
+            Some((counter, load)) => {
+                reading.counted_by = Some(counter);
+                Some(load)
+            }
+            None => (reading.held_by.is_empty() && view.is_none() && reading.note.is_none())
+                .then(Load::default),
+        };
+        if let Some(Load { read, write, latency_ns, .. }) = load {
+            reading.iops = Some(read.iops + write.iops);
+            reading.bytes_per_second = Some(read.bytes_per_second + write.bytes_per_second);
+            (reading.read, reading.write, reading.latency_ns) =
+                (Some(read), Some(write), latency_ns);
+        }
+        let io_errors = activities.iter().filter_map(|it| Some(it.load?.io_errors));
+        reading.io_errors = io_errors.reduce(u64::saturating_add);
+        // The kernel keeps its resets to itself.
+        reading.resets = activities.first().filter(|_| view.is_none()).map(|it| it.resets);
+        self.has_counting_holder = activities.iter().any(|activity| activity.is_counting);
+        (reading, lost)
+    }
+
+    fn traffic(&self, [read, write]: [Moved; 2]) -> Traffic {
+        Traffic { elapsed: self.started.elapsed(), read, write, ..Traffic::default() }
+    }
+
+    fn read_block_layer(&mut self, view: Option<&KernelView>) -> Option<Load> {
+        let counts = view.map(|view| view.block_counts());
+        let now = counts
+            .map(|counts| self.traffic(counts.map(|it| Moved { ios: it.ios, bytes: it.bytes })));
+        let before = mem::replace(&mut self.block_layer, now)?;
+        Load::between(&before, self.block_layer.as_ref()?)
+    }
+
+    /// Returns the load as the drive has counted it.
+    fn read_health(&mut self, reading: &mut DriveReading, log: Option<SmartLog>) -> Option<Load> {
+        let (before, log) = (self.drive.take(), log?);
+        let fields = log.fields();
+        let moved = |ios: u128, units: u128| Moved {
+            ios: ios as u64,
+            bytes: (units as u64).saturating_mul(DATA_UNIT_BYTES),
+        };
+        let now = self.traffic([
+            moved(fields.host_read_commands.get(), fields.data_units_read.get()),
+            moved(fields.host_write_commands.get(), fields.data_units_written.get()),
+        ]);
+        let earlier_log = before.as_ref().map_or(&log, |(_, log)| log);
+        reading.throttled = Some(was_throttled(&smart(earlier_log), &smart(&log)));
+        reading.celsius = log.celsius();
+        reading.media_errors = Some(fields.media_errors.get());
+        reading.error_log_entries = Some(fields.num_err_log_entries.get());
+        let load = before.and_then(|(before, _)| Load::between(&before, &now));
+        self.drive = Some((now, log));
+        load
+    }
+}
+
+fn is_reservation(holder: &Holder) -> bool {
+    holder.greeting.drive.is_none() && holder.address.key != Key::Private
+}
+
+/// The block layer misses passthrough, so without every holder's counts only the drive's are whole.
+fn best_load(
+    holders: &[Activity],
+    by_kernel: Option<Load>,
+    by_drive: Option<Load>,
+) -> Option<(Counter, Load)> {
+    let Some(loads) = holders.iter().map(|it| it.load).collect::<Option<Vec<_>>>() else {
+        return by_drive.map(|load| (Counter::Drive, load));
+    };
+    let counter = if by_kernel.is_some() { Counter::Kernel } else { Counter::Holder };
+    loads.into_iter().chain(by_kernel).reduce(Load::plus).map(|load| (counter, load))
+}
+
+/// Says which drive it is, and who has it.
+fn describe(
+    reading: &mut DriveReading,
+    function: Option<&Function>,
+    view: Option<&KernelView>,
+    holders: &[&Holder],
+) {
+    reading.held_by = holders.iter().map(|holder| holder.process.to_string()).collect();
+    reading.held_by.sort();
+    reading.held_by.dedup();
+    let held = holders.iter().find_map(|holder| holder.greeting.drive.as_ref());
+    let identity = if let Some(view) = view {
+        reading.backend = Some("kernel".into());
+        Some((view.model.clone(), view.serial.clone()))
+    } else if let Some(held) = held {
+        let backend = held.backend.filter(|_| function.is_some());
+        reading.backend = Some(backend.map_or("emulated".into(), |backend| backend.to_string()));
+        Some((held.model.clone(), held.serial.clone()))
+    } else if let Some(function) = function.filter(|_| holders.is_empty()) {
+        reading.held_by = backend::holders(function).iter().map(ToString::to_string).collect();
+        if !reading.held_by.is_empty() || backend::ensure_not_held(function).is_err() {
+            reading.note.get_or_insert("its holder does not answer for it".into());
+        }
+        let journal = Journal::load(function.host());
+        journal.record(function).map(|record| (record.model.clone(), record.serial.clone()))
+    } else {
+        None
+    };
+    (reading.model, reading.serial) =
+        identity.map(|(model, serial)| (printable(&model), printable(&serial))).unzip();
+}

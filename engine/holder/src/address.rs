@@ -1,0 +1,99 @@
+//! The names of holders' sockets.
+//!
+//! They are in the abstract namespace, so each goes with its process and needs no directory that
+//! every user may write to. Each ends in a random number, so nobody can take it beforehand. Anybody
+//! can make such a name, and so a name proves nothing: see [`peer`](crate::peer).
+
+use std::{fmt, fs, os::unix::fs::MetadataExt, path::Path};
+
+use rustix::net::SocketAddrUnix;
+use vroom_dma::{Host, pci::PciAddress};
+
+/// The number changes whenever an older client could misread a newer holder.
+const PREFIX: &str = "vroom-1/";
+
+/// What a holder holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// A real drive.
+    Pci(PciAddress),
+    /// An emulator's image, by any of its paths.
+    Image {
+        /// Its file system.
+        device: u64,
+        /// Its inode.
+        inode: u64,
+        /// The user who owns it.
+        owner: u32,
+    },
+    /// Something that no other process can open, such as an emulator in memory.
+    Private,
+}
+
+impl Key {
+    /// The key of an image, if that exists.
+    pub fn of_image(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        Some(Self::Image { device: file.dev(), inode: file.ino(), owner: file.uid() })
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.split('-').collect::<Vec<_>>()[..] {
+            ["private"] => Some(Self::Private),
+            ["image", device, inode, owner] => Some(Self::Image {
+                device: device.parse().ok()?,
+                inode: inode.parse().ok()?,
+                owner: owner.parse().ok()?,
+            }),
+            _ => text.parse().ok().map(Self::Pci),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pci(address) => write!(f, "{address}"),
+            Self::Image { device, inode, owner } => write!(f, "image-{device}-{inode}-{owner}"),
+            Self::Private => f.write_str("private"),
+        }
+    }
+}
+
+/// The socket of a process that claims to be a holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    /// What it claims to hold.
+    pub key: Key,
+    nonce: u64,
+}
+
+impl Address {
+    pub(crate) fn new(key: Key) -> Self {
+        Self { key, nonce: fastrand::u64(..) }
+    }
+
+    /// All that there are in this network namespace.
+    pub fn all() -> Vec<Self> {
+        let sockets = Host::live().read("/proc/net/unix").unwrap_or_default();
+        let parse = |line: &str| {
+            let (key, nonce) = line.split_once(" @")?.1.strip_prefix(PREFIX)?.split_once('/')?;
+            Some(Self { key: Key::parse(key)?, nonce: u64::from_str_radix(nonce, 16).ok()? })
+        };
+        let mut all: Vec<_> = sockets.lines().filter_map(parse).collect();
+        // Each accepted connection has the name too.
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    pub(crate) fn socket_name(&self) -> SocketAddrUnix {
+        SocketAddrUnix::new_abstract_name(self.to_string().as_bytes()).expect("it is short")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{}/{:x}", self.key, self.nonce)
+    }
+}

@@ -1,0 +1,117 @@
+//! The holder's side.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Instant,
+};
+
+use vroom_dma::backend::BackendKind;
+use vroom_error::Result;
+use vroom_nvme::Controller;
+
+use crate::{
+    address::Key,
+    served::Recording,
+    server::Server,
+    shared::{Shared, Source},
+    traffic::Traffic,
+    wire::{Greeting, HeldDrive},
+};
+
+/// Keeps the greeting within one packet.
+const MAX_NAME_CHARACTERS: usize = 4096;
+
+/// What a process shows others of one device. It has no thread and no socket until it is told to
+/// answer, and both end with it.
+#[derive(Default)]
+pub struct Holding {
+    server: Mutex<Option<Server>>,
+    shared: Arc<Shared>,
+    publications: AtomicU64,
+}
+
+impl Holding {
+    /// Answers for a device that runs no commands. With a drive's key, that reserves the drive:
+    /// clients then wait for its next holder, where they would have opened it themselves.
+    pub fn without_drive(key: Key, name: &str) -> Result<Self> {
+        let holding = Self::default();
+        holding.start(key, name, None).map(|()| holding)
+    }
+
+    /// Starts to answer for a drive, unless it does already.
+    pub fn answer(
+        &self,
+        key: Key,
+        name: &str,
+        controller: &Arc<Controller>,
+        backend: Option<BackendKind>,
+    ) -> Result<()> {
+        let drive = HeldDrive {
+            model: controller.inventory.controller.model(),
+            serial: controller.inventory.controller.serial(),
+            bytes: controller.inventory.bytes(),
+            backend,
+            page_bytes: controller.domain.page_size().bytes(),
+        };
+        *self.shared.controller.lock().unwrap() = Some(controller.clone());
+        self.start(key, name, Some(drive))
+    }
+
+    fn start(&self, key: Key, name: &str, drive: Option<HeldDrive>) -> Result<()> {
+        let mut server = self.server.lock().unwrap();
+        if server.is_none() {
+            let greeting =
+                Greeting { name: name.chars().take(MAX_NAME_CHARACTERS).collect(), drive };
+            *server = Some(Server::start(key, greeting, self.shared.clone())?);
+        }
+        Ok(())
+    }
+
+    /// Does work for which the controller must have no other owner. Clients are refused meanwhile.
+    pub fn without_clients<T>(
+        &self,
+        controller: &mut Arc<Controller>,
+        work: impl FnOnce(&mut Arc<Controller>) -> T,
+    ) -> T {
+        let was_lent = self.shared.controller.lock().unwrap().take().is_some();
+        let outcome = work(controller);
+        *self.shared.controller.lock().unwrap() = was_lent.then(|| controller.clone());
+        outcome
+    }
+
+    /// Shows the I/O of one queue or job to `vroomctl top`, for as long as the result is kept.
+    /// `count` is called on the answering thread, and only when a client asks.
+    pub fn publish(
+        &self,
+        count: impl Fn() -> Option<Traffic> + Send + Sync + 'static,
+    ) -> Publication {
+        let id = self.publications.fetch_add(1, Ordering::Relaxed);
+        let source = Arc::new(Source { id, count: Box::new(count) });
+        self.shared.sources.add(&source);
+        Publication { _source: source, is_watched: self.shared.is_watched.clone() }
+    }
+
+    /// Notes the commands that it serves from `from` on, for as long as the result is kept.
+    pub fn record(&self, from: Instant) -> Recording {
+        let recording = Recording::new(from);
+        self.shared.windows.add(&recording.0);
+        recording
+    }
+}
+
+/// Counters that are [published](Holding::publish) until this is dropped.
+#[must_use]
+pub struct Publication {
+    _source: Arc<Source>,
+    is_watched: Arc<AtomicBool>,
+}
+
+impl Publication {
+    /// Whether a client follows them. While none does, a costly figure can be left out.
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(Ordering::Relaxed)
+    }
+}

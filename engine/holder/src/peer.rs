@@ -1,0 +1,63 @@
+//! Who is at the other end of a socket, as the kernel vouches, and whether to talk to them.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::process::geteuid;
+use vroom_dma::{Host, backend, pci::Function, processes::Process};
+
+use crate::address::Key;
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    /// Zero if it is outside our PID namespace.
+    pub pid: u32,
+    uid: u32,
+}
+
+impl Peer {
+    // rustix's `UCred` cannot hold a PID of zero.
+    #[allow(unsafe_code)]
+    pub fn of(socket: &OwnedFd) -> Option<Self> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut bytes = size_of_val(&peer) as libc::socklen_t;
+        let (socket, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
+        // SAFETY: the kernel writes at most `bytes` to `place`.
+        let outcome = unsafe {
+            libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes)
+        };
+        (outcome == 0).then_some(Self { pid: peer.pid as u32, uid: peer.uid })
+    }
+
+    pub fn is_root_or_our_user(self) -> bool {
+        self.uid == 0 || self.uid == geteuid().as_raw()
+    }
+
+    /// Whether to believe what it says of `key`. Another user must own the image, or have the drive
+    /// open.
+    pub fn may_speak_for(self, key: Key) -> bool {
+        let host = Host::live();
+        self.is_root_or_our_user()
+            || match key {
+                Key::Private => false,
+                Key::Image { owner, .. } => owner == self.uid,
+                // The PID is that of whoever listened, and may have gone to another process since.
+                Key::Pci(address) => {
+                    user_of(&host, self.pid) == Some(self.uid)
+                        && Function::find(&host, address).is_ok_and(|function| {
+                            backend::holders(&function).iter().any(|it| it.pid == self.pid)
+                        })
+                }
+            }
+    }
+
+    pub fn process(self) -> Process {
+        Process::of(&Host::live(), self.pid)
+    }
+}
+
+/// The effective user of a process.
+fn user_of(host: &Host, pid: u32) -> Option<u32> {
+    let status = host.read(format!("/proc/{pid}/status"))?;
+    let users = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+    users.split_whitespace().nth(1)?.parse().ok()
+}

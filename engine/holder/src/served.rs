@@ -1,0 +1,93 @@
+//! The commands that were run for others while something was being measured.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use serde::{Deserialize, Serialize};
+
+/// So that a client cannot make a result, or the holder's memory, grow for ever.
+const MAX_LISTED: usize = 1000;
+
+/// The admin commands that a drive's holder has run for other processes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ServedCommands {
+    /// How many there were.
+    pub count: u64,
+    /// The first 1,000 of them.
+    pub commands: Vec<ServedCommand>,
+}
+
+/// One such command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ServedCommand {
+    /// When it began, from the start of the measured time.
+    pub second: f64,
+    /// How long it took.
+    pub duration_ns: u64,
+    /// Its name, with its LID, CNS or FID.
+    pub command: String,
+    /// Who asked for it.
+    pub pid: u32,
+}
+
+pub struct Window {
+    from: Instant,
+    served: Mutex<ServedCommands>,
+}
+
+impl Window {
+    /// Notes a command that has just ended.
+    pub fn note(&self, command: &str, pid: u32, began: Instant) {
+        let ended = Instant::now();
+        if ended < self.from {
+            return;
+        }
+        let mut served = self.served.lock().unwrap();
+        served.count += 1;
+        if served.commands.len() < MAX_LISTED {
+            served.commands.push(ServedCommand {
+                second: began.saturating_duration_since(self.from).as_secs_f64(),
+                duration_ns: (ended - began).as_nanos() as u64,
+                command: command.into(),
+                pid,
+            });
+        }
+    }
+}
+
+/// Notes the commands that are served, for as long as it lives.
+pub struct Recording(pub(crate) Arc<Window>);
+
+impl Recording {
+    pub(crate) fn new(from: Instant) -> Self {
+        Self(Arc::new(Window { from, served: Mutex::default() }))
+    }
+
+    /// What it has noted.
+    pub fn so_far(&self) -> ServedCommands {
+        self.0.served.lock().unwrap().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn all_are_counted_from_the_start_on_and_the_list_is_bounded() {
+        let now = Instant::now();
+        let [running, ramping] = [now, now + Duration::from_secs(3600)].map(Recording::new);
+        for _ in 0..1500 {
+            running.0.note("Identify 0x01", 1, now);
+            ramping.0.note("Identify 0x01", 1, now);
+        }
+        assert_eq!((running.so_far().count, running.so_far().commands.len()), (1500, 1000));
+        assert_eq!(ramping.so_far().count, 0);
+    }
+}

@@ -1,0 +1,122 @@
+//! What a holder and a client say to each other.
+//!
+//! The socket keeps packets whole. Each is a line of JSON, and then any data from the drive. The
+//! holder speaks first, and then once after each request.
+
+use std::os::fd::OwnedFd;
+
+use rustix::{
+    io::Result,
+    net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, socket_with},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use vroom_dma::backend::BackendKind;
+
+use crate::traffic::Load;
+
+pub const MAX_REQUEST_BYTES: usize = 512;
+pub const MAX_DATA_BYTES: usize = 64 << 10;
+pub const MAX_REPLY_BYTES: usize = MAX_DATA_BYTES + 512;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Admin(AdminRequest),
+    Activity,
+}
+
+/// An admin command. There is no way to send data with it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct AdminRequest {
+    pub opcode: u8,
+    pub nsid: u32,
+    pub dwords_2_3: [u32; 2],
+    pub dwords: [u32; 6],
+    /// How much data the client expects.
+    pub bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Greeting(Greeting),
+    Activity(Activity),
+    /// Dword 0 of the completion.
+    Done(u32),
+    /// The status field with which the drive has refused the command.
+    Status(u16),
+    /// The drive has failed otherwise.
+    Failed(String),
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    OtherUser,
+    Malformed,
+    NotReadOnly,
+    TooLong,
+    /// The holder cannot lend the admin queue now, as during a format.
+    Busy,
+}
+
+/// How a holder introduces itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    /// The device, as the holder's user has named it.
+    pub name: String,
+    /// None from a process that has only reserved the drive, or whose device is no drive.
+    pub drive: Option<HeldDrive>,
+}
+
+/// A drive, and how its holder has opened it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeldDrive {
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+    /// The size of all its namespaces.
+    pub bytes: u64,
+    /// None for the emulator.
+    pub backend: Option<BackendKind>,
+    /// The size of the pages behind its buffers.
+    pub page_bytes: usize,
+}
+
+/// What a holder is doing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    /// Whether it counts its I/O, so that a later answer can have a load.
+    pub is_counting: bool,
+    /// Its I/O since this client last asked, if it has counted all of that.
+    pub load: Option<Load>,
+    /// How often it has reset the drive.
+    pub resets: u64,
+}
+
+/// A socket that never blocks.
+pub fn socket() -> Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
+}
+
+pub fn send(socket: &OwnedFd, message: &impl Serialize, data: &[u8]) -> Result<()> {
+    let line = serde_json::to_vec(message).expect("its keys are text");
+    let packet = [&line[..], b"\n", data].concat();
+    rustix::net::send(socket, &packet, SendFlags::NOSIGNAL).map(drop)
+}
+
+/// The next message and its data. None if it is malformed or longer than `buffer`, or if the other
+/// end has closed.
+pub fn receive<'a, T: DeserializeOwned>(
+    socket: &OwnedFd,
+    buffer: &'a mut [u8],
+) -> Result<Option<(T, &'a [u8])>> {
+    let (_, bytes) = recv(socket, &mut *buffer, RecvFlags::TRUNC)?;
+    Ok(buffer.get(..bytes).and_then(|packet| {
+        let end = packet.iter().position(|&byte| byte == b'\n')?;
+        Some((serde_json::from_slice(&packet[..end]).ok()?, &packet[end + 1..]))
+    }))
+}

@@ -1,0 +1,55 @@
+//! The load and the health of a drive that the kernel holds.
+
+use vroom_error::Result;
+use vroom_nvme::{Data, Transport};
+use vroom_spec::{
+    SmartLog,
+    logs::{LogRequest, page},
+};
+
+use crate::kernel::KernelView;
+
+/// What the block layer has counted in one direction. Passthrough is not part of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BlockCounts {
+    /// The requests that have completed.
+    pub ios: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl KernelView {
+    /// The reads and the writes that have gone through this controller.
+    pub fn block_counts(&self) -> [BlockCounts; 2] {
+        // A multipath disk counts the I/O of its other controllers too.
+        let disks = if self.paths.is_empty() { &self.disks } else { &self.paths };
+        let mut counts = [BlockCounts::default(); 2];
+        for disk in disks {
+            let text = self.function.host().read(format!("/sys/class/block/{}/stat", disk.name));
+            let fields = text.iter().flat_map(|text| text.split_whitespace());
+            let fields: Vec<u64> = fields.map_while(|field| field.parse().ok()).collect();
+            for (sum, [ios, _merges, sectors, _time]) in counts.iter_mut().zip(fields.as_chunks().0)
+            {
+                (sum.ios, sum.bytes) = (sum.ios + ios, sum.bytes + 512 * sectors);
+            }
+        }
+        counts
+    }
+
+    /// Its health, with one command. The node is open only for that long, as `bind` would wait.
+    pub fn smart_log(&self) -> Result<SmartLog> {
+        let mut log = SmartLog([0; _]);
+        // The kernel has no use for SMART events, and reads this log without RAE itself.
+        let command = LogRequest::new(page::SMART).command(log.0.len(), false);
+        (&self.transport()?).execute(&command, Data::FromDrive(&mut log.0), None).map(|_| log)
+    }
+
+    /// Its temperature in °C as hwmon shows it, which needs no root.
+    pub fn celsius(&self) -> Option<i32> {
+        let (host, directory) = (self.function.host(), self.function.path("nvme").join(&self.name));
+        let sensor = host.list(&directory).into_iter().find(|name| name.starts_with("hwmon"))?;
+        let thousandths: f64 =
+            host.read(directory.join(sensor).join("temp1_input"))?.parse().ok()?;
+        Some((thousandths / 1e3).round() as i32)
+    }
+}
