@@ -14,7 +14,10 @@ use crate::{Cli, nvme_cli};
 /// The commands by task. Any other is listed last.
 const GROUPS: &[(&str, &[&str])] = &[
     ("Set up", &["list", "doctor", "bind", "unbind"]),
-    ("Measure", &["bench", "run", "compare", "report", "history", "iotlb", "protection", "net"]),
+    (
+        "Measure",
+        &["bench", "run", "qualify", "compare", "report", "history", "iotlb", "protection", "net"],
+    ),
     ("Inspect", &["top", "identify", "log", "self-test", "regs"]),
     ("Configure", &["feature", "ns", "firmware", "reset", "passthru"]),
     ("Move data", &["read", "write", "copy", "flush"]),

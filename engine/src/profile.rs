@@ -11,7 +11,7 @@ use crate::{
     Result, ShadowDoorbells, SqMemory, Target, spec::Feature, units::parse_duration,
 };
 
-pub use vroom_profile::{KEYS, Node, SHIPPED, load, parse};
+pub use vroom_profile::{KEYS, Node, SHIPPED, load, load_yaml, parse, shipped};
 
 const BACKENDS: &[&str] = &["auto", "phys", "vfio", "iommufd", "kernel"];
 const PAGE_SIZES: &[&str] = &["auto", "4k", "2m", "1g"];

@@ -24,6 +24,7 @@ pub use plan::build::Plan;
 pub use profile::sections::profile_schema;
 pub use results::{
     case::{CaseResult, DriveRecord, Settings, Summary},
+    claim::Claim,
     figures::{Figure, Quantity, ReferenceValues},
     file::results_schema,
     run::{FILE_NAME, Origin, Results},

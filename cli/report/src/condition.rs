@@ -94,7 +94,8 @@ fn data_units(units: u128) -> String {
 
 /// A table for each drive, after its name.
 pub fn health(results: &Results) -> Vec<(String, Vec<Row>)> {
-    let mut readings = Vec::new();
+    let at_start = results.drives_at_start.iter();
+    let mut readings = Vec::from_iter(at_start.map(|it| (&it.drive.description, &it.smart)));
     for case in &results.cases {
         for sample in &case.samples {
             for (drive, state) in case.drives.iter().zip(&sample.states) {

@@ -18,6 +18,8 @@ use crate::{
     markdown, trends,
 };
 
+/// Where a run without --out gets a directory.
+const FRESH_HOME: &str = "results";
 /// Where the results of earlier runs in the same directory go.
 const EARLIER: &str = "earlier";
 
@@ -102,7 +104,7 @@ impl Directory {
 
     /// Makes `results/NAME-TIME`.
     pub fn fresh(name: &str) -> Result<Self> {
-        let path = create_for_run("results".as_ref(), name, &now())?;
+        let path = create_for_run(FRESH_HOME.as_ref(), name, &now())?;
         Ok(Self { path, lock: None })
     }
 
@@ -110,16 +112,49 @@ impl Directory {
         &self.path
     }
 
-    /// Takes the directory for a new run: keeps an earlier run's results, and then replaces every
-    /// file at once, so that no stale report is taken for this run's.
-    pub fn start(&mut self, results: &Results) -> Result<()> {
+    /// Where the last run of that name went, if it had no --out.
+    pub fn latest(name: &str) -> Result<Self> {
+        let start = format!("{}-", plain(name));
+        let is_named = |path: &PathBuf| {
+            path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&start))
+        };
+        let folders = fs::read_dir(FRESH_HOME).into_iter().flatten().flatten().map(|it| it.path());
+        let mut folders: Vec<_> = folders.filter(is_named).collect();
+        folders.sort();
+        let is_of_it = |path: &PathBuf| Results::load(path).is_ok_and(|it| it.name == name);
+        let path = folders
+            .into_iter()
+            .rfind(is_of_it)
+            .ok_or_else(|| nothing_to_resume(FRESH_HOME.as_ref()))?;
+        Self::for_results(path, &[])
+    }
+
+    fn lock(&mut self) -> Result<()> {
         let opened = fs::create_dir_all(&self.path).and_then(|()| File::open(&self.path));
         let directory = opened.with_context(|| format!("cannot make {:?}", self.path))?;
         if matches!(directory.try_lock(), Err(TryLockError::WouldBlock)) {
             return Err(refusal(format!("another run is writing to {:?}", self.path)));
         }
         self.lock = Some(directory);
-        self.keep_earlier_results()?;
+        Ok(())
+    }
+
+    /// Takes the directory for a run that goes on from the results in it, and returns those.
+    pub fn reopen(&mut self) -> Result<Results> {
+        if !self.path.join(FILE_NAME).exists() {
+            return Err(nothing_to_resume(&self.path));
+        }
+        self.lock()?;
+        Ok(Results::load(&self.path)?)
+    }
+
+    /// Takes the directory for a new run, unless it was reopened, and keeps an earlier run's results.
+    /// Then it replaces every file at once, so that no stale report is taken for this run's.
+    pub fn start(&mut self, results: &Results) -> Result<()> {
+        if self.lock.is_none() {
+            self.lock()?;
+            self.keep_earlier_results()?;
+        }
         self.save_results(results)?;
         self.save_reports(results)
     }
@@ -331,12 +366,19 @@ fn resolved(directory: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
+fn nothing_to_resume(directory: &Path) -> anyhow::Error {
+    let cause = format!("{directory:?} has no results to resume");
+    Error::invalid(cause, "name the run's directory with --out, or leave --resume out").into()
+}
+
+/// Text for a directory's name.
+fn plain(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    text.chars().take(40).map(|c| if is_plain(c) { c } else { '-' }).collect()
+}
+
 /// Makes a directory `NAME-TIME` in `parent`, with a number after it if that is taken.
 fn create_for_run(parent: &Path, name: &str, time: &str) -> Result<PathBuf> {
-    let plain = |text: &str| -> String {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        text.chars().take(40).map(|c| if is_plain(c) { c } else { '-' }).collect()
-    };
     let stem = format!("{}-{}", plain(name), plain(&time.replace([':', '-'], "")));
     let create = || {
         fs::create_dir_all(parent)?;

@@ -1,13 +1,13 @@
 //! A run as one page: the verdict, what it rests on, the charts, and how they came about.
 
-use vroom_experiment::{CaseResult, Metric, Results, Scope};
+use vroom_experiment::{CaseResult, Claim, Metric, Results, Scope, Status};
 
 use crate::{
     condition, curves, figures, judged,
     markup::escaped,
     own_figures,
     page::{self, Group, Header, section},
-    summary::{self, HEADING},
+    summary::{self, CLAIM_HEADING, HEADING},
     table::{Cell, Row},
 };
 
@@ -30,6 +30,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
     let width = HEADING.len() - usize::from(results.baseline.is_none());
     let parts = [
         format!("<aside>{}</aside>\n", page::list(summary::notes(results))),
+        section("Claimed against measured", &page::fixed(&CLAIM_HEADING, claims(results))),
         section("The profile's figures", &page::charts(&own_figures::charts(results))),
         section("Limits", &page::sortable(&judged::LIMIT_HEADING, judged::limits(results))),
         section("This run against the baseline", &against_baseline),
@@ -40,6 +41,16 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         section("Set-up", &page::facts(summary::set_up(results))),
     ];
     Ok(page::document(header, &parts.concat()))
+}
+
+fn claims(results: &Results) -> Vec<Row> {
+    let row = |(claim, [name, claimed, measured, difference, verdict]): (&Claim, [String; 5])| {
+        let status = if claim.met { Status::Passed } else { Status::Failed };
+        let figures = [claimed, measured, difference].map(|text| Cell::figure(text, None));
+        let cells = [Cell::text(&name)].into_iter().chain(figures);
+        Row { status, cells: cells.chain([Cell::verdict(status, verdict)]).collect() }
+    };
+    results.claims.iter().zip(summary::claim_rows(results)).map(row).collect()
 }
 
 fn rows(case: &CaseResult) -> Group {

@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only vroomctl uses it")]
 
 mod chart;
+mod claims;
 mod condition;
 mod csv;
 mod curves;

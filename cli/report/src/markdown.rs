@@ -18,6 +18,13 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().map(|item| format!("- {}\n", inert(&item))).collect()
 }
 
+fn claims(results: &Results) -> String {
+    let line = |cells: [String; 5]| format!("| {} |\n", cells.map(|cell| inert(&cell)).join(" | "));
+    let rows: String = summary::claim_rows(results).into_iter().map(line).collect();
+    let heading = line(summary::CLAIM_HEADING.map(String::from));
+    if rows.is_empty() { rows } else { format!("{heading}|---|--:|--:|--:|---|\n{rows}") }
+}
+
 pub fn export(results: &Results) -> anyhow::Result<String> {
     let width = HEADING.len() - usize::from(results.baseline.is_none());
     let line = |cells: [String; 8]| {
@@ -29,6 +36,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
     let rows: String = results.cases.iter().flat_map(summary::rows).map(line).collect();
     let sections = [
         format!("## {}\n\n**{}**\n", inert(&results.name), summary::headline(results)),
+        claims(results),
         list(summary::complaints(results)),
         format!("{}|---|---|{}\n{rows}", line(HEADING.map(String::from)), "--:|".repeat(width - 2)),
         list(summary::differences(results)),

@@ -9,6 +9,7 @@ use vroom::units::{format_size, printable};
 use vroom_experiment::{CaseResult, Metric, Results, Scope, Status};
 use vroom_workload::{Probe, bandwidth, counted, grouped, iops, time};
 
+pub use crate::claims::{CLAIM_HEADING, claim_rows};
 use crate::judged::interval;
 
 pub const HEADING: [&str; 8] =
@@ -136,12 +137,16 @@ pub fn notes(results: &Results) -> Vec<String> {
     let quick = results
         .quick
         .then(|| "shortened with --quick: a trial, whose figures mean little".to_owned());
+    let part = (!results.only.is_empty()).then(|| {
+        format!("a part of the profile, from --only {}", printable(&results.only.join(" --only ")))
+    });
     let has_limits = results.cases.iter().any(|case| case.expect.checks_regression());
     let unchecked = (has_limits && results.baseline.is_none())
         .then(|| "there was no --baseline, so nothing was checked for a regression".to_owned());
     let own = results.notes.iter().map(|note| printable(note));
     quick
         .into_iter()
+        .chain(part)
         .chain(unchecked)
         .chain(own)
         .chain(cases_by_note.into_iter().map(about))
@@ -184,6 +189,7 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
     let machine = &results.machine;
     let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
     let mut lines = vec![("Profile", printable(&results.name))];
+    lines.extend(results.description.iter().map(|it| ("About", printable(&on_one_line(it)))));
     if results.side_by_side.is_empty() {
         let fio = results.imported_from.as_ref().filter(|source| *source != "bench");
         let program = fio.cloned().unwrap_or(format!("vroom {}", results.vroom_version));
@@ -201,6 +207,9 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
         let about: Vec<_> = about.chain(run.tags.iter().map(shown_tag)).collect();
         lines.push(("Run", printable(&about.join(", "))));
     }
+    lines.extend(
+        (!results.resumed.is_empty()).then(|| ("Resumed", printable(&results.resumed.join(", ")))),
+    );
     lines.extend(results.baseline.iter().map(|baseline| ("Baseline", printable(baseline))));
     lines.extend(drives);
     if machine.kernel.is_empty() && machine.cpus == 0 {

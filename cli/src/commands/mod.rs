@@ -21,6 +21,7 @@ mod net;
 mod ns;
 mod passthru;
 mod protection;
+mod qualify;
 mod read;
 mod refusal;
 mod regs;
@@ -44,6 +45,7 @@ pub enum Command {
     Identify(identify::Args),
     Bench(bench::Args),
     Run(run::Args),
+    Qualify(qualify::Args),
     Top(top::Args),
     Compare(compare::Args),
     Report(report::Args),
@@ -93,6 +95,7 @@ impl Command {
             Self::Identify(args) => args.run(format),
             Self::Bench(args) => args.run(format),
             Self::Run(args) => args.run(format),
+            Self::Qualify(args) => args.run(format),
             Self::Top(args) => args.run(format),
             Self::Compare(args) => args.run(format),
             Self::Report(args) => args.run(format),

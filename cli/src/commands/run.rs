@@ -4,7 +4,7 @@ use std::{
 };
 
 use anyhow::anyhow;
-use vroom::{DeviceName, Error};
+use vroom::{DeviceName, Error, profile::Node};
 use vroom_experiment::{MIN_REPEATS_TO_COMPARE, Plan, Reference, Results, Runner};
 use vroom_report::{Directory, NewBaseline, summary};
 
@@ -30,6 +30,13 @@ pub struct Args {
     /// Use this device in place of the profile's; repeat for several
     #[arg(long, value_name = "DEVICE")]
     device: Vec<DeviceName>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The flags that `qualify` has too.
+#[derive(clap::Args)]
+pub struct Options {
     /// Bind and unbind as each case needs, and give the drives back at the end
     #[arg(long)]
     bind: bool,
@@ -42,6 +49,12 @@ pub struct Args {
     /// Where the results and reports go [default: results/NAME-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Go on with the run in --out, or else with this profile's last in results/
+    #[arg(long)]
+    resume: bool,
+    /// Run only the cases with this name, workload or key=value; * stands for any text
+    #[arg(long, value_name = "PATTERN")]
+    only: Vec<String>,
     /// Shorten everything, for a trial
     #[arg(long)]
     quick: bool,
@@ -56,9 +69,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let tags = self.tags.into_map()?;
         let stem = self.profile.file_stem().unwrap_or_default().to_string_lossy();
-        let mut plan = Plan::new(&load_profile(&self.profile)?, &stem, &self.device, self.quick)?;
+        let plan = self.options.plan(&load_profile(&self.profile)?, &stem, &self.device)?;
+        self.options.run(plan, format)
+    }
+}
+
+impl Options {
+    pub fn plan(&self, profile: &Node, name: &str, devices: &[DeviceName]) -> vroom::Result<Plan> {
+        let mut plan = Plan::new(profile, name, devices, self.quick)?;
+        plan.keep_only(&self.only).map(|()| plan)
+    }
+
+    pub fn run(self, mut plan: Plan, format: Format) -> anyhow::Result<()> {
+        let tags = self.tags.into_map()?;
         let cases = plan.cases.iter().map(|case| case.name.clone()).collect();
         let subject = Subject { profile: Some(&plan.name), cases, results: None };
         let baseline =
@@ -80,11 +104,16 @@ impl Args {
             None => Reference::None,
         };
         let inputs = Vec::from_iter(self.baseline.as_deref());
-        let named = self.out.map(|path| Directory::for_results(path, &inputs)).transpose()?;
+        let mut named = match self.out {
+            Some(path) => Some(Directory::for_results(path, &inputs)?),
+            None => self.resume.then(|| Directory::latest(&plan.name)).transpose()?,
+        };
+        let saved = named.as_mut().filter(|_| self.resume).map(Directory::reopen).transpose()?;
 
         let operator = TerminalOperator::new(self.consent);
         let mut runner = Runner::new(&mut plan, reference, &operator, self.bind, self.dry_run)?;
-        runner.results.tags = tags;
+        saved.map_or(Ok(()), |saved| runner.resume(saved))?;
+        runner.results.tags.extend(tags);
         if self.dry_run {
             let results = runner.results.clone();
             let outcome = runner.into_first_error();

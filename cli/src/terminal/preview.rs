@@ -12,6 +12,7 @@ use crate::output::{counted, table};
 #[derive(Serialize)]
 pub struct Preview {
     name: String,
+    description: Option<String>,
     writes: bool,
     /// Measuring, in the least and the most rounds. Preparing and binding come on top.
     seconds: f64,
@@ -40,10 +41,11 @@ impl Preview {
             repeats: if result.skipped.is_some() || result.failure.is_some() {
                 0
             } else {
-                plan.samples_per_case()
+                plan.samples_of(case)
             },
             seconds: case.workload.runtime.map(|runtime| {
-                (runtime + case.workload.ramp_time + case.prepare.precondition).as_secs_f64()
+                let each_time = case.prepare.precondition * u32::from(case.steady_state.is_none());
+                (runtime + case.workload.ramp_time + each_time).as_secs_f64()
             }),
             settings: result.settings.clone(),
             expect: serde_json::json!(case.expect),
@@ -51,13 +53,11 @@ impl Preview {
             failure: result.failure.clone(),
         });
         let cases: Vec<_> = previewed.collect();
-        let round: f64 =
-            cases.iter().filter(|case| case.repeats > 0).filter_map(|case| case.seconds).sum();
-        let [seconds, most_seconds] = [plan.samples_per_case(), plan.most_rounds(may_repeat)]
-            .map(|rounds| round * rounds as f64 + plan.prepare_once.precondition.as_secs_f64());
+        let [seconds, most_seconds] = plan.seconds(may_repeat, |index| cases[index].repeats > 0);
         let writes = plan.cases.iter().any(|case| case.skipped.is_none() && plan.writes_for(case));
         Self {
             name: plan.name.clone(),
+            description: plan.description.clone(),
             writes,
             seconds,
             most_seconds,
@@ -99,8 +99,10 @@ impl Preview {
         } else {
             format!("First, once: {}.\n", self.prepare_once)
         };
+        let about = self.description.iter().map(|it| printable(&on_one_line(it)) + "\n\n");
+        let about: String = about.collect();
         format!(
-            "{}\n{first}{}: {}. Measuring takes {}{most}, plus any purging, filling and binding.\nIt {}. Nothing was run.",
+            "{about}{}\n{first}{}: {}. Measuring takes {}{most}, plus any purging, filling and binding.\nIt {}. Nothing was run.",
             table(["Case", "Repeats", "Each", ""], rows),
             printable(&self.name),
             counted(self.cases.len() as u64, "case"),

@@ -2,7 +2,8 @@
 
 use vroom_experiment::Results;
 use vroom_report::summary::{
-    HEADING, complaints, differences, headline, iotlb_finding, notes, rows, set_up,
+    CLAIM_HEADING, HEADING, claim_rows, complaints, differences, headline, iotlb_finding, notes,
+    rows, set_up,
 };
 
 use crate::output;
@@ -19,5 +20,11 @@ pub fn text(results: &Results) -> String {
     let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
     let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));
     let (before, after) = (probes.chain(notes).collect::<String>(), complaints.collect::<String>());
-    format!("{}\n{table}\n{before}{}\n{after}", output::facts(set_up(results)), headline(results))
+    let claims = Some(claim_rows(results)).filter(|rows| !rows.is_empty());
+    let claims = claims.map_or(String::new(), |rows| output::table(CLAIM_HEADING, rows) + "\n");
+    format!(
+        "{claims}{}\n{table}\n{before}{}\n{after}",
+        output::facts(set_up(results)),
+        headline(results)
+    )
 }

@@ -13,6 +13,7 @@ mod history;
 mod imports;
 mod lab;
 mod limits;
+mod long_runs;
 mod management;
 mod net;
 mod profiles;

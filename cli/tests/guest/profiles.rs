@@ -44,6 +44,19 @@ workloads:
         let results = Run::from(with_plugin.env("VROOM_SPDK_PLUGIN", fio_engine()).output().unwrap()).succeeds().json();
         assert!(list(&results, "/cases").iter().all(|case| case["samples"][0]["read"]["ios"] == 50));
 
+        // Jobs on the kernel's driver, and a run that needs consent again to go on.
+        let jobs = "workloads: {size: 4m, iodepth: 1, number_ios: 25, matrix: {engine: [native, io_uring]}, jobs: [
+  {name: r, bssplit: '4k:8k', random_distribution: zipf}, {name: w, rw: write, fsync: 10}, {name: t, rw: trim, offset: 50%}]}";
+        let flags = format!("--device {} --bind", disk(1, 2));
+        let results = run(jobs, &format!("{flags} --destroy S1")).succeeds().json();
+        for jobs in list(&results, "/cases").chunks(3) {
+            let counts = [(0, "read"), (1, "write"), (1, "flush"), (2, "trim")];
+            assert_eq!(counts.map(|(job, kind)| number(&jobs[job], &format!("/samples/0/{kind}/ios"))), [25.0, 25.0, 2.0, 25.0]);
+        }
+        let flags = format!("--device {} --bind --resume", disk(1, 2));
+        run(jobs, &flags).exits(3, &["--destroy"]);
+        run(jobs, &format!("{flags} --destroy S1")).succeeds();
+
         // What this machine cannot serve fails, and the rest still runs.
         let results = run("workloads: {number_ios: 9, matrix: {page_size: [1g, 2m]}, size: 1m}", &format!("--device {A} --bind")).exits(3, &["hugepage"]).json();
         assert!(results["cases"][0]["verdict"] == "error" && results["cases"][1]["verdict"] == "passed");

@@ -12,9 +12,11 @@ const MAX_BYTES: u64 = 256 << 10;
 pub const KEYS: &[&str] = &[
     "version",
     "name",
+    "description",
     "target",
     "repeat",
     "max_repeat",
+    "interleave",
     "matrix",
     "prepare",
     "features",
@@ -35,6 +37,7 @@ macro_rules! shipped {
 pub const SHIPPED: &[(&str, &str)] = shipped!(
     "smoke",
     "ci",
+    "qualify",
     "engines",
     "pirhonen-engines",
     "pirhonen-sweeps",
@@ -50,33 +53,41 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "protection"
 );
 
+/// The shipped profile of that name, if there is one.
+pub fn shipped(name: &str) -> Option<Result<Node>> {
+    SHIPPED.iter().find(|(known, _)| *known == name).map(|(_, text)| parse(name, text))
+}
+
 /// Reads the profile at `path` or, if there is no such file, the shipped one of that name.
 pub fn load(path: &Path) -> Result<Node> {
     let origin = path.to_string_lossy();
-    if let Some((_, text)) = SHIPPED.iter().find(|(name, _)| *name == origin && !path.is_file()) {
-        return parse(&origin, text);
-    }
+    (!path.is_file()).then(|| shipped(&origin)).flatten().unwrap_or_else(|| {
+        let names: Vec<_> = SHIPPED.iter().map(|(name, _)| *name).collect();
+        let fix = format!("name a file, or one of {}", names.join(", "));
+        parse(&origin, &read_text("profile", path, &fix)?)
+    })
+}
+
+/// Reads another `kind` of YAML file, by the rules of profiles but with any keys.
+pub fn load_yaml(kind: &str, path: &Path) -> Result<Node> {
+    yaml::parse(Source::new(&path.to_string_lossy(), &read_text(kind, path, "name a YAML file")?))
+}
+
+fn read_text(kind: &str, path: &Path, fix_if_missing: &str) -> Result<String> {
     let unreadable = |why: String, fix: &str| {
-        Error::invalid(format!("cannot read the profile {path:?}: {why}"), fix)
+        Error::invalid(format!("cannot read the {kind} {path:?}: {why}"), fix)
     };
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
-        |error| {
-            let names: Vec<_> = SHIPPED.iter().map(|(name, _)| *name).collect();
-            unreadable(error.to_string(), &format!("name a file, or one of {}", names.join(", ")))
-        },
-    )?;
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(error.to_string(), fix_if_missing))?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(unreadable(
             "it is larger than the limit of 256 KiB".into(),
             "use a matrix, or split it",
         ));
     }
-    parse(
-        &origin,
-        str::from_utf8(&bytes)
-            .map_err(|error| unreadable(error.to_string(), "save it as UTF-8"))?,
-    )
+    String::from_utf8(bytes).map_err(|error| unreadable(error.to_string(), "save it as UTF-8"))
 }
 
 /// Reads a profile from text, and checks its version and top keys. Errors name `origin`.

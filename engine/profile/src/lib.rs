@@ -13,7 +13,7 @@ mod source;
 mod typed;
 mod yaml;
 
-pub use file::{KEYS, SHIPPED, load, parse};
+pub use file::{KEYS, SHIPPED, load, load_yaml, parse, shipped};
 pub use node::Node;
 pub use schema::{editor_schema, keys_of, matrix_schema};
 pub use typed::{MapOr, parse_switch, parsed};

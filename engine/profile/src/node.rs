@@ -109,6 +109,23 @@ impl Node {
         found.map(|(_, value)| value)
     }
 
+    /// Its content in one line, without comments, layout or anchors.
+    pub fn canonical(&self) -> String {
+        let joined = |parts: Vec<String>| parts.join(",");
+        match &*self.value {
+            Value::Nothing => "~".into(),
+            Value::Text(text) => format!("{:?}", text.trim()),
+            Value::List(items) => {
+                format!("[{}]", joined(items.iter().map(Self::canonical).collect()))
+            }
+            Value::Map(entries) => {
+                let entry =
+                    |(key, value): &(Self, Self)| key.canonical() + ":" + &value.canonical();
+                format!("{{{}}}", joined(entries.iter().map(entry).collect()))
+            }
+        }
+    }
+
     /// The map that has only this key, with `value`.
     pub fn with_value(&self, value: &Self) -> Self {
         Self { value: Arc::new(Value::Map(vec![(self.clone(), value.clone())])), ..self.clone() }

@@ -88,21 +88,24 @@ fn option(name: &str, value: impl Into<OsString>) -> OsString {
     [format!("--{name}=").into(), value.into()].into_iter().collect()
 }
 
-/// One job section for each drive. Each value is an argument of its own, so none can start an
-/// option. fio's files all go to `directory`.
+/// One job section for each drive of each workload. Each value is an argument of its own, so none
+/// can start an option. fio's files all go to `directory`.
 pub fn arguments(
     engine: Engine,
-    workload: &Workload,
+    workloads: &[Workload],
     files: &Files,
-    drives: &[DriveRecord],
+    drives: &[Vec<DriveRecord>],
     directory: &Path,
 ) -> Result<Vec<OsString>> {
     let mut all =
         vec![option("output-format", "json+"), option("output", directory.join(RESULT_FILE))];
-    all.extend((!workload.changes_data()).then(|| "--readonly".into()));
-    for (index, drive) in drives.iter().enumerate() {
-        all.push(option("name", job_name(index)));
-        all.push(option("write_iops_log", directory.join(job_name(index))));
+    all.extend((!workloads.iter().any(Workload::changes_data)).then(|| "--readonly".into()));
+    let sections = workloads.iter().zip(drives).flat_map(|(workload, drives)| {
+        drives.iter().enumerate().map(move |(index, drive)| (workload, index, drive))
+    });
+    for (section, (workload, index, drive)) in sections.enumerate() {
+        all.push(option("name", job_name(section)));
+        all.push(option("write_iops_log", directory.join(job_name(section))));
         match *files {
             Files::Kernel(disks) => all.push(option("filename", &disks[index])),
             Files::Spdk(plugin) => {

@@ -19,14 +19,15 @@ struct Line {
     served_commands: ServedCommands,
 }
 
-/// Adds the counts in `text` to a sample whose drives each had `numjobs` jobs.
-pub fn add_counts(sample: &mut Sample, text: &str, numjobs: usize) -> Result<()> {
+/// Adds the counts in `text` to a sample whose drives each had `numjobs` jobs, in the sections
+/// from `first` on.
+pub fn add_counts(sample: &mut Sample, text: &str, first: usize, numjobs: usize) -> Result<()> {
     let lines: Vec<Line> = serde_json::Deserializer::from_str(text)
         .into_iter()
         .collect::<Result<_, _>>()
         .context("cannot read the counts of the fio engine")?;
     for (index, drive) in sample.drives.iter_mut().enumerate() {
-        let name = job_name(index);
+        let name = job_name(first + index);
         let own: Vec<_> = lines.iter().filter(|line| line.job == name).collect();
         // A job without a line must not pass for one without retries.
         ensure!(own.len() == numjobs, "the fio engine has not counted the retries of every job");
@@ -52,8 +53,8 @@ mod tests {
         };
         let lines = [line(1, 4, 2), line(0, 1, 1), line(0, 2, 1), line(1, 0, 2)];
         let mut sample = Sample { drives: vec![Default::default(); 2], ..Default::default() };
-        assert!(add_counts(&mut sample.clone(), &lines[..3].concat(), 2).is_err());
-        add_counts(&mut sample, &lines.concat(), 2).unwrap();
+        assert!(add_counts(&mut sample.clone(), &lines[..3].concat(), 0, 2).is_err());
+        add_counts(&mut sample, &lines.concat(), 0, 2).unwrap();
         let loads = [&sample.drives[0], &sample.drives[1], &sample.total];
         assert_eq!(loads.map(|load| (load.retries, load.resets)), [(3, 1), (4, 2), (7, 3)]);
     }

@@ -23,9 +23,9 @@ pub fn cpu_ns(group: &Value) -> f64 {
     busy_percent(group) / 100.0 * number(&group["job_runtime"]) * 1e6
 }
 
-/// The name of one drive's jobs, and of their logs.
-pub fn job_name(drive: usize) -> String {
-    format!("drive{drive}")
+/// The name of the section for one workload on one drive, and of its logs.
+pub fn job_name(section: usize) -> String {
+    format!("drive{section}")
 }
 
 /// One drive's jobs, which fio reports as a group.
@@ -35,10 +35,16 @@ struct Group<'a> {
     logged_ios: [Vec<f64>; 3],
 }
 
-/// `reports` has one of fio's `jobs` for each drive.
-pub fn read_sample(reports: &[Value], workload: &Workload, directory: &Path) -> Result<Sample> {
-    let group = |(drive, report)| Ok(Group { report, logged_ios: logged_ios(directory, drive)? });
-    let groups: Vec<_> = reports.iter().enumerate().map(group).collect::<Result<_>>()?;
+/// `reports` has one of fio's `jobs` for each drive, from the section `first` on.
+pub fn read_sample(
+    reports: &[Value],
+    first: usize,
+    workload: &Workload,
+    directory: &Path,
+) -> Result<Sample> {
+    let group =
+        |(section, report)| Ok(Group { report, logged_ios: logged_ios(directory, section)? });
+    let groups: Vec<_> = (first..).zip(reports).map(group).collect::<Result<_>>()?;
     let total = load(&groups, workload);
     let drives = groups.chunks(1).map(|group| load(group, workload)).collect();
     let cpu_ns: f64 = reports.iter().map(cpu_ns).sum();
@@ -127,8 +133,8 @@ pub fn latencies(report: &Value) -> Tally {
 
 /// Adds up a drive's logs, whose lines have a time in milliseconds, the IOPS of the second before
 /// it, and a direction.
-fn logged_ios(directory: &Path, drive: usize) -> Result<[Vec<f64>; 3]> {
-    let (mut series, prefix) = ([const { Vec::new() }; 3], format!("{}_", job_name(drive)));
+fn logged_ios(directory: &Path, section: usize) -> Result<[Vec<f64>; 3]> {
+    let (mut series, prefix) = ([const { Vec::new() }; 3], format!("{}_", job_name(section)));
     let files = fs::read_dir(directory)?.flatten();
     for log in files.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)) {
         for line in fs::read_to_string(log.path())?.lines() {

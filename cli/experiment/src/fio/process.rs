@@ -19,7 +19,11 @@ use super::{
     counts::{COUNTS_FILE, add_counts},
     figures::{busy_percent, read_sample},
 };
-use crate::{outcome::Outcome, profile::keys::Engine, results::case::DriveRecord};
+use crate::{
+    outcome::Outcome,
+    profile::keys::Engine,
+    results::{case::DriveRecord, sample::Sample},
+};
 
 /// A job of an engine that sleeps while it waits is the bottleneck if it is busier than this.
 const MAX_BUSY_PERCENT: f64 = 95.0;
@@ -28,20 +32,21 @@ const QUOTED_LINES: usize = 6;
 /// The time that fio gets after a signal, to finish its I/Os and shut its drives down.
 const STOP_TIME: Duration = Duration::from_secs(15);
 
+/// `drives` has the records of each workload.
 pub fn run_fio(
     engine: Engine,
-    workload: &Workload,
+    workloads: &[Workload],
     files: &Files,
     claims: Vec<OwnedFd>,
-    drives: &[DriveRecord],
+    drives: &[Vec<DriveRecord>],
     observer: &dyn Observer,
-) -> Result<Outcome> {
+) -> Result<Vec<Outcome>> {
     observer.check_interrupt()?;
     let scratch = tempfile::tempdir().context("cannot make a directory for fio")?;
     let (directory, log) = (scratch.path(), File::create(scratch.path().join("log"))?);
     let mut command = Command::new("fio");
     // Jobs that fio forks would outlive it, and threads do not.
-    command.arg("--thread").args(arguments(engine, workload, files, drives, directory)?);
+    command.arg("--thread").args(arguments(engine, workloads, files, drives, directory)?);
     if let Files::Spdk(plugin) = files {
         // SPDK's manual asks for this, beside naming the plugin as the engine.
         command.env("LD_PRELOAD", plugin);
@@ -68,9 +73,10 @@ pub fn run_fio(
             Some(since) if since.elapsed() > STOP_TIME => fio.kill()?,
             _ => {}
         }
-        let expected =
-            workload.runtime.map_or(Duration::MAX, |runtime| runtime + workload.ramp_time);
-        started.elapsed().checked_sub(workload.ramp_time).inspect(|&it| observer.measuring(it));
+        let length = |it: &Workload| it.runtime.map_or(Duration::MAX, |time| time + it.ramp_time);
+        let expected = workloads.iter().map(length).max().unwrap_or_default();
+        let ramp_time = workloads.iter().map(|it| it.ramp_time).max().unwrap_or_default();
+        started.elapsed().checked_sub(ramp_time).inspect(|&it| observer.measuring(it));
         let detail = format!("fio with {}", engine.name());
         observer.progress("measuring", started.elapsed().div_duration_f64(expected), &detail);
         thread::sleep(Duration::from_millis(20));
@@ -88,18 +94,35 @@ pub fn run_fio(
         format!("fio ended with {status}: {}", last.join("; "))
     };
     let document: Value = serde_json::from_str(document).ok().with_context(complaint)?;
-    let groups = document["jobs"].as_array().filter(|groups| groups.len() == drives.len());
+    let each = drives[0].len();
+    let groups =
+        document["jobs"].as_array().filter(|groups| groups.len() == workloads.len() * each);
     let groups = groups.with_context(complaint)?;
-    let mut sample = read_sample(groups, workload, directory)?;
-    sample.total.errors = sample.total.errors.max((!status.success()).into());
-    let failure = (sample.total.errors > 0).then(complaint);
-    if engine == Engine::Fio {
-        let counted = add_counts(&mut sample, &read(COUNTS_FILE), workload.numjobs);
-        // A job that has failed may have left no counts, and its failure says more.
-        if failure.is_none() {
-            counted?;
+    let outcome = |(index, workload): (usize, &Workload)| {
+        let (first, groups) = (index * each, &groups[index * each..][..each]);
+        let mut sample = read_sample(groups, first, workload, directory)?;
+        sample.total.errors = sample.total.errors.max((!status.success()).into());
+        let failure = (sample.total.errors > 0).then(complaint);
+        if engine == Engine::Fio {
+            let counted = add_counts(&mut sample, &read(COUNTS_FILE), first, workload.numjobs);
+            // A job that has failed may have left no counts, and its failure says more.
+            if failure.is_none() {
+                counted?;
+            }
         }
-    }
+        let warnings = warnings(engine, workload, groups, &sample, &drives[index]);
+        Ok(Outcome { sample, warnings, failure })
+    };
+    workloads.iter().enumerate().map(outcome).collect()
+}
+
+fn warnings(
+    engine: Engine,
+    workload: &Workload,
+    groups: &[Value],
+    sample: &Sample,
+    drives: &[DriveRecord],
+) -> Vec<Warning> {
     let sleeps = matches!(
         engine,
         Engine::IoUring
@@ -118,6 +141,5 @@ pub fn run_fio(
     let served = sample.served_commands.iter().zip(drives).filter_map(|(served, drive)| {
         Some(DriveProblem::of_served(served)?.on(&drive.description.device))
     });
-    let warnings = warnings.into_iter().flatten().chain(served).collect();
-    Ok(Outcome { sample, warnings, failure })
+    warnings.into_iter().flatten().chain(served).collect()
 }

@@ -34,7 +34,9 @@ pub fn flaws(case: &CaseResult) -> Vec<Check> {
     }
     // Where the drives are known, the total misses its rate only if one of them does.
     let rated = if case.has_each_drive() { case.each_drive().collect() } else { vec![None] };
-    for drive in rated {
+    // A sweep towards the most that a drive can do is there to find where it falls behind.
+    let may_miss = case.has_rate_share() && !case.expect.has_limits();
+    for drive in rated.into_iter().filter(|_| !may_miss) {
         let missed = loads(case, drive).find_map(|load| load.rate.filter(|rate| rate.missed));
         flaws.extend(missed.map(|missed| {
             failed(about(case, drive, &format!("a repeat missed the rate: {missed}")))

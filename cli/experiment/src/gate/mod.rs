@@ -1,6 +1,7 @@
 //! The verdict on each case. It passes only with evidence: that it ran as asked, that it keeps to
 //! its limits, and that it has not fallen behind a baseline.
 
+mod claims;
 mod comparable;
 mod comparison;
 mod estimates;
@@ -12,6 +13,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::results::{
     case::{CaseResult, DriveRecord},
     run::Results,
+    selection::picks,
     verdict::{Check, Status},
 };
 
@@ -68,15 +70,24 @@ fn existing(results: &Results) -> impl Iterator<Item = &CaseResult> {
     results.cases.iter().filter(|case| case.skipped.is_none())
 }
 
+fn is_picked(only: &[String], case: &CaseResult) -> bool {
+    let by = |pattern: &String| {
+        picks(pattern, [&case.name, &case.workload_name], case.parameters.iter())
+    };
+    only.is_empty() || only.iter().any(by)
+}
+
 pub fn judge(results: &mut Results, reference: &Reference) {
     results.cases.iter_mut().for_each(|case| judge_case(case, reference));
     flag_unchecked_limits(results);
+    claims::judge(results);
     (results.baseline, results.missing) = (None, Vec::new());
     results.baseline_models.clear();
     if let Reference::Baseline(baseline @ Baseline { results: old, .. }) = reference {
         results.baseline_models = baseline.other_models(results);
         let mut seen: HashSet<_> = results.cases.iter().map(|case| &case.name).collect();
         let absent = existing(old).filter(|case| seen.insert(&case.name));
+        let absent = absent.filter(|case| is_picked(&results.only, case));
         results.missing = absent.map(|case| case.name.clone()).collect();
         results.baseline = Some(format!("{}, {}", old.name, old.started));
     }

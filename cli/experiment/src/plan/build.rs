@@ -1,11 +1,11 @@
 //! The plan of a whole profile: its cases, how often they run, and what surrounds them.
 
-use std::time::Duration;
+use std::{collections::HashSet, ops::Range, time::Duration};
 
+use crc::{CRC_64_NVME, Crc};
 use vroom::{
-    DeviceName, Direction, Result,
+    DeviceName, Direction, Error, Result,
     profile::{self, Node},
-    spec::Feature,
 };
 use vroom_workload::{Count, Time};
 
@@ -17,25 +17,31 @@ use super::{
 };
 use crate::{
     profile::{
+        datasheet,
         preparation::{Preparation, Preparations},
         sections::{Name, Profile},
-        steady::SteadyState,
+        steady::{MAX_REPEATS, SteadyState},
     },
-    results::figures::Figure,
+    results::{claim::Claim, figures::Figure, selection::picks},
     statistics::MIN_REPEATS_TO_COMPARE,
 };
-
-const MAX_REPEATS: usize = 100;
 
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
+    pub description: Option<String>,
+    /// A checksum of the profile.
+    pub(crate) digest: String,
     pub cases: Vec<Case>,
+    /// The patterns that have picked the cases.
+    pub(crate) only: Vec<String>,
+    pub(crate) claims: Vec<Claim>,
+    /// Whether the cases take turns.
+    pub(crate) interleaves: bool,
     pub(crate) repeat: usize,
     /// The most repeats that a case gets while its comparison is inconclusive.
     pub(crate) max_repeat: usize,
     pub prepare_once: Preparation,
-    pub(crate) features: Vec<(Feature, u32)>,
     pub(crate) steady_state: Option<SteadyState>,
     pub(crate) sample_health: Option<Duration>,
     pub(crate) iotlb: Vec<PlannedProbe>,
@@ -57,20 +63,25 @@ impl Plan {
         let preparations = top.prepare.map(Preparations::from).unwrap_or_default();
         let mut plan = Self {
             name: top.name.map_or(fallback_name.into(), |Name(name)| name),
+            description: top.description,
+            digest: digest(root),
             cases: Vec::new(),
+            only: Vec::new(),
+            claims: Vec::new(),
+            interleaves: top.interleave.unwrap_or(true),
             repeat,
             max_repeat: max_repeat.unwrap_or((3 * repeat).min(MAX_REPEATS)),
             prepare_once: preparations.once,
-            features: profile::features(root)?,
             steady_state: steady_state(root)?,
             sample_health: sampling_interval(root, top.sample_health)?,
             iotlb: Vec::new(),
             figures: Vec::new(),
             is_quick,
         };
-        let samples_per_case = plan.samples_per_case();
+        let (preparations, features) = (&preparations, &profile::features(root)?);
+        let samples_per_case = plan.shared_samples();
         plan.cases =
-            Expander { root, devices, preparations: &preparations, samples_per_case }.cases()?;
+            Expander { root, devices, preparations, features, samples_per_case }.cases()?;
         plan.check_tracked_cases(root)?;
         plan.iotlb = probes(root, &top.target, &plan.cases, is_quick)?;
         plan.figures = figures(root, &plan.cases)?;
@@ -84,6 +95,12 @@ impl Plan {
         let Some((rule, section)) = self.steady_state.as_ref().zip(root.get("steady_state")) else {
             return Ok(());
         };
+        if !self.interleaves || self.cases.iter().any(|case| case.steady_state.is_some()) {
+            return Err(section.error(
+                "these rounds go through all cases in turn, so they go with neither `interleave: false` \
+                 nor a workload's steady_state; give each workload its own instead",
+            ));
+        }
         let has_case = |wanted: &Vec<_>| {
             self.cases.iter().any(|case| wanted.iter().all(|pair| case.parameters.contains(pair)))
         };
@@ -95,23 +112,110 @@ impl Plan {
 
     /// Cuts everything down for `--quick`.
     fn shorten(&mut self) {
-        self.cases.iter_mut().for_each(Case::shorten);
-        self.repeat = self.samples_per_case().min(MIN_REPEATS_TO_COMPARE);
+        let samples = self.cases.iter().map(|case| self.samples_of(case)).max().unwrap_or(1);
+        self.repeat = samples.min(MIN_REPEATS_TO_COMPARE);
         self.max_repeat = self.repeat;
         // A trial is too short to reach steady state, and does not claim that it has.
         self.steady_state = None;
+        self.cases.iter_mut().for_each(Case::shorten);
         self.prepare_once.precondition = self.prepare_once.precondition.min(QUICK_TIME);
     }
 
-    /// How many repeats a case's result rests on, at least.
-    pub fn samples_per_case(&self) -> usize {
+    /// Keeps the cases that the patterns pick, with the jobs beside them and the cases that give
+    /// them their rates. Without a pattern, it keeps all.
+    pub fn keep_only(&mut self, patterns: &[String]) -> Result<()> {
+        let is_picked_by = |pattern: &str, case: &Case| {
+            let parameters = case.parameters.iter().map(|(key, value)| (key, value));
+            picks(pattern, [&case.name, &case.workload_name], parameters)
+        };
+        if let Some(idle) =
+            patterns.iter().find(|it| !self.cases.iter().any(|case| is_picked_by(it, case)))
+        {
+            return Err(Error::invalid(
+                format!("--only {idle:?} picks no case"),
+                "give a whole name that --dry-run lists, a workload's name or key=value; * stands for any text",
+            ));
+        }
+        let mut kept = HashSet::new();
+        // Backwards, since a rate comes from an earlier case.
+        for turn in self.turns().into_iter().rev() {
+            let jobs = &self.cases[turn];
+            let is_wanted = |job: &Case| {
+                kept.contains(&job.name) || patterns.iter().any(|it| is_picked_by(it, job))
+            };
+            if patterns.is_empty() || jobs.iter().any(is_wanted) {
+                let sources = jobs.iter().filter_map(|job| Some(&job.rate_share.as_ref()?.of));
+                kept.extend(jobs.iter().map(|job| &job.name).chain(sources).cloned());
+            }
+        }
+        self.cases.retain(|case| kept.contains(&case.name));
+        self.only = patterns.to_vec();
+        if !patterns.is_empty() {
+            // A probe is no case, and may be for a drive that is not used any more.
+            self.iotlb.clear();
+        }
+        Ok(())
+    }
+
+    /// Judges the run by the claims of a datasheet too.
+    pub fn hold_to(&mut self, datasheet: &Node) -> Result<()> {
+        self.claims = datasheet::claims(datasheet)?;
+        let is_unmeasured = |claim: &&Claim| self.cases.iter().all(|case| case.name != claim.case);
+        self.claims.iter().find(is_unmeasured).map_or(Ok(()), |Claim { case, .. }| {
+            Err(Error::invalid(
+                format!("the run has no case {case} to hold against the datasheet"),
+                "add it to --only or to the profile, or take the claim out",
+            ))
+        })
+    }
+
+    /// The cases in their order, each with those that run at the same time.
+    pub(crate) fn turns(&self) -> Vec<Range<usize>> {
+        let run_at_once = |a: &Case, b: &Case| {
+            a.job.as_ref().zip(b.job.as_ref()).is_some_and(|(a, b)| a.case == b.case)
+        };
+        let mut end = 0;
+        let range = |jobs: &[Case]| {
+            end += jobs.len();
+            end - jobs.len()..end
+        };
+        self.cases.chunk_by(run_at_once).map(range).collect()
+    }
+
+    fn shared_samples(&self) -> usize {
         self.steady_state.as_ref().map_or(self.repeat, |rule| rule.window)
     }
 
-    /// `may_repeat` is whether a case that is too noisy gets further repeats.
-    pub fn most_rounds(&self, may_repeat: bool) -> usize {
-        let repeats = if may_repeat { self.max_repeat } else { self.repeat };
-        self.steady_state.as_ref().map_or(repeats, |rule| rule.max_rounds)
+    pub(crate) fn steady_state_of<'a>(&'a self, case: &'a Case) -> Option<&'a SteadyState> {
+        case.steady_state.as_ref().or(self.steady_state.as_ref())
+    }
+
+    /// How many repeats a case's result rests on, at least.
+    pub fn samples_of(&self, case: &Case) -> usize {
+        self.steady_state_of(case).map_or(self.repeat, |rule| rule.window)
+    }
+
+    /// The fewest of any case.
+    pub fn samples_per_case(&self) -> usize {
+        self.cases.iter().map(|case| self.samples_of(case)).min().unwrap_or(self.repeat)
+    }
+
+    /// The time that measuring and preconditioning take, with the fewest and the most repeats, for
+    /// the cases that `runs` holds for. `may_repeat` is whether a noisy case gets further repeats.
+    pub fn seconds(&self, may_repeat: bool, runs: impl Fn(usize) -> bool) -> [f64; 2] {
+        let mut sums = [self.prepare_once.precondition.as_secs_f64(); 2];
+        for turn in self.turns().into_iter().filter(|turn| runs(turn.start)) {
+            let (case, jobs) = (&self.cases[turn.start], self.cases[turn].iter());
+            let each =
+                jobs.filter_map(|job| Some(job.workload.runtime? + job.workload.ramp_time)).max();
+            let most = if may_repeat { self.max_repeat } else { self.repeat };
+            let most = self.steady_state_of(case).map_or(most, |rule| rule.max_rounds);
+            for (sum, repeats) in sums.iter_mut().zip([self.samples_of(case), most]) {
+                *sum += each.unwrap_or_default().as_secs_f64() * repeats as f64
+                    + case.preconditioning(0, repeats).as_secs_f64();
+            }
+        }
+        sums
     }
 
     /// Whether a case, what prepares for it, or a probe of its drive changes data.
@@ -124,6 +228,10 @@ impl Plan {
         case.net.is_none()
             && (case.workload.changes_data() || is_prepared || self.iotlb.iter().any(writes_there))
     }
+}
+
+fn digest(root: &Node) -> String {
+    format!("{:016x}", Crc::<u64>::new(&CRC_64_NVME).checksum(root.canonical().as_bytes()))
 }
 
 fn repeats(root: &Node, key: &str, count: Option<Count>, least: usize) -> Result<Option<usize>> {
@@ -146,7 +254,7 @@ fn sampling_interval(root: &Node, time: Option<Time>) -> Result<Option<Duration>
 
 fn steady_state(root: &Node) -> Result<Option<SteadyState>> {
     let Some(section) = root.get("steady_state") else { return Ok(None) };
-    let rule = SteadyState::of(section, MAX_REPEATS)?;
+    let rule = SteadyState::of(section)?;
     if let Some((SteadyState { max_rounds, .. }, repeat)) = rule.as_ref().zip(root.get("repeat")) {
         let why =
             format!("steady_state repeats up to {max_rounds} times by itself; leave repeat out");

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use vroom::{
     BackendKind, Choice, CompletionMode, DeviceName, Error, Location, PageSize, Protection, Result,
-    SqMemory, emulator::Storage, profile::ProfileTarget,
+    SqMemory, emulator::Storage, profile::ProfileTarget, spec::Feature,
 };
-use vroom_workload::{Extent, NetWorkload, QueueLimits, Workload};
+use vroom_workload::{Extent, NetWorkload, QueueLimits, Share, Workload};
 
 use crate::{
-    profile::{keys::Engine, preparation::Preparation},
-    results::{case::LatencyFrom, limits::Expect},
+    profile::{keys::Engine, preparation::Preparation, steady::SteadyState},
+    results::{
+        case::{JobOf, LatencyFrom},
+        limits::Expect,
+    },
 };
 
 pub const QUICK_TIME: Duration = Duration::from_millis(50);
@@ -21,19 +24,60 @@ const QUICK_IOS: u64 = 500;
 pub struct Case {
     pub name: String,
     pub workload_name: String,
+    pub job: Option<JobOf>,
     /// Its values from the matrices, sorted by key.
     pub parameters: Vec<(String, String)>,
     pub engine: Engine,
     pub target: ProfileTarget,
+    pub features: Vec<(Feature, u32)>,
     pub workload: Workload,
+    /// With this, the workload's `rate_iops` only says that there is a rate.
+    pub rate_share: Option<RateShare>,
     /// For network cards. Of `workload`, only the runtime counts then.
     pub net: Option<NetWorkload>,
     pub has_own_seed: bool,
     pub has_own_size: bool,
     pub expect: Expect,
     pub prepare: Preparation,
+    /// Its workload's own rule.
+    pub steady_state: Option<SteadyState>,
     /// Why a value from a matrix makes it impossible.
     pub skipped: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct RateShare {
+    pub share: Share,
+    /// The name of the case whose IOPS it is a share of.
+    pub of: String,
+}
+
+/// The DMA memory for cases that run at once.
+pub(crate) fn buffer_bytes(jobs: &[Case]) -> u64 {
+    let each = jobs.iter().map(|job| job.workload.buffer_bytes(job.target.devices.len()));
+    each.fold(0, u64::saturating_add)
+}
+
+/// Why a case is skipped on a drive with these queues; `workloads` are those of its jobs. If no
+/// value from a matrix is to blame, that is an error instead.
+pub(crate) fn beyond_queues(
+    case: &Case,
+    workloads: &[Workload],
+    limits: QueueLimits,
+) -> Result<Option<String>> {
+    // Our fio engine holds back what the queue has no room for.
+    let too_deep = workloads.iter().find_map(|workload| limits.check_depth(workload).err());
+    let too_deep = too_deep.filter(|_| case.engine != Engine::Fio);
+    let numjobs = workloads.iter().map(|it| it.numjobs).fold(0, usize::saturating_add);
+    let too_many = limits.check_jobs(&Workload { numjobs, ..workloads[0].clone() }, 1).err();
+    let mut skipped = None;
+    for (key, error) in [("iodepth", too_deep), ("numjobs", too_many)] {
+        match error {
+            Some(error) if !case.varies(key) && !case.varies("device") => return Err(error),
+            error => skipped = skipped.or(error.map(|error| error.cause())),
+        }
+    }
+    Ok(skipped)
 }
 
 /// Settings that no machine can run together.
@@ -49,6 +93,18 @@ impl Case {
         self.parameters.iter().any(|(name, _)| name == key)
     }
 
+    /// Its name, or the one that it shares with the jobs beside it.
+    pub(crate) fn name_of_turn(&self) -> &str {
+        self.job.as_ref().map_or(&self.name, |job| &job.case)
+    }
+
+    /// How long its own preconditioning takes in the `repeats` that follow the first `done`.
+    pub(crate) fn preconditioning(&self, done: usize, repeats: usize) -> Duration {
+        let times =
+            if self.steady_state.is_some() { repeats.min((done == 0).into()) } else { repeats };
+        self.prepare.precondition * times as u32
+    }
+
     pub(crate) fn latency_from(&self) -> LatencyFrom {
         match self.workload.rate_iops {
             Some(_) if self.engine == Engine::Native => LatencyFrom::Due,
@@ -56,38 +112,11 @@ impl Case {
         }
     }
 
-    /// Why the case is skipped on a drive with these queues. If no value from a matrix is to blame,
-    /// that is an error instead.
-    pub(crate) fn beyond_queues(
-        &self,
-        workload: &Workload,
-        limits: QueueLimits,
-    ) -> Result<Option<String>> {
-        // Our fio engine holds back what the queue has no room for.
-        let too_deep = limits.check_depth(workload).err().filter(|_| self.engine != Engine::Fio);
-        let mut skipped = None;
-        for (key, error) in
-            [("iodepth", too_deep), ("numjobs", limits.check_jobs(workload, 1).err())]
-        {
-            match error {
-                Some(error) if !self.varies(key) && !self.varies("device") => return Err(error),
-                error => skipped = skipped.or(error.map(|error| error.cause())),
-            }
-        }
-        Ok(skipped)
-    }
-
     /// Why the case is skipped on every machine. If no value from a matrix is to blame, that is an
     /// error instead.
-    pub(crate) fn impossibility(
-        &self,
-        prepare_once: Preparation,
-        has_features: bool,
-    ) -> Result<Option<String>> {
+    pub(crate) fn impossibility(&self, prepare_once: Preparation) -> Result<Option<String>> {
         let mut skipped = None;
-        for conflict in
-            self.conflicts(prepare_once, has_features).iter().filter(|conflict| conflict.holds)
-        {
+        for conflict in self.conflicts(prepare_once).iter().filter(|conflict| conflict.holds) {
             if !conflict.keys.iter().any(|key| self.varies(key)) {
                 return Err(Error::invalid(conflict.cause, conflict.fix));
             }
@@ -104,7 +133,7 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation, has_features: bool) -> [Conflict; 19] {
+    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 19] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
@@ -180,7 +209,7 @@ impl Case {
                 fix: "leave protection out",
             },
             Conflict {
-                holds: *engine == Engine::Spdk && has_features,
+                holds: *engine == Engine::Spdk && !self.features.is_empty(),
                 keys: &["engine"],
                 cause: "SPDK resets the drive, which undoes the profile's features",
                 fix: "leave features out",
@@ -241,6 +270,7 @@ impl Case {
         if let Some(net) = &mut self.net {
             net.runtime = Some(net.runtime.map_or(QUICK_TIME, |runtime| runtime.min(QUICK_TIME)));
         }
+        self.steady_state = None;
         let workload = &mut self.workload;
         let in_flight = workload.in_flight_bytes();
         let range = QUICK_BYTES

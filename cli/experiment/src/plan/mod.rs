@@ -7,4 +7,5 @@ mod matrix;
 mod net;
 pub mod probes;
 pub mod settings;
+mod templates;
 mod workloads;

@@ -20,9 +20,13 @@ pub fn apply(case: &mut Case, keys: &NetArgs, drive_keys: &WorkloadArgs) -> Resu
         return Err(Error::invalid(cause, "add `net: fwd` or `net: gen`, or leave them out"));
     };
     let only_runtime = WorkloadArgs { runtime: drive_keys.runtime, ..Default::default() };
-    if *drive_keys != only_runtime || case.engine != Engine::Native || !case.prepare.is_nothing() {
+    let is_for_drives = case.job.is_some() || !case.prepare.is_nothing();
+    if *drive_keys != only_runtime || case.engine != Engine::Native || is_for_drives {
         let cause = "of a drive's keys, a network workload takes only runtime";
-        return Err(Error::invalid(cause, "leave the others out, and engine and prepare too"));
+        return Err(Error::invalid(
+            cause,
+            "leave the others out, and engine, jobs and prepare too",
+        ));
     }
     let ProfileTarget { devices, backend, page_size, protection, .. } = case.target.clone();
     let for_cards = ProfileTarget { devices, backend, page_size, protection, ..Default::default() };

@@ -5,21 +5,21 @@ use std::collections::HashSet;
 use vroom::{
     DeviceName, Error, Problem, Result,
     profile::{Node, ProfileTarget},
+    spec::Feature,
 };
-use vroom_workload::{IoPattern, Workload};
+use vroom_workload::{Iops, Workload, WorkloadArgs};
 
 use super::{
-    case::Case,
+    case::{Case, RateShare},
     matrix::{Combination, Matrix},
+    templates::Template,
 };
 use crate::{
     profile::{
-        expect::expectation,
-        keys::{Engine, EngineKey},
-        preparation::{Preparation, Preparations},
-        sections::{Name, WorkloadSection},
+        keys::{Engine, EngineKey, RateKeys},
+        preparation::Preparations,
+        sections::WorkloadSection,
     },
-    results::{limits::Expect, scope::Direction},
     statistics::MIN_REPEATS_TO_COMPARE,
 };
 
@@ -33,6 +33,8 @@ pub struct Expander<'a> {
     /// If there are any, they replace the profile's.
     pub devices: &'a [DeviceName],
     pub preparations: &'a Preparations,
+    pub features: &'a [(Feature, u32)],
+    /// For a workload without its own `steady_state`.
     pub samples_per_case: usize,
 }
 
@@ -40,7 +42,7 @@ impl Expander<'_> {
     pub fn cases(&self) -> Result<Vec<Case>> {
         let (mut cases, mut names) = (Vec::new(), HashSet::new());
         for (section, matrix) in self.matrices()? {
-            for case in self.expand(section, &matrix)? {
+            for case in self.expand(section, &matrix, &cases)? {
                 if !names.insert(case.name.clone()) {
                     return Err(section.error(format!(
                         "the case {} is there twice; give each workload a name, and each value once",
@@ -67,7 +69,8 @@ impl Expander<'_> {
             if !self.devices.is_empty() {
                 matrix.remove("device");
             }
-            cases = cases.saturating_add(matrix.count());
+            let jobs = section.get("jobs").map_or(1, |jobs| jobs.items().len());
+            cases = cases.saturating_add(matrix.count().saturating_mul(jobs));
             if cases > MAX_CASES {
                 return Err(section.error(format!(
                     "with this workload, the profile has more than the limit of {MAX_CASES} cases; \
@@ -79,41 +82,52 @@ impl Expander<'_> {
         Ok(all)
     }
 
-    fn expand(&self, section: &Node, matrix: &Matrix) -> Result<Vec<Case>> {
-        let (keys, (args, .., net)) = section.read::<WorkloadSection>()?;
-        let name = keys.name.map(|Name(name)| name).or(args.rw.map(IoPattern::name));
-        let name = name.or(net.net.map(|mode| format!("{mode:?}").to_lowercase()));
-        let template = Template {
-            section,
-            name: name.unwrap_or("workload".into()),
-            expect: expectation(keys.expect.unwrap_or_default()),
-            prepare: keys.prepare.map_or(self.preparations.each_case, Into::into),
-            varies_rw: matrix.varies("rw"),
-        };
-        if template.expect.checks_regression() && self.samples_per_case < MIN_REPEATS_TO_COMPARE {
-            return Err(template.error_in_expect(
-                "a regression check needs at least three repeats; add `repeat: 5` at the top",
-            ));
+    /// `earlier` are the cases of the workloads before this one.
+    fn expand(&self, section: &Node, matrix: &Matrix, earlier: &[Case]) -> Result<Vec<Case>> {
+        let templates = Template::all_of(section, self.preparations.each_case)?;
+        for template in templates.iter().filter(|it| it.expect.checks_regression()) {
+            let own = template.steady_state.as_ref().map(|rule| rule.window);
+            if own.unwrap_or(self.samples_per_case) < MIN_REPEATS_TO_COMPARE {
+                return Err(template.error_in_expect(
+                    "a regression check needs at least three repeats; add `repeat: 5` at the top",
+                ));
+            }
         }
 
         let (mut cases, mut kernel_cases) = (Vec::new(), HashSet::new());
         for combination in matrix.combinations(section)? {
-            let axes = combination.parameters.len();
-            let case = self.case(&template, combination)?;
+            let case = |template| self.case(template, &combination, matrix.varies("rw"), earlier);
+            let mut jobs: Vec<_> = templates.iter().map(case).collect::<Result<_>>()?;
+            let has_share = combination.section.get("rate_share");
+            if let Some(share) = has_share.filter(|_| jobs.iter().all(|it| it.rate_share.is_none()))
+            {
+                return Err(share.error(NEEDS_RATE_OF));
+            }
+            let skipped = jobs.iter().find_map(|job| job.skipped.clone());
+            jobs.iter_mut().for_each(|job| job.skipped = skipped.clone());
             // Combinations that differ only in our driver's keys are one case on the kernel's.
-            if case.parameters.len() == axes || kernel_cases.insert(case.name.clone()) {
-                cases.push(case);
+            let has_all_axes = jobs[0].parameters.len() == combination.parameters.len();
+            if has_all_axes || kernel_cases.insert(jobs[0].name.clone()) {
+                cases.append(&mut jobs);
             }
         }
-        template.check_directions(&cases).map(|()| cases)
+        templates.iter().try_for_each(|template| template.check_directions(&cases))?;
+        Ok(cases)
     }
 
-    fn case(&self, template: &Template, combination: Combination) -> Result<Case> {
-        let Combination { mut section, mut parameters } = combination;
+    fn case(
+        &self,
+        template: &Template,
+        combination: &Combination,
+        varies_rw: bool,
+        earlier: &[Case],
+    ) -> Result<Case> {
+        let mut parameters = combination.parameters.clone();
+        let mut section = template.section.or(&combination.section)?;
         if let Some(target) = self.root.get("target") {
             section = section.or(target)?;
         }
-        let (_, (mut args, EngineKey { engine }, mut target, net)) =
+        let (_, (mut args, EngineKey { engine }, mut target, features, rate, net)) =
             section.read::<WorkloadSection>()?;
         if !self.devices.is_empty() {
             target.devices = self.devices.to_vec();
@@ -126,7 +140,7 @@ impl Expander<'_> {
             target = ProfileTarget { devices: target.devices, ..Default::default() };
         }
         // Where a matrix varies rw, a key such as rwmixread is meant for the patterns that have it.
-        if template.varies_rw {
+        if varies_rw {
             args.drop_unsuited();
         }
 
@@ -135,19 +149,25 @@ impl Expander<'_> {
             let Problem { cause, fix } = error.problem();
             section.error(Problem { cause: format!("in {name}: {cause}"), fix })
         };
+        let rate_share =
+            rate_share(template, rate, &mut args, &parameters, earlier).map_err(in_case)?;
         let workload = Workload::try_from(args.clone()).map_err(in_case)?;
         let mut case = Case {
             name: name.clone(),
-            workload_name: template.name.clone(),
+            workload_name: template.name(),
+            job: template.job_of(&parameters),
             parameters,
             engine,
             target,
+            features: features.over(self.features),
             has_own_seed: args.seed.is_some(),
             has_own_size: args.size.is_some(),
             expect: template.expect.for_workload(&workload),
             workload,
             net: None,
+            rate_share,
             prepare: template.prepare,
+            steady_state: template.steady_state.clone(),
             skipped: None,
         };
         super::net::apply(&mut case, &net, &args).map_err(in_case)?;
@@ -155,47 +175,45 @@ impl Expander<'_> {
         if engine == Engine::Psync && !case.varies("engine") {
             case.workload.fit_default_depth(1);
         }
-        case.skipped = case
-            .impossibility(self.preparations.once, self.root.get("features").is_some())
-            .map_err(in_case)?;
+        case.skipped = case.impossibility(self.preparations.once).map_err(in_case)?;
         Ok(case)
     }
 }
 
-/// What all cases of one workload have in common.
-struct Template<'a> {
-    section: &'a Node,
-    name: String,
-    expect: Expect,
-    prepare: Preparation,
-    varies_rw: bool,
-}
+const NEEDS_RATE_OF: &str = "rate_share needs rate_of, with the name of an earlier workload";
 
-impl Template<'_> {
-    fn case_name(&self, parameters: &[(String, String)]) -> String {
-        let pairs: Vec<_> =
-            parameters.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        if pairs.is_empty() {
-            self.name.clone()
-        } else {
-            format!("{}[{}]", self.name, pairs.join(","))
-        }
+/// Finds the case whose IOPS this one's rate is a share of: the one of that workload that agrees
+/// with it in every value of its matrix.
+fn rate_share(
+    template: &Template,
+    RateKeys { rate_share, rate_of }: RateKeys,
+    args: &mut WorkloadArgs,
+    parameters: &[(String, String)],
+    earlier: &[Case],
+) -> Result<Option<RateShare>> {
+    let Some(wanted) = rate_of else {
+        // A workload's share is meant for those of its jobs that say what it is a share of.
+        let is_own = template.section.get("rate_share").is_some();
+        return if is_own { Err(Error::malformed(NEEDS_RATE_OF)) } else { Ok(None) };
+    };
+    let Some(share) = rate_share.filter(|share| !share.is_zero()) else {
+        return Err(Error::invalid(
+            "rate_of needs a rate_share above zero",
+            "add one, such as 50%",
+        ));
+    };
+    // The real rate is known only when the case runs.
+    if args.rate_iops.replace(Iops(1)).is_some() {
+        return Err(Error::invalid("rate_iops and rate_share both give a rate", "leave one out"));
     }
-
-    fn error_in_expect(&self, why: &str) -> Error {
-        self.section.get("expect").unwrap_or(self.section).error(why)
-    }
-
-    /// Refuses limits under `read:` or `write:` that no case would be held to.
-    fn check_directions(&self, cases: &[Case]) -> Result<()> {
-        for direction in [Direction::Read, Direction::Write] {
-            let is_judged = |case: &Case| case.expect.has_limits_on(direction);
-            if self.expect.has_limits_on(direction) && !cases.iter().any(is_judged) {
-                let way = direction.name();
-                let why = format!("this workload does not {way}; change rw, or leave `{way}:` out");
-                return Err(self.error_in_expect(&why));
-            }
-        }
-        Ok(())
-    }
+    let agrees = |case: &Case| case.parameters.iter().all(|pair| parameters.contains(pair));
+    let is_meant =
+        |case: &&Case| case.name == wanted || case.workload_name == wanted && agrees(case);
+    let of = earlier.iter().find(is_meant).ok_or_else(|| {
+        Error::invalid(
+            format!("rate_of names {wanted:?}, and no case of that name comes before this one"),
+            "name an earlier workload, or one of its cases as --dry-run lists them",
+        )
+    })?;
+    Ok(Some(RateShare { share, of: of.name.clone() }))
 }

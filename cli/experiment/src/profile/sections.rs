@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use vroom::profile::ProfileTarget;
 use vroom_profile::{editor_schema, matrix_schema};
-use vroom_workload::{Count, Time};
+use vroom_workload::{Count, Time, WorkloadArgs};
 
 use super::{
     expect::ExpectSection,
-    keys::CaseKeys,
+    keys::{CaseKeys, RateKeys},
     preparation::{ProfilePrepare, WorkloadPrepare},
     probes::ProbeSection,
     steady::SteadyStateSection,
@@ -30,12 +30,16 @@ pub struct Profile {
     _version: String,
     /// [default: the file's name]
     pub name: Option<Name>,
+    /// What it is for. The results and reports show it
+    pub description: Option<String>,
     #[serde(default)]
     pub target: ProfileTarget,
     /// How often each case runs [default: 1]
     pub repeat: Option<Count>,
     /// How often at most while it is inconclusive [default: three times repeat]
     pub max_repeat: Option<Count>,
+    /// Whether the cases take turns; if not, each has all its repeats before the next [default: true]
+    pub interleave: Option<bool>,
     /// Values to run every workload with, in every combination
     #[serde(rename = "matrix", default)]
     #[schemars(schema_with = "matrix_schema::<CaseKeys>")]
@@ -76,6 +80,22 @@ pub struct WorkloadKeys {
     _matrix: IgnoredAny,
     pub expect: Option<ExpectSection>,
     pub prepare: Option<WorkloadPrepare>,
+    /// Repeat each case, back to back, until it is steady
+    #[serde(rename = "steady_state", default)]
+    #[schemars(with = "SteadyStateSection")]
+    _steady_state: IgnoredAny,
+    /// Differing loads that run at once. Each takes the keys that it lacks from the workload
+    #[serde(rename = "jobs", default)]
+    #[schemars(with = "Vec<JobSection>")]
+    _jobs: IgnoredAny,
+}
+
+pub type JobSection = (JobKeys, WorkloadArgs, RateKeys);
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobKeys {
+    pub name: Name,
+    pub expect: Option<ExpectSection>,
 }
 
 #[derive(Deserialize, JsonSchema)]

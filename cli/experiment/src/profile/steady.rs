@@ -9,6 +9,9 @@ use vroom_workload::Count;
 use super::keys::{CaseKeys, parameter};
 use crate::{statistics::mean, units};
 
+/// The most repeats of a case, or rounds.
+pub const MAX_REPEATS: usize = 100;
+
 pub type SteadyStateSection = MapOr<SteadyStateKeys, bool>;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -53,7 +56,7 @@ impl Default for SteadyState {
 
 impl SteadyState {
     /// The rule that a profile's `steady_state` gives, unless it is switched off.
-    pub fn of(section: &Node, max_rounds_limit: usize) -> Result<Option<Self>> {
+    pub fn of(section: &Node) -> Result<Option<Self>> {
         let defaults = Self::default();
         let keys = match section.read::<SteadyStateSection>()? {
             MapOr::Map(keys) => keys,
@@ -70,9 +73,9 @@ impl SteadyState {
             slope_percent: keys.slope.unwrap_or(defaults.slope_percent),
             track: selectors.iter().map(parameters).collect::<Result<_>>()?,
         };
-        if rule.window < 2 || !(rule.window..=max_rounds_limit).contains(&rule.max_rounds) {
+        if rule.window < 2 || !(rule.window..=MAX_REPEATS).contains(&rule.max_rounds) {
             return Err(section.error(format!(
-                "window must be at least 2, and max_rounds from that to {max_rounds_limit}"
+                "window must be at least 2, and max_rounds from that to {MAX_REPEATS}"
             )));
         }
         Ok(Some(rule))

@@ -22,6 +22,9 @@ pub type Settings = BTreeMap<String, serde_json::Value>;
 pub struct CaseResult {
     pub name: String,
     pub workload_name: String,
+    /// If it is one of several jobs that ran at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobOf>,
     /// Its values from the matrices.
     pub parameters: BTreeMap<String, String>,
     /// The engine, target, workload, features and preparation. A baseline must have the same.
@@ -55,6 +58,13 @@ pub struct Scatter {
     pub deviation: f64,
     /// How many values that is from.
     pub count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobOf {
+    pub name: String,
+    /// The workload with its values from the matrices, which the jobs beside it have too.
+    pub case: String,
 }
 
 /// When the latency of an I/O starts.
@@ -164,6 +174,11 @@ impl CaseResult {
     pub(crate) fn has_service_time_only(&self) -> bool {
         let has_rate = self.settings.get("rate_iops").is_some_and(|rate| !rate.is_null());
         has_rate && self.latency_from != LatencyFrom::Due
+    }
+
+    /// Whether its rate is a share of another case's IOPS.
+    pub(crate) fn has_rate_share(&self) -> bool {
+        self.settings.get("rate_iops").is_some_and(|rate| rate.is_string())
     }
 
     /// Each set of limits in `expect`, with the figures that it holds for.

@@ -6,20 +6,36 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom_workload::Probe;
 
-use super::{case::CaseResult, verdict::Status};
-use crate::results::figures::Figure;
+use super::{
+    case::{CaseResult, DriveRecord},
+    claim::Claim,
+    figures::Figure,
+    sample::Smart,
+    verdict::Status,
+};
 
 pub const FILE_NAME: &str = "results.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
     pub name: String,
+    #[serde(default)]
+    pub description: Option<String>,
+    /// A checksum of what the profile says, without its comments.
+    #[serde(default)]
+    pub profile_digest: Option<String>,
     pub vroom_version: String,
     /// For figures that no profile made: `bench`, or the release of fio.
     #[serde(default)]
     pub imported_from: Option<String>,
     /// In UTC.
     pub started: String,
+    /// When it went on after a stop, in UTC.
+    #[serde(default)]
+    pub resumed: Vec<String>,
+    /// The patterns of --only. With none, it has all cases of its profile.
+    #[serde(default)]
+    pub only: Vec<String>,
     /// What the user has noted with --tag.
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
@@ -31,6 +47,11 @@ pub struct Results {
     #[serde(default)]
     pub failure: Option<String>,
     pub machine: Machine,
+    #[serde(default)]
+    pub drives_at_start: Vec<DriveAtStart>,
+    /// Those of the datasheet, if there was one.
+    #[serde(default)]
+    pub claims: Vec<Claim>,
     /// The gravest of the cases' verdicts.
     pub verdict: Status,
     /// The name and start of the run that it was compared with.
@@ -86,4 +107,13 @@ impl Results {
             machine: self.machine.clone(),
         }
     }
+}
+
+/// A drive as the run found it, before any binding or preparing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DriveAtStart {
+    #[serde(flatten)]
+    pub drive: DriveRecord,
+    /// Empty if the drive did not give its log.
+    pub smart: Smart,
 }

@@ -20,6 +20,8 @@ pub struct Conditioner<'a> {
     operator: &'a dyn Operator,
     /// By device.
     conditions: HashMap<String, Condition>,
+    /// Earlier cases have run in another process.
+    pub is_resumed: bool,
 }
 
 /// What has been done to one device.
@@ -28,8 +30,8 @@ struct Condition {
     /// A volatile emulator starts empty each time, so the rest holds only for this opening of it.
     opening: Option<u64>,
     is_prepared_once: bool,
-    /// The last preparation of a case and its range, until something writes to the device.
-    intact: Option<(Preparation, Range<u64>)>,
+    /// The last preparation of a case and its ranges, until something writes to the device.
+    intact: Option<(Preparation, Vec<Range<u64>>)>,
 }
 
 /// Shows a workload's progress as a step of the preparation.
@@ -110,17 +112,20 @@ fn workloads(
 
 impl<'a> Conditioner<'a> {
     pub fn new(plan: &'a Plan, operator: &'a dyn Operator) -> Self {
-        Self { plan, operator, conditions: HashMap::new() }
+        Self { plan, operator, conditions: HashMap::new(), is_resumed: false }
     }
 
-    /// `opening` counts how often the run has opened its drives.
+    /// Prepares for cases that run at once. `builds_on_last` leaves the drive as their last round
+    /// did, if it still is. `opening` counts how often the run has opened its drives.
     pub fn prepare(
         &mut self,
-        case: &Case,
+        jobs: &[Case],
+        builds_on_last: bool,
         admin: &mut Admin,
         device: &DeviceName,
         opening: u64,
     ) -> Result<()> {
+        let (case, cases) = (&jobs[0], &self.plan.cases);
         let namespace = admin.namespace()?;
         let (block, size) =
             (namespace.block_bytes().unwrap_or(512), namespace.bytes().unwrap_or(0));
@@ -130,19 +135,31 @@ impl<'a> Conditioner<'a> {
         let earlier = self.conditions.remove(&device.to_string());
         let earlier = earlier.filter(|condition| condition.opening == opening);
         let mut condition = earlier.unwrap_or(Condition { opening, ..Default::default() });
+        let builds_on_last = builds_on_last && condition.is_prepared_once;
         if !condition.is_prepared_once {
             let uses_device =
-                |it: &&Case| it.skipped.is_none() && it.target.devices.contains(device);
-            let users = self.plan.cases.iter().filter(uses_device);
-            let ranges = merged(users.map(range_of).collect());
+                |it: &Case| it.skipped.is_none() && it.target.devices.contains(device);
+            let ranges = merged(cases.iter().filter(|it| uses_device(it)).map(range_of).collect());
             self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
             condition.is_prepared_once = true;
+
+            // A case without a preparation of its own would have found that of the last with one.
+            let turns = self.plan.turns().into_iter().map(|turn| &cases[turn]);
+            let earlier = turns.take_while(|it| it[0].name != case.name);
+            let last =
+                earlier.filter(|it| uses_device(&it[0]) && !it[0].prepare.is_nothing()).last();
+            if let Some(last) = last.filter(|_| self.is_resumed && case.prepare.is_nothing()) {
+                let ranges = merged(last.iter().map(range_of).collect());
+                self.apply(last[0].prepare, case.engine, admin, device, &ranges)?;
+            }
         }
-        let range = range_of(case);
-        let wanted = Some((case.prepare, range.clone()));
-        if !case.prepare.is_nothing() && condition.intact != wanted {
-            self.apply(case.prepare, case.engine, admin, device, slice::from_ref(&range))?;
-            condition.intact = wanted;
+        let wanted = (case.prepare, merged(jobs.iter().map(range_of).collect()));
+        if !case.prepare.is_nothing()
+            && !builds_on_last
+            && condition.intact.as_ref() != Some(&wanted)
+        {
+            self.apply(case.prepare, case.engine, admin, device, &wanted.1)?;
+            condition.intact = Some(wanted);
         }
         self.conditions.insert(device.to_string(), condition);
         Ok(())
@@ -169,13 +186,13 @@ impl<'a> Conditioner<'a> {
         let (admins, devices) = (slice::from_ref(admin), slice::from_ref(device));
         for (activity, args) in workloads(steps, ranges, block_bytes) {
             let observer = &Step { activity, observer: operator };
-            let run = Run { workload: &args.try_into()?, devices, operator, observer };
-            let outcome = match engine.is_kernel() {
+            let run = Run { workloads: &[args.try_into()?], devices, operator, observer };
+            let outcomes = match engine.is_kernel() {
                 true => run.on_kernel(Engine::Libaio, admins),
                 false => run.natively(admins),
             };
             operator.check_interrupt()?;
-            if let Some(failure) = outcome?.failure {
+            if let Some(failure) = outcomes?.remove(0).failure {
                 return Err(anyhow!("while preparing the drive: {failure}"));
             }
         }

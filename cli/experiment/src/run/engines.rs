@@ -1,10 +1,10 @@
-//! Runs a workload on each kind of engine.
+//! Runs workloads on each kind of engine.
 
 use std::{fs::File, os::fd::OwnedFd, path::Path};
 
 use anyhow::{Context, Result};
 use vroom::{Admin, Choice, DeviceName, Drive, Error, profile::ProfileTarget, spec::Feature};
-use vroom_workload::{Observer, Workload, prepare};
+use vroom_workload::{BenchResult, Observer, Workload, prepare, run_together};
 
 use super::{machine::drive_record_for, operator::Operator};
 use crate::{
@@ -14,16 +14,16 @@ use crate::{
     results::{case::DriveRecord, sample::Sample},
 };
 
-/// A workload, and the devices that it runs on.
+/// Workloads that run at once, and their devices. Each gives one outcome.
 pub struct Run<'a> {
-    pub workload: &'a Workload,
+    pub workloads: &'a [Workload],
     pub devices: &'a [DeviceName],
     pub operator: &'a dyn Operator,
     pub observer: &'a dyn Observer,
 }
 
 impl Run<'_> {
-    pub fn natively(&self, admins: &[Admin]) -> Result<Outcome> {
+    pub fn natively(&self, admins: &[Admin]) -> Result<Vec<Outcome>> {
         let drives: Vec<Drive> = admins.iter().filter_map(Admin::drive).cloned().collect();
         let mut unlock = |drive: &Drive| {
             let mut namespace = None;
@@ -32,38 +32,48 @@ impl Run<'_> {
             })?;
             Ok(namespace.expect("consent was given"))
         };
-        let result =
-            prepare(self.workload, self.devices, &drives, &mut unlock)?.run(self.observer)?;
-        let sample = Sample::of_native(&result);
-        Ok(Outcome { sample, warnings: result.warnings, failure: result.failure })
+        let prepared =
+            self.workloads.iter().map(|it| prepare(it, self.devices, &drives, &mut unlock));
+        let results = run_together(prepared.collect::<Result<_, _>>()?, self.observer)?;
+        let outcome = |result: BenchResult| Outcome {
+            sample: Sample::of_native(&result),
+            warnings: result.warnings,
+            failure: result.failure,
+        };
+        Ok(results.into_iter().map(outcome).collect())
     }
 
-    pub fn on_kernel(&self, engine: Engine, admins: &[Admin]) -> Result<Outcome> {
-        let (mut disks, mut records, mut claims) = (Vec::new(), Vec::new(), Vec::new());
+    pub fn on_kernel(&self, engine: Engine, admins: &[Admin]) -> Result<Vec<Outcome>> {
+        let writer = self.workloads.iter().position(Workload::changes_data);
+        let mut records = vec![Vec::new(); self.workloads.len()];
+        let (mut disks, mut claims) = (Vec::new(), Vec::new());
         for (admin, device) in admins.iter().zip(self.devices) {
-            let record = drive_record_for(self.workload, admin, device)?;
-            if self.workload.changes_data() {
-                admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
+            let nsid = admin.namespace()?.id;
+            if writer.is_some() {
+                admin.check_consent(Some(nsid), &self.operator.consented_serials())?;
             }
             let missing = || {
                 let cause = format!("the kernel has no block device for {device}");
                 Error::not_ready(cause, "look for the cause in dmesg")
             };
-            disks.push(admin.block_device(record.nsid).ok_or_else(missing)?);
-            records.push(record);
+            disks.push(admin.block_device(nsid).ok_or_else(missing)?);
+            for (workload, records) in self.workloads.iter().zip(&mut records) {
+                records.push(drive_record_for(workload, admin, device)?);
+            }
             claims.extend(admin.claim_for_child()?);
         }
         let files = Files::Kernel(&disks);
-        let mut outcome = run_fio(engine, self.workload, &files, claims, &records, self.observer)?;
+        let mut outcomes =
+            run_fio(engine, self.workloads, &files, claims, &records, self.observer)?;
         // fio's own `end_fsync` would count towards the measured time.
-        if self.workload.changes_data()
+        if let Some(outcome) = writer.map(|index| &mut outcomes[index])
             && outcome.failure.is_none()
             && let Err(error) = disks.iter().try_for_each(|disk| flush(disk))
         {
             outcome.failure = Some(format!("{error:#}"));
             outcome.sample.total.errors += 1;
         }
-        Ok(outcome)
+        Ok(outcomes)
     }
 
     /// SPDK asks for no consent and looks for no other user, so both are settled here.
@@ -74,7 +84,7 @@ impl Run<'_> {
     ) -> Result<Vec<OwnedFd>> {
         let mut claims = Vec::new();
         for (admin, record) in admins.iter().zip(records) {
-            if self.workload.changes_data() {
+            if self.workloads.iter().any(Workload::changes_data) {
                 admin.check_consent(Some(record.nsid), &self.operator.consented_serials())?;
             }
             claims.extend(admin.claim_for_child()?);
@@ -83,9 +93,13 @@ impl Run<'_> {
     }
 
     /// The drives must be bound and closed.
-    pub fn on_spdk(&self, claims: Vec<OwnedFd>, records: &[DriveRecord]) -> Result<Outcome> {
+    pub fn on_spdk(
+        &self,
+        claims: Vec<OwnedFd>,
+        records: &[Vec<DriveRecord>],
+    ) -> Result<Vec<Outcome>> {
         let plugin = spdk_plugin()?.expect("the engine has been checked");
-        run_fio(Engine::Spdk, self.workload, &Files::Spdk(&plugin), claims, records, self.observer)
+        run_fio(Engine::Spdk, self.workloads, &Files::Spdk(&plugin), claims, records, self.observer)
     }
 
     /// fio opens the drives itself, so they must be closed. Our engine flushes what it wrote.
@@ -93,10 +107,10 @@ impl Run<'_> {
         &self,
         target: &ProfileTarget,
         features: &[(Feature, u32)],
-        records: &[DriveRecord],
-    ) -> Result<Outcome> {
+        records: &[Vec<DriveRecord>],
+    ) -> Result<Vec<Outcome>> {
         let files = Files::Ours { target, features, destroy: &self.operator.consented_serials() };
-        run_fio(Engine::Fio, self.workload, &files, Vec::new(), records, self.observer)
+        run_fio(Engine::Fio, self.workloads, &files, Vec::new(), records, self.observer)
     }
 }
 

@@ -1,9 +1,10 @@
-//! One repeat of one case, with all that has to be true of the drives before it.
+//! One repeat of one case, or of the jobs that run at once, with all that has to be true of the
+//! drives before it.
 
 use anyhow::{Result, bail};
 use vroom::{Admin, DeviceName, Select};
 use vroom_workload::{
-    DriveFeatures, DriveProblem, MAX_BLANK_SHARE, QueueLimits, Random, Workload, is_blank,
+    DriveFeatures, DriveProblem, MAX_BLANK_SHARE, QueueLimits, Random, Warning, Workload, is_blank,
 };
 
 use super::{
@@ -15,7 +16,10 @@ use super::{
 };
 use crate::{
     outcome::Outcome,
-    plan::{build::Plan, case::Case},
+    plan::{
+        build::Plan,
+        case::{Case, beyond_queues, buffer_bytes},
+    },
     profile::keys::Engine,
     results::{case::DriveRecord, sample::DriveState},
 };
@@ -25,7 +29,8 @@ const BLANK_PROBES: u64 = 64;
 const SPDK_BYTES: u64 = 256 << 20;
 
 pub enum Repeat {
-    Measured(Box<Measurement>),
+    /// One for each job.
+    Measured(Vec<Measurement>),
     /// A value from a matrix has turned out to be beyond the drive, for this reason.
     Skipped(String),
 }
@@ -37,10 +42,19 @@ pub struct Measurement {
     pub workload: Workload,
 }
 
+/// What to measure. The jobs differ only in their workloads and limits.
+pub struct Turn<'a> {
+    pub jobs: &'a [Case],
+    /// Those of the jobs, with this repeat's seed and rate.
+    pub workloads: Vec<Workload>,
+    /// It is a further round towards steady state, which preparing again would undo.
+    pub builds_on_last: bool,
+}
+
 pub struct Measurer<'a> {
     plan: &'a Plan,
     pub testbed: Testbed<'a>,
-    conditioner: Conditioner<'a>,
+    pub conditioner: Conditioner<'a>,
 }
 
 impl<'a> Measurer<'a> {
@@ -48,138 +62,132 @@ impl<'a> Measurer<'a> {
         Self { plan, conditioner: Conditioner::new(plan, testbed.operator), testbed }
     }
 
-    fn admins(&mut self, case: &Case) -> Result<Vec<Admin>> {
-        if case.engine.is_kernel() {
-            return Ok(self.testbed.with_kernel(&case.target)?);
+    fn admins(&mut self, jobs: &[Case]) -> Result<Vec<Admin>> {
+        if jobs[0].engine.is_kernel() {
+            return Ok(self.testbed.with_kernel(&jobs[0].target)?);
         }
-        let own_bytes = if case.engine == Engine::Spdk { SPDK_BYTES } else { 0 };
-        let buffer_bytes =
-            case.workload.buffer_bytes(case.target.devices.len()).saturating_add(own_bytes);
-        Ok(self.testbed.drives(&case.target, buffer_bytes)?.into_iter().map(Admin::from).collect())
+        let own_bytes = if jobs[0].engine == Engine::Spdk { SPDK_BYTES } else { 0 };
+        let drives =
+            self.testbed.drives(&jobs[0].target, buffer_bytes(jobs).saturating_add(own_bytes))?;
+        Ok(drives.into_iter().map(Admin::from).collect())
     }
 
-    /// Measures with the profile's features set, and then sets them back.
-    pub fn measure(&mut self, case: &Case, seed: u64) -> Result<Repeat> {
+    /// Measures with the case's features set, and then sets them back.
+    pub fn measure(&mut self, mut turn: Turn) -> Result<Repeat> {
+        let case = &turn.jobs[0];
         if let Some(workload) = &case.net {
-            return Ok(Repeat::Measured(
-                super::net::measure(&mut self.testbed, case, workload)?.into(),
-            ));
+            return Ok(Repeat::Measured(vec![super::net::measure(
+                &mut self.testbed,
+                case,
+                workload,
+            )?]));
         }
-        let mut admins = self.admins(case)?;
-        let mut workload = Workload { seed, ..case.workload.clone() };
+        let mut admins = self.admins(turn.jobs)?;
         for drive in admins.iter().filter_map(Admin::drive) {
-            workload.fit_default_depth(drive.max_depth());
-            if let Some(why) = case.beyond_queues(&workload, QueueLimits::of(drive))? {
+            turn.workloads.iter_mut().for_each(|it| it.fit_default_depth(drive.max_depth()));
+            if let Some(why) = beyond_queues(case, &turn.workloads, QueueLimits::of(drive))? {
                 return Ok(Repeat::Skipped(why));
             }
         }
         let current_features = |admin: &Admin| {
             let current = |feature| Some((feature, admin.feature(feature, Select::Current).ok()?));
-            self.plan.features.iter().filter_map(|&(feature, _)| current(feature)).collect()
+            case.features.iter().filter_map(|&(feature, _)| current(feature)).collect()
         };
         let originals: Vec<Vec<_>> = admins.iter().map(current_features).collect();
 
-        let measured = self.prepare_and_run(case, workload, &mut admins);
+        let measured = self.prepare_and_run(turn, &mut admins);
         let mut drives = admins.iter().zip(&originals);
         let restored = drives.try_for_each(|(admin, features)| admin.apply_features(features));
-        let measurement = measured?;
+        let measurements = measured?;
         // A failed I/O is the likely cause of a failure to restore, and the better thing to report.
-        if measurement.outcome.failure.is_none() {
+        if measurements.iter().all(|it| it.outcome.failure.is_none()) {
             restored?;
         }
-        Ok(Repeat::Measured(measurement.into()))
+        Ok(Repeat::Measured(measurements))
     }
 
-    fn prepare_and_run(
-        &mut self,
-        case: &Case,
-        workload: Workload,
-        admins: &mut Vec<Admin>,
-    ) -> Result<Measurement> {
-        let devices = &case.target.devices;
-        let (mut states, mut drives, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-        for (admin, device) in admins.iter_mut().zip(devices) {
-            admin.apply_features(&self.plan.features)?;
-            let record = drive_record_for(&workload, admin, device)?;
+    fn prepare_and_run(&mut self, turn: Turn, admins: &mut Vec<Admin>) -> Result<Vec<Measurement>> {
+        let (case, count) = (&turn.jobs[0], turn.jobs.len());
+        let (mut records, mut warnings) = (vec![Vec::new(); count], vec![Vec::new(); count]);
+        let mut states = Vec::new();
+        for (admin, device) in admins.iter_mut().zip(&case.target.devices) {
+            admin.apply_features(&case.features)?;
             // fio starts an empty emulator of its own, which nothing here can prepare.
             let starts_empty = case.engine == Engine::Fio && is_volatile(device);
             if !starts_empty {
-                self.conditioner.prepare(case, admin, device, self.testbed.openings)?;
+                let opening = self.testbed.openings;
+                self.conditioner.prepare(turn.jobs, turn.builds_on_last, admin, device, opening)?;
             }
-            if case.engine != Engine::Native && workload.reads() {
-                let share =
-                    if starts_empty { 1.0 } else { blank_share(admin, &record, &workload)? };
-                // One blank block among the few that were looked at says little.
-                if share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64 {
-                    warnings.push(
-                        DriveProblem::UnwrittenReads { share }.on(&record.description.device),
-                    );
+            for (job, workload) in turn.workloads.iter().enumerate() {
+                let record = drive_record_for(workload, admin, device)?;
+                if case.engine != Engine::Native && workload.reads() {
+                    let share =
+                        if starts_empty { 1.0 } else { blank_share(admin, &record, workload)? };
+                    warnings[job].extend(unwritten_reads(share, &record));
                 }
+                records[job].push(record);
             }
-            states.push(self.state_before(admin, device)?);
-            drives.push(record);
-            if workload.changes_data() {
+            states.push(state_before(case, admin, device)?);
+            if turn.workloads.iter().any(Workload::changes_data) {
                 self.conditioner.note_overwritten(device);
             }
         }
 
-        let mut outcome = self.run(case, &workload, admins, &drives, &mut states)?;
-        for ((admin, state), device) in admins.iter().zip(&mut states).zip(devices) {
+        let mut outcomes = self.run(&turn, admins, &records, &mut states)?;
+        for ((admin, state), device) in admins.iter().zip(&mut states).zip(&case.target.devices) {
             match admin.smart_log() {
                 Ok(log) => state.smart_after = smart(&log),
-                Err(error) => outcome.failure = outcome.failure.take().or(Some(error.to_string())),
+                Err(error) => drop(outcomes[0].failure.get_or_insert(error.to_string())),
             }
             if was_throttled(&state.smart_before, &state.smart_after)
                 || state.health.iter().any(|sample| sample.throttled)
             {
-                warnings.push(DriveProblem::Throttled.on(device));
+                warnings.iter_mut().for_each(|job| job.push(DriveProblem::Throttled.on(device)));
             }
         }
-        outcome.warnings.extend(warnings);
-        outcome.sample.states = states;
-        Ok(Measurement { outcome, drives, workload })
+        let parts = outcomes.into_iter().zip(warnings).zip(records).zip(turn.workloads);
+        let measurement =
+            |(((mut outcome, warnings), drives), workload): (((Outcome, Vec<_>), _), _)| {
+                outcome.warnings.extend(warnings);
+                outcome.sample.states = states.clone();
+                Measurement { outcome, drives, workload }
+            };
+        Ok(parts.map(measurement).collect())
     }
 
-    fn state_before(&self, admin: &Admin, device: &DeviceName) -> Result<DriveState> {
-        let features = DriveFeatures::read(admin);
-        if let Some(mismatch) = features.mismatch(&self.plan.features) {
-            bail!("{device}: {mismatch}");
-        }
-        Ok(DriveState { features, smart_before: smart(&admin.smart_log()?), ..Default::default() })
-    }
-
+    /// `records` has the drives of each job.
     fn run(
         &mut self,
-        case: &Case,
-        workload: &Workload,
+        turn: &Turn,
         admins: &mut Vec<Admin>,
-        records: &[DriveRecord],
+        records: &[Vec<DriveRecord>],
         states: &mut [DriveState],
-    ) -> Result<Outcome> {
-        let (operator, devices) = (self.testbed.operator, &case.target.devices[..]);
-        let (run, interval) =
-            (Run { workload, devices, operator, observer: operator }, self.plan.sample_health);
+    ) -> Result<Vec<Outcome>> {
+        let (case, operator) = (&turn.jobs[0], self.testbed.operator);
+        let (workloads, devices) = (&turn.workloads, &case.target.devices[..]);
+        let run = Run { workloads, devices, operator, observer: operator };
+        let interval = self.plan.sample_health;
         match case.engine {
             Engine::Fio => {
                 let target =
                     as_opened(&case.target, admins[0].drive().expect("it is on our driver"));
                 // The kernel keeps the features as we have set them.
-                let features = if target.is_kernel() { &[][..] } else { &self.plan.features };
+                let features = if target.is_kernel() { &[][..] } else { &case.features };
                 admins.clear();
                 self.testbed.close();
                 let sampler = HealthSampler::new(operator, interval, Holders::Fio(devices), states);
-                let outcome =
+                let outcomes =
                     Run { observer: &sampler, ..run }.on_our_fio_engine(&target, features, records);
-                *admins = self.admins(case)?;
-                outcome
+                *admins = self.admins(turn.jobs)?;
+                outcomes
             }
             Engine::Spdk => {
-                let claims = run.claim_for_spdk(admins, records)?;
+                let claims = run.claim_for_spdk(admins, &records[0])?;
                 admins.clear();
                 self.testbed.close();
-                let outcome = run.on_spdk(claims, records);
-                *admins = self.admins(case)?;
-                outcome
+                let outcomes = run.on_spdk(claims, records);
+                *admins = self.admins(turn.jobs)?;
+                outcomes
             }
             engine => {
                 let holders = Holders::Ourselves(admins);
@@ -193,6 +201,20 @@ impl<'a> Measurer<'a> {
             }
         }
     }
+}
+
+fn state_before(case: &Case, admin: &Admin, device: &DeviceName) -> Result<DriveState> {
+    let features = DriveFeatures::read(admin);
+    if let Some(mismatch) = features.mismatch(&case.features) {
+        bail!("{device}: {mismatch}");
+    }
+    Ok(DriveState { features, smart_before: smart(&admin.smart_log()?), ..Default::default() })
+}
+
+fn unwritten_reads(share: f64, drive: &DriveRecord) -> Option<Warning> {
+    // One blank block among the few that were looked at says little.
+    (share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64)
+        .then(|| DriveProblem::UnwrittenReads { share }.on(&drive.description.device))
 }
 
 /// The share of a workload's range that was never written. fio does not look at what it reads, so

@@ -1,9 +1,10 @@
 //! Where a run stands, for its operator.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use vroom_workload::{bandwidth, iops};
 
+use super::order::is_alive;
 use crate::{
     plan::build::Plan,
     results::{case::CaseResult, run::Results},
@@ -27,29 +28,40 @@ impl<'a> Stage<'a> {
         Self { place: place.into(), name, time, time_after }
     }
 
-    /// `due` has the cases of this round, of which the one at `position` is next.
+    /// `turns` has the cases that run at once, of which those at `position` are next.
     pub(super) fn new(
         plan: &'a Plan,
         results: &Results,
-        round: usize,
-        due: &[usize],
+        turns: &[Range<usize>],
         position: usize,
     ) -> Self {
-        let time_of = |&index: &usize| {
+        let of_job = |index: usize| {
             let case = &plan.cases[index];
             // One that ends after a number of I/Os is expected to take as long as it last did.
             let last = results.cases[index].samples.last();
             let last = last.and_then(|it| Duration::try_from_secs_f64(it.total.seconds).ok());
-            let measured = last.or(case.workload.runtime).unwrap_or_default();
-            measured + case.workload.ramp_time + case.prepare.precondition
+            last.or(case.workload.runtime).unwrap_or_default() + case.workload.ramp_time
         };
-        let later_rounds = plan.samples_per_case().saturating_sub(round + 1) as u32;
-        let all_of = |cases: &[usize]| cases.iter().map(time_of).sum::<Duration>();
+        let done = |turn: &Range<usize>| results.cases[turn.start].samples.len();
+        let time_for = |turn: &Range<usize>, repeats: usize| {
+            let case = &plan.cases[turn.start];
+            let each = turn.clone().map(of_job).max().unwrap_or_default();
+            each * repeats as u32 + case.preconditioning(done(turn), repeats)
+        };
+        let time_left = |turn: &Range<usize>| {
+            time_for(turn, plan.samples_of(&plan.cases[turn.start]).saturating_sub(done(turn)))
+        };
+        let runs = |turn: &&Range<usize>| is_alive(&results.cases[turn.start]);
+        let (next, all) = (&turns[position], || turns.iter().filter(runs));
+        let (number, time) = (turns[..=position].iter().filter(runs).count(), time_for(next, 1));
         Self {
-            place: format!("round {}, case {} of {}", round + 1, position + 1, due.len()),
-            name: &plan.cases[due[position]].name,
-            time: time_of(&due[position]),
-            time_after: all_of(&due[position + 1..]) + later_rounds * all_of(due),
+            place: format!("round {}, case {number} of {}", done(next) + 1, all().count()),
+            name: plan.cases[next.start].name_of_turn(),
+            time,
+            time_after: all()
+                .map(time_left)
+                .sum::<Duration>()
+                .saturating_sub(time.min(time_left(next))),
         }
     }
 }

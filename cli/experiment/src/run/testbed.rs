@@ -12,10 +12,17 @@ use vroom::{
 };
 use vroom_workload::QueueLimits;
 
-use super::{binding::BindRequest, machine::drive_record, operator::Operator};
+use super::{
+    binding::BindRequest,
+    machine::{drive_record, smart},
+    operator::Operator,
+};
 use crate::{
-    plan::{build::Plan, case::Case},
-    results::case::DriveRecord,
+    plan::{
+        build::Plan,
+        case::{Case, buffer_bytes},
+    },
+    results::{case::DriveRecord, run::DriveAtStart},
 };
 
 pub const PURGE: Format =
@@ -31,7 +38,7 @@ pub struct Testbed<'a> {
     /// not open the drive between two cases.
     reservations: Vec<Holding>,
     /// Each device as it was at the start, by its stable name.
-    pub known: BTreeMap<String, DriveRecord>,
+    pub known: BTreeMap<String, DriveAtStart>,
     /// The limits of those that were on our driver at the start.
     pub queue_limits: BTreeMap<String, QueueLimits>,
     /// The requests that the present binding serves. Their hugepages stay until it is undone.
@@ -67,7 +74,8 @@ fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
                 Usage { device: device.clone(), writes: false, purges: false, is_exclusive: false };
             let usage = all.entry(device.to_string()).or_insert(unused);
             usage.writes |= plan.writes_for(case);
-            usage.is_exclusive |= !case.target.is_kernel() || case.engine.is_kernel();
+            usage.is_exclusive |=
+                !case.target.is_kernel() || case.engine.is_kernel() || !case.features.is_empty();
             usage.purges |= case.prepare.purge || plan.prepare_once.purge;
         }
     }
@@ -119,7 +127,7 @@ impl<'a> Testbed<'a> {
                 device.clone()
             })?;
             // Reading a bound drive disturbs no other port.
-            if admin.is_held_by_kernel() && (is_exclusive || !plan.features.is_empty()) {
+            if admin.is_held_by_kernel() && is_exclusive {
                 admin.claim()?;
             }
             let record = drive_record(&admin, &device)?;
@@ -146,7 +154,8 @@ impl<'a> Testbed<'a> {
                 // Where there can be no socket, opening the drive has said so.
                 testbed.reservations.extend(Holding::without_drive(key, &name.to_string()));
             }
-            testbed.known.insert(name.to_string(), record);
+            let smart = admin.smart_log().map(|log| smart(&log)).unwrap_or_default();
+            testbed.known.insert(name.to_string(), DriveAtStart { drive: record, smart });
             stable_names.insert(text, name);
         }
         operator.check_serials(serials)?;
@@ -192,14 +201,13 @@ impl<'a> Testbed<'a> {
         Ok(admin)
     }
 
-    /// Fails if this machine cannot give the case its driver. It changes nothing.
-    pub fn check_driver(&self, case: &Case) -> Result<()> {
+    /// Fails if this machine cannot give the cases of a turn their driver. It changes nothing.
+    pub fn check_driver(&self, jobs: &[Case]) -> Result<()> {
+        let case = &jobs[0];
         if let Some(workload) = &case.net {
             return super::net::check_cards(self, case, workload);
         }
-        let Some(request) =
-            BindRequest::of(&case.target, case.workload.buffer_bytes(case.target.devices.len()))
-        else {
+        let Some(request) = BindRequest::of(&case.target, buffer_bytes(jobs)) else {
             return Ok(());
         };
         match (case.engine.is_kernel() || case.target.is_kernel(), self.binds) {
@@ -296,7 +304,7 @@ impl<'a> Testbed<'a> {
                 record.block_size,
             )
         };
-        if self.known.get(&name.to_string()).map(identity)
+        if self.known.get(&name.to_string()).map(|known| identity(&known.drive))
             != Some(identity(&drive_record(admin, name)?))
         {
             return Err(Error::not_ready(

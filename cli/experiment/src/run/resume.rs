@@ -1,0 +1,93 @@
+//! Going on from the results of a run that was stopped.
+
+use vroom::{Error, Result, units::printable};
+
+use super::order::{Order, is_alive};
+use crate::{
+    plan::build::Plan,
+    results::{
+        case::{CaseResult, DriveRecord},
+        run::Results,
+    },
+};
+
+/// Fails unless `new`, which has measured nothing yet, would measure what `saved` did.
+pub fn ensure_unchanged(saved: &Results, new: &Results) -> Result<()> {
+    let refusal = |cause: String| {
+        Error::not_ready(format!("cannot resume: {cause}"), "put that back, or leave --resume out")
+    };
+    let [before, now] = [saved, new].map(facts);
+    if let Some(((what, before), (_, now))) = before.iter().zip(&now).find(|(a, b)| a != b) {
+        let [before, now] = [before, now].map(|value| printable(value));
+        return Err(refusal(format!("{what} has changed from {before} to {now}")));
+    }
+    if saved.profile_digest != new.profile_digest {
+        return Err(refusal("the profile has changed".into()));
+    }
+    let names = |results: &Results| Vec::from_iter(results.cases.iter().map(|it| it.name.clone()));
+    if names(saved) != names(new) {
+        return Err(refusal("the saved results have other cases".into()));
+    }
+    Ok(())
+}
+
+/// All that must stay as it was, by name.
+fn facts(results: &Results) -> Vec<(String, String)> {
+    let only = if results.only.is_empty() { "all cases".into() } else { results.only.join(" ") };
+    let own = [
+        ("vroom's version", results.vroom_version.clone()),
+        ("the profile", results.name.clone()),
+        ("--quick", if results.quick { "on" } else { "off" }.into()),
+        ("--only", only),
+        ("the kernel", results.machine.kernel.clone()),
+        ("the CPU", results.machine.cpu.clone()),
+        ("the number of drives", results.drives_at_start.len().to_string()),
+    ];
+    let drives = results.drives_at_start.iter().flat_map(|it| drive_facts(&it.drive));
+    own.into_iter().chain(drives).map(|(what, value)| (what.into(), value)).collect()
+}
+
+fn drive_facts(drive: &DriveRecord) -> [(&'static str, String); 6] {
+    let DriveRecord { description: it, nsid, block_size, size, link, .. } = drive;
+    [
+        ("the drive", format!("{} with serial {}", it.model, it.serial)),
+        ("the firmware", it.firmware.clone()),
+        ("the device", it.device.clone()),
+        ("the namespace", format!("{nsid} ({size} bytes in blocks of {block_size})")),
+        ("the backend", it.backend.clone()),
+        ("the PCIe link", link.clone().unwrap_or("none".into())),
+    ]
+}
+
+/// Why a new repeat on `now` does not belong with those that `case` has. What `auto` chooses shows
+/// only once the drive is open.
+pub fn other_access(case: &CaseResult, now: &[DriveRecord]) -> Option<String> {
+    case.drives.iter().zip(now).find_map(|(before, now)| {
+        let [was, is] = [before, now].map(|drive| drive.description.access());
+        let change = if was != is { format!("from {was} to {is}") } else { "its queues".into() };
+        (was != is || before.queues != now.queues).then(|| {
+            format!(
+                "since the earlier repeats, the way to {} has changed: {change}",
+                now.description.device
+            )
+        })
+    })
+}
+
+/// Forgets the rounds towards steady state, unless the run has nothing left to do. The state that
+/// they had reached is not known to have lasted, and later cases count on that of a writer.
+pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
+    let order = Order::of(plan);
+    if order.next(cases).is_none() {
+        return;
+    }
+    for turn in &order.turns {
+        let (planned, jobs) = (&plan.cases[turn.clone()], &mut cases[turn.clone()]);
+        let writes = planned.iter().any(|job| job.workload.changes_data());
+        let starts_over = plan.steady_state.is_some()
+            || planned[0].steady_state.is_some() && (writes || order.wants_more(&planned[0], jobs));
+        for job in jobs.iter_mut().filter(|job| starts_over && is_alive(job)) {
+            (job.samples, job.warnings, job.steady_state) = (Vec::new(), Vec::new(), None);
+        }
+    }
+}
