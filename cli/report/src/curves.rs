@@ -17,12 +17,12 @@ const LOADS: [&str; 4] = ["rate_share", "rate_iops", "iodepth", "numjobs"];
 pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
     let measured = || results.cases.iter().filter(|case| case.summary.is_some());
     let workloads = grouped(measured().map(|case| (case.workload_name.clone(), case)));
-    let each = |draw: fn(&str, &[&CaseResult]) -> Vec<String>| {
+    let each = |draw: &dyn Fn(&str, &[&CaseResult]) -> Vec<String>| {
         workloads.iter().flat_map(|(name, cases)| draw(name, cases)).collect()
     };
     vec![
-        ("Latency against throughput", each(latency)),
-        ("Bandwidth against block size", each(bandwidth)),
+        ("Latency against throughput", each(&|name, cases| latency(name, cases, results))),
+        ("Bandwidth against block size", each(&bandwidth)),
         ("The approach to steady state", measured().filter_map(steady_state).collect()),
     ]
 }
@@ -47,7 +47,21 @@ fn coordinates(all: &[Series]) -> (Vec<f64>, Vec<f64>) {
     all.iter().flat_map(|series| series.points.iter().copied()).unzip()
 }
 
-fn latency(name: &str, cases: &[&CaseResult]) -> Vec<String> {
+/// A job's latency comes from the load of all that ran beside it.
+fn whole_load(case: &CaseResult, results: &Results) -> f64 {
+    let is_beside = |other: &&CaseResult| {
+        other.job.as_ref().map(|job| &job.case) == case.job.as_ref().map(|job| &job.case)
+            && other.parameters == case.parameters
+    };
+    let iops = |case: &CaseResult| case.summary.as_ref().map_or(0.0, |summary| summary.iops);
+    if case.job.is_some() {
+        results.cases.iter().filter(is_beside).map(iops).sum()
+    } else {
+        iops(case)
+    }
+}
+
+fn latency(name: &str, cases: &[&CaseResult], results: &Results) -> Vec<String> {
     let mut loads = LOADS.iter().map(|&key| (key, sweeps(cases, key)));
     let Some((key, sweeps)) = loads.find(|(_, sweeps)| !sweeps.is_empty()) else {
         return Vec::new();
@@ -63,13 +77,15 @@ fn latency(name: &str, cases: &[&CaseResult]) -> Vec<String> {
             } else {
                 percentile.to_string()
             };
-            let points = stops.iter().map(|(.., summary)| (summary.iops, pick(summary))).collect();
+            let points =
+                stops.iter().map(|(case, _, it)| (whole_load(case, results), pick(it))).collect();
             let loads = stops.iter().map(|(case, ..)| format!("{key}={}", case.parameters[key]));
             lines.push((Series { name, points }, loads.collect::<Vec<_>>()));
         }
     }
     let points = || lines.iter().flat_map(|(series, _)| &series.points);
-    let x = Axis::linear("IOPS", points().map(|point| point.0).chain([0.0]), compact);
+    let title = if cases[0].job.is_some() { "IOPS of all jobs" } else { "IOPS" };
+    let x = Axis::linear(title, points().map(|point| point.0).chain([0.0]), compact);
     let y = Axis::log("Latency (log scale)", points().map(|point| point.1), round_time);
     let note = format!("From point to point, {key} rises.");
     in_parts(name, &lines, MAX_SERIES, |title, part| {

@@ -29,8 +29,8 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
     let preparation = page::fixed(&condition::PREPARATION_HEADING, condition::preparation(results));
     let width = HEADING.len() - usize::from(results.baseline.is_none());
     let parts = [
-        format!("<aside>{}</aside>\n", page::list(summary::notes(results))),
         section("Claimed against measured", &page::fixed(&CLAIM_HEADING, claims(results))),
+        format!("<aside>{}</aside>\n", page::list(summary::notes(results))),
         section("The profile's figures", &page::charts(&own_figures::charts(results))),
         section("Limits", &page::sortable(&judged::LIMIT_HEADING, judged::limits(results))),
         section("This run against the baseline", &against_baseline),

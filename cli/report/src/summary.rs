@@ -113,7 +113,8 @@ pub fn complaints(results: &Results) -> Vec<String> {
     .collect()
 }
 
-/// The warnings and the reasons for skipping. Each comes once, with the cases that it is about.
+/// The warnings and the reasons for skipping. Each comes once, with the cases that it is about,
+/// and those about the most cases come first.
 pub fn notes(results: &Results) -> Vec<String> {
     let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
     for case in &results.cases {
@@ -129,6 +130,8 @@ pub fn notes(results: &Results) -> Vec<String> {
             cases_by_note.entry(note).or_default().push(&case.name);
         }
     }
+    let mut cases_by_note = Vec::from_iter(cases_by_note);
+    cases_by_note.sort_by_key(|(_, cases)| Reverse(cases.len()));
     let about = |(note, cases): (String, Vec<&str>)| match cases[..] {
         _ if cases.len() == results.cases.len() => note,
         [only] => format!("{}: {note}", printable(only)),

@@ -21,7 +21,7 @@ pub struct Args {
     /// Make each case's latest run, or this run, the level that a gate holds it to
     #[arg(long, value_name = "RUN", require_equals = true)]
     accept: Option<Option<PathBuf>>,
-    /// Accept only the cases that match; repeat for several
+    /// Accept only the cases with this name, workload or key=value; * stands for any text
     #[arg(long, value_name = "PATTERN", requires = "accept")]
     only: Vec<String>,
     /// Accept only the cases on this drive
@@ -45,11 +45,8 @@ impl Args {
             .into());
         }
         if let Some(run) = &self.accept {
-            let is_chosen = |case: &str, serials: &[&str]| {
-                (self.only.is_empty() || self.only.iter().any(|it| case.contains(it)))
-                    && self.serial.as_deref().is_none_or(|serial| serials.contains(&serial))
-            };
-            let count = record.accept(&self.directories[0], run.as_deref(), is_chosen)?;
+            let (directory, serial) = (&self.directories[0], self.serial.as_deref());
+            let count = record.accept(directory, run.as_deref(), &self.only, serial)?;
             output::diagnostic(&format!("Accepted the level of {}", counted(count as u64, "case")));
         }
         let history = record.findings();

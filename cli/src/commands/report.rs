@@ -47,6 +47,7 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
                 .trim_end_matches('/')
                 .to_owned();
             run.side_by_side.insert(label.clone(), run.origin());
+            run.claims.iter_mut().for_each(|it| it.name = format!("{label}: {}", it.name));
             for case in &mut run.cases {
                 case.name = format!("{label}: {}", case.name);
                 case.parameters.insert("run".into(), label.clone());
@@ -64,6 +65,8 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
         all.cases.extend(run.cases);
         all.missing.extend(run.missing);
         all.side_by_side.extend(run.side_by_side);
+        all.claims.extend(run.claims);
+        all.drives_at_start.extend(run.drives_at_start);
         all.iotlb.extend(run.iotlb);
         all.notes.extend(run.notes);
         all

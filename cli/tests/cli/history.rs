@@ -83,6 +83,7 @@ fn all_that_does_not_count_is_named() {
         ("undated", "/started", json!("yesterday")),
         ("newer", "/schema", json!(2)),
         ("wrong", "/cases/0/samples/1/read/iops", json!("many")),
+        ("absurd", "/cases/0/samples/1/read/iops", json!(1e308)),
         ("failed", "/cases/0/failure", json!("the drive is gone")),
     ] {
         let mut run = night(9, 0.5);
@@ -97,6 +98,7 @@ fn all_that_does_not_count_is_named() {
     place.shell("mkfifo all/pipe.json").succeeds();
 
     let expected = [
+        ("absurd/results.json", "cannot be true"),
         ("cut.json", "EOF"),
         ("dangling", "No such file"),
         ("empty.json", "empty"),
@@ -155,7 +157,7 @@ fn no_slowdown_moves_the_level_until_it_is_accepted() {
     place.run("history all --accept=all/6").exits(0, &["Accepted the level of 1 case"]);
     gate(&place, 0.94).succeeds().prints(&["the accepted level in all, 2026-01-07"]);
     gate(&place, 0.89).exits(4, &[]);
-    place.run("history all --accept").succeeds();
+    place.run("history all --accept --only random* --serial VROOM1").succeeds();
     gate(&place, 0.89).succeeds();
 
     (0..12).for_each(|day| fs::remove_dir_all(place.path(&format!("all/{day}"))).unwrap());

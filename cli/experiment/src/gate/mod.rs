@@ -70,7 +70,7 @@ fn existing(results: &Results) -> impl Iterator<Item = &CaseResult> {
     results.cases.iter().filter(|case| case.skipped.is_none())
 }
 
-fn is_picked(only: &[String], case: &CaseResult) -> bool {
+pub(crate) fn is_picked(only: &[String], case: &CaseResult) -> bool {
     let by = |pattern: &String| {
         picks(pattern, [&case.name, &case.workload_name], case.parameters.iter())
     };

@@ -60,6 +60,7 @@ pub struct Digest {
     pub unmeasured: Vec<String>,
 }
 
+const MAX_IOPS: f64 = 1e15;
 pub const TAG_PREFIX: &str = "tag ";
 
 fn facts<'a>(all: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Facts {
@@ -87,6 +88,12 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
     for case in results.cases.iter().filter(|it| it.skipped.is_none() || it.failure.is_some()) {
         match evidence::lack_of_figures(case) {
             Some(lack) => unmeasured.push(format!("its case {}: {}", case.name, lack.message)),
+            None if !case.samples.iter().all(|it| it.total.iops(None) < MAX_IOPS) => {
+                return Err(Unreadable::Damaged(format!(
+                    "the IOPS of {} cannot be true",
+                    case.name
+                )));
+            }
             None => cases.push(measurement(case)),
         }
     }

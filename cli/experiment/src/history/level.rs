@@ -17,6 +17,7 @@ use super::{
     steps::Trend,
 };
 use crate::{
+    gate::is_picked,
     import::load_any,
     results::{
         case::{CaseResult, Scatter},
@@ -162,20 +163,21 @@ impl Record {
         Ok(cases)
     }
 
-    /// Makes `run`, or else each case's latest, the level of the cases that `is_chosen` by their
-    /// name and their drives' serial numbers. Returns how many those are.
+    /// Makes `run`, or else each case's latest, the level of the cases that `only` picks, on the drive
+    /// with `serial` or on all. Returns how many those are.
     pub fn accept(
         &mut self,
         directory: &Path,
         run: Option<&Path>,
-        is_chosen: impl Fn(&str, &[&str]) -> bool,
+        only: &[String],
+        serial: Option<&str>,
     ) -> anyhow::Result<usize> {
         let run = run.map(|named| self.find_run(named)).transpose()?;
         let chosen = |track: &'_ Track| {
-            let serials: Vec<_> = track.key.drives.iter().map(|it| it.serial.as_str()).collect();
             let mut points = track.points.iter().filter(|it| run.is_none_or(|run| it.0 == run));
             let (run, _) = points.rfind(|(_, it)| it.is_sound)?;
-            is_chosen(&track.key.case, &serials).then_some(*run)
+            let has_drive = |serial| track.key.drives.iter().any(|it| it.serial == serial);
+            serial.is_none_or(has_drive).then_some(*run)
         };
         let wanted = self.tracks.iter().filter_map(|track| Some((chosen(track)?, track)));
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
@@ -183,7 +185,9 @@ impl Record {
             let run = &self.runs[run];
             Accepted { accepted: now.clone(), run: run.name(), started: run.date(), case }
         };
-        let levels: Vec<_> = self.load_cases(wanted.collect())?.into_iter().map(level).collect();
+        let mut levels: Vec<_> =
+            self.load_cases(wanted.collect())?.into_iter().map(level).collect();
+        levels.retain(|level| is_picked(only, &level.case));
         let count = levels.len();
         if count == 0 {
             let fix = "check --only and --serial; a run with an error or a warning is no level";

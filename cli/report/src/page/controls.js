@@ -48,7 +48,7 @@ function addFilter(table) {
     const shown = bodies.filter((body) => !body.hidden).length;
     count.value = shown < bodies.length ? `Showing ${shown} of ${bodies.length}` : "";
   };
-  const choice = make("label", { hidden: !bodies.some(isProblem) }, problems, " Only those marked");
+  const choice = make("label", { hidden: !bodies.some(isProblem) }, problems, " Only problems");
   table.parentNode.before(make("div", { className: "controls", oninput }, search, choice, count));
 }
 

@@ -10,7 +10,7 @@ use crate::{
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("controls.js");
 /// The only script that a browser will run here. A test says what to put after a change to it.
-const SCRIPT_SHA256: &str = "HsRp1U2xs8bnt5pjLlr33d7H8NNxXCIGOkPdyVIwO3s=";
+const SCRIPT_SHA256: &str = "227aOmVXW3SfkEFlfoO/jCBAouhLVw1lwKUz5N/m/dg=";
 
 /// Beyond this, the rest is folded away, so that what follows stays near.
 const MAX_SHOWN_ITEMS: usize = 6;
@@ -112,14 +112,15 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
         format!(r#"<th class="{}">{}</th>"#, cell.class(), escaped(name))
     };
     let titles: String = heading.iter().zip(&first.rows[0].cells).map(title).collect();
-    let cell = |cell: &Cell| {
+    let cell = |(name, cell): (&&str, &Cell)| {
         let order =
             cell.order.filter(|it| it.is_finite()).map(|it| format!(r#" data-sort="{it}""#));
         let (class, order) = (cell.class(), order.unwrap_or_default());
-        format!(r#"<td class="{class}"{order}>{}</td>"#, escaped(&cell.text))
+        let [name, text] = [name, cell.text.as_str()].map(escaped);
+        format!(r#"<td class="{class}" data-name="{name}"{order}>{text}</td>"#)
     };
     let row = |row: &Row| {
-        let cells: String = row.cells.iter().take(heading.len()).map(cell).collect();
+        let cells: String = heading.iter().zip(&row.cells).map(cell).collect();
         format!("<tr class=\"{}\">{cells}</tr>\n", class(row.status))
     };
     let body = |group: &Group| {

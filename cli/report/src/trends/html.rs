@@ -15,8 +15,8 @@ use crate::{
     table::{Cell, Row},
 };
 
-const STEP_HEADING: [&str; 9] =
-    ["Date", "Run", "Case", "Drive", "Figure", "Before", "After", "Change", "What else changed"];
+const STEP_HEADING: [&str; 8] =
+    ["Case", "Drive", "Date", "Run", "IOPS", "p50", "p99", "What else changed"];
 const KEY: &str = r#"<p class="legend">Each point is a run, and a yellow one an outlier. The dark lines are the levels between steps, and dashes mark the accepted level. The axes do not start at zero.</p>"#;
 
 pub fn export(history: &History) -> String {
@@ -33,7 +33,7 @@ pub fn export(history: &History) -> String {
         headline: summary::headline(history),
         status: status(!slower.is_empty()),
         subject: format!("{}, from {first} to {last}", counted(drives.len() as u64, "drive")),
-        reasons: summary::step_lines(history),
+        reasons: summary::notes(history),
     };
 
     let mut order: Vec<_> = (0..history.series.len()).collect();
@@ -45,13 +45,17 @@ pub fn export(history: &History) -> String {
         }],
         charts: Some(format!("series{index}")),
     };
-    let step =
-        |step: &Step| Row { status: status(is_slowdown(step)), cells: step_row(history, step) };
+    let step = |steps: &[Step]| Row {
+        status: status(steps.iter().any(is_slowdown)),
+        cells: step_row(history, steps),
+    };
     let charts: String = order.iter().map(|&index| charts(history, index)).collect();
     let left_out = history.left_out.iter().map(|it| format!("{}: {}", it.path, it.reason));
     let parts = [
-        format!("<aside>{}</aside>\n", page::list(summary::notes(history))),
-        section("Steps", &page::sortable(&STEP_HEADING, history.changes.iter().rev().map(step))),
+        section(
+            "Steps",
+            &page::sortable(&STEP_HEADING, summary::events(history).into_iter().map(step)),
+        ),
         section(
             "The latest run against the accepted level",
             &page::sortable(&LEVEL_HEADING, order.iter().map(level)),
@@ -62,20 +66,18 @@ pub fn export(history: &History) -> String {
     page::document(header, &parts.concat())
 }
 
-fn step_row(history: &History, step: &Step) -> Vec<Cell> {
-    let mut date = Cell::word(day(&step.started));
-    date.order = Some(step.run_index as f64);
-    vec![
-        date,
-        Cell::text(&step.run),
-        Cell::text(&summary::case_name(&history.series[step.series])),
-        Cell::text(&step.serial),
-        Cell::word(step.metric.name()),
-        Cell::of(Some(step.before), |it| step.metric.show(it)),
-        Cell::of(Some(step.after), |it| step.metric.show(it)),
-        Cell::percent(Some(step.percent)),
-        Cell::text(&summary::differences(step)),
-    ]
+fn step_row(history: &History, steps: &[Step]) -> Vec<Cell> {
+    let first = &steps[0];
+    let mut date = Cell::word(day(&first.started));
+    date.order = Some(first.run_index as f64);
+    let [iops, p50, p99] = Metric::ALL.map(|metric| {
+        Cell::percent(steps.iter().find(|it| it.metric == metric).map(|it| it.percent))
+    });
+    let (case, differences) =
+        (summary::case_name(&history.series[first.series]), summary::differences(first));
+    let [case, drive, run, differences] =
+        [&case, &first.serial, &first.run, &differences].map(|it| Cell::text(it));
+    vec![case, drive, date, run, iops, p50, p99, differences]
 }
 
 fn charts(history: &History, index: usize) -> String {

@@ -1,6 +1,6 @@
 //! A history in words.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use vroom::units::printable;
 use vroom_experiment::{
@@ -12,7 +12,7 @@ use vroom_workload::counted;
 use crate::table::Cell;
 
 pub const LEVEL_HEADING: [&str; 8] =
-    ["Case", "Drive", "Runs", "Accepted IOPS", "Latest IOPS", "Change", "Latest p99", "Change"];
+    ["Case", "Drive", "Runs", "Accepted IOPS", "Latest IOPS", "Change", "Latest p99", "p99 change"];
 
 pub fn is_slowdown(step: &Step) -> bool {
     step.metric.is_worsened_by(step.percent)
@@ -81,7 +81,14 @@ pub fn differences(step: &Step) -> String {
     }
 }
 
-/// A line for each run and series that has steps, the latest first.
+/// The steps of one series at one run, for each such pair. The latest come first.
+pub fn events(history: &History) -> Vec<&[Step]> {
+    let is_together = |a: &Step, b: &Step| (a.run_index, a.series) == (b.run_index, b.series);
+    let mut events: Vec<_> = history.changes.chunk_by(is_together).collect();
+    events.sort_by_key(|steps| Reverse(steps[0].run_index));
+    events
+}
+
 pub fn step_lines(history: &History) -> Vec<String> {
     let line = |steps: &[Step]| {
         let first = &steps[0];
@@ -96,11 +103,7 @@ pub fn step_lines(history: &History) -> Vec<String> {
             differences(first),
         )
     };
-    let events =
-        history.changes.chunk_by(|a, b| (a.run_index, a.series) == (b.run_index, b.series));
-    let mut events: Vec<_> = events.collect();
-    events.sort_by_key(|steps| std::cmp::Reverse(steps[0].run_index));
-    events.into_iter().map(line).collect()
+    events(history).into_iter().map(line).collect()
 }
 
 pub fn day(time: &str) -> &str {
