@@ -72,11 +72,14 @@ impl IoDeviceArgs {
         &self.named.device
     }
 
+    pub fn selection(&self) -> ProfileTarget {
+        self.queues.overriding(self.named.access.select([self.name().clone()]))
+    }
+
     /// Its queues sleep where they can, as nobody is timing them.
     pub fn drive(&self, intent: Intent) -> Result<Drive> {
         intent.check(self.name())?;
-        let selection = self.queues.overriding(self.named.access.select([self.name().clone()]));
-        Ok(open(&selection, 0)?[0].preferring_sleep())
+        Ok(open(&self.selection(), 0)?[0].preferring_sleep())
     }
 }
 

@@ -20,7 +20,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ),
     ("Inspect", &["top", "identify", "log", "self-test", "regs"]),
     ("Configure", &["feature", "ns", "firmware", "reset", "passthru"]),
-    ("Move data", &["read", "write", "copy", "flush"]),
+    ("Move data", &["read", "write", "copy", "flush", "serve"]),
     ("Erase", &["trim", "zero", "format", "sanitize"]),
 ];
 

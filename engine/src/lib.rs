@@ -37,6 +37,7 @@ pub mod net;
 mod open;
 #[cfg(feature = "profile")]
 pub mod profile;
+pub mod serve;
 pub mod setup;
 mod target;
 pub mod units;

@@ -30,6 +30,7 @@ mod reset;
 mod run;
 mod sanitize;
 mod self_test;
+mod serve;
 mod top;
 mod unbind;
 mod write;
@@ -42,6 +43,7 @@ pub enum Command {
     Doctor(doctor::Args),
     Bind(bind::Args),
     Unbind(unbind::Args),
+    Serve(serve::Args),
     Identify(identify::Args),
     Bench(bench::Args),
     Run(run::Args),
@@ -92,6 +94,7 @@ impl Command {
             Self::Doctor(args) => args.run(format),
             Self::Bind(args) => args.run(format),
             Self::Unbind(args) => args.run(format),
+            Self::Serve(args) => args.run(format),
             Self::Identify(args) => args.run(format),
             Self::Bench(args) => args.run(format),
             Self::Run(args) => args.run(format),

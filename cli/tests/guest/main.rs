@@ -17,6 +17,7 @@ mod net;
 mod nvme_cli;
 mod profiles;
 mod recovery;
+mod serve;
 mod toolkit;
 
 use std::{fs, os::unix::process::CommandExt, process::Command};

@@ -144,6 +144,8 @@ fault_kinds! {
     LoseWrite = "lose_write",
     /// A shutdown loses what was written since the last flush.
     LoseCache = "lose_cache",
+    /// The power goes at an I/O command: what was not flushed is lost, and the drive is gone.
+    PowerCut = "power_cut",
     /// It throttles itself for heat whenever it does I/O.
     Overheat = "overheat",
     /// A format erases every namespace.

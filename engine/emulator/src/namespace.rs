@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Mutex,
+        Mutex, MutexGuard,
         atomic::{AtomicBool, AtomicU32, Ordering},
     },
 };
@@ -21,6 +21,13 @@ type Extent = (u64, Vec<u8>);
 /// No valid NSID, and not the broadcast one.
 const UNREACHABLE: u32 = u32::MAX - 1;
 
+#[derive(Default)]
+struct Cache {
+    /// What each write since the last flush replaced.
+    overwritten: Vec<Extent>,
+    has_lost_power: bool,
+}
+
 pub(crate) struct Namespace {
     pub id: u32,
     /// Its ID while it is attached, so that a command finds it with one comparison.
@@ -33,8 +40,8 @@ pub(crate) struct Namespace {
     pub metadata_bytes: u16,
     pub zoned: bool,
     pub media: Media,
-    /// With a cache that can be lost: what each write since the last flush replaced.
-    overwritten: Option<Mutex<Vec<Extent>>>,
+    /// Only a cache that can be lost is modelled.
+    cache: Option<Mutex<Cache>>,
 }
 
 impl Namespace {
@@ -62,7 +69,8 @@ impl Namespace {
             metadata_bytes: metadata.map_or(wanted.metadata_bytes, |bytes| bytes as u16),
             zoned: wanted.zoned || faults.has(FaultKind::Zoned),
             media,
-            overwritten: faults.has(FaultKind::LoseCache).then(Mutex::default),
+            cache: (faults.has(FaultKind::LoseCache) || faults.has(FaultKind::PowerCut))
+                .then(Mutex::default),
         })
     }
 
@@ -107,34 +115,68 @@ impl Namespace {
     }
 
     pub fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.remember(offset, data.len() as u64)?;
+        let _cache = self.remember(offset, data.len() as u64)?;
         self.media.write(offset, data)
     }
 
     pub fn erase(&self, offset: u64, bytes: u64) -> io::Result<()> {
-        self.remember(offset, bytes)?;
+        let _cache = self.remember(offset, bytes)?;
         self.media.erase(offset, bytes)
     }
 
-    fn remember(&self, offset: u64, bytes: u64) -> io::Result<()> {
-        let Some(overwritten) = &self.overwritten else { return Ok(()) };
+    /// Another queue may be in the middle of a command when the power goes. That must not succeed.
+    fn powered_cache(&self) -> io::Result<Option<MutexGuard<'_, Cache>>> {
+        match self.cache.as_ref().map(|cache| cache.lock().unwrap()) {
+            Some(cache) if cache.has_lost_power => Err(io::Error::other("it has no power")),
+            cache => Ok(cache),
+        }
+    }
+
+    fn remember(&self, offset: u64, bytes: u64) -> io::Result<Option<MutexGuard<'_, Cache>>> {
+        let Some(mut cache) = self.powered_cache()? else { return Ok(None) };
         let mut old = vec![0; bytes as usize];
         self.media.read(offset, &mut old)?;
-        overwritten.lock().unwrap().push((offset, old));
-        Ok(())
+        cache.overwritten.push((offset, old));
+        Ok(Some(cache))
     }
 
     pub fn flush(&self) -> io::Result<()> {
-        self.overwritten.iter().for_each(|overwritten| overwritten.lock().unwrap().clear());
+        self.powered_cache()?.iter_mut().for_each(|cache| cache.overwritten.clear());
         self.media.flush()
     }
 
-    /// Flushes, after losing the cache if it is one that gets lost.
-    pub fn shut_down(&self) -> io::Result<()> {
-        if let Some(overwritten) = &self.overwritten {
-            for (offset, old) in overwritten.lock().unwrap().iter().rev() {
-                self.media.write(*offset, old)?;
+    /// Makes these bytes durable and, as FUA promises no more, no others.
+    pub fn persist(&self, offset: u64, bytes: u64) -> io::Result<()> {
+        if let Some(mut cache) = self.powered_cache()? {
+            for (start, old) in &mut cache.overwritten {
+                let (from, to) =
+                    (offset.max(*start), (offset + bytes).min(*start + old.len() as u64));
+                if from < to {
+                    self.media
+                        .read(from, &mut old[(from - *start) as usize..(to - *start) as usize])?;
+                }
             }
+        }
+        self.media.flush()
+    }
+
+    fn lose_cache(&self, for_good: bool) -> io::Result<()> {
+        let Some(mut cache) = self.powered_cache()? else { return Ok(()) };
+        cache.has_lost_power = for_good;
+        let mut newest_first = cache.overwritten.drain(..).rev();
+        newest_first.try_for_each(|(offset, old)| self.media.write(offset, &old))
+    }
+
+    pub fn cut_power(&self) {
+        // With the power gone, there is nobody to tell of a failure.
+        let _ = self.media.image().map(|image| image.count_power_cut());
+        let _ = self.lose_cache(true);
+    }
+
+    /// Flushes, after losing the cache if the drive has that fault.
+    pub fn shut_down(&self, faults: &Faults) -> io::Result<()> {
+        if faults.has(FaultKind::LoseCache) {
+            self.lose_cache(false)?;
         }
         self.flush()
     }

@@ -83,11 +83,16 @@ pub fn loop_backing_device(device: &File) -> io::Result<Option<DeviceNumber>> {
     Ok((info.rdevice != 0).then_some(DeviceNumber { is_block: true, major, minor }))
 }
 
+/// Writes a block device's dirty pages, and empties its page cache.
+pub fn write_back(device: &File) -> io::Result<()> {
+    // SAFETY: this request takes no argument.
+    Ok(unsafe { ioctl(device, NoArg::<BLKFLSBUF>::new()) }?)
+}
+
 /// Empties a disk's page cache, and reads its partition table anew.
 pub fn reread_disk(disk: &File) -> io::Result<()> {
+    write_back(disk)?;
     // SAFETY: this request takes no argument.
-    unsafe { ioctl(disk, NoArg::<BLKFLSBUF>::new()) }?;
-    // SAFETY: nor does this one.
     match unsafe { ioctl(disk, NoArg::<BLKRRPART>::new()) } {
         // The kernel keeps no partitions for this disk.
         Err(Errno::INVAL) => Ok(()),

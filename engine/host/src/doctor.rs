@@ -16,6 +16,7 @@ use crate::{
     devices::{KERNEL_DRIVER, bindable, controllers, ensure_bound, is_root, is_user_space_driver},
     journal::Journal,
     kernel::KernelView,
+    ublk,
     usage::Usage,
 };
 
@@ -28,7 +29,7 @@ const LEAST_LOCKED_BYTES: u64 = 2 << 20;
 pub enum Verdict {
     /// Nothing to do.
     Ok,
-    /// It costs speed, or `bind` will see to it.
+    /// It costs speed, concerns only `serve`, or `bind` will see to it.
     Warning,
     /// The drive cannot be used until it is mended.
     Failed,
@@ -149,6 +150,9 @@ impl Examination {
         let severity = if bind_cannot_help && self.page_size.is_some() { Failed } else { Warning };
         self.note("hugepages", severity, hugepages(host, page_size));
         self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
+        let can_serve = ublk::ensure_available(host).and_then(|()| ublk::ensure_permitted(host));
+        let can_serve = can_serve.map(|()| "`serve` can make block devices".into());
+        self.note("ublk", Warning, can_serve);
     }
 
     fn drive(
@@ -317,9 +321,10 @@ mod tests {
         let drives = crate::devices::controllers(&host);
         let findings =
             doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto, &|_| Ok(())).unwrap();
-        // Not yet bound, and the memlock limit is the test's own.
+        // Not yet bound, and the memlock limit and the capabilities are the test's own.
         let is_complaint = |finding: &Finding| {
-            finding.verdict != Verdict::Ok && !["driver", "memlock"].contains(&finding.check)
+            finding.verdict != Verdict::Ok
+                && !["driver", "memlock", "ublk"].contains(&finding.check)
         };
         findings
             .into_iter()

@@ -30,7 +30,9 @@ mod plan;
 mod ports;
 mod replacement;
 mod run_directory;
+mod served;
 mod statistics;
+pub mod ublk;
 mod unbind;
 mod usage;
 
@@ -48,7 +50,8 @@ pub use self::{
     lease::{Cleanup, Lease, unbind_abandoned},
     ports::Identity,
     replacement::Replacement,
+    served::{DriveKey, GiveUp, Reservation, Served, ServerState},
     statistics::BlockCounts,
     unbind::{Unbound, unbind},
-    usage::Usage,
+    usage::{FreeDisk, Usage},
 };

@@ -26,6 +26,7 @@ use crate::{
     kept_features,
     kernel::KernelView,
     leftovers,
+    served::Served,
 };
 
 /// A drive that user space no longer has.
@@ -156,6 +157,7 @@ impl Goal {
     /// Fails if the drive cannot be unbound now. It is called before anything is changed.
     fn check(&self, journal: &Journal, leaving: &BTreeSet<PciAddress>) -> Result<()> {
         let (function, address) = (&self.function, self.function.address());
+        Served::ensure_not(function.host(), &address.into())?;
         if is_in_user_space(function) {
             backend::ensure_not_held(function)?;
         }

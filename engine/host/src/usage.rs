@@ -15,13 +15,14 @@ use vroom_dma::{
 use vroom_error::{Error, Result};
 
 use crate::{
-    block::{ClaimedDisk, loop_backing_device, open_block_device},
+    block::{ClaimedDisk, loop_backing_device, open_block_device, write_back},
     cards::{self, CARD_DRIVER, CardUse},
     devices::{KERNEL_DRIVER, is_root, is_user_space_driver},
     exports::{Export, Exports},
     journal::Journal,
     kernel::KernelView,
     ports::{self, Identity, Port},
+    served::Served,
 };
 
 const AS_ROOT: &str = "run as root, where the machine's own /dev is visible";
@@ -64,6 +65,8 @@ enum Use {
         address: PciAddress,
         name: String,
     },
+    /// The port is behind a block device of ours, whose server may have died.
+    Served(Problem),
 }
 
 impl fmt::Display for Use {
@@ -81,6 +84,7 @@ impl fmt::Display for Use {
             Self::Held { address, by: None } => format!("{address} is held by another process"),
             Self::Card(found) => found.to_string(),
             Self::Driver { address, name } => format!("{address} is held by the {name} driver"),
+            Self::Served(problem) => problem.cause.clone(),
         }))
     }
 }
@@ -176,11 +180,12 @@ impl Usage {
             return Ok(());
         }
         let uses: Vec<_> = self.uses.iter().map(Use::to_string).collect();
-        let fix = match self.uses[0] {
+        let fix = match &self.uses[0] {
             Use::Card(_) => {
                 "take another card or, if this one is not your way into the machine, free it with \
                  `ip link set NAME down nomaster` and `ip address flush NAME`, in this namespace"
             }
+            Use::Served(Problem { fix: Some(fix), .. }) => fix,
             _ => {
                 "end that use (umount, swapoff, dmsetup remove, or stop the process), or take another drive"
             }
@@ -216,12 +221,11 @@ impl Usage {
 
     fn look_at(&mut self, port: &Function, is_certain: bool, claimed: &mut Vec<ClaimedDisk>) {
         let (host, address) = (port.host(), port.address());
+        if let Some(served) = Served::in_the_way(host, &address.into()) {
+            return self.note(Use::Served(served.problem(host)));
+        }
         if let Some(view) = KernelView::of(port) {
-            let nodes = Node::all_of(&view);
-            self.find_mounts_and_swap(host, &nodes);
-            self.find_stacked(host, &nodes);
-            self.find_exports(host, &nodes);
-            self.find_openers(host, &nodes);
+            self.find_users(host, &Node::all_of(&view));
             // The disks of what may be another drive are tested, and released at once.
             let mut dropped = Vec::new();
             self.claim_disks(&view, if is_certain { claimed } else { &mut dropped });
@@ -237,6 +241,13 @@ impl Usage {
             }
             _ => {}
         }
+    }
+
+    fn find_users(&mut self, host: &Host, nodes: &[Node]) {
+        self.find_mounts_and_swap(host, nodes);
+        self.find_stacked(host, nodes);
+        self.find_exports(host, nodes);
+        self.find_openers(host, nodes);
     }
 
     fn find_holders(&mut self, port: &Function) {
@@ -360,6 +371,42 @@ impl Usage {
                 Err(error) => self.doubt(format!("/dev/{}: {error}", disk.name), AS_ROOT),
             }
         }
+    }
+}
+
+/// A disk that nothing uses, and that has no dirty pages. While this lives, it cannot be mounted.
+pub struct FreeDisk {
+    _claim: Option<ClaimedDisk>,
+}
+
+impl FreeDisk {
+    /// Otherwise it returns each use in words. A use that is hidden from us does not count.
+    pub fn take(host: &Host, disk: &str) -> Result<Self, Vec<String>> {
+        let mut names = host.list(format!("/sys/class/block/{disk}"));
+        names.retain(|name| name.starts_with(disk));
+        names.push(disk.into());
+        let nodes: Vec<_> =
+            names.iter().filter_map(|name| Node::find(host, "block", name)).collect();
+        let mut usage = Usage { drive: disk.into(), uses: Vec::new(), doubts: Vec::new() };
+        usage.find_users(host, &nodes);
+        if !usage.uses.is_empty() {
+            return Err(usage.uses.iter().map(Use::to_string).collect());
+        }
+        // The last close writes the dirty pages back, and /proc no longer shows it by then.
+        let in_flight = host.read(format!("/sys/class/block/{disk}/inflight")).unwrap_or_default();
+        if in_flight.split_whitespace().any(|count| count != "0") {
+            return Err(vec![format!("{disk} has I/O in flight")]);
+        }
+        let claim = match ClaimedDisk::take(host, disk) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                return Err(vec![Use::Claimed { node: disk.into() }.to_string()]);
+            }
+            claim => claim.ok(),
+        };
+        for name in &names {
+            let _ = open_block_device(host, name, OFlags::empty()).and_then(|it| write_back(&it));
+        }
+        Ok(Self { _claim: claim })
     }
 }
 

@@ -77,9 +77,16 @@ pub struct NamespaceInfo {
     /// Identify Namespace.
     #[serde(flatten)]
     pub identity: IdentifyNamespace,
+    #[serde(skip)]
+    command_set: Option<u8>,
 }
 
 impl NamespaceInfo {
+    /// Whether it has the zoned command set.
+    pub fn is_zoned(&self) -> bool {
+        self.command_set == Some(ZONED_COMMAND_SET)
+    }
+
     /// Its block size, unless the drive reports an absurd one.
     pub fn block_bytes(&self) -> Option<u32> {
         self.identity.format()?.block_bytes()
@@ -160,7 +167,7 @@ impl Inventory {
                         .or(registers.is_none().then_some(NVM_COMMAND_SET)),
                     false => Some(NVM_COMMAND_SET),
                 };
-            let mut info = NamespaceInfo { id, unsupported: None, identity };
+            let mut info = NamespaceInfo { id, unsupported: None, identity, command_set };
             info.unsupported = info.obstacle(command_set, inventory.max_command_bytes());
             inventory.namespaces.push(info);
         }

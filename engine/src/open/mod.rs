@@ -5,6 +5,7 @@ mod kernel;
 
 use std::sync::{Arc, Mutex};
 
+use vroom_host::{DriveKey, Served};
 use vroom_nvme::Controller;
 
 pub(crate) use self::bound::{auto_page_size, backends_to_try};
@@ -90,12 +91,16 @@ impl DriveSet {
     }
 
     fn start(&mut self, target: &Target) -> Result<(Controller, Origin)> {
+        if let Some(key) = target.device.image().and_then(DriveKey::of_image) {
+            Served::ensure_not(&Host::live(), &key)?;
+        }
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &target.device.location {
             let (controller, emulator) = self.buses.start(config, target)?;
             return Ok((controller, Origin::Emulated(emulator)));
         }
         let (function, _) = target.device.resolve(&Host::live())?;
+        Served::ensure_not(function.host(), &function.address().into())?;
         let (controller, backend) = match kernel::is_meant(&function, target) {
             true => (self.kernel_memory.start(&function, target)?, BackendKind::Kernel),
             false => self.spaces.start(&function, target)?,

@@ -1,4 +1,8 @@
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use vroom_holder::Key;
 use vroom_host::KernelView;
@@ -44,13 +48,20 @@ impl DeviceName {
         !matches!(self.location, Location::Pci(_) | Location::Kernel(_))
     }
 
-    /// Fails for an image that opening would create. A mistyped source must not read as zeroes.
-    pub fn ensure_exists(&self) -> Result<()> {
+    /// The emulator's image, if it names one.
+    pub(crate) fn image(&self) -> Option<&Path> {
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &self.location
             && let crate::emulator::Storage::File(path) = &config.storage
-            && !path.exists()
         {
+            return Some(path);
+        }
+        None
+    }
+
+    /// Fails for an image that opening would create. A mistyped source must not read as zeroes.
+    pub fn ensure_exists(&self) -> Result<()> {
+        if let Some(path) = self.image().filter(|path| !path.exists()) {
             return Err(Error::invalid(
                 format!("there is no image {path:?} to read"),
                 "check its name",

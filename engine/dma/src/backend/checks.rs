@@ -136,7 +136,8 @@ fn kernel_release(host: &Host) -> String {
     host.read("/proc/sys/kernel/osrelease").unwrap_or_default()
 }
 
-fn has_module(host: &Host, name: &str) -> bool {
+/// Whether this kernel has a module of that name installed.
+pub fn has_module(host: &Host, name: &str) -> bool {
     let modules = host.read(format!("/lib/modules/{}/modules.dep", kernel_release(host)));
     modules.is_some_and(|modules| modules.contains(&format!("/{name}.ko")))
 }

@@ -155,6 +155,8 @@ impl Controller {
         let errors = self.errors.lock().unwrap();
         let overheats = self.faults.has(FaultKind::Overheat);
         let kelvin: u16 = if overheats { 355 } else { 310 };
+        let image = self.namespaces.iter().find_map(|namespace| namespace.media.image());
+        let power_cuts = u64::from(image.and_then(|image| image.power_cuts().ok()).unwrap_or(0));
         let data_units = |bytes: u64| bytes.div_ceil(512_000);
 
         let mut page = Page::new(512);
@@ -166,7 +168,8 @@ impl Controller {
             (48, data_units(counters.written_bytes)),
             (64, counters.reads),
             (80, counters.writes),
-            (112, 1), // Power cycles.
+            (112, 1 + power_cuts), // Power cycles.
+            (144, power_cuts),     // Unsafe shutdowns.
             (128, self.now().as_secs() / 3600),
             (160, errors.media_errors),
             (176, errors.count),

@@ -116,7 +116,8 @@ impl Controller {
     fn write_through(&self, command: &Command, namespace: &Namespace) -> Result<(), Failure> {
         let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
         if is_forced || !self.caches_writes.load(Ordering::Relaxed) {
-            namespace.flush().map_err(write_failure)?;
+            let (offset, bytes) = blocks_named_by(namespace, command, u64::MAX)?;
+            namespace.persist(offset, bytes).map_err(write_failure)?;
         }
         Ok(())
     }

@@ -221,7 +221,10 @@ impl Controller {
             }
             Some((Transition::Reset, _)) => self.reset(control),
             Some((Transition::ShutDown, _)) => {
-                let flushed = self.namespaces.iter().all(|namespace| namespace.shut_down().is_ok());
+                let flushed = self
+                    .namespaces
+                    .iter()
+                    .all(|namespace| namespace.shut_down(&self.faults).is_ok());
                 (control.shut_down, control.safe_to_power_off) = (flushed, flushed);
                 if !flushed {
                     self.set(Halt::Fatal, true);

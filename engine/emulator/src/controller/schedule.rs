@@ -124,6 +124,10 @@ impl Controller {
                 self.set(halt, true);
             }
         }
+        if faults.strikes(PowerCut) {
+            self.set(Halt::Removed, true);
+            self.namespaces.iter().for_each(|namespace| namespace.cut_power());
+        }
         self.namespaces_vanished.fetch_or(faults.strikes(VanishNamespace), Ordering::Relaxed);
 
         if faults.strikes(SpuriousInterrupt) {

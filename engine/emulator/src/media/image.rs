@@ -14,6 +14,7 @@ use crate::{Error, NamespaceConfig, config::Geometry};
 const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
 const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = 4096;
+const POWER_CUTS_AT: u64 = 32;
 
 pub(crate) struct Image(File);
 
@@ -56,6 +57,15 @@ impl Image {
 
     pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
         self.0.write_all_at(&block_bytes.to_le_bytes(), 20)
+    }
+
+    pub fn power_cuts(&self) -> io::Result<u32> {
+        let mut count = [0; 4];
+        self.0.read_exact_at(&mut count, POWER_CUTS_AT).map(|()| u32::from_le_bytes(count))
+    }
+
+    pub fn count_power_cut(&self) -> io::Result<()> {
+        self.0.write_all_at(&self.power_cuts()?.wrapping_add(1).to_le_bytes(), POWER_CUTS_AT)
     }
 
     pub fn flush(&self) -> io::Result<()> {

@@ -52,6 +52,11 @@ impl Media {
         Ok(())
     }
 
+    /// The image, if that is what it is. Nothing else outlasts a power cut.
+    pub fn image(&self) -> Option<&Image> {
+        if let Self::Image(image) = self { Some(image) } else { None }
+    }
+
     /// Records a new format.
     pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
         match self {

@@ -14,6 +14,9 @@ use crate::{
     wire::{Entries, U16},
 };
 
+/// NSFEAT's bit for the fields on performance.
+const OPTPERF: u8 = 1 << 4;
+
 /// A namespace's atomic sizes count from zero, but zero itself means that there is none.
 fn one_based(size: U16) -> Option<u64> {
     (size.get() != 0).then(|| u64::from(size.get()) + 1)
@@ -156,6 +159,16 @@ impl IdentifyNamespace {
     /// NOIOB: requests are slow if they cross a multiple of this many blocks.
     pub fn boundary_blocks(&self) -> u16 {
         self.fields().noiob.get()
+    }
+
+    /// NPWG: the smallest write that is not slow, if the drive says.
+    pub fn preferred_write_blocks(&self) -> Option<u64> {
+        one_based(self.fields().npwg).filter(|_| self.fields().nsfeat & OPTPERF != 0)
+    }
+
+    /// NOWS: the size of the fastest write, if the drive says.
+    pub fn optimal_write_blocks(&self) -> Option<u64> {
+        one_based(self.fields().nows).filter(|_| self.fields().nsfeat & OPTPERF != 0)
     }
 
     /// NAWUPF: how many blocks one write stores wholly or not at all, even in a power cut. Without

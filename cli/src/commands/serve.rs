@@ -1,0 +1,160 @@
+use std::{
+    env,
+    os::linux::net::SocketAddrExt,
+    os::unix::net,
+    path::PathBuf,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde::Serialize;
+use vroom::{
+    Choice, CompletionMode, Drive,
+    holder::{Moved, Publication, Traffic},
+    serve::{self, BlockDevice, Counters, ServeOptions, Server},
+};
+
+use crate::{
+    consent::Consent,
+    interrupt,
+    output::{self, Format},
+    target::{self, Intent, IoDeviceArgs},
+};
+
+/// How often it looks for a signal, and then whether the device is free.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Make a bound drive a Linux block device, until this is stopped
+///
+/// A signal stops it once nothing uses the device. If it is killed, I/O waits, and the same command
+/// takes the device over. Unless --completion says otherwise, it polls under load and sleeps when idle.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  vroomctl serve 0000:01:00.0 --destroy SERIAL")]
+pub struct Args {
+    /// Let nothing write to the device; this needs no consent
+    #[arg(long, alias = "read_only")]
+    read_only: bool,
+    /// How many queues, each with a thread [default: one for two CPUs, at most 4]
+    #[arg(long, value_name = "N")]
+    queues: Option<usize>,
+    /// Remove the block device that a killed server has left, and fail its I/O. DEVICE can be its node
+    #[arg(long, alias = "give_up", conflicts_with_all = ["read_only", "queues"])]
+    give_up: bool,
+    #[command(flatten)]
+    device: IoDeviceArgs,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Serialize)]
+struct Serving {
+    block_device: PathBuf,
+    read_only: bool,
+    queues: usize,
+    taken_over: bool,
+}
+
+#[derive(Serialize)]
+struct GivenUp {
+    given_up: String,
+}
+
+impl Args {
+    pub fn run(mut self, format: Format) -> anyhow::Result<()> {
+        let (name, read_only) = (self.device.name(), self.read_only);
+        if self.give_up {
+            let given_up = serve::give_up(name, &interrupt::flag())?;
+            return format
+                .print(&GivenUp { given_up }, |done| format!("Gave {} up.", done.given_up));
+        }
+        Intent::of(!read_only).check(name)?;
+        let mut selection = self.device.selection();
+        let completion = selection.completion.explicit();
+        if completion == Some(CompletionMode::Hybrid) {
+            // A server's own kind needs no interrupts of the drive.
+            selection.completion = Choice::Auto;
+        }
+        let options = ServeOptions { read_only, queues: self.queues, completion };
+        let server = Server::prepare(name, options, interrupt::flag())?;
+        let drive = target::open(&selection, server.buffer_bytes())?.remove(0);
+        self.consent
+            .grant_for(drive.consent_token(), |destroy| server.namespace(&drive, destroy))?;
+
+        let taken_over = server.is_takeover();
+        let mut device = server.start(&drive, &self.consent.destroy)?;
+        let serving = Serving {
+            block_device: device.path(),
+            read_only,
+            queues: device.counters().len(),
+            taken_over,
+        };
+        // The device may be mounted already, so no failure to print must end it.
+        if let Err(error) = format.print(&serving, |it| it.block_device.display().to_string()) {
+            output::diagnostic(&format!("vroomctl: {error:#}"));
+        }
+        if taken_over {
+            output::diagnostic("Took the device over from a dead server; its I/O goes on.");
+        }
+        let _shown: Vec<_> =
+            device.counters().iter().map(|queue| show_to_top(&drive, queue)).collect();
+        tell_systemd("READY=1");
+        serve_until_stopped(&mut device, &drive)
+    }
+}
+
+fn show_to_top(drive: &Drive, queue: &Arc<Counters>) -> Publication {
+    let (queue, started) = (queue.clone(), Instant::now());
+    drive.holding().publish(move || {
+        Some(Traffic {
+            elapsed: started.elapsed(),
+            read: Moved { ios: queue.reads.get(), bytes: queue.read_bytes.get() },
+            write: Moved { ios: queue.writes.get(), bytes: queue.written_bytes.get() },
+            errors: queue.errors.get(),
+            latencies: None,
+        })
+    })
+}
+
+fn serve_until_stopped(device: &mut BlockDevice, drive: &Drive) -> anyhow::Result<()> {
+    let (path, mut told, mut failure) = (device.path(), Vec::new(), None);
+    loop {
+        thread::sleep(CHECK_INTERVAL);
+        device.check()?;
+        if failure.is_none() {
+            failure = drive.health().failure;
+            failure.iter().for_each(|why| report(&format!("All I/O fails from now on: {why}.")));
+        }
+        if !interrupt::is_requested() {
+            continue;
+        }
+        let uses = device.stop_if_free()?;
+        if uses.is_empty() {
+            break;
+        }
+        if uses != told {
+            report(&format!("Serving {} until it is free: {}.", path.display(), uses.join("; ")));
+            told = uses;
+        }
+    }
+    match failure {
+        Some(failure) => anyhow::bail!("the drive has failed: {failure}"),
+        None => Ok(()),
+    }
+}
+
+fn report(state: &str) {
+    output::diagnostic(state);
+    tell_systemd(&format!("STATUS={state}"));
+}
+
+/// The protocol of sd_notify(3). Without systemd, there is nobody to tell.
+fn tell_systemd(message: &str) {
+    let Ok(name) = env::var("NOTIFY_SOCKET") else { return };
+    let address = match name.strip_prefix('@') {
+        Some(name) => net::SocketAddr::from_abstract_name(name),
+        None => net::SocketAddr::from_pathname(name),
+    };
+    let _ =
+        address.and_then(|to| net::UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &to));
+}

@@ -1,0 +1,34 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A number that one thread adds to, which so needs no locked instruction.
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn add(&self, more: u64) {
+        self.0.store(self.get() + more, Ordering::Relaxed);
+    }
+
+    /// Its value.
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// What one queue has served. It has its cache lines to itself.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct Counters {
+    /// The reads that have succeeded.
+    pub reads: Counter,
+    /// Their bytes.
+    pub read_bytes: Counter,
+    /// The writes that have succeeded.
+    pub writes: Counter,
+    /// Their bytes.
+    pub written_bytes: Counter,
+    /// The requests of any kind that have failed.
+    pub errors: Counter,
+}

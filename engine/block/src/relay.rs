@@ -1,0 +1,296 @@
+//! The I/O path: one thread that takes the kernel's requests to a queue pair, and the results back.
+//!
+//! It allocates nothing and takes no lock, because the kernel may be waiting for it to free memory.
+
+use std::{
+    fs::File,
+    ops::ControlFlow,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
+
+use rustix::io::Errno;
+use vroom_dma::{Buffer, Context};
+use vroom_error::{Error, Rejection, Result};
+use vroom_nvme::{Completion, CompletionMode, Direction, Namespace, Payload, QueuePair, Request};
+use vroom_spec::Status;
+
+use crate::{
+    counters::Counters,
+    pace::Pace,
+    ublk::{
+        Channel, Event, Wait,
+        abi::{self, DeviceInfo, IoDescriptor, SECTOR_SHIFT},
+    },
+};
+
+/// The numbers of the channel's watches.
+const LEAVE: u8 = 0;
+const INTERRUPT: u8 = 1;
+
+/// How often a request is issued again after the controller has failed under it, as in Linux.
+const MAX_REISSUES: u8 = 5;
+
+/// What a queue needs of the drive.
+pub struct Resources {
+    pub pair: QueuePair,
+    /// One for each tag, as large as the largest request.
+    pub buffers: Vec<Buffer>,
+    pub namespace: Namespace,
+    pub mode: CompletionMode,
+    pub counters: Arc<Counters>,
+}
+
+struct Tag {
+    /// None while the queue pair has it.
+    buffer: Option<Buffer>,
+    request: IoDescriptor,
+    reissues: u8,
+}
+
+pub struct Relay {
+    /// First, so that it is dropped before the buffers that it names.
+    channel: Channel,
+    pair: QueuePair,
+    tags: Box<[Tag]>,
+    namespace: Namespace,
+    pace: Pace,
+    counters: Arc<Counters>,
+    /// The queue pair's descriptor, if it is to be woken by interrupts.
+    interrupt: Option<OwnedFd>,
+    is_interrupt_watched: bool,
+    needs_ring: bool,
+    has_written: bool,
+}
+
+impl Relay {
+    /// Has the kernel's queue ready. `leave` becomes readable when [`run`](Self::run) is to return.
+    pub fn new(
+        (device, info, queue): (&File, &DeviceInfo, u16),
+        Resources { mut pair, buffers, namespace, mode, counters }: Resources,
+        leave: BorrowedFd,
+    ) -> Result<Self> {
+        let mut channel = Channel::new(device, info, queue).context("set a ublk queue up")?;
+        channel.map_descriptors(device).context("map a ublk queue")?;
+        channel.watch(LEAVE, leave);
+        let interrupt =
+            (mode == CompletionMode::Interrupt).then(|| pair.descriptor()).transpose()?;
+        assert_eq!(buffers.len(), usize::from(info.queue_depth));
+        let tag = |(tag, buffer): (u16, Buffer)| {
+            assert!(buffer.len() >= info.max_io_buf_bytes as usize);
+            #[allow(unsafe_code)]
+            // SAFETY: the buffer is large enough, and rests in its tag until a request comes.
+            unsafe {
+                channel.fetch(tag, buffer.as_raw())
+            };
+            Tag { buffer: Some(buffer), request: IoDescriptor::default(), reissues: 0 }
+        };
+        let tags = (0..).zip(buffers).map(tag).collect();
+        let mut relay = Self {
+            channel,
+            pair,
+            tags,
+            namespace,
+            pace: Pace::new(mode),
+            counters,
+            interrupt,
+            is_interrupt_watched: false,
+            needs_ring: false,
+            has_written: false,
+        };
+        relay.channel.enter(Wait::No).context("ask the kernel for requests")?;
+        match relay.take_requests() {
+            ControlFlow::Continue(_) => Ok(relay),
+            ControlFlow::Break(ended) => {
+                let reason = ended.err().unwrap_or(Errno::NODEV);
+                Ok(Err(reason).context("ask the kernel for requests")?)
+            }
+        }
+    }
+
+    /// Serves until the device is stopped or it is told to leave, and then flushes what it wrote.
+    pub fn run(mut self) -> Result<()> {
+        let ended = self.serve();
+        let Self { channel, mut pair, namespace, has_written, .. } = self;
+        drop(channel);
+        while pair.in_flight() > 0 {
+            drop(pair.wait());
+        }
+        let flushed = if has_written { pair.flush(&namespace) } else { Ok(()) };
+        ended.context("serve the kernel's requests").map_err(Error::from).and(flushed)
+    }
+
+    fn serve(&mut self) -> std::io::Result<()> {
+        loop {
+            let mut was_busy = match self.take_requests() {
+                ControlFlow::Continue(has_taken) => has_taken,
+                ControlFlow::Break(ended) => return Ok(ended?),
+            };
+            self.ring();
+            while let Some(done) = self.pair.poll() {
+                self.complete(done);
+                was_busy = true;
+            }
+            self.ring();
+            if let Some(interrupt) = &self.interrupt {
+                self.pair.arm();
+                if !std::mem::replace(&mut self.is_interrupt_watched, true) {
+                    self.channel.watch(INTERRUPT, interrupt.as_fd());
+                }
+            }
+            let wait = self.pace.wait(was_busy, || self.pair.next_deadline().is_some());
+            self.channel.enter(wait)?;
+        }
+    }
+
+    #[inline]
+    fn ring(&mut self) {
+        if std::mem::take(&mut self.needs_ring) {
+            self.pair.ring();
+        }
+    }
+
+    /// Continues with whether there was any.
+    #[inline]
+    fn take_requests(&mut self) -> ControlFlow<Result<(), Errno>, bool> {
+        let mut has_taken = false;
+        while let Some(event) = self.channel.next_event() {
+            match event {
+                Event::Request { tag, request } => {
+                    let state = &mut self.tags[usize::from(tag)];
+                    (state.request, state.reissues, has_taken) = (request, 0, true);
+                    self.issue(tag);
+                }
+                Event::Readable(INTERRUPT) => self.is_interrupt_watched = false,
+                Event::Readable(_) | Event::Ended(Errno::NODEV) => {
+                    return ControlFlow::Break(Ok(()));
+                }
+                Event::Ended(error) => return ControlFlow::Break(Err(error)),
+            }
+        }
+        ControlFlow::Continue(has_taken)
+    }
+
+    #[inline]
+    fn issue(&mut self, tag: u16) {
+        match self.submit(tag) {
+            Ok(()) => self.needs_ring = true,
+            Err(Rejection::Unsupported(_)) => self.commit(tag, Err(Errno::OPNOTSUPP)),
+            Err(_) => self.commit(tag, Err(Errno::IO)),
+        }
+    }
+
+    #[inline]
+    fn submit(&mut self, tag: u16) -> Result<(), Rejection> {
+        let (namespace, Tag { buffer: resting, request, .. }) =
+            (&self.namespace, &mut self.tags[usize::from(tag)]);
+        let (operation, is_fua) = (request.op_flags as u8, request.op_flags & abi::IO_F_FUA != 0);
+        // A flush has no place, and the kernel leaves all ones there.
+        if operation == abi::OP_FLUSH {
+            return self.pair.submit_flush(namespace, tag.into());
+        }
+        self.has_written |= operation != abi::OP_READ;
+        let bytes = u64::from(request.nr_sectors) << SECTOR_SHIFT;
+        let lba = namespace.blocks_in(request.start_sector.saturating_mul(1 << SECTOR_SHIFT))?;
+        let general = match operation {
+            abi::OP_READ | abi::OP_WRITE => {
+                let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
+                let mut buffer = resting.take_if(fits).ok_or(Rejection::Empty)?;
+                if buffer.len() != bytes as usize {
+                    buffer.set_window(0..bytes as usize);
+                }
+                let direction = match operation {
+                    abi::OP_READ => Direction::Read,
+                    _ => Direction::Write,
+                };
+                if is_fua && direction == Direction::Write {
+                    Request::write(lba, buffer)
+                } else {
+                    let submitted =
+                        self.pair.submit_transfer(direction, namespace, lba, buffer, tag.into());
+                    return submitted.map_err(|rejected| {
+                        *resting = Some(rejected.buffer);
+                        rejected.reason
+                    });
+                }
+            }
+            abi::OP_DISCARD => {
+                return self.pair.submit_trim(
+                    namespace,
+                    lba,
+                    namespace.blocks_in(bytes)?,
+                    tag.into(),
+                );
+            }
+            abi::OP_WRITE_ZEROES => Request::write_zeroes(lba, namespace.blocks_in(bytes)?),
+            _ => return Err(Rejection::Unsupported("that operation")),
+        };
+        let general = if is_fua { general.fua() } else { general };
+        self.pair.submit(namespace, general, tag.into()).map_err(|rejected| {
+            if let Payload::Buffer(buffer) = rejected.request.payload {
+                *resting = Some(buffer);
+            }
+            rejected.reason
+        })
+    }
+
+    #[inline]
+    fn complete(&mut self, done: Completion) {
+        let tag = done.tag as u16;
+        let state = &mut self.tags[usize::from(tag)];
+        let bytes = done.buffer.as_ref().map_or(0, |buffer| buffer.len());
+        if done.buffer.is_some() {
+            state.buffer = done.buffer;
+        }
+        match done.result {
+            Ok(()) => self.commit(tag, Ok(bytes)),
+            // The controller has been reset. If that has not mended it, this fails again at once.
+            Err(Status::FATAL) if state.reissues < MAX_REISSUES => {
+                state.reissues += 1;
+                self.issue(tag);
+            }
+            Err(status) => self.commit(tag, Err(errno_for(status))),
+        }
+    }
+
+    #[inline]
+    fn commit(&mut self, tag: u16, result: Result<usize, Errno>) {
+        let Tag { buffer, request, .. } = &self.tags[usize::from(tag)];
+        let Counters { reads, read_bytes, writes, written_bytes, errors } = &*self.counters;
+        match (result, request.op_flags as u8) {
+            (Ok(bytes), abi::OP_READ) => {
+                reads.add(1);
+                read_bytes.add(bytes as u64);
+            }
+            (Ok(bytes), abi::OP_WRITE) => {
+                writes.add(1);
+                written_bytes.add(bytes as u64);
+            }
+            (Ok(_), _) => {}
+            (Err(_), _) => errors.add(1),
+        }
+        let result = result.map_or_else(|error| -error.raw_os_error(), |bytes| bytes as i32);
+        let buffer = buffer.as_ref().expect("the drive is done with it");
+        #[allow(unsafe_code)]
+        // SAFETY: every window starts with the buffer, which rests in its tag until the next request.
+        unsafe {
+            self.channel.commit(tag, result, buffer.as_raw())
+        };
+    }
+}
+
+/// The error that the kernel's own driver gives for this status (`nvme_error_status`).
+#[cold]
+fn errno_for(status: Status) -> Errno {
+    match status.code() {
+        _ if status == Status::REMOVED => Errno::IO,
+        0x081 => Errno::NOSPC,
+        0x021 | 0x080 | 0x082 => Errno::REMOTEIO,
+        0x001 | 0x002 | 0x00b | 0x180 => Errno::OPNOTSUPP,
+        0x182 | 0x280 | 0x281 | 0x285..=0x287 => Errno::NODATA,
+        0x181 | 0x282..=0x284 => Errno::ILSEQ,
+        0x083 => Errno::BADE,
+        0x370 => Errno::NOLINK,
+        _ => Errno::IO,
+    }
+}

@@ -1,0 +1,108 @@
+//! The threads of a device's queues, and what keeps them from waiting for memory.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+};
+
+use rustix::{
+    event::{EventfdFlags, eventfd},
+    mm::{MlockAllFlags, mlockall},
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+};
+use vroom_dma::Context;
+use vroom_error::Result;
+
+use crate::{
+    counters::Counters,
+    relay::{Relay, Resources},
+    ublk::{Control, abi::DeviceInfo},
+};
+
+/// All of a stack is locked, so it is small.
+const STACK_BYTES: usize = 512 << 10;
+
+/// Keeps the kernel from starting I/O, or throttling, when this thread or one that it starts needs
+/// memory: that I/O may be ours to do. It also keeps the OOM killer away.
+pub fn become_io_flusher() -> Result<()> {
+    rustix::process::configure_io_flusher_behavior(true).context("become an I/O flusher")?;
+    Ok(fs::write("/proc/self/oom_score_adj", "-1000").context("keep the OOM killer away")?)
+}
+
+/// No page of this process, its code included, ever has to be read back in.
+pub fn lock_memory() -> Result<()> {
+    Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE).context("lock our memory")?)
+}
+
+/// Dropping this ends them. A device that has not been stopped then waits for the next server.
+pub struct Threads {
+    handles: Vec<JoinHandle<Result<()>>>,
+    leave: Arc<OwnedFd>,
+    pub counters: Vec<Arc<Counters>>,
+}
+
+impl Threads {
+    /// Returns once the kernel has every queue ready.
+    pub fn start(
+        control: &Control,
+        (device, info): (File, DeviceInfo),
+        queues: Vec<Resources>,
+    ) -> Result<Self> {
+        let leave = eventfd(0, EventfdFlags::CLOEXEC).context("create an eventfd")?;
+        let counters = queues.iter().map(|queue| queue.counters.clone()).collect();
+        let mut threads = Self { handles: Vec::new(), leave: leave.into(), counters };
+        let device = Arc::new(device);
+        for (queue, resources) in (0..).zip(queues) {
+            let (device, leave) = (device.clone(), threads.leave.clone());
+            let (cpus, (ready, is_ready)) = (control.cpus_of(info.dev_id, queue), mpsc::channel());
+            let serve = move || {
+                cpus.inspect(stay_near);
+                let relay = Relay::new((&device, &info, queue), resources, leave.as_fd())?;
+                let _ = ready.send(());
+                relay.run()
+            };
+            let builder = thread::Builder::new().name(format!("queue{queue}"));
+            threads
+                .handles
+                .push(builder.stack_size(STACK_BYTES).spawn(serve).context("start a thread")?);
+            if is_ready.recv().is_err() {
+                return Err(threads.end().expect_err("it has failed before it was ready"));
+            }
+        }
+        Ok(threads)
+    }
+
+    pub fn has_one_ended(&self) -> bool {
+        self.handles.iter().any(JoinHandle::is_finished)
+    }
+
+    /// Has them all leave, and returns the first failure.
+    pub fn end(&mut self) -> Result<()> {
+        let _ = rustix::io::write(&*self.leave, &1u64.to_ne_bytes());
+        let panicked =
+            |_| Ok(Err(io::Error::other("its thread has panicked")).context("serve a queue")?);
+        let join = |handle: JoinHandle<_>| handle.join().unwrap_or_else(panicked);
+        let outcomes: Vec<_> = self.handles.drain(..).map(join).collect();
+        outcomes.into_iter().collect()
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+/// Keeps this thread among the CPUs that send it requests, whose caches have the data. It does not
+/// if that leaves it only one, where polling would hold up the very programs that it waits for.
+fn stay_near(senders: &CpuSet) {
+    let (Ok(allowed), mut both) = (sched_getaffinity(None), CpuSet::new()) else { return };
+    let is_in_both = |&cpu: &usize| allowed.is_set(cpu) && senders.is_set(cpu);
+    (0..CpuSet::MAX_CPU).filter(is_in_both).for_each(|cpu| both.set(cpu));
+    if both.count() > 1 {
+        let _ = sched_setaffinity(None, &both);
+    }
+}

@@ -1,0 +1,150 @@
+//! A Linux block device on a drive, through ublk.
+//!
+//! ```no_run
+//! use vroom::serve::{ServeOptions, Server};
+//!
+//! let mut target: vroom::Target = "0000:01:00.0".parse()?;
+//! let options = ServeOptions { read_only: true, ..Default::default() };
+//! let server = Server::prepare(&target.device, options, Default::default())?;
+//! target.expected_buffer_bytes = server.buffer_bytes();
+//! let mut device = server.start(&vroom::Drive::open(&target)?, &[])?;
+//! println!("{}", device.path().display());
+//! # Ok::<(), vroom::Error>(())
+//! ```
+
+use std::{
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use vroom_block::{Backing, Preparation};
+pub use vroom_block::{BlockDevice, Counter, Counters, ServeOptions};
+use vroom_host::{DriveKey, KernelView};
+
+use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, Result, dma::Host};
+
+/// The right to serve a drive, which is taken before the drive is opened.
+///
+/// It makes the calling thread and those that it starts I/O flushers, and starting locks all of the
+/// process's memory. So a server should be a process of its own, which never uses its own device.
+pub struct Server {
+    preparation: Preparation,
+    device: DeviceName,
+    read_only: bool,
+}
+
+/// None for an image that does not exist.
+fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
+    Ok(match &device.location {
+        #[cfg(feature = "emulator")]
+        Location::Emulated(config) => match device.image() {
+            Some(path) => DriveKey::of_image(path),
+            None => Some(DriveKey::of_settings(&format!("{config:?}"))),
+        },
+        // The drive of a waiting device may be gone.
+        Location::Pci(address) => Some((*address).into()),
+        _ => Some(device.resolve(host)?.0.address().into()),
+    })
+}
+
+fn kernel_has_it(drive: impl std::fmt::Display, disks: &str) -> Error {
+    Error::not_ready(
+        format!("the kernel holds {drive}, which so has a block device already{disks}"),
+        format!("use that, or take the drive from the kernel: sudo vroomctl bind {drive}"),
+    )
+}
+
+impl Server {
+    /// Checks the machine, and reserves the drive. If a block device waits for that drive, this
+    /// process alone can now open it. Setting `stop` ends the wait for a dead server's clean-up.
+    pub fn prepare(
+        device: &DeviceName,
+        options: ServeOptions,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let host = Host::live();
+        if !device.is_emulated()
+            && let Some(view) = KernelView::of(&device.resolve(&host)?.0)
+        {
+            let disks: String =
+                view.disks.iter().map(|disk| format!(", /dev/{}", disk.name)).collect();
+            return Err(kernel_has_it(view.function.address(), &disks));
+        }
+        let (name, key) = (device.to_string(), key_of(&host, device)?);
+        let preparation = Preparation::new(&host, (&name, key.as_ref()), options, stop)?;
+        Ok(Self { preparation, device: device.clone(), read_only: options.read_only })
+    }
+
+    /// Whether a block device waits for the drive, and will be taken over.
+    pub fn is_takeover(&self) -> bool {
+        self.preparation.is_takeover()
+    }
+
+    /// For [`Target::expected_buffer_bytes`](crate::Target::expected_buffer_bytes).
+    pub fn buffer_bytes(&self) -> u64 {
+        self.preparation.buffer_bytes()
+    }
+
+    /// The namespace to serve. Unless that is read-only, [the rule for writing](Drive::writable_namespace)
+    /// applies. [`start`](Self::start) asks too; this is for a program that may ask its user.
+    pub fn namespace(&self, drive: &Drive, destroy: &[String]) -> Result<Namespace> {
+        let info = drive.inventory().select(drive.named_namespace())?;
+        if info.is_zoned() {
+            return Err(Error::Unsupported(format!(
+                "cannot serve namespace {}: it is zoned, and takes writes only in order",
+                info.id
+            )));
+        }
+        if info.identity.format().is_some_and(|format| format.metadata_bytes != 0) {
+            return Err(Error::not_ready(
+                format!("cannot serve namespace {}: ublk has no place for its metadata", info.id),
+                "format it without metadata",
+            ));
+        }
+        if self.read_only { drive.namespace() } else { drive.writable_namespace(destroy) }
+    }
+
+    /// Serves the drive that was named, and returns once its block device is usable.
+    pub fn start(self, drive: &Drive, destroy: &[String]) -> Result<BlockDevice> {
+        let function = drive.function();
+        let key = key_of(&Host::live(), &self.device)?;
+        let is_named = |key: &DriveKey| match function {
+            Some(function) => *key == function.address().into(),
+            None => self.device.is_emulated(),
+        };
+        let key = key.filter(is_named).ok_or_else(|| {
+            Error::invalid(
+                format!("that drive is not {}", self.device),
+                "open the one that was prepared",
+            )
+        })?;
+        if drive.backend() == Some(BackendKind::Kernel) {
+            return Err(kernel_has_it(&self.device, ""));
+        }
+        let smart = match Admin::from(drive.clone()).smart_log() {
+            Err(Error::Command { .. }) => None,
+            log => Some(log?),
+        };
+        let backing = Backing {
+            controller: &drive.controller,
+            namespace: self.namespace(drive, destroy)?,
+            function,
+            smart,
+            is_in_memory: self.device.is_emulated() && self.device.image().is_none(),
+        };
+        self.preparation.start(&key, backing)
+    }
+}
+
+/// Removes a block device whose server has died, and returns its path. Its I/O fails, so what its
+/// users had not synced is lost. `device` names the drive, or the block device itself.
+pub fn give_up(device: &DeviceName, stop: &AtomicBool) -> Result<String> {
+    let host = Host::live();
+    let behind =
+        |node: &Path| DriveKey::behind(&host, node.canonicalize().ok()?.file_name()?.to_str()?);
+    let key = match &device.location {
+        Location::Kernel(node) => behind(node),
+        _ => key_of(&host, device)?,
+    };
+    vroom_block::give_up(&host, key.as_ref(), stop)
+}
