@@ -41,7 +41,7 @@ pub struct Flags {
     #[arg(long, default_value = "auto")]
     backend: Choice<BackendKind>,
     /// auto, 4k, 2m or 1g
-    #[arg(long, alias = "page_size", value_name = "SIZE", default_value = "auto")]
+    #[arg(long, value_name = "SIZE", default_value = "auto")]
     page_size: Choice<PageSize>,
     /// How long a card can reach a buffer: static, strict, deferred, ring, strict_linear or deferred_linear
     #[arg(long, value_name = "MODE", default_value = "static")]

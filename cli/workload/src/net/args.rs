@@ -39,13 +39,13 @@ pub struct NetArgs {
     #[arg(long, value_name = "N")]
     pub ring: Option<Count>,
     /// The size of a packet's buffer: 256, 512, 1024, 2048 or 4096 [default: 2048]
-    #[arg(long, alias = "buffer_bytes", value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE")]
     pub buffer_bytes: Option<Size>,
     /// Stop after sending this many frames; the forwarder then still empties its rings
     #[arg(long, value_name = "N")]
     pub packets: Option<Iops>,
     /// The length of each frame, without its CRC: 60 to 1514 [default: 60]
-    #[arg(long, alias = "packet_bytes", value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE")]
     pub packet_bytes: Option<Size>,
     /// Frames a second [default: as many as the card takes]
     #[arg(long, value_name = "N")]
