@@ -30,9 +30,13 @@ const fn reads(bytes: usize, depth: usize) -> Case {
     Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
 }
 
-const CASES: [(&str, Case); 9] = [
+const CASES: [(&str, Case); 10] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
+    (
+        "4 KiB read, depth 32, that the controller checks",
+        Case::Driver { bytes: 4 << 10, depth: 32, queues: 1, device: "emu,data=none,ms=8,pi=1" },
+    ),
     ("128 KiB read, depth 32", reads(128 << 10, 32)),
     (
         "The same with PRPs",

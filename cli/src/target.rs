@@ -7,7 +7,7 @@ use std::{
 
 use vroom::{
     Admin, BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Drive, DriveSet, Error,
-    Location, PageSize, Replacement, Result, ShadowDoorbells, SqMemory, Target,
+    Location, PageSize, PiMode, Replacement, Result, ShadowDoorbells, SqMemory, Target,
     emulator::Storage,
     profile::{self, ProfileTarget},
 };
@@ -44,6 +44,9 @@ pub struct QueueArgs {
     /// auto, on or off [default: auto]
     #[arg(long, value_name = "USE")]
     shadow_doorbells: Option<Choice<ShadowDoorbells>>,
+    /// Who makes and checks protection information: auto, host or controller [default: auto]
+    #[arg(long, value_name = "WHO")]
+    pi_mode: Option<Choice<PiMode>>,
 }
 
 impl QueueArgs {
@@ -53,6 +56,7 @@ impl QueueArgs {
             data_pointer: self.data_pointer.unwrap_or(base.data_pointer),
             sq_memory: self.sq_memory.unwrap_or(base.sq_memory),
             shadow_doorbells: self.shadow_doorbells.unwrap_or(base.shadow_doorbells),
+            pi_mode: self.pi_mode.unwrap_or(base.pi_mode),
             ..base
         }
     }

@@ -19,7 +19,7 @@ const GROUPS: &[(&str, &[&str])] = &[
         &["bench", "run", "qualify", "compare", "report", "history", "iotlb", "protection", "net"],
     ),
     ("Inspect", &["top", "identify", "log", "self-test", "regs"]),
-    ("Configure", &["feature", "ns", "firmware", "reset", "passthru"]),
+    ("Configure", &["feature", "ns", "zone", "fdp", "firmware", "reset", "passthru"]),
     ("Move data", &["read", "write", "copy", "flush", "serve"]),
     ("Erase", &["trim", "zero", "format", "sanitize"]),
 ];

@@ -153,6 +153,9 @@ impl BlockingIo {
         let namespace = self.namespace;
         namespace.check_range(lba, namespace.blocks_in(bytes as u64)?)?;
         let chunk = CHUNK_BYTES.max(namespace.block_bytes());
+        // Pieces in several zones at once could exceed the drive's limit on open ones.
+        let batch =
+            if direction == Direction::Write && namespace.zones().is_some() { 1 } else { batch };
         let batch = batch.clamp(1, self.queue.depth()).min(bytes.div_ceil(chunk));
         if self.spare.len() < batch {
             self.spare.extend(self.domain.allocate_many(batch - self.spare.len(), chunk)?);

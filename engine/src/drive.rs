@@ -9,8 +9,8 @@ use vroom_nvme::Controller;
 
 use crate::{
     AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, DeviceName,
-    Error, Health, Inventory, Namespace, Protection, QueuePair, Result, ShadowDoorbells, Shutdown,
-    SqMemory,
+    Error, Health, Inventory, Namespace, PiMode, PiSettings, Protection, QueuePair, Result,
+    ShadowDoorbells, Shutdown, SqMemory,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
@@ -30,6 +30,7 @@ pub struct Drive {
     pub(crate) namespace_id: Option<u32>,
     /// None while it is left to us.
     pub(crate) completion: Option<CompletionMode>,
+    pub(crate) pi_mode: Option<PiMode>,
 }
 
 pub(crate) enum Origin {
@@ -108,11 +109,27 @@ impl Drive {
 
     /// The selected namespace or else the only one, for reading.
     pub fn namespace(&self) -> Result<Namespace> {
-        self.controller.namespace(self.namespace_id)
+        self.in_pi_mode(self.controller.namespace(self.namespace_id)?)
+    }
+
+    pub(crate) fn in_pi_mode(&self, namespace: Namespace) -> Result<Namespace> {
+        match self.pi_mode {
+            None => Ok(namespace),
+            mode => namespace.with_pi(PiSettings { mode, ..PiSettings::default() }),
+        }
     }
 
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
-        let namespace = self.with_namespace(namespace_id).namespace()?;
+        let mut namespace = self.controller.namespace(Some(namespace_id))?;
+        if namespace.pi_mode().is_some() {
+            // A look needs no checks, and another program's tags could fail them.
+            let unchecked = PiSettings {
+                checks_guard: false,
+                checks_reference_tag: false,
+                ..PiSettings::default()
+            };
+            namespace = namespace.with_pi(unchecked)?;
+        }
         self.blocking(&namespace)?.read_copied(namespace.blocks_in(offset)?, into)
     }
 

@@ -44,7 +44,7 @@ pub mod units;
 
 pub use admin::{
     Admin, Among, BlockLayout, Capture, Download, Erase, FeatureFields, FeatureSetting, Format,
-    QueueKind, RawCommand, Sanitize, SanitizeOptions, Select, SelfTest, Telemetry,
+    QueueKind, RawCommand, Sanitize, SanitizeOptions, Select, SelfTest, Telemetry, WriteCounts,
 };
 pub use async_queue::AsyncQueue;
 pub use blocking::{BlockingIo, TransferError};
@@ -62,7 +62,10 @@ pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Resul
 pub use vroom_host::{Choice, Replacement};
 pub use vroom_nvme::{
     Completion, CompletionMode, Data, DataPointer, Direction, Health, Inventory, Namespace,
-    NamespaceInfo, Payload, QueuePair, Rejected, RejectedRequest, Request, ShadowDoorbells,
-    Shutdown, SqMemory,
+    NamespaceInfo, Payload, PiMode, PiSettings, QueuePair, Rejected, RejectedRequest, Request,
+    ShadowDoorbells, Shutdown, SqMemory,
 };
-pub use vroom_spec::{self as spec, Lba, Status};
+pub use vroom_spec::{
+    self as spec, Lba, Status,
+    zones::{Zone, ZoneAction, ZoneState},
+};

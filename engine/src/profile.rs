@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use vroom_profile::parsed;
 
 use crate::{
-    BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Error, PageSize, Protection,
-    Result, ShadowDoorbells, SqMemory, Target, spec::Feature, units::parse_duration,
+    BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Error, PageSize, PiMode,
+    Protection, Result, ShadowDoorbells, SqMemory, Target, spec::Feature, units::parse_duration,
 };
 
 pub use vroom_profile::{KEYS, Node, SHIPPED, load, load_yaml, parse, shipped};
@@ -21,6 +21,7 @@ const COMPLETIONS: &[&str] = &["poll", "interrupt", "hybrid"];
 const DATA_POINTERS: &[&str] = &["auto", "prp", "sgl"];
 const SQ_MEMORIES: &[&str] = &["host", "cmb"];
 const SHADOW_DOORBELLS: &[&str] = &["auto", "on", "off"];
+const PI_MODES: &[&str] = &["auto", "host", "controller"];
 
 /// A profile's devices, and the way to reach them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +59,10 @@ pub struct ProfileTarget {
     #[serde(deserialize_with = "shadow_doorbells", serialize_with = "as_text")]
     #[schemars(with = "String", extend("examples" = SHADOW_DOORBELLS))]
     pub shadow_doorbells: Choice<ShadowDoorbells>,
+    /// Who makes and checks protection information.
+    #[serde(deserialize_with = "pi_mode", serialize_with = "as_text")]
+    #[schemars(with = "String", extend("examples" = PI_MODES))]
+    pub pi_mode: Choice<PiMode>,
     /// How long a command may take.
     #[serde(deserialize_with = "timeout", serialize_with = "timeout_as_text")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +97,7 @@ impl ProfileTarget {
             data_pointer: self.data_pointer,
             sq_memory: self.sq_memory,
             shadow_doorbells: self.shadow_doorbells,
+            pi_mode: self.pi_mode,
             timeout: self.timeout,
             expected_buffer_bytes,
         }
@@ -167,6 +173,10 @@ fn shadow_doorbells<'de, D: Deserializer<'de>>(
     value: D,
 ) -> Result<Choice<ShadowDoorbells>, D::Error> {
     parsed(value, SHADOW_DOORBELLS, str::parse)
+}
+
+fn pi_mode<'de, D: Deserializer<'de>>(value: D) -> Result<Choice<PiMode>, D::Error> {
+    parsed(value, PI_MODES, str::parse)
 }
 
 fn timeout<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {

@@ -89,17 +89,11 @@ impl Server {
     /// applies. [`start`](Self::start) asks too; this is for a program that may ask its user.
     pub fn namespace(&self, drive: &Drive, destroy: &[String]) -> Result<Namespace> {
         let info = drive.inventory().select(drive.named_namespace())?;
-        if info.is_zoned() {
+        if info.zones.is_some() {
             return Err(Error::Unsupported(format!(
                 "cannot serve namespace {}: it is zoned, and takes writes only in order",
                 info.id
             )));
-        }
-        if info.identity.format().is_some_and(|format| format.metadata_bytes != 0) {
-            return Err(Error::not_ready(
-                format!("cannot serve namespace {}: ublk has no place for its metadata", info.id),
-                "format it without metadata",
-            ));
         }
         if self.read_only { drive.namespace() } else { drive.writable_namespace(destroy) }
     }

@@ -8,4 +8,21 @@ pub struct Device {
     pub drive: Drive,
     pub namespace: Namespace,
     pub timeout: Option<Duration>,
+    pub manner: Manner,
+}
+
+/// How a job's I/Os on one device differ from plain ones.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Manner {
+    /// The job's sizes and offsets count blocks of this size, which includes their metadata.
+    pub extended_block_bytes: Option<u64>,
+    pub appends: bool,
+    pub places_data: bool,
+}
+
+impl Manner {
+    /// The size of a block, as the job counts.
+    pub fn block_bytes(&self, namespace: &Namespace) -> u64 {
+        self.extended_block_bytes.unwrap_or(namespace.block_bytes() as u64)
+    }
 }

@@ -13,8 +13,8 @@ use crate::{
     consent,
     counts::CountsFile,
     demand::Demand,
-    device::Device,
-    names, options, registry, settings,
+    device::{Device, Manner},
+    metadata, names, options, registry, settings, zones,
 };
 
 /// The devices that a job asks for, one for each of its files, and the way to reach them.
@@ -31,7 +31,7 @@ pub fn prepare(td: ThreadData) -> Result<()> {
         td.forget_files();
     }
     let request = Request::of(td)?;
-    request.open()?;
+    request.open()?.iter().try_for_each(|device| zones::reset_initially(td, device))?;
     CountsFile::open(td)?;
     registry::add_job(td, request.demand());
     Ok(())
@@ -62,7 +62,7 @@ impl Request {
     }
 
     /// Opens each device, checks the job against it, and tells fio its size.
-    fn open(&self) -> Result<Vec<Device>> {
+    pub fn open(&self) -> Result<Vec<Device>> {
         let td = self.td;
         let is_durable = options::wants_durable_writes(td)?;
         let open = |name| self.open_one(name).map_err(|error| format!("{name}: {error}"));
@@ -77,7 +77,9 @@ impl Request {
             consent::unlock(td, &mut devices)?;
         }
         for (number, (file, device)) in td.files().into_iter().zip(&mut devices).enumerate() {
-            file.make_device(number, device.namespace.bytes());
+            let block_bytes = device.manner.block_bytes(&device.namespace);
+            file.make_device(number, device.namespace.blocks().saturating_mul(block_bytes));
+            device.namespace = metadata::apply(td, device.namespace)?;
             if is_durable {
                 device.namespace = device.namespace.with_durable_writes();
             }
@@ -100,16 +102,28 @@ impl Request {
             .into());
         }
         let namespace = drive.namespace()?;
-        settings::check_fit(self.td, &drive, &namespace)?;
-        Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout })
+        let manner = Manner {
+            extended_block_bytes: metadata::extended_block_bytes(
+                self.td,
+                &metadata::apply(self.td, namespace)?,
+            )?,
+            appends: zones::check(self.td, &namespace)?,
+            places_data: settings::places_data(self.td) && settings::changes_data(self.td),
+        };
+        settings::check_fit(self.td, &drive, manner.block_bytes(&namespace))?;
+        Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout, manner })
     }
 
     /// Opens the devices of a job that is about to run. Its features are set only now, so that
     /// they do not change what an earlier job measures.
     pub fn start(&self) -> Result<Vec<Device>> {
         let devices = self.open()?;
-        for Device { name, drive, .. } in &devices {
-            let applied = Admin::from(drive.clone()).apply_features(&self.features);
+        for Device { name, drive, manner, .. } in &devices {
+            let admin = Admin::from(drive.clone());
+            let mut applied = admin.apply_features(&self.features).map(drop);
+            if manner.places_data {
+                applied = applied.and_then(|()| admin.enable_placement_directive());
+            }
             applied.map_err(|error| format!("{name}: {error}"))?;
             announce(match drive.function().zip(drive.backend()) {
                 Some((function, BackendKind::Kernel)) => {

@@ -10,6 +10,7 @@ mod device;
 mod devices;
 mod entry;
 mod job;
+mod metadata;
 mod names;
 mod numa;
 mod offload;
@@ -18,6 +19,7 @@ mod options;
 mod port;
 mod registry;
 mod settings;
+mod zones;
 
 /// An error here ends as a line in fio's log, so only its message matters.
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;

@@ -23,8 +23,6 @@ pub enum Treatment {
     Refused(&'static str),
 }
 
-pub const NO_ZONES: &str = "this engine has no zones";
-const NO_PROTECTION: &str = "this engine has no metadata or protection information";
 const WHOLE_SGLS: &str = "this engine names a buffer in as few SGL descriptors as it can";
 const NO_SCSI: &str = "this engine sends only NVMe commands";
 const NO_BDEVS: &str = "this engine reaches the drive itself, without SPDK's block devices";
@@ -43,6 +41,7 @@ pub const ALL: &[EngineOption] = &[
     option(c"data_pointer", Honoured(c"How a command names its memory: auto, prp or sgl")),
     option(c"sq_memory", Honoured(c"Where submission queues are: host or cmb")),
     option(c"shadow_doorbells", Honoured(c"Whether doorbell values go to memory: auto, on or off")),
+    option(c"pi_mode", Honoured(c"Who makes and checks protection information: auto, host or controller")),
     option(c"destroy", Honoured(c"Serial numbers of drives that may be written to, separated by commas or colons")),
     option(c"vroom_profile", Honoured(c"A YAML profile to take the target and the features from")),
     option(c"command_timeout", Honoured(c"How long a command may take before it is aborted")),
@@ -79,11 +78,12 @@ pub const ALL: &[EngineOption] = &[
     option(c"deac", NoEffect),
 
     // io_uring_cmd and SPDK
-    option(c"md_per_io_size", RefusedUnless("0", NO_PROTECTION)),
-    option(c"pi_act", Refused(NO_PROTECTION)),
-    option(c"pi_chk", Refused(NO_PROTECTION)),
-    option(c"apptag", Refused(NO_PROTECTION)),
-    option(c"apptag_mask", Refused(NO_PROTECTION)),
+    option(c"pi_act", Honoured(c"With 1 the controller makes and checks protection information, and with 0 the host")),
+    option(c"pi_chk", Honoured(c"The fields that are checked: any of GUARD, REFTAG and APPTAG")),
+    option(c"apptag", Honoured(c"The application tag that is written and expected")),
+    option(c"apptag_mask", Honoured(c"The bits of it that are checked")),
+    // The driver has room for any I/O's metadata.
+    option(c"md_per_io_size", NoEffect),
 
     // SPDK
     option(c"mem_size_mb", NoEffect),
@@ -106,8 +106,8 @@ pub const ALL: &[EngineOption] = &[
     option(c"sge_size", Refused(WHOLE_SGLS)),
     option(c"disable_pcie_sgl_merge", RefusedUnless("0", WHOLE_SGLS)),
     option(c"bit_bucket_data_len", RefusedUnless("0", WHOLE_SGLS)),
-    option(c"zone_append", RefusedUnless("0", NO_ZONES)),
-    option(c"initial_zone_reset", RefusedUnless("0", NO_ZONES)),
+    option(c"zone_append", Honoured(c"With 1, writes to a zone are appends")),
+    option(c"initial_zone_reset", Honoured(c"With 1, a job that writes has all zones reset before the run")),
 
     // SPDK's engine for its block devices
     option(c"spdk_mem", NoEffect),

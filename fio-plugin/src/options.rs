@@ -46,7 +46,7 @@ pub fn value<T, E: Display>(
     parsed.map_err(|error| format!("{}: {error}", name.to_string_lossy()).into())
 }
 
-fn is_on(td: ThreadData, name: &CStr) -> Result<bool> {
+pub fn is_on(td: ThreadData, name: &CStr) -> Result<bool> {
     Ok(value(td, name, parse_number::<u32>)?.unwrap_or(0) != 0)
 }
 
@@ -63,6 +63,7 @@ pub fn overriding(td: ThreadData, target: ProfileTarget) -> Result<ProfileTarget
         sq_memory: value(td, c"sq_memory", str::parse)?.unwrap_or(target.sq_memory),
         shadow_doorbells: value(td, c"shadow_doorbells", str::parse)?
             .unwrap_or(target.shadow_doorbells),
+        pi_mode: value(td, c"pi_mode", str::parse)?.unwrap_or(target.pi_mode),
         ..target
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use vroom::{Drive, Namespace};
+use vroom::Drive;
 
 use crate::{
     Result,
@@ -14,14 +14,14 @@ const READS: u32 = 1 << 0;
 const WRITES: u32 = 1 << 1;
 const TRIMS: u32 = 1 << 3;
 const ZONE_MODE_ZBD: u32 = 3;
+const PLACEMENT_FDP: u32 = 1;
 
 /// Options that would be ignored, or would make fio use a file descriptor, unless they are zero.
-const UNSUPPORTED: [(&CStr, &str); 5] = [
+const UNSUPPORTED: [(&CStr, &str); 4] = [
     (c"pre_read", "there is no page cache"),
     (c"bs_unaligned", "a drive takes only whole blocks"),
     (c"atomic", "this engine does not promise atomic writes"),
-    (c"fdp", "this engine has no data placement"),
-    (c"dataplacement", "this engine has no data placement"),
+    (c"recover_zbd_write_error", "this engine does not move write pointers for fio"),
 ];
 
 /// Refuses the options that cannot be honoured, and makes the changes that let the rest run here.
@@ -33,8 +33,14 @@ pub fn adapt(td: ThreadData) -> Result<()> {
     if let Some((name, why)) = UNSUPPORTED.iter().find(|(name, _)| td.number(name) != 0) {
         return unsupported(name.to_string_lossy(), why);
     }
-    if td.number(c"zonemode") == ZONE_MODE_ZBD {
-        return unsupported("zonemode=zbd", crate::option_table::NO_ZONES);
+    if td.number(c"dataplacement") > PLACEMENT_FDP {
+        return unsupported("dataplacement=streams", "this engine places data only by FDP");
+    }
+    if offloads(td) && td.number(c"zonemode") == ZONE_MODE_ZBD {
+        return unsupported(
+            "zonemode=zbd",
+            "with io_submit_mode=offload, a zone's writes could get out of order",
+        );
     }
     if offloads(td) && td.number(c"read_iolog_chunked") != 0 {
         let why = "with io_submit_mode=offload, fio would replace buffers that are in use";
@@ -60,7 +66,11 @@ pub fn replays(td: ThreadData) -> bool {
     td.text(c"read_iolog").is_some()
 }
 
-fn trims(td: ThreadData) -> bool {
+pub fn places_data(td: ThreadData) -> bool {
+    td.number(c"fdp") != 0 || td.number(c"dataplacement") == PLACEMENT_FDP
+}
+
+pub fn trims(td: ThreadData) -> bool {
     td.number(c"rw") & TRIMS != 0 || td.number(c"trim_percentage") != 0
 }
 
@@ -74,8 +84,21 @@ pub fn expected_buffer_bytes(td: ThreadData) -> u64 {
     if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest.unwrap_or(0) }
 }
 
-/// Refuses, before any I/O, a job that could not run to its end on this namespace.
-pub fn check_fit(td: ThreadData, drive: &Drive, namespace: &Namespace) -> Result<()> {
+/// The options that all sizes and offsets of the job's I/Os are made of, with their values.
+pub fn sizes(td: ThreadData) -> impl Iterator<Item = (&'static str, u64)> {
+    let directions = [READS, WRITES, TRIMS].into_iter().enumerate();
+    let used = directions.filter(move |(_, direction)| td.number(c"rw") & direction != 0);
+    // Every size that fio picks is a multiple of the smallest.
+    let per_direction = used.flat_map(move |(index, _)| {
+        [("bs", td.size(c"bsrange", 2 * index)), ("blockalign", td.size(c"ba", index))]
+    });
+    let places =
+        [("offset", td.size(c"offset", 0)), ("offset_increment", td.size(c"offset_increment", 0))];
+    per_direction.chain(places)
+}
+
+/// Refuses, before any I/O, a job that could not run to its end in blocks of this size.
+pub fn check_fit(td: ThreadData, drive: &Drive, block_bytes: u64) -> Result<()> {
     if trims(td) && !drive.inventory().controller.can_trim() {
         return Err("the job trims, and the drive does not support that".into());
     }
@@ -83,16 +106,7 @@ pub fn check_fit(td: ThreadData, drive: &Drive, namespace: &Namespace) -> Result
     if replays(td) {
         return Ok(());
     }
-    let directions = [READS, WRITES, TRIMS].into_iter().enumerate();
-    let used = directions.filter(|(_, direction)| td.number(c"rw") & direction != 0);
-    // Every size that fio picks is a multiple of the smallest.
-    let per_direction = used.flat_map(|(index, _)| {
-        [("bs", td.size(c"bsrange", 2 * index)), ("blockalign", td.size(c"ba", index))]
-    });
-    let places =
-        [("offset", td.size(c"offset", 0)), ("offset_increment", td.size(c"offset_increment", 0))];
-    let block_bytes = namespace.block_bytes() as u64;
-    let odd = per_direction.chain(places).find(|(_, bytes)| !bytes.is_multiple_of(block_bytes));
+    let odd = sizes(td).find(|(_, bytes)| !bytes.is_multiple_of(block_bytes));
     odd.map_or(Ok(()), |(option, bytes)| {
         Err(format!(
             "{option} is {bytes} bytes, which is not a whole number of blocks\n  \

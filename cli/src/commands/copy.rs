@@ -2,13 +2,13 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use vroom::{
-    DeviceName, Drive, Error,
+    Choice, DeviceName, Drive, Error, Namespace, PiSettings,
     units::{format_duration, format_size},
 };
 
 use crate::{
     consent::Consent,
-    output::Format,
+    output::{self, Format},
     progress::Progress,
     target::{self, AccessArgs, Description, QueueArgs},
     transfer::Copier,
@@ -49,8 +49,9 @@ struct Outcome {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         self.from.ensure_exists()?;
-        let selection =
+        let mut selection =
             self.queues.overriding(self.access.select([self.from.clone(), self.to.clone()]));
+        let pi_mode = std::mem::replace(&mut selection.pi_mode, Choice::Auto).explicit();
         let drives: Vec<_> =
             target::open(&selection, 0)?.iter().map(Drive::preferring_sleep).collect();
         let [from, to] = &drives[..] else { unreachable!("two devices were named") };
@@ -59,6 +60,19 @@ impl Args {
             let cause = format!("{} and {} are the same namespace", self.from, self.to);
             return Err(Error::not_ready(cause, "name another drive as the target").into());
         }
+        if target.zones().is_some() {
+            let cause = format!("{} is zoned, so its blocks cannot all be written", self.to);
+            return Err(Error::not_ready(cause, "name a target without zones").into());
+        }
+        // The mode is for whichever ends are protected, of which there must be one.
+        let has_protected_end = source.pi_mode().or(target.pi_mode()).is_some();
+        let in_pi_mode = |end: Namespace| match pi_mode.is_some()
+            && (end.pi_mode().is_some() || !has_protected_end)
+        {
+            true => end.with_pi(PiSettings { mode: pi_mode, ..PiSettings::default() }),
+            false => Ok(end),
+        };
+        let source = in_pi_mode(source)?;
         if target.bytes() < source.bytes() {
             let (from, to) = (source.bytes(), target.bytes());
             let cause = format!("the source has {from} bytes, and the target only {to}");
@@ -75,7 +89,12 @@ impl Args {
 
         // The clone of a drive that others write to would be torn.
         from.claim()?;
-        let target = self.consent.unlock(to)?;
+        let target = in_pi_mode(self.consent.unlock(to)?)?;
+        if let Some(bytes @ 1..) = source.metadata().map(|format| format.spare_bytes()) {
+            output::diagnostic(&format!(
+                "Only the data is copied, and not the {bytes} bytes of metadata beside each block."
+            ));
+        }
 
         let mut copier = Copier::new((from, source), (to, target))?;
         let (progress, started) = (Progress::new(), Instant::now());

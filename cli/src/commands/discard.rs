@@ -6,7 +6,10 @@ use vroom::{
     units::{format_size, parse_size},
 };
 
-use super::read::{Covered, range_in};
+use super::{
+    read::{Covered, range_in},
+    zone::writable_part,
+};
 use crate::{
     consent::Consent,
     interrupt,
@@ -48,6 +51,12 @@ impl Args {
         let drive = self.device.drive(Intent::Write)?;
         let namespace = drive.namespace()?;
         let range = range_in(&namespace, self.offset.unwrap_or(0), self.length)?;
+        if kind == Kind::Zero {
+            writable_part(&drive, range.clone(), true)?;
+        } else if namespace.zones().is_some() {
+            let cause = "the namespace is zoned, so a trim would make no room in it";
+            return Err(Error::not_ready(cause, "use `vroomctl zone reset`").into());
+        }
         let covered = Covered { offset: range.start, bytes: range.end - range.start };
         let in_blocks = |bytes| namespace.blocks_in(bytes).map_err(Error::from);
         let (first, end) = (in_blocks(range.start)?, in_blocks(range.end)?);

@@ -7,7 +7,7 @@ use vroom::{
 
 use super::namespace_id::NamespaceId;
 use crate::{
-    output::{Format, columns, facts, grouped, hex_dump, table},
+    output::{Format, columns, counted, facts, grouped, hex_dump, table},
     target::{self, Description, Intent, TargetArgs},
 };
 
@@ -191,7 +191,24 @@ fn namespaces(active: &[NamespaceInfo]) -> String {
         "After a trim (DLFEAT)",
         "I/O",
     ];
-    table(heading, active.iter().map(row))
+    table(heading, active.iter().map(row)) + &active.iter().map(peculiarities).collect::<String>()
+}
+
+/// A line for a namespace's metadata, and one for its zones.
+fn peculiarities(info: &NamespaceInfo) -> String {
+    let zones = info.zones.map(|zones| {
+        let block_bytes = u64::from(info.block_bytes().unwrap_or(0));
+        let limit = |count: Option<u32>| count.map_or("any number".into(), |it| it.to_string());
+        format!(
+            "{} of {} (ZSZE), of which {} can be open (MOR) and {} active (MAR)",
+            counted(info.identity.blocks() / zones.zone_blocks, "zone"),
+            format_size(zones.zone_blocks * block_bytes),
+            limit(zones.max_open),
+            limit(zones.max_active),
+        )
+    });
+    let both = info.metadata.map(|format| format.to_string()).into_iter().chain(zones);
+    both.map(|what| format!("Namespace {} has {what}.\n", info.id)).collect()
 }
 
 fn power_states(controller: &IdentifyController) -> String {

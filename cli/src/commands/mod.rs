@@ -7,6 +7,7 @@ mod compare;
 mod copy;
 mod discard;
 mod doctor;
+mod fdp;
 mod feature;
 mod firmware;
 mod flush;
@@ -34,6 +35,7 @@ mod serve;
 mod top;
 mod unbind;
 mod write;
+mod zone;
 
 use crate::output::Format;
 
@@ -60,6 +62,10 @@ pub enum Command {
     Ns(ns::Args),
     #[command(subcommand)]
     Firmware(firmware::Args),
+    #[command(subcommand)]
+    Zone(zone::Args),
+    #[command(subcommand)]
+    Fdp(fdp::Args),
     Reset(reset::Args),
     Regs(regs::Args),
     Read(read::Args),
@@ -107,6 +113,8 @@ impl Command {
             Self::Feature(args) => args.run(format),
             Self::Ns(args) => args.run(format),
             Self::Firmware(args) => args.run(format),
+            Self::Zone(args) => args.run(format),
+            Self::Fdp(args) => args.run(format),
             Self::Reset(args) => args.run(format),
             Self::Regs(args) => args.run(format),
             Self::Read(args) => args.run(format),

@@ -4,9 +4,15 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use vroom::units::{format_size, parse_size};
+use vroom::{
+    Admin, Error,
+    units::{format_size, parse_number, parse_size},
+};
 
-use super::read::{Covered, range_in};
+use super::{
+    read::{Covered, range_in},
+    zone::writable_part,
+};
 use crate::{
     consent::Consent,
     files, interrupt,
@@ -33,6 +39,9 @@ pub struct Args {
     /// Where they come from [default: standard input]
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
+    /// Place the data by this handle, counted as `fdp status` lists them
+    #[arg(long, value_name = "N", value_parser = parse_number::<u16>)]
+    plid: Option<u16>,
     #[command(flatten)]
     consent: Consent,
 }
@@ -48,12 +57,17 @@ impl Args {
         let size = size.ok().filter(|&size| size > 0);
         if let Some((length, size)) = self.length.zip(size).filter(|(length, size)| length > size) {
             let cause = format!("--length is {length} bytes, and the input has only {size}");
-            return Err(vroom::Error::invalid(cause, "leave --length out").into());
+            return Err(Error::invalid(cause, "leave --length out").into());
         }
 
         let (drive, expected) = (self.device.drive(Intent::Write)?, self.length.or(size));
         let range = range_in(&drive.namespace()?, self.offset, expected)?;
-        let namespace = self.consent.unlock(&drive)?;
+        let range = writable_part(&drive, range, expected.is_some())?;
+        let mut namespace = self.consent.unlock(&drive)?;
+        if let Some(index) = self.plid {
+            let id = Admin::from(drive.clone()).enable_placement(&[index])?[0];
+            namespace = namespace.with_placement(id).map_err(Error::from)?;
+        }
         let (progress, room) = (Progress::new(), range.end - range.start);
         let show =
             |done| progress.update("writing", done as f64 / room as f64, || format_size(done));
@@ -67,9 +81,8 @@ impl Args {
                 bail!("the input ended after {bytes} of {expected} bytes; those were written")
             }
             None if bytes == room && has_more()? => {
-                bail!(
-                    "the namespace ended before the input did; its first {bytes} bytes were written"
-                )
+                let what = if namespace.zones().is_some() { "zone" } else { "namespace" };
+                bail!("the {what} ended before the input did; its first {bytes} bytes were written")
             }
             _ => Covered { offset: self.offset, bytes }.print(format, "Wrote and flushed"),
         }

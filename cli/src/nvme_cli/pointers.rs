@@ -30,15 +30,16 @@ const POINTERS: &[(&str, &str)] = &[
     ("fw-activate", "use `vroomctl firmware commit`"),
     ("subsystem-reset", "`vroomctl reset` resets the controller"),
     ("ns-rescan", "`vroomctl ns attach`, `detach` and `delete` tell the kernel themselves"),
+    ("zns", "use `vroomctl zone`"),
     ("dsm", "use `vroomctl trim`"),
     ("write-zeroes", "use `vroomctl zero`"),
     (
-        "verify write-uncor resv-acquire resv-register resv-release resv-report io-mgmt-recv io-mgmt-send zns",
+        "verify write-uncor resv-acquire resv-register resv-release resv-report io-mgmt-recv io-mgmt-send",
         ANY_IO,
     ),
     (
         "security-send security-recv get-lba-status capacity-mgmt dir-receive dir-send virt-mgmt rpmb \
-         lockdown nvme-mi-recv nvme-mi-send fdp",
+         lockdown nvme-mi-recv nvme-mi-send",
         ANY_ADMIN,
     ),
     (

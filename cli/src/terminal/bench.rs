@@ -31,6 +31,10 @@ pub fn text(result: &BenchResult) -> String {
         facts.extend((!unusual.is_empty()).then(|| ["Queues".into(), unusual]));
         let features = features.collect::<Vec<_>>().join(", ");
         facts.extend((!is_emulated).then(|| ["Features".into(), features]));
+        let amplification = target.info.write_amplification;
+        facts.extend(amplification.map(|it| {
+            ["Amplification".into(), format!("{it:.2} bytes to the media for each one written")]
+        }));
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
     facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
@@ -89,6 +93,8 @@ fn workload(workload: &Workload) -> String {
     let skew = &workload.random_distribution;
     parts.extend((*skew != Distribution::Uniform).then(|| skew.to_string()));
     parts.extend(workload.fua.then(|| "FUA".into()));
+    let handles = workload.plids.len() as u64;
+    parts.extend((handles > 0).then(|| counted(handles, "placement handle")));
     parts
         .extend(workload.fsync.map(|writes| format!("a flush after {}", counted(writes, "write"))));
     parts.push(format!("depth {}", workload.iodepth));

@@ -17,10 +17,10 @@ use crate::interrupt;
 /// Together, 4 MiB: within an ordinary user's memlock limit.
 const MAX_CHUNKS: usize = 16;
 
-fn open(drive: &Drive, namespace: Namespace) -> Result<(End, u64, u64)> {
+fn open(drive: &Drive, namespace: Namespace, chunks: usize) -> Result<(End, u64, u64)> {
     let (block, chunk) = (namespace.block_bytes(), CHUNK_BYTES.max(namespace.block_bytes()));
     Ok((
-        End::new((drive, namespace), MAX_CHUNKS.min(drive.max_depth()), chunk)?,
+        End::new((drive, namespace), chunks.min(drive.max_depth()), chunk)?,
         block as u64,
         chunk as u64,
     ))
@@ -33,7 +33,7 @@ pub fn read(
     range: Range<u64>,
     mut sink: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let (mut end, block, chunk) = open(drive, namespace)?;
+    let (mut end, block, chunk) = open(drive, namespace, MAX_CHUNKS)?;
     let (mut next, last) = (range.start - range.start % block, range.end.next_multiple_of(block));
     let mut offsets = (next..last).step_by(chunk as usize);
     let mut arrived = BTreeMap::new();
@@ -68,7 +68,9 @@ pub fn write(
     input: &mut File,
     mut progress: impl FnMut(u64),
 ) -> Result<u64> {
-    let (mut end, block, chunk) = open(drive, namespace)?;
+    // Chunks in several zones at once could exceed the drive's limit on open ones.
+    let chunks = if namespace.zones().is_some() { 1 } else { MAX_CHUNKS };
+    let (mut end, block, chunk) = open(drive, namespace, chunks)?;
     let mut position = range.start;
     while position < range.end {
         let (start, head) = (position - position % block, (position % block) as usize);

@@ -7,6 +7,7 @@ mod copy;
 mod docs;
 mod evidence;
 mod files;
+mod formats;
 mod gate;
 mod held;
 mod history;

@@ -153,9 +153,15 @@ fn identify_logs_and_features_agree_with_nvme_cli_through_both_paths() {
             }
 
             let device = address(1);
-            vroomctl(&format!("identify {device}"))
-                .prints(&["refused: it is zoned", "8 bytes of metadata"]);
-            vroomctl(&format!("bench {device},ns=9")).exits(3, &["metadata"]);
-            vroomctl(&format!("bench {device},ns=200")).exits(3, &["zoned"]);
+            vroomctl(&format!("identify {device}")).prints(&[
+                "200 has 8 zones of 1 MiB",
+                "9 has 8 bytes of metadata, separate; type 1",
+            ]);
+            for job in ["ns=9 --rw write", "ns=200 --rw append"] {
+                let result =
+                    json(&format!("bench {device},{job} --number-ios 300 --verify --destroy S1"));
+                assert_eq!(result["verified_bytes"], 300 * 4096);
+            }
+            vroomctl(&format!("zone reset {device},ns=200 --select-all")).exits(3, &["--destroy"]);
         });
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     distribution::Distribution,
     shares::{BlockSplit, Extent},
-    values::{Count, CpuList, IoCount, Iops, Percentage, Seed, Size, Time},
+    values::{Count, CpuList, IoCount, Iops, Percentage, PlacementList, Seed, Size, Time},
 };
 
 /// fio's `rw`.
@@ -25,6 +25,7 @@ pub enum IoPattern {
     RandWrite,
     RandRw,
     RandTrim,
+    Append,
 }
 
 impl IoPattern {
@@ -113,6 +114,9 @@ pub struct WorkloadArgs {
     /// Set Force Unit Access on writes, so that each is durable when it completes
     #[arg(long)]
     pub fua: bool,
+    /// Place the writes by these handles in turn, counted as `fdp status` lists them, such as 0,2-3
+    #[arg(long, visible_alias = "fdp-pli", value_name = "LIST")]
+    pub plids: Option<PlacementList>,
     /// Afterwards, read back and check all that was written
     #[arg(long)]
     pub verify: bool,
@@ -133,8 +137,10 @@ impl WorkloadArgs {
         let Some(rw) = self.rw else { return };
         self.rwmixread.take_if(|_| !rw.is_mixed());
         self.random_distribution.take_if(|_| !rw.is_random());
-        if !rw.is_mixed() && !matches!(rw, IoPattern::Write | IoPattern::RandWrite) {
-            (self.fsync, self.fua) = (None, false);
+        if !rw.is_mixed()
+            && !matches!(rw, IoPattern::Write | IoPattern::RandWrite | IoPattern::Append)
+        {
+            (self.fsync, self.fua, self.plids) = (None, false, None);
         }
     }
 }

@@ -73,6 +73,8 @@ pub struct QueueChoices {
     pub sq_memory: Option<String>,
     /// on or off.
     pub shadow_doorbells: Option<String>,
+    /// host or controller, on a namespace that has protection information.
+    pub pi_mode: Option<String>,
 }
 
 /// What vroom 0.1.0 did, whose results lack these.
@@ -80,7 +82,7 @@ impl Default for QueueChoices {
     fn default() -> Self {
         let [completion, data_pointer, sq_memory, shadow_doorbells] =
             ["poll", "prp", "host", "off"].map(|word| Some(word.into()));
-        Self { completion, data_pointer, sq_memory, shadow_doorbells }
+        Self { completion, data_pointer, sq_memory, shadow_doorbells, pi_mode: None }
     }
 }
 
@@ -93,16 +95,18 @@ impl QueueChoices {
             data_pointer: ours.and_then(|it| Some(it.data_pointer(io_bytes as usize)?.to_string())),
             sq_memory: ours.map(|drive| drive.sq_memory().to_string()),
             shadow_doorbells: ours.and_then(|it| Some(it.shadow_doorbells()?.to_string())),
+            pi_mode: drive.and_then(|it| Some(it.namespace().ok()?.pi_mode()?.to_string())),
         }
     }
 
     /// Each by its key in a profile.
-    pub fn by_key(&self) -> [(&'static str, Option<&str>); 4] {
+    pub fn by_key(&self) -> [(&'static str, Option<&str>); 5] {
         [
             ("completion", &self.completion),
             ("data_pointer", &self.data_pointer),
             ("sq_memory", &self.sq_memory),
             ("shadow_doorbells", &self.shadow_doorbells),
+            ("pi_mode", &self.pi_mode),
         ]
         .map(|(key, value)| (key, value.as_deref()))
     }

@@ -34,6 +34,7 @@ mod values;
 mod warning;
 mod workload;
 mod write_pool;
+mod zones;
 
 pub use args::{IoPattern, RateProcess, WorkloadArgs};
 pub use assignment::assign;
@@ -60,3 +61,4 @@ pub use text::{bandwidth, counted, grouped, grouped_wide, iops, time};
 pub use values::{Count, IoCount, Iops, Size, Time};
 pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
 pub use workload::Workload;
+pub use zones::ZoneMap;

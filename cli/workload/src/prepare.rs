@@ -1,7 +1,7 @@
 //! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
 //! has passed.
 
-use vroom::{DeviceName, Drive, Error, Namespace, Result};
+use vroom::{Admin, DeviceName, Drive, Error, Namespace, Result};
 
 use crate::{
     assignment::{Assignment, assign},
@@ -13,6 +13,7 @@ use crate::{
     runner::Prepared,
     text::counted,
     workload::Workload,
+    zones::ZoneMap,
 };
 
 /// `unlock` gives a drive's namespace for writing, and so must obtain the user's consent.
@@ -43,14 +44,30 @@ pub fn prepare(
             return Err(Error::Unsupported(cause));
         }
         let node_cpus = node_cpus(workload, drive.function());
-        let jobs = assign(workload, target, namespace.block_bytes() as u64, namespace.bytes())?;
-        assignments
-            .extend(jobs.into_iter().map(|job| Assignment { node_cpus: node_cpus.clone(), ..job }));
+        let block = namespace.block_bytes() as u64;
+        let plain = assign(workload, target, block, namespace.bytes())?;
+        let jobs: Vec<_> = match ZoneMap::read(&drive.clone().into(), namespace, workload)? {
+            None => plain.into_iter().map(|job| (job, None)).collect(),
+            Some(map) => map
+                .assign(workload, target, block)?
+                .into_iter()
+                .map(|(job, own)| (job, Some(own)))
+                .collect(),
+        };
+        let on_node = |(job, zones)| (Assignment { node_cpus: node_cpus.clone(), ..job }, zones);
+        assignments.extend(jobs.into_iter().map(on_node));
     }
 
     if workload.changes_data() {
         namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
     }
+
+    // Before any job has a queue pair, since this takes one.
+    let placement_ids = |drive: &Drive| match workload.writes() && !workload.plids.is_empty() {
+        true => Admin::from(drive.clone()).enable_placement(&workload.plids),
+        false => Ok(Vec::new()),
+    };
+    let placement_ids = drives.iter().map(placement_ids).collect::<Result<Vec<_>>>()?;
 
     let mut jobs = Vec::new();
     for (target, drive) in drives.iter().enumerate() {
@@ -61,13 +78,14 @@ pub fn prepare(
             false => drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?,
         };
         let mut buffers = buffers.into_iter();
-        for assignment in assignments.iter().filter(|job| job.target == target).cloned() {
+        for (assignment, zones) in assignments.extract_if(.., |(job, _)| job.target == target) {
             let queue = drive.queue_pair(workload.iodepth)?;
             let own = buffers.by_ref().take(workload.iodepth).collect();
             let mut job = Job::new(workload, assignment, namespaces[target], queue, own);
             if workload.shares_buffer() {
                 job.share(drive.allocate(workload.bs as usize)?);
             }
+            job.route(zones, &placement_ids[target]);
             jobs.push(job);
         }
     }
@@ -80,6 +98,7 @@ pub fn prepare(
         queues: QueueChoices::of(Some(drive), workload.bs),
         used_by: drive.other_users(),
         ports: drive.ports(),
+        write_amplification: None,
     };
     let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
     Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })

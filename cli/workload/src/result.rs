@@ -35,6 +35,8 @@ pub struct TargetInfo {
     pub used_by: Vec<String>,
     /// Among how many ports the kernel picked.
     pub ports: usize,
+    /// Bytes written to the media for each from a host during the run, where the drive can tell.
+    pub write_amplification: Option<f64>,
 }
 
 #[derive(Clone, Serialize)]

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use vroom::{Drive, Error, Result, holder::ServedCommands};
+use vroom::{Admin, Drive, Error, Result, WriteCounts, holder::ServedCommands};
 
 use crate::{
     assignment::Assignment,
@@ -39,6 +39,7 @@ struct Before {
     iommu_pages: Option<u64>,
     incidents: Vec<Incidents>,
     interrupts: Vec<Option<u64>>,
+    writes: Vec<Option<WriteCounts>>,
 }
 
 /// Runs several workloads at once, on the same drives, and returns the result of each. An error in
@@ -119,23 +120,39 @@ impl Prepared {
 
     fn get_ready(&mut self) -> Before {
         for job in &mut self.jobs {
+            job.clear_zones();
             job.pool_write_data(&self.drives[job.assignment.target]);
         }
         Before {
             iommu_pages: footprint::iommu_pages(&self.drives[0], &self.jobs),
             incidents: self.drives.iter().map(Incidents::so_far).collect(),
             interrupts: self.drives.iter().map(Drive::interrupts).collect(),
+            writes: self.write_counts(),
         }
+    }
+
+    /// A drive that will not tell is no reason to lose a measurement.
+    fn write_counts(&self) -> Vec<Option<WriteCounts>> {
+        let read = |drive: &Drive| Admin::from(drive.clone()).write_counts().ok().flatten();
+        self.drives
+            .iter()
+            .map(|drive| self.workload.writes().then(|| read(drive)).flatten())
+            .collect()
     }
 
     /// `all_jobs` are those of every workload that ran at the time.
     fn finish(
-        self,
+        mut self,
         before: Before,
         served: Vec<ServedCommands>,
         all_jobs: &[Assignment],
         is_whole: bool,
     ) -> BenchResult {
+        let counts = self.write_counts().into_iter().zip(&before.writes);
+        for (target, (now, then)) in self.targets.iter_mut().zip(counts) {
+            target.write_amplification =
+                now.zip(*then).and_then(|(now, then)| now.amplification_since(&then));
+        }
         let since = |((drive, before), served)| Incidents::so_far(drive).since(before, served);
         let incidents = self.drives.iter().zip(&before.incidents).zip(served).map(since);
         let targets = self.targets.into_iter().zip(incidents).collect();

@@ -125,3 +125,38 @@ impl From<CpuList> for String {
         list.spelling
     }
 }
+
+/// Placement handles, written as CPUs are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<String>", into = "String")]
+pub struct PlacementList(CpuList);
+
+impl PlacementList {
+    pub(crate) fn indices(&self) -> Vec<u16> {
+        self.0.cpus.iter().map(|&index| index.try_into().unwrap_or(u16::MAX)).collect()
+    }
+}
+
+impl FromStr for PlacementList {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong =
+            |_| Error::malformed(format!("{text:?} is not a list of handles; write it like 0,2-3"));
+        text.parse().map(Self).map_err(wrong)
+    }
+}
+
+impl TryFrom<Vec<String>> for PlacementList {
+    type Error = Error;
+
+    fn try_from(items: Vec<String>) -> Result<Self> {
+        items.join(",").parse()
+    }
+}
+
+impl From<PlacementList> for String {
+    fn from(list: PlacementList) -> Self {
+        list.0.into()
+    }
+}

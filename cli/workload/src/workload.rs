@@ -44,6 +44,8 @@ pub struct Workload {
     pub rate_process: RateProcess,
     pub fsync: Option<u64>,
     pub fua: bool,
+    /// Indices into the namespace's placement handles.
+    pub plids: Vec<u16>,
     pub verify: bool,
     pub seed: u64,
     /// A multiple of `bs` times `iodepth`, or `bs` for one buffer that all writes share.
@@ -112,7 +114,11 @@ impl TryFrom<WorkloadArgs> for Workload {
 
         let rwmixread = match rw {
             IoPattern::Read | IoPattern::RandRead => 100,
-            IoPattern::Write | IoPattern::RandWrite | IoPattern::Trim | IoPattern::RandTrim => 0,
+            IoPattern::Write
+            | IoPattern::RandWrite
+            | IoPattern::Append
+            | IoPattern::Trim
+            | IoPattern::RandTrim => 0,
             IoPattern::Rw | IoPattern::RandRw => args.rwmixread.map_or(50, u8::from),
         };
         require(rwmixread <= 100, "rwmixread is a percentage", "use 0 to 100")?;
@@ -129,7 +135,9 @@ impl TryFrom<WorkloadArgs> for Workload {
         // As in fio, 0 means never.
         let fsync = args.fsync.map(u64::from).filter(|&writes| writes > 0);
         // A mix may be swept up to 100% reads.
-        for (name, is_set) in [("fsync", fsync.is_some()), ("fua", args.fua)] {
+        for (name, is_set) in
+            [("fsync", fsync.is_some()), ("fua", args.fua), ("plids", args.plids.is_some())]
+        {
             let cause = format!("{name} is about writes, and this workload only {doing}");
             require(!is_set || writes || rw.is_mixed(), &cause, fix)?;
         }
@@ -182,6 +190,7 @@ impl TryFrom<WorkloadArgs> for Workload {
             rate_process: args.rate_process.unwrap_or_default(),
             fsync,
             fua: args.fua,
+            plids: args.plids.map_or(Vec::new(), |list| list.indices()),
             verify: args.verify,
             seed: args.seed.map_or_else(random::new_seed, u64::from),
             buffer_size: if is_shared { bs } else { buffer_size - buffer_size % in_flight_bytes },

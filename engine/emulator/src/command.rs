@@ -70,6 +70,7 @@ pub(crate) mod status {
     pub const PRP_OFFSET_INVALID: u16 = 0x013;
     pub const SANITIZE_IN_PROGRESS: u16 = 0x01d;
     pub const COMMAND_INTERRUPTED: u16 = 0x021;
+    pub const INVALID_PLACEMENT_HANDLES: u16 = 0x02a;
     pub const LBA_OUT_OF_RANGE: u16 = 0x080;
     pub const CAPACITY_EXCEEDED: u16 = 0x081;
     pub const NAMESPACE_NOT_READY: u16 = 0x082;
@@ -96,8 +97,18 @@ pub(crate) mod status {
     pub const INVALID_CONTROLLER_LIST: u16 = 0x11c;
     pub const SELF_TEST_IN_PROGRESS: u16 = 0x11d;
     pub const COMMAND_SET_NOT_SUPPORTED: u16 = 0x129;
+    pub const INVALID_PROTECTION: u16 = 0x181;
+    pub const ZONE_BOUNDARY_ERROR: u16 = 0x1b8;
+    pub const ZONE_IS_FULL: u16 = 0x1b9;
+    pub const ZONE_INVALID_WRITE: u16 = 0x1bc;
+    pub const TOO_MANY_ACTIVE_ZONES: u16 = 0x1bd;
+    pub const TOO_MANY_OPEN_ZONES: u16 = 0x1be;
+    pub const INVALID_ZONE_TRANSITION: u16 = 0x1bf;
     pub const WRITE_FAULT: u16 = 0x280;
     pub const UNRECOVERED_READ_ERROR: u16 = 0x281;
+    pub const GUARD_ERROR: u16 = 0x282;
+    pub const APPLICATION_TAG_ERROR: u16 = 0x283;
+    pub const REFERENCE_TAG_ERROR: u16 = 0x284;
     pub const COMPARE_FAILURE: u16 = 0x285;
     pub const DO_NOT_RETRY: u16 = 0x4000;
 }
@@ -124,6 +135,11 @@ pub(crate) type Outcome = Result<u32, Failure>;
 #[inline]
 pub(crate) fn require(holds: bool, status: u16, broken_rule: &'static str) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::Violation(status, broken_rule)) }
+}
+
+/// Fails a command for something that the host could not have known, or is free to try.
+pub(crate) fn refuse_unless(holds: bool, status: u16) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(Failure::Status(status)) }
 }
 
 /// A data structure for the host.

@@ -1,9 +1,10 @@
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Error, Fault, FaultKind, IommuConfig};
+use crate::{Error, Fault, FaultKind, IommuConfig, layout::Layout};
 
 pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
 pub(crate) const SPARSE_ID_STEP: u32 = 7;
+const MAX_ZONES: u64 = 1 << 20;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 
 /// What kind of drive to be.
@@ -31,6 +32,12 @@ pub struct Config {
     pub jitter: Duration,
     /// The largest transfer is 4 KiB times two to this power; 0 means no limit.
     pub mdts: u8,
+    /// The same for a zone append; 0 means as for a write.
+    pub zasl: u8,
+    /// How many reclaim unit handles it has for Flexible Data Placement, if any.
+    pub placement_handles: u16,
+    /// The size of a reclaim unit.
+    pub reclaim_unit_bytes: u64,
     /// How many I/O queue pairs there can be.
     pub queues: u16,
     /// The most entries that a ring may have. It holds one command fewer.
@@ -73,6 +80,9 @@ impl Default for Config {
             pci_id: (0, 0),
             iommu: None,
             mdts: 9,
+            zasl: 0,
+            placement_handles: 0,
+            reclaim_unit_bytes: 4 << 20,
             queues: 64,
             queue_entries: 2048,
             sgl_alignment: Some(1),
@@ -109,40 +119,142 @@ pub struct NamespaceConfig {
     pub bytes: Option<u64>,
     /// Its block size. Unless given, that of an existing image, or else 512.
     pub block_bytes: Option<u32>,
-    /// Metadata per block. Such a namespace is only described, and takes no I/O.
+    /// Metadata per block.
     pub metadata_bytes: u16,
-    /// Uses the zoned command set. Such a namespace is only described, and takes no I/O.
+    /// The metadata follows each block in a transfer.
+    pub is_interleaved: bool,
+    /// The type of protection information, from 1 to 3, or 0 for none.
+    pub protection_type: u8,
+    /// The protection information comes first in the metadata.
+    pub is_protection_first: bool,
+    /// Its guard has 64 bits, and not 16.
+    pub has_wide_guard: bool,
+    /// Uses the zoned command set.
     pub zoned: bool,
+    /// Its zones, if it is zoned.
+    pub zones: ZoneConfig,
+}
+
+/// The zones of a namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ZoneConfig {
+    /// The distance between two.
+    pub bytes: u64,
+    /// How much of each can be written.
+    pub capacity_bytes: u64,
+    /// How many can be open; 0 means any number.
+    pub max_open: u32,
+    /// How many can be open or closed; 0 means any number.
+    pub max_active: u32,
+}
+
+impl Default for ZoneConfig {
+    fn default() -> Self {
+        Self { bytes: 4 << 20, capacity_bytes: 4 << 20, max_open: 0, max_active: 0 }
+    }
 }
 
 impl NamespaceConfig {
     /// An ordinary namespace of the default size.
     pub fn new(id: u32) -> Self {
-        Self { id, bytes: None, block_bytes: None, metadata_bytes: 0, zoned: false }
+        Self {
+            id,
+            bytes: None,
+            block_bytes: None,
+            metadata_bytes: 0,
+            is_interleaved: false,
+            protection_type: 0,
+            is_protection_first: false,
+            has_wide_guard: false,
+            zoned: false,
+            zones: ZoneConfig::default(),
+        }
+    }
+
+    pub(crate) fn extras(&self) -> Extras {
+        let Self { metadata_bytes, is_interleaved, protection_type, is_protection_first, .. } =
+            *self;
+        Extras {
+            metadata_bytes,
+            has_wide_guard: self.has_wide_guard,
+            layout: Layout { metadata_bytes, is_interleaved, protection_type, is_protection_first },
+            zones: self.zoned.then_some(self.zones),
+        }
     }
 
     pub(crate) fn geometry(&self) -> Result<Geometry, Error> {
-        Geometry::new(self.bytes.unwrap_or(1 << 30), self.block_bytes.unwrap_or(512))
+        Geometry::new(self.bytes.unwrap_or(1 << 30), self.block_bytes.unwrap_or(512), self.extras())
     }
 }
 
+/// What a namespace has beyond plain blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Extras {
+    /// That of the formats which have any.
+    pub metadata_bytes: u16,
+    pub has_wide_guard: bool,
+    /// What it is formatted with.
+    pub layout: Layout,
+    pub zones: Option<ZoneConfig>,
+}
+
+/// Its media hold the data, then room for the metadata of 512-byte blocks, then the zones' states.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Geometry {
     pub bytes: u64,
     pub block_bytes: u32,
+    pub extras: Extras,
 }
 
 impl Geometry {
-    pub fn new(bytes: u64, block_bytes: u32) -> Result<Self, Error> {
+    pub const ZONE_RECORD_BYTES: u64 = 8;
+
+    pub fn new(bytes: u64, block_bytes: u32, extras: Extras) -> Result<Self, Error> {
         require(
             block_bytes.is_power_of_two() && (512..=65536).contains(&block_bytes),
             "lba must be a power of two from 512 to 64k",
         )?;
+        let is_whole = |bytes: u64| bytes > 0 && bytes.is_multiple_of(block_bytes.into());
         require(
-            bytes > 0 && bytes.is_multiple_of(block_bytes.into()),
+            is_whole(bytes),
             &format!("size must be a whole number of {block_bytes}-byte blocks, and at least one"),
         )?;
-        Ok(Self { bytes, block_bytes })
+        let Extras { metadata_bytes, has_wide_guard, layout, zones } = extras;
+        require(
+            metadata_bytes <= 512 && [0, metadata_bytes].contains(&layout.metadata_bytes),
+            "ms must be at most 512",
+        )?;
+        require(
+            layout.is_possible(has_wide_guard) && (metadata_bytes > 0 || !has_wide_guard),
+            "pi must be from 0 to 3; it, mset, pil and pif need ms=8 or more, and pif=2 needs ms=16",
+        )?;
+        require(extras == Extras::default() || bytes <= 1 << 60, "size must be at most 1024p")?;
+        if let Some(zones) = zones {
+            require(
+                is_whole(zones.capacity_bytes)
+                    && is_whole(zones.bytes)
+                    && zones.capacity_bytes <= zones.bytes,
+                "zone_size and zone_capacity must be whole blocks, and the capacity no larger",
+            )?;
+            require(
+                bytes.is_multiple_of(zones.bytes) && bytes / zones.bytes <= MAX_ZONES,
+                "size must be a whole number of zones, and at most 1,048,576; change it, or zone_size",
+            )?;
+            require(
+                zones.max_active == 0 || zones.max_open <= zones.max_active,
+                "max_open must be at most max_active",
+            )?;
+        }
+        Ok(Self { bytes, block_bytes, extras })
+    }
+
+    pub fn zone_records_offset(&self) -> u64 {
+        self.bytes + self.bytes / 512 * u64::from(self.extras.metadata_bytes)
+    }
+
+    pub fn media_bytes(&self) -> u64 {
+        let zones = self.extras.zones.map_or(0, |zones| self.bytes / zones.bytes);
+        self.zone_records_offset() + zones * Self::ZONE_RECORD_BYTES
     }
 }
 
@@ -198,6 +310,16 @@ impl Config {
         require(
             self.cmb_bytes.is_multiple_of(4096) && self.cmb_bytes <= 16 << 20,
             "cmb must be a multiple of 4k, up to 16m",
+        )?;
+        require(self.mdts == 0 || self.zasl <= self.mdts, "zasl must be at most mdts")?;
+        require(self.placement_handles <= 128, "fdp must be at most 128 handles")?;
+        require(
+            self.reclaim_unit_bytes > 0 && self.reclaim_unit_bytes.is_multiple_of(65536),
+            "ru_size must be a multiple of 64k",
+        )?;
+        require(
+            self.placement_handles == 0 || self.namespaces.iter().all(|it| !it.zoned),
+            "fdp and zoned exclude each other",
         )?;
         require(self.vectors <= 2048, "vectors must be at most 2048")?;
         let slowest = self.slow.map_or(self.latency, |slow| slow.latency.max(self.latency));

@@ -14,9 +14,11 @@ mod data;
 mod error;
 mod fault;
 mod iommu;
+mod layout;
 mod media;
 mod namespace;
 mod nic;
+mod zones;
 
 use std::{
     sync::{
@@ -30,7 +32,7 @@ use controller::{Controller, Halt, lane};
 
 pub use access::Access;
 pub use bus::Bus;
-pub use config::{Config, NamespaceConfig, Patch, SlowShare, Storage};
+pub use config::{Config, NamespaceConfig, Patch, SlowShare, Storage, ZoneConfig};
 pub use controller::interrupts::InterruptHandler;
 pub use counters::Counters;
 pub use error::Error;

@@ -9,10 +9,13 @@ use std::{
 };
 
 use crate::{
-    Error, FaultKind, NamespaceConfig, Storage,
+    Config, Error, FaultKind, NamespaceConfig,
     command::{Failure, require, status::LBA_OUT_OF_RANGE},
+    config::Geometry,
     fault::Faults,
+    layout::Layout,
     media::Media,
+    zones::Zones,
 };
 
 /// An offset, and the bytes there.
@@ -34,11 +37,17 @@ pub(crate) struct Namespace {
     active_id: AtomicU32,
     pub is_deleted: AtomicBool,
     pub bytes: u64,
-    /// The block size of each format, as a power of two.
-    pub formats: Vec<u32>,
+    /// The block size of each format, as a power of two, and the size of its metadata.
+    pub formats: Vec<(u32, u16)>,
     block_shift: AtomicU32,
-    pub metadata_bytes: u16,
-    pub zoned: bool,
+    layout: AtomicU32,
+    /// As it was at power-on.
+    pub geometry: Geometry,
+    /// No format of it has metadata, and it has neither zones nor placement.
+    pub is_plain: bool,
+    pub zones: Option<Mutex<Zones>>,
+    /// Whether the host has enabled the directive for data placement.
+    pub heeds_placement: AtomicBool,
     pub media: Media,
     /// Only a cache that can be lost is modelled.
     cache: Option<Mutex<Cache>>,
@@ -48,17 +57,30 @@ impl Namespace {
     pub fn new(
         id: u32,
         wanted: &NamespaceConfig,
-        storage: &Storage,
+        config: &Config,
         faults: &Faults,
     ) -> Result<Self, Error> {
-        let (media, geometry) = Media::open(storage, wanted)?;
+        let mut wanted = wanted.clone();
+        if faults.has(FaultKind::ProtectionInfo) {
+            (wanted.metadata_bytes, wanted.protection_type) = (8, 1);
+        }
+        if let Some(bytes) = faults.value(FaultKind::Metadata, 8) {
+            wanted.metadata_bytes = bytes.min(0xffff) as u16;
+        }
+        wanted.zoned |= faults.has(FaultKind::Zoned);
+        let (media, geometry) = Media::open(&config.storage, &wanted)?;
+        let extras = geometry.extras;
         let block_shift = geometry.block_bytes.ilog2();
         // The format in use is never the first, so that a host has to look it up.
         let other = if block_shift == 9 { 12 } else { 9 };
-        let mut formats = vec![other; if faults.has(FaultKind::Format17) { 17 } else { 1 }];
-        formats.push(block_shift);
-        let metadata = faults.value(FaultKind::Metadata, 8);
-        let metadata = metadata.or(faults.has(FaultKind::ProtectionInfo).then_some(8));
+        let mut formats = vec![(other, 0); if faults.has(FaultKind::Format17) { 17 } else { 1 }];
+        formats.push((block_shift, extras.metadata_bytes));
+        if extras.metadata_bytes > 0 {
+            formats.extend([(block_shift, 0), (other, extras.metadata_bytes)]);
+        }
+        let zones = extras.zones.map(|zones| Zones::load(zones, &geometry, &media)).transpose();
+        let zones = zones
+            .map_err(|error| Error::Image(format!("cannot read the image's zones: {error}")))?;
         Ok(Self {
             id,
             active_id: id.into(),
@@ -66,8 +88,11 @@ impl Namespace {
             bytes: geometry.bytes,
             formats,
             block_shift: block_shift.into(),
-            metadata_bytes: metadata.map_or(wanted.metadata_bytes, |bytes| bytes as u16),
-            zoned: wanted.zoned || faults.has(FaultKind::Zoned),
+            layout: extras.layout.to_dword().into(),
+            geometry,
+            is_plain: extras == Default::default() && config.placement_handles == 0,
+            zones: zones.map(Mutex::new),
+            heeds_placement: false.into(),
             media,
             cache: (faults.has(FaultKind::LoseCache) || faults.has(FaultKind::PowerCut))
                 .then(Mutex::default),
@@ -92,8 +117,19 @@ impl Namespace {
         self.block_shift.load(Ordering::Relaxed)
     }
 
+    pub fn layout(&self) -> Layout {
+        Layout::from_dword(self.layout.load(Ordering::Relaxed))
+    }
+
     pub fn format_index(&self) -> usize {
-        self.formats.iter().position(|&shift| shift == self.block_shift()).unwrap_or(0)
+        let in_use = (self.block_shift(), self.layout().metadata_bytes);
+        self.formats.iter().position(|&format| format == in_use).unwrap_or(0)
+    }
+
+    pub fn can_have(&self, block_shift: u32, layout: Layout) -> bool {
+        let Geometry { bytes, mut extras, .. } = self.geometry;
+        extras.layout = layout;
+        Geometry::new(bytes, 1 << block_shift, extras).is_ok()
     }
 
     /// The byte offset and length of a run of blocks.
@@ -106,10 +142,12 @@ impl Namespace {
     }
 
     /// Erases it, and gives it blocks of this size.
-    pub fn format(&self, block_shift: u32) -> io::Result<()> {
+    pub fn format(&self, block_shift: u32, layout: Layout) -> io::Result<()> {
         self.flush()?;
-        self.media.erase(0, self.bytes)?;
-        self.media.set_block_bytes(1 << block_shift)?;
+        self.media.erase(0, self.geometry.media_bytes())?;
+        self.media.set_format(1 << block_shift, layout)?;
+        self.zones.iter().for_each(|zones| zones.lock().unwrap().clear());
+        self.layout.store(layout.to_dword(), Ordering::Relaxed);
         self.block_shift.store(block_shift, Ordering::Relaxed);
         Ok(())
     }
@@ -119,9 +157,39 @@ impl Namespace {
         self.media.write(offset, data)
     }
 
+    /// Erases blocks, with their metadata.
     pub fn erase(&self, offset: u64, bytes: u64) -> io::Result<()> {
-        let _cache = self.remember(offset, bytes)?;
-        self.media.erase(offset, bytes)
+        let start = self.metadata_offset(offset);
+        let extents = [(offset, bytes), (start, self.metadata_offset(offset + bytes) - start)];
+        extents.into_iter().filter(|&(_, bytes)| bytes > 0).try_for_each(|(offset, bytes)| {
+            let _cache = self.remember(offset, bytes)?;
+            self.media.erase(offset, bytes)
+        })
+    }
+
+    /// Where on the media the metadata of the block at `offset` is.
+    fn metadata_offset(&self, offset: u64) -> u64 {
+        self.bytes + (offset >> self.block_shift()) * u64::from(self.layout().metadata_bytes)
+    }
+
+    /// Protection information is stored inverted, so that an unwritten block's is all ones.
+    fn invert_protection(&self, metadata: &mut [u8]) {
+        let layout = self.layout();
+        let range = layout.protected_range(self.geometry.extras.has_wide_guard);
+        for one in metadata.chunks_mut(layout.metadata_bytes.into()) {
+            one[range.clone()].iter_mut().for_each(|byte| *byte = !*byte);
+        }
+    }
+
+    pub fn read_metadata(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.media.read(self.metadata_offset(offset), into)?;
+        self.invert_protection(into);
+        Ok(())
+    }
+
+    pub fn write_metadata(&self, offset: u64, mut metadata: Vec<u8>) -> io::Result<()> {
+        self.invert_protection(&mut metadata);
+        self.write(self.metadata_offset(offset), &metadata)
     }
 
     /// Another queue may be in the middle of a command when the power goes. That must not succeed.

@@ -56,6 +56,25 @@ pub enum Rejection {
          vfio's 65,535 mappings in flight"
     )]
     NotMapped(std::io::ErrorKind),
+    /// Its metadata is not that of its blocks.
+    #[error("its blocks have {needed} bytes of metadata, and the buffer for that has {bytes}")]
+    MetadataLength {
+        /// The size of the buffer's window.
+        bytes: usize,
+        /// The size that it must have.
+        needed: usize,
+    },
+    /// What it asks for contradicts itself, or the namespace's format.
+    #[error("{0}")]
+    Inconsistent(&'static str),
+    /// It names a zone by another block than its first.
+    #[error("no zone starts at block {lba}; use a multiple of the zone size, {zone_blocks} blocks")]
+    NotAZone {
+        /// The block that it names.
+        lba: u64,
+        /// The distance between two zones.
+        zone_blocks: u64,
+    },
     /// The drive lacks this command.
     #[error("the drive does not support {0}")]
     Unsupported(&'static str),

@@ -4,7 +4,7 @@ use serde::Serialize;
 use vroom_error::{Error, Result};
 use vroom_spec::{
     IdentifyController, IdentifyNamespace, NvmLimits, PAGE_BYTES, command::Cns, command_set_of,
-    registers::version,
+    metadata::MetadataFormat, registers::version, zones::ZoneFormat,
 };
 
 use crate::{
@@ -77,16 +77,15 @@ pub struct NamespaceInfo {
     /// Identify Namespace.
     #[serde(flatten)]
     pub identity: IdentifyNamespace,
+    /// The metadata of its blocks, if they have any that the driver can serve.
     #[serde(skip)]
-    command_set: Option<u8>,
+    pub metadata: Option<MetadataFormat>,
+    /// Its zones, if it is zoned.
+    #[serde(skip)]
+    pub zones: Option<ZoneFormat>,
 }
 
 impl NamespaceInfo {
-    /// Whether it has the zoned command set.
-    pub fn is_zoned(&self) -> bool {
-        self.command_set == Some(ZONED_COMMAND_SET)
-    }
-
     /// Its block size, unless the drive reports an absurd one.
     pub fn block_bytes(&self) -> Option<u32> {
         self.identity.format()?.block_bytes()
@@ -97,21 +96,56 @@ impl NamespaceInfo {
         self.identity.bytes()
     }
 
-    fn obstacle(&self, command_set: Option<u8>, max_command_bytes: usize) -> Option<String> {
-        let metadata_bytes = self.identity.format().map_or(0, |format| format.metadata_bytes);
-        Some(match (command_set, self.block_bytes().zip(self.bytes())) {
-            (Some(ZONED_COMMAND_SET), _) => "it is zoned, and takes writes only in order".into(),
-            (Some(other @ 1..), _) => format!("it uses command set {other}, which has no blocks"),
-            (None, _) => "the drive does not say which command set it uses".into(),
-            (_, None) => "the drive reports an impossible size or block format for it".into(),
-            _ if metadata_bytes != 0 => format!(
-                "each block carries {metadata_bytes} bytes of metadata; format it without metadata"
-            ),
-            (_, Some((block, _))) if block as usize > max_command_bytes => {
-                format!("its blocks of {block} bytes are larger than one command can carry")
+    /// The most that a block takes up in a transfer.
+    pub(crate) fn transferred_block_bytes(&self) -> usize {
+        let interleaved = self.metadata.filter(|format| format.is_interleaved);
+        self.block_bytes().unwrap_or(0) as usize + interleaved.map_or(0, |format| format.bytes)
+    }
+
+    /// Fills in its metadata and zones. The inner error is why it cannot be served.
+    async fn read_formats(
+        &mut self,
+        admin: &mut (impl Identify + ?Sized),
+        inventory: &Inventory,
+        command_set: Option<u8>,
+    ) -> Result<Result<(), String>> {
+        let refuse = |why: &str| Ok(Err(why.to_owned()));
+        let mut page = async |cns, id| if_supported(admin.identify_page(cns, id).await);
+        match command_set {
+            Some(NVM_COMMAND_SET | ZONED_COMMAND_SET) if self.bytes().is_some() => {}
+            Some(NVM_COMMAND_SET | ZONED_COMMAND_SET) => {
+                return refuse("the drive reports an impossible size or block format for it");
             }
-            _ => return None,
-        })
+            Some(other) => {
+                return refuse(&format!("it uses command set {other}, which has no blocks"));
+            }
+            None => return refuse("the drive does not say which command set it uses"),
+        }
+        if command_set == Some(ZONED_COMMAND_SET) {
+            let own = page(Cns::ZonedNamespace, self.id).await?;
+            let pages = own.zip(page(Cns::ZonedController, 0).await?);
+            self.zones = pages.and_then(|(own, all)| ZoneFormat::parse(&self.identity, &own, &all));
+            if self.zones.is_none() {
+                return refuse("it is zoned, and the drive reports no possible size for its zones");
+            }
+        }
+        let mut extension = None;
+        if self.identity.protection_type() != 0 && inventory.controller.has_extended_formats() {
+            extension = page(Cns::NvmNamespace, self.id).await?;
+            if extension.is_none() {
+                return refuse("the drive does not say which guard protects it");
+            }
+        }
+        match MetadataFormat::of(&self.identity, extension.as_ref()) {
+            Ok(format) => self.metadata = format,
+            Err(why) => return refuse(&why),
+        }
+        match self.transferred_block_bytes() {
+            bytes if bytes > inventory.max_command_bytes() => refuse(&format!(
+                "its blocks of {bytes} bytes are larger than one command can carry"
+            )),
+            _ => Ok(Ok(())),
+        }
     }
 }
 
@@ -167,8 +201,9 @@ impl Inventory {
                         .or(registers.is_none().then_some(NVM_COMMAND_SET)),
                     false => Some(NVM_COMMAND_SET),
                 };
-            let mut info = NamespaceInfo { id, unsupported: None, identity, command_set };
-            info.unsupported = info.obstacle(command_set, inventory.max_command_bytes());
+            let mut info =
+                NamespaceInfo { id, unsupported: None, identity, metadata: None, zones: None };
+            info.unsupported = info.read_formats(admin, &inventory, command_set).await?.err();
             inventory.namespaces.push(info);
         }
         Ok(inventory)
@@ -181,7 +216,7 @@ impl Inventory {
             (
                 info.block_bytes(),
                 info.identity.blocks(),
-                info.unsupported.is_some(),
+                (info.unsupported.is_some(), info.metadata, info.zones),
                 info.identity.unique_ids().to_vec(),
             )
         };

@@ -8,6 +8,7 @@ mod data_pointer;
 mod inventory;
 mod namespace;
 mod options;
+mod pi;
 mod queue;
 mod quirks;
 mod ring;
@@ -19,7 +20,8 @@ pub use controller::{
 };
 pub use inventory::{HostLimits, Inventory, NamespaceInfo, listed_ids};
 pub use namespace::{Direction, Namespace};
-pub use options::{CompletionMode, DataPointer, Options, ShadowDoorbells, SqMemory};
+pub use options::{CompletionMode, DataPointer, Options, PiMode, ShadowDoorbells, SqMemory};
+pub use pi::PiSettings;
 pub use queue::{Completion, Payload, QueuePair, Rejected, RejectedRequest, Request};
 pub use quirks::{Quirk, Quirks};
 pub use transport::{Data, Transport, if_supported};

@@ -4,10 +4,15 @@ use vroom_error::{Error, Rejection, Result};
 use vroom_spec::{
     AtomicBoundary, Lba, Status,
     command::{FORCE_UNIT_ACCESS, Opcode},
+    fdp::placement_fields,
+    metadata::{Guard, MetadataFormat, prinfo},
+    zones::ZoneFormat,
 };
 
 use crate::{
     inventory::{Inventory, NamespaceInfo},
+    options::PiMode,
+    pi::PiSettings,
     quirks::Quirk,
 };
 
@@ -60,8 +65,15 @@ pub struct Namespace {
     pub(crate) blocks: u64,
     pub(crate) block_shift: u32,
     pub(crate) is_writable: bool,
-    /// The flags of every write, in dword 12.
-    pub(crate) write_flags: u32,
+    /// Whether its writes can take the fast path. Those to a zone have to wait their turn.
+    pub(crate) has_fast_writes: bool,
+    /// The most blocks of a plain read or write; zero if it has none.
+    pub(crate) max_plain_blocks: u64,
+    /// The same, for one that differs from that only in `tagged_flags` and its reference tag.
+    pub(crate) max_tagged_blocks: u64,
+    pub(crate) tagged_flags: u64,
+    /// The flags and the placement of every write, in dwords 12 and 13.
+    pub(crate) write_flags: u64,
     /// The bits of an LBA that must not change within one command. The highest is always one.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
@@ -71,6 +83,11 @@ pub struct Namespace {
     pub(crate) can_compare: bool,
     pub(crate) atomic_write_blocks: u64,
     pub(crate) atomic_boundary: Option<AtomicBoundary>,
+    pub(crate) metadata: Option<MetadataFormat>,
+    pub(crate) pi: PiSettings,
+    pub(crate) zones: Option<ZoneFormat>,
+    pub(crate) max_append_blocks: u64,
+    pub(crate) has_data_placement: bool,
 }
 
 impl Namespace {
@@ -98,27 +115,123 @@ impl Namespace {
         let boundary = stripe_bytes
             .map_or(info.identity.boundary_blocks().into(), |bytes| bytes >> block_shift);
         let can_write_zeroes = identity.can_write_zeroes() && !quirks.has(Quirk::BrokenWriteZeroes);
-        Ok(Self {
+        let carried =
+            |bytes: u64| (bytes / info.transferred_block_bytes() as u64).min(MAX_COMMAND_BLOCKS);
+        let max_transfer_blocks = carried(inventory.max_command_bytes() as u64);
+        let zone_mask = (info.zones.map(|zones| zones.zone_blocks))
+            .filter(|blocks| blocks.is_power_of_two())
+            .map_or(0, |blocks| !(blocks - 1));
+        let namespace = Self {
             controller,
             id: info.id,
             blocks: info.identity.blocks(),
             block_shift,
             is_writable: false,
+            has_fast_writes: false,
+            max_plain_blocks: 0,
+            max_tagged_blocks: 0,
+            tagged_flags: 0,
             write_flags: 0,
-            boundary_mask: if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
-            max_transfer_blocks: in_blocks(inventory.max_command_bytes() as u64),
+            boundary_mask: zone_mask
+                | if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
+            max_transfer_blocks,
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
             max_write_zeroes_blocks: if can_write_zeroes { zeroes_blocks } else { 0 },
             can_compare: identity.can_compare(),
             atomic_write_blocks: info.identity.nawupf_blocks().unwrap_or(identity.awupf_blocks()),
             atomic_boundary: info.identity.atomic_boundary(),
-        })
+            metadata: info.metadata,
+            pi: PiSettings::default(),
+            zones: info.zones,
+            max_append_blocks: info.zones.map_or(0, |zones| {
+                let limit = zones.max_append_bytes.map_or(max_transfer_blocks, carried);
+                limit.min(max_transfer_blocks).min(zones.zone_blocks)
+            }),
+            has_data_placement: identity.has_data_placement(),
+        };
+        Ok(namespace.with_fast_paths())
+    }
+
+    /// Works out which of its reads and writes need no more than a fast path does.
+    fn with_fast_paths(self) -> Self {
+        let has_odd_zones = (self.zones)
+            .is_some_and(|zones| !zones.reads_across_zones && !zones.zone_blocks.is_power_of_two());
+        let blocks_if = |holds| if holds && !has_odd_zones { self.max_transfer_blocks } else { 0 };
+        let tagged = self.metadata.and_then(|format| {
+            format.pi.filter(|pi| {
+                format.spare_bytes() == 0
+                    && self.pi.mode_for(format) == PiMode::Controller
+                    && (self.pi.application_tag, self.pi.application_mask) == (0, 0)
+                    // Dword 14 then holds all of a reference tag.
+                    && (pi.guard == Guard::Crc16 || self.blocks <= 1 << 32)
+            })
+        });
+        Self {
+            has_fast_writes: self.is_writable && self.zones.is_none(),
+            max_plain_blocks: blocks_if(self.metadata.is_none()),
+            max_tagged_blocks: blocks_if(tagged.is_some()),
+            tagged_flags: tagged.map_or(0, |pi| prinfo::ACTION | self.pi.checks(pi)).into(),
+            ..self
+        }
+    }
+
+    pub(crate) fn writable(self) -> Self {
+        Self { is_writable: true, ..self }.with_fast_paths()
+    }
+
+    /// The metadata of its blocks, if they have any. Sizes and offsets never count it.
+    pub fn metadata(&self) -> Option<MetadataFormat> {
+        self.metadata
+    }
+
+    /// What it writes to protection information, and checks in it.
+    pub fn pi_settings(&self) -> PiSettings {
+        self.pi
+    }
+
+    /// Who makes and checks its protection information, if it has any.
+    pub fn pi_mode(&self) -> Option<PiMode> {
+        self.metadata.filter(|format| format.pi.is_some()).map(|format| self.pi.mode_for(format))
+    }
+
+    /// The same namespace with other settings, if it has protection information.
+    pub fn with_pi(self, pi: PiSettings) -> Result<Self> {
+        if self.pi_mode().is_none() {
+            return Err(Error::not_ready(
+                format!("namespace {} has no protection information", self.id),
+                "leave the settings for that out, or format the namespace with --pi",
+            ));
+        }
+        Ok(Self { pi, ..self }.with_fast_paths())
+    }
+
+    /// Its zones, if it is zoned.
+    pub fn zones(&self) -> Option<ZoneFormat> {
+        self.zones
+    }
+
+    /// The most that one [append](crate::Request::append) carries; zero unless it is zoned.
+    pub fn max_append_bytes(&self) -> usize {
+        (self.max_append_blocks << self.block_shift) as usize
+    }
+
+    /// The same namespace, with every write [placed](crate::Request::placed) by this identifier.
+    #[inline]
+    pub fn with_placement(self, id: u16) -> Result<Self, Rejection> {
+        let write_flags = self.write_flags & u64::from(FORCE_UNIT_ACCESS) | self.placement(id)?;
+        Ok(Self { write_flags, ..self })
+    }
+
+    #[inline]
+    pub(crate) fn placement(&self, id: u16) -> Result<u64, Rejection> {
+        let fields = self.has_data_placement.then(|| placement_fields(id));
+        fields.ok_or(Rejection::Unsupported("Flexible Data Placement"))
     }
 
     /// The same namespace, with writes and Write Zeroes that complete only once they would survive
     /// a power cut.
     pub fn with_durable_writes(self) -> Self {
-        Self { write_flags: FORCE_UNIT_ACCESS, ..self }
+        Self { write_flags: self.write_flags | u64::from(FORCE_UNIT_ACCESS), ..self }
     }
 
     /// Its ID.

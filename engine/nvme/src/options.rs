@@ -96,3 +96,13 @@ words! {
         Off = "off",
     }
 }
+
+words! {
+    /// Who makes the protection information of a write, and checks that of a read.
+    PiMode, "a mode for protection information" {
+        /// This CPU does, so the way between memory and the drive is covered too.
+        Host = "host",
+        /// The drive does, at no cost to the CPU.
+        Controller = "controller",
+    }
+}

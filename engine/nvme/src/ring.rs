@@ -108,6 +108,7 @@ impl SubmissionRing {
     }
 
     /// Appends an entry, which can still be changed until the doorbell rings.
+    #[inline(always)]
     pub fn push(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
         let in_ring = self.take_entry();
         *in_ring = entry;

@@ -7,7 +7,7 @@ use crate::Status;
 #[cfg(target_endian = "big")]
 compile_error!("queue entries are written in the CPU's byte order, which must be little-endian");
 
-/// The commands of the NVM command set that the driver knows.
+/// The I/O commands that the driver knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 #[allow(missing_docs)]
@@ -18,6 +18,8 @@ pub enum Opcode {
     Compare = 0x05,
     WriteZeroes = 0x08,
     DatasetManagement = 0x09,
+    ZoneManagementSend = 0x79,
+    ZoneAppend = 0x7d,
 }
 
 /// Dwords 10 and 11 of a Dataset Management command that deallocates one range.
@@ -88,7 +90,7 @@ pub fn sgl_last_segment(address: Iova, count: usize) -> [u64; 2] {
 /// The type of that descriptor, in its second qword.
 pub const SGL_LAST_SEGMENT: u64 = 0x3 << 60;
 
-/// What Identify is asked for: its CNS field.
+/// What Identify is asked for: its CNS field, below its command set (CSI).
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Cns {
@@ -96,7 +98,10 @@ pub enum Cns {
     Controller = 0x01,
     ActiveNamespaces = 0x02,
     NamespaceDescriptors = 0x03,
+    NvmNamespace = 0x05,
     NvmController = 0x06,
+    ZonedNamespace = 0x0205,
+    ZonedController = 0x0206,
     AllocatedNamespaces = 0x10,
 }
 
@@ -135,7 +140,7 @@ impl Command {
 
     /// Identify.
     pub fn identify(cns: Cns, namespace_id: u32) -> Self {
-        Self::new("Identify", 0x06, cns as u32, 0).on(namespace_id)
+        Self::new("Identify", 0x06, cns as u32 & 0xff, cns as u32 >> 8 << 24).on(namespace_id)
     }
 
     /// `flags` are the low half of dword 10, above the page's ID.

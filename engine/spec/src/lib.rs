@@ -2,16 +2,19 @@
 
 pub mod command;
 mod event;
+pub mod fdp;
 mod feature;
 mod feature_data;
 pub mod firmware;
 mod identify;
 pub mod logs;
+pub mod metadata;
 pub mod namespaces;
 pub mod register_fields;
 pub mod registers;
 mod status;
 mod wire;
+pub mod zones;
 
 pub use event::AsyncEvent;
 pub use feature::{Feature, celsius};

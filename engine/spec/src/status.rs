@@ -1,4 +1,6 @@
-use std::{fmt, num::NonZeroU16};
+use std::{fmt, num::NonZeroU64};
+
+use crate::{Lba, metadata::PiField};
 
 const TYPE_AND_CODE: u16 = 0x7ff;
 const DO_NOT_RETRY: u16 = 1 << 14;
@@ -6,8 +8,9 @@ const DO_NOT_RETRY: u16 = 1 << 14;
 const FROM_DRIVER: u16 = 1 << 15;
 
 /// The status of a command that failed. It displays in words.
+// Above the status field is one more than the block that it is about, or zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Status(NonZeroU16);
+pub struct Status(NonZeroU64);
 
 impl Status {
     /// The drive did not answer within the timeout, and again when the command was retried.
@@ -18,15 +21,50 @@ impl Status {
     pub const REMOVED: Self = Self::from_driver(0x370);
     /// Reset after reset came between the command and its completion.
     pub const RESET: Self = Self::from_driver(0x008);
+    /// The answer to an append, or to a write to a zone, was lost. The zone's write pointer tells
+    /// whether its data is there.
+    pub const OUTCOME_UNKNOWN: Self = Self::from_driver(0x300);
 
     const fn from_driver(code: u16) -> Self {
-        Self(NonZeroU16::new(FROM_DRIVER | DO_NOT_RETRY | code).unwrap())
+        Self(NonZeroU64::new((FROM_DRIVER | DO_NOT_RETRY | code) as u64).unwrap())
+    }
+
+    /// A mismatch that the host's own check has found.
+    pub fn mismatch_on_host(field: PiField) -> Self {
+        Self::from_driver(field as u16)
+    }
+
+    fn field(self) -> u16 {
+        self.0.get() as u16
+    }
+
+    /// The part of the protection information that did not match, if that is the failure.
+    pub fn mismatch(self) -> Option<PiField> {
+        let all = [PiField::Guard, PiField::ApplicationTag, PiField::ReferenceTag];
+        all.into_iter().find(|&field| field as u16 == self.code())
+    }
+
+    /// The same failure, known to be that of one block.
+    pub fn at_block(self, lba: Lba) -> Self {
+        lba.checked_add(1)
+            .and_then(|it| it.checked_mul(1 << 16))
+            .map_or(self, |it| Self(self.0 | it))
+    }
+
+    /// A block with that [mismatch](Self::mismatch), if it could be found.
+    pub fn block(self) -> Option<Lba> {
+        (self.0.get() >> 16).checked_sub(1)
+    }
+
+    /// Whether the driver has made it, and not the drive.
+    pub fn is_from_driver(self) -> bool {
+        self.field() & FROM_DRIVER != 0
     }
 
     /// Reads a completion's 15-bit status field, in which flags alone are no failure.
     #[inline]
     pub fn check(field: u16) -> Result<(), Self> {
-        match NonZeroU16::new(field & !FROM_DRIVER) {
+        match NonZeroU64::new((field & !FROM_DRIVER).into()) {
             Some(bits) if field & TYPE_AND_CODE != 0 => Err(Self(bits)),
             _ => Ok(()),
         }
@@ -34,22 +72,22 @@ impl Status {
 
     /// CRD: which of the controller's delays to wait before a retry, from 1, or 0 for none.
     pub fn retry_delay(self) -> usize {
-        usize::from(self.0.get() >> 11 & 0b11)
+        usize::from(self.field() >> 11 & 0b11)
     }
 
     /// The status code type and the status code, as `0xTCC`.
     pub fn code(self) -> u16 {
-        self.0.get() & TYPE_AND_CODE
+        self.field() & TYPE_AND_CODE
     }
 
     /// Whether it is the way to the namespace that has failed, as the drive or the kernel reports it.
     pub fn is_path_related(self) -> bool {
-        self.code() >> 8 == 3 && self.0.get() & FROM_DRIVER == 0
+        self.code() >> 8 == 3 && !self.is_from_driver()
     }
 
     /// Whether the drive thinks that the same command could succeed later.
     pub fn may_retry(self) -> bool {
-        self.0.get() & DO_NOT_RETRY == 0
+        self.field() & DO_NOT_RETRY == 0
     }
 
     /// What it means.
@@ -61,6 +99,9 @@ impl Status {
             _ if self == Self::FATAL => "the controller has stopped with a fatal error",
             _ if self == Self::REMOVED => "the drive is gone: its registers read as all ones",
             _ if self == Self::RESET => "the controller was reset every time",
+            _ if self == Self::OUTCOME_UNKNOWN => {
+                "the drive's answer was lost, so the data may or may not be in the zone"
+            }
             0x001 => "invalid opcode",
             0x002 => "invalid field in the command",
             0x003 => "command ID conflict",
@@ -96,6 +137,8 @@ impl Status {
             0x022 => "transient transport error",
             0x023 => "prohibited by lockdown",
             0x024 => "media not ready for admin commands",
+            0x029 => "data placement is disabled",
+            0x02a => "invalid list of placement handles",
             0x080 => "LBA out of range",
             0x081 => "capacity exceeded",
             0x082 => "namespace not ready",
@@ -153,7 +196,7 @@ impl Status {
             0x1b9 => "zone is full",
             0x1ba => "zone is read-only",
             0x1bb => "zone is offline",
-            0x1bc => "invalid zone write",
+            0x1bc => "the write is not at the zone's write pointer",
             0x1bd => "too many active zones",
             0x1be => "too many open zones",
             0x1bf => "invalid zone state transition",
@@ -182,9 +225,14 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.get() & FROM_DRIVER {
-            0 => write!(f, "{} (NVMe status {:#05x})", self.words(), self.code()),
-            _ => f.write_str(self.words()),
+        f.write_str(self.words())?;
+        if let Some(lba) = self.block() {
+            write!(f, " in block {lba}")?;
+        }
+        match (self.is_from_driver(), self.mismatch()) {
+            (false, _) => write!(f, " (NVMe status {:#05x})", self.code()),
+            (true, Some(_)) => f.write_str(" (found by the host)"),
+            (true, None) => Ok(()),
         }
     }
 }

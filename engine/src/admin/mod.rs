@@ -8,9 +8,11 @@ mod held;
 mod logs;
 mod namespaces;
 mod passthrough;
+mod placement;
 mod self_test;
 mod snapshots;
 mod writing;
+mod zones;
 
 use std::{
     fs::File,
@@ -20,6 +22,7 @@ use std::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use vroom_holder::{Holder, Key};
@@ -27,9 +30,9 @@ use vroom_host::{Claim, KernelView};
 use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 
 use crate::{
-    BackendKind, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
+    BackendKind, Data, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
-    spec::logs::EffectsLog,
+    spec::{command::Command, logs::EffectsLog},
 };
 
 use self::held::{HeldPath, KernelRoute};
@@ -40,6 +43,7 @@ pub use self::{
     format::{BlockLayout, Erase, Format},
     namespaces::Among,
     passthrough::{QueueKind, RawCommand},
+    placement::WriteCounts,
     self_test::SelfTest,
     snapshots::{Capture, Telemetry},
 };
@@ -279,6 +283,17 @@ impl Admin {
                 work(&mut KernelRoute { sharer: path.sharer.as_ref(), kernel: &path.transport })
             }
             Path::Held(path) => work(&mut &path.holder),
+        }
+    }
+
+    /// Runs one I/O command. On our own driver, that takes a queue pair for the while.
+    fn run_io(&self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
+        match &self.path {
+            Path::Own(drive) => drive.controller.pass_io(command, data, timeout),
+            Path::Held(path) => Err(path.holder.only_reads()),
+            Path::Kernel(path) => {
+                (&path.view.open_namespace(command.namespace_id)?).execute(command, data, timeout)
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use vroom_nvme::{Transport, if_supported};
+use vroom_nvme::if_supported;
 
-use super::{Admin, Among, Path};
+use super::{Admin, Among};
 use crate::{
     Data, Error, Result,
     spec::{
@@ -28,8 +28,8 @@ impl QueueKind {
         match self {
             // Get Log Page, Identify, Get Features and Get LBA Status.
             Self::Admin => matches!(opcode, 0x02 | 0x06 | 0x0a | 0x86),
-            // Flush, Read, Compare, Verify, Reservation Report and Zone Management Receive.
-            Self::Io => matches!(opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x7a),
+            // Flush, Read, Compare, Verify, Reservation Report, and I/O and Zone Management Receive.
+            Self::Io => matches!(opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x12 | 0x7a),
         }
     }
 }
@@ -87,7 +87,7 @@ impl RawCommand {
             // Dataset Management.
             (QueueKind::Io, 0x09) => 16 * ((dword_10 & 0xff) + 1),
             (QueueKind::Admin, 0x86) | (QueueKind::Io, 0x7a) => 4 * (dword_12 + 1),
-            (QueueKind::Io, 0x01 | 0x02 | 0x05) => ((dword_12 & 0xffff) + 1) * block_bytes,
+            (QueueKind::Io, 0x01 | 0x02 | 0x05 | 0x7d) => ((dword_12 & 0xffff) + 1) * block_bytes,
             // Firmware Image Download and Reservation Report.
             (QueueKind::Admin, 0x11) | (QueueKind::Io, 0x0e) => 4 * (dword_10 + 1),
             _ => return None,
@@ -186,12 +186,8 @@ impl Admin {
             dwords_2_3,
             dwords,
         };
-        match (raw.queue, &self.path) {
-            (QueueKind::Io, Path::Own(drive)) => drive.controller.pass_io(&command, data, timeout),
-            (QueueKind::Io, Path::Held(path)) => Err(path.holder.only_reads()),
-            (QueueKind::Io, Path::Kernel(path)) => {
-                (&path.view.open_namespace(namespace_id)?).execute(&command, data, timeout)
-            }
+        match raw.queue {
+            QueueKind::Io => self.run_io(&command, data, timeout),
             _ if is_read_only => self.with(|transport| transport.execute(&command, data, timeout)),
             _ => {
                 let outcome = self

@@ -10,7 +10,7 @@ impl Drive {
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
         Admin::from(self.clone()).check_consent(Some(namespace.id()), destroy)?;
-        self.controller.writable_namespace(self.namespace_id)
+        self.in_pi_mode(self.controller.writable_namespace(self.namespace_id)?)
     }
 
     /// Fails if others use the drive, and keeps it from being mounted for as long as it is open.

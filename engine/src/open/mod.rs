@@ -73,6 +73,7 @@ impl DriveSet {
                     stop,
                     origin,
                     completion: None,
+                    pi_mode: None,
                     namespace_id,
                 };
                 Admin::from(drive.clone()).set_kept_features();
@@ -87,7 +88,7 @@ impl DriveSet {
         if completion.is_some_and(|mode| mode != CompletionMode::Poll) {
             drive.controller.enable_interrupts()?;
         }
-        Ok(Drive { namespace_id, completion, ..drive })
+        Ok(Drive { namespace_id, completion, pi_mode: target.pi_mode.explicit(), ..drive })
     }
 
     fn start(&mut self, target: &Target) -> Result<(Controller, Origin)> {

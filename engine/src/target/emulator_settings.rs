@@ -5,11 +5,14 @@ use std::{num::NonZeroU16, ops::RangeInclusive, time::Duration};
 use super::settings::Settings;
 use crate::{
     Error, Result,
-    emulator::{Config, IommuConfig, IommuKind, NamespaceConfig, NicConfig, SlowShare, Storage},
+    emulator::{
+        Config, IommuConfig, IommuKind, NamespaceConfig, NicConfig, SlowShare, Storage, ZoneConfig,
+    },
     units::{parse_count, parse_duration, parse_size},
 };
 
 pub(super) const KEYS: &str = "size, lba, namespaces, ns, detached, capacity, ocp, \
+    ms, mset, pi, pil, pif, zoned, zone_size, zone_capacity, max_open, max_active, zasl, fdp, ru_size, \
     file, data, latency, jitter, slow_latency, \
     slow_percent, mdts, queues, queue_entries, sgl, dbbuf, cmb, vectors, \
     thread, serial, model, pci_id, iommu, iotlb, iotlb_2m, \
@@ -24,8 +27,20 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
     let bytes = settings.take("size", parse_size)?;
     let block_bytes = settings.take("lba", parse_size)?;
     let block_bytes = block_bytes.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX));
-    let namespace =
-        |id: u16| NamespaceConfig { bytes, block_bytes, ..NamespaceConfig::new(id.into()) };
+    let zones = zones(settings)?;
+    let each = NamespaceConfig {
+        id: 1,
+        bytes,
+        block_bytes,
+        metadata_bytes: settings.take_number("ms")?.unwrap_or(0),
+        is_interleaved: settings.take("mset", |word| either(word, "0", "1"))?.unwrap_or(false),
+        protection_type: settings.take_number("pi")?.unwrap_or(0),
+        is_protection_first: settings.take("pil", |word| either(word, "0", "1"))?.unwrap_or(false),
+        has_wide_guard: settings.take("pif", |word| either(word, "0", "2"))?.unwrap_or(false),
+        zoned: zones.is_some(),
+        zones: zones.unwrap_or_default(),
+    };
+    let namespace = |id: u16| NamespaceConfig { id: id.into(), ..each.clone() };
     let text = |value: &str| Ok::<_, Error>(value.to_owned());
 
     let config = Config {
@@ -41,6 +56,11 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
         iommu: iommu(settings)?,
         patches: Vec::new(),
         mdts: settings.take_number("mdts")?.unwrap_or(defaults.mdts),
+        zasl: settings.take_number("zasl")?.unwrap_or(defaults.zasl),
+        placement_handles: settings.take_number("fdp")?.unwrap_or(defaults.placement_handles),
+        reclaim_unit_bytes: settings
+            .take("ru_size", parse_size)?
+            .unwrap_or(defaults.reclaim_unit_bytes),
         queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
         queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),
         sgl_alignment: (settings.take_number("sgl")?)
@@ -87,6 +107,21 @@ fn count_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64> {
 fn either(word: &str, no: &str, yes: &str) -> Result<bool, String> {
     let position = [no, yes].iter().position(|known| known.eq_ignore_ascii_case(word));
     position.map(|index| index == 1).ok_or_else(|| format!("{word:?} is neither {no} nor {yes}"))
+}
+
+fn zones(settings: &mut Settings) -> Result<Option<ZoneConfig>> {
+    let bytes = settings.take("zone_size", parse_size)?.unwrap_or(ZoneConfig::default().bytes);
+    let zones = ZoneConfig {
+        bytes,
+        capacity_bytes: settings.take("zone_capacity", parse_size)?.unwrap_or(bytes),
+        max_open: settings.take_number("max_open")?.unwrap_or(0),
+        max_active: settings.take_number("max_active")?.unwrap_or(0),
+    };
+    match settings.take("zoned", |word| either(word, "0", "1"))? {
+        Some(true) => Ok(Some(zones)),
+        _ if zones == ZoneConfig::default() => Ok(None),
+        _ => Err(Error::malformed("the settings of zones need zoned=1; add it")),
+    }
 }
 
 fn storage(settings: &mut Settings) -> Result<Storage> {

@@ -8,7 +8,7 @@ mod settings;
 use std::{str::FromStr, time::Duration};
 
 use crate::{
-    BackendKind, Choice, CompletionMode, DataPointer, Error, PageSize, Protection, Result,
+    BackendKind, Choice, CompletionMode, DataPointer, Error, PageSize, PiMode, Protection, Result,
     ShadowDoorbells, SqMemory,
 };
 
@@ -36,6 +36,9 @@ pub struct Target {
     pub sq_memory: SqMemory,
     /// `Auto` uses them where the controller offers them.
     pub shadow_doorbells: Choice<ShadowDoorbells>,
+    /// Who makes and checks protection information. `Auto` takes the controller where the metadata
+    /// is nothing else, and otherwise the host.
+    pub pi_mode: Choice<PiMode>,
     /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
     pub timeout: Option<Duration>,
     /// How much buffer memory the program expects to need. `Auto` passes over hugepages if too few
@@ -67,6 +70,7 @@ impl From<DeviceName> for Target {
             data_pointer: Choice::Auto,
             sq_memory: SqMemory::Host,
             shadow_doorbells: Choice::Auto,
+            pi_mode: Choice::Auto,
             timeout: None,
             expected_buffer_bytes: 0,
         }

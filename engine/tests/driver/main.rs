@@ -78,7 +78,7 @@ impl Rig {
 macro_rules! whole_suite {
     ($each:ident) => {
         $each!(
-            suite::namespaces_are_listed_and_odd_ones_refused,
+            suite::namespaces_are_listed_with_their_formats,
             suite::transfers_of_one_block_to_8_mib_arrive_whole,
             suite::rings_wrap_around,
             suite::a_full_queue_rejects_and_loses_nothing,

@@ -162,6 +162,11 @@ fn no_iommu() {
 }
 
 #[test]
+fn qemu_10() {
+    on(&["--qemu-10"], &[], &[(Iommufd, Size2M, SLEEPING)]);
+}
+
+#[test]
 fn debians_own_kernel() {
     on(&["--stock-kernel"], &[Interrupt], &[(Vfio, Size2M, SLEEPING_ON_PRPS)]);
 }

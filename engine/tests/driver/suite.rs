@@ -44,7 +44,7 @@ fn drain(queue: &mut QueuePair) -> Vec<(u64, Buffer)> {
     all
 }
 
-pub fn namespaces_are_listed_and_odd_ones_refused(rig: &Rig) {
+pub fn namespaces_are_listed_with_their_formats(rig: &Rig) {
     let inventory = rig.narrow.inventory();
     let ids: Vec<_> = inventory.namespaces.iter().map(|info| info.id).collect();
     assert_eq!(ids, [SMALL_BLOCKS, LARGE_BLOCKS, WITH_METADATA, ZONED]);
@@ -53,13 +53,10 @@ pub fn namespaces_are_listed_and_odd_ones_refused(rig: &Rig) {
         rig.namespaces().map(|(_, namespace)| (namespace.block_bytes(), namespace.bytes()));
     assert_eq!(shapes, [512, 4096, 512].map(|block| (block, NAMESPACE_BYTES)));
 
-    for (id, reason) in [(WITH_METADATA, "8 bytes of metadata"), (ZONED, "zoned")] {
-        let error = rig.narrow.with_namespace(id).namespace().unwrap_err();
-        assert!(
-            error.kind() == ErrorKind::Refused && error.to_string().contains(reason),
-            "{error}"
-        );
-    }
+    let [with_metadata, zoned] =
+        [WITH_METADATA, ZONED].map(|id| rig.narrow.with_namespace(id).namespace().unwrap());
+    assert_eq!((with_metadata.metadata().unwrap().bytes, with_metadata.zones()), (8, None));
+    assert_eq!((zoned.metadata(), zoned.zones().unwrap().zone_blocks), (None, 8192));
     for unclear in [rig.narrow.clone(), rig.narrow.with_namespace(1)] {
         assert!(unclear.namespace().unwrap_err().to_string().contains("2, 7, 9, 12"));
     }

@@ -48,9 +48,11 @@ fn fault_13_odd_formats_are_served_or_refused() {
         ),
         (17, 4096)
     );
+    for fault in ["metadata=16", "protection_info"] {
+        assert!(Subject::new(&format!("fault={fault}")).works().namespace().metadata().is_some());
+    }
     for (fault, cause) in [
-        ("metadata=16", "16 bytes of metadata"),
-        ("protection_info", "metadata"),
+        ("metadata=6", "not whole dwords"),
         ("block_shift=3", "impossible"),
         ("block_shift=40", "impossible"),
         ("block_shift=30", "larger than one command"),
@@ -71,9 +73,7 @@ fn fault_14_sparse_inactive_zoned_and_vanishing_namespaces() {
             7
         );
     }
-    assert!(
-        Subject::new("fault=zoned").drive.namespace().unwrap_err().to_string().contains("zoned")
-    );
+    assert!(Subject::new("fault=zoned").works().namespace().zones().is_some());
 
     let subject = Subject::new("fault=vanish_namespace");
     assert!(

@@ -117,6 +117,14 @@ impl IoU {
         self.get(self.layout().io_u_transfer_bytes)
     }
 
+    /// The placement identifier that fio has chosen for a write, if any.
+    pub fn placement(self) -> Option<u32> {
+        let layout = &fio().layout;
+        let has_one =
+            layout.io_u_directive_type != 0 && self.get::<u32>(layout.io_u_directive_type) != 0;
+        has_one.then(|| self.get(layout.io_u_directive_value))
+    }
+
     /// Whether its transfer starts where `buffer` does.
     #[inline]
     pub fn transfers_with(self, buffer: &Buffer) -> bool {

@@ -183,3 +183,8 @@ pub fn announce(note: String) {
         announced.push(note);
     }
 }
+
+/// Whether fio was built from somewhere between two releases.
+pub fn is_snapshot() -> bool {
+    fio().version.contains("-g")
+}

@@ -211,6 +211,10 @@ impl ThreadData {
 }
 
 impl File {
+    pub fn is_at(self, address: *mut c_void) -> bool {
+        self.0 == address.addr()
+    }
+
     pub fn name(self) -> String {
         // SAFETY: the offset was checked.
         unsafe { string(*at(self.0 + FILE_NAME)) }.unwrap_or_default()

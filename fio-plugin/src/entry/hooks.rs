@@ -52,7 +52,7 @@ unsafe fn route<'a>(td: *mut c_void) -> Route<'a> {
 
 /// A panic must not cross into C.
 #[inline]
-fn guarded<T>(on_panic: T, hook: impl FnOnce() -> T) -> T {
+pub(super) fn guarded<T>(on_panic: T, hook: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(hook)).unwrap_or(on_panic)
 }
 

@@ -3,3 +3,4 @@
 
 mod hooks;
 mod ops;
+mod zone_hooks;

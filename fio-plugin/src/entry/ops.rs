@@ -7,7 +7,7 @@ use std::{
     sync::OnceLock,
 };
 
-use super::hooks;
+use super::{hooks, zone_hooks};
 use crate::{
     abi::{self, EngineData, MARK, layout::*},
     option_table,
@@ -92,8 +92,17 @@ fn build(layout: &Layout) -> usize {
         (layout.ops_close_file as usize, hooks::leave_file_alone as *const ()),
         (layout.ops_unlink_file as usize, hooks::leave_file_alone as *const ()),
         (layout.ops_cleanup as usize, hooks::cleanup as *const ()),
+        (layout.ops_zoned_model as usize, zone_hooks::zoned_model as *const ()),
+        (layout.ops_report_zones as usize, zone_hooks::report as *const ()),
+        (layout.ops_reset_zones as usize, zone_hooks::reset as *const ()),
+        (layout.ops_max_open_zones as usize, zone_hooks::max_open as *const ()),
+        (layout.ops_max_active_zones as usize, zone_hooks::max_active as *const ()),
+        (layout.ops_finish_zones as usize, zone_hooks::finish as *const ()),
+        (layout.ops_placements as usize, zone_hooks::placements as *const ()),
     ] {
-        ops.set(offset, hook.expose_provenance());
+        if offset != 0 {
+            ops.set(offset, hook.expose_provenance());
+        }
     }
     // SAFETY: the library is never unloaded, so the function outlives everything.
     unsafe { libc::atexit(hooks::at_exit) };

@@ -44,8 +44,15 @@ fn every_backend_verifies_and_shuts_the_controller_down() {
 
 #[test]
 fn libaio_and_this_engine_verify_each_others_data() {
-    Machine::default().drive().drive().run(|| {
+    let zones =
+        "zoned=on,zoned.zone_size=1M,zoned.zone_capacity=768K,zoned.max_open=2,zoned.max_active=3";
+    Machine::default().drive().drive().controller("").namespace(4 << 20, zones).run(|| {
         each_fio(|fio| {
+            disk(2, 1);
+            let zoned = "filename=0000.00.12.0 destroy=S2 zonemode=zbd direct=1 rw=randwrite bs=64k iodepth=4 verify=crc32c";
+            assert!(ios(&fio.run(zoned).jobs()[0], "read") >= 48);
+            bound(&["0000.00.12.0"], "auto", &[], || assert!(ios(&fio.run(zoned).jobs()[0], "read") >= 48));
+
             let job = "verify=crc32c rw=randwrite bs=12k size=3m iodepth=8";
             let libaio = |options: &str| {
                 fio.run(&format!(

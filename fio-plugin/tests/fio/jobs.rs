@@ -126,8 +126,9 @@ fn a_profile_gives_the_device_and_the_options_are_described() {
         let names: Vec<_> = help.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
         assert_eq!(
             names.join(" "),
-            "backend page_size completion data_pointer sq_memory shadow_doorbells destroy \
-             vroom_profile command_timeout vroom_counts writefua enable_interrupts enable_sgl"
+            "backend page_size completion data_pointer sq_memory shadow_doorbells pi_mode destroy \
+             vroom_profile command_timeout vroom_counts writefua pi_act pi_chk apptag apptag_mask \
+             enable_interrupts enable_sgl zone_append initial_zone_reset"
         );
     });
 }

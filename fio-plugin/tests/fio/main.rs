@@ -1,6 +1,7 @@
 //! The engine in stock fio: Debian's, and those that `VROOM_TEST_FIO` lists.
 
 mod ending;
+mod formats;
 mod guest;
 mod jobs;
 mod mistakes;

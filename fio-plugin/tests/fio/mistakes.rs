@@ -26,7 +26,6 @@ fn what_cannot_work_is_refused_by_name() {
             ("filename=emu vroom_counts=emu", "other than JSON lines"),
             ("filename=emu vroom_counts=.", "not a regular file"),
             ("filename=emu pre_read=1", "pre_read"),
-            ("filename=emu zonemode=zbd zonesize=1m", "zonemode=zbd"),
             ("directory=. size=1m rw=write", "names no device"),
             ("filename=emu create_serialize=0", "thread=1"),
             ("filename=emu,queues=2 numjobs=3 time_based runtime=1 rate_iops=100", "all 2"),

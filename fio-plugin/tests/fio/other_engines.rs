@@ -32,13 +32,7 @@ fn a_directory_does_not_change_the_device() {
 fn options_that_cannot_be_honoured_are_refused_in_words() {
     each_fio(|fio| {
         for (option, why) in [
-            ("pi_act=1", "protection information"),
-            ("pi_chk=GUARD,REFTAG", "protection information"),
-            ("md_per_io_size=8", "metadata"),
-            ("apptag=0x1234", "protection information"),
             ("sge_size=512", "SGL"),
-            ("zone_append=1", "zones"),
-            ("initial_zone_reset=1", "zones"),
             ("enable_wrr=1", "round robin"),
             ("cmd_type=bsg", "NVMe"),
             ("write_mode=uncor", "Write command"),

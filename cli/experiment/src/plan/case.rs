@@ -6,7 +6,7 @@ use vroom::{
     BackendKind, Choice, CompletionMode, DeviceName, Error, Location, PageSize, Protection, Result,
     SqMemory, emulator::Storage, profile::ProfileTarget, spec::Feature,
 };
-use vroom_workload::{Extent, NetWorkload, QueueLimits, Share, Workload};
+use vroom_workload::{Extent, IoPattern, NetWorkload, QueueLimits, Share, Workload};
 
 use crate::{
     profile::{keys::Engine, preparation::Preparation, steady::SteadyState},
@@ -133,7 +133,7 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 19] {
+    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 21] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
@@ -237,6 +237,18 @@ impl Case {
                 keys: &["engine", "fsync"],
                 cause: "a polled io_uring cannot flush",
                 fix: "use another engine, or leave fsync out",
+            },
+            Conflict {
+                holds: is_fio && (workload.rw == IoPattern::Append || !workload.plids.is_empty()),
+                keys: &["engine", "rw", "plids"],
+                cause: "in a profile, only the native engine appends and places data",
+                fix: "use that engine, or run fio with a job file",
+            },
+            Conflict {
+                holds: engine.is_kernel() && target.pi_mode != Choice::Auto,
+                keys: &["engine", "pi_mode"],
+                cause: "on its block device, the kernel chooses who checks protection information",
+                fix: "use the engine native or fio, or leave pi_mode out",
             },
             Conflict {
                 holds: is_fio && workload.verify,

@@ -117,6 +117,7 @@ fn added_since_first_release() -> Settings {
         ("random_distribution", json!("random")),
         ("fsync", json!(null)),
         ("fua", json!(false)),
+        ("plids", json!([])),
     ];
     added.map(|(key, value)| (key.to_owned(), value)).into()
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range, slice};
 
 use anyhow::{Result, anyhow};
 use vroom::{Admin, DeviceName, Location, emulator::Storage};
-use vroom_workload::{Extent, IoCount, IoPattern, Observer, Size, Time, WorkloadArgs};
+use vroom_workload::{Extent, IoCount, IoPattern, Observer, Size, Time, WorkloadArgs, ZoneMap};
 
 use super::{engines::Run, operator::Operator, testbed::PURGE};
 use crate::{
@@ -110,6 +110,16 @@ fn workloads(
         .collect()
 }
 
+/// Zones take writes only in order, and a fill must end where their capacity does.
+fn fitted_to_zones(args: WorkloadArgs, fills: u64, admin: &Admin) -> Result<WorkloadArgs> {
+    let namespace = admin.drive().map(|drive| drive.namespace()).transpose()?;
+    let Some(namespace) = namespace.filter(|it| it.zones().is_some()) else { return Ok(args) };
+    let in_order = WorkloadArgs { rw: Some(IoPattern::Write), ..args };
+    let zones = ZoneMap::read(admin, &namespace, &in_order.clone().try_into()?)?;
+    let number_ios = in_order.number_ios.and(zones).map(|zones| IoCount(fills * zones.places()));
+    Ok(WorkloadArgs { number_ios, ..in_order })
+}
+
 impl<'a> Conditioner<'a> {
     pub fn new(plan: &'a Plan, operator: &'a dyn Operator) -> Self {
         Self { plan, operator, conditions: HashMap::new(), is_resumed: false }
@@ -185,6 +195,7 @@ impl<'a> Conditioner<'a> {
         let block_bytes = admin.namespace()?.block_bytes().unwrap_or(512).into();
         let (admins, devices) = (slice::from_ref(admin), slice::from_ref(device));
         for (activity, args) in workloads(steps, ranges, block_bytes) {
+            let args = fitted_to_zones(args, steps.fills, admin)?;
             let observer = &Step { activity, observer: operator };
             let run = Run { workloads: &[args.try_into()?], devices, operator, observer };
             let outcomes = match engine.is_kernel() {

@@ -23,7 +23,6 @@ pub fn what_cannot_be_served_is_refused() {
     let disk = vroom_guest::disk(0, 1);
     vroomctl(&format!("serve {disk} --read-only")).exits(3, &["block device already", &disk]);
     vroomctl("serve emu,fault=zoned").exits(3, &["cannot serve", "zoned"]);
-    vroomctl("serve emu,fault=protection_info").exits(3, &["cannot serve", "metadata"]);
     vroomctl("serve emu,lba=8k").exits(3, &["up to 4096 bytes"]);
     vroomctl("serve emu,queues=1 --queues 2").exits(2, &["the drive has", "at most 1"]);
     vroomctl("serve emu --queues 3").exits(2, &["CPUs", "at most 2"]);

@@ -6,6 +6,7 @@ use vroom::{Completion, Direction, Error, spec::Status};
 
 use super::Job;
 use crate::{
+    args::IoPattern,
     measured::Operation,
     schedule::Schedule,
     slots::{FreeSlot, Group, Tag},
@@ -14,14 +15,17 @@ use crate::{
 impl Job {
     /// Takes all completions, and counts the successful requests of each group.
     #[inline(never)]
-    pub(super) fn poll(&mut self) {
+    pub(super) fn poll<const APPENDS: bool>(&mut self) {
         let (mut current, mut count) = (Group::new(0, Operation::Read), 0);
-        while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
+        while let Some(Completion { tag, buffer, result, retries, value }) = self.queue.poll() {
             let tag = Tag(tag);
             self.measured.retries += u64::from(retries);
             if let Err(status) = result {
                 self.note_failure(tag, status);
             } else {
+                if APPENDS && tag.group().operation() == Operation::Write {
+                    self.note_append(tag, value);
+                }
                 if tag.group() != current {
                     if count > 0 {
                         self.found.push((current, count));
@@ -46,6 +50,10 @@ impl Job {
             |direction| self.namespace.transfer_failure(direction, lba, bytes, status);
         self.measured.note_error(match tag.group().operation() {
             Operation::Read => of_transfer(Direction::Read),
+            Operation::Write if self.workload.rw == IoPattern::Append => {
+                let zone = self.namespace.zones().map_or(lba, |zones| zones.start_of(lba));
+                Error::Command { what: format!("an append to the zone at block {zone}"), status }
+            }
             Operation::Write => of_transfer(Direction::Write),
             Operation::Trim => {
                 let blocks = bytes / self.namespace.block_bytes();

@@ -1,6 +1,7 @@
 //! One job: a thread's loop around one queue pair.
 
 mod complete;
+mod routing;
 mod submit;
 mod verify;
 
@@ -17,7 +18,9 @@ use vroom::{
     Buffer, CompletionMode, Drive, Lba, Namespace, PageSize, QueuePair, Result, SharedBuffer,
 };
 
+use self::routing::Routing;
 use crate::{
+    args::IoPattern,
     assignment::Assignment,
     incidents::Incidents,
     live::Live,
@@ -81,10 +84,12 @@ pub struct Job {
     pool: Option<WritePool>,
     /// The data of every write, if they share one buffer.
     shared: Option<SharedBuffer>,
+    routing: Routing,
     writer: u64,
     /// Writes, or trims.
     changes_submitted: u64,
     /// With verify, the queue drains after this many writes, so that two to one offset never race.
+    /// It also does at the end of a zone.
     end_of_pass: u64,
     /// With fsync, the number of writes after which the next flush is sent.
     next_flush: u64,
@@ -131,6 +136,7 @@ impl Job {
             moves_windows,
             pool: None,
             shared: None,
+            routing: Routing::default(),
             writer: fastrand::u64(..),
             changes_submitted: 0,
             end_of_pass: if workload.verify { assignment.size / workload.bs } else { u64::MAX },
@@ -267,7 +273,10 @@ impl Job {
             }
 
             let earlier = self.free.returned.len();
-            self.poll();
+            match !IS_PLAIN && self.workload.rw == IoPattern::Append {
+                true => self.poll::<true>(),
+                false => self.poll::<false>(),
+            }
             // After the poll, so that no completion gets a time from before it was there.
             let before = mem::replace(&mut now, clock());
             if is_ramping && now >= ramp_ns {
@@ -339,6 +348,14 @@ impl Job {
     /// The block at which a place starts.
     #[inline]
     fn lba_of(&self, place: u64, unit: u64) -> Lba {
-        (self.assignment.offset + place * unit) >> self.namespace.block_bytes().trailing_zeros()
+        match &self.routing.zones {
+            None => self.lba_at(self.assignment.offset + place * unit),
+            Some(map) => map.lba_of(place),
+        }
+    }
+
+    #[inline]
+    fn lba_at(&self, offset: u64) -> Lba {
+        offset >> self.namespace.block_bytes().trailing_zeros()
     }
 }

@@ -1,6 +1,6 @@
 //! Chooses a job's next requests, and submits them.
 
-use vroom::{Buffer, Request, Result};
+use vroom::{Buffer, Result};
 
 use super::Job;
 use crate::{
@@ -21,8 +21,8 @@ impl Job {
     #[inline(never)]
     pub(super) fn submit_plain_reads(&mut self, most: u64) -> Result<u64> {
         let group = Group::new(self.batches.open(), Operation::Read);
-        let first_lba = self.lba_of(0, 0);
-        let io_blocks = self.lba_of(1, self.reads.unit) - first_lba;
+        let (first_lba, io_blocks) =
+            (self.lba_at(self.assignment.offset), self.lba_at(self.reads.unit));
         let count = most.min(self.free.len() as u64);
         let mut left = count as usize;
         while left > 0 {
@@ -55,7 +55,8 @@ impl Job {
     pub(super) fn submit(&mut self, mut most: u64) -> Result<u64> {
         if self.changes_submitted == self.end_of_pass {
             match self.queue.in_flight() {
-                0 => self.end_of_pass += self.assignment.size / self.workload.bs,
+                // The job may have come only for a flush.
+                0 if most > 0 => self.begin_pass()?,
                 _ => most = 0,
             }
         }
@@ -137,7 +138,10 @@ impl Job {
             (buffer, true)
         };
         self.changes_submitted += 1;
-        self.queue.submit_write(&self.namespace, lba, buffer, tag.0)?;
+        match self.routing.is_plain() {
+            true => self.queue.submit_write(&self.namespace, lba, buffer, tag.0)?,
+            false => self.submit_routed(lba, buffer.into(), tag)?,
+        }
         Ok(if is_fresh { io.bytes } else { io.bytes / RENEWAL_DISCOUNT })
     }
 
@@ -146,7 +150,7 @@ impl Job {
         let (_, lba, tag) = self.begin(slot, Operation::Write);
         self.changes_submitted += 1;
         let data = self.shared.clone().expect("the writes share a buffer");
-        Ok(self.queue.submit(&self.namespace, Request::write(lba, data), tag.0)?)
+        self.submit_routed(lba, data.into(), tag)
     }
 
     #[inline(never)]
@@ -168,7 +172,7 @@ impl Job {
 
     #[inline]
     pub(super) fn stamp(&self, place: u64, sequence: u64) -> Stamp {
-        let offset = self.assignment.offset + place * self.changes.unit;
+        let offset = self.lba_of(place, self.changes.unit) * self.namespace.block_bytes() as u64;
         Stamp { writer: self.writer, offset, sequence }
     }
 }

@@ -39,11 +39,14 @@ impl Job {
                 && !control.stop.load(Ordering::Relaxed)
                 && let Some(turn) = turns.next()
             {
+                let io = order.next();
+                if !self.is_still_written(io.place) {
+                    continue;
+                }
                 let Some(FreeSlot { tag, buffer: Some(mut buffer) }) = self.free.ready().pop()
                 else {
                     unreachable!("a job that verifies has buffers")
                 };
-                let io = order.next();
                 if self.moves_windows {
                     next_window(&mut buffer, bs as usize, io.bytes as usize);
                 }
@@ -51,7 +54,7 @@ impl Job {
                 expected[tag.slot()] = (io.place, last_write_at(turn));
                 self.queue.submit_read(
                     &self.namespace,
-                    self.lba_of(io.place, bs),
+                    self.routing.landed(self.lba_of(io.place, bs)),
                     buffer,
                     tag.0,
                 )?;
@@ -67,7 +70,8 @@ impl Job {
                 let problem = match result {
                     Ok(()) => self.stamp(place, sequence).find_mismatch(&data),
                     Err(status) => {
-                        let (lba, bytes) = (self.lba_of(place, bs), data.len());
+                        let (lba, bytes) =
+                            (self.routing.landed(self.lba_of(place, bs)), data.len());
                         let error =
                             self.namespace.transfer_failure(Direction::Read, lba, bytes, status);
                         Some(error.to_string())

@@ -22,7 +22,7 @@ impl Controller {
     #[inline]
     pub fn complete_small_transfers(&self, lane: &mut Lane, dma: &Dma) -> Result<bool, DmaFault> {
         let is_plain = |first: &&crate::namespace::Namespace| {
-            matches!(first.media, Media::Nothing) && first.metadata_bytes == 0 && !first.zoned
+            matches!(first.media, Media::Nothing) && first.is_plain
         };
         let Some(namespace) = self
             .namespaces

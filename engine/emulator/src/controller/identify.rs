@@ -8,6 +8,7 @@ use crate::{
         Controller,
         admin::{AdminState, firmware},
         registers::VERSION,
+        zoned::describe_zones,
     },
     namespace::Namespace,
 };
@@ -62,8 +63,27 @@ impl Controller {
                 // An EUI-64 comes first, so that a host has to walk the list.
                 page.put(0, &[1, 8, 0, 0]);
                 page.put(4, &u64::from(id).to_be_bytes());
-                page.put(12, &[4, 1, 0, 0, if namespace.zoned { 2 } else { 0 }]);
+                page.put(12, &[4, 1, 0, 0, if namespace.zones.is_some() { 2 } else { 0 }]);
             }
+            0x05 => {
+                valid_id()?;
+                let namespace = self.namespace(id).ok_or(Failure::Status(INVALID_FIELD))?;
+                let extras = namespace.geometry.extras;
+                match (command.dword(11) >> 24, extras.zones) {
+                    (0, _) => {
+                        for (index, &(_, metadata_bytes)) in namespace.formats.iter().enumerate() {
+                            // PIF is in bits 8:7, and 2 for a guard of 64 bits.
+                            page.put(
+                                13 + 4 * index,
+                                &[(extras.has_wide_guard && metadata_bytes > 0).into()],
+                            );
+                        }
+                    }
+                    (2, Some(zones)) => describe_zones(namespace, zones, &mut page),
+                    _ => return Err(Failure::Status(INVALID_FIELD)),
+                }
+            }
+            0x06 if command.dword(11) >> 24 == 2 => page.put(0, &[self.config.zasl]),
             0x06 if command.dword(11) >> 24 == 0 => {
                 let limits = self.limits();
                 page.put(1, &[limits.write_zeroes_exponent, 0, limits.trim_ranges]);
@@ -76,7 +96,7 @@ impl Controller {
                     self.allocated_namespaces()
                 };
                 let is_listed = |it: &&Namespace| {
-                    cns == 0x10 || command.dword(11) >> 24 == 2 * u32::from(it.zoned)
+                    cns == 0x10 || command.dword(11) >> 24 == 2 * u32::from(it.zones.is_some())
                 };
                 put_list(&mut page, all.into_iter().filter(is_listed).map(|it| it.id), id);
             }
@@ -101,7 +121,8 @@ impl Controller {
         page.put(78, &CONTROLLER_ID.to_le_bytes());
         page.put(80, &VERSION.to_le_bytes());
         page.put(93, &[1]); // It reports changes to namespaces.
-        page.put(97, &[u8::from(self.faults.has(Format17)) << 7]); // Extended formats.
+        let has_wide_guard = self.namespaces.iter().any(|it| it.geometry.extras.has_wide_guard);
+        page.put(97, &[u8::from(self.faults.has(Format17) || has_wide_guard) << 7]); // Extended formats.
         page.put(111, &[1]); // An I/O controller.
         page.put(128, &[1, 0, 2, 0, 3, 0]); // The retry delays, in tenths of a second.
         page.put(260, &[0b11, 0b100]); // One read-only firmware slot; logs can be read in pieces.
@@ -132,6 +153,10 @@ impl Controller {
             page.put(520, &[0b101_1101]);
             page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
         }
+        if self.config.placement_handles > 0 {
+            page.0[98] |= 1 << 3; // Flexible Data Placement.
+            page.0[256] |= 1 << 5; // Directives.
+        }
         page.put(525, &[1]); // A volatile write cache.
         page.put(528, &[7]); // Writes of up to eight blocks are atomic.
         page.put(536, &[self.config.sgl_alignment.map_or(0, |alignment| 1 + alignment / 4)]);
@@ -151,15 +176,22 @@ impl Controller {
         let index = namespace.format_index();
         let shown =
             namespace.formats.len().min(if state.features.has_extended_formats { 64 } else { 16 });
-        page.put(25, &[shown as u8 - 1, (index & 0xf | index >> 4 << 5) as u8]);
-        page.put(29, &[self.faults.has(ProtectionInfo).into()]);
+        let layout = namespace.layout();
+        let flbas = (index & 0xf | index >> 4 << 5) as u8 | u8::from(layout.is_interleaved) << 4;
+        page.put(25, &[shown as u8 - 1, flbas]);
+        if namespace.geometry.extras.metadata_bytes > 0 {
+            // Both ways to transfer metadata, and every type and place of protection information.
+            page.put(27, &[0b11, 0b1_1111]);
+        }
+        page.put(29, &[layout.protection_type | u8::from(layout.is_protection_first) << 3]);
+        page.put(102, &[u8::from(self.config.placement_handles > 0)]); // Its endurance group.
         page.put(32, &[0x80 | state.maintenance.format_percent_left()]);
         page.put(33, &[(!self.faults.has(DirtyTrim)).into()]); // Whether trimmed blocks are zeroes.
         page.put(120, &u64::from(namespace.id).to_be_bytes());
-        for (format, &shift) in namespace.formats[..shown].iter().enumerate() {
+        for (format, &(shift, metadata_bytes)) in namespace.formats[..shown].iter().enumerate() {
+            page.put(128 + 4 * format, &metadata_bytes.to_le_bytes());
             page.put(130 + 4 * format, &[shift as u8]);
         }
-        page.put(128 + 4 * index, &namespace.metadata_bytes.to_le_bytes());
         if let Some(shift) = self.faults.value(BlockShift, 40) {
             page.put(130 + 4 * index, &[shift as u8]);
         }

@@ -47,7 +47,7 @@ impl Ring {
 /// A completion queue entry, less its phase.
 #[derive(Clone, Copy)]
 pub(crate) struct Completion {
-    pub result: u32,
+    pub result: u64,
     pub head: u16,
     pub queue: u16,
     pub id: u16,
@@ -60,7 +60,7 @@ impl Completion {
     pub fn store(self, place: &[AtomicU64; 2], phase: u32) {
         let dword_2 = u32::from(self.queue) << 16 | u32::from(self.head);
         let dword_3 = u32::from(self.status) << 17 | phase << 16 | u32::from(self.id);
-        place[0].store(u64::from(self.result).to_le(), Ordering::Relaxed);
+        place[0].store(self.result.to_le(), Ordering::Relaxed);
         place[1].store((u64::from(dword_3) << 32 | u64::from(dword_2)).to_le(), Ordering::Release);
     }
 }
@@ -79,6 +79,8 @@ pub(crate) struct Lane {
     forgives_a_doorbell: bool,
     pub schedule: Schedule,
     pub scratch: Vec<u8>,
+    /// Where the append that has just run has landed.
+    pub appended_at: u64,
     pub counters: Counters,
 }
 
@@ -95,6 +97,7 @@ impl Lane {
             forgives_a_doorbell: false,
             schedule: Schedule::new(seed ^ u64::from(id) << 48),
             scratch: Vec::new(),
+            appended_at: 0,
             counters: Counters::default(),
         }
     }
@@ -179,7 +182,19 @@ impl Lane {
 
     #[inline]
     pub fn completion(&self, id: u16, result: u32, status: u16) -> Completion {
-        Completion { result, head: self.submissions.head as u16, queue: self.id, id, status }
+        Completion {
+            result: result.into(),
+            head: self.submissions.head as u16,
+            queue: self.id,
+            id,
+            status,
+        }
+    }
+
+    /// The completion of the I/O command that has just run.
+    #[inline]
+    pub fn io_completion(&mut self, id: u16, status: u16) -> Completion {
+        Completion { result: mem::take(&mut self.appended_at), ..self.completion(id, 0, status) }
     }
 
     #[inline]
@@ -282,7 +297,8 @@ impl Controller {
             }
             let command = lane.fetch(dma)?;
             let status = self.status_of_io(lane, dma, &command);
-            lane.post(dma, lane.completion(command.id(), 0, status))?;
+            let completion = lane.io_completion(command.id(), status);
+            lane.post(dma, completion)?;
         }
         Ok(())
     }

@@ -66,6 +66,9 @@ impl Controller {
             0x07 | 0x08 if has_optional => self.telemetry_log(state, command),
             0x09 if has_optional => self.endurance_log(command)?,
             0x0d if has_optional => self.persistent_event_log(state, command)?,
+            0x20 | 0x22 | 0x23 if self.config.placement_handles > 0 => {
+                self.placement_log(command)?
+            }
             0x81 if has_optional => state.maintenance.sanitize_log(),
             0xc0 if self.config.has_ocp_log => self.ocp_log(),
             COUNTING_LOG => {

@@ -10,10 +10,13 @@ mod identify;
 pub mod interrupts;
 pub mod lane;
 mod logs;
+mod metadata;
 mod nvm;
+mod placement;
 mod registers;
 mod schedule;
 mod shadow;
+mod zoned;
 
 use std::{
     sync::{
@@ -25,12 +28,13 @@ use std::{
 
 use self::{
     admin::AdminState, cmb::Cmb, interrupts::Interrupts, lane::Lane, logs::ErrorLog,
-    registers::Control,
+    placement::Placement, registers::Control,
 };
 use crate::{
     Bus, Config, Counters, Error, FaultKind, NamespaceConfig, bus::Dma, command::PAGE,
     config::SPARSE_ID_STEP, fault::Faults, namespace::Namespace,
 };
+pub(crate) use nvm::write_failure;
 
 const MAX_CREATED_NAMESPACES: usize = 64;
 const MAX_VIOLATIONS: usize = 32;
@@ -77,6 +81,7 @@ pub(crate) struct Controller {
     pub interrupts: Interrupts,
     /// How often the host has read a register or looked at the admin queue.
     pub looks: AtomicU64,
+    pub placement: Mutex<Placement>,
     pub errors: Mutex<ErrorLog>,
     pub violations: Mutex<Vec<String>>,
 }
@@ -86,8 +91,7 @@ impl Controller {
         config.validate()?;
         let faults = Faults::new(&config.faults, config.seed);
         let step = if faults.has(FaultKind::SparseNamespaces) { SPARSE_ID_STEP } else { 1 };
-        let open =
-            |it: &NamespaceConfig| Namespace::new(it.id * step, it, &config.storage, &faults);
+        let open = |it: &NamespaceConfig| Namespace::new(it.id * step, it, &config, &faults);
         let namespaces = config.namespaces.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         namespaces.iter().rev().take(config.detached).for_each(|it| it.set_attached(false));
         let mdts = faults.value(FaultKind::Mdts, 1).map_or(config.mdts, |mdts| mdts.min(255) as u8);
@@ -119,6 +123,7 @@ impl Controller {
             cmb: Cmb::new(config.cmb_bytes),
             interrupts: Interrupts::default(),
             looks: 0.into(),
+            placement: Mutex::new(Placement::new(&config)),
             errors: Mutex::default(),
             violations: Mutex::default(),
             faults,

@@ -6,7 +6,7 @@ use crate::{
     Access,
     FaultKind::*,
     bus::Dma,
-    command::{Command, Failure, PAGE, require, status::*},
+    command::{Command, Failure, PAGE, refuse_unless, require, status::*},
     controller::{Controller, lane::Lane},
     data,
     media::Media,
@@ -35,7 +35,7 @@ fn blocks_named_by(
 ) -> Result<(u64, u64), Failure> {
     let (offset, bytes) =
         within.locate(command.qword(10), u64::from(command.dword(12) as u16) + 1)?;
-    require(bytes <= limit, INVALID_FIELD, "it exceeds MDTS or WZSL")?;
+    require(bytes <= limit, INVALID_FIELD, "it exceeds MDTS, ZASL or WZSL")?;
     Ok((offset, bytes))
 }
 
@@ -48,16 +48,17 @@ impl Controller {
     }
 
     pub fn execute_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), Failure> {
-        let namespace = self.namespace(command.namespace_id());
-        let Some(namespace) = namespace.filter(|plain| plain.metadata_bytes == 0 && !plain.zoned)
-        else {
+        let Some(namespace) = self.namespace(command.namespace_id()) else {
             return Err(match self.active_namespaces()[..] {
                 [] => Failure::Status(INVALID_NAMESPACE),
-                _ => Failure::Violation(INVALID_NAMESPACE, "that namespace takes no plain I/O"),
+                _ => Failure::Violation(INVALID_NAMESPACE, "that namespace is not active"),
             });
         };
         lane.counters.fua_commands += u64::from(command.dword(12) & FORCE_UNIT_ACCESS != 0);
         lane.counters.tagged_commands += u64::from(command.dword(14) != 0);
+        if !namespace.is_plain {
+            return self.execute_on_special(lane, dma, command, namespace);
+        }
         let opcode @ (0x01 | 0x02) = command.opcode() else {
             return self.execute_other(lane, dma, command, namespace);
         };
@@ -71,6 +72,90 @@ impl Controller {
         self.transfer(lane, dma, command, namespace, (offset, bytes as usize))
     }
 
+    /// Runs a command on a namespace that has metadata, zones or placement.
+    #[inline(never)]
+    fn execute_on_special(
+        &self,
+        lane: &mut Lane,
+        dma: &Dma,
+        command: &Command,
+        namespace: &Namespace,
+    ) -> Result<(), Failure> {
+        let (opcode, has_placement) = (command.opcode(), self.config.placement_handles > 0);
+        let limit = match (opcode, &namespace.zones) {
+            (0x01 | 0x02, _) => self.max_transfer_bytes,
+            (0x05, _) if !self.faults.has(NoOptionalCommands) => self.max_transfer_bytes,
+            (0x08, _) if !self.faults.has(NoOptionalCommands) => self.write_zeroes_limit(),
+            (0x7d, Some(_)) if self.config.zasl == 0 => self.max_transfer_bytes,
+            (0x7d, Some(_)) => PAGE << self.config.zasl.min(32),
+            (0x79, Some(zones)) => return self.manage_zones(command, namespace, zones),
+            (0x7a, Some(zones)) => return self.report_zones(dma, command, namespace, zones),
+            (0x12, _) if has_placement => return self.report_placement(dma, command, namespace),
+            (0x1d, _) if has_placement => return self.update_placement(dma, command, namespace),
+            _ => return self.execute_other(lane, dma, command, namespace),
+        };
+        let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
+        let counters = &mut lane.counters;
+        match opcode {
+            0x02 => {
+                (counters.reads, counters.read_bytes) =
+                    (counters.reads + 1, counters.read_bytes + bytes)
+            }
+            0x01 | 0x7d => {
+                (counters.writes, counters.written_bytes) =
+                    (counters.writes + 1, counters.written_bytes + bytes)
+            }
+            _ => {}
+        }
+        let mut run = |offset: u64| {
+            match opcode {
+                _ if namespace.layout().metadata_bytes > 0 => self.transfer_with_metadata(
+                    dma,
+                    command,
+                    namespace,
+                    (offset, bytes as usize),
+                    limit,
+                ),
+                0x05 | 0x08 => self.execute_other(lane, dma, command, namespace),
+                _ => self.transfer(lane, dma, command, namespace, (offset, bytes as usize)),
+            }?;
+            lane.appended_at = if opcode == 0x7d { offset >> namespace.block_shift() } else { 0 };
+            Ok(())
+        };
+        match namespace.zones.as_ref().map(|zones| zones.lock().unwrap()) {
+            Some(zones) if matches!(opcode, 0x02 | 0x05) => {
+                let size = zones.config.bytes;
+                drop(zones);
+                refuse_unless(offset / size == (offset + bytes - 1) / size, ZONE_BOUNDARY_ERROR)?;
+                run(offset)
+            }
+            Some(mut zones) => zones.write((offset, bytes), opcode == 0x7d, &namespace.media, run),
+            None => {
+                run(offset)?;
+                if opcode == 0x01 && has_placement {
+                    self.place(command, namespace, (offset, bytes))?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn write_zeroes_limit(&self) -> u64 {
+        match self.limits().write_zeroes_exponent {
+            0 => self.max_transfer_bytes,
+            exponent => PAGE << exponent,
+        }
+    }
+
+    /// Fails a read or a write with a media error, if a fault says so.
+    #[inline]
+    pub(super) fn touch_media(&self, is_read: bool) -> Result<(), Failure> {
+        let (fault, status) =
+            if is_read { (ReadError, UNRECOVERED_READ_ERROR) } else { (WriteError, WRITE_FAULT) };
+        refuse_unless(!self.faults.strikes(fault), status)
+    }
+
+    #[inline(always)]
     fn transfer(
         &self,
         lane: &mut Lane,
@@ -80,13 +165,7 @@ impl Controller {
         (offset, bytes): (u64, usize),
     ) -> Result<(), Failure> {
         let is_read = command.opcode() == 0x02;
-        if self.faults.strikes(if is_read { ReadError } else { WriteError }) {
-            return Err(Failure::Status(if is_read {
-                UNRECOVERED_READ_ERROR
-            } else {
-                WRITE_FAULT
-            }));
-        }
+        self.touch_media(is_read)?;
         if is_read && self.faults.strikes(Overrun) {
             let _ = dma.write(command.prp1() + bytes as u64, b"!");
         }
@@ -113,9 +192,17 @@ impl Controller {
     }
 
     /// Makes a change durable, unless it may stay in the cache.
-    fn write_through(&self, command: &Command, namespace: &Namespace) -> Result<(), Failure> {
+    pub(super) fn write_through(
+        &self,
+        command: &Command,
+        namespace: &Namespace,
+    ) -> Result<(), Failure> {
         let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
         if is_forced || !self.caches_writes.load(Ordering::Relaxed) {
+            if !namespace.is_plain {
+                // Metadata and an append are elsewhere than at the blocks that the command names.
+                return namespace.flush().map_err(write_failure);
+            }
             let (offset, bytes) = blocks_named_by(namespace, command, u64::MAX)?;
             namespace.persist(offset, bytes).map_err(write_failure)?;
         }
@@ -153,11 +240,8 @@ impl Controller {
             }
             0x05 => self.compare(dma, command, namespace),
             0x08 => {
-                let limit = match self.limits().write_zeroes_exponent {
-                    0 => self.max_transfer_bytes,
-                    exponent => PAGE << exponent,
-                };
-                let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
+                let (offset, bytes) =
+                    blocks_named_by(namespace, command, self.write_zeroes_limit())?;
                 namespace.erase(offset, bytes).map_err(write_failure)?;
                 self.write_through(command, namespace)
             }
@@ -166,21 +250,25 @@ impl Controller {
         }
     }
 
-    fn store(&self, namespace: &Namespace, offset: u64, data: &mut [u8]) -> io::Result<()> {
+    /// Returns where the data has gone, if anywhere.
+    pub(super) fn store(
+        &self,
+        namespace: &Namespace,
+        mut offset: u64,
+        data: &mut [u8],
+    ) -> io::Result<Option<u64>> {
         let bytes = data.len() as u64;
         match [LoseWrite, CorruptWrite, MisplaceWrite].map(|kind| self.faults.strikes(kind)) {
-            [true, ..] => Ok(()),
-            [_, true, _] => {
-                data[data.len() / 2 + 100] ^= 0x10;
-                namespace.write(offset, data)
-            }
+            [true, ..] => return Ok(None),
+            [_, true, _] => data[data.len() / 2 + 100] ^= 0x10,
             [.., true] => {
                 let last_start = namespace.bytes - bytes;
-                let further = offset.checked_add(bytes).filter(|&start| start <= last_start);
-                namespace.write(further.unwrap_or(0), data)
+                offset =
+                    offset.checked_add(bytes).filter(|&start| start <= last_start).unwrap_or(0);
             }
-            _ => namespace.write(offset, data),
+            _ => {}
         }
+        namespace.write(offset, data).map(|()| Some(offset))
     }
 
     fn manage_dataset(

@@ -264,8 +264,8 @@ impl Controller {
         (control.ready, control.shut_down, control.is_inherited) = (false, false, false);
         if self.faults.strikes(Reformat) {
             for namespace in &self.namespaces {
-                let _ =
-                    namespace.format(namespace.formats[usize::from(namespace.format_index() == 0)]);
+                let (shift, _) = namespace.formats[usize::from(namespace.format_index() == 0)];
+                let _ = namespace.format(shift, namespace.layout());
             }
         }
     }

@@ -93,7 +93,8 @@ impl Controller {
             if let Some(command) = schedule.drafted.take() {
                 let status = self.status_of_io(lane, dma, &command);
                 lane.schedule.ids_in_use.remove(&command.id());
-                lane.post(dma, lane.completion(command.id(), 0, status))?;
+                let completion = lane.io_completion(command.id(), status);
+                lane.post(dma, completion)?;
             } else if let Some(completion) = schedule.outbox.pop_front() {
                 lane.post(dma, completion)?;
             } else if schedule.waiting.peek().is_some_and(|next| next.0.due <= now) {
@@ -172,11 +173,11 @@ impl Controller {
         if faults.strikes(StrayDma) {
             lane.schedule.stray_address = Some(command.prp1());
         }
+        let mut completion = lane.io_completion(command.id(), status);
         if faults.strikes(LoseCompletion) {
             return Ok(());
         }
 
-        let mut completion = lane.completion(command.id(), 0, status);
         if faults.has(LaggingHead) {
             completion.head = 0;
         }

@@ -9,10 +9,15 @@ use std::{
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::{Error, NamespaceConfig, config::Geometry};
+use crate::{
+    Error, NamespaceConfig, ZoneConfig,
+    config::{Extras, Geometry},
+    layout::Layout,
+};
 
 const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
-const VERSION: u32 = 1;
+/// Version 2 has metadata or zones. Any other image is version 1, which every release opens.
+const VERSIONS: [u32; 2] = [1, 2];
 const HEADER_BYTES: u64 = 4096;
 const POWER_CUTS_AT: u64 = 32;
 
@@ -30,7 +35,12 @@ impl Image {
                 (create(path, geometry).map_err(|error| refuse(error.to_string()))?, geometry)
             }
         };
-        let Geometry { bytes, block_bytes } = geometry;
+        let Geometry { bytes, block_bytes, extras } = geometry;
+        if ![Extras::default(), extras].contains(&wanted.extras()) {
+            return Err(Error::Config(format!(
+                "the image {path:?} has other metadata or zones; leave their settings out, or name a new file"
+            )));
+        }
         if wanted.bytes.is_some_and(|size| size != bytes)
             || wanted.block_bytes.is_some_and(|size| size != block_bytes)
         {
@@ -55,8 +65,9 @@ impl Image {
         Ok(fallocate(&self.0, punch, HEADER_BYTES + offset, bytes)?)
     }
 
-    pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
-        self.0.write_all_at(&block_bytes.to_le_bytes(), 20)
+    pub fn set_format(&self, block_bytes: u32, layout: Layout) -> io::Result<()> {
+        self.0.write_all_at(&block_bytes.to_le_bytes(), 20)?;
+        self.0.write_all_at(&layout.to_dword().to_le_bytes(), 36)
     }
 
     pub fn power_cuts(&self) -> io::Result<u32> {
@@ -81,14 +92,25 @@ pub fn is_image(file: &File) -> bool {
 
 fn create(path: &Path, geometry: Geometry) -> io::Result<File> {
     let file = File::create_new(path)?;
+    let Extras { metadata_bytes, has_wide_guard, layout, zones } = geometry.extras;
+    let zones =
+        zones.unwrap_or(ZoneConfig { bytes: 0, capacity_bytes: 0, ..ZoneConfig::default() });
     let header = [
         &MAGIC[..],
-        &VERSION.to_le_bytes(),
+        &VERSIONS[usize::from(geometry.extras != Extras::default())].to_le_bytes(),
         &geometry.block_bytes.to_le_bytes(),
         &geometry.bytes.to_le_bytes(),
+        &[0; 4], // No power cuts yet.
+        &layout.to_dword().to_le_bytes(),
+        &zones.bytes.to_le_bytes(),
+        &zones.capacity_bytes.to_le_bytes(),
+        &zones.max_open.to_le_bytes(),
+        &zones.max_active.to_le_bytes(),
+        &metadata_bytes.to_le_bytes(),
+        &u16::from(has_wide_guard).to_le_bytes(),
     ];
     file.lock()
-        .and_then(|()| file.set_len(geometry.bytes.saturating_add(HEADER_BYTES)))
+        .and_then(|()| file.set_len(geometry.media_bytes().saturating_add(HEADER_BYTES)))
         .and_then(|()| file.write_all_at(&header.concat(), 0))
         .inspect_err(|_| drop(fs::remove_file(path)))?;
     Ok(file)
@@ -96,19 +118,33 @@ fn create(path: &Path, geometry: Geometry) -> io::Result<File> {
 
 fn reopen(path: &Path) -> Result<(File, Geometry), String> {
     let file = File::options().read(true).write(true).open(path).map_err(|e| e.to_string())?;
-    let mut header = [0; 32];
+    let mut header = [0; 68];
     if !is_image(&file) || file.read_exact_at(&mut header, 0).is_err() {
         return Err("it is not an emulator image; name a new file".into());
     }
     let dword = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().unwrap());
-    if dword(16) != VERSION {
+    if !VERSIONS.contains(&dword(16)) {
         return Err(format!("its format is version {}; upgrade vroom to open it", dword(16)));
     }
-    let bytes = u64::from(dword(28)) << 32 | u64::from(dword(24));
+    let qword = |at: usize| u64::from(dword(at + 4)) << 32 | u64::from(dword(at));
+    let zones = ZoneConfig {
+        bytes: qword(40),
+        capacity_bytes: qword(48),
+        max_open: dword(56),
+        max_active: dword(60),
+    };
+    let extras = Extras {
+        metadata_bytes: dword(64) as u16,
+        has_wide_guard: dword(64) >> 16 != 0,
+        layout: Layout::from_dword(dword(36)),
+        zones: (zones.bytes > 0).then_some(zones),
+    };
     let length = file.metadata().map_err(|error| error.to_string())?.len();
-    let geometry = Geometry::new(bytes, dword(20)).ok();
+    let geometry = Geometry::new(qword(24), dword(20), extras).ok();
     let geometry = geometry
-        .filter(|_| bytes.checked_add(HEADER_BYTES).is_some_and(|needed| needed <= length))
+        .filter(|it| {
+            it.media_bytes().checked_add(HEADER_BYTES).is_some_and(|needed| needed <= length)
+        })
         .ok_or("it is cut short or damaged; restore it from a copy")?;
     match file.try_lock() {
         Ok(()) => Ok((file, geometry)),
@@ -142,7 +178,10 @@ mod tests {
         let (old, new) = (directory.path().join("old"), directory.path().join("new"));
         fs::write(&old, version_1_image()).unwrap();
         let (image, geometry) = Image::open(&old, &NamespaceConfig::new(1)).unwrap();
-        assert_eq!(geometry, Geometry { bytes: 8192, block_bytes: 4096 });
+        assert_eq!(
+            geometry,
+            Geometry { bytes: 8192, block_bytes: 4096, extras: Extras::default() }
+        );
         let mut data = [0; 8192];
         image.read(0, &mut data).unwrap();
 
@@ -155,12 +194,12 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (path, any) = (directory.path().join("file"), NamespaceConfig::new(1));
         let mut newer = version_1_image();
-        newer[16] = 2;
+        newer[16] = 3;
         for (content, cause) in [
             (&b""[..], "not an emulator image"),
             (&[0; 8192], "not an emulator image"),
             (&version_1_image()[..8192], "cut short"),
-            (&newer, "version 2"),
+            (&newer, "version 3"),
         ] {
             fs::write(&path, content).unwrap();
             assert!(refusal(&path, &any).contains(cause), "{cause}");

@@ -6,7 +6,7 @@ mod ram;
 use std::io;
 
 use self::{image::Image, ram::Ram};
-use crate::{Error, NamespaceConfig, Storage, config::Geometry};
+use crate::{Error, NamespaceConfig, Storage, config::Geometry, layout::Layout};
 
 pub(crate) enum Media {
     Nothing,
@@ -58,10 +58,10 @@ impl Media {
     }
 
     /// Records a new format.
-    pub fn set_block_bytes(&self, block_bytes: u32) -> io::Result<()> {
+    pub fn set_format(&self, block_bytes: u32, layout: Layout) -> io::Result<()> {
         match self {
             Self::Nothing | Self::Ram(_) => Ok(()),
-            Self::Image(image) => image.set_block_bytes(block_bytes),
+            Self::Image(image) => image.set_format(block_bytes, layout),
         }
     }
 

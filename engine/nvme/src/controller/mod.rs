@@ -156,7 +156,7 @@ impl Controller {
 
     /// The same, for writing as well.
     pub fn writable_namespace(&self, id: Option<u32>) -> Result<Namespace> {
-        Ok(Namespace { is_writable: true, ..self.namespace(id)? })
+        self.namespace(id).map(Namespace::writable)
     }
 
     /// How a command names one contiguous buffer of this size, unless the kernel chooses that.

@@ -83,7 +83,7 @@ impl Controller {
                 Ok((rings, Connection::Pci(queue), listener))
             }
             Link::Kernel(link) => {
-                let uring = Uring::new(link, id, &mut rings, will_sleep)?;
+                let uring = Uring::new(link, &self.inventory, id, &mut rings, will_sleep)?;
                 let listener = will_sleep.then(|| uring.listen()).transpose()?;
                 Ok((rings, Connection::Kernel(uring), listener))
             }

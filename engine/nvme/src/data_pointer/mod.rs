@@ -110,4 +110,4 @@ impl Policy {
 /// Has the compiler lay the code out for small transfers, where instructions count most.
 #[cold]
 #[inline(always)]
-fn rarely() {}
+pub fn rarely() {}

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use vroom_dma::{Buffer, protection::Access};
+use vroom_dma::{Buffer, Domain, protection::Access};
 use vroom_error::Rejection;
 use vroom_spec::Lba;
 
@@ -22,7 +22,7 @@ impl QueuePair {
         tag: u64,
     ) -> Result<(), RejectedRequest> {
         match self.prepare(namespace, &mut request) {
-            Ok(split) => self.submit_in_parts(split, request.payload, tag),
+            Ok(split) => self.submit_in_parts(split, request.payload, request.metadata, tag),
             Err(reason) => return Err(RejectedRequest { reason, request: request.into() }),
         }
         Ok(())
@@ -67,7 +67,7 @@ impl QueuePair {
     ) -> Result<(), Rejected> {
         let mut request = Request::new(Operation::Transfer(direction.opcode()), lba, buffer.into());
         match (self.prepare(namespace, &mut request), request.payload) {
-            (Ok(split), payload) => self.submit_in_parts(split, payload, tag),
+            (Ok(split), payload) => self.submit_in_parts(split, payload, None, tag),
             (Err(reason), Payload::Buffer(buffer)) => return Err(Rejected { reason, buffer }),
             (Err(_), _) => unreachable!("a payload keeps its kind"),
         }
@@ -92,7 +92,8 @@ impl QueuePair {
         }
         if self.failure.is_none() {
             split.is_bounced = self.needs_bounce(&split, &request.payload);
-            self.make_reachable(request, split.is_bounced)?;
+            split.staged_bytes().map_or(Ok(()), |bytes| self.make_room_for_metadata(bytes))?;
+            self.make_reachable(request, &split)?;
         }
         Ok(split)
     }
@@ -115,6 +116,7 @@ impl QueuePair {
     /// Whether the payload has to be copied through one buffer of our own.
     fn needs_bounce(&self, split: &Split, payload: &Payload) -> bool {
         match payload {
+            _ if split.metadata.is_some_and(|plan| plan.needs_bounce(payload)) => true,
             Payload::None | Payload::Buffer(_) => false,
             _ if payload.bytes() == 0 => false,
             // A lender maps one buffer for each request, and changes that buffer's address.
@@ -122,17 +124,23 @@ impl QueuePair {
         }
     }
 
-    fn make_reachable(&mut self, request: &mut Request, is_bounced: bool) -> Result<(), Rejection> {
+    /// A command names its separate metadata by one address, so that must have no gap.
+    fn make_room_for_metadata(&mut self, bytes: usize) -> Result<(), Rejection> {
+        let kept = &mut self.details[self.first_free].staged_metadata;
+        let staged = with_window(kept, &self.controller.ring_domain, bytes)?;
+        let rule = "this backend takes 2 MiB of metadata in one request; make it shorter";
+        if staged.is_contiguous() { Ok(()) } else { Err(Rejection::Inconsistent(rule)) }
+    }
+
+    fn make_reachable(&mut self, request: &mut Request, split: &Split) -> Result<(), Rejection> {
         let Request { payload, operation, .. } = request;
-        let buffers = if is_bounced {
-            let (bytes, kept) = (payload.bytes(), &mut self.details[self.first_free].bounce);
-            if kept.as_ref().is_none_or(|buffer| buffer.capacity() < bytes) {
-                *kept = self.controller.domain.allocate(bytes).ok();
-            }
-            let bounce = kept.as_mut().ok_or(Rejection::NoBounceMemory)?;
-            bounce.set_window(0..bytes);
+        let buffers = if split.is_bounced {
+            let kept = &mut self.details[self.first_free].bounce;
+            let bounce = with_window(kept, &self.controller.domain, split.bytes())?;
             if operation.sends_data() {
-                gather(payload.buffers(), bounce);
+                let (stride, bytes) = split.bounce_layout(bounce);
+                let pieces = bounce.chunks_mut(stride).map(|piece| &mut piece[..bytes]);
+                copy_pieces(payload.buffers().iter().map(|buffer| &buffer[..]), pieces);
             }
             slice::from_mut(bounce)
         } else {
@@ -148,8 +156,34 @@ impl QueuePair {
     }
 }
 
-fn gather(buffers: &[Buffer], mut into: &mut [u8]) {
-    for buffer in buffers {
-        into.split_off_mut(..buffer.len()).expect("it has room for all").copy_from_slice(buffer);
+/// The buffer that a slot keeps, with a window of `bytes`. One that is too small is replaced.
+fn with_window<'a>(
+    kept: &'a mut Option<Buffer>,
+    domain: &Domain,
+    bytes: usize,
+) -> Result<&'a mut Buffer, Rejection> {
+    if kept.as_ref().is_none_or(|buffer| buffer.capacity() < bytes) {
+        *kept = domain.allocate(bytes).ok();
+    }
+    let buffer = kept.as_mut().ok_or(Rejection::NoBounceMemory)?;
+    buffer.set_window(0..bytes);
+    Ok(buffer)
+}
+
+/// Copies bytes that are cut into pieces in one way, to the same number cut in another.
+pub(super) fn copy_pieces<'a>(
+    mut from: impl Iterator<Item = &'a [u8]>,
+    into: impl Iterator<Item = &'a mut [u8]>,
+) {
+    let mut source: &[u8] = &[];
+    for mut target in into {
+        while !target.is_empty() {
+            if source.is_empty() {
+                source = from.next().expect("there is data for all");
+            }
+            let (now, rest) = target.split_at_mut(source.len().min(target.len()));
+            now.copy_from_slice(&source[..now.len()]);
+            (source, target) = (&source[now.len()..], rest);
+        }
     }
 }

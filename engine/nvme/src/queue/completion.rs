@@ -17,7 +17,7 @@ pub struct Completion {
     pub result: Result<(), Status>,
     /// How often its commands had to be sent again, after an error, a timeout or a reset.
     pub retries: u8,
-    /// Dwords 0 and 1 of the drive's completion. Reads and writes have nothing there.
+    /// Dwords 0 and 1 of the drive's completion: for an append, the block at which it has landed.
     pub value: u64,
 }
 
@@ -39,7 +39,8 @@ impl Completion {
         single.ok_or_else(|| Error::malformed("the request had no single buffer"))
     }
 
-    /// All buffers that come back, in their order, whether or not the request has succeeded.
+    /// All buffers that come back, in their order, whether or not the request has succeeded. One
+    /// for [metadata](super::Request::with_metadata) is the last.
     pub fn into_buffers(self) -> Vec<Buffer> {
         self.buffer.map_or(Vec::new(), Buffer::unchain)
     }

@@ -73,6 +73,8 @@ impl QueuePair {
             watchdog: Watchdog::new(controller.io_timeout()),
             data_pointers: controller.data_pointers,
             fast_submit_key: NEVER,
+            tagged_submit_key: NEVER,
+            zone_order: Default::default(),
             unclean_entries: 0,
             fast_poll_epoch: NEVER,
             epoch: NEVER,

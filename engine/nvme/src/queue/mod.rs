@@ -3,12 +3,16 @@
 mod checks;
 mod completion;
 mod lifecycle;
+mod metadata;
+mod mismatch;
 mod recovery;
 mod request;
 mod slot;
 mod split;
+mod tagged;
 mod wait;
 mod watchdog;
+mod zone_order;
 
 use std::{
     collections::VecDeque,
@@ -29,6 +33,7 @@ use self::{
     slot::{IoCommand, Slot, SlotDetails},
     wait::Sleeper,
     watchdog::Watchdog,
+    zone_order::ZoneOrder,
 };
 use crate::{
     controller::{Connection, Controller, QueueId},
@@ -73,10 +78,14 @@ pub struct QueuePair {
 
     // The fast path touches none of the rest.
     details: Box<[SlotDetails]>,
+    /// Like `fast_submit_key`, for reads and writes that the controller protects. It matches only
+    /// while the whole ring counts as unclean, so that those need not say so.
+    tagged_submit_key: u64,
+    zone_order: ZoneOrder,
     depth: usize,
     /// The start of the chain of spare slots, for the parts of split requests.
     first_spare: usize,
-    /// How many entries the slow path must still write until none is left of a raw command, whose
+    /// How many entries the slow path must still write until none is left of a command whose
     /// extra fields the fast path would not clear.
     unclean_entries: usize,
     /// `poll` has submitted commands.
@@ -151,16 +160,16 @@ impl QueuePair {
         let nlb = beyond_first.rotate_right(namespace.block_shift);
         let last = lba.wrapping_add(nlb);
         // The boundary mask also catches a range that wraps around.
-        let slot = if nlb < namespace.max_transfer_blocks
+        let slot = if nlb < namespace.max_plain_blocks
             && last < namespace.blocks
             && (lba ^ last) & namespace.boundary_mask == 0
-            && (direction == Direction::Read || namespace.is_writable)
+            && (direction == Direction::Read || namespace.has_fast_writes)
             && let Some(slot) = self.slots.get_mut(self.first_free)
             && namespace.controller.with_domain(buffer.domain_if_aligned()) == self.fast_submit_key
         {
             slot
         } else {
-            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
+            return self.submit_tagged_transfer(direction, namespace, lba, nlb, buffer, tag);
         };
         self.first_free = slot.next_free;
         self.in_flight += 1;

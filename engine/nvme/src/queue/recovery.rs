@@ -3,11 +3,15 @@
 use std::{collections::HashSet, mem, sync::atomic::Ordering, time::Duration};
 
 use vroom_dma::Buffer;
-use vroom_spec::{Status, command::CompletionEntry};
+use vroom_spec::{
+    Status,
+    command::{CompletionEntry, Opcode},
+};
 
 use super::{
     Completion, NEVER, QueuePair,
-    request::Payload,
+    checks::copy_pieces,
+    request::{Operation, Payload},
     slot::{RequestDetails, Slot},
     watchdog::coarse_now,
 };
@@ -19,6 +23,8 @@ const MAX_TIMEOUTS: u8 = 2;
 /// A path comes back when a reset ends, which can take long. Each delay is four times the last.
 const FIRST_PATH_DELAY: Duration = Duration::from_millis(100);
 const ABORTED_ON_REQUEST: u16 = 0x007;
+/// What a write to a zone gets if the write pointer has moved on: Zone Is Full, or Zone Invalid Write.
+const BEHIND_WRITE_POINTER: [u16; 2] = [0x1b9, 0x1bc];
 /// The coarse clock can be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -66,7 +72,8 @@ impl QueuePair {
     /// Frees the slot of a request that is over, and takes its memory back from the device.
     fn release(&mut self, index: usize, result: Result<(), Status>) -> Completion {
         let (slot, details) = (&mut self.slots[index], &mut self.details[index]);
-        let RequestDetails { split, payload, value, retries, is_exposed } =
+        let (moved_data, result) = (result.is_ok(), details.finish_metadata(result));
+        let RequestDetails { split, payload, metadata, value, retries, is_exposed } =
             mem::take(&mut details.request);
         let mut payload = slot.buffer.take().map_or(payload, Payload::Buffer);
         slot.next_free = mem::replace(&mut self.first_free, index);
@@ -81,8 +88,10 @@ impl QueuePair {
             _ => {}
         }
         if let (Some(split), Some(bounce)) = (bounced, &details.bounce) {
-            if split.operation.receives_data() && result.is_ok() {
-                scatter(bounce, payload.owned_buffers());
+            if split.operation.receives_data() && moved_data {
+                let (stride, bytes) = split.bounce_layout(bounce);
+                let into = payload.owned_buffers().iter_mut().map(|buffer| &mut buffer[..]);
+                copy_pieces(bounce.chunks(stride).map(|piece| &piece[..bytes]), into);
             }
             // One that was detached is of no further use.
             details.bounce.take_if(|bounce| bounce.domain() != self.controller.domain.id());
@@ -95,6 +104,11 @@ impl QueuePair {
             // The drive may still read it, so it must never be freed or become writable again.
             Payload::Shared(shared) if is_exposed => mem::forget(shared),
             Payload::Shared(_) | Payload::None => {}
+        }
+        if let Some(metadata) = metadata {
+            let mut all = done.buffer.map_or(Vec::new(), Buffer::unchain);
+            all.push(metadata);
+            done.buffer = Buffer::chain(all);
         }
         done
     }
@@ -114,20 +128,41 @@ impl QueuePair {
         slot.end();
         let owner = self.owner_of(index);
         self.details[owner].request.value = self.rings.completions.last_value();
+        let may_have_run = self.details[index].command.may_have_run;
         match entry.result() {
             Err(status) if was_aborted && status.code() == ABORTED_ON_REQUEST => {
                 self.retry(index, Status::TIMED_OUT)
             }
-            Err(status) if status.may_retry() => self.retry(index, status),
-            result => self.conclude(index, result),
+            Err(status) if may_have_run && BEHIND_WRITE_POINTER.contains(&status.code()) => {
+                self.conclude(index, Err(Status::OUTCOME_UNKNOWN))
+            }
+            // A retry that happened to pass would hide corruption.
+            Err(status) if status.may_retry() && status.mismatch().is_none() => {
+                self.retry(index, status)
+            }
+            result => {
+                if let Some(result) = self.locate_mismatch(index, result) {
+                    self.conclude(index, result);
+                }
+            }
         }
+    }
+
+    pub(super) fn may_resend(&self, index: usize) -> bool {
+        self.details[self.owner_of(index)].request.split.as_ref().is_none_or(|it| it.may_retry)
     }
 
     /// Has a command sent again or, after too many tries, fail with `status`.
     fn retry(&mut self, index: usize, status: Status) {
         let owner = self.owner_of(index);
-        let is_allowed = self.details[owner].request.split.as_ref().is_none_or(|it| it.may_retry);
+        let is_lost = status.is_from_driver() || status.is_path_related();
+        let operation = self.details[owner].request.split.as_ref().map(|split| split.operation);
+        if is_lost && operation == Some(Operation::Transfer(Opcode::ZoneAppend)) {
+            return self.conclude(index, Err(Status::OUTCOME_UNKNOWN));
+        }
+        let is_allowed = self.may_resend(index);
         let command = &mut self.details[index].command;
+        command.may_have_run |= is_lost;
         if !is_allowed || command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
             return self.conclude(index, Err(status));
         }
@@ -187,7 +222,8 @@ impl QueuePair {
     fn settle_commands(&mut self, outcome: ResetOutcome) {
         if let ResetOutcome::Dead { status, .. } = outcome {
             // From now on nothing is written to the rings or lists, which it may still read.
-            (self.failure, self.fast_submit_key) = (Some(status), NEVER);
+            self.failure = Some(status);
+            self.set_unclean_entries(0);
         }
         while let Some(entry) = self.rings.completions.pop() {
             self.take_completion(entry);
@@ -211,16 +247,10 @@ impl QueuePair {
             }
         }
         if let Some(status) = self.failure {
-            for index in mem::take(&mut self.to_resend) {
+            // The end of one can be the turn of another that waits for its zone.
+            while let Some(index) = self.to_resend.pop() {
                 self.conclude(index, Err(status));
             }
         }
-    }
-}
-
-fn scatter(mut data: &[u8], into: &mut [Buffer]) {
-    for buffer in into {
-        let share = data.split_off(..buffer.len()).expect("there is data for all");
-        buffer.copy_from_slice(share);
     }
 }

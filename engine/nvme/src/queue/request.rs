@@ -4,7 +4,7 @@ use std::slice;
 
 use vroom_dma::{Buffer, SharedBuffer};
 use vroom_error::{Error, Rejection};
-use vroom_spec::{Lba, command::Opcode};
+use vroom_spec::{Lba, command::Opcode, zones::ZoneAction};
 
 /// The memory of a request.
 #[derive(Debug, Default)]
@@ -69,7 +69,7 @@ impl From<SharedBuffer> for Payload {
 /// What a request does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operation {
-    /// A read, write or compare, of as many blocks as the payload holds.
+    /// A read, write, append or compare, of as many blocks as the payload holds.
     Transfer(Opcode),
     Flush,
     Trim {
@@ -78,6 +78,7 @@ pub(super) enum Operation {
     WriteZeroes {
         blocks: u64,
     },
+    ManageZone(ZoneAction),
     Raw {
         opcode: u8,
         dwords_2_3: [u32; 2],
@@ -92,6 +93,7 @@ impl Operation {
             Self::Flush => Opcode::Flush as u8,
             Self::Trim { .. } => Opcode::DatasetManagement as u8,
             Self::WriteZeroes { .. } => Opcode::WriteZeroes as u8,
+            Self::ManageZone(_) => Opcode::ZoneManagementSend as u8,
             Self::Raw { opcode, .. } => opcode,
         }
     }
@@ -125,11 +127,35 @@ pub struct Request {
     pub(super) is_fua: bool,
     pub(super) may_split: bool,
     pub(super) may_retry: bool,
+    /// Its buffer for [metadata](Self::with_metadata).
+    pub metadata: Option<Buffer>,
+    pub(super) pi: PiRequest,
+    pub(super) placement: Option<u16>,
+}
+
+/// Where a request departs from how its namespace treats metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct PiRequest {
+    pub has_extended_blocks: bool,
+    pub has_own_pi: bool,
+    pub reference_tag: Option<u64>,
+    /// With its mask.
+    pub application_tag: Option<(u16, u16)>,
 }
 
 impl Request {
     pub(super) fn new(operation: Operation, lba: Lba, payload: Payload) -> Self {
-        Self { payload, operation, lba, is_fua: false, may_split: true, may_retry: true }
+        Self {
+            payload,
+            operation,
+            lba,
+            is_fua: false,
+            may_split: true,
+            may_retry: true,
+            metadata: None,
+            pi: PiRequest::default(),
+            placement: None,
+        }
     }
 
     /// Fills a buffer, or a list of them, from `lba`.
@@ -138,8 +164,27 @@ impl Request {
     }
 
     /// Writes a buffer, a list of them or a shared one to `lba`.
+    ///
+    /// In a zone that must be the write pointer. A queue sends its writes to one zone one after
+    /// another, in the order of their submission.
     pub fn write(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Write), lba, data.into())
+    }
+
+    /// Writes to the zone that starts at `zone`, wherever its write pointer then is. The
+    /// completion's `value` is that block. Any number of appends to a zone can be under way.
+    ///
+    /// It is never split, and never sent again. If its answer is lost, it fails with
+    /// [`OUTCOME_UNKNOWN`](vroom_spec::Status::OUTCOME_UNKNOWN).
+    pub fn append(zone: Lba, data: impl Into<Payload>) -> Self {
+        let operation = Operation::Transfer(Opcode::ZoneAppend);
+        Self::new(operation, zone, data.into()).never_split().never_retry()
+    }
+
+    /// Opens, closes, finishes or resets the zone that starts at `zone`. It keeps its place among
+    /// this queue's writes to that zone, but does not wait for appends.
+    pub fn manage_zone(action: ZoneAction, zone: Lba) -> Self {
+        Self::new(Operation::ManageZone(action), zone, Payload::None)
     }
 
     /// Has the drive compare its data from `lba` with this. A difference fails the request.
@@ -184,6 +229,45 @@ impl Request {
     /// comes from the media.
     pub fn fua(self) -> Self {
         Self { is_fua: true, ..self }
+    }
+
+    /// A read leaves the metadata of its blocks in this buffer's window, and a write takes it from
+    /// there, however the namespace transfers it. The buffer comes back after the payload's.
+    ///
+    /// Without one, a write stores zeroes. Protection information is made either way.
+    pub fn with_metadata(self, metadata: Buffer) -> Self {
+        Self { metadata: Some(metadata), ..self }
+    }
+
+    /// Each block in its one buffer is followed by its metadata. On a namespace that interleaves
+    /// them, this spares a copy. Protection information that the host makes goes into that buffer.
+    pub fn with_extended_blocks(mut self) -> Self {
+        self.pi.has_extended_blocks = true;
+        self
+    }
+
+    /// The protection information in a write's metadata is checked and stored, and not replaced.
+    pub fn with_own_pi(mut self) -> Self {
+        self.pi.has_own_pi = true;
+        self
+    }
+
+    /// The reference tag of its first block, in place of the LBA. Type 1 allows no other.
+    pub fn with_reference_tag(mut self, tag: u64) -> Self {
+        self.pi.reference_tag = Some(tag);
+        self
+    }
+
+    /// The application tag that it stores or expects, and the bits of that which are checked.
+    pub fn with_application_tag(mut self, tag: u16, mask: u16) -> Self {
+        self.pi.application_tag = Some((tag, mask));
+        self
+    }
+
+    /// Flexible Data Placement: the write goes with others that have this placement identifier.
+    /// Take one from `Admin::enable_placement`, since a drive puts up with any.
+    pub fn placed(self, id: u16) -> Self {
+        Self { placement: Some(id), ..self }
     }
 
     /// It goes as one command, or is rejected. A write is then all or nothing in a power cut if

@@ -8,7 +8,7 @@ use vroom_spec::{
     command::{self, CompletionEntry, SubmissionEntry},
 };
 
-use super::{request::Payload, split::Split};
+use super::{mismatch::Search, request::Payload, split::Split};
 use crate::{
     data_pointer::Position,
     namespace::{Direction, Namespace},
@@ -33,21 +33,26 @@ pub struct IoCommand {
     /// Dwords 0 and 1, less the command's ID.
     header: u64,
     pub lba: Lba,
-    /// The number of blocks, which counts from zero, and the flags. A trim's has all 32 bits.
+    /// The number of blocks, which counts from zero, and the flags, below dword 13. A trim's number
+    /// has all 32 bits.
     pub dword_12: u64,
 }
 
 impl IoCommand {
     #[inline(always)]
-    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, nlb: u64, flags: u32) -> Self {
+    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, nlb: u64, flags: u64) -> Self {
         let header = command::header(opcode, 0, namespace_id);
-        Self { header, lba, dword_12: nlb | u64::from(flags) }
+        Self { header, lba, dword_12: nlb | flags }
     }
 
     #[inline(always)]
     pub fn transfer(direction: Direction, namespace: &Namespace, lba: Lba, nlb: u64) -> Self {
         let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
         Self::new(direction.opcode() as u8, namespace.id, lba, nlb, flags)
+    }
+
+    pub fn opcode(&self) -> u8 {
+        self.header as u8
     }
 }
 
@@ -83,6 +88,8 @@ pub struct SlotDetails {
     pub request: RequestDetails,
     /// Kept for this slot's next request too, because `poll` must not wait for the allocator.
     pub bounce: Option<Buffer>,
+    /// Where the drive finds or leaves separate metadata. It is kept likewise.
+    pub staged_metadata: Option<Buffer>,
 }
 
 /// A command's share of a request.
@@ -103,12 +110,17 @@ pub struct CommandDetails {
     pub timeouts: u8,
     /// When to send it again. Until then its slot is idle, but not free.
     pub resend_at: Option<Duration>,
+    /// The drive has had it before, and its answer was lost.
+    pub may_have_run: bool,
+    pub search: Option<Search>,
 }
 
 #[derive(Default)]
 pub struct RequestDetails {
     pub split: Option<Split>,
     pub payload: Payload,
+    /// The program's buffer for metadata.
+    pub metadata: Option<Buffer>,
     /// Dwords 0 and 1 of its last completion.
     pub value: u64,
     /// Of all its commands together.

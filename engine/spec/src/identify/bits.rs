@@ -25,7 +25,10 @@ pub(super) struct Ctratt {
     #[bits(10)]
     __: u32,
     pub elbas: bool,
-    #[bits(16)]
+    #[bits(3)]
+    __: u32,
+    pub fdps: bool,
+    #[bits(12)]
     __: u32,
 }
 

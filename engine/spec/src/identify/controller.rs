@@ -288,6 +288,11 @@ impl IdentifyController {
         self.ctratt().endurance_groups()
     }
 
+    /// CTRATT: whether it has Flexible Data Placement, enabled or not.
+    pub fn has_data_placement(&self) -> bool {
+        self.ctratt().fdps()
+    }
+
     /// Whether ONCS lists Compare.
     pub fn can_compare(&self) -> bool {
         self.oncs().compare()

@@ -14,10 +14,10 @@ pub use self::{
 };
 use crate::PAGE_BYTES;
 
-type Page = Box<[u8; PAGE_BYTES]>;
+pub(crate) type Page = Box<[u8; PAGE_BYTES]>;
 
 /// A size given as two to the power of `exponent` pages, where zero means "no limit".
-fn size_limit(exponent: u8) -> Option<u64> {
+pub(crate) fn size_limit(exponent: u8) -> Option<u64> {
     (exponent != 0).then(|| (PAGE_BYTES as u64) << exponent.min(40))
 }
 

@@ -135,6 +135,11 @@ impl IdentifyNamespace {
         Dps::from(self.fields().dps).first()
     }
 
+    /// ENDGID, or zero if the drive has no endurance groups.
+    pub fn endurance_group(&self) -> u16 {
+        self.fields().endgid.get()
+    }
+
     /// NMIC: whether it can be attached to several controllers at once.
     pub fn is_shared(&self) -> bool {
         self.fields().nmic & 1 != 0

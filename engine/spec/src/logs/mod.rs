@@ -55,6 +55,6 @@ pub mod page {
 }
 
 /// The ratio of two counters, of which zero means "not reported".
-fn ratio(numerator: u128, denominator: u128) -> Option<f64> {
+pub(crate) fn ratio(numerator: u128, denominator: u128) -> Option<f64> {
     (numerator != 0 && denominator != 0).then(|| numerator as f64 / denominator as f64)
 }

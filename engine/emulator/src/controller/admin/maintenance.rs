@@ -7,6 +7,7 @@ use crate::{
     FaultKind,
     command::{Command, Failure, Outcome, Page, status::*},
     controller::{Controller, nvm::write_failure},
+    layout::Layout,
 };
 
 const DURATION: Duration = Duration::from_millis(100);
@@ -102,8 +103,7 @@ impl Controller {
     ) -> Result<Duration, Failure> {
         state.ensure_not_sanitizing()?;
         let dword = command.dword(10) as usize;
-        let (index, protection, erase) =
-            (dword & 0xf | dword >> 8 & 0x30, dword >> 5 & 7, dword >> 9 & 7);
+        let (index, erase) = (dword & 0xf | dword >> 8 & 0x30, dword >> 9 & 7);
         let namespaces = match self.namespace(command.namespace_id()) {
             Some(one) if !self.faults.has(FaultKind::FormatAll) => vec![one],
             None if command.namespace_id() != ALL_NAMESPACES => {
@@ -111,19 +111,15 @@ impl Controller {
             }
             _ => self.active_namespaces(),
         };
-        let fits = |namespace: &&crate::namespace::Namespace| {
-            namespace
-                .formats
-                .get(index)
-                .is_some_and(|shift| namespace.bytes.is_multiple_of(1 << shift))
+        let format_of = |namespace: &&crate::namespace::Namespace| {
+            let &(shift, metadata_bytes) = namespace.formats.get(index)?;
+            let layout = Layout { metadata_bytes, ..Layout::from_dword(command.dword(10)) };
+            (erase <= 2 && namespace.can_have(shift, layout)).then_some((shift, layout))
         };
-        // Protection information can be neither added nor taken away.
-        let has_protection = self.faults.has(FaultKind::ProtectionInfo);
-        if protection != has_protection.into() || erase > 2 || !namespaces.iter().all(fits) {
-            return Err(Failure::Status(INVALID_FORMAT));
-        }
-        for namespace in namespaces {
-            namespace.format(namespace.formats[index]).map_err(write_failure)?;
+        let formats: Option<Vec<_>> = namespaces.iter().map(format_of).collect();
+        let formats = formats.ok_or(Failure::Status(INVALID_FORMAT))?;
+        for (namespace, (shift, layout)) in namespaces.into_iter().zip(formats) {
+            namespace.format(shift, layout).map_err(write_failure)?;
         }
         state.format = state.next_span();
         Ok(state.format.end)
@@ -141,7 +137,7 @@ impl Controller {
             return Err(Failure::Status(INVALID_FIELD));
         }
         for namespace in self.allocated_namespaces() {
-            namespace.format(namespace.block_shift()).map_err(write_failure)?;
+            namespace.format(namespace.block_shift(), namespace.layout()).map_err(write_failure)?;
         }
         state.sanitize = Some((state.next_span(), command.dword(10)));
         Ok(0)

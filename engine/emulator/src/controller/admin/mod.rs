@@ -93,7 +93,19 @@ impl Controller {
     ) -> Result<Option<u32>, Failure> {
         state.maintenance.advance(self.now());
         let has_optional = !self.faults.has(FaultKind::NoOptionalCommands);
+        let has_placement = self.config.placement_handles > 0;
         let outcome = match command.opcode() {
+            0x09 if has_placement && command.dword(10) as u8 == 0x1e => {
+                self.log_placement_events(dma, command)
+            }
+            // Placement is enabled, with the first configuration.
+            0x0a if has_placement
+                && command.dword(10) & 0x7ff == 0x1d
+                && command.dword(11) == 1 =>
+            {
+                Ok(1)
+            }
+            0x19 | 0x1a if has_placement => self.exchange_directives(dma, command),
             0x00 => self.delete_submission_queue(state, command),
             0x01 => self.create_submission_queue(state, dma, command),
             0x02 => self.send(dma, command, self.log_page(state, command)?),

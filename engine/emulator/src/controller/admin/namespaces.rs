@@ -6,7 +6,7 @@ use super::AdminState;
 use crate::{
     FaultKind, NamespaceConfig, Storage,
     bus::Dma,
-    command::{Command, Failure, Outcome, Page, status::*},
+    command::{Command, Failure, Outcome, Page, refuse_unless, status::*},
     config::MAX_NAMESPACE_ID,
     controller::{
         Controller,
@@ -18,10 +18,6 @@ use crate::{
 };
 
 const SPARE_BYTES: u128 = 1 << 30;
-
-fn refuse_unless(holds: bool, status: u16) -> Result<(), Failure> {
-    if holds { Ok(()) } else { Err(Failure::Status(status)) }
-}
 
 fn total_bytes<'a>(namespaces: impl IntoIterator<Item = &'a Namespace>) -> u128 {
     namespaces.into_iter().map(|namespace| u128::from(namespace.bytes)).sum()
@@ -99,9 +95,9 @@ impl Controller {
         let (id, slot) = id.zip(slot).ok_or(Failure::Status(NO_NAMESPACE_ID))?;
         let config =
             NamespaceConfig { bytes, block_bytes: Some(1 << shift), ..NamespaceConfig::new(id) };
-        let mut namespace = Namespace::new(id, &config, &self.config.storage, &self.faults)
+        let mut namespace = Namespace::new(id, &config, &self.config, &self.faults)
             .map_err(|_| Failure::Status(INTERNAL_ERROR))?;
-        namespace.formats = CREATABLE_FORMATS.into();
+        namespace.formats = CREATABLE_FORMATS.map(|shift| (shift, 0)).into();
         namespace.set_attached(false);
         slot.get_or_init(|| namespace.into());
         Ok(id)

@@ -28,7 +28,10 @@ use super::{
     KernelLink,
     registered::{self, Registered},
 };
-use crate::ring::{CompletionPoster, Doorbells, Rings, SubmissionView};
+use crate::{
+    inventory::Inventory,
+    ring::{CompletionPoster, Doorbells, Rings, SubmissionView},
+};
 
 /// NVME_URING_CMD_IO, and its vectored form.
 const IO: u32 = 0xc048_4e80;
@@ -53,6 +56,8 @@ struct State {
     registered: Registered,
     /// The namespace of each registered file.
     namespace_ids: Vec<u32>,
+    /// And the metadata of each of its blocks.
+    metadata_bytes: Vec<u64>,
     is_multipath: bool,
     /// The commands that the kernel has, each at the place that its `user_data` gives.
     commands: Vec<SubmissionEntry>,
@@ -67,6 +72,7 @@ impl Uring {
     /// Connects the doorbells of new rings to a new io_uring.
     pub fn new(
         link: &KernelLink,
+        inventory: &Inventory,
         queue_id: u16,
         rings: &mut Rings,
         will_sleep: bool,
@@ -80,11 +86,15 @@ impl Uring {
         }
         let mut ring =
             builder.build(rings.entries().next_power_of_two() as u32).map_err(explain)?;
-        let (namespace_ids, files): (_, Vec<_>) =
+        let (namespace_ids, files): (Vec<_>, Vec<_>) =
             link.device.namespaces.iter().map(|(id, node)| (*id, node.file.as_raw_fd())).unzip();
         ring.submitter().register_files(&files).map_err(explain)?;
         ring.submitter().register_buffers_sparse(registered::SLOTS).map_err(explain)?;
         probe(&mut ring).map_err(explain)?;
+        let metadata_bytes = |&id: &u32| {
+            let format = inventory.select(Some(id)).ok().and_then(|info| info.metadata);
+            format.map_or(0, |format| format.bytes as u64)
+        };
 
         let uring = Self(Arc::new(Mutex::new(State {
             ring,
@@ -92,6 +102,7 @@ impl Uring {
             submissions: rings.submissions.view(),
             completions: rings.completions.poster(),
             registered: Registered::new(link.memory.clone()),
+            metadata_bytes: namespace_ids.iter().map(metadata_bytes).collect(),
             namespace_ids,
             is_multipath: link.device.is_multipath,
             commands: vec![SubmissionEntry::default(); rings.entries()],
@@ -178,17 +189,23 @@ impl State {
             .then(|| self.registered.slot_for(address, &self.ring.submitter()))
             .flatten();
         let file = self.namespace_ids.iter().position(|&id| u64::from(id) == entry.header >> 32);
-        let file = Fixed(file.expect("a namespace without a node takes no requests") as u32);
+        let file = file.expect("a namespace without a node takes no requests");
+        let metadata_bytes = match entry.metadata_pointer {
+            0 => 0,
+            _ => self.metadata_bytes[file] * (u64::from(entry.dwords_12_13 as u16) + 1),
+        };
 
         // The kernel's `nvme_uring_cmd` is the entry, less its ID and flags, with a timeout.
-        let (header, data_pointer) = (entry.header & !0xffff_ff00, [address, length << 32]);
+        let (header, data_pointer) =
+            (entry.header & !0xffff_ff00, [address, length << 32 | metadata_bytes]);
         let qwords = SubmissionEntry { header, data_pointer, ..entry }.qwords();
         let mut command = [0; 80];
         for (bytes, qword) in command.as_chunks_mut().0.iter_mut().zip(qwords) {
             *bytes = qword.to_ne_bytes();
         }
         command[64..68].copy_from_slice(&self.timeout_ms.to_ne_bytes());
-        let request = UringCmd80::new(file, operation).cmd(command).buf_index(slot).build();
+        let request =
+            UringCmd80::new(Fixed(file as u32), operation).cmd(command).buf_index(slot).build();
         let request = request.user_data(place as u64 | if slot.is_some() { REGISTERED } else { 0 });
         // SAFETY: the queue pair owns the command's memory until we post its completion.
         unsafe { self.ring.submission().push(&request) }.expect("it is as long as the ring");

@@ -1,5 +1,7 @@
 //! One fio job: its units, its queue pairs, and the way between them. Errors for fio are errnos.
 
+mod special;
+
 use std::{
     error::Error,
     fmt::Display,
@@ -16,7 +18,7 @@ use crate::{
     Result,
     abi::{Action, IoU, ThreadData, log_error},
     counts::{self, CountsFile},
-    device::Device,
+    device::{Device, Manner},
     devices::Request,
     names, numa,
     port::Port,
@@ -38,6 +40,9 @@ pub struct Job {
     ports: Vec<Port>,
     /// For each of fio's files, its port and namespace.
     files: Vec<(usize, Namespace)>,
+    manners: Vec<Manner>,
+    /// The same as `files`, up to the first whose I/Os are not all plain.
+    plain_files: Vec<(usize, Namespace)>,
     units: Vec<Unit>,
     /// fio keeps using a unit's memory even if a dead queue has taken its buffer along.
     memory: Vec<MemoryHold>,
@@ -62,6 +67,8 @@ impl Job {
             td,
             ports: Vec::new(),
             files: Vec::new(),
+            manners: Vec::new(),
+            plain_files: Vec::new(),
             units: Vec::with_capacity(depth),
             memory: Vec::new(),
             finished: Vec::with_capacity(2 * depth),
@@ -104,7 +111,12 @@ impl Job {
                 self.ports.push(Port::new(&device, iodepth, ramp_time)?);
             }
             self.may_sleep = device.drive.completion_mode() != CompletionMode::Poll;
-            self.files.push((known.unwrap_or(self.ports.len() - 1), device.namespace));
+            let port = known.unwrap_or(self.ports.len() - 1);
+            if device.manner == Manner::default() && self.plain_files.len() == self.files.len() {
+                self.plain_files.push((port, device.namespace));
+            }
+            self.files.push((port, device.namespace));
+            self.manners.push(device.manner);
         }
         Ok(())
     }
@@ -165,7 +177,7 @@ impl Job {
     fn queue_as_before(&mut self, io_u: IoU, direction: Direction) -> bool {
         let is_ready = |it: &mut Buffer| io_u.transfers_with(it) && it.len() as u64 == io_u.bytes();
         let index = io_u.index();
-        if let Some((port, namespace)) = self.files.get(io_u.file_number())
+        if let Some((port, namespace)) = self.plain_files.get(io_u.file_number())
             && let Some(Port { queue, backlog, .. }) = self.ports.get_mut(*port)
             && backlog.is_empty()
             && let Ok(lba) = namespace.blocks_in(io_u.offset())
@@ -183,30 +195,33 @@ impl Job {
         let port = self.files.get(io_u.file_number()).and_then(|file| self.ports.get_mut(file.0));
         let Some(port) = port else { return Err(libc::EIO) };
         if port.has_room() && port.backlog.is_empty() {
-            return self.submit(io_u.index());
+            return self.submit_any(io_u.index());
         }
         port.backlog.push_back(io_u.index());
         Ok(())
     }
 
-    /// The unit's port has room.
+    fn ensure_adopted(&mut self, index: usize) -> Result<(), i32> {
+        let Unit { io_u, buffer } = &self.units[index];
+        match buffer.as_ref().is_some_and(|buffer| io_u.transfers_with(buffer)) {
+            true => Ok(()),
+            false => self.adopt_again(*io_u),
+        }
+    }
+
+    /// The unit's port has room, and its I/O is a plain one.
     fn submit(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
         let (action, bytes, tag) = (io_u.action(), io_u.bytes(), index as u64);
-        let is_ours = |buffer: &Buffer| io_u.transfers_with(buffer);
-        if matches!(action, Action::Transfer(_))
-            && !self.units[index].buffer.as_ref().is_some_and(is_ours)
-        {
-            self.adopt_again(io_u)?;
+        if matches!(action, Action::Transfer(_)) {
+            self.ensure_adopted(index)?;
         }
         let (port, namespace) = &self.files[io_u.file_number()];
         let (queue, place) = (&mut self.ports[*port].queue, &mut self.units[index].buffer);
         let lba = namespace.blocks_in(io_u.offset());
         let submitted = match action {
             Action::Transfer(direction) => lba.and_then(|lba| {
-                let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
-                let mut buffer = place.take_if(fits).ok_or(Rejection::Empty)?;
-                buffer.set_window(0..bytes as usize);
+                let buffer = take_fitted(place, bytes)?;
                 let submitted = queue.submit_transfer(direction, namespace, lba, buffer, tag);
                 submitted.map_err(|Rejected { reason, buffer }| {
                     *place = Some(buffer);
@@ -324,6 +339,7 @@ impl Job {
             Status::TIMED_OUT => libc::ETIMEDOUT,
             Status::REMOVED => libc::ENODEV,
             _ if status.code() == CAPACITY_EXCEEDED => libc::ENOSPC,
+            _ if status.mismatch().is_some() => libc::EILSEQ,
             _ => libc::EIO,
         };
         self.log(*io_u, format!("{} failed: {status}", describe(*io_u)), errno)
@@ -354,7 +370,7 @@ impl Job {
         while self.ports[port].has_room()
             && let Some(index) = self.ports[port].backlog.pop_front()
         {
-            if let Err(errno) = self.submit(index) {
+            if let Err(errno) = self.submit_any(index) {
                 self.finish(index, Some(errno));
             }
         }
@@ -393,6 +409,14 @@ fn take_successes(
         mem::forget(mem::replace(&mut unit.buffer, done.buffer));
         finished.push(unit.io_u);
     }
+}
+
+/// A unit's buffer, with a window of `bytes`.
+fn take_fitted(place: &mut Option<Buffer>, bytes: u64) -> Result<Buffer, Rejection> {
+    let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
+    let mut buffer = place.take_if(fits).ok_or(Rejection::Empty)?;
+    buffer.set_window(0..bytes as usize);
+    Ok(buffer)
 }
 
 fn describe(io_u: IoU) -> String {

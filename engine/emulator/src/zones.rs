@@ -1,0 +1,148 @@
+//! The zones of a namespace, and their state machine. All sizes are in bytes.
+
+use std::{collections::BTreeSet, io};
+
+use crate::{
+    ZoneConfig,
+    command::{Failure, refuse_unless, status::*},
+    config::Geometry,
+    controller::write_failure,
+    media::Media,
+};
+
+/// The values are those of a report.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum State {
+    Empty = 0x1,
+    ImplicitlyOpen = 0x2,
+    ExplicitlyOpen = 0x3,
+    Closed = 0x4,
+    Full = 0xe,
+}
+
+use State::*;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Zone {
+    pub state: State,
+    pub written: u64,
+}
+
+pub(crate) struct Zones {
+    pub config: ZoneConfig,
+    pub all: Vec<Zone>,
+    active: BTreeSet<usize>,
+    /// Where the media have a record for each zone: how much is written, or all ones if it is full.
+    records_offset: u64,
+}
+
+impl Zones {
+    /// As after a power cycle, no zone is open.
+    pub fn load(config: ZoneConfig, geometry: &Geometry, media: &Media) -> io::Result<Self> {
+        let records_offset = geometry.zone_records_offset();
+        let mut records = vec![0; (geometry.media_bytes() - records_offset) as usize];
+        media.read(records_offset, &mut records)?;
+        let zone = |record: &[u8; 8]| match u64::from_le_bytes(*record) {
+            0 => Zone { state: Empty, written: 0 },
+            written if written < config.capacity_bytes => Zone { state: Closed, written },
+            _ => Zone { state: Full, written: config.capacity_bytes },
+        };
+        let all: Vec<_> = records.as_chunks().0.iter().map(zone).collect();
+        let active = (0..all.len()).filter(|&index| all[index].state == Closed).collect();
+        Ok(Self { config, all, active, records_offset })
+    }
+
+    /// For a format, which has erased the records.
+    pub fn clear(&mut self) {
+        self.all.fill(Zone { state: Empty, written: 0 });
+        self.active.clear();
+    }
+
+    fn set(&mut self, index: usize, zone: Zone, media: &Media) -> Result<(), Failure> {
+        let record = if zone.state == Full { u64::MAX } else { zone.written };
+        let place = self.records_offset + index as u64 * Geometry::ZONE_RECORD_BYTES;
+        media.write(place, &record.to_le_bytes()).map_err(write_failure)?;
+        self.all[index] = zone;
+        match zone.state {
+            Empty | Full => self.active.remove(&index),
+            _ => self.active.insert(index),
+        };
+        Ok(())
+    }
+
+    /// Fails unless a zone can become open. An implicitly open one is closed if need be.
+    fn make_room_to_open(&mut self, index: usize) -> Result<(), Failure> {
+        let is_below = |count: usize, limit: u32| limit == 0 || count < limit as usize;
+        let state = self.all[index].state;
+        if matches!(state, ImplicitlyOpen | ExplicitlyOpen) {
+            return Ok(());
+        }
+        refuse_unless(
+            state == Closed || is_below(self.active.len(), self.config.max_active),
+            TOO_MANY_ACTIVE_ZONES,
+        )?;
+        let mut open = self.active.iter().copied().filter(|&other| self.all[other].state != Closed);
+        if self.config.max_open == 0 || is_below(open.clone().count(), self.config.max_open) {
+            return Ok(());
+        }
+        let implicit = open.find(|&other| self.all[other].state == ImplicitlyOpen);
+        self.all[implicit.ok_or(Failure::Status(TOO_MANY_OPEN_ZONES))?].state = Closed;
+        Ok(())
+    }
+
+    /// Has `store` put `bytes` at the write pointer of the zone at `offset`, and moves that on.
+    /// Unless this is an append, `offset` must be the write pointer.
+    pub fn write(
+        &mut self,
+        (offset, bytes): (u64, u64),
+        is_append: bool,
+        media: &Media,
+        store: impl FnOnce(u64) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let (index, within) = ((offset / self.config.bytes) as usize, offset % self.config.bytes);
+        let Zone { state, written } = self.all[index];
+        refuse_unless(!is_append || within == 0, INVALID_FIELD)?;
+        refuse_unless(state != Full, ZONE_IS_FULL)?;
+        refuse_unless(is_append || within == written, ZONE_INVALID_WRITE)?;
+        refuse_unless(written + bytes <= self.config.capacity_bytes, ZONE_BOUNDARY_ERROR)?;
+        self.make_room_to_open(index)?;
+        store(offset - within + written)?;
+        let state = match state {
+            _ if written + bytes == self.config.capacity_bytes => Full,
+            ExplicitlyOpen => state,
+            _ => ImplicitlyOpen,
+        };
+        self.set(index, Zone { state, written: written + bytes }, media)
+    }
+
+    /// The zones that Select All stands for. Either all of them can be opened, or none is.
+    pub fn selected_by(&self, action: u8) -> Result<Vec<usize>, Failure> {
+        let states: &[State] = match action {
+            1 => &[ImplicitlyOpen, ExplicitlyOpen],
+            2 => &[ImplicitlyOpen, ExplicitlyOpen, Closed],
+            3 => &[Closed],
+            4 => &[ImplicitlyOpen, ExplicitlyOpen, Closed, Full],
+            _ => return Err(Failure::Status(INVALID_FIELD)),
+        };
+        let fits = self.config.max_open == 0 || self.active.len() <= self.config.max_open as usize;
+        refuse_unless(action != 3 || fits, TOO_MANY_OPEN_ZONES)?;
+        Ok((0..self.all.len()).filter(|&index| states.contains(&self.all[index].state)).collect())
+    }
+
+    /// Closes (1), finishes (2), opens (3) or resets (4) a zone. The caller erases a zone's data.
+    pub fn act(&mut self, index: usize, action: u8, media: &Media) -> Result<(), Failure> {
+        let Zone { state, written } = self.all[index];
+        let zone = match (action, state) {
+            (1, Empty | Full) | (3, Full) => return Err(Failure::Status(INVALID_ZONE_TRANSITION)),
+            (1, _) => Zone { state: Closed, written },
+            (2, _) => Zone { state: Full, written: self.config.capacity_bytes },
+            (3, _) => {
+                self.make_room_to_open(index)?;
+                Zone { state: ExplicitlyOpen, written }
+            }
+            (4, _) => Zone { state: Empty, written: 0 },
+            _ => return Err(Failure::Status(INVALID_FIELD)),
+        };
+        self.set(index, zone, media)
+    }
+}

@@ -1,0 +1,66 @@
+//! Finding the block whose protection information has failed a read.
+//!
+//! The status names only the field, and few drives log the block. So the read is sent again with
+//! fewer blocks, by bisection. It keeps its start, and so its tags and its memory.
+
+use vroom_spec::{Status, command::Opcode};
+
+use super::QueuePair;
+
+const NLB: u64 = 0xffff;
+
+/// A bisection over the number of blocks in a read.
+#[derive(Clone, Copy)]
+pub struct Search {
+    /// How many blocks the command had at first.
+    blocks: u64,
+    /// So many can be read, and so many cannot. The latter starts beyond `blocks`, since a
+    /// mismatch that does not come back has no block.
+    good: u64,
+    bad: u64,
+    status: Status,
+}
+
+impl Search {
+    fn next_blocks(&self) -> u64 {
+        self.good.midpoint(self.bad)
+    }
+
+    /// How much of a command's `bytes` the next try moves.
+    pub fn share_of(&self, bytes: usize) -> usize {
+        bytes / self.blocks as usize * self.next_blocks() as usize
+    }
+}
+
+impl QueuePair {
+    /// Returns the final result of this slot's command, unless it has the command sent again.
+    pub(super) fn locate_mismatch(
+        &mut self,
+        index: usize,
+        result: Result<(), Status>,
+    ) -> Option<Result<(), Status>> {
+        let mismatch = result.err().filter(|status| status.mismatch().is_some());
+        let may_resend = self.may_resend(index);
+        let (command, search) =
+            (&mut self.slots[index].command, &mut self.details[index].command.search);
+        let blocks = (command.dword_12 & NLB) + 1;
+        let next = match (*search, mismatch) {
+            (None, Some(status)) if may_resend && command.opcode() == Opcode::Read as u8 => {
+                Search { blocks, good: 0, bad: blocks + u64::from(blocks > 1), status }
+            }
+            (None, _) => return Some(result),
+            (Some(search), Some(status)) => Search { bad: blocks, status, ..search },
+            (Some(search), None) if result.is_ok() => Search { good: blocks, ..search },
+            (Some(search), None) => return Some(Err(search.status)),
+        };
+        if next.good == next.blocks {
+            return Some(Err(next.status));
+        } else if next.good + 1 == next.bad {
+            return Some(Err(next.status.at_block(command.lba + next.good)));
+        }
+        command.dword_12 = command.dword_12 & !NLB | (next.next_blocks() - 1);
+        *search = Some(next);
+        self.to_resend.push(index);
+        None
+    }
+}

@@ -1,0 +1,65 @@
+//! The fast path of a read or write whose protection information the controller makes and strips.
+//! It has no metadata in memory, so only its flags and its reference tag set it apart.
+
+use vroom_dma::Buffer;
+use vroom_spec::{Lba, command::SubmissionEntry, metadata::prinfo};
+
+use super::{QueuePair, Rejected, slot::IoCommand};
+use crate::{
+    data_pointer::rarely,
+    namespace::{Direction, Namespace},
+};
+
+impl IoCommand {
+    /// Whether a command of a fast path has come by this one.
+    pub fn is_tagged(&self) -> bool {
+        self.dword_12 & u64::from(prinfo::ACTION) != 0
+    }
+
+    /// Dwords 14 and 15 of such a command.
+    #[inline(always)]
+    pub fn tags(&self) -> u64 {
+        (self.lba as u32).into()
+    }
+}
+
+impl QueuePair {
+    /// Takes what is no plain read or write, and passes on what is no tagged one either.
+    #[inline(always)]
+    pub(super) fn submit_tagged_transfer(
+        &mut self,
+        direction: Direction,
+        namespace: &Namespace,
+        lba: Lba,
+        nlb: u64,
+        buffer: Buffer,
+        tag: u64,
+    ) -> Result<(), Rejected> {
+        rarely();
+        let last = lba.wrapping_add(nlb);
+        let slot = if nlb < namespace.max_tagged_blocks
+            && last < namespace.blocks
+            && (lba ^ last) & namespace.boundary_mask == 0
+            && (direction == Direction::Read || namespace.has_fast_writes)
+            && let Some(slot) = self.slots.get_mut(self.first_free)
+            && namespace.controller.with_domain(buffer.domain_if_aligned())
+                == self.tagged_submit_key
+        {
+            slot
+        } else {
+            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
+        };
+        self.first_free = slot.next_free;
+        self.in_flight += 1;
+
+        let command = IoCommand::transfer(direction, namespace, lba, nlb | namespace.tagged_flags);
+        let entry = self.rings.submissions.push(SubmissionEntry {
+            data_pointer: [buffer.iova(), 0],
+            dwords_14_15: command.tags(),
+            ..slot.begin(command)
+        });
+        let (buffer, list) = slot.hold(buffer, tag);
+        self.data_pointers.describe_buffer(entry, buffer, list);
+        Ok(())
+    }
+}

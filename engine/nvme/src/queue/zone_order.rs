@@ -1,0 +1,65 @@
+//! Keeps the writes to each zone in order.
+//!
+//! A drive may run the commands of a queue in any order, and takes a write only at the zone's write
+//! pointer. So a request waits in a line for each zone that it changes, and sends its commands one
+//! at a time once it is the first in all of them.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
+
+/// The zones that a request changes.
+#[derive(Clone)]
+pub struct ZoneSpan {
+    pub namespace_id: u32,
+    pub zones: Range<u64>,
+}
+
+impl ZoneSpan {
+    fn keys(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.zones.clone().map(|zone| (self.namespace_id, zone))
+    }
+}
+
+/// Requests are known by their slots.
+#[derive(Default)]
+pub struct ZoneOrder {
+    lines: BTreeMap<(u32, u64), VecDeque<usize>>,
+    /// For each request that waits: in how many lines another is ahead of it.
+    waits: BTreeMap<usize, usize>,
+}
+
+impl ZoneOrder {
+    /// Returns whether it is the request's turn at once.
+    pub fn join(&mut self, slot: usize, span: &ZoneSpan) -> bool {
+        for key in span.keys() {
+            let line = self.lines.entry(key).or_default();
+            if !line.is_empty() {
+                *self.waits.entry(slot).or_default() += 1;
+            }
+            line.push_back(slot);
+        }
+        !self.waits.contains_key(&slot)
+    }
+
+    /// Ends the turn of a request, and returns those whose turn has come.
+    pub fn leave(&mut self, span: &ZoneSpan) -> Vec<usize> {
+        let mut ready = Vec::new();
+        for key in span.keys() {
+            let line = self.lines.get_mut(&key).expect("the request is in this line");
+            line.pop_front();
+            let Some(&next) = line.front() else {
+                self.lines.remove(&key);
+                continue;
+            };
+            let waits = self.waits.get_mut(&next).expect("it was behind another");
+            *waits -= 1;
+            if *waits == 0 {
+                self.waits.remove(&next);
+                ready.push(next);
+            }
+        }
+        ready
+    }
+}

@@ -1,0 +1,303 @@
+//! Flexible Data Placement (FDP). Its structures serialize with nvme-cli's keys, and no content
+//! makes them panic.
+
+use serde::Serialize;
+use zerocopy::FromBytes;
+
+use crate::{
+    command::Command,
+    wire::{U16, U32, U64, U128, wire},
+};
+
+/// The identifiers of its log pages, each of which belongs to an endurance group.
+pub mod page {
+    /// FDP Configurations.
+    pub const CONFIGS: u8 = 0x20;
+    /// FDP Statistics.
+    pub const STATS: u8 = 0x22;
+    /// FDP Events.
+    pub const EVENTS: u8 = 0x23;
+}
+
+/// The directive type (DTYPE) of data placement.
+const DIRECTIVE: u32 = 2;
+
+/// Dwords 12 and 13 of a write that has this placement identifier, less its other fields.
+pub fn placement_fields(id: u16) -> u64 {
+    u64::from(DIRECTIVE) << 20 | u64::from(id) << 48
+}
+
+/// Get Features, whose lowest bit says whether an endurance group has placement enabled.
+pub fn mode_command(group: u16) -> Command {
+    Command::new("Get Features", 0x0a, 0x1d, group.into())
+}
+
+/// Directive Receive, for the page that says which directives are enabled.
+pub fn directives_command() -> Command {
+    Command::new("Directive Receive", 0x1a, 4096 / 4 - 1, 1)
+}
+
+/// Whether that page has data placement enabled. Until it is, a drive ignores placement.
+pub fn is_directive_enabled(page: &[u8; 4096]) -> bool {
+    page[32] >> DIRECTIVE & 1 == 1
+}
+
+/// Directive Send, which enables it.
+pub fn enable_directive_command() -> Command {
+    let dwords = [0, 1, DIRECTIVE << 8 | 1, 0, 0, 0];
+    Command { dwords, ..Command::new("enabling the placement directive", 0x19, 0, 0) }
+}
+
+/// The entries of `bytes` each that follow a header, but no more than `count`.
+fn entries<T: FromBytes>(log: &[u8], header: usize, count: usize) -> impl Iterator<Item = T> {
+    let each = log.get(header..).unwrap_or_default().chunks_exact(size_of::<T>());
+    each.take(count).filter_map(|bytes| T::read_from_bytes(bytes).ok())
+}
+
+fn number_at<T: FromBytes>(log: &[u8], offset: usize) -> Option<T> {
+    Some(T::read_from_prefix(log.get(offset..)?).ok()?.0)
+}
+
+wire! {
+    struct StatusDescriptor[32] {
+        0 => pid: U16,
+        2 => ruhid: U16,
+        4 => earutr: U32,
+        8 => ruamw: U64,
+        16 => _reserved_16: [u8; 16],
+    }
+}
+
+/// One of the places that a namespace's writes can go to: a reclaim unit handle in a reclaim group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Placement {
+    /// The placement identifier that a write names it by.
+    #[serde(rename = "pid")]
+    pub id: u16,
+    /// The reclaim unit handle.
+    #[serde(rename = "ruhid")]
+    pub handle: u16,
+    /// How long it keeps its reclaim unit, or zero if the drive does not tell.
+    #[serde(rename = "earutr")]
+    pub seconds_left: u32,
+    /// How many more blocks fit into its reclaim unit.
+    #[serde(rename = "ruamw")]
+    pub blocks_left: u64,
+}
+
+impl Placement {
+    const HEADER_BYTES: usize = 16;
+
+    /// I/O Management Receive, for `bytes` of the Reclaim Unit Handle Status.
+    pub fn status_command(bytes: usize) -> Command {
+        Command::new("reading the placement handles", 0x12, 1, (bytes / 4 - 1) as u32)
+    }
+
+    /// The size of the whole status that starts with these bytes.
+    pub fn status_bytes(status: &[u8]) -> usize {
+        let count = number_at(status, 14).map_or(0, U16::get);
+        Self::HEADER_BYTES + usize::from(count) * size_of::<StatusDescriptor>()
+    }
+
+    /// All that a status lists.
+    pub fn parse_status(status: &[u8]) -> Vec<Self> {
+        let count = number_at(status, 14).map_or(0, U16::get);
+        let placement = |it: StatusDescriptor| Self {
+            id: it.pid.get(),
+            handle: it.ruhid.get(),
+            seconds_left: it.earutr.get(),
+            blocks_left: it.ruamw.get(),
+        };
+        entries(status, Self::HEADER_BYTES, count.into()).map(placement).collect()
+    }
+
+    /// I/O Management Send, which gives `count` listed identifiers an empty reclaim unit each.
+    pub fn update_command(count: u16) -> Command {
+        Command::new("updating the placement handles", 0x1d, u32::from(count - 1) << 16 | 1, 0)
+    }
+}
+
+wire! {
+    struct ConfigDescriptor[64] {
+        0 => size: U16,
+        2 => fdpa: u8,
+        3 => vss: u8,
+        4 => nrg: U32,
+        8 => nruh: U16,
+        10 => maxpids: U16,
+        12 => nnss: U32,
+        16 => runs: U64,
+        24 => erutl: U32,
+        28 => _reserved_28: [u8; 36],
+    }
+}
+
+/// One way in which an endurance group can be set up for placement.
+#[derive(Clone, Debug, Serialize)]
+pub struct Config {
+    /// Its attributes: bit 7 says that it can be chosen.
+    pub fdpa: u8,
+    /// The size of the vendor's part of the descriptor.
+    pub vss: u8,
+    /// How many reclaim groups it has.
+    pub nrg: u32,
+    /// How many reclaim unit handles it has.
+    pub nruh: u16,
+    /// How many namespaces it allows.
+    pub nnss: u32,
+    /// The nominal size of a reclaim unit, in bytes.
+    pub runs: u64,
+    /// How many seconds a handle keeps a reclaim unit, or zero if the drive does not tell.
+    pub erutl: u32,
+    /// Its reclaim unit handles.
+    pub ruhs: Vec<Handle>,
+}
+
+/// A reclaim unit handle of a [`Config`].
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Handle {
+    /// 1 if its data is kept apart only until the drive moves it, and 2 if for good.
+    pub ruht: u8,
+}
+
+impl Config {
+    /// The size of the log's header.
+    pub const HEADER_BYTES: usize = 16;
+
+    /// The size of the whole log that starts with these bytes.
+    pub fn log_bytes(log: &[u8]) -> usize {
+        number_at(log, 4).map_or(0, U32::get) as usize
+    }
+
+    /// All that the log lists.
+    pub fn parse_log(log: &[u8]) -> Vec<Self> {
+        let mut rest = log.get(Self::HEADER_BYTES..).unwrap_or_default();
+        let next = |_| {
+            let it: ConfigDescriptor = number_at(rest, 0)?;
+            let own = rest.split_off(..size_of_val(&it).max(it.size.get().into()))?;
+            let handles = entries(own, size_of_val(&it), it.nruh.get().into());
+            Some(Self {
+                fdpa: it.fdpa,
+                vss: it.vss,
+                nrg: it.nrg.get(),
+                nruh: it.nruh.get(),
+                nnss: it.nnss.get(),
+                runs: it.runs.get(),
+                erutl: it.erutl.get(),
+                ruhs: handles.map(|[ruht, ..]: [u8; 4]| Handle { ruht }).collect(),
+            })
+        };
+        // The count is from zero.
+        (0..=number_at(log, 0).map_or(0, U16::get)).map_while(next).collect()
+    }
+
+    /// Whether it can be chosen.
+    pub fn is_valid(&self) -> bool {
+        self.fdpa >> 7 == 1
+    }
+}
+
+/// What an endurance group has written and erased since placement was set up, in bytes.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Stats {
+    /// What the host has written.
+    #[serde(rename = "hbmw")]
+    pub host_bytes: u128,
+    /// What the host and the drive itself have written.
+    #[serde(rename = "mbmw")]
+    pub media_bytes: u128,
+    /// What the drive has erased.
+    #[serde(rename = "mbe")]
+    pub erased_bytes: u128,
+}
+
+impl Stats {
+    /// Reads the log.
+    pub fn parse(log: [u8; 64]) -> Self {
+        let counts: [U128; 4] = zerocopy::transmute!(log);
+        let [host_bytes, media_bytes, erased_bytes, _] = counts.map(U128::get);
+        Self { host_bytes, media_bytes, erased_bytes }
+    }
+
+    /// Bytes written to the media for each byte from the host, unless there were none.
+    pub fn write_amplification(&self) -> Option<f64> {
+        crate::logs::ratio(self.media_bytes, self.host_bytes)
+    }
+}
+
+wire! {
+    struct EventEntry[64] {
+        0 => kind: u8,
+        1 => fdpef: u8,
+        2 => pid: U16,
+        4 => timestamp: U64,
+        12 => nsid: U32,
+        16 => _flags: [u8; 2],
+        18 => nlbam: U16,
+        20 => lba: U64,
+        28 => _reserved_28: [u8; 36],
+    }
+}
+
+/// Something that went otherwise than the host's placement meant it to.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Event {
+    /// Its type.
+    #[serde(rename = "type")]
+    pub kind: u8,
+    /// Bit 0 says that `pid` is valid, and bit 1 that `nsid` is.
+    pub fdpef: u8,
+    /// The placement identifier.
+    pub pid: u16,
+    /// The drive's clock in milliseconds, in the low 48 bits.
+    pub timestamp: u64,
+    /// The namespace.
+    pub nsid: u32,
+    /// For media that was reallocated: how many blocks have moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nlbam: Option<u16>,
+    /// And one of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lba: Option<u64>,
+}
+
+impl Event {
+    const REALLOCATED: u8 = 0x80;
+    /// Every type, and what it means.
+    const KINDS: [(u8, &str); 6] = [
+        (0x00, "a reclaim unit was not written to its end"),
+        (0x01, "a reclaim unit's time ran out"),
+        (0x02, "a reset gave handles new reclaim units"),
+        (0x03, "a write had an invalid placement identifier"),
+        (Self::REALLOCATED, "the drive moved data"),
+        (0x81, "the drive gave a handle a new reclaim unit"),
+    ];
+
+    /// All that the log lists, oldest first.
+    pub fn parse_log(log: &[u8]) -> Vec<Self> {
+        let event = |it: EventEntry| Self {
+            kind: it.kind,
+            fdpef: it.fdpef,
+            pid: it.pid.get(),
+            timestamp: it.timestamp.get(),
+            nsid: it.nsid.get(),
+            nlbam: (it.kind == Self::REALLOCATED).then(|| it.nlbam.get()),
+            lba: (it.kind == Self::REALLOCATED).then(|| it.lba.get()),
+        };
+        entries(log, 64, number_at(log, 0).map_or(0, U32::get) as usize).map(event).collect()
+    }
+
+    /// What it means.
+    pub fn words(&self) -> &'static str {
+        let known = Self::KINDS.iter().find(|(kind, _)| *kind == self.kind);
+        known.map_or("a vendor's or an unknown event", |(_, words)| words)
+    }
+
+    /// Set Features, which has `count` listed types logged for a placement handle, or no longer.
+    pub fn enable_command(placement_handle: u16, count: u8, enables: bool) -> Command {
+        let value = u32::from(count) << 16 | u32::from(placement_handle);
+        let mut command = Command::set_feature(0x1e, value);
+        command.dwords[2] = enables.into();
+        command
+    }
+}

@@ -1,0 +1,160 @@
+//! The metadata of a block, and the end-to-end protection information (PI) in it.
+
+use std::fmt;
+
+use crate::{
+    IdentifyNamespace,
+    identify::Page,
+    wire::{U32, wire},
+};
+
+/// The protection information field (PRINFO) of dword 12, and its neighbour.
+pub mod prinfo {
+    /// PRACT: the controller makes the PI of a write, and strips that of a read.
+    pub const ACTION: u32 = 1 << 29;
+    /// PRCHK: it checks the guard.
+    pub const CHECK_GUARD: u32 = 1 << 28;
+    /// PRCHK: it checks the application tag.
+    pub const CHECK_APPLICATION_TAG: u32 = 1 << 27;
+    /// PRCHK: it checks the reference tag.
+    pub const CHECK_REFERENCE_TAG: u32 = 1 << 26;
+    /// PIREMAP: it moves the reference tags of an append along with the data.
+    pub const REMAP: u32 = 1 << 25;
+}
+
+/// A field of the protection information. Its value is the status of a mismatch there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PiField {
+    /// The checksum.
+    Guard = 0x282,
+    /// A number that is the program's to choose.
+    ApplicationTag = 0x283,
+    /// The number that ties a block to its place.
+    ReferenceTag = 0x284,
+}
+
+/// The checksum in the protection information.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// T10-DIF's, beside a reference tag of 32 bits.
+    Crc16,
+    /// NVMe's, beside a reference tag of 48 bits.
+    Crc64,
+}
+
+/// What a reference tag means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PiType {
+    /// It is the low bits of the LBA.
+    One = 1,
+    /// It counts up from a number that each command gives.
+    Two = 2,
+    /// It is opaque, and never checked.
+    Three = 3,
+}
+
+/// The protection information of a namespace. All its fields are big-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PiFormat {
+    /// Its type.
+    pub kind: PiType,
+    /// Its guard.
+    pub guard: Guard,
+    /// Whether it comes first in the metadata. Otherwise the guard covers the rest of that too.
+    pub is_first: bool,
+}
+
+impl PiFormat {
+    /// Its size.
+    pub fn bytes(self) -> usize {
+        if self.guard == Guard::Crc16 { 8 } else { 16 }
+    }
+
+    /// The bits that a reference tag has.
+    pub fn reference_mask(self) -> u64 {
+        if self.guard == Guard::Crc16 { (1 << 32) - 1 } else { (1 << 48) - 1 }
+    }
+}
+
+/// The metadata that each block of a namespace has. It displays in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MetadataFormat {
+    /// Its size, with any protection information.
+    pub bytes: usize,
+    /// Whether it follows each block in a transfer, and has no buffer of its own.
+    pub is_interleaved: bool,
+    /// The protection information in it.
+    pub pi: Option<PiFormat>,
+}
+
+wire! {
+    /// The NVM command set's Identify Namespace.
+    struct NvmNamespace[4096] {
+        0 => _reserved_0: [u8; 12],
+        12 => elbaf: [U32; 64],
+        268 => _reserved_268: [u8; 3828],
+    }
+}
+
+impl MetadataFormat {
+    /// A namespace's, or why the driver cannot serve it. `extension` is what CNS 05h returns, on a
+    /// drive with extended formats.
+    pub fn of(
+        identity: &IdentifyNamespace,
+        extension: Option<&Page>,
+    ) -> Result<Option<Self>, String> {
+        let bytes = identity.format().map_or(0, |format| usize::from(format.metadata_bytes));
+        if bytes == 0 {
+            return Ok(None);
+        } else if !bytes.is_multiple_of(4) {
+            return Err(format!("its {bytes} bytes of metadata are not whole dwords"));
+        }
+        let format = Self { bytes, is_interleaved: identity.has_interleaved_metadata(), pi: None };
+        let kind = match identity.protection_type() {
+            0 => return Ok(Some(format)),
+            1 => PiType::One,
+            2 => PiType::Two,
+            3 => PiType::Three,
+            other => return Err(format!("it has the unknown protection type {other}")),
+        };
+        let extended = extension.map_or(0, |page| {
+            let fields: &NvmNamespace = zerocopy::transmute_ref!(&**page);
+            fields.elbaf[identity.format_index()].get()
+        });
+        // The storage tag's size (STS) is in bits 6:0, and the guard's format (PIF) in bits 8:7.
+        let guard = match (extended & 0x7f, extended >> 7 & 0b11) {
+            (0, 0) => Guard::Crc16,
+            (0, 2) => Guard::Crc64,
+            _ => {
+                return Err("its protection information has a storage tag, or a guard of neither \
+                    16 nor 64 bits; give it another format"
+                    .into());
+            }
+        };
+        let pi = PiFormat { kind, guard, is_first: identity.is_protection_first() };
+        if bytes < pi.bytes() {
+            return Err("its protection information does not fit its metadata".into());
+        }
+        Ok(Some(Self { pi: Some(pi), ..format }))
+    }
+
+    /// How much of it is not protection information, and so is a program's to use.
+    pub fn spare_bytes(self) -> usize {
+        self.bytes - self.pi.map_or(0, PiFormat::bytes)
+    }
+}
+
+impl fmt::Display for MetadataFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = if self.is_interleaved { "interleaved" } else { "separate" };
+        write!(f, "{} bytes of metadata, {place}", self.bytes)?;
+        let Some(PiFormat { kind, guard, is_first }) = self.pi else { return Ok(()) };
+        let bits = if guard == Guard::Crc16 { 16 } else { 64 };
+        write!(f, "; type {} protection with a {bits}-bit guard", kind as u8)?;
+        match (self.spare_bytes(), is_first) {
+            (0, _) => Ok(()),
+            (_, true) => f.write_str(", first"),
+            (_, false) => f.write_str(", last"),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The Zoned Namespace command set.
+
+use std::fmt;
+
+use serde::Serialize;
+use zerocopy::FromBytes;
+
+use crate::{
+    IdentifyNamespace, Lba,
+    command::{Command, Opcode},
+    identify::{Page, size_limit},
+    wire::{U16, U32, U64, wire},
+};
+
+wire! {
+    struct ZonedNamespace[4096] {
+        0 => zoc: U16,
+        2 => ozcs: U16,
+        4 => mar: U32,
+        8 => mor: U32,
+        12 => _reserved_12: [u8; 2804],
+        2816 => lbafe: [FormatExtension; 64],
+        3840 => _vendor: [u8; 256],
+    }
+}
+
+wire! {
+    struct FormatExtension[16] {
+        0 => zsze: U64,
+        8 => _reserved_8: [u8; 8],
+    }
+}
+
+wire! {
+    struct ZoneDescriptor[64] {
+        0 => zt: u8,
+        1 => zs: u8,
+        2 => _reserved_2: [u8; 6],
+        8 => zcap: U64,
+        16 => zslba: U64,
+        24 => wp: U64,
+        32 => _reserved_32: [u8; 32],
+    }
+}
+
+/// How a namespace is divided into zones, and the drive's limits on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ZoneFormat {
+    /// ZSZE: the distance between two zones, in blocks. A zone may hold [fewer](Zone::capacity).
+    pub zone_blocks: u64,
+    /// MOR: how many zones can be open, if that is limited.
+    pub max_open: Option<u32>,
+    /// MAR: how many can be open or closed, if that is limited.
+    pub max_active: Option<u32>,
+    /// ZASL: the most that one append carries, if that is less than for a write.
+    pub max_append_bytes: Option<u64>,
+    /// RAZB: whether one command may read from several zones.
+    pub reads_across_zones: bool,
+}
+
+impl ZoneFormat {
+    /// Reads what CNS 05h and 06h return for this command set. None if the zones make no sense.
+    pub fn parse(
+        identity: &IdentifyNamespace,
+        namespace: &Page,
+        controller: &Page,
+    ) -> Option<Self> {
+        let fields: &ZonedNamespace = zerocopy::transmute_ref!(&**namespace);
+        let zone_blocks = fields.lbafe[identity.format_index()].zsze.get();
+        // Both limits count from zero, and all ones mean that there is none.
+        (identity.blocks().checked_rem(zone_blocks) == Some(0)).then(|| Self {
+            zone_blocks,
+            max_open: fields.mor.get().checked_add(1),
+            max_active: fields.mar.get().checked_add(1),
+            max_append_bytes: size_limit(controller[0]),
+            reads_across_zones: fields.ozcs.get() & 1 != 0,
+        })
+    }
+
+    /// How many zones can be written to side by side, if that is limited.
+    pub fn max_writable(&self) -> Option<u32> {
+        self.max_open.into_iter().chain(self.max_active).min()
+    }
+
+    /// The first block of the zone that holds `lba`.
+    pub fn start_of(&self, lba: Lba) -> Lba {
+        lba - lba % self.zone_blocks
+    }
+}
+
+/// The state of a zone. It serializes as in nvme-cli, and displays in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ZoneState {
+    /// Nothing has been written since its reset.
+    Empty = 0x1,
+    /// A write has opened it. The drive may close it to open another.
+    #[serde(rename = "IMP_OPENED")]
+    ImplicitlyOpen = 0x2,
+    /// The host has opened it.
+    #[serde(rename = "EXP_OPENED")]
+    ExplicitlyOpen = 0x3,
+    /// It is active and not open.
+    Closed = 0x4,
+    /// The drive will never write to it again.
+    ReadOnly = 0xd,
+    /// It takes no write until it is reset.
+    Full = 0xe,
+    /// It can be neither read nor written.
+    Offline = 0xf,
+}
+
+impl ZoneState {
+    /// Whether it counts against [`ZoneFormat::max_active`].
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::ImplicitlyOpen | Self::ExplicitlyOpen | Self::Closed)
+    }
+
+    /// Whether it takes writes, now or after a reset.
+    pub fn is_usable(self) -> bool {
+        !matches!(self, Self::ReadOnly | Self::Offline)
+    }
+}
+
+impl fmt::Display for ZoneState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Empty => "empty",
+            Self::ImplicitlyOpen => "implicitly open",
+            Self::ExplicitlyOpen => "explicitly open",
+            Self::Closed => "closed",
+            Self::ReadOnly => "read-only",
+            Self::Full => "full",
+            Self::Offline => "offline",
+        })
+    }
+}
+
+/// One zone, in blocks. It serializes with nvme-cli's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Zone {
+    /// ZSLBA.
+    #[serde(rename = "slba")]
+    pub start: Lba,
+    /// WP: where the next write goes. It means nothing unless the zone is empty or active.
+    #[serde(rename = "wp")]
+    pub write_pointer: Lba,
+    /// ZCAP: how many of its blocks can be written.
+    #[serde(rename = "cap")]
+    pub capacity: u64,
+    /// ZS.
+    pub state: ZoneState,
+}
+
+impl Zone {
+    /// The size of a report's header, and of each zone in it.
+    pub const BYTES: usize = size_of::<ZoneDescriptor>();
+
+    /// Zone Management Receive, for the zones from the one at `start` that fit into `bytes`.
+    pub fn report_command(start: Lba, bytes: usize) -> Command {
+        const PARTIAL: u32 = 1 << 16;
+        let dwords = [start as u32, (start >> 32) as u32, (bytes / 4 - 1) as u32, PARTIAL, 0, 0];
+        Command { dwords, ..Command::new("the zone report", 0x7a, 0, 0) }
+    }
+
+    /// The zones of a report that began at `start`. None if they are not what `format` promises.
+    pub fn parse_report(report: &[u8], start: Lba, format: &ZoneFormat) -> Option<Vec<Self>> {
+        use ZoneState::*;
+        let count = u64::from_le_bytes(*report.first_chunk()?);
+        let zone = |(index, bytes): (u64, &[u8])| {
+            let fields = ZoneDescriptor::read_from_bytes(bytes).ok()?;
+            let states = [Empty, ImplicitlyOpen, ExplicitlyOpen, Closed, ReadOnly, Full, Offline];
+            let zone = Self {
+                start: fields.zslba.get(),
+                write_pointer: fields.wp.get(),
+                capacity: fields.zcap.get(),
+                state: states.into_iter().find(|&state| state as u8 == fields.zs >> 4)?,
+            };
+            let written = zone.write_pointer.checked_sub(zone.start);
+            let is_sound = zone.start
+                == index.checked_mul(format.zone_blocks)?.checked_add(start)?
+                && zone.capacity <= format.zone_blocks
+                && (!zone.has_write_pointer() || written.is_some_and(|it| it <= zone.capacity));
+            is_sound.then_some(zone)
+        };
+        (0..count).zip(report.chunks_exact(Self::BYTES).skip(1)).map(zone).collect()
+    }
+
+    /// Whether it is empty or active.
+    pub fn has_write_pointer(&self) -> bool {
+        self.state == ZoneState::Empty || self.state.is_active()
+    }
+
+    /// How many more blocks it takes.
+    pub fn room(&self) -> u64 {
+        if self.has_write_pointer() { self.capacity - (self.write_pointer - self.start) } else { 0 }
+    }
+}
+
+/// A change to a zone's state: the action of Zone Management Send (ZSA).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZoneAction {
+    /// An open zone stays active, and frees its place among the open ones.
+    Close = 1,
+    /// It becomes full, and is no longer active.
+    Finish = 2,
+    /// It stays open until the host closes it, or it is full.
+    Open = 3,
+    /// It becomes empty, and its data is lost.
+    Reset = 4,
+}
+
+impl ZoneAction {
+    /// What to call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Close => "the closing",
+            Self::Finish => "the finishing",
+            Self::Open => "the opening",
+            Self::Reset => "the reset",
+        }
+    }
+
+    /// The command for the zone at `start` or, without one, for every zone that it applies to.
+    pub fn command(self, start: Option<Lba>) -> Command {
+        let (lba, select_all) = (start.unwrap_or(0), u32::from(start.is_none()) << 8);
+        let dwords = [lba as u32, (lba >> 32) as u32, 0, self as u32 | select_all, 0, 0];
+        Command { dwords, ..Command::new(self.name(), Opcode::ZoneManagementSend as u8, 0, 0) }
+    }
+}

@@ -1,0 +1,190 @@
+//! Flexible Data Placement, and the counters that show write amplification.
+
+use vroom_nvme::if_supported;
+
+use super::{Admin, require};
+use crate::{
+    Data, Error, Result,
+    spec::{
+        PAGE_BYTES,
+        fdp::{self, Config, Event, Placement, Stats, page},
+        logs::LogRequest,
+    },
+};
+
+const FDP_DISABLED: u16 = 0x029;
+const MAX_CONFIG_BYTES: usize = 1 << 20;
+/// Counters that are rounded must have moved by this many steps for their ratio to mean anything.
+const MIN_STEPS: u128 = 50;
+
+/// How much a drive has written, at one time.
+#[derive(Clone, Copy, Debug)]
+pub struct WriteCounts {
+    host_bytes: u128,
+    media_bytes: u128,
+    /// What the coarser of the two is rounded to.
+    step_bytes: u128,
+}
+
+impl WriteCounts {
+    /// Bytes written to the media for each byte from a host, since `earlier`. None if too little
+    /// was written for the drive's counters to tell.
+    pub fn amplification_since(&self, earlier: &Self) -> Option<f64> {
+        let host = self.host_bytes.checked_sub(earlier.host_bytes)?;
+        let media = self.media_bytes.checked_sub(earlier.media_bytes)?;
+        let is_telling =
+            self.step_bytes == earlier.step_bytes && host >= MIN_STEPS * self.step_bytes;
+        (is_telling && media > 0).then(|| media as f64 / host as f64)
+    }
+}
+
+fn explain<T>(outcome: Result<T>) -> Result<T> {
+    outcome.map_err(|error| match error {
+        Error::Command { status, .. } if status.code() == FDP_DISABLED => Error::not_ready(
+            "the drive has Flexible Data Placement, but it is disabled",
+            "delete the endurance group's namespaces, set feature 0x1d, and create them anew",
+        ),
+        other => other,
+    })
+}
+
+impl Admin {
+    fn require_placement(&self) -> Result<()> {
+        require(self.inventory().controller.has_data_placement(), "Flexible Data Placement")
+    }
+
+    /// The endurance group of the selected or only namespace, or else the first.
+    pub fn endurance_group(&self) -> u16 {
+        self.namespace().map_or(0, |info| info.identity.endurance_group()).max(1)
+    }
+
+    fn placement_log(&self, page: u8, group: u16) -> Result<LogRequest> {
+        self.require_placement()?;
+        Ok(LogRequest { namespace_id: 0, specific_id: group, ..LogRequest::new(page) })
+    }
+
+    /// The ways in which an endurance group can be set up for placement.
+    pub fn placement_configs(&self, group: u16) -> Result<Vec<Config>> {
+        let request = self.placement_log(page::CONFIGS, group)?;
+        let bytes = Config::log_bytes(&explain(self.log::<{ Config::HEADER_BYTES }>(request))?);
+        if !(Config::HEADER_BYTES..=MAX_CONFIG_BYTES).contains(&bytes) {
+            return Err(Error::Protocol(format!(
+                "its placement configurations take {bytes} bytes"
+            )));
+        }
+        let mut log = vec![0; bytes.next_multiple_of(4)];
+        self.get_log(&request, PAGE_BYTES, &mut log)?;
+        Ok(Config::parse_log(&log))
+    }
+
+    /// What an endurance group has written and erased.
+    pub fn placement_stats(&self, group: u16) -> Result<Stats> {
+        explain(self.log(self.placement_log(page::STATS, group)?)).map(Stats::parse)
+    }
+
+    /// The latest events of an endurance group: those that a host has caused, or else the drive's own.
+    pub fn placement_events(&self, group: u16, of_host: bool) -> Result<Vec<Event>> {
+        let request = LogRequest {
+            specific_parameter: of_host.into(),
+            ..self.placement_log(page::EVENTS, group)?
+        };
+        Ok(Event::parse_log(&explain(self.log::<PAGE_BYTES>(request))?))
+    }
+
+    /// Has these types of event logged, or no longer, for a placement handle of the selected namespace.
+    pub fn log_placement_events(&self, handle: u16, kinds: &[u8], enables: bool) -> Result<()> {
+        self.require_placement()?;
+        let count = u8::try_from(kinds.len()).ok().filter(|&count| count > 0);
+        let count = count.ok_or_else(|| Error::malformed("name 1 to 255 types of event"))?;
+        let command = Event::enable_command(handle, count, enables).on(self.namespace()?.id);
+        let mut list = kinds.to_vec();
+        list.resize(kinds.len().next_multiple_of(4), 0);
+        explain(self.with(|it| it.execute(&command, Data::ToDrive(&list), None))).map(drop)
+    }
+
+    /// The places that the selected namespace's writes can go to, with the room that each has left.
+    pub fn placements(&self) -> Result<Vec<Placement>> {
+        self.require_placement()?;
+        let (id, mut status) = (self.namespace()?.id, vec![0; PAGE_BYTES]);
+        loop {
+            let command = Placement::status_command(status.len()).on(id);
+            explain(self.run_io(&command, Data::FromDrive(&mut status), None))?;
+            let bytes = Placement::status_bytes(&status).min(self.max_data_bytes());
+            if bytes <= status.len() {
+                return Ok(Placement::parse_status(&status));
+            }
+            status.resize(bytes, 0);
+        }
+    }
+
+    /// Has the drive heed the placement of writes to the selected namespace, and returns the
+    /// identifiers at these places in [`placements`](Self::placements), or all if none is given.
+    pub fn enable_placement(&self, indices: &[u16]) -> Result<Vec<u16>> {
+        let all: Vec<_> = self.placements()?.iter().map(|placement| placement.id).collect();
+        require(!all.is_empty(), "placement in this namespace")?;
+        let pick = |&index: &u16| {
+            all.get(usize::from(index)).copied().ok_or_else(|| {
+                Error::invalid(
+                    format!("the namespace has no placement handle {index}"),
+                    format!("use 0 to {}, as `vroomctl fdp status` lists them", all.len() - 1),
+                )
+            })
+        };
+        let picked = indices.iter().map(pick).collect::<Result<Vec<_>>>()?;
+        self.enable_placement_directive()?;
+        Ok(if indices.is_empty() { all } else { picked })
+    }
+
+    /// The part of [`enable_placement`](Self::enable_placement) that needs no queue pair. The drive
+    /// keeps the setting.
+    pub fn enable_placement_directive(&self) -> Result<()> {
+        self.require_placement()?;
+        let (id, mut directives) = (self.namespace()?.id, [0; PAGE_BYTES]);
+        self.with(|transport| {
+            transport.execute(
+                &fdp::directives_command().on(id),
+                Data::FromDrive(&mut directives),
+                None,
+            )?;
+            if !fdp::is_directive_enabled(&directives) {
+                transport.run(&fdp::enable_directive_command().on(id))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives each of these placement identifiers an empty reclaim unit. No data changes.
+    pub fn update_placements(&self, ids: &[u16]) -> Result<()> {
+        self.require_placement()?;
+        let count = u16::try_from(ids.len()).ok().filter(|&count| (1..=2048).contains(&count));
+        let count =
+            count.ok_or_else(|| Error::malformed("name 1 to 2,048 placement identifiers"))?;
+        let mut list: Vec<_> = ids.iter().flat_map(|id| id.to_le_bytes()).collect();
+        list.resize(list.len().next_multiple_of(4), 0);
+        let command = Placement::update_command(count).on(self.namespace()?.id);
+        explain(self.run_io(&command, Data::ToDrive(&list), None)).map(drop)
+    }
+
+    /// The finest counters that the selected namespace's endurance group has, if it has any. Only
+    /// logs that the drive announces are asked for, since any other would add to its error log.
+    pub fn write_counts(&self) -> Result<Option<WriteCounts>> {
+        let (controller, group) = (&self.inventory().controller, self.endurance_group());
+        if controller.has_data_placement() && self.is_placement_enabled(group)? {
+            let Stats { host_bytes, media_bytes, .. } = self.placement_stats(group)?;
+            return Ok(Some(WriteCounts { host_bytes, media_bytes, step_bytes: 1 }));
+        } else if !controller.has_endurance_groups() {
+            return Ok(None);
+        }
+        const STEP_BYTES: u128 = 1_000_000_000;
+        Ok(if_supported(self.endurance_log(group))?.map(|log| WriteCounts {
+            host_bytes: log.fields().data_units_written.get().saturating_mul(STEP_BYTES),
+            media_bytes: log.fields().media_units_written.get().saturating_mul(STEP_BYTES),
+            step_bytes: STEP_BYTES,
+        }))
+    }
+
+    fn is_placement_enabled(&self, group: u16) -> Result<bool> {
+        let value = if_supported(self.with(|transport| transport.run(&fdp::mode_command(group))))?;
+        Ok(value.is_some_and(|value| value & 1 == 1))
+    }
+}

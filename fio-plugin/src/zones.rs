@@ -1,0 +1,93 @@
+//! Zoned namespaces: `zonemode=zbd`, and SPDK's `zone_append` and `initial_zone_reset`.
+
+use std::ops::Range;
+
+use vroom::{Error, Namespace, QueuePair, Request, ZoneAction};
+
+use crate::{
+    Result,
+    abi::ThreadData,
+    device::Device,
+    options::{is_on, unsupported},
+    settings,
+};
+
+const MODE_STRIDED: u32 = 2;
+
+/// Refuses a job that does not suit the namespace's zones, or its lack of them. Returns whether
+/// its writes are appends.
+pub fn check(td: ThreadData, namespace: &Namespace) -> Result<bool> {
+    let appends = is_on(td, c"zone_append")?;
+    if namespace.zones().is_none() {
+        return match (appends, is_on(td, c"initial_zone_reset")?) {
+            (true, _) => unsupported("zone_append", "the namespace has no zones"),
+            (_, true) => unsupported("initial_zone_reset", "the namespace has no zones"),
+            _ => Ok(false),
+        };
+    }
+    if !settings::changes_data(td) {
+        return Ok(false);
+    } else if settings::trims(td) {
+        return Err("the job trims, which makes no room in a zone\n  fix: let zonemode=zbd reset zones as it writes".into());
+    } else if td.number(c"zonemode") < MODE_STRIDED && !settings::replays(td) {
+        return Err(
+            "the namespace is zoned, and takes writes only in order\n  fix: add zonemode=zbd"
+                .into(),
+        );
+    } else if td.number(c"create_serialize") == 0 && is_on(td, c"initial_zone_reset")? {
+        return unsupported(
+            "initial_zone_reset",
+            "with create_serialize=0, other jobs may have written by then",
+        );
+    }
+    let (most, largest) = (namespace.max_append_bytes() as u64, td.size(c"bsrange", 3));
+    if appends && largest > most {
+        return Err(
+            format!("one append carries at most {most} bytes\n  fix: use a smaller bs").into()
+        );
+    } else if appends && td.number(c"verify") != 0 && td.number(c"iodepth") > 1 {
+        return unsupported(
+            "zone_append",
+            "with a depth above 1, appends land where verify does not look for them",
+        );
+    }
+    Ok(appends)
+}
+
+/// Empties every zone, if a job that writes asks for that. It comes before fio's report of them.
+pub fn reset_initially(td: ThreadData, device: &Device) -> Result<()> {
+    if !settings::changes_data(td) || !is_on(td, c"initial_zone_reset")? {
+        return Ok(());
+    }
+    let Device { drive, namespace, .. } = device;
+    let (zones, block) =
+        (vroom::Admin::from(drive.clone()).zones(0, usize::MAX)?, namespace.block_bytes() as u64);
+    let mut queue = drive.queue_pair(1)?;
+    let mut used =
+        zones.iter().filter(|zone| zone.state.is_usable() && zone.state != vroom::ZoneState::Empty);
+    used.try_for_each(|zone| {
+        manage(
+            &mut queue,
+            namespace,
+            ZoneAction::Reset,
+            zone.start * block..(zone.start + 1) * block,
+        )
+    })
+}
+
+/// Changes each zone that starts in a range of bytes. Nothing else may be in flight.
+pub fn manage(
+    queue: &mut QueuePair,
+    namespace: &Namespace,
+    action: ZoneAction,
+    range: Range<u64>,
+) -> Result<()> {
+    let format = namespace.zones().ok_or("the namespace has no zones")?;
+    let blocks = namespace.blocks_in(range.start)?..namespace.blocks_in(range.end)?;
+    for lba in blocks.step_by(format.zone_blocks as usize) {
+        queue.submit(namespace, Request::manage_zone(action, lba), 0)?;
+        let what = format!("{} of the zone at block {lba}", action.name());
+        queue.wait().result.map_err(|status| Error::Command { what, status })?;
+    }
+    Ok(())
+}
