@@ -5,6 +5,7 @@
 
 mod args;
 mod assignment;
+mod audience;
 mod cpus;
 mod description;
 mod distribution;
@@ -44,9 +45,8 @@ pub use distribution::Distribution;
 pub use features::DriveFeatures;
 pub use incidents::IommuCounts;
 pub use iotlb::{Probe, ProbeSettings, probe};
-pub use live::SoFar;
 pub use net::{NetArgs, NetFigures, NetMode, NetResult, NetWorkload};
-pub use observer::Observer;
+pub use observer::{Observer, SoFar};
 pub use pattern::is_blank;
 pub use prepare::{QueueLimits, prepare};
 pub use random::{Random, job_seed, new_seed};

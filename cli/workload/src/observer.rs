@@ -4,7 +4,15 @@ use std::time::Duration;
 
 use vroom::{Error, Result};
 
-use crate::live::SoFar;
+use crate::{measured::KINDS_OF_IO, tally::Figures};
+
+/// What a drive has done since the end of the ramp time.
+pub struct SoFar {
+    pub device: String,
+    pub seconds: f64,
+    /// Reads, writes and trims.
+    pub figures: [Figures; KINDS_OF_IO],
+}
 
 /// It is called only from the thread that started the run.
 pub trait Observer {

@@ -10,11 +10,17 @@ use crate::{
     features::DriveFeatures,
     job::Job,
     result::TargetInfo,
-    runner::Prepared,
     text::counted,
     workload::Workload,
     zones::ZoneMap,
 };
+
+pub struct Prepared {
+    pub(crate) workload: Workload,
+    pub(crate) drives: Vec<Drive>,
+    pub(crate) targets: Vec<TargetInfo>,
+    pub(crate) jobs: Vec<Job>,
+}
 
 /// `unlock` gives a drive's namespace for writing, and so must obtain the user's consent.
 pub fn prepare(

@@ -14,25 +14,18 @@ use vroom::{Admin, Drive, Error, Result, WriteCounts, holder::ServedCommands};
 
 use crate::{
     assignment::Assignment,
+    audience::Audience,
     cpus, footprint,
     incidents::Incidents,
     job::{Control, Counter, Job},
-    live::Audience,
     measured::monotonic_ns,
     observer::Observer,
+    prepare::Prepared,
     result::{BenchResult, TargetInfo},
     text::grouped,
-    workload::Workload,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-
-pub struct Prepared {
-    pub(crate) workload: Workload,
-    pub(crate) drives: Vec<Drive>,
-    pub(crate) targets: Vec<TargetInfo>,
-    pub(crate) jobs: Vec<Job>,
-}
 
 /// What a workload's drives had counted before it ran.
 struct Before {

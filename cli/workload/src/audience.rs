@@ -1,0 +1,96 @@
+//! Who follows a run while it lasts: `vroomctl top`, and a user who asks.
+
+use std::{
+    cell::Cell,
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use vroom::holder::{Publication, Recording, ServedCommands};
+
+use crate::{
+    live::Live,
+    measured::KINDS_OF_IO,
+    observer::{Observer, SoFar},
+    prepare::Prepared,
+    tally::Tally,
+};
+
+struct Followed {
+    target: usize,
+    live: Arc<Live>,
+    publication: Publication,
+}
+
+/// Publishes the jobs' counts, and records what the drives' holder serves meanwhile.
+pub struct Audience {
+    devices: Vec<String>,
+    jobs: Vec<Followed>,
+    /// For each workload, and each of its drives.
+    recordings: Vec<Vec<Recording>>,
+    /// The longest of the workloads'.
+    ramp_time: Duration,
+    /// When the user asked for figures that have yet to be shown.
+    asked_at: Cell<Option<Duration>>,
+}
+
+impl Audience {
+    /// For workloads that start now, on the same drives.
+    pub fn new(all: &[Prepared]) -> Self {
+        let Prepared { drives, targets, .. } = &all[0];
+        let jobs = all.iter().flat_map(|prepared| &prepared.jobs).map(|job| {
+            let (target, live) = (job.assignment.target, job.live.clone());
+            let publication = drives[target].holding().publish(move || live.traffic());
+            Followed { target, live: job.live.clone(), publication }
+        });
+        let record = |prepared: &Prepared| {
+            let from = Instant::now() + prepared.workload.ramp_time;
+            drives.iter().map(|drive| drive.holding().record(from)).collect()
+        };
+        Self {
+            devices: targets.iter().map(|info| info.drive.device.clone()).collect(),
+            jobs: jobs.collect(),
+            recordings: all.iter().map(record).collect(),
+            ramp_time: all.iter().map(|it| it.workload.ramp_time).max().unwrap_or_default(),
+            asked_at: None.into(),
+        }
+    }
+
+    /// To be called several times a second, with the time since the start.
+    pub fn attend(&self, elapsed: Duration, observer: &dyn Observer) {
+        let Some(measured) = elapsed.checked_sub(self.ramp_time) else { return };
+        observer.measuring(measured);
+        if observer.take_request_for_figures() {
+            self.asked_at.set(self.asked_at.get().or(Some(measured)));
+        }
+        if let Some(figures) = self.asked_at.get().and_then(|asked| self.figures_after(asked)) {
+            observer.show_figures(&figures);
+            self.asked_at.set(None);
+        }
+        for Followed { live, publication, .. } in &self.jobs {
+            let is_wanted = self.asked_at.get().is_some() || publication.is_watched();
+            live.wants_latencies.store(is_wanted, Ordering::Relaxed);
+        }
+    }
+
+    /// None until every job has counted since then.
+    fn figures_after(&self, asked: Duration) -> Option<Vec<SoFar>> {
+        let of_target = |(target, device): (usize, &String)| {
+            let (mut sums, mut seconds) = (<[Tally; KINDS_OF_IO]>::default(), 0f64);
+            for Followed { live, .. } in self.jobs.iter().filter(|job| job.target == target) {
+                let count =
+                    live.latest().filter(|it| it.is_final || it.traffic.elapsed >= asked)?;
+                sums.iter_mut().zip(count.tallies.as_ref()?).for_each(|(sum, own)| sum.add(own));
+                seconds = seconds.max(count.traffic.elapsed.as_secs_f64());
+            }
+            let figures = sums.map(|sum| sum.figures(seconds));
+            Some(SoFar { device: device.clone(), seconds, figures })
+        };
+        self.devices.iter().enumerate().map(of_target).collect()
+    }
+
+    /// For each workload, and each of its drives.
+    pub fn into_served(self) -> Vec<Vec<ServedCommands>> {
+        self.recordings.iter().map(|own| own.iter().map(Recording::so_far).collect()).collect()
+    }
+}
