@@ -72,6 +72,10 @@ fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) ->
     options.push(match engine {
         Engine::Psync => "ioengine=psync".into(),
         Engine::Libaio => format!("ioengine=libaio {batches}"),
+        // fio gives a job that only trims no buffers to register, and trims with an ioctl anyway.
+        Engine::IoUring | Engine::IoUringPolled if workload.rw.is_trim() => {
+            "ioengine=io_uring".into()
+        }
         Engine::IoUring => format!("ioengine=io_uring fixedbufs=1 registerfiles=1 {batches}"),
         Engine::IoUringPolled => {
             format!("ioengine=io_uring fixedbufs=1 registerfiles=1 hipri=1 {batches}")
