@@ -114,7 +114,8 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
     let titles: String = heading.iter().zip(&first.rows[0].cells).map(title).collect();
     let cell = |(name, cell): (&&str, &Cell)| {
         let order =
-            cell.order.filter(|it| it.is_finite()).map(|it| format!(r#" data-sort="{it}""#));
+            // A figure's last digit can change on its way through JSON.
+ cell.order.filter(|it| it.is_finite()).map(|it| format!(r#" data-sort="{}""#, it as f32));
         let (class, order) = (cell.class(), order.unwrap_or_default());
         let [name, text] = [name, cell.text.as_str()].map(escaped);
         format!(r#"<td class="{class}" data-name="{name}"{order}>{text}</td>"#)
