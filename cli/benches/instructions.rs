@@ -18,8 +18,8 @@ const SHORT_RUN: u64 = 32_768;
 enum Case {
     /// Reaping one completion and submitting the next read, without the emulator's work.
     Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
-    /// Everything that `vroomctl bench` does.
-    Bench,
+    /// Everything that `vroomctl bench` does, for this many I/Os.
+    Bench { flags: &'static str, ios: u64 },
     /// What fio does with the engine that it loads, less what it does with its `null` engine.
     Fio,
     /// Receiving, sending and freeing one packet, without the emulator's work.
@@ -30,7 +30,12 @@ const fn reads(bytes: usize, depth: usize) -> Case {
     Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
 }
 
-const CASES: [(&str, Case); 10] = [
+/// What its report costs varies with the latencies, so it runs for longer than the others.
+const fn bench(flags: &'static str, short_runs: u64) -> Case {
+    Case::Bench { flags, ios: short_runs * SHORT_RUN }
+}
+
+const CASES: [(&str, Case); 13] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
     (
@@ -47,7 +52,10 @@ const CASES: [(&str, Case); 10] = [
         "4 KiB read, depth 32, with 64 queues open on 1 PiB",
         Case::Driver { bytes: 4 << 10, depth: 32, queues: 64, device: "emu,data=none,size=1p" },
     ),
-    ("All of `bench emu,data=none`, with the emulator", Case::Bench),
+    ("All of `bench`, 4 KiB read", bench("--rw randread", 16)),
+    ("All of `bench`, depth 1", bench("--iodepth 1", 4)),
+    ("All of `bench`, 4 KiB write", bench("--rw randwrite", 8)),
+    ("All of `bench`, 128 KiB read", bench("--bs 128k", 16)),
     ("The fio engine in batches of 32, with the emulator", Case::Fio),
     ("Forwarding a packet, in batches of 32", Case::Forward),
 ];
@@ -89,8 +97,8 @@ fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
         Case::Driver { .. } | Case::Forward => {
             (format!("--case {index} {ios}"), program.display().to_string())
         }
-        Case::Bench => (
-            format!("bench emu,data=none --number-ios {ios}"),
+        Case::Bench { flags, .. } => (
+            format!("bench emu,data=none {flags} --number-ios {ios}"),
             env!("CARGO_BIN_EXE_vroomctl").into(),
         ),
         Case::Fio => {
@@ -138,8 +146,7 @@ fn main() {
 
     let (record, mut is_within_limits) = (fs::read_to_string(RECORD).unwrap(), true);
     for (index, (name, case)) in CASES.iter().enumerate() {
-        // What the report costs varies with the latencies, so that run has to be longer.
-        let ios = if matches!(case, Case::Bench) { 32 * SHORT_RUN } else { SHORT_RUN };
+        let ios = if let Case::Bench { ios, .. } = case { *ios } else { SHORT_RUN };
         let further = |is_ours| {
             let (short, long) = (count(index, ios, is_ours), count(index, 2 * ios, is_ours));
             [0, 1].map(|kind| long[kind].abs_diff(short[kind]))
@@ -147,7 +154,7 @@ fn main() {
         let [instructions, locks] = further(true);
         let of_fio = if matches!(case, Case::Fio) { further(false)[0] } else { 0 };
         // Four times a second, the watchdog takes a lock. The emulator takes its own.
-        let has_no_lock = matches!(case, Case::Bench | Case::Fio) || locks < ios / 320;
+        let has_no_lock = matches!(case, Case::Bench { .. } | Case::Fio) || locks < ios / 320;
         assert!(has_no_lock, "the I/O path takes a lock");
 
         let each = (instructions - of_fio) as f64 / ios as f64;

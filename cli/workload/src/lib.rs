@@ -11,6 +11,7 @@ mod description;
 mod distribution;
 mod features;
 mod footprint;
+mod histogram;
 mod incidents;
 mod iotlb;
 mod job;

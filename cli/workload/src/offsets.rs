@@ -45,16 +45,22 @@ pub enum Offsets {
 }
 
 impl Offsets {
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> u64 {
-        let step = |next: &mut u64, places: u64| {
-            std::mem::replace(next, if *next + 1 == places { 0 } else { *next + 1 })
-        };
         match self {
             Self::Uniform { places, random } => random.below(*places),
             Self::Sequential { places, next } => step(next, *places),
+            _ => self.next_scattered(),
+        }
+    }
+
+    /// Kept apart, so that the usual two need no jump table.
+    #[inline(never)]
+    fn next_scattered(&mut self) -> u64 {
+        match self {
             Self::Shuffled { places, next, key } => shuffle(step(next, *places), *places, *key),
             Self::Skewed { places, skew } => skew.draw(*places),
+            _ => self.next(),
         }
     }
 
@@ -72,6 +78,11 @@ impl Offsets {
             }
         }
     }
+}
+
+#[inline]
+fn step(next: &mut u64, places: u64) -> u64 {
+    std::mem::replace(next, if *next + 1 == places { 0 } else { *next + 1 })
 }
 
 /// A permutation of `0..places`: a Feistel network over the next power of four, repeated until the

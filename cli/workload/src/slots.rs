@@ -38,6 +38,12 @@ impl Tag {
         Self((slot as u64) << 32 | u64::from(group.0))
     }
 
+    /// That of the same slot.
+    #[inline]
+    pub fn in_group(self, group: Group) -> Self {
+        Self::new(self.slot(), group)
+    }
+
     #[inline]
     pub fn slot(self) -> usize {
         (self.0 >> 32) as usize
@@ -88,6 +94,18 @@ impl FreeSlots {
             mem::swap(&mut self.ready, &mut self.returned);
         }
         &mut self.ready
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<FreeSlot> {
+        if self.ready.is_empty() {
+            // One slot has nothing to take turns with.
+            if self.returned.len() <= 1 {
+                return self.returned.pop();
+            }
+            mem::swap(&mut self.ready, &mut self.returned);
+        }
+        self.ready.pop()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &FreeSlot> {

@@ -1,11 +1,9 @@
 //! Counts and latencies, in memory that does not grow with the number of I/Os.
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
-/// Longer than any run, since an overdue I/O can wait for all of one.
-const MAX_LATENCY_NS: u64 = 1 << 55;
-const SIGNIFICANT_DIGITS: u8 = 3;
+use crate::histogram::Histogram;
+
 const MAX_HISTOGRAM_ROWS: usize = 16;
 
 /// What a job has measured of one operation.
@@ -18,13 +16,12 @@ pub struct Tally {
     unsent_ns: u128,
     min_ns: u64,
     max_ns: u64,
-    latencies: Histogram<u64>,
+    latencies: Histogram,
 }
 
 impl Default for Tally {
     fn default() -> Self {
-        // It grows to the longest latency seen, and no further.
-        let latencies = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
+        let latencies = Histogram::default();
         Self { ios: 0, bytes: 0, total_ns: 0, unsent_ns: 0, min_ns: u64::MAX, max_ns: 0, latencies }
     }
 }
@@ -61,14 +58,20 @@ impl Tally {
 
     #[inline(always)]
     fn distribute(&mut self, latency_ns: u64, ios: u64) {
-        self.min_ns = self.min_ns.min(latency_ns);
-        self.max_ns = self.max_ns.max(latency_ns);
-        self.latencies.record_n(latency_ns.min(MAX_LATENCY_NS), ios).expect("it can grow that far");
+        if !(self.min_ns..=self.max_ns).contains(&latency_ns) {
+            self.widen_to(latency_ns);
+        }
+        self.latencies.record(latency_ns, ios);
     }
 
     /// Each latency that has occurred, with its number of I/Os.
     pub(crate) fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.latencies.iter_recorded().map(|it| (it.value_iterated_to(), it.count_at_value()))
+        self.latencies.buckets()
+    }
+
+    #[cold]
+    fn widen_to(&mut self, latency_ns: u64) {
+        (self.min_ns, self.max_ns) = (self.min_ns.min(latency_ns), self.max_ns.max(latency_ns));
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -78,7 +81,7 @@ impl Tally {
         self.unsent_ns += other.unsent_ns;
         self.min_ns = self.min_ns.min(other.min_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
-        self.latencies.add(&other.latencies).expect("it can grow that far");
+        self.latencies.add(&other.latencies);
     }
 
     pub fn figures(&self, seconds: f64) -> Figures {
@@ -95,11 +98,10 @@ impl Tally {
     }
 
     pub fn latency(&self) -> Option<Latency> {
-        let at =
-            |percent| self.latencies.value_at_percentile(percent).clamp(self.min_ns, self.max_ns);
+        let at = |percent| self.latencies.percentile(percent).clamp(self.min_ns, self.max_ns);
         (self.ios > 0).then(|| Latency {
             min: self.min_ns,
-            mean: (self.total_ns + self.unsent_ns) as f64 / self.latencies.len() as f64,
+            mean: (self.total_ns + self.unsent_ns) as f64 / self.latencies.count() as f64,
             max: self.max_ns,
             p50: at(50.0),
             p90: at(90.0),
@@ -123,9 +125,9 @@ impl Tally {
         let mut rows: Vec<_> = (0..count)
             .map(|row| HistogramRow { from_ns: bound(row), to_ns: bound(row + 1), ios: 0 })
             .collect();
-        for bucket in self.latencies.iter_recorded() {
-            let row = rows.partition_point(|row| row.to_ns < bucket.value_iterated_to());
-            rows[row.min(count - 1)].ios += bucket.count_at_value();
+        for (latency_ns, ios) in self.latencies.buckets() {
+            let row = rows.partition_point(|row| row.to_ns < latency_ns);
+            rows[row.min(count - 1)].ios += ios;
         }
         rows
     }

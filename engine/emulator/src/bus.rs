@@ -211,6 +211,14 @@ impl Dma<'_> {
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), bytes / 8) })
     }
 
+    /// The same, for memory that was mapped without an IOMMU.
+    #[inline(always)]
+    pub fn shared_directly(&self, address: u64, bytes: usize) -> Option<&[AtomicU64]> {
+        let start = ptr::with_exposed_provenance(self.locate_directly(address & !7, bytes)?);
+        // SAFETY: as in `shared`.
+        Some(unsafe { std::slice::from_raw_parts(start, bytes / 8) })
+    }
+
     /// A dword that the host uses at the same time.
     pub fn dword(&self, address: u64, access: Access) -> Result<&AtomicU32, DmaFault> {
         let start = self.locate(address & !3, 4, access)?;

@@ -64,6 +64,13 @@ pub struct Emulator {
     is_powered: Arc<AtomicBool>,
 }
 
+/// From [`Emulator::io_doorbell`].
+#[derive(Clone, Copy, Debug)]
+pub struct IoDoorbell {
+    queue: usize,
+    kind: controller::lane::Doorbell,
+}
+
 impl Emulator {
     /// Powers a controller on. It reaches the memory that is mapped on `bus`.
     pub fn new(config: Config, bus: Arc<Bus>) -> Result<Self, Error> {
@@ -151,6 +158,22 @@ impl Emulator {
     #[inline]
     pub unsafe fn write32(&self, offset: usize, value: u32) {
         self.controller.write_register(offset, value);
+    }
+
+    /// The doorbell of an I/O queue that is at `offset`, if there is one.
+    pub fn io_doorbell(&self, offset: usize) -> Option<IoDoorbell> {
+        let (queue @ 1.., kind) = self.controller.doorbell_at(offset)? else { return None };
+        Some(IoDoorbell { queue, kind })
+    }
+
+    /// Does what [`write32`](Self::write32) does at the doorbell's offset, without decoding that again.
+    ///
+    /// # Safety
+    /// As for that.
+    #[allow(unsafe_code)]
+    #[inline]
+    pub unsafe fn ring(&self, doorbell: IoDoorbell, value: u32) {
+        self.controller.ring(doorbell.queue, doorbell.kind, value);
     }
 
     /// Completes what has come due on the queue whose doorbell is at `offset`. A controller without

@@ -15,7 +15,7 @@ use crate::{
         backend::{Bar, Device},
         mmio::{Register, Registers, SoftwareRegister, SoftwareRegisters},
     },
-    emulator::{Emulator, InterruptHandler},
+    emulator::{Emulator, InterruptHandler, IoDoorbell},
 };
 
 /// Its bus hands out no addresses below 4 GiB.
@@ -86,13 +86,15 @@ impl SoftwareRegisters for EmulatedBar {
     }
 
     fn at(&self, offset: usize) -> Register {
-        Register::software(EmulatedRegister { emulator: self.0.clone(), offset })
+        let doorbell = self.0.io_doorbell(offset);
+        Register::software(EmulatedRegister { emulator: self.0.clone(), offset, doorbell })
     }
 }
 
 struct EmulatedRegister {
     emulator: Arc<Emulator>,
     offset: usize,
+    doorbell: Option<IoDoorbell>,
 }
 
 // Never inlined: the instruction counts leave out all that happens inside these.
@@ -105,7 +107,12 @@ impl SoftwareRegister for EmulatedRegister {
     #[inline(never)]
     fn write(&self, value: u32) {
         // SAFETY: only a controller gets these registers, and it gives out only buffers that it owns.
-        unsafe { self.emulator.write32(self.offset, value) };
+        unsafe {
+            match self.doorbell {
+                Some(doorbell) => self.emulator.ring(doorbell, value),
+                None => self.emulator.write32(self.offset, value),
+            }
+        }
     }
 
     #[inline(never)]

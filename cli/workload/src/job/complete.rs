@@ -14,7 +14,7 @@ use crate::{
 
 impl Job {
     /// Takes all completions, and counts the successful requests of each group.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn poll<const APPENDS: bool>(&mut self) {
         let (mut current, mut count) = (Group::new(0, Operation::Read), 0);
         while let Some(Completion { tag, buffer, result, retries, value }) = self.queue.poll() {

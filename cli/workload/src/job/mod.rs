@@ -217,6 +217,7 @@ impl Job {
         }
     }
 
+    #[inline(never)]
     fn run_loop<const IS_PLAIN: bool>(
         &mut self,
         start_ns: u64,
@@ -230,8 +231,11 @@ impl Job {
         let limit = self.workload.number_ios.unwrap_or(u64::MAX);
         let (mut submitted, mut sending_until_ns) = (0, 0);
         let mut is_ramping = ramp_ns > 0;
-        let mut next_second_ns = ramp_ns + SECOND_NS;
+        // The end of the ramp time, and then of each second.
+        let mut next_mark_ns = if is_ramping { ramp_ns } else { SECOND_NS };
         let may_sleep = self.queue.completion_mode() != CompletionMode::Poll;
+        let (first_lba, io_blocks) =
+            (self.lba_at(self.assignment.offset), self.lba_at(self.reads.unit));
         let mut now = clock();
         loop {
             let left = if is_ramping { u64::MAX } else { limit - submitted };
@@ -252,7 +256,7 @@ impl Job {
             if (allowed > 0 || !IS_PLAIN && self.owes_flush()) && !self.free.is_empty() {
                 let before = self.queue.in_flight();
                 submitted += if IS_PLAIN {
-                    self.submit_plain_reads(allowed)?
+                    self.submit_plain_reads(allowed, first_lba, io_blocks)?
                 } else {
                     self.submit(allowed)?
                 };
@@ -279,19 +283,22 @@ impl Job {
             }
             // After the poll, so that no completion gets a time from before it was there.
             let before = mem::replace(&mut now, clock());
-            if is_ramping && now >= ramp_ns {
-                is_ramping = false;
-                submitted -= self.measured.ramp_ios;
-                self.end_ramp(ramp_ns, submitted);
-            }
-            while now >= next_second_ns {
-                self.end_second();
-                next_second_ns += SECOND_NS;
+            while now >= next_mark_ns {
+                if mem::take(&mut is_ramping) {
+                    submitted -= self.measured.ramp_ios;
+                    self.end_ramp(ramp_ns, submitted);
+                } else {
+                    self.end_second();
+                }
+                next_mark_ns += SECOND_NS;
             }
             self.measured.elapsed_ns = now.saturating_sub(ramp_ns);
             if self.free.returned.len() > earlier {
                 self.account::<IS_PLAIN>(earlier, (!is_ramping).then_some(now));
-                counter.0.store(self.measured.ios(), Ordering::Relaxed);
+                let reads = self.measured.tallies[Operation::Read as usize].ios;
+                counter
+                    .0
+                    .store(if IS_PLAIN { reads } else { self.measured.ios() }, Ordering::Relaxed);
                 continue;
             }
             // No pause instruction: it would add to latencies, and QEMU takes a lock for each.

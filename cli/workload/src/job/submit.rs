@@ -1,6 +1,6 @@
 //! Chooses a job's next requests, and submits them.
 
-use vroom::{Buffer, Result};
+use vroom::{Buffer, Lba, Result};
 
 use super::Job;
 use crate::{
@@ -17,31 +17,22 @@ const RENEWAL_DISCOUNT: u64 = 8;
 
 impl Job {
     /// Like [`submit`](Self::submit), and as short as it can be.
-    // This and `poll` stay out of line, where each has the registers to itself.
-    #[inline(never)]
-    pub(super) fn submit_plain_reads(&mut self, most: u64) -> Result<u64> {
+    #[inline(always)]
+    pub(super) fn submit_plain_reads(
+        &mut self,
+        most: u64,
+        first_lba: Lba,
+        io_blocks: u64,
+    ) -> Result<u64> {
         let group = Group::new(self.batches.open(), Operation::Read);
-        let (first_lba, io_blocks) =
-            (self.lba_at(self.assignment.offset), self.lba_at(self.reads.unit));
         let count = most.min(self.free.len() as u64);
-        let mut left = count as usize;
-        while left > 0 {
-            let ready = self.free.ready();
-            let kept = ready.len().saturating_sub(left);
-            left -= ready.len() - kept;
-            while ready.len() > kept {
-                let Some(FreeSlot { tag, buffer: Some(buffer) }) = ready.pop() else {
-                    unreachable!("a job that reads has buffers")
-                };
-                let lba = first_lba + self.reads.offsets.next() * io_blocks;
-                self.in_flight[tag.slot()].lba = lba;
-                self.queue.submit_read(
-                    &self.namespace,
-                    lba,
-                    buffer,
-                    Tag::new(tag.slot(), group).0,
-                )?;
-            }
+        for _ in 0..count {
+            let Some(FreeSlot { tag, buffer: Some(buffer) }) = self.free.pop() else {
+                unreachable!("a job that reads has buffers")
+            };
+            let lba = first_lba + self.reads.offsets.next() * io_blocks;
+            self.in_flight[tag.slot()].lba = lba;
+            self.queue.submit_read(&self.namespace, lba, buffer, tag.in_group(group).0)?;
         }
         Ok(count)
     }
@@ -66,7 +57,7 @@ impl Job {
             let is_done = count == most
                 || filled_bytes >= MAX_FILL_BYTES
                 || self.changes_submitted == self.end_of_pass;
-            let slot = if is_done && !is_flush { None } else { self.free.ready().pop() };
+            let slot = if is_done && !is_flush { None } else { self.free.pop() };
             let Some(FreeSlot { tag, buffer }) = slot else { return Ok(count) };
             if is_flush {
                 self.send_flush(tag.slot(), buffer)?;

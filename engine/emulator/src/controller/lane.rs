@@ -146,10 +146,13 @@ impl Lane {
                 _ => Err("beyond the ring"),
             };
         }
-        let (new, filled) = (ring.distance_to(value), ring.distance_to(ring.tail));
+        let (new, filled) = (|| ring.distance_to(value), || ring.distance_to(ring.tail));
+        // Any tail suits an empty ring, and the head may always catch up.
         match is_tail {
-            true if new < filled => return Err("overruns the ring"),
-            false if new > filled => return Err("passes the last completion"),
+            true if ring.head != ring.tail && new() < filled() => return Err("overruns the ring"),
+            false if value != ring.tail && new() > filled() => {
+                return Err("passes the last completion");
+            }
             true => ring.tail = value,
             false => ring.head = value,
         }
@@ -224,22 +227,76 @@ impl Lane {
 }
 
 impl Controller {
-    #[inline]
+    #[inline(always)]
     pub fn ring(&self, queue: usize, doorbell: Doorbell, value: u32) {
+        match doorbell {
+            Doorbell::SubmissionTail => self.ring_submissions(queue, value),
+            Doorbell::CompletionHead => self.ring_completions(queue, value),
+        }
+    }
+
+    #[inline(never)]
+    fn ring_submissions(&self, queue: usize, value: u32) {
         let dma = self.dma(queue);
         let lane = &mut *self.lanes[queue].lock().unwrap();
+        if self.take_doorbell(lane, Doorbell::SubmissionTail, value)
+            && !self.complete_lone(lane, &dma)
+        {
+            self.work_after_doorbell(lane, &dma);
+        }
+    }
+
+    /// It seldom leaves work to do, so it does not wait for the bus until then.
+    #[inline(never)]
+    fn ring_completions(&self, queue: usize, value: u32) {
+        let lock = || self.lanes[queue].lock().unwrap();
+        let has_work = self.take_doorbell(&mut lock(), Doorbell::CompletionHead, value);
+        if has_work {
+            self.work_with_room(queue);
+        }
+    }
+
+    #[cold]
+    fn work_with_room(&self, queue: usize) {
+        let dma = self.dma(queue);
+        self.work_after_doorbell(&mut self.lanes[queue].lock().unwrap(), &dma);
+    }
+
+    /// Returns whether the write leaves its thread work to do.
+    #[inline(always)]
+    fn take_doorbell(&self, lane: &mut Lane, doorbell: Doorbell, value: u32) -> bool {
         lane.counters.doorbell_writes += 1;
         let is_shadowed = lane.shadow.is_some() && lane.has_submission_queue();
         if !is_shadowed && let Err(why) = lane.move_doorbell(doorbell, value) {
-            return self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}"));
+            self.refuse_doorbell(lane.id, doorbell, value, why);
+            return false;
         }
-        if (is_shadowed || lane.has_commands()) && !self.config.own_thread {
-            self.work(lane, &dma);
-            if lane.vector.is_some()
-                && let Some(clock) = self.interrupts.clock.get()
-            {
-                clock.unpark();
-            }
+        (is_shadowed || lane.has_commands()) && !self.config.own_thread
+    }
+
+    #[cold]
+    fn refuse_doorbell(&self, queue: u16, doorbell: Doorbell, value: u32, why: &str) {
+        self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}"));
+    }
+
+    /// A short cut for depth 1. Returns whether a single plain command was all there was to do.
+    #[inline(always)]
+    fn complete_lone(&self, lane: &mut Lane, dma: &Dma) -> bool {
+        lane.submissions.after(lane.submissions.head) == lane.submissions.tail
+            && self.is_instant
+            && matches!((lane.id, &lane.shadow, lane.vector), (1.., None, None))
+            && self.is_working()
+            && lane.can_post()
+            && self.complete_plain_transfers::<true>(lane, dma)
+    }
+
+    #[inline(never)]
+    fn work_after_doorbell(&self, lane: &mut Lane, dma: &Dma) {
+        self.work(lane, dma);
+        if lane.vector.is_some()
+            && let Some(clock) = self.interrupts.clock.get()
+        {
+            clock.unpark();
         }
     }
 
@@ -292,7 +349,7 @@ impl Controller {
 
     fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
         while lane.has_commands() && lane.can_post() {
-            if self.complete_small_transfers(lane, dma)? {
+            if self.complete_plain_transfers::<false>(lane, dma) {
                 continue;
             }
             let command = lane.fetch(dma)?;

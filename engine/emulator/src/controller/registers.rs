@@ -140,7 +140,6 @@ impl Controller {
         })
     }
 
-    #[inline]
     pub fn write_register(&self, offset: usize, value: u32) {
         match self.doorbell_at(offset) {
             Some((queue @ 1.., doorbell)) => self.ring(queue, doorbell, value),
