@@ -1,5 +1,7 @@
 //! Submission queue entries, and how a command can end.
 
+use std::io;
+
 use crate::bus::DmaFault;
 
 pub(crate) const PAGE: u64 = 4096;
@@ -158,4 +160,9 @@ impl Page {
         self.0[offset..offset + width].fill(b' ');
         self.put(offset, text.as_bytes());
     }
+}
+
+pub(crate) fn write_failure(error: io::Error) -> Failure {
+    let is_full = error.kind() == io::ErrorKind::StorageFull;
+    Failure::Status(if is_full { status::CAPACITY_EXCEEDED } else { status::WRITE_FAULT })
 }

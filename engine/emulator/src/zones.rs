@@ -4,9 +4,8 @@ use std::{collections::BTreeSet, io};
 
 use crate::{
     ZoneConfig,
-    command::{Failure, refuse_unless, status::*},
+    command::{Failure, refuse_unless, status::*, write_failure},
     config::Geometry,
-    controller::write_failure,
     media::Media,
 };
 

@@ -3,8 +3,8 @@
 use crate::{
     Access,
     bus::Dma,
-    command::{Command, Failure, PAGE, refuse_unless, require, status::*},
-    controller::{Controller, write_failure},
+    command::{Command, Failure, PAGE, refuse_unless, require, status::*, write_failure},
+    controller::Controller,
     data,
     layout::Protection,
     media::Media,

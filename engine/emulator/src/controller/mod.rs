@@ -34,7 +34,6 @@ use crate::{
     Bus, Config, Counters, Error, FaultKind, NamespaceConfig, bus::Dma, command::PAGE,
     config::SPARSE_ID_STEP, fault::Faults, namespace::Namespace,
 };
-pub(crate) use nvm::write_failure;
 
 const MAX_CREATED_NAMESPACES: usize = 64;
 const MAX_VIOLATIONS: usize = 32;

@@ -6,7 +6,7 @@ use crate::{
     Access,
     FaultKind::*,
     bus::Dma,
-    command::{Command, Failure, PAGE, refuse_unless, require, status::*},
+    command::{Command, Failure, PAGE, refuse_unless, require, status::*, write_failure},
     controller::{Controller, lane::Lane},
     data,
     media::Media,
@@ -20,11 +20,6 @@ pub(crate) struct Limits {
     pub trim_ranges: u8,
     pub trim_blocks: u32,
     pub write_zeroes_exponent: u8,
-}
-
-pub(crate) fn write_failure(error: io::Error) -> Failure {
-    let is_full = error.kind() == io::ErrorKind::StorageFull;
-    Failure::Status(if is_full { CAPACITY_EXCEEDED } else { WRITE_FAULT })
 }
 
 #[inline]

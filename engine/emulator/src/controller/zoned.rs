@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use crate::{
     ZoneConfig,
     bus::Dma,
-    command::{Command, Failure, Page, refuse_unless, require, status::*},
-    controller::{Controller, write_failure},
+    command::{Command, Failure, Page, refuse_unless, require, status::*, write_failure},
+    controller::Controller,
     data,
     namespace::Namespace,
     zones::{State, Zones},

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use crate::{
     FaultKind,
-    command::{Command, Failure, Outcome, Page, status::*},
-    controller::{Controller, nvm::write_failure},
+    command::{Command, Failure, Outcome, Page, status::*, write_failure},
+    controller::Controller,
     layout::Layout,
 };
 

@@ -6,12 +6,11 @@ use super::AdminState;
 use crate::{
     FaultKind, NamespaceConfig, Storage,
     bus::Dma,
-    command::{Command, Failure, Outcome, Page, refuse_unless, status::*},
+    command::{Command, Failure, Outcome, Page, refuse_unless, status::*, write_failure},
     config::MAX_NAMESPACE_ID,
     controller::{
         Controller,
         identify::{CONTROLLER_ID, CREATABLE_FORMATS},
-        nvm::write_failure,
     },
     data,
     namespace::Namespace,
