@@ -21,8 +21,9 @@ use crate::{
     measured::monotonic_ns,
     observer::Observer,
     prepare::Prepared,
-    result::{BenchResult, TargetInfo},
+    result::BenchResult,
     text::grouped,
+    workload::Workload,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
