@@ -102,7 +102,11 @@ fn on(
     });
 
     let failures = outcome.trace.lines().filter(|line| line.starts_with("pci_nvme_err_req_status"));
-    assert!(failures.into_iter().all(|line| line.contains("status 0x285 opc 0x5")));
+    for line in failures {
+        // QEMU 10 adds Do Not Retry.
+        let is_compare = |status| line.contains(&format!("status {status:#x} opc 0x5"));
+        assert!(is_compare(0x285) || is_compare(0x4285), "{line}");
+    }
     let cmb = outcome.output.split("the CMB is at ").nth(1).unwrap().lines().next().unwrap();
     let traces: Vec<_> = outcome.trace.split(MARK).skip(1).step_by(2).collect();
     assert_eq!(traces.len(), runs.len());
