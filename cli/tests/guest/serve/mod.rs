@@ -87,10 +87,11 @@ fn unbind() -> String {
 fn a_served_drive_is_real_storage() {
     let machine = Machine::default().options(&["--memory", &format!("{GUEST_MIB}M")]);
     machine.controller("").namespace(2 << 30, "").run(|| {
-        let parts: [(&str, fn()); 9] = [
+        let parts: [(&str, fn()); 10] = [
             ("refusals", storage::what_cannot_be_served_is_refused),
             ("file systems", storage::file_systems_and_programs_run_on_it),
             ("faults", storage::limits_and_errors_reach_the_kernel),
+            ("protection", storage::protected_namespaces_are_plain_blocks),
             ("kills", takeover::a_load_outlives_its_servers),
             ("odd moments", takeover::a_server_can_die_at_odd_moments),
             ("objections", takeover::a_drive_that_may_have_lost_writes_is_not_taken_over),

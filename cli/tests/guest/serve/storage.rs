@@ -90,6 +90,19 @@ pub fn file_systems_and_programs_run_on_it() {
     assert_eq!(found, format!("late\nok\n{}", scaled(200, 10_000)));
 }
 
+pub fn protected_namespaces_are_plain_blocks() {
+    for format in ["ms=8,pi=1", "ms=16,mset=1,pi=2"] {
+        let server = Server::start(&format!("emu,size=4m,{format}"));
+        assert_eq!(server.sysfs("queue/logical_block_size"), "512");
+        shell(&format!(
+            "head -c 600k /dev/urandom >/run/plain; dd if=/run/plain of={0} bs=200k oflag=direct status=none
+             cmp -n 600k /run/plain {0}; cmp -n 1M -i 0:1M /dev/zero {0}; rm /run/plain",
+            server.disk
+        ));
+        server.stop().succeeds();
+    }
+}
+
 pub fn limits_and_errors_reach_the_kernel() {
     let faults = "fault=write_error,fault=fatal@40,fault=lose_completion@60,fault=flush_error";
     let server = Server::start(&format!(
