@@ -17,7 +17,7 @@ use vroom_guest::{Machine, shell};
 
 use crate::{A, common::*};
 
-const GUEST_MIB: u64 = 384;
+const GUEST_MIB: u64 = 448;
 
 /// `quick`, unless the full run was asked for.
 fn scaled<T>(quick: T, full: T) -> T {
