@@ -1,6 +1,8 @@
 //! Odd limits and formats. The numbers are those of the list in docs/faults.md.
 
-use vroom::{Admin, Data, ErrorKind, Format, QueueKind, RawCommand, Rejection};
+use vroom::{
+    Admin, Choice, Data, DataPointer, ErrorKind, Format, QueueKind, RawCommand, Rejection, Request,
+};
 
 use crate::*;
 
@@ -195,4 +197,18 @@ fn a_format_to_another_block_size_voids_every_namespace_handle() {
         (rejected.reason, drive.namespace().unwrap().block_bytes()),
         (Rejection::ForeignNamespace, 4096)
     );
+}
+
+#[test]
+fn a_raw_command_that_no_sgl_can_describe_is_rejected() {
+    const WRITE: u8 = 0x01;
+    let data_pointer = Choice::Exactly(DataPointer::Sgl);
+    let subject = Subject::of(&Target { data_pointer, ..target("sgl=4") });
+    let payload = subject.drive.allocate(513).unwrap().into();
+    #[allow(unsafe_code)]
+    // SAFETY: it writes one block, which the payload holds.
+    let request = unsafe { Request::raw(WRITE, [0; 2], [0; 6], payload) };
+    let mut queue = subject.drive.queue_pair(1).unwrap();
+    let rejected = queue.submit(&subject.namespace(), request, 0).unwrap_err();
+    assert!(matches!(rejected.reason, Rejection::Inconsistent(_)));
 }

@@ -208,7 +208,7 @@ impl Request {
     }
 
     /// Any I/O command, with its dwords 2 and 3 and its dwords 10 to 15. It needs a writable
-    /// namespace, and is neither split nor sent again.
+    /// namespace and a payload of whole dwords, and is neither split nor sent again.
     ///
     /// # Safety
     /// The command must move no more than the payload holds, and only in the direction that its

@@ -99,6 +99,9 @@ impl Split {
             Operation::Raw { .. } if bytes > namespace.max_transfer_bytes() => {
                 return Err(Rejection::TooLong { max_blocks: namespace.max_transfer_blocks });
             }
+            Operation::Raw { .. } if !bytes.is_multiple_of(4) => {
+                return Err(Rejection::Inconsistent("a raw command moves a multiple of 4 bytes"));
+            }
             Operation::Raw { .. } => (1, 1, bytes),
         };
         namespace.check_range(lba, blocks)?;
