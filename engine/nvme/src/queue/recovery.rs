@@ -23,10 +23,17 @@ const MAX_TIMEOUTS: u8 = 2;
 /// A path comes back when a reset ends, which can take long. Each delay is four times the last.
 const FIRST_PATH_DELAY: Duration = Duration::from_millis(100);
 const ABORTED_ON_REQUEST: u16 = 0x007;
+const COMPARE_FAILURE: u16 = 0x285;
 /// What a write to a zone gets if the write pointer has moved on: Zone Is Full, or Zone Invalid Write.
 const BEHIND_WRITE_POINTER: [u16; 2] = [0x1b9, 0x1bc];
 /// The coarse clock can be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// A PI mismatch or a failed Compare is final even without Do Not Retry, because a retry that
+/// happened to pass would hide corruption.
+fn is_worth_retrying(status: Status) -> bool {
+    status.may_retry() && status.mismatch().is_none() && status.code() != COMPARE_FAILURE
+}
 
 impl QueuePair {
     /// Has the next `poll` that finds no completion take the slow path.
@@ -136,10 +143,7 @@ impl QueuePair {
             Err(status) if may_have_run && BEHIND_WRITE_POINTER.contains(&status.code()) => {
                 self.conclude(index, Err(Status::OUTCOME_UNKNOWN))
             }
-            // A retry that happened to pass would hide corruption.
-            Err(status) if status.may_retry() && status.mismatch().is_none() => {
-                self.retry(index, status)
-            }
+            Err(status) if is_worth_retrying(status) => self.retry(index, status),
             result => {
                 if let Some(result) = self.locate_mismatch(index, result) {
                     self.conclude(index, result);
@@ -252,5 +256,17 @@ impl QueuePair {
                 self.conclude(index, Err(status));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_differs_is_not_retried_even_if_the_drive_allows_it() {
+        let is_retried = |field| is_worth_retrying(Status::check(field).unwrap_err());
+        // Namespace Not Ready, a guard check error and a compare failure, all without DNR.
+        assert_eq!([0x082, 0x282, 0x285].map(is_retried), [true, false, false]);
     }
 }
