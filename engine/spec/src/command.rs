@@ -2,7 +2,7 @@
 
 use vroom_dma::Iova;
 
-use crate::Status;
+use crate::{Feature, Status};
 
 #[cfg(target_endian = "big")]
 compile_error!("queue entries are written in the CPU's byte order, which must be little-endian");
@@ -28,6 +28,9 @@ pub const DEALLOCATE_ONE_RANGE: u64 = 1 << 2 << 32;
 /// FUA, in dword 12: the command completes only once its data is on the media.
 pub const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 
+/// SV, in dword 10 of Set Features: the drive keeps the value across resets and power cycles.
+pub const SAVE_FEATURE: u32 = 1 << 31;
+const SET_FEATURES: u8 = 0x09;
 /// PSDT, in dword 0: the data pointer is an SGL descriptor, and not two PRP entries.
 pub const USES_SGL: u64 = 0b01 << 14;
 
@@ -153,7 +156,12 @@ impl Command {
 
     /// Set Features.
     pub fn set_feature(id: u8, value: u32) -> Self {
-        Self::new("Set Features", 0x09, id.into(), value)
+        Self::new("Set Features", SET_FEATURES, id.into(), value)
+    }
+
+    /// The feature that a Set Features command sets. None for any other command.
+    pub fn feature_to_set(&self) -> Option<Feature> {
+        (self.opcode == SET_FEATURES).then_some(Feature(self.dwords[0] as u8))
     }
 
     /// Asynchronous Event Request.

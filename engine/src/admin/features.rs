@@ -6,10 +6,12 @@ use vroom_nvme::Quirk;
 use super::{Admin, Path, require};
 use crate::{
     Data, Error, Inventory, Result,
-    spec::{Feature, PAGE_BYTES, PowerTransition, command::Command},
+    spec::{
+        Feature, PAGE_BYTES, PowerTransition,
+        command::{Command, SAVE_FEATURE},
+    },
 };
 
-const SAVE: u32 = 1 << 31;
 const FIRST_VENDOR_FEATURE: u8 = 0xc0;
 
 /// Which of a feature's values to get.
@@ -274,14 +276,14 @@ impl Admin {
         let &FeatureSetting { feature, fields, dword_12, save, data } = setting;
         let command = Command::set_feature(feature.0, fields.dword_11);
         let mut command = self.feature_command(feature, &fields, command)?;
-        command.dwords[0] |= if save { SAVE } else { 0 };
+        command.dwords[0] |= if save { SAVE_FEATURE } else { 0 };
         command.dwords[2] = dword_12;
         command.has_unknown_length = !feature.is_harmless();
         match &self.path {
             _ if !data.is_empty() => {
                 self.with(|it| it.execute(&command, Data::ToDrive(data), None))
             }
-            Path::Own(drive) if !save && feature != Feature::QUEUE_COUNT => {
+            Path::Own(drive) if feature != Feature::QUEUE_COUNT => {
                 drive.controller.set_feature(command)
             }
             _ => self.with(|transport| transport.run(&command)),

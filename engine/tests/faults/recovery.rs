@@ -179,6 +179,18 @@ fn features_outlast_a_reset_of_our_own() {
 }
 
 #[test]
+fn a_reset_does_not_replace_a_saved_feature_with_an_older_value() {
+    let subject = Subject::new("seed=0");
+    let admin = Admin::from(subject.drive.clone());
+    admin.set_feature(Feature::POWER_STATE, 1, false, &[]).unwrap();
+    admin.set_feature(Feature::WRITE_CACHE, 1, false, &[]).unwrap();
+    admin.set_feature(Feature::WRITE_CACHE, 0, true, &[]).unwrap();
+    subject.drive.reset().unwrap();
+    let current = |feature| admin.feature(feature, Select::Current).unwrap();
+    assert_eq!([Feature::WRITE_CACHE, Feature::POWER_STATE].map(current), [0, 1]);
+}
+
+#[test]
 fn a_queue_that_cannot_be_rebuilt_fails_its_requests() {
     let subject = Subject::new("fault=refuse_queue@2");
     let mut queue = subject.reading(2);

@@ -193,7 +193,7 @@ impl Controller {
         }
     }
 
-    /// Runs Set Features, now and after each reset of our own.
+    /// Runs Set Features now and, unless the drive saves the value, after each reset of our own.
     pub fn set_feature(&self, command: Command) -> Result<u32> {
         match &self.link {
             Link::Pci(link) => link.set_feature(command),

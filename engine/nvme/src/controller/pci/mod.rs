@@ -123,7 +123,7 @@ impl PciLink {
         self.in_session(|session| work(&mut session.admin))
     }
 
-    /// Runs Set Features, now and after each of our resets.
+    /// Runs Set Features now and, unless the drive saves the value, after each of our resets.
     pub fn set_feature(&self, command: Command) -> Result<u32> {
         self.in_session(|session| {
             session.admin.run(&command).inspect(|_| session.remember(command))

@@ -12,7 +12,7 @@ use vroom_dma::{Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::{
     Feature, IdentifyController, PAGE_BYTES, Status,
-    command::{Cns, Command},
+    command::{Cns, Command, SAVE_FEATURE},
     logs::page,
     registers::VS,
 };
@@ -182,9 +182,17 @@ impl Session {
         read_inventory(&mut self.admin, &self.hardware).await
     }
 
-    /// Has a setting outlast our own resets.
+    /// Has a command that succeeded take effect again after each of our own resets.
     pub fn remember(&mut self, setting: Command) {
-        self.settings.push(setting);
+        let Some(feature) =
+            setting.feature_to_set().filter(|_| setting.dwords[0] & SAVE_FEATURE != 0)
+        else {
+            return self.settings.push(setting);
+        };
+        // The drive restores a saved value by itself, and an older setting must not overwrite it.
+        let attribute =
+            |it: &Command| (it.feature_to_set(), it.namespace_id, feature.selector(it.dwords[1]));
+        self.settings.retain(|older| attribute(older) != attribute(&setting));
     }
 
     /// A drive works without, only slower, so neither a lack of memory nor a refusal is an error.
