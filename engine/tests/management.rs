@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use vroom::{
-    Admin, Among, DeviceName, Download, Error, QueueKind, RawCommand, Select,
+    Admin, Among, DeviceName, Download, Error, QueueKind, RawCommand, Select, SelfTest,
     emulator::{Config, Patch},
     spec::{
         Feature, HostMemoryAttributes,
@@ -116,4 +116,19 @@ fn the_host_memory_feature_describes_what_the_driver_gave() {
     let _queue = admin.drive().unwrap().queue_pair(1).unwrap();
     let (enabled, data) = admin.feature_with_data(Feature::HOST_MEMORY, Select::Current).unwrap();
     assert_eq!((enabled, HostMemoryAttributes::parse(&data).unwrap().bytes), (1, 2 << 20));
+}
+
+#[test]
+fn an_earlier_result_does_not_pass_for_a_self_test_that_left_none() {
+    // The log always shows one short test that passed, and none that is running.
+    let log = |(offset, value)| Patch { opcode: 0x02, page: 0x06, offset, value };
+    let patches = [(0, 0), (4, 0x10)].map(log).into();
+    let admin =
+        Admin::open(&DeviceName::from(Config { patches, ..Config::default() }).into()).unwrap();
+    assert!(matches!(admin.self_test(SelfTest::Short, |_| Ok(())), Err(Error::Protocol(_))));
+
+    let honest = open("emu");
+    for _ in 0..2 {
+        assert_eq!(honest.self_test(SelfTest::Short, |_| Ok(())).unwrap().result, 0);
+    }
 }

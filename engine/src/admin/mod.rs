@@ -32,7 +32,7 @@ use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 use crate::{
     BackendKind, Data, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
-    spec::{command::Command, logs::EffectsLog},
+    spec::{SelfTestResult, command::Command, logs::EffectsLog},
 };
 
 use self::held::{HeldPath, KernelRoute};
@@ -62,6 +62,8 @@ pub struct Admin {
     retains_events: Option<bool>,
     /// Read before the first passthrough command, if the drive has it.
     effects: OnceLock<Option<EffectsLog>>,
+    /// The results that the drive had when we last started a self-test.
+    earlier_self_tests: Mutex<Vec<SelfTestResult>>,
 }
 
 #[derive(Clone, Default)]
@@ -98,7 +100,13 @@ impl From<Drive> for Admin {
 
 impl Admin {
     fn through(path: Path) -> Self {
-        Self { path, stop: StopFlag::default(), retains_events: None, effects: OnceLock::new() }
+        Self {
+            path,
+            stop: StopFlag::default(),
+            retains_events: None,
+            effects: OnceLock::new(),
+            earlier_self_tests: Mutex::default(),
+        }
     }
 
     /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.

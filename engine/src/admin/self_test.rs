@@ -12,6 +12,7 @@ use crate::{
 };
 
 const ABORT: u32 = 0xf;
+const LOG_ENTRIES: usize = 20;
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A kind of self-test.
@@ -40,13 +41,16 @@ impl Admin {
     /// Starts a self-test of the controller and a namespace, all of them, or with 0 none. Closing a
     /// bound drive aborts a short test.
     pub fn start_self_test(&self, kind: SelfTest, namespace_id: u32) -> Result<()> {
-        if self.self_test_log()?.running().is_some() {
+        let log = self.self_test_log()?;
+        if log.running().is_some() {
             return Err(Error::not_ready(
                 "a self-test is running already",
                 "follow it with `vroomctl log self-test`",
             ));
         }
-        self.send_self_test(kind as u32, namespace_id)
+        self.send_self_test(kind as u32, namespace_id)?;
+        *self.earlier_self_tests.lock().unwrap() = log.results();
+        Ok(())
     }
 
     /// Aborts the self-test that is running, if one is.
@@ -69,7 +73,12 @@ impl Admin {
             thread::sleep(POLL_INTERVAL);
             let log = self.self_test_log()?;
             let Some(percent) = log.running() else {
-                let newest = log.results().into_iter().next();
+                let results = log.results();
+                // An earlier test's result must not pass for this one's. Only a full log can look the same
+                // with a new entry.
+                let is_new = results.len() == LOG_ENTRIES
+                    || results != *self.earlier_self_tests.lock().unwrap();
+                let newest = results.into_iter().next().filter(|_| is_new);
                 return newest
                     .ok_or_else(|| Error::Protocol("its self-test left no result".into()));
             };
