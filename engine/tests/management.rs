@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use vroom::{
-    Admin, Among, DeviceName, Download, Error, QueueKind, RawCommand, Select, SelfTest,
+    Admin, Among, Data, DeviceName, Download, Error, QueueKind, RawCommand, Select, SelfTest,
     emulator::{Config, Patch},
     spec::{
         Feature, HostMemoryAttributes,
@@ -131,4 +131,23 @@ fn an_earlier_result_does_not_pass_for_a_self_test_that_left_none() {
     for _ in 0..2 {
         assert_eq!(honest.self_test(SelfTest::Short, |_| Ok(())).unwrap().result, 0);
     }
+}
+
+#[test]
+fn the_namespaces_remain_after_a_command_that_was_never_sent() {
+    const DIRECTIVE_SEND: u8 = 0x19;
+    let raw = RawCommand {
+        queue: QueueKind::Admin,
+        opcode: DIRECTIVE_SEND,
+        namespace_id: 1,
+        dwords_2_3: [0; 2],
+        dwords: [0; 6],
+        timeout: None,
+    };
+    let mut admin = open("emu");
+    exchange(&admin, 1, 11);
+    // The driver cannot confine a transfer of this size if it does not know the command's length.
+    let outcome = admin.pass_through(&raw, Data::ToDrive(&[0; 4100]), &[]);
+    assert!(matches!(outcome, Err(Error::Invalid(_))));
+    assert_eq!(exchange(&admin, 1, 0), 11);
 }

@@ -34,8 +34,12 @@ pub use self::{
     session::ResetOutcome,
 };
 use self::{
-    cmb::Cmb, command_queue::CommandQueue, hardware::Hardware, io_queues::IoSetup,
-    jobs::SessionLock, session::Session,
+    cmb::Cmb,
+    command_queue::CommandQueue,
+    hardware::Hardware,
+    io_queues::IoSetup,
+    jobs::SessionLock,
+    session::{Session, needs_reset},
 };
 use super::health::Health;
 use crate::{
@@ -136,11 +140,11 @@ impl PciLink {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<(Result<T>, Inventory)> {
         self.in_session(|session| match work(&mut session.admin) {
-            outcome @ (Ok(_) | Err(Error::Command { .. })) => {
+            Err(error) if needs_reset(&error) => Err(error),
+            outcome => {
                 session.inventory = block_on(session.read_inventory())?;
                 Ok((outcome, session.inventory.clone()))
             }
-            Err(error) => Err(error),
         })
     }
 

@@ -122,13 +122,8 @@ impl Session {
 
     /// Comes after it, and resets a controller that has failed in it. The work is not redone.
     pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        let (needs_reset, was_fatal) = match &outcome {
-            Err(Error::Fatal) => (true, true),
-            Err(Error::Timeout { .. } | Error::Removed | Error::Protocol(_)) => (true, false),
-            _ => (false, false),
-        };
-        if needs_reset {
-            self.recover(was_fatal).await;
+        if outcome.as_ref().is_err_and(needs_reset) {
+            self.recover(matches!(outcome, Err(Error::Fatal))).await;
         }
         outcome
     }
@@ -298,6 +293,11 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Whether admin work that failed with `error` has left the controller in an unknown state.
+pub fn needs_reset(error: &Error) -> bool {
+    matches!(error, Error::Fatal | Error::Timeout { .. } | Error::Removed | Error::Protocol(_))
 }
 
 /// What requests fail with, once `error` has ended their queue or their controller.
