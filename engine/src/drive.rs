@@ -10,7 +10,7 @@ use vroom_nvme::Controller;
 use crate::{
     AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, DeviceName,
     Error, Health, Inventory, Namespace, PiMode, PiSettings, Protection, QueuePair, Result,
-    ShadowDoorbells, Shutdown, SqMemory,
+    ShadowDoorbells, Shutdown, SqMemory, consent,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
@@ -235,10 +235,7 @@ impl Drive {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(vroom_host::consent_token(
-            &self.inventory().controller.serial(),
-            self.function()?.address(),
-        ))
+        Some(consent::token(self.function()?, self.inventory()))
     }
 
     /// The address space that its buffers live in.

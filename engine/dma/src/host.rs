@@ -4,6 +4,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{Access, access};
+
 use crate::{Context, Result};
 
 /// The machine's `/sys`, `/proc`, `/dev` and `/run`, under a root that tests can make up.
@@ -32,6 +34,21 @@ impl Host {
     /// Whether `path` exists.
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
         self.path(path).exists()
+    }
+
+    /// Whether this user may open `path` for reading and writing.
+    pub fn may_open(&self, path: impl AsRef<Path>) -> bool {
+        access(self.path(path), Access::READ_OK | Access::WRITE_OK).is_ok()
+    }
+
+    /// The kernel's release, as `uname -r` shows it. It is empty if it cannot be read.
+    pub fn kernel_release(&self) -> String {
+        self.read("/proc/sys/kernel/osrelease").unwrap_or_default()
+    }
+
+    /// The numbers that the release starts with, such as `[6, 12, 9]`.
+    pub fn kernel_version(&self) -> Vec<u32> {
+        self.kernel_release().split(['.', '-']).map_while(|part| part.parse().ok()).collect()
     }
 
     /// An attribute's trimmed text, if it can be read.

@@ -30,6 +30,11 @@ impl DeviceNumber {
         Some(Self { is_block, major: status.stx_rdev_major, minor: status.stx_rdev_minor })
     }
 
+    /// The device that sysfs knows by this class and name, such as `block` and `nvme0n1`.
+    pub fn in_sysfs(host: &Host, class: &str, name: &str) -> Option<Self> {
+        Self::parse(&host.read(format!("/sys/class/{class}/{name}/dev"))?, class == "block")
+    }
+
     /// Parses `259:0`, as sysfs has it.
     pub fn parse(text: &str, is_block: bool) -> Option<Self> {
         let (major, minor) = text.split_once(':')?;

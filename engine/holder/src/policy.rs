@@ -1,7 +1,7 @@
 //! Which commands a holder runs for others. It builds each anew, and trusts no length.
 
 use vroom_spec::{
-    PAGE_BYTES,
+    Feature, PAGE_BYTES,
     command::Command,
     logs::page::{CHANGED_NAMESPACES, PERSISTENT_EVENTS},
 };
@@ -13,7 +13,6 @@ const IDENTIFY: u8 = 0x06;
 const GET_FEATURES: u8 = 0x0a;
 
 const RESERVATION_NOTIFICATION: u8 = 0x80;
-const FIRST_VENDOR_FEATURE: u8 = 0xc0;
 const RETAIN_EVENT: u32 = 1 << 15;
 
 /// What a controller can do.
@@ -31,7 +30,7 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
         IDENTIFY => ("Identify", PAGE_BYTES as u64),
         GET_FEATURES => {
             // A vendor's feature could take an address in its other dwords.
-            has_unknown_length = id >= FIRST_VENDOR_FEATURE;
+            has_unknown_length = Feature(id).is_vendor_specific();
             if has_unknown_length && dwords[1..] != [0; 5] {
                 return Err(Refusal::NotReadOnly);
             }

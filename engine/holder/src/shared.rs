@@ -7,6 +7,7 @@ use std::{
 
 use vroom_error::Error;
 use vroom_nvme::{Controller, Data};
+use vroom_spec::Status;
 
 use crate::{
     policy::{self, Limits},
@@ -14,8 +15,6 @@ use crate::{
     traffic::Traffic,
     wire::{AdminRequest, Refusal, Reply},
 };
-
-const DO_NOT_RETRY: u16 = 1 << 14;
 
 pub struct Source {
     pub id: u64,
@@ -38,7 +37,7 @@ impl Shared {
         let controller = controller.as_ref().ok_or(Refusal::Busy)?;
         let limits = Limits {
             command_bytes: controller.inventory.max_command_bytes(),
-            can_retain_events: controller.inventory.controller.version() >= [1, 3, 0],
+            can_retain_events: controller.inventory.controller.can_retain_events(),
         };
         let (command, bytes) = policy::permit(request, limits)?;
         let (mut data, began) = (vec![0; bytes], Instant::now());
@@ -50,9 +49,9 @@ impl Shared {
         data.truncate(if outcome.is_ok() { request.bytes } else { 0 });
         let reply = match outcome {
             Ok(result) => Reply::Done(result),
-            Err(Error::Command { status, .. }) => {
-                Reply::Status(status.code() | if status.may_retry() { 0 } else { DO_NOT_RETRY })
-            }
+            Err(Error::Command { status, .. }) => Reply::Status(
+                status.code() | if status.may_retry() { 0 } else { Status::DO_NOT_RETRY },
+            ),
             Err(error) => Reply::Failed(error.cause()),
         };
         Ok((reply, data))

@@ -34,8 +34,7 @@ const _: () = assert!(size_of::<LoopInfo>() == 232);
 /// Opens `/dev/NAME`, if that is the block device which sysfs knows by that name.
 pub fn open_block_device(host: &Host, name: &str, flags: OFlags) -> io::Result<File> {
     let path = host.path(format!("/dev/{name}"));
-    let expected = host.read(format!("/sys/class/block/{name}/dev"));
-    let expected = expected.and_then(|text| DeviceNumber::parse(&text, true));
+    let expected = DeviceNumber::in_sysfs(host, "block", name);
     if expected.is_none() || DeviceNumber::of_node(&path) != expected {
         return Err(io::Error::other("it is missing or another device"));
     }

@@ -1,6 +1,5 @@
 //! Says whether a machine and its drives are ready, and what to do where they are not.
 
-use rustix::fs::{Access, access};
 use serde::Serialize;
 use vroom_dma::{
     Host, PageSize,
@@ -238,8 +237,7 @@ impl Examination {
 
 /// What the kernel's settings say. Only a drive can show that passthrough works.
 fn io_uring(host: &Host) -> Result<String> {
-    let release = host.read("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    let (release, version) = (host.kernel_release(), host.kernel_version());
     if !version.is_empty() && version[..] < [6, 1][..] {
         let cause = format!("Linux {release} has no NVMe passthrough through io_uring");
         return Err(Error::not_ready(cause, "use Linux 6.1 or later, or bind the drive"));
@@ -284,9 +282,7 @@ fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
             "make the host's /dev visible here",
         ),
     })?;
-    let is_closed =
-        |node: &&_| access(function.host().path(node), Access::READ_OK | Access::WRITE_OK).is_err();
-    let Some(closed) = nodes.iter().find(is_closed) else {
+    let Some(closed) = nodes.iter().find(|node| !function.host().may_open(node)) else {
         return Ok("this user may open it".into());
     };
     let fix = match backend {

@@ -169,8 +169,7 @@ impl KernelView {
     /// The path of one of the driver's character devices, if that is the device of this name.
     pub(crate) fn node(&self, class: &str, name: &str) -> Result<PathBuf> {
         let (host, node) = (self.function.host(), format!("/dev/{name}"));
-        let expected = host.read(format!("/sys/class/{class}/{name}/dev"));
-        let expected = expected.and_then(|text| DeviceNumber::parse(&text, false));
+        let expected = DeviceNumber::in_sysfs(host, class, name);
         if expected.is_none() || DeviceNumber::of_node(&host.path(&node)) != expected {
             let cause = format!("{node} is missing or another device");
             return Err(Error::not_ready(cause, "run where the machine's own /dev is visible"));

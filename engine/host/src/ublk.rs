@@ -1,9 +1,6 @@
 //! What serving a block device needs of the machine.
 
-use rustix::{
-    fs::{Access, access},
-    thread::{CapabilitySet, capabilities},
-};
+use rustix::thread::{CapabilitySet, capabilities};
 use vroom_dma::{Host, backend::checks};
 use vroom_error::{Error, Result};
 
@@ -52,12 +49,12 @@ pub fn ensure_permitted(host: &Host) -> Result<()> {
         .filter(|(needed, _)| !held.contains(*needed))
         .map(|&(_, name)| name)
         .collect();
-    let cause = match access(host.path(CONTROL), Access::READ_OK | Access::WRITE_OK) {
-        _ if !missing.is_empty() => {
-            format!("no permission to serve without {}", missing.join(", "))
-        }
-        Err(_) => format!("no permission to open {CONTROL}"),
-        Ok(()) => return Ok(()),
+    let cause = if !missing.is_empty() {
+        format!("no permission to serve without {}", missing.join(", "))
+    } else if !host.may_open(CONTROL) {
+        format!("no permission to open {CONTROL}")
+    } else {
+        return Ok(());
     };
     Err(Error::not_ready(cause, "run `vroomctl serve` with sudo; in a container, grant that too"))
 }

@@ -97,8 +97,7 @@ struct Node {
 
 impl Node {
     fn find(host: &Host, class: &str, name: &str) -> Option<Self> {
-        let text = host.read(format!("/sys/class/{class}/{name}/dev"))?;
-        Some(Self { name: name.into(), number: DeviceNumber::parse(&text, class == "block")? })
+        Some(Self { name: name.into(), number: DeviceNumber::in_sysfs(host, class, name)? })
     }
 
     fn all_of(view: &KernelView) -> Vec<Self> {

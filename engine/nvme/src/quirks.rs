@@ -8,6 +8,8 @@
 
 use std::time::Duration;
 
+use vroom_dma::pci::Function;
+
 /// One way in which a drive departs from the specification.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quirk {
@@ -90,6 +92,11 @@ impl Quirks {
     /// Those of the drive with this PCI vendor and device ID.
     pub fn of((vendor, device): (u16, u16)) -> Self {
         Self(u32::from(vendor) << 16 | u32::from(device))
+    }
+
+    /// Those of a drive in this machine.
+    pub fn of_function(function: &Function) -> Self {
+        function.ids().map(Self::of).unwrap_or_default()
     }
 
     fn all(self) -> impl Iterator<Item = Quirk> {

@@ -46,6 +46,11 @@ impl Feature {
         Self::NAMED.into_iter().chain(Self::NAMED_WITH_DATA)
     }
 
+    /// Whether its ID is a vendor's, so that its dwords and the size of its data are unknown.
+    pub fn is_vendor_specific(self) -> bool {
+        self.0 >= 0xc0
+    }
+
     /// Whether each namespace has a value of its own.
     pub fn is_per_namespace(self) -> bool {
         matches!(self.0, 0x03 | 0x05 | 0x82..=0x84)

@@ -3,7 +3,6 @@ use std::{fmt, num::NonZeroU64};
 use crate::{Lba, metadata::PiField};
 
 const TYPE_AND_CODE: u16 = 0x7ff;
-const DO_NOT_RETRY: u16 = 1 << 14;
 /// Beyond the status field, so that no drive can report it.
 const FROM_DRIVER: u16 = 1 << 15;
 
@@ -13,6 +12,9 @@ const FROM_DRIVER: u16 = 1 << 15;
 pub struct Status(NonZeroU64);
 
 impl Status {
+    /// DNR, in the status field.
+    pub const DO_NOT_RETRY: u16 = 1 << 14;
+
     /// The drive did not answer within the timeout, and again when the command was retried.
     pub const TIMED_OUT: Self = Self::from_driver(0x371);
     /// The controller reported a fatal error, or could not be reset.
@@ -26,7 +28,7 @@ impl Status {
     pub const OUTCOME_UNKNOWN: Self = Self::from_driver(0x300);
 
     const fn from_driver(code: u16) -> Self {
-        Self(NonZeroU64::new((FROM_DRIVER | DO_NOT_RETRY | code) as u64).unwrap())
+        Self(NonZeroU64::new((FROM_DRIVER | Self::DO_NOT_RETRY | code) as u64).unwrap())
     }
 
     /// A mismatch that the host's own check has found.
@@ -87,7 +89,7 @@ impl Status {
 
     /// Whether the drive thinks that the same command could succeed later.
     pub fn may_retry(self) -> bool {
-        self.field() & DO_NOT_RETRY == 0
+        self.field() & Self::DO_NOT_RETRY == 0
     }
 
     /// What it means.

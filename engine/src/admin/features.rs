@@ -12,8 +12,6 @@ use crate::{
     },
 };
 
-const FIRST_VENDOR_FEATURE: u8 = 0xc0;
-
 /// Which of a feature's values to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Select {
@@ -132,7 +130,7 @@ impl Admin {
         let dword_10 = (select as u32) << 8 | u32::from(feature.0);
         let command = Command::new("Get Features", 0x0a, dword_10, fields.dword_11);
         let command = Command {
-            has_unknown_length: feature.0 >= FIRST_VENDOR_FEATURE,
+            has_unknown_length: feature.is_vendor_specific(),
             ..self.feature_command(feature, fields, command)?
         };
         self.check_data_bytes(data_bytes.unwrap_or(0))?;

@@ -40,7 +40,7 @@ impl HeldPath {
             Key::Pci(_) => target.device.resolve(&Host::live()).map(|(it, id)| (Some(it), id))?,
             _ => (None, target.device.namespace),
         };
-        let quirks = function.as_ref().and_then(Function::ids).map(Quirks::of).unwrap_or_default();
+        let quirks = function.as_ref().map(Quirks::of_function).unwrap_or_default();
         let inventory = match Inventory::read(&mut &holder, quirks) {
             // It has ended meanwhile, and the drive is free or has another holder.
             Err(_) if !Address::all().contains(&holder.address) => return Self::open(target),

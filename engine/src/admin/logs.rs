@@ -38,7 +38,7 @@ impl Admin {
     }
 
     fn can_retain_events(&self) -> bool {
-        self.inventory().controller.version() >= [1, 3, 0]
+        self.inventory().controller.can_retain_events()
     }
 
     pub(super) fn get_log_retaining(

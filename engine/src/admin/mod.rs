@@ -118,7 +118,7 @@ impl Admin {
             let (function, namespace_id) = target.device.resolve(&Host::live())?;
             if let Some(view) = KernelView::settled(&function, 0) {
                 let transport = view.transport()?;
-                let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+                let quirks = Quirks::of_function(&function);
                 let sharer = Holder::if_prompt(Key::Pci(function.address()));
                 let mut route = KernelRoute { sharer: sharer.as_ref(), kernel: &transport };
                 let inventory = Inventory::read(&mut route, quirks)?;
@@ -201,10 +201,7 @@ impl Admin {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(vroom_host::consent_token(
-            &self.inventory().controller.serial(),
-            self.function()?.address(),
-        ))
+        Some(consent::token(self.function()?, self.inventory()))
     }
 
     /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)

@@ -59,7 +59,7 @@ impl RawCommand {
 
     /// Whether the specification says what its dwords mean, so that none of them is an address.
     fn is_standard(&self) -> bool {
-        let is_vendor_feature = self.dwords[0] as u8 >= 0xc0;
+        let is_vendor_feature = Feature(self.dwords[0] as u8).is_vendor_specific();
         match (self.queue, self.opcode) {
             (QueueKind::Admin, 0x09 | 0x0a) => !is_vendor_feature,
             (QueueKind::Admin, opcode) => matches!(

@@ -6,6 +6,11 @@ use vroom_host::{Journal, consent_token};
 
 use crate::{ConsentNeeded, Error, Inventory, NamespaceInfo, Result, dma::pci::Function};
 
+/// What must be named to write to this drive.
+pub(crate) fn token(function: &Function, inventory: &Inventory) -> String {
+    consent_token(&inventory.controller.serial(), function.address())
+}
+
 /// `read` fills memory from a byte offset in a namespace, so that a refusal can say what is there.
 pub(crate) fn check(
     function: &Function,
@@ -15,7 +20,7 @@ pub(crate) fn check(
     read: impl Fn(&NamespaceInfo, u64, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
     let (identity, address) = (&inventory.controller, function.address());
-    let serial = consent_token(&identity.serial(), address);
+    let serial = token(function, inventory);
     let journal = Journal::load(function.host());
     let record = journal.record(function);
     if destroy.iter().any(|named| named.trim() == serial)

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rustix::fs::{Access, access};
 use vroom_host::Journal;
 use vroom_nvme::{Controller, Quirks, host_memory_bytes};
 
@@ -68,7 +67,7 @@ impl Spaces {
             ) {
                 Ok((device, space)) => {
                     let domain = space.domain.on_node(function.numa_node());
-                    let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+                    let quirks = Quirks::of_function(function);
                     return Ok((
                         Controller::start(device, quirks, domain, &target.options())?,
                         space,
@@ -125,8 +124,7 @@ impl Spaces {
 pub(crate) fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKind>> {
     let bound_for_phys =
         Journal::load(function.host()).record(function).is_some_and(|it| it.is_phys);
-    let may_open =
-        |path| access(function.host().path(path), Access::READ_OK | Access::WRITE_OK).is_ok();
+    let may_open = |path| function.host().may_open(path);
     let iommufd_nodes = BackendKind::Iommufd.nodes(function);
     let backends = match target.backend.explicit() {
         Some(backend) => vec![backend],

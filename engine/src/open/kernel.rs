@@ -30,7 +30,7 @@ impl KernelMemory {
         });
         let (memory, domain) = &self.0[index];
         let memory = (memory.clone(), domain.on_node(function.numa_node()));
-        let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+        let quirks = Quirks::of_function(function);
         Controller::through_kernel(view.open_for_io()?, quirks, memory, &target.options())
     }
 }

@@ -79,9 +79,7 @@ pub fn no_firmware_region(function: &Function) -> Result<()> {
         .host()
         .link_name(function.path("iommu"))
         .is_some_and(|name| name.starts_with("ivhd"));
-    let release = kernel_release(function.host());
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    let is_tolerated = is_amd && version[..] < [6, 6][..];
+    let is_tolerated = is_amd && function.host().kernel_version()[..] < [6, 6][..];
     let direct = regions.lines().find_map(|line| line.strip_suffix(" direct"));
     direct.filter(|_| !is_tolerated).map_or(Ok(()), |range| {
         Err(Error::not_ready(
@@ -132,13 +130,9 @@ pub fn no_iommufd() -> Error {
     )
 }
 
-fn kernel_release(host: &Host) -> String {
-    host.read("/proc/sys/kernel/osrelease").unwrap_or_default()
-}
-
 /// Whether this kernel has a module of that name installed.
 pub fn has_module(host: &Host, name: &str) -> bool {
-    let modules = host.read(format!("/lib/modules/{}/modules.dep", kernel_release(host)));
+    let modules = host.read(format!("/lib/modules/{}/modules.dep", host.kernel_release()));
     modules.is_some_and(|modules| modules.contains(&format!("/{name}.ko")))
 }
 
@@ -153,7 +147,7 @@ pub fn iommufd_available(host: &Host) -> Result<()> {
 
 /// That the kernel's driver for `backend` is loaded, or installed as a module.
 pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
-    let (driver, release) = (backend.kernel_driver(), kernel_release(host));
+    let (driver, release) = (backend.kernel_driver(), host.kernel_release());
     if driver_is_loaded(host, driver) || has_module(host, driver) {
         return Ok(());
     }

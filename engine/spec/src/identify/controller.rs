@@ -99,6 +99,11 @@ impl IdentifyController {
         [ver >> 16, ver >> 8 & 0xff, ver & 0xff].map(|part| part as u16)
     }
 
+    /// Whether Get Log Page has the Retain Asynchronous Event bit (RAE), which came with NVMe 1.3.
+    pub fn can_retain_events(&self) -> bool {
+        self.version() >= [1, 3, 0]
+    }
+
     /// RTD3E: how long a shutdown typically takes.
     pub fn shutdown_time(&self) -> Duration {
         Duration::from_micros(self.fields().rtd3e.get().into())

@@ -20,7 +20,7 @@ use vroom_dma::{
 };
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    PAGE_BYTES,
+    PAGE_BYTES, Status,
     command::{CompletionEntry, SGL_LAST_SEGMENT, SubmissionEntry, USES_SGL},
 };
 
@@ -42,7 +42,6 @@ const REGISTERED: u64 = 1 << 63;
 
 const HOST_PATH_ERROR: u16 = 0x370;
 const ABORTED_BY_HOST: u16 = 0x371;
-const DO_NOT_RETRY: u16 = 1 << 14;
 
 /// One queue pair's io_uring. Only the pair's owner ever takes its lock.
 #[derive(Clone)]
@@ -279,7 +278,7 @@ fn status_of(result: i32, is_multipath: bool) -> u16 {
         libc::EAGAIN | libc::EIO | libc::ENOMEM => HOST_PATH_ERROR,
         // So the kernel says that no path is up.
         libc::EINVAL if is_multipath => HOST_PATH_ERROR,
-        _ => HOST_PATH_ERROR | DO_NOT_RETRY,
+        _ => HOST_PATH_ERROR | Status::DO_NOT_RETRY,
     }
 }
 
