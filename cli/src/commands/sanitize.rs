@@ -126,7 +126,7 @@ impl Args {
         let show =
             |done| interrupt::check().map(|()| progress.update("sanitizing", done, String::new));
         match self.consent.grant_for(admin.consent_token(), |destroy| {
-            admin.sanitize_with(kind, &options, self.all_namespaces, destroy, show)
+            admin.sanitize(kind, &options, self.all_namespaces, destroy, show)
         }) {
             interrupted @ Err(Error::Interrupted) => {
                 interrupted.context("a sanitize that has begun goes on in the drive")?

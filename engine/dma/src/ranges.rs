@@ -40,7 +40,7 @@ impl FreeRanges {
     }
 
     /// Drops all that lies outside `allowed`, whose ranges must not overlap.
-    pub fn restrict(&mut self, allowed: &[Range<u64>]) {
+    pub(crate) fn restrict(&mut self, allowed: &[Range<u64>]) {
         for (start, end) in std::mem::take(&mut self.end_by_start) {
             for limit in allowed {
                 self.insert(start.max(limit.start)..end.min(limit.end));

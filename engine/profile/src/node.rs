@@ -66,7 +66,7 @@ impl Node {
     }
 
     /// Whether it has keys.
-    pub fn is_map(&self) -> bool {
+    pub(crate) fn is_map(&self) -> bool {
         matches!(*self.value, Value::Map(_))
     }
 

@@ -5,7 +5,7 @@ use std::thread;
 use vroom_error::list;
 use vroom_nvme::{if_supported, listed_ids};
 
-use super::{Admin, require, self_test::POLL_INTERVAL};
+use super::{Admin, require, self_test::POLL_INTERVAL, unsupported};
 use crate::{
     Error, Result,
     spec::{
@@ -175,23 +175,12 @@ impl Admin {
         let kinds = [Sanitize::CryptoErase, Sanitize::BlockErase, Sanitize::Overwrite];
         let best =
             kinds.into_iter().find(|&kind| self.inventory().controller.can_sanitize(kind as u32));
-        require(best.is_some(), "sanitize").map(|()| best.expect("there is one"))
+        best.ok_or_else(|| unsupported("sanitize"))
     }
 
     /// Sanitizes the whole drive, telling `progress` how far it is, from 0 to 1. If that returns an
     /// error, only the waiting ends: nothing stops a sanitize.
     pub fn sanitize(
-        &self,
-        kind: Sanitize,
-        all_namespaces: bool,
-        destroy: &[String],
-        progress: impl FnMut(f64) -> Result<()>,
-    ) -> Result<()> {
-        self.sanitize_with(kind, &SanitizeOptions::default(), all_namespaces, destroy, progress)
-    }
-
-    /// Like [`sanitize`](Self::sanitize), with every field of the command.
-    pub fn sanitize_with(
         &self,
         kind: Sanitize,
         options: &SanitizeOptions,

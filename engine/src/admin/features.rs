@@ -150,17 +150,6 @@ impl Admin {
     /// Closing a bound drive resets it, and so clears every setting that is not saved in the drive.
     /// [Some features](Feature::is_kept_until_unbind) are therefore recorded, and set again at each
     /// open until `unbind`. Any other needs `save`.
-    pub fn keep_feature(
-        &self,
-        feature: Feature,
-        value: u32,
-        save: bool,
-        destroy: &[String],
-    ) -> Result<()> {
-        self.keep_setting(&FeatureSetting::new(feature, value, save), destroy)
-    }
-
-    /// Like [`keep_feature`](Self::keep_feature), with every field of the command and its data.
     pub fn keep_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
         let (feature, value, save) = (setting.feature, setting.fields.dword_11, setting.save);
         self.check_setting(setting, destroy)?;

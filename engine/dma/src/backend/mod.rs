@@ -196,7 +196,7 @@ pub fn ensure_not_held(function: &Function) -> Result<()> {
 }
 
 /// The error for a device that another process has, naming that process.
-pub fn held_elsewhere(function: &Function) -> Error {
+fn held_elsewhere(function: &Function) -> Error {
     let names: Vec<_> = holders(function).iter().map(ToString::to_string).collect();
     let who = match names.is_empty() {
         true => "another process (`vroomctl list`, as root, names it)".to_owned(),

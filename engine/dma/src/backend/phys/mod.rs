@@ -47,7 +47,7 @@ fn memory_files_of_size(host: &Host, address: PciAddress, page_size: PageSize) -
 }
 
 /// The files whose memory the device at `address` may still write to.
-pub fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
+fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
     PageSize::ALL.into_iter().flat_map(|size| memory_files_of_size(host, address, size)).collect()
 }
 
