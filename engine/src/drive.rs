@@ -28,7 +28,7 @@ pub struct Drive {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) origin: Arc<Origin>,
     pub(crate) namespace_id: Option<u32>,
-    /// None while it is left to us.
+    /// None if the target has left the mode on `auto`.
     pub(crate) completion: Option<CompletionMode>,
     pub(crate) pi_mode: Option<PiMode>,
 }
@@ -122,7 +122,7 @@ impl Drive {
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
         let mut namespace = self.controller.namespace(Some(namespace_id))?;
         if namespace.pi_mode().is_some() {
-            // A look needs no checks, and another program's tags could fail them.
+            // PI checks are off, because another program's tags could fail them.
             let unchecked = PiSettings {
                 checks_guard: false,
                 checks_reference_tag: false,

@@ -41,7 +41,7 @@ fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
             Some(path) => DriveKey::of_image(path),
             None => Some(DriveKey::of_settings(&format!("{config:?}"))),
         },
-        // The drive of a waiting device may be gone.
+        // The address is not looked up, because the drive of a waiting device may be gone.
         Location::Pci(address) => Some((*address).into()),
         _ => Some(device.resolve(host)?.0.address().into()),
     })

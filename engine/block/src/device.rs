@@ -53,10 +53,11 @@ impl BlockDevice {
         Self { threads, registration }
     }
 
-    /// The device works without either setting.
+    /// Sets the disk's I/O scheduler and timeout. The device also works without, so errors are
+    /// ignored.
     pub(crate) fn tune(&self) {
         let Registration { host, served, .. } = &self.registration;
-        // The first is what the kernel's own driver has. A timeout does nothing while the server
+        // The kernel's nvme driver has no scheduler either. A timeout does nothing while the server
         // lives, and is the kernel's only way to notice one that died with every tag in flight.
         for (setting, value) in [("scheduler", "none"), ("io_timeout", "1000")] {
             let _ =

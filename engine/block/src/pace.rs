@@ -16,7 +16,8 @@ use crate::ublk::Wait;
 const POLL_TIME: Duration = Duration::from_millis(1);
 /// After this, it offers its CPU between polls: the program that it waits for may be on the same one.
 const YIELD_TIME: Duration = Duration::from_micros(20);
-/// It naps for this share of the time that it has waited for the drive, which bounds what that costs.
+/// A queue sleeps for the time that it has waited so far, divided by this. That bounds the latency
+/// which sleeping adds.
 const NAP_DIVISOR: u32 = 8;
 
 pub struct Pace {

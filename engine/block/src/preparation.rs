@@ -203,14 +203,14 @@ impl Preparation {
         self.control.end_recovery(id)?;
 
         handover.is_changing_hands = false;
-        // If the mark stays, the next takeover only takes a step that it could have left out.
+        // If this fails, the next takeover only runs `fill_queues` needlessly.
         let _ = reservation.save(&handover.record(&self.host, &self.drive, id));
         let registration = Registration::of(&self.host, self.control, reservation, &served);
         Ok(BlockDevice::new(registration, threads))
     }
 }
 
-/// The kernel lets neither change while the device exists.
+/// Fails unless the read-only flag and the queue count match, since the kernel cannot change them.
 fn ensure_same_options(waiting: &Waiting, options: &ServeOptions) -> Result<()> {
     let (disk, queues) = (waiting.served.disk(), usize::from(waiting.info.nr_hw_queues));
     let difference = match waiting.handover.read_only {
@@ -229,7 +229,7 @@ fn too_many_queues(limit: &str, most: usize) -> Error {
     Error::invalid(format!("that is more queues than {limit}"), format!("use at most {most}"))
 }
 
-/// Also locks the process's memory, now that it has nearly all that it needs.
+/// Creates each queue's queue pair and buffers, and then locks the process's memory.
 fn resources(
     backing: &Backing,
     info: &DeviceInfo,

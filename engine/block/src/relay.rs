@@ -49,7 +49,7 @@ struct Tag {
 }
 
 pub struct Relay {
-    /// First, so that it is dropped before the buffers that it names.
+    /// This field is first, so that it is dropped before the buffers that it names.
     channel: Channel,
     pair: QueuePair,
     tags: Box<[Tag]>,
@@ -64,7 +64,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Has the kernel's queue ready. `leave` becomes readable when [`run`](Self::run) is to return.
+    /// Sets a ublk queue up, and fetches for every tag. `leave` becomes readable when
+    /// [`run`](Self::run) is to return.
     pub fn new(
         (device, info, queue): (&File, &DeviceInfo, u16),
         Resources { mut pair, buffers, namespace, mode, counters }: Resources,
@@ -150,7 +151,8 @@ impl Relay {
         }
     }
 
-    /// Continues with whether there was any.
+    /// Issues the kernel's new requests. It continues with whether there were any, and breaks once
+    /// the queue is to end.
     #[inline]
     fn take_requests(&mut self) -> ControlFlow<Result<(), Errno>, bool> {
         let mut has_taken = false;
@@ -185,7 +187,7 @@ impl Relay {
         let (namespace, Tag { buffer: resting, request, .. }) =
             (&self.namespace, &mut self.tags[usize::from(tag)]);
         let (operation, is_fua) = (request.op_flags as u8, request.op_flags & abi::IO_F_FUA != 0);
-        // A flush has no place, and the kernel leaves all ones there.
+        // A flush has no start sector, and the kernel sets that field to all ones.
         if operation == abi::OP_FLUSH {
             return self.pair.submit_flush(namespace, tag.into());
         }

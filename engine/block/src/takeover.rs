@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The kernel may notice a dead server only when a request times out, by default after 30 s.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
 const POWER_CONTROL: &str = "power/control";
 
 /// Waits until `attempt` gives something, or `stop` is set.
@@ -37,8 +37,8 @@ pub fn wait_for<T>(
         match attempt()? {
             Some(done) => return Ok(done),
             None if stop.load(Ordering::Relaxed) => return Err(Error::Interrupted),
-            None if started.elapsed() > PATIENCE => {
-                return Err(Error::Timeout { what: what.into(), after: PATIENCE });
+            None if started.elapsed() > CLEANUP_TIMEOUT => {
+                return Err(Error::Timeout { what: what.into(), after: CLEANUP_TIMEOUT });
             }
             None => thread::sleep(Duration::from_millis(10)),
         }

@@ -39,7 +39,7 @@ impl DomainId {
 ///
 /// It derefs to the bytes of its *window*, which is the whole buffer until
 /// [`set_window`](Self::set_window) narrows it. Transfers use the window too.
-// Boxed, so that handing a buffer to a queue and back moves one word.
+// It is boxed, so that handing a buffer to a queue and back moves one word.
 pub struct Buffer(ManuallyDrop<Box<Inner>>);
 
 // Dropping takes the word by value, so the code that passes a buffer can keep it in a register.
@@ -58,7 +58,7 @@ struct Inner {
     iova: Iova,
     contiguous_bytes: usize,
     domain: DomainId,
-    /// Both are worked out when the window is set, so that no I/O has to.
+    /// This and `pages_after_first` are computed when the window is set, and not for each I/O.
     aligned_domain: u32,
     pages_after_first: usize,
     /// Where in the region the window starts.

@@ -30,7 +30,7 @@ struct Vector {
     unmasked: usize,
     /// The interrupts that were read from the eventfd.
     counted: i64,
-    /// One of the events in the eventfd is our own.
+    /// Whether the eventfd holds an event that `count` wrote back, which is not an interrupt.
     has_echo: bool,
 }
 
@@ -169,7 +169,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // A vector that stays unmasked only wakes nobody.
+        // A failure is harmless: the vector stays unmasked, and its interrupts wake nobody.
         let _ = self.set_unmasked(false);
     }
 }

@@ -44,13 +44,13 @@ pub struct Holder {
     /// What it says of itself.
     pub greeting: Greeting,
     socket: Mutex<OwnedFd>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Holder {
     /// None if the socket is gone, or its process cannot be believed. Each answer, from the greeting
-    /// on, must come within `patience`.
-    pub fn connect(address: Address, patience: Duration) -> Result<Option<Self>> {
+    /// on, must come within `timeout`.
+    pub fn connect(address: Address, timeout: Duration) -> Result<Option<Self>> {
         let socket = wire::socket().context("make a Unix socket")?;
         let peer = connect(&socket, &address.socket_name()).ok().and_then(|()| Peer::of(&socket));
         let Some(peer) = peer.filter(|peer| peer.may_speak_for(address.key)) else {
@@ -58,7 +58,7 @@ impl Holder {
         };
         let greeting = Greeting { name: address.key.to_string(), drive: None };
         let holder =
-            Self { address, process: peer.process(), greeting, socket: socket.into(), patience };
+            Self { address, process: peer.process(), greeting, socket: socket.into(), timeout };
         Ok(match holder.exchange(None)? {
             Some((Reply::Greeting(greeting), _)) => Some(Self { greeting, ..holder }),
             _ => None,
@@ -66,20 +66,20 @@ impl Holder {
     }
 
     /// The holder of a drive, if one answers. While another process has only reserved the drive, this
-    /// waits for that to open it, and fails after `patience`.
-    pub fn of(key: Key, patience: Duration) -> Result<Option<Self>> {
+    /// waits for that to open it, and fails after `timeout`.
+    pub fn of(key: Key, timeout: Duration) -> Result<Option<Self>> {
         let started = Instant::now();
         loop {
             let mut reserver = None;
             for address in Address::all().into_iter().filter(|address| address.key == key) {
-                match Self::connect(address, patience)? {
+                match Self::connect(address, timeout)? {
                     Some(holder) if holder.greeting.drive.is_some() => return Ok(Some(holder)),
                     other => reserver = other.filter(|it| !it.is_this_process()).or(reserver),
                 }
             }
             match reserver {
                 None => return Ok(None),
-                Some(reserver) if started.elapsed() > patience => {
+                Some(reserver) if started.elapsed() > timeout => {
                     return Err(reserver.error("which has reserved it for later", WAIT_OR_STOP));
                 }
                 Some(_) => thread::sleep(RETRY_INTERVAL),
@@ -156,9 +156,9 @@ impl Holder {
         }
         let (mut buffer, started) = (vec![0; MAX_REPLY_BYTES], Instant::now());
         loop {
-            let left = self.patience.saturating_sub(started.elapsed());
-            let timeout = Timespec::try_from(left).ok();
-            let _ = poll(&mut [PollFd::new(&*socket, PollFlags::IN)], timeout.as_ref());
+            let left = self.timeout.saturating_sub(started.elapsed());
+            let limit = Timespec::try_from(left).ok();
+            let _ = poll(&mut [PollFd::new(&*socket, PollFlags::IN)], limit.as_ref());
             match wire::receive(&socket, &mut buffer) {
                 Ok(Some((Reply::Refused(refusal), _))) => return Err(self.refused(refusal)),
                 Ok(Some((reply, data))) => return Ok(Some((reply, data.to_vec()))),
@@ -167,7 +167,7 @@ impl Holder {
                     // A late reply must not pass for that to the next request.
                     let _ = shutdown(&*socket, Shutdown::Both);
                     let which =
-                        format!("which has not answered within {}", format_duration(self.patience));
+                        format!("which has not answered within {}", format_duration(self.timeout));
                     return Err(self.error(&which, WAIT_OR_STOP));
                 }
                 Ok(None) | Err(_) => return Ok(None),

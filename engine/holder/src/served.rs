@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// So that a client cannot make a result, or the holder's memory, grow for ever.
+/// This limit keeps a client from making a result, or the holder's memory, grow for ever.
 const MAX_LISTED: usize = 1000;
 
 /// The admin commands that a drive's holder has run for other processes.

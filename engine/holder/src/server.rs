@@ -26,8 +26,8 @@ use crate::{
 
 const MAX_CLIENTS: usize = 32;
 const BACKLOG: i32 = 128;
-/// Follows each request, so that a babbling client gets little of the CPU and of the admin queue,
-/// which recovery needs too.
+/// The pause after each request, so that a client that floods us gets little of the CPU and of the
+/// admin queue, which recovery needs too.
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Server {
@@ -45,8 +45,9 @@ impl Server {
             Ok::<_, Errno>((listener, Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?)))
         };
         let (listener, stop) = open().context("listen on a Unix socket")?;
-        let desk = Desk { listener, stop: stop.clone(), greeting, shared, clients: Vec::new() };
-        let thread = thread::Builder::new().name("holder".into()).spawn(|| desk.run());
+        let responder =
+            Responder { listener, stop: stop.clone(), greeting, shared, clients: Vec::new() };
+        let thread = thread::Builder::new().name("holder".into()).spawn(|| responder.run());
         Ok(Self { stop, thread: Some(thread.context("start a thread")?), pid: process::id() })
     }
 }
@@ -68,7 +69,7 @@ struct Client {
     follower: Option<Follower>,
 }
 
-struct Desk {
+struct Responder {
     listener: OwnedFd,
     stop: Arc<OwnedFd>,
     greeting: Greeting,
@@ -76,7 +77,7 @@ struct Desk {
     clients: Vec<Client>,
 }
 
-impl Desk {
+impl Responder {
     fn run(mut self) {
         loop {
             let clients = self.clients.iter().map(|client| &client.socket);

@@ -232,7 +232,8 @@ impl Reservation {
         Ok(write().context(format!("write {}", self.key.file()))?)
     }
 
-    /// Removes the record of a device that has been deleted. One that stays means nothing.
+    /// Removes the record of a device that has been deleted. If that fails, `Served::load` ignores
+    /// it.
     pub fn forget(&self) {
         let _ = fs::remove_file(self.host.path(self.key.file()));
     }

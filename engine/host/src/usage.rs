@@ -379,7 +379,8 @@ pub struct FreeDisk {
 }
 
 impl FreeDisk {
-    /// Otherwise it returns each use in words. A use that is hidden from us does not count.
+    /// Claims the disk if it is free, and otherwise returns each use in words. A use that is hidden
+    /// from us does not count.
     pub fn take(host: &Host, disk: &str) -> Result<Self, Vec<String>> {
         let mut names = host.list(format!("/sys/class/block/{disk}"));
         names.retain(|name| name.starts_with(disk));

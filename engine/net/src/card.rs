@@ -6,7 +6,7 @@ use vroom_dma::{Domain, Error, Lender, Result, backend::Device, protection::Mapp
 
 use crate::{
     Options,
-    hardware::{Hardware, Link, comes_true},
+    hardware::{Hardware, Link, wait_until},
     pool::{Kind, Packet, Pool},
     registers::*,
     ring::{Ring, RxRing, TxRing},
@@ -146,7 +146,7 @@ impl Card {
     /// Has the card read and write its memory, and send nothing. This uses the card up.
     pub fn prove_dma(mut self) -> Result<()> {
         let (_, tx) = self.rings.as_mut().expect("a live card has rings");
-        if tx.room() > 0 && comes_true(PROOF_TIMEOUT, tx.send_nothing()) {
+        if tx.room() > 0 && wait_until(PROOF_TIMEOUT, tx.send_nothing()) {
             return Ok(());
         }
         let fix = match self.link() {

@@ -25,7 +25,7 @@ pub struct Link {
 pub struct Hardware(Box<dyn Device>);
 
 /// Whether `condition` comes to hold in time.
-pub fn comes_true(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
+pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     loop {
         // The clock is read first, so that a thread that was descheduled still gets a last look.
@@ -94,7 +94,7 @@ impl Hardware {
         self.write(TCTL, 0);
         self.change(CTRL, 0, CTRL_GIO_MASTER_DISABLE);
         let is_idle = || self.read(STATUS) & STATUS_GIO_MASTER_ENABLE == 0;
-        let has_drained = self.read(STATUS) != REMOVED && comes_true(REGISTER_TIMEOUT, is_idle);
+        let has_drained = self.read(STATUS) != REMOVED && wait_until(REGISTER_TIMEOUT, is_idle);
         self.0.set_bus_master(false)?;
         if has_drained { Ok(()) } else { self.0.reset() }
     }
@@ -105,7 +105,7 @@ impl Hardware {
             self.change(EXTCNF_CTRL, 0, EXTCNF_CTRL_MDIO_SW_OWNERSHIP);
             self.read(EXTCNF_CTRL) & EXTCNF_CTRL_MDIO_SW_OWNERSHIP != 0
         };
-        let outcome = match comes_true(REGISTER_TIMEOUT, is_granted) {
+        let outcome = match wait_until(REGISTER_TIMEOUT, is_granted) {
             true => work().map(drop),
             false => Err(failure("does not hand over its PHY")),
         };
@@ -131,7 +131,7 @@ impl Hardware {
     }
 
     fn wait_for(&self, offset: usize, bit: u32, otherwise: &str) -> Result<u32> {
-        let is_set = comes_true(REGISTER_TIMEOUT, || self.read(offset) & bit != 0);
+        let is_set = wait_until(REGISTER_TIMEOUT, || self.read(offset) & bit != 0);
         self.ensure_present()?;
         if is_set { Ok(self.read(offset)) } else { Err(failure(otherwise)) }
     }

@@ -197,7 +197,7 @@ impl Inventory {
                 match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
                     true => if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
                         .and_then(|descriptors| command_set_of(&descriptors))
-                        // Without CAP, we only guessed that it has to say.
+                        // Without CAP, support for command sets was a guess, so NVM is assumed.
                         .or(registers.is_none().then_some(NVM_COMMAND_SET)),
                     false => Some(NVM_COMMAND_SET),
                 };
@@ -209,8 +209,8 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Fails if I/O that was right for this inventory could now do harm. It cannot on a namespace
-    /// that has gone.
+    /// Fails if I/O that was valid for this inventory could now do harm. A namespace that has gone
+    /// is no danger, because the drive refuses its commands.
     pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
         let shape = |info: &NamespaceInfo| {
             (
@@ -273,7 +273,7 @@ async fn read_ids(admin: &mut (impl Identify + ?Sized), list: Cns) -> Result<Vec
         let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
         let before = ids.len();
         ids.extend(listed.take_while(|&id| id != 0));
-        // The last ID addresses all namespaces at once, and must never be used as one.
+        // NSID 0xffffffff addresses all namespaces at once, and must never be taken for one.
         if !ids.is_sorted_by(|a, b| a < b) || ids.len() > MAX_NAMESPACES || ids.contains(&u32::MAX)
         {
             return Err(Error::Protocol("its list of namespaces is disordered or endless".into()));

@@ -69,12 +69,14 @@ pub struct Namespace {
     pub(crate) has_fast_writes: bool,
     /// The most blocks of a plain read or write; zero if it has none.
     pub(crate) max_plain_blocks: u64,
-    /// The same, for one that differs from that only in `tagged_flags` and its reference tag.
+    /// The most blocks of a read or write whose PI the controller makes and strips. Such a command
+    /// differs from a plain one only in `tagged_flags` and its reference tag.
     pub(crate) max_tagged_blocks: u64,
     pub(crate) tagged_flags: u64,
     /// The flags and the placement of every write, in dwords 12 and 13.
     pub(crate) write_flags: u64,
-    /// The bits of an LBA that must not change within one command. The highest is always one.
+    /// The bits of an LBA that must not change within one command. Bit 63 is always set, so that a
+    /// range that wraps around counts as crossing a boundary.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
     pub(crate) max_transfer_blocks: u64,
@@ -152,7 +154,7 @@ impl Namespace {
         Ok(namespace.with_fast_paths())
     }
 
-    /// Works out which of its reads and writes need no more than a fast path does.
+    /// Works out which of its reads and writes can take a fast path.
     fn with_fast_paths(self) -> Self {
         let has_odd_zones = (self.zones)
             .is_some_and(|zones| !zones.reads_across_zones && !zones.zone_blocks.is_power_of_two());
@@ -265,7 +267,8 @@ impl Namespace {
         self.atomic_write_blocks.min(self.max_transfer_blocks)
     }
 
-    /// Whether the drive promises that for this write, if it is [never split](crate::Request::never_split).
+    /// Whether the drive promises that this write is all or nothing in a power cut, if it is [never
+    /// split](crate::Request::never_split).
     pub fn is_atomic_write(&self, lba: Lba, blocks: u64) -> bool {
         let stays_within = |boundary: AtomicBoundary| {
             let unit = |lba: Lba| lba.checked_sub(boundary.offset).map(|it| it / boundary.blocks);

@@ -110,7 +110,7 @@ impl<'a> ProtectedBlock<'a> {
         let (application, reference) = (number(self.application_tag), number(self.reference_tag));
         let is_type_3 = self.format.kind == PiType::Three;
         let differing = application as u16 ^ settings.application_tag;
-        // So a drive marks the blocks that were never written.
+        // These escape values turn all checks off. A drive returns them for unwritten blocks.
         if application == 0xffff && (!is_type_3 || reference == self.format.reference_mask()) {
             Ok(())
         } else if settings.checks_guard && number(self.guard) != self.right_guard() {

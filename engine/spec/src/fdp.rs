@@ -239,7 +239,7 @@ wire! {
     }
 }
 
-/// Something that went otherwise than the host's placement meant it to.
+/// An entry of the FDP Events log: a departure from the placement that the host asked for.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Event {
     /// Its type.
@@ -256,7 +256,7 @@ pub struct Event {
     /// For media that was reallocated: how many blocks have moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nlbam: Option<u16>,
-    /// And one of them.
+    /// For media that was reallocated: one of the blocks that have moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lba: Option<u64>,
 }

@@ -3,11 +3,11 @@ use std::{fmt, num::NonZeroU64};
 use crate::{Lba, metadata::PiField};
 
 const TYPE_AND_CODE: u16 = 0x7ff;
-/// Beyond the status field, so that no drive can report it.
+/// This bit lies beyond the 15-bit status field, so that no drive can report it.
 const FROM_DRIVER: u16 = 1 << 15;
 
 /// The status of a command that failed. It displays in words.
-// Above the status field is one more than the block that it is about, or zero.
+// Bits 63:16 hold the failed block's LBA plus one, or zero if that is unknown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Status(NonZeroU64);
 
@@ -21,7 +21,7 @@ impl Status {
     pub const FATAL: Self = Self::from_driver(0x360);
     /// The drive is gone.
     pub const REMOVED: Self = Self::from_driver(0x370);
-    /// Reset after reset came between the command and its completion.
+    /// A controller reset cut the command off each time that it was sent.
     pub const RESET: Self = Self::from_driver(0x008);
     /// The answer to an append, or to a write to a zone, was lost. The zone's write pointer tells
     /// whether its data is there.

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How long a holder may take over an answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct HeldPath {
     pub holder: Holder,
@@ -32,7 +32,7 @@ impl HeldPath {
             target.backend.explicit().is_none_or(|backend| Some(backend) == drive.backend)
                 && target.page_size.explicit().is_none_or(|size| size.bytes() == drive.page_bytes)
         };
-        let holder = Holder::of(key, PATIENCE)?;
+        let holder = Holder::of(key, REPLY_TIMEOUT)?;
         let Some(holder) = holder.filter(|it| it.greeting.drive.as_ref().is_some_and(suits)) else {
             return Ok(None);
         };

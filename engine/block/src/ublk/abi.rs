@@ -16,9 +16,9 @@ pub const GET_FEATURES: u32 = read::<ControlCommand>(b'u', 0x13);
 pub const FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x20);
 pub const COMMIT_AND_FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x21);
 
-/// Without a server, I/O waits.
+/// While the device has no server, new I/O waits.
 pub const F_USER_RECOVERY: u64 = 1 << 3;
-/// So does what the server had in flight.
+/// The I/O that a dead server had in flight is issued again to the next one.
 pub const F_USER_RECOVERY_REISSUE: u64 = 1 << 4;
 
 pub const S_DEV_QUIESCED: u16 = 2;

@@ -69,7 +69,7 @@ impl Iommu for Ioas {
         // SAFETY: the structure is the request's own.
         let bound = unsafe { ioctl(&device, DEVICE_BIND_IOMMUFD, &mut bind) };
         if let Err(error) = bound.context(format!("bind {} to IOMMUFD", function.address())) {
-            // Closed first, so that we are not listed among the holders.
+            // The node is closed first, so that we are not listed among the holders.
             drop(device);
             // EBUSY: somebody has the group open. EINVAL: somebody has bound this very node.
             if has_errno(&error, libc::EBUSY) || has_errno(&error, libc::EINVAL) {

@@ -40,7 +40,7 @@ use crate::{
 };
 
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
-/// The kernel spreads any number over its own.
+/// The limit is arbitrary, because the kernel maps any number of io_urings to its own queues.
 const KERNEL_QUEUE_PAIRS: usize = 1024;
 
 enum Link {
@@ -207,7 +207,7 @@ impl Controller {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
         self.id = ControllerId::new();
-        // Unless they can be read anew, none of them can be trusted.
+        // The list stays empty unless Identify succeeds afterwards, since any namespace may change.
         self.inventory.namespaces.clear();
         let (outcome, inventory) = match &self.link {
             Link::Pci(link) => link.change_namespaces(work)?,
@@ -226,7 +226,7 @@ impl Controller {
         self.pci().ok_or_else(unsupported)?.reset()
     }
 
-    /// Its resets, timeouts and asynchronous events so far. The kernel keeps its own to itself.
+    /// Its resets, timeouts and asynchronous events so far. The kernel backend reports none.
     pub fn health(&self) -> Health {
         let health = self.pci().map(PciLink::health).unwrap_or_default();
         Health { stray_completions: self.stray_completions.load(Ordering::Relaxed), ..health }

@@ -18,7 +18,7 @@ use crate::{
     options::{CompletionMode, DataPointer},
 };
 
-/// Through these, the parts of long requests run in parallel.
+/// The slots beyond the queue's depth, which let the parts of a split request run in parallel.
 const SPARE_SLOTS: usize = 16;
 
 impl QueuePair {

@@ -227,7 +227,7 @@ impl MetadataPlan {
             (Place::Staged, Some(staged)) => {
                 let buffers =
                     if is_bounced { bounce.as_slice() } else { request.payload.buffers() };
-                // A list is left as it is only where the host has no use for its data.
+                // A list of buffers is bounced whenever the host needs its data for a guard.
                 let whole = if let [only] = buffers { &only[..] } else { &[] };
                 let mut data = whole.chunks(self.block_bytes);
                 return staged.chunks_mut(self.format.bytes).enumerate().try_for_each(
@@ -266,7 +266,8 @@ impl MetadataPlan {
         block.check(&self.settings, tag).map_err(failure)
     }
 
-    /// Comes before the request's first command. It fails if the program's own PI is wrong.
+    /// Prepares the metadata before the request's first command. It fails if the program's own PI
+    /// is wrong.
     pub fn begin(
         &self,
         details: &mut SlotDetails,
@@ -277,14 +278,16 @@ impl MetadataPlan {
             match own.filter(|_| !is_read) {
                 Some(own) => metadata.copy_from_slice(own),
                 None if self.place == Place::Payload => {}
-                // Before a read too, so that the last request's metadata cannot pass for this one's.
+                // A read clears it too, so that the last request's metadata cannot pass for this
+                // one's.
                 None => metadata.fill(0),
             }
             if is_read { Ok(()) } else { self.work_on(self.host_work, index, data, metadata) }
         })
     }
 
-    /// Comes after a read's last command. The program gets all metadata, even after a mismatch.
+    /// Checks the metadata after a read's last command. The program gets all metadata, even after a
+    /// mismatch.
     fn end_read(&self, details: &mut SlotDetails, is_bounced: bool) -> Result<(), Status> {
         let mut result = Ok(());
         self.for_each_block(details, is_bounced, |index, data, metadata, own| {

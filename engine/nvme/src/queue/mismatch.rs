@@ -14,8 +14,8 @@ const NLB: u64 = 0xffff;
 pub struct Search {
     /// How many blocks the command had at first.
     blocks: u64,
-    /// So many can be read, and so many cannot. The latter starts beyond `blocks`, since a
-    /// mismatch that does not come back has no block.
+    /// The longest read that has succeeded, in blocks. `bad` is the shortest that has failed. It
+    /// starts beyond `blocks`, so that a mismatch that does not recur is blamed on no block.
     good: u64,
     bad: u64,
     status: Status,

@@ -18,7 +18,7 @@ use super::{
 use crate::controller::ResetOutcome;
 
 const MAX_RETRIES: u8 = 5;
-/// Each costs a whole timeout, so a command gets only one more chance after its first.
+/// A command that has timed out is sent only once more, because each try can take a whole timeout.
 const MAX_TIMEOUTS: u8 = 2;
 /// A path comes back when a reset ends, which can take long. Each delay is four times the last.
 const FIRST_PATH_DELAY: Duration = Duration::from_millis(100);
@@ -251,7 +251,7 @@ impl QueuePair {
             }
         }
         if let Some(status) = self.failure {
-            // The end of one can be the turn of another that waits for its zone.
+            // Failing a write can add the next one for its zone to this list.
             while let Some(index) = self.to_resend.pop() {
                 self.conclude(index, Err(status));
             }

@@ -380,7 +380,8 @@ impl QueuePair {
         }
     }
 
-    /// Also decides anew whether any request can take the fast path.
+    /// Sets how many ring entries may still have stale extra fields, and from that which fast path
+    /// is open.
     pub(super) fn set_unclean_entries(&mut self, entries: usize) {
         let key = self.controller.id.with_domain(self.controller.domain.id().number());
         let is_possible = self.lender.is_none() && self.failure.is_none();
@@ -418,8 +419,8 @@ impl QueuePair {
         }
     }
 
-    /// Leaves the first command of a request that has waited for `poll` to send, because the rings
-    /// may be about to start anew.
+    /// Starts a request that has waited for its zone. `poll` sends its first command later, because
+    /// the rings may be about to be rebuilt after a reset.
     fn start_turn(&mut self, owner: usize) {
         let first = self.details[owner].take_part(owner, &self.data_pointers);
         let (command, part) = first.expect("it has sent nothing yet");

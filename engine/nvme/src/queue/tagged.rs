@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl IoCommand {
-    /// Whether a command of a fast path has come by this one.
+    /// Whether a fast-path command has PRACT set, and so needs a reference tag.
     pub fn is_tagged(&self) -> bool {
         self.dword_12 & u64::from(prinfo::ACTION) != 0
     }
@@ -24,7 +24,8 @@ impl IoCommand {
 }
 
 impl QueuePair {
-    /// Takes what is no plain read or write, and passes on what is no tagged one either.
+    /// Submits a transfer that the plain fast path has declined. Unless the controller makes or
+    /// strips its PI, it goes on to the slow path.
     #[inline(always)]
     pub(super) fn submit_tagged_transfer(
         &mut self,

@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(100);
 const SHORT_WAIT: Duration = Duration::from_micros(750);
 /// Turning an interrupt on or off is costly, so it takes this many waits in a row of the other kind.
 const WAITS_TO_SWITCH: u32 = 8;
-/// Or it takes one wait that is this long.
+/// A single wait of this length turns the interrupt on at once.
 const MAX_POLL_TIME: Duration = Duration::from_millis(4);
 
 /// The state of a queue that can sleep.
@@ -34,13 +34,13 @@ pub struct Sleeper {
     wait_began: Instant,
     /// When `idle` last returned.
     wait_ended: Instant,
-    /// How many waits in a row have spoken for turning the interrupt on, or off.
+    /// How many waits in a row would have been better with the interrupt switched.
     votes: u32,
 }
 
 impl Sleeper {
     pub fn new(mut listener: Listener, mode: CompletionMode) -> Result<Self> {
-        // Even for hybrid polling, so that a failure shows now.
+        // Hybrid polling unmasks the vector once too, so that a failure shows now.
         listener.set_unmasked(true)?;
         listener.set_unmasked(mode == CompletionMode::Interrupt)?;
         let now = Instant::now();

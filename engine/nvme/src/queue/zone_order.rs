@@ -22,7 +22,7 @@ impl ZoneSpan {
     }
 }
 
-/// Requests are known by their slots.
+/// The line of requests for each zone. A request is identified by its slot's index.
 #[derive(Default)]
 pub struct ZoneOrder {
     lines: BTreeMap<(u32, u64), VecDeque<usize>>,

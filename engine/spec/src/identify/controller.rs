@@ -154,7 +154,7 @@ impl IdentifyController {
         self.fna().crypto_erase()
     }
 
-    /// SANICAP's bit for a kind of sanitize.
+    /// Whether SANICAP has this bit: 0 for crypto erase, 1 for block erase and 2 for overwrite.
     pub fn can_sanitize(&self, bit: u32) -> bool {
         self.sanicap().into_bits().checked_shr(bit).is_some_and(|bits| bits & 1 == 1)
     }

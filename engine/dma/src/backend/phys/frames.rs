@@ -15,8 +15,8 @@ const REGISTER_BUFFERS: usize = 0;
 const UNREGISTER_BUFFERS: usize = 1;
 const MAX_BUFFER_BYTES: usize = 1 << 30;
 
-/// A long-term pin. `mlock` is none: the kernel still migrates locked pages. Registering memory
-/// with an otherwise unused io_uring is the one pin that needs no driver.
+/// A long-term pin of pages. `mlock` is not enough, because the kernel still migrates locked pages.
+/// Registering memory with an otherwise unused io_uring is the one pin that needs no driver.
 pub(super) struct Pin(OwnedFd);
 
 impl Pin {

@@ -97,11 +97,11 @@ impl Phys {
     fn map_file(&self, path: &Path, bytes: usize, page_size: PageSize) -> Result<Mapping> {
         let file = File::create_new(path).context(format!("create {}", path.display()))?;
         // The kernel unpins a killed process's pages a moment after it is gone.
-        let mut patience = 20;
+        let mut retries = 20;
         loop {
             match Mapping::of_file(&file, 0, bytes) {
                 Ok(memory) => return Ok(memory),
-                Err(_) if patience > 0 => patience -= 1,
+                Err(_) if retries > 0 => retries -= 1,
                 Err(error) => {
                     return Err(memory::hugepage_error(&self.host, bytes, page_size, error));
                 }

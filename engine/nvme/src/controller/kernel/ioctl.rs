@@ -34,7 +34,7 @@ const _: () = assert!(size_of::<Passthrough>() == 72);
 const ADMIN_CMD: u8 = 0x41;
 const IO_CMD: u8 = 0x43;
 
-/// One of those two, with its argument.
+/// NVME_IOCTL_ADMIN_CMD or NVME_IOCTL_IO_CMD, by its number, with its argument.
 struct Call<'a>(u8, &'a mut Passthrough);
 
 // SAFETY: both take this structure, and return the NVMe status.
@@ -107,8 +107,8 @@ impl Transport for &KernelTransport {
         mut data: Data,
         timeout: Option<Duration>,
     ) -> Result<u32> {
-        // Whole pages of their own, because drives move their structures whole, whatever room they
-        // are given, and the kernel takes the direction from the opcode.
+        // The data is copied to whole pages of its own, because a drive moves a whole structure
+        // however short the buffer is, and the kernel takes the direction from the opcode.
         let has_data =
             !data.bytes().is_empty() || command.has_unknown_length && command.opcode & 0b11 != 0;
         let room =

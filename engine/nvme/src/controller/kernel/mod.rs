@@ -1,7 +1,8 @@
 //! A controller that the kernel's driver keeps, reached by passthrough.
 //!
-//! Its queue pairs are the same as ever, so requests are checked, split and retried by the same
-//! code. Only their doorbells lead to an [io_uring](uring), and not to registers.
+//! It uses the same queue pairs as a controller that we drive, so requests are checked, split and
+//! retried by the same code. Only their doorbells lead to an [io_uring](uring), and not to
+//! registers.
 
 mod ioctl;
 mod registered;

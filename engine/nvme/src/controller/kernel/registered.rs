@@ -7,14 +7,14 @@ use io_uring::Submitter;
 use vroom_dma::backend::{ProcessMemory, ProcessRegion};
 
 pub const SLOTS: u32 = 1024;
-/// The kernel registers no more in one piece.
+/// The kernel's limit on the size of one registered buffer.
 const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Registered {
     memory: Arc<ProcessMemory>,
     /// The memory's count of unmappings, when we last looked.
     unmappings: u64,
-    /// By address, each with its slot, unless the kernel would not take it.
+    /// The regions in use, sorted by address. Each has its slot, unless the kernel refused it.
     regions: Vec<(ProcessRegion, Option<u16>)>,
     free_slots: Vec<u16>,
 }
@@ -29,8 +29,8 @@ impl Registered {
         }
     }
 
-    /// Comes before each batch. New memory can have the addresses of old, whose pages the kernel
-    /// would go on using.
+    /// Call this before each batch. A new mapping can reuse the addresses of a registered one, and
+    /// the kernel would go on using the old pages.
     pub fn forget_unmapped(&mut self, submitter: &Submitter) {
         let unmappings = self.memory.unmappings();
         if std::mem::replace(&mut self.unmappings, unmappings) == unmappings {

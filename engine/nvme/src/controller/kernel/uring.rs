@@ -55,7 +55,7 @@ struct State {
     registered: Registered,
     /// The namespace of each registered file.
     namespace_ids: Vec<u32>,
-    /// And the metadata of each of its blocks.
+    /// The metadata bytes per block in each of those namespaces.
     metadata_bytes: Vec<u64>,
     is_multipath: bool,
     /// The commands that the kernel has, each at the place that its `user_data` gives.
@@ -63,7 +63,7 @@ struct State {
     free_places: Vec<usize>,
     /// Cleared once the kernel has refused a registered buffer.
     registers: bool,
-    /// Zero is the kernel's own timeout.
+    /// Zero selects the kernel's default timeout.
     timeout_ms: u32,
 }
 
@@ -134,8 +134,8 @@ impl Uring {
     }
 }
 
-/// Sends what is no NVMe command, with a registered buffer. Only a kernel that has all we need gets
-/// far enough to say that it does not know the command.
+/// Sends an invalid `uring_cmd` with a registered buffer. Only a kernel that has every feature we
+/// need gets as far as the nvme driver, which answers ENOTTY.
 fn probe(ring: &mut IoUring<Entry128, Entry32>) -> io::Result<()> {
     let unknown = UringCmd80::new(Fixed(0), 0).buf_index(Some(0)).build();
     // SAFETY: it names no memory.
@@ -260,7 +260,7 @@ impl State {
 fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
     match entry.data_pointer {
         [0, _] => (IO, 0, 0),
-        // The ranges of a trim.
+        // Only a trim uses a PRP here, for its page of ranges.
         [page, _] if entry.header & USES_SGL == 0 => (IO, page, PAGE_BYTES as u64),
         [list, length] if length & SGL_LAST_SEGMENT != 0 => {
             (IO_VEC, list, u64::from(length as u32) / 16)
@@ -276,7 +276,7 @@ fn status_of(result: i32, is_multipath: bool) -> u16 {
         // A reset has cancelled it.
         libc::EINTR => ABORTED_BY_HOST,
         libc::EAGAIN | libc::EIO | libc::ENOMEM => HOST_PATH_ERROR,
-        // So the kernel says that no path is up.
+        // A multipath node answers EINVAL while none of its paths is up.
         libc::EINVAL if is_multipath => HOST_PATH_ERROR,
         _ => HOST_PATH_ERROR | Status::DO_NOT_RETRY,
     }

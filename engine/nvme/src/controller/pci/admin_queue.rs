@@ -51,12 +51,14 @@ impl AdminQueue {
         domain: &Domain,
         timeout: Duration,
     ) -> Result<Self> {
-        // Never a shutdown: inherited queues would complete into memory that is no longer theirs.
+        // This resets without a shutdown, during which a previous owner's queues would complete
+        // into memory that is no longer theirs.
         hardware.disable().await?;
         hardware.device.release_stale_memory()?;
         let mut rings = Rings::new(domain, ENTRIES)?;
         rings.set_doorbells(hardware.doorbells(0)?);
-        // Built before enabling, so that a failure stops the controller before the rings go.
+        // `Self` exists before the controller is enabled, so that on a failure its drop stops the
+        // controller before the rings are freed.
         let mut admin = Self {
             hardware: hardware.clone(),
             queue: CommandQueue::new(rings, domain)?,
@@ -111,7 +113,7 @@ impl AdminQueue {
         self.submit(&command, Data::None, None).await
     }
 
-    /// Asks for the next event. The request has no timeout: it stays until there is one.
+    /// Submits an Asynchronous Event Request. It has no timeout, and completes with the next event.
     pub fn await_event(&mut self) {
         self.event_request = Some(self.queue.send(&Command::await_event(), [0, 0]));
     }

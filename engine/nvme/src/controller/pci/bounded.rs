@@ -8,7 +8,7 @@ use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::PAGE_BYTES;
 
-/// Its list then never reaches the entry that links to the next.
+/// Up to this size, the data's PRP entries fit in one list page.
 pub const MAX_BYTES: usize = 1 << 20;
 
 pub struct Bounded {
@@ -20,7 +20,8 @@ pub struct Bounded {
 
 impl Bounded {
     pub fn new(domain: &Domain, bytes: usize, is_length_known: bool) -> Result<Self> {
-        // With exactly two pages, the second entry would be data. Starting late makes them three.
+        // For exactly two pages, PRP2 would be a data page and not a list. An offset into the first
+        // page makes the data touch three.
         let starts_late = !is_length_known && bytes.div_ceil(PAGE_BYTES) == 2;
         let lead = if starts_late { PAGE_BYTES - 4 } else { 0 };
         let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
@@ -34,7 +35,7 @@ impl Bounded {
         let page = |index: usize| memory.translate(index * PAGE_BYTES).0;
         let (list, spare) = (page(0), page(1));
         let prp2 = match pages {
-            // The entry is reserved then, and a drive may refuse anything but zero.
+            // PRP2 is reserved for a single page, and a drive may refuse anything but zero.
             1 if is_length_known => 0,
             2 => page(3),
             _ => list,
@@ -53,8 +54,8 @@ impl Bounded {
         [self.memory.translate(self.data.start).0, self.prp2]
     }
 
-    /// Whether the drive has taken the list for data, as it does in a transfer of two pages.
-    pub fn is_spoilt(&self) -> bool {
+    /// Whether the drive has written data over the PRP list, as it does if it moves two pages.
+    pub fn is_list_overwritten(&self) -> bool {
         self.memory[..PAGE_BYTES] != self.list[..]
     }
 

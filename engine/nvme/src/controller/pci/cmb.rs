@@ -1,6 +1,6 @@
 //! The controller memory buffer, as a place for submission queues.
 //!
-//! Commands are put together in a ring in host memory as ever, and copied when the doorbell rings.
+//! Commands are put together in a ring in host memory as usual, and copied when the doorbell rings.
 //! So the device's memory only ever sees whole, aligned writes, and is never read.
 
 use std::{
@@ -23,9 +23,9 @@ const ENTRY_BYTES: usize = size_of::<SubmissionEntry>();
 
 pub struct Cmb {
     bar: Bar,
-    /// Where in the BAR it starts.
+    /// The buffer's offset in the BAR.
     offset: u64,
-    /// Offsets in the BAR.
+    /// The offsets in the BAR that no submission queue uses.
     free: Mutex<FreeRanges>,
 }
 
@@ -53,7 +53,7 @@ impl Cmb {
         cmb.enable(hardware).map(|()| Arc::new(cmb))
     }
 
-    /// Gives it its address. A function level reset undoes that.
+    /// Programs the buffer's base address into CMBMSC. A function level reset clears it.
     pub fn enable(&self, hardware: &Hardware) -> Result<()> {
         if !hardware.capabilities.has_cmb_control() {
             return Ok(());
@@ -61,7 +61,7 @@ impl Cmb {
         let value = (self.bar.bus_address + self.offset)
             | cmbmsc::REGISTERS_ENABLED
             | cmbmsc::MEMORY_ENABLED;
-        // The low half goes last, because it makes the address count.
+        // The low half goes last, because it has the bit that enables the address (CMSE).
         hardware.write(CMBMSC + 4, (value >> 32) as u32);
         hardware.write(CMBMSC, value as u32);
         match hardware.read(CMBSTS) & 1 {
@@ -95,7 +95,8 @@ impl CmbRing {
         self.cmb.bar.bus_address + self.range.start
     }
 
-    /// A doorbell that first copies the new entries of `source`, a ring that starts anew.
+    /// A doorbell that copies the new entries of `source` to the buffer, and then writes
+    /// `register`. `source` must be empty.
     pub fn in_front_of(&self, register: Register, source: SubmissionView) -> Register {
         let (cmb, offset) = (self.cmb.clone(), self.range.start as usize);
         Register::software(Doorbell { cmb, offset, source: source.into(), register })

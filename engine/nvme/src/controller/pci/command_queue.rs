@@ -19,11 +19,11 @@ pub struct CommandQueue {
     last_id: u16,
     /// The commands that were sent, and dword 0 or the status of those that have completed.
     sent: Vec<(u16, Option<Result<u32, Status>>)>,
-    /// Serves all commands of recovery, which must not wait for the domain's allocator.
+    /// The buffer for transfers of up to a page, so that recovery never waits for the allocator.
     page: Buffer,
     /// A command that never completed may still use the page.
     is_page_busy: bool,
-    /// The memory of other such commands. It is the drive's until the next reset.
+    /// The buffers of other commands that never completed. The drive may use them until a reset.
     stranded: Vec<Buffer>,
 }
 
@@ -146,7 +146,7 @@ impl CommandQueue {
         let id = self.send(command, memory.prp());
         let outcome = self.wait(hardware, command, id, timeout).await;
         match (&outcome, data) {
-            (Ok(_), _) if memory.is_spoilt() => {
+            (Ok(_), _) if memory.is_list_overwritten() => {
                 return Err(Error::invalid(
                     "the drive moved another length than that of the data",
                     "give the command's true length",

@@ -145,7 +145,8 @@ impl Hardware {
         if is_stuck && self.reset_function().await { self.clear_enable().await } else { outcome }
     }
 
-    /// Returns whether it worked. The kernel sleeps through this reset, so it gets a thread.
+    /// Does a function level reset, and returns whether it worked. The system call blocks and
+    /// `poll` must not, so it runs on a thread of its own.
     async fn reset_function(&self) -> bool {
         let device = self.device.clone();
         let Ok(reset) = thread::Builder::new().spawn(move || device.reset()) else { return false };

@@ -5,7 +5,7 @@ use std::iter;
 use vroom_dma::{Buffer, Domain, backend::MIN_SEGMENT_BYTES};
 use vroom_spec::{Feature, HostMemoryBufferSize, IdentifyController, PAGE_BYTES, command::Command};
 
-/// As in Linux. A drive that needs more gets none.
+/// This is Linux's default limit. A drive whose minimum is larger gets no buffer.
 const LIMIT_BYTES: u64 = 128 << 20;
 /// What is left for rings and lists when memory is short.
 const HEADROOM_BYTES: usize = 2 << 20;
@@ -13,14 +13,14 @@ const DESCRIPTOR_BYTES: usize = 16;
 
 /// What a drive gets unless memory is short.
 pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
-    controller.host_memory().and_then(|wish| sizes(wish).next()).unwrap_or(0)
+    controller.host_memory().and_then(|wanted| sizes(wanted).next()).unwrap_or(0)
 }
 
 /// The sizes to try, from what the drive prefers down to what it needs.
-fn sizes(wish: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
-    let least = wish.min_bytes.max(wish.min_piece_bytes).max(PAGE_BYTES as u64);
+fn sizes(wanted: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
+    let least = wanted.min_bytes.max(wanted.min_piece_bytes).max(PAGE_BYTES as u64);
     let most =
-        Some(wish.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
+        Some(wanted.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
     let segment = MIN_SEGMENT_BYTES as u64;
     iter::successors(most, move |&bytes| {
         (bytes > least).then(|| (bytes * 3 / 4 / segment * segment).max(least))
@@ -36,20 +36,20 @@ pub fn offered_again(mut offer: Command) -> Command {
 
 pub struct HostMemory {
     pub bytes: u64,
-    /// The command that hands it over.
+    /// The Set Features command that enables it.
     pub offer: Command,
     pub buffers: Vec<Buffer>,
 }
 
 impl HostMemory {
     /// As much as there is of what the drive wants, unless that is less than it needs.
-    pub fn allocate(domain: &Domain, wish: HostMemoryBufferSize) -> Option<Self> {
+    pub fn allocate(domain: &Domain, wanted: HostMemoryBufferSize) -> Option<Self> {
         let _headroom = domain.allocate(HEADROOM_BYTES).ok()?;
-        sizes(wish).find_map(|bytes| Self::of_size(domain, wish, bytes as usize))
+        sizes(wanted).find_map(|bytes| Self::of_size(domain, wanted, bytes as usize))
     }
 
-    fn of_size(domain: &Domain, wish: HostMemoryBufferSize, bytes: usize) -> Option<Self> {
-        // Whole segments, so that no piece is a small remainder.
+    fn of_size(domain: &Domain, wanted: HostMemoryBufferSize, bytes: usize) -> Option<Self> {
+        // Rounding up to whole segments keeps the last piece from falling below HMMINDS.
         let bytes = if bytes > MIN_SEGMENT_BYTES {
             bytes.next_multiple_of(MIN_SEGMENT_BYTES)
         } else {
@@ -62,8 +62,8 @@ impl HostMemory {
             pieces.push((iova, contiguous.min(bytes - offset)));
             offset += contiguous.min(bytes - offset);
         }
-        if pieces.len() > wish.max_pieces.unwrap_or(usize::MAX)
-            || pieces.iter().any(|(_, bytes)| (*bytes as u64) < wish.min_piece_bytes)
+        if pieces.len() > wanted.max_pieces.unwrap_or(usize::MAX)
+            || pieces.iter().any(|(_, bytes)| (*bytes as u64) < wanted.min_piece_bytes)
         {
             return None;
         }
@@ -91,13 +91,13 @@ mod tests {
     #[test]
     fn sizes_fall_in_steps_from_the_limit_to_the_minimum() {
         let in_mib = |preferred: u64, min: u64| {
-            let wish = HostMemoryBufferSize {
+            let wanted = HostMemoryBufferSize {
                 preferred_bytes: preferred << 20,
                 min_bytes: min << 20,
                 min_piece_bytes: 0,
                 max_pieces: None,
             };
-            sizes(wish).map(|bytes| bytes >> 20).collect::<Vec<_>>()
+            sizes(wanted).map(|bytes| bytes >> 20).collect::<Vec<_>>()
         };
         assert_eq!(in_mib(200, 32), [128, 96, 72, 54, 40, 32]);
         assert_eq!(in_mib(200, 129), [0; 0]);

@@ -12,14 +12,14 @@ use crate::{
     task::block_on,
 };
 
-/// Linux gives a drive one for each CPU. Further queues share them.
+/// One MSI-X vector is for the admin queue, and 128 are for I/O queues. Further queues share them.
 const MAX_VECTORS: usize = 129;
 
 /// What is set up for the first I/O queue that needs it. Admin commands need none of it.
 #[derive(Default)]
 pub struct IoSetup {
     has_offered_memory: bool,
-    /// The inner none means that the controller does without.
+    /// `None` until the first I/O queue, and `Some(None)` if shadow doorbells are not used.
     shadow_pages: Option<Option<Arc<ShadowPages>>>,
     msix: Option<Arc<Msix>>,
 }
@@ -33,8 +33,8 @@ pub struct PciQueue {
 }
 
 impl PciQueue {
-    /// Makes `rings` ready for a new queue, and returns what the controller must be told of them.
-    /// It must have forgotten them.
+    /// Empties `rings`, and returns the parameters for creating their queues. The controller must
+    /// have no queue on them.
     pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> QueueSpec {
         let hardware = &link.hardware;
         let Doorbells { mut submission_tail, mut completion_head } =
@@ -111,7 +111,7 @@ impl PciLink {
     /// Gives a queue pair that has not been created yet an interrupt vector.
     pub fn listen(&self, queue: &mut PciQueue) -> Result<Listener> {
         let msix = self.enable_interrupts()?;
-        // The first is the admin queue's, and is shared only if there is no other.
+        // Vector 0 is the admin queue's, and is shared only if there is no other.
         let vector =
             (usize::from(queue.id) - 1).checked_rem(msix.vectors() - 1).map_or(0, |it| it + 1);
         queue.vector = Some(vector as u16);

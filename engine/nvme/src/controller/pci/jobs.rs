@@ -71,7 +71,7 @@ impl Work {
     }
 }
 
-/// Exactly one of the two is there.
+/// Exactly one field is `Some`: a running job owns the session.
 struct State {
     idle: Option<Box<Work>>,
     running: Option<Pin<Box<dyn Future<Output = Box<Work>> + Send>>>,

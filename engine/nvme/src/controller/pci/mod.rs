@@ -62,7 +62,7 @@ pub struct PciLink {
     wants_shadow_doorbells: bool,
     needs_shadow_doorbells: bool,
     cmb: Option<Arc<Cmb>>,
-    /// Taken before the session.
+    /// Lock this before `session`, never after it.
     io_setup: Mutex<IoSetup>,
 }
 
@@ -80,7 +80,7 @@ impl PciLink {
         session.cmb =
             (options.sq_memory == SqMemory::Cmb).then(|| Cmb::open(&hardware)).transpose()?;
 
-        // Their page must hold the doorbells of every queue.
+        // One page must hold the shadow doorbells of every queue.
         let shadowed_pairs =
             (PAGE_BYTES / (2 * hardware.capabilities.doorbell_stride())).saturating_sub(1);
         let is_offered =

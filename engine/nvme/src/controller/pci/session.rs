@@ -34,7 +34,7 @@ use crate::{
 
 const WANTED_QUEUE_PAIRS: u16 = 1024;
 const MAX_KEPT_EVENTS: usize = 32;
-/// So that a storm of events cannot hold up a command.
+/// This limit keeps a storm of events from holding up a command.
 const MAX_EVENTS_AT_ONCE: usize = 16;
 const SMART_EVENTS: u32 = 0x1f;
 const MEDIUM_PRIORITY: u32 = 2;
@@ -106,7 +106,8 @@ impl Session {
         self.epoch.load(Ordering::Relaxed)
     }
 
-    /// Comes before any admin work. It fails if the controller is given up, or has to be reset now.
+    /// Call this before any admin work. It collects asynchronous events, and fails if the
+    /// controller is given up, or has to be reset now.
     pub async fn begin(&mut self) -> Result<()> {
         match self.death {
             Some(Status::REMOVED) => return Err(Error::Removed),
@@ -120,7 +121,8 @@ impl Session {
         collected
     }
 
-    /// Comes after it, and resets a controller that has failed in it. The work is not redone.
+    /// Call this after admin work. It resets a controller that has failed, and does not redo the
+    /// work.
     pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if outcome.as_ref().is_err_and(needs_reset) {
             self.recover(matches!(outcome, Err(Error::Fatal))).await;
@@ -136,7 +138,8 @@ impl Session {
     }
 
     async fn recover(&mut self, was_fatal: bool) {
-        // First, so that other threads stop ringing doorbells that are about to go.
+        // The epoch advances first, so that other threads stop ringing doorbells that are about to
+        // go.
         let ended = self.epoch.fetch_add(1, Ordering::SeqCst);
         self.last_fatal_epoch = was_fatal.then_some(ended).or(self.last_fatal_epoch);
         self.health.resets += 1;
@@ -190,7 +193,8 @@ impl Session {
         self.settings.retain(|older| attribute(older) != attribute(&setting));
     }
 
-    /// A drive works without, only slower, so neither a lack of memory nor a refusal is an error.
+    /// Gives the drive its host memory buffer. It also works without one, only slower, so neither a
+    /// lack of memory nor a refusal is an error.
     pub async fn offer_host_memory(&mut self, domain: &Domain) -> Result<()> {
         let size = self.inventory.controller.host_memory();
         let Some(HostMemory { bytes, offer, buffers }) =
@@ -234,7 +238,8 @@ impl Session {
                 let created = self.try_create_queues(spec).await;
                 outcome = self.end(created).await;
             }
-            // Another queue's trouble can come between, and the reset that follows mends it.
+            // Another queue's command can make the controller fail meanwhile. It has then been
+            // reset, so a retry can succeed.
             let may_mend = matches!(outcome, Err(Error::Fatal | Error::Timeout { .. }));
             if !may_mend || retries.next().is_none() {
                 return outcome.map(|()| self.epoch());
@@ -334,7 +339,7 @@ async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inven
 }
 
 async fn negotiate_queue_pairs(admin: &mut AdminQueue, hardware: &Hardware) -> Result<u16> {
-    // All of these counts start from zero.
+    // NSQR, NCQR, NSQA and NCQA are all zero-based.
     let Some(wanted) =
         (hardware.doorbell_pairs().min(WANTED_QUEUE_PAIRS.into()) as u32).checked_sub(1)
     else {
