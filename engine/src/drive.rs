@@ -10,7 +10,7 @@ use vroom_nvme::Controller;
 use crate::{
     AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, DeviceName,
     Error, Health, Inventory, Namespace, PiMode, PiSettings, Protection, QueuePair, Result,
-    ShadowDoorbells, Shutdown, SqMemory,
+    ShadowDoorbells, Shutdown, SqMemory, consent,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
@@ -28,7 +28,7 @@ pub struct Drive {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) origin: Arc<Origin>,
     pub(crate) namespace_id: Option<u32>,
-    /// None while it is left to us.
+    /// None if the target has left the mode on `auto`.
     pub(crate) completion: Option<CompletionMode>,
     pub(crate) pi_mode: Option<PiMode>,
 }
@@ -122,7 +122,7 @@ impl Drive {
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
         let mut namespace = self.controller.namespace(Some(namespace_id))?;
         if namespace.pi_mode().is_some() {
-            // A look needs no checks, and another program's tags could fail them.
+            // PI checks are off, because another program's tags could fail them.
             let unchecked = PiSettings {
                 checks_guard: false,
                 checks_reference_tag: false,
@@ -235,10 +235,7 @@ impl Drive {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(vroom_host::consent_token(
-            &self.inventory().controller.serial(),
-            self.function()?.address(),
-        ))
+        Some(consent::token(self.function()?, self.inventory()))
     }
 
     /// The address space that its buffers live in.

@@ -6,11 +6,11 @@ use vroom_nvme::Quirk;
 use super::{Admin, Path, require};
 use crate::{
     Data, Error, Inventory, Result,
-    spec::{Feature, PAGE_BYTES, PowerTransition, command::Command},
+    spec::{
+        Feature, PAGE_BYTES, PowerTransition,
+        command::{Command, SAVE_FEATURE},
+    },
 };
-
-const SAVE: u32 = 1 << 31;
-const FIRST_VENDOR_FEATURE: u8 = 0xc0;
 
 /// Which of a feature's values to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +130,7 @@ impl Admin {
         let dword_10 = (select as u32) << 8 | u32::from(feature.0);
         let command = Command::new("Get Features", 0x0a, dword_10, fields.dword_11);
         let command = Command {
-            has_unknown_length: feature.0 >= FIRST_VENDOR_FEATURE,
+            has_unknown_length: feature.is_vendor_specific(),
             ..self.feature_command(feature, fields, command)?
         };
         self.check_data_bytes(data_bytes.unwrap_or(0))?;
@@ -150,17 +150,6 @@ impl Admin {
     /// Closing a bound drive resets it, and so clears every setting that is not saved in the drive.
     /// [Some features](Feature::is_kept_until_unbind) are therefore recorded, and set again at each
     /// open until `unbind`. Any other needs `save`.
-    pub fn keep_feature(
-        &self,
-        feature: Feature,
-        value: u32,
-        save: bool,
-        destroy: &[String],
-    ) -> Result<()> {
-        self.keep_setting(&FeatureSetting::new(feature, value, save), destroy)
-    }
-
-    /// Like [`keep_feature`](Self::keep_feature), with every field of the command and its data.
     pub fn keep_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
         let (feature, value, save) = (setting.feature, setting.fields.dword_11, setting.save);
         self.check_setting(setting, destroy)?;
@@ -274,14 +263,14 @@ impl Admin {
         let &FeatureSetting { feature, fields, dword_12, save, data } = setting;
         let command = Command::set_feature(feature.0, fields.dword_11);
         let mut command = self.feature_command(feature, &fields, command)?;
-        command.dwords[0] |= if save { SAVE } else { 0 };
+        command.dwords[0] |= if save { SAVE_FEATURE } else { 0 };
         command.dwords[2] = dword_12;
         command.has_unknown_length = !feature.is_harmless();
         match &self.path {
             _ if !data.is_empty() => {
                 self.with(|it| it.execute(&command, Data::ToDrive(data), None))
             }
-            Path::Own(drive) if !save && feature != Feature::QUEUE_COUNT => {
+            Path::Own(drive) if feature != Feature::QUEUE_COUNT => {
                 drive.controller.set_feature(command)
             }
             _ => self.with(|transport| transport.run(&command)),

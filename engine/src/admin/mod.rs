@@ -32,7 +32,7 @@ use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 use crate::{
     BackendKind, Data, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
-    spec::{command::Command, logs::EffectsLog},
+    spec::{SelfTestResult, command::Command, logs::EffectsLog},
 };
 
 use self::held::{HeldPath, KernelRoute};
@@ -62,6 +62,8 @@ pub struct Admin {
     retains_events: Option<bool>,
     /// Read before the first passthrough command, if the drive has it.
     effects: OnceLock<Option<EffectsLog>>,
+    /// The results that the drive had when we last started a self-test.
+    earlier_self_tests: Mutex<Vec<SelfTestResult>>,
 }
 
 #[derive(Clone, Default)]
@@ -98,7 +100,13 @@ impl From<Drive> for Admin {
 
 impl Admin {
     fn through(path: Path) -> Self {
-        Self { path, stop: StopFlag::default(), retains_events: None, effects: OnceLock::new() }
+        Self {
+            path,
+            stop: StopFlag::default(),
+            retains_events: None,
+            effects: OnceLock::new(),
+            earlier_self_tests: Mutex::default(),
+        }
     }
 
     /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.
@@ -110,7 +118,7 @@ impl Admin {
             let (function, namespace_id) = target.device.resolve(&Host::live())?;
             if let Some(view) = KernelView::settled(&function, 0) {
                 let transport = view.transport()?;
-                let quirks = function.ids().map(Quirks::of).unwrap_or_default();
+                let quirks = Quirks::of_function(&function);
                 let sharer = Holder::if_prompt(Key::Pci(function.address()));
                 let mut route = KernelRoute { sharer: sharer.as_ref(), kernel: &transport };
                 let inventory = Inventory::read(&mut route, quirks)?;
@@ -193,10 +201,7 @@ impl Admin {
 
     /// What must be named to write to a real drive: its serial number or, if blank, its address.
     pub fn consent_token(&self) -> Option<String> {
-        Some(vroom_host::consent_token(
-            &self.inventory().controller.serial(),
-            self.function()?.address(),
-        ))
+        Some(consent::token(self.function()?, self.inventory()))
     }
 
     /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)

@@ -34,8 +34,12 @@ pub use self::{
     session::ResetOutcome,
 };
 use self::{
-    cmb::Cmb, command_queue::CommandQueue, hardware::Hardware, io_queues::IoSetup,
-    jobs::SessionLock, session::Session,
+    cmb::Cmb,
+    command_queue::CommandQueue,
+    hardware::Hardware,
+    io_queues::IoSetup,
+    jobs::SessionLock,
+    session::{Session, needs_reset},
 };
 use super::health::Health;
 use crate::{
@@ -58,7 +62,7 @@ pub struct PciLink {
     wants_shadow_doorbells: bool,
     needs_shadow_doorbells: bool,
     cmb: Option<Arc<Cmb>>,
-    /// Taken before the session.
+    /// Lock this before `session`, never after it.
     io_setup: Mutex<IoSetup>,
 }
 
@@ -76,7 +80,7 @@ impl PciLink {
         session.cmb =
             (options.sq_memory == SqMemory::Cmb).then(|| Cmb::open(&hardware)).transpose()?;
 
-        // Their page must hold the doorbells of every queue.
+        // One page must hold the shadow doorbells of every queue.
         let shadowed_pairs =
             (PAGE_BYTES / (2 * hardware.capabilities.doorbell_stride())).saturating_sub(1);
         let is_offered =
@@ -123,7 +127,7 @@ impl PciLink {
         self.in_session(|session| work(&mut session.admin))
     }
 
-    /// Runs Set Features, now and after each of our resets.
+    /// Runs Set Features now and, unless the drive saves the value, after each of our resets.
     pub fn set_feature(&self, command: Command) -> Result<u32> {
         self.in_session(|session| {
             session.admin.run(&command).inspect(|_| session.remember(command))
@@ -136,11 +140,11 @@ impl PciLink {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<(Result<T>, Inventory)> {
         self.in_session(|session| match work(&mut session.admin) {
-            outcome @ (Ok(_) | Err(Error::Command { .. })) => {
+            Err(error) if needs_reset(&error) => Err(error),
+            outcome => {
                 session.inventory = block_on(session.read_inventory())?;
                 Ok((outcome, session.inventory.clone()))
             }
-            Err(error) => Err(error),
         })
     }
 
