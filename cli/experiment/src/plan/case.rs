@@ -133,12 +133,16 @@ impl Case {
         Ok(skipped)
     }
 
-    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 21] {
+    fn conflicts(&self, prepare_once: Preparation) -> [Conflict; 22] {
         let Self { target, workload, engine, .. } = self;
         let has_emulator = target.devices.iter().any(DeviceName::is_emulated);
         let has_real = !target.devices.iter().all(DeviceName::is_emulated);
         let is_phys = target.backend == Choice::Exactly(BackendKind::Phys);
         let is_fio = *engine != Engine::Native;
+        let uses_interrupts =
+            target.completion.explicit().is_some_and(|it| it != CompletionMode::Poll);
+        let shapes_queues = (target.data_pointer, target.sq_memory, target.shadow_doorbells)
+            != (Choice::Auto, SqMemory::Host, Choice::Auto);
         let is_filled = self.prepare.writes_data() || prepare_once.writes_data();
         let is_in_ram = |device: &DeviceName| match &device.location {
             Location::Emulated(config) => config.storage == Storage::Ram,
@@ -158,8 +162,7 @@ impl Case {
                 fix: "use the backend vfio or iommufd",
             },
             Conflict {
-                holds: is_phys
-                    && target.completion.explicit().is_some_and(|it| it != CompletionMode::Poll),
+                holds: is_phys && uses_interrupts,
                 keys: &["backend", "completion"],
                 cause: "phys has no interrupts",
                 fix: "use the backend vfio or iommufd",
@@ -171,9 +174,7 @@ impl Case {
                 fix: "use the backend vfio or iommufd",
             },
             Conflict {
-                holds: target.is_kernel()
-                    && (target.data_pointer, target.sq_memory, target.shadow_doorbells)
-                        != (Choice::Auto, SqMemory::Host, Choice::Auto),
+                holds: target.is_kernel() && shapes_queues,
                 keys: &["backend", "data_pointer", "sq_memory", "shadow_doorbells"],
                 cause: "on the kernel backend, the kernel chooses how its queues work",
                 fix: "leave data_pointer, sq_memory and shadow_doorbells out",
@@ -207,6 +208,20 @@ impl Case {
                 keys: &["engine", "protection"],
                 cause: "SPDK has only static protection",
                 fix: "leave protection out",
+            },
+            Conflict {
+                holds: *engine == Engine::Spdk
+                    && (uses_interrupts || shapes_queues || target.pi_mode != Choice::Auto),
+                keys: &[
+                    "engine",
+                    "completion",
+                    "data_pointer",
+                    "sq_memory",
+                    "shadow_doorbells",
+                    "pi_mode",
+                ],
+                cause: "SPDK chooses how its queues work, and who checks protection information",
+                fix: "leave completion, data_pointer, sq_memory, shadow_doorbells and pi_mode out",
             },
             Conflict {
                 holds: *engine == Engine::Spdk && !self.features.is_empty(),

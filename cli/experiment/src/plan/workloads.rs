@@ -25,7 +25,16 @@ use crate::{
 
 const MAX_CASES: usize = 2000;
 /// These mean nothing to the kernel's driver.
-const OUR_DRIVERS_KEYS: [&str; 4] = ["backend", "page_size", "protection", "timeout"];
+const OUR_DRIVERS_KEYS: [&str; 8] = [
+    "backend",
+    "page_size",
+    "protection",
+    "completion",
+    "data_pointer",
+    "sq_memory",
+    "shadow_doorbells",
+    "timeout",
+];
 
 /// What the rest of the profile, and the command line, give to every workload.
 pub struct Expander<'a> {
@@ -137,7 +146,9 @@ impl Expander<'_> {
         }
         if engine.is_kernel() {
             parameters.retain(|(key, _)| !OUR_DRIVERS_KEYS.contains(&key.as_str()));
-            target = ProfileTarget { devices: target.devices, ..Default::default() };
+            // A pi_mode stays, so that it is refused: it would change the work that is measured.
+            let ProfileTarget { devices, pi_mode, .. } = target;
+            target = ProfileTarget { devices, pi_mode, ..Default::default() };
         }
         // Where a matrix varies rw, a key such as rwmixread is meant for the patterns that have it.
         if varies_rw {
@@ -216,4 +227,31 @@ fn rate_share(
         )
     })?;
     Ok(Some(RateShare { share, of: of.name.clone() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Plan;
+
+    /// The name of each case that would run. A plan touches no drive.
+    fn runnable(matrix: &str) -> Vec<String> {
+        let text = format!(
+            "version: 1\ntarget: {{device: '0000:01:00.0'}}\nworkloads: {{name: w, matrix: {matrix}}}"
+        );
+        let profile = vroom::profile::parse("p.yaml", &text).unwrap();
+        let cases = Plan::new(&profile, "p", &[], false).unwrap().cases.into_iter();
+        cases.filter(|case| case.skipped.is_none()).map(|case| case.name).collect()
+    }
+
+    #[test]
+    fn no_case_is_named_after_a_setting_that_its_engine_ignores() {
+        assert_eq!(
+            runnable("{engine: [io_uring, spdk], completion: [poll, interrupt]}"),
+            ["w[engine=io_uring]", "w[completion=poll,engine=spdk]"]
+        );
+        assert_eq!(
+            runnable("{engine: [native, libaio, spdk], pi_mode: [host]}"),
+            ["w[engine=native,pi_mode=host]"]
+        );
+    }
 }
