@@ -162,3 +162,15 @@ figures:
         place.run_profile(&profile.replace(right, wrong), "--dry-run").exits(2, &[cause]);
     }
 }
+
+#[test]
+fn a_baseline_on_other_pages_is_incomparable() {
+    let place = Place::new();
+    let profile = "target: {device: [emu-nic, emu-nic], page_size: 4k}
+repeat: 3
+workloads: {net: fwd, packets: 100, expect: {max_regression: 100%}}";
+    place.run_profile(profile, "--out small").succeeds();
+    place
+        .run_profile(&profile.replace("4k", "2m"), "--baseline small")
+        .exits(4, &["another backend or page size"]);
+}

@@ -21,6 +21,7 @@ pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
     other_setting(old, new)
         .or_else(|| flaw().map(|flaw| format!("the baseline is unfit: {}", flaw.message)))
         .or_else(|| other_drive(old, new))
+.or_else(|| other_card_access(old, new))
         .or_else(|| {
             let rule = |case: &CaseResult| case.steady_state.map_or("off", |_| "on").to_owned();
             difference("steady_state", rule(old), rule(new))
@@ -58,7 +59,14 @@ fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
     })
 }
 
-fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
+fn other_card_access(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let mut cards = old.cards().iter().zip(new.cards());
+    cards
+        .find_map(|(there, here)| difference("backend or page size", there.access(), here.access()))
+}
+
+/// How the drives differ in their kind, or in the way that they were set up and reached.
+pub fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
     let count = |case: &CaseResult| case.drives.len().to_string();
     if let Some(why) = difference("number of drives", count(old), count(new)) {
         return Some(why);

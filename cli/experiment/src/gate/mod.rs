@@ -2,7 +2,7 @@
 //! its limits, and that it has not fallen behind a baseline.
 
 mod claims;
-mod comparable;
+pub(crate) mod comparable;
 mod comparison;
 mod estimates;
 pub(crate) mod evidence;
@@ -13,6 +13,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::results::{
     case::{CaseResult, DriveRecord},
     run::Results,
+    scope::Direction,
     selection::picks,
     verdict::{Check, Status},
 };
@@ -102,12 +103,25 @@ pub fn judge(results: &mut Results, reference: &Reference) {
 /// A matrix may skip some cases of a workload that has limits, but not all of them.
 fn flag_unchecked_limits(results: &mut Results) {
     let ran: HashSet<_> = existing(results).map(|case| case.workload_name.clone()).collect();
+    // A case that only reads is not held to the limits under `write:`, and the other way round.
+    let directed_limits = |case: &CaseResult| {
+        let limited = [Direction::Read, Direction::Write]
+            .into_iter()
+            .filter(|&way| case.expect.has_limits_on(way));
+        limited.map(|way| (case.workload_name.clone(), way)).collect::<Vec<_>>()
+    };
+    let checked: BTreeSet<_> = existing(results).flat_map(directed_limits).collect();
     for case in &mut results.cases {
-        if case.expect.has_limits() && !ran.contains(&case.workload_name) {
-            let message = "every case of this workload is skipped, so its limits went unchecked";
-            case.checks.push(Check::plain(Status::Missing, message));
-            case.verdict = case.verdict.max(Status::Missing);
-        }
+        let unchecked = directed_limits(case).into_iter().find(|it| !checked.contains(it));
+        let which = match unchecked {
+            _ if case.expect.has_limits() && !ran.contains(&case.workload_name) => String::new(),
+            Some((_, way)) => format!(" that {}s", way.name()),
+            None => continue,
+        };
+        let message =
+            format!("every case of this workload{which} is skipped, so its limits went unchecked");
+        case.checks.push(Check::plain(Status::Missing, message));
+        case.verdict = case.verdict.max(Status::Missing);
     }
 }
 
