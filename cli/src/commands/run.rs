@@ -83,11 +83,22 @@ impl Options {
 
     pub fn run(self, mut plan: Plan, format: Format) -> anyhow::Result<()> {
         let tags = self.tags.into_map()?;
+        let new_baseline =
+            self.save_baseline.map(|path| NewBaseline::new(path, self.out.as_deref()));
+        let new_baseline = new_baseline.transpose()?;
+        let inputs = Vec::from_iter(self.baseline.as_deref());
+        let mut named = match self.out {
+            Some(path) => Some(Directory::for_results(path, &inputs)?),
+            None => self.resume.then(|| Directory::latest(&plan.name)).transpose()?,
+        };
+        let saved = named.as_mut().filter(|_| self.resume).map(Directory::reopen).transpose()?;
+
         let cases = plan.cases.iter().map(|case| case.name.clone()).collect();
-        let subject = Subject { profile: Some(&plan.name), cases, results: None };
+        // A run that is resumed may be in the history, and must not become its own baseline.
+        let subject = Subject { profile: Some(&plan.name), cases, results: saved.as_ref() };
         let baseline =
             self.baseline.as_ref().map(|it| saved::baseline(it, &subject)).transpose()?;
-        let needs_interval = baseline.is_some() || self.save_baseline.is_some();
+        let needs_interval = baseline.is_some() || new_baseline.is_some();
         if needs_interval && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             return Err(Error::invalid(
                 "a regression check needs at least three repeats",
@@ -95,20 +106,11 @@ impl Options {
             )
             .into());
         }
-        let new_baseline =
-            self.save_baseline.map(|path| NewBaseline::new(path, self.out.as_deref()));
-        let new_baseline = new_baseline.transpose()?;
         let reference = match &baseline {
             Some(baseline) => Reference::baseline(baseline),
             None if new_baseline.is_some() && !self.quick => Reference::FutureBaseline,
             None => Reference::None,
         };
-        let inputs = Vec::from_iter(self.baseline.as_deref());
-        let mut named = match self.out {
-            Some(path) => Some(Directory::for_results(path, &inputs)?),
-            None => self.resume.then(|| Directory::latest(&plan.name)).transpose()?,
-        };
-        let saved = named.as_mut().filter(|_| self.resume).map(Directory::reopen).transpose()?;
 
         let operator = TerminalOperator::new(self.consent);
         let mut runner = Runner::new(&mut plan, reference, &operator, self.bind, self.dry_run)?;

@@ -237,3 +237,16 @@ fn names_and_tags_stay_text_in_a_history_and_in_a_run() {
         assert_eq!(rows.last().unwrap().iter().next_back().unwrap(), format!("'{shown}"));
     }
 }
+
+#[test]
+fn a_resumed_run_is_not_its_own_baseline() {
+    let place = Place::new();
+    let profile = |name: &str| {
+        format!("target: {{device: emu}}\nrepeat: 3\nworkloads: {{name: {name}, number_ios: 10}}")
+    };
+    place.run_profile(&profile("old"), "--out all/1").succeeds();
+    for flags in ["", "--resume"] {
+        let flags = format!("--baseline all --out all/2 {flags}");
+        place.run_profile(&profile("new"), &flags).exits(4, &["the baseline lacks it"]);
+    }
+}
