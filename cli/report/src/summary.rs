@@ -194,8 +194,8 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
     let mut lines = vec![("Profile", printable(&results.name))];
     lines.extend(results.description.iter().map(|it| ("About", printable(&on_one_line(it)))));
     if results.side_by_side.is_empty() {
-        let fio = results.imported_from.as_ref().filter(|source| *source != "bench");
-        let program = fio.cloned().unwrap_or(format!("vroom {}", results.vroom_version));
+        let program =
+            results.fio_version().map_or(format!("vroom {}", results.vroom_version), String::from);
         lines.push((
             "Started",
             printable(format!("{}, with {program}", results.started).trim_end()),

@@ -142,3 +142,27 @@ fn a_bench_is_a_run_with_its_time_and_its_tags() {
         (&json!(2), &json!("all/undated"))
     );
 }
+
+#[test]
+fn neither_a_copy_nor_a_run_with_other_queues_is_a_repeat() {
+    let place = Place::new();
+    let bench = |flags: &str| json(&format!("bench emu --number-ios 10 {flags}")).to_string();
+    fs::create_dir(place.path("all")).unwrap();
+    let first = bench("");
+    place.write("all/1.json", &first).write("all/2.json", bench("")).write("all/3.json", &first);
+    let results = place.run("report all --out out -o json").succeeds().json();
+    assert_eq!(list(&results, "/cases/0/samples").len(), 2);
+    assert!(place.read("out/summary.md").contains("a duplicate of"));
+    place.write("all/3.json", bench("--completion interrupt"));
+    place.run("report all --out out").exits(2, &["is no repeat of"]);
+}
+
+#[test]
+fn a_longest_latency_below_the_shortest_is_no_crash() {
+    let place = Place::new();
+    let mut report: Value =
+        serde_json::from_str(&fio(&place, "--output-format=json+ --name=a")).unwrap();
+    let latencies = &mut report["jobs"][0]["read"]["clat_ns"];
+    (latencies["min"], latencies["max"]) = (2.into(), 1.into());
+    place.write("damaged", report.to_string()).run("report damaged").succeeds();
+}

@@ -52,7 +52,8 @@ impl Tally {
 
     /// Sets the exact figures, for a tally that was filled from a histogram of rounded latencies.
     pub fn set_exact(&mut self, min_ns: u64, mean_ns: f64, max_ns: u64) {
-        (self.min_ns, self.max_ns) = (min_ns, max_ns);
+        // A damaged file can have them in the wrong order.
+        (self.min_ns, self.max_ns) = (min_ns, max_ns.max(min_ns));
         self.total_ns = (mean_ns * self.ios as f64) as u128;
     }
 

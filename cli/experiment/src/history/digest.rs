@@ -1,11 +1,6 @@
 //! What a history keeps of a run: three figures for each case and drive, and what else was so.
 
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use crate::{
     gate::evidence,
@@ -51,7 +46,6 @@ pub struct Digest {
     pub profile: String,
     pub started: SystemTime,
     pub facts: Facts,
-    /// The same for every copy of a run, also one that was judged again.
     pub fingerprint: u64,
     /// Why the run does not count.
     pub flaw: Option<&'static str>,
@@ -81,7 +75,7 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
         ("kernel", Some(machine.kernel.clone())),
         ("CPU", Some(machine.cpu.clone())),
         ("vroom version", Some(results.vroom_version.clone())),
-        ("fio version", results.imported_from.clone().filter(|source| source != "bench")),
+        ("fio version", results.fio_version().map(String::from)),
     ]);
     facts.extend(results.tags.iter().map(|(key, it)| (format!("{TAG_PREFIX}{key}"), it.clone())));
     let (mut cases, mut unmeasured) = (Vec::new(), Vec::new());
@@ -103,26 +97,11 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
         profile: results.name.clone(),
         started: start_time(&results.started)?,
         facts,
-        fingerprint: fingerprint(results),
+        fingerprint: results.fingerprint(),
         flaw: flaws.into_iter().find(|flaw| flaw.0).map(|flaw| flaw.1),
         cases,
         unmeasured,
     })
-}
-
-pub fn fingerprint(results: &Results) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    // The time of an old `bench` is that of its file, which a copy does not share.
-    if results.imported_from.as_deref() != Some("bench") || !results.vroom_version.is_empty() {
-        results.started.hash(&mut hasher);
-    }
-    for case in &results.cases {
-        case.name.hash(&mut hasher);
-        case.drives.iter().for_each(|drive| drive.description.serial.hash(&mut hasher));
-        // The last digit of a number may change as JSON is read and written.
-        case.samples.iter().for_each(|it| (it.total.iops(None) as f32).to_bits().hash(&mut hasher));
-    }
-    hasher.finish()
 }
 
 /// For a case that has figures.

@@ -12,7 +12,7 @@ use vroom::{Error, Result};
 
 use super::{
     accepted::{self, Accepted},
-    digest::{Measurement, fingerprint, measurement, start_time},
+    digest::{Measurement, measurement, start_time},
     record::{Record, Track},
     steps::Trend,
 };
@@ -84,7 +84,7 @@ impl Record {
         cases: &HashSet<String>,
         judged: Option<&Results>,
     ) -> Result<Results> {
-        let judged = judged.map(fingerprint);
+        let judged = judged.map(Results::fingerprint);
         let last = (self.runs.iter()).rposition(|run| {
             Some(run.profile.as_str()) == profile && Some(run.fingerprint) != judged
         });
@@ -199,7 +199,7 @@ impl Record {
     }
 
     fn find_run(&self, named: &Path) -> Result<usize> {
-        let wanted = fingerprint(&load_any(named)?);
+        let wanted = load_any(named)?.fingerprint();
         self.runs.iter().position(|run| run.fingerprint == wanted).ok_or_else(|| {
             let fix = "name one under the directory that is neither quick nor incomplete";
             Error::invalid(format!("{named:?} is not a run of this history"), fix)

@@ -11,7 +11,7 @@ use crate::{
     results::{
         case::{CaseResult, DriveRecord, LatencyFrom, Scatter, Settings},
         file::Unreadable,
-        run::{Origin, Results},
+        run::{FROM_BENCH, Origin, Results},
         sample::{DriveState, Load, Sample},
     },
     statistics::relative_deviation,
@@ -70,7 +70,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Results, Unreadable> {
     };
     Ok(Results {
         name: "bench".into(),
-        imported_from: Some("bench".into()),
+        imported_from: Some(FROM_BENCH.into()),
         complete: !document.interrupted,
         cases: vec![case],
         ..origin.into()

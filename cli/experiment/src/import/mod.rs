@@ -3,14 +3,15 @@
 mod bench;
 mod fio;
 
-use std::{fs, path::Path};
+use std::{collections::HashMap, fs, path::Path};
 
 use serde::{Deserialize, de::IgnoredAny};
 use vroom::{Error, Result};
 
 use crate::{
-    gate::{Reference, judge},
+    gate::{Reference, comparable::other_drive, judge},
     results::{
+        case::CaseResult,
         file::{Unreadable, ensure_known, fill_in, read_text},
         run::{FILE_NAME, Results},
     },
@@ -71,21 +72,23 @@ fn load_repeats(directory: &Path) -> Result<Results> {
         return Err(Error::invalid(cause, FIX));
     };
     let mut all = load_any(first)?;
+    let mut originals = HashMap::from([(all.fingerprint(), first)]);
     for file in others {
         let next = load_any(file)?;
         let is_repeat = all.imported_from.is_some()
             && (&next.imported_from, next.cases.len()) == (&all.imported_from, all.cases.len())
-            && all.cases.iter().zip(&next.cases).all(|(old, new)| {
-                let drives = old.drives.iter().zip(&new.drives);
-                (&old.name, &old.settings) == (&new.name, &new.settings)
-                    && old.drives.len() == new.drives.len()
-                    && drives.clone().all(|(old, new)| old.is_same(new))
-            });
+            && all.cases.iter().zip(&next.cases).all(|(old, new)| repeats(old, new));
         if !is_repeat {
             return Err(Error::invalid(
                 format!("{file:?} is no repeat of {first:?}"),
                 "name one file, or a directory with runs of the same fio jobs or the same bench",
             ));
+        }
+        // Copies of one run agree exactly, and would pass for repeats without any noise.
+        let original = *originals.entry(next.fingerprint()).or_insert(file);
+        if original != file {
+            all.notes.push(format!("{file:?} was left out: it is a duplicate of {original:?}"));
+            continue;
         }
         all.complete &= next.complete;
         all.started = all.started.min(next.started);
@@ -96,4 +99,11 @@ fn load_repeats(directory: &Path) -> Result<Results> {
     }
     judge(&mut all, &Reference::None);
     Ok(all)
+}
+
+/// Whether `new` did the same work as `old`, on the same drives and in the same way.
+fn repeats(old: &CaseResult, new: &CaseResult) -> bool {
+    (&old.name, &old.settings) == (&new.name, &new.settings)
+        && old.drives.iter().zip(&new.drives).all(|(old, new)| old.is_same(new))
+        && other_drive(old, new).is_none()
 }

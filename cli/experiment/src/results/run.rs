@@ -1,6 +1,9 @@
 //! `results.json`: all that a run has measured. Users keep these files, so fields are only added.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +18,8 @@ use super::{
 };
 
 pub const FILE_NAME: &str = "results.json";
+/// The value of [`Results::imported_from`] for the figures of `vroomctl bench`.
+pub const FROM_BENCH: &str = "bench";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
@@ -106,6 +111,29 @@ impl Results {
             tags: self.tags.clone(),
             machine: self.machine.clone(),
         }
+    }
+
+    /// The release of fio, if the figures were imported from its report.
+    pub fn fio_version(&self) -> Option<&str> {
+        self.imported_from.as_deref().filter(|&source| source != FROM_BENCH)
+    }
+
+    /// A hash that is the same for every copy of a run, also for one that was judged again.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        // The time of an old `bench` is that of its file, which a copy does not share.
+        if self.imported_from.as_deref() != Some(FROM_BENCH) || !self.vroom_version.is_empty() {
+            self.started.hash(&mut hasher);
+        }
+        for case in &self.cases {
+            case.name.hash(&mut hasher);
+            case.drives.iter().for_each(|drive| drive.description.serial.hash(&mut hasher));
+            // The last digit of a number may change as JSON is read and written.
+            case.samples
+                .iter()
+                .for_each(|it| (it.total.iops(None) as f32).to_bits().hash(&mut hasher));
+        }
+        hasher.finish()
     }
 }
 
