@@ -169,6 +169,9 @@ fn points(case: &CaseResult, figure: &Figure, x: &str, first: &CaseResult) -> Ve
         "percentile" => return tail().collect(),
         "latency" => return tail().map(|(nines, latency)| (latency, -nines)).collect(),
         "cycles" => value(case, Quantity::Cycles, first),
+        "rate_share" => {
+            case.parameters.get(x).and_then(|text| text.strip_suffix('%')?.parse().ok())
+        }
         "working_set" => mean(case, |it| Some(it.net.as_ref()?.figures.working_set_pages? as f64)),
         key => case.parameters.get(key).and_then(|text| parse_size(text).ok()).map(|it| it as f64),
     };
@@ -246,6 +249,12 @@ fn x_axis(x: &str, values: Vec<f64>) -> Axis {
         "latency" => return Axis::log("Latency (log scale)", values, round_time),
         "cycles" => return Axis::log("Cycles a packet (log scale)", values, compact),
         "rate" | "rate_iops" => return Axis::log("Rate asked for (log scale)", values, compact),
+        "rate_share" => {
+            let values = values.into_iter().chain([0.0]);
+            return Axis::linear("Share of the rate", values, |share| {
+                format!("{}%", compact(share))
+            });
+        }
         "percentile" => {
             return Axis::at("Percentile", false, TAIL.map(|(slower, _)| nines(slower)), |nines| {
                 compact(100.0 - 100.0 / 10f64.powf(nines))

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use vroom_experiment::Results;
+use vroom_experiment::{FILE_NAME, Results};
 use vroom_report::Directory;
 
 use crate::{
@@ -37,15 +37,20 @@ impl Args {
     }
 }
 
+/// A run goes by its directory, or by its file if that is not a results.json.
+fn label(path: &Path) -> String {
+    let named = path.parent().filter(|_| path.ends_with(FILE_NAME)).unwrap_or(path);
+    match named.to_string_lossy().trim_end_matches('/') {
+        "" => ".".into(),
+        name => name.into(),
+    }
+}
+
 /// Makes the run one more key of the matrix.
 fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
     if runs.len() > 1 {
         for (path, run) in &mut runs {
-            let label = path
-                .to_string_lossy()
-                .trim_end_matches("results.json")
-                .trim_end_matches('/')
-                .to_owned();
+            let label = label(path);
             run.side_by_side.insert(label.clone(), run.origin());
             run.claims.iter_mut().for_each(|it| it.name = format!("{label}: {}", it.name));
             for case in &mut run.cases {

@@ -87,3 +87,24 @@ fn the_page_has_limits_curves_health_and_preparation() {
     assert!(chart("The approach to steady state").contains("Steady after 2 rounds"));
     assert_eq!(xpath(&place, "out/report.html", "count(//*[@src or @href])"), "0");
 }
+
+#[test]
+fn a_figure_can_follow_a_share_of_a_rate() {
+    let place = Place::new();
+    let profile = "target: {device: emu}
+workloads:
+  - {name: most, number_ios: 100}
+  - {name: part, number_ios: 10, rate_of: most, matrix: {rate_share: [25%, 50%]}}
+figures: [{title: T, workloads: part, x: rate_share}]";
+    place.run_profile(profile, "--out out").succeeds();
+    assert!(place.read("out/report.html").contains("Share of the rate: 25%"));
+}
+
+#[test]
+fn runs_side_by_side_keep_their_whole_names() {
+    let place = Place::new();
+    let run = std::fs::read(crate::checkout("cli/tests/results/baseline.json")).unwrap();
+    place.write("results.json", &run).write("old-results.json", &run);
+    let shown = place.run("report results.json old-results.json --out out").succeeds();
+    shown.prints(&["\n.: random-read", "\nold-results.json: random-read"]);
+}
