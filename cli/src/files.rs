@@ -2,7 +2,7 @@
 
 use std::{
     fs::{File, Metadata, TryLockError},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
     os::{
         fd::AsFd,
         unix::fs::{FileTypeExt, MetadataExt},
@@ -49,6 +49,15 @@ pub fn input(path: Option<&Path>) -> Result<File> {
         false => Ok(file),
     };
     opened.and_then(refuse_directory).map_err(|error| cannot("read", path, error))
+}
+
+/// Reads to the end, but stops one byte after `most`, so that the caller can tell an input that is
+/// too long. The outer error is a signal.
+pub fn read_up_to(input: File, most: usize) -> Result<io::Result<Vec<u8>>> {
+    interrupt::wait_for(move || {
+        let mut data = Vec::new();
+        input.take(most as u64 + 1).read_to_end(&mut data).map(|_| data)
+    })
 }
 
 /// Where a drive's data goes.

@@ -199,7 +199,7 @@ pub fn open_admin(target: &Target, intent: Intent) -> Result<Admin> {
     Ok(admin)
 }
 
-/// Every command answers for the drives that it has open, and checks that they shut down.
+/// Lets other commands reach the drive through this one, and has its shutdown checked at the end.
 fn hold(drive: &Drive, name: &DeviceName) {
     shutdowns::watch(drive, name);
     if let Err(error) = drive.answer(name) {

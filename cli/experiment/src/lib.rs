@@ -28,7 +28,7 @@ pub use results::{
     figures::{Figure, Quantity, ReferenceValues},
     file::results_schema,
     run::{FILE_NAME, Origin, Results},
-    sample::{DirectionFigures, HealthSample, Sample, Smart},
+    sample::{DirectionFigures, HealthSample, Sample, Smart, critical_warnings},
     scope::{Metric, Scope},
     verdict::{Change, Check, Status},
 };
@@ -38,5 +38,5 @@ pub use run::{
     runner::Runner,
     stage::Stage,
 };
-pub use statistics::MIN_REPEATS_TO_COMPARE;
+pub use statistics::{MIN_REPEATS_TO_COMPARE, mean};
 pub use units::parse_percent;

@@ -10,6 +10,8 @@ use crate::markup::escaped;
 const COLOURS: [&str; 7] =
     ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
 pub const MAX_SERIES: usize = COLOURS.len();
+pub const MAX_BARS: usize = 25;
+const MAX_POINTS: usize = 300;
 const WIDTH: f64 = 560.0;
 const LINE_HEIGHT: f64 = 14.0;
 const CHARACTER_WIDTH: f64 = 6.7;
@@ -182,6 +184,14 @@ impl Frame {
 pub struct Series {
     pub name: String,
     pub points: Vec<(f64, f64)>,
+}
+
+/// Reduces a line to at most `MAX_POINTS`, each of which `merge` makes from a stretch of it.
+pub fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f64, f64)> {
+    let merged = |part: &[(f64, f64)]| {
+        (part[part.len() - 1].0, merge(&part.iter().map(|point| point.1).collect::<Vec<_>>()))
+    };
+    points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(merged).collect()
 }
 
 /// Up to [`MAX_SERIES`] lines.

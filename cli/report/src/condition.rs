@@ -1,7 +1,7 @@
 //! The tables of the state that the drives were in: how they were prepared, and their health.
 
-use vroom::spec::SmartLog;
-use vroom_experiment::{CaseResult, Results, Smart, Status};
+use vroom::spec::{SmartLog, celsius};
+use vroom_experiment::{CaseResult, Results, Smart, Status, critical_warnings};
 use vroom_workload::{counted, grouped_wide};
 
 use crate::{
@@ -20,7 +20,7 @@ pub fn preparation(results: &Results) -> Vec<Row> {
     let steady = |case: &CaseResult| {
         let state = case.steady_state?;
         let rounds = counted(case.samples.len() as u64, "round");
-        Some(match state.tracked_reached.unwrap_or(state.reached) {
+        Some(match state.counts_as_reached() {
             true => format!("reached in {rounds}, of which the last {} count", state.window),
             false => format!("not reached in {rounds}"),
         })
@@ -66,7 +66,7 @@ type Vital = (&'static str, &'static str, fn(u128) -> String, bool);
 
 const VITALS: [Vital; 11] = [
     ("critical_warning", "Critical warning", warnings, true),
-    ("temperature", "Temperature", |kelvins| format!("{} °C", kelvins as f64 - 273.0), false),
+    ("temperature", "Temperature", |kelvins| celsius(kelvins as u16), false),
     ("avail_spare", "Available spare", |percent| format!("{percent}%"), false),
     ("percent_used", "Life used", |percent| format!("{percent}%"), false),
     ("media_errors", "Media errors", grouped_wide, true),
@@ -79,14 +79,11 @@ const VITALS: [Vital; 11] = [
 ];
 
 fn warnings(bits: u128) -> String {
-    let mut log = SmartLog([0; 512]);
-    log.0[0] = bits as u8;
-    if bits == 0 { "none".into() } else { log.warnings().join("; ") }
+    if bits == 0 { "none".into() } else { critical_warnings(bits).join("; ") }
 }
 
-/// A unit is a thousand blocks of 512 bytes.
 fn data_units(units: u128) -> String {
-    match units as f64 * 512e3 {
+    match units as f64 * SmartLog::DATA_UNIT_BYTES as f64 {
         bytes @ ..1e12 => format!("{:.2} GB", bytes / 1e9),
         bytes => format!("{:.2} TB", bytes / 1e12),
     }

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use vroom_experiment::{CaseResult, Check, Metric, Results};
+use vroom_experiment::{CaseResult, Check, Metric, Results, mean};
 use vroom_workload::{Probe, iops, time};
 
 use crate::{
     chart,
-    chart::{Axis, Bar, MAX_SERIES, Series, compact},
+    chart::{Axis, Bar, MAX_BARS, MAX_SERIES, Series, compact, thinned},
     health, summary,
 };
 
 const SWEEPS: [(&str, &str); 2] = [("iodepth", "Queue depth"), ("numjobs", "Jobs")];
-const MAX_BARS: usize = 25;
-const MAX_POINTS: usize = 300;
+
 const INTERVALS: &str = "The black lines are 95% intervals.";
 
 /// The title and the charts of each section.
@@ -55,18 +54,18 @@ pub(crate) fn grouped<T>(items: impl Iterator<Item = (String, T)>) -> Vec<(Strin
     groups
 }
 
+/// A value from a matrix, with its key unless the value speaks for itself.
+pub(crate) fn shown_parameter((key, value): (&String, &String)) -> String {
+    match key.as_str() {
+        "engine" | "backend" | "rw" | "protection" | "run" => value.clone(),
+        _ => format!("{key}={value}"),
+    }
+}
+
 /// What sets a case apart within its workload, but for one key.
 pub(crate) fn label(case: &CaseResult, without: &str) -> String {
-    let speaks_for_itself =
-        |key: &str| ["engine", "backend", "rw", "protection", "run"].contains(&key);
     let pairs = case.parameters.iter().filter(|(key, _)| *key != without);
-    let parts: Vec<_> = pairs
-        .map(
-            |(key, value)| {
-                if speaks_for_itself(key) { value.clone() } else { format!("{key}={value}") }
-            },
-        )
-        .collect();
+    let parts: Vec<_> = pairs.map(shown_parameter).collect();
     if parts.is_empty() { case.workload_name.clone() } else { parts.join(", ") }
 }
 
@@ -241,11 +240,7 @@ fn sweep(name: &str, cases: &[&CaseResult], (key, title): (&str, &str)) -> Vec<S
 pub(crate) fn points_over_time(case: &CaseResult) -> Option<Vec<(f64, f64)>> {
     let first = case.counted_samples().first();
     let seconds = &first.filter(|sample| sample.total.series.len() > 2)?.total.series;
-    let step = seconds.len().div_ceil(MAX_POINTS);
-    let point = |(index, part): (usize, &[f64])| {
-        ((index * step + part.len()) as f64, part.iter().sum::<f64>() / part.len() as f64)
-    };
-    Some(seconds.chunks(step).enumerate().map(point).collect())
+    Some(thinned((1..).map(f64::from).zip(seconds.iter().copied()).collect(), mean))
 }
 
 fn over_time(name: &str, cases: &[&CaseResult]) -> Vec<String> {
@@ -278,11 +273,10 @@ fn tails(workloads: &[(String, Vec<&CaseResult>)]) -> Vec<String> {
                 let repeats: Vec<_> = latencies
                     .map(|all| [all.p50, all.p90, all.p99, all.p99_9, all.p99_99, all.p99_999])
                     .collect();
-                let mean = |index: usize| {
-                    repeats.iter().map(|repeat| repeat[index] as f64).sum::<f64>()
-                        / repeats.len() as f64
+                let at = |index: usize| {
+                    Vec::from_iter(repeats.iter().map(|repeat| repeat[index] as f64))
                 };
-                let points = (0..6).map(|index| (index as f64, mean(index)));
+                let points = (0..6).map(|index| (index as f64, mean(&at(index))));
                 let points: Vec<_> = points.filter(|point| point.1 > 0.0).collect();
                 (!points.is_empty()).then(|| Series { name: label_among(&cases, case), points })
             };

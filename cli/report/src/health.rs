@@ -1,10 +1,8 @@
 //! Temperature beside throughput, for the cases whose health was sampled.
 
-use vroom_experiment::{CaseResult, HealthSample};
+use vroom_experiment::{CaseResult, HealthSample, mean};
 
-use crate::chart::{self, Axis, MAX_SERIES, Series, compact};
-
-const MAX_POINTS: usize = 300;
+use crate::chart::{self, Axis, MAX_SERIES, Series, compact, thinned};
 
 /// A pair of charts on the same seconds for each case. They show its hottest repeat.
 pub fn charts(cases: &[&CaseResult]) -> Vec<String> {
@@ -34,9 +32,7 @@ fn pair(case: &CaseResult) -> Option<String> {
         let seconds = (1..).map(|second| f64::from(second).min(load.seconds));
         speeds.push(Series {
             name: name.into(),
-            points: thinned(seconds.zip(load.series.iter().copied()).collect(), |values| {
-                values.iter().sum::<f64>() / values.len() as f64
-            }),
+            points: thinned(seconds.zip(load.series.iter().copied()).collect(), mean),
         });
     }
 
@@ -57,12 +53,4 @@ fn pair(case: &CaseResult) -> Option<String> {
         })
         .collect();
     Some(format!(r#"<div class="charts pair">{figures}</div>"#))
-}
-
-/// At most `MAX_POINTS`, each standing for its neighbours as `merge` says.
-fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f64, f64)> {
-    let merged = |part: &[(f64, f64)]| {
-        (part[part.len() - 1].0, merge(&part.iter().map(|point| point.1).collect::<Vec<_>>()))
-    };
-    points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(merged).collect()
 }

@@ -27,7 +27,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         format!("<figure><figcaption>{}</figcaption>{table}</figure>", escaped(&drive))
     });
     let preparation = page::fixed(&condition::PREPARATION_HEADING, condition::preparation(results));
-    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let width = summary::column_count(results);
     let parts = [
         section("Claimed against measured", &page::fixed(&CLAIM_HEADING, claims(results))),
         format!("<aside>{}</aside>\n", page::list(summary::notes(results))),

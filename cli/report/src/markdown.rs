@@ -26,7 +26,7 @@ fn claims(results: &Results) -> String {
 }
 
 pub fn export(results: &Results) -> anyhow::Result<String> {
-    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let width = summary::column_count(results);
     let line = |cells: [String; 8]| {
         format!(
             "| {} |\n",

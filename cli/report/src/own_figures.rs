@@ -7,12 +7,10 @@ use vroom_experiment::{CaseResult, Figure, Quantity, Results, Sample};
 use vroom_workload::{Latency, iops, time};
 
 use crate::{
-    chart::{self, Axis, Bar, MAX_SERIES, Series, compact},
-    figures::{grouped, in_parts, points_over_time, round_time},
+    chart::{self, Axis, Bar, MAX_BARS, MAX_SERIES, Series, compact},
+    figures::{grouped, in_parts, points_over_time, round_time, shown_parameter},
     markup::escaped,
 };
-
-const MAX_BARS: usize = 25;
 
 /// The share of I/Os that are slower, and the latency.
 type Percentile = (f64, fn(&Latency) -> u64);
@@ -74,11 +72,8 @@ fn label(case: &CaseResult, all: &[&CaseResult], x: &str) -> String {
     let differs = |(key, value): &(&String, &String)| {
         !is_on_axis(key) && family().any(|other| other.parameters.get(*key) != Some(value))
     };
-    let spelt = |(key, value): (&String, &String)| match key.as_str() {
-        "engine" | "backend" | "rw" | "protection" | "run" => value.clone(),
-        _ => format!("{key}={value}"),
-    };
-    let mut parts: Vec<_> = case.parameters.iter().filter(differs).map(spelt).collect();
+
+    let mut parts: Vec<_> = case.parameters.iter().filter(differs).map(shown_parameter).collect();
     if parts.is_empty() || family().count() < all.len() {
         parts.insert(0, case.workload_name.clone());
     }
@@ -88,7 +83,7 @@ fn label(case: &CaseResult, all: &[&CaseResult], x: &str) -> String {
 /// The mean over the repeats that count, if all of them have the figure.
 fn mean(case: &CaseResult, figure: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
     let values = case.counted_samples().iter().map(figure).collect::<Option<Vec<_>>>()?;
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+    (!values.is_empty()).then(|| vroom_experiment::mean(&values))
 }
 
 fn value(case: &CaseResult, quantity: Quantity, first: &CaseResult) -> Option<f64> {

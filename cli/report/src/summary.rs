@@ -15,6 +15,11 @@ use crate::judged::interval;
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
 
+/// How many columns of [`HEADING`] a table has: the last needs a baseline.
+pub fn column_count(results: &Results) -> usize {
+    HEADING.len() - usize::from(results.baseline.is_none())
+}
+
 pub fn headline(results: &Results) -> String {
     let mut counts = BTreeMap::new();
     results.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);

@@ -32,7 +32,7 @@ pub enum Args {
     /// Print the JSON Schema of profiles or of results
     #[command(after_help = "Example:\n  vroomctl schema profile > profile.schema.json")]
     Schema {
-        /// Which
+        /// Which schema
         document: Document,
     },
     /// Write the man pages

@@ -58,7 +58,7 @@ impl Args {
             uid: self.user.as_deref().map(uid_of).transpose()?,
             destroy: self.consent.destroy,
         };
-        // It waits for any other `bind` or `unbind`.
+        // Planning waits for any other `bind` or `unbind`, and a signal must end that wait.
         let plan = move || Binding::plan(&Host::live(), &selection.devices, &options);
         let binding = interrupt::wait_for(plan)??;
         let (dry_run, steps) = (self.dry_run, binding.steps());

@@ -1,7 +1,4 @@
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -14,7 +11,7 @@ use vroom::{
 use super::refusal::Task;
 use crate::{
     consent::Consent,
-    files, interrupt,
+    files,
     output::{self, Format},
     progress::Progress,
     target::{DeviceArgs, Intent},
@@ -140,8 +137,7 @@ impl Args {
 }
 
 fn read_image(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let (mut file, mut image) = (files::input(Some(path))?.take(MAX_IMAGE_BYTES + 1), Vec::new());
-    let image = interrupt::wait_for(move || file.read_to_end(&mut image).map(|_| image))?;
+    let image = files::read_up_to(files::input(Some(path))?, MAX_IMAGE_BYTES as usize)?;
     let image = image.with_context(|| format!("cannot read {path:?}"))?;
     if image.len() as u64 > MAX_IMAGE_BYTES {
         let cause = format!("{path:?} has more than {}", format_size(MAX_IMAGE_BYTES));

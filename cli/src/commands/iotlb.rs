@@ -123,7 +123,7 @@ fn affordable_pages(drive: &Drive, size: PageSize) -> vroom::Result<u64> {
             }
         }
         (Some(_), _) => host.available_memory().unwrap_or(0) / 2 / size.bytes() as u64,
-        // One more may go to the queue.
+        // One page is left for the queue pair.
         (None, _) => Pool::machine_wide(size).free(&host).saturating_sub(1),
     };
     if free < MIN_PAGES {

@@ -81,7 +81,7 @@ impl Args {
     fn options(&self) -> SanitizeOptions {
         let is_overwrite = [self.action, self.sanact].contains(&Some(Action::Overwrite));
         let passes = match self.owpass.or(self.sanact.map(|_| 0)) {
-            // As in the command itself.
+            // In the OWPASS field, 0 stands for 16 passes.
             Some(0) if is_overwrite => 16,
             Some(0) | None => 1,
             Some(passes) => passes,
@@ -120,8 +120,11 @@ impl Args {
             return self.exit_failure(format);
         }
         let admin = self.device.admin(Intent::Write)?;
+        let best = admin.best_sanitize()?;
+        let is_wanted =
+            |&(action, kind, _): &_| asked.map_or(kind == best, |asked| action == asked);
         let (action, kind, how) =
-            ACTIONS[asked.map_or(admin.best_sanitize()? as usize, |action| action as usize)];
+            ACTIONS.into_iter().find(is_wanted).expect("every erase is listed");
         let progress = Progress::new();
         let show =
             |done| interrupt::check().map(|()| progress.update("sanitizing", done, String::new));

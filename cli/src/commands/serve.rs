@@ -72,7 +72,7 @@ impl Args {
         let mut selection = self.device.selection();
         let completion = selection.completion.explicit();
         if completion == Some(CompletionMode::Hybrid) {
-            // A server's own kind needs no interrupts of the drive.
+            // The server does hybrid waiting itself, so the drive need not have interrupts.
             selection.completion = Choice::Auto;
         }
         let options = ServeOptions { read_only, queues: self.queues, completion };

@@ -44,7 +44,7 @@ impl Args {
         let mut monitor = Monitor::new(self.devices)?;
         let mut screen = if format == Format::Text { Screen::enter()? } else { None };
         let outcome = watch(&mut monitor, &mut screen, format, interval, count);
-        // What was asked for by number stays to be read.
+        // With --count, the last screen stays in the terminal after the command has ended.
         let kept = screen.filter(|_| count.is_some()).map(Screen::into_text);
         kept.map_or(Ok(()), |text| output::raw(text.as_bytes()))?;
         match outcome {
@@ -92,7 +92,7 @@ fn wait_until(due: Instant, screen: &mut Option<Screen>) -> anyhow::Result<bool>
         interrupt::check()?;
         let Some(left) = due.checked_duration_since(Instant::now()) else { return Ok(true) };
         thread::sleep(left.min(REACTION_TIME));
-        if !screen.as_mut().map_or(Ok(true), Screen::attend)? {
+        if !screen.as_mut().map_or(Ok(true), Screen::handle_input)? {
             return Ok(false);
         }
     }

@@ -1,4 +1,4 @@
-use std::{io::Read, ops::Range, path::PathBuf};
+use std::{ops::Range, path::PathBuf};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -161,11 +161,7 @@ impl Append {
         Admin::from(drive.clone()).zoned_namespace()?;
         let namespace = self.consent.unlock(&drive)?;
         let most = namespace.max_append_bytes();
-        let read = move || {
-            let mut data = Vec::new();
-            input.take(most as u64 + 1).read_to_end(&mut data).map(|_| data)
-        };
-        let data = interrupt::wait_for(read)?.context("cannot read the input")?;
+        let data = files::read_up_to(input, most)?.context("cannot read the input")?;
         interrupt::check()?;
         if !(1..=most).contains(&data.len()) {
             let cause = format!("one append takes from one block to {most} bytes");

@@ -73,7 +73,7 @@ pub fn text(result: &BenchResult) -> String {
     if result.targets.len() > 1 {
         sections.push(per_drive(result));
     }
-    // That the figures are not a drive's says all that these would.
+    // On the emulator, these add nothing to the warning that the figures are not a drive's.
     let goes_without_saying = |warning: &Warning| {
         matches!(
             warning,

@@ -2,8 +2,8 @@
 
 use vroom_experiment::Results;
 use vroom_report::summary::{
-    CLAIM_HEADING, HEADING, claim_rows, complaints, differences, headline, iotlb_finding, notes,
-    rows, set_up,
+    CLAIM_HEADING, HEADING, claim_rows, column_count, complaints, differences, headline,
+    iotlb_finding, notes, rows, set_up,
 };
 
 use crate::output;
@@ -13,7 +13,7 @@ pub fn text(results: &Results) -> String {
         .into_iter()
         .chain(results.cases.iter().flat_map(rows))
         .collect();
-    let width = HEADING.len() - usize::from(results.baseline.is_none());
+    let width = column_count(results);
     let table = output::columns("", &lines.iter().map(|row| &row[..width]).collect::<Vec<_>>());
     let probes =
         results.iotlb.iter().map(iotlb_finding).chain(differences(results)).map(|line| line + "\n");

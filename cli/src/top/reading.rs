@@ -1,4 +1,4 @@
-//! What `top` knows at one moment. Null is what nobody can tell it.
+//! What `top` knows at one moment. A figure is null if no source has it.
 
 use serde::Serialize;
 use vroom::holder::{Percentiles, Rate};

@@ -86,7 +86,7 @@ impl Screen {
     }
 
     /// Acts on keys and on a new size. Returns false if the user has quit.
-    pub fn attend(&mut self) -> Result<bool> {
+    pub fn handle_input(&mut self) -> Result<bool> {
         let mut keys = [0; 64];
         let typed =
             self.keyboard.as_ref().and_then(|_| rustix::io::read(io::stdin(), &mut keys).ok());

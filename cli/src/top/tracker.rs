@@ -14,8 +14,6 @@ use vroom_experiment::{smart, was_throttled};
 
 use super::reading::{Counter, DriveReading};
 
-const DATA_UNIT_BYTES: u64 = 512_000;
-
 pub struct Tracker {
     pub has_counting_holder: bool,
     started: Instant,
@@ -102,7 +100,7 @@ impl Tracker {
         let fields = log.fields();
         let moved = |ios: u128, units: u128| Moved {
             ios: ios as u64,
-            bytes: (units as u64).saturating_mul(DATA_UNIT_BYTES),
+            bytes: (units as u64).saturating_mul(SmartLog::DATA_UNIT_BYTES as u64),
         };
         let now = self.traffic([
             moved(fields.host_read_commands.get(), fields.data_units_read.get()),

@@ -56,8 +56,9 @@ impl Audience {
         }
     }
 
-    /// To be called several times a second, with the time since the start.
-    pub fn attend(&self, elapsed: Duration, observer: &dyn Observer) {
+    /// Answers a request for figures, and tells the jobs whether their latencies are wanted. Call
+    /// it several times a second, with the time since the start.
+    pub fn update(&self, elapsed: Duration, observer: &dyn Observer) {
         let Some(measured) = elapsed.checked_sub(self.ramp_time) else { return };
         observer.measuring(measured);
         if observer.take_request_for_figures() {

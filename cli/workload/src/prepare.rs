@@ -68,7 +68,7 @@ pub fn prepare(
         namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
     }
 
-    // Before any job has a queue pair, since this takes one.
+    // Enabling placement borrows a queue pair, so it comes before the jobs take theirs.
     let placement_ids = |drive: &Drive| match workload.writes() && !workload.plids.is_empty() {
         true => Admin::from(drive.clone()).enable_placement(&workload.plids),
         false => Ok(Vec::new()),

@@ -44,7 +44,7 @@ pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<V
     let audience = Audience::new(&all);
     let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
     let mut is_whole = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
-        audience.attend(elapsed, observer);
+        audience.update(elapsed, observer);
         show_progress(&workloads, elapsed, ios, observer)
     })?;
     let served = audience.into_served();

@@ -29,7 +29,7 @@ pub enum Warning {
         cpus: usize,
     },
     ServiceTimeOnly,
-    /// One of a run on network cards, which has no figure in it.
+    /// A warning from a run on network cards. It has no figure in it, so repeats are equal.
     Net(String),
     Interrupted {
         verifies: bool,

@@ -52,7 +52,7 @@ pub const ENGINE_FLAGS: usize = 542;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Layout {
-    /// The 33 of 3.33.
+    /// The minor version: 33 for fio 3.33.
     pub release: u32,
     pub ops_version: u32,
     pub td_engine_options: u32,

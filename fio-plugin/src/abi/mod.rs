@@ -144,7 +144,7 @@ unsafe fn known_layout() -> &'static Layout {
     unsafe { &*(&raw const LAYOUT).cast() }
 }
 
-/// The 33 of 3.33.
+/// fio's minor version: 33 for fio 3.33.
 pub fn release() -> u32 {
     fio().layout.release
 }

@@ -28,7 +28,7 @@ pub fn estimates(
         |values: &[f64]| (values.len() >= MIN_REPEATS_TO_COMPARE).then(|| Estimate::of(values));
     if let Some(runs) = usable(old.scatter_between[metric as usize]) {
         let one_run = |values| scattered(values, runs, 1);
-        // An accepted level is what it is, however it came about.
+        // An accepted level is a fixed target, so only the new run adds noise.
         let level = Estimate { log_variance: 0.0, ..one_run(before) };
         let new = of_repeats(after).unwrap_or_else(|| one_run(after));
         return Some((level, new));

@@ -1,11 +1,10 @@
 //! Whether a case was measured as its profile asked. A baseline is held to this too.
 
-use vroom::spec::SmartLog;
 use vroom_workload::counted;
 
 use crate::results::{
     case::CaseResult,
-    sample::Load,
+    sample::{Load, critical_warnings},
     verdict::{Check, Status},
 };
 
@@ -42,7 +41,7 @@ pub fn flaws(case: &CaseResult) -> Vec<Check> {
             failed(about(case, drive, &format!("a repeat missed the rate: {missed}")))
         }));
     }
-    if case.steady_state.is_some_and(|state| !state.tracked_reached.unwrap_or(state.reached)) {
+    if case.steady_state.is_some_and(|state| !state.counts_as_reached()) {
         let rounds = counted(case.samples.len() as u64, "round");
         let message = format!("steady state was not reached in {rounds}");
         flaws.push(Check::plain(Status::Inconclusive, message));
@@ -61,10 +60,8 @@ fn about(case: &CaseResult, drive: Option<usize>, message: &str) -> String {
 fn critical_warning(case: &CaseResult, drive: Option<usize>) -> Option<String> {
     let states = case.samples.iter().filter_map(|sample| sample.states.get(drive.unwrap_or(0)));
     let logs = states.flat_map(|state| [&state.smart_before, &state.smart_after]);
-    let mut log = SmartLog([0; 512]);
-    log.0[0] =
-        logs.filter_map(|log| log.get("critical_warning")).fold(0, |all, &it| all | it as u8);
-    let warnings = log.warnings();
+    let bits = logs.filter_map(|log| log.get("critical_warning")).fold(0, |all, it| all | it);
+    let warnings = critical_warnings(bits);
     let message = format!("the drive has a critical warning: {}", warnings.join("; "));
     (!warnings.is_empty()).then(|| about(case, drive, &message))
 }

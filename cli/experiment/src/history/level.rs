@@ -66,7 +66,7 @@ impl Record {
         let iops = |it: &Measurement| it.drives.iter().map(|(values, _)| values[0]).sum::<f64>();
         let mut others: Vec<_> = later.take(SETTLING_RUNS - 1).collect();
         others.sort_by(|a, b| iops(&a.1).total_cmp(&iops(&b.1)));
-        // If the first is slower than this one, then this one is the median of all.
+        // Where the first run is below this one, this one is the median of all five.
         let is_settled = others.len() == SETTLING_RUNS - 1;
         let median = others.into_iter().nth(SETTLING_RUNS / 2 - 1).filter(|_| is_settled);
         let is_better = |(_, it): &(_, Measurement)| {

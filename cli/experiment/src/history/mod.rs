@@ -15,4 +15,3 @@ pub use findings::{Curve, Difference, History, Series, Step};
 pub use level::is_history;
 pub use record::Record;
 pub use steps::MIN_RUNS_FOR_A_STEP;
-pub use tree::LeftOut;

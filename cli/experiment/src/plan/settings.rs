@@ -16,7 +16,7 @@ fn of_workload(case: &Case, workload: &Workload) -> Settings {
     let own = case.net.as_ref().map_or(json!(workload), |net| json!(net));
     let mut settings: Settings = serde_json::from_value(own).expect("a workload is a map");
     if case.net.is_some() {
-        // No record of a drive keeps such a case from being compared with one on other cards.
+        // Such a case has no drive records, so this is what tells other cards apart.
         settings.insert("cards".into(), json!(case.target)["device"].take());
     }
     settings.remove("seed");

@@ -88,6 +88,13 @@ pub struct SteadyStateResult {
     pub window: usize,
 }
 
+impl SteadyStateResult {
+    /// A case that `track` leaves out is as steady as the cases that decide.
+    pub fn counts_as_reached(self) -> bool {
+        self.tracked_reached.unwrap_or(self.reached)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DriveRecord {
     #[serde(flatten)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use vroom::holder::ServedCommands;
+use vroom::{holder::ServedCommands, spec::SmartLog};
 use vroom_workload::{
     BenchResult, Description, DriveFeatures, Figures, Interval, IntervalFigures, Latency,
     MappingFigures, NetFigures, RateFigures, RateProcess, Totals,
@@ -83,6 +83,13 @@ impl DirectionFigures {
 
 /// By the keys of `nvme smart-log`.
 pub type Smart = BTreeMap<String, u128>;
+
+/// The bits of a [`Smart`]'s `critical_warning`, in words.
+pub fn critical_warnings(bits: u128) -> Vec<&'static str> {
+    let mut log = SmartLog([0; 512]);
+    log.0[0] = bits as u8;
+    log.warnings()
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DriveState {

@@ -25,7 +25,7 @@ pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result
     let room = match (is_emulated, testbed.binds || !page_size.is_huge()) {
         (true, _) => MAX_EMULATED_BYTES / page_bytes,
         (false, true) => host.available_memory().unwrap_or(0) / 2 / page_bytes,
-        // One more may go to the queue.
+        // One page is left for the queue pair.
         (false, false) => Pool::machine_wide(*page_size).free(&host).saturating_sub(1),
     };
     if room < ProbeSettings::MIN_PAGES {

@@ -61,7 +61,7 @@ struct Usage {
     device: DeviceName,
     writes: bool,
     purges: bool,
-    /// Only the kernel backend can share a drive, and then says so.
+    /// Whether others must not use it. Only the kernel backend can share a drive, with a warning.
     is_exclusive: bool,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Testbed<'a> {
             } else {
                 device.clone()
             })?;
-            // Reading a bound drive disturbs no other port.
+            // A bound drive is ours already, so only one that the kernel holds needs a claim.
             if admin.is_held_by_kernel() && is_exclusive {
                 admin.claim()?;
             }
@@ -151,7 +151,7 @@ impl<'a> Testbed<'a> {
             testbed.queue_limits.extend(limits);
             let key = name.holder_key()?;
             if !is_dry_run && key != Key::Private {
-                // Where there can be no socket, opening the drive has said so.
+                // If no socket can be made, opening the drive has warned of that already.
                 testbed.reservations.extend(Holding::without_drive(key, &name.to_string()));
             }
             let smart = admin.smart_log().map(|log| smart(&log)).unwrap_or_default();

@@ -1,5 +1,5 @@
 use std::{
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::PathBuf,
     time::SystemTime,
 };
@@ -15,7 +15,7 @@ use super::{
     Subject,
     shown::{Setting, Settings},
 };
-use crate::{consent::Consent, files, interrupt, output::Format};
+use crate::{consent::Consent, files, output::Format};
 
 const EMULATOR_FORGETS: &str = "this setting is lost now, because the emulator ends with the command; so would it be with --save";
 
@@ -114,9 +114,7 @@ impl Args {
             return Ok(None);
         }
         let most = expected.unwrap_or(PAGE_BYTES);
-        let (mut input, mut data) =
-            (files::input(self.data.as_deref())?.take(most as u64 + 1), Vec::new());
-        let data = interrupt::wait_for(move || input.read_to_end(&mut data).map(|_| data))?;
+        let data = files::read_up_to(files::input(self.data.as_deref())?, most)?;
         let mut data = data.context("cannot read the feature's data")?;
         if is_nvme_cli && expected.is_some() {
             data.resize(most, 0);

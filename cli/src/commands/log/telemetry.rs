@@ -50,7 +50,7 @@ impl Args {
             (false, _) => Capture::New,
         };
         let admin = self.device.admin(Intent::Read)?;
-        // Before the capture, which replaces the drive's last one.
+        // A bad file name must fail before the capture, which replaces the drive's last one.
         let mut file = Output::open(Some(&self.output_file))?;
         if file.is_terminal || file.is_stdout && format == Format::Json {
             let cause =
