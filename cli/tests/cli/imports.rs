@@ -149,7 +149,8 @@ fn neither_a_copy_nor_a_run_with_other_queues_is_a_repeat() {
     let bench = |flags: &str| json(&format!("bench emu --number-ios 10 {flags}")).to_string();
     fs::create_dir(place.path("all")).unwrap();
     let first = bench("");
-    place.write("all/1.json", &first).write("all/2.json", bench("")).write("all/3.json", &first);
+    let second = first.replacen("\"started\":\"2", "\"started\":\"3", 1);
+    place.write("all/1.json", &first).write("all/2.json", second).write("all/3.json", &first);
     let results = place.run("report all --out out -o json").succeeds().json();
     assert_eq!(list(&results, "/cases/0/samples").len(), 2);
     assert!(place.read("out/summary.md").contains("a duplicate of"));

@@ -126,7 +126,7 @@ impl<'a> Testbed<'a> {
             } else {
                 device.clone()
             })?;
-            // A bound drive is ours already, so only one that the kernel holds needs a claim.
+            // Only a drive that the kernel holds is claimed. Reading a bound one disturbs no other port.
             if admin.is_held_by_kernel() && is_exclusive {
                 admin.claim()?;
             }
