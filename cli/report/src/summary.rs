@@ -15,6 +15,11 @@ use crate::judged::interval;
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
 
+/// How many columns of [`HEADING`] a table has: the last needs a baseline.
+pub fn column_count(results: &Results) -> usize {
+    HEADING.len() - usize::from(results.baseline.is_none())
+}
+
 pub fn headline(results: &Results) -> String {
     let mut counts = BTreeMap::new();
     results.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
@@ -194,8 +199,8 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
     let mut lines = vec![("Profile", printable(&results.name))];
     lines.extend(results.description.iter().map(|it| ("About", printable(&on_one_line(it)))));
     if results.side_by_side.is_empty() {
-        let fio = results.imported_from.as_ref().filter(|source| *source != "bench");
-        let program = fio.cloned().unwrap_or(format!("vroom {}", results.vroom_version));
+        let program =
+            results.fio_version().map_or(format!("vroom {}", results.vroom_version), String::from);
         lines.push((
             "Started",
             printable(format!("{}, with {program}", results.started).trim_end()),
