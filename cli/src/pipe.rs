@@ -15,6 +15,8 @@ use crate::interrupt;
 
 /// One is filled while the other is written.
 const CHUNKS: usize = 2;
+/// The most that Linux allows an ordinary user.
+const PIPE_BYTES: usize = 1 << 20;
 
 pub struct PipeWriter {
     to_write: Sender<Vec<u8>>,
@@ -23,6 +25,8 @@ pub struct PipeWriter {
 
 impl PipeWriter {
     pub fn new(mut pipe: File) -> io::Result<Self> {
+        // With the usual 64 KiB, both ends would mostly wait for each other. A socket has no size.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
         let (to_write, chunks) = mpsc::channel::<Vec<u8>>();
         let (give_back, written) = mpsc::channel();
         for _ in 0..CHUNKS {

@@ -167,7 +167,7 @@ impl Dma<'_> {
             .then(|| start.load(Ordering::Relaxed) + offset)
     }
 
-    #[cold]
+    #[inline(never)]
     fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         self.iommu?.translate(address, bytes, access)
     }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use crc::{CRC_16_T10_DIF, CRC_64_NVME, Crc};
+use crc::{CRC_16_T10_DIF, CRC_64_NVME, Crc, Table};
 
 use crate::command::{Command, Failure, require, status::*};
 
-static NARROW_GUARD: Crc<u16> = Crc::<u16>::new(&CRC_16_T10_DIF);
-static WIDE_GUARD: Crc<u64> = Crc::<u64>::new(&CRC_64_NVME);
+static NARROW_GUARD: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_T10_DIF);
+static WIDE_GUARD: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_NVME);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Layout {
@@ -109,10 +109,15 @@ impl Protection {
     }
 
     fn guard(&self, data: &[u8], metadata: &[u8]) -> u64 {
-        let covered = [data, &metadata[..self.range.start]].concat();
-        match self.range.len() {
-            16 => WIDE_GUARD.checksum(&covered),
-            _ => NARROW_GUARD.checksum(&covered).into(),
+        let covered = [data, &metadata[..self.range.start]];
+        if self.range.len() == 16 {
+            let mut digest = WIDE_GUARD.digest();
+            covered.iter().for_each(|bytes| digest.update(bytes));
+            digest.finalize()
+        } else {
+            let mut digest = NARROW_GUARD.digest();
+            covered.iter().for_each(|bytes| digest.update(bytes));
+            digest.finalize().into()
         }
     }
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    mem,
     ops::Range,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -46,6 +47,7 @@ impl Rings {
                 announced: head.place(),
                 head,
                 phase: CompletionEntry::PHASE,
+                next_phase: 0,
                 doorbell: Register::software(Unconnected),
             },
         })
@@ -69,13 +71,13 @@ impl Rings {
     pub fn restart(&mut self) {
         let Self { submissions, completions } = self;
         submissions.announced = submissions.tail.restart();
-        (completions.announced, completions.phase) =
-            (completions.head.restart(), CompletionEntry::PHASE);
+        completions.announced = completions.head.restart();
+        (completions.phase, completions.next_phase) = (CompletionEntry::PHASE, 0);
     }
 
     /// Keeps their memory from ever being reused. The doorbells go, or the device would stay open.
     pub fn leak(&self) {
-        std::mem::forget(
+        mem::forget(
             [self.submissions.tail.memory(), self.completions.head.memory()]
                 .map(Buffer::hold_memory),
         );
@@ -212,6 +214,8 @@ pub struct CompletionRing {
     head: Cursor<[AtomicU64; 2]>,
     /// The phase bit of this lap. Entries with the other one are not new.
     phase: u64,
+    /// That of the next lap. To flip the bit instead would cost `poll` a register.
+    next_phase: u64,
     announced: *mut [AtomicU64; 2],
     doorbell: Register,
 }
@@ -234,17 +238,11 @@ impl CompletionRing {
         CompletionPoster { tail: self.head.twin(), phase: CompletionEntry::PHASE }
     }
 
-    /// Whether `pop` would return an entry.
-    pub fn has_entry(&self) -> bool {
-        is_new(Self::read(self.head.place(), self.phase))
-    }
-
     /// The IDs in the entries that have yet to be popped.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
         let (start, entries) = (self.head.index(), self.head.entries());
         let this_lap = (start..entries).map(|index| (index, self.phase));
-        let places =
-            this_lap.chain((0..start).map(|index| (index, self.phase ^ CompletionEntry::PHASE)));
+        let places = this_lap.chain((0..start).map(|index| (index, self.next_phase)));
         places.map_while(|(index, phase)| {
             let entry = Self::read(self.head.place_at(index), phase);
             is_new(entry).then(|| entry.id())
@@ -264,19 +262,24 @@ impl CompletionRing {
         self.head.index() as u64 | self.phase
     }
 
+    /// The entry that `pop` would return.
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<CompletionEntry> {
-        let place = self.head.place();
-        let entry = Self::read(place, self.phase);
-        if !is_new(entry) {
-            return None;
+    pub fn peek(&self) -> Option<CompletionEntry> {
+        Some(Self::read(self.head.place(), self.phase)).filter(|&entry| is_new(entry))
+    }
+
+    /// Steps over the entry that `peek` has returned.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        if self.head.step_from(self.head.place()) {
+            mem::swap(&mut self.phase, &mut self.next_phase);
         }
         // The rest of the entry, and the command's data, are valid only after the phase.
         read_barrier();
-        if self.head.step_from(place) {
-            self.phase ^= CompletionEntry::PHASE;
-        }
-        Some(entry)
+    }
+
+    pub fn pop(&mut self) -> Option<CompletionEntry> {
+        self.peek().inspect(|_| self.advance())
     }
 
     /// Gives the entries that were popped back to the device, and returns whether there were any.

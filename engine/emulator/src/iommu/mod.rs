@@ -103,6 +103,9 @@ impl Iommu {
 
 /// Makes a table walk take `time` in all, however long the model needs for it.
 fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
+    if time.is_zero() {
+        return walk();
+    }
     let started = Instant::now();
     let found = walk();
     while started.elapsed() < time {

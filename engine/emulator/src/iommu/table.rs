@@ -160,8 +160,9 @@ impl TableIommu {
     pub(super) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         let State { root, iotlbs, counters, trace } = &mut *self.state.lock().unwrap();
         record(trace, TraceEvent::Access(address >> shift(0)));
-        let cached =
-            (0..3).find_map(|level| Some((*iotlbs[level].get(&(address >> shift(level)))?, level)));
+        let mut in_use = iotlbs.iter_mut().enumerate().filter(|(_, iotlb)| !iotlb.is_empty());
+        let cached = in_use
+            .find_map(|(level, iotlb)| Some((*iotlb.get(&(address >> shift(level)))?, level)));
         *if cached.is_some() { &mut counters.hits } else { &mut counters.misses } += 1;
         let found = cached.or_else(|| {
             taking(self.config.miss_time, || match root.walk(address, TOP_LEVEL) {

@@ -1,7 +1,7 @@
 //! Sparse memory: only pages that were written exist.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::BTreeMap,
     io,
     ops::Range,
     sync::{
@@ -10,18 +10,60 @@ use std::{
     },
 };
 
+use memmap2::{Advice, MmapMut};
+
 const PAGE: usize = 4096;
+/// Memory is taken a huge page at a time, because faulting it in costs more than filling it.
+const PAGES_PER_SLAB: usize = 512;
 /// Pages are spread over this many locks, so that queues seldom wait for each other.
-const SHARDS: u64 = 61;
+const SHARDS: u64 = 13;
 
 /// Counted over all emulators, because they all draw on the same machine.
-static PAGES_IN_USE: AtomicU64 = AtomicU64::new(0);
-
-type Pages = BTreeMap<u64, Box<[u8; PAGE]>>;
+static SLABS_IN_USE: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Ram {
-    shards: Vec<Mutex<Pages>>,
-    page_limit: u64,
+    shards: Vec<Mutex<Shard>>,
+    slab_limit: u64,
+}
+
+/// A frame is a page's room in the slabs.
+#[derive(Default)]
+struct Shard {
+    frame_of_page: BTreeMap<u64, usize>,
+    /// These hold only zeroes.
+    free_frames: Vec<usize>,
+    slabs: Vec<MmapMut>,
+}
+
+impl Shard {
+    fn frame(&mut self, frame: usize) -> &mut [u8] {
+        &mut self.slabs[frame / PAGES_PER_SLAB].as_chunks_mut::<PAGE>().0[frame % PAGES_PER_SLAB]
+    }
+
+    fn add_page(&mut self, page: u64, slab_limit: u64) -> io::Result<usize> {
+        if self.free_frames.is_empty() {
+            if SLABS_IN_USE.load(Ordering::Relaxed) >= slab_limit {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            let slab = MmapMut::map_anon(PAGES_PER_SLAB * PAGE)?;
+            // A drive that holds little stays small. The kernel is free to ignore the advice.
+            let is_first = self.slabs.is_empty();
+            let _ = slab.advise(if is_first { Advice::NoHugePage } else { Advice::HugePage });
+            let first = self.slabs.len() * PAGES_PER_SLAB;
+            self.free_frames.extend((first..first + PAGES_PER_SLAB).rev());
+            self.slabs.push(slab);
+            SLABS_IN_USE.fetch_add(1, Ordering::Relaxed);
+        }
+        let frame = self.free_frames.pop().expect("there is a free frame");
+        self.frame_of_page.insert(page, frame);
+        Ok(frame)
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        SLABS_IN_USE.fetch_sub(self.slabs.len() as u64, Ordering::Relaxed);
+    }
 }
 
 /// Cuts a transfer into each page's number, the part of that page, and the part of the transfer.
@@ -42,17 +84,18 @@ impl Ram {
         let machine = rustix::system::sysinfo();
         let machine_bytes = machine.totalram * u64::from(machine.mem_unit);
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { shards, page_limit: machine_bytes / 2 / PAGE as u64 }
+        Self { shards, slab_limit: machine_bytes / 2 / (PAGES_PER_SLAB * PAGE) as u64 }
     }
 
-    fn shard(&self, page: u64) -> MutexGuard<'_, Pages> {
+    fn shard(&self, page: u64) -> MutexGuard<'_, Shard> {
         self.shards[(page % SHARDS) as usize].lock().unwrap()
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) {
         for (page, within, part) in pieces(offset, into.len()) {
-            match self.shard(page).get(&page) {
-                Some(stored) => into[part].copy_from_slice(&stored[within]),
+            let mut shard = self.shard(page);
+            match shard.frame_of_page.get(&page) {
+                Some(&frame) => into[part].copy_from_slice(&shard.frame(frame)[within]),
                 None => into[part].fill(0),
             }
         }
@@ -61,17 +104,11 @@ impl Ram {
     pub fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
         for (page, within, part) in pieces(offset, data.len()) {
             let mut shard = self.shard(page);
-            let stored = match shard.entry(page) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(_) if PAGES_IN_USE.load(Ordering::Relaxed) >= self.page_limit => {
-                    return Err(io::ErrorKind::StorageFull.into());
-                }
-                Entry::Vacant(entry) => {
-                    PAGES_IN_USE.fetch_add(1, Ordering::Relaxed);
-                    entry.insert(Box::new([0; PAGE]))
-                }
+            let frame = match shard.frame_of_page.get(&page) {
+                Some(&frame) => frame,
+                None => shard.add_page(page, self.slab_limit)?,
             };
-            stored[within].copy_from_slice(&data[part]);
+            shard.frame(frame)[within].copy_from_slice(&data[part]);
         }
         Ok(())
     }
@@ -79,28 +116,27 @@ impl Ram {
     pub fn erase(&self, offset: u64, bytes: u64) {
         let (end, page_bytes) = (offset + bytes, PAGE as u64);
         let touched = offset / page_bytes..end.div_ceil(page_bytes);
+        let whole = offset.div_ceil(page_bytes)..end / page_bytes;
         for one_of_shard in touched.clone().take(SHARDS as usize) {
             let mut shard = self.shard(one_of_shard);
-            let stored: Vec<u64> = shard.range(touched.clone()).map(|(&page, _)| page).collect();
-            for page in stored {
+            let stored = shard.frame_of_page.range(touched.clone());
+            let stored: Vec<_> = stored.map(|(&page, &frame)| (page, frame)).collect();
+            let freed = stored.iter().filter(|(page, _)| whole.contains(page)).count();
+            if freed == shard.frame_of_page.len() {
+                *shard = Shard::default();
+                continue;
+            }
+            for (page, frame) in stored {
                 let start = page * page_bytes;
                 let within =
                     offset.saturating_sub(start) as usize..(end - start).min(page_bytes) as usize;
-                if within.len() == PAGE {
-                    shard.remove(&page);
-                    PAGES_IN_USE.fetch_sub(1, Ordering::Relaxed);
-                } else if let Some(kept) = shard.get_mut(&page) {
-                    kept[within].fill(0);
+                shard.frame(frame)[within].fill(0);
+                if whole.contains(&page) {
+                    shard.frame_of_page.remove(&page);
+                    shard.free_frames.push(frame);
                 }
             }
         }
-    }
-}
-
-impl Drop for Ram {
-    fn drop(&mut self) {
-        let pages = self.shards.iter_mut().flat_map(Mutex::get_mut).map(|shard| shard.len() as u64);
-        PAGES_IN_USE.fetch_sub(pages.sum(), Ordering::Relaxed);
     }
 }
 
@@ -120,9 +156,32 @@ mod tests {
     }
 
     #[test]
+    fn it_reads_as_plain_memory_does_while_frames_are_reused() {
+        const BYTES: usize = 64 * PAGE;
+        let (ram, mut plain, mut random) =
+            (Ram::new(), vec![0; BYTES], fastrand::Rng::with_seed(1));
+        for _ in 0..500 {
+            let start = random.usize(..BYTES / 512) * 512;
+            let end = BYTES.min(start + random.usize(1..160) * 512);
+            if random.bool() {
+                plain[start..end].fill(random.u8(1..));
+                ram.write(start as u64, &plain[start..end]).unwrap();
+            } else {
+                plain[start..end].fill(0);
+                ram.erase(start as u64, (end - start) as u64);
+            }
+            let mut content = vec![1; BYTES];
+            ram.read(0, &mut content);
+            assert!(content == plain);
+        }
+        ram.erase(0, BYTES as u64);
+        assert!(ram.shards.iter().all(|shard| shard.lock().unwrap().slabs.is_empty()));
+    }
+
+    #[test]
     fn a_write_beyond_the_memory_limit_fails() {
         let mut ram = Ram::new();
-        ram.page_limit = 0;
+        ram.slab_limit = 0;
         assert_eq!(ram.write(0, &[1; 512]).unwrap_err().kind(), io::ErrorKind::StorageFull);
     }
 }

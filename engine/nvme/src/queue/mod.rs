@@ -2,6 +2,7 @@
 
 mod checks;
 mod completion;
+mod lent;
 mod lifecycle;
 mod metadata;
 mod mismatch;
@@ -24,13 +25,10 @@ use std::{
 };
 
 use vroom_dma::{Buffer, Lender};
-use vroom_spec::{
-    Lba, Status,
-    command::{CompletionEntry, SubmissionEntry},
-};
+use vroom_spec::{Lba, Status, command::SubmissionEntry};
 
 use self::{
-    slot::{IoCommand, Slot, SlotDetails},
+    slot::{Slot, SlotDetails, Transfer},
     wait::Sleeper,
     watchdog::Watchdog,
     zone_order::ZoneOrder,
@@ -160,24 +158,25 @@ impl QueuePair {
         let nlb = beyond_first.rotate_right(namespace.block_shift);
         let last = lba.wrapping_add(nlb);
         // The boundary mask also catches a range that wraps around.
-        let slot = if nlb < namespace.max_plain_blocks
-            && last < namespace.blocks
+        let slot = if last < namespace.blocks
+            && let Some(slot) = self.slots.get_mut(self.first_free)
             && (lba ^ last) & namespace.boundary_mask == 0
             && (direction == Direction::Read || namespace.has_fast_writes)
-            && let Some(slot) = self.slots.get_mut(self.first_free)
-            && namespace.controller.with_domain(buffer.domain_if_aligned()) == self.fast_submit_key
         {
             slot
         } else {
-            return self.submit_tagged_transfer(direction, namespace, lba, nlb, buffer, tag);
+            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
         };
+        let transfer = Transfer { direction, namespace, lba, nlb };
+        if !transfer.fits(namespace.max_plain_blocks, &buffer, self.fast_submit_key) {
+            return self.submit_tagged_transfer(transfer, buffer, tag);
+        }
         self.first_free = slot.next_free;
         self.in_flight += 1;
 
-        let command = IoCommand::transfer(direction, namespace, lba, nlb);
         let entry = self.rings.submissions.push_plain(SubmissionEntry {
             data_pointer: [buffer.iova(), 0],
-            ..slot.begin(command)
+            ..slot.begin(transfer.command())
         });
         let (buffer, list) = slot.hold(buffer, tag);
         self.data_pointers.describe_buffer(entry, buffer, list);
@@ -205,18 +204,19 @@ impl QueuePair {
     /// It never waits. Aborts and resets are advanced by a step in each call.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        let Some(entry) = self.rings.completions.pop() else {
+        let Some(entry) = self.rings.completions.peek() else {
             if self.fast_poll_epoch == self.controller_epoch.load(Ordering::Relaxed) {
                 self.finish_batch();
                 return None;
             }
-            return self.poll_slowly(None);
+            return self.poll_slowly();
         };
         let index = Slot::index_of(entry.id());
         let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.is_plain_success(entry))
         else {
-            return self.poll_slowly(Some(entry));
+            return self.poll_slowly();
         };
+        self.rings.completions.advance();
         slot.end();
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
@@ -225,8 +225,8 @@ impl QueuePair {
 
     /// The completion is not the slow path's return value, so that a plain one can stay in registers.
     #[inline(always)]
-    fn poll_slowly(&mut self, entry: Option<CompletionEntry>) -> Option<Completion> {
-        self.handle_slow_path(entry).then(|| self.outgoing.take())
+    fn poll_slowly(&mut self) -> Option<Completion> {
+        self.handle_slow_path().then(|| self.outgoing.take())
     }
 
     #[inline(always)]

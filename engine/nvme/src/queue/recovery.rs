@@ -43,11 +43,17 @@ impl QueuePair {
 
     /// Returns whether a request is over. Its completion is then in `outgoing`.
     #[cold]
-    pub(super) fn handle_slow_path(&mut self, mut entry: Option<CompletionEntry>) -> bool {
+    pub(super) fn handle_slow_path(&mut self) -> bool {
         self.leave_fast_path();
-        while let Some(next) = entry {
-            self.take_completion(next);
-            entry = if self.finished.is_empty() { self.rings.completions.pop() } else { None };
+        while let Some(entry) = self.rings.completions.pop() {
+            if let Some(done) = self.finish_lent(entry) {
+                self.outgoing = done;
+                return true;
+            }
+            self.take_completion(entry);
+            if !self.finished.is_empty() {
+                break;
+            }
         }
         if self.finished.is_empty() && self.needs_rebuilding() {
             self.rebuild();
@@ -82,6 +88,8 @@ impl QueuePair {
         let (moved_data, result) = (result.is_ok(), details.finish_metadata(result));
         let RequestDetails { split, payload, metadata, value, retries, is_exposed } =
             mem::take(&mut details.request);
+        // A queue that has failed gives a request neither a command nor a mapping.
+        let was_sent = split.is_some() || slot.buffer.is_some();
         let mut payload = slot.buffer.take().map_or(payload, Payload::Buffer);
         slot.next_free = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
@@ -91,7 +99,7 @@ impl QueuePair {
             if bounced.is_some() { details.bounce.as_mut_slice() } else { payload.owned_buffers() };
         match (used, &mut self.lender) {
             (used, _) if is_exposed => used.iter_mut().for_each(Buffer::detach),
-            ([buffer], Some(lender)) if split.is_some() => lender.take_back(buffer),
+            ([buffer], Some(lender)) if was_sent => lender.take_back(buffer),
             _ => {}
         }
         if let (Some(split), Some(bounce)) = (bounced, &details.bounce) {

@@ -26,6 +26,8 @@ const IDLE: u16 = 1;
 const SLOW_PATH: u16 = 1 << 1;
 const WATCHED: u16 = 1 << 2;
 const ABORTED: u16 = 1 << 3;
+/// The command is a whole request on its first try, and its buffer has to be unmapped.
+const LENT: u16 = 1 << 4;
 
 /// What a command asks for: all that it takes to send it again.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,14 +47,34 @@ impl IoCommand {
         Self { header, lba, dword_12: nlb | flags }
     }
 
-    #[inline(always)]
-    pub fn transfer(direction: Direction, namespace: &Namespace, lba: Lba, nlb: u64) -> Self {
-        let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
-        Self::new(direction.opcode() as u8, namespace.id, lba, nlb, flags)
-    }
-
     pub fn opcode(&self) -> u8 {
         self.header as u8
+    }
+}
+
+/// A read or write that lies inside its namespace, crosses no boundary, and has a slot free.
+#[derive(Clone, Copy)]
+pub struct Transfer<'a> {
+    pub direction: Direction,
+    pub namespace: &'a Namespace,
+    pub lba: Lba,
+    /// The number of blocks, which counts from zero.
+    pub nlb: u64,
+}
+
+impl Transfer<'_> {
+    /// Whether it is short enough for a path, and its controller and buffer match that path's key.
+    #[inline(always)]
+    pub fn fits(self, max_blocks: u64, buffer: &Buffer, key: u64) -> bool {
+        self.nlb < max_blocks
+            && self.namespace.controller.with_domain(buffer.domain_if_aligned()) == key
+    }
+
+    #[inline(always)]
+    pub fn command(self) -> IoCommand {
+        let Self { direction, namespace, lba, nlb } = self;
+        let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
+        IoCommand::new(direction.opcode() as u8, namespace.id, lba, nlb, flags)
     }
 }
 
@@ -64,6 +86,14 @@ struct State {
     id: u16,
     status: u16,
     flags: u16,
+}
+
+impl State {
+    #[inline(always)]
+    fn bits(&self) -> u64 {
+        let &Self { queue_id, id, status, flags } = self;
+        u64::from(queue_id) | u64::from(id) << 16 | u64::from(status) << 32 | u64::from(flags) << 48
+    }
 }
 
 /// All that a command on the fast path touches, in one cache line.
@@ -168,13 +198,23 @@ impl Slot {
         entry
     }
 
+    /// The same, for a whole request whose buffer was mapped for it.
+    pub fn begin_lent(&mut self, command: IoCommand) -> SubmissionEntry {
+        let entry = self.begin(command);
+        self.state.flags = LENT;
+        entry
+    }
+
     /// Whether `entry` reports the success of this slot's whole request. One comparison checks the
     /// queue, the ID, the status and the flags.
     #[inline(always)]
     pub fn is_plain_success(&self, entry: CompletionEntry) -> bool {
-        let State { flags, queue_id, id, status } = self.state;
-        u64::from(queue_id) | u64::from(id) << 16 | u64::from(status) << 32 | u64::from(flags) << 48
-            == entry.0 >> 16
+        self.state.bits() == entry.0 >> 16
+    }
+
+    /// The same, for a request that began as lent.
+    pub fn is_lent_success(&self, entry: CompletionEntry) -> bool {
+        self.state.bits() == entry.0 >> 16 | u64::from(LENT) << 48
     }
 
     #[inline(always)]

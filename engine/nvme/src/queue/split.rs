@@ -380,10 +380,15 @@ impl QueuePair {
         }
     }
 
+    /// The controller and the domain that a request must be for.
+    pub(super) fn submit_key(&self) -> u64 {
+        self.controller.id.with_domain(self.controller.domain.id().number())
+    }
+
     /// Sets how many ring entries may still have stale extra fields, and from that which fast path
     /// is open.
     pub(super) fn set_unclean_entries(&mut self, entries: usize) {
-        let key = self.controller.id.with_domain(self.controller.domain.id().number());
+        let key = self.submit_key();
         let is_possible = self.lender.is_none() && self.failure.is_none();
         let key_if = |wanted| if is_possible && entries == wanted { key } else { NEVER };
         (self.fast_submit_key, self.tagged_submit_key) = (key_if(0), key_if(self.rings.entries()));

@@ -2,13 +2,13 @@
 //! It has no metadata in memory, so only its flags and its reference tag set it apart.
 
 use vroom_dma::Buffer;
-use vroom_spec::{Lba, command::SubmissionEntry, metadata::prinfo};
+use vroom_spec::{command::SubmissionEntry, metadata::prinfo};
 
-use super::{QueuePair, Rejected, slot::IoCommand};
-use crate::{
-    data_pointer::rarely,
-    namespace::{Direction, Namespace},
+use super::{
+    QueuePair, Rejected,
+    slot::{IoCommand, Transfer},
 };
+use crate::data_pointer::rarely;
 
 impl IoCommand {
     /// Whether a fast-path command has PRACT set, and so needs a reference tag.
@@ -29,31 +29,20 @@ impl QueuePair {
     #[inline(always)]
     pub(super) fn submit_tagged_transfer(
         &mut self,
-        direction: Direction,
-        namespace: &Namespace,
-        lba: Lba,
-        nlb: u64,
+        transfer: Transfer,
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
         rarely();
-        let last = lba.wrapping_add(nlb);
-        let slot = if nlb < namespace.max_tagged_blocks
-            && last < namespace.blocks
-            && (lba ^ last) & namespace.boundary_mask == 0
-            && (direction == Direction::Read || namespace.has_fast_writes)
-            && let Some(slot) = self.slots.get_mut(self.first_free)
-            && namespace.controller.with_domain(buffer.domain_if_aligned())
-                == self.tagged_submit_key
-        {
-            slot
-        } else {
-            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
-        };
+        let Transfer { direction, namespace, lba, nlb } = transfer;
+        if !transfer.fits(namespace.max_tagged_blocks, &buffer, self.tagged_submit_key) {
+            return self.submit_lent_transfer(direction, namespace, lba, nlb, buffer, tag);
+        }
+        let slot = &mut self.slots[self.first_free];
         self.first_free = slot.next_free;
         self.in_flight += 1;
 
-        let command = IoCommand::transfer(direction, namespace, lba, nlb | namespace.tagged_flags);
+        let command = Transfer { nlb: nlb | namespace.tagged_flags, ..transfer }.command();
         let entry = self.rings.submissions.push(SubmissionEntry {
             data_pointer: [buffer.iova(), 0],
             dwords_14_15: command.tags(),

@@ -133,7 +133,7 @@ impl QueuePair {
 
     fn has_completion(&self) -> bool {
         self.rings.completions.let_device_run();
-        self.rings.completions.has_entry()
+        self.rings.completions.peek().is_some()
     }
 
     fn sleep(&mut self, until: Option<Instant>) {
