@@ -19,7 +19,7 @@ enum Case {
     /// Reaping one completion and submitting the next read, without the emulator's work.
     Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
     /// Everything that `vroomctl bench` does, for this many I/Os.
-    Bench { flags: &'static str, ios: u64 },
+    Bench { arguments: &'static str, ios: u64 },
     /// What fio does with the engine that it loads, less what it does with its `null` engine.
     Fio,
     /// Receiving, sending and freeing one packet, without the emulator's work.
@@ -31,11 +31,11 @@ const fn reads(bytes: usize, depth: usize) -> Case {
 }
 
 /// What its report costs varies with the latencies, so it runs for longer than the others.
-const fn bench(flags: &'static str, short_runs: u64) -> Case {
-    Case::Bench { flags, ios: short_runs * SHORT_RUN }
+const fn bench(arguments: &'static str, short_runs: u64) -> Case {
+    Case::Bench { arguments, ios: short_runs * SHORT_RUN }
 }
 
-const CASES: [(&str, Case); 13] = [
+const CASES: [(&str, Case); 14] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
     (
@@ -52,10 +52,15 @@ const CASES: [(&str, Case); 13] = [
         "4 KiB read, depth 32, with 64 queues open on 1 PiB",
         Case::Driver { bytes: 4 << 10, depth: 32, queues: 64, device: "emu,data=none,size=1p" },
     ),
-    ("All of `bench`, 4 KiB read", bench("--rw randread", 16)),
-    ("All of `bench`, depth 1", bench("--iodepth 1", 4)),
-    ("All of `bench`, 4 KiB write", bench("--rw randwrite", 8)),
-    ("All of `bench`, 128 KiB read", bench("--bs 128k", 16)),
+    ("All of `bench`, 4 KiB read", bench("emu,data=none --rw randread", 16)),
+    ("All of `bench`, depth 1", bench("emu,data=none --iodepth 1", 4)),
+    ("All of `bench`, 4 KiB write", bench("emu,data=none --rw randwrite", 8)),
+    ("All of `bench`, 128 KiB read", bench("emu,data=none --bs 128k", 16)),
+    // The modelled waits are spins, whose count would depend on the machine.
+    (
+        "All of `bench`, `strict`",
+        bench("emu,data=none,iotlb_miss=0,iotlb_invalidation=0 --protection strict", 2),
+    ),
     ("The fio engine in batches of 32, with the emulator", Case::Fio),
     ("Forwarding a packet, in batches of 32", Case::Forward),
 ];
@@ -97,10 +102,9 @@ fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
         Case::Driver { .. } | Case::Forward => {
             (format!("--case {index} {ios}"), program.display().to_string())
         }
-        Case::Bench { flags, .. } => (
-            format!("bench emu,data=none {flags} --number-ios {ios}"),
-            env!("CARGO_BIN_EXE_vroomctl").into(),
-        ),
+        Case::Bench { arguments, .. } => {
+            (format!("bench {arguments} --number-ios {ios}"), env!("CARGO_BIN_EXE_vroomctl").into())
+        }
         Case::Fio => {
             let library = program.with_file_name("libvroom_fio.so");
             let engine =

@@ -29,6 +29,15 @@ fn results_name_what_was_chosen_and_every_kind_of_queue_verifies() {
 }
 
 #[test]
+fn qemus_shadow_doorbells_are_used_only_on_request() {
+    for (setting, used) in [("auto", "off"), ("on", "on")] {
+        let flags = format!("--number-ios 9 --shadow-doorbells {setting}");
+        let result = json(&format!("bench {RICH},pci_id=1b36.0010 {flags}"));
+        assert_eq!(result["targets"][0]["shadow_doorbells"], used);
+    }
+}
+
+#[test]
 fn waiting_for_a_slow_drive_takes_an_interrupt_and_little_cpu() {
     for flags in
         ["--completion interrupt", "--completion hybrid", "--completion interrupt --rate-iops 15"]

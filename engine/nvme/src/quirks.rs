@@ -41,6 +41,8 @@ pub enum Quirk {
     NoIdentifyLists,
     /// It shuts down without ever saying so.
     NeverConfirmsShutdown,
+    /// Its shadow doorbells cost it more DMA than they save register writes.
+    SlowShadowDoorbells,
     /// We cannot drive it, for this reason.
     Refused(&'static str),
 }
@@ -80,6 +82,8 @@ const TABLE: &[(Quirk, &[u32])] = &[
     (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100]),
     (NoIdentifyLists, &[0x1d1d_1f1f]),
     (NeverConfirmsShutdown, &[0x15ad_07f0]),
+    // QEMU reads the shadow and writes the event index for every command and every completion.
+    (SlowShadowDoorbells, &[0x1b36_0010]),
     (Refused("its queues work only at a depth of one"), &[0x106b_2001]),
     (Refused("it has 128-byte commands, and shares their IDs between queues"), &[0x106b_2005]),
 ];

@@ -45,7 +45,7 @@ use super::health::Health;
 use crate::{
     inventory::Inventory,
     options::{Options, ShadowDoorbells, SqMemory},
-    quirks::Quirks,
+    quirks::{Quirk, Quirks},
     ring::Rings,
     task::block_on,
     transport::{Data, Transport},
@@ -90,8 +90,9 @@ impl PciLink {
             let cause = "the controller does not offer shadow doorbells";
             return Err(Error::not_ready(cause, "leave them on auto"));
         }
+        let is_worth_it = is_offered && !quirks.has(Quirk::SlowShadowDoorbells);
         let wants_shadow_doorbells =
-            is_offered && options.shadow_doorbells != Some(ShadowDoorbells::Off);
+            options.shadow_doorbells.map_or(is_worth_it, |_| needs_shadow_doorbells);
         let limit = if wants_shadow_doorbells { shadowed_pairs } else { usize::MAX };
         Ok(Self {
             hardware,
