@@ -103,3 +103,21 @@ fn with_a_rate_fio_says_that_it_has_service_time_and_takes_no_latency_limit() {
     let case = &run("min_iops: 1").json()["cases"][0];
     assert!(case["latency_from"] == "submission" && warns(case, "service time"));
 }
+
+#[test]
+fn a_rate_that_could_be_one_for_each_direction_is_refused() {
+    let phrases = ["could be 100200", "without a comma"];
+    vroomctl("bench emu --rw=randrw --rate_iops=100,200").exits(2, &phrases);
+    for workload in
+        ["{rw: rw, rate_iops: '100,200'}", "{matrix: {rw: [read, rw], rate_iops: ['100,200']}}"]
+    {
+        let profile = format!("workloads: {workload}");
+        crate::Place::new().run_profile(&profile, "--device emu --dry-run").exits(2, &phrases);
+    }
+    for (flags, rate) in
+        [("--rw randrw --rate-iops 100,000", 100_000), ("--rate-iops 100,200", 100_200)]
+    {
+        let result = json(&format!("bench emu --number-ios 1 {flags}"));
+        assert_eq!(result["workload"]["rate_iops"], rate);
+    }
+}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     distribution::Distribution,
     shares::{BlockSplit, Extent},
-    values::{Count, CpuList, IoCount, Iops, Percentage, PlacementList, Seed, Size, Time},
+    values::{Count, CpuList, IoCount, Percentage, PlacementList, Rate, Seed, Size, Time},
 };
 
 /// fio's `rw`.
@@ -104,7 +104,7 @@ pub struct WorkloadArgs {
     pub rwmixread: Option<Percentage>,
     /// I/Os a second per job; latency then runs from when each was due
     #[arg(long, value_name = "N")]
-    pub rate_iops: Option<Iops>,
+    pub rate_iops: Option<Rate>,
     /// How the I/Os of --rate-iops arrive [default: linear]
     #[arg(long, value_name = "PROCESS", ignore_case = true)]
     pub rate_process: Option<RateProcess>,

@@ -59,7 +59,7 @@ pub use schedule::RateFigures;
 pub use shares::{Extent, Share};
 pub use tally::{Figures, Latency, Tally};
 pub use text::{bandwidth, counted, grouped, grouped_wide, iops, time};
-pub use values::{Count, IoCount, Iops, Size, Time};
+pub use values::{Count, IoCount, Iops, Rate, Size, Time};
 pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
 pub use workload::Workload;
 pub use zones::ZoneMap;

@@ -87,6 +87,38 @@ value!(
     Percentage(u8), |text: &str| parse_count(text.trim_end_matches('%')), u8::from
 );
 
+/// IOPS as `rate_iops` takes them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    pub(crate) iops: u64,
+    /// It was written like `100,200`, which to fio is a rate for each direction.
+    pub(crate) could_be_list: bool,
+}
+
+impl From<u64> for Rate {
+    fn from(iops: u64) -> Self {
+        Self { iops, could_be_list: false }
+    }
+}
+
+impl FromStr for Rate {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // Nobody starts a rate with a zero, so `100,000` can only be one number.
+        let could_be_list = text.contains(',') && !text.contains(",0");
+        Ok(Self { iops: parse_count(text)?, could_be_list })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.iops.fmt(f)
+    }
+}
+
+as_text!(Rate);
+
 /// The shortest exact spelling of a size.
 fn shortest_size(bytes: u64) -> String {
     let power = (bytes.trailing_zeros() / 10).min(4) * u32::from(bytes != 0);

@@ -11,7 +11,7 @@ use crate::{
     measured::Operation,
     random,
     shares::{BlockSplit, Extent},
-    values::{Count, IoCount, Iops, Percentage, Time},
+    values::{Count, IoCount, Percentage, Time},
     warning::Warning,
 };
 
@@ -106,7 +106,7 @@ impl TryFrom<WorkloadArgs> for Workload {
             ("runtime", args.runtime == Some(Time(Duration::ZERO))),
             ("number-ios", args.number_ios == Some(IoCount(0))),
             ("size", args.size.is_some_and(Extent::is_zero)),
-            ("rate-iops", args.rate_iops == Some(Iops(0))),
+            ("rate-iops", args.rate_iops.is_some_and(|rate| rate.iops == 0)),
         ] {
             require(!is_zero, &format!("{name} is zero"), "give more, or leave it out")?;
         }
@@ -160,6 +160,14 @@ impl TryFrom<WorkloadArgs> for Workload {
             "rate-process needs a rate",
             "set rate-iops too",
         )?;
+        if let Some(rate) = args.rate_iops.filter(|rate| rate.could_be_list && rw.is_mixed()) {
+            return Err(Error::invalid(
+                format!(
+                    "with its comma, rate-iops could be {rate} or, as in fio, a rate for each direction"
+                ),
+                "give the sum of reads and writes without a comma, and divide it with rwmixread",
+            ));
+        }
 
         let in_flight_bytes = bs.saturating_mul(iodepth as u64);
         let buffer_size = args.buffer_size.map_or(in_flight_bytes, u64::from);
@@ -186,7 +194,7 @@ impl TryFrom<WorkloadArgs> for Workload {
             offset: args.offset.unwrap_or(Extent::Bytes(0)),
             random_distribution,
             rwmixread,
-            rate_iops: args.rate_iops.map(Into::into),
+            rate_iops: args.rate_iops.map(|rate| rate.iops),
             rate_process: args.rate_process.unwrap_or_default(),
             fsync,
             fua: args.fua,

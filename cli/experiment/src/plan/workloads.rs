@@ -7,7 +7,7 @@ use vroom::{
     profile::{Node, ProfileTarget},
     spec::Feature,
 };
-use vroom_workload::{Iops, Workload, WorkloadArgs};
+use vroom_workload::{Rate, Workload, WorkloadArgs};
 
 use super::{
     case::{Case, RateShare},
@@ -214,7 +214,7 @@ fn rate_share(
         ));
     };
     // The real rate is known only when the case runs.
-    if args.rate_iops.replace(Iops(1)).is_some() {
+    if args.rate_iops.replace(Rate::from(1)).is_some() {
         return Err(Error::invalid("rate_iops and rate_share both give a rate", "leave one out"));
     }
     let agrees = |case: &Case| case.parameters.iter().all(|pair| parameters.contains(pair));
