@@ -87,10 +87,15 @@ fn split_at_colons(list: &str) -> Vec<String> {
 }
 
 fn refuse_split_address(names: &[String]) -> Result<()> {
-    let pieces = [3, 2].into_iter().flat_map(|count| names.windows(count));
+    // `trtype:PCIe traddr:0000:01:00.0 ns:1` has the most pieces.
+    let pieces = (2..=6).rev().flat_map(|count| names.windows(count));
     let mut split = pieces.filter(|pieces| !is_device(&pieces[1]) && is_device(&pieces.join(":")));
     split.next().map_or(Ok(()), |pieces| {
-        let [whole, dotted] = [":", "."].map(|joint| printable(&pieces.join(joint)));
+        let whole = printable(&pieces.join(":"));
+        let keys = ["trtype", "traddr", "ns"].iter();
+        let dotted = keys
+            .fold(whole.clone(), |name, key| name.replace(&format!("{key}:"), &format!("{key}=")))
+            .replace(':', ".");
         Err(format!(
             "fio has split {whole} at its colons\n  \
              fix: write filename={dotted}, or put \\ before each colon"

@@ -32,7 +32,7 @@ pub enum Location {
 }
 
 /// A device as users name it: `0000:01:00.0`, `/dev/nvme0n1`, `emu,size=1g` or SPDK's
-/// `trtype=PCIe traddr=0000.01.00.0`, each with an optional `ns=ID`.
+/// `trtype=PCIe traddr=0000.01.00.0` and `trtype:PCIe traddr:0000:01:00.0`, each with an optional `ns=ID`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceName {
     /// Where it is.
@@ -156,10 +156,13 @@ impl FromStr for DeviceName {
         let text = text.trim();
         let (head, rest) = text.split_once(',').unwrap_or((text, ""));
         let head = head.trim();
-        let is_spdk = head.contains('=') && !head.starts_with('/');
+        let starts_with_key = head.split_once(':').is_some_and(|(key, _)| {
+            ["trtype", "traddr", "ns"].iter().any(|known| key.eq_ignore_ascii_case(known))
+        });
+        let is_spdk = starts_with_key || head.contains('=') && !head.starts_with('/');
         let mut settings = match is_spdk {
-            true => Settings::parse(text.split([' ', '\t', ',']))?,
-            false => Settings::parse(rest.split(','))?,
+            true => Settings::parse(text.split([' ', '\t', ',']), &['=', ':'])?,
+            false => Settings::parse(rest.split(','), &['='])?,
         };
         let (location, known) = if is_spdk {
             (spdk_location(&mut settings)?, "trtype, traddr, ns")
@@ -226,6 +229,8 @@ mod tests {
             r"0000\:0a\:00.0,ns=2",
             "trtype=PCIe traddr=0000.0a.00.0 ns=2",
             "ns=2  traddr=0000:0A:00.0 trtype=pcie",
+            "trtype:PCIe traddr:0000:0a:00.0 ns:2",
+            "TRADDR:0a:00.0 trtype=PCIe,ns=2",
         ] {
             let name: DeviceName = text.parse().unwrap();
             assert_eq!((&name.location, name.namespace), (&location, Some(2)), "{text}");
@@ -241,6 +246,7 @@ mod tests {
             ("01:00.0,ns=1,ns=2", "given twice"),
             ("01:00.0,2", "not KEY=VALUE"),
             ("trtype=RDMA traddr=01.00.0", "only PCIe"),
+            ("trtype:TCP traddr:01:00.0", "only PCIe"),
             ("trtype=PCIe ns=1", "lacks traddr"),
             ("emu,sise=1g", "takes no \"sise\""),
             ("emu,lba=1000", "power of two"),

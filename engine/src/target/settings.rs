@@ -6,8 +6,9 @@ use crate::{Error, Result};
 pub(super) struct Settings<'a>(Vec<(String, &'a str)>);
 
 impl<'a> Settings<'a> {
-    pub fn parse(parts: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let pair = |part: &'a str| match part.split_once('=') {
+    /// A key ends at the first of `separators`.
+    pub fn parse(parts: impl Iterator<Item = &'a str>, separators: &[char]) -> Result<Self> {
+        let pair = |part: &'a str| match part.split_once(separators) {
             Some((key, value)) => Ok((key.trim().to_ascii_lowercase(), value.trim())),
             None => Err(Error::malformed(format!("{part:?} in the device name is not KEY=VALUE"))),
         };

@@ -13,6 +13,10 @@ fn what_cannot_work_is_refused_by_name() {
             ("filename=data.bin size=1m rw=write", "is not a device"),
             ("filename=0000:7f:1e.7", "filename=0000.7f.1e.7"),
             ("filename=trtype=PCIe_ _traddr=0000:7f:1e.7_ _ns=1", "split"),
+            (
+                "filename=trtype:PCIe_ _traddr:0000:7f:1e.7_ _ns:1",
+                "filename=trtype=PCIe traddr=0000.7f.1e.7 ns=1",
+            ),
             ("filename=emu,lba=4k bs=512", "bs is 512 bytes"),
             ("filename=emu offset=100", "offset is 100 bytes"),
             ("filename=emu rw=randread blockalign=100 norandommap", "blockalign"),
