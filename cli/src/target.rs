@@ -29,6 +29,11 @@ pub struct AccessArgs {
     command_timeout: Option<Duration>,
 }
 
+/// The help of `--backend`, for a command that needs our own driver.
+pub fn without_kernel(backend: clap::Arg) -> clap::Arg {
+    backend.help("auto, phys, vfio or iommufd [default: auto]")
+}
+
 /// How I/O queues work, for the commands that have them.
 #[derive(clap::Args, Clone, Default)]
 pub struct QueueArgs {

@@ -103,9 +103,13 @@ fn with_careful_advice(mut error: clap::Error, command: &OsString) -> clap::Erro
             error.insert(suggestion, ContextValue::String(word.into()));
         }
     }
-    // An empty list of tips would leave a blank line.
-    if error.get(Suggested) == Some(&ContextValue::StyledStrs(Vec::new())) {
-        error.remove(Suggested);
+    if let Some(ContextValue::StyledStrs(mut tips)) = error.remove(Suggested) {
+        // Whoever types another program's flag does not mean it as a device or a file.
+        tips.retain(|tip| !tip.to_string().starts_with("to pass "));
+        // An empty list of tips would leave a blank line.
+        if !tips.is_empty() {
+            error.insert(Suggested, ContextValue::StyledStrs(tips));
+        }
     }
     let difference = command.to_str().and_then(nvme_cli::namesake);
     if let (ErrorKind::UnknownArgument, Some(difference)) = (error.kind(), difference) {

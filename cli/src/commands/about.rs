@@ -105,6 +105,8 @@ impl Args {
                 output::raw(format!("{schema:#}\n").as_bytes())
             }
             Self::ManPages { directory } => {
+                // Commands of equal rank are listed by name.
+                let program = program.mut_subcommands(|command| command.display_order(0));
                 clap_mangen::generate_to(program, directory).context("cannot write the man pages")
             }
         }

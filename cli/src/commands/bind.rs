@@ -12,7 +12,7 @@ use crate::{
     consent::Consent,
     interrupt,
     output::{self, Format},
-    target::TargetArgs,
+    target::{TargetArgs, without_kernel},
 };
 
 const UNPROTECTED: &str = "With phys, no IOMMU confines these drives: a faulty drive or driver can \
@@ -21,6 +21,7 @@ const UNPROTECTED: &str = "With phys, no IOMMU confines these drives: a faulty d
 /// Hand drives or network cards to user space; any failure undoes all of it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo vroomctl bind /dev/nvme1n1 --user $USER")]
+#[command(mut_arg("backend", without_kernel))]
 pub struct Args {
     /// PCI addresses, or nodes such as /dev/nvme0n1
     #[arg(value_name = "DEVICE", required_unless_present = "profile")]

@@ -31,6 +31,7 @@ const DEFAULT_RUNTIME: Duration = Duration::from_millis(500);
 #[command(
     after_help = "Each mode runs three times, in turn, for --runtime [default: 0.5s]; its median run is shown.\n\n\
     Example:\n  vroomctl protection 0000:01:00.0 --iodepth 1",
+    mut_arg("backend", target::without_kernel),
     mut_arg("rate", |flag| flag.hide(true)),
     mut_arg("packet_bytes", |flag| flag.hide(true))
 )]

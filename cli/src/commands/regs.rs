@@ -3,12 +3,13 @@ use vroom::spec::RegisterDump;
 
 use crate::{
     output::{Format, columns},
-    target::DeviceArgs,
+    target::{DeviceArgs, without_kernel},
 };
 
 /// Decode a bound controller's registers
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vroomctl regs 0000:01:00.0")]
+#[command(mut_arg("backend", without_kernel))]
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,

@@ -30,7 +30,11 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// A signal stops it once nothing uses the device. If it is killed, I/O waits, and the same command
 /// takes the device over. Unless --completion says otherwise, it polls under load and sleeps when idle.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  vroomctl serve 0000:01:00.0 --destroy SERIAL")]
+#[command(
+    after_help = "Example:\n  vroomctl serve 0000:01:00.0 --destroy SERIAL",
+    mut_arg("backend", target::without_kernel),
+    mut_arg("completion", |flag| flag.help("poll, interrupt or hybrid [default: hybrid]"))
+)]
 pub struct Args {
     /// Let nothing write to the device; this needs no consent
     #[arg(long, alias = "read_only")]

@@ -94,3 +94,30 @@ fn a_closed_pipe_ends_output_quietly() {
         ""
     );
 }
+
+#[test]
+fn another_programs_flag_is_not_taken_for_a_value() {
+    for flag in ["--time_based", "--direct=1", "--filename", "--randseed", "-q"] {
+        let run = vroomctl(&format!("bench emu {flag}")).exits(2, &["unexpected argument"]);
+        assert!(!run.stderr.contains("as a value"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn the_help_offers_only_what_a_command_takes() {
+    for command in ["serve", "bind", "regs", "protection"] {
+        vroomctl(&format!("{command} -h")).succeeds().prints(&["auto, phys, vfio or iommufd"]);
+    }
+    vroomctl("serve --help").succeeds().prints(&["[default: hybrid]"]);
+    vroomctl("bench --help").succeeds().prints(&["iommufd or kernel", "[default: poll"]);
+}
+
+#[test]
+fn the_man_page_lists_the_commands_by_name() {
+    let place = crate::Place::new();
+    place.run("man-pages .").succeeds();
+    let page = place.read("vroomctl.1").replace("\\-", "-");
+    let names: Vec<_> =
+        page.lines().filter_map(|it| it.strip_prefix("vroomctl-")?.strip_suffix("(1)")).collect();
+    assert!(names.len() > 30 && names.is_sorted(), "{names:?}");
+}
