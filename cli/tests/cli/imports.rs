@@ -167,3 +167,14 @@ fn a_longest_latency_below_the_shortest_is_no_crash() {
     (latencies["min"], latencies["max"]) = (2.into(), 1.into());
     place.write("damaged", report.to_string()).run("report damaged").succeeds();
 }
+
+#[test]
+fn fios_figures_from_the_emulator_say_so() {
+    let place = Place::new();
+    let ours = format!("--ioengine=external:{}", fio_engine().display());
+    for (engine, is_emulated) in [(ours.as_str(), true), ("", false)] {
+        let job = format!("--output-format=json --name=a {engine} --filename=emu,size=4m");
+        let shown = place.write("x.json", fio(&place, &job)).run("report x.json").succeeds().stdout;
+        assert_eq!(shown.contains("emulated: these figures"), is_emulated, "{shown}");
+    }
+}

@@ -6,7 +6,8 @@ use std::{
 };
 
 use serde_json::Value;
-use vroom_workload::{Description, Latency, QueueChoices, Tally};
+use vroom::DeviceName;
+use vroom_workload::{Description, Latency, QueueChoices, Tally, Warning};
 
 use crate::{
     fio::figures::{cpu_ns, latencies, number},
@@ -112,6 +113,7 @@ fn case(jobs: &[&Value], global_options: &Value) -> CaseResult {
     let place = ["directory", "filename"].iter().filter_map(|&key| settings.get(key)?.as_str());
     let place: Vec<_> = first["hostname"].as_str().into_iter().chain(place).collect();
     let drive = drive(place.join(" "));
+    let emulated = is_on_emulator(&settings).then(|| Warning::Emulated.to_string());
     settings.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
 
     // With unified_rw_reporting, there are only the figures of all directions together.
@@ -135,13 +137,14 @@ fn case(jobs: &[&Value], global_options: &Value) -> CaseResult {
             "each percentile is that of the slowest job; for those of all, use group_reporting or json+",
         ),
     ];
+    let warnings = warnings.iter().filter(|it| it.0).map(|it| it.1.into());
     let cpu_ns: f64 = jobs.iter().map(|job| cpu_ns(job)).sum();
     let error = |code| std::io::Error::from_raw_os_error(code as i32);
     CaseResult {
         name: first["jobname"].as_str().unwrap_or_default().into(),
         settings,
         failure: failed.map(|code| format!("fio's job has failed: {}", error(code))).next(),
-        warnings: warnings.iter().filter(|it| it.0).map(|it| it.1.into()).collect(),
+        warnings: emulated.into_iter().chain(warnings).collect(),
         drives: vec![drive],
         scatter_within: scatter(reports().filter(|it| number(&it["total_ios"]) > 0.0).collect()),
         samples: vec![Sample {
@@ -151,6 +154,15 @@ fn case(jobs: &[&Value], global_options: &Value) -> CaseResult {
         }],
         ..CaseResult::default()
     }
+}
+
+/// To any engine but ours, `emu` is the name of a file.
+fn is_on_emulator(options: &Settings) -> bool {
+    let text = |key: &str| options.get(key).and_then(Value::as_str);
+    let names = text("replay_redirect").or(text("filename")).unwrap_or_default();
+    let is_emulator = |name: &str| name.parse().is_ok_and(|it: DeviceName| it.is_emulated());
+    text("ioengine").is_some_and(|engine| engine.contains("vroom"))
+        && names.replace("\\:", ".").split(':').any(is_emulator)
 }
 
 /// fio records only the name of a job's file, which therefore stands for the serial number.
