@@ -18,7 +18,12 @@ pub enum Data<'a> {
     ToDrive(&'a [u8]),
 }
 
-impl Data<'_> {
+impl<'a> Data<'a> {
+    /// What the drive reads, or none if `bytes` is empty.
+    pub fn to_drive(bytes: &'a [u8]) -> Self {
+        if bytes.is_empty() { Self::None } else { Self::ToDrive(bytes) }
+    }
+
     /// Its bytes, whichever way they go.
     pub fn bytes(&self) -> &[u8] {
         match self {

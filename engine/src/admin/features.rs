@@ -267,13 +267,10 @@ impl Admin {
         command.dwords[2] = dword_12;
         command.has_unknown_length = !feature.is_harmless();
         match &self.path {
-            _ if !data.is_empty() => {
-                self.with(|it| it.execute(&command, Data::ToDrive(data), None))
-            }
             Path::Own(drive) if feature != Feature::QUEUE_COUNT => {
-                drive.controller.set_feature(command)
+                drive.controller.set_feature(command, data)
             }
-            _ => self.with(|transport| transport.run(&command)),
+            _ => self.with(|transport| transport.execute(&command, Data::to_drive(data), None)),
         }
         .map(drop)
     }

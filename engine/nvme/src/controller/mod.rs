@@ -194,10 +194,12 @@ impl Controller {
     }
 
     /// Runs Set Features now and, unless the drive saves the value, after each reset of our own.
-    pub fn set_feature(&self, command: Command) -> Result<u32> {
+    pub fn set_feature(&self, command: Command, data: &[u8]) -> Result<u32> {
         match &self.link {
-            Link::Pci(link) => link.set_feature(command),
-            Link::Kernel(link) => (&link.device.admin).run(&command),
+            Link::Pci(link) => link.set_feature(command, data),
+            Link::Kernel(link) => {
+                (&link.device.admin).execute(&command, Data::to_drive(data), None)
+            }
         }
     }
 

@@ -153,6 +153,10 @@ impl Controller {
     ) -> Outcome {
         let (id, value, saves) =
             (command.dword(10) as u8, command.dword(11), command.dword(10) >> 31 == 1);
+        let namespace_id = command.dword(1);
+        if !matches!(namespace_id, 0 | u32::MAX) && self.namespace(namespace_id).is_none() {
+            return Err(Failure::Status(INVALID_FIELD));
+        }
         match id {
             NUMBER_OF_QUEUES | HOST_MEMORY | TIMESTAMP | HOST_BEHAVIOR if saves => {
                 return Err(Failure::Status(FEATURE_NOT_SAVEABLE));

@@ -30,8 +30,8 @@ pub struct Cmb {
 }
 
 impl Cmb {
-    /// Finds the buffer, and enables it.
-    pub fn open(hardware: &Hardware) -> Result<Arc<Self>> {
+    /// Finds the buffer, and enables it. The controller has granted `queue_pairs` I/O queue pairs.
+    pub fn open(hardware: &Hardware, queue_pairs: u16) -> Result<Arc<Self>> {
         if hardware.capabilities.has_cmb_control() {
             hardware.write(CMBMSC, cmbmsc::REGISTERS_ENABLED as u32);
         }
@@ -45,8 +45,8 @@ impl Cmb {
         let (bar, offset) = (hardware.device.map_bar(layout.bar())?, layout.offset());
         // As in Linux, a buffer that claims to be larger than its BAR is cut off.
         let end = (offset + layout.bytes()).min(bar.memory.bytes() as u64);
-        let doorbells_end = DOORBELLS + hardware.doorbell_offsets(1)[1];
-        if offset >= end || layout.bar() == 0 && offset <= doorbells_end as u64 {
+        let registers_end = registers_end(queue_pairs, hardware.capabilities.doorbell_stride());
+        if offset >= end || layout.bar() == 0 && offset < registers_end {
             return Err(Error::Protocol("its controller memory buffer is misplaced".into()));
         }
         let cmb = Self { bar, offset, free: Mutex::new(FreeRanges::new(offset..end)) };
@@ -81,6 +81,11 @@ impl Cmb {
         })?;
         Ok(CmbRing { cmb: self.clone(), range: start..start + bytes })
     }
+}
+
+/// Where in BAR 0 the doorbells of the admin queue and of all I/O queue pairs end.
+fn registers_end(queue_pairs: u16, doorbell_stride: usize) -> u64 {
+    (DOORBELLS + 2 * (1 + usize::from(queue_pairs)) * doorbell_stride) as u64
 }
 
 /// The room of one submission ring.
@@ -130,5 +135,17 @@ impl SoftwareRegister for Doorbell {
 
     fn let_device_run(&self) {
         self.register.let_device_run();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_registers_reach_to_the_last_queues_doorbells() {
+        // A buffer at 0x2000 leaves room for 511 I/O queue pairs, or for fewer with a wider stride.
+        assert_eq!(registers_end(511, 4), 0x2000);
+        assert!(registers_end(512, 4) > 0x2000 && registers_end(8, 256) > 0x2000);
     }
 }

@@ -12,6 +12,7 @@ mod host_memory;
 mod io_queues;
 mod jobs;
 mod session;
+mod settings;
 mod shadow_doorbells;
 
 use std::{
@@ -77,8 +78,9 @@ impl PciLink {
         let hardware = Arc::new(Hardware::new(device, quirks)?);
         let timeout = options.timeout.unwrap_or(ADMIN_TIMEOUT);
         let mut session = block_on(Session::start(&hardware, domain, timeout))?;
-        session.cmb =
-            (options.sq_memory == SqMemory::Cmb).then(|| Cmb::open(&hardware)).transpose()?;
+        if options.sq_memory == SqMemory::Cmb {
+            session.cmb = Some(Cmb::open(&hardware, session.queue_pairs)?);
+        }
 
         // One page must hold the shadow doorbells of every queue.
         let shadowed_pairs =
@@ -128,9 +130,10 @@ impl PciLink {
     }
 
     /// Runs Set Features now and, unless the drive saves the value, after each of our resets.
-    pub fn set_feature(&self, command: Command) -> Result<u32> {
+    pub fn set_feature(&self, command: Command, data: &[u8]) -> Result<u32> {
         self.in_session(|session| {
-            session.admin.run(&command).inspect(|_| session.remember(command))
+            let outcome = session.admin.execute(&command, Data::to_drive(data), None);
+            outcome.inspect(|_| session.settings.remember(command, data))
         })
     }
 

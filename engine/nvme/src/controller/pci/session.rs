@@ -12,7 +12,7 @@ use vroom_dma::{Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::{
     Feature, IdentifyController, PAGE_BYTES, Status,
-    command::{Cns, Command, SAVE_FEATURE},
+    command::{Cns, Command},
     logs::page,
     registers::VS,
 };
@@ -22,6 +22,7 @@ use super::{
     cmb::Cmb,
     hardware::Hardware,
     host_memory::{HostMemory, offered_again},
+    settings::Settings,
     shadow_doorbells::ShadowPages,
 };
 use crate::{
@@ -68,8 +69,7 @@ pub struct Session {
     pub epoch: Arc<AtomicU64>,
     pub inventory: Inventory,
     pub queue_pairs: u16,
-    /// The commands whose effect a reset would undo.
-    settings: Vec<Command>,
+    pub settings: Settings,
     pub cmb: Option<Arc<Cmb>>,
     shadow_pages: Option<Arc<ShadowPages>>,
     pub health: Health,
@@ -93,7 +93,7 @@ impl Session {
             epoch: Arc::default(),
             inventory,
             queue_pairs,
-            settings: Vec::new(),
+            settings: Settings::default(),
             cmb: None,
             shadow_pages: None,
             health: Health::default(),
@@ -159,10 +159,8 @@ impl Session {
         if let Some(pages) = &self.shadow_pages {
             self.hardware.doorbell_offsets(0).into_iter().for_each(|offset| pages.clear(offset));
         }
-        for &command in &self.settings {
-            self.admin.submit_plain(command).await?;
-        }
-        Ok(())
+        self.settings.fit_to(&inventory);
+        self.settings.replay(&mut self.admin).await
     }
 
     /// What became of the commands of an epoch that has ended.
@@ -177,20 +175,9 @@ impl Session {
     }
 
     pub async fn read_inventory(&mut self) -> Result<Inventory> {
-        read_inventory(&mut self.admin, &self.hardware).await
-    }
-
-    /// Has a command that succeeded take effect again after each of our own resets.
-    pub fn remember(&mut self, setting: Command) {
-        let Some(feature) =
-            setting.feature_to_set().filter(|_| setting.dwords[0] & SAVE_FEATURE != 0)
-        else {
-            return self.settings.push(setting);
-        };
-        // The drive restores a saved value by itself, and an older setting must not overwrite it.
-        let attribute =
-            |it: &Command| (it.feature_to_set(), it.namespace_id, feature.selector(it.dwords[1]));
-        self.settings.retain(|older| attribute(older) != attribute(&setting));
+        let inventory = read_inventory(&mut self.admin, &self.hardware).await?;
+        self.settings.fit_to(&inventory);
+        Ok(inventory)
     }
 
     /// Gives the drive its host memory buffer. It also works without one, only slower, so neither a
@@ -208,7 +195,7 @@ impl Session {
             None => self.admin.lent.truncate(kept),
             Some(_) => {
                 self.health.host_memory_bytes = bytes;
-                self.remember(offered_again(offer));
+                self.settings.remember(offered_again(offer), &[]);
             }
         }
         Ok(())
@@ -222,7 +209,7 @@ impl Session {
         let pages = ShadowPages::new(domain)?;
         self.admin.lent.push(pages.hold_memory());
         if if_supported(self.admin.submit_plain(pages.offer()).await)?.is_some() {
-            self.remember(pages.offer());
+            self.settings.remember(pages.offer(), &[]);
             self.shadow_pages = Some(pages);
         }
         Ok(self.shadow_pages.clone())

@@ -1,0 +1,76 @@
+//! The commands whose effect a reset undoes, and which are therefore sent again after it.
+
+use vroom_error::Result;
+use vroom_spec::{
+    Feature,
+    command::{Command, SAVE_FEATURE},
+};
+
+use super::admin_queue::AdminQueue;
+use crate::{inventory::Inventory, transport::Data};
+
+/// Each with its data, oldest first.
+#[derive(Default)]
+pub struct Settings(Vec<(Command, Vec<u8>)>);
+
+impl Settings {
+    /// Adds a command that has succeeded.
+    pub fn remember(&mut self, setting: Command, data: &[u8]) {
+        match setting.feature_to_set() {
+            // Sending it again would set the drive's clock back.
+            Some(Feature::TIMESTAMP) => {}
+            // The drive restores a saved value by itself, and an older setting must not overwrite it.
+            Some(feature) if setting.dwords[0] & SAVE_FEATURE != 0 => {
+                let attribute = |it: &Command| {
+                    (it.feature_to_set(), it.namespace_id, feature.selector(it.dwords[1]))
+                };
+                self.0.retain(|(older, _)| attribute(older) != attribute(&setting));
+            }
+            _ => self.0.push((setting, data.to_vec())),
+        }
+    }
+
+    /// Leaves no setting that names a namespace which is gone. The drive would refuse it, or apply
+    /// it to a new namespace with that ID.
+    pub fn fit_to(&mut self, inventory: &Inventory) {
+        self.keep_for(|id| inventory.namespaces.iter().any(|info| info.id == id));
+    }
+
+    fn keep_for(&mut self, is_active: impl Fn(u32) -> bool) {
+        self.0.retain_mut(|(setting, _)| {
+            if matches!(setting.namespace_id, 0 | u32::MAX) || is_active(setting.namespace_id) {
+                return true;
+            }
+            // A feature of the whole controller outlasts the namespace through which it was set.
+            setting.namespace_id = 0;
+            setting
+                .feature_to_set()
+                .is_some_and(|it| !it.is_per_namespace() && !it.is_vendor_specific())
+        });
+    }
+
+    pub async fn replay(&self, admin: &mut AdminQueue) -> Result<()> {
+        for (setting, data) in &self.0 {
+            admin.submit(setting, Data::to_drive(data), None).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_namespaces_own_features_go_with_it() {
+        const ERROR_RECOVERY: u8 = 0x05;
+        let mut settings = Settings::default();
+        for (feature, id) in [(ERROR_RECOVERY, 1), (ERROR_RECOVERY, 2), (Feature::WRITE_CACHE.0, 2)]
+        {
+            settings.remember(Command::set_feature(feature, 0).on(id), &[]);
+        }
+        settings.keep_for(|id| id == 1);
+        let left = settings.0.iter().map(|(it, _)| (it.dwords[0] as u8, it.namespace_id));
+        assert_eq!(Vec::from_iter(left), [(ERROR_RECOVERY, 1), (Feature::WRITE_CACHE.0, 0)]);
+    }
+}
