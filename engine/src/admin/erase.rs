@@ -10,7 +10,7 @@ use crate::{
     Error, Result,
     spec::{
         command::{Cns, Command},
-        logs::SanitizeState,
+        logs::{SanitizeLog, SanitizeState},
     },
 };
 
@@ -80,6 +80,14 @@ impl SanitizeOptions {
 
 fn sanitize_command(dword_10: u32, pattern: u32) -> Command {
     Command::new("Sanitize", 0x84, dword_10, pattern)
+}
+
+/// Whether the success in `log` is that of `command`, and not that of an earlier sanitize.
+fn is_result_of(command: &Command, before: &SanitizeLog, log: &SanitizeLog) -> bool {
+    let result = |log: &SanitizeLog| (log.state(), log.command_dword());
+    // A repeat that ends at once changes neither, so only Global Data Erased can vouch for it.
+    log.command_dword() == command.dwords[0]
+        && (result(log) != result(before) || log.is_all_erased())
 }
 
 /// The namespaces that an erase is meant for, or that its command reaches.
@@ -193,8 +201,9 @@ impl Admin {
         require(self.inventory().controller.can_sanitize(kind as u32), "that kind of sanitize")?;
         self.check_scope("a sanitize", Scope::all_if(all_namespaces), Scope::AllNamespaces)?;
         self.check_consent(None, destroy)?;
+        let before = self.sanitize_log()?;
         self.with(|transport| transport.run(&command))?;
-        let outcome = self.await_sanitize(progress);
+        let outcome = self.await_sanitize(&command, &before, progress);
         outcome.and(self.reread_disks())
     }
 
@@ -206,11 +215,31 @@ impl Admin {
         self.with(|transport| transport.run(&sanitize_command(1, 0))).map(drop)
     }
 
-    fn await_sanitize(&self, mut progress: impl FnMut(f64) -> Result<()>) -> Result<()> {
+    fn await_sanitize(
+        &self,
+        command: &Command,
+        before: &SanitizeLog,
+        mut progress: impl FnMut(f64) -> Result<()>,
+    ) -> Result<()> {
+        let mut was_seen_running = false;
         loop {
-            match self.sanitize_log()?.state() {
-                SanitizeState::Succeeded => return Ok(()),
-                SanitizeState::Running(done) => progress(done)?,
+            let log = self.sanitize_log()?;
+            match log.state() {
+                SanitizeState::Succeeded
+                    if was_seen_running || is_result_of(command, before, &log) =>
+                {
+                    return Ok(());
+                }
+                SanitizeState::Succeeded | SanitizeState::Never => {
+                    return Err(Error::Protocol(
+                        "its log shows no result of this sanitize, so the data may still be there"
+                            .into(),
+                    ));
+                }
+                SanitizeState::Running(done) => {
+                    was_seen_running = true;
+                    progress(done)?;
+                }
                 _ => {
                     return Err(Error::Protocol(
                         "its log says that the sanitize has failed".into(),
