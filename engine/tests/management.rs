@@ -1,12 +1,16 @@
 //! The admin commands that take several steps, on one emulator that lasts through them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use vroom::{
-    Admin, Among, Data, DeviceName, Download, Error, QueueKind, RawCommand, Select, SelfTest,
+    Admin, Among, Data, DeviceName, Download, DriveSet, Error, FeatureFields, FeatureSetting,
+    QueueKind, RawCommand, Sanitize, Select, SelfTest, Target,
     emulator::{Config, Patch},
     spec::{
         Feature, HostMemoryAttributes,
@@ -150,4 +154,61 @@ fn the_namespaces_remain_after_a_command_that_was_never_sent() {
     let outcome = admin.pass_through(&raw, Data::ToDrive(&[0; 4100]), &[]);
     assert!(matches!(outcome, Err(Error::Invalid(_))));
     assert_eq!(exchange(&admin, 1, 0), 11);
+}
+
+#[test]
+fn an_earlier_success_does_not_pass_for_a_sanitize_that_left_no_result() {
+    // The log always shows a block erase that has succeeded.
+    let sanitize = |kind, is_all_erased: bool| {
+        let log = |(offset, value)| Patch { opcode: 0x02, page: 0x81, offset, value };
+        let patches = [(2, 1), (3, is_all_erased.into()), (4, 2)].map(log).into();
+        let device = DeviceName::from(Config { patches, ..Config::default() });
+        Admin::open(&device.into())
+            .unwrap()
+            .sanitize(kind, &Default::default(), false, &[], |_| Ok(()))
+    };
+    for (kind, is_all_erased) in [(Sanitize::CryptoErase, true), (Sanitize::BlockErase, false)] {
+        let message = sanitize(kind, is_all_erased).unwrap_err().to_string();
+        assert!(message.contains("no result of this sanitize"), "{message}");
+    }
+    sanitize(Sanitize::BlockErase, true).unwrap();
+}
+
+#[test]
+fn a_reset_succeeds_after_a_features_namespace_was_deleted() {
+    let mut admin = open("emu,size=1m,namespaces=2");
+    let fields = FeatureFields { namespace_id: Some(2), ..FeatureFields::default() };
+    let setting = FeatureSetting { fields, ..FeatureSetting::new(Feature::WRITE_CACHE, 0, false) };
+    admin.keep_setting(&setting, &[]).unwrap();
+    admin.delete_namespace(2, &[]).unwrap();
+    admin.drive().unwrap().reset().unwrap();
+    assert_eq!(admin.feature(Feature::WRITE_CACHE, Select::Current).unwrap(), 0);
+}
+
+#[test]
+fn a_feature_with_data_outlasts_a_reset_unless_it_is_the_time() {
+    let (admin, mut table) = (open("emu"), [0; 256]);
+    // This entry has no idle time, so it is stored and never used.
+    table[0] = 1 << 3;
+    let time = (1u64 << 40).to_le_bytes();
+    for (feature, value, data) in [(Feature::APST, 1, &table[..]), (Feature::TIMESTAMP, 0, &time)] {
+        let setting = FeatureSetting { data, ..FeatureSetting::new(feature, value, false) };
+        admin.keep_setting(&setting, &[]).unwrap();
+    }
+    admin.drive().unwrap().reset().unwrap();
+    let current = |feature| admin.feature_with_data(feature, Select::Current).unwrap();
+    assert_eq!(current(Feature::APST), (1, table.to_vec()));
+    assert_eq!(current(Feature::TIMESTAMP).1[5], 0);
+}
+
+#[test]
+fn an_open_drive_is_not_opened_again_with_another_timeout() {
+    let mut set = DriveSet::new();
+    let mut open = |seconds: Option<u64>| {
+        set.open(&Target { timeout: seconds.map(Duration::from_secs), .."emu".parse().unwrap() })
+    };
+    for seconds in [Some(5), Some(5), None] {
+        open(seconds).unwrap();
+    }
+    assert!(open(Some(6)).is_err_and(|error| error.to_string().contains("open already")));
 }

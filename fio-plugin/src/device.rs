@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use vroom::{DeviceName, Drive, Namespace};
+use vroom::{DeviceName, Drive, Namespace, QueuePair};
 
 /// What one of a job's files stands for.
 pub struct Device {
@@ -9,6 +9,15 @@ pub struct Device {
     pub namespace: Namespace,
     pub timeout: Option<Duration>,
     pub manner: Manner,
+}
+
+impl Device {
+    /// A queue pair with the job's timeout.
+    pub fn queue_pair(&self, depth: usize) -> vroom::Result<QueuePair> {
+        let mut queue = self.drive.queue_pair(depth)?;
+        self.timeout.into_iter().for_each(|timeout| queue.set_timeout(timeout));
+        Ok(queue)
+    }
 }
 
 /// How a job's I/Os on one device differ from plain ones.

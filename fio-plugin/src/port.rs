@@ -25,7 +25,7 @@ pub struct Port {
 impl Port {
     /// [`leave`](Self::leave) must follow.
     pub fn new(device: &Device, iodepth: usize, ramp_time: Duration) -> Result<Self> {
-        let Device { name, drive, timeout, .. } = device;
+        let Device { name, drive, .. } = device;
         let depth = iodepth.min(drive.max_depth());
         if depth < iodepth {
             announce(format!(
@@ -33,15 +33,12 @@ impl Port {
             ));
         }
         let earlier_resets = drive.health().resets;
-        let mut queue = drive.queue_pair(depth).map_err(|error| match error {
+        let queue = device.queue_pair(depth).map_err(|error| match error {
             vroom::Error::Host(_) => {
                 registry::explain_shortage(drive, demand::queue_bytes(depth as u64), error)
             }
             other => other.to_string(),
         })?;
-        if let Some(timeout) = timeout {
-            queue.set_timeout(*timeout);
-        }
         // A drive gets its host memory along with its first queue.
         let (has, wants) = (drive.health().host_memory_bytes, demand::host_memory_bytes(drive));
         if has < wants {

@@ -137,7 +137,8 @@ pub fn start_job(td: ThreadData, demand: &Demand) -> Result<usize> {
 }
 
 pub fn open(device: &DeviceName, access: &ProfileTarget) -> Result<Drive> {
-    let target = access.target(device, 0);
+    // Jobs share the drive and differ in their timeouts, so each sets its own on its queues.
+    let target = Target { timeout: None, ..access.target(device, 0) };
     let is_explicit = target.backend.explicit().is_some() || target.page_size.explicit().is_some();
     let mut registry = registry();
     let mut opened = registry.open(&target);

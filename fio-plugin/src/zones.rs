@@ -62,7 +62,7 @@ pub fn reset_initially(td: ThreadData, device: &Device) -> Result<()> {
     let Device { drive, namespace, .. } = device;
     let (zones, block) =
         (vroom::Admin::from(drive.clone()).zones(0, usize::MAX)?, namespace.block_bytes() as u64);
-    let mut queue = drive.queue_pair(1)?;
+    let mut queue = device.queue_pair(1)?;
     let mut used =
         zones.iter().filter(|zone| zone.state.is_usable() && zone.state != vroom::ZoneState::Empty);
     used.try_for_each(|zone| {

@@ -114,13 +114,14 @@ fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
     let page_size = drive.domain().page_size();
     if target.backend.explicit().is_some_and(|backend| Some(backend) != drive.backend())
         || target.page_size.explicit().is_some_and(|size| size != page_size)
+        || target.timeout.is_some_and(|it| Some(it) != drive.controller.options.timeout)
         || target.protection != drive.protection()
         || target.data_pointer.explicit() != drive.controller.options.data_pointer
         || target.sq_memory != drive.sq_memory()
         || target.shadow_doorbells.explicit().is_some_and(|it| Some(it) != drive.shadow_doorbells())
     {
         let cause = format!(
-            "{} is open already, with another backend, page size or other setting",
+            "{} is open already, with another backend, page size, timeout or other setting",
             target.device
         );
         return Err(Error::invalid(cause, "give the same ones wherever the device is named"));

@@ -165,8 +165,8 @@ unsafe fn manage(
             match (*td.engine_data::<Job, ()>()).job.as_mut() {
                 Some(job) => job.manage_zones(number, action, range),
                 None => {
-                    let Device { drive, namespace, .. } = device(td, number)?;
-                    zones::manage(&mut drive.queue_pair(1)?, &namespace, action, range)
+                    let device = device(td, number)?;
+                    zones::manage(&mut device.queue_pair(1)?, &device.namespace, action, range)
                 }
             }
             .map(|()| 0)

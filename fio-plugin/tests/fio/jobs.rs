@@ -99,6 +99,11 @@ fn each_job_has_its_own_timeout() {
              [second] stonewall command_timeout=20ms",
         )
         .fails(&["did not answer in time"]);
+        fio.run(
+            "filename=emu,size=4k,fault=stall=300@2+ [first] command_timeout=20ms \
+             [second] stonewall",
+        )
+        .jobs();
     });
 }
 
