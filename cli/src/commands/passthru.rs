@@ -62,7 +62,7 @@ pub struct CommandArgs {
     /// The data goes to the drive
     #[arg(long, short)]
     write: bool,
-    /// The data to write [default: standard input], or with --read where to save it
+    /// The data to write [default: standard input], or where to save the data that is read
     #[arg(long, short, value_name = "FILE")]
     input_file: Option<PathBuf>,
     /// The byte that the buffer holds before a read
@@ -151,6 +151,14 @@ impl CommandArgs {
         }
         // Without either flag, the opcode says which way the data goes.
         let writes = self.write || !self.read && self.opcode & 1 == 1;
+        let reads = !writes && (self.read || self.opcode & 2 != 0);
+        if self.input_file.is_some() && (self.data_len == 0 || !writes && !reads) {
+            return Err(Error::invalid(
+                "the command moves no data, so --input-file would have no effect",
+                "give --data-len and, if the opcode has no direction, --read or --write",
+            )
+            .into());
+        }
         let mut data = vec![self.prefill; self.data_len as usize];
         if writes && !data.is_empty() && !self.dry_run {
             let mut input = files::input(self.input_file.as_deref())?;
@@ -205,7 +213,7 @@ impl CommandArgs {
             return Err(needs_all_namespaces("this command erases").into());
         }
         let may_write = !admin.is_read_only(&command)?;
-        let saved_to = self.input_file.as_deref().filter(|_| self.read);
+        let saved_to = self.input_file.as_deref().filter(|_| reads);
         let file = saved_to.map(|path| files::Output::open(Some(path))).transpose()?;
 
         let mut took = Duration::ZERO;

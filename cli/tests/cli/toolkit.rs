@@ -273,3 +273,14 @@ fn ctrl_c_while_the_drive_opens_keeps_its_data() {
         );
     }
 }
+
+#[test]
+fn passthru_uses_its_file_or_refuses_it() {
+    let place = crate::Place::new();
+    place.run("admin-passthru emu -o 6 --cdw10 1 -l 4096 -i data").succeeds();
+    for arguments in ["admin emu -O 6 --cdw10 1 --read", "io emu -O 0 -l 512"] {
+        place.run(&format!("passthru {arguments} -i data")).exits(2, &["no effect"]);
+    }
+    let data = std::fs::read(place.path("data")).unwrap();
+    assert!(data.len() == 4096 && data[4..].starts_with(b"EMULATED"));
+}
