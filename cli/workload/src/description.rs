@@ -61,7 +61,7 @@ impl Description {
     }
 }
 
-/// How a drive's queues work, with what `auto` chose. Each is null where the kernel chooses.
+/// How a drive's queues work, with what `auto` chose. Each is null where the kernel or SPDK chooses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QueueChoices {
@@ -87,7 +87,7 @@ impl Default for QueueChoices {
 }
 
 impl QueueChoices {
-    /// Without a drive, another program does the I/O through the kernel.
+    /// Without a drive, another driver does the I/O.
     pub fn of(drive: Option<&Drive>, io_bytes: u64) -> Self {
         let ours = drive.filter(|drive| drive.backend() != Some(BackendKind::Kernel));
         Self {

@@ -58,7 +58,7 @@ impl Run<'_> {
             };
             disks.push(admin.block_device(nsid).ok_or_else(missing)?);
             for (workload, records) in self.workloads.iter().zip(&mut records) {
-                records.push(drive_record_for(workload, admin, device)?);
+                records.push(drive_record_for(engine, workload, admin, device)?);
             }
             claims.extend(admin.claim_for_child()?);
         }

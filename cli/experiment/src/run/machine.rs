@@ -9,10 +9,13 @@ use vroom::{
 };
 use vroom_workload::{Description, QueueChoices, Workload, node_cpus};
 
-use crate::results::{
-    case::DriveRecord,
-    run::{Machine, Origin},
-    sample::Smart,
+use crate::{
+    profile::keys::Engine,
+    results::{
+        case::DriveRecord,
+        run::{Machine, Origin},
+        sample::Smart,
+    },
 };
 
 pub fn origin_now(tags: BTreeMap<String, String>) -> Origin {
@@ -66,12 +69,14 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
 
 /// The same, with how a workload's queues work, and the CPUs that its jobs are kept on.
 pub fn drive_record_for(
+    engine: Engine,
     workload: &Workload,
     admin: &Admin,
     name: &DeviceName,
 ) -> Result<DriveRecord> {
     let node_cpus = node_cpus(workload, admin.function());
-    let queues = QueueChoices::of(admin.drive(), workload.bs);
+    // We only prepare the drive for SPDK, which then makes queues of its own.
+    let queues = QueueChoices::of(admin.drive().filter(|_| engine != Engine::Spdk), workload.bs);
     Ok(DriveRecord { node_cpus, queues, ..drive_record(admin, name)? })
 }
 
@@ -92,4 +97,23 @@ pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
     ];
     counters.iter().any(|key| after.get(*key) > before.get(*key))
         || after.get("critical_warning").is_some_and(|bits| bits & TOO_HOT != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use vroom_workload::WorkloadArgs;
+
+    use super::*;
+
+    #[test]
+    fn spdk_is_not_credited_with_our_queues() {
+        let name: DeviceName = "emu".parse().unwrap();
+        let admin = Admin::open(&name.clone().into()).unwrap();
+        let workload = WorkloadArgs::default().try_into().unwrap();
+        let known = |engine| {
+            let queues = drive_record_for(engine, &workload, &admin, &name).unwrap().queues;
+            queues.by_key().iter().any(|(_, choice)| choice.is_some())
+        };
+        assert!(known(Engine::Native) && !known(Engine::Spdk));
+    }
 }

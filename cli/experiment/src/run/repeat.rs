@@ -119,7 +119,7 @@ impl<'a> Measurer<'a> {
                 self.conditioner.prepare(turn.jobs, turn.builds_on_last, admin, device, opening)?;
             }
             for (job, workload) in turn.workloads.iter().enumerate() {
-                let record = drive_record_for(workload, admin, device)?;
+                let record = drive_record_for(case.engine, workload, admin, device)?;
                 if case.engine != Engine::Native && workload.reads() {
                     let share =
                         if starts_empty { 1.0 } else { blank_share(admin, &record, workload)? };
