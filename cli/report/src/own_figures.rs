@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use vroom::units::parse_size;
 use vroom_experiment::{CaseResult, Figure, Quantity, Results, Sample};
 use vroom_workload::{Latency, iops, time};
 
@@ -164,11 +163,8 @@ fn points(case: &CaseResult, figure: &Figure, x: &str, first: &CaseResult) -> Ve
         "percentile" => return tail().collect(),
         "latency" => return tail().map(|(nines, latency)| (latency, -nines)).collect(),
         "cycles" => value(case, Quantity::Cycles, first),
-        "rate_share" => {
-            case.parameters.get(x).and_then(|text| text.strip_suffix('%')?.parse().ok())
-        }
         "working_set" => mean(case, |it| Some(it.net.as_ref()?.figures.working_set_pages? as f64)),
-        key => case.parameters.get(key).and_then(|text| parse_size(text).ok()).map(|it| it as f64),
+        key => case.parameters.get(key).and_then(|text| Figure::position(key, text)),
     };
     Vec::from_iter(at.zip(value(case, figure.y, first)))
 }

@@ -108,3 +108,21 @@ fn runs_side_by_side_keep_their_whole_names() {
     let shown = place.run("report results.json old-results.json --out out").succeeds();
     shown.prints(&["\n.: random-read", "\nold-results.json: random-read"]);
 }
+
+#[test]
+fn a_figure_needs_numbers_along_x() {
+    let plan = |figure: &str| {
+        let profile = format!(
+            "workloads:
+  - {{name: a, matrix: {{rw: [read, write], runtime: [1m], size: [1m, 50%]}}}}
+  - {{name: b}}
+figures: [{{title: T, {figure}}}]"
+        );
+        Place::new().run_profile(&profile, "--device emu --dry-run")
+    };
+    for figure in ["x: rw", "x: runtime", "x: size"] {
+        plan(figure).exits(2, &["no count or size", "leave x out"]);
+    }
+    plan("x: size, workloads: b").exits(2, &["the figure's workloads"]);
+    plan("x: size, except: size=50%").succeeds();
+}

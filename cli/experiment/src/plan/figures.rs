@@ -24,14 +24,8 @@ fn mistake(figure: &Figure, cases: &[Case]) -> Option<String> {
     if let Some(pair) = figure.except.iter().find(is_unknown) {
         return Some(format!("no case has {pair:?}; write it as in a case's name"));
     }
-    if let Some(x) = &figure.x
-        && !MEASURED_X.contains(&x.as_str())
-        && !parameters().any(|(key, _)| key == x)
-    {
-        return Some(format!(
-            "x cannot be {x:?}; use a key of a matrix, or {}",
-            MEASURED_X.join(", ")
-        ));
+    if let Some(why) = figure.x.as_ref().and_then(|x| mistake_in_x(figure, x, cases)) {
+        return Some(why);
     }
     let is_sound =
         |ReferenceValues { x, y, points, .. }: &ReferenceValues| match (x, y, &points[..]) {
@@ -46,5 +40,27 @@ fn mistake(figure: &Figure, cases: &[Case]) -> Option<String> {
             "give the reference {:?} one of y, x and points such as [[1, 20k]]; bars take only y",
             values.name
         )
+    })
+}
+
+fn mistake_in_x(figure: &Figure, x: &str, cases: &[Case]) -> Option<String> {
+    if MEASURED_X.contains(&x) {
+        return None;
+    }
+    let is_excepted = |(key, value): &(_, _)| figure.except.contains(&format!("{key}={value}"));
+    let is_shown = |case: &&Case| {
+        (figure.workloads.is_empty() || figure.workloads.contains(&case.workload_name))
+            && !case.parameters.iter().any(is_excepted)
+    };
+    let parameters = cases.iter().filter(is_shown).flat_map(|case| &case.parameters);
+    let values: Vec<_> = parameters.filter(|(key, _)| key == x).map(|(_, value)| value).collect();
+    if values.is_empty() {
+        return Some(format!(
+            "x cannot be {x:?}; use a key of a matrix of the figure's workloads, or {}",
+            MEASURED_X.join(", ")
+        ));
+    }
+    values.iter().find(|value| Figure::position(x, value).is_none()).map(|value| {
+        format!("x cannot be {x:?}, as {value:?} is no count or size; leave x out to get bars")
     })
 }

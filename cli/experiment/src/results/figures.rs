@@ -5,7 +5,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use vroom::units::{parse_count, parse_duration};
+use vroom::units::{parse_count, parse_duration, parse_size};
 
 /// What `x` can be, beside a key of a matrix.
 pub const MEASURED_X: [&str; 6] =
@@ -32,6 +32,18 @@ pub struct Figure {
     /// A remark under the chart
     #[serde(default)]
     pub note: String,
+}
+
+impl Figure {
+    /// Where a matrix's value lies on the x axis, if it is a number.
+    pub fn position(key: &str, value: &str) -> Option<f64> {
+        match key {
+            "rate_share" => value.strip_suffix('%')?.parse().ok(),
+            // A time of `1m` would pass for a size.
+            "runtime" | "ramp_time" | "timeout" => None,
+            _ => parse_size(value).ok().map(|number| number as f64),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
