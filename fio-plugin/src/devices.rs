@@ -31,8 +31,11 @@ pub fn prepare(td: ThreadData) -> Result<()> {
         td.forget_files();
     }
     let request = Request::of(td)?;
-    request.open()?.iter().try_for_each(|device| zones::reset_initially(td, device))?;
+    let devices = request.open()?;
     CountsFile::open(td)?;
+    // This erases, so it follows every check of the job. Other jobs do not matter: fio runs this one
+    // even if they are refused.
+    devices.iter().try_for_each(|device| zones::reset_initially(td, device))?;
     registry::add_job(td, request.demand());
     Ok(())
 }

@@ -70,6 +70,23 @@ fn zonemode_zbd_verifies_resets_and_appends() {
     });
 }
 
+#[test]
+fn zones_are_reset_only_for_a_job_that_is_accepted() {
+    each_fio(|fio| {
+        let job = format!("filename=emu,file=image,{ZONED} zonemode=zbd direct=1 bs=16k rw=write");
+        let written_blocks = || {
+            let image = format!("emu,file={}", fio.directory.path().join("image").display());
+            Admin::open(&image.parse().unwrap()).unwrap().zones(0, 1).unwrap()[0].write_pointer
+        };
+        fio.run(&format!("{job} io_size=64k")).jobs();
+        let resets = format!("{job} [resets] initial_zone_reset=1 io_size=16k");
+        fio.run(&format!("{resets} vroom_counts=.")).fails(&["not a regular file"]);
+        assert_eq!(written_blocks(), 128);
+        fio.run(&format!("{resets} [refused] offset=100")).fails(&["offset is 100 bytes"]);
+        assert_eq!(written_blocks(), 32);
+    });
+}
+
 /// Debian's fio has no placement; one from `VROOM_TEST_FIO` may.
 #[test]
 fn placement_works_where_fio_has_it() {
