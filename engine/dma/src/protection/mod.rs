@@ -11,7 +11,7 @@ use crate::{Error, Iova, MemoryHold, Result};
 
 pub use self::{
     linear::LinearAllocator,
-    paged::{DEFERRED_BATCH, PageTables, PagedMapper},
+    paged::{PageTables, PagedMapper},
 };
 
 /// How long a device can reach a buffer.
