@@ -228,8 +228,17 @@ fn full_drive(sent: &Sent) -> Answer {
 
 fn on_full_drive(program: &str, line: &str) -> (Run, Vec<Sent>) {
     let line = line.replace("DEV", NODE).replace("DISK", &disk(0, 1));
-    let (mut output, sent) =
-        mocked(Command::new(program).args(line.split_whitespace()), full_drive);
+    let mut sanitize = None;
+    let answer = |sent: &Sent| match (sent.is_admin, sent.opcode, sent.dwords[0] as u8, sanitize) {
+        (true, 0x84, ..) => {
+            sanitize = Some(sent.dwords[0].to_le_bytes());
+            full_drive(sent)
+        }
+        // The log names the command whose result it shows (SCDW10).
+        (true, 0x02, 0x81, Some(dword)) => Answer::Made(0, with(log_page(0x81), &[(4, &dword)])),
+        _ => full_drive(sent),
+    };
+    let (mut output, sent) = mocked(Command::new(program).args(line.split_whitespace()), answer);
     // nvme-cli's dumps are not always UTF-8.
     output.stdout = String::from_utf8_lossy(&output.stdout).as_bytes().into();
     (output.into(), sent)
