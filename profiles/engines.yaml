@@ -13,4 +13,6 @@ workloads:
     name: backends
     page_size: 2m
     matrix:
-      backend: [phys, vfio, iommufd, kernel]
+      backend: [phys, vfio, iommufd]
+  # Only binding reserves hugepages.
+  - {<<: *reads, name: kernel-backend, backend: kernel}

@@ -37,5 +37,6 @@ compare() {
 # rate MIB FORMAT COMMAND... prints MiB for each of the seconds that TIMEFORMAT's FORMAT adds up to.
 rate() {
     local TIMEFORMAT=$2
-    { time "${@:3}" &>/dev/null; } 2>&1 | awk -v mib="$1" '{ print int(mib / ($1 + $2)) }'
+    { time "${@:3}" &>/dev/null; } 2>&1 | awk -v mib="$1" '{ print int(mib / ($1 + $2)) }' ||
+        { echo "this failed: ${*:3}" >&2 && return 1; }
 }
