@@ -77,10 +77,14 @@ fn commands_by_task(root: &Command) -> String {
 
 /// Parses this process's arguments. For help and most mistakes, it prints and exits.
 pub fn parse() -> vroom::Result<Cli> {
-    let command = command();
-    let arguments = nvme_cli::translate(&command, std::env::args_os().collect())?;
+    let mut bare = with_underscores(Cli::command());
+    let arguments = nvme_cli::translate(&bare, std::env::args_os().collect())?;
     let name = arguments.get(nvme_cli::command_position(&arguments)).cloned().unwrap_or_default();
-    let parsed = command.try_get_matches_from(arguments).and_then(|it| Cli::from_arg_matches(&it));
+    // Only help and advice need the whole description, which takes longer to build than most
+    // commands take to run.
+    let matches = bare.try_get_matches_from_mut(&arguments);
+    let matches = matches.or_else(|_| command().try_get_matches_from(arguments));
+    let parsed = matches.and_then(|it| Cli::from_arg_matches(&it));
     Ok(parsed.unwrap_or_else(|error| with_careful_advice(error, &name).exit()))
 }
 
