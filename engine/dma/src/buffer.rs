@@ -58,7 +58,7 @@ struct Inner {
     iova: Iova,
     contiguous_bytes: usize,
     domain: DomainId,
-    /// This and `pages_after_first` are computed when the window is set, and not for each I/O.
+    /// This and `pages_after_first` are computed when the address is set, and not for each I/O.
     aligned_domain: u32,
     pages_after_first: usize,
     /// Where in the region the window starts.
@@ -70,6 +70,16 @@ struct Inner {
     loan: Option<ManuallyDrop<Arc<Extent>>>,
     /// See [`Buffer::chain`].
     chained: Vec<Buffer>,
+}
+
+impl Inner {
+    #[inline]
+    fn set_address(&mut self, iova: Iova, contiguous_bytes: usize) {
+        (self.iova, self.contiguous_bytes) = (iova, contiguous_bytes);
+        self.aligned_domain = if iova.is_multiple_of(4) { self.domain.number() } else { 0 };
+        let page = PageSize::Size4K.bytes();
+        self.pages_after_first = (iova as usize % page + self.window.len() - 1) / page;
+    }
 }
 
 // SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
@@ -195,10 +205,8 @@ impl Buffer {
         // SAFETY: the window is inside the buffer, and so inside the region's mapping.
         let start = unsafe { region.mapped().memory.start().add(inner.window_offset) };
         inner.window = NonNull::slice_from_raw_parts(start, window.len());
-        (inner.iova, inner.contiguous_bytes) = region.translate(inner.window_offset);
-        inner.aligned_domain = if inner.iova.is_multiple_of(4) { inner.domain.number() } else { 0 };
-        let page = PageSize::Size4K.bytes();
-        inner.pages_after_first = (inner.iova as usize % page + window.len() - 1) / page;
+        let (iova, contiguous_bytes) = region.translate(inner.window_offset);
+        inner.set_address(iova, contiguous_bytes);
     }
 
     /// The [number](DomainId::number) of its domain if the window starts at a multiple of four
@@ -246,7 +254,8 @@ impl Buffer {
 
     pub(crate) fn begin_loan(&mut self, iova: Iova) {
         let inner = &mut **self.0;
-        (inner.iova, inner.contiguous_bytes) = (iova, usize::MAX >> 1);
+        // The ring IOMMU does not keep a window's offset in its page.
+        inner.set_address(iova, usize::MAX >> 1);
         inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
     }
 
