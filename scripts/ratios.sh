@@ -14,24 +14,29 @@ median() {
     sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'
 }
 
+median_of() {
+    printf '%s\n' "$@" | median
+}
+
 # The first string or number under this key, in the JSON of vroomctl.
 json_value() {
     sed -nE 's/.*"'"$1"'": *"?([^",]+).*/\1/p' | sed -n 1p
 }
 
-# compare TITLE OURS THEIRS [UNIT], where OURS and THEIRS are commands that print a rate.
+# compare TITLE OURS THEIRS [UNIT], where OURS and THEIRS are commands that print a rate. The ratio
+# is taken within each of five rounds, because a shared machine's speed drifts between them.
 compare() {
-    local ours theirs first=() second=()
+    local ours theirs first=() second=() ratios=()
     read -ra ours <<<"$2"
     read -ra theirs <<<"$3"
     for _ in 1 2 3 4 5; do
         first+=("$("${ours[@]}")")
         second+=("$("${theirs[@]}")")
         ((first[-1] > 0 && second[-1] > 0)) || { echo "$1: a run gave no figure" >&2 && return 1; }
+        ratios+=("$(awk "BEGIN { printf \"%.2f\", ${first[-1]} / ${second[-1]} }")")
     done
-    awk -v title="$1" -v unit="${4:-IOPS}" \
-        -v ours="$(printf '%s\n' "${first[@]}" | median)" -v theirs="$(printf '%s\n' "${second[@]}" | median)" \
-        'BEGIN { printf "%s: %d against %d %s, ratio %.2f\n", title, ours, theirs, unit, ours / theirs }'
+    echo "$1: $(median_of "${first[@]}") against $(median_of "${second[@]}") ${4:-IOPS}," \
+        "ratio $(median_of "${ratios[@]}") (rounds: ${ratios[*]})"
 }
 
 # rate MIB FORMAT COMMAND... prints MiB for each of the seconds that TIMEFORMAT's FORMAT adds up to.
