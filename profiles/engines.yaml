@@ -15,4 +15,4 @@ workloads:
     matrix:
       backend: [phys, vfio, iommufd]
   # Only binding reserves hugepages.
-  - {<<: *reads, name: kernel-backend, backend: kernel}
+  - {<<: *reads, name: unbound, matrix: {backend: [kernel]}}
