@@ -126,8 +126,14 @@ fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
     valgrind
         .args(["--quiet", "--tool=callgrind", "--collect-bus=yes"])
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
-    if matches!(CASES[index].1, Case::Driver { .. } | Case::Forward) {
-        valgrind.args(["--toggle-collect=*EmulatedRegister*", "--collect-atstart=yes"]);
+    let left_out = match CASES[index].1 {
+        Case::Driver { .. } | Case::Forward => Some("*EmulatedRegister*"),
+        // It spins for a fixed time, so its count differs from run to run.
+        Case::Fio => Some("fio_clock_init"),
+        Case::Bench { .. } => None,
+    };
+    if let Some(function) = left_out {
+        valgrind.arg(format!("--toggle-collect={function}")).arg("--collect-atstart=yes");
     }
     let output = valgrind
         .args(command_line(index, ios, is_ours))
