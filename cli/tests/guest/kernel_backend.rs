@@ -26,7 +26,12 @@ fn a_fresh_machine_needs_one_command(node: &str) {
     }
     vroomctl(&format!("bench {A} --data-pointer sgl")).exits(2, &["the kernel chooses"]);
     vroomctl(&format!("bind {A} --backend kernel")).exits(2, &["without binding"]);
-    shell("echo 2 >/proc/sys/kernel/io_uring_disabled");
+    let no_pages =
+        vroomctl(&format!("bench {A} --page-size 2m {FEW}")).exits(3, &["more hugepages"]);
+    let advice = no_pages.stderr.split_once("fix: ").unwrap().1.replace("sudo ", "");
+    shell(advice.split_once(", or").unwrap().0);
+    json(&format!("bench {A} --page-size 2m {FEW}"));
+    shell("echo 0 >/proc/sys/vm/nr_hugepages; echo 2 >/proc/sys/kernel/io_uring_disabled");
     vroomctl(&format!("bench {A}")).exits(3, &["io_uring is disabled", "sysctl"]);
     shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
 }

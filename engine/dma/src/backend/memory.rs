@@ -21,16 +21,24 @@ pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
     Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
 }
 
+/// Who reserves the hugepages that are missing.
+pub(super) enum ReservedBy {
+    Bind,
+    /// `bind` would take the drive away from the kernel.
+    User,
+}
+
 /// Maps memory of this size of page, preferably on `node`.
 pub(super) fn obtain(
     host: &Host,
     bytes: usize,
     page_size: PageSize,
     node: Option<u32>,
+    reserved_by: ReservedBy,
 ) -> Result<Mapping> {
     let memory = match page_size.is_huge() {
         true => Mapping::anonymous(bytes, page_size)
-            .map_err(|error| hugepage_error(host, bytes, page_size, error))?,
+            .map_err(|error| hugepage_error(host, bytes, page_size, reserved_by, error))?,
         false => ordinary_memory(host, bytes)?,
     };
     if let Some(node) = node {
@@ -43,6 +51,7 @@ pub(super) fn hugepage_error(
     host: &Host,
     bytes: usize,
     page_size: PageSize,
+    reserved_by: ReservedBy,
     error: io::Error,
 ) -> Error {
     let pool = Pool::machine_wide(page_size);
@@ -50,10 +59,19 @@ pub(super) fn hugepage_error(
     if needed <= free {
         return Error::System { action: format!("map {needed} hugepages"), error };
     }
-    let total_mib = ((pool.total(host) - free + needed) * page_size.bytes() as u64) >> 20;
+    let total_mib = (((pool.total(host) - free + needed) * page_size.bytes() as u64) >> 20) + 16;
+    let fix = match reserved_by {
+        ReservedBy::Bind => {
+            format!("sudo vroomctl bind DEVICE --page-size {page_size} --memory {total_mib}m")
+        }
+        ReservedBy::User => {
+            let pages = (total_mib << 20).div_ceil(page_size.bytes() as u64);
+            format!("echo {pages} | sudo tee {}, or use --page-size 4k", pool.path("nr_hugepages"))
+        }
+    };
     Error::not_ready(
         format!("DMA buffers need {needed} more hugepages of {page_size}, and {free} are free"),
-        format!("sudo vroomctl bind DEVICE --page-size {page_size} --memory {}m", total_mib + 16),
+        fix,
     )
 }
 

@@ -54,7 +54,13 @@ impl ProcessMemory {
 // SAFETY: each address is that of the memory itself.
 unsafe impl Backend for ProcessMemory {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
-        self.map_existing(memory::obtain(&self.host, bytes, page_size, node)?)
+        self.map_existing(memory::obtain(
+            &self.host,
+            bytes,
+            page_size,
+            node,
+            memory::ReservedBy::User,
+        )?)
     }
 
     fn map_existing(&self, memory: Mapping) -> Result<Mapped> {

@@ -152,7 +152,7 @@ impl HostBackend for AddressSpace {
 // SAFETY: the kernel pins the memory and maps it at an address that nothing else has.
 unsafe impl Backend for AddressSpace {
     fn obtain(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapping> {
-        let memory = memory::obtain(&self.host, bytes, page_size, node)?;
+        let memory = memory::obtain(&self.host, bytes, page_size, node, memory::ReservedBy::Bind)?;
         memory.interleave_frames(page_size);
         Ok(memory)
     }

@@ -103,7 +103,13 @@ impl Phys {
                 Ok(memory) => return Ok(memory),
                 Err(_) if retries > 0 => retries -= 1,
                 Err(error) => {
-                    return Err(memory::hugepage_error(&self.host, bytes, page_size, error));
+                    return Err(memory::hugepage_error(
+                        &self.host,
+                        bytes,
+                        page_size,
+                        memory::ReservedBy::Bind,
+                        error,
+                    ));
                 }
             }
             thread::sleep(Duration::from_millis(25));
