@@ -260,8 +260,10 @@ impl Buffer {
     }
 
     pub(crate) fn end_loan(&mut self) {
-        drop(self.0.loan.take().map(ManuallyDrop::into_inner));
-        self.set_window(self.window());
+        let inner = &mut **self.0;
+        drop(inner.loan.take().map(ManuallyDrop::into_inner));
+        let (iova, contiguous_bytes) = inner.extent.region.translate(inner.window_offset);
+        inner.set_address(iova, contiguous_bytes);
     }
 
     /// The part of the buffer that is being worked with.

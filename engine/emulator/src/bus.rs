@@ -153,8 +153,10 @@ pub(crate) struct Dma<'a> {
 impl Dma<'_> {
     #[inline(always)]
     fn locate(&self, address: u64, bytes: usize, access: Access) -> Result<*mut u8, DmaFault> {
-        let host =
-            self.locate_directly(address, bytes).or_else(|| self.translate(address, bytes, access));
+        let host = match self.iommu {
+            Some(iommu) => iommu.translate(address, bytes, access),
+            None => self.locate_directly(address, bytes),
+        };
         host.map(ptr::with_exposed_provenance_mut).ok_or(DmaFault { address })
     }
 
@@ -165,11 +167,6 @@ impl Dma<'_> {
         let [start, length] = self.slots.get((address >> SLOT_SHIFT) as usize)?;
         (offset + bytes <= length.load(Ordering::Acquire))
             .then(|| start.load(Ordering::Relaxed) + offset)
-    }
-
-    #[inline(never)]
-    fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
-        self.iommu?.translate(address, bytes, access)
     }
 
     #[inline(always)]

@@ -62,6 +62,7 @@ pub unsafe trait PageTables: Send + Sync {
 /// its mode is a linear one.
 pub struct PagedMapper {
     tables: Arc<dyn PageTables>,
+    page_bytes: usize,
     defers: bool,
     is_linear: bool,
     free_by_size: [Vec<Iova>; 64],
@@ -73,6 +74,7 @@ impl PagedMapper {
     /// A mapper for one of the strict or deferred modes.
     pub fn new(tables: Arc<dyn PageTables>, protection: Protection) -> Self {
         Self {
+            page_bytes: tables.page_bytes(),
             tables,
             defers: matches!(protection, Protection::Deferred | Protection::DeferredLinear),
             is_linear: matches!(protection, Protection::StrictLinear | Protection::DeferredLinear),
@@ -84,35 +86,38 @@ impl PagedMapper {
 
     /// The pages that hold the window, and where in the first one that starts.
     fn pages_of(&self, window: NonNull<[u8]>) -> (NonNull<[u8]>, u64) {
-        let (page, start) = (self.tables.page_bytes(), window.cast::<u8>());
+        let (page, start) = (self.page_bytes, window.cast::<u8>());
         let offset = start.addr().get() & (page - 1);
         // SAFETY: a window's mapping consists of whole pages.
         let first = unsafe { start.sub(offset) };
-        (
-            NonNull::slice_from_raw_parts(first, (offset + window.len()).next_multiple_of(page)),
-            offset as u64,
-        )
+        let bytes = (offset + window.len() + page - 1) & !(page - 1);
+        (NonNull::slice_from_raw_parts(first, bytes), offset as u64)
     }
 
     fn stack(&mut self, place_bytes: u64) -> &mut Vec<Iova> {
-        &mut self.free_by_size[place_bytes.ilog2() as usize]
+        &mut self.free_by_size[place_bytes.trailing_zeros() as usize % 64]
     }
 
     fn take_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
+        self.stack(place_bytes).pop().map_or_else(|| self.take_new_place(place_bytes), Ok)
+    }
+
+    /// The linear modes never fill the stacks.
+    #[inline(never)]
+    fn take_new_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
         if self.is_linear {
             let reserve = |bytes| self.tables.reserve(bytes);
             return self.tables.linear_allocator().take(place_bytes, reserve);
         }
-        if self.stack(place_bytes).is_empty() {
-            let bytes = (256 * place_bytes).min(MAX_CHUNK_BYTES).max(place_bytes);
-            let start = self.tables.reserve(bytes)?;
-            self.chunks.push(start..start + bytes);
-            let places = (0..bytes / place_bytes).rev().map(|place| start + place * place_bytes);
-            self.stack(place_bytes).extend(places);
-        }
-        Ok(self.stack(place_bytes).pop().expect("the stack was filled"))
+        let bytes = (256 * place_bytes).min(MAX_CHUNK_BYTES).max(place_bytes);
+        let start = self.tables.reserve(bytes)?;
+        self.chunks.push(start..start + bytes);
+        let others = (1..bytes / place_bytes).rev().map(|place| start + place * place_bytes);
+        self.stack(place_bytes).extend(others);
+        Ok(start)
     }
 
+    #[inline(always)]
     fn free_place(&mut self, place: Range<Iova>) {
         match self.is_linear {
             true => self.tables.linear_allocator().give_back(place.start),

@@ -44,11 +44,8 @@ impl Controller {
         let is_plain = |first: &&crate::namespace::Namespace| {
             matches!(first.media, Media::Nothing) && first.is_plain
         };
-        let Some(namespace) = self
-            .namespaces
-            .first()
-            .filter(is_plain)
-            .filter(|_| !dma.is_translated() && lane.cmb_ring.is_none())
+        let Some(namespace) =
+            self.namespaces.first().filter(is_plain).filter(|_| lane.cmb_ring.is_none())
         else {
             return false;
         };

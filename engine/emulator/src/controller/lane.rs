@@ -170,7 +170,7 @@ impl Lane {
             && self.completions.after(self.completions.tail) != self.completions.head
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fetch(&mut self, dma: &Dma) -> Result<Command, DmaFault> {
         let ring = &mut self.submissions;
         let mut command = Command([0; 64]);
@@ -349,7 +349,7 @@ impl Controller {
 
     fn complete_at_once(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
         while lane.has_commands() && lane.can_post() {
-            if self.complete_plain_transfers::<false>(lane, dma) {
+            if !dma.is_translated() && self.complete_plain_transfers::<false>(lane, dma) {
                 continue;
             }
             let command = lane.fetch(dma)?;
@@ -361,6 +361,7 @@ impl Controller {
     }
 
     /// Runs an I/O command.
+    #[inline(always)]
     pub fn status_of_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> u16 {
         match self
             .check_io_flags(lane, dma, command)

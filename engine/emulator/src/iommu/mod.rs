@@ -1,5 +1,6 @@
 //! Models of two IOMMUs: the usual one, and the ring IOMMU of Malka et al.
 
+mod iotlb;
 mod prefetch;
 mod ring;
 mod table;
@@ -93,6 +94,7 @@ impl Iommu {
     }
 
     /// The host's address for an access, unless that is blocked.
+    #[inline(always)]
     pub(crate) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         match self {
             Self::Table(iommu) => iommu.translate(address, bytes, access),
@@ -102,15 +104,17 @@ impl Iommu {
 }
 
 /// Makes a table walk take `time` in all, however long the model needs for it.
+#[inline(always)]
 fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
-    if time.is_zero() {
-        return walk();
+    #[cold]
+    fn spin_until(end: Instant) {
+        while Instant::now() < end {
+            hint::spin_loop();
+        }
     }
-    let started = Instant::now();
+    let end = (!time.is_zero()).then(|| Instant::now() + time);
     let found = walk();
-    while started.elapsed() < time {
-        hint::spin_loop();
-    }
+    end.into_iter().for_each(spin_until);
     found
 }
 
@@ -118,7 +122,7 @@ fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
 /// take as long as on the paper's CPU of 3.1 GHz.
 fn spend_cycles(cycles: u64) {
     #[cfg(target_arch = "x86_64")]
-    {
+    if cycles > 0 {
         #[allow(unsafe_code)]
         // SAFETY: reading the counter changes no state.
         let now = || unsafe { std::arch::x86_64::_rdtsc() };

@@ -184,6 +184,7 @@ impl RingIommu {
         self.state.lock().unwrap().counters
     }
 
+    #[inline(never)]
     pub(super) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         let State { rings, counters } = &mut *self.state.lock().unwrap();
         let (ring, entry, offset) = split(address);

@@ -2,11 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::{num::NonZeroUsize, ptr::NonNull, sync::Mutex};
+use std::{ptr::NonNull, sync::Mutex};
 
-use lru::LruCache;
-
-use super::{IommuConfig, IommuCounters, TraceEvent, spend_cycles, taking};
+use super::{IommuConfig, IommuCounters, TraceEvent, iotlb::Iotlb, spend_cycles, taking};
 use crate::Access;
 
 const ENTRIES: usize = 512;
@@ -24,41 +22,47 @@ struct Page {
     allowed: Access,
 }
 
-enum Entry {
-    Absent,
-    Page(Page),
-    Table(Box<Table>),
+struct Entry {
+    lower: Option<Box<Table>>,
+    page: Option<Page>,
+    /// Where the IOTLB last put this entry's page. It outlasts the mapping.
+    slot: usize,
 }
 
 struct Table([Entry; ENTRIES]);
 
 impl Table {
+    #[cold]
     fn new() -> Box<Self> {
-        Box::new(Self([const { Entry::Absent }; ENTRIES]))
+        Box::new(Self([const { Entry { lower: None, page: None, slot: 0 } }; ENTRIES]))
     }
 
+    #[inline(always)]
     fn entry(&mut self, address: u64, level: usize) -> &mut Entry {
         &mut self.0[(address >> shift(level)) as usize % ENTRIES]
     }
 
-    fn insert(&mut self, address: u64, level: usize, page_level: usize, page: Page) {
-        match self.entry(address, level) {
-            entry if level == page_level => *entry = Entry::Page(page),
-            Entry::Table(lower) => lower.insert(address, level - 1, page_level, page),
-            entry => {
-                let mut lower = Self::new();
-                lower.insert(address, level - 1, page_level, page);
-                *entry = Entry::Table(lower);
-            }
+    #[inline(always)]
+    fn insert(&mut self, address: u64, page_level: usize, page: Page) {
+        let mut entry = self.entry(address, TOP_LEVEL);
+        for level in (0..TOP_LEVEL).rev().take_while(|&level| level >= page_level) {
+            entry = entry.lower.get_or_insert_with(Self::new).entry(address, level);
+        }
+        entry.page = Some(page);
+        if page_level > 0 {
+            entry.lower = None;
         }
     }
 
     /// The entry at which the walk for `address` ends, and its level.
-    fn walk(&mut self, address: u64, level: usize) -> (&mut Entry, usize) {
-        match self.entry(address, level) {
-            Entry::Table(lower) => lower.walk(address, level - 1),
-            last => (last, level),
+    #[inline(always)]
+    fn walk(&mut self, address: u64) -> (&mut Entry, usize) {
+        let mut entry = self.entry(address, TOP_LEVEL);
+        for level in (0..TOP_LEVEL).rev() {
+            let Some(ref mut lower) = entry.lower else { return (entry, level + 1) };
+            entry = lower.entry(address, level);
         }
+        (entry, 0)
     }
 }
 
@@ -70,23 +74,27 @@ pub struct TableIommu {
 
 struct State {
     root: Box<Table>,
-    /// For each level that can hold pages, by page number.
-    iotlbs: [LruCache<u64, Page>; 3],
+    /// For each level that can hold pages.
+    iotlbs: [Iotlb<Page>; 3],
     counters: IommuCounters,
     trace: Option<Vec<TraceEvent>>,
 }
 
+#[inline(always)]
 fn record(trace: &mut Option<Vec<TraceEvent>>, event: TraceEvent) {
-    if let Some(trace) = trace.as_mut().filter(|trace| trace.len() < MAX_TRACE_EVENTS) {
-        trace.push(event);
+    #[cold]
+    fn push(trace: &mut Vec<TraceEvent>, event: TraceEvent) {
+        trace.extend((trace.len() < MAX_TRACE_EVENTS).then_some(event));
+    }
+    if let Some(trace) = trace {
+        push(trace, event);
     }
 }
 
 impl TableIommu {
     pub(super) fn new(config: IommuConfig) -> Self {
-        let iotlb =
-            |entries| LruCache::new(NonZeroUsize::new(entries).unwrap_or(NonZeroUsize::MIN));
-        let iotlbs = config.iotlb_entries.map(iotlb);
+        let nowhere = Page { host: 0, allowed: Access::Read };
+        let iotlbs = config.iotlb_entries.map(|entries| Iotlb::new(entries.max(1), nowhere));
         let state =
             State { root: Table::new(), iotlbs, counters: IommuCounters::default(), trace: None };
         Self { state: Mutex::new(state), config }
@@ -114,13 +122,15 @@ impl TableIommu {
         page_bytes: usize,
         allowed: Access,
     ) {
-        assert!(bytes.is_multiple_of(page_bytes) && address.is_multiple_of(page_bytes as u64));
         let level = (0..3).find(|&level| 1 << shift(level) == page_bytes).expect("a page size");
+        assert!((bytes | address as usize) & (page_bytes - 1) == 0);
         let State { root, trace, .. } = &mut *self.state.lock().unwrap();
-        for offset in (0..bytes).step_by(page_bytes) {
+        let mut offset = 0;
+        while offset < bytes {
             let page = Page { host: start.as_ptr().expose_provenance() + offset, allowed };
-            root.insert(address + offset as u64, TOP_LEVEL, level, page);
+            root.insert(address + offset as u64, level, page);
             record(trace, TraceEvent::Map((address + offset as u64) >> shift(0)));
+            offset += page_bytes;
         }
     }
 
@@ -128,8 +138,8 @@ impl TableIommu {
     pub fn unmap(&self, mut address: u64, bytes: usize) {
         let (root, end) = (&mut self.state.lock().unwrap().root, address + bytes as u64);
         while address < end {
-            let (entry, level) = root.walk(address, TOP_LEVEL);
-            *entry = Entry::Absent;
+            let (entry, level) = root.walk(address);
+            entry.page = None;
             address = (address | ((1 << shift(level)) - 1)) + 1;
         }
     }
@@ -140,7 +150,7 @@ impl TableIommu {
         let state = &mut *self.state.lock().unwrap();
         state.counters.invalidations += 1;
         for page in address >> shift(0)..(address + bytes as u64).div_ceil(1 << shift(0)) {
-            state.iotlbs[0].pop(&page);
+            state.iotlbs[0].forget(state.root.walk(page << shift(0)).0.slot, page);
             record(&mut state.trace, TraceEvent::Invalidate(page));
         }
     }
@@ -150,41 +160,53 @@ impl TableIommu {
         spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();
         state.counters.invalidations += 1;
-        state.iotlbs.iter_mut().for_each(LruCache::clear);
+        state.iotlbs.iter_mut().for_each(Iotlb::clear);
     }
 
     pub(super) fn counters(&self) -> IommuCounters {
         self.state.lock().unwrap().counters
     }
 
+    #[inline(never)]
     pub(super) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
-        let State { root, iotlbs, counters, trace } = &mut *self.state.lock().unwrap();
-        record(trace, TraceEvent::Access(address >> shift(0)));
-        let mut in_use = iotlbs.iter_mut().enumerate().filter(|(_, iotlb)| !iotlb.is_empty());
-        let cached = in_use
-            .find_map(|(level, iotlb)| Some((*iotlb.get(&(address >> shift(level)))?, level)));
-        *if cached.is_some() { &mut counters.hits } else { &mut counters.misses } += 1;
-        let found = cached.or_else(|| {
-            taking(self.config.miss_time, || match root.walk(address, TOP_LEVEL) {
-                (&mut Entry::Page(page), level) if address >> shift(TOP_LEVEL + 1) == 0 => {
-                    iotlbs[level].put(address >> shift(level), page);
-                    Some((page, level))
-                }
-                _ => None,
-            })
-        });
-        let host = found.and_then(|(page, level)| {
-            let offset = address as usize % (1 << shift(level));
-            let is_allowed = page.allowed as u8 & access as u8 != 0;
-            (is_allowed && offset + bytes <= 1 << shift(level)).then_some(page.host + offset)
-        });
-        counters.faults += u64::from(host.is_none());
-        host
+        let state = &mut *self.state.lock().unwrap();
+        record(&mut state.trace, TraceEvent::Access(address >> shift(0)));
+        let (entry, level) = state.root.walk(address);
+        let cached = (state.iotlbs.get_mut(level))
+            .and_then(|iotlb| iotlb.get(entry.slot, address >> shift(level)));
+        let found = match cached {
+            Some(page) => {
+                state.counters.hits += 1;
+                Some(page)
+            }
+            None => {
+                state.counters.misses += 1;
+                taking(self.config.miss_time, || {
+                    let page = entry.page.filter(|_| address >> shift(TOP_LEVEL + 1) == 0)?;
+                    entry.slot = state.iotlbs[level].put(address >> shift(level), page);
+                    Some(page)
+                })
+            }
+        };
+        let offset = address as usize % (1 << shift(level));
+        match found {
+            Some(Page { host, allowed })
+                if allowed as u8 & access as u8 != 0 && offset + bytes <= 1 << shift(level) =>
+            {
+                Some(host + offset)
+            }
+            _ => {
+                state.counters.faults += 1;
+                None
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::num::NonZeroUsize;
+
     use super::*;
     use crate::IommuKind;
 
