@@ -1,6 +1,9 @@
 //! One `unbind` puts the machine back, whatever has happened before.
 
-use std::fs;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use vroom_guest::{Machine, disk, kill_at, shell, wait_until};
 
@@ -172,16 +175,21 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
         let writes =
             || fs::read_to_string(&stat).unwrap().split_whitespace().nth(4).unwrap().to_owned();
         wait_until("fio writes", || writes() != "0");
-        let fio = shell("grep -lx fio /proc/[0-9]*/comm | cut -d/ -f3");
-        let jobs_and_claim = || {
-            let open = shell(&format!("ls -l /proc/{}/fd", fio.lines().next().unwrap()));
-            open.matches(&disk(0, 1)).count()
+        let entries = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten();
+        let is_fio = |process: &PathBuf| {
+            fs::read_to_string(process.join("comm")).is_ok_and(|name| name == "fio\n")
         };
-        wait_until("fio has our claim beside its two jobs' files", || jobs_and_claim() == 3);
+        let fios: Vec<_> = entries("/proc".as_ref()).map(|it| it.path()).filter(is_fio).collect();
+        // fio's own descriptors are writable, and their number varies.
+        let is_claim = |fd: fs::DirEntry| {
+            fs::read_link(fd.path()).is_ok_and(|file| file == Path::new(&disk(0, 1)))
+                && fd.metadata().is_ok_and(|link| link.permissions().readonly())
+        };
+        assert!(entries(&fios[0].join("fd")).any(is_claim), "fio has not inherited our claim");
         killed.kill().unwrap();
         killed.wait().unwrap();
-        let is_running =
-            |pid| fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|fds| fds.count() > 0);
-        wait_until("fio has ended", || !fio.lines().any(is_running));
+        wait_until("fio has ended", || {
+            fios.iter().all(|fio| entries(&fio.join("fd")).count() == 0)
+        });
     });
 }
