@@ -65,7 +65,7 @@ pub(super) fn hugepage_error(
             format!("sudo vroomctl bind DEVICE --page-size {page_size} --memory {total_mib}m")
         }
         ReservedBy::User => {
-            let pages = (total_mib << 20).div_ceil(page_size.bytes() as u64);
+            let pages = (total_mib << 20) / page_size.bytes() as u64;
             format!("echo {pages} | sudo tee {}, or use --page-size 4k", pool.path("nr_hugepages"))
         }
     };
