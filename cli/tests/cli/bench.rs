@@ -184,7 +184,7 @@ fn a_job_runs_only_on_its_cpu() {
 
 #[test]
 fn progress_shows_on_a_terminal_and_nowhere_else() {
-    on_terminal("bench emu --runtime 1 --rate-iops 1000", "")
+    on_terminal("bench emu --runtime 3 --rate-iops 1000", "")
         .succeeds()
         .prints(&["measuring [", "Read:"]);
     assert_eq!(vroomctl("bench emu --runtime 0.3").succeeds().stderr, "");

@@ -132,7 +132,7 @@ fn fio_answers_and_a_run_is_never_robbed_of_its_drive_between_cases() {
         "p.yaml",
         format!(
             "version: 1\ntarget: {{device: '{device}'}}\nrepeat: 2\nsample_health: 100ms\n\
-             workloads: {{runtime: 1s, rate_iops: 200, matrix: {{engine: [native, fio]}}}}"
+             workloads: {{runtime: 2s, rate_iops: 200, matrix: {{engine: [native, fio]}}}}"
         ),
     );
     let mut run = command("run p.yaml --out out").current_dir(&place.0).spawn().unwrap();
@@ -155,12 +155,12 @@ fn fio_answers_and_a_run_is_never_robbed_of_its_drive_between_cases() {
 fn sampled_health_is_drawn_beside_throughput() {
     let place = Place::new();
     let profile =
-        |interval| format!("sample_health: {interval}\nworkloads: {{runtime: 1s, rate_iops: 50}}");
+        |interval| format!("sample_health: {interval}\nworkloads: {{runtime: 3s, rate_iops: 50}}");
     place.run_profile(&profile("1ms"), "--device emu").exits(2, &["at least 100ms"]);
     let results =
         place.run_profile(&profile("200ms"), "--device emu,fault=overheat --out out").json();
     let health = list(&results, "/cases/0/samples/0/states/0/health");
-    assert!((1..=7).contains(&health.len()), "{health:?}");
+    assert!((1..=17).contains(&health.len()), "{health:?}");
     assert!(health.iter().all(|it| it["celsius"] == 82 && it["throttled"] == true));
     let report = place.read("out/report.html");
     assert!(report.contains("Temperature beside throughput") && report.contains("first throttled"));
@@ -178,5 +178,6 @@ fn the_library_starts_a_thread_only_when_asked() {
     admin.format(&Default::default(), &[], drop).unwrap();
     json(&format!("log smart {device}"));
     drop(admin);
-    assert_eq!(rude::sockets_of(&device), []);
+    // The child of another test has a copy of the socket until it calls exec.
+    wait_until("the socket is gone", || rude::sockets_of(&device).is_empty());
 }

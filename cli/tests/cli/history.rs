@@ -191,7 +191,11 @@ fn a_run_takes_a_history_as_its_baseline_for_each_drive_and_misses_a_dropped_cas
         place.run_profile(&profile, flags)
     };
     run("30ms", "[4k, 8k]", "--out all/1 --tag commit=1f").succeeds();
-    let results = run("600ms", "[4k]", "--baseline all --out all/2").exits(4, &["drive 2"]).json();
+    let results = run("600ms", "[4k]", "--baseline all --out all/2").exits(4, &[]).json();
+    let blames_it = |check: &Value| {
+        check["status"] != "passed" && check["message"].as_str().unwrap().contains("drive 2")
+    };
+    assert!(list(&results, "/cases/0/checks").iter().any(blames_it), "{results}");
     assert_eq!(list(&results, "/missing").len(), 1);
     let history = place.run("history all -o json").succeeds().json();
     let slow = &history["series"][1];

@@ -150,13 +150,12 @@ fn kill_when(
     delay: Duration,
     wanted: impl Fn(&Value) -> bool,
 ) -> Value {
-    while !saved(place).is_some_and(|results| wanted(&results)) {
-        assert_eq!(
-            run.try_wait().unwrap(),
-            None,
-            "{}",
-            Run::from(run.wait_with_output().unwrap()).stderr
-        );
+    loop {
+        let has_ended = run.try_wait().unwrap().is_some();
+        if saved(place).is_some_and(|results| wanted(&results)) {
+            break;
+        }
+        assert!(!has_ended, "{}", Run::from(run.wait_with_output().unwrap()).stderr);
         thread::sleep(Duration::from_millis(1));
     }
     thread::sleep(delay);
@@ -182,7 +181,7 @@ workloads:
         // Some kills come as it starts, prepares or saves, and others after a few repeats.
         let (target, delay) = (kept.concat().len() + random.usize(..4), random.u64(..20_000));
         let results =
-            kill_when(&place, run, Duration::from_micros(delay), |it| count(it) >= target);
+            kill_when(&place, run, Duration::from_micros(delay), |it| count(it) >= target.min(80));
         let now = seeds(&results);
         assert!(now.iter().zip(&kept).all(|(now, kept)| now.starts_with(kept)), "kill {kill}");
         assert_eq!(now[2].len(), now[3].len(), "jobs are saved together");

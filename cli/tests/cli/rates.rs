@@ -49,9 +49,9 @@ fn percentiles_are_those_of_the_schedule() {
 
 #[test]
 fn a_stall_at_the_end_counts_against_the_ios_that_were_never_sent() {
-    let result = json("bench emu,fault=stall=1000 --iodepth 1 --rate-iops 1000 --runtime 0.5");
+    let result = json("bench emu,fault=stall=3000 --iodepth 1 --rate-iops 1000 --runtime 0.5");
     assert!(result["read"]["ios"] == 1 && result["rate"]["due_ios"] == 500);
-    assert!(milliseconds(&result, "latency_ns", "p50") * PRECISION >= 750.0, "{result}");
+    assert!(milliseconds(&result, "latency_ns", "p50") * PRECISION >= 2750.0, "{result}");
     assert!(result["rate"]["missed"] == true && warns(&result, "missed the rate"));
 }
 

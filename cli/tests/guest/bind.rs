@@ -27,8 +27,7 @@ fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
                         "disk={used}; dd if=$disk of=/dev/null count=8 iflag=direct; {end}"
                     ));
                 };
-                let stop =
-                    "kill $(</run/pid); while [ -e /proc/$(</run/pid)/fd/0 ]; do sleep 0.1; done";
+                let stop = "kill $(</run/pid); while [ -e /proc/$(</run/pid) ]; do sleep 0.1; done";
                 let linger = "</dev/null >/dev/null 2>&1 & echo $! >/run/pid";
                 let started = "until [ $(</proc/$(</run/pid)/comm) = sleep ]; do sleep 0.1; done";
 

@@ -22,7 +22,7 @@ x-load: &load {rw: randrw, size: 4m, number_ios: 200, iodepth: 1}
 workloads:
   - {<<: *load, name: backends, matrix: {backend: [phys, vfio, iommufd], page_size: [4k, 2m]}}
   - {<<: *load, name: engines, matrix: {engine: [fio, io_uring, io_uring_polled, libaio, psync]}}
-  - {name: deep, rw: write, size: 4m, numjobs: 2, runtime: 50ms, matrix: {engine: [libaio, psync]}}";
+  - {name: deep, rw: write, size: 4m, numjobs: 2, runtime: 1s, matrix: {engine: [libaio, psync]}}";
         run(profile, &format!("--device {A} --bind --destroy S0")).exits(3, &["mounted on /mnt"]);
         let results = run(profile, &format!("--device {} --bind --destroy S1", disk(1, 2))).succeeds().json();
         let cases = list(&results, "/cases");

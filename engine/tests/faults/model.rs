@@ -191,7 +191,7 @@ impl Worker<'_> {
         while self.tally.completed < operations {
             while submitted < operations && self.submit() {
                 submitted += 1;
-                if self.random.u32(..3000) == 0 {
+                if submitted == operations / 2 || self.random.u32(..3000) == 0 {
                     self.drive.reset().unwrap();
                 }
             }

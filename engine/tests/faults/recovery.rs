@@ -119,14 +119,18 @@ fn fault_20_dma_after_a_timeout_an_abort_or_a_failed_reset_reaches_no_live_buffe
     let subject = Subject::new("fault=stall=170,fault=ignore_abort");
     assert_eq!(subject.read_all(1)[0].0, OK);
 
-    let subject = Subject::new("thread=1,fault=stall=5000@1+,fault=ignore_abort,fault=unstoppable");
+    // A short timeout for admin commands would fail whenever the emulator's thread is starved.
+    let stuck = target("thread=1,fault=stall=5000@1+,fault=ignore_abort,fault=unstoppable");
+    let subject = Subject::of(&Target { timeout: None, ..stuck });
     let emulator = subject.drive.emulator().unwrap().clone();
-    let failed = drain(&mut subject.reading(2));
+    let mut queue = subject.reading(2);
+    queue.set_timeout(Duration::from_millis(100));
+    let failed = drain(&mut queue);
     assert!(
         failed.iter().all(|done| done.result == Err(Status::FATAL))
             && subject.drive.health().failure.is_some()
     );
-    drop(subject);
+    drop((queue, subject));
     vroom_guest::wait_until("the drive has done its DMA", || emulator.counters().reads == 2);
     assert!(failed.iter().all(|done| done.buffer.as_ref().unwrap()[..] == [POISON; 512]));
     assert_eq!(emulator.violations(), [""; 0]);

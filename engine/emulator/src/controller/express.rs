@@ -57,6 +57,7 @@ impl Controller {
             .min(submissions.entries - submissions.head)
             .min(completions.entries - completions.tail) as usize;
         let count = if IS_ONE { 1 } else { count };
+        // Behind an IOMMU these find nothing.
         let commands =
             dma.shared_directly(submissions.base + 64 * u64::from(submissions.head), 64 * count);
         let places =

@@ -221,7 +221,8 @@ impl Machine {
                     .map(|(name, value)| format!("{name}={value}")),
             )
             .arg(env::current_exe().unwrap())
-            .args(["--exact", "--nocapture", thread::current().name().unwrap()])
+            // With more threads, the runner wakes after a minute, and upsets a count of allocations.
+            .args(["--test-threads=1", "--exact", "--nocapture", thread::current().name().unwrap()])
             .output()
             .unwrap();
         let [output, errors] =
