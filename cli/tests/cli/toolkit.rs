@@ -249,15 +249,7 @@ fn ctrl_c_while_the_drive_opens_keeps_its_data() {
                 .stdout(std::process::Stdio::piped())
                 .spawn()
                 .unwrap();
-            let has_image = |link: std::fs::DirEntry| {
-                link.path().read_link().is_ok_and(|file| file.ends_with("disk.img"))
-            };
-            while started.elapsed().as_millis() < OPENING_MS
-                && !std::fs::read_dir(format!("/proc/{}/fd", child.id()))
-                    .unwrap()
-                    .flatten()
-                    .any(has_image)
-            {
+            while started.elapsed().as_millis() < OPENING_MS && !has_open(&child, "disk.img") {
                 std::thread::yield_now();
             }
             place.shell(&format!("kill -INT {}", child.id())).succeeds();

@@ -2,6 +2,7 @@
 
 use std::{
     io::Write,
+    path::PathBuf,
     process::{Child, Command, Output, Stdio},
 };
 
@@ -79,6 +80,15 @@ pub fn start_bench(arguments: &str) -> Child {
         std::fs::read_dir(&tasks).unwrap().flatten().any(is_job)
     });
     child
+}
+
+/// The links in a process's `fd` directory. A process that has ended has none.
+pub fn descriptors(pid: u32) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().map(|fd| fd.path())
+}
+
+pub fn has_open(child: &Child, name: &str) -> bool {
+    descriptors(child.id()).any(|fd| fd.read_link().is_ok_and(|file| file.ends_with(name)))
 }
 
 pub fn signal(child: Child, name: &str) -> Run {

@@ -151,13 +151,7 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
         let holder = hold_group(A);
         vroomctl(&run_that_binds("number_ios: 1", B)).exits(0, &["stays bound", "is held by"]);
         let waiting = command(&run_that_binds("number_ios: 1", A)).spawn().unwrap();
-        let has_lease = || {
-            let mut open = fs::read_dir(format!("/proc/{}/fd", waiting.id())).unwrap().flatten();
-            open.any(|fd| {
-                fs::read_link(fd.path()).is_ok_and(|it| it.ends_with(format!("lease-{A}")))
-            })
-        };
-        wait_until("it waits for the holder", has_lease);
+        wait_until("it waits for the holder", || has_open(&waiting, &format!("lease-{A}")));
         signal(waiting, "TERM").exits(130, &[]);
         drop(holder);
         vroomctl(&run_that_binds("number_ios: 1", &node)).exits(0, &["killed run"]);
@@ -175,21 +169,21 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
         let writes =
             || fs::read_to_string(&stat).unwrap().split_whitespace().nth(4).unwrap().to_owned();
         wait_until("fio writes", || writes() != "0");
-        let entries = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten();
-        let is_fio = |process: &PathBuf| {
-            fs::read_to_string(process.join("comm")).is_ok_and(|name| name == "fio\n")
+        let is_fio = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "fio\n")
         };
-        let fios: Vec<_> = entries("/proc".as_ref()).map(|it| it.path()).filter(is_fio).collect();
+        let fios: Vec<_> = (fs::read_dir("/proc").unwrap().flatten())
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .filter(is_fio)
+            .collect();
         // fio's own descriptors are writable, and their number varies.
-        let is_claim = |fd: fs::DirEntry| {
-            fs::read_link(fd.path()).is_ok_and(|file| file == Path::new(&disk(0, 1)))
-                && fd.metadata().is_ok_and(|link| link.permissions().readonly())
+        let is_claim = |fd: PathBuf| {
+            fd.read_link().is_ok_and(|file| file == Path::new(&disk(0, 1)))
+                && fd.symlink_metadata().is_ok_and(|link| link.permissions().readonly())
         };
-        assert!(entries(&fios[0].join("fd")).any(is_claim), "fio has not inherited our claim");
+        assert!(descriptors(fios[0]).any(is_claim), "fio has not inherited our claim");
         killed.kill().unwrap();
         killed.wait().unwrap();
-        wait_until("fio has ended", || {
-            fios.iter().all(|fio| entries(&fio.join("fd")).count() == 0)
-        });
+        wait_until("fio has ended", || fios.iter().all(|&fio| descriptors(fio).count() == 0));
     });
 }
