@@ -66,7 +66,9 @@ pub fn a_load_outlives_its_servers() {
 pub fn a_server_can_die_at_odd_moments() {
     // With every tag in flight, the kernel has no command of the server's to cancel.
     let image = "emu,file=/run/odd.img,size=32m";
-    let server = Server::start(&format!("{image},fault=stall@20+ --queues 2"));
+    // Only the read of the partition table completes. The kernel wakes a writer for 8 free tags at
+    // a time, so any write that completed could leave its tag unused.
+    let server = Server::start(&format!("{image},fault=stall@2+ --queues 2"));
     let (disk, mut dd) = (server.disk.clone(), program("taskset"));
     dd.args(["1", "dd", "if=/dev/zero", "bs=20M", "count=1", "oflag=direct", "status=none"]);
     let mut dd = dd.arg(format!("of={disk}")).spawn().unwrap();
