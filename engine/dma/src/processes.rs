@@ -1,6 +1,6 @@
 //! Finds the processes that have a device open, under whatever name they opened it.
 
-use std::{fmt, fs, io, path::Path};
+use std::{fmt, fs, io, iter, path::Path};
 
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
@@ -57,9 +57,9 @@ impl Process {
         Self { pid, name: printable(&host.read(format!("/proc/{pid}/comm")).unwrap_or_default()) }
     }
 
-    /// Whether it is the calling process. /proc may number processes otherwise than we do.
+    /// Whether it is the calling process.
     pub fn is_this_one(&self, host: &Host) -> bool {
-        host.link_name("/proc/self") == Some(self.pid.to_string())
+        own_pid(host) == Some(self.pid)
     }
 }
 
@@ -73,8 +73,22 @@ fn pids(host: &Host) -> impl Iterator<Item = u32> {
     host.list("/proc").into_iter().filter_map(|name| name.parse().ok())
 }
 
-/// The devices that a process has open, or has mapped and then closed.
-fn devices_of(host: &Host, pid: u32) -> Vec<DeviceNumber> {
+/// /proc may number processes otherwise than we do.
+fn own_pid(host: &Host) -> Option<u32> {
+    host.link_name("/proc/self")?.parse().ok()
+}
+
+/// The parent of a process that was forked, and has not run another program since.
+fn forked_from(host: &Host, pid: u32) -> Option<u32> {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let stat = host.read(format!("/proc/{pid}/stat"))?;
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let [_state, parent, _, _, _, _, flags, ..] = fields[..] else { return None };
+    parent.parse().ok().filter(|_| flags.parse().is_ok_and(|it: u32| it & PF_FORKNOEXEC != 0))
+}
+
+/// The devices that a process has open, or has mapped and then closed, each with its link in /proc.
+fn devices_of(host: &Host, pid: u32) -> Vec<(DeviceNumber, String)> {
     let descriptors = |thread: &str| host.list(format!("/proc/{thread}/fd"));
     let mut thread = pid.to_string();
     let mut open = descriptors(&thread);
@@ -96,17 +110,21 @@ fn devices_of(host: &Host, pid: u32) -> Vec<DeviceNumber> {
         (rest.get(3..4) == Some("s")).then(|| format!("map_files/{start}-{end}"))
     };
     let links = open.chain(maps.lines().filter_map(shared_mapping));
-    links
-        .filter_map(|link| DeviceNumber::of_node(&host.path(format!("/proc/{thread}/{link}"))))
-        .collect()
+    let device = |link: &str| DeviceNumber::of_node(&host.path(format!("/proc/{thread}/{link}")));
+    links.filter_map(|link| Some((device(&link)?, link))).collect()
 }
 
-/// Who has each of `devices` open, unless [`blindness`] hides them.
+/// Who has each of `devices` open, unless [`blindness`] hides them. The copies of our own
+/// descriptors in a fork of this process do not count: any thread may start a program at any time.
 pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Process)> {
-    let mut found = Vec::new();
+    let (mut found, own) = (Vec::new(), own_pid(host));
     for pid in pids(host).filter(|_| !devices.is_empty()) {
-        let open = devices_of(host, pid);
-        for &device in devices.iter().filter(|device| open.contains(device)) {
+        // This is asked first, because a fork loses its mark and the copies when it runs a program.
+        let mut origins = iter::successors(forked_from(host, pid), |&pid| forked_from(host, pid));
+        let inherited = origins.find(|&pid| Some(pid) == own).map(|own| devices_of(host, own));
+        let mut open = devices_of(host, pid);
+        open.retain(|link| !inherited.as_ref().is_some_and(|ours| ours.contains(link)));
+        for &device in devices.iter().filter(|&device| open.iter().any(|(it, _)| it == device)) {
             found.push((device, Process::of(host, pid)));
         }
     }
@@ -203,6 +221,33 @@ mod tests {
         }
         symlink("/dev/null", root.path().join("proc/8/fd/3")).unwrap();
         let null = DeviceNumber::of_node("/dev/null".as_ref()).unwrap();
-        assert_eq!(devices_of(&Host::at(root.path()), 7), [null]);
+        assert_eq!(devices_of(&Host::at(root.path()), 7), [(null, "fd/3".into())]);
+    }
+
+    #[test]
+    fn only_what_a_fork_has_inherited_from_us_does_not_count() {
+        let (root, forked, execed) = (tempfile::tempdir().unwrap(), 0x40_0040, 0x40_0000);
+        let processes = [
+            (10, 1, execed, 3, true), // This one.
+            (11, 10, forked, 3, false),
+            (12, 11, forked, 3, false),
+            (13, 10, forked, 4, true),
+            (14, 10, execed, 3, true),
+            (15, 14, forked, 3, true),
+            (16, 1, forked, 3, true),
+        ];
+        for (pid, parent, flags, descriptor, _) in processes {
+            let process = root.path().join(format!("proc/{pid}"));
+            fs::create_dir_all(process.join("fd")).unwrap();
+            let stat = format!("{pid} (a) S 10 b) S {parent} 1 1 0 -1 {flags} 0 0");
+            fs::write(process.join("stat"), stat).unwrap();
+            symlink("/dev/null", process.join(format!("fd/{descriptor}"))).unwrap();
+        }
+        symlink("10", root.path().join("proc/self")).unwrap();
+        let null = DeviceNumber::of_node("/dev/null".as_ref()).unwrap();
+        let found = openers(&Host::at(root.path()), &[null]);
+        for (pid, .., counts) in processes {
+            assert_eq!(found.iter().any(|(_, it)| it.pid == pid), counts, "{pid}");
+        }
     }
 }

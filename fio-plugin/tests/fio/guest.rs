@@ -190,3 +190,23 @@ fn the_last_job_flushes_once() {
     let runs = outcome.count("pci_nvme_write") / 8;
     assert!(runs > 0 && outcome.count("pci_nvme_flush_ns") == runs, "{}", outcome.trace);
 }
+
+#[test]
+fn a_forked_job_of_another_engine_is_no_user_of_the_drive() {
+    Machine::default().drive().run(|| {
+        // It has copies of our descriptors until the writer has begun.
+        let forked = "[forked] ioengine=null exec_prerun=timeout_ _60_ _sh_ _wait";
+        let writer = "[writer] rw=write startdelay=1 exec_postrun=touch_ _written";
+        let write = |device: &str, options: &str| {
+            each_fio(|fio| {
+                fio.write("wait", "until [ -e written ]; do sleep .1; done; rm written");
+                let job = format!("size=16k {forked} {writer} filename={device} {options}");
+                assert_eq!(ios(&fio.run(&job).jobs()[1], "write"), 4);
+            });
+        };
+        write(&disk(0, 1), "destroy=S0");
+        for backend in ["phys", "vfio", "iommufd"] {
+            bound(&[A], backend, &["S0"], || write(A, &format!("backend={backend}")));
+        }
+    });
+}
