@@ -49,6 +49,13 @@ fn the_generator_finds_what_the_cable_did_and_keeps_below_its_rate() {
 }
 
 #[test]
+fn a_generator_that_is_too_slow_misses_its_rate_in_a_short_run_too() {
+    // Each frame misses the IOTLB at least twice, so at most 10,000 leave in a second.
+    let result = json("net gen emu-nic,iotlb=1,iotlb_miss=50us --rate 15k --runtime 100ms");
+    assert!(result["rate"]["missed"] == true, "{result}");
+}
+
+#[test]
 fn frames_without_a_place_are_counted_as_dropped() {
     let long = json("net fwd emu-nic,frame=700,burst=4 emu-nic --buffer-bytes 256 --packets 2000");
     assert!(long["targets"][1]["sent"] == 0 && number(&long, "/dropped") > 0.0, "{long}");

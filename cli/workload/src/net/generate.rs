@@ -8,12 +8,12 @@ use super::{
     frames::{Arrivals, Template},
     session::Session,
 };
-use crate::random::new_seed;
+use crate::{measured::thread_cpu_ns, random::new_seed};
 
 /// A locally administered address, which no maker gives to a card.
 const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 0];
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-const CATCH_UP_TIME: Duration = Duration::from_millis(200);
+const MAX_CATCH_UP: Duration = Duration::from_millis(200);
 
 pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
     let cards = &mut session.set.cards;
@@ -25,10 +25,11 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
         bytes: session.workload.packet_bytes.expect("a generator has a size"),
     };
     let mut arrivals = (cards.len() > 1).then(|| Arrivals::new(template));
-    let mut last_room = Duration::ZERO;
+    let [mut last_room, mut last_pass, mut longest_pass] = [Duration::ZERO; 3];
     while let now = session.started.elapsed()
         && session.goes_on(now)?
     {
+        (longest_pass, last_pass) = (longest_pass.max(now - last_pass), now);
         let CardSet { cards, pool, .. } = &mut *session.set;
         match cards[0].reclaim(pool) {
             0 if now - last_room > STALL_TIMEOUT => {
@@ -43,16 +44,21 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
         }
         receive(session, &mut arrivals)?;
     }
-    // A thread that was descheduled at the end still sends what fell due meanwhile.
+    // A thread that was descheduled gets that time back, to send what fell due meanwhile. With any
+    // more, it would meet a rate that it cannot keep.
     if let (Some(end), Some(_)) = (session.workload.runtime, session.workload.rate) {
-        let deadline = session.started.elapsed() + CATCH_UP_TIME;
+        let lost = longest_pass.max(end.saturating_sub(last_pass)).min(MAX_CATCH_UP);
+        let deadline_ns = thread_cpu_ns() + lost.as_nanos() as u64;
         while let now = session.started.elapsed()
-            && (end..deadline).contains(&now)
+            && now >= end
             && session.queued() < due(session, end)
         {
             let room = session.set.cards[0].reclaim(&mut session.set.pool);
             send(session, &template, room, now)?;
             receive(session, &mut arrivals)?;
+            if thread_cpu_ns() > deadline_ns {
+                break;
+            }
         }
     }
     session.stop_clock();
