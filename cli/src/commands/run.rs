@@ -132,7 +132,7 @@ impl Options {
             let started = Instant::now();
             if started >= next_save {
                 directory.save_results(results)?;
-                // Only a huge file is put off, so that saving takes at most a tenth of the run.
+                // A slow save puts the next off, so that saving takes at most a tenth of the run.
                 next_save =
                     started + 10 * started.elapsed().saturating_sub(Duration::from_millis(50));
             }
