@@ -139,7 +139,7 @@ fn absolute_limits_hold_a_slow_drive_to_account() {
 #[test]
 fn the_ci_script_records_a_baseline_and_then_gates_on_it() {
     let place = Place::new();
-    place.write("p.yaml", "version: 1\nrepeat: 3\nworkloads: {iodepth: 1, number_ios: 2, expect: {max_regression: 70%}}");
+    place.write("p.yaml", "version: 1\nrepeat: 3\nmax_repeat: 20\nworkloads: {iodepth: 1, number_ios: 2, expect: {max_regression: 70%}}");
     let gate = |latency: &str| {
         place.shell(&format!(
             "GITHUB_STEP_SUMMARY=page {} base out p.yaml --device emu,latency={latency}",

@@ -71,7 +71,7 @@ fn a_feature_is_an_axis_and_a_rate_can_be_a_share_of_what_was_measured() {
 features: {power_state: 1, write_cache: on}
 matrix: {write_cache: [yes, off]}
 workloads:
-  - {name: full, iodepth: 1, number_ios: 10}
+  - {name: full, iodepth: 1, number_ios: 100}
   - {name: part, rate_of: full, rate_share: 50%, numjobs: 2, runtime: 0.3}";
     let place = Place::new();
     let results =

@@ -19,9 +19,8 @@ fn assert_between(least: f64, found: f64, most: f64) {
 
 #[test]
 fn a_stall_counts_against_every_io_that_was_due_in_it() {
-    let result = json(
-        "bench emu,latency=50us,fault=stall=500@1000 --iodepth 1 --rate-iops 5000 --runtime 2",
-    );
+    let result =
+        json("bench emu,latency=50us,fault=stall=500@10 --iodepth 1 --rate-iops 5000 --runtime 2");
     assert_eq!(result["rate"]["due_ios"], 10_000);
     // After the stall, each I/O was due 0.2 ms later than the last, and ends 0.05 ms later.
     for (key, slower_ios) in [("max", 0.0), ("p99", 100.0), ("p95", 500.0), ("p90", 1000.0)] {

@@ -124,10 +124,7 @@ fn the_iommu_really_uses_the_chosen_page_size() {
 #[test]
 fn a_killed_phys_process_leaves_the_drive_no_way_into_others_memory() {
     let slow = "driver=null-co,size=1G,read-zeroes=on,throttling.iops-total=4";
-    // With bus mastering off, the controller cannot post its completions.
-    let machine =
-        Machine::default().expecting("pci_nvme_err_addr_write").expecting("pci_nvme_err_cfs");
-    machine.controller("").namespace_on(slow, "").drive().run(|| {
+    Machine::default().expecting_kills().controller("").namespace_on(slow, "").drive().run(|| {
         let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
         json(&format!("bind {B} --memory 4m"));
         json(&format!("bind {A} --backend phys --memory 4m"));

@@ -8,7 +8,7 @@ use crate::{A, B, common::*};
 fn a_media_error_names_its_block_and_a_stall_is_never_hung_on() {
     let machine = Machine::default().controller("").namespace_with_bad_sector(4000);
     let machine =
-        machine.controller("").namespace_on("driver=null-co,size=1G,latency-ns=1500000000", "");
+        machine.controller("").namespace_on("driver=null-co,size=1G,latency-ns=6000000000", "");
     let outcome = machine.trace("pci_nvme_admin_cmd").run(|| {
         json(&format!("bind {A} {B}"));
         let failed =
@@ -21,10 +21,10 @@ fn a_media_error_names_its_block_and_a_stall_is_never_hung_on() {
             .json();
         assert!(result["errors"] == 1 && result["retries"] == 5 && result["read"]["ios"] == 0);
 
-        // QEMU aborts nothing, and finishes what it has before it resets.
-        let stalled = vroomctl(&format!(
-            "bench {B} --iodepth 2 --number-ios 2 --command-timeout 300ms -o json"
-        ));
+        // QEMU aborts nothing, and finishes what it has before it resets. The timeout is that of
+        // admin commands too, so it must outlast a pause of the machine.
+        let stalled =
+            vroomctl(&format!("bench {B} --iodepth 2 --number-ios 2 --command-timeout 2s -o json"));
         let result = stalled.json();
         assert!(
             matches!(stalled.status, Some(0 | 1))

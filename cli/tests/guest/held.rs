@@ -123,7 +123,7 @@ fn the_kernel_backend_records_queries_too(node: &str) {
 
 #[test]
 fn a_held_drive_answers_with_qemus_own_counts() {
-    let machine = Machine::default().drive().drive().trace("pci_nvme_write");
+    let machine = Machine::default().expecting_kills().drive().drive().trace("pci_nvme_write");
     let outcome = machine.trace("pci_nvme_get_log").run(|| {
         let node = disk(1, 1);
         disk(0, 1);

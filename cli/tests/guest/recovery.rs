@@ -138,7 +138,7 @@ fn unbind_converges_from_what_others_have_left() {
 
 #[test]
 fn a_killed_run_leaves_nothing_behind_for_the_next() {
-    Machine::default().drive().drive().run(|| {
+    Machine::default().expecting_kills().drive().drive().run(|| {
         let (node, _, before) = (disk(0, 1), disk(1, 1), machine_state());
         let mut killed =
             command(&run_that_binds("runtime: 1h, rate_iops: 10", &node)).spawn().unwrap();

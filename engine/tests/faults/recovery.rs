@@ -120,7 +120,8 @@ fn fault_20_dma_after_a_timeout_an_abort_or_a_failed_reset_reaches_no_live_buffe
     assert_eq!(subject.read_all(1)[0].0, OK);
 
     // A short timeout for admin commands would fail whenever the emulator's thread is starved.
-    let stuck = target("thread=1,fault=stall=5000@1+,fault=ignore_abort,fault=unstoppable");
+    // The driver gives up after about 4 s, and the data must come well after that.
+    let stuck = target("thread=1,fault=stall=12000@1+,fault=ignore_abort,fault=unstoppable");
     let subject = Subject::of(&Target { timeout: None, ..stuck });
     let emulator = subject.drive.emulator().unwrap().clone();
     let mut queue = subject.reading(2);

@@ -32,7 +32,7 @@ fn what_cannot_work_is_refused_by_name() {
             ("filename=emu pre_read=1", "pre_read"),
             ("directory=. size=1m rw=write", "names no device"),
             ("filename=emu create_serialize=0", "thread=1"),
-            ("filename=emu,queues=2 numjobs=3 time_based runtime=1 rate_iops=100", "all 2"),
+            ("filename=emu,queues=2 numjobs=3 number_ios=100 thinktime=10ms", "all 2"),
             ("filename=emu,size=1t bs=1g iodepth=2000", "memory"),
         ] {
             fio.run(&format!("unlink=1 {options}")).fails(&[cause]);

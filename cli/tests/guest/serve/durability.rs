@@ -17,10 +17,8 @@ fn files_lost(command: u64, drops_flushes: bool) -> usize {
     let server = Server::start(&format!("{IMAGE},fault=power_cut@{command}"));
     // The kernel sends neither flushes nor FUA to a device that it believes to have no cache.
     let cache = if drops_flushes { "write through" } else { "write back" };
-    shell(&format!(
-        "echo {cache} > /sys/block/ublkb0/queue/write_cache; mount {} /mnt",
-        server.disk
-    ));
+    fs::write(server.sysfs_path("queue/write_cache"), cache).unwrap();
+    shell(&format!("mount {} /mnt", server.disk));
     let path = |number: u64| format!("/mnt/{number}");
     let save = |number| -> io::Result<()> {
         let mut file = File::create(path(number))?;

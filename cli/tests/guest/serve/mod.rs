@@ -18,6 +18,7 @@ use vroom_guest::{Machine, shell};
 use crate::{A, common::*};
 
 const GUEST_MIB: u64 = 448;
+const DMA_MIB: u64 = 48;
 
 /// `quick`, unless the full run was asked for.
 fn scaled<T>(quick: T, full: T) -> T {
@@ -45,9 +46,12 @@ impl Server {
         Self { child, disk: line.trim_end().into() }
     }
 
+    fn sysfs_path(&self, file: &str) -> String {
+        format!("/sys/class/block/{}/{file}", self.disk.trim_start_matches("/dev/"))
+    }
+
     fn sysfs(&self, file: &str) -> String {
-        let path = format!("/sys/class/block/{}/{file}", self.disk.trim_start_matches("/dev/"));
-        fs::read_to_string(path).unwrap().trim().into()
+        fs::read_to_string(self.sysfs_path(file)).unwrap().trim().into()
     }
 
     /// Kills it, and starts the next without waiting for its end.
@@ -74,7 +78,7 @@ impl Server {
 }
 
 fn bind(options: &str) {
-    json(&format!("bind {A} --memory 48m {options}"));
+    json(&format!("bind {A} --memory {DMA_MIB}m {options}"));
 }
 
 /// Returns the kernel's own block device.
@@ -85,7 +89,10 @@ fn unbind() -> String {
 
 #[test]
 fn a_served_drive_is_real_storage() {
-    let machine = Machine::default().options(&["--memory", &format!("{GUEST_MIB}M")]);
+    // Whether so small a machine can spare hugepages later depends on what has just been freed.
+    let (memory, pool) = (format!("{GUEST_MIB}M"), format!("hugepages={}", DMA_MIB / 2));
+    let machine =
+        Machine::default().expecting_kills().options(&["--memory", &memory, "--append", &pool]);
     machine.controller("").namespace(2 << 30, "").run(|| {
         let parts: [(&str, fn()); 10] = [
             ("refusals", storage::what_cannot_be_served_is_refused),

@@ -136,11 +136,12 @@ pub fn limits_and_errors_reach_the_kernel() {
     let child = serve.env("NOTIFY_SOCKET", "@notify").spawn().unwrap();
     socket.recv(&mut message).unwrap();
     assert_eq!(&message, b"READY=1");
-    shell(
-        "[[ $(</sys/block/ublkb0/ro) == 1 ]]; head -c 1M /dev/ublkb0 >/dev/null
-        if dd if=/dev/zero of=/dev/ublkb0 count=1; then exit 1; fi",
-    );
+    let disk = shell("ls /dev/ublkb* | grep -v p");
+    shell(&format!(
+        "[[ $(blockdev --getro {disk}) == 1 ]]; head -c 1M {disk} >/dev/null
+        if dd if=/dev/zero of={disk} count=1; then exit 1; fi"
+    ));
     let serving = signal(child, "TERM").succeeds().json();
-    assert!(serving["block_device"] == "/dev/ublkb0" && serving["read_only"] == true);
+    assert!(serving["block_device"] == disk && serving["read_only"] == true);
     unbind();
 }

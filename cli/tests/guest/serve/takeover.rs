@@ -75,6 +75,8 @@ pub fn a_server_can_die_at_odd_moments() {
     wait_until("every tag is in flight", || server.sysfs("inflight").ends_with(" 128"));
     server.kill();
     vroomctl(&format!("zero {image} --all")).exits(3, &["waits for"]);
+    // This waits for the kernel's clean-up, which takes any number of control commands.
+    vroomctl(&format!("serve {image} --read-only")).exits(2, &["is writable"]);
 
     // These are the control commands between which none, one and both of the queues are taken over.
     for command in 5..=7 {

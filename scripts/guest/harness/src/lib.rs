@@ -148,6 +148,12 @@ impl Machine {
         self
     }
 
+    /// Allows what follows a driver's death with I/O in flight: the kernel turns bus mastering off,
+    /// and the controller can neither fetch commands nor post completions.
+    pub fn expecting_kills(self) -> Self {
+        self.expecting("pci_nvme_err_addr_").expecting("pci_nvme_err_cfs")
+    }
+
     /// Adds a controller. Unless `properties` say otherwise, the first has the serial `S0`.
     pub fn controller(mut self, properties: &str) -> Self {
         let (index, slot) = (self.controllers, FIRST_SLOT + self.controllers);
