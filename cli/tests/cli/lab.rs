@@ -37,6 +37,16 @@ fn the_probe_finds_no_knee_where_there_is_none() {
 }
 
 #[test]
+fn noise_takes_no_point_of_the_curve_below_the_drives_latency() {
+    for seed in 0..8 {
+        let drive = format!("emu,latency=10us,slow_latency=1ms,slow_percent=40,seed={seed}");
+        let result = json(&format!("iotlb {drive} --max-pages 8 --samples 16"));
+        let curve = list(&result, "/curve");
+        assert!(curve.iter().all(|point| number(point, "/median_ns") >= 10_000.0), "{result}");
+    }
+}
+
+#[test]
 fn bench_counts_the_pages_that_it_touches_and_the_iommu_agrees() {
     for (arguments, pages) in [
         ("", 34u64),

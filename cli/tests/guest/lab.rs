@@ -62,7 +62,8 @@ fn the_probe_and_the_comparison_run_on_both_backends() {
                 list(&result, "/curve").len() >= 6
                     && list(&result, "/curve")
                         .iter()
-                        .all(|point| number(point, "/median_ns") > 0.0)
+                        .all(|point| number(point, "/median_ns") > 0.0),
+                "{result}"
             );
         }
         let result = json(&format!("protection {device} --number-ios 300"));

@@ -76,6 +76,8 @@ struct Prober<'a> {
     page_bytes: usize,
     settings: &'a ProbeSettings,
     random: fastrand::Rng,
+    /// The lowest median of any visit.
+    fastest_ns: f64,
 }
 
 pub fn probe(
@@ -93,8 +95,8 @@ pub fn probe(
     if settings.direction == Direction::Write {
         memory.chunks_mut(page_bytes).for_each(|page| random.fill(&mut page[..4096]));
     }
-    let mut prober =
-        Prober { queue, namespace, memory: Some(memory), page_bytes, settings, random };
+    let (memory, fastest_ns) = (Some(memory), f64::INFINITY);
+    let mut prober = Prober { queue, namespace, memory, page_bytes, settings, random, fastest_ns };
 
     // The last step is halved, so that a knee just below the end still has two points above it.
     let powers =
@@ -113,6 +115,11 @@ pub fn probe(
         curve.extend(prober.sweep(&between, observer)?.1);
         curve.sort_by_key(|point| point.pages);
     }
+    let knee = knee::find(&curve);
+    // Under heavy noise, taking out the drift can take out more than the whole latency.
+    for point in &mut curve {
+        point.median_ns = (floor_ns + point.median_ns).max(prober.fastest_ns);
+    }
 
     if settings.direction == Direction::Write {
         // The drive may have only one queue pair.
@@ -120,8 +127,6 @@ pub fn probe(
         drive.blocking(namespace)?.flush()?;
     }
 
-    let knee = knee::find(&curve);
-    curve.iter_mut().for_each(|point| point.median_ns += floor_ns);
     // A block larger than a page takes several entries.
     let per_io = (page_bytes / page_size.bytes()) as u64;
     Ok(Probe {
@@ -187,6 +192,8 @@ impl Prober<'_> {
             self.memory = done.buffer;
             assert!(self.queue.poll().is_none(), "only one I/O was in flight");
         }
-        Ok(median(latencies.split_off(pages as usize)))
+        let median_ns = median(latencies.split_off(pages as usize));
+        self.fastest_ns = self.fastest_ns.min(median_ns);
+        Ok(median_ns)
     }
 }
