@@ -11,6 +11,7 @@ mod tracee;
 
 use std::{
     env, fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::{self, Command},
     thread,
@@ -26,6 +27,8 @@ pub use self::{
 };
 
 const FINISHED: &str = "the guest's part has finished";
+/// What Linux says of an idle CPU that QEMU's timer no longer wakes.
+const LOST_TIMER: &str = "Possible timer handling issue on cpu";
 const FIRST_SLOT: usize = 0x10;
 
 /// The PCI address of the `index`th controller that was added.
@@ -196,6 +199,15 @@ impl Machine {
         self.controller("").namespace(64 << 20, "")
     }
 
+    fn blank_images(&self) {
+        let paths =
+            (0..self.backends).map(|index| self.directory.path().join(format!("image{index}")));
+        for path in paths.filter(|path| path.exists()) {
+            let bytes = path.metadata().unwrap().len();
+            fs::File::create(path).unwrap().set_len(bytes).unwrap();
+        }
+    }
+
     /// Runs `in_guest` as root in the guest.
     pub fn run(self, in_guest: impl FnOnce()) -> Outcome {
         if is_guest() {
@@ -209,28 +221,41 @@ impl Machine {
             .trace("pci_nvme_ub_*")
             .trace("pci_nvme_err_*")
             .trace("pci_nvme_mmio_start_success");
-        let ran = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vm"))
-            .args([
-                "--no-build",
-                "--drives",
-                "0",
-                "--timeout",
-                "20m",
-                "--append",
-                "vroom.test_guest",
-            ])
-            .args(&machine.options)
-            .arg("env")
-            .args(
-                env::vars()
-                    .filter(|(name, _)| name.starts_with("VROOM_TEST_"))
-                    .map(|(name, value)| format!("{name}={value}")),
-            )
-            .arg(env::current_exe().unwrap())
-            // With more threads, the runner wakes after a minute, and upsets a count of allocations.
-            .args(["--test-threads=1", "--exact", "--nocapture", thread::current().name().unwrap()])
-            .output()
-            .unwrap();
+        let mut vm = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vm"));
+        vm.args([
+            "--no-build",
+            "--drives",
+            "0",
+            "--timeout",
+            "20m",
+            "--append",
+            "vroom.test_guest",
+        ])
+        .args(&machine.options)
+        .arg("env")
+        .args(
+            env::vars()
+                .filter(|(name, _)| name.starts_with("VROOM_TEST_"))
+                .map(|(name, value)| format!("{name}={value}")),
+        )
+        .arg(env::current_exe().unwrap())
+        // With more threads, the runner wakes after a minute, and upsets a count of allocations.
+        .args([
+            "--test-threads=1",
+            "--exact",
+            "--nocapture",
+            thread::current().name().unwrap(),
+        ]);
+        let mut ran = vm.output().unwrap();
+        if ran.status.code() == Some(124)
+            && String::from_utf8_lossy(&ran.stderr).contains(LOST_TIMER)
+        {
+            // The runner would capture `eprintln`, and hide it after a pass.
+            let _ =
+                writeln!(io::stderr(), "a guest's CPU lost its timer, so the guest boots again");
+            machine.blank_images();
+            ran = vm.output().unwrap();
+        }
         let [output, errors] =
             [ran.stdout, ran.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         print!("{output}{errors}");
