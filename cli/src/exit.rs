@@ -1,8 +1,8 @@
 //! Turns an error into a message and an exit status.
 
-use std::{fmt, process::ExitCode};
+use std::{error::Error, fmt, process::ExitCode};
 
-use vroom::ErrorKind;
+use vroom::{ErrorKind, Problem};
 
 use crate::output;
 
@@ -24,6 +24,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let kind = error.chain().find_map(|cause| cause.downcast_ref().map(vroom::Error::kind));
+    // A bare `Problem` comes from parsing something that the user wrote.
+    let kind = kind.or(error.chain().any(<dyn Error>::is::<Problem>).then_some(ErrorKind::Usage));
     output::diagnostic(&format!("vroomctl: {error:#}"));
     ExitCode::from(match kind {
         None if error.is::<GateFailed>() => 4,

@@ -40,7 +40,6 @@ pub mod profile;
 pub mod serve;
 pub mod setup;
 mod target;
-pub mod units;
 
 pub use admin::{
     Admin, Among, BlockLayout, Capture, Download, Erase, FeatureFields, FeatureSetting, Format,
@@ -52,6 +51,7 @@ pub use byte_io::ByteIo;
 pub use drive::Drive;
 pub use open::DriveSet;
 pub use target::{DeviceName, Location, Target};
+pub use vroom_base::{Choice, units};
 pub use vroom_dma::{
     self as dma, Buffer, PageSize, SharedBuffer, backend::BackendKind, pci::PciAddress,
     protection::Protection,
@@ -59,7 +59,7 @@ pub use vroom_dma::{
 #[cfg(feature = "emulator")]
 pub use vroom_emulator as emulator;
 pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result, nearest_word};
-pub use vroom_host::{Choice, Replacement};
+pub use vroom_host::Replacement;
 pub use vroom_nvme::{
     Completion, CompletionMode, Data, DataPointer, Direction, Health, Inventory, Namespace,
     NamespaceInfo, Payload, PiMode, PiSettings, QueuePair, Rejected, RejectedRequest, Request,

@@ -23,11 +23,11 @@ fn parse_consistency(text: &str) -> Result<f64> {
 }
 
 pub fn count<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
-    value.deserialize_any(TextOrNumber(parse_count))
+    value.deserialize_any(TextOrNumber(|text| Ok(parse_count(text)?)))
 }
 
 pub fn bandwidth<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
-    value.deserialize_any(TextOrNumber(parse_bandwidth))
+    value.deserialize_any(TextOrNumber(|text| Ok(parse_bandwidth(text)?)))
 }
 
 pub fn latency<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {

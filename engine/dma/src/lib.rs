@@ -9,7 +9,6 @@ mod buffer;
 mod cursor;
 mod device;
 mod domain;
-mod error;
 mod host;
 pub mod hugepages;
 pub mod interrupt;
@@ -23,17 +22,16 @@ mod ranges;
 mod region;
 mod space;
 mod sys;
-pub mod units;
 
 pub use buffer::{Buffer, DomainId, SharedBuffer};
 pub use cursor::Cursor;
 pub use domain::Domain;
-pub use error::{Context, Error, Problem, Result};
 pub use host::Host;
 pub use lender::{Lender, cycles};
 pub use page::PageSize;
 pub use ranges::FreeRanges;
 pub use sys::{Mapping, MemoryHold};
+pub use vroom_base::{Context, HostError as Error, Iova, Problem, units};
 
-/// An address as a device sees it.
-pub type Iova = u64;
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,4 +1,4 @@
-use vroom_dma::{Problem, pci::PciAddress, units::format_size};
+use vroom_base::{PciAddress, Problem, units::format_size};
 
 /// The refusal to write to a drive whose serial number was not named.
 #[derive(Clone, Debug, thiserror::Error)]

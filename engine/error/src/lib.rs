@@ -9,8 +9,8 @@ use std::time::Duration;
 pub use consent::ConsentNeeded;
 pub use rejection::Rejection;
 pub use suggestion::nearest_word;
-pub use vroom_dma::Problem;
-use vroom_dma::{self as dma, units::format_duration};
+pub use vroom_base::Problem;
+use vroom_base::{HostError, units::format_duration};
 use vroom_spec::Status;
 
 /// Everything that can go wrong. It displays as its [`problem`](Self::problem).
@@ -21,7 +21,7 @@ pub enum Error {
     /// The caller asked for something impossible.
     Invalid(Problem),
     /// The machine cannot provide the device or its memory.
-    Host(dma::Error),
+    Host(HostError),
     /// The emulator could not be started.
     #[cfg(feature = "emulator")]
     Emulator(vroom_emulator::Error),
@@ -72,8 +72,8 @@ pub enum Error {
 }
 
 // Not `#[from]`, which would make each message appear again as its own source.
-impl From<dma::Error> for Error {
-    fn from(error: dma::Error) -> Self {
+impl From<HostError> for Error {
+    fn from(error: HostError) -> Self {
         Self::Host(error)
     }
 }
@@ -82,6 +82,12 @@ impl From<dma::Error> for Error {
 impl From<vroom_emulator::Error> for Error {
     fn from(error: vroom_emulator::Error) -> Self {
         Self::Emulator(error)
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem)
     }
 }
 
@@ -116,7 +122,7 @@ impl Error {
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Invalid(_) | Self::Host(dma::Error::Invalid(_) | dma::Error::NoSuchDevice(_)) => {
+            Self::Invalid(_) | Self::Host(HostError::Invalid(_) | HostError::NoSuchDevice(_)) => {
                 ErrorKind::Usage
             }
             #[cfg(feature = "emulator")]
@@ -154,7 +160,7 @@ impl Error {
 
     /// A machine that needs a change first, with that change.
     pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        dma::Error::not_ready(cause, fix).into()
+        HostError::not_ready(cause, fix).into()
     }
 
     /// Its message without the fix, for a caller that has a better one.

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs::File};
 
 use serde::Serialize;
+use vroom_base::Choice;
 use vroom_dma::{
     Host, PageSize,
     backend::BackendKind,
@@ -14,7 +15,6 @@ use vroom_error::{Error, Result};
 use crate::{
     cards::{CARD_DRIVER, is_card},
     change::Change,
-    choice::Choice,
     claim::Claim,
     devices::{consent_token, ensure_root, is_root},
     driver::{Driver, Proof},

@@ -1,6 +1,7 @@
 //! Says whether a machine and its drives are ready, and what to do where they are not.
 
 use serde::Serialize;
+use vroom_base::Choice;
 use vroom_dma::{
     Host, PageSize,
     backend::{self, BackendKind, checks},
@@ -11,7 +12,6 @@ use vroom_dma::{
 use vroom_error::{Error, Problem, Result};
 
 use crate::{
-    choice::Choice,
     devices::{KERNEL_DRIVER, bindable, controllers, ensure_bound, is_root, is_user_space_driver},
     journal::Journal,
     kernel::KernelView,

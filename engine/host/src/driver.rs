@@ -1,10 +1,11 @@
 //! What `bind` and `unbind` need of the user-space driver, which is a layer above them.
 
+use vroom_base::Choice;
 use vroom_dma::{PageSize, backend::BackendKind, pci::Function};
 use vroom_error::Result;
 use vroom_spec::Feature;
 
-use crate::{choice::Choice, ports::Identity};
+use crate::ports::Identity;
 
 /// A user-space driver.
 pub trait Driver: Sync {

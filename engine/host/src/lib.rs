@@ -11,7 +11,6 @@ mod block;
 mod cards;
 mod change;
 mod child;
-mod choice;
 mod claim;
 mod devices;
 mod doctor;
@@ -40,7 +39,6 @@ pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
     cards::{CARD_MODEL, Interface, cards, find_card, is_card},
     child::tie_to_this_thread,
-    choice::Choice,
     claim::Claim,
     devices::{consent_token, controllers, ensure_bound, find_controller},
     doctor::{Finding, Verdict, doctor},

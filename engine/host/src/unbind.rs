@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use vroom_base::Choice;
 use vroom_dma::{
     Host,
     backend::{self, BackendKind, phys},
@@ -16,7 +17,6 @@ use vroom_spec::Feature;
 
 use crate::{
     change::{Change, attach, detach, set_attribute},
-    choice::Choice,
     claim::Claim,
     devices::{
         KERNEL_DRIVER, ensure_root, is_on_kernel_driver, is_user_space_driver, kernel_driver,

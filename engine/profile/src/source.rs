@@ -1,6 +1,6 @@
 //! A profile's text, and the places in it that errors name.
 
-use vroom_dma::units::printable;
+use vroom_base::units::printable;
 use vroom_error::{Error, Problem};
 
 use crate::outline;

@@ -1,6 +1,6 @@
 //! Submission and completion queue entries.
 
-use vroom_dma::Iova;
+use vroom_base::Iova;
 
 use crate::{Feature, Status};
 

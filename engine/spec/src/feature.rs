@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use vroom_dma::{Error, Result, units::parse_number};
+use vroom_base::{Problem, units::parse_number};
 
 const KELVIN_AT_ZERO: i32 = 273;
 
@@ -104,7 +104,7 @@ impl Feature {
     }
 
     /// Turns `on`, `70C`, `343K`, a count or a plain number into dword 11. Hexadecimal is always raw.
-    pub fn parse_value(self, text: &str) -> Result<u32> {
+    pub fn parse_value(self, text: &str) -> Result<u32, Problem> {
         let lower = text.trim().to_lowercase();
         let within =
             |text: &str, most: u32| text.trim().parse().ok().filter(|&value: &u32| value <= most);
@@ -135,9 +135,7 @@ impl Feature {
             }
             _ => return parse_number(&lower),
         };
-        value.ok_or_else(|| {
-            Error::malformed(format!("{text:?} is no value for {self}; give {hint}"))
-        })
+        value.ok_or_else(|| Problem::from(format!("{text:?} is no value for {self}; give {hint}")))
     }
 
     /// Dword 0 of Get Features, in words.
@@ -175,16 +173,14 @@ impl fmt::Display for Feature {
 }
 
 impl FromStr for Feature {
-    type Err = Error;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let spelt = text.trim().to_lowercase().replace('_', "-");
         let named = Self::names().find(|(_, name)| *name == spelt).map(|(feature, _)| feature);
         named.or(parse_number(text).ok().map(Self)).ok_or_else(|| {
             let names = Self::names().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
-            Error::malformed(format!(
-                "{text:?} is not a feature; use {names}, or a number up to 0xff"
-            ))
+            Problem::from(format!("{text:?} is not a feature; use {names}, or a number up to 0xff"))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The controller's registers, field by field.
 
 use serde::Serialize;
-use vroom_dma::units::{format_duration, format_size};
+use vroom_base::units::{format_duration, format_size};
 
 use crate::registers::*;
 

@@ -77,7 +77,7 @@ impl Entries {
     pub fn texts(self) -> impl Iterator<Item = (String, String)> {
         self.0.into_iter().filter_map(|(key, value)| match value {
             Value::Number(number) => Some((key, number.to_string())),
-            Value::Text(text) => Some((key, vroom_dma::units::printable(&text))),
+            Value::Text(text) => Some((key, vroom_base::units::printable(&text))),
             Value::List(_) | Value::Map(_) => None,
         })
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
-use vroom_dma::units::printable;
+use vroom_base::units::printable;
 
 use super::{
     Page,

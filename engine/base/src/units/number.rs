@@ -1,37 +1,18 @@
-//! Numbers as users write them. Flags, profiles and fio options share one reader for each kind.
+//! IDs, counts and bandwidths.
 
-use std::time::Duration;
+use super::{Result, invalid, parse_size};
+use crate::Problem;
 
-pub use vroom_dma::units::{format_duration, format_size, parse_number, parse_size, printable};
-
-use crate::{Error, Result};
-
-/// Far above any real use, and low enough that adding durations to a clock cannot overflow.
-const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
-/// The last CPU that an affinity mask can hold.
-const MAX_CPU: usize = 1023;
-
-/// Parses `80us`, `1.5s`, `2m` or `1h 30m`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration> {
-    // The Greek letter mu and the micro sign look the same.
-    let lower = text.trim().to_lowercase().replace(['\u{3bc}', '\u{b5}'], "u");
-    let parsed = match lower.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&lower).ok(),
-    };
-    parsed.filter(|duration| *duration <= MAX_DURATION).ok_or_else(|| {
-        Error::malformed(format!(
-            "{text:?} is not a duration of up to a year; write it like 80us, 500ms, 10s or 2m"
+/// Parses an ID or a raw value, such as `192` or `0xc0`.
+pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let lower = text.trim().to_ascii_lowercase();
+    let parsed = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
+    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| {
+        let bits = 8 * size_of::<T>();
+        Problem::from(format!(
+            "{text:?} is not a whole number of up to {bits} bits; write it like 192 or 0xc0"
         ))
     })
-}
-
-/// Parses a duration that must have its unit, since a bare `500` is seldom meant as seconds.
-pub fn parse_latency(text: &str) -> Result<Duration> {
-    if text.trim().parse::<f64>().is_ok() {
-        return Err(Error::malformed(format!("{text:?} has no unit; write it like 500us or 2ms")));
-    }
-    parse_duration(text)
 }
 
 /// Parses a count or IOPS: `1000`, `1_000`, `100,000`, `1e6`, `0x10`, or the decimal `800k` and `1.5m`.
@@ -90,27 +71,6 @@ pub fn parse_bandwidth(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// Parses CPUs such as `0,2,4-7`, `0 1` or `[0, 1]`, and keeps their order.
-pub fn parse_cpus(text: &str) -> Result<Vec<usize>> {
-    let list = text.trim();
-    let list = list.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(list);
-    let list = list.split('-').map(str::trim).collect::<Vec<_>>().join("-");
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
-        (first <= last && last <= MAX_CPU).then_some(first..=last)
-    };
-    let parts = list.split(',').flat_map(|part| part.trim().split(' ').filter(|it| !it.is_empty()));
-    let ranges: Option<Vec<_>> = parts.map(range).collect();
-    let ranges = ranges.filter(|ranges| (1..=MAX_CPU + 1).contains(&ranges.len()));
-    let why = || format!("is not a list of CPUs from 0 to {MAX_CPU}; write it like 0,2,4-7");
-    Ok(ranges.ok_or_else(|| invalid(text, &why()))?.into_iter().flatten().collect())
-}
-
-fn invalid(text: &str, why: &str) -> Error {
-    Error::malformed(format!("{text:?} {why}"))
-}
-
 /// 0 for no prefix, 1 for `k`, 2 for `m`, and so on.
 fn prefix_power(prefix: &str) -> Option<u32> {
     let mut prefixes = (0..).zip(["", "k", "m", "g", "t", "p"]);
@@ -152,33 +112,7 @@ impl Decimal {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_duration_is_the_same() {
-        for text in ["90", "90s", "90 S", "1.5m", "1.5M", "1m 30s", "90000ms", "90000000µs"] {
-            assert_eq!(parse_duration(text).unwrap(), Duration::from_secs(90), "{text}");
-        }
-        for text in ["", "-1", "nan", "inf", "5x", "1e30", "2y"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
-    }
-
-    #[track_caller]
-    fn refuses<T: std::fmt::Debug>(parse: fn(&str) -> Result<T>, texts: &[&str], cause: &str) {
-        for text in texts {
-            let error = parse(text).expect_err(text).to_string();
-            assert!(error.contains(cause), "{error}");
-        }
-    }
-
-    #[test]
-    fn a_latency_needs_its_unit() {
-        for text in ["500us", "500 \u{b5}s", "500\u{3bc}s", "0.5MS"] {
-            assert_eq!(parse_latency(text).unwrap(), Duration::from_micros(500), "{text}");
-        }
-        refuses(parse_latency, &["500", " 0.5 ", "1e3", "0"], "no unit");
-    }
+    use super::{super::assert_refuses, *};
 
     #[test]
     fn counts_are_decimal_except_for_number_ios() {
@@ -186,13 +120,17 @@ mod tests {
             assert_eq!(parse_count::<u64>(text).unwrap(), 1_500_000, "{text}");
         }
         assert_eq!(parse_count::<u8>("0x10").unwrap(), 16);
-        refuses(parse_count::<u64>, &["1,5k", "0,500k", "1000,000", "1,", ",100"], "comma");
-        refuses(parse_count::<u64>, &["", "k", "-1", "100.000", "1.0001k", "4kb", "1e"], "whole");
-        refuses(parse_count::<u32>, &["5g", "1e30", "99999999999999999999"], "too large");
+        assert_refuses(parse_count::<u64>, &["1,5k", "0,500k", "1000,000", "1,", ",100"], "comma");
+        assert_refuses(
+            parse_count::<u64>,
+            &["", "k", "-1", "100.000", "1.0001k", "4kb", "1e"],
+            "whole",
+        );
+        assert_refuses(parse_count::<u32>, &["5g", "1e30", "99999999999999999999"], "too large");
 
         let counts = ["10k", "10KiB", "10,000", "1e4"].map(|text| parse_io_count(text).unwrap());
         assert_eq!(counts, [10_240, 10_240, 10_000, 10_000]);
-        refuses(parse_io_count, &["1,5k"], "comma");
+        assert_refuses(parse_io_count, &["1,5k"], "comma");
     }
 
     #[test]
@@ -204,24 +142,12 @@ mod tests {
             assert_eq!(parse_bandwidth(text).unwrap(), 6_500_000_000, "{text}");
         }
         assert_eq!(parse_bandwidth("0.3KiB/s").unwrap(), 307);
-        refuses(parse_bandwidth, &["2 Gb/s", "2Gbps", "2 Gbit/s", "2Gib/s", "2gb/s"], "bits");
-        refuses(parse_bandwidth, &["6500MB", "2 GB"], "decimal or binary");
-        refuses(parse_bandwidth, &["", "fast", "2 GB/h", "2é", "-2g"], "not a bandwidth");
-    }
-
-    #[test]
-    fn cpus_are_separated_by_commas_or_spaces() {
-        for text in ["0,1", "0 1", "[0, 1]", "0-1", "0 - 1", " 0,  1 "] {
-            assert_eq!(parse_cpus(text).unwrap(), [0, 1], "{text}");
-        }
-        assert_eq!(parse_cpus("7 2-4,0").unwrap(), [7, 2, 3, 4, 0]);
-        refuses(parse_cpus, &["", "[]", "3-1", "1024", "a", "1-", "[0"], "list of CPUs");
-    }
-
-    #[test]
-    fn durations_show_three_digits() {
-        let shown = [812, 9_996, 999_600, 2_049_000, 30_000_000_000]
-            .map(|nanoseconds| format_duration(Duration::from_nanos(nanoseconds)));
-        assert_eq!(shown, ["812 ns", "10.0 us", "1.00 ms", "2.05 ms", "30.0 s"]);
+        assert_refuses(
+            parse_bandwidth,
+            &["2 Gb/s", "2Gbps", "2 Gbit/s", "2Gib/s", "2gb/s"],
+            "bits",
+        );
+        assert_refuses(parse_bandwidth, &["6500MB", "2 GB"], "decimal or binary");
+        assert_refuses(parse_bandwidth, &["", "fast", "2 GB/h", "2é", "-2g"], "not a bandwidth");
     }
 }

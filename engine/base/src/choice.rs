@@ -1,8 +1,9 @@
 use std::{fmt, str::FromStr};
 
-use vroom_error::{Error, Result};
+use crate::Problem;
 
-/// A setting that is either made by the user, and then honoured or refused, or left to us.
+/// A setting that the user either names or leaves to the driver. A named value is honoured or
+/// refused, and never replaced by another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Choice<T> {
     /// The best value that works.
@@ -23,15 +24,13 @@ impl<T> Choice<T> {
 }
 
 impl<T: FromStr<Err: fmt::Display>> FromStr for Choice<T> {
-    type Err = Error;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.trim().eq_ignore_ascii_case("auto") {
             return Ok(Self::Auto);
         }
-        text.parse()
-            .map(Self::Exactly)
-            .map_err(|error| Error::malformed(format!("{error}, or auto")))
+        text.parse().map(Self::Exactly).map_err(|error| Problem::from(format!("{error}, or auto")))
     }
 }
 

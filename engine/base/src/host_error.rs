@@ -1,39 +1,14 @@
-use std::{fmt, io};
+use std::io;
 
-/// What is wrong and, where we know it, what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    /// What is wrong.
-    pub cause: String,
-    /// The command or setting that mends it.
-    pub fix: Option<String>,
-}
+use crate::Problem;
 
-impl Problem {
-    /// A problem with a known fix.
-    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: Some(fix.into()) }
-    }
-}
-
-impl<T: Into<String>> From<T> for Problem {
-    fn from(cause: T) -> Self {
-        Self { cause: cause.into(), fix: None }
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
-    }
-}
-
-/// Why a device or its memory could not be had. It displays as its [`problem`](Self::problem).
+/// Why this machine cannot provide a device or its memory.
+///
+/// The DMA crate exports this as its `Error`. It displays as its [`problem`](Self::problem).
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.problem())]
 #[non_exhaustive]
-pub enum Error {
+pub enum HostError {
     /// A name or value that makes no sense.
     Invalid(Problem),
     /// Nothing sits at this PCI address.
@@ -42,7 +17,7 @@ pub enum Error {
     NotReady {
         /// What is wrong.
         cause: String,
-        /// The command or setting that mends it.
+        /// The command or setting that fixes it.
         fix: String,
     },
     /// A system call failed for a reason that we have no advice for.
@@ -54,11 +29,14 @@ pub enum Error {
     },
 }
 
-/// A result with this crate's [`Error`].
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+impl From<Problem> for HostError {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem)
+    }
+}
 
-impl Error {
-    /// Its cause and its fix, apart.
+impl HostError {
+    /// The error's cause and its fix, as separate strings.
     pub fn problem(&self) -> Problem {
         match self {
             Self::Invalid(problem) => problem.clone(),
@@ -71,12 +49,12 @@ impl Error {
         }
     }
 
-    /// Makes an [`Error::Invalid`] whose message already says what would be right.
+    /// Makes an [`HostError::Invalid`] whose message already says what would be right.
     pub fn malformed(message: impl Into<String>) -> Self {
         Self::Invalid(message.into().into())
     }
 
-    /// Makes an [`Error::NotReady`].
+    /// Makes an [`HostError::NotReady`].
     pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::NotReady { cause: cause.into(), fix: fix.into() }
     }
@@ -85,11 +63,11 @@ impl Error {
 /// Says what a failed system call was for.
 pub trait Context<T> {
     /// Wraps the error as "cannot `action`".
-    fn context(self, action: impl Into<String>) -> Result<T>;
+    fn context(self, action: impl Into<String>) -> Result<T, HostError>;
 }
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
-    fn context(self, action: impl Into<String>) -> Result<T> {
-        self.map_err(|error| Error::System { action: action.into(), error: error.into() })
+    fn context(self, action: impl Into<String>) -> Result<T, HostError> {
+        self.map_err(|error| HostError::System { action: action.into(), error: error.into() })
     }
 }

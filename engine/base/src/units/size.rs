@@ -1,15 +1,12 @@
-//! Sizes as fio spells them, where `4k` is 4096, durations, and text that is safe to show.
+//! Sizes as fio spells them, where `4k` is 4096.
 
-use std::time::Duration;
-
-use crate::{Error, Result};
+use super::{Result, invalid};
 
 const PREFIXES: [&str; 7] = ["", "k", "m", "g", "t", "p", "e"];
 
 /// Parses `4096`, `4k`, `4kb`, `4KiB`, `1.5g` or `0x1000` into bytes.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let invalid = |why: &str| Error::malformed(format!("{text:?} {why}"));
-    let not_a_size = || invalid("is not a size; write it like 512, 4k, 2m or 1g");
+    let not_a_size = || invalid(text, "is not a size; write it like 512, 4k, 2m or 1g");
     let lower = text.trim().to_ascii_lowercase();
     if let Some(hex) = lower.strip_prefix("0x") {
         return u64::from_str_radix(hex, 16).map_err(|_| not_a_size());
@@ -23,25 +20,13 @@ pub fn parse_size(text: &str) -> Result<u64> {
 
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().map_err(|_| not_a_size())?;
-    let too_large = || invalid("is too large; sizes must stay below 16 EiB");
+    let too_large = || invalid(text, "is too large; sizes must stay below 16 EiB");
     let divisor = 10u128.checked_pow(fraction.len() as u32).ok_or_else(not_a_size)?;
     let scaled = digits.checked_mul(1 << (10 * power)).ok_or_else(too_large)?;
     if !scaled.is_multiple_of(divisor) {
-        return Err(invalid("is not a whole number of bytes; use a smaller unit"));
+        return Err(invalid(text, "is not a whole number of bytes; use a smaller unit"));
     }
     u64::try_from(scaled / divisor).map_err(|_| too_large())
-}
-
-/// Parses an ID or a raw value, such as `192` or `0xc0`.
-pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
-    let lower = text.trim().to_ascii_lowercase();
-    let parsed = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
-    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| {
-        let bits = 8 * size_of::<T>();
-        Error::malformed(format!(
-            "{text:?} is not a whole number of up to {bits} bits; write it like 192 or 0xc0"
-        ))
-    })
 }
 
 /// Shows bytes as `512 B`, `4 KiB` or `1.82 TiB`. A figure without decimals is exact.
@@ -54,30 +39,6 @@ pub fn format_size(bytes: u64) -> String {
         (_, 0) => format!("{} {prefix}iB", bytes / unit),
         _ => format!("{:.2} {prefix}iB", bytes as f64 / unit as f64),
     }
-}
-
-/// Shows a duration to three digits, as `812 ns`, `2.05 ms` or `30.0 s`.
-pub fn format_duration(duration: Duration) -> String {
-    let nanoseconds = duration.as_nanos() as f64;
-    let (value, unit) = match nanoseconds {
-        ..1e3 => return format!("{nanoseconds} ns"),
-        ..999.5e3 => (nanoseconds / 1e3, "us"),
-        ..999.5e6 => (nanoseconds / 1e6, "ms"),
-        _ => (nanoseconds / 1e9, "s"),
-    };
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
-    format!("{value:.decimals$} {unit}")
-}
-
-/// Escapes control characters, so that text from a device or a process cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
-}
-
-/// Shows an Ethernet address as `52:54:00:12:34:56`.
-pub fn format_mac_address(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }
 
 #[cfg(test)]
@@ -106,10 +67,5 @@ mod tests {
     fn only_exact_sizes_lack_decimals() {
         let shown = [0, 1000, 4096, 4097, 3 << 29, u64::MAX].map(format_size);
         assert_eq!(shown, ["0 B", "1000 B", "4 KiB", "4.00 KiB", "1.50 GiB", "16.00 EiB"]);
-    }
-
-    #[test]
-    fn control_characters_are_escaped() {
-        assert_eq!(printable("é\x1b[2J\n\u{9b}"), "é\\u{1b}[2J\\n\\u{9b}");
     }
 }
