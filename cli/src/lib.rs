@@ -15,6 +15,7 @@ mod saved;
 mod shutdowns;
 mod tags;
 mod target;
+mod target_flags;
 mod terminal;
 mod top;
 mod transfer;

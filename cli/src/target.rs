@@ -1,70 +1,21 @@
 //! The flags that say how to reach a drive, and the description of one in results.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use vroom::{
-    Admin, BackendKind, Choice, CompletionMode, DataPointer, DeviceName, Drive, DriveSet, Error,
-    Location, PageSize, PiMode, Replacement, Result, ShadowDoorbells, SqMemory, Target,
+    Admin, DeviceName, Drive, DriveSet, Error, Location, Replacement, Result, Target,
     emulator::Storage,
     profile::{self, ProfileTarget},
 };
 
 use crate::{interrupt, output, shutdowns};
 
+pub use crate::target_flags::{AccessArgs, MappingArgs, QueueArgs};
 pub use vroom_workload::Description;
-
-#[derive(clap::Args, Clone)]
-pub struct AccessArgs {
-    /// auto, phys, vfio, iommufd or kernel [default: auto]
-    #[arg(long)]
-    backend: Option<Choice<BackendKind>>,
-    /// auto, 4k, 2m or 1g [default: auto]
-    #[arg(long, value_name = "SIZE")]
-    page_size: Option<Choice<PageSize>>,
-    /// How long a command may take before it is aborted [default: 30s; 60s for admin commands]
-    #[arg(long, value_name = "TIME", value_parser = profile::parse_timeout)]
-    command_timeout: Option<Duration>,
-}
 
 /// The help of `--backend`, for a command that needs our own driver.
 pub fn without_kernel(backend: clap::Arg) -> clap::Arg {
     backend.help("auto, phys, vfio or iommufd [default: auto]")
-}
-
-/// How I/O queues work, for the commands that have them.
-#[derive(clap::Args, Clone, Default)]
-pub struct QueueArgs {
-    /// poll, interrupt or hybrid [default: poll; for transfers, interrupt where there is one]
-    #[arg(long, value_name = "MODE")]
-    completion: Option<Choice<CompletionMode>>,
-    /// auto, prp or sgl [default: auto]
-    #[arg(long, value_name = "KIND")]
-    data_pointer: Option<Choice<DataPointer>>,
-    /// Where submission queues are: host, or cmb for the controller's memory [default: host]
-    #[arg(long, value_name = "PLACE")]
-    sq_memory: Option<SqMemory>,
-    /// auto, on or off [default: auto]
-    #[arg(long, value_name = "USE")]
-    shadow_doorbells: Option<Choice<ShadowDoorbells>>,
-    /// Who makes and checks protection information: auto, host or controller [default: auto]
-    #[arg(long, value_name = "WHO")]
-    pi_mode: Option<Choice<PiMode>>,
-}
-
-impl QueueArgs {
-    pub fn overriding(&self, base: ProfileTarget) -> ProfileTarget {
-        ProfileTarget {
-            completion: self.completion.unwrap_or(base.completion),
-            data_pointer: self.data_pointer.unwrap_or(base.data_pointer),
-            sq_memory: self.sq_memory.unwrap_or(base.sq_memory),
-            shadow_doorbells: self.shadow_doorbells.unwrap_or(base.shadow_doorbells),
-            pi_mode: self.pi_mode.unwrap_or(base.pi_mode),
-            ..base
-        }
-    }
 }
 
 /// One device that must be named, for a command that does I/O.
@@ -116,15 +67,6 @@ impl AccessArgs {
             devices: devices.into(),
             ..ProfileTarget::without_profile()
         })
-    }
-
-    fn overriding(&self, base: ProfileTarget) -> ProfileTarget {
-        ProfileTarget {
-            backend: self.backend.unwrap_or(base.backend),
-            page_size: self.page_size.unwrap_or(base.page_size),
-            timeout: self.command_timeout.or(base.timeout),
-            ..base
-        }
     }
 }
 

@@ -61,9 +61,8 @@ pub use vroom_emulator as emulator;
 pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Result, nearest_word};
 pub use vroom_host::Replacement;
 pub use vroom_nvme::{
-    Completion, CompletionMode, Data, DataPointer, Direction, Health, Inventory, Namespace,
-    NamespaceInfo, Payload, PiMode, PiSettings, QueuePair, Rejected, RejectedRequest, Request,
-    ShadowDoorbells, Shutdown, SqMemory,
+    Completion, Data, Direction, Health, Inventory, Namespace, NamespaceInfo, Payload, PiSettings,
+    QueuePair, Rejected, RejectedRequest, Request, Shutdown, options::values::*,
 };
 pub use vroom_spec::{
     self as spec, Lba, Status,

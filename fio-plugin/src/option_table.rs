@@ -1,14 +1,21 @@
 //! The engine's options: its own, and those in job files for libaio, io_uring, io_uring_cmd and SPDK.
 
-use std::ffi::CStr;
+use std::{
+    ffi::{CStr, CString},
+    sync::LazyLock,
+};
+
+use vroom::profile::{OptionScope, TargetOption};
 
 use self::Treatment::*;
 
+#[derive(Clone, Copy)]
 pub struct EngineOption {
     pub name: &'static CStr,
     pub treatment: Treatment,
 }
 
+#[derive(Clone, Copy)]
 pub enum Treatment {
     /// Honoured, with this line in `--enghelp`.
     Honoured(&'static CStr),
@@ -33,18 +40,51 @@ const fn option(name: &'static CStr, treatment: Treatment) -> EngineOption {
     EngineOption { name, treatment }
 }
 
+/// An upper bound on the length of [`ALL`], for the array that fio stores the values in.
+pub const MAX_OPTIONS: usize = TargetOption::ALL.len() + DRIVE_OPTIONS.len() + OTHER_OPTIONS.len();
+
+/// Every option, in the order of `--enghelp`. The target options that are a choice of words lead.
+pub static ALL: LazyLock<Vec<EngineOption>> = LazyLock::new(|| {
+    let choices = target_options().filter(|option| !option.words.is_empty());
+    let numbers = target_options().filter(|option| option.words.is_empty());
+    (choices.map(EngineOption::from))
+        .chain(DRIVE_OPTIONS.iter().copied())
+        .chain(numbers.map(EngineOption::from))
+        .chain(OTHER_OPTIONS.iter().copied())
+        .collect()
+});
+
+/// The target options that a job can set.
+pub fn target_options() -> impl Iterator<Item = &'static TargetOption> {
+    TargetOption::ALL.iter().filter(|option| option.scope != OptionScope::Mapping)
+}
+
+/// A target option's name in a job file. It is the flag's name, with underscores for dashes.
+pub fn name_of(option: &TargetOption) -> CString {
+    c_string(option.flag.replace('-', "_"))
+}
+
+fn c_string(text: String) -> CString {
+    CString::new(text).expect("the table of target options has no NUL")
+}
+
+impl From<&TargetOption> for EngineOption {
+    fn from(target_option: &TargetOption) -> Self {
+        // fio keeps these pointers until the process ends.
+        let leak = |text: CString| &*Box::leak(text.into_boxed_c_str());
+        let help = c_string(target_option.help_with_words());
+        option(leak(name_of(target_option)), Honoured(leak(help)))
+    }
+}
+
 #[rustfmt::skip]
-pub const ALL: &[EngineOption] = &[
-    option(c"backend", Honoured(c"How to reach the drive: auto, phys, vfio, iommufd or kernel")),
-    option(c"page_size", Honoured(c"The pages of DMA memory: auto, 4k, 2m or 1g")),
-    option(c"completion", Honoured(c"How to wait for the drive: poll, interrupt or hybrid")),
-    option(c"data_pointer", Honoured(c"How a command names its memory: auto, prp or sgl")),
-    option(c"sq_memory", Honoured(c"Where submission queues are: host or cmb")),
-    option(c"shadow_doorbells", Honoured(c"Whether doorbell values go to memory: auto, on or off")),
-    option(c"pi_mode", Honoured(c"Who makes and checks protection information: auto, host or controller")),
+const DRIVE_OPTIONS: &[EngineOption] = &[
     option(c"destroy", Honoured(c"Serial numbers of drives that may be written to, separated by commas or colons")),
     option(c"vroom_profile", Honoured(c"A YAML profile to take the target and the features from")),
-    option(c"command_timeout", Honoured(c"How long a command may take before it is aborted")),
+];
+
+#[rustfmt::skip]
+const OTHER_OPTIONS: &[EngineOption] = &[
     option(c"vroom_counts", Honoured(c"A file to which each job appends its retries and resets, as JSON lines")),
     option(c"writefua", Honoured(c"With 1, writes have Force Unit Access, as with sync=1")),
 

@@ -1,17 +1,17 @@
 //! Reads the engine's options of a job.
 
-use std::{ffi::CStr, fmt::Display, str::FromStr};
+use std::{ffi::CStr, fmt::Display};
 
 use vroom::{
     Choice, CompletionMode, DataPointer,
-    profile::{self, ProfileTarget},
+    profile::ProfileTarget,
     units::{parse_number, printable},
 };
 
 use crate::{
     Result,
     abi::{ThreadData, announce},
-    option_table::{ALL, EngineOption, Treatment::*},
+    option_table::{self, ALL, EngineOption, Treatment::*},
 };
 
 pub fn unsupported<T>(option: impl Display, why: &str) -> Result<T> {
@@ -21,7 +21,7 @@ pub fn unsupported<T>(option: impl Display, why: &str) -> Result<T> {
 
 /// Refuses the options of other engines that ask for something that this one cannot do.
 pub fn check(td: ThreadData) -> Result<()> {
-    for EngineOption { name, treatment } in ALL {
+    for EngineOption { name, treatment } in ALL.iter() {
         let Some(value) = td.engine_option(name) else { continue };
         match *treatment {
             Honoured(_) | NoEffect | NoEffectSwitch => {}
@@ -50,39 +50,43 @@ pub fn is_on(td: ThreadData, name: &CStr) -> Result<bool> {
     Ok(value(td, name, parse_number::<u32>)?.unwrap_or(0) != 0)
 }
 
-/// `target`, with what the job's options say of the way to the drive.
-pub fn overriding(td: ThreadData, target: ProfileTarget) -> Result<ProfileTarget> {
-    let completion = choice(td, c"completion", (c"enable_interrupts", CompletionMode::Interrupt))?;
-    let data_pointer = choice(td, c"data_pointer", (c"enable_sgl", DataPointer::Sgl))?;
-    Ok(ProfileTarget {
-        timeout: value(td, c"command_timeout", profile::parse_timeout)?.or(target.timeout),
-        backend: value(td, c"backend", str::parse)?.unwrap_or(target.backend),
-        page_size: value(td, c"page_size", str::parse)?.unwrap_or(target.page_size),
-        completion: completion.unwrap_or(target.completion),
-        data_pointer: data_pointer.unwrap_or(target.data_pointer),
-        sq_memory: value(td, c"sq_memory", str::parse)?.unwrap_or(target.sq_memory),
-        shadow_doorbells: value(td, c"shadow_doorbells", str::parse)?
-            .unwrap_or(target.shadow_doorbells),
-        pi_mode: value(td, c"pi_mode", str::parse)?.unwrap_or(target.pi_mode),
-        ..target
-    })
+/// `target`, with each option that the job sets replaced.
+pub fn overriding(td: ThreadData, mut target: ProfileTarget) -> Result<ProfileTarget> {
+    for option in option_table::target_options() {
+        value(td, &option_table::name_of(option), |text| option.set(&mut target, text))?;
+    }
+    let interrupt = CompletionMode::Interrupt;
+    apply_spdk_switch(td, c"enable_interrupts", c"completion", interrupt, &mut target.completion)?;
+    apply_spdk_switch(
+        td,
+        c"enable_sgl",
+        c"data_pointer",
+        DataPointer::Sgl,
+        &mut target.data_pointer,
+    )?;
+    Ok(target)
 }
 
-/// An option of ours, for one value of which SPDK has a switch.
-fn choice<T: FromStr<Err: Display> + PartialEq>(
+/// Honours SPDK's `switch`, which means the same as setting our option `name` to `meaning`.
+///
+/// `choice` holds the value of that option so far. A job may not set the two to different values.
+fn apply_spdk_switch<T: PartialEq>(
     td: ThreadData,
+    switch: &CStr,
     name: &CStr,
-    (switch, meaning): (&CStr, T),
-) -> Result<Option<Choice<T>>> {
-    let (own, meant) = (value(td, name, str::parse)?, Choice::Exactly(meaning));
-    match (is_on(td, switch)?, own) {
-        (false, own) => Ok(own),
-        (true, Some(own)) if own != meant => unsupported(
-            switch.to_string_lossy(),
-            &format!("it contradicts {}", name.to_string_lossy()),
-        ),
-        (true, _) => Ok(Some(meant)),
+    meaning: T,
+    choice: &mut Choice<T>,
+) -> Result<()> {
+    if !is_on(td, switch)? {
+        return Ok(());
     }
+    let meant = Choice::Exactly(meaning);
+    if td.engine_option(name).is_some() && *choice != meant {
+        let why = format!("it contradicts {}", name.to_string_lossy());
+        return unsupported(switch.to_string_lossy(), &why);
+    }
+    *choice = meant;
+    Ok(())
 }
 
 pub fn wants_durable_writes(td: ThreadData) -> Result<bool> {

@@ -1,4 +1,4 @@
-use vroom::{DeviceName, Protection};
+use vroom::DeviceName;
 use vroom_experiment::{Origin, origin_now};
 use vroom_workload::{BenchResult, Workload, WorkloadArgs, prepare};
 
@@ -8,7 +8,7 @@ use crate::{
     output::Format,
     progress::Progress,
     tags::Tags,
-    target::{self, Intent, QueueArgs, TargetArgs},
+    target::{self, Intent, MappingArgs, QueueArgs, TargetArgs},
     terminal,
 };
 
@@ -25,9 +25,8 @@ pub struct Args {
     target: TargetArgs,
     #[command(flatten)]
     queues: QueueArgs,
-    /// How long the drive can reach a buffer: static, strict, deferred, ring, strict_linear or deferred_linear [default: static]
-    #[arg(long, value_name = "MODE")]
-    protection: Option<Protection>,
+    #[command(flatten)]
+    mapping: MappingArgs,
     #[command(flatten)]
     tags: Tags,
     #[command(flatten)]
@@ -53,7 +52,7 @@ impl Args {
         if selection.devices.is_empty() {
             selection.devices.push("emu".parse()?);
         }
-        selection.protection = self.protection.unwrap_or(selection.protection);
+        selection = self.mapping.overriding(selection);
         selection
             .devices
             .iter()

@@ -21,6 +21,14 @@ impl<T> Choice<T> {
             Self::Exactly(value) => Some(value),
         }
     }
+
+    /// Whether the user named a value, and `actual` is not that value.
+    pub fn contradicts(self, actual: Option<T>) -> bool
+    where
+        T: PartialEq,
+    {
+        self.explicit().is_some_and(|wanted| Some(wanted) != actual)
+    }
 }
 
 impl<T: FromStr<Err: fmt::Display>> FromStr for Choice<T> {

@@ -7,7 +7,7 @@ mod controller;
 mod data_pointer;
 mod inventory;
 mod namespace;
-mod options;
+pub mod options;
 mod pi;
 mod queue;
 mod quirks;
@@ -20,7 +20,7 @@ pub use controller::{
 };
 pub use inventory::{HostLimits, Inventory, NamespaceInfo, listed_ids};
 pub use namespace::{Direction, Namespace};
-pub use options::{CompletionMode, DataPointer, Options, PiMode, ShadowDoorbells, SqMemory};
+pub use options::{Options, values::*};
 pub use pi::PiSettings;
 pub use queue::{Completion, Payload, QueuePair, Rejected, RejectedRequest, Request};
 pub use quirks::{Quirk, Quirks};

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr, time::Duration};
 use vroom_dma::protection::Protection;
 use vroom_error::{Error, Result};
 
+pub(crate) use self::values::*;
+
 /// How to drive a controller. A choice that is made is honoured or refused.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -18,6 +20,24 @@ pub struct Options {
     pub sq_memory: SqMemory,
     /// Unless given, on where the controller offers them.
     pub shadow_doorbells: Option<ShadowDoorbells>,
+}
+
+impl Options {
+    /// Refuses the choices that the kernel's driver makes by itself.
+    pub(crate) fn ensure_kernel_can_honour(&self) -> Result<()> {
+        // Every field is named, so that a new option cannot be ignored by accident.
+        let Self { protection: _, timeout: _, data_pointer, sq_memory, shadow_doorbells } = self;
+        let choices = [
+            (data_pointer.is_some(), "the data pointer"),
+            (*sq_memory != SqMemory::Host, "the memory of submission queues"),
+            (shadow_doorbells.is_some(), "whether to use shadow doorbells"),
+        ];
+        if let Some((_, what)) = choices.iter().find(|(is_made, _)| *is_made) {
+            let cause = format!("on the kernel backend, the kernel chooses {what}");
+            return Err(Error::invalid(cause, "leave that setting out, or bind the drive"));
+        }
+        Ok(())
+    }
 }
 
 /// Declares an enum that is written as one of a few words.
@@ -51,58 +71,63 @@ macro_rules! words {
     };
 }
 
-words! {
-    /// How a queue waits for completions.
-    #[derive(Default)]
-    CompletionMode, "a completion mode" {
-        /// It never sleeps.
-        #[default]
-        Poll = "poll",
-        /// It sleeps until the drive raises an interrupt.
-        Interrupt = "interrupt",
-        /// It polls while completions keep coming, and sleeps when they don't.
-        Hybrid = "hybrid",
-    }
-}
+/// The enums that options take. The `vroom` crate exports all of them.
+pub mod values {
+    use super::*;
 
-words! {
-    /// How a command names its memory.
-    DataPointer, "a kind of data pointer" {
-        /// Physical region pages: one entry for each 4 KiB.
-        Prp = "prp",
-        /// A scatter gather list: one descriptor for each contiguous piece.
-        Sgl = "sgl",
+    words! {
+        /// How a queue waits for completions.
+        #[derive(Default)]
+        CompletionMode, "a completion mode" {
+            /// It never sleeps.
+            #[default]
+            Poll = "poll",
+            /// It sleeps until the drive raises an interrupt.
+            Interrupt = "interrupt",
+            /// It polls while completions keep coming, and sleeps when they don't.
+            Hybrid = "hybrid",
+        }
     }
-}
 
-words! {
-    /// Where a submission queue is.
-    #[derive(Default)]
-    SqMemory, "a place for submission queues" {
-        /// In the host's memory, from which the drive fetches each command.
-        #[default]
-        Host = "host",
-        /// In the controller memory buffer, to which the host writes each command.
-        Cmb = "cmb",
+    words! {
+        /// How a command names its memory.
+        DataPointer, "a kind of data pointer" {
+            /// Physical region pages: one entry for each 4 KiB.
+            Prp = "prp",
+            /// A scatter gather list: one descriptor for each contiguous piece.
+            Sgl = "sgl",
+        }
     }
-}
 
-words! {
-    /// Whether doorbell values go to memory, and to the register only when the controller asks.
-    ShadowDoorbells, "a setting for shadow doorbells" {
-        /// They do. This spares a virtual machine most exits.
-        On = "on",
-        /// Every doorbell is a register write.
-        Off = "off",
+    words! {
+        /// Where a submission queue is.
+        #[derive(Default)]
+        SqMemory, "a place for submission queues" {
+            /// In the host's memory, from which the drive fetches each command.
+            #[default]
+            Host = "host",
+            /// In the controller memory buffer, to which the host writes each command.
+            Cmb = "cmb",
+        }
     }
-}
 
-words! {
-    /// Who makes the protection information of a write, and checks that of a read.
-    PiMode, "a mode for protection information" {
-        /// This CPU does, so the way between memory and the drive is covered too.
-        Host = "host",
-        /// The drive does, at no cost to the CPU.
-        Controller = "controller",
+    words! {
+        /// Whether doorbell values go to memory, and to the register only when the controller asks.
+        ShadowDoorbells, "a setting for shadow doorbells" {
+            /// They do. This spares a virtual machine most exits.
+            On = "on",
+            /// Every doorbell is a register write.
+            Off = "off",
+        }
+    }
+
+    words! {
+        /// Who makes the protection information of a write, and checks that of a read.
+        PiMode, "a mode for protection information" {
+            /// This CPU does, so the way between memory and the drive is covered too.
+            Host = "host",
+            /// The drive does, at no cost to the CPU.
+            Controller = "controller",
+        }
     }
 }

@@ -49,11 +49,11 @@ pub fn parse_switch(text: &str) -> Option<bool> {
 pub fn parsed<'de, D: Deserializer<'de>, T, E: fmt::Display>(
     value: D,
     words: &'static [&'static str],
-    parse: fn(&str) -> Result<T, E>,
+    parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, D::Error> {
-    struct Parser<T, E>(fn(&str) -> Result<T, E>);
+    struct Parser<P>(P);
 
-    impl<T, E: fmt::Display> Visitor<'_> for Parser<T, E> {
+    impl<T, E: fmt::Display, P: FnOnce(&str) -> Result<T, E>> Visitor<'_> for Parser<P> {
         type Value = T;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

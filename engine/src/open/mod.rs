@@ -111,15 +111,7 @@ impl DriveSet {
 }
 
 fn reuse(drive: &Drive, target: &Target) -> Result<Drive> {
-    let page_size = drive.domain().page_size();
-    if target.backend.explicit().is_some_and(|backend| Some(backend) != drive.backend())
-        || target.page_size.explicit().is_some_and(|size| size != page_size)
-        || target.timeout.is_some_and(|it| Some(it) != drive.controller.options.timeout)
-        || target.protection != drive.protection()
-        || target.data_pointer.explicit() != drive.controller.options.data_pointer
-        || target.sq_memory != drive.sq_memory()
-        || target.shadow_doorbells.explicit().is_some_and(|it| Some(it) != drive.shadow_doorbells())
-    {
+    if target.clashes_with(drive) {
         let cause = format!(
             "{} is open already, with another backend, page size, timeout or other setting",
             target.device

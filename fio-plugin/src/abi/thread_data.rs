@@ -29,7 +29,7 @@ pub struct EngineData<Job = (), Offload = ()> {
     /// Which of the threads that share `offload` this is.
     pub submitter: usize,
     /// In the order of [`option_table::ALL`]: a C string or null, or for a switch a number.
-    pub options: [usize; option_table::ALL.len()],
+    pub options: [usize; option_table::MAX_OPTIONS],
 }
 
 /// A job whose layout has been checked.

@@ -16,7 +16,7 @@ use vroom_error::{Error, Result};
 pub use self::{ioctl::KernelTransport, uring::Uring};
 use crate::{
     inventory::{HostLimits, Inventory},
-    options::{Options, SqMemory},
+    options::Options,
     quirks::Quirks,
 };
 
@@ -46,15 +46,7 @@ impl KernelLink {
         memory: Arc<ProcessMemory>,
         options: &Options,
     ) -> Result<Self> {
-        let choices = [
-            (options.data_pointer.is_some(), "the data pointer"),
-            (options.sq_memory != SqMemory::Host, "the memory of submission queues"),
-            (options.shadow_doorbells.is_some(), "whether to use shadow doorbells"),
-        ];
-        if let Some((_, what)) = choices.iter().find(|(is_made, _)| *is_made) {
-            let cause = format!("on the kernel backend, the kernel chooses {what}");
-            return Err(Error::invalid(cause, "leave that setting out, or bind the drive"));
-        }
+        options.ensure_kernel_can_honour()?;
         Ok(Self { device, memory, timeout: options.timeout })
     }
 

@@ -1,0 +1,49 @@
+//! Target options by key, for front ends that treat them all alike.
+
+use crate::{
+    Drive, Result,
+    target::options::{OptionScope, ProfileTarget, TargetOption},
+};
+
+impl TargetOption {
+    /// The option that has this key in a profile.
+    pub fn with_key(key: &str) -> Option<&'static Self> {
+        Self::ALL.iter().find(|option| option.key == key)
+    }
+
+    /// The options of one scope, in the order of the help.
+    pub fn in_scope(scope: OptionScope) -> impl Iterator<Item = &'static Self> {
+        Self::ALL.iter().filter(move |option| option.scope == scope)
+    }
+
+    /// Parses `text`, and stores the value in `target`.
+    pub fn set(&self, target: &mut ProfileTarget, text: &str) -> Result<()> {
+        (self.set)(target, text)
+    }
+
+    /// The value in `target`, which may be `auto`. It is `None` for a number that was not given.
+    pub fn get(&self, target: &ProfileTarget) -> Option<String> {
+        (self.get)(target)
+    }
+
+    /// Whether `target` leaves this option at its default.
+    pub fn is_default(&self, target: &ProfileTarget) -> bool {
+        self.get(target) == self.get(&ProfileTarget::default())
+    }
+
+    /// The value that `drive` uses for I/O of `io_bytes`, which is never `auto`.
+    ///
+    /// It is `None` if the kernel makes that choice, or if the option does not apply to the drive.
+    pub fn chosen(&self, drive: &Drive, io_bytes: usize) -> Option<String> {
+        (self.chosen)(drive, io_bytes)
+    }
+
+    /// The line of help followed by the usual values, as in `Who checks: auto, host or controller`.
+    pub fn help_with_words(&self) -> String {
+        match self.words {
+            [] => self.help.into(),
+            [only] => format!("{}: {only}", self.help),
+            [others @ .., last] => format!("{}: {} or {last}", self.help, others.join(", ")),
+        }
+    }
+}
