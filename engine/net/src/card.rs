@@ -1,4 +1,4 @@
-//! One card that is running.
+//! A running network card.
 
 use std::{io, mem, time::Duration};
 
@@ -20,28 +20,28 @@ fn not_mapped(error: io::Error) -> Error {
     Error::System { action: "map a packet for the card".into(), error }
 }
 
-/// Frames since the card was started.
+/// Counts of frames since the card was started. Each names the card's register that it comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// All that came from the wire (TPR), including the next three.
+    /// All frames that came from the wire, including the missed, damaged and too long ones (TPR).
     pub arrived: u64,
-    /// Those that it had no buffer for (MPC).
+    /// Frames that were dropped because the card had no buffer for them (MPC).
     pub missed: u64,
-    /// Those with a bad CRC (CRCERRS).
+    /// Frames with a bad CRC (CRCERRS).
     pub damaged: u64,
-    /// Those that did not fit in a buffer. Only these are counted by the driver.
+    /// Frames that did not fit in a buffer. The driver counts these, and not the card.
     pub too_long: u64,
-    /// All that it put on the wire (TPT).
+    /// All frames that the card has sent (TPT).
     pub sent: u64,
-    /// Their bytes, with their CRCs (TOTL and TOTH).
+    /// The bytes of the sent frames, including their CRCs (TOTL and TOTH).
     pub sent_bytes: u64,
 }
 
-/// A card that takes every frame on its wire. Dropping it stops the card, and then frees its memory.
+/// A card in promiscuous mode. Dropping it stops the card, and then frees its memory.
 ///
-/// Its methods panic if a pool or a packet is of another domain or buffer size than its own.
+/// Its methods panic if they get a pool or a packet with a different DMA domain or buffer size.
 pub struct Card {
-    /// Empty only while dropping.
+    /// This is `None` only while the card is being dropped.
     rings: Option<(RxRing, TxRing)>,
     hardware: Hardware,
     kind: Kind,
@@ -90,8 +90,9 @@ impl Card {
         self.rings.as_mut().expect("a live card has rings")
     }
 
-    /// Appends up to `most` frames that have arrived to `packets`, and returns how many. Each one's
-    /// place in the ring takes a buffer from the pool; while that is empty, frames wait.
+    /// Appends up to `most` received frames to `packets`, and returns how many. Each frame's buffer
+    /// is replaced in the ring by one from the pool. While the pool is empty, frames wait in the
+    /// ring.
     pub fn receive(
         &mut self,
         pool: &mut Pool,
@@ -112,15 +113,17 @@ impl Card {
         Ok(before - packets.len())
     }
 
-    /// Frees the packets that have been sent, and returns how many more there is room for.
+    /// Returns the packets that have been sent to the pool. The result is how many more packets the
+    /// transmit ring has room for.
     pub fn reclaim(&mut self, pool: &mut Pool) -> usize {
         let (_, tx) = self.rings(pool);
         tx.reclaim(&mut pool.free);
         tx.room()
     }
 
-    /// Passes up to `most` frames on to a card of the same pool, without copying, and returns how
-    /// many. It takes no more than that card has room for. `batch` is empty before and after.
+    /// Forwards up to `most` frames to `other` without copying, and returns how many. Both cards
+    /// must use the same pool. Only as many frames are received as `other` has room for. `batch` is
+    /// scratch space, and is empty before and after.
     pub fn forward_to(
         &mut self,
         other: &mut Self,
@@ -133,17 +136,19 @@ impl Card {
         other.transmit(batch)
     }
 
-    /// How many packets were not yet sent at the last [`reclaim`](Self::reclaim), or came after it.
+    /// How many packets have been transmitted and not yet [reclaimed](Self::reclaim).
     pub fn in_flight(&self) -> usize {
         self.rings.as_ref().map_or(0, |(_, tx)| tx.in_flight())
     }
 
-    /// Has it take no more frames from the wire. Those in its ring can still be received.
+    /// Stops the card from accepting frames. Frames that are already in its ring can still be
+    /// received.
     pub fn stop_receiving(&mut self) {
         self.hardware.change(RCTL, RCTL_EN, 0);
     }
 
-    /// Has the card read and write its memory, and send nothing. This uses the card up.
+    /// Proves that the card can read and write our memory, without sending a frame. The card cannot
+    /// be used afterwards.
     pub fn prove_dma(mut self) -> Result<()> {
         let (_, tx) = self.rings.as_mut().expect("a live card has rings");
         if tx.room() > 0 && wait_until(PROOF_TIMEOUT, tx.send_nothing()) {
@@ -156,19 +161,19 @@ impl Card {
         Err(Error::not_ready("the card does not write to its ring", fix))
     }
 
-    /// Its link, if that is up.
+    /// The card's link, or `None` if the link is down.
     pub fn link(&self) -> Option<Link> {
         self.hardware.link()
     }
 
-    /// Its own Ethernet address.
+    /// The card's own Ethernet address.
     pub fn mac_address(&self) -> [u8; 6] {
         let [[a, b, c, d], [e, f, ..]] = [RAL, RAH].map(|at| self.hardware.read(at).to_le_bytes());
         [a, b, c, d, e, f]
     }
 
-    /// What it has counted. Its own counters have 32 bits, so call this at least every half hour.
-    /// It fails once the card has been removed.
+    /// The card's counters. Its registers have 32 bits, so call this at least every half hour,
+    /// before they overflow. It fails once the card has been removed.
     pub fn counters(&mut self) -> Result<Counters> {
         let [news @ .., low, high] =
             [TPR, MPC, CRCERRS, TPT, TOTL, TOTH].map(|offset| self.hardware.read(offset));

@@ -16,7 +16,7 @@ const REMOVED: u32 = u32::MAX;
 /// A link that is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
-    /// Its speed in Mbit/s.
+    /// The link's speed in Mbit/s.
     pub megabits: u32,
     /// Whether both ends can send at once.
     pub is_full_duplex: bool,
@@ -24,7 +24,7 @@ pub struct Link {
 
 pub struct Hardware(Box<dyn Device>);
 
-/// Whether `condition` comes to hold in time.
+/// Waits until `condition` holds. Returns false if `timeout` passes first.
 pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     loop {
@@ -54,7 +54,8 @@ impl Hardware {
         card.stop()?;
         card.owning_phy(|| {
             card.change(CTRL, 0, CTRL_RST);
-            // It takes no access for a moment, and then loads the PHY's settings from its NVM.
+            // After a reset, the card must not be accessed for a moment. It then loads the PHY's
+            // settings from its non-volatile memory.
             thread::sleep(Duration::from_millis(25));
             card.wait_for(EEC, EEC_AUTO_RD, "does not finish its reset")
         })?;
@@ -64,14 +65,15 @@ impl Hardware {
         let unwanted = CTRL_GIO_MASTER_DISABLE | CTRL_FRCSPD_FRCDPLX | CTRL_RFCE_TFCE | CTRL_VME;
         card.change(CTRL, unwanted, CTRL_SLU);
         WORKAROUNDS.into_iter().for_each(|(offset, bits)| card.change(offset, 0, bits));
-        // QEMU 7.2's reset leaves the kernel's choice of extended descriptors and several queues.
+        // In QEMU 7.2, a reset does not undo the kernel driver's settings for extended descriptors
+        // and multiple queues.
         card.write(RFCTL, 0);
         card.write(MRQC, 0);
         card.owning_phy(|| card.power_phy_up())?;
         Ok(card)
     }
 
-    /// Tells it of its rings, and turns it on.
+    /// Gives the card its rings, and enables receiving and transmitting.
     pub fn start(&self, rx: &Buffer, tx: &Buffer, buffer_size_bits: u32) -> Result<()> {
         for (base, ring) in [(RX_RING, rx), (TX_RING, tx)] {
             self.write(base, ring.iova() as u32);
@@ -88,7 +90,7 @@ impl Hardware {
         Ok(())
     }
 
-    /// Ends its DMA. If this fails, the card may still use its memory.
+    /// Stops the card's DMA. If this fails, the card may still use our memory.
     pub fn stop(&self) -> Result<()> {
         self.write(RCTL, 0);
         self.write(TCTL, 0);
@@ -99,7 +101,8 @@ impl Hardware {
         if has_drained { Ok(()) } else { self.0.reset() }
     }
 
-    /// The PHY is shared with the card's management firmware.
+    /// Runs `work` while holding the lock on the PHY, which is shared with the card's management
+    /// firmware.
     fn owning_phy<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<()> {
         let is_granted = || {
             self.change(EXTCNF_CTRL, 0, EXTCNF_CTRL_MDIO_SW_OWNERSHIP);
@@ -113,7 +116,8 @@ impl Hardware {
         outcome
     }
 
-    /// Linux powers the PHY of an interface that is down off, and a reset of the MAC keeps it so.
+    /// Powers the PHY up. Linux powers it down when the interface is down, and a reset of the MAC
+    /// does not undo that.
     fn power_phy_up(&self) -> Result<()> {
         let access = |command| {
             self.write(MDIC, MDIC_PHY_CONTROL | command);

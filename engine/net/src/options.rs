@@ -2,14 +2,14 @@ use vroom_dma::{Error, Result, protection::Protection};
 
 use crate::registers::RCTL_BUFFER_SIZES;
 
-/// How a card is set up. The defaults are ixy's.
+/// How a card is set up. The defaults are those of the ixy driver.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Options {
-    /// The descriptors in each of its two rings: a multiple of 8, from 64 to 4096.
+    /// The number of descriptors in each of the two rings: a multiple of 8, from 64 to 4096.
     pub ring_entries: usize,
     /// The size of a packet's buffer: a power of two from 256 to 4096. Longer frames are dropped.
     pub buffer_bytes: usize,
-    /// How long the card can reach a buffer.
+    /// How long a buffer stays mapped, and so within the card's reach.
     pub protection: Protection,
 }
 
@@ -20,7 +20,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Fails unless the card can work so.
+    /// Fails if the card does not support these values.
     pub fn check(&self) -> Result<()> {
         let entries = self.ring_entries;
         if !(64..=4096).contains(&entries) || !entries.is_multiple_of(8) {

@@ -4,13 +4,14 @@ use std::ops::{Deref, DerefMut, RangeInclusive};
 
 use vroom_dma::{Buffer, Domain, DomainId};
 
-/// The lengths of a frame without its CRC: from the least that the card can pad, to a full one
-/// with a VLAN tag.
+/// The valid lengths of a frame, without its CRC. The shortest is the least that the card can pad,
+/// and the longest is a full frame with a VLAN tag.
 pub const FRAME_BYTES: RangeInclusive<usize> = 17..=1518;
 
 /// One Ethernet frame, without its CRC. It derefs to its bytes.
 ///
-/// Send it or [give it back](Pool::give_back): one that is dropped is lost to its pool.
+/// Send a packet or [give it back](Pool::give_back). A packet that is dropped never returns to its
+/// pool.
 #[derive(Debug)]
 pub struct Packet {
     pub(crate) buffer: Buffer,
@@ -56,7 +57,7 @@ impl Kind {
 }
 
 impl Pool {
-    /// `count` buffers, for cards with this domain and these options.
+    /// Allocates `count` buffers, for cards with this domain and these options.
     pub fn new(domain: &Domain, options: &crate::Options, count: usize) -> vroom_dma::Result<Self> {
         options.check()?;
         let (domain, bytes) = (domain.for_buffers(options.protection), options.buffer_bytes);
@@ -70,7 +71,8 @@ impl Pool {
         self.free.len()
     }
 
-    /// A packet of `bytes`, with whatever its buffer held before, if one is free.
+    /// Takes a packet of `bytes` bytes, or returns `None` if the pool is empty. The packet still
+    /// holds its buffer's old contents.
     ///
     /// # Panics
     /// If `bytes` is not among [`FRAME_BYTES`], or is more than a buffer holds.
@@ -83,7 +85,7 @@ impl Pool {
     /// Frees a packet.
     ///
     /// # Panics
-    /// If it is from a pool of another domain or size.
+    /// If the packet is from a pool with a different DMA domain or buffer size.
     #[inline]
     pub fn give_back(&mut self, packet: Packet) {
         self.kind.check(&packet.buffer);

@@ -37,12 +37,13 @@ pub const RCTL_EN: u32 = 1 << 1;
 /// UPE, MPE and BAM: every unicast, multicast and broadcast frame.
 pub const RCTL_PROMISCUOUS: u32 = 1 << 3 | 1 << 4 | 1 << 15;
 pub const RCTL_SECRC: u32 = 1 << 26;
-/// Each size of buffer, with its BSIZE and BSEX.
+/// Each buffer size, with the BSIZE and BSEX bits that select it.
 pub const RCTL_BUFFER_SIZES: [(usize, u32); 5] =
     [(256, 3 << 16), (512, 2 << 16), (1024, 1 << 16), (2048, 0), (4096, 3 << 16 | 1 << 25)];
 
 pub const TCTL: usize = 0x0400;
-/// EN and PSP, with the collision threshold and distance for full duplex.
+/// Enables the transmitter (EN) and the padding of short frames (PSP), with the collision threshold
+/// and distance for full duplex.
 pub const TCTL_RUNNING: u32 = 1 << 1 | 1 << 3 | 0x0f << 4 | 0x3f << 12;
 pub const TIPG: usize = 0x0410;
 pub const TIPG_COPPER: u32 = 8 | 8 << 10 | 6 << 20;
@@ -50,7 +51,8 @@ pub const TIPG_COPPER: u32 = 8 | 8 << 10 | 6 << 20;
 pub const EXTCNF_CTRL: usize = 0x0f00;
 pub const EXTCNF_CTRL_MDIO_SW_OWNERSHIP: u32 = 1 << 5;
 
-/// RDBAL and TDBAL. Each ring's other registers follow at the same distances.
+/// The first register of each ring (RDBAL and TDBAL). `BASE_HIGH`, `LENGTH`, `HEAD` and `TAIL` are
+/// offsets from it.
 pub const RX_RING: usize = 0x2800;
 pub const TX_RING: usize = 0x3800;
 pub const BASE_HIGH: usize = 0x04;
@@ -59,7 +61,8 @@ pub const HEAD: usize = 0x10;
 pub const TAIL: usize = 0x18;
 
 pub const TXDCTL: usize = 0x3828;
-/// GRAN, a WTHRESH of one descriptor, and bit 22, which software must set.
+/// Makes the card write back each descriptor at once (GRAN, and a WTHRESH of one). The datasheet
+/// also requires bit 22 to be set.
 pub const TXDCTL_WRITE_BACK_EACH: u32 = 1 << 24 | 1 << 16 | 1 << 22;
 pub const TARC0: usize = 0x3840;
 
@@ -81,8 +84,9 @@ pub const GCR2: usize = 0x5b64;
 /// The bits that Linux sets after every reset of an 82574, as workarounds for its errata.
 pub const WORKAROUNDS: [(usize, u32); 3] = [(GCR, 1 << 22 | 1 << 27), (GCR2, 1), (TARC0, 1 << 26)];
 
-/// In the second qword of a legacy descriptor, whose low 16 bits are the length.
+/// Bits in the second qword of a legacy descriptor. The low 16 bits of that qword are the length.
 pub const DESCRIPTOR_DONE: u64 = 1 << 32;
 pub const RX_END_OF_PACKET: u64 = 1 << 33;
-/// EOP, IFCS and RS: a whole frame, which gets a CRC, and whose descriptor is written back.
+/// The descriptor holds a whole frame (EOP), the card appends the CRC (IFCS), and it reports the
+/// status when done (RS).
 pub const TX_WHOLE_FRAME: u64 = 1 << 24 | 1 << 25 | 1 << 27;

@@ -1,5 +1,5 @@
-//! The receive and the transmit ring. The card works from its head to the tail that we announce,
-//! and marks each descriptor that it is done with.
+//! The receive ring and the transmit ring. The card processes descriptors from its head up to the
+//! tail that we announce, and marks each one when it is done.
 #![allow(unsafe_code)]
 
 use std::{
@@ -22,11 +22,12 @@ use crate::{
 /// A legacy descriptor: a buffer's address, and then its length, command and status.
 type Descriptor = [AtomicU64; 2];
 
-/// What both rings have. It must outlive the card's DMA.
+/// The parts that the receive and the transmit ring have in common. This must not be dropped before
+/// the card's DMA has stopped.
 pub struct Ring {
     pub cursor: Cursor<Descriptor>,
     tail: Register,
-    /// Unless protection is static, a buffer has an address only while it is in the ring.
+    /// Maps each buffer only while it is in the ring. It is `None` in the static protection mode.
     pub lender: Option<Lender>,
 }
 
@@ -64,17 +65,19 @@ fn fill(descriptor: &Descriptor, address: Iova, command: u64) {
     descriptor[1].store(command.to_le(), Relaxed);
 }
 
-/// The length of the frame, if a receive descriptor has a whole one. The card is not trusted with it.
+/// The frame's length, if the receive descriptor holds a whole frame. The length comes from the
+/// card, so it is checked.
 #[inline(always)]
 fn whole_frame(status: u64, max_bytes: usize) -> Option<usize> {
-    // With the two bits above the length, one comparison checks all three.
+    // The "done" and "end of packet" bits lie above the length. So one subtraction and one
+    // comparison check both bits and the length's range.
     const WHOLE: u64 = DESCRIPTOR_DONE | RX_END_OF_PACKET;
     let shortest = *FRAME_BYTES.start() as u64;
     let excess = (status & (WHOLE | 0xffff)).wrapping_sub(WHOLE | shortest);
     (excess <= max_bytes as u64 - shortest).then_some(status as u16 as usize)
 }
 
-/// Every descriptor has a buffer at all times.
+/// The receive ring. Every descriptor has a buffer at all times.
 pub struct RxRing {
     pub ring: Ring,
     buffers: Vec<Buffer>,
@@ -94,13 +97,14 @@ impl RxRing {
         Ok(Self { ring, buffers, max_bytes, is_in_long_frame: false, too_long: 0 })
     }
 
-    /// Gives the card all descriptors but one: it would take a tail at its head for an empty ring.
+    /// Gives the card all descriptors but one. If the tail equalled the head, the card would take
+    /// the ring for empty.
     pub fn announce(&self) {
         let before = self.ring.cursor.index().checked_sub(1).unwrap_or(self.buffers.len() - 1);
         self.ring.tail.write(before as u32);
     }
 
-    /// Looks at up to `most` descriptors.
+    /// Moves received frames to `packets`, looking at no more than `most` descriptors.
     pub fn receive(
         &mut self,
         free: &mut Vec<Buffer>,
@@ -121,7 +125,7 @@ impl RxRing {
             self.ring.cursor.skip(count);
             left -= count;
         }
-        // A frame's bytes are valid only after its status.
+        // A frame's bytes must not be read before its descriptor's status.
         read_barrier();
         if left < most {
             self.ring.lender.iter_mut().for_each(Lender::end_burst);
@@ -130,7 +134,8 @@ impl RxRing {
         outcome
     }
 
-    /// Swaps a free buffer for that of the next descriptor, if the card has filled it.
+    /// If the card has filled the next descriptor, takes its buffer and puts a free one in its
+    /// place. Returns whether it did.
     #[inline(never)]
     fn take_one(&mut self, free: &mut Vec<Buffer>, packets: &mut Vec<Packet>) -> io::Result<bool> {
         let descriptor = &run_of(&self.ring.cursor, 1)[0];
@@ -154,8 +159,9 @@ impl RxRing {
         Ok(true)
     }
 
-    /// The same for a run of whole frames with static protection, and returns how many. It is the
-    /// fast path, so both vectors' lengths are set only once.
+    /// The fast path of `take_one`, for a run of whole frames in the static protection mode.
+    /// Returns how many frames it took. For speed, it updates the lengths of both vectors only
+    /// once.
     fn take_whole_frames(
         &mut self,
         free: &mut Vec<Buffer>,
@@ -170,13 +176,15 @@ impl RxRing {
         while count < run.len()
             && let Some(bytes) = whole_frame(status_of(&run[count]), max_bytes)
         {
-            // SAFETY: the run is no longer than `free`, whose length leaves this buffer out below.
+            // SAFETY: the run is no longer than `free`, so this index is valid. `free` is shortened
+            // below, so the buffer is not dropped twice.
             let fresh = unsafe { free.as_ptr().add(free.len() - 1 - count).read() };
             fill(&run[count], fresh.iova(), 0);
             places[count].write(Packet { buffer: mem::replace(&mut slots[count], fresh), bytes });
             count += 1;
         }
-        // SAFETY: so many buffers were moved out of the one, and packets into the other.
+        // SAFETY: the loop moved `count` buffers out of the end of `free`, and wrote `count`
+        // packets after the end of `packets`.
         unsafe {
             free.set_len(free.len() - count);
             packets.set_len(packets.len() + count);
@@ -192,10 +200,10 @@ impl RxRing {
     }
 }
 
-/// The descriptors just before the cursor have the buffers that are in flight.
+/// The transmit ring. The buffers in flight belong to the descriptors just before the cursor.
 pub struct TxRing {
     pub ring: Ring,
-    /// Oldest first.
+    /// The buffers that the card has not been seen to send yet, oldest first.
     in_flight: Vec<Buffer>,
 }
 
@@ -248,7 +256,8 @@ impl TxRing {
 
     /// Frees the buffers that the card has sent.
     pub fn reclaim(&mut self, free: &mut Vec<Buffer>) {
-        // The card finishes in order, so one look at the newest descriptor usually settles it.
+        // The card sends in order. So if the newest descriptor is done, which is usual, all of them
+        // are.
         let done = match self.in_flight.len() {
             0 => return,
             all if self.ring.is_done(1) => all,
@@ -268,8 +277,9 @@ impl TxRing {
         }
     }
 
-    /// Queues a null descriptor, which sends nothing, and returns a test of whether the card has
-    /// written it back. The ring must have room, and is not to be used afterwards.
+    /// Queues a null descriptor, which sends nothing. Returns a function that tells whether the
+    /// card has written the descriptor back. The ring must have room, and must not be used
+    /// afterwards.
     pub fn send_nothing(&mut self) -> impl Fn() -> bool {
         fill(&run_of(&self.ring.cursor, 1)[0], 0, TX_WHOLE_FRAME);
         self.ring.cursor.skip(1);

@@ -1,4 +1,4 @@
-//! What a controller says of itself and its namespaces.
+//! The Identify data of a controller and its namespaces.
 
 use serde::Serialize;
 use vroom_error::{Error, Result};
@@ -15,7 +15,8 @@ use crate::{
 };
 
 const IDS_PER_LIST: usize = 1024;
-/// Far above any real drive; it bounds the time that a broken one can take.
+/// This limit is far above any real drive. It stops a broken drive from listing namespaces without
+/// end.
 const MAX_NAMESPACES: usize = 4096;
 const NVM_COMMAND_SET: u8 = 0;
 const ZONED_COMMAND_SET: u8 = 2;
@@ -47,10 +48,10 @@ pub struct Inventory {
     pub(crate) limits: NvmLimits,
     #[serde(skip)]
     pub(crate) host_limits: HostLimits,
-    /// How it departs from the specification.
+    /// The ways in which the drive departs from the specification.
     #[serde(skip)]
     pub quirks: Quirks,
-    /// Whether Identify can list its namespaces.
+    /// Whether the drive supports Identify's lists of namespaces.
     #[serde(skip)]
     pub has_namespace_lists: bool,
 }
@@ -58,40 +59,41 @@ pub struct Inventory {
 /// Limits on one command that the kernel's driver adds to the drive's, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HostLimits {
-    /// For a read or a write.
+    /// The limit for a read or a write.
     pub transfer_bytes: Option<u64>,
-    /// For a trim.
+    /// The limit for a trim.
     pub trim_bytes: Option<u64>,
-    /// For Write Zeroes.
+    /// The limit for Write Zeroes.
     pub write_zeroes_bytes: Option<u64>,
 }
 
 /// An active namespace, whether or not the driver can serve it.
 #[derive(Clone, Debug, Serialize)]
 pub struct NamespaceInfo {
-    /// Its ID.
+    /// The namespace's ID.
     #[serde(rename = "nsid")]
     pub id: u32,
-    /// Why it is refused for I/O, if it is.
+    /// Why the driver cannot do I/O on this namespace, or `None` if it can.
     pub unsupported: Option<String>,
     /// Identify Namespace.
     #[serde(flatten)]
     pub identity: IdentifyNamespace,
-    /// The metadata of its blocks, if they have any that the driver can serve.
+    /// The format of the blocks' metadata. It is `None` if there is no metadata, or if the driver
+    /// does not support its format.
     #[serde(skip)]
     pub metadata: Option<MetadataFormat>,
-    /// Its zones, if it is zoned.
+    /// The zone layout, if the namespace is zoned.
     #[serde(skip)]
     pub zones: Option<ZoneFormat>,
 }
 
 impl NamespaceInfo {
-    /// Its block size, unless the drive reports an absurd one.
+    /// The block size, or `None` if the drive reports an impossible one.
     pub fn block_bytes(&self) -> Option<u32> {
         self.identity.format()?.block_bytes()
     }
 
-    /// Its size, unless the drive reports an absurd one.
+    /// The namespace's size, or `None` if the drive reports an impossible one.
     pub fn bytes(&self) -> Option<u64> {
         self.identity.bytes()
     }
@@ -102,7 +104,8 @@ impl NamespaceInfo {
         self.block_bytes().unwrap_or(0) as usize + interleaved.map_or(0, |format| format.bytes)
     }
 
-    /// Fills in its metadata and zones. The inner error is why it cannot be served.
+    /// Reads the namespace's metadata format and zone layout. The outer error is a failure to ask
+    /// the drive. The inner error says why the driver cannot use the namespace.
     async fn read_formats(
         &mut self,
         admin: &mut (impl Identify + ?Sized),
@@ -150,12 +153,13 @@ impl NamespaceInfo {
 }
 
 impl Inventory {
-    /// Reads it from a controller that another driver holds.
+    /// Reads the inventory of a controller that another driver holds.
     pub fn read(admin: &mut dyn Transport, quirks: Quirks) -> Result<Self> {
         block_on(Self::identify(admin, None, quirks))
     }
 
-    /// `registers` gives VS, and whether CAP has several command sets, where we can read those.
+    /// Reads the inventory. If we drive the controller ourselves, `registers` holds its version
+    /// register (VS), and whether it supports several command sets (from CAP).
     pub(crate) async fn identify(
         admin: &mut (impl Identify + ?Sized),
         registers: Option<(u32, bool)>,
@@ -167,7 +171,8 @@ impl Inventory {
         let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
         let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
 
-        // Only our own queues need the limits, and a drive that lacks them would log an error.
+        // Only our own queues need these limits. Don't ask otherwise, because a drive that lacks
+        // them logs an error.
         let is_ours = registers.is_some();
         let limits = match is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
             true => if_supported(admin.identify_page(Cns::NvmController, 0).await)?,
@@ -197,7 +202,8 @@ impl Inventory {
                 match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
                     true => if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
                         .and_then(|descriptors| command_set_of(&descriptors))
-                        // Without CAP, support for command sets was a guess, so NVM is assumed.
+                        // Without the CAP register, we only guessed that the drive has command
+                        // sets. If it names none, assume the NVM command set.
                         .or(registers.is_none().then_some(NVM_COMMAND_SET)),
                     false => Some(NVM_COMMAND_SET),
                 };
@@ -209,8 +215,8 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Fails if I/O that was valid for this inventory could now do harm. A namespace that has gone
-    /// is no danger, because the drive refuses its commands.
+    /// Fails if the drive has changed so that I/O which was valid for this inventory could do harm.
+    /// A deleted namespace is harmless, because the drive refuses commands for it.
     pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
         let shape = |info: &NamespaceInfo| {
             (
@@ -247,7 +253,8 @@ impl Inventory {
         self.namespaces.iter().filter_map(NamespaceInfo::bytes).fold(0, u64::saturating_add)
     }
 
-    /// The namespace with this ID or, without one, the only active namespace.
+    /// The namespace with this ID. If no ID is given, the drive must have exactly one active
+    /// namespace.
     pub fn select(&self, id: Option<u32>) -> Result<&NamespaceInfo> {
         let mut matches = self.namespaces.iter().filter(|info| id.is_none_or(|id| id == info.id));
         match (matches.next(), matches.next()) {
@@ -260,7 +267,7 @@ impl Inventory {
     }
 }
 
-/// Every ID in one of the lists of namespaces.
+/// Every ID in one of Identify's lists of namespaces.
 pub fn listed_ids(admin: &mut dyn Transport, list: Cns) -> Result<Vec<u32>> {
     block_on(read_ids(admin, list))
 }

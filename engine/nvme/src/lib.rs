@@ -1,7 +1,8 @@
 //! The NVMe driver: a [`Controller`], its admin queue, and a [`QueuePair`] for each thread.
 //!
-//! It drives any [`Device`](vroom_dma::backend::Device), or goes through the kernel's driver, and asks nobody's consent. Programs use it
-//! through the crate `vroom`, which does.
+//! It drives any [`Device`](vroom_dma::backend::Device), or goes through the kernel's driver. It
+//! does not ask for consent before writing. Programs should use it through the crate `vroom`, which
+//! does.
 
 mod controller;
 mod data_pointer;

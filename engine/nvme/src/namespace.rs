@@ -16,10 +16,12 @@ use crate::{
     quirks::Quirk,
 };
 
-/// NLB has 16 bits and counts from zero.
+/// The most blocks in one command. The NLB field has 16 bits, and holds the count minus one.
 const MAX_COMMAND_BLOCKS: u64 = 1 << 16;
+/// The boundary mask of a namespace without boundaries. It catches only a range that wraps around.
+pub(crate) const NO_BOUNDARY: u64 = 1 << 63;
 
-/// Tells controllers apart, so that one's namespace is never used on another's queue.
+/// Identifies a controller, so that its namespaces are never used on another controller's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ControllerId(u64);
 
@@ -31,7 +33,7 @@ impl ControllerId {
         Self(u64::from(number) << 32)
     }
 
-    /// This and a domain's number, as one word.
+    /// Packs this ID and a DMA domain's number into one word, so that one comparison checks both.
     #[inline]
     pub fn with_domain(self, number: u32) -> u64 {
         self.0 | u64::from(number)
@@ -57,7 +59,7 @@ impl Direction {
     }
 }
 
-/// A namespace that the driver can serve, and the right to read it or also to write it.
+/// A handle for I/O on a namespace. It allows either reading alone, or reading and writing.
 #[derive(Clone, Copy, Debug)]
 pub struct Namespace {
     pub(crate) controller: ControllerId,
@@ -65,12 +67,13 @@ pub struct Namespace {
     pub(crate) blocks: u64,
     pub(crate) block_shift: u32,
     pub(crate) is_writable: bool,
-    /// Whether its writes can take the fast path. Those to a zone have to wait their turn.
+    /// Whether writes can take the fast path. Writes to zones cannot, because they must be kept in
+    /// order.
     pub(crate) has_fast_writes: bool,
-    /// The most blocks of a plain read or write; zero if it has none.
+    /// The most blocks that the plain fast path takes in one read or write. Zero closes that path.
     pub(crate) max_plain_blocks: u64,
-    /// The most blocks of a read or write whose PI the controller makes and strips. Such a command
-    /// differs from a plain one only in `tagged_flags` and its reference tag.
+    /// The same limit for the fast path on which the controller generates and strips protection
+    /// information. Its commands differ from plain ones only in `tagged_flags` and a reference tag.
     pub(crate) max_tagged_blocks: u64,
     pub(crate) tagged_flags: u64,
     /// The flags and the placement of every write, in dwords 12 and 13.
@@ -135,7 +138,7 @@ impl Namespace {
             tagged_flags: 0,
             write_flags: 0,
             boundary_mask: zone_mask
-                | if boundary.is_power_of_two() { !(boundary - 1) } else { 1 << 63 },
+                | if boundary.is_power_of_two() { !(boundary - 1) } else { NO_BOUNDARY },
             max_transfer_blocks,
             max_trim_blocks: if identity.can_trim() { trim_blocks } else { 0 },
             max_write_zeroes_blocks: if can_write_zeroes { zeroes_blocks } else { 0 },
@@ -154,7 +157,7 @@ impl Namespace {
         Ok(namespace.with_fast_paths())
     }
 
-    /// Works out which of its reads and writes can take a fast path.
+    /// Works out which reads and writes can take a fast path.
     fn with_fast_paths(self) -> Self {
         let has_odd_zones = (self.zones)
             .is_some_and(|zones| !zones.reads_across_zones && !zones.zone_blocks.is_power_of_two());
@@ -164,7 +167,8 @@ impl Namespace {
                 format.spare_bytes() == 0
                     && self.pi.mode_for(format) == PiMode::Controller
                     && (self.pi.application_tag, self.pi.application_mask) == (0, 0)
-                    // Dword 14 then holds all of a reference tag.
+                    // The fast path writes only dword 14, so every reference tag must fit in 32
+                    // bits.
                     && (pi.guard == Guard::Crc16 || self.blocks <= 1 << 32)
             })
         });
@@ -181,22 +185,23 @@ impl Namespace {
         Self { is_writable: true, ..self }.with_fast_paths()
     }
 
-    /// The metadata of its blocks, if they have any. Sizes and offsets never count it.
+    /// The format of the blocks' metadata, if they have any. Sizes and offsets never include
+    /// metadata.
     pub fn metadata(&self) -> Option<MetadataFormat> {
         self.metadata
     }
 
-    /// What it writes to protection information, and checks in it.
+    /// What writes store in the protection information, and what reads check.
     pub fn pi_settings(&self) -> PiSettings {
         self.pi
     }
 
-    /// Who makes and checks its protection information, if it has any.
+    /// Who makes and checks protection information, if the namespace has any.
     pub fn pi_mode(&self) -> Option<PiMode> {
         self.metadata.filter(|format| format.pi.is_some()).map(|format| self.pi.mode_for(format))
     }
 
-    /// The same namespace with other settings, if it has protection information.
+    /// The same namespace with other settings for protection information. Fails if it has none.
     pub fn with_pi(self, pi: PiSettings) -> Result<Self> {
         if self.pi_mode().is_none() {
             return Err(Error::not_ready(
@@ -207,12 +212,13 @@ impl Namespace {
         Ok(Self { pi, ..self }.with_fast_paths())
     }
 
-    /// Its zones, if it is zoned.
+    /// The zone layout, if the namespace is zoned.
     pub fn zones(&self) -> Option<ZoneFormat> {
         self.zones
     }
 
-    /// The most that one [append](crate::Request::append) carries; zero unless it is zoned.
+    /// The most bytes that one [append](crate::Request::append) carries. It is zero if the
+    /// namespace is not zoned.
     pub fn max_append_bytes(&self) -> usize {
         (self.max_append_blocks << self.block_shift) as usize
     }
@@ -236,12 +242,12 @@ impl Namespace {
         Self { write_flags: self.write_flags | u64::from(FORCE_UNIT_ACCESS), ..self }
     }
 
-    /// Its ID.
+    /// The namespace's ID.
     pub fn id(&self) -> u32 {
         self.id
     }
 
-    /// Its size in blocks.
+    /// The namespace's size in blocks.
     pub fn blocks(&self) -> u64 {
         self.blocks
     }
@@ -252,7 +258,7 @@ impl Namespace {
         1 << self.block_shift
     }
 
-    /// Its size.
+    /// The namespace's size in bytes.
     pub fn bytes(&self) -> u64 {
         self.blocks << self.block_shift
     }
@@ -262,13 +268,14 @@ impl Namespace {
         (self.max_transfer_blocks << self.block_shift) as usize
     }
 
-    /// NAWUPF, or else AWUPF: the most blocks that one write changes all or not at all in a power cut.
+    /// The most blocks in a write that a power cut cannot tear. This is the namespace's NAWUPF, or
+    /// else the controller's AWUPF.
     pub fn atomic_write_blocks(&self) -> u64 {
         self.atomic_write_blocks.min(self.max_transfer_blocks)
     }
 
-    /// Whether the drive promises that this write is all or nothing in a power cut, if it is [never
-    /// split](crate::Request::never_split).
+    /// Whether the drive promises that a power cut cannot tear this write. The promise holds only
+    /// for a request that is [never split](crate::Request::never_split).
     pub fn is_atomic_write(&self, lba: Lba, blocks: u64) -> bool {
         let stays_within = |boundary: AtomicBoundary| {
             let unit = |lba: Lba| lba.checked_sub(boundary.offset).map(|it| it / boundary.blocks);
@@ -283,12 +290,13 @@ impl Namespace {
         self.max_trim_blocks
     }
 
-    /// The same, for Write Zeroes.
+    /// The most blocks in one Write Zeroes command, or zero if the drive lacks it. Longer requests
+    /// are split.
     pub fn max_write_zeroes_blocks(&self) -> u64 {
         self.max_write_zeroes_blocks
     }
 
-    /// The number of blocks in `bytes`, which must be whole.
+    /// The number of blocks in `bytes`. Fails if that is not a whole number.
     #[inline]
     pub fn blocks_in(&self, bytes: u64) -> Result<u64, Rejection> {
         let blocks = bytes >> self.block_shift;
@@ -298,7 +306,7 @@ impl Namespace {
         Ok(blocks)
     }
 
-    /// Checks that `blocks` from `lba` lie inside it.
+    /// Checks that the `blocks` blocks from `lba` lie inside the namespace.
     #[inline]
     pub fn check_range(&self, lba: Lba, blocks: u64) -> Result<(), Rejection> {
         match lba.checked_add(blocks) {
@@ -307,7 +315,7 @@ impl Namespace {
         }
     }
 
-    /// Puts the failure of a read or write into words, with its place.
+    /// Makes the error for a failed read or write. Its message names the block and the byte offset.
     #[cold]
     pub fn transfer_failure(
         &self,

@@ -1,4 +1,4 @@
-//! The choices in how to drive a controller.
+//! The options that say how to drive a controller.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -7,18 +7,19 @@ use vroom_error::{Error, Result};
 
 pub(crate) use self::values::*;
 
-/// How to drive a controller. A choice that is made is honoured or refused.
+/// How to drive a controller. An option that is given is honoured or refused, and never replaced.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// How long the drive can reach a buffer.
+    /// How long a buffer stays mapped, and so within the drive's reach.
     pub protection: Protection,
     /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
     pub timeout: Option<Duration>,
-    /// Unless given, an SGL where the drive takes one and it saves work, and otherwise PRPs.
+    /// The kind of data pointer. By default, an SGL if the drive supports it and it saves work, and
+    /// otherwise PRPs.
     pub data_pointer: Option<DataPointer>,
     /// Where submission queues are.
     pub sq_memory: SqMemory,
-    /// Unless given, on where the controller offers them.
+    /// Whether to use shadow doorbells. By default they are used if the controller offers them.
     pub shadow_doorbells: Option<ShadowDoorbells>,
 }
 
@@ -79,18 +80,18 @@ pub mod values {
         /// How a queue waits for completions.
         #[derive(Default)]
         CompletionMode, "a completion mode" {
-            /// It never sleeps.
+            /// The queue polls, and never sleeps.
             #[default]
             Poll = "poll",
-            /// It sleeps until the drive raises an interrupt.
+            /// The queue sleeps until the drive raises an interrupt.
             Interrupt = "interrupt",
-            /// It polls while completions keep coming, and sleeps when they don't.
+            /// The queue polls while completions keep coming, and sleeps when they don't.
             Hybrid = "hybrid",
         }
     }
 
     words! {
-        /// How a command names its memory.
+        /// How a command describes its memory to the drive.
         DataPointer, "a kind of data pointer" {
             /// Physical region pages: one entry for each 4 KiB.
             Prp = "prp",
@@ -114,7 +115,8 @@ pub mod values {
     words! {
         /// Whether doorbell values go to memory, and to the register only when the controller asks.
         ShadowDoorbells, "a setting for shadow doorbells" {
-            /// They do. This spares a virtual machine most exits.
+            /// Doorbell values go to memory. In a virtual machine, this avoids most exits to the
+            /// hypervisor.
             On = "on",
             /// Every doorbell is a register write.
             Off = "off",
@@ -124,9 +126,10 @@ pub mod values {
     words! {
         /// Who makes the protection information of a write, and checks that of a read.
         PiMode, "a mode for protection information" {
-            /// This CPU does, so the way between memory and the drive is covered too.
+            /// The host's CPU does the work, so the path between memory and the drive is protected
+            /// too.
             Host = "host",
-            /// The drive does, at no cost to the CPU.
+            /// The drive does the work, at no cost to the CPU.
             Controller = "controller",
         }
     }

@@ -9,13 +9,15 @@ use crate::options::PiMode;
 /// and the reference tag are checked, and the application tag is zero and unchecked, as in Linux.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PiSettings {
-    /// Unless given, the controller where the metadata is nothing but PI, and otherwise the host.
+    /// Who makes and checks the PI. By default that is the controller if the metadata holds only
+    /// PI, and otherwise the host.
     pub mode: Option<PiMode>,
     /// Whether the guard is checked.
     pub checks_guard: bool,
-    /// Whether the reference tag is checked. That of type 3 never is.
+    /// Whether the reference tag is checked. With type 3 protection, it never is.
     pub checks_reference_tag: bool,
-    /// What writes store and reads expect. A block that has 0xffff there is not checked at all.
+    /// The application tag that writes store and reads expect. A block whose tag is 0xffff is not
+    /// checked at all.
     pub application_tag: u16,
     /// The bits of the application tag that are checked.
     pub application_mask: u16,
@@ -42,7 +44,7 @@ impl PiSettings {
         })
     }
 
-    /// PRCHK.
+    /// The bits of dword 12 that ask the controller for these checks (PRCHK).
     pub(crate) fn checks(&self, pi: PiFormat) -> u32 {
         let checks_reference = self.checks_reference_tag && pi.kind != PiType::Three;
         (u32::from(self.checks_guard) * prinfo::CHECK_GUARD)
@@ -51,8 +53,8 @@ impl PiSettings {
     }
 }
 
-/// The guard of `data` and the metadata that comes before the PI. It uses the CPU's carry-less
-/// multiply, where there is one.
+/// Computes the guard, a CRC over `data` and over the metadata that precedes the PI. It uses the
+/// CPU's carry-less multiply instruction if there is one.
 fn guard_of(guard: Guard, data: &[u8], metadata: &[u8]) -> u64 {
     let algorithm = match guard {
         Guard::Crc16 => CrcAlgorithm::Crc16T10Dif,
@@ -129,8 +131,8 @@ impl<'a> ProtectedBlock<'a> {
 mod tests {
     use super::*;
 
-    /// The 64-bit values are the NVM Command Set's test cases. For 16 bits it refers to SBC, whose
-    /// cases have 32 bytes.
+    /// The 64-bit guards are the test vectors of the NVM Command Set specification. For 16-bit
+    /// guards it refers to SCSI Block Commands (SBC), whose vectors have 32 bytes.
     #[test]
     fn guards_match_the_test_vectors() {
         let patterns: [fn(usize) -> u8; 4] = [|_| 0, |_| 0xff, |at| at as u8, |at| !at as u8];

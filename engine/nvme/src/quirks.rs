@@ -1,10 +1,12 @@
 //! Drives that depart from the specification, by PCI ID, as Linux and SPDK know them.
 //!
-//! Other known quirks need no entry, because we do for every drive what they ask for: PRP lists
-//! start on a page, the admin ring fills one, addresses are handed out from the bottom, and trims
-//! never use an SGL. We don't suspend, don't use autonomous power states or subsystem names, and
-//! never rely on trimmed blocks being zeroes. Function level resets go through the kernel, which
-//! applies its own quirks.
+//! Other known quirks need no entry, because we already do for every drive what they ask for. PRP
+//! lists start on a page, the admin ring fills a whole page, low addresses are used first, and
+//! trims never use an SGL.
+//!
+//! We also don't suspend, don't use autonomous power states or subsystem names, and never rely on
+//! trimmed blocks being zeroes. Function level resets go through the kernel, which applies its own
+//! quirks.
 
 use std::time::Duration;
 
@@ -13,37 +15,39 @@ use vroom_dma::pci::Function;
 /// One way in which a drive departs from the specification.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quirk {
-    /// It hangs if it is asked for its status soon after a reset.
+    /// The drive hangs if its status is read soon after a reset.
     PausesAfterReset,
-    /// It needs time after the function level reset that opening it brings.
+    /// Opening the device causes a function level reset, and the drive needs time after that.
     PausesAfterOpening,
-    /// It reports an MQES of zero, and takes 64 entries.
+    /// The drive reports a maximum queue size (MQES) of zero, but accepts 64 entries.
     HidesQueueSize,
-    /// A command is slow if it crosses a multiple of the largest transfer.
+    /// A command is slow if it crosses a multiple of the drive's maximum transfer size.
     Stripes,
-    /// It is many times slower with short rings, however few commands are in flight.
+    /// The drive is many times slower with short rings, however few commands are in flight.
     NeedsLongRings,
-    /// It needs a moment before a new queue takes commands.
+    /// The drive needs a moment before a new queue accepts commands.
     PausesAfterQueueCreation,
-    /// It may never wake up from its deepest power state.
+    /// The drive may never wake up from its deepest power state.
     NoDeepestPowerState,
-    /// Changing a temperature threshold hangs it.
+    /// Changing any temperature threshold hangs the drive.
     FixedTemperatureThresholds,
-    /// The same, but only for the thresholds of its single sensors.
+    /// Changing the temperature threshold of an individual sensor hangs the drive.
     FixedSensorThresholds,
     /// Write Zeroes fails or corrupts data.
     BrokenWriteZeroes,
-    /// It heeds priorities even under round robin, and the default one is "urgent".
+    /// The drive applies queue priorities even under plain round robin, and the default priority is
+    /// "urgent".
     NeedsMediumPriority,
-    /// It never answers Identify for a namespace's descriptors.
+    /// The drive never answers Identify for a namespace's descriptors.
     NoDescriptors,
-    /// It only answers the first two kinds of Identify.
+    /// The drive answers only Identify Namespace and Identify Controller.
     NoIdentifyLists,
-    /// It shuts down without ever saying so.
+    /// The drive never reports that its shutdown is complete.
     NeverConfirmsShutdown,
-    /// Its shadow doorbells cost it more DMA than they save register writes.
+    /// Shadow doorbells slow the drive down, because their extra DMA costs more than the register
+    /// writes that they save.
     SlowShadowDoorbells,
-    /// We cannot drive it, for this reason.
+    /// We cannot drive this controller, for the reason given.
     Refused(&'static str),
 }
 
@@ -55,7 +59,8 @@ pub const PAUSE_AFTER_QUEUE_CREATION: Duration = Duration::from_micros(100);
 pub const LONG_RING_ENTRIES: usize = 1024;
 pub const HIDDEN_QUEUE_ENTRIES: usize = 64;
 
-/// The vendor's ID, then the device's.
+/// Each quirk with the drives that have it. An ID has the PCI vendor in its high half, and the
+/// device in its low half.
 #[rustfmt::skip]
 const TABLE: &[(Quirk, &[u32])] = &[
     (PausesAfterReset, &[
@@ -93,12 +98,12 @@ const TABLE: &[(Quirk, &[u32])] = &[
 pub struct Quirks(u32);
 
 impl Quirks {
-    /// Those of the drive with this PCI vendor and device ID.
+    /// The quirks of the drive with this PCI vendor and device ID.
     pub fn of((vendor, device): (u16, u16)) -> Self {
         Self(u32::from(vendor) << 16 | u32::from(device))
     }
 
-    /// Those of a drive in this machine.
+    /// The quirks of a drive in this machine.
     pub fn of_function(function: &Function) -> Self {
         function.ids().map(Self::of).unwrap_or_default()
     }
@@ -107,20 +112,22 @@ impl Quirks {
         TABLE.iter().filter(move |(_, ids)| ids.contains(&self.0)).map(|(quirk, _)| *quirk)
     }
 
-    /// Whether the drive has this one.
+    /// Whether the drive has this quirk.
     pub fn has(self, quirk: Quirk) -> bool {
         self.all().any(|known| known == quirk)
     }
 
-    /// Whether it may never wake up from its deepest power state.
+    /// Whether the drive may never wake up from its deepest power state.
     pub fn fails_in_deepest_state(self, model: &str) -> bool {
-        // This one has the PCI ID of a model that is fine.
+        // The X5 is matched by name, because it shares its PCI ID with a model that has no such
+        // fault.
         self.has(NoDeepestPowerState) || model == "Samsung Portable SSD X5"
     }
 
-    /// Huawei's drives list SGLs, and mishandle them.
+    /// Huawei's drives claim to support SGLs, but mishandle them.
     pub(crate) fn forbids_sgl(self) -> bool {
-        self.0 >> 16 == 0x19e5
+        const HUAWEI: u32 = 0x19e5;
+        self.0 >> 16 == HUAWEI
     }
 
     pub(crate) fn refusal(self) -> Option<&'static str> {

@@ -1,5 +1,7 @@
-//! The two rings of a queue pair, and their doorbells. They are the only memory that the CPU and
-//! the device use at the same time, hence the raw pointers.
+//! The two rings of a queue pair, and their doorbells (Base 2.1, section 3.3.1).
+//!
+//! The rings are the only memory that the CPU and the device use at the same time, which is why
+//! this file has raw pointers.
 #![allow(unsafe_code)]
 
 use std::{
@@ -34,7 +36,7 @@ pub struct Rings {
 }
 
 impl Rings {
-    /// Rings whose doorbells lead nowhere yet.
+    /// Allocates the rings. Their doorbells do nothing until `set_doorbells` is called.
     pub fn new(domain: &Domain, entries: usize) -> Result<Self> {
         let (tail, head) = (Cursor::new(domain, entries)?, Cursor::new(domain, entries)?);
         Ok(Self {
@@ -67,7 +69,7 @@ impl Rings {
         self.completions.doorbell = doorbells.completion_head;
     }
 
-    /// Makes them as new. The device must have forgotten them.
+    /// Empties both rings. The device must no longer have queues on them.
     pub fn restart(&mut self) {
         let Self { submissions, completions } = self;
         submissions.announced = submissions.tail.restart();
@@ -75,7 +77,8 @@ impl Rings {
         (completions.phase, completions.next_phase) = (CompletionEntry::PHASE, 0);
     }
 
-    /// Keeps their memory from ever being reused. The doorbells go, or the device would stay open.
+    /// Leaks the rings' memory, so that it is never reused. The doorbells are not leaked, because
+    /// they would keep the device open.
     pub fn leak(&self) {
         mem::forget(
             [self.submissions.tail.memory(), self.completions.head.memory()]
@@ -87,7 +90,8 @@ impl Rings {
 // SAFETY: the pointers lead into memory that the rings own.
 unsafe impl Send for Rings {}
 
-/// The caller keeps fewer commands outstanding than the ring has entries, so it cannot overflow.
+/// The host's end of a submission queue. It cannot overflow, because its owner keeps fewer commands
+/// outstanding than it has entries.
 pub struct SubmissionRing {
     tail: Cursor<SubmissionEntry>,
     /// Where the tail was when the doorbell last rang.
@@ -117,8 +121,8 @@ impl SubmissionRing {
         in_ring
     }
 
-    /// The same, but it skips the fields that a plain read or write leaves zero. They must be zero
-    /// in the ring already.
+    /// Like `push`, but it skips the fields that a plain read or write leaves zero. Those must
+    /// already be zero in the ring.
     #[inline(always)]
     pub fn push_plain(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
         let in_ring = self.take_entry();
@@ -138,7 +142,7 @@ impl SubmissionRing {
         unsafe { &mut *place }
     }
 
-    /// A view of the ring, for a doorbell that passes its entries on.
+    /// A read-only view of the ring, for a software doorbell that copies or forwards the entries.
     pub fn view(&self) -> SubmissionView {
         SubmissionView {
             first: self.tail.place_at(0),
@@ -158,7 +162,8 @@ impl SubmissionRing {
     }
 }
 
-/// See [`SubmissionRing::view`].
+/// A read-only view of a submission ring, for a software doorbell that copies or forwards the
+/// entries.
 pub struct SubmissionView {
     first: *const SubmissionEntry,
     entries: usize,
@@ -170,10 +175,12 @@ pub struct SubmissionView {
 unsafe impl Send for SubmissionView {}
 
 impl SubmissionView {
-    /// The next of the entries that a doorbell has announced by moving to `tail`, with its index.
+    /// Returns the next entry before `tail`, with its index. `tail` is the value that was written
+    /// to the doorbell.
     ///
     /// # Safety
-    /// The ring's owner must not write to it meanwhile, as it cannot while it rings the doorbell.
+    /// The ring's owner must not write to the ring during this call. That holds while the owner is
+    /// ringing the doorbell.
     pub unsafe fn take_next(&mut self, tail: u32) -> Option<(usize, SubmissionEntry)> {
         let index = Some(self.head).filter(|&head| head != tail as usize)?;
         self.head = if index + 1 == self.entries { 0 } else { index + 1 };
@@ -192,7 +199,8 @@ pub struct CompletionPoster {
 unsafe impl Send for CompletionPoster {}
 
 impl CompletionPoster {
-    /// The ring has room for an entry for each command.
+    /// Posts a completion. The ring cannot be full, because it has an entry for every command in
+    /// flight.
     pub fn post(&mut self, entry: CompletionEntry, value: u64) {
         let place = self.tail.place();
         // SAFETY: the place is inside the ring.
@@ -212,9 +220,10 @@ fn is_new(entry: CompletionEntry) -> bool {
 
 pub struct CompletionRing {
     head: Cursor<[AtomicU64; 2]>,
-    /// The phase bit of this lap. Entries with the other one are not new.
+    /// The phase tag that new entries have until the ring wraps (Base 2.1, section 4.2.4).
     phase: u64,
-    /// That of the next lap. To flip the bit instead would cost `poll` a register.
+    /// The phase tag after the next wrap. The two are swapped at a wrap, because flipping the bit
+    /// would need a constant that costs `poll` a register.
     next_phase: u64,
     announced: *mut [AtomicU64; 2],
     doorbell: Register,
@@ -225,7 +234,8 @@ impl CompletionRing {
         self.head.memory().iova()
     }
 
-    /// The entry at `place`, with its phase tag cleared if that is `phase`.
+    /// Reads the entry at `place`. Its phase tag is XORed with `phase`, so a new entry has that bit
+    /// clear.
     #[inline(always)]
     fn read(place: *mut [AtomicU64; 2], phase: u64) -> CompletionEntry {
         // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
@@ -233,7 +243,8 @@ impl CompletionRing {
         CompletionEntry(qwords[1].load(Ordering::Relaxed) ^ phase)
     }
 
-    /// The other end of a ring that starts anew.
+    /// The controller's end of this ring, for software that posts completions. The ring must be
+    /// empty and at its start.
     pub fn poster(&self) -> CompletionPoster {
         CompletionPoster { tail: self.head.twin(), phase: CompletionEntry::PHASE }
     }
@@ -249,7 +260,8 @@ impl CompletionRing {
         })
     }
 
-    /// Dwords 0 and 1 of the entry that was popped last, until that is acknowledged.
+    /// Dwords 0 and 1 of the entry that was popped last. They are valid only until `acknowledge` is
+    /// called.
     pub fn last_value(&self) -> u64 {
         let place = self.head.place_at(self.head.index() + self.head.entries() - 1);
         // SAFETY: as in `read`.
@@ -274,7 +286,7 @@ impl CompletionRing {
         if self.head.step_from(self.head.place()) {
             mem::swap(&mut self.phase, &mut self.next_phase);
         }
-        // The rest of the entry, and the command's data, are valid only after the phase.
+        // The rest of the entry and the command's data must not be read before the phase tag.
         read_barrier();
     }
 

@@ -16,7 +16,8 @@ use std::{
 
 use vroom_error::Result;
 
-/// Most admin commands finish within this, and a sleep would take longer.
+/// How long to spin before sleeping. Most admin commands finish within this time, which is shorter
+/// than a sleep.
 pub const SPIN_TIME: Duration = Duration::from_micros(200);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
@@ -25,8 +26,8 @@ thread_local! {
     static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// Asks `check` once in each step, until it has an answer or `limit` has passed. It is told how
-/// long the wait has lasted.
+/// Calls `check` once in each step, until it returns a value or `limit` has passed. Its argument is
+/// the time waited so far.
 pub async fn wait_for<T>(
     limit: Duration,
     mut check: impl FnMut(Duration) -> Result<Option<T>>,
@@ -59,7 +60,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
         match (step(future.as_mut()), WAITED.get()) {
             (Poll::Ready(output), _) => return output,
             (Poll::Pending, waited) if waited < SPIN_TIME => hint::spin_loop(),
-            // So no wait is prolonged by more than an eighth.
+            // Sleeping for an eighth of the time waited so far prolongs no wait by more than an
+            // eighth.
             (Poll::Pending, waited) => thread::sleep(MAX_SLEEP.min(waited / 8)),
         }
     }

@@ -10,7 +10,7 @@ use vroom_spec::{
 
 /// The data of a command.
 pub enum Data<'a> {
-    /// It moves none.
+    /// The command moves no data.
     None,
     /// The drive fills this.
     FromDrive(&'a mut [u8]),
@@ -19,12 +19,12 @@ pub enum Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    /// What the drive reads, or none if `bytes` is empty.
+    /// Data for the drive to read, or `Data::None` if `bytes` is empty.
     pub fn to_drive(bytes: &'a [u8]) -> Self {
         if bytes.is_empty() { Self::None } else { Self::ToDrive(bytes) }
     }
 
-    /// Its bytes, whichever way they go.
+    /// The bytes of the data, in either direction.
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::None => &[],
@@ -39,7 +39,8 @@ pub trait Transport {
     /// Runs a command, and returns dword 0 of its completion.
     fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32>;
 
-    /// Runs a long command that moves no data. Where it can, it calls `watch` meanwhile.
+    /// Runs a long command that moves no data. A transport that can send other commands meanwhile
+    /// calls `watch` from time to time.
     fn execute_watched(
         &mut self,
         command: &Command,
@@ -62,7 +63,7 @@ pub trait Transport {
     }
 }
 
-/// Turns a refusal by the drive into none, and keeps every other error.
+/// Turns an error status from the drive into `None`, and passes every other error on.
 pub fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(Error::Command { .. }) => Ok(None),

@@ -2,7 +2,7 @@
 
 use vroom_base::Iova;
 
-use crate::{Feature, Status};
+use crate::{Feature, Status, admin_opcode::*};
 
 #[cfg(target_endian = "big")]
 compile_error!("queue entries are written in the CPU's byte order, which must be little-endian");
@@ -18,39 +18,47 @@ pub enum Opcode {
     Compare = 0x05,
     WriteZeroes = 0x08,
     DatasetManagement = 0x09,
+    IoManagementReceive = 0x12,
+    IoManagementSend = 0x1d,
     ZoneManagementSend = 0x79,
+    ZoneManagementReceive = 0x7a,
     ZoneAppend = 0x7d,
 }
 
 /// Dwords 10 and 11 of a Dataset Management command that deallocates one range.
 pub const DEALLOCATE_ONE_RANGE: u64 = 1 << 2 << 32;
 
-/// FUA, in dword 12: the command completes only once its data is on the media.
+/// Force Unit Access (FUA), in dword 12: the command completes only once its data is on the media.
 pub const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 
-/// SV, in dword 10 of Set Features: the drive keeps the value across resets and power cycles.
+/// The Save bit (SV), in dword 10 of Set Features: the drive keeps the value across resets and
+/// power cycles.
 pub const SAVE_FEATURE: u32 = 1 << 31;
-const SET_FEATURES: u8 = 0x09;
-/// PSDT, in dword 0: the data pointer is an SGL descriptor, and not two PRP entries.
+/// PC, in dword 11 of the commands that create a queue: the ring is physically contiguous.
+const CONTIGUOUS: u32 = 1;
+/// IEN, in dword 11 of Create I/O Completion Queue: the queue raises interrupts.
+const INTERRUPTS_ENABLED: u32 = 1 << 1;
+/// The value of PSDT in dword 0 which says that the data pointer is an SGL descriptor, and not two
+/// PRP entries.
 pub const USES_SGL: u64 = 0b01 << 14;
 
-/// A submission queue entry.
+/// A submission queue entry (Base 2.1, section 4.1.1).
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct SubmissionEntry {
-    /// Dword 0 and the NSID; see [`header`].
+    /// The opcode, the command ID and the namespace ID, as [`header`] packs them.
     pub header: u64,
-    /// CDW2 and CDW3.
+    /// Command dwords 2 and 3.
     pub dwords_2_3: u64,
-    /// MPTR.
+    /// The address of the separate metadata (MPTR).
     pub metadata_pointer: Iova,
-    /// DPTR.
+    /// The data pointer (DPTR): two PRP entries, or one SGL descriptor.
     pub data_pointer: [u64; 2],
-    /// CDW10 and CDW11, which for most I/O commands are the starting LBA.
+    /// Command dwords 10 and 11. For most I/O commands, they are the starting LBA.
     pub dwords_10_11: u64,
-    /// CDW12 and CDW13.
+    /// Command dwords 12 and 13.
     pub dwords_12_13: u64,
-    /// CDW14 and CDW15.
+    /// Command dwords 14 and 15.
     pub dwords_14_15: u64,
 }
 
@@ -73,7 +81,7 @@ impl SubmissionEntry {
         ]
     }
 
-    /// CID.
+    /// The command identifier (CID).
     pub fn command_id(&self) -> u16 {
         (self.header >> 16) as u16
     }
@@ -90,10 +98,11 @@ pub fn sgl_last_segment(address: Iova, count: usize) -> [u64; 2] {
     [address, SGL_LAST_SEGMENT | (16 * count) as u64]
 }
 
-/// The type of that descriptor, in its second qword.
+/// The type bits of an SGL Last Segment descriptor, in its second qword.
 pub const SGL_LAST_SEGMENT: u64 = 0x3 << 60;
 
-/// What Identify is asked for: its CNS field, below its command set (CSI).
+/// The data structure that Identify is asked for. The low byte is the CNS field, and the byte above
+/// it is the command set (CSI).
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Cns {
@@ -108,21 +117,22 @@ pub enum Cns {
     AllocatedNamespaces = 0x10,
 }
 
-/// The namespace ID that stands for all of them.
+/// The namespace ID that stands for all namespaces.
 pub const ALL_NAMESPACES: u32 = u32::MAX;
 
-/// Any command, less its ID and its data.
+/// Any command, without its command ID and its data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Command {
-    /// What the specification calls it.
+    /// The command's name, for error messages.
     pub name: &'static str,
-    /// OPC.
+    /// The opcode (OPC).
     pub opcode: u8,
-    /// NSID.
+    /// The namespace ID (NSID).
     pub namespace_id: u32,
-    /// PRP1 and PRP2, if they name memory that the controller keeps, such as a ring.
+    /// PRP1 and PRP2 of a command that gives the controller memory to keep, such as a ring.
     pub kept_memory: [Iova; 2],
-    /// Only the drive knows how much data it moves, which may be more than it was given.
+    /// Whether we cannot tell how much data the command moves. The drive may then move more than
+    /// the buffer holds.
     pub has_unknown_length: bool,
     /// Dwords 2 and 3.
     pub dwords_2_3: [u32; 2],
@@ -131,7 +141,7 @@ pub struct Command {
 }
 
 impl Command {
-    /// A command for no namespace.
+    /// A command that names no namespace.
     pub fn new(name: &'static str, opcode: u8, dword_10: u32, dword_11: u32) -> Self {
         Self { name, opcode, dwords: [dword_10, dword_11, 0, 0, 0, 0], ..Self::default() }
     }
@@ -141,20 +151,21 @@ impl Command {
         Self { namespace_id, ..self }
     }
 
-    /// Identify.
+    /// Identify (Base 2.1, section 5.1.13).
     pub fn identify(cns: Cns, namespace_id: u32) -> Self {
-        Self::new("Identify", 0x06, cns as u32 & 0xff, cns as u32 >> 8 << 24).on(namespace_id)
+        Self::new("Identify", IDENTIFY, cns as u32 & 0xff, cns as u32 >> 8 << 24).on(namespace_id)
     }
 
-    /// `flags` are the low half of dword 10, above the page's ID.
+    /// Get Log Page (Base 2.1, section 5.1.12). `flags` are bits 15:8 of dword 10, already shifted
+    /// into place.
     pub fn get_log(page: u8, flags: u16, offset: u64, bytes: usize) -> Self {
         let dwords = (bytes / 4 - 1) as u32;
         let dword_10 = dwords << 16 | u32::from(flags) | u32::from(page);
         let dwords = [dword_10, dwords >> 16, offset as u32, (offset >> 32) as u32, 0, 0];
-        Self { dwords, ..Self::new("Get Log Page", 0x02, 0, 0).on(ALL_NAMESPACES) }
+        Self { dwords, ..Self::new("Get Log Page", GET_LOG_PAGE, 0, 0).on(ALL_NAMESPACES) }
     }
 
-    /// Set Features.
+    /// Set Features (Base 2.1, section 5.1.25).
     pub fn set_feature(id: u8, value: u32) -> Self {
         Self::new("Set Features", SET_FEATURES, id.into(), value)
     }
@@ -164,54 +175,68 @@ impl Command {
         (self.opcode == SET_FEATURES).then_some(Feature(self.dwords[0] as u8))
     }
 
-    /// Asynchronous Event Request.
+    /// Asynchronous Event Request (Base 2.1, section 5.1.2).
     pub fn await_event() -> Self {
-        Self::new("Asynchronous Event Request", 0x0c, 0, 0)
+        Self::new("Asynchronous Event Request", ASYNC_EVENT_REQUEST, 0, 0)
     }
 
-    /// Abort.
+    /// Abort (Base 2.1, section 5.1.1).
     pub fn abort(queue_id: u16, command_id: u16) -> Self {
-        Self::new("Abort", 0x08, u32::from(command_id) << 16 | u32::from(queue_id), 0)
+        Self::new("Abort", ABORT, u32::from(command_id) << 16 | u32::from(queue_id), 0)
     }
 
-    /// Doorbell Buffer Config, with a page for the shadow doorbells and one for the event indices.
+    /// Doorbell Buffer Config (Base 2.1, section 5.2.5). It takes one page for the shadow
+    /// doorbells, and one for the event indices.
     pub fn set_shadow_doorbells(shadows: Iova, event_indices: Iova) -> Self {
         Self {
             kept_memory: [shadows, event_indices],
-            ..Self::new("Doorbell Buffer Config", 0x7c, 0, 0)
+            ..Self::new("Doorbell Buffer Config", DOORBELL_BUFFER_CONFIG, 0, 0)
         }
     }
 
-    /// The queue is contiguous, and raises interrupts if it has a vector.
+    /// Create I/O Completion Queue (Base 2.1, section 5.2.1). The queue raises interrupts if it is
+    /// given a vector.
     pub fn create_completion_queue(
         id: u16,
         entries: usize,
         ring: Iova,
         vector: Option<u16>,
     ) -> Self {
-        let flags = vector.map_or(0, |vector| u32::from(vector) << 16 | 1 << 1) | 1;
-        let command = Self::new("Create I/O Completion Queue", 0x05, sized(id, entries), flags);
+        let flags =
+            vector.map_or(0, |vector| u32::from(vector) << 16 | INTERRUPTS_ENABLED) | CONTIGUOUS;
+        let command = Self::new(
+            "Create I/O Completion Queue",
+            CREATE_COMPLETION_QUEUE,
+            sized(id, entries),
+            flags,
+        );
         Self { kept_memory: [ring, 0], ..command }
     }
 
-    /// The queue is contiguous and completes to the queue of the same ID.
+    /// Create I/O Submission Queue (Base 2.1, section 5.2.2). Its completions go to the completion
+    /// queue with the same ID.
     pub fn create_submission_queue(id: u16, entries: usize, ring: Iova, priority: u32) -> Self {
-        let flags = u32::from(id) << 16 | priority << 1 | 1;
-        let command = Self::new("Create I/O Submission Queue", 0x01, sized(id, entries), flags);
+        let flags = u32::from(id) << 16 | priority << 1 | CONTIGUOUS;
+        let command = Self::new(
+            "Create I/O Submission Queue",
+            CREATE_SUBMISSION_QUEUE,
+            sized(id, entries),
+            flags,
+        );
         Self { kept_memory: [ring, 0], ..command }
     }
 
     /// Delete I/O Submission Queue.
     pub fn delete_submission_queue(id: u16) -> Self {
-        Self::new("Delete I/O Submission Queue", 0x00, id.into(), 0)
+        Self::new("Delete I/O Submission Queue", DELETE_SUBMISSION_QUEUE, id.into(), 0)
     }
 
     /// Delete I/O Completion Queue.
     pub fn delete_completion_queue(id: u16) -> Self {
-        Self::new("Delete I/O Completion Queue", 0x04, id.into(), 0)
+        Self::new("Delete I/O Completion Queue", DELETE_COMPLETION_QUEUE, id.into(), 0)
     }
 
-    /// The whole entry.
+    /// The submission queue entry for this command.
     pub fn encode(&self, id: u16, data_pointer: [u64; 2]) -> SubmissionEntry {
         let pair = |dwords: &[u32]| u64::from(dwords[1]) << 32 | u64::from(dwords[0]);
         SubmissionEntry {
@@ -236,8 +261,9 @@ pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
     u64::from(namespace_id) << 32 | u64::from(id) << 16 | u64::from(opcode)
 }
 
-/// Dwords 2 and 3 of a completion, which are all that an I/O command needs: the submission queue's
-/// head and ID, the command's ID, the phase and the status.
+/// Dwords 2 and 3 of a completion queue entry (Base 2.1, section 4.2.1). They hold the submission
+/// queue's head and ID, the command ID, the phase tag and the status. Most I/O commands need
+/// nothing else.
 #[derive(Clone, Copy, Debug)]
 pub struct CompletionEntry(pub u64);
 
@@ -250,18 +276,18 @@ impl CompletionEntry {
         Self(u64::from(queue_id) << 16 | u64::from(command_id) << 32 | u64::from(status) << 49)
     }
 
-    /// SQID.
+    /// The ID of the submission queue that the command came from (SQID).
     pub fn queue_id(self) -> u16 {
         (self.0 >> 16) as u16
     }
 
-    /// CID.
+    /// The command identifier (CID).
     #[inline]
     pub fn id(self) -> u16 {
         (self.0 >> 32) as u16
     }
 
-    /// The status field.
+    /// Success, or the status with which the command failed.
     pub fn result(self) -> Result<(), Status> {
         Status::check((self.0 >> 49) as u16)
     }

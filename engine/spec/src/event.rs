@@ -1,6 +1,7 @@
 use std::fmt;
 
-/// Something that a controller reported by itself. It displays in words.
+/// An asynchronous event, as dword 0 of its completion (Base 2.1, section 5.1.2). `Display`
+/// describes it in words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent(pub u32);
 
@@ -9,14 +10,17 @@ impl AsyncEvent {
         (self.0 as u8 & 0b111, (self.0 >> 8) as u8)
     }
 
-    /// The log page that tells more. Until it is read, no further event of this kind comes.
+    /// The log page with the event's details. The controller reports no further event of this type
+    /// until that page is read.
     pub fn log_page(self) -> u8 {
         (self.0 >> 16) as u8
     }
 
-    /// Whether it is the notice that a namespace has changed.
+    /// Whether this event says that a namespace has changed.
     pub fn is_about_namespaces(self) -> bool {
-        self.kind_and_detail() == (2, 0)
+        const NOTICE: u8 = 2;
+        const NAMESPACE_ATTRIBUTE_CHANGED: u8 = 0;
+        self.kind_and_detail() == (NOTICE, NAMESPACE_ATTRIBUTE_CHANGED)
     }
 }
 

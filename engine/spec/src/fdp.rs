@@ -1,15 +1,17 @@
-//! Flexible Data Placement (FDP). Its structures serialize with nvme-cli's keys, and no content
-//! makes them panic.
+//! Flexible Data Placement, or FDP (Base 2.1, section 8.1.10). The structures serialize with
+//! nvme-cli's keys. No data from a drive can make them panic.
 
 use serde::Serialize;
 use zerocopy::FromBytes;
 
 use crate::{
-    command::Command,
+    Feature,
+    admin_opcode::{DIRECTIVE_RECEIVE, DIRECTIVE_SEND, GET_FEATURES},
+    command::{Command, Opcode},
     wire::{U16, U32, U64, U128, wire},
 };
 
-/// The identifiers of its log pages, each of which belongs to an endurance group.
+/// The identifiers of the FDP log pages. Each endurance group has its own pages.
 pub mod page {
     /// FDP Configurations.
     pub const CONFIGS: u8 = 0x20;
@@ -22,33 +24,35 @@ pub mod page {
 /// The directive type (DTYPE) of data placement.
 const DIRECTIVE: u32 = 2;
 
-/// Dwords 12 and 13 of a write that has this placement identifier, less its other fields.
+/// The bits of dwords 12 and 13 that give a write this placement identifier.
 pub fn placement_fields(id: u16) -> u64 {
     u64::from(DIRECTIVE) << 20 | u64::from(id) << 48
 }
 
-/// Get Features, whose lowest bit says whether an endurance group has placement enabled.
+/// The Get Features command that asks whether an endurance group has FDP enabled. The answer is bit
+/// 0 of the result.
 pub fn mode_command(group: u16) -> Command {
-    Command::new("Get Features", 0x0a, 0x1d, group.into())
+    Command::new("Get Features", GET_FEATURES, Feature::DATA_PLACEMENT.0.into(), group.into())
 }
 
 /// Directive Receive, for the page that says which directives are enabled.
 pub fn directives_command() -> Command {
-    Command::new("Directive Receive", 0x1a, 4096 / 4 - 1, 1)
+    Command::new("Directive Receive", DIRECTIVE_RECEIVE, 4096 / 4 - 1, 1)
 }
 
-/// Whether that page has data placement enabled. Until it is, a drive ignores placement.
+/// Whether the page from [`directives_command`] shows the data placement directive as enabled.
+/// While it is disabled, a drive ignores placement identifiers.
 pub fn is_directive_enabled(page: &[u8; 4096]) -> bool {
     page[32] >> DIRECTIVE & 1 == 1
 }
 
-/// Directive Send, which enables it.
+/// The Directive Send command that enables the data placement directive.
 pub fn enable_directive_command() -> Command {
     let dwords = [0, 1, DIRECTIVE << 8 | 1, 0, 0, 0];
-    Command { dwords, ..Command::new("enabling the placement directive", 0x19, 0, 0) }
+    Command { dwords, ..Command::new("enabling the placement directive", DIRECTIVE_SEND, 0, 0) }
 }
 
-/// The entries of `bytes` each that follow a header, but no more than `count`.
+/// The entries that follow a header of `header` bytes, up to `count` of them.
 fn entries<T: FromBytes>(log: &[u8], header: usize, count: usize) -> impl Iterator<Item = T> {
     let each = log.get(header..).unwrap_or_default().chunks_exact(size_of::<T>());
     each.take(count).filter_map(|bytes| T::read_from_bytes(bytes).ok())
@@ -71,16 +75,17 @@ wire! {
 /// One of the places that a namespace's writes can go to: a reclaim unit handle in a reclaim group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Placement {
-    /// The placement identifier that a write names it by.
+    /// The identifier with which a write selects this placement.
     #[serde(rename = "pid")]
     pub id: u16,
     /// The reclaim unit handle.
     #[serde(rename = "ruhid")]
     pub handle: u16,
-    /// How long it keeps its reclaim unit, or zero if the drive does not tell.
+    /// The estimated seconds until the handle moves on to a new reclaim unit, or zero if the drive
+    /// does not say.
     #[serde(rename = "earutr")]
     pub seconds_left: u32,
-    /// How many more blocks fit into its reclaim unit.
+    /// How many more blocks fit in the handle's current reclaim unit.
     #[serde(rename = "ruamw")]
     pub blocks_left: u64,
 }
@@ -90,16 +95,21 @@ impl Placement {
 
     /// I/O Management Receive, for `bytes` of the Reclaim Unit Handle Status.
     pub fn status_command(bytes: usize) -> Command {
-        Command::new("reading the placement handles", 0x12, 1, (bytes / 4 - 1) as u32)
+        Command::new(
+            "reading the placement handles",
+            Opcode::IoManagementReceive as u8,
+            1,
+            (bytes / 4 - 1) as u32,
+        )
     }
 
-    /// The size of the whole status that starts with these bytes.
+    /// The full size of a Reclaim Unit Handle Status, worked out from its first bytes.
     pub fn status_bytes(status: &[u8]) -> usize {
         let count = number_at(status, 14).map_or(0, U16::get);
         Self::HEADER_BYTES + usize::from(count) * size_of::<StatusDescriptor>()
     }
 
-    /// All that a status lists.
+    /// The placements that a Reclaim Unit Handle Status lists.
     pub fn parse_status(status: &[u8]) -> Vec<Self> {
         let count = number_at(status, 14).map_or(0, U16::get);
         let placement = |it: StatusDescriptor| Self {
@@ -111,9 +121,15 @@ impl Placement {
         entries(status, Self::HEADER_BYTES, count.into()).map(placement).collect()
     }
 
-    /// I/O Management Send, which gives `count` listed identifiers an empty reclaim unit each.
+    /// The I/O Management Send command that moves placements on to empty reclaim units. Its data is
+    /// a list of `count` placement identifiers.
     pub fn update_command(count: u16) -> Command {
-        Command::new("updating the placement handles", 0x1d, u32::from(count - 1) << 16 | 1, 0)
+        Command::new(
+            "updating the placement handles",
+            Opcode::IoManagementSend as u8,
+            u32::from(count - 1) << 16 | 1,
+            0,
+        )
     }
 }
 
@@ -135,28 +151,29 @@ wire! {
 /// One way in which an endurance group can be set up for placement.
 #[derive(Clone, Debug, Serialize)]
 pub struct Config {
-    /// Its attributes: bit 7 says that it can be chosen.
+    /// The configuration's attributes. Bit 7 says that it is valid, and so can be selected.
     pub fdpa: u8,
     /// The size of the vendor's part of the descriptor.
     pub vss: u8,
-    /// How many reclaim groups it has.
+    /// The number of reclaim groups.
     pub nrg: u32,
-    /// How many reclaim unit handles it has.
+    /// The number of reclaim unit handles.
     pub nruh: u16,
-    /// How many namespaces it allows.
+    /// The most namespaces that this configuration allows.
     pub nnss: u32,
     /// The nominal size of a reclaim unit, in bytes.
     pub runs: u64,
     /// How many seconds a handle keeps a reclaim unit, or zero if the drive does not tell.
     pub erutl: u32,
-    /// Its reclaim unit handles.
+    /// The configuration's reclaim unit handles.
     pub ruhs: Vec<Handle>,
 }
 
 /// A reclaim unit handle of a [`Config`].
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Handle {
-    /// 1 if its data is kept apart only until the drive moves it, and 2 if for good.
+    /// The handle's type. With 1, its data is kept apart from other handles' only until the drive
+    /// moves it. With 2, it is kept apart for good.
     pub ruht: u8,
 }
 
@@ -164,12 +181,12 @@ impl Config {
     /// The size of the log's header.
     pub const HEADER_BYTES: usize = 16;
 
-    /// The size of the whole log that starts with these bytes.
+    /// The full size of the log, worked out from its first bytes.
     pub fn log_bytes(log: &[u8]) -> usize {
         number_at(log, 4).map_or(0, U32::get) as usize
     }
 
-    /// All that the log lists.
+    /// The configurations that the log lists.
     pub fn parse_log(log: &[u8]) -> Vec<Self> {
         let mut rest = log.get(Self::HEADER_BYTES..).unwrap_or_default();
         let next = |_| {
@@ -187,11 +204,11 @@ impl Config {
                 ruhs: handles.map(|[ruht, ..]: [u8; 4]| Handle { ruht }).collect(),
             })
         };
-        // The count is from zero.
+        // The log holds the number of configurations minus one.
         (0..=number_at(log, 0).map_or(0, U16::get)).map_while(next).collect()
     }
 
-    /// Whether it can be chosen.
+    /// Whether this configuration can be selected.
     pub fn is_valid(&self) -> bool {
         self.fdpa >> 7 == 1
     }
@@ -200,13 +217,13 @@ impl Config {
 /// What an endurance group has written and erased since placement was set up, in bytes.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Stats {
-    /// What the host has written.
+    /// The bytes that the host has written.
     #[serde(rename = "hbmw")]
     pub host_bytes: u128,
-    /// What the host and the drive itself have written.
+    /// The bytes written to the media, by the host and by the drive itself.
     #[serde(rename = "mbmw")]
     pub media_bytes: u128,
-    /// What the drive has erased.
+    /// The bytes that the drive has erased.
     #[serde(rename = "mbe")]
     pub erased_bytes: u128,
 }
@@ -219,7 +236,8 @@ impl Stats {
         Self { host_bytes, media_bytes, erased_bytes }
     }
 
-    /// Bytes written to the media for each byte from the host, unless there were none.
+    /// The bytes written to the media for each byte from the host. It is `None` if nothing has been
+    /// written.
     pub fn write_amplification(&self) -> Option<f64> {
         crate::logs::ratio(self.media_bytes, self.host_bytes)
     }
@@ -242,7 +260,7 @@ wire! {
 /// An entry of the FDP Events log: a departure from the placement that the host asked for.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Event {
-    /// Its type.
+    /// The event's type.
     #[serde(rename = "type")]
     pub kind: u8,
     /// Bit 0 says that `pid` is valid, and bit 1 that `nsid` is.
@@ -273,7 +291,7 @@ impl Event {
         (0x81, "the drive gave a handle a new reclaim unit"),
     ];
 
-    /// All that the log lists, oldest first.
+    /// The events that the log lists, oldest first.
     pub fn parse_log(log: &[u8]) -> Vec<Self> {
         let event = |it: EventEntry| Self {
             kind: it.kind,
@@ -287,16 +305,17 @@ impl Event {
         entries(log, 64, number_at(log, 0).map_or(0, U32::get) as usize).map(event).collect()
     }
 
-    /// What it means.
+    /// The event's type, in words.
     pub fn words(&self) -> &'static str {
         let known = Self::KINDS.iter().find(|(kind, _)| *kind == self.kind);
         known.map_or("a vendor's or an unknown event", |(_, words)| words)
     }
 
-    /// Set Features, which has `count` listed types logged for a placement handle, or no longer.
+    /// The Set Features command that turns the logging of events on or off for a placement handle.
+    /// Its data is a list of `count` event types.
     pub fn enable_command(placement_handle: u16, count: u8, enables: bool) -> Command {
         let value = u32::from(count) << 16 | u32::from(placement_handle);
-        let mut command = Command::set_feature(0x1e, value);
+        let mut command = Command::set_feature(Feature::PLACEMENT_EVENTS.0, value);
         command.dwords[2] = enables.into();
         command
     }

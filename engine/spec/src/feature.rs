@@ -1,4 +1,4 @@
-//! Features by name, with their values as people write them.
+//! Features by name, with their values as people write them (Base 2.1, section 5.1.25).
 
 use std::{fmt, str::FromStr};
 
@@ -11,6 +11,42 @@ const KELVIN_AT_ZERO: i32 = 273;
 pub struct Feature(pub u8);
 
 impl Feature {
+    /// Arbitration.
+    pub const ARBITRATION: Self = Self(0x01);
+    /// LBA Range Type.
+    pub const LBA_RANGE_TYPE: Self = Self(0x03);
+    /// Error Recovery.
+    pub const ERROR_RECOVERY: Self = Self(0x05);
+    /// Interrupt Coalescing.
+    pub const INTERRUPT_COALESCING: Self = Self(0x08);
+    /// Interrupt Vector Configuration.
+    pub const INTERRUPT_VECTOR: Self = Self(0x09);
+    /// Write Atomicity Normal.
+    pub const WRITE_ATOMICITY: Self = Self(0x0a);
+    /// Host Controlled Thermal Management.
+    pub const THERMAL_MANAGEMENT: Self = Self(0x10);
+    /// Non-Operational Power State Config.
+    pub const NON_OPERATIONAL_POWER: Self = Self(0x11);
+    /// Predictable Latency Mode Config.
+    pub const PREDICTABLE_LATENCY: Self = Self(0x13);
+    /// Flexible Data Placement.
+    pub const DATA_PLACEMENT: Self = Self(0x1d);
+    /// Flexible Data Placement Events.
+    pub const PLACEMENT_EVENTS: Self = Self(0x1e);
+    /// Enhanced Controller Metadata.
+    pub const ENHANCED_CONTROLLER_METADATA: Self = Self(0x7d);
+    /// Controller Metadata.
+    pub const CONTROLLER_METADATA: Self = Self(0x7e);
+    /// Namespace Metadata.
+    pub const NAMESPACE_METADATA: Self = Self(0x7f);
+    /// Host Identifier.
+    pub const HOST_IDENTIFIER: Self = Self(0x81);
+    /// Reservation Notification Mask.
+    pub const RESERVATION_NOTIFICATIONS: Self = Self(0x82);
+    /// Reservation Persistence.
+    pub const RESERVATION_PERSISTENCE: Self = Self(0x83);
+    /// Namespace Write Protection Config.
+    pub const WRITE_PROTECTION: Self = Self(0x84);
     /// Power Management.
     pub const POWER_STATE: Self = Self(0x02);
     /// The upper threshold of the composite temperature.
@@ -30,7 +66,7 @@ impl Feature {
     /// Host Behavior Support.
     pub const HOST_BEHAVIOR: Self = Self(0x16);
 
-    /// The common ones, which have names and are just a value.
+    /// The common features that have a name, and whose whole value fits in dword 11.
     pub const NAMED: [(Self, &str); 4] = [
         (Self::WRITE_CACHE, "write-cache"),
         (Self::POWER_STATE, "power-state"),
@@ -38,7 +74,7 @@ impl Feature {
         (Self::QUEUE_COUNT, "queue-count"),
     ];
 
-    /// Those that have names, and come with a data structure.
+    /// The features that have a name, and come with a data structure.
     const NAMED_WITH_DATA: [(Self, &str); 3] =
         [(Self::APST, "apst"), (Self::HOST_MEMORY, "host-memory"), (Self::TIMESTAMP, "timestamp")];
 
@@ -46,14 +82,23 @@ impl Feature {
         Self::NAMED.into_iter().chain(Self::NAMED_WITH_DATA)
     }
 
-    /// Whether its ID is a vendor's, so that its dwords and the size of its data are unknown.
+    /// Whether this feature is vendor-specific. The meaning of its dwords and the size of its data
+    /// are then unknown.
     pub fn is_vendor_specific(self) -> bool {
-        self.0 >= 0xc0
+        const FIRST_VENDOR_ID: u8 = 0xc0;
+        self.0 >= FIRST_VENDOR_ID
     }
 
     /// Whether each namespace has a value of its own.
     pub fn is_per_namespace(self) -> bool {
-        matches!(self.0, 0x03 | 0x05 | 0x82..=0x84)
+        matches!(
+            self,
+            Self::LBA_RANGE_TYPE
+                | Self::ERROR_RECOVERY
+                | Self::RESERVATION_NOTIFICATIONS
+                | Self::RESERVATION_PERSISTENCE
+                | Self::WRITE_PROTECTION
+        )
     }
 
     /// The specification's abbreviation for the field that [`describe`](Self::describe) shows.
@@ -69,41 +114,67 @@ impl Feature {
         })
     }
 
-    /// Whether setting it is known to leave the drive's data as it is, and as reachable.
+    /// Whether setting this feature is known to leave the drive's data unchanged and readable.
     pub fn is_harmless(self) -> bool {
-        // Not Error Recovery, which can make unwritten blocks fail to read, nor Write Atomicity, nor
-        // Event Configuration, by which the kernel hears that a namespace has changed.
-        matches!(self.0, 0x01 | 0x02 | 0x04 | 0x06..=0x09 | 0x0c | 0x0e | 0x10 | 0x11)
+        // Three features are left out on purpose. Error Recovery can make reads of unwritten blocks
+        // fail. Write Atomicity can weaken the drive's promises. Event Configuration can keep the
+        // kernel from hearing that a namespace has changed.
+        matches!(
+            self,
+            Self::ARBITRATION
+                | Self::POWER_STATE
+                | Self::TEMPERATURE_THRESHOLD
+                | Self::WRITE_CACHE
+                | Self::QUEUE_COUNT
+                | Self::INTERRUPT_COALESCING
+                | Self::INTERRUPT_VECTOR
+                | Self::APST
+                | Self::TIMESTAMP
+                | Self::THERMAL_MANAGEMENT
+                | Self::NON_OPERATIONAL_POWER
+        )
     }
 
-    /// Whether a profile can set it. Nobody else uses the drive then, and the old value comes back.
+    /// Whether a profile may set this feature. That is allowed for more than the harmless ones,
+    /// because nobody else uses the drive during a run, and the old value is restored afterwards.
     pub fn suits_a_profile(self) -> bool {
-        self.is_harmless() && self != Self::QUEUE_COUNT || matches!(self.0, 0x05 | 0x0a | 0x0b)
+        self.is_harmless() && self != Self::QUEUE_COUNT
+            || matches!(
+                self,
+                Self::ERROR_RECOVERY | Self::WRITE_ATOMICITY | Self::EVENT_CONFIGURATION
+            )
     }
 
-    /// Whether a setting on a bound drive holds until `unbind`, without being saved in the drive.
+    /// Whether vroom reapplies this feature's setting to a bound drive until `unbind`, without
+    /// saving it in the drive.
     pub fn is_kept_until_unbind(self) -> bool {
         [Self::WRITE_CACHE, Self::POWER_STATE, Self::TEMPERATURE_THRESHOLD].contains(&self)
     }
 
-    /// The size of the data structure that comes with it, if the specification gives it one.
+    /// The size of the feature's data structure, if the specification gives it one.
     pub fn data_bytes(self) -> Option<usize> {
-        Some(match self.0 {
-            0x0e => 8,
-            0x81 => 16,
-            0x0c => 256,
-            0x13 | 0x16 => 512,
-            0x03 | 0x0d | 0x7d..=0x7f => 4096,
+        Some(match self {
+            Self::TIMESTAMP => 8,
+            Self::HOST_IDENTIFIER => 16,
+            Self::APST => 256,
+            Self::PREDICTABLE_LATENCY | Self::HOST_BEHAVIOR => 512,
+            Self::LBA_RANGE_TYPE
+            | Self::HOST_MEMORY
+            | Self::ENHANCED_CONTROLLER_METADATA
+            | Self::CONTROLLER_METADATA
+            | Self::NAMESPACE_METADATA => 4096,
             _ => return None,
         })
     }
 
-    /// The bits of dword 11 that say which of its several values is meant: a sensor and a threshold.
+    /// The bits of dword 11 that select one of a feature's several values. For the temperature
+    /// threshold, they select the sensor and the kind of threshold.
     pub fn selector(self, value: u32) -> u32 {
         if self == Self::TEMPERATURE_THRESHOLD { value & 0x3f << 16 } else { 0 }
     }
 
-    /// Turns `on`, `70C`, `343K`, a count or a plain number into dword 11. Hexadecimal is always raw.
+    /// Turns `on`, `70C`, `343K`, a count or a plain number into dword 11. A hexadecimal number is
+    /// always taken as the raw dword.
     pub fn parse_value(self, text: &str) -> Result<u32, Problem> {
         let lower = text.trim().to_lowercase();
         let within =
@@ -135,7 +206,9 @@ impl Feature {
             }
             _ => return parse_number(&lower),
         };
-        value.ok_or_else(|| Problem::from(format!("{text:?} is no value for {self}; give {hint}")))
+        value.ok_or_else(|| {
+            Problem::from(format!("{text:?} is not a value for {self}; give {hint}"))
+        })
     }
 
     /// Dword 0 of Get Features, in words.

@@ -11,12 +11,13 @@ use crate::{
     wire::{U32, U64, wire},
 };
 
-/// A reading of the drive's clock, with its attributes above the low 48 bits.
+/// A reading of the drive's clock. The low 48 bits are milliseconds, and the bits above are
+/// attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
-    /// The greatest number of milliseconds that it holds.
+    /// The most milliseconds that a timestamp can hold.
     pub const MAX_MILLISECONDS: u64 = (1 << 48) - 1;
 
     /// Reads the data of the Timestamp feature.
@@ -24,7 +25,8 @@ impl Timestamp {
         data.first_chunk().map(|&bytes| Self(u64::from_le_bytes(bytes)))
     }
 
-    /// Milliseconds since 1970 if it [was set](Self::was_set), and else since the last reset.
+    /// Milliseconds since 1970 if the clock [was set](Self::was_set), and otherwise since the last
+    /// reset.
     pub fn milliseconds(self) -> u64 {
         self.0 & Self::MAX_MILLISECONDS
     }
@@ -54,11 +56,11 @@ struct TransitionEntry {
 /// One entry of the Autonomous Power State Transition (APST) table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct PowerTransition {
-    /// The power state that it leaves.
+    /// The power state that the drive leaves.
     pub from: u8,
-    /// ITPS: the power state that it enters.
+    /// The power state that the drive enters (ITPS).
     pub to: u8,
-    /// ITPT: how many milliseconds the drive idles first.
+    /// How many milliseconds the drive must be idle before the transition (ITPT).
     pub idle_ms: u32,
 }
 
@@ -72,13 +74,14 @@ impl PowerTransition {
         all.filter(|transition| transition.idle_ms != 0).collect()
     }
 
-    /// A transition, if the table has room for these values.
+    /// Makes a transition, or returns `None` if a value does not fit its field in the table.
     pub fn new(from: u8, to: u8, idle: Duration) -> Option<Self> {
         let idle_ms = idle.as_millis().try_into().ok().filter(|ms| (1..1 << 24).contains(ms))?;
         (from < 32 && to < 32).then_some(Self { from, to, idle_ms })
     }
 
-    /// The table with just these transitions, each of which came from [`new`](Self::new).
+    /// Encodes the table that has only these transitions. Each must have come from
+    /// [`new`](Self::new).
     pub fn table(transitions: &[Self]) -> Vec<u8> {
         let mut table = [0; 32];
         for &Self { from, to, idle_ms } in transitions {
@@ -100,11 +103,11 @@ wire! {
 /// The host memory buffer that a drive was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct HostMemoryAttributes {
-    /// HSIZE, in bytes.
+    /// The buffer's size in bytes (HSIZE).
     pub bytes: u64,
-    /// HMDLAL and HMDLAU: where the list of its pieces is.
+    /// The address of the list of the buffer's pieces (HMDLAL and HMDLAU).
     pub list_address: u64,
-    /// HMDLEC: how many pieces it has.
+    /// How many pieces the buffer has (HMDLEC).
     pub pieces: u32,
 }
 

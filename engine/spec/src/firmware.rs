@@ -1,24 +1,35 @@
-//! Firmware Image Download and Firmware Commit.
+//! Firmware Image Download and Firmware Commit (Base 2.1, sections 5.1.9 and 5.1.8).
 
 use serde::Serialize;
 
-use crate::{Status, command::Command};
+use crate::{
+    Status,
+    admin_opcode::{FIRMWARE_COMMIT, FIRMWARE_DOWNLOAD},
+    command::Command,
+    status_code::*,
+};
 
 /// The command that sends `bytes` of an image, from `offset`. Both are multiples of 4.
 pub fn download(offset: usize, bytes: usize) -> Command {
-    Command::new("Firmware Image Download", 0x11, (bytes / 4 - 1) as u32, (offset / 4) as u32)
+    Command::new(
+        "Firmware Image Download",
+        FIRMWARE_DOWNLOAD,
+        (bytes / 4 - 1) as u32,
+        (offset / 4) as u32,
+    )
 }
 
-/// What a commit does: its CA field.
+/// What a firmware commit does: the Commit Action field (CA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommitAction {
     /// The downloaded image goes into the slot.
     Replace = 0,
-    /// It goes into the slot, and runs after the next reset.
+    /// The downloaded image goes into the slot, and runs after the next reset.
     ReplaceAndActivate = 1,
     /// The image that is in the slot runs after the next reset.
     Activate = 2,
-    /// The downloaded image, if there is one, goes into the slot, whose image runs at once.
+    /// Any downloaded image goes into the slot. The slot's image then runs at once, without a
+    /// reset.
     ActivateNow = 3,
     /// The downloaded image goes into the boot partition.
     ReplaceBootPartition = 6,
@@ -27,7 +38,7 @@ pub enum CommitAction {
 }
 
 impl CommitAction {
-    /// Whether it fails unless an image was downloaded.
+    /// Whether this action needs a downloaded image.
     pub fn needs_image(self) -> bool {
         matches!(self, Self::Replace | Self::ReplaceAndActivate | Self::ReplaceBootPartition)
     }
@@ -36,11 +47,11 @@ impl CommitAction {
 /// The fields of Firmware Commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Commit {
-    /// CA.
+    /// The commit action (CA).
     pub action: CommitAction,
-    /// FS: from 1 to 7, or 0 to let the drive choose.
+    /// The firmware slot (FS), from 1 to 7. With 0, the drive chooses.
     pub slot: u8,
-    /// BPID: 0 or 1.
+    /// The boot partition (BPID), which is 0 or 1.
     pub boot_partition: u8,
 }
 
@@ -50,7 +61,7 @@ impl Commit {
         let dword_10 =
             u32::from(self.boot_partition) << 31 | (self.action as u32) << 3 | u32::from(self.slot);
         (self.slot <= 7 && self.boot_partition <= 1)
-            .then(|| Command::new("Firmware Commit", 0x10, dword_10, 0))
+            .then(|| Command::new("Firmware Commit", FIRMWARE_COMMIT, dword_10, 0))
     }
 }
 
@@ -67,12 +78,13 @@ pub enum Reset {
 }
 
 impl Reset {
-    /// The reset that a commit's status asks for. With such a status the commit has succeeded.
+    /// The reset that a commit's status asks for, if any. Such a status looks like an error, but
+    /// the commit has succeeded.
     pub fn asked_for_by(status: Status) -> Option<Self> {
         match status.code() {
-            0x10b => Some(Self::Conventional),
-            0x110 => Some(Self::Subsystem),
-            0x111 => Some(Self::Controller),
+            ACTIVATION_NEEDS_CONVENTIONAL_RESET => Some(Self::Conventional),
+            ACTIVATION_NEEDS_SUBSYSTEM_RESET => Some(Self::Subsystem),
+            ACTIVATION_NEEDS_CONTROLLER_RESET => Some(Self::Controller),
             _ => None,
         }
     }

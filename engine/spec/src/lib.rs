@@ -1,5 +1,10 @@
-//! What the NVMe specifications define, with their abbreviations. Nothing here does I/O.
+//! The commands, registers and data structures that the NVMe specifications define. Nothing here
+//! does I/O.
+//!
+//! Comments give each field's abbreviation in the specification. "Base 2.1" is the NVM Express Base
+//! Specification, revision 2.1.
 
+pub mod admin_opcode;
 pub mod command;
 mod event;
 pub mod fdp;
@@ -13,6 +18,7 @@ pub mod namespaces;
 pub mod register_fields;
 pub mod registers;
 mod status;
+pub mod status_code;
 mod wire;
 pub mod zones;
 
@@ -29,7 +35,8 @@ pub use register_fields::{FieldDump, RegisterDump};
 pub use status::Status;
 pub use wire::{U16, U32, U128};
 
-/// The memory page size that we set in CC.MPS, whatever the CPU's or the IOMMU's is.
+/// The memory page size that we give the controller (CC.MPS). It is independent of the page sizes
+/// of the CPU and the IOMMU.
 pub const PAGE_BYTES: usize = 4096;
 
 /// A logical block address: the number of a block in its namespace.

@@ -8,82 +8,86 @@ use crate::{
     wire::{U32, wire},
 };
 
-/// The protection information field (PRINFO) of dword 12, and its neighbour.
+/// The bits of dword 12 that control protection information: PRINFO and PIREMAP.
 pub mod prinfo {
-    /// PRACT: the controller makes the PI of a write, and strips that of a read.
+    /// The controller generates the PI of a write, and strips the PI of a read (PRACT).
     pub const ACTION: u32 = 1 << 29;
-    /// PRCHK: it checks the guard.
+    /// The controller checks the guard (PRCHK).
     pub const CHECK_GUARD: u32 = 1 << 28;
-    /// PRCHK: it checks the application tag.
+    /// The controller checks the application tag (PRCHK).
     pub const CHECK_APPLICATION_TAG: u32 = 1 << 27;
-    /// PRCHK: it checks the reference tag.
+    /// The controller checks the reference tag (PRCHK).
     pub const CHECK_REFERENCE_TAG: u32 = 1 << 26;
-    /// PIREMAP: it moves the reference tags of an append along with the data.
+    /// The controller adjusts an append's reference tags to the blocks where the data lands
+    /// (PIREMAP).
     pub const REMAP: u32 = 1 << 25;
 }
 
-/// A field of the protection information. Its value is the status of a mismatch there.
+/// A field of the protection information. Each variant's value is the status code for a mismatch in
+/// that field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PiField {
     /// The checksum.
     Guard = 0x282,
-    /// A number that is the program's to choose.
+    /// A number that the program chooses freely.
     ApplicationTag = 0x283,
-    /// The number that ties a block to its place.
+    /// A number that ties a block to its address, so that misplaced data is detected.
     ReferenceTag = 0x284,
 }
 
 /// The checksum in the protection information.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
-    /// T10-DIF's, beside a reference tag of 32 bits.
+    /// The 16-bit CRC of T10 DIF. The reference tag then has 32 bits.
     Crc16,
-    /// NVMe's, beside a reference tag of 48 bits.
+    /// NVMe's 64-bit CRC. The reference tag then has 48 bits.
     Crc64,
 }
 
-/// What a reference tag means.
+/// The type of protection, which decides what the reference tag means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PiType {
-    /// It is the low bits of the LBA.
+    /// The reference tag is the low bits of the LBA.
     One = 1,
-    /// It counts up from a number that each command gives.
+    /// The reference tag counts up from a number that each command gives.
     Two = 2,
-    /// It is opaque, and never checked.
+    /// The reference tag is opaque, and is never checked.
     Three = 3,
 }
 
 /// The protection information of a namespace. All its fields are big-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PiFormat {
-    /// Its type.
+    /// The type of protection.
     pub kind: PiType,
-    /// Its guard.
+    /// The kind of checksum.
     pub guard: Guard,
-    /// Whether it comes first in the metadata. Otherwise the guard covers the rest of that too.
+    /// Whether the PI comes first in the metadata. If it comes last, the guard also covers the
+    /// metadata before it.
     pub is_first: bool,
 }
 
 impl PiFormat {
-    /// Its size.
+    /// The size of the protection information.
     pub fn bytes(self) -> usize {
         if self.guard == Guard::Crc16 { 8 } else { 16 }
     }
 
-    /// The bits that a reference tag has.
+    /// A mask of the bits that a reference tag has.
     pub fn reference_mask(self) -> u64 {
         if self.guard == Guard::Crc16 { (1 << 32) - 1 } else { (1 << 48) - 1 }
     }
 }
 
-/// The metadata that each block of a namespace has. It displays in words.
+/// The metadata that each block of a namespace has. `Display` describes it in words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MetadataFormat {
-    /// Its size, with any protection information.
+    /// The size of the metadata, including any protection information.
     pub bytes: usize,
-    /// Whether it follows each block in a transfer, and has no buffer of its own.
+    /// Whether each block's metadata follows its data in a transfer, instead of being in a separate
+    /// buffer.
     pub is_interleaved: bool,
-    /// The protection information in it.
+    /// The protection information in the metadata, if there is any.
     pub pi: Option<PiFormat>,
 }
 
@@ -97,8 +101,10 @@ wire! {
 }
 
 impl MetadataFormat {
-    /// A namespace's, or why the driver cannot serve it. `extension` is what CNS 05h returns, on a
-    /// drive with extended formats.
+    /// The metadata format of a namespace, or the reason why the driver does not support it.
+    ///
+    /// On a drive with extended formats, `extension` is the NVM command set's Identify Namespace
+    /// (CNS 05h).
     pub fn of(
         identity: &IdentifyNamespace,
         extension: Option<&Page>,
@@ -138,7 +144,7 @@ impl MetadataFormat {
         Ok(Some(Self { pi: Some(pi), ..format }))
     }
 
-    /// How much of it is not protection information, and so is a program's to use.
+    /// The bytes of metadata that are not protection information. A program can use them freely.
     pub fn spare_bytes(self) -> usize {
         self.bytes - self.pi.map_or(0, PiFormat::bytes)
     }

@@ -1,9 +1,10 @@
-//! Namespace Management and Namespace Attachment.
+//! Namespace Management and Namespace Attachment (Base 2.1, sections 5.1.21 and 5.1.20).
 
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::{
     PAGE_BYTES,
+    admin_opcode::{NAMESPACE_ATTACHMENT, NAMESPACE_MANAGEMENT},
     command::Command,
     wire::{U16, U32, U64, wire},
 };
@@ -31,33 +32,35 @@ wire! {
     }
 }
 
-/// A namespace to create. Zero leaves each of the IDs to the drive.
+/// A namespace to create. For each ID, zero lets the drive choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NewNamespace {
-    /// NSZE.
+    /// The size in blocks (NSZE).
     pub blocks: u64,
-    /// NCAP: how many of them can hold data. Only thin provisioning allows fewer than all.
+    /// How many of the blocks can hold data (NCAP). Only with thin provisioning can this be less
+    /// than the size.
     pub capacity_blocks: u64,
-    /// FLBAS; see [`flbas`].
+    /// The choice of block format (FLBAS), as [`flbas`] encodes it.
     pub flbas: u8,
-    /// DPS: the type and place of protection information.
+    /// The type and position of the protection information (DPS).
     pub dps: u8,
-    /// NMIC: 1 lets several controllers share it.
+    /// 1 if several controllers may share the namespace (NMIC).
     pub nmic: u8,
-    /// ANAGRPID.
+    /// The group for asymmetric namespace access (ANAGRPID).
     pub ana_group_id: u32,
-    /// NVMSETID.
+    /// The NVM set (NVMSETID).
     pub nvm_set_id: u16,
-    /// ENDGID.
+    /// The endurance group (ENDGID).
     pub endurance_group_id: u16,
-    /// LBSTM.
+    /// The mask of the storage tag's bits that are checked (LBSTM).
     pub storage_tag_mask: u64,
-    /// CSI.
+    /// The command set (CSI).
     pub command_set: u8,
 }
 
 impl NewNamespace {
-    /// The command that creates it, and that command's data. Its result is the new NSID.
+    /// The command that creates this namespace, and its data. The command's result is the new
+    /// namespace's ID.
     pub fn command(&self) -> (Command, Vec<u8>) {
         let fields = CreateFields {
             nsze: self.blocks.into(),
@@ -75,18 +78,19 @@ impl NewNamespace {
     }
 }
 
-/// The FLBAS that selects one of the 64 formats, with any metadata in a buffer of its own.
+/// Encodes one of the 64 format indices as a Formatted LBA Size field (FLBAS). Any metadata is
+/// transferred in a separate buffer.
 pub fn flbas(format_index: usize) -> u8 {
     (format_index & 0xf | (format_index & 0x30) << 1) as u8
 }
 
-/// The format that an FLBAS selects.
+/// The format index in a Formatted LBA Size field (FLBAS).
 pub fn format_index(flbas: u8) -> usize {
     usize::from(flbas & 0xf | flbas >> 1 & 0x30)
 }
 
 fn management(select: u32, dword_11: u32) -> Command {
-    Command::new("Namespace Management", 0x0d, select, dword_11)
+    Command::new("Namespace Management", NAMESPACE_MANAGEMENT, select, dword_11)
 }
 
 /// The command that deletes a namespace, or all of them.
@@ -99,17 +103,21 @@ pub fn delete(namespace_id: u32) -> Command {
 pub enum Attachment {
     /// The controllers can use the namespace afterwards.
     Attach = 0,
-    /// They no longer can.
+    /// The controllers can no longer use the namespace.
     Detach = 1,
 }
 
 impl Attachment {
-    /// The command and its data, unless there are more than [`MAX_CONTROLLERS`].
+    /// The command and its data, or `None` if there are more than [`MAX_CONTROLLERS`] controllers.
     pub fn command(self, namespace_id: u32, controllers: &[u16]) -> Option<(Command, Vec<u8>)> {
         let count = Some(controllers.len()).filter(|&count| count <= MAX_CONTROLLERS)? as u16;
         let mut list: Vec<_> =
             [count].iter().chain(controllers).flat_map(|number| number.to_le_bytes()).collect();
         list.resize(PAGE_BYTES, 0);
-        Some((Command::new("Namespace Attachment", 0x15, self as u32, 0).on(namespace_id), list))
+        Some((
+            Command::new("Namespace Attachment", NAMESPACE_ATTACHMENT, self as u32, 0)
+                .on(namespace_id),
+            list,
+        ))
     }
 }

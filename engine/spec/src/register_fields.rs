@@ -5,7 +5,8 @@ use vroom_base::units::{format_duration, format_size};
 
 use crate::registers::*;
 
-/// A field's abbreviation, first bit, number of bits, name, and how its value reads.
+/// A field's abbreviation, first bit, width in bits and description, and the function that puts its
+/// value into words.
 type Field = (&'static str, u32, u32, &'static str, fn(u64) -> String);
 
 fn yes_or_no(value: u64) -> String {
@@ -128,28 +129,29 @@ const REGISTERS: &[(&str, usize, usize, &[Field])] = &[
 /// One register, as it was read.
 #[derive(Clone, Debug, Serialize)]
 pub struct RegisterDump {
-    /// Its abbreviation.
+    /// The register's abbreviation.
     pub name: &'static str,
-    /// Where it is in BAR 0.
+    /// The register's offset in BAR 0.
     pub offset: usize,
-    /// All of it.
+    /// The value of the whole register.
     pub value: u64,
-    /// Its parts.
+    /// The register's fields.
     pub fields: Vec<FieldDump>,
 }
 
-/// One part of a register.
+/// One field of a register.
 #[derive(Clone, Debug, Serialize)]
 pub struct FieldDump {
-    /// Its abbreviation.
+    /// The field's abbreviation.
     pub name: &'static str,
-    /// Its bits.
+    /// The field's value.
     pub value: u64,
-    /// What it is, and what those bits mean.
+    /// The field's description, and its value in words.
     pub meaning: String,
 }
 
-/// Decodes every register, through `read` of the dword at an offset.
+/// Decodes every register. `read` returns the dword at an offset, and `has_crto` says whether the
+/// optional CRTO register exists.
 pub fn dump(read: impl Fn(usize) -> u32, has_crto: bool) -> Vec<RegisterDump> {
     let present = REGISTERS.iter().filter(|register| register.1 != CRTO || has_crto);
     let decode = |&(name, offset, bytes, fields): &(_, usize, usize, &[Field])| {

@@ -1,4 +1,5 @@
-//! The controller's properties, at their offsets in BAR 0.
+//! The controller's registers, at their offsets in BAR 0. The specification calls them properties
+//! (Base 2.1, section 3.1.4).
 
 #![allow(missing_docs, reason = "the names are those of the specification")]
 
@@ -32,16 +33,22 @@ pub mod csts {
     pub const FATAL: u32 = 1 << 1;
     pub const SHUTDOWN_MASK: u32 = 0b11 << 2;
     pub const SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
-    /// NSSRO. Writing it clears it.
+    /// An NVM subsystem reset has occurred (NSSRO). Writing a one clears the bit.
     pub const SUBSYSTEM_WAS_RESET: u32 = 1 << 4;
-    /// What a read returns when no device answers. It has the ready bit set.
+    /// What a read returns when no device answers. Check for it first, because it has the ready bit
+    /// set.
     pub const GONE: u32 = u32::MAX;
 }
 
+pub mod cmbsts {
+    /// The controller has refused the base address in CMBMSC (CBAI).
+    pub const BASE_ADDRESS_INVALID: u32 = 1;
+}
+
 pub mod cmbmsc {
-    /// CRE: CMBLOC and CMBSZ can be read.
+    /// Makes the CMBLOC and CMBSZ registers readable (CRE).
     pub const REGISTERS_ENABLED: u64 = 1;
-    /// CMSE: addresses from the base in the upper bits lead to the buffer.
+    /// Enables the buffer at the base address in this register's upper bits (CMSE).
     pub const MEMORY_ENABLED: u64 = 1 << 1;
 }
 
@@ -53,27 +60,27 @@ pub struct CmbLayout {
 }
 
 impl CmbLayout {
-    /// SZU.
+    /// The unit of the buffer's offset and size (SZU).
     fn unit_bytes(self) -> u64 {
         4096 << (4 * (self.size >> 8 & 0xf).min(6))
     }
 
-    /// BIR.
+    /// The number of the BAR that holds the buffer (BIR).
     pub fn bar(self) -> u32 {
         self.location & 0b111
     }
 
-    /// OFST, in bytes.
+    /// The buffer's offset in its BAR, in bytes (OFST).
     pub fn offset(self) -> u64 {
         u64::from(self.location >> 12) * self.unit_bytes()
     }
 
-    /// SZ, in bytes.
+    /// The buffer's size in bytes (SZ).
     pub fn bytes(self) -> u64 {
         u64::from(self.size >> 12) * self.unit_bytes()
     }
 
-    /// SQS.
+    /// Whether the buffer can hold submission queues (SQS).
     pub fn takes_submission_queues(self) -> bool {
         self.size & 1 == 1
     }
@@ -84,10 +91,10 @@ pub const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor << 8
 }
 
-/// CAP.TO and CRTO count in these.
+/// The unit of the timeouts in CAP.TO and CRTO.
 pub const TIMEOUT_UNIT: Duration = Duration::from_millis(500);
 
-/// The CAP register.
+/// The Controller Capabilities register (CAP).
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities(pub u64);
 
@@ -96,42 +103,44 @@ impl Capabilities {
         (self.0 >> first) as u32 & ((1 << count) - 1)
     }
 
-    /// MQES, which counts from zero.
+    /// The most entries that a queue can have. The MQES field holds that number minus one.
     pub fn max_queue_entries(self) -> usize {
         self.bits(0, 16) as usize + 1
     }
 
-    /// TO. Zero would leave no time at all, so it counts as one.
+    /// How long the controller may take to get ready (TO). A value of zero would leave no time at
+    /// all, so it counts as one unit.
     pub fn ready_timeout(self) -> Duration {
         TIMEOUT_UNIT * self.bits(24, 8).max(1)
     }
 
-    /// DSTRD, in bytes.
+    /// The distance between two doorbells, in bytes (DSTRD).
     pub fn doorbell_stride(self) -> usize {
         4 << self.bits(32, 4)
     }
 
-    /// CSS bit 0.
+    /// Whether the controller supports the NVM command set (CSS bit 0).
     pub fn has_nvm_command_set(self) -> bool {
         self.bits(37, 1) == 1
     }
 
-    /// CSS bit 6: each namespace says which command set it uses.
+    /// Whether the controller supports several command sets (CSS bit 6). Each namespace then says
+    /// which one it uses.
     pub fn has_several_command_sets(self) -> bool {
         self.bits(43, 1) == 1
     }
 
-    /// MPSMIN, in bytes.
+    /// The smallest memory page that the controller supports, in bytes (MPSMIN).
     pub fn min_page_bytes(self) -> usize {
         4096 << self.bits(48, 4)
     }
 
-    /// CMBS: it has a controller memory buffer, which is hidden until CMBMSC enables it.
+    /// Whether the controller has a memory buffer that stays hidden until CMBMSC enables it (CMBS).
     pub fn has_cmb_control(self) -> bool {
         self.bits(57, 1) == 1
     }
 
-    /// CRMS.CRWMS: the CRTO register holds a timeout as well.
+    /// Whether the CRTO register also holds a timeout for getting ready (CRMS.CRWMS).
     pub fn has_ready_timeout_register(self) -> bool {
         self.bits(59, 1) == 1
     }

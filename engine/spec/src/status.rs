@@ -1,31 +1,33 @@
 use std::{fmt, num::NonZeroU64};
 
-use crate::{Lba, metadata::PiField};
+use crate::{Lba, metadata::PiField, status_code::*};
 
 const TYPE_AND_CODE: u16 = 0x7ff;
-/// This bit lies beyond the 15-bit status field, so that no drive can report it.
+/// Marks a status that the driver has made up. The bit lies beyond the 15-bit status field, so no
+/// drive can report it.
 const FROM_DRIVER: u16 = 1 << 15;
 
-/// The status of a command that failed. It displays in words.
+/// The status of a command that failed (Base 2.1, section 4.2.3). `Display` describes it in words.
 // Bits 63:16 hold the failed block's LBA plus one, or zero if that is unknown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Status(NonZeroU64);
 
 impl Status {
-    /// DNR, in the status field.
+    /// The Do Not Retry bit (DNR) of the status field.
     pub const DO_NOT_RETRY: u16 = 1 << 14;
 
-    /// The drive did not answer within the timeout, and again when the command was retried.
-    pub const TIMED_OUT: Self = Self::from_driver(0x371);
+    /// The drive did not answer within the timeout, neither at first nor when the command was
+    /// retried.
+    pub const TIMED_OUT: Self = Self::from_driver(ABORTED_BY_HOST);
     /// The controller reported a fatal error, or could not be reset.
-    pub const FATAL: Self = Self::from_driver(0x360);
+    pub const FATAL: Self = Self::from_driver(CONTROLLER_PATHING_ERROR);
     /// The drive is gone.
-    pub const REMOVED: Self = Self::from_driver(0x370);
+    pub const REMOVED: Self = Self::from_driver(HOST_PATHING_ERROR);
     /// A controller reset cut the command off each time that it was sent.
-    pub const RESET: Self = Self::from_driver(0x008);
-    /// The answer to an append, or to a write to a zone, was lost. The zone's write pointer tells
-    /// whether its data is there.
-    pub const OUTCOME_UNKNOWN: Self = Self::from_driver(0x300);
+    pub const RESET: Self = Self::from_driver(ABORTED_BY_QUEUE_DELETION);
+    /// The completion of an append, or of a write to a zone, was lost. The zone's write pointer
+    /// tells whether the data was written.
+    pub const OUTCOME_UNKNOWN: Self = Self::from_driver(INTERNAL_PATH_ERROR);
 
     const fn from_driver(code: u16) -> Self {
         Self(NonZeroU64::new((FROM_DRIVER | Self::DO_NOT_RETRY | code) as u64).unwrap())
@@ -46,24 +48,25 @@ impl Status {
         all.into_iter().find(|&field| field as u16 == self.code())
     }
 
-    /// The same failure, known to be that of one block.
+    /// The same status, with the block that has failed.
     pub fn at_block(self, lba: Lba) -> Self {
         lba.checked_add(1)
             .and_then(|it| it.checked_mul(1 << 16))
             .map_or(self, |it| Self(self.0 | it))
     }
 
-    /// A block with that [mismatch](Self::mismatch), if it could be found.
+    /// The block that has the [mismatch](Self::mismatch), if it could be found.
     pub fn block(self) -> Option<Lba> {
         (self.0.get() >> 16).checked_sub(1)
     }
 
-    /// Whether the driver has made it, and not the drive.
+    /// Whether this status comes from the driver, and not from the drive.
     pub fn is_from_driver(self) -> bool {
         self.field() & FROM_DRIVER != 0
     }
 
-    /// Reads a completion's 15-bit status field, in which flags alone are no failure.
+    /// Decodes a completion's 15-bit status field. A field with flags but with a code of zero is a
+    /// success.
     #[inline]
     pub fn check(field: u16) -> Result<(), Self> {
         match NonZeroU64::new((field & !FROM_DRIVER).into()) {
@@ -72,7 +75,7 @@ impl Status {
         }
     }
 
-    /// CRD: which of the controller's delays to wait before a retry, from 1, or 0 for none.
+    /// Which of the controller's three delays to wait before a retry (CRD). Zero means no delay.
     pub fn retry_delay(self) -> usize {
         usize::from(self.field() >> 11 & 0b11)
     }
@@ -82,9 +85,11 @@ impl Status {
         self.field() & TYPE_AND_CODE
     }
 
-    /// Whether it is the way to the namespace that has failed, as the drive or the kernel reports it.
+    /// Whether the drive or the kernel reports that the path to the namespace has failed, and not
+    /// the command itself.
     pub fn is_path_related(self) -> bool {
-        self.code() >> 8 == 3 && !self.is_from_driver()
+        const PATH_RELATED_TYPE: u16 = 3;
+        self.code() >> 8 == PATH_RELATED_TYPE && !self.is_from_driver()
     }
 
     /// Whether the drive thinks that the same command could succeed later.
@@ -92,7 +97,7 @@ impl Status {
         self.field() & Self::DO_NOT_RETRY == 0
     }
 
-    /// What it means.
+    /// The status, in words.
     pub fn words(self) -> &'static str {
         match self.code() {
             _ if self == Self::TIMED_OUT => {

@@ -3,8 +3,9 @@
 use serde::{Serialize, Serializer};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// Declares a structure of `$bytes` bytes. Each field has its offset from the specification, which
-/// the compiler checks, and its JSON key is its name unless `as` gives another.
+/// Declares a structure of `$bytes` bytes. Each field is listed with its offset from the
+/// specification, and the compiler checks that offset. A field's JSON key is its name, unless `as`
+/// gives another.
 macro_rules! wire {
     (
         $(#[$meta:meta])*
@@ -33,7 +34,7 @@ macro_rules! wire {
 }
 pub(crate) use wire;
 
-/// What JSON shows of a field.
+/// A field's value in JSON.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Value {
@@ -73,7 +74,7 @@ impl Entries {
         })
     }
 
-    /// The single values, as text.
+    /// The numbers and strings, as text. Lists and maps are left out.
     pub fn texts(self) -> impl Iterator<Item = (String, String)> {
         self.0.into_iter().filter_map(|(key, value)| match value {
             Value::Number(number) => Some((key, number.to_string())),
@@ -94,7 +95,8 @@ impl Serialize for Entries {
     }
 }
 
-/// A part of a structure, which adds any number of entries to that structure's JSON.
+/// A type that can be a field of a structure. It adds any number of entries to the structure's
+/// JSON.
 pub(crate) trait Field {
     fn show(&self, key: &'static str, entries: &mut Entries);
 }
@@ -105,8 +107,8 @@ impl Field for u8 {
     }
 }
 
-/// No array is shown, unless its structure's own code does so. That hides reserved bytes, and in
-/// an array of one, a field that JSON shows in another form.
+/// Arrays add nothing to the JSON, which hides reserved bytes. A field that needs its own form in
+/// the JSON is declared as an array of one element for the same effect.
 impl<T, const COUNT: usize> Field for [T; COUNT] {
     fn show(&self, _: &'static str, _: &mut Entries) {}
 }
@@ -119,7 +121,7 @@ macro_rules! little_endian {
         pub struct $name([u8; $bytes]);
 
         impl $name {
-            /// Its value.
+            /// The number as a native integer.
             pub fn get(self) -> $native {
                 let mut bytes = [0; _];
                 bytes[..$bytes].copy_from_slice(&self.0);

@@ -46,20 +46,22 @@ wire! {
 /// How a namespace is divided into zones, and the drive's limits on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ZoneFormat {
-    /// ZSZE: the distance between two zones, in blocks. A zone may hold [fewer](Zone::capacity).
+    /// The distance between the starts of two zones, in blocks (ZSZE). A zone's
+    /// [capacity](Zone::capacity) may be smaller.
     pub zone_blocks: u64,
-    /// MOR: how many zones can be open, if that is limited.
+    /// How many zones can be open (MOR), if there is a limit.
     pub max_open: Option<u32>,
-    /// MAR: how many can be open or closed, if that is limited.
+    /// How many zones can be active, which means open or closed (MAR), if there is a limit.
     pub max_active: Option<u32>,
-    /// ZASL: the most that one append carries, if that is less than for a write.
+    /// The most bytes in one append (ZASL). If this is `None`, the limit for writes applies.
     pub max_append_bytes: Option<u64>,
-    /// RAZB: whether one command may read from several zones.
+    /// Whether one command may read from several zones (RAZB).
     pub reads_across_zones: bool,
 }
 
 impl ZoneFormat {
-    /// Reads what CNS 05h and 06h return for this command set. None if the zones make no sense.
+    /// Parses the zoned command set's Identify Namespace and Identify Controller (CNS 05h and 06h).
+    /// Returns `None` if the namespace is not a whole number of zones.
     pub fn parse(
         identity: &IdentifyNamespace,
         namespace: &Page,
@@ -67,7 +69,8 @@ impl ZoneFormat {
     ) -> Option<Self> {
         let fields: &ZonedNamespace = zerocopy::transmute_ref!(&**namespace);
         let zone_blocks = fields.lbafe[identity.format_index()].zsze.get();
-        // Both limits count from zero, and all ones mean that there is none.
+        // Both limits are stored minus one, and a value of all ones means "no limit". So
+        // `checked_add` decodes both cases.
         (identity.blocks().checked_rem(zone_blocks) == Some(0)).then(|| Self {
             zone_blocks,
             max_open: fields.mor.get().checked_add(1),
@@ -92,31 +95,31 @@ impl ZoneFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum ZoneState {
-    /// Nothing has been written since its reset.
+    /// Nothing has been written since the zone was reset.
     Empty = 0x1,
-    /// A write has opened it. The drive may close it to open another.
+    /// A write has opened the zone. The drive may close it in order to open another.
     #[serde(rename = "IMP_OPENED")]
     ImplicitlyOpen = 0x2,
-    /// The host has opened it.
+    /// The host has opened the zone with a command.
     #[serde(rename = "EXP_OPENED")]
     ExplicitlyOpen = 0x3,
-    /// It is active and not open.
+    /// The zone is active, but not open.
     Closed = 0x4,
-    /// The drive will never write to it again.
+    /// The zone can be read, but never written again.
     ReadOnly = 0xd,
-    /// It takes no write until it is reset.
+    /// The zone accepts no write until it is reset.
     Full = 0xe,
-    /// It can be neither read nor written.
+    /// The zone can be neither read nor written.
     Offline = 0xf,
 }
 
 impl ZoneState {
-    /// Whether it counts against [`ZoneFormat::max_active`].
+    /// Whether a zone in this state counts against [`ZoneFormat::max_active`].
     pub fn is_active(self) -> bool {
         matches!(self, Self::ImplicitlyOpen | Self::ExplicitlyOpen | Self::Closed)
     }
 
-    /// Whether it takes writes, now or after a reset.
+    /// Whether a zone in this state accepts writes, now or after a reset.
     pub fn is_usable(self) -> bool {
         !matches!(self, Self::ReadOnly | Self::Offline)
     }
@@ -139,16 +142,17 @@ impl fmt::Display for ZoneState {
 /// One zone, in blocks. It serializes with nvme-cli's keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Zone {
-    /// ZSLBA.
+    /// The zone's first block (ZSLBA).
     #[serde(rename = "slba")]
     pub start: Lba,
-    /// WP: where the next write goes. It means nothing unless the zone is empty or active.
+    /// The block at which the next write must start (WP). It is valid only if the zone is empty or
+    /// active.
     #[serde(rename = "wp")]
     pub write_pointer: Lba,
-    /// ZCAP: how many of its blocks can be written.
+    /// How many of the zone's blocks can be written (ZCAP).
     #[serde(rename = "cap")]
     pub capacity: u64,
-    /// ZS.
+    /// The zone's state (ZS).
     pub state: ZoneState,
 }
 
@@ -156,14 +160,19 @@ impl Zone {
     /// The size of a report's header, and of each zone in it.
     pub const BYTES: usize = size_of::<ZoneDescriptor>();
 
-    /// Zone Management Receive, for the zones from the one at `start` that fit into `bytes`.
+    /// The Zone Management Receive command that reports the zones from `start` on, as many as fit
+    /// in `bytes`.
     pub fn report_command(start: Lba, bytes: usize) -> Command {
         const PARTIAL: u32 = 1 << 16;
         let dwords = [start as u32, (start >> 32) as u32, (bytes / 4 - 1) as u32, PARTIAL, 0, 0];
-        Command { dwords, ..Command::new("the zone report", 0x7a, 0, 0) }
+        Command {
+            dwords,
+            ..Command::new("the zone report", Opcode::ZoneManagementReceive as u8, 0, 0)
+        }
     }
 
-    /// The zones of a report that began at `start`. None if they are not what `format` promises.
+    /// Parses a report that begins with the zone at `start`. Returns `None` if a zone contradicts
+    /// `format`.
     pub fn parse_report(report: &[u8], start: Lba, format: &ZoneFormat) -> Option<Vec<Self>> {
         use ZoneState::*;
         let count = u64::from_le_bytes(*report.first_chunk()?);
@@ -186,12 +195,12 @@ impl Zone {
         (0..count).zip(report.chunks_exact(Self::BYTES).skip(1)).map(zone).collect()
     }
 
-    /// Whether it is empty or active.
+    /// Whether the write pointer is valid, which it is for an empty or active zone.
     pub fn has_write_pointer(&self) -> bool {
         self.state == ZoneState::Empty || self.state.is_active()
     }
 
-    /// How many more blocks it takes.
+    /// How many more blocks can be written to the zone.
     pub fn room(&self) -> u64 {
         if self.has_write_pointer() { self.capacity - (self.write_pointer - self.start) } else { 0 }
     }
@@ -200,18 +209,18 @@ impl Zone {
 /// A change to a zone's state: the action of Zone Management Send (ZSA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZoneAction {
-    /// An open zone stays active, and frees its place among the open ones.
+    /// Closes an open zone. It stays active, but no longer counts against the limit of open zones.
     Close = 1,
-    /// It becomes full, and is no longer active.
+    /// Makes the zone full, so that it is no longer active.
     Finish = 2,
-    /// It stays open until the host closes it, or it is full.
+    /// Opens the zone. It stays open until the host closes it or it is full.
     Open = 3,
-    /// It becomes empty, and its data is lost.
+    /// Makes the zone empty. Its data is lost.
     Reset = 4,
 }
 
 impl ZoneAction {
-    /// What to call it.
+    /// The action's name in error messages.
     pub fn name(self) -> &'static str {
         match self {
             Self::Close => "the closing",
@@ -221,7 +230,8 @@ impl ZoneAction {
         }
     }
 
-    /// The command for the zone at `start` or, without one, for every zone that it applies to.
+    /// The command for the zone at `start`. With `None`, it acts on every zone whose state allows
+    /// the action.
     pub fn command(self, start: Option<Lba>) -> Command {
         let (lba, select_all) = (start.unwrap_or(0), u32::from(start.is_none()) << 8);
         let dwords = [lba as u32, (lba >> 32) as u32, 0, self as u32 | select_all, 0, 0];

@@ -27,7 +27,7 @@ pub use self::{
     pci::{MAX_ADMIN_BYTES, host_memory_bytes},
 };
 pub(crate) use self::{
-    pci::{Job, PciLink, ResetOutcome, SessionGuard},
+    pci::{AdminJob, PciLink, ResetOutcome, SessionGuard},
     queues::{Connection, QueueId},
 };
 use crate::{

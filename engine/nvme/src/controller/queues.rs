@@ -11,7 +11,7 @@ use vroom_error::{Error, Result};
 use super::{
     Controller, Link,
     kernel::Uring,
-    pci::{Job, PciLink, PciQueue},
+    pci::{AdminJob, PciLink, PciQueue},
 };
 use crate::ring::Rings;
 
@@ -42,9 +42,9 @@ impl Connection {
     }
 
     /// Makes `rings` as new after a reset, and returns the job that creates their queues again.
-    pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> Job {
+    pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> AdminJob {
         let Self::Pci(queue) = self else { unreachable!("the kernel's resets end no epoch") };
-        Job::CreateQueues(queue.restart(link, rings))
+        AdminJob::CreateQueues(queue.restart(link, rings))
     }
 }
 

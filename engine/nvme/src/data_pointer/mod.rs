@@ -13,23 +13,26 @@ use vroom_spec::command::{SubmissionEntry, USES_SGL, sgl_data_block};
 pub use self::segments::{Position, Segments};
 use crate::options::DataPointer;
 
-/// As in Linux: below this average size of a segment, PRPs are no more work for the drive.
+/// Automatic selection takes an SGL if the average segment has at least this size. Linux uses the
+/// same threshold.
 const SGL_THRESHOLD_BYTES: usize = 32 << 10;
 
 /// Which data pointers a controller's I/O commands use.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    /// A buffer with fewer pages than this after its first needs only PRP1: one, or zero if
-    /// PRPs are ruled out.
+    /// A buffer needs only PRP1 if it touches fewer than this many pages after its first. The limit
+    /// is 1 normally, and 0 if PRPs may not be used at all.
     prp1_limit: usize,
     /// Segments of at least this average size take an SGL.
     sgl_from_bytes: usize,
-    /// What an SGL's addresses and lengths must be a multiple of, unless SGLs are ruled out.
+    /// The alignment that an SGL's addresses and lengths need. It is `None` if SGLs may not be
+    /// used.
     sgl_alignment: Option<usize>,
 }
 
 impl Policy {
-    /// `sgl_alignment` is the drive's, if it takes SGLs.
+    /// `sgl_alignment` is the alignment that the drive needs, or `None` if it does not support
+    /// SGLs.
     pub fn new(wanted: Option<DataPointer>, sgl_alignment: Option<usize>) -> Result<Self> {
         match (wanted, sgl_alignment) {
             (Some(DataPointer::Sgl), None) => Err(Error::not_ready(
@@ -46,13 +49,15 @@ impl Policy {
         }
     }
 
-    /// What a command with one contiguous buffer of this size takes.
+    /// The kind of data pointer that is used for one contiguous buffer of this size.
     pub fn for_bytes(&self, bytes: usize) -> DataPointer {
         if bytes >= self.sgl_from_bytes { DataPointer::Sgl } else { DataPointer::Prp }
     }
 
-    /// Completes `entry`, whose PRP1 is the address of `buffer` and whose PRP2 is zero. The buffer
-    /// starts on a dword, and one command can carry it.
+    /// Completes the data pointer of `entry` for `buffer`.
+    ///
+    /// The caller has set PRP1 to the buffer's address and PRP2 to zero. It has also checked that
+    /// the buffer is dword-aligned and fits in one command.
     #[inline(always)]
     pub fn describe_buffer(&self, entry: &mut SubmissionEntry, buffer: &Buffer, list: &mut Buffer) {
         let pages = buffer.pages_after_first();
@@ -76,7 +81,7 @@ impl Policy {
         self.describe(entry, whole, list);
     }
 
-    /// How many of these bytes one command can name.
+    /// How many bytes from the start of `segments` one command can describe.
     pub fn reach(&self, segments: Segments) -> usize {
         match self.prp_reach(&segments) {
             all if all == segments.bytes => all,
@@ -92,7 +97,8 @@ impl Policy {
         self.sgl_alignment.map_or(0, |alignment| sgl::reach(segments.clone(), alignment))
     }
 
-    /// Sets the data pointer of `entry` to segments that are all within [`reach`](Self::reach).
+    /// Sets the data pointer of `entry` to `segments`, which must all be within
+    /// [`reach`](Self::reach).
     pub fn describe(&self, entry: &mut SubmissionEntry, segments: Segments, list: &mut Buffer) {
         let bytes = segments.bytes;
         let is_worth_it = || bytes / segments.clone().count() >= self.sgl_from_bytes;
@@ -107,7 +113,8 @@ impl Policy {
     }
 }
 
-/// Has the compiler lay the code out for small transfers, where instructions count most.
+/// Marks the calling branch as cold. The compiler then optimises for small transfers, where the
+/// instruction count matters most.
 #[cold]
 #[inline(always)]
 pub fn rarely() {}

@@ -1,4 +1,5 @@
-//! Physical region pages: how a command names the memory of a transfer.
+//! Physical region pages (PRPs), which describe the memory of a transfer page by page (Base 2.1,
+//! section 4.3.1).
 //!
 //! The first entry may start anywhere in a page. If the transfer touches one more page, the second
 //! entry is that page; if it touches more, the second entry points to a list of them.
@@ -12,18 +13,19 @@ const PAGE: u64 = PAGE_BYTES as u64;
 const ENTRY_BYTES: usize = size_of::<Iova>();
 pub const ENTRIES_PER_PAGE: usize = PAGE_BYTES / ENTRY_BYTES;
 
-/// The most that one command carries. Unaligned, it touches 1,024 pages, which is all that two
-/// chained list pages hold, and all that QEMU's controller accepts.
+/// The most bytes that one command carries. If unaligned, they touch 1,024 pages. That is the most
+/// that two chained list pages can describe, and the most that QEMU's controller accepts.
 pub const MAX_TRANSFER_BYTES: usize = 1023 * PAGE_BYTES;
 
-/// The room that the list of any transfer of up to `bytes` needs.
+/// The memory that the PRP list needs, for any transfer of up to `bytes`.
 pub fn list_bytes(bytes: usize) -> usize {
     let entries = bytes.div_ceil(PAGE_BYTES);
-    // Every page but the last gives up an entry to the chain.
+    // Every list page except the last uses one entry to point to the next list page.
     entries.saturating_sub(1).div_ceil(ENTRIES_PER_PAGE - 1).max(1) * PAGE_BYTES
 }
 
-/// How many of these bytes one command can name: up to the first gap that is inside a page.
+/// How many bytes from the start of `segments` one command's PRPs can describe. They end at the
+/// first gap that is not on page boundaries.
 pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
     let mut end = None;
     let joins = |segment: &Segment| match end.replace(segment.end()) {
@@ -33,8 +35,8 @@ pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
     segments.take_while(joins).map(|segment| segment.bytes).sum()
 }
 
-/// The second entry for contiguous memory from `first`, which touches `pages` further pages. One
-/// list page must hold those.
+/// Returns PRP2 for contiguous memory that starts at `first` and touches `pages` further pages.
+/// Their entries must fit in one list page.
 #[inline(always)]
 pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
     const GROUP: usize = 16;
@@ -42,7 +44,8 @@ pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
     if pages == 1 {
         return next;
     }
-    // Whole groups take a few vector stores each. The drive ignores entries beyond the transfer.
+    // The list is filled in groups of 16 entries, which compile to a few vector stores. The drive
+    // ignores entries beyond the transfer.
     let (address, mut left) = (list.iova(), pages);
     for group in list.as_chunks_mut().0.as_chunks_mut::<GROUP>().0 {
         fill(group, next);
@@ -54,7 +57,8 @@ pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
     address
 }
 
-/// Both entries for `bytes`, all within [`reach`]. Fills in `list` if need be.
+/// Returns PRP1 and PRP2 for `segments`, which hold `bytes` and must all be within [`reach`]. Fills
+/// in `list` if a list is needed.
 pub fn describe(
     segments: impl Iterator<Item = Segment>,
     bytes: usize,
@@ -63,7 +67,8 @@ pub fn describe(
     let mut segments = segments.peekable();
     let first = segments.peek().map_or(0, |segment| segment.address);
     let mut pages_left = (first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES).max(1) - 1;
-    // The pages that begin inside each segment, other than the very first.
+    // For each segment, the address and the number of the pages that begin inside it. The
+    // transfer's first page is left out, because PRP1 covers it.
     let mut runs = segments.enumerate().map(|(index, segment)| {
         let start = (segment.address + u64::from(index == 0)).next_multiple_of(PAGE);
         (start, segment.end().saturating_sub(start).div_ceil(PAGE) as usize)
@@ -92,7 +97,7 @@ pub fn describe(
     [first, list.iova()]
 }
 
-/// Names consecutive pages.
+/// Fills `entries` with the addresses of consecutive pages from `start`.
 #[inline(always)]
 fn fill(entries: &mut [[u8; ENTRY_BYTES]], start: Iova) {
     for (page, entry) in (0..).zip(entries) {
@@ -107,7 +112,8 @@ mod tests {
 
     use super::*;
 
-    /// Checks a transfer in runs of `run_pages`, each followed by a gap as long as itself.
+    /// Checks the PRPs of a transfer whose memory comes in runs of `run_pages` pages, with a gap of
+    /// the same size after each run.
     fn check(run_pages: usize, offset: usize, bytes: usize) {
         let run = run_pages * PAGE_BYTES;
         let address = |offset: usize| (2 * (offset / run + 1) * run + offset % run) as u64;

@@ -31,7 +31,7 @@ impl Position {
     }
 }
 
-/// The segments of a range of bytes.
+/// An iterator over the contiguous segments in a byte range of a list of buffers.
 #[derive(Clone)]
 pub struct Segments<'a> {
     buffers: &'a [Buffer],

@@ -1,6 +1,8 @@
-//! Scatter gather lists: a descriptor for each contiguous piece of a transfer.
+//! Scatter gather lists (SGLs), which have a descriptor for each contiguous piece of a transfer
+//! (Base 2.1, section 4.3.2).
 //!
-//! One piece is described in the command itself. For more, the command points to a page of them.
+//! A single piece is described in the command itself. With more pieces, the command points to a
+//! page of descriptors.
 
 use vroom_dma::Buffer;
 use vroom_spec::{
@@ -12,7 +14,8 @@ use super::segments::Segment;
 
 const MAX_DESCRIPTORS: usize = PAGE_BYTES / 16;
 
-/// How many of these bytes one command can name, if addresses and lengths have this alignment.
+/// How many bytes from the start of `segments` one command's SGL can describe, if each address and
+/// length must be a multiple of `alignment`.
 pub fn reach(segments: impl Iterator<Item = Segment>, alignment: usize) -> usize {
     let mut total = 0;
     for Segment { address, bytes } in segments.take(MAX_DESCRIPTORS) {
@@ -27,7 +30,8 @@ pub fn reach(segments: impl Iterator<Item = Segment>, alignment: usize) -> usize
     total
 }
 
-/// The data pointer for segments that are all within [`reach`]. Fills in `list` if need be.
+/// The data pointer for `segments`, which must all be within [`reach`]. Fills in `list` if there
+/// are several.
 pub fn describe(segments: impl Iterator<Item = Segment>, list: &mut Buffer) -> [u64; 2] {
     let mut descriptors = segments.map(|it| sgl_data_block(it.address, it.bytes)).peekable();
     let first = descriptors.next().unwrap_or_default();

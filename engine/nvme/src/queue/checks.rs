@@ -1,4 +1,5 @@
-//! Submitting any request: it is checked in full, its memory is made reachable, and it goes in parts.
+//! The general way to submit. It checks a request in full, makes its memory reachable by the drive,
+//! and sends it in parts.
 
 use std::slice;
 
@@ -101,7 +102,8 @@ impl QueuePair {
     fn check_payload(&self, request: &Request) -> Result<(), Rejection> {
         let is_foreign = |buffer: &Buffer| buffer.domain() != self.controller.domain.id();
         match &request.payload {
-            // A queue that has failed takes back the buffers that it detached, and fails them too.
+            // A failed queue returns buffers detached from its domain. If they are submitted again,
+            // the request must fail with the queue's status, and not be rejected as foreign.
             payload if self.failure.is_none() && payload.buffers().iter().any(is_foreign) => {
                 Err(Rejection::ForeignBuffer)
             }
@@ -113,7 +115,7 @@ impl QueuePair {
         }
     }
 
-    /// Whether the payload has to be copied through one buffer of our own.
+    /// Whether the payload must be copied through the slot's bounce buffer.
     fn needs_bounce(&self, split: &Split, payload: &Payload) -> bool {
         match payload {
             _ if split.metadata.is_some_and(|plan| plan.needs_bounce(payload)) => true,
@@ -124,7 +126,8 @@ impl QueuePair {
         }
     }
 
-    /// A command names its separate metadata by one address, so that must have no gap.
+    /// Provides the staging buffer for separate metadata. A command has a single metadata pointer,
+    /// so the buffer must be contiguous for the drive.
     fn make_room_for_metadata(&mut self, bytes: usize) -> Result<(), Rejection> {
         let kept = &mut self.details[self.first_free].staged_metadata;
         let staged = with_window(kept, &self.controller.ring_domain, bytes)?;
@@ -156,7 +159,8 @@ impl QueuePair {
     }
 }
 
-/// The buffer that a slot keeps, with a window of `bytes`. One that is too small is replaced.
+/// Returns the buffer in `kept` with its window set to `bytes`. Allocates a new one if it is
+/// missing or too small.
 fn with_window<'a>(
     kept: &'a mut Option<Buffer>,
     domain: &Domain,
@@ -170,7 +174,8 @@ fn with_window<'a>(
     Ok(buffer)
 }
 
-/// Copies bytes that are cut into pieces in one way, to the same number cut in another.
+/// Copies one sequence of slices into another. Both have the same total length, but may be cut at
+/// different places.
 pub(super) fn copy_pieces<'a>(
     mut from: impl Iterator<Item = &'a [u8]>,
     into: impl Iterator<Item = &'a mut [u8]>,

@@ -1,23 +1,27 @@
-//! What a queue answers when a request is over.
+//! What a queue returns for a finished request.
 
 use vroom_dma::Buffer;
 use vroom_error::{Error, Result};
 use vroom_spec::Status;
 
-/// A request that is over.
+/// A finished request.
 #[derive(Debug)]
 #[must_use = "the request may have failed"]
 pub struct Completion {
-    /// The tag that it was submitted with.
+    /// The tag that the request was submitted with.
     pub tag: u64,
-    /// The buffer of a request that had one; for a list, use [`into_buffers`](Self::into_buffers).
-    /// If a drive that had it is gone or cannot be stopped, it has been [detached](Buffer::detach).
+    /// The request's buffer, if it had one. For a list of buffers, use
+    /// [`into_buffers`](Self::into_buffers).
+    ///
+    /// If the drive is gone or could not be stopped, the buffer comes back
+    /// [detached](Buffer::detach).
     pub buffer: Option<Buffer>,
     /// For a request that was split, the first failure among its parts.
     pub result: Result<(), Status>,
-    /// How often its commands had to be sent again, after an error, a timeout or a reset.
+    /// How often the request's commands were sent again, after an error, a timeout or a reset.
     pub retries: u8,
-    /// Dwords 0 and 1 of the drive's completion: for an append, the block at which it has landed.
+    /// Dwords 0 and 1 of the drive's completion. For an append, this is the first block that was
+    /// written.
     pub value: u64,
 }
 
@@ -39,8 +43,8 @@ impl Completion {
         single.ok_or_else(|| Error::malformed("the request had no single buffer"))
     }
 
-    /// All buffers that come back, in their order, whether or not the request has succeeded. One
-    /// for [metadata](super::Request::with_metadata) is the last.
+    /// All of the request's buffers in order, whether or not it succeeded. A buffer for
+    /// [metadata](super::Request::with_metadata) comes last.
     pub fn into_buffers(self) -> Vec<Buffer> {
         self.buffer.map_or(Vec::new(), Buffer::unchain)
     }

@@ -1,5 +1,7 @@
-//! The short path of a plain read or write whose buffer is mapped for that one command. The
-//! protection modes exist to measure what mapping costs, so little else may be added to it.
+//! The quick path for a plain read or write whose buffer is mapped for that one command.
+//!
+//! The protection modes exist to measure what mapping costs, so this path must add as little else
+//! as possible.
 
 use std::mem;
 
@@ -17,8 +19,10 @@ use super::{
 use crate::namespace::{Direction, Namespace};
 
 impl QueuePair {
-    /// Submits a transfer that both fast paths have declined. Unless it only lacks a mapping, it
-    /// goes on to the slow path. The fields come one by one, so that callers keep them in registers.
+    /// Submits a transfer that both fast paths have declined. If it needs more than a mapping, it
+    /// goes on to the slow path.
+    ///
+    /// The fields of `Transfer` are separate arguments so that callers can keep them in registers.
     #[inline(never)]
     pub(super) fn submit_lent_transfer(
         &mut self,
@@ -52,7 +56,7 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Ends the request, if `entry` reports that one from this path has succeeded at its first try.
+    /// Finishes a request from this path, if `entry` reports that it succeeded at its first try.
     pub(super) fn finish_lent(&mut self, entry: CompletionEntry) -> Option<Completion> {
         let (index, lender) = (Slot::index_of(entry.id()), self.lender.as_mut()?);
         let slot = self.slots.get_mut(index).filter(|slot| slot.is_lent_success(entry))?;

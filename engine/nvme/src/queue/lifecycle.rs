@@ -1,4 +1,5 @@
-//! Creating a queue pair, and making sure that the device is done with it before its memory goes.
+//! Creating a queue pair, and deleting it so that the device has stopped using its memory before
+//! that is freed.
 
 use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 
@@ -97,8 +98,8 @@ impl QueuePair {
         })
     }
 
-    /// The device's addresses of the queue's own memory that I/Os of this size touch: the two rings
-    /// and, for more than two pages, the PRP lists.
+    /// The device addresses of the queue's own memory that I/Os of this size touch. That is the two
+    /// rings, and the PRP lists if an I/O has more than two pages.
     pub fn own_memory(&self, io_bytes: usize) -> Vec<Range<Iova>> {
         let has_prps = self.controller.data_pointer(io_bytes) == Some(DataPointer::Prp);
         let list_bytes =
@@ -114,7 +115,8 @@ impl QueuePair {
             .collect()
     }
 
-    /// What mapping buffers has cost, unless the protection mode is static.
+    /// What mapping and unmapping buffers has cost so far. It is `None` in the static protection
+    /// mode.
     pub fn mapping_costs(&self) -> Option<MappingCosts> {
         self.lender.as_ref().map(Lender::costs)
     }

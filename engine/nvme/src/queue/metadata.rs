@@ -1,7 +1,9 @@
-//! The metadata of a request: where the drive finds it, and who makes and checks its protection.
+//! The metadata of a request: where the drive finds it, and who makes and checks its protection
+//! information (PI).
 //!
-//! A program's buffers hold only data, unless it says otherwise. So metadata passes through memory
-//! of the slot's own, and interleaved blocks are put together in its bounce buffer.
+//! By default, a program's buffers hold only data. Separate metadata is therefore staged in a
+//! buffer of the slot, and interleaved metadata is merged with the data in the slot's bounce
+//! buffer.
 
 use vroom_dma::Buffer;
 use vroom_error::Rejection;
@@ -11,10 +13,7 @@ use vroom_spec::{
     metadata::{MetadataFormat, PiFormat, PiType, prinfo},
 };
 
-use super::{
-    request::{Operation, Payload, PiRequest, Request},
-    slot::SlotDetails,
-};
+use super::request::{Operation, Payload, PiRequest, Request};
 use crate::{
     namespace::Namespace,
     options::PiMode,
@@ -24,9 +23,9 @@ use crate::{
 /// Where the metadata is while the drive has the request.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
-    /// The controller makes or strips all of it.
+    /// No metadata is transferred, because the controller makes or strips all of it.
     Nowhere,
-    /// In the slot's buffer for it.
+    /// In the slot's `staged_metadata` buffer.
     Staged,
     /// After each block, in the slot's bounce buffer.
     Bounced,
@@ -53,9 +52,20 @@ pub struct MetadataPlan {
     reference_tag: u64,
     pub place: Place,
     host_work: HostWork,
-    has_own_pi: bool,
-    /// PRINFO.
+    pub has_own_pi: bool,
+    /// The protection information bits of dword 12 (PRINFO).
     pub flags: u32,
+}
+
+/// The buffers of one request, borrowed from its slot.
+pub struct RequestMemory<'a> {
+    pub payload: &'a mut Payload,
+    /// The program's own buffer for metadata.
+    pub metadata: &'a mut Option<Buffer>,
+    pub bounce: &'a mut Option<Buffer>,
+    pub staged_metadata: &'a mut Option<Buffer>,
+    /// Whether the drive transfers the data in `bounce` instead of `payload`.
+    pub is_bounced: bool,
 }
 
 fn require(holds: bool, rule: &'static str) -> Result<(), Rejection> {
@@ -63,7 +73,7 @@ fn require(holds: bool, rule: &'static str) -> Result<(), Rejection> {
 }
 
 impl MetadataPlan {
-    /// None if the request's commands have nothing to do with metadata.
+    /// Returns `None` if the request involves no metadata.
     pub fn new(namespace: &Namespace, request: &Request) -> Result<Option<Self>, Rejection> {
         let Request { operation, lba, pi: asked, .. } = *request;
         let is_transfer = matches!(operation, Operation::Transfer(_));
@@ -71,7 +81,7 @@ impl MetadataPlan {
         let brings_metadata = request.metadata.is_some() || asked.has_extended_blocks;
         let Some(format) = namespace.metadata.filter(|_| concerns_metadata) else {
             let rule =
-                "the request has metadata or tags, and its namespace or its command has none";
+                "the request has metadata or tags, but its namespace or its command has none";
             return require(!brings_metadata && asked == PiRequest::default(), rule).map(|()| None);
         };
         Self::check(format, request, brings_metadata)?;
@@ -149,12 +159,13 @@ impl MetadataPlan {
         brings_metadata: bool,
     ) -> (HostWork, u32) {
         let Operation::Transfer(opcode) = request.operation else {
-            // Write Zeroes takes no checks.
+            // Write Zeroes may not ask for PI checks. The controller only generates the PI.
             return (HostWork::None, prinfo::ACTION);
         };
         let checks = settings.checks(pi);
         let is_append = opcode == Opcode::ZoneAppend;
-        // Only the controller knows the reference tags of an append, so it is left to make them.
+        // Only the controller knows where an append lands, so by default it makes the reference
+        // tags.
         let mode = match settings.mode {
             None if is_append => PiMode::Controller,
             None if request.pi.has_extended_blocks => PiMode::Host,
@@ -167,7 +178,7 @@ impl MetadataPlan {
             }
             (_, PiMode::Host) if request.pi.has_own_pi => (HostWork::Check, checks),
             _ if request.pi.has_own_pi => (HostWork::None, checks),
-            // Compare does not allow PRACT.
+            // Compare may not ask the controller to generate PI (PRACT), so the host does it.
             (_, PiMode::Host) | (Opcode::Compare, _) => (HostWork::Protect, checks),
             _ => (HostWork::None, prinfo::ACTION | checks),
         };
@@ -176,7 +187,7 @@ impl MetadataPlan {
         (work, flags | (u32::from(remaps) * prinfo::REMAP))
     }
 
-    /// How much of a transfer goes with each block.
+    /// The bytes that each block takes up in a transfer, including interleaved metadata.
     pub fn transferred_block_bytes(&self) -> usize {
         let is_interleaved = matches!(self.place, Place::Bounced | Place::Payload);
         self.block_bytes + if is_interleaved { self.format.bytes } else { 0 }
@@ -186,7 +197,9 @@ impl MetadataPlan {
         blocks as usize * self.format.bytes
     }
 
-    /// Whether the payload has to be copied. The host computes guards only over whole blocks.
+    /// Whether the payload must be copied to the bounce buffer. That is so for interleaved
+    /// metadata, and for a list of buffers whose guards the host computes, since it needs each
+    /// block in one piece.
     pub fn needs_bounce(&self, payload: &Payload) -> bool {
         let may_need_data = self.host_work != HostWork::None || self.has_own_pi;
         self.place == Place::Bounced || may_need_data && payload.buffers().len() > 1
@@ -197,7 +210,7 @@ impl MetadataPlan {
         self.reference_tag.wrapping_add(step) & pi.reference_mask()
     }
 
-    /// Completes the entry of the request's command that starts at `lba`.
+    /// Adds the metadata pointer and the tags to the entry of the command that starts at `lba`.
     pub fn describe(&self, entry: &mut SubmissionEntry, lba: Lba, staged: Option<&Buffer>) {
         let blocks_before = lba - self.lba;
         if let (Place::Staged, Some(staged)) = (self.place, staged) {
@@ -213,21 +226,20 @@ impl MetadataPlan {
             | u64::from(reference_tag as u32);
     }
 
-    /// Calls `visit` with the number of each block, its data and metadata as the drive sees them, and
-    /// its part of the program's buffer for metadata.
+    /// Calls `visit` for each block. It gets the block's index, its data and metadata as the drive
+    /// sees them, and its slice of the program's metadata buffer if there is one.
     fn for_each_block(
         &self,
-        details: &mut SlotDetails,
-        is_bounced: bool,
+        memory: RequestMemory,
         mut visit: impl FnMut(usize, &[u8], &mut [u8], Option<&mut [u8]>) -> Result<(), Status>,
     ) -> Result<(), Status> {
-        let SlotDetails { request, bounce, staged_metadata, .. } = details;
-        let mut own = request.metadata.iter_mut().flat_map(|it| it.chunks_mut(self.format.bytes));
+        let RequestMemory { payload, metadata, bounce, staged_metadata, is_bounced } = memory;
+        let mut own = metadata.iter_mut().flat_map(|it| it.chunks_mut(self.format.bytes));
         let extended = match (self.place, staged_metadata) {
             (Place::Staged, Some(staged)) => {
-                let buffers =
-                    if is_bounced { bounce.as_slice() } else { request.payload.buffers() };
-                // A list of buffers is bounced whenever the host needs its data for a guard.
+                let buffers = if is_bounced { bounce.as_slice() } else { payload.buffers() };
+                // If there are several buffers here, no guard is computed from them, since they
+                // would have been bounced. Empty data is then enough.
                 let whole = if let [only] = buffers { &only[..] } else { &[] };
                 let mut data = whole.chunks(self.block_bytes);
                 return staged.chunks_mut(self.format.bytes).enumerate().try_for_each(
@@ -237,7 +249,7 @@ impl MetadataPlan {
                 );
             }
             (Place::Bounced, _) => bounce.as_mut_slice(),
-            (Place::Payload, _) => request.payload.owned_buffers(),
+            (Place::Payload, _) => payload.owned_buffers(),
             _ => &mut [],
         };
         let blocks =
@@ -268,18 +280,13 @@ impl MetadataPlan {
 
     /// Prepares the metadata before the request's first command. It fails if the program's own PI
     /// is wrong.
-    pub fn begin(
-        &self,
-        details: &mut SlotDetails,
-        is_bounced: bool,
-        is_read: bool,
-    ) -> Result<(), Status> {
-        self.for_each_block(details, is_bounced, |index, data, metadata, own| {
+    pub fn begin(&self, memory: RequestMemory, is_read: bool) -> Result<(), Status> {
+        self.for_each_block(memory, |index, data, metadata, own| {
             match own.filter(|_| !is_read) {
                 Some(own) => metadata.copy_from_slice(own),
                 None if self.place == Place::Payload => {}
-                // A read clears it too, so that the last request's metadata cannot pass for this
-                // one's.
+                // A read clears the metadata too, so that what the previous request left cannot
+                // pass for the drive's.
                 None => metadata.fill(0),
             }
             if is_read { Ok(()) } else { self.work_on(self.host_work, index, data, metadata) }
@@ -288,9 +295,9 @@ impl MetadataPlan {
 
     /// Checks the metadata after a read's last command. The program gets all metadata, even after a
     /// mismatch.
-    fn end_read(&self, details: &mut SlotDetails, is_bounced: bool) -> Result<(), Status> {
+    pub fn end_read(&self, memory: RequestMemory) -> Result<(), Status> {
         let mut result = Ok(());
-        self.for_each_block(details, is_bounced, |index, data, metadata, own| {
+        self.for_each_block(memory, |index, data, metadata, own| {
             own.into_iter().for_each(|own| own.copy_from_slice(metadata));
             result = result.and_then(|()| self.work_on(self.host_work, index, data, metadata));
             Ok(())
@@ -298,34 +305,13 @@ impl MetadataPlan {
         .and(result)
     }
 
-    /// Adds the block to the status with which the controller has refused a write's PI.
-    fn locate(&self, details: &mut SlotDetails, is_bounced: bool, status: Status) -> Status {
-        let found = self.for_each_block(details, is_bounced, |index, data, metadata, _| {
+    /// The controller has refused a write's PI without naming a block. This finds the block on the
+    /// host, and adds it to `status`.
+    pub fn locate(&self, memory: RequestMemory, status: Status) -> Status {
+        let found = self.for_each_block(memory, |index, data, metadata, _| {
             self.work_on(HostWork::Check, index, data, metadata)
         });
         let same = found.err().filter(|found| found.mismatch() == status.mismatch());
         same.and_then(Status::block).map_or(status, |lba| status.at_block(lba))
-    }
-}
-
-impl SlotDetails {
-    /// Returns the result of a request that is over, with what the host finds in its metadata.
-    pub fn finish_metadata(&mut self, result: Result<(), Status>) -> Result<(), Status> {
-        let Some(split) = &self.request.split else { return result };
-        let (is_bounced, is_read) = (split.is_bounced, split.operation.receives_data());
-        match (split.metadata, result) {
-            (Some(_), _) if self.request.is_exposed => {
-                // The drive may still use it.
-                std::mem::forget(self.staged_metadata.take());
-                result
-            }
-            (Some(plan), Ok(())) if is_read => plan.end_read(self, is_bounced),
-            (Some(plan), Err(status))
-                if plan.has_own_pi && status.mismatch().is_some() && status.block().is_none() =>
-            {
-                Err(plan.locate(self, is_bounced, status))
-            }
-            _ => result,
-        }
     }
 }

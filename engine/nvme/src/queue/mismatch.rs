@@ -1,12 +1,14 @@
 //! Finding the block whose protection information has failed a read.
 //!
-//! The status names only the field, and few drives log the block. So the read is sent again with
-//! fewer blocks, by bisection. It keeps its start, and so its tags and its memory.
+//! The status names only the field that failed, and few drives log the block. So the driver
+//! bisects, by repeating the read with fewer blocks. Each repeat starts at the same block, so its
+//! tags and its memory stay the same.
 
 use vroom_spec::{Status, command::Opcode};
 
 use super::QueuePair;
 
+/// The bits of dword 12 that hold the block count minus one.
 const NLB: u64 = 0xffff;
 
 /// A bisection over the number of blocks in a read.
@@ -14,9 +16,10 @@ const NLB: u64 = 0xffff;
 pub struct Search {
     /// How many blocks the command had at first.
     blocks: u64,
-    /// The longest read that has succeeded, in blocks. `bad` is the shortest that has failed. It
-    /// starts beyond `blocks`, so that a mismatch that does not recur is blamed on no block.
+    /// The length in blocks of the longest read that has succeeded.
     good: u64,
+    /// The length of the shortest read that has failed. It starts above `blocks`, so that a
+    /// mismatch which never recurs is not blamed on any block.
     bad: u64,
     status: Status,
 }
@@ -26,14 +29,15 @@ impl Search {
         self.good.midpoint(self.bad)
     }
 
-    /// How much of a command's `bytes` the next try moves.
+    /// How many of the original command's `bytes` the next try transfers.
     pub fn share_of(&self, bytes: usize) -> usize {
         bytes / self.blocks as usize * self.next_blocks() as usize
     }
 }
 
 impl QueuePair {
-    /// Returns the final result of this slot's command, unless it has the command sent again.
+    /// Returns the final result of the command in slot `index`, or `None` if the command was queued
+    /// for another step of the bisection.
     pub(super) fn locate_mismatch(
         &mut self,
         index: usize,

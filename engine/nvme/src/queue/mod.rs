@@ -2,10 +2,12 @@
 
 mod checks;
 mod completion;
+mod details;
 mod lent;
 mod lifecycle;
 mod metadata;
 mod mismatch;
+mod parts;
 mod recovery;
 mod request;
 mod slot;
@@ -28,7 +30,8 @@ use vroom_dma::{Buffer, Lender};
 use vroom_spec::{Lba, Status, command::SubmissionEntry};
 
 use self::{
-    slot::{Slot, SlotDetails, Transfer},
+    details::SlotDetails,
+    slot::{Slot, Transfer},
     wait::Sleeper,
     watchdog::Watchdog,
     zone_order::ZoneOrder,
@@ -45,7 +48,7 @@ pub use self::{
     request::{Payload, Rejected, RejectedRequest, Request},
 };
 
-/// As a key or an epoch, this equals no real one.
+/// A value that no real submit key or epoch has. Storing it closes the fast path.
 const NEVER: u64 = u64::MAX;
 
 /// A submission queue and a completion queue, for one thread at a time.
@@ -65,40 +68,45 @@ pub struct QueuePair {
     in_flight: usize,
     watchdog: Watchdog,
     data_pointers: Policy,
-    /// The controller and the domain of a request that can take the fast path. It matches no
-    /// request while buffers need mapping, the ring is unclean or the queue has failed.
+    /// The IDs of the controller and the DMA domain that a request must have to take the fast path.
+    /// It is `NEVER` while buffers need mapping, while `unclean_entries` is not zero, and once the
+    /// queue has failed.
     fast_submit_key: u64,
-    /// Equals the controller's epoch while `poll` has nothing to do but return completions.
+    /// `poll` takes its fast path while this equals the controller's epoch. It is `NEVER` while
+    /// there is other work, such as a retry.
     fast_poll_epoch: u64,
-    /// The epoch in which the controller has this pair.
+    /// The epoch in which this queue pair was created. Each controller reset starts a new epoch,
+    /// and deletes the pair.
     epoch: u64,
     controller_epoch: Arc<AtomicU64>,
 
-    // The fast path touches none of the rest.
+    // The fast path touches none of the fields below.
     details: Box<[SlotDetails]>,
-    /// Like `fast_submit_key`, for reads and writes that the controller protects. It matches only
-    /// while the whole ring counts as unclean, so that those need not say so.
+    /// Like `fast_submit_key`, for reads and writes whose protection information the controller
+    /// makes and checks. They leave a tag in the ring entry, so this path is open only while the
+    /// whole ring already counts as unclean.
     tagged_submit_key: u64,
     zone_order: ZoneOrder,
     depth: usize,
     /// The start of the chain of spare slots, for the parts of split requests.
     first_spare: usize,
-    /// How many entries the slow path must still write until none is left of a command whose
-    /// extra fields the fast path would not clear.
+    /// A ring entry is unclean if it may hold fields that the fast path does not overwrite, such as
+    /// a metadata pointer. This counts the entries that the slow path must rewrite before all are
+    /// clean.
     unclean_entries: usize,
-    /// `poll` has submitted commands.
+    /// `poll` has itself submitted commands, so it must ring the doorbell.
     needs_ring: bool,
-    /// The watchdog has to look, or a job has to be advanced, once the session can be had.
+    /// A timeout scan or a recovery step is waiting for the admin lock.
     needs_session: bool,
-    /// A job is creating this pair again.
+    /// After a reset, an admin job is creating this queue pair again.
     is_being_created: bool,
     /// The slots whose commands are to be sent again.
     to_resend: Vec<usize>,
     /// The slots and results of requests that are over, and that `poll` has yet to return.
     finished: VecDeque<(usize, Result<(), Status>)>,
-    /// Set once no command can be sent any more.
+    /// The status that every request gets once the queue has failed for good.
     failure: Option<Status>,
-    /// What the slow path has just chosen for `poll` to return.
+    /// The completion that the slow path has prepared for `poll` to return.
     outgoing: Completion,
     lender: Option<Lender>,
     sleeper: Option<Box<Sleeper>>,
@@ -153,7 +161,8 @@ impl QueuePair {
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        // NLB counts from zero. The rotation makes it huge if the length is not whole blocks.
+        // NLB is the block count minus one. A rotation is used instead of a shift so that a length
+        // with a partial block gives a huge count, which the checks below refuse.
         let beyond_first = buffer.len().wrapping_sub(namespace.block_bytes()) as u64;
         let nlb = beyond_first.rotate_right(namespace.block_shift);
         let last = lba.wrapping_add(nlb);
@@ -183,7 +192,7 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Whether the controller has this pair, which after a reset it has not.
+    /// Whether this queue pair exists on the controller. A reset deletes it.
     #[inline(always)]
     fn exists(&self) -> bool {
         self.epoch == self.controller_epoch.load(Ordering::Relaxed)
@@ -192,16 +201,17 @@ impl QueuePair {
     /// Hands everything submitted so far to the drive, with one doorbell write.
     #[inline(always)]
     pub fn ring(&mut self) {
-        // After a reset there is no doorbell, and `poll` does the rest.
+        // After a reset the doorbell is gone. `poll` rebuilds the queue, and rings then.
         if self.exists() {
             self.rings.submissions.ring();
         }
     }
 
-    /// Returns a finished request, if there is one. Call it until there is none: that last call
-    /// acknowledges the batch, keeps split requests going, and sees to retries and timeouts.
+    /// Returns a finished request, if there is one. Call this until it returns `None`. That last
+    /// call acknowledges the completions to the drive, continues split requests, and handles
+    /// retries and timeouts.
     ///
-    /// It never waits. Aborts and resets are advanced by a step in each call.
+    /// This never waits. An abort or a reset advances by one step in each call.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         let Some(entry) = self.rings.completions.peek() else {
@@ -223,7 +233,8 @@ impl QueuePair {
         Some(Completion::success(slot.tag, slot.buffer.take()))
     }
 
-    /// The completion is not the slow path's return value, so that a plain one can stay in registers.
+    /// The slow path leaves its completion in `outgoing` instead of returning it. That lets the
+    /// compiler keep the fast path's completion in registers.
     #[inline(always)]
     fn poll_slowly(&mut self) -> Option<Completion> {
         self.handle_slow_path().then(|| self.outgoing.take())

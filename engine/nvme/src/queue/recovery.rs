@@ -1,4 +1,5 @@
-//! The slow path of `poll`: all that it does unless a completion is a plain success.
+//! The slow path of `poll`: errors, retries, split requests, and rebuilding the queue after a
+//! reset.
 
 use std::{collections::HashSet, mem, sync::atomic::Ordering, time::Duration};
 
@@ -6,13 +7,15 @@ use vroom_dma::Buffer;
 use vroom_spec::{
     Status,
     command::{CompletionEntry, Opcode},
+    status_code as code,
 };
 
 use super::{
     Completion, NEVER, QueuePair,
     checks::copy_pieces,
+    details::RequestDetails,
     request::{Operation, Payload},
-    slot::{RequestDetails, Slot},
+    slot::Slot,
     watchdog::coarse_now,
 };
 use crate::controller::ResetOutcome;
@@ -20,28 +23,29 @@ use crate::controller::ResetOutcome;
 const MAX_RETRIES: u8 = 5;
 /// A command that has timed out is sent only once more, because each try can take a whole timeout.
 const MAX_TIMEOUTS: u8 = 2;
-/// A path comes back when a reset ends, which can take long. Each delay is four times the last.
+/// The first delay after a path error. A path returns only when a reset has ended, which can take
+/// long, so each further delay is four times the last.
 const FIRST_PATH_DELAY: Duration = Duration::from_millis(100);
-const ABORTED_ON_REQUEST: u16 = 0x007;
-const COMPARE_FAILURE: u16 = 0x285;
-/// What a write to a zone gets if the write pointer has moved on: Zone Is Full, or Zone Invalid Write.
-const BEHIND_WRITE_POINTER: [u16; 2] = [0x1b9, 0x1bc];
+
+/// The statuses that a repeated write to a zone gets if its first try had moved the write pointer.
+const BEHIND_WRITE_POINTER: [u16; 2] = [code::ZONE_IS_FULL, code::ZONE_INVALID_WRITE];
 /// The coarse clock can be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// A PI mismatch or a failed Compare is final even without Do Not Retry, because a retry that
 /// happened to pass would hide corruption.
 fn is_worth_retrying(status: Status) -> bool {
-    status.may_retry() && status.mismatch().is_none() && status.code() != COMPARE_FAILURE
+    status.may_retry() && status.mismatch().is_none() && status.code() != code::COMPARE_FAILURE
 }
 
 impl QueuePair {
-    /// Has the next `poll` that finds no completion take the slow path.
+    /// Makes the next `poll` take the slow path even if no completion has arrived.
     pub(super) fn leave_fast_path(&mut self) {
         self.fast_poll_epoch = NEVER;
     }
 
-    /// Returns whether a request is over. Its completion is then in `outgoing`.
+    /// Does one round of slow-path work. Returns true if a request has finished, and leaves its
+    /// completion in `outgoing`.
     #[cold]
     pub(super) fn handle_slow_path(&mut self) -> bool {
         self.leave_fast_path();
@@ -82,13 +86,13 @@ impl QueuePair {
         false
     }
 
-    /// Frees the slot of a request that is over, and takes its memory back from the device.
+    /// Frees the slot of a finished request, and takes the request's memory back from the device.
     fn release(&mut self, index: usize, result: Result<(), Status>) -> Completion {
         let (slot, details) = (&mut self.slots[index], &mut self.details[index]);
         let (moved_data, result) = (result.is_ok(), details.finish_metadata(result));
         let RequestDetails { split, payload, metadata, value, retries, is_exposed } =
             mem::take(&mut details.request);
-        // A queue that has failed gives a request neither a command nor a mapping.
+        // A request that was submitted after the queue failed was never sent or mapped.
         let was_sent = split.is_some() || slot.buffer.is_some();
         let mut payload = slot.buffer.take().map_or(payload, Payload::Buffer);
         slot.next_free = mem::replace(&mut self.first_free, index);
@@ -108,7 +112,7 @@ impl QueuePair {
                 let into = payload.owned_buffers().iter_mut().map(|buffer| &mut buffer[..]);
                 copy_pieces(bounce.chunks(stride).map(|piece| &piece[..bytes]), into);
             }
-            // One that was detached is of no further use.
+            // A bounce buffer that was detached above can no longer be used, so drop it.
             details.bounce.take_if(|bounce| bounce.domain() != self.controller.domain.id());
         }
 
@@ -116,7 +120,8 @@ impl QueuePair {
         match payload {
             Payload::Buffer(buffer) => done.buffer = Some(buffer),
             Payload::List(buffers) => done.buffer = Buffer::chain(buffers),
-            // The drive may still read it, so it must never be freed or become writable again.
+            // The drive may still read this buffer, so it must never be freed or become writable
+            // again.
             Payload::Shared(shared) if is_exposed => mem::forget(shared),
             Payload::Shared(_) | Payload::None => {}
         }
@@ -128,14 +133,15 @@ impl QueuePair {
         done
     }
 
-    /// `entry` must be the one that was popped last.
+    /// Handles one completion. `entry` must be the last one that was popped from the ring.
     fn take_completion(&mut self, entry: CompletionEntry) {
         let (index, queue_id) = (Slot::index_of(entry.id()), self.id.number);
         let is_ours = |slot: &&mut Slot| {
             slot.command_id() == Some(entry.id()) && entry.queue_id() == queue_id
         };
         let Some(slot) = self.slots.get_mut(index).filter(is_ours) else {
-            // If it stood for a real command, that one will time out.
+            // This completion matches no command in flight. If it was meant for one, that command
+            // will time out.
             self.controller.stray_completions.fetch_add(1, Ordering::Relaxed);
             return;
         };
@@ -145,7 +151,7 @@ impl QueuePair {
         self.details[owner].request.value = self.rings.completions.last_value();
         let may_have_run = self.details[index].command.may_have_run;
         match entry.result() {
-            Err(status) if was_aborted && status.code() == ABORTED_ON_REQUEST => {
+            Err(status) if was_aborted && status.code() == code::ABORTED_ON_REQUEST => {
                 self.retry(index, Status::TIMED_OUT)
             }
             Err(status) if may_have_run && BEHIND_WRITE_POINTER.contains(&status.code()) => {
@@ -164,7 +170,8 @@ impl QueuePair {
         self.details[self.owner_of(index)].request.split.as_ref().is_none_or(|it| it.may_retry)
     }
 
-    /// Has a command sent again or, after too many tries, fail with `status`.
+    /// Queues the command in slot `index` to be sent again. If it may not be retried any more, it
+    /// fails with `status`.
     fn retry(&mut self, index: usize, status: Status) {
         let owner = self.owner_of(index);
         let is_lost = status.is_from_driver() || status.is_path_related();
@@ -200,13 +207,15 @@ impl QueuePair {
         }
     }
 
-    /// A queue that has nothing to do is rebuilt only when it is used again.
+    /// Whether a reset has deleted this queue, and it has work to do. An idle queue is rebuilt only
+    /// when it is next used.
     pub(super) fn needs_rebuilding(&self) -> bool {
         !self.exists() && (self.in_flight > 0 || self.is_being_created || self.needs_session)
     }
 
-    /// Takes the next step after a reset. First the reset has to end. Then the commands that it has
-    /// cut off are settled, and a job creates the pair again. Last, that job has to end.
+    /// Takes the next step of rebuilding the queue after a reset. The steps are to wait for the
+    /// reset to end, to settle the commands that it cut off, to start an admin job that creates the
+    /// pair again, and to wait for that job.
     fn rebuild(&mut self) {
         let controller = self.controller.clone();
         let link = controller.pci().expect("the kernel's resets end no epoch");
@@ -224,16 +233,19 @@ impl QueuePair {
         }
         self.is_being_created = false;
         match session.take_created(self.id.number).expect("the job has ended") {
-            // What was submitted meanwhile has had no doorbell.
+            // The doorbell has not been rung for the commands that were submitted during the
+            // rebuild.
             Ok(epoch) => (self.epoch, self.needs_ring) = (epoch, true),
             Err(status) => self.settle_commands(ResetOutcome::Dead { status, has_stopped: true }),
         }
     }
 
-    /// Ends or queues again every command that is in the rings, which the controller has lost.
+    /// Settles the commands that the controller lost in a reset. Each one either fails or is queued
+    /// to be sent again.
     fn settle_commands(&mut self, outcome: ResetOutcome) {
         if let ResetOutcome::Dead { status, .. } = outcome {
-            // From now on nothing is written to the rings or lists, which it may still read.
+            // The controller may still read the rings and lists, so from now on nothing is written
+            // to them.
             self.failure = Some(status);
             self.set_unclean_entries(0);
         }
@@ -274,7 +286,8 @@ mod tests {
     #[test]
     fn data_that_differs_is_not_retried_even_if_the_drive_allows_it() {
         let is_retried = |field| is_worth_retrying(Status::check(field).unwrap_err());
-        // Namespace Not Ready, a guard check error and a compare failure, all without DNR.
+        // These are Namespace Not Ready, a guard check error and a compare failure, all without the
+        // Do Not Retry bit.
         assert_eq!([0x082, 0x282, 0x285].map(is_retried), [true, false, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! The general request, of which a plain read or write is the special case.
+//! Requests of every kind, with their memory and their options.
 
 use std::slice;
 
@@ -10,20 +10,21 @@ use vroom_spec::{Lba, command::Opcode, zones::ZoneAction};
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub enum Payload {
-    /// It moves no data.
+    /// The request moves no data.
     #[default]
     None,
     /// The window of one buffer.
     Buffer(Buffer),
-    /// The windows of several, one after another. They can have any length and alignment, as long
-    /// as they add up to whole blocks. Those that the drive cannot reach as they are, are copied.
+    /// The windows of several buffers, one after another. They can have any length and alignment,
+    /// as long as they add up to whole blocks. If PRPs or an SGL cannot describe them, the data is
+    /// copied.
     List(Vec<Buffer>),
     /// A buffer that other writes and compares may use at the same time.
     Shared(SharedBuffer),
 }
 
 impl Payload {
-    /// Its buffers, in order.
+    /// The payload's buffers, in order.
     pub fn buffers(&self) -> &[Buffer] {
         match self {
             Self::None => &[],
@@ -33,7 +34,7 @@ impl Payload {
         }
     }
 
-    /// Those that it has to itself.
+    /// The buffers that the payload owns exclusively. A shared buffer is not among them.
     pub(super) fn owned_buffers(&mut self) -> &mut [Buffer] {
         match self {
             Self::None | Self::Shared(_) => &mut [],
@@ -98,12 +99,13 @@ impl Operation {
         }
     }
 
-    /// Whether the drive reads the payload. The lowest bit of any opcode tells.
+    /// Whether the drive reads the payload. Bit 0 of every opcode says so (Base 2.1, section
+    /// 4.1.1).
     pub fn sends_data(self) -> bool {
         self.opcode() & 0b01 != 0
     }
 
-    /// Whether the drive writes to the payload. The second bit tells.
+    /// Whether the drive writes to the payload. Bit 1 of every opcode says so.
     pub fn receives_data(self) -> bool {
         self.opcode() & 0b10 != 0
     }
@@ -115,31 +117,31 @@ impl Operation {
 
 /// Any request, for [`QueuePair::submit`](super::QueuePair::submit).
 ///
-/// Unless told otherwise, the queue splits it as the drive's limits demand, and sends a command
-/// again after a timeout, a reset or an error that the drive calls temporary.
+/// By default, the queue splits a request to fit the drive's limits. It also sends a command again
+/// after a timeout, a reset, or an error that the drive marks as temporary.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is submitted"]
 pub struct Request {
-    /// Its memory.
+    /// The memory that the request reads or writes.
     pub payload: Payload,
     pub(super) operation: Operation,
     pub(super) lba: Lba,
     pub(super) is_fua: bool,
     pub(super) may_split: bool,
     pub(super) may_retry: bool,
-    /// Its buffer for [metadata](Self::with_metadata).
+    /// The request's buffer for [metadata](Self::with_metadata).
     pub metadata: Option<Buffer>,
     pub(super) pi: PiRequest,
     pub(super) placement: Option<u16>,
 }
 
-/// Where a request departs from how its namespace treats metadata.
+/// The ways in which one request overrides its namespace's handling of metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct PiRequest {
     pub has_extended_blocks: bool,
     pub has_own_pi: bool,
     pub reference_tag: Option<u64>,
-    /// With its mask.
+    /// The application tag, and the mask of the bits that are checked.
     pub application_tag: Option<(u16, u16)>,
 }
 
@@ -158,36 +160,37 @@ impl Request {
         }
     }
 
-    /// Fills a buffer, or a list of them, from `lba`.
+    /// Reads from `lba` into a buffer or a list of buffers.
     pub fn read(lba: Lba, into: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Read), lba, into.into())
     }
 
-    /// Writes a buffer, a list of them or a shared one to `lba`.
+    /// Writes a buffer, a list of buffers or a shared buffer to `lba`.
     ///
-    /// In a zone that must be the write pointer. A queue sends its writes to one zone one after
-    /// another, in the order of their submission.
+    /// In a zoned namespace, `lba` must be the zone's write pointer. A queue sends its writes to a
+    /// zone one at a time, in the order in which they were submitted.
     pub fn write(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Write), lba, data.into())
     }
 
-    /// Writes to the zone that starts at `zone`, wherever its write pointer then is. The
-    /// completion's `value` is that block. Any number of appends to a zone can be under way.
+    /// Writes to the zone that starts at `zone`, wherever its write pointer is at that moment. The
+    /// completion's `value` is the first block that was written. Any number of appends to a zone
+    /// can be in flight.
     ///
-    /// It is never split, and never sent again. If its answer is lost, it fails with
+    /// An append is never split or retried. If its completion is lost, it fails with
     /// [`OUTCOME_UNKNOWN`](vroom_spec::Status::OUTCOME_UNKNOWN).
     pub fn append(zone: Lba, data: impl Into<Payload>) -> Self {
         let operation = Operation::Transfer(Opcode::ZoneAppend);
         Self::new(operation, zone, data.into()).never_split().never_retry()
     }
 
-    /// Opens, closes, finishes or resets the zone that starts at `zone`. It keeps its place among
-    /// this queue's writes to that zone, but does not wait for appends.
+    /// Opens, closes, finishes or resets the zone that starts at `zone`. This is ordered with the
+    /// queue's writes to that zone, but not with its appends.
     pub fn manage_zone(action: ZoneAction, zone: Lba) -> Self {
         Self::new(Operation::ManageZone(action), zone, Payload::None)
     }
 
-    /// Has the drive compare its data from `lba` with this. A difference fails the request.
+    /// Asks the drive to compare `data` with the blocks from `lba`. A difference fails the request.
     pub fn compare(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Compare), lba, data.into())
     }
@@ -207,8 +210,8 @@ impl Request {
         Self::new(Operation::WriteZeroes { blocks }, lba, Payload::None)
     }
 
-    /// Any I/O command, with its dwords 2 and 3 and its dwords 10 to 15. It needs a writable
-    /// namespace and a payload of whole dwords, and is neither split nor sent again.
+    /// Any I/O command, given by its opcode, its dwords 2 and 3, and its dwords 10 to 15. It needs
+    /// a writable namespace and a payload of whole dwords. It is never split or retried.
     ///
     /// # Safety
     /// The command must move no more than the payload holds, and only in the direction that its
@@ -231,52 +234,60 @@ impl Request {
         Self { is_fua: true, ..self }
     }
 
-    /// A read leaves the metadata of its blocks in this buffer's window, and a write takes it from
-    /// there, however the namespace transfers it. The buffer comes back after the payload's.
+    /// Gives the request a buffer for its blocks' metadata. A read fills the buffer's window and a
+    /// write stores it, whether the namespace transfers metadata separately or interleaved. The
+    /// completion returns this buffer after those of the payload.
     ///
-    /// Without one, a write stores zeroes. Protection information is made either way.
+    /// Without such a buffer, a write stores zeroes as metadata. Protection information is
+    /// generated in both cases.
     pub fn with_metadata(self, metadata: Buffer) -> Self {
         Self { metadata: Some(metadata), ..self }
     }
 
-    /// Each block in its one buffer is followed by its metadata. On a namespace that interleaves
-    /// them, this spares a copy. Protection information that the host makes goes into that buffer.
+    /// Says that the request's single buffer holds each block followed by its metadata. On a
+    /// namespace with interleaved metadata, this saves a copy. If the host generates protection
+    /// information, it writes that into the buffer.
     pub fn with_extended_blocks(mut self) -> Self {
         self.pi.has_extended_blocks = true;
         self
     }
 
-    /// The protection information in a write's metadata is checked and stored, and not replaced.
+    /// Says that a write's metadata already holds protection information. That is then checked and
+    /// stored, instead of being generated.
     pub fn with_own_pi(mut self) -> Self {
         self.pi.has_own_pi = true;
         self
     }
 
-    /// The reference tag of its first block, in place of the LBA. Type 1 allows no other.
+    /// Sets the reference tag of the first block, which by default is its LBA. With type 1
+    /// protection, it must equal the LBA.
     pub fn with_reference_tag(mut self, tag: u64) -> Self {
         self.pi.reference_tag = Some(tag);
         self
     }
 
-    /// The application tag that it stores or expects, and the bits of that which are checked.
+    /// Sets the application tag that a write stores and a read expects. `mask` selects the bits
+    /// that are checked.
     pub fn with_application_tag(mut self, tag: u16, mask: u16) -> Self {
         self.pi.application_tag = Some((tag, mask));
         self
     }
 
-    /// Flexible Data Placement: the write goes with others that have this placement identifier.
-    /// Take one from `Admin::enable_placement`, since a drive puts up with any.
+    /// Flexible Data Placement: asks the drive to store this write together with others that have
+    /// the same placement identifier. Take `id` from `Admin::enable_placement`, because a drive
+    /// does not fail a write with an invalid one.
     pub fn placed(self, id: u16) -> Self {
         Self { placement: Some(id), ..self }
     }
 
-    /// It goes as one command, or is rejected. A write is then all or nothing in a power cut if
-    /// the namespace says that it [is atomic](crate::Namespace::is_atomic_write).
+    /// Rejects the request if it does not fit in one command. A write then survives a power cut
+    /// wholly or not at all, provided that the namespace says it [is
+    /// atomic](crate::Namespace::is_atomic_write).
     pub fn never_split(self) -> Self {
         Self { may_split: false, ..self }
     }
 
-    /// A command that the drive has had is never sent again. After a timeout or a reset it may or
+    /// Never sends a command a second time. If the request fails by a timeout or a reset, it may or
     /// may not have taken effect.
     pub fn never_retry(self) -> Self {
         Self { may_retry: false, ..self }
@@ -287,7 +298,7 @@ impl Request {
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct Rejected {
-    /// Why.
+    /// Why it was rejected.
     pub reason: Rejection,
     /// The buffer, untouched.
     pub buffer: Buffer,
@@ -303,7 +314,7 @@ impl From<Rejected> for Error {
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct RejectedRequest {
-    /// Why.
+    /// Why it was rejected.
     pub reason: Rejection,
     /// The request, untouched.
     pub request: Box<Request>,

@@ -1,6 +1,7 @@
-//! A slot tracks one command in flight, and the request that was submitted through it.
+//! A slot tracks one command in flight. It also holds the request that the program submitted
+//! through it.
 
-use std::{mem, time::Duration};
+use std::mem;
 
 use vroom_dma::Buffer;
 use vroom_spec::{
@@ -8,35 +9,32 @@ use vroom_spec::{
     command::{self, CompletionEntry, SubmissionEntry},
 };
 
-use super::{mismatch::Search, request::Payload, split::Split};
-use crate::{
-    data_pointer::Position,
-    namespace::{Direction, Namespace},
-};
+use crate::namespace::{Direction, Namespace};
 
-/// A command ID is a slot's index below a count of its uses, so that a repeated or late
-/// completion is not taken for that of the slot's next command.
+/// The low 12 bits of a command ID are the slot's index, and the high 4 count the slot's uses. The
+/// count keeps a repeated or late completion from being taken for the slot's next command.
 const INDEX_BITS: u32 = 12;
 /// The last index is left out, because the ID 0xffff means "no command".
 pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
-/// Ends a chain of free slots. As it is no index, one bounds check also finds a full queue.
+/// Marks the end of a chain of free slots. It is not a valid index, so the bounds check on the
+/// first free slot also detects a full queue.
 pub const NO_SLOT: usize = usize::MAX;
 
 const IDLE: u16 = 1;
 const SLOW_PATH: u16 = 1 << 1;
 const WATCHED: u16 = 1 << 2;
 const ABORTED: u16 = 1 << 3;
-/// The command is a whole request on its first try, and its buffer has to be unmapped.
+/// The command took the quick path in `lent.rs`, so its buffer must be unmapped when it completes.
 const LENT: u16 = 1 << 4;
 
-/// What a command asks for: all that it takes to send it again.
+/// The fields of an I/O command that are needed to send it again.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IoCommand {
-    /// Dwords 0 and 1, less the command's ID.
+    /// Dwords 0 and 1, with the command ID left zero.
     header: u64,
     pub lba: Lba,
-    /// The number of blocks, which counts from zero, and the flags, below dword 13. A trim's number
-    /// has all 32 bits.
+    /// Dword 12 in the low half: the block count minus one (NLB), and the flags. Dword 13 is the
+    /// high half. A trim uses all of dword 12 for its count.
     pub dword_12: u64,
 }
 
@@ -52,18 +50,22 @@ impl IoCommand {
     }
 }
 
-/// A read or write that lies inside its namespace, crosses no boundary, and has a slot free.
+/// A read or write that has passed the first checks: it lies inside its namespace, it crosses no
+/// boundary, and a slot is free for it.
 #[derive(Clone, Copy)]
 pub struct Transfer<'a> {
     pub direction: Direction,
     pub namespace: &'a Namespace,
     pub lba: Lba,
-    /// The number of blocks, which counts from zero.
+    /// The number of blocks minus one, as the command's NLB field has it.
     pub nlb: u64,
 }
 
 impl Transfer<'_> {
-    /// Whether it is short enough for a path, and its controller and buffer match that path's key.
+    /// Whether the transfer can take the fast path that has this block limit and this key.
+    ///
+    /// The key is a controller's ID and a DMA domain's ID in one word, so one comparison checks
+    /// that both the namespace and the buffer belong to the queue.
     #[inline(always)]
     pub fn fits(self, max_blocks: u64, buffer: &Buffer, key: u64) -> bool {
         self.nlb < max_blocks
@@ -78,11 +80,13 @@ impl Transfer<'_> {
     }
 }
 
-/// Laid out as the last three words of the completion that reports a plain success, and then flags.
+/// The first three fields mirror the last three 16-bit words of a successful completion. That lets
+/// `is_plain_success` compare all of them, and the flags, in one instruction.
 #[repr(C, align(8))]
 struct State {
     queue_id: u16,
-    /// Of the current command or, when idle, of the next.
+    /// The ID of the command in flight. While the slot is idle, the ID that its next command will
+    /// get.
     id: u16,
     status: u16,
     flags: u16,
@@ -102,7 +106,7 @@ pub struct Slot {
     state: State,
     pub next_free: usize,
     pub tag: u64,
-    /// Of a request on the fast path.
+    /// The buffer of a request that took a fast path. Other requests keep theirs in `SlotDetails`.
     pub buffer: Option<Buffer>,
     pub command: IoCommand,
     /// Room for the command's PRP list, SGL or trim range.
@@ -110,54 +114,6 @@ pub struct Slot {
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
-
-/// What only the slow path needs.
-#[derive(Default)]
-pub struct SlotDetails {
-    pub command: CommandDetails,
-    pub request: RequestDetails,
-    /// Kept for this slot's next request too, because `poll` must not wait for the allocator.
-    pub bounce: Option<Buffer>,
-    /// Where the drive finds or leaves separate metadata. It is kept likewise.
-    pub staged_metadata: Option<Buffer>,
-}
-
-/// A command's share of a request.
-#[derive(Clone, Copy)]
-pub struct Part {
-    /// The slot that holds the request.
-    pub owner: usize,
-    pub position: Position,
-    pub bytes: usize,
-}
-
-#[derive(Default)]
-pub struct CommandDetails {
-    /// None for a command that came by the fast path.
-    pub part: Option<Part>,
-    pub watched_since: Duration,
-    pub retries: u8,
-    pub timeouts: u8,
-    /// When to send it again. Until then its slot is idle, but not free.
-    pub resend_at: Option<Duration>,
-    /// The drive has had it before, and its answer was lost.
-    pub may_have_run: bool,
-    pub search: Option<Search>,
-}
-
-#[derive(Default)]
-pub struct RequestDetails {
-    pub split: Option<Split>,
-    pub payload: Payload,
-    /// The program's buffer for metadata.
-    pub metadata: Option<Buffer>,
-    /// Dwords 0 and 1 of its last completion.
-    pub value: u64,
-    /// Of all its commands together.
-    pub retries: u8,
-    /// A controller that is out of control has one of its commands.
-    pub is_exposed: bool,
-}
 
 impl Slot {
     pub fn new(queue_id: u16, index: usize, next_free: usize, list: Buffer) -> Self {
@@ -170,7 +126,8 @@ impl Slot {
         usize::from(command_id) & MAX_SLOTS
     }
 
-    /// Keeps what the completion will hand back. Returns the buffer, and the room for its list.
+    /// Stores the buffer and the tag until the completion hands them back. Returns the stored
+    /// buffer, and the memory for its PRP list or SGL.
     #[inline(always)]
     pub fn hold(&mut self, buffer: Buffer, tag: u64) -> (&Buffer, &mut Buffer) {
         self.tag = tag;
@@ -179,7 +136,8 @@ impl Slot {
         (self.buffer.insert(buffer), &mut self.list)
     }
 
-    /// Starts a command that is a whole request, and returns its entry, less the data pointer.
+    /// Starts a command that is a whole request. Returns its entry, with the data pointer still
+    /// empty.
     #[inline(always)]
     pub fn begin(&mut self, command: IoCommand) -> SubmissionEntry {
         (self.state.flags, self.command) = (0, command);
@@ -191,14 +149,14 @@ impl Slot {
         }
     }
 
-    /// The same, for a command whose completion must take the slow path.
+    /// Like `begin`, but the command's completion will take the slow path.
     pub fn begin_slowly(&mut self, command: IoCommand) -> SubmissionEntry {
         let entry = self.begin(command);
         self.state.flags = SLOW_PATH;
         entry
     }
 
-    /// The same, for a whole request whose buffer was mapped for it.
+    /// Like `begin`, for a request whose buffer was mapped for this one command.
     pub fn begin_lent(&mut self, command: IoCommand) -> SubmissionEntry {
         let entry = self.begin(command);
         self.state.flags = LENT;
@@ -212,7 +170,7 @@ impl Slot {
         self.state.bits() == entry.0 >> 16
     }
 
-    /// The same, for a request that began as lent.
+    /// Like `is_plain_success`, for a request that was started by `begin_lent`.
     pub fn is_lent_success(&self, entry: CompletionEntry) -> bool {
         self.state.bits() == entry.0 >> 16 | u64::from(LENT) << 48
     }
@@ -228,7 +186,7 @@ impl Slot {
         (self.state.flags & IDLE == 0).then_some(self.state.id)
     }
 
-    /// Marks the command as seen by the watchdog, and returns whether that is new.
+    /// Marks the command as seen by the watchdog. Returns true the first time.
     pub fn mark_watched(&mut self) -> bool {
         let is_new = self.state.flags & WATCHED == 0;
         self.state.flags |= WATCHED;

@@ -1,5 +1,6 @@
-//! The fast path of a read or write whose protection information the controller makes and strips.
-//! It has no metadata in memory, so only its flags and its reference tag set it apart.
+//! The fast path for a read or write whose protection information (PI) the controller generates and
+//! strips. No metadata is in host memory then, so the command differs from a plain one only in its
+//! flags and its reference tag.
 
 use vroom_dma::Buffer;
 use vroom_spec::{command::SubmissionEntry, metadata::prinfo};
@@ -11,12 +12,13 @@ use super::{
 use crate::data_pointer::rarely;
 
 impl IoCommand {
-    /// Whether a fast-path command has PRACT set, and so needs a reference tag.
+    /// Whether a fast-path command asks the controller to handle PI (PRACT), and so needs a
+    /// reference tag.
     pub fn is_tagged(&self) -> bool {
         self.dword_12 & u64::from(prinfo::ACTION) != 0
     }
 
-    /// Dwords 14 and 15 of such a command.
+    /// Dwords 14 and 15 of a tagged command. The reference tag is the low 32 bits of the LBA.
     #[inline(always)]
     pub fn tags(&self) -> u64 {
         (self.lba as u32).into()
@@ -24,8 +26,8 @@ impl IoCommand {
 }
 
 impl QueuePair {
-    /// Submits a transfer that the plain fast path has declined. Unless the controller makes or
-    /// strips its PI, it goes on to the slow path.
+    /// Submits a transfer that the plain fast path has declined. If this path does not suit it
+    /// either, it goes on to `submit_lent_transfer`.
     #[inline(always)]
     pub(super) fn submit_tagged_transfer(
         &mut self,

@@ -13,16 +13,19 @@ use vroom_error::{Error, Result};
 use super::{Completion, QueuePair, watchdog::RECOVERY_STEP};
 use crate::{namespace::Namespace, options::CompletionMode};
 
-/// The longest sleep with commands in flight, and so all that a lost interrupt costs.
+/// The longest sleep while commands are in flight. This bounds the delay that a lost interrupt
+/// causes.
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 /// How often an event loop polls a queue that has no interrupt.
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
-/// Hybrid polling counts a longer wait than this as one that it should have slept through.
+/// In hybrid mode, a wait longer than this counts as a vote for sleeping, and a shorter one as a
+/// vote for polling.
 const SHORT_WAIT: Duration = Duration::from_micros(750);
-/// Turning an interrupt on or off is costly, so it takes this many waits in a row of the other kind.
+/// Masking or unmasking the interrupt is costly, so hybrid mode switches only after this many votes
+/// in a row.
 const WAITS_TO_SWITCH: u32 = 8;
-/// A single wait of this length turns the interrupt on at once.
+/// In hybrid mode, a single wait of this length turns the interrupt on at once.
 const MAX_POLL_TIME: Duration = Duration::from_millis(4);
 
 /// The state of a queue that can sleep.
@@ -34,13 +37,14 @@ pub struct Sleeper {
     wait_began: Instant,
     /// When `idle` last returned.
     wait_ended: Instant,
-    /// How many waits in a row would have been better with the interrupt switched.
+    /// How many waits in a row have voted for switching between polling and sleeping.
     votes: u32,
 }
 
 impl Sleeper {
     pub fn new(mut listener: Listener, mode: CompletionMode) -> Result<Self> {
-        // Hybrid polling unmasks the vector once too, so that a failure shows now.
+        // Hybrid mode starts masked, but unmasks the vector once here so that any failure is
+        // reported now.
         listener.set_unmasked(true)?;
         listener.set_unmasked(mode == CompletionMode::Interrupt)?;
         let now = Instant::now();
@@ -51,7 +55,7 @@ impl Sleeper {
         self.mode != CompletionMode::Poll && self.listener.is_unmasked()
     }
 
-    /// Whether hybrid polling wants the interrupt now.
+    /// Whether hybrid mode should now sleep on the interrupt instead of polling.
     fn prefers_sleep(&mut self, progress: u64, now: Instant) -> bool {
         let sleeps = self.listener.is_unmasked();
         if std::mem::replace(&mut self.progress, progress) != progress {
@@ -70,8 +74,8 @@ impl Sleeper {
         if self.mode == CompletionMode::Hybrid
             && self.prefers_sleep(progress, Instant::now()) != sleeps
         {
-            // The caller polls once more, for what came while the interrupt was masked. If this
-            // fails, we go on as before.
+            // Do not sleep yet: the caller must first poll for completions that arrived while the
+            // interrupt was masked. If switching fails, the queue stays in its current mode.
             let _ = self.listener.set_unmasked(!sleeps);
         } else if sleeps {
             self.listener.wait(limit);
@@ -81,13 +85,16 @@ impl Sleeper {
 }
 
 impl QueuePair {
-    /// How it waits.
+    /// How this queue waits for completions.
     pub fn completion_mode(&self) -> CompletionMode {
         self.sleeper.as_ref().map_or(CompletionMode::Poll, |sleeper| sleeper.mode)
     }
 
-    /// Passes the time after [`poll`](Self::poll) has returned none, as the completion mode says.
-    /// It returns once polling may be worth it again, and by `until`. It can return early.
+    /// Waits in the way that the completion mode says. Call it after [`poll`](Self::poll) has
+    /// returned `None`.
+    ///
+    /// It returns when a completion may have arrived, and at `until` at the latest. It can also
+    /// return early.
     #[inline]
     pub fn idle(&mut self, until: Option<Instant>) {
         if self.completion_mode() != CompletionMode::Poll {
@@ -95,7 +102,8 @@ impl QueuePair {
         }
     }
 
-    /// The same for a thread with several queues: it returns once polling any may be worth it.
+    /// Like [`idle`](Self::idle), for a thread with several queues. It returns when any of them may
+    /// have a completion.
     pub fn idle_together<'a>(
         queues: impl IntoIterator<Item = &'a mut Self>,
         until: Option<Instant>,
@@ -114,7 +122,8 @@ impl QueuePair {
         let mut limit =
             until.map_or(MAX_SLEEP, |until| until.saturating_duration_since(now).min(MAX_SLEEP));
         for queue in &mut busy {
-            // This takes the interrupts that have come, and lets hybrid polling make up its mind.
+            // With a deadline of now, this does not sleep. It consumes pending interrupts, and lets
+            // hybrid mode choose between polling and sleeping.
             queue.idle(Some(now));
             let may_sleep = queue.sleeper.as_ref().is_some_and(|it| it.is_sleeping());
             let needed = queue.time_to_deadline().filter(|_| may_sleep && !queue.has_completion());
@@ -148,10 +157,10 @@ impl QueuePair {
         sleeper.idle(self.rings.completions.progress(), limit);
     }
 
-    /// Rings, and waits until a request finishes.
+    /// Rings the doorbell, and waits until a request finishes.
     ///
     /// # Panics
-    /// If none is in flight.
+    /// If no request is in flight.
     pub fn wait(&mut self) -> Completion {
         assert!(self.in_flight() > 0, "there is nothing to wait for");
         self.ring();
@@ -159,7 +168,7 @@ impl QueuePair {
             if let Some(done) = self.poll() {
                 return done;
             } else if self.needs_rebuilding() {
-                // A reset can take minutes.
+                // A reset can take minutes, which is too long to spin.
                 thread::sleep(RECOVERY_STEP / 10);
             } else {
                 self.idle(None);
@@ -168,8 +177,9 @@ impl QueuePair {
         }
     }
 
-    /// A descriptor for an event loop. After each [`arm`](Self::arm), it becomes readable when
-    /// [`poll`](Self::poll) should be called. A queue without interrupts asks for that every 100 µs.
+    /// A file descriptor for an event loop. After each call of [`arm`](Self::arm), it becomes
+    /// readable when [`poll`](Self::poll) should be called. For a queue without interrupts, that is
+    /// every 100 µs.
     pub fn descriptor(&mut self) -> Result<OwnedFd> {
         if self.sleeper.is_none() {
             self.sleeper =
@@ -184,7 +194,8 @@ impl QueuePair {
     pub fn arm(&mut self) {
         let (needed, mode) = (self.time_to_deadline(), self.completion_mode());
         let Some(sleeper) = &self.sleeper else { return };
-        // In this order, a completion is either seen here, or its interrupt is still to come.
+        // Consume pending interrupts first, and look at the ring afterwards. Then every completion
+        // is either seen below or raises a new interrupt.
         sleeper.listener.wait(Duration::ZERO);
         let limit = match (self.has_completion(), needed) {
             (true, _) => Duration::ZERO,

@@ -1,8 +1,8 @@
 //! Timeouts, at no cost to a command that is quick.
 //!
-//! Commands carry no timestamp. A few times per timeout, a scan marks those in flight, and a
-//! command whose mark has grown old is late. It is aborted and, if that does not end it, the
-//! controller is reset.
+//! Commands carry no timestamp. Instead, a scan runs a few times per timeout, and notes when it
+//! first saw each command in flight. A command that was first seen more than a timeout ago is
+//! aborted. If the abort does not end it, the controller is reset.
 
 use std::{
     collections::HashSet,
@@ -13,16 +13,17 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{QueuePair, slot::Slot};
-use crate::controller::{Job, PciLink, SessionGuard};
+use crate::controller::{AdminJob, PciLink, SessionGuard};
 
-/// Also how soon a controller that has failed or gone is noticed.
+/// The longest time between two scans. It also bounds how long a failed or removed controller goes
+/// unnoticed.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ABORT_TIME: Duration = Duration::from_secs(5);
 /// How soon a queue wants to be polled again while it waits for the controller.
 pub const RECOVERY_STEP: Duration = Duration::from_millis(1);
 const BATCHES_PER_CLOCK_READ: u8 = 64;
 
-/// The coarse clock is a read of shared memory on any machine, never a system call.
+/// Reads the coarse clock. On every machine, that is a read of shared memory and not a system call.
 pub fn coarse_now() -> Duration {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
@@ -32,7 +33,7 @@ pub struct Watchdog {
     timeout: Duration,
     next_scan: Duration,
     batches_left: u8,
-    /// The last scan has started a job of aborts.
+    /// The previous scan started an admin job that aborts commands.
     was_aborting: bool,
 }
 
@@ -46,7 +47,8 @@ impl Watchdog {
         }
     }
 
-    /// A busy queue seldom looks at the clock, and an idle one always.
+    /// Whether to read the clock now. An idle queue does so on every poll, and a busy one only once
+    /// in many batches.
     #[inline(always)]
     pub fn is_due(&mut self, was_busy: bool) -> bool {
         self.batches_left -= 1;
@@ -55,14 +57,15 @@ impl Watchdog {
 }
 
 impl QueuePair {
-    /// Sets how long a command may take before it is aborted, in place of the drive's.
+    /// Sets how long this queue's commands may take before they are aborted. It overrides the
+    /// drive's timeout.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog = Watchdog::new(timeout);
         self.connection.set_timeout(timeout);
     }
 
-    /// When [`poll`](Self::poll) must be called at the latest, even if no completion has come by
-    /// then. None if nothing is under way. Ask after `poll` has returned none.
+    /// The latest time at which [`poll`](Self::poll) must be called, even if no completion arrives.
+    /// It is `None` if the queue has nothing to do. Call this after `poll` has returned `None`.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.time_to_deadline().map(|time| Instant::now() + time)
     }
@@ -79,7 +82,7 @@ impl QueuePair {
             .then(|| due.saturating_sub(coarse_now()).clamp(RECOVERY_STEP, MAX_SCAN_INTERVAL))
     }
 
-    /// Whether it waits for an abort, a reset or its own creation.
+    /// Whether the queue is waiting for an abort or a reset, or to be created again.
     pub(super) fn is_recovering(&self) -> bool {
         self.needs_session || self.needs_rebuilding()
     }
@@ -92,7 +95,8 @@ impl QueuePair {
         }
     }
 
-    /// Scans if the session can be had, and starts the job that this calls for.
+    /// Scans for late commands if the admin lock is free, and starts any abort or reset that they
+    /// need.
     #[cold]
     pub(super) fn watch(&mut self) {
         let controller = self.controller.clone();
@@ -113,23 +117,23 @@ impl QueuePair {
         }
     }
 
-    fn scan(&mut self, link: &PciLink, session: &mut SessionGuard) -> Option<Job> {
+    fn scan(&mut self, link: &PciLink, session: &mut SessionGuard) -> Option<AdminJob> {
         let (now, timeout) = (coarse_now(), self.watchdog.timeout);
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
         let (is_any_slow, late) = self.find_late_commands(now);
 
         let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
         if is_any_slow && link.hardware.check().is_err() || late.iter().any(is_ignored) {
-            return Some(Job::Reset { epoch: self.epoch });
+            return Some(AdminJob::Reset { epoch: self.epoch });
         } else if late.is_empty() {
-            return session.admin.has_event().then_some(Job::CollectEvents);
+            return session.admin.has_event().then_some(AdminJob::CollectEvents);
         }
         for index in late.iter().map(|&id| Slot::index_of(id)) {
             self.slots[index].mark_aborted();
             self.details[index].command.timeouts += 1;
         }
         self.watchdog.was_aborting = true;
-        Some(Job::Abort {
+        Some(AdminJob::Abort {
             epoch: self.epoch,
             queue_id: self.id.number,
             command_ids: late,
@@ -137,9 +141,11 @@ impl QueuePair {
         })
     }
 
-    /// Also returns whether any command was already there at the last scan.
+    /// Returns whether any command has been in flight since an earlier scan, and the IDs of the
+    /// commands that have timed out.
     fn find_late_commands(&mut self, now: Duration) -> (bool, Vec<u16>) {
-        // This thread may have been stopped for long, just before it read the clock.
+        // This thread may have been descheduled for a long time. An emulated device runs only when
+        // we let it, so let it catch up before its commands are judged late.
         self.rings.completions.let_device_run();
         let (timeout, was_aborting) =
             (self.watchdog.timeout, mem::take(&mut self.watchdog.was_aborting));
@@ -152,7 +158,8 @@ impl QueuePair {
             let is_rung = is_unrung.get(index) != Some(&true);
             let Some(id) = slot.command_id().filter(|_| is_rung) else { continue };
             let since = &mut details.command.watched_since;
-            // An aborted command's time starts anew once the drive has answered the Abort.
+            // The clock of an aborted command restarts once the drive has answered the Abort
+            // command.
             if slot.mark_watched() || was_aborting && slot.is_aborted() {
                 *since = now;
                 continue;

@@ -1,8 +1,8 @@
 //! Keeps the writes to each zone in order.
 //!
-//! A drive may run the commands of a queue in any order, and takes a write only at the zone's write
-//! pointer. So a request waits in a line for each zone that it changes, and sends its commands one
-//! at a time once it is the first in all of them.
+//! A drive may run a queue's commands in any order, but accepts a write only at the zone's write
+//! pointer. So a request joins a waiting line for each zone that it changes. Once it is first in
+//! all of those lines, it sends its commands one at a time.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -26,12 +26,13 @@ impl ZoneSpan {
 #[derive(Default)]
 pub struct ZoneOrder {
     lines: BTreeMap<(u32, u64), VecDeque<usize>>,
-    /// For each request that waits: in how many lines another is ahead of it.
+    /// For each waiting request, the number of lines in which it is not yet first.
     waits: BTreeMap<usize, usize>,
 }
 
 impl ZoneOrder {
-    /// Returns whether it is the request's turn at once.
+    /// Adds the request in `slot` to the line of each of its zones. Returns true if it can start at
+    /// once.
     pub fn join(&mut self, slot: usize, span: &ZoneSpan) -> bool {
         for key in span.keys() {
             let line = self.lines.entry(key).or_default();
@@ -43,7 +44,8 @@ impl ZoneOrder {
         !self.waits.contains_key(&slot)
     }
 
-    /// Ends the turn of a request, and returns those whose turn has come.
+    /// Removes a finished request from its lines. Returns the slots of the requests that can now
+    /// start.
     pub fn leave(&mut self, span: &ZoneSpan) -> Vec<usize> {
         let mut ready = Vec::new();
         for key in span.keys() {

@@ -1,4 +1,4 @@
-//! The fields of the Identify data structures that are made of bits.
+//! The bit fields of the Identify data structures.
 
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes};

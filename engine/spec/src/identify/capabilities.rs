@@ -7,7 +7,7 @@ fn topic(name: &'static str, bits: &[(bool, &'static str)]) -> (&'static str, Ve
 }
 
 impl IdentifyController {
-    /// What the controller can do beyond the mandatory, by topic.
+    /// The controller's optional capabilities, grouped by topic.
     pub fn capabilities(&self) -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
         let (oncs, oacs, fna) = (self.oncs(), self.oacs(), self.fna());
         let (sanicap, lpa, cmic) = (self.sanicap(), self.lpa(), self.cmic());

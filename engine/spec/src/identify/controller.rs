@@ -1,4 +1,4 @@
-//! Identify Controller.
+//! The Identify Controller data structure (Base 2.1, section 5.1.13.2.1).
 
 use std::time::Duration;
 
@@ -31,12 +31,12 @@ impl IdentifyController {
         &self.0
     }
 
-    /// Each single field, by its key in nvme-cli's JSON.
+    /// Each field that holds a single value, with its key in nvme-cli's JSON.
     pub fn values(&self) -> Vec<(String, String)> {
         Entries::of(self.fields()).texts().collect()
     }
 
-    /// The offset and the bytes of the part that is the vendor's.
+    /// The offset and the bytes of the vendor-specific area.
     pub fn vendor_specific(&self) -> (usize, &[u8]) {
         (std::mem::offset_of!(layout::Controller, vs), &self.fields().vs)
     }
@@ -73,27 +73,28 @@ impl IdentifyController {
         self.fields().fna.into()
     }
 
-    /// SN, with control characters escaped.
+    /// The serial number (SN), with control characters escaped.
     pub fn serial(&self) -> String {
         printable(&self.fields().sn.get())
     }
 
-    /// MN, with control characters escaped.
+    /// The model number (MN), with control characters escaped.
     pub fn model(&self) -> String {
         printable(&self.fields().mn.get())
     }
 
-    /// FR, with control characters escaped.
+    /// The firmware revision (FR), with control characters escaped.
     pub fn firmware(&self) -> String {
         printable(&self.fields().fr.get())
     }
 
-    /// MDTS in bytes, if there is a limit.
+    /// The most bytes that one command may transfer (MDTS), or `None` if there is no limit.
     pub fn max_transfer_bytes(&self) -> Option<u64> {
         size_limit(self.fields().mdts)
     }
 
-    /// VER, as major, minor and tertiary number. Controllers before 1.2 may leave it zero.
+    /// The NVMe version (VER), as major, minor and tertiary number. Controllers before 1.2 may
+    /// leave it zero.
     pub fn version(&self) -> [u16; 3] {
         let ver = self.fields().ver.get();
         [ver >> 16, ver >> 8 & 0xff, ver & 0xff].map(|part| part as u16)
@@ -104,37 +105,37 @@ impl IdentifyController {
         self.version() >= [1, 3, 0]
     }
 
-    /// RTD3E: how long a shutdown typically takes.
+    /// How long a shutdown typically takes (RTD3E).
     pub fn shutdown_time(&self) -> Duration {
         Duration::from_micros(self.fields().rtd3e.get().into())
     }
 
-    /// Whether CMIC says that the drive may have several ports or controllers.
+    /// Whether the drive may have several ports or controllers (CMIC).
     pub fn may_have_other_controllers(&self) -> bool {
         self.cmic().multi_port() || self.cmic().multi_controller()
     }
 
-    /// Whether OACS lists Format NVM.
+    /// Whether the drive supports Format NVM (OACS).
     pub fn can_format(&self) -> bool {
         self.oacs().format()
     }
 
-    /// Whether OACS lists Namespace Management.
+    /// Whether the drive supports Namespace Management (OACS).
     pub fn manages_namespaces(&self) -> bool {
         self.oacs().namespace_management()
     }
 
-    /// Whether OACS lists Device Self-test.
+    /// Whether the drive supports Device Self-test (OACS).
     pub fn can_self_test(&self) -> bool {
         self.oacs().self_test()
     }
 
-    /// Whether ONCS says that features can be saved, and other values than the current one read.
+    /// Whether the drive can save features, and report their default and saved values (ONCS).
     pub fn can_save_features(&self) -> bool {
         self.oncs().save_and_select()
     }
 
-    /// Whether LPA says that a log can be read from an offset.
+    /// Whether a log page can be read from an offset (LPA).
     pub fn can_read_logs_in_pieces(&self) -> bool {
         self.lpa().extended_data()
     }
@@ -154,39 +155,44 @@ impl IdentifyController {
         self.fna().crypto_erase()
     }
 
-    /// Whether SANICAP has this bit: 0 for crypto erase, 1 for block erase and 2 for overwrite.
+    /// Whether the drive supports a kind of sanitize (SANICAP). `bit` is 0 for crypto erase, 1 for
+    /// block erase and 2 for overwrite.
     pub fn can_sanitize(&self, bit: u32) -> bool {
         self.sanicap().into_bits().checked_shr(bit).is_some_and(|bits| bits & 1 == 1)
     }
 
-    /// Whether CTRATT lists the formats beyond the first 16.
+    /// Whether the drive supports extended LBA formats, which include those beyond the first 16
+    /// (CTRATT).
     pub fn has_extended_formats(&self) -> bool {
         self.ctratt().elbas()
     }
 
-    /// The notices in OAES that we ask for: changed namespaces, and new firmware.
+    /// The optional asynchronous events that we want and the drive supports (OAES): changed
+    /// namespaces, and firmware activation.
     pub fn notices(&self) -> u32 {
         self.fields().oaes.get() & 0b11 << 8
     }
 
-    /// CRDT1 to CRDT3, after the delay of zero that a CRD of zero selects.
+    /// The delays before a retry, indexed by a status's CRD field. Index 0 is no delay, and the
+    /// others are CRDT1 to CRDT3.
     pub fn retry_delays(&self) -> [Duration; 4] {
         let layout::Controller { crdt1, crdt2, crdt3, .. } = self.fields();
         let delay = |crdt: &U16| Duration::from_millis(100) * crdt.get().into();
         [Duration::ZERO, delay(crdt1), delay(crdt2), delay(crdt3)]
     }
 
-    /// ELPE: how many entries the error log has.
+    /// How many entries the error log has (ELPE).
     pub fn error_log_entries(&self) -> usize {
         usize::from(self.fields().elpe) + 1
     }
 
-    /// WCTEMP and CCTEMP, or zero where the drive has none.
+    /// The warning and the critical temperature (WCTEMP and CCTEMP). Each is zero if the drive has
+    /// none.
     pub fn temperature_limits_kelvin(&self) -> [u16; 2] {
         [self.fields().wctemp.get(), self.fields().cctemp.get()]
     }
 
-    /// The host memory buffer that it asks for, if it does.
+    /// The host memory buffer that the drive asks for, if any.
     pub fn host_memory(&self) -> Option<HostMemoryBufferSize> {
         let fields = self.fields();
         let bytes = |pages: U32| u64::from(pages.get()) * PAGE_BYTES as u64;
@@ -203,7 +209,7 @@ impl IdentifyController {
         all.get(..=self.fields().npss.into()).unwrap_or(all)
     }
 
-    /// Its power states, from the one with the most power.
+    /// The drive's power states, starting with the one that draws the most power.
     pub fn power_states(&self) -> impl Iterator<Item = PowerState> {
         self.power_state_descriptors().iter().map(|state| {
             let flags = PowerFlags::from(state.flags);
@@ -216,100 +222,103 @@ impl IdentifyController {
         })
     }
 
-    /// NN: the highest namespace ID.
+    /// The highest namespace ID (NN).
     pub fn max_namespace_id(&self) -> u32 {
         self.fields().nn.get()
     }
 
-    /// Whether ONCS lists Dataset Management.
+    /// Whether the drive supports trim, which is the Dataset Management command (ONCS).
     pub fn can_trim(&self) -> bool {
         self.oncs().dataset_management()
     }
 
-    /// Whether ONCS lists Write Zeroes.
+    /// Whether the drive supports Write Zeroes (ONCS).
     pub fn can_write_zeroes(&self) -> bool {
         self.oncs().write_zeroes()
     }
 
-    /// VWC: whether written data is lost in a power cut unless it was flushed.
+    /// Whether the drive has a volatile write cache (VWC). If so, a power cut can lose data that
+    /// was not flushed.
     pub fn has_volatile_write_cache(&self) -> bool {
         self.fields().vwc & 1 == 1
     }
 
-    /// CNTLID: this controller's ID among those of its subsystem.
+    /// This controller's ID within its subsystem (CNTLID).
     pub fn controller_id(&self) -> u16 {
         self.fields().cntlid.get()
     }
 
-    /// TNVMCAP: the bytes that namespaces can take up in all, if the drive tells.
+    /// The total bytes that namespaces can take up (TNVMCAP), if the drive reports that.
     pub fn total_capacity(&self) -> Option<u128> {
         Some(self.fields().tnvmcap.get()).filter(|&bytes| bytes != 0)
     }
 
-    /// UNVMCAP: the bytes that no namespace takes up, if the drive tells.
+    /// The bytes that no namespace takes up (UNVMCAP), if the drive reports that.
     pub fn unallocated_capacity(&self) -> Option<u128> {
         self.total_capacity().map(|_| self.fields().unvmcap.get())
     }
 
-    /// Whether OACS lists Firmware Image Download and Firmware Commit.
+    /// Whether the drive supports Firmware Image Download and Firmware Commit (OACS).
     pub fn can_update_firmware(&self) -> bool {
         self.oacs().firmware()
     }
 
-    /// FRMW: how many firmware slots it has.
+    /// How many firmware slots the drive has (FRMW).
     pub fn firmware_slots(&self) -> u8 {
         self.fields().frmw >> 1 & 0b111
     }
 
-    /// FRMW: whether slot 1 cannot be replaced.
+    /// Whether firmware slot 1 is read-only (FRMW).
     pub fn is_first_slot_read_only(&self) -> bool {
         self.fields().frmw & 1 == 1
     }
 
-    /// FWUG: the bytes that each piece of a firmware image should be a multiple of, if it matters.
+    /// The size that each piece of a firmware image should be a multiple of (FWUG), if the drive
+    /// names one.
     pub fn firmware_granularity(&self) -> Option<usize> {
         // 0 is "not reported", and 0xff "no restriction".
         let fwug = self.fields().fwug;
         (1..0xff).contains(&fwug).then(|| usize::from(fwug) * PAGE_BYTES)
     }
 
-    /// Whether LPA lists the Commands Supported and Effects log.
+    /// Whether the drive has the Commands Supported and Effects log (LPA).
     pub fn has_effects_log(&self) -> bool {
         self.lpa().command_effects()
     }
 
-    /// LPA: how many data areas its telemetry logs can have, which is 0 if it has no such logs.
+    /// How many data areas the telemetry logs can have (LPA). It is 0 if the drive has no
+    /// telemetry.
     pub fn telemetry_areas(&self) -> u8 {
         if self.lpa().telemetry() { 3 + u8::from(self.lpa().telemetry_area_4()) } else { 0 }
     }
 
-    /// Whether LPA lists the Persistent Event log.
+    /// Whether the drive has the Persistent Event log (LPA).
     pub fn has_persistent_event_log(&self) -> bool {
         self.lpa().persistent_events()
     }
 
-    /// Whether CTRATT lists endurance groups.
+    /// Whether the drive has endurance groups (CTRATT).
     pub fn has_endurance_groups(&self) -> bool {
         self.ctratt().endurance_groups()
     }
 
-    /// CTRATT: whether it has Flexible Data Placement, enabled or not.
+    /// Whether the drive supports Flexible Data Placement (CTRATT). It need not be enabled.
     pub fn has_data_placement(&self) -> bool {
         self.ctratt().fdps()
     }
 
-    /// Whether ONCS lists Compare.
+    /// Whether the drive supports Compare (ONCS).
     pub fn can_compare(&self) -> bool {
         self.oncs().compare()
     }
 
-    /// Whether OACS lists Doorbell Buffer Config, which sets up shadow doorbells.
+    /// Whether the drive supports Doorbell Buffer Config, which sets up shadow doorbells (OACS).
     pub fn has_doorbell_buffer_config(&self) -> bool {
         self.oacs().doorbell_buffer_config()
     }
 
-    /// SGLS: the bytes that an SGL data block's address and length must be multiples of, if the
-    /// controller takes SGLs.
+    /// The alignment that an SGL data block's address and length need (SGLS), or `None` if the
+    /// controller does not support SGLs.
     pub fn sgl_alignment(&self) -> Option<usize> {
         match self.fields().sgls.get() & 0b11 {
             0b01 => Some(1),
@@ -318,7 +327,7 @@ impl IdentifyController {
         }
     }
 
-    /// AWUPF: how many blocks one write stores wholly or not at all, even in a power cut.
+    /// The most blocks in a write that a power cut cannot tear (AWUPF).
     pub fn awupf_blocks(&self) -> u64 {
         u64::from(self.fields().awupf.get()) + 1
     }
@@ -335,25 +344,25 @@ impl Serialize for IdentifyController {
 /// The size of the host memory buffer (HMB) that a drive asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostMemoryBufferSize {
-    /// HMPRE.
+    /// The size that the drive prefers (HMPRE).
     pub preferred_bytes: u64,
-    /// HMMIN.
+    /// The least size that the drive can use (HMMIN).
     pub min_bytes: u64,
-    /// HMMINDS.
+    /// The least size of each contiguous piece (HMMINDS).
     pub min_piece_bytes: u64,
-    /// HMMAXD.
+    /// The most pieces that the buffer may have (HMMAXD), if there is a limit.
     pub max_pieces: Option<usize>,
 }
 
 /// One of a controller's power states.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PowerState {
-    /// The most that it draws.
+    /// The most power that the drive draws in this state.
     pub max_watts: f64,
-    /// Whether it does I/O in this state.
+    /// Whether the drive can do I/O in this state.
     pub is_operational: bool,
-    /// How long it takes to enter.
+    /// How long the drive takes to enter this state.
     pub entry_time: Duration,
-    /// How long it takes to leave.
+    /// How long the drive takes to leave this state.
     pub exit_time: Duration,
 }

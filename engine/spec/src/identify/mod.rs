@@ -1,4 +1,5 @@
-//! The Identify data structures. No content of their 4 KiB makes an accessor panic.
+//! The Identify data structures (Base 2.1, section 5.1.13). No data from a drive can make an
+//! accessor panic.
 
 mod bits;
 mod capabilities;
@@ -16,7 +17,7 @@ use crate::PAGE_BYTES;
 
 pub(crate) type Page = Box<[u8; PAGE_BYTES]>;
 
-/// A size given as two to the power of `exponent` pages, where zero means "no limit".
+/// Decodes a size limit of 2^`exponent` pages. An exponent of zero means that there is no limit.
 pub(crate) fn size_limit(exponent: u8) -> Option<u64> {
     (exponent != 0).then(|| (PAGE_BYTES as u64) << exponent.min(40))
 }

@@ -14,10 +14,11 @@ use crate::{
     wire::{Entries, U16},
 };
 
-/// NSFEAT's bit for the fields on performance.
+/// The bit of NSFEAT which says that the preferred and optimal write sizes are valid.
 const OPTPERF: u8 = 1 << 4;
 
-/// A namespace's atomic sizes count from zero, but zero itself means that there is none.
+/// Decodes a size that is stored minus one. A stored zero means that the namespace reports no such
+/// size.
 fn one_based(size: U16) -> Option<u64> {
     (size.get() != 0).then(|| u64::from(size.get()) + 1)
 }
@@ -25,20 +26,20 @@ fn one_based(size: U16) -> Option<u64> {
 /// Atomic boundaries lie at `offset`, and every `blocks` after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AtomicBoundary {
-    /// NABO: the block at which the first boundary lies.
+    /// The block at which the first boundary lies (NABO).
     pub offset: u64,
-    /// NABSPF: the distance between two boundaries.
+    /// The distance between two boundaries (NABSPF).
     pub blocks: u64,
 }
 
 /// One way that a namespace can be formatted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LbaFormat {
-    /// LBADS: the base-2 logarithm of the block size.
+    /// The base-2 logarithm of the block size (LBADS).
     pub block_shift: u8,
-    /// MS: bytes of metadata with each block.
+    /// The bytes of metadata that each block has (MS).
     pub metadata_bytes: u16,
-    /// RP: from 0, the best performance, to 3.
+    /// The relative performance (RP), from 0 for the best to 3 for the worst.
     pub relative_performance: u8,
 }
 
@@ -65,12 +66,12 @@ impl IdentifyNamespace {
         &self.0
     }
 
-    /// Each single field, by its key in nvme-cli's JSON.
+    /// Each field that holds a single value, with its key in nvme-cli's JSON.
     pub fn values(&self) -> Vec<(String, String)> {
         Entries::of(self.fields()).texts().collect()
     }
 
-    /// The offset and the bytes of the part that is the vendor's.
+    /// The offset and the bytes of the vendor-specific area.
     pub fn vendor_specific(&self) -> (usize, &[u8]) {
         (offset_of!(layout::Namespace, vs), &self.fields().vs)
     }
@@ -79,17 +80,17 @@ impl IdentifyNamespace {
         zerocopy::transmute_ref!(self.as_bytes())
     }
 
-    /// NSZE.
+    /// The namespace's size in blocks (NSZE).
     pub fn blocks(&self) -> u64 {
         self.fields().nsze.get()
     }
 
-    /// Its size, unless the drive reports an absurd one.
+    /// The namespace's size in bytes, or `None` if the drive reports an impossible one.
     pub fn bytes(&self) -> Option<u64> {
         self.blocks().checked_mul(self.format()?.block_bytes()?.into())
     }
 
-    /// Whether NCAP says that the namespace exists.
+    /// Whether the namespace exists. An inactive one has a capacity (NCAP) of zero.
     pub fn is_active(&self) -> bool {
         self.fields().ncap.get() != 0
     }
@@ -99,7 +100,7 @@ impl IdentifyNamespace {
         all.get(..=self.fields().nlbaf.into()).unwrap_or(all)
     }
 
-    /// Every format that it supports.
+    /// Every format that the namespace supports.
     pub fn formats(&self) -> impl Iterator<Item = LbaFormat> {
         self.format_descriptors().iter().map(|format| LbaFormat {
             block_shift: format.lbads,
@@ -108,7 +109,8 @@ impl IdentifyNamespace {
         })
     }
 
-    /// Which of the formats is in use. FLBAS bits 6:5 count only beyond 16 formats.
+    /// The index of the format in use. Its two high bits (FLBAS bits 6:5) are valid only if there
+    /// are more than 16 formats.
     pub fn format_index(&self) -> usize {
         let flbas = Flbas::from(self.fields().flbas);
         let high = if self.fields().nlbaf >= 16 { flbas.index_high() } else { 0 };
@@ -120,64 +122,66 @@ impl IdentifyNamespace {
         self.formats().nth(self.format_index())
     }
 
-    /// FLBAS: whether metadata follows each block, and has no buffer of its own.
+    /// Whether each block's metadata follows its data in a transfer, instead of being in a separate
+    /// buffer (FLBAS).
     pub fn has_interleaved_metadata(&self) -> bool {
         Flbas::from(self.fields().flbas).extended()
     }
 
-    /// DPS: the type of protection information, from 1 to 3, or 0 for none.
+    /// The type of protection information (DPS), from 1 to 3, or 0 for none.
     pub fn protection_type(&self) -> u8 {
         Dps::from(self.fields().dps).kind()
     }
 
-    /// DPS: whether the protection information comes first in the metadata.
+    /// Whether the protection information comes first in the metadata (DPS).
     pub fn is_protection_first(&self) -> bool {
         Dps::from(self.fields().dps).first()
     }
 
-    /// ENDGID, or zero if the drive has no endurance groups.
+    /// The namespace's endurance group (ENDGID), or zero if the drive has none.
     pub fn endurance_group(&self) -> u16 {
         self.fields().endgid.get()
     }
 
-    /// NMIC: whether it can be attached to several controllers at once.
+    /// Whether the namespace can be attached to several controllers at once (NMIC).
     pub fn is_shared(&self) -> bool {
         self.fields().nmic & 1 != 0
     }
 
-    /// NGUID and EUI64.
+    /// The bytes of the namespace's two globally unique identifiers (NGUID and EUI64).
     pub fn unique_ids(&self) -> &[u8] {
         &self.0[offset_of!(layout::Namespace, nguid)..offset_of!(layout::Namespace, lbaf)]
     }
 
-    /// FPI: how much of a format is left, if the drive tells.
+    /// The percentage of a running format that is left (FPI), if the drive reports that.
     pub fn format_percent_left(&self) -> Option<u8> {
         let fpi = Fpi::from(self.fields().fpi);
         fpi.supported().then_some(fpi.percent_left().min(100))
     }
 
-    /// Whether DLFEAT promises that trimmed blocks read as zeroes.
+    /// Whether the drive promises that trimmed blocks read as zeroes (DLFEAT).
     pub fn trims_to_zeroes(&self) -> bool {
         self.fields().dlfeat & 0b111 == 1
     }
 
-    /// NOIOB: requests are slow if they cross a multiple of this many blocks.
+    /// The optimal I/O boundary (NOIOB). A request is slow if it crosses a multiple of this many
+    /// blocks.
     pub fn boundary_blocks(&self) -> u16 {
         self.fields().noiob.get()
     }
 
-    /// NPWG: the smallest write that is not slow, if the drive says.
+    /// The smallest write that is not slow (NPWG), if the drive reports one.
     pub fn preferred_write_blocks(&self) -> Option<u64> {
         one_based(self.fields().npwg).filter(|_| self.fields().nsfeat & OPTPERF != 0)
     }
 
-    /// NOWS: the size of the fastest write, if the drive says.
+    /// The optimal size of a write (NOWS), if the drive reports one.
     pub fn optimal_write_blocks(&self) -> Option<u64> {
         one_based(self.fields().nows).filter(|_| self.fields().nsfeat & OPTPERF != 0)
     }
 
-    /// NAWUPF: how many blocks one write stores wholly or not at all, even in a power cut. Without
-    /// it, the controller's [AWUPF](super::IdentifyController::awupf_blocks) holds.
+    /// The most blocks in a write that a power cut cannot tear (NAWUPF). If this is `None`, the
+    /// controller's [AWUPF](super::IdentifyController::awupf_blocks) applies.
     pub fn nawupf_blocks(&self) -> Option<u64> {
         const NSABP: u8 = 1 << 1;
         one_based(self.fields().nawupf).filter(|_| self.fields().nsfeat & NSABP != 0)

@@ -18,7 +18,8 @@ wire! {
 }
 
 wire! {
-    /// The header of a Namespace Identification Descriptor, which NIDL bytes follow.
+    /// The header of a Namespace Identification Descriptor. It is followed by `nidl` bytes of
+    /// content.
     struct Descriptor[4] {
         0 => nidt: u8,
         1 => nidl: u8,
@@ -29,14 +30,15 @@ wire! {
 /// The limits in the NVM command set's own Identify Controller structure.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NvmLimits {
-    /// WZSL.
+    /// The most bytes in one Write Zeroes command (WZSL).
     pub write_zeroes_bytes: Option<u64>,
-    /// The lesser of DMRSL and DMSL, as our commands carry one range each.
+    /// The most blocks in one trim. Our commands carry one range each, so this is the lesser of the
+    /// limits per range (DMRSL) and per command (DMSL).
     pub trim_blocks: Option<u64>,
 }
 
 impl NvmLimits {
-    /// Reads the structure that CNS 06h returns.
+    /// Parses the structure, which Identify returns for CNS 06h.
     pub fn parse(page: &Page) -> Self {
         let fields: &NvmController = zerocopy::transmute_ref!(&**page);
         let trim_limits = [fields.dmrsl.get().into(), fields.dmsl.get()];

@@ -14,19 +14,20 @@ wire! {
 /// What one command may do.
 #[bitfield(u32, default = false)]
 pub struct Effects {
-    /// CSUPP: the drive has the command.
+    /// The drive supports the command (CSUPP).
     pub csupp: bool,
-    /// LBCC: it may change the content of blocks.
+    /// The command may change the content of blocks (LBCC).
     pub lbcc: bool,
-    /// NCC: it may change a namespace's capabilities, such as its size or format.
+    /// The command may change a namespace's capabilities, such as its size or format (NCC).
     pub ncc: bool,
-    /// NIC: it may change which namespaces there are.
+    /// The command may add or remove namespaces (NIC).
     pub nic: bool,
-    /// CCC: it may change the controller's capabilities.
+    /// The command may change the controller's capabilities (CCC).
     pub ccc: bool,
     #[bits(11)]
     __: u16,
-    /// CSE: 1 if it must run alone on its namespace, and 2 if alone on the controller.
+    /// 1 if the command must run alone on its namespace, and 2 if it must run alone on the
+    /// controller (CSE).
     #[bits(3)]
     pub cse: u8,
     #[bits(13)]
@@ -34,7 +35,7 @@ pub struct Effects {
 }
 
 impl Effects {
-    /// Whether it may change blocks, or the namespaces that hold them.
+    /// Whether the command may change blocks, or the namespaces that hold them.
     pub fn changes_data(self) -> bool {
         self.lbcc() || self.ncc() || self.nic()
     }
@@ -56,20 +57,20 @@ impl Effects {
 /// A command that the drive lists as supported.
 #[derive(Clone, Copy, Debug)]
 pub struct SupportedCommand {
-    /// OPC.
+    /// The command's opcode (OPC).
     pub opcode: u8,
-    /// The specification's name for it, or "Unknown".
+    /// The command's name in the specification, or "Unknown".
     pub name: &'static str,
-    /// What it may do.
+    /// The effects that the command may have.
     pub effects: Effects,
 }
 
 /// Commands Supported and Effects.
 #[derive(Clone, Debug)]
 pub struct EffectsLog {
-    /// CSI: the command set whose I/O commands it lists.
+    /// The command set whose I/O commands the log lists (CSI).
     pub command_set: u8,
-    /// The page.
+    /// The log page as the drive sent it.
     pub bytes: Box<[u8; 4096]>,
 }
 
@@ -116,7 +117,7 @@ impl Serialize for EffectsLog {
     }
 }
 
-// These names are part of the JSON keys, so the lists name just what nvme-cli 2.3 names.
+// These names become JSON keys, so the lists hold exactly the commands that nvme-cli 2.3 names.
 fn admin_name(opcode: u8) -> &'static str {
     match opcode {
         0x00 => "Delete I/O Submission Queue",

@@ -5,31 +5,31 @@ use crate::wire::{Entries, U128, wire};
 wire! {
     /// The fields of an [`EnduranceLog`], under nvme-cli's names.
     pub struct EnduranceFields[512] {
-        /// EGCW: the bits mean what those of the SMART log's critical warning do.
+        /// The critical warnings (EGCW). The bits mean the same as in the SMART log.
         0 => pub critical_warning: u8,
         1 => _reserved_1: [u8; 2],
-        /// AVSP: the spare capacity that is left, in percent.
+        /// The spare capacity that is left, in percent (AVSP).
         3 => pub avl_spare: u8,
-        /// AVSPT: the drive warns below this much spare capacity.
+        /// The drive warns when the spare capacity falls below this percentage (AVSPT).
         4 => pub avl_spare_threshold: u8,
-        /// PUSED: how much of its rated endurance is used, in percent.
+        /// How much of the rated endurance is used, in percent (PUSED).
         5 => pub percent_used: u8,
         6 => _reserved_6: [u8; 26],
-        /// EE: what can be written in its life, in billions of bytes.
+        /// An estimate of what can be written in the group's life, in billions of bytes (EE).
         32 => pub endurance_estimate: U128,
-        /// DUR, in billions of bytes.
+        /// What the host has read, in billions of bytes (DUR).
         48 => pub data_units_read: U128,
-        /// DUW: what the host has written, in billions of bytes.
+        /// What the host has written, in billions of bytes (DUW).
         64 => pub data_units_written: U128,
-        /// MUW: what the host and the drive itself have written, in billions of bytes.
+        /// What the host and the drive itself have written, in billions of bytes (MUW).
         80 => pub media_units_written: U128,
-        /// HRC.
+        /// The number of read commands (HRC).
         96 => pub host_read_cmds: U128,
-        /// HWC.
+        /// The number of write commands (HWC).
         112 => pub host_write_cmds: U128,
-        /// MDIE.
+        /// The number of media and data integrity errors (MDIE).
         128 => pub media_data_integrity_err: U128,
-        /// NEILE.
+        /// The number of entries that the error log has ever had for this group (NEILE).
         144 => pub num_err_info_log_entries: U128,
         160 => _reserved_160: [u8; 352],
     }
@@ -40,7 +40,7 @@ wire! {
 pub struct EnduranceLog(pub [u8; 512]);
 
 impl EnduranceLog {
-    /// Its counters.
+    /// The log's counters.
     pub fn fields(&self) -> &EnduranceFields {
         zerocopy::transmute_ref!(&self.0)
     }

@@ -50,7 +50,7 @@ impl ErrorEntry {
         zerocopy::transmute_ref!(&self.0)
     }
 
-    /// The number of this error in the drive's life; zero for an unused entry.
+    /// This error's sequence number in the drive's life. It is zero for an unused entry.
     pub fn count(&self) -> u64 {
         self.fields().error_count.get()
     }

@@ -1,4 +1,5 @@
-//! Log pages. They serialize with nvme-cli's keys, and no content makes them panic.
+//! Log pages (Base 2.1, section 5.1.12). They serialize with nvme-cli's keys. No data from a drive
+//! can make them panic.
 
 mod effects;
 mod endurance;
@@ -50,11 +51,12 @@ pub mod page {
     pub const PERSISTENT_EVENTS: u8 = 0x0d;
     /// Sanitize Status.
     pub const SANITIZE: u8 = 0x81;
-    /// OCP's SMART / Health Information Extended. On other drives, it is the vendor's own page.
+    /// The extended SMART log of the Open Compute Project (OCP). Drives that don't follow OCP use
+    /// this ID for a vendor-specific page.
     pub const OCP_SMART: u8 = 0xc0;
 }
 
-/// The ratio of two counters, of which zero means "not reported".
+/// The ratio of two counters. It is `None` if either is zero, which means "not reported".
 pub(crate) fn ratio(numerator: u128, denominator: u128) -> Option<f64> {
     (numerator != 0 && denominator != 0).then(|| numerator as f64 / denominator as f64)
 }

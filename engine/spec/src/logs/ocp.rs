@@ -19,7 +19,8 @@ wire! {
         48 => xor_recoveries as "XOR recovery count": U64,
         56 => uncorrectable_reads as "Uncorrectable read error count": U64,
         64 => soft_ecc_errors as "Soft ecc error count": U64,
-        // nvme-cli 2.3 has these two the wrong way round, and later releases as here.
+        // nvme-cli 2.3 swaps the next two fields by mistake. Later releases have them in this
+        // order.
         72 => detected as "End to end detected errors": U32,
         76 => corrected as "End to end corrected errors": U32,
         80 => system_data_used as "System data percent used": u8,
@@ -75,7 +76,7 @@ impl OcpSmartLog {
         zerocopy::transmute_ref!(&self.0)
     }
 
-    /// Whether it has OCP's GUID. Other vendors use the same log ID for pages of their own.
+    /// Whether the page has OCP's GUID. Other vendors use the same log ID for pages of their own.
     pub fn is_genuine(&self) -> bool {
         self.fields().guid[0].get() == GUID
     }

@@ -68,7 +68,8 @@ wire! {
 }
 
 wire! {
-    /// The revision, and the first entry of the list of controllers that were reset.
+    /// The firmware revision, followed by the first entry in the list of controllers that were
+    /// reset.
     struct PowerOnOrReset[44] {
         0 => fw_rev: Revision,
         8 => controller_id: [U16; 1],
@@ -186,17 +187,17 @@ impl PersistentEvent<'_> {
         }
     }
 
-    /// Its type, in words.
+    /// The event's type, in words.
     pub fn name(&self) -> &'static str {
         self.kind().0
     }
 
-    /// The drive's clock when it happened.
+    /// The drive's clock at the time of the event.
     pub fn timestamp(&self) -> Timestamp {
         Timestamp(self.header.ets.get())
     }
 
-    /// The fields of its data, as `key=value`.
+    /// The fields of the event's data, each as `key=value`.
     pub fn details(&self) -> Vec<String> {
         self.kind().1(self.data).texts().map(|(key, value)| format!("{key}={value}")).collect()
     }
@@ -224,12 +225,12 @@ impl PersistentEventLog {
         Header::read_from_prefix(&self.0).map_or(zerocopy::FromZeros::new_zeroed(), |(it, _)| it)
     }
 
-    /// TLL: the length that the header claims for the whole log.
+    /// The length that the header claims for the whole log (TLL).
     pub fn total_bytes(&self) -> u64 {
         self.header().tll.get()
     }
 
-    /// TNEV: how many events the header claims.
+    /// The number of events that the header claims (TNEV).
     pub fn total_events(&self) -> u32 {
         self.header().tnev.get()
     }
@@ -244,8 +245,9 @@ impl PersistentEventLog {
         let mut rest = self.0.get(Self::HEADER_BYTES..).unwrap_or_default();
         let next = move || {
             let (header, _) = EventHeader::read_from_prefix(rest).ok()?;
-            // EHL leaves out the first three bytes. EL counts the vendor's information, which comes
-            // before the data.
+            // The header length (EHL) does not count the header's first three bytes. The event
+            // length (EL) includes the vendor-specific information, which precedes the event's
+            // data.
             let start =
                 Some(usize::from(header.ehl) + 3).filter(|&it| it >= size_of_val(&header))?;
             let (body, after) = rest.get(start..)?.split_at_checked(header.el.get().into())?;

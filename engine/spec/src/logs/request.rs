@@ -1,23 +1,24 @@
 use crate::command::{ALL_NAMESPACES, Command};
 
-/// The fields of Get Log Page, but for its length and RAE.
+/// The fields of Get Log Page, except for the length and the Retain Asynchronous Event bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogRequest {
-    /// LID.
+    /// The log page's identifier (LID).
     pub page: u8,
-    /// NSID.
+    /// The namespace ID (NSID).
     pub namespace_id: u32,
-    /// LSP, of 7 bits.
+    /// The log specific parameter (LSP), which has 7 bits.
     pub specific_parameter: u8,
-    /// LSI, such as the ID of an endurance group.
+    /// The log specific identifier (LSI), such as the ID of an endurance group.
     pub specific_id: u16,
-    /// LPO.
+    /// The offset in the log at which to start (LPO).
     pub offset: u64,
-    /// OT: the offset counts the log's entries, and not bytes.
+    /// Whether the offset counts entries instead of bytes (OT).
     pub offset_is_index: bool,
-    /// UIDX, of 7 bits: whose vendor-specific page is meant.
+    /// The UUID index (UIDX), which has 7 bits. It selects among vendor-specific pages that share
+    /// an ID.
     pub uuid_index: u8,
-    /// CSI.
+    /// The command set (CSI).
     pub command_set: u8,
 }
 
@@ -36,7 +37,7 @@ impl LogRequest {
         }
     }
 
-    /// The command that reads `bytes`, which are at least one dword.
+    /// The command that reads `bytes` bytes of the log. That must be at least one dword.
     pub fn command(&self, bytes: usize, retains_event: bool) -> Command {
         let flags = u16::from(retains_event) << 15 | u16::from(self.specific_parameter) << 8;
         let mut command = Command::get_log(self.page, flags, self.offset, bytes);

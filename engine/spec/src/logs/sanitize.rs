@@ -31,16 +31,16 @@ struct Sstat {
     __: u8,
 }
 
-/// How the latest sanitize stands.
+/// The state of the most recent sanitize operation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SanitizeState {
-    /// There has been none.
+    /// The drive has never been sanitized.
     Never,
-    /// It has succeeded.
+    /// The sanitize has succeeded.
     Succeeded,
-    /// It has come this far, from 0 to 1.
+    /// The sanitize is running. The number is its progress, from 0 to 1.
     Running(f64),
-    /// It has failed.
+    /// The sanitize has failed.
     Failed,
     /// The drive reports this reserved value.
     Unknown(u8),
@@ -59,11 +59,12 @@ impl SanitizeLog {
         self.fields().sstat[0].get().into()
     }
 
-    /// SSTAT and SPROG.
+    /// The state and progress of the most recent sanitize (SSTAT and SPROG).
     pub fn state(&self) -> SanitizeState {
         match self.sstat().status() {
             0 => SanitizeState::Never,
-            // With 4, the drive has deallocated the blocks although it was asked not to.
+            // Status 4 is a success too. It says that the drive deallocated the blocks although it
+            // was asked not to.
             1 | 4 => SanitizeState::Succeeded,
             2 => SanitizeState::Running(f64::from(self.fields().sprog.get()) / 65536.0),
             3 => SanitizeState::Failed,
@@ -81,7 +82,7 @@ impl SanitizeLog {
         self.sstat().passes()
     }
 
-    /// Dword 10 of the command that started it.
+    /// Dword 10 of the command that started the most recent sanitize.
     pub fn command_dword(&self) -> u32 {
         self.fields().scdw10.get()
     }

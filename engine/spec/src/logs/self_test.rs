@@ -33,7 +33,7 @@ pub struct SelfTestLog(pub [u8; 564]);
 /// How one self-test ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct SelfTestResult {
-    /// 0 if it passed.
+    /// The result code, which is 0 if the test passed.
     #[serde(rename = "Self test result")]
     pub result: u8,
     /// 1 for the short test, and 2 for the extended one.
@@ -42,7 +42,7 @@ pub struct SelfTestResult {
     /// The first segment that failed.
     #[serde(rename = "Segment number")]
     pub segment: u8,
-    /// The drive's age then.
+    /// The drive's power-on hours when the test ended.
     #[serde(rename = "Power on hours")]
     pub power_on_hours: u64,
     /// The namespace that failed.
@@ -82,7 +82,7 @@ impl SelfTestLog {
             .then_some((self.fields().completion & 0x7f).min(100))
     }
 
-    /// The results that it keeps, newest first.
+    /// The results that the log holds, newest first.
     pub fn results(&self) -> Vec<SelfTestResult> {
         let used = self.fields().results.iter().filter(|entry| entry.dsts & 0xf != 0xf);
         let decode = |entry: &Entry| SelfTestResult {

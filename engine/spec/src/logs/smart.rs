@@ -5,65 +5,65 @@ use crate::wire::{Entries, U16, U32, U128, wire};
 wire! {
     /// The fields of a [`SmartLog`], under nvme-cli's names.
     pub struct SmartFields[512] {
-        /// CW: one bit for each of the [warnings](SmartLog::warnings).
+        /// The critical warnings (CW), with one bit for each of the [warnings](SmartLog::warnings).
         0 => pub critical_warning: u8,
-        /// CTEMP: the composite temperature, in kelvins.
+        /// The composite temperature, in kelvins (CTEMP).
         1 => pub temperature: U16,
-        /// AVSP: the spare capacity that is left, in percent.
+        /// The spare capacity that is left, in percent (AVSP).
         3 => pub avail_spare: u8,
-        /// AVSPT: the drive warns below this much spare capacity.
+        /// The drive warns when the spare capacity falls below this percentage (AVSPT).
         4 => pub spare_thresh: u8,
-        /// PUSED: how much of its rated endurance is used, in percent.
+        /// How much of the drive's rated endurance is used, in percent (PUSED).
         5 => pub percent_used: u8,
-        /// EGCWS: the critical warnings of all endurance groups.
+        /// The critical warnings of all endurance groups together (EGCWS).
         6 => pub endurance_grp_critical_warning_summary: u8,
         7 => _reserved_7: [u8; 25],
-        /// DUR, in thousands of 512 bytes.
+        /// What the host has read, in units of 512,000 bytes (DUR).
         32 => pub data_units_read: U128,
-        /// DUW, in thousands of 512 bytes.
+        /// What the host has written, in units of 512,000 bytes (DUW).
         48 => pub data_units_written: U128,
-        /// HRC.
+        /// The number of read commands (HRC).
         64 => pub host_read_commands: U128,
-        /// HWC.
+        /// The number of write commands (HWC).
         80 => pub host_write_commands: U128,
-        /// CBT, in minutes.
+        /// The minutes in which the controller was busy with I/O (CBT).
         96 => pub controller_busy_time: U128,
-        /// PWRC.
+        /// The number of power cycles (PWRC).
         112 => pub power_cycles: U128,
-        /// POH.
+        /// The hours in which the drive had power (POH).
         128 => pub power_on_hours: U128,
-        /// UPL: how often power was lost without a shutdown.
+        /// How often power was lost without a shutdown (UPL).
         144 => pub unsafe_shutdowns: U128,
-        /// MDIE: media and data integrity errors.
+        /// The number of media and data integrity errors (MDIE).
         160 => pub media_errors: U128,
-        /// NEILE: how many errors the error log has ever had.
+        /// The number of entries that the error log has ever had (NEILE).
         176 => pub num_err_log_entries: U128,
-        /// WCTT: minutes above the warning temperature.
+        /// The minutes spent above the warning temperature (WCTT).
         192 => pub warning_temp_time: U32,
-        /// CCTT: minutes above the critical temperature.
+        /// The minutes spent above the critical temperature (CCTT).
         196 => pub critical_comp_time: U32,
         200 => temperature_sensors: [U16; 8],
-        /// TMT1TC: how often it began to throttle lightly.
+        /// How often the drive began light thermal throttling (TMT1TC).
         216 => pub thm_temp1_trans_count: U32,
-        /// TMT2TC: how often it began to throttle heavily.
+        /// How often the drive began heavy thermal throttling (TMT2TC).
         220 => pub thm_temp2_trans_count: U32,
-        /// TTTMT1: seconds of light throttling.
+        /// The seconds spent in light thermal throttling (TTTMT1).
         224 => pub thm_temp1_total_time: U32,
-        /// TTTMT2: seconds of heavy throttling.
+        /// The seconds spent in heavy thermal throttling (TTTMT2).
         228 => pub thm_temp2_total_time: U32,
         232 => _reserved_232: [u8; 280],
     }
 }
 
-/// SMART / Health Information.
+/// The SMART / Health Information log (Base 2.1, section 5.1.12.1.3).
 #[derive(Clone, Debug)]
 pub struct SmartLog(pub [u8; 512]);
 
 impl SmartLog {
-    /// The unit of DUR and DUW: a thousand blocks of 512 bytes.
+    /// The unit of the data read and written: a thousand blocks of 512 bytes.
     pub const DATA_UNIT_BYTES: u128 = 512_000;
 
-    /// Its counters and readings.
+    /// The log's counters and readings.
     pub fn fields(&self) -> &SmartFields {
         zerocopy::transmute_ref!(&self.0)
     }
@@ -82,7 +82,8 @@ impl SmartLog {
         Some(i32::from(self.fields().temperature.get())).filter(|&it| it != 0).map(|it| it - 273)
     }
 
-    /// The number, from 1, and the kelvins of each temperature sensor that there is.
+    /// Each temperature sensor that the drive has: its number, counted from 1, and its reading in
+    /// kelvins.
     pub fn sensors(&self) -> impl Iterator<Item = (usize, u16)> {
         let readings = self.fields().temperature_sensors.map(U16::get);
         (1..).zip(readings).filter(|(_, kelvin)| *kelvin != 0)

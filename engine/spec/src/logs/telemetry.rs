@@ -17,17 +17,18 @@ wire! {
     }
 }
 
-/// Who had the drive capture its telemetry. Each has a log page of its own.
+/// Who started a capture of telemetry. The host's and the controller's captures have separate log
+/// pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Initiator {
-    /// The host asked for it.
+    /// The host asked for the capture.
     Host,
-    /// The controller decided to.
+    /// The controller made the capture by itself.
     Controller,
 }
 
 impl Initiator {
-    /// The ID of its log page.
+    /// The ID of the log page that holds this initiator's capture.
     pub fn page(self) -> u8 {
         match self {
             Self::Host => page::HOST_TELEMETRY,
@@ -45,16 +46,18 @@ impl TelemetryHeader {
         zerocopy::transmute_ref!(&self.0)
     }
 
-    /// The length of the log up to the end of a data area, from 1 to 4.
+    /// The length of the log up to the end of data area `area`, which is from 1 to 4.
     pub fn bytes_through(&self, area: u8) -> u64 {
         let fields = self.fields();
         let ends = fields.last_blocks.into_iter().map(|block| block.get().into());
-        // A drive may leave the end of an area that it does not use at zero.
+        // A drive may report zero as the end of an area that it does not use, so take the greatest
+        // end so far.
         let last = ends.chain([fields.last_block_of_area_4.get()]).take(area.into()).max();
         512 * (u64::from(last.unwrap_or(0)) + 1)
     }
 
-    /// The number of the capture, which rises with each new one, unless the log holds none.
+    /// The capture's generation number, which rises with each new capture. It is `None` if the log
+    /// holds no capture.
     pub fn generation(&self, initiator: Initiator) -> Option<u8> {
         let fields = self.fields();
         match initiator {

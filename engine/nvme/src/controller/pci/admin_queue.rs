@@ -25,7 +25,7 @@ use crate::{
 
 /// Some controllers need the submission ring to fill a whole page.
 const ENTRIES: usize = 64;
-/// SPDK waits this long, and Linux half as long.
+/// The least time that we allow for a shutdown. SPDK allows the same, and Linux half as much.
 const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 const MAX_SHUTDOWN_TIME: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -40,7 +40,8 @@ pub struct AdminQueue {
     /// Memory that the controller may use for as long as it is enabled.
     pub lent: Vec<MemoryHold>,
     event_request: Option<u16>,
-    /// Set once the controller has been given up: whether it confirmed that it has stopped.
+    /// `None` until the controller is stopped for good. Then it says whether the controller
+    /// confirmed the stop.
     has_stopped: Option<bool>,
 }
 
@@ -51,8 +52,8 @@ impl AdminQueue {
         domain: &Domain,
         timeout: Duration,
     ) -> Result<Self> {
-        // This resets without a shutdown, during which a previous owner's queues would complete
-        // into memory that is no longer theirs.
+        // Reset without a shutdown first. During a shutdown, the queues of a previous owner could
+        // still complete into memory that has since been freed.
         hardware.disable().await?;
         hardware.device.release_stale_memory()?;
         let mut rings = Rings::new(domain, ENTRIES)?;
@@ -93,7 +94,8 @@ impl AdminQueue {
         }
     }
 
-    /// Whether it was told to stop, and never confirmed that.
+    /// Whether the controller was told to stop and never confirmed it. It may then still use our
+    /// memory.
     pub fn is_out_of_control(&self) -> bool {
         self.has_stopped == Some(false)
     }
@@ -108,7 +110,7 @@ impl AdminQueue {
         self.queue.execute(&self.hardware, command, data, timeout.unwrap_or(self.timeout)).await
     }
 
-    /// The same, for a command that moves no data and takes the usual time.
+    /// Like `submit`, for a command that moves no data and has the default timeout.
     pub async fn submit_plain(&mut self, command: Command) -> Result<u32> {
         self.submit(&command, Data::None, None).await
     }

@@ -1,7 +1,7 @@
-//! The controller memory buffer, as a place for submission queues.
+//! Submission queues in the controller memory buffer, or CMB (Base 2.1, section 8.2.1).
 //!
-//! Commands are put together in a ring in host memory as usual, and copied when the doorbell rings.
-//! So the device's memory only ever sees whole, aligned writes, and is never read.
+//! Commands are built in a ring in host memory as usual, and are copied to the CMB when the
+//! doorbell rings. So the CMB gets only whole, aligned writes, and is never read.
 
 use std::{
     ops::Range,
@@ -64,13 +64,13 @@ impl Cmb {
         // The low half goes last, because it has the bit that enables the address (CMSE).
         hardware.write(CMBMSC + 4, (value >> 32) as u32);
         hardware.write(CMBMSC, value as u32);
-        match hardware.read(CMBSTS) & 1 {
+        match hardware.read(CMBSTS) & cmbsts::BASE_ADDRESS_INVALID {
             0 => Ok(()),
             _ => Err(Error::Protocol("it refuses the address of its own memory buffer".into())),
         }
     }
 
-    /// Sets room for a ring aside.
+    /// Reserves space in the buffer for a ring of `entries` commands.
     pub fn reserve(self: &Arc<Self>, entries: usize) -> Result<CmbRing> {
         let bytes = (entries * ENTRY_BYTES).next_multiple_of(PAGE_BYTES) as u64;
         let start = self.free.lock().unwrap().take(bytes, PAGE_BYTES as u64).ok_or_else(|| {
@@ -83,19 +83,19 @@ impl Cmb {
     }
 }
 
-/// Where in BAR 0 the doorbells of the admin queue and of all I/O queue pairs end.
+/// The offset in BAR 0 just past the last doorbell of the last queue pair.
 fn registers_end(queue_pairs: u16, doorbell_stride: usize) -> u64 {
     (DOORBELLS + 2 * (1 + usize::from(queue_pairs)) * doorbell_stride) as u64
 }
 
-/// The room of one submission ring.
+/// The space of one submission ring in the controller memory buffer.
 pub struct CmbRing {
     cmb: Arc<Cmb>,
     range: Range<u64>,
 }
 
 impl CmbRing {
-    /// The address by which the controller knows it.
+    /// The ring's address as the controller sees it.
     pub fn address(&self) -> Iova {
         self.cmb.bar.bus_address + self.range.start
     }
@@ -126,7 +126,8 @@ impl SoftwareRegister for Doorbell {
     fn write(&self, tail: u32) {
         let mut source = self.source.lock().unwrap();
         #[allow(unsafe_code)]
-        // SAFETY: only the ring's owner has this doorbell, and it is ringing.
+        // SAFETY: only the ring's owner has this doorbell, and it cannot write to the ring while it
+        // is in this call.
         while let Some((index, entry)) = unsafe { source.take_next(tail) } {
             self.cmb.bar.memory.write_qwords(self.offset + index * ENTRY_BYTES, &entry.qwords());
         }

@@ -1,4 +1,5 @@
-//! A queue pair for the few commands that are not bulk I/O. It copies their data, and awaits each.
+//! A simple queue pair for admin and passthrough commands. It copies each command's data, and waits
+//! for its completion.
 
 use std::{mem, time::Duration};
 
@@ -6,7 +7,7 @@ use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::{PAGE_BYTES, Status, command::Command};
 
-use super::{bounded::Bounded, hardware::Hardware};
+use super::{guarded_buffer::GuardedBuffer, hardware::Hardware};
 use crate::{
     ring::Rings,
     task::{SPIN_TIME, wait_for},
@@ -17,11 +18,12 @@ pub struct CommandQueue {
     pub rings: Rings,
     domain: Domain,
     last_id: u16,
-    /// The commands that were sent, and dword 0 or the status of those that have completed.
+    /// The ID of each command that was sent. Once it has completed, the entry also holds its dword
+    /// 0 or its error status.
     sent: Vec<(u16, Option<Result<u32, Status>>)>,
     /// The buffer for transfers of up to a page, so that recovery never waits for the allocator.
     page: Buffer,
-    /// A command that never completed may still use the page.
+    /// A command that used `page` has timed out, so the drive may still use that memory.
     is_page_busy: bool,
     /// The buffers of other commands that never completed. The drive may use them until a reset.
     stranded: Vec<Buffer>,
@@ -48,7 +50,7 @@ impl CommandQueue {
         self.stranded.clear();
     }
 
-    /// Keeps all that the controller may still use from ever being reused.
+    /// Leaks all memory that the controller may still use, so that it is never reused.
     pub fn leak(&mut self) {
         self.rings.leak();
         mem::forget((self.page.hold_memory(), mem::take(&mut self.stranded)));
@@ -68,7 +70,8 @@ impl CommandQueue {
         self.last_id
     }
 
-    /// Whether a command has completed. Completions of no command of ours are dropped.
+    /// Collects new completions, and returns whether the command `wanted` has completed. A
+    /// completion that matches no command is dropped.
     pub fn has_completed(&mut self, wanted: u16) -> bool {
         let completions = &mut self.rings.completions;
         completions.let_device_run();
@@ -89,7 +92,8 @@ impl CommandQueue {
         self.has_completed(wanted).then(|| self.sent.swap_remove(index).1)?
     }
 
-    /// Waits for a command. If that times out, or the controller fails, it must be reset.
+    /// Waits for a command to complete. After a timeout or a controller failure, the caller must
+    /// reset the controller.
     pub async fn wait(
         &mut self,
         hardware: &Hardware,
@@ -120,7 +124,7 @@ impl CommandQueue {
             let id = self.send(command, command.kept_memory);
             return self.wait(hardware, command, id, timeout).await;
         } else if bytes > PAGE_BYTES || command.has_unknown_length || self.is_page_busy {
-            return self.execute_bounded(hardware, command, data, timeout).await;
+            return self.execute_guarded(hardware, command, data, timeout).await;
         }
         self.page.fill(0);
         self.page[..bytes].copy_from_slice(data.bytes());
@@ -133,7 +137,7 @@ impl CommandQueue {
         outcome
     }
 
-    async fn execute_bounded(
+    async fn execute_guarded(
         &mut self,
         hardware: &Hardware,
         command: &Command,
@@ -141,14 +145,14 @@ impl CommandQueue {
         timeout: Duration,
     ) -> Result<u32> {
         let mut memory =
-            Bounded::new(&self.domain, data.bytes().len(), !command.has_unknown_length)?;
+            GuardedBuffer::new(&self.domain, data.bytes().len(), !command.has_unknown_length)?;
         memory.data().copy_from_slice(data.bytes());
         let id = self.send(command, memory.prp());
         let outcome = self.wait(hardware, command, id, timeout).await;
         match (&outcome, data) {
             (Ok(_), _) if memory.is_list_overwritten() => {
                 return Err(Error::invalid(
-                    "the drive moved another length than that of the data",
+                    "the drive moved a different number of bytes than the data has",
                     "give the command's true length",
                 ));
             }

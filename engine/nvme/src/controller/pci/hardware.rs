@@ -19,7 +19,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// Checks that this is a controller that we can drive. It changes nothing.
+    /// Checks that we can drive this controller, without writing to it.
     pub fn new(device: Box<dyn Device>, quirks: Quirks) -> Result<Self> {
         if let Some(why) = quirks.refusal() {
             return Err(Error::Unsupported(format!("vroom cannot drive this controller: {why}")));
@@ -90,7 +90,7 @@ impl Hardware {
         Some(self.read(CSTS)).filter(|&status| status != csts::GONE).ok_or(Error::Removed)
     }
 
-    /// Fails unless the controller is there, enabled and well.
+    /// Fails unless the controller is present and ready, and reports no fatal error.
     pub fn check(&self) -> Result<()> {
         match self.status()? & (csts::READY | csts::FATAL) {
             csts::READY => Ok(()),
@@ -98,7 +98,8 @@ impl Hardware {
         }
     }
 
-    /// Where a queue's submission and completion doorbells are, from the first of all doorbells.
+    /// The offsets of a queue pair's submission and completion doorbells, relative to the first
+    /// doorbell.
     pub fn doorbell_offsets(&self, queue_id: u16) -> [usize; 2] {
         [0, 1]
             .map(|index| (2 * usize::from(queue_id) + index) * self.capabilities.doorbell_stride())
@@ -123,19 +124,21 @@ impl Hardware {
     }
 
     fn ready_timeout(&self) -> Result<Duration> {
-        // CAP.TO can change with CC, and some drives give too short a CRTO.
+        // CAP.TO is read again because it can change when CC is written. Some drives report too
+        // short a time in CRTO, so the longer of the two is used.
         let capabilities = self.read_capabilities()?;
         let units = if capabilities.has_ready_timeout_register() { self.read(CRTO) } else { 0 };
         Ok(capabilities.ready_timeout().max(TIMEOUT_UNIT * (units & 0xffff)))
     }
 
-    /// Waits for a value of CSTS.
+    /// Waits until the controller's status register (CSTS) satisfies `is_done`.
     async fn wait(&self, what: &str, limit: Duration, is_done: fn(u32) -> bool) -> Result<u32> {
         let reached = wait_for(limit, |_| Ok(Some(self.status()?).filter(|&it| is_done(it))));
         reached.await?.ok_or_else(|| Error::Timeout { what: what.into(), after: limit })
     }
 
-    /// Resets the controller, or failing that its whole function. Success means that DMA has stopped.
+    /// Resets the controller (Base 2.1, section 3.7.2). If that does not work, it resets the whole
+    /// PCI function. Success means that DMA has stopped.
     pub async fn disable(&self) -> Result<()> {
         let outcome = self.clear_enable().await;
         let is_stuck = match outcome {
@@ -157,8 +160,8 @@ impl Hardware {
     async fn clear_enable(&self) -> Result<()> {
         let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
         if configuration & cc::ENABLE != 0 {
-            // A reset in the middle of enabling is undefined, yet it is all that is left if the
-            // controller never gets ready.
+            // Resetting a controller while it is being enabled is undefined, so wait for that
+            // first. If it never gets ready, reset it anyway, since nothing else can be done.
             let _ = self
                 .wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0)
                 .await;
@@ -176,7 +179,7 @@ impl Hardware {
         Ok(())
     }
 
-    /// Starts a disabled controller with these admin rings.
+    /// Starts a disabled controller with these admin rings (Base 2.1, section 3.5.1).
     pub async fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
         self.device.set_bus_master(true)?;
         let size = entries as u32 - 1;
@@ -197,7 +200,8 @@ impl Hardware {
         }
     }
 
-    /// Has the controller save its caches, so that losing power afterwards is safe.
+    /// Asks for a normal shutdown (Base 2.1, section 3.6.1). The controller saves its caches, so it
+    /// is safe to lose power afterwards.
     pub async fn shut_down(&self, limit: Duration) -> Result<()> {
         self.check()?;
         self.write(CC, self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
@@ -211,7 +215,8 @@ impl Hardware {
         }
     }
 
-    /// Stops DMA by every means, and returns whether the controller confirmed it.
+    /// Stops DMA by a reset and by turning bus mastering off. Returns whether the controller
+    /// confirmed the reset.
     #[must_use = "memory may be released only if the controller has stopped"]
     pub async fn stop(&self) -> bool {
         let stopped = self.disable().await.is_ok();

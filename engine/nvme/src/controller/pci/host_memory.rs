@@ -1,4 +1,5 @@
-//! The host memory buffer, in which a drive without DRAM keeps its tables.
+//! The host memory buffer, in which a drive without DRAM keeps its tables (Base 2.1, section
+//! 8.2.3).
 
 use std::iter;
 
@@ -7,11 +8,11 @@ use vroom_spec::{Feature, HostMemoryBufferSize, IdentifyController, PAGE_BYTES, 
 
 /// This is Linux's default limit. A drive whose minimum is larger gets no buffer.
 const LIMIT_BYTES: u64 = 128 << 20;
-/// What is left for rings and lists when memory is short.
+/// When memory is short, this much is left free for rings and PRP lists.
 const HEADROOM_BYTES: usize = 2 << 20;
 const DESCRIPTOR_BYTES: usize = 16;
 
-/// What a drive gets unless memory is short.
+/// The size of the host memory buffer that this drive gets if there is enough memory.
 pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
     controller.host_memory().and_then(|wanted| sizes(wanted).next()).unwrap_or(0)
 }
@@ -36,20 +37,22 @@ pub fn offered_again(mut offer: Command) -> Command {
 
 pub struct HostMemory {
     pub bytes: u64,
-    /// The Set Features command that enables it.
+    /// The Set Features command that gives the buffer to the drive.
     pub offer: Command,
     pub buffers: Vec<Buffer>,
 }
 
 impl HostMemory {
-    /// As much as there is of what the drive wants, unless that is less than it needs.
+    /// Allocates the size that the drive prefers, or as much of it as is available. Returns `None`
+    /// if not even the drive's minimum is available.
     pub fn allocate(domain: &Domain, wanted: HostMemoryBufferSize) -> Option<Self> {
         let _headroom = domain.allocate(HEADROOM_BYTES).ok()?;
         sizes(wanted).find_map(|bytes| Self::of_size(domain, wanted, bytes as usize))
     }
 
     fn of_size(domain: &Domain, wanted: HostMemoryBufferSize, bytes: usize) -> Option<Self> {
-        // Rounding up to whole segments keeps the last piece from falling below HMMINDS.
+        // Rounding up to whole segments keeps the last piece from being smaller than the drive's
+        // minimum piece size (HMMINDS).
         let bytes = if bytes > MIN_SEGMENT_BYTES {
             bytes.next_multiple_of(MIN_SEGMENT_BYTES)
         } else {

@@ -1,4 +1,5 @@
-//! What an I/O queue pair needs of a controller that we drive: doorbells, room and a vector.
+//! The resources of an I/O queue pair on a controller that we drive: doorbells, space in the
+//! controller memory buffer, and an interrupt vector.
 
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use crate::{
 /// One MSI-X vector is for the admin queue, and 128 are for I/O queues. Further queues share them.
 const MAX_VECTORS: usize = 129;
 
-/// What is set up for the first I/O queue that needs it. Admin commands need none of it.
+/// The controller's features that only I/O queues use. Each is set up when the first queue needs
+/// it.
 #[derive(Default)]
 pub struct IoSetup {
     has_offered_memory: bool,
@@ -24,7 +26,8 @@ pub struct IoSetup {
     msix: Option<Arc<Msix>>,
 }
 
-/// One queue pair's share of the controller. Drop it only once the controller has forgotten the pair.
+/// The controller's resources that one queue pair holds. Drop this only after the pair was deleted
+/// or the controller was reset.
 pub struct PciQueue {
     id: u16,
     vector: Option<u16>,
@@ -60,7 +63,7 @@ impl PciQueue {
 }
 
 impl PciLink {
-    /// Sets aside all that a queue pair with rings of this size needs, other than an interrupt.
+    /// Reserves what a queue pair with rings of this size needs, except for an interrupt vector.
     pub fn reserve(&self, id: u16, entries: usize) -> Result<PciQueue> {
         self.hardware.doorbells(id)?;
         let cmb_ring = self.cmb.as_ref().map(|cmb| cmb.reserve(entries)).transpose()?;
@@ -83,7 +86,7 @@ impl PciLink {
         Ok(pages)
     }
 
-    /// Whether its I/O queues use shadow doorbells.
+    /// Whether the controller's I/O queues use shadow doorbells.
     pub fn shadow_doorbells(&self) -> ShadowDoorbells {
         let was_refused = matches!(self.io_setup.lock().unwrap().shadow_pages, Some(None));
         if self.wants_shadow_doorbells && !was_refused {
@@ -103,7 +106,7 @@ impl PciLink {
         Ok(setup.msix.insert(Msix::enable(self.hardware.device.clone(), vectors)?).clone())
     }
 
-    /// How many interrupts its queues have had.
+    /// How many interrupts the controller's queues have received.
     pub fn interrupts(&self) -> u64 {
         self.io_setup.lock().unwrap().msix.as_ref().map_or(0, |msix| msix.count())
     }
@@ -118,8 +121,8 @@ impl PciLink {
         Ok(msix.listen(vector)?)
     }
 
-    /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
-    /// the rings, or is out of control.
+    /// Creates a queue pair on the controller, and returns the epoch in which it exists. After a
+    /// failure, the controller no longer uses the rings, unless it is out of control.
     pub fn create_queues(&self, queue: &PciQueue, rings: &mut Rings) -> Result<u64> {
         let mut setup = self.io_setup.lock().unwrap();
         if !std::mem::replace(&mut setup.has_offered_memory, true) {
@@ -128,9 +131,11 @@ impl PciLink {
         block_on(self.session.lock().create_queues(queue.restart(self, rings)))
     }
 
-    /// Afterwards, the controller has forgotten the queues of `epoch`, or is out of control.
+    /// Deletes a queue pair that was created in `epoch`. Afterwards the controller no longer uses
+    /// the rings, unless it is out of control.
     pub fn delete_queues(&self, epoch: u64, id: u16, rings: &mut Rings) {
-        // Any failure has led to a reset.
+        // The error can be ignored: a failure makes `in_session` reset the controller, which
+        // deletes the queues too.
         let _ = self.in_session(|session| {
             if session.epoch() != epoch {
                 return Ok(());

@@ -1,8 +1,9 @@
-//! The lock on a controller's session, and the jobs that queues leave running under it.
+//! The admin lock, which guards a controller's session, and the admin jobs that queues start under
+//! it.
 //!
-//! A queue's `poll` must not wait. So it starts a job, which takes the session with it, and returns.
-//! Whoever comes for the session next advances that job: a `poll` by one step, and any other
-//! caller to its end.
+//! A queue's `poll` must not wait. So it starts a job, which takes ownership of the session, and
+//! returns. The next caller that wants the session advances that job: `poll` advances it by one
+//! step, and any other caller runs it to its end.
 
 use std::{
     collections::HashMap,
@@ -21,35 +22,40 @@ use crate::{
     transport::Data,
 };
 
-/// Admin work that a queue needs. A failure in it leads to a reset, which every queue notices.
-pub enum Job {
+/// Admin work that a queue needs. If it fails, the controller is reset, and every queue notices
+/// that.
+pub enum AdminJob {
     /// Reads the asynchronous events. One may say that a namespace has changed, and I/O must stop.
     CollectEvents,
-    /// Asks the controller to give commands up. Only their completions say that it has.
+    /// Asks the controller to abort commands. A command is known to be aborted only when its own
+    /// completion arrives.
     Abort { epoch: u64, queue_id: u16, command_ids: Vec<u16>, timeout: Duration },
     /// Resets the controller, unless that has happened since this epoch.
     Reset { epoch: u64 },
-    /// Its outcome is left for [`SessionGuard::take_created`].
+    /// Creates a queue pair again after a reset. [`SessionGuard::take_created`] returns the
+    /// outcome.
     CreateQueues(QueueSpec),
 }
 
 /// What a job works on.
 struct Work {
     session: Session,
-    /// By queue ID: the epoch in which it was created again, or why it could not be.
+    /// The outcome of each `CreateQueues` job by queue ID: the epoch in which the pair was created,
+    /// or the reason for failure.
     created: HashMap<u16, Result<u64, Status>>,
 }
 
 impl Work {
-    async fn run(mut self: Box<Self>, job: Job) -> Box<Self> {
+    async fn run(mut self: Box<Self>, job: AdminJob) -> Box<Self> {
         let session = &mut self.session;
         match job {
-            Job::CollectEvents => drop(session.begin().await),
-            Job::Abort { epoch, queue_id, command_ids, timeout } => {
+            AdminJob::CollectEvents => drop(session.begin().await),
+            AdminJob::Abort { epoch, queue_id, command_ids, timeout } => {
                 session.health.timeouts += command_ids.len() as u64;
                 let started = Instant::now();
                 for id in command_ids {
-                    // Those that are refused, or that there is no time for, are left to the reset.
+                    // A command that is not aborted here stays late, so the watchdog will reset the
+                    // controller.
                     if session.begin().await.is_err() || session.epoch() != epoch {
                         break;
                     }
@@ -61,8 +67,8 @@ impl Work {
                     }
                 }
             }
-            Job::Reset { epoch } => session.reset(epoch).await,
-            Job::CreateQueues(spec) => {
+            AdminJob::Reset { epoch } => session.reset(epoch).await,
+            AdminJob::CreateQueues(spec) => {
                 let outcome = session.create_queues(spec).await;
                 self.created.insert(spec.id, outcome.map_err(|error| status_for(&error)));
             }
@@ -100,14 +106,15 @@ impl SessionLock {
         Self(Mutex::new(State { idle: Some(work.into()), running: None }))
     }
 
-    /// Waits for other threads, and for the job.
+    /// Waits for the lock, and runs any job to its end.
     pub fn lock(&self) -> SessionGuard<'_> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         state.finish_job();
         SessionGuard(state)
     }
 
-    /// Advances the job by a step, and returns the session if nobody has it then.
+    /// Advances any running job by one step. Returns the session if no job and no other thread has
+    /// it.
     pub fn try_lock(&self) -> Option<SessionGuard<'_>> {
         SessionGuard::after_a_step(match self.0.try_lock() {
             Err(TryLockError::WouldBlock) => return None,
@@ -117,7 +124,7 @@ impl SessionLock {
     }
 }
 
-/// The session, while no job has it.
+/// Exclusive access to the session. No job is running while this exists.
 pub struct SessionGuard<'a>(MutexGuard<'a, State>);
 
 impl<'a> SessionGuard<'a> {
@@ -133,15 +140,15 @@ impl<'a> SessionGuard<'a> {
         self.0.idle.as_mut().expect("no job is running")
     }
 
-    /// Starts a job. The session comes back only if that had nothing to wait for.
-    pub fn start(self, job: Job) -> Option<Self> {
+    /// Starts a job. The session is returned only if the job finishes without having to wait.
+    pub fn start(self, job: AdminJob) -> Option<Self> {
         let Self(mut state) = self;
         let work = state.idle.take().expect("no job is running");
         state.running = Some(Box::pin(work.run(job)));
         Self::after_a_step(state)
     }
 
-    /// The outcome of [`Job::CreateQueues`] for this queue, once.
+    /// Removes and returns the outcome of [`AdminJob::CreateQueues`] for this queue.
     pub fn take_created(&mut self, queue_id: u16) -> Option<Result<u64, Status>> {
         self.work().created.remove(&queue_id)
     }

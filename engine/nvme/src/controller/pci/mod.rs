@@ -4,15 +4,15 @@
 //! queue notices that the epoch has moved on, and rebuilds itself.
 
 mod admin_queue;
-mod bounded;
 mod cmb;
 mod command_queue;
+mod guarded_buffer;
 mod hardware;
 mod host_memory;
 mod io_queues;
 mod jobs;
+mod replay_log;
 mod session;
-mod settings;
 mod shadow_doorbells;
 
 use std::{
@@ -27,13 +27,6 @@ use vroom_dma::{Domain, backend::Device};
 use vroom_error::{Error, Result};
 use vroom_spec::{PAGE_BYTES, RegisterDump, Status, command::Command, register_fields};
 
-pub use self::{
-    bounded::MAX_BYTES as MAX_ADMIN_BYTES,
-    host_memory::host_memory_bytes,
-    io_queues::PciQueue,
-    jobs::{Job, SessionGuard},
-    session::ResetOutcome,
-};
 use self::{
     cmb::Cmb,
     command_queue::CommandQueue,
@@ -41,6 +34,13 @@ use self::{
     io_queues::IoSetup,
     jobs::SessionLock,
     session::{Session, needs_reset},
+};
+pub use self::{
+    guarded_buffer::MAX_BYTES as MAX_ADMIN_BYTES,
+    host_memory::host_memory_bytes,
+    io_queues::PciQueue,
+    jobs::{AdminJob, SessionGuard},
+    session::ResetOutcome,
 };
 use super::health::Health;
 use crate::{
@@ -82,7 +82,8 @@ impl PciLink {
             session.cmb = Some(Cmb::open(&hardware, session.queue_pairs)?);
         }
 
-        // One page must hold the shadow doorbells of every queue.
+        // The shadow doorbells of all queues must fit in one page, which limits the number of
+        // queues.
         let shadowed_pairs =
             (PAGE_BYTES / (2 * hardware.capabilities.doorbell_stride())).saturating_sub(1);
         let is_offered =
@@ -109,9 +110,10 @@ impl PciLink {
         })
     }
 
-    /// Its registers, decoded.
+    /// The controller's registers, decoded.
     pub fn registers(&self) -> Vec<RegisterDump> {
-        // Some drives must not be read in the middle of a reset.
+        // Hold the lock so that no reset is under way: some drives hang if their registers are read
+        // during one.
         let _session = self.session.lock();
         let has_crto = self.hardware.capabilities.has_ready_timeout_register();
         register_fields::dump(|offset| self.hardware.read(offset), has_crto)
@@ -134,11 +136,12 @@ impl PciLink {
     pub fn set_feature(&self, command: Command, data: &[u8]) -> Result<u32> {
         self.in_session(|session| {
             let outcome = session.admin.execute(&command, Data::to_drive(data), None);
-            outcome.inspect(|_| session.settings.remember(command, data))
+            outcome.inspect(|_| session.replay_log.remember(command, data))
         })
     }
 
-    /// Runs a command that may change namespaces, and reads them anew unless the controller fails.
+    /// Runs a command that may change namespaces. Unless the controller fails, it then reads the
+    /// namespaces again.
     pub fn change_namespaces<T>(
         &self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
@@ -154,7 +157,7 @@ impl PciLink {
 
     /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
     pub fn reset(&self) -> Result<()> {
-        // A reset that another thread finishes while we wait serves as well.
+        // If another thread finishes a reset while we wait for the lock, no second one is needed.
         let epoch = self.epoch.load(Ordering::Relaxed);
         let mut session = self.session.lock();
         block_on(session.reset(epoch));
@@ -163,20 +166,23 @@ impl PciLink {
         })
     }
 
-    /// Whether it was given up, and never confirmed that it has stopped.
+    /// Whether the controller was told to stop and never confirmed it. It may then still use our
+    /// memory.
     pub fn is_out_of_control(&self) -> bool {
         self.session.lock().admin.is_out_of_control()
     }
 
-    /// Its resets, timeouts and asynchronous events so far.
+    /// The controller's resets, timeouts and asynchronous events so far.
     pub fn health(&self) -> Health {
         let mut session = self.session.lock();
-        // What goes wrong while collecting events shows in the result.
+        // This collects pending events. A failure in that is recorded in the health that is
+        // returned.
         let _ = block_on(session.begin());
         session.health.clone()
     }
 
-    /// Runs one command on I/O queue `id`, with its data confined to memory of its own.
+    /// Runs one command on a temporary I/O queue with this ID. The data is copied through a buffer
+    /// that the drive cannot overrun.
     pub fn pass_io(
         &self,
         id: u16,

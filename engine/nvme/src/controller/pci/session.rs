@@ -1,4 +1,5 @@
-//! All that has to be set up on a controller, at first and again after every reset.
+//! A controller's session: the state that is set up when it is opened, and restored after every
+//! reset.
 
 use std::{
     sync::{
@@ -22,7 +23,7 @@ use super::{
     cmb::Cmb,
     hardware::Hardware,
     host_memory::{HostMemory, offered_again},
-    settings::Settings,
+    replay_log::ReplayLog,
     shadow_doorbells::ShadowPages,
 };
 use crate::{
@@ -37,6 +38,7 @@ const WANTED_QUEUE_PAIRS: u16 = 1024;
 const MAX_KEPT_EVENTS: usize = 32;
 /// This limit keeps a storm of events from holding up a command.
 const MAX_EVENTS_AT_ONCE: usize = 16;
+/// The bits of Asynchronous Event Configuration that enable the SMART critical warnings.
 const SMART_EVENTS: u32 = 0x1f;
 const MEDIUM_PRIORITY: u32 = 2;
 const QUEUE_CREATION_RETRIES: usize = 4;
@@ -54,11 +56,12 @@ pub struct QueueSpec {
 /// What became of the commands that a reset has cut off.
 #[derive(Clone, Copy)]
 pub enum ResetOutcome {
-    /// They can be sent again.
+    /// The controller works again, and the commands can be sent again.
     Recovered,
-    /// They have failed with the controller, which works again.
+    /// The controller works again after a fatal error, but the commands count as failed.
     RecoveredFromFatal,
-    /// Nothing will work again. Unless it has stopped, the controller may still use their memory.
+    /// The controller has failed for good. Unless `has_stopped`, it may still use the commands'
+    /// memory.
     Dead { status: Status, has_stopped: bool },
 }
 
@@ -69,13 +72,13 @@ pub struct Session {
     pub epoch: Arc<AtomicU64>,
     pub inventory: Inventory,
     pub queue_pairs: u16,
-    pub settings: Settings,
+    pub replay_log: ReplayLog,
     pub cmb: Option<Arc<Cmb>>,
     shadow_pages: Option<Arc<ShadowPages>>,
     pub health: Health,
     /// The last epoch that ended with a fatal status.
     last_fatal_epoch: Option<u64>,
-    /// Set once the controller has been given up.
+    /// The status that all requests get once the controller has failed for good.
     death: Option<Status>,
 }
 
@@ -93,7 +96,7 @@ impl Session {
             epoch: Arc::default(),
             inventory,
             queue_pairs,
-            settings: Settings::default(),
+            replay_log: ReplayLog::default(),
             cmb: None,
             shadow_pages: None,
             health: Health::default(),
@@ -106,8 +109,8 @@ impl Session {
         self.epoch.load(Ordering::Relaxed)
     }
 
-    /// Call this before any admin work. It collects asynchronous events, and fails if the
-    /// controller is given up, or has to be reset now.
+    /// Call this before any admin work. It collects asynchronous events. It fails if the controller
+    /// has failed for good, or if collecting made a reset necessary.
     pub async fn begin(&mut self) -> Result<()> {
         match self.death {
             Some(Status::REMOVED) => return Err(Error::Removed),
@@ -121,8 +124,8 @@ impl Session {
         collected
     }
 
-    /// Call this after admin work. It resets a controller that has failed, and does not redo the
-    /// work.
+    /// Call this after admin work, with its outcome. It resets the controller if that has failed,
+    /// and does not repeat the work.
     pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if outcome.as_ref().is_err_and(needs_reset) {
             self.recover(matches!(outcome, Err(Error::Fatal))).await;
@@ -150,7 +153,8 @@ impl Session {
         }
     }
 
-    /// Brings the controller back as it was, less its I/O queues.
+    /// Resets the controller and restores its settings. Each I/O queue pair is created again later,
+    /// by its owner.
     async fn restart(&mut self) -> Result<()> {
         self.admin.restart().await?;
         let (inventory, _) = configure(&mut self.admin, &self.hardware).await?;
@@ -159,8 +163,8 @@ impl Session {
         if let Some(pages) = &self.shadow_pages {
             self.hardware.doorbell_offsets(0).into_iter().for_each(|offset| pages.clear(offset));
         }
-        self.settings.fit_to(&inventory);
-        self.settings.replay(&mut self.admin).await
+        self.replay_log.fit_to(&inventory);
+        self.replay_log.replay(&mut self.admin).await
     }
 
     /// What became of the commands of an epoch that has ended.
@@ -176,7 +180,7 @@ impl Session {
 
     pub async fn read_inventory(&mut self) -> Result<Inventory> {
         let inventory = read_inventory(&mut self.admin, &self.hardware).await?;
-        self.settings.fit_to(&inventory);
+        self.replay_log.fit_to(&inventory);
         Ok(inventory)
     }
 
@@ -195,13 +199,13 @@ impl Session {
             None => self.admin.lent.truncate(kept),
             Some(_) => {
                 self.health.host_memory_bytes = bytes;
-                self.settings.remember(offered_again(offer), &[]);
+                self.replay_log.remember(offered_again(offer), &[]);
             }
         }
         Ok(())
     }
 
-    /// Returns the pages, unless the controller refuses them.
+    /// Gives the controller the pages for shadow doorbells. Returns them, or `None` if it refuses.
     pub async fn offer_shadow_doorbells(
         &mut self,
         domain: &Domain,
@@ -209,14 +213,14 @@ impl Session {
         let pages = ShadowPages::new(domain)?;
         self.admin.lent.push(pages.hold_memory());
         if if_supported(self.admin.submit_plain(pages.offer()).await)?.is_some() {
-            self.settings.remember(pages.offer(), &[]);
+            self.replay_log.remember(pages.offer(), &[]);
             self.shadow_pages = Some(pages);
         }
         Ok(self.shadow_pages.clone())
     }
 
-    /// Returns the epoch in which the queues exist. After a failure, the controller has forgotten
-    /// the rings, or is out of control.
+    /// Creates a queue pair on the controller, and returns the epoch in which it exists. After a
+    /// failure, the controller no longer uses the rings, unless it is out of control.
     pub async fn create_queues(&mut self, spec: QueueSpec) -> Result<u64> {
         let mut retries = 0..QUEUE_CREATION_RETRIES;
         loop {
@@ -227,8 +231,8 @@ impl Session {
             }
             // Another queue's command can make the controller fail meanwhile. It has then been
             // reset, so a retry can succeed.
-            let may_mend = matches!(outcome, Err(Error::Fatal | Error::Timeout { .. }));
-            if !may_mend || retries.next().is_none() {
+            let is_retryable = matches!(outcome, Err(Error::Fatal | Error::Timeout { .. }));
+            if !is_retryable || retries.next().is_none() {
                 return outcome.map(|()| self.epoch());
             }
         }
@@ -255,7 +259,8 @@ impl Session {
         self.delete(Command::delete_completion_queue(id)).await
     }
 
-    /// A controller that keeps a queue also keeps its memory, so a refusal calls for a reset.
+    /// Runs a command that deletes a queue. A refusal becomes an error that causes a reset, because
+    /// the controller would otherwise go on using the queue's memory.
     async fn delete(&mut self, command: Command) -> Result<()> {
         let deleted = if_supported(self.admin.submit_plain(command).await)?;
         deleted.map(drop).ok_or_else(|| Error::Protocol(format!("it refuses {}", command.name)))
@@ -292,7 +297,7 @@ pub fn needs_reset(error: &Error) -> bool {
     matches!(error, Error::Fatal | Error::Timeout { .. } | Error::Removed | Error::Protocol(_))
 }
 
-/// What requests fail with, once `error` has ended their queue or their controller.
+/// The status that requests get after `error` has ended their queue or their controller.
 pub fn status_for(error: &Error) -> Status {
     if matches!(error, Error::Removed) { Status::REMOVED } else { Status::FATAL }
 }
@@ -302,7 +307,8 @@ async fn read_inventory(admin: &mut AdminQueue, hardware: &Hardware) -> Result<I
     Inventory::identify(admin, Some((hardware.read(VS), has_command_sets)), hardware.quirks).await
 }
 
-/// Returns what the controller has, and how many I/O queue pairs it grants.
+/// Sets up a controller that has just been enabled. Returns its inventory, and how many I/O queue
+/// pairs it grants.
 async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inventory, u16)> {
     let identity = IdentifyController(admin.identify_page(Cns::Controller, 0).await?);
     admin.shutdown_time = identity.shutdown_time();
@@ -326,7 +332,7 @@ async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inven
 }
 
 async fn negotiate_queue_pairs(admin: &mut AdminQueue, hardware: &Hardware) -> Result<u16> {
-    // NSQR, NCQR, NSQA and NCQA are all zero-based.
+    // The Number of Queues feature counts from zero, in both the request and the answer.
     let Some(wanted) =
         (hardware.doorbell_pairs().min(WANTED_QUEUE_PAIRS.into()) as u32).checked_sub(1)
     else {

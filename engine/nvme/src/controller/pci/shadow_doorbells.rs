@@ -1,7 +1,8 @@
-//! Shadow doorbells: each value goes to memory, and to the register only if the controller asks.
+//! Shadow doorbells (Base 2.1, section 5.2.5). Each doorbell value is written to memory, and to the
+//! register only if the controller asks for that.
 //!
-//! They are for emulated controllers, to which a register write costs an exit from the guest. As
-//! in Linux, the admin queue does without.
+//! They speed up emulated controllers, where a register write costs an exit from the guest. As in
+//! Linux, the admin queue does not use them.
 #![allow(unsafe_code)]
 
 use std::sync::{
@@ -24,7 +25,7 @@ impl ShadowPages {
         Ok(Arc::new(Self(domain.allocate(2 * PAGE_BYTES)?)))
     }
 
-    /// The command that hands them to the controller, until its next reset.
+    /// The command that gives the pages to the controller. Its effect lasts until the next reset.
     pub fn offer(&self) -> Command {
         Command::set_shadow_doorbells(self.0.iova(), self.0.translate(PAGE_BYTES).0)
     }
@@ -39,13 +40,15 @@ impl ShadowPages {
         unsafe { self.0.as_raw().add(offset).cast().as_ref() }
     }
 
-    /// Zeroes the shadow and the event index at `offset`, for a queue that starts anew.
+    /// Zeroes the shadow doorbell and the event index at `offset`, for a queue that is being
+    /// created.
     pub fn clear(&self, offset: usize) {
         self.word(offset).store(0, Ordering::Relaxed);
         self.word(PAGE_BYTES + offset).store(0, Ordering::Relaxed);
     }
 
-    /// Puts the shadow at `offset` in front of `register`, for a queue that starts anew.
+    /// Returns a doorbell that writes to the shadow at `offset`, and to `register` only when the
+    /// controller asks. It is for a queue that is being created.
     pub fn in_front_of(self: &Arc<Self>, register: Register, offset: usize) -> Register {
         self.clear(offset);
         Register::software(Doorbell { pages: self.clone(), offset, register })
@@ -80,7 +83,8 @@ impl SoftwareRegister for Doorbell {
     }
 }
 
-/// Whether a doorbell that moves from `old` to `new` leaves the event index behind.
+/// Whether a doorbell that moves from `old` to `new` passes the event index. If so, the controller
+/// wants a register write.
 fn passes(event: u16, old: u16, new: u16) -> bool {
     new.wrapping_sub(event).wrapping_sub(1) < new.wrapping_sub(old)
 }

@@ -1,8 +1,9 @@
-//! Memory for one command's data.
+//! Memory for one command's data, which the drive cannot overrun.
 //!
-//! A drive moves as many bytes as a command's dwords say, whatever buffer came with it. Where we
-//! don't know that length, the second PRP entry is always a list, and that list never ends: after
-//! the data it names a spare page over and over. So no length leads outside this memory.
+//! A drive moves as many bytes as the command's dwords say, whatever the size of the buffer. For a
+//! raw command we don't know that length. So PRP2 always points to a list, and the list is endless:
+//! after the data pages it repeats a spare page, and it chains to itself. No length can then reach
+//! other memory.
 
 use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
@@ -11,24 +12,24 @@ use vroom_spec::PAGE_BYTES;
 /// Up to this size, the data's PRP entries fit in one list page.
 pub const MAX_BYTES: usize = 1 << 20;
 
-pub struct Bounded {
+pub struct GuardedBuffer {
     memory: Buffer,
     list: Vec<u8>,
     data: std::ops::Range<usize>,
     prp2: Iova,
 }
 
-impl Bounded {
+impl GuardedBuffer {
     pub fn new(domain: &Domain, bytes: usize, is_length_known: bool) -> Result<Self> {
-        // For exactly two pages, PRP2 would be a data page and not a list. An offset into the first
-        // page makes the data touch three.
+        // With exactly two pages, the drive would take PRP2 for a data page and not for a list.
+        // Starting the data near the end of its first page makes it touch three.
         let starts_late = !is_length_known && bytes.div_ceil(PAGE_BYTES) == 2;
         let lead = if starts_late { PAGE_BYTES - 4 } else { 0 };
         let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
         if starts_late && pages == 2 || bytes > MAX_BYTES {
             return Err(Error::invalid(
                 format!("a transfer of {bytes} bytes cannot be kept inside its buffer"),
-                "use at most 1m, and nothing from 4097 to 4100",
+                "use a length of at most 1 MiB; 4,097 to 4,100 bytes cannot be guarded",
             ));
         }
         let mut memory = domain.allocate((2 + pages) * PAGE_BYTES)?;
@@ -54,7 +55,8 @@ impl Bounded {
         [self.memory.translate(self.data.start).0, self.prp2]
     }
 
-    /// Whether the drive has written data over the PRP list, as it does if it moves two pages.
+    /// Whether the drive has overwritten the PRP list. It does so if the transfer touches exactly
+    /// two pages, since it then takes PRP2 for a data page.
     pub fn is_list_overwritten(&self) -> bool {
         self.memory[..PAGE_BYTES] != self.list[..]
     }
@@ -76,13 +78,13 @@ mod tests {
     fn every_entry_leads_to_its_own_memory_and_the_list_to_itself() {
         let domain = Domain::without_devices();
         for bytes in [0, 4, 4096, 4104, 8192, 8196, MAX_BYTES] {
-            let bounded = Bounded::new(&domain, bytes, false).unwrap();
+            let guarded = GuardedBuffer::new(&domain, bytes, false).unwrap();
             let ([first, list], own) = (
-                bounded.prp(),
-                bounded.memory.iova()..bounded.memory.iova() + bounded.memory.len() as u64,
+                guarded.prp(),
+                guarded.memory.iova()..guarded.memory.iova() + guarded.memory.len() as u64,
             );
             let entries: Vec<_> =
-                bounded.list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry)).collect();
+                guarded.list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry)).collect();
             assert!(entries.iter().all(|entry| own.contains(entry)) && entries[511] == list);
             assert_ne!((first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES), 2);
         }

@@ -1,4 +1,4 @@
-//! The commands whose effect a reset undoes, and which are therefore sent again after it.
+//! A log of the commands whose effect a reset undoes. They are sent again after each reset.
 
 use vroom_error::Result;
 use vroom_spec::{
@@ -9,15 +9,15 @@ use vroom_spec::{
 use super::admin_queue::AdminQueue;
 use crate::{inventory::Inventory, transport::Data};
 
-/// Each with its data, oldest first.
+/// The commands to replay, each with its data, oldest first.
 #[derive(Default)]
-pub struct Settings(Vec<(Command, Vec<u8>)>);
+pub struct ReplayLog(Vec<(Command, Vec<u8>)>);
 
-impl Settings {
+impl ReplayLog {
     /// Adds a command that has succeeded.
     pub fn remember(&mut self, setting: Command, data: &[u8]) {
         match setting.feature_to_set() {
-            // Sending it again would set the drive's clock back.
+            // Replaying a timestamp would set the drive's clock back.
             Some(Feature::TIMESTAMP) => {}
             // The drive restores a saved value by itself, and an older setting must not overwrite it.
             Some(feature) if setting.dwords[0] & SAVE_FEATURE != 0 => {
@@ -30,8 +30,8 @@ impl Settings {
         }
     }
 
-    /// Leaves no setting that names a namespace which is gone. The drive would refuse it, or apply
-    /// it to a new namespace with that ID.
+    /// Removes every reference to a namespace that is gone. The drive would refuse such a command,
+    /// or apply it to a new namespace with the same ID.
     pub fn fit_to(&mut self, inventory: &Inventory) {
         self.keep_for(|id| inventory.namespaces.iter().any(|info| info.id == id));
     }
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn only_a_namespaces_own_features_go_with_it() {
         const ERROR_RECOVERY: u8 = 0x05;
-        let mut settings = Settings::default();
+        let mut settings = ReplayLog::default();
         for (feature, id) in [(ERROR_RECOVERY, 1), (ERROR_RECOVERY, 2), (Feature::WRITE_CACHE.0, 2)]
         {
             settings.remember(Command::set_feature(feature, 0).on(id), &[]);
