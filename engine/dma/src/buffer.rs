@@ -18,7 +18,7 @@ use crate::{
     space::{Backend, Unmapped},
 };
 
-/// Tells domains apart, so that a buffer is never handed to a device that cannot reach it.
+/// Identifies a DMA domain, so that a buffer is never handed to a device that cannot reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DomainId(u32);
 
@@ -39,16 +39,17 @@ impl DomainId {
 ///
 /// It derefs to the bytes of its *window*, which is the whole buffer until
 /// [`set_window`](Self::set_window) narrows it. Transfers use the window too.
-// It is boxed, so that handing a buffer to a queue and back moves one word.
+// The fields are boxed, so that handing a buffer to a queue and back moves only one word.
 pub struct Buffer(ManuallyDrop<Box<Inner>>);
 
-// Dropping takes the word by value, so the code that passes a buffer can keep it in a register.
+// `free` takes the box by value. A call that took `&mut self` would force every function that
+// handles a buffer to keep it in memory instead of in a register.
 impl Drop for Buffer {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
         fn free(_: Box<Inner>) {}
-        // SAFETY: this is its last use.
+        // SAFETY: the buffer is being dropped, so the box is never used again.
         free(unsafe { ManuallyDrop::take(&mut self.0) });
     }
 }
@@ -58,7 +59,8 @@ struct Inner {
     iova: Iova,
     contiguous_bytes: usize,
     domain: DomainId,
-    /// This and `pages_after_first` are computed when the address is set, and not for each I/O.
+    /// What `domain_if_aligned` returns. This and `pages_after_first` are computed when the address
+    /// is set, so that no I/O has to.
     aligned_domain: u32,
     pages_after_first: usize,
     /// Where in the region the window starts.
@@ -66,9 +68,10 @@ struct Inner {
     /// This buffer's part of the region.
     owned: Range<usize>,
     extent: Arc<Extent>,
-    /// While it is lent to a device: a claim to the memory that dropping does not give up.
+    /// An extra reference to the memory while the buffer is lent to a device. Dropping the buffer
+    /// leaks this reference, so the memory is never reused while it is still mapped.
     loan: Option<ManuallyDrop<Arc<Extent>>>,
-    /// See [`Buffer::chain`].
+    /// The other buffers of a list. See [`Buffer::chain`].
     chained: Vec<Buffer>,
 }
 
@@ -82,9 +85,9 @@ impl Inner {
     }
 }
 
-// SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
+// SAFETY: like a `Box<[u8]>`, a buffer has exclusive ownership of its bytes.
 unsafe impl Send for Buffer {}
-// SAFETY: as above.
+// SAFETY: a shared reference to a buffer allows only reading, as with a `Box<[u8]>`.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
@@ -105,7 +108,8 @@ impl Buffer {
         })
     }
 
-    /// A buffer for a part of the region that is inside `extent`, and that no other buffer has.
+    /// Makes a buffer for the part `owned` of the region. That part must lie inside `extent`, and
+    /// no other buffer may have it.
     pub(crate) fn over(extent: Arc<Extent>, domain: DomainId, owned: Range<usize>) -> Self {
         let mut buffer = Self(ManuallyDrop::new(Box::new(Inner {
             window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
@@ -129,7 +133,8 @@ impl Buffer {
     }
 
     /// Cuts the buffer in two without copying, and returns the part from byte `at` of its capacity.
-    /// The windows are then the whole of each. The memory is freed with the last part.
+    /// Each part's window is reset to the whole part. The memory is freed when the last part is
+    /// dropped.
     ///
     /// # Panics
     /// If a part would be empty.
@@ -145,7 +150,8 @@ impl Buffer {
         Self::over(self.0.extent.clone(), self.0.domain, start + at..end)
     }
 
-    /// Undoes [`split_off`](Self::split_off). It returns `next` unless that directly follows this.
+    /// Undoes [`split_off`](Self::split_off). If `next` does not directly follow this buffer, it
+    /// comes back as the error.
     pub fn unsplit(&mut self, next: Self) -> Result<(), Self> {
         if !Arc::ptr_eq(&self.0.extent, &next.0.extent) || self.0.owned.end != next.0.owned.start {
             return Err(next);
@@ -155,15 +161,15 @@ impl Buffer {
         Ok(())
     }
 
-    /// The first of `buffers`, which owns the others from now on. So a list passes wherever one
-    /// buffer does, in one word. The others are no part of its window.
+    /// Packs a list of buffers into the first of them, which then owns the others. That lets a list
+    /// pass wherever a single buffer does. The window still covers only the first buffer.
     pub fn chain(mut buffers: Vec<Self>) -> Option<Self> {
         let mut first = (!buffers.is_empty()).then(|| buffers.remove(0))?;
         first.0.chained = buffers;
         Some(first)
     }
 
-    /// Whether it owns other buffers.
+    /// Whether this buffer owns others, as a result of [`chain`](Self::chain).
     pub fn is_chain(&self) -> bool {
         !self.0.chained.is_empty()
     }
@@ -175,7 +181,7 @@ impl Buffer {
         buffers
     }
 
-    /// Makes it read-only, so that several writes can use it at once.
+    /// Makes the buffer read-only, so that several writes can use it at once.
     pub fn into_shared(self) -> SharedBuffer {
         SharedBuffer(Arc::new(self))
     }
@@ -209,8 +215,8 @@ impl Buffer {
         inner.set_address(iova, contiguous_bytes);
     }
 
-    /// The [number](DomainId::number) of its domain if the window starts at a multiple of four
-    /// bytes, as devices usually need, and otherwise zero. One comparison then checks both.
+    /// The [number](DomainId::number) of the buffer's domain, or zero if the window is not aligned
+    /// to four bytes. A driver can then check the domain and the alignment with one comparison.
     #[inline]
     pub fn domain_if_aligned(&self) -> u32 {
         self.0.aligned_domain
@@ -228,7 +234,7 @@ impl Buffer {
         self.0.contiguous_bytes >= self.len()
     }
 
-    /// The domain that it belongs to.
+    /// The domain that the buffer belongs to.
     #[inline]
     pub fn domain(&self) -> DomainId {
         self.0.domain
@@ -254,7 +260,8 @@ impl Buffer {
 
     pub(crate) fn begin_loan(&mut self, iova: Iova) {
         let inner = &mut **self.0;
-        // The ring IOMMU does not keep a window's offset in its page.
+        // Recompute all that depends on the address, because the ring IOMMU changes even the offset
+        // within a page.
         inner.set_address(iova, usize::MAX >> 1);
         inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
     }
@@ -272,8 +279,9 @@ impl Buffer {
         start..start + self.len()
     }
 
-    /// Moves the content to memory that no device can reach, and leaks the old memory. This is for
-    /// a buffer that a device may still use. Afterwards it belongs to no device's domain.
+    /// Copies the content to memory that no device can reach, and leaks the old memory. Use this
+    /// for a buffer that a device may still access. Afterwards the buffer belongs to no device's
+    /// domain.
     pub fn detach(&mut self) {
         let (window, mut safe) = (self.window(), Self::unreachable(self.capacity()));
         self.reset_window();
@@ -285,7 +293,8 @@ impl Buffer {
         mem::forget(mem::replace(self, safe));
     }
 
-    /// Keeps the memory from being reused, for foreign code whose pointers outlive the buffer.
+    /// Keeps the memory from being reused until the result is dropped. Use this if foreign code has
+    /// pointers that outlive the buffer.
     pub fn hold_memory(&self) -> MemoryHold {
         MemoryHold { _owner: self.0.extent.clone() }
     }
@@ -297,17 +306,18 @@ impl Buffer {
     }
 }
 
-/// A read-only [`Buffer`]. Its clones are the same memory.
+/// A read-only [`Buffer`]. Its clones refer to the same memory.
 #[derive(Clone, Debug)]
 pub struct SharedBuffer(Arc<Buffer>);
 
 impl SharedBuffer {
-    /// The buffer, to look at.
+    /// A read-only view of the buffer.
     pub fn as_buffer(&self) -> &Buffer {
         &self.0
     }
 
-    /// Makes it writable again, unless a clone is left, as it is in a write that has not completed.
+    /// Makes the buffer writable again. This fails while a clone exists, such as the one in a write
+    /// that has not completed.
     pub fn into_buffer(self) -> Result<Buffer, Self> {
         Arc::try_unwrap(self.0).map_err(Self)
     }

@@ -1,4 +1,5 @@
-//! A ring of descriptors that the CPU and a device use at the same time, hence the raw pointers.
+//! A position in a ring of descriptors. It uses raw pointers because the CPU and a device access
+//! the ring at the same time.
 #![allow(unsafe_code)]
 
 use crate::{Buffer, Domain, MemoryHold, Result};
@@ -15,7 +16,7 @@ pub struct Cursor<T, M = Buffer> {
 unsafe impl<T, M: Send> Send for Cursor<T, M> {}
 
 impl<T> Cursor<T> {
-    /// At the start of a zeroed ring of up to 2 MiB.
+    /// Allocates a zeroed ring of up to 2 MiB, and returns a cursor at its first entry.
     pub fn new(domain: &Domain, entries: usize) -> Result<Self> {
         let memory = domain.allocate(entries * size_of::<T>())?;
         assert!(memory.is_contiguous(), "a ring must be contiguous");
@@ -49,30 +50,31 @@ impl<T, M> Cursor<T, M> {
         self.index_of(self.end)
     }
 
-    /// The entry that it is at.
+    /// The entry at the cursor.
     #[inline(always)]
     pub fn place(&self) -> *mut T {
         self.next
     }
 
-    /// The entry at `index`, counted from the start and around the ring.
+    /// The entry at `index`, counted from the start of the ring. An index beyond the end wraps
+    /// around.
     pub fn place_at(&self, index: usize) -> *mut T {
         self.first.wrapping_add(index % self.entries())
     }
 
-    /// The index of the entry that it is at.
+    /// The index of the entry at the cursor.
     #[inline]
     pub fn index(&self) -> usize {
         self.index_of(self.next)
     }
 
-    /// The index of an entry that it has been at.
+    /// The index of `place`, which must point to an entry of this ring.
     #[inline]
     pub fn index_of(&self, place: *mut T) -> usize {
         (place.addr() - self.first.addr()) / size_of::<T>()
     }
 
-    /// Up to `most` entries from the one that it is at, ending where the ring wraps around.
+    /// Up to `most` entries from the cursor on, ending where the ring wraps around.
     #[inline]
     pub fn run(&self, most: usize) -> *mut [T] {
         std::ptr::slice_from_raw_parts_mut(self.next, most.min(self.entries() - self.index()))
@@ -86,8 +88,9 @@ impl<T, M> Cursor<T, M> {
         }
     }
 
-    /// Steps on from `place`, which must be its [`place`](Self::place), and returns whether that
-    /// wrapped around. Passing it in saves a load after each write to the entry.
+    /// Moves to the next entry, and returns whether the ring wrapped. `place` must be the current
+    /// [`place`](Self::place). The caller passes it in so that it need not be loaded again after a
+    /// write to the entry.
     #[inline(always)]
     pub fn step_from(&mut self, place: *mut T) -> bool {
         self.next = place.wrapping_add(1);

@@ -6,17 +6,18 @@ use crate::{Iova, Result, mmio::Registers};
 
 /// A device that this process holds.
 pub trait Device: Send + Sync {
-    /// Its first BAR.
+    /// The device's first BAR.
     fn registers(&self) -> &Registers;
-    /// Maps one of its memory BARs.
+    /// Maps one of the device's memory BARs.
     fn map_bar(&self, index: u32) -> Result<Bar>;
-    /// Allows or forbids its DMA.
+    /// Allows or forbids the device's DMA.
     fn set_bus_master(&self, enabled: bool) -> Result<()>;
-    /// Has the kernel reset the whole PCI function, which ends all its DMA.
+    /// Asks the kernel to reset the whole PCI function, which ends all of its DMA.
     fn reset(&self) -> Result<()>;
-    /// Turns MSI-X on, with up to `wanted` vectors that are all masked, and returns how many it has.
+    /// Enables MSI-X with up to `wanted` vectors, all masked. Returns how many were enabled.
     fn enable_msix(&self, wanted: usize) -> Result<usize>;
-    /// Has each interrupt of a vector add one to an eventfd or, without one, masks the vector.
+    /// Connects a vector to an eventfd, so that each interrupt adds one to it. With `None`, masks
+    /// the vector.
     fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()>;
 
     /// Frees memory that a killed process left behind. Call it once the device is known to be reset.
@@ -27,8 +28,8 @@ pub trait Device: Send + Sync {
 
 /// A memory BAR.
 pub struct Bar {
-    /// Its content.
+    /// The BAR's memory, mapped into this process.
     pub memory: Registers,
-    /// Where it is on the bus.
+    /// The BAR's address on the PCI bus.
     pub bus_address: Iova,
 }

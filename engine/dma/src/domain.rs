@@ -45,7 +45,7 @@ impl Domain {
         Self { shared: Arc::new(shared), node: None }
     }
 
-    /// A domain of ordinary memory, whose addresses lead nowhere.
+    /// A domain of ordinary memory that no device can reach.
     pub fn without_devices() -> Self {
         Self::new(Arc::new(Unmapped(None)), PageSize::Size4K)
     }
@@ -55,8 +55,8 @@ impl Domain {
         Self { shared: self.shared.clone(), node }
     }
 
-    /// The domain of the buffers for this protection mode. Unless that is static, they have no
-    /// address until a [`Lender`] gives them one.
+    /// The domain from which to allocate buffers for this protection mode. In every mode but
+    /// static, such a buffer has no device address until a [`Lender`] gives it one.
     pub fn for_buffers(&self, protection: Protection) -> Self {
         let Shared { backend, page_size, unmapped, .. } = &*self.shared;
         let make = || Self::new(Arc::new(Unmapped(Some(backend.clone()))), *page_size);
@@ -66,15 +66,17 @@ impl Domain {
         }
     }
 
-    /// Fails unless its devices can have this protection.
+    /// Fails if this domain's backend does not support the protection mode.
     pub fn ensure_supports(&self, protection: Protection) -> Result<()> {
         self.new_lender(protection, 1).map(drop)
     }
 
-    /// What one thread needs to lend up to `depth` of those buffers at once, unless they are static.
+    /// A lender with which one thread can have up to `depth` buffers mapped at once. It is `None`
+    /// in the static mode, which needs no lender.
     ///
     /// # Safety
-    /// It may only lend buffers of [`for_buffers`](Self::for_buffers), and take back what it has lent.
+    /// The lender may be given only buffers from [`for_buffers`](Self::for_buffers). It may take
+    /// back only buffers that it has lent.
     #[allow(unsafe_code)]
     pub unsafe fn lender(&self, protection: Protection, depth: usize) -> Result<Option<Lender>> {
         self.new_lender(protection, depth)
@@ -85,17 +87,17 @@ impl Domain {
         (protection != Protection::Static).then(mapper).transpose()
     }
 
-    /// Whether `backend` provides its memory.
+    /// Whether this domain gets its memory from `backend`.
     pub fn is_of<B: Backend>(&self, backend: &Arc<B>) -> bool {
         std::ptr::addr_eq(Arc::as_ptr(&self.shared.backend), Arc::as_ptr(backend))
     }
 
-    /// Its identity.
+    /// The domain's ID.
     pub fn id(&self) -> DomainId {
         self.shared.id
     }
 
-    /// The size of its pages.
+    /// The size of the domain's pages.
     pub fn page_size(&self) -> PageSize {
         self.shared.page_size
     }
@@ -105,8 +107,8 @@ impl Domain {
         Ok(self.allocate_many(1, bytes)?.remove(0))
     }
 
-    /// `count` zeroed buffers, packed together. Those of less than 4 KiB share pages, and the
-    /// others each start on one.
+    /// Allocates `count` zeroed buffers, packed together. Buffers smaller than 4 KiB share pages,
+    /// and larger ones each start on a page boundary.
     pub fn allocate_many(&self, count: usize, bytes: usize) -> Result<Vec<Buffer>> {
         let stride = match bytes {
             ..SMALL_PAGE => Some(bytes.next_power_of_two().max(64)),
@@ -123,10 +125,10 @@ impl Domain {
         Ok(Buffer::cut(extent, self.id(), stride, bytes).take(count).collect())
     }
 
-    /// Makes a buffer of the program's own memory, such as shared memory, and keeps its content.
+    /// Turns the program's own memory, such as shared memory, into a buffer with the same content.
     /// The memory is pinned, and `memory` is dropped with the last part of the buffer.
     ///
-    /// It must start and end on a page, because an IOMMU gives a device whole pages.
+    /// The memory must start and end on a page boundary, because an IOMMU maps whole pages.
     pub fn register(
         &self,
         memory: impl DerefMut<Target = [u8]> + Send + 'static,
@@ -147,7 +149,8 @@ impl Domain {
     }
 
     fn carve(&self, bytes: usize) -> Result<Extent> {
-        // Natural alignment keeps an allocation from straddling segments without need.
+        // Aligning an allocation to its size keeps it from crossing a segment boundary unless it
+        // must.
         let alignment = bytes.next_power_of_two().min(MIN_SEGMENT_BYTES);
         let Shared { backend, page_size, regions_by_node, .. } = &*self.shared;
         let mut regions = regions_by_node.lock().unwrap();

@@ -25,7 +25,7 @@ impl Host {
         Self { root: root.into() }
     }
 
-    /// Where the machine's absolute `path` really is.
+    /// The real path of the machine's absolute `path`, under this host's root.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))
@@ -82,7 +82,7 @@ impl Host {
         Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_string_lossy().into_owned())
     }
 
-    /// The sorted names in a directory; none if it is missing.
+    /// The sorted names in a directory. The list is empty if the directory is missing.
     pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
         let entries = fs::read_dir(self.path(path)).into_iter().flatten().flatten();
         let mut names: Vec<_> =

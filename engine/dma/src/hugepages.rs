@@ -7,9 +7,9 @@ use crate::{Host, PageSize, Result};
 /// The hugepages of one size, on one NUMA node or in the whole machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
-    /// The size of its pages.
+    /// The size of the pool's pages.
     pub page_size: PageSize,
-    /// Its node, or none for all nodes together.
+    /// The pool's NUMA node, or `None` for all nodes together.
     pub node: Option<u32>,
 }
 
@@ -30,7 +30,7 @@ impl Pool {
         Self { page_size, node: None }
     }
 
-    /// The path of one of its sysfs attributes.
+    /// The path of one of the pool's sysfs attributes.
     pub fn path(self, attribute: &str) -> String {
         let base = match self.node {
             Some(node) => format!("/sys/devices/system/node/node{node}"),
@@ -54,7 +54,8 @@ impl Pool {
         self.count(host, "free_hugepages").saturating_sub(self.count(host, "resv_hugepages"))
     }
 
-    /// Asks for a new total. The kernel gives what it can find, so read it back.
+    /// Asks the kernel for a new total. It may find fewer pages without failing, so read the total
+    /// back.
     pub fn set_total(self, host: &Host, pages: u64) -> Result<()> {
         host.write(self.path("nr_hugepages"), &pages.to_string())
     }

@@ -1,7 +1,7 @@
 //! MSI-X interrupts, which the kernel turns into eventfds.
 //!
-//! Several queues may share a vector, so none of them reads its eventfd: that would take the event
-//! from the others. Each watches it through an epoll of its own, for edges.
+//! Several queues may share a vector. None of them reads its eventfd, because that would hide the
+//! event from the others. Instead, each watches the eventfd through its own edge-triggered epoll.
 
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -24,9 +24,9 @@ pub struct Msix {
 
 #[derive(Default)]
 struct Vector {
-    /// Made for its first listener.
+    /// The vector's eventfd, which is created for its first listener.
     event: Option<OwnedFd>,
-    /// How many listeners want it unmasked.
+    /// How many listeners want the vector unmasked.
     unmasked: usize,
     /// The interrupts that were read from the eventfd.
     counted: i64,
@@ -41,12 +41,12 @@ impl Msix {
         Ok(Arc::new(Self { device, vectors }))
     }
 
-    /// How many there are, which is at least one.
+    /// The number of vectors, which is at least one.
     pub fn vectors(&self) -> usize {
         self.vectors.len()
     }
 
-    /// A listener for one of them. It starts masked.
+    /// A listener for the vector at `index`. It starts masked.
     pub fn listen(self: &Arc<Self>, index: usize) -> Result<Listener> {
         let mut listener = Listener::timer_only()?;
         let event = match &mut self.vectors[index].lock().unwrap().event {
@@ -60,7 +60,7 @@ impl Msix {
         event.map(|()| listener)
     }
 
-    /// How many interrupts all of them have delivered.
+    /// How many interrupts all vectors together have delivered.
     pub fn count(&self) -> u64 {
         let count = |vector: &Mutex<Vector>| {
             let (Vector { event, counted, has_echo, .. }, mut value) =
@@ -68,7 +68,8 @@ impl Msix {
             if let Some(event) = event
                 && rustix::io::read(&event, &mut value).is_ok()
             {
-                // A listener may just have been woken, and must not find that nothing is there.
+                // Reading has emptied the eventfd. Write an event back, so that a listener that was
+                // just woken does not miss its interrupt.
                 let was_written = rustix::io::write(event, &1u64.to_ne_bytes()).is_ok();
                 *counted +=
                     i64::from_ne_bytes(value) - i64::from(std::mem::replace(has_echo, was_written));
@@ -98,19 +99,20 @@ impl Listener {
         listener.watch(&listener.timer).map(|()| listener)
     }
 
-    /// Has it wake whenever `source` gets more to read.
+    /// Makes the listener also wake whenever `source` gets more to read.
     pub fn watch(&self, source: impl AsFd) -> Result<()> {
         let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&self.epoll, source, epoll::EventData::new_u64(0), edges)
             .context("watch for interrupts")
     }
 
-    /// Whether it has asked for interrupts.
+    /// Whether this listener has asked for interrupts.
     pub fn is_unmasked(&self) -> bool {
         self.is_unmasked
     }
 
-    /// Asks for interrupts, or no longer. A vector is masked while none of its listeners asks.
+    /// Turns this listener's interrupts on or off. A vector is masked while none of its listeners
+    /// wants interrupts.
     pub fn set_unmasked(&mut self, is_unmasked: bool) -> Result<()> {
         if let Some((msix, index)) =
             self.vector.as_ref().filter(|_| is_unmasked != self.is_unmasked)
@@ -131,7 +133,7 @@ impl Listener {
     /// signal ends the sleep too.
     pub fn wait(&self, limit: Duration) {
         let whole_ms = Duration::from_millis(limit.as_millis() as u64);
-        // `epoll_wait` counts in milliseconds.
+        // `epoll_wait` counts in milliseconds, so a shorter sleep uses `poll` instead.
         if whole_ms.is_zero() && !limit.is_zero() {
             Self::wait_for_any([self], limit);
         }
@@ -139,14 +141,15 @@ impl Listener {
         let _ = epoll::wait(&self.epoll, &mut events, Some(&timespec(whole_ms)));
     }
 
-    /// Sleeps for up to `limit`, until [`wait`](Self::wait) would return at once on one of them.
+    /// Sleeps for up to `limit`, or until any of `listeners` has an event. The event is left for
+    /// [`wait`](Self::wait) to consume.
     pub fn wait_for_any<'a>(listeners: impl IntoIterator<Item = &'a Self>, limit: Duration) {
         let mut watched: Vec<_> =
             listeners.into_iter().map(|it| PollFd::new(&it.epoll, PollFlags::IN)).collect();
         let _ = event::poll(&mut watched, Some(&timespec(limit)));
     }
 
-    /// Sets the timer, unless it will ring by then anyway.
+    /// Makes the timer fire within `limit`. A timer that is already due by then is left as it is.
     pub fn wake_within(&mut self, limit: Duration) {
         let now = Instant::now();
         if self.timer_due.is_none_or(|due| due <= now || due > now + limit) {

@@ -1,4 +1,4 @@
-//! Gives buffers an address for one I/O, in the protection modes that are not static.
+//! Maps a buffer for the duration of one I/O. Every protection mode except static works this way.
 #![allow(unsafe_code)]
 
 use std::{io, ptr::NonNull};
@@ -20,7 +20,8 @@ impl Lender {
         Self { mapper, is_in_burst: false, costs: MappingCosts::default() }
     }
 
-    /// Gives the buffer's window an address. Dropping it before `take_back` leaks its memory.
+    /// Maps the buffer's window for the device. If the buffer is dropped before `take_back`, its
+    /// memory is leaked.
     pub fn lend(&mut self, buffer: &mut Buffer, access: Access) -> io::Result<()> {
         let started = cycles();
         // SAFETY: a buffer that is lent does not release its memory.
@@ -31,7 +32,8 @@ impl Lender {
         Ok(())
     }
 
-    /// Unmaps a buffer that this lent. If that fails, the buffer is [detached](Buffer::detach).
+    /// Unmaps a buffer that this lender has mapped. If that fails, the buffer is
+    /// [detached](Buffer::detach).
     pub fn take_back(&mut self, buffer: &mut Buffer) {
         let started = cycles();
         // SAFETY: whoever made this lender has promised to take back only what it lent.
@@ -45,7 +47,7 @@ impl Lender {
         self.costs.unmap_cycles += cycles().saturating_sub(started);
     }
 
-    /// Call this when there is nothing more to take back for now.
+    /// Call this after a burst of `take_back` calls, when no further one follows at once.
     pub fn end_burst(&mut self) {
         if std::mem::take(&mut self.is_in_burst) {
             let started = cycles();
@@ -54,7 +56,7 @@ impl Lender {
         }
     }
 
-    /// What it has cost so far.
+    /// What this lender's mapping and unmapping has cost so far.
     pub fn costs(&self) -> MappingCosts {
         self.costs
     }
@@ -72,7 +74,7 @@ pub fn cycles() -> u64 {
     #[cfg(target_arch = "aarch64")]
     {
         let ticks: u64;
-        // SAFETY: as above.
+        // SAFETY: reading the counter changes no state.
         unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
         ticks
     }

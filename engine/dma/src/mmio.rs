@@ -15,7 +15,8 @@ use crate::Mapping;
 #[inline]
 fn write_barrier() {
     fence(Ordering::Release);
-    // Rust's fences order CPUs only; devices are in the outer shareable domain.
+    // Rust's fences order accesses only among CPUs. On Arm, a device needs a barrier for the outer
+    // shareable domain.
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a barrier changes no state.
     unsafe {
@@ -23,7 +24,8 @@ fn write_barrier() {
     }
 }
 
-/// Keeps later reads of what a device wrote behind the read that showed it was there.
+/// Orders later reads after earlier ones. Call it between seeing that a device has written data and
+/// reading that data.
 #[inline]
 pub fn read_barrier() {
     fence(Ordering::Acquire);
@@ -38,17 +40,17 @@ pub fn read_barrier() {
 pub trait SoftwareRegisters: Send + Sync {
     /// The size of the register space.
     fn bytes(&self) -> usize;
-    /// The register at `offset`, which is aligned and inside it.
+    /// The register at `offset`. The caller has checked that the offset is aligned and in range.
     fn at(&self, offset: usize) -> Register;
 }
 
-/// One register whose accesses are calls.
+/// A register whose reads and writes are function calls.
 pub trait SoftwareRegister: Send + Sync {
-    /// Reads it. A doorbell cannot be read.
+    /// Reads the register. The default returns zero, which suits a doorbell.
     fn read(&self) -> u32 {
         0
     }
-    /// Writes it.
+    /// Writes the register.
     fn write(&self, value: u32);
     /// See [`Register::let_device_run`].
     fn let_device_run(&self) {}
@@ -97,7 +99,8 @@ impl Registers {
         })
     }
 
-    /// Copies to the device's own memory, in aligned writes, because it may take no others.
+    /// Copies to the device's own memory in aligned 8-byte writes, since a device may not accept
+    /// others.
     ///
     /// # Panics
     /// If the range is unaligned or outside the BAR.
@@ -130,11 +133,12 @@ enum Place {
 
 // SAFETY: the address is device memory, which any thread may access.
 unsafe impl Send for Register {}
-// SAFETY: as above.
+// SAFETY: every access is one volatile read or write, which any number of threads may do.
 unsafe impl Sync for Register {}
 
 impl Register {
-    /// A register of an emulated device, or something that stands in front of a real one.
+    /// A register that is implemented in software: that of an emulated device, or a wrapper around
+    /// a real one.
     pub fn software(register: impl SoftwareRegister + 'static) -> Self {
         Self(Place::Software(Box::new(register)))
     }
@@ -159,7 +163,8 @@ impl Register {
         }
     }
 
-    /// Lets an emulated device work on what is behind this doorbell. Hardware needs no help.
+    /// Lets an emulated device process the queue that this doorbell belongs to. For hardware, it
+    /// does nothing.
     #[inline]
     pub fn let_device_run(&self) {
         if let Place::Software(register) = &self.0 {

@@ -31,7 +31,8 @@ impl PageSize {
         }
     }
 
-    /// The largest size of which `bytes` from `start` are whole pages, or else the smallest.
+    /// The largest page size to which both `start` and `bytes` are aligned. If there is none, 4
+    /// KiB.
     pub fn largest_for(start: usize, bytes: usize) -> Self {
         let is_whole = |size: &Self| (start | bytes).is_multiple_of(size.bytes());
         Self::ALL.into_iter().rfind(is_whole).unwrap_or(Self::Size4K)

@@ -26,7 +26,7 @@ impl Function {
         }
     }
 
-    /// Every function, by address.
+    /// Every PCI function in the machine, sorted by address.
     pub fn all(host: &Host) -> Vec<Self> {
         Self::listed_in(host, DEVICES.into())
     }
@@ -36,22 +36,22 @@ impl Function {
         addresses.map(|address| Self { host: host.clone(), address }).collect()
     }
 
-    /// The machine that it is in.
+    /// The machine that the function is in.
     pub fn host(&self) -> &Host {
         &self.host
     }
 
-    /// Its address.
+    /// The function's PCI address.
     pub fn address(&self) -> PciAddress {
         self.address
     }
 
-    /// The path of one of its sysfs attributes.
+    /// The path of one of the function's sysfs attributes.
     pub fn path(&self, attribute: &str) -> PathBuf {
         format!("{DEVICES}/{}/{attribute}", self.address).into()
     }
 
-    /// The text of one of its sysfs attributes.
+    /// The text of one of the function's sysfs attributes.
     pub fn read(&self, attribute: &str) -> Option<String> {
         self.host.read(self.path(attribute))
     }
@@ -61,13 +61,13 @@ impl Function {
         u32::from_str_radix(self.read("class")?.trim_start_matches("0x"), 16).ok()
     }
 
-    /// Its vendor and device ID.
+    /// The function's vendor ID and device ID.
     pub fn ids(&self) -> Option<(u16, u16)> {
         let id = |name| u16::from_str_radix(self.read(name)?.trim_start_matches("0x"), 16).ok();
         id("vendor").zip(id("device"))
     }
 
-    /// The addresses of one of its BARs, if it has that one.
+    /// The address range of BAR `index`, if the function has that BAR.
     pub fn bar_range(&self, index: u32) -> Option<Range<u64>> {
         let resources = self.read("resource")?;
         let mut fields = resources.lines().nth(index as usize)?.split(' ');
@@ -76,27 +76,27 @@ impl Function {
         (last > first).then_some(first..last.saturating_add(1))
     }
 
-    /// The kernel driver that holds it.
+    /// The kernel driver that the function is bound to.
     pub fn driver(&self) -> Option<String> {
         self.host.link_name(self.path("driver"))
     }
 
-    /// The only driver that may take it; empty if any may.
+    /// The only driver that may bind to the function. It is empty if any driver may.
     pub fn driver_override(&self) -> String {
         self.read("driver_override").filter(|name| name != "(null)").unwrap_or_default()
     }
 
-    /// A number that changes whenever any driver is bound to it anew.
+    /// A number that changes each time a driver is bound to the function.
     pub fn binding_id(&self) -> Option<u64> {
         Some(fs::symlink_metadata(self.host.path(self.path("driver"))).ok()?.ino())
     }
 
-    /// Its NUMA node, where the firmware names one.
+    /// The function's NUMA node, if the firmware names one.
     pub fn numa_node(&self) -> Option<u32> {
         self.read("numa_node")?.parse().ok()
     }
 
-    /// Its IOMMU group, if an IOMMU is on.
+    /// The function's IOMMU group, if an IOMMU is active.
     pub fn iommu_group(&self) -> Option<u32> {
         // VFIO's no-IOMMU mode makes up groups that translate nothing.
         if self.read("iommu_group/name").as_deref() == Some("vfio-noiommu") {
@@ -105,7 +105,7 @@ impl Function {
         self.host.link_name(self.path("iommu_group"))?.parse().ok()
     }
 
-    /// The other functions in its IOMMU group.
+    /// The other functions in the same IOMMU group.
     pub fn group_neighbours(&self) -> Vec<Self> {
         let mut members = Self::listed_in(&self.host, self.path("iommu_group/devices"));
         members.retain(|member| member.address != self.address);

@@ -2,19 +2,19 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-/// What is still free of a range of numbers.
+/// The parts of a range of numbers that are still free.
 #[derive(Debug)]
 pub struct FreeRanges {
     end_by_start: BTreeMap<u64, u64>,
 }
 
 impl FreeRanges {
-    /// With `all` free.
+    /// Starts with the whole range `all` free.
     pub fn new(all: Range<u64>) -> Self {
         Self { end_by_start: BTreeMap::from([(all.start, all.end)]) }
     }
 
-    /// Returns the start of the first free range that fits.
+    /// Takes the first free range that has this length and alignment, and returns its start.
     pub fn take(&mut self, length: u64, alignment: u64) -> Option<u64> {
         let (free, start) = self.end_by_start.iter().find_map(|(&first, &end)| {
             let start = first.checked_next_multiple_of(alignment)?;
@@ -39,7 +39,7 @@ impl FreeRanges {
         self.insert(range);
     }
 
-    /// Drops all that lies outside `allowed`, whose ranges must not overlap.
+    /// Removes all free space outside `allowed`, whose ranges must not overlap.
     pub(crate) fn restrict(&mut self, allowed: &[Range<u64>]) {
         for (start, end) in std::mem::take(&mut self.end_by_start) {
             for limit in allowed {

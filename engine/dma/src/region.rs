@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) struct Region {
-    /// Empty only while dropping.
+    /// This is `None` only while the region is being dropped.
     mapped: Option<Mapped>,
     backend: Arc<dyn Backend>,
     free: Mutex<FreeRanges>,
@@ -56,7 +56,7 @@ impl Drop for Region {
     }
 }
 
-/// The sole claim to a part of a region.
+/// Exclusive ownership of a part of a region.
 pub(crate) struct Extent {
     pub region: Arc<Region>,
     pub range: Range<usize>,

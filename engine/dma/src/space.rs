@@ -8,7 +8,7 @@ use crate::{
     protection::{Mapper, Protection},
 };
 
-/// The least memory that every backend keeps contiguous for the device.
+/// Every backend keeps aligned segments of at least this size contiguous for the device.
 pub const MIN_SEGMENT_BYTES: usize = PageSize::Size2M.bytes();
 
 /// Memory that devices can reach, in segments that are each contiguous for them.
@@ -39,7 +39,8 @@ pub unsafe trait Backend: Send + Sync {
     /// Takes the memory away from the devices.
     ///
     /// # Safety
-    /// This space must have mapped it, and no device may be told its addresses again.
+    /// This address space must have mapped the memory, and its addresses must never be given to a
+    /// device again.
     unsafe fn unmap(&self, mapped: &Mapped) -> Result<()>;
 
     /// Maps whole pages that the program has obtained by itself.
@@ -50,12 +51,13 @@ pub unsafe trait Backend: Send + Sync {
         ))
     }
 
-    /// Obtains the same kind of memory, and maps it for no device.
+    /// Obtains the same kind of memory as `map`, but does not map it for any device.
     fn obtain(&self, _bytes: usize, _page_size: PageSize, _node: Option<u32>) -> Result<Mapping> {
         Err(needs_iommu())
     }
 
-    /// A way for one thread to map up to `depth` buffers of such memory, each for one I/O.
+    /// A mapper with which one thread can map up to `depth` buffers from `obtain` at once, each for
+    /// one I/O.
     fn mapper(self: Arc<Self>, _protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
         Err(needs_iommu())
     }
@@ -65,7 +67,8 @@ fn needs_iommu() -> Error {
     Error::malformed("without an IOMMU, the only protection mode is static")
 }
 
-/// Memory that no device can reach as it is: of another backend's kind, or else ordinary.
+/// A backend whose memory is not mapped for any device. It obtains the memory from the given
+/// backend or, without one, uses ordinary memory.
 pub(crate) struct Unmapped(pub Option<Arc<dyn Backend>>);
 
 // SAFETY: no device joins this address space, so its addresses lead nowhere.

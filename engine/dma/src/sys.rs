@@ -25,17 +25,18 @@ pub struct MemoryHold {
 pub struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
-    /// What frees the memory, unless we have mapped it ourselves.
+    /// The function that frees memory which the program gave us. It is `None` if we mapped the
+    /// memory ourselves.
     owner: Option<Box<dyn FnOnce() + Send>>,
 }
 
 // SAFETY: a mapping belongs to the process, and this type only hands out its address.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: no method that takes `&self` touches the memory's content or calls `owner`.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps fresh memory, made of exactly this size of page.
+    /// Maps fresh memory in pages of exactly this size.
     pub fn anonymous(bytes: usize, page_size: PageSize) -> io::Result<Self> {
         let huge = match page_size {
             PageSize::Size4K => MapFlags::empty(),
@@ -56,11 +57,12 @@ impl Mapping {
     /// Takes over memory that the program has obtained by itself.
     pub(crate) fn of_owner<M: DerefMut<Target = [u8]> + Send + 'static>(owner: M) -> Self {
         struct Leaked<M>(*mut M);
-        // SAFETY: it stands for a `Box<M>`.
+        // SAFETY: the pointer is an owned `Box<M>`, which is `Send` because `M` is.
         unsafe impl<M: Send> Send for Leaked<M> {}
         impl<M> Leaked<M> {
             fn free(self) {
-                // SAFETY: it came from a box, and the borrow of its bytes has ended with the mapping.
+                // SAFETY: the pointer came from a box, and the mapping that borrowed its bytes is
+                // being dropped.
                 drop(unsafe { Box::from_raw(self.0) });
             }
         }
@@ -86,7 +88,8 @@ impl Mapping {
     fn adopt(start: *mut c_void, bytes: usize) -> io::Result<Self> {
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         let mapping = Self { start, bytes, owner: None };
-        // A child would keep the device open, and copy-on-write would move pages from under it.
+        // Keep the mapping out of forked children. A child would keep the device open, and
+        // copy-on-write could move pages while the device uses them.
         mapping.advise(0, bytes, Advice::LinuxDontFork)?;
         Ok(mapping)
     }
@@ -101,7 +104,8 @@ impl Mapping {
         self.bytes
     }
 
-    /// Asks that pages come from `node`. Another node still serves if that one has none.
+    /// Asks the kernel to take pages from NUMA node `node`. If that node has none free, it uses
+    /// another.
     pub(crate) fn prefer_node(&self, node: u32) {
         let mut mask = [0u64; 16];
         let Some(word) = mask.get_mut(node as usize / 64) else { return };
@@ -114,8 +118,8 @@ impl Mapping {
         };
     }
 
-    /// Faults in every second page first, so that neighbours do not get adjacent frames, which an
-    /// IOMMU driver would merge into a larger page than the user asked for.
+    /// Faults in every second page first, so that neighbouring pages do not get adjacent physical
+    /// frames. An IOMMU driver would merge those into a larger page than the user asked for.
     pub(crate) fn interleave_frames(&self, page_size: PageSize) {
         let page = page_size.bytes().max(rustix::param::page_size());
         for offset in (page..self.bytes).step_by(2 * page) {

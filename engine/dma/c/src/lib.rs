@@ -1,4 +1,5 @@
-//! `libvroomdma.so`. `vroomdma.h` documents each function, and what its caller must see to.
+//! The C library `libvroomdma.so`. The header `vroomdma.h` documents each function, and what its
+//! caller must guarantee.
 
 #![allow(unsafe_code, missing_docs, clippy::missing_safety_doc)]
 
@@ -31,20 +32,21 @@ pub struct Device {
 
 thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
 
-fn or<T>(on_failure: T, call: impl FnOnce() -> Result<T>) -> T {
+/// Runs `call`. If it fails, stores the message for `vroom_last_error` and returns `on_failure`.
+fn or_report<T>(on_failure: T, call: impl FnOnce() -> Result<T>) -> T {
     call().unwrap_or_else(|error| {
         LAST_ERROR.set(CString::new(error.to_string()).unwrap_or_default());
         on_failure
     })
 }
 
-fn given<T>(argument: Option<T>) -> Result<T> {
+fn non_null<T>(argument: Option<T>) -> Result<T> {
     argument.ok_or_else(|| Error::malformed("an argument is NULL"))
 }
 
 unsafe fn text(pointer: *const c_char) -> Result<String> {
     // SAFETY: unless it is null, the caller has passed a C string.
-    given(
+    non_null(
         (!pointer.is_null())
             .then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()),
     )
@@ -60,7 +62,7 @@ pub unsafe extern "C" fn vroom_domain_open(
     backend: *const c_char,
     address_bits: c_uint,
 ) -> Option<Box<Domain>> {
-    or(None, || {
+    or_report(None, || {
         // SAFETY: the header asks for a C string.
         let backend = unsafe { text(backend) }?.parse()?;
         let space = AddressSpace::open(&Host::live(), backend, PageSize::Size1G, address_bits)?;
@@ -76,9 +78,9 @@ pub unsafe extern "C" fn vroom_device_open(
     domain: Option<&Domain>,
     address: *const c_char,
 ) -> Option<Box<Device>> {
-    or(None, || {
+    or_report(None, || {
         // SAFETY: the header asks for a C string.
-        let (space, address) = (&given(domain)?.space, unsafe { text(address) }?.parse()?);
+        let (space, address) = (&non_null(domain)?.space, unsafe { text(address) }?.parse()?);
         let function = Function::find(&Host::live(), address)?;
         if function.driver().as_deref() != Some("vfio-pci") {
             let fix = format!("sudo driverctl --nosave set-override {address} vfio-pci");
@@ -92,7 +94,8 @@ pub unsafe extern "C" fn vroom_device_open(
     })
 }
 
-/// Closing the device's file has the kernel turn its DMA off, and reset it.
+/// Dropping the box closes the device's file. The kernel then turns the device's DMA off, and
+/// resets it.
 #[unsafe(no_mangle)]
 pub extern "C" fn vroom_device_close(_device: Option<Box<Device>>) {}
 
@@ -102,8 +105,8 @@ pub extern "C" fn vroom_device_map_bar(
     bar: c_uint,
     bytes: Option<&mut usize>,
 ) -> *mut c_void {
-    or(ptr::null_mut(), || {
-        let Device { bars, device, .. } = given(device)?;
+    or_report(ptr::null_mut(), || {
+        let Device { bars, device, .. } = non_null(device)?;
         let mut bars = bars.lock().unwrap();
         let mapping = match bars.entry(bar) {
             Entry::Occupied(mapped) => mapped.into_mut(),
@@ -116,12 +119,12 @@ pub extern "C" fn vroom_device_map_bar(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn vroom_device_enable_dma(device: Option<&Device>, enabled: bool) -> c_int {
-    or(-1, || given(device)?.device.set_bus_master(enabled).map(|()| 0))
+    or_report(-1, || non_null(device)?.device.set_bus_master(enabled).map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn vroom_device_enable_msix(device: Option<&Device>, wanted: c_uint) -> c_int {
-    or(-1, || Ok(given(device)?.device.enable_msix(wanted as usize)? as c_int))
+    or_report(-1, || Ok(non_null(device)?.device.enable_msix(wanted as usize)? as c_int))
 }
 
 #[unsafe(no_mangle)]
@@ -132,7 +135,7 @@ pub unsafe extern "C" fn vroom_device_connect_vector(
 ) -> c_int {
     // SAFETY: unless it is negative, the caller has passed an open descriptor.
     let event = (event >= 0).then(|| unsafe { BorrowedFd::borrow_raw(event) });
-    or(-1, || given(device)?.device.connect_vector(vector as usize, event).map(|()| 0))
+    or_report(-1, || non_null(device)?.device.connect_vector(vector as usize, event).map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
@@ -143,16 +146,18 @@ pub unsafe extern "C" fn vroom_dma_map(
     access: c_uint,
     iova: Option<&mut Iova>,
 ) -> c_int {
-    or(-1, || {
-        let (domain, memory, iova) = (given(domain)?, given(memory)?, given(iova)?);
+    or_report(-1, || {
+        let (domain, memory, iova) = (non_null(domain)?, non_null(memory)?, non_null(iova)?);
         let access = *[Access::Read, Access::Write, Access::Both]
             .get(access.wrapping_sub(1) as usize)
             .ok_or_else(|| {
-                Error::malformed("access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both")
+                Error::malformed(
+                    "access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or_report both",
+                )
             })?;
         if bytes == 0 || !(memory.addr().get() | bytes).is_multiple_of(rustix::param::page_size()) {
             return Err(Error::malformed(
-                "the memory must start and end on a page; get it from mmap or aligned_alloc",
+                "the memory must start and end on a page; get it from mmap or_report aligned_alloc",
             ));
         }
         let page_size = PageSize::largest_for(memory.addr().get(), bytes);
@@ -167,12 +172,12 @@ pub unsafe extern "C" fn vroom_dma_map(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn vroom_dma_unmap(domain: Option<&Domain>, iova: Iova) -> c_int {
-    or(-1, || {
-        let domain = given(domain)?;
+    or_report(-1, || {
+        let domain = non_null(domain)?;
         let bytes = domain.bytes_by_iova.lock().unwrap().remove(&iova);
         let bytes =
             bytes.ok_or_else(|| Error::malformed(format!("no mapping starts at {iova:#x}")))?;
-        // SAFETY: `vroom_dma_map` made it.
+        // SAFETY: the mapping was in `bytes_by_iova`, so `vroom_dma_map` made it.
         unsafe { domain.space.unmap_memory(iova, bytes) }.map(|()| 0)
     })
 }

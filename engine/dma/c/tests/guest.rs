@@ -1,4 +1,5 @@
-//! C programs on QEMU's devices: the example on edu, and interrupts on a network card.
+//! Runs C programs against QEMU's devices: the example on the `edu` device, and an interrupt test
+//! on a network card.
 
 use std::{
     env,
@@ -12,7 +13,8 @@ fn library() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libvroomdma.so")
 }
 
-/// The guest finds the program that the host has compiled.
+/// Compiles a C program, and returns its path. Only the host compiles. The guest runs this too, and
+/// just gets the path.
 fn compile(source: &str) -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR"));
     let source = sources.join(source);

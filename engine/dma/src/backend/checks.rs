@@ -1,4 +1,5 @@
-//! Read-only checks. Each failure carries the command or kernel parameter that fixes it.
+//! Checks of whether this machine is ready for a backend. They change nothing, and each failure
+//! names the command or kernel parameter that fixes it.
 
 use super::{BackendKind, held_elsewhere};
 use crate::{
@@ -33,13 +34,14 @@ pub fn iommu_group(function: &Function) -> Result<u32> {
     function.iommu_group().ok_or_else(missing)
 }
 
-/// That no kernel driver does DMA in the group of `function`, apart from those of `leaving`.
+/// Checks that no other device in the IOMMU group of `function` has a kernel driver that does DMA.
+/// The devices in `leaving` are ignored, because they are about to be unbound.
 pub fn group_is_free(function: &Function, leaving: &[PciAddress]) -> Result<()> {
     no_neighbour_has_driver(function, leaving, &HARMLESS_DRIVERS)
 }
 
-/// That the group of `function` has no driver at all, apart from those of `leaving`. The kernel
-/// demands this before it changes a group's type.
+/// Checks that no other device in the IOMMU group of `function` has a driver, except for those in
+/// `leaving`. The kernel demands this before it changes a group's type.
 pub fn group_is_unbound(function: &Function, leaving: &[PciAddress]) -> Result<()> {
     no_neighbour_has_driver(function, leaving, &["pci-stub", "pcieport"])
 }
@@ -70,8 +72,8 @@ fn no_neighbour_has_driver(
     ))
 }
 
-/// That the firmware has reserved no memory for the group of `function`. The kernel gives such a
-/// group to no process, and answers as if another one held it.
+/// Checks that the firmware has reserved no memory for the IOMMU group of `function`. The kernel
+/// refuses to give such a group to a process, with the same error as if another process held it.
 pub fn no_firmware_region(function: &Function) -> Result<()> {
     let regions = function.read("iommu_group/reserved_regions").unwrap_or_default();
     // AMD's IOMMU driver let VFIO have such a group until Linux 6.6.
@@ -103,7 +105,8 @@ fn no_interrupt_remapping() -> Error {
     )
 }
 
-/// That interrupts are remapped, or that the administrator has waived it.
+/// Checks that the IOMMU remaps interrupts, or that the administrator has allowed unsafe
+/// interrupts.
 pub fn interrupt_remapping(host: &Host) -> Result<()> {
     let waived = UNSAFE_INTERRUPTS.iter().any(|path| host.read(path).as_deref() == Some("Y"));
     let interrupts = host.read("/proc/interrupts").unwrap_or_default();
@@ -112,7 +115,8 @@ pub fn interrupt_remapping(host: &Host) -> Result<()> {
     if unmapped && !waived { Err(no_interrupt_remapping()) } else { Ok(()) }
 }
 
-/// The kernel answers EPERM for three different reasons; this finds the one that holds.
+/// The kernel refuses to attach a device with EPERM for three different reasons. This finds out
+/// which one applies.
 pub(crate) fn explain_refused_attach(function: &Function) -> Error {
     match group_is_free(function, &[]) {
         Err(blocked) => blocked,
@@ -136,7 +140,7 @@ pub fn has_module(host: &Host, name: &str) -> bool {
     modules.is_some_and(|modules| modules.contains(&format!("/{name}.ko")))
 }
 
-/// That IOMMUFD is loaded, or installed as a module.
+/// Checks that IOMMUFD is loaded, or installed as a module.
 pub fn iommufd_available(host: &Host) -> Result<()> {
     if host.exists("/dev/iommu") || has_module(host, "iommufd") {
         Ok(())
@@ -145,7 +149,7 @@ pub fn iommufd_available(host: &Host) -> Result<()> {
     }
 }
 
-/// That the kernel's driver for `backend` is loaded, or installed as a module.
+/// Checks that the kernel's driver for `backend` is loaded, or installed as a module.
 pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
     let (driver, release) = (backend.kernel_driver(), host.kernel_release());
     if driver_is_loaded(host, driver) || has_module(host, driver) {
@@ -168,7 +172,7 @@ pub fn no_such_hugepages(page_size: PageSize) -> Error {
     )
 }
 
-/// That physical addresses reach memory unchanged.
+/// Checks that no IOMMU translates the device's addresses, so that physical addresses work.
 pub fn untranslated(function: &Function) -> Result<()> {
     match function.read("iommu_group/type") {
         Some(kind) if kind != "identity" && function.iommu_group().is_some() => {
@@ -187,7 +191,7 @@ pub fn driver_is_loaded(host: &Host, driver: &str) -> bool {
     host.exists(format!("/sys/bus/pci/drivers/{driver}"))
 }
 
-/// That the phys backend can use `page_size`.
+/// Checks that the phys backend can use `page_size`.
 pub fn phys_page_size(page_size: PageSize) -> Result<()> {
     if page_size.is_huge() {
         return Ok(());
@@ -198,7 +202,7 @@ pub fn phys_page_size(page_size: PageSize) -> Result<()> {
     )))
 }
 
-/// That the kernel lets root map a BAR through sysfs, as the phys backend does.
+/// Checks that the kernel lets root map a BAR through sysfs, as the phys backend does.
 pub fn lockdown(host: &Host) -> Result<()> {
     match host.read("/sys/kernel/security/lockdown") {
         Some(modes) if !modes.contains("[none]") => Err(Error::not_ready(
@@ -209,7 +213,7 @@ pub fn lockdown(host: &Host) -> Result<()> {
     }
 }
 
-/// The PCIe link's speed and width, if the device has a link.
+/// The PCIe link's speed and width, if the device has a link. `which` is `current` or `max`.
 pub fn link(function: &Function, which: &str) -> Option<String> {
     let speed = function.read(&format!("{which}_link_speed"))?;
     let width = function.read(&format!("{which}_link_width"))?;
@@ -217,12 +221,12 @@ pub fn link(function: &Function, which: &str) -> Option<String> {
     (speed != "Unknown").then(|| format!("{speed} x{width}"))
 }
 
-/// That the PCIe link runs as fast as the device can.
+/// Checks that the PCIe link runs as fast as the device allows.
 pub fn link_at_full_speed(function: &Function) -> Result<()> {
     match (link(function, "current"), link(function, "max")) {
         (Some(current), Some(max)) if current != max => Err(Error::not_ready(
             format!("the PCIe link runs at {current}, and the drive can do {max}"),
-            "move the drive to a faster slot, or boot with pcie_aspm=off if the slot is one",
+            "move the drive to a faster slot, or boot with pcie_aspm=off if its slot is fast enough",
         )),
         _ => Ok(()),
     }

@@ -6,8 +6,7 @@ use iommufd_bindings::*;
 use vfio_bindings::bindings::vfio::{vfio_device_attach_iommufd_pt, vfio_device_bind_iommufd};
 
 use super::{
-    IOMMUFD_NODE, Node, checks, has_errno, held_elsewhere, open_node, translated::Iommu,
-    vfio_device,
+    IOMMUFD_NODE, Node, checks, has_errno, held_elsewhere, iommu::Iommu, open_node, vfio_device,
 };
 use crate::{Context, Host, Iova, PageSize, Result, pci::Function, protection::Access, sys::ioctl};
 
@@ -66,12 +65,13 @@ impl Iommu for Ioas {
             iommufd: self.file.as_raw_fd(),
             ..Default::default()
         };
-        // SAFETY: the structure is the request's own.
+        // SAFETY: the argument is the structure that this request takes.
         let bound = unsafe { ioctl(&device, DEVICE_BIND_IOMMUFD, &mut bind) };
         if let Err(error) = bound.context(format!("bind {} to IOMMUFD", function.address())) {
             // The node is closed first, so that we are not listed among the holders.
             drop(device);
-            // EBUSY: somebody has the group open. EINVAL: somebody has bound this very node.
+            // EBUSY means that another process has the group open, and EINVAL that another has
+            // bound this same node.
             if has_errno(&error, libc::EBUSY) || has_errno(&error, libc::EINVAL) {
                 return Err(held_elsewhere(function));
             }
@@ -84,7 +84,7 @@ impl Iommu for Ioas {
             pt_id: self.id,
             ..Default::default()
         };
-        // SAFETY: the structure is the request's own.
+        // SAFETY: the argument is the structure that this request takes.
         unsafe { ioctl(&device, DEVICE_ATTACH_IOMMUFD_PT, &mut attach) }
             .context(format!("attach {} to its address space", function.address()))?;
         Ok(device)

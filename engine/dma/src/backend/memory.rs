@@ -9,7 +9,8 @@ use rustix::{
 
 use crate::{Context, Error, Host, Mapping, PageSize, Result, hugepages::Pool, units::format_size};
 
-/// Maps memory of the CPU's ordinary pages, unless touching all of it would exhaust the machine.
+/// Maps memory in the CPU's ordinary pages. Fails if the machine has too little memory available to
+/// back all of it.
 pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
     if let Some(available) = host.available_memory().filter(|&available| available < bytes as u64) {
         let (needed, available) = (format_size(bytes as u64), format_size(available));
@@ -21,14 +22,16 @@ pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
     Mapping::anonymous(bytes, PageSize::Size4K).context(format!("allocate {bytes} bytes"))
 }
 
-/// Who reserves the hugepages that are missing.
+/// Who should reserve hugepages if too few are free. This decides the advice in the error.
 pub(super) enum ReservedBy {
+    /// `vroomctl bind`, with its `--memory` flag.
     Bind,
-    /// `bind` would take the drive away from the kernel.
+    /// The user, through sysfs. The kernel backend needs this, because `bind` would take the drive
+    /// away from the kernel.
     User,
 }
 
-/// Maps memory of this size of page, preferably on `node`.
+/// Maps memory in pages of this size, preferably on NUMA node `node`.
 pub(super) fn obtain(
     host: &Host,
     bytes: usize,
@@ -82,9 +85,9 @@ pub fn memlock_limit() -> Option<u64> {
     getrlimit(Resource::Memlock).current.filter(|_| !exempt)
 }
 
-/// The error for a memlock limit that is too low, with the bytes on both sides.
+/// The error for a memlock limit that is too low. It names the bytes needed and the bytes allowed.
 pub fn memlock_error(needed: u64, allowed: u64) -> Error {
-    // The queues are allocated apart from the buffers, so leave room for them.
+    // `needed` does not include the queues, so the advice leaves room for them.
     let kib = (needed.max(allowed) + (16 << 20)) >> 10;
     Error::not_ready(
         format!(

@@ -1,5 +1,5 @@
-//! Memory for a device that a kernel driver keeps. That driver maps it, so its addresses are simply
-//! those of this process.
+//! Memory for a device that stays with its kernel driver. That driver does the DMA mapping, so
+//! commands simply use this process's virtual addresses.
 
 use std::{
     collections::BTreeMap,
@@ -22,12 +22,12 @@ pub struct ProcessMemory {
     unmappings: AtomicU64,
 }
 
-/// A mapping. It does not equal a later one at the same address.
+/// One region of buffers. It does not compare equal to a later region that reuses its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessRegion {
-    /// Its first address.
+    /// The region's first address.
     pub start: u64,
-    /// Its length.
+    /// The region's length.
     pub bytes: u64,
     earlier_unmappings: u64,
 }
@@ -38,7 +38,7 @@ impl ProcessMemory {
         Self { host: host.clone(), regions: Mutex::default(), unmappings: 0.into() }
     }
 
-    /// How many regions have gone.
+    /// How many regions have been unmapped so far.
     pub fn unmappings(&self) -> u64 {
         self.unmappings.load(Ordering::Acquire)
     }
@@ -51,7 +51,7 @@ impl ProcessMemory {
     }
 }
 
-// SAFETY: each address is that of the memory itself.
+// SAFETY: the addresses that this backend returns are the memory's own virtual addresses.
 unsafe impl Backend for ProcessMemory {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
         self.map_existing(memory::obtain(
@@ -79,7 +79,7 @@ unsafe impl Backend for ProcessMemory {
 
     fn mapper(self: std::sync::Arc<Self>, _: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
         Err(Error::malformed(
-            "the kernel maps for its own driver, so the only protection mode is static",
+            "on the kernel backend the kernel maps all buffers, so the only protection mode is static",
         ))
     }
 }

@@ -1,7 +1,6 @@
 //! What the two IOMMU backends share: choosing addresses, and obtaining the memory behind them.
 
 use std::{
-    fs::File,
     io,
     ops::Range,
     ptr::NonNull,
@@ -10,6 +9,7 @@ use std::{
 
 use super::{
     Backend, BackendKind, Device, HostBackend, Mapped,
+    iommu::Iommu,
     iommufd::Ioas,
     memory,
     vfio::Container,
@@ -23,21 +23,11 @@ use crate::{
     units::format_size,
 };
 
-/// Below 4 GiB lie PCI windows, to which a switch may route DMA before the IOMMU sees it. A device
-/// that cannot reach higher starts far below those.
+/// The first address that we hand out. PCI windows lie below 4 GiB, and a switch may route DMA to
+/// one of them before the IOMMU sees it.
 const FIRST_IOVA: Iova = 1 << 32;
+/// The first address for a device that cannot reach above 4 GiB. It lies far below the PCI windows.
 const FIRST_LOW_IOVA: Iova = 1 << 20;
-
-/// The kernel's interface to one IOMMU address space.
-pub(super) trait Iommu: Send {
-    /// Adds `function`, and returns its VFIO device file.
-    fn attach(&mut self, function: &Function) -> Result<File>;
-    /// The addresses that all attached devices can use.
-    fn usable_ranges(&self) -> io::Result<Vec<Range<Iova>>>;
-    fn map(&self, memory: NonNull<[u8]>, iova: Iova, access: Access) -> io::Result<()>;
-    /// Returns how many bytes the kernel unmapped.
-    fn unmap(&self, iova: Iova, bytes: u64) -> io::Result<u64>;
-}
 
 /// An IOMMU address space that any PCI devices can join.
 pub struct AddressSpace {
@@ -53,7 +43,8 @@ struct State {
 }
 
 impl AddressSpace {
-    /// A space for devices that have this many address bits, in pages of up to `page_size`.
+    /// Opens an address space for devices that have `address_bits` address bits. It uses pages of
+    /// up to `page_size`.
     pub fn open(
         host: &Host,
         backend: BackendKind,
@@ -79,10 +70,12 @@ impl AddressSpace {
     pub fn join(&self, function: &Function) -> Result<PciDevice> {
         let mut state = self.state.lock().unwrap();
         let file = state.iommu.attach(function)?;
-        // Each device can narrow the ranges, so they are known only now.
+        // Each device can narrow the usable address ranges, so they are known only after it is
+        // attached.
         let usable = state.iommu.usable_ranges().context("query the IOMMU's address ranges")?;
         state.free.restrict(&usable);
-        // A controller takes the addresses of its BARs for its own memory, and never sends them out.
+        // Avoid the addresses of the device's BARs. A controller takes those for its own memory,
+        // and would not send such an access to the IOMMU.
         for bar in (0..6).filter_map(|index| function.bar_range(index)) {
             state.free.restrict(&[0..bar.start, bar.end..Iova::MAX]);
         }
@@ -90,10 +83,11 @@ impl AddressSpace {
     }
 
     /// Pins whole pages of memory, and maps them at an address that is aligned to `page_size`. The
-    /// IOMMU uses a large page only where that is so.
+    /// IOMMU can use large pages only at aligned addresses.
     ///
     /// # Safety
-    /// Until it is unmapped, the devices may do to the memory what `access` allows.
+    /// Until the memory is unmapped, the devices may access it as `access` allows. The caller must
+    /// allow for that.
     pub unsafe fn map_memory(
         &self,
         memory: NonNull<[u8]>,
@@ -121,7 +115,7 @@ impl AddressSpace {
 
     fn map_whole(&self, memory: Mapping, page_size: PageSize) -> Result<Mapped> {
         let range = NonNull::slice_from_raw_parts(memory.start(), memory.bytes());
-        // SAFETY: we own the memory, and hand it out only as buffers, which know of the devices.
+        // SAFETY: we own the memory, and hand it out only as `Buffer`s, whose API allows for DMA.
         let iova = unsafe { self.map_memory(range, page_size, Access::Both) }?;
         Ok(Mapped::contiguous(memory, iova))
     }
@@ -129,12 +123,14 @@ impl AddressSpace {
     /// Removes one whole mapping.
     ///
     /// # Safety
-    /// It must be one that [`map_memory`](Self::map_memory) made for the caller.
+    /// The mapping must be one that [`map_memory`](Self::map_memory) made for the caller.
     pub unsafe fn unmap_memory(&self, iova: Iova, bytes: u64) -> Result<()> {
         let mut state = self.state.lock().unwrap();
         let whole = |unmapped| match unmapped == bytes {
             true => Ok(()),
-            false => Err(io::Error::other(format!("only {unmapped} of {bytes} bytes went"))),
+            false => {
+                Err(io::Error::other(format!("only {unmapped} of {bytes} bytes were unmapped")))
+            }
         };
         state.iommu.unmap(iova, bytes).and_then(whole).context("unmap DMA memory")?;
         state.free.give_back(iova..iova + bytes);
@@ -174,12 +170,13 @@ unsafe impl Backend for AddressSpace {
     }
 
     unsafe fn unmap(&self, mapped: &Mapped) -> Result<()> {
-        // SAFETY: `map` made it.
+        // SAFETY: the caller guarantees that this address space made the mapping.
         unsafe { self.unmap_memory(mapped.segments[0], mapped.memory.bytes() as u64) }
     }
 }
 
-// SAFETY: the ranges come from the same allocator as all others, and the kernel does the rest.
+// SAFETY: reserved ranges come from the same allocator as all other addresses, so nothing else uses
+// them. The kernel does the mapping and unmapping.
 unsafe impl PageTables for AddressSpace {
     fn page_bytes(&self) -> usize {
         rustix::param::page_size()

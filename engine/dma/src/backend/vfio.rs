@@ -1,4 +1,4 @@
-//! VFIO's groups, in one type 1 container.
+//! The vfio backend: VFIO groups that share one type 1 container.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -14,8 +14,9 @@ use std::{
 use vfio_bindings::bindings::vfio::*;
 
 use super::{
-    CONTAINER_NODE, checks, has_errno, held_elsewhere, open_node,
-    translated::Iommu,
+    CONTAINER_NODE, checks, has_errno, held_elsewhere,
+    iommu::Iommu,
+    open_node,
     vfio_device::{Info, request},
 };
 use crate::{Context, Host, Iova, Result, pci::Function, protection::Access, sys::ioctl};
@@ -28,7 +29,8 @@ const IOMMU_MAP_DMA: u32 = request(13);
 const IOMMU_UNMAP_DMA: u32 = request(14);
 
 pub(super) struct Container {
-    /// A group opens only once, so devices that share one share its file.
+    /// The open groups by number. A group can be opened only once, so all of its devices share one
+    /// file.
     groups: BTreeMap<u32, File>,
     file: File,
 }
@@ -47,7 +49,8 @@ fn join(container: &File, function: &Function, number: u32, is_first: bool) -> R
     // SAFETY: this request takes a pointer to the container's descriptor.
     let mut joined = unsafe { ioctl(&group, GROUP_SET_CONTAINER, &mut container.as_raw_fd()) };
     if is_first && joined.is_ok() {
-        // Version 1 of type 1 may unmap more or less than it is told to.
+        // Ask for version 2 of the type 1 IOMMU, because version 1 may unmap more or less than it
+        // is told to.
         let kind = ptr::without_provenance_mut::<u8>(VFIO_TYPE1v2_IOMMU as usize);
         // SAFETY: this request takes a number.
         joined = unsafe { ioctl(container, SET_IOMMU, kind) };
@@ -96,7 +99,7 @@ impl Iommu for Container {
             iova,
             size: memory.len() as u64,
         };
-        // SAFETY: the structure is the request's own.
+        // SAFETY: the argument is the structure that this request takes.
         unsafe { ioctl(&self.file, IOMMU_MAP_DMA, &mut map) }.map(drop)
     }
 
@@ -104,7 +107,7 @@ impl Iommu for Container {
         let argsz = size_of::<vfio_iommu_type1_dma_unmap>() as u32;
         let mut unmap =
             vfio_iommu_type1_dma_unmap { argsz, iova, size: bytes, ..Default::default() };
-        // SAFETY: the structure is the request's own.
+        // SAFETY: the argument is the structure that this request takes.
         unsafe { ioctl(&self.file, IOMMU_UNMAP_DMA, &mut unmap) }?;
         Ok(unmap.size)
     }

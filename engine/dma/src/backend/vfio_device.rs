@@ -1,4 +1,5 @@
-//! A VFIO device file, however it was obtained.
+//! A VFIO device file. It works the same whether it came from a group or from the device's own
+//! node.
 
 use std::{
     fs::File,
@@ -27,7 +28,8 @@ pub(super) struct Info(Vec<u8>);
 
 impl Info {
     /// # Safety
-    /// `request` must take a structure that starts with `argsz`, `flags` and, if at all, `index`.
+    /// `request` must take a structure that starts with `argsz` and `flags`. If the structure has
+    /// an `index`, that must come next.
     pub unsafe fn query(file: impl AsFd, request: u32, index: u32) -> io::Result<Self> {
         let mut info = Self(vec![0; 256]);
         loop {
@@ -51,7 +53,8 @@ impl Info {
         u64::from_ne_bytes(self.0[offset..offset + 8].try_into().unwrap())
     }
 
-    /// The table of 64-bit pairs in capability `id`, of the chain whose start is at `link_offset`.
+    /// Finds capability `id`, and returns its table of 64-bit pairs. `link_offset` is the offset of
+    /// the field that points to the first capability.
     pub fn pairs(&self, link_offset: usize, id: u32) -> Option<Vec<(u64, u64)>> {
         let mut at = self.u32_at(link_offset) as usize;
         while at != 0 {
@@ -101,12 +104,12 @@ impl PciDevice {
         Mapping::of_file(&self.file, offset, bytes as usize).context("map the device's registers")
     }
 
-    /// Allows or forbids its DMA.
+    /// Allows or forbids the device's DMA.
     pub fn set_bus_master(&self, enabled: bool) -> Result<()> {
         write_pci_command(&self.file, self.config_offset, enabled)
     }
 
-    /// Turns MSI-X on, with up to `wanted` vectors that are all masked, and returns how many it has.
+    /// Enables MSI-X with up to `wanted` vectors, all masked. Returns how many were enabled.
     pub fn enable_msix(&self, wanted: usize) -> Result<usize> {
         // SAFETY: this request takes a `vfio_irq_info`.
         let info = unsafe { Info::query(&self.file, GET_IRQ_INFO, VFIO_PCI_MSIX_IRQ_INDEX) };
@@ -114,7 +117,8 @@ impl PciDevice {
             info.context("query the device's interrupts")?.u32_at(offset_of!(vfio_irq_info, count));
         let mut vectors = wanted.min(listed as usize);
         while vectors > 0 {
-            // A positive result means that nothing was enabled, and says how many the kernel has.
+            // A positive result means that nothing was enabled, and is the number of vectors that
+            // the kernel could provide.
             match self.set_vectors(0, &vec![-1; vectors]).context("enable MSI-X")? {
                 0 => return Ok(vectors),
                 available => vectors = (available as usize).min(vectors - 1),
@@ -123,7 +127,8 @@ impl PciDevice {
         Err(Error::not_ready("the device has no MSI-X vector", "poll for its completions"))
     }
 
-    /// Has each interrupt of a vector add one to an eventfd or, without one, masks the vector.
+    /// Connects a vector to an eventfd, so that each interrupt adds one to it. With `None`, masks
+    /// the vector.
     pub fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()> {
         let connected = self.set_vectors(vector, &[event.map_or(-1, |event| event.as_raw_fd())]);
         connected.map(drop).context(format!("connect MSI-X vector {vector}"))

@@ -6,11 +6,11 @@ use crate::Iova;
 
 const WINDOW_BYTES: u64 = 2 << 30;
 
-/// Searches downwards through the ranges in use, from the last one that it gave out, until it
-/// finds a gap. Freeing a range above that one moves the start of the search up there.
+/// Searches downwards through the ranges in use until it finds a gap. The search starts at the
+/// range that was last handed out. Freeing a higher range moves that starting point up.
 ///
-/// One ring alone is served at once. With several, a search that starts at one ring's hole has to
-/// pass all that the others hold, and so takes linear time.
+/// With one ring, the first gap always fits. With several, a search that starts at one ring's gap
+/// must pass all ranges that the other rings hold, so it takes linear time.
 #[derive(Default)]
 pub struct LinearAllocator(Mutex<State>);
 
@@ -22,7 +22,8 @@ struct State {
 }
 
 impl LinearAllocator {
-    /// The first call has `reserve` set the allocator's addresses aside, for good.
+    /// Allocates `bytes` of addresses. The first call uses `reserve` to get the allocator's whole
+    /// window, which is never given back.
     pub(super) fn take(
         &self,
         bytes: u64,

@@ -1,4 +1,4 @@
-//! Mapping a buffer only while a device works on it.
+//! Protection modes, which keep a buffer mapped only while a device works on it.
 
 #![allow(unsafe_code)]
 
@@ -17,15 +17,16 @@ pub use self::{
 /// How long a device can reach a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protection {
-    /// For as long as the buffer exists.
+    /// The buffer is mapped for as long as it exists.
     #[default]
     Static,
-    /// For one I/O, in one direction.
+    /// The buffer is mapped for one I/O, and only in that I/O's direction.
     Strict,
-    /// For one I/O, and then until 250 unmappings have gathered.
+    /// The buffer is mapped for one I/O. It stays reachable until 250 unmappings are flushed
+    /// together.
     Deferred,
-    /// For one I/O and to the byte, and then until the burst of completions ends. It needs the
-    /// ring IOMMU, which only the emulator has.
+    /// The buffer's exact bytes are mapped for one I/O, and stay reachable until the burst of
+    /// completions ends. This needs the ring IOMMU, which only the emulator has.
     Ring,
     /// As `Strict`, with addresses from the [`LinearAllocator`].
     StrictLinear,
@@ -75,16 +76,16 @@ impl FromStr for Protection {
 /// What a device may do to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Read it.
+    /// The device may read the memory.
     Read,
-    /// Write it.
+    /// The device may write the memory.
     Write,
-    /// Both.
+    /// The device may read and write the memory.
     Both,
 }
 
 impl Access {
-    /// The same, in a kernel interface's flags.
+    /// This access as flags, given the read flag and the write flag of a kernel interface.
     pub(crate) fn flags(self, read: u32, write: u32) -> u32 {
         match self {
             Self::Read => read,
@@ -98,16 +99,17 @@ impl Access {
 ///
 /// # Safety
 /// The address that `map` returns must lead to the memory, without a gap, until `unmap`. If the
-/// device can reach it after that, the mapper must keep the hold meanwhile.
+/// device can still reach the memory after `unmap`, the mapper must keep the `MemoryHold` until it
+/// no longer can.
 pub unsafe trait Mapper: Send {
-    /// Makes `window` reachable.
+    /// Maps `window` for the device, and returns its address.
     ///
     /// # Safety
-    /// It must lie in a mapping of whole pages, which stays until `unmap` has succeeded or the
-    /// device has stopped.
+    /// `window` must lie in a mapping of whole pages. That memory must stay valid until `unmap` has
+    /// succeeded or the device has stopped.
     unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova>;
 
-    /// Ends what `map` began.
+    /// Removes a mapping that `map` made.
     ///
     /// # Safety
     /// `map` must have returned `iova` for this window, and `hold` must be on its memory.
@@ -118,7 +120,7 @@ pub unsafe trait Mapper: Send {
         hold: MemoryHold,
     ) -> io::Result<()>;
 
-    /// No further `unmap` follows at once.
+    /// Tells the mapper that a burst of `unmap` calls has ended.
     fn end_burst(&mut self) {}
 }
 
@@ -127,9 +129,9 @@ pub unsafe trait Mapper: Send {
 pub struct MappingCosts {
     /// How many buffers were mapped.
     pub maps: u64,
-    /// The time in all of those.
+    /// The total time spent mapping buffers.
     pub map_cycles: u64,
-    /// The time in unmapping and invalidating them.
+    /// The total time spent unmapping buffers and invalidating the IOTLB.
     pub unmap_cycles: u64,
 }
 

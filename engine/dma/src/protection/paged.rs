@@ -12,12 +12,13 @@ const MAX_CHUNK_BYTES: u64 = 16 << 20;
 /// An IOMMU whose mappings can change for every I/O.
 ///
 /// # Safety
-/// `reserve` must return addresses that nothing else uses, and the rest must do as they say.
+/// `reserve` must return addresses that nothing else uses, and the other methods must behave as
+/// documented.
 pub unsafe trait PageTables: Send + Sync {
-    /// The unit in which it maps.
+    /// The IOMMU's page size.
     fn page_bytes(&self) -> usize;
 
-    /// The one allocator that all of its mappers share in the linear modes.
+    /// The address allocator that all mappers of this IOMMU share in the linear modes.
     fn linear_allocator(&self) -> &LinearAllocator;
 
     /// Sets a range of addresses aside.
@@ -26,7 +27,7 @@ pub unsafe trait PageTables: Send + Sync {
     /// Gives back a range.
     ///
     /// # Safety
-    /// It must be one that `reserve` gave the caller, and nothing may be mapped in it.
+    /// The range must be one that `reserve` gave the caller, and nothing may be mapped in it.
     unsafe fn release(&self, range: Range<Iova>);
 
     /// Maps whole pages.
@@ -36,30 +37,34 @@ pub unsafe trait PageTables: Send + Sync {
     /// `flush` has covered them.
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()>;
 
-    /// Removes the mappings in the range, and has the IOTLB forget them.
+    /// Removes the mappings in the range, and invalidates them in the IOTLB.
     ///
     /// # Safety
     /// The addresses must be reserved for the caller.
     unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()>;
 
-    /// Removes them without waiting for the IOTLB, where that is possible. With VFIO it is not.
+    /// Removes the mappings in the range without invalidating the IOTLB. VFIO cannot do that, so by
+    /// default this does nothing and `flush` does all the work.
     ///
     /// # Safety
     /// The addresses must be reserved for the caller.
     unsafe fn retire(&self, _range: Range<Iova>) {}
 
-    /// Finishes what `retire` began.
+    /// Makes ranges that were passed to `retire` unreachable for the device.
     ///
     /// # Safety
     /// The addresses must be reserved for the caller.
     unsafe fn flush(&self, ranges: &[Range<Iova>]) -> io::Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: `unmap` asks the same of its caller as this method does.
         ranges.iter().try_for_each(|range| unsafe { self.unmap(range.clone()) })
     }
 }
 
-/// Hands out addresses in constant time, from a stack of free places for each power of two, unless
-/// its mode is a linear one.
+/// The mapper for the strict and deferred modes.
+///
+/// A *place* is a range of device addresses whose size is a power of two. The mapper keeps a stack
+/// of free places for each size, so it allocates in constant time. The linear modes use the
+/// [`LinearAllocator`] instead.
 pub struct PagedMapper {
     tables: Arc<dyn PageTables>,
     page_bytes: usize,
@@ -84,7 +89,7 @@ impl PagedMapper {
         }
     }
 
-    /// The pages that hold the window, and where in the first one that starts.
+    /// The whole pages that hold the window, and the window's offset in the first of them.
     fn pages_of(&self, window: NonNull<[u8]>) -> (NonNull<[u8]>, u64) {
         let (page, start) = (self.page_bytes, window.cast::<u8>());
         let offset = start.addr().get() & (page - 1);
@@ -102,7 +107,7 @@ impl PagedMapper {
         self.stack(place_bytes).pop().map_or_else(|| self.take_new_place(place_bytes), Ok)
     }
 
-    /// The linear modes never fill the stacks.
+    /// Gets a place when its stack is empty. In the linear modes the stacks are always empty.
     #[inline(never)]
     fn take_new_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
         if self.is_linear {
@@ -126,7 +131,7 @@ impl PagedMapper {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        // Neighbours go in one call.
+        // Merge adjacent places, so that each run of them takes one call.
         self.retired.sort_unstable_by_key(|(place, _)| place.start);
         let runs = self.retired.chunk_by(|(a, _), (b, _)| a.end == b.start);
         let runs: Vec<_> = runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect();
@@ -165,7 +170,7 @@ unsafe impl Mapper for PagedMapper {
             self.free_place(start..start + place_bytes);
             return Ok(());
         }
-        // SAFETY: as above.
+        // SAFETY: the place was reserved for us.
         unsafe { self.tables.retire(start..start + place_bytes) };
         self.retired.push((start..start + place_bytes, hold));
         if self.retired.len() >= DEFERRED_BATCH { self.flush() } else { Ok(()) }
@@ -177,7 +182,8 @@ impl Drop for PagedMapper {
         if self.flush().is_err() {
             return std::mem::forget(std::mem::take(&mut self.retired));
         }
-        // A buffer that never came back keeps its address, which must then not go to another.
+        // Release the chunks only if all their places are free. A buffer that was never taken back
+        // is still mapped, so its address must not be reused.
         let free =
             (0..).zip(&self.free_by_size).map(|(shift, stack)| (stack.len() as u64) << shift);
         if free.sum::<u64>() == self.chunks.iter().map(|chunk| chunk.end - chunk.start).sum() {
