@@ -1,4 +1,4 @@
-//! The command line's side of the rule for writing: `--destroy`, and the prompt.
+//! How the user consents to a write: with `--destroy`, or at a prompt.
 
 use std::io::{self, IsTerminal};
 
@@ -13,7 +13,8 @@ pub struct Consent {
     pub destroy: Vec<String>,
 }
 
-/// For a command that needs no consent. A script may still pass it, and then it must be right.
+/// `--destroy` for a command that needs no consent. A script may pass it anyway, and the serial
+/// number must then be right.
 #[derive(clap::Args)]
 pub struct OptionalSerial {
     #[arg(long, value_name = "SERIAL", hide = true)]
@@ -40,8 +41,8 @@ impl Consent {
         }
     }
 
-    /// Does what falls under the rule for writing, asking at the terminal if no serial was given.
-    /// Ctrl-C takes any consent back.
+    /// Runs `attempt`, an operation that needs consent, with the serial numbers that were given. If
+    /// there are none, it asks at the terminal. Ctrl-C withdraws any consent.
     pub fn grant<T>(&mut self, mut attempt: impl FnMut(&[String]) -> Result<T>) -> Result<T> {
         let mut attempt = |destroy: &[String]| interrupt::check().and_then(|()| attempt(destroy));
         match attempt(&self.destroy) {
@@ -55,7 +56,8 @@ impl Consent {
         }
     }
 
-    /// The same, for a command with only one drive.
+    /// Like `grant`, for a command with only one drive. It first checks that any given serial
+    /// number is that drive's.
     pub fn grant_for<T>(
         &mut self,
         serial: Option<String>,
@@ -65,12 +67,14 @@ impl Consent {
         self.grant(attempt)
     }
 
-    /// The namespace of one of the drives that a command writes to.
+    /// Gets consent for one of several drives that a command writes to, and returns its writable
+    /// namespace.
     pub fn unlock_among_others(&mut self, drive: &Drive) -> Result<Namespace> {
         self.grant(|destroy| drive.writable_namespace(destroy))
     }
 
-    /// The namespace of the only drive that a command writes to.
+    /// Gets consent for the only drive that a command writes to, and returns its writable
+    /// namespace.
     pub fn unlock(&mut self, drive: &Drive) -> Result<Namespace> {
         self.grant_for(drive.consent_token(), |destroy| drive.writable_namespace(destroy))
     }

@@ -31,10 +31,11 @@ pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
     (a.dev(), a.ino()) == (b.dev(), b.ino())
 }
 
-/// A file, or else standard input.
+/// Opens the file at `path` or, without one, standard input.
 pub fn input(path: Option<&Path>) -> Result<File> {
     let opened = match named(path).map(Path::to_owned) {
-        // Opening a FIFO waits for its other end.
+        // Opening a FIFO blocks until its other end is opened, so Ctrl-C must be able to end the
+        // wait.
         Some(path) => interrupt::wait_for(|| File::open(path))?,
         None if io::stdin().is_terminal() => {
             return Err(Error::invalid(
@@ -44,15 +45,14 @@ pub fn input(path: Option<&Path>) -> Result<File> {
         }
         None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
     };
-    let refuse_directory = |file: File| match file.metadata()?.is_dir() {
-        true => Err(io::ErrorKind::IsADirectory.into()),
-        false => Ok(file),
+    let refuse_directory = |file: File| {
+        if file.metadata()?.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) }
     };
     opened.and_then(refuse_directory).map_err(|error| cannot("read", path, error))
 }
 
-/// Reads to the end, but stops one byte after `most`, so that the caller can tell an input that is
-/// too long. The outer error is a signal.
+/// Reads the whole input, but stops one byte after `most`, so that the caller can tell if it is too
+/// long. The outer error means that a signal arrived.
 pub fn read_up_to(input: File, most: usize) -> Result<io::Result<Vec<u8>>> {
     interrupt::wait_for(move || {
         let mut data = Vec::new();
@@ -70,7 +70,7 @@ pub struct Output {
 enum Destination {
     /// A regular file that was named.
     File(Replacement),
-    /// Something that never stalls, such as /dev/null or a file that the shell has opened.
+    /// A destination that never blocks, such as /dev/null or a file that the shell has opened.
     Stream(File),
     /// A pipe, socket or terminal.
     Pipe(PipeWriter),
@@ -90,7 +90,8 @@ impl Output {
         };
         existing.iter().try_for_each(|existing| ensure_is_no_drive(path, existing))?;
         match existing {
-            // Through /dev/stdout, this can be a file that the shell appends to.
+            // The path leads to standard output, as /dev/stdout does. Don't replace that file,
+            // because the shell may be appending to it.
             Some(file) if is_stdout(&file, &stdout) => Self::stream(stdout, true),
             // A deleted file, reached through /dev/fd, has no name to replace.
             Some(file) if !file.is_file() || file.nlink() == 0 => {
@@ -108,10 +109,12 @@ impl Output {
     }
 
     fn stream(file: File, is_stdout: bool) -> io::Result<Self> {
-        let (kind, is_terminal) = (file.metadata()?.file_type(), file.is_terminal());
-        let destination = match kind.is_fifo() || kind.is_socket() || is_terminal {
-            true => Destination::Pipe(PipeWriter::new(file)?),
-            false => Destination::Stream(file),
+        let kind = file.metadata()?.file_type();
+        let is_terminal = file.is_terminal();
+        let destination = if kind.is_fifo() || kind.is_socket() || is_terminal {
+            Destination::Pipe(PipeWriter::new(file)?)
+        } else {
+            Destination::Stream(file)
         };
         Ok(Self { destination, is_stdout, is_terminal })
     }
@@ -125,7 +128,7 @@ impl Output {
         explain(written, self.is_stdout)
     }
 
-    /// Until this succeeds, a file that was named is as it was.
+    /// Completes the output. A named file keeps its old content until this succeeds.
     pub fn finish(self) -> anyhow::Result<()> {
         let finished = match self.destination {
             Destination::File(file) => file.commit(),
@@ -136,16 +139,18 @@ impl Output {
     }
 }
 
-/// /dev/null is never taken for standard output, although both may lead to the same device.
+/// Whether `file` is standard output. A character device never counts, so that naming /dev/null is
+/// not mistaken for it.
 fn is_stdout(file: &Metadata, stdout: &File) -> bool {
     !file.file_type().is_char_device()
         && stdout.metadata().is_ok_and(|stdout| is_same_file(file, &stdout))
 }
 
 fn explain(written: io::Result<()>, is_stdout: bool) -> anyhow::Result<()> {
-    match is_stdout {
-        true => output::explain_stdout(written),
-        false => written.context("cannot write to the output"),
+    if is_stdout {
+        output::explain_stdout(written)
+    } else {
+        written.context("cannot write to the output")
     }
 }
 

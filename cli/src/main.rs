@@ -2,7 +2,8 @@
 
 fn main() -> std::process::ExitCode {
     #[allow(unsafe_code)]
-    // SAFETY: only a user who names such a fault gets it, and our buffers hold nothing but test data.
+    // SAFETY: stray DMA happens only if the user names such a fault, and our buffers then hold
+    // nothing but test data.
     unsafe {
         vroom::emulator::allow_stray_dma()
     };

@@ -22,7 +22,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// Prints one line of a stream. Unlike `print`, it fails once nobody reads.
+    /// Prints one line of a continuous stream. Unlike `print`, this fails once the reader has
+    /// closed the pipe.
     pub fn print_line(self, line: &str) -> anyhow::Result<()> {
         raw((if self == Self::Text { printable(line) } else { line.into() } + "\n").as_bytes())
     }
@@ -37,12 +38,12 @@ impl Format {
             Self::Text => inert(text(content).trim_end()),
             Self::Json => json(content)?,
         };
-        // The command's own failure, if it has one, still counts.
+        // A closed pipe is not an error here, so that the command's own exit status still counts.
         raw((text + "\n").as_bytes())
             .or_else(|error| if error.is::<PipeClosed>() { Ok(()) } else { Err(error) })
     }
 
-    /// Like `print`, but any `bytes` take the place of the text.
+    /// Like `print`, but in text format any given `bytes` are printed instead of the text.
     pub fn print_or_dump<T: Serialize>(
         self,
         bytes: Option<&[u8]>,
@@ -75,12 +76,14 @@ pub fn diagnostic(text: &str) {
     let _ = print_to(io::stderr(), (inert(text) + "\n").into_bytes());
 }
 
-/// The outer error is a signal that came while the reader had stalled.
+/// Writes `bytes` to a stream. The outer error means that a signal arrived while the reader had
+/// stalled.
 fn print_to(
     mut stream: impl Write + Send + 'static,
     bytes: Vec<u8>,
 ) -> vroom::Result<io::Result<()>> {
-    // What an interrupted command has measured is still worth printing.
+    // After a signal, allow this long for the write, because an interrupted command's results are
+    // still worth printing.
     const GRACE: Duration = Duration::from_secs(2);
     interrupt::wait_with_grace(GRACE, move || {
         stream.write_all(&bytes).and_then(|()| stream.flush())
@@ -116,7 +119,7 @@ pub fn table<const N: usize>(
     columns("", &[heading.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
-/// Names beside their values.
+/// Lays out names and their values in two columns.
 pub fn facts<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> String {
     columns(
         "",
@@ -124,7 +127,7 @@ pub fn facts<'a>(lines: impl IntoIterator<Item = (&'a str, String)>) -> String {
     )
 }
 
-/// Sixteen bytes a line, after their offset, in hexadecimal and as text.
+/// A hex dump. Each line has an offset, and sixteen bytes both in hexadecimal and as text.
 pub fn hex_dump(start: u64, bytes: &[u8]) -> String {
     let line = |(offset, bytes): (u64, &[u8])| {
         let hex: String = bytes.iter().map(|byte| format!(" {byte:02x}")).collect();

@@ -13,9 +13,9 @@ use vroom::Result;
 
 use crate::interrupt;
 
-/// One is filled while the other is written.
+/// The number of buffers. One is filled while the other is written.
 const CHUNKS: usize = 2;
-/// The most that Linux allows an ordinary user.
+/// The largest pipe buffer that Linux allows an ordinary user.
 const PIPE_BYTES: usize = 1 << 20;
 
 pub struct PipeWriter {
@@ -25,7 +25,8 @@ pub struct PipeWriter {
 
 impl PipeWriter {
     pub fn new(mut pipe: File) -> io::Result<Self> {
-        // With the usual 64 KiB, both ends would mostly wait for each other. A socket has no size.
+        // Enlarge the pipe's buffer, or the two ends would mostly wait for each other. This fails
+        // for a socket, which is harmless.
         let _ = rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES);
         let (to_write, chunks) = mpsc::channel::<Vec<u8>>();
         let (give_back, written) = mpsc::channel();
@@ -37,7 +38,8 @@ impl PipeWriter {
         Ok(Self { to_write, written })
     }
 
-    /// The outer error is a signal. The inner one belongs to an earlier write.
+    /// Queues `data` for writing. The outer error means that a signal arrived, and the inner one
+    /// that an earlier write has failed.
     pub fn write(&mut self, data: &[u8]) -> Result<io::Result<()>> {
         Ok(self.idle_chunk()?.map(|mut chunk| {
             data.clone_into(&mut chunk);

@@ -12,7 +12,7 @@ pub fn watch(drive: &Drive, name: &DeviceName) {
     WATCHED.lock().unwrap().push((name.to_string(), drive.shutdown()));
 }
 
-/// Fails for the first drive that has not shut down properly, and forgets them all.
+/// Fails if any watched drive did not shut down properly, and clears the list.
 pub fn check() -> anyhow::Result<()> {
     let watched = std::mem::take(&mut *WATCHED.lock().unwrap());
     watched.into_iter().try_for_each(|(name, shutdown)| {

@@ -1,4 +1,4 @@
-//! The flags that say how to reach a drive, and the description of one in results.
+//! The arguments that name a drive, and opening the drive that they name.
 
 use std::path::{Path, PathBuf};
 
@@ -36,7 +36,8 @@ impl IoDeviceArgs {
         self.queues.overriding(self.named.access.select([self.name().clone()]))
     }
 
-    /// Its queues sleep where they can, as nobody is timing them.
+    /// Opens the drive. Its queues sleep on interrupts where they can, because these commands
+    /// measure nothing.
     pub fn drive(&self, intent: Intent) -> Result<Drive> {
         intent.check(self.name())?;
         Ok(open(&self.selection(), 0)?[0].preferring_sleep())
@@ -71,7 +72,7 @@ impl AccessArgs {
 }
 
 impl TargetArgs {
-    /// The flags and the profile together.
+    /// Combines the profile's target with the flags, which take precedence.
     pub fn select(&self, named: impl IntoIterator<Item = DeviceName>) -> Result<ProfileTarget> {
         let load = |path: &PathBuf| ProfileTarget::of(&load_profile(path)?);
         let base = self
@@ -86,7 +87,8 @@ impl TargetArgs {
     }
 }
 
-/// A profile can come through a pipe, whose writer may stall.
+/// Loads a profile so that Ctrl-C still works. The profile can come through a pipe whose writer has
+/// stalled.
 pub fn load_profile(path: &Path) -> Result<profile::Node> {
     let path = path.to_owned();
     interrupt::wait_for(move || profile::load(&path))?
@@ -118,7 +120,7 @@ impl Intent {
 }
 
 impl DeviceArgs {
-    /// For what only our own driver can do.
+    /// Opens the drive with our own driver, for commands that cannot go through the kernel's.
     pub fn bound_drive(&self) -> Result<Drive> {
         Intent::Read.check(&self.device)?;
         let selection =
@@ -132,7 +134,7 @@ impl DeviceArgs {
         Ok(open(&selection, 0)?.remove(0))
     }
 
-    /// For admin commands, whichever driver holds it.
+    /// Opens the drive for admin commands, whichever driver holds it.
     pub fn admin(&self, intent: Intent) -> Result<Admin> {
         open_admin(&self.access.select([]).target(&self.device, 0), intent)
     }
@@ -146,7 +148,8 @@ pub fn open_admin(target: &Target, intent: Intent) -> Result<Admin> {
     Ok(admin)
 }
 
-/// Lets other commands reach the drive through this one, and has its shutdown checked at the end.
+/// Lets other processes reach the drive through this one, and registers its shutdown to be checked
+/// at the end.
 fn hold(drive: &Drive, name: &DeviceName) {
     shutdowns::watch(drive, name);
     if let Err(error) = drive.answer(name) {
@@ -154,7 +157,7 @@ fn hold(drive: &Drive, name: &DeviceName) {
     }
 }
 
-/// Nothing ever picks a real drive by itself.
+/// Falls back to the emulator if no device was named. A real drive is never chosen by default.
 pub fn or_emulator(mut selection: ProfileTarget) -> Result<ProfileTarget> {
     if selection.devices.is_empty() {
         output::diagnostic("No device was named, so this is the built-in emulator, not a drive.");
@@ -186,7 +189,7 @@ mod tests {
     fn no_drive_that_we_open_is_erased_after_a_signal() {
         let device: DeviceName = "emu".parse().unwrap();
         let selection = ProfileTarget { devices: vec![device.clone()], ..Default::default() };
-        // A profile's purge takes the first way.
+        // A profile's purge makes its `Admin` from a drive, and the commands open theirs directly.
         let from_drive = Admin::from(open(&selection, 0).unwrap()[0].clone());
         let opened = open_admin(&device.into(), Intent::Write).unwrap();
         interrupt::flag().store(true, Ordering::Relaxed);

@@ -1,4 +1,5 @@
-//! Parsing the command line: its help by task, and what a mistake is answered with.
+//! Parses the command line. This also groups the help by task, and words the advice after a
+//! mistake.
 
 use std::ffi::OsString;
 
@@ -11,7 +12,7 @@ use vroom::nearest_word;
 
 use crate::{Cli, nvme_cli};
 
-/// The commands by task. Any other is listed last.
+/// The groups of commands in the help. A command that is in none is listed last.
 const GROUPS: &[(&str, &[&str])] = &[
     ("Set up", &["list", "doctor", "bind", "unbind"]),
     (
@@ -26,7 +27,7 @@ const GROUPS: &[(&str, &[&str])] = &[
 
 const WIDTH: usize = 100;
 
-/// Everything that `vroomctl` takes.
+/// The full description of `vroomctl`'s command line, including nvme-cli's spellings.
 pub fn command() -> Command {
     let ours = Cli::command();
     let template = format!(
@@ -38,21 +39,24 @@ pub fn command() -> Command {
     nvme_cli::with_spellings(with_underscores(ours)).help_template(template)
 }
 
-/// Lets each flag be typed as the key of a profile is, such as `--number_ios`.
+/// Lets each flag also be spelled with underscores like its profile key, such as `--number_ios`.
 fn with_underscores(command: Command) -> Command {
-    let command = command.mut_args(|flag| match flag.get_long().filter(|it| it.contains('-')) {
-        Some(long) => {
-            let alias: &str = long.replace('-', "_").leak();
-            flag.alias(alias)
-        }
-        None => flag,
-    });
+    let command =
+        command.mut_args(|flag| match flag.get_long().filter(|long| long.contains('-')) {
+            Some(long) => {
+                let alias: &str = long.replace('-', "_").leak();
+                flag.alias(alias)
+            }
+            None => flag,
+        });
     command.mut_subcommands(with_underscores)
 }
 
 fn commands_by_task(root: &Command) -> String {
-    let (heading, literal) = (root.get_styles().get_header(), root.get_styles().get_literal());
-    let visible = || root.get_subcommands().filter(|it| !it.is_hide_set()).map(Command::get_name);
+    let heading = root.get_styles().get_header();
+    let literal = root.get_styles().get_literal();
+    let visible =
+        || root.get_subcommands().filter(|command| !command.is_hide_set()).map(Command::get_name);
     let is_grouped = |name: &&str| GROUPS.iter().any(|(_, names)| names.contains(name));
     let others: Vec<_> = visible().filter(|name| !is_grouped(name)).collect();
     let width = visible().map(str::len).max().unwrap_or(0);
@@ -80,15 +84,16 @@ pub fn parse() -> vroom::Result<Cli> {
     let mut bare = with_underscores(Cli::command());
     let arguments = nvme_cli::translate(&bare, std::env::args_os().collect())?;
     let name = arguments.get(nvme_cli::command_position(&arguments)).cloned().unwrap_or_default();
-    // Only help and advice need the whole description, which takes longer to build than most
-    // commands take to run.
+    // Try the bare description first. Only help and error messages need the full one, which takes
+    // longer to build than most commands take to run.
     let matches = bare.try_get_matches_from_mut(&arguments);
     let matches = matches.or_else(|_| command().try_get_matches_from(arguments));
-    let parsed = matches.and_then(|it| Cli::from_arg_matches(&it));
+    let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     Ok(parsed.unwrap_or_else(|error| with_careful_advice(error, &name).exit()))
 }
 
-/// clap suggests whatever looks a little alike, be it `format`.
+/// Replaces clap's suggestions with ours. clap suggests any word that looks a little alike, even a
+/// destructive one such as `format`.
 fn with_careful_advice(mut error: clap::Error, command: &OsString) -> clap::Error {
     use ContextKind::*;
     for (mistake, suggestion) in [
@@ -108,7 +113,8 @@ fn with_careful_advice(mut error: clap::Error, command: &OsString) -> clap::Erro
         }
     }
     if let Some(ContextValue::StyledStrs(mut tips)) = error.remove(Suggested) {
-        // Whoever types another program's flag does not mean it as a device or a file.
+        // Drop clap's tip on passing a flag as a value. A user who types an unknown flag does not
+        // mean it as a device or a file.
         tips.retain(|tip| !tip.to_string().starts_with("to pass "));
         // An empty list of tips would leave a blank line.
         if !tips.is_empty() {

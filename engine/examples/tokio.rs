@@ -5,7 +5,7 @@ use std::{env, error::Error, io};
 use tokio::{io::unix::AsyncFd, task::JoinSet};
 use vroom::{AsyncQueue, Drive};
 
-/// Completes the queue's futures whenever the drive interrupts.
+/// Completes the queue's futures whenever the drive raises an interrupt.
 async fn drive_queue(queue: AsyncQueue) -> io::Result<()> {
     #[allow(unsafe_code)]
     // SAFETY: the queue keeps its descriptor open for as long as it lives.
@@ -20,7 +20,8 @@ async fn drive_queue(queue: AsyncQueue) -> io::Result<()> {
 async fn main() -> Result<(), Box<dyn Error>> {
     let device = env::args().nth(1).unwrap_or("emu,latency=1ms".into());
     let drive = Drive::open(&device.parse()?)?;
-    let (namespace, queue) = (drive.namespace()?, drive.async_queue(16)?);
+    let namespace = drive.namespace()?;
+    let queue = drive.async_queue(16)?;
     tokio::spawn(drive_queue(queue.clone()));
 
     let mut reads = JoinSet::new();

@@ -15,11 +15,11 @@ use crate::{
 
 /// A queue pair whose requests are futures. Clones share it.
 ///
-/// Something has to call [`process`](Self::process) whenever its descriptor is readable; the
-/// example `tokio` shows how. Requests beyond its depth wait their turn.
+/// Some task must call [`process`](Self::process) whenever the queue's file descriptor is readable.
+/// The `tokio` example shows how. Requests beyond the queue's depth wait until there is room.
 ///
-/// Dropping a future is safe. A request that the drive has already runs to its end, and its buffer
-/// is freed only then. Dropping the last clone waits for those.
+/// Dropping a future is safe. If the drive already has the request, the request runs to its end,
+/// and its buffer is freed only then. Dropping the last clone of the queue waits for such requests.
 #[derive(Clone)]
 pub struct AsyncQueue(Arc<Shared>);
 
@@ -31,9 +31,9 @@ struct Shared {
 struct State {
     queue: QueuePair,
     next_tag: u64,
-    /// By tag, the requests for which the queue has had no room yet.
+    /// The requests that wait for room in the queue, by tag.
     backlog: BTreeMap<u64, (Namespace, Request)>,
-    /// By tag, the requests whose futures still exist.
+    /// The requests whose futures still exist, by tag.
     awaited: HashMap<u64, Awaited>,
 }
 
@@ -44,7 +44,8 @@ struct Awaited {
 }
 
 impl State {
-    /// Moves requests into the queue and out of it, and returns whom to wake.
+    /// Submits waiting requests, and collects completions. Returns the wakers of the futures that
+    /// are now ready.
     fn advance(&mut self) -> Vec<Waker> {
         let mut wakers = Vec::new();
         loop {
@@ -68,7 +69,7 @@ impl State {
     }
 }
 
-/// Forgets a request when its future goes.
+/// A guard inside each future. When the future is dropped, it makes the queue forget the request.
 struct Interest<'a> {
     queue: &'a AsyncQueue,
     tag: u64,
@@ -86,7 +87,7 @@ impl AsyncQueue {
     /// Takes over a queue pair.
     ///
     /// # Panics
-    /// If that has requests in flight.
+    /// If the queue pair has requests in flight.
     pub fn new(mut queue: QueuePair) -> Result<Self> {
         assert_eq!(queue.in_flight(), 0, "requests are still in flight");
         let descriptor = queue.descriptor()?;
@@ -98,7 +99,7 @@ impl AsyncQueue {
         self.0.state.lock().unwrap()
     }
 
-    /// Completes the futures whose requests are over. It never waits for the drive.
+    /// Completes the futures whose requests have finished. This never waits for the drive.
     pub fn process(&self) {
         let wakers = self.state().advance();
         wakers.into_iter().for_each(Waker::wake);

@@ -13,12 +13,13 @@ const CHUNK_BYTES: usize = 128 << 10;
 pub struct TransferError {
     /// What went wrong.
     pub error: Error,
-    /// The buffer.
+    /// The request's buffer, handed back.
     pub buffer: Buffer,
 }
 
 impl TransferError {
-    /// The buffer of a read or write, or its failure in words.
+    /// Returns the buffer of a read or write that has succeeded, or an error that describes its
+    /// failure.
     pub(crate) fn check(
         done: Completion,
         direction: Direction,
@@ -44,13 +45,13 @@ impl From<TransferError> for Error {
 
 /// A queue pair on one namespace, for programs that would rather wait than poll.
 ///
-/// Every length must be a whole number of blocks. A request that is not, or that does not fit the
-/// namespace, is refused before any of it is sent.
+/// Every length must be a whole number of blocks, and every range must lie inside the namespace.
+/// Any other request is refused before any part of it is sent.
 pub struct BlockingIo {
     queue: QueuePair,
     namespace: Namespace,
     domain: Domain,
-    /// Buffers for the copying calls, made when first needed.
+    /// DMA buffers for the methods that copy. They are allocated when first needed.
     spare: Vec<Buffer>,
 }
 
@@ -76,24 +77,26 @@ impl BlockingIo {
         self.transfer(Direction::Write, lba, buffer)
     }
 
-    /// Fills ordinary memory from `lba`, 128 KiB at a time.
+    /// Reads from `lba` into ordinary memory, by copying 128 KiB at a time.
     pub fn read_copied(&mut self, lba: Lba, into: &mut [u8]) -> Result<()> {
         self.read_batched(lba, into, 1)
     }
 
-    /// Writes ordinary memory to `lba`, 128 KiB at a time.
+    /// Writes ordinary memory to `lba`, by copying 128 KiB at a time.
     pub fn write_copied(&mut self, lba: Lba, data: &[u8]) -> Result<()> {
         self.write_batched(lba, data, 1)
     }
 
-    /// Like [`read_copied`](Self::read_copied), with up to `batch` pieces, at most 32, in flight.
+    /// Like [`read_copied`](Self::read_copied), but with up to `batch` pieces in flight. The limit
+    /// is 32.
     pub fn read_batched(&mut self, lba: Lba, into: &mut [u8], batch: usize) -> Result<()> {
         let bytes = into.len();
         let copy_out = |at: usize, piece: &[u8]| into[at..][..piece.len()].copy_from_slice(piece);
         self.in_pieces(Direction::Read, (lba, bytes), batch, |_, _| {}, copy_out)
     }
 
-    /// Like [`write_copied`](Self::write_copied), with up to `batch` pieces, at most 32, in flight.
+    /// Like [`write_copied`](Self::write_copied), but with up to `batch` pieces in flight. The
+    /// limit is 32.
     pub fn write_batched(&mut self, lba: Lba, data: &[u8], batch: usize) -> Result<()> {
         let copy_in =
             |at: usize, piece: &mut [u8]| piece.copy_from_slice(&data[at..][..piece.len()]);
@@ -153,7 +156,8 @@ impl BlockingIo {
         let namespace = self.namespace;
         namespace.check_range(lba, namespace.blocks_in(bytes as u64)?)?;
         let chunk = CHUNK_BYTES.max(namespace.block_bytes());
-        // Pieces in several zones at once could exceed the drive's limit on open ones.
+        // Write to a zoned namespace one piece at a time. Pieces in several zones at once could
+        // exceed the drive's limit on open zones.
         let batch =
             if direction == Direction::Write && namespace.zones().is_some() { 1 } else { batch };
         let batch = batch.clamp(1, self.queue.depth()).min(bytes.div_ceil(chunk));
@@ -172,7 +176,8 @@ impl BlockingIo {
                 let mut piece = self.spare.pop().expect("there is a buffer for each piece");
                 piece.set_window(0..chunk.min(bytes - offset));
                 before(offset, &mut piece);
-                let (lba, tag) = (lba_at(offset), offset as u64);
+                let lba = lba_at(offset);
+                let tag = offset as u64;
                 outcome = self
                     .queue
                     .submit_transfer(direction, &namespace, lba, piece, tag)
@@ -183,7 +188,8 @@ impl BlockingIo {
             }
             let mut finished = Some(self.queue.wait());
             while let Some(Completion { tag, buffer, result, .. }) = finished {
-                let (offset, piece) = (tag as usize, buffer.expect("a transfer has a buffer"));
+                let offset = tag as usize;
+                let piece = buffer.expect("a transfer has a buffer");
                 let lba = lba_at(offset);
                 let failure =
                     |status| namespace.transfer_failure(direction, lba, piece.len(), status);

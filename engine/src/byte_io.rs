@@ -30,7 +30,7 @@ pub struct ByteIo {
     block: Vec<u8>,
 }
 
-/// What one call moves.
+/// What one call of `read` or `write` transfers: either whole blocks, or a part of one block.
 enum Step {
     Whole { lba: Lba, bytes: usize },
     Part { lba: Lba, within: std::ops::Range<usize> },
@@ -42,8 +42,10 @@ impl ByteIo {
     }
 
     fn step(&self, wanted: usize) -> Option<Step> {
-        let (block, left) = (self.block.len(), self.bytes.saturating_sub(self.position));
-        let (lba, start) = (self.position / block as u64, (self.position % block as u64) as usize);
+        let block = self.block.len();
+        let left = self.bytes.saturating_sub(self.position);
+        let lba = self.position / block as u64;
+        let start = (self.position % block as u64) as usize;
         match left.min(wanted as u64) as usize {
             0 => None,
             bytes if start == 0 && bytes >= block => {

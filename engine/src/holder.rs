@@ -1,5 +1,5 @@
-//! A held drive answers: its holder runs read-only admin commands for other processes, and shows
-//! them its load.
+//! Reaching a drive that another process holds. The holder runs read-only admin commands for other
+//! processes, and shows them its load.
 //!
 //! A program becomes a holder with [`Drive::answer`](crate::Drive::answer), and adds its own counters
 //! with [`Holding::publish`]. [`Admin::open`](crate::Admin::open) finds a holder by itself.

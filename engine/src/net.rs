@@ -21,20 +21,21 @@ use crate::{
     target::DeviceName,
 };
 
-/// What emulated cards are plugged into. Real ones have their own cables.
+/// What emulated cards are connected to. This has no effect on real cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
-    /// Each into a load generator, which its name configures.
+    /// Each card is connected to a load generator, which the settings in its device name configure.
     Generators,
-    /// The first two into each other. Any other's frames go nowhere.
+    /// A cable joins the first two cards. The frames of any further card are discarded.
     Cable,
 }
 
 /// Cards in one DMA domain, and the pool that they share.
 pub struct CardSet {
-    /// In the order in which they were named.
+    /// The cards, in the order in which they were named.
     pub cards: Vec<Card>,
-    /// It has enough for all their rings, and for as many packets again as one ring holds.
+    /// The shared pool. It has enough buffers to fill all rings of all cards, and one ring's worth
+    /// more.
     pub pool: Pool,
     domain: Domain,
     backend: Option<BackendKind>,
@@ -97,12 +98,12 @@ impl CardSet {
         })
     }
 
-    /// Their address space.
+    /// The cards' DMA address space.
     pub fn domain(&self) -> &Domain {
         &self.domain
     }
 
-    /// None for emulated cards.
+    /// The backend in use, or `None` for emulated cards.
     pub fn backend(&self) -> Option<BackendKind> {
         self.backend
     }
@@ -114,7 +115,8 @@ impl CardSet {
     }
 }
 
-/// Joins real cards to a new address space. Each can narrow it, so none gets memory before all are in.
+/// Attaches real cards to a new address space. Each card can narrow the usable addresses, so no
+/// memory is mapped until all are attached.
 fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, BackendKind)> {
     let host = Host::live();
     let mut functions = Vec::<Function>::new();
@@ -138,7 +140,8 @@ fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, Ba
         let page_size = target.page_size.explicit().unwrap_or_else(auto);
         let space = backend.open(&host, page_size)?;
         #[allow(unsafe_code)]
-        // SAFETY: each device goes to a card, which gives it only buffers that it owns.
+        // SAFETY: each device goes to our driver, which points it only at buffers that the driver
+        // owns.
         let devices = functions.iter().map(|function| unsafe { space.attach(function) });
         let devices = devices.collect::<Result<_, _>>()?;
         let domain = Domain::new(Arc::clone(&space) as _, page_size).on_node(first.numa_node());

@@ -1,4 +1,5 @@
-//! The admin commands that take several steps, on one emulator that lasts through them.
+//! Tests of admin commands that take several steps. Each test keeps one emulator through all of its
+//! steps.
 
 use std::{
     sync::{
@@ -71,7 +72,8 @@ fn a_namespace_keeps_its_data_while_detached_and_loses_it_when_deleted() {
 
 #[test]
 fn firmware_runs_after_its_reset_and_an_interrupted_download_commits_nothing() {
-    let (mut admin, stop) = (open("emu"), Arc::new(AtomicBool::new(false)));
+    let mut admin = open("emu");
+    let stop = Arc::new(AtomicBool::new(false));
     admin.stop_on(stop.clone());
     let image = [&b"2.0     "[..], &[0; 20_000]].concat();
     let commit = Commit { action: CommitAction::ReplaceAndActivate, slot: 3, boot_partition: 0 };
@@ -104,7 +106,8 @@ fn the_effects_log_can_make_a_command_a_write_but_not_a_read() {
         dwords: [0; 6],
         timeout: None,
     };
-    // Get Features is said to change blocks, and Format NVM to change nothing.
+    // Make the effects log lie: it says that Get Features changes blocks, and that Format NVM
+    // changes nothing.
     let effects =
         |(opcode, value): (u16, u8)| Patch { opcode: 0x02, page: 0x05, offset: 4 * opcode, value };
     let patches = [(0x0a, 0b11), (0x80, 0b01)].map(effects).into();
@@ -124,7 +127,7 @@ fn the_host_memory_feature_describes_what_the_driver_gave() {
 
 #[test]
 fn an_earlier_result_does_not_pass_for_a_self_test_that_left_none() {
-    // The log always shows one short test that passed, and none that is running.
+    // Make the log always show one short test that has passed, and no running test.
     let log = |(offset, value)| Patch { opcode: 0x02, page: 0x06, offset, value };
     let patches = [(0, 0), (4, 0x10)].map(log).into();
     let admin =
@@ -150,7 +153,8 @@ fn the_namespaces_remain_after_a_command_that_was_never_sent() {
     };
     let mut admin = open("emu");
     exchange(&admin, 1, 11);
-    // The driver cannot confine a transfer of this size if it does not know the command's length.
+    // The driver cannot guard a buffer of this size against a command of unknown length, so it must
+    // refuse.
     let outcome = admin.pass_through(&raw, Data::ToDrive(&[0; 4100]), &[]);
     assert!(matches!(outcome, Err(Error::Invalid(_))));
     assert_eq!(exchange(&admin, 1, 0), 11);
@@ -158,7 +162,7 @@ fn the_namespaces_remain_after_a_command_that_was_never_sent() {
 
 #[test]
 fn an_earlier_success_does_not_pass_for_a_sanitize_that_left_no_result() {
-    // The log always shows a block erase that has succeeded.
+    // Make the log always show a block erase that has succeeded.
     let sanitize = |kind, is_all_erased: bool| {
         let log = |(offset, value)| Patch { opcode: 0x02, page: 0x81, offset, value };
         let patches = [(2, 1), (3, is_all_erased.into()), (4, 2)].map(log).into();
@@ -187,7 +191,8 @@ fn a_reset_succeeds_after_a_features_namespace_was_deleted() {
 
 #[test]
 fn a_feature_with_data_outlasts_a_reset_unless_it_is_the_time() {
-    let (admin, mut table) = (open("emu"), [0; 256]);
+    let admin = open("emu");
+    let mut table = [0; 256];
     // This entry has no idle time, so it is stored and never used.
     table[0] = 1 << 3;
     let time = (1u64 << 40).to_le_bytes();

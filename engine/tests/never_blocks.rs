@@ -1,11 +1,12 @@
-//! `poll` neither sleeps, spins nor waits for a lock. The test has its process to itself, because
-//! another thread's `mmap` can put this one to sleep.
+//! Tests that `poll` never sleeps, spins or waits for a lock. This test has a process to itself,
+//! because another thread's `mmap` could put its thread to sleep.
 
 use std::{fs, thread, time::Duration};
 
 use vroom::{Completion, Drive, QueuePair, Target};
 
-/// A whole bring-up of the emulator, where nothing has to be waited for, takes about 50.
+/// The most times that one `poll` may look at the controller. A whole start-up of the emulator,
+/// without any waiting, takes about 50.
 const MAX_LOOKS: u64 = 100;
 
 /// How often this thread has given up the CPU, as it does to sleep or to wait for a lock.
@@ -18,15 +19,16 @@ fn sleeps() -> u64 {
 #[derive(Debug)]
 struct Counts {
     sleeps: u64,
-    /// The most that one `poll` has looked at the controller, and so the longest that it has spun.
+    /// The most times that any one `poll` has looked at the controller. A high count means that it
+    /// was spinning.
     most_looks: u64,
     polls: u64,
 }
 
-/// Polls one request to its end. Between polls it rests, for as long as the queue's deadline allows.
+/// Polls until one request completes. Between polls, it sleeps until the queue's next deadline.
 fn poll_to_the_end(drive: &Drive, queue: &mut QueuePair) -> (Completion, Counts) {
-    let (emulator, mut counts) =
-        (drive.emulator().unwrap(), Counts { sleeps: 0, most_looks: 0, polls: 0 });
+    let emulator = drive.emulator().unwrap();
+    let mut counts = Counts { sleeps: 0, most_looks: 0, polls: 0 };
     queue.ring();
     loop {
         let before = (sleeps(), emulator.looks());
@@ -60,7 +62,7 @@ fn through_its_own_reset() -> Counts {
     counts
 }
 
-/// The other thread holds the controller's lock all the while.
+/// Polls while another thread resets the controller, and so holds its lock the whole time.
 fn through_another_threads_reset() -> Counts {
     let (drive, mut queue) = reading("seed=0");
     thread::scope(|scope| {
@@ -78,7 +80,7 @@ fn through_another_threads_reset() -> Counts {
 #[test]
 fn no_poll_waits_for_a_drive_that_stalls_ignores_abort_and_is_slow_to_reset() {
     vroom_guest::Deadline::for_this_test();
-    // A first run may sleep while its code is read from the disk.
+    // Discard the first run, which may sleep while its code is read from the disk.
     through_its_own_reset();
     let own = through_its_own_reset();
     assert!(own.sleeps == 0 && own.most_looks <= MAX_LOOKS && own.polls > 4, "{own:?}");

@@ -16,12 +16,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: as above.
+        // SAFETY: the arguments go to the system's allocator unchanged.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: the arguments go to the system's allocator unchanged.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -37,8 +37,8 @@ fn open(name: &str) -> Drive {
 #[test]
 fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
     let drive = open("emu,data=none");
-    let (namespace, mut queue) =
-        (drive.writable_namespace(&[]).unwrap(), drive.queue_pair(32).unwrap());
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    let mut queue = drive.queue_pair(32).unwrap();
     let before_buffers = ALLOCATIONS.get();
     let mut idle = drive.allocate_many(32, 128 << 10).unwrap();
     let before = ALLOCATIONS.get();
@@ -64,7 +64,8 @@ fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
 #[test]
 fn nothing_reaches_the_drive_before_the_ring() {
     let drive = open("emu");
-    let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(1).unwrap());
+    let namespace = drive.namespace().unwrap();
+    let mut queue = drive.queue_pair(1).unwrap();
     queue.submit_read(&namespace, 0, drive.allocate(512).unwrap(), 9).unwrap();
     assert!(queue.poll().is_none());
     assert_eq!(drive.emulator().unwrap().counters().reads, 0);
@@ -74,8 +75,8 @@ fn nothing_reaches_the_drive_before_the_ring() {
 #[test]
 fn completions_come_out_of_order_with_their_own_buffers() {
     let drive = open("emu,slow_latency=1ms,slow_percent=50");
-    let (namespace, mut queue) =
-        (drive.writable_namespace(&[]).unwrap(), drive.queue_pair(32).unwrap());
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    let mut queue = drive.queue_pair(32).unwrap();
     for (tag, mut buffer) in (0..).zip(drive.allocate_many(32, 512).unwrap()) {
         buffer.fill(tag as u8);
         queue.submit_write(&namespace, tag, buffer, tag).unwrap();
@@ -90,11 +91,12 @@ fn the_smallest_rings_still_carry_the_longest_requests() {
     let drive = open("emu,queue_entries=2,mdts=1,size=4t");
     let namespace = drive.writable_namespace(&[]).unwrap();
     let mut io = drive.blocking(&namespace).unwrap();
-    let (lba, mut found) = (namespace.blocks() - 2048, vec![0; 1 << 20]);
+    let lba = namespace.blocks() - 2048;
+    let mut found = vec![0; 1 << 20];
     io.write_batched(lba, &vec![5; 1 << 20], 32).unwrap();
     io.read_copied(lba, &mut found).unwrap();
     assert!(found.iter().all(|&byte| byte == 5));
-    // Far more blocks than one range may have.
+    // This trims far more blocks than one range can hold.
     io.trim(0, namespace.blocks()).unwrap();
     io.read_copied(lba, &mut found).unwrap();
     assert!(found.iter().all(|&byte| byte == 0));
@@ -107,7 +109,7 @@ fn block_numbers_keep_their_upper_half() {
     let drive = open("emu,size=8t,mdts=1");
     let namespace = drive.writable_namespace(&[]).unwrap();
     let mut io = drive.blocking(&namespace).unwrap();
-    // One command, and then several.
+    // The first length fits in one command, and the second is split.
     for blocks in [8, 128] {
         let [low, high, zeroes] = [1, 2, 0].map(|byte| vec![byte; 512 * blocks]);
         let mut found = zeroes.clone();

@@ -1,4 +1,5 @@
-//! What safe code must not be able to do. No test here allows stray DMA, so it has its own process.
+//! Tests of what safe code must not be able to do. They have their own process, because other tests
+//! allow stray DMA for the whole process.
 
 use vroom::{Admin, Data, Drive, QueueKind, RawCommand};
 

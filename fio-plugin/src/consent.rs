@@ -10,8 +10,12 @@ pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
         devices.iter().filter_map(|device| device.drive.consent_token()).collect();
     let list = td.engine_option(c"destroy").unwrap_or_default();
     let named = split(&list, &serials);
-    // A list in [global] may hold other jobs' drives, but then it holds one of ours too.
-    if !named.is_empty() && !serials.is_empty() && !serials.iter().any(|it| named.contains(it)) {
+    // A list in [global] may also name other jobs' drives. But if it names none of this job's, the
+    // user has probably mistaken the drive.
+    if !named.is_empty()
+        && !serials.is_empty()
+        && !serials.iter().any(|serial| named.contains(serial))
+    {
         return Err(format!(
             "the job has destroy={}, but the serial here is {}\n  \
              fix: check with `vroomctl list` that you named the drive you mean",
@@ -33,11 +37,12 @@ pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
     Ok(())
 }
 
-/// Splits at commas and colons. An address, which stands for a blank serial number, keeps its
-/// colons, and so does one of `serials`.
+/// Splits a list of serial numbers at commas and colons. Two kinds of entry keep their colons: a
+/// PCI address, which stands in for a blank serial number, and an entry of `serials`.
 fn split(list: &str, serials: &[String]) -> Vec<String> {
     let names = list.split(',').map(str::trim).flat_map(|part| {
-        let is_whole = part.parse::<PciAddress>().is_ok() || serials.iter().any(|it| it == part);
+        let is_whole =
+            part.parse::<PciAddress>().is_ok() || serials.iter().any(|serial| serial == part);
         part.split(move |character| character == ':' && !is_whole)
     });
     names.map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect()

@@ -1,4 +1,4 @@
-//! What went wrong in a job and was mended, for which fio's report has no place.
+//! Reports a job's retries and resets, for which fio's own report has no place.
 
 use std::{
     fs::{self, File},
@@ -13,14 +13,15 @@ use crate::{
     port::Port,
 };
 
-/// Tells the user, on standard error.
+/// Reports any retries and resets on standard error.
 pub fn note(ports: &[Port]) {
     let retries: u64 = ports.iter().map(|port| port.retries).sum();
     if retries > 0 {
         log_note(&format!("retries: {retries}; their time is in this job's latencies"));
     }
     for port in ports {
-        let (health, serial) = (port.drive.health(), port.drive.inventory().controller.serial());
+        let health = port.drive.health();
+        let serial = port.drive.inventory().controller.serial();
         if health.resets > 0 {
             announce(format!("resets: {} so far, of the drive {serial}", health.resets));
         }
@@ -33,7 +34,7 @@ pub fn note(ports: &[Port]) {
     }
 }
 
-/// The file that `vroom_counts` names, for programs.
+/// The file that the `vroom_counts` option names. Scripts read the counts from it.
 pub struct CountsFile {
     file: File,
     path: String,
@@ -52,22 +53,24 @@ impl CountsFile {
     pub fn append(mut self, ports: &[Port]) -> Result<()> {
         let line = |port: &Port| {
             let [job, device] = [self.job.clone(), port.name.to_string()].map(Value::from);
-            let (retries, resets) = (port.retries, port.resets());
+            let retries = port.retries;
+            let resets = port.resets();
             let served = Some(port.served.so_far()).filter(|served| served.count > 0);
-            let served = served.map(|it| format!(", \"served_commands\": {}", json!(it)));
+            let served = served.map(|served| format!(", \"served_commands\": {}", json!(served)));
             let served = served.unwrap_or_default();
             format!(
                 "{{\"job\": {job}, \"device\": {device}, \"retries\": {retries}, \"resets\": {resets}{served}}}\n"
             )
         };
-        // One write, so that the lines of jobs that end together do not mix.
+        // Append with a single write, so that the lines of jobs that end together do not mix.
         let lines: String = ports.iter().map(line).collect();
         let written = self.file.write_all(lines.as_bytes());
         Ok(written.map_err(|error| format!("cannot append to {:?}: {error}", self.path))?)
     }
 }
 
-/// A mistyped name must not damage a disk, an image or a job file.
+/// Opens a file of JSON lines for appending. It refuses any other file, so that a mistyped name
+/// cannot damage a disk, an image or a job file.
 fn open_json_lines(path: &str) -> io::Result<File> {
     if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return Err(io::Error::other("it is not a regular file"));

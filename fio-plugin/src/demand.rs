@@ -6,7 +6,7 @@ use vroom::{DeviceName, Drive, PageSize, dma::Host};
 
 use crate::{abi::ThreadData, settings};
 
-/// A PRP list, and an entry in each ring.
+/// The DMA memory for each slot of a queue: a PRP list, and an entry in each ring.
 const BYTES_PER_QUEUE_SLOT: u64 = 4096 + 64 + 16;
 /// A queue pair has a few slots beyond its depth.
 const SPARE_QUEUE_SLOTS: u64 = 32;
@@ -15,7 +15,7 @@ const SPARE_QUEUE_SLOTS: u64 = 32;
 #[derive(Clone, Default)]
 pub struct Demand {
     pub dma_bytes: u64,
-    /// The NUMA nodes of its drives.
+    /// The NUMA nodes of the job's drives.
     pub nodes: BTreeSet<u32>,
 }
 
@@ -47,12 +47,14 @@ pub fn host_memory_bytes(drive: &Drive) -> u64 {
     drive.inventory().controller.host_memory().map_or(0, |size| size.preferred_bytes)
 }
 
-/// The room that an allocation takes: small ones share a page, and large ones take whole pages.
+/// The memory that an allocation really takes. Small ones share a page, and large ones take whole
+/// pages.
 fn footprint(bytes: u64, page: u64) -> u64 {
     if bytes < page { bytes.next_power_of_two() } else { bytes.div_ceil(page).saturating_mul(page) }
 }
 
-/// The jobs of a run. Those between two stonewalls form a stage, and may run at once.
+/// The jobs of a run, in stages. A stage is the jobs between two `stonewall` options, which may run
+/// at the same time.
 #[derive(Default)]
 pub struct Stages(Vec<Vec<(ThreadData, Demand)>>);
 
@@ -74,7 +76,7 @@ impl Stages {
         self.beside(td).next().is_some()
     }
 
-    /// The demands of the jobs that may run at the same time as `td`, its own among them.
+    /// The demands of the jobs that may run at the same time as `td`, including its own.
     pub fn beside(&self, td: ThreadData) -> impl Iterator<Item = &Demand> {
         let stage = self.0.iter().find(|stage| stage.iter().any(|(job, _)| *job == td));
         stage.into_iter().flatten().map(|(_, demand)| demand)

@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use vroom::{DeviceName, Drive, Namespace, QueuePair};
 
-/// What one of a job's files stands for.
+/// The device and namespace behind one of a job's files.
 pub struct Device {
     pub name: DeviceName,
     pub drive: Drive,
     pub namespace: Namespace,
     pub timeout: Option<Duration>,
-    pub manner: Manner,
+    pub io_mode: IoMode,
 }
 
 impl Device {
@@ -22,15 +22,15 @@ impl Device {
 
 /// How a job's I/Os on one device differ from plain ones.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Manner {
-    /// The job's sizes and offsets count blocks of this size, which includes their metadata.
+pub struct IoMode {
+    /// The size of a block plus its metadata, if the job's sizes and offsets include metadata.
     pub extended_block_bytes: Option<u64>,
     pub appends: bool,
     pub places_data: bool,
 }
 
-impl Manner {
-    /// The size of a block, as the job counts.
+impl IoMode {
+    /// The block size in which the job counts its sizes and offsets.
     pub fn block_bytes(&self, namespace: &Namespace) -> u64 {
         self.extended_block_bytes.unwrap_or(namespace.block_bytes() as u64)
     }

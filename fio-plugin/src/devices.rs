@@ -1,4 +1,4 @@
-//! From a job's files to open drives.
+//! Opens the drives that a job's files name.
 
 use vroom::{
     Admin, BackendKind, CompletionMode, DeviceName, Drive, PciAddress,
@@ -13,12 +13,12 @@ use crate::{
     consent,
     counts::CountsFile,
     demand::Demand,
-    device::{Device, Manner},
+    device::{Device, IoMode},
     metadata, names, options, registry, settings, zones,
 };
 
 /// The devices that a job asks for, one for each of its files, and the way to reach them.
-pub struct Request {
+pub struct DeviceRequest {
     td: ThreadData,
     target: ProfileTarget,
     features: Vec<(Feature, u32)>,
@@ -26,21 +26,22 @@ pub struct Request {
 
 /// Checks a job before any has started, and counts it among those that need the drives.
 pub fn prepare(td: ThreadData) -> Result<()> {
-    // Some releases would keep the job's own files among those that its log names.
+    // When a job replays a log, only the log's files count. Some releases of fio would keep the
+    // job's own files as well.
     if settings::replays(td) {
         td.forget_files();
     }
-    let request = Request::of(td)?;
+    let request = DeviceRequest::of(td)?;
     let devices = request.open()?;
     CountsFile::open(td)?;
-    // This erases, so it follows every check of the job. Other jobs do not matter: fio runs this one
-    // even if they are refused.
+    // Resetting zones erases data, so it comes after every check of this job. We need not wait for
+    // other jobs' checks, because fio runs this job even if they fail.
     devices.iter().try_for_each(|device| zones::reset_initially(td, device))?;
     registry::add_job(td, request.demand());
     Ok(())
 }
 
-impl Request {
+impl DeviceRequest {
     pub fn of(td: ThreadData) -> Result<Self> {
         let profile = td.engine_option(c"vroom_profile").map(|path| profile::load(path.as_ref()));
         let (target, features) = match profile.transpose()? {
@@ -49,7 +50,7 @@ impl Request {
         };
         let mut target = options::overriding(td, target)?;
         if settings::offloads(td)
-            && target.completion.explicit().is_some_and(|it| it != CompletionMode::Poll)
+            && target.completion.explicit().is_some_and(|mode| mode != CompletionMode::Poll)
         {
             return options::unsupported(
                 "io_submit_mode=offload",
@@ -80,7 +81,7 @@ impl Request {
             consent::unlock(td, &mut devices)?;
         }
         for (number, (file, device)) in td.files().into_iter().zip(&mut devices).enumerate() {
-            let block_bytes = device.manner.block_bytes(&device.namespace);
+            let block_bytes = device.io_mode.block_bytes(&device.namespace);
             file.make_device(number, device.namespace.blocks().saturating_mul(block_bytes));
             device.namespace = metadata::apply(td, device.namespace)?;
             if is_durable {
@@ -105,7 +106,7 @@ impl Request {
             .into());
         }
         let namespace = drive.namespace()?;
-        let manner = Manner {
+        let io_mode = IoMode {
             extended_block_bytes: metadata::extended_block_bytes(
                 self.td,
                 &metadata::apply(self.td, namespace)?,
@@ -113,18 +114,18 @@ impl Request {
             appends: zones::check(self.td, &namespace)?,
             places_data: settings::places_data(self.td) && settings::changes_data(self.td),
         };
-        settings::check_fit(self.td, &drive, manner.block_bytes(&namespace))?;
-        Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout, manner })
+        settings::check_fit(self.td, &drive, io_mode.block_bytes(&namespace))?;
+        Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout, io_mode })
     }
 
-    /// Opens the devices of a job that is about to run. Its features are set only now, so that
-    /// they do not change what an earlier job measures.
+    /// Opens the devices of a job that is about to run. The job's features are set only now, so
+    /// that they do not change what an earlier job measures.
     pub fn start(&self) -> Result<Vec<Device>> {
         let devices = self.open()?;
-        for Device { name, drive, manner, .. } in &devices {
+        for Device { name, drive, io_mode, .. } in &devices {
             let admin = Admin::from(drive.clone());
             let mut applied = admin.apply_features(&self.features).map(drop);
-            if manner.places_data {
+            if io_mode.places_data {
                 applied = applied.and_then(|()| admin.enable_placement_directive());
             }
             applied.map_err(|error| format!("{name}: {error}"))?;

@@ -1,4 +1,5 @@
-//! The options for metadata and protection information that io_uring_cmd and SPDK have.
+//! The options for metadata and protection information, as fio's io_uring_cmd engine and SPDK's
+//! engine spell them.
 
 use std::ffi::CStr;
 
@@ -21,18 +22,20 @@ fn mode(td: ThreadData) -> Result<Option<PiMode>> {
     })
 }
 
-/// The guard, the reference tag and the application tag.
+/// Parses `pi_chk`. Returns whether to check the guard, the reference tag and the application tag.
 fn parse_checks(text: &str) -> Result<[bool; 3], &'static str> {
     const FIELDS: [&str; 3] = ["GUARD", "REFTAG", "APPTAG"];
     let words: Vec<_> = text.split([',', '|', ' ']).filter(|word| !word.is_empty()).collect();
-    match words.iter().all(|word| FIELDS.contains(word)) {
-        true => Ok(FIELDS.map(|field| words.contains(&field))),
-        false => Err("list any of GUARD, REFTAG and APPTAG"),
+    if words.iter().all(|word| FIELDS.contains(word)) {
+        Ok(FIELDS.map(|field| words.contains(&field)))
+    } else {
+        Err("list any of GUARD, REFTAG and APPTAG")
     }
 }
 
-/// `namespace` as the job's options have it. Once one is given, the others have the defaults of
-/// those engines, so that the same job sends the same tags.
+/// Applies the job's options for protection information to `namespace`. Once any of them is given,
+/// the others take the defaults of io_uring_cmd and SPDK, so that a job sends the same tags with
+/// every engine.
 pub fn apply(td: ThreadData, namespace: Namespace) -> Result<Namespace> {
     let Some(given) = OPTIONS.into_iter().find(|name| td.engine_option(name).is_some()) else {
         return Ok(namespace);
@@ -60,13 +63,14 @@ pub fn apply(td: ThreadData, namespace: Namespace) -> Result<Namespace> {
     })?)
 }
 
-/// The size of a block with its metadata, if the job counts in those, as in `bs=4160`. Those
-/// engines need that wherever metadata is interleaved and reaches the host.
+/// The size of a block plus its metadata, if the job's sizes include metadata, as in `bs=4160`.
+/// Jobs for io_uring_cmd and SPDK count that way whenever interleaved metadata reaches the host.
 pub fn extended_block_bytes(td: ThreadData, namespace: &Namespace) -> Result<Option<u64>> {
     let Some(format) = namespace.metadata().filter(|format| format.is_interleaved) else {
         return Ok(None);
     };
-    let (plain, mode) = (namespace.block_bytes() as u64, namespace.pi_settings().mode);
+    let plain = namespace.block_bytes() as u64;
+    let mode = namespace.pi_settings().mode;
     let extended = plain + format.bytes as u64;
     let fits = |block: u64| settings::sizes(td).all(|(_, bytes)| bytes.is_multiple_of(block));
     let is_stripped = mode == Some(PiMode::Controller) && format.spare_bytes() == 0;

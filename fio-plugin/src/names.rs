@@ -37,11 +37,14 @@ pub fn devices(td: ThreadData, from_profile: &[DeviceName]) -> Result<Vec<Device
     }
 }
 
-/// A log names the files that it was recorded on. `own` are the devices that the job names.
+/// Chooses a device for each file in a replayed I/O log. `logged` are the files that the log was
+/// recorded on, and `own` are the devices that the job itself names.
 fn replay_devices(logged: &[String], own: &[DeviceName]) -> Result<Vec<DeviceName>> {
     let is_own = |name: &&String| {
         name.parse().is_ok_and(|device: DeviceName| {
-            own.iter().any(|it| it.location == device.location && it.namespace == device.namespace)
+            own.iter().any(|named| {
+                named.location == device.location && named.namespace == device.namespace
+            })
         })
     };
     let stranger = logged.iter().find(|name| !is_own(name));
@@ -66,9 +69,11 @@ fn replay_devices(logged: &[String], own: &[DeviceName]) -> Result<Vec<DeviceNam
     }
 }
 
-/// fio puts `directory` before every name, and a device is in none.
+/// Removes the job's `directory` from a device's name. fio puts it before every file name, but a
+/// device is not in a directory.
 fn without_directory(file: String, directories: &[String]) -> String {
-    let mut names = directories.iter().filter_map(|it| file.strip_prefix(it)?.strip_prefix('/'));
+    let mut names =
+        directories.iter().filter_map(|directory| file.strip_prefix(directory)?.strip_prefix('/'));
     names.find(|name| is_device(name)).map(String::from).unwrap_or(file)
 }
 
@@ -87,7 +92,8 @@ fn split_at_colons(list: &str) -> Vec<String> {
 }
 
 fn refuse_split_address(names: &[String]) -> Result<()> {
-    // `trtype:PCIe traddr:0000:01:00.0 ns:1` has the most pieces.
+    // fio splits names at colons. The name with the most pieces is SPDK's
+    // `trtype:PCIe traddr:0000:01:00.0 ns:1`, which has six.
     let pieces = (2..=6).rev().flat_map(|count| names.windows(count));
     let mut split = pieces.filter(|pieces| !is_device(&pieces[1]) && is_device(&pieces.join(":")));
     split.next().map_or(Ok(()), |pieces| {

@@ -10,7 +10,8 @@ use crate::{
     abi::{ThreadData, announce},
 };
 
-/// Moves this thread to the CPUs of `nodes`, which `jobs` jobs share, unless the job names its own.
+/// Moves this thread to the CPUs of `nodes`, unless the job chooses its own CPUs. `jobs` is how
+/// many jobs share those nodes.
 pub fn move_job(td: ThreadData, nodes: &BTreeSet<u32>, jobs: usize) -> Result<()> {
     if td.is_given(c"cpus_allowed") || td.is_given(c"numa_cpu_nodes") || nodes.is_empty() {
         return Ok(());
@@ -29,8 +30,8 @@ pub fn move_job(td: ThreadData, nodes: &BTreeSet<u32>, jobs: usize) -> Result<()
     Ok(())
 }
 
-/// The allowed CPUs of `nodes`, if each job can have one. Jobs poll, so sharing a CPU would cost
-/// them far more than running on another node.
+/// The allowed CPUs of `nodes`, or `None` if they are too few to give each job its own. Jobs poll,
+/// so sharing a CPU would cost them far more than running on another node.
 fn local_cpus(host: &Host, nodes: &BTreeSet<u32>, allowed: &CpuSet, jobs: usize) -> Option<CpuSet> {
     let entries =
         nodes.iter().flat_map(|node| host.list(format!("/sys/devices/system/node/node{node}")));

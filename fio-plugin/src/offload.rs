@@ -1,7 +1,8 @@
-//! `io_submit_mode=offload`, where fio submits a job's I/O from as many workers as its depth.
+//! `io_submit_mode=offload`, in which fio submits a job's I/O from worker threads, one for each
+//! unit of its depth.
 //!
-//! A drive has too few queue pairs to give each worker one, so they share the job's, behind a lock.
-//! One of those that wait polls for all, and the others sleep.
+//! A drive has too few queue pairs to give each worker one, so the workers share the job's, behind
+//! a lock. Of the threads that wait for a completion, one polls for all, and the others sleep.
 
 use std::{
     collections::VecDeque,
@@ -23,7 +24,8 @@ pub const JOB_THREAD: usize = 0;
 
 pub struct Offload {
     state: Mutex<State>,
-    /// How many threads wait for the lock. It is not fair, so the poller makes way for them.
+    /// How many threads are waiting for the lock. The lock is not fair, so the polling thread
+    /// yields while this is not zero.
     contenders: AtomicUsize,
     job_thread: Pid,
 }
@@ -41,12 +43,12 @@ struct Submitter {
     is_asleep: bool,
     in_flight: usize,
     finished: VecDeque<IoU>,
-    /// The events that its last `reap` has offered.
+    /// The units that this submitter's last `reap` has offered to fio.
     offered: Vec<IoU>,
 }
 
 impl Offload {
-    /// Call it on the job's own thread.
+    /// Takes the job over. Call this on the job's own thread.
     pub fn new(job: Job) -> Self {
         let owners = vec![JOB_THREAD; job.depth()];
         let state = State { job, submitters: Vec::new(), owners, poller: None };
@@ -72,8 +74,9 @@ impl Offload {
 
     /// Adds the calling thread, a new worker, and returns its number.
     pub fn add_worker(&self) -> usize {
-        // Before 3.42, the job's thread clears a worker's flags just after it has created it, and
-        // waits for ever for one that was ready by then. It does not sleep in between.
+        // Work around a race in fio before 3.42. The job's thread clears a worker's flags just
+        // after creating it, and waits for ever if the worker had reported ready before that. The
+        // job's thread does not sleep between those steps, so wait until it does.
         while is_running(self.job_thread) {
             thread::sleep(Duration::from_millis(1));
         }
@@ -114,7 +117,8 @@ impl Offload {
             state.submitters[submitter].is_asleep = false;
             state.poll();
             let own = &state.submitters[submitter];
-            // fio also asks the job's thread for units that it has given to the workers.
+            // Also stop if nothing of this submitter's is in flight. fio asks the job's thread even
+            // for units that it has given to the workers.
             if own.finished.len() >= least || own.in_flight == 0 {
                 break;
             }
@@ -164,11 +168,12 @@ impl State {
         }
     }
 
-    /// Unless another thread polls, wakes a sleeper, which either polls or wakes the next.
+    /// Called by a thread that stops waiting. If no other thread is polling, it wakes a sleeping
+    /// one, which then polls or wakes the next.
     fn hand_over_polling(&mut self, leaving: usize) {
         if self.poller.is_none_or(|poller| poller == leaving) {
             self.poller = None;
-            if let Some(sleeper) = self.submitters.iter().find(|it| it.is_asleep) {
+            if let Some(sleeper) = self.submitters.iter().find(|submitter| submitter.is_asleep) {
                 sleeper.thread.unpark();
             }
         }

@@ -19,13 +19,15 @@ pub struct EngineOption {
 pub enum Treatment {
     /// Honoured, with this line in `--enghelp`.
     Honoured(&'static CStr),
-    /// It tunes a part of another engine's way to the drive that ours does not have.
+    /// Accepted and ignored. The option tunes a mechanism of another engine that ours does not
+    /// have.
     NoEffect,
-    /// The same, for an option that needs no value.
+    /// Like `NoEffect`, for an option that takes no value.
     NoEffectSwitch,
-    /// The drive gets the same commands, but the job's report differs in the way given.
+    /// Accepted with this note. The drive gets the same commands, but the job's report differs.
     Noted(&'static str),
-    /// Refused for the reason given, unless it has the value that asks for nothing.
+    /// Accepted if it has the first value, which asks for nothing. Otherwise refused, for the
+    /// reason given second.
     RefusedUnless(&'static str, &'static str),
     Refused(&'static str),
 }
@@ -43,7 +45,8 @@ const fn option(name: &'static CStr, treatment: Treatment) -> EngineOption {
 /// An upper bound on the length of [`ALL`], for the array that fio stores the values in.
 pub const MAX_OPTIONS: usize = TargetOption::ALL.len() + DRIVE_OPTIONS.len() + OTHER_OPTIONS.len();
 
-/// Every option, in the order of `--enghelp`. The target options that are a choice of words lead.
+/// Every option, in the order of `--enghelp`. Target options that take one of a few words come
+/// first.
 pub static ALL: LazyLock<Vec<EngineOption>> = LazyLock::new(|| {
     let choices = target_options().filter(|option| !option.words.is_empty());
     let numbers = target_options().filter(|option| option.words.is_empty());
@@ -121,8 +124,8 @@ const OTHER_OPTIONS: &[EngineOption] = &[
     option(c"pi_act", Honoured(c"With 1 the controller makes and checks protection information, and with 0 the host")),
     option(c"pi_chk", Honoured(c"The fields that are checked: any of GUARD, REFTAG and APPTAG")),
     option(c"apptag", Honoured(c"The application tag that is written and expected")),
-    option(c"apptag_mask", Honoured(c"The bits of it that are checked")),
-    // The driver has room for any I/O's metadata.
+    option(c"apptag_mask", Honoured(c"The bits of the application tag that are checked")),
+    // The driver allocates enough for any I/O's metadata by itself.
     option(c"md_per_io_size", NoEffect),
 
     // SPDK

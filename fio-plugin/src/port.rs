@@ -1,4 +1,4 @@
-//! A job's queue pair on one controller, and what waits for room in it.
+//! A port: a job's queue pair on one controller, with the I/O units that wait for room in it.
 
 use std::{
     collections::VecDeque,
@@ -14,7 +14,7 @@ pub struct Port {
     pub name: DeviceName,
     pub drive: Drive,
     pub queue: QueuePair,
-    /// The indices of units beyond the queue's depth, oldest first.
+    /// The indices of the units that wait because the queue is full, oldest first.
     pub backlog: VecDeque<usize>,
     pub retries: u64,
     /// The admin commands that are run for other processes after the ramp time.
@@ -23,7 +23,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// [`leave`](Self::leave) must follow.
+    /// Creates the job's queue pair on a device. [`leave`](Self::leave) must be called when the job
+    /// ends.
     pub fn new(device: &Device, iodepth: usize, ramp_time: Duration) -> Result<Self> {
         let Device { name, drive, .. } = device;
         let depth = iodepth.min(drive.max_depth());
@@ -40,9 +41,11 @@ impl Port {
             other => other.to_string(),
         })?;
         // A drive gets its host memory along with its first queue.
-        let (has, wants) = (drive.health().host_memory_bytes, demand::host_memory_bytes(drive));
+        let has = drive.health().host_memory_bytes;
+        let wants = demand::host_memory_bytes(drive);
         if has < wants {
-            let (has, wants) = (format_size(has), format_size(wants));
+            let has = format_size(has);
+            let wants = format_size(wants);
             announce(format!(
                 "{name} has {has} of the {wants} of host memory that it asks for, so it may be slower"
             ));
@@ -64,12 +67,13 @@ impl Port {
         self.queue.in_flight() < self.queue.depth()
     }
 
-    /// How often the drive was reset while the job had it.
+    /// How often the drive was reset while this job used it.
     pub fn resets(&self) -> u64 {
         self.drive.health().resets - self.earlier_resets
     }
 
-    /// Ends the job's use of the drive. The last job on it flushes what any of them has `written`.
+    /// Ends the job's use of the drive. `written` are the namespaces that it has written to. The
+    /// last job to leave flushes those of all jobs.
     pub fn leave(&mut self, written: impl Iterator<Item = Namespace>) -> Result<()> {
         // After an error fio can leave requests behind, and a flush would not cover them.
         while self.queue.in_flight() > 0 {

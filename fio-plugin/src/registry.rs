@@ -23,7 +23,7 @@ use crate::{
     demand::{self, Demand, Stages},
 };
 
-/// For the admin queues, and for what alignment wastes.
+/// DMA memory to allow on top of the jobs' needs, for admin queues and for alignment.
 const SPARE_DMA_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
@@ -34,9 +34,11 @@ struct Registry {
     /// The targets that name a backend or a page size.
     explicit_targets: Vec<Target>,
     stages: Stages,
-    /// The host memory buffers that real drives ask for. Closing the drives does not forget them.
+    /// The size of the host memory buffer that each real drive asks for. This is kept when the
+    /// drives are closed.
     host_memory: HashMap<PciAddress, u64>,
-    /// Until a job has started, nothing holds the drives and they can be opened anew.
+    /// Whether any job has started. Before that, no job uses the drives, so they can be closed and
+    /// opened again.
     has_started: bool,
     unfinished_jobs: usize,
     finished_jobs: usize,
@@ -61,7 +63,8 @@ impl Registry {
 
     fn open(&mut self, target: &Target) -> Result<Drive> {
         #[allow(unsafe_code)]
-        // SAFETY: only a user who names such a fault gets it, and the buffers hold only fio's data.
+        // SAFETY: stray DMA happens only if the user names such a fault, and the buffers hold
+        // nothing but fio's test data.
         unsafe {
             vroom::emulator::allow_stray_dma()
         };
@@ -89,7 +92,8 @@ impl Registry {
         self.drives.iter_mut().find(|shared| shared.drive.is_same_controller(drive))
     }
 
-    /// Has `auto` choose again, with all that is known by now. Explicit choices go first.
+    /// Closes the drives, so that `auto` can choose again now that more jobs are known. Targets
+    /// with explicit choices are reopened first.
     fn reopen(&mut self) -> Result<()> {
         self.close_all()?;
         self.explicit_targets.clone().iter().try_for_each(|target| self.open(target).map(drop))
@@ -122,11 +126,13 @@ pub fn add_job(td: ThreadData, demand: Demand) {
     registry().add_job(td, demand);
 }
 
-/// Returns how many jobs, with this one, may run at the same time on the same NUMA nodes.
+/// Registers that a job starts. Returns how many jobs, including this one, may run at the same time
+/// on the same NUMA nodes.
 pub fn start_job(td: ThreadData, demand: &Demand) -> Result<usize> {
     let mut registry = registry();
     registry.add_job(td, demand.clone());
-    // The drives were opened for their sizes, when it was not yet known what all jobs need.
+    // The drives were first opened only to learn their sizes, before all jobs' memory needs were
+    // known. Reopen them if their hugepages are too few.
     if !mem::replace(&mut registry.has_started, true) {
         let bytes = registry.dma_bytes().saturating_add(SPARE_DMA_BYTES);
         if registry.drives.iter().any(|shared| lacks_hugepages(&shared.drive, bytes)) {
@@ -152,7 +158,8 @@ pub fn open(device: &DeviceName, access: &ProfileTarget) -> Result<Drive> {
     opened
 }
 
-/// Words a failure to get `bytes` of DMA memory so that its fix covers all jobs, not only this one.
+/// Describes a failure to get `bytes` of DMA memory. The suggested fix covers all jobs, and not
+/// only this one.
 pub fn explain_shortage(drive: &Drive, bytes: u64, error: vroom::Error) -> String {
     let Some((function, backend)) = drive.function().zip(drive.backend()) else {
         return error.to_string();
@@ -179,8 +186,8 @@ pub fn join(drive: &Drive) {
     registry().find(drive).expect("it is open").running_jobs += 1;
 }
 
-/// Notes the namespaces that a job has `written`. The last job to leave a drive gets all of them
-/// back to flush, because an earlier flush would show in the other jobs' latencies.
+/// Records the namespaces that a job has written to. The last job to leave a drive gets all of them
+/// back, to flush them. An earlier flush would show in the other jobs' latencies.
 pub fn leave(drive: &Drive, written: impl Iterator<Item = Namespace>) -> Vec<Namespace> {
     let mut registry = registry();
     let shared = registry.find(drive).expect("it is open");
@@ -193,7 +200,8 @@ pub fn leave(drive: &Drive, written: impl Iterator<Item = Namespace>) -> Vec<Nam
     if shared.running_jobs == 0 { mem::take(&mut shared.unflushed) } else { Vec::new() }
 }
 
-/// Shuts the drives down after the last job, because fio's server ends without its exit hooks.
+/// Ends a job, and shuts the drives down after the last one. That cannot wait for the exit hook,
+/// because fio's server does not run it.
 pub fn end_job(td: ThreadData) -> Result<()> {
     let mut registry = registry();
     if !registry.stages.contains(td) {
@@ -202,7 +210,8 @@ pub fn end_job(td: ThreadData) -> Result<()> {
     registry.unfinished_jobs -= 1;
     registry.finished_jobs += 1;
     match registry.unfinished_jobs {
-        // We hear late of a job with create_serialize=0, and it expects the emulators' data.
+        // More jobs may follow: one with create_serialize=0 registers only when it starts. It
+        // expects the emulators' data to be there still, so those stay open.
         0 if registry.finished_jobs < abi::job_count() => registry.close(false),
         0 => registry.close_all(),
         _ => Ok(()),
@@ -210,6 +219,7 @@ pub fn end_job(td: ThreadData) -> Result<()> {
 }
 
 pub fn end_run() -> Result<()> {
-    // A forked job of another engine may have copied the lock while it was held.
+    // Don't wait for the lock. This may run in a forked job of another engine, which copied the
+    // lock while it was held.
     REGISTRY.try_lock().map_or(Ok(()), |mut registry| registry.close_all())
 }

@@ -16,7 +16,8 @@ const TRIMS: u32 = 1 << 3;
 const ZONE_MODE_ZBD: u32 = 3;
 const PLACEMENT_FDP: u32 = 1;
 
-/// Options that would be ignored, or would make fio use a file descriptor, unless they are zero.
+/// Core options that are refused unless they are zero. They would have no effect, or would make fio
+/// use a file descriptor that does not exist.
 const UNSUPPORTED: [(&CStr, &str); 4] = [
     (c"pre_read", "there is no page cache"),
     (c"bs_unaligned", "a drive takes only whole blocks"),
@@ -26,7 +27,8 @@ const UNSUPPORTED: [(&CStr, &str); 4] = [
 
 /// Refuses the options that cannot be honoured, and makes the changes that let the rest run here.
 pub fn adapt(td: ThreadData) -> Result<()> {
-    // With create_serialize=0, fio has forked before the engine hears of the job.
+    // With create_serialize=0, fio forks the job before it calls the engine, so it is too late to
+    // switch to threads.
     if td.number(c"thread") == 0 {
         return Err("create_serialize=0 works only with threads\n  fix: add thread=1".into());
     }
@@ -50,7 +52,8 @@ pub fn adapt(td: ThreadData) -> Result<()> {
         let why = "with io_submit_mode=offload, fio 3.35 to 3.41 crash when the ramp ends";
         return unsupported("ramp_time", why);
     }
-    // fio would also call fsync(2) on a descriptor that does not exist.
+    // Replace fsync_on_close by end_fsync. With the former, fio calls fsync(2) on a descriptor that
+    // does not exist.
     if td.number(c"fsync_on_close") != 0 {
         td.set_number(c"fsync_on_close", 0);
         td.set_number(c"end_fsync", 1);
@@ -84,7 +87,7 @@ pub fn expected_buffer_bytes(td: ThreadData) -> u64 {
     if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest.unwrap_or(0) }
 }
 
-/// The options that all sizes and offsets of the job's I/Os are made of, with their values.
+/// The options that determine the sizes and offsets of the job's I/Os, with their values.
 pub fn sizes(td: ThreadData) -> impl Iterator<Item = (&'static str, u64)> {
     let directions = [READS, WRITES, TRIMS].into_iter().enumerate();
     let used = directions.filter(move |(_, direction)| td.number(c"rw") & direction != 0);

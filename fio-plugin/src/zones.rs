@@ -40,7 +40,8 @@ pub fn check(td: ThreadData, namespace: &Namespace) -> Result<bool> {
             "with create_serialize=0, other jobs may have written by then",
         );
     }
-    let (most, largest) = (namespace.max_append_bytes() as u64, td.size(c"bsrange", 3));
+    let most = namespace.max_append_bytes() as u64;
+    let largest = td.size(c"bsrange", 3);
     if appends && largest > most {
         return Err(
             format!("one append carries at most {most} bytes\n  fix: use a smaller bs").into()
@@ -54,14 +55,15 @@ pub fn check(td: ThreadData, namespace: &Namespace) -> Result<bool> {
     Ok(appends)
 }
 
-/// Empties every zone, if a job that writes asks for that. It comes before fio's report of them.
+/// Resets every zone, if the job writes and has `initial_zone_reset`. This must happen before fio
+/// reads the zones' states.
 pub fn reset_initially(td: ThreadData, device: &Device) -> Result<()> {
     if !settings::changes_data(td) || !is_on(td, c"initial_zone_reset")? {
         return Ok(());
     }
     let Device { drive, namespace, .. } = device;
-    let (zones, block) =
-        (vroom::Admin::from(drive.clone()).zones(0, usize::MAX)?, namespace.block_bytes() as u64);
+    let zones = vroom::Admin::from(drive.clone()).zones(0, usize::MAX)?;
+    let block = namespace.block_bytes() as u64;
     let mut queue = device.queue_pair(1)?;
     let mut used =
         zones.iter().filter(|zone| zone.state.is_usable() && zone.state != vroom::ZoneState::Empty);
@@ -75,7 +77,8 @@ pub fn reset_initially(td: ThreadData, device: &Device) -> Result<()> {
     })
 }
 
-/// Changes each zone that starts in a range of bytes. Nothing else may be in flight.
+/// Applies `action` to each zone that starts in a byte range. No other request may be in flight on
+/// the queue.
 pub fn manage(
     queue: &mut QueuePair,
     namespace: &Namespace,

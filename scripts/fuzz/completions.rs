@@ -13,7 +13,8 @@ use vroom::{
 const DEPTH: usize = 4;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    // With no delays before retries.
+    // Patch the retry delays in Identify Controller to zero, so that retries do not slow the fuzzer
+    // down.
     let patches = (128..134).map(|offset| Patch { opcode: 6, page: 1, offset, value: 0 }).collect();
     let config = Config {
         patches,
@@ -28,8 +29,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         ..DeviceName::from(config).into()
     })
     .unwrap();
-    let (namespace, mut queue) = (drive.namespace().unwrap(), drive.queue_pair(DEPTH).unwrap());
-    let (mut idle, mut in_flight) = (drive.allocate_many(DEPTH, 64 << 10).unwrap(), HashSet::new());
+    let namespace = drive.namespace().unwrap();
+    let mut queue = drive.queue_pair(DEPTH).unwrap();
+    let mut idle = drive.allocate_many(DEPTH, 64 << 10).unwrap();
+    let mut in_flight = HashSet::new();
     let take_back = |done: Completion, idle: &mut Vec<_>, in_flight: &mut HashSet<u64>| {
         assert!(in_flight.remove(&done.tag));
         idle.push(done.buffer.unwrap());
@@ -49,7 +52,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             5 if a == 0 => drive.reset().unwrap(),
             _ => {
-                let (id, status) = (u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
+                let id = u16::from_le_bytes([a, b]);
+                let status = u16::from_le_bytes([c, d]);
                 // SAFETY: this emulator moves no data.
                 unsafe {
                     drive.emulator().unwrap().forge_completion(

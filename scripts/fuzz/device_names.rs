@@ -1,4 +1,5 @@
-//! Any text is a device name, a size, a duration or a feature, or else an error. Nothing is opened.
+//! Parsing any text as a device name, a size, a duration or a feature must give a value or an
+//! error, and never a panic. No device is opened.
 
 #![no_main]
 

@@ -13,7 +13,8 @@ const PAGES: [(u8, u8); 9] =
 
 fn use_for_io(drive: &Drive, id: u32) -> vroom::Result<()> {
     let namespace = drive.with_namespace(id).writable_namespace(&[])?;
-    let (mut io, last) = (drive.blocking(&namespace)?, namespace.blocks().saturating_sub(3));
+    let mut io = drive.blocking(&namespace)?;
+    let last = namespace.blocks().saturating_sub(3);
     let _ = (io.trim(last, 3), io.write_zeroes(last, 3));
     io.read(last, drive.allocate(3 * namespace.block_bytes())?).map(drop).map_err(Into::into)
 }
@@ -29,7 +30,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let Ok(drive) = Drive::open(&target) else { return };
 
-    let (admin, inventory) = (Admin::from(drive.clone()), drive.inventory());
+    let admin = Admin::from(drive.clone());
+    let inventory = drive.inventory();
     let identity = &inventory.controller;
     serde_json::to_string(inventory).unwrap();
     let _ = (

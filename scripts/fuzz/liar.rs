@@ -2,8 +2,9 @@
 
 use vroom::emulator::{Config, Patch, Storage};
 
-/// Each four bytes of `input` replace one of the first `bytes` of one of `pages`. A page is an
-/// opcode, with a CNS value or a log's ID.
+/// Makes an emulator that lies as `input` says. Each group of four input bytes picks one of
+/// `pages`, an offset below `bytes`, and a value to report there. A page is given as an opcode,
+/// with a CNS value or a log's ID.
 pub fn config(input: &[u8], pages: &[(u8, u8)], bytes: u16) -> Config {
     let patch = |&[which, low, high, value]: &[u8; 4]| {
         let (opcode, page) = pages[usize::from(which) % pages.len()];

@@ -1,5 +1,5 @@
-//! The logs and feature data that the toolkit decodes: from raw bytes, and through the driver from
-//! an emulator that lies about their lengths.
+//! Fuzzes the logs and feature data that the toolkit decodes. They come both from raw bytes, and
+//! through the driver from an emulator that lies about their lengths.
 
 #![no_main]
 
@@ -24,7 +24,8 @@ fn events(log: &PersistentEventLog) {
 fn decode(which: u8, input: &[u8]) {
     match which % 5 {
         0 => events(&PersistentEventLog(input.into())),
-        // The header claims the most events, so that the input is all events.
+        // The header claims the greatest number of events, so that the whole input is parsed as
+        // events.
         1 => events(&PersistentEventLog([&[0xff; 512], input].concat())),
         2 => {
             let log = EffectsLog { command_set: which, bytes: page(input).into() };
@@ -33,8 +34,9 @@ fn decode(which: u8, input: &[u8]) {
         }
         3 => {
             let bytes = page(input);
-            let (sanitize, endurance, ocp) =
-                (SanitizeLog(bytes), EnduranceLog(bytes), OcpSmartLog(bytes));
+            let sanitize = SanitizeLog(bytes);
+            let endurance = EnduranceLog(bytes);
+            let ocp = OcpSmartLog(bytes);
             serde_json::to_string(&(&sanitize, &endurance, &ocp)).unwrap();
             let _ = (sanitize.state(), sanitize.estimates(), endurance.write_amplification());
             let _ = (

@@ -1,4 +1,5 @@
-//! Any text is a plan within the limits, or an error that names its line. No drive is touched.
+//! Any text must give either a plan within the limits, or an error that names its line. No drive is
+//! touched.
 
 #![no_main]
 

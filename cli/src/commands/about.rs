@@ -67,7 +67,7 @@ struct Library {
 }
 
 impl Args {
-    /// `program` describes the whole command line.
+    /// Runs the command. `program` is clap's description of all of `vroomctl`.
     pub fn run(self, format: Format, mut program: clap::Command) -> anyhow::Result<()> {
         match self {
             Self::Profiles { name: wanted } => {
@@ -105,7 +105,7 @@ impl Args {
                 output::raw(format!("{schema:#}\n").as_bytes())
             }
             Self::ManPages { directory } => {
-                // Commands of equal rank are listed by name.
+                // Give all commands the same display order, so that they are listed by name.
                 let program = program.mut_subcommands(|command| command.display_order(0));
                 clap_mangen::generate_to(program, directory).context("cannot write the man pages")
             }

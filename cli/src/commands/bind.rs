@@ -62,7 +62,8 @@ impl Args {
         // Planning waits for any other `bind` or `unbind`, and a signal must end that wait.
         let plan = move || Binding::plan(&Host::live(), &selection.devices, &options);
         let binding = interrupt::wait_for(plan)??;
-        let (dry_run, steps) = (self.dry_run, binding.steps());
+        let dry_run = self.dry_run;
+        let steps = binding.steps();
         let warnings = Vec::from_iter(binding.is_unprotected().then_some(UNPROTECTED));
         let announce =
             |step: &str| interrupt::check().map(|()| output::diagnostic(&format!("- {step}")));
@@ -71,12 +72,13 @@ impl Args {
     }
 }
 
-/// Asks `id`, which knows every source of accounts that the machine uses.
+/// Looks a user up by running `id`, which knows every source of accounts on this machine, such as
+/// LDAP.
 fn uid_of(user: &str) -> vroom::Result<u32> {
     let answer = Command::new("id").args(["-u", "--", user]).output().ok();
     let looked_up =
         answer.and_then(|answer| String::from_utf8(answer.stdout).ok()?.trim().parse().ok());
-    // The highest ID tells chown to change nothing.
+    // Refuse the highest ID, because chown takes it to mean "change nothing".
     looked_up.or(user.parse().ok().filter(|&uid| uid != u32::MAX)).ok_or_else(|| {
         Error::invalid(format!("there is no user {user:?}"), "give a user's name or numeric ID")
     })

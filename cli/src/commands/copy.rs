@@ -42,7 +42,7 @@ struct Outcome {
     bytes: u64,
     seconds: f64,
     verified_bytes: u64,
-    /// Whether both drives used the same buffers.
+    /// Whether both drives used the same buffers, so that the CPU copied nothing.
     zero_copy: bool,
 }
 
@@ -55,7 +55,8 @@ impl Args {
         let drives: Vec<_> =
             target::open(&selection, 0)?.iter().map(Drive::preferring_sleep).collect();
         let [from, to] = &drives[..] else { unreachable!("two devices were named") };
-        let (source, target) = (from.namespace()?, to.namespace()?);
+        let source = from.namespace()?;
+        let target = to.namespace()?;
         if is_same_drive(from, to) && source.id() == target.id() {
             let cause = format!("{} and {} are the same namespace", self.from, self.to);
             return Err(Error::not_ready(cause, "name another drive as the target").into());
@@ -64,17 +65,20 @@ impl Args {
             let cause = format!("{} is zoned, so its blocks cannot all be written", self.to);
             return Err(Error::not_ready(cause, "name a target without zones").into());
         }
-        // The mode is for whichever ends are protected, of which there must be one.
+        // --pi-mode applies to whichever ends have protection information. If neither has,
+        // `with_pi` reports the error.
         let has_protected_end = source.pi_mode().or(target.pi_mode()).is_some();
-        let in_pi_mode = |end: Namespace| match pi_mode.is_some()
-            && (end.pi_mode().is_some() || !has_protected_end)
-        {
-            true => end.with_pi(PiSettings { mode: pi_mode, ..PiSettings::default() }),
-            false => Ok(end),
+        let in_pi_mode = |end: Namespace| {
+            if pi_mode.is_some() && (end.pi_mode().is_some() || !has_protected_end) {
+                end.with_pi(PiSettings { mode: pi_mode, ..PiSettings::default() })
+            } else {
+                Ok(end)
+            }
         };
         let source = in_pi_mode(source)?;
         if target.bytes() < source.bytes() {
-            let (from, to) = (source.bytes(), target.bytes());
+            let from = source.bytes();
+            let to = target.bytes();
             let cause = format!("the source has {from} bytes, and the target only {to}");
             return Err(Error::not_ready(cause, "name a target that is at least as large").into());
         }
@@ -87,7 +91,7 @@ impl Args {
             );
         }
 
-        // The clone of a drive that others write to would be torn.
+        // Claim the source, because the copy would be inconsistent if others wrote to it meanwhile.
         from.claim()?;
         let target = in_pi_mode(self.consent.unlock(to)?)?;
         if let Some(bytes @ 1..) = source.metadata().map(|format| format.spare_bytes()) {
@@ -97,7 +101,8 @@ impl Args {
         }
 
         let mut copier = Copier::new((from, source), (to, target))?;
-        let (progress, started) = (Progress::new(), Instant::now());
+        let progress = Progress::new();
+        let started = Instant::now();
         copier.copy(&progress)?;
         let seconds = started.elapsed().as_secs_f64();
         if self.verify {
@@ -116,7 +121,8 @@ impl Args {
     }
 }
 
-/// A dual-port drive has two addresses and one serial number.
+/// Whether both are the same drive. That includes the two ports of a dual-port drive, which have
+/// different addresses and one serial number.
 fn is_same_drive(a: &Drive, b: &Drive) -> bool {
     let model = |drive: &Drive| drive.inventory().controller.model();
     let is_twin = a.consent_token().is_some() && a.consent_token() == b.consent_token();

@@ -18,7 +18,7 @@ use crate::{
     target::{Intent, IoDeviceArgs},
 };
 
-/// The commands that are sent together. Between such steps, Ctrl-C is heard.
+/// How many commands are sent in one step. Ctrl-C takes effect between steps.
 const STEP_COMMANDS: u64 = 16;
 const MAX_STEP_BYTES: u64 = 1 << 30;
 
@@ -59,7 +59,8 @@ impl Args {
         }
         let covered = Covered { offset: range.start, bytes: range.end - range.start };
         let in_blocks = |bytes| namespace.blocks_in(bytes).map_err(Error::from);
-        let (first, end) = (in_blocks(range.start)?, in_blocks(range.end)?);
+        let first = in_blocks(range.start)?;
+        let end = in_blocks(range.end)?;
 
         let mut io = drive.blocking(&self.consent.unlock(&drive)?)?;
         let (activity, verb) =
@@ -69,8 +70,8 @@ impl Args {
             Kind::Zero => namespace.max_write_zeroes_blocks(),
         };
         let most_blocks = MAX_STEP_BYTES / namespace.block_bytes() as u64;
-        let (progress, step) =
-            (Progress::new(), (STEP_COMMANDS * command_blocks).clamp(1, most_blocks));
+        let progress = Progress::new();
+        let step = (STEP_COMMANDS * command_blocks).clamp(1, most_blocks);
         for lba in (first..end).step_by(step as usize) {
             let done = (lba - first) * namespace.block_bytes() as u64;
             interrupt::check().with_context(|| format!("after {activity} {done} bytes"))?;

@@ -29,7 +29,7 @@ pub enum Args {
     Events {
         #[command(flatten)]
         group: InGroup,
-        /// Those that a host has caused, and not the drive's own
+        /// List the events that a host has caused, instead of the drive's own
         #[arg(long, short = 'E')]
         host_events: bool,
     },
@@ -40,10 +40,10 @@ pub enum Args {
     SetEvents {
         #[command(flatten)]
         namespace: InNamespace,
-        /// The handle
+        /// The placement handle
         #[arg(long, short, value_name = "N", value_parser = parse_number::<u16>)]
         placement_handle: u16,
-        /// Log them; without this, they no longer are
+        /// Turn logging of these events on; without this flag, it is turned off
         #[arg(long, short)]
         enable: bool,
         /// The types of event [default: 0 and 3, which every drive has]
@@ -55,7 +55,7 @@ pub enum Args {
     Update {
         #[command(flatten)]
         namespace: InNamespace,
-        /// The identifiers
+        /// The placement identifiers
         #[arg(long, short, value_name = "LIST", value_delimiter = ',', value_parser = parse_number::<u16>, required = true)]
         pids: Vec<u16>,
     },
@@ -188,13 +188,13 @@ fn configs(Configs { configs }: &Configs) -> String {
 fn print_status(admin: &Admin, format: Format) -> anyhow::Result<()> {
     let ruhss = admin.placements()?;
     format.print(&Status { nruhsd: ruhss.len(), ruhss }, |status| {
-        let row = |(index, it): (usize, &Placement)| {
+        let row = |(index, placement): (usize, &Placement)| {
             [
                 index.to_string(),
-                it.id.to_string(),
-                it.handle.to_string(),
-                grouped(it.blocks_left),
-                seconds(it.seconds_left),
+                placement.id.to_string(),
+                placement.handle.to_string(),
+                grouped(placement.blocks_left),
+                seconds(placement.seconds_left),
             ]
         };
         let heading = [
@@ -214,7 +214,10 @@ fn statistics(Statistics { counts, write_amplification }: &Statistics) -> String
         ("Host has written (HBMW)", size(counts.host_bytes)),
         ("Media written (MBMW)", size(counts.media_bytes)),
         ("Media erased (MBE)", size(counts.erased_bytes)),
-        ("Write amplification", write_amplification.map_or("-".into(), |it| format!("{it:.2}"))),
+        (
+            "Write amplification",
+            write_amplification.map_or("-".into(), |ratio| format!("{ratio:.2}")),
+        ),
     ])
 }
 

@@ -31,7 +31,7 @@ pub struct Args {
     /// The type of protection information, or 0 for none [default: the present one]
     #[arg(long, short = 'i', value_name = "N", value_parser = clap::value_parser!(u8).range(0..=3))]
     pi: Option<u8>,
-    /// 1 puts it first in the metadata, and 0 last [default: where it is]
+    /// 1 puts protection information first in the metadata, and 0 last [default: where it is]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=1))]
     pil: Option<u8>,
     /// 1 interleaves metadata with the data, and 0 keeps it apart [default: as it is]
@@ -101,10 +101,14 @@ impl Args {
             (!self.all_namespaces).then(|| admin.namespace().map(|info| info.id)).transpose()?;
 
         let progress = Progress::new();
-        // Resetting a drive in the middle of a format can leave it unusable.
-        let note = || match interrupt::is_requested() {
-            true => "stopping once the drive has finished this namespace".into(),
-            false => String::new(),
+        // Ctrl-C waits for the format to end, because resetting a drive in the middle of one can
+        // leave it unusable.
+        let note = || {
+            if interrupt::is_requested() {
+                "stopping once the drive has finished this namespace".into()
+            } else {
+                String::new()
+            }
         };
         progress.keep_ticking("formatting");
         self.consent

@@ -28,10 +28,10 @@ pub struct Args {
     /// With --namespace: also for a namespace that is not attached
     #[arg(long, requires = "namespace")]
     allocated: bool,
-    /// Print that structure's own bytes
+    /// With --controller or --namespace: print the structure's raw bytes
     #[arg(long, short = 'b', requires = "structure")]
     raw_binary: bool,
-    /// Also dump that structure's vendor-specific bytes
+    /// With --controller or --namespace: also dump the vendor-specific bytes
     #[arg(long, requires = "structure")]
     vendor_specific: bool,
     #[command(flatten)]
@@ -60,19 +60,29 @@ impl Args {
         let given = self.namespace_id.select(&mut admin)?.filter(|&id| id != 0);
         let target = Description::of_admin(&admin, name);
         if self.controller {
-            let it = &admin.inventory().controller;
-            return format.print_or_dump(self.raw_binary.then_some(it.as_bytes()), it, |_| {
-                controller(&target, it) + &self.every_field(it.values(), it.vendor_specific())
-            });
+            let identity = &admin.inventory().controller;
+            return format.print_or_dump(
+                self.raw_binary.then_some(identity.as_bytes()),
+                identity,
+                |_| {
+                    controller(&target, identity)
+                        + &self.every_field(identity.values(), identity.vendor_specific())
+                },
+            );
         }
         if self.namespace {
             let only = || admin.namespace().map(|info| info.id);
             let id = given.or(admin.named_namespace()).map_or_else(only, Ok)?;
             let among = if self.allocated { Among::Allocated } else { Among::Active };
-            let it = &admin.identify_namespace(id, among)?;
-            return format.print_or_dump(self.raw_binary.then_some(it.as_bytes()), it, |_| {
-                one_namespace(&admin, id, it) + &self.every_field(it.values(), it.vendor_specific())
-            });
+            let identity = &admin.identify_namespace(id, among)?;
+            return format.print_or_dump(
+                self.raw_binary.then_some(identity.as_bytes()),
+                identity,
+                |_| {
+                    one_namespace(&admin, id, identity)
+                        + &self.every_field(identity.values(), identity.vendor_specific())
+                },
+            );
         }
 
         let mut inventory = admin.inventory().clone();
@@ -84,7 +94,7 @@ impl Args {
         format.print(&Identity { target, inventory, common_namespace }, text)
     }
 
-    /// The raw fields under nvme-cli's names, for those who grep for them.
+    /// Lists every raw field under nvme-cli's name for it, for scripts that search the output.
     fn every_field(
         &self,
         values: Vec<(String, String)>,
@@ -122,7 +132,7 @@ fn one_namespace(admin: &Admin, id: u32, identity: &IdentifyNamespace) -> String
     }
 }
 
-/// What namespaces can take up, and how much of that is left, if the drive tells.
+/// The drive's total and unallocated capacity, if it reports them.
 pub fn capacity(controller: &IdentifyController) -> impl Iterator<Item = (&'static str, String)> {
     let lines = [
         ("Capacity (TNVMCAP)", controller.total_capacity()),
@@ -198,7 +208,8 @@ fn namespaces(active: &[NamespaceInfo]) -> String {
 fn peculiarities(info: &NamespaceInfo) -> String {
     let zones = info.zones.map(|zones| {
         let block_bytes = u64::from(info.block_bytes().unwrap_or(0));
-        let limit = |count: Option<u32>| count.map_or("any number".into(), |it| it.to_string());
+        let limit =
+            |count: Option<u32>| count.map_or("any number".into(), |count| count.to_string());
         format!(
             "{} of {} (ZSZE), of which {} can be open (MOR) and {} active (MAR)",
             counted(info.identity.blocks() / zones.zone_blocks, "zone"),

@@ -10,7 +10,8 @@ pub struct NamespaceId {
 }
 
 impl NamespaceId {
-    /// Selects the namespace if it is a single one, and returns the ID as it was given.
+    /// Selects the given namespace, unless the ID is zero or stands for all of them. Returns the ID
+    /// as it was given.
     pub fn select(self, admin: &mut Admin) -> Result<Option<u32>> {
         if let Some(id) = self.namespace_id.filter(|id| ![0, ALL_NAMESPACES].contains(id)) {
             admin.select_namespace(id)?;
@@ -28,7 +29,8 @@ impl NamespaceId {
         }
     }
 
-    /// The namespace that this or the device names. It is never guessed.
+    /// The namespace that this flag or the device's name gives. Fails if neither does, and never
+    /// guesses.
     pub fn required(self, admin: &mut Admin) -> Result<u32> {
         let given = self.select(admin)?.filter(|&id| id != 0);
         given.or(admin.named_namespace()).ok_or_else(|| {

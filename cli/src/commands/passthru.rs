@@ -68,7 +68,7 @@ pub struct CommandArgs {
     /// The byte that the buffer holds before a read
     #[arg(long, short, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
     prefill: u8,
-    /// How long it may take, in milliseconds
+    /// How long the command may take, in milliseconds
     #[arg(long, short, value_name = "MS", value_parser = parse_number::<u32>, default_value = "0", hide_default_value = true)]
     timeout: u32,
     /// Print the data itself, and not a dump
@@ -80,7 +80,7 @@ pub struct CommandArgs {
     /// Show the command, and do not send it
     #[arg(long, short)]
     dry_run: bool,
-    /// Show how long it took
+    /// Show how long the command took
     #[arg(long, short = 'T')]
     latency: bool,
     /// Allow a format, sanitize or delete of every namespace, which `admin-passthru` otherwise refuses
@@ -225,7 +225,8 @@ impl CommandArgs {
                 (_, false) => Data::FromDrive(&mut data),
             };
             #[allow(unsafe_code)]
-            // SAFETY: this process has no other buffers. What the dwords do beyond it is the user's own order.
+            // SAFETY: this process has no other DMA buffers that the command could damage. Anything
+            // else that its dwords do is what the user has asked for.
             let outcome = unsafe { admin.pass_through_any(&command, data, destroy) };
             outcome.inspect(|_| took = started.elapsed())
         })?;

@@ -2,7 +2,7 @@
 
 use vroom::{Error, Problem};
 
-/// The kinds of command that a status can mean different things for.
+/// The kind of command that was refused. The same status needs different advice for each.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
     Format,
@@ -14,7 +14,8 @@ pub enum Task {
     Commit,
 }
 
-/// The likely cause of a status, as `0xTCC`, and its fix.
+/// The likely cause of a refusal, and its fix. `status` is the status code type and the status
+/// code, as `0xTCC`.
 #[rustfmt::skip]
 fn advice(task: Task, status: u16) -> Option<(&'static str, &'static str)> {
     use Task::*;

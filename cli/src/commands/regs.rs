@@ -22,7 +22,7 @@ struct Registers<'a> {
     registers: &'a [RegisterDump],
 }
 
-/// As `nvme show-regs` has them.
+/// Serializes the registers as a map from name to value, as `nvme show-regs` does.
 fn values_by_name<S: Serializer>(
     registers: &&[RegisterDump],
     serializer: S,

@@ -19,13 +19,14 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
-    /// How [default: the quickest that the drive has]
+    /// The kind of erase [default: the quickest that the drive has]
     #[arg(long, ignore_case = true)]
     action: Option<Action>,
-    /// How, as nvme-cli says it: 1 exit-failure, 2 start-block-erase, 3 start-overwrite, 4 start-crypto-erase
+    /// The action as nvme-cli gives it: 1 exit-failure, 2 start-block-erase, 3 start-overwrite, 4
+    /// start-crypto-erase
     #[arg(long, short = 'a', value_name = "N", value_parser = parse_sanact, conflicts_with = "action")]
     sanact: Option<Action>,
-    /// How often an overwrite passes, from 1 to 16; 0 is 16 [default: 1, and with --sanact 16]
+    /// The number of overwrite passes, from 1 to 16; 0 is 16 [default: 1, and with --sanact 16]
     #[arg(long, short = 'n', value_name = "N", value_parser = parse_number::<u8>)]
     owpass: Option<u8>,
     /// The 32 bits that an overwrite repeats
@@ -37,7 +38,7 @@ pub struct Args {
     /// Leave the blocks allocated afterwards
     #[arg(long, short = 'd')]
     no_dealloc: bool,
-    /// If it fails, allow exit-failure in place of another sanitize
+    /// If the sanitize fails, allow exit-failure in place of another sanitize
     #[arg(long, short = 'u')]
     ause: bool,
     /// Go ahead although the drive has other namespaces
@@ -110,8 +111,10 @@ impl Args {
     }
 
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
-        let (asked, options) = (self.action.or(self.sanact), self.options());
-        // Elsewhere -n names a namespace, so it must not pass unnoticed here.
+        let asked = self.action.or(self.sanact);
+        let options = self.options();
+        // In other commands, -n names a namespace. A user who means that here must be stopped,
+        // because a sanitize erases every namespace.
         if self.owpass > Some(0) && asked != Some(Action::Overwrite) {
             let cause = "only an overwrite has passes (-n), and a sanitize erases every namespace";
             return Err(Error::invalid(cause, "leave it out, or add --action overwrite").into());

@@ -17,7 +17,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
-    /// The long test, and not the one of up to two minutes
+    /// Run the extended test, instead of the short one of up to two minutes
     #[arg(long)]
     extended: bool,
     /// 1 is the short test, 2 the extended one and 0xe the vendor's; 0xf aborts one, and 0 shows it
@@ -68,11 +68,14 @@ impl Args {
         let mut admin = self.device.admin(Intent::Read)?;
         let given = self.namespace.select(&mut admin)?;
         let is_nvme_cli = self.dialect.as_nvme_cli;
-        let action = self.self_test_code.unwrap_or(match self.extended {
-            true => Action::Start(SelfTest::Extended),
-            false if is_nvme_cli => Action::Show,
-            false => Action::Start(SelfTest::Short),
-        });
+        let default_action = if self.extended {
+            Action::Start(SelfTest::Extended)
+        } else if is_nvme_cli {
+            Action::Show
+        } else {
+            Action::Start(SelfTest::Short)
+        };
+        let action = self.self_test_code.unwrap_or(default_action);
         match action {
             Action::Abort => {
                 admin.abort_self_test()?;
@@ -87,7 +90,7 @@ impl Args {
             Action::Start(kind) => {
                 let named = admin.named_namespace().filter(|_| !is_nvme_cli);
                 admin.start_self_test(kind, given.or(named).unwrap_or(ALL_NAMESPACES))?;
-                // Closing a drive of our own would abort the test.
+                // With our own driver, always wait: closing the drive would abort the test.
                 if self.wait || !is_nvme_cli || !admin.is_held_by_kernel() {
                     return finish(&admin, format);
                 }

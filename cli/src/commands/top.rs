@@ -34,7 +34,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let (Time(interval), count) = (self.interval, self.count.map(usize::from));
+        let Time(interval) = self.interval;
+        let count = self.count.map(usize::from);
         if interval < MIN_INTERVAL {
             return Err(Error::invalid("that interval is too short", "use 100ms or more").into());
         }
@@ -71,7 +72,7 @@ fn watch(
     }
     let mut due = Instant::now();
     for _ in 0..count.unwrap_or(usize::MAX) {
-        // After a stall, the readings that were missed are not made up for.
+        // After a stall, skip the readings that were missed instead of catching up.
         due = (due + interval).max(Instant::now() + interval / 2);
         if !wait_until(due, screen)? {
             break;

@@ -23,7 +23,7 @@ struct Outcome {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        // A signal ends only this wait. An unbind that has begun runs to its end.
+        // A signal can interrupt only this wait. Once the unbind has begun, it runs to its end.
         interrupt::wait_for(|| Journal::wait_until_idle(&Host::live()))?;
         let outcome = Outcome { drives: setup::unbind(&Host::live(), &self.devices)? };
         format.print(&outcome, |outcome| outcome.drives.iter().map(line).collect())

@@ -36,7 +36,7 @@ pub struct Args {
     /// Exactly this many bytes [default: all of the input]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     length: Option<u64>,
-    /// Where they come from [default: standard input]
+    /// The file to write [default: standard input]
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Place the data by this handle, counted as `fdp status` lists them
@@ -49,7 +49,7 @@ pub struct Args {
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let mut input = files::input(self.input.as_deref())?;
-        // Pipes and character devices have no size.
+        // Find the input's size, if it has one. Pipes and character devices don't.
         let size = input.stream_position().and_then(|start| {
             let end = input.seek(SeekFrom::End(0))?;
             input.seek(SeekFrom::Start(start)).map(|_| end.saturating_sub(start))
@@ -60,7 +60,8 @@ impl Args {
             return Err(Error::invalid(cause, "leave --length out").into());
         }
 
-        let (drive, expected) = (self.device.drive(Intent::Write)?, self.length.or(size));
+        let drive = self.device.drive(Intent::Write)?;
+        let expected = self.length.or(size);
         let range = range_in(&drive.namespace()?, self.offset, expected)?;
         let range = writable_part(&drive, range, expected.is_some())?;
         let mut namespace = self.consent.unlock(&drive)?;
@@ -68,7 +69,8 @@ impl Args {
             let id = Admin::from(drive.clone()).enable_placement(&[index])?[0];
             namespace = namespace.with_placement(id).map_err(Error::from)?;
         }
-        let (progress, room) = (Progress::new(), range.end - range.start);
+        let progress = Progress::new();
+        let room = range.end - range.start;
         let show =
             |done| progress.update("writing", done as f64 / room as f64, || format_size(done));
         let bytes = transfer::write(&drive, namespace, range, &mut input, show)

@@ -35,7 +35,8 @@ impl Spelling {
         self.path().try_fold(root, step).expect("each spelling is of one of our commands")
     }
 
-    /// Our command under nvme-cli's names. It serves only the help, the man pages and completions.
+    /// A copy of our command under nvme-cli's names. It is used only for the help, the man pages
+    /// and shell completions.
     fn describe(&self, root: &Command) -> Command {
         let about = self.target(root).get_about().map(ToString::to_string).unwrap_or_default();
         let ours = self.ours.trim_end_matches(" --as-nvme-cli");
@@ -43,9 +44,12 @@ impl Spelling {
             .about(format!("{about} (nvme-cli's spelling of `{ours}`)"))
             .after_help(format!("Example:\n  vroomctl {} /dev/nvme0 {}", self.name, self.example));
         self.flags.iter().fold(command, |command, flag| {
-            // The help cannot give -o two meanings.
+            // Leave out the letter -o, which the help already lists for the output format.
             let letter = flag.letters.chars().find(|&letter| letter != 'o');
-            match flag.ours.and_then(|long| find_flag(&command, long)).map(|it| it.get_id().clone())
+            match flag
+                .ours
+                .and_then(|long| find_flag(&command, long))
+                .map(|arg| arg.get_id().clone())
             {
                 Some(id) => command.mut_arg(id, |arg| arg.long(flag.long).short(letter)),
                 None => command.arg(no_op(flag).short(letter)),
@@ -62,30 +66,31 @@ fn find_flag<'a>(command: &'a Command, long: &str) -> Option<&'a Arg> {
     command.get_arguments().find(|arg| arg.get_long() == Some(long))
 }
 
-/// The names that are nvme-cli's alone.
+/// The names of nvme-cli's commands that differ from ours.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    SPELLINGS.iter().filter(|it| !it.is_our_name()).map(|it| it.name)
+    SPELLINGS.iter().filter(|spelling| !spelling.is_our_name()).map(|spelling| spelling.name)
 }
 
 /// Adds a description of each spelling to our commands.
 pub fn with_spellings(root: Command) -> Command {
-    let foreign = SPELLINGS.iter().filter(|it| !it.is_our_name());
+    let foreign = SPELLINGS.iter().filter(|spelling| !spelling.is_our_name());
     let described: Vec<_> = foreign.map(|spelling| spelling.describe(&root)).collect();
     root.subcommands(described)
 }
 
-/// Where the command's name is, after the program's and any global flag.
+/// The index of the command's name among the arguments, after the program's name and any global
+/// flags.
 pub fn command_position(arguments: &[OsString]) -> usize {
     let mut position = 1;
     while let Some(flag) =
-        arguments.get(position).filter(|it| it.as_encoded_bytes().starts_with(b"-"))
+        arguments.get(position).filter(|argument| argument.as_encoded_bytes().starts_with(b"-"))
     {
         position += if flag == "-o" || flag == "--output-format" { 2 } else { 1 };
     }
     position
 }
 
-/// Returns our own command line for one of nvme-cli's, and any other as it is.
+/// Rewrites a command line of nvme-cli as ours. Any other command line is returned unchanged.
 pub fn translate(root: &Command, mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     let position = command_position(&arguments);
     let Some(name) = arguments.get(position).and_then(|name| name.to_str()) else {
@@ -100,7 +105,7 @@ pub fn translate(root: &Command, mut arguments: Vec<OsString>) -> Result<Vec<OsS
         };
     };
     let rest = arguments.split_off(position + 1);
-    if let Some(help) = rest.iter().find(|&it| it == "--help" || it == "-h") {
+    if let Some(help) = rest.iter().find(|&argument| argument == "--help" || argument == "-h") {
         arguments.push(help.clone());
         return Ok(arguments);
     }
@@ -162,7 +167,8 @@ mod tests {
 
     #[test]
     fn no_line_makes_up_consent_or_panics() {
-        let (root, mut random) = (crate::Cli::command(), fastrand::Rng::with_seed(21));
+        let root = crate::Cli::command();
+        let mut random = fastrand::Rng::with_seed(21);
         let pieces =
             ["-", "--", "=", "n", "d", "de", "a", "al", "o", "json", "f", "é", "0", "9", "t", ""];
         for _ in 0..20_000 {

@@ -1,4 +1,4 @@
-//! What to use in place of nvme-cli's other commands.
+//! Advice for the commands of nvme-cli that we do not run.
 
 const ANY_ADMIN: &str = "`vroomctl passthru admin` sends any admin command";
 const ANY_IO: &str = "`vroomctl passthru io` sends any I/O command";
@@ -55,7 +55,7 @@ const POINTERS: &[(&str, &str)] = &[
     ("version", "use `vroomctl --version`"),
 ];
 
-/// Our commands that have the name of one of nvme-cli's, and other flags.
+/// Our commands that share a name with one of nvme-cli's, but take different flags.
 const NAMESAKES: &[(&str, &str)] = &[
     ("read write", "it takes a range of bytes; `vroomctl io-passthru` sends single commands"),
     ("flush", "name the namespace as DEVICE,ns=ID"),

@@ -1,5 +1,5 @@
-//! Reads flags as nvme-cli's `getopt_long_only` does, and writes each as our long one. What is not
-//! nvme-cli's passes through, for our own parser to take or refuse.
+//! Reads flags the way nvme-cli's `getopt_long_only` does, and rewrites each as our long flag.
+//! Anything that nvme-cli does not know passes through, for our own parser to accept or refuse.
 
 use std::{ffi::OsString, iter::Peekable, vec};
 
@@ -19,7 +19,8 @@ struct Rewriter<'a> {
 }
 
 pub fn flags(spelling: &Spelling, target: &Command, words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let common = COMMON.iter().filter(|it| spelling.flags.iter().all(|own| own.long != it.long));
+    let common =
+        COMMON.iter().filter(|common| spelling.flags.iter().all(|own| own.long != common.long));
     let flags = spelling.flags.iter().chain(common).copied().collect();
     let mut rewriter =
         Rewriter { flags, target, input: words.into_iter().peekable(), output: Vec::new() };
@@ -45,7 +46,8 @@ impl Rewriter<'_> {
     }
 
     fn flag(&mut self, word: &str) -> Result<()> {
-        let (is_long, body) = word.strip_prefix("--").map_or((false, &word[1..]), |it| (true, it));
+        let (is_long, body) =
+            word.strip_prefix("--").map_or((false, &word[1..]), |rest| (true, rest));
         let (name, value) = body.split_once('=').map_or((body, None), |(a, b)| (a, Some(b)));
         let name = name.replace('_', "-");
         match self.long_flag(&name).filter(|_| is_long || name.len() > 1) {
@@ -61,7 +63,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// The flag of this name, or else the only one that begins so.
+    /// The flag with this name or, failing that, the only flag whose name starts with it.
     fn long_flag(&self, name: &str) -> Option<Flag> {
         let exact = self.flags.iter().find(|flag| flag.long == name);
         if exact.is_some() || name.is_empty() || find_flag(self.target, name).is_some() {
@@ -71,20 +73,24 @@ impl Rewriter<'_> {
         candidates.next().filter(|_| candidates.next().is_none()).copied()
     }
 
-    /// Switches, and then perhaps one flag whose value is the rest.
+    /// Rewrites a group of short flags, such as `-vn1`. It holds any number of switches, and can
+    /// end with one flag whose value is the rest of the group.
     fn letters(&mut self, letters: &str) -> Result<()> {
         for (index, letter) in letters.char_indices() {
             let rest = &letters[index + letter.len_utf8()..];
             let value = (!rest.is_empty()).then(|| rest.strip_prefix('=').unwrap_or(rest));
             let next = value.or_else(|| self.input.peek()?.to_str());
-            // Only its value tells our -o from the -o of nvme-cli 2.3 for an opcode, offset or file.
-            let flag = match letter == 'o' && next.is_some_and(is_format) {
-                true => Some(OUTPUT_FORMAT),
-                false => self.flags.iter().find(|flag| flag.letters.contains(letter)).copied(),
+            // Our -o is the output format, but nvme-cli 2.3 uses -o for an opcode, an offset or a
+            // file. Only the value tells which is meant.
+            let flag = if letter == 'o' && next.is_some_and(is_format) {
+                Some(OUTPUT_FORMAT)
+            } else {
+                self.flags.iter().find(|flag| flag.letters.contains(letter)).copied()
             };
             match flag {
                 None => {
-                    // Not the rest, which after a second dash would be a long flag.
+                    // Pass on only the unknown letter. If the rest of the group were kept and began
+                    // with a dash, it would be read as a long flag.
                     self.output.push(format!("-{letter}").into());
                     break;
                 }
@@ -123,11 +129,14 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// nvme-cli reads 010 as eight, and our flags as ten. Either could be the wrong namespace.
+    /// Refuses a number with a leading zero. nvme-cli reads 010 as eight and our flags as ten, so a
+    /// guess could pick the wrong namespace.
     fn refuse_octal(&self, ours: &str, text: &str) -> Result<()> {
         let names = find_flag(self.target, ours).and_then(|arg| arg.get_value_names());
         let is_file = names.is_some_and(|names| names.iter().any(|name| name == "FILE"));
-        let is_ambiguous = |it: &str| it.starts_with('0') && it.parse().is_ok_and(|it: u64| it > 7);
+        let is_ambiguous = |digits: &str| {
+            digits.starts_with('0') && digits.parse().is_ok_and(|number: u64| number > 7)
+        };
         if !is_file && text.split(',').any(is_ambiguous) {
             let cause = format!("{text} could be meant as decimal, or as octal as in nvme-cli");
             return Err(Error::invalid(cause, "leave the leading zero out, or write it with 0x"));

@@ -1,4 +1,4 @@
-//! nvme-cli's commands and flags, and ours that they stand for.
+//! nvme-cli's commands and flags, each with our equivalent.
 //!
 //! Where a flag has two letters, the first is that of nvme-cli 2.3 and the second a later release's.
 
@@ -6,7 +6,7 @@ pub struct Spelling {
     pub name: &'static str,
     /// Our command, and then any flags that it always gets.
     pub ours: &'static str,
-    /// What its example in the help has after the device.
+    /// The arguments that follow the device in the help's example.
     pub example: &'static str,
     pub flags: &'static [Flag],
 }
@@ -32,7 +32,7 @@ const fn ignored(long: &'static str, letters: &'static str) -> Flag {
 }
 
 pub const OUTPUT_FORMAT: Flag = same("output-format", "o");
-/// It counts milliseconds, and ours takes a unit.
+/// nvme-cli's timeout is a number of milliseconds, whereas ours has a unit.
 pub const TIMEOUT: Flag = other("timeout", "t", "command-timeout");
 /// Every command takes these, unless it has another use for the name or the letter.
 pub const COMMON: &[Flag] =
@@ -40,7 +40,7 @@ pub const COMMON: &[Flag] =
 
 const NAMESPACE: Flag = same("namespace-id", "n");
 const BINARY: Flag = same("raw-binary", "b");
-/// Our text is always decoded.
+/// This flag is ignored, because our text output is always decoded.
 const HUMAN: Flag = ignored("human-readable", "H");
 const VENDOR: Flag = same("vendor-specific", "vV");
 const RAE: Flag = same("rae", "r");

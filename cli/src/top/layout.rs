@@ -9,7 +9,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const UNKNOWN: &str = "-";
 /// The width of a row before its graph.
 const FIGURES_WIDTH: usize = 60;
-/// Temperatures are drawn from the lowest up, over at least this many degrees.
+/// The least range of the temperature graph, in degrees. The graph starts at the lowest reading.
 const MIN_CELSIUS_SPAN: f64 = 8.0;
 
 fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
@@ -24,7 +24,9 @@ fn summary(drive: &DriveReading) -> String {
     let parts = [
         drive.iops.map(|rate| format!("{} IOPS", iops(rate))),
         drive.bytes_per_second.map(bandwidth),
-        drive.latency_ns.map(|it| format!("p50 {}, p99 {}", time(it.p50), time(it.p99))),
+        drive
+            .latency_ns
+            .map(|latency| format!("p50 {}, p99 {}", time(latency.p50), time(latency.p99))),
         drive.celsius.map(|degrees| format!("{degrees} °C")),
         drive.throttled.filter(|&is| is).map(|_| "throttled".into()),
         error_total(drive).map(|count| format!("errors {count}")),
@@ -46,16 +48,17 @@ pub fn line(reading: &Reading) -> String {
     format!("{}  {drives}", clock(reading))
 }
 
-/// The latest reading, with graphs of those before it. A screen that is too low for that gets a line
-/// for each drive.
+/// Lays out the latest reading, with graphs of the earlier ones. If the screen has too few rows for
+/// that, each drive gets only one line.
 pub fn screen(history: &VecDeque<Reading>, columns: usize, rows: usize) -> Vec<String> {
     let Some(latest) = history.back() else { return Vec::new() };
     let mut lines = vec![format!("vroomctl top  {} UTC  (q quits)", clock(latest))];
     for drive in &latest.drives {
-        let is_same = |it: &&DriveReading| {
-            // Emulators of one name differ in their holders.
+        let is_same = |earlier: &&DriveReading| {
+            // Several emulators can have the same name, and are then told apart by their holders.
             let namesakes = latest.drives.iter().filter(|other| other.device == drive.device);
-            it.device == drive.device && (namesakes.count() == 1 || it.held_by == drive.held_by)
+            earlier.device == drive.device
+                && (namesakes.count() == 1 || earlier.held_by == drive.held_by)
         };
         let past = history.iter().map(|reading| reading.drives.iter().find(is_same));
         lines.push(String::new());
@@ -108,18 +111,24 @@ fn panel(drive: &DriveReading, past: &[Option<&DriveReading>], columns: usize) -
         format!("{all:11} r {read}  w {write}")
     });
     let bytes = or_unknown(both, |(read, write)| {
-        let (read, write) = (read.bytes_per_second, write.bytes_per_second);
+        let read = read.bytes_per_second;
+        let write = write.bytes_per_second;
         let [all, read, write] = [read + write, read, write].map(bandwidth);
         format!("{all:11} r {read}  w {write}")
     });
-    let latency = or_unknown(drive.latency_ns, |it| {
-        format!("p50 {}  p99 {}  p99.9 {}", time(it.p50), time(it.p99), time(it.p99_9))
+    let latency = or_unknown(drive.latency_ns, |latency| {
+        format!(
+            "p50 {}  p99 {}  p99.9 {}",
+            time(latency.p50),
+            time(latency.p99),
+            time(latency.p99_9)
+        )
     });
     let celsius = or_unknown(drive.celsius, |degrees| format!("{degrees} °C"));
     let throttled = or_unknown(drive.throttled, |is| if is { "yes" } else { "no" }.into());
     let errors: Vec<_> = drive.errors().map(|(count, noun)| format!("{noun} {count}")).collect();
     let errors = if errors.is_empty() { UNKNOWN.into() } else { errors.join("  ") };
-    let totals = all(|it| error_total(it).map(|count| count as f64));
+    let totals = all(|drive| error_total(drive).map(|count| count as f64));
     let new_errors = totals.iter().scan(None, |last, &total| {
         let before = std::mem::replace(last, total).or(total);
         Some(total.zip(before).map(|(total, before)| (total - before).max(0.0)))
@@ -127,11 +136,16 @@ fn panel(drive: &DriveReading, past: &[Option<&DriveReading>], columns: usize) -
 
     use Scale::*;
     let rows = [
-        row("IOPS", rates, all(|it| it.iops), FromZero),
-        row("Bandwidth", bytes, all(|it| it.bytes_per_second), FromZero),
-        row("Latency", latency, all(|it| it.latency_ns.map(|it| it.p99 as f64)), FromZero),
-        row("Temperature", celsius, all(|it| it.celsius.map(f64::from)), Celsius),
-        row("Throttling", throttled, all(|it| it.throttled.map(f64::from)), FromZero),
+        row("IOPS", rates, all(|drive| drive.iops), FromZero),
+        row("Bandwidth", bytes, all(|drive| drive.bytes_per_second), FromZero),
+        row(
+            "Latency",
+            latency,
+            all(|drive| drive.latency_ns.map(|latency| latency.p99 as f64)),
+            FromZero,
+        ),
+        row("Temperature", celsius, all(|drive| drive.celsius.map(f64::from)), Celsius),
+        row("Throttling", throttled, all(|drive| drive.throttled.map(f64::from)), FromZero),
         row("Errors", errors, new_errors.collect(), FromZero),
     ];
     heading(drive).into_iter().chain(rows).collect()

@@ -19,16 +19,17 @@ use super::{
     tracker::Tracker,
 };
 
-/// A holder takes up to a second to notice that it is watched, and to count its latencies.
+/// How long to wait before the first reading. A holder needs up to a second to notice that it is
+/// watched, and to start counting latencies.
 pub const WARM_UP: Duration = Duration::from_millis(1200);
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// What one entry shows.
+/// The device that one entry of the display shows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
-    /// A drive or an image, whoever has it.
+    /// A drive or an image, whichever process holds it.
     Shared(Key),
-    /// A device that only its holder has.
+    /// A device that exists only inside its holder, such as an emulator in memory.
     Private(Address),
 }
 
@@ -39,7 +40,7 @@ impl Subject {
 }
 
 pub struct Monitor {
-    /// With none, all are shown.
+    /// The devices that the user has named. If there are none, all devices are shown.
     named: Vec<(Key, String)>,
     holders: BTreeMap<Address, Holder>,
     trackers: BTreeMap<Subject, Tracker>,
@@ -59,9 +60,10 @@ impl Monitor {
         self.trackers.values().any(|tracker| tracker.has_counting_holder)
     }
 
-    /// The rates are those since the last call.
+    /// Takes a reading. Its rates cover the time since the previous call.
     pub fn read(&mut self) -> Reading {
-        let (host, mut problems) = (Host::live(), self.connect());
+        let host = Host::live();
+        let mut problems = self.connect();
         let mut earlier = std::mem::take(&mut self.trackers);
         let mut drives = Vec::new();
         for (subject, device) in self.subjects(&host) {
@@ -72,7 +74,8 @@ impl Monitor {
                 Subject::Shared(Key::Pci(address)) => Function::find(&host, address).ok(),
                 _ => None,
             };
-            let holders = self.holders.values().filter(|it| Subject::of(it.address) == subject);
+            let holders =
+                self.holders.values().filter(|holder| Subject::of(holder.address) == subject);
             let holders: Vec<_> = holders.collect();
             let mut tracker = earlier.remove(&subject).unwrap_or_default();
             let blank =
@@ -85,7 +88,7 @@ impl Monitor {
         Reading { time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), drives }
     }
 
-    /// Connects to new holders, and returns why that has failed where it has.
+    /// Connects to any new holders. Returns the reason for each connection that has failed.
     fn connect(&mut self) -> BTreeMap<Subject, String> {
         let mut addresses = Address::all();
         addresses.retain(|address| {
@@ -103,7 +106,7 @@ impl Monitor {
         problems
     }
 
-    /// What to show, in order, each with its name. One may come twice.
+    /// The devices to show, in order, each with its name. A device may appear twice.
     fn subjects(&self, host: &Host) -> Vec<(Subject, String)> {
         let real = |address| (Subject::Shared(Key::Pci(address)), address.to_string());
         let held = self.holders.values().map(|holder| match holder.address.key {
@@ -111,11 +114,12 @@ impl Monitor {
             _ => (Subject::of(holder.address), printable(&holder.greeting.name)),
         });
         if self.named.is_empty() {
-            let drives = setup::controllers(host).into_iter().map(|it| real(it.address()));
+            let drives =
+                setup::controllers(host).into_iter().map(|function| real(function.address()));
             return drives.chain(held).collect();
         }
         let each = |(key, name): &(Key, String)| {
-            // Every process has an `emu` of its own, and that name stands for them all.
+            // Each process has its own `emu`, so that name selects all of them.
             let is_meant = |(subject, held): &(Subject, String)| {
                 matches!(subject, Subject::Private(_))
                     && (held == name || held.split(',').next() == Some(name))

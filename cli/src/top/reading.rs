@@ -5,7 +5,7 @@ use vroom::holder::{Percentiles, Rate};
 
 #[derive(Clone, Serialize)]
 pub struct Reading {
-    /// RFC 3339, in UTC.
+    /// The time of the reading, in RFC 3339 format and UTC.
     pub time: String,
     pub drives: Vec<DriveReading>,
 }
@@ -15,9 +15,9 @@ pub struct DriveReading {
     pub device: String,
     pub model: Option<String>,
     pub serial: Option<String>,
-    /// That of its holder, or `kernel`.
+    /// The backend of the drive's holder, or `kernel`.
     pub backend: Option<String>,
-    /// The processes that have it open.
+    /// The processes that have the drive open.
     pub held_by: Vec<String>,
     pub counted_by: Option<Counter>,
     pub iops: Option<f64>,
@@ -26,15 +26,15 @@ pub struct DriveReading {
     pub write: Option<Rate>,
     pub latency_ns: Option<Percentiles>,
     pub celsius: Option<i32>,
-    /// Whether it was too hot, or throttled itself, in the interval.
+    /// Whether the drive was too hot, or throttled itself, during the interval.
     pub throttled: Option<bool>,
-    /// These two count over the drive's life.
+    /// This and `error_log_entries` count over the drive's whole life.
     pub media_errors: Option<u128>,
     pub error_log_entries: Option<u128>,
-    /// These two are the holder's.
+    /// This and `resets` are counted by the drive's holder.
     pub io_errors: Option<u64>,
     pub resets: Option<u64>,
-    /// Why something is not known.
+    /// The reason why a figure is missing.
     pub note: Option<String>,
 }
 
@@ -43,14 +43,14 @@ pub struct DriveReading {
 #[serde(rename_all = "lowercase")]
 pub enum Counter {
     Holder,
-    /// The block layer's, and those of any holder that passes through it.
+    /// The kernel's block layer, plus any holder that uses the kernel backend.
     Kernel,
     /// The SMART log.
     Drive,
 }
 
 impl DriveReading {
-    /// The counts of what has gone wrong that are known, each with its noun.
+    /// The error counts that are known, each with its label.
     pub fn errors(&self) -> impl Iterator<Item = (u128, &'static str)> {
         let all = [
             (self.media_errors, "media"),

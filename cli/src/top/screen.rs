@@ -18,29 +18,31 @@ use rustix::{
 use super::{layout, reading::Reading};
 use crate::output;
 
-/// The alternate screen, with no cursor and no wrapping.
+/// The escape codes that switch to the alternate screen, hide the cursor and turn line wrapping
+/// off.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const CTRL_Z: u8 = 0x1a;
 const CTRL_BACKSLASH: u8 = 0x1c;
-/// More than the widest graph has room for.
+/// How many readings are kept. It is more than the widest graph can show.
 const MAX_HISTORY: usize = 600;
 
 pub struct Screen {
-    /// The keyboard's settings as they were, if there is a keyboard.
+    /// The terminal's original input settings, if standard input is a terminal.
     keyboard: Option<Termios>,
     history: VecDeque<Reading>,
     drawn_size: (usize, usize),
 }
 
-/// Columns and rows. A serial console may not know them.
+/// The terminal's columns and rows. A serial console may not report them, and then gets 80 by 24.
 fn size() -> (usize, usize) {
-    let known = tcgetwinsize(io::stdout()).ok().filter(|it| it.ws_col > 0 && it.ws_row > 0);
-    known.map_or((80, 24), |it| (it.ws_col.into(), it.ws_row.into()))
+    let known = tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
+    known.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
 }
 
 impl Screen {
-    /// None unless standard output is a terminal that can do this.
+    /// Takes the terminal over. Returns `None` if standard output is not a terminal that supports
+    /// that.
     pub fn enter() -> Result<Option<Self>> {
         if !io::stdout().is_terminal() || env::var("TERM").is_ok_and(|name| name == "dumb") {
             return Ok(None);
@@ -53,7 +55,8 @@ impl Screen {
     fn take_over(&self) -> Result<()> {
         if let Some(mut keys) = self.keyboard.clone() {
             keys.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
-            // A read never waits. The keys that would stop or kill us at once arrive as bytes.
+            // Make reads non-blocking. Also disable Ctrl-Z and Ctrl-Backslash, so that they arrive
+            // as bytes and we can restore the terminal first.
             for code in [Code::VMIN, Code::VTIME, Code::VSUSP, Code::VQUIT] {
                 keys.special_codes[code] = 0;
             }
@@ -62,9 +65,13 @@ impl Screen {
         output::raw(ENTER.as_bytes())
     }
 
-    /// A terminal that has gone needs nothing put back.
+    /// Restores the terminal. Errors are ignored, because a terminal that is gone needs no
+    /// restoring.
     fn give_back(&self) {
-        let _ = self.keyboard.as_ref().map(|it| tcsetattr(io::stdin(), OptionalActions::Now, it));
+        let _ = self
+            .keyboard
+            .as_ref()
+            .map(|settings| tcsetattr(io::stdin(), OptionalActions::Now, settings));
         let _ = output::raw(LEAVE.as_bytes());
     }
 
@@ -80,12 +87,13 @@ impl Screen {
         self.drawn_size = size();
         let lines = layout::screen(&self.history, self.drawn_size.0, self.drawn_size.1);
         let lines: Vec<_> = lines.iter().map(|line| output::inert(line)).collect();
-        // Each line is erased first: erasing after a full one would take its last character.
+        // Erase each line before writing it. Erasing afterwards would remove the last character of
+        // a line that fills the width.
         let below = if lines.len() < self.drawn_size.1 { "\r\n\x1b[J" } else { "" };
         output::raw(format!("\x1b[H\x1b[K{}{below}", lines.join("\r\n\x1b[K")).as_bytes())
     }
 
-    /// Acts on keys and on a new size. Returns false if the user has quit.
+    /// Handles key presses and changes of the terminal's size. Returns false if the user has quit.
     pub fn handle_input(&mut self) -> Result<bool> {
         let mut keys = [0; 64];
         let typed =

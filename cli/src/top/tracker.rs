@@ -1,4 +1,4 @@
-//! Reads one drive from whoever knows most of it, and turns counters into rates.
+//! Reads one drive's counters from the best source that is available, and turns them into rates.
 
 use std::{mem, time::Instant};
 
@@ -17,7 +17,8 @@ use super::reading::{Counter, DriveReading};
 pub struct Tracker {
     pub has_counting_holder: bool,
     started: Instant,
-    /// The previous counts of the block layer, and of the drive with its log.
+    /// The block layer's counts at the previous reading. The next field has the drive's own counts
+    /// and SMART log from that time.
     block_layer: Option<Traffic>,
     drive: Option<(Traffic, SmartLog)>,
 }
@@ -29,7 +30,7 @@ impl Default for Tracker {
 }
 
 impl Tracker {
-    /// Fills `reading` in. It also returns the holders that no longer answer.
+    /// Fills `reading` in. Also returns the addresses of the holders that no longer answer.
     pub fn read(
         &mut self,
         mut reading: DriveReading,
@@ -39,7 +40,9 @@ impl Tracker {
         let view = function.and_then(KernelView::of);
         describe(&mut reading, function, view.as_ref(), holders);
 
-        let (mut activities, mut lost, mut failure) = (Vec::new(), Vec::new(), None::<Error>);
+        let mut activities = Vec::new();
+        let mut lost = Vec::new();
+        let mut failure = None::<Error>;
         let mut admin = None;
         for &holder in holders.iter().filter(|holder| !is_reservation(holder)) {
             match holder.activity() {
@@ -71,13 +74,16 @@ impl Tracker {
         if let Some(Load { read, write, latency_ns, .. }) = load {
             reading.iops = Some(read.iops + write.iops);
             reading.bytes_per_second = Some(read.bytes_per_second + write.bytes_per_second);
-            (reading.read, reading.write, reading.latency_ns) =
-                (Some(read), Some(write), latency_ns);
+            reading.read = Some(read);
+            reading.write = Some(write);
+            reading.latency_ns = latency_ns;
         }
-        let io_errors = activities.iter().filter_map(|it| Some(it.load?.io_errors));
+        let io_errors = activities.iter().filter_map(|activity| Some(activity.load?.io_errors));
         reading.io_errors = io_errors.reduce(u64::saturating_add);
-        // The kernel keeps its resets to itself.
-        reading.resets = activities.first().filter(|_| view.is_none()).map(|it| it.resets);
+        // Resets are unknown for a drive that the kernel holds, because the kernel does not report
+        // them.
+        reading.resets =
+            activities.first().filter(|_| view.is_none()).map(|activity| activity.resets);
         self.has_counting_holder = activities.iter().any(|activity| activity.is_counting);
         (reading, lost)
     }
@@ -88,15 +94,18 @@ impl Tracker {
 
     fn read_block_layer(&mut self, view: Option<&KernelView>) -> Option<Load> {
         let counts = view.map(|view| view.block_counts());
-        let now = counts
-            .map(|counts| self.traffic(counts.map(|it| Moved { ios: it.ios, bytes: it.bytes })));
+        let now = counts.map(|counts| {
+            self.traffic(counts.map(|counted| Moved { ios: counted.ios, bytes: counted.bytes }))
+        });
         let before = mem::replace(&mut self.block_layer, now)?;
         Load::between(&before, self.block_layer.as_ref()?)
     }
 
-    /// Returns the load as the drive has counted it.
+    /// Fills in the health figures from the SMART log. Returns the load according to the drive's
+    /// own counters.
     fn read_health(&mut self, reading: &mut DriveReading, log: Option<SmartLog>) -> Option<Load> {
-        let (before, log) = (self.drive.take(), log?);
+        let before = self.drive.take();
+        let log = log?;
         let fields = log.fields();
         let moved = |ios: u128, units: u128| Moved {
             ios: ios as u64,
@@ -121,20 +130,21 @@ fn is_reservation(holder: &Holder) -> bool {
     holder.greeting.drive.is_none() && holder.address.key != Key::Private
 }
 
-/// The block layer misses passthrough, so without every holder's counts only the drive's are whole.
+/// Picks the most complete source for the load. The block layer does not count passthrough I/O, so
+/// unless every holder reports its load, only the drive's own counters are complete.
 fn best_load(
     holders: &[Activity],
     by_kernel: Option<Load>,
     by_drive: Option<Load>,
 ) -> Option<(Counter, Load)> {
-    let Some(loads) = holders.iter().map(|it| it.load).collect::<Option<Vec<_>>>() else {
+    let Some(loads) = holders.iter().map(|holder| holder.load).collect::<Option<Vec<_>>>() else {
         return by_drive.map(|load| (Counter::Drive, load));
     };
     let counter = if by_kernel.is_some() { Counter::Kernel } else { Counter::Holder };
     loads.into_iter().chain(by_kernel).reduce(Load::plus).map(|load| (counter, load))
 }
 
-/// Says which drive it is, and who has it.
+/// Fills in the drive's identity, and the processes that hold it.
 fn describe(
     reading: &mut DriveReading,
     function: Option<&Function>,

@@ -32,7 +32,8 @@ impl Copier {
         self.source.idle[0].domain() == self.target.idle[0].domain()
     }
 
-    /// The lengths of the chunk at `offset` on the source and, in its whole blocks, on the target.
+    /// The length of the chunk at `offset` on the source, and that length rounded up to the
+    /// target's blocks.
     fn lengths(&self, offset: u64) -> (usize, usize) {
         let bytes = (self.bytes - offset).min(self.chunk_bytes as u64) as usize;
         (bytes, bytes.next_multiple_of(self.target.namespace.block_bytes()))
@@ -86,7 +87,8 @@ impl Copier {
         Ok(self.target.queue.flush(&self.target.namespace)?)
     }
 
-    /// Where the source ends inside one of the target's blocks, the rest of that block is kept.
+    /// If the source ends inside one of the target's blocks, reads the rest of that block so that
+    /// it can be kept.
     fn read_target_tail(&mut self) -> Result<Vec<u8>> {
         let block_bytes = self.target.namespace.block_bytes();
         let covered = self.bytes % block_bytes as u64;
@@ -107,7 +109,8 @@ impl Copier {
                     [(&mut self.source, bytes, 0), (&mut self.target, padded, 1)]
                 {
                     let mut buffer = end.take(length);
-                    // A drive that moves no data must not pass on what the buffer still holds.
+                    // Overwrite the buffer first. Otherwise a drive that moves no data would pass
+                    // the comparison with the buffer's old content.
                     buffer.fill(filler);
                     end.start(Direction::Read, offset, buffer)?;
                     end.queue.ring();

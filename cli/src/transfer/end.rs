@@ -41,14 +41,15 @@ impl End {
     pub fn finished(&mut self, direction: Direction) -> Result<Option<(u64, Buffer)>> {
         self.queue.ring();
         let Some(done) = self.queue.poll() else { return Ok(None) };
-        let (lba, buffer) = (self.lba(done.tag), done.buffer.expect("a transfer has a buffer"));
+        let lba = self.lba(done.tag);
+        let buffer = done.buffer.expect("a transfer has a buffer");
         done.result.map_err(|status| {
             self.namespace.transfer_failure(direction, lba, buffer.len(), status)
         })?;
         Ok(Some((done.tag, buffer)))
     }
 
-    /// A copy of the block at `offset`. Nothing else may be in flight.
+    /// Reads the block at `offset`, and returns a copy of it. No other request may be in flight.
     pub fn read_block(&mut self, offset: u64) -> Result<Vec<u8>> {
         let buffer = self.take(self.namespace.block_bytes());
         self.start(Direction::Read, offset, buffer)?;
@@ -58,7 +59,7 @@ impl End {
         Ok(copy)
     }
 
-    /// Waits for every read, and returns them by offset.
+    /// Waits for every read, and returns their buffers sorted by offset.
     pub fn all_read(&mut self) -> Result<Vec<(u64, Buffer)>> {
         let mut chunks = Vec::new();
         while self.queue.in_flight() > 0 {

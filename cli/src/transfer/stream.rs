@@ -1,4 +1,4 @@
-//! Any range of bytes, out of a namespace or into it, with many chunks under way at once.
+//! Reads or writes any byte range of a namespace, with many chunks in flight at once.
 
 use std::{
     collections::BTreeMap,
@@ -14,11 +14,13 @@ use vroom::{Direction, Drive, Namespace};
 use super::end::{CHUNK_BYTES, End};
 use crate::interrupt;
 
-/// Together, 4 MiB: within an ordinary user's memlock limit.
+/// The most chunks in flight. Together they take 4 MiB, which fits in an ordinary user's memlock
+/// limit.
 const MAX_CHUNKS: usize = 16;
 
 fn open(drive: &Drive, namespace: Namespace, chunks: usize) -> Result<(End, u64, u64)> {
-    let (block, chunk) = (namespace.block_bytes(), CHUNK_BYTES.max(namespace.block_bytes()));
+    let block = namespace.block_bytes();
+    let chunk = CHUNK_BYTES.max(namespace.block_bytes());
     Ok((
         End::new((drive, namespace), chunks.min(drive.max_depth()), chunk)?,
         block as u64,
@@ -34,7 +36,8 @@ pub fn read(
     mut sink: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (mut end, block, chunk) = open(drive, namespace, MAX_CHUNKS)?;
-    let (mut next, last) = (range.start - range.start % block, range.end.next_multiple_of(block));
+    let mut next = range.start - range.start % block;
+    let last = range.end.next_multiple_of(block);
     let mut offsets = (next..last).step_by(chunk as usize);
     let mut arrived = BTreeMap::new();
     while next < range.end && !range.is_empty() {
@@ -59,8 +62,8 @@ pub fn read(
     Ok(())
 }
 
-/// Writes `input` from the start of `range` until either ends, flushes, and returns how much that
-/// was. The rest of a block that it covers only in part is kept.
+/// Writes `input` to `range` until either one ends, and then flushes. Returns how many bytes were
+/// written. If a block is only partly covered, the rest of it keeps its old data.
 pub fn write(
     drive: &Drive,
     namespace: Namespace,
@@ -68,12 +71,14 @@ pub fn write(
     input: &mut File,
     mut progress: impl FnMut(u64),
 ) -> Result<u64> {
-    // Chunks in several zones at once could exceed the drive's limit on open ones.
+    // Write to a zoned namespace one chunk at a time. Chunks in several zones at once could exceed
+    // the drive's limit on open zones.
     let chunks = if namespace.zones().is_some() { 1 } else { MAX_CHUNKS };
     let (mut end, block, chunk) = open(drive, namespace, chunks)?;
     let mut position = range.start;
     while position < range.end {
-        let (start, head) = (position - position % block, (position % block) as usize);
+        let start = position - position % block;
+        let head = (position % block) as usize;
         let kept_head = if head > 0 { end.read_block(start)? } else { Vec::new() };
         let in_flight = end.queue.depth() - 1;
         settle(&mut end, in_flight)?;
@@ -88,7 +93,8 @@ pub fn write(
         position = start + filled as u64;
         let whole = filled.next_multiple_of(block as usize);
         if whole > filled {
-            // With one buffer, reading the old block has to borrow the one that holds the data.
+            // The last block is only partly covered, so read its old content. There may be just one
+            // buffer, so set the new data aside and lend that buffer to the read.
             let data = buffer[..filled].to_vec();
             end.idle.push(buffer);
             settle(&mut end, 0)?;
@@ -121,7 +127,8 @@ fn settle(end: &mut End, in_flight: usize) -> Result<()> {
     }
 }
 
-/// Reads until `into` is full or the input ends. A silent pipe holds up neither the drive nor Ctrl-C.
+/// Reads until `into` is full or the input ends. While a pipe is silent, it keeps polling the drive
+/// and checking for Ctrl-C.
 fn fill(input: &mut File, into: &mut [u8], end: &mut End) -> Result<usize> {
     const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
     let mut filled = 0;
@@ -139,7 +146,8 @@ fn fill(input: &mut File, into: &mut [u8], end: &mut End) -> Result<usize> {
             read => filled += read.context("cannot read the input")?,
         }
     }
-    // Ctrl-C also ends the program that feeds the pipe, which must not pass for the end of its data.
+    // Ctrl-C also ends the program that feeds the pipe. Check for it, so that the closed pipe is
+    // not taken for the end of the data.
     interrupt::check()?;
     Ok(filled)
 }

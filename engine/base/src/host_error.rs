@@ -11,7 +11,7 @@ use crate::Problem;
 pub enum HostError {
     /// A name or value that makes no sense.
     Invalid(Problem),
-    /// Nothing sits at this PCI address.
+    /// There is no device at this PCI address.
     NoSuchDevice(String),
     /// The machine needs a change first.
     NotReady {

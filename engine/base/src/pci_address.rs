@@ -24,7 +24,7 @@ impl PciAddress {
 impl FromStr for PciAddress {
     type Err = HostError;
 
-    /// Takes colons or dots between the parts, and domain 0 if there is none.
+    /// Accepts colons or dots between the parts. A missing domain is taken as 0.
     fn from_str(text: &str) -> Result<Self, HostError> {
         let hex = |part: &str| {
             let digits_only = part.bytes().all(|byte| byte.is_ascii_hexdigit());

@@ -78,7 +78,8 @@ struct Inner {
 impl Inner {
     #[inline]
     fn set_address(&mut self, iova: Iova, contiguous_bytes: usize) {
-        (self.iova, self.contiguous_bytes) = (iova, contiguous_bytes);
+        self.iova = iova;
+        self.contiguous_bytes = contiguous_bytes;
         self.aligned_domain = if iova.is_multiple_of(4) { self.domain.number() } else { 0 };
         let page = PageSize::Size4K.bytes();
         self.pages_after_first = (iova as usize % page + self.window.len() - 1) / page;
@@ -188,7 +189,8 @@ impl Buffer {
 
     /// A zeroed buffer in a domain that has no devices.
     fn unreachable(bytes: usize) -> Self {
-        let (space, whole_pages) = (Arc::new(Unmapped(None)), bytes.next_multiple_of(4096));
+        let space = Arc::new(Unmapped(None));
+        let whole_pages = bytes.next_multiple_of(4096);
         let mapped = space.map(whole_pages, PageSize::Size4K, None).expect("out of memory");
         let extent = Region::new(space, mapped).carve(whole_pages, 1).expect("it was made to fit");
         Self::cut(extent, DomainId::new(), whole_pages, bytes).next().expect("it was made to fit")
@@ -283,7 +285,8 @@ impl Buffer {
     /// for a buffer that a device may still access. Afterwards the buffer belongs to no device's
     /// domain.
     pub fn detach(&mut self) {
-        let (window, mut safe) = (self.window(), Self::unreachable(self.capacity()));
+        let window = self.window();
+        let mut safe = Self::unreachable(self.capacity());
         self.reset_window();
         for (offset, byte) in safe.iter_mut().enumerate() {
             // SAFETY: the offset is inside the buffer, and the read allows for a device's writes.

@@ -134,7 +134,8 @@ impl Domain {
         memory: impl DerefMut<Target = [u8]> + Send + 'static,
     ) -> Result<Buffer> {
         let memory = Mapping::of_owner(memory);
-        let (start, bytes) = (memory.start().addr().get(), memory.bytes());
+        let start = memory.start().addr().get();
+        let bytes = memory.bytes();
         if bytes == 0 || !(start | bytes).is_multiple_of(rustix::param::page_size()) {
             let cause = "the memory must start and end on a page";
             return Err(Error::Invalid(Problem::new(

@@ -63,8 +63,8 @@ impl Msix {
     /// How many interrupts all vectors together have delivered.
     pub fn count(&self) -> u64 {
         let count = |vector: &Mutex<Vector>| {
-            let (Vector { event, counted, has_echo, .. }, mut value) =
-                (&mut *vector.lock().unwrap(), [0; 8]);
+            let Vector { event, counted, has_echo, .. } = &mut *vector.lock().unwrap();
+            let mut value = [0; 8];
             if let Some(event) = event
                 && rustix::io::read(&event, &mut value).is_ok()
             {
@@ -144,8 +144,10 @@ impl Listener {
     /// Sleeps for up to `limit`, or until any of `listeners` has an event. The event is left for
     /// [`wait`](Self::wait) to consume.
     pub fn wait_for_any<'a>(listeners: impl IntoIterator<Item = &'a Self>, limit: Duration) {
-        let mut watched: Vec<_> =
-            listeners.into_iter().map(|it| PollFd::new(&it.epoll, PollFlags::IN)).collect();
+        let mut watched: Vec<_> = listeners
+            .into_iter()
+            .map(|listener| PollFd::new(&listener.epoll, PollFlags::IN))
+            .collect();
         let _ = event::poll(&mut watched, Some(&timespec(limit)));
     }
 

@@ -72,7 +72,8 @@ impl Function {
         let resources = self.read("resource")?;
         let mut fields = resources.lines().nth(index as usize)?.split(' ');
         let mut next = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
-        let (first, last) = (next()?, next()?);
+        let first = next()?;
+        let last = next()?;
         (last > first).then_some(first..last.saturating_add(1))
     }
 

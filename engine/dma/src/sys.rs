@@ -110,7 +110,8 @@ impl Mapping {
         let mut mask = [0u64; 16];
         let Some(word) = mask.get_mut(node as usize / 64) else { return };
         *word = 1 << (node % 64);
-        let (start, policy) = (self.start.as_ptr(), libc::MPOL_PREFERRED as usize);
+        let start = self.start.as_ptr();
+        let policy = libc::MPOL_PREFERRED as usize;
         let mask_bits = 64 * mask.len();
         // SAFETY: the range is ours, the kernel only reads the mask, and no content changes.
         unsafe {

@@ -1,10 +1,10 @@
 /// What a device does to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// It reads, as for a write command.
+    /// The device reads the memory, as it does for a write command.
     Read = 1,
-    /// It writes.
+    /// The device writes the memory, as it does for a read command.
     Write = 2,
-    /// Either.
+    /// The device may both read and write the memory.
     Both = 3,
 }

@@ -15,23 +15,26 @@ use crate::{
     iommu::{Iommu, IommuConfig},
 };
 
-/// Each range of addresses has a 4 GiB slot of a 48-bit address space to itself.
+/// The bus has 48-bit addresses, and is cut into slots of 4 GiB. Each mapping gets a slot to
+/// itself.
 const SLOT_SHIFT: u32 = 32;
 const SLOTS: usize = 1 << 16;
-/// Odd, so that stepping by it visits every slot before it reuses one.
+/// The distance between successively allocated slots. It is odd, so every slot is visited before
+/// one is reused.
 const SLOT_STEP: usize = 40_503;
-/// Queues pass through different gates, so that they share no cache line.
+/// A gate is a read-write lock that is held during DMA, so that `unmap` can wait for DMA to end.
+/// There are several, so that queues need not share a cache line.
 const GATES: usize = 16;
 
 /// An address space that any number of emulators can share.
 ///
-/// Its addresses are scattered and never those of the CPU, so a driver that assumes two mappings
-/// to be adjacent, or uses one after unmapping it, faults.
+/// Bus addresses are scattered, and never equal the CPU's. So a driver faults if it assumes that
+/// two mappings are adjacent, or uses one after unmapping it.
 pub struct Bus {
     /// Without an IOMMU: the host address and length of each slot's mapping.
     slots: Box<[[AtomicUsize; 2]; SLOTS]>,
     allocator: Mutex<SlotAllocator>,
-    /// DMA holds one for reading.
+    /// Each DMA access holds one of these locks for reading.
     gates: [Gate; GATES],
     requesters: AtomicUsize,
     iommu: Option<Iommu>,
@@ -47,7 +50,7 @@ struct SlotAllocator {
 }
 
 impl Bus {
-    /// A bus with nothing mapped. With an IOMMU, every access is translated by that.
+    /// A bus with nothing mapped. If `iommu` is given, every access is translated by that IOMMU.
     pub fn new(iommu: Option<IommuConfig>) -> Self {
         let slots: Box<[_]> = (0..SLOTS).map(|_| Default::default()).collect();
         Self {
@@ -59,12 +62,13 @@ impl Bus {
         }
     }
 
-    /// Its IOMMU, if it has one.
+    /// The bus's IOMMU, if it has one.
     pub fn iommu(&self) -> Option<&Iommu> {
         self.iommu.as_ref()
     }
 
-    /// Sets 4 GiB of addresses aside, and returns the first, or none if 65,535 ranges exist.
+    /// Reserves 4 GiB of addresses, and returns the first of them. Returns `None` if all 65,535
+    /// ranges are taken.
     pub fn reserve(&self) -> Option<u64> {
         let allocator = &mut *self.allocator.lock().unwrap();
         let mut candidates = (1..=SLOTS).map(|step| (allocator.last + step * SLOT_STEP) % SLOTS);
@@ -73,7 +77,7 @@ impl Bus {
         Some((allocator.last as u64) << SLOT_SHIFT)
     }
 
-    /// Gives back what `reserve` returned.
+    /// Frees a range that `reserve` returned.
     pub fn release(&self, address: u64) {
         self.allocator.lock().unwrap().is_taken[(address >> SLOT_SHIFT) as usize] = false;
     }
@@ -81,8 +85,8 @@ impl Bus {
     /// Maps up to 1 GiB in pages of `page_bytes`, and returns its bus address, if one is left.
     ///
     /// # Safety
-    /// The memory must be aligned to 4 KiB and stay valid until it is unmapped. While a controller
-    /// has been told to use a part of it, no reference to that part may be used.
+    /// The memory must be aligned to 4 KiB, and stay valid until it is unmapped. While a controller
+    /// may access a part of it, no Rust reference to that part may be used.
     pub unsafe fn map(&self, start: NonNull<u8>, bytes: usize, page_bytes: usize) -> Option<u64> {
         assert!((1..=1 << 30).contains(&bytes));
         let host = start.as_ptr().expose_provenance();
@@ -90,7 +94,7 @@ impl Bus {
             Some(Iommu::Ring(iommu)) => iommu.map_for_long(host, bytes),
             Some(Iommu::Table(iommu)) => {
                 let address = self.reserve()?;
-                // SAFETY: the caller's contract is the same.
+                // SAFETY: the IOMMU's `map` asks the same of its caller as this function does.
                 unsafe { iommu.map(address, start, bytes, page_bytes, Access::Both) };
                 Some(address)
             }
@@ -104,7 +108,7 @@ impl Bus {
         }
     }
 
-    /// Removes what `map` made, and returns once the DMA that was under way has ended.
+    /// Removes a mapping that `map` made, and waits for any DMA that is under way.
     pub fn unmap(&self, address: u64, bytes: usize) {
         match &self.iommu {
             Some(Iommu::Ring(iommu)) => iommu.unmap_for_long(address),
@@ -120,12 +124,14 @@ impl Bus {
         }
     }
 
-    /// A number for a new device, which spreads the devices' queues over the gates.
+    /// Returns the number of a new device's first gate. Devices start at different gates, so that
+    /// their queues seldom share one.
     pub(crate) fn add_requester(&self) -> usize {
         self.requesters.fetch_add(5, Ordering::Relaxed)
     }
 
-    /// Take this before any other lock, or a waiting `unmap` can deadlock two readers.
+    /// Begins DMA through a gate. Call this before taking any other lock: otherwise a waiting
+    /// `unmap` can deadlock two threads that do DMA.
     #[inline]
     pub(crate) fn dma(&self, gate: usize) -> Dma<'_> {
         Dma {
@@ -142,8 +148,8 @@ pub(crate) struct DmaFault {
     pub address: u64,
 }
 
-/// Access to mapped memory, which stays valid while this lives. With an IOMMU, no access may
-/// cross a page.
+/// Access to mapped memory. No mapping is removed while this exists. With an IOMMU, one access must
+/// not cross a page boundary.
 pub(crate) struct Dma<'a> {
     slots: &'a [[AtomicUsize; 2]; SLOTS],
     iommu: Option<&'a Iommu>,
@@ -160,7 +166,7 @@ impl Dma<'_> {
         host.map(ptr::with_exposed_provenance_mut).ok_or(DmaFault { address })
     }
 
-    /// Finds only what was mapped without an IOMMU.
+    /// The host address of a range. This finds only memory that was mapped without an IOMMU.
     #[inline(always)]
     fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {
         let offset = address as u32 as usize;
@@ -182,7 +188,8 @@ impl Dma<'_> {
     #[inline(always)]
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault> {
         let source = self.locate(address, into.len(), Access::Read)?;
-        // SAFETY: the range is mapped, and `map`'s contract leaves it to us.
+        // SAFETY: the range is mapped, and the caller of `map` has promised not to use it
+        // meanwhile.
         unsafe { ptr::copy_nonoverlapping(source, into.as_mut_ptr(), into.len()) };
         Ok(())
     }
@@ -190,12 +197,14 @@ impl Dma<'_> {
     #[inline]
     pub fn write(&self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
         let target = self.locate(address, data.len(), Access::Write)?;
-        // SAFETY: as in `read`.
+        // SAFETY: the range is mapped, and the caller of `map` has promised not to use it
+        // meanwhile.
         unsafe { ptr::copy_nonoverlapping(data.as_ptr(), target, data.len()) };
         Ok(())
     }
 
-    /// Memory that the host uses at the same time. With an IOMMU, it must lie in one page.
+    /// Atomic access to memory that the host uses at the same time, such as a ring. With an IOMMU,
+    /// the range must lie in one page.
     #[inline(always)]
     pub fn shared(
         &self,
@@ -204,22 +213,22 @@ impl Dma<'_> {
         access: Access,
     ) -> Result<&[AtomicU64], DmaFault> {
         let start = self.locate(address & !7, bytes, access)?;
-        // SAFETY: as in `read`; the address is aligned, and the memory stays while we hold the gate.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), bytes / 8) })
     }
 
-    /// The same, for memory that was mapped without an IOMMU.
+    /// Like `shared`, but it finds only memory that was mapped without an IOMMU.
     #[inline(always)]
     pub fn shared_directly(&self, address: u64, bytes: usize) -> Option<&[AtomicU64]> {
         let start = ptr::with_exposed_provenance(self.locate_directly(address & !7, bytes)?);
-        // SAFETY: as in `shared`.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
         Some(unsafe { std::slice::from_raw_parts(start, bytes / 8) })
     }
 
     /// A dword that the host uses at the same time.
     pub fn dword(&self, address: u64, access: Access) -> Result<&AtomicU32, DmaFault> {
         let start = self.locate(address & !3, 4, access)?;
-        // SAFETY: as in `shared`.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
         Ok(unsafe { &*start.cast() })
     }
 

@@ -26,13 +26,14 @@ impl Command {
         self.0[0]
     }
 
-    /// PSDT says that its data pointer is an SGL descriptor.
+    /// Whether the command's data pointer is an SGL descriptor (PSDT).
     #[inline]
     pub fn has_sgl(&self) -> bool {
         self.0[1] == 0x40
     }
 
-    /// No admin command has an SGL on PCIe, and this controller has no fused operations.
+    /// Fails if the command has an SGL or is fused. On PCIe no admin command may have an SGL, and
+    /// this controller supports no fused operations.
     #[inline]
     pub fn check_flags(&self) -> Result<(), Failure> {
         require(self.0[1] == 0, status::INVALID_FIELD, "it is fused or has an SGL")
@@ -118,9 +119,9 @@ pub(crate) mod status {
 /// Why a command did not succeed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
-    /// The host could not have known.
+    /// An ordinary failure, in which the host broke no rule.
     Status(u16),
-    /// The host broke a rule.
+    /// The host broke the rule that the text describes.
     Violation(u16, &'static str),
     Dma(DmaFault),
 }
@@ -139,12 +140,13 @@ pub(crate) fn require(holds: bool, status: u16, broken_rule: &'static str) -> Re
     if holds { Ok(()) } else { Err(Failure::Violation(status, broken_rule)) }
 }
 
-/// Fails a command for something that the host could not have known, or is free to try.
+/// Fails a command with `status` unless the condition holds. This records no violation, so it is
+/// for things that a correct host may try.
 pub(crate) fn refuse_unless(holds: bool, status: u16) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::Status(status)) }
 }
 
-/// A data structure for the host.
+/// A data structure that is being built for the host.
 pub(crate) struct Page(pub Vec<u8>);
 
 impl Page {

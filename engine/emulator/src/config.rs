@@ -1,62 +1,71 @@
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Error, Fault, FaultKind, IommuConfig, layout::Layout};
+use crate::{
+    Error, Fault, FaultKind, IommuConfig,
+    codes::{admin_opcode, cns},
+    layout::Layout,
+};
 
 pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
 pub(crate) const SPARSE_ID_STEP: u32 = 7;
 const MAX_ZONES: u64 = 1 << 20;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 
-/// What kind of drive to be.
+/// The settings of an emulated drive.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    /// Up to 20 bytes.
+    /// The serial number, of up to 20 bytes.
     pub serial: String,
-    /// Up to 40 bytes.
+    /// The model name, of up to 40 bytes.
     pub model: String,
     /// The namespaces, by rising ID.
     pub namespaces: Vec<NamespaceConfig>,
-    /// How many of those, counted from the last, start detached and so are not active.
+    /// How many of the namespaces start detached, and so are not active. They are the last ones in
+    /// the list.
     pub detached: usize,
-    /// The bytes that all namespaces can take up. Unless given, 1 GiB more than they do at first.
+    /// The total bytes that namespaces can take up. By default, 1 GiB more than the initial
+    /// namespaces need.
     pub capacity: Option<u64>,
-    /// Log page 0xc0 is OCP's extended SMART log.
+    /// Whether log page 0xc0 is the extended SMART log of the Open Compute Project.
     pub has_ocp_log: bool,
     /// Where the data goes.
     pub storage: Storage,
     /// How long an I/O command takes.
     pub latency: Duration,
-    /// Commands that take another time instead, and so complete out of order.
+    /// A share of the commands that have a different latency, and so complete out of order.
     pub slow: Option<SlowShare>,
-    /// Each command takes a random time up to this longer.
+    /// Each command is delayed by a further random time of up to this.
     pub jitter: Duration,
-    /// The largest transfer is 4 KiB times two to this power; 0 means no limit.
+    /// The largest transfer is 2^`mdts` pages of 4 KiB. Zero means no limit.
     pub mdts: u8,
-    /// The same for a zone append; 0 means as for a write.
+    /// The largest zone append is 2^`zasl` pages of 4 KiB. Zero means the same limit as for a
+    /// write.
     pub zasl: u8,
-    /// How many reclaim unit handles it has for Flexible Data Placement, if any.
+    /// The number of reclaim unit handles for Flexible Data Placement. Zero turns that off.
     pub placement_handles: u16,
     /// The size of a reclaim unit.
     pub reclaim_unit_bytes: u64,
     /// How many I/O queue pairs there can be.
     pub queues: u16,
-    /// The most entries that a ring may have. It holds one command fewer.
+    /// The most entries that a ring may have. A ring holds one command fewer than it has entries.
     pub queue_entries: u32,
-    /// What the addresses and lengths in an SGL must be a multiple of, 1 or 4, if it takes SGLs.
+    /// The alignment that an SGL's addresses and lengths need, which is 1 or 4. With `None`, the
+    /// drive does not support SGLs.
     pub sgl_alignment: Option<u8>,
-    /// Whether it offers shadow doorbells.
+    /// Whether the controller offers shadow doorbells.
     pub shadow_doorbells: bool,
-    /// The size of its controller memory buffer, which takes submission queues.
+    /// The size of the controller memory buffer, which can hold submission queues.
     pub cmb_bytes: u64,
-    /// How many MSI-X vectors it has.
+    /// The number of MSI-X vectors.
     pub vectors: u16,
-    /// Works on a thread of its own, as hardware does, rather than in the host's calls.
+    /// Whether the controller runs on its own thread, in parallel with the host as hardware does.
+    /// Otherwise it runs inside the host's calls.
     pub own_thread: bool,
-    /// Its PCI vendor and device ID, by which drivers pick their workarounds.
+    /// The PCI vendor and device ID, by which drivers pick their workarounds.
     pub pci_id: (u16, u16),
-    /// The IOMMU that its bus should have.
+    /// The IOMMU to put between the drive and host memory, if any.
     pub iommu: Option<IommuConfig>,
-    /// Ways to misbehave.
+    /// The ways in which the drive misbehaves.
     pub faults: Vec<Fault>,
     /// Bytes of Identify data and of logs to replace.
     pub patches: Vec<Patch>,
@@ -104,47 +113,47 @@ pub struct Patch {
     pub opcode: u8,
     /// The CNS value, or the log's ID.
     pub page: u8,
-    /// Where in what the command returns.
+    /// The byte's offset in the data that the command returns.
     pub offset: u16,
-    /// The byte.
+    /// The value to report.
     pub value: u8,
 }
 
 /// One namespace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamespaceConfig {
-    /// From 1 to 1024.
+    /// The namespace's ID, from 1 to 1024.
     pub id: u32,
-    /// Its size. Unless given, that of an existing image, or else 1 GiB.
+    /// The namespace's size. By default it is the size of an existing image, or else 1 GiB.
     pub bytes: Option<u64>,
-    /// Its block size. Unless given, that of an existing image, or else 512.
+    /// The block size. By default it is that of an existing image, or else 512.
     pub block_bytes: Option<u32>,
-    /// Metadata per block.
+    /// The bytes of metadata that each block has.
     pub metadata_bytes: u16,
-    /// The metadata follows each block in a transfer.
+    /// Whether each block's metadata follows its data in a transfer.
     pub is_interleaved: bool,
     /// The type of protection information, from 1 to 3, or 0 for none.
     pub protection_type: u8,
-    /// The protection information comes first in the metadata.
+    /// Whether the protection information comes first in the metadata.
     pub is_protection_first: bool,
-    /// Its guard has 64 bits, and not 16.
+    /// Whether the guard has 64 bits instead of 16.
     pub has_wide_guard: bool,
-    /// Uses the zoned command set.
+    /// Whether the namespace uses the zoned command set.
     pub zoned: bool,
-    /// Its zones, if it is zoned.
+    /// The zone layout. It is used only if the namespace is zoned.
     pub zones: ZoneConfig,
 }
 
 /// The zones of a namespace.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ZoneConfig {
-    /// The distance between two.
+    /// The distance between the starts of two zones.
     pub bytes: u64,
-    /// How much of each can be written.
+    /// How much of each zone can be written.
     pub capacity_bytes: u64,
-    /// How many can be open; 0 means any number.
+    /// How many zones can be open. Zero means no limit.
     pub max_open: u32,
-    /// How many can be open or closed; 0 means any number.
+    /// How many zones can be active, which means open or closed. Zero means no limit.
     pub max_active: u32,
 }
 
@@ -190,15 +199,16 @@ impl NamespaceConfig {
 /// What a namespace has beyond plain blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Extras {
-    /// That of the formats which have any.
+    /// The metadata size of those formats that have metadata.
     pub metadata_bytes: u16,
     pub has_wide_guard: bool,
-    /// What it is formatted with.
+    /// The metadata layout that the namespace is formatted with.
     pub layout: Layout,
     pub zones: Option<ZoneConfig>,
 }
 
-/// Its media hold the data, then room for the metadata of 512-byte blocks, then the zones' states.
+/// The sizes of a namespace. On the media, the data comes first. Then comes enough room for the
+/// metadata of 512-byte blocks, and then the state of the zones.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Geometry {
     pub bytes: u64,
@@ -261,7 +271,7 @@ impl Geometry {
 /// Where an emulator keeps its data.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
-    /// In memory, which only written blocks take up.
+    /// In memory. Only blocks that were written take up space.
     Ram,
     /// In an image file, which is created if it does not exist.
     File(PathBuf),
@@ -272,9 +282,9 @@ pub enum Storage {
 /// The commands that do not have the usual latency.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SlowShare {
-    /// Their latency.
+    /// The latency of these commands.
     pub latency: Duration,
-    /// Their share of all commands, from 0 to 100.
+    /// The percentage of all commands that have this latency.
     pub percent: f64,
 }
 
@@ -283,17 +293,20 @@ fn require(holds: bool, rule: &str) -> Result<(), Error> {
 }
 
 impl Config {
-    /// Whether a correct host could lead it to memory that is not part of a command.
+    /// Whether this drive could access memory outside a command's buffers, even if the host is
+    /// correct.
     pub(crate) fn can_stray(&self) -> bool {
         let strays = |fault: &Fault| match fault.kind {
             FaultKind::StrayDma | FaultKind::Overrun => true,
-            // The host then takes blocks for smaller than they are. It refuses an absurd size.
+            // With a false block size, the host's buffers can be smaller than the real blocks. An
+            // impossible size is harmless, because the host refuses it.
             FaultKind::BlockShift => {
                 fault.value.is_some_and(|shift| (9..16).contains(&(shift as u8)))
             }
             _ => false,
         };
-        let lies_about_blocks = |patch: &Patch| (patch.opcode, patch.page) == (0x06, 0x00);
+        let lies_about_blocks =
+            |patch: &Patch| (patch.opcode, patch.page) == (admin_opcode::IDENTIFY, cns::NAMESPACE);
         self.faults.iter().any(strays) || self.patches.iter().any(lies_about_blocks)
     }
 
@@ -318,7 +331,7 @@ impl Config {
             "ru_size must be a multiple of 64k",
         )?;
         require(
-            self.placement_handles == 0 || self.namespaces.iter().all(|it| !it.zoned),
+            self.placement_handles == 0 || self.namespaces.iter().all(|namespace| !namespace.zoned),
             "fdp and zoned exclude each other",
         )?;
         require(self.vectors <= 2048, "vectors must be at most 2048")?;
@@ -346,7 +359,10 @@ impl Config {
             !has_image || self.detached == 0 && self.capacity.is_none(),
             "image holds one attached namespace, and no spare capacity",
         )?;
-        let sizes = self.namespaces.iter().map(|it| it.geometry().map(|it| u128::from(it.bytes)));
+        let sizes = self
+            .namespaces
+            .iter()
+            .map(|namespace| namespace.geometry().map(|geometry| u128::from(geometry.bytes)));
         let allocated = sizes.sum::<Result<u128, _>>()?;
         require(
             self.capacity.is_none_or(|capacity| allocated <= capacity.into()),

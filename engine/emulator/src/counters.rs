@@ -3,15 +3,15 @@
 pub struct Counters {
     /// Read commands.
     pub reads: u64,
-    /// Their bytes.
+    /// The bytes that were read.
     pub read_bytes: u64,
     /// Write commands.
     pub writes: u64,
-    /// Their bytes.
+    /// The bytes that were written.
     pub written_bytes: u64,
     /// Ranges that were deallocated.
     pub trims: u64,
-    /// Their bytes.
+    /// The bytes that were deallocated.
     pub trimmed_bytes: u64,
     /// Flush commands.
     pub flushes: u64,
@@ -21,11 +21,11 @@ pub struct Counters {
     pub sgl_commands: u64,
     /// Commands that were fetched from the controller memory buffer.
     pub cmb_commands: u64,
-    /// Commands with the FUA bit.
+    /// Commands with the Force Unit Access bit.
     pub fua_commands: u64,
     /// Commands with a reference tag.
     pub tagged_commands: u64,
-    /// Interrupts that were not masked.
+    /// Interrupts that were delivered, because their vector was not masked.
     pub interrupts: u64,
 }
 

@@ -10,7 +10,8 @@ use crate::Error;
 
 macro_rules! fault_kinds {
     ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
-        /// What goes wrong. "The value" is what follows `=`.
+        /// What goes wrong. Some kinds take a number, written as `KIND=VALUE`, which is called
+        /// `VALUE` below.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum FaultKind {
             $($(#[$doc])* $kind,)*
@@ -24,51 +25,52 @@ macro_rules! fault_kinds {
 }
 
 fault_kinds! {
-    /// Enabling takes the value in milliseconds, or for ever.
+    /// Enabling the controller takes `VALUE` milliseconds. Without a value, it never ends.
     SlowEnable = "slow_enable",
-    /// A controller reset takes the value in milliseconds, or for ever.
+    /// A controller reset takes `VALUE` milliseconds. Without a value, it never ends.
     SlowDisable = "slow_disable",
-    /// It is found in the middle of enabling, with another host's admin queue.
+    /// The controller starts in the middle of being enabled, with another host's admin queue.
     StartsEnabled = "starts_enabled",
     /// Enabling ends in a fatal status.
     FatalEnable = "fatal_enable",
     /// An I/O command ends in a fatal status.
     Fatal = "fatal",
-    /// It is pulled out at an I/O command.
+    /// The drive is removed when it gets an I/O command.
     Remove = "remove",
-    /// It is pulled out at an access to a register or an admin doorbell.
+    /// The drive is removed at an access to a register or to an admin doorbell.
     RemoveEarly = "remove_early",
-    /// CAP.MQES is the value.
+    /// The controller reports `VALUE` as its maximum queue size (CAP.MQES).
     Mqes = "mqes",
-    /// CAP.DSTRD is the value.
+    /// The controller reports `VALUE` as its doorbell stride (CAP.DSTRD).
     DoorbellStride = "doorbell_stride",
-    /// Its smallest memory page has 8 KiB.
+    /// The controller's smallest memory page has 8 KiB.
     LargePages = "large_pages",
-    /// It lacks the NVM command set.
+    /// The controller lacks the NVM command set.
     NoNvm = "no_nvm",
-    /// The CRTO register holds the value, in half seconds.
+    /// The timeout for getting ready in the CRTO register is `VALUE` half seconds.
     Crto = "crto",
-    /// It grants only the value in submission queues, and more completion queues.
+    /// The controller grants only `VALUE` submission queues, but more completion queues.
     FewQueues = "few_queues",
     /// Set Features refuses the number of queues.
     NoQueues = "no_queues",
     /// Creating a submission queue fails.
     RefuseQueue = "refuse_queue",
-    /// A shutdown takes the value in milliseconds, or for ever.
+    /// A shutdown takes `VALUE` milliseconds. Without a value, it never ends.
     SlowShutdown = "slow_shutdown",
-    /// A register access within the value in milliseconds of a reset wedges it.
+    /// A register access within `VALUE` milliseconds of a reset hangs the controller.
     EarlyAccess = "early_access",
-    /// MDTS is the value.
+    /// The controller reports `VALUE` as its maximum transfer size (MDTS).
     Mdts = "mdts",
     /// Dataset Management reads a whole page of ranges.
     DsmOverread = "dsm_overread",
     /// The format in use is number 17.
     Format17 = "format_17",
-    /// Each block has the value in bytes of metadata.
+    /// Each block has `VALUE` bytes of metadata.
     Metadata = "metadata",
     /// Each block has protection information.
     ProtectionInfo = "protection_info",
-    /// Identify gives the value as the logarithm of the block size.
+    /// Identify reports `VALUE` as the base-2 logarithm of the block size, whatever the true size
+    /// is.
     BlockShift = "block_shift",
     /// Namespace IDs are multiples of 7.
     SparseNamespaces = "sparse_namespaces",
@@ -80,11 +82,11 @@ fault_kinds! {
     Zoned = "zoned",
     /// The namespaces are detached at an I/O command.
     VanishNamespace = "vanish_namespace",
-    /// The namespaces come back from a reset with their other block size.
+    /// After a reset, the namespaces have a different block size.
     Reformat = "reformat",
-    /// It has only the mandatory commands.
+    /// The drive supports only the mandatory commands.
     NoOptionalCommands = "no_optional_commands",
-    /// A trim takes one range of 8 blocks, and Write Zeroes 8 KiB.
+    /// A trim is limited to one range of 8 blocks, and Write Zeroes to 8 KiB.
     TinyLimits = "tiny_limits",
     /// Trimmed blocks keep their data.
     DirtyTrim = "dirty_trim",
@@ -94,33 +96,37 @@ fault_kinds! {
     LaggingHead = "lagging_head",
     /// A completion is posted twice.
     DuplicateCompletion = "duplicate_completion",
-    /// A command is first completed with the ID of its slot's last command.
+    /// Before its real completion, a command gets a bogus one with the ID of the previous command
+    /// in the host's slot.
     StaleCompletion = "stale_completion",
-    /// A command is first completed with the ID 0xffff.
+    /// Before its real completion, a command gets a bogus one with the ID 0xffff.
     WildCompletion = "wild_completion",
-    /// A command is first completed in the name of another queue.
+    /// Before its real completion, a command gets a bogus one that names another queue.
     WrongQueue = "wrong_queue",
     /// A completion reports a head beyond the submission ring.
     WrongHead = "wrong_head",
-    /// A completion is written before its command has run, and its phase later.
+    /// A completion is written before its command has run, and only its phase tag is written
+    /// afterwards.
     LatePhase = "late_phase",
     /// A command runs and is never completed.
     LoseCompletion = "lose_completion",
-    /// A command waits for the value in milliseconds, or until it is aborted.
+    /// A command is delayed by `VALUE` milliseconds. Without a value, it waits until it is aborted.
     Stall = "stall",
     /// An interrupt is not raised.
     LoseInterrupt = "lose_interrupt",
     /// An interrupt is raised when a command is fetched, long before its completion.
     SpuriousInterrupt = "spurious_interrupt",
-    /// Abort aborts nothing.
+    /// The Abort command has no effect.
     IgnoreAbort = "ignore_abort",
-    /// No reset stops it, nor does the bus master bit.
+    /// Neither a reset nor clearing the bus master bit stops the controller.
     Unstoppable = "unstoppable",
-    /// It writes to a command's buffer again when it fetches the next command.
+    /// When it fetches the next command, the controller writes to the previous command's buffer
+    /// again.
     StrayDma = "stray_dma",
-    /// It writes one byte past a command's buffer.
+    /// The controller writes one byte past the end of a command's buffer.
     Overrun = "overrun",
-    /// A command fails and may be retried, after the delay that the value, 0 to 3, selects.
+    /// A command fails with a status that allows a retry. `VALUE`, from 0 to 3, selects the delay
+    /// before the retry.
     Busy = "busy",
     /// A read fails with a media error.
     ReadError = "read_error",
@@ -128,37 +134,40 @@ fault_kinds! {
     WriteError = "write_error",
     /// A flush fails with a write fault.
     FlushError = "flush_error",
-    /// It has the value in asynchronous events to report.
+    /// The controller has `VALUE` asynchronous events to report.
     EventStorm = "event_storm",
-    /// It wants the value in MiB of host memory, and writes to that until it is disabled.
+    /// The drive asks for `VALUE` MiB of host memory, and keeps writing to that memory until it is
+    /// disabled.
     HostMemory = "host_memory",
-    /// It refuses the host memory that it wants.
+    /// The drive refuses the host memory that it has asked for.
     RefuseHostMemory = "refuse_host_memory",
-    /// Its registers work, and none of its DMA does.
+    /// The controller's registers work, but none of its DMA does.
     BlockDma = "block_dma",
     /// A write stores one wrong bit.
     CorruptWrite = "corrupt_write",
-    /// A write lands one transfer further on.
+    /// A write is stored at the wrong place, further on by its own length.
     MisplaceWrite = "misplace_write",
     /// A write succeeds and stores nothing.
     LoseWrite = "lose_write",
     /// A shutdown loses what was written since the last flush.
     LoseCache = "lose_cache",
-    /// The power goes at an I/O command: what was not flushed is lost, and the drive is gone.
+    /// Power is cut when the drive gets an I/O command. Data that was not flushed is lost, and the
+    /// drive is gone.
     PowerCut = "power_cut",
-    /// It throttles itself for heat whenever it does I/O.
+    /// The drive reports thermal throttling whenever it does I/O.
     Overheat = "overheat",
     /// A format erases every namespace.
     FormatAll = "format_all",
-    /// CMIC says that it has other ports and controllers.
+    /// Identify says that the drive has other ports and controllers (CMIC).
     DualPort = "dual_port",
     /// A self-test finds a failure.
     SelfTestFailure = "self_test_failure",
     /// A commit finds the downloaded firmware invalid.
     BadFirmware = "bad_firmware",
-    /// New firmware needs the reset that the value selects: 1 controller, 2 subsystem, 3 conventional.
+    /// New firmware runs only after a reset. `VALUE` selects the kind: 1 controller, 2 subsystem, 3
+    /// conventional.
     FirmwareReset = "firmware_reset",
-    /// It captures new telemetry in the middle of a read of the old.
+    /// The drive captures new telemetry while the host is still reading the old.
     TelemetryChanges = "telemetry_changes",
     /// The telemetry and persistent event logs claim the greatest length that their headers can.
     EndlessLogs = "endless_logs",
@@ -166,18 +175,20 @@ fault_kinds! {
 
 const _: () = assert!(FaultKind::ALL.len() <= 128);
 
-/// Far above any use, and low enough for any arithmetic on it.
+/// The greatest value that a fault accepts. It is far above any real use, and low enough that
+/// arithmetic on it cannot overflow.
 const MAX_VALUE: u64 = 100_000_000;
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// Which of its chances a fault takes. They count from 1.
+/// When a fault strikes. Each occasion on which it could strike is a *chance*, and chances are
+/// counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum When {
-    /// `@N`: this one.
+    /// `@N`: at the Nth chance only.
     Nth(u64),
-    /// `@N+`: this one and all later ones.
+    /// `@N+`: at the Nth chance and at all later ones.
     From(u64),
-    /// `@P%`: this percentage, chosen by the seed.
+    /// `@P%`: at this percentage of the chances, chosen at random from the seed.
     Percent(f64),
 }
 
@@ -186,9 +197,9 @@ pub enum When {
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
-    /// What the kind makes of it.
+    /// The number after `=`. Its meaning depends on the kind.
     pub value: Option<u64>,
-    /// For a fault that is an event, when it strikes. A trait of the drive is always there.
+    /// When the fault strikes. This is ignored for a fault that is a permanent trait of the drive.
     pub when: When,
 }
 
@@ -245,13 +256,13 @@ impl Faults {
         self.kinds & 1 << kind as u32 != 0
     }
 
-    /// The value of a trait that the drive has.
+    /// If the drive has a fault of this kind, returns its value, or `default` if it has none.
     pub fn value(&self, kind: FaultKind, default: u64) -> Option<u64> {
         let (fault, _) = self.list.iter().find(|(fault, _)| fault.kind == kind)?;
         Some(fault.value.unwrap_or(default))
     }
 
-    /// Counts a chance for this kind of event, and returns the fault that takes it.
+    /// Counts one chance for this kind of fault. Returns the fault if it strikes now.
     #[inline]
     pub fn strike(&self, kind: FaultKind) -> Option<Fault> {
         if self.has(kind) { self.count_chance(kind) } else { None }

@@ -18,7 +18,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The size of the metadata is above MSET, PI and PIL, which are where Format NVM has them.
+    /// Decodes a layout. The metadata size is in the high 16 bits. The other fields (MSET, PI and
+    /// PIL) are at the same bits as in dword 10 of Format NVM.
     pub fn from_dword(dword: u32) -> Self {
         Self {
             metadata_bytes: (dword >> 16) as u16,
@@ -45,7 +46,8 @@ impl Layout {
 
     /// Where in a block's metadata the protection information is.
     pub fn protected_range(self, has_wide_guard: bool) -> Range<usize> {
-        let (all, own) = (usize::from(self.metadata_bytes), if has_wide_guard { 16 } else { 8 });
+        let all = usize::from(self.metadata_bytes);
+        let own = if has_wide_guard { 16 } else { 8 };
         match (self.protection_type, self.is_protection_first) {
             (0, _) => 0..0,
             (_, true) => 0..own,
@@ -54,13 +56,14 @@ impl Layout {
     }
 }
 
-/// What one command says of protection information. It steps through the command's blocks.
+/// One command's settings for protection information.
 pub(crate) struct Protection {
     kind: u8,
     pub range: Range<usize>,
-    /// PRACT.
+    /// Whether the controller is to generate or strip the protection information (PRACT).
     pub acts: bool,
-    /// PRCHK: the guard, the application tag and the reference tag, from bit 2 down.
+    /// The fields to check (PRCHK): bit 2 for the guard, bit 1 for the application tag, and bit 0
+    /// for the reference tag.
     pub checks: u32,
     application_tag: u16,
     application_mask: u16,
@@ -68,13 +71,15 @@ pub(crate) struct Protection {
 }
 
 impl Protection {
-    /// None on a namespace without protection information.
+    /// Reads the settings from a command. Returns `None` if the namespace has no protection
+    /// information.
     pub fn of(
         command: &Command,
         layout: Layout,
         has_wide_guard: bool,
     ) -> Result<Option<Self>, Failure> {
-        let (flags, kind) = (command.dword(12) >> 26 & 0xf, layout.protection_type);
+        let flags = command.dword(12) >> 26 & 0xf;
+        let kind = layout.protection_type;
         if kind == 0 {
             return require(flags == 0, INVALID_FIELD, "its namespace has no protection")
                 .map(|()| None);
@@ -121,7 +126,7 @@ impl Protection {
         }
     }
 
-    /// The guard, the application tag and the reference tag.
+    /// Reads the guard, the application tag and the reference tag from a block's metadata.
     fn load(&self, metadata: &[u8]) -> (u64, u16, u64) {
         let all =
             metadata[self.range.clone()].iter().fold(0, |all, &byte| all << 8 | u128::from(byte));
@@ -136,7 +141,7 @@ impl Protection {
         metadata[self.range.clone()].copy_from_slice(&all.to_be_bytes()[16 - self.range.len()..]);
     }
 
-    /// `block` counts from the command's first.
+    /// Generates a block's protection information. `block` is its index within the command.
     pub fn generate(&self, block: u64, data: &[u8], metadata: &mut [u8]) {
         self.store(
             metadata,
@@ -144,7 +149,8 @@ impl Protection {
         );
     }
 
-    /// For an append that has landed `blocks` into its zone.
+    /// Adjusts a block's reference tag, for an append that was stored `blocks` blocks after the
+    /// start of its zone.
     pub fn remap(&self, blocks: u64, metadata: &mut [u8]) {
         let (guard, application, reference) = self.load(metadata);
         self.store(metadata, (guard, application, (reference + blocks) & self.reference_mask()));

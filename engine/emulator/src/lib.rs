@@ -1,11 +1,13 @@
 //! An NVMe controller and a network card in software, behind registers and DMA.
 //!
-//! It is a second opinion on the driver, so the two share no code: a wrong offset cannot cancel
-//! out. Whatever the specification forbids a host to do is recorded as a
-//! [violation](Emulator::violations), and DMA outside mapped memory stops the controller.
+//! The emulator is a check on the driver, so the two share no code. Otherwise a wrong offset would
+//! be wrong in both, and go unnoticed. Anything that the specification forbids a host to do is
+//! recorded as a [violation](Emulator::violations), and DMA outside mapped memory stops the
+//! controller.
 
 mod access;
 mod bus;
+mod codes;
 mod command;
 mod config;
 mod controller;
@@ -28,7 +30,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use controller::{Controller, Halt, lane};
+use controller::{Controller, Halt, completion};
 
 pub use access::Access;
 pub use bus::Bus;
@@ -46,8 +48,9 @@ pub use nic::{CableEnd, Nic, NicConfig, Peer};
 
 static IS_STRAY_DMA_ALLOWED: AtomicBool = AtomicBool::new(false);
 
-/// Lets this process start emulators that write to memory which no command gave them: those with
-/// the faults `stray_dma`, `overrun` or `block_shift`, or with patches to Identify Namespace.
+/// Allows this process to start emulators that write outside their commands' buffers. Those are the
+/// ones with the fault `stray_dma`, `overrun` or `block_shift`, or with patches to Identify
+/// Namespace.
 ///
 /// # Safety
 /// While such an emulator has commands, any buffer of its domain can change at any time. The
@@ -64,11 +67,11 @@ pub struct Emulator {
     is_powered: Arc<AtomicBool>,
 }
 
-/// From [`Emulator::io_doorbell`].
+/// An I/O queue's doorbell, as [`Emulator::io_doorbell`] has decoded it.
 #[derive(Clone, Copy, Debug)]
 pub struct IoDoorbell {
     queue: usize,
-    kind: controller::lane::Doorbell,
+    kind: controller::queue_pair::Doorbell,
 }
 
 impl Emulator {
@@ -84,16 +87,18 @@ impl Emulator {
             Self { controller, worker: Mutex::default(), is_powered: Arc::new(true.into()) };
         if emulator.controller.config.own_thread {
             emulator.start_worker(|controller| {
-                (0..controller.lanes.len()).for_each(|queue| controller.run_lane(queue));
+                (0..controller.queue_pairs.len())
+                    .for_each(|queue| controller.run_queue_pair(queue));
                 thread::yield_now();
             });
         }
         Ok(emulator)
     }
 
-    /// Has a thread repeat `work` until the power goes.
+    /// Starts a thread that repeats `work` until the emulator is dropped.
     fn start_worker(&self, work: fn(&Controller)) -> thread::Thread {
-        let (controller, is_powered) = (self.controller.clone(), self.is_powered.clone());
+        let controller = self.controller.clone();
+        let is_powered = self.is_powered.clone();
         let worker = thread::spawn(move || {
             while is_powered.load(Ordering::Relaxed) {
                 work(&controller);
@@ -102,8 +107,8 @@ impl Emulator {
         self.worker.lock().unwrap().insert(worker).thread().clone()
     }
 
-    /// Enables up to `wanted` MSI-X vectors, all masked, and returns how many. A controller whose
-    /// commands take time gets a thread for that, because the host may now sleep.
+    /// Enables up to `wanted` MSI-X vectors, all masked, and returns how many. The host may now
+    /// sleep, so if commands take time, a thread is started to complete them.
     pub fn enable_msix(&self, wanted: usize) -> usize {
         let Controller { config, interrupts, is_instant, .. } = &*self.controller;
         let vectors = wanted.min(config.vectors.into());
@@ -114,7 +119,7 @@ impl Emulator {
         vectors
     }
 
-    /// Has an enabled vector call `handler` or, without one, masks it.
+    /// Makes an enabled vector call `handler`. With `None`, masks the vector.
     pub fn connect_vector(&self, vector: usize, handler: Option<InterruptHandler>) {
         self.controller.interrupts.connect(vector, handler);
     }
@@ -124,17 +129,18 @@ impl Emulator {
         self.controller.config.cmb_bytes as usize
     }
 
-    /// The dword at `offset` in that buffer.
+    /// The dword at `offset` in the controller memory buffer.
     ///
     /// # Safety
-    /// What is written there are commands, so the contract of [`write32`](Self::write32) holds.
+    /// The controller runs what is written there as commands, so the conditions of
+    /// [`write32`](Self::write32) apply.
     #[allow(unsafe_code)]
     pub unsafe fn cmb_dword(&self, offset: usize) -> &AtomicU32 {
         &self.controller.cmb.dwords[offset / 4]
     }
 
-    /// How often the host has read a register, or looked for an admin completion. A host that
-    /// spins shows here.
+    /// How often the host has read a register, or looked for an admin completion. Tests use this to
+    /// detect a host that spins.
     pub fn looks(&self) -> u64 {
         self.controller.looks.load(Ordering::Relaxed)
     }
@@ -150,10 +156,11 @@ impl Emulator {
         self.controller.read_register(offset)
     }
 
-    /// Writes a register. Without a thread of its own, a doorbell's work is done before this returns.
+    /// Writes a register. Unless the controller has its own thread, a doorbell's commands are
+    /// processed before this returns.
     ///
     /// # Safety
-    /// The controller must be led to use only memory to which no reference is held.
+    /// The caller must point the controller only at memory to which no Rust reference exists.
     #[allow(unsafe_code)]
     #[inline]
     pub unsafe fn write32(&self, offset: usize, value: u32) {
@@ -166,25 +173,26 @@ impl Emulator {
         Some(IoDoorbell { queue, kind })
     }
 
-    /// Does what [`write32`](Self::write32) does at the doorbell's offset, without decoding that again.
+    /// Writes a doorbell. This is a faster [`write32`](Self::write32), because the offset is
+    /// already decoded.
     ///
     /// # Safety
-    /// As for that.
+    /// The conditions of [`write32`](Self::write32) apply.
     #[allow(unsafe_code)]
     #[inline]
     pub unsafe fn ring(&self, doorbell: IoDoorbell, value: u32) {
         self.controller.ring(doorbell.queue, doorbell.kind, value);
     }
 
-    /// Completes what has come due on the queue whose doorbell is at `offset`. A controller without
-    /// a thread of its own needs this whenever the host finds that queue empty.
+    /// Completes the commands that are due on the queue whose doorbell is at `offset`. Unless the
+    /// controller has its own thread, the host must call this whenever it finds no completion.
     pub fn run(&self, offset: usize) {
         if !self.controller.config.own_thread
             && let Some((queue, _)) = self.controller.doorbell_at(offset)
             && (queue == 0 || !self.controller.is_instant)
         {
             self.controller.looks.fetch_add((queue == 0).into(), Ordering::Relaxed);
-            self.controller.run_lane(queue);
+            self.controller.run_queue_pair(queue);
         }
     }
 
@@ -200,10 +208,11 @@ impl Emulator {
         self.controller.reset_function();
     }
 
-    /// Posts a completion that no command has earned, if that queue exists and has room.
+    /// Posts a made-up completion, if the queue exists and has room.
     ///
     /// # Safety
-    /// A host that believes it gets a buffer back early, so the controller must move no data.
+    /// A host that believes the completion takes a buffer back too early. So this is safe only on a
+    /// controller that moves no data.
     #[allow(unsafe_code)]
     pub unsafe fn forge_completion(
         &self,
@@ -212,24 +221,24 @@ impl Emulator {
         status: u16,
         in_name_of_queue: u16,
     ) {
-        let Some(lane) = self.controller.lanes.get(queue) else { return };
+        let Some(queue_pair) = self.controller.queue_pairs.get(queue) else { return };
         let dma = self.controller.dma(queue);
-        let mut lane = lane.lock().unwrap();
-        if lane.can_post() {
-            let forged = lane::Completion {
+        let mut queue_pair = queue_pair.lock().unwrap();
+        if queue_pair.can_post() {
+            let forged = completion::Completion {
                 queue: in_name_of_queue,
-                ..lane.completion(id, 0, status & 0x7fff)
+                ..queue_pair.completion(id, 0, status & 0x7fff)
             };
-            lane.post(&dma, forged).expect("a queue that exists is mapped");
+            queue_pair.post(&dma, forged).expect("a queue that exists is mapped");
         }
     }
 
-    /// Its bus.
+    /// The bus that the controller is on.
     pub fn bus(&self) -> &Bus {
         &self.controller.bus
     }
 
-    /// What the IOMMU of its bus has counted, if there is one.
+    /// What the bus's IOMMU has counted, if the bus has one.
     pub fn iommu_counters(&self) -> Option<IommuCounters> {
         self.controller.bus.iommu().map(Iommu::counters)
     }
@@ -239,7 +248,7 @@ impl Emulator {
         self.controller.counters()
     }
 
-    /// The first things that the host did against the specification.
+    /// The host's violations of the specification. Only the first few are kept.
     pub fn violations(&self) -> Vec<String> {
         self.controller.violations.lock().unwrap().clone()
     }

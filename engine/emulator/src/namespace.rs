@@ -1,4 +1,4 @@
-//! A namespace: its formats, and its media behind a write cache that can be lost.
+//! A namespace, with its formats and its media. A volatile write cache can lose recent writes.
 
 use std::{
     io,
@@ -21,7 +21,8 @@ use crate::{
 /// An offset, and the bytes there.
 type Extent = (u64, Vec<u8>);
 
-/// No valid NSID, and not the broadcast one.
+/// An ID that no command can address: it is neither a valid namespace ID nor the one for all
+/// namespaces.
 const UNREACHABLE: u32 = u32::MAX - 1;
 
 #[derive(Default)]
@@ -33,7 +34,8 @@ struct Cache {
 
 pub(crate) struct Namespace {
     pub id: u32,
-    /// Its ID while it is attached, so that a command finds it with one comparison.
+    /// The namespace's ID while it is attached, and `UNREACHABLE` otherwise. A command thus finds
+    /// an active namespace with one comparison.
     active_id: AtomicU32,
     pub is_deleted: AtomicBool,
     pub bytes: u64,
@@ -41,15 +43,15 @@ pub(crate) struct Namespace {
     pub formats: Vec<(u32, u16)>,
     block_shift: AtomicU32,
     layout: AtomicU32,
-    /// As it was at power-on.
+    /// The namespace's sizes as they were at power-on.
     pub geometry: Geometry,
-    /// No format of it has metadata, and it has neither zones nor placement.
+    /// Whether the namespace has no zones, no data placement, and no format with metadata.
     pub is_plain: bool,
     pub zones: Option<Mutex<Zones>>,
     /// Whether the host has enabled the directive for data placement.
     pub heeds_placement: AtomicBool,
     pub media: Media,
-    /// Only a cache that can be lost is modelled.
+    /// The write cache. It is modelled only if a fault can make the drive lose it.
     cache: Option<Mutex<Cache>>,
 }
 
@@ -62,7 +64,8 @@ impl Namespace {
     ) -> Result<Self, Error> {
         let mut wanted = wanted.clone();
         if faults.has(FaultKind::ProtectionInfo) {
-            (wanted.metadata_bytes, wanted.protection_type) = (8, 1);
+            wanted.metadata_bytes = 8;
+            wanted.protection_type = 1;
         }
         if let Some(bytes) = faults.value(FaultKind::Metadata, 8) {
             wanted.metadata_bytes = bytes.min(0xffff) as u16;
@@ -141,7 +144,7 @@ impl Namespace {
         Ok((first << shift, blocks << shift))
     }
 
-    /// Erases it, and gives it blocks of this size.
+    /// Erases the namespace, and gives it this block size and metadata layout.
     pub fn format(&self, block_shift: u32, layout: Layout) -> io::Result<()> {
         self.flush()?;
         self.media.erase(0, self.geometry.media_bytes())?;
@@ -192,7 +195,8 @@ impl Namespace {
         self.write(self.metadata_offset(offset), &metadata)
     }
 
-    /// Another queue may be in the middle of a command when the power goes. That must not succeed.
+    /// Locks the cache, and fails if power was cut. Another queue may be in the middle of a command
+    /// at the cut, and that command must not succeed.
     fn powered_cache(&self) -> io::Result<Option<MutexGuard<'_, Cache>>> {
         match self.cache.as_ref().map(|cache| cache.lock().unwrap()) {
             Some(cache) if cache.has_lost_power => Err(io::Error::other("it has no power")),
@@ -213,12 +217,13 @@ impl Namespace {
         self.media.flush()
     }
 
-    /// Makes these bytes durable and, as FUA promises no more, no others.
+    /// Makes these bytes durable, and no others, because Force Unit Access promises no more than
+    /// that.
     pub fn persist(&self, offset: u64, bytes: u64) -> io::Result<()> {
         if let Some(mut cache) = self.powered_cache()? {
             for (start, old) in &mut cache.overwritten {
-                let (from, to) =
-                    (offset.max(*start), (offset + bytes).min(*start + old.len() as u64));
+                let from = offset.max(*start);
+                let to = (offset + bytes).min(*start + old.len() as u64);
                 if from < to {
                     self.media
                         .read(from, &mut old[(from - *start) as usize..(to - *start) as usize])?;

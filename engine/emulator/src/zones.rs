@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, io};
 
 use crate::{
     ZoneConfig,
+    codes::zone_action::*,
     command::{Failure, refuse_unless, status::*, write_failure},
     config::Geometry,
     media::Media,
 };
 
-/// The values are those of a report.
+/// The state of a zone. The values are those that a zone report uses.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum State {
     Empty = 0x1,
@@ -31,12 +32,13 @@ pub(crate) struct Zones {
     pub config: ZoneConfig,
     pub all: Vec<Zone>,
     active: BTreeSet<usize>,
-    /// Where the media have a record for each zone: how much is written, or all ones if it is full.
+    /// The offset of the zones' records on the media. Each record holds how much of its zone is
+    /// written, or all ones if the zone is full.
     records_offset: u64,
 }
 
 impl Zones {
-    /// As after a power cycle, no zone is open.
+    /// Loads the zones from their records. As after a power cycle, no zone is open.
     pub fn load(config: ZoneConfig, geometry: &Geometry, media: &Media) -> io::Result<Self> {
         let records_offset = geometry.zone_records_offset();
         let mut records = vec![0; (geometry.media_bytes() - records_offset) as usize];
@@ -51,7 +53,7 @@ impl Zones {
         Ok(Self { config, all, active, records_offset })
     }
 
-    /// For a format, which has erased the records.
+    /// Makes every zone empty, after a format has erased the records.
     pub fn clear(&mut self) {
         self.all.fill(Zone { state: Empty, written: 0 });
         self.active.clear();
@@ -69,7 +71,8 @@ impl Zones {
         Ok(())
     }
 
-    /// Fails unless a zone can become open. An implicitly open one is closed if need be.
+    /// Fails if the limits do not allow this zone to be opened. If necessary, it closes an
+    /// implicitly open zone to make room.
     fn make_room_to_open(&mut self, index: usize) -> Result<(), Failure> {
         let is_below = |count: usize, limit: u32| limit == 0 || count < limit as usize;
         let state = self.all[index].state;
@@ -89,8 +92,8 @@ impl Zones {
         Ok(())
     }
 
-    /// Has `store` put `bytes` at the write pointer of the zone at `offset`, and moves that on.
-    /// Unless this is an append, `offset` must be the write pointer.
+    /// Calls `store` to write `bytes` at the write pointer of the zone that holds `offset`, and
+    /// advances the pointer. Unless this is an append, `offset` must be the write pointer.
     pub fn write(
         &mut self,
         (offset, bytes): (u64, u64),
@@ -98,7 +101,8 @@ impl Zones {
         media: &Media,
         store: impl FnOnce(u64) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let (index, within) = ((offset / self.config.bytes) as usize, offset % self.config.bytes);
+        let index = (offset / self.config.bytes) as usize;
+        let within = offset % self.config.bytes;
         let Zone { state, written } = self.all[index];
         refuse_unless(!is_append || within == 0, INVALID_FIELD)?;
         refuse_unless(state != Full, ZONE_IS_FULL)?;
@@ -114,32 +118,35 @@ impl Zones {
         self.set(index, Zone { state, written: written + bytes }, media)
     }
 
-    /// The zones that Select All stands for. Either all of them can be opened, or none is.
+    /// The zones that an action with Select All applies to. Opening fails unless all of those zones
+    /// can be opened.
     pub fn selected_by(&self, action: u8) -> Result<Vec<usize>, Failure> {
         let states: &[State] = match action {
-            1 => &[ImplicitlyOpen, ExplicitlyOpen],
-            2 => &[ImplicitlyOpen, ExplicitlyOpen, Closed],
-            3 => &[Closed],
-            4 => &[ImplicitlyOpen, ExplicitlyOpen, Closed, Full],
+            CLOSE => &[ImplicitlyOpen, ExplicitlyOpen],
+            FINISH => &[ImplicitlyOpen, ExplicitlyOpen, Closed],
+            OPEN => &[Closed],
+            RESET => &[ImplicitlyOpen, ExplicitlyOpen, Closed, Full],
             _ => return Err(Failure::Status(INVALID_FIELD)),
         };
         let fits = self.config.max_open == 0 || self.active.len() <= self.config.max_open as usize;
-        refuse_unless(action != 3 || fits, TOO_MANY_OPEN_ZONES)?;
+        refuse_unless(action != OPEN || fits, TOO_MANY_OPEN_ZONES)?;
         Ok((0..self.all.len()).filter(|&index| states.contains(&self.all[index].state)).collect())
     }
 
-    /// Closes (1), finishes (2), opens (3) or resets (4) a zone. The caller erases a zone's data.
+    /// Closes, finishes, opens or resets a zone. After a reset, the caller erases the zone's data.
     pub fn act(&mut self, index: usize, action: u8, media: &Media) -> Result<(), Failure> {
         let Zone { state, written } = self.all[index];
         let zone = match (action, state) {
-            (1, Empty | Full) | (3, Full) => return Err(Failure::Status(INVALID_ZONE_TRANSITION)),
-            (1, _) => Zone { state: Closed, written },
-            (2, _) => Zone { state: Full, written: self.config.capacity_bytes },
-            (3, _) => {
+            (CLOSE, Empty | Full) | (OPEN, Full) => {
+                return Err(Failure::Status(INVALID_ZONE_TRANSITION));
+            }
+            (CLOSE, _) => Zone { state: Closed, written },
+            (FINISH, _) => Zone { state: Full, written: self.config.capacity_bytes },
+            (OPEN, _) => {
                 self.make_room_to_open(index)?;
                 Zone { state: ExplicitlyOpen, written }
             }
-            (4, _) => Zone { state: Empty, written: 0 },
+            (RESET, _) => Zone { state: Empty, written: 0 },
             _ => return Err(Failure::Status(INVALID_FIELD)),
         };
         self.set(index, zone, media)

@@ -6,15 +6,16 @@ use vroom_base::{PciAddress, Problem, units::format_size};
 pub struct ConsentNeeded {
     /// The drive's address.
     pub address: PciAddress,
-    /// Its model.
+    /// The drive's model.
     pub model: String,
-    /// What must be named: its serial number or, if that is blank, its address.
+    /// What the user must name to consent: the drive's serial number or, if that is blank, its
+    /// address.
     pub serial: String,
     /// The namespace at stake, or none for all of them.
     pub namespace_id: Option<u32>,
     /// The size of what is at stake.
     pub bytes: u64,
-    /// What was recognised in it, in words.
+    /// What was recognised in the data, such as a file system, in words.
     pub contents: String,
     /// Whether other controllers, perhaps in other machines, can reach what is at stake.
     pub is_shared: bool,

@@ -1,4 +1,4 @@
-//! What can go wrong with a drive, as data. The driver and all layers above it share this type.
+//! The error type that the driver and all layers above it share.
 
 mod consent;
 mod rejection;
@@ -49,7 +49,7 @@ pub enum Error {
     Timeout {
         /// What was waited for.
         what: String,
-        /// How long.
+        /// How long the driver waited.
         after: Duration,
     },
     /// The drive's registers no longer answer.
@@ -64,14 +64,15 @@ pub enum Error {
     PartlyFormatted {
         /// The namespaces that are erased.
         formatted: Vec<u32>,
-        /// Why the next one is not.
+        /// Why the next namespace could not be formatted.
         cause: Box<Error>,
     },
-    /// `unbind` has put back all that it could, and these are the rest.
+    /// `unbind` has restored what it could. These are the errors for what it could not restore.
     NotRestored(Vec<Error>),
 }
 
-// Not `#[from]`, which would make each message appear again as its own source.
+// These conversions are written by hand. `#[from]` would also set the error's source, and each
+// message would be printed twice.
 impl From<HostError> for Error {
     fn from(error: HostError) -> Self {
         Self::Host(error)
@@ -105,7 +106,7 @@ pub fn list(ids: &[u32]) -> String {
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose turn it is to act on an [`Error`].
+/// The class of an [`Error`], which says what has to change for a retry to succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The drive failed.
@@ -114,7 +115,7 @@ pub enum ErrorKind {
     Usage,
     /// The machine must change, or the request is not safe.
     Refused,
-    /// Nobody's: the caller asked to stop.
+    /// Nothing has to change: the caller asked to stop.
     Interrupted,
 }
 
@@ -158,18 +159,18 @@ impl Error {
         Self::Invalid(message.into().into())
     }
 
-    /// A machine that needs a change first, with that change.
+    /// An error for a machine that needs a change first. `fix` describes that change.
     pub fn not_ready(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         HostError::not_ready(cause, fix).into()
     }
 
-    /// Its message without the fix, for a caller that has a better one.
+    /// The error's message without its fix, for a caller that has a better fix.
     pub fn cause(&self) -> String {
         self.problem().cause
     }
 
-    /// Its cause and its fix, apart. The fix is worded for `vroomctl`; another front end words its
-    /// own from the variant's fields.
+    /// The error's cause and its fix, as separate strings. The fix is worded for `vroomctl`, so
+    /// another front end should word its own from the variant's fields.
     pub fn problem(&self) -> Problem {
         match self {
             Self::Invalid(problem) => problem.clone(),
@@ -198,7 +199,8 @@ impl Error {
             Self::Protocol(how) => format!("the drive misbehaves: {how}").into(),
             Self::Interrupted => "interrupted".into(),
             Self::PartlyFormatted { formatted, cause } => {
-                let (Problem { cause, fix }, ids) = (cause.problem(), list(formatted));
+                let Problem { cause, fix } = cause.problem();
+                let ids = list(formatted);
                 Problem { cause: format!("{cause}; only namespace {ids} had been formatted"), fix }
             }
             Self::NotRestored(errors) => {

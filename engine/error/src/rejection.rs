@@ -8,43 +8,43 @@ pub enum Rejection {
     /// The namespace was not obtained for writing.
     #[error("the namespace is read-only; get it from `Drive::writable_namespace`")]
     ReadOnly,
-    /// The namespace is another controller's.
+    /// The namespace belongs to another controller.
     #[error("the namespace belongs to another drive than the queue")]
     ForeignNamespace,
     /// The drive cannot reach the buffer.
     #[error("the buffer is not mapped for this drive; open both drives through one `DriveSet`")]
     ForeignBuffer,
-    /// The buffer's window starts at an odd address.
+    /// The buffer's window is not aligned to four bytes.
     #[error("the buffer's window must start at a multiple of 4 bytes")]
     MisalignedBuffer,
-    /// It covers no blocks.
+    /// The request covers no blocks.
     #[error("the request is empty; give it at least one block")]
     Empty,
-    /// The size ends inside a block.
+    /// The request's size is not a whole number of blocks.
     #[error("{bytes} bytes is not a multiple of the namespace's block size, {block_bytes}")]
     NotWholeBlocks {
-        /// The size.
+        /// The request's size.
         bytes: u64,
         /// The namespace's block size.
         block_bytes: usize,
     },
-    /// It reaches past the end of the namespace.
+    /// The request reaches past the end of the namespace.
     #[error("{blocks} blocks from block {lba} reach past the end, at block {namespace_blocks}")]
     OutOfRange {
-        /// Where it starts.
+        /// The request's first block.
         lba: u64,
-        /// Its length.
+        /// The request's length in blocks.
         blocks: u64,
         /// The namespace's length.
         namespace_blocks: u64,
     },
-    /// It must not be split, and one command cannot carry it.
+    /// The request must not be split, but is too long for one command.
     #[error("one command carries at most {max_blocks} blocks, and the request must not be split")]
     TooLong {
         /// The limit for this kind of command.
         max_blocks: u64,
     },
-    /// Its payload cannot take what a read brings.
+    /// The request is a read, but its buffer is shared and so cannot be written.
     #[error("a shared buffer is read-only; read into a buffer of its own")]
     SharedBuffer,
     /// The drive cannot reach the payload as it is, and there is no memory to copy it through.
@@ -56,21 +56,21 @@ pub enum Rejection {
          vfio's 65,535 mappings in flight"
     )]
     NotMapped(std::io::ErrorKind),
-    /// Its metadata is not that of its blocks.
+    /// The metadata buffer does not have the size that the request's blocks need.
     #[error("its blocks have {needed} bytes of metadata, and the buffer for that has {bytes}")]
     MetadataLength {
         /// The size of the buffer's window.
         bytes: usize,
-        /// The size that it must have.
+        /// The size that the window must have.
         needed: usize,
     },
-    /// What it asks for contradicts itself, or the namespace's format.
+    /// The request's options contradict each other, or the namespace's format.
     #[error("{0}")]
     Inconsistent(&'static str),
-    /// It names a zone by another block than its first.
+    /// The request names a zone by a block that is not the zone's first.
     #[error("no zone starts at block {lba}; use a multiple of the zone size, {zone_blocks} blocks")]
     NotAZone {
-        /// The block that it names.
+        /// The block that the request names.
         lba: u64,
         /// The distance between two zones.
         zone_blocks: u64,

@@ -1,6 +1,6 @@
 //! "Did you mean": what to offer for a word that is mistyped.
 
-/// The parts of commands, flags and values that lose data or interrupt its use.
+/// A command, flag or value that contains one of these can lose data or interrupt its use.
 const DESTRUCTIVE: &[&str] = &[
     "write",
     "rw",
@@ -25,7 +25,7 @@ const DESTRUCTIVE: &[&str] = &[
     "all_namespaces",
 ];
 
-/// These have such a part, and are harmless.
+/// These words contain one of the `DESTRUCTIVE` parts, but are harmless.
 const HARMLESS: &[&str] =
     &["output_format", "sanitize_log", "write_cache", "rwmixread", "rwmixwrite"];
 
@@ -40,10 +40,11 @@ fn sorted_letters(word: &str) -> Vec<char> {
     letters
 }
 
-/// The one of `words` that `typed` is a slip of, if any is close.
+/// The entry of `words` that `typed` is most likely a typo for, if any is close.
 ///
-/// A destructive word is offered only for its own letters with two of them swapped. One letter more,
-/// less or other can make a harmless word: `formats`, `rest`, `randrd`.
+/// A destructive word is offered only if `typed` has exactly its letters, with at most two
+/// neighbours swapped. With one letter added, dropped or changed, the user may have meant something
+/// harmless, as with `formats`, `rest` or `randrd`.
 pub fn nearest_word<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     let typed = normal(typed);
     let distance = |word: &str| {
@@ -51,17 +52,18 @@ pub fn nearest_word<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
         let distance = strsim::osa_distance(&typed, &word);
         let is_destructive =
             DESTRUCTIVE.iter().any(|part| word.contains(part)) && !HARMLESS.contains(&&*word);
-        let is_close = match is_destructive {
-            true => distance <= 1 && sorted_letters(&typed) == sorted_letters(&word),
-            false => distance <= (word.len() + 1) / 4,
+        let is_close = if is_destructive {
+            distance <= 1 && sorted_letters(&typed) == sorted_letters(&word)
+        } else {
+            distance <= (word.len() + 1) / 4
         };
         is_close.then_some(distance)
     };
     words
         .iter()
         .filter_map(|&word| Some((distance(word)?, word)))
-        .min_by_key(|it| it.0)
-        .map(|it| it.1)
+        .min_by_key(|candidate| candidate.0)
+        .map(|candidate| candidate.1)
 }
 
 #[cfg(test)]

@@ -1,29 +1,31 @@
 //! The names of holders' sockets.
 //!
-//! They are in the abstract namespace, so each goes with its process and needs no directory that
-//! every user may write to. Each ends in a random number, so nobody can take it beforehand. Anybody
-//! can make such a name, and so a name proves nothing: see [`peer`](crate::peer).
+//! The sockets are in Linux's abstract namespace. So each disappears with its process, and needs no
+//! world-writable directory. Each name ends in a random number, so nobody can take it in advance.
+//! Anybody can create such a name, though, so a name proves nothing: see [`peer`](crate::peer).
 
 use std::{fmt, fs, os::unix::fs::MetadataExt, path::Path};
 
 use rustix::net::SocketAddrUnix;
 use vroom_dma::{Host, pci::PciAddress};
 
-/// The number changes whenever an older client could misread a newer holder.
+/// The start of every socket's name. Its number must change whenever an older client could misread
+/// a newer holder.
 const PREFIX: &str = "vroom-1/";
 
-/// What a holder holds.
+/// Identifies the device that a holder holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     /// A real drive.
     Pci(PciAddress),
-    /// An emulator's image, by any of its paths.
+    /// An emulator's image file. It is identified by its inode, so every path to it gives the same
+    /// key.
     Image {
-        /// Its file system.
+        /// The device number of the image's file system.
         device: u64,
-        /// Its inode.
+        /// The image's inode number.
         inode: u64,
-        /// The user who owns it.
+        /// The user who owns the image.
         owner: u32,
     },
     /// Something that no other process can open, such as an emulator in memory.
@@ -63,7 +65,7 @@ impl fmt::Display for Key {
 /// The socket of a process that claims to be a holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
-    /// What it claims to hold.
+    /// The device that the process claims to hold.
     pub key: Key,
     nonce: u64,
 }
@@ -73,7 +75,7 @@ impl Address {
         Self { key, nonce: fastrand::u64(..) }
     }
 
-    /// All that there are in this network namespace.
+    /// The sockets of all holders in this network namespace.
     pub fn all() -> Vec<Self> {
         let sockets = Host::live().read("/proc/net/unix").unwrap_or_default();
         let parse = |line: &str| {
@@ -81,7 +83,8 @@ impl Address {
             Some(Self { key: Key::parse(key)?, nonce: u64::from_str_radix(nonce, 16).ok()? })
         };
         let mut all: Vec<_> = sockets.lines().filter_map(parse).collect();
-        // Each accepted connection has the name too.
+        // Each accepted connection is listed under the same name as its listener, so remove the
+        // duplicates.
         all.sort();
         all.dedup();
         all

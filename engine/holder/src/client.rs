@@ -1,4 +1,4 @@
-//! The side of a process that asks.
+//! The client's side: asking the process that holds a device.
 
 use std::{
     os::fd::OwnedFd,
@@ -37,19 +37,19 @@ const WAIT_OR_STOP: &str = "wait for that process, or stop it";
 /// A connection to the process that holds a device. It is a [`Transport`] for the commands that
 /// holders serve.
 pub struct Holder {
-    /// Its socket.
+    /// The address of the holder's socket.
     pub address: Address,
-    /// Who it is.
+    /// The holder's process.
     pub process: Process,
-    /// What it says of itself.
+    /// How the holder has introduced itself.
     pub greeting: Greeting,
     socket: Mutex<OwnedFd>,
     timeout: Duration,
 }
 
 impl Holder {
-    /// None if the socket is gone, or its process cannot be believed. Each answer, from the greeting
-    /// on, must come within `timeout`.
+    /// Connects to a holder. Returns `None` if the socket is gone, or if its process cannot be
+    /// trusted. The greeting and each later reply must come within `timeout`.
     pub fn connect(address: Address, timeout: Duration) -> Result<Option<Self>> {
         let socket = wire::socket().context("make a Unix socket")?;
         let peer = connect(&socket, &address.socket_name()).ok().and_then(|()| Peer::of(&socket));
@@ -65,8 +65,8 @@ impl Holder {
         })
     }
 
-    /// The holder of a drive, if one answers. While another process has only reserved the drive, this
-    /// waits for that to open it, and fails after `timeout`.
+    /// Connects to the holder of a drive, if it has one. If a process has reserved the drive but
+    /// not opened it yet, this waits for that, and fails after `timeout`.
     pub fn of(key: Key, timeout: Duration) -> Result<Option<Self>> {
         let started = Instant::now();
         loop {
@@ -74,7 +74,9 @@ impl Holder {
             for address in Address::all().into_iter().filter(|address| address.key == key) {
                 match Self::connect(address, timeout)? {
                     Some(holder) if holder.greeting.drive.is_some() => return Ok(Some(holder)),
-                    other => reserver = other.filter(|it| !it.is_this_process()).or(reserver),
+                    other => {
+                        reserver = other.filter(|holder| !holder.is_this_process()).or(reserver)
+                    }
                 }
             }
             match reserver {
@@ -87,11 +89,12 @@ impl Holder {
         }
     }
 
-    /// For a caller that can do without: another process that holds the drive, if it answers each
-    /// request within a second.
+    /// Connects to another process that holds the drive, with a timeout of one second for each
+    /// reply. Any failure gives `None`, so this suits callers that can do without.
     pub fn if_prompt(key: Key) -> Option<Self> {
         let own = Address::all().into_iter().filter(|address| address.key == key);
-        let mut holders = own.filter_map(|it| Self::connect(it, Duration::from_secs(1)).ok()?);
+        let mut holders =
+            own.filter_map(|address| Self::connect(address, Duration::from_secs(1)).ok()?);
         holders.find(|holder| holder.greeting.drive.is_some() && !holder.is_this_process())
     }
 
@@ -99,7 +102,8 @@ impl Holder {
         self.process.pid == process::id()
     }
 
-    /// What it is doing. While a client that has asked this stays connected, the holder is watched.
+    /// What the holder is doing. From this call until the client disconnects, the holder counts as
+    /// watched.
     pub fn activity(&self) -> Result<Activity> {
         match self.exchange(Some(&Request::Activity))? {
             Some((Reply::Activity(activity), _)) => Ok(activity),
@@ -107,14 +111,14 @@ impl Holder {
         }
     }
 
-    /// The health of its drive, with one command.
+    /// Reads the SMART log of the holder's drive.
     pub fn smart_log(&self) -> Result<SmartLog> {
         let mut log = SmartLog([0; _]);
         let command = Command::get_log(page::SMART, 0, 0, log.0.len());
         (&mut &*self).execute(&command, Data::FromDrive(&mut log.0), None).map(|_| log)
     }
 
-    /// The error for anything that a holder does not do for others.
+    /// The error for a command that a holder does not run for other processes.
     pub fn only_reads(&self) -> Error {
         self.error("which runs only read-only admin commands for others", WAIT_OR_STOP)
     }
@@ -154,7 +158,8 @@ impl Holder {
         if request.is_some_and(|request| wire::send(&socket, request, &[]).is_err()) {
             return Ok(None);
         }
-        let (mut buffer, started) = (vec![0; MAX_REPLY_BYTES], Instant::now());
+        let mut buffer = vec![0; MAX_REPLY_BYTES];
+        let started = Instant::now();
         loop {
             let left = self.timeout.saturating_sub(started.elapsed());
             let limit = Timespec::try_from(left).ok();
@@ -164,7 +169,8 @@ impl Holder {
                 Ok(Some((reply, data))) => return Ok(Some((reply, data.to_vec()))),
                 Err(Errno::AGAIN) if !left.is_zero() => {}
                 Err(Errno::AGAIN) => {
-                    // A late reply must not pass for that to the next request.
+                    // Close the connection, so that a late reply is not taken for the reply to the
+                    // next request.
                     let _ = shutdown(&*socket, Shutdown::Both);
                     let which =
                         format!("which has not answered within {}", format_duration(self.timeout));
@@ -177,7 +183,8 @@ impl Holder {
 }
 
 impl Transport for &Holder {
-    /// The holder's own timeout applies, since a shorter one could make it reset the drive.
+    /// The caller's timeout is ignored, and the holder's applies. A shorter one could make the
+    /// holder reset the drive.
     fn execute(&mut self, command: &Command, data: Data, _: Option<Duration>) -> Result<u32> {
         let into = match data {
             Data::None => &mut [][..],

@@ -1,4 +1,4 @@
-//! The holder's side.
+//! The holder's side: answering other processes for a device.
 
 use std::{
     sync::{
@@ -21,11 +21,11 @@ use crate::{
     wire::{Greeting, HeldDrive},
 };
 
-/// Keeps the greeting within one packet.
+/// A longer device name is cut off, so that the greeting fits in one packet.
 const MAX_NAME_CHARACTERS: usize = 4096;
 
-/// What a process shows others of one device. It has no thread and no socket until it is told to
-/// answer, and both end with it.
+/// The status server for one device that this process holds. Its thread and its socket start when
+/// it is told to answer, and end when it is dropped.
 #[derive(Default)]
 pub struct Holding {
     server: Mutex<Option<Server>>,
@@ -34,8 +34,8 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// Answers for a device that runs no commands. With a drive's key, that reserves the drive:
-    /// clients then wait for its next holder, where they would have opened it themselves.
+    /// Starts to answer for a device without serving admin commands. With a drive's key, this
+    /// reserves the drive: clients then wait for its next holder instead of opening it themselves.
     pub fn without_drive(key: Key, name: &str) -> Result<Self> {
         let holding = Self::default();
         holding.start(key, name, None).map(|()| holding)
@@ -70,7 +70,8 @@ impl Holding {
         Ok(())
     }
 
-    /// Does work for which the controller must have no other owner. Clients are refused meanwhile.
+    /// Runs `work` after giving up the server's reference to the controller, for work that needs
+    /// sole ownership. Clients' commands are refused meanwhile.
     pub fn without_clients<T>(
         &self,
         controller: &mut Arc<Controller>,
@@ -94,7 +95,8 @@ impl Holding {
         Publication { _source: source, is_watched: self.shared.is_watched.clone() }
     }
 
-    /// Notes the commands that it serves from `from` on, for as long as the result is kept.
+    /// Records the commands that are served for other processes from the time `from` on, for as
+    /// long as the result is kept.
     pub fn record(&self, from: Instant) -> Recording {
         let recording = Recording::new(from);
         self.shared.windows.add(&recording.0);
@@ -110,7 +112,8 @@ pub struct Publication {
 }
 
 impl Publication {
-    /// Whether a client follows them. While none does, a costly figure can be left out.
+    /// Whether a client is watching these counters. While none is, the publisher can leave out
+    /// figures that are costly to collect.
     pub fn is_watched(&self) -> bool {
         self.is_watched.load(Ordering::Relaxed)
     }

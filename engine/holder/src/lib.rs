@@ -1,7 +1,8 @@
 //! Lets the process that holds a drive answer for it, over a Unix socket.
 //!
-//! The holder has a [`Holding`], and other processes reach it as a [`Holder`]. It runs the admin
-//! commands that are known to change nothing, and tells of the [`Traffic`] that it publishes.
+//! The process that holds the drive has a [`Holding`], and other processes connect to it through a
+//! [`Holder`]. It runs those admin commands for them that are known to change nothing, and reports
+//! the [`Traffic`] that it publishes.
 
 mod address;
 mod client;

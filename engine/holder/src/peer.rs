@@ -1,4 +1,4 @@
-//! Who is at the other end of a socket, as the kernel vouches, and whether to talk to them.
+//! Who is at the other end of a socket, according to the kernel, and whether to trust them.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -9,18 +9,20 @@ use crate::address::Key;
 
 #[derive(Clone, Copy)]
 pub struct Peer {
-    /// Zero if it is outside our PID namespace.
+    /// The peer's process ID, or zero if the peer is outside our PID namespace.
     pub pid: u32,
     uid: u32,
 }
 
 impl Peer {
-    // rustix's `UCred` cannot hold a PID of zero.
+    // Asks the kernel for the peer's credentials. This uses libc, because rustix's `UCred` cannot
+    // hold a PID of zero.
     #[allow(unsafe_code)]
     pub fn of(socket: &OwnedFd) -> Option<Self> {
         let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
         let mut bytes = size_of_val(&peer) as libc::socklen_t;
-        let (socket, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
+        let socket = socket.as_raw_fd();
+        let place = (&raw mut peer).cast();
         // SAFETY: the kernel writes at most `bytes` to `place`.
         let outcome = unsafe {
             libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes)
@@ -32,19 +34,22 @@ impl Peer {
         self.uid == 0 || self.uid == geteuid().as_raw()
     }
 
-    /// Whether to believe what it says of `key`. Another user must own the image, or have the drive
-    /// open.
+    /// Whether to believe that this peer holds `key`. Root and our own user are believed. Any other
+    /// user must own the image, or have the drive open.
     pub fn may_speak_for(self, key: Key) -> bool {
         let host = Host::live();
         self.is_root_or_our_user()
             || match key {
                 Key::Private => false,
                 Key::Image { owner, .. } => owner == self.uid,
-                // The PID is that of whoever listened, and may have gone to another process since.
+                // The PID is that of the process which created the socket, and may have been reused
+                // since. So check its user as well.
                 Key::Pci(address) => {
                     user_of(&host, self.pid) == Some(self.uid)
                         && Function::find(&host, address).is_ok_and(|function| {
-                            backend::holders(&function).iter().any(|it| it.pid == self.pid)
+                            backend::holders(&function)
+                                .iter()
+                                .any(|process| process.pid == self.pid)
                         })
                 }
             }

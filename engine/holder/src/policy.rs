@@ -1,4 +1,5 @@
-//! Which commands a holder runs for others. It builds each anew, and trusts no length.
+//! Decides which commands a holder runs for other processes. Each permitted command is built anew,
+//! and no length from a client is trusted.
 
 use vroom_spec::{
     Feature, PAGE_BYTES,
@@ -15,17 +16,19 @@ const GET_FEATURES: u8 = 0x0a;
 const RESERVATION_NOTIFICATION: u8 = 0x80;
 const RETAIN_EVENT: u32 = 1 << 15;
 
-/// What a controller can do.
+/// The controller's limits that the policy needs.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub command_bytes: usize,
     pub can_retain_events: bool,
 }
 
-/// The command to run, and the size of the buffer that the drive may fill.
+/// If the request is permitted, returns the command to run and the size of the buffer that the
+/// drive may fill.
 pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize), Refusal> {
     let AdminRequest { opcode, nsid, dwords_2_3, mut dwords, bytes } = *request;
-    let (id, mut has_unknown_length) = (dwords[0] as u8, false);
+    let id = dwords[0] as u8;
+    let mut has_unknown_length = false;
     let (name, moved_bytes) = match opcode {
         IDENTIFY => ("Identify", PAGE_BYTES as u64),
         GET_FEATURES => {
@@ -37,13 +40,13 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
             ("Get Features", PAGE_BYTES as u64)
         }
         GET_LOG_PAGE => {
-            // LSP can start an action, such as a capture of telemetry. That of the persistent event
-            // log only chooses the snapshot to read.
+            // The log specific parameter (LSP) can start an action, such as a capture of telemetry.
+            // For the persistent event log it only selects the snapshot to read, which is harmless.
             let acts = dwords[0] >> 8 & 0x7f != 0 && id != PERSISTENT_EVENTS;
             if acts || [CHANGED_NAMESPACES, RESERVATION_NOTIFICATION].contains(&id) {
                 return Err(Refusal::NotReadOnly);
             }
-            // Asynchronous events belong to the holder.
+            // Reading a log would clear its pending asynchronous event. Keep that for the holder.
             dwords[0] |= if limits.can_retain_events { RETAIN_EVENT } else { 0 };
             let count = u64::from(dwords[1] & 0xffff) << 16 | u64::from(dwords[0] >> 16);
             ("Get Log Page", 4 * (count + 1))
@@ -60,7 +63,8 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
     Ok((command.on(nsid), moved_bytes as usize))
 }
 
-/// A permitted command with its LID, CNS or FID, such as `Get Log Page 0x02`.
+/// Names a permitted command with its log page, Identify structure or feature, such as
+/// `Get Log Page 0x02`.
 pub fn describe(command: &Command) -> String {
     format!("{} {:#04x}", command.name, command.dwords[0] as u8)
 }

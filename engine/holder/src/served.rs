@@ -1,4 +1,4 @@
-//! The commands that were run for others while something was being measured.
+//! Records the commands that a holder ran for other processes during a measurement.
 
 use std::{
     sync::{Arc, Mutex},
@@ -14,23 +14,23 @@ const MAX_LISTED: usize = 1000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServedCommands {
-    /// How many there were.
+    /// How many commands were run.
     pub count: u64,
-    /// The first 1,000 of them.
+    /// The first 1,000 of those commands.
     pub commands: Vec<ServedCommand>,
 }
 
-/// One such command.
+/// One admin command that was run for another process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ServedCommand {
-    /// When it began, from the start of the measured time.
+    /// When the command began, in seconds since the measurement started.
     pub second: f64,
-    /// How long it took.
+    /// How long the command took.
     pub duration_ns: u64,
-    /// Its name, with its LID, CNS or FID.
+    /// The command's name, with the ID of its log page, Identify structure or feature.
     pub command: String,
-    /// Who asked for it.
+    /// The process that asked for the command.
     pub pid: u32,
 }
 
@@ -59,7 +59,7 @@ impl Window {
     }
 }
 
-/// Notes the commands that are served, for as long as it lives.
+/// Records the commands that are served, until it is dropped.
 pub struct Recording(pub(crate) Arc<Window>);
 
 impl Recording {
@@ -67,7 +67,7 @@ impl Recording {
         Self(Arc::new(Window { from, served: Mutex::default() }))
     }
 
-    /// What it has noted.
+    /// The commands that were recorded so far.
     pub fn so_far(&self) -> ServedCommands {
         self.0.served.lock().unwrap().clone()
     }

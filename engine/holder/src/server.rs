@@ -1,4 +1,5 @@
-//! The thread that answers. It never waits for a client, and keeps a bounded amount for each.
+//! The thread that answers clients. It never waits for a client, and uses a bounded amount of
+//! memory for each.
 
 use std::{
     os::fd::OwnedFd,
@@ -26,7 +27,7 @@ use crate::{
 
 const MAX_CLIENTS: usize = 32;
 const BACKLOG: i32 = 128;
-/// The pause after each request, so that a client that floods us gets little of the CPU and of the
+/// The pause after each request. It keeps a flooding client from taking much of the CPU, or of the
 /// admin queue, which recovery needs too.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -54,7 +55,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // A forked child shares the eventfd, and has no such thread.
+        // Only the process that started the thread may stop it. A forked child shares the eventfd,
+        // but does not have the thread.
         if self.pid == process::id() && rustix::io::write(&self.stop, &1u64.to_ne_bytes()).is_ok() {
             self.thread.take().map(JoinHandle::join);
         }
@@ -65,7 +67,7 @@ struct Client {
     socket: OwnedFd,
     pid: u32,
     last_heard: Instant,
-    /// Set once it has asked for the activity.
+    /// The client's view of the counters. It is set once the client has asked for the activity.
     follower: Option<Follower>,
 }
 
@@ -82,10 +84,11 @@ impl Responder {
         loop {
             let clients = self.clients.iter().map(|client| &client.socket);
             let all = [&*self.stop, &self.listener].into_iter().chain(clients);
-            let mut all: Vec<_> = all.map(|it| PollFd::new(it, PollFlags::IN)).collect();
-            // After a failure, as by a signal, none is ready.
+            let mut all: Vec<_> = all.map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+            // If `poll` fails, as it does on a signal, no descriptor is marked ready, and the loop
+            // just repeats.
             let _ = poll(&mut all, None);
-            let ready: Vec<_> = all.iter().map(|it| !it.revents().is_empty()).collect();
+            let ready: Vec<_> = all.iter().map(|polled| !polled.revents().is_empty()).collect();
             if ready[0] {
                 return;
             }
@@ -111,7 +114,8 @@ impl Responder {
             return Some(());
         };
         if wire::send(&socket, &Reply::Greeting(self.greeting.clone()), &[]).is_ok() {
-            // Silent clients must not lock the others out.
+            // When the list is full, drop the client that has been silent longest, so that idle
+            // clients cannot lock others out.
             if self.clients.len() == MAX_CLIENTS {
                 self.clients.sort_by_key(|client| client.last_heard);
                 self.clients.remove(0);
@@ -141,13 +145,15 @@ impl Client {
             }
             Err(error) => return error == Errno::AGAIN,
         };
-        // This fails once a client has left a socket's buffer of replies unread.
+        // The send fails if the client has let unread replies fill the socket's buffer. That client
+        // is then dropped.
         wire::send(&self.socket, &reply, &data).is_ok()
     }
 
     fn activity(&mut self, shared: &Shared) -> Reply {
         let sources = shared.sources.alive();
-        let counts: Vec<_> = sources.iter().filter_map(|it| Some((it.id, (it.count)()?))).collect();
+        let counts: Vec<_> =
+            sources.iter().filter_map(|source| Some((source.id, (source.count)()?))).collect();
         Reply::Activity(Activity {
             is_counting: !sources.is_empty(),
             load: self.follower.get_or_insert_default().follow(counts),

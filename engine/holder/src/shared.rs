@@ -1,4 +1,4 @@
-//! What a holder's own threads share with the one that answers. No I/O path touches it.
+//! The state that the holder's own threads share with the server's thread. No I/O path touches it.
 
 use std::{
     sync::{Arc, Mutex, Weak, atomic::AtomicBool},
@@ -23,7 +23,8 @@ pub struct Source {
 
 #[derive(Default)]
 pub struct Shared {
-    /// Locked during each command, so that whoever takes the controller out has it alone.
+    /// The controller. It is locked during each command, so whoever takes it out knows that no
+    /// command is still running.
     pub controller: Mutex<Option<Arc<Controller>>>,
     pub sources: Registry<Source>,
     pub windows: Registry<Window>,
@@ -40,7 +41,8 @@ impl Shared {
             can_retain_events: controller.inventory.controller.can_retain_events(),
         };
         let (command, bytes) = policy::permit(request, limits)?;
-        let (mut data, began) = (vec![0; bytes], Instant::now());
+        let mut data = vec![0; bytes];
+        let began = Instant::now();
         let outcome = controller
             .with_admin(|admin| admin.execute(&command, Data::FromDrive(&mut data), None));
         let name = policy::describe(&command);
@@ -58,11 +60,11 @@ impl Shared {
     }
 
     pub fn resets(&self) -> u64 {
-        self.controller.lock().unwrap().as_ref().map_or(0, |it| it.health().resets)
+        self.controller.lock().unwrap().as_ref().map_or(0, |controller| controller.health().resets)
     }
 }
 
-/// Things that take part for as long as their owners keep them.
+/// A list of weak references. Each entry stays in the list for as long as its owner keeps it alive.
 pub struct Registry<T>(Mutex<Vec<Weak<T>>>);
 
 impl<T> Default for Registry<T> {

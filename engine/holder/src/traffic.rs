@@ -10,15 +10,15 @@ const SIGNIFICANT_BITS: u32 = 7;
 /// All that one queue or job has done so far.
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
-    /// When it was counted, on a clock of the publisher's choice.
+    /// The time of this count, on any clock that the publisher chooses.
     pub elapsed: Duration,
-    /// Its reads.
+    /// The reads so far.
     pub read: Moved,
-    /// Its writes.
+    /// The writes so far.
     pub write: Moved,
     /// The I/Os that have failed.
     pub errors: u64,
-    /// Those of reads and writes together, if they are known.
+    /// The latencies of reads and writes together, if they are known.
     pub latencies: Option<Latencies>,
 }
 
@@ -31,7 +31,7 @@ pub struct Moved {
     pub bytes: u64,
 }
 
-/// A histogram.
+/// A histogram of latencies.
 #[derive(Clone, Debug, Default)]
 pub struct Latencies(BTreeMap<u64, u64>);
 
@@ -52,7 +52,8 @@ impl Latencies {
     fn percentiles(&self) -> Option<Percentiles> {
         let all: u64 = self.0.values().sum();
         let at = |per_mille: u128| {
-            let (rank, mut seen) = ((u128::from(all) * per_mille).div_ceil(1000).max(1) as u64, 0);
+            let rank = (u128::from(all) * per_mille).div_ceil(1000).max(1) as u64;
+            let mut seen = 0;
             self.0.iter().find_map(|(&ns, ios)| {
                 seen += ios;
                 (seen >= rank).then_some(ns)
@@ -90,18 +91,18 @@ impl Rate {
 /// The I/O during an interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
-    /// Its reads.
+    /// The rate of reads.
     pub read: Rate,
-    /// Its writes.
+    /// The rate of writes.
     pub write: Rate,
-    /// Of reads and writes together, where they are known.
+    /// The latency percentiles of reads and writes together, if they are known.
     pub latency_ns: Option<Percentiles>,
-    /// The I/Os that have failed so far, and not only in the interval.
+    /// The I/Os that have failed since the start, and not only in this interval.
     pub io_errors: u64,
 }
 
 impl Load {
-    /// The rates between two counts, if time has passed. It has no latencies.
+    /// The rates between two counts, or `None` if no time has passed. The result has no latencies.
     pub fn between(before: &Traffic, now: &Traffic) -> Option<Self> {
         let seconds = now.elapsed.saturating_sub(before.elapsed).as_secs_f64();
         let rate = |before: Moved, now: Moved| Rate {
@@ -116,7 +117,8 @@ impl Load {
         })
     }
 
-    /// Both at once. Percentiles cannot be added, so it has those with the longer tail.
+    /// The sum of two loads. Percentiles cannot be added, so the result has those of the load with
+    /// the longer tail.
     pub fn plus(mut self, other: Self) -> Self {
         self.read.add(other.read);
         self.write.add(other.write);
@@ -126,13 +128,14 @@ impl Load {
     }
 }
 
-/// What one client has seen of each publication, by its ID: the latest count, and the one before.
+/// The last two counts that one client has seen of each publication, by the publication's ID. The
+/// latest comes first.
 #[derive(Default)]
 pub struct Follower(BTreeMap<u64, (Traffic, Option<Traffic>)>);
 
 impl Follower {
-    /// The load since the last call, unless a publication has begun in between. One that has not
-    /// been updated counts with its last rate.
+    /// The load since the last call. It is `None` if a publication has started since then. A
+    /// publication that has not been updated counts with its previous rate.
     pub fn follow(&mut self, counts: Vec<(u64, Traffic)>) -> Option<Load> {
         let advance = |(id, now): (u64, Traffic)| match self.0.remove(&id) {
             Some((last, before)) if last.elapsed >= now.elapsed => (id, (last, before)),
@@ -140,7 +143,8 @@ impl Follower {
         };
         self.0 = counts.into_iter().map(advance).collect();
 
-        let (mut total, mut latencies) = (None::<Load>, Some(Latencies::default()));
+        let mut total = None::<Load>;
+        let mut latencies = Some(Latencies::default());
         for (now, before) in self.0.values() {
             let before = before.as_ref()?;
             total = Some(total.unwrap_or_default().plus(Load::between(before, now)?));

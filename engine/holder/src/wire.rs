@@ -1,7 +1,7 @@
 //! What a holder and a client say to each other.
 //!
-//! The socket keeps packets whole. Each is a line of JSON, and then any data from the drive. The
-//! holder speaks first, and then once after each request.
+//! The socket preserves message boundaries. Each message is a line of JSON, followed by any data
+//! from the drive. The holder sends a greeting first, and then one reply to each request.
 
 use std::os::fd::OwnedFd;
 
@@ -45,7 +45,7 @@ pub enum Reply {
     Done(u32),
     /// The status field with which the drive has refused the command.
     Status(u16),
-    /// The drive has failed otherwise.
+    /// The command failed without a status from the drive, for this reason.
     Failed(String),
     Refused(Refusal),
 }
@@ -57,7 +57,7 @@ pub enum Refusal {
     Malformed,
     NotReadOnly,
     TooLong,
-    /// The holder cannot lend the admin queue now, as during a format.
+    /// The holder cannot run commands for others right now, as during a format.
     Busy,
 }
 
@@ -66,33 +66,34 @@ pub enum Refusal {
 pub struct Greeting {
     /// The device, as the holder's user has named it.
     pub name: String,
-    /// None from a process that has only reserved the drive, or whose device is no drive.
+    /// The drive. It is `None` if the process has only reserved the drive, or if its device is not
+    /// a drive.
     pub drive: Option<HeldDrive>,
 }
 
 /// A drive, and how its holder has opened it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeldDrive {
-    /// Its model.
+    /// The drive's model.
     pub model: String,
-    /// Its serial number.
+    /// The drive's serial number.
     pub serial: String,
-    /// The size of all its namespaces.
+    /// The total size of the drive's namespaces.
     pub bytes: u64,
-    /// None for the emulator.
+    /// The backend, or `None` for the emulator.
     pub backend: Option<BackendKind>,
-    /// The size of the pages behind its buffers.
+    /// The page size of the holder's DMA memory.
     pub page_bytes: usize,
 }
 
 /// What a holder is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Activity {
-    /// Whether it counts its I/O, so that a later answer can have a load.
+    /// Whether the holder counts its I/O. If so, a later reply can have a load.
     pub is_counting: bool,
-    /// Its I/O since this client last asked, if it has counted all of that.
+    /// The holder's I/O since this client last asked, if all of it was counted.
     pub load: Option<Load>,
-    /// How often it has reset the drive.
+    /// How often the holder has reset the drive.
     pub resets: u64,
 }
 

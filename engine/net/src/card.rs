@@ -99,7 +99,8 @@ impl Card {
         packets: &mut Vec<Packet>,
         most: usize,
     ) -> Result<usize> {
-        let (before, (rx, _)) = (packets.len(), self.rings(pool));
+        let before = packets.len();
+        let (rx, _) = self.rings(pool);
         rx.receive(&mut pool.free, packets, most).map_err(not_mapped)?;
         Ok(packets.len() - before)
     }
@@ -107,8 +108,8 @@ impl Card {
     /// Sends as many packets from the front of `packets` as there is [room](Self::reclaim) for, and
     /// returns how many.
     pub fn transmit(&mut self, packets: &mut Vec<Packet>) -> Result<usize> {
-        let (before, (_, tx)) =
-            (packets.len(), self.rings.as_mut().expect("a live card has rings"));
+        let before = packets.len();
+        let (_, tx) = self.rings.as_mut().expect("a live card has rings");
         tx.transmit(self.kind, packets).map_err(not_mapped)?;
         Ok(before - packets.len())
     }

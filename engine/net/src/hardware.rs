@@ -108,9 +108,10 @@ impl Hardware {
             self.change(EXTCNF_CTRL, 0, EXTCNF_CTRL_MDIO_SW_OWNERSHIP);
             self.read(EXTCNF_CTRL) & EXTCNF_CTRL_MDIO_SW_OWNERSHIP != 0
         };
-        let outcome = match wait_until(REGISTER_TIMEOUT, is_granted) {
-            true => work().map(drop),
-            false => Err(failure("does not hand over its PHY")),
+        let outcome = if wait_until(REGISTER_TIMEOUT, is_granted) {
+            work().map(drop)
+        } else {
+            Err(failure("does not hand over its PHY"))
         };
         self.change(EXTCNF_CTRL, EXTCNF_CTRL_MDIO_SW_OWNERSHIP, 0);
         outcome

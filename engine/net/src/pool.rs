@@ -60,7 +60,8 @@ impl Pool {
     /// Allocates `count` buffers, for cards with this domain and these options.
     pub fn new(domain: &Domain, options: &crate::Options, count: usize) -> vroom_dma::Result<Self> {
         options.check()?;
-        let (domain, bytes) = (domain.for_buffers(options.protection), options.buffer_bytes);
+        let domain = domain.for_buffers(options.protection);
+        let bytes = options.buffer_bytes;
         let mut free = domain.allocate_many(count, bytes)?;
         free.reverse();
         Ok(Self { free, kind: Kind { domain: domain.id(), bytes } })

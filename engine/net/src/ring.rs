@@ -112,7 +112,8 @@ impl RxRing {
         most: usize,
     ) -> io::Result<()> {
         self.ring.tail.let_device_run();
-        let (mut left, mut outcome) = (most, Ok(()));
+        let mut left = most;
+        let mut outcome = Ok(());
         while left > 0 {
             let is_plain = self.ring.lender.is_none() && !self.is_in_long_frame;
             let mut count = if is_plain { self.take_whole_frames(free, packets, left) } else { 0 };
@@ -139,7 +140,8 @@ impl RxRing {
     #[inline(never)]
     fn take_one(&mut self, free: &mut Vec<Buffer>, packets: &mut Vec<Packet>) -> io::Result<bool> {
         let descriptor = &run_of(&self.ring.cursor, 1)[0];
-        let (status, slot) = (status_of(descriptor), &mut self.buffers[self.ring.cursor.index()]);
+        let status = status_of(descriptor);
+        let slot = &mut self.buffers[self.ring.cursor.index()];
         let Some(fresh) = free.last_mut().filter(|_| status & DESCRIPTOR_DONE != 0) else {
             return Ok(false);
         };
@@ -168,7 +170,8 @@ impl RxRing {
         packets: &mut Vec<Packet>,
         most: usize,
     ) -> usize {
-        let (run, max_bytes) = (run_of(&self.ring.cursor, most.min(free.len())), self.max_bytes);
+        let run = run_of(&self.ring.cursor, most.min(free.len()));
+        let max_bytes = self.max_bytes;
         packets.reserve(run.len());
         let slots = &mut self.buffers[self.ring.cursor.index()..][..run.len()];
         let places = &mut packets.spare_capacity_mut()[..run.len()];
@@ -222,7 +225,8 @@ impl TxRing {
 
     /// Moves packets from the front of `packets` to the ring, while there is room.
     pub fn transmit(&mut self, kind: Kind, packets: &mut Vec<Packet>) -> io::Result<()> {
-        let (mut count, mut outcome) = (packets.len().min(self.room()), Ok(()));
+        let mut count = packets.len().min(self.room());
+        let mut outcome = Ok(());
         packets[..count].iter().for_each(|packet| kind.check(&packet.buffer));
         if let Some(lender) = &mut self.ring.lender {
             let is_lent = |Packet { buffer, bytes }: &mut Packet| {
@@ -271,9 +275,10 @@ impl TxRing {
             }
             lender.end_burst();
         }
-        match done == self.in_flight.len() {
-            true => free.append(&mut self.in_flight),
-            false => free.extend(self.in_flight.drain(..done)),
+        if done == self.in_flight.len() {
+            free.append(&mut self.in_flight)
+        } else {
+            free.extend(self.in_flight.drain(..done))
         }
     }
 

@@ -174,9 +174,10 @@ impl Inventory {
         // Only our own queues need these limits. Don't ask otherwise, because a drive that lacks
         // them logs an error.
         let is_ours = registers.is_some();
-        let limits = match is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
-            true => if_supported(admin.identify_page(Cns::NvmController, 0).await)?,
-            false => None,
+        let limits = if is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
+            if_supported(admin.identify_page(Cns::NvmController, 0).await)?
+        } else {
+            None
         };
         let limits = limits.as_ref().map(NvmLimits::parse).unwrap_or_default();
         let mut inventory = Self {
@@ -198,15 +199,16 @@ impl Inventory {
             let identity =
                 if_supported(admin.identify_page(Cns::Namespace, id).await)?.map(IdentifyNamespace);
             let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
-            let command_set =
-                match has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors) {
-                    true => if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
-                        .and_then(|descriptors| command_set_of(&descriptors))
-                        // Without the CAP register, we only guessed that the drive has command
-                        // sets. If it names none, assume the NVM command set.
-                        .or(registers.is_none().then_some(NVM_COMMAND_SET)),
-                    false => Some(NVM_COMMAND_SET),
-                };
+            let command_set = if has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors)
+            {
+                if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
+                    .and_then(|descriptors| command_set_of(&descriptors))
+                    // Without the CAP register, we only guessed that the drive has command
+                    // sets. If it names none, assume the NVM command set.
+                    .or(registers.is_none().then_some(NVM_COMMAND_SET))
+            } else {
+                Some(NVM_COMMAND_SET)
+            };
             let mut info =
                 NamespaceInfo { id, unsupported: None, identity, metadata: None, zones: None };
             info.unsupported = info.read_formats(admin, &inventory, command_set).await?.err();

@@ -278,7 +278,8 @@ impl Namespace {
     /// for a request that is [never split](crate::Request::never_split).
     pub fn is_atomic_write(&self, lba: Lba, blocks: u64) -> bool {
         let stays_within = |boundary: AtomicBoundary| {
-            let unit = |lba: Lba| lba.checked_sub(boundary.offset).map(|it| it / boundary.blocks);
+            let unit =
+                |lba: Lba| lba.checked_sub(boundary.offset).map(|offset| offset / boundary.blocks);
             unit(lba) == unit(lba.saturating_add(blocks - 1))
         };
         (1..=self.atomic_write_blocks()).contains(&blocks)
@@ -325,7 +326,8 @@ impl Namespace {
         status: Status,
     ) -> Error {
         let verb = if direction == Direction::Read { "read" } else { "write" };
-        let (blocks, offset) = (bytes >> self.block_shift, lba << self.block_shift);
+        let blocks = bytes >> self.block_shift;
+        let offset = lba << self.block_shift;
         let what = format!("the {verb} of {blocks} blocks at block {lba} (byte {offset})");
         Error::Command { what, status }
     }

@@ -109,7 +109,8 @@ impl<'a> ProtectedBlock<'a> {
     }
 
     pub fn check(self, settings: &PiSettings, reference_tag: u64) -> Result<(), PiField> {
-        let (application, reference) = (number(self.application_tag), number(self.reference_tag));
+        let application = number(self.application_tag);
+        let reference = number(self.reference_tag);
         let is_type_3 = self.format.kind == PiType::Three;
         let differing = application as u16 ^ settings.application_tag;
         // These escape values turn all checks off. A drive returns them for unwritten blocks.

@@ -38,7 +38,8 @@ pub struct Rings {
 impl Rings {
     /// Allocates the rings. Their doorbells do nothing until `set_doorbells` is called.
     pub fn new(domain: &Domain, entries: usize) -> Result<Self> {
-        let (tail, head) = (Cursor::new(domain, entries)?, Cursor::new(domain, entries)?);
+        let tail = Cursor::new(domain, entries)?;
+        let head = Cursor::new(domain, entries)?;
         Ok(Self {
             submissions: SubmissionRing {
                 announced: tail.place(),
@@ -74,7 +75,8 @@ impl Rings {
         let Self { submissions, completions } = self;
         submissions.announced = submissions.tail.restart();
         completions.announced = completions.head.restart();
-        (completions.phase, completions.next_phase) = (CompletionEntry::PHASE, 0);
+        completions.phase = CompletionEntry::PHASE;
+        completions.next_phase = 0;
     }
 
     /// Leaks the rings' memory, so that it is never reused. The doorbells are not leaked, because
@@ -106,7 +108,8 @@ impl SubmissionRing {
 
     /// The IDs of the commands that the device has not been told of.
     pub fn unannounced_ids(&self) -> Vec<u16> {
-        let (first, entries) = (self.tail.index_of(self.announced), self.tail.entries());
+        let first = self.tail.index_of(self.announced);
+        let entries = self.tail.entries();
         let count = (self.tail.index() + entries - first) % entries;
         // SAFETY: each entry is inside the ring, and the device only ever reads it.
         let id = |index| unsafe { &*self.tail.place_at(index) }.command_id();
@@ -251,7 +254,8 @@ impl CompletionRing {
 
     /// The IDs in the entries that have yet to be popped.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
-        let (start, entries) = (self.head.index(), self.head.entries());
+        let start = self.head.index();
+        let entries = self.head.entries();
         let this_lap = (start..entries).map(|index| (index, self.phase));
         let places = this_lap.chain((0..start).map(|index| (index, self.next_phase)));
         places.map_while(|(index, phase)| {

@@ -1,4 +1,4 @@
-//! Finds a profile, and checks what every front end needs of it.
+//! Finds and reads a profile, and makes the checks that every front end needs.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -68,7 +68,8 @@ pub fn load(path: &Path) -> Result<Node> {
     })
 }
 
-/// Reads another `kind` of YAML file, by the rules of profiles but with any keys.
+/// Reads a YAML file that is not a profile. The same syntax rules apply, but any keys are allowed.
+/// `kind` names the file in errors.
 pub fn load_yaml(kind: &str, path: &Path) -> Result<Node> {
     yaml::parse(Source::new(&path.to_string_lossy(), &read_text(kind, path, "name a YAML file")?))
 }

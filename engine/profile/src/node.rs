@@ -8,7 +8,7 @@ use crate::source::Source;
 #[derive(Clone, Debug)]
 pub struct Node {
     pub(crate) source: Arc<Source>,
-    /// Its position among all values of the text.
+    /// The node's index among all values in the text. An error finds its line from this.
     pub(crate) number: usize,
     pub(crate) value: Arc<Value>,
 }
@@ -36,7 +36,7 @@ impl Node {
         self.source.line_of_value(self.number)
     }
 
-    /// A single value.
+    /// The node's text. Fails if the node is a list, a map or empty.
     pub fn text(&self) -> Result<&str> {
         match &*self.value {
             Value::Text(text) => Ok(text.trim()),
@@ -65,7 +65,7 @@ impl Node {
         })
     }
 
-    /// Whether it has keys.
+    /// Whether the node is a map.
     pub(crate) fn is_map(&self) -> bool {
         matches!(*self.value, Value::Map(_))
     }
@@ -84,13 +84,14 @@ impl Node {
         }
     }
 
-    /// A map's entries, without those whose keys start with `x-` and are only a place for anchors.
+    /// A map's entries, except those whose keys start with `x-`. Such keys only give YAML anchors a
+    /// place.
     pub fn settings(&self) -> Result<impl Iterator<Item = &(Self, Self)>> {
         let is_for_anchors = |key: &Self| key.text().is_ok_and(|name| name.starts_with("x-"));
         Ok(self.entries()?.iter().filter(move |(key, _)| !is_for_anchors(key)))
     }
 
-    /// Fails unless all of its [`settings`](Self::settings) are among `known`.
+    /// Fails if a key of this map's [`settings`](Self::settings) is not among `known`.
     pub fn check_keys(&self, known: &[&str]) -> Result<()> {
         for (key, _) in self.settings()? {
             let name = key.text()?;
@@ -109,7 +110,7 @@ impl Node {
         found.map(|(_, value)| value)
     }
 
-    /// Its content in one line, without comments, layout or anchors.
+    /// The node's content on one line, without comments, layout or anchors.
     pub fn canonical(&self) -> String {
         let joined = |parts: Vec<String>| parts.join(",");
         match &*self.value {
@@ -126,14 +127,15 @@ impl Node {
         }
     }
 
-    /// The map that has only this key, with `value`.
+    /// A map with one entry, whose key is this node and whose value is `value`.
     pub fn with_value(&self, value: &Self) -> Self {
         Self { value: Arc::new(Value::Map(vec![(self.clone(), value.clone())])), ..self.clone() }
     }
 
-    /// This map, and the settings of `defaults` for the keys that it lacks.
+    /// This map, with the entries of `defaults` added for the keys that it lacks.
     pub fn or(&self, defaults: &Self) -> Result<Self> {
-        let is_open = |(key, _): &&(Self, Self)| key.text().is_ok_and(|it| self.get(it).is_none());
+        let is_open =
+            |(key, _): &&(Self, Self)| key.text().is_ok_and(|name| self.get(name).is_none());
         let entries = self.settings()?.chain(defaults.settings()?.filter(is_open));
         Ok(Self { value: Arc::new(Value::Map(entries.cloned().collect())), ..self.clone() })
     }

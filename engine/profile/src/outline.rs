@@ -1,8 +1,10 @@
-//! The first pass over the YAML: which values are lists, maps and scalars, within the limits.
+//! The first pass over the YAML. It finds out which values are lists, maps and scalars, and
+//! enforces the limits on size and depth.
 //!
-//! serde_yaml gives a scalar as it was written only to a caller that knows that a scalar is next.
-//! Otherwise `100.000` and `1.10` arrive as numbers. And it gives a line only with an error. So
-//! this pass numbers the values, and [`line_of`] repeats it and fails at the one that is wanted.
+//! Two limits of serde_yaml make this pass necessary. First, it keeps a scalar's spelling only if
+//! the caller knows that a scalar comes next. Otherwise `100.000` and `1.10` arrive as numbers.
+//! Second, it reveals line numbers only in errors. So this pass numbers the values, and [`line_of`]
+//! repeats the pass and fails on purpose at the wanted value.
 
 use std::{cell::Cell, fmt};
 
@@ -11,7 +13,7 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
-/// With every alias counted as what it stands for.
+/// The most values that a profile may have, with every alias expanded.
 const MAX_VALUES: usize = 100_000;
 const MAX_DEPTH: usize = 16;
 pub const MERGE_KEY: &str = "<<";
@@ -21,14 +23,14 @@ const TOO_MANY_ALIASES: &str = "with its aliases expanded, it has more than the 
     values, or of 100 times its own";
 
 pub struct Outline {
-    /// Its position among all values of the text.
+    /// The value's index among all values in the text.
     pub number: usize,
     pub kind: Kind,
 }
 
 pub enum Kind {
     Null,
-    /// The text is right only for a scalar that YAML reads as a string.
+    /// A scalar. In this pass, its text is known only if YAML reads it as a string.
     Scalar(String),
     List(Vec<Outline>),
     Map(Vec<(Outline, Outline)>),
@@ -78,7 +80,7 @@ impl Pass {
 #[derive(Clone, Copy)]
 struct Walker<'a> {
     pass: &'a Pass,
-    /// How many lists and maps are around the value.
+    /// How many lists and maps enclose the value.
     depth: usize,
 }
 
@@ -137,14 +139,15 @@ impl<'de> Visitor<'de> for Walker<'_> {
         self.leaf(Kind::Null)
     }
 
-    /// A tag such as `!size` makes no difference.
+    /// A YAML tag such as `!size` is ignored.
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Outline, A::Error> {
         let (IgnoredAny, value) = tagged.variant()?;
         value.newtype_variant_seed(self)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Outline, A::Error> {
-        let (number, mut items) = (self.next_number()?, Vec::new());
+        let number = self.next_number()?;
+        let mut items = Vec::new();
         while let Some(item) = list.next_element_seed(self.inside())? {
             items.push(item);
         }
@@ -152,9 +155,11 @@ impl<'de> Visitor<'de> for Walker<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Outline, A::Error> {
-        let (number, mut entries) = (self.next_number()?, Vec::new());
+        let number = self.next_number()?;
+        let mut entries = Vec::new();
         while let Some(key) = map.next_key_seed(self.inside())? {
-            // What is merged joins this map, and is no deeper.
+            // The entries that `<<` merges become part of this map, so they do not count as nested
+            // deeper.
             let is_merged = matches!(&key.kind, Kind::Scalar(text) if text == MERGE_KEY);
             entries.push((key, map.next_value_seed(if is_merged { self } else { self.inside() })?));
         }

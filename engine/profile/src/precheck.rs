@@ -6,14 +6,15 @@ use vroom_error::Result;
 
 use crate::{outline::TOO_DEEP, source::Source};
 
-/// Far beyond the limit on nesting, since brackets in comments and quotes count here too.
+/// The most brackets that may be open. This is far above the limit on nesting, because brackets in
+/// comments and quotes are counted too.
 const MAX_OPEN_BRACKETS: usize = 1000;
 
 pub fn check(source: &Source) -> Result<()> {
     control_characters(source).and(brackets(source)).and(anchors(source))
 }
 
-/// YAML forbids them, and its parser would not say on which line.
+/// Refuses control characters. The YAML parser would refuse them too, but without naming the line.
 fn control_characters(source: &Source) -> Result<()> {
     let is_forbidden = |(_, c): &(usize, char)| c.is_ascii_control() && !"\t\n".contains(*c);
     let Some((offset, c)) = source.text.char_indices().find(is_forbidden) else { return Ok(()) };
@@ -21,7 +22,7 @@ fn control_characters(source: &Source) -> Result<()> {
     Err(source.error_on(source.line_of_byte(offset), why))
 }
 
-/// The parser's time grows with the square of the number of open brackets.
+/// Refuses too many open brackets, because the parser's time grows with the square of their number.
 fn brackets(source: &Source) -> Result<()> {
     let mut open = 0usize;
     for (offset, byte) in source.text.bytes().enumerate() {
@@ -37,9 +38,11 @@ fn brackets(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// Once an anchor is defined twice, serde_yaml gives its aliases the value of the next anchor in
-/// the file, whatever that is called. It does not show anchors to its caller, so this looks for
-/// them in the text, and errs towards finding too many.
+/// Refuses an anchor that is defined twice. serde_yaml would give its aliases the value of the next
+/// anchor in the file, whatever its name.
+///
+/// serde_yaml does not expose anchors, so this searches the text, and would rather find too many
+/// than too few.
 fn anchors(source: &Source) -> Result<()> {
     let mut first_lines = HashMap::new();
     for (number, line) in (1..).zip(source.text.lines()) {
@@ -54,7 +57,8 @@ fn anchors(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// A `#` may be inside quotes, so it counts only where the rest of the line cannot close any.
+/// The line without its comment. A `#` could be inside a quoted string, so it starts a comment only
+/// if no quote follows it, or if nothing precedes it.
 fn without_comment(line: &str) -> &str {
     let start = line.find(" #").or(line.starts_with('#').then_some(0));
     match start.map(|start| line.split_at(start)) {

@@ -1,4 +1,5 @@
-//! A JSON Schema for editors: the derived one, changed to allow what `Node::read` does.
+//! A JSON Schema for editors. It starts from the derived schema, and relaxes it to accept all that
+//! `Node::read` accepts.
 
 use std::borrow::Cow;
 
@@ -39,7 +40,8 @@ impl<M: JsonSchema, S: JsonSchema> JsonSchema for MapOr<M, S> {
 }
 
 fn derived<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
@@ -58,7 +60,8 @@ fn properties(schema: &Value) -> Map<String, Value> {
     own.into_iter().chain(list(schema, "prefixItems").iter().flat_map(properties)).collect()
 }
 
-/// An enum's words. They are only suggested, since their letter case is free.
+/// The words that an enum accepts. The schema only suggests them, because it could not allow every
+/// letter case.
 fn words(schema: &Value) -> Vec<Value> {
     let own = [list(schema, "enum"), list(schema, "examples")].concat().into_iter();
     let variants = list(schema, "oneOf").iter().flat_map(words);
@@ -69,7 +72,7 @@ fn relaxed(schema: &Value) -> Value {
     let forms = list(schema, "anyOf").iter().filter(|form| form["type"] != "null");
     let mut forms: Vec<_> = forms.map(relaxed).collect();
     let keys: Map<_, _> =
-        properties(schema).into_iter().map(|(key, it)| (key, relaxed(&it))).collect();
+        properties(schema).into_iter().map(|(key, schema)| (key, relaxed(&schema))).collect();
     let mut result = if forms.len() == 1 {
         forms.remove(0)
     } else if !forms.is_empty() {

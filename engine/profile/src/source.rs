@@ -13,7 +13,8 @@ pub struct Source {
 
 impl Source {
     pub fn new(origin: &str, text: &str) -> Self {
-        // Text from a web page has no-break spaces, which look like any other.
+        // Text that was copied from a web page can have no-break spaces, which look like ordinary
+        // ones.
         let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
         Self { origin: printable(origin), text: text.replace("\r\n", "\n").replace('\r', "\n") }
     }
@@ -27,7 +28,8 @@ impl Source {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
 
-    /// This parses the text again, so it is only for errors.
+    /// The line of the value with this index. It parses the whole text again, so use it only for
+    /// errors.
     pub fn line_of_value(&self, number: usize) -> usize {
         outline::line_of(&self.text, number)
     }

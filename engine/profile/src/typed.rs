@@ -13,14 +13,15 @@ use serde::{
 
 use crate::node::Node;
 
-/// The words for no and for yes, in turn.
+/// The words for a switch. Those at even indices mean no, and those at odd indices yes.
 const SWITCHES: [&str; 8] = ["false", "true", "no", "yes", "off", "on", "0", "1"];
-/// The names by which [`MapOr`] and [`parsed`] make themselves known to the [`Reader`].
+/// The type names that [`MapOr`] and [`parsed`] pass to `deserialize_enum`, so that the [`Reader`]
+/// can recognise them.
 const MAP_OR: &str = "MapOr";
 const PARSED: &str = "a parsed value";
 
 impl Node {
-    /// Reads it as a `T`, by these rules:
+    /// Reads this node as a `T`, by these rules:
     ///
     /// - Every scalar is text. A `bool` or an enum takes its words in any letter case.
     /// - A `Vec` takes a list, or a single item.
@@ -34,9 +35,9 @@ impl Node {
 /// A section that has a long form and a short one.
 #[derive(Clone, Debug, Deserialize)]
 pub enum MapOr<M, S> {
-    /// It is a map.
+    /// The long form, which is a map.
     Map(M),
-    /// It is a single value, or a list.
+    /// The short form, which is a single value or a list.
     Short(S),
 }
 
@@ -72,13 +73,14 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 enum Error {
-    /// From a type's `Deserialize`, which knows no lines.
+    /// An error from a type's `Deserialize`, which does not know the line.
     Unplaced(String),
     Placed(vroom_error::Error),
 }
 
 impl Error {
-    /// The innermost value that an error passes through gives it its line.
+    /// Gives the error the line of `node`, unless a more deeply nested value has already given it
+    /// one.
     fn at(self, node: &Node) -> vroom_error::Error {
         match self {
             Self::Unplaced(why) => node.error(why),
@@ -113,7 +115,8 @@ impl de::Error for Error {
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    /// Within a tuple: the keys that its structs have so far.
+    /// While a tuple of structs is read from one map: the keys that its structs have claimed so
+    /// far.
     shared_keys: Option<&'a RefCell<Vec<&'static str>>>,
 }
 
@@ -146,7 +149,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         visitor.visit_bool(self.node.word(&SWITCHES)? % 2 == 1)
     }
 
-    /// A key that is there must have a value.
+    /// An optional key may be left out, but if it is present it must have a value.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_some(self)
     }

@@ -1,4 +1,5 @@
-//! The second pass over the YAML: each scalar as it was written, and from that the tree.
+//! The second pass over the YAML. It reads each scalar as it was written, and builds the tree of
+//! nodes.
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
@@ -49,9 +50,11 @@ fn tree(source: &Arc<Source>, outline: Outline) -> Result<Node> {
     Ok(Node { source: source.clone(), number: outline.number, value: Arc::new(value) })
 }
 
-/// A map's own entries, and then those that `<<` brings for the keys that it lacks.
+/// Resolves `<<`. Returns the map's own entries, followed by the merged ones whose keys it lacks.
 fn with_merges(written: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>> {
-    let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut entries = Vec::new();
+    let mut merged = Vec::new();
+    let mut keys = HashMap::new();
     for (key, value) in written {
         let name = key.text()?;
         if name == MERGE_KEY {

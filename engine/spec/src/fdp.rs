@@ -112,11 +112,11 @@ impl Placement {
     /// The placements that a Reclaim Unit Handle Status lists.
     pub fn parse_status(status: &[u8]) -> Vec<Self> {
         let count = number_at(status, 14).map_or(0, U16::get);
-        let placement = |it: StatusDescriptor| Self {
-            id: it.pid.get(),
-            handle: it.ruhid.get(),
-            seconds_left: it.earutr.get(),
-            blocks_left: it.ruamw.get(),
+        let placement = |descriptor: StatusDescriptor| Self {
+            id: descriptor.pid.get(),
+            handle: descriptor.ruhid.get(),
+            seconds_left: descriptor.earutr.get(),
+            blocks_left: descriptor.ruamw.get(),
         };
         entries(status, Self::HEADER_BYTES, count.into()).map(placement).collect()
     }
@@ -190,17 +190,18 @@ impl Config {
     pub fn parse_log(log: &[u8]) -> Vec<Self> {
         let mut rest = log.get(Self::HEADER_BYTES..).unwrap_or_default();
         let next = |_| {
-            let it: ConfigDescriptor = number_at(rest, 0)?;
-            let own = rest.split_off(..size_of_val(&it).max(it.size.get().into()))?;
-            let handles = entries(own, size_of_val(&it), it.nruh.get().into());
+            let descriptor: ConfigDescriptor = number_at(rest, 0)?;
+            let own =
+                rest.split_off(..size_of_val(&descriptor).max(descriptor.size.get().into()))?;
+            let handles = entries(own, size_of_val(&descriptor), descriptor.nruh.get().into());
             Some(Self {
-                fdpa: it.fdpa,
-                vss: it.vss,
-                nrg: it.nrg.get(),
-                nruh: it.nruh.get(),
-                nnss: it.nnss.get(),
-                runs: it.runs.get(),
-                erutl: it.erutl.get(),
+                fdpa: descriptor.fdpa,
+                vss: descriptor.vss,
+                nrg: descriptor.nrg.get(),
+                nruh: descriptor.nruh.get(),
+                nnss: descriptor.nnss.get(),
+                runs: descriptor.runs.get(),
+                erutl: descriptor.erutl.get(),
                 ruhs: handles.map(|[ruht, ..]: [u8; 4]| Handle { ruht }).collect(),
             })
         };
@@ -293,14 +294,14 @@ impl Event {
 
     /// The events that the log lists, oldest first.
     pub fn parse_log(log: &[u8]) -> Vec<Self> {
-        let event = |it: EventEntry| Self {
-            kind: it.kind,
-            fdpef: it.fdpef,
-            pid: it.pid.get(),
-            timestamp: it.timestamp.get(),
-            nsid: it.nsid.get(),
-            nlbam: (it.kind == Self::REALLOCATED).then(|| it.nlbam.get()),
-            lba: (it.kind == Self::REALLOCATED).then(|| it.lba.get()),
+        let event = |entry: EventEntry| Self {
+            kind: entry.kind,
+            fdpef: entry.fdpef,
+            pid: entry.pid.get(),
+            timestamp: entry.timestamp.get(),
+            nsid: entry.nsid.get(),
+            nlbam: (entry.kind == Self::REALLOCATED).then(|| entry.nlbam.get()),
+            lba: (entry.kind == Self::REALLOCATED).then(|| entry.lba.get()),
         };
         entries(log, 64, number_at(log, 0).map_or(0, U32::get) as usize).map(event).collect()
     }

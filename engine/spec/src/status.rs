@@ -51,8 +51,8 @@ impl Status {
     /// The same status, with the block that has failed.
     pub fn at_block(self, lba: Lba) -> Self {
         lba.checked_add(1)
-            .and_then(|it| it.checked_mul(1 << 16))
-            .map_or(self, |it| Self(self.0 | it))
+            .and_then(|stored| stored.checked_mul(1 << 16))
+            .map_or(self, |bits| Self(self.0 | bits))
     }
 
     /// The block that has the [mismatch](Self::mismatch), if it could be found.

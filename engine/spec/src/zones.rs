@@ -189,7 +189,8 @@ impl Zone {
             let is_sound = zone.start
                 == index.checked_mul(format.zone_blocks)?.checked_add(start)?
                 && zone.capacity <= format.zone_blocks
-                && (!zone.has_write_pointer() || written.is_some_and(|it| it <= zone.capacity));
+                && (!zone.has_write_pointer()
+                    || written.is_some_and(|blocks| blocks <= zone.capacity));
             is_sound.then_some(zone)
         };
         (0..count).zip(report.chunks_exact(Self::BYTES).skip(1)).map(zone).collect()
@@ -233,7 +234,8 @@ impl ZoneAction {
     /// The command for the zone at `start`. With `None`, it acts on every zone whose state allows
     /// the action.
     pub fn command(self, start: Option<Lba>) -> Command {
-        let (lba, select_all) = (start.unwrap_or(0), u32::from(start.is_none()) << 8);
+        let lba = start.unwrap_or(0);
+        let select_all = u32::from(start.is_none()) << 8;
         let dwords = [lba as u32, (lba >> 32) as u32, 0, self as u32 | select_all, 0, 0];
         Command { dwords, ..Command::new(self.name(), Opcode::ZoneManagementSend as u8, 0, 0) }
     }

@@ -6,12 +6,14 @@ use vroom_host::{Journal, consent_token};
 
 use crate::{ConsentNeeded, Error, Inventory, NamespaceInfo, Result, dma::pci::Function};
 
-/// What must be named to write to this drive.
+/// What the user must name to write to this drive: its serial number or, if that is blank, its
+/// address.
 pub(crate) fn token(function: &Function, inventory: &Inventory) -> String {
     consent_token(&inventory.controller.serial(), function.address())
 }
 
-/// `read` fills memory from a byte offset in a namespace, so that a refusal can say what is there.
+/// Fails unless `destroy` names this drive. `read` reads from a byte offset in a namespace, and is
+/// used so that the refusal can say what data is there.
 pub(crate) fn check(
     function: &Function,
     inventory: &Inventory,
@@ -19,7 +21,8 @@ pub(crate) fn check(
     destroy: &[String],
     read: impl Fn(&NamespaceInfo, u64, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let (identity, address) = (&inventory.controller, function.address());
+    let identity = &inventory.controller;
+    let address = function.address();
     let serial = token(function, inventory);
     let journal = Journal::load(function.host());
     let record = journal.record(function);

@@ -31,7 +31,8 @@ pub(super) fn find(
 ) -> Result<Vec<&'static str>> {
     let size = info.bytes().unwrap_or(0);
     let bytes = SAMPLE_BYTES.min(size);
-    let (mut start, mut end) = (vec![0; bytes as usize], vec![0; bytes as usize]);
+    let mut start = vec![0; bytes as usize];
+    let mut end = vec![0; bytes as usize];
     read(0, &mut start)?;
     read(size - bytes, &mut end)?;
     Ok(recognise(&start, &end))
@@ -42,7 +43,8 @@ fn recognise(start: &[u8], end: &[u8]) -> Vec<&'static str> {
         |offset: usize, magic| start.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     let known = AT_START.iter().filter(|(offset, magic, _)| has(*offset, magic));
     let mut found: Vec<_> = known.map(|(_, _, name)| *name).collect();
-    // GPT and several file systems carry the same mark as an MBR.
+    // Report an MBR only if nothing else was found, because GPT and several file systems have the
+    // same signature.
     if found.is_empty() && has(510, b"\x55\xaa") {
         found.push("an MBR partition table");
     }
@@ -59,7 +61,8 @@ mod tests {
 
     #[test]
     fn a_protective_mbr_is_not_reported_beside_its_gpt() {
-        let (mut start, mut end) = (vec![0; 8192], vec![0; 8192]);
+        let mut start = vec![0; 8192];
+        let mut end = vec![0; 8192];
         assert_eq!(recognise(&start, &end), [""; 0]);
         start[510..512].copy_from_slice(b"\x55\xaa");
         assert_eq!(recognise(&start, &end), ["an MBR partition table"]);

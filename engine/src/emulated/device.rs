@@ -18,7 +18,8 @@ use crate::{
     emulator::{Emulator, InterruptHandler, IoDoorbell},
 };
 
-/// Its bus hands out no addresses below 4 GiB.
+/// The bus address of the controller memory buffer. It cannot clash with DMA memory, because the
+/// emulator's bus uses no addresses below 4 GiB.
 const CMB_ADDRESS: u64 = 0xfe00_0000;
 
 pub struct EmulatedDevice {
@@ -60,7 +61,8 @@ impl Device for EmulatedDevice {
     fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> dma::Result<()> {
         let event = event.map(|event| event.try_clone_to_owned()).transpose();
         let handler = event.context("copy an eventfd")?.map(|event| -> InterruptHandler {
-            // Only a counter that is about to overflow refuses.
+            // The error can be ignored. A write to an eventfd fails only if its counter is about to
+            // overflow.
             Box::new(move || _ = rustix::io::write(&event, &1u64.to_ne_bytes()))
         });
         self.emulator.connect_vector(vector, handler);
@@ -97,7 +99,8 @@ struct EmulatedRegister {
     doorbell: Option<IoDoorbell>,
 }
 
-// Never inlined: the instruction counts leave out all that happens inside these.
+// These methods are never inlined, so that the instruction benchmark can exclude the emulator's
+// work by their names.
 impl SoftwareRegister for EmulatedRegister {
     #[inline(never)]
     fn read(&self) -> u32 {
@@ -106,7 +109,8 @@ impl SoftwareRegister for EmulatedRegister {
 
     #[inline(never)]
     fn write(&self, value: u32) {
-        // SAFETY: only a controller gets these registers, and it gives out only buffers that it owns.
+        // SAFETY: only our driver gets these registers, and it points the device only at buffers
+        // that it owns.
         unsafe {
             match self.doorbell {
                 Some(doorbell) => self.emulator.ring(doorbell, value),
@@ -140,7 +144,8 @@ struct CmbDword {
 
 impl CmbDword {
     fn dword(&self) -> &AtomicU32 {
-        // SAFETY: as for the registers.
+        // SAFETY: only our driver writes commands here, and it points the device only at buffers
+        // that it owns.
         unsafe { self.emulator.cmb_dword(self.offset) }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     emulator::{Bus, CableEnd, Config, Emulator, IommuConfig, IommuKind, Nic, Peer},
 };
 
-/// The buses of a set of emulators. Those with the same IOMMU and page size share one.
+/// The buses of a set of emulators. Emulators with the same IOMMU and page size share a bus.
 #[derive(Default)]
 pub struct Buses(Vec<(Option<IommuConfig>, Arc<Bus>, Domain)>);
 
@@ -49,10 +49,12 @@ impl Buses {
     }
 }
 
-/// Cards that have power, as devices and as emulators, and their domain.
+/// A set of emulated cards: each as a `Device` for the driver, their shared domain, and each as an
+/// emulator.
 type Nics = (Vec<Box<dyn Device>>, Domain, Vec<Arc<Nic>>);
 
-/// Powers network cards on, on one bus. Either each has a generator, or the first two have a cable.
+/// Starts emulated network cards on one bus. With `has_generators`, each is connected to a load
+/// generator. Otherwise a cable joins the first two.
 pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) -> Result<Nics> {
     refuse_backend_for_emulator(target)?;
     let config_of = |name: &&DeviceName| match &name.location {
@@ -80,7 +82,8 @@ pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) 
     Ok((devices, domain, nics))
 }
 
-/// A protection mode needs one design of IOMMU. The rest of what the name says of it still holds.
+/// The IOMMU for an emulator. The protection mode decides its design, and any other settings from
+/// the device's name are kept.
 fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
     let kind = match (protection, named.map(|named| named.kind)) {
         (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,

@@ -72,7 +72,8 @@ struct EmulatedRegisterOfNic {
     offset: usize,
 }
 
-// Never inlined: the instruction counts leave out all that happens inside these.
+// These methods are never inlined, so that the instruction benchmark can exclude the emulator's
+// work by their names.
 impl SoftwareRegister for EmulatedRegisterOfNic {
     #[inline(never)]
     fn read(&self) -> u32 {
@@ -81,7 +82,8 @@ impl SoftwareRegister for EmulatedRegisterOfNic {
 
     #[inline(never)]
     fn write(&self, value: u32) {
-        // SAFETY: only a card gets these registers, and it gives out only buffers that it owns.
+        // SAFETY: only our driver gets these registers, and it points the card only at buffers that
+        // it owns.
         unsafe { self.nic.write32(self.offset, value) };
     }
 

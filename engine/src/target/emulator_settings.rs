@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, ops::RangeInclusive, time::Duration};
 
-use super::settings::Settings;
+use super::settings::NameSettings;
 use crate::{
     Error, Result,
     emulator::{
@@ -22,7 +22,7 @@ pub(super) const NIC_KEYS: &str = "frame, rate, burst, link, lose, delay, iommu,
 
 const MAX_MISS_TIME: Duration = Duration::from_millis(1);
 
-pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
+pub(super) fn parse(settings: &mut NameSettings) -> Result<Config> {
     let defaults = Config::default();
     let bytes = settings.take("size", parse_size)?;
     let block_bytes = settings.take("lba", parse_size)?;
@@ -63,8 +63,9 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
             .unwrap_or(defaults.reclaim_unit_bytes),
         queues: settings.take_number("queues")?.unwrap_or(defaults.queues),
         queue_entries: settings.take_number("queue_entries")?.unwrap_or(defaults.queue_entries),
-        sgl_alignment: (settings.take_number("sgl")?)
-            .map_or(defaults.sgl_alignment, |alignment| Some(alignment).filter(|&it| it != 0)),
+        sgl_alignment: (settings.take_number("sgl")?).map_or(defaults.sgl_alignment, |alignment| {
+            Some(alignment).filter(|&bytes| bytes != 0)
+        }),
         shadow_doorbells: settings.take("dbbuf", |word| either(word, "0", "1"))?.unwrap_or(false),
         cmb_bytes: settings.take("cmb", parse_size)?.unwrap_or(defaults.cmb_bytes),
         vectors: settings.take_number("vectors")?.unwrap_or(defaults.vectors),
@@ -78,7 +79,7 @@ pub(super) fn parse(settings: &mut Settings) -> Result<Config> {
     Ok(config)
 }
 
-pub(super) fn parse_nic(settings: &mut Settings) -> Result<NicConfig> {
+pub(super) fn parse_nic(settings: &mut NameSettings) -> Result<NicConfig> {
     let defaults = NicConfig::default();
     let config = NicConfig {
         iommu: iommu(settings)?,
@@ -109,7 +110,7 @@ fn either(word: &str, no: &str, yes: &str) -> Result<bool, String> {
     position.map(|index| index == 1).ok_or_else(|| format!("{word:?} is neither {no} nor {yes}"))
 }
 
-fn zones(settings: &mut Settings) -> Result<Option<ZoneConfig>> {
+fn zones(settings: &mut NameSettings) -> Result<Option<ZoneConfig>> {
     let bytes = settings.take("zone_size", parse_size)?.unwrap_or(ZoneConfig::default().bytes);
     let zones = ZoneConfig {
         bytes,
@@ -124,7 +125,7 @@ fn zones(settings: &mut Settings) -> Result<Option<ZoneConfig>> {
     }
 }
 
-fn storage(settings: &mut Settings) -> Result<Storage> {
+fn storage(settings: &mut NameSettings) -> Result<Storage> {
     let file = settings.take("file", |path| match path {
         "" => Err("name a file"),
         _ => Ok(path.into()),
@@ -139,7 +140,7 @@ fn storage(settings: &mut Settings) -> Result<Storage> {
     }
 }
 
-fn slow_share(settings: &mut Settings) -> Result<Option<SlowShare>> {
+fn slow_share(settings: &mut NameSettings) -> Result<Option<SlowShare>> {
     match (settings.take("slow_latency", parse_duration)?, settings.take_number("slow_percent")?) {
         (Some(latency), Some(percent)) => Ok(Some(SlowShare { latency, percent })),
         (None, None) => Ok(None),
@@ -153,7 +154,7 @@ fn pci_id(text: &str) -> Result<(u16, u16), &'static str> {
     ids.ok_or("write the vendor's and the device's ID like 144d.a821")
 }
 
-fn iommu(settings: &mut Settings) -> Result<Option<IommuConfig>> {
+fn iommu(settings: &mut NameSettings) -> Result<Option<IommuConfig>> {
     let kind = settings.take("iommu", |word| match word.to_lowercase().as_str() {
         "table" => Ok(IommuKind::Table),
         "ring" => Ok(IommuKind::Ring { is_coherent: true }),

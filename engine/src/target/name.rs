@@ -7,7 +7,7 @@ use std::{
 use vroom_holder::Key;
 use vroom_host::KernelView;
 
-use super::settings::Settings;
+use super::settings::NameSettings;
 use crate::{
     Error, PciAddress, Result,
     dma::{Host, pci::Function},
@@ -35,7 +35,7 @@ pub enum Location {
 /// `trtype=PCIe traddr=0000.01.00.0` and `trtype:PCIe traddr:0000:01:00.0`, each with an optional `ns=ID`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceName {
-    /// Where it is.
+    /// Where the device is.
     pub location: Location,
     /// The namespace that was named.
     pub namespace: Option<u32>,
@@ -43,12 +43,12 @@ pub struct DeviceName {
 }
 
 impl DeviceName {
-    /// Whether it names the emulator.
+    /// Whether this is an emulated device.
     pub fn is_emulated(&self) -> bool {
         !matches!(self.location, Location::Pci(_) | Location::Kernel(_))
     }
 
-    /// The emulator's image, if it names one.
+    /// The path of the emulator's image file, if the name has one.
     pub(crate) fn image(&self) -> Option<&Path> {
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &self.location
@@ -59,7 +59,8 @@ impl DeviceName {
         None
     }
 
-    /// Fails for an image that opening would create. A mistyped source must not read as zeroes.
+    /// Fails if the name has an image file that does not exist. Opening would create it, and a
+    /// mistyped source would then read as zeroes.
     pub fn ensure_exists(&self) -> Result<()> {
         if let Some(path) = self.image().filter(|path| !path.exists()) {
             return Err(Error::invalid(
@@ -70,7 +71,7 @@ impl DeviceName {
         Ok(())
     }
 
-    /// The key under which its [holder](crate::holder) answers.
+    /// The key under which the device's [holder](crate::holder) answers.
     pub fn holder_key(&self) -> Result<Key> {
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &self.location {
@@ -82,7 +83,7 @@ impl DeviceName {
         Ok(Key::Pci(self.resolve(&Host::live())?.0.address()))
     }
 
-    /// The NVMe controller that it names, and the namespace that it selects.
+    /// The NVMe controller that this name stands for, and the namespace that it selects.
     pub fn resolve(&self, host: &Host) -> Result<(Function, Option<u32>)> {
         let (address, implied) = match &self.location {
             Location::Pci(address) => (*address, None),
@@ -106,7 +107,7 @@ impl DeviceName {
         Ok((vroom_host::find_controller(host, address)?, implied.or(self.namespace)))
     }
 
-    /// The real network card that it names.
+    /// The real network card that this name stands for.
     pub fn resolve_card(&self, host: &Host) -> Result<Function> {
         match self.location {
             Location::Pci(address) if self.namespace.is_none() => {
@@ -119,7 +120,7 @@ impl DeviceName {
         }
     }
 
-    /// The drive or the network card that it names.
+    /// The drive or the network card that this name stands for.
     pub fn resolve_any(&self, host: &Host) -> Result<Function> {
         self.resolve_card(host).or_else(|_| Ok(self.resolve(host)?.0))
     }
@@ -160,9 +161,10 @@ impl FromStr for DeviceName {
             ["trtype", "traddr", "ns"].iter().any(|known| key.eq_ignore_ascii_case(known))
         });
         let is_spdk = starts_with_key || head.contains('=') && !head.starts_with('/');
-        let mut settings = match is_spdk {
-            true => Settings::parse(text.split([' ', '\t', ',']), &['=', ':'])?,
-            false => Settings::parse(rest.split(','), &['='])?,
+        let mut settings = if is_spdk {
+            NameSettings::parse(text.split([' ', '\t', ',']), &['=', ':'])?
+        } else {
+            NameSettings::parse(rest.split(','), &['='])?
         };
         let (location, known) = if is_spdk {
             (spdk_location(&mut settings)?, "trtype, traddr, ns")
@@ -177,9 +179,10 @@ impl FromStr for DeviceName {
     }
 }
 
-/// Also returns the keys that the emulator takes.
+/// Parses the settings of an emulated device. Also returns the list of keys that it accepts, for
+/// error messages.
 #[cfg(feature = "emulator")]
-fn emulated_location(head: &str, settings: &mut Settings) -> Result<(Location, &'static str)> {
+fn emulated_location(head: &str, settings: &mut NameSettings) -> Result<(Location, &'static str)> {
     use super::emulator_settings::{KEYS, NIC_KEYS, parse, parse_nic};
     if head.eq_ignore_ascii_case("emu-nic") {
         return Ok((Location::EmulatedNic(parse_nic(settings)?.into()), NIC_KEYS));
@@ -188,14 +191,17 @@ fn emulated_location(head: &str, settings: &mut Settings) -> Result<(Location, &
 }
 
 #[cfg(not(feature = "emulator"))]
-fn emulated_location(_: &str, _: &mut Settings) -> Result<(Location, &'static str)> {
+fn emulated_location(_: &str, _: &mut NameSettings) -> Result<(Location, &'static str)> {
     Err(Error::invalid("this program was built without the emulator", "name a real drive"))
 }
 
-fn spdk_location(settings: &mut Settings) -> Result<Location> {
-    settings.take("trtype", |kind| match kind.eq_ignore_ascii_case("pcie") {
-        true => Ok(()),
-        false => Err(format!("vroom drives only PCIe, not {kind:?}")),
+fn spdk_location(settings: &mut NameSettings) -> Result<Location> {
+    settings.take("trtype", |kind| {
+        if kind.eq_ignore_ascii_case("pcie") {
+            Ok(())
+        } else {
+            Err(format!("vroom drives only PCIe, not {kind:?}"))
+        }
     })?;
     let missing = || Error::malformed("the device name lacks traddr=ADDRESS");
     settings.take("traddr", str::parse)?.map(Location::Pci).ok_or_else(missing)

@@ -2,11 +2,12 @@ use std::{fmt, str::FromStr};
 
 use crate::{Error, Result};
 
-/// The `key=value` parts of a name, each of which must be taken.
-pub(super) struct Settings<'a>(Vec<(String, &'a str)>);
+/// The `key=value` parts of a device name. The parser takes each one that it knows, and any that is
+/// left over is an error.
+pub(super) struct NameSettings<'a>(Vec<(String, &'a str)>);
 
-impl<'a> Settings<'a> {
-    /// A key ends at the first of `separators`.
+impl<'a> NameSettings<'a> {
+    /// Splits each part into a key and a value, at the first of `separators`.
     pub fn parse(parts: impl Iterator<Item = &'a str>, separators: &[char]) -> Result<Self> {
         let pair = |part: &'a str| match part.split_once(separators) {
             Some((key, value)) => Ok((key.trim().to_ascii_lowercase(), value.trim())),

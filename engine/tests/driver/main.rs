@@ -35,18 +35,21 @@ const HYBRID_IN_CMB: Style = Style(Hybrid, Auto, Off, Cmb);
 impl Style {
     fn apply(self, target: Target) -> Target {
         let Self(completion, data_pointer, shadow_doorbells, sq_memory) = self;
-        let (completion, shadow_doorbells) = (Exactly(completion), Exactly(shadow_doorbells));
+        let completion = Exactly(completion);
+        let shadow_doorbells = Exactly(shadow_doorbells);
         Target { completion, data_pointer, shadow_doorbells, sq_memory, ..target }
     }
 }
 
 /// The two controllers that every environment provides.
 struct Rig {
-    /// MDTS 3, five queue pairs, and the four namespaces above.
+    /// A controller with transfers of at most 32 KiB (MDTS 3), five queue pairs, and the four
+    /// namespaces above.
     narrow: Drive,
-    /// No transfer limit, so that PRP lists chain, and one namespace of 512-byte blocks.
+    /// A controller without a transfer limit, so that PRP lists get chained. It has one namespace
+    /// of 512-byte blocks.
     wide: Drive,
-    /// How often a test has reset both on purpose.
+    /// How often a test has reset both controllers on purpose.
     own_resets: Cell<u64>,
 }
 
@@ -55,7 +58,8 @@ impl Rig {
         self.wide.backend() == Some(vroom::BackendKind::Kernel)
     }
 
-    /// Recovery would hide a mistake that loses or repeats a completion.
+    /// Asserts that the driver needed no recovery, which would hide a bug that loses or repeats a
+    /// completion.
     fn assert_needed_no_recovery(&self) {
         for health in [self.narrow.health(), self.wide.health()] {
             let resets = health.resets - self.own_resets.get();

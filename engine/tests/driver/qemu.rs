@@ -12,7 +12,8 @@ use vroom_guest::{Machine, address, disk};
 
 use crate::*;
 
-/// QEMU traces this for the firmware log, which the kernel's driver does not read.
+/// What QEMU's trace shows for a read of the firmware log. The kernel's driver never reads that
+/// log, so the tests use it to mark their place in the trace.
 const MARK: &str = "lid 0x3 ";
 
 fn run_all(rig: &Rig, what: &str) {
@@ -27,7 +28,8 @@ fn run_all(rig: &Rig, what: &str) {
 }
 
 fn run_suite(backend: BackendKind, page_size: PageSize, style: Style) {
-    let (backend, page_size) = (Exactly(backend), Exactly(page_size));
+    let backend = Exactly(backend);
+    let page_size = Exactly(page_size);
     let devices = [0, 1].map(|index| address(index).parse::<DeviceName>().unwrap());
     let options =
         BindOptions { backend, page_size, memory_bytes: Some(24 << 20), ..Default::default() };
@@ -55,7 +57,7 @@ fn run_suite(backend: BackendKind, page_size: PageSize, style: Style) {
 /// Adds the suite's two controllers.
 fn with_controllers(machine: Machine) -> Machine {
     machine
-        // The compare that is meant to fail.
+        // One Compare in the suite is meant to fail, so this trace event is expected.
         .expecting("pci_nvme_err_req_status")
         .controller(&format!("cmb_size_mb=1,mdts=3,max_ioqpairs={QUEUE_PAIRS}"))
         .namespace(NAMESPACE_BYTES, &format!("nsid={SMALL_BLOCKS}"))
@@ -80,7 +82,8 @@ fn run_suite_through_the_kernel(completion: CompletionMode) {
     run_all(&rig, &format!("kernel, {completion}"));
 }
 
-/// `through_kernel` comes first, while the kernel still holds the drives.
+/// Runs the suite in a guest. The `through_kernel` modes run first, while the kernel still holds
+/// the drives, and then each of `runs`.
 fn on(
     options: &[&str],
     through_kernel: &[CompletionMode],
@@ -103,7 +106,7 @@ fn on(
 
     let failures = outcome.trace.lines().filter(|line| line.starts_with("pci_nvme_err_req_status"));
     for line in failures {
-        // QEMU 10 adds Do Not Retry.
+        // QEMU 10 also sets the Do Not Retry bit in this status.
         let is_compare = |status| line.contains(&format!("status {status:#x} opc 0x5"));
         assert!(is_compare(0x285) || is_compare(0x4285), "{line}");
     }

@@ -19,15 +19,18 @@ fn run(queue: &mut QueuePair, namespace: &Namespace, request: Request) -> Comple
     queue.wait()
 }
 
-/// Slices of one buffer with gaps between them, `bytes` in all. Their lengths and gaps are
-/// multiples of a unit, so that all of PRPs, SGLs, parts and copying get their turn.
+/// Cuts one buffer into slices with gaps between them, which together hold `bytes`. Lengths and
+/// gaps are multiples of a random unit, so that PRPs, SGLs, splitting and copying are all
+/// exercised.
 fn slices(drive: &Drive, random: &mut fastrand::Rng, bytes: usize) -> Vec<Buffer> {
     let unit = random.choice([1, 4, 512, 4096]).unwrap();
     let most = random.choice([bytes / 300, bytes / 8, bytes]).unwrap().div_ceil(unit).max(1);
-    let (mut rest, mut list, mut left) =
-        (drive.allocate(4 * bytes + (16 << 10)).unwrap(), Vec::new(), bytes);
+    let mut rest = drive.allocate(4 * bytes + (16 << 10)).unwrap();
+    let mut list = Vec::new();
+    let mut left = bytes;
     while left > 0 {
-        let (gap, length) = (unit * random.usize(..=1), left.min(unit * random.usize(1..=most)));
+        let gap = unit * random.usize(..=1);
+        let length = left.min(unit * random.usize(1..=most));
         let after = rest.split_off(gap + length);
         rest.set_window(gap..gap + length);
         list.push(std::mem::replace(&mut rest, after));
@@ -40,14 +43,15 @@ pub fn lists_of_any_shape_match_a_byte_array(rig: &Rig) {
     const AREA: usize = 512 << 10;
     let mut random = fastrand::Rng::with_seed(1);
     for (drive, namespace) in rig.namespaces() {
-        let (block, mut queue) = (namespace.block_bytes(), drive.queue_pair(1).unwrap());
+        let block = namespace.block_bytes();
+        let mut queue = drive.queue_pair(1).unwrap();
         let mut model = fill(drive, &namespace, AREA);
         for _ in 0..60 {
             let most = random.choice([2, 160 * 1024 / block]).unwrap();
             let bytes = block * random.usize(1..=most);
             let lba = random.usize(..=(AREA - bytes) / block);
-            let (mut list, place) =
-                (slices(drive, &mut random, bytes), &mut model[lba * block..][..bytes]);
+            let mut list = slices(drive, &mut random, bytes);
+            let place = &mut model[lba * block..][..bytes];
             list.iter_mut().for_each(|slice| random.fill(slice));
             let lengths: Vec<_> = list.iter().map(|slice| slice.len()).collect();
 
@@ -73,7 +77,8 @@ pub fn lists_of_any_shape_match_a_byte_array(rig: &Rig) {
 
 pub fn compare_finds_a_difference_in_any_part(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
-    let (data, mut queue) = (fill(drive, &namespace, 100 << 10), drive.queue_pair(1).unwrap());
+    let data = fill(drive, &namespace, 100 << 10);
+    let mut queue = drive.queue_pair(1).unwrap();
     let read_only = drive.with_namespace(SMALL_BLOCKS).namespace().unwrap();
     let mut same = run(&mut queue, &read_only, Request::compare(0, holding(drive, &data)))
         .into_buffer()
@@ -85,9 +90,11 @@ pub fn compare_finds_a_difference_in_any_part(rig: &Rig) {
 
 pub fn what_must_not_be_split_is_one_command_or_rejected(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
-    let (mut queue, most) = (drive.queue_pair(1).unwrap(), namespace.max_transfer_bytes());
+    let mut queue = drive.queue_pair(1).unwrap();
+    let most = namespace.max_transfer_bytes();
     let write = |data: &[u8]| Request::write(3, holding(drive, data)).never_split().fua();
-    let (before, data) = (fill(drive, &namespace, 2 * most), noise(most + 512));
+    let before = fill(drive, &namespace, 2 * most);
+    let data = noise(most + 512);
 
     let rejected = queue.submit(&namespace, write(&data), 0).unwrap_err();
     assert_eq!(rejected.reason, Rejection::TooLong { max_blocks: 64 });
@@ -102,7 +109,8 @@ pub fn what_must_not_be_split_is_one_command_or_rejected(rig: &Rig) {
 
 pub fn a_shared_buffer_serves_several_writes(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
-    let (data, mut queue) = (noise(40 << 10), drive.queue_pair(4).unwrap());
+    let data = noise(40 << 10);
+    let mut queue = drive.queue_pair(4).unwrap();
     let shared = holding(drive, &data).into_shared();
     for copy in 0..3 {
         queue.submit(&namespace, Request::write(80 * copy, shared.clone()), copy).unwrap();
@@ -131,7 +139,8 @@ pub fn the_programs_own_memory_can_be_registered(rig: &Rig) {
             drive.register(whole).unwrap_err().to_string().contains("without an IOMMU")
         );
     }
-    let (mut first, mut io) = (drive.register(whole).unwrap(), drive.blocking(&namespace).unwrap());
+    let mut first = drive.register(whole).unwrap();
+    let mut io = drive.blocking(&namespace).unwrap();
     let mut second = first.split_off(4096);
     second.fill(0);
     let mut first = io.write(5, first).unwrap();
@@ -142,14 +151,16 @@ pub fn the_programs_own_memory_can_be_registered(rig: &Rig) {
 pub fn a_raw_command_runs_as_given(rig: &Rig) {
     const READ: u8 = 0x02;
     let [(drive, namespace), ..] = rig.namespaces();
-    let (data, mut queue) = (fill(drive, &namespace, 4096), drive.queue_pair(1).unwrap());
+    let data = fill(drive, &namespace, 4096);
+    let mut queue = drive.queue_pair(1).unwrap();
     let payload = Payload::Buffer(drive.allocate(1024).unwrap());
     #[allow(unsafe_code)]
-    // SAFETY: it reads two blocks, for which the payload has room.
+    // SAFETY: the command reads two blocks, and the payload has room for them.
     let request = unsafe { Request::raw(READ, [0; 2], [3, 0, 1, 0, 77, 0], payload) };
     assert!(run(&mut queue, &namespace, request).into_buffer().unwrap()[..] == data[1536..2560]);
 
-    // Its reference tag must not be left in the ring for the plain reads of later laps.
+    // The raw command's reference tag must not stay in the ring entry, where later plain reads
+    // would send it again.
     for _lap in 0..40 {
         queue.submit_read(&namespace, 0, drive.allocate(512).unwrap(), 0).unwrap();
         queue.wait().result.unwrap();
@@ -157,13 +168,15 @@ pub fn a_raw_command_runs_as_given(rig: &Rig) {
     assert!(drive.emulator().is_none_or(|emulator| emulator.counters().tagged_commands == 1));
 }
 
-/// An event loop at its simplest.
+/// Drives the futures with the simplest possible event loop.
 pub fn futures_complete_and_can_be_dropped(rig: &Rig) {
     let [.., (drive, namespace)] = rig.namespaces();
-    let (data, queue) = (fill(drive, &namespace, 20 * 512), drive.async_queue(4).unwrap());
+    let data = fill(drive, &namespace, 20 * 512);
+    let queue = drive.async_queue(4).unwrap();
     let read = |(lba, buffer)| (lba as usize, Box::pin(queue.read(&namespace, lba, buffer)));
     let mut reads: Vec<_> = (0..).zip(drive.allocate_many(20, 512).unwrap()).map(read).collect();
-    let (mut finished, mut dropped) = (0, 0);
+    let mut finished = 0;
+    let mut dropped = 0;
     while !reads.is_empty() {
         reads.retain_mut(|(lba, future)| {
             match Pin::new(future).poll(&mut Context::from_waker(Waker::noop())) {
@@ -177,8 +190,8 @@ pub fn futures_complete_and_can_be_dropped(rig: &Rig) {
             false
         });
         if !reads.is_empty() {
-            // A later future's first poll may have finished an earlier one, which a real runtime
-            // would be told by its waker.
+            // Wait with a timeout. Polling one future may have completed an earlier one, and this
+            // loop has no waker to hear of that.
             poll(
                 &mut [PollFd::new(&queue, PollFlags::IN)],
                 Some(&Timespec { tv_sec: 0, tv_nsec: 20_000_000 }),
@@ -194,7 +207,8 @@ pub fn bytes_are_read_and_written_at_any_offset(rig: &Rig) {
     const AREA: usize = 24 << 10;
     let mut random = fastrand::Rng::with_seed(2);
     let [_, (drive, namespace), _] = rig.namespaces();
-    let (mut file, start) = (drive.byte_io(&namespace).unwrap(), namespace.bytes() - AREA as u64);
+    let mut file = drive.byte_io(&namespace).unwrap();
+    let start = namespace.bytes() - AREA as u64;
     let mut model = content(drive, &namespace, start / 4096, AREA);
     for _ in 0..20 {
         let offset = random.usize(..AREA);
@@ -203,7 +217,8 @@ pub fn bytes_are_read_and_written_at_any_offset(rig: &Rig) {
         file.write_all(&data).unwrap();
         model[offset..][..data.len()].copy_from_slice(&data);
 
-        let (tail, mut found) = (random.usize(..=AREA), Vec::new());
+        let tail = random.usize(..=AREA);
+        let mut found = Vec::new();
         file.seek(SeekFrom::End(-(tail as i64))).unwrap();
         file.read_to_end(&mut found).unwrap();
         assert!(found == model[AREA - tail..]);

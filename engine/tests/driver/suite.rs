@@ -4,7 +4,8 @@ use vroom::{Buffer, Drive, Error, ErrorKind, Namespace, QueuePair, Rejection};
 
 use crate::*;
 
-/// Different on every call, so that what an earlier test wrote cannot pass for it.
+/// Random data that differs on every call, so that what an earlier test wrote cannot be mistaken
+/// for it.
 pub fn noise(bytes: usize) -> Vec<u8> {
     static CALLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
     let mut data = vec![0; bytes];
@@ -31,7 +32,7 @@ pub fn fill(drive: &Drive, namespace: &Namespace, bytes: usize) -> Vec<u8> {
     data
 }
 
-/// Waits for everything in flight, and returns it by tag.
+/// Waits for every request in flight, and returns their buffers sorted by tag.
 fn drain(queue: &mut QueuePair) -> Vec<(u64, Buffer)> {
     let mut all = Vec::new();
     while queue.in_flight() > 0 {
@@ -99,9 +100,11 @@ pub fn transfers_of_one_block_to_8_mib_arrive_whole(rig: &Rig) {
 pub fn rings_wrap_around(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
     let data = fill(drive, &namespace, 1000 * 512);
-    // Fifty laps of the rings, and every command ID comes round many times.
+    // The queue is small, so the rings wrap about fifty times, and every command ID is reused many
+    // times.
     let mut queue = drive.queue_pair(3).unwrap();
-    let (mut idle, mut lbas) = (drive.allocate_many(3, 512).unwrap(), 0..1000);
+    let mut idle = drive.allocate_many(3, 512).unwrap();
+    let mut lbas = 0..1000;
     for _ in 0..1000 {
         for (buffer, lba) in idle.drain(..).zip(&mut lbas) {
             queue.submit_read(&namespace, lba, buffer, lba).unwrap();
@@ -161,7 +164,8 @@ pub fn split_requests_complete_once(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
     // The second depth leaves no spare slots, so each request has only its own.
     for depth in [12, drive.max_depth()] {
-        let (data, mut queue) = (noise(12 * BYTES), drive.queue_pair(depth).unwrap());
+        let data = noise(12 * BYTES);
+        let mut queue = drive.queue_pair(depth).unwrap();
         for (tag, piece) in (0..).zip(data.chunks(BYTES)) {
             queue
                 .submit_write(&namespace, tag * BYTES as u64 / 512, holding(drive, piece), tag)
@@ -188,11 +192,12 @@ pub fn queue_pairs_are_limited_and_reusable(rig: &Rig) {
 
 pub fn zeroes_and_trims_touch_only_their_range(rig: &Rig) {
     for (drive, namespace) in rig.namespaces() {
-        let (block, mut expected) = (namespace.block_bytes(), fill(drive, &namespace, 2 << 20));
+        let block = namespace.block_bytes();
+        let mut expected = fill(drive, &namespace, 2 << 20);
         let mut io = drive.blocking(&namespace).unwrap();
         io.write_zeroes(3, 101).unwrap();
         expected[3 * block..104 * block].fill(0);
-        // Both controllers promise zeroes from trimmed blocks, QEMU's only for whole pages.
+        // Both controllers return zeroes for trimmed blocks. QEMU's does so only for whole pages.
         io.trim((1 << 20) / block as u64, (1 << 19) / block as u64).unwrap();
         expected[1 << 20..3 << 19].fill(0);
         io.flush().unwrap();
@@ -202,7 +207,8 @@ pub fn zeroes_and_trims_touch_only_their_range(rig: &Rig) {
 
 pub fn bad_requests_are_rejected_and_write_nothing(rig: &Rig) {
     let [(drive, namespace), _, (_, foreign)] = rig.namespaces();
-    let (data, end) = (fill(drive, &namespace, 4096), namespace.blocks());
+    let data = fill(drive, &namespace, 4096);
+    let end = namespace.blocks();
     let tail = content(drive, &namespace, end - 512, 512 * 512);
     let read_only = drive.with_namespace(SMALL_BLOCKS).namespace().unwrap();
     let mut queue = drive.queue_pair(4).unwrap();
@@ -237,7 +243,8 @@ pub fn bad_requests_are_rejected_and_write_nothing(rig: &Rig) {
 
 pub fn dropping_a_queue_finishes_its_writes(rig: &Rig) {
     let [(drive, namespace), ..] = rig.namespaces();
-    let (data, mut queue) = (noise(1 << 20), drive.queue_pair(1).unwrap());
+    let data = noise(1 << 20);
+    let mut queue = drive.queue_pair(1).unwrap();
     queue.submit_write(&namespace, 0, holding(drive, &data), 0).unwrap();
     drop(queue);
     assert!(content(drive, &namespace, 0, data.len()) == data);
@@ -253,8 +260,10 @@ pub fn one_buffer_serves_two_drives(rig: &Rig) {
 
 pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
     let [.., (drive, namespace)] = rig.namespaces();
-    let (data, mut queue) = (fill(drive, &namespace, 64 << 10), drive.queue_pair(2).unwrap());
-    // In all, more than the guest has hugepages for, so each mapping must really be released.
+    let data = fill(drive, &namespace, 64 << 10);
+    let mut queue = drive.queue_pair(2).unwrap();
+    // The rounds together allocate more than the guest has hugepages for, so they pass only if each
+    // mapping is really released.
     for round in 0..12 {
         queue.submit_read(&namespace, 0, drive.allocate(data.len()).unwrap(), 0).unwrap();
         queue.ring();
@@ -269,7 +278,8 @@ pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
 pub fn queues_outlast_a_reset(rig: &Rig) {
     rig.own_resets.set(rig.own_resets.get() + u64::from(!rig.is_kernel()));
     for (drive, namespace) in rig.namespaces().into_iter().skip(1) {
-        let (data, mut queue) = (fill(drive, &namespace, 256 << 10), drive.queue_pair(4).unwrap());
+        let data = fill(drive, &namespace, 256 << 10);
+        let mut queue = drive.queue_pair(4).unwrap();
         let mut read_twice = |between: &dyn Fn()| {
             for (tag, buffer) in (0..).zip(drive.allocate_many(2, data.len()).unwrap()) {
                 queue.submit_read(&namespace, 0, buffer, tag).unwrap();

@@ -1,4 +1,5 @@
-//! Starting and stopping. The numbers are those of the list in docs/faults.md.
+//! Faults while a controller starts or stops. The numbers in the tests' names refer to the list in
+//! docs/faults.md.
 
 use vroom::{Admin, ErrorKind, Rejection};
 
@@ -14,7 +15,8 @@ fn fault_01_ready_comes_late_or_never() {
         "enabling the controller did not finish within 1.00 s"
     );
 
-    // A function level reset does what the controller's own never would.
+    // This controller's own reset never ends, so the driver must fall back to a function level
+    // reset.
     let subject = Subject::new("fault=slow_disable").works();
     subject.drive.reset().unwrap();
     subject.works();
@@ -46,7 +48,7 @@ fn fault_04_removal_at_any_step_of_a_whole_life() {
             && failures.iter().all(|error| error.to_string().contains("the drive is gone")),
         "{failures:#?}"
     );
-    // These come during the shutdown.
+    // These faults strike only during the shutdown, so opening succeeds.
     assert!(outcomes.take(20).all(|outcome| outcome.is_ok()));
 }
 
@@ -60,7 +62,7 @@ fn fault_05_odd_queue_sizes_and_doorbell_strides() {
         ("doorbell_stride=15", 2047),
         ("mqes=0,pci_id=144d.a821", 63),
     ] {
-        // That Samsung drive's reset takes a pause of seconds as well.
+        // With that Samsung drive's PCI ID, the driver also pauses for seconds after a reset.
         assert_eq!(Subject::new(&format!("fault={settings}")).works().drive.max_depth(), depth);
     }
 }
@@ -107,7 +109,8 @@ fn fault_10_an_early_access_after_a_reset_wedges_it() {
     known.drive.reset().unwrap();
     assert_eq!(known.works().drive.health().failure, None);
 
-    // Without the quirk, it takes a function level reset.
+    // Without the quirk the driver hangs this controller, and recovers it by a function level
+    // reset.
     let unknown = Drive::open(&target("fault=early_access=20000")).unwrap();
     in_time(|| unknown.reset()).unwrap();
     assert!(
@@ -153,7 +156,8 @@ fn quirks_follow_the_pci_id() {
         broken.drive.queue_pair(1).unwrap().submit_write_zeroes(&broken.namespace(), 0, 1, 0);
     assert_eq!(rejection, Err(Rejection::Unsupported("Write Zeroes")));
 
-    // 8 KiB across a multiple of the largest transfer.
+    // The read is 8 KiB, and crosses a multiple of the largest transfer. Only drives with the
+    // stripe quirk split it.
     for (settings, commands) in
         [("mdts=5", 1), ("mdts=5,pci_id=8086.0a55", 2), ("mdts=5,pci_id=8086.0b60", 2)]
     {
@@ -193,6 +197,9 @@ fn a_setting_that_is_known_to_hang_a_model_is_refused() {
     ] {
         let subject = Subject::new(&format!("pci_id={id}"));
         let outcome = Admin::from(subject.drive.clone()).apply_features(&[(feature, value)]);
-        assert_eq!(outcome.err().map(|it| it.kind()), is_refused.then_some(ErrorKind::Refused));
+        assert_eq!(
+            outcome.err().map(|error| error.kind()),
+            is_refused.then_some(ErrorKind::Refused)
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Odd limits and formats. The numbers are those of the list in docs/faults.md.
+//! Drives with unusual limits and formats. The numbers in the tests' names refer to the list in
+//! docs/faults.md.
 
 use vroom::{
     Admin, Choice, Data, DataPointer, ErrorKind, Format, QueueKind, RawCommand, Rejection, Request,
@@ -20,11 +21,13 @@ fn fault_11_every_transfer_limit_is_obeyed() {
     }
 }
 
-/// The byte that each of the first 64 blocks holds, after they were all set to 1 and `change` ran.
+/// Fills 64 blocks with ones, runs `change`, and returns the first byte of each block.
 fn after(settings: &str, change: impl FnOnce(&mut vroom::BlockingIo)) -> Vec<u8> {
-    let (subject, mut data) = (Subject::new(settings), vec![1; 64 * 512]);
+    let subject = Subject::new(settings);
+    let mut data = vec![1; 64 * 512];
     let mut io = subject.drive.blocking(&subject.namespace()).unwrap();
-    // A long transfer first, which leaves a PRP list where a trim puts its range.
+    // Start with a long transfer. It leaves a PRP list in the memory that a trim later uses for its
+    // range.
     io.write_copied(0, &data).unwrap();
     change(&mut io);
     io.read_copied(0, &mut data).unwrap();
@@ -99,7 +102,8 @@ fn a_drive_whose_blocks_grew_in_a_reset_gets_no_further_command() {
 #[test]
 fn fault_15_missing_commands_tiny_limits_and_trims_that_keep_data() {
     let plain = Subject::new("fault=no_optional_commands").works();
-    let (namespace, mut queue) = (plain.namespace(), plain.drive.queue_pair(1).unwrap());
+    let namespace = plain.namespace();
+    let mut queue = plain.drive.queue_pair(1).unwrap();
     assert!(matches!(queue.submit_trim(&namespace, 0, 1, 0), Err(Rejection::Unsupported(_))));
     assert!(matches!(
         queue.submit_write_zeroes(&namespace, 0, 1, 0),
@@ -121,7 +125,8 @@ fn fault_15_missing_commands_tiny_limits_and_trims_that_keep_data() {
 
 #[test]
 fn fault_25_wrong_writes_show_on_reading_and_only_flushed_ones_last() {
-    // No driver can see these when they happen; `bench --verify` has its own test of finding them.
+    // No driver can detect these faults when they happen, so this checks only their effect. Another
+    // test shows that `bench --verify` finds them.
     assert_eq!(
         after("fault=lose_write@2", |io| io.write_copied(0, &[0; 512]).unwrap()),
         zeroed(0..0)
@@ -143,7 +148,8 @@ fn fault_25_wrong_writes_show_on_reading_and_only_flushed_ones_last() {
         .and(io.write_copied(2, &[3; 512]))
         .unwrap();
     drop((io, durable, subject));
-    let (subject, mut data) = (Subject::new(&image), [9; 1536]);
+    let subject = Subject::new(&image);
+    let mut data = [9; 1536];
     subject.drive.blocking(&subject.namespace()).unwrap().read_copied(0, &mut data).unwrap();
     assert_eq!([data[0], data[512], data[1024]], [1, 2, 0]);
 }
@@ -151,7 +157,8 @@ fn fault_25_wrong_writes_show_on_reading_and_only_flushed_ones_last() {
 #[test]
 fn a_raw_command_moves_what_its_dwords_say_or_is_refused() {
     let subject = Subject::new("mdts=0").works();
-    let (mut admin, mut expected) = (Admin::from(subject.drive.clone()), vec![0; 300 << 10]);
+    let mut admin = Admin::from(subject.drive.clone());
+    let mut expected = vec![0; 300 << 10];
     admin.peek(1, 0, &mut expected).unwrap();
     for (blocks, bytes) in
         [(1, 512), (16, 8192), (8, 8192), (9, 4608), (600, 300 << 10), (17, 512), (600, 0)]
@@ -178,9 +185,10 @@ fn a_raw_command_moves_what_its_dwords_say_or_is_refused() {
 #[test]
 fn a_format_to_another_block_size_voids_every_namespace_handle() {
     let drive = Drive::open(&target("lba=512")).unwrap();
-    let (old, queue) = (drive.namespace().unwrap(), drive.queue_pair(1).unwrap());
-    let (mut admin, larger) =
-        (Admin::from(drive), Format { block_bytes: Some(4096), ..Format::default() });
+    let old = drive.namespace().unwrap();
+    let queue = drive.queue_pair(1).unwrap();
+    let mut admin = Admin::from(drive);
+    let larger = Format { block_bytes: Some(4096), ..Format::default() };
     assert!(admin.format(&larger, &[], drop).unwrap_err().to_string().contains("in use"));
     drop(queue);
     let mut progress = Vec::new();
@@ -206,7 +214,7 @@ fn a_raw_command_that_no_sgl_can_describe_is_rejected() {
     let subject = Subject::of(&Target { data_pointer, ..target("sgl=4") });
     let payload = subject.drive.allocate(513).unwrap().into();
     #[allow(unsafe_code)]
-    // SAFETY: it writes one block, which the payload holds.
+    // SAFETY: the command writes one block, and the payload holds that much.
     let request = unsafe { Request::raw(WRITE, [0; 2], [0; 6], payload) };
     let mut queue = subject.drive.queue_pair(1).unwrap();
     let rejected = queue.submit(&subject.namespace(), request, 0).unwrap_err();

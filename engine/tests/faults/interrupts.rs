@@ -20,7 +20,8 @@ fn cpu_time() -> Duration {
 #[test]
 fn a_wait_for_a_slow_drive_takes_little_of_the_cpu() {
     for mode in [Interrupt, Hybrid] {
-        let (subject, before) = (waiting(mode, "latency=50ms"), cpu_time());
+        let subject = waiting(mode, "latency=50ms");
+        let before = cpu_time();
         let mut io = subject.drive.blocking(&subject.namespace()).unwrap();
         (0..10).for_each(|_| io.read_copied(0, &mut [0; 512]).unwrap());
         assert!(cpu_time() - before < Duration::from_millis(75), "{mode}");
@@ -66,7 +67,8 @@ fn what_must_not_be_retried_fails_at_its_first_trouble() {
 #[test]
 fn fua_reaches_the_drive_with_a_write_and_with_write_zeroes() {
     let subject = Subject::new("seed=0");
-    let (plain, mut queue) = (subject.namespace(), subject.drive.queue_pair(1).unwrap());
+    let plain = subject.namespace();
+    let mut queue = subject.drive.queue_pair(1).unwrap();
     let write = || Request::write(0, subject.drive.allocate(512).unwrap());
     for (namespace, request, total) in [
         (plain, write(), 0),

@@ -23,9 +23,10 @@ fn no_order_of_dropping_and_forgetting_lets_dma_reach_freed_memory() {
         };
         let mut set = DriveSet::new();
         let drive = set.open(&target).unwrap();
-        let (emulator, namespace) = (drive.emulator().unwrap().clone(), drive.namespace().unwrap());
-        let (mut queue, mut buffers) =
-            (drive.queue_pair(4).unwrap(), drive.allocate_many(5, 12 << 10).unwrap());
+        let emulator = drive.emulator().unwrap().clone();
+        let namespace = drive.namespace().unwrap();
+        let mut queue = drive.queue_pair(4).unwrap();
+        let mut buffers = drive.allocate_many(5, 12 << 10).unwrap();
         buffers.drain(1..).for_each(|buffer| queue.submit_read(&namespace, 0, buffer, 0).unwrap());
         queue.ring();
 
@@ -42,7 +43,7 @@ fn no_order_of_dropping_and_forgetting_lets_dma_reach_freed_memory() {
                 owners[owner] = None
             }
         }
-        // A queue that was forgotten still has its reads to come.
+        // A queue that was leaked has not waited for its reads, so let the emulator finish them.
         vroom_guest::wait_until("the reads are done", || {
             std::thread::sleep(Duration::from_millis(forgotten & 1));
             emulator.run(0x1008);

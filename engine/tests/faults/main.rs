@@ -13,7 +13,8 @@ use std::{sync::Arc, time::Duration};
 use vroom::{Completion, Drive, Error, Namespace, QueuePair, Status, Target, emulator::Emulator};
 use vroom_guest::Deadline;
 
-/// Far above what any test needs, and below the default timeouts.
+/// The time limit of each test. It is far above what any test needs, and below the driver's default
+/// timeouts.
 const DEADLINE: Duration = Duration::from_secs(25);
 const POISON: u8 = 0xee;
 
@@ -39,7 +40,8 @@ fn refusal(settings: &str) -> Error {
     in_time(|| Drive::open(&target(settings)).err().expect("a refusal"))
 }
 
-/// An open drive. At its end, the emulator must have seen no forbidden act, such as stray DMA.
+/// An open drive. When it is dropped, the emulator must have recorded no violation, such as stray
+/// DMA.
 struct Subject {
     drive: Drive,
     _witness: Witness,
@@ -62,7 +64,8 @@ impl Subject {
     }
 
     fn of(target: &Target) -> Self {
-        let (_deadline, drive) = (Deadline::after(DEADLINE), Drive::open(target).unwrap());
+        let _deadline = Deadline::after(DEADLINE);
+        let drive = Drive::open(target).unwrap();
         Self { _witness: Witness(drive.emulator().unwrap().clone()), drive, _deadline }
     }
 
@@ -72,7 +75,8 @@ impl Subject {
 
     /// Writes 300 KiB in requests of many sizes, and checks it by reading.
     fn works(self) -> Self {
-        let (namespace, mut data) = (self.namespace(), vec![0; 300 << 10]);
+        let namespace = self.namespace();
+        let mut data = vec![0; 300 << 10];
         fastrand::Rng::with_seed(1).fill(&mut data);
         let mut io = self.drive.blocking(&namespace).unwrap();
         let mut offset = 0;
@@ -90,9 +94,10 @@ impl Subject {
         self
     }
 
-    /// Submits reads of `count` blocks, with their numbers as tags.
+    /// Submits one read for each of the first `count` blocks, with the block's number as its tag.
     fn reading(&self, count: usize) -> QueuePair {
-        let (namespace, mut queue) = (self.namespace(), self.drive.queue_pair(count).unwrap());
+        let namespace = self.namespace();
+        let mut queue = self.drive.queue_pair(count).unwrap();
         for (tag, mut buffer) in (0..).zip(self.drive.allocate_many(count, 512).unwrap()) {
             buffer.fill(POISON);
             queue.submit_read(&namespace, tag, buffer, tag).unwrap();
@@ -106,10 +111,11 @@ impl Subject {
     }
 }
 
-/// Every request must complete exactly once with its buffer, a success with its data, and nothing
-/// may touch a buffer afterwards.
+/// Waits for all requests. It checks that each completes exactly once and returns its buffer, that
+/// each success has its data, and that nothing touches a buffer afterwards.
 fn drain(queue: &mut QueuePair) -> Vec<Completion> {
-    let (count, mut all) = (queue.in_flight(), Vec::new());
+    let count = queue.in_flight();
+    let mut all = Vec::new();
     while queue.in_flight() > 0 {
         let mut done = queue.wait();
         let buffer = done.buffer.as_mut().unwrap();

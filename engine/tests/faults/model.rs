@@ -1,9 +1,9 @@
-//! Random I/O, resets and faults on several queues, against a byte array.
+//! Random I/O, resets and faults on several queues, checked against a model in memory.
 //!
-//! A buffer that comes back is poisoned, and must still be when it is used again. Some are unmapped
-//! instead, so that the emulator stops at a late DMA.
+//! Each buffer that comes back is filled with a poison byte, which must be intact when the buffer
+//! is next used. Some buffers are unmapped instead, so that a late DMA stops the emulator.
 //!
-//! `VROOM_MODEL_OPERATIONS` and `VROOM_MODEL_SEED` give a longer or another run.
+//! Set `VROOM_MODEL_OPERATIONS` for a longer run, and `VROOM_MODEL_SEED` for a different one.
 
 use std::{env, ops::Range, thread};
 
@@ -20,7 +20,7 @@ const MAX_BLOCKS: usize = 48;
 const GAP: usize = 8;
 const OPERATIONS_PER_DRIVE: u64 = 600_000;
 
-/// Those that cost a timeout each are rare.
+/// The faults to inject. Those that cost a timeout each time are made rare.
 const FAULTS: [&str; 16] = [
     "reorder",
     "lagging_head",
@@ -40,7 +40,7 @@ const FAULTS: [&str; 16] = [
     "fatal@0.001%",
 ];
 
-/// What a block may hold. After a write that failed, either its old or its new data.
+/// The data that a block may hold. After a failed write, both the old and the new data are allowed.
 #[derive(Clone)]
 struct Block {
     bytes: [u8; 512],
@@ -61,7 +61,7 @@ struct Tally {
     blocks_checked: u64,
 }
 
-/// One thread's queue, on blocks of its own. No two of its requests overlap.
+/// One thread's queue, which has its own range of blocks. No two of its requests overlap.
 struct Worker<'a> {
     drive: &'a Drive,
     namespace: Namespace,
@@ -82,7 +82,8 @@ impl Worker<'_> {
             self.random.usize(1..=2)
         };
         let start = self.random.usize(..=BLOCKS - length);
-        let (mut blocks, lba) = (start..start + length, self.first_lba + start as u64);
+        let mut blocks = start..start + length;
+        let lba = self.first_lba + start as u64;
         let free = self.pending.iter().position(Option::is_none);
         let Some(tag) =
             free.filter(|_| self.model[blocks.clone()].iter().all(|block| !block.is_busy))
@@ -101,7 +102,8 @@ impl Worker<'_> {
                 .submit_write_zeroes(&self.namespace, lba, length as u64, tag as u64)
                 .unwrap(),
             _ => {
-                let (mut buffer, lead) = (self.idle.pop().unwrap(), 4 * self.random.usize(..1024));
+                let mut buffer = self.idle.pop().unwrap();
+                let lead = 4 * self.random.usize(..1024);
                 assert!(
                     buffer.iter().all(|&byte| byte == POISON),
                     "a buffer has changed while idle"
@@ -129,7 +131,8 @@ impl Worker<'_> {
         true
     }
 
-    /// Random data in two windows, which are cut at any byte and have a gap between them.
+    /// Splits a buffer into two windows of random data. The cut can be at any byte, and the windows
+    /// have a gap between them.
     fn two_slices(&mut self, mut first: Buffer, lead: usize, bytes: usize) -> Vec<Buffer> {
         let cut = self.random.usize(1..bytes);
         let mut second = first.split_off(lead + cut);
@@ -148,7 +151,8 @@ impl Worker<'_> {
             buffer = first;
         }
         if self.random.u32(..2000) == 0 {
-            // Large enough for a mapping of its own, which goes with it.
+            // This buffer is large enough to get its own mapping, which is removed when the buffer
+            // is dropped.
             buffer = self.drive.allocate(256 << 10).unwrap();
             buffer.set_window(0..512);
         }
@@ -159,7 +163,9 @@ impl Worker<'_> {
     fn complete(&mut self, done: Completion) {
         let Operation { blocks, is_read } =
             self.pending[done.tag as usize].take().expect("it completes only once");
-        let (result, retries, slices) = (done.result, done.retries, done.into_buffers());
+        let result = done.result;
+        let retries = done.retries;
+        let slices = done.into_buffers();
         let bytes = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
         assert!(slices.is_empty() || bytes.len() == 512 * blocks.len());
         for (index, block) in self.model[blocks].iter_mut().enumerate() {
@@ -234,7 +240,8 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
     .unwrap();
     let work = |index: usize| {
         let mut queue = drive.queue_pair(DEPTH).unwrap();
-        // On a busy machine, the emulator's own thread has to wait for its turn.
+        // The variant with the emulator's own thread gets a longer timeout, because that thread may
+        // be starved on a busy machine.
         queue.set_timeout(Duration::from_millis(if variant == 2 { 200 } else { 20 }));
         let mut idle = drive.allocate_many(DEPTH, 4096 + 512 * MAX_BLOCKS + GAP).unwrap();
         idle.iter_mut().for_each(|buffer| buffer.fill(POISON));
@@ -277,7 +284,7 @@ fn no_io_is_lost_doubled_or_misplaced() {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
     let (operations, first_seed): (u64, _) =
         (setting("VROOM_MODEL_OPERATIONS", 240_000), setting("VROOM_MODEL_SEED", 0));
-    // Twelve drives have every protection mode with every variant.
+    // It takes at least twelve drives to combine every protection mode with every variant.
     let drives = operations.div_ceil(OPERATIONS_PER_DRIVE).max(12);
     let tally = (first_seed..first_seed + drives)
         .map(|seed| run_drive(seed, operations.div_ceil(drives)))

@@ -1,4 +1,4 @@
-//! What each protection mode keeps a misbehaving device from.
+//! Which stray accesses each protection mode blocks.
 
 use vroom::{
     Buffer,
@@ -11,12 +11,12 @@ fn subject(protection: Protection, fault: &str) -> Subject {
     Subject::of(&Target { protection, ..target(&format!("fault={fault}")) })
 }
 
-/// Whether the device gets to a buffer when it is next given a command. Before that come `later`
-/// other reads, in the same burst, and then the burst may end.
+/// Whether a stray write reaches the buffer of a completed read. Before the stray write, `later`
+/// more reads complete in the same burst, and then the burst ends if `ends_burst` is set.
 fn reaches_a_completed_buffer(protection: Protection, later: usize, ends_burst: bool) -> bool {
     let subject = subject(protection, "stray_dma@1");
-    let (namespace, mut queue) =
-        (subject.namespace(), subject.drive.queue_pair(1 + later).unwrap());
+    let namespace = subject.namespace();
+    let mut queue = subject.drive.queue_pair(1 + later).unwrap();
     for buffer in subject.drive.allocate_many(1 + later, 512).unwrap() {
         queue.submit_read(&namespace, 0, buffer, 0).unwrap();
     }
@@ -73,7 +73,8 @@ fn only_the_ring_iommu_stops_one_byte_past_the_buffer() {
 fn the_ring_never_reuses_the_entry_of_a_slow_command() {
     let subject =
         Subject::of(&Target { protection: Ring, timeout: None, ..target("fault=stall=200@1") });
-    let (namespace, mut queue) = (subject.namespace(), subject.drive.queue_pair(2).unwrap());
+    let namespace = subject.namespace();
+    let mut queue = subject.drive.queue_pair(2).unwrap();
     let [mut slow, mut quick] = [(); 2].map(|()| subject.drive.allocate(512).unwrap());
     slow.fill(7);
     queue.submit_write(&namespace, 0, slow, 0).unwrap();

@@ -1,4 +1,4 @@
-//! Completions that go wrong. The numbers are those of the list in docs/faults.md.
+//! Completions that go wrong. The numbers in the tests' names refer to the list in docs/faults.md.
 
 use std::time::Instant;
 
@@ -84,7 +84,8 @@ fn fault_19_a_late_command_is_aborted_and_a_lost_one_takes_a_reset() {
     for (faults, resets) in
         [("stall@2", 0), ("lose_completion@2", 1), ("stall@2,fault=ignore_abort", 1)]
     {
-        let (subject, started) = (Subject::new(&format!("fault={faults}")), Instant::now());
+        let subject = Subject::new(&format!("fault={faults}"));
+        let started = Instant::now();
         assert_eq!(subject.read_all(3), [(OK, 0), (OK, 1), (OK, 0)], "{faults}");
         let health = subject.drive.health();
         assert!(
@@ -105,7 +106,8 @@ fn fault_19_a_late_command_is_aborted_and_a_lost_one_takes_a_reset() {
 #[test]
 fn what_was_never_rung_does_not_time_out() {
     let subject = Subject::new("seed=0");
-    let (mut queue, started) = (subject.reading(2), Instant::now());
+    let mut queue = subject.reading(2);
+    let started = Instant::now();
     while started.elapsed() < Duration::from_millis(400) {
         assert!(queue.poll().is_none());
     }
@@ -115,12 +117,14 @@ fn what_was_never_rung_does_not_time_out() {
 
 #[test]
 fn fault_20_dma_after_a_timeout_an_abort_or_a_failed_reset_reaches_no_live_buffer() {
-    // The data comes after the Abort, into a buffer that is still the drive's.
+    // The drive ignores the Abort and delivers the data late. The queue must still own the buffer
+    // then.
     let subject = Subject::new("fault=stall=170,fault=ignore_abort");
     assert_eq!(subject.read_all(1)[0].0, OK);
 
-    // A short timeout for admin commands would fail whenever the emulator's thread is starved.
-    // The driver gives up after about 4 s, and the data must come well after that.
+    // Only the I/O queue gets a short timeout, because admin commands would time out whenever the
+    // emulator's thread is starved. The driver gives up after about 4 s, and the stall makes the
+    // data arrive well after that.
     let stuck = target("thread=1,fault=stall=12000@1+,fault=ignore_abort,fault=unstoppable");
     let subject = Subject::of(&Target { timeout: None, ..stuck });
     let emulator = subject.drive.emulator().unwrap().clone();

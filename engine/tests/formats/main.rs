@@ -1,5 +1,5 @@
-//! Namespaces with metadata, zones or data placement: on the emulator, and on QEMU against the
-//! kernel and nvme-cli.
+//! Namespaces with metadata, zones or data placement. The tests run on the emulator, and on QEMU,
+//! where they compare with the kernel and nvme-cli.
 
 mod metadata;
 mod placement;
@@ -49,7 +49,7 @@ impl Subject {
         self.run_on(&self.namespace.clone(), request)
     }
 
-    /// As a program that knows nothing of formats does it.
+    /// Does a plain read, as a program would that knows nothing about the namespace's format.
     fn read(&mut self, lba: u64, bytes: usize) -> vroom::Result<Vec<u8>> {
         let buffer = self.buffer(&vec![0xee; bytes]);
         self.queue.submit_read(&self.namespace, lba, buffer, 0)?;

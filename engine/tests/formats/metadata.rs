@@ -6,7 +6,7 @@ use vroom::{
 
 use crate::*;
 
-/// In QEMU's words, which are the emulator's too, each with its block size.
+/// The formats to test: a block size, and settings that both QEMU and the emulator accept.
 pub const FORMATS: [(usize, &str); 12] = [
     (512, "ms=8,pi=1"),
     (4096, "ms=8,pi=2"),
@@ -22,7 +22,7 @@ pub const FORMATS: [(usize, &str); 12] = [
     (512, "ms=16,mset=1"),
 ];
 
-/// Long enough to be split with `mdts=3`.
+/// The size of each transfer. It is large enough to be split with `mdts=3`.
 pub const BYTES: usize = 80 << 10;
 
 fn each_format(settings: &str, test: impl Fn(&mut Subject)) {
@@ -33,7 +33,7 @@ fn each_format(settings: &str, test: impl Fn(&mut Subject)) {
 }
 
 impl Subject {
-    /// The namespace in each mode that it has.
+    /// The namespace in each mode for protection information.
     pub fn modes(&self) -> Vec<Namespace> {
         let with = |mode| self.namespace.with_pi(PiSettings { mode, ..Default::default() });
         let all =
@@ -53,8 +53,8 @@ impl Subject {
         (done.result, done.into_buffers())
     }
 
-    /// Spoils each field of one block in a long run, which the host and the controller must each
-    /// refuse to write, and fail to read.
+    /// Corrupts each field of the protection information in turn, in one block of a long transfer.
+    /// Both the host and the controller must refuse to write that block, and must fail to read it.
     pub fn catches_every_mismatch(&mut self, lba: u64) {
         let format = self.namespace.metadata().unwrap();
         let Some(pi) = format.pi else { return };
@@ -81,8 +81,10 @@ impl Subject {
         ] {
             let mut wrong = right.clone();
             wrong[start + offset] ^= 1;
-            let write = |it: &Self| {
-                Request::write(lba, it.buffer(&data)).with_metadata(it.buffer(&wrong)).with_own_pi()
+            let write = |subject: &Self| {
+                Request::write(lba, subject.buffer(&data))
+                    .with_metadata(subject.buffer(&wrong))
+                    .with_own_pi()
             };
             self.run_on(&unchecked, write(self)).result.unwrap();
             for (mode, namespace) in &modes {
@@ -91,8 +93,9 @@ impl Subject {
                     self.run_on(namespace, read).result,
                     self.run_on(namespace, write(self)).result,
                 ] {
-                    let found =
-                        result.err().map(|it| (it.mismatch(), it.block(), it.is_from_driver()));
+                    let found = result
+                        .err()
+                        .map(|status| (status.mismatch(), status.block(), status.is_from_driver()));
                     let is_checked = field != PiField::ReferenceTag || pi.kind != PiType::Three;
                     let expected = (Some(field), Some(lba + victim as u64), *mode == Host);
                     assert_eq!(found, is_checked.then_some(expected), "{format} by the {mode}");
@@ -112,7 +115,8 @@ fn a_program_that_knows_nothing_works_on_every_format_in_every_mode() {
                 for bytes in [block, 4096, BYTES] {
                     let data = noise(seed, bytes);
                     subject.namespace = writer;
-                    // The first opens the fast path, if there is one, and the second takes it.
+                    // Write twice. The first write opens the fast path, if this format has one, and
+                    // the second takes it.
                     (0..2).for_each(|_| subject.write(7, &data).unwrap());
                     for reader in subject.modes() {
                         subject.namespace = reader;
@@ -147,7 +151,7 @@ fn a_mismatch_on_the_fast_path_names_its_block_and_is_no_retry() {
 fn lists_and_mapped_buffers_carry_a_programs_own_metadata() {
     for (protection, (block, format)) in [Protection::Static, Protection::Strict]
         .into_iter()
-        .flat_map(|it| FORMATS.map(|format| (it, format)))
+        .flat_map(|protection| FORMATS.map(|format| (protection, format)))
     {
         let name = format!("emu,size=16m,mdts=3,iommu=table,lba={block},{format}");
         let mut subject = Subject::open(&Target { protection, ..name.parse().unwrap() });
@@ -160,7 +164,8 @@ fn lists_and_mapped_buffers_carry_a_programs_own_metadata() {
             all.chunks(format.bytes).map(|one| one[spare.clone()].to_vec()).collect::<Vec<_>>()
         };
         for (seed, namespace) in (0..).zip(subject.modes()) {
-            let (data, metadata) = (noise(seed, BYTES), noise(!seed, BYTES / block * format.bytes));
+            let data = noise(seed, BYTES);
+            let metadata = noise(!seed, BYTES / block * format.bytes);
             let list: Vec<_> = [&data[..777], &data[777..]].map(|part| subject.buffer(part)).into();
             let write = Request::write(3, list).with_metadata(subject.buffer(&metadata));
             let done = subject.run_on(&namespace, write);
@@ -224,7 +229,8 @@ fn split_requests_count_their_reference_tags_on_and_wrap_around() {
 fn a_reference_tag_beyond_32_bits_is_the_lba() {
     for format in ["ms=8,pi=1", "ms=16,pi=1,pif=2"] {
         let mut subject = Subject::open(&format!("emu,size=4t,{format}").parse().unwrap());
-        let (lba, data) = ((1 << 32) - 4, noise(1, 4096));
+        let lba = (1 << 32) - 4;
+        let data = noise(1, 4096);
         for namespace in subject.modes().repeat(2) {
             subject.write(lba, &data).unwrap();
             subject.namespace = namespace;
@@ -244,9 +250,11 @@ fn tags_and_metadata_pointers_do_not_leak_into_plain_commands() {
     let name =
         vroom::DeviceName::from(vroom::emulator::Config { namespaces, ..Default::default() });
     let mut subject = Subject::of(Drive::open(&name.into()).unwrap().with_namespace(1));
-    let (mut random, mut tagged) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut tagged = 0;
     for _ in 0..60 {
-        let (id, count) = (random.u32(1..=3), random.u64(1..60));
+        let id = random.u32(1..=3);
+        let count = random.u64(1..60);
         subject.namespace = subject.drive.with_namespace(id).namespace().unwrap();
         (0..count).for_each(|_| drop(subject.read(9, 512).unwrap()));
         tagged += if id == 1 { 0 } else { count };
@@ -258,13 +266,13 @@ fn tags_and_metadata_pointers_do_not_leak_into_plain_commands() {
 fn requests_that_do_not_suit_the_format_are_rejected() {
     type Change = fn(Request, Buffer) -> Request;
     let cases: [(&str, Change, &str); 7] = [
-        ("", |it, metadata| it.with_metadata(metadata), "has none"),
-        ("ms=16", |it, metadata| it.with_metadata(metadata), "have 16 bytes of metadata"),
-        ("ms=8", |it, _| it.with_application_tag(1, 1), "no protection information"),
-        ("ms=8,pi=1", |it, _| it.with_reference_tag(1), "must be the LBA"),
-        ("ms=8,pi=2", |it, _| it.with_reference_tag(1 << 32), "too many bits"),
-        ("ms=8,pi=1", |it, _| it.with_own_pi(), "that has metadata"),
-        ("ms=8,pi=1", |it, _| it.with_extended_blocks(), "interleaves"),
+        ("", |request, metadata| request.with_metadata(metadata), "has none"),
+        ("ms=16", |request, metadata| request.with_metadata(metadata), "have 16 bytes of metadata"),
+        ("ms=8", |request, _| request.with_application_tag(1, 1), "no protection information"),
+        ("ms=8,pi=1", |request, _| request.with_reference_tag(1), "must be the LBA"),
+        ("ms=8,pi=2", |request, _| request.with_reference_tag(1 << 32), "too many bits"),
+        ("ms=8,pi=1", |request, _| request.with_own_pi(), "that has metadata"),
+        ("ms=8,pi=1", |request, _| request.with_extended_blocks(), "interleaves"),
     ];
     for (format, change, why) in cases {
         let mut subject = Subject::emulated(format);

@@ -3,10 +3,12 @@ use vroom::Admin;
 use crate::*;
 
 impl Subject {
-    /// Places a split write by each of two handles, in both ways. `room` gives what each handle has left.
+    /// Sends a split write to each of two handles, placed once per request and once per namespace.
+    /// `room` returns how many blocks each handle has left.
     pub fn places_in_one_handle_alone(&mut self, room: impl Fn() -> Vec<u64>) {
         let ids = Admin::from(self.drive.clone()).enable_placement(&[]).unwrap();
-        let (data, blocks) = (noise(1, 80 << 10), self.namespace.blocks_in(80 << 10).unwrap());
+        let data = noise(1, 80 << 10);
+        let blocks = self.namespace.blocks_in(80 << 10).unwrap();
         let mut expected = room();
         self.run(Request::write(0, self.buffer(&data)).placed(ids[2]).fua()).result.unwrap();
         expected[2] -= blocks;
@@ -28,7 +30,7 @@ fn a_placed_write_uses_up_room_in_its_own_handle_alone() {
         let mut subject = Subject::emulated(&format!("fdp=4,mdts=3,{format}"));
         let admin = Admin::from(subject.drive.clone());
         subject.places_in_one_handle_alone(|| {
-            admin.placements().unwrap().iter().map(|it| it.blocks_left).collect()
+            admin.placements().unwrap().iter().map(|placement| placement.blocks_left).collect()
         });
     }
 }
@@ -48,7 +50,7 @@ fn events_are_logged_once_they_are_enabled() {
             .placement_events(1, true)
             .unwrap()
             .iter()
-            .map(|it| (it.kind, it.pid, it.nsid))
+            .map(|event| (event.kind, event.pid, event.nsid))
             .collect();
         assert_eq!(events, if is_enabled { &[(3, 9, 1), (0, 1, 1)][..] } else { &[] });
     }

@@ -9,28 +9,32 @@ impl Subject {
         Admin::from(self.drive.clone()).zones(0, usize::MAX).unwrap()
     }
 
-    /// Makes seeded changes to the first zones, each of which must succeed exactly if the zone's
-    /// state and the limit on active zones allow it, and move the write pointer as it should.
+    /// Runs random operations on the first zones. Each must succeed exactly if the zone's state and
+    /// the limit on active zones allow it, and must move the write pointer correctly.
     pub fn mix_zone_operations(&mut self, seed: u64, count: usize) {
         use ZoneAction::*;
-        let (mut random, block) = (fastrand::Rng::with_seed(seed), self.namespace.block_bytes());
-        let (format, mut zones) = (self.namespace.zones().unwrap(), self.zones());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let block = self.namespace.block_bytes();
+        let format = self.namespace.zones().unwrap();
+        let mut zones = self.zones();
         for _ in 0..count {
             let index = random.usize(..8);
             let zone = zones[index];
-            let active = zones.iter().filter(|it| it.state.is_active()).count() as u32;
+            let active = zones.iter().filter(|zone| zone.state.is_active()).count() as u32;
             let may_open = zone.state.is_active()
                 || zone.state == ZoneState::Empty && Some(active) != format.max_active;
             let data = noise(
                 random.u64(..),
                 random.usize(1..=self.namespace.max_append_bytes() / 4096) * 4096,
             );
-            let (blocks, kind) = ((data.len() / block) as u64, random.usize(..10));
+            let blocks = (data.len() / block) as u64;
+            let kind = random.usize(..10);
             let (request, is_allowed) = match kind {
                 0 => (Request::manage_zone(Reset, zone.start), true),
                 1 if zone.state.is_active() => (Request::manage_zone(Finish, zone.start), true),
                 2 => (Request::manage_zone(Close, zone.start), zone.state.is_active()),
-                // With an open one to spare, a write can always have another closed.
+                // Only the first zone is ever opened explicitly. The drive can then always close an
+                // implicitly open zone to make room for a write.
                 3 if index == 0 => (Request::manage_zone(Open, zone.start), may_open),
                 1..=3 => continue,
                 4..=6 => (
@@ -45,7 +49,8 @@ impl Subject {
             };
             let done = self.run(request);
             zones = self.zones();
-            // Not every drive closes a zone by itself for an explicit open.
+            // Not every drive closes another zone to make room for an explicit open, so Too Many
+            // Open Zones is allowed.
             let is_excused = kind == 3 && done.result.is_err_and(|status| status.code() == 0x1be);
             assert!(
                 done.result.is_ok() == is_allowed || is_excused,
@@ -60,10 +65,12 @@ impl Subject {
         }
     }
 
-    /// Fills the start of an empty zone with writes that are all in flight at once, and each split.
+    /// Fills the start of an empty zone with writes that are all in flight at once. Each is long
+    /// enough to be split.
     pub fn write_zone_deeply(&mut self, start: u64) {
         const EACH: usize = 80 << 10;
-        let (data, blocks) = (noise(start, 7 * EACH), (EACH / self.namespace.block_bytes()) as u64);
+        let data = noise(start, 7 * EACH);
+        let blocks = (EACH / self.namespace.block_bytes()) as u64;
         self.queue
             .submit(&self.namespace, Request::manage_zone(ZoneAction::Reset, start), 0)
             .unwrap();
@@ -119,7 +126,8 @@ fn no_append_lands_twice_when_completions_are_lost_and_the_controller_is_reset()
     let mut subject = Subject::emulated(&format!(
         "{ZONES},fault=lose_completion@2,fault=lose_completion@4%,fault=reorder,fault=busy@3%"
     ));
-    let (mut results, mut next) = (Vec::new(), 0u64);
+    let mut results = Vec::new();
+    let mut next = 0u64;
     while results.len() < 150 {
         while next < 150 && subject.queue.in_flight() < 8 {
             let append = Request::append(0, subject.buffer(&next.to_le_bytes().repeat(64)));
@@ -185,7 +193,8 @@ fn writes_that_wait_for_a_zone_fail_when_the_drive_goes() {
 #[test]
 fn what_no_zone_takes_is_rejected() {
     let mut subject = Subject::emulated(&format!("{ZONES},zasl=1"));
-    let (read_only, plain) = (subject.drive.namespace().unwrap(), Subject::emulated("").namespace);
+    let read_only = subject.drive.namespace().unwrap();
+    let plain = Subject::emulated("").namespace;
     let append = |lba, bytes| Request::append(lba, subject.drive.allocate(bytes).unwrap());
     for (namespace, request, why) in [
         (subject.namespace, append(8, 512), "no zone starts at block 8"),

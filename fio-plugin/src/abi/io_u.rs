@@ -11,12 +11,12 @@ use vroom::{Buffer, Direction};
 use super::{fio, known_layout, layout::*, probe};
 use crate::Result;
 
-/// What a unit asks for.
+/// The operation that an I/O unit asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Transfer(Direction),
     Trim,
-    /// Its offset and length are left over from an earlier use.
+    /// A flush. The unit's offset and length are stale, and must be ignored.
     Flush,
     Unknown(u32),
 }
@@ -26,7 +26,8 @@ pub struct IoU(usize);
 
 impl IoU {
     /// # Safety
-    /// It must be one of fio's units, and pass `check_all` before any other method is called.
+    /// `io_u` must be one of fio's I/O units. It must pass `check_all` before any other method is
+    /// called.
     #[inline]
     pub unsafe fn new(io_u: *mut c_void) -> Self {
         Self(io_u.expose_provenance())
@@ -37,11 +38,12 @@ impl IoU {
         with_exposed_provenance_mut(self.0)
     }
 
-    /// Checks a job's fresh units, and returns the size of the buffer that fio has given each: zero
-    /// for a job that only trims.
+    /// Checks that a job's new I/O units have the layout that we expect. Returns the size of the
+    /// buffer that fio has given each, which is zero for a job that only trims.
     ///
-    /// The units must be numbered, and their buffers must lie in a row in the job's `memory`. The
-    /// other fields that we use come before the buffer's or between those two.
+    /// Each unit must hold its own index, and the buffers must lie one after another in the job's
+    /// `memory`. The other fields that we use come before the buffer pointer, or between it and the
+    /// index.
     pub fn check_all(units: &[Self], memory: Range<usize>) -> Result<usize> {
         let layout = &fio().layout;
         let buffer = |unit: &Self| probe::read::<usize>(unit.0 + layout.io_u_buffer as usize);
@@ -66,7 +68,7 @@ impl IoU {
 
     #[inline(always)]
     fn layout(self) -> &'static Layout {
-        // SAFETY: units come only from hooks.
+        // SAFETY: an `IoU` is made only inside a hook, so the layout is known.
         unsafe { known_layout() }
     }
 
@@ -97,7 +99,8 @@ impl IoU {
         }
     }
 
-    /// The index of its file among the job's. Only for a unit that fio has queued.
+    /// The index of the unit's file among the job's files. Call this only for a unit that fio has
+    /// queued.
     #[inline]
     pub fn file_number(self) -> usize {
         // SAFETY: a queued unit has a file, and the layout of files was checked.
@@ -125,17 +128,18 @@ impl IoU {
         has_one.then(|| self.get(layout.io_u_directive_value))
     }
 
-    /// Whether its transfer starts where `buffer` does.
+    /// Whether the unit's transfer pointer is the start of `buffer`.
     #[inline]
     pub fn transfers_with(self, buffer: &Buffer) -> bool {
         self.get::<usize>(self.layout().io_u_transfer_buffer) == buffer.as_raw().addr().get()
     }
 
-    /// Moves its data into `buffer`, which must be no longer than its own, and has fio use that
-    /// from now on. The caller keeps the memory until the job is over.
+    /// Copies the unit's data into `buffer`, and points the unit at that from now on. `buffer` must
+    /// be no longer than fio's own buffer, and the caller must keep its memory until the job ends.
     pub fn move_into(self, buffer: &mut Buffer) {
         let layout = self.layout();
-        let (own, new) = (self.field::<*mut u8>(layout.io_u_buffer), buffer.as_raw().as_ptr());
+        let own = self.field::<*mut u8>(layout.io_u_buffer);
+        let new = buffer.as_raw().as_ptr();
         // SAFETY: the layout was checked, and so was the size of fio's buffer.
         unsafe {
             ptr::copy(*own, new, buffer.len());

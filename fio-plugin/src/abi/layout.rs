@@ -3,11 +3,12 @@
 //! `scripts/fio-layout` prints a release's row, and checks that the constants still hold for it.
 
 pub const TD_OPTIONS: usize = 24;
-/// These three count from the job's list of files, whose place differs between releases.
+/// The next three offsets are relative to the job's list of files, whose own offset differs between
+/// releases.
 pub const FILES_TO_ERROR: usize = 200;
 pub const FILES_TO_MEMORY: usize = 224;
 pub const FILES_TO_MEMORY_BYTES: usize = 232;
-/// From the `ioengine` option to the path of an external engine.
+/// The distance from the `ioengine` option to the field with an external engine's path.
 pub const IOENGINE_TO_PATH: usize = 8;
 pub const IO_U_FILE: usize = 32;
 pub const IO_U_DIRECTION: usize = 44;
@@ -45,10 +46,12 @@ pub const ZONE_CAPACITY: usize = 24;
 pub const ZONED_MODEL_NONE: usize = 1;
 pub const ZONED_MODEL_HOST_MANAGED: usize = 3;
 pub const ZONE_TYPE_SEQUENTIAL: usize = 2;
-/// Raw I/O, diskless, never extend a file, no disk statistics, aligned memory.
+/// The engine's flags for fio: raw I/O, diskless, never extend a file, no disk statistics, and
+/// aligned memory.
 pub const ENGINE_FLAGS: usize = 542;
 
-/// What differs between releases, in the order of a row.
+/// The offsets and values that differ between fio's releases. The fields are in the order of a row
+/// in `ROWS`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Layout {
@@ -73,14 +76,14 @@ pub struct Layout {
     pub ops_io_u_init: u32,
     pub ops_options_bytes: u32,
     pub ops_options: u32,
-    /// The first direction beyond the flushes.
+    /// The value of fio's first I/O direction after the flushes.
     pub direction_wait: u32,
     pub option_no_group_bit: u32,
     pub ops_zoned_model: u32,
     pub ops_report_zones: u32,
     pub ops_reset_zones: u32,
     pub ops_max_open_zones: u32,
-    /// From here on, zero in a release that lacks it.
+    /// This field and the later ones are zero for a release that lacks the feature.
     pub ops_max_active_zones: u32,
     pub ops_finish_zones: u32,
     pub ops_placements: u32,
@@ -113,15 +116,17 @@ impl Layout {
         let after_major = version.strip_prefix("fio-3.").unwrap_or_default();
         let (release, rest) = after_major.split_once('-').unwrap_or((after_major, ""));
         let row = ROWS.iter().find(|row| release.parse() == Ok(row[0]));
-        // After 3.33, the engine's own structure changed before its version did.
+        // Refuse snapshots after 3.33. In some of them, the structure for engines had changed but
+        // its version number had not.
         let Some(row) = row.filter(|row| row[0] != 33 || !rest.contains("-g")) else {
-            let (first, last) = (ROWS[0][0], ROWS[ROWS.len() - 1][0]);
+            let first = ROWS[0][0];
+            let last = ROWS[ROWS.len() - 1][0];
             return Err(format!(
                 "this engine does not know the structures of {version}\n  \
                  fix: use a release of fio from 3.{first} to 3.{last}, or a newer vroom"
             ));
         };
-        // SAFETY: the structure is nothing but that many `u32`s, in this order.
+        // SAFETY: `Layout` consists of exactly 31 `u32` fields, in the order of the row.
         Ok(unsafe { std::mem::transmute::<[u32; 31], Self>(*row) })
     }
 }

@@ -1,7 +1,8 @@
-//! fio's calling convention, without fio's headers.
+//! Access to fio's structures and functions, without fio's headers.
 //!
-//! The offsets come from a table by release. A snapshot can claim a release and have others, so
-//! they are checked against the live structures, with reads that cannot fault, before any is used.
+//! The offsets come from a table with a row for each release. A development snapshot can claim to
+//! be a release and still differ. So the offsets are checked against the live structures before
+//! they are used, with reads that cannot crash.
 #![allow(unsafe_code)]
 
 mod io_u;
@@ -24,16 +25,16 @@ pub use self::{
 
 static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
 
-/// A copy of its layout, which the I/O path reads with no check.
+/// A copy of the running fio's layout, which the I/O path can read without checking that it is set.
 static mut LAYOUT: MaybeUninit<Layout> = MaybeUninit::uninit();
 
 /// The fio that has loaded us.
 struct Fio {
     version: String,
     layout: Layout,
-    /// The address of its table of core options.
+    /// The address of fio's table of core options.
     options: usize,
-    /// The address of its count of jobs.
+    /// The address of fio's count of jobs.
     job_count: usize,
     option_is_set: unsafe extern "C" fn(*mut c_void, c_uint) -> bool,
     is_non_fatal: unsafe extern "C" fn(*mut c_void, c_int, c_int) -> c_int,
@@ -54,13 +55,14 @@ fn symbol(name: &CStr) -> Result<*mut c_void, String> {
 /// # Safety
 /// `F` must be the type of a pointer to that function.
 unsafe fn function<F>(name: &CStr) -> Result<F, String> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that `F` is this function's pointer type.
     symbol(name).map(|address| unsafe { transmute_copy(&address) })
 }
 
 impl Fio {
     fn find() -> Result<Self, String> {
-        // SAFETY: in every release, this is a C string and those are functions of these types.
+        // SAFETY: in every release of fio, the version symbol is a C string, and the functions have
+        // the types of these fields.
         let (fio, thread_option) = unsafe {
             let version = CStr::from_ptr(symbol(c"fio_version_string")?.cast()).to_string_lossy();
             let fio = Self {
@@ -87,8 +89,9 @@ impl Fio {
         Ok(fio)
     }
 
-    /// Where in a job's options the `index`th value of a core option is, if this build has it.
-    /// fio's own search would print a complaint about an option that its build lacks.
+    /// The offset of a core option's `index`th value within a job's options, or `None` if this
+    /// build of fio lacks it. We search the table ourselves, because fio's own search prints a
+    /// complaint about a missing option.
     fn option_offset(&self, name: &CStr, index: usize) -> Option<usize> {
         for option in (self.options..).step_by(OPTION_BYTES) {
             // SAFETY: the size of an entry was checked. Each starts with its name, and an entry
@@ -115,7 +118,8 @@ impl Fio {
     }
 }
 
-/// Finds the layout of the fio that has loaded us, or says in its log why there is none.
+/// Finds the layout of the fio that has loaded us. If that fio is unknown, it logs why and returns
+/// `None`.
 pub fn load() -> Option<&'static Layout> {
     // SAFETY: this runs once, and nothing reads the copy before it has ended.
     let copy = |fio: &Fio| unsafe { LAYOUT = MaybeUninit::new(fio.layout) };
@@ -126,7 +130,8 @@ pub fn load() -> Option<&'static Layout> {
     found.ok().map(|fio| &fio.layout)
 }
 
-/// Only hooks call this, and fio has none unless it was found.
+/// The fio that has loaded us. Only hooks call this, and fio gets our hooks only after it was
+/// recognised.
 fn fio() -> &'static Fio {
     match FIO.get() {
         Some(Ok(fio)) => fio,
@@ -134,13 +139,13 @@ fn fio() -> &'static Fio {
     }
 }
 
-/// The layout, without the check that fio was found.
+/// The layout, without checking that fio was recognised.
 ///
 /// # Safety
 /// fio must have called a hook.
 #[inline(always)]
 unsafe fn known_layout() -> &'static Layout {
-    // SAFETY: it was written, once, before fio got the hooks.
+    // SAFETY: `LAYOUT` was written once, before fio got our hooks.
     unsafe { &*(&raw const LAYOUT).cast() }
 }
 
@@ -151,15 +156,15 @@ pub fn release() -> u32 {
 
 /// How many jobs the run has, of any engine.
 pub fn job_count() -> usize {
-    // SAFETY: it is an unsigned int, and does not change once jobs run.
+    // SAFETY: the count is an unsigned int, and does not change once jobs run.
     unsafe { *with_exposed_provenance::<c_uint>(fio().job_count) as usize }
 }
 
-/// Reports through fio, which in server mode passes it on to the client.
+/// Logs an error through fio. In server mode, fio passes it on to the client.
 pub fn log_error(message: &str) {
     let lines: Vec<_> = message.split('\n').map(vroom::units::printable).collect();
     let text = CString::new(lines.join("\n")).expect("control characters are escaped");
-    // SAFETY: it is a function like `printf`, and the format matches the argument.
+    // SAFETY: `log_err` takes arguments like `printf`, and the format matches the argument.
     unsafe {
         match function::<unsafe extern "C" fn(*const c_char, ...) -> isize>(c"log_err") {
             Ok(log) => _ = log(c"vroom: %s\n".as_ptr(), text.as_ptr()),
@@ -168,13 +173,14 @@ pub fn log_error(message: &str) {
     }
 }
 
-/// Goes straight to standard error: fio's own log would put it in the middle of JSON output.
+/// Writes a note straight to standard error. fio's own log would put it in the middle of the JSON
+/// output.
 pub fn log_note(message: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "vroom: {message}");
 }
 
-/// Notes a thing once, however many jobs it applies to.
+/// Writes a note only once, however many jobs it applies to.
 pub fn announce(note: String) {
     static ANNOUNCED: Mutex<Vec<String>> = Mutex::new(Vec::new());
     let mut announced = ANNOUNCED.lock().unwrap_or_else(PoisonError::into_inner);

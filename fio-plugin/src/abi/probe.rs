@@ -1,4 +1,5 @@
-//! Reads memory that may not be there. The kernel does the reading, so a bad address is an error.
+//! Reads memory at addresses that may be invalid. The kernel does the reading, so a bad address
+//! gives an error instead of a crash.
 
 use std::{
     io::{self, Read},
@@ -6,7 +7,7 @@ use std::{
     os::fd::AsRawFd,
 };
 
-/// A type of which any bytes are a valid value.
+/// A type for which every bit pattern is a valid value.
 pub trait Plain: Copy {}
 impl Plain for u8 {}
 impl Plain for u32 {}

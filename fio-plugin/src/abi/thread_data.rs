@@ -10,25 +10,27 @@ use std::{
 use super::{fio, known_layout, layout::*, probe};
 use crate::{Result, option_table};
 
-/// Far above what fio allows.
+/// A bound for a plausible number of files. It is far above what fio allows.
 const MAX_FILES: u32 = 1 << 20;
 
-/// The default of a hidden option, which proves that we have found our options.
+/// The default value of a hidden option of ours. Finding it in a job proves that we have located
+/// our engine options correctly.
 pub const MARK: &CStr = c"vroom-1";
 
-/// fio keeps one of these for each job, and parses our options into it. Each worker of a job that
-/// offloads gets a copy.
+/// The engine's data for one job. fio allocates it, and parses our options into it. Each offload
+/// worker gets a copy.
 #[repr(C)]
 pub struct EngineData<Job = (), Offload = ()> {
     /// fio uses the first field itself.
     _reserved: *mut c_void,
     pub mark: *const c_char,
-    /// Null once the job has moved into `offload`.
+    /// The job. It is null once the job has moved into `offload`.
     pub job: *mut Job,
     pub offload: *mut Offload,
-    /// Which of the threads that share `offload` this is.
+    /// This thread's index among the threads that share `offload`.
     pub submitter: usize,
-    /// In the order of [`option_table::ALL`]: a C string or null, or for a switch a number.
+    /// The options' values, in the order of [`option_table::ALL`]. Each is a C string or null,
+    /// except that a switch is a number.
     pub options: [usize; option_table::MAX_OPTIONS],
 }
 
@@ -47,11 +49,12 @@ fn at<T>(address: usize) -> *mut T {
 /// # Safety
 /// `text` must be null or a C string.
 unsafe fn string(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that a non-null `text` is a C string.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// Whether every offset that we use in a job and its files leads to what it should.
+/// Whether the layout fits this job: every offset that we use in the job and its files must hold a
+/// plausible value.
 fn matches(layout: &Layout, td: usize, ops: usize) -> Option<bool> {
     let pointer = |offset: u32| probe::read::<usize>(td + offset as usize);
     let count = probe::read::<u32>(td + layout.td_file_count as usize)?;
@@ -96,15 +99,16 @@ impl ThreadData {
 
     #[inline]
     pub fn engine_data<Job, Offload>(self) -> *mut EngineData<Job, Offload> {
-        // SAFETY: jobs come only from hooks, and the offset was checked.
+        // SAFETY: a `ThreadData` is made only inside a hook, after this offset was checked.
         unsafe { *at(self.0 + known_layout().td_engine_options as usize) }
     }
 
-    /// The value of one of the engine's options, if it was given. A switch has none.
+    /// The value of one of the engine's options, if the job gives it. For a switch, this is always
+    /// `None`.
     pub fn engine_option(self, name: &CStr) -> Option<String> {
         let index = option_table::ALL.iter().position(|option| option.name == name);
         let index = index.expect("the engine has this option");
-        // SAFETY: fio stores each option there that is no switch, as a C string.
+        // SAFETY: for every option that is not a switch, fio stores a C string or null there.
         let read = || unsafe { string(at((*self.engine_data::<(), ()>()).options[index])) };
         (!option_table::ALL[index].is_switch()).then(read).flatten()
     }
@@ -115,19 +119,20 @@ impl ThreadData {
 
     /// The errno that has ended the job, or zero.
     pub fn error(self) -> i32 {
-        // SAFETY: it lies between two fields that were checked.
+        // SAFETY: the error field lies between two fields whose offsets were checked.
         unsafe { self.after_files::<i32>(FILES_TO_ERROR).read_volatile() }
     }
 
-    /// Fails the job where fio would overlook a failure. An earlier error stays.
+    /// Sets the job's error, for failures that fio would overlook. An earlier error is kept.
     pub fn fail(self, errno: i32) {
         if self.error() == 0 {
-            // SAFETY: as in `error`.
+            // SAFETY: the error field lies between two fields whose offsets were checked.
             unsafe { self.after_files::<i32>(FILES_TO_ERROR).write_volatile(errno) };
         }
     }
 
-    /// Whether fio goes on after such an error of a read, or of another I/O.
+    /// Whether fio continues after this error. It has one setting for reads, and another for all
+    /// other I/O.
     pub fn tolerates(self, is_read: bool, errno: i32) -> bool {
         let kind = if is_read { ERROR_TYPE_READ } else { ERROR_TYPE_WRITE };
         // SAFETY: the function takes a job, a kind of error and an errno.
@@ -136,13 +141,14 @@ impl ThreadData {
 
     /// The addresses of the memory that fio has cut the job's buffers from.
     pub fn memory(self) -> Range<usize> {
-        // SAFETY: as in `error`.
+        // SAFETY: these fields lie between two fields whose offsets were checked.
         let [start, bytes] = [FILES_TO_MEMORY, FILES_TO_MEMORY_BYTES]
             .map(|offset| unsafe { *self.after_files::<usize>(offset) });
         start..start.saturating_add(bytes)
     }
 
-    /// fio itself says where its options are, so this holds in any release.
+    /// A pointer to a core option's `index`th value. The offset comes from fio's own table of
+    /// options, so it is right in any release.
     fn option<T>(self, name: &CStr, index: usize) -> Option<*mut T> {
         Some(at(self.0 + TD_OPTIONS + fio().option_offset(name, index)?))
     }
@@ -155,14 +161,15 @@ impl ThreadData {
 
     pub fn set_number(self, name: &CStr, new: u32) {
         if let Some(value) = self.option::<u32>(name, 0) {
-            // SAFETY: as in `number`.
+            // SAFETY: every option has at least four bytes.
             unsafe { value.write_unaligned(new) };
         }
     }
 
     /// The `index`th value of a core option that holds sizes.
     pub fn size(self, name: &CStr, index: usize) -> u64 {
-        // SAFETY: the read stays inside the options, which more of the job follows.
+        // SAFETY: the read starts inside the job's options, and more of the job's structure follows
+        // those.
         self.option::<u64>(name, index).map_or(0, |value| unsafe { value.read_unaligned() })
     }
 
@@ -180,12 +187,14 @@ impl ThreadData {
         })
     }
 
-    /// Each worker loads the engine again, by a path that fio before 3.42 has freed by then.
+    /// Gives the job a fresh copy of the engine's path. Each offload worker loads the engine again,
+    /// and fio before 3.42 has freed the path by then.
     pub fn renew_engine_path(self) {
         let option = self.option::<*mut c_char>(c"ioengine", 0).expect("every fio has engines");
         let mut library = MaybeUninit::uninit();
-        // SAFETY: the address is in this library, and success fills `library`. The path follows
-        // the option, and is from `malloc` because newer releases free it.
+        // SAFETY: `MARK` is in this library, and `dladdr` fills `library` if it succeeds. The
+        // path's field is at this offset from the option. The copy comes from `malloc`, because
+        // newer releases free it.
         unsafe {
             if libc::dladdr(MARK.as_ptr().cast(), library.as_mut_ptr()) != 0 {
                 *option.byte_add(IOENGINE_TO_PATH) = libc::strdup(library.assume_init().dli_fname);
@@ -193,7 +202,7 @@ impl ThreadData {
         }
     }
 
-    /// Empties the job's list of files. Only before the job has started.
+    /// Empties the job's list of files. Call this only before the job has started.
     pub fn forget_files(self) {
         // SAFETY: the function takes a job.
         unsafe { (fio().release_files)(at(self.0)) };
@@ -220,10 +229,11 @@ impl File {
         unsafe { string(*at(self.0 + FILE_NAME)) }.unwrap_or_default()
     }
 
-    /// Has fio treat it as a block device, which it never grows, creates or deletes. fio does not
-    /// number the files of every job, so this does.
+    /// Makes fio treat this file as a block device of `bytes`, which it never grows, creates or
+    /// deletes. It also sets the file's number, because fio does not do that for every job.
     pub fn make_device(self, number: usize, bytes: u64) {
-        // SAFETY: the offsets were checked, but for the size, which follows the name.
+        // SAFETY: the offsets of the type and the number were checked. The size directly follows
+        // the name, whose offset was checked too.
         unsafe {
             *at(self.0 + FILE_TYPE) = TYPE_BLOCK_DEVICE as u32;
             *at(self.0 + FILE_NUMBER) = number as u32;

@@ -1,18 +1,19 @@
 //! The functions that fio calls.
 //!
-//! The order is `setup`, usually for all jobs before fio starts any; then, on the job's thread,
-//! `init`, `io_u_init` for each unit, `post_init`, any number of `queue`, `commit`, `getevents` and
-//! `event`; and `cleanup`. A worker of a job that offloads gets the same calls from `init` on, but
-//! has no units of its own.
+//! fio first calls `setup`, usually for all jobs before it starts any. On the job's thread it then
+//! calls `init`, `io_u_init` for each I/O unit, and `post_init`. Any number of `queue`, `commit`,
+//! `getevents` and `event` follow, and `cleanup` comes last.
+//!
+//! With `io_submit_mode=offload`, each worker gets the same calls from `init` on, but has no I/O
+//! units of its own.
 
 use std::{
     ffi::{c_int, c_uint, c_void},
-    panic::{self, AssertUnwindSafe},
     ptr,
     time::Duration,
 };
 
-use super::ops;
+use super::boundary::{guarded, ops_address};
 use crate::{
     Result,
     abi::{EngineData, IoU, ThreadData, log_error, log_note},
@@ -30,7 +31,8 @@ fn engine_data(td: ThreadData) -> *mut EngineData<Job, Offload> {
     td.engine_data()
 }
 
-/// What a thread's I/O goes through.
+/// Where a thread sends its I/O: straight to its own job, or to a job that it shares with offload
+/// workers.
 enum Route<'a> {
     Inline(&'a mut Job),
     Offloaded { offload: &'a Offload, submitter: usize },
@@ -50,27 +52,22 @@ unsafe fn route<'a>(td: *mut c_void) -> Route<'a> {
     }
 }
 
-/// A panic must not cross into C.
-#[inline]
-pub(super) fn guarded<T>(on_panic: T, hook: impl FnOnce() -> T) -> T {
-    panic::catch_unwind(AssertUnwindSafe(hook)).unwrap_or(on_panic)
-}
-
 /// Runs a step of a job's start, and returns zero or an errno.
 fn start_step(td: *mut c_void, step: impl FnOnce(ThreadData) -> Result<()>) -> c_int {
     guarded(libc::EIO, || {
-        let outcome = ThreadData::check(td, ops::address()).and_then(step);
+        let outcome = ThreadData::check(td, ops_address()).and_then(step);
         outcome.inspect_err(|error| log_error(&error.to_string())).map_or(libc::EINVAL, |()| 0)
     })
 }
 
 pub extern "C" fn setup(td: *mut c_void) -> c_int {
     start_step(td, |td| {
-        // With create_serialize=0 this comes last, and `init` has done it all.
+        // With create_serialize=0, fio calls `setup` after `init`, which has already done this
+        // work.
         if td.number(c"create_serialize") == 0 {
             return Ok(());
         }
-        // One process holds the drive, so its jobs cannot be forked.
+        // Only one process can hold a drive, so jobs must be threads and not forked processes.
         td.set_number(c"thread", 1);
         settings::adapt(td)?;
         devices::prepare(td)
@@ -80,11 +77,13 @@ pub extern "C" fn setup(td: *mut c_void) -> c_int {
 pub extern "C" fn init(td: *mut c_void) -> c_int {
     start_step(td, |td| {
         let data = engine_data(td);
-        // SAFETY: the data is this thread's. A worker's is a copy of its job's, which outlives it.
+        // SAFETY: only this thread uses its engine data. A worker's data is a copy of its job's,
+        // and the job outlives the worker.
         unsafe {
             if let Some(offload) = (*data).offload.as_ref() {
                 (*data).submitter = offload.add_worker();
-                // A worker has one unit at a time. fio would wait for ever for a larger batch.
+                // A worker submits one I/O at a time, so fio would wait for ever to fill a larger
+                // batch.
                 td.set_number(c"iodepth_batch", 1);
                 return Ok(());
             }
@@ -107,15 +106,15 @@ pub unsafe extern "C" fn io_u_init(td: *mut c_void, io_u: *mut c_void) -> c_int 
 
 pub unsafe extern "C" fn post_init(td: *mut c_void) -> c_int {
     // SAFETY: fio calls this after `init`, which checked the layout.
-    let (Route::Inline(job), checked) = (unsafe { (route(td), ThreadData::trusted(td)) }) else {
-        return 0;
-    };
-    // Older releases go on when they have no memory for their buffers.
+    let checked = unsafe { ThreadData::trusted(td) };
+    // SAFETY: fio calls this on the job's own thread, after `init` has succeeded.
+    let Route::Inline(job) = (unsafe { route(td) }) else { return 0 };
+    // Older releases of fio call this hook even if they failed to allocate their buffers.
     if checked.error() != 0 {
         return checked.error();
     }
     let errno = start_step(td, |_| job.adopt_units());
-    // fio would exit with 0 after a failure of this hook.
+    // Record the error in the job, because fio would otherwise exit with 0 after this hook fails.
     checked.fail(errno);
     if errno == 0 && settings::offloads(checked) {
         checked.renew_engine_path();
@@ -178,12 +177,14 @@ pub unsafe extern "C" fn getevents(
 ) -> c_int {
     // SAFETY: fio calls this after `init`, with a valid timeout or null.
     let (route, timeout) = unsafe { (route(td), timeout.as_ref()) };
-    let (least, most) = (least as usize, most as usize);
+    let least = least as usize;
+    let most = most as usize;
     guarded(-libc::EIO, || {
         let timeout = timeout.map(|time| Duration::new(time.tv_sec as u64, time.tv_nsec as u32));
         let count = match route {
             Route::Inline(job) => job.reap(least, most, timeout),
-            // fio gives a timeout only when `least` is zero.
+            // The timeout can be ignored here: fio passes one only when `least` is zero, and then
+            // nothing waits.
             Route::Offloaded { offload, submitter } => offload.reap(submitter, least, most),
         };
         count as c_int
@@ -199,10 +200,11 @@ pub unsafe extern "C" fn event(td: *mut c_void, index: c_int) -> *mut c_void {
     io_u.map_or(ptr::null_mut(), IoU::as_ptr)
 }
 
-/// fio calls this after a failed `init` too.
+/// Ends a job. fio also calls this after `init` has failed.
 pub extern "C" fn cleanup(td: *mut c_void) {
-    // fio has usually freed a worker's engine data by now, and the check then fails.
-    let Ok(td) = ThreadData::check(td, ops::address()) else { return };
+    // For an offload worker, fio has usually freed the engine data by now. The check then fails,
+    // and there is nothing to do.
+    let Ok(td) = ThreadData::check(td, ops_address()) else { return };
     let data = engine_data(td);
     // SAFETY: the pointers came from `Box::into_raw`, and the job's workers have ended.
     let job = unsafe {
@@ -225,11 +227,13 @@ pub extern "C" fn cleanup(td: *mut c_void) {
     }
 }
 
-/// A job that never starts, as after Ctrl-C, is never cleaned up, so drives can still be open.
+/// Closes any drives that are still open when fio exits. fio never calls `cleanup` for a job that
+/// did not start, as after Ctrl-C.
 pub extern "C" fn at_exit() {
     if let Err(error) = guarded(Ok(()), registry::end_run) {
         log_note(&error.to_string());
-        // SAFETY: neither call has a precondition. No other way changes the exit status now.
+        // SAFETY: neither call has a precondition. Inside an exit handler, `_exit` is the only way
+        // to change the exit status.
         unsafe {
             libc::fflush(ptr::null_mut());
             libc::_exit(1);

@@ -4,19 +4,16 @@ use std::{
     ffi::{CStr, c_void},
     mem::offset_of,
     ptr,
-    sync::OnceLock,
 };
 
-use super::{hooks, zone_hooks};
+use super::{boundary::OPS, hooks, zone_hooks};
 use crate::{
     abi::{self, EngineData, MARK, layout::*},
     option_table,
 };
 
-/// More than the table has in any release.
+/// The size of our table of hooks. It is more than fio's structure has in any release.
 const OPS_BYTES: usize = 512;
-
-static OPS: OnceLock<usize> = OnceLock::new();
 
 /// A C structure under construction. fio keeps it, and writes to it, until the process ends.
 struct Structure(&'static mut [u64]);
@@ -26,7 +23,8 @@ impl Structure {
         Self(vec![0; bytes / 8].leak())
     }
 
-    /// Fills a field that is zero. Those of four bytes share a word.
+    /// Sets a field that is still zero. It ORs the value in, because two four-byte fields can share
+    /// a word.
     fn set(&mut self, offset: usize, value: usize) {
         self.0[offset / 8] |= (value as u64) << (offset % 8 * 8);
     }
@@ -41,7 +39,8 @@ fn text(text: &'static CStr) -> usize {
 }
 
 fn build_options(layout: &Layout) -> usize {
-    // The mark follows the options, and an empty entry ends the table.
+    // After the options comes the hidden option with our mark, and then an empty entry that ends
+    // the table.
     let mark = option_table::ALL.len();
     let mut table = Structure::new((mark + 2) * OPTION_BYTES);
     table.set(mark * OPTION_BYTES + OPTION_DEFAULT, text(MARK));
@@ -109,11 +108,6 @@ fn build(layout: &Layout) -> usize {
     ops.address()
 }
 
-/// The address of the table that fio has been given.
-pub fn address() -> usize {
-    *OPS.get().expect("fio calls only what is in the table")
-}
-
 /// fio's entry point. It leaves `ops` null if this fio is not one that we know.
 ///
 /// # Safety
@@ -121,6 +115,6 @@ pub fn address() -> usize {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn get_ioengine(ops: *mut *mut c_void) {
     let address = abi::load().map_or(0, |layout| *OPS.get_or_init(|| build(layout)));
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that `ops` is valid for a write.
     unsafe { *ops = ptr::with_exposed_provenance_mut(address) };
 }

@@ -1,5 +1,5 @@
-//! The functions that fio calls for `zonemode=zbd` and for data placement. It does so right after
-//! `setup`, and resets and finishes zones also from a running job's thread.
+//! The hooks for `zonemode=zbd` and for data placement. fio calls them right after `setup`. It also
+//! resets and finishes zones later, from the thread of a running job.
 
 use std::{
     ffi::{c_int, c_uint, c_void},
@@ -8,17 +8,18 @@ use std::{
 
 use vroom::{Admin, ZoneAction};
 
-use super::hooks::guarded;
+use super::boundary::guarded;
 use crate::{
     Result,
     abi::{self, ThreadData, layout::*, log_error},
     device::Device,
-    devices::Request,
+    devices::DeviceRequest,
     job::Job,
     zones,
 };
 
-/// In bytes. fio's conditions have the values of NVMe's states.
+/// fio's structure for one zone. Positions and sizes are in bytes. `condition` takes the same
+/// values as NVMe's zone state.
 #[repr(C)]
 pub struct ReportedZone {
     start: u64,
@@ -33,17 +34,19 @@ const _: () = assert!(
     size_of::<ReportedZone>() == ZONE_BYTES && offset_of!(ReportedZone, capacity) == ZONE_CAPACITY
 );
 
-/// The identifiers follow it.
+/// The header of fio's list of placement identifiers. The identifiers follow it in memory.
 #[repr(C)]
 pub struct Placements {
     count: u32,
     _next: u32,
 }
 
-/// Before 3.38, fio has room for this many placement identifiers. Later it asks how many there are.
+/// Before 3.38, fio provides room for this many placement identifiers. Later releases first ask how
+/// many there are.
 const OLD_PLACEMENT_ROOM: usize = 128;
 
-/// Gives `hook` the number of a job's file, and returns its result or a negative errno.
+/// Calls `hook` with the index of `file` among the job's files. Returns the hook's result, or a
+/// negative errno.
 ///
 /// # Safety
 /// `setup` must have succeeded for `td`.
@@ -62,7 +65,8 @@ unsafe fn for_file(
         |error| {
             log_error(&error.to_string());
             td.fail(libc::EIO);
-            // SAFETY: errno is this thread's. fio reads that, and not what we return.
+            // SAFETY: errno is thread-local. It must be set, because fio reads it instead of our
+            // return value.
             unsafe { *libc::__errno_location() = libc::EIO };
             -libc::EIO
         },
@@ -71,22 +75,24 @@ unsafe fn for_file(
 }
 
 fn device(td: ThreadData, number: usize) -> Result<Device> {
-    Ok(Request::of(td)?.open()?.swap_remove(number))
+    Ok(DeviceRequest::of(td)?.open()?.swap_remove(number))
 }
 
-/// Answers with one number about a file's device.
+/// Writes to `answer` the number that `ask` returns for the file's device.
 ///
 /// # Safety
-/// As for `for_file`, and `answer` must be valid for a write.
+/// `setup` must have succeeded for `td`, and `answer` must be valid for a write.
 unsafe fn tell(
     td: *mut c_void,
     file: *mut c_void,
     answer: *mut c_uint,
     ask: fn(&Device) -> u32,
 ) -> c_int {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the caller guarantees that `setup` has succeeded, and that `answer` can be written.
     unsafe {
-        for_file(td, file, |td, number| device(td, number).map(|it| *answer = ask(&it)).map(|()| 0))
+        for_file(td, file, |td, number| {
+            device(td, number).map(|device| *answer = ask(&device)).map(|()| 0)
+        })
     }
 }
 
@@ -103,9 +109,10 @@ pub unsafe extern "C" fn zoned_model(
 }
 
 pub unsafe extern "C" fn max_open(td: *mut c_void, file: *mut c_void, count: *mut c_uint) -> c_int {
-    let ask =
-        |device: &Device| device.namespace.zones().and_then(|it| it.max_writable()).unwrap_or(0);
-    // SAFETY: as in `zoned_model`.
+    let ask = |device: &Device| {
+        device.namespace.zones().and_then(|zones| zones.max_writable()).unwrap_or(0)
+    };
+    // SAFETY: fio calls this after `setup`, with room for the answer.
     unsafe { tell(td, file, count, ask) }
 }
 
@@ -114,8 +121,9 @@ pub unsafe extern "C" fn max_active(
     file: *mut c_void,
     count: *mut c_uint,
 ) -> c_int {
-    let ask = |device: &Device| device.namespace.zones().and_then(|it| it.max_active).unwrap_or(0);
-    // SAFETY: as in `zoned_model`.
+    let ask =
+        |device: &Device| device.namespace.zones().and_then(|zones| zones.max_active).unwrap_or(0);
+    // SAFETY: fio calls this after `setup`, with room for the answer.
     unsafe { tell(td, file, count, ask) }
 }
 
@@ -128,7 +136,8 @@ pub unsafe extern "C" fn report(
 ) -> c_int {
     let report = |td, number| {
         let Device { drive, namespace, .. } = device(td, number)?;
-        let (admin, block) = (Admin::from(drive), namespace.block_bytes() as u64);
+        let admin = Admin::from(drive);
+        let block = namespace.block_bytes() as u64;
         let bytes = admin.zoned_namespace()?.1.zone_blocks * block;
         let zones = admin.zones(offset / block, room as usize)?;
         for (index, zone) in zones.iter().enumerate() {
@@ -140,7 +149,7 @@ pub unsafe extern "C" fn report(
                 kind: ZONE_TYPE_SEQUENTIAL as u32,
                 condition: zone.state as u32,
             };
-            // SAFETY: fio has room for as many as it asked for.
+            // SAFETY: `into` has room for as many zones as fio asked for, and no more were fetched.
             unsafe { into.add(index).write(reported) };
         }
         Ok(zones.len())
@@ -150,7 +159,8 @@ pub unsafe extern "C" fn report(
 }
 
 /// # Safety
-/// As for `for_file`. A job that has started must be on its own thread, and in no other hook.
+/// `setup` must have succeeded for `td`. If the job has started, this must run on its thread, and
+/// not inside another hook.
 unsafe fn manage(
     td: *mut c_void,
     file: *mut c_void,
@@ -159,7 +169,8 @@ unsafe fn manage(
     bytes: u64,
 ) -> c_int {
     let range = offset..offset.saturating_add(bytes);
-    // SAFETY: the caller vouches for it, and a job with zones does not offload.
+    // SAFETY: the caller guarantees that nothing else uses the job now. No worker can, because a
+    // job with zones is not allowed to offload.
     unsafe {
         for_file(td, file, |td, number| {
             match (*td.engine_data::<Job, ()>()).job.as_mut() {
@@ -190,7 +201,7 @@ pub unsafe extern "C" fn finish(
     offset: u64,
     bytes: u64,
 ) -> c_int {
-    // SAFETY: as in `reset`.
+    // SAFETY: fio calls this after `setup`, or from the job's thread.
     unsafe { manage(td, file, ZoneAction::Finish, offset, bytes) }
 }
 
@@ -207,7 +218,7 @@ pub unsafe extern "C" fn placements(
             );
         }
         let all = Admin::from(device(td, number)?.drive).placements()?;
-        // SAFETY: fio has room for that many identifiers after the header.
+        // SAFETY: fio provides room for `room` identifiers after the header.
         unsafe {
             let room = if release < 38 { OLD_PLACEMENT_ROOM } else { (*list).count as usize };
             for (index, placement) in all.iter().take(room).enumerate() {

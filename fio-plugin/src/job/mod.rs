@@ -1,4 +1,5 @@
-//! One fio job: its units, its queue pairs, and the way between them. Errors for fio are errnos.
+//! One fio job: it passes fio's I/O units to the job's queue pairs, and hands them back. Errors
+//! that go to fio are errnos.
 
 mod special;
 
@@ -18,8 +19,8 @@ use crate::{
     Result,
     abi::{Action, IoU, ThreadData, log_error},
     counts::{self, CountsFile},
-    device::{Device, Manner},
-    devices::Request,
+    device::{Device, IoMode},
+    devices::DeviceRequest,
     names, numa,
     port::Port,
     registry, settings,
@@ -29,7 +30,8 @@ use crate::{
 const MAX_LOGGED_ERRORS: u32 = 20;
 const CAPACITY_EXCEEDED: u16 = 0x081;
 
-/// One of fio's units, and the DMA memory that it has been pointed at. A request's tag is its index.
+/// One of fio's I/O units, and the DMA buffer that it points to. A request's tag is its unit's
+/// index.
 struct Unit {
     io_u: IoU,
     buffer: Option<Buffer>,
@@ -38,23 +40,27 @@ struct Unit {
 pub struct Job {
     td: ThreadData,
     ports: Vec<Port>,
-    /// For each of fio's files, its port and namespace.
+    /// For each of fio's files, the index of its port, and its namespace.
     files: Vec<(usize, Namespace)>,
-    manners: Vec<Manner>,
-    /// The same as `files`, up to the first whose I/Os are not all plain.
+    io_modes: Vec<IoMode>,
+    /// A copy of the leading entries of `files` that have only plain I/O. The fast path looks files
+    /// up here.
     plain_files: Vec<(usize, Namespace)>,
     units: Vec<Unit>,
-    /// fio keeps using a unit's memory even if a dead queue has taken its buffer along.
+    /// Keeps the units' memory alive. fio goes on using it even if a failed queue has detached a
+    /// unit's buffer.
     memory: Vec<MemoryHold>,
-    /// Finished units. fio knows of the first `reported`, and is fetching those from `offered` on.
+    /// The finished units. fio has been told of the first `reported` of them, and is now fetching
+    /// those from index `offered`.
     finished: Vec<IoU>,
     offered: usize,
     reported: usize,
-    /// Kept to the end, because fio clears the job's error whenever it tolerates another.
+    /// The error of a failed flush. It is kept until the job ends, because fio clears the job's
+    /// error whenever it tolerates another one.
     flush_error: Option<i32>,
     /// The drive has failed for good, and has detached the buffers that it had.
     is_dead: bool,
-    /// Whether its queues have interrupts.
+    /// Whether the job's queues have interrupts, so that it can sleep.
     may_sleep: bool,
     logged_errors: u32,
     counts_file: Option<CountsFile>,
@@ -67,7 +73,7 @@ impl Job {
             td,
             ports: Vec::new(),
             files: Vec::new(),
-            manners: Vec::new(),
+            io_modes: Vec::new(),
             plain_files: Vec::new(),
             units: Vec::with_capacity(depth),
             memory: Vec::new(),
@@ -84,7 +90,7 @@ impl Job {
 
     /// Gets the job's drives and queues, on its own thread. `close` must follow, even on failure.
     pub fn start(&mut self) -> Result<()> {
-        let request = Request::of(self.td)?;
+        let request = DeviceRequest::of(self.td)?;
         let demand = request.demand();
         let neighbours = registry::start_job(self.td, &demand)?;
         numa::move_job(self.td, &demand.nodes, neighbours)?;
@@ -93,12 +99,13 @@ impl Job {
         if self.ports.is_empty() { Err(names::NO_DEVICE.into()) } else { Ok(()) }
     }
 
-    /// A log that is read in chunks adds files while the job runs.
+    /// Opens any files that fio has added since the job started. That happens when it replays an
+    /// I/O log in chunks.
     pub fn find_new_files(&mut self) -> Result<()> {
         if self.files.len() == self.td.files().len() {
             return Ok(());
         }
-        self.add_files(Request::of(self.td)?.start()?)
+        self.add_files(DeviceRequest::of(self.td)?.start()?)
     }
 
     fn add_files(&mut self, all: Vec<Device>) -> Result<()> {
@@ -112,11 +119,11 @@ impl Job {
             }
             self.may_sleep = device.drive.completion_mode() != CompletionMode::Poll;
             let port = known.unwrap_or(self.ports.len() - 1);
-            if device.manner == Manner::default() && self.plain_files.len() == self.files.len() {
+            if device.io_mode == IoMode::default() && self.plain_files.len() == self.files.len() {
                 self.plain_files.push((port, device.namespace));
             }
             self.files.push((port, device.namespace));
-            self.manners.push(device.manner);
+            self.io_modes.push(device.io_mode);
         }
         Ok(())
     }
@@ -152,7 +159,8 @@ impl Job {
         Ok(())
     }
 
-    /// When a log brings a larger I/O, fio waits for all others and gives every unit new memory.
+    /// Points the units at DMA memory again. If a replayed log has a larger I/O than before, fio
+    /// waits for all I/O and then gives every unit new memory.
     #[cold]
     fn adopt_again(&mut self, io_u: IoU) -> Result<(), i32> {
         if self.is_dead {
@@ -163,7 +171,8 @@ impl Job {
 
     #[inline(always)]
     pub fn queue(&mut self, io_u: IoU) -> Result<(), i32> {
-        // Each direction gets its own copy of the driver's code.
+        // The two calls are inlined separately, so the driver's code is specialised for each
+        // direction.
         let is_queued = match io_u.action() {
             Action::Transfer(Direction::Read) => self.queue_as_before(io_u, Direction::Read),
             Action::Transfer(Direction::Write) => self.queue_as_before(io_u, Direction::Write),
@@ -172,10 +181,13 @@ impl Job {
         if is_queued { Ok(()) } else { self.queue_any(io_u) }
     }
 
-    /// Nearly always, a unit moves as many bytes as it did before, and nothing waits ahead of it.
+    /// The fast path, for a unit that moves as many bytes as last time while no backlog waits.
+    /// Returns false if it does not apply.
     #[inline(always)]
     fn queue_as_before(&mut self, io_u: IoU, direction: Direction) -> bool {
-        let is_ready = |it: &mut Buffer| io_u.transfers_with(it) && it.len() as u64 == io_u.bytes();
+        let is_ready = |buffer: &mut Buffer| {
+            io_u.transfers_with(buffer) && buffer.len() as u64 == io_u.bytes()
+        };
         let index = io_u.index();
         if let Some((port, namespace)) = self.plain_files.get(io_u.file_number())
             && let Some(Port { queue, backlog, .. }) = self.ports.get_mut(*port)
@@ -203,21 +215,25 @@ impl Job {
 
     fn ensure_adopted(&mut self, index: usize) -> Result<(), i32> {
         let Unit { io_u, buffer } = &self.units[index];
-        match buffer.as_ref().is_some_and(|buffer| io_u.transfers_with(buffer)) {
-            true => Ok(()),
-            false => self.adopt_again(*io_u),
+        if buffer.as_ref().is_some_and(|buffer| io_u.transfers_with(buffer)) {
+            Ok(())
+        } else {
+            self.adopt_again(*io_u)
         }
     }
 
-    /// The unit's port has room, and its I/O is a plain one.
+    /// Submits a plain I/O. The caller has checked that the unit's port has room.
     fn submit(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
-        let (action, bytes, tag) = (io_u.action(), io_u.bytes(), index as u64);
+        let action = io_u.action();
+        let bytes = io_u.bytes();
+        let tag = index as u64;
         if matches!(action, Action::Transfer(_)) {
             self.ensure_adopted(index)?;
         }
         let (port, namespace) = &self.files[io_u.file_number()];
-        let (queue, place) = (&mut self.ports[*port].queue, &mut self.units[index].buffer);
+        let queue = &mut self.ports[*port].queue;
+        let place = &mut self.units[index].buffer;
         let lba = namespace.blocks_in(io_u.offset());
         let submitted = match action {
             Action::Transfer(direction) => lba.and_then(|lba| {
@@ -250,7 +266,8 @@ impl Job {
         }
     }
 
-    /// Explains the failure of a unit, unless the job has fio ignore it without a word.
+    /// Logs why a unit has failed, unless the job tells fio to ignore such errors silently. Returns
+    /// `errno`.
     fn log(&mut self, io_u: IoU, message: impl Display, errno: i32) -> i32 {
         let is_read = io_u.action() == Action::Transfer(Direction::Read);
         if self.td.tolerates(is_read, errno) && self.td.number(c"error_dump") == 0 {
@@ -270,14 +287,16 @@ impl Job {
         self.ports.iter_mut().for_each(|port| port.queue.ring());
     }
 
-    /// Waits for `least` units, or until `timeout`, and offers up to `most` as events.
+    /// Waits until `least` units have finished or `timeout` has passed. Then offers up to `most` of
+    /// them to fio as events.
     #[inline]
     pub fn reap(&mut self, least: usize, most: usize, timeout: Option<Duration>) -> usize {
         if self.finished.len() - self.reported < most {
             self.finished.drain(..self.reported);
             self.reported = 0;
             let mut deadline = None;
-            // No pause instruction: it would add to latencies, and QEMU takes a lock for each.
+            // This loop has no pause instruction. It would add to latencies, and QEMU takes a lock
+            // for each one.
             loop {
                 self.poll();
                 let is_late = |timeout| {
@@ -377,7 +396,8 @@ impl Job {
         self.ports[port].queue.ring();
     }
 
-    /// Flushes what the job wrote, reports its counts, and returns all that went wrong in that.
+    /// Flushes what the job wrote, and reports its retries and resets. Returns every error from
+    /// those steps.
     pub fn close(mut self) -> Vec<Box<dyn Error>> {
         self.td.fail(self.flush_error.unwrap_or(0));
         let has_written = settings::changes_data(self.td);
@@ -392,7 +412,8 @@ impl Job {
     }
 }
 
-/// Finishes plain reads and writes, until there is no completion or one of another kind.
+/// Finishes reads and writes that succeeded at their first try. Returns the first completion of any
+/// other kind, or `None` when the queue has no more.
 #[inline(never)]
 fn take_successes(
     queue: &mut QueuePair,
@@ -405,7 +426,8 @@ fn take_successes(
             return Some(done);
         }
         let unit = &mut units[done.tag as usize];
-        // It has none, and forgetting that spares the code to drop one.
+        // The unit has no buffer while it is in flight. Forgetting the old `None` keeps the code
+        // for dropping a buffer out of this loop.
         mem::forget(mem::replace(&mut unit.buffer, done.buffer));
         finished.push(unit.io_u);
     }

@@ -5,17 +5,17 @@ use std::ops::Range;
 use vroom::{Direction, Payload, RejectedRequest, Rejection, Request, ZoneAction};
 
 use super::{Job, take_fitted};
-use crate::{Result, abi::Action, device::Manner, zones};
+use crate::{Result, abi::Action, device::IoMode, zones};
 
 impl Job {
-    /// The unit's port has room.
+    /// Submits an I/O of any kind. The caller has checked that the unit's port has room.
     pub(super) fn submit_any(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
-        let manner = self.manners[io_u.file_number()];
+        let io_mode = self.io_modes[io_u.file_number()];
         let is_plain = match io_u.action() {
-            Action::Transfer(Direction::Write) => manner == Manner::default(),
+            Action::Transfer(Direction::Write) => io_mode == IoMode::default(),
             Action::Transfer(Direction::Read) | Action::Trim => {
-                manner.extended_block_bytes.is_none()
+                io_mode.extended_block_bytes.is_none()
             }
             Action::Flush | Action::Unknown(_) => true,
         };
@@ -24,13 +24,15 @@ impl Job {
         } else if io_u.action() != Action::Trim {
             self.ensure_adopted(index)?;
         }
-        self.submit_special(index, manner).map_err(|reason| self.refuse(io_u, reason))
+        self.submit_special(index, io_mode).map_err(|reason| self.refuse(io_u, reason))
     }
 
-    fn submit_special(&mut self, index: usize, manner: Manner) -> Result<(), Rejection> {
-        let (io_u, place) = (self.units[index].io_u, &mut self.units[index].buffer);
+    fn submit_special(&mut self, index: usize, io_mode: IoMode) -> Result<(), Rejection> {
+        let io_u = self.units[index].io_u;
+        let place = &mut self.units[index].buffer;
         let (port, namespace) = &self.files[io_u.file_number()];
-        let (queue, block_bytes) = (&mut self.ports[*port].queue, manner.block_bytes(namespace));
+        let queue = &mut self.ports[*port].queue;
+        let block_bytes = io_mode.block_bytes(namespace);
         let in_blocks = |bytes: u64| match bytes % block_bytes {
             0 => Ok(bytes / block_bytes),
             _ => Err(Rejection::NotWholeBlocks { bytes, block_bytes: block_bytes as usize }),
@@ -40,17 +42,17 @@ impl Job {
             return queue.submit_trim(namespace, lba, in_blocks(io_u.bytes())?, index as u64);
         };
         let placement =
-            io_u.placement().filter(|_| manner.places_data && direction == Direction::Write);
+            io_u.placement().filter(|_| io_mode.places_data && direction == Direction::Write);
         let too_large = |_| Rejection::Inconsistent("a placement identifier has 16 bits");
         let placement = placement.map(u16::try_from).transpose().map_err(too_large)?;
 
         let buffer = take_fitted(place, io_u.bytes())?;
-        let mut request = match (direction, namespace.zones().filter(|_| manner.appends)) {
+        let mut request = match (direction, namespace.zones().filter(|_| io_mode.appends)) {
             (Direction::Read, _) => Request::read(lba, buffer),
             (Direction::Write, None) => Request::write(lba, buffer),
             (Direction::Write, Some(zones)) => Request::append(zones.start_of(lba), buffer),
         };
-        if manner.extended_block_bytes.is_some() {
+        if io_mode.extended_block_bytes.is_some() {
             request = request.with_extended_blocks();
         }
         if let Some(id) = placement {
@@ -66,7 +68,8 @@ impl Job {
         )
     }
 
-    /// Resets or finishes the zones in a range of a file's bytes, once all earlier I/Os there are over.
+    /// Resets or finishes the zones in a byte range of a file. It first waits for all of the job's
+    /// I/O on that drive.
     pub fn manage_zones(
         &mut self,
         file: usize,

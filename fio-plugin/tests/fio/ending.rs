@@ -36,7 +36,7 @@ fn a_slow_shutdown_is_awaited_and_a_failed_one_fails_the_run() {
     let run = |fio: &Fio, fault, options| {
         fio.run(&format!("filename=emu,size=1m,fault={fault} rw=write {options}"))
     };
-    // Each of these mostly waits.
+    // These runs spend most of their time waiting, so they run in parallel.
     thread::scope(|scope| {
         scope.spawn(|| each_fio(|fio| drop(run(fio, "slow_shutdown=6000", "").jobs())));
         scope.spawn(|| each_fio(|fio| run(fio, "slow_shutdown", "").fails(&["shut"])));

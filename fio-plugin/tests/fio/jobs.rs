@@ -67,7 +67,7 @@ fn jobs_and_files_that_name_one_device_share_its_data() {
 #[test]
 fn buffers_are_as_large_as_fio_has_made_its_own() {
     each_fio(|fio| {
-        // A random write is as long as the trim before it.
+        // With trimwrite, each write has the length of the trim before it.
         for depth in [1, 4] {
             // Older releases have no randtrimwrite.
             let known = Run::of(fio.command().arg("--cmdhelp=rw")).stdout;

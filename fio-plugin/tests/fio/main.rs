@@ -1,4 +1,4 @@
-//! The engine in stock fio: Debian's, and those that `VROOM_TEST_FIO` lists.
+//! Tests of the engine in unmodified fio: Debian's, and any others that `VROOM_TEST_FIO` lists.
 
 mod ending;
 mod formats;
@@ -67,9 +67,10 @@ impl Run {
         Self::wait_for(command.spawn().unwrap())
     }
 
-    /// Kills a fio that hangs.
+    /// Waits for fio to exit, and kills it if it hangs.
     fn wait_for(child: Child) -> Self {
-        let (group, (done, wait)) = (Pid::from_child(&child), mpsc::channel::<()>());
+        let group = Pid::from_child(&child);
+        let (done, wait) = mpsc::channel::<()>();
         thread::spawn(move || {
             if wait.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout) {
                 kill_process_group(group, Signal::KILL).unwrap();
@@ -88,7 +89,8 @@ impl Fio {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
         command.current_dir(&self.directory).env("ENGINE", engine());
-        // fio can signal its whole process group when a job fails to start.
+        // Give fio its own process group, because it can signal the whole group when a job fails to
+        // start.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -105,7 +107,8 @@ impl Fio {
         self.directory.path().join(name).exists()
     }
 
-    /// Prepares a job file with our engine. Spaces in `options` start lines, and `_ _` is a space.
+    /// Writes a job file that uses our engine. Each space in `options` starts a new line, and `_ _`
+    /// stands for a literal space.
     fn prepare(&self, options: &str) -> Command {
         let first = if options.contains('[') { "" } else { "[job] " };
         let lines =

@@ -1,4 +1,4 @@
-//! No mistake crashes or hangs fio, creates or deletes a file, or exits with 0.
+//! Mistakes in a job. None may crash or hang fio, create or delete a file, or let fio exit with 0.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -109,10 +109,12 @@ fn a_fio_that_is_not_what_it_claims_is_refused() {
             patched[at..at + claim.len()].copy_from_slice(claim.as_bytes());
         }
         let directory = tempfile::tempdir().unwrap();
-        let (draft, binary) = (directory.path().join("draft"), directory.path().join("fio"));
+        let draft = directory.path().join("draft");
+        let binary = directory.path().join("fio");
         fs::write(&draft, patched).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
-        // A file that this process wrote may still be open in another test's child, and not run.
+        // Make the binary with `cp`. A file that this process wrote may still be open in another
+        // test's forked child, and then it cannot be executed.
         assert!(Command::new("cp").args([&draft, &binary]).status().unwrap().success());
         Fio { binary: binary.display().to_string(), directory }
             .run("filename=emu size=1m")

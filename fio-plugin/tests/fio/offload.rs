@@ -15,7 +15,7 @@ fn workers_share_one_queue_pair_and_their_data_verifies() {
             "iodepth=8 iodepth_batch_submit=8 iodepth_batch_complete_max=8",
             "iodepth=8 end_fsync=1",
         ] {
-            // The inline job proves that the data has arrived.
+            // The second job reads without offloading, which proves that the data was written.
             let jobs = fio
                 .run(&format!(
                     "filename={device} size=1m verify=crc32c rw=randwrite \
@@ -33,7 +33,7 @@ fn workers_have_their_io_in_flight_together() {
     each_fio(|fio| {
         let job = format!("filename=emu,size=64k,latency=2s {OFFLOAD} iodepth=16");
         let read = &fio.run(&job).jobs()[0]["read"];
-        // One after another, they would take 32 s.
+        // If the reads ran one after another, they would take 32 s.
         assert!((2000..16_000).contains(&read["runtime"].as_u64().unwrap()), "{read}");
         assert!(read["lat_ns"]["min"].as_u64().unwrap() >= 1_900_000_000, "{read}");
     });

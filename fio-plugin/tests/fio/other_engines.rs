@@ -51,7 +51,8 @@ fn options_that_cannot_be_honoured_are_refused_in_words() {
 #[test]
 fn writefua_makes_writes_durable() {
     each_fio(|fio| {
-        // The failed flush leaves only what each write has made durable.
+        // The final flush fails and the cache is lost, so only writes with Force Unit Access
+        // survive.
         let device = "filename=emu,size=64k,fault=lose_cache,file=";
         for (writefua, survives) in [(0, false), (1, true)] {
             let job = format!("verify=crc32c rw=write {device}{writefua}");

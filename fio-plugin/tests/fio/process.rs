@@ -25,7 +25,7 @@ fn a_hundred_starts_and_exits_with_eight_jobs_end_cleanly() {
             }
         });
     };
-    // fio spends most of a start asleep.
+    // fio sleeps through most of its start-up, so the runs go in parallel.
     thread::scope(|scope| drop([(); 10].map(|()| scope.spawn(tenth))));
 }
 
@@ -41,7 +41,7 @@ fn ctrl_c_ends_a_run_with_its_results() {
             user_ticks.parse::<u32>().unwrap() > 50
         });
         let run = interrupt(child);
-        // fio's own status after a signal.
+        // After a signal, fio itself exits with 0 or 128.
         assert!(matches!(run.status, Some(0 | 128)), "{:?}: {}", run.status, run.stderr);
         assert!(
             run.stdout.contains("terminating on signal")

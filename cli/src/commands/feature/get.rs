@@ -2,7 +2,7 @@ use vroom::{Admin, Error, FeatureFields, Result, Select, spec::Feature, units::p
 
 use super::{
     Subject,
-    shown::{Setting, Settings},
+    shown::{FeatureList, Setting},
 };
 use crate::output::Format;
 
@@ -13,7 +13,7 @@ use crate::output::Format;
 pub struct Args {
     #[command(flatten)]
     subject: Subject,
-    /// Which of its values, by name or as 0 to 3
+    /// Which value of the feature to show, by name or as 0 to 3
     #[arg(long, alias = "sel", ignore_case = true, default_value = "current")]
     select: Which,
     /// Dword 11, which for some features says which of several values is meant
@@ -22,7 +22,7 @@ pub struct Args {
     /// Try every ID; the drive may log an error for each that it lacks
     #[arg(long, conflicts_with_all = ["feature", "feature_id"])]
     all: bool,
-    /// Only those that differ from their default
+    /// Only the features that differ from their default
     #[arg(long, conflicts_with = "select")]
     changed: bool,
     /// Print the data structure's own bytes
@@ -40,13 +40,13 @@ enum Which {
     Saved,
     #[value(alias = "3", alias = "supported")]
     Capabilities,
-    /// The way of nvme-cli 2.3 to say --changed.
+    /// How nvme-cli 2.3 spells --changed.
     #[value(name = "8", hide = true)]
     Changed,
 }
 
 impl Args {
-    /// The feature, unless it is left out for being at its default.
+    /// Reads a feature. Returns `None` if --changed is given and the feature is at its default.
     fn read(
         &self,
         admin: &Admin,
@@ -87,6 +87,10 @@ impl Args {
         }
         let bytes: Vec<_> = features.iter().flat_map(Setting::bytes).copied().collect();
         let dumped = (self.raw_binary && !bytes.is_empty()).then_some(&bytes[..]);
-        format.print_or_dump(dumped, &Settings { features, warnings: Vec::new() }, Settings::text)
+        format.print_or_dump(
+            dumped,
+            &FeatureList { features, warnings: Vec::new() },
+            FeatureList::text,
+        )
     }
 }

@@ -32,7 +32,7 @@ impl Args {
     }
 }
 
-/// Which feature of which drive.
+/// The arguments that name a drive and one of its features.
 #[derive(clap::Args)]
 struct Subject {
     #[command(flatten)]
@@ -47,7 +47,7 @@ struct Subject {
     /// The index in the drive's UUID list, for a vendor's feature
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
     uuid_index: u8,
-    /// The size of its data structure, if the specification does not give it
+    /// The size of the feature's data structure, if the specification does not give it
     #[arg(long, value_name = "SIZE", value_parser = parse_data_length)]
     data_len: Option<usize>,
     #[command(flatten)]
@@ -62,7 +62,7 @@ fn parse_data_length(text: &str) -> Result<usize> {
 }
 
 impl Subject {
-    /// nvme-cli takes a zero for a flag that was left out.
+    /// The feature that was named. As in nvme-cli, `--feature-id 0` counts as not given.
     fn feature(&self) -> Option<Feature> {
         self.feature.or(self.feature_id.filter(|feature| feature.0 != 0))
     }

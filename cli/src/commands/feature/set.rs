@@ -13,7 +13,7 @@ use vroom::{
 
 use super::{
     Subject,
-    shown::{Setting, Settings},
+    shown::{FeatureList, Setting},
 };
 use crate::{consent::Consent, files, output::Format};
 
@@ -37,13 +37,13 @@ pub struct Args {
     /// Dword 12
     #[arg(long, value_name = "N", value_parser = parse_number::<u32>, default_value = "0")]
     cdw12: u32,
-    /// Its data structure; - is standard input
+    /// A file with the feature's data structure; - is standard input
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
     /// For apst, an entry of the new table, such as 0:3:100ms; repeat it for each [default: the present table]
     #[arg(long, value_name = "FROM:TO:IDLE", value_parser = parse_transition, conflicts_with = "data")]
     transition: Vec<PowerTransition>,
-    /// Have the drive keep it across resets and power cycles
+    /// Have the drive keep the value across resets and power cycles
     #[arg(long)]
     save: bool,
     #[command(flatten)]
@@ -60,14 +60,15 @@ fn parse_transition(text: &str) -> Result<PowerTransition> {
         .ok_or_else(|| Error::malformed("states go up to 31, and the idle time from 1ms to 4.6h"))
 }
 
-/// `now`, a time in UTC or a number, as milliseconds since 1970.
+/// Parses `now`, a time in UTC or a number, into milliseconds since 1970.
 fn parse_time(text: &str) -> Result<u64> {
-    let time = match text.trim().eq_ignore_ascii_case("now") {
-        true => Some(SystemTime::now()),
-        false => humantime::parse_rfc3339_weak(text).ok(),
+    let time = if text.trim().eq_ignore_ascii_case("now") {
+        Some(SystemTime::now())
+    } else {
+        humantime::parse_rfc3339_weak(text).ok()
     };
     let since_1970 = time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    since_1970.map(|it| it.as_millis() as u64).or(parse_number(text).ok()).ok_or_else(|| {
+    since_1970.map(|time| time.as_millis() as u64).or(parse_number(text).ok()).ok_or_else(|| {
         Error::malformed(format!(
             "{text:?} is no time; give now, 2025-01-31T12:00:00Z or milliseconds"
         ))
@@ -75,13 +76,15 @@ fn parse_time(text: &str) -> Result<u64> {
 }
 
 impl Args {
-    /// Dword 11, and for the timestamp the time if the command line has it.
+    /// Returns dword 11. For the timestamp feature, also returns the time if the command line gives
+    /// one.
     fn value(&self, feature: Feature) -> Result<(u32, Option<u64>)> {
         let is_clock = feature == Feature::TIMESTAMP;
         let (dword_11, time) = match (&self.words, self.value) {
             (Some(words), _) if is_clock => (0, Some(parse_time(words)?)),
             (Some(words), _) => (feature.parse_value(words)?, None),
-            // The drive ignores dword 11 here, and nvme-cli leaves the low half of the time in it.
+            // The drive ignores dword 11 for the timestamp. Send the low half of the time there
+            // anyway, as nvme-cli does.
             (None, Some(time @ 1..)) if is_clock => (time as u32, Some(time)),
             (None, Some(value)) => {
                 let too_large =
@@ -105,7 +108,7 @@ impl Args {
         Ok((dword_11, time))
     }
 
-    /// The data structure from a file or, as with nvme-cli, from a pipe.
+    /// Reads the feature's data structure from a file or, as nvme-cli does, from a pipe.
     fn data_from_input(&self, feature: Feature) -> anyhow::Result<Option<Vec<u8>>> {
         let is_nvme_cli = self.subject.dialect.as_nvme_cli;
         let expected = self.subject.data_bytes().or(feature.data_bytes());
@@ -171,17 +174,18 @@ impl Args {
         let which = FeatureFields { dword_11: feature.selector(value), ..fields };
         let found =
             match admin.get_feature(feature, Select::Current, &which, self.subject.data_bytes()) {
-                // Some features can be set and not read, or not read for all namespaces at once.
+                // Show the value that was set. Some features cannot be read back, or not for all
+                // namespaces at once.
                 Err(Error::Command { .. }) => (value, data),
                 outcome => outcome?,
             };
-        let settings = Settings {
+        let settings = FeatureList {
             features: vec![Setting::new(feature, Select::Current, found)],
             warnings: (admin.function().is_none() && !self.save)
                 .then_some(EMULATOR_FORGETS)
                 .into_iter()
                 .collect(),
         };
-        format.print(&settings, Settings::text)
+        format.print(&settings, FeatureList::text)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Settings {
+pub struct FeatureList {
     pub features: Vec<Setting>,
     pub warnings: Vec<&'static str>,
 }
@@ -26,7 +26,7 @@ pub struct Setting {
     name: String,
     value: u32,
     meaning: String,
-    /// Its data structure in hexadecimal, if it has one.
+    /// The feature's data structure in hexadecimal, if it has one.
     data: Option<String>,
     #[serde(flatten)]
     decoded: Option<Decoded>,
@@ -53,13 +53,15 @@ fn capabilities(value: u32) -> (String, Decoded) {
     (words.join(", "), Decoded::Capabilities { saveable, per_namespace, changeable })
 }
 
-/// What a feature with a data structure that we know means, and that structure.
+/// Decodes a feature whose data structure we know. Returns its meaning in words, and the decoded
+/// structure.
 fn decode(feature: Feature, value: u32, bytes: &[u8]) -> Option<(String, Decoded)> {
     let state = feature.describe(value);
     Some(match feature {
         Feature::TIMESTAMP => {
             let time = Timestamp::parse(bytes)?;
-            let (was_set, may_have_stopped) = (time.was_set(), time.may_have_stopped());
+            let was_set = time.was_set();
+            let may_have_stopped = time.may_have_stopped();
             let words = clock_text(time)
                 + if may_have_stopped { ", but it may have stopped at times" } else { "" };
             (
@@ -108,7 +110,7 @@ impl Setting {
         Feature(self.id).abbreviation().map_or(name.clone(), |short| format!("{name} ({short})"))
     }
 
-    /// The lines that go under it.
+    /// The lines of detail that are printed under the feature.
     fn details(&self) -> String {
         let line = |&PowerTransition { from, to, idle_ms }: &PowerTransition| {
             let idle = format_duration(Duration::from_millis(idle_ms.into()));
@@ -122,17 +124,21 @@ impl Setting {
     }
 }
 
-impl Settings {
+impl FeatureList {
     pub fn text(&self) -> String {
         if self.features.is_empty() {
             return "There is no such feature to show.".into();
         }
         let labels: Vec<_> = self.features.iter().map(Setting::label).collect();
-        let rows =
-            labels.iter().zip(&self.features).map(|(label, it)| (&**label, it.meaning.clone()));
+        let rows = labels
+            .iter()
+            .zip(&self.features)
+            .map(|(label, setting)| (&**label, setting.meaning.clone()));
         let table = facts(rows);
-        let lines =
-            table.lines().zip(&self.features).map(|(line, it)| format!("{line}\n{}", it.details()));
+        let lines = table
+            .lines()
+            .zip(&self.features)
+            .map(|(line, setting)| format!("{line}\n{}", setting.details()));
         lines.collect::<String>() + &output::warnings(&self.warnings)
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     target::{DeviceArgs, Intent},
 };
 
-/// As many entries of the error log as nvme-cli reads unless told otherwise.
+/// How many entries of the error log nvme-cli reads by default.
 const NVME_CLI_ERRORS: u16 = 64;
 const ZONED_COMMAND_SET: u8 = 2;
 
@@ -60,7 +60,7 @@ pub enum Args {
         #[arg(long, value_name = "N", value_parser = parse_number::<u8>)]
         csi: Option<u8>,
     },
-    /// How the latest sanitize stands, and how long one would take
+    /// The state of the latest sanitize, and how long a new one would take
     #[command(after_help = "Example:\n  vroomctl log sanitize /dev/nvme0")]
     Sanitize(PageArgs),
     /// An endurance group's wear and write amplification
@@ -106,7 +106,8 @@ struct Errors {
 struct WithAmplification<T> {
     #[serde(flatten)]
     log: T,
-    /// Null unless the drive has counted both sides.
+    /// The write amplification. It is null unless the drive counts both the host's writes and the
+    /// media's.
     write_amplification: Option<f64>,
 }
 
@@ -133,7 +134,7 @@ impl PageArgs {
         self.dialect.as_nvme_cli && format == Format::Json
     }
 
-    /// For the logs that nvme-cli puts under the device's name.
+    /// Prints a log whose JSON nvme-cli nests under the device's name.
     fn print_by_device<T: Serialize>(
         &self,
         format: Format,
@@ -150,12 +151,14 @@ impl PageArgs {
     }
 }
 
-/// Prints JSON without our `schema`, for which a list has no place and which `jq '.[]'` would trip on.
+/// Prints JSON without our `schema` key. A list has no place for that key, and in a map it would
+/// confuse `jq '.[]'`.
 fn bare_json(content: &impl Serialize) -> anyhow::Result<()> {
     output::raw((serde_json::to_string_pretty(content)? + "\n").as_bytes())
 }
 
-/// nvme-cli lists the zoned command set too, and first, where the controller has that.
+/// Reads the effects logs to show. If the controller has the zoned command set, nvme-cli shows that
+/// set's log too, before the NVM one.
 fn effects_logs(
     admin: &Admin,
     csi: Option<u8>,
@@ -166,7 +169,8 @@ fn effects_logs(
         return Ok(vec![log]);
     }
     match admin.effects_log(ZONED_COMMAND_SET) {
-        // A drive that knows no command sets ignores the field.
+        // A drive without command sets ignores the field and returns the same log, so show it only
+        // once.
         Ok(zoned) if zoned.bytes != log.bytes => Ok(vec![zoned, log]),
         Ok(_) | Err(Error::Command { .. }) => Ok(vec![log]),
         Err(error) => Err(error),
@@ -220,7 +224,8 @@ impl Args {
                 page.print(format, &both, &both.log.0, |both| text::endurance(&both.log))
             }
             Self::PersistentEvent(page) => {
-                let (admin, progress) = (page.open()?, Progress::new());
+                let admin = page.open()?;
+                let progress = Progress::new();
                 let log = admin
                     .persistent_events(|done| progress.update("reading", done, String::new))?;
                 drop(progress);

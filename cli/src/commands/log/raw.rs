@@ -26,7 +26,7 @@ pub struct Args {
     /// How many bytes, up to 64m
     #[arg(long, value_name = "SIZE", value_parser = parse_size, required_unless_present = "aen")]
     log_len: Option<u64>,
-    /// The result of an asynchronous event, in place of those two: 4k of the page that it names
+    /// An asynchronous event's result, in place of --log-id and --log-len: reads 4k of its page
     #[arg(long, value_name = "N", value_parser = parse_number::<u32>)]
     aen: Option<u32>,
     #[command(flatten)]
@@ -71,10 +71,12 @@ impl Args {
         }
         let mut admin = self.page.open()?;
         let named = self.namespace.select(&mut admin)?;
-        // nvme-cli asks the whole controller, in one command.
-        let (default, piece) = match self.page.dialect.as_nvme_cli {
-            true => (LogRequest::new(log_id), length),
-            false => (admin.log_request(log_id), PAGE_BYTES as u64),
+        // nvme-cli's defaults are to ask about the whole controller, and to read the log in one
+        // command.
+        let (default, piece) = if self.page.dialect.as_nvme_cli {
+            (LogRequest::new(log_id), length)
+        } else {
+            (admin.log_request(log_id), PAGE_BYTES as u64)
         };
         let request = LogRequest {
             page: log_id,

@@ -38,7 +38,8 @@ pub struct Args {
 struct Saved {
     bytes: usize,
     generation: u8,
-    /// More than 1 if the drive replaced the log while it was read.
+    /// How many times the log was read. It is more than 1 if the drive replaced the log during a
+    /// read.
     attempts: usize,
 }
 
@@ -50,7 +51,8 @@ impl Args {
             (false, _) => Capture::New,
         };
         let admin = self.device.admin(Intent::Read)?;
-        // A bad file name must fail before the capture, which replaces the drive's last one.
+        // Open the file first. A bad name must fail before the capture, because that replaces the
+        // drive's previous capture.
         let mut file = Output::open(Some(&self.output_file))?;
         if file.is_terminal || file.is_stdout && format == Format::Json {
             let cause =

@@ -16,7 +16,7 @@ use vroom_workload::grouped_wide as count;
 
 use crate::output::{facts, grouped, table};
 
-/// A counter of units, as bytes unless those are beyond all reason.
+/// Shows a count of data units as a size. If that size overflows, it shows the count itself.
 fn amount(units: u128, unit_bytes: u128) -> String {
     let bytes = units.checked_mul(unit_bytes).and_then(|bytes| bytes.try_into().ok());
     let unit = if unit_bytes == 1 { "bytes" } else { "data units" };
@@ -112,10 +112,8 @@ pub fn smart(log: &SmartLog) -> String {
 
 pub fn errors(errors: &[ErrorEntry]) -> String {
     let row = |entry: &ErrorEntry| {
-        let ((namespace, lba), status) = (
-            entry.place(),
-            entry.status().map_or("no failure".into(), |status| status.to_string()),
-        );
+        let (namespace, lba) = entry.place();
+        let status = entry.status().map_or("no failure".into(), |status| status.to_string());
         let queue = Some(entry.queue_id())
             .filter(|&id| id != 0)
             .map_or("admin".into(), |id| id.to_string());
@@ -170,8 +168,12 @@ pub fn self_tests(log: &SelfTestLog) -> String {
 
 pub fn effects(logs: &[EffectsLog]) -> String {
     let section = |heading: &str, commands: Vec<SupportedCommand>| {
-        let row = |it: SupportedCommand| {
-            [format!("{:#04x}", it.opcode), it.name.into(), it.effects.words().join(", ")]
+        let row = |command: SupportedCommand| {
+            [
+                format!("{:#04x}", command.opcode),
+                command.name.into(),
+                command.effects.words().join(", "),
+            ]
         };
         table(["Opcode", heading, "Effects"], commands.into_iter().map(row))
     };
@@ -193,7 +195,7 @@ pub fn sanitize(log: &SanitizeLog) -> String {
         SanitizeState::Unknown(state) => format!("unknown state {state}"),
     };
     let [crypto, block, overwrite] =
-        log.estimates().map(|it| it.map_or("not reported".into(), format_duration));
+        log.estimates().map(|estimate| estimate.map_or("not reported".into(), format_duration));
     facts([
         ("State (SSTAT, SPROG)", state),
         ("Unwritten since then (GDE)", if log.is_all_erased() { "yes" } else { "no" }.into()),
@@ -234,7 +236,8 @@ pub fn events(log: &PersistentEventLog) -> String {
         [clock(event.timestamp()), event.name().into(), event.details().join(" ")]
     };
     let rows: Vec<_> = log.events().map(row).collect();
-    let (found, claimed) = (rows.len(), log.total_events() as usize);
+    let found = rows.len();
+    let claimed = log.total_events() as usize;
     let list = if found == 0 {
         "The log has no events.\n".into()
     } else {

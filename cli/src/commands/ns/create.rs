@@ -26,49 +26,49 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
-    /// Its size: bytes such as 100g, a share of the drive such as 25%, or rest
+    /// The namespace's size: bytes such as 100g, a share of the drive such as 25%, or rest
     #[arg(long, value_name = "SIZE", value_parser = Amount::parse, group = "amount")]
     size: Option<Amount>,
-    /// Its size in blocks (NSZE)
+    /// The size in blocks (NSZE)
     #[arg(long, value_name = "N", value_parser = Amount::parse_blocks, group = "amount")]
     nsze: Option<Amount>,
-    /// Its size in decimal bytes, such as 100G; without a unit, in blocks
+    /// The size in decimal bytes, such as 100G; without a unit, in blocks
     #[arg(long, value_name = "SIZE", value_parser = Amount::parse_decimal, group = "amount")]
     nsze_si: Option<Amount>,
-    /// How many of its blocks can hold data (NCAP) [default: all]
+    /// How many of the blocks can hold data (NCAP) [default: all]
     #[arg(long, value_name = "N", value_parser = Amount::parse_blocks)]
     ncap: Option<Amount>,
-    /// The same in decimal bytes
+    /// Like --ncap, in decimal bytes
     #[arg(long, value_name = "SIZE", value_parser = Amount::parse_decimal, conflicts_with = "ncap")]
     ncap_si: Option<Amount>,
-    /// Its block size [default: that of the fastest format without metadata]
+    /// The block size [default: that of the fastest format without metadata]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     block_size: Option<u64>,
-    /// Its format, as the FLBAS field
+    /// The format, as the FLBAS field
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>, conflicts_with = "block_size")]
     flbas: Option<u8>,
-    /// Its protection information, as the DPS field
+    /// The type and position of protection information, as the DPS field
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
     dps: u8,
-    /// 1 lets several controllers share it
+    /// 1 lets several controllers share the namespace
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
     nmic: u8,
-    /// Its ANA group
+    /// The group for asymmetric namespace access (ANA)
     #[arg(long, value_name = "ID", value_parser = parse_number::<u32>, default_value = "0")]
     anagrp_id: u32,
-    /// Its NVM set
+    /// The NVM set
     #[arg(long, value_name = "ID", value_parser = parse_number::<u16>, default_value = "0")]
     nvmset_id: u16,
-    /// Its endurance group
+    /// The endurance group
     #[arg(long, value_name = "ID", value_parser = parse_number::<u16>, default_value = "0")]
     endg_id: u16,
-    /// Its command set: 0 is NVM, and 2 zoned
+    /// The command set: 0 is NVM, and 2 zoned
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>, default_value = "0")]
     csi: u8,
-    /// Its storage tag mask
+    /// The storage tag mask
     #[arg(long, value_name = "N", value_parser = parse_number::<u64>, default_value = "0")]
     lbstm: u64,
-    /// Attach it to this controller as well
+    /// Also attach the new namespace to this controller
     #[arg(long)]
     attach: bool,
     #[command(flatten)]
@@ -78,13 +78,13 @@ pub struct Args {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Amount {
     Blocks(u64),
-    /// A whole number of blocks' data.
+    /// A size in bytes, which must be a whole number of blocks.
     Bytes(u64),
     /// As many blocks as fit into so many bytes, with their metadata.
     Room(u64),
-    /// That percentage of the drive's capacity.
+    /// A percentage of the drive's capacity.
     Share(f64),
-    /// All that is unallocated.
+    /// All of the unallocated capacity.
     Rest,
 }
 
@@ -96,7 +96,8 @@ impl Amount {
         let Some(percent) = text.trim().strip_suffix('%') else {
             return Ok(Self::Bytes(parse_size(text)?));
         };
-        let percent = percent.trim().parse().ok().filter(|&it: &f64| it > 0.0 && it <= 100.0);
+        let percent =
+            percent.trim().parse().ok().filter(|&percent: &f64| percent > 0.0 && percent <= 100.0);
         percent
             .map(Self::Share)
             .ok_or_else(|| Error::malformed("a share is above 0% and at most 100%"))
@@ -118,7 +119,7 @@ impl Amount {
         let bytes = (1..)
             .zip("kmgtpe".chars())
             .find_map(scale)
-            .filter(|it| (0.0..u64::MAX as f64).contains(it));
+            .filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
         bytes
             .map(|bytes| Self::Room(bytes as u64))
             .ok_or_else(|| Error::malformed("write it like 100G or 1.92T"))
@@ -127,7 +128,8 @@ impl Amount {
     fn blocks(self, controller: &IdentifyController, format: Option<LbaFormat>) -> Result<u64> {
         const IN_BLOCKS: &str = "give the size in blocks, with --nsze";
         let block = || {
-            let sizes = format.and_then(|it| Some((it.block_bytes()?, it.metadata_bytes)));
+            let sizes =
+                format.and_then(|format| Some((format.block_bytes()?, format.metadata_bytes)));
             let sizes = sizes.map(|(data, metadata)| (u64::from(data), u64::from(metadata)));
             sizes.ok_or_else(|| {
                 Error::invalid(
@@ -169,9 +171,10 @@ struct Created {
 }
 
 impl Args {
-    /// FLBAS, and the format that it selects if the drive describes that.
+    /// The FLBAS field to send, and the format that it selects if the drive describes its formats.
     fn format(&self, admin: &Admin) -> Result<(u8, Option<LbaFormat>)> {
-        let formats: Vec<_> = admin.common_formats()?.iter().flat_map(|it| it.formats()).collect();
+        let formats: Vec<_> =
+            admin.common_formats()?.iter().flat_map(|identity| identity.formats()).collect();
         if let Some(flbas) = self.flbas {
             return Ok((flbas, formats.get(namespaces::format_index(flbas)).copied()));
         }
@@ -184,7 +187,7 @@ impl Args {
             .into_iter()
             .enumerate()
             .filter(fits)
-            .min_by_key(|(_, it)| it.relative_performance);
+            .min_by_key(|(_, format)| format.relative_performance);
         fastest.map(|(index, format)| (namespaces::flbas(index), Some(format))).ok_or_else(|| {
             let size = if self.block_size.is_some() { " with that block size and" } else { "" };
             let cause = format!("the drive lists no format{size} without metadata");
@@ -237,9 +240,10 @@ impl Args {
                                 .map(format_size);
                         format!("{all} in blocks of {block}")
                     });
-                let next = match self.attach {
-                    true => format!("Attached namespace {nsid}{}.", super::as_disk(&admin, nsid)),
-                    false => format!("To use it: vroomctl ns attach DEVICE --namespace-id {nsid}"),
+                let next = if self.attach {
+                    format!("Attached namespace {nsid}{}.", super::as_disk(&admin, nsid))
+                } else {
+                    format!("To use it: vroomctl ns attach DEVICE --namespace-id {nsid}")
                 };
                 format!("Created namespace {nsid}: {size}.\n{next}")
             },

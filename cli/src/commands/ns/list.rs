@@ -16,16 +16,16 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
-    /// Only those that are attached to this controller
+    /// Only the namespaces that are attached to this controller
     #[arg(long)]
     attached: bool,
-    /// The detached ones too, even after --attached
+    /// Also the detached namespaces, even if --attached is given
     #[arg(long)]
     all: bool,
     /// The lowest ID to show
     #[arg(long, value_name = "ID", value_parser = parse_number::<u32>, default_value = "1")]
     from: u32,
-    /// Only those of this command set: 0 is NVM, and 2 zoned
+    /// Only the namespaces of this command set: 0 is NVM, and 2 zoned
     #[arg(long, value_name = "N", value_parser = parse_number::<u8>)]
     csi: Option<u8>,
 }

@@ -71,7 +71,7 @@ struct Deleted {
 #[derive(Serialize)]
 struct Changed {
     nsid: u32,
-    /// Whether it is now attached to this controller.
+    /// Whether the namespace is now attached to this controller.
     attached: bool,
 }
 
@@ -133,7 +133,8 @@ impl Attachment {
     }
 }
 
-/// Names the kernel's disk for a namespace, whose number need not be the namespace's.
+/// A phrase that names the kernel's disk for a namespace. The disk's number can differ from the
+/// namespace's ID.
 fn as_disk(admin: &vroom::Admin, id: u32) -> String {
     admin.block_device(id).map_or(String::new(), |disk| format!(", which is {}", disk.display()))
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::Result;
 use crate::Problem;
 
-/// Far above any real use, and low enough that adding durations to a clock cannot overflow.
+/// The longest duration that is accepted. It is far above any real use, and short enough that
+/// adding it to a clock cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Parses `80us`, `1.5s`, `2m` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    // The Greek letter mu and the micro sign look the same.
+    // The Greek letter mu and the micro sign look the same, so both are read as `u`.
     let lower = text.trim().to_lowercase().replace(['\u{3bc}', '\u{b5}'], "u");
     let parsed = match lower.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

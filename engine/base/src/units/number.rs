@@ -34,7 +34,8 @@ fn count_with_base(text: &str, base: u64) -> Result<u64> {
     let exponent = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse().ok());
     let factor = match (exponent, prefix_power(suffix)) {
         (Some(exponent), _) => 10u64.checked_pow(exponent),
-        // In much of the world, 100.000 is a hundred thousand.
+        // Refuse a decimal point without a suffix. In much of the world, 100.000 means a hundred
+        // thousand.
         (None, Some(0)) if number.divisor > 1 => return Err(invalid(text, HINT)),
         (None, Some(power)) => base.checked_pow(power),
         (None, None) => return Err(invalid(text, HINT)),
@@ -71,7 +72,7 @@ pub fn parse_bandwidth(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// 0 for no prefix, 1 for `k`, 2 for `m`, and so on.
+/// The power that a unit's prefix stands for: 0 for none, 1 for `k`, 2 for `m`, and so on.
 fn prefix_power(prefix: &str) -> Option<u32> {
     let mut prefixes = (0..).zip(["", "k", "m", "g", "t", "p"]);
     prefixes.find(|(_, known)| known.eq_ignore_ascii_case(prefix)).map(|(power, _)| power)
@@ -103,7 +104,8 @@ impl Decimal {
         Ok((Self { digits, divisor }, suffix.trim_start()))
     }
 
-    /// The product rounded down, and whether it is exact. None if it does not fit.
+    /// Multiplies by `factor`. Returns the product rounded down and whether it is exact, or `None`
+    /// if it overflows.
     fn times(&self, factor: u64) -> Option<(u64, bool)> {
         let scaled = self.digits.checked_mul(factor.into())?;
         Some(((scaled / self.divisor).try_into().ok()?, scaled.is_multiple_of(self.divisor)))

@@ -79,8 +79,9 @@ pub unsafe extern "C" fn vroom_device_open(
     address: *const c_char,
 ) -> Option<Box<Device>> {
     or_report(None, || {
+        let space = &non_null(domain)?.space;
         // SAFETY: the header asks for a C string.
-        let (space, address) = (&non_null(domain)?.space, unsafe { text(address) }?.parse()?);
+        let address = unsafe { text(address) }?.parse()?;
         let function = Function::find(&Host::live(), address)?;
         if function.driver().as_deref() != Some("vfio-pci") {
             let fix = format!("sudo driverctl --nosave set-override {address} vfio-pci");
@@ -147,17 +148,17 @@ pub unsafe extern "C" fn vroom_dma_map(
     iova: Option<&mut Iova>,
 ) -> c_int {
     or_report(-1, || {
-        let (domain, memory, iova) = (non_null(domain)?, non_null(memory)?, non_null(iova)?);
+        let domain = non_null(domain)?;
+        let memory = non_null(memory)?;
+        let iova = non_null(iova)?;
         let access = *[Access::Read, Access::Write, Access::Both]
             .get(access.wrapping_sub(1) as usize)
             .ok_or_else(|| {
-                Error::malformed(
-                    "access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or_report both",
-                )
+                Error::malformed("access must be VROOM_DEVICE_READS, VROOM_DEVICE_WRITES or both")
             })?;
         if bytes == 0 || !(memory.addr().get() | bytes).is_multiple_of(rustix::param::page_size()) {
             return Err(Error::malformed(
-                "the memory must start and end on a page; get it from mmap or_report aligned_alloc",
+                "the memory must start and end on a page; get it from mmap or aligned_alloc",
             ));
         }
         let page_size = PageSize::largest_for(memory.addr().get(), bytes);

@@ -151,7 +151,8 @@ pub fn iommufd_available(host: &Host) -> Result<()> {
 
 /// Checks that the kernel's driver for `backend` is loaded, or installed as a module.
 pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
-    let (driver, release) = (backend.kernel_driver(), host.kernel_release());
+    let driver = backend.kernel_driver();
+    let release = host.kernel_release();
     if driver_is_loaded(host, driver) || has_module(host, driver) {
         return Ok(());
     }

@@ -51,9 +51,10 @@ pub fn ensure_not_held(function: &Function) -> Result<()> {
 /// The error for a device that another process has, naming that process.
 pub(super) fn held_elsewhere(function: &Function) -> Error {
     let names: Vec<_> = holders(function).iter().map(ToString::to_string).collect();
-    let who = match names.is_empty() {
-        true => "another process (`vroomctl list`, as root, names it)".to_owned(),
-        false => names.join(" and "),
+    let who = if names.is_empty() {
+        "another process (`vroomctl list`, as root, names it)".to_owned()
+    } else {
+        names.join(" and ")
     };
     Error::not_ready(
         format!("{} is held by {who}", function.address()),

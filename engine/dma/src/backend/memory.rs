@@ -13,7 +13,8 @@ use crate::{Context, Error, Host, Mapping, PageSize, Result, hugepages::Pool, un
 /// back all of it.
 pub fn ordinary_memory(host: &Host, bytes: usize) -> Result<Mapping> {
     if let Some(available) = host.available_memory().filter(|&available| available < bytes as u64) {
-        let (needed, available) = (format_size(bytes as u64), format_size(available));
+        let needed = format_size(bytes as u64);
+        let available = format_size(available);
         return Err(Error::not_ready(
             format!("DMA buffers need {needed} of memory, and {available} is available"),
             "use fewer or smaller buffers",
@@ -39,10 +40,11 @@ pub(super) fn obtain(
     node: Option<u32>,
     reserved_by: ReservedBy,
 ) -> Result<Mapping> {
-    let memory = match page_size.is_huge() {
-        true => Mapping::anonymous(bytes, page_size)
-            .map_err(|error| hugepage_error(host, bytes, page_size, reserved_by, error))?,
-        false => ordinary_memory(host, bytes)?,
+    let memory = if page_size.is_huge() {
+        Mapping::anonymous(bytes, page_size)
+            .map_err(|error| hugepage_error(host, bytes, page_size, reserved_by, error))?
+    } else {
+        ordinary_memory(host, bytes)?
     };
     if let Some(node) = node {
         memory.prefer_node(node);
@@ -58,7 +60,8 @@ pub(super) fn hugepage_error(
     error: io::Error,
 ) -> Error {
     let pool = Pool::machine_wide(page_size);
-    let (needed, free) = ((bytes / page_size.bytes()) as u64, pool.free(host));
+    let needed = (bytes / page_size.bytes()) as u64;
+    let free = pool.free(host);
     if needed <= free {
         return Error::System { action: format!("map {needed} hugepages"), error };
     }

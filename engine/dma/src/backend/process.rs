@@ -64,8 +64,8 @@ unsafe impl Backend for ProcessMemory {
     }
 
     fn map_existing(&self, memory: Mapping) -> Result<Mapped> {
-        let (start, bytes) =
-            (memory.start().as_ptr().expose_provenance() as u64, memory.bytes() as u64);
+        let start = memory.start().as_ptr().expose_provenance() as u64;
+        let bytes = memory.bytes() as u64;
         let region = ProcessRegion { start, bytes, earlier_unmappings: self.unmappings() };
         self.regions.lock().unwrap().insert(start, region);
         Ok(Mapped::contiguous(memory, start))

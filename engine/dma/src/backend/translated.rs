@@ -94,7 +94,8 @@ impl AddressSpace {
         page_size: PageSize,
         access: Access,
     ) -> Result<Iova> {
-        let (mut state, bytes) = (self.state.lock().unwrap(), memory.len() as u64);
+        let mut state = self.state.lock().unwrap();
+        let bytes = memory.len() as u64;
         let alignment = page_size.bytes().max(rustix::param::page_size()) as u64;
         let iova = state.free.take(bytes, alignment).ok_or_else(|| {
             let cause = format!("the IOMMU has no room for another {}", format_size(bytes));
@@ -126,9 +127,10 @@ impl AddressSpace {
     /// The mapping must be one that [`map_memory`](Self::map_memory) made for the caller.
     pub unsafe fn unmap_memory(&self, iova: Iova, bytes: u64) -> Result<()> {
         let mut state = self.state.lock().unwrap();
-        let whole = |unmapped| match unmapped == bytes {
-            true => Ok(()),
-            false => {
+        let whole = |unmapped| {
+            if unmapped == bytes {
+                Ok(())
+            } else {
                 Err(io::Error::other(format!("only {unmapped} of {bytes} bytes were unmapped")))
             }
         };

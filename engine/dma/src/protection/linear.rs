@@ -32,7 +32,8 @@ impl LinearAllocator {
         let state = &mut *self.0.lock().unwrap();
         if state.window.is_empty() {
             let start = reserve(WINDOW_BYTES)?;
-            (state.window, state.search_from) = (start..start + WINDOW_BYTES, start + WINDOW_BYTES);
+            state.window = start..start + WINDOW_BYTES;
+            state.search_from = start + WINDOW_BYTES;
         }
         let gap = |from| state.gap_below(from, bytes);
         let start = gap(state.search_from).or_else(|| gap(state.window.end));
@@ -71,26 +72,27 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn ranges_never_overlap_and_all_come_back(
-            steps in prop::collection::vec((24..30u32, any::<Option<usize>>()), 1..100),
-        ) {
-            let (allocator, mut taken) = (LinearAllocator::default(), Vec::<Range<u64>>::new());
-            let take = |bytes| allocator.take(bytes, |_| Ok(4096)).ok();
-            for (shift, release) in steps {
-                if let Some(index) = release.filter(|_| !taken.is_empty()) {
-                    allocator.give_back(taken.swap_remove(index % taken.len()).start);
+            #[test]
+            fn ranges_never_overlap_and_all_come_back(
+                steps in prop::collection::vec((24..30u32, any::<Option<usize>>()), 1..100),
+            ) {
+    let allocator = LinearAllocator::default();
+    let mut taken = Vec::<Range<u64>>::new();
+                let take = |bytes| allocator.take(bytes, |_| Ok(4096)).ok();
+                for (shift, release) in steps {
+                    if let Some(index) = release.filter(|_| !taken.is_empty()) {
+                        allocator.give_back(taken.swap_remove(index % taken.len()).start);
+                    }
+                    let Some(start) = take(1 << shift) else { continue };
+                    let end = start + (1 << shift);
+                    prop_assert!(start >= 4096 && end <= 4096 + WINDOW_BYTES);
+                    prop_assert!(taken.iter().all(|old| old.end <= start || end <= old.start));
+                    taken.push(start..end);
                 }
-                let Some(start) = take(1 << shift) else { continue };
-                let end = start + (1 << shift);
-                prop_assert!(start >= 4096 && end <= 4096 + WINDOW_BYTES);
-                prop_assert!(taken.iter().all(|old| old.end <= start || end <= old.start));
-                taken.push(start..end);
+                taken.into_iter().for_each(|range| allocator.give_back(range.start));
+                prop_assert_eq!(take(WINDOW_BYTES), Some(4096));
             }
-            taken.into_iter().for_each(|range| allocator.give_back(range.start));
-            prop_assert_eq!(take(WINDOW_BYTES), Some(4096));
         }
-    }
 }

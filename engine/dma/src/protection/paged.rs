@@ -91,7 +91,8 @@ impl PagedMapper {
 
     /// The whole pages that hold the window, and the window's offset in the first of them.
     fn pages_of(&self, window: NonNull<[u8]>) -> (NonNull<[u8]>, u64) {
-        let (page, start) = (self.page_bytes, window.cast::<u8>());
+        let page = self.page_bytes;
+        let start = window.cast::<u8>();
         let offset = start.addr().get() & (page - 1);
         // SAFETY: a window's mapping consists of whole pages.
         let first = unsafe { start.sub(offset) };
@@ -124,9 +125,10 @@ impl PagedMapper {
 
     #[inline(always)]
     fn free_place(&mut self, place: Range<Iova>) {
-        match self.is_linear {
-            true => self.tables.linear_allocator().give_back(place.start),
-            false => self.stack(place.end - place.start).push(place.start),
+        if self.is_linear {
+            self.tables.linear_allocator().give_back(place.start)
+        } else {
+            self.stack(place.end - place.start).push(place.start)
         }
     }
 
@@ -163,7 +165,8 @@ unsafe impl Mapper for PagedMapper {
         hold: MemoryHold,
     ) -> io::Result<()> {
         let (pages, offset) = self.pages_of(window);
-        let (start, place_bytes) = (iova - offset, pages.len().next_power_of_two() as u64);
+        let start = iova - offset;
+        let place_bytes = pages.len().next_power_of_two() as u64;
         if !self.defers {
             // SAFETY: the place was reserved for us.
             unsafe { self.tables.unmap(start..start + place_bytes) }?;

@@ -14,7 +14,7 @@ const TAKES_SUBMISSION_QUEUES: u32 = 1;
 
 pub(crate) struct Cmb {
     pub dwords: Arc<[AtomicU32]>,
-    /// CMBMSC. Only a function level reset clears it.
+    /// The CMBMSC register, which enables the buffer. Only a function level reset clears it.
     control: AtomicU64,
 }
 
@@ -27,7 +27,7 @@ impl Cmb {
         4 * self.dwords.len() as u64
     }
 
-    /// CMBLOC and CMBSZ.
+    /// The registers with the buffer's location and size (CMBLOC and CMBSZ).
     pub fn layout(&self) -> [u32; 2] {
         match self.control.load(Ordering::Relaxed) & REGISTERS_ENABLED {
             0 => [0, 0],
@@ -46,7 +46,8 @@ impl Cmb {
         self.control.store(0, Ordering::Relaxed);
     }
 
-    /// The ring of `bytes` at `address`, if that leads here.
+    /// The ring of `bytes` at `address`, if that range lies in this buffer and the buffer is
+    /// enabled.
     pub fn ring_at(&self, address: u64, bytes: u64) -> Option<CmbRing> {
         let control = self.control.load(Ordering::Relaxed);
         let offset =
@@ -56,7 +57,7 @@ impl Cmb {
     }
 }
 
-/// A submission ring in it.
+/// A submission ring in the controller memory buffer.
 pub(crate) struct CmbRing {
     dwords: Arc<[AtomicU32]>,
     first: usize,

@@ -2,26 +2,18 @@
 
 use crate::{
     FaultKind::*,
+    codes::cns,
     command::{Command, Failure, Page, require, status::*},
     config::MAX_NAMESPACE_ID,
     controller::{
         Controller,
         admin::{AdminState, firmware},
+        capabilities::*,
         registers::VERSION,
         zoned::describe_zones,
     },
     namespace::Namespace,
 };
-
-pub(crate) const CONTROLLER_ID: u16 = 0;
-pub(crate) const ERROR_LOG_ENTRIES: usize = 16;
-pub(crate) const WARNING_KELVIN: u16 = 343;
-pub(crate) const MAX_HOST_MEMORY_PIECES: u16 = 64;
-/// Each state's power in hundredths of a watt, its flags, and its latencies in microseconds.
-pub(crate) const POWER_STATES: [(u16, u8, u32); 3] = [(900, 0, 0), (450, 0, 5), (5, 0b10, 2000)];
-
-/// The block sizes that a new namespace can have, as powers of two.
-pub(crate) const CREATABLE_FORMATS: [u32; 2] = [12, 9];
 
 fn put_list(page: &mut Page, ids: impl Iterator<Item = u32>, after: u32) {
     for (index, id) in ids.filter(|&id| id > after).enumerate() {
@@ -36,43 +28,45 @@ impl Controller {
         let valid_id =
             || require((1..=MAX_NAMESPACE_ID).contains(&id), INVALID_NAMESPACE, "no such NSID");
         match command.dword(10) as u8 {
-            0x00 if id == u32::MAX && self.manages_namespaces() => {
+            cns::NAMESPACE if id == u32::MAX && self.manages_namespaces() => {
                 page.put(25, &[CREATABLE_FORMATS.len() as u8 - 1]);
                 for (index, shift) in CREATABLE_FORMATS.into_iter().enumerate() {
                     page.put(130 + 4 * index, &[shift as u8]);
                 }
             }
-            0x00 => {
+            cns::NAMESPACE => {
                 valid_id()?;
                 // An inactive namespace is all zeroes.
                 if let Some(active) = self.namespace(id) {
                     self.describe_namespace(state, active, &mut page);
                 }
             }
-            0x01 => self.describe_controller(state, &mut page),
-            0x02 if !self.faults.has(NoNamespaceList) => {
+            cns::CONTROLLER => self.describe_controller(state, &mut page),
+            cns::ACTIVE_NAMESPACES if !self.faults.has(NoNamespaceList) => {
                 let ids = self.active_namespaces().into_iter().map(|namespace| namespace.id);
                 let inactive = Some(MAX_NAMESPACE_ID).filter(|&last| {
                     self.faults.has(InactiveNamespace) && self.namespace(last).is_none()
                 });
                 put_list(&mut page, ids.chain(inactive), id);
             }
-            0x03 => {
+            cns::DESCRIPTORS => {
                 valid_id()?;
                 let namespace = self.namespace(id).ok_or(Failure::Status(INVALID_FIELD))?;
-                // An EUI-64 comes first, so that a host has to walk the list.
+                // Put an EUI-64 before the command set's descriptor, so that the host has to walk
+                // the list.
                 page.put(0, &[1, 8, 0, 0]);
                 page.put(4, &u64::from(id).to_be_bytes());
                 page.put(12, &[4, 1, 0, 0, if namespace.zones.is_some() { 2 } else { 0 }]);
             }
-            0x05 => {
+            cns::SET_NAMESPACE => {
                 valid_id()?;
                 let namespace = self.namespace(id).ok_or(Failure::Status(INVALID_FIELD))?;
                 let extras = namespace.geometry.extras;
                 match (command.dword(11) >> 24, extras.zones) {
                     (0, _) => {
                         for (index, &(_, metadata_bytes)) in namespace.formats.iter().enumerate() {
-                            // PIF is in bits 8:7, and 2 for a guard of 64 bits.
+                            // The guard's format (PIF) is in bits 8:7. The value 2 means a 64-bit
+                            // guard, and sets bit 0 of the second byte.
                             page.put(
                                 13 + 4 * index,
                                 &[(extras.has_wide_guard && metadata_bytes > 0).into()],
@@ -83,24 +77,33 @@ impl Controller {
                     _ => return Err(Failure::Status(INVALID_FIELD)),
                 }
             }
-            0x06 if command.dword(11) >> 24 == 2 => page.put(0, &[self.config.zasl]),
-            0x06 if command.dword(11) >> 24 == 0 => {
+            cns::SET_CONTROLLER if command.dword(11) >> 24 == 2 => page.put(0, &[self.config.zasl]),
+            cns::SET_CONTROLLER if command.dword(11) >> 24 == 0 => {
                 let limits = self.limits();
                 page.put(1, &[limits.write_zeroes_exponent, 0, limits.trim_ranges]);
                 page.put(4, &limits.trim_blocks.to_le_bytes());
             }
-            cns @ (0x07 | 0x10 | 0x1a) if cns == 0x07 || self.manages_namespaces() => {
-                let all = if cns == 0x07 {
+            list @ (cns::SET_ACTIVE_NAMESPACES
+            | cns::ALLOCATED_NAMESPACES
+            | cns::SET_ALLOCATED_NAMESPACES)
+                if list == cns::SET_ACTIVE_NAMESPACES || self.manages_namespaces() =>
+            {
+                let all = if list == cns::SET_ACTIVE_NAMESPACES {
                     self.active_namespaces()
                 } else {
                     self.allocated_namespaces()
                 };
-                let is_listed = |it: &&Namespace| {
-                    cns == 0x10 || command.dword(11) >> 24 == 2 * u32::from(it.zones.is_some())
+                let is_listed = |namespace: &&Namespace| {
+                    list == cns::ALLOCATED_NAMESPACES
+                        || command.dword(11) >> 24 == 2 * u32::from(namespace.zones.is_some())
                 };
-                put_list(&mut page, all.into_iter().filter(is_listed).map(|it| it.id), id);
+                put_list(
+                    &mut page,
+                    all.into_iter().filter(is_listed).map(|namespace| namespace.id),
+                    id,
+                );
             }
-            0x11 if self.manages_namespaces() => {
+            cns::ALLOCATED_NAMESPACE if self.manages_namespaces() => {
                 valid_id()?;
                 if let Some(allocated) = self.allocated_namespace(id) {
                     self.describe_namespace(state, allocated, &mut page);
@@ -120,8 +123,9 @@ impl Controller {
         page.put(77, &[self.mdts]);
         page.put(78, &CONTROLLER_ID.to_le_bytes());
         page.put(80, &VERSION.to_le_bytes());
-        page.put(93, &[1]); // It reports changes to namespaces.
-        let has_wide_guard = self.namespaces.iter().any(|it| it.geometry.extras.has_wide_guard);
+        page.put(93, &[1]); // The drive reports changes to namespaces.
+        let has_wide_guard =
+            self.namespaces.iter().any(|namespace| namespace.geometry.extras.has_wide_guard);
         page.put(97, &[u8::from(self.faults.has(Format17) || has_wide_guard) << 7]); // Extended formats.
         page.put(111, &[1]); // An I/O controller.
         page.put(128, &[1, 0, 2, 0, 3, 0]); // The retry delays, in tenths of a second.
@@ -140,7 +144,7 @@ impl Controller {
         page.put(516, &MAX_NAMESPACE_ID.to_le_bytes());
         if !self.faults.has(NoOptionalCommands) {
             page.put(96, &[1 << 4]); // Endurance groups.
-            // Format, firmware updates and self-test.
+            // The drive supports Format NVM, firmware updates and self-tests (OACS).
             page.put(256, &[0b1_0110 | u8::from(self.manages_namespaces()) << 3]);
             // The first slot is read-only, and firmware can be activated without a reset.
             page.put(260, &[1 << 4 | (firmware::SLOTS as u8) << 1 | 1]);
@@ -149,7 +153,8 @@ impl Controller {
             page.put(340, &[1]); // The highest endurance group ID.
             page.put(352, &[1]); // Persistent events take up to 64 KiB.
             page.put(328, &[0b11]); // Sanitize by crypto erase and by block erase.
-            // Compare, Dataset Management, Write Zeroes, saved features and the timestamp.
+            // The drive supports Compare, Dataset Management, Write Zeroes, saved features and the
+            // timestamp (ONCS).
             page.put(520, &[0b101_1101]);
             page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
         }
@@ -180,11 +185,12 @@ impl Controller {
         let flbas = (index & 0xf | index >> 4 << 5) as u8 | u8::from(layout.is_interleaved) << 4;
         page.put(25, &[shown as u8 - 1, flbas]);
         if namespace.geometry.extras.metadata_bytes > 0 {
-            // Both ways to transfer metadata, and every type and place of protection information.
+            // The namespace supports separate and interleaved metadata, and every type and position
+            // of protection information.
             page.put(27, &[0b11, 0b1_1111]);
         }
         page.put(29, &[layout.protection_type | u8::from(layout.is_protection_first) << 3]);
-        page.put(102, &[u8::from(self.config.placement_handles > 0)]); // Its endurance group.
+        page.put(102, &[u8::from(self.config.placement_handles > 0)]); // The namespace's endurance group.
         page.put(32, &[0x80 | state.maintenance.format_percent_left()]);
         page.put(33, &[(!self.faults.has(DirtyTrim)).into()]); // Whether trimmed blocks are zeroes.
         page.put(120, &u64::from(namespace.id).to_be_bytes());

@@ -1,4 +1,4 @@
-//! MSI-X.
+//! The controller's MSI-X interrupts.
 
 use std::{
     sync::{Mutex, OnceLock},
@@ -6,22 +6,22 @@ use std::{
     time::Duration,
 };
 
-use super::{Controller, lane::Lane};
+use super::{Controller, queue_pair::QueuePair};
 use crate::FaultKind;
 
-/// What an interrupt does.
+/// The function that is called to deliver an interrupt.
 pub type InterruptHandler = Box<dyn Fn() + Send>;
 
 #[derive(Default)]
 struct Vector {
-    /// None while it is masked.
+    /// The vector's handler, or `None` while the vector is masked.
     handler: Option<InterruptHandler>,
     is_pending: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Interrupts {
-    /// Those that the host has enabled.
+    /// The vectors that the host has enabled.
     vectors: Mutex<Vec<Vector>>,
     /// The thread that completes commands on time while the host sleeps.
     pub clock: OnceLock<Thread>,
@@ -49,28 +49,30 @@ impl Interrupts {
 
 impl Controller {
     /// Raises the interrupt of a queue, if it has one.
-    pub(super) fn interrupt(&self, lane: &mut Lane) {
-        let Some(index) = lane.vector.filter(|_| !self.faults.strikes(FaultKind::LoseInterrupt))
+    pub(super) fn interrupt(&self, queue_pair: &mut QueuePair) {
+        let Some(index) =
+            queue_pair.vector.filter(|_| !self.faults.strikes(FaultKind::LoseInterrupt))
         else {
             return;
         };
         let vector = &mut self.interrupts.vectors.lock().unwrap()[usize::from(index)];
         vector.is_pending = vector.handler.is_none();
         if let Some(handler) = &vector.handler {
-            lane.counters.interrupts += 1;
+            queue_pair.counters.interrupts += 1;
             handler();
         }
     }
 
-    /// Completes what is due on the queues that have an interrupt, and sleeps until more is.
+    /// Completes the commands that are due on queues with an interrupt, and then sleeps until the
+    /// next one is due.
     pub fn keep_time(&self) {
         let due_next = |queue: usize| {
-            self.lanes[queue].lock().unwrap().vector?;
-            self.run_lane(queue);
-            let lane = self.lanes[queue].lock().unwrap();
-            lane.schedule.next_due().filter(|_| lane.can_post() && self.is_working())
+            self.queue_pairs[queue].lock().unwrap().vector?;
+            self.run_queue_pair(queue);
+            let queue_pair = self.queue_pairs[queue].lock().unwrap();
+            queue_pair.schedule.next_due().filter(|_| queue_pair.can_post() && self.is_working())
         };
-        let due = (1..self.lanes.len()).filter_map(due_next).min();
+        let due = (1..self.queue_pairs.len()).filter_map(due_next).min();
         thread::park_timeout(due.map_or(Duration::MAX, |due| due.saturating_sub(self.now())));
     }
 }

@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 
 use crate::{
     FaultKind,
+    codes::log_id,
     command::{Command, Failure, Page, require, status::*},
-    controller::{Controller, admin::AdminState, identify::ERROR_LOG_ENTRIES},
+    controller::{Controller, admin::AdminState, capabilities::ERROR_LOG_ENTRIES},
 };
 
-/// A vendor's page in which each dword is its own offset, for hosts that read long logs in pieces.
+/// A vendor-specific log in which each dword holds its own offset. It tests hosts that read long
+/// logs in pieces.
 const COUNTING_LOG: u8 = 0xc0;
 const COUNTING_LOG_BYTES: u32 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct ErrorLog {
-    /// Newest first.
+    /// The log's entries, newest first.
     entries: VecDeque<Page>,
     count: u64,
     media_errors: u64,
@@ -57,20 +59,26 @@ impl Controller {
         )?;
         let has_optional = !self.faults.has(FaultKind::NoOptionalCommands);
         let Page(mut bytes) = match id {
-            0x01 => self.errors.lock().unwrap().page(),
-            0x02 => self.smart_log(state),
-            0x03 => state.firmware.log(),
-            0x04 => Page::new(4096),
-            0x05 if has_optional => self.effects_log(command)?,
-            0x06 if has_optional => state.maintenance.self_test_log(),
-            0x07 | 0x08 if has_optional => self.telemetry_log(state, command),
-            0x09 if has_optional => self.endurance_log(command)?,
-            0x0d if has_optional => self.persistent_event_log(state, command)?,
-            0x20 | 0x22 | 0x23 if self.config.placement_handles > 0 => {
+            log_id::ERRORS => self.errors.lock().unwrap().page(),
+            log_id::SMART => self.smart_log(state),
+            log_id::FIRMWARE => state.firmware.log(),
+            log_id::CHANGED_NAMESPACES => Page::new(4096),
+            log_id::EFFECTS if has_optional => self.effects_log(command)?,
+            log_id::SELF_TEST if has_optional => state.maintenance.self_test_log(),
+            log_id::HOST_TELEMETRY | log_id::CONTROLLER_TELEMETRY if has_optional => {
+                self.telemetry_log(state, command)
+            }
+            log_id::ENDURANCE if has_optional => self.endurance_log(command)?,
+            log_id::PERSISTENT_EVENTS if has_optional => {
+                self.persistent_event_log(state, command)?
+            }
+            log_id::PLACEMENT_CONFIGS | log_id::PLACEMENT_STATISTICS | log_id::PLACEMENT_EVENTS
+                if self.config.placement_handles > 0 =>
+            {
                 self.placement_log(command)?
             }
-            0x81 if has_optional => state.maintenance.sanitize_log(),
-            0xc0 if self.config.has_ocp_log => self.ocp_log(),
+            log_id::SANITIZE if has_optional => state.maintenance.sanitize_log(),
+            log_id::OCP_SMART if self.config.has_ocp_log => self.ocp_log(),
             COUNTING_LOG => {
                 Page((0..COUNTING_LOG_BYTES).step_by(4).flat_map(u32::to_le_bytes).collect())
             }
@@ -116,14 +124,16 @@ impl Controller {
         Ok(page)
     }
 
-    /// It has one endurance group, and writes nothing but what the host sends.
+    /// The Endurance Group log. The drive has a single group, and writes to its media only what the
+    /// host sends.
     fn endurance_log(&self, command: &Command) -> Result<Page, Failure> {
         if command.dword(11) >> 16 != 1 {
             return Err(Failure::Status(INVALID_FIELD));
         }
-        let (counters, errors) = (self.counters(), self.errors.lock().unwrap());
-        let [read, written] =
-            [counters.read_bytes, counters.written_bytes].map(|it| it.div_ceil(1_000_000_000));
+        let counters = self.counters();
+        let errors = self.errors.lock().unwrap();
+        let [read, written] = [counters.read_bytes, counters.written_bytes]
+            .map(|bytes| bytes.div_ceil(1_000_000_000));
         let mut page = Page::new(512);
         page.put(3, &[100, 10]); // The spare capacity, and its threshold.
         let counts = [

@@ -3,6 +3,7 @@
 use crate::{
     Access,
     bus::Dma,
+    codes::io_opcode,
     command::{Command, Failure, PAGE, refuse_unless, require, status::*, write_failure},
     controller::Controller,
     data,
@@ -21,7 +22,7 @@ enum Way {
     Interleaved,
 }
 
-/// The data of some blocks, and apart from it their metadata.
+/// Some blocks, with their data and their metadata in separate vectors.
 struct Blocks {
     data: Vec<u8>,
     metadata: Vec<u8>,
@@ -31,7 +32,8 @@ struct Blocks {
 
 /// The pieces of separate metadata, none of which crosses a page.
 fn pieces(command: &Command, bytes: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
-    let (start, mut done) = (command.qword(4), 0);
+    let start = command.qword(4);
+    let mut done = 0;
     std::iter::from_fn(move || {
         let address = start.wrapping_add(done as u64);
         let length = (bytes - done).min((PAGE - address % PAGE) as usize);
@@ -42,8 +44,8 @@ fn pieces(command: &Command, bytes: usize) -> impl Iterator<Item = (u64, std::op
 
 impl Blocks {
     fn zeroed(namespace: &Namespace, bytes: usize) -> Self {
-        let (block_bytes, metadata_bytes) =
-            (1 << namespace.block_shift(), namespace.layout().metadata_bytes.into());
+        let block_bytes = 1 << namespace.block_shift();
+        let metadata_bytes = namespace.layout().metadata_bytes.into();
         let metadata = vec![0; bytes / block_bytes * metadata_bytes];
         Self { data: vec![0; bytes], metadata, block_bytes, metadata_bytes }
     }
@@ -55,7 +57,7 @@ impl Blocks {
         refuse_unless(read.is_ok(), UNRECOVERED_READ_ERROR).map(|()| blocks)
     }
 
-    /// The number, the data and the metadata of each.
+    /// Each block's index, data and metadata.
     fn each(&mut self) -> impl Iterator<Item = (u64, (&mut [u8], &mut [u8]))> {
         (0..).zip(
             self.data
@@ -72,8 +74,8 @@ impl Blocks {
 
     fn fetch(&mut self, dma: &Dma, command: &Command, way: Way) -> Result<(), Failure> {
         if way == Way::Interleaved {
-            let (mut all, block_bytes) =
-                (vec![0; self.data.len() + self.metadata.len()], self.block_bytes);
+            let mut all = vec![0; self.data.len() + self.metadata.len()];
+            let block_bytes = self.block_bytes;
             data::from_host(dma, command, &mut all)?;
             let extended = all.chunks(block_bytes + self.metadata_bytes);
             for ((_, (data, metadata)), both) in self.each().zip(extended) {
@@ -104,7 +106,8 @@ impl Blocks {
 }
 
 impl Controller {
-    /// `limit` is the most that the command may transfer.
+    /// Runs a command on blocks that have metadata. `limit` is the most bytes that the command may
+    /// transfer.
     pub(super) fn transfer_with_metadata(
         &self,
         dma: &Dma,
@@ -113,14 +116,18 @@ impl Controller {
         (offset, bytes): (u64, usize),
         limit: u64,
     ) -> Result<(), Failure> {
-        let (opcode, layout) = (command.opcode(), namespace.layout());
+        let opcode = command.opcode();
+        let layout = namespace.layout();
         let protection = Protection::of(command, layout, namespace.geometry.extras.has_wide_guard)?;
-        let acting = protection.as_ref().filter(|it| it.acts);
-        let is_stripped = acting.is_some_and(|it| it.range.len() == layout.metadata_bytes.into());
-        let way = match layout.is_interleaved {
-            _ if is_stripped || opcode == 0x08 => Way::None,
-            true => Way::Interleaved,
-            false => Way::Separate,
+        let acting = protection.as_ref().filter(|protection| protection.acts);
+        let is_stripped =
+            acting.is_some_and(|protection| protection.range.len() == layout.metadata_bytes.into());
+        let way = if is_stripped || opcode == io_opcode::WRITE_ZEROES {
+            Way::None
+        } else if layout.is_interleaved {
+            Way::Interleaved
+        } else {
+            Way::Separate
         };
         let metadata_bytes =
             (bytes >> namespace.block_shift()) * usize::from(layout.metadata_bytes);
@@ -135,35 +142,46 @@ impl Controller {
             INVALID_FIELD,
             "its MPTR is missing, needless or unaligned",
         )?;
-        require(opcode != 0x05 || acting.is_none(), INVALID_PROTECTION, "Compare allows no PRACT")?;
-        let has_checks = protection.as_ref().is_some_and(|it| it.checks != 0);
-        require(opcode != 0x08 || !has_checks, INVALID_PROTECTION, "Write Zeroes allows no PRCHK")?;
-        let remaps = command.dword(12) & REMAP != 0 && opcode == 0x7d;
-        let is_remap_right =
-            opcode != 0x7d || !matches!((layout.protection_type, remaps), (1, false) | (3, true));
+        require(
+            opcode != io_opcode::COMPARE || acting.is_none(),
+            INVALID_PROTECTION,
+            "Compare allows no PRACT",
+        )?;
+        let has_checks = protection.as_ref().is_some_and(|protection| protection.checks != 0);
+        require(
+            opcode != io_opcode::WRITE_ZEROES || !has_checks,
+            INVALID_PROTECTION,
+            "Write Zeroes allows no PRCHK",
+        )?;
+        let remaps = command.dword(12) & REMAP != 0 && opcode == io_opcode::ZONE_APPEND;
+        let is_remap_right = opcode != io_opcode::ZONE_APPEND
+            || !matches!((layout.protection_type, remaps), (1, false) | (3, true));
         require(
             is_remap_right,
             INVALID_PROTECTION,
             "its PIREMAP does not suit the protection type",
         )?;
 
-        self.touch_media(matches!(opcode, 0x02 | 0x05))?;
-        if matches!(namespace.media, Media::Nothing) && is_stripped && opcode != 0x08 {
+        self.touch_media(matches!(opcode, io_opcode::READ | io_opcode::COMPARE))?;
+        if matches!(namespace.media, Media::Nothing)
+            && is_stripped
+            && opcode != io_opcode::WRITE_ZEROES
+        {
             return data::check(
                 dma,
                 command,
                 bytes,
-                if opcode == 0x02 { Access::Write } else { Access::Read },
+                if opcode == io_opcode::READ { Access::Write } else { Access::Read },
             );
         }
-        if opcode == 0x02 {
+        if opcode == io_opcode::READ {
             let mut stored = Blocks::stored(namespace, offset, bytes)?;
             stored.check(protection.as_ref())?;
             return stored.deliver(dma, command, way);
         }
 
         let mut given = Blocks::zeroed(namespace, bytes);
-        if opcode != 0x08 {
+        if opcode != io_opcode::WRITE_ZEROES {
             given.fetch(dma, command, way)?;
         }
         match acting {
@@ -172,11 +190,12 @@ impl Controller {
                 .for_each(|(block, (data, metadata))| it.generate(block, data, metadata)),
             None => given.check(protection.as_ref())?,
         }
-        if opcode == 0x05 {
+        if opcode == io_opcode::COMPARE {
             let mut stored = Blocks::stored(namespace, offset, bytes)?;
             stored.check(protection.as_ref())?;
-            // Protection information is checked, and not compared.
-            let range = protection.map_or(0..0, |it| it.range);
+            // Compare checks the protection information but does not compare it, so clear it on
+            // both sides.
+            let range = protection.map_or(0..0, |protection| protection.range);
             given
                 .each()
                 .chain(stored.each())
@@ -191,7 +210,7 @@ impl Controller {
             given.each().for_each(|(_, (_, metadata))| protection.remap(moved, metadata));
         }
         let landed = match opcode {
-            0x08 => namespace.erase(offset, bytes as u64).map(|()| Some(offset)),
+            io_opcode::WRITE_ZEROES => namespace.erase(offset, bytes as u64).map(|()| Some(offset)),
             _ => self.store(namespace, offset, &mut given.data),
         };
         if let Some(offset) = landed.map_err(write_failure)? {

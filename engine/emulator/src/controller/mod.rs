@@ -1,18 +1,22 @@
 //! The state that all parts of a controller share.
 //!
-//! Locks are taken in this order: the bus, `control`, the admin lane, `admin`, one I/O lane, the
-//! rest.
+//! Locks are taken in this order: a gate of the bus, `control`, the admin queue pair, `admin`, one
+//! I/O queue pair, and then any other.
 
 mod admin;
+mod capabilities;
 mod cmb;
+pub mod completion;
+mod delayed;
+mod doorbells;
 mod express;
 mod identify;
 pub mod interrupts;
-pub mod lane;
 mod logs;
 mod metadata;
 mod nvm;
 mod placement;
+pub mod queue_pair;
 mod registers;
 mod schedule;
 mod shadow;
@@ -27,8 +31,8 @@ use std::{
 };
 
 use self::{
-    admin::AdminState, cmb::Cmb, interrupts::Interrupts, lane::Lane, logs::ErrorLog,
-    placement::Placement, registers::Control,
+    admin::AdminState, cmb::Cmb, interrupts::Interrupts, logs::ErrorLog, placement::Placement,
+    queue_pair::QueuePair, registers::Control,
 };
 use crate::{
     Bus, Config, Counters, Error, FaultKind, NamespaceConfig, bus::Dma, command::PAGE,
@@ -50,25 +54,26 @@ pub(crate) enum Halt {
 pub(crate) struct Controller {
     pub config: Config,
     pub faults: Faults,
-    /// Those that it was powered on with.
+    /// The namespaces that the controller was powered on with.
     pub namespaces: Vec<Namespace>,
-    /// Room for those that a host creates. I/O reads this without a lock, so a slot is used only once.
+    /// Slots for the namespaces that a host creates. I/O reads them without a lock, so a slot is
+    /// never reused.
     pub created_namespaces: Box<[OnceLock<Box<Namespace>>]>,
     pub mdts: u8,
     pub max_transfer_bytes: u64,
     pub queue_entries: u32,
-    /// Doorbells are two to this power bytes apart.
+    /// The base-2 logarithm of the distance between two doorbells.
     pub doorbell_shift: u32,
-    /// I/O commands complete inside the doorbell write that carries them.
+    /// Whether I/O commands complete during the doorbell write that submits them.
     pub is_instant: bool,
     pub bus: Arc<Bus>,
-    /// Its own number on the bus.
+    /// The number of the controller's first gate on the bus.
     pub requester: usize,
     powered_on: Instant,
     pub control: Mutex<Control>,
     pub admin: Mutex<AdminState>,
-    /// One for each queue ID; the first is the admin queue's.
-    pub lanes: Box<[Mutex<Lane>]>,
+    /// The queue pairs by ID. The first is the admin queue pair.
+    pub queue_pairs: Box<[Mutex<QueuePair>]>,
     halts: AtomicU8,
     pub namespaces_vanished: AtomicBool,
     pub caches_writes: AtomicBool,
@@ -90,9 +95,15 @@ impl Controller {
         config.validate()?;
         let faults = Faults::new(&config.faults, config.seed);
         let step = if faults.has(FaultKind::SparseNamespaces) { SPARSE_ID_STEP } else { 1 };
-        let open = |it: &NamespaceConfig| Namespace::new(it.id * step, it, &config, &faults);
+        let open = |namespace: &NamespaceConfig| {
+            Namespace::new(namespace.id * step, namespace, &config, &faults)
+        };
         let namespaces = config.namespaces.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-        namespaces.iter().rev().take(config.detached).for_each(|it| it.set_attached(false));
+        namespaces
+            .iter()
+            .rev()
+            .take(config.detached)
+            .for_each(|namespace| namespace.set_attached(false));
         let mdts = faults.value(FaultKind::Mdts, 1).map_or(config.mdts, |mdts| mdts.min(255) as u8);
         let mqes = faults.value(FaultKind::Mqes, 1).map(|mqes| mqes.min(0xffff) as u32);
         let blocked = if faults.has(FaultKind::BlockDma) { Halt::DmaBlocked as u8 } else { 0 };
@@ -113,7 +124,9 @@ impl Controller {
             powered_on: Instant::now(),
             control: Mutex::default(),
             admin: Mutex::new(AdminState::new(&faults)),
-            lanes: (0..=config.queues).map(|id| Mutex::new(Lane::new(id, config.seed))).collect(),
+            queue_pairs: (0..=config.queues)
+                .map(|id| Mutex::new(QueuePair::new(id, config.seed)))
+                .collect(),
             halts: (Halt::NoBusMaster as u8 | blocked).into(),
             namespaces_vanished: false.into(),
             caches_writes: true.into(),
@@ -173,11 +186,14 @@ impl Controller {
     }
 
     pub fn has_io_queues(&self) -> bool {
-        self.lanes[1..].iter().any(|lane| lane.lock().unwrap().has_completion_queue())
+        self.queue_pairs[1..]
+            .iter()
+            .any(|queue_pair| queue_pair.lock().unwrap().has_completion_queue())
     }
 
     pub fn counters(&self) -> Counters {
-        let each = self.lanes[1..].iter().map(|lane| lane.lock().unwrap().counters);
+        let each =
+            self.queue_pairs[1..].iter().map(|queue_pair| queue_pair.lock().unwrap().counters);
         each.fold(Counters::default(), Counters::plus)
     }
 
@@ -191,9 +207,10 @@ impl Controller {
     }
 
     pub fn set(&self, halt: Halt, holds: bool) {
-        match holds {
-            true => self.halts.fetch_or(halt as u8, Ordering::Relaxed),
-            false => self.halts.fetch_and(!(halt as u8), Ordering::Relaxed),
+        if holds {
+            self.halts.fetch_or(halt as u8, Ordering::Relaxed)
+        } else {
+            self.halts.fetch_and(!(halt as u8), Ordering::Relaxed)
         };
     }
 

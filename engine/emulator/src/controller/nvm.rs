@@ -6,8 +6,9 @@ use crate::{
     Access,
     FaultKind::*,
     bus::Dma,
+    codes::io_opcode,
     command::{Command, Failure, PAGE, refuse_unless, require, status::*, write_failure},
-    controller::{Controller, lane::Lane},
+    controller::{Controller, queue_pair::QueuePair},
     data,
     media::Media,
     namespace::Namespace,
@@ -15,7 +16,7 @@ use crate::{
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 
-/// DMRL, DMRSL and WZSL.
+/// The limits on trims and Write Zeroes that Identify reports (DMRL, DMRSL and WZSL).
 pub(crate) struct Limits {
     pub trim_ranges: u8,
     pub trim_blocks: u32,
@@ -36,69 +37,89 @@ fn blocks_named_by(
 
 impl Controller {
     pub fn limits(&self) -> Limits {
-        match self.faults.has(TinyLimits) {
-            true => Limits { trim_ranges: 1, trim_blocks: 8, write_zeroes_exponent: 1 },
-            false => Limits { trim_ranges: 128, trim_blocks: 1 << 22, write_zeroes_exponent: 0 },
+        if self.faults.has(TinyLimits) {
+            Limits { trim_ranges: 1, trim_blocks: 8, write_zeroes_exponent: 1 }
+        } else {
+            Limits { trim_ranges: 128, trim_blocks: 1 << 22, write_zeroes_exponent: 0 }
         }
     }
 
-    pub fn execute_io(&self, lane: &mut Lane, dma: &Dma, command: &Command) -> Result<(), Failure> {
+    pub fn execute_io(
+        &self,
+        queue_pair: &mut QueuePair,
+        dma: &Dma,
+        command: &Command,
+    ) -> Result<(), Failure> {
         let Some(namespace) = self.namespace(command.namespace_id()) else {
             return Err(match self.active_namespaces()[..] {
                 [] => Failure::Status(INVALID_NAMESPACE),
                 _ => Failure::Violation(INVALID_NAMESPACE, "that namespace is not active"),
             });
         };
-        lane.counters.fua_commands += u64::from(command.dword(12) & FORCE_UNIT_ACCESS != 0);
-        lane.counters.tagged_commands += u64::from(command.dword(14) != 0);
+        queue_pair.counters.fua_commands += u64::from(command.dword(12) & FORCE_UNIT_ACCESS != 0);
+        queue_pair.counters.tagged_commands += u64::from(command.dword(14) != 0);
         if !namespace.is_plain {
-            return self.execute_on_special(lane, dma, command, namespace);
+            return self.execute_on_special(queue_pair, dma, command, namespace);
         }
-        let opcode @ (0x01 | 0x02) = command.opcode() else {
-            return self.execute_other(lane, dma, command, namespace);
+        let opcode @ (io_opcode::WRITE | io_opcode::READ) = command.opcode() else {
+            return self.execute_other(queue_pair, dma, command, namespace);
         };
         let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
-        let counters = &mut lane.counters;
+        let counters = &mut queue_pair.counters;
         let (commands, total) = match opcode {
-            0x02 => (&mut counters.reads, &mut counters.read_bytes),
+            io_opcode::READ => (&mut counters.reads, &mut counters.read_bytes),
             _ => (&mut counters.writes, &mut counters.written_bytes),
         };
-        (*commands, *total) = (*commands + 1, *total + bytes);
-        self.transfer(lane, dma, command, namespace, (offset, bytes as usize))
+        *commands += 1;
+        *total += bytes;
+        self.transfer(queue_pair, dma, command, namespace, (offset, bytes as usize))
     }
 
     /// Runs a command on a namespace that has metadata, zones or placement.
     #[inline(never)]
     fn execute_on_special(
         &self,
-        lane: &mut Lane,
+        queue_pair: &mut QueuePair,
         dma: &Dma,
         command: &Command,
         namespace: &Namespace,
     ) -> Result<(), Failure> {
-        let (opcode, has_placement) = (command.opcode(), self.config.placement_handles > 0);
+        let opcode = command.opcode();
+        let has_placement = self.config.placement_handles > 0;
         let limit = match (opcode, &namespace.zones) {
-            (0x01 | 0x02, _) => self.max_transfer_bytes,
-            (0x05, _) if !self.faults.has(NoOptionalCommands) => self.max_transfer_bytes,
-            (0x08, _) if !self.faults.has(NoOptionalCommands) => self.write_zeroes_limit(),
-            (0x7d, Some(_)) if self.config.zasl == 0 => self.max_transfer_bytes,
-            (0x7d, Some(_)) => PAGE << self.config.zasl.min(32),
-            (0x79, Some(zones)) => return self.manage_zones(command, namespace, zones),
-            (0x7a, Some(zones)) => return self.report_zones(dma, command, namespace, zones),
-            (0x12, _) if has_placement => return self.report_placement(dma, command, namespace),
-            (0x1d, _) if has_placement => return self.update_placement(dma, command, namespace),
-            _ => return self.execute_other(lane, dma, command, namespace),
+            (io_opcode::WRITE | io_opcode::READ, _) => self.max_transfer_bytes,
+            (io_opcode::COMPARE, _) if !self.faults.has(NoOptionalCommands) => {
+                self.max_transfer_bytes
+            }
+            (io_opcode::WRITE_ZEROES, _) if !self.faults.has(NoOptionalCommands) => {
+                self.write_zeroes_limit()
+            }
+            (io_opcode::ZONE_APPEND, Some(_)) if self.config.zasl == 0 => self.max_transfer_bytes,
+            (io_opcode::ZONE_APPEND, Some(_)) => PAGE << self.config.zasl.min(32),
+            (io_opcode::ZONE_SEND, Some(zones)) => {
+                return self.manage_zones(command, namespace, zones);
+            }
+            (io_opcode::ZONE_RECEIVE, Some(zones)) => {
+                return self.report_zones(dma, command, namespace, zones);
+            }
+            (io_opcode::MANAGEMENT_RECEIVE, _) if has_placement => {
+                return self.report_placement(dma, command, namespace);
+            }
+            (io_opcode::MANAGEMENT_SEND, _) if has_placement => {
+                return self.update_placement(dma, command, namespace);
+            }
+            _ => return self.execute_other(queue_pair, dma, command, namespace),
         };
         let (offset, bytes) = blocks_named_by(namespace, command, limit)?;
-        let counters = &mut lane.counters;
+        let counters = &mut queue_pair.counters;
         match opcode {
-            0x02 => {
-                (counters.reads, counters.read_bytes) =
-                    (counters.reads + 1, counters.read_bytes + bytes)
+            io_opcode::READ => {
+                counters.reads += 1;
+                counters.read_bytes += bytes;
             }
-            0x01 | 0x7d => {
-                (counters.writes, counters.written_bytes) =
-                    (counters.writes + 1, counters.written_bytes + bytes)
+            io_opcode::WRITE | io_opcode::ZONE_APPEND => {
+                counters.writes += 1;
+                counters.written_bytes += bytes;
             }
             _ => {}
         }
@@ -111,23 +132,34 @@ impl Controller {
                     (offset, bytes as usize),
                     limit,
                 ),
-                0x05 | 0x08 => self.execute_other(lane, dma, command, namespace),
-                _ => self.transfer(lane, dma, command, namespace, (offset, bytes as usize)),
+                io_opcode::COMPARE | io_opcode::WRITE_ZEROES => {
+                    self.execute_other(queue_pair, dma, command, namespace)
+                }
+                _ => self.transfer(queue_pair, dma, command, namespace, (offset, bytes as usize)),
             }?;
-            lane.appended_at = if opcode == 0x7d { offset >> namespace.block_shift() } else { 0 };
+            queue_pair.appended_at = if opcode == io_opcode::ZONE_APPEND {
+                offset >> namespace.block_shift()
+            } else {
+                0
+            };
             Ok(())
         };
         match namespace.zones.as_ref().map(|zones| zones.lock().unwrap()) {
-            Some(zones) if matches!(opcode, 0x02 | 0x05) => {
+            Some(zones) if matches!(opcode, io_opcode::READ | io_opcode::COMPARE) => {
                 let size = zones.config.bytes;
                 drop(zones);
                 refuse_unless(offset / size == (offset + bytes - 1) / size, ZONE_BOUNDARY_ERROR)?;
                 run(offset)
             }
-            Some(mut zones) => zones.write((offset, bytes), opcode == 0x7d, &namespace.media, run),
+            Some(mut zones) => zones.write(
+                (offset, bytes),
+                opcode == io_opcode::ZONE_APPEND,
+                &namespace.media,
+                run,
+            ),
             None => {
                 run(offset)?;
-                if opcode == 0x01 && has_placement {
+                if opcode == io_opcode::WRITE && has_placement {
                     self.place(command, namespace, (offset, bytes))?;
                 }
                 Ok(())
@@ -153,13 +185,13 @@ impl Controller {
     #[inline(always)]
     fn transfer(
         &self,
-        lane: &mut Lane,
+        queue_pair: &mut QueuePair,
         dma: &Dma,
         command: &Command,
         namespace: &Namespace,
         (offset, bytes): (u64, usize),
     ) -> Result<(), Failure> {
-        let is_read = command.opcode() == 0x02;
+        let is_read = command.opcode() == io_opcode::READ;
         self.touch_media(is_read)?;
         if is_read && self.faults.strikes(Overrun) {
             let _ = dma.write(command.prp1() + bytes as u64, b"!");
@@ -172,10 +204,10 @@ impl Controller {
                 if is_read { Access::Write } else { Access::Read },
             );
         }
-        if lane.scratch.len() < bytes {
-            lane.scratch.resize(bytes, 0);
+        if queue_pair.scratch.len() < bytes {
+            queue_pair.scratch.resize(bytes, 0);
         }
-        let data = &mut lane.scratch[..bytes];
+        let data = &mut queue_pair.scratch[..bytes];
         if is_read {
             let unreadable = |_| Failure::Status(UNRECOVERED_READ_ERROR);
             namespace.media.read(offset, data).map_err(unreadable)?;
@@ -195,7 +227,8 @@ impl Controller {
         let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
         if is_forced || !self.caches_writes.load(Ordering::Relaxed) {
             if !namespace.is_plain {
-                // Metadata and an append are elsewhere than at the blocks that the command names.
+                // Flush everything. Metadata, and the data of an append, are not stored at the
+                // blocks that the command names.
                 return namespace.flush().map_err(write_failure);
             }
             let (offset, bytes) = blocks_named_by(namespace, command, u64::MAX)?;
@@ -206,7 +239,8 @@ impl Controller {
 
     fn compare(&self, dma: &Dma, command: &Command, namespace: &Namespace) -> Result<(), Failure> {
         let (offset, bytes) = blocks_named_by(namespace, command, self.max_transfer_bytes)?;
-        let (mut given, mut stored) = (vec![0; bytes as usize], vec![0; bytes as usize]);
+        let mut given = vec![0; bytes as usize];
+        let mut stored = vec![0; bytes as usize];
         data::from_host(dma, command, &mut given)?;
         namespace
             .media
@@ -217,35 +251,40 @@ impl Controller {
 
     fn execute_other(
         &self,
-        lane: &mut Lane,
+        queue_pair: &mut QueuePair,
         dma: &Dma,
         command: &Command,
         namespace: &Namespace,
     ) -> Result<(), Failure> {
         match command.opcode() {
-            0x00 => {
-                lane.counters.flushes += 1;
+            io_opcode::FLUSH => {
+                queue_pair.counters.flushes += 1;
                 if self.faults.strikes(FlushError) {
                     return Err(Failure::Status(WRITE_FAULT));
                 }
                 namespace.flush().map_err(write_failure)
             }
-            0x05 | 0x08 | 0x09 if self.faults.has(NoOptionalCommands) => {
+            io_opcode::COMPARE | io_opcode::WRITE_ZEROES | io_opcode::DATASET_MANAGEMENT
+                if self.faults.has(NoOptionalCommands) =>
+            {
                 Err(Failure::Violation(INVALID_OPCODE, "ONCS does not list it"))
             }
-            0x05 => self.compare(dma, command, namespace),
-            0x08 => {
+            io_opcode::COMPARE => self.compare(dma, command, namespace),
+            io_opcode::WRITE_ZEROES => {
                 let (offset, bytes) =
                     blocks_named_by(namespace, command, self.write_zeroes_limit())?;
                 namespace.erase(offset, bytes).map_err(write_failure)?;
                 self.write_through(command, namespace)
             }
-            0x09 => self.manage_dataset(lane, namespace, dma, command),
+            io_opcode::DATASET_MANAGEMENT => {
+                self.manage_dataset(queue_pair, namespace, dma, command)
+            }
             _ => Err(Failure::Status(INVALID_OPCODE)),
         }
     }
 
-    /// Returns where the data has gone, if anywhere.
+    /// Stores a write's data, with any fault that strikes it. Returns the offset at which it was
+    /// stored, or `None` if it was lost.
     pub(super) fn store(
         &self,
         namespace: &Namespace,
@@ -268,13 +307,14 @@ impl Controller {
 
     fn manage_dataset(
         &self,
-        lane: &mut Lane,
+        queue_pair: &mut QueuePair,
         namespace: &Namespace,
         dma: &Dma,
         command: &Command,
     ) -> Result<(), Failure> {
         const DEALLOCATE: u32 = 1 << 2;
-        let (limits, count) = (self.limits(), usize::from(command.dword(10) as u8) + 1);
+        let limits = self.limits();
+        let count = usize::from(command.dword(10) as u8) + 1;
         require(count <= limits.trim_ranges.into(), INVALID_FIELD, "it exceeds DMRL")?;
         let mut ranges = vec![0; 16 * if self.faults.has(DsmOverread) { 256 } else { count }];
         data::from_host(dma, command, &mut ranges)?;
@@ -286,8 +326,9 @@ impl Controller {
             if command.dword(11) & DEALLOCATE == 0 {
                 continue;
             }
-            lane.counters.trims += 1;
-            lane.counters.trimmed_bytes = lane.counters.trimmed_bytes.wrapping_add(bytes);
+            queue_pair.counters.trims += 1;
+            queue_pair.counters.trimmed_bytes =
+                queue_pair.counters.trimmed_bytes.wrapping_add(bytes);
             if bytes > 0 && !self.faults.has(DirtyTrim) {
                 namespace.erase(offset, bytes).map_err(write_failure)?;
             }

@@ -1,7 +1,8 @@
-//! Flexible Data Placement, in one endurance group with one reclaim group. Every namespace has all
-//! handles, and a placement identifier is a handle's number.
+//! Flexible Data Placement, with one endurance group and one reclaim group. Every namespace can use
+//! all reclaim unit handles, and a placement identifier is simply a handle's number.
 //!
-//! The media are written in whole pages of 4 KiB. That is all the write amplification there is.
+//! The only write amplification in this model is that the media are written in whole pages of 4
+//! KiB.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -11,6 +12,7 @@ use std::{
 use crate::{
     Config,
     bus::Dma,
+    codes::{admin_opcode, log_id},
     command::{Command, Failure, Outcome, PAGE, Page, refuse_unless, require, status::*},
     controller::Controller,
     data,
@@ -27,7 +29,7 @@ pub(crate) struct Placement {
     room: Vec<u64>,
     host_bytes: u64,
     media_bytes: u64,
-    /// The handles, with the types of event that are logged for them.
+    /// Each pair of a handle and an event type for which logging is enabled.
     logged: BTreeSet<(usize, u8)>,
     events: VecDeque<Page>,
 }
@@ -59,14 +61,16 @@ impl Placement {
 }
 
 impl Controller {
-    /// Accounts for a write. One with an invalid identifier goes to the first handle.
+    /// Counts a write against its reclaim unit handle. A write with an invalid placement identifier
+    /// goes to the first handle.
     pub(super) fn place(
         &self,
         command: &Command,
         namespace: &Namespace,
         (offset, bytes): (u64, u64),
     ) -> Result<(), Failure> {
-        let (directive, id) = (command.dword(12) >> 20 & 0xf, (command.dword(13) >> 16) as u16);
+        let directive = command.dword(12) >> 20 & 0xf;
+        let id = (command.dword(13) >> 16) as u16;
         let is_enabled = namespace.heeds_placement.load(Ordering::Relaxed);
         require(
             directive == 0 || directive == DIRECTIVE && is_enabled,
@@ -79,7 +83,8 @@ impl Controller {
             handle = 0;
             placement.log(INVALID_IDENTIFIER, handle, id, namespace);
         }
-        let (room, unit) = (&mut placement.room[handle], self.config.reclaim_unit_bytes);
+        let room = &mut placement.room[handle];
+        let unit = self.config.reclaim_unit_bytes;
         *room = unit - (unit - *room + bytes) % unit;
         placement.host_bytes += bytes;
         placement.media_bytes += (offset % PAGE + bytes).next_multiple_of(PAGE);
@@ -136,7 +141,7 @@ impl Controller {
         let handles = placement.room.len();
         let mut page = Page::new(4096);
         match command.dword(10) as u8 {
-            0x20 => {
+            log_id::PLACEMENT_CONFIGS => {
                 let descriptor_bytes = (64 + 4 * handles).next_multiple_of(8);
                 page.put(4, &(16 + descriptor_bytes as u32).to_le_bytes());
                 page.put(16, &(descriptor_bytes as u16).to_le_bytes());
@@ -149,11 +154,12 @@ impl Controller {
                 page.put(32, &self.config.reclaim_unit_bytes.to_le_bytes());
                 (0..handles).for_each(|handle| page.put(80 + 4 * handle, &[1])); // Initially isolated.
             }
-            0x22 => {
+            log_id::PLACEMENT_STATISTICS => {
                 page.put(0, &placement.host_bytes.to_le_bytes());
                 page.put(16, &placement.media_bytes.to_le_bytes());
             }
-            // All its events are the host's doing.
+            // This drive logs only events that the host has caused. So the list of controller
+            // events is empty.
             _ if command.dword(10) >> 8 & 1 == 0 => {}
             _ => {
                 page.put(0, &[placement.events.len() as u8]);
@@ -165,10 +171,11 @@ impl Controller {
         Ok(page)
     }
 
-    /// Set Features, for the events of a placement handle.
+    /// The Set Features command that chooses which events are logged for a placement handle.
     pub(super) fn log_placement_events(&self, dma: &Dma, command: &Command) -> Outcome {
         self.namespace(command.namespace_id()).ok_or(Failure::Status(INVALID_NAMESPACE))?;
-        let (handle, count) = (command.dword(11) as u16, (command.dword(11) >> 16) as u8);
+        let handle = command.dword(11) as u16;
+        let count = (command.dword(11) >> 16) as u8;
         refuse_unless(handle < self.config.placement_handles, INVALID_PLACEMENT_HANDLES)?;
         let mut kinds = vec![0; count.into()];
         data::from_host(dma, command, &mut kinds)?;
@@ -187,7 +194,7 @@ impl Controller {
         let namespace =
             self.namespace(command.namespace_id()).ok_or(Failure::Status(INVALID_NAMESPACE))?;
         refuse_unless(command.dword(11) as u16 == 1, INVALID_FIELD)?;
-        if command.opcode() == 0x19 {
+        if command.opcode() == admin_opcode::DIRECTIVE_SEND {
             refuse_unless(command.dword(12) >> 8 & 0xff == DIRECTIVE, INVALID_FIELD)?;
             namespace.heeds_placement.store(command.dword(12) & 1 == 1, Ordering::Relaxed);
             return Ok(0);

@@ -7,7 +7,7 @@ use crate::{
     command::PAGE,
     controller::{
         Controller, Halt,
-        lane::{Doorbell, Ring},
+        queue_pair::{Doorbell, Ring},
     },
 };
 
@@ -18,7 +18,24 @@ const INHERITED_ENABLE_TIME: Duration = Duration::from_millis(50);
 
 const ENABLE: u32 = 1;
 const SHUTDOWN: u32 = 0b11 << 14;
-/// 4 KiB pages, round robin, 64-byte commands and 16-byte completions; any command set.
+
+// The offsets of the registers. A name with `_HIGH` is the upper half of a 64-bit register.
+const CAP: usize = 0x00;
+const CAP_HIGH: usize = 0x04;
+const VS: usize = 0x08;
+const CC: usize = 0x14;
+const CSTS: usize = 0x1c;
+const AQA: usize = 0x24;
+const ASQ_HIGH: usize = 0x2c;
+const ACQ_HIGH: usize = 0x34;
+const CMBLOC: usize = 0x38;
+const CMBSZ: usize = 0x3c;
+const CMBMSC: usize = 0x50;
+const CMBMSC_HIGH: usize = 0x54;
+const CRTO: usize = 0x68;
+
+/// The configuration (CC) that a host must choose: 4 KiB pages, round robin, 64-byte commands and
+/// 16-byte completions. The command set is free.
 const REQUIRED_CC: u32 = 0x0046_0000;
 const COMMAND_SET: u32 = 0b111 << 4;
 const ALL_COMMAND_SETS: u32 = 0b110 << 4;
@@ -33,12 +50,12 @@ enum Transition {
 #[derive(Default)]
 pub(crate) struct Control {
     configuration: u32,
-    /// AQA, ASQ and ACQ, as five dwords.
+    /// The admin queue's sizes and addresses (AQA, ASQ and ACQ), as five dwords.
     admin_queue: [u32; 5],
     last_write: usize,
-    /// What is under way, and when it ends.
+    /// The change of state that is under way, and the time at which it ends.
     pending: Option<(Transition, Duration)>,
-    /// Until then, a register access wedges the controller.
+    /// For the `early_access` fault: a register access before this time hangs the controller.
     fragile_until: Duration,
     ready: bool,
     is_inherited: bool,
@@ -48,7 +65,7 @@ pub(crate) struct Control {
 
 impl Controller {
     pub fn register_bytes(&self) -> usize {
-        (DOORBELLS + ((2 * self.lanes.len()) << self.doorbell_shift)).next_power_of_two()
+        (DOORBELLS + ((2 * self.queue_pairs.len()) << self.doorbell_shift)).next_power_of_two()
     }
 
     #[inline]
@@ -60,7 +77,7 @@ impl Controller {
         } else {
             Doorbell::CompletionHead
         };
-        let exists = index / 2 < self.lanes.len() && index << self.doorbell_shift == within;
+        let exists = index / 2 < self.queue_pairs.len() && index << self.doorbell_shift == within;
         exists.then_some((index / 2, kind))
     }
 
@@ -77,7 +94,8 @@ impl Controller {
             | u64::from(self.faults.has(Crto)) << 59
     }
 
-    /// Takes on the state that a host leaves behind when it dies while enabling.
+    /// Puts the controller in the state that a host leaves behind if it dies while enabling the
+    /// controller.
     pub fn inherit_state(&self) {
         *self.control.lock().unwrap() = Control {
             configuration: REQUIRED_CC | ENABLE,
@@ -88,7 +106,8 @@ impl Controller {
         };
     }
 
-    /// Counts an access to a register, and returns whether there is anything to answer it.
+    /// Counts a register access as a chance for the `remove_early` fault. Returns whether the drive
+    /// is still present.
     fn is_present(&self) -> bool {
         if self.faults.strikes(RemoveEarly) {
             self.set(Halt::Removed, true);
@@ -96,7 +115,8 @@ impl Controller {
         !self.is(Halt::Removed)
     }
 
-    /// Runs `work` on the control registers, between whatever has come due before and after it.
+    /// Runs `work` on the control registers. Before and after that, it finishes any change of state
+    /// that has come due.
     fn with_control<T>(&self, work: impl FnOnce(&mut Control) -> T) -> T {
         let dma = self.dma(0);
         let control = &mut *self.control.lock().unwrap();
@@ -118,20 +138,20 @@ impl Controller {
             return u32::MAX;
         }
         self.with_control(|control| match offset {
-            0x00 => self.capabilities() as u32,
-            0x04 => (self.capabilities() >> 32) as u32,
-            0x08 => VERSION,
-            0x14 => control.configuration,
-            0x1c => {
+            CAP => self.capabilities() as u32,
+            CAP_HIGH => (self.capabilities() >> 32) as u32,
+            VS => VERSION,
+            CC => control.configuration,
+            CSTS => {
                 let is_shutting_down = matches!(control.pending, Some((Transition::ShutDown, _)));
                 u32::from(control.ready)
                     | u32::from(self.is(Halt::Fatal)) << 1
                     | u32::from(is_shutting_down) << 2
                     | u32::from(control.shut_down) << 3
             }
-            0x24..=0x34 => control.admin_queue[(offset - 0x24) / 4],
-            0x38 | 0x3c => self.cmb.layout()[(offset - 0x38) / 4],
-            0x68 => self.faults.value(Crto, 1).unwrap_or(0).min(0xffff) as u32,
+            AQA..=ACQ_HIGH => control.admin_queue[(offset - AQA) / 4],
+            CMBLOC | CMBSZ => self.cmb.layout()[(offset - CMBLOC) / 4],
+            CRTO => self.faults.value(Crto, 1).unwrap_or(0).min(0xffff) as u32,
             DOORBELLS.. => {
                 self.record_violation(format!("read of the doorbell at {offset:#x}"));
                 0
@@ -158,15 +178,15 @@ impl Controller {
         self.with_control(|control| {
             let previous = std::mem::replace(&mut control.last_write, offset);
             match offset {
-                0x14 => self.configure(control, value),
-                0x50 | 0x54 if self.config.cmb_bytes > 0 => {
-                    self.cmb.write_control(offset == 0x54, value)
+                CC => self.configure(control, value),
+                CMBMSC | CMBMSC_HIGH if self.config.cmb_bytes > 0 => {
+                    self.cmb.write_control(offset == CMBMSC_HIGH, value)
                 }
-                0x2c | 0x34 if previous != offset - 4 => {
+                ASQ_HIGH | ACQ_HIGH if previous != offset - 4 => {
                     self.record_violation(format!("write to {offset:#x} before its low half"));
                 }
-                0x24..=0x34 if control.configuration & ENABLE == 0 && !control.ready => {
-                    control.admin_queue[(offset - 0x24) / 4] = value;
+                AQA..=ACQ_HIGH if control.configuration & ENABLE == 0 && !control.ready => {
+                    control.admin_queue[(offset - AQA) / 4] = value;
                 }
                 _ => self
                     .record_violation(format!("write to {offset:#x}, which is not writable now")),
@@ -224,7 +244,8 @@ impl Controller {
                     .namespaces
                     .iter()
                     .all(|namespace| namespace.shut_down(&self.faults).is_ok());
-                (control.shut_down, control.safe_to_power_off) = (flushed, flushed);
+                control.shut_down = flushed;
+                control.safe_to_power_off = flushed;
                 if !flushed {
                     self.set(Halt::Fatal, true);
                 }
@@ -250,17 +271,19 @@ impl Controller {
         };
         let submissions = ring(submission_low, submission_high, sizes & 0xffff)?;
         let completions = ring(completion_low, completion_high, sizes >> 16)?;
-        let mut admin = self.lanes[0].lock().unwrap();
+        let mut admin = self.queue_pairs[0].lock().unwrap();
         admin.create_completion_queue(completions);
         admin.create_submission_queue(submissions);
         Ok(())
     }
 
     fn reset(&self, control: &mut Control) {
-        self.lanes.iter().for_each(|lane| lane.lock().unwrap().reset());
+        self.queue_pairs.iter().for_each(|queue_pair| queue_pair.lock().unwrap().reset());
         self.reset_admin_state();
         self.set(Halt::Fatal, false);
-        (control.ready, control.shut_down, control.is_inherited) = (false, false, false);
+        control.ready = false;
+        control.shut_down = false;
+        control.is_inherited = false;
         if self.faults.strikes(Reformat) {
             for namespace in &self.namespaces {
                 let (shift, _) = namespace.formats[usize::from(namespace.format_index() == 0)];

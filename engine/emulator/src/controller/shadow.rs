@@ -1,24 +1,17 @@
-//! Shadow doorbells. The controller believes only the shadows, and asks for a register write only
-//! where it would otherwise miss one.
+//! Shadow doorbells. The controller takes doorbell values only from the shadows in memory. It asks
+//! for a register write only when it would otherwise miss a change.
 
 use std::sync::atomic::{Ordering, fence};
 
 use super::{
     Controller,
-    lane::{Doorbell, Lane},
+    queue_pair::{Doorbell, QueuePair, Shadow},
 };
 use crate::{
     Access,
     bus::{Dma, DmaFault},
     command::{Command, Outcome, PAGE, require, status::INVALID_FIELD},
 };
-
-/// The addresses of a queue's submission doorbell in both pages. Its completion doorbell follows.
-#[derive(Clone, Copy)]
-pub(crate) struct Shadow {
-    value: u64,
-    event_index: u64,
-}
 
 impl Controller {
     /// Doorbell Buffer Config.
@@ -27,11 +20,11 @@ impl Controller {
             require(page.is_multiple_of(PAGE), INVALID_FIELD, "a doorbell buffer has an offset")?;
             dma.check(page, PAGE as usize, Access::Both)?;
         }
-        for (id, lane) in (0u64..).zip(&self.lanes).skip(1) {
+        for (id, queue_pair) in (0u64..).zip(&self.queue_pairs).skip(1) {
             let offset = (2 * id) << self.doorbell_shift;
             let shadow =
                 Shadow { value: command.prp1() + offset, event_index: command.prp2() + offset };
-            lane.lock().unwrap().shadow = Some(shadow).filter(|_| offset < PAGE);
+            queue_pair.lock().unwrap().shadow = Some(shadow).filter(|_| offset < PAGE);
         }
         Ok(0)
     }
@@ -39,33 +32,36 @@ impl Controller {
     /// Takes the doorbells' values from their shadows, and returns whether one has moved.
     pub(super) fn read_shadows(
         &self,
-        lane: &mut Lane,
+        queue_pair: &mut QueuePair,
         dma: &Dma,
         shadow: Shadow,
     ) -> Result<bool, DmaFault> {
-        let before = (lane.submissions.tail, lane.completions.head);
+        let before = (queue_pair.submissions.tail, queue_pair.completions.head);
         for (doorbell, offset) in
             [(Doorbell::SubmissionTail, 0), (Doorbell::CompletionHead, 1 << self.doorbell_shift)]
         {
             let value = dma.dword(shadow.value + offset, Access::Read)?.load(Ordering::Acquire);
-            if let Err(why) = lane.move_doorbell(doorbell, value) {
-                self.fail(format!("shadow {doorbell:?} {value} of queue {}: {why}", lane.id));
+            if let Err(why) = queue_pair.move_doorbell(doorbell, value) {
+                self.fail(format!("shadow {doorbell:?} {value} of queue {}: {why}", queue_pair.id));
             }
         }
-        Ok(before != (lane.submissions.tail, lane.completions.head))
+        Ok(before != (queue_pair.submissions.tail, queue_pair.completions.head))
     }
 
-    /// Asks to be told of the next command and, only if the completion ring is full, of room in it.
+    /// Sets the event indices so that the host writes a register for its next command. If the
+    /// completion ring is full, the host must also do so when it frees an entry.
     pub(super) fn write_event_indices(
         &self,
-        lane: &Lane,
+        queue_pair: &QueuePair,
         dma: &Dma,
         shadow: Shadow,
     ) -> Result<(), DmaFault> {
-        let completions = lane.completions;
-        // The head cannot pass the tail.
-        let head_event = if lane.can_post() { completions.tail } else { completions.head };
-        for (event, offset) in [(lane.submissions.tail, 0), (head_event, 1 << self.doorbell_shift)]
+        let completions = queue_pair.completions;
+        // The head can never pass the tail, so an event index at the tail asks for no register
+        // write.
+        let head_event = if queue_pair.can_post() { completions.tail } else { completions.head };
+        for (event, offset) in
+            [(queue_pair.submissions.tail, 0), (head_event, 1 << self.doorbell_shift)]
         {
             dma.dword(shadow.event_index + offset, Access::Write)?.store(event, Ordering::Relaxed);
         }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use crate::{
     ZoneConfig,
     bus::Dma,
+    codes::zone_action::RESET,
     command::{Command, Failure, Page, refuse_unless, require, status::*, write_failure},
     controller::Controller,
     data,
@@ -13,7 +14,8 @@ use crate::{
 };
 
 pub(super) fn describe_zones(namespace: &Namespace, zones: ZoneConfig, page: &mut Page) {
-    // The limits count from zero. Open zones are active too.
+    // The limits are stored minus one. An open zone is also active, so without its own limit the
+    // active limit applies.
     let max_open = if zones.max_open == 0 { zones.max_active } else { zones.max_open };
     page.put(4, &zones.max_active.wrapping_sub(1).to_le_bytes());
     page.put(8, &max_open.wrapping_sub(1).to_le_bytes());
@@ -29,8 +31,8 @@ impl Controller {
         namespace: &Namespace,
         zones: &Mutex<Zones>,
     ) -> Result<(), Failure> {
-        const RESET: u8 = 4;
-        let (action, selects_all) = (command.dword(13) as u8, command.dword(13) >> 8 & 1 == 1);
+        let action = command.dword(13) as u8;
+        let selects_all = command.dword(13) >> 8 & 1 == 1;
         let mut zones = zones.lock().unwrap();
         let zone_bytes = zones.config.bytes;
         let selected = if selects_all {
@@ -68,13 +70,14 @@ impl Controller {
         let wanted = [Empty, ImplicitlyOpen, ExplicitlyOpen, Closed, Full]
             .get(usize::from(filter).wrapping_sub(1));
 
-        let ((offset, _), shift) =
-            (namespace.locate(command.qword(10), 1)?, namespace.block_shift());
+        let (offset, _) = namespace.locate(command.qword(10), 1)?;
+        let shift = namespace.block_shift();
         let zones = zones.lock().unwrap();
         let ZoneConfig { bytes: zone_bytes, capacity_bytes, .. } = zones.config;
         let following = (0u64..).zip(&zones.all).skip((offset / zone_bytes) as usize);
         let matching = following.filter(|(_, zone)| filter == 0 || Some(&zone.state) == wanted);
-        let (mut page, room) = (Page::new(bytes as usize), bytes as usize / 64 - 1);
+        let mut page = Page::new(bytes as usize);
+        let room = bytes as usize / 64 - 1;
         let count =
             matching.clone().take(if is_partial & 1 == 1 { room } else { usize::MAX }).count();
         page.put(0, &(count as u64).to_le_bytes());

@@ -24,7 +24,7 @@ fn walk(
     }
 }
 
-/// Makes the accesses of a transfer, without moving data.
+/// Checks that every access of a transfer is allowed, without moving any data.
 pub(crate) fn check(
     dma: &Dma,
     command: &Command,

@@ -1,4 +1,5 @@
-//! Follows a command's scatter gather list. It knows data blocks and segments, and no bit buckets.
+//! Follows a command's scatter gather list. It supports data block and segment descriptors, but not
+//! bit buckets.
 
 use crate::{
     bus::Dma,
@@ -91,7 +92,8 @@ pub fn walk(
                 length
             };
             visit(address, piece)?;
-            (address, length) = (address + piece as u64, length - piece);
+            address += piece as u64;
+            length -= piece;
         }
         Ok(())
     })?;

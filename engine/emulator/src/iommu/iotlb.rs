@@ -1,7 +1,7 @@
 //! A fully associative IOTLB, which evicts the entry that was least recently used.
 //!
-//! Its own time adds to whatever is measured on it, so it neither hashes nor allocates: the caller
-//! remembers in which slot a page was put.
+//! The model's own run time is part of every measurement on it, so it neither hashes nor allocates.
+//! Instead, the caller remembers which slot holds each page.
 
 const EMPTY: u64 = u64::MAX;
 
@@ -13,7 +13,7 @@ struct Slot<T> {
     older: usize,
 }
 
-/// The slots form a circle by age, in which the oldest follows the newest.
+/// The slots form a circular list ordered by age, so the oldest entry comes right after the newest.
 pub struct Iotlb<T> {
     slots: Box<[Slot<T>]>,
     newest: usize,
@@ -43,7 +43,8 @@ impl<T: Copy> Iotlb<T> {
     pub fn put(&mut self, page_number: u64, translation: T) -> usize {
         self.newest = self.slots[self.newest].newer;
         let slot = &mut self.slots[self.newest];
-        (slot.page_number, slot.translation) = (page_number, translation);
+        slot.page_number = page_number;
+        slot.translation = translation;
         self.newest
     }
 
@@ -70,7 +71,8 @@ impl<T: Copy> Iotlb<T> {
             slots[newer].older = older;
             let oldest = std::mem::replace(&mut slots[self.newest].newer, slot);
             slots[oldest].older = slot;
-            (slots[slot].newer, slots[slot].older) = (oldest, self.newest);
+            slots[slot].newer = oldest;
+            slots[slot].older = self.newest;
         }
         Some(&mut slots[slot])
     }
@@ -87,7 +89,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for entries in [1, 2, 3, 8] {
             let mut theirs = LruCache::new(entries.try_into().unwrap());
-            let (mut ours, mut slot_of) = (Iotlb::new(entries, 0), [0; 12]);
+            let mut ours = Iotlb::new(entries, 0);
+            let mut slot_of = [0; 12];
             for step in 0..10_000 {
                 let page = random.u64(..12);
                 let slot = &mut slot_of[page as usize];

@@ -20,7 +20,7 @@ use crate::Access;
 /// Which IOMMU to model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IommuConfig {
-    /// Its design.
+    /// The IOMMU's design.
     pub kind: IommuKind,
     /// For a table IOMMU, the IOTLB's entries for pages of 4 KiB, 2 MiB and 1 GiB.
     pub iotlb_entries: [usize; 3],
@@ -35,21 +35,23 @@ pub struct IommuConfig {
 pub enum IommuKind {
     /// Four levels of page tables, behind an IOTLB that evicts what was least recently used.
     Table,
-    /// A flat table for each ring. Unless it is coherent, each entry is flushed from the CPU's cache.
+    /// The ring IOMMU, with a flat table for each ring. Unless it is coherent, each changed entry
+    /// must be flushed from the CPU's cache.
     Ring {
-        /// Whether it sees the CPU's caches.
+        /// Whether the IOMMU's table walks see the CPU's caches.
         is_coherent: bool,
     },
 }
 
 impl IommuConfig {
-    /// This design, with all else as in `settings`, if there are any.
+    /// `settings` with its design replaced by `kind`. Without `settings`, the defaults for that
+    /// design.
     pub fn with_kind(settings: Option<Self>, kind: IommuKind) -> Self {
         Self { kind, ..settings.unwrap_or(Self::new(kind)) }
     }
 
-    /// With 64 entries for each page size, 250 ns for a miss, and the 2,150 cycles for an
-    /// invalidation that Malka et al. measured.
+    /// The default settings: 64 IOTLB entries for each page size, 250 ns for a miss, and 2,150
+    /// cycles for an invalidation, as Malka et al. measured.
     pub fn new(kind: IommuKind) -> Self {
         let miss_time = Duration::from_nanos(250);
         Self { kind, iotlb_entries: [64; 3], miss_time, invalidation_cycles: 2150 }
@@ -59,11 +61,11 @@ impl IommuConfig {
 /// What an IOMMU has seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct IommuCounters {
-    /// Translations that the IOTLB had.
+    /// Translations that were found in the IOTLB.
     pub hits: u64,
-    /// Those that took a table walk.
+    /// Translations that needed a table walk.
     pub misses: u64,
-    /// Requests to forget translations.
+    /// Requests to invalidate translations in the IOTLB.
     pub invalidations: u64,
     /// Accesses that were blocked.
     pub faults: u64,
@@ -71,7 +73,7 @@ pub struct IommuCounters {
 
 /// One modelled IOMMU.
 pub enum Iommu {
-    /// The usual one.
+    /// A conventional IOMMU, with page tables.
     Table(TableIommu),
     /// The ring IOMMU.
     Ring(RingIommu),
@@ -85,7 +87,7 @@ impl Iommu {
         }
     }
 
-    /// What it has seen so far.
+    /// What the IOMMU has counted so far.
     pub fn counters(&self) -> IommuCounters {
         match self {
             Self::Table(iommu) => iommu.counters(),
@@ -93,7 +95,7 @@ impl Iommu {
         }
     }
 
-    /// The host's address for an access, unless that is blocked.
+    /// Translates an access to a host address, or returns `None` if the IOMMU blocks it.
     #[inline(always)]
     pub(crate) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         match self {
@@ -103,7 +105,8 @@ impl Iommu {
     }
 }
 
-/// Makes a table walk take `time` in all, however long the model needs for it.
+/// Runs `walk`, and then spins until `time` has passed since it began. A miss thus takes the same
+/// time however fast the model is.
 #[inline(always)]
 fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
     #[cold]
@@ -118,8 +121,8 @@ fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
     found
 }
 
-/// Waits for an invalidation, as the paper's simulation does. Without a counter of cycles, they
-/// take as long as on the paper's CPU of 3.1 GHz.
+/// Spins for the cost of an invalidation, as the simulation of Malka et al. does. On a CPU without
+/// a cycle counter, a cycle lasts as long as on their 3.1 GHz machine.
 fn spend_cycles(cycles: u64) {
     #[cfg(target_arch = "x86_64")]
     if cycles > 0 {

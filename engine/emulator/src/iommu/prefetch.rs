@@ -1,5 +1,5 @@
-//! Three TLB prefetchers, as Kandiraju and Sivasubramaniam survey them, replayed on the address
-//! trace of an IOMMU. Malka et al. compare the ring IOMMU with these in their section 5.4.
+//! Three TLB prefetchers from the survey by Kandiraju and Sivasubramaniam, replayed on an IOMMU's
+//! address trace. Malka et al. compare the ring IOMMU with them in their section 5.4.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -12,25 +12,26 @@ use lru::LruCache;
 const IOTLB_ENTRIES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const PREFETCH_BUFFER_ENTRIES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
-/// What happens to a 4 KiB page, by its number.
+/// An event for one 4 KiB page, which is named by its page number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TraceEvent {
-    /// The host maps it.
+    /// The host maps the page.
     Map(u64),
-    /// A device accesses it.
+    /// A device accesses the page.
     Access(u64),
-    /// The host unmaps it, and has the IOTLB forget it.
+    /// The host unmaps the page, and invalidates it in the IOTLB.
     Invalidate(u64),
 }
 
 /// How to guess the pages that follow a miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prefetcher {
-    /// The two pages that last missed right after this one.
+    /// Predicts the two pages that most recently missed right after the current one.
     Markov,
-    /// This page's neighbours in the order in which pages left the IOTLB.
+    /// Predicts the pages that left the IOTLB just before and just after the current one.
     Recency,
-    /// The two distances that last followed the distance from the previous miss.
+    /// Looks at the distance between the last two misses, and predicts the two distances that most
+    /// recently followed it.
     Distance,
 }
 
@@ -69,7 +70,7 @@ impl RecencyStack {
         }
     }
 
-    /// Returns the neighbours that the page had.
+    /// Removes a page from the stack, and returns the pages that were next to it.
     fn remove(&mut self, page: u64) -> [Option<u64>; 2] {
         let Some(age) = self.age_by_page.remove(&page) else { return [None; 2] };
         self.page_by_age.remove(&age);
@@ -79,12 +80,15 @@ impl RecencyStack {
 }
 
 impl Prefetcher {
-    /// All three.
+    /// Every prefetcher.
     pub const ALL: [Self; 3] = [Self::Markov, Self::Recency, Self::Distance];
 
-    /// The share of a 64-entry IOTLB's misses that it had prefetched, with this many entries of
-    /// history. As designed for a CPU, it forgets a page that is invalidated; `keeps_invalidated`
-    /// is the paper's modification. Only a page that is mapped is ever prefetched.
+    /// Replays `trace` on a 64-entry IOTLB, and returns the share of misses that this prefetcher
+    /// had predicted. `history` is the number of entries that the prefetcher can remember.
+    ///
+    /// As designed for CPUs, a prefetcher forgets a page that is invalidated. With
+    /// `keeps_invalidated` it does not, which is how Malka et al. modify it. Only mapped pages are
+    /// ever prefetched.
     pub fn replay(
         self,
         trace: &[TraceEvent],
@@ -93,9 +97,13 @@ impl Prefetcher {
     ) -> f64 {
         let mut iotlb = LruCache::new(IOTLB_ENTRIES);
         let mut prefetched = LruCache::new(PREFETCH_BUFFER_ENTRIES);
-        let (mut unmapped, mut stack) = (HashSet::new(), RecencyStack::default());
+        let mut unmapped = HashSet::new();
+        let mut stack = RecencyStack::default();
         let mut successors = Successors(LruCache::new(history));
-        let (mut last_page, mut last_distance, mut misses, mut foreseen) = (None, None, 0u64, 0u64);
+        let mut last_page = None;
+        let mut last_distance = None;
+        let mut misses = 0u64;
+        let mut foreseen = 0u64;
         for &event in trace {
             match event {
                 TraceEvent::Map(page) => _ = unmapped.remove(&page),
@@ -107,7 +115,8 @@ impl Prefetcher {
                     }
                     if !keeps_invalidated {
                         stack.remove(page);
-                        // The keys of Distance are no addresses.
+                        // Only Markov's history is keyed by page. The Distance prefetcher has
+                        // nothing to forget.
                         if self == Self::Markov {
                             successors.0.pop(&page);
                         }
@@ -124,8 +133,11 @@ impl Prefetcher {
                         Self::Distance => (successors.step(last_distance, distance))
                             .map(|next| next.map(|next| page.wrapping_add(next))),
                     };
-                    (last_page, last_distance) = (Some(page), Some(distance));
-                    for guess in guesses.into_iter().flatten().filter(|it| !unmapped.contains(it)) {
+                    last_page = Some(page);
+                    last_distance = Some(distance);
+                    for guess in
+                        guesses.into_iter().flatten().filter(|page| !unmapped.contains(page))
+                    {
                         prefetched.put(guess, ());
                     }
                     if let Some((evicted, ())) = iotlb.push(page, ()) {
@@ -142,7 +154,8 @@ impl Prefetcher {
 mod tests {
     use super::{TraceEvent::*, *};
 
-    /// Twenty laps of a ring whose pages are each unmapped after use, and mapped again at once.
+    /// A trace of twenty passes around a ring. Each page is unmapped after its use, and mapped
+    /// again at once.
     fn laps(pages: &[u64]) -> Vec<TraceEvent> {
         let uses = pages.iter().cycle().take(20 * pages.len());
         uses.flat_map(|&page| [Access(page), Invalidate(page), Map(page)]).collect()

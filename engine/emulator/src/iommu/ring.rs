@@ -1,5 +1,6 @@
-//! The ring IOMMU. An address is a ring, an entry in that ring's flat table, and an offset; the
-//! IOTLB has one entry for each ring, with a copy of its successor.
+//! The ring IOMMU. An address consists of a ring's number, an index into that ring's flat table,
+//! and an offset. The IOTLB has one entry for each ring, which also holds a copy of the next table
+//! entry.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +20,8 @@ const ENTRY_BITS: u32 = 18;
 const MAX_RINGS: usize = 1 << 16;
 const VALID: u64 = 1 << 32;
 
-/// The host's address, then 30 bits of size less one, two of direction and the valid bit.
+/// One mapping. The first word is the host address. The second has the size minus one in 30 bits,
+/// the direction in two bits, and a valid bit.
 #[derive(Default)]
 #[repr(align(16))]
 struct TableEntry([AtomicU64; 2]);
@@ -47,7 +49,8 @@ impl FlatTable {
     /// Makes exactly these bytes reachable through `entry`, and returns their bus address.
     ///
     /// # Safety
-    /// As for [`Bus::map`](crate::Bus::map), until the entry is cleared and the ring invalidated.
+    /// The memory must meet the conditions of [`Bus::map`](crate::Bus::map) until the entry is
+    /// cleared and the ring is invalidated.
     pub unsafe fn set(
         &self,
         entry: usize,
@@ -95,7 +98,8 @@ impl FlatTable {
     }
 }
 
-/// Its only effect here is the time that it takes.
+/// Flushes an entry from the CPU's cache. The model does not need that, but it must cost the same
+/// time as on real hardware.
 fn flush_cache_line(entry: &TableEntry) {
     let address = std::ptr::from_ref(entry).cast::<u8>();
     // SAFETY: the address is valid, and a flush changes no content.
@@ -143,7 +147,8 @@ impl RingIommu {
         Self { state: Mutex::default(), config, is_coherent }
     }
 
-    /// Adds a ring whose table has up to 262,144 entries, unless 65,535 rings exist.
+    /// Adds a ring with a table of `entries` entries, at most 262,144. Returns `None` if all 65,535
+    /// rings are taken.
     pub fn add_ring(&self, entries: usize) -> Option<Arc<FlatTable>> {
         assert!((1..=1 << ENTRY_BITS).contains(&entries));
         let rings = &mut self.state.lock().unwrap().rings;
@@ -161,7 +166,7 @@ impl RingIommu {
         self.state.lock().unwrap().rings[table.ring] = None;
     }
 
-    /// Has the IOTLB forget a ring's one entry.
+    /// Invalidates the ring's single entry in the IOTLB.
     pub fn invalidate(&self, table: &FlatTable) {
         spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();

@@ -1,4 +1,4 @@
-//! The usual IOMMU: four levels of page tables, and an IOTLB for each page size.
+//! A conventional IOMMU: four levels of page tables, and an IOTLB for each page size.
 
 #![allow(unsafe_code)]
 
@@ -25,7 +25,8 @@ struct Page {
 struct Entry {
     lower: Option<Box<Table>>,
     page: Option<Page>,
-    /// Where the IOTLB last put this entry's page. It outlasts the mapping.
+    /// The IOTLB slot that last held this entry's page. It is kept after unmapping, because the
+    /// stale translation can still be there.
     slot: usize,
 }
 
@@ -66,7 +67,8 @@ impl Table {
     }
 }
 
-/// The usual IOMMU. A page that is unmapped stays reachable until the IOTLB forgets it.
+/// A conventional IOMMU. An unmapped page stays reachable until it is invalidated in the IOTLB, or
+/// evicted from it.
 pub struct TableIommu {
     state: Mutex<State>,
     config: IommuConfig,
@@ -74,7 +76,7 @@ pub struct TableIommu {
 
 struct State {
     root: Box<Table>,
-    /// For each level that can hold pages.
+    /// One IOTLB for each page size.
     iotlbs: [Iotlb<Page>; 3],
     counters: IommuCounters,
     trace: Option<Vec<TraceEvent>>,
@@ -105,7 +107,8 @@ impl TableIommu {
         self.state.lock().unwrap().trace = Some(Vec::new());
     }
 
-    /// Ends the recording, and returns it. Only strict protection leaves all invalidations in it.
+    /// Ends the recording, and returns it. The trace has every invalidation only in the strict
+    /// protection mode.
     pub fn take_trace(&self) -> Vec<TraceEvent> {
         self.state.lock().unwrap().trace.take().unwrap_or_default()
     }
@@ -113,7 +116,8 @@ impl TableIommu {
     /// Maps `bytes` at `address`. Both are multiples of `page_bytes`: 4 KiB, 2 MiB or 1 GiB.
     ///
     /// # Safety
-    /// As for [`Bus::map`](crate::Bus::map), until the range is unmapped and invalidated.
+    /// The memory must meet the conditions of [`Bus::map`](crate::Bus::map) until the range is
+    /// unmapped and invalidated.
     pub unsafe fn map(
         &self,
         address: u64,
@@ -134,9 +138,10 @@ impl TableIommu {
         }
     }
 
-    /// Removes the range's pages from the tables, and not from the IOTLB.
+    /// Removes the range's pages from the page tables. They stay in the IOTLB.
     pub fn unmap(&self, mut address: u64, bytes: usize) {
-        let (root, end) = (&mut self.state.lock().unwrap().root, address + bytes as u64);
+        let root = &mut self.state.lock().unwrap().root;
+        let end = address + bytes as u64;
         while address < end {
             let (entry, level) = root.walk(address);
             entry.page = None;
@@ -144,7 +149,7 @@ impl TableIommu {
         }
     }
 
-    /// Has the IOTLB forget the 4 KiB pages of a range.
+    /// Invalidates the 4 KiB pages of a range in the IOTLB.
     pub fn invalidate(&self, address: u64, bytes: usize) {
         spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();
@@ -155,7 +160,7 @@ impl TableIommu {
         }
     }
 
-    /// Has the IOTLB forget everything.
+    /// Invalidates the whole IOTLB.
     pub fn invalidate_all(&self) {
         spend_cycles(self.config.invalidation_cycles);
         let state = &mut *self.state.lock().unwrap();

@@ -13,12 +13,13 @@ use std::{
 use memmap2::{Advice, MmapMut};
 
 const PAGE: usize = 4096;
-/// Memory is taken a huge page at a time, because faulting it in costs more than filling it.
+/// Memory is allocated in slabs of one huge page, because page faults would cost more than filling
+/// the pages.
 const PAGES_PER_SLAB: usize = 512;
 /// Pages are spread over this many locks, so that queues seldom wait for each other.
 const SHARDS: u64 = 13;
 
-/// Counted over all emulators, because they all draw on the same machine.
+/// The slabs in use by all emulators together, since they share the machine's memory.
 static SLABS_IN_USE: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Ram {
@@ -26,11 +27,12 @@ pub(crate) struct Ram {
     slab_limit: u64,
 }
 
-/// A frame is a page's room in the slabs.
+/// A share of the pages, with the slabs that store them. A *frame* is the place of one page in
+/// those slabs.
 #[derive(Default)]
 struct Shard {
     frame_of_page: BTreeMap<u64, usize>,
-    /// These hold only zeroes.
+    /// The frames that are free. They hold only zeroes.
     free_frames: Vec<usize>,
     slabs: Vec<MmapMut>,
 }
@@ -46,7 +48,8 @@ impl Shard {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             let slab = MmapMut::map_anon(PAGES_PER_SLAB * PAGE)?;
-            // A drive that holds little stays small. The kernel is free to ignore the advice.
+            // The first slab uses small pages, so that a drive with little data takes little
+            // memory. The kernel may ignore the advice.
             let is_first = self.slabs.is_empty();
             let _ = slab.advise(if is_first { Advice::NoHugePage } else { Advice::HugePage });
             let first = self.slabs.len() * PAGES_PER_SLAB;
@@ -66,7 +69,8 @@ impl Drop for Shard {
     }
 }
 
-/// Cuts a transfer into each page's number, the part of that page, and the part of the transfer.
+/// Cuts a transfer at page boundaries. Each piece is a page number, a range in that page, and the
+/// matching range in the transfer.
 fn pieces(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
@@ -79,7 +83,8 @@ fn pieces(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, Range<usize>,
 }
 
 impl Ram {
-    /// Writes fail, as on a thin-provisioned drive, before they take half of the machine's memory.
+    /// Makes empty media. Writes start to fail, as on a thin-provisioned drive, before the data
+    /// takes half of the machine's memory.
     pub fn new() -> Self {
         let machine = rustix::system::sysinfo();
         let machine_bytes = machine.totalram * u64::from(machine.mem_unit);
@@ -114,7 +119,8 @@ impl Ram {
     }
 
     pub fn erase(&self, offset: u64, bytes: u64) {
-        let (end, page_bytes) = (offset + bytes, PAGE as u64);
+        let end = offset + bytes;
+        let page_bytes = PAGE as u64;
         let touched = offset / page_bytes..end.div_ceil(page_bytes);
         let whole = offset.div_ceil(page_bytes)..end / page_bytes;
         for one_of_shard in touched.clone().take(SHARDS as usize) {
@@ -158,8 +164,9 @@ mod tests {
     #[test]
     fn it_reads_as_plain_memory_does_while_frames_are_reused() {
         const BYTES: usize = 64 * PAGE;
-        let (ram, mut plain, mut random) =
-            (Ram::new(), vec![0; BYTES], fastrand::Rng::with_seed(1));
+        let ram = Ram::new();
+        let mut plain = vec![0; BYTES];
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let start = random.usize(..BYTES / 512) * 512;
             let end = BYTES.min(start + random.usize(1..160) * 512);

@@ -1,6 +1,6 @@
 //! Intel's 82574L network card in software: one pair of rings, with legacy descriptors.
 //!
-//! It sends inside the write to its tail register, and receives when the host lets it run.
+//! The card sends during the write to its tail register. It receives when the host calls `run`.
 
 mod wire;
 
@@ -39,26 +39,40 @@ const RAL: usize = 0x5400;
 const RAH: usize = 0x5404;
 
 const ENABLE: u32 = 0x2;
+const CTRL_MASTER_DISABLE: u32 = 0x4;
+const CTRL_SET_LINK_UP: u32 = 0x40;
+const CTRL_RESET: u32 = 0x400_0000;
+const RCTL_STRIP_CRC: u32 = 0x400_0000;
+const EEC_AUTO_READ_DONE: u32 = 0x200;
+const SOFTWARE_OWNS_PHY: u32 = 0x20;
+const MDIC_WRITE_CONTROL: u32 = 0x0420;
+const MDIC_READ_CONTROL: u32 = 0x0820;
+const MDIC_READY: u32 = 0x1000_0000;
+const MDIC_ERROR: u32 = 0x4000_0000;
+const REPORT_STATUS: u8 = 0x08;
+const PHY_RESTART_NEGOTIATION: u16 = 0x200;
 const PHY_POWER_DOWN: u16 = 0x800;
 const MIN_FRAME_BYTES: usize = 60;
 const MAX_VIOLATIONS: usize = 16;
 
-/// What kind of card to be, and what is on its wire.
+/// The settings of an emulated card, and of the traffic on its wire.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NicConfig {
-    /// The IOMMU that its bus should have.
+    /// The IOMMU to put between the card and host memory, if any.
     pub iommu: Option<IommuConfig>,
-    /// Whether its cable is plugged in.
+    /// Whether the card's cable is plugged in.
     pub has_link: bool,
     /// The length of a generator's frames, without the CRC.
     pub frame_bytes: usize,
-    /// A generator's frames a second. Without a rate it sends only what the card has room for.
+    /// How many frames a generator sends each second. Without a rate, it sends only as many as the
+    /// card has room for.
     pub rate: Option<u64>,
-    /// Without a rate: from one to this many frames come between two looks, rather than all that fit.
+    /// If set, and there is no rate: each poll finds a random number of frames, from one to this
+    /// many, instead of all that fit.
     pub burst: Option<u64>,
-    /// A cable loses every so manyth frame that this card sends.
+    /// If set to N, a cable loses every Nth frame that this card sends.
     pub lose_every: Option<u64>,
-    /// On a cable, every so manyth frame is overtaken by the next.
+    /// If set to N, every Nth frame on a cable is overtaken by the next one.
     pub delay_every: Option<u64>,
     /// Seeds every random choice.
     pub seed: u64,
@@ -117,21 +131,23 @@ impl Ring {
     }
 }
 
-/// The parts of an access that each lie in one page: their address, and their range in the data.
+/// Cuts an access at page boundaries. Each piece is an address, and the matching range in the data.
 fn in_pages(address: u64, bytes: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
-        let (start, at) = (done, address.wrapping_add(done as u64));
+        let start = done;
+        let at = address.wrapping_add(done as u64);
         done = bytes.min(done + 4096 - at as usize % 4096);
         (start < bytes).then_some((at, start..done))
     })
 }
 
 impl Nic {
-    /// The size of its register space.
+    /// The size of the card's register space.
     pub const REGISTER_BYTES: usize = 0x2_0000;
 
-    /// Powers a card on. Its PHY is off, as Linux leaves that of an interface that is down.
+    /// Powers a card on. Its PHY starts powered down, which is how Linux leaves an interface that
+    /// is down.
     pub fn new(config: &NicConfig, bus: Arc<Bus>, peer: Peer) -> Self {
         let gate = bus.add_requester();
         let state = State {
@@ -147,7 +163,7 @@ impl Nic {
         Self { bus, gate, state: Mutex::new(state) }
     }
 
-    /// Its bus.
+    /// The bus that the card is on.
     pub fn bus(&self) -> &Bus {
         &self.bus
     }
@@ -157,8 +173,11 @@ impl Nic {
         let state = &mut *self.state.lock().unwrap();
         match offset {
             // Full duplex at 1000 Mbit/s, with the link and the master enable bits.
-            STATUS => 0x81 | u32::from(state.has_link()) << 1 | (!state.get(CTRL) & 0x4) << 17,
-            EEC => 0x200,
+            STATUS => {
+                0x81 | u32::from(state.has_link()) << 1
+                    | (!state.get(CTRL) & CTRL_MASTER_DISABLE) << 17
+            }
+            EEC => EEC_AUTO_READ_DONE,
             RAL => 0x0000_0002,
             RAH => 0x8000_0010 | (self.gate as u32 % 256) << 8,
             TOTL => state.sent_bytes as u32,
@@ -171,7 +190,7 @@ impl Nic {
     /// Writes a register.
     ///
     /// # Safety
-    /// The card must be led to use only memory to which no reference is held.
+    /// The caller must point the card only at memory to which no Rust reference exists.
     #[allow(unsafe_code)]
     pub unsafe fn write32(&self, offset: usize, value: u32) {
         let dma = self.bus.dma(self.gate);
@@ -184,7 +203,7 @@ impl Nic {
         }
         state.registers.insert(offset, value);
         match offset {
-            CTRL if value & 0x400_0000 != 0 => state.registers.clear(),
+            CTRL if value & CTRL_RESET != 0 => state.registers.clear(),
             MDIC => state.access_phy(value),
             TDT => state.work_on(TDBAL, TCTL, |state, ring| state.transmit(&dma, ring)),
             _ => {}
@@ -207,13 +226,14 @@ impl Nic {
         self.state.lock().unwrap().registers.clear();
     }
 
-    /// Whether it could start a DMA now.
+    /// Whether the card could start a DMA now.
     pub fn may_do_dma(&self) -> bool {
         let state = self.state.lock().unwrap();
         state.may_do_dma(RCTL) || state.may_do_dma(TCTL)
     }
 
-    /// The first things that the host did against the datasheet, and DMA that was blocked.
+    /// The host's violations of the datasheet, and any DMA that was blocked. Only the first few are
+    /// kept.
     pub fn violations(&self) -> Vec<String> {
         self.state.lock().unwrap().violations.clone()
     }
@@ -224,7 +244,7 @@ impl State {
         self.registers.get(&offset).copied().unwrap_or(0)
     }
 
-    /// The counters stop at their highest value.
+    /// Adds `frames` to a counter register, which saturates instead of wrapping.
     fn count(&mut self, offset: usize, frames: u64) {
         let total = u64::from(self.get(offset)).saturating_add(frames);
         self.registers.insert(offset, total.try_into().unwrap_or(u32::MAX));
@@ -236,29 +256,35 @@ impl State {
         }
     }
 
-    /// It needs a cable, a PHY that has power, and CTRL.SLU.
+    /// The link is up if there is a cable, the PHY has power, and the host has set the link up
+    /// (CTRL.SLU).
     fn has_link(&self) -> bool {
-        self.has_cable && self.phy_control & PHY_POWER_DOWN == 0 && self.get(CTRL) & 0x40 != 0
+        self.has_cable
+            && self.phy_control & PHY_POWER_DOWN == 0
+            && self.get(CTRL) & CTRL_SET_LINK_UP != 0
     }
 
     fn may_do_dma(&self, control: usize) -> bool {
-        self.is_bus_master && self.get(CTRL) & 0x4 == 0 && self.get(control) & ENABLE != 0
+        self.is_bus_master
+            && self.get(CTRL) & CTRL_MASTER_DISABLE == 0
+            && self.get(control) & ENABLE != 0
     }
 
-    /// Only the control register of the PHY at address 1 exists.
+    /// Runs a command from the MDIC register. The model has only the control register of the PHY at
+    /// address 1.
     fn access_phy(&mut self, command: u32) {
-        if self.get(EXTCNF_CTRL) & 0x20 == 0 {
+        if self.get(EXTCNF_CTRL) & SOFTWARE_OWNS_PHY == 0 {
             self.violate("the PHY was accessed without owning it".into());
         }
         let error = match command >> 16 {
-            0x0420 => {
-                self.phy_control = command as u16 & !0x200;
+            MDIC_WRITE_CONTROL => {
+                self.phy_control = command as u16 & !PHY_RESTART_NEGOTIATION;
                 0
             }
-            0x0820 => 0,
-            _ => 0x4000_0000,
+            MDIC_READ_CONTROL => 0,
+            _ => MDIC_ERROR,
         };
-        self.registers.insert(MDIC, 0x1000_0000 | error | u32::from(self.phy_control));
+        self.registers.insert(MDIC, MDIC_READY | error | u32::from(self.phy_control));
     }
 
     fn work_on(
@@ -288,8 +314,10 @@ impl State {
         while ring.descriptors() > 0 {
             let descriptor = ring.pop(dma)?;
             let [address, fields] = [0, 1].map(|index| descriptor[index].load(Ordering::Relaxed));
-            let (bytes, command) = (usize::from(fields as u16), (fields >> 24) as u8);
-            // It needs EOP and IFCS, and no DEXT. Padding needs at least 17 bytes.
+            let bytes = usize::from(fields as u16);
+            let command = (fields >> 24) as u8;
+            // A descriptor must end its frame (EOP), ask for a CRC (IFCS) and not be extended
+            // (DEXT). The card cannot pad a frame of fewer than 17 bytes.
             if command & 0x23 != 0x03 || (1..17).contains(&bytes) || fields >> 32 & 1 != 0 {
                 self.violate(format!("the transmit descriptor {fields:#x} is malformed"));
             } else if bytes > 0 {
@@ -302,7 +330,7 @@ impl State {
                 self.count(TPT, 1);
                 self.sent_bytes += self.frame.len() as u64 + 4;
             }
-            if command & 0x08 != 0 {
+            if command & REPORT_STATUS != 0 {
                 descriptor[1].store(fields | 1 << 32, Ordering::Release);
             }
         }
@@ -312,13 +340,14 @@ impl State {
     fn receive(&mut self, dma: &Dma, ring: &mut Ring) -> Result<(), DmaFault> {
         let control = self.get(RCTL);
         let buffer_bytes = 2048 >> (control >> 16 & 3) << (4 * (control >> 25 & 1));
-        let (arrivals, mut stored) = (self.wire.arrivals(ring.descriptors() as usize), 0);
+        let arrivals = self.wire.arrivals(ring.descriptors() as usize);
+        let mut stored = 0;
         let mut left = arrivals;
         while left > 0 && ring.descriptors() > 0 {
             left -= 1;
             self.wire.receive(&mut self.frame);
-            // Unless SECRC strips it, the CRC is stored too.
-            self.frame.extend(&[0; 4][..if control & 0x400_0000 == 0 { 4 } else { 0 }]);
+            // The CRC is stored with the frame, unless the host has asked the card to strip it.
+            self.frame.extend(&[0; 4][..if control & RCTL_STRIP_CRC == 0 { 4 } else { 0 }]);
             let parts = self.frame.len().div_ceil(buffer_bytes);
             if parts > ring.descriptors() as usize {
                 continue;

@@ -8,21 +8,22 @@ use std::{
 
 use super::NicConfig;
 
-/// How many frames a cable holds for a card that is not looking. Further ones are lost.
+/// How many frames a cable buffers for a card that is not polling. Further frames are lost.
 const CABLE_FRAMES: usize = 1 << 16;
 
-type Lane = Arc<Mutex<VecDeque<Vec<u8>>>>;
+type FrameQueue = Arc<Mutex<VecDeque<Vec<u8>>>>;
 
 /// One end of a cable.
 pub struct CableEnd {
-    incoming: Lane,
-    outgoing: Lane,
+    incoming: FrameQueue,
+    outgoing: FrameQueue,
 }
 
 impl CableEnd {
     /// Both ends of a new cable.
     pub fn pair() -> [Self; 2] {
-        let (there, back) = (Lane::default(), Lane::default());
+        let there = FrameQueue::default();
+        let back = FrameQueue::default();
         [
             Self { incoming: back.clone(), outgoing: there.clone() },
             Self { incoming: there, outgoing: back },
@@ -45,7 +46,7 @@ impl CableEnd {
 
 /// What a card is plugged into.
 pub enum Peer {
-    /// Something that takes every frame, and sends none.
+    /// A peer that accepts every frame, and sends none.
     Sink,
     /// A load generator, which sends as the card's configuration says, and takes every frame.
     Generator,
@@ -66,7 +67,8 @@ pub(super) struct Wire {
 
 impl Wire {
     pub fn new(peer: Peer, config: &NicConfig) -> Self {
-        let (config, random) = (config.clone(), fastrand::Rng::with_seed(config.seed));
+        let config = config.clone();
+        let random = fastrand::Rng::with_seed(config.seed);
         Self { peer, config, random, started: None, generated: 0, sent: 0, overtaken: None }
     }
 
@@ -84,20 +86,21 @@ impl Wire {
         }
     }
 
-    /// The next of the arrivals.
+    /// Takes the next frame that has arrived.
     pub fn receive(&mut self, frame: &mut Vec<u8>) {
         if let Peer::Cable(end) = &self.peer {
             return *frame = end.receive().unwrap_or_default();
         }
         frame.clear();
-        // Two local addresses, the EtherType for experiments, and the frame's number.
+        // The frame has two locally administered addresses, the EtherType for experiments, and a
+        // sequence number.
         frame.extend([2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xb5]);
         frame.extend(self.generated.to_be_bytes());
         frame.resize(self.config.frame_bytes, 0);
         self.generated += 1;
     }
 
-    /// Loses that many of the arrivals.
+    /// Drops `count` of the frames that have arrived.
     pub fn skip(&mut self, count: u64) {
         match &self.peer {
             Peer::Cable(end) => (0..count).for_each(|_| drop(end.receive())),

@@ -46,13 +46,15 @@ pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
     }
     // The list is filled in groups of 16 entries, which compile to a few vector stores. The drive
     // ignores entries beyond the transfer.
-    let (address, mut left) = (list.iova(), pages);
+    let address = list.iova();
+    let mut left = pages;
     for group in list.as_chunks_mut().0.as_chunks_mut::<GROUP>().0 {
         fill(group, next);
         if left <= GROUP {
             break;
         }
-        (next, left) = (next + GROUP as u64 * PAGE, left - GROUP);
+        next += GROUP as u64 * PAGE;
+        left -= GROUP;
     }
     address
 }
@@ -91,7 +93,9 @@ pub fn describe(
             }
             fill(&mut list.as_chunks_mut().0[next..next + count], start);
             start += count as u64 * PAGE;
-            (next, pages, pages_left) = (next + count, pages - count, pages_left - count);
+            next += count;
+            pages -= count;
+            pages_left -= count;
         }
     }
     [first, list.iova()]

@@ -25,8 +25,11 @@ pub struct Position {
 impl Position {
     pub fn advance(&mut self, buffers: &[Buffer], bytes: usize) {
         self.offset += bytes;
-        while let Some(buffer) = buffers.get(self.index).filter(|it| it.len() <= self.offset) {
-            (self.index, self.offset) = (self.index + 1, self.offset - buffer.len());
+        while let Some(buffer) =
+            buffers.get(self.index).filter(|buffer| buffer.len() <= self.offset)
+        {
+            self.index += 1;
+            self.offset -= buffer.len();
         }
     }
 }

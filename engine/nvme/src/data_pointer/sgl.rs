@@ -33,7 +33,8 @@ pub fn reach(segments: impl Iterator<Item = Segment>, alignment: usize) -> usize
 /// The data pointer for `segments`, which must all be within [`reach`]. Fills in `list` if there
 /// are several.
 pub fn describe(segments: impl Iterator<Item = Segment>, list: &mut Buffer) -> [u64; 2] {
-    let mut descriptors = segments.map(|it| sgl_data_block(it.address, it.bytes)).peekable();
+    let mut descriptors =
+        segments.map(|segment| sgl_data_block(segment.address, segment.bytes)).peekable();
     let first = descriptors.next().unwrap_or_default();
     if descriptors.peek().is_none() {
         return first;

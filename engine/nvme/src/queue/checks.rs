@@ -188,7 +188,8 @@ pub(super) fn copy_pieces<'a>(
             }
             let (now, rest) = target.split_at_mut(source.len().min(target.len()));
             now.copy_from_slice(&source[..now.len()]);
-            (source, target) = (&source[now.len()..], rest);
+            source = &source[now.len()..];
+            target = rest;
         }
     }
 }

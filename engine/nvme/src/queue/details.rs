@@ -83,7 +83,8 @@ impl SlotDetails {
     /// that the check has found.
     pub fn finish_metadata(&mut self, result: Result<(), Status>) -> Result<(), Status> {
         let Some(split) = &self.request.split else { return result };
-        let (is_bounced, is_read) = (split.is_bounced, split.operation.receives_data());
+        let is_bounced = split.is_bounced;
+        let is_read = split.operation.receives_data();
         match (split.metadata, result) {
             (Some(_), _) if self.request.is_exposed => {
                 // The drive may still use the staged metadata, so that memory must never be freed.

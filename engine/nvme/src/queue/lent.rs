@@ -58,7 +58,8 @@ impl QueuePair {
 
     /// Finishes a request from this path, if `entry` reports that it succeeded at its first try.
     pub(super) fn finish_lent(&mut self, entry: CompletionEntry) -> Option<Completion> {
-        let (index, lender) = (Slot::index_of(entry.id()), self.lender.as_mut()?);
+        let index = Slot::index_of(entry.id());
+        let lender = self.lender.as_mut()?;
         let slot = self.slots.get_mut(index).filter(|slot| slot.is_lent_success(entry))?;
         let mut buffer = slot.buffer.take()?;
         slot.end();

@@ -53,7 +53,8 @@ impl QueuePair {
         slots: usize,
         mode: CompletionMode,
     ) -> Result<Self> {
-        let (domain, id) = (&controller.ring_domain, controller.take_queue_id()?);
+        let domain = &controller.ring_domain;
+        let id = controller.take_queue_id()?;
         let (rings, connection, listener) =
             controller.connect(id.number, slots, mode != CompletionMode::Poll)?;
         let sleeper =
@@ -128,7 +129,8 @@ impl Drop for QueuePair {
         while self.in_flight > 0 {
             drop(self.wait());
         }
-        let (Some(link), id) = (self.controller.pci(), self.id.number) else { return };
+        let Some(link) = self.controller.pci() else { return };
+        let id = self.id.number;
         if self.is_being_created
             && let Some(Ok(epoch)) = link.session.lock().take_created(id)
         {

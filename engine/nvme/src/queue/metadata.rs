@@ -143,7 +143,8 @@ impl MetadataPlan {
                 "the namespace has no protection information",
             );
         };
-        let (tag, mask) = (asked.reference_tag, pi.reference_mask());
+        let tag = asked.reference_tag;
+        let mask = pi.reference_mask();
         require(tag.is_none_or(|tag| tag <= mask), "the reference tag has too many bits")?;
         require(
             pi.kind != PiType::One || tag.is_none_or(|tag| tag == lba & mask),
@@ -234,7 +235,7 @@ impl MetadataPlan {
         mut visit: impl FnMut(usize, &[u8], &mut [u8], Option<&mut [u8]>) -> Result<(), Status>,
     ) -> Result<(), Status> {
         let RequestMemory { payload, metadata, bounce, staged_metadata, is_bounced } = memory;
-        let mut own = metadata.iter_mut().flat_map(|it| it.chunks_mut(self.format.bytes));
+        let mut own = metadata.iter_mut().flat_map(|buffer| buffer.chunks_mut(self.format.bytes));
         let extended = match (self.place, staged_metadata) {
             (Place::Staged, Some(staged)) => {
                 let buffers = if is_bounced { bounce.as_slice() } else { payload.buffers() };
@@ -252,8 +253,9 @@ impl MetadataPlan {
             (Place::Payload, _) => payload.owned_buffers(),
             _ => &mut [],
         };
-        let blocks =
-            extended.iter_mut().flat_map(|it| it.chunks_mut(self.transferred_block_bytes()));
+        let blocks = extended
+            .iter_mut()
+            .flat_map(|buffer| buffer.chunks_mut(self.transferred_block_bytes()));
         blocks.enumerate().try_for_each(|(index, block)| {
             let (data, metadata) = block.split_at_mut(self.block_bytes);
             visit(index, data, metadata, own.next())
@@ -268,8 +270,8 @@ impl MetadataPlan {
         metadata: &mut [u8],
     ) -> Result<(), Status> {
         let Some(pi) = self.format.pi.filter(|_| work != HostWork::None) else { return Ok(()) };
-        let (block, tag) =
-            (ProtectedBlock::new(pi, data, metadata), self.reference_tag(pi, index as u64));
+        let block = ProtectedBlock::new(pi, data, metadata);
+        let tag = self.reference_tag(pi, index as u64);
         if work == HostWork::Protect {
             block.protect(&self.settings, tag);
             return Ok(());

@@ -45,8 +45,8 @@ impl QueuePair {
     ) -> Option<Result<(), Status>> {
         let mismatch = result.err().filter(|status| status.mismatch().is_some());
         let may_resend = self.may_resend(index);
-        let (command, search) =
-            (&mut self.slots[index].command, &mut self.details[index].command.search);
+        let command = &mut self.slots[index].command;
+        let search = &mut self.details[index].command.search;
         let blocks = (command.dword_12 & NLB) + 1;
         let next = match (*search, mismatch) {
             (None, Some(status)) if may_resend && command.opcode() == Opcode::Read as u8 => {

@@ -32,15 +32,19 @@ impl QueuePair {
         tag: u64,
     ) {
         let owner = self.first_free;
-        let (slot, request) = (&mut self.slots[owner], &mut self.details[owner].request);
+        let slot = &mut self.slots[owner];
+        let request = &mut self.details[owner].request;
         self.first_free = slot.next_free;
         self.in_flight += 1;
-        (slot.tag, request.payload, request.metadata) = (tag, payload, metadata);
+        slot.tag = tag;
+        request.payload = payload;
+        request.metadata = metadata;
         if let Some(failure) = self.failure {
             self.finished.push_back((owner, Err(failure)));
             return self.leave_fast_path();
         }
-        let (details, is_read) = (&mut self.details[owner], split.operation.receives_data());
+        let details = &mut self.details[owner];
+        let is_read = split.operation.receives_data();
         let begun = split
             .metadata
             .map_or(Ok(()), |plan| plan.begin(details.memory(split.is_bounced), is_read));
@@ -67,8 +71,11 @@ impl QueuePair {
     }
 
     fn send_parts_through_spares(&mut self, owner: usize) {
-        let is_ordered =
-            self.details[owner].request.split.as_ref().is_some_and(|it| it.zone_span.is_some());
+        let is_ordered = self.details[owner]
+            .request
+            .split
+            .as_ref()
+            .is_some_and(|split| split.zone_span.is_some());
         while !is_ordered && self.first_spare != NO_SLOT && self.send_part(owner, self.first_spare)
         {
             self.first_spare = self.slots[self.first_spare].next_free;
@@ -119,7 +126,8 @@ impl QueuePair {
                 slot.list[4..8].copy_from_slice(&(command.dword_12 as u32 + 1).to_le_bytes());
                 slot.list[8..16].copy_from_slice(&command.lba.to_le_bytes());
                 entry.data_pointer = [slot.list.iova(), 0];
-                (entry.dwords_10_11, entry.dwords_12_13) = (DEALLOCATE_ONE_RANGE, 0);
+                entry.dwords_10_11 = DEALLOCATE_ONE_RANGE;
+                entry.dwords_12_13 = 0;
             }
             Operation::Raw { dwords_2_3, dwords, .. } => {
                 let raw = Command { dwords_2_3, dwords, ..Command::default() };
@@ -149,7 +157,8 @@ impl QueuePair {
         let key = self.submit_key();
         let is_possible = self.lender.is_none() && self.failure.is_none();
         let key_if = |wanted| if is_possible && entries == wanted { key } else { NEVER };
-        (self.fast_submit_key, self.tagged_submit_key) = (key_if(0), key_if(self.rings.entries()));
+        self.fast_submit_key = key_if(0);
+        self.tagged_submit_key = key_if(self.rings.entries());
         self.unclean_entries = entries;
     }
 
@@ -188,7 +197,8 @@ impl QueuePair {
     fn start_turn(&mut self, owner: usize) {
         let first = self.details[owner].take_part(owner, &self.data_pointers);
         let (command, part) = first.expect("it has sent nothing yet");
-        (self.slots[owner].command, self.details[owner].command.part) = (command, Some(part));
+        self.slots[owner].command = command;
+        self.details[owner].command.part = Some(part);
         self.to_resend.push(owner);
     }
 }

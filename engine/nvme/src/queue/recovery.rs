@@ -88,8 +88,10 @@ impl QueuePair {
 
     /// Frees the slot of a finished request, and takes the request's memory back from the device.
     fn release(&mut self, index: usize, result: Result<(), Status>) -> Completion {
-        let (slot, details) = (&mut self.slots[index], &mut self.details[index]);
-        let (moved_data, result) = (result.is_ok(), details.finish_metadata(result));
+        let slot = &mut self.slots[index];
+        let details = &mut self.details[index];
+        let moved_data = result.is_ok();
+        let result = details.finish_metadata(result);
         let RequestDetails { split, payload, metadata, value, retries, is_exposed } =
             mem::take(&mut details.request);
         // A request that was submitted after the queue failed was never sent or mapped.
@@ -135,7 +137,8 @@ impl QueuePair {
 
     /// Handles one completion. `entry` must be the last one that was popped from the ring.
     fn take_completion(&mut self, entry: CompletionEntry) {
-        let (index, queue_id) = (Slot::index_of(entry.id()), self.id.number);
+        let index = Slot::index_of(entry.id());
+        let queue_id = self.id.number;
         let is_ours = |slot: &&mut Slot| {
             slot.command_id() == Some(entry.id()) && entry.queue_id() == queue_id
         };
@@ -167,7 +170,11 @@ impl QueuePair {
     }
 
     pub(super) fn may_resend(&self, index: usize) -> bool {
-        self.details[self.owner_of(index)].request.split.as_ref().is_none_or(|it| it.may_retry)
+        self.details[self.owner_of(index)]
+            .request
+            .split
+            .as_ref()
+            .is_none_or(|split| split.may_retry)
     }
 
     /// Queues the command in slot `index` to be sent again. If it may not be retried any more, it
@@ -185,9 +192,10 @@ impl QueuePair {
         if !is_allowed || command.retries == MAX_RETRIES || command.timeouts == MAX_TIMEOUTS {
             return self.conclude(index, Err(status));
         }
-        let delay = match status.is_path_related() {
-            true => FIRST_PATH_DELAY * 4u32.pow(command.retries.into()),
-            false => self.controller.inventory.controller.retry_delays()[status.retry_delay()],
+        let delay = if status.is_path_related() {
+            FIRST_PATH_DELAY * 4u32.pow(command.retries.into())
+        } else {
+            self.controller.inventory.controller.retry_delays()[status.retry_delay()]
         };
         command.retries += 1;
         command.resend_at = (!delay.is_zero()).then(|| coarse_now() + delay + CLOCK_TICK);

@@ -140,7 +140,8 @@ impl Slot {
     /// empty.
     #[inline(always)]
     pub fn begin(&mut self, command: IoCommand) -> SubmissionEntry {
-        (self.state.flags, self.command) = (0, command);
+        self.state.flags = 0;
+        self.command = command;
         SubmissionEntry {
             header: command.header | u64::from(self.state.id) << 16,
             dwords_10_11: command.lba,

@@ -75,7 +75,7 @@ impl Split {
             }
             Operation::Transfer(opcode) => {
                 let block_bytes =
-                    metadata.map_or(namespace.block_bytes(), |it| it.transferred_block_bytes());
+                    metadata.map_or(namespace.block_bytes(), |plan| plan.transferred_block_bytes());
                 let blocks = if !request.pi.has_extended_blocks {
                     namespace.blocks_in(bytes as u64)?
                 } else if bytes.is_multiple_of(block_bytes) {
@@ -127,7 +127,7 @@ impl Split {
             operation,
             namespace_id: namespace.id,
             flags: Self::flags_of(namespace, request)?
-                | metadata.map_or(0, |it| u64::from(it.flags)),
+                | metadata.map_or(0, |plan| u64::from(plan.flags)),
             zone_blocks,
             zone_span,
             metadata,
@@ -204,13 +204,15 @@ impl Split {
 
     /// The size of the separate metadata that is still to be transferred, if there is any.
     pub fn staged_bytes(&self) -> Option<usize> {
-        self.metadata.filter(|it| it.place == Place::Staged).map(|it| it.bytes_for(self.blocks))
+        self.metadata
+            .filter(|plan| plan.place == Place::Staged)
+            .map(|plan| plan.bytes_for(self.blocks))
     }
 
     /// Returns the stride and the length of the payload's pieces in a bounce buffer. They differ if
     /// metadata is interleaved with the blocks.
     pub fn bounce_layout(&self, bounce: &Buffer) -> (usize, usize) {
-        match self.metadata.filter(|it| it.place == Place::Bounced) {
+        match self.metadata.filter(|plan| plan.place == Place::Bounced) {
             Some(plan) => (self.block_bytes, self.block_bytes - plan.bytes_for(1)),
             None => (bounce.len(), bounce.len()),
         }
@@ -247,7 +249,8 @@ impl Split {
 
     fn advance(&mut self, buffers: &[Buffer], blocks: u64) {
         self.position.advance(buffers, blocks as usize * self.block_bytes);
-        (self.lba, self.blocks) = (self.lba + blocks, self.blocks - blocks);
+        self.lba += blocks;
+        self.blocks -= blocks;
     }
 
     /// Makes the next command, and counts it as in flight. `buffers` are the ones that the drive

@@ -109,7 +109,8 @@ impl QueuePair {
         until: Option<Instant>,
     ) {
         let mut busy = queues.into_iter().filter(|queue| queue.time_to_deadline().is_some());
-        let Some(first) = busy.next().filter(|it| it.completion_mode() != CompletionMode::Poll)
+        let Some(first) =
+            busy.next().filter(|queue| queue.completion_mode() != CompletionMode::Poll)
         else {
             return;
         };
@@ -125,18 +126,18 @@ impl QueuePair {
             // With a deadline of now, this does not sleep. It consumes pending interrupts, and lets
             // hybrid mode choose between polling and sleeping.
             queue.idle(Some(now));
-            let may_sleep = queue.sleeper.as_ref().is_some_and(|it| it.is_sleeping());
+            let may_sleep = queue.sleeper.as_ref().is_some_and(|sleeper| sleeper.is_sleeping());
             let needed = queue.time_to_deadline().filter(|_| may_sleep && !queue.has_completion());
             limit = limit.min(needed.unwrap_or_default());
         }
         if !limit.is_zero() {
             Listener::wait_for_any(
-                busy.iter().flat_map(|queue| &queue.sleeper).map(|it| &it.listener),
+                busy.iter().flat_map(|queue| &queue.sleeper).map(|sleeper| &sleeper.listener),
                 limit,
             );
             busy.iter_mut()
                 .flat_map(|queue| &mut queue.sleeper)
-                .for_each(|it| it.wait_ended = Instant::now());
+                .for_each(|sleeper| sleeper.wait_ended = Instant::now());
         }
     }
 
@@ -192,7 +193,8 @@ impl QueuePair {
 
     /// Call this before each wait on the [descriptor](Self::descriptor).
     pub fn arm(&mut self) {
-        let (needed, mode) = (self.time_to_deadline(), self.completion_mode());
+        let needed = self.time_to_deadline();
+        let mode = self.completion_mode();
         let Some(sleeper) = &self.sleeper else { return };
         // Consume pending interrupts first, and look at the ring afterwards. Then every completion
         // is either seen below or raises a new interrupt.

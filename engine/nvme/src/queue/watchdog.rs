@@ -118,7 +118,8 @@ impl QueuePair {
     }
 
     fn scan(&mut self, link: &PciLink, session: &mut SessionGuard) -> Option<AdminJob> {
-        let (now, timeout) = (coarse_now(), self.watchdog.timeout);
+        let now = coarse_now();
+        let timeout = self.watchdog.timeout;
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
         let (is_any_slow, late) = self.find_late_commands(now);
 
@@ -147,13 +148,14 @@ impl QueuePair {
         // This thread may have been descheduled for a long time. An emulated device runs only when
         // we let it, so let it catch up before its commands are judged late.
         self.rings.completions.let_device_run();
-        let (timeout, was_aborting) =
-            (self.watchdog.timeout, mem::take(&mut self.watchdog.was_aborting));
+        let timeout = self.watchdog.timeout;
+        let was_aborting = mem::take(&mut self.watchdog.was_aborting);
         let unrung = self.rings.submissions.unannounced_ids();
         let mut is_unrung = vec![false; if unrung.is_empty() { 0 } else { self.slots.len() }];
         unrung.into_iter().for_each(|id| is_unrung[Slot::index_of(id)] = true);
 
-        let (mut is_any_slow, mut late) = (false, Vec::new());
+        let mut is_any_slow = false;
+        let mut late = Vec::new();
         for (index, (slot, details)) in self.slots.iter_mut().zip(&mut self.details).enumerate() {
             let is_rung = is_unrung.get(index) != Some(&true);
             let Some(id) = slot.command_id().filter(|_| is_rung) else { continue };

@@ -9,8 +9,12 @@ fn topic(name: &'static str, bits: &[(bool, &'static str)]) -> (&'static str, Ve
 impl IdentifyController {
     /// The controller's optional capabilities, grouped by topic.
     pub fn capabilities(&self) -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
-        let (oncs, oacs, fna) = (self.oncs(), self.oacs(), self.fna());
-        let (sanicap, lpa, cmic) = (self.sanicap(), self.lpa(), self.cmic());
+        let oncs = self.oncs();
+        let oacs = self.oacs();
+        let fna = self.fna();
+        let sanicap = self.sanicap();
+        let lpa = self.lpa();
+        let cmic = self.cmic();
         [
             topic(
                 "I/O commands (ONCS)",

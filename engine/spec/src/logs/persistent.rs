@@ -155,7 +155,9 @@ fn decode<T: FromBytes + Field>(data: &[u8]) -> Entries {
 
 fn decode_smart(data: &[u8]) -> Entries {
     let values = data.first_chunk().map(|&log| SmartLog(log).values().collect::<Vec<_>>());
-    Entries(values.into_iter().flatten().map(|(key, it)| (key, Value::Number(it))).collect())
+    Entries(
+        values.into_iter().flatten().map(|(key, number)| (key, Value::Number(number))).collect(),
+    )
 }
 
 /// One event of a [`PersistentEventLog`].
@@ -203,7 +205,8 @@ impl PersistentEvent<'_> {
     }
 
     fn entries(&self, number: usize) -> Entries {
-        let ((name, decode), [kind]) = (self.kind(), self.header.etype);
+        let (name, decode) = self.kind();
+        let [kind] = self.header.etype;
         let mut entries = Entries::default();
         entries.number("event_number", number as u64);
         entries.text("event_type", format!("{name} Event({kind:#x})"));
@@ -222,7 +225,8 @@ impl PersistentEventLog {
     pub const HEADER_BYTES: usize = size_of::<Header>();
 
     fn header(&self) -> Header {
-        Header::read_from_prefix(&self.0).map_or(zerocopy::FromZeros::new_zeroed(), |(it, _)| it)
+        Header::read_from_prefix(&self.0)
+            .map_or(zerocopy::FromZeros::new_zeroed(), |(header, _)| header)
     }
 
     /// The length that the header claims for the whole log (TLL).
@@ -249,7 +253,7 @@ impl PersistentEventLog {
             // length (EL) includes the vendor-specific information, which precedes the event's
             // data.
             let start =
-                Some(usize::from(header.ehl) + 3).filter(|&it| it >= size_of_val(&header))?;
+                Some(usize::from(header.ehl) + 3).filter(|&start| start >= size_of_val(&header))?;
             let (body, after) = rest.get(start..)?.split_at_checked(header.el.get().into())?;
             rest = after;
             Some(PersistentEvent { header, data: body.get(header.vsil.get().into()..)? })

@@ -110,7 +110,8 @@ impl Serialize for SanitizeLog {
             }
             _ => "Unknown",
         };
-        let (mut log, mut sstat) = (Entries::of(self.fields()), Entries::default());
+        let mut log = Entries::of(self.fields());
+        let mut sstat = Entries::default();
         sstat.number("global_erased", self.is_all_erased());
         sstat.number("no_cmplted_passes", self.passes());
         sstat.text("status", format!("({status}) {words}"));

@@ -79,7 +79,9 @@ impl SmartLog {
 
     /// The composite temperature in °C, unless the drive gives none.
     pub fn celsius(&self) -> Option<i32> {
-        Some(i32::from(self.fields().temperature.get())).filter(|&it| it != 0).map(|it| it - 273)
+        Some(i32::from(self.fields().temperature.get()))
+            .filter(|&kelvin| kelvin != 0)
+            .map(|kelvin| kelvin - 273)
     }
 
     /// Each temperature sensor that the drive has: its number, counted from 1, and its reading in

@@ -45,17 +45,19 @@ impl EmulatedBackend {
     }
 
     fn map_in_segments(&self, memory: Mapping, page_size: PageSize) -> dma::Result<Mapped> {
-        let (bytes, segment) = (memory.bytes(), page_size.bytes().max(backend::MIN_SEGMENT_BYTES));
+        let bytes = memory.bytes();
+        let segment = page_size.bytes().max(backend::MIN_SEGMENT_BYTES);
         let mut mapped = Mapped { memory, segments: Vec::new(), segment_shift: segment.ilog2() };
         for offset in (0..bytes).step_by(segment) {
             let length = segment.min(bytes - offset);
-            // SAFETY: the segment is inside the mapping, which lives until `unmap`, and a queue
-            // keeps a buffer from its owner for as long as the device may use it.
+            // SAFETY: the segment is inside the mapping, which lives until `unmap`. No reference to
+            // it is used during DMA, because a queue owns a buffer for as long as the device may
+            // access it.
             let address = unsafe {
                 self.bus.map(mapped.memory.start().add(offset), length, page_size.bytes())
             };
             let Some(address) = address else {
-                // SAFETY: we have just mapped these, and told nobody.
+                // SAFETY: we have just mapped these segments, and no device knows their addresses.
                 unsafe { Backend::unmap(self, &mapped) }?;
                 return Err(bus_is_full());
             };
@@ -125,7 +127,8 @@ unsafe impl Backend for EmulatedBackend {
     }
 }
 
-// SAFETY: each range has a slot of the bus to itself, and the model does as it says.
+// SAFETY: each reserved range has a slot of the bus to itself, and the modelled IOMMU maps and
+// unmaps as asked.
 unsafe impl PageTables for EmulatedBackend {
     fn page_bytes(&self) -> usize {
         PAGE_BYTES
@@ -145,7 +148,7 @@ unsafe impl PageTables for EmulatedBackend {
     }
 
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()> {
-        // SAFETY: the caller keeps the memory.
+        // SAFETY: the caller keeps the memory valid while it is mapped.
         unsafe {
             self.table_iommu().map(
                 iova,
@@ -159,7 +162,7 @@ unsafe impl PageTables for EmulatedBackend {
     }
 
     unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: `retire` asks the same of its caller as this method does.
         unsafe { self.retire(range.clone()) };
         self.table_iommu().invalidate(range.start, (range.end - range.start) as usize);
         Ok(())

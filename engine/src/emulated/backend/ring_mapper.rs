@@ -16,18 +16,22 @@ pub struct RingMapper {
     table: Arc<FlatTable>,
     entries: usize,
     tail: usize,
-    /// The number of this burst, and for each entry, of the burst that last cleared it.
+    /// The number of the current burst of unmappings.
     burst: u64,
+    /// For each table entry, the number of the burst in which it was last cleared.
     cleared_in_burst: Vec<u64>,
-    /// The memory behind the entries of this burst, which the IOTLB may still have.
+    /// The memory that was unmapped in this burst. It is held because the IOTLB may still have its
+    /// entries.
     unmapped: Vec<MemoryHold>,
 }
 
 impl RingMapper {
     pub fn new(backend: Arc<EmulatedBackend>, depth: usize) -> Option<Self> {
-        // With room to spare, a slow command seldom stands in the way of the tail.
+        // The table has twice as many entries as are needed, so that the tail seldom runs into the
+        // entry of a slow command.
         let entries = 2 * depth;
-        let (table, cleared_in_burst) = (backend.ring_iommu().add_ring(entries)?, vec![0; entries]);
+        let table = backend.ring_iommu().add_ring(entries)?;
+        let cleared_in_burst = vec![0; entries];
         Some(Self {
             backend,
             table,
@@ -43,8 +47,9 @@ impl RingMapper {
 // SAFETY: an entry leads to exactly one window, whose memory is held until the invalidation.
 unsafe impl Mapper for RingMapper {
     unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova> {
-        // The paper assumes that unmapping is in order. NVMe's is not, so live entries are passed
-        // over, and before any entry comes round again, the IOTLB must have forgotten it.
+        // Malka et al. assume that buffers are unmapped in order, but NVMe commands complete in any
+        // order. So skip entries that are still in use. Also invalidate the IOTLB before reusing an
+        // entry that was cleared in this burst.
         for _ in 0..if window.len() <= MAX_MAPPING_BYTES { self.entries } else { 0 } {
             let entry = self.tail;
             self.tail = if entry + 1 == self.entries { 0 } else { entry + 1 };
@@ -52,7 +57,7 @@ unsafe impl Mapper for RingMapper {
                 if self.cleared_in_burst[entry] == self.burst {
                     self.end_burst();
                 }
-                // SAFETY: the caller keeps the memory.
+                // SAFETY: the caller keeps the memory valid while it is mapped.
                 return Ok(unsafe {
                     self.table.set(entry, window.cast(), window.len(), for_emulator(access))
                 });

@@ -8,12 +8,13 @@ use crate::{
     controller::Controller,
 };
 
-/// The log page, the information and the type.
+/// An event is dword 0 of its completion. From the highest of the three bytes down, they are the
+/// log page, the event information and the event type.
 const TEMPERATURE_EVENT: u32 = 0x02_01_01;
 const NAMESPACES_CHANGED_EVENT: u32 = 0x04_00_02;
 
 pub(crate) struct Events {
-    /// The ID of the one request that may be outstanding.
+    /// The ID of the outstanding Asynchronous Event Request. This controller allows only one.
     request: Option<u16>,
     /// The log page that must be read before the next event.
     masked_by: Option<u8>,
@@ -27,7 +28,8 @@ impl Events {
     }
 
     pub fn reset(&mut self) {
-        (self.request, self.masked_by) = (None, None);
+        self.request = None;
+        self.masked_by = None;
     }
 
     pub fn request(&mut self, id: u16) -> Result<(), Failure> {
@@ -42,9 +44,10 @@ impl Events {
 }
 
 impl Controller {
-    /// The ID of the request to complete, and the event.
+    /// If an event can be reported now, returns the ID of the request to complete, and the event.
     pub(super) fn next_event(&self, state: &mut AdminState) -> Option<(u16, u32)> {
-        let (events, enabled) = (&mut state.events, state.features.enabled_events());
+        let events = &mut state.events;
+        let enabled = state.features.enabled_events();
         let id = events.request.filter(|_| events.masked_by.is_none())?;
         let has_vanished = self.namespaces_vanished.load(Ordering::Relaxed);
         let event = if has_vanished && !events.has_reported_vanishing && enabled & 1 << 8 != 0 {
@@ -56,7 +59,8 @@ impl Controller {
         } else {
             return None;
         };
-        (events.request, events.masked_by) = (None, Some((event >> 16) as u8));
+        events.request = None;
+        events.masked_by = Some((event >> 16) as u8);
         Some((id, event))
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     command::{Command, Failure, Outcome, PAGE, require, status::*},
     controller::{
         Controller,
-        identify::{MAX_HOST_MEMORY_PIECES, POWER_STATES, WARNING_KELVIN},
+        capabilities::{MAX_HOST_MEMORY_PIECES, POWER_STATES, WARNING_KELVIN},
     },
     data,
 };
@@ -37,7 +37,7 @@ const DEFAULTS: [(u8, u32); 6] = [
 pub(crate) struct Features {
     current: BTreeMap<u8, u32>,
     saved: BTreeMap<u8, u32>,
-    /// Submission queues, and completion queues.
+    /// How many submission queues and how many completion queues were granted.
     pub granted_queues: Option<(u16, u16)>,
     /// Whether the host has said that it knows of more than 16 formats.
     pub has_extended_formats: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Features {
     pub has_telemetry_area_4: bool,
     /// The current table of power state transitions, and the saved one.
     transitions: [[u8; 256]; 2],
-    /// What the host has set the clock to, and when.
+    /// The value that the host has set the clock to, and the time at which it did so.
     clock: Option<(u64, Duration)>,
     /// Dwords 12 to 15 of the command that enabled the host memory buffer.
     host_memory: [u32; 4],
@@ -53,7 +53,8 @@ pub(crate) struct Features {
 
 impl Default for Features {
     fn default() -> Self {
-        let (current, saved) = (DEFAULTS.into(), DEFAULTS.into());
+        let current = DEFAULTS.into();
+        let saved = DEFAULTS.into();
         Self {
             current,
             saved,
@@ -76,7 +77,7 @@ impl Features {
         self.current[&TEMPERATURE_THRESHOLD] as u16
     }
 
-    /// The clock in milliseconds, below its attributes.
+    /// The Timestamp feature: milliseconds in the low 48 bits, and attributes above them.
     pub fn timestamp(&self, now: Duration) -> u64 {
         const SET_BY_HOST: u64 = 1 << 49;
         let (start, since) = self.clock.unwrap_or_default();
@@ -151,8 +152,9 @@ impl Controller {
         dma: &Dma,
         command: &Command,
     ) -> Outcome {
-        let (id, value, saves) =
-            (command.dword(10) as u8, command.dword(11), command.dword(10) >> 31 == 1);
+        let id = command.dword(10) as u8;
+        let value = command.dword(11);
+        let saves = command.dword(10) >> 31 == 1;
         let namespace_id = command.dword(1);
         if !matches!(namespace_id, 0 | u32::MAX) && self.namespace(namespace_id).is_none() {
             return Err(Failure::Status(INVALID_FIELD));
@@ -218,7 +220,7 @@ impl Controller {
 
     fn accept_host_memory(&self, dma: &Dma, command: &Command) -> Outcome {
         let wanted = self.faults.value(FaultKind::HostMemory, 8);
-        let (Some(wanted_mib), false) = (wanted, self.faults.has(FaultKind::RefuseHostMemory))
+        let Some(wanted_mib) = wanted.filter(|_| !self.faults.has(FaultKind::RefuseHostMemory))
         else {
             return Err(Failure::Status(INVALID_FIELD));
         };
@@ -240,11 +242,12 @@ impl Controller {
             let mut entry = [0; 16];
             dma.read(list + 16 * index, &mut entry)?;
             let entry = u128::from_le_bytes(entry);
-            let (address, bytes) = (entry as u64, u64::from((entry >> 64) as u32) * PAGE);
+            let address = entry as u64;
+            let bytes = u64::from((entry >> 64) as u32) * PAGE;
             require(
                 address.is_multiple_of(PAGE) && bytes > 0,
                 INVALID_FIELD,
-                "a piece is no pages",
+                "a piece of the host memory buffer is empty or not aligned to a page",
             )?;
             dma.check(address + bytes - 1, 1, Access::Write)?;
             pieces.push((address, bytes));
@@ -253,7 +256,7 @@ impl Controller {
         require(
             total == u64::from(command.dword(12)) * PAGE,
             INVALID_FIELD,
-            "HSIZE is not the sum",
+            "HSIZE is not the sum of the pieces' sizes",
         )?;
         require(total >= wanted_mib << 18, INVALID_FIELD, "it is less than HMMIN")?;
         *in_use = pieces;

@@ -1,5 +1,5 @@
-//! Firmware Image Download and Firmware Commit. Any bytes make an image, and the letters, digits
-//! and dots among its first eight are its revision.
+//! Firmware Image Download and Firmware Commit. Any bytes are a valid image. Its revision is made
+//! of the letters, digits and dots among its first eight bytes.
 
 use super::AdminState;
 use crate::{
@@ -10,6 +10,8 @@ use crate::{
     data,
 };
 
+/// The type of a commit's entry in the Persistent Event log.
+pub(super) const FIRMWARE_COMMIT_EVENT: u8 = 0x02;
 pub(crate) const SLOTS: usize = 3;
 pub(crate) const GRANULARITY: u64 = 8192;
 const MAX_PIECE_BYTES: u64 = 1 << 24;
@@ -19,7 +21,7 @@ pub(crate) struct Firmware {
     pub running: String,
     /// The revision in each slot. The first is read-only.
     slots: [Option<String>; SLOTS],
-    /// Slots count from 1.
+    /// The slot that is running, counted from 1.
     active_slot: usize,
     /// The slot that runs after the next reset.
     next_slot: Option<usize>,
@@ -139,12 +141,12 @@ impl Controller {
         if action != 0 {
             firmware.next_slot = Some(slot);
             firmware.needs_greater_reset =
-                needed_reset.is_some_and(|it| it != NEEDS_CONTROLLER_RESET);
+                needed_reset.is_some_and(|reset| reset != NEEDS_CONTROLLER_RESET);
         }
         if action == 3 && needed_reset.is_none() {
             firmware.activate();
         }
-        self.record_event(state, 0x02, &event.0);
+        self.record_event(state, FIRMWARE_COMMIT_EVENT, &event.0);
         needed_reset.map_or(Ok(0), |status| Err(Failure::Status(status)))
     }
 }

@@ -1,18 +1,20 @@
-//! The Persistent Event log, with the power-on, firmware commits and changes to namespaces.
+//! The Persistent Event log. It records the power-on, firmware commits and changes to namespaces.
 
 use std::collections::VecDeque;
 
-use super::AdminState;
+use super::{AdminState, firmware::FIRMWARE_COMMIT_EVENT};
 use crate::{
     FaultKind,
     command::{Command, Failure, Page, status::*},
-    controller::{Controller, identify::CONTROLLER_ID},
+    controller::{Controller, capabilities::CONTROLLER_ID},
 };
 
+const POWER_ON_EVENT: u8 = 0x04;
+pub(super) const NAMESPACE_CHANGE_EVENT: u8 = 0x06;
 const MAX_EVENTS: usize = 256;
 
 pub(crate) struct History {
-    /// Newest first.
+    /// The events, newest first.
     events: VecDeque<Vec<u8>>,
     /// The reporting context: the log as it was when a host began to read it.
     context: Option<Vec<u8>>,
@@ -34,7 +36,11 @@ impl Default for History {
         let mut power_on = Page::new(44);
         power_on.put_padded(0, 8, &super::Firmware::default().running);
         power_on.put(24, &[1]); // The first power cycle.
-        Self { events: [event(0x04, 0, &power_on.0)].into(), context: None, generation: 0 }
+        Self {
+            events: [event(POWER_ON_EVENT, 0, &power_on.0)].into(),
+            context: None,
+            generation: 0,
+        }
     }
 }
 
@@ -85,7 +91,10 @@ impl Controller {
         log.put_padded(56, 20, &self.config.serial);
         log.put_padded(76, 40, &self.config.model);
         log.put(372, &generation.to_le_bytes());
-        log.put(480, &[1 << 0x02 | 1 << 0x04 | 1 << 0x06]);
+        log.put(
+            480,
+            &[1 << FIRMWARE_COMMIT_EVENT | 1 << POWER_ON_EVENT | 1 << NAMESPACE_CHANGE_EVENT],
+        );
         log.0
     }
 }

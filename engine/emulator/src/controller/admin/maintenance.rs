@@ -18,11 +18,12 @@ const SELF_TEST_RESULTS: usize = 20;
 pub(crate) struct Maintenance {
     now: Duration,
     format: Range<Duration>,
-    /// The last one's time, and its dword 10.
+    /// The time span of the most recent sanitize, and dword 10 of its command.
     sanitize: Option<(Range<Duration>, u32)>,
-    /// The running one's time, and its entry for the log.
+    /// The time span of the running self-test, and the entry that it will add to the log.
     self_test: Option<(Range<Duration>, u8)>,
-    /// Newest first: the code, above the result.
+    /// The self-test log's entries, newest first. Each has the test's code in its high four bits,
+    /// and the result in its low four.
     self_test_results: VecDeque<u8>,
 }
 
@@ -95,7 +96,7 @@ impl Maintenance {
 }
 
 impl Controller {
-    /// Returns when the command completes.
+    /// Runs Format NVM. Returns the time at which the command is to complete.
     pub(super) fn format(
         &self,
         state: &mut Maintenance,
@@ -103,7 +104,8 @@ impl Controller {
     ) -> Result<Duration, Failure> {
         state.ensure_not_sanitizing()?;
         let dword = command.dword(10) as usize;
-        let (index, erase) = (dword & 0xf | dword >> 8 & 0x30, dword >> 9 & 7);
+        let index = dword & 0xf | dword >> 8 & 0x30;
+        let erase = dword >> 9 & 7;
         let namespaces = match self.namespace(command.namespace_id()) {
             Some(one) if !self.faults.has(FaultKind::FormatAll) => vec![one],
             None if command.namespace_id() != ALL_NAMESPACES => {

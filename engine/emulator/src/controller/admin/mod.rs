@@ -18,11 +18,15 @@ use self::{
 use crate::{
     FaultKind,
     bus::{Dma, DmaFault},
+    codes::admin_opcode,
     command::{Command, Failure, Outcome, PAGE, require, status::*},
-    controller::{Controller, lane::Lane},
+    controller::{Controller, queue_pair::QueuePair},
     data,
     fault::Faults,
 };
+
+const PLACEMENT_FEATURE: u32 = 0x1d;
+const PLACEMENT_EVENTS_FEATURE: u8 = 0x1e;
 
 pub(crate) struct AdminState {
     pub features: Features,
@@ -31,7 +35,7 @@ pub(crate) struct AdminState {
     pub firmware: Firmware,
     pub history: History,
     pub telemetry: Telemetry,
-    /// The commands that complete later: when, and their IDs.
+    /// The commands that complete later, each as its due time and its ID.
     deferred: VecDeque<(Duration, u16)>,
 }
 
@@ -50,7 +54,7 @@ impl AdminState {
 }
 
 impl Controller {
-    /// Forgets all that does not outlive a controller reset.
+    /// Clears all admin state that does not survive a controller reset.
     pub fn reset_admin_state(&self) {
         let state = &mut *self.admin.lock().unwrap();
         self.reset_features(&mut state.features);
@@ -61,15 +65,19 @@ impl Controller {
         state.deferred.clear();
     }
 
-    pub fn work_on_admin_queue(&self, lane: &mut Lane, dma: &Dma) -> Result<(), DmaFault> {
+    pub fn work_on_admin_queue(
+        &self,
+        queue_pair: &mut QueuePair,
+        dma: &Dma,
+    ) -> Result<(), DmaFault> {
         let state = &mut *self.admin.lock().unwrap();
-        while lane.can_post() && self.is_working() {
+        while queue_pair.can_post() && self.is_working() {
             let (id, result, status) = if let Some((id, event)) = self.next_event(state) {
                 (id, event, 0)
             } else if state.deferred.front().is_some_and(|(due, _)| *due <= self.now()) {
                 (state.deferred.pop_front().expect("one is due").1, 0, 0)
-            } else if lane.has_commands() {
-                let command = lane.fetch(dma)?;
+            } else if queue_pair.has_commands() {
+                let command = queue_pair.fetch(dma)?;
                 match command.check_flags().and_then(|()| self.execute_admin(state, dma, &command))
                 {
                     Ok(None) => continue,
@@ -79,12 +87,12 @@ impl Controller {
             } else {
                 break;
             };
-            lane.post(dma, lane.completion(id, result, status))?;
+            queue_pair.post(dma, queue_pair.completion(id, result, status))?;
         }
         Ok(())
     }
 
-    /// Returns dword 0 of the completion, or none if that comes later.
+    /// Runs an admin command. Returns dword 0 of its completion, or `None` if it completes later.
     fn execute_admin(
         &self,
         state: &mut AdminState,
@@ -95,39 +103,62 @@ impl Controller {
         let has_optional = !self.faults.has(FaultKind::NoOptionalCommands);
         let has_placement = self.config.placement_handles > 0;
         let outcome = match command.opcode() {
-            0x09 if has_placement && command.dword(10) as u8 == 0x1e => {
+            admin_opcode::SET_FEATURES
+                if has_placement && command.dword(10) as u8 == PLACEMENT_EVENTS_FEATURE =>
+            {
                 self.log_placement_events(dma, command)
             }
-            // Placement is enabled, with the first configuration.
-            0x0a if has_placement
-                && command.dword(10) & 0x7ff == 0x1d
-                && command.dword(11) == 1 =>
+            // The result 1 says that placement is enabled, with the first configuration.
+            admin_opcode::GET_FEATURES
+                if has_placement
+                    && command.dword(10) & 0x7ff == PLACEMENT_FEATURE
+                    && command.dword(11) == 1 =>
             {
                 Ok(1)
             }
-            0x19 | 0x1a if has_placement => self.exchange_directives(dma, command),
-            0x00 => self.delete_submission_queue(state, command),
-            0x01 => self.create_submission_queue(state, dma, command),
-            0x02 => self.send(dma, command, self.log_page(state, command)?),
-            0x04 => self.delete_completion_queue(state, command),
-            0x05 => self.create_completion_queue(state, dma, command),
-            0x06 => self.send(dma, command, self.identify(state, command)?),
-            0x08 => self.abort(command),
-            0x09 => self.set_feature(&mut state.features, dma, command),
-            0x0a => self.get_feature(&state.features, dma, command),
-            0x0c => return state.events.request(command.id()).map(|()| None),
-            0x0d if self.manages_namespaces() => self.manage_namespace(state, dma, command),
-            0x10 if has_optional => self.commit_firmware(state, command),
-            0x11 if has_optional => self.download_firmware(&mut state.firmware, dma, command),
-            0x15 if self.manages_namespaces() => self.attach_namespace(dma, command),
-            0x14 if has_optional => self.start_self_test(&mut state.maintenance, command),
-            0x7c if self.config.shadow_doorbells => self.set_shadow_doorbells(dma, command),
-            0x80 if has_optional => {
+            admin_opcode::DIRECTIVE_SEND | admin_opcode::DIRECTIVE_RECEIVE if has_placement => {
+                self.exchange_directives(dma, command)
+            }
+            admin_opcode::DELETE_SUBMISSION_QUEUE => self.delete_submission_queue(state, command),
+            admin_opcode::CREATE_SUBMISSION_QUEUE => {
+                self.create_submission_queue(state, dma, command)
+            }
+            admin_opcode::GET_LOG_PAGE => self.send(dma, command, self.log_page(state, command)?),
+            admin_opcode::DELETE_COMPLETION_QUEUE => self.delete_completion_queue(state, command),
+            admin_opcode::CREATE_COMPLETION_QUEUE => {
+                self.create_completion_queue(state, dma, command)
+            }
+            admin_opcode::IDENTIFY => self.send(dma, command, self.identify(state, command)?),
+            admin_opcode::ABORT => self.abort(command),
+            admin_opcode::SET_FEATURES => self.set_feature(&mut state.features, dma, command),
+            admin_opcode::GET_FEATURES => self.get_feature(&state.features, dma, command),
+            admin_opcode::EVENT_REQUEST => {
+                return state.events.request(command.id()).map(|()| None);
+            }
+            admin_opcode::NAMESPACE_MANAGEMENT if self.manages_namespaces() => {
+                self.manage_namespace(state, dma, command)
+            }
+            admin_opcode::FIRMWARE_COMMIT if has_optional => self.commit_firmware(state, command),
+            admin_opcode::FIRMWARE_DOWNLOAD if has_optional => {
+                self.download_firmware(&mut state.firmware, dma, command)
+            }
+            admin_opcode::NAMESPACE_ATTACHMENT if self.manages_namespaces() => {
+                self.attach_namespace(dma, command)
+            }
+            admin_opcode::SELF_TEST if has_optional => {
+                self.start_self_test(&mut state.maintenance, command)
+            }
+            admin_opcode::DOORBELL_BUFFER_CONFIG if self.config.shadow_doorbells => {
+                self.set_shadow_doorbells(dma, command)
+            }
+            admin_opcode::FORMAT if has_optional => {
                 let due = self.format(&mut state.maintenance, command)?;
                 state.deferred.push_back((due, command.id()));
                 return Ok(None);
             }
-            0x84 if has_optional => self.sanitize(&mut state.maintenance, command),
+            admin_opcode::SANITIZE if has_optional => {
+                self.sanitize(&mut state.maintenance, command)
+            }
             _ => Err(Failure::Status(INVALID_OPCODE)),
         };
         outcome.map(Some)
@@ -151,9 +182,14 @@ impl Controller {
 
     fn abort(&self, command: &Command) -> Outcome {
         const NOT_ABORTED: u32 = 1;
-        let (queue, id) = (command.dword(10) as u16, (command.dword(10) >> 16) as u16);
-        let lane = self.lanes.get(usize::from(queue)).filter(|_| queue != 0);
-        let lane = lane.filter(|_| !self.faults.has(FaultKind::IgnoreAbort));
-        Ok(if lane.is_some_and(|lane| lane.lock().unwrap().abort(id)) { 0 } else { NOT_ABORTED })
+        let queue = command.dword(10) as u16;
+        let id = (command.dword(10) >> 16) as u16;
+        let queue_pair = self.queue_pairs.get(usize::from(queue)).filter(|_| queue != 0);
+        let queue_pair = queue_pair.filter(|_| !self.faults.has(FaultKind::IgnoreAbort));
+        Ok(if queue_pair.is_some_and(|queue_pair| queue_pair.lock().unwrap().abort(id)) {
+            0
+        } else {
+            NOT_ABORTED
+        })
     }
 }

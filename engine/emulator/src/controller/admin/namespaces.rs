@@ -10,7 +10,7 @@ use crate::{
     config::MAX_NAMESPACE_ID,
     controller::{
         Controller,
-        identify::{CONTROLLER_ID, CREATABLE_FORMATS},
+        capabilities::{CONTROLLER_ID, CREATABLE_FORMATS},
     },
     data,
     namespace::Namespace,
@@ -23,7 +23,8 @@ fn total_bytes<'a>(namespaces: impl IntoIterator<Item = &'a Namespace>) -> u128 
 }
 
 impl Controller {
-    /// An image could not record the changes, and these faults stand for drives that lack it.
+    /// Whether the drive supports Namespace Management. It does not with an image file, which could
+    /// not record the changes, nor with the faults that imitate drives without it.
     pub fn manages_namespaces(&self) -> bool {
         let faults =
             [FaultKind::NoOptionalCommands, FaultKind::NoNamespaceList, FaultKind::DualPort];
@@ -73,7 +74,7 @@ impl Controller {
         };
         event.put(0, &command.dword(10).to_le_bytes());
         event.put(44, &id.to_le_bytes());
-        self.record_event(state, 0x06, &event.0);
+        self.record_event(state, super::history::NAMESPACE_CHANGE_EVENT, &event.0);
         Ok(id)
     }
 

@@ -9,11 +9,12 @@ use crate::{
     command::{Command, Failure, Outcome, PAGE, require, status::*},
     controller::{
         Controller,
-        lane::{Lane, Ring},
+        queue_pair::{QueuePair, Ring},
     },
 };
 
-/// What these Samsung drives really take when they report an MQES of zero.
+/// Some Samsung drives report a maximum queue size (MQES) of zero, and really accept this many
+/// entries.
 const ENTRIES_FOR_ZERO_MQES: u32 = 64;
 
 impl Controller {
@@ -21,11 +22,11 @@ impl Controller {
         &self,
         state: &AdminState,
         command: &Command,
-    ) -> Result<MutexGuard<'_, Lane>, Failure> {
+    ) -> Result<MutexGuard<'_, QueuePair>, Failure> {
         let id = command.dword(10) as u16;
         let granted = state.features.granted_queues.map_or(0, |(submission, _)| submission);
         require((1..=granted).contains(&id), INVALID_QUEUE_ID, "that queue was not granted")?;
-        Ok(self.lanes[usize::from(id)].lock().unwrap())
+        Ok(self.queue_pairs[usize::from(id)].lock().unwrap())
     }
 
     fn ring_named_by(&self, dma: &Dma, command: &Command, entry: usize) -> Result<Ring, Failure> {
@@ -58,16 +59,16 @@ impl Controller {
         }
         let phases_are_clear = content.chunks(16).all(|entry| entry[14] & 1 == 0);
         require(phases_are_clear, INVALID_FIELD, "the ring holds old phase tags")?;
-        let mut lane = self.lane_named_by(state, command)?;
-        require(!lane.has_completion_queue(), INVALID_QUEUE_ID, "the queue exists")?;
+        let mut queue_pair = self.lane_named_by(state, command)?;
+        require(!queue_pair.has_completion_queue(), INVALID_QUEUE_ID, "the queue exists")?;
         let vector = (command.dword(11) & 0b10 != 0).then_some((command.dword(11) >> 16) as u16);
         require(
-            vector.is_none_or(|it| self.interrupts.is_enabled(it)),
+            vector.is_none_or(|vector| self.interrupts.is_enabled(vector)),
             INVALID_VECTOR,
             "that vector is not enabled",
         )?;
-        lane.create_completion_queue(ring);
-        lane.vector = vector;
+        queue_pair.create_completion_queue(ring);
+        queue_pair.vector = vector;
         Ok(0)
     }
 
@@ -78,34 +79,34 @@ impl Controller {
         command: &Command,
     ) -> Outcome {
         let ring = self.ring_named_by(dma, command, 64)?;
-        let mut lane = self.lane_named_by(state, command)?;
-        require(!lane.has_submission_queue(), INVALID_QUEUE_ID, "the queue exists")?;
+        let mut queue_pair = self.lane_named_by(state, command)?;
+        require(!queue_pair.has_submission_queue(), INVALID_QUEUE_ID, "the queue exists")?;
         let is_paired = command.dword(11) >> 16 == command.dword(10) & 0xffff;
         require(
-            is_paired && lane.has_completion_queue(),
+            is_paired && queue_pair.has_completion_queue(),
             COMPLETION_QUEUE_INVALID,
             "it does not name an existing completion queue of the same ID",
         )?;
         if self.faults.strikes(FaultKind::RefuseQueue) {
             return Err(Failure::Status(INTERNAL_ERROR));
         }
-        lane.create_submission_queue(ring);
-        lane.cmb_ring = self.cmb.ring_at(ring.base, 64 * u64::from(ring.entries));
+        queue_pair.create_submission_queue(ring);
+        queue_pair.cmb_ring = self.cmb.ring_at(ring.base, 64 * u64::from(ring.entries));
         Ok(0)
     }
 
     pub(super) fn delete_submission_queue(&self, state: &AdminState, command: &Command) -> Outcome {
-        let mut lane = self.lane_named_by(state, command)?;
-        require(lane.has_submission_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
-        lane.delete_submission_queue();
+        let mut queue_pair = self.lane_named_by(state, command)?;
+        require(queue_pair.has_submission_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
+        queue_pair.delete_submission_queue();
         Ok(0)
     }
 
     pub(super) fn delete_completion_queue(&self, state: &AdminState, command: &Command) -> Outcome {
-        let mut lane = self.lane_named_by(state, command)?;
-        require(lane.has_completion_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
-        require(!lane.has_submission_queue(), INVALID_QUEUE_DELETION, "the queue is in use")?;
-        lane.delete_completion_queue();
+        let mut queue_pair = self.lane_named_by(state, command)?;
+        require(queue_pair.has_completion_queue(), INVALID_QUEUE_ID, "the queue does not exist")?;
+        require(!queue_pair.has_submission_queue(), INVALID_QUEUE_DELETION, "the queue is in use")?;
+        queue_pair.delete_completion_queue();
         Ok(0)
     }
 }

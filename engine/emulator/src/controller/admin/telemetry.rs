@@ -1,5 +1,5 @@
-//! The telemetry logs. Each byte of their data is the number of its capture, so that a host which
-//! mixes two captures is found out.
+//! The telemetry logs. Every byte of their data holds the capture's generation number, so a host
+//! that mixes two captures is caught.
 
 use super::AdminState;
 use crate::{
@@ -26,7 +26,8 @@ impl Controller {
     pub fn telemetry_log(&self, state: &mut AdminState, command: &Command) -> Page {
         const CREATE: u32 = 1 << 8;
         let id = command.dword(10) as u8;
-        let (generations, own) = (&mut state.telemetry.generations, usize::from(id - 0x07));
+        let generations = &mut state.telemetry.generations;
+        let own = usize::from(id - 0x07);
         let creates = id == 0x07 && command.dword(10) & CREATE != 0;
         let reads_data = command.qword(12) != 0;
         if creates || reads_data && self.faults.strikes(FaultKind::TelemetryChanges) {

@@ -75,7 +75,8 @@ impl AdminQueue {
 
     async fn enable(&mut self) -> Result<()> {
         let Rings { submissions, completions } = &self.queue.rings;
-        let (submissions, completions) = (submissions.iova(), completions.iova());
+        let submissions = submissions.iova();
+        let completions = completions.iova();
         self.hardware.enable(ENTRIES, submissions, completions).await
     }
 
@@ -156,7 +157,8 @@ impl Transport for AdminQueue {
         watch: &mut dyn FnMut(&mut dyn Transport) -> Result<()>,
     ) -> Result<u32> {
         self.hardware.check()?;
-        let (id, started) = (self.queue.send(command, [0, 0]), Instant::now());
+        let id = self.queue.send(command, [0, 0]);
+        let started = Instant::now();
         loop {
             thread::sleep(WATCH_INTERVAL.min(started.elapsed() / 4));
             match block_on(self.queue.wait(&self.hardware, command, id, Duration::ZERO)) {

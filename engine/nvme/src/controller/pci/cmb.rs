@@ -42,7 +42,8 @@ impl Cmb {
                 "keep them in host memory",
             ));
         }
-        let (bar, offset) = (hardware.device.map_bar(layout.bar())?, layout.offset());
+        let bar = hardware.device.map_bar(layout.bar())?;
+        let offset = layout.offset();
         // As in Linux, a buffer that claims to be larger than its BAR is cut off.
         let end = (offset + layout.bytes()).min(bar.memory.bytes() as u64);
         let registers_end = registers_end(queue_pairs, hardware.capabilities.doorbell_stride());
@@ -103,7 +104,8 @@ impl CmbRing {
     /// A doorbell that copies the new entries of `source` to the buffer, and then writes
     /// `register`. `source` must be empty.
     pub fn in_front_of(&self, register: Register, source: SubmissionView) -> Register {
-        let (cmb, offset) = (self.cmb.clone(), self.range.start as usize);
+        let cmb = self.cmb.clone();
+        let offset = self.range.start as usize;
         Register::software(Doorbell { cmb, offset, source: source.into(), register })
     }
 }

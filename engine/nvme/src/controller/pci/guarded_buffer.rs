@@ -34,7 +34,8 @@ impl GuardedBuffer {
         }
         let mut memory = domain.allocate((2 + pages) * PAGE_BYTES)?;
         let page = |index: usize| memory.translate(index * PAGE_BYTES).0;
-        let (list, spare) = (page(0), page(1));
+        let list = page(0);
+        let spare = page(1);
         let prp2 = match pages {
             // PRP2 is reserved for a single page, and a drive may refuse anything but zero.
             1 if is_length_known => 0,
@@ -79,10 +80,8 @@ mod tests {
         let domain = Domain::without_devices();
         for bytes in [0, 4, 4096, 4104, 8192, 8196, MAX_BYTES] {
             let guarded = GuardedBuffer::new(&domain, bytes, false).unwrap();
-            let ([first, list], own) = (
-                guarded.prp(),
-                guarded.memory.iova()..guarded.memory.iova() + guarded.memory.len() as u64,
-            );
+            let [first, list] = guarded.prp();
+            let own = guarded.memory.iova()..guarded.memory.iova() + guarded.memory.len() as u64;
             let entries: Vec<_> =
                 guarded.list.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry)).collect();
             assert!(entries.iter().all(|entry| own.contains(entry)) && entries[511] == list);

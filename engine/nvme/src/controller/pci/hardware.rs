@@ -81,7 +81,8 @@ impl Hardware {
     }
 
     fn read_capabilities(&self) -> Result<Capabilities> {
-        let (low, high) = (self.read(CAP), self.read(CAP + 4));
+        let low = self.read(CAP);
+        let high = self.read(CAP + 4);
         self.status()?;
         Ok(Capabilities(u64::from(high) << 32 | u64::from(low)))
     }
@@ -133,7 +134,8 @@ impl Hardware {
 
     /// Waits until the controller's status register (CSTS) satisfies `is_done`.
     async fn wait(&self, what: &str, limit: Duration, is_done: fn(u32) -> bool) -> Result<u32> {
-        let reached = wait_for(limit, |_| Ok(Some(self.status()?).filter(|&it| is_done(it))));
+        let reached =
+            wait_for(limit, |_| Ok(Some(self.status()?).filter(|&status| is_done(status))));
         reached.await?.ok_or_else(|| Error::Timeout { what: what.into(), after: limit })
     }
 
@@ -158,7 +160,8 @@ impl Hardware {
     }
 
     async fn clear_enable(&self) -> Result<()> {
-        let (limit, configuration) = (self.ready_timeout()?, self.read(CC));
+        let limit = self.ready_timeout()?;
+        let configuration = self.read(CC);
         if configuration & cc::ENABLE != 0 {
             // Resetting a controller while it is being enabled is undefined, so wait for that
             // first. If it never gets ready, reset it anyway, since nothing else can be done.

@@ -20,8 +20,8 @@ pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
 /// The sizes to try, from what the drive prefers down to what it needs.
 fn sizes(wanted: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
     let least = wanted.min_bytes.max(wanted.min_piece_bytes).max(PAGE_BYTES as u64);
-    let most =
-        Some(wanted.preferred_bytes.min(LIMIT_BYTES).max(least)).filter(|&it| it <= LIMIT_BYTES);
+    let most = Some(wanted.preferred_bytes.min(LIMIT_BYTES).max(least))
+        .filter(|&bytes| bytes <= LIMIT_BYTES);
     let segment = MIN_SEGMENT_BYTES as u64;
     iter::successors(most, move |&bytes| {
         (bytes > least).then(|| (bytes * 3 / 4 / segment * segment).max(least))
@@ -59,7 +59,8 @@ impl HostMemory {
             bytes
         };
         let memory = domain.allocate(bytes).ok()?;
-        let (mut pieces, mut offset) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut offset = 0;
         while offset < bytes {
             let (iova, contiguous) = memory.translate(offset);
             pieces.push((iova, contiguous.min(bytes - offset)));
@@ -76,7 +77,8 @@ impl HostMemory {
             *place = (((bytes / PAGE_BYTES) as u128) << 64 | u128::from(*iova)).to_le_bytes();
         }
         let mut offer = Command::set_feature(Feature::HOST_MEMORY.0, 1);
-        let (pages, address) = ((bytes / PAGE_BYTES) as u32, list.iova());
+        let pages = (bytes / PAGE_BYTES) as u32;
+        let address = list.iova();
         offer.dwords[2..].copy_from_slice(&[
             pages,
             address as u32,

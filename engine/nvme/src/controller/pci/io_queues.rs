@@ -73,9 +73,10 @@ impl PciLink {
     fn shadow_pages(&self) -> Result<Option<Arc<ShadowPages>>> {
         let mut setup = self.io_setup.lock().unwrap();
         if setup.shadow_pages.is_none() {
-            setup.shadow_pages = Some(match self.wants_shadow_doorbells {
-                true => self.in_session(|it| block_on(it.offer_shadow_doorbells(&self.domain)))?,
-                false => None,
+            setup.shadow_pages = Some(if self.wants_shadow_doorbells {
+                self.in_session(|session| block_on(session.offer_shadow_doorbells(&self.domain)))?
+            } else {
+                None
             });
         }
         let pages = setup.shadow_pages.clone().flatten();
@@ -115,8 +116,9 @@ impl PciLink {
     pub fn listen(&self, queue: &mut PciQueue) -> Result<Listener> {
         let msix = self.enable_interrupts()?;
         // Vector 0 is the admin queue's, and is shared only if there is no other.
-        let vector =
-            (usize::from(queue.id) - 1).checked_rem(msix.vectors() - 1).map_or(0, |it| it + 1);
+        let vector = (usize::from(queue.id) - 1)
+            .checked_rem(msix.vectors() - 1)
+            .map_or(0, |index| index + 1);
         queue.vector = Some(vector as u16);
         Ok(msix.listen(vector)?)
     }

@@ -131,7 +131,8 @@ impl<'a> SessionGuard<'a> {
     fn after_a_step(mut state: MutexGuard<'a, State>) -> Option<Self> {
         if let Some(job) = &mut state.running {
             let Poll::Ready(work) = step(job.as_mut()) else { return None };
-            (state.idle, state.running) = (Some(work), None);
+            state.idle = Some(work);
+            state.running = None;
         }
         Some(Self(state))
     }

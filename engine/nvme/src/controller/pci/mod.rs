@@ -193,9 +193,12 @@ impl PciLink {
         let reserved = self.reserve(id, 2)?;
         let mut queue = CommandQueue::new(Rings::new(&self.domain, 2)?, &self.domain)?;
         let outcome = self.create_queues(&reserved, &mut queue.rings).and_then(|epoch| {
-            let outcome = self.in_session(|session| match session.epoch() == epoch {
-                true => block_on(queue.execute(&self.hardware, command, data, timeout)),
-                false => Err(Error::Command { what: command.name.into(), status: Status::RESET }),
+            let outcome = self.in_session(|session| {
+                if session.epoch() == epoch {
+                    block_on(queue.execute(&self.hardware, command, data, timeout))
+                } else {
+                    Err(Error::Command { what: command.name.into(), status: Status::RESET })
+                }
             });
             self.delete_queues(epoch, id, &mut queue.rings);
             outcome

@@ -21,8 +21,12 @@ impl ReplayLog {
             Some(Feature::TIMESTAMP) => {}
             // The drive restores a saved value by itself, and an older setting must not overwrite it.
             Some(feature) if setting.dwords[0] & SAVE_FEATURE != 0 => {
-                let attribute = |it: &Command| {
-                    (it.feature_to_set(), it.namespace_id, feature.selector(it.dwords[1]))
+                let attribute = |command: &Command| {
+                    (
+                        command.feature_to_set(),
+                        command.namespace_id,
+                        feature.selector(command.dwords[1]),
+                    )
                 };
                 self.0.retain(|(older, _)| attribute(older) != attribute(&setting));
             }
@@ -45,7 +49,7 @@ impl ReplayLog {
             setting.namespace_id = 0;
             setting
                 .feature_to_set()
-                .is_some_and(|it| !it.is_per_namespace() && !it.is_vendor_specific())
+                .is_some_and(|feature| !feature.is_per_namespace() && !feature.is_vendor_specific())
         });
     }
 
@@ -70,7 +74,8 @@ mod tests {
             settings.remember(Command::set_feature(feature, 0).on(id), &[]);
         }
         settings.keep_for(|id| id == 1);
-        let left = settings.0.iter().map(|(it, _)| (it.dwords[0] as u8, it.namespace_id));
+        let left =
+            settings.0.iter().map(|(command, _)| (command.dwords[0] as u8, command.namespace_id));
         assert_eq!(Vec::from_iter(left), [(ERROR_RECOVERY, 1), (Feature::WRITE_CACHE.0, 0)]);
     }
 }

@@ -313,11 +313,12 @@ async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inven
     let identity = IdentifyController(admin.identify_page(Cns::Controller, 0).await?);
     admin.shutdown_time = identity.shutdown_time();
 
-    let (honours_delays, knows_all_formats) =
-        (!identity.retry_delays()[1].is_zero(), identity.has_extended_formats());
+    let honours_delays = !identity.retry_delays()[1].is_zero();
+    let knows_all_formats = identity.has_extended_formats();
     if honours_delays || knows_all_formats {
         let mut behavior = [0; 512];
-        (behavior[0], behavior[2]) = (honours_delays.into(), knows_all_formats.into());
+        behavior[0] = honours_delays.into();
+        behavior[2] = knows_all_formats.into();
         let command = Command::set_feature(Feature::HOST_BEHAVIOR.0, 0);
         if_supported(admin.submit(&command, Data::ToDrive(&behavior), None).await)?;
     }

@@ -1,0 +1,20 @@
+//! What every hook needs where fio's C code calls into ours.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    sync::OnceLock,
+};
+
+/// The address of our table of hooks. It is set when fio first loads the engine.
+pub static OPS: OnceLock<usize> = OnceLock::new();
+
+/// The address of the table that fio was given. Each of our jobs must point to it.
+pub fn ops_address() -> usize {
+    *OPS.get().expect("fio calls only what is in the table")
+}
+
+/// Runs `hook`, and returns `on_panic` if it panics, because a panic must not unwind into C.
+#[inline]
+pub fn guarded<T>(on_panic: T, hook: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(AssertUnwindSafe(hook)).unwrap_or(on_panic)
+}
