@@ -42,6 +42,6 @@ impl NamespaceId {
 pub fn needs_all_namespaces(what: &str) -> Error {
     Error::not_ready(
         format!("{what} every namespace of the drive"),
-        "if all of them may go, ask for that with --all-namespaces",
+        "to erase all of them, add --all-namespaces",
     )
 }

@@ -99,7 +99,7 @@ macro_rules! numbers {
         #[derive(clap::Args)]
         struct $name {
             $(#[arg(long, short = $short, value_name = "N", value_parser = parse_number::<u32>, hide = $hidden)]
-            #[arg(default_value = "0", hide_default_value = true, help = "That dword of the command")]
+            #[arg(default_value = "0", hide_default_value = true, help = "The value of this dword of the command")]
             $field: u32,)*
         }
 

@@ -106,7 +106,7 @@ impl Args {
             .grant_for(admin.consent_token(), |destroy| admin.exit_sanitize_failure(destroy));
         done.map_err(|error| Task::Sanitize.explain(error))?;
         format.print(&Sanitized { action: Action::ExitFailure }, |_| {
-            "The drive is out of the state of a failed sanitize. This has erased nothing.".into()
+            "The drive has left the state of a failed sanitize. Nothing was erased.".into()
         })
     }
 

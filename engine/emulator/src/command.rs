@@ -29,7 +29,8 @@ impl Command {
     /// Whether the command's data pointer is an SGL descriptor (PSDT).
     #[inline]
     pub fn has_sgl(&self) -> bool {
-        self.0[1] == 0x40
+        const SGL_AND_NOT_FUSED: u8 = 0x40;
+        self.0[1] == SGL_AND_NOT_FUSED
     }
 
     /// Fails if the command has an SGL or is fused. On PCIe no admin command may have an SGL, and

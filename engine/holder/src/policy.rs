@@ -14,6 +14,7 @@ const IDENTIFY: u8 = 0x06;
 const GET_FEATURES: u8 = 0x0a;
 
 const RESERVATION_NOTIFICATION: u8 = 0x80;
+const LOG_SPECIFIC_PARAMETER: u32 = 0x7f << 8;
 const RETAIN_EVENT: u32 = 1 << 15;
 
 /// The controller's limits that the policy needs.
@@ -42,7 +43,7 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
         GET_LOG_PAGE => {
             // The log specific parameter (LSP) can start an action, such as a capture of telemetry.
             // For the persistent event log it only selects the snapshot to read, which is harmless.
-            let acts = dwords[0] >> 8 & 0x7f != 0 && id != PERSISTENT_EVENTS;
+            let acts = dwords[0] & LOG_SPECIFIC_PARAMETER != 0 && id != PERSISTENT_EVENTS;
             if acts || [CHANGED_NAMESPACES, RESERVATION_NOTIFICATION].contains(&id) {
                 return Err(Refusal::NotReadOnly);
             }

@@ -129,7 +129,9 @@ impl NamespaceInfo {
             let pages = own.zip(page(Cns::ZonedController, 0).await?);
             self.zones = pages.and_then(|(own, all)| ZoneFormat::parse(&self.identity, &own, &all));
             if self.zones.is_none() {
-                return refuse("it is zoned, and the drive reports no possible size for its zones");
+                return refuse(
+                    "it is zoned, and the drive reports an impossible size for its zones",
+                );
             }
         }
         let mut extension = None;

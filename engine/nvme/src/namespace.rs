@@ -206,7 +206,7 @@ impl Namespace {
         if self.pi_mode().is_none() {
             return Err(Error::not_ready(
                 format!("namespace {} has no protection information", self.id),
-                "leave the settings for that out, or format the namespace with --pi",
+                "leave the PI settings out, or format the namespace with --pi",
             ));
         }
         Ok(Self { pi, ..self }.with_fast_paths())

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use vroom_base::{Problem, units::parse_number};
 
 const KELVIN_AT_ZERO: i32 = 273;
+const SENSOR_AND_THRESHOLD_TYPE: u32 = 0x3f << 16;
+const POWER_STATE_MASK: u32 = 0x1f;
 
 /// A feature's ID. The common ones parse from, and display as, names such as `write-cache`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,7 +172,7 @@ impl Feature {
     /// The bits of dword 11 that select one of a feature's several values. For the temperature
     /// threshold, they select the sensor and the kind of threshold.
     pub fn selector(self, value: u32) -> u32 {
-        if self == Self::TEMPERATURE_THRESHOLD { value & 0x3f << 16 } else { 0 }
+        if self == Self::TEMPERATURE_THRESHOLD { value & SENSOR_AND_THRESHOLD_TYPE } else { 0 }
     }
 
     /// Turns `on`, `70C`, `343K`, a count or a plain number into dword 11. A hexadecimal number is
@@ -217,7 +219,7 @@ impl Feature {
             Self::WRITE_CACHE | Self::APST | Self::HOST_MEMORY => {
                 if value & 1 == 1 { "on" } else { "off" }.into()
             }
-            Self::POWER_STATE => (value & 0x1f).to_string(),
+            Self::POWER_STATE => (value & POWER_STATE_MASK).to_string(),
             Self::TEMPERATURE_THRESHOLD => celsius(value as u16),
             Self::QUEUE_COUNT => {
                 format!(

@@ -60,7 +60,7 @@ pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) 
     let config_of = |name: &&DeviceName| match &name.location {
         Location::EmulatedNic(config) => Ok(config.clone()),
         _ => Err(Error::invalid(
-            format!("{name} is no emulated card, and cannot share an address space with one"),
+            format!("{name} is not an emulated card, and cannot share an address space with one"),
             "name emu-nic for each card, or real cards only",
         )),
     };

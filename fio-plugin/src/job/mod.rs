@@ -12,7 +12,7 @@ use std::{
 
 use vroom::{
     Buffer, Completion, CompletionMode, Direction, Namespace, QueuePair, Rejected, Rejection,
-    Status, dma::MemoryHold,
+    Status, dma::MemoryHold, spec::status_code::CAPACITY_EXCEEDED,
 };
 
 use crate::{
@@ -28,7 +28,6 @@ use crate::{
 
 /// With `continue_on_error`, a bad drive could otherwise flood the log.
 const MAX_LOGGED_ERRORS: u32 = 20;
-const CAPACITY_EXCEEDED: u16 = 0x081;
 
 /// One of fio's I/O units, and the DMA buffer that it points to. A request's tag is its unit's
 /// index.

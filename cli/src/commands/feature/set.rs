@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{consent::Consent, files, output::Format};
 
-const EMULATOR_FORGETS: &str = "this setting is lost now, because the emulator ends with the command; so would it be with --save";
+const EMULATOR_FORGETS: &str =
+    "this setting is lost now, even with --save, because the emulator ends with the command";
 
 /// Change a feature
 #[derive(clap::Args)]
@@ -123,7 +124,7 @@ impl Args {
             data.resize(most, 0);
         }
         if data.len() > most || expected.is_some_and(|bytes| data.len() < bytes) {
-            let cause = format!("the data of {feature} is not of {most} bytes");
+            let cause = format!("the data of {feature} does not have {most} bytes");
             return Err(
                 Error::invalid(cause, "check the file, or give its size with --data-len").into()
             );

@@ -15,6 +15,8 @@ use crate::{
     namespace::Namespace,
 };
 
+const REPORTS_FORMAT_PROGRESS: u8 = 0x80;
+
 fn put_list(page: &mut Page, ids: impl Iterator<Item = u32>, after: u32) {
     for (index, id) in ids.filter(|&id| id > after).enumerate() {
         page.put(4 * index, &id.to_le_bytes());
@@ -126,8 +128,9 @@ impl Controller {
         page.put(93, &[1]); // The drive reports changes to namespaces.
         let has_wide_guard =
             self.namespaces.iter().any(|namespace| namespace.geometry.extras.has_wide_guard);
-        page.put(97, &[u8::from(self.faults.has(Format17) || has_wide_guard) << 7]); // Extended formats.
-        page.put(111, &[1]); // An I/O controller.
+        // Whether the drive supports extended LBA formats.
+        page.put(97, &[u8::from(self.faults.has(Format17) || has_wide_guard) << 7]);
+        page.put(111, &[1]); // The controller's type: an I/O controller.
         page.put(128, &[1, 0, 2, 0, 3, 0]); // The retry delays, in tenths of a second.
         page.put(260, &[0b11, 0b100]); // One read-only firmware slot; logs can be read in pieces.
         page.put(262, &[ERROR_LOG_ENTRIES as u8 - 1, POWER_STATES.len() as u8 - 1]);
@@ -137,32 +140,34 @@ impl Controller {
             page.put(272, [pages, pages / 4].map(u32::to_le_bytes).as_flattened());
             page.put(336, &MAX_HOST_MEMORY_PIECES.to_le_bytes());
         }
-        page.put(265, &[1]); // Autonomous power state transitions.
+        page.put(265, &[1]); // The drive supports autonomous power state transitions.
         page.put(280, &self.capacity().to_le_bytes());
         page.put(296, &self.unallocated_capacity().to_le_bytes());
-        page.put(512, &[0x66, 0x44]); // Entries of 64 and 16 bytes.
+        page.put(512, &[0x66, 0x44]); // Commands have 64 bytes, and completions 16.
         page.put(516, &MAX_NAMESPACE_ID.to_le_bytes());
         if !self.faults.has(NoOptionalCommands) {
-            page.put(96, &[1 << 4]); // Endurance groups.
+            page.put(96, &[1 << 4]); // The drive has endurance groups.
             // The drive supports Format NVM, firmware updates and self-tests (OACS).
             page.put(256, &[0b1_0110 | u8::from(self.manages_namespaces()) << 3]);
             // The first slot is read-only, and firmware can be activated without a reset.
             page.put(260, &[1 << 4 | (firmware::SLOTS as u8) << 1 | 1]);
-            page.put(261, &[0b101_1110]); // Effects, persistent events and four areas of telemetry.
+            // The drive has the effects log, the persistent event log, and telemetry with four
+            // areas.
+            page.put(261, &[0b101_1110]);
             page.put(319, &[(firmware::GRANULARITY / 4096) as u8]);
             page.put(340, &[1]); // The highest endurance group ID.
             page.put(352, &[1]); // Persistent events take up to 64 KiB.
-            page.put(328, &[0b11]); // Sanitize by crypto erase and by block erase.
+            page.put(328, &[0b11]); // The drive sanitizes by crypto erase or block erase.
             // The drive supports Compare, Dataset Management, Write Zeroes, saved features and the
             // timestamp (ONCS).
             page.put(520, &[0b101_1101]);
             page.put(524, &[0b100 | if self.faults.has(FormatAll) { 0b11 } else { 0 }]);
         }
         if self.config.placement_handles > 0 {
-            page.0[98] |= 1 << 3; // Flexible Data Placement.
-            page.0[256] |= 1 << 5; // Directives.
+            page.0[98] |= 1 << 3; // The drive supports Flexible Data Placement.
+            page.0[256] |= 1 << 5; // The drive supports directives.
         }
-        page.put(525, &[1]); // A volatile write cache.
+        page.put(525, &[1]); // The drive has a volatile write cache.
         page.put(528, &[7]); // Writes of up to eight blocks are atomic.
         page.put(536, &[self.config.sgl_alignment.map_or(0, |alignment| 1 + alignment / 4)]);
         page.0[257] |= u8::from(self.config.shadow_doorbells);
@@ -191,7 +196,7 @@ impl Controller {
         }
         page.put(29, &[layout.protection_type | u8::from(layout.is_protection_first) << 3]);
         page.put(102, &[u8::from(self.config.placement_handles > 0)]); // The namespace's endurance group.
-        page.put(32, &[0x80 | state.maintenance.format_percent_left()]);
+        page.put(32, &[REPORTS_FORMAT_PROGRESS | state.maintenance.format_percent_left()]);
         page.put(33, &[(!self.faults.has(DirtyTrim)).into()]); // Whether trimmed blocks are zeroes.
         page.put(120, &u64::from(namespace.id).to_be_bytes());
         for (format, &(shift, metadata_bytes)) in namespace.formats[..shown].iter().enumerate() {

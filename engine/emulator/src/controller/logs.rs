@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::{
     FaultKind,
-    codes::log_id,
+    codes::{admin_opcode::*, io_opcode::*, log_id},
     command::{Command, Failure, Page, require, status::*},
     controller::{Controller, admin::AdminState, capabilities::ERROR_LOG_ENTRIES},
 };
@@ -107,20 +107,37 @@ impl Controller {
             return Err(Failure::Status(INVALID_FIELD));
         }
         let mut page = Page::new(4096);
-        let mut list = |table: usize, opcodes: &[usize], effects: u32| {
+        let mut list = |table: usize, opcodes: &[u8], effects: u32| {
             for opcode in opcodes {
-                page.put(table + 4 * opcode, &(SUPPORTED | effects).to_le_bytes());
+                page.put(table + 4 * usize::from(*opcode), &(SUPPORTED | effects).to_le_bytes());
             }
         };
-        list(0, &[0x00, 0x01, 0x02, 0x04, 0x05, 0x06, 0x08, 0x09, 0x0a, 0x0c, 0x11, 0x14], 0);
-        list(0, &[0x10], CONTROLLER);
-        list(0, &[0x80, 0x84], DATA | NAMESPACE | ALONE);
+        list(
+            0,
+            &[
+                DELETE_SUBMISSION_QUEUE,
+                CREATE_SUBMISSION_QUEUE,
+                GET_LOG_PAGE,
+                DELETE_COMPLETION_QUEUE,
+                CREATE_COMPLETION_QUEUE,
+                IDENTIFY,
+                ABORT,
+                SET_FEATURES,
+                GET_FEATURES,
+                EVENT_REQUEST,
+                FIRMWARE_DOWNLOAD,
+                SELF_TEST,
+            ],
+            0,
+        );
+        list(0, &[FIRMWARE_COMMIT], CONTROLLER);
+        list(0, &[FORMAT, SANITIZE], DATA | NAMESPACE | ALONE);
         if self.manages_namespaces() {
-            list(0, &[0x0d], DATA | INVENTORY);
-            list(0, &[0x15], INVENTORY);
+            list(0, &[NAMESPACE_MANAGEMENT], DATA | INVENTORY);
+            list(0, &[NAMESPACE_ATTACHMENT], INVENTORY);
         }
-        list(1024, &[0x00, 0x02, 0x05], 0);
-        list(1024, &[0x01, 0x08, 0x09], DATA);
+        list(1024, &[FLUSH, READ, COMPARE], 0);
+        list(1024, &[WRITE, WRITE_ZEROES, DATASET_MANAGEMENT], DATA);
         Ok(page)
     }
 
@@ -155,7 +172,7 @@ impl Controller {
         page.put(0, &counters.written_bytes.to_le_bytes());
         page.put(16, &counters.read_bytes.to_le_bytes());
         for percentage in [38, 46, 120, 128] {
-            page.put(percentage, &[100]); // Good user and system blocks, free blocks, capacitor.
+            page.put(percentage, &[100]); // Good blocks, free blocks and capacitor are at 100%.
         }
         page.put(494, &[3]);
         page.put(496, b"\xc5\xaf\x10\x28\xea\xbf\xf2\xa4\x9c\x4f\x6f\x7c\xc9\x14\xd5\xaf");

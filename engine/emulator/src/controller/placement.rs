@@ -50,7 +50,7 @@ impl Placement {
             return;
         }
         let mut event = Page::new(64);
-        event.put(0, &[kind, 0b11]); // It has an identifier and a namespace.
+        event.put(0, &[kind, 0b11]); // The event's identifier and namespace are valid.
         event.put(2, &id.to_le_bytes());
         event.put(12, &namespace.id.to_le_bytes());
         self.events.push_back(event);
@@ -145,14 +145,14 @@ impl Controller {
                 let descriptor_bytes = (64 + 4 * handles).next_multiple_of(8);
                 page.put(4, &(16 + descriptor_bytes as u32).to_le_bytes());
                 page.put(16, &(descriptor_bytes as u16).to_le_bytes());
-                page.put(18, &[0x80, 0, 1]); // It is valid, and has one reclaim group.
+                page.put(18, &[0x80, 0, 1]); // The configuration is valid, with one reclaim group.
                 page.put(
                     24,
                     [handles as u16, handles as u16 - 1].map(u16::to_le_bytes).as_flattened(),
                 );
                 page.put(28, &crate::config::MAX_NAMESPACE_ID.to_le_bytes());
                 page.put(32, &self.config.reclaim_unit_bytes.to_le_bytes());
-                (0..handles).for_each(|handle| page.put(80 + 4 * handle, &[1])); // Initially isolated.
+                (0..handles).for_each(|handle| page.put(80 + 4 * handle, &[1])); // Type: initially isolated.
             }
             log_id::PLACEMENT_STATISTICS => {
                 page.put(0, &placement.host_bytes.to_le_bytes());

@@ -83,7 +83,7 @@ impl Controller {
         page.put(0, &(count as u64).to_le_bytes());
         for (place, (index, zone)) in (1..=room).zip(matching) {
             let start = index * zone_bytes;
-            page.put(64 * place, &[2, (zone.state as u8) << 4]); // It must be written in order.
+            page.put(64 * place, &[2, (zone.state as u8) << 4]); // Type 2: sequential writes.
             let fields = [capacity_bytes, start, start + zone.written];
             page.put(
                 64 * place + 8,

@@ -38,7 +38,7 @@ impl QueuePair {
         if !(1..=limit).contains(&depth) {
             return Err(Error::invalid(
                 format!("a queue depth of {depth} is not possible on this controller"),
-                format!("use a depth from 1 to {limit}, and more queues for more"),
+                format!("use a depth from 1 to {limit}, and more queues if that is too little"),
             ));
         }
         let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS), mode)?;

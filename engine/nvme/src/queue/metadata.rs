@@ -126,7 +126,7 @@ impl MetadataPlan {
             matches!(request.payload, Payload::Buffer(_)) && request.metadata.is_none();
         require(
             !asked.has_extended_blocks || format.is_interleaved && is_one_buffer,
-            "extended blocks need one buffer for all, and a namespace that interleaves metadata",
+            "extended blocks need a single buffer for data and metadata, and a namespace that interleaves metadata",
         )?;
         require(
             !brings_metadata || matches!(operation, Operation::Transfer(_)),

@@ -226,7 +226,7 @@ impl QueuePair {
     /// pair again, and to wait for that job.
     fn rebuild(&mut self) {
         let controller = self.controller.clone();
-        let link = controller.pci().expect("the kernel's resets end no epoch");
+        let link = controller.pci().expect("only our own driver starts a new epoch");
         let Some(mut session) = link.session.try_lock() else { return };
         self.needs_session = false;
         if !self.is_being_created {

@@ -23,6 +23,10 @@ const POWER_TRANSITIONS: u8 = 0x0c;
 const HOST_MEMORY: u8 = 0x0d;
 const TIMESTAMP: u8 = 0x0e;
 const HOST_BEHAVIOR: u8 = 0x16;
+/// The bits of a timestamp that count milliseconds.
+const MILLISECONDS_MASK: u64 = (1 << 48) - 1;
+/// The bits of the Power Management feature that select the state.
+const POWER_STATE_MASK: usize = 0x1f;
 
 /// The features that can be saved, with their defaults.
 const DEFAULTS: [(u8, u32); 6] = [
@@ -81,7 +85,7 @@ impl Features {
     pub fn timestamp(&self, now: Duration) -> u64 {
         const SET_BY_HOST: u64 = 1 << 49;
         let (start, since) = self.clock.unwrap_or_default();
-        let milliseconds = (start + (now - since).as_millis() as u64) & 0xffff_ffff_ffff;
+        let milliseconds = (start + (now - since).as_millis() as u64) & MILLISECONDS_MASK;
         milliseconds | self.clock.map_or(0, |_| SET_BY_HOST)
     }
 
@@ -172,7 +176,7 @@ impl Controller {
             TIMESTAMP => {
                 let mut time = [0; 8];
                 data::from_host(dma, command, &mut time)?;
-                features.clock = Some((u64::from_le_bytes(time) & 0xffff_ffff_ffff, self.now()));
+                features.clock = Some((u64::from_le_bytes(time) & MILLISECONDS_MASK, self.now()));
                 return Ok(0);
             }
             POWER_TRANSITIONS => {
@@ -191,7 +195,7 @@ impl Controller {
                 features.has_extended_formats = behavior[2] == 1;
                 return Ok(0);
             }
-            POWER_MANAGEMENT if value as usize & 0x1f >= POWER_STATES.len() => {
+            POWER_MANAGEMENT if value as usize & POWER_STATE_MASK >= POWER_STATES.len() => {
                 return Err(Failure::Status(INVALID_FIELD));
             }
             WRITE_CACHE => self.caches_writes.store(value & 1 == 1, Ordering::Relaxed),

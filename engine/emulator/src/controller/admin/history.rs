@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::{AdminState, firmware::FIRMWARE_COMMIT_EVENT};
 use crate::{
     FaultKind,
+    codes::log_id,
     command::{Command, Failure, Page, status::*},
     controller::{Controller, capabilities::CONTROLLER_ID},
 };
@@ -81,13 +82,13 @@ impl Controller {
         let mut log = Page::new(512);
         log.0.extend(events.iter().flatten());
         let is_endless = self.faults.has(FaultKind::EndlessLogs);
-        log.put(0, &[0x0d]);
+        log.put(0, &[log_id::PERSISTENT_EVENTS]);
         log.put(4, &(events.len() as u32).to_le_bytes());
         log.put(8, &if is_endless { u64::MAX } else { log.0.len() as u64 }.to_le_bytes());
         log.put(16, &[2]);
         log.put(18, &492u16.to_le_bytes()); // The header's length, less its first 20 bytes.
         log.put(20, &state.features.timestamp(self.now()).to_le_bytes());
-        log.put(44, &[1]); // Power cycles.
+        log.put(44, &[1]); // The number of power cycles.
         log.put_padded(56, 20, &self.config.serial);
         log.put_padded(76, 40, &self.config.model);
         log.put(372, &generation.to_le_bytes());

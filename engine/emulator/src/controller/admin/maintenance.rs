@@ -77,7 +77,7 @@ impl Maintenance {
         page.put(0, &progress.to_le_bytes());
         page.put(2, &state.to_le_bytes());
         page.put(4, &dword_10.to_le_bytes());
-        page.put(8, &[0xff; 24]); // No time estimates.
+        page.put(8, &[0xff; 24]); // All ones say that the drive has no time estimates.
         page
     }
 

@@ -4,6 +4,7 @@
 use super::AdminState;
 use crate::{
     FaultKind,
+    codes::log_id::HOST_TELEMETRY,
     command::{Command, Page},
     controller::Controller,
 };
@@ -27,8 +28,8 @@ impl Controller {
         const CREATE: u32 = 1 << 8;
         let id = command.dword(10) as u8;
         let generations = &mut state.telemetry.generations;
-        let own = usize::from(id - 0x07);
-        let creates = id == 0x07 && command.dword(10) & CREATE != 0;
+        let own = usize::from(id - HOST_TELEMETRY);
+        let creates = id == HOST_TELEMETRY && command.dword(10) & CREATE != 0;
         let reads_data = command.qword(12) != 0;
         if creates || reads_data && self.faults.strikes(FaultKind::TelemetryChanges) {
             generations[own] = generations[own].wrapping_add(1);
