@@ -18,7 +18,7 @@ pub fn without_kernel(backend: clap::Arg) -> clap::Arg {
     backend.help("auto, phys, vfio or iommufd [default: auto]")
 }
 
-/// One device that must be named, for a command that does I/O.
+/// The arguments of a command that does I/O on one device, which the user must name.
 #[derive(clap::Args, Clone)]
 pub struct IoDeviceArgs {
     #[command(flatten)]
@@ -53,7 +53,7 @@ pub struct TargetArgs {
     profile: Option<PathBuf>,
 }
 
-/// One device that must be named.
+/// The arguments of a command that acts on one device, which the user must name.
 #[derive(clap::Args, Clone)]
 pub struct DeviceArgs {
     /// A PCI address, a node such as /dev/nvme0n1, or emu

@@ -40,7 +40,8 @@ impl Port {
             }
             other => other.to_string(),
         })?;
-        // A drive gets its host memory along with its first queue.
+        // A drive gets its host memory buffer when its first queue is created, so its size is known
+        // only now.
         let has = drive.health().host_memory_bytes;
         let wants = demand::host_memory_bytes(drive);
         if has < wants {

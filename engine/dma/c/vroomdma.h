@@ -20,28 +20,28 @@ typedef struct vroom_device vroom_device;
 /* What a device may do to memory. */
 enum { VROOM_DEVICE_READS = 1, VROOM_DEVICE_WRITES = 2 };
 
-/* This thread's last failure, with its fix where there is one. Valid until its next failure. */
+/* This thread's last failure, with its fix where there is one. It is valid until the next one. */
 const char *vroom_last_error(void);
 
 /* backend is "vfio" or "iommufd". address_bits, from 24 to 64, is the DMA width of the devices. */
 vroom_domain *vroom_domain_open(const char *backend, unsigned address_bits);
-/* The domain and its mappings go once its devices are closed too. */
+/* Closes the domain. It and its mappings are freed once all of its devices are closed too. */
 void vroom_domain_close(vroom_domain *domain);
 
 /* Opens the device at an address such as "0000:01:00.0", which must be bound to vfio-pci. */
 vroom_device *vroom_device_open(vroom_domain *domain, const char *address);
-/* Stops its DMA, and unmaps its BARs. */
+/* Closes the device. This stops its DMA, and unmaps its BARs. */
 void vroom_device_close(vroom_device *device);
 
-/* Maps memory BAR 0 to 5. If bytes is not NULL, it gets the length. */
+/* Maps memory BAR 0 to 5. If bytes is not NULL, the BAR's length is stored there. */
 volatile void *vroom_device_map_bar(vroom_device *device, unsigned bar, size_t *bytes);
-/* DMA is off until this turns it on. */
+/* Turns the device's DMA on or off. It starts off. */
 int vroom_device_enable_dma(vroom_device *device, bool enabled);
 
-/* Turns MSI-X on, once, with up to wanted vectors that are all masked. Returns how many it has. */
+/* Enables MSI-X with up to wanted vectors, all masked, and returns how many. Call it only once. */
 int vroom_device_enable_msix(vroom_device *device, unsigned wanted);
-/* Has each interrupt of a vector add one to an eventfd. -1 masks the vector again. An interrupt is
- * a DMA write, so it needs vroom_device_enable_dma. */
+/* Connects a vector to an eventfd, so that each interrupt adds one to it. An eventfd of -1 masks
+ * the vector again. An interrupt is a DMA write, so it needs vroom_device_enable_dma. */
 int vroom_device_connect_vector(vroom_device *device, unsigned vector, int eventfd);
 
 /* Pins whole pages of the caller's memory, and sets iova to their address for the devices. Open a

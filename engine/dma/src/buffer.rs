@@ -347,7 +347,8 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and the borrow is exclusive.
+        // SAFETY: the extent keeps the window mapped, no other buffer overlaps it, and the borrow
+        // is exclusive.
         unsafe { self.0.window.as_mut() }
     }
 }

@@ -2,7 +2,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Rejection {
-    /// As many requests as the queue's depth are in flight.
+    /// The queue is full: the requests in flight have reached its depth.
     #[error("the queue is full; poll it first")]
     QueueFull,
     /// The namespace was not obtained for writing.

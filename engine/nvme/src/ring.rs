@@ -174,7 +174,7 @@ pub struct SubmissionView {
     _memory: MemoryHold,
 }
 
-// SAFETY: it only reads memory that it holds.
+// SAFETY: a view only reads the ring's memory, and keeps that memory alive.
 unsafe impl Send for SubmissionView {}
 
 impl SubmissionView {
@@ -198,7 +198,7 @@ pub struct CompletionPoster {
     phase: u64,
 }
 
-// SAFETY: it only writes, through atomics, to memory that it holds.
+// SAFETY: a poster writes to the ring only through atomics, and keeps its memory alive.
 unsafe impl Send for CompletionPoster {}
 
 impl CompletionPoster {
@@ -268,7 +268,7 @@ impl CompletionRing {
     /// called.
     pub fn last_value(&self) -> u64 {
         let place = self.head.place_at(self.head.index() + self.head.entries() - 1);
-        // SAFETY: as in `read`.
+        // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
         let qwords = unsafe { &*place };
         qwords[0].load(Ordering::Relaxed)
     }

@@ -50,7 +50,7 @@ pub fn of(text: &str) -> Result<Vec<Outline>, Failure> {
             Failure { line: at.line(), why: "YAML does not indent with a tab; use spaces".into() }
         }
         (Some(at), None) => Failure { line: at.line(), why: error.to_string() },
-        // Only serde_yaml's own limit on aliases has no location.
+        // The only error without a location is serde_yaml's own limit on aliases.
         (None, _) => Failure {
             line: line_of(text, pass.values.get().saturating_sub(1)),
             why: TOO_MANY_ALIASES.into(),

@@ -17,7 +17,8 @@ use super::{Node, ProfileTarget, TargetOption};
 use crate::{BackendKind, Choice, DeviceName, Result};
 
 impl ProfileTarget {
-    /// For devices that were named without a profile.
+    /// The default options for devices that were named without a profile. They allow the kernel
+    /// backend.
     pub fn without_profile() -> Self {
         Self { may_use_kernel: true, ..Self::default() }
     }

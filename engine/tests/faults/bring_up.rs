@@ -48,7 +48,7 @@ fn fault_04_removal_at_any_step_of_a_whole_life() {
             && failures.iter().all(|error| error.to_string().contains("the drive is gone")),
         "{failures:#?}"
     );
-    // These faults strike only during the shutdown, so opening succeeds.
+    // The remaining removals strike during the shutdown, after all the work has succeeded.
     assert!(outcomes.take(20).all(|outcome| outcome.is_ok()));
 }
 

@@ -80,7 +80,7 @@ enum Amount {
     Blocks(u64),
     /// A size in bytes, which must be a whole number of blocks.
     Bytes(u64),
-    /// As many blocks as fit into so many bytes, with their metadata.
+    /// A budget in bytes. The namespace gets as many blocks as fit in it, counting their metadata.
     Room(u64),
     /// A percentage of the drive's capacity.
     Share(f64),

@@ -95,7 +95,7 @@ impl Access {
     }
 }
 
-/// One way to map buffers for one thread.
+/// Maps and unmaps one thread's buffers, according to one protection mode.
 ///
 /// # Safety
 /// The address that `map` returns must lead to the memory, without a gap, until `unmap`. If the

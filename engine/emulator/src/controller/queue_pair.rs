@@ -219,7 +219,8 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Ends the command with this ID if it is still waiting, and returns whether it was.
+    /// Aborts the command with this ID if it is still waiting. Returns whether there was such a
+    /// command.
     pub fn abort(&mut self, id: u16) -> bool {
         let before = self.schedule.waiting.len();
         self.schedule.waiting.retain(|waiting| waiting.0.command.id() != id);

@@ -17,7 +17,8 @@ const MAX_EVENTS: usize = 256;
 pub(crate) struct History {
     /// The events, newest first.
     events: VecDeque<Vec<u8>>,
-    /// The reporting context: the log as it was when a host began to read it.
+    /// A snapshot of the log, taken when the host began to read it. The specification calls it the
+    /// reporting context.
     context: Option<Vec<u8>>,
     generation: u16,
 }
