@@ -9,11 +9,11 @@ use std::{
 use anyhow::Context;
 use serde::Serialize;
 use vroom::units::printable;
-use vroom_experiment::json;
-pub use vroom_workload::{bandwidth, counted, grouped, iops, time};
+use vroom_results::json;
 
 use crate::interrupt;
 
+pub use vroom::units::{bandwidth, counted, grouped, iops, time};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[value(alias = "normal")]

@@ -1,4 +1,4 @@
-//! Progress, on standard error: a bar on a terminal, and anywhere a line for SIGUSR1.
+//! Progress, on standard error: a bar if that is a terminal, and a line in answer to SIGUSR1.
 
 use std::{
     cell::{Cell, RefCell},
@@ -8,7 +8,8 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use vroom::units::printable;
 use vroom_experiment::Stage;
-use vroom_workload::{Figures, Observer, SoFar};
+use vroom_results::Figures;
+use vroom_workload::{Observer, SoFar};
 
 use crate::{
     interrupt,
@@ -59,13 +60,15 @@ impl Progress {
         Self { bar, next_redraw: Instant::now().into(), context: RefCell::default() }
     }
 
-    /// For a wait in which there may be no news: a clock shows that it goes on.
+    /// For a wait without progress to report: keeps the elapsed time ticking, to show that the
+    /// command is alive.
     pub fn keep_ticking(&self, activity: &'static str) {
         self.bar.set_prefix(activity);
         self.bar.enable_steady_tick(Duration::from_secs(1));
     }
 
-    /// Says what all further activities are a part of. That gets lines of its own, and is never cut.
+    /// Names the stage that the following activities belong to. The name is shown under the bar,
+    /// and is never cut off.
     pub fn begin(&self, stage: &Stage) {
         self.bar.set_style(style("{msg}"));
         *self.context.borrow_mut() = Some(Context {
@@ -76,7 +79,7 @@ impl Progress {
         });
     }
 
-    /// Where no bar is drawn, prints a line on how that part has ended.
+    /// If no bar is drawn, prints a line that says how the stage ended.
     pub fn end(&self, outcome: &str) {
         if let Some(context) = self.context.borrow().as_ref().filter(|_| self.bar.is_hidden()) {
             let Context { place, name, time_after, .. } = context;
@@ -96,7 +99,8 @@ impl Progress {
         if now >= self.next_redraw.get() {
             self.next_redraw.set(now + REDRAW_INTERVAL);
             let (fraction, detail) = (fraction.clamp(0.0, 1.0), detail());
-            let context = self.context.borrow().as_ref().map(|it| format!("\n{}", it.text()));
+            let context =
+                self.context.borrow().as_ref().map(|context| format!("\n{}", context.text()));
             self.bar.set_prefix(activity);
             self.bar.set_position((fraction * STEPS as f64) as u64);
             self.bar.set_message(detail.clone() + &context.unwrap_or_default());
@@ -107,7 +111,7 @@ impl Progress {
     }
 
     fn report(&self, text: &str) {
-        let context = self.context.borrow().as_ref().map(|it| it.text() + "\n");
+        let context = self.context.borrow().as_ref().map(|context| context.text() + "\n");
         self.bar.suspend(|| output::diagnostic(&(context.unwrap_or_default() + text)));
     }
 }

@@ -11,7 +11,7 @@ use vroom::{
 use crate::{interrupt, output, shutdowns};
 
 pub use crate::target_flags::{AccessArgs, MappingArgs, QueueArgs};
-pub use vroom_workload::Description;
+pub use vroom_results::Description;
 
 /// The help of `--backend`, for a command that needs our own driver.
 pub fn without_kernel(backend: clap::Arg) -> clap::Arg {

@@ -1,12 +1,10 @@
 //! What an engine returns for one run of a workload.
 
-use vroom_workload::Warning;
+use vroom_results::{DiskSample, Warning};
 
-use crate::results::sample::Sample;
-
-pub struct Outcome {
-    pub sample: Sample,
+pub struct Outcome<S = DiskSample> {
+    pub sample: S,
     pub warnings: Vec<Warning>,
-    /// The first I/O that failed.
+    /// The first error, in words.
     pub failure: Option<String>,
 }

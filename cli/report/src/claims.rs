@@ -1,12 +1,12 @@
 //! A datasheet's claims against what was measured, as every report shows them.
 
-use vroom::units::printable;
-use vroom_experiment::{Claim, Results};
+use vroom_base::units::printable;
+use vroom_results::{DatasheetClaim, Results};
 
 pub const CLAIM_HEADING: [&str; 5] = ["Datasheet", "Claimed", "Measured", "Difference", "Verdict"];
 
 pub fn claim_rows(results: &Results) -> Vec<[String; 5]> {
-    let row = |claim: &Claim| {
+    let row = |claim: &DatasheetClaim| {
         let verdict = match (claim.measured, claim.met) {
             (None, _) => "not measured".into(),
             (_, false) => "missed".into(),

@@ -1,41 +1,42 @@
 //! The tables of the state that the drives were in: how they were prepared, and their health.
 
-use vroom::spec::{SmartLog, celsius};
-use vroom_experiment::{CaseResult, Results, Smart, Status, critical_warnings};
-use vroom_workload::{counted, grouped_wide};
+use vroom_base::units::{counted, grouped_wide};
+use vroom_results::{CaseResult, Results, Smart, Status, critical_warnings};
+use vroom_spec::{SmartLog, celsius};
 
 use crate::{
-    figures::grouped,
+    groups::group_by_key,
     table::{Cell, Row},
 };
 
 pub const PREPARATION_HEADING: [&str; 3] = ["When", "What", "Workloads"];
 pub const HEALTH_HEADING: [&str; 3] = ["SMART", "Before", "After"];
 
-/// Nothing for figures from fio or `bench`, where nobody knows.
+/// Empty for figures from fio or `bench`, which do not record any preparation.
 pub fn preparation(results: &Results) -> Vec<Row> {
-    let setting = |key: &'static str| {
-        move |case: &CaseResult| Some(case.settings.get(key)?.as_str()?.to_owned())
-    };
+    let once = |case: &CaseResult| Some(case.settings.disk_setup()?.prepare_once?.to_string());
+    let own = |case: &CaseResult| Some(case.settings.disk_setup()?.prepare?.to_string());
+    let features = |case: &CaseResult| case.settings.disk_setup()?.features.clone();
     let steady = |case: &CaseResult| {
         let state = case.steady_state?;
         let rounds = counted(case.samples.len() as u64, "round");
-        Some(match state.counts_as_reached() {
-            true => format!("reached in {rounds}, of which the last {} count", state.window),
-            false => format!("not reached in {rounds}"),
+        Some(if state.counts_as_reached() {
+            format!("reached in {rounds}, of which the last {} count", state.window)
+        } else {
+            format!("not reached in {rounds}")
         })
     };
     type Step<'a> = (&'a str, &'a dyn Fn(&CaseResult) -> Option<String>);
     let steps: [Step; 4] = [
-        ("At the start", &setting("prepare_once")),
-        ("Before the case", &setting("prepare")),
-        ("Features", &setting("features")),
+        ("At the start", &once),
+        ("Before the case", &own),
+        ("Features", &features),
         ("Steady state", &steady),
     ];
     let cases =
-        || results.cases.iter().filter(|it| !it.samples.is_empty() && !it.drives.is_empty());
+        || results.cases.iter().filter(|case| !case.samples.is_empty() && !case.drives.is_empty());
     let workloads = |cases: &mut dyn Iterator<Item = &CaseResult>| -> Vec<String> {
-        let names = grouped(cases.map(|case| (case.workload_name.clone(), ())));
+        let names = group_by_key(cases.map(|case| (case.workload_name.clone(), ())));
         names.into_iter().map(|(name, _)| name).collect()
     };
     let row = |when: &str, what: &str, names: Vec<String>| {
@@ -47,8 +48,9 @@ pub fn preparation(results: &Results) -> Vec<Row> {
     };
     let mut rows = Vec::new();
     for (when, what) in steps {
-        let done = cases().filter_map(|case| Some((what(case).filter(|it| !it.is_empty())?, case)));
-        for (what, cases) in grouped(done) {
+        let done =
+            cases().filter_map(|case| Some((what(case).filter(|text| !text.is_empty())?, case)));
+        for (what, cases) in group_by_key(done) {
             rows.push(row(when, &what, workloads(&mut cases.into_iter())));
         }
     }
@@ -61,7 +63,7 @@ pub fn preparation(results: &Results) -> Vec<Row> {
     rows
 }
 
-/// A value of the SMART log: its key, its name, its form, and whether a rise is bad news.
+/// A field of the SMART log: its key, its name, how to show it, and whether a rise is bad.
 type Vital = (&'static str, &'static str, fn(u128) -> String, bool);
 
 const VITALS: [Vital; 11] = [
@@ -89,24 +91,29 @@ fn data_units(units: u128) -> String {
     }
 }
 
-/// A table for each drive, after its name.
+/// The name and the table of each drive.
 pub fn health(results: &Results) -> Vec<(String, Vec<Row>)> {
     let at_start = results.drives_at_start.iter();
-    let mut readings = Vec::from_iter(at_start.map(|it| (&it.drive.description, &it.smart)));
+    let mut readings =
+        Vec::from_iter(at_start.map(|found| (&found.drive.description, &found.smart)));
     for case in &results.cases {
         for sample in &case.samples {
-            for (drive, state) in case.drives.iter().zip(&sample.states) {
+            for (drive, state) in
+                case.drives.iter().zip((0..).map_while(|index| sample.state(index)))
+            {
                 let logs = [&state.smart_before, &state.smart_after];
                 readings.extend(logs.map(|log| (&drive.description, log)));
             }
         }
     }
     let readings = readings.into_iter().filter(|(_, log)| !log.is_empty());
-    let named = readings.map(|(it, log)| (format!("{}, serial {}", it.model, it.serial), log));
+    let named =
+        readings.map(|(drive, log)| (format!("{}, serial {}", drive.model, drive.serial), log));
     let table = |(name, logs): (String, Vec<&Smart>)| {
-        // Repeats are interleaved, so the drive's own counters give the order.
+        // Repeats are interleaved, so only the drive's own command counters tell which log is the
+        // earliest and the latest.
         let age = |log: &&Smart| {
-            ["host_read_commands", "host_write_commands"].map(|it| log.get(it).copied())
+            ["host_read_commands", "host_write_commands"].map(|key| log.get(key).copied())
         };
         let before = logs.iter().copied().min_by_key(age).expect("a group has a member");
         let after = logs.iter().copied().max_by_key(age).expect("a group has a member");
@@ -123,5 +130,5 @@ pub fn health(results: &Results) -> Vec<(String, Vec<Row>)> {
         };
         (name, VITALS.iter().filter_map(row).collect())
     };
-    grouped(named).into_iter().map(table).collect()
+    group_by_key(named).into_iter().map(table).collect()
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use vroom::units::printable;
-use vroom_experiment::{DirectionFigures, Origin, Results, Sample};
-use vroom_workload::Description;
+use vroom_base::units::printable;
+use vroom_results::{Description, Figures, Load, Measure, Origin, Results, Sample, Statistic};
 
 const SIDE_COLUMNS: [&str; 8] =
     ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
 
-/// A spreadsheet would run a cell that starts like a formula.
+/// Makes text safe for a cell. A spreadsheet would run a cell that starts like a formula, so such
+/// text gets a leading quote.
 pub fn inert(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", printable(text))
@@ -20,9 +20,8 @@ pub fn tag_column(key: &str) -> String {
     format!("tag_{}", printable(key))
 }
 
-fn figures(sample: &Sample) -> Vec<String> {
-    let total = &sample.total;
-    let of_side = |side: &DirectionFigures| {
+fn figures(seed: u64, total: &Load) -> Vec<String> {
+    let of_side = |side: &Figures| {
         let latency = side.latency_ns.map(|all| {
             [all.mean as u64, all.p50, all.p99, all.p99_9, all.max]
                 .map(|ns| if ns > 0 { ns.to_string() } else { String::new() })
@@ -34,13 +33,9 @@ fn figures(sample: &Sample) -> Vec<String> {
         ];
         rates.into_iter().chain(latency.unwrap_or_default())
     };
-    let cpu = sample.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
-    let whole = [
-        sample.seed.to_string(),
-        format!("{:.3}", total.seconds),
-        format!("{:.1}", total.iops(None)),
-        cpu,
-    ];
+    let cpu = total.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
+    let whole =
+        [seed.to_string(), format!("{:.3}", total.seconds), format!("{:.1}", total.iops()), cpu];
     let troubles = [total.errors, total.retries, total.resets].map(|count| count.to_string());
     whole
         .into_iter()
@@ -51,15 +46,15 @@ fn figures(sample: &Sample) -> Vec<String> {
 }
 
 /// The columns for a rate, and those for each of `drives` drives.
-fn further_figures(sample: &Sample, drives: usize) -> Vec<String> {
+fn further_figures(sample: &Sample, total: &Load, drives: usize) -> Vec<String> {
     let cell = |value: Option<u64>| value.map_or(String::new(), |value| value.to_string());
-    let total = &sample.total;
-    let service =
-        [&total.read, &total.write].map(|side| cell(side.service_latency_ns.map(|it| it.p99)));
+
+    let service = [&total.read, &total.write]
+        .map(|side| cell(side.service_latency_ns.map(|latency| latency.p99)));
     let of_drive = |index: usize| {
-        let load = sample.drives.get(index);
-        let p99 = load.and_then(|load| load.latency(None, |all| all.p99 as f64));
-        let iops = load.map_or(String::new(), |load| format!("{:.1}", load.iops(None)));
+        let load = sample.load(Some(index));
+        let p99 = load.and_then(|load| load.value(None, Measure::Latency(Statistic::P99)));
+        let iops = load.map_or(String::new(), |load| format!("{:.1}", load.iops()));
         [iops, cell(p99.map(|ns| ns as u64))]
     };
     let due = cell(total.rate.map(|rate| rate.due_ios));
@@ -96,12 +91,17 @@ pub fn export(results: &Results) -> Result<String> {
     writer.write_record(&heading)?;
     for case in &results.cases {
         let of_drives = |pick: fn(&Description) -> &str| {
-            case.drives.iter().map(|it| pick(&it.description)).collect::<Vec<_>>().join(" and ")
+            case.drives
+                .iter()
+                .map(|drive| pick(&drive.description))
+                .collect::<Vec<_>>()
+                .join(" and ")
         };
-        let models = of_drives(|it| &it.model);
+        let models = of_drives(|drive| &drive.model);
         let run = case.parameters.get("run").and_then(|run| results.side_by_side.get(run));
         let Origin { started, tags: values, .. } = run.unwrap_or(&own);
-        let source = [started.clone(), of_drives(|it| &it.serial), of_drives(|it| &it.firmware)];
+        let source =
+            [started.clone(), of_drives(|drive| &drive.serial), of_drives(|drive| &drive.firmware)];
         let values = tags.iter().map(|&key| values.get(key).cloned().unwrap_or_default());
         let source: Vec<_> = source.into_iter().chain(values).map(|text| inert(&text)).collect();
         let mut about =
@@ -113,13 +113,17 @@ pub fn export(results: &Results) -> Result<String> {
                 .map(|&key| case.parameters.get(key).map_or(String::new(), |value| inert(value))),
         );
         for (repeat, sample) in (1..).zip(&case.samples) {
+            let (seed, total) = match sample {
+                Sample::Disk(disk) => (disk.seed, disk.total().clone()),
+                Sample::Card(card) => (0, card.in_disk_columns()),
+            };
             writer.write_record(
                 about
                     .iter()
                     .cloned()
                     .chain([format!("{repeat}")])
-                    .chain(figures(sample))
-                    .chain(further_figures(sample, drives))
+                    .chain(figures(seed, &total))
+                    .chain(further_figures(sample, &total, drives))
                     .chain(source.clone()),
             )?;
         }

@@ -1,13 +1,14 @@
 //! A run as one page: the verdict, what it rests on, the charts, and how they came about.
 
-use vroom_experiment::{CaseResult, Claim, Metric, Results, Scope, Status};
+use vroom_results::{CaseResult, DatasheetClaim, Metric, Results, Scope, Status};
 
 use crate::{
-    condition, curves, figures, judged,
+    charts::{built_in::sections, changes::change_charts, from_profile},
+    claims::CLAIM_HEADING,
+    condition, judged,
     markup::escaped,
-    own_figures,
     page::{self, Group, Header, section},
-    summary::{self, CLAIM_HEADING, HEADING},
+    summary::{self, HEADING},
     table::{Cell, Row},
 };
 
@@ -19,9 +20,9 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         subject: summary::subject(results),
         reasons: summary::complaints(results),
     };
-    let against_baseline = page::charts(&figures::against_baseline(results))
+    let against_baseline = page::charts(&change_charts(results))
         + &page::sortable(&judged::CHANGE_HEADING, judged::changes(results));
-    let charts = curves::sections(results).into_iter().chain(figures::sections(results));
+    let charts = sections(results).into_iter();
     let health = condition::health(results).into_iter().map(|(drive, rows)| {
         let table = page::fixed(&condition::HEALTH_HEADING, rows);
         format!("<figure><figcaption>{}</figcaption>{table}</figure>", escaped(&drive))
@@ -31,7 +32,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
     let parts = [
         section("Claimed against measured", &page::fixed(&CLAIM_HEADING, claims(results))),
         format!("<aside>{}</aside>\n", page::list(summary::notes(results))),
-        section("The profile's figures", &page::charts(&own_figures::charts(results))),
+        section("The profile's figures", &page::charts(&from_profile(results))),
         section("Limits", &page::sortable(&judged::LIMIT_HEADING, judged::limits(results))),
         section("This run against the baseline", &against_baseline),
         charts.map(|(title, charts)| section(title, &page::charts(&charts))).collect(),
@@ -44,7 +45,10 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
 }
 
 fn claims(results: &Results) -> Vec<Row> {
-    let row = |(claim, [name, claimed, measured, difference, verdict]): (&Claim, [String; 5])| {
+    let row = |(claim, [name, claimed, measured, difference, verdict]): (
+        &DatasheetClaim,
+        [String; 5],
+    )| {
         let status = if claim.met { Status::Passed } else { Status::Failed };
         let figures = [claimed, measured, difference].map(|text| Cell::figure(text, None));
         let cells = [Cell::text(&name)].into_iter().chain(figures);
@@ -56,11 +60,11 @@ fn claims(results: &Results) -> Vec<Row> {
 fn rows(case: &CaseResult) -> Group {
     let total = case.summary.as_ref();
     let orders = [
-        total.map(|it| it.iops),
-        total.map(|it| it.bytes_per_second),
-        total.map(|it| it.p50_ns),
-        total.map(|it| it.p99_ns),
-        total.and_then(|it| it.cpu_ns_per_io),
+        total.map(|total| total.iops),
+        total.map(|total| total.bytes_per_second),
+        total.map(|total| total.p50_ns),
+        total.map(|total| total.p99_ns),
+        total.and_then(|total| total.cpu_ns_per_io),
         case.change(Metric::Iops, Scope::of_drive(None)).map(|change| change.percent),
     ];
     let row = |[name, verdict, figures @ ..]: [String; 8]| {

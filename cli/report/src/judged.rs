@@ -1,8 +1,9 @@
-//! The tables of what the gate has held a run to: its limits, and its baseline.
+//! The tables of what the gate checked: the limits, and the changes against the baseline.
 
 use std::cmp::Reverse;
 
-use vroom_experiment::{CaseResult, Change, Check, Results, Status, limit_checks};
+use vroom_analysis::limit_checks;
+use vroom_results::{CaseResult, Change, Check, Results, Status};
 
 use crate::table::{Cell, Row};
 
@@ -19,15 +20,15 @@ fn worst_first(rows: impl Iterator<Item = Row>) -> Vec<Row> {
 pub fn limits(results: &Results) -> Vec<Row> {
     let row = |case: &CaseResult, Check { status, bound, .. }: Check| {
         let bound = bound?;
-        let side = if bound.is_minimum { "≥" } else { "≤" };
+        let side = if bound.measure.is_latency() { "≤" } else { "≥" };
         let excess = 100.0 * (bound.measured / bound.limit - 1.0);
-        let margin = Some(if bound.is_minimum { excess } else { -excess });
+        let margin = Some(if bound.measure.is_latency() { -excess } else { excess });
         let cells = vec![
             Cell::text(&case.name),
             Cell::text(&bound.figure),
-            Cell::of(Some(bound.limit), |limit| format!("{side} {}", (bound.show)(limit))),
-            Cell::of(Some(bound.measured), bound.show),
-            Cell::percent(margin.filter(|it| it.is_finite())),
+            Cell::of(Some(bound.limit), |limit| format!("{side} {}", bound.measure.show(limit))),
+            Cell::of(Some(bound.measured), |measured| bound.measure.show(measured)),
+            Cell::percent(margin.filter(|margin| margin.is_finite())),
             Cell::verdict(status, status.word()),
         ];
         Some(Row { status, cells })
@@ -36,7 +37,7 @@ pub fn limits(results: &Results) -> Vec<Row> {
     worst_first(results.cases.iter().flat_map(of_case))
 }
 
-/// Empty where there is none.
+/// A change's interval as text, which is empty if it has none.
 pub fn interval(change: &Change) -> String {
     let is_known = change.low < change.high;
     if is_known { format!("{:+.1} to {:+.1}", change.low, change.high) } else { String::new() }
@@ -59,6 +60,7 @@ pub fn changes(results: &Results) -> Vec<Row> {
         ];
         Some(Row { status: check.status.max(Status::Passed), cells })
     };
-    let checks = results.cases.iter().flat_map(|case| case.checks.iter().map(move |it| (case, it)));
+    let checks =
+        results.cases.iter().flat_map(|case| case.checks.iter().map(move |check| (case, check)));
     worst_first(checks.filter_map(|(case, check)| row(case, check)))
 }

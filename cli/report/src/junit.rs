@@ -1,6 +1,6 @@
 //! One test for each case, for the pages of CI systems.
 
-use vroom_experiment::{CaseResult, Results, Status};
+use vroom_results::{CaseResult, Results, Sample, Status};
 
 use crate::{markup::escaped, summary};
 
@@ -47,12 +47,7 @@ fn content(case: &CaseResult) -> String {
 pub fn export(results: &Results) -> anyhow::Result<String> {
     let suite = escaped(&results.name);
     let measured = results.cases.iter().map(|case| {
-        test(
-            &suite,
-            &case.name,
-            case.samples.iter().map(|sample| sample.total.seconds).sum(),
-            &content(case),
-        )
+        test(&suite, &case.name, case.samples.iter().map(Sample::seconds).sum(), &content(case))
     });
     let absent = results
         .missing

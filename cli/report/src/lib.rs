@@ -1,25 +1,37 @@
-//! Results as HTML, CSV, JUnit and Markdown, and the [`Directory`] that they are saved in.
+//! Results and their analysis as HTML, CSV, JUnit and Markdown. Each report is returned as text, and
+//! the caller saves it.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only vroomctl uses it")]
 
-mod chart;
+mod charts;
 mod claims;
 mod condition;
 mod csv;
-mod curves;
-mod directory;
-mod figures;
-mod health;
+mod groups;
 mod html;
 mod judged;
 mod junit;
-mod manifest;
 mod markdown;
 mod markup;
-mod own_figures;
 mod page;
 pub mod summary;
+mod svg;
 mod table;
 pub mod trends;
 
-pub use directory::{Directory, HistoryDirectory, NewBaseline, is_report};
+use vroom_analysis::history::History;
+use vroom_results::Results;
+
+/// The name of a report's file, and the function that makes its content from a `T`.
+pub type Report<T> = (&'static str, fn(&T) -> anyhow::Result<String>);
+
+pub const RUN_REPORTS: [Report<Results>; 4] = [
+    ("results.csv", csv::export),
+    ("junit.xml", junit::export),
+    ("summary.md", markdown::export),
+    ("report.html", html::export),
+];
+
+/// The page comes first.
+pub const HISTORY_REPORTS: [Report<History>; 2] =
+    [("history.html", trends::html::export), ("history.csv", trends::csv::export)];

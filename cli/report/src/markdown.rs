@@ -1,7 +1,7 @@
 //! A summary for a CI job's page, or a merge request.
 
-use vroom::units::printable;
-use vroom_experiment::Results;
+use vroom_base::units::printable;
+use vroom_results::Results;
 
 use crate::summary::{self, HEADING};
 

@@ -1,6 +1,6 @@
 //! Keeps users' and devices' text from becoming markup.
 
-use vroom::units::printable;
+use vroom_base::units::printable;
 
 /// Text for HTML, SVG or XML, in an element or in an attribute.
 pub fn escaped(text: &str) -> String {

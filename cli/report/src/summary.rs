@@ -5,17 +5,17 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use vroom::units::{format_size, printable};
-use vroom_experiment::{CaseResult, Metric, Results, Scope, Status};
-use vroom_workload::{Probe, bandwidth, counted, grouped, iops, time};
+use vroom_analysis::summarise;
+use vroom_base::units::{bandwidth, counted, format_size, grouped, iops, printable, time};
+use vroom_results::{CaseResult, Metric, Probe, Results, Scope, Status};
 
-pub use crate::claims::{CLAIM_HEADING, claim_rows};
 use crate::judged::interval;
 
+pub use crate::claims::{CLAIM_HEADING, claim_rows};
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
 
-/// How many columns of [`HEADING`] a table has: the last needs a baseline.
+/// How many columns of [`HEADING`] the table has. The last one is left out without a baseline.
 pub fn column_count(results: &Results) -> usize {
     HEADING.len() - usize::from(results.baseline.is_none())
 }
@@ -49,18 +49,20 @@ pub fn headline(results: &Results) -> String {
 
 /// The drives and the day, for the line under the headline.
 pub(crate) fn subject(results: &Results) -> String {
-    let drives = results.cases.iter().flat_map(|case| &case.drives).map(|it| &it.description);
-    let named = drives.filter(|it| !it.model.is_empty());
-    let named =
-        BTreeSet::from_iter(named.map(|it| format!("{}, firmware {}", it.model, it.firmware)));
+    let drives = results.cases.iter().flat_map(|case| &case.drives).map(|drive| &drive.description);
+    let named = drives.filter(|drive| !drive.model.is_empty());
+    let named = BTreeSet::from_iter(
+        named.map(|drive| format!("{}, firmware {}", drive.model, drive.firmware)),
+    );
     let against = results.baseline_models.iter().map(|model| format!("against {model}"));
     let day = results.started.split('T').next().filter(|_| results.side_by_side.is_empty());
     named.into_iter().chain(against).chain(day.map(String::from)).collect::<Vec<_>>().join(" · ")
 }
 
-/// Each change that the gate could not judge, as between two models of drive.
+/// A line for each change that the gate could not judge, as between two models of drive.
 pub fn differences(results: &Results) -> Vec<String> {
-    let checks = results.cases.iter().flat_map(|case| case.checks.iter().map(move |it| (case, it)));
+    let checks =
+        results.cases.iter().flat_map(|case| case.checks.iter().map(move |check| (case, check)));
     checks
         .filter(|(_, check)| check.status == Status::Skipped && check.change.is_some())
         .map(|(case, check)| format!("{}: {}", printable(&case.name), check.message))
@@ -69,7 +71,8 @@ pub fn differences(results: &Results) -> Vec<String> {
 
 /// The case's row and, if it has several drives, one for each.
 pub fn rows(case: &CaseResult) -> Vec<[String; 8]> {
-    let drives = case.each_drive().filter(|it| it.is_some() && case.summarise(*it).is_some());
+    let drives =
+        case.each_drive().filter(|drive| drive.is_some() && summarise(case, *drive).is_some());
     [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect()
 }
 
@@ -78,18 +81,19 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
         None => (printable(&case.name), case.verdict.word()),
         Some(index) => (format!("  {}", case.drive_name(index)), String::new()),
     };
-    let Some(summary) = case.summarise(drive) else {
+    let Some(summary) = summarise(case, drive) else {
         return [name, verdict, "".into(), "".into(), "".into(), "".into(), "".into(), "".into()];
     };
     let margin = summary
         .iops_margin
         .filter(|_| summary.iops > 0.0)
         .map(|margin| format!(" ±{:.1}%", 100.0 * margin / summary.iops));
-    // A forwarder has none, nor has fio with gtod_reduce.
+    // A forwarder measures no latency, and neither does fio with gtod_reduce.
     let latency = |ns: f64| if ns > 0.0 { time(ns as u64) } else { String::new() };
     let change = case.change(Metric::Iops, Scope::of_drive(drive)).map(|change| {
-        let interval =
-            Some(interval(&change)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+        let interval = Some(interval(&change))
+            .filter(|text| !text.is_empty())
+            .map(|text| format!(" ({text})"));
         format!("{:+.1}%{}", change.percent, interval.unwrap_or_default())
     });
     [
@@ -104,7 +108,7 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
     ]
 }
 
-/// Each reason why the run has not passed, after the name of its case. The worst come first.
+/// Each reason why the run did not pass, prefixed with the name of its case. The worst come first.
 pub fn complaints(results: &Results) -> Vec<String> {
     let mut cases: Vec<_> = results.cases.iter().collect();
     cases.sort_by_key(|case| Reverse(case.verdict));
@@ -118,13 +122,15 @@ pub fn complaints(results: &Results) -> Vec<String> {
     .collect()
 }
 
-/// The warnings and the reasons for skipping. Each comes once, with the cases that it is about,
-/// and those about the most cases come first.
+/// The warnings, and the reasons for skipping cases. Each appears once and names its cases, and
+/// those that concern the most cases come first.
 pub fn notes(results: &Results) -> Vec<String> {
     let mut cases_by_note = BTreeMap::<String, Vec<&str>>::new();
     for case in &results.cases {
-        let unjudged =
-            case.checks.iter().filter(|it| it.status == Status::Skipped && it.change.is_none());
+        let unjudged = case
+            .checks
+            .iter()
+            .filter(|check| check.status == Status::Skipped && check.change.is_none());
         for note in case
             .warnings
             .iter()
@@ -181,7 +187,7 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
                 .into_iter()
                 .chain(drive.numa_node.map(|node| format!("NUMA node {node}"))),
         );
-        // fio records only a file's name, and a job need not have one.
+        // A drive from fio's report is known only by its file name, which may be empty.
         let text = if drive.size == 0 { what.device.clone() } else { parts.join(", ") };
         let line = ("Drive", printable(&text));
         if !text.is_empty() && !drives.contains(&line) {
@@ -197,7 +203,7 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
     let machine = &results.machine;
     let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
     let mut lines = vec![("Profile", printable(&results.name))];
-    lines.extend(results.description.iter().map(|it| ("About", printable(&on_one_line(it)))));
+    lines.extend(results.description.iter().map(|text| ("About", printable(&on_one_line(text)))));
     if results.side_by_side.is_empty() {
         let program =
             results.fio_version().map_or(format!("vroom {}", results.vroom_version), String::from);
@@ -208,10 +214,10 @@ pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
         lines.extend(results.tags.iter().map(|tag| ("Tag", printable(&shown_tag(tag)))));
     }
     for (name, run) in &results.side_by_side {
-        let version = Some(&run.vroom_version).filter(|it| !it.is_empty());
+        let version = Some(&run.vroom_version).filter(|text| !text.is_empty());
         let about = [format!("{name}: {}", run.started)]
             .into_iter()
-            .chain(version.map(|it| format!("with vroom {it}")));
+            .chain(version.map(|text| format!("with vroom {text}")));
         let about: Vec<_> = about.chain(run.tags.iter().map(shown_tag)).collect();
         lines.push(("Run", printable(&about.join(", "))));
     }
@@ -242,7 +248,7 @@ fn shown_tag((key, value): (&String, &String)) -> String {
 pub fn iotlb_finding(probe: &Probe) -> String {
     let (size, most) =
         (format_size(probe.page_size), probe.curve.last().map_or(0, |point| point.pages));
-    // With phys, a probe is the reference that no IOMMU takes part in.
+    // A probe with phys uses no IOMMU, so its name marks it as the reference.
     let size =
         if probe.backend.as_deref() == Some("phys") { format!("phys, {size}") } else { size };
     match probe.entries.zip(probe.miss_ns) {

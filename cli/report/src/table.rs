@@ -1,17 +1,17 @@
 //! The rows of a table, for any format.
 
-use vroom::units::printable;
-use vroom_experiment::Status;
+use vroom_base::units::printable;
+use vroom_results::Status;
 
 pub struct Row {
-    /// It is marked unless this is good.
+    /// Rows that did not pass are highlighted.
     pub status: Status,
     pub cells: Vec<Cell>,
 }
 
 pub struct Cell {
     pub text: String,
-    /// What it is sorted by, if not by its text.
+    /// The value to sort by. Without one, the cell is sorted by its text.
     pub order: Option<f64>,
     kind: Kind,
 }
@@ -23,7 +23,7 @@ enum Kind {
 }
 
 impl Cell {
-    /// Text of any length, from anyone.
+    /// A cell of any length, whose text may come from a user or a device.
     pub fn text(text: &str) -> Self {
         Self { text: printable(text), order: None, kind: Kind::Text }
     }
@@ -37,7 +37,7 @@ impl Cell {
         Self { text: text.into(), order, kind: Kind::Figure }
     }
 
-    /// Empty without a value.
+    /// A cell for a number, which is empty if there is none.
     pub fn of(value: Option<f64>, show: impl Fn(f64) -> String) -> Self {
         Self::figure(value.map(show).unwrap_or_default(), value)
     }
@@ -46,7 +46,7 @@ impl Cell {
         Self::of(value, |percent| format!("{percent:+.1}%"))
     }
 
-    /// The gravest is sorted first.
+    /// A cell for a verdict. The worst verdict sorts first.
     pub fn verdict(status: Status, word: impl Into<String>) -> Self {
         Self { order: Some(-f64::from(status as u8)), ..Self::word(word) }
     }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde::Serialize;
 use vroom::profile::SHIPPED;
-use vroom_experiment::{engine_library, profile_schema, results_schema};
+use vroom_experiment::{engine_library, profile_schema};
+use vroom_results::results_schema;
 
 use crate::output::{self, Format, facts};
 

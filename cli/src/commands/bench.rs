@@ -1,6 +1,7 @@
 use vroom::DeviceName;
-use vroom_experiment::{Origin, origin_now};
-use vroom_workload::{BenchResult, Workload, WorkloadArgs, prepare};
+use vroom_experiment::origin_now;
+use vroom_results::{BenchResult, Workload, WorkloadArgs};
+use vroom_workload::{prepare, seeded};
 
 use crate::{
     consent::Consent,
@@ -35,18 +36,10 @@ pub struct Args {
     workload: WorkloadArgs,
 }
 
-#[derive(serde::Serialize)]
-struct Document<'a> {
-    #[serde(flatten)]
-    origin: Origin,
-    #[serde(flatten)]
-    result: &'a BenchResult,
-}
-
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let origin = origin_now(self.tags.into_map()?);
-        let workload = Workload::try_from(self.workload)?;
+        let workload = seeded(&Workload::try_from(self.workload)?, 0);
         let mut selection = self.queues.overriding(self.target.select(self.devices)?);
         // The result's own warning says that this is no drive.
         if selection.devices.is_empty() {
@@ -56,7 +49,7 @@ impl Args {
         selection
             .devices
             .iter()
-            .try_for_each(|it| Intent::of(workload.changes_data()).check(it))?;
+            .try_for_each(|device| Intent::of(workload.changes_data()).check(device))?;
         let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
         self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
         let mut unlock = |drive: &_| self.consent.unlock_among_others(drive);
@@ -64,8 +57,8 @@ impl Args {
             prepare(&workload, &selection.devices, &drives, &mut unlock)?.run(&Progress::new())?;
         drop(drives);
 
-        format
-            .print(&Document { origin, result: &result }, |it| terminal::bench::text(it.result))?;
+        let result = BenchResult { origin, ..result };
+        format.print(&result, terminal::bench::text)?;
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
         }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use vroom_experiment::{Metric, Reference, judge, parse_percent};
-use vroom_report::Directory;
+use vroom::units::parse_percent;
+use vroom_analysis::{Reference, history::Subject, judge};
+use vroom_results::Metric;
 
 use super::run::verdict;
 use crate::{
     output::Format,
-    saved::{self, Subject},
+    saved::{self, Directory},
     terminal,
 };
 
@@ -21,13 +22,13 @@ pub struct Args {
     /// The results to judge; in a directory, each JSON file of `bench` or fio is a repeat
     new: PathBuf,
     /// The tolerance for throughput [default: the profile's, or else 5%]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
     max_regression: Option<f64>,
     /// The tolerance for p50 [default: the profile's, or else none]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
     max_p50_regression: Option<f64>,
     /// The tolerance for p99 [default: the profile's, or else none]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
     max_p99_regression: Option<f64>,
     /// Also write the judged results and their reports here
     #[arg(long, value_name = "DIR")]
@@ -57,4 +58,8 @@ impl Args {
         format.print(&new, terminal::results::text)?;
         verdict(&new)
     }
+}
+
+fn percent(text: &str) -> vroom::Result<f64> {
+    Ok(parse_percent(text)?)
 }

@@ -110,8 +110,8 @@ impl Args {
         }
         drop(progress);
         let outcome = Outcome {
-            from: Description::of(from, &self.from),
-            to: Description::of(to, &self.to),
+            from: vroom_workload::describe(&from.clone().into(), &self.from),
+            to: vroom_workload::describe(&to.clone().into(), &self.to),
             bytes: source.bytes(),
             seconds,
             verified_bytes: if self.verify { source.bytes() } else { 0 },

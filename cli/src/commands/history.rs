@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
 use vroom::Error;
-use vroom_report::HistoryDirectory;
+use vroom_analysis::history::Acceptance;
 
 use crate::{
     output::{self, Format, counted},
-    saved, terminal,
+    saved::{self, HistoryDirectory},
+    terminal,
 };
 
 /// Find the runs at which a drive's figures changed, and what else changed then
@@ -36,8 +37,8 @@ impl Args {
             let fix = "name only the directory that the gate has as its baseline";
             return Err(Error::invalid("--accept saves its levels in one directory", fix).into());
         }
-        let mut record = saved::history(&self.directories)?;
-        if record.runs.is_empty() {
+        let mut archive = saved::history(&self.directories)?;
+        if archive.runs.is_empty() {
             return Err(Error::invalid(
                 format!("{:?} has no run that counts", self.directories[0]),
                 "name a directory with full runs of `run`, `bench -o json` or fio under it",
@@ -45,11 +46,15 @@ impl Args {
             .into());
         }
         if let Some(run) = &self.accept {
-            let (directory, serial) = (&self.directories[0], self.serial.as_deref());
-            let count = record.accept(directory, run.as_deref(), &self.only, serial)?;
+            let asked = Acceptance {
+                run: run.as_deref(),
+                only: &self.only,
+                serial: self.serial.as_deref(),
+            };
+            let count = saved::accept(&mut archive, &self.directories[0], &asked)?;
             output::diagnostic(&format!("Accepted the level of {}", counted(count as u64, "case")));
         }
-        let history = record.findings();
+        let history = archive.findings();
         format.print(&history, terminal::history::text)?;
         match out {
             Some(out) => {

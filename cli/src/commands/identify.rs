@@ -58,7 +58,7 @@ impl Args {
         };
         let mut admin = target::open_admin(&selection.target(name, 0), Intent::Read)?;
         let given = self.namespace_id.select(&mut admin)?.filter(|&id| id != 0);
-        let target = Description::of_admin(&admin, name);
+        let target = vroom_workload::describe(&admin, name);
         if self.controller {
             let identity = &admin.inventory().controller;
             return format.print_or_dump(

@@ -7,13 +7,14 @@ use vroom::{
     profile::ProfileTarget,
     units::parse_count,
 };
-use vroom_workload::{Probe, ProbeSettings, Warning, probe};
+use vroom_results::{Description, Probe, Warning};
+use vroom_workload::{ProbeSettings, describe, probe};
 
 use crate::{
     consent::Consent,
     output::{self, Format},
     progress::Progress,
-    target::{self, Description, Intent},
+    target::{self, Intent},
     terminal,
 };
 
@@ -60,7 +61,7 @@ enum Way {
 #[derive(Serialize)]
 struct Outcome {
     target: Description,
-    /// The first page size.
+    /// The probe of the first page size.
     #[serde(flatten)]
     first: Probe,
     page_sizes: Vec<Probe>,
@@ -92,7 +93,7 @@ impl Args {
                 &ProbeSettings { max_pages, samples: self.samples, direction },
                 &progress,
             )?);
-            target.get_or_insert(Description::of(&drive, &self.device));
+            target.get_or_insert(describe(&drive.into(), &self.device));
         }
         drop(progress);
 

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use vroom::{BackendKind, Choice, DeviceName, PageSize, Protection, profile::ProfileTarget};
-use vroom_workload::{NetArgs, NetMode, NetWorkload, Time};
+use vroom_results::{NetMode, Time};
+use vroom_workload::{NetArgs, open_cards, run_on_cards};
 
 use crate::{interrupt, output::Format, progress::Progress, terminal};
 
@@ -63,16 +64,21 @@ impl Args {
         let has_default =
             workload.packets.is_none() && (mode == NetMode::Gen || devices[0].is_emulated());
         let runtime = runtime.map(Duration::from).or(has_default.then_some(DEFAULT_RUNTIME));
-        let workload = NetWorkload::new(mode, &workload, runtime)?;
+        let workload = workload.workload(mode, runtime)?;
         let target =
             ProfileTarget { devices, backend, page_size, protection, ..Default::default() };
-        let result = workload.run(&mut workload.open(&target)?, &target, &Progress::new())?;
+        let result = run_on_cards(
+            &workload,
+            &mut open_cards(&workload, &target)?,
+            &target,
+            &Progress::new(),
+        )?;
 
         format.print(&result, terminal::net::text)?;
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
         }
-        // A signal is the only end that a run without a limit has.
+        // A run without a limit can only end by a signal, so for such a run a signal is no error.
         if result.interrupted && (runtime.is_some() || workload.packets.is_some()) {
             interrupt::check()?;
         }

@@ -8,7 +8,8 @@ use vroom::{
     profile::ProfileTarget,
 };
 use vroom_experiment::Stage;
-use vroom_workload::{NetArgs, NetMode, NetWorkload, Time, Workload, WorkloadArgs, prepare};
+use vroom_results::{NetMode, NetWorkload, Time, Workload, WorkloadArgs};
+use vroom_workload::{NetArgs, open_cards, prepare, run_on_cards, seeded};
 
 use crate::{
     consent::Consent,
@@ -81,7 +82,7 @@ impl Args {
         let mut runs = Runs { base, load, consent: self.consent, progress: Progress::new() };
 
         let modes = Vec::from_iter(
-            MODES.iter().filter(|it| device.is_emulated() || it.works_on_hardware()),
+            MODES.iter().filter(|mode| device.is_emulated() || mode.works_on_hardware()),
         );
         let mut results = vec![Vec::new(); modes.len()];
         for _ in 0..ROUNDS {
@@ -90,12 +91,10 @@ impl Args {
             }
         }
         let measured: Vec<_> = results.into_iter().map(median).collect();
-        let prefetching = match self.prefetchers {
-            true => Some(Prefetching::of(
-                &runs.run(&LINUX_STRICT, true)?.1,
-                &runs.run(&RIOMMU, false)?.0,
-            )),
-            false => None,
+        let prefetching = if self.prefetchers {
+            Some(Prefetching::of(&runs.run(&LINUX_STRICT, true)?.1, &runs.run(&RIOMMU, false)?.0))
+        } else {
+            None
         };
         drop(runs);
         let comparison = Comparison {
@@ -120,7 +119,7 @@ fn load_for(device: &DeviceName, mut workload: WorkloadArgs, net: &NetArgs) -> v
                 "leave them out",
             ));
         }
-        return NetWorkload::new(NetMode::Fwd, net, runtime.map(Into::into)).map(Load::Cards);
+        return net.workload(NetMode::Fwd, runtime.map(Into::into)).map(Load::Cards);
     }
     if device.resolve_card(&Host::live()).is_ok() {
         let fix = "for two real cards, use `vroomctl run malka-modes --device A --device B`";
@@ -131,7 +130,7 @@ fn load_for(device: &DeviceName, mut workload: WorkloadArgs, net: &NetArgs) -> v
     }
     let workload = Workload::try_from(WorkloadArgs { runtime, ..workload })?;
     Intent::of(workload.changes_data()).check(device)?;
-    Ok(Load::Drive(workload.into()))
+    Ok(Load::Drive(seeded(&workload, 0).into()))
 }
 
 fn median(mut runs: Vec<Measured>) -> Measured {
@@ -139,7 +138,7 @@ fn median(mut runs: Vec<Measured>) -> Measured {
     runs.swap_remove(runs.len() / 2)
 }
 
-/// The page tables behind `bus`, after starting their trace if that is wanted.
+/// If a trace is wanted, starts one on the page tables behind `bus`, and returns those.
 fn tracing(bus: Option<&Bus>, is_wanted: bool) -> Option<&TableIommu> {
     let Iommu::Table(iommu) = bus.filter(|_| is_wanted)?.iommu()? else { return None };
     iommu.start_trace();
@@ -156,7 +155,7 @@ impl Runs {
                 self.consent.check_names_one_of(drives.iter().map(Drive::consent_token))?;
                 let mut unlock = |drive: &_| self.consent.unlock(drive);
                 let prepared = prepare(workload, &target.devices, &drives, &mut unlock)?;
-                let iommu = tracing(drives[0].emulator().map(|it| it.bus()), records);
+                let iommu = tracing(drives[0].emulator().map(|emulator| emulator.bus()), records);
                 let result = prepared.run(&self.progress)?;
                 (
                     Measured::of_drive(mode, &result),
@@ -165,10 +164,10 @@ impl Runs {
                 )
             }
             Load::Cards(workload) => {
-                let mut set = workload.open(&target)?;
+                let mut set = open_cards(workload, &target)?;
                 let nic = set.emulators()[0].clone();
                 let iommu = tracing(Some(nic.bus()), records);
-                let result = workload.run(&mut set, &target, &self.progress)?;
+                let result = run_on_cards(workload, &mut set, &target, &self.progress)?;
                 (
                     Measured::of_cards(mode, &result),
                     result.failure,

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use vroom_experiment::{FILE_NAME, Results};
-use vroom_report::Directory;
+use vroom_results::{FILE_NAME, Results};
 
 use crate::{
     output::{self, Format},
-    saved, terminal,
+    saved::{self, Directory},
+    terminal,
 };
 
 /// Redraw the reports from saved results; several runs go side by side
@@ -37,7 +37,7 @@ impl Args {
     }
 }
 
-/// A run goes by its directory, or by its file if that is not a results.json.
+/// A run's name is that of its directory, or of its file if that is not a results.json.
 fn label(path: &Path) -> String {
     let named = path.parent().filter(|_| path.ends_with(FILE_NAME)).unwrap_or(path);
     match named.to_string_lossy().trim_end_matches('/') {
@@ -46,13 +46,13 @@ fn label(path: &Path) -> String {
     }
 }
 
-/// Makes the run one more key of the matrix.
+/// Merges runs into one set of results, in which `run` is a further key of each case's matrix.
 fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
     if runs.len() > 1 {
         for (path, run) in &mut runs {
             let label = label(path);
             run.side_by_side.insert(label.clone(), run.origin());
-            run.claims.iter_mut().for_each(|it| it.name = format!("{label}: {}", it.name));
+            run.claims.iter_mut().for_each(|claim| claim.name = format!("{label}: {}", claim.name));
             for case in &mut run.cases {
                 case.name = format!("{label}: {}", case.name);
                 case.parameters.insert("run".into(), label.clone());

@@ -5,15 +5,17 @@ use std::{
 
 use anyhow::anyhow;
 use vroom::{DeviceName, Error, profile::Node};
-use vroom_experiment::{MIN_REPEATS_TO_COMPARE, Plan, Reference, Results, Runner};
-use vroom_report::{Directory, NewBaseline, summary};
+use vroom_analysis::{MIN_REPEATS_TO_COMPARE, Reference, history::Subject};
+use vroom_experiment::{Plan, Runner};
+use vroom_report::summary;
+use vroom_results::Results;
 
 use crate::{
     consent::Consent,
     exit::GateFailed,
     operator::TerminalOperator,
     output::{self, Format},
-    saved::{self, Subject},
+    saved::{self, Directory, NewBaseline},
     tags::Tags,
     target::load_profile,
     terminal::{self, preview::Preview},
@@ -97,7 +99,7 @@ impl Options {
         // A run that is resumed may be in the history, and must not become its own baseline.
         let subject = Subject { profile: Some(&plan.name), cases, results: saved.as_ref() };
         let baseline =
-            self.baseline.as_ref().map(|it| saved::baseline(it, &subject)).transpose()?;
+            self.baseline.as_ref().map(|path| saved::baseline(path, &subject)).transpose()?;
         let needs_interval = baseline.is_some() || new_baseline.is_some();
         if needs_interval && plan.samples_per_case() < MIN_REPEATS_TO_COMPARE {
             return Err(Error::invalid(
@@ -132,7 +134,7 @@ impl Options {
             let started = Instant::now();
             if started >= next_save {
                 directory.save_results(results)?;
-                // A slow save puts the next off, so that saving takes at most a tenth of the run.
+                // A slow save delays the next one, so that saving takes at most a tenth of the run.
                 next_save =
                     started + 10 * started.elapsed().saturating_sub(Duration::from_millis(50));
             }

@@ -4,8 +4,7 @@ use std::{
 };
 
 use vroom::{DeviceName, Error};
-use vroom_experiment::json_line;
-use vroom_workload::{Count, Time};
+use vroom_results::{Count, Time, json_line};
 
 use crate::{
     interrupt,

@@ -1,11 +1,11 @@
 //! The cost model of Malka et al., section 3.3: a core that sends network packets does nothing
 //! else, so its throughput falls as the cycles of mapping are added to those of a packet.
 //!
-//! Every cost here is the paper's. None is measured on this CPU, whose cache flush cannot be ranked
-//! against the table walk of theirs.
+//! Every cost here is taken from the paper. None is measured on this CPU, because its cycles cannot
+//! be mixed with those of the paper's machine.
 
 use serde::Serialize;
-use vroom_workload::MappingFigures;
+use vroom_results::MappingFigures;
 
 const CYCLES_PER_PACKET: f64 = 1816.0;
 /// One for the header, and one for the data.
@@ -35,7 +35,7 @@ pub struct Modelled {
     #[serde(flatten)]
     pub costs: MappingFigures,
     pub cycles_from: &'static str,
-    /// As a share of that with no IOMMU.
+    /// The throughput, as a share of the throughput without an IOMMU.
     pub relative_throughput: f64,
 }
 

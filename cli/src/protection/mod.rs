@@ -10,17 +10,19 @@ use vroom::{
     emulator::{IommuConfig, IommuKind},
     profile::ProfileTarget,
 };
-use vroom_workload::{BenchResult, Description, IommuCounts, MappingFigures, NetResult};
+use vroom_results::{
+    BenchResult, Description, IommuCounts, MappingFigures, Measure, NetResult, Statistic,
+};
 
 use self::{cost_model::Modelled, prefetchers::Prefetching};
 
 #[derive(Clone, Copy)]
 pub struct Mode {
     pub name: &'static str,
-    /// What Malka et al. call it.
+    /// The mode's name in the paper by Malka et al.
     pub paper_name: Option<&'static str>,
     pub protection: Protection,
-    /// The emulator's IOMMU for it.
+    /// The IOMMU that the emulator models for this mode.
     pub iommu: Option<IommuKind>,
 }
 
@@ -79,7 +81,7 @@ pub struct Comparison {
     /// What `iops` counts: `I/Os` or `packets`.
     pub unit: &'static str,
     pub measured: Vec<Measured>,
-    /// Why each pair of modes that is not in the paper's order is not.
+    /// For each pair of modes whose order differs from the paper's: the likely reason.
     pub differences: Vec<String>,
     /// Only for the emulator.
     pub modelled: Vec<Modelled>,
@@ -110,15 +112,15 @@ pub struct Measured {
 
 impl Measured {
     pub fn of_drive(mode: &Mode, run: &BenchResult) -> Self {
-        let sides = run.totals.each_kind();
-        let latencies = || sides.into_iter().filter_map(|side| side.latency_ns);
-        let (target, buffers) = (&run.targets[0], sides.iter().map(|it| it.ios).sum());
+        let latency =
+            |statistic| run.totals.value(None, Measure::Latency(statistic)).map(|ns| ns as u64);
+        let target = &run.targets[0];
         Self {
-            iops: sides.iter().map(|it| it.iops).sum(),
-            p50_ns: latencies().map(|all| all.p50).max(),
-            p99_ns: latencies().map(|all| all.p99).max(),
+            iops: run.totals.iops(),
+            p50_ns: latency(Statistic::P50),
+            p99_ns: latency(Statistic::P99),
             costs: run.totals.mapping,
-            ..Self::counted(mode, &target.info.drive, buffers, target.incidents.iommu)
+            ..Self::counted(mode, &target.drive, run.totals.ios(), target.incidents.iommu)
         }
     }
 
@@ -137,7 +139,7 @@ impl Measured {
         buffers: u64,
         iommu: Option<IommuCounts>,
     ) -> Self {
-        let invalidations = iommu.map(|it| it.invalidations).filter(|&count| count > 0);
+        let invalidations = iommu.map(|iommu| iommu.invalidations).filter(|&count| count > 0);
         Self {
             mode: mode.name,
             paper_mode: mode.paper_name,

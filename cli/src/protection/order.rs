@@ -1,6 +1,6 @@
 //! Where the measured order of the modes is not the paper's, and why.
 
-use vroom_workload::iops;
+use vroom::units::iops;
 
 use super::{Measured, cost_model::FLUSH_CYCLES};
 
@@ -12,7 +12,7 @@ fn cycles(run: &Measured) -> f64 {
     run.costs.map_or(0.0, |costs| costs.cycles_per_map + costs.cycles_per_unmap)
 }
 
-/// One sentence for each mode that is slower than the paper's next one.
+/// A sentence for each mode that is slower than the mode that follows it in the paper's order.
 pub fn differences(measured: &[Measured]) -> Vec<String> {
     let find = |name| measured.iter().find(|run| run.paper_mode == Some(name));
     let ranked: Vec<_> =
@@ -62,14 +62,13 @@ fn other_cause(first: &Measured, second: &Measured) -> String {
 
 #[cfg(test)]
 mod tests {
-    use vroom_workload::{Description, IommuCounts, MappingFigures};
+    use vroom_results::{Description, IommuCounts, MappingFigures};
 
     use super::{super::MODES, *};
 
     /// A run of each mode, given in the paper's order with its rate and its cycles.
     fn runs(figures: [(f64, f64); 7]) -> Vec<Measured> {
-        let [device, model, serial, firmware, backend] = Default::default();
-        let target = Description { device, model, serial, firmware, backend, page_size: None };
+        let target = Description::default();
         let run = |(name, (iops, cycles_per_map))| {
             let mode = MODES.iter().find(|mode| mode.paper_name == Some(name)).unwrap();
             let iommu = Some(IommuCounts { invalidations: 10, ..Default::default() });

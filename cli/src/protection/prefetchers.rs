@@ -37,13 +37,14 @@ impl Prefetching {
                 prefetcher.replay(trace, entries, keeps_invalidated)
             }),
         };
-        // Distance stores no addresses, so invalidations take nothing from it.
+        // The Distance prefetcher stores no addresses, so it has no variant that keeps invalidated
+        // ones.
         let variants = Prefetcher::ALL.into_iter().flat_map(|each| [(each, false), (each, true)]);
         Self {
             accesses: trace.iter().filter(|event| matches!(event, TraceEvent::Access(_))).count(),
             history_entries: HISTORY_ENTRIES,
             prefetchers: variants
-                .filter(|&it| it != (Prefetcher::Distance, true))
+                .filter(|&variant| variant != (Prefetcher::Distance, true))
                 .map(replay)
                 .collect(),
             riommu: (1.0 - riommu.misses_per_buffer().unwrap_or(1.0)).max(0.0),

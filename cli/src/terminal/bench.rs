@@ -1,9 +1,9 @@
 //! One benchmark in the terminal.
 
 use vroom::units::format_size;
-use vroom_workload::{
-    BenchResult, Distribution, DriveProblem, Figures, Latency, QueueChoices, RateProcess, Warning,
-    Workload,
+use vroom_results::{
+    BenchResult, BenchWorkload, Distribution, DriveProblem, Figures, Latency, Load, QueueChoices,
+    RateProcess, Statistic, Warning,
 };
 
 use crate::output::{self, bandwidth, columns, counted, grouped, iops, table, time};
@@ -12,28 +12,28 @@ const BAR_WIDTH: u64 = 40;
 
 pub fn text(result: &BenchResult) -> String {
     let totals = &result.totals;
-    // A plain emulator has no state or IOMMU that could explain a figure.
-    let is_emulated = result.targets.iter().all(|target| target.info.drive.is_emulated());
+    // The emulator's features explain no figure, and neither does its working set unless it models
+    // an IOMMU.
+    let is_emulated = result.targets.iter().all(|target| target.drive.is_emulated());
     let has_iommu = result.targets.iter().any(|target| target.incidents.iommu.is_some());
-    let (mut facts, usual) = (Vec::new(), QueueChoices::default());
+    let mut facts = Vec::new();
+    let plain = QueueChoices::plain();
     for target in &result.targets {
-        let (drive, nsid) = (&target.info.drive, target.info.nsid);
+        let (drive, nsid) = (&target.drive, target.nsid);
         let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
         facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
-        let features = target.info.features.values();
+        let features = target.features.values();
         let features =
             features.map(|(feature, value)| format!("{feature} {}", feature.describe(value)));
-        let choices = target.info.queues.by_key().into_iter().zip(usual.by_key());
-        let unusual = choices.filter_map(|((key, value), (_, usual))| {
-            Some(format!("{} {}", key.replace('_', " "), value.filter(|_| value != usual)?))
-        });
+        let unusual = target.queues.known().filter(|&(key, value)| plain.get(key) != Some(value));
+        let unusual = unusual.map(|(key, value)| format!("{} {value}", key.replace('_', " ")));
         let unusual = unusual.collect::<Vec<_>>().join(", ");
         facts.extend((!unusual.is_empty()).then(|| ["Queues".into(), unusual]));
         let features = features.collect::<Vec<_>>().join(", ");
         facts.extend((!is_emulated).then(|| ["Features".into(), features]));
-        let amplification = target.info.write_amplification;
-        facts.extend(amplification.map(|it| {
-            ["Amplification".into(), format!("{it:.2} bytes to the media for each one written")]
+        let amplification = target.write_amplification;
+        facts.extend(amplification.map(|factor| {
+            ["Amplification".into(), format!("{factor:.2} bytes to the media for each one written")]
         }));
     }
     facts.push(["Workload".into(), workload(&result.workload)]);
@@ -42,7 +42,7 @@ pub fn text(result: &BenchResult) -> String {
         let (done, due) = (grouped(rate.done_ios), counted(rate.due_ios, "I/O"));
         ["Rate".into(), format!("{done} done of {due} due")]
     }));
-    if result.workload.verify {
+    if result.workload.keys.verify {
         facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
     }
     facts.extend(
@@ -57,7 +57,7 @@ pub fn text(result: &BenchResult) -> String {
         ["Protection".into(), format!("{mode}: {map:.0} cycles to map, {unmap:.0} to unmap")]
     }));
     let troubles =
-        [("Errors", totals.errors), ("Retries", totals.retries), ("Resets", result.resets)];
+        [("Errors", totals.errors), ("Retries", totals.retries), ("Resets", totals.resets)];
     facts.extend(
         troubles
             .iter()
@@ -81,12 +81,13 @@ pub fn text(result: &BenchResult) -> String {
                 | Warning::Drive { problem: DriveProblem::UnwrittenReads { .. }, .. }
         )
     };
-    let warnings = result.warnings.iter().filter(|it| !is_emulated || !goes_without_saying(it));
+    let warnings =
+        result.warnings.iter().filter(|warning| !is_emulated || !goes_without_saying(warning));
     sections.push(output::warnings(&warnings.collect::<Vec<_>>()));
     sections.join("\n")
 }
 
-fn workload(workload: &Workload) -> String {
+fn workload(BenchWorkload { keys: workload, seed }: &BenchWorkload) -> String {
     let mut parts = vec![workload.rw.name()];
     parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
     parts.push(workload.bssplit.as_ref().map_or(format_size(workload.bs), ToString::to_string));
@@ -99,19 +100,18 @@ fn workload(workload: &Workload) -> String {
         .extend(workload.fsync.map(|writes| format!("a flush after {}", counted(writes, "write"))));
     parts.push(format!("depth {}", workload.iodepth));
     parts.push(counted(workload.numjobs as u64, "job"));
-    parts.extend(workload.rate_iops.map(|rate| format!("{} IOPS each", grouped(rate))));
+    parts.extend(workload.iops_per_job().map(|rate| format!("{} IOPS each", grouped(rate))));
     parts
         .extend((workload.rate_process == RateProcess::Poisson).then(|| "Poisson arrivals".into()));
-    parts.push(format!("seed {}", workload.seed));
+    parts.push(format!("seed {seed}"));
     parts.join(", ")
 }
 
 fn latencies(figures: &Figures) -> Option<String> {
-    let names = ["min", "mean", "p50", "p90", "p95", "p99", "p99.9", "p99.99", "p99.999", "max"];
-    let values = |Latency { min, mean, max, p50, p90, p95, p99, p99_9, p99_99, p99_999 }| {
-        [min, mean as u64, p50, p90, p95, p99, p99_9, p99_99, p99_999, max].map(time).to_vec()
+    let values = |latency: Latency| {
+        Statistic::ALL.map(|statistic| time(latency.get(statistic) as u64)).to_vec()
     };
-    let mut rows = vec![names.map(String::from).to_vec(), values(figures.latency_ns?)];
+    let mut rows = vec![Statistic::ALL.map(Statistic::name).to_vec(), values(figures.latency_ns?)];
     if let Some(service) = figures.service_latency_ns {
         rows.push(values(service));
         for (row, label) in rows.iter_mut().zip(["", "from due", "service"]) {
@@ -153,22 +153,22 @@ fn histogram(figures: &Figures) -> String {
 }
 
 fn per_drive(result: &BenchResult) -> String {
-    let trims = result.workload.rw.is_trim();
+    let trims = result.workload.keys.rw.is_trim();
     let changes = if trims { "Trim IOPS" } else { "Write IOPS" };
     let heading = ["Device", "Read IOPS", "p99", changes, "p99", "Bandwidth", "Errors"];
     let p99 =
         |figures: &Figures| figures.latency_ns.as_ref().map_or("-".into(), |all| time(all.p99));
     let rows = result.targets.iter().map(|target| {
-        let [read, write, trim] = target.totals.each_kind();
+        let Load { read, write, trim, .. } = &target.load;
         let write = if trims { trim } else { write };
         [
-            format!("{}, namespace {}", target.info.drive.device, target.info.nsid),
+            format!("{}, namespace {}", target.drive.device, target.nsid),
             iops(read.iops),
             p99(read),
             iops(write.iops),
             p99(write),
             bandwidth(read.bytes_per_second + write.bytes_per_second),
-            grouped(target.totals.errors),
+            grouped(target.load.errors),
         ]
     });
     table(heading, rows)

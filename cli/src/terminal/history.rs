@@ -1,6 +1,6 @@
 //! A history in the terminal.
 
-use vroom_experiment::history::{History, Series};
+use vroom_analysis::history::{History, Series};
 use vroom_report::trends::{LEVEL_HEADING, headline, level_row, notes, step_lines};
 
 use crate::output;
@@ -18,7 +18,8 @@ pub fn text(history: &History) -> String {
     format!("{}\n{notes}{}\n{steps}", output::columns("", &rows), headline(history))
 }
 
-/// Its height is at least a tenth of the IOPS, so that noise stays small.
+/// The IOPS over time, as a row of bars. Their range covers at least a tenth of the IOPS, so that
+/// noise looks small.
 fn sparkline(series: &Series) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let parts = series.points.chunks(series.points.len().div_ceil(SPARK_WIDTH));
@@ -29,6 +30,6 @@ fn sparkline(series: &Series) -> String {
     let low = means.iter().copied().fold(0.9 * high, f64::min);
     means
         .iter()
-        .map(|it| BARS[((7.0 * (it - low) / (high - low)).round() as usize).min(7)])
+        .map(|mean| BARS[((7.0 * (mean - low) / (high - low)).round() as usize).min(7)])
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use vroom_report::summary::iotlb_finding;
-use vroom_workload::Probe;
+use vroom_results::Probe;
 
 use crate::output::time;
 
@@ -16,7 +16,8 @@ pub fn text(probes: &[Probe]) -> String {
     let (low, high) = points().fold((f64::MAX, 0.0f64), |(low, high), point| {
         (low.min(point.median_ns), high.max(point.median_ns))
     });
-    // A flat curve should look flat, and not like its noise.
+    // The range is at least 200 ns, so that a flat curve looks flat, and its noise is not
+    // magnified.
     let high = high.max(low + 200.0);
     let row = |pages: u64| {
         let (mut cells, mut figures) = (vec![' '; WIDTH], String::new());

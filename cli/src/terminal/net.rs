@@ -1,6 +1,6 @@
 //! A run on network cards in the terminal.
 
-use vroom_workload::{NetMode, NetResult};
+use vroom_results::{NetMode, NetResult};
 
 use crate::output::{self, counted, grouped, iops, time};
 
@@ -22,7 +22,7 @@ pub fn text(result: &NetResult) -> String {
     if let Some(lost) = figures.lost {
         let [reordered, duplicated, corrupted] =
             [figures.reordered, figures.duplicated, figures.corrupted]
-                .map(|it| grouped(it.unwrap_or(0)));
+                .map(|count| grouped(count.unwrap_or(0)));
         let (received, lost) = (grouped(figures.received), grouped(lost));
         let faults =
             format!("{reordered} reordered, {duplicated} duplicated, {corrupted} corrupted");
@@ -48,18 +48,18 @@ pub fn text(result: &NetResult) -> String {
         ("IOTLB", format!("{misses} misses ({each:.3} a packet), {invalidations} invalidations"))
     }));
 
-    let rows = targets.iter().map(|it| {
-        let link = it.link_megabits.map_or("down".into(), |speed| format!("{speed} Mbit/s"));
+    let rows = targets.iter().map(|target| {
+        let link = target.link_megabits.map_or("down".into(), |speed| format!("{speed} Mbit/s"));
         let both = |ours, cards| format!("{} ({})", grouped(ours), grouped(cards));
         [
-            it.description.device.clone(),
-            it.description.serial.clone(),
+            target.description.device.clone(),
+            target.description.serial.clone(),
             link,
-            both(it.received, it.card.received),
-            both(it.sent, it.card.sent),
-            grouped(it.card.missed),
-            grouped(it.card.damaged),
-            grouped(it.too_long),
+            both(target.received, target.card.received),
+            both(target.sent, target.card.sent),
+            grouped(target.card.missed),
+            grouped(target.card.damaged),
+            grouped(target.too_long),
         ]
     });
     let heading = [

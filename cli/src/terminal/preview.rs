@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use vroom::units::printable;
-use vroom_experiment::{Plan, Results, Settings};
+use vroom_experiment::Plan;
 use vroom_report::summary::on_one_line;
+use vroom_results::{Expect, Results, Settings};
 
 use crate::output::{counted, table};
 
@@ -14,7 +15,8 @@ pub struct Preview {
     name: String,
     description: Option<String>,
     writes: bool,
-    /// Measuring, in the least and the most rounds. Preparing and binding come on top.
+    /// The time that measuring takes, with the fewest and with the most repeats. Purging, filling
+    /// and binding are not included.
     seconds: f64,
     most_seconds: f64,
     prepare_once: String,
@@ -25,10 +27,10 @@ pub struct Preview {
 struct PreviewedCase {
     name: String,
     repeats: usize,
-    /// For each repeat; null if it runs for a number of I/Os.
+    /// The time of each repeat. Null if a count ends it.
     seconds: Option<f64>,
     settings: Settings,
-    expect: serde_json::Value,
+    expect: Expect,
     skipped: Option<String>,
     failure: Option<String>,
 }
@@ -38,17 +40,13 @@ impl Preview {
     pub fn new(plan: &Plan, results: &Results, may_repeat: bool) -> Self {
         let previewed = plan.cases.iter().zip(&results.cases).map(|(case, result)| PreviewedCase {
             name: case.name.clone(),
-            repeats: if result.skipped.is_some() || result.failure.is_some() {
-                0
-            } else {
-                plan.samples_of(case)
-            },
-            seconds: case.workload.runtime.map(|runtime| {
+            repeats: if result.is_runnable() { plan.samples_of(case) } else { 0 },
+            seconds: case.duration().map(|duration| {
                 let each_time = case.prepare.precondition * u32::from(case.steady_state.is_none());
-                (runtime + case.workload.ramp_time + each_time).as_secs_f64()
+                (duration + each_time).as_secs_f64()
             }),
             settings: result.settings.clone(),
-            expect: serde_json::json!(case.expect),
+            expect: case.expect.clone(),
             skipped: result.skipped.clone(),
             failure: result.failure.clone(),
         });
@@ -76,10 +74,14 @@ impl Preview {
             humantime::format_duration(whole).to_string()
         };
         let rows = self.cases.iter().map(|case| {
-            let note = match (&case.skipped, &case.failure, case.settings["prepare"].as_str()) {
+            let note = match (
+                &case.skipped,
+                &case.failure,
+                case.settings.disk_setup().and_then(|setup| setup.prepare),
+            ) {
                 (Some(why), ..) => format!("skipped: {why}"),
                 (_, Some(why), _) => format!("cannot run: {}", on_one_line(why)),
-                (.., Some(steps)) if !steps.is_empty() => format!("first: {steps}"),
+                (.., Some(steps)) if !steps.is_nothing() => format!("first: {steps}"),
                 _ => String::new(),
             };
             [
@@ -99,7 +101,10 @@ impl Preview {
         } else {
             format!("First, once: {}.\n", self.prepare_once)
         };
-        let about = self.description.iter().map(|it| printable(&on_one_line(it)) + "\n\n");
+        let about = self
+            .description
+            .iter()
+            .map(|description| printable(&on_one_line(description)) + "\n\n");
         let about: String = about.collect();
         format!(
             "{about}{}\n{first}{}: {}. Measuring takes {}{most}, plus any purging, filling and binding.\nIt {}. Nothing was run.",

@@ -1,6 +1,6 @@
 //! The protection modes in the terminal.
 
-use vroom_workload::MappingFigures;
+use vroom_results::MappingFigures;
 
 use crate::{
     output::{columns, grouped, iops, table, time},

@@ -1,10 +1,10 @@
 //! The results of a profile in the terminal.
 
-use vroom_experiment::Results;
 use vroom_report::summary::{
     CLAIM_HEADING, HEADING, claim_rows, column_count, complaints, differences, headline,
     iotlb_finding, notes, rows, set_up,
 };
+use vroom_results::Results;
 
 use crate::output;
 

@@ -10,7 +10,7 @@ use vroom::{
     spec::SmartLog,
     units::printable,
 };
-use vroom_experiment::{smart, was_throttled};
+use vroom_results::{smart, was_throttled};
 
 use super::reading::{Counter, DriveReading};
 

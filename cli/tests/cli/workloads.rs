@@ -4,7 +4,8 @@ use std::{collections::HashSet, fs};
 
 use clap::Parser;
 use vroom::{Drive, emulator::Counters};
-use vroom_workload::{BenchResult, Observer, Workload, WorkloadArgs, prepare};
+use vroom_results::{BenchResult, Workload, WorkloadArgs};
+use vroom_workload::{Observer, prepare, seeded};
 
 use crate::{Place, common::*};
 
@@ -31,7 +32,8 @@ fn counted(flags: &str) -> (BenchResult, Counters) {
     let name = ["emu,data=none,slow_latency=50us,slow_percent=5".parse().unwrap()];
     let drives = [Drive::open(&vroom::DeviceName::clone(&name[0]).into()).unwrap()];
     let mut unlock = |drive: &Drive| drive.writable_namespace(&[] as &[String]);
-    let result = prepare(&workload, &name, &drives, &mut unlock).unwrap().run(&Silent).unwrap();
+    let result =
+        prepare(&seeded(&workload, 0), &name, &drives, &mut unlock).unwrap().run(&Silent).unwrap();
     assert_eq!(result.failure, None);
     (result, drives[0].emulator().unwrap().counters())
 }
@@ -62,7 +64,7 @@ fn trims_reach_the_drive_and_need_consent_like_writes() {
         (1000, 1000 << 16, 0)
     );
     assert_eq!((result.totals.trim.ios, result.totals.trim.bytes), (1000, 1000 << 16));
-    assert!(result.workload.changes_data());
+    assert!(result.workload.keys.changes_data());
 
     for engine in ["native", "fio"] {
         let keys = "rw: trim, offset: 1m, bs: 64k, number_ios: 16, iodepth: 4";

@@ -1,24 +1,12 @@
 //! Divides a namespace among a workload's jobs.
 
-use serde::Serialize;
 use vroom::{Error, Result, units::format_size};
+use vroom_results::{Assignment, Workload};
 
-use crate::{random, workload::Workload};
+use crate::random;
 
-/// What a job was given, as the results record it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Assignment {
-    /// An index into the targets.
-    pub target: usize,
-    pub seed: u64,
-    pub cpu: Option<usize>,
-    /// Without a CPU of its own: those of the drive's NUMA node, if it is kept on them.
-    pub node_cpus: Option<Vec<usize>>,
-    pub offset: u64,
-    pub size: u64,
-}
-
-/// Divides a namespace of `end` bytes, in blocks of `block`, among its jobs.
+/// Divides a namespace among the jobs of one target. `end` is the namespace's size and `block` its
+/// block size, both in bytes.
 pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Result<Vec<Assignment>> {
     let Workload { bs, numjobs, .. } = *workload;
     let range = workload.range(block, end);
@@ -40,7 +28,8 @@ pub fn assign(workload: &Workload, target: usize, block: u64, end: u64) -> Resul
         }
     }
 
-    // Sequential jobs would otherwise read each other's cached data, and verifying ones overwrite it.
+    // Sequential jobs get a part of the range each, or they would read each other's cached data. So
+    // do verifying jobs, or they would overwrite each other's data.
     let shares = if workload.verify || !workload.rw.is_random() { numjobs as u64 } else { 1 };
     let places = size / bs;
     if places < shares {

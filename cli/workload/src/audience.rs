@@ -1,4 +1,4 @@
-//! Who follows a run while it lasts: `vroomctl top`, and a user who asks.
+//! Live figures for those who follow a run: `vroomctl top`, and a user who sends SIGUSR1.
 
 use std::{
     cell::Cell,
@@ -6,14 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use vroom::holder::{Publication, Recording, ServedCommands};
+use vroom::holder::{Publication, Recording};
+use vroom_results::{KINDS_OF_IO, ServedCommand, ServedCommands, Tally};
 
 use crate::{
     live::Live,
-    measured::KINDS_OF_IO,
     observer::{Observer, SoFar},
     prepare::Prepared,
-    tally::Tally,
 };
 
 struct Followed {
@@ -22,20 +21,20 @@ struct Followed {
     publication: Publication,
 }
 
-/// Publishes the jobs' counts, and records what the drives' holder serves meanwhile.
+/// Publishes the jobs' counts, and records the admin commands that are run for other processes.
 pub struct Audience {
     devices: Vec<String>,
     jobs: Vec<Followed>,
-    /// For each workload, and each of its drives.
+    /// Indexed by workload, and then by drive.
     recordings: Vec<Vec<Recording>>,
-    /// The longest of the workloads'.
+    /// The longest ramp time of any workload.
     ramp_time: Duration,
-    /// When the user asked for figures that have yet to be shown.
+    /// When the user asked for figures, if they have not been shown yet.
     asked_at: Cell<Option<Duration>>,
 }
 
 impl Audience {
-    /// For workloads that start now, on the same drives.
+    /// The workloads must share their drives, and start now.
     pub fn new(all: &[Prepared]) -> Self {
         let Prepared { drives, targets, .. } = &all[0];
         let jobs = all.iter().flat_map(|prepared| &prepared.jobs).map(|job| {
@@ -51,7 +50,11 @@ impl Audience {
             devices: targets.iter().map(|info| info.drive.device.clone()).collect(),
             jobs: jobs.collect(),
             recordings: all.iter().map(record).collect(),
-            ramp_time: all.iter().map(|it| it.workload.ramp_time).max().unwrap_or_default(),
+            ramp_time: all
+                .iter()
+                .map(|prepared| prepared.workload.ramp_time)
+                .max()
+                .unwrap_or_default(),
             asked_at: None.into(),
         }
     }
@@ -74,13 +77,14 @@ impl Audience {
         }
     }
 
-    /// None until every job has counted since then.
+    /// The figures of each drive. `None` until every job has published counts from after `asked`.
     fn figures_after(&self, asked: Duration) -> Option<Vec<SoFar>> {
         let of_target = |(target, device): (usize, &String)| {
             let (mut sums, mut seconds) = (<[Tally; KINDS_OF_IO]>::default(), 0f64);
             for Followed { live, .. } in self.jobs.iter().filter(|job| job.target == target) {
-                let count =
-                    live.latest().filter(|it| it.is_final || it.traffic.elapsed >= asked)?;
+                let count = live
+                    .latest()
+                    .filter(|count| count.is_final || count.traffic.elapsed >= asked)?;
                 sums.iter_mut().zip(count.tallies.as_ref()?).for_each(|(sum, own)| sum.add(own));
                 seconds = seconds.max(count.traffic.elapsed.as_secs_f64());
             }
@@ -90,8 +94,19 @@ impl Audience {
         self.devices.iter().enumerate().map(of_target).collect()
     }
 
-    /// For each workload, and each of its drives.
+    /// The commands that were served, indexed by workload and then by drive.
     pub fn into_served(self) -> Vec<Vec<ServedCommands>> {
-        self.recordings.iter().map(|own| own.iter().map(Recording::so_far).collect()).collect()
+        self.recordings.iter().map(|own| own.iter().map(served_so_far).collect()).collect()
     }
+}
+
+fn served_so_far(recording: &Recording) -> ServedCommands {
+    let served = recording.so_far();
+    let commands = served.commands.into_iter().map(|served| ServedCommand {
+        second: served.second,
+        duration_ns: served.duration_ns,
+        command: served.command,
+        pid: served.pid,
+    });
+    ServedCommands { count: served.count, commands: commands.collect() }
 }

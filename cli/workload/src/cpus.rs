@@ -2,8 +2,7 @@
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use vroom::{Error, Result, dma::pci::Function, units::parse_cpus};
-
-use crate::workload::Workload;
+use vroom_results::Workload;
 
 /// The CPUs that this thread may run on.
 fn allowed() -> Vec<usize> {
@@ -19,8 +18,8 @@ pub fn check_cpus(workload: &Workload) -> Result<()> {
     })
 }
 
-/// The CPUs of the drive's NUMA node that its jobs are kept on. None if the workload names its own,
-/// or if this process has no choice between that node and another.
+/// The CPUs of the drive's NUMA node, to which its jobs are confined. `None` if the workload names
+/// its own CPUs, or if this process may not run both on that node and off it.
 pub fn node_cpus(workload: &Workload, function: Option<&Function>) -> Option<Vec<usize>> {
     local_part(&allowed(), function.filter(|_| workload.cpus.is_empty())?)
 }
@@ -32,7 +31,7 @@ fn local_part(allowed: &[usize], function: &Function) -> Option<Vec<usize>> {
     (1..allowed.len()).contains(&local.len()).then_some(local)
 }
 
-/// Keeps this thread on `cpus`. With none, it stays free.
+/// Confines this thread to `cpus`, unless the list is empty.
 pub fn confine_to(cpus: &[usize]) -> rustix::io::Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));
@@ -46,7 +45,7 @@ mod tests {
     use vroom::dma::Host;
 
     use super::*;
-    use crate::args::WorkloadArgs;
+    use vroom_results::WorkloadArgs;
 
     fn drive_on(root: &tempfile::TempDir, node: &str, cpus: &str) -> Function {
         let host = Host::at(root.path());

@@ -1,4 +1,5 @@
-//! How many IOMMU pages a workload keeps touching. Beyond the IOTLB's entries, I/Os start to miss.
+//! How many IOMMU pages a workload keeps touching. If the IOTLB has fewer entries, I/Os start to
+//! miss it.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use vroom::{Buffer, Drive, Protection, dma::Iova};
 
 use crate::job::Job;
 
-/// None where buffers get a new address for every I/O.
+/// `None` if buffers get a new device address for every I/O.
 pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
     let of_job = |job: &Job| {
         let buffers = job.buffers().flat_map(whole);
@@ -17,7 +18,7 @@ pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
         .then(|| count_pages(jobs.iter().flat_map(of_job), page_bytes))
 }
 
-/// The device's addresses for a buffer whose window starts where it does.
+/// The ranges of device addresses that a buffer occupies. Its window must start at its first byte.
 fn whole(buffer: &Buffer) -> impl Iterator<Item = Range<Iova>> {
     let mut offset = 0;
     std::iter::from_fn(move || {

@@ -1,91 +1,49 @@
-//! What happened to a drive during a run, beyond its I/Os.
+//! What happened to a drive during a run, apart from its I/O.
 
-use serde::Serialize;
-use vroom::{Drive, emulator::IommuCounters, holder::ServedCommands};
+use vroom::{Drive, Health, emulator::IommuCounters};
+use vroom_results::{Incidents, IommuCounts, ServedCommands};
 
-use crate::warning::DriveProblem;
-
-#[derive(Clone, Default, Serialize)]
-pub struct Incidents {
-    pub resets: u64,
-    pub timeouts: u64,
-    pub stray_completions: u64,
-    /// The latest asynchronous events, in words.
-    pub events: Vec<String>,
-    pub host_memory_bytes: u64,
-    /// What the emulator's IOMMU has counted, for all drives behind it.
-    pub iommu: Option<IommuCounts>,
-    /// The admin commands that were run for other processes in the measured time.
-    pub served_commands: ServedCommands,
-    #[serde(skip)]
-    event_count: u64,
-    #[serde(skip)]
-    wanted_host_memory: u64,
+/// A drive's running counts at one moment.
+pub struct Reading {
+    health: Health,
+    iommu: Option<IommuCounters>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize, schemars::JsonSchema)]
-pub struct IommuCounts {
-    pub hits: u64,
-    pub misses: u64,
-    pub invalidations: u64,
-    pub faults: u64,
-}
-
-impl From<IommuCounters> for IommuCounts {
-    fn from(IommuCounters { hits, misses, invalidations, faults }: IommuCounters) -> Self {
-        Self { hits, misses, invalidations, faults }
-    }
-}
-
-impl Incidents {
-    pub(crate) fn so_far(drive: &Drive) -> Self {
-        let health = drive.health();
-        let iommu = drive.emulator().and_then(|emulator| emulator.iommu_counters());
+impl Reading {
+    pub fn of(drive: &Drive) -> Self {
         Self {
-            resets: health.resets,
-            timeouts: health.timeouts,
-            stray_completions: health.stray_completions,
-            events: health.events.iter().map(ToString::to_string).collect(),
-            host_memory_bytes: health.host_memory_bytes,
-            iommu: iommu.map(Into::into),
-            served_commands: ServedCommands::default(),
-            event_count: health.event_count,
-            wanted_host_memory: drive
-                .inventory()
-                .controller
-                .host_memory()
-                .map_or(0, |size| size.preferred_bytes),
+            health: drive.health(),
+            iommu: drive.emulator().and_then(|emulator| emulator.iommu_counters()),
         }
     }
 
-    pub(crate) fn since(mut self, before: &Self, served: ServedCommands) -> Self {
-        self.served_commands = served;
-        self.resets -= before.resets;
-        self.timeouts -= before.timeouts;
-        self.stray_completions -= before.stray_completions;
-        self.event_count -= before.event_count;
-        self.events.drain(..self.events.len().saturating_sub(self.event_count as usize));
-        self.events.dedup();
-        if let (Some(now), Some(then)) = (&mut self.iommu, before.iommu) {
-            (now.hits, now.misses) = (now.hits - then.hits, now.misses - then.misses);
-            (now.invalidations, now.faults) =
-                (now.invalidations - then.invalidations, now.faults - then.faults);
-        }
-        self
+    pub fn resets_since(&self, before: &Self) -> u64 {
+        self.health.resets - before.health.resets
     }
 
-    pub(crate) fn problems(&self) -> Vec<DriveProblem> {
-        let Self { timeouts, resets, stray_completions, .. } = *self;
-        let (granted_bytes, preferred_bytes) = (self.host_memory_bytes, self.wanted_host_memory);
-        let mut problems = Vec::new();
-        if timeouts + resets + stray_completions > 0 {
-            problems.push(DriveProblem::Recovered { timeouts, resets, stray_completions });
+    pub fn incidents_since(&self, before: &Self, served_commands: ServedCommands) -> Incidents {
+        let [now, then] = [&self.health, &before.health];
+        let new_events = (now.event_count - then.event_count) as usize;
+        let events = now.events.iter().skip(now.events.len().saturating_sub(new_events));
+        let mut events: Vec<_> = events.map(ToString::to_string).collect();
+        events.dedup();
+        Incidents {
+            timeouts: now.timeouts - then.timeouts,
+            stray_completions: now.stray_completions - then.stray_completions,
+            events,
+            host_memory_bytes: now.host_memory_bytes,
+            iommu: self.iommu.map(|now| iommu_counts(now, before.iommu.unwrap_or_default())),
+            served_commands,
         }
-        problems.extend(self.events.iter().cloned().map(DriveProblem::Event));
-        problems.extend(DriveProblem::of_served(&self.served_commands));
-        if granted_bytes < preferred_bytes {
-            problems.push(DriveProblem::LacksHostMemory { granted_bytes, preferred_bytes });
-        }
-        problems
+    }
+}
+
+/// What the emulator's IOMMU counted between two readings.
+pub fn iommu_counts(now: IommuCounters, then: IommuCounters) -> IommuCounts {
+    IommuCounts {
+        hits: now.hits - then.hits,
+        misses: now.misses - then.misses,
+        invalidations: now.invalidations - then.invalidations,
+        faults: now.faults - then.faults,
     }
 }

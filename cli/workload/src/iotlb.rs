@@ -1,18 +1,13 @@
-//! Würth's experiment: the latency of the smallest I/O, over a growing set of pages. Once they no
-//! longer fit in the IOTLB, every I/O pays for a table walk.
+//! Würth's experiment: the latency of the smallest I/O, over a growing set of pages. Once the pages
+//! no longer fit in the IOTLB, every I/O pays for a table walk.
 
 use std::time::Instant;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use vroom::{Buffer, Direction, Drive, Namespace, PageSize, QueuePair, Result};
+use vroom_analysis::{find_knee, median};
+use vroom_results::{Probe, ProbePoint};
 
-use crate::{
-    footprint::count_pages,
-    knee,
-    knee::{Point, median},
-    observer::Observer,
-};
+use crate::{footprint::count_pages, observer::Observer};
 
 const ROUNDS: usize = 16;
 /// Each refinement cuts the gap around the knee into this many parts.
@@ -29,10 +24,11 @@ pub struct ProbeSettings {
 
 impl ProbeSettings {
     pub const DEFAULT_SAMPLES: u64 = 8192;
-    /// The fewest that make a curve.
+    /// The fewest pages that make a curve.
     pub const MIN_PAGES: u64 = 8;
 
-    /// Four times the largest IOTLB known for small pages; for large ones, what memory allows.
+    /// For small pages, four times the largest IOTLB that is known. For large pages, what memory
+    /// allows.
     pub fn default_pages(page_size: PageSize) -> u64 {
         match page_size {
             PageSize::Size4K => 2048,
@@ -53,20 +49,6 @@ impl ProbeSettings {
     pub fn buffer_bytes(&self, page_size: PageSize) -> u64 {
         self.max_pages.saturating_mul(page_size.bytes() as u64)
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Probe {
-    pub page_size: u64,
-    /// Null for the emulator, and in results of vroom 0.1.0.
-    #[serde(default)]
-    pub backend: Option<String>,
-    /// Null where there is no knee.
-    pub entries: Option<u64>,
-    pub miss_ns: Option<f64>,
-    /// The pages that the queue's rings take in the IOTLB, beside those of the curve.
-    pub ring_pages: u64,
-    pub curve: Vec<Point>,
 }
 
 struct Prober<'a> {
@@ -98,14 +80,14 @@ pub fn probe(
     let (memory, fastest_ns) = (Some(memory), f64::INFINITY);
     let mut prober = Prober { queue, namespace, memory, page_bytes, settings, random, fastest_ns };
 
-    // The last step is halved, so that a knee just below the end still has two points above it.
+    // An extra size at three quarters gives a knee near the end two points above it, as it needs.
     let powers =
         (1..64).map(|power| 1 << power).take_while(|&pages| pages < settings.max_pages * 3 / 4);
     let sizes: Vec<_> = powers.chain([settings.max_pages * 3 / 4, settings.max_pages]).collect();
     let (floor_ns, mut curve) = prober.sweep(&sizes, observer)?;
-    curve.insert(0, Point { pages: 1, median_ns: 0.0, noise_ns: curve[0].noise_ns });
+    curve.insert(0, ProbePoint { pages: 1, median_ns: 0.0, noise_ns: curve[0].noise_ns });
     for _ in 0..REFINEMENTS {
-        let Some(knee) = knee::find(&curve).filter(|knee| knee.first_raised > knee.last_flat + 1)
+        let Some(knee) = find_knee(&curve).filter(|knee| knee.first_raised > knee.last_flat + 1)
         else {
             break;
         };
@@ -115,14 +97,14 @@ pub fn probe(
         curve.extend(prober.sweep(&between, observer)?.1);
         curve.sort_by_key(|point| point.pages);
     }
-    let knee = knee::find(&curve);
-    // Under heavy noise, taking out the drift can take out more than the whole latency.
+    let knee = find_knee(&curve);
+    // Under heavy noise, subtracting the drift can give a latency below any that was seen.
     for point in &mut curve {
         point.median_ns = (floor_ns + point.median_ns).max(prober.fastest_ns);
     }
 
     if settings.direction == Direction::Write {
-        // The drive may have only one queue pair.
+        // Free the prober's queue pair for the flush, because the drive may have only one.
         drop(prober);
         drive.blocking(namespace)?.flush()?;
     }
@@ -140,9 +122,11 @@ pub fn probe(
 }
 
 impl Prober<'_> {
-    /// The latency with one page, and how much longer each of `sizes` takes. Every round visits
-    /// them in a new order, and compares each with the one-page visits around it, so drift cancels.
-    fn sweep(&mut self, sizes: &[u64], observer: &dyn Observer) -> Result<(f64, Vec<Point>)> {
+    /// Returns the latency with one page, and how much longer an I/O takes with each of `sizes`.
+    ///
+    /// Every round visits the sizes in a new order, and compares each visit with the one-page
+    /// visits before and after it. That cancels drift.
+    fn sweep(&mut self, sizes: &[u64], observer: &dyn Observer) -> Result<(f64, Vec<ProbePoint>)> {
         let mut excesses = vec![Vec::new(); sizes.len()];
         let (mut order, mut floors) = (Vec::from_iter(0..sizes.len()), vec![self.visit(1)?]);
         for round in 0..ROUNDS {
@@ -159,15 +143,17 @@ impl Prober<'_> {
         }
         let point = |(&pages, excesses): (&u64, Vec<f64>)| {
             let median_ns = median(excesses.iter().copied());
-            // For normal noise, this turns the median deviation into the error of a median.
+            // For normal noise, 1.86 median deviations over the root of the count are the standard
+            // error of a median.
             let noise_ns = 1.86 * median(excesses.iter().map(|excess| (excess - median_ns).abs()))
                 / (ROUNDS as f64).sqrt();
-            Point { pages, median_ns, noise_ns }
+            ProbePoint { pages, median_ns, noise_ns }
         };
         Ok((median(floors), sizes.iter().zip(excesses).map(point).collect()))
     }
 
-    /// The median latency while going round this many pages, after one lap to load the IOTLB.
+    /// The median latency of I/Os that cycle through this many pages. A first lap loads the IOTLB,
+    /// and is not counted.
     fn visit(&mut self, pages: u64) -> Result<f64> {
         let (block, direction) = (self.namespace.block_bytes(), self.settings.direction);
         let mut latencies = Vec::new();
@@ -177,7 +163,7 @@ impl Prober<'_> {
                 (step % pages) as usize * self.page_bytes,
             );
             buffer.set_window(start..start + block);
-            // Reading one block over and over keeps the flash out of it.
+            // Reading the same block again and again keeps the flash out of the latency.
             let lba = if direction == Direction::Write {
                 self.random.u64(..self.namespace.blocks())
             } else {

@@ -1,7 +1,7 @@
-//! A job's figures while it lasts.
+//! A job's figures while it runs.
 //!
-//! Each job hands its counts over once a second. Copying its latencies takes some microseconds, so
-//! it does that only while somebody is looking.
+//! Each job publishes its counts once a second. Copying its latencies takes some microseconds, so
+//! the job includes them only while somebody is watching.
 
 use std::{
     sync::{
@@ -12,58 +12,55 @@ use std::{
 };
 
 use vroom::holder::{Latencies, Moved, Traffic};
+use vroom_results::{Counts, KINDS_OF_IO, Tally};
 
-use crate::{
-    measured::{KINDS_OF_IO, Measured},
-    tally::Tally,
-};
-
-/// A job's figures at the end of a second, or at its own end.
-pub struct Count {
+/// A job's figures at the end of a second, or at the end of the job.
+pub struct Update {
     pub traffic: Traffic,
     pub tallies: Option<Vec<Tally>>,
     pub is_final: bool,
 }
 
-/// Where a job leaves its latest count.
+/// Where a job leaves its latest update for other threads.
 #[derive(Default)]
 pub struct Live {
     pub wants_latencies: AtomicBool,
-    latest: Mutex<Option<Arc<Count>>>,
+    latest: Mutex<Option<Arc<Update>>>,
 }
 
 impl Live {
-    fn count(&self, measured: &Measured, elapsed: Duration, is_final: bool) -> Arc<Count> {
-        let [read, write, trim] = measured.snapshot();
+    fn count(&self, counts: &Counts, elapsed: Duration, is_final: bool) -> Arc<Update> {
+        let [read, write, trim] = counts.snapshot();
         let is_wanted = self.wants_latencies.load(Ordering::Relaxed);
-        Arc::new(Count {
+        Arc::new(Update {
             traffic: Traffic {
                 elapsed,
                 read: Moved { ios: read.ios, bytes: read.bytes },
                 // A trim moves no data.
                 write: Moved { ios: write.ios + trim.ios, bytes: write.bytes },
-                errors: measured.errors,
+                errors: counts.errors,
                 latencies: None,
             },
-            tallies: (is_wanted || is_final).then(|| measured.tallies[..KINDS_OF_IO].to_vec()),
+            tallies: (is_wanted || is_final).then(|| counts.tallies[..KINDS_OF_IO].to_vec()),
             is_final,
         })
     }
 
-    /// For the end of a second. It never waits for a reader, who then gets the next count.
-    pub fn share(&self, measured: &Measured) {
+    /// Publishes the counts at the end of a second. If a reader holds the lock, this update is
+    /// skipped rather than waited for.
+    pub fn share(&self, counts: &Counts) {
         if let Ok(mut latest) = self.latest.try_lock() {
-            let elapsed = Duration::from_secs(measured.snapshots.len() as u64);
-            *latest = Some(self.count(measured, elapsed, false));
+            let elapsed = Duration::from_secs(counts.snapshots.len() as u64);
+            *latest = Some(self.count(counts, elapsed, false));
         }
     }
 
-    pub fn finish(&self, measured: &Measured) {
-        let elapsed = Duration::from_nanos(measured.elapsed_ns);
-        *self.latest.lock().unwrap() = Some(self.count(measured, elapsed, true));
+    pub fn finish(&self, counts: &Counts) {
+        let elapsed = Duration::from_nanos(counts.elapsed_ns);
+        *self.latest.lock().unwrap() = Some(self.count(counts, elapsed, true));
     }
 
-    pub fn latest(&self) -> Option<Arc<Count>> {
+    pub fn latest(&self) -> Option<Arc<Update>> {
         self.latest.lock().unwrap().clone()
     }
 

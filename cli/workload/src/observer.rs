@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use vroom::{Error, Result};
-
-use crate::{measured::KINDS_OF_IO, tally::Figures};
+use vroom_results::{Figures, KINDS_OF_IO};
 
 /// What a drive has done since the end of the ramp time.
 pub struct SoFar {
@@ -14,7 +13,7 @@ pub struct SoFar {
     pub figures: [Figures; KINDS_OF_IO],
 }
 
-/// It is called only from the thread that started the run.
+/// Follows a run. Its methods are called only from the thread that started the run.
 pub trait Observer {
     /// `fraction` is how much of `activity` is done, from 0 to 1.
     fn progress(&self, activity: &'static str, fraction: f64, detail: &str);
@@ -22,7 +21,7 @@ pub trait Observer {
     /// Whether the user has asked to stop.
     fn is_interrupted(&self) -> bool;
 
-    /// Called several times a second in the measured time, with how much of that has passed.
+    /// Called several times a second during the measured time, with the time measured so far.
     fn measuring(&self, _elapsed: Duration) {}
 
     /// Whether the user has asked for the figures so far since the last call.
@@ -30,7 +29,8 @@ pub trait Observer {
         false
     }
 
-    /// Answers that request, at the end of the second in which it came.
+    /// Shows the figures that the user asked for, at the end of the second in which the request
+    /// came.
     fn show_figures(&self, _drives: &[SoFar]) {}
 
     fn check_interrupt(&self) -> Result<()> {

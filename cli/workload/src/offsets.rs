@@ -1,8 +1,10 @@
-//! The order of a job's offsets. A *place* is an offset within its range, in units of its
+//! The order of a job's offsets. A *place* is an offset within the job's range, in units of its
 //! smallest I/O.
 
+use vroom_results::Distribution;
+
 use crate::{
-    distribution::Distribution,
+    distribution::{draw, is_ranked},
     random::{Random, mix},
 };
 
@@ -16,8 +18,8 @@ pub struct Skew {
 impl Skew {
     #[inline(never)]
     fn draw(&mut self, places: u64) -> u64 {
-        let drawn = self.distribution.draw(places, &mut self.random);
-        if self.distribution.is_ranked() { shuffle(drawn, places, self.key) } else { drawn }
+        let drawn = draw(&self.distribution, places, &mut self.random);
+        if is_ranked(&self.distribution) { shuffle(drawn, places, self.key) } else { drawn }
     }
 }
 
@@ -31,8 +33,8 @@ pub enum Offsets {
         places: u64,
         random: Random,
     },
-    /// Every place once, in a random order that then repeats. The last write to each place then
-    /// follows from the number of writes, with no table.
+    /// Every place once, in a random order that then repeats. The last write to a place can thus be
+    /// computed from the number of writes, without a table.
     Shuffled {
         places: u64,
         next: u64,
@@ -54,7 +56,7 @@ impl Offsets {
         }
     }
 
-    /// Kept apart, so that the usual two need no jump table.
+    /// The rarer orders are out of line, so that `next` needs no jump table for the two usual ones.
     #[inline(never)]
     fn next_scattered(&mut self) -> u64 {
         match self {
@@ -64,7 +66,7 @@ impl Offsets {
         }
     }
 
-    /// The first of `length` adjacent places.
+    /// Chooses `length` adjacent places, and returns the first.
     pub fn next_run(&mut self, length: u64) -> u64 {
         match self {
             Self::Sequential { places, next } => {

@@ -1,18 +1,20 @@
 //! The data that workloads write.
 //!
-//! A 512-byte sector is one fixed block of noise with a pseudo-random key of its own added to every
-//! word. That is a few vector instructions to make, and leaves a compressor no match between two
-//! sectors. Three of the words hide a [`Stamp`], by which a wrong sector can say what it is.
+//! Each 512-byte sector is one fixed block of noise, with the sector's own pseudo-random key added
+//! to every word. That takes a few vector instructions, and leaves a compressor no match between
+//! two sectors. Three of the words also hold a [`Stamp`], which tells where a wrong sector came
+//! from.
 
 use crate::random::{Random, mix};
 
 pub const SECTOR_BYTES: usize = 512;
 const WORDS: usize = SECTOR_BYTES / 8;
-/// The word that hides each field of a stamp. The first word has only the key.
+/// The word that holds each field of a stamp. Word 0 holds only the key.
 const STAMP_WORDS: [usize; 3] = [1, 2, 3];
 /// The word that [`renew`] changes.
 const SERIAL_WORD: usize = 4;
-/// In a sequence number, this bit marks a sector that is written many times, with [`renew`].
+/// A bit in a stamp's sequence number. It marks data that is written many times, with [`renew`] in
+/// between.
 pub const REUSABLE: u64 = 1 << 63;
 /// What [`mark_unread`] starts a sector with.
 const UNREAD: [u8; 8] = *b"not read";
@@ -71,7 +73,8 @@ impl Stamp {
         }
     }
 
-    /// It has no early exit, so that it is done in vectors.
+    /// Whether `sector` is what this stamp and key make. There is no early exit, so that the loop
+    /// is vectorised.
     #[inline]
     fn matches(self, key: u64, sector: &Sector) -> bool {
         let found = |index: usize| word(sector, index).wrapping_sub(NOISE[index]);
@@ -81,12 +84,12 @@ impl Stamp {
         (4..WORDS).fold(head, |wrong, index| wrong | found(index) ^ key) == 0
     }
 
-    /// The stamp of a sector that is whole, whichever write it came from.
+    /// The stamp that a sector holds, or `None` if the sector is not intact data from any write.
     fn read_from(sector: &Sector) -> Option<Self> {
         let found = |index: usize| word(sector, index).wrapping_sub(NOISE[index]);
         let [writer, offset, sequence] =
             STAMP_WORDS.map(|index| found(index).wrapping_sub(found(0)));
-        // An offset that no drive has would overflow below.
+        // A corrupt offset near the top of the range would overflow in `sectors`.
         offset.checked_add(2 * SECTOR_BYTES as u64)?;
         let (stamp, key) = Self { writer, offset, sequence }.sectors().next()?;
         let mut sector = *sector;
@@ -103,7 +106,7 @@ impl Stamp {
         }
     }
 
-    /// The first sector of `data` that this write did not put there, in words.
+    /// Describes the first sector of `data` that is not what this write put there.
     pub fn find_mismatch(self, data: &[u8]) -> Option<String> {
         let mut sectors = data.as_chunks().0.iter().zip(self.sectors());
         let (sector, (Self { offset, .. }, _)) =
@@ -124,8 +127,8 @@ impl Stamp {
     }
 }
 
-/// Makes each sector of [reusable](REUSABLE) data differ from all that it has been, with the next
-/// numbers from `serial`. The odd step keeps every byte of them changing.
+/// Gives each sector of [reusable](REUSABLE) data a new serial number, so that it differs from
+/// everything written before. The step is large and odd, so that every byte of the number changes.
 #[inline]
 pub fn renew(data: &mut [u8], serial: &mut u64) {
     for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {
@@ -134,14 +137,16 @@ pub fn renew(data: &mut [u8], serial: &mut u64) {
     }
 }
 
-/// Spoils each sector of a buffer, so that a read that moves no data cannot pass on what it holds.
+/// Marks each sector of a buffer, so that a read that transfers nothing cannot pass on the buffer's
+/// old content.
 pub fn mark_unread(data: &mut [u8]) {
     for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {
         sector[..UNREAD.len()].copy_from_slice(&UNREAD);
     }
 }
 
-/// Whether `data` starts as a block that was never written reads: all zeroes or all ones.
+/// Whether `data` starts like a block that was never written: with a sector of all zeroes or all
+/// ones.
 pub fn is_blank(data: &[u8]) -> bool {
     data.starts_with(&[0; SECTOR_BYTES]) || data.starts_with(&[0xff; SECTOR_BYTES])
 }

@@ -1,28 +1,26 @@
-//! Checks a workload against its drives and builds the jobs. Nothing is written until all of it
+//! Checks a workload against its drives, and builds its jobs. Nothing is written until every check
 //! has passed.
 
-use vroom::{Admin, DeviceName, Drive, Error, Namespace, Result};
+use vroom::{Admin, DeviceName, Drive, Error, Namespace, Result, units::counted};
+use vroom_results::{Assignment, BenchTarget, Workload};
 
 use crate::{
-    assignment::{Assignment, assign},
+    assignment::assign,
     cpus::{check_cpus, node_cpus},
-    description::{Description, QueueChoices},
-    features::DriveFeatures,
+    description::{describe, drive_features, queue_choices},
     job::Job,
-    result::TargetInfo,
-    text::counted,
-    workload::Workload,
     zones::ZoneMap,
 };
 
 pub struct Prepared {
     pub(crate) workload: Workload,
     pub(crate) drives: Vec<Drive>,
-    pub(crate) targets: Vec<TargetInfo>,
+    pub(crate) targets: Vec<BenchTarget>,
     pub(crate) jobs: Vec<Job>,
 }
 
-/// `unlock` gives a drive's namespace for writing, and so must obtain the user's consent.
+/// `unlock` returns a drive's namespace for writing, so it must obtain the user's consent. The
+/// workload should have been [`seeded`](crate::seeded).
 pub fn prepare(
     workload: &Workload,
     names: &[DeviceName],
@@ -37,7 +35,7 @@ pub fn prepare(
     let mut assignments = Vec::new();
     for (target, (drive, namespace)) in drives.iter().zip(&namespaces).enumerate() {
         let same_drive =
-            || drives.iter().zip(&namespaces).filter(|(d, _)| d.is_same_controller(drive));
+            || drives.iter().zip(&namespaces).filter(|(other, _)| other.is_same_controller(drive));
         if same_drive().filter(|(_, other)| other.id() == namespace.id()).count() > 1 {
             let cause = format!("{} is named twice", names[target]);
             return Err(Error::invalid(cause, "name it once, and raise numjobs"));
@@ -69,9 +67,12 @@ pub fn prepare(
     }
 
     // Enabling placement borrows a queue pair, so it comes before the jobs take theirs.
-    let placement_ids = |drive: &Drive| match workload.writes() && !workload.plids.is_empty() {
-        true => Admin::from(drive.clone()).enable_placement(&workload.plids),
-        false => Ok(Vec::new()),
+    let placement_ids = |drive: &Drive| {
+        if workload.writes() && !workload.plids.is_empty() {
+            Admin::from(drive.clone()).enable_placement(&workload.plids)
+        } else {
+            Ok(Vec::new())
+        }
     };
     let placement_ids = drives.iter().map(placement_ids).collect::<Result<Vec<_>>>()?;
 
@@ -79,9 +80,10 @@ pub fn prepare(
     for (target, drive) in drives.iter().enumerate() {
         let buffer_bytes =
             (workload.buffer_size as usize / workload.iodepth).max(workload.bs as usize);
-        let buffers = match workload.rw.is_trim() || workload.shares_buffer() {
-            true => Vec::new(),
-            false => drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?,
+        let buffers = if workload.rw.is_trim() || workload.shares_buffer() {
+            Vec::new()
+        } else {
+            drive.allocate_many(workload.numjobs * workload.iodepth, buffer_bytes)?
         };
         let mut buffers = buffers.into_iter();
         for (assignment, zones) in assignments.extract_if(.., |(job, _)| job.target == target) {
@@ -95,18 +97,18 @@ pub fn prepare(
             jobs.push(job);
         }
     }
-    let describe = |((drive, name), namespace): ((&Drive, &DeviceName), &Namespace)| TargetInfo {
-        drive: Description::of(drive, name),
+    let target = |((drive, name), namespace): ((&Drive, &DeviceName), &Namespace)| BenchTarget {
+        drive: describe(&drive.clone().into(), name),
         nsid: namespace.id(),
-        block_size: namespace.block_bytes(),
+        block_size: namespace.block_bytes() as u64,
         size: namespace.bytes(),
-        features: DriveFeatures::read(&drive.clone().into()),
-        queues: QueueChoices::of(Some(drive), workload.bs),
+        features: drive_features(&drive.clone().into()),
+        queues: queue_choices(Some(drive), workload.bs),
         used_by: drive.other_users(),
         ports: drive.ports(),
-        write_amplification: None,
+        ..BenchTarget::default()
     };
-    let targets = drives.iter().zip(names).zip(&namespaces).map(describe).collect();
+    let targets = drives.iter().zip(names).zip(&namespaces).map(target).collect();
     Ok(Prepared { workload: workload.clone(), drives: drives.to_vec(), targets, jobs })
 }
 
@@ -131,7 +133,8 @@ impl QueueLimits {
         Ok(())
     }
 
-    /// For a workload that runs on this many of the controller's namespaces.
+    /// Fails if the jobs need more queue pairs than there are, when the workload runs on
+    /// `namespaces` namespaces of this controller.
     pub fn check_jobs(self, workload: &Workload, namespaces: usize) -> Result<()> {
         let pairs = self.pairs;
         if workload.numjobs.saturating_mul(namespaces) > pairs && pairs > 0 {

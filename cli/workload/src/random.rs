@@ -1,5 +1,7 @@
-//! A small 64-bit generator (wyrand). It is spelt out here so that a recorded seed gives the same
-//! offsets in every release.
+//! A small 64-bit random generator (wyrand). It is written out here, so that a recorded seed gives
+//! the same offsets in every release.
+
+use vroom_results::Workload;
 
 /// Seeds stay below this, so that tools that read JSON numbers as doubles keep them exact.
 const SEED_LIMIT: u64 = 1 << 53;
@@ -21,19 +23,20 @@ impl Random {
         high ^ low
     }
 
-    /// Uniform to within `limit` parts in 2^64, which for any drive is far below measurement.
+    /// A number below `limit`. Its bias is at most `limit` parts in 2^64, far too little to
+    /// measure.
     #[inline]
     pub fn below(&mut self, limit: u64) -> u64 {
         wide_product(self.next(), limit).0
     }
 
-    /// Uniform above 0 and up to 1.
+    /// A uniform number above 0 and up to 1.
     pub(crate) fn fraction(&mut self) -> f64 {
         ((self.next() >> 11) + 1) as f64 / (1u64 << 53) as f64
     }
 }
 
-/// A number that depends on every bit of both.
+/// Hashes two numbers into one that depends on every bit of both.
 #[inline]
 pub fn mix(a: u64, b: u64) -> u64 {
     Random(Random(a).next() ^ b).next()
@@ -45,4 +48,17 @@ pub fn new_seed() -> u64 {
 
 pub fn job_seed(workload_seed: u64, job: usize) -> u64 {
     mix(workload_seed, job as u64) % SEED_LIMIT
+}
+
+/// The workload with the seed for this repeat, which is counted from 0.
+///
+/// Repeats must differ, or each would find its data in the drive's cache. So the user's own seed
+/// serves for the first repeat, and the later ones get seeds that are derived from it.
+pub fn seeded(workload: &Workload, repeat: usize) -> Workload {
+    let seed = match (workload.asked.seed, repeat) {
+        (None, _) => new_seed(),
+        (Some(_), 0) => workload.seed,
+        (Some(_), _) => job_seed(workload.seed, usize::MAX - repeat),
+    };
+    Workload { seed, ..workload.clone() }
 }

@@ -10,20 +10,18 @@ use std::{
     time::Duration,
 };
 
-use vroom::{Admin, Drive, Error, Result, WriteCounts, holder::ServedCommands};
+use vroom::{Admin, Drive, Error, Result, WriteCounts, units::grouped};
+use vroom_results::{BenchResult, BenchTarget, ServedCommands, Workload};
 
 use crate::{
-    assignment::Assignment,
     audience::Audience,
+    clock::monotonic_ns,
     cpus, footprint,
-    incidents::Incidents,
+    incidents::Reading,
     job::{Control, Counter, Job},
-    measured::monotonic_ns,
     observer::Observer,
     prepare::Prepared,
-    result::BenchResult,
-    text::grouped,
-    workload::Workload,
+    result::{Circumstances, DriveOutcome, bench_result},
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,7 +29,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// What a workload's drives had counted before it ran.
 struct Before {
     iommu_pages: Option<u64>,
-    incidents: Vec<Incidents>,
+    readings: Vec<Reading>,
     interrupts: Vec<Option<u64>>,
     writes: Vec<Option<WriteCounts>>,
 }
@@ -40,38 +38,42 @@ struct Before {
 /// one stops them all.
 pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<Vec<BenchResult>> {
     let before: Vec<_> = all.iter_mut().map(Prepared::get_ready).collect();
-    let workloads: Vec<_> = all.iter().map(|it| (it.workload.clone(), it.jobs.len())).collect();
+    let workloads: Vec<_> =
+        all.iter().map(|prepared| (prepared.workload.clone(), prepared.jobs.len())).collect();
     let audience = Audience::new(&all);
-    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
-    let mut is_whole = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|prepared| &mut prepared.jobs).collect();
+    let mut ran_to_end = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
         audience.update(elapsed, observer);
         show_progress(&workloads, elapsed, ios, observer)
     })?;
     let served = audience.into_served();
     share_out_interrupts(&mut all, &before[0].interrupts);
 
-    // The flush waits for the last job, since it would slow down those that still measure.
-    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
+    // Flush only after the last job has ended, because a flush would slow down jobs that still
+    // measure.
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|prepared| &mut prepared.jobs).collect();
     jobs.iter_mut().for_each(|job| job.flush());
     let assignments: Vec<_> = jobs.iter().map(|job| job.assignment.clone()).collect();
 
-    // Verifying waits for it too, because one job's stray write may hit another's range.
+    // Verify only after the last job has ended too, because one job's stray write may hit another's
+    // range.
     let places = jobs.iter().map(|job| job.places_to_verify()).sum::<u64>() as f64;
-    if places > 0.0 && is_whole && jobs.iter().all(|job| job.measured.errors == 0) {
-        is_whole = in_parallel(
+    if places > 0.0 && ran_to_end && jobs.iter().all(|job| job.counts.errors == 0) {
+        ran_to_end = in_parallel(
             &mut jobs,
             |job, _, control, counter| job.verify(control, counter),
             observer,
             |_, ios| observer.progress("verifying", ios.iter().sum::<u64>() as f64 / places, ""),
         )?;
     }
-    let finish = |((prepared, before), served): ((Prepared, _), _)| {
-        prepared.finish(before, served, &assignments, is_whole)
-    };
+    let protection = all[0].drives[0].protection();
+    let run = Circumstances { protection, all_jobs: &assignments, interrupted: !ran_to_end };
+    let finish =
+        |((prepared, before), served): ((Prepared, _), _)| prepared.finish(before, served, &run);
     Ok(all.into_iter().zip(before).zip(served).map(finish).collect())
 }
 
-/// `workloads` each come with their number of jobs, and `ios` has each job's count.
+/// Each of `workloads` comes with its number of jobs, and `ios` has the I/Os done by each job.
 fn show_progress(
     workloads: &[(Workload, usize)],
     elapsed: Duration,
@@ -92,18 +94,19 @@ fn show_progress(
     observer.progress("measuring", least_done, &format!("{} IOPS", grouped(iops as u64)));
 }
 
-/// `before` has each drive's count from before the run.
+/// Gives each job the interrupts per I/O of its controller. `before` has each drive's interrupt
+/// count from before the run.
 fn share_out_interrupts(all: &mut [Prepared], before: &[Option<u64>]) {
     let drives = all[0].drives.clone();
-    let mut jobs: Vec<_> = all.iter_mut().flat_map(|it| &mut it.jobs).collect();
+    let mut jobs: Vec<_> = all.iter_mut().flat_map(|prepared| &mut prepared.jobs).collect();
     for (target, (drive, before)) in drives.iter().zip(before).enumerate() {
-        let on_it =
+        let on_controller =
             jobs.iter().filter(|job| drives[job.assignment.target].is_same_controller(drive));
-        let ios: u64 = on_it.map(|job| job.measured.ios() + job.measured.ramp_ios).sum();
+        let ios: u64 = on_controller.map(|job| job.counts.ios() + job.counts.ramp_ios).sum();
         let counts = drive.interrupts().zip(*before);
         let per_io = counts.map(|(now, before)| (now - before) as f64 / ios.max(1) as f64);
         let own = jobs.iter_mut().filter(|job| job.assignment.target == target);
-        own.for_each(|job| job.measured.interrupts_per_io = per_io);
+        own.for_each(|job| job.counts.interrupts_per_io = per_io);
     }
 }
 
@@ -119,13 +122,13 @@ impl Prepared {
         }
         Before {
             iommu_pages: footprint::iommu_pages(&self.drives[0], &self.jobs),
-            incidents: self.drives.iter().map(Incidents::so_far).collect(),
+            readings: self.drives.iter().map(Reading::of).collect(),
             interrupts: self.drives.iter().map(Drive::interrupts).collect(),
             writes: self.write_counts(),
         }
     }
 
-    /// A drive that will not tell is no reason to lose a measurement.
+    /// A drive that fails to report its write counts is no reason to lose the measurement.
     fn write_counts(&self) -> Vec<Option<WriteCounts>> {
         let read = |drive: &Drive| Admin::from(drive.clone()).write_counts().ok().flatten();
         self.drives
@@ -134,30 +137,44 @@ impl Prepared {
             .collect()
     }
 
-    /// `all_jobs` are those of every workload that ran at the time.
     fn finish(
-        mut self,
+        self,
         before: Before,
         served: Vec<ServedCommands>,
-        all_jobs: &[Assignment],
-        is_whole: bool,
+        run: &Circumstances,
     ) -> BenchResult {
-        let counts = self.write_counts().into_iter().zip(&before.writes);
-        for (target, (now, then)) in self.targets.iter_mut().zip(counts) {
-            target.write_amplification =
-                now.zip(*then).and_then(|(now, then)| now.amplification_since(&then));
-        }
-        let since = |((drive, before), served)| Incidents::so_far(drive).since(before, served);
-        let incidents = self.drives.iter().zip(&before.incidents).zip(served).map(since);
-        let targets = self.targets.into_iter().zip(incidents).collect();
-        let jobs = self.jobs.into_iter().map(Job::into_result).collect();
-        let protection = self.drives[0].protection();
-        let Before { iommu_pages, .. } = before;
-        BenchResult::new(self.workload, protection, iommu_pages, targets, jobs, all_jobs, !is_whole)
+        let writes = self.write_counts();
+        // Read these while the jobs exist, because freeing their memory counts as IOMMU invalidations.
+        let readings: Vec<_> = self.drives.iter().map(Reading::of).collect();
+        let mut jobs: Vec<_> = self.jobs.into_iter().map(Job::into_result).collect();
+        let outcome = |(index, (target, served)): (usize, (BenchTarget, _))| {
+            let drive = &self.drives[index];
+            let now = &readings[index];
+            let writes = writes[index].zip(before.writes[index]);
+            DriveOutcome {
+                target: BenchTarget {
+                    write_amplification: writes
+                        .and_then(|(now, then)| now.amplification_since(&then)),
+                    incidents: now.incidents_since(&before.readings[index], served),
+                    ..target
+                },
+                resets: now.resets_since(&before.readings[index]),
+                jobs: jobs.extract_if(.., |(job, _)| job.target == index).collect(),
+                preferred_host_memory: drive
+                    .inventory()
+                    .controller
+                    .host_memory()
+                    .map_or(0, |size| size.preferred_bytes),
+            }
+        };
+        let drives: Vec<_> =
+            self.targets.into_iter().zip(served).enumerate().map(outcome).collect();
+        bench_result(self.workload, &drives, before.iommu_pages, run)
     }
 }
 
-/// Starts all jobs at one instant, or none. Returns whether they ran to their end uninterrupted.
+/// Runs `work` on a thread for each job. Either all start at the same instant, or none does.
+/// Returns whether they ran to their end without an interrupt.
 fn in_parallel(
     jobs: &mut [&mut Job],
     work: impl Fn(&mut Job, u64, &Control, &Counter) + Sync,
@@ -168,7 +185,8 @@ fn in_parallel(
     let control = Control { stop: was_interrupted.into() };
     let counters: Vec<_> = jobs.iter().map(|_| Counter::default()).collect();
     let (may_start, start) = (OnceLock::new(), OnceLock::new());
-    // Nothing is sent on these. Each closes when the last job has dropped its sender.
+    // These channels carry no messages. Each one signals by closing, when the last job drops its
+    // sender.
     let (not_ready, all_ready) = mpsc::channel::<()>();
     let (not_done, all_done) = mpsc::channel::<()>();
 
@@ -182,7 +200,7 @@ fn in_parallel(
                 if let Err(error) =
                     cpus::confine_to(node_cpus.unwrap_or(job.assignment.cpu.as_slice()))
                 {
-                    job.measured.note_error(format!("cannot pin a job to its CPU: {error}"));
+                    job.counts.note_error(format!("cannot pin a job to its CPU: {error}"));
                 }
                 drop(not_ready);
                 if *may_start.wait() {
@@ -205,7 +223,8 @@ fn in_parallel(
         while all_done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             was_interrupted = observer.is_interrupted();
             control.stop.fetch_or(was_interrupted, Ordering::Relaxed);
-            let ios: Vec<_> = counters.iter().map(|it| it.0.load(Ordering::Relaxed)).collect();
+            let ios: Vec<_> =
+                counters.iter().map(|counter| counter.0.load(Ordering::Relaxed)).collect();
             show(Duration::from_nanos(start.get().map_or(0, |start| monotonic_ns() - start)), &ios);
         }
         Ok(!was_interrupted)

@@ -1,21 +1,20 @@
-//! When the I/Os of a job with a rate are due, and whether it kept up with them.
+//! When the I/Os of a job with a rate are due.
 
-use std::{collections::VecDeque, fmt, thread, time::Duration};
+use std::{collections::VecDeque, thread, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use vroom_results::RateProcess;
 
-use crate::{args::RateProcess, random::Random, text::grouped};
+use crate::random::Random;
 
 /// An idle job sleeps in steps of at most this, so that it notices when it is to stop.
 const MAX_SLEEP_NS: u64 = 20_000_000;
 /// A sleep can overrun, so the job spins for this long before an I/O is due.
 const SPIN_NS: u64 = 300_000;
-/// A rate is missed when a smaller share of the I/Os that were due is done.
-const MIN_DONE_PERCENT: u128 = 95;
-/// A longer backlog is described by this many groups of I/Os.
+/// A longer backlog is recorded in this many groups, rather than I/O by I/O.
 const MAX_BACKLOG_GROUPS: u64 = 100_000;
 
-/// A schedule of arrivals. It does not wait for the drive, so a job catches up after a stall.
+/// The times at which I/Os arrive. They do not depend on the drive, so after a stall the job has a
+/// backlog to catch up on.
 pub struct Schedule {
     rate_iops: f64,
     process: RateProcess,
@@ -35,7 +34,8 @@ impl Schedule {
         schedule
     }
 
-    /// Drops the backlog and starts again, with the first `in_flight` arrivals already sent.
+    /// Drops the backlog, and starts again at `start_ns`. The first `in_flight` arrivals count as
+    /// sent.
     pub fn restart(&mut self, start_ns: u64, in_flight: u64) {
         (self.start_ns, self.position) = (start_ns, 0.0);
         self.arrived.clear();
@@ -67,8 +67,8 @@ impl Schedule {
         self.arrived.pop_front().expect("only I/Os that are due are sent")
     }
 
-    /// How many I/Os are due by `now` and not sent. Arrivals that were never drawn count at the
-    /// mean rate, since there may be billions.
+    /// How many I/Os are due by `now` and not sent. There may be billions, so arrivals that were
+    /// not drawn yet are estimated from the mean rate.
     pub fn backlog(&self, now: u64) -> u64 {
         let overdue_ns = now.checked_sub(self.time_at(self.position));
         let undrawn = overdue_ns.map_or(0.0, |ns| 1.0 + ns as f64 * self.rate_iops / 1e9);
@@ -89,47 +89,14 @@ impl Schedule {
         self.arrived.front().copied().unwrap_or(self.time_at(self.position))
     }
 
-    /// Sleeps until the next I/O is due or, to be exact, until the rest can be spent spinning.
+    /// Sleeps until the next I/O is due. With `is_exact` it wakes early, and leaves the rest of the
+    /// wait to the caller's polling.
     pub fn sleep_while_idle(&self, now: u64, end_ns: u64, is_exact: bool) {
         let wait_ns = self.next_due_ns().min(end_ns).saturating_sub(now);
         let sleep_ns = wait_ns.saturating_sub(if is_exact { SPIN_NS } else { 0 });
         if sleep_ns > 0 {
             thread::sleep(Duration::from_nanos(sleep_ns.min(MAX_SLEEP_NS)));
         }
-    }
-}
-
-/// How well a workload kept to its rate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct RateFigures {
-    pub due_ios: u64,
-    pub done_ios: u64,
-    /// Under 95% of the I/Os that were due were done.
-    pub missed: bool,
-}
-
-impl RateFigures {
-    pub fn new(due_ios: u64, done_ios: u64) -> Self {
-        let missed = 100 * u128::from(done_ios) < MIN_DONE_PERCENT * u128::from(due_ios);
-        Self { due_ios, done_ios, missed }
-    }
-
-    /// For jobs that did not record when their I/Os were due: the fewest that can have been.
-    pub fn estimate(expected_ios: f64, jobs: usize, process: RateProcess, done_ios: u64) -> Self {
-        let by_chance = match process {
-            RateProcess::Linear => 0.0,
-            // Three standard deviations.
-            RateProcess::Poisson => 3.0 * expected_ios.sqrt(),
-        };
-        // Each job's last I/O may have been due just as it stopped.
-        Self::new(((expected_ios - by_chance - jobs as f64) as u64).max(done_ios), done_ios)
-    }
-}
-
-impl fmt::Display for RateFigures {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (done, due) = (grouped(self.done_ios), grouped(self.due_ios));
-        write!(f, "{done} of the {due} I/Os that were due were done")
     }
 }
 
@@ -155,7 +122,8 @@ mod tests {
         let times = draw(1);
         assert!((99_000..101_000).contains(&times.len()) && times == draw(1) && times != draw(2));
         for milliseconds in [0.1, 1.0, 3.0] {
-            let longer = times.windows(2).filter(|it| (it[1] - it[0]) as f64 > milliseconds * 1e6);
+            let longer =
+                times.windows(2).filter(|pair| (pair[1] - pair[0]) as f64 > milliseconds * 1e6);
             let share = longer.count() as f64 / times.len() as f64;
             assert!((share - f64::exp(-milliseconds)).abs() < 0.005, "{share}");
         }
@@ -168,12 +136,5 @@ mod tests {
         assert_eq!(schedule.backlog(5_500_000), 4);
         assert!(schedule.overdue(4).eq([2, 3, 4, 5].map(|ms| (ms * 1_000_000, 1))));
         assert_eq!(schedule.overdue(1 << 40).map(|(_, ios)| ios).sum::<u64>(), 1 << 40);
-    }
-
-    #[test]
-    fn a_rate_is_missed_below_95_percent() {
-        assert!(!RateFigures::new(1000, 950).missed && RateFigures::new(1000, 949).missed);
-        let missed = |process| RateFigures::estimate(400.0, 1, process, 360).missed;
-        assert!(missed(RateProcess::Linear) && !missed(RateProcess::Poisson));
     }
 }

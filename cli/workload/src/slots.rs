@@ -1,13 +1,13 @@
-//! A job's book-keeping for its I/Os, which has to cost next to nothing for each.
+//! A job's book-keeping for its I/Os in flight. It runs for every I/O, so it must take only a few
+//! instructions.
 
 use std::mem;
 
 use vroom::Buffer;
+use vroom_results::Operation;
 
-use crate::measured::Operation;
-
-/// The I/Os of one operation that went with one doorbell write. Those that also complete in the
-/// same poll have the same latency, and are recorded together.
+/// The I/Os of one operation that were sent with one doorbell write. Those that also complete in
+/// the same poll have the same latency, and are recorded together.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Group(u32);
 
@@ -28,7 +28,7 @@ impl Group {
     }
 }
 
-/// What a request is submitted with: the number of its slot, and its group.
+/// The tag of a request: the number of its slot, and its group.
 #[derive(Clone, Copy)]
 pub struct Tag(pub u64);
 
@@ -38,7 +38,7 @@ impl Tag {
         Self((slot as u64) << 32 | u64::from(group.0))
     }
 
-    /// That of the same slot.
+    /// The tag of the same slot in another group.
     #[inline]
     pub fn in_group(self, group: Group) -> Self {
         Self::new(self.slot(), group)
@@ -57,14 +57,14 @@ impl Tag {
 
 /// A slot that is not in flight.
 pub struct FreeSlot {
-    /// That of its last request.
+    /// The tag of the slot's last request.
     pub tag: Tag,
-    /// None in a job that needs no buffer for each slot.
+    /// `None` if the job does not need a buffer for each slot.
     pub buffer: Option<Buffer>,
 }
 
-/// Two stacks: all that are ready get a turn before any that has returned since. Even a slow job
-/// then uses all of its buffers.
+/// The free slots, in two stacks. Every slot in `ready` is used before any in `returned`, so even a
+/// job with few I/Os in flight cycles through all of its buffers.
 pub struct FreeSlots {
     ready: Vec<FreeSlot>,
     pub returned: Vec<FreeSlot>,
@@ -99,7 +99,7 @@ impl FreeSlots {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<FreeSlot> {
         if self.ready.is_empty() {
-            // One slot has nothing to take turns with.
+            // A single slot needs no swap of the stacks.
             if self.returned.len() <= 1 {
                 return self.returned.pop();
             }
@@ -145,13 +145,14 @@ impl Batches {
         self.first_free = batch.next_free;
     }
 
-    /// It stays true until the next batch is closed.
+    /// When the group's doorbell was written. The answer is valid until the next batch is closed.
     #[inline]
     pub fn rung_ns(&self, group: Group) -> u64 {
         self.all[group.batch()].rung_ns
     }
 
-    /// Notes that `requests` of a group are over, and returns when they were rung.
+    /// Notes that `requests` of a group have completed, and returns when their doorbell was
+    /// written.
     #[inline]
     pub fn finish(&mut self, group: Group, requests: u32) -> u64 {
         let batch = &mut self.all[group.batch()];

@@ -2,13 +2,11 @@
 
 use std::iter;
 
+use vroom_results::{Assignment, Distribution, Operation, Workload};
+
 use crate::{
-    assignment::Assignment,
-    distribution::Distribution,
-    measured::Operation,
     offsets::{Offsets, Skew},
     random::{Random, mix},
-    workload::Workload,
 };
 
 /// One I/O. Its offset is `place` times the stream's unit, from the start of the job's range.
@@ -25,7 +23,7 @@ pub struct Stream {
     sizes: Sizes,
 }
 
-/// A mix has one size for each percent.
+/// How the size of each I/O is chosen. A `mix` has 100 entries, one for each percent.
 enum Sizes {
     Fixed,
     /// I/Os cover as many places as they need.
@@ -33,8 +31,8 @@ enum Sizes {
         mix: Vec<u64>,
         random: Random,
     },
-    /// For writes that are verified: each place has room for the largest size, and always gets the
-    /// same one. No write then covers a part of another.
+    /// For writes that are verified. Each place has room for the largest size, and always gets the
+    /// same size, so that no write covers a part of another.
     ByPlace {
         mix: Vec<u64>,
         key: u64,
@@ -43,12 +41,14 @@ enum Sizes {
 
 impl Stream {
     pub fn new(workload: &Workload, job: &Assignment, operation: Operation) -> Self {
-        // The keys 2 and 3 are the mixer's and the schedule's.
+        // Reads use the key 0, and other operations 1. A job's mixer and schedule use 2 and 3.
         let key = mix(job.seed, (operation != Operation::Read).into());
         let is_verified = workload.verify && operation == Operation::Write;
         let sizes = workload.bssplit.as_ref().map(|split| {
             let shares = split.mix(operation).iter();
-            shares.flat_map(|it| iter::repeat_n(it.bytes, it.percent.into())).collect::<Vec<_>>()
+            shares
+                .flat_map(|share| iter::repeat_n(share.bytes, share.percent.into()))
+                .collect::<Vec<_>>()
         });
         let (unit, sizes) = match sizes {
             None => (workload.bs, Sizes::Fixed),

@@ -1,10 +1,14 @@
 //! Buffers whose data is written again and again, with one new word in each sector.
 //!
-//! A drive must gain nothing from that. The new word defeats deduplication. Against compression,
-//! the same data never comes twice within 128 KiB, neither of the namespace nor of the stream of
-//! writes. For the namespace, places fall into classes by their remainder, so that neighbours are
-//! never in one class, and data stays in its class. For the stream, data rests between two uses.
-//! Where no buffer meets both rules, one is filled afresh.
+//! A drive must gain nothing from that reuse. The new word defeats deduplication. To defeat
+//! compression, the same data never appears twice within 128 KiB, by two rules:
+//!
+//! In the namespace: a place's class is its number modulo the number of classes, so neighbours are
+//! never in the same class, and a buffer's data is reused only within one class.
+//!
+//! In the stream of writes: a buffer rests for that many writes between two uses.
+//!
+//! If no buffer meets both rules, one is filled with fresh data.
 
 use std::collections::VecDeque;
 
@@ -13,25 +17,25 @@ use vroom::Buffer;
 use crate::pattern::{REUSABLE, Stamp, renew};
 
 const SPAN_BYTES: u64 = 128 << 10;
-/// With this many more buffers in a class, under 1% of random writes find none that has rested.
+/// With this many spare buffers in each class, under 1% of random writes find no rested buffer.
 const SPARES_PER_CLASS: usize = 6;
 
-/// A buffer's part in the pool, which the job keeps while the buffer is in flight.
+/// What the pool needs to take a buffer back. The job keeps it while the buffer is in flight.
 #[derive(Clone, Copy, Default)]
 pub struct Loan {
     class: usize,
-    /// The sequence number of its last write.
+    /// The sequence number of the write that the buffer was lent for.
     sequence: u64,
 }
 
 struct Resting {
     buffer: Buffer,
-    /// The first write that may use its data again.
+    /// The sequence number of the first write that may reuse the buffer's data.
     reusable_from: u64,
 }
 
 pub struct WritePool {
-    /// As many as there are places in the span, rounded up to a power of two.
+    /// There are as many classes as places in `SPAN_BYTES`, rounded up to a power of two.
     classes: Vec<VecDeque<Resting>>,
     serial: u64,
 }
@@ -59,7 +63,8 @@ impl WritePool {
         self.classes.iter().flatten().map(|resting| &resting.buffer)
     }
 
-    /// A buffer with the data for a write to `place`, and whether that had to be made afresh.
+    /// Returns a buffer with data for a write to `place`, its loan, and whether it had to be filled
+    /// afresh.
     #[inline]
     pub fn lend(&mut self, place: u64, stamp: Stamp) -> (Buffer, Loan, bool) {
         let class = place as usize & (self.classes.len() - 1);
@@ -76,7 +81,8 @@ impl WritePool {
     #[cold]
     fn take_from_another_class(&mut self) -> Resting {
         let fullest = self.classes.iter_mut().max_by_key(|class| class.len());
-        let resting = fullest.and_then(VecDeque::pop_back).expect("it has a buffer for each slot");
+        let resting =
+            fullest.and_then(VecDeque::pop_back).expect("the pool has a buffer for each slot");
         Resting { reusable_from: u64::MAX, ..resting }
     }
 
@@ -105,7 +111,8 @@ mod tests {
             let buffers = drive.allocate_many(WritePool::buffer_count(bs, depth), bs as usize);
             let (mut pool, mut random) = (WritePool::new(bs, buffers.unwrap()), Random(bs));
             let (mut in_flight, mut sectors, mut made) = (Vec::new(), HashSet::new(), 0);
-            // By a word that `renew` leaves alone: the last write of that data, and all its places.
+            // For each data pattern, known by a word that `renew` leaves alone: its last write, and
+            // all its places.
             let mut uses = HashMap::<Vec<u8>, (u64, HashSet<u64>)>::new();
             for sequence in 0..10_000 {
                 if in_flight.len() == depth {
@@ -120,7 +127,9 @@ mod tests {
                 let (last, earlier) = uses.entry(data[..8].to_vec()).or_default();
                 assert!(earlier.is_empty() || (sequence - *last) * bs >= SPAN_BYTES);
                 assert!(
-                    earlier.iter().all(|&it| it == place || it.abs_diff(place) * bs >= SPAN_BYTES)
+                    earlier
+                        .iter()
+                        .all(|&other| other == place || other.abs_diff(place) * bs >= SPAN_BYTES)
                 );
                 *last = sequence;
                 earlier.insert(place);

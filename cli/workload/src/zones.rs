@@ -1,17 +1,16 @@
 //! Where a workload's places are on a zoned namespace.
 //!
-//! It uses the whole zones in its range, and of each only the I/Os that fit its capacity. The places
-//! are numbered without the gaps, so that patterns and verifying work as on any namespace.
+//! A workload uses the zones that lie wholly in its range, and in each only as many I/Os as fit the
+//! zone's capacity. The places are numbered without gaps, so that patterns and verifying work as on
+//! any other namespace.
 
-use vroom::{Admin, Error, Lba, Namespace, Result, Zone, ZoneState, units::format_size};
-
-use crate::{
-    args::IoPattern,
-    assignment::{Assignment, assign},
-    shares::Extent,
-    text::counted,
-    workload::Workload,
+use vroom::{
+    Admin, Error, Lba, Namespace, Result, Zone, ZoneState,
+    units::{counted, format_size},
 };
+use vroom_results::{Assignment, Extent, IoPattern, Workload};
+
+use crate::assignment::assign;
 
 /// The zones of a workload, or of one of its jobs, as they were before it ran.
 #[derive(Clone)]
@@ -19,7 +18,8 @@ pub struct ZoneMap {
     pub(crate) zones: Vec<Zone>,
     pub(crate) places_per_zone: u64,
     io_blocks: u64,
-    /// How many zones can be written side by side, if that is limited, beside those outside the range.
+    /// How many more zones the drive lets us write at once, after those that are open or active
+    /// outside the range. `None` if it has no limit.
     max_writers: Option<usize>,
 }
 
@@ -90,7 +90,7 @@ impl ZoneMap {
         }))
     }
 
-    /// How many I/Os fill it.
+    /// How many I/Os fill all of these zones.
     pub fn places(&self) -> u64 {
         self.zones.len() as u64 * self.places_per_zone
     }
@@ -110,7 +110,8 @@ impl ZoneMap {
         self.zones[zone].capacity > self.places_per_zone * self.io_blocks
     }
 
-    /// Divides the zones among the jobs, as [`assign`] does bytes. A job's size counts no gap.
+    /// Divides the zones among the jobs, as [`assign`] divides bytes. A job's `size` leaves out the
+    /// gaps between zones.
     pub(crate) fn assign(
         &self,
         workload: &Workload,

@@ -1,4 +1,4 @@
-//! A workload in fio's words.
+//! fio's command line for a set of workloads and drives.
 
 use std::{
     ffi::OsString,
@@ -9,10 +9,15 @@ use std::{
 use anyhow::Result;
 use serde_json::json;
 use vroom::{profile::ProfileTarget, spec::Feature};
-use vroom_workload::{Workload, assign};
+use vroom_results::{DriveRecord, Engine, Workload};
+use vroom_workload::assign;
 
-use super::{counts::COUNTS_FILE, figures::job_name, installation::engine_library};
-use crate::{profile::keys::Engine, results::case::DriveRecord};
+use super::{
+    engine_counts::COUNTS_FILE,
+    installation::engine_library,
+    report::job_name,
+    translation::{cpu_list, translate},
+};
 
 pub const RESULT_FILE: &str = "result.json";
 
@@ -28,72 +33,12 @@ pub enum Files<'a> {
     Spdk(&'a Path),
 }
 
-fn workload_options(engine: Engine, workload: &Workload, drive: &DriveRecord) -> Vec<String> {
-    let Workload { bs, iodepth, numjobs, rwmixread, seed, .. } = *workload;
-    let sizes = workload.bssplit.as_ref().map_or(format!("bs={bs}"), |it| format!("bssplit={it}"));
-    let mut options = vec![format!(
-        "rw={} {sizes} iodepth={iodepth} numjobs={numjobs} rwmixread={rwmixread} randseed={seed} ramp_time={}us \
-         direct=1 norandommap=1 random_generator=tausworthe64 refill_buffers=1 allow_file_create=0 \
-         new_group=1 group_reporting=1 lat_percentiles=1 clat_percentiles=0",
-        workload.rw.name(),
-        workload.ramp_time.as_micros(),
-    )];
-    // With its default of two samples a second, fio leaves an idle half out of the average.
-    options.push("log_avg_msec=1000 iopsavgtime=1000".into());
-    options.extend(
-        workload.runtime.map(|runtime| format!("runtime={}ms", runtime.as_millis().max(1))),
-    );
-    options.push(
-        workload
-            .number_ios
-            .map_or("time_based=1".into(), |ios| format!("io_size={}", ios.saturating_mul(bs))),
-    );
-    // With a mix of sizes, `io_size` is only a bound.
-    let count = workload.number_ios.filter(|_| workload.bssplit.is_some());
-    options.extend(count.map(|ios| format!("number_ios={ios}")));
-    options.push(format!("random_distribution={}", workload.random_distribution));
-    options.extend(workload.fsync.map(|writes| format!("fsync={writes}")));
-    options.extend(workload.fua.then(|| "writefua=1".into()));
-    options.extend(workload.rate_iops.map(|rate| {
-        let reads = rate.saturating_mul(rwmixread.into()) / 100;
-        let process = workload.rate_process.name();
-        format!("rate_iops={},{} rate_process={process}", reads.max(1), (rate - reads).max(1))
-    }));
-    let list = |cpus: &[usize]| cpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    if let Some(cpus) = &drive.node_cpus {
-        options.push(format!("cpus_allowed={} cpus_allowed_policy=shared", list(cpus)));
-    } else if !workload.cpus.is_empty() {
-        options.push(format!("cpus_allowed={} cpus_allowed_policy=split", list(&workload.cpus)));
-    }
-    // Like the native engine, fio then submits all that it can, and reaps all that is done.
-    let batches = format!(
-        "iodepth_batch_submit={iodepth} iodepth_batch_complete_min=1 iodepth_batch_complete_max={iodepth}"
-    );
-    options.push(match engine {
-        Engine::Psync => "ioengine=psync".into(),
-        Engine::Libaio => format!("ioengine=libaio {batches}"),
-        // fio gives a job that only trims no buffers to register, and trims with an ioctl anyway.
-        Engine::IoUring | Engine::IoUringPolled if workload.rw.is_trim() => {
-            "ioengine=io_uring".into()
-        }
-        Engine::IoUring => format!("ioengine=io_uring fixedbufs=1 registerfiles=1 {batches}"),
-        Engine::IoUringPolled => {
-            format!("ioengine=io_uring fixedbufs=1 registerfiles=1 hipri=1 {batches}")
-        }
-        Engine::IoUringUntuned => "ioengine=io_uring".into(),
-        Engine::LibaioUntuned => "ioengine=libaio".into(),
-        Engine::Native | Engine::Fio => batches,
-        Engine::Spdk => String::new(),
-    });
-    options.join(" ").split_whitespace().map(|option| format!("--{option}")).collect()
-}
-
 fn option(name: &str, value: impl Into<OsString>) -> OsString {
     [format!("--{name}=").into(), value.into()].into_iter().collect()
 }
 
-/// One job section for each drive of each workload. Each value is an argument of its own, so none
-/// can start an option. fio's files all go to `directory`.
+/// Builds a job section for each drive of each workload. Each value is an argument of its own, so
+/// no value can be taken for an option. All of fio's files go to `directory`.
 pub fn arguments(
     engine: Engine,
     workloads: &[Workload],
@@ -130,7 +75,15 @@ pub fn arguments(
                 all.extend((!destroy.is_empty()).then(|| option("destroy", destroy.join(","))));
             }
         }
-        all.extend(workload_options(engine, workload, drive).into_iter().map(OsString::from));
+        all.extend(
+            translate(engine, workload).options.iter().map(|option| format!("--{option}").into()),
+        );
+        if let Some(cpus) = &drive.node_cpus {
+            all.extend([
+                option("cpus_allowed", cpu_list(cpus)),
+                option("cpus_allowed_policy", "shared"),
+            ]);
+        }
 
         let jobs = assign(workload, index, drive.block_size, drive.size)?;
         let share = jobs.iter().map(|job| job.size).min().expect("there is a job").to_string();
@@ -140,7 +93,7 @@ pub fn arguments(
     Ok(all)
 }
 
-/// A profile that gives our fio engine one of the target's drives. JSON is YAML too.
+/// A profile that gives our fio engine one of the target's drives. It is JSON, which is valid YAML.
 fn profile_of(target: &ProfileTarget, drive: usize, features: &[(Feature, u32)]) -> String {
     let target = ProfileTarget { devices: vec![target.devices[drive].clone()], ..target.clone() };
     let setting =

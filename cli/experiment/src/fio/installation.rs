@@ -3,14 +3,14 @@
 use std::{env, path::PathBuf};
 
 use vroom::{Error, Result};
-
-use crate::profile::keys::Engine;
+use vroom_results::Engine;
 
 const LIBRARY: &str = "libvroom_fio.so";
 const SPDK_FIX: &str =
     "build SPDK with --with-fio, and set VROOM_SPDK_PLUGIN to its build/fio/spdk_nvme";
 
-/// Our fio engine: where `VROOM_FIO_ENGINE` says, beside this program, or where the package has it.
+/// The path of our fio engine. That is `VROOM_FIO_ENGINE` if it is set, and otherwise the library
+/// beside this program or in the package's `lib/vroom`.
 pub fn engine_library() -> Result<PathBuf> {
     let directory = env::current_exe()
         .ok()
@@ -26,20 +26,20 @@ pub fn engine_library() -> Result<PathBuf> {
     })
 }
 
-/// SPDK's fio plugin, if the user has named one. It is code that runs with our rights, so only the
-/// environment can name it, and never a profile.
+/// The path of SPDK's fio plugin, if the user has named one. The plugin runs with our privileges,
+/// so only the environment may name it, and never a profile.
 pub fn spdk_plugin() -> Result<Option<PathBuf>> {
     let usable = |named: PathBuf| {
         let path = named.canonicalize().ok().filter(|path| path.is_file());
-        // LD_PRELOAD is a list.
+        // The path goes into LD_PRELOAD, where spaces and colons separate paths.
         path.filter(|path| !path.to_string_lossy().contains([' ', ':'])).ok_or_else(|| {
             let cause = format!("{named:?} is no file, or has a space or a colon in its path");
             Error::not_ready(cause, SPDK_FIX)
         })
     };
     env::var_os("VROOM_SPDK_PLUGIN")
-        .filter(|it| !it.is_empty())
-        .map(|it| usable(it.into()))
+        .filter(|named| !named.is_empty())
+        .map(|named| usable(named.into()))
         .transpose()
 }
 

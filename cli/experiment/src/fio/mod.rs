@@ -1,7 +1,8 @@
-//! Runs a workload through fio, with the same pattern as our own.
+//! Runs a workload through fio, so that it makes the same I/O as the native engine.
 
 pub mod arguments;
-mod counts;
-pub mod figures;
+mod engine_counts;
 pub mod installation;
 pub mod process;
+mod report;
+pub mod translation;

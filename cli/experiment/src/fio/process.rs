@@ -3,7 +3,8 @@
 use std::{
     fs::{self, File},
     os::{fd::OwnedFd, unix::process::CommandExt},
-    process::{Command, Stdio},
+    path::Path,
+    process::{Child, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -12,27 +13,26 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use vroom::setup::tie_to_this_thread;
-use vroom_workload::{DriveProblem, Observer, Warning, Workload};
+use vroom_analysis::busy_percent;
+use vroom_results::{Counts, DiskSample, DriveProblem, DriveRecord, Engine, Warning, Workload};
+use vroom_workload::Observer;
 
 use super::{
     arguments::{Files, RESULT_FILE, arguments},
-    counts::{COUNTS_FILE, add_counts},
-    figures::{busy_percent, read_sample},
+    engine_counts::{COUNTS_FILE, EngineCounts},
+    report::{job_name, read_counts},
 };
-use crate::{
-    outcome::Outcome,
-    profile::keys::Engine,
-    results::{case::DriveRecord, sample::Sample},
-};
+use crate::outcome::Outcome;
 
-/// A job of an engine that sleeps while it waits is the bottleneck if it is busier than this.
+/// With an engine that sleeps while it waits, a job that is busier than this is the bottleneck.
 const MAX_BUSY_PERCENT: f64 = 95.0;
 /// How many of the last lines of fio's output a failure quotes.
 const QUOTED_LINES: usize = 6;
 /// The time that fio gets after a signal, to finish its I/Os and shut its drives down.
 const STOP_TIME: Duration = Duration::from_secs(15);
 
-/// `drives` has the records of each workload.
+/// Runs `workloads` at the same time, and returns an outcome for each. `drives` has the drive
+/// records of each workload. fio inherits `claims`, and so holds them as long as it runs.
 pub fn run_fio(
     engine: Engine,
     workloads: &[Workload],
@@ -43,27 +43,69 @@ pub fn run_fio(
 ) -> Result<Vec<Outcome>> {
     observer.check_interrupt()?;
     let scratch = tempfile::tempdir().context("cannot make a directory for fio")?;
-    let (directory, log) = (scratch.path(), File::create(scratch.path().join("log"))?);
+    let directory = scratch.path();
+    let log = File::create(directory.join("log"))?;
     let mut command = Command::new("fio");
-    // Jobs that fio forks would outlive it, and threads do not.
+    // Jobs that fio forks could outlive it, which threads cannot.
     command.arg("--thread").args(arguments(engine, workloads, files, drives, directory)?);
     if let Files::Spdk(plugin) = files {
-        // SPDK's manual asks for this, beside naming the plugin as the engine.
+        // SPDK's manual asks to preload the plugin, as well as to name it as the engine.
         command.env("LD_PRELOAD", plugin);
     }
-    // In a group of its own, it hears of Ctrl-C once, from us.
-    let mut fio = tie_to_this_thread(&mut command, claims)
+    // In a process group of its own, fio gets Ctrl-C only once: when we pass it on.
+    let fio = tie_to_this_thread(&mut command, claims)
         .process_group(0)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log)
         .spawn()
         .context("cannot start fio")?;
+    let status = watch(fio, engine, workloads, observer)?;
+    observer.check_interrupt()?;
 
-    let (started, mut told_to_stop) = (Instant::now(), None::<Instant>);
-    let status = loop {
+    let output = read_lossily(directory, RESULT_FILE);
+    let (notes, document) = output.split_at(output.find("{\n").unwrap_or(output.len()));
+    let complaint = || {
+        let log = read_lossily(directory, "log");
+        let lines: Vec<_> = notes.lines().chain(log.lines()).collect();
+        format!(
+            "fio ended with {status}: {}",
+            lines[lines.len().saturating_sub(QUOTED_LINES)..].join("; ")
+        )
+    };
+    let document: Value = serde_json::from_str(document).ok().with_context(complaint)?;
+    let drive_count = drives[0].len();
+    let groups =
+        document["jobs"].as_array().filter(|groups| groups.len() == workloads.len() * drive_count);
+    let groups = groups.with_context(complaint)?;
+    let outcome = |(index, groups): (usize, &[Value])| {
+        let has_failed = !status.success() || groups.iter().any(|group| group["error"] != 0);
+        let workload = &workloads[index];
+        let sample =
+            read_sample(engine, workload, groups, index * drive_count, directory, has_failed)?;
+        let warnings = warnings(engine, workload, groups, &sample, &drives[index]);
+        Ok(Outcome { sample, warnings, failure: has_failed.then(complaint) })
+    };
+    groups.chunks(drive_count).enumerate().map(outcome).collect()
+}
+
+/// Shows fio's progress until it has ended, and passes an interrupt on to it.
+fn watch(
+    mut fio: Child,
+    engine: Engine,
+    workloads: &[Workload],
+    observer: &dyn Observer,
+) -> Result<ExitStatus> {
+    let length = |workload: &Workload| {
+        workload.runtime.map_or(Duration::MAX, |runtime| runtime + workload.ramp_time)
+    };
+    let expected = workloads.iter().map(length).max().unwrap_or_default();
+    let ramp_time = workloads.iter().map(|workload| workload.ramp_time).max().unwrap_or_default();
+    let started = Instant::now();
+    let mut told_to_stop = None::<Instant>;
+    loop {
         if let Some(status) = fio.try_wait()? {
-            break status;
+            return Ok(status);
         }
         match told_to_stop {
             None if observer.is_interrupted() => {
@@ -73,54 +115,51 @@ pub fn run_fio(
             Some(since) if since.elapsed() > STOP_TIME => fio.kill()?,
             _ => {}
         }
-        let length = |it: &Workload| it.runtime.map_or(Duration::MAX, |time| time + it.ramp_time);
-        let expected = workloads.iter().map(length).max().unwrap_or_default();
-        let ramp_time = workloads.iter().map(|it| it.ramp_time).max().unwrap_or_default();
-        started.elapsed().checked_sub(ramp_time).inspect(|&it| observer.measuring(it));
+        started.elapsed().checked_sub(ramp_time).inspect(|&measured| observer.measuring(measured));
         let detail = format!("fio with {}", engine.name());
         observer.progress("measuring", started.elapsed().div_duration_f64(expected), &detail);
         thread::sleep(Duration::from_millis(20));
-    };
-    observer.check_interrupt()?;
+    }
+}
 
-    let read = |name| {
-        String::from_utf8_lossy(&fs::read(directory.join(name)).unwrap_or_default()).into_owned()
+/// The text of one of fio's files, which is empty if fio did not get as far as writing it.
+fn read_lossily(directory: &Path, name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(directory.join(name)).unwrap_or_default()).into_owned()
+}
+
+/// `groups` has an entry of fio's `jobs` for each drive of the workload, from `first_section` on.
+fn read_sample(
+    engine: Engine,
+    workload: &Workload,
+    groups: &[Value],
+    first_section: usize,
+    directory: &Path,
+    has_failed: bool,
+) -> Result<DiskSample> {
+    let counts_file = read_lossily(directory, COUNTS_FILE);
+    let of_drive = |(section, group)| {
+        let own = (engine == Engine::Fio)
+            .then(|| EngineCounts::of_section(&counts_file, &job_name(section), workload.numjobs));
+        // A job that failed may have left no counts, and its failure is the better thing to report.
+        let own = own.filter(|own| own.is_ok() || !has_failed).transpose()?;
+        let retries = own.as_ref().map_or(0, |own| own.retries);
+        Ok((Counts { retries, ..read_counts(group, section, workload, directory)? }, own))
     };
-    let (log, output) = (read("log"), read(RESULT_FILE));
-    let (notes, document) = output.split_at(output.find("{\n").unwrap_or(output.len()));
-    let complaint = || {
-        let lines: Vec<_> = notes.lines().chain(log.lines()).collect();
-        let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
-        format!("fio ended with {status}: {}", last.join("; "))
-    };
-    let document: Value = serde_json::from_str(document).ok().with_context(complaint)?;
-    let each = drives[0].len();
-    let groups =
-        document["jobs"].as_array().filter(|groups| groups.len() == workloads.len() * each);
-    let groups = groups.with_context(complaint)?;
-    let outcome = |(index, workload): (usize, &Workload)| {
-        let (first, groups) = (index * each, &groups[index * each..][..each]);
-        let mut sample = read_sample(groups, first, workload, directory)?;
-        sample.total.errors = sample.total.errors.max((!status.success()).into());
-        let failure = (sample.total.errors > 0).then(complaint);
-        if engine == Engine::Fio {
-            let counted = add_counts(&mut sample, &read(COUNTS_FILE), first, workload.numjobs);
-            // A job that has failed may have left no counts, and its failure says more.
-            if failure.is_none() {
-                counted?;
-            }
-        }
-        let warnings = warnings(engine, workload, groups, &sample, &drives[index]);
-        Ok(Outcome { sample, warnings, failure })
-    };
-    workloads.iter().enumerate().map(outcome).collect()
+    let drives: Vec<_> = (first_section..).zip(groups).map(of_drive).collect::<Result<_>>()?;
+    let counts =
+        drives.iter().map(|(counts, own)| (vec![counts], own.as_ref().map_or(0, |own| own.resets)));
+    let mut sample = DiskSample::of(workload.seed, &Vec::from_iter(counts));
+    for (drive, (_, own)) in sample.drives.iter_mut().zip(drives) {
+        drive.served_commands = own.map(|own| own.served_commands);
+    }
+    Ok(sample)
 }
 
 fn warnings(
     engine: Engine,
     workload: &Workload,
     groups: &[Value],
-    sample: &Sample,
+    sample: &DiskSample,
     drives: &[DriveRecord],
 ) -> Vec<Warning> {
     let sleeps = matches!(
@@ -134,12 +173,15 @@ fn warnings(
     let is_saturated = sleeps && groups.iter().any(|group| busy_percent(group) > MAX_BUSY_PERCENT);
     let warnings = [
         workload.lowered_depth_warning(),
-        workload.rate_iops.map(|_| Warning::ServiceTimeOnly),
+        workload.rate_iops.as_ref().map(|_| Warning::ServiceTimeOnly),
         is_saturated.then_some(Warning::Bottleneck { generator: "fio" }),
         drives.iter().any(|drive| drive.description.is_emulated()).then_some(Warning::Emulated),
     ];
-    let served = sample.served_commands.iter().zip(drives).filter_map(|(served, drive)| {
-        Some(DriveProblem::of_served(served)?.on(&drive.description.device))
+    let served = sample.drives.iter().zip(drives).filter_map(|(measured, drive)| {
+        Some(
+            DriveProblem::of_served(measured.served_commands.as_ref()?)?
+                .on(&drive.description.device),
+        )
     });
     warnings.into_iter().flatten().chain(served).collect()
 }

@@ -1,29 +1,30 @@
 //! The plan of a whole profile: its cases, how often they run, and what surrounds them.
 
-use std::{collections::HashSet, ops::Range, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+    time::Duration,
+};
 
 use crc::{CRC_64_NVME, Crc};
 use vroom::{
     DeviceName, Direction, Error, Result,
     profile::{self, Node},
 };
-use vroom_workload::{Count, Time};
+use vroom_analysis::MIN_REPEATS_TO_COMPARE;
+use vroom_results::{Chart, Count, DatasheetClaim, Preparation, Time, picks};
 
 use super::{
     case::{Case, QUICK_TIME},
-    figures::figures,
+    charts::charts,
     probes::{PlannedProbe, probes},
     workloads::Expander,
 };
-use crate::{
-    profile::{
-        datasheet,
-        preparation::{Preparation, Preparations},
-        sections::{Name, Profile},
-        steady::{MAX_REPEATS, SteadyState},
-    },
-    results::{claim::Claim, figures::Figure, selection::picks},
-    statistics::MIN_REPEATS_TO_COMPARE,
+use crate::profile::{
+    datasheet,
+    preparation::Preparations,
+    sections::{Name, Profile},
+    steady::{MAX_REPEATS, SteadyState},
 };
 
 #[derive(Debug)]
@@ -33,10 +34,10 @@ pub struct Plan {
     /// A checksum of the profile.
     pub(crate) digest: String,
     pub cases: Vec<Case>,
-    /// The patterns that have picked the cases.
+    /// The patterns of `--only`.
     pub(crate) only: Vec<String>,
-    pub(crate) claims: Vec<Claim>,
-    /// Whether the cases take turns.
+    pub(crate) claims: Vec<DatasheetClaim>,
+    /// Whether the cases take turns, with one repeat each per round.
     pub(crate) interleaves: bool,
     pub(crate) repeat: usize,
     /// The most repeats that a case gets while its comparison is inconclusive.
@@ -45,7 +46,7 @@ pub struct Plan {
     pub(crate) steady_state: Option<SteadyState>,
     pub(crate) sample_health: Option<Duration>,
     pub(crate) iotlb: Vec<PlannedProbe>,
-    pub(crate) figures: Vec<Figure>,
+    pub(crate) figures: Vec<Chart>,
     pub(crate) is_quick: bool,
 }
 
@@ -84,7 +85,7 @@ impl Plan {
             Expander { root, devices, preparations, features, samples_per_case }.cases()?;
         plan.check_tracked_cases(root)?;
         plan.iotlb = probes(root, &top.target, &plan.cases, is_quick)?;
-        plan.figures = figures(root, &plan.cases)?;
+        plan.figures = charts(root, &plan.cases)?;
         if is_quick {
             plan.shorten();
         }
@@ -115,21 +116,22 @@ impl Plan {
         let samples = self.cases.iter().map(|case| self.samples_of(case)).max().unwrap_or(1);
         self.repeat = samples.min(MIN_REPEATS_TO_COMPARE);
         self.max_repeat = self.repeat;
-        // A trial is too short to reach steady state, and does not claim that it has.
+        // A trial is too short to reach steady state, so it must not claim to.
         self.steady_state = None;
         self.cases.iter_mut().for_each(Case::shorten);
         self.prepare_once.precondition = self.prepare_once.precondition.min(QUICK_TIME);
     }
 
-    /// Keeps the cases that the patterns pick, with the jobs beside them and the cases that give
-    /// them their rates. Without a pattern, it keeps all.
+    /// Keeps the cases that the patterns pick, the jobs that run beside them, and the cases that
+    /// their rates come from. Without a pattern, all cases are kept.
     pub fn keep_only(&mut self, patterns: &[String]) -> Result<()> {
         let is_picked_by = |pattern: &str, case: &Case| {
             let parameters = case.parameters.iter().map(|(key, value)| (key, value));
             picks(pattern, [&case.name, &case.workload_name], parameters)
         };
-        if let Some(idle) =
-            patterns.iter().find(|it| !self.cases.iter().any(|case| is_picked_by(it, case)))
+        if let Some(idle) = patterns
+            .iter()
+            .find(|pattern| !self.cases.iter().any(|case| is_picked_by(pattern, case)))
         {
             return Err(Error::invalid(
                 format!("--only {idle:?} picks no case"),
@@ -137,31 +139,42 @@ impl Plan {
             ));
         }
         let mut kept = HashSet::new();
-        // Backwards, since a rate comes from an earlier case.
+        // Go backwards, because a rate comes from an earlier case.
         for turn in self.turns().into_iter().rev() {
             let jobs = &self.cases[turn];
             let is_wanted = |job: &Case| {
-                kept.contains(&job.name) || patterns.iter().any(|it| is_picked_by(it, job))
+                kept.contains(&job.name)
+                    || patterns.iter().any(|pattern| is_picked_by(pattern, job))
             };
             if patterns.is_empty() || jobs.iter().any(is_wanted) {
-                let sources = jobs.iter().filter_map(|job| Some(&job.rate_share.as_ref()?.of));
+                let sources = jobs.iter().filter_map(|job| Some(&job.rate_share()?.case));
                 kept.extend(jobs.iter().map(|job| &job.name).chain(sources).cloned());
             }
         }
         self.cases.retain(|case| kept.contains(&case.name));
         self.only = patterns.to_vec();
         if !patterns.is_empty() {
-            // A probe is no case, and may be for a drive that is not used any more.
+            // No pattern picks a probe, and its drive may not be in the run any more.
             self.iotlb.clear();
         }
         Ok(())
     }
 
-    /// Judges the run by the claims of a datasheet too.
+    /// Gives devices their new names, which are listed by their old ones.
+    pub(crate) fn rename_devices(&mut self, new_names: &BTreeMap<String, DeviceName>) {
+        let of_cases = self.cases.iter_mut().map(|case| &mut case.target);
+        let targets = of_cases.chain(self.iotlb.iter_mut().map(|probe| &mut probe.target));
+        for device in targets.flat_map(|target| &mut target.devices) {
+            *device = new_names.get(&device.to_string()).unwrap_or(device).clone();
+        }
+    }
+
+    /// Adds the claims of a datasheet, by which the run is then judged too.
     pub fn hold_to(&mut self, datasheet: &Node) -> Result<()> {
         self.claims = datasheet::claims(datasheet)?;
-        let is_unmeasured = |claim: &&Claim| self.cases.iter().all(|case| case.name != claim.case);
-        self.claims.iter().find(is_unmeasured).map_or(Ok(()), |Claim { case, .. }| {
+        let is_unmeasured =
+            |claim: &&DatasheetClaim| self.cases.iter().all(|case| case.name != claim.case);
+        self.claims.iter().find(is_unmeasured).map_or(Ok(()), |DatasheetClaim { case, .. }| {
             Err(Error::invalid(
                 format!("the run has no case {case} to hold against the datasheet"),
                 "add it to --only or to the profile, or take the claim out",
@@ -169,7 +182,8 @@ impl Plan {
         })
     }
 
-    /// The cases in their order, each with those that run at the same time.
+    /// The plan's turns in order. A turn is a range of cases that run at once: the jobs of one
+    /// workload, or a single case.
     pub(crate) fn turns(&self) -> Vec<Range<usize>> {
         let run_at_once = |a: &Case, b: &Case| {
             a.job.as_ref().zip(b.job.as_ref()).is_some_and(|(a, b)| a.case == b.case)
@@ -190,24 +204,25 @@ impl Plan {
         case.steady_state.as_ref().or(self.steady_state.as_ref())
     }
 
-    /// How many repeats a case's result rests on, at least.
+    /// The least number of repeats that a case's result is based on.
     pub fn samples_of(&self, case: &Case) -> usize {
         self.steady_state_of(case).map_or(self.repeat, |rule| rule.window)
     }
 
-    /// The fewest of any case.
+    /// The smallest [`samples_of`](Self::samples_of) any case.
     pub fn samples_per_case(&self) -> usize {
         self.cases.iter().map(|case| self.samples_of(case)).min().unwrap_or(self.repeat)
     }
 
-    /// The time that measuring and preconditioning take, with the fewest and the most repeats, for
-    /// the cases that `runs` holds for. `may_repeat` is whether a noisy case gets further repeats.
+    /// The least and the most seconds that measuring and preconditioning take.
+    ///
+    /// `may_repeat` is whether a noisy case gets further repeats. `runs` tells by a case's index
+    /// whether it will run.
     pub fn seconds(&self, may_repeat: bool, runs: impl Fn(usize) -> bool) -> [f64; 2] {
         let mut sums = [self.prepare_once.precondition.as_secs_f64(); 2];
         for turn in self.turns().into_iter().filter(|turn| runs(turn.start)) {
-            let (case, jobs) = (&self.cases[turn.start], self.cases[turn].iter());
-            let each =
-                jobs.filter_map(|job| Some(job.workload.runtime? + job.workload.ramp_time)).max();
+            let case = &self.cases[turn.start];
+            let each = self.cases[turn].iter().filter_map(Case::duration).max();
             let most = if may_repeat { self.max_repeat } else { self.repeat };
             let most = self.steady_state_of(case).map_or(most, |rule| rule.max_rounds);
             for (sum, repeats) in sums.iter_mut().zip([self.samples_of(case), most]) {
@@ -218,15 +233,15 @@ impl Plan {
         sums
     }
 
-    /// Whether a case, what prepares for it, or a probe of its drive changes data.
+    /// Whether data is changed by the case, by its preparation, or by a probe of its drive.
     pub fn writes_for(&self, case: &Case) -> bool {
         let writes_there = |probe: &PlannedProbe| {
             probe.settings.direction == Direction::Write
                 && case.target.devices.contains(&probe.target.devices[0])
         };
         let is_prepared = !case.prepare.is_nothing() || !self.prepare_once.is_nothing();
-        case.net.is_none()
-            && (case.workload.changes_data() || is_prepared || self.iotlb.iter().any(writes_there))
+        case.workload().is_some()
+            && (case.changes_data() || is_prepared || self.iotlb.iter().any(writes_there))
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Matrix<'a> {
 pub struct Combination {
     /// The workload's section, with those values added.
     pub section: Node,
-    /// The same values as a case's name has them, sorted by key.
+    /// Those values in their canonical spelling, sorted by key, as the case's name has them.
     pub parameters: Vec<(String, String)>,
 }
 
@@ -36,7 +36,8 @@ impl<'a> Matrix<'a> {
         Ok(Self { axes: matrix.settings()?.map(axis).collect::<Result<_>>()? })
     }
 
-    /// The workload's own axes, after this matrix's for the keys that the workload leaves open.
+    /// The matrix for one workload: the axes of this one for the keys that the workload does not
+    /// set, followed by the workload's own.
     pub fn for_workload(&self, workload: &'a Node) -> Result<Self> {
         let own = Self::of(workload)?;
         let is_fixed = |axis: &Axis| workload.get(axis.name).is_some();
@@ -61,7 +62,7 @@ impl<'a> Matrix<'a> {
         self.axes.iter().map(|axis| axis.values.len()).fold(1, usize::saturating_mul)
     }
 
-    /// The last axis varies fastest.
+    /// All combinations, with the last axis varying fastest.
     pub fn combinations(&self, workload: &Node) -> Result<Vec<Combination>> {
         let mut all = vec![Combination { section: workload.clone(), parameters: Vec::new() }];
         for axis in &self.axes {

@@ -1,10 +1,12 @@
-//! A profile with its matrices expanded and every value checked. Making one touches no drive.
+//! A plan is a profile with its matrices expanded and every value checked. Making one touches no
+//! drive.
 
 pub mod build;
+mod cards;
 pub mod case;
-mod figures;
+mod charts;
+mod conflicts;
 mod matrix;
-mod net;
 pub mod probes;
 pub mod settings;
 mod templates;

@@ -5,10 +5,14 @@ use vroom::{
     profile::{Node, ProfileTarget},
 };
 use vroom_profile::MapOr;
-use vroom_workload::{Count, ProbeSettings};
+use vroom_results::Count;
+use vroom_workload::ProbeSettings;
 
 use super::case::Case;
 use crate::profile::probes::{ProbeKeys, ProbeSection};
+
+const MIN_SAMPLES: usize = 16;
+const MAX_SAMPLES: usize = (1 << 24) - 1;
 
 #[derive(Debug)]
 pub struct PlannedProbe {
@@ -17,7 +21,7 @@ pub struct PlannedProbe {
     pub settings: ProbeSettings,
 }
 
-/// The probes use the first drive of the first case that runs.
+/// Reads the profile's `iotlb`. The probes use the first drive of the first case that runs.
 pub fn probes(
     root: &Node,
     base: &ProfileTarget,
@@ -33,14 +37,14 @@ pub fn probes(
             }
         };
         let Some(page_size) = keys.page_size.0 else { continue };
-        let on_drives = cases.iter().filter(|case| case.net.is_none());
+        let on_drives = cases.iter().filter(|case| case.workload().is_some());
         let first = on_drives.min_by_key(|case| case.skipped.is_some());
         let first =
             first.ok_or_else(|| section.error("a probe needs a workload on a drive; add one"))?;
         let mut settings = ProbeSettings::for_profile(page_size, is_quick);
         match keys.samples {
-            Some(Count(16..=0xff_ffff)) if is_quick => {}
-            Some(Count(samples @ 16..=0xff_ffff)) => settings.samples = samples as u64,
+            Some(Count(MIN_SAMPLES..=MAX_SAMPLES)) if is_quick => {}
+            Some(Count(samples @ MIN_SAMPLES..=MAX_SAMPLES)) => settings.samples = samples as u64,
             Some(_) => return Err(section.error("samples must be from 16 to 16,777,215")),
             None => {}
         }

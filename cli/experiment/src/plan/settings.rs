@@ -1,58 +1,51 @@
-//! A case's settings: all that a baseline must have in common with it. A new one also needs a
-//! value for earlier results, in `results/file.rs`.
+//! The settings that the results record for a planned case.
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-use vroom_workload::Workload;
+use vroom_results::{CardSettings, DiskSettings, Settings, Setup, Workload};
 
 use super::{
     build::Plan,
-    case::{Case, RateShare},
+    case::{Case, Work},
 };
-use crate::results::case::Settings;
 
-fn of_workload(case: &Case, workload: &Workload) -> Settings {
-    let own = case.net.as_ref().map_or(json!(workload), |net| json!(net));
-    let mut settings: Settings = serde_json::from_value(own).expect("a workload is a map");
-    if case.net.is_some() {
-        // Such a case has no drive records, so this is what tells other cards apart.
-        settings.insert("cards".into(), json!(case.target)["device"].take());
-    }
-    settings.remove("seed");
-    // The rate itself differs from run to run.
-    if let Some(RateShare { share, of }) = &case.rate_share {
-        settings.insert("rate_iops".into(), format!("{share} of {of}").into());
-    }
-    settings
-}
-
-/// `jobs` run at once, and `case` is one of them. `workload` is its own, with its defaults fitted to
-/// the drives.
-pub fn settings_of(plan: &Plan, jobs: &[Case], case: &Case, workload: &Workload) -> Settings {
-    let mut settings = of_workload(case, workload);
-    let others = jobs.iter().filter(|job| job.name != case.name);
-    let beside =
-        others.filter_map(|it| Some((&it.job.as_ref()?.name, of_workload(it, &it.workload))));
-    if case.job.is_some() {
-        settings.insert("beside".into(), json!(BTreeMap::from_iter(beside)));
-    }
-    let features: Vec<_> = case
+/// `case` is one of `jobs`, which run at once. `fitted` is its workload as it ran, if it has run:
+/// the defaults in it were fitted to the drives.
+pub fn settings_of(plan: &Plan, jobs: &[Case], case: &Case, fitted: Option<Workload>) -> Settings {
+    let features = case
         .features
         .iter()
-        .map(|(feature, value)| format!("{feature}: {}", feature.describe(*value)))
-        .collect();
-    let target = &case.target;
-    for (key, value) in [
-        ("engine", case.engine.name()),
-        ("backend", target.backend.to_string()),
-        ("page_size", target.page_size.to_string()),
-        ("protection", target.protection.to_string()),
-        ("features", features.join(", ")),
-        ("prepare_once", plan.prepare_once.to_string()),
-        ("prepare", case.prepare.to_string()),
-    ] {
-        settings.insert(key.into(), value.into());
+        .map(|(feature, value)| format!("{feature}: {}", feature.describe(*value)));
+    let setup = Setup {
+        protection: case.target.protection.to_string(),
+        engine: Some(case.engine),
+        backend: Some(case.target.backend.to_string()),
+        page_size: Some(case.target.page_size.to_string()),
+        features: Some(features.collect::<Vec<_>>().join(", ")),
+        prepare_once: Some(plan.prepare_once),
+        prepare: Some(case.prepare),
+        unknown: BTreeMap::new(),
+    };
+    match case.work.clone() {
+        Work::Card(workload) => {
+            let cards = case.target.devices.iter().map(ToString::to_string).collect();
+            Settings::Card(CardSettings { workload, cards, setup }.into())
+        }
+        Work::Disk(planned) => {
+            let others = jobs.iter().filter(|job| job.name != case.name);
+            let others = others
+                .filter_map(|job| Some((job.job.as_ref()?.name.clone(), job.workload()?.clone())));
+            // A share of a rate is recorded as that share, because its IOPS differ from run to run.
+            let workload =
+                Workload { rate_iops: planned.rate_iops.clone(), ..fitted.unwrap_or(*planned) };
+            Settings::Disk(
+                DiskSettings {
+                    workload,
+                    beside: case.job.is_some().then(|| others.collect()),
+                    setup,
+                }
+                .into(),
+            )
+        }
     }
-    settings
 }

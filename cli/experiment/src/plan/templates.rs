@@ -1,21 +1,18 @@
 //! What all cases of one workload, or of one of its jobs, have in common.
 
 use vroom::{Error, Result, profile::Node};
-use vroom_workload::IoPattern;
+use vroom_results::{Direction, Expect, IoPattern, JobOf, Preparation};
 
 use super::case::Case;
-use crate::{
-    profile::{
-        expect::expectation,
-        preparation::Preparation,
-        sections::{JobSection, Name, WorkloadSection},
-        steady::SteadyState,
-    },
-    results::{case::JobOf, limits::Expect, scope::Direction},
+use crate::profile::{
+    expect::expectation,
+    preparation::preparation,
+    sections::{JobSection, Name, WorkloadSection},
+    steady::SteadyState,
 };
 
 pub struct Template<'a> {
-    /// The workload's, or the job's.
+    /// The section of the workload, or of the job.
     pub section: &'a Node,
     pub workload_name: String,
     pub job_name: Option<String>,
@@ -25,7 +22,7 @@ pub struct Template<'a> {
 }
 
 impl<'a> Template<'a> {
-    /// One for each job of a workload, or one for a workload that has none.
+    /// A template for each job of a workload, or a single one if it has no `jobs`.
     pub fn all_of(section: &'a Node, default_prepare: Preparation) -> Result<Vec<Self>> {
         let (keys, (args, .., net)) = section.read::<WorkloadSection>()?;
         let name = keys.name.map(|Name(name)| name).or(args.rw.map(IoPattern::name));
@@ -35,7 +32,7 @@ impl<'a> Template<'a> {
             workload_name: name.unwrap_or("workload".into()),
             job_name: None,
             expect: expectation(keys.expect.unwrap_or_default()),
-            prepare: keys.prepare.map_or(default_prepare, Into::into),
+            prepare: keys.prepare.map_or(default_prepare, preparation),
             steady_state: own_steady_state(section)?,
         };
         let Some(jobs) = section.get("jobs") else { return Ok(vec![whole]) };
@@ -78,7 +75,8 @@ impl<'a> Template<'a> {
         self.section.get("expect").unwrap_or(self.section).error(why)
     }
 
-    /// Refuses limits under `read:` or `write:` that no case would be held to.
+    /// Refuses limits under `read:` or `write:` if no case of this template does I/O in that
+    /// direction.
     pub fn check_directions(&self, cases: &[Case]) -> Result<()> {
         let name = self.name();
         for direction in [Direction::Read, Direction::Write] {

@@ -4,46 +4,41 @@ use std::collections::HashSet;
 
 use vroom::{
     DeviceName, Error, Problem, Result,
-    profile::{Node, ProfileTarget},
+    profile::{Node, ProfileTarget, TargetOption},
     spec::Feature,
 };
-use vroom_workload::{Rate, Workload, WorkloadArgs};
+use vroom_analysis::MIN_REPEATS_TO_COMPARE;
+use vroom_results::{Engine, RateShare, Workload};
 
 use super::{
-    case::{Case, RateShare},
+    cards::apply_net_keys,
+    case::{Case, Work},
+    conflicts::why_skipped,
     matrix::{Combination, Matrix},
     templates::Template,
 };
-use crate::{
-    profile::{
-        keys::{Engine, EngineKey, RateKeys},
-        preparation::Preparations,
-        sections::WorkloadSection,
-    },
-    statistics::MIN_REPEATS_TO_COMPARE,
+use crate::profile::{
+    keys::{EngineKey, RateKeys},
+    preparation::Preparations,
+    sections::WorkloadSection,
 };
 
 const MAX_CASES: usize = 2000;
-/// These mean nothing to the kernel's driver.
-const OUR_DRIVERS_KEYS: [&str; 8] = [
-    "backend",
-    "page_size",
-    "protection",
-    "completion",
-    "data_pointer",
-    "sq_memory",
-    "shadow_doorbells",
-    "timeout",
-];
+
+/// Whether a key is a target option that means nothing to the kernel's driver. `pi_mode` is not
+/// among those: it would change the work that is measured, so it is refused and not ignored.
+fn is_only_for_our_driver(key: &str) -> bool {
+    TargetOption::with_key(key).is_some() && key != "pi_mode"
+}
 
 /// What the rest of the profile, and the command line, give to every workload.
 pub struct Expander<'a> {
     pub root: &'a Node,
-    /// If there are any, they replace the profile's.
+    /// The devices from the command line. If there are any, they replace the profile's.
     pub devices: &'a [DeviceName],
     pub preparations: &'a Preparations,
     pub features: &'a [(Feature, u32)],
-    /// For a workload without its own `steady_state`.
+    /// The repeats that count, for a workload without its own `steady_state`.
     pub samples_per_case: usize,
 }
 
@@ -64,7 +59,8 @@ impl Expander<'_> {
         Ok(cases)
     }
 
-    /// Each workload with its matrix. The cases are counted before any is made.
+    /// Each workload with its matrix. The cases are counted before any is made, so that a huge
+    /// matrix is refused at once.
     fn matrices(&self) -> Result<Vec<(&Node, Matrix<'_>)>> {
         let workloads = self.root.get("workloads").map_or(&[][..], Node::items);
         if workloads.is_empty() {
@@ -94,7 +90,7 @@ impl Expander<'_> {
     /// `earlier` are the cases of the workloads before this one.
     fn expand(&self, section: &Node, matrix: &Matrix, earlier: &[Case]) -> Result<Vec<Case>> {
         let templates = Template::all_of(section, self.preparations.each_case)?;
-        for template in templates.iter().filter(|it| it.expect.checks_regression()) {
+        for template in templates.iter().filter(|template| template.expect.checks_regression()) {
             let own = template.steady_state.as_ref().map(|rule| rule.window);
             if own.unwrap_or(self.samples_per_case) < MIN_REPEATS_TO_COMPARE {
                 return Err(template.error_in_expect(
@@ -108,13 +104,15 @@ impl Expander<'_> {
             let case = |template| self.case(template, &combination, matrix.varies("rw"), earlier);
             let mut jobs: Vec<_> = templates.iter().map(case).collect::<Result<_>>()?;
             let has_share = combination.section.get("rate_share");
-            if let Some(share) = has_share.filter(|_| jobs.iter().all(|it| it.rate_share.is_none()))
+            if let Some(share) =
+                has_share.filter(|_| jobs.iter().all(|job| job.rate_share().is_none()))
             {
                 return Err(share.error(NEEDS_RATE_OF));
             }
             let skipped = jobs.iter().find_map(|job| job.skipped.clone());
             jobs.iter_mut().for_each(|job| job.skipped = skipped.clone());
-            // Combinations that differ only in our driver's keys are one case on the kernel's.
+            // For a kernel engine, combinations that differ only in our driver's options are the
+            // same case.
             let has_all_axes = jobs[0].parameters.len() == combination.parameters.len();
             if has_all_axes || kernel_cases.insert(jobs[0].name.clone()) {
                 cases.append(&mut jobs);
@@ -145,12 +143,12 @@ impl Expander<'_> {
             return Err(section.error(why));
         }
         if engine.is_kernel() {
-            parameters.retain(|(key, _)| !OUR_DRIVERS_KEYS.contains(&key.as_str()));
-            // A pi_mode stays, so that it is refused: it would change the work that is measured.
+            parameters.retain(|(key, _)| !is_only_for_our_driver(key));
+
             let ProfileTarget { devices, pi_mode, .. } = target;
             target = ProfileTarget { devices, pi_mode, ..Default::default() };
         }
-        // Where a matrix varies rw, a key such as rwmixread is meant for the patterns that have it.
+        // If a matrix varies rw, a key such as rwmixread applies only to the patterns that have it.
         if varies_rw {
             args.drop_unsuited();
         }
@@ -160,9 +158,13 @@ impl Expander<'_> {
             let Problem { cause, fix } = error.problem();
             section.error(Problem { cause: format!("in {name}: {cause}"), fix })
         };
-        let rate_share =
-            rate_share(template, rate, &mut args, &parameters, earlier).map_err(in_case)?;
-        let workload = Workload::try_from(args.clone()).map_err(in_case)?;
+        let rate_share = rate_share(template, rate, &parameters, earlier).map_err(in_case)?;
+        let mut workload = Workload::new(args, rate_share).map_err(in_case)?;
+        // psync has only depth 1, so a default depth is lowered to that. But a matrix of engines must
+        // compare them at one depth, so there psync is skipped instead.
+        if engine == Engine::Psync && !parameters.iter().any(|(key, _)| key == "engine") {
+            workload.fit_default_depth(1);
+        }
         let mut case = Case {
             name: name.clone(),
             workload_name: template.name(),
@@ -171,39 +173,31 @@ impl Expander<'_> {
             engine,
             target,
             features: features.over(self.features),
-            has_own_seed: args.seed.is_some(),
-            has_own_size: args.size.is_some(),
-            expect: template.expect.for_workload(&workload),
-            workload,
-            net: None,
-            rate_share,
+            expect: template.expect.for_directions(workload.reads(), workload.writes()),
+            work: Work::Disk(workload.into()),
             prepare: template.prepare,
             steady_state: template.steady_state.clone(),
             skipped: None,
         };
-        super::net::apply(&mut case, &net, &args).map_err(in_case)?;
-        // A matrix of engines compares them at one depth, so there psync is skipped instead.
-        if engine == Engine::Psync && !case.varies("engine") {
-            case.workload.fit_default_depth(1);
-        }
-        case.skipped = case.impossibility(self.preparations.once).map_err(in_case)?;
+        apply_net_keys(&mut case, &net).map_err(in_case)?;
+        case.skipped = why_skipped(&case, self.preparations.once).map_err(in_case)?;
         Ok(case)
     }
 }
 
 const NEEDS_RATE_OF: &str = "rate_share needs rate_of, with the name of an earlier workload";
 
-/// Finds the case whose IOPS this one's rate is a share of: the one of that workload that agrees
-/// with it in every value of its matrix.
+/// Finds the case whose IOPS this case's rate is a share of. `rate_of` names either that case, or a
+/// workload; then it is the workload's case whose matrix values this case has too.
 fn rate_share(
     template: &Template,
     RateKeys { rate_share, rate_of }: RateKeys,
-    args: &mut WorkloadArgs,
+
     parameters: &[(String, String)],
     earlier: &[Case],
 ) -> Result<Option<RateShare>> {
     let Some(wanted) = rate_of else {
-        // A workload's share is meant for those of its jobs that say what it is a share of.
+        // A share on the workload applies only to those of its jobs that have `rate_of`.
         let is_own = template.section.get("rate_share").is_some();
         return if is_own { Err(Error::malformed(NEEDS_RATE_OF)) } else { Ok(None) };
     };
@@ -213,10 +207,7 @@ fn rate_share(
             "add one, such as 50%",
         ));
     };
-    // The real rate is known only when the case runs.
-    if args.rate_iops.replace(Rate::from(1)).is_some() {
-        return Err(Error::invalid("rate_iops and rate_share both give a rate", "leave one out"));
-    }
+
     let agrees = |case: &Case| case.parameters.iter().all(|pair| parameters.contains(pair));
     let is_meant =
         |case: &&Case| case.name == wanted || case.workload_name == wanted && agrees(case);
@@ -226,7 +217,7 @@ fn rate_share(
             "name an earlier workload, or one of its cases as --dry-run lists them",
         )
     })?;
-    Ok(Some(RateShare { share, of: of.name.clone() }))
+    Ok(Some(RateShare { share, case: of.name.clone() }))
 }
 
 #[cfg(test)]

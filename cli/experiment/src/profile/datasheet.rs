@@ -2,34 +2,30 @@
 
 use serde::Deserialize;
 use vroom::{Result, profile::Node};
-
-use crate::{
-    results::claim::{Claim, ClaimUnit},
-    units,
-};
+use vroom_results::{ClaimUnit, DatasheetClaim};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Datasheet {
-    #[serde(deserialize_with = "units::percent")]
+    #[serde(deserialize_with = "vroom_results::read_percent")]
     tolerance: Option<f64>,
-    #[serde(deserialize_with = "units::bandwidth")]
+    #[serde(deserialize_with = "vroom_results::read_bandwidth")]
     sequential_read: Option<u64>,
-    #[serde(deserialize_with = "units::bandwidth")]
+    #[serde(deserialize_with = "vroom_results::read_bandwidth")]
     sequential_write: Option<u64>,
-    #[serde(deserialize_with = "units::count")]
+    #[serde(deserialize_with = "vroom_results::read_count")]
     random_read: Option<u64>,
-    #[serde(deserialize_with = "units::count")]
+    #[serde(deserialize_with = "vroom_results::read_count")]
     random_write: Option<u64>,
-    #[serde(deserialize_with = "units::count")]
+    #[serde(deserialize_with = "vroom_results::read_count")]
     random_mixed: Option<u64>,
-    #[serde(deserialize_with = "units::latency")]
+    #[serde(deserialize_with = "vroom_results::read_latency")]
     read_latency: Option<u64>,
-    #[serde(deserialize_with = "units::latency")]
+    #[serde(deserialize_with = "vroom_results::read_latency")]
     write_latency: Option<u64>,
 }
 
-pub fn claims(root: &Node) -> Result<Vec<Claim>> {
+pub fn claims(root: &Node) -> Result<Vec<DatasheetClaim>> {
     use ClaimUnit::{BytesPerSecond, Iops, Nanoseconds};
 
     let sheet: Datasheet = root.read()?;
@@ -48,14 +44,23 @@ pub fn claims(root: &Node) -> Result<Vec<Claim>> {
         ("write_latency", "Write latency", Nanoseconds, sheet.write_latency),
     ] {
         let Some((claimed, value)) = claimed.zip(root.get(key)) else { continue };
-        // A datasheet's column of MB/s, copied without its unit, would pass as bytes a second.
+        // A number that was copied from a column of MB/s, without its unit, would be read as bytes
+        // a second and always be met.
         if claimed == 0 || unit == BytesPerSecond && claimed < 1_000_000 {
             let example =
                 if unit == BytesPerSecond { ", with its unit, as in 6500 MB/s" } else { "" };
             return Err(value.error(format!("{key} is too small; give the real figure{example}")));
         }
         let (name, case, claimed) = (name.into(), key.replace('_', "-"), claimed as f64);
-        claims.push(Claim { name, case, unit, claimed, tolerance, measured: None, met: false });
+        claims.push(DatasheetClaim {
+            name,
+            case,
+            unit,
+            claimed,
+            tolerance,
+            measured: None,
+            met: false,
+        });
     }
     if claims.is_empty() {
         return Err(root.error("it claims nothing; add a line such as `sequential_read: 6.5GB/s`"));

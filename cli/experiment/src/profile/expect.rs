@@ -2,11 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::{
-    results::limits::{Expect, LimitGroup, Limits},
-    units,
-};
+use vroom_results::{Expect, LimitGroup, Limits};
 
 pub type ExpectSection = (Group, TotalKey);
 type Group = (Limits, GroupKeys);
@@ -15,7 +11,7 @@ type Group = (Limits, GroupKeys);
 #[serde(default)]
 pub struct GroupKeys {
     /// Commands sent again, or resets, in all repeats [default: 0]
-    #[serde(deserialize_with = "units::count")]
+    #[serde(deserialize_with = "vroom_results::read_count")]
     max_retries: Option<u64>,
     /// Limits on the reads alone
     read: Option<Limits>,
@@ -29,7 +25,8 @@ pub struct TotalKey {
     total: Option<Group>,
 }
 
-/// No retry is allowed unless the profile says otherwise.
+/// The limits of a section. `max_retries` is 0 unless the section sets it, for each drive or in
+/// total.
 pub fn expectation((each, TotalKey { total }): ExpectSection) -> Expect {
     let group = |(both, GroupKeys { max_retries, read, write }): Group| LimitGroup {
         both,

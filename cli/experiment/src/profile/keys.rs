@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use vroom::{Result, profile::ProfileTarget, spec::Feature};
 use vroom_profile::{Node, keys_of, parsed};
-use vroom_workload::{NetArgs, Share, WorkloadArgs};
+use vroom_results::{Engine, Share, WorkloadArgs};
+use vroom_workload::NetArgs;
 
 /// Every key that a matrix can vary.
 pub type CaseKeys = (WorkloadArgs, EngineKey, ProfileTarget, FeatureKeys, RateKeys, NetArgs);
@@ -35,7 +36,7 @@ pub struct FeatureKeys {
     temperature_threshold: Option<FeatureValue<{ Feature::TEMPERATURE_THRESHOLD.0 }>>,
 }
 
-/// Dword 11 of Set Features.
+/// A feature's value, as dword 11 of Set Features has it.
 #[derive(Clone, Copy)]
 struct FeatureValue<const ID: u8>(u32);
 
@@ -58,7 +59,7 @@ impl<const ID: u8> Serialize for FeatureValue<ID> {
 }
 
 impl FeatureKeys {
-    /// The profile's `features`, with these in the place of the same ones.
+    /// The profile's `features`, overridden by these keys.
     pub fn over(self, shared: &[(Feature, u32)]) -> Vec<(Feature, u32)> {
         let own = [
             self.write_cache.map(FeatureValue::setting),
@@ -78,38 +79,13 @@ pub struct EngineKey {
     pub engine: Engine,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Engine {
-    #[default]
-    Native,
-    Fio,
-    IoUring,
-    IoUringPolled,
-    Libaio,
-    Psync,
-    IoUringUntuned,
-    LibaioUntuned,
-    Spdk,
-}
-
-impl Engine {
-    pub fn name(self) -> String {
-        spelling(&json!(self))
-    }
-
-    pub fn is_kernel(self) -> bool {
-        !matches!(self, Self::Native | Self::Fio | Self::Spdk)
-    }
-}
-
 /// Fails unless all keys of `section` are [`CaseKeys`].
 pub fn check_case_keys(section: &Node) -> Result<()> {
     static KEYS: LazyLock<Vec<String>> = LazyLock::new(keys_of::<CaseKeys>);
     section.check_keys(&Vec::from_iter(KEYS.iter().map(String::as_str)))
 }
 
-/// A key's name, and its value in one spelling however it was written, as in a case's name.
+/// A key and its value in the canonical spelling, as a case's name has them.
 pub fn parameter(key: &Node, value: &Node) -> Result<(String, String)> {
     let (name, parts) = (key.text()?, json!(key.with_value(value).read::<CaseKeys>()?));
     let value = parts.as_array().into_iter().flatten().find_map(|part| part.get(name));

@@ -1,6 +1,6 @@
 //! `prepare`: the state that a drive is put in before it is measured.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -9,18 +9,19 @@ use vroom::{
     units::{parse_count, parse_duration},
 };
 use vroom_profile::{MapOr, parse_switch, parsed};
+use vroom_results::Preparation;
 
 const DEFAULT_PRECONDITION: Duration = Duration::from_secs(300);
 const MAX_FILLS: u64 = 100;
 
 /// A workload's `prepare`.
-pub type WorkloadPrepare = MapOr<Preparation, Vec<Step>>;
+pub type WorkloadPrepare = MapOr<PrepareKeys, Vec<Step>>;
 /// The `prepare` at the top of a profile.
-pub type ProfilePrepare = MapOr<(Preparation, WhenKey), Vec<Step>>;
+pub type ProfilePrepare = MapOr<(PrepareKeys, WhenKey), Vec<Step>>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Preparation {
+pub struct PrepareKeys {
     /// Format the namespace
     pub purge: bool,
     /// How often to write the range from start to end
@@ -63,23 +64,27 @@ pub struct Preparations {
 
 impl From<ProfilePrepare> for Preparations {
     fn from(section: ProfilePrepare) -> Self {
-        let nothing = Self::default();
-        match section {
-            MapOr::Short(steps) => Self { once: Preparation::of(&steps), ..nothing },
-            MapOr::Map((once, WhenKey { when: When::Once })) => Self { once, ..nothing },
-            MapOr::Map((each_case, WhenKey { when: When::EachCase })) => {
-                Self { each_case, ..nothing }
-            }
+        let (steps, when) = match section {
+            MapOr::Short(steps) => (MapOr::Short(steps), When::Once),
+            MapOr::Map((keys, WhenKey { when })) => (MapOr::Map(keys), when),
+        };
+        match when {
+            When::Once => Self { once: preparation(steps), ..Self::default() },
+            When::EachCase => Self { each_case: preparation(steps), ..Self::default() },
         }
     }
 }
 
-impl From<WorkloadPrepare> for Preparation {
-    fn from(section: WorkloadPrepare) -> Self {
-        match section {
-            MapOr::Map(preparation) => preparation,
-            MapOr::Short(steps) => Self::of(&steps),
+pub fn preparation(section: WorkloadPrepare) -> Preparation {
+    match section {
+        MapOr::Map(PrepareKeys { purge, fills, precondition }) => {
+            Preparation { purge, fills, precondition }
         }
+        MapOr::Short(steps) => Preparation {
+            purge: steps.contains(&Step::Purge),
+            fills: steps.contains(&Step::Fill).into(),
+            precondition: DEFAULT_PRECONDITION * u32::from(steps.contains(&Step::Precondition)),
+        },
     }
 }
 
@@ -97,34 +102,4 @@ fn precondition<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Erro
         let by_switch = parse_switch(text).map(|on| DEFAULT_PRECONDITION * u32::from(on));
         parse_duration(text).or_else(|error| by_switch.ok_or(error))
     })
-}
-
-impl Preparation {
-    fn of(steps: &[Step]) -> Self {
-        Self {
-            purge: steps.contains(&Step::Purge),
-            fills: steps.contains(&Step::Fill).into(),
-            precondition: DEFAULT_PRECONDITION * u32::from(steps.contains(&Step::Precondition)),
-        }
-    }
-
-    pub(crate) fn writes_data(&self) -> bool {
-        self.fills > 0 || !self.precondition.is_zero()
-    }
-
-    pub(crate) fn is_nothing(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-impl fmt::Display for Preparation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let steps = [
-            self.purge.then(|| "purge".to_owned()),
-            (self.fills > 0).then(|| format!("fill {}x", self.fills)),
-            (!self.precondition.is_zero())
-                .then(|| format!("precondition {}", humantime::format_duration(self.precondition))),
-        ];
-        f.write_str(&steps.into_iter().flatten().collect::<Vec<_>>().join(", "))
-    }
 }

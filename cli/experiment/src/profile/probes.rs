@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use vroom::{BackendKind, PageSize};
 use vroom_profile::{MapOr, parse_switch, parsed};
-use vroom_workload::Count;
+use vroom_results::Count;
 
 /// An item of `iotlb`.
 pub type ProbeSection = MapOr<ProbeKeys, ProbedPages>;
@@ -24,7 +24,7 @@ pub struct ProbeKeys {
     pub samples: Option<Count>,
 }
 
-/// None for `false`.
+/// The page size to probe. `None` stands for `false`, which switches the probe off.
 #[derive(JsonSchema)]
 pub struct ProbedPages(#[schemars(with = "String")] pub Option<PageSize>);
 

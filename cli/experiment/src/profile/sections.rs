@@ -1,7 +1,8 @@
 //! The top of a profile, and a workload in it.
 //!
-//! A field whose name starts with `_` is here for its key and its schema. The plan reads it from the
-//! YAML tree, where its errors have lines and a matrix can combine its values.
+//! A field whose name starts with `_` only declares its key and its schema. The plan reads its
+//! value from the YAML tree, which has line numbers for errors, and in which a matrix can combine
+//! values.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use vroom::profile::ProfileTarget;
 use vroom_profile::{editor_schema, matrix_schema};
-use vroom_workload::{Count, Time, WorkloadArgs};
+use vroom_results::{Chart, Count, Time, WorkloadArgs};
 
 use super::{
     expect::ExpectSection,
@@ -18,7 +19,6 @@ use super::{
     probes::ProbeSection,
     steady::SteadyStateSection,
 };
-use crate::results::figures::Figure;
 
 const MAX_NAME_CHARACTERS: usize = 200;
 
@@ -63,7 +63,7 @@ pub struct Profile {
     _iotlb: IgnoredAny,
     /// Charts with axes and reference values of their own
     #[serde(rename = "figures", default)]
-    #[schemars(with = "Vec<Figure>")]
+    #[schemars(with = "Vec<Chart>")]
     _figures: IgnoredAny,
 }
 

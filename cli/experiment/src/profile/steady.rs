@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use vroom::Result;
+use vroom_analysis::mean;
 use vroom_profile::{MapOr, Node};
-use vroom_workload::Count;
+use vroom_results::Count;
 
 use super::keys::{CaseKeys, parameter};
-use crate::{statistics::mean, units};
 
 /// The most repeats of a case, or rounds.
 pub const MAX_REPEATS: usize = 100;
@@ -22,10 +22,10 @@ pub struct SteadyStateKeys {
     /// When to give up [default: 25]
     max_rounds: Option<Count>,
     /// How far apart the window's IOPS may be, as a share of their mean [default: 20%]
-    #[serde(deserialize_with = "units::percent")]
+    #[serde(deserialize_with = "vroom_results::read_percent")]
     range: Option<f64>,
     /// How far their fitted line may move across the window [default: 10%]
-    #[serde(deserialize_with = "units::percent")]
+    #[serde(deserialize_with = "vroom_results::read_percent")]
     slope: Option<f64>,
     /// The matrix values of the cases that decide [default: all]
     #[serde(rename = "track")]
@@ -38,7 +38,8 @@ pub struct SteadyState {
     pub max_rounds: usize,
     range_percent: f64,
     slope_percent: f64,
-    /// The matrix values of the cases that decide. With none, all do.
+    /// The matrix values of the cases that decide when steady state is reached. If this is empty,
+    /// all cases do.
     pub track: Vec<Vec<(String, String)>>,
 }
 

@@ -1,7 +1,7 @@
-//! The binding that a case needs of its real drives.
+//! How a case needs its real devices to be bound.
 
 use vroom::{
-    BackendKind, DeviceName, PciAddress, Result,
+    BackendKind, DeviceName, Location, PciAddress, Result,
     dma::Host,
     profile::ProfileTarget,
     setup::{BindOptions, Binding},
@@ -9,7 +9,7 @@ use vroom::{
 
 use super::operator::Operator;
 
-/// What rings and PRP lists need, beyond a case's buffers.
+/// The memory that rings and PRP lists need, in addition to a case's buffers.
 const QUEUE_BYTES: u64 = 72 << 20;
 
 /// The real drives of a target, and how they must be bound.
@@ -23,7 +23,7 @@ pub struct BindRequest {
 impl BindRequest {
     pub fn of(target: &ProfileTarget, buffer_bytes: u64) -> Option<Self> {
         let address = |device: &DeviceName| {
-            if let vroom::Location::Pci(address) = device.location { Some(address) } else { None }
+            if let Location::Pci(address) = device.location { Some(address) } else { None }
         };
         let addresses: Vec<_> = target.devices.iter().filter_map(address).collect();
         let target = ProfileTarget {
@@ -40,12 +40,14 @@ impl BindRequest {
         self.addresses.iter().map(|&address| address.into()).collect()
     }
 
-    /// Whether a binding for `other` can be extended to this without unbinding first.
+    /// Whether the binding for `other` can be extended to serve this request, without unbinding
+    /// first.
     pub fn can_join(&self, other: &Self) -> bool {
         let driver = |request: &Self| {
             request.target.backend.explicit().unwrap_or(BackendKind::Vfio).kernel_driver()
         };
-        // With `auto`, the page size would be that of the earlier binding.
+        // With `auto`, a case would get the page size of the earlier binding, and not its own
+        // choice.
         let has_own_pages = self.target.page_size.explicit().is_some()
             && other.target.page_size.explicit().is_some();
         self.addresses == other.addresses

@@ -1,46 +1,53 @@
-//! Carries out `prepare`, and remembers what need not be done again.
+//! Carries out `prepare`, and remembers each drive's condition so as not to repeat a preparation
+//! that still holds.
 
 use std::{collections::HashMap, ops::Range, slice};
 
 use anyhow::{Result, anyhow};
-use vroom::{Admin, DeviceName, Location, emulator::Storage};
-use vroom_workload::{Extent, IoCount, IoPattern, Observer, Size, Time, WorkloadArgs, ZoneMap};
-
-use super::{engines::Run, operator::Operator, testbed::PURGE};
-use crate::{
-    plan::{build::Plan, case::Case},
-    profile::{keys::Engine, preparation::Preparation},
+use vroom::{Admin, DeviceName, Erase, Format, Location, emulator::Storage};
+use vroom_results::{
+    Engine, Extent, ExtentArg, IoCount, IoPattern, Preparation, Size, Time, Workload, WorkloadArgs,
 };
+use vroom_workload::{Observer, ZoneMap, seeded};
 
+use super::{engines::Run, operator::Operator};
+use crate::plan::{build::Plan, case::Case};
+
+/// The format that `purge` does: it erases the namespace, and keeps its block size.
+pub const PURGE: Format =
+    Format { block_bytes: None, erase: Erase::UserData, all_namespaces: false };
+/// The I/O sizes of a fill and of preconditioning.
 const FILL_BYTES: u64 = 128 << 10;
 const PRECONDITION_BYTES: u64 = 4 << 10;
 
 pub struct Conditioner<'a> {
     plan: &'a Plan,
     operator: &'a dyn Operator,
-    /// By device.
+    /// By device name.
     conditions: HashMap<String, Condition>,
-    /// Earlier cases have run in another process.
+    /// Whether the run was resumed, so that its earlier cases ran in another process.
     pub is_resumed: bool,
 }
 
 /// What has been done to one device.
 #[derive(Default)]
 struct Condition {
-    /// A volatile emulator starts empty each time, so the rest holds only for this opening of it.
+    /// For a volatile emulator: the opening that this condition belongs to, because the next one
+    /// starts empty.
     opening: Option<u64>,
     is_prepared_once: bool,
-    /// The last preparation of a case and its ranges, until something writes to the device.
+    /// The last preparation that a case asked for, with its ranges. It is forgotten when a case
+    /// writes to the device.
     intact: Option<(Preparation, Vec<Range<u64>>)>,
 }
 
 /// Shows a workload's progress as a step of the preparation.
-struct Step<'a> {
+struct StepObserver<'a> {
     activity: &'static str,
     observer: &'a dyn Observer,
 }
 
-impl Observer for Step<'_> {
+impl Observer for StepObserver<'_> {
     fn progress(&self, _: &'static str, fraction: f64, detail: &str) {
         self.observer.progress(self.activity, fraction, detail);
     }
@@ -58,7 +65,7 @@ pub fn is_volatile(device: &DeviceName) -> bool {
     }
 }
 
-/// Joins the ranges that overlap or touch. The gaps stay, since their data must not be overwritten.
+/// Joins ranges that overlap or touch. Gaps stay, because the data in them must not be overwritten.
 fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
@@ -71,18 +78,31 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges
 }
 
+/// The byte ranges that these cases use on a drive.
+fn ranges_of<'a>(
+    cases: impl IntoIterator<Item = &'a Case>,
+    admin: &Admin,
+) -> Result<Vec<Range<u64>>> {
+    let namespace = admin.namespace()?;
+    let range = |workload: &Workload| {
+        workload
+            .range(namespace.block_bytes().unwrap_or(512).into(), namespace.bytes().unwrap_or(0))
+    };
+    Ok(merged(cases.into_iter().filter_map(Case::workload).map(range).collect()))
+}
+
 fn writes(rw: IoPattern, bs: u64, range: Range<u64>) -> WorkloadArgs {
     let bytes = range.end - range.start;
     WorkloadArgs {
         rw: Some(rw),
         bs: Some(Size(bs.min(bytes))),
-        offset: Some(Extent::Bytes(range.start)),
-        size: Some(Extent::Bytes(bytes)),
+        offset: Some(ExtentArg(Extent::Bytes(range.start))),
+        size: Some(ExtentArg(Extent::Bytes(bytes))),
         ..Default::default()
     }
 }
 
-/// The workloads that follow a purge, each with what the progress bar calls it.
+/// The workloads that fill and precondition, each with its name for the progress bar.
 fn workloads(
     steps: Preparation,
     ranges: &[Range<u64>],
@@ -110,10 +130,13 @@ fn workloads(
         .collect()
 }
 
-/// Zones take writes only in order, and a fill must end where their capacity does.
+/// Adapts a workload to a zoned namespace, which takes writes only in order, and only up to each
+/// zone's capacity.
 fn fitted_to_zones(args: WorkloadArgs, fills: u64, admin: &Admin) -> Result<WorkloadArgs> {
     let namespace = admin.drive().map(|drive| drive.namespace()).transpose()?;
-    let Some(namespace) = namespace.filter(|it| it.zones().is_some()) else { return Ok(args) };
+    let Some(namespace) = namespace.filter(|namespace| namespace.zones().is_some()) else {
+        return Ok(args);
+    };
     let in_order = WorkloadArgs { rw: Some(IoPattern::Write), ..args };
     let zones = ZoneMap::read(admin, &namespace, &in_order.clone().try_into()?)?;
     let number_ios = in_order.number_ios.and(zones).map(|zones| IoCount(fills * zones.places()));
@@ -125,8 +148,10 @@ impl<'a> Conditioner<'a> {
         Self { plan, operator, conditions: HashMap::new(), is_resumed: false }
     }
 
-    /// Prepares for cases that run at once. `builds_on_last` leaves the drive as their last round
-    /// did, if it still is. `opening` counts how often the run has opened its drives.
+    /// Prepares one drive for the cases of a turn.
+    ///
+    /// With `builds_on_last`, the drive stays as the turn's previous round left it, unless it has
+    /// lost its data since. `opening` is how often the run has opened its drives.
     pub fn prepare(
         &mut self,
         jobs: &[Case],
@@ -135,35 +160,18 @@ impl<'a> Conditioner<'a> {
         device: &DeviceName,
         opening: u64,
     ) -> Result<()> {
-        let (case, cases) = (&jobs[0], &self.plan.cases);
-        let namespace = admin.namespace()?;
-        let (block, size) =
-            (namespace.block_bytes().unwrap_or(512), namespace.bytes().unwrap_or(0));
-        let range_of = |case: &Case| case.workload.range(block.into(), size);
+        let case = &jobs[0];
         let opening = is_volatile(device).then_some(opening);
-        // If a step fails, the condition is not put back, and the next case starts over.
+        // The condition is put back only at the end, so after a failure the next case starts over.
         let earlier = self.conditions.remove(&device.to_string());
         let earlier = earlier.filter(|condition| condition.opening == opening);
         let mut condition = earlier.unwrap_or(Condition { opening, ..Default::default() });
         let builds_on_last = builds_on_last && condition.is_prepared_once;
         if !condition.is_prepared_once {
-            let uses_device =
-                |it: &Case| it.skipped.is_none() && it.target.devices.contains(device);
-            let ranges = merged(cases.iter().filter(|it| uses_device(it)).map(range_of).collect());
-            self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
+            self.prepare_first_use(case, admin, device)?;
             condition.is_prepared_once = true;
-
-            // A case without a preparation of its own would have found that of the last with one.
-            let turns = self.plan.turns().into_iter().map(|turn| &cases[turn]);
-            let earlier = turns.take_while(|it| it[0].name != case.name);
-            let last =
-                earlier.filter(|it| uses_device(&it[0]) && !it[0].prepare.is_nothing()).last();
-            if let Some(last) = last.filter(|_| self.is_resumed && case.prepare.is_nothing()) {
-                let ranges = merged(last.iter().map(range_of).collect());
-                self.apply(last[0].prepare, case.engine, admin, device, &ranges)?;
-            }
         }
-        let wanted = (case.prepare, merged(jobs.iter().map(range_of).collect()));
+        let wanted = (case.prepare, ranges_of(jobs, admin)?);
         if !case.prepare.is_nothing()
             && !builds_on_last
             && condition.intact.as_ref() != Some(&wanted)
@@ -172,6 +180,25 @@ impl<'a> Conditioner<'a> {
             condition.intact = Some(wanted);
         }
         self.conditions.insert(device.to_string(), condition);
+        Ok(())
+    }
+
+    /// Does the profile's one-time preparation, before `case` is the first to use the drive.
+    fn prepare_first_use(&self, case: &Case, admin: &mut Admin, device: &DeviceName) -> Result<()> {
+        let uses_device =
+            |case: &Case| case.skipped.is_none() && case.target.devices.contains(device);
+        let ranges = ranges_of(self.plan.cases.iter().filter(|case| uses_device(case)), admin)?;
+        self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
+
+        // On resume, redo the last earlier preparation, because this case inherits that drive state.
+        let turns = self.plan.turns().into_iter().map(|turn| &self.plan.cases[turn]);
+        let earlier = turns.take_while(|jobs| jobs[0].name != case.name);
+        let last =
+            earlier.filter(|jobs| uses_device(&jobs[0]) && !jobs[0].prepare.is_nothing()).last();
+        if let Some(jobs) = last.filter(|_| self.is_resumed && case.prepare.is_nothing()) {
+            let ranges = ranges_of(jobs, admin)?;
+            self.apply(jobs[0].prepare, case.engine, admin, device, &ranges)?;
+        }
         Ok(())
     }
 
@@ -196,11 +223,13 @@ impl<'a> Conditioner<'a> {
         let (admins, devices) = (slice::from_ref(admin), slice::from_ref(device));
         for (activity, args) in workloads(steps, ranges, block_bytes) {
             let args = fitted_to_zones(args, steps.fills, admin)?;
-            let observer = &Step { activity, observer: operator };
-            let run = Run { workloads: &[args.try_into()?], devices, operator, observer };
-            let outcomes = match engine.is_kernel() {
-                true => run.on_kernel(Engine::Libaio, admins),
-                false => run.natively(admins),
+            let observer = &StepObserver { activity, observer: operator };
+            let run =
+                Run { workloads: &[seeded(&args.try_into()?, 0)], devices, operator, observer };
+            let outcomes = if engine.is_kernel() {
+                run.on_kernel(Engine::Libaio, admins)
+            } else {
+                run.natively(admins)
             };
             operator.check_interrupt()?;
             if let Some(failure) = outcomes?.remove(0).failure {

@@ -4,17 +4,17 @@ use std::{fs::File, os::fd::OwnedFd, path::Path};
 
 use anyhow::{Context, Result};
 use vroom::{Admin, Choice, DeviceName, Drive, Error, profile::ProfileTarget, spec::Feature};
-use vroom_workload::{BenchResult, Observer, Workload, prepare, run_together};
+use vroom_results::{BenchResult, DriveRecord, Engine, Workload};
+use vroom_workload::{Observer, prepare, run_together};
 
 use super::{machine::drive_record_for, operator::Operator};
 use crate::{
     fio::{arguments::Files, installation::spdk_plugin, process::run_fio},
     outcome::Outcome,
-    profile::keys::Engine,
-    results::{case::DriveRecord, sample::Sample},
 };
 
-/// Workloads that run at once, and their devices. Each gives one outcome.
+/// Workloads that run at once, and their devices. Each way of running them returns an outcome for
+/// each workload.
 pub struct Run<'a> {
     pub workloads: &'a [Workload],
     pub devices: &'a [DeviceName],
@@ -32,11 +32,13 @@ impl Run<'_> {
             })?;
             Ok(namespace.expect("consent was given"))
         };
-        let prepared =
-            self.workloads.iter().map(|it| prepare(it, self.devices, &drives, &mut unlock));
+        let prepared = self
+            .workloads
+            .iter()
+            .map(|workload| prepare(workload, self.devices, &drives, &mut unlock));
         let results = run_together(prepared.collect::<Result<_, _>>()?, self.observer)?;
         let outcome = |result: BenchResult| Outcome {
-            sample: Sample::of_native(&result),
+            sample: result.sample(),
             warnings: result.warnings,
             failure: result.failure,
         };
@@ -46,7 +48,8 @@ impl Run<'_> {
     pub fn on_kernel(&self, engine: Engine, admins: &[Admin]) -> Result<Vec<Outcome>> {
         let writer = self.workloads.iter().position(Workload::changes_data);
         let mut records = vec![Vec::new(); self.workloads.len()];
-        let (mut disks, mut claims) = (Vec::new(), Vec::new());
+        let mut disks = Vec::new();
+        let mut claims = Vec::new();
         for (admin, device) in admins.iter().zip(self.devices) {
             let nsid = admin.namespace()?.id;
             if writer.is_some() {
@@ -65,18 +68,20 @@ impl Run<'_> {
         let files = Files::Kernel(&disks);
         let mut outcomes =
             run_fio(engine, self.workloads, &files, claims, &records, self.observer)?;
-        // fio's own `end_fsync` would count towards the measured time.
+        // We flush here, because fio's own `end_fsync` would count towards the measured time.
         if let Some(outcome) = writer.map(|index| &mut outcomes[index])
             && outcome.failure.is_none()
-            && let Err(error) = disks.iter().try_for_each(|disk| flush(disk))
+            && let Some((drive, error)) =
+                disks.iter().enumerate().find_map(|(drive, disk)| Some((drive, flush(disk).err()?)))
         {
             outcome.failure = Some(format!("{error:#}"));
-            outcome.sample.total.errors += 1;
+            outcome.sample.add_error(drive);
         }
         Ok(outcomes)
     }
 
-    /// SPDK asks for no consent and looks for no other user, so both are settled here.
+    /// SPDK neither asks for consent nor looks for other users of a drive, so this does both for
+    /// it.
     pub fn claim_for_spdk(
         &self,
         admins: &[Admin],
@@ -119,7 +124,7 @@ fn flush(disk: &Path) -> Result<()> {
     flushed.with_context(|| format!("the flush of {} failed", disk.display()))
 }
 
-/// `target`, with what `auto` has chosen for `drive` in the place of that word.
+/// `target`, with each `auto` replaced by what was chosen for `drive`.
 pub fn as_opened(target: &ProfileTarget, drive: &Drive) -> ProfileTarget {
     ProfileTarget {
         backend: drive.backend().map_or(target.backend, Choice::Exactly),

@@ -1,4 +1,4 @@
-//! Samples the drives' health through a case's measured time.
+//! Reads the drives' temperature at intervals during a case's measured time.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,12 +10,10 @@ use vroom::{
     holder::{Holder, Key},
     spec::SmartLog,
 };
+use vroom_results::{DriveState, HealthSample, Smart, smart, was_throttled};
 use vroom_workload::{Observer, SoFar};
 
-use super::machine::{smart, was_throttled};
-use crate::results::sample::{DriveState, HealthSample, Smart};
-
-/// Who has the drives while a case runs.
+/// The process that holds the drives while a case runs, and so can read their SMART logs.
 pub enum Holders<'a> {
     Ourselves(&'a [Admin]),
     Fio(&'a [DeviceName]),
@@ -33,11 +31,11 @@ impl Holders<'_> {
     }
 }
 
-/// An observer that takes the samples, on the thread that watches the jobs.
+/// An observer that takes the readings, on the thread that watches the jobs.
 pub struct HealthSampler<'a> {
     observer: &'a dyn Observer,
     holders: Holders<'a>,
-    /// None if the profile asks for no samples.
+    /// `None` if the profile has no `sample_health`.
     interval: Option<Duration>,
     next_due: Cell<Duration>,
     /// Each drive's state, and its latest log.
@@ -67,7 +65,8 @@ impl Observer for HealthSampler<'_> {
         };
         self.next_due.set(interval.mul_f64(elapsed.div_duration_f64(interval).floor() + 1.0));
         for (index, (state, latest)) in self.drives.borrow_mut().iter_mut().enumerate() {
-            // A drive that fails shows that in its I/O, and in the log that follows the case.
+            // A missed reading is no failure. If the drive is failing, its I/O and the log after
+            // the case show that.
             let Some(log) = self.holders.smart_log(index) else { continue };
             let now = smart(&log);
             state.health.push(HealthSample {

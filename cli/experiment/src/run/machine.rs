@@ -5,18 +5,9 @@ use std::{collections::BTreeMap, time::SystemTime};
 use vroom::{
     Admin, BackendKind, DeviceName, Result,
     dma::{Host, backend::checks},
-    spec::SmartLog,
 };
-use vroom_workload::{Description, QueueChoices, Workload, node_cpus};
-
-use crate::{
-    profile::keys::Engine,
-    results::{
-        case::DriveRecord,
-        run::{Machine, Origin},
-        sample::Smart,
-    },
-};
+use vroom_results::{DriveRecord, Engine, Machine, Origin, Workload};
+use vroom_workload::{describe, node_cpus, queue_choices};
 
 pub fn origin_now(tags: BTreeMap<String, String>) -> Origin {
     Origin {
@@ -43,8 +34,8 @@ fn machine(host: &Host) -> Machine {
 pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
     let (namespace, function) = (admin.namespace()?, admin.function());
     Ok(DriveRecord {
-        description: Description::of_admin(admin, name),
-        queues: QueueChoices::of(None, 0),
+        description: describe(admin, name),
+        queues: queue_choices(None, 0),
         nsid: namespace.id,
         block_size: namespace.block_bytes().unwrap_or(0).into(),
         size: namespace.bytes().unwrap_or(0),
@@ -55,7 +46,8 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
         iommu_mode: function.map(|function| {
             match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
                 (None, _) => "none".into(),
-                // The group's own type applies only while the kernel manages its DMA.
+                // The group's type describes the kernel's own DMA. With vfio and iommufd, ours is
+                // always translated.
                 (_, Some(backend))
                     if ![BackendKind::Phys, BackendKind::Kernel].contains(&backend) =>
                 {
@@ -67,7 +59,8 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
     })
 }
 
-/// The same, with how a workload's queues work, and the CPUs that its jobs are kept on.
+/// A [`drive_record`] that also has the workload's queue choices, and the CPUs that its jobs are
+/// confined to.
 pub fn drive_record_for(
     engine: Engine,
     workload: &Workload,
@@ -76,32 +69,13 @@ pub fn drive_record_for(
 ) -> Result<DriveRecord> {
     let node_cpus = node_cpus(workload, admin.function());
     // We only prepare the drive for SPDK, which then makes queues of its own.
-    let queues = QueueChoices::of(admin.drive().filter(|_| engine != Engine::Spdk), workload.bs);
+    let queues = queue_choices(admin.drive().filter(|_| engine != Engine::Spdk), workload.bs);
     Ok(DriveRecord { node_cpus, queues, ..drive_record(admin, name)? })
-}
-
-pub fn smart(log: &SmartLog) -> Smart {
-    log.values().collect()
-}
-
-/// Whether a drive was too hot, or slowed itself down, between two readings.
-pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
-    const TOO_HOT: u128 = 1 << 1;
-    let counters = [
-        "thm_temp1_trans_count",
-        "thm_temp2_trans_count",
-        "thm_temp1_total_time",
-        "thm_temp2_total_time",
-        "warning_temp_time",
-        "critical_comp_time",
-    ];
-    counters.iter().any(|key| after.get(*key) > before.get(*key))
-        || after.get("critical_warning").is_some_and(|bits| bits & TOO_HOT != 0)
 }
 
 #[cfg(test)]
 mod tests {
-    use vroom_workload::WorkloadArgs;
+    use vroom_results::WorkloadArgs;
 
     use super::*;
 
@@ -112,7 +86,7 @@ mod tests {
         let workload = WorkloadArgs::default().try_into().unwrap();
         let known = |engine| {
             let queues = drive_record_for(engine, &workload, &admin, &name).unwrap().queues;
-            queues.by_key().iter().any(|(_, choice)| choice.is_some())
+            queues.known().next().is_some()
         };
         assert!(known(Engine::Native) && !known(Engine::Spdk));
     }

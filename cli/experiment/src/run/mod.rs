@@ -1,17 +1,20 @@
-//! Carries a plan out on drives.
+//! Carries a plan out on drives and cards.
 
 mod binding;
+mod cards;
 mod conditioning;
 mod engines;
 mod fit;
 mod health;
+mod leases;
 pub mod machine;
-mod net;
 pub mod operator;
 mod order;
 mod probes;
+mod readiness;
 mod repeat;
 mod resume;
 pub mod runner;
 pub mod stage;
+mod survey;
 mod testbed;

@@ -7,12 +7,12 @@ use vroom_workload::Observer;
 
 use super::stage::Stage;
 
-/// Speaks for the user: it shows what is going on, gives consent, and keeps track of open drives.
+/// The user's side of a run. It shows progress, gives consent, and keeps track of the open drives.
 pub trait Operator: Observer {
     /// Names the part of the run that further progress belongs to.
     fn begin_stage(&self, stage: &Stage);
 
-    /// Says in a few words how that part has ended.
+    /// Says in a few words how that part of the run ended.
     fn end_stage(&self, outcome: &str);
 
     /// Tells the user of a change to the machine that the profile did not ask for.
@@ -21,7 +21,8 @@ pub trait Operator: Observer {
     /// The serial numbers of the drives whose data may be destroyed.
     fn consented_serials(&self) -> Vec<String>;
 
-    /// Calls `write` with those. If it lacks one, this may ask the user and call it again.
+    /// Calls `write` with the consented serial numbers. If `write` needs another, this may ask the
+    /// user and call it again.
     fn with_consent(&self, write: &mut dyn FnMut(&[String]) -> Result<()>) -> Result<()>;
 
     /// Fails if the user has named a serial number that is not among those of the run's drives.
@@ -33,7 +34,7 @@ pub trait Operator: Observer {
     /// Opens a drive for admin commands, whichever driver holds it.
     fn open_admin(&self, device: &DeviceName) -> Result<Admin>;
 
-    /// Fails if a drive that this has opened did not shut down.
+    /// Fails if any drive that was opened through this operator did not shut down properly.
     fn check_shutdowns(&self) -> anyhow::Result<()>;
 
     /// Does work that may block for long. An interrupt abandons it.

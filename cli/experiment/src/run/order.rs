@@ -1,22 +1,19 @@
-//! Which case is measured next. That follows from the results alone, so a run can go on from any
-//! that were saved.
+//! Which case is measured next. That depends only on the plan and the results so far, so a run can
+//! be resumed from any saved results.
 
 use std::ops::Range;
+
+use vroom_results::{CaseResult, Status};
 
 use crate::{
     plan::{build::Plan, case::Case},
     profile::steady::SteadyState,
-    results::{case::CaseResult, verdict::Status},
 };
 
 pub struct Order<'a> {
     plan: &'a Plan,
-    /// The cases that run at once, as they take turns in a round.
+    /// The plan's turns, in the order that they have in a round.
     pub turns: Vec<Range<usize>>,
-}
-
-pub fn is_alive(case: &CaseResult) -> bool {
-    case.skipped.is_none() && case.failure.is_none()
 }
 
 fn is_steady(case: &CaseResult) -> bool {
@@ -26,9 +23,10 @@ fn is_steady(case: &CaseResult) -> bool {
 impl<'a> Order<'a> {
     pub fn of(plan: &'a Plan) -> Self {
         let (cases, mut turns) = (&plan.cases, plan.turns());
-        // Cases with the same target go together, or a trial would spend most of its time
-        // rebinding. A real run keeps the order, since changing it could cost refills.
-        if plan.is_quick && plan.interleaves && cases.iter().all(|case| case.rate_share.is_none()) {
+        // A trial groups the cases by target, or it would spend most of its time rebinding. A full
+        // run keeps the profile's order, because another order could need more fills.
+        if plan.is_quick && plan.interleaves && cases.iter().all(|case| case.rate_share().is_none())
+        {
             turns.sort_by_cached_key(|turn| {
                 cases.iter().position(|case| case.target == cases[turn.start].target)
             });
@@ -36,13 +34,14 @@ impl<'a> Order<'a> {
         Self { plan, turns }
     }
 
-    /// An index into `turns`: the first of those that are furthest behind.
+    /// The index in `turns` of the next turn: the first of those with the fewest repeats. `None`
+    /// when the run is complete.
     pub fn next(&self, results: &[CaseResult]) -> Option<usize> {
         let rounds = self.plan.steady_state.as_ref().map(|rule| self.rounds_for_all(rule, results));
         let is_due = |turn: &Range<usize>| {
             let jobs = &results[turn.clone()];
             match rounds {
-                _ if !jobs.iter().all(is_alive) => false,
+                _ if !jobs.iter().all(CaseResult::is_runnable) => false,
                 Some(rounds) => jobs[0].samples.len() < rounds,
                 None => self.wants_more(&self.plan.cases[turn.start], jobs),
             }
@@ -56,12 +55,14 @@ impl<'a> Order<'a> {
         due.min_by_key(|(_, turn)| round(turn)).map(|(index, _)| index)
     }
 
-    /// With the profile's own `steady_state`: how many rounds every case needs, as things stand.
+    /// With a profile-wide `steady_state`: how many rounds every case needs, judging by the rounds
+    /// so far.
     fn rounds_for_all(&self, rule: &SteadyState, results: &[CaseResult]) -> usize {
-        let alive = || self.plan.cases.iter().zip(results).filter(|(_, result)| is_alive(result));
-        let begun = alive().map(|(_, result)| result.samples.len()).max().unwrap_or(0);
-        let is_under_way = alive().any(|(_, result)| result.samples.len() < begun);
-        let mut tracked = alive().filter(|(case, _)| rule.tracks(&case.parameters));
+        let runnable =
+            || self.plan.cases.iter().zip(results).filter(|(_, result)| result.is_runnable());
+        let begun = runnable().map(|(_, result)| result.samples.len()).max().unwrap_or(0);
+        let is_under_way = runnable().any(|(_, result)| result.samples.len() < begun);
+        let mut tracked = runnable().filter(|(case, _)| rule.tracks(&case.parameters));
         let is_over = begun >= rule.window && tracked.all(|(_, result)| is_steady(result));
         if is_under_way || is_over { begun } else { rule.max_rounds.min(begun + 1) }
     }

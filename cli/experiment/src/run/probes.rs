@@ -5,15 +5,16 @@ use vroom::{
     dma::{Host, hugepages::Pool},
     units::format_size,
 };
-use vroom_workload::{Probe, ProbeSettings, probe};
+use vroom_results::Probe;
+use vroom_workload::{ProbeSettings, probe};
 
 use super::testbed::Testbed;
 use crate::plan::probes::PlannedProbe;
 
-/// The emulator's large pages are ordinary memory, all of which a probe touches.
+/// The limit for the emulator, whose large pages are ordinary memory that a probe touches in full.
 const MAX_EMULATED_BYTES: u64 = 1 << 30;
 
-/// The inner error says what a probe that was skipped needs.
+/// The inner error means that the probe was skipped, and says what it would need.
 pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result<Probe, String>> {
     let PlannedProbe { target, page_size, settings } = planned;
     let (host, page_bytes) = (Host::live(), page_size.bytes() as u64);

@@ -1,17 +1,19 @@
-//! One repeat of one case, or of the jobs that run at once, with all that has to be true of the
-//! drives before it.
+//! Measures one repeat of a turn on drives: sets their features, prepares them, runs the engine,
+//! and records their state before and after.
 
 use anyhow::{Result, bail};
 use vroom::{Admin, DeviceName, Select};
-use vroom_workload::{
-    DriveFeatures, DriveProblem, MAX_BLANK_SHARE, QueueLimits, Random, Warning, Workload, is_blank,
+use vroom_results::{
+    DriveProblem, DriveRecord, DriveState, Engine, MAX_BLANK_SHARE, Sample, Warning, Workload,
+    smart, was_throttled,
 };
+use vroom_workload::{QueueLimits, Random, drive_features, is_blank};
 
 use super::{
     conditioning::{Conditioner, is_volatile},
     engines::{Run, as_opened},
     health::{HealthSampler, Holders},
-    machine::{drive_record_for, smart, was_throttled},
+    machine::drive_record_for,
     testbed::Testbed,
 };
 use crate::{
@@ -20,34 +22,35 @@ use crate::{
         build::Plan,
         case::{Case, beyond_queues, buffer_bytes},
     },
-    profile::keys::Engine,
-    results::{case::DriveRecord, sample::DriveState},
 };
 
+/// How many blocks are read to estimate how much of a range was never written.
 const BLANK_PROBES: u64 = 64;
 /// The hugepages that SPDK gets for its own pools.
 const SPDK_BYTES: u64 = 256 << 20;
 
 pub enum Repeat {
-    /// One for each job.
+    /// A measurement for each job.
     Measured(Vec<Measurement>),
-    /// A value from a matrix has turned out to be beyond the drive, for this reason.
+    /// Why the turn is skipped: a value from a matrix has turned out not to fit the drive.
     Skipped(String),
 }
 
 pub struct Measurement {
-    pub outcome: Outcome,
+    pub outcome: Outcome<Sample>,
+    /// Empty for cards.
     pub drives: Vec<DriveRecord>,
-    /// The case's, with its defaults fitted to the drives.
-    pub workload: Workload,
+    /// The workload as it ran, with its defaults fitted to the drives. `None` for cards.
+    pub fitted: Option<Workload>,
 }
 
-/// What to measure. The jobs differ only in their workloads and limits.
+/// One repeat of the cases that run at once on drives. They differ only in their workloads and
+/// limits.
 pub struct Turn<'a> {
     pub jobs: &'a [Case],
-    /// Those of the jobs, with this repeat's seed and rate.
+    /// The workload of each job, with this repeat's seed and rate.
     pub workloads: Vec<Workload>,
-    /// It is a further round towards steady state, which preparing again would undo.
+    /// Whether this is a further round towards steady state, which preparing again would undo.
     pub builds_on_last: bool,
 }
 
@@ -75,16 +78,12 @@ impl<'a> Measurer<'a> {
     /// Measures with the case's features set, and then sets them back.
     pub fn measure(&mut self, mut turn: Turn) -> Result<Repeat> {
         let case = &turn.jobs[0];
-        if let Some(workload) = &case.net {
-            return Ok(Repeat::Measured(vec![super::net::measure(
-                &mut self.testbed,
-                case,
-                workload,
-            )?]));
-        }
+
         let mut admins = self.admins(turn.jobs)?;
         for drive in admins.iter().filter_map(Admin::drive) {
-            turn.workloads.iter_mut().for_each(|it| it.fit_default_depth(drive.max_depth()));
+            turn.workloads
+                .iter_mut()
+                .for_each(|workload| workload.fit_default_depth(drive.max_depth()));
             if let Some(why) = beyond_queues(case, &turn.workloads, QueueLimits::of(drive))? {
                 return Ok(Repeat::Skipped(why));
             }
@@ -100,15 +99,16 @@ impl<'a> Measurer<'a> {
         let restored = drives.try_for_each(|(admin, features)| admin.apply_features(features));
         let measurements = measured?;
         // A failed I/O is the likely cause of a failure to restore, and the better thing to report.
-        if measurements.iter().all(|it| it.outcome.failure.is_none()) {
+        if measurements.iter().all(|measurement| measurement.outcome.failure.is_none()) {
             restored?;
         }
         Ok(Repeat::Measured(measurements))
     }
 
     fn prepare_and_run(&mut self, turn: Turn, admins: &mut Vec<Admin>) -> Result<Vec<Measurement>> {
-        let (case, count) = (&turn.jobs[0], turn.jobs.len());
-        let (mut records, mut warnings) = (vec![Vec::new(); count], vec![Vec::new(); count]);
+        let case = &turn.jobs[0];
+        let mut records = vec![Vec::new(); turn.jobs.len()];
+        let mut warnings = vec![Vec::new(); turn.jobs.len()];
         let mut states = Vec::new();
         for (admin, device) in admins.iter_mut().zip(&case.target.devices) {
             admin.apply_features(&case.features)?;
@@ -146,16 +146,24 @@ impl<'a> Measurer<'a> {
             }
         }
         let parts = outcomes.into_iter().zip(warnings).zip(records).zip(turn.workloads);
-        let measurement =
-            |(((mut outcome, warnings), drives), workload): (((Outcome, Vec<_>), _), _)| {
-                outcome.warnings.extend(warnings);
-                outcome.sample.states = states.clone();
-                Measurement { outcome, drives, workload }
+        let measurement = |(((outcome, warnings), drives), workload): (((Outcome, _), _), _)| {
+            let mut sample = outcome.sample;
+            sample
+                .drives
+                .iter_mut()
+                .zip(&states)
+                .for_each(|(drive, state)| drive.state = Some(state.clone()));
+            let outcome = Outcome {
+                sample: sample.into(),
+                warnings: [outcome.warnings, warnings].concat(),
+                failure: outcome.failure,
             };
+            Measurement { outcome, drives, fitted: Some(workload) }
+        };
         Ok(parts.map(measurement).collect())
     }
 
-    /// `records` has the drives of each job.
+    /// Runs the turn on its engine. `records` has the drive records of each job.
     fn run(
         &mut self,
         turn: &Turn,
@@ -171,7 +179,8 @@ impl<'a> Measurer<'a> {
             Engine::Fio => {
                 let target =
                     as_opened(&case.target, admins[0].drive().expect("it is on our driver"));
-                // The kernel keeps the features as we have set them.
+                // On the kernel backend, the features that we set stay set, so fio need not set
+                // them again.
                 let features = if target.is_kernel() { &[][..] } else { &case.features };
                 admins.clear();
                 self.testbed.close();
@@ -204,7 +213,7 @@ impl<'a> Measurer<'a> {
 }
 
 fn state_before(case: &Case, admin: &Admin, device: &DeviceName) -> Result<DriveState> {
-    let features = DriveFeatures::read(admin);
+    let features = drive_features(admin);
     if let Some(mismatch) = features.mismatch(&case.features) {
         bail!("{device}: {mismatch}");
     }
@@ -212,17 +221,18 @@ fn state_before(case: &Case, admin: &Admin, device: &DeviceName) -> Result<Drive
 }
 
 fn unwritten_reads(share: f64, drive: &DriveRecord) -> Option<Warning> {
-    // One blank block among the few that were looked at says little.
+    // Allow one blank block on top of the usual share, because so few blocks were read.
     (share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64)
         .then(|| DriveProblem::UnwrittenReads { share }.on(&drive.description.device))
 }
 
-/// The share of a workload's range that was never written. fio does not look at what it reads, so
-/// this reads a sample beforehand.
+/// Estimates the share of a workload's range that was never written, by reading a sample of it.
+/// This is for fio, which does not look at the data that it reads.
 fn blank_share(admin: &Admin, record: &DriveRecord, workload: &Workload) -> vroom::Result<f64> {
-    let (range, mut random) =
-        (workload.range(record.block_size, record.size), Random(workload.seed));
-    let (mut block, mut blank) = (vec![0; record.block_size as usize], 0);
+    let range = workload.range(record.block_size, record.size);
+    let mut random = Random(workload.seed);
+    let mut block = vec![0; record.block_size as usize];
+    let mut blank = 0;
     for _ in 0..BLANK_PROBES {
         let offset = range.start
             + random.below((range.end - range.start) / record.block_size) * record.block_size;

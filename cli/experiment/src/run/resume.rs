@@ -1,17 +1,13 @@
-//! Going on from the results of a run that was stopped.
+//! Resumes a run from its saved results.
 
 use vroom::{Error, Result, units::printable};
+use vroom_results::{CaseResult, DriveRecord, Results};
 
-use super::order::{Order, is_alive};
-use crate::{
-    plan::build::Plan,
-    results::{
-        case::{CaseResult, DriveRecord},
-        run::Results,
-    },
-};
+use super::order::Order;
+use crate::plan::build::Plan;
 
-/// Fails unless `new`, which has measured nothing yet, would measure what `saved` did.
+/// Fails unless the `new` run, which has measured nothing yet, would measure the same as the
+/// `saved` one.
 pub fn ensure_unchanged(saved: &Results, new: &Results) -> Result<()> {
     let refusal = |cause: String| {
         Error::not_ready(format!("cannot resume: {cause}"), "put that back, or leave --resume out")
@@ -24,14 +20,15 @@ pub fn ensure_unchanged(saved: &Results, new: &Results) -> Result<()> {
     if saved.profile_digest != new.profile_digest {
         return Err(refusal("the profile has changed".into()));
     }
-    let names = |results: &Results| Vec::from_iter(results.cases.iter().map(|it| it.name.clone()));
+    let names =
+        |results: &Results| Vec::from_iter(results.cases.iter().map(|case| case.name.clone()));
     if names(saved) != names(new) {
         return Err(refusal("the saved results have other cases".into()));
     }
     Ok(())
 }
 
-/// All that must stay as it was, by name.
+/// Everything that must not change before a run is resumed, each with its name for the message.
 fn facts(results: &Results) -> Vec<(String, String)> {
     let only = if results.only.is_empty() { "all cases".into() } else { results.only.join(" ") };
     let own = [
@@ -43,24 +40,24 @@ fn facts(results: &Results) -> Vec<(String, String)> {
         ("the CPU", results.machine.cpu.clone()),
         ("the number of drives", results.drives_at_start.len().to_string()),
     ];
-    let drives = results.drives_at_start.iter().flat_map(|it| drive_facts(&it.drive));
+    let drives = results.drives_at_start.iter().flat_map(|at_start| drive_facts(&at_start.drive));
     own.into_iter().chain(drives).map(|(what, value)| (what.into(), value)).collect()
 }
 
 fn drive_facts(drive: &DriveRecord) -> [(&'static str, String); 6] {
-    let DriveRecord { description: it, nsid, block_size, size, link, .. } = drive;
+    let DriveRecord { description, nsid, block_size, size, link, .. } = drive;
     [
-        ("the drive", format!("{} with serial {}", it.model, it.serial)),
-        ("the firmware", it.firmware.clone()),
-        ("the device", it.device.clone()),
+        ("the drive", format!("{} with serial {}", description.model, description.serial)),
+        ("the firmware", description.firmware.clone()),
+        ("the device", description.device.clone()),
         ("the namespace", format!("{nsid} ({size} bytes in blocks of {block_size})")),
-        ("the backend", it.backend.clone()),
+        ("the backend", description.backend.clone()),
         ("the PCIe link", link.clone().unwrap_or("none".into())),
     ]
 }
 
-/// Why a new repeat on `now` does not belong with those that `case` has. What `auto` chooses shows
-/// only once the drive is open.
+/// Describes how the access to a drive has changed since the case's earlier repeats, if it has.
+/// This is checked late, because what `auto` chooses is known only once the drive is open.
 pub fn other_access(case: &CaseResult, now: &[DriveRecord]) -> Option<String> {
     case.drives.iter().zip(now).find_map(|(before, now)| {
         let [was, is] = [before, now].map(|drive| drive.description.access());
@@ -74,8 +71,9 @@ pub fn other_access(case: &CaseResult, now: &[DriveRecord]) -> Option<String> {
     })
 }
 
-/// Forgets the rounds towards steady state, unless the run has nothing left to do. The state that
-/// they had reached is not known to have lasted, and later cases count on that of a writer.
+/// Discards the rounds towards steady state, unless the run is complete. The drive may have left
+/// that state during the pause. That applies even to a writer that had finished, because later
+/// cases rely on the state that it left.
 pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
     let order = Order::of(plan);
     if order.next(cases).is_none() {
@@ -83,10 +81,10 @@ pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
     }
     for turn in &order.turns {
         let (planned, jobs) = (&plan.cases[turn.clone()], &mut cases[turn.clone()]);
-        let writes = planned.iter().any(|job| job.workload.changes_data());
+        let writes = planned.iter().any(|job| job.changes_data());
         let starts_over = plan.steady_state.is_some()
             || planned[0].steady_state.is_some() && (writes || order.wants_more(&planned[0], jobs));
-        for job in jobs.iter_mut().filter(|job| starts_over && is_alive(job)) {
+        for job in jobs.iter_mut().filter(|job| starts_over && job.is_runnable()) {
             (job.samples, job.warnings, job.steady_state) = (Vec::new(), Vec::new(), None);
         }
     }

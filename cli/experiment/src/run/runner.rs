@@ -1,31 +1,37 @@
-//! Runs a plan in rounds, so that drift hits all cases alike, and keeps the results up to date.
+//! Runs a plan in rounds, so that drift affects all cases alike, and keeps the results up to date.
 
 use std::{collections::BTreeSet, ops::Range};
 
 use anyhow::{Context, Result, anyhow, bail};
 use vroom::{Error, ErrorKind};
-use vroom_workload::{Warning, Workload, job_seed, new_seed};
+use vroom_analysis::{Reference, judge, judge_case, summarise};
+use vroom_results::{
+    CaseResult, Measure, Rate, RateShare, Results, Sample, Scope, Status, SteadyStateResult,
+    Warning, Workload,
+};
+use vroom_workload::seeded;
 
 use super::{
+    cards::measure_cards,
     fit::fit_to_drives,
+    leases::take_leases,
     machine::origin_now,
     operator::Operator,
-    order::{Order, is_alive},
+    order::Order,
     probes::run_probe,
+    readiness::check_driver,
     repeat::{Measurement, Measurer, Repeat, Turn},
     resume,
     stage::{Stage, outcome_of},
+    survey::Survey,
     testbed::Testbed,
 };
 use crate::{
     fio::installation::check_engine,
-    gate,
-    gate::Reference,
-    plan::{build::Plan, case::Case, settings::settings_of},
-    results::{
-        case::{CaseResult, SteadyStateResult},
-        run::Results,
-        verdict::Status,
+    plan::{
+        build::Plan,
+        case::{Case, Work},
+        settings::settings_of,
     },
 };
 
@@ -35,15 +41,17 @@ pub struct Runner<'a> {
     measurer: Measurer<'a>,
     reference: Reference<'a>,
     pub results: Results,
-    /// For each case: what its results already warn of.
+    /// For each case: the warnings that its results already have.
     warnings: Vec<Vec<Warning>>,
     /// The error of the first case that failed.
     first_error: Option<anyhow::Error>,
 }
 
 impl<'a> Runner<'a> {
-    /// Checks all that can be checked without changing anything. A case that this machine cannot
-    /// serve is marked as failed, and the others will still run.
+    /// Checks everything that can be checked before measuring, and obtains consent. A case that
+    /// this machine cannot run is marked as failed, and the others will still run.
+    ///
+    /// Real drives get their stable names in `plan`, and its defaults are fitted to them.
     pub fn new(
         plan: &'a mut Plan,
         reference: Reference<'a>,
@@ -51,13 +59,14 @@ impl<'a> Runner<'a> {
         binds: bool,
         is_dry_run: bool,
     ) -> Result<Self> {
-        let testbed = Testbed::survey(plan, operator, binds, is_dry_run)?;
+        let leases = if binds && !is_dry_run { take_leases(plan, operator)? } else { Vec::new() };
+        let survey = Survey::of(plan, operator, binds, is_dry_run)?;
+        plan.rename_devices(&survey.stable_names);
         for turn in plan.turns() {
             let jobs = &mut plan.cases[turn];
             if jobs[0].skipped.is_none() {
                 let name = jobs[0].name_of_turn().to_owned();
-                let skipped =
-                    fit_to_drives(jobs, &testbed).with_context(|| format!("in {name}"))?;
+                let skipped = fit_to_drives(jobs, &survey).with_context(|| format!("in {name}"))?;
                 jobs.iter_mut().for_each(|job| job.skipped = skipped.clone());
             }
         }
@@ -68,7 +77,7 @@ impl<'a> Runner<'a> {
             description: plan.description.clone(),
             profile_digest: Some(plan.digest.clone()),
             only: plan.only.clone(),
-            drives_at_start: testbed.known.values().cloned().collect(),
+            drives_at_start: survey.drives.values().map(|drive| drive.at_start.clone()).collect(),
             claims: plan.claims.clone(),
             quick: plan.is_quick,
             verdict: Status::Missing,
@@ -83,7 +92,7 @@ impl<'a> Runner<'a> {
         let mut runner = Self {
             plan,
             operator,
-            measurer: Measurer::new(plan, testbed),
+            measurer: Measurer::new(plan, Testbed::new(operator, binds, leases, survey)),
             reference,
             results,
             warnings: vec![Vec::new(); plan.cases.len()],
@@ -91,24 +100,26 @@ impl<'a> Runner<'a> {
         };
         for turn in plan.turns().into_iter().filter(|turn| plan.cases[turn.start].skipped.is_none())
         {
-            let (jobs, testbed) = (&plan.cases[turn.clone()], &runner.measurer.testbed);
+            let jobs = &plan.cases[turn.clone()];
             if let Err(error) =
-                check_engine(jobs[0].engine).and_then(|()| testbed.check_driver(jobs))
+                check_engine(jobs[0].engine).and_then(|()| check_driver(jobs, operator, binds))
             {
                 runner.fail(turn.start, error.into());
                 runner.fail_together(turn);
             }
         }
-        gate::judge(&mut runner.results, &runner.reference);
+        judge(&mut runner.results, &runner.reference);
         Ok(runner)
     }
 
     /// Takes over what an earlier process has measured of the same plan.
     pub fn resume(&mut self, mut saved: Results) -> Result<()> {
         resume::ensure_unchanged(&saved, &self.results)?;
-        // A case that this machine could serve, and now cannot, must not lose its repeats to that.
+        // If a case could run before and cannot now, refuse to resume, rather than fail the case
+        // and lose its repeats.
         let mut pairs = saved.cases.iter().zip(&self.results.cases);
-        if !saved.complete && pairs.any(|(saved, new)| is_alive(saved) && new.failure.is_some()) {
+        if !saved.complete && pairs.any(|(saved, new)| saved.is_runnable() && new.failure.is_some())
+        {
             return Err(self
                 .first_error
                 .take()
@@ -129,13 +140,13 @@ impl<'a> Runner<'a> {
         self.first_error = first_failure.map(|failure| anyhow!(failure));
         self.results = saved;
         self.measurer.conditioner.is_resumed = true;
-        gate::judge(&mut self.results, &self.reference);
+        judge(&mut self.results, &self.reference);
         Ok(())
     }
 
     /// If no case can run, fails with the error of the first.
     pub fn ensure_any_can_run(&mut self) -> Result<()> {
-        let can_run = self.results.cases.iter().any(is_alive);
+        let can_run = self.results.cases.iter().any(CaseResult::is_runnable);
         self.first_error.take_if(|_| !can_run).map_or(Ok(()), Err)
     }
 
@@ -149,7 +160,8 @@ impl<'a> Runner<'a> {
         self.first_error.get_or_insert(error.context(format!("in {}", case.name)));
     }
 
-    /// Where a job has failed, the figures of those beside it are not what was asked for either.
+    /// If one job of a turn has failed, this fails the others too, because they did not run beside
+    /// the load that was asked for.
     fn fail_together(&mut self, turn: Range<usize>) {
         let jobs = &mut self.results.cases[turn];
         let Some(failed) = jobs.iter().find(|job| job.failure.is_some()) else { return };
@@ -157,11 +169,13 @@ impl<'a> Runner<'a> {
         jobs.iter_mut().for_each(|job| job.failure = job.failure.take().or(Some(why.clone())));
     }
 
-    /// Measures, calling `save` after each case, and puts the machine back however that ends.
+    /// Measures every case, calls `save` after each turn, and gives the devices back however the
+    /// run ends.
     pub fn run(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
-        let measured = match self.results.complete {
-            true => Ok(()),
-            false => self.run_rounds(save).and_then(|()| self.probe_iotlb()),
+        let measured = if self.results.complete {
+            Ok(())
+        } else {
+            self.run_rounds(save).and_then(|()| self.probe_iotlb())
         };
         let restored = self.measurer.testbed.restore().context("cannot give the drives back");
         let any_ran = ensure_not_all_skipped(self.results.cases.iter().map(|case| &case.skipped));
@@ -171,7 +185,7 @@ impl<'a> Runner<'a> {
         }
         self.results.complete = measured.is_ok();
         (0..self.plan.cases.len()).for_each(|index| self.note_steadiness(index));
-        gate::judge(&mut self.results, &self.reference);
+        judge(&mut self.results, &self.reference);
         ended.and(measured)
     }
 
@@ -192,48 +206,60 @@ impl<'a> Runner<'a> {
             self.operator.end_stage(&outcomes.join("; "));
             for index in turn {
                 self.note_steadiness(index);
-                gate::judge_case(&mut self.results.cases[index], &self.reference);
+                judge_case(&mut self.results.cases[index], &self.reference);
             }
             save(&self.results)?;
         }
         Ok(())
     }
 
-    /// A case's workload for one repeat. None if it takes its rate from a case that is skipped.
-    fn workload(&self, case: &Case, round: usize) -> Result<Option<Workload>> {
-        // With the same offsets, a repeat would find them in the drive's cache.
-        let seed = match (case.has_own_seed, round) {
-            (false, _) => new_seed(),
-            (true, 0) => case.workload.seed,
-            (true, _) => job_seed(case.workload.seed, usize::MAX - round),
+    /// The workload for one repeat, with its seed and its rate. `None` if the rate comes from a case
+    /// that is skipped.
+    fn workload_for(&self, planned: &Workload, round: usize) -> Result<Option<Workload>> {
+        let workload = seeded(planned, round);
+        let Some(RateShare { share, case: name }) = planned.rate_share() else {
+            return Ok(Some(workload));
         };
-        let mut workload = Workload { seed, ..case.workload.clone() };
-        let Some(rate) = &case.rate_share else { return Ok(Some(workload)) };
-        let source =
-            self.results.cases.iter().find(|it| it.name == rate.of).expect("it is planned");
+        let source = self
+            .results
+            .cases
+            .iter()
+            .find(|case| case.name == *name)
+            .expect("the plan has the case");
         if source.skipped.is_some() {
             return Ok(None);
         }
-        let Some(summary) = source.summarise(None).filter(|_| source.failure.is_none()) else {
-            bail!("its rate comes from {}, which has no figures", rate.of);
+        let Some(summary) = summarise(source, None).filter(|_| source.failure.is_none()) else {
+            bail!("its rate comes from {name}, which has no figures");
         };
-        let each = summary.iops / (source.drives.len().max(1) * workload.numjobs) as f64;
-        workload.rate_iops = Some(rate.share.of(each.round() as u64).max(1));
-        Ok(Some(workload))
+        let per_job = summary.iops / (source.drives.len().max(1) * workload.numjobs) as f64;
+        let rate = Rate::Iops(share.of(per_job.round() as u64).max(1));
+        Ok(Some(Workload { rate_iops: Some(rate), ..workload }))
+    }
+
+    fn repeat(&mut self, jobs: &[Case], round: usize) -> Result<Repeat> {
+        if let Work::Card(workload) = &jobs[0].work {
+            let outcome = measure_cards(&mut self.measurer.testbed, &jobs[0].target, workload)?;
+            return Ok(Repeat::Measured(vec![Measurement {
+                outcome,
+                drives: Vec::new(),
+                fitted: None,
+            }]));
+        }
+        let workloads =
+            jobs.iter().filter_map(Case::workload).map(|planned| self.workload_for(planned, round));
+        let Some(workloads) = workloads.collect::<Result<_>>()? else {
+            return Ok(Repeat::Skipped("its rate comes from a case that is skipped".into()));
+        };
+        let builds_on_last = jobs[0].steady_state.is_some() && round > 0;
+        self.measurer.measure(Turn { jobs, workloads, builds_on_last })
     }
 
     fn measure(&mut self, turn: Range<usize>) -> Result<()> {
-        let (jobs, round) =
-            (&self.plan.cases[turn.clone()], self.results.cases[turn.start].samples.len());
-        let builds_on_last = jobs[0].steady_state.is_some() && round > 0;
+        let jobs = &self.plan.cases[turn.clone()];
         self.operator.check_interrupt()?;
-        let workloads: Result<Option<_>> =
-            jobs.iter().map(|job| self.workload(job, round)).collect();
-        let measured = workloads.and_then(|workloads| match workloads {
-            Some(workloads) => self.measurer.measure(Turn { jobs, workloads, builds_on_last }),
-            None => Ok(Repeat::Skipped("its rate comes from a case that is skipped".into())),
-        });
-        // A repeat that was cut short is not comparable with the others.
+        let measured = self.repeat(jobs, self.results.cases[turn.start].samples.len());
+        // An interrupted repeat is not recorded, because it is not comparable with the others.
         self.operator.check_interrupt()?;
         match measured {
             Ok(Repeat::Measured(all)) => {
@@ -248,13 +274,13 @@ impl<'a> Runner<'a> {
     }
 
     fn record(&mut self, jobs: &[Case], index: usize, measurement: Measurement) {
-        let Measurement { outcome, drives, workload } = measurement;
+        let Measurement { outcome, drives, fitted } = measurement;
         let (result, warned) = (&mut self.results.cases[index], &mut self.warnings[index]);
         let is_resumed = !self.results.resumed.is_empty() && !result.samples.is_empty();
         if let Some(change) = resume::other_access(result, &drives).filter(|_| is_resumed) {
             return self.fail(index, anyhow!(change));
         }
-        result.settings = settings_of(self.plan, jobs, &self.plan.cases[index], &workload);
+        result.settings = settings_of(self.plan, jobs, &self.plan.cases[index], fitted);
         result.drives = drives;
         result.samples.push(outcome.sample);
         for warning in outcome.warnings {
@@ -277,15 +303,18 @@ impl<'a> Runner<'a> {
         };
         let is_steady = |case: &CaseResult| {
             case.each_drive().all(|drive| {
-                let loads = case.samples.iter().filter_map(|sample| sample.load(drive));
-                rule.holds(&loads.map(|load| load.iops(None)).collect::<Vec<_>>())
+                let iops = |sample: &Sample| sample.value(Scope::of_drive(drive), Measure::Iops);
+                rule.holds(&Vec::from_iter(case.samples.iter().filter_map(iops)))
             })
         };
         let tracked_reached = (!rule.tracks(&plan.cases[index].parameters)).then(|| {
-            let tracked =
-                plan.cases.iter().zip(&*cases).filter(|(it, _)| rule.tracks(&it.parameters));
+            let tracked = plan
+                .cases
+                .iter()
+                .zip(&*cases)
+                .filter(|(planned, _)| rule.tracks(&planned.parameters));
             let mut deciding =
-                tracked.map(|(_, it)| it).filter(|it| it.skipped.is_none()).peekable();
+                tracked.map(|(_, case)| case).filter(|case| case.skipped.is_none()).peekable();
             deciding.peek().is_some() && deciding.all(is_steady)
         });
         let reached = is_steady(&cases[index]);
@@ -329,7 +358,7 @@ fn unmeasured<'a>(plan: &'a Plan, jobs: &'a [Case]) -> impl Iterator<Item = Case
         workload_name: case.workload_name.clone(),
         job: case.job.clone(),
         parameters: case.parameters.iter().cloned().collect(),
-        settings: settings_of(plan, jobs, case, &case.workload),
+        settings: settings_of(plan, jobs, case, None),
         latency_from: case.latency_from(),
         expect: case.expect.clone(),
         skipped: case.skipped.clone(),

@@ -1,34 +1,31 @@
-//! Where a run stands, for its operator.
+//! How far a run has come, for its operator to show.
 
 use std::{ops::Range, time::Duration};
 
-use vroom_workload::{bandwidth, iops};
+use vroom::units::{bandwidth, iops};
+use vroom_results::{CaseResult, Measure, Results, Scope};
 
-use super::order::is_alive;
-use crate::{
-    plan::build::Plan,
-    results::{case::CaseResult, run::Results},
-};
+use crate::plan::build::Plan;
 
 /// A repeat of a case that is about to run.
 pub struct Stage<'a> {
     /// Such as `round 1, case 2 of 8`.
     pub place: String,
     pub name: &'a str,
-    /// How long it is expected to measure.
+    /// How long this repeat is expected to take.
     pub time: Duration,
-    /// The same for all that is sure to follow. Preparing, binding and further repeats come on top.
+    /// How long the repeats that are sure to follow will take. Filling, binding and repeats for
+    /// noise are not included.
     pub time_after: Duration,
 }
 
 impl<'a> Stage<'a> {
-    /// Any other part of the work, whose time is not known.
+    /// A part of the run that is not a repeat, and whose duration is not known.
     pub fn untimed(place: &str, name: &'a str) -> Self {
-        let (time, time_after) = Default::default();
-        Self { place: place.into(), name, time, time_after }
+        Self { place: place.into(), name, time: Duration::ZERO, time_after: Duration::ZERO }
     }
 
-    /// `turns` has the cases that run at once, of which those at `position` are next.
+    /// The stage for the turn at `position` in `turns`.
     pub(super) fn new(
         plan: &'a Plan,
         results: &Results,
@@ -37,10 +34,11 @@ impl<'a> Stage<'a> {
     ) -> Self {
         let of_job = |index: usize| {
             let case = &plan.cases[index];
-            // One that ends after a number of I/Os is expected to take as long as it last did.
+            // The last repeat is the best estimate, and the only one for a case that ends after a
+            // count.
             let last = results.cases[index].samples.last();
-            let last = last.and_then(|it| Duration::try_from_secs_f64(it.total.seconds).ok());
-            last.or(case.workload.runtime).unwrap_or_default() + case.workload.ramp_time
+            let last = last.and_then(|sample| Duration::try_from_secs_f64(sample.seconds()).ok());
+            last.map(|measured| measured + case.ramp_time()).or(case.duration()).unwrap_or_default()
         };
         let done = |turn: &Range<usize>| results.cases[turn.start].samples.len();
         let time_for = |turn: &Range<usize>, repeats: usize| {
@@ -51,7 +49,7 @@ impl<'a> Stage<'a> {
         let time_left = |turn: &Range<usize>| {
             time_for(turn, plan.samples_of(&plan.cases[turn.start]).saturating_sub(done(turn)))
         };
-        let runs = |turn: &&Range<usize>| is_alive(&results.cases[turn.start]);
+        let runs = |turn: &&Range<usize>| results.cases[turn.start].is_runnable();
         let (next, all) = (&turns[position], || turns.iter().filter(runs));
         let (number, time) = (turns[..=position].iter().filter(runs).count(), time_for(next, 1));
         Self {
@@ -68,10 +66,12 @@ impl<'a> Stage<'a> {
 
 /// How the latest repeat of a case has ended.
 pub(super) fn outcome_of(case: &CaseResult) -> String {
-    match case.samples.last().map(|sample| &sample.total) {
+    match case.samples.last() {
         _ if case.skipped.is_some() => "skipped".into(),
-        Some(load) if case.failure.is_none() => {
-            format!("{} IOPS, {}", iops(load.iops(None)), bandwidth(load.bytes_per_second(None)))
+        Some(sample) if case.failure.is_none() => {
+            let bytes_per_second =
+                sample.value(Scope::default(), Measure::Bandwidth).unwrap_or(0.0);
+            format!("{} IOPS, {}", iops(sample.throughput()), bandwidth(bytes_per_second))
         }
         _ => "failed".into(),
     }

@@ -1,6 +1,7 @@
-//! The parts of an HTML page. It is one file that loads nothing, and reads the same without its script.
+//! The parts of an HTML page. A page is one file that loads nothing, and all of its content is
+//! there without its script.
 
-use vroom_experiment::Status;
+use vroom_results::Status;
 
 use crate::{
     markup::escaped,
@@ -9,10 +10,11 @@ use crate::{
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("controls.js");
-/// The only script that a browser will run here. A test says what to put after a change to it.
+/// The hash of `SCRIPT`, which is the only script that the page's policy allows. After a change to
+/// the script, a test prints the new hash.
 const SCRIPT_SHA256: &str = "227aOmVXW3SfkEFlfoO/jCBAouhLVw1lwKUz5N/m/dg=";
 
-/// Beyond this, the rest is folded away, so that what follows stays near.
+/// Items beyond these numbers are folded away, so that the next section stays in sight.
 const MAX_SHOWN_ITEMS: usize = 6;
 const MAX_SHOWN_CHARTS: usize = 8;
 
@@ -53,7 +55,7 @@ fn class(status: Status) -> &'static str {
     }
 }
 
-/// Nothing, if there is no content.
+/// A section with its heading, or an empty string if it has no content.
 pub fn section(title: &str, content: &str) -> String {
     if content.is_empty() { String::new() } else { format!("<h2>{title}</h2>\n{content}\n") }
 }
@@ -86,7 +88,7 @@ pub fn facts(all: Vec<(&str, String)>) -> String {
 /// Rows that stay together when a table is sorted or filtered.
 pub struct Group {
     pub rows: Vec<Row>,
-    /// The ID of an element that the filter hides with them.
+    /// The ID of an element that the filter hides together with these rows.
     pub charts: Option<String>,
 }
 
@@ -96,7 +98,7 @@ impl From<Row> for Group {
     }
 }
 
-/// A table that the reader can sort and filter. Nothing, if there are no rows.
+/// A table that the reader can sort and filter, or an empty string if it has no rows.
 pub fn sortable(heading: &[&str], groups: impl IntoIterator<Item = impl Into<Group>>) -> String {
     table("sortable", heading, groups.into_iter().map(Into::into).collect())
 }
@@ -113,9 +115,11 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
     };
     let titles: String = heading.iter().zip(&first.rows[0].cells).map(title).collect();
     let cell = |(name, cell): (&&str, &Cell)| {
-        let order =
-            // A figure's last digit can change on its way through JSON.
- cell.order.filter(|it| it.is_finite()).map(|it| format!(r#" data-sort="{}""#, it as f32));
+        // Single precision, because the last digit may change as JSON is read and written.
+        let order = cell
+            .order
+            .filter(|order| order.is_finite())
+            .map(|order| format!(r#" data-sort="{}""#, order as f32));
         let (class, order) = (cell.class(), order.unwrap_or_default());
         let [name, text] = [name, cell.text.as_str()].map(escaped);
         format!(r#"<td class="{class}" data-name="{name}"{order}>{text}</td>"#)

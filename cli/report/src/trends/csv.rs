@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use vroom_experiment::history::{History, TAG_PREFIX};
+use vroom_analysis::history::{History, TAG_PREFIX};
 
 use crate::csv::{inert, tag_column};
 
@@ -23,18 +23,18 @@ const COLUMNS: [&str; 13] = [
     "p99_ns",
 ];
 
-pub fn export(history: &History) -> Result<Vec<u8>> {
+pub fn export(history: &History) -> Result<String> {
     let names = history.runs.iter().flat_map(|run| run.facts.keys());
     let tags: BTreeSet<_> = names.filter(|name| name.starts_with(TAG_PREFIX)).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let tag_columns = tags.iter().map(|name| tag_column(&name[TAG_PREFIX.len()..]));
     writer.write_record(COLUMNS.map(String::from).into_iter().chain(tag_columns))?;
 
-    let text = |value: Option<&String>| value.map(|it| inert(it)).unwrap_or_default();
+    let text = |value: Option<&String>| value.map(|value| inert(value)).unwrap_or_default();
     let of_run = history.runs.iter().map(|run| {
         let facts =
-            ["kernel", "vroom version"].into_iter().chain(tags.iter().map(|it| it.as_str()));
-        ([run.date(), inert(&run.name())], facts.map(|it| text(run.facts.get(it))).collect())
+            ["kernel", "vroom version"].into_iter().chain(tags.iter().map(|tag| tag.as_str()));
+        ([run.date(), inert(&run.name())], facts.map(|name| text(run.facts.get(name))).collect())
     });
     let of_run: Vec<(_, Vec<_>)> = of_run.collect();
     for series in &history.series {
@@ -49,12 +49,13 @@ pub fn export(history: &History) -> Result<Vec<u8>> {
             let (when, facts) = &of_run[point.run];
             let (machine, tags) = facts.split_at(2);
             let drive = ["firmware", "link"].map(|name| text(point.facts.get(name)));
-            let figures =
-                point.values.map(|it| if it > 0.0 { format!("{it:.1}") } else { String::new() });
+            let figures = point
+                .values
+                .map(|value| if value > 0.0 { format!("{value:.1}") } else { String::new() });
             writer.write_record(
                 [when, &about[..], &drive, machine, &figures, tags].into_iter().flatten(),
             )?;
         }
     }
-    Ok(writer.into_inner()?)
+    Ok(String::from_utf8(writer.into_inner()?)?)
 }

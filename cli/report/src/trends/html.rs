@@ -1,17 +1,14 @@
 //! A history as one page.
 
-use vroom_experiment::{
-    Metric, Status,
-    history::{Curve, History, Series, Step},
-};
-use vroom_workload::counted;
+use vroom_analysis::history::{Curve, History, Series, Step};
+use vroom_base::units::{compact, counted, round_time};
+use vroom_results::{Metric, Status};
 
 use super::summary::{self, LEVEL_HEADING, day, is_slowdown};
 use crate::{
-    chart::{compact, timeline::Timeline},
-    figures::round_time,
     markup::escaped,
     page::{self, Group, Header, section},
+    svg::timeline::Timeline,
     table::{Cell, Row},
 };
 
@@ -19,13 +16,14 @@ const STEP_HEADING: [&str; 8] =
     ["Case", "Drive", "Date", "Run", "IOPS", "p50", "p99", "What else changed"];
 const KEY: &str = r#"<p class="legend">Each point is a run, and a yellow one an outlier. The dark lines are the levels between steps, and dashes mark the accepted level. The axes do not start at zero.</p>"#;
 
-pub fn export(history: &History) -> String {
+pub fn export(history: &History) -> anyhow::Result<String> {
     let slower = summary::series_with(history, is_slowdown);
     let changed = summary::series_with(history, |_| true);
     let status = |is_slower| if is_slower { Status::Failed } else { Status::Passed };
-    let dates = [history.runs.first(), history.runs.last()].map(|run| run.map(|it| it.date()));
+    let dates = [history.runs.first(), history.runs.last()].map(|run| run.map(|run| run.date()));
     let [first, last] = dates.each_ref().map(|date| day(date.as_deref().unwrap_or_default()));
-    let mut drives: Vec<_> = history.series.iter().map(|it| (&it.serial, &it.model)).collect();
+    let mut drives: Vec<_> =
+        history.series.iter().map(|series| (&series.serial, &series.model)).collect();
     drives.sort();
     drives.dedup();
     let header = Header {
@@ -50,7 +48,7 @@ pub fn export(history: &History) -> String {
         cells: step_row(history, steps),
     };
     let charts: String = order.iter().map(|&index| charts(history, index)).collect();
-    let left_out = history.left_out.iter().map(|it| format!("{}: {}", it.path, it.reason));
+    let left_out = history.left_out.iter().map(|file| format!("{}: {}", file.path, file.reason));
     let parts = [
         section(
             "Steps",
@@ -63,7 +61,7 @@ pub fn export(history: &History) -> String {
         section("Over time", &format!("{KEY}{charts}")),
         section("Left out", &page::list(left_out.collect())),
     ];
-    page::document(header, &parts.concat())
+    Ok(page::document(header, &parts.concat()))
 }
 
 fn step_row(history: &History, steps: &[Step]) -> Vec<Cell> {
@@ -71,12 +69,12 @@ fn step_row(history: &History, steps: &[Step]) -> Vec<Cell> {
     let mut date = Cell::word(day(&first.started));
     date.order = Some(first.run_index as f64);
     let [iops, p50, p99] = Metric::ALL.map(|metric| {
-        Cell::percent(steps.iter().find(|it| it.metric == metric).map(|it| it.percent))
+        Cell::percent(steps.iter().find(|step| step.metric == metric).map(|step| step.percent))
     });
     let (case, differences) =
         (summary::case_name(&history.series[first.series]), summary::differences(first));
     let [case, drive, run, differences] =
-        [&case, &first.serial, &first.run, &differences].map(|it| Cell::text(it));
+        [&case, &first.serial, &first.run, &differences].map(|text| Cell::text(text));
     vec![case, drive, date, run, iops, p50, p99, differences]
 }
 
@@ -99,7 +97,7 @@ fn charts(history: &History, index: usize) -> String {
         };
         timeline.draw()
     };
-    let model = Some(&series.model).filter(|it| !it.is_empty()).map(|it| format!(", {it}"));
+    let model = Some(&series.model).filter(|text| !text.is_empty()).map(|text| format!(", {text}"));
     format!(
         "<section id=\"series{index}\"><h3>{}</h3><div class=\"charts small\">{}</div></section>\n",
         escaped(&(summary::full_name(series) + &model.unwrap_or_default())),

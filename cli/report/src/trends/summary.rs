@@ -2,12 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use vroom::units::printable;
-use vroom_experiment::{
-    Metric,
-    history::{Difference, History, MIN_RUNS_FOR_A_STEP, Series, Step},
-};
-use vroom_workload::counted;
+use vroom_analysis::history::{Difference, History, MIN_RUNS_FOR_A_STEP, Series, Step};
+use vroom_base::units::{counted, printable};
+use vroom_results::Metric;
 
 use crate::table::Cell;
 
@@ -18,7 +15,7 @@ pub fn is_slowdown(step: &Step) -> bool {
     step.metric.is_worsened_by(step.percent)
 }
 
-/// The series that have such a step.
+/// The indices of the series that have a step for which `is_wanted` holds.
 pub fn series_with(history: &History, is_wanted: fn(&Step) -> bool) -> BTreeSet<usize> {
     history.changes.iter().filter(|step| is_wanted(step)).map(|step| step.series).collect()
 }
@@ -53,7 +50,7 @@ pub fn full_name(series: &Series) -> String {
 
 pub fn level_row(series: &Series) -> Vec<Cell> {
     let accepted = |metric| series.accepted.as_ref()?.value(metric);
-    let latest = |metric: Metric| Cell::of(series.latest.value(metric), |it| metric.show(it));
+    let latest = |metric: Metric| Cell::of(series.latest.value(metric), |value| metric.show(value));
     let change = |metric| {
         let ratio = series.latest.value(metric).zip(accepted(metric)).map(|(new, old)| new / old);
         Cell::percent(ratio.map(|ratio| 100.0 * (ratio - 1.0)))
@@ -62,7 +59,7 @@ pub fn level_row(series: &Series) -> Vec<Cell> {
         Cell::text(&case_name(series)),
         Cell::text(&series.serial),
         Cell::of(Some(series.points.len() as f64), |count| count.to_string()),
-        Cell::of(accepted(Metric::Iops), |it| Metric::Iops.show(it)),
+        Cell::of(accepted(Metric::Iops), |value| Metric::Iops.show(value)),
         latest(Metric::Iops),
         change(Metric::Iops),
         latest(Metric::P99),
@@ -81,7 +78,8 @@ pub fn differences(step: &Step) -> String {
     }
 }
 
-/// The steps of one series at one run, for each such pair. The latest come first.
+/// The steps, grouped by series and run, since several metrics may step at once. The latest come
+/// first.
 pub fn events(history: &History) -> Vec<&[Step]> {
     let is_together = |a: &Step, b: &Step| (a.run_index, a.series) == (b.run_index, b.series);
     let mut events: Vec<_> = history.changes.chunk_by(is_together).collect();
@@ -133,7 +131,7 @@ pub fn notes(history: &History) -> Vec<String> {
         }
     }
     if !history.left_out.is_empty() {
-        let paths = BTreeSet::from_iter(history.left_out.iter().map(|it| &it.path));
+        let paths = BTreeSet::from_iter(history.left_out.iter().map(|file| &file.path));
         notes.push(format!(
             "left out, in whole or in part: {}",
             counted(paths.len() as u64, "file")

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use vroom::units::grouped_wide as count;
 use vroom::{
     spec::{
         ErrorEntry, FirmwareLog, SelfTestLog, SmartLog, Timestamp, U32, U128, celsius,
@@ -12,7 +13,6 @@ use vroom::{
     },
     units::{format_duration, format_size},
 };
-use vroom_workload::grouped_wide as count;
 
 use crate::output::{facts, grouped, table};
 

@@ -3,23 +3,36 @@
 use std::mem;
 
 use vroom::{Completion, Direction, Error, spec::Status};
+use vroom_results::{Counts, IoPattern, Operation};
 
 use super::Job;
 use crate::{
-    args::IoPattern,
-    measured::Operation,
+    pattern::is_blank,
     schedule::Schedule,
     slots::{FreeSlot, Group, Tag},
 };
 
+/// Looking at read data costs a cache miss, so at most this many reads are skipped between checks.
+const MAX_SKIPPED_READS: u64 = 256;
+
+/// Checks whether a read found a blank block, and returns how many I/Os to skip before the next
+/// check. That number grows from zero, so that a short run is checked closely.
+#[cold]
+fn check_for_blank(counts: &mut Counts, data: &[u8]) -> u64 {
+    let skipped = (counts.sampled_reads / MAX_SKIPPED_READS).min(MAX_SKIPPED_READS);
+    counts.sampled_reads += 1 + skipped;
+    counts.blank_reads += (1 + skipped) * u64::from(is_blank(data));
+    skipped
+}
+
 impl Job {
-    /// Takes all completions, and counts the successful requests of each group.
+    /// Takes all completions that are there, and counts the successful requests of each group.
     #[inline(always)]
     pub(super) fn poll<const APPENDS: bool>(&mut self) {
         let (mut current, mut count) = (Group::new(0, Operation::Read), 0);
         while let Some(Completion { tag, buffer, result, retries, value }) = self.queue.poll() {
             let tag = Tag(tag);
-            self.measured.retries += u64::from(retries);
+            self.counts.retries += u64::from(retries);
             if let Err(status) = result {
                 self.note_failure(tag, status);
             } else {
@@ -28,27 +41,27 @@ impl Job {
                 }
                 if tag.group() != current {
                     if count > 0 {
-                        self.found.push((current, count));
+                        self.slots.completed.push((current, count));
                     }
                     (current, count) = (tag.group(), 0);
                 }
                 count += 1;
             }
-            self.free.returned.push(FreeSlot { tag, buffer });
+            self.slots.free.returned.push(FreeSlot { tag, buffer });
         }
         if count > 0 {
-            self.found.push((current, count));
+            self.slots.completed.push((current, count));
         }
     }
 
     #[cold]
     fn note_failure(&mut self, tag: Tag, status: Status) {
-        let request = &mut self.in_flight[tag.slot()];
+        let request = &mut self.slots.in_flight[tag.slot()];
         request.has_failed = true;
         let (lba, bytes) = (request.lba, request.bytes as usize);
         let of_transfer =
             |direction| self.namespace.transfer_failure(direction, lba, bytes, status);
-        self.measured.note_error(match tag.group().operation() {
+        self.counts.note_error(match tag.group().operation() {
             Operation::Read => of_transfer(Direction::Read),
             Operation::Write if self.workload.rw == IoPattern::Append => {
                 let zone = self.namespace.zones().map_or(lba, |zones| zones.start_of(lba));
@@ -66,27 +79,27 @@ impl Job {
         });
     }
 
-    /// Deals with the requests that have returned after the first `earlier`. They are measured if
-    /// they have a time of completion, which in the ramp time they lack.
+    /// Records the requests that the last poll returned, which follow the first `earlier` returned
+    /// slots. `done_ns` is their time of completion, or `None` in the ramp time, when they are not
+    /// measured.
     #[inline(always)]
     pub(super) fn account<const IS_PLAIN: bool>(&mut self, earlier: usize, done_ns: Option<u64>) {
         let has_rate = !IS_PLAIN && self.schedule.is_some();
         let has_one_size = IS_PLAIN || self.workload.bssplit.is_none();
-        while let Some((group, count)) = self.found.pop() {
+        while let Some((group, count)) = self.slots.completed.pop() {
             let operation = if IS_PLAIN { Operation::Read } else { group.operation() };
-            let (rung_ns, count) = (self.batches.finish(group, count), u64::from(count));
-            let (measured, is_io) = (&mut self.measured, operation != Operation::Flush);
+            let (rung_ns, count) = (self.slots.batches.finish(group, count), u64::from(count));
+            let counts = &mut self.counts;
+            let is_io = operation != Operation::Flush;
             let Some(done_ns) = done_ns else {
-                measured.ramp_ios += count * u64::from(is_io);
+                counts.ramp_ios += count * u64::from(is_io);
                 continue;
             };
-            let tallies = match has_rate && is_io {
-                true => &mut measured.service_tallies,
-                false => &mut measured.tallies,
-            };
+            let tallies =
+                if has_rate && is_io { &mut counts.service_tallies } else { &mut counts.tallies };
             tallies[operation as usize].record(done_ns - rung_ns, count);
             if has_one_size && is_io {
-                measured.tallies[operation as usize].add_bytes(count * self.workload.bs);
+                counts.tallies[operation as usize].add_bytes(count * self.workload.bs);
             }
         }
         if done_ns.is_some() && (IS_PLAIN || self.workload.reads()) {
@@ -100,30 +113,33 @@ impl Job {
         }
     }
 
-    /// Records what differs within a group: the size, and the time at which an I/O was due.
+    /// Records what can differ between the I/Os of one group: their size, and when each was due.
     #[inline(never)]
     fn record_each(&mut self, earlier: usize, done_ns: u64) {
-        for FreeSlot { tag, .. } in &self.free.returned[earlier..] {
-            let (request, group) = (&mut self.in_flight[tag.slot()], tag.group());
+        for FreeSlot { tag, .. } in &self.slots.free.returned[earlier..] {
+            let (request, group) = (&mut self.slots.in_flight[tag.slot()], tag.group());
             if mem::take(&mut request.has_failed) || group.operation() == Operation::Flush {
                 continue;
             }
-            let tally = &mut self.measured.tallies[group.operation() as usize];
+            let tally = &mut self.counts.tallies[group.operation() as usize];
             if self.workload.bssplit.is_some() {
                 tally.add_bytes(request.bytes);
             }
             if self.schedule.is_some() {
-                tally.record(done_ns - request.due_ns.unwrap_or(self.batches.rung_ns(group)), 1);
+                tally.record(
+                    done_ns - request.due_ns.unwrap_or(self.slots.batches.rung_ns(group)),
+                    1,
+                );
             }
         }
     }
 
-    /// Gives the slots that went without their own buffers those back.
+    /// Gives each slot its own buffer back, if its request used a buffer from the pool or none.
     #[inline(never)]
     fn restore_buffers(&mut self, earlier: usize) {
-        for FreeSlot { tag, buffer } in &mut self.free.returned[earlier..] {
-            let request = &mut self.in_flight[tag.slot()];
-            match (tag.group().operation(), &mut self.pool) {
+        for FreeSlot { tag, buffer } in &mut self.slots.free.returned[earlier..] {
+            let request = &mut self.slots.in_flight[tag.slot()];
+            match (tag.group().operation(), &mut self.changes.pool) {
                 (Operation::Write, Some(pool)) => {
                     let lent = mem::replace(buffer, request.parked.take());
                     pool.take_back(lent.expect("a write has a buffer"), request.loan);
@@ -137,11 +153,11 @@ impl Job {
     /// Checks a sample of the completed I/Os for reads of unwritten blocks.
     #[inline]
     fn sample(&mut self, earlier: usize) {
-        let returned = &self.free.returned[earlier..];
+        let returned = &self.slots.free.returned[earlier..];
         while let Some(FreeSlot { tag, buffer }) = returned.get(self.ios_until_sample) {
             self.ios_until_sample += 1;
             if let (Operation::Read, Some(data)) = (tag.group().operation(), buffer) {
-                self.ios_until_sample += self.measured.sample(data) as usize;
+                self.ios_until_sample += check_for_blank(&mut self.counts, data) as usize;
             }
         }
         self.ios_until_sample -= returned.len();
@@ -153,9 +169,9 @@ impl Job {
     pub(super) fn record_unsent(&mut self, schedule: &Schedule, ios: u64, now: u64) {
         for (due_ns, ios) in schedule.overdue(ios) {
             let operation = self.next_operation() as usize;
-            let service_ns = self.measured.service_tallies[operation].min_ns().unwrap_or(0);
+            let service_ns = self.counts.service_tallies[operation].min_ns().unwrap_or(0);
             let latency_ns = now.saturating_sub(due_ns) + service_ns;
-            self.measured.tallies[operation].record_unsent(latency_ns, ios);
+            self.counts.tallies[operation].record_unsent(latency_ns, ios);
         }
     }
 }

@@ -1,22 +1,24 @@
-//! Writes that are not plain: those to zones, appends, and placed ones.
+//! Writes that need more than an offset: writes to zones, appends, and writes with a placement ID.
 //!
-//! A job writes to one zone at a time. Between two, it lets the queue drain, finishes the one and
-//! resets the other. That time is measured, as it is in fio.
+//! A job writes to one zone at a time. Before the next zone it lets the queue drain, finishes the
+//! zone that it has written, and resets the next. That time is measured, as it is in fio.
 
 use std::collections::HashMap;
 
 use vroom::{Error, Lba, Payload, Request, Result, ZoneAction, ZoneState};
+use vroom_results::IoPattern;
 
 use super::Job;
-use crate::{args::IoPattern, slots::Tag, zones::ZoneMap};
+use crate::{slots::Tag, zones::ZoneMap};
 
-/// What a job needs beyond its range to know where its I/Os go.
+/// What a job needs to know, beyond its range, to address its I/Os.
 #[derive(Default)]
 pub struct Routing {
     pub(super) zones: Option<ZoneMap>,
-    /// Its writes take these in turn.
+    /// The job's writes use these in turn.
     placement_ids: Vec<u16>,
-    /// With verify: the appends that are not at their own place, and where they are.
+    /// With `verify`: for each append that did not land at its planned block, the block where it
+    /// did.
     displaced: HashMap<Lba, Lba>,
 }
 
@@ -25,27 +27,27 @@ impl Routing {
         self.zones.is_none() && self.placement_ids.is_empty()
     }
 
-    /// Where the last write for the place at `lba` is.
+    /// The block at which the last write that was planned for `lba` landed.
     pub(super) fn landed(&self, lba: Lba) -> Lba {
         self.displaced.get(&lba).copied().unwrap_or(lba)
     }
 }
 
 impl Job {
-    /// Has it keep to these zones, and place its writes by these identifiers.
+    /// Confines the job to these zones, and has its writes use these placement IDs.
     pub fn route(&mut self, zones: Option<ZoneMap>, placement_ids: &[u16]) {
         self.routing.placement_ids = placement_ids.to_vec();
         if let Some(zones) = &zones {
             self.is_plain = false;
             if self.workload.writes() {
-                self.end_of_pass = zones.places_per_zone;
+                self.changes.end_of_pass = zones.places_per_zone;
             }
         }
         self.routing.zones = zones;
     }
 
-    /// Resets its first zone, and those of its own that count against the drive's limits. This comes
-    /// before any job starts.
+    /// Resets the job's first zone, and each of its zones that counts against the drive's limit on
+    /// active zones. Call this before any job starts.
     pub fn clear_zones(&mut self) {
         let Some(map) = self.routing.zones.as_mut().filter(|_| self.workload.writes()) else {
             return;
@@ -60,14 +62,14 @@ impl Job {
         if let Err(error) =
             starts.into_iter().try_for_each(|start| self.manage_zone(ZoneAction::Reset, start))
         {
-            self.measured.note_error(error);
+            self.counts.note_error(error);
         }
     }
 
     fn manage_zone(&mut self, action: ZoneAction, start: Lba) -> Result<()> {
         self.queue.submit(&self.namespace, Request::manage_zone(action, start), 0)?;
         let done = self.queue.wait();
-        self.measured.retries += u64::from(done.retries);
+        self.counts.retries += u64::from(done.retries);
         let what = format!("{} of the zone at block {start}", action.name());
         done.result.map_err(|status| Error::Command { what, status })
     }
@@ -76,34 +78,34 @@ impl Job {
     #[inline(never)]
     pub(super) fn begin_pass(&mut self) -> Result<()> {
         let Some(map) = &self.routing.zones else {
-            self.end_of_pass += self.assignment.size / self.workload.bs;
+            self.changes.end_of_pass += self.assignment.size / self.workload.bs;
             return Ok(());
         };
-        let writes = self.changes_submitted;
+        let writes = self.changes.submitted;
         let [last, next] =
             [writes - 1, writes].map(|sequence| map.zone_of(sequence % map.places()));
         let to_finish = map.has_remainder(last).then_some(map.zones[last].start);
         let is_empty = writes < map.places() && map.zones[next].state == ZoneState::Empty;
         let to_reset = (!is_empty).then_some(map.zones[next].start);
-        self.end_of_pass += map.places_per_zone;
+        self.changes.end_of_pass += map.places_per_zone;
         to_finish.map_or(Ok(()), |start| self.manage_zone(ZoneAction::Finish, start))?;
         to_reset.map_or(Ok(()), |start| self.manage_zone(ZoneAction::Reset, start))
     }
 
-    /// Whether a place that was written still has its data. The reset of the current zone has taken
-    /// what the last pass had left in the rest of it.
+    /// Whether a place that was written still holds its data. Resetting the current zone erased
+    /// what the previous pass had left in the part that this pass did not reach.
     pub(super) fn is_still_written(&self, place: u64) -> bool {
         self.routing.zones.as_ref().is_none_or(|map| {
-            // A zone can have been reset for writes that then never came.
-            let lost = self.end_of_pass - self.changes_submitted;
-            !(0..lost).contains(&place.wrapping_sub(self.changes_submitted % map.places()))
+            // The job may have stopped after resetting a zone, before any write to it.
+            let lost = self.changes.end_of_pass - self.changes.submitted;
+            !(0..lost).contains(&place.wrapping_sub(self.changes.submitted % map.places()))
         })
     }
 
     #[inline(never)]
     pub(super) fn submit_routed(&mut self, lba: Lba, data: Payload, tag: Tag) -> Result<()> {
         let ids = &self.routing.placement_ids;
-        let turn = (self.changes_submitted - 1).checked_rem(ids.len() as u64);
+        let turn = (self.changes.submitted - 1).checked_rem(ids.len() as u64);
         let request = match (
             self.namespace.zones().filter(|_| self.workload.rw == IoPattern::Append),
             turn,
@@ -115,16 +117,16 @@ impl Job {
         Ok(self.queue.submit(&self.namespace, request, tag.0)?)
     }
 
-    /// Takes the drive's word for where an append has gone.
+    /// Records where the drive says that an append has landed.
     pub(super) fn note_append(&mut self, tag: Tag, landed: Lba) {
-        let (own, zones) = (self.in_flight[tag.slot()].lba, self.namespace.zones());
+        let (own, zones) = (self.slots.in_flight[tag.slot()].lba, self.namespace.zones());
         let zones = zones.expect("only zones take appends");
         if zones.start_of(landed) != zones.start_of(own) {
             let how = format!(
                 "it says that an append to the zone at block {} is at block {landed}",
                 zones.start_of(own)
             );
-            self.measured.note_error(Error::Protocol(how));
+            self.counts.note_error(Error::Protocol(how));
         } else if landed == own {
             self.routing.displaced.remove(&own);
         } else if self.workload.verify {

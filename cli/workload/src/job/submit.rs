@@ -1,22 +1,25 @@
 //! Chooses a job's next requests, and submits them.
 
 use vroom::{Buffer, Lba, Result};
+use vroom_results::Operation;
 
 use super::Job;
 use crate::{
-    measured::Operation,
     pattern::Stamp,
     slots::{FreeSlot, Group, Tag},
     stream::Io,
 };
 
-/// A batch makes at most this much write data, since the job neither rings nor polls meanwhile.
+/// One batch generates at most this much write data, because the job neither rings nor polls
+/// meanwhile.
 const MAX_FILL_BYTES: u64 = 128 << 10;
-/// Renewing data touches one of a sector's eight cache lines.
+/// Renewing pooled data costs an eighth of generating it: it touches one of a sector's eight cache
+/// lines.
 const RENEWAL_DISCOUNT: u64 = 8;
 
 impl Job {
-    /// Like [`submit`](Self::submit), and as short as it can be.
+    /// Does what [`submit`](Self::submit) does, in the fewest instructions, for a job of plain
+    /// reads.
     #[inline(always)]
     pub(super) fn submit_plain_reads(
         &mut self,
@@ -24,40 +27,40 @@ impl Job {
         first_lba: Lba,
         io_blocks: u64,
     ) -> Result<u64> {
-        let group = Group::new(self.batches.open(), Operation::Read);
-        let count = most.min(self.free.len() as u64);
+        let group = Group::new(self.slots.batches.open(), Operation::Read);
+        let count = most.min(self.slots.free.len() as u64);
         for _ in 0..count {
-            let Some(FreeSlot { tag, buffer: Some(buffer) }) = self.free.pop() else {
+            let Some(FreeSlot { tag, buffer: Some(buffer) }) = self.slots.free.pop() else {
                 unreachable!("a job that reads has buffers")
             };
             let lba = first_lba + self.reads.offsets.next() * io_blocks;
-            self.in_flight[tag.slot()].lba = lba;
+            self.slots.in_flight[tag.slot()].lba = lba;
             self.queue.submit_read(&self.namespace, lba, buffer, tag.in_group(group).0)?;
         }
         Ok(count)
     }
 
     pub(super) fn owes_flush(&self) -> bool {
-        self.changes_submitted == self.next_flush && self.measured.errors == 0
+        self.changes.submitted == self.changes.next_flush && self.counts.errors == 0
     }
 
     /// Submits up to `most` I/Os, and the flushes that they call for. Returns how many I/Os.
     #[inline(never)]
     pub(super) fn submit(&mut self, mut most: u64) -> Result<u64> {
-        if self.changes_submitted == self.end_of_pass {
+        if self.changes.submitted == self.changes.end_of_pass {
             match self.queue.in_flight() {
-                // The job may have come only for a flush.
+                // With `most` at 0, the call is only for a flush, and must not begin a pass.
                 0 if most > 0 => self.begin_pass()?,
                 _ => most = 0,
             }
         }
         let (mut count, mut filled_bytes) = (0, 0);
         loop {
-            let is_flush = self.changes_submitted == self.next_flush;
+            let is_flush = self.changes.submitted == self.changes.next_flush;
             let is_done = count == most
                 || filled_bytes >= MAX_FILL_BYTES
-                || self.changes_submitted == self.end_of_pass;
-            let slot = if is_done && !is_flush { None } else { self.free.pop() };
+                || self.changes.submitted == self.changes.end_of_pass;
+            let slot = if is_done && !is_flush { None } else { self.slots.free.pop() };
             let Some(FreeSlot { tag, buffer }) = slot else { return Ok(count) };
             if is_flush {
                 self.send_flush(tag.slot(), buffer)?;
@@ -66,7 +69,9 @@ impl Job {
             count += 1;
             match self.next_operation() {
                 Operation::Read => self.read(tag.slot(), buffer)?,
-                Operation::Write if self.shared.is_some() => self.write_shared(tag.slot())?,
+                Operation::Write if self.changes.shared.is_some() => {
+                    self.write_shared(tag.slot())?
+                }
                 Operation::Write => filled_bytes += self.write(tag.slot(), buffer)?,
                 _ => self.trim(tag.slot())?,
             }
@@ -86,22 +91,23 @@ impl Job {
     /// Chooses the next I/O of an operation, and records it as in flight.
     #[inline(always)]
     fn begin(&mut self, slot: usize, operation: Operation) -> (Io, u64, Tag) {
-        let stream = if operation == Operation::Read { &mut self.reads } else { &mut self.changes };
+        let stream =
+            if operation == Operation::Read { &mut self.reads } else { &mut self.changes.stream };
         let (io, unit) = (stream.next(), stream.unit);
         let lba = self.lba_of(io.place, unit);
-        let request = &mut self.in_flight[slot];
+        let request = &mut self.slots.in_flight[slot];
         (request.lba, request.bytes) = (lba, io.bytes);
         if let Some(schedule) = &mut self.schedule {
             request.due_ns = Some(schedule.take());
         }
-        (io, lba, Tag::new(slot, Group::new(self.batches.open(), operation)))
+        (io, lba, Tag::new(slot, Group::new(self.slots.batches.open(), operation)))
     }
 
     /// A slot's own buffer, with a window for the next I/O.
     #[inline(always)]
     fn fitted(&self, buffer: Option<Buffer>, bytes: u64) -> Buffer {
         let mut buffer = buffer.expect("a job that moves data has buffers");
-        if self.moves_windows {
+        if self.slots.moves_windows {
             next_window(&mut buffer, self.workload.bs as usize, bytes as usize);
         }
         buffer
@@ -114,24 +120,25 @@ impl Job {
         Ok(self.queue.submit_read(&self.namespace, lba, buffer, tag.0)?)
     }
 
-    /// Returns how much data it has made, or as much as would have taken that long.
+    /// Returns the work that preparing the data took, as bytes of freshly generated data.
     #[inline(always)]
     fn write(&mut self, slot: usize, own: Option<Buffer>) -> Result<u64> {
         let (io, lba, tag) = self.begin(slot, Operation::Write);
-        let stamp = self.stamp(io.place, self.changes_submitted);
-        let (buffer, is_fresh) = if let Some(pool) = &mut self.pool {
+        let stamp = self.stamp(io.place, self.changes.submitted);
+        let (buffer, is_fresh) = if let Some(pool) = &mut self.changes.pool {
             let (buffer, loan, is_fresh) = pool.lend(io.place, stamp);
-            (self.in_flight[slot].parked, self.in_flight[slot].loan) = (own, loan);
+            (self.slots.in_flight[slot].parked, self.slots.in_flight[slot].loan) = (own, loan);
             (buffer, is_fresh)
         } else {
             let mut buffer = self.fitted(own, io.bytes);
             stamp.fill(&mut buffer);
             (buffer, true)
         };
-        self.changes_submitted += 1;
-        match self.routing.is_plain() {
-            true => self.queue.submit_write(&self.namespace, lba, buffer, tag.0)?,
-            false => self.submit_routed(lba, buffer.into(), tag)?,
+        self.changes.submitted += 1;
+        if self.routing.is_plain() {
+            self.queue.submit_write(&self.namespace, lba, buffer, tag.0)?;
+        } else {
+            self.submit_routed(lba, buffer.into(), tag)?;
         }
         Ok(if is_fresh { io.bytes } else { io.bytes / RENEWAL_DISCOUNT })
     }
@@ -139,32 +146,34 @@ impl Job {
     #[inline(never)]
     fn write_shared(&mut self, slot: usize) -> Result<()> {
         let (_, lba, tag) = self.begin(slot, Operation::Write);
-        self.changes_submitted += 1;
-        let data = self.shared.clone().expect("the writes share a buffer");
+        self.changes.submitted += 1;
+        let data = self.changes.shared.clone().expect("the writes share a buffer");
         self.submit_routed(lba, data.into(), tag)
     }
 
     #[inline(never)]
     fn trim(&mut self, slot: usize) -> Result<()> {
         let (io, lba, tag) = self.begin(slot, Operation::Trim);
-        self.changes_submitted += 1;
+        self.changes.submitted += 1;
         let blocks = self.namespace.blocks_in(io.bytes)?;
         Ok(self.queue.submit_trim(&self.namespace, lba, blocks, tag.0)?)
     }
 
     #[inline(never)]
     fn send_flush(&mut self, slot: usize, own: Option<Buffer>) -> Result<()> {
-        self.next_flush = self.next_flush.saturating_add(self.workload.fsync.unwrap_or(u64::MAX));
-        let request = &mut self.in_flight[slot];
+        self.changes.next_flush =
+            self.changes.next_flush.saturating_add(self.workload.fsync.unwrap_or(u64::MAX));
+        let request = &mut self.slots.in_flight[slot];
         (request.parked, request.bytes, request.due_ns) = (own, 0, None);
-        let tag = Tag::new(slot, Group::new(self.batches.open(), Operation::Flush));
+        let tag = Tag::new(slot, Group::new(self.slots.batches.open(), Operation::Flush));
         Ok(self.queue.submit_flush(&self.namespace, tag.0)?)
     }
 
     #[inline]
     pub(super) fn stamp(&self, place: u64, sequence: u64) -> Stamp {
-        let offset = self.lba_of(place, self.changes.unit) * self.namespace.block_bytes() as u64;
-        Stamp { writer: self.writer, offset, sequence }
+        let offset =
+            self.lba_of(place, self.changes.stream.unit) * self.namespace.block_bytes() as u64;
+        Stamp { writer: self.changes.writer, offset, sequence }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use vroom::{Completion, Direction, Result};
+use vroom_results::Operation;
 
 use super::{Control, Counter, Job, submit::next_window};
 use crate::{
-    measured::Operation,
     pattern::mark_unread,
     slots::{FreeSlot, Tag},
     stream::Stream,
@@ -16,26 +16,27 @@ impl Job {
     /// How many different places the job has to read back.
     pub fn places_to_verify(&self) -> u64 {
         let places = self.assignment.size / self.workload.bs;
-        if self.workload.verify { self.changes_submitted.min(places) } else { 0 }
+        if self.workload.verify { self.changes.submitted.min(places) } else { 0 }
     }
 
     pub fn verify(&mut self, control: &Control, counter: &Counter) {
         if let Err(error) = self.read_back(control, counter) {
-            self.measured.note_error(error);
+            self.counts.note_error(error);
         }
     }
 
     fn read_back(&mut self, control: &Control, counter: &Counter) -> Result<()> {
-        // Every pass has the same order, so write number n went where number n % places did.
+        // Every pass writes in the same order, so write n went to the same place as write n %
+        // places.
         let bs = self.workload.bs;
-        let (places, writes) = (self.assignment.size / bs, self.changes_submitted);
+        let (places, writes) = (self.assignment.size / bs, self.changes.submitted);
         let last_write_at = |turn: u64| turn + (writes - 1 - turn) / places * places;
         let mut order = Stream::new(&self.workload, &self.assignment, Operation::Write);
         let mut turns = 0..self.places_to_verify();
-        let mut expected = vec![(0, 0); self.in_flight.len()];
+        let mut expected = vec![(0, 0); self.slots.in_flight.len()];
 
         loop {
-            while !self.free.is_empty()
+            while !self.slots.free.is_empty()
                 && !control.stop.load(Ordering::Relaxed)
                 && let Some(turn) = turns.next()
             {
@@ -43,11 +44,12 @@ impl Job {
                 if !self.is_still_written(io.place) {
                     continue;
                 }
-                let Some(FreeSlot { tag, buffer: Some(mut buffer) }) = self.free.ready().pop()
+                let Some(FreeSlot { tag, buffer: Some(mut buffer) }) =
+                    self.slots.free.ready().pop()
                 else {
                     unreachable!("a job that verifies has buffers")
                 };
-                if self.moves_windows {
+                if self.slots.moves_windows {
                     next_window(&mut buffer, bs as usize, io.bytes as usize);
                 }
                 mark_unread(&mut buffer);
@@ -66,7 +68,7 @@ impl Job {
             while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
                 let (tag, data) = (Tag(tag), buffer.expect("a read has a buffer"));
                 let (place, sequence) = expected[tag.slot()];
-                self.measured.retries += u64::from(retries);
+                self.counts.retries += u64::from(retries);
                 let problem = match result {
                     Ok(()) => self.stamp(place, sequence).find_mismatch(&data),
                     Err(status) => {
@@ -78,13 +80,13 @@ impl Job {
                     }
                 };
                 match problem {
-                    None => self.measured.verified_bytes += data.len() as u64,
-                    Some(problem) => self.measured.note_error(format!("verify: {problem}")),
+                    None => self.counts.verified_bytes += data.len() as u64,
+                    Some(problem) => self.counts.note_error(format!("verify: {problem}")),
                 }
-                self.free.returned.push(FreeSlot { tag, buffer: Some(data) });
+                self.slots.free.returned.push(FreeSlot { tag, buffer: Some(data) });
             }
             counter.0.store(turns.start, Ordering::Relaxed);
-            if self.free.is_empty() || turns.is_empty() {
+            if self.slots.free.is_empty() || turns.is_empty() {
                 self.queue.idle(None);
             }
         }

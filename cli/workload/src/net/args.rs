@@ -1,5 +1,5 @@
-//! A network workload as it is asked for, and with its defaults filled in. Each field is a flag of
-//! `net`, and a key of a profile and of its matrix.
+//! A network workload as the user asks for it. Each field is a flag of `net`, and a key of a
+//! profile and of its matrix.
 
 use std::time::Duration;
 
@@ -9,22 +9,11 @@ use vroom::{
     Error, Protection, Result,
     net::{CardSet, Options},
 };
-
-use crate::{
-    values::{Count, Iops, Size},
-    workload::{optional_seconds, require},
-};
+use vroom_results::{Count, Iops, NetMode, NetWorkload, Size, require};
 
 const DEFAULT_BATCH: usize = 32;
 const PACKET_BYTES: std::ops::RangeInclusive<usize> = 60..=1514;
 const DESCRIPTOR_BYTES: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum NetMode {
-    Fwd,
-    Gen,
-}
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -52,37 +41,24 @@ pub struct NetArgs {
     pub rate: Option<Iops>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct NetWorkload {
-    pub net: NetMode,
-    pub batch: usize,
-    pub ring: usize,
-    pub buffer_bytes: usize,
-    #[serde(serialize_with = "optional_seconds")]
-    pub runtime: Option<Duration>,
-    pub packets: Option<u64>,
-    /// Only for the generator.
-    pub packet_bytes: Option<usize>,
-    pub rate: Option<u64>,
-}
-
-impl NetWorkload {
-    /// With neither a `runtime` nor a number of packets, it runs until it is interrupted.
-    pub fn new(net: NetMode, args: &NetArgs, runtime: Option<Duration>) -> Result<Self> {
+impl NetArgs {
+    /// Fills in the defaults, and checks the keys. With neither a `runtime` nor a number of
+    /// packets, the workload runs until it is interrupted.
+    pub fn workload(&self, net: NetMode, runtime: Option<Duration>) -> Result<NetWorkload> {
         let (defaults, bytes) = (Options::default(), |Size(bytes)| bytes as usize);
-        let packet_bytes = args.packet_bytes.map_or(*PACKET_BYTES.start(), bytes);
-        let workload = Self {
+        let packet_bytes = self.packet_bytes.map_or(*PACKET_BYTES.start(), bytes);
+        let workload = NetWorkload {
             net,
-            batch: args.batch.map_or(DEFAULT_BATCH, usize::from),
-            ring: args.ring.map_or(defaults.ring_entries, usize::from),
-            buffer_bytes: args.buffer_bytes.map_or(defaults.buffer_bytes, bytes),
+            batch: self.batch.map_or(DEFAULT_BATCH, usize::from),
+            ring: self.ring.map_or(defaults.ring_entries, usize::from),
+            buffer_bytes: self.buffer_bytes.map_or(defaults.buffer_bytes, bytes),
             runtime,
-            packets: args.packets.map(u64::from),
+            packets: self.packets.map(u64::from),
             packet_bytes: (net == NetMode::Gen).then_some(packet_bytes),
-            rate: args.rate.map(u64::from),
+            rate: self.rate.map(u64::from),
         };
-        workload.options(Protection::Static).check().map_err(Error::from)?;
-        let Self { batch, ring, buffer_bytes, .. } = workload;
+        card_options(&workload, Protection::Static).check().map_err(Error::from)?;
+        let NetWorkload { batch, ring, buffer_bytes, .. } = workload;
         for (name, is_zero) in [
             ("runtime", runtime == Some(Duration::ZERO)),
             ("packets", workload.packets == Some(0)),
@@ -96,7 +72,7 @@ impl NetWorkload {
             &format!("use 1 to {}", ring - 1),
         )?;
         require(
-            net == NetMode::Gen || (args.rate, args.packet_bytes) == (None, None),
+            net == NetMode::Gen || (self.rate, self.packet_bytes) == (None, None),
             "the forwarder passes on what comes, so it takes no rate or packet size",
             "set them on the generator or, for an emulated one, as in emu-nic,rate=1m,frame=1500",
         )?;
@@ -112,21 +88,22 @@ impl NetWorkload {
         )?;
         Ok(workload)
     }
+}
 
-    pub(super) fn options(&self, protection: Protection) -> Options {
-        Options { ring_entries: self.ring, buffer_bytes: self.buffer_bytes, protection }
-    }
+pub fn card_options(workload: &NetWorkload, protection: Protection) -> Options {
+    Options { ring_entries: workload.ring, buffer_bytes: workload.buffer_bytes, protection }
+}
 
-    /// The DMA memory of the pool for this many cards.
-    pub fn pool_bytes(&self, cards: usize) -> u64 {
-        (CardSet::pool_buffers(cards, &self.options(Protection::Static)) * self.buffer_bytes) as u64
-    }
+/// The DMA memory of the buffer pool for this many cards.
+pub fn pool_bytes(workload: &NetWorkload, cards: usize) -> u64 {
+    (CardSet::pool_buffers(cards, &card_options(workload, Protection::Static))
+        * workload.buffer_bytes) as u64
+}
 
-    /// Huber's equation 5.1: each card keeps using a ring and two batches of buffers, and its two
-    /// rings of descriptors. As in his Table 5.1, each of those takes whole pages of 4 KiB.
-    pub(super) fn working_set_pages(&self, cards: usize, page_bytes: usize) -> u64 {
-        let buffers = (self.ring + 2 * self.batch) * self.buffer_bytes;
-        let ring = (self.ring * DESCRIPTOR_BYTES).next_multiple_of(4096);
-        (cards * (buffers + 2 * ring)).div_ceil(page_bytes) as u64
-    }
+/// Huber's equation 5.1. Each card keeps using the buffers of one ring and two batches, and two
+/// rings of descriptors. As in his Table 5.1, a ring of descriptors takes whole pages of 4 KiB.
+pub fn working_set_pages(workload: &NetWorkload, cards: usize, page_bytes: usize) -> u64 {
+    let buffers = (workload.ring + 2 * workload.batch) * workload.buffer_bytes;
+    let ring = (workload.ring * DESCRIPTOR_BYTES).next_multiple_of(4096);
+    (cards * (buffers + 2 * ring)).div_ceil(page_bytes) as u64
 }

@@ -17,7 +17,8 @@ pub fn run(session: &mut Session) -> Result<()> {
         }
     }
     session.set.cards.iter_mut().for_each(|card| card.stop_receiving());
-    // A batch of frames that were all too long moves nothing, so this looks at a whole ring.
+    // Empty the rings. A batch in which every frame was too long moves nothing, so a whole ring's
+    // worth of rounds is needed to know that a ring is empty.
     let rounds = session.workload.ring.div_ceil(session.workload.batch);
     let lap = |session: &mut Session| (0..rounds).map(|_| round(session)).sum::<Result<usize>>();
     lap(session)?;
@@ -27,7 +28,7 @@ pub fn run(session: &mut Session) -> Result<()> {
     session.drain(lap, |_| true)
 }
 
-/// One batch in each direction.
+/// Forwards one batch in each direction, and returns how many frames that moved.
 fn round(session: &mut Session) -> Result<usize> {
     let Session { set: CardSet { cards, pool, .. }, batch, counts, batches, workload, .. } =
         session;

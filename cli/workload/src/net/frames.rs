@@ -3,13 +3,13 @@
 //! After the Ethernet header come three big-endian qwords: the frame's number, the run's ID, and
 //! the nanosecond of the run at which it was sent. The low byte of the number fills the rest.
 
-use crate::tally::Tally;
+use vroom_results::Tally;
 
 /// IEEE 802's first EtherType for local experiments.
 const ETHER_TYPE: [u8; 2] = [0x88, 0xb5];
 const HEADER_BYTES: usize = 14;
 const FILL_START: usize = HEADER_BYTES + 24;
-/// A frame that comes again is recognised until this many later ones have come.
+/// A duplicate is recognised if it comes within this many frame numbers of the original.
 const REMEMBERED: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
@@ -31,19 +31,19 @@ impl Template {
     }
 }
 
-/// What has come back.
+/// The frames that have come back.
 pub struct Arrivals {
     template: Template,
-    /// Each whole frame once, with its latency.
+    /// The latency of each intact frame, without duplicates.
     pub whole: Tally,
-    /// Those that came after a later one.
+    /// Frames that arrived after a frame with a higher number.
     pub reordered: u64,
     pub duplicated: u64,
     pub corrupted: u64,
     /// Frames that this run did not send.
     pub foreign: u64,
     highest: u64,
-    /// The last number that was seen, by its remainder.
+    /// The latest frame number seen, at the index of that number modulo `REMEMBERED`.
     seen: Vec<Option<u64>>,
 }
 
@@ -61,7 +61,8 @@ impl Arrivals {
             return self.foreign += 1;
         };
         let [number, run, sent_ns] = [number, run, sent_ns].map(u64::from_be_bytes);
-        let is_filled = frame[FILL_START..].iter().fold(0, |all, it| all | it ^ number as u8) == 0;
+        let is_filled =
+            frame[FILL_START..].iter().fold(0, |all, byte| all | byte ^ number as u8) == 0;
         if run != self.template.run {
             self.foreign += 1;
         } else if !is_filled

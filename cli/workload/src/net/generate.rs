@@ -8,7 +8,7 @@ use super::{
     frames::{Arrivals, Template},
     session::Session,
 };
-use crate::{measured::thread_cpu_ns, random::new_seed};
+use crate::{clock::thread_cpu_ns, random::new_seed};
 
 /// A locally administered address, which no maker gives to a card.
 const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 0];
@@ -44,8 +44,9 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
         }
         receive(session, &mut arrivals)?;
     }
-    // A thread that was descheduled gets that time back, to send what fell due meanwhile. With any
-    // more, it would meet a rate that it cannot keep.
+    // If the thread was descheduled, it gets that much CPU time after the end, to send the frames
+    // that fell due meanwhile. With more time than that, it could meet a rate that it cannot really
+    // keep.
     if let (Some(end), Some(_)) = (session.workload.runtime, session.workload.rate) {
         let lost = longest_pass.max(end.saturating_sub(last_pass)).min(MAX_CATCH_UP);
         let deadline_ns = thread_cpu_ns() + lost.as_nanos() as u64;
@@ -67,7 +68,9 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
     let sent = session.queued();
     let step = |session: &mut Session| {
         // Only our own frames count as progress, or a busy network would never let this end.
-        let whole = |arrivals: &Option<Arrivals>| arrivals.as_ref().map_or(sent, |it| it.whole.ios);
+        let whole = |arrivals: &Option<Arrivals>| {
+            arrivals.as_ref().map_or(sent, |arrivals| arrivals.whole.ios)
+        };
         let before = whole(&arrivals);
         receive(session, &mut arrivals)?;
         has_all.set(whole(&arrivals) >= sent);

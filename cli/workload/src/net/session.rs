@@ -9,10 +9,11 @@ use vroom::{
     DeviceName, Error, Result,
     dma::cycles,
     net::{CardSet, Packet},
+    units::grouped,
 };
+use vroom_results::NetWorkload;
 
-use super::args::NetWorkload;
-use crate::{observer::Observer, text::grouped};
+use crate::observer::Observer;
 
 const LINK_TIMEOUT: Duration = Duration::from_secs(6);
 const TICK: Duration = Duration::from_millis(100);
@@ -21,9 +22,9 @@ const QUIET_TIME: Duration = Duration::from_millis(500);
 
 /// The driver's own counts for one card.
 #[derive(Clone, Copy, Default)]
-pub struct Counts {
+pub struct DriverCounts {
     pub received: u64,
-    /// Handed to its transmit ring.
+    /// Frames that were handed to the card's transmit ring.
     pub queued: u64,
 }
 
@@ -32,13 +33,13 @@ pub struct Session<'a> {
     pub set: &'a mut CardSet,
     observer: &'a dyn Observer,
     pub batch: Vec<Packet>,
-    pub counts: [Counts; 2],
+    pub counts: [DriverCounts; 2],
     /// How many batches had any packet in them.
     pub batches: u64,
     pub started: Instant,
     first_cycle: u64,
     next_tick: Duration,
-    /// The time and the cycles until the last frame was queued.
+    /// The measured time and its cycles, up to when the last frame was queued.
     pub span: (Duration, u64),
     pub is_interrupted: bool,
 }
@@ -99,7 +100,7 @@ impl<'a> Session<'a> {
 
     #[cold]
     fn tick(&mut self, now: Duration) -> Result<()> {
-        // This keeps the cards' counters from filling up, and notices a card that was removed.
+        // Reading the counters keeps them from overflowing, and fails if a card was removed.
         self.set.cards.iter_mut().try_for_each(|card| card.counters().map(drop))?;
         let by_time = self.workload.runtime.map_or(0.0, |runtime| now.div_duration_f64(runtime));
         let by_count = self.workload.packets.map_or(0.0, |all| self.queued() as f64 / all as f64);
@@ -113,8 +114,8 @@ impl<'a> Session<'a> {
         self.span = (self.started.elapsed(), cycles().saturating_sub(self.first_cycle));
     }
 
-    /// Repeats `step`, which returns how many frames it has moved, until the cards have sent all
-    /// and `is_complete` holds, or until nothing moves any more.
+    /// Repeats `step`, which returns how many frames it moved. Stops once the cards have sent
+    /// everything and `is_complete` holds, or when nothing has moved for `QUIET_TIME`.
     pub fn drain(
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<usize>,

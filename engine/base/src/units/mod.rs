@@ -3,13 +3,20 @@
 
 mod cpus;
 mod duration;
+mod format;
 mod number;
+mod percent;
 mod size;
 mod text;
 
 pub use cpus::parse_cpus;
 pub use duration::{format_duration, parse_duration, parse_latency};
+pub use format::{
+    bandwidth, compact, counted, decimal_bandwidth, grouped, grouped_wide, iops, round_time,
+    shortest_size, time,
+};
 pub use number::{parse_bandwidth, parse_count, parse_io_count, parse_number};
+pub use percent::{parse_percent, parse_share};
 pub use size::{format_size, parse_size};
 pub use text::{format_mac_address, printable};
 

@@ -1,0 +1,46 @@
+//! Judges a run by the claims of a datasheet.
+
+use vroom_results::{CaseResult, Check, ClaimUnit, DatasheetClaim, Results, Status, Summary};
+
+use crate::summary::summarise;
+
+/// Fills in what was measured for each claim, and adds a check for it to the claim's case.
+pub fn judge(results: &mut Results) {
+    for claim in &mut results.claims {
+        let case = results.cases.iter_mut().find(|case| case.name == claim.case);
+        claim.measured = case.as_deref().and_then(|case| worst(case, claim.unit));
+        let slack = claim.claimed * claim.tolerance / 100.0;
+        claim.met = claim.measured.is_some_and(|measured| match claim.unit {
+            ClaimUnit::Nanoseconds => measured <= claim.claimed + slack,
+            _ => measured >= claim.claimed - slack,
+        });
+        if let Some(case) = case {
+            let check = check(claim);
+            case.verdict = case.verdict.max(check.status);
+            case.checks.push(check);
+        }
+    }
+}
+
+/// The figure of the worst drive. `None` unless every drive has a usable one.
+fn worst(case: &CaseResult, unit: ClaimUnit) -> Option<f64> {
+    let is_sound = |summary: &Summary| case.failure.is_none() && summary.iops > 0.0;
+    let drives = case.each_drive().map(|drive| summarise(case, drive).filter(is_sound));
+    let drives = drives.collect::<Option<Vec<_>>>()?.into_iter();
+    match unit {
+        ClaimUnit::BytesPerSecond => drives.map(|drive| drive.bytes_per_second).reduce(f64::min),
+        ClaimUnit::Iops => drives.map(|drive| drive.iops).reduce(f64::min),
+        ClaimUnit::Nanoseconds => drives.map(|drive| drive.mean_ns).reduce(f64::max),
+    }
+}
+
+fn check(claim: &DatasheetClaim) -> Check {
+    let claimed = format!("the datasheet's {}", claim.unit.show(claim.claimed));
+    match claim.measured.map(|measured| claim.unit.show(measured)) {
+        Some(measured) if claim.met => {
+            Check::plain(Status::Passed, format!("{measured} meets {claimed}"))
+        }
+        Some(measured) => Check::plain(Status::Failed, format!("{measured} misses {claimed}")),
+        None => Check::plain(Status::Missing, format!("{claimed} went unchecked")),
+    }
+}

@@ -1,0 +1,110 @@
+//! Whether a baseline's case measured the same thing as this run's.
+
+use vroom_results::{CaseResult, DriveRecord, Settings};
+use vroom_spec::Feature;
+
+use super::{estimates::can_compare, evidence};
+
+/// For each drive of `new`, the index of its counterpart in `old`. If both have the same drives,
+/// they are matched by serial number, and otherwise by position.
+pub fn pair_drives(old: &CaseResult, new: &CaseResult) -> Vec<usize> {
+    let find = |drive: &DriveRecord| old.drives.iter().position(|other| other.is_same(drive));
+    let by_serial: Option<Vec<_>> = new.drives.iter().map(find).collect();
+    let is_one_to_one = |pairs: &Vec<usize>| (0..pairs.len()).all(|index| pairs.contains(&index));
+    by_serial.filter(is_one_to_one).unwrap_or_else(|| (0..new.drives.len()).collect())
+}
+
+/// Why the two cases cannot be compared, or `None` if they can.
+pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let flaw = || evidence::lack_of_figures(old).or(evidence::flaws(old).into_iter().next());
+    let counts = [old, new].map(|case| case.counted_samples().len());
+    other_setting(old, new)
+        .or_else(|| flaw().map(|flaw| format!("the baseline is unfit: {}", flaw.message)))
+        .or_else(|| other_drive(old, new))
+.or_else(|| other_card_access(old, new))
+        .or_else(|| {
+            let rule = |case: &CaseResult| case.steady_state.map_or("off", |_| "on").to_owned();
+            difference("steady_state", rule(old), rule(new))
+        })
+        .or_else(|| {
+            let [there, here] = counts;
+            let is_profile = |case: &CaseResult| match &case.settings {
+    Settings::Disk(disk) => disk.setup.engine.is_some(),
+    Settings::Card(_) => true,
+    Settings::Fio(_) => false,
+};
+let or_seconds = if is_profile(old) && is_profile(new) { "" } else { "; a single run of fio or bench does too, if it takes three seconds" };
+(!can_compare(old, new)).then(|| {
+                format!("a comparison needs three repeats; the baseline has {there}, and this run {here}{or_seconds}")
+            })
+        })
+}
+
+/// Whether both cases did the same work. Their difference is then worth showing, even if it cannot
+/// be judged.
+pub fn is_same_work(old: &CaseResult, new: &CaseResult) -> bool {
+    other_setting(old, new).is_none()
+        && old.drives.len() == new.drives.len()
+        && evidence::lack_of_figures(old).is_none()
+}
+
+fn difference(what: &str, there: String, here: String) -> Option<String> {
+    (there != here).then(|| format!("the baseline has another {what}: {there} there, {here} here"))
+}
+
+fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let [there, here] = [old, new].map(|case| case.settings.to_compare());
+    there.keys().chain(here.keys()).find_map(|key| {
+        let [there, here] = [&there, &here].map(|all| all.get(key).map_or("null", String::as_str));
+        difference(key, there.into(), here.into())
+    })
+}
+
+fn other_card_access(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let mut cards = old.cards().iter().zip(new.cards());
+    cards
+        .find_map(|(there, here)| difference("backend or page size", there.access(), here.access()))
+}
+
+/// The first difference between the drives of two cases: in model, in set-up, or in how they were
+/// reached.
+pub fn other_drive(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let count = |case: &CaseResult| case.drives.len().to_string();
+    if let Some(why) = difference("number of drives", count(old), count(new)) {
+        return Some(why);
+    }
+    let kind = |drive: &DriveRecord| {
+        format!("{} with {}-byte blocks", drive.description.model, drive.block_size)
+    };
+    let placement = |drive: &DriveRecord| {
+        if drive.node_cpus.is_some() { "the drive's NUMA node" } else { "any CPU" }.to_owned()
+    };
+    pair_drives(old, new).into_iter().enumerate().find_map(|(new_index, old_index)| {
+        let (there, here) = (&old.drives[old_index], &new.drives[new_index]);
+        let access = |drive: &DriveRecord| drive.description.access();
+        difference("drive", kind(there), kind(here))
+            .or_else(|| difference("backend or page size", access(there), access(here)))
+            .or_else(|| {
+                there.queues.known().find_map(|(key, value)| {
+                    difference(key, value.into(), here.queues.get(key)?.into())
+                })
+            })
+            .or_else(|| difference("place for its jobs", placement(there), placement(here)))
+            .or_else(|| {
+                let known = features(new, new_index);
+                features(old, old_index).into_iter().find_map(|(feature, before)| {
+                    let &(_, now) = known.iter().find(|(other, _)| *other == feature)?;
+                    let [there, here] = [before, now].map(|value| feature.describe(value));
+                    difference(&feature.to_string(), there, here)
+                })
+            })
+    })
+}
+
+/// The features that a drive reported in the first repeat that counts.
+fn features(case: &CaseResult, drive: usize) -> Vec<(Feature, u32)> {
+    // Under the kernel's driver, an idle drive changes its power state by itself (APST).
+    let is_on_kernel = case.drives[drive].description.is_held_by_kernel();
+    let values = case.first_state(drive).into_iter().flat_map(|state| state.features.values());
+    values.filter(|&(feature, _)| !is_on_kernel || feature != Feature::POWER_STATE).collect()
+}

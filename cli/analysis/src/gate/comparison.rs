@@ -1,0 +1,345 @@
+//! Compares a case with its baseline.
+
+use vroom_error::Result;
+use vroom_results::{CaseResult, Change, Check, Metric, Scope, Status};
+
+use super::{
+    comparable::{is_same_work, obstacle, pair_drives},
+    estimates::estimates,
+    limits::ONLY_SERVICE_TIME,
+};
+use crate::statistics::{LogRatio, MIN_REPEATS_TO_COMPARE, log_margin, mean};
+
+/// The tolerance for IOPS, if the case sets none.
+const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;
+
+/// One figure to compare. If it has no tolerance, its change is shown and not judged.
+#[derive(Clone, Copy)]
+struct Comparison {
+    scope: Scope,
+    metric: Metric,
+    tolerance: Option<f64>,
+}
+
+fn comparisons(case: &CaseResult) -> Vec<Comparison> {
+    let mut expect = case.expect.clone();
+    if !expect.has_tolerance(Metric::Iops) {
+        expect.override_tolerance(Metric::Iops, DEFAULT_TOLERANCE_PERCENT);
+    }
+    let mut all = Vec::new();
+    for (scope, limits) in case.scoped(&expect) {
+        let each = Metric::ALL.map(|metric| Comparison {
+            scope,
+            metric,
+            tolerance: limits.tolerance(metric),
+        });
+        all.extend(each.into_iter().filter(|comparison| comparison.tolerance.is_some()));
+    }
+    for scope in case.each_drive().chain([None]).map(Scope::of_drive) {
+        for metric in [Metric::Iops, Metric::P99] {
+            if !all.iter().any(|listed| (listed.scope, listed.metric) == (scope, metric)) {
+                all.push(Comparison { scope, metric, tolerance: None });
+            }
+        }
+    }
+    all.sort_by_key(|listed| (listed.scope, listed.metric));
+    all
+}
+
+pub fn checks(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    match obstacle(old, new) {
+        Some(why) => {
+            let differences = is_same_work(old, new).then(|| unjudged(old, new));
+            let why = Check::plain(Status::Incomparable, why);
+            [why].into_iter().chain(differences.into_iter().flatten()).collect()
+        }
+        None => comparisons(new).into_iter().map(|comparison| comparison.check(old, new)).collect(),
+    }
+}
+
+/// The changes to show when the gate cannot judge them, as between two models of drive.
+fn unjudged(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    let total = (new.drives.len() > 1).then_some(None);
+    let scopes = new.each_drive().chain(total).map(Scope::of_drive);
+    let all = scopes.flat_map(|scope| Metric::ALL.map(|metric| (scope, metric)));
+    all.map(|(scope, metric)| Comparison { scope, metric, tolerance: None }.check(old, new))
+        .filter(|check| check.change.is_some())
+        .map(|check| Check { status: Status::Skipped, ..check })
+        .collect()
+}
+
+/// A check for each figure that is too noisy to judge later runs by.
+pub fn fitness_as_baseline(case: &CaseResult) -> Vec<Check> {
+    let complaint = |comparison: Comparison| {
+        let (tolerance, metric) = (comparison.tolerance?, comparison.metric);
+        let name = case.figure_name(comparison.scope, metric.name());
+        let Some(values) = values(case, comparison.scope, metric) else {
+            return Some(Check::plain(Status::Missing, format!("{name} has no I/O in a repeat")));
+        };
+        let message = format!(
+            "{name} is too noisy to be a baseline for a tolerance of {tolerance}% ({}); \
+             measure longer or more often",
+            spread(metric, &values)
+        );
+        is_too_noisy(metric, tolerance, &values)
+            .then(|| Check::plain(Status::Inconclusive, message))
+    };
+    comparisons(case).into_iter().filter_map(complaint).collect()
+}
+
+impl Comparison {
+    fn check(self, old: &CaseResult, new: &CaseResult) -> Check {
+        let Self { scope, metric, tolerance } = self;
+        let name = new.figure_name(scope, metric.name());
+        let (before, after) = match self.figures(old, new) {
+            Ok(figures) => figures,
+            Err(why) => {
+                let status = tolerance.map_or(Status::Skipped, |_| Status::Incomparable);
+                return Check::plain(status, format!("{name} is incomparable: {why}"));
+            }
+        };
+        let [from, to] = [&before, &after].map(|values| mean(values));
+        let ratio = match estimates(metric, (old, &before), (new, &after)) {
+            Some((old, new)) => LogRatio::of(old, new),
+            None if tolerance.is_none() => LogRatio { centre: (to / from).ln(), margin: 0.0 },
+            None => {
+                let why = "a percentile needs three runs; use a history as the baseline";
+                return Check::plain(
+                    Status::Incomparable,
+                    format!("{name} is incomparable: {why}"),
+                );
+            }
+        };
+        let status = tolerance.map_or(Status::Passed, |percent| status_of(metric, percent, ratio));
+        let ending = match (status, tolerance) {
+            (_, None) => String::new(),
+            (Status::Failed, Some(limit)) => format!(", beyond the tolerance of {limit}%"),
+            (Status::Inconclusive, Some(limit)) => blame(metric, limit, &before, &after),
+            (_, Some(limit)) => format!(", with a tolerance of {limit}%"),
+        };
+        let [percent, low, high] = ratio.percentages();
+        let interval = if ratio.margin > 0.0 || tolerance.is_some() {
+            format!(" ({low:+.1}% to {high:+.1}%)")
+        } else {
+            String::new()
+        };
+        let message = format!(
+            "{name} went from {} to {}, {percent:+.1}%{interval}{ending}",
+            metric.show(from),
+            metric.show(to)
+        );
+
+        let change = Some(Change {
+            metric,
+            scope,
+            from: Some(from),
+            to: Some(to),
+            percent,
+            low,
+            high,
+            tolerance,
+        });
+        Check { change, ..Check::plain(status, message) }
+    }
+
+    /// The baseline's values and this run's, or why they cannot be compared.
+    fn figures(self, old: &CaseResult, new: &CaseResult) -> Result<(Vec<f64>, Vec<f64>), String> {
+        let Self { scope, metric, tolerance } = self;
+        if metric != Metric::Iops {
+            let [there, here] = [old, new].map(CaseResult::has_service_time_only);
+            if there && !here {
+                return Err(format!(
+                    "the baseline's latency {ONLY_SERVICE_TIME}; record a new one"
+                ));
+            }
+            if here && (!there || tolerance.is_some()) {
+                return Err(format!("this run's latency {ONLY_SERVICE_TIME}"));
+            }
+        }
+        if scope.drive.is_some() && !old.has_each_drive() {
+            return Err("the baseline has only the sum of its drives; record a new one, or put \
+                        max_regression under `total:`"
+                .into());
+        }
+        let old_scope =
+            Scope { drive: scope.drive.map(|index| pair_drives(old, new)[index]), ..scope };
+        let before = values(old, old_scope, metric).ok_or("the baseline lacks it in a repeat")?;
+        Ok((before, values(new, scope, metric).ok_or("this run lacks it in a repeat")?))
+    }
+}
+
+/// The metric in each repeat that counts. `None` unless it is positive in all of them.
+fn values(case: &CaseResult, scope: Scope, metric: Metric) -> Option<Vec<f64>> {
+    case.values(scope, metric.measure()).filter(|values| values.iter().all(|&value| value > 0.0))
+}
+
+/// A tolerance as a logarithm. Twice the result stands for a fall to (1 − tolerance)², or a rise to
+/// (1 + tolerance)².
+fn log_tolerance(metric: Metric, percent: f64) -> f64 {
+    match metric {
+        Metric::Iops => -(1.0 - percent / 100.0).max(0.0).ln(),
+        Metric::P50 | Metric::P99 => (1.0 + percent / 100.0).ln(),
+    }
+}
+
+fn status_of(metric: Metric, tolerance: f64, LogRatio { centre, margin }: LogRatio) -> Status {
+    let worsening = if metric == Metric::Iops { -centre } else { centre };
+    let tolerance = log_tolerance(metric, tolerance);
+    if worsening <= tolerance && worsening + margin < 2.0 * tolerance {
+        Status::Passed
+    } else if worsening > tolerance && worsening > margin {
+        Status::Failed
+    } else {
+        Status::Inconclusive
+    }
+}
+
+/// A pass needs a margin below twice the tolerance. The baseline and the run may each use half of
+/// that.
+fn is_too_noisy(metric: Metric, tolerance: f64, values: &[f64]) -> bool {
+    values.len() < 2 || log_margin(values) > log_tolerance(metric, tolerance)
+}
+
+fn spread(metric: Metric, values: &[f64]) -> String {
+    let [low, high] = [f64::min, f64::max]
+        .map(|pick| metric.show(values.iter().copied().reduce(pick).unwrap_or_default()));
+    format!("its repeats range from {low} to {high}")
+}
+
+/// Says whose noise made a comparison inconclusive: the baseline's, this run's, or both.
+fn blame(metric: Metric, tolerance: f64, before: &[f64], after: &[f64]) -> String {
+    if before.len().min(after.len()) < MIN_REPEATS_TO_COMPARE {
+        return format!(
+            "; single runs are too noisy for a tolerance of {tolerance}%: measure longer, or more often"
+        );
+    }
+    let is_old_noisier = log_margin(before) > log_margin(after);
+    let sides = [
+        ("the baseline", before, is_old_noisier, "record a new baseline"),
+        ("this run", after, !is_old_noisier, "measure longer or more often"),
+    ];
+    let blamed = sides.into_iter().filter_map(|(side, values, is_noisier, fix)| {
+        let spread = spread(metric, values);
+        (is_noisier || is_too_noisy(metric, tolerance, values)).then(|| {
+            format!("; {side} is too noisy for a tolerance of {tolerance}% ({spread}): {fix}")
+        })
+    });
+    blamed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use vroom_results::{DiskSample, Figures, Load, Sample};
+
+    fn sample_with(iops: f64) -> Sample {
+        let read = Figures { ios: 1000, iops, ..Figures::default() };
+        DiskSample::of_one_drive(Load { read, ..Load::default() }).into()
+    }
+
+    /// The factor by which noise of a given size moves one repeat.
+    type Noise = fn(&mut Rng, f64) -> f64;
+
+    fn standard_normal(random: &mut Rng) -> f64 {
+        (0..12).map(|_| random.f64()).sum::<f64>() - 6.0
+    }
+
+    const NORMAL: Noise = |random, size| (1.0 + size * standard_normal(random)).max(0.01);
+    const LOG_NORMAL: Noise = |random, size| (size * standard_normal(random)).exp();
+    const HICCUPS: Noise = |random, size| match random.f64() {
+        ..0.2 => 1.0 - size,
+        _ => 1.0 + 0.01 * standard_normal(random),
+    };
+
+    struct Trial {
+        tolerance: f64,
+        noise: (Noise, f64),
+        repeats: usize,
+        max_repeats: usize,
+        /// The drive's true IOPS, as a multiple of the baseline's.
+        factor: f64,
+    }
+
+    impl Trial {
+        /// The verdict after as many further repeats as a run would make.
+        fn verdict(&self, random: &mut Rng) -> Status {
+            let mut sample = |level: f64| sample_with(level * self.noise.0(random, self.noise.1));
+            let (mut old, mut new) = (CaseResult::default(), CaseResult::default());
+            new.expect.each.both.max_regression = Some(100.0 * self.tolerance);
+            old.samples.extend((0..self.repeats).map(|_| sample(1e5)));
+            loop {
+                new.samples.push(sample(1e5 * self.factor));
+                if new.samples.len() >= self.repeats {
+                    let status = checks(&old, &new)[0].status;
+                    if status != Status::Inconclusive || new.samples.len() == self.max_repeats {
+                        return status;
+                    }
+                }
+            }
+        }
+
+        fn share(&self, trials: usize, counts: fn(Status) -> bool) -> f64 {
+            let mut random = Rng::with_seed(1);
+            (0..trials).filter(|_| counts(self.verdict(&mut random))).count() as f64 / trials as f64
+        }
+    }
+
+    fn fall(tolerance: f64, noise: (Noise, f64), repeats: usize, max_repeats: usize) -> Trial {
+        Trial { tolerance, noise, repeats, max_repeats, factor: (1.0 - tolerance).powi(2) }
+    }
+
+    #[test]
+    fn a_fall_to_the_square_of_the_tolerance_seldom_passes_at_any_setting() {
+        let mut random = Rng::with_seed(13);
+        for noise in [NORMAL, LOG_NORMAL, HICCUPS] {
+            let is_passed = |_: &usize| {
+                let (tolerance, size) = (0.01 + 0.89 * random.f64(), 0.01 + 0.79 * random.f64());
+                let repeats = random.usize(3..=15);
+                fall(tolerance, (noise, size), repeats, 3 * repeats).verdict(&mut random).is_good()
+            };
+            let share = (0..3000).filter(is_passed).count() as f64 / 3000.0;
+            println!("over all settings: {share}");
+            assert!(share <= 0.05, "{share}");
+        }
+    }
+
+    /// If noise swamps the tolerance, no run fails early, so every further repeat is another chance
+    /// to pass.
+    #[test]
+    fn a_fall_to_the_square_of_the_tolerance_seldom_passes_even_with_the_most_repeats() {
+        for (repeats, max_repeats) in [(3, 9), (15, 45), (3, 100)] {
+            let trial = fall(0.01, (LOG_NORMAL, 0.8), repeats, max_repeats);
+            let share = trial.share(1000, Status::is_good);
+            println!("{repeats} to {max_repeats} repeats: {share}");
+            assert!(share <= 0.05, "{share}");
+        }
+    }
+
+    #[test]
+    fn with_two_percent_noise_it_passes_the_unchanged_and_catches_ten_percent() {
+        for max_repeats in [5, 15] {
+            let trial = |factor| Trial { factor, ..fall(0.05, (NORMAL, 0.02), 5, max_repeats) };
+            let false_alarms = trial(1.0).share(10_000, |status| !status.is_good());
+            let caught = trial(0.9).share(10_000, |status| status == Status::Failed);
+            println!("up to {max_repeats} repeats: {false_alarms} false alarms, {caught} caught");
+            assert!(false_alarms <= 0.01 && caught >= 0.95);
+            assert_eq!(trial(1.2).share(1000, Status::is_good), 1.0);
+        }
+    }
+
+    #[test]
+    fn a_future_baseline_must_be_quieter_than_its_tolerance() {
+        let verdict = |repeats: &[f64]| {
+            let case = CaseResult {
+                samples: repeats.iter().copied().map(sample_with).collect(),
+                ..CaseResult::default()
+            };
+            fitness_as_baseline(&case).first().map_or(Status::Passed, |check| check.status)
+        };
+        assert_eq!(verdict(&[100.0, 101.0, 99.0, 100.5, 99.5]), Status::Passed);
+        assert_eq!(verdict(&[100.0, 104.0, 96.0]), Status::Inconclusive);
+        assert_eq!(verdict(&[100.0, 104.0, 96.0].repeat(3)), Status::Passed);
+    }
+}

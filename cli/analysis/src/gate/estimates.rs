@@ -1,0 +1,55 @@
+//! The uncertainty of each side of a comparison.
+//!
+//! Repeats show that best. A single run of fio or `bench` has none, so the variation between the
+//! runs of its history is used, or else the variation between its own seconds.
+
+use vroom_results::{CaseResult, Metric, Scatter};
+
+use crate::statistics::{Estimate, MIN_REPEATS_TO_COMPARE, mean};
+
+/// Neighbouring intervals are correlated, so more than this many add no certainty.
+const MAX_INTERVALS: usize = 20;
+
+/// Whether both sides have some measure of their noise.
+pub fn can_compare(old: &CaseResult, new: &CaseResult) -> bool {
+    let [before, after] = [old, new].map(|case| vec![1.0; case.counted_samples().len()]);
+    estimates(Metric::Iops, (old, &before), (new, &after)).is_some()
+}
+
+/// The estimates of the baseline and of the new run. Each is given as its case and the values of
+/// its repeats.
+pub fn estimates(
+    metric: Metric,
+    (old, before): (&CaseResult, &[f64]),
+    (new, after): (&CaseResult, &[f64]),
+) -> Option<(Estimate, Estimate)> {
+    let of_repeats =
+        |values: &[f64]| (values.len() >= MIN_REPEATS_TO_COMPARE).then(|| Estimate::of(values));
+    if let Some(runs) = usable(old.scatter_between[metric as usize]) {
+        let one_run = |values| scattered(values, runs, 1);
+        // An accepted level is a fixed target, so only the new run adds noise.
+        let level = Estimate { log_variance: 0.0, ..one_run(before) };
+        let new = of_repeats(after).unwrap_or_else(|| one_run(after));
+        return Some((level, new));
+    }
+    let own = |case: &CaseResult, values: &[f64]| {
+        of_repeats(values).or_else(|| {
+            let Scatter { deviation, count } =
+                usable(case.scatter_within).filter(|_| metric == Metric::Iops)?;
+            let count = count.min(MAX_INTERVALS);
+            Some(scattered(values, Scatter { deviation, count }, count))
+        })
+    };
+    own(old, before).zip(own(new, after))
+}
+
+fn usable(scatter: Option<Scatter>) -> Option<Scatter> {
+    scatter
+        .filter(|scatter| scatter.count >= MIN_REPEATS_TO_COMPARE && scatter.deviation.is_finite())
+}
+
+/// The estimate for a mean of `averaged` values, each of which varies by this scatter.
+fn scattered(values: &[f64], Scatter { deviation, count }: Scatter, averaged: usize) -> Estimate {
+    let log_variance = deviation * deviation / averaged as f64;
+    Estimate { mean: mean(values), log_variance, degrees_of_freedom: count as f64 - 1.0 }
+}

@@ -1,0 +1,172 @@
+//! The runs of a history in the order of time, and each case's track through them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use serde::Serialize;
+use vroom_error::Result;
+use vroom_results::{FILE_NAME, Unreadable};
+
+use super::{
+    accepted::Accepted,
+    digest::{Digest, Facts, Key, Measurement, measurement},
+};
+
+pub struct Run {
+    pub file: PathBuf,
+    pub started: SystemTime,
+    pub profile: String,
+    pub facts: Arc<Facts>,
+    pub(super) fingerprint: u64,
+}
+
+impl Run {
+    /// The run's folder, or its file if that is not named results.json.
+    pub fn path(&self) -> &Path {
+        let folder = self.file.parent().filter(|folder| !folder.as_os_str().is_empty());
+        folder.filter(|_| self.file.ends_with(FILE_NAME)).unwrap_or(&self.file)
+    }
+
+    pub fn name(&self) -> String {
+        self.path().display().to_string()
+    }
+
+    pub fn date(&self) -> String {
+        humantime::format_rfc3339_seconds(self.started).to_string()
+    }
+}
+
+/// One case, with the same settings and on the same drives, through the runs.
+pub struct Track {
+    pub key: Key,
+    /// Each measurement, with the index of its run.
+    pub points: Vec<(usize, Measurement)>,
+    pub accepted: Option<Accepted>,
+}
+
+pub struct Archive {
+    pub runs: Vec<Run>,
+    pub(super) tracks: Vec<Track>,
+    pub left_out: Vec<LeftOut>,
+}
+
+/// Takes the digests of runs in any order. It keeps one copy of the keys and facts that they share,
+/// so that ten thousand runs fit in little memory.
+#[derive(Default)]
+pub struct Collector {
+    pub left_out: Vec<LeftOut>,
+    found: Vec<Found>,
+    key_ids: HashMap<Key, usize>,
+    facts: HashSet<Arc<Facts>>,
+}
+
+impl Collector {
+    /// Adds what was read from `file`. Runs that started at the same time are ordered by `rank`.
+    pub fn add(&mut self, file: &Path, rank: usize, read: Result<Digest, Unreadable>) {
+        let digest = match read {
+            Ok(digest) => digest,
+            Err(why) => return self.left_out.push(LeftOut::new(file, why)),
+        };
+        let Digest { profile, started, facts, fingerprint, flaw, cases, unmeasured } = digest;
+        let run = Run {
+            file: file.into(),
+            started,
+            profile,
+            facts: self.shared(facts.into()),
+            fingerprint,
+        };
+        if let Some(flaw) = flaw {
+            return self.left_out.push(LeftOut::new(run.path(), flaw));
+        }
+        let case = |(key, mut measurement): (Key, Measurement)| {
+            for (_, facts) in &mut measurement.drives {
+                *facts = self.shared(facts.clone());
+            }
+            let next_id = self.key_ids.len();
+            (*self.key_ids.entry(key).or_insert(next_id), measurement)
+        };
+        let cases = cases.into_iter().map(case).collect();
+        self.found.push(Found { run, rank, cases, unmeasured });
+    }
+
+    fn shared(&mut self, facts: Arc<Facts>) -> Arc<Facts> {
+        self.facts.get(&facts).cloned().unwrap_or_else(|| {
+            self.facts.insert(facts.clone());
+            facts
+        })
+    }
+
+    /// Puts the runs in order, leaves out copies, and gives the tracks their `accepted` levels.
+    pub fn finish(mut self, accepted: Vec<Accepted>) -> Archive {
+        self.found.sort_by_key(|found| (found.run.started, found.rank));
+        let mut archive = Archive { runs: Vec::new(), tracks: Vec::new(), left_out: self.left_out };
+        let mut keys: HashMap<_, _> = self.key_ids.into_iter().map(|(key, id)| (id, key)).collect();
+        let mut run_by_fingerprint = HashMap::new();
+        let mut track_by_key_id = HashMap::new();
+        for Found { run, cases, unmeasured, .. } in self.found {
+            let index = *run_by_fingerprint.entry(run.fingerprint).or_insert(archive.runs.len());
+            if let Some(original) = archive.runs.get(index) {
+                let why = format!("it is a duplicate of {}", original.name());
+                archive.left_out.push(LeftOut::new(run.path(), why));
+                continue;
+            }
+            archive.left_out.extend(unmeasured.iter().map(|why| LeftOut::new(run.path(), why)));
+            archive.runs.push(run);
+            for (id, measurement) in cases {
+                let track = *track_by_key_id.entry(id).or_insert_with(|| {
+                    archive.add_track(keys.remove(&id).expect("each ID has a key"))
+                });
+                archive.tracks[track].points.push((index, measurement));
+            }
+        }
+        archive.left_out.sort();
+        archive.attach(accepted);
+        archive
+    }
+}
+
+/// A run whose place among the others is not known yet.
+struct Found {
+    run: Run,
+    rank: usize,
+    /// Each measurement, with the ID of its key.
+    cases: Vec<(usize, Measurement)>,
+    unmeasured: Vec<String>,
+}
+
+impl Archive {
+    fn add_track(&mut self, key: Key) -> usize {
+        self.tracks.push(Track { key, points: Vec::new(), accepted: None });
+        self.tracks.len() - 1
+    }
+
+    /// Gives each track the level that was last accepted for it. A track whose runs were all
+    /// deleted is created for that.
+    pub(super) fn attach(&mut self, mut all: Vec<Accepted>) {
+        all.sort_by(|a, b| a.accepted.cmp(&b.accepted));
+        let mut tracks: HashMap<_, _> =
+            self.tracks.iter().map(|track| track.key.clone()).zip(0..).collect();
+        for accepted in all {
+            let key = measurement(&accepted.case).0;
+            let track = *tracks.entry(key.clone()).or_insert_with(|| self.add_track(key));
+            self.tracks[track].accepted = Some(accepted);
+        }
+    }
+}
+
+/// A file, a run or a case that does not count.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct LeftOut {
+    pub path: String,
+    pub reason: String,
+}
+
+impl LeftOut {
+    pub fn new(path: &Path, reason: impl ToString) -> Self {
+        Self { path: path.display().to_string(), reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,16 @@
+//! Many runs over time. A [`Collector`] puts their digests in order, as an [`Archive`]. That gives
+//! the [`History`] of their steps, or the accepted levels as a baseline for the gate.
+
+mod accepted;
+mod archive;
+mod digest;
+mod findings;
+mod level;
+mod steps;
+
+pub use accepted::{ACCEPTED_FILE, accepted_json, parse_accepted};
+pub use archive::{Archive, Collector, LeftOut};
+pub use digest::{Digest, TAG_PREFIX, digest};
+pub use findings::{Curve, Difference, History, Series, Step};
+pub use level::{Acceptance, Subject};
+pub use steps::MIN_RUNS_FOR_A_STEP;

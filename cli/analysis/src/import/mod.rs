@@ -1,0 +1,89 @@
+//! Reads results in any format. The JSON of `bench` and of fio becomes cases with a single repeat.
+
+use crate::gate::judge;
+use std::{collections::HashMap, path::Path, time::SystemTime};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+use vroom_error::Result;
+use vroom_results::{CaseResult, Results, SCHEMA, Unreadable, require};
+
+use crate::gate::{Reference, comparable::other_drive};
+
+mod bench;
+mod fio;
+pub mod fio_json;
+
+pub use fio::MARK as FIO_MARK;
+
+/// Parses the JSON of `run`, `bench` or fio. `file_time` is when the file was last modified.
+pub fn parse_any(text: &str, file_time: SystemTime) -> Result<Results, Unreadable> {
+    /// The keys that tell the formats apart.
+    #[derive(Deserialize)]
+    struct Header {
+        schema: Option<Value>,
+        vroom_version: Option<IgnoredAny>,
+        cases: Option<IgnoredAny>,
+        workload: Option<IgnoredAny>,
+    }
+
+    let header = serde_json::from_str::<Header>(text);
+    let schema = header.as_ref().ok().and_then(|header| header.schema.as_ref()?.as_u64());
+    let is_newer = schema.is_some_and(|schema| schema != u64::from(SCHEMA));
+    let mut results = match header {
+        Ok(header) if schema.is_some() && header.workload.is_some() => {
+            bench::parse(text, file_time)?
+        }
+        Ok(header)
+            if is_newer || schema.is_some() && header.cases.or(header.vroom_version).is_some() =>
+        {
+            return Results::parse(text);
+        }
+        _ if text.contains(FIO_MARK) => fio::parse(text)?,
+        Err(error) if !error.is_data() && text.trim_start().starts_with('{') => Err(error)?,
+        _ if text.trim().is_empty() => return Err(Unreadable::Damaged("it is empty".into())),
+        _ => return Err(Unreadable::Foreign),
+    };
+    judge(&mut results, &Reference::None);
+    Ok(results)
+}
+
+/// Joins runs of the same fio jobs, or of the same `bench`, as the repeats of one run. Each run
+/// comes with its file.
+pub fn merge_repeats(
+    (first_file, mut all): (&Path, Results),
+    others: Vec<(&Path, Results)>,
+) -> Result<Results> {
+    let mut originals = HashMap::from([(all.fingerprint(), first_file)]);
+    for (file, next) in others {
+        let is_repeat = all.imported_from.is_some()
+            && (&next.imported_from, next.cases.len()) == (&all.imported_from, all.cases.len())
+            && all.cases.iter().zip(&next.cases).all(|(old, new)| repeats(old, new));
+        require(
+            is_repeat,
+            &format!("{file:?} is no repeat of {first_file:?}"),
+            "name one file, or a directory with runs of the same fio jobs or the same bench",
+        )?;
+        // Copies of one run agree exactly, and would be taken for repeats without any noise.
+        let original = *originals.entry(next.fingerprint()).or_insert(file);
+        if original != file {
+            all.notes.push(format!("{file:?} was left out: it is a duplicate of {original:?}"));
+            continue;
+        }
+        all.complete &= next.complete;
+        all.started = all.started.min(next.started);
+        for (case, repeat) in all.cases.iter_mut().zip(next.cases) {
+            case.samples.extend(repeat.samples);
+            case.failure = case.failure.take().or(repeat.failure);
+        }
+    }
+    judge(&mut all, &Reference::None);
+    Ok(all)
+}
+
+/// Whether `new` did the same work as `old`, on the same drives and in the same way.
+fn repeats(old: &CaseResult, new: &CaseResult) -> bool {
+    (&old.name, &old.settings) == (&new.name, &new.settings)
+        && old.drives.iter().zip(&new.drives).all(|(old, new)| old.is_same(new))
+        && other_drive(old, new).is_none()
+}

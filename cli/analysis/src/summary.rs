@@ -1,0 +1,30 @@
+//! A case's figures, averaged over its repeats.
+
+use vroom_results::{CaseResult, Load, Measure, Scope, Statistic, Summary};
+
+use crate::statistics::{margin, mean};
+
+/// The means of one drive or, with `None`, of the total. Returns `None` without any repeat.
+pub fn summarise(case: &CaseResult, drive: Option<usize>) -> Option<Summary> {
+    let scope = Scope::of_drive(drive);
+    let iops = case.values(scope, Measure::Iops).filter(|values| !values.is_empty())?;
+    let samples = || case.counted_samples().iter();
+    let mean_of = |measure| {
+        mean(&Vec::from_iter(samples().map(|sample| sample.value(scope, measure).unwrap_or(0.0))))
+    };
+    let cpu_ns: Option<Vec<_>> = samples().map(|sample| sample.load(None)?.cpu_ns_per_io).collect();
+    let in_all_repeats =
+        |count: fn(&Load) -> u64| case.loads(drive).map(count).fold(0, u64::saturating_add);
+    Some(Summary {
+        iops: mean(&iops),
+        iops_margin: margin(&iops),
+        bytes_per_second: mean_of(Measure::Bandwidth),
+        mean_ns: mean_of(Measure::Latency(Statistic::Mean)),
+        p50_ns: mean_of(Measure::Latency(Statistic::P50)),
+        p99_ns: mean_of(Measure::Latency(Statistic::P99)),
+        p99_9_ns: mean_of(Measure::Latency(Statistic::P99_9)),
+        cpu_ns_per_io: cpu_ns.filter(|_| drive.is_none()).map(|values| mean(&values)),
+        retries: in_all_repeats(|load| load.retries),
+        resets: in_all_repeats(|load| load.resets),
+    })
+}

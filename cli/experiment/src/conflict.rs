@@ -1,0 +1,11 @@
+//! Settings that cannot be used together.
+
+/// A combination of settings that no machine can run.
+pub struct Conflict {
+    /// Whether the case has this combination.
+    pub holds: bool,
+    /// The keys involved. If a matrix varies one of them, the case is skipped and not refused.
+    pub keys: &'static [&'static str],
+    pub cause: &'static str,
+    pub fix: &'static str,
+}

@@ -1,0 +1,178 @@
+//! Looks at every drive of a plan before the run starts, and obtains consent for those it writes.
+
+use std::collections::BTreeMap;
+
+use vroom::{
+    Admin, DeviceName, Error, Location, Result,
+    dma::Host,
+    emulator::Storage,
+    holder::{Holding, Key},
+    setup::KernelView,
+};
+use vroom_results::{DriveAtStart, DriveRecord, smart};
+use vroom_workload::QueueLimits;
+
+use super::{conditioning::PURGE, machine::drive_record, operator::Operator};
+use crate::plan::build::Plan;
+
+/// What the drives were like at the start of the run.
+#[derive(Default)]
+pub struct Survey {
+    /// By stable name.
+    pub drives: BTreeMap<String, SurveyedDrive>,
+    /// The stable name of each device, by its name in the profile. A real drive's stable name is its
+    /// PCI address and namespace, which unlike a node in /dev survive rebinding.
+    pub stable_names: BTreeMap<String, DeviceName>,
+    /// While these exist, a query from another process waits for the drive's next holder, rather
+    /// than opening the drive itself between two cases.
+    reservations: Vec<Holding>,
+}
+
+pub struct SurveyedDrive {
+    pub at_start: DriveAtStart,
+    /// `None` if the kernel's driver had the drive.
+    pub queue_limits: Option<QueueLimits>,
+}
+
+/// What a plan does to one device.
+struct Usage {
+    device: DeviceName,
+    writes: bool,
+    purges: bool,
+    /// Whether others must not use the drive. Only the kernel backend can share one, with a warning.
+    is_exclusive: bool,
+}
+
+/// The usage of each drive, by its name in the plan.
+fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
+    let mut all = BTreeMap::new();
+    for case in plan.cases.iter().filter(|case| case.skipped.is_none() && case.workload().is_some())
+    {
+        for device in &case.target.devices {
+            let unused =
+                Usage { device: device.clone(), writes: false, purges: false, is_exclusive: false };
+            let usage = all.entry(device.to_string()).or_insert(unused);
+            usage.writes |= plan.writes_for(case);
+            usage.is_exclusive |=
+                !case.target.is_kernel() || case.engine.is_kernel() || !case.features.is_empty();
+            usage.purges |= case.prepare.purge || plan.prepare_once.purge;
+        }
+    }
+    all
+}
+
+impl Survey {
+    /// Changes nothing on the drives. A dry run asks for no consent, and reserves no drive.
+    pub fn of(plan: &Plan, operator: &dyn Operator, binds: bool, is_dry_run: bool) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut serials = Vec::new();
+        for (name_in_plan, usage) in usages(plan) {
+            let admin = open(&usage, operator, binds, is_dry_run)?;
+            let record = drive_record(&admin, &usage.device)?;
+            if usage.purges {
+                check_purge(&admin, operator)?;
+            }
+            if usage.writes && !is_dry_run {
+                operator
+                    .with_consent(&mut |destroy| admin.check_consent(Some(record.nsid), destroy))?;
+            }
+            serials.push(admin.consent_token());
+            let name = match admin.function() {
+                Some(function) => format!("{},ns={}", function.address(), record.nsid).parse()?,
+                None => usage.device,
+            };
+            if !is_dry_run {
+                survey.reserve(&name)?;
+            }
+            let smart = admin.smart_log().map(|log| smart(&log)).unwrap_or_default();
+            let drive = SurveyedDrive {
+                at_start: DriveAtStart { drive: record, smart },
+                queue_limits: admin.drive().map(QueueLimits::of),
+            };
+            survey.drives.insert(name.to_string(), drive);
+            survey.stable_names.insert(name_in_plan, name);
+        }
+        operator.check_serials(serials).map(|()| survey)
+    }
+
+    fn reserve(&mut self, name: &DeviceName) -> Result<()> {
+        let key = name.holder_key()?;
+        if key != Key::Private {
+            // If no socket can be made, opening the drive has already warned of that.
+            self.reservations.extend(Holding::without_drive(key, &name.to_string()));
+        }
+        Ok(())
+    }
+
+    /// Fails unless `admin` is the drive that had this name at the start, in the same format.
+    pub fn ensure_same(&self, admin: &Admin, name: &DeviceName) -> Result<()> {
+        let identity = |DriveRecord { description, size, block_size, .. }| {
+            (description.serial, description.model, size, block_size)
+        };
+        let at_start = self.drives.get(&name.to_string()).map(|known| known.at_start.drive.clone());
+        if at_start.map(identity) != Some(identity(drive_record(admin, name)?)) {
+            return Err(Error::not_ready(
+                format!("{name} has been replaced or reformatted since the run began"),
+                "start the run again",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Opens a drive for admin commands, and fails if the run cannot use it.
+fn open(usage: &Usage, operator: &dyn Operator, binds: bool, is_dry_run: bool) -> Result<Admin> {
+    let device = &usage.device;
+    if !usage.writes {
+        device.ensure_exists()?;
+    }
+    if binds && !device.is_emulated() {
+        ensure_not_bound(device)?;
+    }
+    let admin = operator.open_admin(&if is_dry_run {
+        without_new_image(device)
+    } else {
+        device.clone()
+    })?;
+    if let Some(reason) = &admin.namespace()?.unsupported {
+        return Err(Error::Unsupported(format!("cannot use the namespace of {device}: {reason}")));
+    }
+    // A bound drive needs no claim here, because looking at it disturbs no other port.
+    if admin.is_held_by_kernel() && usage.is_exclusive {
+        admin.claim()?;
+    }
+    Ok(admin)
+}
+
+fn ensure_not_bound(device: &DeviceName) -> Result<()> {
+    let (function, _) = device.resolve(&Host::live())?;
+    let address = function.address();
+    KernelView::of(&function).map(drop).ok_or_else(|| {
+        Error::not_ready(
+            format!("{address} is already bound, and --bind needs it on the kernel's driver"),
+            format!("leave --bind out, or first: sudo vroomctl unbind {address}"),
+        )
+    })
+}
+
+/// A stand-in without storage for an emulator whose image does not exist, because opening the
+/// emulator itself would create the image.
+fn without_new_image(device: &DeviceName) -> DeviceName {
+    let mut stand_in = device.clone();
+    if let (Err(_), Location::Emulated(config)) = (device.ensure_exists(), &mut stand_in.location) {
+        config.storage = Storage::Nothing;
+    }
+    stand_in
+}
+
+/// Fails if a purge would be refused for any reason but missing consent, which is asked for next.
+fn check_purge(admin: &Admin, operator: &dyn Operator) -> Result<()> {
+    match admin.check_format(&PURGE, &operator.consented_serials()) {
+        Ok(()) | Err(Error::ConsentNeeded(_)) => Ok(()),
+        Err(Error::Interrupted) => Err(Error::Interrupted),
+        Err(refusal) => Err(Error::not_ready(
+            format!("the profile's purge is refused: {}", refusal.cause()),
+            "take purge out of `prepare`",
+        )),
+    }
+}

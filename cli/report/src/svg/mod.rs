@@ -1,0 +1,387 @@
+//! Draws lines and bars as SVG, for use inside HTML.
+
+pub mod timeline;
+
+use std::{borrow::Cow, fmt::Write};
+
+use crate::markup::escaped;
+
+/// Okabe and Ito's colours, which people with colour blindness can tell apart.
+const COLOURS: [&str; 7] =
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
+const MAX_LINES: usize = COLOURS.len();
+const MAX_BARS: usize = 25;
+const MAX_POINTS: usize = 300;
+const WIDTH: f64 = 560.0;
+const LINE_HEIGHT: f64 = 14.0;
+const CHARACTER_WIDTH: f64 = 6.7;
+const MAX_LABEL_CHARACTERS: usize = 30;
+const MAX_MARKS: usize = 40;
+
+/// A range of values, with its ticks.
+pub struct Axis {
+    title: String,
+    is_log: bool,
+    ticks: Vec<(f64, String)>,
+    label: fn(f64) -> String,
+}
+
+fn bounds(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
+    values
+        .into_iter()
+        .fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)))
+}
+
+impl Axis {
+    /// An axis with round steps, which covers all of `values`.
+    pub fn linear(
+        title: &str,
+        values: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        let (low, high) = bounds(values);
+        let rough = ((high - low) / 5.0).max(1e-3);
+        let decade = 10f64.powf(rough.log10().floor());
+        let step = decade
+            * [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough).unwrap_or(10.0);
+        let first = (low / step).floor();
+        let steps = ((high / step).ceil() - first).clamp(1.0, 10.0) as u32;
+        Self::at(title, false, (0..=steps).map(|index| (first + f64::from(index)) * step), label)
+    }
+
+    /// A logarithmic axis with ticks at the powers of ten, and at their twos and fives if there is
+    /// room.
+    pub fn log(
+        title: &str,
+        values: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        let (low, high) = bounds(values.into_iter().map(|value| value.clamp(1.0, 1e15)));
+        let factors: &[f64] = if high / low > 200.0 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+        let all: Vec<_> = (0..17)
+            .flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power)))
+            .collect();
+        let first = all.iter().rposition(|&tick| tick <= low).unwrap_or(0).min(all.len() - 2);
+        let last = all.iter().position(|&tick| tick >= high).unwrap_or(0).max(first + 1);
+        Self::at(title, true, all[first..=last].iter().copied(), label)
+    }
+
+    /// An axis with exactly these ticks, of which there must be at least two.
+    pub fn at(
+        title: &str,
+        is_log: bool,
+        ticks: impl IntoIterator<Item = f64>,
+        label: fn(f64) -> String,
+    ) -> Self {
+        Self {
+            title: title.into(),
+            is_log,
+            ticks: ticks.into_iter().map(|tick| (tick, label(tick))).collect(),
+            label,
+        }
+    }
+
+    /// A value with the axis's title, for a tooltip.
+    fn reading(&self, value: f64) -> String {
+        let is_tick = self.ticks.iter().any(|(tick, _)| *tick == value);
+        let four_digits = format!("{value:.3e}").parse().ok().filter(|_| !is_tick);
+        let title = self.title.split([',', '(']).next().unwrap_or_default().trim();
+        format!("{title}: {}", (self.label)(four_digits.unwrap_or(value)))
+    }
+
+    fn end(&self) -> f64 {
+        self.ticks[self.ticks.len() - 1].0
+    }
+
+    /// The position of a value, from 0 at the first tick to 1 at the last.
+    fn share(&self, value: f64) -> f64 {
+        let scaled = |value: f64| if self.is_log { value.max(1.0).ln() } else { value };
+        let (low, high) = (scaled(self.ticks[0].0), scaled(self.end()));
+        ((scaled(value) - low) / (high - low).max(1e-12)).clamp(0.0, 1.0)
+    }
+}
+
+/// The area inside the axes.
+struct Frame {
+    left: f64,
+    right: f64,
+    top: f64,
+    bottom: f64,
+    svg: String,
+}
+
+impl Frame {
+    fn x(&self, axis: &Axis, value: f64) -> f64 {
+        self.left + axis.share(value) * (self.right - self.left)
+    }
+
+    fn y(&self, axis: &Axis, value: f64) -> f64 {
+        self.bottom - axis.share(value) * (self.bottom - self.top)
+    }
+
+    fn add(&mut self, element: std::fmt::Arguments) {
+        self.svg.write_fmt(element).expect("a string takes all");
+    }
+
+    fn line(&mut self, class: &str, from: (f64, f64), to: (f64, f64)) {
+        self.add(format_args!(
+            r#"<path class="{class}" d="M{:.1} {:.1}L{:.1} {:.1}"/>"#,
+            from.0, from.1, to.0, to.1
+        ));
+    }
+
+    fn text(&mut self, anchor: &str, (x, y): (f64, f64), text: &str) {
+        self.add(format_args!(
+            r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{}</text>"#,
+            escaped(text)
+        ));
+    }
+
+    fn draw_x(&mut self, axis: &Axis) {
+        let room = widest(axis.ticks.iter().map(|(_, label)| label)) + 6.0;
+        let mut free_from = f64::MIN;
+        for (value, label) in &axis.ticks {
+            let x = self.x(axis, *value);
+            self.line("grid", (x, self.top), (x, self.bottom));
+            if x >= free_from {
+                self.text("middle", (x, self.bottom + 16.0), label);
+                free_from = x + room;
+            }
+        }
+        self.text("middle", ((self.left + self.right) / 2.0, self.bottom + 36.0), &axis.title);
+    }
+
+    fn draw_y(&mut self, axis: &Axis) {
+        for (value, label) in &axis.ticks {
+            let at = self.y(axis, *value);
+            self.line("grid", (self.left, at), (self.right, at));
+            self.text("end", (self.left - 8.0, at + 4.0), label);
+        }
+    }
+
+    /// A mark that shows `tip` under the pointer.
+    fn point(&mut self, (x, y): (f64, f64), radius: f64, colour: &str, tip: &str) {
+        self.add(format_args!(
+            r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{colour}"><title>{}</title></circle>"#,
+            escaped(tip)
+        ));
+    }
+
+    fn figure(self, title: &str, legend: &str) -> String {
+        let height = self.bottom + 44.0;
+        self.sized_figure((WIDTH, height), title, legend)
+    }
+
+    fn sized_figure(self, (width, height): (f64, f64), title: &str, legend: &str) -> String {
+        let title = escaped(title);
+        format!(
+            r#"<figure><figcaption>{title}</figcaption><svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">{}</svg>{legend}</figure>"#,
+            self.svg
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
+    /// What sets each point apart, for its tooltip. The list may be empty.
+    pub point_names: Vec<String>,
+}
+
+/// Reduces a line to at most `MAX_POINTS` points. `merge` makes one y value from those of each
+/// stretch.
+pub fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f64, f64)> {
+    let merged = |part: &[(f64, f64)]| {
+        (part[part.len() - 1].0, merge(&part.iter().map(|point| point.1).collect::<Vec<_>>()))
+    };
+    points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(merged).collect()
+}
+
+/// A reference that is a single point has its name beside it, and any other is in the legend.
+fn line_chart(title: &str, x: &Axis, y: &Axis, all: &[Line], references: &[Line]) -> String {
+    let mut frame =
+        Frame { left: 78.0, right: WIDTH - 30.0, top: 12.0, bottom: 242.0, svg: String::new() };
+    frame.draw_x(x);
+    frame.draw_y(y);
+    frame.add(format_args!(
+        r#"<text transform="translate(13 127) rotate(-90)" text-anchor="middle">{}</text>"#,
+        escaped(&y.title)
+    ));
+
+    let mut legend = String::new();
+    for (series, colour) in all.iter().zip(COLOURS) {
+        let points: Vec<_> =
+            series.points.iter().map(|point| (frame.x(x, point.0), frame.y(y, point.1))).collect();
+        let path: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
+        frame.add(format_args!(r#"<polyline points="{path}" stroke="{colour}"/>"#));
+        // A long line has invisible points, and only some of them have a tooltip.
+        let fill = if points.len() <= MAX_MARKS { colour } else { "transparent" };
+        for index in (0..points.len()).step_by(points.len().div_ceil(2 * MAX_MARKS).max(1)) {
+            let name = series.point_names.get(index);
+            let name = name.map_or(series.name.clone(), |name| format!("{}, {name}", series.name));
+            let [across, up] =
+                [x.reading(series.points[index].0), y.reading(series.points[index].1)];
+            frame.point(points[index], 3.0, fill, &format!("{name}\n{across}\n{up}"));
+        }
+        legend +=
+            &format!(r#"<li><i style="background:{colour}"></i>{}</li>"#, escaped(&series.name));
+    }
+    let mut dashes = ["7 4", "2 3", "10 3 2 3", "14 5"].into_iter().cycle();
+    let mut last_label = (f64::MIN, f64::MIN);
+    for Line { name, points, .. } in references {
+        let place = |point: &(f64, f64)| (frame.x(x, point.0), frame.y(y, point.1));
+        let (line, marks): (Vec<_>, Vec<_>) = (
+            points.iter().map(place).collect(),
+            points.iter().filter(|point| (point.0 + point.1).is_finite()).map(place).collect(),
+        );
+        for (x, y) in marks {
+            let (x, y) = (x - 3.5, y - 3.5);
+            frame.add(format_args!(r#"<path class="reference" d="M{x:.1} {y:.1}h7v7h-7z"/>"#));
+        }
+        if let [(x, y)] = line[..] {
+            let width = widest([name].into_iter());
+            let is_crowded =
+                (y - 6.0 - last_label.1).abs() < 12.0 && (x - last_label.0).abs() < width + 8.0;
+            last_label = (x, if is_crowded { last_label.1 - 12.0 } else { y - 6.0 }.max(10.0));
+            let (anchor, gap) =
+                if x + width < WIDTH - 8.0 { ("start", 6.0) } else { ("end", -6.0) };
+            frame.text(anchor, (x + gap, last_label.1), name);
+            continue;
+        }
+        let style =
+            format!(r#"class="reference" stroke-dasharray="{}""#, dashes.next().unwrap_or(""));
+        let path: String = line.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
+        frame.add(format_args!(r#"<polyline {style} points="{path}"/>"#));
+        legend += &format!(r#"<li><svg><path {style} d="M0 5h24"/></svg>{}</li>"#, escaped(name));
+    }
+    frame.figure(title, &format!(r#"<ul class="legend">{legend}</ul>"#))
+}
+
+/// Adds a line of text under a chart.
+pub fn with_note(mut chart: String, note: &str) -> String {
+    if !note.is_empty() {
+        let note = format!(r#"<p class="legend">{}</p>"#, escaped(note));
+        chart.insert_str(chart.len() - "</figure>".len(), &note);
+    }
+    chart
+}
+
+/// Divides `items` evenly among as many charts as are needed for at most `most` in each.
+fn in_parts<T>(
+    title: &str,
+    items: &[T],
+    most: usize,
+    draw: impl Fn(&str, &[T]) -> String,
+) -> Vec<String> {
+    let count = items.len().div_ceil(most);
+    let parts = (1..).zip(items.chunks(items.len().div_ceil(count.max(1)).max(1)));
+    let title_of =
+        |number| if count == 1 { title.into() } else { format!("{title} ({number} of {count})") };
+    parts.map(|(number, part)| draw(&title_of(number), part)).collect()
+}
+
+/// As many line charts as `all` needs. Each of them has the `references`, in dashed grey.
+pub fn line_charts(
+    title: &str,
+    x: &Axis,
+    y: &Axis,
+    all: &[Line],
+    references: &[Line],
+) -> Vec<String> {
+    in_parts(title, all, MAX_LINES, |title, part| line_chart(title, x, y, part, references))
+}
+
+/// As many bar charts as `bars` needs, with `unit` and `label` for their axis. Each chart ends with
+/// the `references`, as hollow bars.
+pub fn bar_charts(
+    title: &str,
+    (unit, label): (&str, fn(f64) -> String),
+    bars: &[Bar],
+    references: &[Bar],
+) -> Vec<String> {
+    let ends = |bar: &Bar| {
+        // The cap keeps one huge interval from flattening all other bars.
+        let interval = bar.interval.map(|(low, high)| [low, high.min(2.0 * bar.value.max(50.0))]);
+        interval.into_iter().flatten().chain(bar.limit).chain([bar.value])
+    };
+    let axis = Axis::linear(unit, bars.iter().chain(references).flat_map(ends).chain([0.0]), label);
+    in_parts(title, bars, MAX_BARS, |title, part| bar_chart(title, &axis, part, references))
+}
+
+#[derive(Default)]
+pub struct Bar {
+    pub label: String,
+    pub value: f64,
+    pub interval: Option<(f64, f64)>,
+    /// A limit, which is drawn as a line across the bar's row.
+    pub limit: Option<f64>,
+    pub shown: String,
+    pub is_bad: bool,
+}
+
+/// A row for each bar, starting from zero.
+fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> String {
+    let bars: Vec<_> = own.iter().chain(references).collect();
+    let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
+    let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
+    let (left, bottom) =
+        (widest(labels.iter().flatten()) + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
+    let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
+    frame.draw_x(axis);
+    let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
+    for (index, (bar, label)) in bars.iter().zip(&labels).enumerate() {
+        let class = if index < own.len() { "" } else { r#" class="reference""# };
+        let (middle, end) = (top + height(label) / 2.0, frame.x(axis, bar.value));
+        let (start, width, colour) =
+            (zero.min(end), (end - zero).abs().max(1.0), COLOURS[usize::from(bar.is_bad)]);
+        frame.add(format_args!(
+            r#"<rect{class} x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
+            middle - 7.0
+        ));
+        for (row, line) in (1..).zip(label) {
+            frame.text("end", (left - 8.0, top + LINE_HEIGHT * f64::from(row) + 1.0), line);
+        }
+        frame.text("end", (WIDTH - 2.0, middle + 4.0), &bar.shown);
+        if let Some((low, high)) = bar.interval {
+            let tip = (frame.x(axis, high), middle);
+            frame.line("interval", (frame.x(axis, low), middle), tip);
+            // An arrow says that the interval goes on beyond the axis.
+            if high > axis.end() {
+                frame.line("interval", (tip.0 - 5.0, middle - 4.0), tip);
+                frame.line("interval", (tip.0 - 5.0, middle + 4.0), tip);
+            }
+        }
+        if let Some(at) = bar.limit.map(|limit| frame.x(axis, limit)) {
+            frame.line("limit", (at, top), (at, top + height(label)));
+        }
+        top += height(label);
+    }
+    frame.line("zero", (zero, frame.top), (zero, bottom));
+    frame.figure(title, "")
+}
+
+/// Wraps a label, and never cuts it, because any part may be what tells it from the next one.
+fn wrapped(label: &str) -> Vec<Cow<'_, str>> {
+    let options = textwrap::Options::new(MAX_LABEL_CHARACTERS);
+    textwrap::wrap(label, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+/// The approximate width of the longest text, when it is drawn.
+fn widest(texts: impl Iterator<Item = impl AsRef<str>>) -> f64 {
+    CHARACTER_WIDTH * texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_label_loses_nothing() {
+        assert_eq!(
+            wrapped("sweep: bs=128k, iodepth=16, numjobs=2, randwrite"),
+            ["sweep: bs=128k, iodepth=16,", "numjobs=2, randwrite"]
+        );
+        assert_eq!(wrapped(&"é".repeat(40)), ["é".repeat(30), "é".repeat(10)]);
+    }
+}

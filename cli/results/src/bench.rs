@@ -1,0 +1,170 @@
+//! One run of one workload, as `vroomctl bench -o json` prints it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    drive::{Description, DriveRecord, IommuCounts, QueueChoices, ServedCommands},
+    health::{DriveFeatures, DriveState},
+    latency::{HistogramRow, Latency},
+    load::{Figures, Interval, Load, MappingFigures},
+    rate::RateFigures,
+    run::Origin,
+    sample::{DiskSample, DriveSample},
+    warning::Warning,
+    workload::keys::Workload,
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BenchResult {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub targets: Vec<BenchTarget>,
+    pub workload: BenchWorkload,
+    pub protection: String,
+    pub iommu_pages: Option<u64>,
+    #[serde(default)]
+    pub jobs: Vec<Assignment>,
+    #[serde(flatten, with = "PrintedLoad")]
+    pub totals: Load,
+    pub interrupted: bool,
+    /// The first error, in words.
+    pub failure: Option<String>,
+    pub warnings: Vec<Warning>,
+}
+
+/// The workload of a single run, which unlike the settings of a case includes the seed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BenchWorkload {
+    #[serde(flatten)]
+    pub keys: Workload,
+    #[serde(default)]
+    pub seed: u64,
+}
+
+/// One drive, and what was measured on it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct BenchTarget {
+    #[serde(flatten)]
+    pub drive: Description,
+    pub nsid: u32,
+    pub block_size: u64,
+    pub size: u64,
+    #[serde(flatten)]
+    pub features: DriveFeatures,
+    /// On the kernel backend: who else was using the drive, in words.
+    #[serde(default)]
+    pub used_by: Vec<String>,
+    /// On the kernel backend: the number of ports among which the kernel chose.
+    #[serde(default)]
+    pub ports: usize,
+    /// Bytes written to the media for each byte written by a host, if the drive reports both.
+    pub write_amplification: Option<f64>,
+    #[serde(flatten, with = "PrintedLoad")]
+    pub load: Load,
+    #[serde(flatten)]
+    pub incidents: Incidents,
+    #[serde(flatten)]
+    pub queues: QueueChoices,
+}
+
+/// What happened to a drive during a run, apart from its I/O.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incidents {
+    pub timeouts: u64,
+    pub stray_completions: u64,
+    /// The latest asynchronous events, in words.
+    pub events: Vec<String>,
+    pub host_memory_bytes: u64,
+    /// The counts of the emulator's IOMMU, which cover all drives behind it.
+    pub iommu: Option<IommuCounts>,
+    pub served_commands: ServedCommands,
+}
+
+/// The drive, seed, CPU and byte range of one job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    /// An index into the targets.
+    pub target: usize,
+    pub seed: u64,
+    pub cpu: Option<usize>,
+    /// For a job that is not pinned: the CPUs of the drive's NUMA node, if it is confined to them.
+    pub node_cpus: Option<Vec<usize>>,
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl BenchResult {
+    /// The run as one repeat of a case.
+    pub fn sample(&self) -> DiskSample {
+        let drive = |target: &BenchTarget| DriveSample {
+            load: Some(target.load.clone().with_series()),
+            state: Some(DriveState { features: target.features, ..DriveState::default() }),
+            served_commands: Some(target.incidents.served_commands.clone()),
+        };
+        DiskSample {
+            seed: self.workload.seed,
+            drives: self.targets.iter().map(drive).collect(),
+            total: self.totals.clone().with_series(),
+        }
+    }
+}
+
+impl BenchTarget {
+    pub fn record(&self) -> DriveRecord {
+        DriveRecord {
+            description: self.drive.clone(),
+            queues: self.queues.clone(),
+            nsid: self.nsid,
+            block_size: self.block_size,
+            size: self.size,
+            ..DriveRecord::default()
+        }
+    }
+}
+
+/// The layout of a [`Load`] in the JSON of `bench`. serde checks that it names every field.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Load")]
+struct PrintedLoad {
+    seconds: f64,
+    #[serde(with = "PrintedFigures")]
+    read: Figures,
+    #[serde(with = "PrintedFigures")]
+    write: Figures,
+    #[serde(default, with = "PrintedFigures")]
+    trim: Figures,
+    #[serde(default, with = "PrintedFigures")]
+    flush: Figures,
+    rate: Option<RateFigures>,
+    #[serde(default)]
+    unwritten_reads: f64,
+    #[serde(default)]
+    verified_bytes: u64,
+    errors: u64,
+    retries: u64,
+    resets: u64,
+    cpu_ns_per_io: Option<f64>,
+    interrupts_per_io: Option<f64>,
+    mapping: Option<MappingFigures>,
+    #[serde(default, rename = "series")]
+    intervals: Vec<Interval>,
+    #[serde(skip)]
+    series: Vec<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Figures")]
+struct PrintedFigures {
+    ios: u64,
+    #[serde(default)]
+    bytes: u64,
+    iops: f64,
+    bytes_per_second: f64,
+    latency_ns: Option<Latency>,
+    service_latency_ns: Option<Latency>,
+    #[serde(default)]
+    histogram: Vec<HistogramRow>,
+    #[serde(skip)]
+    series: Vec<f64>,
+}

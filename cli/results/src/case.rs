@@ -1,0 +1,208 @@
+//! One case in the results: its settings, its repeats and its verdict.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use vroom_base::units::printable;
+
+use crate::{
+    drive::{Description, DriveRecord},
+    health::DriveState,
+    limits::{Expect, Limits},
+    load::Load,
+    sample::Sample,
+    scope::{Measure, Metric, Scope},
+    settings::Settings,
+    verdict::{Change, Check, Status},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct CaseResult {
+    pub name: String,
+    pub workload_name: String,
+    /// Present if the case is one of several jobs that ran at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobOf>,
+    /// The values that the case took from the matrices.
+    pub parameters: BTreeMap<String, String>,
+    /// The engine, target, workload, features and preparation. A baseline must have the same.
+    pub settings: Settings,
+    #[serde(default)]
+    pub latency_from: LatencyFrom,
+    pub expect: Expect,
+    pub verdict: Status,
+    pub checks: Vec<Check>,
+    pub summary: Option<Summary>,
+    /// Why the case was skipped. Only a value from a matrix can cause that.
+    pub skipped: Option<String>,
+    /// Why the case could not be measured.
+    pub failure: Option<String>,
+    pub warnings: Vec<String>,
+    pub steady_state: Option<SteadyStateResult>,
+    pub drives: Vec<DriveRecord>,
+    pub samples: Vec<Sample>,
+    /// For a single run of fio or `bench`: how the IOPS varied from one interval to the next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scatter_within: Option<Scatter>,
+    /// For a history's accepted level: how each [`Metric`] varies from one run to the next.
+    #[serde(skip)]
+    pub scatter_between: [Option<Scatter>; 3],
+}
+
+/// A measure of noise, for a case that has too few repeats to show its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Scatter {
+    /// The standard deviation, as a share of the mean.
+    pub deviation: f64,
+    /// The number of values from which the deviation was computed.
+    pub count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobOf {
+    pub name: String,
+    /// The name of the workload with its matrix values, which all of its jobs share.
+    pub case: String,
+}
+
+/// When the latency of an I/O starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LatencyFrom {
+    /// When the I/O is sent. The latency is then the service time.
+    #[default]
+    Submission,
+    /// When the I/O was due, according to the workload's rate.
+    Due,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SteadyStateResult {
+    /// Whether the case reached steady state on every drive.
+    pub reached: bool,
+    /// For a case that is not in `track`: whether the tracked cases reached steady state.
+    pub tracked_reached: Option<bool>,
+    /// Only this many of the last samples count.
+    pub window: usize,
+}
+
+impl SteadyStateResult {
+    /// A case that is not in `track` counts as steady when the tracked cases are.
+    pub fn counts_as_reached(self) -> bool {
+        self.tracked_reached.unwrap_or(self.reached)
+    }
+}
+
+/// Means over the repeats that count. Each latency is that of the slower direction.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub iops: f64,
+    /// Half the width of the 95% interval of `iops`.
+    pub iops_margin: Option<f64>,
+    pub bytes_per_second: f64,
+    pub mean_ns: f64,
+    pub p50_ns: f64,
+    pub p99_ns: f64,
+    #[serde(rename = "p99.9_ns")]
+    pub p99_9_ns: f64,
+    pub cpu_ns_per_io: Option<f64>,
+    pub retries: u64,
+    pub resets: u64,
+}
+
+impl CaseResult {
+    /// The repeats that count: all of them or, with a steady-state rule, those in its window.
+    pub fn counted_samples(&self) -> &[Sample] {
+        let window = self.steady_state.map_or(usize::MAX, |state| state.window);
+        &self.samples[self.samples.len().saturating_sub(window)..]
+    }
+
+    /// The network cards that the case ran on.
+    pub fn cards(&self) -> &[Description] {
+        self.samples.first().and_then(Sample::card).map_or(&[], |sample| &sample.cards)
+    }
+
+    /// Whether the case can still be measured: it was not skipped, and has not failed.
+    pub fn is_runnable(&self) -> bool {
+        self.skipped.is_none() && self.failure.is_none()
+    }
+
+    /// The [`Scope::drive`] of each drive. For a single drive that is `None`, because its figures
+    /// are the total.
+    pub fn each_drive(&self) -> impl Iterator<Item = Option<usize>> + use<> {
+        let count = self.drives.len();
+        (0..count.max(1)).map(move |index| (count > 1).then_some(index))
+    }
+
+    /// Whether each drive's own figures are known. vroom 0.1.0 saved only their total.
+    pub fn has_each_drive(&self) -> bool {
+        self.each_drive()
+            .flatten()
+            .all(|index| self.loads(Some(index)).count() == self.samples.len())
+    }
+
+    /// One drive's figures, or the total, in every repeat, whether it counts or not.
+    pub fn loads(&self, drive: Option<usize>) -> impl Iterator<Item = &Load> {
+        self.samples.iter().filter_map(move |sample| sample.load(drive))
+    }
+
+    /// The state of a drive in the first repeat that counts.
+    pub fn first_state(&self, drive: usize) -> Option<&DriveState> {
+        self.counted_samples().first()?.state(drive)
+    }
+
+    /// One figure from each repeat that counts. `None` if any of them lacks it.
+    pub fn values(&self, scope: Scope, measure: Measure) -> Option<Vec<f64>> {
+        self.counted_samples().iter().map(|sample| sample.value(scope, measure)).collect()
+    }
+
+    /// Whether the case has a rate, but its latencies leave out how long an I/O was overdue.
+    pub fn has_service_time_only(&self) -> bool {
+        self.settings.has_io_rate() && self.latency_from != LatencyFrom::Due
+    }
+
+    /// Each set of limits in `expect`, with the drive and direction that it applies to.
+    pub fn scoped<'a>(&self, expect: &'a Expect) -> Vec<(Scope, &'a Limits)> {
+        let per_drive = self.each_drive().map(|drive| (drive, &expect.each));
+        let groups = per_drive.chain(expect.total.iter().map(|total| (None, total)));
+        groups
+            .flat_map(|(drive, group)| {
+                group
+                    .by_direction()
+                    .map(move |(direction, limits)| (Scope { drive, direction }, limits))
+            })
+            .collect()
+    }
+
+    pub fn drive_name(&self, index: usize) -> String {
+        format!("drive {} ({})", index + 1, printable(&self.drives[index].description.device))
+    }
+
+    /// A figure's name within a scope, such as `drive 2 (0000:02:00.0): read p99`.
+    pub fn figure_name(&self, scope: Scope, figure: &str) -> String {
+        let figure = match scope.direction {
+            Some(direction) => format!("{} {figure}", direction.name()),
+            None => figure.into(),
+        };
+        match scope.drive {
+            Some(index) => format!("{}: {figure}", self.drive_name(index)),
+            None if self.drives.len() > 1 => format!("total {figure}"),
+            None => figure,
+        }
+    }
+
+    /// The change against the baseline that the gate found for this figure.
+    pub fn change(&self, metric: Metric, scope: Scope) -> Option<Change> {
+        let mut changes = self.checks.iter().filter_map(|check| check.change);
+        changes.find(|change| (change.metric, change.scope) == (metric, scope))
+    }
+
+    /// The message of each check that the case did not pass.
+    pub fn complaints(&self) -> impl Iterator<Item = &str> {
+        self.checks
+            .iter()
+            .filter(|check| !check.status.is_good())
+            .map(|check| check.message.as_str())
+    }
+}

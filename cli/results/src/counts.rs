@@ -1,0 +1,81 @@
+//! What an engine counts while it runs. Unlike percentiles and rates, counts can be added up, so
+//! every figure of a drive or of a total is derived from them.
+
+use crate::latency::Tally;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Read,
+    Write,
+    Trim,
+    /// A flush does not count as an I/O.
+    Flush,
+}
+
+impl Operation {
+    pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Trim, Self::Flush];
+}
+
+/// How many operations count as I/O: the first three of [`Operation::ALL`].
+pub const KINDS_OF_IO: usize = 3;
+
+/// The running totals of one operation at the end of a second.
+#[derive(Clone, Copy, Default)]
+pub struct Snapshot {
+    pub ios: u64,
+    pub bytes: u64,
+    pub total_ns: u128,
+}
+
+/// The counts of one job. fio reports all jobs of a drive together, so they count as one here.
+#[derive(Default)]
+pub struct Counts {
+    /// Indexed by [`Operation`]. With a rate, a latency here starts when the I/O was due.
+    pub tallies: [Tally; 4],
+    /// Only with a rate: the same I/Os, with latencies that start at the doorbell write.
+    pub service_tallies: [Tally; 4],
+    /// Only with a rate: how many I/Os were due.
+    pub due_ios: Option<u64>,
+    /// One for each whole second of the measured time.
+    pub snapshots: Vec<[Snapshot; KINDS_OF_IO]>,
+    pub elapsed_ns: u64,
+    /// The reads that were checked for blank blocks, with the skipped reads that they stand for.
+    pub sampled_reads: u64,
+    pub blank_reads: u64,
+    pub verified_bytes: u64,
+    /// Commands that were sent again.
+    pub retries: u64,
+    pub cpu_ns: u64,
+    /// The I/Os that completed during the ramp time.
+    pub ramp_ios: u64,
+    /// The figure of the job's whole controller, because its queues may share an interrupt vector.
+    pub interrupts_per_io: Option<f64>,
+    /// The time in which the job could only wait for the drive, or for its next I/O to be due.
+    pub waiting_ns: u64,
+    /// How many buffers a protection mode mapped, and the cycles that this took.
+    pub maps: u64,
+    pub map_cycles: u64,
+    pub unmap_cycles: u64,
+    pub errors: u64,
+    pub first_error: Option<String>,
+}
+
+impl Counts {
+    #[inline]
+    pub fn ios(&self) -> u64 {
+        self.tallies[..KINDS_OF_IO].iter().map(|tally| tally.ios).sum()
+    }
+
+    pub fn snapshot(&self) -> [Snapshot; KINDS_OF_IO] {
+        std::array::from_fn(|operation| {
+            let Tally { ios, bytes, total_ns, .. } = self.tallies[operation];
+            Snapshot { ios, bytes, total_ns }
+        })
+    }
+
+    #[cold]
+    pub fn note_error(&mut self, message: impl ToString) {
+        self.errors += 1;
+        self.first_error.get_or_insert_with(|| message.to_string());
+    }
+}

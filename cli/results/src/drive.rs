@@ -1,0 +1,164 @@
+//! A drive as results name it, and how it was reached.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use vroom_base::units::format_size;
+
+/// A drive or a card, with the backend and page size that were used for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Description {
+    pub device: String,
+    pub model: String,
+    pub serial: String,
+    pub firmware: String,
+    /// phys, vfio, iommufd, emulated or kernel.
+    pub backend: String,
+    /// In bytes. Null if vroom did not allocate the buffers.
+    pub page_size: Option<usize>,
+}
+
+impl Description {
+    pub const EMULATED: &str = "emulated";
+    pub const KERNEL: &str = "kernel";
+
+    pub fn is_emulated(&self) -> bool {
+        self.backend == Self::EMULATED
+    }
+
+    pub fn is_held_by_kernel(&self) -> bool {
+        self.backend == Self::KERNEL
+    }
+
+    /// The backend and page size in words, such as `vfio, 2 MiB pages`.
+    pub fn access(&self) -> String {
+        match self.page_size.filter(|_| !self.is_held_by_kernel()) {
+            Some(bytes) => format!("{}, {} pages", self.backend, format_size(bytes as u64)),
+            None => "through the kernel's driver".into(),
+        }
+    }
+}
+
+/// A namespace of a drive, and the drive's place in the machine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct DriveRecord {
+    #[serde(flatten)]
+    pub description: Description,
+    #[serde(flatten)]
+    pub queues: QueueChoices,
+    pub nsid: u32,
+    pub block_size: u64,
+    pub size: u64,
+    pub link: Option<String>,
+    pub numa_node: Option<u32>,
+    pub local_cpus: Option<String>,
+    /// The CPUs of the drive's NUMA node to which its jobs were confined, if they were.
+    pub node_cpus: Option<Vec<usize>>,
+    pub iommu_mode: Option<String>,
+}
+
+impl DriveRecord {
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.description.serial == other.description.serial && self.nsid == other.nsid
+    }
+}
+
+/// The value that each queue option of a target had, by the option's key. `auto` is replaced by
+/// what it chose. A value is `None` where the kernel or SPDK made the choice.
+///
+/// When it is flattened into a struct, it takes all keys that are left, so it must come last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<String, Value>")]
+pub struct QueueChoices(BTreeMap<String, Option<String>>);
+
+/// What vroom 0.1.0 always did, and so did not record. An option that is not listed here is unknown
+/// in results from before it existed, and then does not keep them from being compared.
+const FIRST_RELEASE: [(&str, Option<&str>); 5] = [
+    ("completion", Some("poll")),
+    ("data_pointer", Some("prp")),
+    ("sq_memory", Some("host")),
+    ("shadow_doorbells", Some("off")),
+    ("pi_mode", None),
+];
+
+impl QueueChoices {
+    /// The simplest kind of queue: polled, in host memory, with PRPs and plain doorbells.
+    pub fn plain() -> Self {
+        FIRST_RELEASE.into_iter().map(|(key, value)| (key, value.map(String::from))).collect()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_deref()
+    }
+
+    /// The key and the value of each choice that is known.
+    pub fn known(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
+    }
+}
+
+/// No choice is known.
+impl Default for QueueChoices {
+    fn default() -> Self {
+        FIRST_RELEASE.into_iter().map(|(key, _)| (key, None)).collect()
+    }
+}
+
+impl<'a> FromIterator<(&'a str, Option<String>)> for QueueChoices {
+    fn from_iter<T: IntoIterator<Item = (&'a str, Option<String>)>>(choices: T) -> Self {
+        Self(choices.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+}
+
+impl From<BTreeMap<String, Value>> for QueueChoices {
+    fn from(saved: BTreeMap<String, Value>) -> Self {
+        let words = saved
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, serde_json::from_value(value).ok()?)));
+        Self(Self::plain().0.into_iter().chain(words).collect())
+    }
+}
+
+impl JsonSchema for QueueChoices {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "QueueChoices".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let description =
+            "The value that this target option had. Null where the kernel or SPDK chose.";
+        let choice = serde_json::json!({"description": description, "type": ["string", "null"]});
+        let properties = BTreeMap::from(FIRST_RELEASE.map(|(key, _)| (key, &choice)));
+        schemars::json_schema!({"type": "object", "properties": properties})
+    }
+}
+
+/// The admin commands that were run on a drive for other processes, such as `vroomctl top`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ServedCommands {
+    pub count: u64,
+    /// The first 1,000 commands.
+    pub commands: Vec<ServedCommand>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServedCommand {
+    /// When the command began, counted from the start of the measured time.
+    pub second: f64,
+    pub duration_ns: u64,
+    /// The command's name, with its LID, CNS or FID.
+    pub command: String,
+    /// The process that asked for the command.
+    pub pid: u32,
+}
+
+/// What the emulator's IOMMU counted.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct IommuCounts {
+    pub hits: u64,
+    pub misses: u64,
+    pub invalidations: u64,
+    pub faults: u64,
+}

@@ -1,0 +1,73 @@
+//! What was measured, on what, and with which settings. Every command and every report uses these
+//! types, and nothing here depends on the driver.
+//!
+//! A run's [`Results`] have a [`CaseResult`] for each case, which has a [`Sample`] for each repeat.
+//! The unit of measurement is one case on one drive: an engine returns each drive's [`Counts`], and
+//! [`DiskSample::of`] derives the drive's [`Load`] and the total from them.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only vroomctl's own crates use it")]
+
+mod bench;
+mod card;
+mod case;
+mod chart;
+mod claim;
+mod counts;
+mod document;
+mod drive;
+mod file;
+mod health;
+mod histogram;
+mod latency;
+mod limit_values;
+mod limits;
+mod load;
+mod preparation;
+mod probe;
+mod rate;
+mod run;
+mod sample;
+mod saved_sample;
+mod scope;
+mod selection;
+mod settings;
+mod verdict;
+mod warning;
+mod workload;
+
+pub use bench::{Assignment, BenchResult, BenchTarget, BenchWorkload, Incidents};
+pub use card::{CardCounts, CardResult, CardSample, NetFigures, NetMode, NetResult, NetWorkload};
+pub use case::{CaseResult, JobOf, LatencyFrom, Scatter, SteadyStateResult, Summary};
+pub use chart::{Chart, ChartNumber, Quantity, ReferenceValues, XAxis};
+pub use claim::{ClaimUnit, DatasheetClaim};
+pub use counts::{Counts, KINDS_OF_IO, Operation, Snapshot};
+pub use document::{SCHEMA, json, json_line};
+pub use drive::{
+    Description, DriveRecord, IommuCounts, QueueChoices, ServedCommand, ServedCommands,
+};
+pub use file::{Unreadable, parse_document, read_text, results_schema};
+pub use health::{
+    DriveFeatures, DriveState, HealthSample, Smart, critical_warnings, smart, was_throttled,
+};
+pub use latency::{Latency, Statistic, Tally};
+pub use limit_values::{read_bandwidth, read_count, read_latency, read_percent};
+pub use limits::{Expect, LimitGroup, Limits};
+pub use load::{Figures, Load, MappingFigures};
+pub use preparation::Preparation;
+pub use probe::{Probe, ProbePoint};
+pub use rate::RateFigures;
+pub use run::{DriveAtStart, FILE_NAME, FROM_BENCH, Machine, Origin, Results};
+pub use sample::{DiskSample, DriveSample, Sample};
+pub use scope::{Direction, Measure, Metric, Scope};
+pub use selection::picks;
+pub use settings::{CardSettings, DiskSettings, Engine, Settings, Setup};
+pub use verdict::{Bound, Change, Check, Status};
+pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
+pub use workload::{
+    distribution::Distribution,
+    keys::{Workload, WorkloadArgs},
+    pattern::{IoPattern, Rate, RateProcess, RateShare},
+    require,
+    shares::{Extent, Share},
+    values::{Count, ExtentArg, IoCount, Iops, RateArg, Size, Time},
+};

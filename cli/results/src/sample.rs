@@ -1,0 +1,150 @@
+//! What one repeat of a case measured.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    card::CardSample,
+    counts::Counts,
+    drive::ServedCommands,
+    health::DriveState,
+    load::{Load, MappingFigures},
+    rate::RateFigures,
+    saved_sample::SavedSample,
+    scope::{Measure, Scope},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "SavedSample", into = "SavedSample")]
+pub enum Sample {
+    Disk(Box<DiskSample>),
+    Card(Box<CardSample>),
+}
+
+/// One repeat of a case on one or more drives.
+#[derive(Clone, Debug)]
+pub struct DiskSample {
+    pub seed: u64,
+    /// In the order of the case's drives.
+    pub drives: Vec<DriveSample>,
+    /// Derived from the drives' counts. Files store it too, because percentiles cannot be added up
+    /// once the counts are gone.
+    pub(crate) total: Load,
+}
+
+/// One repeat of one case on one drive.
+#[derive(Clone, Debug, Default)]
+pub struct DriveSample {
+    /// `None` only in results of vroom 0.1.0, which saved just the total.
+    pub load: Option<Load>,
+    /// `None` in figures that were imported from fio.
+    pub state: Option<DriveState>,
+    /// `None` where another driver had the drive.
+    pub served_commands: Option<ServedCommands>,
+}
+
+impl DiskSample {
+    /// Derives each drive's figures and the total. A drive is given as the counts of its jobs, and
+    /// the number of its resets.
+    pub fn of(seed: u64, drives: &[(Vec<&Counts>, u64)]) -> Self {
+        let all_jobs: Vec<_> = drives.iter().flat_map(|(jobs, _)| jobs).copied().collect();
+        let total = Load::of(&all_jobs, drives.iter().map(|(_, resets)| resets).sum());
+        Self::of_loads(seed, drives.iter().map(|(jobs, resets)| Load::of(jobs, *resets)), total)
+    }
+
+    /// For figures that another program derived, and that are all from one drive.
+    pub fn of_one_drive(load: Load) -> Self {
+        Self::of_loads(0, [load.clone()], load)
+    }
+
+    fn of_loads(seed: u64, loads: impl IntoIterator<Item = Load>, total: Load) -> Self {
+        let drive = |load| DriveSample { load: Some(load), ..DriveSample::default() };
+        Self { seed, drives: loads.into_iter().map(drive).collect(), total }
+    }
+
+    pub fn total(&self) -> &Load {
+        &self.total
+    }
+
+    /// The figures of one drive or, with `None`, the total.
+    pub fn load(&self, drive: Option<usize>) -> Option<&Load> {
+        drive.map_or(Some(&self.total), |index| self.drives.get(index)?.load.as_ref())
+    }
+
+    /// Counts an error that came after the measured time, such as a failed flush.
+    pub fn add_error(&mut self, drive: usize) {
+        for load in self.drives[drive].load.iter_mut().chain([&mut self.total]) {
+            load.errors += 1;
+        }
+    }
+}
+
+impl From<DiskSample> for Sample {
+    fn from(sample: DiskSample) -> Self {
+        Self::Disk(sample.into())
+    }
+}
+
+impl Sample {
+    pub fn disk(&self) -> Option<&DiskSample> {
+        if let Self::Disk(disk) = self { Some(disk) } else { None }
+    }
+
+    pub fn card(&self) -> Option<&CardSample> {
+        if let Self::Card(card) = self { Some(card) } else { None }
+    }
+
+    /// The figures of one drive or, with `None`, of all drives. Cards have no such figures.
+    pub fn load(&self, drive: Option<usize>) -> Option<&Load> {
+        self.disk()?.load(drive)
+    }
+
+    /// The state of a drive, by its index among the case's drives.
+    pub fn state(&self, drive: usize) -> Option<&DriveState> {
+        self.disk()?.drives.get(drive)?.state.as_ref()
+    }
+
+    /// One figure. For cards, IOPS are packets a second, and the scope makes no difference.
+    pub fn value(&self, scope: Scope, measure: Measure) -> Option<f64> {
+        match self {
+            Self::Disk(disk) => disk.load(scope.drive)?.value(scope.direction, measure),
+            Self::Card(card) => card.figures.value(measure),
+        }
+    }
+
+    /// The IOPS of all drives together, or the cards' packets a second.
+    pub fn throughput(&self) -> f64 {
+        self.value(Scope::default(), Measure::Iops).unwrap_or(0.0)
+    }
+
+    /// Whether the sample shows that a drive, or the cards, moved nothing.
+    pub fn is_idle(&self, drive: Option<usize>) -> bool {
+        match self {
+            Self::Disk(disk) => {
+                disk.load(drive).is_some_and(|load| load.ios() == 0 || load.iops() <= 0.0)
+            }
+            Self::Card(card) => card.figures.packets() == 0 || self.throughput() <= 0.0,
+        }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        match self {
+            Self::Disk(disk) => disk.total.seconds,
+            Self::Card(card) => card.figures.seconds,
+        }
+    }
+
+    pub fn rate(&self, drive: Option<usize>) -> Option<RateFigures> {
+        match self {
+            Self::Disk(disk) => disk.load(drive)?.rate,
+            Self::Card(card) => card.figures.rate,
+        }
+    }
+
+    pub fn mapping(&self) -> Option<MappingFigures> {
+        match self {
+            Self::Disk(disk) => disk.total.mapping,
+            Self::Card(card) => card.mapping,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the gate has found.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::scope::{Measure, Metric, Scope};
+
+/// A verdict. The variants are ordered from best to worst.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Skipped,
+    Passed,
+    Inconclusive,
+    Incomparable,
+    Missing,
+    Failed,
+    Error,
+}
+
+impl Status {
+    pub fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn is_good(self) -> bool {
+        self <= Self::Passed
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub status: Status,
+    pub message: String,
+    pub change: Option<Change>,
+    /// The limit that was checked. It can be computed again from the case, so it is not saved.
+    #[serde(skip)]
+    pub bound: Option<Bound>,
+}
+
+/// An absolute limit, and the measured value that was checked against it.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub figure: String,
+    /// A limit on a latency is a maximum, and any other is a minimum.
+    pub measure: Measure,
+    pub limit: f64,
+    pub measured: f64,
+}
+
+/// A change against the baseline in percent, with its 99% interval from `low` to `high`. If there
+/// are too few repeats for an interval, both ends equal `percent`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub metric: Metric,
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// The baseline's mean and this run's, in IOPS or nanoseconds. Results of vroom 0.1.0 lack
+    /// them.
+    pub from: Option<f64>,
+    pub to: Option<f64>,
+    pub percent: f64,
+    pub low: f64,
+    pub high: f64,
+    pub tolerance: Option<f64>,
+}
+
+impl Check {
+    pub fn plain(status: Status, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), change: None, bound: None }
+    }
+}

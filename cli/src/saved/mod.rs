@@ -1,0 +1,65 @@
+//! Results on disk: reading runs and histories, and saving results with their reports.
+//!
+//! Results can come through a pipe whose writer stalls, or be a large tree, so a signal can abandon
+//! the wait for them.
+
+mod directory;
+mod files;
+mod manifest;
+mod read;
+mod reports;
+mod tree;
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use vroom::{Result, units::printable};
+use vroom_analysis::history::{ACCEPTED_FILE, Acceptance, Archive, Subject, accepted_json};
+use vroom_results::{FILE_NAME, Results};
+
+use self::read::load_any;
+use crate::{interrupt, output};
+
+pub use self::{
+    directory::{Directory, NewBaseline},
+    reports::HistoryDirectory,
+};
+/// The results of `run`, `bench` or fio.
+pub fn results(path: &Path) -> Result<Results> {
+    let path = path.to_owned();
+    interrupt::wait_for(move || load_any(&path))?
+}
+
+/// Reads the runs under `roots`, and tells the user of every file that it leaves out.
+pub fn history(roots: &[PathBuf]) -> Result<Archive> {
+    let roots = roots.to_vec();
+    let archive = interrupt::wait_for(move || tree::read_archive(&roots))??;
+    for file in &archive.left_out {
+        output::diagnostic(&printable(&format!("Left out {}: {}", file.path, file.reason)));
+    }
+    Ok(archive)
+}
+
+/// One run, or the accepted levels of a history.
+pub fn baseline(path: &Path, subject: &Subject) -> Result<Results> {
+    let is_history =
+        path.is_dir() && (!path.join(FILE_NAME).exists() || path.join(ACCEPTED_FILE).exists());
+    if is_history {
+        history(&[path.into()])?.baseline(path, subject, &load_any)
+    } else {
+        results(path)
+    }
+}
+
+/// Moves the levels of the history in `directory`, saves them there, and returns how many moved.
+pub fn accept(
+    archive: &mut Archive,
+    directory: &Path,
+    asked: &Acceptance,
+) -> anyhow::Result<usize> {
+    let count = archive.accept(asked, SystemTime::now(), &load_any)?;
+    files::replace(directory, ACCEPTED_FILE, &accepted_json(archive.accepted_levels())?)?;
+    Ok(count)
+}

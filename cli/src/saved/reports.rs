@@ -1,0 +1,99 @@
+//! Saves a set of reports with its manifest.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result};
+use vroom_analysis::history::History;
+use vroom_report::{HISTORY_REPORTS, RUN_REPORTS, Report};
+use vroom_results::FILE_NAME;
+
+use super::{
+    files::{EARLIER, copy_with_mode, create_for_run, ensure_replaceable, replace, resolved},
+    manifest::{HISTORY_MANIFEST, Manifest, RUN_MANIFEST},
+};
+
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+/// Makes each of `reports` from `source`, and saves it in `directory`.
+///
+/// A file in a report's place that the manifest does not list is first copied to `earlier/`. It may
+/// be from vroom 0.1.0, or may have been edited during the run.
+pub fn save_reports<T>(
+    directory: &Path,
+    manifest_name: &str,
+    reports: &[Report<T>],
+    source: &T,
+) -> Result<()> {
+    let contents = reports.iter().map(|&(name, export)| Ok((name, export(source)?)));
+    let contents: Vec<_> = contents.collect::<Result<_>>()?;
+    let manifest = Manifest::load(&directory.join(manifest_name));
+    let mut lines = String::new();
+    let mut unlisted = Vec::new();
+    for (name, new) in &contents {
+        lines += &Manifest::line(name, new.as_bytes());
+        let old = match fs::read(directory.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            read => read.with_context(|| format!("cannot read {:?}", directory.join(name)))?,
+        };
+        // The manifest lists the old content too, so that it stays true if we are killed halfway.
+        lines += &Manifest::line(name, &old);
+        if !manifest.as_ref().is_some_and(|manifest| manifest.lists(name, &old)) {
+            unlisted.push(name);
+        }
+    }
+    if !unlisted.is_empty() {
+        let home = create_for_run(&directory.join(EARLIER), "reports", &now())?;
+        let keep = |name| copy_with_mode(&directory.join(name), &home.join(name));
+        unlisted
+            .into_iter()
+            .try_for_each(keep)
+            .with_context(|| format!("cannot keep the earlier reports in {home:?}"))?;
+    }
+    replace(directory, manifest_name, &lines)?;
+    contents.iter().try_for_each(|(name, content)| replace(directory, name, content))
+}
+
+/// Where the reports on a history go.
+pub struct HistoryDirectory(PathBuf);
+
+impl HistoryDirectory {
+    /// Checks that the reports may go to `path`. Nothing is written yet.
+    pub fn new(path: PathBuf) -> Result<Self> {
+        let real = resolved(&path)?;
+        let manifest = Manifest::load(&real.join(HISTORY_MANIFEST));
+        for (name, _) in HISTORY_REPORTS {
+            ensure_replaceable(&real.join(name), &[], |file| {
+                manifest
+                    .as_ref()
+                    .zip(fs::read(file).ok())
+                    .is_some_and(|(manifest, content)| manifest.lists(name, &content))
+            })?;
+        }
+        Ok(Self(path))
+    }
+
+    pub fn page(&self) -> PathBuf {
+        self.0.join(HISTORY_REPORTS[0].0)
+    }
+
+    pub fn save(&self, history: &History) -> Result<()> {
+        save_reports(&self.0, HISTORY_MANIFEST, &HISTORY_REPORTS, history)
+    }
+}
+
+/// Whether a file in a tree of results is one of our reports, and so needs no mention as left out.
+/// A run's report counts only beside its results, so that the loss of those is noticed.
+pub fn is_report(file: &Path) -> bool {
+    let is_among = |names: &[&str]| names.iter().any(|name| file.ends_with(name));
+    if is_among(&HISTORY_REPORTS.map(|(name, _)| name)) || file.ends_with(HISTORY_MANIFEST) {
+        return file.with_file_name(HISTORY_MANIFEST).exists();
+    }
+    file.ends_with(RUN_MANIFEST)
+        || is_among(&RUN_REPORTS.map(|(name, _)| name)) && file.with_file_name(FILE_NAME).exists()
+}
