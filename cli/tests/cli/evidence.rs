@@ -1,6 +1,6 @@
 //! What it takes for a case to pass, and for a run to become a baseline.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{Place, checkout, common::*};
 
@@ -15,49 +15,17 @@ fn with_iops(place: &Place, repeats: [f64; 3]) -> Value {
     results
 }
 
-fn compare(place: &Place, old: &Value, new: &Value, flags: &str) -> Run {
+fn compare(place: &Place, old: &Value, new: &Value) -> Run {
     place.write("old", old.to_string()).write("new", new.to_string());
-    place.run(&format!("compare old new {flags}"))
-}
-
-#[test]
-fn a_deep_fall_in_two_of_three_repeats_passes_at_no_tolerance() {
-    let place = Place::new();
-    let (old, new) =
-        (with_iops(&place, [1e3, 1010.0, 990.0]), with_iops(&place, [1e3, 20.0, 25.0]));
-    for tolerance in [1, 5, 25, 50, 75, 90] {
-        compare(&place, &old, &new, &format!("--max-regression {tolerance}%")).exits(4, &[]);
-    }
+    place.run("compare old new")
 }
 
 #[test]
 fn the_verdict_and_the_table_show_the_same_mean() {
     let place = Place::new();
     let (old, new) = (with_iops(&place, [3e3, 5e3, 1e4]), with_iops(&place, [100.0, 200.0, 900.0]));
-    compare(&place, &old, &new, "").exits(4, &["went from 6,000 to 400"]).prints(&["  400 ±"]);
-    compare(&place, &new, &old, "").prints(&["  6,000 ±"]);
-}
-
-#[test]
-fn saved_results_without_evidence_neither_pass_nor_serve_as_a_baseline() {
-    let place = Place::new();
-    let sound = with_iops(&place, [1e3; 3]);
-    compare(&place, &sound, &sound, "").succeeds();
-    for (pointer, value, cause) in [
-        ("samples/1/errors", json!(1), "1 error"),
-        ("samples/1/read/iops", json!(0.0), "any I/O"),
-        ("samples/1/read/ios", json!(0), "any I/O"),
-        ("samples/2/states/0/smart_after/critical_warning", json!(4), "critical warning"),
-        ("samples/0/rate", json!({"due_ios": 9, "done_ios": 5, "missed": true}), "missed the rate"),
-        ("steady_state", json!({"reached": false, "window": 3}), "steady state was not reached"),
-        ("samples", json!([]), "not measured"),
-    ] {
-        let mut flawed = sound.clone();
-        *flawed.pointer_mut(&format!("/cases/0/{pointer}")).unwrap() = value;
-        compare(&place, &sound, &flawed, "").exits(4, &[cause]);
-        compare(&place, &flawed, &sound, "").exits(4, &["the baseline is unfit", cause]);
-        compare(&place, &flawed, &flawed, "").exits(4, &[]);
-    }
+    compare(&place, &old, &new).exits(4, &["went from 6,000 to 400"]).prints(&["  400 ±"]);
+    compare(&place, &new, &old).prints(&["  6,000 ±"]);
 }
 
 #[test]
@@ -83,38 +51,6 @@ fn only_a_value_from_a_matrix_is_skipped() {
         .succeeds();
     run("workloads: [{number_ios: 1}, {name: b, matrix: {numjobs: [99, 100]}, expect: {min_iops: 1}}]")
         .exits(4, &["its limits went unchecked"]);
-}
-
-#[test]
-fn a_baseline_is_matched_on_what_the_drive_was_and_not_on_the_word_auto() {
-    let place = Place::new();
-    let old = with_iops(&place, [1e3; 3]);
-    let changed = |pointer: &str, value: Value| {
-        let mut new = old.clone();
-        *new.pointer_mut(&format!("/cases/0/{pointer}")).unwrap() = value;
-        compare(&place, &old, &new, "")
-    };
-    changed("settings/page_size", json!("2m")).succeeds();
-    changed("settings/backend", json!("vfio")).succeeds();
-    for (pointer, value, cause) in [
-        ("drives/0/page_size", json!(1 << 30), "another backend or page size"),
-        ("drives/0/backend", json!("phys"), "another backend or page size"),
-        ("drives/0/node_cpus", json!([0]), "any CPU there, the drive's NUMA node here"),
-        ("samples/0/states/0/power_state", json!(2), "another power-state"),
-        ("settings/rate_process", json!("poisson"), "another rate_process"),
-    ] {
-        changed(pointer, value).exits(4, &[cause]);
-    }
-}
-
-#[test]
-fn inconclusive_names_the_noisy_side() {
-    let place = Place::new();
-    let (quiet, noisy) = (with_iops(&place, [1e3; 3]), with_iops(&place, [700.0, 1e3, 1300.0]));
-    let run = compare(&place, &noisy, &quiet, "").exits(4, &["the baseline is too noisy"]);
-    assert!(!run.stderr.contains("this run is"));
-    let run = compare(&place, &quiet, &noisy, "").exits(4, &["this run is too noisy"]);
-    assert!(!run.stderr.contains("the baseline is"));
 }
 
 fn regression_gate(place: &Place, arguments: &str) -> Run {

@@ -247,3 +247,20 @@ fn an_edited_report_and_another_tools_are_never_lost() {
     assert_eq!(kept.len(), 1);
     assert_eq!(place.read(&format!("out/earlier/{}/summary.md", kept[0])), annotated);
 }
+
+#[test]
+fn without_a_manifest_any_report_beside_our_results_is_kept() {
+    let place = with_runs(&["out"]);
+    fs::remove_file(place.path("out/.vroom-checksums")).unwrap();
+    place.write("out/junit.xml", "mine").run("report out").succeeds();
+    let [kept] = &names_in(&place, "out/earlier")[..] else { panic!("one folder is kept") };
+    assert_eq!(place.read(&format!("out/earlier/{kept}/junit.xml")), "mine");
+}
+
+#[test]
+fn without_a_manifest_or_results_no_report_is_taken_for_ours() {
+    let place = with_runs(&["a", "b"]);
+    place.run("report a b --out both").succeeds();
+    fs::remove_file(place.path("both/.vroom-checksums")).unwrap();
+    place.run("report a b --out both").exits(3, &["not made by vroomctl"]);
+}

@@ -1,4 +1,4 @@
-//! Verdicts and reports, from saved results.
+//! The gate's wiring: exit statuses, files and scripts. Its rules are tested in `vroom-analysis`.
 
 use std::{fs, process::Command};
 
@@ -58,32 +58,8 @@ fn a_throttled_drive_fails_by_name_and_an_unchanged_one_passes() {
 }
 
 #[test]
-fn nothing_that_cannot_be_compared_passes() {
+fn results_that_are_newer_or_cut_off_are_refused() {
     let place = with_saved_runs();
-    let original: Value = serde_json::from_str(&place.read("unchanged")).unwrap();
-    let samples = list(&original, "/cases/0/samples");
-    let mut noisy = samples.clone();
-    noisy
-        .iter_mut()
-        .zip([0.7, 1.3, 0.8, 1.2, 1.0])
-        .for_each(|(sample, factor)| sample["read"]["iops"] = (5000.0 * factor).into());
-    for (pointer, value, verdict, cause) in [
-        ("/cases/0/name", "renamed".into(), "missing", "the baseline lacks it"),
-        ("/cases/0/drives/0/model", "Other".into(), "incomparable", "another drive"),
-        ("/cases/0/settings/bs", 512.into(), "incomparable", "another bs"),
-        ("/cases/0/samples", samples[..2].into(), "incomparable", "three repeats"),
-        ("/cases/0/samples", Value::Array(noisy), "inconclusive", "too noisy"),
-        ("/cases", Value::Array(Vec::new()), "missing", ""),
-    ] {
-        let mut changed = original.clone();
-        *changed.pointer_mut(pointer).unwrap() = value;
-        place.write("changed", changed.to_string());
-        assert_eq!(
-            place.run("compare baseline changed -o json").exits(4, &[cause]).json()["verdict"],
-            verdict
-        );
-        place.run("compare changed baseline").exits(4, &[]);
-    }
     place.write("newer", "{\"schema\": 2}").run("compare baseline newer").exits(2, &["upgrade"]);
     place
         .write("cut", &place.read("baseline")[..500])
@@ -117,23 +93,6 @@ fn a_run_repeats_while_it_cannot_tell_and_never_overwrites_its_baseline() {
     }
     assert_eq!(place.read("old/results.json"), baseline.to_string());
     place.run("run smoke --baseline old").exits(2, &["three repeats"]);
-}
-
-#[test]
-fn absolute_limits_hold_a_slow_drive_to_account() {
-    for (limit, status) in [
-        ("min_iops: 1", 0),
-        ("min_iops: 300", 4),
-        ("min_bandwidth: 2m/s", 4),
-        ("max_p99: 4ms", 4),
-        ("max_p50: 4ms", 4),
-        ("max_p99.9: 1h", 0),
-    ] {
-        let profile = format!(
-            "version: 1\ntarget: {{device: 'emu,latency=5ms'}}\nworkloads: {{iodepth: 1, number_ios: 4, expect: {{{limit}}}}}"
-        );
-        Place::new().write("p.yaml", profile).run("run p.yaml").exits(status, &[]);
-    }
 }
 
 #[test]

@@ -127,27 +127,9 @@ fn all_that_does_not_count_is_named() {
 }
 
 #[test]
-fn other_settings_make_another_series_and_no_step() {
-    let place = with_nights([1.0; 6]);
-    for day in 6..12 {
-        let mut run = night(day, 0.5);
-        run["cases"][0]["settings"]["bs"] = 8192.into();
-        save(&place, &format!("all/{day}"), &run);
-    }
-    let history = place.run("history all -o json").succeeds().json();
-    assert!(list(&history, "/changes").is_empty());
-    assert_eq!([0, 1].map(|it| &history["series"][it]["variant"]), ["bs=4096", "bs=8192"]);
-    gate(&place, 0.5).exits(4, &["beyond the tolerance"]);
-    place.run("compare all all/11").succeeds();
-}
-
-#[test]
 fn no_slowdown_moves_the_level_until_it_is_accepted() {
-    let place = Place::new();
-    for day in 0..12 {
-        save(&place, &format!("all/{day}"), &night(day, 1.0 - 0.01 * day as f64));
-        gate(&place, 0.94).exits(4, &["from 5,000 to 4,700"]);
-    }
+    let place = with_nights((0..12).map(|day| 1.0 - 0.01 * f64::from(day)));
+    gate(&place, 0.94).exits(4, &["from 5,000 to 4,700"]);
     place.run("compare all all/11").exits(4, &["-11.0%"]);
     place.run("compare all all/11 --out all").exits(3, &["as this one run"]);
     place.run("history all --accept --only absent").exits(2, &["no case to accept"]);
@@ -165,18 +147,6 @@ fn no_slowdown_moves_the_level_until_it_is_accepted() {
     gate(&place, 0.5).exits(4, &["from 4,450 to"]);
     place.write("all/accepted.json", "{");
     gate(&place, 0.5).exits(2, &["accepted.json"]);
-}
-
-#[test]
-fn an_unlucky_or_unsound_first_run_is_not_the_level_and_no_run_is_its_own() {
-    gate(&with_nights([0.8, 1.0, 1.01, 0.99, 1.02, 1.5]), 0.9).exits(4, &["from 5,000 to"]);
-
-    let place = with_nights([0.8, 1.0]);
-    let mut first = night(0, 0.8);
-    first["cases"][0]["samples"][0]["states"][0]["smart_after"]["critical_warning"] = 2.into();
-    save(&place, "all/0", &first);
-    gate(&place, 0.9).exits(4, &["from 5,000 to"]);
-    place.run("compare all all/1").exits(2, &["no earlier run"]);
 }
 
 #[test]

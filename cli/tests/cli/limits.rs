@@ -1,7 +1,5 @@
 //! The limits of `expect`, and the drives and directions that they hold for.
 
-use serde_json::{Value, json};
-
 use crate::{Place, common::*};
 
 const FAST_AND_SLOW: &str = "--device emu,serial=A --device emu,serial=B,latency=100ms";
@@ -24,67 +22,6 @@ fn a_limit_holds_for_each_drive_and_under_total_for_their_sum() {
         run("{total: {min_iops: 11}}").succeeds();
         run("{total: {min_iops: 1e9}}").exits(4, &["total IOPS"]);
     }
-}
-
-/// Saved results of two equal drives, in which `edit` has changed every repeat.
-fn edited(place: &Place, expect: &str, name: &str, edit: impl Fn(&mut Value)) {
-    let profile =
-        format!("repeat: 3\nworkloads: {{rw: randrw, number_ios: 200, expect: {expect}}}");
-    let mut results = place.run_profile(&profile, "--device emu --device emu,serial=B").json();
-    let side = json!({
-        "ios": 400, "iops": 100.0, "bytes_per_second": 1e6, "series": [100.0, 100.0, 100.0, 100.0],
-        "latency_ns": {
-            "min": 1000, "mean": 2000.0, "p50": 3000, "p90": 4000, "p95": 4000, "p99": 5000,
-            "p99.9": 6000, "p99.99": 7000, "p99.999": 7000, "max": 8000,
-        },
-    });
-    for sample in results["cases"][0]["samples"].as_array_mut().unwrap() {
-        for part in ["", "/drives/0", "/drives/1"] {
-            let load = sample.pointer_mut(part).unwrap();
-            (load["read"], load["write"]) = (side.clone(), side.clone());
-            load["series"] = json!([200.0, 200.0, 200.0, 200.0]);
-        }
-        edit(sample);
-    }
-    place.write(name, results.to_string());
-}
-
-#[test]
-fn each_limit_judges_its_own_figure_of_its_own_direction() {
-    for (limit, figure, worse, complaint) in [
-        ("min_iops: 100", "iops", json!(99.0), "IOPS 99.0 is below"),
-        ("min_bandwidth: 1MB/s", "bytes_per_second", json!(999_999.0), "bandwidth"),
-        ("min_consistency: 80%", "series/2", json!(79.0), "consistency 79.0% is below"),
-        ("max_mean: 2us", "latency_ns/mean", json!(2001.0), "mean latency"),
-        ("max_p50: 3us", "latency_ns/p50", json!(3001), "p50"),
-        ("max_p99: 5\u{b5}s", "latency_ns/p99", json!(5001), "p99 "),
-        ("max_p99.9: 6us", "latency_ns/p99.9", json!(6001), "p99.9 "),
-        ("max_p99.99: 7us", "latency_ns/p99.99", json!(7001), "p99.99"),
-        ("max_latency: 8us", "latency_ns/max", json!(8001), "longest latency"),
-        ("max_regression: 5%", "iops", json!(94.0), "IOPS went from 100 to 94.0"),
-        ("max_p50_regression: 5%", "latency_ns/p50", json!(3200), "p50 went from"),
-        ("max_p99_regression: 5%", "latency_ns/p99", json!(5300), "p99 went from"),
-    ] {
-        let (place, expect) = (Place::new(), format!("{{write: {{{limit}}}}}"));
-        edited(&place, &expect, "base", |_| {});
-        for side in ["read", "write"] {
-            let pointer = format!("/drives/1/{side}/{figure}");
-            edited(&place, &expect, side, |it| *it.pointer_mut(&pointer).unwrap() = worse.clone());
-        }
-        place.run("compare base read").succeeds();
-        place.run("compare base write").exits(4, &["drive 2 (", &format!("write {complaint}")]);
-    }
-}
-
-#[test]
-fn one_drives_fall_is_not_hidden_by_the_sum() {
-    let place = Place::new();
-    edited(&place, "{}", "base", |_| {});
-    edited(&place, "{}", "fallen", |sample| sample["drives"][0]["read"]["iops"] = 50.0.into());
-    place
-        .run("compare base fallen --out out")
-        .exits(4, &["drive 1 (emu): IOPS went from 200 to 150"]);
-    assert!(place.read("out/results.csv").contains("drive1_iops"));
 }
 
 #[test]

@@ -126,3 +126,16 @@ figures: [{{title: T, {figure}}}]"
     plan("x: size, workloads: b").exits(2, &["the figure's workloads"]);
     plan("x: size, except: size=50%").succeeds();
 }
+
+#[test]
+fn a_profile_can_describe_a_built_in_chart() {
+    let place = Place::new();
+    let profile = "target: {device: emu}
+workloads: {name: depths, number_ios: 20, matrix: {iodepth: [1, 4]}}
+figures: [{title: depths, x: throughput, y: latency}]";
+    place.run_profile(profile, "--out out").succeeds();
+    let svg = |heading| {
+        xpath(&place, "out/report.html", &format!("//h2[.=\"{heading}\"]/following::svg[1]"))
+    };
+    assert_eq!(svg("The profile's figures"), svg("Latency against throughput"));
+}

@@ -1,0 +1,124 @@
+//! Many runs: their series, and their accepted level as a baseline.
+
+use std::{path::Path, time::UNIX_EPOCH};
+
+use serde_json::Value;
+use vroom_analysis::{
+    Reference,
+    history::{Acceptance, Archive, Collector, Subject, accepted_json, digest, parse_accepted},
+};
+use vroom_error::Result;
+use vroom_results::Results;
+
+use crate::{BASELINE, Judged, as_json, parse};
+
+/// A run on QEMU's controller, as if on another night and at another speed.
+fn night(day: usize, speed: f64) -> Value {
+    let mut run = as_json(BASELINE);
+    run["started"] = format!("2026-{:02}-{:02}T02:00:00Z", 1 + day / 28, 1 + day % 28).into();
+    for sample in run["cases"][0]["samples"].as_array_mut().unwrap() {
+        sample["read"]["iops"] = (sample["read"]["iops"].as_f64().unwrap() * speed).into();
+    }
+    run
+}
+
+/// A history in memory. The name of a run's file is its index.
+struct Nights {
+    runs: Vec<Value>,
+    accepted_json: Option<String>,
+}
+
+impl Nights {
+    fn at(speeds: impl IntoIterator<Item = f64>) -> Self {
+        let runs = speeds.into_iter().enumerate().map(|(day, speed)| night(day, speed));
+        Self { runs: runs.collect(), accepted_json: None }
+    }
+
+    fn load(&self, file: &Path) -> Result<Results> {
+        Ok(parse(&self.runs[file.to_str().unwrap().parse::<usize>().unwrap()]))
+    }
+
+    fn archive(&self) -> Archive {
+        let mut collector = Collector::default();
+        for (index, run) in self.runs.iter().enumerate() {
+            collector.add(index.to_string().as_ref(), index, digest(&parse(run)));
+        }
+        collector.finish(
+            self.accepted_json.iter().flat_map(|text| parse_accepted(text).unwrap()).collect(),
+        )
+    }
+
+    fn accept(&mut self, asked: Acceptance) -> Result<usize> {
+        let mut archive = self.archive();
+        let count = archive.accept(&asked, UNIX_EPOCH, &|file| self.load(file))?;
+        self.accepted_json = Some(accepted_json(archive.accepted_levels()).unwrap());
+        Ok(count)
+    }
+
+    /// Judges a run against the history's accepted level.
+    fn judge(&self, run: &Value) -> Result<Judged> {
+        let run = parse(run);
+        let cases = run.cases.iter().map(|case| case.name.clone()).collect();
+        let subject = Subject { profile: Some(&run.name), cases, results: Some(&run) };
+        let baseline =
+            self.archive().baseline("all".as_ref(), &subject, &|file| self.load(file))?;
+        Ok(Judged::of(run, &Reference::baseline(&baseline)))
+    }
+
+    /// Judges a later run at this speed.
+    fn gate(&self, speed: f64) -> Judged {
+        self.judge(&night(300, speed)).unwrap()
+    }
+}
+
+#[test]
+fn other_settings_make_another_series_and_no_step() {
+    let mut nights = Nights::at([[1.0; 6], [0.5; 6]].concat());
+    for run in &mut nights.runs[6..] {
+        run["cases"][0]["settings"]["bs"] = 8192.into();
+    }
+    let history = nights.archive().findings();
+    assert!(history.changes.is_empty());
+    assert_eq!(
+        [0, 1].map(|index| history.series[index].variant.as_deref().unwrap()),
+        ["bs=4096", "bs=8192"]
+    );
+    nights.gate(0.5).does_not_pass(&["beyond the tolerance"]);
+    nights.judge(&nights.runs[11]).unwrap().passes();
+}
+
+#[test]
+fn a_slow_decline_never_moves_the_level() {
+    for days in 1..=12 {
+        let nights = Nights::at((0..days).map(|day| 1.0 - 0.01 * f64::from(day)));
+        nights.gate(0.94).does_not_pass(&["from 5,000 to 4,700"]);
+    }
+}
+
+#[test]
+fn an_accepted_level_outlives_its_run() {
+    let mut nights = Nights::at([1.0, 0.94, 0.89]);
+    assert_eq!(
+        nights.accept(Acceptance { run: Some("1".as_ref()), ..Default::default() }).unwrap(),
+        1
+    );
+    nights.runs.clear();
+    nights.gate(0.94).passes();
+    nights.gate(0.89).does_not_pass(&["from 4,700 to"]);
+}
+
+#[test]
+fn an_unlucky_first_run_is_not_the_level() {
+    Nights::at([0.8, 1.0, 1.01, 0.99, 1.02, 1.5]).gate(0.9).does_not_pass(&["from 5,000 to"]);
+}
+
+#[test]
+fn an_unsound_first_run_is_not_the_level_and_no_run_is_its_own() {
+    let mut nights = Nights::at([0.8, 1.0]);
+    nights.runs[0]["cases"][0]["samples"][0]["states"][0]["smart_after"]["critical_warning"] =
+        2.into();
+    nights.gate(0.9).does_not_pass(&["from 5,000 to"]);
+    let refusal = nights.judge(&nights.runs[1]).err().unwrap();
+    assert_eq!(refusal.kind(), vroom_error::ErrorKind::Usage);
+    assert!(refusal.cause().contains("no earlier run"));
+}
