@@ -98,7 +98,8 @@ impl Progress {
         let now = Instant::now();
         if now >= self.next_redraw.get() {
             self.next_redraw.set(now + REDRAW_INTERVAL);
-            let (fraction, detail) = (fraction.clamp(0.0, 1.0), detail());
+            let fraction = fraction.clamp(0.0, 1.0);
+            let detail = detail();
             let context =
                 self.context.borrow().as_ref().map(|context| format!("\n{}", context.text()));
             self.bar.set_prefix(activity);
@@ -121,7 +122,8 @@ fn figures_so_far(drive: &SoFar) -> String {
         let latency = figures.latency_ns?;
         let [p50, p99, p99_9, max] =
             [latency.p50, latency.p99, latency.p99_9, latency.max].map(time);
-        let (rate, bytes) = (iops(figures.iops), bandwidth(figures.bytes_per_second));
+        let rate = iops(figures.iops);
+        let bytes = bandwidth(figures.bytes_per_second);
         Some(format!(
             "\n  {name:5}  {rate} IOPS, {bytes}; p50 {p50}, p99 {p99}, p99.9 {p99_9}, max {max}"
         ))

@@ -25,7 +25,7 @@ pub fn find_knee(curve: &[ProbePoint]) -> Option<Knee> {
     let last_flat =
         curve.iter().rposition(|point| point.median_ns <= floor + RISE * (top - floor))?;
     let (flat, raised) = curve.split_at(last_flat + 1);
-    // One raised point could be an accident.
+    // A knee needs two points on each side, because a single point could be an outlier.
     if flat.len() < 2 || raised.len() < 2 {
         return None;
     }

@@ -1,13 +1,12 @@
-//! One row for each repeat of each case.
+//! results.csv: a row for each repeat of each case.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use vroom_base::units::printable;
-use vroom_results::{Description, Figures, Load, Measure, Origin, Results, Sample, Statistic};
-
-const SIDE_COLUMNS: [&str; 8] =
-    ["ios", "iops", "bytes_per_second", "mean_ns", "p50_ns", "p99_ns", "p99.9_ns", "max_ns"];
+use vroom_results::{
+    CaseResult, Description, Figures, Load, Measure, Origin, Results, Sample, Statistic,
+};
 
 /// Makes text safe for a cell. A spreadsheet would run a cell that starts like a formula, so such
 /// text gets a leading quote.
@@ -20,76 +19,57 @@ pub fn tag_column(key: &str) -> String {
     format!("tag_{}", printable(key))
 }
 
-fn figures(seed: u64, total: &Load) -> Vec<String> {
-    let of_side = |side: &Figures| {
-        let latency = side.latency_ns.map(|all| {
-            [all.mean as u64, all.p50, all.p99, all.p99_9, all.max]
-                .map(|ns| if ns > 0 { ns.to_string() } else { String::new() })
-        });
-        let rates = [
-            side.ios.to_string(),
-            format!("{:.1}", side.iops),
-            format!("{:.0}", side.bytes_per_second),
-        ];
-        rates.into_iter().chain(latency.unwrap_or_default())
-    };
-    let cpu = total.cpu_ns_per_io.map_or(String::new(), |each| format!("{each:.1}"));
-    let whole =
-        [seed.to_string(), format!("{:.3}", total.seconds), format!("{:.1}", total.iops()), cpu];
-    let troubles = [total.errors, total.retries, total.resets].map(|count| count.to_string());
-    whole
-        .into_iter()
-        .chain(troubles)
-        .chain(of_side(&total.read))
-        .chain(of_side(&total.write))
-        .collect()
+/// A column's heading, and its cell in one row.
+type Field = (String, String);
+
+fn field(heading: impl ToString, cell: Option<impl ToString>) -> Field {
+    (heading.to_string(), cell.map_or(String::new(), |cell| cell.to_string()))
 }
 
-/// The columns for a rate, and those for each of `drives` drives.
-fn further_figures(sample: &Sample, total: &Load, drives: usize) -> Vec<String> {
-    let cell = |value: Option<u64>| value.map_or(String::new(), |value| value.to_string());
-
-    let service = [&total.read, &total.write]
-        .map(|side| cell(side.service_latency_ns.map(|latency| latency.p99)));
-    let of_drive = |index: usize| {
-        let load = sample.load(Some(index));
-        let p99 = load.and_then(|load| load.value(None, Measure::Latency(Statistic::P99)));
-        let iops = load.map_or(String::new(), |load| format!("{:.1}", load.iops()));
-        [iops, cell(p99.map(|ns| ns as u64))]
-    };
-    let due = cell(total.rate.map(|rate| rate.due_ios));
-    [due].into_iter().chain(service).chain((0..drives).flat_map(of_drive)).collect()
+/// The columns that depend on the run.
+struct Layout<'a> {
+    results: &'a Results,
+    origin: &'a Origin,
+    matrix_keys: BTreeSet<&'a String>,
+    /// How many drives have columns of their own. A single drive has none, since it is the total.
+    drives: usize,
+    tags: BTreeSet<&'a String>,
 }
 
 pub fn export(results: &Results) -> Result<String> {
-    let keys: BTreeSet<_> = results.cases.iter().flat_map(|case| case.parameters.keys()).collect();
-    let mut heading =
-        ["profile", "case", "workload", "verdict", "model"].map(String::from).to_vec();
-    heading.extend(keys.iter().map(|key| format!("matrix_{}", printable(key))));
-    heading.extend(
-        ["repeat", "seed", "seconds", "iops", "cpu_ns_per_io", "errors", "retries", "resets"]
-            .map(String::from),
-    );
-    heading.extend(
-        ["read", "write"]
+    let origin = &results.origin();
+    let layout = Layout {
+        results,
+        origin,
+        matrix_keys: results.cases.iter().flat_map(|case| case.parameters.keys()).collect(),
+        drives: results
+            .cases
             .iter()
-            .flat_map(|side| SIDE_COLUMNS.map(|column| format!("{side}_{column}"))),
-    );
-    heading.extend(["due_ios", "read_service_p99_ns", "write_service_p99_ns"].map(String::from));
-    let drives = results.cases.iter().map(|case| case.drives.len()).filter(|&count| count > 1);
-    let drives = drives.max().unwrap_or(0);
-    heading
-        .extend((1..=drives).flat_map(|n| [format!("drive{n}_iops"), format!("drive{n}_p99_ns")]));
-    let figure_columns = heading.len();
-    let own = results.origin();
-    let origins = || results.side_by_side.values().chain([&own]);
-    let tags: BTreeSet<_> = origins().flat_map(|origin| origin.tags.keys()).collect();
-    heading.extend(["date", "serial", "firmware"].map(String::from));
-    heading.extend(tags.iter().map(|key| tag_column(key)));
-
+            .map(|case| case.drives.len())
+            .filter(|&count| count > 1)
+            .max()
+            .unwrap_or(0),
+        tags: results
+            .side_by_side
+            .values()
+            .chain([origin])
+            .flat_map(|run| run.tags.keys())
+            .collect(),
+    };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(&heading)?;
+    writer.write_record(layout.row(&CaseResult::default(), 0).map(|(heading, _)| heading))?;
     for case in &results.cases {
+        // A case that was not measured still gets a row, without figures.
+        for repeat in 0..case.samples.len().max(1) {
+            writer.write_record(layout.row(case, repeat).map(|(_, cell)| cell))?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+impl Layout<'_> {
+    fn row(&self, case: &CaseResult, repeat: usize) -> impl Iterator<Item = Field> {
+        let text = |heading: &str, text: &str| (heading.into(), inert(text));
         let of_drives = |pick: fn(&Description) -> &str| {
             case.drives
                 .iter()
@@ -97,40 +77,105 @@ pub fn export(results: &Results) -> Result<String> {
                 .collect::<Vec<_>>()
                 .join(" and ")
         };
-        let models = of_drives(|drive| &drive.model);
-        let run = case.parameters.get("run").and_then(|run| results.side_by_side.get(run));
-        let Origin { started, tags: values, .. } = run.unwrap_or(&own);
-        let source =
-            [started.clone(), of_drives(|drive| &drive.serial), of_drives(|drive| &drive.firmware)];
-        let values = tags.iter().map(|&key| values.get(key).cloned().unwrap_or_default());
-        let source: Vec<_> = source.into_iter().chain(values).map(|text| inert(&text)).collect();
-        let mut about =
-            [&results.name, &case.name, &case.workload_name, &case.verdict.word(), &models]
-                .map(|text| inert(text))
-                .to_vec();
-        about.extend(
-            keys.iter()
-                .map(|&key| case.parameters.get(key).map_or(String::new(), |value| inert(value))),
-        );
-        for (repeat, sample) in (1..).zip(&case.samples) {
-            let (seed, total) = match sample {
-                Sample::Disk(disk) => (disk.seed, disk.total().clone()),
-                Sample::Card(card) => (0, card.in_disk_columns()),
-            };
-            writer.write_record(
-                about
-                    .iter()
-                    .cloned()
-                    .chain([format!("{repeat}")])
-                    .chain(figures(seed, &total))
-                    .chain(further_figures(sample, &total, drives))
-                    .chain(source.clone()),
-            )?;
-        }
-        if case.samples.is_empty() {
-            about.resize(figure_columns, String::new());
-            writer.write_record(about.iter().chain(&source))?;
-        }
+        let run = case
+            .parameters
+            .get("run")
+            .and_then(|run| self.results.side_by_side.get(run))
+            .unwrap_or(self.origin);
+        let about = [
+            text("profile", &self.results.name),
+            text("case", &case.name),
+            text("workload", &case.workload_name),
+            text("verdict", &case.verdict.word()),
+            text("model", &of_drives(|drive| &drive.model)),
+        ];
+        let matrix = self.matrix_keys.iter().map(|&key| {
+            field(
+                format!("matrix_{}", printable(key)),
+                case.parameters.get(key).map(|value| inert(value)),
+            )
+        });
+        let source = [
+            text("date", &run.started),
+            text("serial", &of_drives(|drive| &drive.serial)),
+            text("firmware", &of_drives(|drive| &drive.firmware)),
+        ];
+        let tags = self
+            .tags
+            .iter()
+            .map(|&key| field(tag_column(key), run.tags.get(key).map(|value| inert(value))));
+        about
+            .into_iter()
+            .chain(matrix)
+            .chain(self.figures(case.samples.get(repeat), repeat))
+            .chain(source)
+            .chain(tags)
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+
+    fn figures(&self, sample: Option<&Sample>, repeat: usize) -> Vec<Field> {
+        let total = sample.map(|sample| match sample {
+            Sample::Disk(disk) => disk.total().clone(),
+            Sample::Card(card) => card.in_disk_columns(),
+        });
+        let total = total.as_ref();
+        let general = [
+            field("repeat", sample.map(|_| repeat + 1)),
+            field("seed", sample.map(|sample| sample.disk().map_or(0, |disk| disk.seed))),
+            field("seconds", total.map(|load| format!("{:.3}", load.seconds))),
+            field("iops", total.map(|load| format!("{:.1}", load.iops()))),
+            field(
+                "cpu_ns_per_io",
+                total.and_then(|load| load.cpu_ns_per_io).map(|ns| format!("{ns:.1}")),
+            ),
+            field("errors", total.map(|load| load.errors)),
+            field("retries", total.map(|load| load.retries)),
+            field("resets", total.map(|load| load.resets)),
+        ];
+        let sides =
+            [("read", total.map(|load| &load.read)), ("write", total.map(|load| &load.write))];
+        let service = sides.map(|(name, side)| {
+            field(
+                format!("{name}_service_p99_ns"),
+                side.and_then(|side| side.service_latency_ns).map(|latency| latency.p99),
+            )
+        });
+        (general.into_iter())
+            .chain(sides.into_iter().flat_map(|(name, side)| of_direction(name, side)))
+            .chain([field("due_ios", total.and_then(|load| load.rate).map(|rate| rate.due_ios))])
+            .chain(service)
+            .chain((0..self.drives).flat_map(|index| {
+                of_drive(index + 1, sample.and_then(|sample| sample.load(Some(index))))
+            }))
+            .collect()
+    }
+}
+
+fn of_direction(name: &str, figures: Option<&Figures>) -> impl Iterator<Item = Field> {
+    let latencies =
+        [Statistic::Mean, Statistic::P50, Statistic::P99, Statistic::P99_9, Statistic::Max].map(
+            |statistic| {
+                let ns = figures
+                    .and_then(|figures| figures.latency_ns)
+                    .map(|latency| latency.get(statistic) as u64);
+                field(format!("{name}_{}_ns", statistic.name()), ns.filter(|&ns| ns > 0))
+            },
+        );
+    [
+        field(format!("{name}_ios"), figures.map(|figures| figures.ios)),
+        field(format!("{name}_iops"), figures.map(|figures| format!("{:.1}", figures.iops))),
+        field(
+            format!("{name}_bytes_per_second"),
+            figures.map(|figures| format!("{:.0}", figures.bytes_per_second)),
+        ),
+    ]
+    .into_iter()
+    .chain(latencies)
+}
+
+fn of_drive(number: usize, load: Option<&Load>) -> [Field; 2] {
+    let p99 = load.and_then(|load| load.value(None, Measure::Latency(Statistic::P99)));
+    [
+        field(format!("drive{number}_iops"), load.map(|load| format!("{:.1}", load.iops()))),
+        field(format!("drive{number}_p99_ns"), p99.map(|ns| ns as u64)),
+    ]
 }

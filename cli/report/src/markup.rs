@@ -7,7 +7,7 @@ pub fn escaped(text: &str) -> String {
     let line = |line: &str| {
         let entity = |c: char| match c {
             '&' | '<' | '>' | '"' | '\'' => format!("&#{};", c as u32),
-            // XML has no way to hold these.
+            // XML forbids these two characters, even as entities.
             '\u{fffe}' | '\u{ffff}' => c.escape_default().to_string(),
             _ => c.to_string(),
         };

@@ -7,9 +7,11 @@ use std::{
 
 use vroom_analysis::summarise;
 use vroom_base::units::{bandwidth, counted, format_size, grouped, iops, printable, time};
-use vroom_results::{CaseResult, Metric, Probe, Results, Scope, Status};
+use vroom_results::{
+    CaseResult, Description, DriveRecord, Machine, Metric, Origin, Probe, Results, Scope, Status,
+};
 
-use crate::judged::interval;
+use crate::{groups::group_by_key, judged::interval};
 
 pub use crate::claims::{CLAIM_HEADING, claim_rows};
 pub const HEADING: [&str; 8] =
@@ -167,78 +169,65 @@ pub fn notes(results: &Results) -> Vec<String> {
         .collect()
 }
 
-/// What was measured, and on what.
+/// What was measured, when, and on what, as pairs of a name and its text.
 pub fn set_up(results: &Results) -> Vec<(&'static str, String)> {
-    let mut drives = Vec::new();
-    for drive in results.cases.iter().flat_map(|case| &case.drives) {
-        let what = &drive.description;
-        let mut parts = vec![format!(
-            "{}: {}, serial {}, firmware {}, {}",
-            what.device,
-            what.model,
-            what.serial,
-            what.firmware,
+    let program =
+        results.fio_version().map_or(format!("vroom {}", results.vroom_version), String::from);
+    let is_one_run = results.side_by_side.is_empty();
+    let cards = results.cases.iter().flat_map(CaseResult::cards);
+    let devices = (results.cases.iter().flat_map(|case| &case.drives))
+        .map(|drive| (drive_line(drive), "Drive"))
+        .chain(cards.map(|card| (format!("{}: {}", card.device, card.model), "Card")))
+        .filter(|(line, _)| !line.is_empty());
+    [("Profile", results.name.clone())]
+        .into_iter()
+        .chain(results.description.iter().map(|text| ("About", on_one_line(text))))
+        .chain(
+            is_one_run.then(|| {
+                ("Started", format!("{}, with {program}", results.started).trim_end().into())
+            }),
+        )
+        .chain(results.tags.iter().filter(|_| is_one_run).map(|tag| ("Tag", shown_tag(tag))))
+        .chain(results.side_by_side.iter().map(|(name, run)| ("Run", run_line(name, run))))
+        .chain((!results.resumed.is_empty()).then(|| ("Resumed", results.resumed.join(", "))))
+        .chain(results.baseline.iter().map(|baseline| ("Baseline", baseline.clone())))
+        .chain(group_by_key(devices).into_iter().map(|(line, kinds)| (kinds[0], line)))
+        .chain(machine_line(&results.machine).map(|line| ("Machine", line)))
+        .map(|(name, text)| (name, printable(&text)))
+        .collect()
+}
+
+fn drive_line(drive: &DriveRecord) -> String {
+    let Description { device, model, serial, firmware, .. } = &drive.description;
+    // A drive from fio's report is known only by its file name, which may be empty.
+    if drive.size == 0 {
+        return device.clone();
+    }
+    let parts = [
+        Some(format!(
+            "{device}: {model}, serial {serial}, firmware {firmware}, {}",
             format_size(drive.size)
-        )];
-        parts.extend(
-            drive
-                .link
-                .clone()
-                .into_iter()
-                .chain(drive.numa_node.map(|node| format!("NUMA node {node}"))),
-        );
-        // A drive from fio's report is known only by its file name, which may be empty.
-        let text = if drive.size == 0 { what.device.clone() } else { parts.join(", ") };
-        let line = ("Drive", printable(&text));
-        if !text.is_empty() && !drives.contains(&line) {
-            drives.push(line);
-        }
-    }
-    for card in results.cases.iter().flat_map(CaseResult::cards) {
-        let line = ("Card", printable(&format!("{}: {}", card.device, card.model)));
-        if !drives.contains(&line) {
-            drives.push(line);
-        }
-    }
-    let machine = &results.machine;
-    let iommu = if machine.iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
-    let mut lines = vec![("Profile", printable(&results.name))];
-    lines.extend(results.description.iter().map(|text| ("About", printable(&on_one_line(text)))));
-    if results.side_by_side.is_empty() {
-        let program =
-            results.fio_version().map_or(format!("vroom {}", results.vroom_version), String::from);
-        lines.push((
-            "Started",
-            printable(format!("{}, with {program}", results.started).trim_end()),
-        ));
-        lines.extend(results.tags.iter().map(|tag| ("Tag", printable(&shown_tag(tag)))));
-    }
-    for (name, run) in &results.side_by_side {
-        let version = Some(&run.vroom_version).filter(|text| !text.is_empty());
-        let about = [format!("{name}: {}", run.started)]
-            .into_iter()
-            .chain(version.map(|text| format!("with vroom {text}")));
-        let about: Vec<_> = about.chain(run.tags.iter().map(shown_tag)).collect();
-        lines.push(("Run", printable(&about.join(", "))));
-    }
-    lines.extend(
-        (!results.resumed.is_empty()).then(|| ("Resumed", printable(&results.resumed.join(", ")))),
-    );
-    lines.extend(results.baseline.iter().map(|baseline| ("Baseline", printable(baseline))));
-    lines.extend(drives);
-    if machine.kernel.is_empty() && machine.cpus == 0 {
-        return lines;
-    }
-    lines.push((
-        "Machine",
-        format!(
-            "{}, {}, {iommu}, Linux {}",
-            machine.cpu,
-            counted(machine.cpus as u64, "CPU"),
-            machine.kernel
-        ),
-    ));
-    lines
+        )),
+        drive.link.clone(),
+        drive.numa_node.map(|node| format!("NUMA node {node}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn run_line(name: &str, run: &Origin) -> String {
+    [format!("{name}: {}", run.started)]
+        .into_iter()
+        .chain((!run.vroom_version.is_empty()).then(|| format!("with vroom {}", run.vroom_version)))
+        .chain(run.tags.iter().map(shown_tag))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// `None` for imported figures, which do not record the machine.
+fn machine_line(Machine { kernel, cpu, cpus, iommus }: &Machine) -> Option<String> {
+    let iommu = if iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
+    (!kernel.is_empty() || *cpus > 0)
+        .then(|| format!("{cpu}, {}, {iommu}, Linux {kernel}", counted(*cpus as u64, "CPU")))
 }
 
 fn shown_tag((key, value): (&String, &String)) -> String {
@@ -246,21 +235,22 @@ fn shown_tag((key, value): (&String, &String)) -> String {
 }
 
 pub fn iotlb_finding(probe: &Probe) -> String {
-    let (size, most) =
-        (format_size(probe.page_size), probe.curve.last().map_or(0, |point| point.pages));
     // A probe with phys uses no IOMMU, so its name marks it as the reference.
-    let size =
-        if probe.backend.as_deref() == Some("phys") { format!("phys, {size}") } else { size };
+    let backend = if probe.backend.as_deref() == Some("phys") { "phys, " } else { "" };
+    let size = format!("{backend}{}", format_size(probe.page_size));
     match probe.entries.zip(probe.miss_ns) {
         Some((entries, miss)) => format!(
             "{size} pages: the IOTLB has about {entries} entries, and a miss costs {}",
             time(miss as u64)
         ),
-        None => format!("{size} pages: no knee up to {} pages", grouped(most)),
+        None => format!(
+            "{size} pages: no knee up to {} pages",
+            grouped(probe.curve.last().map_or(0, |point| point.pages))
+        ),
     }
 }
 
-/// Text of several lines, for a table's cell or a list's item.
+/// Joins the lines of a text, so that it fits a table's cell or a list's item.
 pub fn on_one_line(text: &str) -> String {
     text.lines().map(str::trim).collect::<Vec<_>>().join("; ")
 }

@@ -40,7 +40,7 @@ pub struct NetWorkload {
     #[serde(with = "crate::workload::values::optional_seconds")]
     pub runtime: Option<Duration>,
     pub packets: Option<u64>,
-    /// Only for the generator.
+    /// The length of each frame. Only the generator has this.
     pub packet_bytes: Option<usize>,
     pub rate: Option<u64>,
 }

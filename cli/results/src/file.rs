@@ -38,7 +38,11 @@ impl Results {
     }
 
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
-        let mut results: Self = parse_document(text)?;
+        // A history reads thousands of files, so the usual case takes a single pass over the text.
+        let mut results = match serde_json::from_str::<Self>(text) {
+            Ok(results) if results.schema == SCHEMA => results,
+            _ => parse_document(text)?,
+        };
         results.cases.iter_mut().for_each(CaseResult::upgrade);
         Ok(results)
     }

@@ -112,7 +112,8 @@ mod tests {
             power_state: Some(2),
             temperature_threshold: Some(343),
         };
-        let (other_sensor, with_workload_hint) = (1 << 16 | 300, 1 << 5 | 2);
+        let other_sensor = 1 << 16 | 300;
+        let with_workload_hint = 1 << 5 | 2;
         let honoured = [
             (Feature::WRITE_CACHE, 1),
             (Feature::POWER_STATE, with_workload_hint),

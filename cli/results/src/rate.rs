@@ -18,7 +18,7 @@ const ROUNDING_SECONDS: f64 = 1e-3;
 pub struct RateFigures {
     pub due_ios: u64,
     pub done_ios: u64,
-    /// Under 95% of the I/Os that were due were done.
+    /// Whether fewer than 95% of the I/Os that were due were done.
     pub missed: bool,
 }
 

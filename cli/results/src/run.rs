@@ -19,6 +19,10 @@ pub const FROM_BENCH: &str = "bench";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
+    /// The version that a file declares. [`json`](crate::json) writes it for every kind of document.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub schema: u32,
     pub name: String,
     #[serde(default)]
     pub description: Option<String>,
@@ -29,7 +33,7 @@ pub struct Results {
     /// For imported figures: `bench`, or the release of fio.
     #[serde(default)]
     pub imported_from: Option<String>,
-    /// In UTC.
+    /// When the run started, in UTC.
     pub started: String,
     /// When the run was resumed, in UTC.
     #[serde(default)]

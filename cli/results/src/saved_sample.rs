@@ -30,7 +30,7 @@ pub struct SavedSample {
     /// Each drive's own figures. Results of vroom 0.1.0 lack them.
     #[serde(default)]
     drives: Vec<Load>,
-    /// One for each drive.
+    /// The features and health of each drive.
     states: Vec<DriveState>,
     /// For each drive: the admin commands that were run for other processes in the measured time.
     /// The list is empty for the kernel's engines.

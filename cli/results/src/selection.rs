@@ -32,10 +32,14 @@ mod tests {
     fn a_pattern_matches_all_of_a_name() {
         let name = "read[bs=4k,iodepth=16]";
         assert!(
-            [name, "*", "read*", "*=16]", "r*bs=4k*depth*]", "**"].iter().all(|it| fits(it, name))
+            [name, "*", "read*", "*=16]", "r*bs=4k*depth*]", "**"]
+                .iter()
+                .all(|pattern| fits(pattern, name))
         );
         assert!(
-            !["", "read", "*=1]", "*depth*bs*", "read[*read[*"].iter().any(|it| fits(it, name))
+            !["", "read", "*=1]", "*depth*bs*", "read[*read[*"]
+                .iter()
+                .any(|pattern| fits(pattern, name))
         );
         assert!(!fits("ab*ba", "aba"));
     }

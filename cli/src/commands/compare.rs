@@ -22,13 +22,13 @@ pub struct Args {
     /// The results to judge; in a directory, each JSON file of `bench` or fio is a repeat
     new: PathBuf,
     /// The tolerance for throughput [default: the profile's, or else 5%]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_regression: Option<f64>,
     /// The tolerance for p50 [default: the profile's, or else none]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_p50_regression: Option<f64>,
     /// The tolerance for p99 [default: the profile's, or else none]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_p99_regression: Option<f64>,
     /// Also write the judged results and their reports here
     #[arg(long, value_name = "DIR")]
@@ -58,8 +58,4 @@ impl Args {
         format.print(&new, terminal::results::text)?;
         verdict(&new)
     }
-}
-
-fn percent(text: &str) -> vroom::Result<f64> {
-    Ok(parse_percent(text)?)
 }

@@ -73,7 +73,9 @@ impl Args {
         Intent::of(self.rw == Way::Write).check(&self.device)?;
         self.page_size.sort_by_key(|size| size.bytes());
         self.page_size.dedup();
-        let (progress, mut probes, mut target) = (Progress::new(), Vec::new(), None);
+        let progress = Progress::new();
+        let mut probes = Vec::new();
+        let mut target = None;
         for &size in &self.page_size {
             let selection = ProfileTarget {
                 devices: vec![self.device.clone()],
@@ -115,7 +117,8 @@ impl Args {
 }
 
 fn affordable_pages(drive: &Drive, size: PageSize) -> vroom::Result<u64> {
-    let (host, wanted) = (Host::live(), ProbeSettings::default_pages(size));
+    let host = Host::live();
+    let wanted = ProbeSettings::default_pages(size);
     let free = match (drive.emulator(), size) {
         (_, PageSize::Size4K) => {
             match vroom::dma::backend::memlock_limit().filter(|_| drive.emulator().is_none()) {

@@ -64,7 +64,8 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
             all.name = format!("{} and {}", all.name, run.name);
         }
         all.verdict = all.verdict.max(run.verdict);
-        (all.complete, all.quick) = (all.complete && run.complete, all.quick || run.quick);
+        all.complete &= run.complete;
+        all.quick |= run.quick;
         all.failure = all.failure.or(run.failure);
         all.baseline = all.baseline.or(run.baseline);
         all.cases.extend(run.cases);

@@ -125,7 +125,8 @@ impl Measured {
     }
 
     pub fn of_cards(mode: &Mode, run: &NetResult) -> Self {
-        let (figures, target) = (&run.figures, &run.targets[0].description);
+        let figures = &run.figures;
+        let target = &run.targets[0].description;
         Self {
             iops: figures.packets_per_second,
             costs: run.mapping,

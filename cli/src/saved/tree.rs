@@ -34,7 +34,8 @@ fn files(roots: &[PathBuf], left_out: &mut Vec<LeftOut>) -> Result<Vec<PathBuf>>
             Error::invalid(format!("cannot read {root:?}: {error}"), "name a directory of results")
         })?;
     }
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    let mut files = Vec::new();
+    let mut seen = HashSet::new();
     let (mut pending, mut links) = (VecDeque::from(roots.to_vec()), VecDeque::new());
     while let Some(path) = pending.pop_front().or_else(|| links.pop_front()) {
         let mut visit = || {

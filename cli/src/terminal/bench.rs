@@ -2,77 +2,20 @@
 
 use vroom::units::format_size;
 use vroom_results::{
-    BenchResult, BenchWorkload, Distribution, DriveProblem, Figures, Latency, Load, QueueChoices,
-    RateProcess, Statistic, Warning,
+    BenchResult, BenchTarget, BenchWorkload, Description, Distribution, DriveProblem, Figures,
+    Latency, Load, MappingFigures, QueueChoices, RateProcess, Statistic, Warning,
 };
 
 use crate::output::{self, bandwidth, columns, counted, grouped, iops, table, time};
 
-const BAR_WIDTH: u64 = 40;
+const BAR_WIDTH: usize = 40;
 
 pub fn text(result: &BenchResult) -> String {
-    let totals = &result.totals;
-    // The emulator's features explain no figure, and neither does its working set unless it models
-    // an IOMMU.
     let is_emulated = result.targets.iter().all(|target| target.drive.is_emulated());
-    let has_iommu = result.targets.iter().any(|target| target.incidents.iommu.is_some());
-    let mut facts = Vec::new();
-    let plain = QueueChoices::plain();
-    for target in &result.targets {
-        let (drive, nsid) = (&target.drive, target.nsid);
-        let what = format!("{}, serial {}, namespace {nsid}", drive.model, drive.serial);
-        facts.push(["Device".into(), format!("{} ({}): {what}", drive.device, drive.access())]);
-        let features = target.features.values();
-        let features =
-            features.map(|(feature, value)| format!("{feature} {}", feature.describe(value)));
-        let unusual = target.queues.known().filter(|&(key, value)| plain.get(key) != Some(value));
-        let unusual = unusual.map(|(key, value)| format!("{} {value}", key.replace('_', " ")));
-        let unusual = unusual.collect::<Vec<_>>().join(", ");
-        facts.extend((!unusual.is_empty()).then(|| ["Queues".into(), unusual]));
-        let features = features.collect::<Vec<_>>().join(", ");
-        facts.extend((!is_emulated).then(|| ["Features".into(), features]));
-        let amplification = target.write_amplification;
-        facts.extend(amplification.map(|factor| {
-            ["Amplification".into(), format!("{factor:.2} bytes to the media for each one written")]
-        }));
-    }
-    facts.push(["Workload".into(), workload(&result.workload)]);
-    facts.push(["Measured".into(), time((totals.seconds * 1e9) as u64)]);
-    facts.extend(totals.rate.map(|rate| {
-        let (done, due) = (grouped(rate.done_ios), counted(rate.due_ios, "I/O"));
-        ["Rate".into(), format!("{done} done of {due} due")]
-    }));
-    if result.workload.keys.verify {
-        facts.push(["Verified".into(), format_size(totals.verified_bytes)]);
-    }
-    facts.extend(
-        totals.cpu_ns_per_io.map(|each| ["CPU".into(), format!("{} per I/O", time(each as u64))]),
-    );
-    let interrupts = totals.interrupts_per_io.filter(|&each| each > 0.0);
-    facts.extend(interrupts.map(|each| ["Interrupts".into(), format!("{each:.3} per I/O")]));
-    let pages = result.iommu_pages.filter(|_| !is_emulated || has_iommu);
-    facts.extend(pages.map(|pages| ["Working set".into(), counted(pages, "IOMMU page")]));
-    facts.extend(totals.mapping.map(|costs| {
-        let (mode, map, unmap) = (&result.protection, costs.cycles_per_map, costs.cycles_per_unmap);
-        ["Protection".into(), format!("{mode}: {map:.0} cycles to map, {unmap:.0} to unmap")]
-    }));
-    let troubles =
-        [("Errors", totals.errors), ("Retries", totals.retries), ("Resets", totals.resets)];
-    facts.extend(
-        troubles
-            .iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(name, count)| [name.to_string(), grouped(*count)]),
-    );
-
-    let mut sections = vec![columns("", &facts)];
-    sections.extend(direction("Read", &totals.read));
-    sections.extend(direction("Write", &totals.write));
-    sections.extend(direction("Trim", &totals.trim));
-    sections.extend(flushes(&totals.flush));
-    if result.targets.len() > 1 {
-        sections.push(per_drive(result));
-    }
+    let facts = (result.targets.iter())
+        .flat_map(|target| target_facts(target, is_emulated))
+        .chain(run_facts(result, is_emulated))
+        .filter_map(|(name, text)| Some([name.into(), text?]));
     // On the emulator, these add nothing to the warning that the figures are not a drive's.
     let goes_without_saying = |warning: &Warning| {
         matches!(
@@ -83,28 +26,112 @@ pub fn text(result: &BenchResult) -> String {
     };
     let warnings =
         result.warnings.iter().filter(|warning| !is_emulated || !goes_without_saying(warning));
-    sections.push(output::warnings(&warnings.collect::<Vec<_>>()));
-    sections.join("\n")
+    let sections = [
+        Some(columns("", &Vec::<[String; 2]>::from_iter(facts))),
+        direction("Read", &result.totals.read),
+        direction("Write", &result.totals.write),
+        direction("Trim", &result.totals.trim),
+        flushes(&result.totals.flush),
+        (result.targets.len() > 1).then(|| per_drive(result)),
+        Some(output::warnings(&warnings.collect::<Vec<_>>())),
+    ];
+    joined(sections, "\n")
 }
 
-fn workload(BenchWorkload { keys: workload, seed }: &BenchWorkload) -> String {
-    let mut parts = vec![workload.rw.name()];
-    parts.extend(workload.rw.is_mixed().then(|| format!("{}% reads", workload.rwmixread)));
-    parts.push(workload.bssplit.as_ref().map_or(format_size(workload.bs), ToString::to_string));
-    let skew = &workload.random_distribution;
-    parts.extend((*skew != Distribution::Uniform).then(|| skew.to_string()));
-    parts.extend(workload.fua.then(|| "FUA".into()));
-    let handles = workload.plids.len() as u64;
-    parts.extend((handles > 0).then(|| counted(handles, "placement handle")));
-    parts
-        .extend(workload.fsync.map(|writes| format!("a flush after {}", counted(writes, "write"))));
-    parts.push(format!("depth {}", workload.iodepth));
-    parts.push(counted(workload.numjobs as u64, "job"));
-    parts.extend(workload.iops_per_job().map(|rate| format!("{} IOPS each", grouped(rate))));
-    parts
-        .extend((workload.rate_process == RateProcess::Poisson).then(|| "Poisson arrivals".into()));
-    parts.push(format!("seed {seed}"));
-    parts.join(", ")
+/// The name of a line at the top of the result, and its text if the run has that line.
+type Fact = (&'static str, Option<String>);
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
+fn target_facts(target: &BenchTarget, is_emulated: bool) -> [Fact; 4] {
+    let Description { device, model, serial, .. } = &target.drive;
+    let unusual_queues = target.queues.known().map(|(key, value)| {
+        (QueueChoices::plain().get(key) != Some(value))
+            .then(|| format!("{} {value}", key.replace('_', " ")))
+    });
+    let features = target
+        .features
+        .values()
+        .map(|(feature, value)| Some(format!("{feature} {}", feature.describe(value))));
+    [
+        (
+            "Device",
+            Some(format!(
+                "{device} ({}): {model}, serial {serial}, namespace {}",
+                target.drive.access(),
+                target.nsid
+            )),
+        ),
+        ("Queues", Some(joined(unusual_queues, ", ")).filter(|text| !text.is_empty())),
+        // The emulator's features make no difference to its speed.
+        ("Features", (!is_emulated).then(|| joined(features, ", "))),
+        (
+            "Amplification",
+            target
+                .write_amplification
+                .map(|factor| format!("{factor:.2} bytes to the media for each one written")),
+        ),
+    ]
+}
+
+fn run_facts(result: &BenchResult, is_emulated: bool) -> [Fact; 11] {
+    let totals = &result.totals;
+    // On the emulator, the working set matters only if an IOMMU is modelled.
+    let pages_matter =
+        !is_emulated || result.targets.iter().any(|target| target.incidents.iommu.is_some());
+    let if_any = |count: u64| (count > 0).then(|| grouped(count));
+    let protection =
+        totals.mapping.map(|MappingFigures { cycles_per_map: map, cycles_per_unmap: unmap }| {
+            format!("{}: {map:.0} cycles to map, {unmap:.0} to unmap", result.protection)
+        });
+    [
+        ("Workload", Some(workload(&result.workload))),
+        ("Measured", Some(time((totals.seconds * 1e9) as u64))),
+        (
+            "Rate",
+            totals.rate.map(|rate| {
+                format!("{} done of {} due", grouped(rate.done_ios), counted(rate.due_ios, "I/O"))
+            }),
+        ),
+        ("Verified", result.workload.keys.verify.then(|| format_size(totals.verified_bytes))),
+        ("CPU", totals.cpu_ns_per_io.map(|ns| format!("{} per I/O", time(ns as u64)))),
+        (
+            "Interrupts",
+            totals
+                .interrupts_per_io
+                .filter(|&count| count > 0.0)
+                .map(|count| format!("{count:.3} per I/O")),
+        ),
+        (
+            "Working set",
+            result.iommu_pages.filter(|_| pages_matter).map(|pages| counted(pages, "IOMMU page")),
+        ),
+        ("Protection", protection),
+        ("Errors", if_any(totals.errors)),
+        ("Retries", if_any(totals.retries)),
+        ("Resets", if_any(totals.resets)),
+    ]
+}
+
+fn workload(BenchWorkload { keys, seed }: &BenchWorkload) -> String {
+    let parts = [
+        Some(keys.rw.name()),
+        keys.rw.is_mixed().then(|| format!("{}% reads", keys.rwmixread)),
+        Some(keys.bssplit.as_ref().map_or(format_size(keys.bs), ToString::to_string)),
+        (keys.random_distribution != Distribution::Uniform)
+            .then(|| keys.random_distribution.to_string()),
+        keys.fua.then(|| "FUA".into()),
+        (!keys.plids.is_empty()).then(|| counted(keys.plids.len() as u64, "placement handle")),
+        keys.fsync.map(|writes| format!("a flush after {}", counted(writes, "write"))),
+        Some(format!("depth {}", keys.iodepth)),
+        Some(counted(keys.numjobs as u64, "job")),
+        keys.iops_per_job().map(|rate| format!("{} IOPS each", grouped(rate))),
+        (keys.rate_process == RateProcess::Poisson).then(|| "Poisson arrivals".into()),
+        Some(format!("seed {seed}")),
+    ];
+    joined(parts, ", ")
 }
 
 fn latencies(figures: &Figures) -> Option<String> {
@@ -134,8 +161,12 @@ fn direction(name: &str, figures: &Figures) -> Option<String> {
 }
 
 fn flushes(figures: &Figures) -> Option<String> {
-    let (rate, all) = (iops(figures.iops), grouped(figures.ios));
-    Some(format!("Flush: {rate} a second ({all} in all)\n{}", latencies(figures)?))
+    Some(format!(
+        "Flush: {} a second ({} in all)\n{}",
+        iops(figures.iops),
+        grouped(figures.ios),
+        latencies(figures)?
+    ))
 }
 
 fn histogram(figures: &Figures) -> String {
@@ -146,8 +177,8 @@ fn histogram(figures: &Figures) -> String {
         let eighths = (8.0 * BAR_WIDTH as f64 * (row.ios as f64 / tallest as f64)).ceil() as usize;
         let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
         let share = 100.0 * row.ios as f64 / all;
-        let (from, to, width) = (time(row.from_ns), time(row.to_ns), BAR_WIDTH as usize);
-        format!("  {from:>7} to {to:>7} │{bar:width$} {share:6.2}%  {}\n", grouped(row.ios))
+        let [from, to] = [row.from_ns, row.to_ns].map(time);
+        format!("  {from:>7} to {to:>7} │{bar:BAR_WIDTH$} {share:6.2}%  {}\n", grouped(row.ios))
     });
     lines.collect()
 }

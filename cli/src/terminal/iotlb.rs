@@ -20,7 +20,8 @@ pub fn text(probes: &[Probe]) -> String {
     // magnified.
     let high = high.max(low + 200.0);
     let row = |pages: u64| {
-        let (mut cells, mut figures) = (vec![' '; WIDTH], String::new());
+        let mut cells = vec![' '; WIDTH];
+        let mut figures = String::new();
         for (probe, mark) in probes.iter().zip(MARKS) {
             let median =
                 probe.curve.iter().find(|point| point.pages == pages).map(|point| point.median_ns);

@@ -1,52 +1,66 @@
 //! A run on network cards in the terminal.
 
-use vroom_results::{NetMode, NetResult};
+use vroom_results::{NetMode, NetResult, Statistic};
 
 use crate::output::{self, counted, grouped, iops, time};
 
 pub fn text(result: &NetResult) -> String {
     let NetResult { workload, figures, targets, .. } = result;
     let verb = if workload.net == NetMode::Fwd { "Forwarded" } else { "Sent" };
-    let frames =
-        format!("{} in {}", counted(figures.sent, "frame"), time((figures.seconds * 1e9) as u64));
-    let mut lines = vec![
-        (
-            "Access",
-            format!("{}, {} protection", targets[0].description.access(), result.protection),
-        ),
-        (verb, format!("{frames}, {} dropped", grouped(figures.dropped))),
-        ("Packets a second", iops(figures.packets_per_second)),
-        ("Effective batch", format!("{:.1} of {}", figures.effective_batch, workload.batch)),
-    ];
-    lines.extend(figures.working_set_pages.map(|pages| ("Working set", counted(pages, "page"))));
-    if let Some(lost) = figures.lost {
+    let seconds = time((figures.seconds * 1e9) as u64);
+    let received = figures.lost.map(|lost| {
         let [reordered, duplicated, corrupted] =
             [figures.reordered, figures.duplicated, figures.corrupted]
                 .map(|count| grouped(count.unwrap_or(0)));
-        let (received, lost) = (grouped(figures.received), grouped(lost));
-        let faults =
-            format!("{reordered} reordered, {duplicated} duplicated, {corrupted} corrupted");
-        lines.push(("Received", format!("{received}: {lost} lost, {faults}")));
-    }
-    lines.extend(figures.latency_ns.map(|all| {
-        let named = [
-            ("p50", all.p50),
-            ("p99", all.p99),
-            ("p99.9", all.p99_9),
-            ("p99.99", all.p99_99),
-            ("max", all.max),
-        ];
-        ("Latency", named.map(|(name, ns)| format!("{name} {}", time(ns))).join(", "))
-    }));
-    lines.extend(result.mapping.map(|costs| {
-        let [map, unmap] = [costs.cycles_per_map, costs.cycles_per_unmap].map(iops);
-        ("Mapping", format!("{map} cycles to map a buffer, and {unmap} to unmap it"))
-    }));
-    lines.extend(figures.iommu.map(|iommu| {
-        let each = iommu.misses as f64 / figures.sent.max(1) as f64;
-        let [misses, invalidations] = [iommu.misses, iommu.invalidations].map(grouped);
-        ("IOTLB", format!("{misses} misses ({each:.3} a packet), {invalidations} invalidations"))
-    }));
+        format!(
+            "{}: {} lost, {reordered} reordered, {duplicated} duplicated, {corrupted} corrupted",
+            grouped(figures.received),
+            grouped(lost)
+        )
+    });
+    let latency = figures.latency_ns.map(|latency| {
+        [Statistic::P50, Statistic::P99, Statistic::P99_9, Statistic::P99_99, Statistic::Max]
+            .map(|statistic| {
+                format!("{} {}", statistic.name(), time(latency.get(statistic) as u64))
+            })
+            .join(", ")
+    });
+    let mapping = result.mapping.map(|costs| {
+        format!(
+            "{} cycles to map a buffer, and {} to unmap it",
+            iops(costs.cycles_per_map),
+            iops(costs.cycles_per_unmap)
+        )
+    });
+    let iotlb = figures.iommu.map(|iommu| {
+        let per_packet = iommu.misses as f64 / figures.sent.max(1) as f64;
+        format!(
+            "{} misses ({per_packet:.3} a packet), {} invalidations",
+            grouped(iommu.misses),
+            grouped(iommu.invalidations)
+        )
+    });
+    let lines = [
+        (
+            "Access",
+            Some(format!("{}, {} protection", targets[0].description.access(), result.protection)),
+        ),
+        (
+            verb,
+            Some(format!(
+                "{} in {seconds}, {} dropped",
+                counted(figures.sent, "frame"),
+                grouped(figures.dropped)
+            )),
+        ),
+        ("Packets a second", Some(iops(figures.packets_per_second))),
+        ("Effective batch", Some(format!("{:.1} of {}", figures.effective_batch, workload.batch))),
+        ("Working set", figures.working_set_pages.map(|pages| counted(pages, "page"))),
+        ("Received", received),
+        ("Latency", latency),
+        ("Mapping", mapping),
+        ("IOTLB", iotlb),
+    ];
 
     let rows = targets.iter().map(|target| {
         let link = target.link_megabits.map_or("down".into(), |speed| format!("{speed} Mbit/s"));
@@ -72,6 +86,8 @@ pub fn text(result: &NetResult) -> String {
         "Bad CRC",
         "Too long",
     ];
-    let (facts, table) = (output::facts(lines), output::table(heading, rows));
-    format!("{facts}\n{table}{}", output::warnings(&result.warnings))
+    let facts = output::facts(Vec::from_iter(
+        lines.into_iter().filter_map(|(name, text)| Some((name, text?))),
+    ));
+    format!("{facts}\n{}{}", output::table(heading, rows), output::warnings(&result.warnings))
 }

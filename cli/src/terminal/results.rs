@@ -18,8 +18,9 @@ pub fn text(results: &Results) -> String {
     let probes =
         results.iotlb.iter().map(iotlb_finding).chain(differences(results)).map(|line| line + "\n");
     let notes = notes(results).into_iter().map(|note| format!("Note: {note}.\n"));
-    let complaints = complaints(results).into_iter().map(|complaint| format!("  {complaint}\n"));
-    let (before, after) = (probes.chain(notes).collect::<String>(), complaints.collect::<String>());
+    let after: String =
+        complaints(results).into_iter().map(|complaint| format!("  {complaint}\n")).collect();
+    let before: String = probes.chain(notes).collect();
     let claims = Some(claim_rows(results)).filter(|rows| !rows.is_empty());
     let claims = claims.map_or(String::new(), |rows| output::table(CLAIM_HEADING, rows) + "\n");
     format!(

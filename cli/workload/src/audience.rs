@@ -38,7 +38,8 @@ impl Audience {
     pub fn new(all: &[Prepared]) -> Self {
         let Prepared { drives, targets, .. } = &all[0];
         let jobs = all.iter().flat_map(|prepared| &prepared.jobs).map(|job| {
-            let (target, live) = (job.assignment.target, job.live.clone());
+            let target = job.assignment.target;
+            let live = job.live.clone();
             let publication = drives[target].holding().publish(move || live.traffic());
             Followed { target, live: job.live.clone(), publication }
         });
@@ -80,7 +81,8 @@ impl Audience {
     /// The figures of each drive. `None` until every job has published counts from after `asked`.
     fn figures_after(&self, asked: Duration) -> Option<Vec<SoFar>> {
         let of_target = |(target, device): (usize, &String)| {
-            let (mut sums, mut seconds) = (<[Tally; KINDS_OF_IO]>::default(), 0f64);
+            let mut sums = <[Tally; KINDS_OF_IO]>::default();
+            let mut seconds = 0f64;
             for Followed { live, .. } in self.jobs.iter().filter(|job| job.target == target) {
                 let count = live
                     .latest()

@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn jobs_get_the_allowed_cpus_of_the_drives_node() {
-        let (root, all) = (tempfile::tempdir().unwrap(), Vec::from_iter(0..8));
+        let root = tempfile::tempdir().unwrap();
+        let all = Vec::from_iter(0..8);
         let drive = drive_on(&root, "1\n", "2-3,6-7\n");
         assert_eq!(local_part(&all, &drive), Some(vec![2, 3, 6, 7]));
         assert_eq!(local_part(&[0, 1, 2], &drive), Some(vec![2]));
@@ -70,7 +71,8 @@ mod tests {
 
     #[test]
     fn named_cpus_come_before_the_node() {
-        let (root, cpu) = (tempfile::tempdir().unwrap(), allowed()[0]);
+        let root = tempfile::tempdir().unwrap();
+        let cpu = allowed()[0];
         let drive = drive_on(&root, "1", &cpu.to_string());
         let chosen = |cpus| {
             node_cpus(

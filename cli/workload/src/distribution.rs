@@ -56,15 +56,19 @@ mod tests {
 
     /// The share of draws below `limit`.
     fn share_below(distribution: &str, places: u64, limit: u64) -> f64 {
-        let (distribution, mut random) = (distribution.parse::<Distribution>().unwrap(), Random(1));
+        let distribution = distribution.parse::<Distribution>().unwrap();
+        let mut random = Random(1);
         let draws = (0..40_000).map(|_| draw(&distribution, places, &mut random));
-        draws.inspect(|&it| assert!(it < places)).filter(|&it| it < limit).count() as f64 / 4e4
+        draws.inspect(|&place| assert!(place < places)).filter(|&place| place < limit).count()
+            as f64
+            / 4e4
     }
 
     #[test]
     fn each_distribution_has_its_shape() {
         for theta in [0.5, 0.999, 1.2, 3.0] {
-            let weight = |ranks: u32| (1..=ranks).map(|it| f64::from(it).powf(-theta)).sum::<f64>();
+            let weight =
+                |ranks: u32| (1..=ranks).map(|rank| f64::from(rank).powf(-theta)).sum::<f64>();
             for hottest in [1, 2, 10, 500] {
                 let found = share_below(&format!("zipf:{theta}"), 1000, hottest.into());
                 assert!((found - weight(hottest) / weight(1000)).abs() < 0.01, "{theta} {hottest}");

@@ -58,7 +58,7 @@ struct Prober<'a> {
     page_bytes: usize,
     settings: &'a ProbeSettings,
     random: fastrand::Rng,
-    /// The lowest median of any visit.
+    /// The lowest median latency of any visit.
     fastest_ns: f64,
 }
 
@@ -77,8 +77,15 @@ pub fn probe(
     if settings.direction == Direction::Write {
         memory.chunks_mut(page_bytes).for_each(|page| random.fill(&mut page[..4096]));
     }
-    let (memory, fastest_ns) = (Some(memory), f64::INFINITY);
-    let mut prober = Prober { queue, namespace, memory, page_bytes, settings, random, fastest_ns };
+    let mut prober = Prober {
+        queue,
+        namespace,
+        memory: Some(memory),
+        page_bytes,
+        settings,
+        random,
+        fastest_ns: f64::INFINITY,
+    };
 
     // An extra size at three quarters gives a knee near the end two points above it, as it needs.
     let powers =
@@ -109,7 +116,7 @@ pub fn probe(
         drive.blocking(namespace)?.flush()?;
     }
 
-    // A block larger than a page takes several entries.
+    // If a block is larger than a page, each I/O takes several IOTLB entries.
     let per_io = (page_bytes / page_size.bytes()) as u64;
     Ok(Probe {
         page_size: page_size.bytes() as u64,
@@ -128,15 +135,17 @@ impl Prober<'_> {
     /// visits before and after it. That cancels drift.
     fn sweep(&mut self, sizes: &[u64], observer: &dyn Observer) -> Result<(f64, Vec<ProbePoint>)> {
         let mut excesses = vec![Vec::new(); sizes.len()];
-        let (mut order, mut floors) = (Vec::from_iter(0..sizes.len()), vec![self.visit(1)?]);
+        let mut order = Vec::from_iter(0..sizes.len());
+        let mut floors = vec![self.visit(1)?];
         for round in 0..ROUNDS {
             let detail = format!("up to {} pages", sizes[sizes.len() - 1]);
             observer.progress("probing", round as f64 / ROUNDS as f64, &detail);
             self.random.shuffle(&mut order);
             for &index in &order {
                 observer.check_interrupt()?;
-                let (before, latency, after) =
-                    (floors[floors.len() - 1], self.visit(sizes[index])?, self.visit(1)?);
+                let before = floors[floors.len() - 1];
+                let latency = self.visit(sizes[index])?;
+                let after = self.visit(1)?;
                 excesses[index].push(latency - (before + after) / 2.0);
                 floors.push(after);
             }
@@ -155,13 +164,12 @@ impl Prober<'_> {
     /// The median latency of I/Os that cycle through this many pages. A first lap loads the IOTLB,
     /// and is not counted.
     fn visit(&mut self, pages: u64) -> Result<f64> {
-        let (block, direction) = (self.namespace.block_bytes(), self.settings.direction);
+        let block = self.namespace.block_bytes();
+        let direction = self.settings.direction;
         let mut latencies = Vec::new();
         for step in 0..pages + self.settings.samples.div_ceil(ROUNDS as u64) {
-            let (mut buffer, start) = (
-                self.memory.take().expect("nothing is in flight"),
-                (step % pages) as usize * self.page_bytes,
-            );
+            let mut buffer = self.memory.take().expect("nothing is in flight");
+            let start = (step % pages) as usize * self.page_bytes;
             buffer.set_window(start..start + block);
             // Reading the same block again and again keeps the flash out of the latency.
             let lba = if direction == Direction::Write {

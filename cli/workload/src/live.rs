@@ -36,7 +36,7 @@ impl Live {
             traffic: Traffic {
                 elapsed,
                 read: Moved { ios: read.ios, bytes: read.bytes },
-                // A trim moves no data.
+                // Trims count as write I/Os here, but add no bytes, because they transfer no data.
                 write: Moved { ios: write.ios + trim.ios, bytes: write.bytes },
                 errors: counts.errors,
                 latencies: None,

@@ -22,7 +22,9 @@ const UNREAD: [u8; 8] = *b"not read";
 type Sector = [u8; SECTOR_BYTES];
 
 static NOISE: [u64; WORDS] = {
-    let (mut words, mut random, mut index) = ([0; WORDS], Random(0), 0);
+    let mut words = [0; WORDS];
+    let mut random = Random(0);
+    let mut index = 0;
     while index < WORDS {
         words[index] = random.next();
         index += 1;
@@ -166,8 +168,8 @@ mod tests {
     #[test]
     fn each_kind_of_wrong_data_is_named() {
         assert_eq!(STAMP.find_mismatch(&written_by(STAMP)), None);
-        let (mut unread, mut reused) =
-            (written_by(STAMP), written_by(Stamp { writer: 2, offset: 0, sequence: REUSABLE }));
+        let mut unread = written_by(STAMP);
+        let mut reused = written_by(Stamp { writer: 2, offset: 0, sequence: REUSABLE });
         mark_unread(&mut unread);
         renew(&mut reused, &mut 0);
         for (data, diagnosis) in [
@@ -188,7 +190,8 @@ mod tests {
     #[test]
     fn a_flip_of_any_bit_is_corruption() {
         for bit in 0..8 * 1024 {
-            let (mut data, at) = (written_by(STAMP), bit / 8);
+            let mut data = written_by(STAMP);
+            let at = bit / 8;
             data[at] ^= 1 << (bit % 8);
             let expected = format!("byte {} is corrupt", 8192 + at / 512 * 512);
             assert!(STAMP.find_mismatch(&data).unwrap().contains(&expected));

@@ -2,7 +2,7 @@
 //! has passed.
 
 use vroom::{Admin, DeviceName, Drive, Error, Namespace, Result, units::counted};
-use vroom_results::{Assignment, BenchTarget, Workload};
+use vroom_results::{Assignment, BenchTarget, Workload, require};
 
 use crate::{
     assignment::assign,
@@ -66,7 +66,7 @@ pub fn prepare(
         namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
     }
 
-    // Enabling placement borrows a queue pair, so it comes before the jobs take theirs.
+    // Enabling placement briefly needs a queue pair, so it is done before the jobs take theirs.
     let placement_ids = |drive: &Drive| {
         if workload.writes() && !workload.plids.is_empty() {
             Admin::from(drive.clone()).enable_placement(&workload.plids)
@@ -124,12 +124,11 @@ impl QueueLimits {
     }
 
     pub fn check_depth(self, workload: &Workload) -> Result<()> {
-        if workload.iodepth > self.depth {
-            return Err(Error::invalid(
-                format!("iodepth {} is beyond this controller's queues", workload.iodepth),
-                format!("use at most {}, and more jobs for more", self.depth),
-            ));
-        }
+        require(
+            workload.iodepth <= self.depth,
+            &format!("iodepth {} is beyond this controller's queues", workload.iodepth),
+            &format!("use at most {}, and more jobs for more", self.depth),
+        )?;
         Ok(())
     }
 

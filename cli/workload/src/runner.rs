@@ -80,7 +80,8 @@ fn show_progress(
     mut ios: &[u64],
     observer: &dyn Observer,
 ) {
-    let (mut least_done, mut iops) = (1.0f64, 0.0);
+    let mut least_done = 1.0f64;
+    let mut iops = 0.0;
     for &(Workload { runtime, ramp_time, number_ios, .. }, jobs) in workloads {
         let Some(measured) = elapsed.checked_sub(ramp_time) else {
             return observer.progress("ramping up", elapsed.div_duration_f64(ramp_time), "");
@@ -184,7 +185,8 @@ fn in_parallel(
     let mut was_interrupted = observer.is_interrupted();
     let control = Control { stop: was_interrupted.into() };
     let counters: Vec<_> = jobs.iter().map(|_| Counter::default()).collect();
-    let (may_start, start) = (OnceLock::new(), OnceLock::new());
+    let may_start = OnceLock::new();
+    let start = OnceLock::new();
     // These channels carry no messages. Each one signals by closing, when the last job drops its
     // sender.
     let (not_ready, all_ready) = mpsc::channel::<()>();

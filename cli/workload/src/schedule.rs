@@ -28,8 +28,14 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(rate_iops: u64, process: RateProcess, seed: u64) -> Self {
-        let (rate_iops, random, arrived) = (rate_iops as f64, Random(seed), VecDeque::new());
-        let mut schedule = Self { rate_iops, process, random, start_ns: 0, position: 0.0, arrived };
+        let mut schedule = Self {
+            rate_iops: rate_iops as f64,
+            process,
+            random: Random(seed),
+            start_ns: 0,
+            position: 0.0,
+            arrived: VecDeque::new(),
+        };
         schedule.advance();
         schedule
     }
@@ -37,7 +43,8 @@ impl Schedule {
     /// Drops the backlog, and starts again at `start_ns`. The first `in_flight` arrivals count as
     /// sent.
     pub fn restart(&mut self, start_ns: u64, in_flight: u64) {
-        (self.start_ns, self.position) = (start_ns, 0.0);
+        self.start_ns = start_ns;
+        self.position = 0.0;
         self.arrived.clear();
         (0..=in_flight).for_each(|_| self.advance());
     }

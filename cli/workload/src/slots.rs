@@ -141,7 +141,8 @@ impl Batches {
     #[inline]
     pub fn close(&mut self, requests: usize, rung_ns: u64) {
         let batch = &mut self.all[self.first_free as usize];
-        (batch.rung_ns, batch.in_flight) = (rung_ns, requests as u32);
+        batch.rung_ns = rung_ns;
+        batch.in_flight = requests as u32;
         self.first_free = batch.next_free;
     }
 

@@ -26,7 +26,7 @@ pub struct Stream {
 /// How the size of each I/O is chosen. A `mix` has 100 entries, one for each percent.
 enum Sizes {
     Fixed,
-    /// I/Os cover as many places as they need.
+    /// Each size is drawn from the mix, and an I/O covers as many places as it needs.
     Drawn {
         mix: Vec<u64>,
         random: Random,
@@ -55,7 +55,8 @@ impl Stream {
             Some(mix) if is_verified => (workload.bs, Sizes::ByPlace { mix, key }),
             Some(mix) => (mix[0], Sizes::Drawn { mix, random: Random(!key) }),
         };
-        let (places, random) = (job.size / unit, Random(key));
+        let places = job.size / unit;
+        let random = Random(key);
         let offsets = match &workload.random_distribution {
             _ if !workload.rw.is_random() => Offsets::Sequential { places, next: 0 },
             _ if is_verified => Offsets::Shuffled { places, next: 0, key },

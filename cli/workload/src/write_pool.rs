@@ -109,8 +109,11 @@ mod tests {
             [(4096, 1, 999), (4096, 200, 999), (512, 32, 5000), (12288, 32, 99), (4096, 32, 3)]
         {
             let buffers = drive.allocate_many(WritePool::buffer_count(bs, depth), bs as usize);
-            let (mut pool, mut random) = (WritePool::new(bs, buffers.unwrap()), Random(bs));
-            let (mut in_flight, mut sectors, mut made) = (Vec::new(), HashSet::new(), 0);
+            let mut pool = WritePool::new(bs, buffers.unwrap());
+            let mut random = Random(bs);
+            let mut in_flight = Vec::new();
+            let mut sectors = HashSet::new();
+            let mut made = 0;
             // For each data pattern, known by a word that `renew` leaves alone: its last write, and
             // all its places.
             let mut uses = HashMap::<Vec<u8>, (u64, HashSet<u64>)>::new();

@@ -8,7 +8,7 @@ use vroom::{
     Admin, Error, Lba, Namespace, Result, Zone, ZoneState,
     units::{counted, format_size},
 };
-use vroom_results::{Assignment, Extent, IoPattern, Workload};
+use vroom_results::{Assignment, Extent, IoPattern, Workload, require};
 
 use crate::assignment::assign;
 
@@ -24,7 +24,8 @@ pub struct ZoneMap {
 }
 
 fn check_pattern(workload: &Workload, namespace: &Namespace) -> Result<()> {
-    let (rw, most) = (workload.rw, namespace.max_append_bytes() as u64);
+    let rw = workload.rw;
+    let most = namespace.max_append_bytes() as u64;
     let (cause, fix): (String, _) = match namespace.zones() {
         None if rw == IoPattern::Append => {
             ("only a zoned namespace takes appends".into(), "set rw to write")
@@ -69,12 +70,11 @@ impl ZoneMap {
                 format!("make offset and size multiples of the zone size, {size}"),
             ));
         };
-        if capacity < workload.bs {
-            return Err(Error::invalid(
-                format!("a zone holds only {}", format_size(capacity)),
-                "use a smaller bs",
-            ));
-        }
+        require(
+            capacity >= workload.bs,
+            &format!("a zone holds only {}", format_size(capacity)),
+            "use a smaller bs",
+        )?;
         let left = |limit: Option<u32>, counts: fn(ZoneState) -> bool| {
             let taken = outside.iter().filter(|zone| counts(zone.state)).count();
             limit.map(|limit| (limit as usize).saturating_sub(taken))
@@ -118,7 +118,8 @@ impl ZoneMap {
         target: usize,
         block: u64,
     ) -> Result<Vec<(Assignment, Self)>> {
-        let (jobs, count) = (workload.numjobs, self.zones.len());
+        let jobs = workload.numjobs;
+        let count = self.zones.len();
         if !workload.rw.is_random() && jobs > count {
             return Err(Error::invalid(
                 format!(

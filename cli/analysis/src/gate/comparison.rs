@@ -71,7 +71,8 @@ fn unjudged(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
 /// A check for each figure that is too noisy to judge later runs by.
 pub fn fitness_as_baseline(case: &CaseResult) -> Vec<Check> {
     let complaint = |comparison: Comparison| {
-        let (tolerance, metric) = (comparison.tolerance?, comparison.metric);
+        let tolerance = comparison.tolerance?;
+        let metric = comparison.metric;
         let name = case.figure_name(comparison.scope, metric.name());
         let Some(values) = values(case, comparison.scope, metric) else {
             return Some(Check::plain(Status::Missing, format!("{name} has no I/O in a repeat")));
@@ -295,7 +296,8 @@ mod tests {
         let mut random = Rng::with_seed(13);
         for noise in [NORMAL, LOG_NORMAL, HICCUPS] {
             let is_passed = |_: &usize| {
-                let (tolerance, size) = (0.01 + 0.89 * random.f64(), 0.01 + 0.79 * random.f64());
+                let tolerance = 0.01 + 0.89 * random.f64();
+                let size = 0.01 + 0.79 * random.f64();
                 let repeats = random.usize(3..=15);
                 fall(tolerance, (noise, size), repeats, 3 * repeats).verdict(&mut random).is_good()
             };

@@ -10,7 +10,7 @@ use crate::statistics::{Estimate, MIN_REPEATS_TO_COMPARE, mean};
 /// Neighbouring intervals are correlated, so more than this many add no certainty.
 const MAX_INTERVALS: usize = 20;
 
-/// Whether both sides have some measure of their noise.
+/// Whether the noise of both the baseline and the new run can be estimated.
 pub fn can_compare(old: &CaseResult, new: &CaseResult) -> bool {
     let [before, after] = [old, new].map(|case| vec![1.0; case.counted_samples().len()]);
     estimates(Metric::Iops, (old, &before), (new, &after)).is_some()

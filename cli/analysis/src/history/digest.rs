@@ -78,7 +78,8 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
     facts.extend(
         results.tags.iter().map(|(key, value)| (format!("{TAG_PREFIX}{key}"), value.clone())),
     );
-    let (mut cases, mut unmeasured) = (Vec::new(), Vec::new());
+    let mut cases = Vec::new();
+    let mut unmeasured = Vec::new();
     for case in results.cases.iter().filter(|case| case.skipped.is_none() || case.failure.is_some())
     {
         match evidence::lack_of_figures(case) {

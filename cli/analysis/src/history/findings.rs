@@ -43,7 +43,7 @@ pub struct Step {
     pub run: String,
     pub started: String,
     pub percent: f64,
-    /// The two levels, in IOPS or nanoseconds.
+    /// The level before the step, in IOPS or nanoseconds like `after`.
     pub before: f64,
     pub after: f64,
     /// The facts that differ between that run and the one before it.
@@ -117,7 +117,8 @@ impl Reading {
 
 impl Archive {
     pub fn findings(self) -> History {
-        let (mut series, mut changes) = (Vec::new(), Vec::new());
+        let mut series = Vec::new();
+        let mut changes = Vec::new();
         let mut namesakes = HashMap::<_, Vec<&Track>>::new();
         let tracks = || self.tracks.iter().filter(|track| !track.points.is_empty());
         for track in tracks() {
@@ -170,7 +171,8 @@ impl Archive {
     /// Finds the steps of a series, and fills in its curves. `index` is the place that the series
     /// will have in the history.
     fn find_steps(&self, series: &mut Series, index: usize) -> Vec<Step> {
-        let (mut steps, suspects) = (Vec::new(), self.suspects(&series.points));
+        let mut steps = Vec::new();
+        let suspects = self.suspects(&series.points);
         for metric in Metric::ALL {
             let value = |point: &Point| point.values[metric as usize];
             let points: Vec<_> = series.points.iter().filter(|point| value(point) > 0.0).collect();
@@ -246,7 +248,8 @@ impl Archive {
 /// What distinguishes a track from its namesakes, which are the tracks of the same case and serial
 /// number.
 fn variant(track: &Track, drive: usize, namesakes: &[&Track]) -> Option<String> {
-    let (key, drive) = (&track.key, &track.key.drives[drive]);
+    let key = &track.key;
+    let drive = &track.key.drives[drive];
     let others = || namesakes.iter().map(|other| &other.key);
     let settings = key
         .settings

@@ -86,8 +86,8 @@ fn cost(value: f64, level: f64, noise: f64) -> f64 {
     (distance * distance).min(OUTLIER_COST)
 }
 
-/// The cheapest division into levels, as the start and the height of each. Heights are taken from
-/// a grid, which keeps the time linear in the number of runs.
+/// The division into levels that has the lowest cost, as each level's first run and its height.
+/// Heights are taken from a grid, which keeps the time linear in the number of runs.
 fn cheapest_levels(logs: &[f64], noise: f64) -> Vec<(usize, f64)> {
     let spacing = noise / 3.0;
     let mut heights: Vec<_> = logs.iter().map(|log| (log / spacing).round() * spacing).collect();
@@ -329,14 +329,15 @@ mod tests {
     fn in_sixty_noisy_runs_it_places_five_percent_and_leaves_the_flat_alone() {
         for (name, outliers) in ALL_OUTLIERS {
             let placed = share(|random| {
-                let (at, level) = (random.usize(10..=50), if random.bool() { 0.95 } else { 1.05 });
+                let at = random.usize(10..=50);
+                let level = if random.bool() { 0.95 } else { 1.05 };
                 let found = steps(&series(random, &[(at, 1.0), (60 - at, level)], 0.02, outliers));
                 matches!(found[..], [only] if only.abs_diff(at) <= 2)
             });
             let alarms =
                 share(|random| !steps(&series(random, &[(60, 1.0)], 0.02, outliers)).is_empty());
             println!("outliers: {name}; placed {placed}, false alarms {alarms}");
-            // A case has three figures, and together they must stay within 2%.
+            // A case has three metrics, and their false alarms together must stay within 2%.
             assert!(placed >= 0.95 && alarms <= 0.02 / 3.0);
         }
     }

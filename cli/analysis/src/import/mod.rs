@@ -1,14 +1,12 @@
 //! Reads results in any format. The JSON of `bench` and of fio becomes cases with a single repeat.
 
-use crate::gate::judge;
 use std::{collections::HashMap, path::Path, time::SystemTime};
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
 use vroom_error::Result;
-use vroom_results::{CaseResult, Results, SCHEMA, Unreadable, require};
+use vroom_results::{CaseResult, Results, Unreadable, require};
 
-use crate::gate::{Reference, comparable::other_drive};
+use crate::gate::{Reference, comparable::other_drive, judge};
 
 mod bench;
 mod fio;
@@ -21,23 +19,21 @@ pub fn parse_any(text: &str, file_time: SystemTime) -> Result<Results, Unreadabl
     /// The keys that tell the formats apart.
     #[derive(Deserialize)]
     struct Header {
-        schema: Option<Value>,
+        schema: Option<u64>,
         vroom_version: Option<IgnoredAny>,
         cases: Option<IgnoredAny>,
         workload: Option<IgnoredAny>,
     }
 
+    let not_a_run = match Results::parse(text) {
+        Err(why @ Unreadable::Damaged(_)) => why,
+        run_or_newer => return run_or_newer,
+    };
     let header = serde_json::from_str::<Header>(text);
-    let schema = header.as_ref().ok().and_then(|header| header.schema.as_ref()?.as_u64());
-    let is_newer = schema.is_some_and(|schema| schema != u64::from(SCHEMA));
     let mut results = match header {
-        Ok(header) if schema.is_some() && header.workload.is_some() => {
-            bench::parse(text, file_time)?
-        }
-        Ok(header)
-            if is_newer || schema.is_some() && header.cases.or(header.vroom_version).is_some() =>
-        {
-            return Results::parse(text);
+        Ok(Header { schema: Some(_), workload: Some(_), .. }) => bench::parse(text, file_time)?,
+        Ok(header) if header.schema.and(header.cases.or(header.vroom_version)).is_some() => {
+            return Err(not_a_run);
         }
         _ if text.contains(FIO_MARK) => fio::parse(text)?,
         Err(error) if !error.is_data() && text.trim_start().starts_with('{') => Err(error)?,

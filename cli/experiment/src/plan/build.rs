@@ -1,4 +1,5 @@
-//! The plan of a whole profile: its cases, how often they run, and what surrounds them.
+//! The plan of a whole profile: its cases, how often they run, and the preparation, probes and
+//! charts that go with them.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -79,10 +80,14 @@ impl Plan {
             figures: Vec::new(),
             is_quick,
         };
-        let (preparations, features) = (&preparations, &profile::features(root)?);
-        let samples_per_case = plan.shared_samples();
-        plan.cases =
-            Expander { root, devices, preparations, features, samples_per_case }.cases()?;
+        plan.cases = Expander {
+            root,
+            devices,
+            preparations: &preparations,
+            features: &profile::features(root)?,
+            samples_per_case: plan.shared_samples(),
+        }
+        .cases()?;
         plan.check_tracked_cases(root)?;
         plan.iotlb = probes(root, &top.target, &plan.cases, is_quick)?;
         plan.figures = charts(root, &plan.cases)?;

@@ -44,7 +44,8 @@ pub struct Expander<'a> {
 
 impl Expander<'_> {
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let (mut cases, mut names) = (Vec::new(), HashSet::new());
+        let mut cases = Vec::new();
+        let mut names = HashSet::new();
         for (section, matrix) in self.matrices()? {
             for case in self.expand(section, &matrix, &cases)? {
                 if !names.insert(case.name.clone()) {
@@ -68,7 +69,9 @@ impl Expander<'_> {
                 "it has no workloads; add `workloads:` with at least one, such as `- rw: randread`",
             ));
         }
-        let (shared, mut all, mut cases) = (Matrix::of(self.root)?, Vec::new(), 0usize);
+        let shared = Matrix::of(self.root)?;
+        let mut all = Vec::new();
+        let mut cases = 0usize;
         for section in workloads {
             let mut matrix = shared.for_workload(section)?;
             if !self.devices.is_empty() {
@@ -99,7 +102,8 @@ impl Expander<'_> {
             }
         }
 
-        let (mut cases, mut kernel_cases) = (Vec::new(), HashSet::new());
+        let mut cases = Vec::new();
+        let mut kernel_cases = HashSet::new();
         for combination in matrix.combinations(section)? {
             let case = |template| self.case(template, &combination, matrix.varies("rw"), earlier);
             let mut jobs: Vec<_> = templates.iter().map(case).collect::<Result<_>>()?;

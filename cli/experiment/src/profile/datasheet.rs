@@ -51,12 +51,11 @@ pub fn claims(root: &Node) -> Result<Vec<DatasheetClaim>> {
                 if unit == BytesPerSecond { ", with its unit, as in 6500 MB/s" } else { "" };
             return Err(value.error(format!("{key} is too small; give the real figure{example}")));
         }
-        let (name, case, claimed) = (name.into(), key.replace('_', "-"), claimed as f64);
         claims.push(DatasheetClaim {
-            name,
-            case,
+            name: name.into(),
+            case: key.replace('_', "-"),
             unit,
-            claimed,
+            claimed: claimed as f64,
             tolerance,
             measured: None,
             met: false,

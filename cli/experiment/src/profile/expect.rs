@@ -34,7 +34,8 @@ pub fn expectation((each, TotalKey { total }): ExpectSection) -> Expect {
         read,
         write,
     };
-    let (mut each, total) = (group(each), total.map(group));
+    let mut each = group(each);
+    let total = total.map(group);
     if total.as_ref().is_none_or(|total| total.max_retries.is_none()) {
         each.max_retries.get_or_insert(0);
     }

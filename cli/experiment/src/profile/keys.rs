@@ -87,7 +87,8 @@ pub fn check_case_keys(section: &Node) -> Result<()> {
 
 /// A key and its value in the canonical spelling, as a case's name has them.
 pub fn parameter(key: &Node, value: &Node) -> Result<(String, String)> {
-    let (name, parts) = (key.text()?, json!(key.with_value(value).read::<CaseKeys>()?));
+    let name = key.text()?;
+    let parts = json!(key.with_value(value).read::<CaseKeys>()?);
     let value = parts.as_array().into_iter().flatten().find_map(|part| part.get(name));
     Ok((name.into(), spelling(value.expect("a key that was read is serialized"))))
 }

@@ -9,7 +9,7 @@ use vroom_results::Count;
 
 use super::keys::{CaseKeys, parameter};
 
-/// The most repeats of a case, or rounds.
+/// The limit on the repeats of a case, and on the rounds towards steady state.
 pub const MAX_REPEATS: usize = 100;
 
 pub type SteadyStateSection = MapOr<SteadyStateKeys, bool>;
@@ -90,7 +90,8 @@ impl SteadyState {
     /// Whether the last rounds lie close together, and their fitted line is flat.
     pub fn holds(&self, rounds: &[f64]) -> bool {
         let Some(start) = rounds.len().checked_sub(self.window) else { return false };
-        let (window, last) = (&rounds[start..], (self.window - 1) as f64);
+        let window = &rounds[start..];
+        let last = (self.window - 1) as f64;
         let (low, high) = window
             .iter()
             .fold((f64::MAX, f64::MIN), |(low, high), &value| (low.min(value), high.max(value)));

@@ -220,12 +220,16 @@ impl<'a> Conditioner<'a> {
             operator.with_consent(&mut |destroy| admin.format(&PURGE, destroy, show))?;
         }
         let block_bytes = admin.namespace()?.block_bytes().unwrap_or(512).into();
-        let (admins, devices) = (slice::from_ref(admin), slice::from_ref(device));
+        let admins = slice::from_ref(admin);
         for (activity, args) in workloads(steps, ranges, block_bytes) {
             let args = fitted_to_zones(args, steps.fills, admin)?;
             let observer = &StepObserver { activity, observer: operator };
-            let run =
-                Run { workloads: &[seeded(&args.try_into()?, 0)], devices, operator, observer };
+            let run = Run {
+                workloads: &[seeded(&args.try_into()?, 0)],
+                devices: slice::from_ref(device),
+                operator,
+                observer,
+            };
             let outcomes = if engine.is_kernel() {
                 run.on_kernel(Engine::Libaio, admins)
             } else {

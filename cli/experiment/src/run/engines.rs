@@ -97,7 +97,7 @@ impl Run<'_> {
         Ok(claims)
     }
 
-    /// The drives must be bound and closed.
+    /// Runs fio with SPDK's plugin. The drives must be bound, and closed by us.
     pub fn on_spdk(
         &self,
         claims: Vec<OwnedFd>,

@@ -32,7 +32,8 @@ fn machine(host: &Host) -> Machine {
 }
 
 pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
-    let (namespace, function) = (admin.namespace()?, admin.function());
+    let namespace = admin.namespace()?;
+    let function = admin.function();
     Ok(DriveRecord {
         description: describe(admin, name),
         queues: queue_choices(None, 0),

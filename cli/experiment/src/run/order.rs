@@ -22,7 +22,8 @@ fn is_steady(case: &CaseResult) -> bool {
 
 impl<'a> Order<'a> {
     pub fn of(plan: &'a Plan) -> Self {
-        let (cases, mut turns) = (&plan.cases, plan.turns());
+        let cases = &plan.cases;
+        let mut turns = plan.turns();
         // A trial groups the cases by target, or it would spend most of its time rebinding. A full
         // run keeps the profile's order, because another order could need more fills.
         if plan.is_quick && plan.interleaves && cases.iter().all(|case| case.rate_share().is_none())

@@ -17,7 +17,8 @@ const MAX_EMULATED_BYTES: u64 = 1 << 30;
 /// The inner error means that the probe was skipped, and says what it would need.
 pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result<Probe, String>> {
     let PlannedProbe { target, page_size, settings } = planned;
-    let (host, page_bytes) = (Host::live(), page_size.bytes() as u64);
+    let host = Host::live();
+    let page_bytes = page_size.bytes() as u64;
     let is_emulated = target.devices[0].is_emulated();
     let name = format!("the probe of {} pages", format_size(page_bytes));
     if let (true, Choice::Exactly(backend)) = (is_emulated, target.backend) {

@@ -98,7 +98,8 @@ impl<'a> Measurer<'a> {
         let mut drives = admins.iter().zip(&originals);
         let restored = drives.try_for_each(|(admin, features)| admin.apply_features(features));
         let measurements = measured?;
-        // A failed I/O is the likely cause of a failure to restore, and the better thing to report.
+        // If an I/O has failed, report that, because it is probably why the features could not be
+        // restored.
         if measurements.iter().all(|measurement| measurement.outcome.failure.is_none()) {
             restored?;
         }
@@ -171,9 +172,10 @@ impl<'a> Measurer<'a> {
         records: &[Vec<DriveRecord>],
         states: &mut [DriveState],
     ) -> Result<Vec<Outcome>> {
-        let (case, operator) = (&turn.jobs[0], self.testbed.operator);
-        let (workloads, devices) = (&turn.workloads, &case.target.devices[..]);
-        let run = Run { workloads, devices, operator, observer: operator };
+        let case = &turn.jobs[0];
+        let operator = self.testbed.operator;
+        let devices = &case.target.devices;
+        let run = Run { workloads: &turn.workloads, devices, operator, observer: operator };
         let interval = self.plan.sample_health;
         match case.engine {
             Engine::Fio => {

@@ -80,12 +80,15 @@ pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
         return;
     }
     for turn in &order.turns {
-        let (planned, jobs) = (&plan.cases[turn.clone()], &mut cases[turn.clone()]);
+        let planned = &plan.cases[turn.clone()];
+        let jobs = &mut cases[turn.clone()];
         let writes = planned.iter().any(|job| job.changes_data());
         let starts_over = plan.steady_state.is_some()
             || planned[0].steady_state.is_some() && (writes || order.wants_more(&planned[0], jobs));
         for job in jobs.iter_mut().filter(|job| starts_over && job.is_runnable()) {
-            (job.samples, job.warnings, job.steady_state) = (Vec::new(), Vec::new(), None);
+            job.samples = Vec::new();
+            job.warnings = Vec::new();
+            job.steady_state = None;
         }
     }
 }

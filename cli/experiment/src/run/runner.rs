@@ -112,7 +112,7 @@ impl<'a> Runner<'a> {
         Ok(runner)
     }
 
-    /// Takes over what an earlier process has measured of the same plan.
+    /// Continues from the results that an earlier process saved for the same plan.
     pub fn resume(&mut self, mut saved: Results) -> Result<()> {
         resume::ensure_unchanged(&saved, &self.results)?;
         // If a case could run before and cannot now, refuse to resume, rather than fail the case
@@ -275,7 +275,8 @@ impl<'a> Runner<'a> {
 
     fn record(&mut self, jobs: &[Case], index: usize, measurement: Measurement) {
         let Measurement { outcome, drives, fitted } = measurement;
-        let (result, warned) = (&mut self.results.cases[index], &mut self.warnings[index]);
+        let result = &mut self.results.cases[index];
+        let warned = &mut self.warnings[index];
         let is_resumed = !self.results.resumed.is_empty() && !result.samples.is_empty();
         if let Some(change) = resume::other_access(result, &drives).filter(|_| is_resumed) {
             return self.fail(index, anyhow!(change));
@@ -296,7 +297,8 @@ impl<'a> Runner<'a> {
     }
 
     fn note_steadiness(&mut self, index: usize) {
-        let (plan, cases) = (self.plan, &mut self.results.cases);
+        let plan = self.plan;
+        let cases = &mut self.results.cases;
         let rule = plan.steady_state_of(&plan.cases[index]);
         let Some(rule) = rule.filter(|_| !cases[index].samples.is_empty()) else {
             return;

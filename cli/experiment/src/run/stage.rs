@@ -9,7 +9,7 @@ use crate::plan::build::Plan;
 
 /// A repeat of a case that is about to run.
 pub struct Stage<'a> {
-    /// Such as `round 1, case 2 of 8`.
+    /// The position in the run, such as `round 1, case 2 of 8`.
     pub place: String,
     pub name: &'a str,
     /// How long this repeat is expected to take.
@@ -50,8 +50,10 @@ impl<'a> Stage<'a> {
             time_for(turn, plan.samples_of(&plan.cases[turn.start]).saturating_sub(done(turn)))
         };
         let runs = |turn: &&Range<usize>| results.cases[turn.start].is_runnable();
-        let (next, all) = (&turns[position], || turns.iter().filter(runs));
-        let (number, time) = (turns[..=position].iter().filter(runs).count(), time_for(next, 1));
+        let next = &turns[position];
+        let all = || turns.iter().filter(runs);
+        let number = turns[..=position].iter().filter(runs).count();
+        let time = time_for(next, 1);
         Self {
             place: format!("round {}, case {number} of {}", done(next) + 1, all().count()),
             name: plan.cases[next.start].name_of_turn(),

@@ -155,7 +155,7 @@ fn link_ceiling(link: &str) -> Option<f64> {
     let payload = match gigatransfers {
         ..8.0 => 8.0 / 10.0,
         ..64.0 => 128.0 / 130.0,
-        // From PCIe 6 on, a flit of 256 bytes has 14 of CRC and FEC.
+        // From PCIe 6 on, 14 bytes of each 256-byte flit are CRC and FEC.
         _ => 242.0 / 256.0,
     };
     Some(gigatransfers * 1e9 * payload * f64::from(lanes) / 8.0)
@@ -170,7 +170,8 @@ mod tests {
     fn a_links_ceiling_allows_for_its_line_code() {
         let links =
             ["2.5 GT/s x1", "8.0 GT/s x4", "32.0 GT/s x4", "64.0 GT/s x4", "16 GT/s x0", "?"];
-        let megabytes = links.map(|link| link_ceiling(link).map(|it| (it / 1e6).round() as u32));
+        let megabytes =
+            links.map(|link| link_ceiling(link).map(|bytes| (bytes / 1e6).round() as u32));
         assert_eq!(megabytes, [Some(250), Some(3938), Some(15754), Some(30250), None, None]);
     }
 }

@@ -30,7 +30,8 @@ pub struct Header<'a> {
 
 pub fn document(header: Header, body: &str) -> String {
     let [name, headline, subject] = [header.name, &header.headline, &header.subject].map(escaped);
-    let (class, reasons) = (class(header.status), list(header.reasons));
+    let class = class(header.status);
+    let reasons = list(header.reasons);
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -120,9 +121,13 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
             .order
             .filter(|order| order.is_finite())
             .map(|order| format!(r#" data-sort="{}""#, order as f32));
-        let (class, order) = (cell.class(), order.unwrap_or_default());
+
         let [name, text] = [name, cell.text.as_str()].map(escaped);
-        format!(r#"<td class="{class}" data-name="{name}"{order}>{text}</td>"#)
+        format!(
+            r#"<td class="{}" data-name="{name}"{}>{text}</td>"#,
+            cell.class(),
+            order.unwrap_or_default()
+        )
     };
     let row = |row: &Row| {
         let cells: String = heading.iter().zip(&row.cells).map(cell).collect();

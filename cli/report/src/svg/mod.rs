@@ -325,16 +325,19 @@ fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> Strin
     let bars: Vec<_> = own.iter().chain(references).collect();
     let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
     let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
-    let (left, bottom) =
-        (widest(labels.iter().flatten()) + 20.0, 6.0 + labels.iter().map(height).sum::<f64>());
+    let left = widest(labels.iter().flatten()) + 20.0;
+    let bottom = 6.0 + labels.iter().map(height).sum::<f64>();
     let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
     frame.draw_x(axis);
-    let (zero, mut top) = (frame.x(axis, 0.0), frame.top);
+    let zero = frame.x(axis, 0.0);
+    let mut top = frame.top;
     for (index, (bar, label)) in bars.iter().zip(&labels).enumerate() {
         let class = if index < own.len() { "" } else { r#" class="reference""# };
-        let (middle, end) = (top + height(label) / 2.0, frame.x(axis, bar.value));
-        let (start, width, colour) =
-            (zero.min(end), (end - zero).abs().max(1.0), COLOURS[usize::from(bar.is_bad)]);
+        let middle = top + height(label) / 2.0;
+        let end = frame.x(axis, bar.value);
+        let start = zero.min(end);
+        let width = (end - zero).abs().max(1.0);
+        let colour = COLOURS[usize::from(bar.is_bad)];
         frame.add(format_args!(
             r#"<rect{class} x="{start:.1}" y="{:.1}" width="{width:.1}" height="14" fill="{colour}"/>"#,
             middle - 7.0

@@ -58,7 +58,8 @@ impl Timeline<'_> {
             bottom: SIZE.1 - 22.0,
             svg: String::new(),
         };
-        let (y, last) = (self.axis(), points.len() - 1);
+        let y = self.axis();
+        let last = points.len() - 1;
         let x = Axis::at("", false, [-0.5, last as f64 + 0.5], |_| String::new());
         frame.draw_y(&y);
         let days = [("start", 0, frame.left), ("end", last, frame.right)];
@@ -75,7 +76,8 @@ impl Timeline<'_> {
         if let Some(at) = self.accepted.map(|level| frame.y(&y, level)) {
             frame.line("limit", (frame.left, at), (frame.right, at));
         }
-        let (mut before, mut free_from) = (None, f64::MIN);
+        let mut before = None;
+        let mut free_from = f64::MIN;
         for level in &trend.levels {
             let [from, to] =
                 [level.runs.start, level.runs.end].map(|run| frame.x(&x, run as f64 - 0.5));

@@ -71,10 +71,13 @@ fn step_row(history: &History, steps: &[Step]) -> Vec<Cell> {
     let [iops, p50, p99] = Metric::ALL.map(|metric| {
         Cell::percent(steps.iter().find(|step| step.metric == metric).map(|step| step.percent))
     });
-    let (case, differences) =
-        (summary::case_name(&history.series[first.series]), summary::differences(first));
-    let [case, drive, run, differences] =
-        [&case, &first.serial, &first.run, &differences].map(|text| Cell::text(text));
+    let [case, drive, run, differences] = [
+        &summary::case_name(&history.series[first.series]),
+        &first.serial,
+        &first.run,
+        &summary::differences(first),
+    ]
+    .map(|text| Cell::text(text));
     vec![case, drive, date, run, iops, p50, p99, differences]
 }
 

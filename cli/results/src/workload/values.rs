@@ -75,7 +75,7 @@ macro_rules! value {
 }
 
 value!(
-    /// In bytes.
+    /// A size in bytes.
     Size(u64), parse_size, shortest_size
 );
 value!(Time(Duration), parse_duration, humantime::format_duration);

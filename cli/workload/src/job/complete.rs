@@ -54,6 +54,12 @@ impl Job {
         }
     }
 
+    /// This copy of `poll` is kept out of the job's loop, which leaves more registers for the usual one.
+    #[inline(never)]
+    pub(super) fn poll_appends(&mut self) {
+        self.poll::<true>();
+    }
+
     #[cold]
     fn note_failure(&mut self, tag: Tag, status: Status) {
         let request = &mut self.slots.in_flight[tag.slot()];
@@ -88,7 +94,8 @@ impl Job {
         let has_one_size = IS_PLAIN || self.workload.bssplit.is_none();
         while let Some((group, count)) = self.slots.completed.pop() {
             let operation = if IS_PLAIN { Operation::Read } else { group.operation() };
-            let (rung_ns, count) = (self.slots.batches.finish(group, count), u64::from(count));
+            let rung_ns = self.slots.batches.finish(group, count);
+            let count = u64::from(count);
             let counts = &mut self.counts;
             let is_io = operation != Operation::Flush;
             let Some(done_ns) = done_ns else {
@@ -117,7 +124,8 @@ impl Job {
     #[inline(never)]
     fn record_each(&mut self, earlier: usize, done_ns: u64) {
         for FreeSlot { tag, .. } in &self.slots.free.returned[earlier..] {
-            let (request, group) = (&mut self.slots.in_flight[tag.slot()], tag.group());
+            let request = &mut self.slots.in_flight[tag.slot()];
+            let group = tag.group();
             if mem::take(&mut request.has_failed) || group.operation() == Operation::Flush {
                 continue;
             }

@@ -170,7 +170,8 @@ impl Job {
     ///
     /// Call this after all other allocations, because the memory that it takes is optional.
     pub fn pool_write_data(&mut self, drive: &Drive) {
-        let (workload, bs) = (&self.workload, self.workload.bs);
+        let workload = &self.workload;
+        let bs = self.workload.bs;
         if !workload.writes()
             || workload.verify
             || workload.bssplit.is_some()

@@ -119,7 +119,8 @@ impl Job {
 
     /// Records where the drive says that an append has landed.
     pub(super) fn note_append(&mut self, tag: Tag, landed: Lba) {
-        let (own, zones) = (self.slots.in_flight[tag.slot()].lba, self.namespace.zones());
+        let own = self.slots.in_flight[tag.slot()].lba;
+        let zones = self.namespace.zones();
         let zones = zones.expect("only zones take appends");
         if zones.start_of(landed) != zones.start_of(own) {
             let how = format!(

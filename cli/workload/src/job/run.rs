@@ -111,7 +111,7 @@ impl Job {
 
             let earlier = self.slots.free.returned.len();
             if !IS_PLAIN && self.workload.rw == IoPattern::Append {
-                self.poll::<true>();
+                self.poll_appends();
             } else {
                 self.poll::<false>();
             }

@@ -44,7 +44,7 @@ impl Job {
         self.changes.submitted == self.changes.next_flush && self.counts.errors == 0
     }
 
-    /// Submits up to `most` I/Os, and the flushes that they call for. Returns how many I/Os.
+    /// Submits up to `most` I/Os, and any flush that `fsync` calls for. Returns the number of I/Os.
     #[inline(never)]
     pub(super) fn submit(&mut self, mut most: u64) -> Result<u64> {
         if self.changes.submitted == self.changes.end_of_pass {
@@ -54,7 +54,8 @@ impl Job {
                 _ => most = 0,
             }
         }
-        let (mut count, mut filled_bytes) = (0, 0);
+        let mut count = 0;
+        let mut filled_bytes = 0;
         loop {
             let is_flush = self.changes.submitted == self.changes.next_flush;
             let is_done = count == most
@@ -93,7 +94,8 @@ impl Job {
     fn begin(&mut self, slot: usize, operation: Operation) -> (Io, u64, Tag) {
         let stream =
             if operation == Operation::Read { &mut self.reads } else { &mut self.changes.stream };
-        let (io, unit) = (stream.next(), stream.unit);
+        let io = stream.next();
+        let unit = stream.unit;
         let lba = self.lba_of(io.place, unit);
         let request = &mut self.slots.in_flight[slot];
         (request.lba, request.bytes) = (lba, io.bytes);
@@ -164,7 +166,9 @@ impl Job {
         self.changes.next_flush =
             self.changes.next_flush.saturating_add(self.workload.fsync.unwrap_or(u64::MAX));
         let request = &mut self.slots.in_flight[slot];
-        (request.parked, request.bytes, request.due_ns) = (own, 0, None);
+        request.parked = own;
+        request.bytes = 0;
+        request.due_ns = None;
         let tag = Tag::new(slot, Group::new(self.slots.batches.open(), Operation::Flush));
         Ok(self.queue.submit_flush(&self.namespace, tag.0)?)
     }

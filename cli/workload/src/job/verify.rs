@@ -29,7 +29,8 @@ impl Job {
         // Every pass writes in the same order, so write n went to the same place as write n %
         // places.
         let bs = self.workload.bs;
-        let (places, writes) = (self.assignment.size / bs, self.changes.submitted);
+        let places = self.assignment.size / bs;
+        let writes = self.changes.submitted;
         let last_write_at = |turn: u64| turn + (writes - 1 - turn) / places * places;
         let mut order = Stream::new(&self.workload, &self.assignment, Operation::Write);
         let mut turns = 0..self.places_to_verify();
@@ -66,7 +67,8 @@ impl Job {
             }
             self.queue.ring();
             while let Some(Completion { tag, buffer, result, retries, .. }) = self.queue.poll() {
-                let (tag, data) = (Tag(tag), buffer.expect("a read has a buffer"));
+                let tag = Tag(tag);
+                let data = buffer.expect("a read has a buffer");
                 let (place, sequence) = expected[tag.slot()];
                 self.counts.retries += u64::from(retries);
                 let problem = match result {

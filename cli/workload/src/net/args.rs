@@ -45,7 +45,8 @@ impl NetArgs {
     /// Fills in the defaults, and checks the keys. With neither a `runtime` nor a number of
     /// packets, the workload runs until it is interrupted.
     pub fn workload(&self, net: NetMode, runtime: Option<Duration>) -> Result<NetWorkload> {
-        let (defaults, bytes) = (Options::default(), |Size(bytes)| bytes as usize);
+        let defaults = Options::default();
+        let bytes = |Size(bytes)| bytes as usize;
         let packet_bytes = self.packet_bytes.map_or(*PACKET_BYTES.start(), bytes);
         let workload = NetWorkload {
             net,

@@ -49,9 +49,16 @@ pub struct Arrivals {
 
 impl Arrivals {
     pub fn new(template: Template) -> Self {
-        let (whole, seen) = (Tally::default(), vec![None; REMEMBERED]);
-        let (reordered, duplicated, corrupted, foreign, highest) = Default::default();
-        Self { template, whole, reordered, duplicated, corrupted, foreign, highest, seen }
+        Self {
+            template,
+            whole: Tally::default(),
+            reordered: 0,
+            duplicated: 0,
+            corrupted: 0,
+            foreign: 0,
+            highest: 0,
+            seen: vec![None; REMEMBERED],
+        }
     }
 
     /// `sent` is how many frames have been sent so far.

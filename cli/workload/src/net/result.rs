@@ -26,7 +26,8 @@ pub fn net_result(
     let sum = |count: fn(&CardResult) -> u64| targets.iter().map(count).sum::<u64>();
     let (workload, set, (elapsed, cycles)) = (session.workload, &session.set, session.span);
 
-    let (sent, seconds) = (sum(|card| card.sent), elapsed.as_secs_f64());
+    let sent = sum(|card| card.sent);
+    let seconds = elapsed.as_secs_f64();
     let arrivals = arrivals.as_ref();
     let lost = arrivals.map(|arrivals| sent.saturating_sub(arrivals.whole.ios));
     let (received, not_passed_on) = match workload.net {
@@ -76,8 +77,10 @@ pub fn net_result(
 }
 
 fn card_result(session: &mut Session, target: &ProfileTarget, index: usize) -> Result<CardResult> {
-    let (backend, page_size) = (session.set.backend(), session.set.domain().page_size());
-    let (card, counts) = (&mut session.set.cards[index], session.counts[index]);
+    let backend = backend_name(session.set.backend());
+    let page_size = Some(session.set.domain().page_size().bytes());
+    let card = &mut session.set.cards[index];
+    let counts = session.counts[index];
     let Counters { arrived, missed, damaged, too_long, sent, sent_bytes } = card.counters()?;
     Ok(CardResult {
         description: Description {
@@ -85,8 +88,8 @@ fn card_result(session: &mut Session, target: &ProfileTarget, index: usize) -> R
             model: CARD_MODEL.into(),
             serial: format_mac_address(&card.mac_address()),
             firmware: String::new(),
-            backend: backend_name(backend),
-            page_size: Some(page_size.bytes()),
+            backend,
+            page_size,
         },
         link_megabits: card.link().map(|link| link.megabits),
         received: counts.received,
@@ -117,21 +120,27 @@ fn warnings(
     figures: &NetFigures,
     arrivals: Option<&Arrivals>,
 ) -> Vec<String> {
-    let mut all = Vec::new();
-    if cards[0].description.is_emulated() {
-        all.push("emulated: these figures measure this CPU and the emulator, not a card".into());
-    }
-    if figures.rate.is_some_and(|rate| rate.missed) {
-        all.push("the generator did not keep up with its rate".into());
-    }
-    if cards.iter().any(|card| card.too_long > 0) {
-        all.push("frames that are longer than a buffer were dropped; raise buffer-bytes".into());
-    }
-    if arrivals.is_some_and(|arrivals| arrivals.foreign > 0) {
-        all.push("frames of another sender came in too, and were left out".into());
-    }
-    for card in cards.iter().filter(|card| card.link_megabits.is_none()) {
-        all.push(format!("{} has lost its link", card.description.device));
-    }
-    all
+    let general = [
+        (
+            cards[0].description.is_emulated(),
+            "emulated: these figures measure this CPU and the emulator, not a card",
+        ),
+        (
+            figures.rate.is_some_and(|rate| rate.missed),
+            "the generator did not keep up with its rate",
+        ),
+        (
+            cards.iter().any(|card| card.too_long > 0),
+            "frames that are longer than a buffer were dropped; raise buffer-bytes",
+        ),
+        (
+            arrivals.is_some_and(|arrivals| arrivals.foreign > 0),
+            "frames of another sender came in too, and were left out",
+        ),
+    ];
+    let without_link = cards.iter().filter(|card| card.link_megabits.is_none());
+    (general.into_iter())
+        .filter_map(|(applies, warning)| applies.then(|| warning.into()))
+        .chain(without_link.map(|card| format!("{} has lost its link", card.description.device)))
+        .collect()
 }

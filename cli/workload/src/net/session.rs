@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
         self.workload.packets.is_some_and(|packets| self.queued() >= packets)
     }
 
-    /// Whether the run goes on at this time since its start.
+    /// Whether the run continues. `now` is the time since its start.
     pub fn goes_on(&mut self, now: Duration) -> Result<bool> {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
@@ -121,14 +121,16 @@ impl<'a> Session<'a> {
         mut step: impl FnMut(&mut Self) -> Result<usize>,
         is_complete: impl Fn(&Self) -> bool,
     ) -> Result<()> {
-        let (mut last_move, mut were_in_flight) = (Instant::now(), 0);
+        let mut last_move = Instant::now();
+        let mut were_in_flight = 0;
         loop {
             let is_late = last_move.elapsed() > QUIET_TIME;
             let CardSet { cards, pool, .. } = &mut *self.set;
             cards.iter_mut().for_each(|card| _ = card.reclaim(pool));
             let in_flight: usize = cards.iter().map(|card| card.in_flight()).sum();
             if step(self)? > 0 || in_flight != were_in_flight {
-                (last_move, were_in_flight) = (Instant::now(), in_flight);
+                last_move = Instant::now();
+                were_in_flight = in_flight;
             } else if is_late || in_flight == 0 && is_complete(self) {
                 return Ok(());
             }
