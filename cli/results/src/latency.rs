@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{histogram::Histogram, load::Figures};
+use crate::histogram::Histogram;
 
 const MAX_HISTOGRAM_ROWS: usize = 16;
 
@@ -87,20 +87,6 @@ impl Tally {
         self.latencies.add(&other.latencies);
     }
 
-    pub fn figures(&self, seconds: f64) -> Figures {
-        let rate = |amount: u64| if seconds > 0.0 { amount as f64 / seconds } else { 0.0 };
-        Figures {
-            ios: self.ios,
-            bytes: self.bytes,
-            iops: rate(self.ios),
-            bytes_per_second: rate(self.bytes),
-            latency_ns: self.latency(),
-            service_latency_ns: None,
-            histogram: self.rows(),
-            series: Vec::new(),
-        }
-    }
-
     pub fn latency(&self) -> Option<Latency> {
         let at = |percent| self.latencies.percentile(percent).clamp(self.min_ns, self.max_ns);
         (self.ios > 0 && self.min_ns <= self.max_ns).then(|| Latency {
@@ -119,7 +105,7 @@ impl Tally {
 
     /// The rows of the histogram that `bench` shows. Their bounds grow by a constant factor, from
     /// the shortest latency to the longest.
-    fn rows(&self) -> Vec<HistogramRow> {
+    pub(crate) fn rows(&self) -> Vec<HistogramRow> {
         if self.ios == 0 {
             return Vec::new();
         }
@@ -228,7 +214,7 @@ mod tests {
         }
         even.add_bytes(4_096_000_000);
         odd.add(&even);
-        let figures = odd.figures(2.0);
+        let figures = crate::Figures::of(&odd, 2.0);
         assert_eq!((figures.iops, figures.bytes), (500_000.0, 4_096_000_000));
         assert_eq!(figures.histogram.iter().map(|row| row.ios).sum::<u64>(), 1_000_000);
 
@@ -246,7 +232,7 @@ mod tests {
         let mut tally = Tally::default();
         tally.record(1000, 999_980);
         tally.record(5_000_000, 20);
-        let latency = tally.figures(1.0).latency_ns.unwrap();
+        let latency = tally.latency().unwrap();
         assert_eq!((latency.p99_99, latency.p99_999), (1000, 5_000_000));
     }
 }

@@ -68,6 +68,6 @@ pub use workload::{
     keys::{Workload, WorkloadArgs},
     pattern::{IoPattern, Rate, RateProcess, RateShare},
     require,
-    shares::{Extent, Share},
-    values::{Count, ExtentArg, IoCount, Iops, RateArg, Size, Time},
+    shares::{Extent, ExtentArg, Share},
+    values::{Count, IoCount, Iops, RateArg, Size, Time},
 };

@@ -65,6 +65,19 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The figures of the I/Os in `tally`, which took `seconds`.
+    pub fn of(tally: &Tally, seconds: f64) -> Self {
+        let per_second = |amount: u64| if seconds > 0.0 { amount as f64 / seconds } else { 0.0 };
+        Self {
+            ios: tally.ios,
+            bytes: tally.bytes,
+            iops: per_second(tally.ios),
+            bytes_per_second: per_second(tally.bytes),
+            latency_ns: tally.latency(),
+            histogram: tally.rows(),
+            ..Self::default()
+        }
+    }
     fn is_idle(&self) -> bool {
         self.ios == 0
     }
@@ -132,7 +145,7 @@ impl Load {
                 tally.add(&job.tallies[operation as usize]);
                 service.add(&job.service_tallies[operation as usize]);
             }
-            Figures { service_latency_ns: service.latency(), ..tally.figures(seconds) }
+            Figures { service_latency_ns: service.latency(), ..Figures::of(&tally, seconds) }
         });
         let ios = sum(Counts::ios);
         let interrupts: Option<f64> =

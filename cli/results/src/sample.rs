@@ -1,8 +1,5 @@
 //! What one repeat of a case measured.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     card::CardSample,
     counts::Counts,
@@ -10,12 +7,11 @@ use crate::{
     health::DriveState,
     load::{Load, MappingFigures},
     rate::RateFigures,
-    saved_sample::SavedSample,
     scope::{Measure, Scope},
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(from = "SavedSample", into = "SavedSample")]
+/// One repeat of a case. `saved_sample.rs` has its JSON.
+#[derive(Clone, Debug)]
 pub enum Sample {
     Disk(Box<DiskSample>),
     Card(Box<CardSample>),

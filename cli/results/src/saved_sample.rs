@@ -4,7 +4,7 @@
 //! packets under `read`. Only this file and the CSV export know of either.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     card::{CardSample, NetFigures},
@@ -17,8 +17,8 @@ use crate::{
 
 /// One repeat of a case.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Repeat")]
-pub struct SavedSample {
+
+struct SavedSample {
     seed: u64,
     /// All drives together. For a case on network cards, `read` repeats the packets of `net`.
     #[serde(flatten)]
@@ -41,11 +41,12 @@ pub struct SavedSample {
     net: Option<CardSample>,
 }
 
-impl From<SavedSample> for Sample {
-    fn from(saved: SavedSample) -> Self {
+impl<'de> Deserialize<'de> for Sample {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let saved = SavedSample::deserialize(from)?;
         let SavedSample { seed, cpu_ns_per_io, interrupts_per_io, mapping, .. } = saved;
         if let Some(card) = saved.net {
-            return Self::Card(CardSample { mapping, ..card }.into());
+            return Ok(Self::Card(CardSample { mapping, ..card }.into()));
         }
         let count = saved.drives.len().max(saved.states.len());
         let mut loads = saved.drives.into_iter();
@@ -57,35 +58,46 @@ impl From<SavedSample> for Sample {
             served_commands: served_commands.next(),
         };
         let total = Load { cpu_ns_per_io, interrupts_per_io, mapping, ..saved.total };
-        DiskSample { seed, drives: (0..count).map(drive).collect(), total }.into()
+        Ok(DiskSample { seed, drives: (0..count).map(drive).collect(), total }.into())
     }
 }
 
-impl From<Sample> for SavedSample {
-    fn from(sample: Sample) -> Self {
-        match sample {
-            Sample::Disk(disk) => Self {
+impl Serialize for Sample {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let saved = match self {
+            Self::Disk(disk) => SavedSample {
                 seed: disk.seed,
+                total: disk.total.clone(),
                 cpu_ns_per_io: disk.total.cpu_ns_per_io,
                 interrupts_per_io: disk.total.interrupts_per_io,
                 mapping: disk.total.mapping,
-                total: disk.total,
+                drives: disk.drives.iter().filter_map(|drive| drive.load.clone()).collect(),
                 states: disk.drives.iter().filter_map(|drive| drive.state.clone()).collect(),
                 served_commands: disk
                     .drives
                     .iter()
                     .filter_map(|drive| drive.served_commands.clone())
                     .collect(),
-                drives: disk.drives.into_iter().filter_map(|drive| drive.load).collect(),
                 net: None,
             },
-            Sample::Card(card) => Self {
+            Self::Card(card) => SavedSample {
                 total: card.in_disk_columns(),
                 mapping: card.mapping,
-                net: Some(*card),
-                ..Self::default()
+                net: Some(CardSample::clone(card)),
+                ..SavedSample::default()
             },
-        }
+        };
+        saved.serialize(to)
+    }
+}
+
+impl JsonSchema for Sample {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Sample".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        SavedSample::json_schema(generator)
     }
 }
 

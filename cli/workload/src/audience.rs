@@ -7,7 +7,7 @@ use std::{
 };
 
 use vroom::holder::{Publication, Recording};
-use vroom_results::{KINDS_OF_IO, ServedCommand, ServedCommands, Tally};
+use vroom_results::{Figures, KINDS_OF_IO, ServedCommand, ServedCommands, Tally};
 
 use crate::{
     live::Live,
@@ -90,7 +90,7 @@ impl Audience {
                 sums.iter_mut().zip(count.tallies.as_ref()?).for_each(|(sum, own)| sum.add(own));
                 seconds = seconds.max(count.traffic.elapsed.as_secs_f64());
             }
-            let figures = sums.map(|sum| sum.figures(seconds));
+            let figures = sums.map(|sum| Figures::of(&sum, seconds));
             Some(SoFar { device: device.clone(), seconds, figures })
         };
         self.devices.iter().enumerate().map(of_target).collect()

@@ -15,10 +15,8 @@ use super::{
     distribution::Distribution,
     pattern::{IoPattern, Rate, RateProcess, RateShare},
     require,
-    shares::{BlockSplit, Extent},
-    values::{
-        Count, CpuList, ExtentArg, IoCount, Percentage, PlacementList, RateArg, Seed, Size, Time,
-    },
+    shares::{BlockSplit, Extent, ExtentArg},
+    values::{Count, CpuList, IoCount, Percentage, PlacementList, RateArg, Seed, Size, Time},
 };
 
 const DEFAULT_BLOCK_BYTES: u64 = 4096;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use vroom_base::units::{parse_share, parse_size};
 use vroom_error::{Error, Result};
 
-use super::values::{Size, as_text};
+use super::values::{Size, as_text, value};
 use crate::counts::Operation;
 
 const MILLION: u32 = 1_000_000;
@@ -81,6 +81,11 @@ impl fmt::Display for Extent {
         }
     }
 }
+
+value!(
+    /// An offset or a length as a user writes it, such as `1g` or `80%`.
+    ExtentArg(Extent), Extent::from_str, Extent::from
+);
 
 /// Parses whole percentages that add up to 100. As in fio, blank ones divide the rest among them.
 pub(crate) fn parse_percentages(texts: &[&str]) -> Result<Vec<u8>> {

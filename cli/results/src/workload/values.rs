@@ -11,8 +11,6 @@ use vroom_base::units::{
 };
 use vroom_error::{Error, Result};
 
-use super::shares::Extent;
-
 /// Serializes a type through its `Display`, and deserializes it through its `FromStr`.
 macro_rules! as_text {
     ($name:ident) => {
@@ -74,6 +72,8 @@ macro_rules! value {
     };
 }
 
+pub(super) use value;
+
 value!(
     /// A size in bytes.
     Size(u64), parse_size, shortest_size
@@ -86,10 +86,7 @@ value!(
     IoCount(u64), parse_io_count, u64::from
 );
 value!(Seed(u64), parse_number, u64::from);
-value!(
-    /// An offset or a length as a user writes it, such as `1g` or `80%`.
-    ExtentArg(Extent), Extent::from_str, Extent::from
-);
+
 value!(
     /// A whole percentage, with or without the `%` sign.
     Percentage(u8), |text: &str| parse_count(text.trim_end_matches('%')), u8::from

@@ -1,6 +1,7 @@
 //! One job: a thread's loop around one queue pair.
 
 use std::{
+    collections::HashMap,
     iter,
     sync::{
         Arc,
@@ -13,7 +14,6 @@ use vroom::{
 };
 use vroom_results::{Assignment, Counts, Operation, Workload};
 
-use self::routing::Routing;
 use crate::{
     live::Live,
     random::{self, Random},
@@ -21,6 +21,7 @@ use crate::{
     slots::{Batches, FreeSlots, Group},
     stream::Stream,
     write_pool::{Loan, WritePool},
+    zones::ZoneMap,
 };
 
 mod complete;
@@ -244,5 +245,27 @@ impl Job {
     #[inline]
     fn lba_at(&self, offset: u64) -> Lba {
         offset >> self.namespace.block_bytes().trailing_zeros()
+    }
+}
+
+/// What a job needs to know, beyond its range, to address its I/Os.
+#[derive(Default)]
+struct Routing {
+    zones: Option<ZoneMap>,
+    /// The job's writes use these in turn.
+    placement_ids: Vec<u16>,
+    /// With `verify`: for each append that did not land at its planned block, the block where it
+    /// did.
+    displaced: HashMap<Lba, Lba>,
+}
+
+impl Routing {
+    fn is_plain(&self) -> bool {
+        self.zones.is_none() && self.placement_ids.is_empty()
+    }
+
+    /// The block at which the last write that was planned for `lba` landed.
+    fn landed(&self, lba: Lba) -> Lba {
+        self.displaced.get(&lba).copied().unwrap_or(lba)
     }
 }

@@ -3,35 +3,11 @@
 //! A job writes to one zone at a time. Before the next zone it lets the queue drain, finishes the
 //! zone that it has written, and resets the next. That time is measured, as it is in fio.
 
-use std::collections::HashMap;
-
 use vroom::{Error, Lba, Payload, Request, Result, ZoneAction, ZoneState};
 use vroom_results::IoPattern;
 
 use super::Job;
 use crate::{slots::Tag, zones::ZoneMap};
-
-/// What a job needs to know, beyond its range, to address its I/Os.
-#[derive(Default)]
-pub struct Routing {
-    pub(super) zones: Option<ZoneMap>,
-    /// The job's writes use these in turn.
-    placement_ids: Vec<u16>,
-    /// With `verify`: for each append that did not land at its planned block, the block where it
-    /// did.
-    displaced: HashMap<Lba, Lba>,
-}
-
-impl Routing {
-    pub(super) fn is_plain(&self) -> bool {
-        self.zones.is_none() && self.placement_ids.is_empty()
-    }
-
-    /// The block at which the last write that was planned for `lba` landed.
-    pub(super) fn landed(&self, lba: Lba) -> Lba {
-        self.displaced.get(&lba).copied().unwrap_or(lba)
-    }
-}
 
 impl Job {
     /// Confines the job to these zones, and has its writes use these placement IDs.

@@ -140,7 +140,8 @@ fn warnings(
     ];
     let without_link = cards.iter().filter(|card| card.link_megabits.is_none());
     (general.into_iter())
-        .filter_map(|(applies, warning)| applies.then(|| warning.into()))
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.into())
         .chain(without_link.map(|card| format!("{} has lost its link", card.description.device)))
         .collect()
 }
