@@ -3,8 +3,7 @@
 
 use std::sync::Mutex;
 
-use anyhow::Context;
-use vroom::{DeviceName, Drive, Shutdown};
+use vroom::{DeviceName, Drive, Error, Shutdown};
 
 static WATCHED: Mutex<Vec<(String, Shutdown)>> = Mutex::new(Vec::new());
 
@@ -15,9 +14,11 @@ pub fn watch(drive: &Drive, name: &DeviceName) {
 /// Fails if any watched drive did not shut down properly, and clears the list.
 pub fn check() -> anyhow::Result<()> {
     let watched = std::mem::take(&mut *WATCHED.lock().unwrap());
-    watched.into_iter().try_for_each(|(name, shutdown)| {
-        shutdown.take_failure().map_or(Ok(()), Err).with_context(|| {
-            format!("{name} did not shut down, so a power cut now could lose what was not flushed")
-        })
+    watched.into_iter().try_for_each(|(name, shutdown)| match shutdown.take_failure() {
+        None => Ok(()),
+        Some(error @ Error::Kernel(_)) => Err(anyhow::Error::from(error).context(name)),
+        Some(error) => Err(anyhow::Error::from(error).context(format!(
+            "{name} did not shut down, so a power cut now could lose what was not flushed"
+        ))),
     })
 }

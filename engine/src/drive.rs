@@ -179,7 +179,7 @@ impl Drive {
         self.controller.options.protection
     }
 
-    fn kernel_view(&self) -> Option<KernelView> {
+    pub(crate) fn kernel_view(&self) -> Option<KernelView> {
         self.function()
             .filter(|_| self.backend() == Some(BackendKind::Kernel))
             .and_then(KernelView::of)

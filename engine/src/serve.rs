@@ -1,24 +1,23 @@
 //! A Linux block device on a drive, through ublk.
 //!
 //! ```no_run
-//! use vroom::serve::{ServeOptions, Server};
+//! use vroom::serve::{OwnMounts, ServeOptions, Server};
 //!
+//! let mounts = OwnMounts::enter()?;
 //! let mut target: vroom::Target = "0000:01:00.0".parse()?;
 //! let options = ServeOptions { read_only: true, ..Default::default() };
 //! let server = Server::prepare(&target.device, options, Default::default())?;
 //! target.expected_buffer_bytes = server.buffer_bytes();
 //! let mut device = server.start(&vroom::Drive::open(&target)?, &[])?;
+//! mounts.release_others()?;
 //! println!("{}", device.path().display());
 //! # Ok::<(), vroom::Error>(())
 //! ```
 
-use std::{
-    path::Path,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
-use vroom_block::{Backing, Preparation};
-pub use vroom_block::{BlockDevice, Counter, Counters, ServeOptions};
+use vroom_block::{Abandoned, Backing, Preparation};
+pub use vroom_block::{BlockDevice, Counter, Counters, OwnMounts, ServeOptions};
 use vroom_host::{DriveKey, KernelView};
 
 use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, Result, dma::Host};
@@ -26,7 +25,8 @@ use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, R
 /// The right to serve a drive, which is taken before the drive is opened.
 ///
 /// It makes the calling thread and those that it starts I/O flushers, and starting locks all of the
-/// process's memory. So a server should be a process of its own, which never uses its own device.
+/// process's memory and has it ignore stray signals. So a server should be a process of its own, which
+/// never uses its own device, and has [mounts of its own](OwnMounts).
 pub struct Server {
     preparation: Preparation,
     device: DeviceName,
@@ -95,7 +95,43 @@ impl Server {
                 info.id
             )));
         }
-        if self.read_only { drive.namespace() } else { drive.writable_namespace(destroy) }
+        let no_port =
+            drive.ensure_kernel_has_no_port(info.id, "a block device waits for its server");
+        no_port.map_err(|refusal| self.preparation.as_objection(refusal))?;
+        if !self.read_only {
+            return drive.writable_namespace(destroy);
+        }
+        // The kernel caches what it reads from the device, so nobody else may write to the drive.
+        drive.claim()?;
+        drive.namespace()
+    }
+
+    /// A number that changes if the emulator's image gets another content. A server's own writes
+    /// change the file's time, so a writable image gets a mark instead.
+    #[cfg(feature = "emulator")]
+    fn image_version(&self) -> Result<Option<u64>> {
+        use std::time::{SystemTime, UNIX_EPOCH};
+
+        use crate::{dma::Context, emulator};
+
+        let Some(image) = self.device.image() else { return Ok(None) };
+        let nanoseconds = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+        };
+        let version = if self.read_only {
+            image.metadata().and_then(|file| file.modified()).map(nanoseconds)
+        } else if self.is_takeover() {
+            emulator::serving_mark(image)
+        } else {
+            let mark = nanoseconds(SystemTime::now());
+            emulator::set_serving_mark(image, mark).map(|()| mark)
+        };
+        Ok(Some(version.context(format!("mark the image {image:?}"))?))
+    }
+
+    #[cfg(not(feature = "emulator"))]
+    fn image_version(&self) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// Serves the drive that was named, and returns once its block device is usable.
@@ -123,6 +159,8 @@ impl Server {
             controller: &drive.controller,
             namespace: self.namespace(drive, destroy)?,
             function,
+            other_ports: drive.other_ports(),
+            image_version: self.image_version()?,
             smart,
             is_in_memory: self.device.is_emulated() && self.device.image().is_none(),
         };
@@ -134,11 +172,11 @@ impl Server {
 /// users had not synced is lost. `device` names the drive, or the block device itself.
 pub fn give_up(device: &DeviceName, stop: &AtomicBool) -> Result<String> {
     let host = Host::live();
-    let behind =
-        |node: &Path| DriveKey::behind(&host, node.canonicalize().ok()?.file_name()?.to_str()?);
-    let key = match &device.location {
-        Location::Kernel(node) => behind(node),
-        _ => key_of(&host, device)?,
-    };
-    vroom_block::give_up(&host, key.as_ref(), stop)
+    if let Location::Kernel(node) = &device.location {
+        // A container's /dev may lack the node, and the name is enough.
+        let node = node.canonicalize().unwrap_or_else(|_| node.clone());
+        let disk = node.file_name().and_then(|name| name.to_str());
+        return vroom_block::give_up(&host, disk.map(Abandoned::Named), stop);
+    }
+    vroom_block::give_up(&host, key_of(&host, device)?.as_ref().map(Abandoned::OfDrive), stop)
 }

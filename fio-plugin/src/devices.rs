@@ -105,6 +105,7 @@ impl DeviceRequest {
             )
             .into());
         }
+        self.target.timeout.map(|timeout| drive.allow_timeout(timeout)).transpose()?;
         let namespace = drive.namespace()?;
         let io_mode = IoMode {
             extended_block_bytes: metadata::extended_block_bytes(

@@ -73,6 +73,13 @@ impl DiskSample {
             load.errors += 1;
         }
     }
+
+    /// Counts resets of a drive that the load generator could not see.
+    pub fn add_resets(&mut self, drive: usize, resets: u64) {
+        for load in self.drives[drive].load.iter_mut().chain([&mut self.total]) {
+            load.resets += resets;
+        }
+    }
 }
 
 impl From<DiskSample> for Sample {

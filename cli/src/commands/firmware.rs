@@ -52,7 +52,7 @@ pub struct Common {
     /// The size of each piece [default: the drive's granularity, or 4k]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "fw")]
     xfer: Option<u64>,
-    /// Skip this many dwords of the image, which the drive has already
+    /// Where in the whole image the file belongs, in dwords, if the image comes in several files
     #[arg(long, value_name = "N", value_parser = parse_number::<u32>, requires = "fw")]
     offset: Option<u32>,
     /// Go on if the drive says that it has a piece already

@@ -12,7 +12,7 @@ use serde::Serialize;
 use vroom::{
     Choice, CompletionMode, Drive,
     holder::{Moved, Publication, Traffic},
-    serve::{self, BlockDevice, Counters, ServeOptions, Server},
+    serve::{self, BlockDevice, Counters, OwnMounts, ServeOptions, Server},
 };
 
 use crate::{
@@ -66,7 +66,8 @@ struct GivenUp {
 
 impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
-        let (name, read_only) = (self.device.name(), self.read_only);
+        let name = self.device.name();
+        let read_only = self.read_only;
         if self.give_up {
             let given_up = serve::give_up(name, &interrupt::flag())?;
             return format
@@ -80,6 +81,7 @@ impl Args {
             selection.completion = Choice::Auto;
         }
         let options = ServeOptions { read_only, queues: self.queues, completion };
+        let mounts = OwnMounts::enter()?;
         let server = Server::prepare(name, options, interrupt::flag())?;
         let drive = target::open(&selection, server.buffer_bytes())?.remove(0);
         self.consent
@@ -87,6 +89,7 @@ impl Args {
 
         let taken_over = server.is_takeover();
         let mut device = server.start(&drive, &self.consent.destroy)?;
+        mounts.release_others()?;
         let serving = Serving {
             block_device: device.path(),
             read_only,
@@ -94,7 +97,9 @@ impl Args {
             taken_over,
         };
         // The device may be mounted already, so no failure to print must end it.
-        if let Err(error) = format.print(&serving, |it| it.block_device.display().to_string()) {
+        if let Err(error) =
+            format.print(&serving, |serving| serving.block_device.display().to_string())
+        {
             output::diagnostic(&format!("vroomctl: {error:#}"));
         }
         if taken_over {
@@ -121,12 +126,15 @@ fn show_to_top(drive: &Drive, queue: &Arc<Counters>) -> Publication {
 }
 
 fn serve_until_stopped(device: &mut BlockDevice, drive: &Drive) -> anyhow::Result<()> {
-    let (path, mut told, mut failure) = (device.path(), Vec::new(), None);
+    let path = device.path();
+    let mut told = Vec::new();
+    let mut failure = None;
     loop {
         thread::sleep(CHECK_INTERVAL);
         device.check()?;
         if failure.is_none() {
-            failure = drive.health().failure;
+            let lost = device.has_lost_namespace().then(|| "the namespace is gone".into());
+            failure = drive.health().failure.or(lost);
             failure.iter().for_each(|why| report(&format!("All I/O fails from now on: {why}.")));
         }
         if !interrupt::is_requested() {

@@ -171,6 +171,7 @@ fn erasing_more_than_was_named_must_be_asked_for() {
         json(&format!("{erase} --all-namespaces"));
     }
     json("format emu,fault=dual_port");
+    vroomctl("format emu,fault=dual_port --all-namespaces").exits(3, &["may skip", "other ports"]);
     vroomctl("format emu,fault=inactive_namespace --all-namespaces")
         .exits(3, &["skip namespace 1024"]);
     assert_eq!(list(&json("format emu,namespaces=3,ns=2 --block-size 4k"), "/namespaces").len(), 1);

@@ -27,6 +27,9 @@ impl Reading {
         let events = now.events.iter().skip(now.events.len().saturating_sub(new_events));
         let mut events: Vec<_> = events.map(ToString::to_string).collect();
         events.dedup();
+        if now.path_changes > then.path_changes {
+            events.push("a change in the kernel's paths to it".into());
+        }
         Incidents {
             timeouts: now.timeouts - then.timeouts,
             stray_completions: now.stray_completions - then.stray_completions,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use vroom_dma::pci::Function;
+use vroom_dma::pci::{Function, PciAddress};
 use vroom_error::Result;
 use vroom_nvme::{Controller, Namespace, Quirk, if_supported};
 use vroom_spec::{SmartLog, command::Cns};
@@ -16,6 +16,10 @@ pub struct Backing<'a> {
     pub namespace: Namespace,
     /// Its PCI function, unless it is emulated.
     pub function: Option<&'a Function>,
+    /// The functions that are known to be its other ports.
+    pub other_ports: Vec<Function>,
+    /// A number that changes if an emulator's image gets another content.
+    pub image_version: Option<u64>,
     /// Its SMART log as it is now, if it has one.
     pub smart: Option<SmartLog>,
     /// Its data ends with this process.
@@ -35,6 +39,11 @@ pub struct Fingerprint {
     format: [usize; 2],
     has_volatile_cache: bool,
     binding_id: Option<u64>,
+    /// The binding IDs of the drive's other ports.
+    #[serde(default)]
+    other_bindings: Vec<(PciAddress, Option<u64>)>,
+    #[serde(default)]
+    image_version: Option<u64>,
     /// SMART's power cycles and unsafe shutdowns.
     power_losses: Option<[u64; 2]>,
     is_in_memory: bool,
@@ -42,8 +51,17 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub fn of(backing: &Backing) -> Result<Self> {
-        let Backing { controller, namespace, function, smart, is_in_memory } = backing;
-        let (inventory, id) = (&controller.inventory, namespace.id());
+        let Backing {
+            controller,
+            namespace,
+            function,
+            other_ports,
+            image_version,
+            smart,
+            is_in_memory,
+        } = backing;
+        let inventory = &controller.inventory;
+        let id = namespace.id();
         let identity = &inventory.select(Some(id))?.identity;
         let mut unique_ids = identity.unique_ids().to_vec();
         if inventory.has_namespace_lists
@@ -66,8 +84,13 @@ impl Fingerprint {
             format: [identity.format_index(), identity.protection_type().into()],
             has_volatile_cache: inventory.controller.has_volatile_write_cache(),
             binding_id: function.and_then(Function::binding_id),
+            other_bindings: other_ports
+                .iter()
+                .map(|port| (port.address(), port.binding_id()))
+                .collect(),
+            image_version: *image_version,
             power_losses: counters
-                .map(|it| [it.power_cycles.get() as u64, it.unsafe_shutdowns.get() as u64]),
+                .map(|log| [log.power_cycles.get() as u64, log.unsafe_shutdowns.get() as u64]),
             is_in_memory: *is_in_memory,
         })
     }
@@ -95,6 +118,14 @@ impl Fingerprint {
                 "it has been bound anew, so others may have written to it",
             ),
             (
+                !self.other_bindings.iter().all(|binding| now.other_bindings.contains(binding)),
+                "another of its ports has been bound anew, so others may have written to it",
+            ),
+            (
+                self.image_version.is_some() && self.image_version != now.image_version,
+                "its image has been replaced or changed",
+            ),
+            (
                 self.is_in_memory && !read_only,
                 "its data was in the dead server's memory, so acknowledged writes are lost",
             ),
@@ -120,11 +151,13 @@ mod tests {
         let before = Fingerprint {
             has_volatile_cache: true,
             power_losses: Some([7, 1]),
+            other_bindings: vec![("01:00.1".parse().unwrap(), Some(5))],
+            image_version: Some(1),
             ..Default::default()
         };
         assert_eq!(before.objection(&before, false), None);
         type Change = fn(&mut Fingerprint);
-        let changes: [(Change, &str, bool); 10] = [
+        let changes: [(Change, &str, bool); 13] = [
             (|now| now.serial = "B".into(), "another drive", true),
             (|now| now.namespace_id = 2, "another namespace", true),
             (|now| now.unique_ids = vec![1], "another namespace", true),
@@ -132,6 +165,9 @@ mod tests {
             (|now| now.format = [0, 1], "format", true),
             (|now| now.blocks = 1, "another size", true),
             (|now| now.binding_id = Some(1), "bound anew", true),
+            (|now| now.other_bindings[0].1 = Some(6), "another of its ports", true),
+            (|now| now.other_bindings.clear(), "another of its ports", true),
+            (|now| now.image_version = Some(2), "image", true),
             (|now| now.power_losses = Some([8, 1]), "lost power", false),
             (|now| now.power_losses = Some([7, 2]), "lost power", false),
             (|now| now.power_losses = None, "no SMART log", false),

@@ -2,9 +2,8 @@
 
 use rustix::param::page_size;
 use vroom_error::{Error, Result};
+use vroom_host::ublk::abi::{self, Params, SECTOR_SHIFT};
 use vroom_nvme::{Inventory, Namespace};
-
-use crate::ublk::abi::{self, Params, SECTOR_SHIFT};
 
 /// Each tag has a buffer for the largest request, so these two make a queue's DMA memory.
 pub const DEPTH: usize = 128;

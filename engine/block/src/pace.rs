@@ -10,7 +10,7 @@ use std::{
 
 use vroom_nvme::CompletionMode;
 
-use crate::ublk::Wait;
+use crate::channel::Wait;
 
 /// How long a queue polls. Nearly every command of an SSD takes less.
 const POLL_TIME: Duration = Duration::from_millis(1);

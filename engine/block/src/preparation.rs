@@ -1,31 +1,40 @@
 //! From a drive's name to a block device: a new one, or the one that waits for that drive.
 
 use std::{
+    fs::File,
     sync::{Arc, atomic::AtomicBool},
     thread,
+    time::Duration,
 };
 
 use vroom_dma::{Context, Host};
 use vroom_error::{Error, Result};
-use vroom_host::{DriveKey, Reservation, Served, ServerState};
+use vroom_host::{
+    DriveKey, Reservation, Served, ServedDrive, ServerRecord, ServerState,
+    ublk::{
+        self, Control,
+        abi::{self, DeviceInfo, Params, SECTOR_SHIFT},
+    },
+};
 use vroom_nvme::{CompletionMode, QueuePair};
 
 use crate::{
+    channel::open_character_device,
+    child::Child,
     device::{BlockDevice, Registration},
     fingerprint::{Backing, Fingerprint},
     limits::{self, DEPTH, MAX_IO_BYTES},
     options::ServeOptions,
+    process,
     relay::Resources,
-    takeover::{self, Handover, Waiting, wait_for},
-    threads::{self, Threads},
-    ublk::{
-        Control,
-        abi::{DeviceInfo, Params, SECTOR_SHIFT},
-        open_character_device,
-    },
+    takeover::{self, Handover, Waiting, ensure_no_server, wait_for_clean_up},
+    threads::Threads,
+    wait::wait_for,
 };
 
 const MAX_DEFAULT_QUEUES: usize = 4;
+/// A server that was killed, or a command that removes a stale record, lets go within this time.
+const RESERVATION_TIME: Duration = Duration::from_secs(2);
 
 /// The steps that come before the drive is opened.
 pub struct Preparation {
@@ -38,36 +47,27 @@ pub struct Preparation {
     waiting: Option<Waiting>,
 }
 
-/// Reserves a drive. If its server has just been killed, this waits until that has exited.
-fn reserve(host: &Host, key: &DriveKey, stop: &AtomicBool) -> Result<Reservation> {
-    wait_for("the exit of the dead server", stop, || {
-        let served = Served::load(host, key);
-        let state = served.as_ref().map(|served| served.server(host));
-        if state == Some(ServerState::Ending) {
-            return Ok(None);
+/// Reserves a drive, and returns the devices that name it. If its server has just been killed, this
+/// waits until that has exited.
+fn reserve(host: &Host, key: &DriveKey, stop: &AtomicBool) -> Result<(Reservation, Vec<Served>)> {
+    let fix = "it may be waiting for its own block device, which `vroomctl serve --give-up` ends";
+    wait_for("the exit of the dead server", fix, stop, |waited| {
+        let reservation = Reservation::take(host, key)?;
+        let found = ServedDrive::of(host, key);
+        found.ensure_certain()?;
+        for device in &found.devices {
+            if ensure_no_server(host, device, waited)? != ServerState::Gone {
+                return Ok(None);
+            }
         }
-        Reservation::take(host, key)?.map(Some).ok_or_else(|| match Served::load(host, key) {
-            Some(served) if served.server(host) == ServerState::Running => served.refusal(host),
-            _ => Error::not_ready(
+        if reservation.is_none() && waited > RESERVATION_TIME {
+            return Err(Error::not_ready(
                 "the drive is in use: another `vroomctl serve` has reserved it",
                 "wait for that one, or stop it",
-            ),
-        })
+            ));
+        }
+        Ok(reservation.map(|reservation| (reservation, found.devices)))
     })
-}
-
-/// Removes the block device that waits for a drive, and returns its path. All of its I/O fails, and
-/// what its users had not synced is lost.
-pub fn give_up(host: &Host, key: Option<&DriveKey>, stop: &AtomicBool) -> Result<String> {
-    let control = Control::open(host)?;
-    let nothing_waits =
-        || Error::invalid("no block device waits there", "name one, as /dev/ublkbN");
-    let reservation = reserve(host, key.ok_or_else(nothing_waits)?, stop)?;
-    let served = reservation.load().ok_or_else(nothing_waits)?;
-    let registration = Registration::of(host, control, reservation, &served);
-    registration.stop()?;
-    registration.delete()?;
-    Ok(format!("/dev/{}", served.disk()))
 }
 
 impl Preparation {
@@ -85,28 +85,57 @@ impl Preparation {
                 "give it 1 or more",
             ));
         }
-        let control = Control::open(host)?;
-        let reservation = key.map(|key| reserve(host, key, &stop)).transpose()?;
-        threads::become_io_flusher()?;
-        let waiting = match reservation.as_ref().and_then(Reservation::load) {
-            Some(served) if served.has_disk(host) => {
-                Some(Waiting::settle(host, &control, served, &stop)?)
-            }
-            // Its server died before it had started the disk, or after it had stopped it.
-            Some(served) => {
-                Handover::of(&served).inspect(|handover| handover.let_sleep(host));
-                control.delete(served.ublk_id).map(|()| None)?
-            }
-            None => None,
+        let control = ublk::open_for_serving(host)?;
+        process::become_io_flusher()?;
+        vroom_host::remove_stale_records(host);
+        let mut preparation = Self {
+            host: host.clone(),
+            control,
+            drive: drive.into(),
+            options,
+            stop,
+            reservation: None,
+            waiting: None,
         };
-        waiting.iter().try_for_each(|waiting| ensure_same_options(waiting, &options))?;
-        let (host, drive) = (host.clone(), drive.to_owned());
-        Ok(Self { host, control, drive, options, stop, reservation, waiting })
+        if let Some(key) = key {
+            preparation.reserve_and_find_waiting(key)?;
+        }
+        Ok(preparation)
+    }
+
+    fn reserve_and_find_waiting(&mut self, key: &DriveKey) -> Result<()> {
+        let (reservation, devices) = reserve(&self.host, key, &self.stop)?;
+        let (mut with_disks, leftovers): (Vec<_>, Vec<_>) =
+            devices.into_iter().partition(|device| device.has_disk(&self.host));
+        // The server of each of these died before it had started the disk, or after it had stopped it.
+        for leftover in leftovers {
+            self.control.delete(leftover.ublk_id)?;
+        }
+        match with_disks.pop() {
+            None => reservation.remove_record(),
+            Some(device) if !with_disks.is_empty() => {
+                return Err(takeover::refusal(&device, "a second block device names it too"));
+            }
+            Some(device) => {
+                let waiting = Waiting::settle(&self.host, &self.control, device, &self.stop)?;
+                ensure_same_options(&waiting, &self.options)?;
+                self.waiting = Some(waiting);
+            }
+        }
+        self.reservation = Some(reservation);
+        Ok(())
     }
 
     /// Whether a block device waits for the drive.
     pub fn is_takeover(&self) -> bool {
         self.waiting.is_some()
+    }
+
+    /// Rewords a refusal of the drive as one of the takeover, if this is one. Its own fix may not work
+    /// then, because the waiting device keeps the drive in use.
+    pub fn as_objection(&self, refusal: Error) -> Error {
+        let objection = |waiting: &Waiting| takeover::refusal(&waiting.device, &refusal.cause());
+        self.waiting.as_ref().map(objection).unwrap_or(refusal)
     }
 
     fn chosen_queues(&self) -> Option<usize> {
@@ -137,86 +166,120 @@ impl Preparation {
             return Err(too_many_queues("the drive has", controller.queue_pairs));
         }
         let fingerprint = Fingerprint::of(&backing)?;
-        let reservation = match self.reservation.take() {
-            Some(reservation) => reservation,
-            None => reserve(&self.host, key, &self.stop)?,
-        };
-        let device = match self.waiting.take() {
-            Some(waiting) => self.take_over(reservation, waiting, &fingerprint, &backing)?,
-            None => self.create(reservation, (queues, params), fingerprint, &backing)?,
-        };
-        device.tune();
-        Ok(device)
+        if self.reservation.is_none() {
+            self.reserve_and_find_waiting(key)?;
+        }
+        let reservation = self.reservation.take().expect("the drive has been reserved");
+        process::ignore_stray_signals();
+        if let Some(waiting) = self.waiting.take() {
+            return self.take_over(reservation, waiting, &fingerprint, &backing);
+        }
+        // A server with another /run does not heed our reservation, and may have come and died before
+        // we opened the drive.
+        ServedDrive::of(&self.host, key).ensure_none_found(&self.host)?;
+        vroom_host::keep_out_of_swap(&self.host)?;
+        let depth = DEPTH.min(QueuePair::max_depth(backing.controller));
+        let max_io_bytes = params.max_sectors << SECTOR_SHIFT;
+        let info = self.control.add(queues as u16, depth as u16, max_io_bytes, key.tag())?;
+        self.start_new(reservation, info, (queues, params), fingerprint, &backing)
     }
 
-    fn create(
+    /// Starts a ublk device that has just been added, or else deletes it.
+    fn start_new(
         self,
         reservation: Reservation,
+        info: DeviceInfo,
         (queues, params): (usize, Params),
         fingerprint: Fingerprint,
         backing: &Backing,
     ) -> Result<BlockDevice> {
-        let depth = DEPTH.min(QueuePair::max_depth(backing.controller));
-        let info =
-            self.control.add(queues as u16, depth as u16, params.max_sectors << SECTOR_SHIFT)?;
-        let mut handover = Handover::new(fingerprint, self.options.read_only);
-        backing.function.inspect(|function| handover.keep_awake(function));
-        let served = handover.record(&self.host, &self.drive, info.dev_id);
-        let registration = Registration::of(&self.host, self.control, reservation, &served);
+        let Self { host, control, drive, options, stop, .. } = self;
+        let ublk_id = info.dev_id;
+        let mut record = ServerRecord::new(&host, &drive, ublk_id);
+        backing.function.inspect(|function| record.keep_awake(function));
+        let handover = Handover {
+            fingerprint,
+            read_only: options.read_only,
+            is_changing_hands: false,
+            needs_partition_scan: info.flags & abi::F_NO_AUTO_PART_SCAN != 0,
+        };
+        let saved = handover.save(&mut record, &reservation);
+        let registration = Registration { host, control, reservation, record, ublk_id };
 
-        let Registration { control, reservation, .. } = &registration;
+        let Registration { host, control, .. } = &registration;
         let start = || {
-            reservation.save(&served)?;
+            saved?;
             if usize::from(info.nr_hw_queues) < queues {
                 return Err(too_many_queues("this machine's CPUs allow", info.nr_hw_queues.into()));
             }
-            control.set_params(info.dev_id, params)?;
-            let queues = resources(backing, &info, &self.options)?;
-            let threads = start_threads(&self.host, control, info, queues)?;
-            control.start(info.dev_id).map(|()| threads)
+            control.set_params(ublk_id, params)?;
+            let threads = start_threads(host, control, info, resources(backing, &info, &options)?)?;
+            control.start(host, ublk_id).map(|()| threads)
         };
-        match start() {
-            Ok(threads) => Ok(BlockDevice::new(registration, threads)),
-            Err(error) => {
-                let _ = registration.delete();
-                Err(error)
-            }
-        }
+        let threads = start().inspect_err(|_| drop(registration.delete()))?;
+        Ok(finish_start(registration, threads, handover, &stop))
     }
 
     fn take_over(
         self,
         reservation: Reservation,
-        Waiting { served, mut handover, info }: Waiting,
+        Waiting { device, record, mut handover, info }: Waiting,
         now: &Fingerprint,
         backing: &Backing,
     ) -> Result<BlockDevice> {
+        let Self { host, control, options, stop, .. } = self;
         if let Some(objection) = handover.fingerprint.objection(now, handover.read_only) {
-            return Err(takeover::refusal(&served, objection));
+            return Err(takeover::refusal(&device, objection));
         }
-        let (id, queues) = (info.dev_id, resources(backing, &info, &self.options)?);
+        let ublk_id = info.dev_id;
+        let queues = resources(backing, &info, &options)?;
+        let mut record = record.with_this_server(&host);
         handover.is_changing_hands = true;
-        reservation.save(&handover.record(&self.host, &self.drive, id))?;
-        let start = || Ok(self.control.start_recovery(id)?.then_some(()));
-        wait_for("the kernel's clean-up after the dead server", &self.stop, start)?;
-        let threads = start_threads(&self.host, &self.control, info, queues)?;
-        self.control.end_recovery(id)?;
+        handover.save(&mut record, &reservation)?;
+        wait_for_clean_up(&device, &stop, || Ok(control.start_recovery(ublk_id)?.then_some(())))?;
+        let threads = start_threads(&host, &control, info, queues)?;
+        control.end_recovery(&host, ublk_id)?;
 
-        handover.is_changing_hands = false;
-        // If this fails, the next takeover only runs `fill_queues` needlessly.
-        let _ = reservation.save(&handover.record(&self.host, &self.drive, id));
-        let registration = Registration::of(&self.host, self.control, reservation, &served);
-        Ok(BlockDevice::new(registration, threads))
+        // Only now can a file be read that was swapped out to the device.
+        let _ = vroom_host::keep_out_of_swap(&host);
+        let registration = Registration { host, control, reservation, record, ublk_id };
+        Ok(finish_start(registration, threads, handover, &stop))
     }
+}
+
+/// The steps that need a device which is being served. None of them may end that.
+fn finish_start(
+    mut registration: Registration,
+    threads: Threads,
+    mut handover: Handover,
+    stop: &AtomicBool,
+) -> BlockDevice {
+    handover.is_changing_hands = false;
+    if handover.needs_partition_scan {
+        handover.needs_partition_scan = !scan_partitions(&registration, stop);
+    }
+    // If this fails, the next takeover only repeats these steps needlessly.
+    let _ = handover.save(&mut registration.record, &registration.reservation);
+    BlockDevice::new(registration, threads)
+}
+
+/// Has the kernel read a new disk's partition table, and returns whether it has. Like the kernel's
+/// own scan, one that fails leaves the disk usable.
+fn scan_partitions(registration: &Registration, stop: &AtomicBool) -> bool {
+    let node = registration.host.path(format!("/dev/{}", registration.disk()));
+    let scan = Child::start(|| vroom_host::reread_partitions(&File::open(node)?));
+    let wait = |scan: Child| wait_for("the partition scan", "", stop, |_| Ok(scan.outcome()));
+    matches!(scan.map(wait), Ok(Ok(Ok(()))))
 }
 
 /// Fails unless the read-only flag and the queue count match, since the kernel cannot change them.
 fn ensure_same_options(waiting: &Waiting, options: &ServeOptions) -> Result<()> {
-    let (disk, queues) = (waiting.served.disk(), usize::from(waiting.info.nr_hw_queues));
+    let disk = waiting.device.disk();
+    let queues = usize::from(waiting.info.nr_hw_queues);
     let difference = match waiting.handover.read_only {
         true if !options.read_only => "is read-only".into(),
         false if options.read_only => "is writable".into(),
-        _ if options.queues.is_some_and(|it| it != queues) => {
+        _ if options.queues.is_some_and(|asked| asked != queues) => {
             format!("has a queue count of {queues}")
         }
         _ => return Ok(()),
@@ -235,8 +298,8 @@ fn resources(
     info: &DeviceInfo,
     options: &ServeOptions,
 ) -> Result<Vec<Resources>> {
-    let (mode, depth) =
-        (options.completion.unwrap_or(CompletionMode::Hybrid), info.queue_depth.into());
+    let mode = options.completion.unwrap_or(CompletionMode::Hybrid);
+    let depth = info.queue_depth.into();
     let pair_mode = if mode == CompletionMode::Interrupt { mode } else { CompletionMode::Poll };
     let one = |_| {
         Ok(Resources {
@@ -251,7 +314,7 @@ fn resources(
         })
     };
     let all = (0..info.nr_hw_queues).map(one).collect::<Result<_>>()?;
-    threads::lock_memory().map(|()| all)
+    process::lock_memory().map(|()| all)
 }
 
 fn start_threads(

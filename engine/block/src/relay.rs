@@ -6,22 +6,24 @@ use std::{
     fs::File,
     ops::ControlFlow,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use rustix::io::Errno;
 use vroom_dma::{Buffer, Context};
 use vroom_error::{Error, Rejection, Result};
+use vroom_host::ublk::abi::{self, DeviceInfo, IoDescriptor, SECTOR_SHIFT};
 use vroom_nvme::{Completion, CompletionMode, Direction, Namespace, Payload, QueuePair, Request};
 use vroom_spec::Status;
 
 use crate::{
+    channel::{Channel, Event, Wait},
     counters::Counters,
+    errno::{errno_for, is_namespace_gone},
     pace::Pace,
-    ublk::{
-        Channel, Event, Wait,
-        abi::{self, DeviceInfo, IoDescriptor, SECTOR_SHIFT},
-    },
 };
 
 /// The numbers of the channel's watches.
@@ -56,6 +58,7 @@ pub struct Relay {
     namespace: Namespace,
     pace: Pace,
     counters: Arc<Counters>,
+    is_namespace_lost: Arc<AtomicBool>,
     /// The queue pair's descriptor, if it is to be woken by interrupts.
     interrupt: Option<OwnedFd>,
     is_interrupt_watched: bool,
@@ -70,6 +73,7 @@ impl Relay {
         (device, info, queue): (&File, &DeviceInfo, u16),
         Resources { mut pair, buffers, namespace, mode, counters }: Resources,
         leave: BorrowedFd,
+        is_namespace_lost: Arc<AtomicBool>,
     ) -> Result<Self> {
         let mut channel = Channel::new(device, info, queue).context("set a ublk queue up")?;
         channel.map_descriptors(device).context("map a ublk queue")?;
@@ -94,6 +98,7 @@ impl Relay {
             namespace,
             pace: Pace::new(mode),
             counters,
+            is_namespace_lost,
             interrupt,
             is_interrupt_watched: false,
             needs_ring: false,
@@ -175,9 +180,13 @@ impl Relay {
 
     #[inline]
     fn issue(&mut self, tag: u16) {
+        // Another namespace may get the same ID, and must not get this one's writes.
+        if self.is_namespace_lost.load(Ordering::Relaxed) {
+            return self.commit(tag, Err(Errno::IO));
+        }
         match self.submit(tag) {
             Ok(()) => self.needs_ring = true,
-            Err(Rejection::Unsupported(_)) => self.commit(tag, Err(Errno::OPNOTSUPP)),
+            Err(Rejection::Unsupported(_)) => self.fail(tag, Errno::OPNOTSUPP),
             Err(_) => self.commit(tag, Err(Errno::IO)),
         }
     }
@@ -251,8 +260,21 @@ impl Relay {
                 state.reissues += 1;
                 self.issue(tag);
             }
-            Err(status) => self.commit(tag, Err(errno_for(status))),
+            Err(status) => {
+                self.is_namespace_lost.fetch_or(is_namespace_gone(status), Ordering::Relaxed);
+                self.fail(tag, errno_for(status));
+            }
         }
+    }
+
+    /// "Not supported" is the answer only to requests that the kernel can do without. For a flush,
+    /// it would have `fsync` succeed.
+    #[cold]
+    fn fail(&mut self, tag: u16, error: Errno) {
+        let operation = self.tags[usize::from(tag)].request.op_flags as u8;
+        let is_essential = matches!(operation, abi::OP_READ | abi::OP_WRITE | abi::OP_FLUSH);
+        let error = if error == Errno::OPNOTSUPP && is_essential { Errno::IO } else { error };
+        self.commit(tag, Err(error));
     }
 
     #[inline]
@@ -278,21 +300,5 @@ impl Relay {
         unsafe {
             self.channel.commit(tag, result, buffer.as_raw())
         };
-    }
-}
-
-/// The error that the kernel's own driver gives for this status (`nvme_error_status`).
-#[cold]
-fn errno_for(status: Status) -> Errno {
-    match status.code() {
-        _ if status == Status::REMOVED => Errno::IO,
-        0x081 => Errno::NOSPC,
-        0x021 | 0x080 | 0x082 => Errno::REMOTEIO,
-        0x001 | 0x002 | 0x00b | 0x180 => Errno::OPNOTSUPP,
-        0x182 | 0x280 | 0x281 | 0x285..=0x287 => Errno::NODATA,
-        0x181 | 0x282..=0x284 => Errno::ILSEQ,
-        0x083 => Errno::BADE,
-        0x370 => Errno::NOLINK,
-        _ => Errno::IO,
     }
 }

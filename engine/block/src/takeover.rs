@@ -1,47 +1,34 @@
 //! What one server leaves for the next, and getting a dead server out of the kernel's way.
 
-use std::{
-    io,
-    ptr::NonNull,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs::File, io, ptr::NonNull, sync::atomic::AtomicBool, thread, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use vroom_dma::{Context, Host, pci::Function};
+use vroom_dma::{Context, Host};
 use vroom_error::{Error, Result};
-use vroom_host::{GiveUp, Served};
-
-use crate::{
-    fingerprint::Fingerprint,
+use vroom_host::{
+    Reservation, Served, ServerRecord, ServerState,
     ublk::{
-        Channel, Control, Wait,
+        Control,
         abi::{DeviceInfo, S_DEV_QUIESCED},
-        open_character_device,
     },
 };
 
-/// The kernel may notice a dead server only when a request times out, by default after 30 s.
-const CLEANUP_TIMEOUT: Duration = Duration::from_secs(60);
-const POWER_CONTROL: &str = "power/control";
+use crate::{
+    channel::{Channel, Wait, open_character_device},
+    fingerprint::Fingerprint,
+    wait::wait_for,
+};
 
-/// Waits until `attempt` gives something, or `stop` is set.
-pub fn wait_for<T>(
-    what: &str,
-    stop: &AtomicBool,
-    mut attempt: impl FnMut() -> Result<Option<T>>,
-) -> Result<T> {
-    let started = Instant::now();
-    loop {
-        match attempt()? {
-            Some(done) => return Ok(done),
-            None if stop.load(Ordering::Relaxed) => return Err(Error::Interrupted),
-            None if started.elapsed() > CLEANUP_TIMEOUT => {
-                return Err(Error::Timeout { what: what.into(), after: CLEANUP_TIMEOUT });
-            }
-            None => thread::sleep(Duration::from_millis(10)),
-        }
+/// If a server that we cannot see has just been killed, the kernel says so within this time.
+const HIDDEN_SERVER_TIME: Duration = Duration::from_secs(5);
+
+/// Fails if the device has a server. One that is hidden from us counts as alive, once we have
+/// `waited` long enough for the kernel to notice its death.
+pub fn ensure_no_server(host: &Host, device: &Served, waited: Duration) -> Result<ServerState> {
+    match device.server(host) {
+        ServerState::Running(_) => Err(device.refusal(host)),
+        ServerState::Unknown if waited > HIDDEN_SERVER_TIME => Err(device.refusal(host)),
+        state => Ok(state),
     }
 }
 
@@ -52,42 +39,23 @@ pub struct Handover {
     pub read_only: bool,
     /// Set from before the kernel forgets a dead server until it has all queues of the next.
     pub is_changing_hands: bool,
-    /// The PCI function's sysfs directory, if its power management has to be turned back on.
-    kept_awake: Option<std::path::PathBuf>,
+    /// Set until the kernel has read the partition table, if that is up to the server.
+    #[serde(default)]
+    pub needs_partition_scan: bool,
 }
 
 impl Handover {
-    pub fn new(fingerprint: Fingerprint, read_only: bool) -> Self {
-        Self { fingerprint, read_only, is_changing_hands: false, kept_awake: None }
-    }
-
-    pub fn of(served: &Served) -> Option<Self> {
-        serde_json::from_value(served.handover.clone()).ok()
-    }
-
-    pub fn record(&self, host: &Host, drive: &str, id: u32) -> Served {
-        Served::here(host, drive, id, serde_json::to_value(self).expect("it is plain data"))
-    }
-
-    /// vfio-pci suspends a device that nobody has open, which can cut the power to its write cache.
-    pub fn keep_awake(&mut self, function: &Function) {
-        let path = function.path(POWER_CONTROL);
-        if function.read(POWER_CONTROL).as_deref() == Some("auto")
-            && function.host().write(&path, "on").is_ok()
-        {
-            self.kept_awake = Some(path);
-        }
-    }
-
-    /// Undoes that.
-    pub fn let_sleep(&self, host: &Host) {
-        self.kept_awake.iter().for_each(|path| drop(host.write(path, "auto")));
+    /// Saves it as a part of `record`.
+    pub fn save(&self, record: &mut ServerRecord, reservation: &Reservation) -> Result<()> {
+        record.handover = serde_json::to_value(self).expect("it is plain data");
+        reservation.save(record)
     }
 }
 
 /// A block device whose server has died.
 pub struct Waiting {
-    pub served: Served,
+    pub device: Served,
+    pub record: ServerRecord,
     pub handover: Handover,
     pub info: DeviceInfo,
 }
@@ -97,16 +65,28 @@ impl Waiting {
     pub fn settle(
         host: &Host,
         control: &Control,
-        served: Served,
+        device: Served,
         stop: &AtomicBool,
     ) -> Result<Self> {
-        let id = served.ublk_id;
-        let handover = Handover::of(&served)
-            .ok_or_else(|| refusal(&served, "its record is damaged, or of another version"))?;
-        let info = wait_for("the kernel's clean-up after the dead server", stop, || {
-            Ok(Some(control.info(id)?).filter(|info| info.state == S_DEV_QUIESCED))
+        let with_handover = |record: &ServerRecord| {
+            Some((record.clone(), serde_json::from_value(record.handover.clone()).ok()?))
+        };
+        let (record, handover) = device.record().and_then(with_handover).ok_or_else(|| {
+            Error::not_ready(
+                format!(
+                    "the drive is in use: /dev/{} waits for it, and cannot be taken over from here. \
+                     Its record in /run/vroom is missing or damaged, and only that could show that \
+                     the drive is as it was",
+                    device.disk()
+                ),
+                format!("serve it with the /run that its server had, or {}", device.give_up_advice()),
+            )
         })?;
-        let waiting = Self { served, handover, info };
+        let info = wait_for_clean_up(&device, stop, || {
+            let info = control.info(device.ublk_id).context("look the ublk device up")?;
+            Ok((info.state == S_DEV_QUIESCED).then_some(info))
+        })?;
+        let waiting = Self { device, record, handover, info };
         if waiting.handover.is_changing_hands {
             waiting.fill_queues(host, stop)?;
         }
@@ -114,8 +94,8 @@ impl Waiting {
         Ok(waiting)
     }
 
-    fn open(&self, host: &Host, stop: &AtomicBool) -> Result<std::fs::File> {
-        wait_for("closing the dead server's queues", stop, || {
+    fn open(&self, host: &Host, stop: &AtomicBool) -> Result<File> {
+        wait_for_clean_up(&self.device, stop, || {
             match open_character_device(host, self.info.dev_id) {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(None),
                 opened => Ok(Some(opened.context("open the ublk device")?)),
@@ -150,10 +130,20 @@ impl Waiting {
     }
 }
 
+/// Repeats a step that succeeds only once the kernel is done with the device's dead server.
+pub fn wait_for_clean_up<T>(
+    device: &Served,
+    stop: &AtomicBool,
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let fix = format!("try again, or {}", device.give_up_advice());
+    wait_for("the kernel's clean-up after the dead server", &fix, stop, |_| attempt())
+}
+
 /// The error for a waiting device that cannot be taken over.
-pub fn refusal(served: &Served, why: &str) -> Error {
+pub fn refusal(device: &Served, why: &str) -> Error {
     Error::not_ready(
-        format!("cannot take /dev/{} over with this drive: {why}", served.disk()),
-        format!("serve the drive that it had, or {}", GiveUp(served)),
+        format!("cannot take /dev/{} over with this drive: {why}", device.disk()),
+        format!("serve the drive that it had, or {}", device.give_up_advice()),
     )
 }

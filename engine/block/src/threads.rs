@@ -1,47 +1,36 @@
-//! The threads of a device's queues, and what keeps them from waiting for memory.
+//! The threads of a device's queues.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::AtomicBool, mpsc},
     thread::{self, JoinHandle},
 };
 
 use rustix::{
     event::{EventfdFlags, eventfd},
-    mm::{MlockAllFlags, mlockall},
     thread::{CpuSet, sched_getaffinity, sched_setaffinity},
 };
 use vroom_dma::Context;
 use vroom_error::Result;
+use vroom_host::ublk::{Control, abi::DeviceInfo};
 
 use crate::{
     counters::Counters,
     relay::{Relay, Resources},
-    ublk::{Control, abi::DeviceInfo},
 };
 
 /// All of a stack is locked, so it is small.
 const STACK_BYTES: usize = 512 << 10;
-
-/// Keeps the kernel from starting I/O, or throttling, when this thread or one that it starts needs
-/// memory: that I/O may be ours to do. It also keeps the OOM killer away.
-pub fn become_io_flusher() -> Result<()> {
-    rustix::process::configure_io_flusher_behavior(true).context("become an I/O flusher")?;
-    Ok(fs::write("/proc/self/oom_score_adj", "-1000").context("keep the OOM killer away")?)
-}
-
-/// No page of this process, its code included, ever has to be read back in.
-pub fn lock_memory() -> Result<()> {
-    Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE).context("lock our memory")?)
-}
 
 /// Dropping this ends them. A device that has not been stopped then waits for the next server.
 pub struct Threads {
     handles: Vec<JoinHandle<Result<()>>>,
     leave: Arc<OwnedFd>,
     pub counters: Vec<Arc<Counters>>,
+    /// Set by the first queue to hear so, and obeyed by all.
+    pub is_namespace_lost: Arc<AtomicBool>,
 }
 
 impl Threads {
@@ -53,14 +42,27 @@ impl Threads {
     ) -> Result<Self> {
         let leave = eventfd(0, EventfdFlags::CLOEXEC).context("create an eventfd")?;
         let counters = queues.iter().map(|queue| queue.counters.clone()).collect();
-        let mut threads = Self { handles: Vec::new(), leave: leave.into(), counters };
+        let mut threads = Self {
+            handles: Vec::new(),
+            leave: leave.into(),
+            counters,
+            is_namespace_lost: Arc::default(),
+        };
         let device = Arc::new(device);
         for (queue, resources) in (0..).zip(queues) {
-            let (device, leave) = (device.clone(), threads.leave.clone());
-            let (cpus, (ready, is_ready)) = (control.cpus_of(info.dev_id, queue), mpsc::channel());
+            let device = device.clone();
+            let leave = threads.leave.clone();
+            let is_namespace_lost = threads.is_namespace_lost.clone();
+            let cpus = control.cpus_of(info.dev_id, queue);
+            let (ready, is_ready) = mpsc::channel();
             let serve = move || {
                 cpus.inspect(stay_near);
-                let relay = Relay::new((&device, &info, queue), resources, leave.as_fd())?;
+                let relay = Relay::new(
+                    (&device, &info, queue),
+                    resources,
+                    leave.as_fd(),
+                    is_namespace_lost,
+                )?;
                 let _ = ready.send(());
                 relay.run()
             };

@@ -1,6 +1,6 @@
 //! Finds the processes that have a device open, under whatever name they opened it.
 
-use std::{fmt, fs, io, iter, path::Path};
+use std::{collections::HashSet, fmt, fs, io, iter, path::Path};
 
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
@@ -73,18 +73,69 @@ fn pids(host: &Host) -> impl Iterator<Item = u32> {
     host.list("/proc").into_iter().filter_map(|name| name.parse().ok())
 }
 
-/// /proc may number processes otherwise than we do.
-fn own_pid(host: &Host) -> Option<u32> {
+/// Our ID as /proc has it, which may number processes otherwise than we do.
+pub fn own_pid(host: &Host) -> Option<u32> {
     host.link_name("/proc/self")?.parse().ok()
+}
+
+/// The fields of `/proc/PID/stat` that we read, by their numbers in proc(5).
+#[derive(Clone, Copy)]
+enum StatField {
+    Parent = 4,
+    Flags = 9,
+    StartTime = 22,
+}
+
+fn stat_field(host: &Host, pid: u32, field: StatField) -> Option<u64> {
+    // The second field is the command's name, in parentheses, and may itself hold any character.
+    let stat = host.read(format!("/proc/{pid}/stat"))?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(field as usize - 3)?.parse().ok()
+}
+
+/// When a process was started, which tells it from a later one with the same ID.
+pub fn start_time(host: &Host, pid: u32) -> Option<u64> {
+    stat_field(host, pid, StatField::StartTime)
+}
+
+/// Whether a process that has not exited is on its way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// It runs, sleeps or is stopped.
+    Running,
+    /// It has been killed or is exiting, and may still have its files open.
+    Ending,
+}
+
+/// None once all threads of the process have exited, and so have closed their files.
+pub fn life(host: &Host, pid: u32) -> Option<Life> {
+    const PF_EXITING: u64 = 4;
+    let status = host.read(format!("/proc/{pid}/status"))?;
+    let line = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let is_zombie = line("State:")?.starts_with(['Z', 'X']);
+    if is_zombie && line("Threads:").is_none_or(|threads| threads == "1") {
+        return None;
+    }
+    let pending = line("ShdPnd:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    let is_killed = pending.is_some_and(|mask| mask >> (libc::SIGKILL - 1) & 1 != 0);
+    let is_exiting = stat_field(host, pid, StatField::Flags)? & PF_EXITING != 0;
+    Some(if is_killed || is_exiting { Life::Ending } else { Life::Running })
 }
 
 /// The parent of a process that was forked, and has not run another program since.
 fn forked_from(host: &Host, pid: u32) -> Option<u32> {
-    const PF_FORKNOEXEC: u32 = 0x40;
-    let stat = host.read(format!("/proc/{pid}/stat"))?;
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let [_state, parent, _, _, _, _, flags, ..] = fields[..] else { return None };
-    parent.parse().ok().filter(|_| flags.parse().is_ok_and(|it: u32| it & PF_FORKNOEXEC != 0))
+    const PF_FORKNOEXEC: u64 = 0x40;
+    stat_field(host, pid, StatField::Flags).filter(|flags| flags & PF_FORKNOEXEC != 0)?;
+    stat_field(host, pid, StatField::Parent)?.try_into().ok()
+}
+
+/// The text of `mountinfo` for each mount namespace that has a process which we can see.
+pub fn mount_tables(host: &Host) -> Vec<String> {
+    let mut namespaces = HashSet::new();
+    let is_first = |pid: &u32| namespaces.insert(host.link_name(format!("/proc/{pid}/ns/mnt")));
+    pids(host)
+        .filter(is_first)
+        .filter_map(|pid| host.read(format!("/proc/{pid}/mountinfo")))
+        .collect()
 }
 
 /// The devices that a process has open, or has mapped and then closed, each with its link in /proc.
@@ -131,6 +182,18 @@ pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Proc
     found
 }
 
+/// The ID of a process that has a descriptor of `device`. Unlike [`openers`], this does not read any
+/// process's mappings, which can have to wait for a page that was swapped out.
+pub fn first_with_descriptor(host: &Host, device: DeviceNumber) -> Option<u32> {
+    pids(host).find(|pid| {
+        let is_device = |descriptor: &String| {
+            DeviceNumber::of_node(&host.path(format!("/proc/{pid}/fd/{descriptor}")))
+                == Some(device)
+        };
+        host.list(format!("/proc/{pid}/fd")).iter().any(is_device)
+    })
+}
+
 /// Why some processes' open files cannot be seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blindness {
@@ -142,11 +205,16 @@ pub enum Blindness {
     Denied(Process),
 }
 
+/// The host's own PID namespace, by the kernel's PROC_PID_INIT_INO.
+const INITIAL_NAMESPACE: &str = "pid:[4026531836]";
+
+/// Whether this process is in a container's PID namespace, whichever /proc it has.
+pub fn is_in_pid_namespace(host: &Host) -> bool {
+    host.link_name("/proc/self/ns/pid").is_some_and(|name| name != INITIAL_NAMESPACE)
+}
+
 /// None if [`openers`] sees every process of the machine.
 pub fn blindness(host: &Host) -> Option<Blindness> {
-    /// The kernel's PROC_PID_INIT_INO.
-    const INITIAL_NAMESPACE: &str = "pid:[4026531836]";
-
     // Without a security module, the first process's links take the same permission as any other's.
     let of_all = match fs::read_link(host.path("/proc/1/ns/pid")) {
         Ok(name) => (name != Path::new(INITIAL_NAMESPACE)).then_some(Blindness::PidNamespace),

@@ -43,7 +43,7 @@ pub use iommu::{
     FlatTable, Iommu, IommuConfig, IommuCounters, IommuKind, Prefetcher, RingIommu, TableIommu,
     TraceEvent,
 };
-pub use media::image::is_image;
+pub use media::image::{is_image, serving_mark, set_serving_mark};
 pub use nic::{CableEnd, Nic, NicConfig, Peer};
 
 static IS_STRAY_DMA_ALLOWED: AtomicBool = AtomicBool::new(false);

@@ -58,6 +58,9 @@ pub enum Error {
     Fatal,
     /// The drive did something that the specification forbids.
     Protocol(String),
+    /// The kernel has changed the drive under us, could not be told of what we have changed, or has
+    /// not finished its part in time.
+    Kernel(Problem),
     /// The caller asked to stop.
     Interrupted,
     /// A format of several namespaces has stopped halfway.
@@ -143,6 +146,7 @@ impl Error {
             | Self::Timeout { .. }
             | Self::Removed
             | Self::Fatal
+            | Self::Kernel(_)
             | Self::Protocol(_) => ErrorKind::Failed,
             Self::Interrupted => ErrorKind::Interrupted,
             Self::PartlyFormatted { cause, .. } => cause.kind(),
@@ -173,7 +177,7 @@ impl Error {
     /// another front end should word its own from the variant's fields.
     pub fn problem(&self) -> Problem {
         match self {
-            Self::Invalid(problem) => problem.clone(),
+            Self::Invalid(problem) | Self::Kernel(problem) => problem.clone(),
             Self::Host(error) => error.problem(),
             #[cfg(feature = "emulator")]
             Self::Emulator(error) => error.to_string().into(),

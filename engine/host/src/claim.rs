@@ -1,13 +1,28 @@
-//! Keeps the kernel off a drive's disks while we change them behind its back.
+//! Keeps the kernel off a drive's disks while we change them behind its back, and keeps what the
+//! kernel believes about them true: their page caches, partitions and write pointers.
 
-use std::{io, os::fd::OwnedFd, thread, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    ops::Range,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    thread,
+    time::Duration,
+};
 
-use vroom_dma::{Context, pci::Function};
-use vroom_error::Result;
+use rustix::fs::OFlags;
+use vroom_dma::{Context, Problem, pci::Function};
+use vroom_error::{Error, Result};
+use vroom_spec::zones::ZoneAction;
 
 use crate::{
-    block::{ClaimedDisk, reread_disk},
+    block::{self, ClaimedDisk, SECTOR_BYTES, open_block_device},
     journal::Journal,
+    keeper::Keeper,
+    kernel::Disk,
     ports::Identity,
     usage::Usage,
 };
@@ -15,58 +30,66 @@ use crate::{
 /// The pauses between attempts. udev opens a disk for a moment whenever it appears or was written to.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
+/// This covers an MBR, and the header of a GPT with its checksum of all entries, in blocks of up to 4 KiB.
+const PARTITION_TABLE_BYTES: usize = 8 << 10;
+
+/// Repeats `attempt` after each pause, for as long as it says that its failure may soon end.
+pub(crate) fn retry<T>(mut attempt: impl FnMut() -> (T, bool)) -> T {
+    let mut pauses = RETRY_PAUSES.into_iter();
+    loop {
+        let (outcome, may_soon_end) = attempt();
+        match pauses.next().filter(|_| may_soon_end) {
+            Some(pause) => thread::sleep(pause),
+            None => return outcome,
+        }
+    }
+}
 
 /// While this lives, the kernel lets nothing mount or stack on the disks that it has taken.
 #[derive(Default)]
 pub struct Claim {
     disks: Vec<ClaimedDisk>,
+    keeper: Option<Keeper>,
     may_have_written: bool,
+    /// How each disk with partitions began before we wrote, by its name.
+    earlier_tables: HashMap<String, Vec<u8>>,
 }
 
 impl Claim {
+    /// A claim that outlasts this process for as long as the kernel keeps the returned socket open.
+    /// An io_uring that has it as a registered file does so until its last command has completed.
+    pub fn outlasting() -> Result<(Self, OwnedFd)> {
+        let (keeper, socket) = Keeper::new().context("make a socket pair")?;
+        let mut claim = Self::default();
+        claim.keeper = Some(keeper);
+        Ok((claim, socket))
+    }
+
     /// Claims all disks of a drive, on all of its ports. It fails if the drive is in use, or may be.
     /// A caller that has sent Identify passes the result as `identity`.
     pub fn take(&mut self, function: &Function, identity: Option<Identity>) -> Result<()> {
         let journal = Journal::load(function.host());
         let identity = identity.or_else(|| Identity::of(function, &journal));
-        let (held_before, mut pauses) = (self.disks.len(), RETRY_PAUSES.into_iter());
-        loop {
+        let held_before = self.disks.len();
+        retry(|| {
             let usage = Usage::claiming(function, identity.clone(), &journal, &mut self.disks);
-            let outcome = usage.ensure_unused();
+            let outcome = usage.ensure_unused().and_then(|()| self.keep_from(held_before));
             if outcome.is_err() {
                 self.disks.truncate(held_before);
             }
-            match pauses.next().filter(|_| usage.may_soon_end()) {
-                Some(pause) => thread::sleep(pause),
-                None => return outcome,
-            }
-        }
+            (outcome, usage.may_soon_end())
+        })
+    }
+
+    fn keep_from(&self, first: usize) -> Result<()> {
+        let Some(keeper) = &self.keeper else { return Ok(()) };
+        let files: Vec<_> = self.disks[first..].iter().map(|disk| disk.file.as_fd()).collect();
+        Ok(keeper.keep(&files).context("make the claim outlast this process")?)
     }
 
     /// Whether it holds any disk.
     pub fn is_taken(&self) -> bool {
         !self.disks.is_empty()
-    }
-
-    /// From now on, dropping this makes the kernel read the disks anew.
-    pub fn expect_writes(&mut self) {
-        self.may_have_written = true;
-    }
-
-    /// Has the kernel drop what it has cached of the disks, and read their partition tables anew.
-    pub fn reread_disks(&mut self) -> Result<()> {
-        self.may_have_written = false;
-        self.disks.iter().try_for_each(|ClaimedDisk { name, file }| {
-            let mut outcome = reread_disk(file);
-            for pause in RETRY_PAUSES {
-                if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
-                {
-                    thread::sleep(pause);
-                    outcome = reread_disk(file);
-                }
-            }
-            Ok(outcome.context(format!("have the kernel read the partitions of {name} anew"))?)
-        })
     }
 
     /// Copies of its descriptors. The claim lasts until those are closed too.
@@ -75,13 +98,156 @@ impl Claim {
             |disk: &ClaimedDisk| Ok(disk.file.try_clone().context("share the claim")?.into());
         self.disks.iter().map(copy).collect()
     }
+
+    /// The claimed disks of one namespace, or else of all, as they are now.
+    fn disks_of(&self, namespace_id: Option<u32>) -> impl Iterator<Item = (&ClaimedDisk, Disk)> {
+        let disks = self.disks.iter();
+        let disks = disks.map(|claimed| (claimed, Disk::read(&claimed.host, claimed.name.clone())));
+        disks.filter(move |(_, disk)| namespace_id.is_none() || disk.namespace_id == namespace_id)
+    }
+
+    /// Fails if the kernel treats a disk or partition of the namespace, or of any, as read-only. It
+    /// does not apply that to commands that are passed through.
+    pub fn ensure_writable(&self, namespace_id: Option<u32>) -> Result<()> {
+        for (ClaimedDisk { host, .. }, disk) in self.disks_of(namespace_id) {
+            let is_read_only =
+                |name: &&String| host.read_number(format!("/sys/class/block/{name}/ro")) == Some(1);
+            if let Some(name) = disk.with_partitions().find(is_read_only) {
+                return Err(Error::not_ready(
+                    format!("/dev/{name} is read-only"),
+                    format!(
+                        "if it may be changed: sudo blockdev --setrw /dev/{name}. If it stays \
+                         read-only, lift the namespace's write protection, or bind the drive"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The name of the namespace's disk, if the kernel keeps track of its zones.
+    pub fn zoned_disk(&self, namespace_id: u32) -> Option<String> {
+        let mut disks = self.disks_of(Some(namespace_id));
+        disks.find(|(_, disk)| disk.is_zoned).map(|(_, disk)| disk.name)
+    }
+
+    /// Has the kernel change the zones in these ranges of bytes, so that it knows of the change.
+    pub fn manage_zones(
+        &self,
+        namespace_id: u32,
+        action: ZoneAction,
+        ranges: &[Range<u64>],
+    ) -> Result<()> {
+        // Without multipath, each port has a disk of its own, and each must know.
+        for (claimed, _) in self.disks_of(Some(namespace_id)).filter(|(_, disk)| disk.is_zoned) {
+            let in_sectors =
+                |bytes: &Range<u64>| bytes.start / SECTOR_BYTES..bytes.end / SECTOR_BYTES;
+            manage_zones(claimed, action, ranges.iter().map(in_sectors))?;
+        }
+        Ok(())
+    }
+
+    /// From now on, the end of this claim makes the kernel read the disks anew.
+    pub fn expect_writes(&mut self) {
+        if !std::mem::replace(&mut self.may_have_written, true) {
+            let partitioned = self.disks_of(None).filter(|(_, disk)| !disk.partitions.is_empty());
+            let table = |(claimed, disk): (_, Disk)| Some((disk.name, partition_table(claimed)?));
+            self.earlier_tables = partitioned.filter_map(table).collect();
+        }
+    }
+
+    /// Has the kernel drop what it has cached of the disks, and read their partition tables anew.
+    pub fn reread_disks(&mut self) -> Result<()> {
+        self.may_have_written = false;
+        let outcomes = self.disks_of(None).map(|(claimed, disk)| self.reread(claimed, &disk));
+        outcomes.fold(Ok(()), Result::and)
+    }
+
+    /// The same after a command that may have erased namespaces, and with that reset their zones.
+    pub fn reread_erased_disks(&mut self) -> Result<()> {
+        let zoned = self.disks_of(None).filter(|(_, disk)| disk.is_zoned);
+        let outcomes = zoned.map(|(claimed, disk)| {
+            // Resetting zones that are empty loses nothing, and is the only way to tell the kernel.
+            let empty = block::empty_zones(&claimed.file);
+            let empty = empty.context(format!("read the zones of {}", disk.name))?;
+            manage_zones(claimed, ZoneAction::Reset, empty)
+        });
+        let told = outcomes.fold(Ok(()), Result::and);
+        self.reread_disks().and(told)
+    }
+
+    fn reread(&self, claimed: &ClaimedDisk, disk: &Disk) -> Result<()> {
+        let name = &disk.name;
+        // A partition that nobody has open has no cache, so one that cannot be opened is skipped.
+        let open =
+            |partition: &String| open_block_device(&claimed.host, partition, OFlags::empty());
+        let mut partitions = disk.partitions.iter().flat_map(open);
+        let dropped = partitions.try_for_each(|partition| block::drop_page_cache(&partition));
+        let dropped = dropped.and(block::drop_page_cache(&claimed.file));
+        dropped.map_err(|error| {
+            Error::Kernel(Problem::new(
+                format!("the data is written, but the kernel keeps its cache of {name}: {error}"),
+                format!("sudo blockdev --flushbufs /dev/{name}"),
+            ))
+        })?;
+
+        let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy;
+        let is_unchanged = || {
+            let earlier = self.earlier_tables.get(name);
+            earlier.is_some() && earlier == partition_table(claimed).as_ref()
+        };
+        let outcome = retry(|| match block::reread_partitions(&claimed.file) {
+            Err(error) if is_busy(&error) && is_unchanged() => (Ok(()), false),
+            Err(error) if is_busy(&error) => (Err(error), true),
+            outcome => (outcome, false),
+        });
+        outcome.map_err(|error| {
+            Error::Kernel(Problem::new(
+                format!("the data is written, but the kernel keeps the old partitions of {name}: {error}"),
+                format!("close them, and before any is used again: sudo blockdev --rereadpt /dev/{name}"),
+            ))
+        })
+    }
+
+    /// Ends the claim. If we may have written, the kernel first reads the disks anew.
+    pub fn release(&mut self) -> Result<()> {
+        let outcome = if self.may_have_written { self.reread_disks() } else { Ok(()) };
+        self.keeper.iter().for_each(Keeper::release);
+        self.disks.clear();
+        outcome
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.may_have_written {
-            // There is nobody left to tell of a failure.
-            let _ = self.reread_disks();
-        }
+        // An owner that can report a failure has called this already.
+        let _ = self.release();
     }
+}
+
+/// The bytes that change whenever the partitions do. An MBR with an extended partition has none such,
+/// because its logical partitions are listed all over the disk.
+fn partition_table(disk: &ClaimedDisk) -> Option<Vec<u8>> {
+    const MBR_TYPE_OFFSETS: [usize; 4] = [450, 466, 482, 498];
+    const EXTENDED_TYPES: [u8; 3] = [0x05, 0x0f, 0x85];
+
+    let mut table = vec![0; PARTITION_TABLE_BYTES];
+    disk.file.read_exact_at(&mut table, 0).ok()?;
+    let is_extended = |offset: usize| EXTENDED_TYPES.contains(&table[offset]);
+    (!MBR_TYPE_OFFSETS.into_iter().any(is_extended)).then_some(table)
+}
+
+fn manage_zones(
+    disk: &ClaimedDisk,
+    action: ZoneAction,
+    sector_ranges: impl IntoIterator<Item = Range<u64>>,
+) -> Result<()> {
+    let name = &disk.name;
+    let file = open_block_device(&disk.host, name, OFlags::RDWR).context(format!("open {name}"))?;
+    for sectors in sector_ranges {
+        let what =
+            format!("do {} of the zones of {name} from sector {}", action.name(), sectors.start);
+        block::manage_zones(&file, action, sectors).context(what)?;
+    }
+    Ok(())
 }

@@ -149,8 +149,8 @@ impl Examination {
         let severity = if bind_cannot_help && self.page_size.is_some() { Failed } else { Warning };
         self.note("hugepages", severity, hugepages(host, page_size));
         self.note("memlock", Failed, memlock(backend::memlock_limit(), page_size));
-        let can_serve = ublk::ensure_available(host).and_then(|()| ublk::ensure_permitted(host));
-        let can_serve = can_serve.map(|()| "`serve` can make block devices".into());
+        let can_serve =
+            ublk::open_for_serving(host).map(|_| "`serve` can make block devices".into());
         self.note("ublk", Warning, can_serve);
     }
 
@@ -235,13 +235,9 @@ impl Examination {
     }
 }
 
-/// What the kernel's settings say. Only a drive can show that passthrough works.
+/// What the kernel's settings say. Only a drive can show that passthrough works: the kernel's
+/// number does not, since distributions have added it to older ones.
 fn io_uring(host: &Host) -> Result<String> {
-    let (release, version) = (host.kernel_release(), host.kernel_version());
-    if !version.is_empty() && version[..] < [6, 1][..] {
-        let cause = format!("Linux {release} has no NVMe passthrough through io_uring");
-        return Err(Error::not_ready(cause, "use Linux 6.1 or later, or bind the drive"));
-    }
     match host.read_number("/proc/sys/kernel/io_uring_disabled") {
         Some(2..) => {
             Err(Error::not_ready("it is disabled", "sudo sysctl kernel.io_uring_disabled=0"))
@@ -342,13 +338,6 @@ mod tests {
         for (backend, change, check, verdict, fix) in [
             (
                 "kernel",
-                ("proc/sys/kernel/osrelease", "5.15.0-9"),
-                "io_uring",
-                Verdict::Failed,
-                "6.1",
-            ),
-            (
-                "kernel",
                 ("proc/sys/kernel/io_uring_disabled", "2"),
                 "io_uring",
                 Verdict::Failed,
@@ -386,6 +375,12 @@ mod tests {
                 "{found:?}"
             );
         }
+    }
+
+    #[test]
+    fn passthrough_is_not_judged_by_the_kernels_number() {
+        let rhel_9 = ("proc/sys/kernel/osrelease", "5.14.0-570.el9.x86_64");
+        assert_eq!(complaints("kernel", &[rhel_9]), []);
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
-    io::{self, Write},
+    fs::File,
+    io,
     os::unix::fs::FileExt,
     path::Path,
 };
@@ -19,10 +19,10 @@ use crate::{
     change::Change,
     devices::{bindable, is_on_kernel_driver},
     kept_features, leftovers,
-    replacement::Replacement,
-    run_directory::{DIRECTORY, open_lock_file},
+    run_directory::{self, DIRECTORY, open_lock_file},
 };
 
+const NAME: &str = "bound.json";
 pub(crate) const FILE: &str = "/run/vroom/bound.json";
 
 /// The drives that are bound, and the changes that were made for them.
@@ -80,7 +80,7 @@ impl Journal {
     /// Reads the journal, which needs no root. One that cannot be read counts as empty: it then
     /// grants no consent, and `unbind` says what it could not restore.
     pub fn load(host: &Host) -> Self {
-        match fs::read(host.path(FILE)) {
+        match run_directory::read(host, NAME) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
             read => (read.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()))
                 .unwrap_or(Self { is_damaged: true, ..Self::default() }),
@@ -167,22 +167,16 @@ impl Journal {
     }
 
     pub(crate) fn save(&self, host: &Host) -> Result<()> {
-        let path = host.path(FILE);
         let write = || {
             if self.drives.is_empty() && self.changes.is_empty() && self.lost.is_empty() {
-                return if path.exists() { fs::remove_file(&path) } else { Ok(()) };
+                return run_directory::remove(host, NAME);
             }
             let mut text = serde_json::to_vec(self)?;
             // The spare room lets a later save succeed on a full file system.
             text.resize((text.len() + 512).next_multiple_of(4096), b' ');
-            let replace = || {
-                let mut draft = Replacement::new(&path)?;
-                draft.set_mode(0o644)?;
-                draft.write_all(&text)?;
-                draft.commit()
-            };
-            replace().or_else(|error| match error.kind() {
-                io::ErrorKind::StorageFull => overwrite(&path, text.trim_ascii_end()),
+            run_directory::replace(host, NAME, &text).or_else(|error| match error.kind() {
+                io::ErrorKind::StorageFull => overwrite(&host.path(FILE), text.trim_ascii_end())
+                    .inspect(|()| drop(run_directory::update_copy(host, NAME))),
                 _ => Err(error),
             })
         };

@@ -4,8 +4,8 @@
 //! drive's holder writes it, so it needs no lock.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Read},
+    fs::{File, Permissions},
+    io,
     os::unix::fs::{FileExt, PermissionsExt, fchown},
     path::PathBuf,
 };
@@ -18,7 +18,7 @@ use vroom_dma::{
 use vroom_error::{Error, Result};
 use vroom_spec::Feature;
 
-use crate::run_directory::DIRECTORY;
+use crate::run_directory::{self, DIRECTORY};
 
 /// The content is padded to this size, so that one write replaces all of it.
 const FILE_BYTES: usize = 4096;
@@ -40,8 +40,12 @@ struct Content {
     settings: Vec<Setting>,
 }
 
+fn name(address: PciAddress) -> String {
+    format!("features-{address}")
+}
+
 fn path(host: &Host, address: PciAddress) -> PathBuf {
-    host.path(format!("{DIRECTORY}/features-{address}"))
+    host.path(DIRECTORY).join(name(address))
 }
 
 /// Whether the drive has its file, which shows that we bound it even if the journal is lost.
@@ -62,16 +66,14 @@ pub(crate) fn create(function: &Function, uid: Option<u32>) -> Result<()> {
 
 pub(crate) fn remove(host: &Host, address: PciAddress) {
     // A file that stays is ignored, because its `binding_id` no longer matches.
-    let _ = fs::remove_file(path(host, address));
+    let _ = run_directory::remove(host, &name(address));
 }
 
 /// The settings that are kept for this binding of the drive. Root may be reading a user's file, so
 /// every feature that cannot be kept is left out.
 pub fn load(function: &Function) -> Vec<Setting> {
-    let file = File::open(path(function.host(), function.address())).ok();
-    let content = file.and_then(|file| {
-        serde_json::from_reader::<_, Content>(io::BufReader::new(file.take(FILE_BYTES as u64))).ok()
-    });
+    let text = run_directory::read(function.host(), &name(function.address())).ok();
+    let content = text.and_then(|text| serde_json::from_slice::<Content>(&text).ok());
     let current = content.filter(|content| content.binding_id == function.binding_id());
     let mut settings = current.unwrap_or_default().settings;
     settings.retain(|setting| Feature(setting.id).is_kept_until_unbind());
@@ -86,7 +88,10 @@ pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
         let file = File::options().write(true).open(path(function.host(), address))?;
         let mut text = serde_json::to_vec(&content)?;
         text.resize(FILE_BYTES, b' ');
-        file.write_all_at(&text, 0)
+        file.write_all_at(&text, 0)?;
+        // Only root can make the copy. Without one, the file itself is read.
+        let _ = run_directory::update_copy(function.host(), &name(address));
+        Ok(())
     };
     write().map_err(|error: io::Error| {
         Error::not_ready(

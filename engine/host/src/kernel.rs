@@ -17,7 +17,10 @@ use vroom_dma::{
 use vroom_error::{Error, Result};
 use vroom_nvme::KernelTransport;
 
-use crate::devices::{KERNEL_DRIVER, controllers};
+use crate::{
+    block::SECTOR_BYTES,
+    devices::{KERNEL_DRIVER, controllers},
+};
 
 const SUBSYSTEMS: &str = "/sys/class/nvme-subsystem";
 const SETTLE_TIME: Duration = Duration::from_secs(15);
@@ -40,9 +43,11 @@ pub struct KernelView {
     /// The character devices of its namespaces, such as `ng0n1`.
     pub(crate) generic_nodes: Vec<String>,
     /// The namespaces that this controller leads to, with or without a block device.
-    namespace_ids: Vec<u32>,
+    pub namespace_ids: Vec<u32>,
     /// Its hidden paths to the disks of its subsystem.
     pub(crate) paths: Vec<Disk>,
+    /// The name of its subsystem, such as `nvme-subsys0`.
+    pub(crate) subsystem: Option<String>,
 }
 
 /// A namespace's block device.
@@ -56,19 +61,29 @@ pub struct Disk {
     pub bytes: u64,
     /// The names of its partitions.
     pub partitions: Vec<String>,
+    /// Whether the kernel keeps track of its zones. It does not for a format that it cannot use.
+    pub(crate) is_zoned: bool,
 }
 
 impl Disk {
-    fn read(host: &Host, name: String) -> Self {
+    pub(crate) fn read(host: &Host, name: String) -> Self {
         let directory = Path::new("/sys/class/block").join(&name);
         let mut partitions = host.list(&directory);
         partitions.retain(|entry| host.exists(directory.join(entry).join("partition")));
+        let sectors = host.read_number(directory.join("size")).unwrap_or(0);
+        let zone_model = host.read(directory.join("queue/zoned"));
         Self {
+            is_zoned: sectors > 0 && zone_model.is_some_and(|model| model != "none"),
             namespace_id: host.read_number(directory.join("nsid")).map(|id| id as u32),
-            bytes: 512 * host.read_number(directory.join("size")).unwrap_or(0),
+            bytes: SECTOR_BYTES * sectors,
             name,
             partitions,
         }
+    }
+
+    /// The names of its partitions, and then its own.
+    pub(crate) fn with_partitions(&self) -> impl Iterator<Item = &String> {
+        self.partitions.iter().chain([&self.name])
     }
 
     fn is_hidden(&self, host: &Host) -> bool {
@@ -90,9 +105,10 @@ impl KernelView {
 
         // With multipath, the controller has only hidden paths, and its subsystem has the disks.
         let own = host.list(&directory);
-        let subsystems = host.list(SUBSYSTEMS).into_iter();
-        let mut subsystems = subsystems.map(|each| host.list(format!("{SUBSYSTEMS}/{each}")));
-        let shared = subsystems.find(|entries| entries.contains(&name)).unwrap_or_default();
+        let is_ours = |subsystem: &String| host.exists(format!("{SUBSYSTEMS}/{subsystem}/{name}"));
+        let subsystem = host.list(SUBSYSTEMS).into_iter().find(is_ours);
+        let entries_of = |subsystem| host.list(format!("{SUBSYSTEMS}/{subsystem}"));
+        let shared = subsystem.as_ref().map(entries_of).unwrap_or_default();
         let (paths, mut disks): (Vec<_>, Vec<_>) =
             disks_among(&own).into_iter().partition(|disk| disk.is_hidden(host));
         let has_path = |disk: &Disk| {
@@ -116,6 +132,7 @@ impl KernelView {
                 .filter_map(|disk| disk.namespace_id)
                 .collect(),
             paths,
+            subsystem,
             disks,
             generic_nodes: own.into_iter().chain(shared).filter(|e| e.starts_with("ng")).collect(),
             name,

@@ -17,13 +17,16 @@ mod doctor;
 mod driver;
 mod exports;
 mod journal;
+mod keeper;
 pub mod kept_features;
 mod kernel;
+mod kernel_watch;
 mod lease;
 mod leftovers;
 #[cfg(test)]
 mod made_up;
 mod netlink;
+mod other_ports;
 mod passthrough;
 mod plan;
 mod ports;
@@ -37,6 +40,7 @@ mod usage;
 
 pub use self::{
     bind::{BindOptions, Binding, Bound, ensure_serials_match},
+    block::reread_partitions,
     cards::{CARD_MODEL, Interface, cards, find_card, is_card},
     child::tie_to_this_thread,
     claim::Claim,
@@ -45,10 +49,14 @@ pub use self::{
     driver::{Driver, Proof},
     journal::{Journal, Record},
     kernel::{Disk, KernelView},
+    kernel_watch::KernelWatch,
     lease::{Cleanup, Lease, unbind_abandoned},
-    ports::Identity,
+    ports::{Identity, known_ports, write_dirty_pages},
     replacement::Replacement,
-    served::{DriveKey, GiveUp, Reservation, Served, ServerState},
+    run_directory::keep_out_of_swap,
+    served::{
+        DriveKey, Reservation, Served, ServedDrive, ServerRecord, ServerState, remove_stale_records,
+    },
     statistics::BlockCounts,
     unbind::{Unbound, unbind},
     usage::{FreeDisk, Usage},

@@ -1,38 +1,64 @@
 //! What the kernel's driver offers for I/O that passes through it, as sysfs tells.
 
+use std::{os::fd::OwnedFd, time::Duration};
+
 use vroom_error::{Error, Result};
 use vroom_nvme::{HostLimits, KernelDevice, KernelTransport};
 use vroom_spec::PAGE_BYTES;
 
-use crate::kernel::KernelView;
+use crate::{kernel::KernelView, kernel_watch::KernelWatch};
 
 /// For a drive whose limits the kernel does not show. No version of its driver has had lower ones.
 const SAFE_TRANSFER_BYTES: u64 = 128 << 10;
+/// The defaults of `nvme_core.io_timeout` and `nvme_core.admin_timeout`.
+const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl KernelView {
-    /// Opens the controller and its namespaces for I/O.
-    pub fn open_for_io(&self) -> Result<KernelDevice> {
+    /// Opens the controller and its namespaces for I/O. `claim_socket` is that of an
+    /// [outlasting claim](crate::Claim::outlasting).
+    pub fn open_for_io(&self, claim_socket: OwnedFd) -> Result<KernelDevice> {
+        Ok(KernelDevice {
+            admin: self.transport()?,
+            namespaces: self.open_namespaces()?,
+            limits: self.limits(),
+            has_polled_queues: self.has_polled_queues(),
+            is_multipath: !self.paths.is_empty(),
+            io_timeout: self.io_timeout(),
+            kept_open: claim_socket,
+            observer: KernelWatch::start(self)?,
+        })
+    }
+
+    fn open_namespaces(&self) -> Result<Vec<(u32, KernelTransport)>> {
+        self.generic_nodes.iter().map(|name| self.open_generic(name)).collect()
+    }
+
+    /// How long the kernel gives its own I/O, before it aborts that and resets the controller.
+    pub fn io_timeout(&self) -> Duration {
+        self.queue_limit("io_timeout").map_or(DEFAULT_IO_TIMEOUT, Duration::from_millis)
+    }
+
+    /// How long it gives its own admin commands, before it resets the controller.
+    pub fn admin_timeout(&self) -> Duration {
+        let seconds =
+            self.function.host().read_number("/sys/module/nvme_core/parameters/admin_timeout");
+        seconds.map_or(DEFAULT_ADMIN_TIMEOUT, Duration::from_secs)
+    }
+
+    /// What the kernel lets one command do. Its limit on a transfer holds for admin commands too.
+    pub fn limits(&self) -> HostLimits {
         // A transfer that starts inside a page takes one segment more.
         let in_segments =
             self.queue_limit("max_segments").map(|count| (count - 1).max(1) * PAGE_BYTES as u64);
         let in_bytes = self.queue_limit("max_hw_sectors_kb").map(|kib| kib << 10);
         let transfer_bytes =
             in_segments.zip(in_bytes).map_or(SAFE_TRANSFER_BYTES, |(a, b)| a.min(b));
-        Ok(KernelDevice {
-            admin: self.transport()?,
-            namespaces: self
-                .generic_nodes
-                .iter()
-                .map(|name| self.open_generic(name))
-                .collect::<Result<_>>()?,
-            limits: HostLimits {
-                transfer_bytes: Some(transfer_bytes),
-                trim_bytes: self.queue_limit("discard_max_hw_bytes"),
-                write_zeroes_bytes: self.queue_limit("write_zeroes_max_bytes"),
-            },
-            has_polled_queues: self.has_polled_queues(),
-            is_multipath: !self.paths.is_empty(),
-        })
+        HostLimits {
+            transfer_bytes: Some(transfer_bytes),
+            trim_bytes: self.queue_limit("discard_max_hw_bytes"),
+            write_zeroes_bytes: self.queue_limit("write_zeroes_max_bytes"),
+        }
     }
 
     pub(crate) fn has_polled_queues(&self) -> bool {
@@ -41,7 +67,7 @@ impl KernelView {
 
     /// Opens one namespace, for single I/O commands.
     pub fn open_namespace(&self, id: u32) -> Result<KernelTransport> {
-        let found = self.open_for_io()?.namespaces.into_iter().find(|(known, _)| *known == id);
+        let found = self.open_namespaces()?.into_iter().find(|(known, _)| *known == id);
         found.map(|(_, transport)| transport).ok_or_else(|| {
             Error::not_ready(
                 format!("the kernel has no /dev/ng node for namespace {id}"),

@@ -1,10 +1,11 @@
 //! The PCI functions that lead to one drive: its other ports, and its virtual functions.
 
+use rustix::fs::OFlags;
 use vroom_dma::pci::{Function, PciAddress};
 use vroom_nvme::Transport;
 use vroom_spec::{IdentifyController, command::Cns};
 
-use crate::{devices::controllers, journal::Journal, kernel::KernelView};
+use crate::{block, devices::controllers, journal::Journal, kernel::KernelView};
 
 /// What tells a drive from others.
 #[derive(Clone, Debug)]
@@ -84,6 +85,30 @@ pub(crate) fn all(
     others.retain(|other| other.address() != function.address());
     let own = Port { function: function.clone(), is_certain: true };
     [own].into_iter().chain(others.into_iter().filter_map(as_port)).collect()
+}
+
+/// `function` itself, and then each controller that is known to be a port of the same drive.
+pub fn known_ports(function: &Function, identity: &Identity) -> Vec<Function> {
+    if identity.has_other_controllers == Some(false) {
+        return vec![function.clone()];
+    }
+    let ports = all(function, Some(identity), &Journal::load(function.host()));
+    ports.into_iter().filter(|port| port.is_certain).map(|port| port.function).collect()
+}
+
+/// Has the kernel write what programs have written to the drive's disks and not yet synced. Our
+/// commands go past its page cache, and would find older data.
+pub fn write_dirty_pages(function: &Function, identity: &Identity) {
+    let views =
+        known_ports(function, identity).into_iter().filter_map(|port| KernelView::of(&port));
+    for disk in views.flat_map(|view| view.disks) {
+        for name in disk.with_partitions() {
+            // A user who was given only one port cannot open the kernel's disks. And a page that cannot
+            // be written is its writer's concern: we then read what the drive really has.
+            let device = block::open_block_device(function.host(), name, OFlags::empty());
+            let _ = device.and_then(|device| block::write_dirty_pages(&device));
+        }
+    }
 }
 
 /// Whether CMIC can be learnt, and says that the drive has no other controller.

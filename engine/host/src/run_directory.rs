@@ -1,22 +1,166 @@
-//! Where the journal and the locks are kept. It goes at a reboot, as all bindings do.
+//! Where the journal, the records and the locks are kept. It goes at a reboot, as all bindings do.
+//!
+//! `/run` is a tmpfs, so its files can be swapped out, even to a block device that we serve. Reading
+//! one would then wait for that device, and a dead server could never be replaced. The target of a
+//! short symbolic link stays in the kernel's memory. So from the first `serve` on, each file has an
+//! *unswappable copy*: a directory of such links, whose targets are the pieces of its content.
 
 use std::{
-    fs::{self, File, Permissions},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    ffi::OsStr,
+    fs::{self, File, Metadata, Permissions},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
+    },
+    path::{Path, PathBuf},
 };
 
 use vroom_dma::{Context, Host};
 use vroom_error::Result;
 
+use crate::replacement::Replacement;
+
 pub(crate) const DIRECTORY: &str = "/run/vroom";
+const COPIES: &str = "/run/vroom/unswappable";
+/// The longest target that tmpfs keeps out of the page cache: SHORT_SYMLINK_LEN, less the NUL.
+const PIECE_BYTES: usize = 127;
+/// Far above the journal of any machine. Some files belong to users, who could make them any size.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+fn path_of(host: &Host, name: &str) -> PathBuf {
+    host.path(DIRECTORY).join(name)
+}
+
+/// Makes a directory that every user can read, whatever the umask.
+fn create_directory(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
 
 /// An empty file that only root can open, so that no other user can hold its lock.
 pub(super) fn open_lock_file(host: &Host, name: &str) -> Result<File> {
     let open = || {
-        let directory = host.path(DIRECTORY);
-        fs::create_dir_all(&directory)?;
-        fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
-        File::options().append(true).create(true).mode(0o600).open(directory.join(name))
+        create_directory(&host.path(DIRECTORY))?;
+        File::options().append(true).create(true).mode(0o600).open(path_of(host, name))
     };
     Ok(open().context(format!("open {DIRECTORY}/{name}"))?)
+}
+
+/// A file's content, from its unswappable copy if that is up to date.
+pub(crate) fn read(host: &Host, name: &str) -> io::Result<Vec<u8>> {
+    let file = File::open(path_of(host, name))?;
+    if let Some(content) = read_copy(host, name, &file.metadata()?) {
+        return Ok(content);
+    }
+    let mut content = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// Replaces a file that every user can read, in one step.
+pub(crate) fn replace(host: &Host, name: &str, content: &[u8]) -> io::Result<()> {
+    let mut draft = Replacement::new(&path_of(host, name))?;
+    draft.set_mode(0o644)?;
+    draft.write_all(content)?;
+    draft.commit()?;
+    // The file is whole even if this fails, and the next server tries again.
+    let _ = update_copy(host, name);
+    Ok(())
+}
+
+/// Removes a file and its copy. A file that is missing already is no error.
+pub(crate) fn remove(host: &Host, name: &str) -> io::Result<()> {
+    let _ = fs::remove_dir_all(host.path(COPIES).join(name));
+    match fs::remove_file(path_of(host, name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
+/// Gives each file an unswappable copy, now and whenever it is replaced.
+pub fn keep_out_of_swap(host: &Host) -> Result<()> {
+    let copy_all = || {
+        create_directory(&host.path(COPIES))?;
+        host.list(DIRECTORY).iter().try_for_each(|name| match update_copy(host, name) {
+            // Another process has replaced or removed the file meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            updated => updated,
+        })
+    };
+    Ok(copy_all().context(format!("copy the files of {DIRECTORY} to {COPIES}"))?)
+}
+
+/// A copy's name says which version of the file it has, so that a changed file has none.
+fn copy_of(host: &Host, name: &str, file: &Metadata) -> PathBuf {
+    let version = format!("{}-{}.{}", file.ino(), file.mtime(), file.mtime_nsec());
+    host.path(COPIES).join(name).join(version)
+}
+
+/// None unless the copy is whole: another process may be making or removing it.
+fn read_copy(host: &Host, name: &str, file: &Metadata) -> Option<Vec<u8>> {
+    let copy = copy_of(host, name, file);
+    let pieces = (0..).map_while(|index: u32| fs::read_link(copy.join(index.to_string())).ok());
+    let content: Vec<u8> = pieces.flat_map(|piece| piece.into_os_string().into_vec()).collect();
+    (content.len() as u64 == file.len()).then_some(content)
+}
+
+/// Does nothing before the first [`keep_out_of_swap`].
+pub(crate) fn update_copy(host: &Host, name: &str) -> io::Result<()> {
+    let file = path_of(host, name).symlink_metadata()?;
+    if !host.exists(COPIES) || !file.is_file() || read_copy(host, name, &file).is_some() {
+        return Ok(());
+    }
+    let content = read(host, name)?;
+    // A link cannot hold a NUL, and a file that has one is no JSON of ours.
+    if content.contains(&0) {
+        return Ok(());
+    }
+    let versions = host.path(COPIES).join(name);
+    let _ = fs::remove_dir_all(&versions);
+    create_directory(&versions)?;
+    let copy = copy_of(host, name, &file);
+    create_directory(&copy)?;
+    for (index, piece) in content.chunks(PIECE_BYTES).enumerate() {
+        match symlink(OsStr::from_bytes(piece), copy.join(index.to_string())) {
+            // Another server is making the same copy.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            linked => linked?,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::made_up::machine;
+
+    /// Changes a file's content but not its size or time, so that only its copy has the old content.
+    fn scribble_unseen(host: &Host, name: &str) {
+        let file = File::options().write(true).open(path_of(host, name)).unwrap();
+        let modified = file.metadata().unwrap().modified().unwrap();
+        (&file).write_all(b"?").unwrap();
+        file.set_modified(modified).unwrap();
+    }
+
+    #[test]
+    fn a_file_is_read_from_its_copy() {
+        let content = "{\"a\": \"//./\"}".repeat(30);
+        let (_root, host) = machine(&[("run/vroom/earlier", &content)]);
+        keep_out_of_swap(&host).unwrap();
+        replace(&host, "later", content.as_bytes()).unwrap();
+        for name in ["earlier", "later"] {
+            scribble_unseen(&host, name);
+            assert_eq!(read(&host, name).unwrap(), content.as_bytes(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_copy_does_not_hide_a_change_by_another_program() {
+        let (_root, host) = machine(&[("run/vroom/file", "old")]);
+        keep_out_of_swap(&host).unwrap();
+        fs::write(path_of(&host, "file"), "newer").unwrap();
+        assert_eq!(read(&host, "file").unwrap(), b"newer");
+    }
 }

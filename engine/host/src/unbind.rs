@@ -16,6 +16,7 @@ use vroom_error::{Error, Result};
 use vroom_spec::Feature;
 
 use crate::{
+    cards::is_card,
     change::{Change, attach, detach, set_attribute},
     claim::Claim,
     devices::{
@@ -25,8 +26,8 @@ use crate::{
     journal::{self, Journal},
     kept_features,
     kernel::KernelView,
-    leftovers,
-    served::Served,
+    leftovers, other_ports,
+    served::{ServedDrive, remove_stale_records},
 };
 
 /// A drive that user space no longer has.
@@ -74,6 +75,11 @@ pub(crate) fn unbind_if(
     for goal in &goals {
         goal.check(&journal, &leaving)?;
     }
+    let mut held_ports = Vec::new();
+    for goal in goals.iter().filter(|goal| goal.gives_drive_to_kernel()) {
+        other_ports::hold(&goal.function, &journal, &leaving, driver, &mut held_ports)?;
+    }
+    remove_stale_records(host);
     for goal in goals.iter().filter(|goal| is_in_user_space(&goal.function)) {
         stop_orphaned_dma(&goal.function, driver)?;
         restore_features(&goal.function, driver);
@@ -150,6 +156,10 @@ impl Goal {
         Some(goal)
     }
 
+    fn gives_drive_to_kernel(&self) -> bool {
+        self.driver.as_deref() == Some(KERNEL_DRIVER) && !is_on_kernel_driver(&self.function)
+    }
+
     fn has_wrong_group_type(&self) -> bool {
         self.group_type.is_some() && self.group_type != self.function.read("iommu_group/type")
     }
@@ -157,7 +167,11 @@ impl Goal {
     /// Fails if the drive cannot be unbound now. It is called before anything is changed.
     fn check(&self, journal: &Journal, leaving: &BTreeSet<PciAddress>) -> Result<()> {
         let (function, address) = (&self.function, self.function.address());
-        Served::ensure_not(function.host(), &address.into())?;
+        let served = ServedDrive::in_the_way(function.host(), &address.into());
+        served.ensure_none_found(function.host())?;
+        if !is_card(function) {
+            served.ensure_certain()?;
+        }
         if is_in_user_space(function) {
             backend::ensure_not_held(function)?;
         }

@@ -46,8 +46,9 @@ pub struct Inventory {
     pub namespaces: Vec<NamespaceInfo>,
     #[serde(skip)]
     pub(crate) limits: NvmLimits,
+    /// What the kernel's driver allows one command, if that holds the drive.
     #[serde(skip)]
-    pub(crate) host_limits: HostLimits,
+    pub host_limits: HostLimits,
     /// The ways in which the drive departs from the specification.
     #[serde(skip)]
     pub quirks: Quirks,

@@ -134,9 +134,7 @@ impl Admin {
                 format!("on this drive, {erase} erases namespace {} as well", list(&others));
             return Err(Error::not_ready(cause, fix));
         }
-        // Only with Namespace Management does Identify list other controllers' private namespaces.
-        let controller = &self.inventory().controller;
-        if controller.may_have_other_controllers() && !controller.manages_namespaces() {
+        if self.may_have_unlisted_namespaces() {
             let cause = format!(
                 "on this drive, {erase} also erases the namespaces of its other ports, which it does not list"
             );
@@ -145,8 +143,22 @@ impl Admin {
         Ok(())
     }
 
+    /// Only with Namespace Management does Identify list other controllers' private namespaces.
+    fn may_have_unlisted_namespaces(&self) -> bool {
+        let controller = &self.inventory().controller;
+        controller.may_have_other_controllers() && !controller.manages_namespaces()
+    }
+
     /// For erasing the namespaces one by one: fails if one of them cannot be reached from here.
     fn ensure_all_attached(&self, erase: &str) -> Result<()> {
+        if self.may_have_unlisted_namespaces() {
+            return Err(Error::not_ready(
+                format!(
+                    "{erase} may skip the namespaces of the drive's other ports, which it does not list"
+                ),
+                "sanitize the drive, or name each namespace on each of its ports",
+            ));
+        }
         let mut detached = self.all_namespace_ids()?;
         detached.retain(|&id| self.inventory().namespaces.iter().all(|info| info.id != id));
         if detached.is_empty() {
@@ -211,7 +223,7 @@ impl Admin {
     /// be left on it. This falls under the rule for writing.
     pub fn exit_sanitize_failure(&self, destroy: &[String]) -> Result<()> {
         self.best_sanitize()?;
-        self.check_consent(None, destroy)?;
+        self.check_consent_to_configure(destroy)?;
         self.with(|transport| transport.run(&sanitize_command(1, 0))).map(drop)
     }
 

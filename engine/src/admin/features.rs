@@ -241,7 +241,7 @@ impl Admin {
             let cause = "this model is known to hang when that temperature threshold is changed";
             return Err(Error::not_ready(cause, "leave it as it is"));
         }
-        if feature.is_harmless() { Ok(()) } else { self.check_consent(None, destroy) }
+        if feature.is_harmless() { Ok(()) } else { self.check_consent_to_configure(destroy) }
     }
 
     /// Sets a feature to dword 11 of Set Features. Unless saved, the setting lasts until a bound drive

@@ -15,6 +15,8 @@ use crate::{
 
 /// A timeout would reset the drive while it writes its firmware.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The offset of a piece is a 32-bit count of dwords.
+const MAX_IMAGE_END: u64 = 4 << 32;
 const OVERLAPPING_RANGE: u16 = 0x114;
 
 /// How to send a firmware image.
@@ -22,7 +24,7 @@ const OVERLAPPING_RANGE: u16 = 0x114;
 pub struct Download {
     /// The size of each piece. Unless given, the drive's granularity (FWUG), or else 4 KiB.
     pub piece_bytes: Option<usize>,
-    /// Where in the image to start, if the drive has the part before it.
+    /// Where in the whole image these bytes belong, if the image is sent in several parts.
     pub offset: usize,
     /// Goes on if the drive says that it has a piece already.
     pub ignores_overlap: bool,
@@ -36,7 +38,7 @@ impl Admin {
     /// Fails as a download or a commit would for lack of support or consent.
     pub fn check_firmware_update(&self, destroy: &[String]) -> Result<()> {
         self.require_firmware_updates()?;
-        self.check_consent(None, destroy)
+        self.check_consent_to_configure(destroy)
     }
 
     /// The revision that runs now. The inventory has the one that ran when the drive was opened.
@@ -72,8 +74,9 @@ impl Admin {
                 "make the pieces and the offset fit that, or leave them out",
             ));
         }
-        if how.offset >= image_bytes {
-            return Err(Error::invalid("the offset lies beyond the image", "leave it out"));
+        if how.offset.saturating_add(image_bytes) as u64 > MAX_IMAGE_END {
+            let cause = "the offset lies beyond what a firmware download can name";
+            return Err(Error::invalid(cause, "give it in dwords, or leave it out"));
         }
         Ok(piece)
     }
@@ -90,9 +93,9 @@ impl Admin {
     ) -> Result<()> {
         self.require_firmware_updates()?;
         let piece_bytes = self.firmware_piece_bytes(image.len(), how)?;
-        self.check_consent(None, destroy)?;
+        self.check_consent_to_configure(destroy)?;
         let offsets = (how.offset..).step_by(piece_bytes);
-        for (offset, piece) in offsets.zip(image[how.offset..].chunks(piece_bytes)) {
+        for (offset, piece) in offsets.zip(image.chunks(piece_bytes)) {
             self.stop.check()?;
             let command = firmware::download(offset, piece.len());
             match self.with(|transport| transport.execute(&command, Data::ToDrive(piece), None)) {
@@ -100,7 +103,7 @@ impl Admin {
                     if how.ignores_overlap && status.code() == OVERLAPPING_RANGE => {}
                 outcome => drop(outcome?),
             }
-            progress((offset + piece.len()) as f64 / image.len() as f64);
+            progress((offset - how.offset + piece.len()) as f64 / image.len() as f64);
         }
         Ok(())
     }
@@ -115,7 +118,7 @@ impl Admin {
                 "use slot 0 to 7, and partition 0 or 1",
             )
         })?;
-        self.check_consent(None, destroy)?;
+        self.check_consent_to_configure(destroy)?;
         match self.with(|transport| transport.execute(&command, Data::None, Some(COMMIT_TIMEOUT))) {
             Err(Error::Command { status, .. }) if Reset::asked_for_by(status).is_some() => {
                 Ok(Reset::asked_for_by(status))

@@ -138,7 +138,13 @@ impl Admin {
             format.erase != Erase::Crypto || identity.can_crypto_erase(),
             "a cryptographic erase",
         )?;
-        let reach = Scope::all_if(identity.formats_all_namespaces(format.erase != Erase::None));
+        // Where FNA's two bits differ, a drive may go by either, so the one that is less safe counts.
+        let erases_securely = format.erase != Erase::None;
+        let reach = Scope::all_if(if format.all_namespaces {
+            identity.surely_erases_all_namespaces(erases_securely)
+        } else {
+            identity.formats_all_namespaces(erases_securely)
+        });
         self.check_scope("a format", Scope::all_if(format.all_namespaces), reach)?;
         let namespaces: Vec<_> = match format.all_namespaces && !inventory.namespaces.is_empty() {
             true => inventory.namespaces.iter().collect(),

@@ -16,21 +16,21 @@ mod zones;
 
 use std::{
     fs::File,
-    os::{fd::OwnedFd, unix::fs::FileExt},
+    os::unix::fs::FileExt,
     path::PathBuf,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
 use vroom_holder::{Holder, Key};
-use vroom_host::{Claim, KernelView};
-use vroom_nvme::{KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
+use vroom_host::{Claim, KernelView, KernelWatch};
+use vroom_nvme::{KernelObserver, KernelTransport, MAX_ADMIN_BYTES, Quirks, Transport};
 
 use crate::{
-    BackendKind, Data, Drive, Error, Inventory, NamespaceInfo, Result, Target, consent,
+    BackendKind, Data, Drive, Error, Health, Inventory, NamespaceInfo, Result, Target, consent,
     dma::{Context, Host, pci::Function},
     spec::{SelfTestResult, command::Command, logs::EffectsLog},
 };
@@ -121,7 +121,8 @@ impl Admin {
                 let quirks = Quirks::of_function(&function);
                 let sharer = Holder::if_prompt(Key::Pci(function.address()));
                 let mut route = KernelRoute { sharer: sharer.as_ref(), kernel: &transport };
-                let inventory = Inventory::read(&mut route, quirks)?;
+                let mut inventory = Inventory::read(&mut route, quirks)?;
+                inventory.host_limits = view.limits();
                 namespace_id.map(|id| inventory.select(Some(id))).transpose()?;
                 let path = KernelPath {
                     view,
@@ -204,45 +205,15 @@ impl Admin {
         Some(consent::token(self.function()?, self.inventory()))
     }
 
-    /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)
-    /// the drive.
-    pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
-        self.ensure_not_held()?;
-        if let Some(function) = self.function() {
-            self.claim()?;
-            let read =
-                |info: &NamespaceInfo, offset, into: &mut [u8]| self.peek(info.id, offset, into);
-            consent::check(function, self.inventory(), namespace_id, destroy, read)?;
-            self.held_claim()?.expect_writes();
+    /// Starts watching what the kernel does to a drive that it holds, for I/O that another program
+    /// does. The function that is returned gives the drive's health since then.
+    pub fn watch_kernel(&self) -> Result<impl Fn() -> Health + use<>> {
+        let view = self.function().and_then(KernelView::of);
+        let watch = view.as_ref().map(KernelWatch::start).transpose()?;
+        if let Some((watch, id)) = watch.as_ref().zip(self.namespace().ok().map(|info| info.id)) {
+            watch.may_use(id);
         }
-        // This comes last, because a signal can arrive during the second that claiming may take.
-        self.stop.check()
-    }
-
-    /// Fails if the drive is in use, and keeps it from being mounted until this is dropped. That
-    /// covers all its ports: a bound dual-port or SR-IOV drive can be mounted through another.
-    pub fn claim(&self) -> Result<()> {
-        let Some(function) = self.function() else { return Ok(()) };
-        self.held_claim()?.take(function, Some((&self.inventory().controller).into()))
-    }
-
-    fn held_claim(&self) -> Result<MutexGuard<'_, Claim>> {
-        let claim = match &self.path {
-            Path::Own(drive) => &drive.claim,
-            Path::Kernel(path) => &path.claim,
-            Path::Held(path) => return Err(path.holder.only_reads()),
-        };
-        Ok(claim.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// Copies of the descriptors that make up the claim, for a child process that writes.
-    pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
-        self.held_claim()?.descriptors()
-    }
-
-    /// After an erase, the kernel must forget the partitions and the cache of its disks.
-    fn reread_disks(&self) -> Result<()> {
-        self.held_claim()?.reread_disks()
+        Ok(move || watch.as_ref().map(|watch| watch.health()).unwrap_or_default())
     }
 
     /// The block device of a namespace, if the kernel holds the drive and has one.
@@ -313,6 +284,7 @@ impl Admin {
             Path::Kernel(path) => {
                 let outcome = work(&mut &path.transport);
                 path.inventory = Inventory::read(&mut &path.transport, path.inventory.quirks)?;
+                path.inventory.host_limits = path.view.limits();
                 outcome
             }
         }

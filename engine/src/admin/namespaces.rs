@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vroom_host::{Claim, KernelView};
+use vroom_host::KernelView;
 use vroom_nvme::{if_supported, listed_ids};
 
 use super::{Admin, Path, erase::Scope, require};
@@ -202,7 +202,7 @@ impl Admin {
     /// Has the kernel add or remove the disk of a namespace, or of all. Not every drive tells it.
     fn tell_kernel_of(&mut self, id: u32) -> Result<()> {
         // The claim holds open the disks that may have to go.
-        *self.held_claim()? = Claim::default();
+        self.held_claim()?.release()?;
         let Some(mut view) = self.function().and_then(KernelView::of) else { return Ok(()) };
         let is_active = self.inventory().select(Some(id)).is_ok();
         let is_meant = |other: Option<u32>| id == ALL_NAMESPACES || other == Some(id);

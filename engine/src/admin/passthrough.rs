@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use vroom_host::KernelView;
 use vroom_nvme::if_supported;
 
 use super::{Admin, Among};
@@ -55,6 +56,11 @@ impl RawCommand {
     /// Whether it is known to change no data.
     pub fn is_read_only(&self) -> bool {
         self.queue.is_read_only(self.opcode)
+    }
+
+    /// Whether it is the admin command Set Features, Firmware Commit or Firmware Image Download.
+    fn only_configures(&self) -> bool {
+        matches!(self.opcode, 0x09 | 0x10 | 0x11)
     }
 
     /// Whether the specification says what its dwords mean, so that none of them is an address.
@@ -173,8 +179,20 @@ impl Admin {
             (Some(moved), Data::ToDrive(all)) => Data::ToDrive(&all[..moved as usize]),
             (_, data) => data,
         };
-        if !is_read_only {
-            self.check_consent(None, destroy)?;
+        self.check_timeout(raw)?;
+        match raw.queue {
+            QueueKind::Io if is_read_only => self.write_dirty_pages(),
+            QueueKind::Admin if is_read_only => {}
+            QueueKind::Admin if raw.only_configures() => {
+                self.check_consent_to_configure(destroy)?
+            }
+            QueueKind::Admin => self.check_consent(None, destroy)?,
+            QueueKind::Io => {
+                if !raw.is_read_only() {
+                    self.ensure_kernel_keeps_no_zones(raw.namespace_id)?;
+                }
+                self.check_consent(Some(raw.namespace_id), destroy)?;
+            }
         }
         let RawCommand { opcode, namespace_id, dwords_2_3, dwords, timeout, .. } = *raw;
         let command = Command {
@@ -187,7 +205,12 @@ impl Admin {
             dwords,
         };
         match raw.queue {
-            QueueKind::Io => self.run_io(&command, data, timeout),
+            QueueKind::Io if is_read_only => self.run_io(&command, data, timeout),
+            QueueKind::Io => {
+                let outcome = self.run_io(&command, data, timeout);
+                let reread = self.held_claim()?.reread_disks();
+                outcome.and_then(|result| reread.map(|()| result))
+            }
             _ if is_read_only => self.with(|transport| transport.execute(&command, data, timeout)),
             _ => {
                 let outcome = self
@@ -196,6 +219,17 @@ impl Admin {
                 outcome.and_then(|result| reread.map(|()| result))
             }
         }
+    }
+
+    /// On the kernel's driver, a timeout below the kernel's own needs a drive that nothing uses.
+    fn check_timeout(&self, raw: &RawCommand) -> Result<()> {
+        let view = self.function().filter(|_| self.is_held_by_kernel()).and_then(KernelView::of);
+        let Some((view, timeout)) = view.zip(raw.timeout) else { return Ok(()) };
+        let kernels = match raw.queue {
+            QueueKind::Admin => view.admin_timeout(),
+            QueueKind::Io => view.io_timeout(),
+        };
+        if timeout < kernels { self.claim_for_timeout(timeout, kernels) } else { Ok(()) }
     }
 
     /// Whether a command formats or deletes by the NSID that stands for all namespaces, or erases a

@@ -1,6 +1,18 @@
-//! What a drive needs from its admin commands before it is written to.
+//! What comes before and after a change to a drive: consent, the claim, and telling the kernel.
 
-use crate::{Admin, Drive, Namespace, Result};
+use std::{
+    os::fd::OwnedFd,
+    sync::{MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use vroom_host::{Claim, Identity, KernelView};
+
+use super::Path;
+use crate::{
+    Admin, BackendKind, Drive, Error, Namespace, NamespaceInfo, Problem, Result, consent,
+    dma::pci::Function, units::format_duration,
+};
 
 impl Drive {
     /// The same namespace, for writing as well.
@@ -9,7 +21,16 @@ impl Drive {
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
-        Admin::from(self.clone()).check_consent(Some(namespace.id()), destroy)?;
+        let admin = Admin::from(self.clone());
+        admin.ensure_kernel_keeps_no_zones(namespace.id())?;
+        if self.backend() == Some(BackendKind::Phys) {
+            // Only VFIO stops a drive when its process is killed, before the claim ends.
+            self.ensure_kernel_has_no_port(
+                namespace.id(),
+                "the last writes of a killed process land",
+            )?;
+        }
+        admin.check_consent(Some(namespace.id()), destroy)?;
         self.in_pi_mode(self.controller.writable_namespace(self.namespace_id)?)
     }
 
@@ -17,5 +38,151 @@ impl Drive {
     /// Writing does this by itself.
     pub fn claim(&self) -> Result<()> {
         Admin::from(self.clone()).claim()
+    }
+
+    /// The functions that are known to lead to the same drive.
+    pub(crate) fn other_ports(&self) -> Vec<Function> {
+        let identity = (&self.inventory().controller).into();
+        let ports = self.function().map(|function| vroom_host::known_ports(function, &identity));
+        ports.into_iter().flatten().skip(1).collect()
+    }
+
+    /// Fails if the kernel reaches the namespace through another port. Our claim on its disk there
+    /// ends with this process, so this is for a caller whose effects go on: `while_what` names them.
+    pub(crate) fn ensure_kernel_has_no_port(
+        &self,
+        namespace_id: u32,
+        while_what: &str,
+    ) -> Result<()> {
+        let mut views = self.other_ports().into_iter().filter_map(|port| KernelView::of(&port));
+        let Some(view) = views.find(|view| view.namespace_ids.contains(&namespace_id)) else {
+            return Ok(());
+        };
+        let port = view.function.address();
+        Err(Error::not_ready(
+            format!(
+                "the kernel reaches namespace {namespace_id} through {port}, another port of the drive, \
+                 and could use it while {while_what}"
+            ),
+            format!("take that port from the kernel too: sudo vroomctl bind {port}"),
+        ))
+    }
+
+    /// Fails unless its queues may have this timeout. On the kernel backend, one that is below the
+    /// kernel's needs the [claim](Self::claim). Opening a drive does this for its target's timeout.
+    pub fn allow_timeout(&self, timeout: Duration) -> Result<()> {
+        if let Some(kernel_timeout) = self.kernel_view().map(|view| view.io_timeout())
+            && timeout < kernel_timeout
+        {
+            Admin::from(self.clone()).claim_for_timeout(timeout, kernel_timeout)?;
+            self.controller.allow_short_timeouts();
+        }
+        Ok(())
+    }
+}
+
+impl Admin {
+    /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)
+    /// the drive, and fails if the kernel has made the namespace read-only.
+    pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
+        self.consent_and_claim(namespace_id, destroy, |claim| claim.ensure_writable(namespace_id))
+    }
+
+    /// The same for a change to the drive's settings or firmware, which leaves the data as it is.
+    /// That may be what makes a read-only namespace writable again.
+    pub(super) fn check_consent_to_configure(&self, destroy: &[String]) -> Result<()> {
+        self.consent_and_claim(None, destroy, |_| Ok(()))
+    }
+
+    fn consent_and_claim(
+        &self,
+        namespace_id: Option<u32>,
+        destroy: &[String],
+        check: impl FnOnce(&Claim) -> Result<()>,
+    ) -> Result<()> {
+        self.ensure_not_held()?;
+        if let Some(function) = self.function() {
+            self.claim()?;
+            check(&*self.held_claim()?)?;
+            let read =
+                |info: &NamespaceInfo, offset, into: &mut [u8]| self.peek(info.id, offset, into);
+            consent::check(function, self.inventory(), namespace_id, destroy, read)?;
+            self.held_claim()?.expect_writes();
+        }
+        // This comes last, because a signal can arrive during the second that claiming may take.
+        self.stop.check()
+    }
+
+    /// Fails if the drive is in use, and keeps it from being mounted until this is dropped. That
+    /// covers all its ports: a bound dual-port or SR-IOV drive can be mounted through another.
+    pub fn claim(&self) -> Result<()> {
+        let Some(function) = self.function() else { return Ok(()) };
+        self.held_claim()?.take(function, Some(self.identity()))
+    }
+
+    /// When a command times out, the kernel resets the controller under all of its users.
+    pub(super) fn claim_for_timeout(&self, timeout: Duration, kernels: Duration) -> Result<()> {
+        self.claim().map_err(|refusal| {
+            let [timeout, kernels] = [timeout, kernels].map(format_duration);
+            let Problem { cause, .. } = refusal.problem();
+            Error::not_ready(
+                format!(
+                    "a timeout of {timeout} is below the kernel's {kernels}, and could have it reset \
+                     the controller under its other users: {cause}"
+                ),
+                format!("use a timeout of at least {kernels}, or a drive that nothing uses"),
+            )
+        })
+    }
+
+    /// Fails for a zoned namespace whose write pointers the kernel keeps track of. Nothing would tell
+    /// it of our writes, so it would fail its own, or take a written zone for an empty one.
+    pub(super) fn ensure_kernel_keeps_no_zones(&self, namespace_id: u32) -> Result<()> {
+        let is_zoned =
+            self.inventory().select(Some(namespace_id)).is_ok_and(|info| info.zones.is_some());
+        let Some(function) = self.function().filter(|_| is_zoned) else { return Ok(()) };
+        self.claim()?;
+        let Some(disk) = self.held_claim()?.zoned_disk(namespace_id) else { return Ok(()) };
+        let ports = vroom_host::known_ports(function, &self.identity());
+        let ports: Vec<_> = ports.iter().map(|port| port.address().to_string()).collect();
+        Err(Error::not_ready(
+            format!(
+                "the kernel keeps the write pointers of /dev/{disk}, and would not learn of our writes"
+            ),
+            format!(
+                "write to /dev/{disk} with another program, or: sudo vroomctl bind {}",
+                ports.join(" ")
+            ),
+        ))
+    }
+
+    fn identity(&self) -> Identity {
+        (&self.inventory().controller).into()
+    }
+
+    pub(super) fn held_claim(&self) -> Result<MutexGuard<'_, Claim>> {
+        let claim = match &self.path {
+            Path::Own(drive) => &drive.claim,
+            Path::Kernel(path) => &path.claim,
+            Path::Held(path) => return Err(path.holder.only_reads()),
+        };
+        Ok(claim.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Copies of the descriptors that make up the claim, for a child process that writes.
+    pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
+        self.held_claim()?.descriptors()
+    }
+
+    /// Has the kernel write out its dirty pages of the drive, so that our reads find them.
+    pub(crate) fn write_dirty_pages(&self) {
+        if let Some(function) = self.function() {
+            vroom_host::write_dirty_pages(function, &self.identity());
+        }
+    }
+
+    /// After an erase, the kernel must forget the partitions, the cache and the zones of its disks.
+    pub(super) fn reread_disks(&self) -> Result<()> {
+        self.held_claim()?.reread_erased_disks()
     }
 }

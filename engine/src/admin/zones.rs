@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::{
-    Data, Error, Lba, NamespaceInfo, Rejection, Result, Zone, ZoneAction, spec::zones::ZoneFormat,
+    Data, Error, Lba, NamespaceInfo, Rejection, Result, Zone, ZoneAction, ZoneState,
+    spec::zones::ZoneFormat,
 };
 
 /// A drive may erase or pad every zone before it answers.
@@ -57,6 +58,9 @@ impl Admin {
             return Err(Rejection::NotAZone { lba, zone_blocks }.into());
         }
         self.check_consent(Some(info.id), destroy)?;
+        if self.held_claim()?.zoned_disk(info.id).is_some() {
+            return self.manage_zones_through_kernel(action, zone);
+        }
         let timeout = zone.is_none().then_some(ALL_ZONES_TIMEOUT);
         match self.run_io(&action.command(zone).on(info.id), Data::None, timeout) {
             Err(Error::Command { status, .. }) => {
@@ -66,6 +70,35 @@ impl Admin {
             }
             outcome => outcome.map(drop),
         }
+    }
+
+    /// The kernel keeps track of the zones of its disks, so it has to make the change itself.
+    fn manage_zones_through_kernel(&self, action: ZoneAction, zone: Option<Lba>) -> Result<()> {
+        let (info, ZoneFormat { zone_blocks, .. }) = self.zoned_namespace()?;
+        let block_bytes =
+            u64::from(info.block_bytes().expect("a usable namespace has a block size"));
+        let bytes = |start: Lba, blocks: u64| start * block_bytes..(start + blocks) * block_bytes;
+        let ranges = match (zone, action) {
+            (Some(start), _) => vec![bytes(start, zone_blocks)],
+            (None, ZoneAction::Reset) => vec![bytes(0, info.identity.blocks())],
+            // The kernel has no request for "every zone that it applies to", other than for a reset.
+            (None, _) => {
+                let mut zones = self.zones(0, usize::MAX)?;
+                zones.retain(|zone| is_among_all(zone.state, action));
+                zones.iter().map(|zone| bytes(zone.start, zone_blocks)).collect()
+            }
+        };
+        self.held_claim()?.manage_zones(info.id, action, &ranges)
+    }
+}
+
+/// Whether an action on all zones changes one that is in this state.
+fn is_among_all(state: ZoneState, action: ZoneAction) -> bool {
+    match action {
+        ZoneAction::Open => state == ZoneState::Closed,
+        ZoneAction::Close => state.is_active() && state != ZoneState::Closed,
+        ZoneAction::Finish => state.is_active(),
+        ZoneAction::Reset => state.is_active() || state == ZoneState::Full,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vroom_host::KernelView;
+use vroom_host::{Claim, KernelView};
 use vroom_nvme::{Controller, Quirks};
 
 use crate::{
@@ -15,7 +15,8 @@ use crate::{
 pub struct KernelMemory(Vec<(Arc<ProcessMemory>, Domain)>);
 
 impl KernelMemory {
-    pub fn start(&mut self, function: &Function, target: &Target) -> Result<Controller> {
+    /// Also returns the claim for writing, which lasts until the kernel has completed every command.
+    pub fn start(&mut self, function: &Function, target: &Target) -> Result<(Controller, Claim)> {
         vroom_host::ensure_bound(function, BackendKind::Kernel)?;
         let view = KernelView::settled(function, 0).ok_or_else(|| {
             let cause = format!("the kernel's nvme driver has not started {}", function.address());
@@ -31,7 +32,9 @@ impl KernelMemory {
         let (memory, domain) = &self.0[index];
         let memory = (memory.clone(), domain.on_node(function.numa_node()));
         let quirks = Quirks::of_function(function);
-        Controller::through_kernel(view.open_for_io()?, quirks, memory, &target.options())
+        let (claim, claim_socket) = Claim::outlasting()?;
+        let device = view.open_for_io(claim_socket)?;
+        Ok((Controller::through_kernel(device, quirks, memory, &target.options())?, claim))
     }
 }
 

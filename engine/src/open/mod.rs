@@ -3,16 +3,16 @@
 mod bound;
 mod kernel;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use vroom_host::{DriveKey, Served};
+use vroom_host::{Claim, DriveKey, ServedDrive};
 use vroom_nvme::Controller;
 
 pub(crate) use self::bound::{auto_page_size, backends_to_try};
 use self::{bound::Spaces, kernel::KernelMemory};
 use crate::{
-    Admin, BackendKind, CompletionMode, Drive, Error, Location, Result, Target, dma::Host,
-    drive::Origin,
+    Admin, BackendKind, CompletionMode, Drive, Error, Location, Result, Shutdown, Target,
+    dma::Host, drive::Origin,
 };
 
 impl Drive {
@@ -61,22 +61,7 @@ impl DriveSet {
         let drive = match self.drives.iter().find(|(open, _)| *open == location) {
             Some((_, drive)) => reuse(drive, target)?,
             None => {
-                let (mut controller, origin) = self.start(target)?;
-                let claim = Arc::new(Mutex::default());
-                controller.keep(claim.clone());
-                let (controller, origin) = (controller.into(), origin.into());
-                let (stop, holding) = (Arc::default(), Arc::default());
-                let drive = Drive {
-                    holding,
-                    controller,
-                    claim,
-                    stop,
-                    origin,
-                    completion: None,
-                    pi_mode: None,
-                    namespace_id,
-                };
-                Admin::from(drive.clone()).set_kept_features();
+                let drive = self.open_anew(target, namespace_id)?;
                 self.drives.push((location, drive.clone()));
                 drive
             }
@@ -91,22 +76,76 @@ impl DriveSet {
         Ok(Drive { namespace_id, completion, pi_mode: target.pi_mode.explicit(), ..drive })
     }
 
-    fn start(&mut self, target: &Target) -> Result<(Controller, Origin)> {
-        if let Some(key) = target.device.image().and_then(DriveKey::of_image) {
-            Served::ensure_not(&Host::live(), &key)?;
-        }
+    fn open_anew(&mut self, target: &Target, namespace_id: Option<u32>) -> Result<Drive> {
+        let (mut controller, origin, claim) = self.start(target)?;
+        let claim = Arc::new(Mutex::new(claim));
+        let shutdown = controller.shutdown.clone();
+        controller.keep(ReleaseAtEnd { claim: claim.clone(), shutdown });
+        let drive = Drive {
+            holding: Arc::default(),
+            controller: controller.into(),
+            claim,
+            stop: Arc::default(),
+            origin: origin.into(),
+            completion: None,
+            pi_mode: None,
+            namespace_id,
+        };
+        target.timeout.map(|timeout| drive.allow_timeout(timeout)).transpose()?;
+        let admin = Admin::from(drive.clone());
+        admin.write_dirty_pages();
+        admin.set_kept_features();
+        Ok(drive)
+    }
+
+    fn start(&mut self, target: &Target) -> Result<(Controller, Origin, Claim)> {
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &target.device.location {
+            let check = || target.device.image().map_or(Ok(()), ensure_image_is_not_served);
+            check()?;
             let (controller, emulator) = self.buses.start(config, target)?;
-            return Ok((controller, Origin::Emulated(emulator)));
+            // A server may have come and died before the emulator locked the image.
+            check()?;
+            return Ok((controller, Origin::Emulated(emulator), Claim::default()));
         }
         let (function, _) = target.device.resolve(&Host::live())?;
-        Served::ensure_not(function.host(), &function.address().into())?;
-        let (controller, backend) = match kernel::is_meant(&function, target) {
-            true => (self.kernel_memory.start(&function, target)?, BackendKind::Kernel),
-            false => self.spaces.start(&function, target)?,
-        };
-        Ok((controller, Origin::Real { function, backend }))
+        // Mere doubt stops only a writer, whose claim asks again.
+        let key = DriveKey::from(function.address());
+        ServedDrive::in_the_way(function.host(), &key).ensure_none_found(function.host())?;
+        if kernel::is_meant(&function, target) {
+            let (controller, claim) = self.kernel_memory.start(&function, target)?;
+            return Ok((
+                controller,
+                Origin::Real { function, backend: BackendKind::Kernel },
+                claim,
+            ));
+        }
+        let (controller, backend) = self.spaces.start(&function, target)?;
+        Ok((controller, Origin::Real { function, backend }, Claim::default()))
+    }
+}
+
+#[cfg(feature = "emulator")]
+fn ensure_image_is_not_served(image: &std::path::Path) -> Result<()> {
+    let Some(key) = DriveKey::of_image(image) else { return Ok(()) };
+    let served = ServedDrive::in_the_way(&Host::live(), &key);
+    served.ensure_none_found(&Host::live())?;
+    // An image that has never been served for writing cannot be behind a device with unsaved data.
+    let has_been_served = || crate::emulator::serving_mark(image).is_ok_and(|mark| mark != 0);
+    served.ensure_certain().or_else(|doubt| if has_been_served() { Err(doubt) } else { Ok(()) })
+}
+
+/// The controller drops this when its last command has completed.
+struct ReleaseAtEnd {
+    claim: Arc<Mutex<Claim>>,
+    shutdown: Shutdown,
+}
+
+impl Drop for ReleaseAtEnd {
+    fn drop(&mut self) {
+        if let Err(failure) = self.claim.lock().unwrap_or_else(PoisonError::into_inner).release() {
+            self.shutdown.report(failure);
+        }
     }
 }
 

@@ -65,9 +65,20 @@ impl Run<'_> {
             }
             claims.extend(admin.claim_for_child()?);
         }
+        let watches = admins.iter().map(Admin::watch_kernel).collect::<Result<Vec<_>, _>>()?;
         let files = Files::Kernel(&disks);
         let mut outcomes =
             run_fio(engine, self.workloads, &files, claims, &records, self.observer)?;
+        // fio sees neither the kernel's resets nor a format under its I/O.
+        for (drive, health) in watches.iter().map(|watch| watch()).enumerate() {
+            for outcome in &mut outcomes {
+                outcome.sample.add_resets(drive, health.resets);
+                if let (None, Some(failure)) = (&outcome.failure, &health.failure) {
+                    outcome.failure = Some(failure.clone());
+                    outcome.sample.add_error(drive);
+                }
+            }
+        }
         // We flush here, because fio's own `end_fsync` would count towards the measured time.
         if let Some(outcome) = writer.map(|index| &mut outcomes[index])
             && outcome.failure.is_none()

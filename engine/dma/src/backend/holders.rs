@@ -29,14 +29,42 @@ pub fn holders(function: &Function) -> Vec<processes::Process> {
 /// Asks the kernel whether a process holds `function`. This also finds processes that we cannot see
 /// in `/proc`. Returns `None` if this user may not ask.
 pub fn is_held(function: &Function) -> Option<bool> {
+    match try_to_hold(function) {
+        Attempt::Taken(_) => Some(false),
+        Attempt::HeldElsewhere => Some(true),
+        Attempt::NotAllowed => None,
+    }
+}
+
+/// Keeps every other process from taking a bound `function`, until the file is closed. Returns `None`
+/// if this user may not open its node, and fails if a process holds it already.
+pub fn hold(function: &Function) -> Result<Option<File>> {
+    match try_to_hold(function) {
+        Attempt::Taken(file) => Ok(Some(file)),
+        Attempt::HeldElsewhere => Err(held_elsewhere(function)),
+        Attempt::NotAllowed => Ok(None),
+    }
+}
+
+enum Attempt {
+    Taken(File),
+    HeldElsewhere,
+    NotAllowed,
+}
+
+fn try_to_hold(function: &Function) -> Attempt {
     let host = function.host();
     if function.driver().as_deref() == Some(BackendKind::Phys.kernel_driver()) {
-        let bar = File::open(host.path(function.path("resource0"))).ok()?;
-        return Some(bar.try_lock().is_err());
+        return match File::open(host.path(function.path("resource0"))) {
+            Ok(bar) if bar.try_lock().is_ok() => Attempt::Taken(bar),
+            Ok(_) => Attempt::HeldElsewhere,
+            Err(_) => Attempt::NotAllowed,
+        };
     }
-    match open_node(host, &Node::Group.path(function)?) {
-        Ok(_) => Some(false),
-        Err(error) => has_errno(&error, libc::EBUSY).then_some(true),
+    match Node::Group.path(function).map(|group| open_node(host, &group)) {
+        Some(Ok(group)) => Attempt::Taken(group),
+        Some(Err(error)) if has_errno(&error, libc::EBUSY) => Attempt::HeldElsewhere,
+        _ => Attempt::NotAllowed,
     }
 }
 

@@ -30,7 +30,7 @@ use crate::{Error, Host, PageSize, Result};
 pub use self::memory::{memlock_error, memlock_limit, ordinary_memory};
 pub use self::{
     attach::HostBackend,
-    holders::{ensure_not_held, holders, is_held},
+    holders::{ensure_not_held, hold, holders, is_held},
     kind::BackendKind,
     node::Node,
     process::{ProcessMemory, ProcessRegion},

@@ -20,6 +20,7 @@ const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
 const VERSIONS: [u32; 2] = [1, 2];
 const HEADER_BYTES: u64 = 4096;
 const POWER_CUTS_AT: u64 = 32;
+const SERVING_MARK_AT: u64 = 72;
 
 pub(crate) struct Image(File);
 
@@ -88,6 +89,21 @@ impl Image {
 pub fn is_image(file: &File) -> bool {
     let mut start = [0; MAGIC.len()];
     file.read_exact_at(&mut start, 0).is_ok() && start == *MAGIC
+}
+
+/// The number that was last given to [`set_serving_mark`] for this image, or zero if none ever was.
+pub fn serving_mark(image: &Path) -> io::Result<u64> {
+    let mut mark = [0; 8];
+    File::open(image)?.read_exact_at(&mut mark, SERVING_MARK_AT).map(|()| u64::from_le_bytes(mark))
+}
+
+/// Marks an image that goes behind a block device, so that another content in its place is noticed.
+pub fn set_serving_mark(image: &Path, mark: u64) -> io::Result<()> {
+    let file = File::options().read(true).write(true).open(image)?;
+    if !is_image(&file) {
+        return Err(io::Error::other("it is not an emulator image"));
+    }
+    file.write_all_at(&mark.to_le_bytes(), SERVING_MARK_AT)
 }
 
 fn create(path: &Path, geometry: Geometry) -> io::Result<File> {

@@ -23,7 +23,7 @@ use vroom_spec::{RegisterDump, command::Command};
 use self::kernel::KernelLink;
 pub use self::{
     health::{Health, Shutdown},
-    kernel::{KernelDevice, KernelTransport},
+    kernel::{KernelDevice, KernelObserver, KernelTransport},
     pci::{MAX_ADMIN_BYTES, host_memory_bytes},
 };
 pub(crate) use self::{
@@ -103,9 +103,11 @@ impl Controller {
         assert!(domain.is_of(&memory), "commands would name the wrong memory");
         domain.ensure_supports(options.protection)?;
         let link = KernelLink::new(device, memory, options)?;
-        let (inventory, data_pointers) =
-            (link.read_inventory(quirks)?, Policy::new(Some(DataPointer::Sgl), Some(4))?);
-        Ok(Self::new(Link::Kernel(link), inventory, data_pointers, domain, options))
+        let inventory = link.read_inventory(quirks)?;
+        let data_pointers = Policy::new(Some(DataPointer::Sgl), Some(4))?;
+        let shutdown = link.shutdown.clone();
+        let controller = Self::new(Link::Kernel(link), inventory, data_pointers, domain, options);
+        Ok(Self { shutdown, ..controller })
     }
 
     fn new(
@@ -147,6 +149,14 @@ impl Controller {
 
     pub(crate) fn io_timeout(&self) -> Duration {
         self.options.timeout.unwrap_or(IO_TIMEOUT)
+    }
+
+    /// Lets queues on the kernel backend have timeouts below the kernel's. A timeout there resets the
+    /// controller, so nobody else may be using it.
+    pub fn allow_short_timeouts(&self) {
+        if let Link::Kernel(link) = &self.link {
+            link.allows_short_timeouts.store(true, Ordering::Relaxed);
+        }
     }
 
     /// The namespace with this ID or else the only one, for reading.
@@ -214,6 +224,7 @@ impl Controller {
         let (outcome, inventory) = match &self.link {
             Link::Pci(link) => link.change_namespaces(work)?,
             Link::Kernel(link) => {
+                link.device.observer.forget_use();
                 (work(&mut &link.device.admin), link.read_inventory(self.inventory.quirks)?)
             }
         };
@@ -228,9 +239,13 @@ impl Controller {
         self.pci().ok_or_else(unsupported)?.reset()
     }
 
-    /// Its resets, timeouts and asynchronous events so far. The kernel backend reports none.
+    /// Its resets, timeouts and asynchronous events so far. On the kernel backend, the resets are the
+    /// kernel's, and timeouts cannot be seen.
     pub fn health(&self) -> Health {
-        let health = self.pci().map(PciLink::health).unwrap_or_default();
+        let health = match &self.link {
+            Link::Pci(link) => link.health(),
+            Link::Kernel(link) => link.device.observer.health(),
+        };
         Health { stray_completions: self.stray_completions.load(Ordering::Relaxed), ..health }
     }
 

@@ -58,7 +58,8 @@ impl Watchdog {
 
 impl QueuePair {
     /// Sets how long this queue's commands may take before they are aborted. It overrides the
-    /// drive's timeout.
+    /// drive's timeout. On the kernel backend it is at least the kernel's own, unless
+    /// `Drive::allow_timeout` has allowed less.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog = Watchdog::new(timeout);
         self.connection.set_timeout(timeout);

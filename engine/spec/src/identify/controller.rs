@@ -145,6 +145,12 @@ impl IdentifyController {
         self.fna().formats_all() || erases_securely && self.fna().erases_all()
     }
 
+    /// Whether a format is certain to erase every namespace, attached or not. With a secure erase, only
+    /// SENS says so, and otherwise only FNS (Base 2.1, section 5.1.10).
+    pub fn surely_erases_all_namespaces(&self, erases_securely: bool) -> bool {
+        if erases_securely { self.fna().erases_all() } else { self.fna().formats_all() }
+    }
+
     /// Whether FNA lets one format name all namespaces.
     pub fn can_format_by_broadcast(&self) -> bool {
         !self.fna().no_broadcast()

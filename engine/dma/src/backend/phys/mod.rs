@@ -192,6 +192,7 @@ impl UioDevice {
         let host = function.host();
         checks::untranslated(function)?;
         checks::lockdown(host)?;
+        ensure_starts_on_page(function, 0)?;
         let bar = open_node(host, &function.path("resource0"))?;
         match bar.try_lock() {
             Err(TryLockError::WouldBlock) => return Err(held_elsewhere(function)),
@@ -216,6 +217,21 @@ impl UioDevice {
     }
 }
 
+/// sysfs maps a BAR from the start of its page. With large pages, that can be another device's BAR.
+fn ensure_starts_on_page(function: &Function, index: u32) -> Result<()> {
+    let page_bytes = rustix::param::page_size() as u64;
+    match function.bar_range(index) {
+        Some(bar) if !bar.start.is_multiple_of(page_bytes) => Err(Error::not_ready(
+            format!(
+                "BAR {index} of {} does not start on a page, so phys would reach another device's registers",
+                function.address()
+            ),
+            format!("boot with pci=resource_alignment={}", function.address()),
+        )),
+        _ => Ok(()),
+    }
+}
+
 fn map_resource(bar: &File) -> Result<Registers> {
     let mapping = bar.metadata().and_then(|file| Mapping::of_file(bar, 0, file.len() as usize));
     mapping.map(Registers::mapped).context("map the device's registers")
@@ -235,6 +251,7 @@ impl Device for UioDevice {
 
     fn map_bar(&self, index: u32) -> Result<Bar> {
         let (function, bus_address) = (&self.function, super::bar_address(&self.function, index)?);
+        ensure_starts_on_page(function, index)?;
         let file = open_node(function.host(), &function.path(&format!("resource{index}")))?;
         Ok(Bar { memory: map_resource(&file)?, bus_address })
     }
@@ -258,5 +275,23 @@ impl Device for UioDevice {
     fn release_stale_memory(&self) -> Result<()> {
         let mut left = self.stale_files.iter().filter(|path| path.exists());
         left.try_for_each(|path| fs::remove_file(path).context(format!("remove {path:?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bar_inside_a_page_is_refused_before_anything_is_opened() {
+        let root = tempfile::tempdir().unwrap();
+        let directory = root.path().join("sys/bus/pci/devices/0000:01:00.0");
+        fs::create_dir_all(&directory).unwrap();
+        // This start is inside a page of any size.
+        fs::write(directory.join("resource"), "0x00000000fe000800 0x00000000fe000fff 0x200")
+            .unwrap();
+        let function = Function::all(&Host::at(root.path())).remove(0);
+        let refusal = UioDevice::open(&function).err().unwrap().to_string();
+        assert!(refusal.contains("pci=resource_alignment=0000:01:00.0"), "{refusal}");
     }
 }

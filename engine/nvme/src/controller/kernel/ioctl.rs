@@ -9,6 +9,7 @@ use vroom_dma::Context;
 use vroom_error::{Error, Result};
 use vroom_spec::{PAGE_BYTES, Status, command::Command};
 
+use super::permission;
 use crate::transport::{Data, Transport};
 
 /// The kernel's `nvme_passthru_cmd`.
@@ -69,7 +70,9 @@ impl KernelTransport {
     /// Opens a controller's character device, for admin commands.
     pub fn open(node: &Path) -> Result<Self> {
         match File::open(node) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(needs_root()),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Err(permission::explain_refused_open(node))
+            }
             opened => Ok(Self {
                 file: opened.context(format!("open {}", node.display()))?,
                 number: ADMIN_CMD,
@@ -91,13 +94,6 @@ impl KernelTransport {
             .map_err(|_| io::Error::last_os_error())
             .context("ask for the namespace's ID")?)
     }
-}
-
-fn needs_root() -> Error {
-    Error::not_ready(
-        "only root has permission to send commands to a drive that the kernel holds",
-        "run it with sudo",
-    )
 }
 
 impl Transport for &KernelTransport {
@@ -130,7 +126,9 @@ impl Transport for &KernelTransport {
         };
         // SAFETY: the request names memory that lives until the call returns.
         let status = match unsafe { ioctl(&self.file, Call(self.number, &mut request)) } {
-            Err(rustix::io::Errno::ACCESS | rustix::io::Errno::PERM) => return Err(needs_root()),
+            Err(rustix::io::Errno::ACCESS | rustix::io::Errno::PERM) => {
+                return Err(permission::explain_refused_command(command));
+            }
             other => other.context(format!("pass {} through the kernel", command.name))?,
         };
         Status::check(status as u16)

@@ -65,8 +65,9 @@ impl Registered {
     }
 }
 
+/// Registers memory in a slot or, with a null pointer, empties the slot.
 #[allow(unsafe_code)]
-fn set(
+pub fn set(
     submitter: &Submitter,
     slot: u16,
     start: *mut libc::c_void,

@@ -8,11 +8,14 @@
 use std::{
     io,
     os::fd::{AsRawFd, BorrowedFd},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use io_uring::{IoUring, cqueue::Entry32, opcode::UringCmd80, squeue::Entry128, types::Fixed};
+use io_uring::{IoUring, opcode::UringCmd80, types::Fixed};
 use vroom_dma::{
     Context,
     interrupt::Listener,
@@ -25,8 +28,9 @@ use vroom_spec::{
 };
 
 use super::{
-    KernelLink,
+    KernelLink, KernelObserver,
     registered::{self, Registered},
+    stable_ring::StableRing,
 };
 use crate::{
     inventory::Inventory,
@@ -40,6 +44,7 @@ const IO_VEC: u32 = 0xc048_4e81;
 /// In `user_data`: the command has a registered buffer.
 const REGISTERED: u64 = 1 << 63;
 
+const INVALID_NAMESPACE_OR_FORMAT: u16 = 0x00b;
 const HOST_PATH_ERROR: u16 = 0x370;
 const ABORTED_BY_HOST: u16 = 0x371;
 
@@ -48,7 +53,7 @@ const ABORTED_BY_HOST: u16 = 0x371;
 pub struct Uring(Arc<Mutex<State>>);
 
 struct State {
-    ring: IoUring<Entry128, Entry32>,
+    ring: StableRing,
     queue_id: u16,
     submissions: SubmissionView,
     completions: CompletionPoster,
@@ -60,11 +65,16 @@ struct State {
     is_multipath: bool,
     /// The commands that the kernel has, each at the place that its `user_data` gives.
     commands: Vec<SubmissionEntry>,
+    /// The slot in the io_uring of the command at each place.
+    ring_slots: Vec<usize>,
     free_places: Vec<usize>,
+    observer: Arc<dyn KernelObserver>,
     /// Cleared once the kernel has refused a registered buffer.
     registers: bool,
     /// Zero selects the kernel's default timeout.
     timeout_ms: u32,
+    kernel_timeout: Duration,
+    allows_short_timeouts: Arc<AtomicBool>,
 }
 
 impl Uring {
@@ -83,12 +93,12 @@ impl Uring {
         if link.device.has_polled_queues && !will_sleep {
             builder.setup_iopoll();
         }
-        let mut ring =
-            builder.build(rings.entries().next_power_of_two() as u32).map_err(explain)?;
-        let (namespace_ids, files): (Vec<_>, Vec<_>) =
+        let mut ring = StableRing::new(&builder, rings.entries()).map_err(explain)?;
+        let (namespace_ids, mut files): (Vec<_>, Vec<_>) =
             link.device.namespaces.iter().map(|(id, node)| (*id, node.file.as_raw_fd())).unzip();
-        ring.submitter().register_files(&files).map_err(explain)?;
-        ring.submitter().register_buffers_sparse(registered::SLOTS).map_err(explain)?;
+        files.push(link.device.kept_open.as_raw_fd());
+        ring.uring.submitter().register_files(&files).map_err(explain)?;
+        ring.uring.submitter().register_buffers_sparse(registered::SLOTS).map_err(explain)?;
         probe(&mut ring).map_err(explain)?;
         let metadata_bytes = |&id: &u32| {
             let format = inventory.select(Some(id)).ok().and_then(|info| info.metadata);
@@ -105,6 +115,10 @@ impl Uring {
             namespace_ids,
             is_multipath: link.device.is_multipath,
             commands: vec![SubmissionEntry::default(); rings.entries()],
+            ring_slots: vec![0; rings.entries()],
+            observer: link.device.observer.clone(),
+            kernel_timeout: link.device.io_timeout,
+            allows_short_timeouts: link.allows_short_timeouts.clone(),
             free_places: (0..rings.entries()).collect(),
             registers: true,
             timeout_ms: 0,
@@ -123,34 +137,42 @@ impl Uring {
 
     /// After this long, the kernel aborts a command, and then resets the controller.
     pub fn set_timeout(&self, timeout: Duration) {
-        self.state().timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
+        let mut state = self.state();
+        let may_be_short = state.allows_short_timeouts.load(Ordering::Relaxed);
+        let timeout = if may_be_short { timeout } else { timeout.max(state.kernel_timeout) };
+        state.timeout_ms = timeout.as_millis().clamp(1, u32::MAX.into()) as u32;
     }
 
     pub fn listen(&self) -> Result<Listener> {
         let listener = Listener::timer_only()?;
         // SAFETY: the ring is open for as long as we live.
-        listener.watch(unsafe { BorrowedFd::borrow_raw(self.state().ring.as_raw_fd()) })?;
+        listener.watch(unsafe { BorrowedFd::borrow_raw(self.state().ring.uring.as_raw_fd()) })?;
         Ok(listener)
     }
 }
 
 /// Sends an invalid `uring_cmd` with a registered buffer. Only a kernel that has every feature we
 /// need gets as far as the nvme driver, which answers ENOTTY.
-fn probe(ring: &mut IoUring<Entry128, Entry32>) -> io::Result<()> {
+fn probe(ring: &mut StableRing) -> io::Result<()> {
+    // Linux 6.13 and 6.14 look the buffer up first, and answer EFAULT if its slot is empty.
+    let mut buffer = [0u8; 512];
+    registered::set(&ring.uring.submitter(), 0, buffer.as_mut_ptr().cast(), buffer.len())?;
     let unknown = UringCmd80::new(Fixed(0), 0).buf_index(Some(0)).build();
-    // SAFETY: it names no memory.
-    unsafe { ring.submission().push(&unknown) }.expect("the ring is new");
-    while ring.completion().is_empty() {
-        ring.submit_and_wait(1)
-            .or_else(|error| if is_passing(&error) { Ok(0) } else { Err(error) })?;
+    // SAFETY: the command is refused before it can move any data.
+    let slot = unsafe { ring.push(unknown) };
+    while ring.uring.completion().is_empty() {
+        (ring.uring.submit_and_wait(1))
+            .or_else(|error| if is_transient(&error) { Ok(0) } else { Err(error) })?;
     }
-    match ring.completion().next().map_or(0, |answer| -answer.result()) {
+    ring.release(slot);
+    registered::set(&ring.uring.submitter(), 0, std::ptr::null_mut(), 0)?;
+    match ring.uring.completion().next().map_or(0, |answer| -answer.result()) {
         libc::ENOTTY => Ok(()),
         errno => Err(io::Error::from_raw_os_error(errno)),
     }
 }
 
-fn is_passing(error: &io::Error) -> bool {
+fn is_transient(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY | libc::ENOMEM))
 }
 
@@ -170,9 +192,16 @@ fn explain(error: io::Error) -> Error {
 
 impl State {
     fn submit(&mut self, tail: u32) {
-        self.registered.forget_unmapped(&self.ring.submitter());
+        self.registered.forget_unmapped(&self.ring.uring.submitter());
         // SAFETY: only the ring's owner has this doorbell, and it is ringing.
         while let Some((_, entry)) = unsafe { self.submissions.take_next(tail) } {
+            // With another block size, the drive would move more or less than the buffer holds.
+            if !self.observer.may_use((entry.header >> 32) as u32) {
+                let status = INVALID_NAMESPACE_OR_FORMAT | Status::DO_NOT_RETRY;
+                self.completions
+                    .post(CompletionEntry::new(self.queue_id, entry.command_id(), status), 0);
+                continue;
+            }
             let place = self.free_places.pop().expect("there is one for each entry of the ring");
             self.commands[place] = entry;
             self.push(place);
@@ -185,7 +214,7 @@ impl State {
         let (operation, address, length) = memory_of(&entry);
         let may_be_registered = self.registers && operation == IO && entry.header & USES_SGL != 0;
         let slot = may_be_registered
-            .then(|| self.registered.slot_for(address, &self.ring.submitter()))
+            .then(|| self.registered.slot_for(address, &self.ring.uring.submitter()))
             .flatten();
         let file = self.namespace_ids.iter().position(|&id| u64::from(id) == entry.header >> 32);
         let file = file.expect("a namespace without a node takes no requests");
@@ -207,7 +236,7 @@ impl State {
             UringCmd80::new(Fixed(file as u32), operation).cmd(command).buf_index(slot).build();
         let request = request.user_data(place as u64 | if slot.is_some() { REGISTERED } else { 0 });
         // SAFETY: the queue pair owns the command's memory until we post its completion.
-        unsafe { self.ring.submission().push(&request) }.expect("it is as long as the ring");
+        self.ring_slots[place] = unsafe { self.ring.push(request) };
     }
 
     /// Submits what is waiting, and posts what has completed. It never sleeps.
@@ -221,34 +250,37 @@ impl State {
     }
 
     fn enter(&mut self) {
-        let is_polled = self.ring.params().is_setup_iopoll();
-        let queue = self.ring.submission();
-        let (waiting, has_work) = (queue.len() as u32, queue.taskrun());
+        let is_polled = self.ring.uring.params().is_setup_iopoll();
+        let queue = self.ring.uring.submission();
+        let waiting = queue.len() as u32;
+        let has_work = queue.taskrun();
         drop(queue);
         if waiting > 0 || has_work || is_polled && self.free_places.len() < self.commands.len() {
             let flags = io_uring::EnterFlags::GETEVENTS.bits();
             // SAFETY: there is no further argument.
-            let entered =
-                unsafe { self.ring.submitter().enter::<libc::sigset_t>(waiting, 0, flags, None) };
+            let entered = unsafe {
+                self.ring.uring.submitter().enter::<libc::sigset_t>(waiting, 0, flags, None)
+            };
             // What the kernel has not taken stays in the ring, for the next call.
             assert!(
-                entered.as_ref().err().is_none_or(is_passing),
+                entered.as_ref().err().is_none_or(is_transient),
                 "io_uring has failed: {entered:?}"
             );
         }
     }
 
     fn post_completions(&mut self) {
-        while let Some(answer) = { self.ring.completion().next() } {
+        while let Some(answer) = { self.ring.uring.completion().next() } {
             let place = (answer.user_data() & !REGISTERED) as usize;
+            self.ring.release(self.ring_slots[place]);
             // Before Linux 6.12, a part of a registered buffer is refused, and nothing is sent.
             if answer.result() == -libc::EINVAL && answer.user_data() & REGISTERED != 0 {
                 self.registers = false;
                 self.push(place);
                 continue;
             }
-            let (id, status) =
-                (self.commands[place].command_id(), status_of(answer.result(), self.is_multipath));
+            let id = self.commands[place].command_id();
+            let status = status_of(answer.result(), self.is_multipath);
             self.completions
                 .post(CompletionEntry::new(self.queue_id, id, status), answer.big_cqe()[0]);
             self.free_places.push(place);

@@ -35,7 +35,6 @@ use crate::{
 };
 
 const WANTED_QUEUE_PAIRS: u16 = 1024;
-const MAX_KEPT_EVENTS: usize = 32;
 /// This limit keeps a storm of events from holding up a command.
 const MAX_EVENTS_AT_ONCE: usize = 16;
 /// The bits of Asynchronous Event Configuration that enable the SMART critical warnings.
@@ -269,11 +268,7 @@ impl Session {
     async fn collect_events(&mut self) -> Result<()> {
         for _ in 0..MAX_EVENTS_AT_ONCE {
             let Some(event) = self.admin.take_event() else { break };
-            self.health.event_count += 1;
-            self.health.events.push(event);
-            if self.health.events.len() > MAX_KEPT_EVENTS {
-                self.health.events.remove(0);
-            }
+            self.health.note_event(event);
             // Reading its log lets the controller report the next event of that kind.
             let mut log = match event.log_page() {
                 page::ERRORS => vec![0; 64],

@@ -3,26 +3,30 @@
 //! The kernel does not protect a drive: it detaches its driver even from a mounted one. Devices are
 //! compared by number, because a path means something else in each mount namespace.
 
-use std::{fmt, io};
+mod free_disk;
+mod nodes;
 
-use rustix::fs::OFlags;
+use std::{collections::BTreeSet, fmt, io};
+
 use vroom_dma::{
-    Host, Problem, backend,
+    Problem,
+    backend::{self, phys},
     pci::{Function, PciAddress},
-    processes::{self, Blindness, DeviceNumber, Process},
+    processes::{self, Process},
     units::printable,
 };
 use vroom_error::{Error, Result};
 
+pub use self::free_disk::FreeDisk;
+use self::nodes::Node;
 use crate::{
-    block::{ClaimedDisk, loop_backing_device, open_block_device, write_back},
+    block::ClaimedDisk,
     cards::{self, CARD_DRIVER, CardUse},
     devices::{KERNEL_DRIVER, is_root, is_user_space_driver},
-    exports::{Export, Exports},
     journal::Journal,
     kernel::KernelView,
     ports::{self, Identity, Port},
-    served::Served,
+    served::ServedDrive,
 };
 
 const AS_ROOT: &str = "run as root, where the machine's own /dev is visible";
@@ -54,10 +58,18 @@ enum Use {
     Claimed {
         node: String,
     },
+    /// Nobody has it open any more, and the kernel has not finished that program's I/O.
+    InFlight {
+        node: String,
+    },
     /// A process has the port open through VFIO or UIO.
     Held {
         address: PciAddress,
         by: Option<Process>,
+    },
+    /// A process that had the port through phys was killed, and nothing has reset the port since.
+    Orphaned {
+        address: PciAddress,
     },
     Card(CardUse),
     /// The port has a kernel driver whose users we cannot find.
@@ -77,35 +89,20 @@ impl fmt::Display for Use {
             Self::Stacked { node, by } => format!("{node} lies under {by}"),
             Self::Exported { node, by } => format!("{node} is exported by {by}"),
             Self::Open { node, by } => format!("{node} is open in {by}"),
-            Self::Claimed { node } => {
-                format!("{node} is claimed, perhaps as a journal or by a container's mount")
-            }
+            Self::Claimed { node } => format!(
+                "{node} is claimed, perhaps as a journal, by a container's mount, or until the last \
+                 commands of a killed process have completed"
+            ),
+            Self::InFlight { node } => format!("{node} has I/O in flight"),
             Self::Held { address, by: Some(by) } => format!("{address} is held by {by}"),
             Self::Held { address, by: None } => format!("{address} is held by another process"),
+            Self::Orphaned { address } => {
+                format!("{address} may still be running the commands of a killed process")
+            }
             Self::Card(found) => found.to_string(),
             Self::Driver { address, name } => format!("{address} is held by the {name} driver"),
             Self::Served(problem) => problem.cause.clone(),
         }))
-    }
-}
-
-/// A block or character device of the kernel's driver.
-struct Node {
-    name: String,
-    number: DeviceNumber,
-}
-
-impl Node {
-    fn find(host: &Host, class: &str, name: &str) -> Option<Self> {
-        Some(Self { name: name.into(), number: DeviceNumber::in_sysfs(host, class, name)? })
-    }
-
-    fn all_of(view: &KernelView) -> Vec<Self> {
-        let host = view.function.host();
-        let blocks = view.disks.iter().flat_map(|disk| disk.partitions.iter().chain([&disk.name]));
-        let blocks = blocks.map(|name| Self::find(host, "block", name));
-        let generic = view.generic_nodes.iter().map(|name| Self::find(host, "nvme-generic", name));
-        blocks.chain(generic).chain([Self::find(host, "nvme", &view.name)]).flatten().collect()
     }
 }
 
@@ -130,15 +127,52 @@ impl Usage {
         journal: &Journal,
         claimed: &mut Vec<ClaimedDisk>,
     ) -> Self {
+        let ports = ports::all(function, identity.as_ref(), journal);
+        Self::of_ports(function, identity, ports, claimed)
+    }
+
+    /// Finds the uses that would clash with the kernel's, if the kernel were given `function`. The
+    /// ports that are `leaving` with it do not count. Nor does one on the kernel's multipath, because
+    /// `function` would then only be one more path to the same disks.
+    pub(crate) fn of_other_ports(
+        function: &Function,
+        identity: Option<Identity>,
+        journal: &Journal,
+        leaving: &BTreeSet<PciAddress>,
+    ) -> Self {
+        let is_path =
+            |port: &Function| KernelView::of(port).is_some_and(|view| !view.paths.is_empty());
+        let mut ports = ports::all(function, identity.as_ref(), journal);
+        ports
+            .retain(|port| !leaving.contains(&port.function.address()) && !is_path(&port.function));
+        Self::of_ports(function, identity, ports, &mut Vec::new())
+    }
+
+    fn of_ports(
+        function: &Function,
+        identity: Option<Identity>,
+        ports: Vec<Port>,
+        claimed: &mut Vec<ClaimedDisk>,
+    ) -> Self {
         let address = function.address();
         let drive =
             identity.as_ref().map_or(address.to_string(), |Identity { model, serial, .. }| {
                 format!("{address} ({model}, serial {serial})")
             });
-        let mut usage = Self { drive, uses: Vec::new(), doubts: Vec::new() };
-        for Port { function, is_certain } in ports::all(function, identity.as_ref(), journal) {
+        let mut usage = Self::none(drive);
+        for Port { function, is_certain } in ports {
             let known = usage.uses.len();
             usage.look_at(&function, is_certain, claimed);
+            // Opening a port resets it, so the asker's own port has no commands left.
+            let has_memory = phys::page_size_in_use(function.host(), function.address()).is_some();
+            let is_other = function.address() != address;
+            if is_other
+                && has_memory
+                && usage.uses.len() == known
+                && backend::holders(&function).is_empty()
+            {
+                usage.note(Use::Orphaned { address: function.address() });
+            }
             if !is_certain && let Some(found) = usage.uses.split_off(known).first() {
                 let other = function.address();
                 let learn_serial = match identity {
@@ -154,6 +188,10 @@ impl Usage {
         usage
     }
 
+    fn none(drive: String) -> Self {
+        Self { drive, uses: Vec::new(), doubts: Vec::new() }
+    }
+
     /// Each use in words. For root, the reasons why one could have been missed follow; for other
     /// users there always are some.
     pub fn describe(&self) -> Vec<String> {
@@ -167,9 +205,12 @@ impl Usage {
         self.doubts.is_empty()
     }
 
-    /// Whether its uses could all be udev, which opens a disk for a moment after each change.
+    /// Whether its uses could all be udev, which opens a disk for a moment after each change, or the
+    /// last I/O of a process that has ended.
     pub(crate) fn may_soon_end(&self) -> bool {
-        let may_end = |found: &Use| matches!(found, Use::Open { .. } | Use::Claimed { .. });
+        let may_end = |found: &Use| {
+            matches!(found, Use::Open { .. } | Use::Claimed { .. } | Use::InFlight { .. })
+        };
         !self.uses.is_empty() && self.uses.iter().all(may_end)
     }
 
@@ -184,6 +225,7 @@ impl Usage {
                 "take another card or, if this one is not your way into the machine, free it with \
                  `ip link set NAME down nomaster` and `ip address flush NAME`, in this namespace"
             }
+            Use::Orphaned { .. } => "stop them with `vroomctl reset` on that port",
             Use::Served(Problem { fix: Some(fix), .. }) => fix,
             _ => {
                 "end that use (umount, swapoff, dmsetup remove, or stop the process), or take another drive"
@@ -220,11 +262,14 @@ impl Usage {
 
     fn look_at(&mut self, port: &Function, is_certain: bool, claimed: &mut Vec<ClaimedDisk>) {
         let (host, address) = (port.host(), port.address());
-        if let Some(served) = Served::in_the_way(host, &address.into()) {
-            return self.note(Use::Served(served.problem(host)));
+        let served = ServedDrive::in_the_way(host, &address.into());
+        if let Some(device) = served.devices.first() {
+            return self.note(Use::Served(device.problem(host)));
         }
+        served.doubt.into_iter().for_each(|doubt| self.note_doubt(doubt));
         if let Some(view) = KernelView::of(port) {
-            self.find_users(host, &Node::all_of(&view));
+            let mounts = host.read("/proc/self/mountinfo").unwrap_or_default();
+            self.find_users(host, &Node::all_of(&view), &mounts);
             // The disks of what may be another drive are tested, and released at once.
             let mut dropped = Vec::new();
             self.claim_disks(&view, if is_certain { claimed } else { &mut dropped });
@@ -240,13 +285,6 @@ impl Usage {
             }
             _ => {}
         }
-    }
-
-    fn find_users(&mut self, host: &Host, nodes: &[Node]) {
-        self.find_mounts_and_swap(host, nodes);
-        self.find_stacked(host, nodes);
-        self.find_exports(host, nodes);
-        self.find_openers(host, nodes);
     }
 
     fn find_holders(&mut self, port: &Function) {
@@ -267,86 +305,6 @@ impl Usage {
         }
     }
 
-    fn find_mounts_and_swap(&mut self, host: &Host, nodes: &[Node]) {
-        for line in host.read("/proc/self/mountinfo").unwrap_or_default().lines() {
-            let fields: Vec<_> = line.split(' ').collect();
-            let [_, _, number, _, point, .., source, _] = fields[..] else { continue };
-            let by_number = DeviceNumber::parse(number, true);
-            // btrfs reports an anonymous device, of major 0, so the mount's source path is used.
-            let number = by_number.filter(|number| number.major != 0);
-            if let Some(node) = name_of(nodes, number.or_else(|| device_at(host, source))) {
-                self.note(Use::Mounted { node, point: point.into() });
-            }
-        }
-        for line in host.read("/proc/swaps").unwrap_or_default().lines().skip(1) {
-            let number = line.split_whitespace().next().and_then(|path| device_at(host, path));
-            if let Some(node) = name_of(nodes, number) {
-                self.note(Use::Swap { node });
-            }
-        }
-    }
-
-    fn find_stacked(&mut self, host: &Host, nodes: &[Node]) {
-        for node in nodes.iter().filter(|node| node.number.is_block) {
-            for holder in host.list(format!("/sys/class/block/{}/holders", node.name)) {
-                let mapped = host.read(format!("/sys/class/block/{holder}/dm/name"));
-                let by = mapped.map_or(holder, |name| format!("device mapper's {name}"));
-                self.note(Use::Stacked { node: node.name.clone(), by });
-            }
-        }
-        // A loop device does not claim what it lies on. sysfs has only a path, which may be from
-        // another mount namespace, so the loop device is asked for the number.
-        for device in host.list("/sys/class/block") {
-            let Some(path) = host.read(format!("/sys/class/block/{device}/loop/backing_file"))
-            else {
-                continue;
-            };
-            let opened = open_block_device(host, &device, OFlags::empty());
-            let number =
-                opened.and_then(|file| loop_backing_device(&file)).unwrap_or_else(|error| {
-                    self.doubt(format!("/dev/{device} may lie on it: {error}"), AS_ROOT);
-                    device_at(host, &path)
-                });
-            if let Some(node) = name_of(nodes, number) {
-                self.note(Use::Stacked { node, by: device });
-            }
-        }
-    }
-
-    fn find_exports(&mut self, host: &Host, nodes: &[Node]) {
-        let Exports { found, doubts } = Exports::of(host);
-        for Export { device, by } in found {
-            if let Some(node) = name_of(nodes, Some(device)) {
-                self.note(Use::Exported { node, by });
-            }
-        }
-        doubts.into_iter().for_each(|doubt| self.note_doubt(doubt));
-    }
-
-    fn find_openers(&mut self, host: &Host, nodes: &[Node]) {
-        let numbers: Vec<_> = nodes.iter().map(|node| node.number).collect();
-        for (number, by) in processes::openers(host, &numbers) {
-            if let Some(node) = name_of(nodes, Some(number)).filter(|_| !by.is_this_one(host)) {
-                self.note(Use::Open { node, by });
-            }
-        }
-        match processes::blindness(host) {
-            None => {}
-            Some(Blindness::PidNamespace) => self.doubt(
-                "this PID namespace hides the processes outside it",
-                "bind the drive on the host, or share the host's PIDs (docker run --pid=host)",
-            ),
-            Some(Blindness::NoPermission) => self.doubt(
-                "other processes' open files are hidden",
-                "run as root, with CAP_SYS_PTRACE",
-            ),
-            Some(Blindness::Denied(process)) => self.doubt(
-                format!("the open files of {process} are hidden"),
-                "run as root, unconfined by SELinux or AppArmor, or stop that process",
-            ),
-        }
-    }
-
     /// An exclusive open fails if the disk or a partition is claimed, in any mount namespace.
     fn claim_disks(&mut self, view: &KernelView, claimed: &mut Vec<ClaimedDisk>) {
         for disk in &view.disks {
@@ -358,12 +316,17 @@ impl Usage {
                 _ => false,
             };
             if self.uses.iter().any(explains_a_claim)
-                || claimed.iter().any(|it| it.name == disk.name)
+                || claimed.iter().any(|taken| taken.name == disk.name)
             {
                 continue;
             }
             match ClaimedDisk::take(view.function.host(), &disk.name) {
-                Ok(disk) => claimed.push(disk),
+                Ok(taken) => {
+                    if !taken.is_shared() && self.uses.is_empty() && has_io_in_flight(&taken) {
+                        self.note(Use::InFlight { node: disk.name.clone() });
+                    }
+                    claimed.push(taken);
+                }
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                     self.note(Use::Claimed { node: disk.name.clone() });
                 }
@@ -373,47 +336,9 @@ impl Usage {
     }
 }
 
-/// A disk that nothing uses, and that has no dirty pages. While this lives, it cannot be mounted.
-pub struct FreeDisk {
-    _claim: Option<ClaimedDisk>,
-}
-
-impl FreeDisk {
-    /// Claims the disk if it is free, and otherwise returns each use in words. A use that is hidden
-    /// from us does not count.
-    pub fn take(host: &Host, disk: &str) -> Result<Self, Vec<String>> {
-        let mut names = host.list(format!("/sys/class/block/{disk}"));
-        names.retain(|name| name.starts_with(disk));
-        names.push(disk.into());
-        let nodes: Vec<_> =
-            names.iter().filter_map(|name| Node::find(host, "block", name)).collect();
-        let mut usage = Usage { drive: disk.into(), uses: Vec::new(), doubts: Vec::new() };
-        usage.find_users(host, &nodes);
-        if !usage.uses.is_empty() {
-            return Err(usage.uses.iter().map(Use::to_string).collect());
-        }
-        // The last close writes the dirty pages back, and /proc no longer shows it by then.
-        let in_flight = host.read(format!("/sys/class/block/{disk}/inflight")).unwrap_or_default();
-        if in_flight.split_whitespace().any(|count| count != "0") {
-            return Err(vec![format!("{disk} has I/O in flight")]);
-        }
-        let claim = match ClaimedDisk::take(host, disk) {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                return Err(vec![Use::Claimed { node: disk.into() }.to_string()]);
-            }
-            claim => claim.ok(),
-        };
-        for name in &names {
-            let _ = open_block_device(host, name, OFlags::empty()).and_then(|it| write_back(&it));
-        }
-        Ok(Self { _claim: claim })
-    }
-}
-
-fn device_at(host: &Host, path: &str) -> Option<DeviceNumber> {
-    path.starts_with('/').then(|| DeviceNumber::of_node(&host.path(path))).flatten()
-}
-
-fn name_of(nodes: &[Node], number: Option<DeviceNumber>) -> Option<String> {
-    nodes.iter().find(|node| Some(node.number) == number).map(|node| node.name.clone())
+/// A killed program's io_uring goes on with its I/O, when /proc no longer shows the disk as open. So
+/// does the last close of a disk, which writes the dirty pages.
+fn has_io_in_flight(ClaimedDisk { host, name, .. }: &ClaimedDisk) -> bool {
+    let counts = host.read(format!("/sys/class/block/{name}/inflight")).unwrap_or_default();
+    counts.split_whitespace().any(|count| count != "0")
 }

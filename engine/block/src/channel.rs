@@ -20,12 +20,11 @@ use io_uring::{
 use rustix::{
     event::PollFlags,
     io::Errno,
-    mm::{self, MapFlags, ProtFlags},
+    mm::{self, Advice, MapFlags, ProtFlags},
     param::page_size,
 };
 use vroom_dma::Host;
-
-use super::abi::{self, DeviceInfo, IoCommand, IoDescriptor};
+use vroom_host::ublk::abi::{self, DeviceInfo, IoCommand, IoDescriptor};
 
 /// The user data of the watches lies beyond every tag.
 const FIRST_WATCH: u64 = 1 << 16;
@@ -85,7 +84,9 @@ impl Channel {
             mm::mmap(ptr::null_mut(), bytes, ProtFlags::READ, flags, device, offset as u64)
         }?;
         self.descriptors = NonNull::new(start.cast());
-        Ok(())
+        // A child's copy of the mapping would keep the device from noticing our death.
+        // SAFETY: this changes nothing for this process.
+        Ok(unsafe { mm::madvise(start, bytes, Advice::LinuxDontFork) }?)
     }
 
     /// # Safety

@@ -1,4 +1,5 @@
-//! The structures and numbers of `linux/ublk_cmd.h`.
+//! The structures and numbers of `linux/ublk_cmd.h`, under the names that they have there.
+#![allow(missing_docs)]
 
 use rustix::ioctl::opcode::{read, read_write};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -13,6 +14,7 @@ pub const SET_PARAMS: u32 = read_write::<ControlCommand>(b'u', 0x08);
 pub const START_USER_RECOVERY: u32 = read_write::<ControlCommand>(b'u', 0x10);
 pub const END_USER_RECOVERY: u32 = read_write::<ControlCommand>(b'u', 0x11);
 pub const GET_FEATURES: u32 = read::<ControlCommand>(b'u', 0x13);
+pub const TRY_STOP_DEV: u32 = read_write::<ControlCommand>(b'u', 0x17);
 pub const FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x20);
 pub const COMMIT_AND_FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x21);
 
@@ -20,6 +22,14 @@ pub const COMMIT_AND_FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x21);
 pub const F_USER_RECOVERY: u64 = 1 << 3;
 /// The I/O that a dead server had in flight is issued again to the next one.
 pub const F_USER_RECOVERY_REISSUE: u64 = 1 << 4;
+/// We do not use this feature, but it dates the driver: it came with Linux 6.13.
+pub const F_USER_RECOVERY_FAIL_IO: u64 = 1 << 9;
+/// The driver has [`TRY_STOP_DEV`], which stops a device only if nobody has it open.
+pub const F_SAFE_STOP_DEV: u64 = 1 << 17;
+/// Starting the device does not read its partition table.
+pub const F_NO_AUTO_PART_SCAN: u64 = 1 << 18;
+/// What a device needs in order to outlive its server.
+pub const RECOVERY: u64 = F_USER_RECOVERY | F_USER_RECOVERY_REISSUE;
 
 pub const S_DEV_QUIESCED: u16 = 2;
 pub const MAX_QUEUE_DEPTH: usize = 4096;
@@ -63,7 +73,9 @@ pub struct DeviceInfo {
     pub ublksrv_pid: i32,
     pub pad1: u32,
     pub flags: u64,
-    pub rest: [u64; 4],
+    /// The kernel keeps this for the server, and never looks at it.
+    pub ublksrv_flags: u64,
+    pub rest: [u64; 3],
 }
 
 /// `ublk_params`, as far as `ublk_param_discard`.

@@ -1,0 +1,51 @@
+//! Keeps files open after this process has died, for as long as the kernel still runs its commands.
+//!
+//! A killed process's io_uring lives on until its last command has completed, and so do the files
+//! that are registered with it. Each ring registers one end of a socket pair when it is made. A file
+//! that is sent to that end later, and never received, stays open as long as the socket does.
+
+use std::{
+    io::{self, IoSlice, Read},
+    mem::MaybeUninit,
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+/// The kernel's SCM_MAX_FD.
+const FILES_PER_MESSAGE: usize = 253;
+
+pub struct Keeper {
+    sender: UnixStream,
+    receiver: UnixStream,
+}
+
+impl Keeper {
+    /// Also returns the socket that the rings have to register.
+    pub fn new() -> io::Result<(Self, OwnedFd)> {
+        let (sender, receiver) = UnixStream::pair()?;
+        receiver.set_nonblocking(true)?;
+        let for_rings = receiver.try_clone()?.into();
+        Ok((Self { sender, receiver }, for_rings))
+    }
+
+    pub fn keep(&self, files: &[BorrowedFd]) -> io::Result<()> {
+        for files in files.chunks(FILES_PER_MESSAGE) {
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES_PER_MESSAGE))];
+            let mut attached = SendAncillaryBuffer::new(&mut space);
+            assert!(attached.push(SendAncillaryMessage::ScmRights(files)));
+            sendmsg(&self.sender, &[IoSlice::new(&[0])], &mut attached, SendFlags::DONTWAIT)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the files now. The kernel takes its time to free a ring, even one with nothing in flight.
+    pub fn release(&self) {
+        // A plain read discards the files that came with the byte.
+        while let Ok(1) = (&self.receiver).read(&mut [0]) {}
+    }
+}

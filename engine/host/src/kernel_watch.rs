@@ -1,0 +1,238 @@
+//! Sees what the kernel does to a drive under our I/O: resets, changes of path, and formats.
+//!
+//! The kernel announces a controller that it has started anew with a uevent. It announces neither a
+//! new block size nor a path's state, so those are looked up in sysfs, a few times a second.
+
+use std::{
+    os::fd::OwnedFd,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    net::{
+        AddressFamily, RecvFlags, SocketFlags, SocketType, bind,
+        netlink::{KOBJECT_UEVENT, SocketAddrNetlink},
+        recv, socket_with, sockopt,
+    },
+};
+use vroom_dma::{Context, Host};
+use vroom_error::Result;
+use vroom_nvme::{Health, KernelObserver};
+use vroom_spec::AsyncEvent;
+
+use crate::kernel::{Disk, KernelView};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// With many namespaces a look takes long, and the pauses grow with it, up to a second.
+const PAUSE_PER_LOOKING_TIME: u32 = 100;
+/// The multicast group of the kernel's own uevents, before udev has seen them.
+const KERNEL_EVENTS: u32 = 1;
+/// Room for thousands of uevents, in case this process is stopped for a while.
+const SOCKET_BUFFER_BYTES: usize = 8 << 20;
+/// The kernel's UEVENT_BUFFER_SIZE, with room for the header line.
+const MAX_EVENT_BYTES: usize = 4096;
+/// The attributes of a disk that a format, a resize or a new namespace in its place changes.
+const LAYOUT: [&str; 5] =
+    ["diskseq", "size", "queue/logical_block_size", "metadata_bytes", "integrity/format"];
+
+/// Watches from its start until it is dropped.
+pub struct KernelWatch {
+    host: Host,
+    uevents: OwnedFd,
+    /// The names of the drive's controllers, such as `nvme0`.
+    controllers: Vec<String>,
+    /// The kernel's name for the drive, if it can have several paths.
+    subsystem: Option<String>,
+    namespaces: Vec<WatchedNamespace>,
+    seen: Mutex<Seen>,
+}
+
+struct WatchedNamespace {
+    id: u32,
+    disk: String,
+    is_used: AtomicBool,
+    has_changed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Seen {
+    health: Health,
+    /// The values of [`LAYOUT`] for each namespace, when it was last identified.
+    layouts: Vec<Vec<Option<String>>>,
+    /// Each path to a namespace, with its ANA state.
+    paths: Vec<(String, Option<String>)>,
+}
+
+impl KernelWatch {
+    /// Starts watching. Identify the namespaces after this, so that no change falls in between.
+    pub fn start(view: &KernelView) -> Result<Arc<Self>> {
+        let host = view.function.host();
+        let watched = |disk: &Disk| {
+            Some(WatchedNamespace {
+                id: disk.namespace_id?,
+                disk: disk.name.clone(),
+                is_used: false.into(),
+                has_changed: false.into(),
+            })
+        };
+        // A namespace that the kernel cannot use has only a hidden disk, or only its paths.
+        let mut namespaces: Vec<_> =
+            view.disks.iter().chain(&view.paths).filter_map(watched).collect();
+        namespaces.sort_by_key(|namespace| namespace.id);
+        namespaces.dedup_by_key(|namespace| namespace.id);
+        let mut watch = Self {
+            host: host.clone(),
+            uevents: listen().context("listen to the kernel's uevents, which tell of resets")?,
+            controllers: vec![view.name.clone()],
+            subsystem: view.subsystem.clone().filter(|_| !view.paths.is_empty()),
+            namespaces,
+            seen: Mutex::default(),
+        };
+        watch.controllers = watch.controllers_now();
+        watch.seen.lock().unwrap().paths = watch.paths_now();
+        watch.accept_namespaces();
+
+        let watch = Arc::new(watch);
+        let for_thread = Arc::downgrade(&watch);
+        let uevents = watch.uevents.try_clone().context("share a socket")?;
+        let builder = thread::Builder::new().name("kernel-watch".into());
+        builder.spawn(move || keep_looking(for_thread, uevents)).context("start a thread")?;
+        Ok(watch)
+    }
+
+    /// The controllers among which the kernel picks for our commands.
+    fn controllers_now(&self) -> Vec<String> {
+        let Some(subsystem) = &self.subsystem else { return self.controllers.clone() };
+        let mut entries = self.host.list(format!("/sys/class/nvme-subsystem/{subsystem}"));
+        entries.retain(|entry| self.host.exists(format!("/sys/class/nvme/{entry}")));
+        entries
+    }
+
+    fn paths_now(&self) -> Vec<(String, Option<String>)> {
+        let controllers = self.subsystem.iter().flat_map(|_| self.controllers_now());
+        let entries =
+            controllers.flat_map(|name| self.host.list(format!("/sys/class/nvme/{name}")));
+        let with_state = |path: String| {
+            let id = self.host.read_number(format!("/sys/class/block/{path}/nsid"))?;
+            self.namespace(id as u32)?;
+            let state = self.host.read(format!("/sys/class/block/{path}/ana_state"));
+            Some((path, state))
+        };
+        entries.filter(|entry| entry.starts_with("nvme")).filter_map(with_state).collect()
+    }
+
+    fn layout_now(&self, namespace: &WatchedNamespace) -> Vec<Option<String>> {
+        let read = |name| self.host.read(format!("/sys/class/block/{}/{name}", namespace.disk));
+        LAYOUT.into_iter().map(read).collect()
+    }
+
+    fn namespace(&self, id: u32) -> Option<&WatchedNamespace> {
+        let index = self.namespaces.binary_search_by_key(&id, |namespace| namespace.id);
+        index.ok().map(|index| &self.namespaces[index])
+    }
+
+    fn look(&self, seen: &mut Seen) {
+        self.take_uevents(&mut seen.health);
+        let paths = self.paths_now();
+        seen.health.path_changes += u64::from(paths != seen.paths);
+        seen.paths = paths;
+        for (namespace, layout) in self.namespaces.iter().zip(&seen.layouts) {
+            if *layout != self.layout_now(namespace) {
+                namespace.has_changed.store(true, Relaxed);
+            }
+            if namespace.has_changed.load(Relaxed) && namespace.is_used.load(Relaxed) {
+                let (id, disk) = (namespace.id, &namespace.disk);
+                let cause = format!("namespace {id} ({disk}) was formatted, resized or removed");
+                seen.health.failure.get_or_insert(format!("{cause} while we were using it"));
+            }
+        }
+    }
+
+    fn take_uevents(&self, health: &mut Health) {
+        let mut buffer = [0; MAX_EVENT_BYTES];
+        loop {
+            match recv(&self.uevents, &mut buffer, RecvFlags::DONTWAIT) {
+                Ok((bytes, _)) => self.note(&String::from_utf8_lossy(&buffer[..bytes]), health),
+                Err(Errno::NOBUFS) => {
+                    let cause =
+                        "some of the kernel's uevents were lost, so resets may be uncounted";
+                    health.failure.get_or_insert(cause.into());
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// A uevent is a list of `KEY=value`, each ended by a NUL.
+    fn note(&self, uevent: &str, health: &mut Health) {
+        let value = |key| uevent.split('\0').find_map(|line| line.strip_prefix(key));
+        let is_ours = |name| self.controllers.iter().any(|controller| controller == name);
+        if !value("DEVNAME=").is_some_and(is_ours) {
+            return;
+        }
+        health.resets += u64::from(value("NVME_EVENT=") == Some("connected"));
+        if let Some(Ok(dword)) = value("NVME_AEN=0x").map(|hex| u32::from_str_radix(hex, 16)) {
+            health.note_event(AsyncEvent(dword));
+        }
+    }
+}
+
+impl KernelObserver for KernelWatch {
+    fn may_use(&self, namespace_id: u32) -> bool {
+        self.namespace(namespace_id).is_none_or(|namespace| {
+            // The load spares the queues' threads a write to a cache line that they share.
+            if !namespace.is_used.load(Relaxed) {
+                namespace.is_used.store(true, Relaxed);
+            }
+            !namespace.has_changed.load(Relaxed)
+        })
+    }
+
+    fn health(&self) -> Health {
+        let mut seen = self.seen.lock().unwrap();
+        self.look(&mut seen);
+        seen.health.clone()
+    }
+
+    fn forget_use(&self) {
+        self.health();
+        self.namespaces.iter().for_each(|namespace| namespace.is_used.store(false, Relaxed));
+    }
+
+    fn accept_namespaces(&self) {
+        let mut seen = self.seen.lock().unwrap();
+        seen.layouts = self.namespaces.iter().map(|namespace| self.layout_now(namespace)).collect();
+        self.namespaces.iter().for_each(|namespace| namespace.has_changed.store(false, Relaxed));
+    }
+}
+
+fn listen() -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC;
+    let socket =
+        socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(KOBJECT_UEVENT))?;
+    // This needs CAP_NET_ADMIN. Without that, the usual buffer holds about a hundred events.
+    let _ = sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES);
+    bind(&socket, &SocketAddrNetlink::new(0, KERNEL_EVENTS))?;
+    Ok(socket)
+}
+
+/// Looks after each pause, and at once when any uevent comes.
+fn keep_looking(watch: Weak<KernelWatch>, uevents: OwnedFd) {
+    let mut pause = LOOK_INTERVAL;
+    loop {
+        let timeout = Timespec::try_from(pause).ok();
+        let _ = poll(&mut [PollFd::new(&uevents, PollFlags::IN)], timeout.as_ref());
+        let Some(watch) = watch.upgrade() else { return };
+        let started = Instant::now();
+        watch.look(&mut watch.seen.lock().unwrap());
+        pause =
+            (started.elapsed() * PAUSE_PER_LOOKING_TIME).clamp(LOOK_INTERVAL, 10 * LOOK_INTERVAL);
+    }
+}

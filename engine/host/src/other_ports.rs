@@ -1,0 +1,71 @@
+//! The check that `unbind` gives the kernel no namespace that is held through another port.
+//!
+//! The kernel would make a disk for it, which could be mounted a second time, or under a writer.
+
+use std::{collections::BTreeSet, fs::File};
+
+use vroom_base::Choice;
+use vroom_dma::{
+    PageSize, backend,
+    pci::{Function, PciAddress},
+};
+use vroom_error::{Error, Result};
+
+use crate::{
+    claim::retry,
+    devices::is_user_space_driver,
+    driver::Driver,
+    journal::Journal,
+    ports::{self, Identity},
+    usage::Usage,
+};
+
+/// Fails if a port of `function`'s drive is in use, unless it is `leaving` too. Otherwise it adds the
+/// bound ones to `held`, so that no process can take them before the kernel has made its disks.
+pub fn hold(
+    function: &Function,
+    journal: &Journal,
+    leaving: &BTreeSet<PciAddress>,
+    driver: &dyn Driver,
+    held: &mut Vec<(PciAddress, File)>,
+) -> Result<()> {
+    // To the check, a port that we hold would look like somebody else's.
+    let skipped = leaving.iter().copied().chain(held.iter().map(|(port, _)| *port)).collect();
+    let uses_of_others = |identity: &Option<Identity>| {
+        retry(|| {
+            let usage = Usage::of_other_ports(function, identity.clone(), journal, &skipped);
+            (usage.describe(), usage.may_soon_end())
+        })
+    };
+    let mut identity = Identity::of(function, journal);
+    let mut uses = uses_of_others(&identity);
+    if !uses.is_empty() && identity.is_none() {
+        // Any drive of the same make may be another port, until Identify says otherwise.
+        let proof = driver.prove_dma(function, Choice::Auto, PageSize::Size4K);
+        identity = proof.ok().map(|proof| proof.identity);
+        uses = uses_of_others(&identity);
+    }
+    if !uses.is_empty() {
+        return Err(Error::not_ready(
+            format!(
+                "the drive is in use through another port, and unbinding {} would give the kernel a \
+                 second way in: {}",
+                function.address(),
+                uses.join("; ")
+            ),
+            "end that use first; for a block device that waits, serve it again or give it up",
+        ));
+    }
+
+    for port in ports::all(function, identity.as_ref(), journal) {
+        let address = port.function.address();
+        let is_bound = port.function.driver().is_some_and(|name| is_user_space_driver(&name));
+        // Holding one function of an IOMMU group holds them all.
+        let is_held = |other: &Function| held.iter().any(|(held, _)| *held == other.address());
+        let is_held_already = port.function.group_neighbours().iter().any(is_held);
+        if port.is_certain && is_bound && !skipped.contains(&address) && !is_held_already {
+            held.extend(backend::hold(&port.function)?.map(|file| (address, file)));
+        }
+    }
+    Ok(())
+}

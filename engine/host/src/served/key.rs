@@ -1,0 +1,61 @@
+//! The name under which a drive is served, however the user has spelt it.
+
+use std::{os::unix::fs::MetadataExt, path::Path, time::UNIX_EPOCH};
+
+use crc::{CRC_64_XZ, Crc};
+use vroom_dma::pci::PciAddress;
+
+/// The top 16 bits of a tag, "vr" in ASCII, tell our ublk devices from other servers'.
+const TAG_MARK: u64 = 0x7672 << 48;
+const TAG_MARK_MASK: u64 = 0xffff << 48;
+
+/// Names a drive in its record's file name and, as a [tag](Self::tag), in its ublk device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DriveKey(pub(super) String);
+
+impl From<PciAddress> for DriveKey {
+    fn from(address: PciAddress) -> Self {
+        Self(address.to_string())
+    }
+}
+
+impl DriveKey {
+    /// For an emulator's image, if that exists. A new file that reuses the inode is another drive.
+    pub fn of_image(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let born = born.unwrap_or_default().as_nanos();
+        Some(Self(format!("image-{}-{}-{born}", file.dev(), file.ino())))
+    }
+
+    /// For an emulator that has nothing but its settings.
+    pub fn of_settings(settings: &str) -> Self {
+        Self(format!("emu-{:x}", checksum(settings)))
+    }
+
+    /// The 64 bits that the kernel keeps for us in the drive's ublk device. A device outlives an
+    /// upgrade, so every release must compute the same tag.
+    pub fn tag(&self) -> u64 {
+        TAG_MARK | checksum(&self.0) & !TAG_MARK_MASK
+    }
+}
+
+/// Whether a ublk device with this tag was made by vroom.
+pub(super) fn is_our_tag(tag: u64) -> bool {
+    tag & TAG_MARK_MASK == TAG_MARK
+}
+
+fn checksum(text: &str) -> u64 {
+    Crc::<u64>::new(&CRC_64_XZ).checksum(text.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_our_mark_and_the_low_bits_of_the_keys_crc() {
+        // The check value of CRC-64/XZ, for these nine digits, is 0x995dc9bbdf1939fa.
+        assert_eq!(DriveKey("123456789".into()).tag(), 0x7672_c9bb_df19_39fa);
+    }
+}

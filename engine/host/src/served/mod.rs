@@ -1,0 +1,250 @@
+//! The block devices that a drive is behind.
+//!
+//! A block device outlives a server that is killed, and its users count on the drive staying as it
+//! is. So the drive is in use for as long as that device exists, whether or not a process holds it.
+//! Each device carries its drive's [tag](DriveKey::tag), and the kernel is asked for those.
+
+mod key;
+mod record;
+
+use std::{io, os::unix::fs::MetadataExt};
+
+use vroom_dma::{
+    Host, Problem,
+    processes::{self, DeviceNumber, Life},
+    units::printable,
+};
+use vroom_error::{Error, Result};
+
+pub use self::{
+    key::DriveKey,
+    record::{Reservation, ServerRecord},
+};
+use crate::ublk::{
+    Control,
+    abi::{DeviceInfo, S_DEV_QUIESCED},
+};
+
+const CLASS: &str = "ublk-char";
+
+/// What has become of a block device's server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ServerState {
+    /// The process with this ID serves the device, or is taking it over.
+    Running(u32),
+    /// The server has been killed, and may still hold the drive.
+    Ending,
+    /// The server has exited.
+    Gone,
+    /// No server is to be seen, but /proc hides processes from us.
+    Unknown,
+}
+
+/// A ublk device.
+#[derive(Clone, Debug)]
+pub struct Served {
+    /// The number in `/dev/ublkbN`.
+    pub ublk_id: u32,
+    /// None if the kernel could not be asked.
+    info: Option<DeviceInfo>,
+    /// The record that our `/run` has of it, with the key of its drive.
+    record: Option<(DriveKey, ServerRecord)>,
+}
+
+/// The ublk devices of one drive.
+#[derive(Default)]
+pub struct ServedDrive {
+    /// The devices that name the drive. One may have no disk: before its start, or after its stop.
+    pub devices: Vec<Served>,
+    /// Why a further device might, if one might.
+    pub doubt: Option<Problem>,
+}
+
+fn sysfs_inode(host: &Host, ublk_id: u32) -> Option<u64> {
+    let directory = host.path(format!("/sys/class/{CLASS}/ublkc{ublk_id}"));
+    Some(directory.metadata().ok()?.ino())
+}
+
+/// Asks the kernel about a ublk device. The answer is none for one that cannot be ours.
+type Query<'a> = &'a dyn Fn(u32) -> io::Result<Option<DeviceInfo>>;
+
+/// Every ublk device that may be ours, each with the reason if the kernel could not be asked about it.
+fn survey(host: &Host, query: Query) -> Vec<(Served, Option<io::Error>)> {
+    let names = host.list(format!("/sys/class/{CLASS}"));
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let with_record = |key: DriveKey| ServerRecord::load(host, &key).map(|record| (key, record));
+    let mut records: Vec<_> =
+        ServerRecord::keys(host).into_iter().filter_map(with_record).collect();
+    records.retain(|(_, record)| record.has_device(host));
+
+    let look_at = |name: &String| {
+        let ublk_id = name.strip_prefix("ublkc")?.parse().ok()?;
+        let record = records.iter().find(|(_, record)| record.ublk_id == ublk_id).cloned();
+        match query(ublk_id) {
+            Ok(info) => Some((Served { ublk_id, info: Some(info?), record }, None)),
+            Err(error) => Some((Served { ublk_id, info: None, record }, Some(error))),
+        }
+    };
+    names.iter().filter_map(look_at).collect()
+}
+
+fn ask_kernel(host: &Host) -> impl Fn(u32) -> io::Result<Option<DeviceInfo>> {
+    |ublk_id| Control::open(host)?.info_if_it_can_be_ours(ublk_id)
+}
+
+impl ServedDrive {
+    /// Finds the devices of a drive, and changes nothing.
+    pub fn of(host: &Host, key: &DriveKey) -> Self {
+        Self::asking(host, key, &ask_kernel(host))
+    }
+
+    fn asking(host: &Host, key: &DriveKey, query: Query) -> Self {
+        let mut found = Self::default();
+        for (device, failure) in survey(host, query) {
+            // Release 0.2.0 gave its devices no tag, so a record counts as well.
+            let is_recorded = device.record.as_ref().is_some_and(|(known, _)| known == key);
+            if is_recorded || device.info.is_some_and(|info| info.ublksrv_flags == key.tag()) {
+                found.devices.push(device);
+            } else if let Some(error) = failure
+                && device.record.is_none()
+                && device.has_disk(host)
+            {
+                found.doubt = Some(Problem::new(
+                    format!(
+                        "/dev/{} may be served from it, and the kernel cannot be asked: {error}",
+                        device.disk()
+                    ),
+                    "run as root with CAP_SYS_ADMIN, where /dev/ublk-control and io_uring can be used",
+                ));
+            }
+        }
+        found
+    }
+
+    /// Only what keeps this process from the drive: nothing, if this process has reserved it.
+    pub fn in_the_way(host: &Host, key: &DriveKey) -> Self {
+        if Reservation::is_ours(key) {
+            return Self::default();
+        }
+        let mut found = Self::of(host, key);
+        found.devices.retain(|device| device.has_disk(host));
+        found
+    }
+
+    /// Fails if the drive is known to be behind a block device.
+    pub fn ensure_none_found(&self, host: &Host) -> Result<()> {
+        self.devices.first().map_or(Ok(()), |device| Err(device.refusal(host)))
+    }
+
+    /// Fails if the drive may be behind a block device that was not found.
+    pub fn ensure_certain(&self) -> Result<()> {
+        self.doubt.clone().map_or(Ok(()), |Problem { cause, fix }| {
+            let cause = format!("cannot tell whether the drive is in use: {cause}");
+            Err(Error::not_ready(cause, fix.unwrap_or_default()))
+        })
+    }
+}
+
+/// Removes the records whose devices are gone, except those of drives that a server has reserved.
+pub fn remove_stale_records(host: &Host) {
+    for key in ServerRecord::keys(host) {
+        let is_stale = || {
+            let found = ServedDrive::of(host, &key);
+            found.devices.is_empty() && found.doubt.is_none()
+        };
+        // The first look keeps us off the lock of a waiting device, which its next server needs.
+        if is_stale()
+            && let Ok(Some(reservation)) = Reservation::take(host, &key)
+            && is_stale()
+        {
+            reservation.remove_record();
+        }
+    }
+}
+
+impl Served {
+    /// The block device of this name, such as `ublkb0`, if vroom has made it.
+    pub fn named(host: &Host, disk: &str) -> Option<Self> {
+        Self::named_asking(host, disk, &ask_kernel(host))
+    }
+
+    fn named_asking(host: &Host, disk: &str, query: Query) -> Option<Self> {
+        let mut all = survey(host, query).into_iter().map(|(device, _)| device);
+        all.find(|device| device.disk() == disk).filter(|device| {
+            let is_tagged = device.info.is_some_and(|info| key::is_our_tag(info.ublksrv_flags));
+            is_tagged || device.record.is_some()
+        })
+    }
+
+    /// Its last server's record, if our `/run` has it whole.
+    pub fn record(&self) -> Option<&ServerRecord> {
+        self.record.as_ref().map(|(_, record)| record)
+    }
+
+    /// The name of the block device, such as `ublkb0`.
+    pub fn disk(&self) -> String {
+        format!("ublkb{}", self.ublk_id)
+    }
+
+    /// Whether the block device exists. It does not before it is started, and after it is stopped.
+    pub fn has_disk(&self, host: &Host) -> bool {
+        host.exists(format!("/sys/class/block/{}", self.disk()))
+    }
+
+    /// What has become of its server.
+    pub fn server(&self, host: &Host) -> ServerState {
+        // The recorded ID means another process, or none, if the server is in another PID namespace.
+        let recorded = self.record().and_then(|record| {
+            let is_same = processes::start_time(host, record.pid) == Some(record.start_time);
+            is_same.then_some(record.pid)
+        });
+        let opener = || {
+            let device = DeviceNumber::in_sysfs(host, CLASS, &format!("ublkc{}", self.ublk_id))?;
+            processes::first_with_descriptor(host, device)
+        };
+        let with_life = |pid| Some((pid, processes::life(host, pid)?));
+        let is_known_to_wait = self.info.is_some_and(|info| info.state == S_DEV_QUIESCED);
+        match recorded.and_then(with_life).or_else(|| with_life(opener()?)) {
+            Some((pid, Life::Running)) => ServerState::Running(pid),
+            Some((_, Life::Ending)) => ServerState::Ending,
+            None if is_known_to_wait || processes::blindness(host).is_none() => ServerState::Gone,
+            None => ServerState::Unknown,
+        }
+    }
+
+    /// How it uses its drive, and how to end that.
+    pub(crate) fn problem(&self, host: &Host) -> Problem {
+        let drive = self.record().map_or("the drive".into(), |record| printable(&record.drive));
+        let disk = self.disk();
+        match self.server(host) {
+            ServerState::Running(pid) => Problem::new(
+                format!("{drive} is served as /dev/{disk} by pid {pid}"),
+                format!("use /dev/{disk}, or unmount it and stop that process"),
+            ),
+            ServerState::Unknown => Problem::new(
+                format!("{drive} is served as /dev/{disk} by a process that is hidden from here"),
+                format!("use /dev/{disk}; `sudo vroomctl list` on the host names its server"),
+            ),
+            ServerState::Ending | ServerState::Gone => Problem::new(
+                format!("/dev/{disk} waits for {drive}, whose server has died"),
+                format!("run the same `vroomctl serve` again, or {}", self.give_up_advice()),
+            ),
+        }
+    }
+
+    /// The error for whoever else wants the drive.
+    pub fn refusal(&self, host: &Host) -> Error {
+        let Problem { cause, fix } = self.problem(host);
+        Error::not_ready(format!("the drive is in use: {cause}"), fix.unwrap_or_default())
+    }
+
+    /// How to give it up, worded as the last part of a fix.
+    pub fn give_up_advice(&self) -> String {
+        format!("fail the I/O that waits: sudo vroomctl serve --give-up /dev/{}", self.disk())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,135 @@
+//! What a server writes down for the next one, and the lock that lets only one of them at a drive.
+
+use std::{fs::File, path::PathBuf, sync::Mutex};
+
+use serde::{Deserialize, Serialize};
+use vroom_dma::{Context, Host, pci::Function, processes};
+use vroom_error::Result;
+
+use super::{key::DriveKey, sysfs_inode};
+use crate::run_directory::{self, DIRECTORY, open_lock_file};
+
+const FILE_PREFIX: &str = "served-";
+const POWER_CONTROL: &str = "power/control";
+
+/// The drives that this process has reserved. Their block devices do not stand in its own way.
+static RESERVED: Mutex<Vec<DriveKey>> = Mutex::new(Vec::new());
+
+/// A server's notes on its ublk device. A takeover needs them. Nothing else relies on them, because
+/// they can be missing, damaged or in another `/run`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerRecord {
+    /// The drive, as it was named.
+    pub(super) drive: String,
+    pub(super) ublk_id: u32,
+    /// Tells the device from a later one with the same number.
+    sysfs_inode: Option<u64>,
+    pub(super) pid: u32,
+    /// Tells the server from a later process with the same ID.
+    pub(super) start_time: u64,
+    /// The drive's `power/control` in sysfs, if that has to be set back to `auto` in the end.
+    #[serde(default)]
+    kept_awake: Option<PathBuf>,
+    /// What the next server has to know.
+    pub handover: serde_json::Value,
+}
+
+impl ServerRecord {
+    /// The record of a ublk device that this process has made.
+    pub fn new(host: &Host, drive: &str, ublk_id: u32) -> Self {
+        let record = Self {
+            drive: drive.into(),
+            ublk_id,
+            sysfs_inode: sysfs_inode(host, ublk_id),
+            pid: 0,
+            start_time: 0,
+            kept_awake: None,
+            handover: serde_json::Value::Null,
+        };
+        record.with_this_server(host)
+    }
+
+    /// The same record, with this process as the device's server.
+    pub fn with_this_server(self, host: &Host) -> Self {
+        let pid = processes::own_pid(host).unwrap_or(0);
+        Self { pid, start_time: processes::start_time(host, pid).unwrap_or(0), ..self }
+    }
+
+    /// Turns the drive's runtime power management off until the record is removed. vfio-pci suspends
+    /// a device that nobody has open, which can cut the power to its write cache.
+    pub fn keep_awake(&mut self, function: &Function) {
+        let path = function.path(POWER_CONTROL);
+        if function.read(POWER_CONTROL).as_deref() == Some("auto")
+            && function.host().write(&path, "on").is_ok()
+        {
+            self.kept_awake = Some(path);
+        }
+    }
+
+    /// Whether its ublk device has not been deleted. The number may be another device's by now.
+    pub fn has_device(&self, host: &Host) -> bool {
+        self.sysfs_inode.is_some() && self.sysfs_inode == sysfs_inode(host, self.ublk_id)
+    }
+
+    /// The drives that have a record, even a damaged or stale one.
+    pub(super) fn keys(host: &Host) -> Vec<DriveKey> {
+        let names = host.list(DIRECTORY);
+        let key = |name: &String| Some(DriveKey(name.strip_prefix(FILE_PREFIX)?.into()));
+        names.iter().filter_map(key).collect()
+    }
+
+    pub(super) fn load(host: &Host, key: &DriveKey) -> Option<Self> {
+        serde_json::from_slice(&run_directory::read(host, &file_name(key)).ok()?).ok()
+    }
+}
+
+fn file_name(key: &DriveKey) -> String {
+    format!("{FILE_PREFIX}{}", key.0)
+}
+
+/// The sole right to serve a drive, among the processes that share our `/run`. It ends with its
+/// process.
+pub struct Reservation {
+    host: Host,
+    key: DriveKey,
+    _lock: File,
+}
+
+impl Reservation {
+    /// None if another process has it.
+    pub fn take(host: &Host, key: &DriveKey) -> Result<Option<Self>> {
+        let lock = open_lock_file(host, &format!("serving-{}", key.0))?;
+        Ok(lock.try_lock().ok().map(|()| {
+            RESERVED.lock().unwrap().push(key.clone());
+            Self { host: host.clone(), key: key.clone(), _lock: lock }
+        }))
+    }
+
+    pub(super) fn is_ours(key: &DriveKey) -> bool {
+        RESERVED.lock().unwrap().contains(key)
+    }
+
+    /// Replaces the drive's record. That stays when the reservation ends.
+    pub fn save(&self, record: &ServerRecord) -> Result<()> {
+        let name = file_name(&self.key);
+        let content = serde_json::to_vec(record).expect("a record is plain data");
+        let saved = run_directory::replace(&self.host, &name, &content);
+        Ok(saved.context(format!("write {DIRECTORY}/{name}"))?)
+    }
+
+    /// Removes the record of a device that is gone, and lets the drive sleep again. A record that
+    /// cannot be removed does no harm, so failures are ignored.
+    pub fn remove_record(&self) {
+        let record = ServerRecord::load(&self.host, &self.key);
+        if let Some(power_control) = record.and_then(|record| record.kept_awake) {
+            let _ = self.host.write(power_control, "auto");
+        }
+        let _ = run_directory::remove(&self.host, &file_name(&self.key));
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        RESERVED.lock().unwrap().retain(|key| *key != self.key);
+    }
+}

@@ -1,0 +1,81 @@
+//! An io_uring whose submission entries stay as they are until their commands have completed.
+//!
+//! When the driver has no free tag, io_uring tries the command again from a worker thread. Linux 6.10
+//! to 6.13, and some of their stable updates, then read the command from our ring a second time. If
+//! its slot had been reused, they would send the newer command twice and the older one never, and
+//! report both as done. No probe shows which kernels do this, so no slot is reused that early.
+#![allow(unsafe_code)]
+
+use std::{io, mem};
+
+use io_uring::{
+    Builder, IoUring,
+    cqueue::Entry32,
+    opcode::Nop,
+    squeue::{Entry128, Flags},
+};
+
+/// The kernel's IORING_MAX_ENTRIES.
+const MAX_ENTRIES: usize = 32768;
+/// Where the NVMe command starts in a submission entry. What comes before is read only once.
+const COMMAND_OFFSET: usize = 48;
+
+pub struct StableRing {
+    pub uring: IoUring<Entry128, Entry32>,
+    /// The entry in each slot of the submission ring, until its command completes.
+    slots: Vec<Option<Entry128>>,
+    /// The slot that the next entry goes to.
+    next: usize,
+}
+
+impl StableRing {
+    /// A ring for this many commands in flight. Half of its slots stay free, so few are skipped.
+    pub fn new(builder: &Builder<Entry128, Entry32>, commands: usize) -> io::Result<Self> {
+        let entries = (2 * commands).next_power_of_two().min(MAX_ENTRIES);
+        Ok(Self { uring: builder.build(entries as u32)?, slots: vec![None; entries], next: 0 })
+    }
+
+    /// Queues a command, and returns its slot for [`release`](Self::release).
+    ///
+    /// # Safety
+    /// The memory that the command names must stay until it completes.
+    pub unsafe fn push(&mut self, entry: Entry128) -> usize {
+        while let Some(in_flight) = &self.slots[self.next] {
+            let filler = nop_around(in_flight);
+            // SAFETY: a no-op names no memory.
+            unsafe { self.write_next(&filler) };
+        }
+        let slot = self.next;
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.write_next(&entry) };
+        self.slots[slot] = Some(entry);
+        slot
+    }
+
+    /// Lets a slot be used again, once its command has completed.
+    pub fn release(&mut self, slot: usize) {
+        self.slots[slot] = None;
+    }
+
+    /// # Safety
+    /// As for [`push`](Self::push).
+    unsafe fn write_next(&mut self, entry: &Entry128) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.uring.submission().push(entry) }.expect("it has room for every command");
+        self.next = (self.next + 1) % self.slots.len();
+    }
+}
+
+/// The kernel takes the slots in order, so one that is in use is skipped with a silent no-op that
+/// leaves the command's bytes in place.
+fn nop_around(in_flight: &Entry128) -> Entry128 {
+    type Bytes = [u8; 128];
+    let nop = Entry128::from(Nop::new().build().flags(Flags::SKIP_SUCCESS));
+    // SAFETY: an entry is the kernel's structure of plain numbers, and has no padding.
+    unsafe {
+        let mut bytes = mem::transmute::<Entry128, Bytes>(in_flight.clone());
+        let nop = mem::transmute::<Entry128, Bytes>(nop);
+        bytes[..COMMAND_OFFSET].copy_from_slice(&nop[..COMMAND_OFFSET]);
+        mem::transmute::<Bytes, Entry128>(bytes)
+    }
+}
