@@ -124,7 +124,7 @@ fn the_iommu_really_uses_the_chosen_page_size() {
 #[test]
 fn a_killed_phys_process_leaves_the_drive_no_way_into_others_memory() {
     let slow = "driver=null-co,size=1G,read-zeroes=on,throttling.iops-total=4";
-    Machine::default().expecting_kills().controller("").namespace_on(slow, "").drive().run(|| {
+    Machine::default().controller("").namespace_on(slow, "").drive().run(|| {
         let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
         json(&format!("bind {B} --memory 4m"));
         json(&format!("bind {A} --backend phys --memory 4m"));
@@ -137,6 +137,7 @@ fn a_killed_phys_process_leaves_the_drive_no_way_into_others_memory() {
         let kill_with_reads_in_flight = || {
             let victim = start_bench(&format!("{A} --runtime 1h --iodepth 16"));
             thread::sleep(Duration::from_millis(500));
+            vroom_guest::announce_kill();
             assert_eq!(signal(victim, "KILL").status, None);
         };
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use vroom_guest::{Machine, disk, shell};
+use vroom_guest::{Answer, Machine, Sent, disk, mocked, shell};
 
 use crate::{A, B, as_nobody, common::*};
 
@@ -50,7 +50,18 @@ fn a_format_keeps_the_layout_tells_the_kernel_and_covers_what_was_named() {
                 .exits(2, &["names namespace 1"]);
             vroomctl(&format!("format {B} --all-namespaces --secure-erase user --destroy S1"))
                 .exits(3, &["would skip namespace 2"]);
+            a_secure_erase_reaches_all_namespaces_only_with_sens();
         });
+}
+
+/// FNS, bit 0 of FNA, does not apply to a secure erase (Base 2.1, section 5.1.10).
+fn a_secure_erase_reaches_all_namespaces_only_with_sens() {
+    let with_fns = |sent: &Sent| match (sent.opcode, sent.dwords[0] as u8) {
+        (0x06, 0x01) => Answer::Real(&[(524, 0x01)]),
+        _ => Answer::Real(&[]),
+    };
+    let format = format!("format {B} --all-namespaces --secure-erase user --destroy S1");
+    Run::from(mocked(&mut command(&format), with_fns).0).exits(3, &["would skip namespace 2"]);
 }
 
 fn controller(address: &str) -> String {

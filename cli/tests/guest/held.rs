@@ -80,8 +80,7 @@ fn another_user_is_believed_only_with_the_drive_open() {
     json(&format!("feature get {A} 7"));
     as_nobody(&format!("identify {A}")).succeeds();
     assert_eq!(json("list")["drives"][0]["serial"], "S0");
-    bench.kill().unwrap();
-    bench.wait().unwrap();
+    vroom_guest::kill(&mut bench);
     json(&format!("bench {A} --number-ios 10"));
 }
 
@@ -103,8 +102,7 @@ fn top_shows_fio_the_kernel_and_an_emulator(node: &str) {
         busy.map(|it| it["counted_by"].clone()).eq(["drive", "kernel", "holder"])
     });
     for mut program in programs {
-        program.kill().unwrap();
-        program.wait().unwrap();
+        vroom_guest::kill(&mut program);
     }
 }
 
@@ -123,7 +121,7 @@ fn the_kernel_backend_records_queries_too(node: &str) {
 
 #[test]
 fn a_held_drive_answers_with_qemus_own_counts() {
-    let machine = Machine::default().expecting_kills().drive().drive().trace("pci_nvme_write");
+    let machine = Machine::default().drive().drive().trace("pci_nvme_write");
     let outcome = machine.trace("pci_nvme_get_log").run(|| {
         let node = disk(1, 1);
         disk(0, 1);

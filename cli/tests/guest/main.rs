@@ -20,7 +20,11 @@ mod recovery;
 mod serve;
 mod toolkit;
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
 
 use common::Run;
 use vroom_guest::shell;
@@ -44,6 +48,14 @@ fn as_nobody(arguments: &str) -> Run {
         .output()
         .unwrap()
         .into()
+}
+
+/// Runs vroomctl behind a program that runs another, such as `unshare` or `setpriv`.
+fn behind(wrapper: &[&str], arguments: &str) -> Command {
+    let mut command = common::program(wrapper[0]);
+    command.args(&wrapper[1..]).arg(common::VROOMCTL).args(arguments.split(' '));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
 }
 
 /// Holds a function that is on vfio-pci, as another program would.

@@ -122,6 +122,7 @@ fn lines_give_nvme_clis_answers_and_send_its_commands() {
         data_agrees_through_the_kernel();
         namespaces_come_and_go_unless_in_use();
         commands_equal_nvme_clis();
+        a_part_of_a_firmware_image_goes_whole_to_its_offset();
         logs_that_qemu_lacks_are_decoded_as_by_nvme_cli();
         nothing_is_sent_without_consent();
         json_agrees_on_both_paths(JSON_LINES);
@@ -277,7 +278,7 @@ fn commands_equal_nvme_clis() {
         "attach-ns DEV -n 3 -c 0,1,0x41",
         "detach-ns DEV -n 2 -c 0",
         "fw-download DEV -f /run/image",
-        "fw-download DEV -f /run/image -x 8192 -o 1024",
+        "fw-download DEV -f /run/image -x 8192",
         "fw-commit DEV -s 2 -a 1",
         "fw-commit DEV --action=6 --bpid=1",
         "device-self-test DISK -s 2",
@@ -319,6 +320,17 @@ fn commands_equal_nvme_clis() {
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
     assert!(fs::read("/run/telemetry").unwrap() == log_page(0x08));
+}
+
+/// nvme-cli skipped into the file from 2.3 to 2.5, and neither before nor after.
+fn a_part_of_a_firmware_image_goes_whole_to_its_offset() {
+    fs::write("/run/part", [[1; 4096], [2; 4096]].concat()).unwrap();
+    let (run, mut sent) =
+        on_full_drive(VROOMCTL, "fw-download DEV -f /run/part -O 1024 --destroy S0");
+    run.succeeds();
+    sent.retain(|sent| !only_reads(sent));
+    let pieces: Vec<_> = sent.iter().map(|piece| (piece.dwords[1], piece.data[0])).collect();
+    assert_eq!(pieces, [(1024, 1), (2048, 2)]);
 }
 
 fn logs_that_qemu_lacks_are_decoded_as_by_nvme_cli() {

@@ -138,14 +138,13 @@ fn unbind_converges_from_what_others_have_left() {
 
 #[test]
 fn a_killed_run_leaves_nothing_behind_for_the_next() {
-    Machine::default().expecting_kills().drive().drive().run(|| {
+    Machine::default().drive().drive().run(|| {
         let (node, _, before) = (disk(0, 1), disk(1, 1), machine_state());
         let mut killed =
             command(&run_that_binds("runtime: 1h, rate_iops: 10", &node)).spawn().unwrap();
         wait_until("it is bound", || fs::read_to_string(JOURNAL).is_ok_and(|it| it.contains("S0")));
         vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another run has reserved"]);
-        killed.kill().unwrap();
-        killed.wait().unwrap();
+        vroom_guest::kill(&mut killed);
 
         // While somebody holds the abandoned drive, only a run that needs it waits.
         let holder = hold_group(A);
@@ -182,8 +181,7 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
                 && fd.symlink_metadata().is_ok_and(|link| link.permissions().readonly())
         };
         assert!(descriptors(fios[0]).any(is_claim), "fio has not inherited our claim");
-        killed.kill().unwrap();
-        killed.wait().unwrap();
+        vroom_guest::kill(&mut killed);
         wait_until("fio has ended", || fios.iter().all(|&fio| descriptors(fio).count() == 0));
     });
 }

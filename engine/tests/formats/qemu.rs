@@ -23,7 +23,17 @@ const O_DIRECT: i32 = 0o40000;
 const FIRST_FOR_NVME_CLI: usize = 9;
 /// What one of its commands moves. Starting a program is slow in the guest.
 const NVME_CLI_BYTES: usize = 20 << 10;
-const ZONED: [u32; 2] = [20, 21];
+const ZONED: [u32; 3] = [20, 21, 22];
+/// The kernel has no disk for this one, whose metadata is interleaved. Only then does it keep no write
+/// pointers, and may we write to zones through it.
+const ZONED_WITHOUT_DISK: u32 = 22;
+/// What QEMU says of the mismatches and the impossible zone operations that the tests ask for.
+const PROVOKED: [&str; 4] = [
+    "pci_nvme_err_req_status",
+    "pci_nvme_err_invalid_zone_state_transition",
+    "pci_nvme_err_zone_is_full",
+    "pci_nvme_err_insuff_active_res",
+];
 
 /// Runs `work` on the first controller through the kernel, and then bound.
 fn on_both(bound: BackendKind, work: impl Fn(u64, &Drive)) {
@@ -143,19 +153,16 @@ fn zone_reports_agree_with_nvme_cli(bound: BackendKind) {
     let last_reports = std::cell::RefCell::new(Vec::new());
     ZONED.into_iter().for_each(|id| drop(generic_node(id)));
     on_both(bound, |turn, drive| {
-        last_reports.replace(
-            ZONED
-                .map(|id| {
-                    let mut subject = Subject::of(drive.with_namespace(id));
-                    subject.write_zone_deeply(9 * subject.namespace.zones().unwrap().zone_blocks);
-                    subject.mix_zone_operations(turn, 60);
-                    if turn == 0 {
-                        assert_eq!(json!(subject.zones()), zones_of_nvme_cli(id));
-                    }
-                    subject.zones()
-                })
-                .into(),
-        );
+        last_reports.borrow_mut().clear();
+        for id in ZONED.into_iter().filter(|&id| turn > 0 || id == ZONED_WITHOUT_DISK) {
+            let mut subject = Subject::of(drive.with_namespace(id));
+            subject.write_zone_deeply(9 * subject.namespace.zones().unwrap().zone_blocks);
+            subject.mix_zone_operations(turn, 60);
+            if turn == 0 {
+                assert_eq!(json!(subject.zones()), zones_of_nvme_cli(id));
+            }
+            last_reports.borrow_mut().push(subject.zones());
+        }
     });
     // A shutdown closes the open zones.
     for (id, before) in ZONED.into_iter().zip(last_reports.take()) {
@@ -174,7 +181,8 @@ fn zones_of_nvme_cli(id: u32) -> Value {
 
 fn with_formats_and_zones(machine: Machine) -> Machine {
     let sized = |block| format!("logical_block_size={block},physical_block_size={block}");
-    let mut machine = machine.expecting("pci_nvme_err_").controller("mdts=3,zoned.zasl=2");
+    let mut machine =
+        PROVOKED.into_iter().fold(machine, Machine::expecting).controller("mdts=3,zoned.zasl=2");
     for (id, (block, format)) in (1..).zip(FORMATS) {
         machine = machine.namespace(8 << 20, &format!("nsid={id},{},{format}", sized(block)));
     }
@@ -183,6 +191,10 @@ fn with_formats_and_zones(machine: Machine) -> Machine {
     machine
         .namespace(16 << 20, &format!("nsid={},{zones}", ZONED[0]))
         .namespace(16 << 20, &format!("nsid={},{zones},{},ms=8,pi=1", ZONED[1], sized(4096)))
+        .namespace(
+            16 << 20,
+            &format!("nsid={ZONED_WITHOUT_DISK},{zones},{},ms=16,mset=1", sized(4096)),
+        )
 }
 
 /// `VROOM_TEST_FORMATS=qemu-10` runs it on that QEMU, with phys.

@@ -86,7 +86,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// This serves from the test's own process, whose memory then stays locked.
+/// This serves from the test's own process.
 pub fn the_io_path_allocates_nothing() {
     bind("--destroy S0");
     let target: vroom::Target = A.parse().unwrap();
@@ -107,4 +107,7 @@ pub fn the_io_path_allocates_nothing() {
     assert_eq!(device.counters()[0].writes.get(), 200);
     drop(disk);
     assert_eq!(device.stop_if_free().unwrap(), [""; 0]);
+    drop(device);
+    rustix::mm::munlockall().unwrap();
+    unbind();
 }

@@ -1,21 +1,24 @@
-//! `vroomctl serve`, in one boot. `VROOM_TEST_SERVE=full` makes each part longer.
+//! `vroomctl serve`, in two boots. `VROOM_TEST_SERVE=full` makes each part longer.
 
+mod containers;
 mod durability;
 mod footprint;
 mod load;
+mod ports;
+mod sequences;
 mod storage;
+mod swap;
 mod takeover;
 
 use std::{
     env, fs,
     io::{BufRead, BufReader},
-    process::Child,
-    time::Instant,
+    process::{Child, Command},
 };
 
-use vroom_guest::{Machine, shell};
+use vroom_guest::{Machine, Part, debian_kernel, shell};
 
-use crate::{A, common::*};
+use crate::{A, behind, common::*};
 
 const GUEST_MIB: u64 = 448;
 const DMA_MIB: u64 = 48;
@@ -34,16 +37,28 @@ impl Server {
     /// Returns once the device is usable.
     #[track_caller]
     fn start(arguments: &str) -> Self {
-        let (mut child, mut line) =
-            (command(&format!("serve {arguments}")).spawn().unwrap(), String::new());
+        Self::try_start(&mut command(&format!("serve {arguments}")))
+            .unwrap_or_else(|refusal| panic!("serve {arguments}: {}", refusal.stderr))
+    }
+
+    /// Returns the run of a server that has ended without a device.
+    fn try_start(command: &mut Command) -> Result<Self, Run> {
+        let mut child = command.spawn().unwrap();
+        let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         if !line.starts_with("/dev/ublkb") {
-            panic!(
-                "serve {arguments}: {line}{}",
-                Run::from(child.wait_with_output().unwrap()).stderr
-            );
+            return Err(child.wait_with_output().unwrap().into());
         }
-        Self { child, disk: line.trim_end().into() }
+        Ok(Self { child, disk: line.trim_end().into() })
+    }
+
+    /// The next line on its standard error.
+    fn says(&mut self) -> String {
+        let mut line = String::new();
+        // A larger buffer would swallow what follows the line.
+        let mut errors = BufReader::with_capacity(1, self.child.stderr.as_mut().unwrap());
+        errors.read_line(&mut line).unwrap();
+        line
     }
 
     fn sysfs_path(&self, file: &str) -> String {
@@ -57,15 +72,16 @@ impl Server {
     /// Kills it, and starts the next without waiting for its end.
     #[track_caller]
     fn restart(mut self, arguments: &str) -> Self {
+        vroom_guest::announce_kill();
         self.child.kill().unwrap();
         let next = Self::start(arguments);
-        assert_eq!(next.disk, self.kill());
+        self.child.wait().unwrap();
+        assert_eq!(next.disk, self.disk);
         next
     }
 
     fn kill(mut self) -> String {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
+        vroom_guest::kill(&mut self.child);
         self.disk
     }
 
@@ -87,34 +103,92 @@ fn unbind() -> String {
     vroom_guest::disk(0, 1)
 }
 
+/// Runs vroomctl as in a container, which has a `/run` of its own. `script` may hide more.
+fn with_other_run(script: &str, arguments: &str) -> Command {
+    let script = format!(
+        "mkdir -p /run/vroom /run/container; mount --bind /run/container /run/vroom; {script}
+        exec \"$0\" \"$@\""
+    );
+    behind(&["unshare", "--mount", "sh", "-ec", &script], arguments)
+}
+
+/// A mount that a part has left would keep its device.
+fn ensure_no_device_is_left() {
+    assert_eq!(shell("ls /dev | grep 'ublk[bc]' || true"), "");
+}
+
+/// Debian 12's kernel has no ublk.
+fn has_ublk() -> bool {
+    debian_kernel().as_deref() != Some("stock")
+}
+
+fn load_ublk() {
+    shell("test -e /dev/ublk-control || modprobe ublk_drv");
+}
+
+/// Makes a [`Part`] that checks for leftovers at its end.
+macro_rules! part {
+    ($name:literal, $work:path) => {
+        ($name, || {
+            load_ublk();
+            $work();
+            ensure_no_device_is_left();
+        })
+    };
+}
+
 #[test]
 fn a_served_drive_is_real_storage() {
     // Whether so small a machine can spare hugepages later depends on what has just been freed.
-    let (memory, pool) = (format!("{GUEST_MIB}M"), format!("hugepages={}", DMA_MIB / 2));
-    let machine =
-        Machine::default().expecting_kills().options(&["--memory", &memory, "--append", &pool]);
-    machine.controller("").namespace(2 << 30, "").run(|| {
-        let parts: [(&str, fn()); 10] = [
-            ("refusals", storage::what_cannot_be_served_is_refused),
-            ("file systems", storage::file_systems_and_programs_run_on_it),
-            ("faults", storage::limits_and_errors_reach_the_kernel),
-            ("protection", storage::protected_namespaces_are_plain_blocks),
-            ("kills", takeover::a_load_outlives_its_servers),
-            ("odd moments", takeover::a_server_can_die_at_odd_moments),
-            ("objections", takeover::a_drive_that_may_have_lost_writes_is_not_taken_over),
-            ("power cuts", durability::what_was_synced_survives_a_power_cut),
-            ("memory", footprint::it_needs_no_memory_and_no_time_when_idle),
-            ("allocations", footprint::the_io_path_allocates_nothing),
-        ];
-        let only = env::var("VROOM_TEST_SERVE_PARTS").unwrap_or_default();
-        for (name, part) in
-            parts.into_iter().filter(|(name, _)| only.is_empty() || only.contains(name))
-        {
-            let started = Instant::now();
-            part();
-            println!("{name}: {:.1?}", started.elapsed());
-        }
-        let complaints = shell("dmesg | grep -E -A20 'WARNING:|BUG:|Oops' || true");
-        assert_eq!(complaints + &shell("ls /dev | grep 'ublk[bc]' || true"), "");
-    });
+    let pool = format!("hugepages={}", DMA_MIB / 2);
+    // Debian's kernels take more memory for themselves.
+    let memory = format!("{}M", GUEST_MIB + debian_kernel().map_or(0, |_| 192));
+    let machine = Machine::default().options(&["--memory", &memory, "--append", &pool]);
+    let machine = machine.controller("").namespace(2 << 30, "");
+    if !has_ublk() {
+        return machine.run_parts(&[("no ublk", storage::a_kernel_without_ublk_is_named)]);
+    }
+    let mut parts: Vec<Part> = vec![
+        part!("refusals", storage::what_cannot_be_served_is_refused),
+        part!("file systems", storage::file_systems_and_programs_run_on_it),
+        part!("faults", storage::limits_and_errors_reach_the_kernel),
+        part!("lost namespace", storage::a_namespace_that_goes_fails_all_io),
+        part!("protection", storage::protected_namespaces_are_plain_blocks),
+        part!("kills", takeover::a_load_outlives_its_servers),
+        part!("odd moments", takeover::a_server_can_die_at_odd_moments),
+        part!("objections", takeover::a_drive_that_may_have_lost_writes_is_not_taken_over),
+        part!("replaced image", takeover::a_replaced_image_is_not_taken_over),
+        part!("stray signals", takeover::a_stray_signal_does_not_end_a_server),
+        part!("missing record", containers::a_waiting_device_is_seen_without_its_record),
+        part!("mount namespace", containers::a_server_keeps_no_mount_alive),
+        part!("pid namespace", containers::a_hidden_user_keeps_the_device),
+        part!("power cuts", durability::what_was_synced_survives_a_power_cut),
+        part!("memory", footprint::it_needs_no_memory_and_no_time_when_idle),
+        // These two leave traces: the test's own process ignores some signals, and a dead swap area stays on.
+        part!("allocations", footprint::the_io_path_allocates_nothing),
+        part!("swap", swap::nothing_of_ours_waits_for_swap_on_the_device),
+    ];
+    if debian_kernel().is_some() {
+        parts.insert(0, part!("partition scan", takeover::a_server_can_die_in_the_partition_scan));
+    }
+    machine.run_parts(&parts);
+}
+
+#[test]
+fn a_second_port_is_no_second_way_in() {
+    let port = "subsys=s,serial=S0";
+    let machine = Machine::default().qemu("-device", "nvme-subsys,id=s").controller(port);
+    let machine = machine.namespace(32 << 20, "shared=on").controller(port).drive();
+    let mut parts: Vec<Part> = vec![
+        ("writer", ports::unbind_waits_for_a_writer_on_the_other_port),
+        ("phys writer", ports::a_killed_phys_writer_keeps_the_other_port_unused),
+    ];
+    if has_ublk() {
+        parts.extend::<[Part; _]>([
+            part!("server", ports::unbind_waits_for_a_device_on_the_other_port),
+            part!("kernel's port", ports::a_namespace_that_the_kernel_reaches_is_not_served),
+            part!("sequences", sequences::no_sequence_loses_a_synced_file),
+        ]);
+    }
+    machine.run_parts(&parts);
 }

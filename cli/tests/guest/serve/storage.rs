@@ -19,6 +19,25 @@ use super::{
 };
 use crate::{A, as_nobody, common::*};
 
+pub fn a_kernel_without_ublk_is_named() {
+    vroom_guest::disk(0, 1);
+    vroomctl("serve emu").exits(3, &["no ublk driver", "Linux 6.12 or later"]);
+    vroomctl("doctor").prints(&["no ublk driver"]);
+}
+
+pub fn a_namespace_that_goes_fails_all_io() {
+    let mut server = Server::start("emu,size=4m,fault=vanish_namespace@20");
+    let disk = open_direct(&server.disk);
+    let mut block = Block::of(1);
+    let errno = |failed: std::io::Result<()>| Errno::from_io_error(&failed.unwrap_err());
+    assert_eq!(errno((0..20).try_for_each(|_| disk.write_all_at(&block.0, 0))), Some(Errno::IO));
+    assert_eq!(errno(disk.sync_all()), Some(Errno::IO));
+    assert_eq!(errno(disk.read_exact_at(&mut block.0, 0)), Some(Errno::IO));
+    assert!(server.says().contains("the namespace is gone"));
+    drop(disk);
+    server.stop().exits(1, &[]);
+}
+
 pub fn what_cannot_be_served_is_refused() {
     let disk = vroom_guest::disk(0, 1);
     vroomctl(&format!("serve {disk} --read-only")).exits(3, &["block device already", &disk]);

@@ -17,6 +17,8 @@ use super::{
 use crate::{A, common::*};
 
 pub fn a_load_outlives_its_servers() {
+    // Debian's kernels may lack IOMMUFD.
+    let iommu_backends = ["vfio", vroom_guest::debian_kernel().map_or("iommufd", |_| "auto")];
     for &backend in scaled(&["auto"][..], &["auto", "phys"]) {
         bind(&format!("--backend {backend} --destroy S0"));
         let mut server = Server::start(&format!("{A} --queues 2"));
@@ -33,7 +35,7 @@ pub fn a_load_outlives_its_servers() {
         };
         for kill in 0..scaled(2, 20) {
             go_on();
-            let other = if backend == "phys" { backend } else { ["vfio", "iommufd"][kill % 2] };
+            let other = if backend == "phys" { backend } else { iommu_backends[kill % 2] };
             server = server.restart(&format!("{A} --backend {other}"));
         }
         go_on();
@@ -78,12 +80,18 @@ pub fn a_server_can_die_at_odd_moments() {
     // This waits for the kernel's clean-up, which takes any number of control commands.
     vroomctl(&format!("serve {image} --read-only")).exits(2, &["is writable"]);
 
-    // These are the control commands between which none, one and both of the queues are taken over.
-    for command in 5..=7 {
-        let mut strace = program("strace");
-        strace.arg(format!("-einject=io_uring_setup:signal=KILL:when={command}"));
-        let killed = strace.args(["-etrace=io_uring_setup", VROOMCTL, "serve", image]).output();
-        assert!(Run::from(killed.unwrap()).stderr.contains("killed by SIGKILL"));
+    // A takeover saves its record, and then sends four control commands, each through a new ring.
+    // Before the last three, none, one and both of the queues have been taken over.
+    for control_command in 2..=4 {
+        let mut rings_since_saving = None;
+        vroom_guest::kill_before(&mut command(&format!("serve {image}")), |call| {
+            match call {
+                libc::SYS_fsync => rings_since_saving = Some(0),
+                libc::SYS_io_uring_setup => rings_since_saving = rings_since_saving.map(|n| n + 1),
+                _ => {}
+            }
+            rings_since_saving == Some(control_command)
+        });
     }
     let server = Server::start(image);
     assert!(server.disk == disk && dd.wait().unwrap().success());
@@ -114,4 +122,45 @@ pub fn a_drive_that_may_have_lost_writes_is_not_taken_over() {
         assert!(waiting.join().unwrap().is_err() && !fs::exists(disk).unwrap());
     }
     json(&format!("zero {image} --all"));
+}
+
+/// Only a ublk that can start a disk without scanning it gets through this.
+pub fn a_server_can_die_in_the_partition_scan() {
+    let image = "emu,file=/run/scan.img,size=4m";
+    let server = Server::start(image);
+    shell(&format!("echo ,1M | sfdisk --quiet {}", server.disk));
+    server.stop().succeeds();
+
+    let mut stalled = command(&format!("serve {image},fault=stall@1+")).spawn().unwrap();
+    let reads = || fs::read_to_string("/sys/class/block/ublkb0/inflight").unwrap_or_default();
+    wait_until("the scan waits", || reads().split_whitespace().next().is_some_and(|n| n != "0"));
+    vroom_guest::kill(&mut stalled);
+    let server = Server::start(image);
+    wait_until("the scan has ended", || fs::exists("/dev/ublkb0p1").unwrap());
+    server.stop().succeeds();
+    fs::remove_file("/run/scan.img").unwrap();
+}
+
+pub fn a_replaced_image_is_not_taken_over() {
+    let image = "emu,file=/run/a.img,size=1m";
+    json("zero emu,file=/run/other.img,size=1m --all");
+    for serve in [image.to_owned(), format!("{image} --read-only")] {
+        // The takeover of an image that has not changed works.
+        let disk = Server::start(&serve).restart(&serve).kill();
+        shell("cp /run/other.img /run/a.img");
+        let refusal = Server::try_start(&mut command(&format!("serve {serve}"))).err().unwrap();
+        refusal.exits(3, &["image has been replaced"]);
+        vroomctl(&format!("serve {disk} --give-up")).succeeds();
+    }
+    shell("rm /run/{a,other}.img");
+}
+
+pub fn a_stray_signal_does_not_end_a_server() {
+    let server = Server::start("emu,size=1m");
+    let pid = server.child.id();
+    shell(&format!(
+        "for name in USR2 ALRM QUIT TSTP PWR XCPU RTMIN+3; do kill -s $name {pid}; done"
+    ));
+    open_direct(&server.disk).write_all_at(&Block::of(1).0, 0).unwrap();
+    server.stop().succeeds();
 }

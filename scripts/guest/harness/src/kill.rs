@@ -1,13 +1,16 @@
-//! Kills a program at an exact point among the changes that it makes to the machine.
+//! Kills a program: at once, or at an exact point among the changes that it makes to the machine.
 //!
-//! The program is traced, so it needs no hook of its own, and no change can be left out by mistake.
+//! For the latter the program is traced, so it needs no hook of its own, and no change can be left out by mistake.
 
 use std::{
     fs,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
 };
 
-use crate::tracee::{Stop, Tracee};
+use crate::{
+    announce_kill,
+    tracee::{Stop, Tracee},
+};
 
 /// System calls that change the machine, whatever their arguments.
 const CHANGES: &[libc::c_long] = &[
@@ -17,6 +20,26 @@ const CHANGES: &[libc::c_long] = &[
     #[cfg(target_arch = "x86_64")]
     libc::SYS_chown,
 ];
+
+/// Kills a program that may be driving a controller, and waits for its end.
+pub fn kill(child: &mut Child) {
+    announce_kill();
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+/// Runs a program, and kills it before the first system call of its main thread whose number
+/// `is_the_one`. It must get that far.
+pub fn kill_before(command: &mut Command, mut is_the_one: impl FnMut(libc::c_long) -> bool) {
+    let tracee = Tracee::start(command.stdout(Stdio::null()).stderr(Stdio::inherit()));
+    loop {
+        match tracee.resume() {
+            Stop::Ended(status) => panic!("the program has ended first, with {status}"),
+            Stop::Entering { number, .. } if is_the_one(number) => return tracee.kill(),
+            _ => {}
+        }
+    }
+}
 
 /// Runs a program that must succeed unless it is killed. Point 0 is just before its first change,
 /// 1 just after that, and so on. A change is a write to sysfs, a mount, an unmount or a `chown`.

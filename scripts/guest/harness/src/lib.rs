@@ -4,26 +4,32 @@
 //! and ends; on the host it returns what QEMU saw. Code that touches devices goes in the closure,
 //! which never runs outside the guest.
 
+mod complaints;
 mod deadline;
 mod kill;
 mod mock;
+mod parts;
 mod tracee;
 
 use std::{
+    collections::HashSet,
     env, fs,
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
-    process::{self, Command},
+    process::{self, Command, Stdio},
     thread,
     time::Duration,
 };
 
 use tempfile::TempDir;
 
+use self::complaints::{CONTROLLER_STARTED, MARK_EVENT};
 pub use self::{
+    complaints::{announce_kill, provoking},
     deadline::Deadline,
-    kill::kill_at,
+    kill::{kill, kill_at, kill_before},
     mock::{Answer, Sent, mocked},
+    parts::Part,
 };
 
 const FINISHED: &str = "the guest's part has finished";
@@ -39,6 +45,11 @@ pub fn address(index: usize) -> String {
 /// Whether this process runs in the guest.
 pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").unwrap().contains("vroom.test_guest")
+}
+
+/// The kernel that the guests boot, if `VROOM_TEST_KERNEL` names one of Debian's: `stock` or `newest`.
+pub fn debian_kernel() -> Option<String> {
+    env::var("VROOM_TEST_KERNEL").ok()
 }
 
 /// Runs a bash script in the guest, and returns its output. Any failing command fails the test.
@@ -111,8 +122,25 @@ impl Outcome {
 
     /// The file behind the `index`th namespace that was added.
     pub fn image(&self, index: usize) -> PathBuf {
-        self.directory.path().join(format!("image{index}"))
+        image(&self.directory, index)
     }
+}
+
+fn image(directory: &TempDir, index: usize) -> PathBuf {
+    directory.path().join(format!("image{index}"))
+}
+
+/// What one boot has printed and traced.
+struct Boot {
+    has_finished: bool,
+    output: String,
+    trace: String,
+}
+
+/// Ends the test in the guest, in a way that the host takes for success.
+fn finish() -> ! {
+    println!("{FINISHED}");
+    process::exit(0)
 }
 
 impl Default for Machine {
@@ -145,21 +173,17 @@ impl Machine {
         self.qemu("-trace", event)
     }
 
-    /// Allows an error event that the test provokes. Any other fails it.
+    /// Allows an error event, by its whole name, throughout the test. Any other fails it, unless it is
+    /// [provoked](provoking) or follows a [kill](announce_kill).
     pub fn expecting(mut self, event: &'static str) -> Self {
         self.expected_events.push(event);
         self
     }
 
-    /// Allows what follows a driver's death with I/O in flight: the kernel turns bus mastering off,
-    /// and the controller can neither fetch commands nor post completions.
-    pub fn expecting_kills(self) -> Self {
-        self.expecting("pci_nvme_err_addr_").expecting("pci_nvme_err_cfs")
-    }
-
     /// Adds a controller. Unless `properties` say otherwise, the first has the serial `S0`.
     pub fn controller(mut self, properties: &str) -> Self {
-        let (index, slot) = (self.controllers, FIRST_SLOT + self.controllers);
+        let index = self.controllers;
+        let slot = FIRST_SLOT + index;
         self.controllers += 1;
         let device = format!("nvme,id=c{index},serial=S{index},addr={slot:#x},{properties}");
         self.qemu("-device", device.trim_end_matches(','))
@@ -167,15 +191,27 @@ impl Machine {
 
     /// Adds a namespace of `bytes`, in a sparse file, to the last controller.
     pub fn namespace(self, bytes: u64, properties: &str) -> Self {
-        let image = self.directory.path().join(format!("image{}", self.backends));
-        fs::File::create(&image).unwrap().set_len(bytes).unwrap();
-        let backend = format!("file={},format=raw,discard=unmap,cache=unsafe", image.display());
+        let backend = self.new_image(bytes);
         self.namespace_on(&backend, properties)
+    }
+
+    /// The same, with one of QEMU's throttling limits, such as `iops-write=10`.
+    pub fn throttled_namespace(self, bytes: u64, limit: &str) -> Self {
+        let backend = format!("{},throttling.{limit}", self.new_image(bytes));
+        self.namespace_on(&backend, "")
+    }
+
+    /// Makes the file for the next namespace, and returns its `-drive` options.
+    fn new_image(&self, bytes: u64) -> String {
+        let image = image(&self.directory, self.backends);
+        fs::File::create(&image).unwrap().set_len(bytes).unwrap();
+        format!("file={},format=raw,discard=unmap,cache=unsafe", image.display())
     }
 
     /// Adds a namespace on the given `-drive` options to the last controller.
     pub fn namespace_on(mut self, backend: &str, properties: &str) -> Self {
-        let (index, controller) = (self.backends, self.controllers - 1);
+        let index = self.backends;
+        let controller = self.controllers - 1;
         self.backends += 1;
         let device = format!("nvme-ns,bus=c{controller},drive=d{index},{properties}");
         self.qemu("-drive", &format!("if=none,id=d{index},{backend}"))
@@ -200,8 +236,7 @@ impl Machine {
     }
 
     fn blank_images(&self) {
-        let paths =
-            (0..self.backends).map(|index| self.directory.path().join(format!("image{index}")));
+        let paths = (0..self.backends).map(|index| image(&self.directory, index));
         for path in paths.filter(|path| path.exists()) {
             let bytes = path.metadata().unwrap().len();
             fs::File::create(path).unwrap().set_len(bytes).unwrap();
@@ -213,14 +248,65 @@ impl Machine {
         if is_guest() {
             Deadline::for_this_test();
             in_guest();
-            println!("{FINISHED}");
-            process::exit(0);
+            finish();
         }
-        let log = self.directory.path().join("trace");
-        let machine = (self.qemu("-D", log.to_str().unwrap()))
-            .trace("pci_nvme_ub_*")
-            .trace("pci_nvme_err_*")
-            .trace("pci_nvme_mmio_start_success");
+        let Boot { has_finished, output, trace } = self.boot(&[]);
+        assert!(has_finished, "the guest's part failed");
+        let complaints = self.complaints(&trace);
+        assert!(complaints.is_empty(), "QEMU complains: {complaints:#?}");
+        Outcome { output, trace, directory: self.directory }
+    }
+
+    /// The first line of each event that QEMU should not have traced, for each part of the test.
+    fn complaints(&self, trace: &str) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let mut found = complaints::unexpected(trace, &self.expected_events);
+        found.retain(|complaint| seen.insert((complaint.part, complaint.line.split(' ').next())));
+        found.iter().map(|complaint| format!("{} {}", complaint.part, complaint.line)).collect()
+    }
+
+    /// Runs this test in a new guest, on blank drives, with these `NAME=value` in its environment.
+    fn boot(&self, settings: &[String]) -> Boot {
+        let (mut output, mut errors) = self.boot_once(settings);
+        if !output.contains(FINISHED) && errors.contains(LOST_TIMER) {
+            // The runner would capture `eprintln`, and hide it after a pass.
+            let _ =
+                writeln!(io::stderr(), "a guest's CPU lost its timer, so the guest boots again");
+            (output, errors) = self.boot_once(settings);
+        }
+        print!("{output}{errors}");
+        let has_finished = output.contains(FINISHED);
+        let trace = fs::read(self.directory.path().join("trace")).unwrap_or_default();
+        let trace = String::from_utf8_lossy(&trace).into_owned();
+        assert!(
+            !has_finished || trace.contains(CONTROLLER_STARTED),
+            "QEMU's tracing does not work"
+        );
+        Boot { has_finished, output, trace }
+    }
+
+    /// Returns the guest's standard output and standard error.
+    fn boot_once(&self, settings: &[String]) -> (String, String) {
+        self.blank_images();
+        let mut errors = tempfile::tempfile().unwrap();
+        let mut vm = self.command(settings);
+        let mut vm = vm.stdout(Stdio::piped()).stderr(errors.try_clone().unwrap()).spawn().unwrap();
+        let mut output = String::new();
+        for line in BufReader::new(vm.stdout.take().unwrap()).split(b'\n') {
+            output += &(String::from_utf8_lossy(&line.unwrap()) + "\n");
+            if output.lines().next_back().is_some_and(|line| line.contains(parts::FAILED)) {
+                // The panic's message takes a moment to come through on standard error.
+                thread::sleep(Duration::from_secs(1));
+                Command::new("kill").arg(vm.id().to_string()).status().unwrap();
+            }
+        }
+        vm.wait().unwrap();
+        let mut bytes = Vec::new();
+        errors.rewind().and_then(|()| errors.read_to_end(&mut bytes)).unwrap();
+        (output, String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn command(&self, settings: &[String]) -> Command {
         let mut vm = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vm"));
         vm.args([
             "--no-build",
@@ -230,47 +316,17 @@ impl Machine {
             "20m",
             "--append",
             "vroom.test_guest",
-        ])
-        .args(&machine.options)
-        .arg("env")
-        .args(
-            env::vars()
-                .filter(|(name, _)| name.starts_with("VROOM_TEST_"))
-                .map(|(name, value)| format!("{name}={value}")),
-        )
-        .arg(env::current_exe().unwrap())
-        // With more threads, the runner wakes after a minute, and upsets a count of allocations.
-        .args([
-            "--test-threads=1",
-            "--exact",
-            "--nocapture",
-            thread::current().name().unwrap(),
         ]);
-        let mut ran = vm.output().unwrap();
-        if ran.status.code() == Some(124)
-            && String::from_utf8_lossy(&ran.stderr).contains(LOST_TIMER)
-        {
-            // The runner would capture `eprintln`, and hide it after a pass.
-            let _ =
-                writeln!(io::stderr(), "a guest's CPU lost its timer, so the guest boots again");
-            machine.blank_images();
-            ran = vm.output().unwrap();
+        vm.args(debian_kernel().map(|kernel| format!("--{kernel}-kernel"))).args(&self.options);
+        vm.args(["--qemu", "-D", "--qemu"]).arg(self.directory.path().join("trace"));
+        for event in ["pci_nvme_ub_*", "pci_nvme_err_*", CONTROLLER_STARTED, MARK_EVENT] {
+            vm.args(["--qemu", "-trace", "--qemu", event]);
         }
-        let [output, errors] =
-            [ran.stdout, ran.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        print!("{output}{errors}");
-        assert!(ran.status.success() && output.contains(FINISHED), "the guest's part failed");
-
-        let trace = fs::read_to_string(log).unwrap();
-        let outcome = Outcome { output, trace, directory: machine.directory };
-        assert!(outcome.count("pci_nvme_mmio_start_success") > 0, "QEMU's tracing does not work");
-        let is_complaint =
-            |line: &&str| line.starts_with("pci_nvme_ub_") || line.starts_with("pci_nvme_err_");
-        let is_unexpected =
-            |line: &&str| !machine.expected_events.iter().any(|event| line.starts_with(event));
-        let complaints: Vec<_> =
-            outcome.trace.lines().filter(is_complaint).filter(is_unexpected).take(20).collect();
-        assert!(complaints.is_empty(), "QEMU complains: {complaints:#?}");
-        outcome
+        let inherited = env::vars().filter(|(name, _)| name.starts_with("VROOM_TEST_"));
+        vm.arg("env").args(inherited.map(|(name, value)| format!("{name}={value}"))).args(settings);
+        // With more threads, the runner wakes after a minute, and upsets a count of allocations.
+        vm.arg(env::current_exe().unwrap()).args(["--test-threads=1", "--exact", "--nocapture"]);
+        vm.arg(thread::current().name().unwrap());
+        vm
     }
 }

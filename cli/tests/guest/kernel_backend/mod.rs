@@ -1,10 +1,18 @@
 //! I/O on a drive that the kernel keeps.
 
+mod beliefs;
+mod commands;
+mod interference;
+
 use vroom_guest::{Machine, disk, shell};
 
 use crate::{A, B, common::*};
 
 const FEW: &str = "--number-ios 200";
+/// The controllers of [`the_kernel_and_vroom_do_not_surprise_each_other`].
+const PLAIN: usize = 0;
+const SLOW: usize = 1;
+const ZONED: usize = 2;
 
 fn a_fresh_machine_needs_one_command(node: &str) {
     let generic = node.replace("nvme", "ng");
@@ -31,9 +39,13 @@ fn a_fresh_machine_needs_one_command(node: &str) {
     let advice = no_pages.stderr.split_once("fix: ").unwrap().1.replace("sudo ", "");
     shell(advice.split_once(", or").unwrap().0);
     json(&format!("bench {A} --page-size 2m {FEW}"));
-    shell("echo 0 >/proc/sys/vm/nr_hugepages; echo 2 >/proc/sys/kernel/io_uring_disabled");
-    vroomctl(&format!("bench {A}")).exits(3, &["io_uring is disabled", "sysctl"]);
-    shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
+    shell("echo 0 >/proc/sys/vm/nr_hugepages");
+    // Linux 6.1 cannot turn io_uring off.
+    if vroom_guest::debian_kernel().as_deref() != Some("stock") {
+        shell("echo 2 >/proc/sys/kernel/io_uring_disabled");
+        vroomctl(&format!("bench {A}")).exits(3, &["io_uring is disabled", "sysctl"]);
+        shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
+    }
 }
 
 fn writes_reach_the_block_device_and_its_partition_table(node: &str, other: &str) {
@@ -141,6 +153,11 @@ fn what_the_kernel_backend_writes_reads_back_through_vfio_and_the_reverse() {
         disk(0, 1);
         disk(1, 1);
         assert!(warns(&json(&format!("bench {A} {FEW}")), "2 paths"));
+        let reader = start_bench(&format!("{A} --rate-iops 50 --runtime 1h"));
+        shell(&format!("echo {B} >/sys/bus/pci/drivers/nvme/unbind"));
+        assert!(warns(&signal(reader, "INT").json(), "change in the kernel's paths"));
+        shell(&format!("echo {B} >/sys/bus/pci/drivers/nvme/bind"));
+        disk(1, 1);
         shell("head -c 1M /dev/urandom >/run/first; head -c 1M /dev/urandom >/run/second");
         json(&format!("write {A} --offset 0 --input /run/first --destroy S0"));
         json(&format!("bind {A} {B}"));
@@ -151,4 +168,29 @@ fn what_the_kernel_backend_writes_reads_back_through_vfio_and_the_reverse() {
         json(&format!("read {A} --length 1m --output /run/back2"));
         shell("cmp /run/first /run/back; cmp /run/second /run/back2");
     });
+}
+
+#[test]
+fn the_kernel_and_vroom_do_not_surprise_each_other() {
+    Machine::default()
+        .drive()
+        .controller("")
+        .throttled_namespace(16 << 20, "iops-write=10")
+        .controller("")
+        .namespace(512 << 20, "zoned=on,zoned.zone_size=64K")
+        .run_parts(&[
+            ("killed writer", interference::the_claim_outlasts_the_writes_of_a_killed_process),
+            ("short timeout", interference::a_short_timeout_needs_an_unused_drive),
+            ("resets", interference::the_kernels_resets_are_counted),
+            ("resets under fio", interference::a_reset_under_stock_fio_fails_its_case),
+            ("format", interference::a_format_ends_a_run),
+            ("partition cache", beliefs::an_open_partition_forgets_its_cache),
+            ("dirty pages", beliefs::a_read_finds_what_was_not_synced),
+            ("read-only", beliefs::a_read_only_disk_is_not_written),
+            ("zones", beliefs::the_kernel_knows_the_write_pointers),
+            ("few tags", commands::no_write_is_lost_while_the_kernel_is_out_of_tags),
+            ("probe", commands::the_probe_names_a_buffer_that_is_registered),
+            ("long report", commands::a_long_report_is_split_for_the_kernel),
+            ("permissions", commands::root_is_not_told_to_use_sudo),
+        ]);
 }

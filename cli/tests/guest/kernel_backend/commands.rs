@@ -1,0 +1,52 @@
+//! Our commands get through the kernel's driver whole, or fail with the true cause.
+
+use std::fs;
+
+use vroom_guest::{debian_kernel, disk, shell};
+
+use super::{PLAIN, ZONED};
+use crate::{behind, common::*};
+
+/// With few tags, io_uring tries most commands a second time, from a worker thread.
+pub fn no_write_is_lost_while_the_kernel_is_out_of_tags() {
+    let node = disk(PLAIN, 1);
+    let tags = format!("{}/queue/nr_requests", node.replace("/dev", "/sys/block"));
+    let before = fs::read_to_string(&tags).unwrap();
+    fs::write(&tags, "4").unwrap();
+    for completion in ["poll", "interrupt"] {
+        let run = "--rw write --iodepth 100 --number-ios 3000 --verify --destroy S0";
+        let result = json(&format!("bench {node} {run} --completion {completion}"));
+        assert_eq!(number(&result, "/verified_bytes"), 3000.0 * 4096.0);
+    }
+    fs::write(&tags, before).unwrap();
+}
+
+/// Linux 6.13 and 6.14, which Debian never had, fail a command that names an empty buffer slot.
+pub fn the_probe_names_a_buffer_that_is_registered() {
+    let strace = ["strace", "-e", "trace=io_uring_enter,io_uring_register"];
+    let flush = format!("flush {}", disk(PLAIN, 1));
+    let calls = Run::from(behind(&strace, &flush).output().unwrap()).succeeds().stderr;
+    let (before_the_probe, _) = calls.split_once("io_uring_enter").unwrap();
+    assert!(before_the_probe.contains("IORING_REGISTER_BUFFERS_UPDATE"), "{calls}");
+}
+
+/// Behind an IOMMU, the kernel passes at most 128 KiB through at once: 2,047 zones.
+pub fn a_long_report_is_split_for_the_kernel() {
+    let report = json(&format!("zone report {}", disk(ZONED, 1)));
+    assert_eq!(list(&report, "/zones").len(), 8192);
+}
+
+pub fn root_is_not_told_to_use_sudo() {
+    let node = disk(PLAIN, 1);
+    let without_capability = ["setpriv", "--bounding-set=-sys_admin"];
+    let run =
+        Run::from(behind(&without_capability, &format!("log smart {node}")).output().unwrap());
+    run.exits(3, &["lacks the host's CAP_SYS_ADMIN"]);
+
+    // Linux 6.1 may still let this through, and QEMU has no APST.
+    if debian_kernel().as_deref() != Some("stock") {
+        shell("head -c 256 /dev/zero >/run/table");
+        vroomctl(&format!("set-feature {node} -f 0x0c -v 0 -d /run/table --destroy S0"))
+            .exits(3, &["Linux lets nobody set feature 0x0c", "bind"]);
+    }
+}
