@@ -23,7 +23,8 @@ use crate::{
 pub struct Drive {
     pub(crate) holding: Arc<Holding>,
     pub(crate) controller: Arc<Controller>,
-    /// Taken before the first write. The controller keeps it too, for as long as any queue lives.
+    /// Our exclusive claim on the drive, taken before the first write. The controller holds a
+    /// reference too, so that the claim lasts as long as any queue.
     pub(crate) claim: Arc<Mutex<Claim>>,
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) origin: Arc<Origin>,
@@ -48,7 +49,8 @@ impl Drive {
         self.stop = flag;
     }
 
-    /// Drops this handle. If it was the last, the controller shuts down, and this fails if that does.
+    /// Drops this handle. If it was the last one, shuts the controller down and returns any error
+    /// from the shutdown.
     pub fn close(self) -> Result<()> {
         let shutdown = self.shutdown();
         drop(self);
@@ -60,7 +62,7 @@ impl Drive {
         self.controller.shutdown.clone()
     }
 
-    /// What the controller says of itself and its namespaces.
+    /// The Identify data of the controller and its namespaces.
     pub fn inventory(&self) -> &Inventory {
         &self.controller.inventory
     }
@@ -146,25 +148,27 @@ impl Drive {
         })
     }
 
-    /// Starts a thread that [answers](crate::holder) other processes for this drive, until its last
-    /// clone is dropped. `name` is the one that it was opened by. A second call does nothing.
+    /// Starts a thread that [answers](crate::holder) other processes' requests for this drive,
+    /// until the last clone is dropped. `name` is the name that the drive was opened by. A second
+    /// call does nothing.
     pub fn answer(&self, name: &DeviceName) -> Result<()> {
         let own = self.function().map(|function| Ok(Key::Pci(function.address())));
         let key = own.unwrap_or_else(|| name.holder_key())?;
         self.holding.answer(key, &name.to_string(), &self.controller, self.backend())
     }
 
-    /// For publishing counters, and for recording the commands that are served.
+    /// The server that answers other processes. Use it to publish counters, and to record the admin
+    /// commands that it runs for them.
     pub fn holding(&self) -> &Holding {
         &self.holding
     }
 
-    /// Its resets, timeouts and asynchronous events so far.
+    /// The controller's resets, timeouts and asynchronous events so far.
     pub fn health(&self) -> Health {
         self.controller.health()
     }
 
-    /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
+    /// Resets the controller. Each queue then rebuilds itself, and resends its commands in flight.
     pub fn reset(&self) -> Result<()> {
         self.controller.reset()
     }
@@ -174,7 +178,7 @@ impl Drive {
         self.controller.registers()
     }
 
-    /// How long it can reach a buffer.
+    /// The DMA protection mode, which decides for how long the drive can access a buffer.
     pub fn protection(&self) -> Protection {
         self.controller.options.protection
     }
@@ -187,53 +191,56 @@ impl Drive {
 
     /// Who else uses a drive that the kernel holds, in words. Their I/O competes with ours.
     pub fn other_users(&self) -> Vec<String> {
-        // Once we have claimed it, we would find only our own claim.
+        // Once we have claimed the drive, the only user to be found would be our own claim.
         let view = self.kernel_view().filter(|_| !self.claim.lock().unwrap().is_taken());
         let usage =
             view.map(|view| Usage::of(&view.function, &Journal::load(view.function.host())));
         usage.map_or(Vec::new(), |usage| usage.describe())
     }
 
-    /// Among how many ports the kernel picks one for each command to the selected namespace.
+    /// The number of ports over which the kernel's multipathing spreads the selected namespace's
+    /// commands. It is 1 on the other backends.
     pub fn ports(&self) -> usize {
         let id = self.inventory().select(self.namespace_id).ok().map(|info| info.id);
         self.kernel_view().zip(id).map_or(1, |(view, id)| view.paths_to(id).max(1))
     }
 
-    /// How its new queues wait.
+    /// How queues that are created from now on wait for completions.
     pub fn completion_mode(&self) -> CompletionMode {
         self.completion.unwrap_or_default()
     }
 
-    /// The same drive, whose queues sleep until an interrupt, unless its target has chosen a mode
-    /// or it can have no interrupts.
+    /// A handle whose new queues sleep until an interrupt. The mode stays as it is if the target
+    /// has chosen one, or if interrupts are unavailable.
     pub fn preferring_sleep(&self) -> Self {
         let interrupt =
             || self.controller.enable_interrupts().ok().map(|()| CompletionMode::Interrupt);
         Self { completion: self.completion.or_else(interrupt), ..self.clone() }
     }
 
-    /// How many interrupts its queues have had, unless the kernel takes them.
+    /// How many interrupts the queues have received. `None` on the kernel backend.
     pub fn interrupts(&self) -> Option<u64> {
         self.controller.interrupts()
     }
 
-    /// How its commands name one buffer of this size, unless the kernel chooses that.
+    /// Whether a buffer of this size is described by PRPs or an SGL. `None` on the kernel backend,
+    /// where the kernel chooses.
     pub fn data_pointer(&self, bytes: usize) -> Option<DataPointer> {
         self.controller.data_pointer(bytes)
     }
 
-    /// Where its submission queues are.
+    /// Which memory holds the submission queues.
     pub fn sq_memory(&self) -> SqMemory {
         self.controller.options.sq_memory
     }
 
-    /// Whether its queues use shadow doorbells, unless the kernel chooses that.
+    /// Whether the queues use shadow doorbells. `None` on the kernel backend.
     pub fn shadow_doorbells(&self) -> Option<ShadowDoorbells> {
         self.controller.shadow_doorbells()
     }
 
-    /// What must be named to write to a real drive: its serial number or, if blank, its address.
+    /// The text that a user must give to consent to writes on a real drive: the serial number, or
+    /// the PCI address if the serial number is blank.
     pub fn consent_token(&self) -> Option<String> {
         Some(consent::token(self.function()?, self.inventory()))
     }

@@ -22,18 +22,19 @@ use vroom_host::{DriveKey, KernelView};
 
 use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, Result, dma::Host};
 
-/// The right to serve a drive, which is taken before the drive is opened.
+/// A reservation to serve a drive, which is taken before the drive is opened.
 ///
-/// It makes the calling thread and those that it starts I/O flushers, and starting locks all of the
-/// process's memory and has it ignore stray signals. So a server should be a process of its own, which
-/// never uses its own device, and has [mounts of its own](OwnMounts).
+/// Preparing marks the calling thread, and the threads that it starts, as I/O flushers
+/// (`PR_SET_IO_FLUSHER`). Starting locks all of the process's memory, and makes the process ignore
+/// stray signals. A server should therefore be a separate process that never uses its own block
+/// device and has [its own mount namespace](OwnMounts).
 pub struct Server {
     preparation: Preparation,
     device: DeviceName,
     read_only: bool,
 }
 
-/// None for an image that does not exist.
+/// The key that identifies the drive among served drives. `None` for an image that does not exist.
 fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
     Ok(match &device.location {
         #[cfg(feature = "emulator")]
@@ -41,7 +42,7 @@ fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
             Some(path) => DriveKey::of_image(path),
             None => Some(DriveKey::of_settings(&format!("{config:?}"))),
         },
-        // The address is not looked up, because the drive of a waiting device may be gone.
+        // Do not look the address up: a block device may be waiting for a drive that is gone.
         Location::Pci(address) => Some((*address).into()),
         _ => Some(device.resolve(host)?.0.address().into()),
     })
@@ -55,8 +56,9 @@ fn kernel_has_it(drive: impl std::fmt::Display, disks: &str) -> Error {
 }
 
 impl Server {
-    /// Checks the machine, and reserves the drive. If a block device waits for that drive, this
-    /// process alone can now open it. Setting `stop` ends the wait for a dead server's clean-up.
+    /// Checks the machine, and reserves the drive. If a dead server's block device is waiting for
+    /// the drive, only this process can now open the drive. Setting `stop` ends the wait for the
+    /// kernel to clean up after the dead server.
     pub fn prepare(
         device: &DeviceName,
         options: ServeOptions,
@@ -70,12 +72,13 @@ impl Server {
                 view.disks.iter().map(|disk| format!(", /dev/{}", disk.name)).collect();
             return Err(kernel_has_it(view.function.address(), &disks));
         }
-        let (name, key) = (device.to_string(), key_of(&host, device)?);
+        let name = device.to_string();
+        let key = key_of(&host, device)?;
         let preparation = Preparation::new(&host, (&name, key.as_ref()), options, stop)?;
         Ok(Self { preparation, device: device.clone(), read_only: options.read_only })
     }
 
-    /// Whether a block device waits for the drive, and will be taken over.
+    /// Whether a dead server's block device is waiting for the drive, and will be taken over.
     pub fn is_takeover(&self) -> bool {
         self.preparation.is_takeover()
     }
@@ -85,8 +88,9 @@ impl Server {
         self.preparation.buffer_bytes()
     }
 
-    /// The namespace to serve. Unless that is read-only, [the rule for writing](Drive::writable_namespace)
-    /// applies. [`start`](Self::start) asks too; this is for a program that may ask its user.
+    /// The namespace to serve. Unless it is served read-only, this needs [consent to
+    /// write](Drive::writable_namespace). [`start`](Self::start) makes the same check; call this
+    /// first to ask the user for consent after a refusal.
     pub fn namespace(&self, drive: &Drive, destroy: &[String]) -> Result<Namespace> {
         let info = drive.inventory().select(drive.named_namespace())?;
         if info.zones.is_some() {
@@ -106,8 +110,9 @@ impl Server {
         drive.namespace()
     }
 
-    /// A number that changes if the emulator's image gets another content. A server's own writes
-    /// change the file's time, so a writable image gets a mark instead.
+    /// A number that changes when the emulator's image is replaced or modified by someone else. For
+    /// a read-only image, it is the modification time. The server's own writes would change that
+    /// time, so a writable image has a mark stored in it instead.
     #[cfg(feature = "emulator")]
     fn image_version(&self) -> Result<Option<u64>> {
         use std::time::{SystemTime, UNIX_EPOCH};

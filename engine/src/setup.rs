@@ -42,8 +42,8 @@ impl Binding {
         self.0.is_unprotected()
     }
 
-    /// Binds the drives, calling `before_step` with each step. If that or a step fails, the
-    /// machine is put back as it was.
+    /// Binds the drives, and calls `before_step` before each step. If the callback or a step fails,
+    /// the machine is put back as it was.
     pub fn apply(self, before_step: impl FnMut(&str) -> Result<()>) -> Result<Vec<Bound>> {
         self.0.apply(&OwnDriver, before_step)
     }
@@ -64,14 +64,15 @@ pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
 
 /// Unbinds every drive whose [leased](Binding::leased) binding was abandoned.
 ///
-/// Only one of the `needed` drives is waited for while a process still holds it, and only such a
-/// drive makes this fail. An error from `while_waiting` ends the wait.
+/// If a process still holds one of the `needed` drives, this waits for that process. Other drives
+/// are not waited for, and failing to unbind them is not an error. An error from `while_waiting`
+/// ends the wait.
 pub fn unbind_abandoned(
     host: &Host,
     needed: &[DeviceName],
     while_waiting: impl FnMut() -> Result<()>,
 ) -> Result<Cleanup> {
-    // A bound drive has no node, so a name that leads nowhere may be that of any of them.
+    // A bound drive has no /dev node, so a name that does not resolve could mean any bound drive.
     let may_name = |device: &DeviceName, address| match device.resolve(host) {
         Ok((function, _)) => function.address() == address,
         Err(_) => !device.is_emulated(),
@@ -80,7 +81,8 @@ pub fn unbind_abandoned(
     vroom_host::unbind_abandoned(host, &OwnDriver, is_needed, while_waiting)
 }
 
-/// Checks the machine and the `named` drives, or else all, for a backend. It changes nothing.
+/// Checks whether the machine and the `named` drives are ready for a backend. If none is named,
+/// checks all drives. This changes nothing.
 pub fn doctor(
     host: &Host,
     named: &[Function],
@@ -102,8 +104,8 @@ impl Driver for OwnDriver {
         backend: Choice<BackendKind>,
         page_size: PageSize,
     ) -> Result<Proof> {
-        let (device, page_size) =
-            (DeviceName::from(function.address()), Choice::Exactly(page_size));
+        let device = DeviceName::from(function.address());
+        let page_size = Choice::Exactly(page_size);
         let target = Target { backend, page_size, must_be_bound: true, ..device.into() };
         if is_card(function) {
             return prove_dma_of_card(target);
@@ -130,8 +132,10 @@ impl Driver for OwnDriver {
 fn prove_dma_of_card(target: Target) -> Result<Proof> {
     let options = Options { ring_entries: 64, ..Options::default() };
     let mut set = CardSet::open(&[target], &options, Wiring::Cable)?;
-    let (backend, card) = (set.backend().expect("a PCI device has a backend"), set.cards.remove(0));
-    let (model, serial) = (CARD_MODEL.into(), format_mac_address(&card.mac_address()));
+    let backend = set.backend().expect("a PCI device has a backend");
+    let card = set.cards.remove(0);
+    let model = CARD_MODEL.into();
+    let serial = format_mac_address(&card.mac_address());
     card.prove_dma()?;
     let identity = Identity { model, serial, has_other_controllers: Some(false) };
     Ok(Proof { backend, identity, bytes: 0, host_memory_bytes: 0 })

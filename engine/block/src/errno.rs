@@ -1,13 +1,11 @@
-//! The error that a block device's user gets for a drive's status.
+//! Maps an NVMe status to the errno that the block device returns.
 
 use rustix::io::Errno;
-use vroom_spec::Status;
+use vroom_spec::{Status, status_code as code};
 
-const INVALID_NAMESPACE_OR_FORMAT: u16 = 0x00b;
-
-/// Whether the drive no longer has the namespace as we know it.
+/// Whether the status says that the namespace has been removed or reformatted.
 pub fn is_namespace_gone(status: Status) -> bool {
-    status.code() == INVALID_NAMESPACE_OR_FORMAT
+    status.code() == code::INVALID_NAMESPACE
 }
 
 /// The error that the kernel's own driver gives for this status (`nvme_error_status`). The exception
@@ -16,20 +14,25 @@ pub fn is_namespace_gone(status: Status) -> bool {
 pub fn errno_for(status: Status) -> Errno {
     match status.code() {
         _ if status == Status::REMOVED => Errno::IO,
-        // Capacity exceeded.
-        0x081 => Errno::NOSPC,
-        // Command interrupted, LBA out of range, and namespace not ready.
-        0x021 | 0x080 | 0x082 => Errno::REMOTEIO,
-        // Invalid opcode, invalid field, and conflicting attributes.
-        0x001 | 0x002 | 0x180 => Errno::OPNOTSUPP,
-        // A read-only range, and the media errors other than those of protection information.
-        0x182 | 0x280 | 0x281 | 0x285..=0x287 => Errno::NODATA,
-        // Protection information that is invalid, or does not match.
-        0x181 | 0x282..=0x284 => Errno::ILSEQ,
-        // Reservation conflict.
-        0x083 => Errno::BADE,
-        // Host pathing error.
-        0x370 => Errno::NOLINK,
+        code::CAPACITY_EXCEEDED => Errno::NOSPC,
+        code::COMMAND_INTERRUPTED | code::LBA_OUT_OF_RANGE | code::NAMESPACE_NOT_READY => {
+            Errno::REMOTEIO
+        }
+        code::INVALID_OPCODE | code::INVALID_FIELD | code::CONFLICTING_ATTRIBUTES => {
+            Errno::OPNOTSUPP
+        }
+        code::WRITE_TO_READ_ONLY_RANGE
+        | code::WRITE_FAULT
+        | code::UNRECOVERED_READ_ERROR
+        | code::COMPARE_FAILURE
+        | code::ACCESS_DENIED
+        | code::DEALLOCATED_OR_UNWRITTEN_BLOCK => Errno::NODATA,
+        code::INVALID_PROTECTION_INFORMATION
+        | code::GUARD_CHECK_ERROR
+        | code::APPLICATION_TAG_CHECK_ERROR
+        | code::REFERENCE_TAG_CHECK_ERROR => Errno::ILSEQ,
+        code::RESERVATION_CONFLICT => Errno::BADE,
+        code::HOST_PATHING_ERROR => Errno::NOLINK,
         _ => Errno::IO,
     }
 }

@@ -1,4 +1,4 @@
-//! The opcodes of the admin commands that we send (Base 2.1, section 5).
+//! The opcodes of the admin commands that we send or pass through (Base 2.1, section 5).
 #![allow(missing_docs, reason = "the names are those of the specification")]
 
 pub const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
@@ -14,7 +14,19 @@ pub const ASYNC_EVENT_REQUEST: u8 = 0x0c;
 pub const NAMESPACE_MANAGEMENT: u8 = 0x0d;
 pub const FIRMWARE_COMMIT: u8 = 0x10;
 pub const FIRMWARE_DOWNLOAD: u8 = 0x11;
+pub const DEVICE_SELF_TEST: u8 = 0x14;
 pub const NAMESPACE_ATTACHMENT: u8 = 0x15;
+pub const KEEP_ALIVE: u8 = 0x18;
 pub const DIRECTIVE_SEND: u8 = 0x19;
 pub const DIRECTIVE_RECEIVE: u8 = 0x1a;
+pub const VIRTUALIZATION_MANAGEMENT: u8 = 0x1c;
+pub const NVME_MI_SEND: u8 = 0x1d;
+pub const NVME_MI_RECEIVE: u8 = 0x1e;
+pub const CAPACITY_MANAGEMENT: u8 = 0x20;
+pub const LOCKDOWN: u8 = 0x24;
 pub const DOORBELL_BUFFER_CONFIG: u8 = 0x7c;
+pub const FORMAT_NVM: u8 = 0x80;
+pub const SECURITY_SEND: u8 = 0x81;
+pub const SECURITY_RECEIVE: u8 = 0x82;
+pub const SANITIZE: u8 = 0x84;
+pub const GET_LBA_STATUS: u8 = 0x86;

@@ -12,6 +12,7 @@ mod feature;
 mod feature_data;
 pub mod firmware;
 mod identify;
+pub mod io_opcode;
 pub mod logs;
 pub mod metadata;
 pub mod namespaces;

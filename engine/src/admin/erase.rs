@@ -9,6 +9,7 @@ use super::{Admin, require, self_test::POLL_INTERVAL, unsupported};
 use crate::{
     Error, Result,
     spec::{
+        admin_opcode,
         command::{Cns, Command},
         logs::{SanitizeLog, SanitizeState},
     },
@@ -28,7 +29,8 @@ pub enum Sanitize {
 /// The fields of Sanitize beside its action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SanitizeOptions {
-    /// AUSE: if it fails, the drive may be [released](Admin::exit_sanitize_failure) without another.
+    /// AUSE: if the sanitize fails, the drive may [leave its failure
+    /// mode](Admin::exit_sanitize_failure) without a second sanitize.
     pub allows_unrestricted_exit: bool,
     /// NDAS: the blocks are not deallocated afterwards.
     pub keeps_blocks_allocated: bool,
@@ -79,13 +81,14 @@ impl SanitizeOptions {
 }
 
 fn sanitize_command(dword_10: u32, pattern: u32) -> Command {
-    Command::new("Sanitize", 0x84, dword_10, pattern)
+    Command::new("Sanitize", admin_opcode::SANITIZE, dword_10, pattern)
 }
 
 /// Whether the success in `log` is that of `command`, and not that of an earlier sanitize.
 fn is_result_of(command: &Command, before: &SanitizeLog, log: &SanitizeLog) -> bool {
     let result = |log: &SanitizeLog| (log.state(), log.command_dword());
-    // A repeat that ends at once changes neither, so only Global Data Erased can vouch for it.
+    // If a repeated sanitize finishes at once, the logged state and dword stay the same. Then only
+    // the Global Data Erased bit shows that the data is gone.
     log.command_dword() == command.dwords[0]
         && (result(log) != result(before) || log.is_all_erased())
 }
@@ -104,8 +107,8 @@ impl Scope {
 }
 
 impl Admin {
-    /// Fails unless an erase covers exactly the namespaces that it is `meant_for`. `erase` names it
-    /// in messages, and `reach` is what one command of its kind erases on this drive.
+    /// Fails unless an erase covers exactly the namespaces that it is `meant_for`. `erase` is the
+    /// operation's name for messages, and `reach` is what one such command erases on this drive.
     pub(super) fn check_scope(&self, erase: &str, meant_for: Scope, reach: Scope) -> Result<()> {
         use Scope::{AllNamespaces, OneNamespace};
 
@@ -125,7 +128,8 @@ impl Admin {
         }
     }
 
-    /// For a command that erases the whole drive: fails if that has, or may have, any namespace but `id`.
+    /// Guards a command that erases the whole drive: fails if the drive has, or may have, any
+    /// namespace other than `id`.
     pub(super) fn ensure_only_namespace(&self, id: u32, erase: &str, fix: &str) -> Result<()> {
         let mut others = self.all_namespace_ids()?;
         others.retain(|&other| other != id);
@@ -149,7 +153,7 @@ impl Admin {
         controller.may_have_other_controllers() && !controller.manages_namespaces()
     }
 
-    /// For erasing the namespaces one by one: fails if one of them cannot be reached from here.
+    /// Guards erasing the namespaces one by one: fails if this controller cannot reach all of them.
     fn ensure_all_attached(&self, erase: &str) -> Result<()> {
         if self.may_have_unlisted_namespaces() {
             return Err(Error::not_ready(
@@ -198,8 +202,8 @@ impl Admin {
         best.ok_or_else(|| unsupported("sanitize"))
     }
 
-    /// Sanitizes the whole drive, telling `progress` how far it is, from 0 to 1. If that returns an
-    /// error, only the waiting ends: nothing stops a sanitize.
+    /// Sanitizes the whole drive, and calls `progress` with the fraction done, from 0 to 1. An
+    /// error from `progress` ends only the waiting, because a sanitize cannot be aborted.
     pub fn sanitize(
         &self,
         kind: Sanitize,
@@ -219,8 +223,8 @@ impl Admin {
         outcome.and(self.reread_disks())
     }
 
-    /// Makes a drive usable again after a sanitize that failed and had allowed this. Old data may
-    /// be left on it. This falls under the rule for writing.
+    /// Makes a drive usable again after a failed sanitize that was started with AUSE. Old data may
+    /// remain on the drive. This needs the same consent as a write.
     pub fn exit_sanitize_failure(&self, destroy: &[String]) -> Result<()> {
         self.best_sanitize()?;
         self.check_consent_to_configure(destroy)?;

@@ -7,7 +7,7 @@ use super::{Admin, Path, require};
 use crate::{
     Data, Error, Inventory, Result,
     spec::{
-        Feature, PAGE_BYTES, PowerTransition,
+        Feature, PAGE_BYTES, PowerTransition, admin_opcode,
         command::{Command, SAVE_FEATURE},
     },
 };
@@ -15,39 +15,41 @@ use crate::{
 /// Which of a feature's values to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Select {
-    /// The one in force.
+    /// The value in force.
     Current,
     /// The vendor's default.
     Default,
-    /// The one that it has after a reset.
+    /// The value that the feature has after a reset.
     Saved,
-    /// No value, but whether it can be saved (bit 0), is per namespace (1) and can be changed (2).
+    /// The feature's capabilities instead of a value: saveable (bit 0), per namespace (bit 1) and
+    /// changeable (bit 2).
     Capabilities,
 }
 
 /// The fields that Get Features and Set Features share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FeatureFields {
-    /// NSID. Unless given, the selected namespace for a feature that has one, and else 0.
+    /// NSID. The default is the selected namespace for a per-namespace feature, and 0 for any
+    /// other.
     pub namespace_id: Option<u32>,
     /// The value to set, or which of several values to get.
     pub dword_11: u32,
-    /// UIDX, of 7 bits: whose vendor-specific feature is meant.
+    /// UIDX, of 7 bits: selects which vendor's definition of a vendor-specific feature applies.
     pub uuid_index: u8,
 }
 
-/// All that Set Features says.
+/// The fields and the data of one Set Features command.
 #[derive(Clone, Copy, Debug)]
 pub struct FeatureSetting<'a> {
     /// FID.
     pub feature: Feature,
-    /// Its value, and whom it is for.
+    /// The value in dword 11, the NSID and the UUID index.
     pub fields: FeatureFields,
-    /// More of its value, for the few features that have it.
+    /// Dword 12, for the few features whose value continues there.
     pub dword_12: u32,
-    /// SV: the drive keeps it across resets and power cycles.
+    /// SV: the drive keeps the value across resets and power cycles.
     pub save: bool,
-    /// Its data structure, if it has one.
+    /// The feature's data structure, if it has one.
     pub data: &'a [u8],
 }
 
@@ -88,7 +90,7 @@ impl Admin {
     /// does not have succeeds.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
         if !features.is_empty() && self.is_held_by_kernel() {
-            // They would change the drive under its other users.
+            // Setting features would affect the drive's other users, so make sure there are none.
             self.claim()?;
         }
         let has_cache = self.inventory().controller.has_volatile_write_cache();
@@ -96,7 +98,8 @@ impl Admin {
             features.iter().filter(|&&setting| has_cache || setting != (Feature::WRITE_CACHE, 0));
         for &(feature, value) in needed {
             if feature.suits_a_profile() && !feature.is_harmless() {
-                // It needs no consent as long as nobody else uses the drive.
+                // A profile may set this feature without consent, provided that nobody else uses
+                // the drive.
                 self.claim()?;
                 self.send_setting(&FeatureSetting::new(feature, value, false))?;
             } else {
@@ -128,13 +131,15 @@ impl Admin {
         let can_select = self.inventory().controller.can_save_features();
         require(select == Select::Current || can_select, "default and saved values of features")?;
         let dword_10 = (select as u32) << 8 | u32::from(feature.0);
-        let command = Command::new("Get Features", 0x0a, dword_10, fields.dword_11);
+        let command =
+            Command::new("Get Features", admin_opcode::GET_FEATURES, dword_10, fields.dword_11);
         let command = Command {
             has_unknown_length: feature.is_vendor_specific(),
             ..self.feature_command(feature, fields, command)?
         };
         self.check_data_bytes(data_bytes.unwrap_or(0))?;
-        // Any other feature may return a data structure, asked for or not, so it gets a buffer.
+        // A feature outside `Feature::NAMED` may return a data structure, so it always gets a
+        // buffer.
         let is_plain = Feature::NAMED.iter().any(|(named, _)| *named == feature);
         let mut page = vec![0; if is_plain { 0 } else { PAGE_BYTES.max(data_bytes.unwrap_or(0)) }];
         let data = if is_plain { Data::None } else { Data::FromDrive(&mut page) };
@@ -162,8 +167,10 @@ impl Admin {
                 format!("{feature} would be lost at once, as closing a bound drive resets it");
             return Err(Error::invalid(cause, "add --save"));
         }
-        let (before, selector) = (kept_features::load(function), feature.selector(value));
-        let is_same = |it: &Setting| it.id == feature.0 && feature.selector(it.value) == selector;
+        let before = kept_features::load(function);
+        let selector = feature.selector(value);
+        let is_same =
+            |kept: &Setting| kept.id == feature.0 && feature.selector(kept.value) == selector;
         let (same, mut after): (Vec<_>, Vec<_>) = before.iter().copied().partition(is_same);
         if !save {
             let which = FeatureFields { dword_11: selector, ..FeatureFields::default() };
@@ -231,7 +238,9 @@ impl Admin {
         }
         if feature == Feature::APST && value & 1 == 1 {
             let transitions = PowerTransition::parse_table(setting.data);
-            transitions.iter().try_for_each(|it| self.check_power_state(it.to.into()))?;
+            transitions
+                .iter()
+                .try_for_each(|transition| self.check_power_state(transition.to.into()))?;
         }
         let is_other_sensor = value >> 16 & 0xf != 0;
         if feature == Feature::TEMPERATURE_THRESHOLD
@@ -244,9 +253,9 @@ impl Admin {
         if feature.is_harmless() { Ok(()) } else { self.check_consent_to_configure(destroy) }
     }
 
-    /// Sets a feature to dword 11 of Set Features. Unless saved, the setting lasts until a bound drive
-    /// is closed, or the kernel resets its own. A feature that is not [harmless](Feature::is_harmless)
-    /// falls under the rule for writing.
+    /// Sets a feature, with `value` as dword 11. Unless saved, the setting lasts until a bound
+    /// drive is closed, or until the kernel resets a drive that it holds. A feature that is not
+    /// [harmless](Feature::is_harmless) needs the same consent as a write.
     pub fn set_feature(
         &self,
         feature: Feature,

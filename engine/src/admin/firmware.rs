@@ -9,15 +9,15 @@ use crate::{
         IdentifyController, PAGE_BYTES,
         command::Cns,
         firmware::{self, Commit, CommitAction, Reset},
+        status_code::OVERLAPPING_RANGE,
     },
     units::format_size,
 };
 
-/// A timeout would reset the drive while it writes its firmware.
+/// Generous, because a timeout would reset the drive while it writes its firmware.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The offset of a piece is a 32-bit count of dwords.
 const MAX_IMAGE_END: u64 = 4 << 32;
-const OVERLAPPING_RANGE: u16 = 0x114;
 
 /// How to send a firmware image.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +26,7 @@ pub struct Download {
     pub piece_bytes: Option<usize>,
     /// Where in the whole image these bytes belong, if the image is sent in several parts.
     pub offset: usize,
-    /// Goes on if the drive says that it has a piece already.
+    /// Continues after Overlapping Range, by which the drive says that it has a piece already.
     pub ignores_overlap: bool,
 }
 
@@ -35,7 +35,7 @@ impl Admin {
         require(self.inventory().controller.can_update_firmware(), "firmware updates")
     }
 
-    /// Fails as a download or a commit would for lack of support or consent.
+    /// Checks that the drive supports firmware updates and that consent is given. Sends nothing.
     pub fn check_firmware_update(&self, destroy: &[String]) -> Result<()> {
         self.require_firmware_updates()?;
         self.check_consent_to_configure(destroy)
@@ -58,8 +58,9 @@ impl Admin {
             ));
         }
         let most = self.max_data_bytes();
-        // A drive whose FWUG exceeds its MDTS cannot have both honoured.
-        let granularity = self.inventory().controller.firmware_granularity().map(|it| it.min(most));
+        // If FWUG exceeds MDTS, no piece size satisfies both, so MDTS wins.
+        let granularity =
+            self.inventory().controller.firmware_granularity().map(|bytes| bytes.min(most));
         let piece = how.piece_bytes.or(granularity).unwrap_or(PAGE_BYTES);
         let unit = granularity.unwrap_or(4);
         if !(unit..=most).contains(&piece)
@@ -81,9 +82,9 @@ impl Admin {
         Ok(piece)
     }
 
-    /// Sends a firmware image, under the rule for writing. Nothing changes until it is
-    /// [committed](Self::commit_firmware), and a reset discards it, as does closing a bound drive.
-    /// `progress` is told how far it is, from 0 to 1.
+    /// Sends a firmware image, which needs the same consent as a write. Nothing changes until the
+    /// image is [committed](Self::commit_firmware). A reset discards the image, and so does closing
+    /// a bound drive. `progress` is called with the fraction done, from 0 to 1.
     pub fn download_firmware(
         &self,
         image: &[u8],
@@ -108,8 +109,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Commits firmware, under the rule for writing. Returns the reset that it takes to run it, if
-    /// the action is one that activates and the firmware does not run yet.
+    /// Commits firmware, which needs the same consent as a write. If the action activates the
+    /// firmware and the firmware is not running yet, returns the kind of reset that will start it.
     pub fn commit_firmware(&self, commit: Commit, destroy: &[String]) -> Result<Option<Reset>> {
         self.require_firmware_updates()?;
         let command = commit.command().ok_or_else(|| {

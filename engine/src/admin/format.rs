@@ -8,7 +8,7 @@ use super::{Admin, erase::Scope, require};
 use crate::{
     Data, Error, NamespaceInfo, Result,
     spec::{
-        IdentifyNamespace, LbaFormat,
+        IdentifyNamespace, LbaFormat, admin_opcode,
         command::{ALL_NAMESPACES, Cns, Command},
     },
 };
@@ -19,12 +19,12 @@ const FORMAT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// What a format does to the old data: its Secure Erase Settings (SES).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Erase {
-    /// It becomes unreachable, and may stay on the media.
+    /// The data becomes unreachable, but may stay on the media.
     #[default]
     None,
-    /// It is erased.
+    /// The data is erased.
     UserData,
-    /// Its key is erased.
+    /// The data's encryption key is erased.
     Crypto,
 }
 
@@ -119,7 +119,7 @@ impl FormatFields {
             | u32::from(self.is_protection_first) << 8
             | (erase as u32) << 9
             | index >> 4 << 12;
-        Command::new("Format NVM", 0x80, dword_10, 0).on(namespace_id)
+        Command::new("Format NVM", admin_opcode::FORMAT_NVM, dword_10, 0).on(namespace_id)
     }
 }
 
@@ -132,13 +132,15 @@ struct Plan {
 impl Admin {
     /// Fails unless the format is possible, and erases exactly what was asked for.
     fn plan_format(&self, format: &Format, layout: &BlockLayout) -> Result<Plan> {
-        let (inventory, identity) = (self.inventory(), &self.inventory().controller);
+        let inventory = self.inventory();
+        let identity = &inventory.controller;
         require(identity.can_format(), "format")?;
         require(
             format.erase != Erase::Crypto || identity.can_crypto_erase(),
             "a cryptographic erase",
         )?;
-        // Where FNA's two bits differ, a drive may go by either, so the one that is less safe counts.
+        // FNA has one all-namespaces bit for format and one for secure erase. If the two differ, a
+        // drive may follow either, so assume the worse outcome for this request.
         let erases_securely = format.erase != Erase::None;
         let reach = Scope::all_if(if format.all_namespaces {
             identity.surely_erases_all_namespaces(erases_securely)
@@ -146,12 +148,14 @@ impl Admin {
             identity.formats_all_namespaces(erases_securely)
         });
         self.check_scope("a format", Scope::all_if(format.all_namespaces), reach)?;
-        let namespaces: Vec<_> = match format.all_namespaces && !inventory.namespaces.is_empty() {
-            true => inventory.namespaces.iter().collect(),
-            false => vec![self.namespace()?],
+        let namespaces: Vec<_> = if format.all_namespaces && !inventory.namespaces.is_empty() {
+            inventory.namespaces.iter().collect()
+        } else {
+            vec![self.namespace()?]
         };
 
-        let (mut commands, mut changes_layout) = (Vec::new(), false);
+        let mut commands = Vec::new();
+        let mut changes_layout = false;
         for info in namespaces {
             let fields = FormatFields::wanted(info, format.block_bytes, layout)?;
             changes_layout |= fields != FormatFields::of(&info.identity);
@@ -171,12 +175,12 @@ impl Admin {
         Ok(Plan { commands, changes_layout })
     }
 
-    /// Fails as [`format`](Self::format) would before it changes anything.
+    /// Runs the checks of [`format`](Self::format), without formatting.
     pub fn check_format(&self, format: &Format, destroy: &[String]) -> Result<()> {
         self.check_format_as(format, &BlockLayout::default(), destroy)
     }
 
-    /// Fails as [`format_as`](Self::format_as) would before it changes anything.
+    /// Runs the checks of [`format_as`](Self::format_as), without formatting.
     pub fn check_format_as(
         &self,
         format: &Format,
@@ -190,8 +194,8 @@ impl Admin {
         )
     }
 
-    /// Formats, and keeps each namespace's metadata and protection information as they are set up.
-    /// `progress`, which must not use the drive, is told how far it is, from 0 to 1.
+    /// Formats, and keeps each namespace's settings for metadata and protection information.
+    /// `progress` is called with the fraction done, from 0 to 1, and must not use the drive.
     ///
     /// To change the block size, this must be the only handle to the drive, and all handles to its
     /// namespaces become void.
@@ -214,7 +218,8 @@ impl Admin {
     ) -> Result<()> {
         self.check_format_as(format, layout, destroy)?;
         let Plan { commands, changes_layout } = self.plan_format(format, layout)?;
-        let (first_id, stop) = (self.inventory().namespaces[0].id, self.stop.clone());
+        let first_id = self.inventory().namespaces[0].id;
+        let stop = self.stop.clone();
 
         let mut formatted = Vec::new();
         let run = |transport: &mut dyn Transport| {
@@ -253,8 +258,9 @@ fn share_formatted(transport: &mut dyn Transport, namespace_id: u32) -> Result<O
     Ok(identity.format_percent_left().map(|left| 1.0 - f64::from(left) / 100.0))
 }
 
-/// The format that was named, or else the present one, or else the one that differs from that only
-/// in its block size.
+/// Chooses the LBA format: the `named` one if given, otherwise the current one. If the current one
+/// has the wrong block size, chooses the format with the wanted block size and the same metadata
+/// size.
 fn choose_lba_format(
     info: &NamespaceInfo,
     block_bytes: Option<u32>,

@@ -11,7 +11,7 @@ use crate::{
     spec::command::Command,
 };
 
-/// How long a holder may take over an answer.
+/// How long to wait for a reply from the process that holds the drive.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct HeldPath {
@@ -22,7 +22,8 @@ pub struct HeldPath {
 }
 
 impl HeldPath {
-    /// None unless a holder answers, and has the backend and page size that `target` may name.
+    /// Connects to the process that holds the drive. Returns `None` if no process answers, or if
+    /// `target` asks for a different backend or page size than that process uses.
     pub fn open(target: &Target) -> Result<Option<Self>> {
         let key = target.device.holder_key()?;
         if key == Key::Private {
@@ -33,16 +34,20 @@ impl HeldPath {
                 && target.page_size.explicit().is_none_or(|size| size.bytes() == drive.page_bytes)
         };
         let holder = Holder::of(key, REPLY_TIMEOUT)?;
-        let Some(holder) = holder.filter(|it| it.greeting.drive.as_ref().is_some_and(suits)) else {
+        let Some(holder) =
+            holder.filter(|holder| holder.greeting.drive.as_ref().is_some_and(suits))
+        else {
             return Ok(None);
         };
         let (function, namespace_id) = match key {
-            Key::Pci(_) => target.device.resolve(&Host::live()).map(|(it, id)| (Some(it), id))?,
+            Key::Pci(_) => {
+                target.device.resolve(&Host::live()).map(|(function, id)| (Some(function), id))?
+            }
             _ => (None, target.device.namespace),
         };
         let quirks = function.as_ref().map(Quirks::of_function).unwrap_or_default();
         let inventory = match Inventory::read(&mut &holder, quirks) {
-            // It has ended meanwhile, and the drive is free or has another holder.
+            // The holder has exited meanwhile, so the drive is now free or has another holder.
             Err(_) if !Address::all().contains(&holder.address) => return Self::open(target),
             outcome => outcome?,
         };
@@ -51,8 +56,9 @@ impl HeldPath {
     }
 }
 
-/// Offers each command first to a process that has the drive open on the kernel backend, so that its
-/// results can record it.
+/// Sends admin commands to a drive that the kernel holds. If another process (the `sharer`) has the
+/// drive open on the kernel backend, each command is offered to that process first, so that it can
+/// record the command in its results.
 pub struct KernelRoute<'a> {
     pub sharer: Option<&'a Holder>,
     pub kernel: &'a KernelTransport,

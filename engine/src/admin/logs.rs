@@ -7,24 +7,26 @@ use crate::{
         ErrorEntry, FirmwareLog, PAGE_BYTES, SelfTestLog, SmartLog,
         command::ALL_NAMESPACES,
         logs::{EffectsLog, EnduranceLog, LogRequest, OcpSmartLog, SanitizeLog, page},
+        status_code::{INVALID_FIELD, INVALID_LOG_PAGE},
     },
 };
 
 impl Admin {
-    /// Sets RAE for every log that is read from now on. Unless this is called, events are retained
-    /// where the drive can, because they belong to the driver that is waiting for them.
+    /// Chooses the Retain Asynchronous Event (RAE) bit for every later log read. By default, RAE is
+    /// set if the drive supports it, because the events belong to the driver that waits for them.
     pub fn retain_events(&mut self, retains: bool) {
         self.retains_events = Some(retains);
     }
 
-    /// A request for a page from its start. A vendor's page is asked of the namespace that was named.
+    /// A request that reads a log page from its start. For a vendor-specific page, the NSID is the
+    /// namespace that the user named, if any.
     pub fn log_request(&self, page: u8) -> LogRequest {
         let named = self.named_namespace().filter(|_| page >= 0x80 && page != page::SANITIZE);
         LogRequest { namespace_id: named.unwrap_or(ALL_NAMESPACES), ..LogRequest::new(page) }
     }
 
-    /// Fills `into` from `offset` in any log page, in pieces where the drive allows. Both must be
-    /// multiples of 4. `specific` is the LSP field.
+    /// Fills `into` from `offset` in any log page, in pieces if the drive allows that. The offset
+    /// and the length must be multiples of 4. `specific` is the LSP field.
     pub fn read_log(&self, page: u8, specific: u8, offset: u64, into: &mut [u8]) -> Result<()> {
         let request = LogRequest { specific_parameter: specific, offset, ..self.log_request(page) };
         self.get_log(&request, PAGE_BYTES, into)
@@ -54,7 +56,8 @@ impl Admin {
             if index > 0 {
                 self.stop.check()?;
             }
-            // A drive may drop a page's content with its event, so only the last piece clears that.
+            // A drive may discard a page's content when its event is cleared, so RAE stays set
+            // until the last piece.
             let retains = retains_event || index + 1 < count && self.can_retain_events();
             let offset = request.offset + (index * piece) as u64;
             let command = LogRequest { offset, ..*request }.command(part.len(), retains);
@@ -100,7 +103,7 @@ impl Admin {
         self.smart_log_of(ALL_NAMESPACES)
     }
 
-    /// The health of one namespace. Few drives keep that apart.
+    /// The health of one namespace. Few drives keep this log per namespace.
     pub fn smart_log_of(&self, namespace_id: u32) -> Result<SmartLog> {
         self.log(LogRequest { namespace_id, ..LogRequest::new(page::SMART) }).map(SmartLog)
     }
@@ -133,14 +136,14 @@ impl Admin {
         self.log(LogRequest::new(page::SELF_TEST)).map(SelfTestLog)
     }
 
-    /// The admin commands that it has, and the I/O commands of one command set, with their effects.
+    /// The Commands Supported and Effects log, for the admin commands and one I/O command set.
     pub fn effects_log(&self, command_set: u8) -> Result<EffectsLog> {
         require(self.inventory().controller.has_effects_log(), "the command effects log")?;
         let bytes = self.log(LogRequest { command_set, ..LogRequest::new(page::EFFECTS) })?;
         Ok(EffectsLog { command_set, bytes: bytes.into() })
     }
 
-    /// How the latest sanitize stands.
+    /// The status of the latest sanitize.
     pub fn sanitize_log(&self) -> Result<SanitizeLog> {
         self.best_sanitize()?;
         self.log(LogRequest::new(page::SANITIZE)).map(SanitizeLog)
@@ -161,8 +164,11 @@ impl Admin {
     pub fn ocp_smart_log(&self) -> Result<OcpSmartLog> {
         const WHAT: &str = "OCP's extended SMART log";
         match self.log(LogRequest::new(page::OCP_SMART)).map(OcpSmartLog) {
-            // No capability bit announces it. These are Invalid Field and Invalid Log Page.
-            Err(Error::Command { status, .. }) if matches!(status.code(), 0x002 | 0x109) => {
+            // No capability bit announces this log, so only the drive's refusal shows that it is
+            // missing.
+            Err(Error::Command { status, .. })
+                if matches!(status.code(), INVALID_FIELD | INVALID_LOG_PAGE) =>
+            {
                 Err(super::unsupported(WHAT))
             }
             Ok(log) if !log.is_genuine() => Err(super::unsupported(WHAT)),

@@ -60,9 +60,9 @@ pub struct Admin {
     stop: StopFlag,
     /// RAE, if the caller has chosen it.
     retains_events: Option<bool>,
-    /// Read before the first passthrough command, if the drive has it.
+    /// The drive's command effects log, if it has one. It is read when passthrough first needs it.
     effects: OnceLock<Option<EffectsLog>>,
-    /// The results that the drive had when we last started a self-test.
+    /// The self-test log's results from just before we last started a self-test.
     earlier_self_tests: Mutex<Vec<SelfTestResult>>,
 }
 
@@ -109,8 +109,9 @@ impl Admin {
         }
     }
 
-    /// Opens a device. Unless a backend is named, a drive that the kernel holds stays with it.
-    /// One that another process holds is read through that, if it [answers](Drive::answer).
+    /// Opens a device. Unless `target` names a backend, a drive that the kernel holds stays with
+    /// the kernel. A drive that another process holds is read through that process, provided that
+    /// the process [answers](Drive::answer) requests.
     pub fn open(target: &Target) -> Result<Self> {
         if !target.device.is_emulated()
             && target.backend.explicit().is_none_or(|backend| backend == BackendKind::Kernel)
@@ -141,7 +142,7 @@ impl Admin {
         }
     }
 
-    /// The process that holds the drive, if commands go through that.
+    /// The other process that holds the drive, if our commands go through it.
     pub fn holder(&self) -> Option<&Holder> {
         if let Path::Held(path) = &self.path { Some(&path.holder) } else { None }
     }
@@ -200,13 +201,15 @@ impl Admin {
         self.inventory().select(self.named_namespace())
     }
 
-    /// What must be named to write to a real drive: its serial number or, if blank, its address.
+    /// The text that a user must give to consent to writes on a real drive: the serial number, or
+    /// the PCI address if the serial number is blank.
     pub fn consent_token(&self) -> Option<String> {
         Some(consent::token(self.function()?, self.inventory()))
     }
 
-    /// Starts watching what the kernel does to a drive that it holds, for I/O that another program
-    /// does. The function that is returned gives the drive's health since then.
+    /// Starts watching for the kernel's resets and namespace changes on a drive that it holds. Use
+    /// this while another program does the I/O. The returned function gives the drive's health
+    /// since this call.
     pub fn watch_kernel(&self) -> Result<impl Fn() -> Health + use<>> {
         let view = self.function().and_then(KernelView::of);
         let watch = view.as_ref().map(KernelWatch::start).transpose()?;
@@ -223,8 +226,9 @@ impl Admin {
         Some(path.view.function.host().path(format!("/dev/{}", disk.name)))
     }
 
-    /// Fills `into` from a byte offset in a namespace, through whichever driver holds it. Both are
-    /// whole blocks. This is for a look at a few blocks, not for speed.
+    /// Fills `into` from a byte offset in a namespace, through whichever driver holds the drive.
+    /// The offset and the length must be whole blocks. This is slow, and meant for only a few
+    /// blocks.
     pub fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
         if let Path::Own(drive) = &self.path {
             return drive.peek(namespace_id, offset, into);
@@ -262,7 +266,8 @@ impl Admin {
         }
     }
 
-    /// Runs one I/O command. On our own driver, that takes a queue pair for the while.
+    /// Runs one I/O command. On our own driver, this occupies a queue pair until the command
+    /// completes.
     fn run_io(&self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
         match &self.path {
             Path::Own(drive) => drive.controller.pass_io(command, data, timeout),
@@ -279,7 +284,9 @@ impl Admin {
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
         match &mut self.path {
-            Path::Own(drive) => drive.with_sole_controller(|it| it.change_namespaces(work)),
+            Path::Own(drive) => {
+                drive.with_sole_controller(|controller| controller.change_namespaces(work))
+            }
             Path::Held(path) => Err(path.holder.only_reads()),
             Path::Kernel(path) => {
                 let outcome = work(&mut &path.transport);

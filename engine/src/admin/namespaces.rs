@@ -33,7 +33,8 @@ pub enum Among {
 }
 
 impl Admin {
-    /// Names a namespace, attached or not, as the device's name can. If that names another, this fails.
+    /// Selects a namespace, attached or not, as if the device's name had included it. Fails if the
+    /// name already selects a different namespace.
     pub fn select_namespace(&mut self, id: u32) -> Result<()> {
         if let Some(named) = self.named_namespace().filter(|&named| named != id) {
             return Err(Error::invalid(
@@ -58,7 +59,8 @@ impl Admin {
         Ok(page)
     }
 
-    /// The IDs of namespaces, rising. With a command set, they are the first 1024 that use it.
+    /// The namespace IDs, in ascending order. With a command set, only the first 1024 namespaces
+    /// that use that command set are listed.
     pub fn namespace_ids(&self, among: Among, command_set: Option<u8>) -> Result<Vec<u32>> {
         let is_managed =
             among == Among::Allocated && self.inventory().controller.manages_namespaces();
@@ -69,12 +71,15 @@ impl Admin {
                 let ids = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
                 Ok(ids.take_while(|&id| id != 0).collect())
             }
-            None if is_managed => self.with(|it| listed_ids(it, Cns::AllocatedNamespaces)),
+            None if is_managed => {
+                self.with(|transport| listed_ids(transport, Cns::AllocatedNamespaces))
+            }
             None => Ok(self.inventory().namespaces.iter().map(|info| info.id).collect()),
         }
     }
 
-    /// Identify Namespace, which is all zeroes for an ID that is not `among` those.
+    /// The Identify Namespace data, which is all zeroes if `id` is not in the set that `among`
+    /// selects.
     pub fn identify_namespace(&self, id: u32, among: Among) -> Result<IdentifyNamespace> {
         let cns = match among {
             Among::Active => Cns::Namespace as u8,
@@ -83,14 +88,15 @@ impl Admin {
         self.identify(cns, id, 0).map(IdentifyNamespace)
     }
 
-    /// An Identify Namespace that lists the formats which a new namespace can have, if the drive
-    /// describes those or any namespace.
+    /// Identify Namespace data that lists the LBA formats available to a new namespace. It comes
+    /// from the broadcast NSID or, failing that, from the first allocated namespace.
     pub fn common_formats(&self) -> Result<Option<IdentifyNamespace>> {
         if !self.inventory().controller.manages_namespaces() {
             return Ok(None);
         }
-        let has_formats =
-            |it: &IdentifyNamespace| it.formats().any(|format| format.block_bytes().is_some());
+        let has_formats = |identity: &IdentifyNamespace| {
+            identity.formats().any(|format| format.block_bytes().is_some())
+        };
         let common = if_supported(self.identify_namespace(ALL_NAMESPACES, Among::Active))?;
         if let Some(common) = common.filter(has_formats) {
             return Ok(Some(common));
@@ -107,8 +113,8 @@ impl Admin {
 
     /// Creates a namespace, which is not yet attached, and returns its ID.
     ///
-    /// For this and the other changes to namespaces, this must be the only handle to the drive. All
-    /// handles to its namespaces become void.
+    /// Like every change to namespaces, this needs `self` to be the only handle to the drive, and
+    /// makes all existing namespace handles invalid.
     pub fn create_namespace(&mut self, wanted: &NewNamespace) -> Result<u32> {
         self.require_management()?;
         let (command, data) = wanted.command();
@@ -122,8 +128,8 @@ impl Admin {
         self.tell_kernel_of(id)
     }
 
-    /// Detaches a namespace from controllers or, if none is given, from this one. Its data stays,
-    /// but this falls under the rule for writing.
+    /// Detaches a namespace from `controllers`, or from this controller if the list is empty. The
+    /// data is kept, but detaching still needs the same consent as a write.
     pub fn detach_namespace(
         &mut self,
         id: u32,
@@ -136,7 +142,7 @@ impl Admin {
         self.tell_kernel_of(id)
     }
 
-    /// Deletes a namespace with its data, under the rule for writing.
+    /// Deletes a namespace with its data. This needs the same consent as a write.
     pub fn delete_namespace(&mut self, id: u32, destroy: &[String]) -> Result<()> {
         check_single(id)?;
         self.delete(Some(id), destroy)
@@ -156,7 +162,8 @@ impl Admin {
         self.tell_kernel_of(id)
     }
 
-    /// Applies the rule for writing, which by itself knows only the namespaces that are attached.
+    /// Checks consent to a removal. `check_consent` knows only the attached namespaces, so this
+    /// adds the detached ones to its refusal.
     fn check_removal(&self, id: Option<u32>, destroy: &[String]) -> Result<()> {
         let mut refusal = match self.check_consent(id, destroy) {
             Err(Error::ConsentNeeded(refusal)) => refusal,
@@ -196,12 +203,16 @@ impl Admin {
 
     fn manage(&mut self, command: &Command, data: Data) -> Result<u32> {
         self.stop.check()?;
-        self.changing_namespaces(|it| it.execute(command, data, Some(MANAGEMENT_TIMEOUT)))
+        self.changing_namespaces(|transport| {
+            transport.execute(command, data, Some(MANAGEMENT_TIMEOUT))
+        })
     }
 
-    /// Has the kernel add or remove the disk of a namespace, or of all. Not every drive tells it.
+    /// Makes the kernel rescan, so that it adds or removes the disk of namespace `id`, or of all
+    /// namespaces. Not every drive notifies the kernel of the change.
     fn tell_kernel_of(&mut self, id: u32) -> Result<()> {
-        // The claim holds open the disks that may have to go.
+        // Release the claim first, because it holds open the disks that the kernel may have to
+        // remove.
         self.held_claim()?.release()?;
         let Some(mut view) = self.function().and_then(KernelView::of) else { return Ok(()) };
         let is_active = self.inventory().select(Some(id)).is_ok();

@@ -9,8 +9,9 @@ use super::{Admin, Among};
 use crate::{
     Data, Error, Result,
     spec::{
-        Feature, PAGE_BYTES,
+        Feature, PAGE_BYTES, admin_opcode as admin,
         command::{ALL_NAMESPACES, Command},
+        io_opcode as io,
     },
 };
 
@@ -27,10 +28,20 @@ impl QueueKind {
     /// Whether this opcode is known to change no data on this kind of queue.
     pub fn is_read_only(self, opcode: u8) -> bool {
         match self {
-            // Get Log Page, Identify, Get Features and Get LBA Status.
-            Self::Admin => matches!(opcode, 0x02 | 0x06 | 0x0a | 0x86),
-            // Flush, Read, Compare, Verify, Reservation Report, and I/O and Zone Management Receive.
-            Self::Io => matches!(opcode, 0x00 | 0x02 | 0x05 | 0x0c | 0x0e | 0x12 | 0x7a),
+            Self::Admin => matches!(
+                opcode,
+                admin::GET_LOG_PAGE | admin::IDENTIFY | admin::GET_FEATURES | admin::GET_LBA_STATUS
+            ),
+            Self::Io => matches!(
+                opcode,
+                io::FLUSH
+                    | io::READ
+                    | io::COMPARE
+                    | io::VERIFY
+                    | io::RESERVATION_REPORT
+                    | io::IO_MANAGEMENT_RECEIVE
+                    | io::ZONE_MANAGEMENT_RECEIVE
+            ),
         }
     }
 }
@@ -38,80 +49,130 @@ impl QueueKind {
 /// A command, without its command ID and its data pointer.
 #[derive(Clone, Copy, Debug)]
 pub struct RawCommand {
-    /// Where it goes.
+    /// The kind of queue that the command goes to.
     pub queue: QueueKind,
-    /// Its opcode.
+    /// The opcode.
     pub opcode: u8,
-    /// Its NSID.
+    /// The NSID.
     pub namespace_id: u32,
     /// Dwords 2 and 3.
     pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
     pub dwords: [u32; 6],
-    /// How long it may take, if not the usual time.
+    /// The command's timeout, or `None` for the default.
     pub timeout: Option<Duration>,
 }
 
 impl RawCommand {
-    /// Whether it is known to change no data.
+    /// Whether the command is known to change no data.
     pub fn is_read_only(&self) -> bool {
         self.queue.is_read_only(self.opcode)
     }
 
-    /// Whether it is the admin command Set Features, Firmware Commit or Firmware Image Download.
+    /// Whether this admin command changes only settings or firmware, and no user data.
     fn only_configures(&self) -> bool {
-        matches!(self.opcode, 0x09 | 0x10 | 0x11)
+        matches!(
+            self.opcode,
+            admin::SET_FEATURES | admin::FIRMWARE_COMMIT | admin::FIRMWARE_DOWNLOAD
+        )
     }
 
-    /// Whether the specification says what its dwords mean, so that none of them is an address.
+    /// Whether the specification defines the command's dwords, so that we know none holds an
+    /// address.
     fn is_standard(&self) -> bool {
         let is_vendor_feature = Feature(self.dwords[0] as u8).is_vendor_specific();
         match (self.queue, self.opcode) {
-            (QueueKind::Admin, 0x09 | 0x0a) => !is_vendor_feature,
+            (QueueKind::Admin, admin::SET_FEATURES | admin::GET_FEATURES) => !is_vendor_feature,
             (QueueKind::Admin, opcode) => matches!(
                 opcode,
-                0x02 | 0x06 | 0x08 | 0x0d | 0x10 | 0x11 | 0x14 | 0x15 | 0x18..=0x1a | 0x1c..=0x1e
-                    | 0x20 | 0x24 | 0x80..=0x82 | 0x84 | 0x86
+                admin::GET_LOG_PAGE
+                    | admin::IDENTIFY
+                    | admin::ABORT
+                    | admin::NAMESPACE_MANAGEMENT
+                    | admin::FIRMWARE_COMMIT
+                    | admin::FIRMWARE_DOWNLOAD
+                    | admin::DEVICE_SELF_TEST
+                    | admin::NAMESPACE_ATTACHMENT
+                    | admin::KEEP_ALIVE
+                    | admin::DIRECTIVE_SEND
+                    | admin::DIRECTIVE_RECEIVE
+                    | admin::VIRTUALIZATION_MANAGEMENT
+                    | admin::NVME_MI_SEND
+                    | admin::NVME_MI_RECEIVE
+                    | admin::CAPACITY_MANAGEMENT
+                    | admin::LOCKDOWN
+                    | admin::FORMAT_NVM
+                    | admin::SECURITY_SEND
+                    | admin::SECURITY_RECEIVE
+                    | admin::SANITIZE
+                    | admin::GET_LBA_STATUS
             ),
             (QueueKind::Io, opcode) => matches!(
                 opcode,
-                0x00..=0x02 | 0x04 | 0x05 | 0x08 | 0x09 | 0x0c..=0x0e | 0x11 | 0x12 | 0x15 | 0x19
-                    | 0x1d | 0x79 | 0x7a | 0x7d
+                io::FLUSH
+                    | io::WRITE
+                    | io::READ
+                    | io::WRITE_UNCORRECTABLE
+                    | io::COMPARE
+                    | io::WRITE_ZEROES
+                    | io::DATASET_MANAGEMENT
+                    | io::VERIFY
+                    | io::RESERVATION_REGISTER
+                    | io::RESERVATION_REPORT
+                    | io::RESERVATION_ACQUIRE
+                    | io::IO_MANAGEMENT_RECEIVE
+                    | io::RESERVATION_RELEASE
+                    | io::COPY
+                    | io::IO_MANAGEMENT_SEND
+                    | io::ZONE_MANAGEMENT_SEND
+                    | io::ZONE_MANAGEMENT_RECEIVE
+                    | io::ZONE_APPEND
             ),
         }
     }
 
-    /// How many bytes its dwords say that it moves, for the commands whose layout we know.
+    /// The transfer length that the dwords specify, for the commands whose layout we know.
     fn transfer_bytes(&self, block_bytes: u64) -> Option<u64> {
         let [dword_10, dword_11, dword_12, ..] = self.dwords.map(u64::from);
         Some(match (self.queue, self.opcode) {
-            (QueueKind::Admin, 0x02) => 4 * (((dword_11 & 0xffff) << 16 | dword_10 >> 16) + 1),
-            // Identify and Namespace Attachment.
-            (QueueKind::Admin, 0x06 | 0x15) => PAGE_BYTES as u64,
-            // Security Send and Security Receive.
-            (QueueKind::Admin, 0x81 | 0x82) => dword_11,
-            // Dataset Management.
-            (QueueKind::Io, 0x09) => 16 * ((dword_10 & 0xff) + 1),
-            (QueueKind::Admin, 0x86) | (QueueKind::Io, 0x7a) => 4 * (dword_12 + 1),
-            (QueueKind::Io, 0x01 | 0x02 | 0x05 | 0x7d) => ((dword_12 & 0xffff) + 1) * block_bytes,
-            // Firmware Image Download and Reservation Report.
-            (QueueKind::Admin, 0x11) | (QueueKind::Io, 0x0e) => 4 * (dword_10 + 1),
+            (QueueKind::Admin, admin::GET_LOG_PAGE) => {
+                4 * (((dword_11 & 0xffff) << 16 | dword_10 >> 16) + 1)
+            }
+            (QueueKind::Admin, admin::IDENTIFY | admin::NAMESPACE_ATTACHMENT) => PAGE_BYTES as u64,
+            (QueueKind::Admin, admin::SECURITY_SEND | admin::SECURITY_RECEIVE) => dword_11,
+            (QueueKind::Io, io::DATASET_MANAGEMENT) => 16 * ((dword_10 & 0xff) + 1),
+            (QueueKind::Admin, admin::GET_LBA_STATUS)
+            | (QueueKind::Io, io::ZONE_MANAGEMENT_RECEIVE) => 4 * (dword_12 + 1),
+            (QueueKind::Io, io::WRITE | io::READ | io::COMPARE | io::ZONE_APPEND) => {
+                ((dword_12 & 0xffff) + 1) * block_bytes
+            }
+            (QueueKind::Admin, admin::FIRMWARE_DOWNLOAD)
+            | (QueueKind::Io, io::RESERVATION_REPORT) => 4 * (dword_10 + 1),
             _ => return None,
         })
     }
 
-    /// Whether it would give the drive memory to keep, or take queues from under their driver.
+    /// Whether the command would give the drive host memory to keep, or interfere with the queues
+    /// and event requests that the driver manages.
     fn belongs_to_the_driver(&self) -> bool {
         let sets_host_memory =
-            self.opcode == 0x09 && self.dwords[0] as u8 == Feature::HOST_MEMORY.0;
+            self.opcode == admin::SET_FEATURES && self.dwords[0] as u8 == Feature::HOST_MEMORY.0;
         self.queue == QueueKind::Admin
-            && (matches!(self.opcode, 0x00 | 0x01 | 0x04 | 0x05 | 0x0c | 0x7c) || sets_host_memory)
+            && (matches!(
+                self.opcode,
+                admin::DELETE_SUBMISSION_QUEUE
+                    | admin::CREATE_SUBMISSION_QUEUE
+                    | admin::DELETE_COMPLETION_QUEUE
+                    | admin::CREATE_COMPLETION_QUEUE
+                    | admin::ASYNC_EVENT_REQUEST
+                    | admin::DOORBELL_BUFFER_CONFIG
+            ) || sets_host_memory)
     }
 }
 
 impl Admin {
-    /// Whether a command is known to change no data, and the drive's effects log does not say
-    /// otherwise. The log cannot vouch for a command that we do not know.
+    /// Whether we know a command to be read-only, and the drive's effects log does not contradict
+    /// that. An unknown command never counts as read-only, whatever the log says.
     pub fn is_read_only(&self, raw: &RawCommand) -> Result<bool> {
         if !raw.is_read_only() || !self.inventory().controller.has_effects_log() {
             return Ok(raw.is_read_only());
@@ -125,15 +186,16 @@ impl Admin {
             QueueKind::Admin => log.admin_commands(),
             QueueKind::Io => log.io_commands(),
         };
-        Ok(!listed.iter().any(|it| it.opcode == raw.opcode && it.effects.changes_data()))
+        Ok(!listed.iter().any(|entry| entry.opcode == raw.opcode && entry.effects.changes_data()))
     }
 
-    /// Runs a standard command, and returns dword 0 of its completion. One that is not known to be
-    /// read-only falls under the rule for writing; if it is an admin command, this must also be
-    /// the only handle to the drive.
+    /// Runs a standard command, and returns dword 0 of its completion. A command that is not known
+    /// to be read-only needs the same consent as a write. If such a command is an admin command,
+    /// `self` must also be the only handle to the drive.
     ///
-    /// A command that is known to move more than `data` holds is refused. On our own queues, any
-    /// other stays inside memory of its own; through the kernel it is as unconfined as with nvme-cli.
+    /// A command that is known to transfer more than `data` holds is refused. If the transfer
+    /// length is unknown, our own driver confines the transfer to separate memory. The kernel's
+    /// driver does not, just as with nvme-cli.
     #[allow(unsafe_code)]
     pub fn pass_through(
         &mut self,
@@ -146,14 +208,15 @@ impl Admin {
                 format!("the command {:#04x} could take an address in its dwords", raw.opcode);
             return Err(Error::invalid(cause, "send it with `Admin::pass_through_any`"));
         }
-        // SAFETY: the dwords of a standard command that is not the driver's hold no address.
+        // SAFETY: the driver's own commands will be refused, and no other standard command has an
+        // address in its dwords.
         unsafe { self.pass_through_any(raw, data, destroy) }
     }
 
     /// Like [`pass_through`](Self::pass_through), for a vendor-specific or unknown command as well.
     ///
     /// # Safety
-    /// Its dwords must not hold the address of any memory that the program uses.
+    /// The command's dwords must not hold the address of any memory that the program uses.
     #[allow(unsafe_code)]
     pub unsafe fn pass_through_any(
         &mut self,
@@ -232,11 +295,12 @@ impl Admin {
         if timeout < kernels { self.claim_for_timeout(timeout, kernels) } else { Ok(()) }
     }
 
-    /// Whether a command formats or deletes by the NSID that stands for all namespaces, or erases a
-    /// whole drive that has several.
+    /// Whether a command formats or deletes with the broadcast NSID, or erases the whole of a drive
+    /// that has several namespaces.
     pub fn erases_several_namespaces(&self, raw: &RawCommand) -> Result<bool> {
-        // Format NVM, or Namespace Management with SEL 1.
-        let erases = raw.opcode == 0x80 || raw.opcode == 0x0d && raw.dwords[0] & 0xf == 1;
+        // SEL 1 makes Namespace Management a delete.
+        let erases = raw.opcode == admin::FORMAT_NVM
+            || raw.opcode == admin::NAMESPACE_MANAGEMENT && raw.dwords[0] & 0xf == 1;
         if raw.queue == QueueKind::Admin && erases && raw.namespace_id == ALL_NAMESPACES {
             return Ok(true);
         }
@@ -244,18 +308,20 @@ impl Admin {
             && self.namespace_ids(Among::Allocated, None)?.len() > 1)
     }
 
-    /// What to call a command that erases every namespace, whichever it names.
+    /// If the command erases every namespace regardless of its NSID, returns its name for messages.
     fn erase_of_whole_drive(&self, raw: &RawCommand) -> Option<&'static str> {
-        let (controller, dword_10) = (&self.inventory().controller, raw.dwords[0]);
+        let controller = &self.inventory().controller;
+        let dword_10 = raw.dwords[0];
         Some(match (raw.queue, raw.opcode) {
-            // Format NVM, with SES in bits 11:9.
-            (QueueKind::Admin, 0x80)
+            // Bits 11:9 are the Secure Erase Settings (SES).
+            (QueueKind::Admin, admin::FORMAT_NVM)
                 if controller.formats_all_namespaces(dword_10 >> 9 & 7 != 0) =>
             {
                 "a format"
             }
-            // Sanitize, whose other actions (SANACT) only leave a state.
-            (QueueKind::Admin, 0x84) if matches!(dword_10 & 7, 2..=4) => "a sanitize",
+            // Sanitize actions (SANACT) 2 to 4 erase. The others only exit a state, such as failure
+            // mode.
+            (QueueKind::Admin, admin::SANITIZE) if matches!(dword_10 & 7, 2..=4) => "a sanitize",
             _ => return None,
         })
     }
@@ -301,7 +367,7 @@ impl Admin {
         if raw.queue == QueueKind::Admin {
             return Ok(());
         }
-        // We give the drive no memory for metadata.
+        // Passthrough provides no metadata buffer, so the namespace must have no metadata.
         let format = self.inventory().select(Some(raw.namespace_id))?.identity.format();
         let has_no_metadata = format.is_some_and(|format| format.metadata_bytes == 0);
         super::require(has_no_metadata, "passthrough without metadata there")

@@ -9,20 +9,21 @@ use crate::{
         PAGE_BYTES,
         fdp::{self, Config, Event, Placement, Stats, page},
         logs::LogRequest,
+        status_code::FDP_DISABLED,
     },
 };
 
-const FDP_DISABLED: u16 = 0x029;
 const MAX_CONFIG_BYTES: usize = 1 << 20;
-/// Counters that are rounded must have moved by this many steps for their ratio to mean anything.
+/// The write counters are rounded, so their ratio is meaningful only after the host's counter has
+/// advanced by this many rounding steps.
 const MIN_STEPS: u128 = 50;
 
-/// How much a drive has written, at one time.
+/// A snapshot of the drive's counters of host writes and media writes.
 #[derive(Clone, Copy, Debug)]
 pub struct WriteCounts {
     host_bytes: u128,
     media_bytes: u128,
-    /// What the coarser of the two is rounded to.
+    /// The rounding step of the coarser of the two counters.
     step_bytes: u128,
 }
 
@@ -53,7 +54,7 @@ impl Admin {
         require(self.inventory().controller.has_data_placement(), "Flexible Data Placement")
     }
 
-    /// The endurance group of the selected or only namespace, or else the first.
+    /// The endurance group of the selected or only namespace. Defaults to group 1.
     pub fn endurance_group(&self) -> u16 {
         self.namespace().map_or(0, |info| info.identity.endurance_group()).max(1)
     }
@@ -82,7 +83,8 @@ impl Admin {
         explain(self.log(self.placement_log(page::STATS, group)?)).map(Stats::parse)
     }
 
-    /// The latest events of an endurance group: those that a host has caused, or else the drive's own.
+    /// The latest FDP events of an endurance group: host events if `of_host`, else controller
+    /// events.
     pub fn placement_events(&self, group: u16, of_host: bool) -> Result<Vec<Event>> {
         let request = LogRequest {
             specific_parameter: of_host.into(),
@@ -91,7 +93,8 @@ impl Admin {
         Ok(Event::parse_log(&explain(self.log::<PAGE_BYTES>(request))?))
     }
 
-    /// Has these types of event logged, or no longer, for a placement handle of the selected namespace.
+    /// Enables or disables logging of these event types, for one placement handle of the selected
+    /// namespace.
     pub fn log_placement_events(&self, handle: u16, kinds: &[u8], enables: bool) -> Result<()> {
         self.require_placement()?;
         let count = u8::try_from(kinds.len()).ok().filter(|&count| count > 0);
@@ -99,13 +102,15 @@ impl Admin {
         let command = Event::enable_command(handle, count, enables).on(self.namespace()?.id);
         let mut list = kinds.to_vec();
         list.resize(kinds.len().next_multiple_of(4), 0);
-        explain(self.with(|it| it.execute(&command, Data::ToDrive(&list), None))).map(drop)
+        explain(self.with(|transport| transport.execute(&command, Data::ToDrive(&list), None)))
+            .map(drop)
     }
 
     /// The places that the selected namespace's writes can go to, with the room that each has left.
     pub fn placements(&self) -> Result<Vec<Placement>> {
         self.require_placement()?;
-        let (id, mut status) = (self.namespace()?.id, vec![0; PAGE_BYTES]);
+        let id = self.namespace()?.id;
+        let mut status = vec![0; PAGE_BYTES];
         loop {
             let command = Placement::status_command(status.len()).on(id);
             explain(self.run_io(&command, Data::FromDrive(&mut status), None))?;
@@ -117,8 +122,9 @@ impl Admin {
         }
     }
 
-    /// Has the drive heed the placement of writes to the selected namespace, and returns the
-    /// identifiers at these places in [`placements`](Self::placements), or all if none is given.
+    /// Enables the placement directive for the selected namespace. Returns the placement
+    /// identifiers at `indices` in [`placements`](Self::placements), or all of them if `indices` is
+    /// empty.
     pub fn enable_placement(&self, indices: &[u16]) -> Result<Vec<u16>> {
         let all: Vec<_> = self.placements()?.iter().map(|placement| placement.id).collect();
         require(!all.is_empty(), "placement in this namespace")?;
@@ -139,7 +145,8 @@ impl Admin {
     /// keeps the setting.
     pub fn enable_placement_directive(&self) -> Result<()> {
         self.require_placement()?;
-        let (id, mut directives) = (self.namespace()?.id, [0; PAGE_BYTES]);
+        let id = self.namespace()?.id;
+        let mut directives = [0; PAGE_BYTES];
         self.with(|transport| {
             transport.execute(
                 &fdp::directives_command().on(id),
@@ -165,10 +172,12 @@ impl Admin {
         explain(self.run_io(&command, Data::ToDrive(&list), None)).map(drop)
     }
 
-    /// The finest counters that the selected namespace's endurance group has, if it has any. Only
-    /// logs that the drive announces are asked for, since any other would add to its error log.
+    /// The most precise write counters of the selected namespace's endurance group, if there are
+    /// any. We read only logs that the drive announces, because a failed read would add to its
+    /// error log.
     pub fn write_counts(&self) -> Result<Option<WriteCounts>> {
-        let (controller, group) = (&self.inventory().controller, self.endurance_group());
+        let controller = &self.inventory().controller;
+        let group = self.endurance_group();
         if controller.has_data_placement() && self.is_placement_enabled(group)? {
             let Stats { host_bytes, media_bytes, .. } = self.placement_stats(group)?;
             return Ok(Some(WriteCounts { host_bytes, media_bytes, step_bytes: 1 }));

@@ -6,7 +6,7 @@ use super::{Admin, require};
 use crate::{
     Error, Result,
     spec::{
-        SelfTestResult,
+        SelfTestResult, admin_opcode,
         command::{ALL_NAMESPACES, Command},
     },
 };
@@ -27,8 +27,8 @@ pub enum SelfTest {
 }
 
 impl Admin {
-    /// Runs a self-test to its end, telling `progress` how far it is, from 0 to 1. If that returns
-    /// an error, the test is aborted.
+    /// Runs a self-test to its end, and calls `progress` with the fraction done, from 0 to 1. An
+    /// error from `progress` aborts the test.
     pub fn self_test(
         &self,
         kind: SelfTest,
@@ -38,8 +38,8 @@ impl Admin {
         self.await_self_test(progress)
     }
 
-    /// Starts a self-test of the controller and a namespace, all of them, or with 0 none. Closing a
-    /// bound drive aborts a short test.
+    /// Starts a self-test. `namespace_id` selects one namespace, all namespaces, or (with 0) only
+    /// the controller. Closing a bound drive aborts a short test.
     pub fn start_self_test(&self, kind: SelfTest, namespace_id: u32) -> Result<()> {
         let log = self.self_test_log()?;
         if log.running().is_some() {
@@ -60,7 +60,8 @@ impl Admin {
     }
 
     fn send_self_test(&self, code: u32, namespace_id: u32) -> Result<()> {
-        let command = Command::new("Device Self-test", 0x14, code, 0).on(namespace_id);
+        let command = Command::new("Device Self-test", admin_opcode::DEVICE_SELF_TEST, code, 0)
+            .on(namespace_id);
         self.with(|transport| transport.run(&command)).map(drop)
     }
 
@@ -74,8 +75,9 @@ impl Admin {
             let log = self.self_test_log()?;
             let Some(percent) = log.running() else {
                 let results = log.results();
-                // An earlier test's result must not pass for this one's. Only a full log can look the same
-                // with a new entry.
+                // Do not mistake an earlier test's result for this one's: the log must have
+                // changed. A full log is exempt, because it can look the same after a new entry has
+                // pushed out the oldest.
                 let is_new = results.len() == LOG_ENTRIES
                     || results != *self.earlier_self_tests.lock().unwrap();
                 let newest = results.into_iter().next().filter(|_| is_new);

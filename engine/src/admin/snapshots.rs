@@ -1,4 +1,5 @@
-//! The logs whose header gives their length, and which the drive may replace while they are read.
+//! Telemetry and the Persistent Event log. Both have a header that gives their length, and the
+//! drive may replace either while we read it.
 
 use super::{Admin, require};
 use crate::{
@@ -7,6 +8,7 @@ use crate::{
         Feature, PAGE_BYTES,
         command::Command,
         logs::{Initiator, LogRequest, PersistentEventLog, TelemetryHeader, page},
+        status_code::COMMAND_SEQUENCE_ERROR,
     },
     units::format_size,
 };
@@ -19,11 +21,11 @@ const STEP_BYTES: usize = 64 * PAGE_BYTES;
 /// Which telemetry to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capture {
-    /// What the drive captures now, at our request.
+    /// Host-initiated telemetry, captured now.
     New,
-    /// What it captured at the last such request.
+    /// Host-initiated telemetry, from the last capture.
     Previous,
-    /// What it has captured by itself.
+    /// Controller-initiated telemetry.
     ByController,
 }
 
@@ -34,7 +36,7 @@ pub struct Telemetry {
     pub bytes: Vec<u8>,
     /// The number of the capture.
     pub generation: u8,
-    /// How often it had to be read, because the drive had replaced it meanwhile.
+    /// How many reads it took. A read is repeated if the drive replaces the capture meanwhile.
     pub attempts: usize,
 }
 
@@ -59,7 +61,8 @@ fn keeps_changing(log: &str) -> Error {
 }
 
 impl Admin {
-    /// Memory is taken as the data arrives, so that a false length costs nothing if the read fails.
+    /// Reads a log of `bytes` bytes. The buffer grows as data arrives, so that a bogus length in
+    /// the header wastes no memory if the read fails.
     fn read_long_log(
         &self,
         request: LogRequest,
@@ -79,8 +82,8 @@ impl Admin {
         Ok(log)
     }
 
-    /// Reads telemetry through the end of a data area, from 1 to 4. `progress` is told how far it
-    /// is, from 0 to 1.
+    /// Reads telemetry up to the end of data area `area`, from 1 to 4. `progress` is called with
+    /// the fraction done, from 0 to 1.
     pub fn telemetry(
         &self,
         capture: Capture,
@@ -97,16 +100,19 @@ impl Admin {
         if area < 4 { read() } else { self.with_telemetry_area_4(read) }
     }
 
-    /// A drive shows its fourth area only while the host says that it knows of one (ETDAS).
+    /// Runs `work` with ETDAS set in Host Behavior Support. Without ETDAS, a drive hides data area
+    /// 4.
     fn with_telemetry_area_4<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         const ETDAS: usize = 1;
         let (_, before) = self.feature_with_data(Feature::HOST_BEHAVIOR, Select::Current)?;
         let command = Command::set_feature(Feature::HOST_BEHAVIOR.0, 0);
-        let set = |data| self.with(|it| it.execute(&command, Data::ToDrive(data), None));
+        let set =
+            |data| self.with(|transport| transport.execute(&command, Data::ToDrive(data), None));
         let mut during = before.clone();
         during[ETDAS] = 1;
         set(&during)?;
-        let (outcome, restored) = (work(), set(&before));
+        let outcome = work();
+        let restored = set(&before);
         outcome.and_then(|value| restored.map(|_| value))
     }
 
@@ -148,10 +154,10 @@ impl Admin {
         Err(keeps_changing(LOG))
     }
 
-    /// The Persistent Event log as it is now. `progress` is told how far it is, from 0 to 1.
+    /// Reads the current Persistent Event log. `progress` is called with the fraction done, from 0
+    /// to 1.
     pub fn persistent_events(&self, mut progress: impl FnMut(f64)) -> Result<PersistentEventLog> {
         const LOG: &str = "persistent event log";
-        const SEQUENCE_ERROR: u16 = 0x00c;
         require(self.inventory().controller.has_persistent_event_log(), "persistent events")?;
         let request = |context: Context| LogRequest {
             specific_parameter: context as u8,
@@ -171,13 +177,14 @@ impl Admin {
 
         for _ in 0..ATTEMPTS {
             let header = match read_header(Context::Establish) {
-                // An earlier reader has left its context behind, which lacks the latest events.
-                Err(Error::Command { status, .. }) if status.code() == SEQUENCE_ERROR => {
+                // An earlier reader has left a reporting context, which lacks the latest events.
+                Err(Error::Command { status, .. }) if status.code() == COMMAND_SEQUENCE_ERROR => {
                     read_header(Context::Release).and_then(|_| read_header(Context::Establish))
                 }
                 outcome => outcome,
             };
-            let (log, released) = (read_rest(header?), read_header(Context::Release));
+            let log = read_rest(header?);
+            let released = read_header(Context::Release);
             if let Some(log) = log? {
                 return released.map(|_| log);
             }

@@ -1,4 +1,5 @@
-//! What comes before and after a change to a drive: consent, the claim, and telling the kernel.
+//! The steps around a change to a drive: checking the user's consent, claiming the drive for
+//! exclusive use, and telling the kernel afterwards.
 
 use std::{
     os::fd::OwnedFd,
@@ -15,7 +16,7 @@ use crate::{
 };
 
 impl Drive {
-    /// The same namespace, for writing as well.
+    /// Like [`namespace`](Self::namespace), but the handle allows writes too.
     ///
     /// A real drive's serial number must be among `destroy`, unless it was given when the drive
     /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
@@ -24,7 +25,9 @@ impl Drive {
         let admin = Admin::from(self.clone());
         admin.ensure_kernel_keeps_no_zones(namespace.id())?;
         if self.backend() == Some(BackendKind::Phys) {
-            // Only VFIO stops a drive when its process is killed, before the claim ends.
+            // When a process is killed, VFIO stops the drive before our claim ends. The phys
+            // backend cannot, so writes may still land after the kernel is free to use the
+            // namespace.
             self.ensure_kernel_has_no_port(
                 namespace.id(),
                 "the last writes of a killed process land",
@@ -34,21 +37,22 @@ impl Drive {
         self.in_pi_mode(self.controller.writable_namespace(self.namespace_id)?)
     }
 
-    /// Fails if others use the drive, and keeps it from being mounted for as long as it is open.
-    /// Writing does this by itself.
+    /// Fails if others use the drive. Otherwise keeps the drive from being mounted for as long as
+    /// it is open. Asking for write access claims the drive automatically.
     pub fn claim(&self) -> Result<()> {
         Admin::from(self.clone()).claim()
     }
 
-    /// The functions that are known to lead to the same drive.
+    /// The other PCI functions that are known to lead to this drive.
     pub(crate) fn other_ports(&self) -> Vec<Function> {
         let identity = (&self.inventory().controller).into();
         let ports = self.function().map(|function| vroom_host::known_ports(function, &identity));
         ports.into_iter().flatten().skip(1).collect()
     }
 
-    /// Fails if the kernel reaches the namespace through another port. Our claim on its disk there
-    /// ends with this process, so this is for a caller whose effects go on: `while_what` names them.
+    /// Fails if the kernel reaches the namespace through another port. Our claim on that port's
+    /// disk ends with this process, so it cannot protect a caller whose effects outlast the
+    /// process. `while_what` describes those effects for the message.
     pub(crate) fn ensure_kernel_has_no_port(
         &self,
         namespace_id: u32,
@@ -68,8 +72,9 @@ impl Drive {
         ))
     }
 
-    /// Fails unless its queues may have this timeout. On the kernel backend, one that is below the
-    /// kernel's needs the [claim](Self::claim). Opening a drive does this for its target's timeout.
+    /// Fails unless the drive's queues may use this timeout. On the kernel backend, a timeout below
+    /// the kernel's needs the [claim](Self::claim). Opening a drive calls this for the target's
+    /// timeout.
     pub fn allow_timeout(&self, timeout: Duration) -> Result<()> {
         if let Some(kernel_timeout) = self.kernel_view().map(|view| view.io_timeout())
             && timeout < kernel_timeout
@@ -82,14 +87,15 @@ impl Drive {
 }
 
 impl Admin {
-    /// Applies the rule for writing to one namespace, or else to all. It also [claims](Self::claim)
-    /// the drive, and fails if the kernel has made the namespace read-only.
+    /// Checks that the user has consented to writes on one namespace, or on all if `namespace_id`
+    /// is `None`. Also [claims](Self::claim) the drive, and fails if the kernel has made the
+    /// namespace read-only.
     pub fn check_consent(&self, namespace_id: Option<u32>, destroy: &[String]) -> Result<()> {
         self.consent_and_claim(namespace_id, destroy, |claim| claim.ensure_writable(namespace_id))
     }
 
-    /// The same for a change to the drive's settings or firmware, which leaves the data as it is.
-    /// That may be what makes a read-only namespace writable again.
+    /// Like `check_consent`, for a change to settings or firmware that leaves the data alone. A
+    /// read-only namespace is accepted, because such a change may be what makes it writable again.
     pub(super) fn check_consent_to_configure(&self, destroy: &[String]) -> Result<()> {
         self.consent_and_claim(None, destroy, |_| Ok(()))
     }
@@ -113,14 +119,16 @@ impl Admin {
         self.stop.check()
     }
 
-    /// Fails if the drive is in use, and keeps it from being mounted until this is dropped. That
-    /// covers all its ports: a bound dual-port or SR-IOV drive can be mounted through another.
+    /// Fails if the drive is in use. Otherwise keeps the drive from being mounted until `self` is
+    /// dropped. The claim covers every port, because a bound dual-port or SR-IOV drive could be
+    /// mounted through another port.
     pub fn claim(&self) -> Result<()> {
         let Some(function) = self.function() else { return Ok(()) };
         self.held_claim()?.take(function, Some(self.identity()))
     }
 
-    /// When a command times out, the kernel resets the controller under all of its users.
+    /// Claims the drive so that we may use a timeout below the kernel's. After a timeout, the
+    /// kernel resets the controller, which would disturb any other user.
     pub(super) fn claim_for_timeout(&self, timeout: Duration, kernels: Duration) -> Result<()> {
         self.claim().map_err(|refusal| {
             let [timeout, kernels] = [timeout, kernels].map(format_duration);
@@ -135,8 +143,9 @@ impl Admin {
         })
     }
 
-    /// Fails for a zoned namespace whose write pointers the kernel keeps track of. Nothing would tell
-    /// it of our writes, so it would fail its own, or take a written zone for an empty one.
+    /// Fails for a zoned namespace whose write pointers the kernel tracks. The kernel would not
+    /// learn of our writes, so its own writes would fail, or it would treat a written zone as
+    /// empty.
     pub(super) fn ensure_kernel_keeps_no_zones(&self, namespace_id: u32) -> Result<()> {
         let is_zoned =
             self.inventory().select(Some(namespace_id)).is_ok_and(|info| info.zones.is_some());

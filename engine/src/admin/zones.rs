@@ -12,7 +12,7 @@ use crate::{
 const ALL_ZONES_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Admin {
-    /// The selected namespace with its zones, unless it has none.
+    /// The selected namespace and its zone format. Fails if the namespace has no usable zones.
     pub fn zoned_namespace(&self) -> Result<(&NamespaceInfo, ZoneFormat)> {
         let info = self.namespace()?;
         let why = info.unsupported.as_deref().unwrap_or("it is not zoned");
@@ -26,7 +26,8 @@ impl Admin {
         let (info, format) = self.zoned_namespace()?;
         let first = format.start_of(inside(info, from)?);
         let left = (info.identity.blocks() - first) / format.zone_blocks;
-        let (count, mut zones) = (left.min(count as u64) as usize, Vec::new());
+        let count = left.min(count as u64) as usize;
+        let mut zones = Vec::new();
         while zones.len() < count {
             self.stop.check()?;
             let fitting = (count - zones.len()).min(self.max_data_bytes() / Zone::BYTES - 1);
@@ -34,7 +35,8 @@ impl Admin {
             let start = first + zones.len() as u64 * format.zone_blocks;
             let command = Zone::report_command(start, report.len()).on(info.id);
             self.run_io(&command, Data::FromDrive(&mut report), None)?;
-            let more = Zone::parse_report(&report, start, &format).filter(|it| !it.is_empty());
+            let more =
+                Zone::parse_report(&report, start, &format).filter(|zones| !zones.is_empty());
             let absurd = || {
                 Error::Protocol(format!("its report of the zones from block {start} is impossible"))
             };
@@ -43,8 +45,8 @@ impl Admin {
         Ok(zones)
     }
 
-    /// Changes the zone that starts at block `zone` or, without one, every zone that the action
-    /// applies to. This falls under the rule for writing.
+    /// Applies `action` to the zone that starts at block `zone`. With `None`, applies it to every
+    /// zone in a suitable state. This needs the same consent as a write.
     pub fn manage_zones(
         &self,
         action: ZoneAction,
@@ -81,7 +83,7 @@ impl Admin {
         let ranges = match (zone, action) {
             (Some(start), _) => vec![bytes(start, zone_blocks)],
             (None, ZoneAction::Reset) => vec![bytes(0, info.identity.blocks())],
-            // The kernel has no request for "every zone that it applies to", other than for a reset.
+            // The kernel supports Select All only for a reset, so we pick the zones ourselves.
             (None, _) => {
                 let mut zones = self.zones(0, usize::MAX)?;
                 zones.retain(|zone| is_among_all(zone.state, action));
@@ -92,7 +94,7 @@ impl Admin {
     }
 }
 
-/// Whether an action on all zones changes one that is in this state.
+/// Whether `action` with Select All affects a zone in this state.
 fn is_among_all(state: ZoneState, action: ZoneAction) -> bool {
     match action {
         ZoneAction::Open => state == ZoneState::Closed,

@@ -1,4 +1,4 @@
-//! Starts a drive that is bound to user space, and settles what `auto` means for it.
+//! Starts a drive that is bound to user space, and resolves an `auto` backend or page size.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// What `auto` leaves free for rings and lists, beyond the buffers that the caller expects.
+/// The memory for rings and lists that the choice of a page size allows for, on top of the buffers
+/// that the caller expects.
 const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
 
 /// An address space that drives can join.
@@ -37,7 +38,8 @@ impl Spaces {
         target: &Target,
     ) -> Result<(Controller, BackendKind)> {
         let (mut controller, mut space) = self.start_with_room(function, target, 0)?;
-        // Only Identify tells that the pages which `auto` chose must hold a host memory buffer too.
+        // We learn only from Identify whether the drive wants a host memory buffer. If that buffer
+        // changes which page size `auto` picks, start the drive again with the new size.
         let host_memory = host_memory_bytes(&controller.inventory.controller);
         let with_room = self.page_size(function, target, space.backend, host_memory);
         if with_room != space.domain.page_size() && host_memory > 0 {
@@ -51,7 +53,7 @@ impl Spaces {
         Ok((controller, backend))
     }
 
-    /// Starts it on the first backend that takes it.
+    /// Starts the drive on the first backend that can attach it.
     fn start_with_room(
         &self,
         function: &Function,
@@ -84,7 +86,8 @@ impl Spaces {
         self.0.iter().filter(|space| space.backend == backend).find(fits)
     }
 
-    /// The size that was asked for, or else that of a space to share, or else the best that has room.
+    /// Chooses the page size. In order of preference: the size that the target asks for, the size
+    /// of an existing address space on this backend, and the best size with enough free pages.
     fn page_size(
         &self,
         function: &Function,
@@ -123,7 +126,7 @@ impl Spaces {
 
 pub(crate) fn backends_to_try(function: &Function, target: &Target) -> Result<Vec<BackendKind>> {
     let bound_for_phys =
-        Journal::load(function.host()).record(function).is_some_and(|it| it.is_phys);
+        Journal::load(function.host()).record(function).is_some_and(|record| record.is_phys);
     let may_open = |path| function.host().may_open(path);
     let iommufd_nodes = BackendKind::Iommufd.nodes(function);
     let backends = match target.backend.explicit() {

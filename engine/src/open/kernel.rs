@@ -10,12 +10,13 @@ use crate::{
     dma::{Domain, backend::ProcessMemory, pci::Function},
 };
 
-/// The memory of such drives. Those with the same page size share it.
+/// The buffer memory of drives on the kernel backend. Drives with the same page size share it.
 #[derive(Default)]
 pub struct KernelMemory(Vec<(Arc<ProcessMemory>, Domain)>);
 
 impl KernelMemory {
-    /// Also returns the claim for writing, which lasts until the kernel has completed every command.
+    /// Starts the drive. Also returns the claim to take before writing, which lasts until the
+    /// kernel has completed every command.
     pub fn start(&mut self, function: &Function, target: &Target) -> Result<(Controller, Claim)> {
         vroom_host::ensure_bound(function, BackendKind::Kernel)?;
         let view = KernelView::settled(function, 0).ok_or_else(|| {

@@ -16,8 +16,8 @@ use crate::{
 };
 
 impl Drive {
-    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with the
-    /// kernel, and is reached through that.
+    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with
+    /// the kernel's driver, and is reached by passthrough.
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
     }
@@ -104,12 +104,13 @@ impl DriveSet {
             let check = || target.device.image().map_or(Ok(()), ensure_image_is_not_served);
             check()?;
             let (controller, emulator) = self.buses.start(config, target)?;
-            // A server may have come and died before the emulator locked the image.
+            // Check again: a server may have started and died before the emulator locked the image.
             check()?;
             return Ok((controller, Origin::Emulated(emulator), Claim::default()));
         }
         let (function, _) = target.device.resolve(&Host::live())?;
-        // Mere doubt stops only a writer, whose claim asks again.
+        // Refuse a drive that is certainly behind a served block device. If we cannot tell, reading
+        // is still allowed. A writer checks again, strictly, when it claims the drive.
         let key = DriveKey::from(function.address());
         ServedDrive::in_the_way(function.host(), &key).ensure_none_found(function.host())?;
         if kernel::is_meant(&function, target) {
@@ -135,7 +136,7 @@ fn ensure_image_is_not_served(image: &std::path::Path) -> Result<()> {
     served.ensure_certain().or_else(|doubt| if has_been_served() { Err(doubt) } else { Ok(()) })
 }
 
-/// The controller drops this when its last command has completed.
+/// Releases the claim when dropped. The controller drops it after the last command has completed.
 struct ReleaseAtEnd {
     claim: Arc<Mutex<Claim>>,
     shutdown: Shutdown,

@@ -9,21 +9,22 @@ const MAX_KEPT_EVENTS: usize = 32;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// How often it was reset.
+    /// How often the controller was reset.
     pub resets: u64,
     /// How many commands timed out, and were aborted.
     pub timeouts: u64,
-    /// How often the kernel has gained or lost a path to its namespaces, or a path its ANA state.
+    /// How often the kernel has gained or lost a path to the controller's namespaces, or a path has
+    /// changed its ANA state.
     pub path_changes: u64,
-    /// How many completions named no command in flight.
+    /// How many completions had a command ID that was not in flight.
     pub stray_completions: u64,
-    /// How many asynchronous events it has reported.
+    /// How many asynchronous events the controller has reported.
     pub event_count: u64,
-    /// The latest 32 of those, oldest first.
+    /// The latest 32 asynchronous events, oldest first.
     pub events: Vec<AsyncEvent>,
-    /// The size of its host memory buffer. It gets one along with its first queue.
+    /// The size of the host memory buffer, which is set up along with the first I/O queue.
     pub host_memory_bytes: u64,
-    /// Why it was given up, if it was.
+    /// Why the driver has given up on the controller, if it has.
     pub failure: Option<String>,
 }
 
@@ -38,7 +39,7 @@ impl Health {
     }
 }
 
-/// How a drive's shutdown went. This does not keep the drive open.
+/// A handle to the outcome of a drive's shutdown. Holding it does not keep the drive open.
 #[derive(Clone, Debug, Default)]
 pub struct Shutdown(pub(super) Arc<Mutex<Option<Error>>>);
 
@@ -48,7 +49,7 @@ impl Shutdown {
         self.0.lock().unwrap().get_or_insert(failure);
     }
 
-    /// Why the shutdown failed, if it has. Only the first call after it gets the error.
+    /// Takes the error of a failed shutdown, so that later calls return `None`.
     pub fn take_failure(&self) -> Option<Error> {
         self.0.lock().unwrap().take()
     }

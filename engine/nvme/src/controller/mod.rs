@@ -52,28 +52,29 @@ enum Link {
 pub struct Controller {
     /// The address space of users' buffers.
     pub domain: Domain,
-    /// What it says of itself and its namespaces.
+    /// The Identify data of the controller and its namespaces.
     pub inventory: Inventory,
-    /// How it is driven.
+    /// The options that the controller was started with.
     pub options: Options,
     /// How many I/O queue pairs can exist at once.
     pub queue_pairs: usize,
-    /// How its shutdown went, once it has been dropped.
+    /// Holds the outcome of the shutdown, once the controller has been dropped.
     pub shutdown: Shutdown,
     pub(crate) id: ControllerId,
     pub(crate) epoch: Arc<AtomicU64>,
-    /// For rings and lists, which are always mapped.
+    /// The address space of rings and of PRP and SGL lists, which stay mapped all the time.
     pub(crate) ring_domain: Domain,
     pub(crate) data_pointers: Policy,
     pub(crate) stray_completions: AtomicU64,
     free_queue_ids: Arc<Mutex<Vec<u16>>>,
     link: Link,
-    /// Dropped last, when no command is left.
+    /// The values given to `keep`. This field is dropped last, when no command is in flight.
     kept: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Controller {
-    /// Takes `device` from whatever state it is in to ready. It must reach the memory of `domain`.
+    /// Brings `device` from any state to ready. The device must be able to reach the memory of
+    /// `domain`.
     pub fn start(
         device: Box<dyn Device>,
         quirks: Quirks,
@@ -93,7 +94,7 @@ impl Controller {
         Ok(Self { epoch, shutdown, ..controller })
     }
 
-    /// Uses a controller through the kernel's driver. `domain` must be one of `memory`.
+    /// Uses a controller through the kernel's driver. `domain` must allocate from `memory`.
     pub fn through_kernel(
         device: KernelDevice,
         quirks: Quirks,
@@ -151,51 +152,53 @@ impl Controller {
         self.options.timeout.unwrap_or(IO_TIMEOUT)
     }
 
-    /// Lets queues on the kernel backend have timeouts below the kernel's. A timeout there resets the
-    /// controller, so nobody else may be using it.
+    /// Lets queues on the kernel backend have timeouts below the kernel's. The kernel resets the
+    /// controller after a timeout, so call this only if nobody else uses the drive.
     pub fn allow_short_timeouts(&self) {
         if let Link::Kernel(link) = &self.link {
             link.allows_short_timeouts.store(true, Ordering::Relaxed);
         }
     }
 
-    /// The namespace with this ID or else the only one, for reading.
+    /// A read-only handle to the namespace `id`. Without an ID, the drive must have only one
+    /// namespace.
     pub fn namespace(&self, id: Option<u32>) -> Result<Namespace> {
         Namespace::new(self.id, &self.inventory, self.inventory.select(id)?)
     }
 
-    /// The same, for writing as well.
+    /// Like [`namespace`](Self::namespace), but the handle allows writes too.
     pub fn writable_namespace(&self, id: Option<u32>) -> Result<Namespace> {
         self.namespace(id).map(Namespace::writable)
     }
 
-    /// How a command names one contiguous buffer of this size, unless the kernel chooses that.
+    /// Whether a contiguous buffer of this size is described by PRPs or an SGL. `None` on the
+    /// kernel backend, where the kernel chooses.
     pub fn data_pointer(&self, bytes: usize) -> Option<DataPointer> {
         self.pci()
             .map(|_| self.data_pointers.for_bytes(bytes.min(self.inventory.max_command_bytes())))
     }
 
-    /// Whether its I/O queues use shadow doorbells, unless the kernel chooses that.
+    /// Whether the I/O queues use shadow doorbells. `None` on the kernel backend.
     pub fn shadow_doorbells(&self) -> Option<ShadowDoorbells> {
         self.pci().map(PciLink::shadow_doorbells)
     }
 
-    /// Fails, with the reason, unless its queues can sleep until an interrupt.
+    /// Enables interrupts so that queues can sleep, or fails with the reason why they cannot.
     pub fn enable_interrupts(&self) -> Result<()> {
         self.pci().map_or(Ok(()), |link| link.enable_interrupts().map(drop))
     }
 
-    /// How many interrupts its queues have had, unless the kernel takes them.
+    /// How many interrupts the queues have received. `None` on the kernel backend.
     pub fn interrupts(&self) -> Option<u64> {
         self.pci().map(PciLink::interrupts)
     }
 
-    /// Its registers, decoded. The kernel shows none.
+    /// The controller's registers, decoded. Empty on the kernel backend.
     pub fn registers(&self) -> Vec<RegisterDump> {
         self.pci().map_or(Vec::new(), PciLink::registers)
     }
 
-    /// Lends `work` the admin queue. If the controller fails meanwhile, it is reset.
+    /// Runs `work` with the admin queue. A controller that fails during `work` is reset.
     pub fn with_admin<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
         match &self.link {
             Link::Pci(link) => link.with_admin(work),
@@ -203,7 +206,8 @@ impl Controller {
         }
     }
 
-    /// Runs Set Features now and, unless the drive saves the value, after each reset of our own.
+    /// Sends Set Features. Unless the drive saves the value, the command is sent again after each
+    /// reset that our driver performs.
     pub fn set_feature(&self, command: Command, data: &[u8]) -> Result<u32> {
         match &self.link {
             Link::Pci(link) => link.set_feature(command, data),
@@ -213,7 +217,7 @@ impl Controller {
         }
     }
 
-    /// Runs a command that may change namespaces. The handles to them all become void.
+    /// Runs a command that may change namespaces. All existing namespace handles become invalid.
     pub fn change_namespaces<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
@@ -232,15 +236,15 @@ impl Controller {
         outcome
     }
 
-    /// Resets the controller. Each queue then rebuilds itself, and sends again what was in flight.
+    /// Resets the controller. Each queue then rebuilds itself, and resends its commands in flight.
     pub fn reset(&self) -> Result<()> {
         let unsupported =
             || Error::Unsupported("on the kernel backend, only the kernel resets the drive".into());
         self.pci().ok_or_else(unsupported)?.reset()
     }
 
-    /// Its resets, timeouts and asynchronous events so far. On the kernel backend, the resets are the
-    /// kernel's, and timeouts cannot be seen.
+    /// The controller's resets, timeouts and asynchronous events so far. On the kernel backend,
+    /// this counts the kernel's resets, and timeouts cannot be seen.
     pub fn health(&self) -> Health {
         let health = match &self.link {
             Link::Pci(link) => link.health(),
@@ -249,7 +253,8 @@ impl Controller {
         Health { stray_completions: self.stray_completions.load(Ordering::Relaxed), ..health }
     }
 
-    /// Runs one I/O command. On our own queues, its data is confined to memory of its own.
+    /// Runs one passthrough I/O command. On our own driver, the data goes through separate memory,
+    /// so that an overrun cannot reach other buffers.
     pub fn pass_io(&self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
         match &self.link {
             Link::Pci(link) => {

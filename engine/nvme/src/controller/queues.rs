@@ -1,4 +1,4 @@
-//! Connecting a queue pair's rings to the controller, whoever drives that.
+//! Connects a queue pair's rings to the controller, on our own driver or through the kernel.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::ring::Rings;
 
-/// An I/O queue's ID, until this is dropped.
+/// A reserved I/O queue ID, which is freed when this is dropped.
 pub struct QueueId {
     pub number: u16,
     free: Arc<Mutex<Vec<u16>>>,
@@ -27,21 +27,22 @@ impl Drop for QueueId {
     }
 }
 
-/// The other end of a queue pair. Drop it only once the controller has forgotten the pair.
+/// The controller's side of a queue pair. Drop it only once the controller no longer uses the pair.
 pub enum Connection {
     Pci(PciQueue),
     Kernel(Uring),
 }
 
 impl Connection {
-    /// The kernel keeps the time for its own commands.
+    /// Passes the timeout on to the kernel backend, where the kernel times commands instead of us.
     pub fn set_timeout(&self, timeout: Duration) {
         if let Self::Kernel(uring) = self {
             uring.set_timeout(timeout);
         }
     }
 
-    /// Makes `rings` as new after a reset, and returns the job that creates their queues again.
+    /// Reinitialises `rings` after a reset, and returns the admin job that creates their queues
+    /// again.
     pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> AdminJob {
         let Self::Pci(queue) = self else { unreachable!("the kernel's resets end no epoch") };
         AdminJob::CreateQueues(queue.restart(link, rings))
@@ -66,8 +67,8 @@ impl Controller {
         self.pci().map_or(usize::MAX, |link| link.hardware.max_queue_entries() - 1)
     }
 
-    /// Makes rings for this many commands, and sets aside all that they need. For a queue that will
-    /// sleep, it also returns what wakes it.
+    /// Allocates rings for this many commands, and reserves the controller's resources for them.
+    /// With `will_sleep`, also returns the listener that wakes the queue.
     pub(crate) fn connect(
         &self,
         id: u16,
@@ -90,7 +91,7 @@ impl Controller {
         }
     }
 
-    /// Returns the epoch in which the queues exist.
+    /// Creates the queues on the controller, and returns the reset epoch in which they are valid.
     pub(crate) fn create_queues(&self, connection: &Connection, rings: &mut Rings) -> Result<u64> {
         match (self.pci(), connection) {
             (Some(link), Connection::Pci(queue)) => link.create_queues(queue, rings),

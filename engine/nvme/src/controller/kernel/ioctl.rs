@@ -38,7 +38,7 @@ const IO_CMD: u8 = 0x43;
 /// NVME_IOCTL_ADMIN_CMD or NVME_IOCTL_IO_CMD, by its number, with its argument.
 struct Call<'a>(u8, &'a mut Passthrough);
 
-// SAFETY: both take this structure, and return the NVMe status.
+// SAFETY: both ioctls take a `Passthrough`, and return the NVMe status.
 unsafe impl Ioctl for Call<'_> {
     type Output = IoctlOutput;
 
@@ -85,7 +85,7 @@ impl KernelTransport {
         Ok(Self { number: IO_CMD, ..Self::open(node)? })
     }
 
-    /// The ID of the namespace whose generic device this is.
+    /// Asks the kernel which namespace this generic device belongs to.
     pub fn namespace_id(&self) -> Result<u32> {
         const ID: u8 = 0x40;
         // SAFETY: NVME_IOCTL_ID takes no argument.
@@ -103,8 +103,9 @@ impl Transport for &KernelTransport {
         mut data: Data,
         timeout: Option<Duration>,
     ) -> Result<u32> {
-        // The data is copied to whole pages of its own, because a drive moves a whole structure
-        // however short the buffer is, and the kernel takes the direction from the opcode.
+        // The data goes through a page-aligned bounce buffer of whole pages, for two reasons: a
+        // drive transfers a whole data structure even if the caller's buffer is shorter, and the
+        // kernel takes the direction from the opcode, whatever the caller meant.
         let has_data =
             !data.bytes().is_empty() || command.has_unknown_length && command.opcode & 0b11 != 0;
         let room =

@@ -1,8 +1,8 @@
-//! A controller that the kernel's driver keeps, reached by passthrough.
+//! A controller that stays bound to the kernel's driver, and is reached by passthrough.
 //!
-//! It uses the same queue pairs as a controller that we drive, so requests are checked, split and
-//! retried by the same code. Only their doorbells lead to an [io_uring](uring), and not to
-//! registers.
+//! This backend uses the same queue pairs as a controller that we drive, so the same code checks,
+//! splits and retries requests. The only difference is that the doorbells lead to an
+//! [io_uring](uring) instead of registers.
 
 mod ioctl;
 mod permission;
@@ -27,39 +27,43 @@ use crate::{
     quirks::Quirks,
 };
 
-/// What the kernel's driver offers of a controller.
+/// The device nodes and limits that the kernel's driver provides for one controller.
 pub struct KernelDevice {
-    /// The controller's own node.
+    /// The controller's character device, `/dev/nvmeN`.
     pub admin: KernelTransport,
     /// The generic node of each namespace that has one, by ID.
     pub namespaces: Vec<(u32, KernelTransport)>,
-    /// What the kernel lets one command do.
+    /// The kernel's limits on a single command.
     pub limits: HostLimits,
-    /// Whether the kernel has queues without interrupts for it.
+    /// Whether the kernel has set up poll queues for the controller.
     pub has_polled_queues: bool,
     /// Whether the nodes stand for a multipath subsystem, which can be without a path for a while.
     pub is_multipath: bool,
-    /// How long the kernel lets its own I/O take.
+    /// The kernel's timeout for its own I/O commands.
     pub io_timeout: Duration,
     /// A file that each io_uring keeps open until its last command has completed, even if this
     /// process is killed before that.
     pub kept_open: OwnedFd,
-    /// What sees the kernel's own doings.
+    /// Reports the kernel's resets of the controller, and changes to its namespaces.
     pub observer: Arc<dyn KernelObserver>,
 }
 
-/// Sees what the kernel does to a controller, which passthrough does not tell us.
+/// Watches for the resets and namespace changes that passthrough commands do not reveal.
 pub trait KernelObserver: Send + Sync {
-    /// False once the namespace is no longer as it was identified. This is asked for each command.
+    /// False once the namespace has changed since we identified it. This is called for every
+    /// command.
     fn may_use(&self, namespace_id: u32) -> bool;
 
-    /// What has happened up to now. It is a failure if a namespace has changed that was used.
+    /// The controller's health so far. A change to a namespace that we have used counts as a
+    /// failure.
     fn health(&self) -> Health;
 
-    /// Call this before we change namespaces ourselves, so that this counts as no failure.
+    /// Forgets which namespaces we have used. Call this before we change namespaces ourselves, so
+    /// that our own change does not count as a failure.
     fn forget_use(&self);
 
-    /// Takes the namespaces as they are now, just before they are identified anew.
+    /// Makes the namespaces' current state the baseline for detecting changes. Call this just
+    /// before identifying them again.
     fn accept_namespaces(&self);
 }
 
@@ -108,7 +112,8 @@ impl KernelLink {
     }
 }
 
-/// The last commands may have run after a change that had not been seen yet.
+/// Checks the health one last time, because the final commands may have run after a namespace
+/// change that the observer had not yet noticed.
 impl Drop for KernelLink {
     fn drop(&mut self) {
         if let Some(cause) = self.device.observer.health().failure {

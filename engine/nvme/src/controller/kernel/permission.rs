@@ -1,4 +1,5 @@
-//! Why the kernel has denied passthrough. It gives the same error for causes with different fixes.
+//! Explains why the kernel has denied passthrough. The kernel returns the same errno for several
+//! causes, and each cause has a different fix.
 
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use rustix::{
 };
 use vroom_dma::Host;
 use vroom_error::Error;
-use vroom_spec::command::Command;
+use vroom_spec::{admin_opcode::SET_FEATURES, command::Command};
 
 /// The host's own user namespace, by the kernel's PROC_USER_INIT_INO.
 const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";
@@ -20,7 +21,8 @@ fn needs_root() -> Error {
     )
 }
 
-/// Capabilities that were gained in a user namespace do not count for a drive.
+/// Whether we have CAP_SYS_ADMIN in the initial user namespace. Passthrough ignores capabilities
+/// that were gained in any other.
 fn has_sys_admin() -> bool {
     let namespace = Host::live().link_name("/proc/self/ns/user");
     namespace.is_none_or(|name| name == INITIAL_USER_NAMESPACE)
@@ -38,8 +40,6 @@ pub fn explain_refused_open(node: &Path) -> Error {
 }
 
 pub fn explain_refused_command(command: &Command) -> Error {
-    const SET_FEATURES: u8 = 0x09;
-
     if !has_sys_admin() && !geteuid().is_root() {
         needs_root()
     } else if !has_sys_admin() {

@@ -12,9 +12,10 @@ const MAX_BYTES: u64 = 1 << 30;
 
 pub struct Registered {
     memory: Arc<ProcessMemory>,
-    /// The memory's count of unmappings, when we last looked.
+    /// The value of `memory.unmappings()` at the last call of `forget_unmapped`.
     unmappings: u64,
-    /// The regions in use, sorted by address. Each has its slot, unless the kernel refused it.
+    /// The regions in use, sorted by address. Each has its slot in the io_uring's buffer table, or
+    /// `None` if the region could not be registered.
     regions: Vec<(ProcessRegion, Option<u16>)>,
     free_slots: Vec<u16>,
 }
@@ -29,8 +30,8 @@ impl Registered {
         }
     }
 
-    /// Call this before each batch. A new mapping can reuse the addresses of a registered one, and
-    /// the kernel would go on using the old pages.
+    /// Unregisters the regions that have been unmapped. Call this before each batch: a new mapping
+    /// can reuse the addresses of a registered one, and the kernel would go on using the old pages.
     pub fn forget_unmapped(&mut self, submitter: &Submitter) {
         let unmappings = self.memory.unmappings();
         if std::mem::replace(&mut self.unmappings, unmappings) == unmappings {
@@ -46,7 +47,8 @@ impl Registered {
         }
     }
 
-    /// The slot of the memory at `address`, if it is registered or can be.
+    /// The buffer slot of the region that contains `address`, which is registered on first use.
+    /// `None` if the region cannot be registered.
     pub fn slot_for(&mut self, address: u64, submitter: &Submitter) -> Option<u16> {
         let index =
             self.regions.partition_point(|(region, _)| region.start + region.bytes <= address);
@@ -74,6 +76,7 @@ pub fn set(
     bytes: usize,
 ) -> std::io::Result<()> {
     let memory = [libc::iovec { iov_base: start, iov_len: bytes }];
-    // SAFETY: the kernel only pins it. It uses a part only for a command whose queue owns that part.
+    // SAFETY: registering only pins the memory. The kernel accesses a range of it only for a
+    // command, and that command's queue owns the range.
     unsafe { submitter.register_buffers_update(slot.into(), &memory, None) }
 }

@@ -1,9 +1,10 @@
 //! An io_uring whose submission entries stay as they are until their commands have completed.
 //!
-//! When the driver has no free tag, io_uring tries the command again from a worker thread. Linux 6.10
-//! to 6.13, and some of their stable updates, then read the command from our ring a second time. If
-//! its slot had been reused, they would send the newer command twice and the older one never, and
-//! report both as done. No probe shows which kernels do this, so no slot is reused that early.
+//! When the nvme driver has no free tag, io_uring retries the command from a worker thread. Linux
+//! 6.10 to 6.13, and some of their stable updates, then read the command from our ring a second
+//! time. If we had reused the slot, the kernel would send the newer command twice, never send the
+//! older one, and report both as done. Affected kernels cannot be detected, so we never reuse a
+//! slot before its command has completed.
 #![allow(unsafe_code)]
 
 use std::{io, mem};
@@ -17,7 +18,8 @@ use io_uring::{
 
 /// The kernel's IORING_MAX_ENTRIES.
 const MAX_ENTRIES: usize = 32768;
-/// Where the NVMe command starts in a submission entry. What comes before is read only once.
+/// Where the NVMe command starts in a submission entry. The kernel reads the bytes before this
+/// offset only once, so they may be overwritten.
 const COMMAND_OFFSET: usize = 48;
 
 pub struct StableRing {
@@ -29,7 +31,8 @@ pub struct StableRing {
 }
 
 impl StableRing {
-    /// A ring for this many commands in flight. Half of its slots stay free, so few are skipped.
+    /// Creates a ring for `commands` commands in flight. The ring has twice that many slots, so
+    /// that `push` seldom has to skip a busy one.
     pub fn new(builder: &Builder<Entry128, Entry32>, commands: usize) -> io::Result<Self> {
         let entries = (2 * commands).next_power_of_two().min(MAX_ENTRIES);
         Ok(Self { uring: builder.build(entries as u32)?, slots: vec![None; entries], next: 0 })
@@ -66,8 +69,9 @@ impl StableRing {
     }
 }
 
-/// The kernel takes the slots in order, so one that is in use is skipped with a silent no-op that
-/// leaves the command's bytes in place.
+/// Builds the entry that skips a busy slot, since the kernel consumes slots strictly in order. The
+/// entry is a no-op that posts no completion, and that keeps the bytes of the NVMe command in
+/// flight.
 fn nop_around(in_flight: &Entry128) -> Entry128 {
     type Bytes = [u8; 128];
     let nop = Entry128::from(Nop::new().build().flags(Flags::SKIP_SUCCESS));

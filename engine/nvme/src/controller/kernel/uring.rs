@@ -1,8 +1,9 @@
 //! Stands in for the controller of one queue pair: it passes each submission entry to the kernel
 //! through io_uring, and posts what comes back as a completion entry.
 //!
-//! Buffers have the addresses of this process, and commands always name them by SGL. A data block
-//! descriptor is then an `iovec`, and a list of them is what the kernel's vectored command takes.
+//! Buffers are addressed by this process's virtual addresses, and commands always describe them
+//! with an SGL. An SGL data block descriptor then has the layout of an `iovec`, so a list of
+//! descriptors can be passed to the kernel's vectored command as it is.
 #![allow(unsafe_code)]
 
 use std::{
@@ -25,6 +26,7 @@ use vroom_error::{Error, Result};
 use vroom_spec::{
     PAGE_BYTES, Status,
     command::{CompletionEntry, SGL_LAST_SEGMENT, SubmissionEntry, USES_SGL},
+    status_code::{ABORTED_BY_HOST, HOST_PATHING_ERROR, INVALID_NAMESPACE},
 };
 
 use super::{
@@ -41,12 +43,8 @@ use crate::{
 const IO: u32 = 0xc048_4e80;
 const IO_VEC: u32 = 0xc048_4e81;
 
-/// In `user_data`: the command has a registered buffer.
+/// A flag in `user_data` that marks a command with a registered buffer.
 const REGISTERED: u64 = 1 << 63;
-
-const INVALID_NAMESPACE_OR_FORMAT: u16 = 0x00b;
-const HOST_PATH_ERROR: u16 = 0x370;
-const ABORTED_BY_HOST: u16 = 0x371;
 
 /// One queue pair's io_uring. Only the pair's owner ever takes its lock.
 #[derive(Clone)]
@@ -63,13 +61,13 @@ struct State {
     /// The metadata bytes per block in each of those namespaces.
     metadata_bytes: Vec<u64>,
     is_multipath: bool,
-    /// The commands that the kernel has, each at the place that its `user_data` gives.
+    /// The commands in flight. A command's index here, called its place, is in its `user_data`.
     commands: Vec<SubmissionEntry>,
-    /// The slot in the io_uring of the command at each place.
+    /// The io_uring submission slot of each entry of `commands`.
     ring_slots: Vec<usize>,
     free_places: Vec<usize>,
     observer: Arc<dyn KernelObserver>,
-    /// Cleared once the kernel has refused a registered buffer.
+    /// Whether to use registered buffers. Cleared once the kernel has refused one.
     registers: bool,
     /// Zero selects the kernel's default timeout.
     timeout_ms: u32,
@@ -88,7 +86,7 @@ impl Uring {
     ) -> Result<Self> {
         let mut builder = IoUring::builder();
         builder.dontfork().setup_submit_all();
-        // Completions are wanted only when we look, so the kernel need not interrupt this thread.
+        // We reap completions ourselves, so the kernel need not interrupt this thread to post them.
         builder.setup_coop_taskrun().setup_taskrun_flag();
         if link.device.has_polled_queues && !will_sleep {
             builder.setup_iopoll();
@@ -135,7 +133,8 @@ impl Uring {
         self.0.lock().unwrap()
     }
 
-    /// After this long, the kernel aborts a command, and then resets the controller.
+    /// Sets the time after which the kernel aborts a command, and then resets the controller. The
+    /// time is raised to the kernel's own timeout unless short timeouts are allowed.
     pub fn set_timeout(&self, timeout: Duration) {
         let mut state = self.state();
         let may_be_short = state.allows_short_timeouts.load(Ordering::Relaxed);
@@ -145,7 +144,7 @@ impl Uring {
 
     pub fn listen(&self) -> Result<Listener> {
         let listener = Listener::timer_only()?;
-        // SAFETY: the ring is open for as long as we live.
+        // SAFETY: the ring stays open for as long as `self` lives.
         listener.watch(unsafe { BorrowedFd::borrow_raw(self.state().ring.uring.as_raw_fd()) })?;
         Ok(listener)
     }
@@ -193,11 +192,13 @@ fn explain(error: io::Error) -> Error {
 impl State {
     fn submit(&mut self, tail: u32) {
         self.registered.forget_unmapped(&self.ring.uring.submitter());
-        // SAFETY: only the ring's owner has this doorbell, and it is ringing.
+        // SAFETY: only the ring's owner can ring this doorbell, and the owner is inside that call
+        // now.
         while let Some((_, entry)) = unsafe { self.submissions.take_next(tail) } {
-            // With another block size, the drive would move more or less than the buffer holds.
+            // If the namespace was reformatted, the transfer would no longer match the buffer's
+            // size.
             if !self.observer.may_use((entry.header >> 32) as u32) {
-                let status = INVALID_NAMESPACE_OR_FORMAT | Status::DO_NOT_RETRY;
+                let status = INVALID_NAMESPACE | Status::DO_NOT_RETRY;
                 self.completions
                     .post(CompletionEntry::new(self.queue_id, entry.command_id(), status), 0);
                 continue;
@@ -223,9 +224,10 @@ impl State {
             _ => self.metadata_bytes[file] * (u64::from(entry.dwords_12_13 as u16) + 1),
         };
 
-        // The kernel's `nvme_uring_cmd` is the entry, less its ID and flags, with a timeout.
-        let (header, data_pointer) =
-            (entry.header & !0xffff_ff00, [address, length << 32 | metadata_bytes]);
+        // The kernel's `nvme_uring_cmd` is the submission entry without its command ID and flags,
+        // followed by a timeout.
+        let header = entry.header & !0xffff_ff00;
+        let data_pointer = [address, length << 32 | metadata_bytes];
         let qwords = SubmissionEntry { header, data_pointer, ..entry }.qwords();
         let mut command = [0; 80];
         for (bytes, qword) in command.as_chunks_mut().0.iter_mut().zip(qwords) {
@@ -257,11 +259,11 @@ impl State {
         drop(queue);
         if waiting > 0 || has_work || is_polled && self.free_places.len() < self.commands.len() {
             let flags = io_uring::EnterFlags::GETEVENTS.bits();
-            // SAFETY: there is no further argument.
+            // SAFETY: we pass no signal mask or other pointer.
             let entered = unsafe {
                 self.ring.uring.submitter().enter::<libc::sigset_t>(waiting, 0, flags, None)
             };
-            // What the kernel has not taken stays in the ring, for the next call.
+            // After a transient error, unsubmitted entries stay in the ring for the next call.
             assert!(
                 entered.as_ref().err().is_none_or(is_transient),
                 "io_uring has failed: {entered:?}"
@@ -273,7 +275,8 @@ impl State {
         while let Some(answer) = { self.ring.uring.completion().next() } {
             let place = (answer.user_data() & !REGISTERED) as usize;
             self.ring.release(self.ring_slots[place]);
-            // Before Linux 6.12, a part of a registered buffer is refused, and nothing is sent.
+            // Before Linux 6.12, the kernel refuses a command that uses only part of a registered
+            // buffer. Nothing has reached the drive, so send it again without registration.
             if answer.result() == -libc::EINVAL && answer.user_data() & REGISTERED != 0 {
                 self.registers = false;
                 self.push(place);
@@ -288,7 +291,8 @@ impl State {
     }
 }
 
-/// The kernel's operation for a command, with its address and its length in bytes or in `iovec`s.
+/// Returns the `uring_cmd` operation for a command, its data address, and its data length. The
+/// length counts bytes for `IO`, and `iovec`s for `IO_VEC`.
 fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
     match entry.data_pointer {
         [0, _] => (IO, 0, 0),
@@ -301,16 +305,17 @@ fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
     }
 }
 
-/// The kernel gives the drive's status, or an errno if the command did not get there and back.
+/// Converts an io_uring result to an NVMe status. The result is the drive's status, or a negative
+/// errno if the command never reached the drive or never completed.
 fn status_of(result: i32, is_multipath: bool) -> u16 {
     match -result {
         ..=0 => result as u16,
-        // A reset has cancelled it.
+        // A controller reset has cancelled the command.
         libc::EINTR => ABORTED_BY_HOST,
-        libc::EAGAIN | libc::EIO | libc::ENOMEM => HOST_PATH_ERROR,
+        libc::EAGAIN | libc::EIO | libc::ENOMEM => HOST_PATHING_ERROR,
         // A multipath node answers EINVAL while none of its paths is up.
-        libc::EINVAL if is_multipath => HOST_PATH_ERROR,
-        _ => HOST_PATH_ERROR | Status::DO_NOT_RETRY,
+        libc::EINVAL if is_multipath => HOST_PATHING_ERROR,
+        _ => HOST_PATHING_ERROR | Status::DO_NOT_RETRY,
     }
 }
 
