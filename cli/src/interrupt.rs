@@ -18,7 +18,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static WANTS_FIGURES: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// The signals that this process was started with orders to ignore, as a bit mask.
+/// A bit mask of the signals that this process ignores, as inherited from its parent.
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
@@ -35,12 +35,12 @@ pub fn catch_signals() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether SIGUSR1 has come since the last call. As in fio, it asks for the figures so far.
+/// Whether SIGUSR1 has arrived since the last call. As in fio, it requests interim results.
 pub fn take_request_for_figures() -> bool {
     WANTS_FIGURES.swap(false, Ordering::Relaxed)
 }
 
-/// For the library to watch.
+/// The flag that a signal sets, for passing to the library's `stop_on` and similar calls.
 pub fn flag() -> Arc<AtomicBool> {
     REQUESTED.clone()
 }
@@ -53,23 +53,24 @@ pub fn check() -> vroom::Result<()> {
     if is_requested() { Err(vroom::Error::Interrupted) } else { Ok(()) }
 }
 
-/// Does work that could block for ever, such as opening a FIFO. A signal abandons it.
+/// Runs work that could block for ever, such as opening a FIFO. A signal abandons the work.
 pub fn wait_for<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> vroom::Result<T> {
     wait_with_grace(Duration::ZERO, work)
 }
 
-/// The same, for work that is still worth up to `grace` after a signal.
+/// Like [`wait_for`], but after a signal the work still gets up to `grace` to finish.
 pub fn wait_with_grace<T: Send + 'static>(
     grace: Duration,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> vroom::Result<T> {
-    // A blocked system call is restarted after our handler, so it needs a thread of its own.
+    // A blocked system call is restarted after our signal handler, so the work runs on a separate
+    // thread that we can abandon.
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || sender.send(work())).context("start a thread")?;
     receive(&receiver, grace)
 }
 
-/// Waits for another thread's message, and after a signal for at most `grace`.
+/// Waits for another thread's message. After a signal, gives up once `grace` has passed.
 pub fn receive<T>(receiver: &Receiver<T>, mut grace: Duration) -> vroom::Result<T> {
     loop {
         match receiver.recv_timeout(CHECK_INTERVAL) {

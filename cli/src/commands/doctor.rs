@@ -29,13 +29,15 @@ struct Diagnosis {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        let (host, selection) = (Host::live(), self.target.select(self.devices)?);
+        let host = Host::live();
+        let selection = self.target.select(self.devices)?;
         let real = selection.devices.iter().filter(|device| !device.is_emulated());
         let named =
             real.map(|device| device.resolve_any(&host)).collect::<vroom::Result<Vec<_>>>()?;
-        let checks = match named.is_empty() && !selection.devices.is_empty() {
-            true => Vec::new(),
-            false => setup::doctor(&host, &named, selection.backend, selection.page_size)?,
+        let checks = if named.is_empty() && !selection.devices.is_empty() {
+            Vec::new()
+        } else {
+            setup::doctor(&host, &named, selection.backend, selection.page_size)?
         };
         let failures = checks.iter().filter(|check| check.verdict == Verdict::Failed).count();
         format.print(&Diagnosis { ready: failures == 0, checks }, text)?;

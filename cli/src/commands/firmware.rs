@@ -123,7 +123,7 @@ struct Downloaded {
 struct Committed {
     action: Action,
     slot: u8,
-    /// The reset that it takes to run the firmware; null if none is due.
+    /// The kind of reset that will start the firmware, or null if no reset is needed.
     reset: Option<Reset>,
 }
 
@@ -146,7 +146,8 @@ fn read_image(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(image)
 }
 
-/// Closing a bound drive resets it, and a reset discards what was downloaded.
+/// Whether the drive is bound to user space. Closing such a drive resets it, which discards a
+/// downloaded image.
 fn is_bound(admin: &Admin) -> bool {
     !admin.is_held_by_kernel() && admin.function().is_some()
 }

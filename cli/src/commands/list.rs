@@ -43,10 +43,10 @@ struct Entry {
     numa_node: Option<u32>,
     iommu_group: Option<u32>,
     link: Option<String>,
-    /// Whether it was bound with `--destroy`.
+    /// Whether the drive was bound with `--destroy`.
     writable: bool,
     used_by: Vec<String>,
-    /// False if a use could have been missed, as without root.
+    /// False if a use could have been missed, for example when not running as root.
     used_by_is_complete: bool,
 }
 
@@ -62,7 +62,7 @@ impl Args {
 
 fn card_entry(function: &Function, journal: &Journal) -> CardEntry {
     let (interface, mac_address) =
-        Interface::of(function).map(|it| (it.name, it.mac_address)).unzip();
+        Interface::of(function).map(|interface| (interface.name, interface.mac_address)).unzip();
     CardEntry {
         address: function.address(),
         model: setup::CARD_MODEL,
@@ -76,9 +76,11 @@ fn card_entry(function: &Function, journal: &Journal) -> CardEntry {
 }
 
 fn entry(function: &Function, journal: &Journal) -> Entry {
-    let (view, record) = (KernelView::of(function), journal.record(function));
+    let view = KernelView::of(function);
+    let record = journal.record(function);
     let disks = view.as_ref().map_or(&[][..], |view| &view.disks);
-    let held = Holder::if_prompt(Key::Pci(function.address())).and_then(|it| it.greeting.drive);
+    let held =
+        Holder::if_prompt(Key::Pci(function.address())).and_then(|holder| holder.greeting.drive);
     let identity = match (&view, &held, record) {
         (Some(view), ..) => {
             Some((&view.model, &view.serial, disks.iter().map(|disk| disk.bytes).sum()))
@@ -120,9 +122,10 @@ fn text(listing: &Listing) -> String {
             cell(drive.numa_node),
             cell(drive.iommu_group),
             cell(drive.link.as_ref()),
-            match drive.used_by.is_empty() && !drive.used_by_is_complete {
-                true => "nothing that this user can see".into(),
-                false => cell(Some(drive.used_by.join("; "))),
+            if drive.used_by.is_empty() && !drive.used_by_is_complete {
+                "nothing that this user can see".into()
+            } else {
+                cell(Some(drive.used_by.join("; ")))
             },
         ]
     };

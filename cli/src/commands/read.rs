@@ -31,7 +31,7 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-/// What `read`, `write`, `trim` and `zero` did.
+/// The byte range that `read`, `write`, `trim` or `zero` has covered.
 #[derive(Serialize)]
 pub struct Covered {
     pub offset: u64,
@@ -88,7 +88,8 @@ impl Args {
             ));
         }
         let covered = Covered { offset: range.start, bytes: range.end - range.start };
-        let (progress, mut done) = (Progress::new(), 0);
+        let progress = Progress::new();
+        let mut done = 0;
         transfer::read(&drive, namespace, range, |data| {
             if is_terminal {
                 output.write(hex_dump(covered.offset + done, data).as_bytes())?;

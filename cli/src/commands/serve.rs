@@ -22,7 +22,7 @@ use crate::{
     target::{self, Intent, IoDeviceArgs},
 };
 
-/// How often it looks for a signal, and then whether the device is free.
+/// How often the server checks for a signal and, after a signal, whether the device is free.
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Make a bound drive a Linux block device, until this is stopped
@@ -96,7 +96,7 @@ impl Args {
             queues: device.counters().len(),
             taken_over,
         };
-        // The device may be mounted already, so no failure to print must end it.
+        // The device may be mounted already, so a failure to print must not stop the server.
         if let Err(error) =
             format.print(&serving, |serving| serving.block_device.display().to_string())
         {
@@ -113,7 +113,8 @@ impl Args {
 }
 
 fn show_to_top(drive: &Drive, queue: &Arc<Counters>) -> Publication {
-    let (queue, started) = (queue.clone(), Instant::now());
+    let queue = queue.clone();
+    let started = Instant::now();
     drive.holding().publish(move || {
         Some(Traffic {
             elapsed: started.elapsed(),
@@ -160,7 +161,7 @@ fn report(state: &str) {
     tell_systemd(&format!("STATUS={state}"));
 }
 
-/// The protocol of sd_notify(3). Without systemd, there is nobody to tell.
+/// Sends a message by the protocol of sd_notify(3). Does nothing outside systemd.
 fn tell_systemd(message: &str) {
     let Ok(name) = env::var("NOTIFY_SOCKET") else { return };
     let address = match name.strip_prefix('@') {

@@ -168,7 +168,8 @@ impl Append {
             return Err(Error::invalid(cause, "cut the input up, or use `vroomctl write`").into());
         }
 
-        let (mut queue, mut buffer) = (drive.queue_pair(1)?, drive.allocate(data.len())?);
+        let mut queue = drive.queue_pair(1)?;
+        let mut buffer = drive.allocate(data.len())?;
         buffer.copy_from_slice(&data);
         queue
             .submit(&namespace, Request::append(self.start_lba, buffer), 0)
@@ -183,8 +184,9 @@ impl Append {
     }
 }
 
-/// As much of a range of bytes as can be written in one go, or an error if that is not all and must
-/// be. With zones it starts at a write pointer, and goes on only into empty zones that follow without a gap.
+/// Returns the leading part of a byte range that can be written sequentially. With `must_be_all`,
+/// fails unless that is the whole range. On a zoned namespace, the part must start at a write
+/// pointer, and continues only into empty zones that follow without a gap.
 pub fn writable_part(
     drive: &Drive,
     range: Range<u64>,

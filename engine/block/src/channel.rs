@@ -1,8 +1,9 @@
 //! One queue of a ublk device, from the server's side.
 //!
-//! Each tag has one command in the ring. That completes when the kernel has a request for the tag,
-//! and the next one carries the request's result. The kernel copies the data from and to the address
-//! that the command names, and only while this thread is in [`Channel::enter`].
+//! Each tag has one `uring_cmd` in the ring. That command completes when the kernel has a request
+//! for the tag, and the tag's next command carries the request's result. The kernel copies the
+//! request's data to or from the address in the command, and does so only while this thread is in
+//! [`Channel::enter`].
 #![allow(unsafe_code)]
 
 use std::{
@@ -26,17 +27,18 @@ use rustix::{
 use vroom_dma::Host;
 use vroom_host::ublk::abi::{self, DeviceInfo, IoCommand, IoDescriptor};
 
-/// The user data of the watches lies beyond every tag.
+/// The `user_data` of watch 0. It lies above every tag, so that watches and tags cannot collide.
 const FIRST_WATCH: u64 = 1 << 16;
 const MAX_WATCHES: u32 = 2;
 
-/// Only one open file of it can exist, and a dead server's lasts until its rings have been torn down.
+/// Opens `/dev/ublkcN`, which the kernel lets only one opener have. After a server dies, the open
+/// fails with EBUSY until the kernel has torn down that server's rings.
 pub fn open_character_device(host: &Host, id: u32) -> io::Result<File> {
     File::options().read(true).write(true).open(host.path(format!("/dev/ublkc{id}")))
 }
 
 pub enum Event {
-    /// The tag's memory is ours until [`Channel::commit`].
+    /// A new request. The tag's buffer is ours until [`Channel::commit`].
     Request { tag: u16, request: IoDescriptor },
     /// The descriptor of this [watch](Channel::watch) has become readable.
     Readable(u8),
@@ -52,7 +54,8 @@ pub enum Wait {
     ForEver,
 }
 
-/// It belongs to the thread that made it, as the kernel's queue does.
+/// The io_uring of one ublk queue. Only the thread that created it may use it, because the kernel
+/// ties the queue to that thread.
 pub struct Channel {
     ring: IoUring,
     queue: u16,
@@ -62,7 +65,8 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(device: &File, info: &DeviceInfo, queue: u16) -> io::Result<Self> {
-        // Deferring lets a thread that polls see new requests in a flag, and spares it the interrupt.
+        // With deferred task work, the kernel announces new requests in a ring flag, which a
+        // polling thread can check without being interrupted.
         let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().dontfork();
         let ring = builder.setup_submit_all().build(u32::from(info.queue_depth) + MAX_WATCHES)?;
@@ -74,18 +78,19 @@ impl Channel {
         (depth * size_of::<IoDescriptor>()).next_multiple_of(page_size())
     }
 
-    /// Needed before any request can be read.
+    /// Maps the queue's request descriptors. Call this before reading any request.
     pub fn map_descriptors(&mut self, device: &File) -> io::Result<()> {
         let offset = usize::from(self.queue) * Self::descriptor_bytes(abi::MAX_QUEUE_DEPTH);
-        let (bytes, flags) =
-            (Self::descriptor_bytes(self.depth.into()), MapFlags::SHARED | MapFlags::POPULATE);
+        let bytes = Self::descriptor_bytes(self.depth.into());
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
         // SAFETY: the kernel picks an unused address.
         let start = unsafe {
             mm::mmap(ptr::null_mut(), bytes, ProtFlags::READ, flags, device, offset as u64)
         }?;
         self.descriptors = NonNull::new(start.cast());
-        // A child's copy of the mapping would keep the device from noticing our death.
-        // SAFETY: this changes nothing for this process.
+        // A forked child's copy of the mapping would hold the device open, and hide our death from
+        // the kernel.
+        // SAFETY: DONTFORK changes nothing for this process.
         Ok(unsafe { mm::madvise(start, bytes, Advice::LinuxDontFork) }?)
     }
 
@@ -101,7 +106,7 @@ impl Channel {
     }
 
     /// # Safety
-    /// What the entry names must stay until it completes.
+    /// The memory that the entry points to must stay valid until the entry completes.
     #[inline]
     unsafe fn push(&mut self, entry: &squeue::Entry) {
         // SAFETY: the caller's contract is the same.
@@ -117,35 +122,40 @@ impl Channel {
         unsafe { self.send(abi::FETCH_REQ, tag, -1, memory) }
     }
 
-    /// Ends a tag's request with a count of bytes or a negative errno, and asks for its next.
+    /// Completes a tag's request with a byte count or a negative errno, and asks for the next
+    /// request.
     ///
     /// # Safety
-    /// `memory` must be as large as the device's largest request, or not be mapped at all. It must be
-    /// neither used nor freed until the tag's next [`Event::Request`], or until this is dropped.
+    /// `memory` must be as large as the device's largest request, or not be mapped at all. It must
+    /// be neither used nor freed until the tag's next [`Event::Request`], or until the channel is
+    /// dropped.
     #[inline]
     pub unsafe fn commit(&mut self, tag: u16, result: i32, memory: NonNull<u8>) {
         // SAFETY: the caller's contract is the same.
         unsafe { self.send(abi::COMMIT_AND_FETCH_REQ, tag, result, memory) }
     }
 
-    /// Asks for one [`Event::Readable`] with this number. Two watches can be pending.
+    /// Requests one [`Event::Readable`] with `number` when `descriptor` becomes readable. At most
+    /// two watches can be pending.
     pub fn watch(&mut self, number: u8, descriptor: BorrowedFd) {
         let entry = opcode::PollAdd::new(Fd(descriptor.as_raw_fd()), PollFlags::IN.bits().into());
-        // SAFETY: it names no memory.
+        // SAFETY: a poll entry points to no memory.
         unsafe { self.push(&entry.build().user_data(FIRST_WATCH + u64::from(number))) }
     }
 
-    /// Hands over what was committed, and lets the kernel deliver. With nothing to do for either,
-    /// and no wait, it makes no system call.
+    /// Submits the committed results, and lets the kernel deliver new requests. Makes no system
+    /// call if neither is pending and `wait` is [`Wait::No`].
     #[inline]
     pub fn enter(&mut self, wait: Wait) -> io::Result<()> {
         let submissions = self.ring.submission();
-        let (pending, has_work) = (submissions.len() as u32, submissions.taskrun());
+        let pending = submissions.len() as u32;
+        let has_work = submissions.taskrun();
         drop(submissions);
         let submitter = self.ring.submitter();
         let entered = match wait {
             Wait::No if pending == 0 && !has_work => return Ok(()),
-            // SAFETY: this has no argument, and each entry was vouched for when it was pushed.
+            // SAFETY: we pass no pointer, and each entry's memory was vouched for when it was
+            // pushed.
             Wait::No => unsafe {
                 submitter.enter::<()>(pending, 0, EnterFlags::GETEVENTS.bits(), None)
             },
@@ -170,7 +180,8 @@ impl Channel {
             (_, None) => Event::Readable(done.user_data().wrapping_sub(FIRST_WATCH) as u8),
             (_, Some(descriptors)) => {
                 let tag = done.user_data() as u16;
-                // SAFETY: the tag is inside the mapping, and the kernel wrote it before the completion.
+                // SAFETY: the tag's descriptor is inside the mapping, and the kernel wrote the
+                // descriptor before posting the completion.
                 let request = unsafe { descriptors.add(tag.into()).read_volatile() };
                 Event::Request { tag, request }
             }

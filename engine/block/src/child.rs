@@ -1,8 +1,8 @@
-//! Runs a step that may wait for our own block device in a child process.
+//! Uses a child process to run a step that may block on our own block device.
 //!
-//! Such a wait cannot be interrupted, not even by SIGKILL. A server that is killed in it would never
-//! exit, and so never let go of its drive. The child has none of the server's files, and any wait
-//! for the child can be given up.
+//! Such a wait cannot be interrupted, not even by SIGKILL. A server that was killed during the wait
+//! would never exit, and so never release its drive. The child holds none of the server's files,
+//! and the server can stop waiting for the child at any time.
 #![allow(unsafe_code)]
 
 use std::{io, panic};
@@ -18,7 +18,7 @@ impl Child {
         match unsafe { libc::fork() } {
             ..0 => Err(io::Error::last_os_error()),
             0 => {
-                // SAFETY: the child never again uses or drops what owns these descriptors.
+                // SAFETY: the child never uses or drops the values that own these descriptors.
                 unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
                 let errno = match panic::catch_unwind(panic::AssertUnwindSafe(work)) {
                     Ok(Ok(())) => 0,
@@ -32,7 +32,7 @@ impl Child {
         }
     }
 
-    /// The result of the work, once that has ended.
+    /// The result of the work, or `None` while the child is still running.
     pub fn outcome(&self) -> Option<io::Result<()>> {
         Some(match waitpid(Some(self.0), WaitOptions::NOHANG) {
             Ok(ended) => match ended?.1.exit_status() {

@@ -10,24 +10,24 @@ impl Counter {
         self.0.store(self.get() + more, Ordering::Relaxed);
     }
 
-    /// Its value.
+    /// The current count.
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-/// What one queue has served. It has its cache lines to itself.
+/// What one queue has served. The alignment prevents false sharing between queues.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct Counters {
     /// The reads that have succeeded.
     pub reads: Counter,
-    /// Their bytes.
+    /// The bytes of the successful reads.
     pub read_bytes: Counter,
     /// The writes that have succeeded.
     pub writes: Counter,
-    /// Their bytes.
+    /// The bytes of the successful writes.
     pub written_bytes: Counter,
     /// The requests of any kind that have failed.
     pub errors: Counter,

@@ -1,4 +1,4 @@
-//! A block device that is being served, and its end.
+//! A block device that is being served, and how to stop it.
 
 use std::{
     io,
@@ -29,7 +29,8 @@ impl Registration {
         format!("ublkb{}", self.ublk_id)
     }
 
-    /// False once another program has deleted it. Its number may then be another device's.
+    /// False once another program has deleted the device. Its number may then belong to a new
+    /// device.
     fn exists(&self) -> bool {
         self.record.has_device(&self.host)
     }
@@ -42,7 +43,8 @@ impl Registration {
         Ok(())
     }
 
-    /// Removes the disk, unless it is or may be in use. It then returns each use in words.
+    /// Removes the disk and returns an empty list. If the disk is or may be in use, leaves it alone
+    /// and describes each use instead.
     fn stop_if_free(&self) -> Result<Vec<String>> {
         let disk = self.disk();
         let free = match FreeDisk::take(&self.host, &disk) {
@@ -50,7 +52,7 @@ impl Registration {
             Err(uses) => return Ok(uses),
         };
         if self.control.features() & abi::F_SAFE_STOP_DEV != 0 {
-            // The kernel counts every opener, and would count our own claim too.
+            // Release our claim first, because the kernel would count it as an opener.
             drop(free);
             let has_stopped =
                 self.control.stop_if_closed(self.ublk_id).context("stop the device")?;
@@ -70,17 +72,19 @@ impl Registration {
 
 /// A block device on a drive.
 ///
-/// Dropping it is like being killed: the device stays, and its I/O waits for the next server.
+/// Dropping this has the same effect as killing the server: the device stays, and its I/O waits for
+/// the next server.
 pub struct BlockDevice {
     threads: Threads,
     registration: Registration,
 }
 
 impl BlockDevice {
-    /// Also sets the disk's I/O scheduler and timeout.
+    /// Wraps a started device, and sets its I/O scheduler and timeout.
     pub(crate) fn new(registration: Registration, threads: Threads) -> Self {
-        // The kernel's nvme driver has no scheduler either. A timeout does nothing while the server
-        // lives, and is the kernel's only way to notice one that died with every tag in flight.
+        // We use no scheduler, like the kernel's nvme driver. The timeout has no effect while the
+        // server lives. It is short because a timeout is the kernel's only way to notice a server
+        // that died with every tag in flight.
         for (setting, value) in [("scheduler", "none"), ("io_timeout", "1000")] {
             let path = format!("/sys/class/block/{}/queue/{setting}", registration.disk());
             // The device also works without these.
@@ -89,12 +93,12 @@ impl BlockDevice {
         Self { threads, registration }
     }
 
-    /// Its node, such as `/dev/ublkb0`.
+    /// The device node, such as `/dev/ublkb0`.
     pub fn path(&self) -> PathBuf {
         format!("/dev/{}", self.registration.disk()).into()
     }
 
-    /// What each of its queues has served.
+    /// The counters of each of the device's queues.
     pub fn counters(&self) -> &[Arc<Counters>] {
         &self.threads.counters
     }
@@ -104,7 +108,7 @@ impl BlockDevice {
         self.threads.is_namespace_lost.load(Ordering::Relaxed)
     }
 
-    /// Fails if it is no longer served. Call it now and then.
+    /// Fails if the device is no longer being served. Call this periodically.
     pub fn check(&mut self) -> Result<()> {
         if !self.threads.has_one_ended() {
             return Ok(());
@@ -122,8 +126,8 @@ impl BlockDevice {
             .context(format!("go on serving {}", self.path().display()))?)
     }
 
-    /// Removes the device and flushes the drive, unless the device is or may be in use. It then
-    /// returns each use in words, and goes on serving.
+    /// Removes the device, flushes the drive, and returns an empty list. If the device is or may be
+    /// in use, keeps serving and describes each use instead.
     pub fn stop_if_free(&mut self) -> Result<Vec<String>> {
         self.check()?;
         let uses = self.registration.stop_if_free()?;

@@ -10,19 +10,19 @@ use vroom_spec::{SmartLog, command::Cns};
 
 /// An open drive, to be served.
 pub struct Backing<'a> {
-    /// Its controller.
+    /// The drive's controller.
     pub controller: &'a Arc<Controller>,
     /// The namespace, which is writable unless the device is to be read-only.
     pub namespace: Namespace,
-    /// Its PCI function, unless it is emulated.
+    /// The PCI function, unless the drive is emulated.
     pub function: Option<&'a Function>,
-    /// The functions that are known to be its other ports.
+    /// The PCI functions that are known to be the drive's other ports.
     pub other_ports: Vec<Function>,
-    /// A number that changes if an emulator's image gets another content.
+    /// A number that changes when an emulator's image is replaced or modified by someone else.
     pub image_version: Option<u64>,
-    /// Its SMART log as it is now, if it has one.
+    /// The current SMART log, if the drive has one.
     pub smart: Option<SmartLog>,
-    /// Its data ends with this process.
+    /// Whether the drive is an emulator without an image, whose data is lost with this process.
     pub is_in_memory: bool,
 }
 
@@ -95,7 +95,8 @@ impl Fingerprint {
         })
     }
 
-    /// Why the users of a block device on this drive cannot go on with the one that is there `now`.
+    /// Compares the drive that the dead server had (`self`) with the drive as it is `now`. Returns
+    /// the reason if the block device's users cannot safely continue.
     pub fn objection(&self, now: &Self, read_only: bool) -> Option<&'static str> {
         let may_lose_writes = !read_only && self.has_volatile_cache;
         let objections = [

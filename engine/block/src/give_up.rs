@@ -14,19 +14,20 @@ use crate::{child::Child, process, takeover::ensure_no_server, wait::wait_for};
 /// The block device to give up.
 #[derive(Clone, Copy)]
 pub enum Abandoned<'a> {
-    /// The one that waits for this drive.
+    /// The block device that waits for this drive.
     OfDrive(&'a DriveKey),
-    /// The one of this name, such as `ublkb0`.
+    /// The block device with this name, such as `ublkb0`.
     Named(&'a str),
 }
 
 /// Removes a block device whose server has died, and returns its path. All of its I/O fails, and
 /// what its users had not synced is lost. Another program's ublk device is never removed.
 pub fn give_up(host: &Host, abandoned: Option<Abandoned>, stop: &AtomicBool) -> Result<String> {
-    // A kernel that is too old for `serve` may still have a device from an earlier release. If even the
-    // control node cannot be used, the full check has the better explanation.
+    // Skip the full check for serving: a kernel that fails it may still have a device from an
+    // earlier release. If the control node cannot be opened, run that check for its better error
+    // message.
     let control = Control::open(host).or_else(|_| ublk::open_for_serving(host))?;
-    // This only helps if memory is short, so it is no reason to fail.
+    // Being an I/O flusher matters only when memory is short, so a failure is ignored.
     let _ = process::become_io_flusher();
     remove_stale_records(host);
     let find = || match abandoned? {

@@ -1,8 +1,9 @@
 //! A Linux block device on a drive, through ublk.
 //!
-//! A [`Preparation`] comes before the drive is opened, and starts a [`BlockDevice`] on it. Each of
-//! the device's queues is a thread that relays the kernel's requests to a queue pair of its own.
-//! Programs use this through the crate `vroom`, which asks for consent.
+//! A [`Preparation`] is made before the drive is opened, and then starts a [`BlockDevice`] on the
+//! drive. Each of the device's queues has a thread that relays the kernel's requests to its own
+//! NVMe queue pair. Programs use this crate through `vroom`, which checks the user's consent to
+//! write.
 
 mod channel;
 mod child;

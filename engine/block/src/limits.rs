@@ -5,32 +5,36 @@ use vroom_error::{Error, Result};
 use vroom_host::ublk::abi::{self, Params, SECTOR_SHIFT};
 use vroom_nvme::{Inventory, Namespace};
 
-/// Each tag has a buffer for the largest request, so these two make a queue's DMA memory.
+/// Each tag has a buffer for the largest request, so a queue needs `DEPTH * MAX_IO_BYTES` of DMA
+/// memory.
 pub const DEPTH: usize = 128;
 pub const MAX_IO_BYTES: usize = 128 << 10;
 /// The kernel counts a request's bytes in 32 bits.
 const MAX_RANGE_BYTES: u64 = 1 << 31;
 
-/// Fails for a namespace that can be no block device.
+/// The ublk parameters for a namespace. Fails if the namespace's blocks are too large for ublk.
 pub fn params(inventory: &Inventory, namespace: &Namespace, read_only: bool) -> Result<Params> {
-    let (info, block_bytes) = (inventory.select(Some(namespace.id()))?, namespace.block_bytes());
+    let info = inventory.select(Some(namespace.id()))?;
+    let block_bytes = namespace.block_bytes();
     if block_bytes > page_size() {
         return Err(Error::not_ready(
             format!("ublk takes blocks of up to {} bytes, not {block_bytes}", page_size()),
             "format the namespace with smaller ones",
         ));
     }
-    let (identity, block_shift) = (&info.identity, block_bytes.ilog2());
+    let identity = &info.identity;
+    let block_shift = block_bytes.ilog2();
     let sectors =
         |blocks: u64| ((blocks << block_shift).min(MAX_RANGE_BYTES) >> SECTOR_SHIFT) as u32;
-    // ublk takes these as powers of two.
-    let shift = |blocks: u64| Some(blocks).filter(|it| it.is_power_of_two()).map(u64::ilog2);
+    // ublk takes the minimum and optimal I/O sizes as powers of two, so other sizes are ignored.
+    let shift =
+        |blocks: u64| Some(blocks).filter(|blocks| blocks.is_power_of_two()).map(u64::ilog2);
     let shift = |blocks: Option<u64>| Some((blocks.and_then(shift)? + block_shift).min(30) as u8);
     let io_min_shift = shift(identity.preferred_write_blocks()).unwrap_or(block_shift as u8);
     let atomic_shift = (namespace.atomic_write_blocks().max(1).ilog2() + block_shift) as u8;
     let boundary = u64::from(identity.boundary_blocks());
 
-    // The cache can be turned on at any time, so what counts is that the drive has one.
+    // The write cache can be enabled at any time, so we report it whenever the drive has one.
     let has_cache = inventory.controller.has_volatile_write_cache();
     let cache = if has_cache { abi::ATTR_VOLATILE_CACHE | abi::ATTR_FUA } else { 0 };
     let max_io_bytes = namespace.max_transfer_bytes().clamp(page_size(), MAX_IO_BYTES);

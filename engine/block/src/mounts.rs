@@ -1,7 +1,7 @@
 //! A mount namespace for the server, in which its own device is never mounted.
 //!
-//! The last process to leave a mount namespace unmounts all that is in it, and waits for that. If
-//! this were the server, after a SIGKILL, it would wait for its own device, and never exit.
+//! The last process to leave a mount namespace unmounts everything in it, and waits for the
+//! unmounts. If that process were a killed server, it would wait for its own device and never exit.
 #![allow(unsafe_code)]
 
 use std::{fs::File, path::Path};
@@ -18,22 +18,25 @@ const NEEDED: [&str; 4] = ["/proc", "/sys", "/dev", "/run/vroom"];
 
 /// A private copy of the mount namespace that this process was started in.
 pub struct OwnMounts {
-    /// If we were its last user, leaving it would unmount a device that still waits for us.
+    /// Keeps the original namespace alive. If we were its last user, leaving it would unmount a
+    /// device that is still waiting for us to serve it.
     _original: File,
 }
 
 impl OwnMounts {
-    /// Moves this thread there. Call it first of all, so that every later thread follows. That includes
-    /// the workers which the kernel starts for an io_uring.
+    /// Moves this thread into the new namespace. Call this before starting any thread, so that all
+    /// later threads inherit the namespace, including the kernel's io_uring workers.
     pub fn enter() -> Result<Self> {
         let original =
             File::open("/proc/thread-self/ns/mnt").context("find our mount namespace")?;
-        // SAFETY: the threads go on sharing their descriptors.
+        // SAFETY: only the mount namespace is unshared, so the threads still share their
+        // descriptors.
         let entered = unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.and_then(|()| {
             mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         });
         entered.map(|()| Self { _original: original }).or_else(|error| {
-            // A user who may not serve at all is better told that.
+            // If this user may not serve at all, report that instead, since it is the more useful
+            // error.
             vroom_host::ublk::open_for_serving(&Host::live())?;
             Err(Error::not_ready(
                 format!(
@@ -46,7 +49,8 @@ impl OwnMounts {
     }
 
     /// Unmounts our copy of each file system that a server does not need, so that we keep none of
-    /// them alive. Call it once the device is served: paths may lead nowhere afterwards.
+    /// them alive. Call this only once the device is served, because other paths may stop resolving
+    /// afterwards.
     pub fn release_others(self) -> Result<()> {
         std::env::set_current_dir("/").context("leave the working directory")?;
         // Each round can uncover mounts that were hidden under others.
@@ -61,8 +65,8 @@ impl OwnMounts {
     }
 }
 
-/// The mount points in a `mountinfo` that are not needed. Those below one go with it, and are left
-/// out, because looking them up could wait for a file system that hangs.
+/// The topmost unneeded mount points in a `mountinfo` table. Mounts below them are left out: they
+/// are detached along with their parent, and looking them up could block on a hung file system.
 fn unneeded(table: &str) -> impl Iterator<Item = String> {
     let is_needed = |point: &Path| {
         NEEDED

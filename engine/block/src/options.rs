@@ -1,12 +1,12 @@
 use vroom_nvme::CompletionMode;
 
-/// How to serve a drive. A choice that is made is honoured or refused.
+/// How to serve a drive. An explicit option is honoured or refused, and never silently changed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ServeOptions {
-    /// The kernel then lets nothing write to the device.
+    /// Makes the block device read-only, which the kernel enforces.
     pub read_only: bool,
-    /// Unless given, one for every two CPUs, and at most four.
+    /// The number of queues. The default is one for every two CPUs, and at most four.
     pub queues: Option<usize>,
-    /// How the queues wait. Unless given, `Hybrid`, which here needs no interrupts.
+    /// How the queues wait. The default is `Hybrid`, which a server does without interrupts.
     pub completion: Option<CompletionMode>,
 }

@@ -1,7 +1,8 @@
 //! When a queue polls, and when it sleeps.
 //!
-//! Hybrid waiting uses timers and no interrupts. So it works on every backend, a busy queue pays for
-//! no interrupt, and the I/O path never has the kernel set one up, which takes memory.
+//! Hybrid waiting uses timers instead of interrupts. It therefore works on every backend, and a
+//! busy queue pays for no interrupts. The I/O path also never asks the kernel to set up an
+//! interrupt, which would allocate memory.
 
 use std::{
     thread,
@@ -12,9 +13,10 @@ use vroom_nvme::CompletionMode;
 
 use crate::channel::Wait;
 
-/// How long a queue polls. Nearly every command of an SSD takes less.
+/// How long a queue polls before it sleeps. Nearly every SSD command completes sooner.
 const POLL_TIME: Duration = Duration::from_millis(1);
-/// After this, it offers its CPU between polls: the program that it waits for may be on the same one.
+/// After this long, a queue yields between polls, because the program that will send the next
+/// request may be on the same CPU.
 const YIELD_TIME: Duration = Duration::from_micros(20);
 /// A queue sleeps for the time that it has waited so far, divided by this. That bounds the latency
 /// which sleeping adds.
@@ -22,10 +24,11 @@ const NAP_DIVISOR: u32 = 8;
 
 pub struct Pace {
     mode: CompletionMode,
-    /// Since when neither the kernel nor the drive has had anything for the queue.
+    /// When the queue last ran out of both new requests and completions. `None` while it is busy.
     quiet_since: Option<Instant>,
     has_slept: bool,
-    /// Whether polling would have caught the request that ended its last sleep.
+    /// Whether the last sleep was so short that polling would have caught the request that ended
+    /// it.
     is_under_load: bool,
 }
 
@@ -77,7 +80,8 @@ mod tests {
 
     #[test]
     fn a_queue_polls_only_under_load_and_never_sleeps_through_the_drive() {
-        let (mut pace, start) = (Pace::new(CompletionMode::Hybrid), Instant::now());
+        let mut pace = Pace::new(CompletionMode::Hybrid);
+        let start = Instant::now();
         let at = |micros| start + Duration::from_micros(micros);
         assert_eq!(pace.rest(at(0), false), Wait::ForEver);
         pace.wake(|| at(300));

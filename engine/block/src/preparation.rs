@@ -1,4 +1,4 @@
-//! From a drive's name to a block device: a new one, or the one that waits for that drive.
+//! Starts a block device for a drive: either a new device, or one that a dead server has left.
 
 use std::{
     fs::File,
@@ -33,7 +33,8 @@ use crate::{
 };
 
 const MAX_DEFAULT_QUEUES: usize = 4;
-/// A server that was killed, or a command that removes a stale record, lets go within this time.
+/// How long to wait for another process's reservation. A killed server, or a command that removes a
+/// stale record, releases its reservation within this time.
 const RESERVATION_TIME: Duration = Duration::from_secs(2);
 
 /// The steps that come before the drive is opened.
@@ -47,8 +48,8 @@ pub struct Preparation {
     waiting: Option<Waiting>,
 }
 
-/// Reserves a drive, and returns the devices that name it. If its server has just been killed, this
-/// waits until that has exited.
+/// Reserves a drive, and returns the ublk devices that belong to it. If the drive's server has just
+/// been killed, waits until that server has exited.
 fn reserve(host: &Host, key: &DriveKey, stop: &AtomicBool) -> Result<(Reservation, Vec<Served>)> {
     let fix = "it may be waiting for its own block device, which `vroomctl serve --give-up` ends";
     wait_for("the exit of the dead server", fix, stop, |waited| {
@@ -71,8 +72,8 @@ fn reserve(host: &Host, key: &DriveKey, stop: &AtomicBool) -> Result<(Reservatio
 }
 
 impl Preparation {
-    /// Checks the machine, and reserves the drive. `key` is none for an image that is yet to be made.
-    /// From now on, this thread and those that it starts are I/O flushers.
+    /// Checks the machine, and reserves the drive. `key` is `None` for an image that does not exist
+    /// yet. From now on, this thread and the threads that it starts are I/O flushers.
     pub fn new(
         host: &Host,
         (drive, key): (&str, Option<&DriveKey>),
@@ -107,7 +108,7 @@ impl Preparation {
         let (reservation, devices) = reserve(&self.host, key, &self.stop)?;
         let (mut with_disks, leftovers): (Vec<_>, Vec<_>) =
             devices.into_iter().partition(|device| device.has_disk(&self.host));
-        // The server of each of these died before it had started the disk, or after it had stopped it.
+        // A device has no disk if its server died before starting the disk, or after stopping it.
         for leftover in leftovers {
             self.control.delete(leftover.ublk_id)?;
         }
@@ -131,8 +132,8 @@ impl Preparation {
         self.waiting.is_some()
     }
 
-    /// Rewords a refusal of the drive as one of the takeover, if this is one. Its own fix may not work
-    /// then, because the waiting device keeps the drive in use.
+    /// During a takeover, rewords a refusal of the drive as a refusal of the takeover. The original
+    /// error's fix may not work, because the waiting device keeps the drive in use.
     pub fn as_objection(&self, refusal: Error) -> Error {
         let objection = |waiting: &Waiting| takeover::refusal(&waiting.device, &refusal.cause());
         self.waiting.as_ref().map(objection).unwrap_or(refusal)
@@ -155,8 +156,8 @@ impl Preparation {
         (self.wanted_queues() as u64).saturating_mul((DEPTH * MAX_IO_BYTES) as u64)
     }
 
-    /// Returns once the block device is usable. Opening the drive has reset it, so no command of a
-    /// dead server is left in it.
+    /// Starts serving, and returns once the block device is usable. Opening the drive has reset the
+    /// controller, so no command of a dead server is still running.
     pub fn start(mut self, key: &DriveKey, backing: Backing) -> Result<BlockDevice> {
         let Backing { controller, namespace, .. } = &backing;
         let params = limits::params(&controller.inventory, namespace, self.options.read_only)?;
@@ -174,8 +175,8 @@ impl Preparation {
         if let Some(waiting) = self.waiting.take() {
             return self.take_over(reservation, waiting, &fingerprint, &backing);
         }
-        // A server with another /run does not heed our reservation, and may have come and died before
-        // we opened the drive.
+        // Check again: a server with a different /run cannot see our reservation, and may have
+        // started and died before we opened the drive.
         ServedDrive::of(&self.host, key).ensure_none_found(&self.host)?;
         vroom_host::keep_out_of_swap(&self.host)?;
         let depth = DEPTH.min(QueuePair::max_depth(backing.controller));
@@ -184,7 +185,7 @@ impl Preparation {
         self.start_new(reservation, info, (queues, params), fingerprint, &backing)
     }
 
-    /// Starts a ublk device that has just been added, or else deletes it.
+    /// Starts a ublk device that has just been added. On failure, deletes the device.
     fn start_new(
         self,
         reservation: Reservation,
@@ -240,14 +241,14 @@ impl Preparation {
         let threads = start_threads(&host, &control, info, queues)?;
         control.end_recovery(&host, ublk_id)?;
 
-        // Only now can a file be read that was swapped out to the device.
+        // This had to wait until the device works again: a file in /run may be swapped out to it.
         let _ = vroom_host::keep_out_of_swap(&host);
         let registration = Registration { host, control, reservation, record, ublk_id };
         Ok(finish_start(registration, threads, handover, &stop))
     }
 }
 
-/// The steps that need a device which is being served. None of them may end that.
+/// The last steps, which need the device to be serving I/O. Their failures must not stop it.
 fn finish_start(
     mut registration: Registration,
     threads: Threads,
@@ -263,8 +264,8 @@ fn finish_start(
     BlockDevice::new(registration, threads)
 }
 
-/// Has the kernel read a new disk's partition table, and returns whether it has. Like the kernel's
-/// own scan, one that fails leaves the disk usable.
+/// Makes the kernel read a new disk's partition table, and returns whether that succeeded. As with
+/// the kernel's own scan, a failure leaves the disk usable.
 fn scan_partitions(registration: &Registration, stop: &AtomicBool) -> bool {
     let node = registration.host.path(format!("/dev/{}", registration.disk()));
     let scan = Child::start(|| vroom_host::reread_partitions(&File::open(node)?));

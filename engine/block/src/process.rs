@@ -1,4 +1,4 @@
-//! What keeps a server's process from waiting for its own device, and from dying by accident.
+//! Process settings that keep a server from deadlocking on its own device, or dying by accident.
 
 use std::fs;
 
@@ -6,8 +6,9 @@ use rustix::mm::{MlockAllFlags, mlockall};
 use vroom_dma::Context;
 use vroom_error::Result;
 
-/// Apart from the real-time signals, these would end or stop the process, though nobody meant that.
-/// Ctrl-\ and Ctrl-Z are among them, since either would leave the device's users waiting.
+/// The signals whose default action would end or stop the server unintentionally, apart from the
+/// real-time signals. Ctrl-\ and Ctrl-Z are included, since either would leave the device's users
+/// waiting.
 const STRAY_SIGNALS: [libc::c_int; 15] = [
     libc::SIGQUIT,
     libc::SIGUSR1,
@@ -26,19 +27,20 @@ const STRAY_SIGNALS: [libc::c_int; 15] = [
     libc::SIGPWR,
 ];
 
-/// Keeps the kernel from starting I/O, or throttling, when this thread or one that it starts needs
-/// memory: that I/O may be ours to do. It also keeps the OOM killer away.
+/// Sets `PR_SET_IO_FLUSHER` for this thread and the threads that it starts. Their memory
+/// allocations then neither start I/O nor wait for writeback, which we might have to serve
+/// ourselves. Also exempts the process from the OOM killer.
 pub fn become_io_flusher() -> Result<()> {
     rustix::process::configure_io_flusher_behavior(true).context("become an I/O flusher")?;
     Ok(fs::write("/proc/self/oom_score_adj", "-1000").context("keep the OOM killer away")?)
 }
 
-/// No page of this process, its code included, ever has to be read back in.
+/// Locks all of the process's memory, including its code, so that no page fault ever needs I/O.
 pub fn lock_memory() -> Result<()> {
     Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE).context("lock our memory")?)
 }
 
-/// A signal that the program handles itself keeps its handler.
+/// Ignores the stray signals, except those for which the program has installed a handler.
 #[allow(unsafe_code)]
 pub fn ignore_stray_signals() {
     for signal in STRAY_SIGNALS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {

@@ -1,6 +1,7 @@
 //! The I/O path: one thread that takes the kernel's requests to a queue pair, and the results back.
 //!
-//! It allocates nothing and takes no lock, because the kernel may be waiting for it to free memory.
+//! The thread allocates nothing and takes no lock, because the kernel may be waiting for our writes
+//! in order to free memory.
 
 use std::{
     fs::File,
@@ -33,10 +34,10 @@ const INTERRUPT: u8 = 1;
 /// How often a request is issued again after the controller has failed under it, as in Linux.
 const MAX_REISSUES: u8 = 5;
 
-/// What a queue needs of the drive.
+/// The queue pair, buffers and settings that one ublk queue uses.
 pub struct Resources {
     pub pair: QueuePair,
-    /// One for each tag, as large as the largest request.
+    /// One buffer for each tag, as large as the largest request.
     pub buffers: Vec<Buffer>,
     pub namespace: Namespace,
     pub mode: CompletionMode,
@@ -44,14 +45,14 @@ pub struct Resources {
 }
 
 struct Tag {
-    /// None while the queue pair has it.
+    /// `None` while the buffer is in flight in the queue pair.
     buffer: Option<Buffer>,
     request: IoDescriptor,
     reissues: u8,
 }
 
 pub struct Relay {
-    /// This field is first, so that it is dropped before the buffers that it names.
+    /// Declared first, so that the channel is dropped before the buffers whose addresses it holds.
     channel: Channel,
     pair: QueuePair,
     tags: Box<[Tag]>,
@@ -59,7 +60,7 @@ pub struct Relay {
     pace: Pace,
     counters: Arc<Counters>,
     is_namespace_lost: Arc<AtomicBool>,
-    /// The queue pair's descriptor, if it is to be woken by interrupts.
+    /// The descriptor that signals the queue pair's interrupts, in interrupt mode.
     interrupt: Option<OwnedFd>,
     is_interrupt_watched: bool,
     needs_ring: bool,
@@ -67,8 +68,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Sets a ublk queue up, and fetches for every tag. `leave` becomes readable when
-    /// [`run`](Self::run) is to return.
+    /// Sets up a ublk queue, and asks the kernel for a request on every tag. Making `leave`
+    /// readable tells [`run`](Self::run) to return.
     pub fn new(
         (device, info, queue): (&File, &DeviceInfo, u16),
         Resources { mut pair, buffers, namespace, mode, counters }: Resources,
@@ -84,7 +85,8 @@ impl Relay {
         let tag = |(tag, buffer): (u16, Buffer)| {
             assert!(buffer.len() >= info.max_io_buf_bytes as usize);
             #[allow(unsafe_code)]
-            // SAFETY: the buffer is large enough, and rests in its tag until a request comes.
+            // SAFETY: the buffer is large enough, and stays unused in its `Tag` until a request
+            // comes.
             unsafe {
                 channel.fetch(tag, buffer.as_raw())
             };
@@ -114,7 +116,8 @@ impl Relay {
         }
     }
 
-    /// Serves until the device is stopped or it is told to leave, and then flushes what it wrote.
+    /// Serves until the device is stopped or `leave` becomes readable. Then flushes the drive, if
+    /// this queue has written.
     pub fn run(mut self) -> Result<()> {
         let ended = self.serve();
         let Self { channel, mut pair, namespace, has_written, .. } = self;
@@ -156,8 +159,8 @@ impl Relay {
         }
     }
 
-    /// Issues the kernel's new requests. It continues with whether there were any, and breaks once
-    /// the queue is to end.
+    /// Issues the kernel's new requests. Returns `Continue` with whether there were any, or `Break`
+    /// when the queue must end.
     #[inline]
     fn take_requests(&mut self) -> ControlFlow<Result<(), Errno>, bool> {
         let mut has_taken = false;
@@ -180,7 +183,7 @@ impl Relay {
 
     #[inline]
     fn issue(&mut self, tag: u16) {
-        // Another namespace may get the same ID, and must not get this one's writes.
+        // A new namespace may reuse the lost one's ID, and must not receive its writes.
         if self.is_namespace_lost.load(Ordering::Relaxed) {
             return self.commit(tag, Err(Errno::IO));
         }
@@ -193,9 +196,10 @@ impl Relay {
 
     #[inline]
     fn submit(&mut self, tag: u16) -> Result<(), Rejection> {
-        let (namespace, Tag { buffer: resting, request, .. }) =
-            (&self.namespace, &mut self.tags[usize::from(tag)]);
-        let (operation, is_fua) = (request.op_flags as u8, request.op_flags & abi::IO_F_FUA != 0);
+        let namespace = &self.namespace;
+        let Tag { buffer: resting, request, .. } = &mut self.tags[usize::from(tag)];
+        let operation = request.op_flags as u8;
+        let is_fua = request.op_flags & abi::IO_F_FUA != 0;
         // A flush has no start sector, and the kernel sets that field to all ones.
         if operation == abi::OP_FLUSH {
             return self.pair.submit_flush(namespace, tag.into());
@@ -255,7 +259,7 @@ impl Relay {
         }
         match done.result {
             Ok(()) => self.commit(tag, Ok(bytes)),
-            // The controller has been reset. If that has not mended it, this fails again at once.
+            // The controller has been reset. If the reset did not help, the retry fails at once.
             Err(Status::FATAL) if state.reissues < MAX_REISSUES => {
                 state.reissues += 1;
                 self.issue(tag);
@@ -267,8 +271,9 @@ impl Relay {
         }
     }
 
-    /// "Not supported" is the answer only to requests that the kernel can do without. For a flush,
-    /// it would have `fsync` succeed.
+    /// Fails a request. For a read, write or flush, EOPNOTSUPP becomes EIO: the kernel takes
+    /// EOPNOTSUPP to mean that the request was optional, so `fsync` would succeed after a failed
+    /// flush.
     #[cold]
     fn fail(&mut self, tag: u16, error: Errno) {
         let operation = self.tags[usize::from(tag)].request.op_flags as u8;
@@ -296,7 +301,8 @@ impl Relay {
         let result = result.map_or_else(|error| -error.raw_os_error(), |bytes| bytes as i32);
         let buffer = buffer.as_ref().expect("the drive is done with it");
         #[allow(unsafe_code)]
-        // SAFETY: every window starts with the buffer, which rests in its tag until the next request.
+        // SAFETY: the buffer's window always starts at offset 0, so its full capacity is available.
+        // The buffer stays unused in its `Tag` until the next request.
         unsafe {
             self.channel.commit(tag, result, buffer.as_raw())
         };

@@ -1,4 +1,4 @@
-//! What one server leaves for the next, and getting a dead server out of the kernel's way.
+//! The state that one server leaves for the next, and the clean-up after a dead server.
 
 use std::{fs::File, io, ptr::NonNull, sync::atomic::AtomicBool, thread, time::Duration};
 
@@ -19,11 +19,11 @@ use crate::{
     wait::wait_for,
 };
 
-/// If a server that we cannot see has just been killed, the kernel says so within this time.
+/// The kernel notices a killed server within this time, even one that our /proc does not show.
 const HIDDEN_SERVER_TIME: Duration = Duration::from_secs(5);
 
-/// Fails if the device has a server. One that is hidden from us counts as alive, once we have
-/// `waited` long enough for the kernel to notice its death.
+/// Fails if the device has a live server. A server that /proc hides from us counts as alive once we
+/// have `waited` long enough for the kernel to have reported its death.
 pub fn ensure_no_server(host: &Host, device: &Served, waited: Duration) -> Result<ServerState> {
     match device.server(host) {
         ServerState::Running(_) => Err(device.refusal(host)),
@@ -37,15 +37,17 @@ pub fn ensure_no_server(host: &Host, device: &Served, waited: Duration) -> Resul
 pub struct Handover {
     pub fingerprint: Fingerprint,
     pub read_only: bool,
-    /// Set from before the kernel forgets a dead server until it has all queues of the next.
+    /// Set during a takeover: from before START_USER_RECOVERY until all of the new server's queues
+    /// are running.
     pub is_changing_hands: bool,
-    /// Set until the kernel has read the partition table, if that is up to the server.
+    /// Set until the kernel has read the partition table, on kernels that let the server start that
+    /// scan.
     #[serde(default)]
     pub needs_partition_scan: bool,
 }
 
 impl Handover {
-    /// Saves it as a part of `record`.
+    /// Saves the handover as a part of `record`.
     pub fn save(&self, record: &mut ServerRecord, reservation: &Reservation) -> Result<()> {
         record.handover = serde_json::to_value(self).expect("it is plain data");
         reservation.save(record)
@@ -103,16 +105,18 @@ impl Waiting {
         })
     }
 
-    /// Linux 6.12 starts a recovery only if some queue has had a server, and then dereferences a null
-    /// pointer for each that has not. A server that is killed while it takes over can leave either.
-    /// So each queue gets a thread that fetches and exits. One that has had a server refuses it.
+    /// Repairs the state that a server leaves if it is killed during a takeover, when some or all
+    /// queues have no server thread. Linux 6.12 refuses a recovery if no queue has had one, and
+    /// otherwise dereferences a null pointer for each queue that has not. So we give each queue a
+    /// thread that fetches and exits. A queue that has had a thread already refuses the fetch.
     fn fill_queues(&self, host: &Host, stop: &AtomicBool) -> Result<()> {
         let device = self.open(host, stop)?;
         let fill = |queue| {
             let mut channel = Channel::new(&device, &self.info, queue)?;
             for tag in 0..self.info.queue_depth {
                 #[allow(unsafe_code)]
-                // SAFETY: the first page is not mapped, and a copy ends at its first fault.
+                // SAFETY: the dangling address is in the unmapped first page, so any copy faults at
+                // its first byte.
                 unsafe {
                     channel.fetch(tag, NonNull::dangling())
                 };

@@ -21,15 +21,16 @@ use crate::{
     relay::{Relay, Resources},
 };
 
-/// All of a stack is locked, so it is small.
+/// The stacks are small, because `mlockall` keeps all of their pages resident.
 const STACK_BYTES: usize = 512 << 10;
 
-/// Dropping this ends them. A device that has not been stopped then waits for the next server.
+/// The queues' threads, which end when this is dropped. A device that has not been stopped then
+/// waits for the next server.
 pub struct Threads {
     handles: Vec<JoinHandle<Result<()>>>,
     leave: Arc<OwnedFd>,
     pub counters: Vec<Arc<Counters>>,
-    /// Set by the first queue to hear so, and obeyed by all.
+    /// Set by the first queue that finds the namespace gone. All queues then fail their I/O.
     pub is_namespace_lost: Arc<AtomicBool>,
 }
 
@@ -81,7 +82,7 @@ impl Threads {
         self.handles.iter().any(JoinHandle::is_finished)
     }
 
-    /// Has them all leave, and returns the first failure.
+    /// Tells all threads to end, joins them, and returns the first failure.
     pub fn end(&mut self) -> Result<()> {
         let _ = rustix::io::write(&*self.leave, &1u64.to_ne_bytes());
         let panicked =
@@ -98,8 +99,9 @@ impl Drop for Threads {
     }
 }
 
-/// Keeps this thread among the CPUs that send it requests, whose caches have the data. It does not
-/// if that leaves it only one, where polling would hold up the very programs that it waits for.
+/// Pins this thread to the CPUs that send it requests, because their caches hold the data. If that
+/// would leave only one CPU, the thread is not pinned: its polling would delay the programs that
+/// send the requests.
 fn stay_near(senders: &CpuSet) {
     let (Ok(allowed), mut both) = (sched_getaffinity(None), CpuSet::new()) else { return };
     let is_in_both = |&cpu: &usize| allowed.is_set(cpu) && senders.is_set(cpu);

@@ -1,4 +1,4 @@
-//! Waiting for the kernel or for a dead server. Every such wait ends, and then says why.
+//! Waiting for the kernel or for a dead server, with a time limit and an error that names the wait.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -12,8 +12,8 @@ use vroom_error::{Error, Problem, Result};
 /// The kernel may notice a dead server only when a request times out, by default after 30 s.
 const LIMIT: Duration = Duration::from_secs(40);
 
-/// Repeats `attempt` until it gives something, or `stop` is set. It is told how long that has taken
-/// so far. If it never does, the error says that `what` has not ended, and gives `fix`.
+/// Repeats `attempt` until it returns `Some`, or `stop` is set. `attempt` receives the time waited
+/// so far. After the time limit, the error says that `what` has not ended, and suggests `fix`.
 pub fn wait_for<T>(
     what: &str,
     fix: &str,
@@ -27,7 +27,8 @@ pub fn wait_for<T>(
             None if stop.load(Ordering::Relaxed) => return Err(Error::Interrupted),
             None if started.elapsed() > LIMIT => {
                 let cause = format!("{what} has not ended within {}", format_duration(LIMIT));
-                // This counts as a failure and not as a refusal, so that systemd tries again.
+                // `Error::Kernel` exits as a failure rather than a refusal, so that systemd
+                // restarts us.
                 return Err(Error::Kernel(Problem::new(cause, fix)));
             }
             None => thread::sleep(Duration::from_millis(10)),

@@ -45,9 +45,9 @@ impl DeviceNumber {
 /// A running process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
-    /// Its ID.
+    /// The process ID.
     pub pid: u32,
-    /// Its command's name.
+    /// The command's name.
     pub name: String,
 }
 
@@ -57,7 +57,7 @@ impl Process {
         Self { pid, name: printable(&host.read(format!("/proc/{pid}/comm")).unwrap_or_default()) }
     }
 
-    /// Whether it is the calling process.
+    /// Whether this is the calling process.
     pub fn is_this_one(&self, host: &Host) -> bool {
         own_pid(host) == Some(self.pid)
     }
@@ -73,7 +73,8 @@ fn pids(host: &Host) -> impl Iterator<Item = u32> {
     host.list("/proc").into_iter().filter_map(|name| name.parse().ok())
 }
 
-/// Our ID as /proc has it, which may number processes otherwise than we do.
+/// Our process ID as /proc shows it. It differs from `getpid` if /proc belongs to another PID
+/// namespace.
 pub fn own_pid(host: &Host) -> Option<u32> {
     host.link_name("/proc/self")?.parse().ok()
 }
@@ -100,13 +101,14 @@ pub fn start_time(host: &Host, pid: u32) -> Option<u64> {
 /// Whether a process that has not exited is on its way out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
-    /// It runs, sleeps or is stopped.
+    /// The process is running, sleeping or stopped.
     Running,
-    /// It has been killed or is exiting, and may still have its files open.
+    /// The process has been killed or is exiting, and may still have its files open.
     Ending,
 }
 
-/// None once all threads of the process have exited, and so have closed their files.
+/// Whether the process is running or ending. `None` once all its threads have exited, and so have
+/// closed their files.
 pub fn life(host: &Host, pid: u32) -> Option<Life> {
     const PF_EXITING: u64 = 4;
     let status = host.read(format!("/proc/{pid}/status"))?;
@@ -165,17 +167,22 @@ fn devices_of(host: &Host, pid: u32) -> Vec<(DeviceNumber, String)> {
     links.filter_map(|link| Some((device(&link)?, link))).collect()
 }
 
-/// Who has each of `devices` open, unless [`blindness`] hides them. The copies of our own
-/// descriptors in a fork of this process do not count: any thread may start a program at any time.
+/// The processes that have each of `devices` open, except those that [`blindness`] hides.
+/// Descriptors that our own forks have inherited from us do not count, because any of our threads
+/// may be spawning a program at this moment.
 pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Process)> {
-    let (mut found, own) = (Vec::new(), own_pid(host));
+    let mut found = Vec::new();
+    let own = own_pid(host);
     for pid in pids(host).filter(|_| !devices.is_empty()) {
-        // This is asked first, because a fork loses its mark and the copies when it runs a program.
+        // Check for a fork before listing descriptors: an `exec` in between would clear
+        // PF_FORKNOEXEC, and leave us with inherited descriptors that look like the process's own.
         let mut origins = iter::successors(forked_from(host, pid), |&pid| forked_from(host, pid));
         let inherited = origins.find(|&pid| Some(pid) == own).map(|own| devices_of(host, own));
         let mut open = devices_of(host, pid);
         open.retain(|link| !inherited.as_ref().is_some_and(|ours| ours.contains(link)));
-        for &device in devices.iter().filter(|&device| open.iter().any(|(it, _)| it == device)) {
+        for &device in
+            devices.iter().filter(|&device| open.iter().any(|(opened, _)| opened == device))
+        {
             found.push((device, Process::of(host, pid)));
         }
     }
@@ -213,9 +220,10 @@ pub fn is_in_pid_namespace(host: &Host) -> bool {
     host.link_name("/proc/self/ns/pid").is_some_and(|name| name != INITIAL_NAMESPACE)
 }
 
-/// None if [`openers`] sees every process of the machine.
+/// Why [`openers`] may miss a process, or `None` if it sees every process of the machine.
 pub fn blindness(host: &Host) -> Option<Blindness> {
-    // Without a security module, the first process's links take the same permission as any other's.
+    // PID 1 stands for all processes: without a security module, reading its links needs the same
+    // permission as reading any other process's.
     let of_all = match fs::read_link(host.path("/proc/1/ns/pid")) {
         Ok(name) => (name != Path::new(INITIAL_NAMESPACE)).then_some(Blindness::PidNamespace),
         // A kernel without PID namespaces has no such link, and hides nobody.
@@ -224,8 +232,8 @@ pub fn blindness(host: &Host) -> Option<Blindness> {
         }
         Err(_) => Some(Blindness::NoPermission),
     };
-    // This asks about processes, and not about their files: even root is denied a look at a file on
-    // another user's FUSE mount, and under SELinux at many sockets. Neither can be a disk.
+    // Probe each process's `cwd` link instead of its open files. Even root may not examine a file
+    // on another user's FUSE mount, or many sockets under SELinux, and neither can be a disk.
     let is_denied = |pid: u32| {
         let link = fs::read_link(host.path(format!("/proc/{pid}/cwd")));
         link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
@@ -269,7 +277,7 @@ mod tests {
             fs::create_dir_all(process).unwrap();
             symlink("/", process.join("cwd")).unwrap();
         }
-        // Capabilities belong to a thread, and without them modes bind root too.
+        // Drop this thread's capabilities, so that file modes apply to root too.
         let sets = capabilities(None).unwrap();
         let without = rustix::thread::CapabilitySets { effective: CapabilitySet::empty(), ..sets };
         fs::set_permissions(&guarded, fs::Permissions::from_mode(0o0)).unwrap();
@@ -294,7 +302,9 @@ mod tests {
 
     #[test]
     fn only_what_a_fork_has_inherited_from_us_does_not_count() {
-        let (root, forked, execed) = (tempfile::tempdir().unwrap(), 0x40_0040, 0x40_0000);
+        let root = tempfile::tempdir().unwrap();
+        let forked = 0x40_0040;
+        let execed = 0x40_0000;
         let processes = [
             (10, 1, execed, 3, true), // This one.
             (11, 10, forked, 3, false),
@@ -315,7 +325,7 @@ mod tests {
         let null = DeviceNumber::of_node("/dev/null".as_ref()).unwrap();
         let found = openers(&Host::at(root.path()), &[null]);
         for (pid, .., counts) in processes {
-            assert_eq!(found.iter().any(|(_, it)| it.pid == pid), counts, "{pid}");
+            assert_eq!(found.iter().any(|(_, process)| process.pid == pid), counts, "{pid}");
         }
     }
 }

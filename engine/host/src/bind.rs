@@ -31,7 +31,7 @@ const DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
 /// How to bind.
 #[derive(Clone, Debug, Default)]
 pub struct BindOptions {
-    /// `Auto` serves both vfio and iommufd.
+    /// The backend to bind for. With `Auto`, both vfio and iommufd can use the drive.
     pub backend: Choice<BackendKind>,
     /// `Auto` is 2 MiB where the machine has such pages.
     pub page_size: Choice<PageSize>,
@@ -48,17 +48,17 @@ pub struct BindOptions {
 pub struct Bound {
     /// The name to use from now on.
     pub address: PciAddress,
-    /// Its model.
+    /// The model number.
     pub model: String,
-    /// Its serial number.
+    /// The serial number.
     pub serial: String,
     /// The backend through which DMA was proved.
     pub backend: BackendKind,
     /// The size in bytes of the pages that DMA was proved with.
     pub page_size: usize,
-    /// Whether it may be written to without naming its serial number again.
+    /// Whether the drive may be written to without naming its serial number again.
     pub writable: bool,
-    /// Whether it is a network card, whose serial number is its Ethernet address.
+    /// Whether the device is a network card. A card's Ethernet address serves as its serial number.
     pub is_card: bool,
 }
 
@@ -89,12 +89,14 @@ impl Binding {
         let mut journal = Journal::recover(host);
         journal.note_unrecorded(functions.iter().cloned());
 
-        let (mut views, mut claim) = (BTreeMap::new(), Claim::default());
+        let mut views = BTreeMap::new();
+        let mut claim = Claim::default();
         for function in &functions {
             views.extend(KernelView::settled(function, 0).map(|view| (function.address(), view)));
-            match is_root() {
-                true => claim.take(function, None)?,
-                false => Usage::of(function, &journal).ensure_none_found()?,
+            if is_root() {
+                claim.take(function, None)?
+            } else {
+                Usage::of(function, &journal).ensure_none_found()?
             }
         }
         let request = fill_in_defaults(host, functions, options, &journal);
@@ -130,8 +132,8 @@ impl Binding {
         self.request.is_phys()
     }
 
-    /// Binds the drives, calling `before_step` with each step. If that or a step fails, the
-    /// machine is put back as it was.
+    /// Binds the drives, and calls `before_step` before each step. If the callback or a step fails,
+    /// the machine is put back as it was.
     pub fn apply(
         mut self,
         driver: &dyn Driver,
@@ -183,10 +185,12 @@ impl Binding {
         before_step: &mut impl FnMut(&str) -> Result<()>,
     ) -> Result<Vec<Bound>> {
         let first = self.journal.changes.len() - self.changes.len();
-        let last_detach = self.changes.iter().rposition(|it| matches!(it, Change::Detach { .. }));
+        let last_detach =
+            self.changes.iter().rposition(|change| matches!(change, Change::Detach { .. }));
         for step in 0..self.changes.len() {
             before_step(&self.changes[step].to_string())?;
-            // No claim keeps an interface from being brought up, so it is looked at once more.
+            // Nothing can stop someone from bringing a card's interface up, so check again just
+            // before detaching the card.
             if let Change::Detach { address, driver } = &self.changes[step]
                 && driver == CARD_DRIVER
             {
@@ -195,7 +199,8 @@ impl Binding {
             }
             self.make(first + step)?;
             if Some(step) == last_detach {
-                // While a disk stays open, the kernel cannot reuse its name when the drive returns.
+                // Release the disks, or the kernel could not reuse their names when the drive
+                // returns.
                 self.claim = Claim::default();
             }
         }
@@ -243,7 +248,8 @@ impl Binding {
     }
 
     fn prove_and_record(&mut self, driver: &dyn Driver, function: &Function) -> Result<Bound> {
-        let (address, request) = (function.address(), &self.request);
+        let address = function.address();
+        let request = &self.request;
         let backend =
             if request.is_phys() { Choice::Exactly(request.backend) } else { self.options.backend };
         let Proof { backend, identity, bytes, host_memory_bytes } =
@@ -279,7 +285,8 @@ impl Binding {
         Ok(bound)
     }
 
-    /// Undoes all that it can. After a failure, the journal keeps its entries for `unbind`.
+    /// Undoes as much of the binding as possible. If an undo fails, the journal keeps its entries
+    /// for `unbind`.
     fn roll_back(&mut self, original: Journal) -> Result<()> {
         let host = &self.request.host;
         self.claim = Claim::default();

@@ -20,7 +20,7 @@ use rustix::{
 use vroom_dma::{Host, processes::DeviceNumber};
 use vroom_spec::zones::{ZoneAction, ZoneState};
 
-/// The block layer counts in these, whatever a disk's block size.
+/// The block layer counts in 512-byte sectors, whatever a disk's block size.
 pub const SECTOR_BYTES: u64 = 512;
 
 const BLKRRPART: Opcode = 0x125f;
@@ -63,7 +63,7 @@ struct ReportedZone {
     sectors: u64,
     write_pointer: u64,
     kind: u8,
-    /// The kernel numbers these as NVMe does its zone states.
+    /// The zone's state. The kernel uses the same numbers as NVMe.
     condition: u8,
     rest: [u16; 19],
 }
@@ -73,8 +73,8 @@ struct ZoneReport(ZoneReportHeader, [ReportedZone; ZONES_PER_REPORT]);
 
 const _: () = assert!(size_of::<LoopInfo>() == 232 && size_of::<ReportedZone>() == 64);
 
-/// Opens `/dev/NAME`, if that is the block device which sysfs knows by that name. It is open for
-/// reading, unless `flags` say otherwise.
+/// Opens `/dev/NAME`, after checking that its device number matches that of `NAME` in sysfs. The
+/// file is read-only unless `flags` say otherwise.
 pub fn open_block_device(host: &Host, name: &str, flags: OFlags) -> io::Result<File> {
     let path = host.path(format!("/dev/{name}"));
     let expected = DeviceNumber::in_sysfs(host, "block", name);
@@ -93,8 +93,9 @@ pub struct ClaimedDisk {
 }
 
 impl ClaimedDisk {
-    /// All claims of this process on a disk share one open file. The kernel would refuse a second,
-    /// and two namespaces or ports of a drive could not be used together.
+    /// Claims a disk. All of this process's claims on one disk share one open file, because the
+    /// kernel would refuse a second `O_EXCL` open. Without sharing, we could not use two namespaces
+    /// or ports of a drive together.
     pub fn take(host: &Host, name: &str) -> io::Result<Self> {
         static OURS: Mutex<Vec<Weak<File>>> = Mutex::new(Vec::new());
 
@@ -121,7 +122,7 @@ impl ClaimedDisk {
     }
 }
 
-/// The block device that a loop device lies on, unless that is a regular file or nothing.
+/// The block device that backs a loop device. `None` if the backing is a regular file, or absent.
 pub fn loop_backing_device(device: &File) -> io::Result<Option<DeviceNumber>> {
     // SAFETY: `LoopInfo` has the layout that this request writes.
     let info = match unsafe { ioctl(device, Getter::<LOOP_GET_STATUS64, LoopInfo>::new()) } {
@@ -174,7 +175,8 @@ pub fn manage_zones(disk: &File, action: ZoneAction, sectors: Range<u64>) -> io:
     }?)
 }
 
-/// The runs of zones that the drive says are empty, in sectors. The kernel's cache is not used.
+/// The sector ranges of consecutive empty zones. The report comes from the drive, and not from the
+/// kernel's cache.
 pub fn empty_zones(disk: &File) -> io::Result<Vec<Range<u64>>> {
     let mut runs: Vec<Range<u64>> = Vec::new();
     let mut sector = 0;

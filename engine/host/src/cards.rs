@@ -16,12 +16,12 @@ pub(crate) const CARD_DRIVER: &str = "e1000e";
 pub const CARD_MODEL: &str = "Intel 82574L";
 const IFF_UP: u64 = 1;
 
-/// Whether it is a network card that we can drive.
+/// Whether the function is a network card that we can drive.
 pub fn is_card(function: &Function) -> bool {
     function.ids().is_some_and(|ids| Card::PCI_IDS.contains(&ids))
 }
 
-/// Every such card in the machine.
+/// Every network card in the machine that we can drive.
 pub fn cards(host: &Host) -> Vec<Function> {
     Function::all(host).into_iter().filter(is_card).collect()
 }
@@ -39,14 +39,15 @@ pub fn find_card(host: &Host, address: PciAddress) -> Result<Function> {
 /// The kernel's interface for a card.
 #[derive(Clone, Debug)]
 pub struct Interface {
-    /// Its name, such as `eth0`.
+    /// The interface's name, such as `eth0`.
     pub name: String,
-    /// Its Ethernet address.
+    /// The card's Ethernet address.
     pub mac_address: String,
 }
 
 impl Interface {
-    /// None unless the kernel holds the card, in the network namespace that sysfs shows.
+    /// The card's interface. `None` if the kernel does not hold the card, or if the interface is in
+    /// a network namespace that our sysfs does not show.
     pub fn of(function: &Function) -> Option<Self> {
         let name = function.host().list(function.path("net")).pop()?;
         Some(Self { mac_address: function.read(&format!("net/{name}/address"))?, name })
@@ -58,7 +59,7 @@ impl Interface {
 pub(crate) enum CardUse {
     Up(String),
     HasAddress(String),
-    /// A bridge or bond is its master, or a VLAN is built on it.
+    /// The interface belongs to a bridge or a bond, or has a VLAN on top.
     Under {
         name: String,
         upper: String,
@@ -79,14 +80,15 @@ impl fmt::Display for CardUse {
     }
 }
 
-/// The uses of a card that the kernel's driver holds. What cannot be ruled out counts as one.
+/// The uses of a card that the kernel's driver holds. A use that cannot be ruled out is listed too.
 pub(crate) fn uses(function: &Function) -> Vec<CardUse> {
     let Some(Interface { name, mac_address }) = Interface::of(function) else {
         return vec![CardUse::InOtherNamespace];
     };
     let read = |attribute| function.read(&format!("net/{name}/{attribute}"));
     let flags = read("flags").and_then(|text| u64::from_str_radix(text.get(2..)?, 16).ok());
-    let (Some(flags), Some(index)) = (flags, read("ifindex").and_then(|it| it.parse().ok())) else {
+    let (Some(flags), Some(index)) = (flags, read("ifindex").and_then(|text| text.parse().ok()))
+    else {
         return vec![CardUse::Unknown("sysfs has no flags or index for it".into())];
     };
     let mut uses = Vec::from_iter((flags & IFF_UP != 0).then(|| CardUse::Up(name.clone())));
@@ -94,7 +96,8 @@ pub(crate) fn uses(function: &Function) -> Vec<CardUse> {
     let uppers = entries.iter().filter_map(|entry| entry.strip_prefix("upper_"));
     uses.extend(uppers.map(|upper| CardUse::Under { name: name.clone(), upper: upper.into() }));
 
-    // sysfs shows the namespace of whoever mounted it, and netlink that of this process.
+    // sysfs shows the network namespace of whoever mounted it, while netlink shows ours. Comparing
+    // the Ethernet addresses checks that both mean the same interface.
     match netlink::mac_address(index).and_then(|seen| Ok((seen, netlink::has_address(index)?))) {
         Ok((seen, _)) if seen != Some(mac_address) => uses.push(CardUse::InOtherNamespace),
         Ok((_, has_address)) => uses.extend(has_address.then_some(CardUse::HasAddress(name))),

@@ -20,13 +20,15 @@ use crate::child::tie_to_this_thread;
 
 /// One change to the machine, holding what is needed to take it back.
 ///
-/// To survive a kill at any point, the journal saves it after [`prepare`](Self::prepare) and after
-/// [`prepare_undo`](Self::prepare_undo), and calls [`settle`](Self::settle) when it loads it.
+/// So that a kill at any point can be recovered from, the journal saves a change after
+/// [`prepare`](Self::prepare) and after [`prepare_undo`](Self::prepare_undo). When the journal is
+/// recovered, it calls [`settle`](Self::settle) on each change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields mean the same in every variant")]
 pub enum Change {
-    /// Loads the module of a PCI driver. `modules` are those that this loads, dependencies included.
+    /// Loads the module of a PCI driver. `modules` lists every newly loaded module, including
+    /// dependencies.
     LoadDriver { driver: String, modules: Vec<String> },
     /// Grows a hugepage pool. While its pages are being added or removed, `base` is the pool's size
     /// without them.
@@ -54,8 +56,8 @@ impl Change {
     pub fn prepare(&mut self, host: &Host) -> Result<()> {
         match self {
             Self::LoadDriver { driver, modules } => {
-                let (loaded, steps) =
-                    (loaded_modules(host), modprobe(&["--show-depends", driver])?);
+                let loaded = loaded_modules(host);
+                let steps = modprobe(&["--show-depends", driver])?;
                 *modules = steps.lines().rev().filter_map(inserted_module).collect();
                 modules.retain(|module| !loaded.contains(module));
             }
@@ -69,8 +71,9 @@ impl Change {
         Ok(())
     }
 
-    /// Records the pool size that an undo leads to. Returns whether there was anything to record:
-    /// only hugepages need it, because freeing them twice would take somebody else's.
+    /// Records the pool size that the undo will lead to, and returns whether there was anything to
+    /// record. Only hugepages need this, because repeating their undo would free somebody else's
+    /// pages.
     pub fn prepare_undo(&mut self, host: &Host) -> bool {
         let Self::AddHugepages { pool, pages: pages @ 1.., base } = self else { return false };
         *base = Some(pool.total(host).saturating_sub(*pages));
@@ -116,8 +119,8 @@ impl Change {
         }
     }
 
-    /// Takes the change back, as far as it still stands. Nothing is taken from a driver that this
-    /// change did not name.
+    /// Undoes whatever part of the change is still in effect. A device is never detached from a
+    /// driver other than the one that this change names.
     pub fn undo(&self, host: &Host) -> Result<()> {
         let with_device = |address: &PciAddress, undo: &dyn Fn(Function) -> Result<()>| {
             // A device that was unplugged took its settings with it.
@@ -127,7 +130,7 @@ impl Change {
             Self::LoadDriver { driver, modules } => {
                 let entries = host.list(driver_path(driver, ""));
                 if !entries.iter().any(|name| name.parse::<PciAddress>().is_ok()) {
-                    // A module that something else has come to need may stay.
+                    // `rmmod` fails for a module that something else now needs, which is fine.
                     modules.iter().for_each(|module| drop(run("rmmod", &[module])));
                 }
                 Ok(())
@@ -196,7 +199,7 @@ pub fn set_attribute(function: &Function, attribute: &str, value: &str) -> Resul
     function.host().write(function.path(attribute), value)
 }
 
-/// Newest first, so that each comes before those that it depends on.
+/// The loaded modules, newest first, so that each module comes before its dependencies.
 fn loaded_modules(host: &Host) -> Vec<String> {
     let table = host.read("/proc/modules").unwrap_or_default();
     table.lines().filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
@@ -278,7 +281,7 @@ pub fn detach(function: &Function) -> Result<()> {
     function.host().write(function.path("driver/unbind"), &function.address().to_string())
 }
 
-/// Gives a device that has no driver to this one, whatever its `driver_override` says.
+/// Attaches a driverless device to `driver`, whatever its `driver_override` says.
 pub fn attach(function: &Function, driver: &str) -> Result<()> {
     let address = function.address();
     let old_override = function.driver_override();

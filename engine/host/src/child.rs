@@ -14,8 +14,8 @@ use rustix::{
 
 /// Has the kernel kill the child when the thread that spawns it ends, however that happens.
 ///
-/// The child inherits `claims`, so that they last for as long as it does. The processes that it
-/// forks are not killed.
+/// The child inherits the descriptors in `claims`, so the claims last as long as the child does.
+/// The child's own children are not killed.
 pub fn tie_to_this_thread(command: &mut Command, claims: Vec<OwnedFd>) -> &mut Command {
     let parent = getpid();
     let prepare = move || {

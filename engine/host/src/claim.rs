@@ -1,5 +1,6 @@
-//! Keeps the kernel off a drive's disks while we change them behind its back, and keeps what the
-//! kernel believes about them true: their page caches, partitions and write pointers.
+//! Claims a drive's disks with `O_EXCL` while we write to the drive behind the kernel's back.
+//! Afterwards, refreshes the kernel's view of those disks: page caches, partitions and write
+//! pointers.
 
 use std::{
     collections::HashMap,
@@ -30,10 +31,12 @@ use crate::{
 /// The pauses between attempts. udev opens a disk for a moment whenever it appears or was written to.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
-/// This covers an MBR, and the header of a GPT with its checksum of all entries, in blocks of up to 4 KiB.
+/// Enough for an MBR or a GPT header, with blocks of up to 4 KiB. The GPT header has a checksum of
+/// all partition entries, so the entries need not be read.
 const PARTITION_TABLE_BYTES: usize = 8 << 10;
 
-/// Repeats `attempt` after each pause, for as long as it says that its failure may soon end.
+/// Calls `attempt`, which returns an outcome and whether to retry. Retries after each pause, and
+/// returns the last outcome.
 pub(crate) fn retry<T>(mut attempt: impl FnMut() -> (T, bool)) -> T {
     let mut pauses = RETRY_PAUSES.into_iter();
     loop {
@@ -45,19 +48,21 @@ pub(crate) fn retry<T>(mut attempt: impl FnMut() -> (T, bool)) -> T {
     }
 }
 
-/// While this lives, the kernel lets nothing mount or stack on the disks that it has taken.
+/// Exclusive opens of a drive's disks. While they last, nothing can mount the disks or stack a
+/// device on them.
 #[derive(Default)]
 pub struct Claim {
     disks: Vec<ClaimedDisk>,
     keeper: Option<Keeper>,
     may_have_written: bool,
-    /// How each disk with partitions began before we wrote, by its name.
+    /// The partition table of each partitioned disk from before our writes, by the disk's name.
     earlier_tables: HashMap<String, Vec<u8>>,
 }
 
 impl Claim {
-    /// A claim that outlasts this process for as long as the kernel keeps the returned socket open.
-    /// An io_uring that has it as a registered file does so until its last command has completed.
+    /// Creates a claim that outlasts this process for as long as the returned socket stays open.
+    /// Registering the socket with an io_uring keeps it open until that ring's last command has
+    /// completed.
     pub fn outlasting() -> Result<(Self, OwnedFd)> {
         let (keeper, socket) = Keeper::new().context("make a socket pair")?;
         let mut claim = Self::default();
@@ -87,27 +92,27 @@ impl Claim {
         Ok(keeper.keep(&files).context("make the claim outlast this process")?)
     }
 
-    /// Whether it holds any disk.
+    /// Whether any disk is claimed.
     pub fn is_taken(&self) -> bool {
         !self.disks.is_empty()
     }
 
-    /// Copies of its descriptors. The claim lasts until those are closed too.
+    /// Duplicates the claim's descriptors. The claim lasts until the duplicates are closed too.
     pub fn descriptors(&self) -> Result<Vec<OwnedFd>> {
         let copy =
             |disk: &ClaimedDisk| Ok(disk.file.try_clone().context("share the claim")?.into());
         self.disks.iter().map(copy).collect()
     }
 
-    /// The claimed disks of one namespace, or else of all, as they are now.
+    /// The current state of the claimed disks of one namespace, or of all namespaces for `None`.
     fn disks_of(&self, namespace_id: Option<u32>) -> impl Iterator<Item = (&ClaimedDisk, Disk)> {
         let disks = self.disks.iter();
         let disks = disks.map(|claimed| (claimed, Disk::read(&claimed.host, claimed.name.clone())));
         disks.filter(move |(_, disk)| namespace_id.is_none() || disk.namespace_id == namespace_id)
     }
 
-    /// Fails if the kernel treats a disk or partition of the namespace, or of any, as read-only. It
-    /// does not apply that to commands that are passed through.
+    /// Fails if the kernel has marked a disk or partition of the namespace read-only. `None` checks
+    /// all namespaces. The kernel does not enforce that flag for passthrough commands, so we do.
     pub fn ensure_writable(&self, namespace_id: Option<u32>) -> Result<()> {
         for (ClaimedDisk { host, .. }, disk) in self.disks_of(namespace_id) {
             let is_read_only =
@@ -138,7 +143,8 @@ impl Claim {
         action: ZoneAction,
         ranges: &[Range<u64>],
     ) -> Result<()> {
-        // Without multipath, each port has a disk of its own, and each must know.
+        // Without multipath, each port has its own disk, and the kernel tracks each disk's zones
+        // separately.
         for (claimed, _) in self.disks_of(Some(namespace_id)).filter(|(_, disk)| disk.is_zoned) {
             let in_sectors =
                 |bytes: &Range<u64>| bytes.start / SECTOR_BYTES..bytes.end / SECTOR_BYTES;
@@ -147,7 +153,7 @@ impl Claim {
         Ok(())
     }
 
-    /// From now on, the end of this claim makes the kernel read the disks anew.
+    /// Announces that we may write. Releasing the claim will then make the kernel reread the disks.
     pub fn expect_writes(&mut self) {
         if !std::mem::replace(&mut self.may_have_written, true) {
             let partitioned = self.disks_of(None).filter(|(_, disk)| !disk.partitions.is_empty());
@@ -163,11 +169,13 @@ impl Claim {
         outcomes.fold(Ok(()), Result::and)
     }
 
-    /// The same after a command that may have erased namespaces, and with that reset their zones.
+    /// Like [`reread_disks`](Self::reread_disks), after a command that may have erased namespaces.
+    /// An erase resets zones, so this also updates the kernel's write pointers.
     pub fn reread_erased_disks(&mut self) -> Result<()> {
         let zoned = self.disks_of(None).filter(|(_, disk)| disk.is_zoned);
         let outcomes = zoned.map(|(claimed, disk)| {
-            // Resetting zones that are empty loses nothing, and is the only way to tell the kernel.
+            // Only a zone reset updates the kernel's write pointers. Resetting empty zones loses no
+            // data.
             let empty = block::empty_zones(&claimed.file);
             let empty = empty.context(format!("read the zones of {}", disk.name))?;
             manage_zones(claimed, ZoneAction::Reset, empty)
@@ -220,13 +228,13 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // An owner that can report a failure has called this already.
+        // An owner that can report a failure has called `release` already.
         let _ = self.release();
     }
 }
 
-/// The bytes that change whenever the partitions do. An MBR with an extended partition has none such,
-/// because its logical partitions are listed all over the disk.
+/// The start of the disk, which changes whenever the partitions do. `None` for an MBR with an
+/// extended partition, whose logical partitions are recorded all over the disk.
 fn partition_table(disk: &ClaimedDisk) -> Option<Vec<u8>> {
     const MBR_TYPE_OFFSETS: [usize; 4] = [450, 466, 482, 498];
     const EXTENDED_TYPES: [u8; 3] = [0x05, 0x0f, 0x85];

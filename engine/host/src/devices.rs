@@ -22,7 +22,7 @@ pub(crate) fn bindable(host: &Host) -> Vec<Function> {
     [controllers(host), cards(host)].concat()
 }
 
-/// The kernel's own driver for one of those.
+/// The name of the kernel's own driver for a drive or a network card.
 pub(crate) fn kernel_driver(function: &Function) -> &'static str {
     if is_card(function) { CARD_DRIVER } else { KERNEL_DRIVER }
 }
@@ -45,7 +45,8 @@ pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
 
 /// Fails, with the command to run, unless `function` has the driver that `backend` needs.
 pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
-    let (address, driver) = (function.address(), function.driver());
+    let address = function.address();
+    let driver = function.driver();
     if backend == BackendKind::Kernel {
         return match driver.as_deref() {
             Some(KERNEL_DRIVER) => Ok(()),
@@ -87,7 +88,8 @@ pub(crate) fn ensure_root(verb: &str) -> Result<()> {
     Err(Error::not_ready(format!("only root has permission to {verb} drives"), "run it with sudo"))
 }
 
-/// What consent to write must name: the drive's serial number or, if that is blank, its address.
+/// The text that a user must give to consent to writes: the drive's serial number, or its PCI
+/// address if the serial number is blank.
 pub fn consent_token(serial: &str, address: PciAddress) -> String {
     if serial.is_empty() { address.to_string() } else { serial.to_owned() }
 }

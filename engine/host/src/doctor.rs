@@ -28,9 +28,9 @@ const LEAST_LOCKED_BYTES: u64 = 2 << 20;
 pub enum Verdict {
     /// Nothing to do.
     Ok,
-    /// It costs speed, concerns only `serve`, or `bind` will see to it.
+    /// The problem only costs speed, affects only `serve`, or will be fixed by `bind`.
     Warning,
-    /// The drive cannot be used until it is mended.
+    /// The drive cannot be used until the problem is fixed.
     Failed,
 }
 
@@ -39,13 +39,13 @@ pub enum Verdict {
 pub struct Finding {
     /// What was checked.
     pub check: &'static str,
-    /// The drive, unless it is about the whole machine.
+    /// The drive that was checked, or `None` for a check of the whole machine.
     pub device: Option<String>,
-    /// How it ended.
+    /// The check's verdict.
     pub verdict: Verdict,
     /// What was found.
     pub detail: String,
-    /// The command or kernel parameter that mends it.
+    /// The command or kernel parameter that fixes the problem.
     pub fix: Option<String>,
 }
 
@@ -56,8 +56,9 @@ struct Examination {
     findings: Vec<Finding>,
 }
 
-/// Checks the machine and `named` drives, changing nothing. With none named, it looks at every
-/// drive, and what it finds there is no failure: a machine's own system disk is meant to be busy.
+/// Checks the machine and the `named` drives, and changes nothing. If none is named, checks every
+/// drive, but reports the drives' problems only as warnings: a machine's system disk is meant to be
+/// in use.
 ///
 /// `try_passthrough` sets up what the kernel backend needs for a drive, and does no I/O.
 pub fn doctor(
@@ -115,7 +116,8 @@ impl Examination {
     fn machine(&mut self, host: &Host, is_bound: bool) {
         use Verdict::{Failed, Warning};
 
-        let (backend, is_phys) = (self.backend, self.backend == BackendKind::Phys);
+        let backend = self.backend;
+        let is_phys = self.backend == BackendKind::Phys;
         if !is_phys {
             let iommus = checks::iommus(host).map(|names| names.join(", "));
             let has_iommu = iommus.is_ok();
@@ -163,9 +165,10 @@ impl Examination {
     ) {
         self.device = Some(function.address().to_string());
         let usage = Usage::of(function, journal);
-        let unused = match is_root() {
-            true => usage.ensure_unused().map(|()| "nothing uses it"),
-            false => usage.ensure_none_found().map(|()| "no use that this user can see"),
+        let unused = if is_root() {
+            usage.ensure_unused().map(|()| "nothing uses it")
+        } else {
+            usage.ensure_none_found().map(|()| "no use that this user can see")
         };
         self.note("in_use", severity, unused.map(String::from));
 
@@ -235,8 +238,8 @@ impl Examination {
     }
 }
 
-/// What the kernel's settings say. Only a drive can show that passthrough works: the kernel's
-/// number does not, since distributions have added it to older ones.
+/// Checks only the sysctl that disables io_uring. Passthrough is tested on a drive instead of by
+/// the kernel's version, because distributions have backported it.
 fn io_uring(host: &Host) -> Result<String> {
     match host.read_number("/proc/sys/kernel/io_uring_disabled") {
         Some(2..) => {
@@ -270,7 +273,8 @@ fn memlock(limit: Option<u64>, page_size: PageSize) -> vroom_dma::Result<String>
 }
 
 fn permissions(function: &Function, backend: BackendKind) -> Result<String> {
-    let (address, nodes) = (function.address(), backend.nodes(function));
+    let address = function.address();
+    let nodes = backend.nodes(function);
     let nodes = nodes.ok_or_else(|| match backend {
         BackendKind::Iommufd => checks::no_iommufd(),
         _ => vroom_dma::Error::not_ready(
@@ -313,7 +317,8 @@ mod tests {
         let drives = crate::devices::controllers(&host);
         let findings =
             doctor(&host, &drives, backend.parse().unwrap(), Choice::Auto, &|_| Ok(())).unwrap();
-        // Not yet bound, and the memlock limit and the capabilities are the test's own.
+        // Ignore three checks: the drive is not bound yet, and the memlock limit and the
+        // capabilities come from the test's process instead of the made-up machine.
         let is_complaint = |finding: &Finding| {
             finding.verdict != Verdict::Ok
                 && !["driver", "memlock", "ublk"].contains(&finding.check)
@@ -321,7 +326,7 @@ mod tests {
         findings
             .into_iter()
             .filter(is_complaint)
-            .map(|it| (it.check, it.verdict, it.fix.unwrap()))
+            .map(|finding| (finding.check, finding.verdict, finding.fix.unwrap()))
             .collect()
     }
 

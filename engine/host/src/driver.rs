@@ -17,7 +17,7 @@ pub trait Driver: Sync {
         page_size: PageSize,
     ) -> Result<Proof>;
 
-    /// Sets features of a bound drive to these values, as far as it can.
+    /// Sets a bound drive's features to these values, and ignores failures.
     fn restore_features(&self, function: &Function, values: &[(Feature, u32)]);
 }
 
@@ -25,10 +25,10 @@ pub trait Driver: Sync {
 pub struct Proof {
     /// The backend that worked.
     pub backend: BackendKind,
-    /// Its model and serial number.
+    /// The device's model and serial number.
     pub identity: Identity,
-    /// The size of all its namespaces.
+    /// The total size of the drive's namespaces.
     pub bytes: u64,
-    /// The size of the host memory buffer that it wants.
+    /// The size of the host memory buffer that the drive asks for.
     pub host_memory_bytes: u64,
 }

@@ -1,6 +1,7 @@
 //! Devices that the kernel itself serves to other machines or to virtual machines.
 //!
-//! nvmet, LIO's fileio and xen-blkback all open a disk without claiming it, and no process shows it.
+//! nvmet, LIO's fileio and xen-blkback all open a disk without `O_EXCL`, and from inside the
+//! kernel. Neither our claim nor a search of /proc would find them.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ const XEN_BACKENDS: &str = "/sys/bus/xen-backend/devices";
 
 pub(crate) struct Export {
     pub device: DeviceNumber,
-    /// Who exports it, and under what name.
+    /// Which service exports the device, and under what name.
     pub by: String,
 }
 
@@ -20,7 +21,7 @@ pub(crate) struct Export {
 #[derive(Default)]
 pub(crate) struct Exports {
     pub found: Vec<Export>,
-    /// The reasons why one could have been missed.
+    /// The reasons why an export could have been missed.
     pub doubts: Vec<Problem>,
 }
 
@@ -79,7 +80,9 @@ impl Exports {
         }
     }
 
-    /// configfs shows only the path that it was given, perhaps in another mount namespace.
+    /// Adds the export of the device at `path`. configfs shows only the path that it was given,
+    /// which may belong to another mount namespace, so an enabled export with a missing path is a
+    /// doubt.
     fn add_by_path(&mut self, host: &Host, directory: &Path, path: &str, by: String) {
         if !path.starts_with('/') {
             return;
@@ -122,8 +125,10 @@ mod tests {
             ("sys/bus/xen-backend/devices/vif-3-0/nodename", "backend/vif/3/0"),
         ]);
         let Exports { found, doubts } = Exports::of(&host);
-        let found: Vec<_> =
-            found.iter().map(|it| (it.by.as_str(), it.device.major, it.device.minor)).collect();
+        let found: Vec<_> = found
+            .iter()
+            .map(|export| (export.by.as_str(), export.device.major, export.device.minor))
+            .collect();
         let expected = [
             ("nvmet as nqn", 1, 5),
             ("LIO as opened", 1, 3),

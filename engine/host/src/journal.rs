@@ -48,28 +48,28 @@ pub(crate) struct Entry {
 /// One bound drive.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
-    /// Its model.
+    /// The model number.
     pub model: String,
-    /// Its serial number.
+    /// The serial number.
     pub serial: String,
-    /// The size of all its namespaces.
+    /// The total size of the drive's namespaces.
     pub bytes: u64,
-    /// Whether it was bound for the phys backend.
+    /// Whether the drive was bound for the phys backend.
     pub is_phys: bool,
-    /// The page size that it was bound for.
+    /// The page size that the drive was bound for.
     pub page_size: PageSize,
-    /// Whether consent to write to it was given when it was bound.
+    /// Whether the user consented to writes when binding the drive.
     pub may_destroy: bool,
-    /// The hugepage memory that is kept free for it.
+    /// The hugepage memory that is kept free for the drive.
     pub(crate) memory_bytes: u64,
-    /// The size of its host memory buffer, which is kept free as well.
+    /// The size of the drive's host memory buffer, for which hugepages are kept free as well.
     #[serde(default)]
     pub(crate) host_memory_bytes: u64,
     #[serde(default)]
     pub(crate) has_other_controllers: Option<bool>,
-    /// How many block devices the kernel had for it.
+    /// How many block devices the kernel had for the drive.
     pub(crate) disks: usize,
-    /// See [`Function::binding_id`]. None while it is being bound or unbound.
+    /// See [`Function::binding_id`]. `None` while the drive is being bound or unbound.
     pub(crate) binding_id: Option<u64>,
     /// Whether the binding ends with the drive's [`Lease`](crate::Lease).
     #[serde(default)]
@@ -77,8 +77,8 @@ pub struct Record {
 }
 
 impl Journal {
-    /// Reads the journal, which needs no root. One that cannot be read counts as empty: it then
-    /// grants no consent, and `unbind` says what it could not restore.
+    /// Reads the journal, which needs no root. An unreadable journal counts as empty, so it grants
+    /// no consent, and `unbind` reports what it could not restore.
     pub fn load(host: &Host) -> Self {
         match run_directory::read(host, NAME) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
@@ -101,8 +101,8 @@ impl Journal {
         journal
     }
 
-    /// Counts as lost each of `functions` that has no record, and yet looks as `bind` leaves a drive.
-    /// When all of the run directory is gone, nothing else is left to go by.
+    /// Marks as lost each of `functions` that has no record, but looks as if `bind` had set it up.
+    /// If the whole run directory has been deleted, that appearance is the only evidence left.
     pub(crate) fn note_unrecorded(&mut self, functions: impl IntoIterator<Item = Function>) {
         for function in functions {
             if !self.knows(function.address()) && leftovers::looks_bound_by_us(&function) {
@@ -126,7 +126,7 @@ impl Journal {
             || self.changes.iter().any(|entry| entry.drives.contains(&address))
     }
 
-    /// How many hugepages of this size it records as reserved.
+    /// How many hugepages of this size the journal records as reserved.
     pub(crate) fn hugepages(&self, page_size: PageSize) -> u64 {
         let pages = |entry: &Entry| match entry.change {
             Change::AddHugepages { pool, pages, .. } if pool.page_size == page_size => pages,
@@ -135,12 +135,11 @@ impl Journal {
         self.changes.iter().map(pages).sum()
     }
 
-    /// Takes one change back. If repeating that would do harm, the journal is saved first.
+    /// Undoes one change. If repeating the undo after a kill would do harm, saves the journal
+    /// first.
     pub(crate) fn undo(&mut self, host: &Host, index: usize) -> Result<()> {
-        let saved = match self.changes[index].change.prepare_undo(host) {
-            true => self.save(host),
-            false => Ok(()),
-        };
+        let saved =
+            if self.changes[index].change.prepare_undo(host) { self.save(host) } else { Ok(()) };
         let change = &mut self.changes[index].change;
         let undone = match saved {
             Ok(()) => change.undo(host).map_err(Error::from),
@@ -160,8 +159,8 @@ impl Journal {
         Ok(file)
     }
 
-    /// Returns once no `bind` or `unbind` is under way. Those wait for their turn by themselves;
-    /// this is for a caller that wants to be able to give the wait up.
+    /// Returns once no `bind` or `unbind` is running. Both take the lock themselves, so this is
+    /// needed only by a caller that wants to wait separately, where it can abandon the wait.
     pub fn wait_until_idle(host: &Host) {
         drop(Self::lock(host));
     }

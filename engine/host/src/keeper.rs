@@ -24,7 +24,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Also returns the socket that the rings have to register.
+    /// Creates a keeper, and returns it with the socket that each io_uring must register.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (sender, receiver) = UnixStream::pair()?;
         receiver.set_nonblocking(true)?;
@@ -43,7 +43,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// Closes the files now. The kernel takes its time to free a ring, even one with nothing in flight.
+    /// Closes the kept files now, because the kernel is slow to free a ring, even an idle one.
     pub fn release(&self) {
         // A plain read discards the files that came with the byte.
         while let Ok(1) = (&self.receiver).read(&mut [0]) {}

@@ -1,7 +1,8 @@
-//! The features that hold until `unbind`, although closing a drive resets it.
+//! Feature settings that last until `unbind`. Closing a drive resets it, so they are recorded here
+//! and set again at each open.
 //!
-//! Each bound drive has a file for them, which belongs to whoever the drive was given to. Only the
-//! drive's holder writes it, so it needs no lock.
+//! Each bound drive has one file of settings, owned by the user that the drive was given to. Only
+//! the process that holds the drive writes the file, so no lock is needed.
 
 use std::{
     fs::{File, Permissions},
@@ -28,9 +29,9 @@ const FILE_BYTES: usize = 4096;
 pub struct Setting {
     /// The feature identifier (FID).
     pub id: u8,
-    /// What it is set to.
+    /// The value to set.
     pub value: u32,
-    /// What it was before, for `unbind`.
+    /// The value before our first change, which `unbind` restores.
     pub original: u32,
 }
 
@@ -48,7 +49,7 @@ fn path(host: &Host, address: PciAddress) -> PathBuf {
     host.path(DIRECTORY).join(name(address))
 }
 
-/// Whether the drive has its file, which shows that we bound it even if the journal is lost.
+/// Whether the drive has a settings file, which shows that we bound it even if the journal is lost.
 pub(crate) fn exist_for(host: &Host, address: PciAddress) -> bool {
     path(host, address).exists()
 }
@@ -69,8 +70,8 @@ pub(crate) fn remove(host: &Host, address: PciAddress) {
     let _ = run_directory::remove(host, &name(address));
 }
 
-/// The settings that are kept for this binding of the drive. Root may be reading a user's file, so
-/// every feature that cannot be kept is left out.
+/// The settings that are kept for this binding of the drive. Root may be reading a file that a user
+/// can edit, so features that we never keep are filtered out.
 pub fn load(function: &Function) -> Vec<Setting> {
     let text = run_directory::read(function.host(), &name(function.address())).ok();
     let content = text.and_then(|text| serde_json::from_slice::<Content>(&text).ok());
@@ -82,14 +83,14 @@ pub fn load(function: &Function) -> Vec<Setting> {
 
 /// Replaces the settings that are kept for this binding of the drive.
 pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
-    let (address, content) =
-        (function.address(), Content { binding_id: function.binding_id(), settings });
+    let address = function.address();
+    let content = Content { binding_id: function.binding_id(), settings };
     let write = || {
         let file = File::options().write(true).open(path(function.host(), address))?;
         let mut text = serde_json::to_vec(&content)?;
         text.resize(FILE_BYTES, b' ');
         file.write_all_at(&text, 0)?;
-        // Only root can make the copy. Without one, the file itself is read.
+        // Only root can update the unswappable copy. Without a copy, readers use the file itself.
         let _ = run_directory::update_copy(function.host(), &name(address));
         Ok(())
     };

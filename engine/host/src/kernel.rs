@@ -28,15 +28,15 @@ const SETTLE_TIME: Duration = Duration::from_secs(15);
 /// A controller that the kernel's driver holds.
 #[derive(Clone, Debug)]
 pub struct KernelView {
-    /// Its PCI function.
+    /// The controller's PCI function.
     pub function: Function,
-    /// Its name, such as `nvme0`.
+    /// The controller's name, such as `nvme0`.
     pub name: String,
-    /// Its model.
+    /// The model number.
     pub model: String,
-    /// Its serial number.
+    /// The serial number.
     pub serial: String,
-    /// The driver's word for its state, such as `connecting`, `live` or `dead`.
+    /// The controller's state in sysfs, such as `connecting`, `live` or `dead`.
     state: String,
     /// The block devices of its namespaces.
     pub disks: Vec<Disk>,
@@ -44,7 +44,7 @@ pub struct KernelView {
     pub(crate) generic_nodes: Vec<String>,
     /// The namespaces that this controller leads to, with or without a block device.
     pub namespace_ids: Vec<u32>,
-    /// Its hidden paths to the disks of its subsystem.
+    /// With multipath, the hidden per-controller disks that lead to the subsystem's disks.
     pub(crate) paths: Vec<Disk>,
     /// The name of its subsystem, such as `nvme-subsys0`.
     pub(crate) subsystem: Option<String>,
@@ -53,15 +53,16 @@ pub struct KernelView {
 /// A namespace's block device.
 #[derive(Clone, Debug)]
 pub struct Disk {
-    /// Its name, such as `nvme0n1`.
+    /// The disk's name, such as `nvme0n1`.
     pub name: String,
-    /// Its namespace's ID.
+    /// The ID of the disk's namespace.
     pub namespace_id: Option<u32>,
-    /// Its size.
+    /// The disk's size.
     pub bytes: u64,
     /// The names of its partitions.
     pub partitions: Vec<String>,
-    /// Whether the kernel keeps track of its zones. It does not for a format that it cannot use.
+    /// Whether the kernel tracks the disk's zones. False for a zoned namespace whose format the
+    /// kernel cannot use.
     pub(crate) is_zoned: bool,
 }
 
@@ -139,8 +140,8 @@ impl KernelView {
         })
     }
 
-    /// Waits until the driver has started `function` and found this many disks, has given up, or
-    /// has taken too long. Returns the view as it is then.
+    /// Waits until the nvme driver has started `function` and found at least `disks` disks, and
+    /// returns the view. Also returns if the driver gives up, or takes too long.
     pub fn settled(function: &Function, disks: usize) -> Option<Self> {
         let started = Instant::now();
         loop {
@@ -166,8 +167,8 @@ impl KernelView {
         }
     }
 
-    /// Waits likewise, and fails unless the driver has started the controller. Fewer disks are no
-    /// failure, because a namespace may have been deleted.
+    /// Waits as [`settled`](Self::settled) does, and fails unless the driver has started the
+    /// controller. Missing disks are not an error, because a namespace may have been deleted.
     pub(crate) fn ensure_started(function: &Function, disks: usize) -> Result<()> {
         let state = match Self::settled(function, disks) {
             Some(view) if view.state == "live" => return Ok(()),
@@ -183,9 +184,11 @@ impl KernelView {
         ))
     }
 
-    /// The path of one of the driver's character devices, if that is the device of this name.
+    /// The path `/dev/NAME` of one of the driver's character devices, after checking that its
+    /// device number matches sysfs.
     pub(crate) fn node(&self, class: &str, name: &str) -> Result<PathBuf> {
-        let (host, node) = (self.function.host(), format!("/dev/{name}"));
+        let host = self.function.host();
+        let node = format!("/dev/{name}");
         let expected = DeviceNumber::in_sysfs(host, class, name);
         if expected.is_none() || DeviceNumber::of_node(&host.path(&node)) != expected {
             let cause = format!("{node} is missing or another device");
@@ -194,12 +197,12 @@ impl KernelView {
         Ok(host.path(node))
     }
 
-    /// Opens its character device, for admin commands.
+    /// Opens the controller's character device, for admin commands.
     pub fn transport(&self) -> Result<KernelTransport> {
         KernelTransport::open(&self.node("nvme", &self.name)?)
     }
 
-    /// Opens one of its generic nodes, and asks which namespace that is.
+    /// Opens a generic node such as `ng0n1`, and asks the kernel for its namespace ID.
     pub(crate) fn open_generic(&self, name: &str) -> Result<(u32, KernelTransport)> {
         let transport = KernelTransport::open_namespace(&self.node("nvme-generic", name)?)?;
         Ok((transport.namespace_id()?, transport))
@@ -210,8 +213,9 @@ impl KernelView {
         self.request("reset_controller")
     }
 
-    /// Has the driver look for namespaces, and waits until its disks are as `expected`. It makes no
-    /// disk for a namespace that it cannot serve, so this stops waiting after a while.
+    /// Makes the driver rescan the namespaces, and waits until the disks satisfy `expected`. The
+    /// wait has a time limit, because the driver creates no disk for a namespace that it cannot
+    /// serve.
     pub fn rescan(&mut self, expected: impl Fn(&[Disk]) -> bool) -> Result<()> {
         self.request("rescan_controller")?;
         let started = Instant::now();

@@ -1,7 +1,7 @@
-//! Sees what the kernel does to a drive under our I/O: resets, changes of path, and formats.
+//! Watches for what the kernel does to a drive during our I/O: resets, path changes and formats.
 //!
-//! The kernel announces a controller that it has started anew with a uevent. It announces neither a
-//! new block size nor a path's state, so those are looked up in sysfs, a few times a second.
+//! The kernel sends a uevent when it has restarted a controller. It sends none for a new block size
+//! or a path's state, so we poll sysfs for those a few times a second.
 
 use std::{
     os::fd::OwnedFd,
@@ -30,7 +30,8 @@ use vroom_spec::AsyncEvent;
 use crate::kernel::{Disk, KernelView};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// With many namespaces a look takes long, and the pauses grow with it, up to a second.
+/// The pause between polls is this multiple of the time that a poll takes, up to a second. Polling
+/// sysfs is slow with many namespaces.
 const PAUSE_PER_LOOKING_TIME: u32 = 100;
 /// The multicast group of the kernel's own uevents, before udev has seen them.
 const KERNEL_EVENTS: u32 = 1;
@@ -38,17 +39,17 @@ const KERNEL_EVENTS: u32 = 1;
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 /// The kernel's UEVENT_BUFFER_SIZE, with room for the header line.
 const MAX_EVENT_BYTES: usize = 4096;
-/// The attributes of a disk that a format, a resize or a new namespace in its place changes.
+/// The sysfs attributes of a disk that change when its namespace is formatted, resized or replaced.
 const LAYOUT: [&str; 5] =
     ["diskseq", "size", "queue/logical_block_size", "metadata_bytes", "integrity/format"];
 
-/// Watches from its start until it is dropped.
+/// Watches one drive, from [`start`](Self::start) until it is dropped.
 pub struct KernelWatch {
     host: Host,
     uevents: OwnedFd,
     /// The names of the drive's controllers, such as `nvme0`.
     controllers: Vec<String>,
-    /// The kernel's name for the drive, if it can have several paths.
+    /// The name of the drive's NVMe subsystem, if the kernel uses multipath for it.
     subsystem: Option<String>,
     namespaces: Vec<WatchedNamespace>,
     seen: Mutex<Seen>,
@@ -107,7 +108,7 @@ impl KernelWatch {
         Ok(watch)
     }
 
-    /// The controllers among which the kernel picks for our commands.
+    /// The controllers to which the kernel's multipathing may send our commands.
     fn controllers_now(&self) -> Vec<String> {
         let Some(subsystem) = &self.subsystem else { return self.controllers.clone() };
         let mut entries = self.host.list(format!("/sys/class/nvme-subsystem/{subsystem}"));
@@ -187,7 +188,8 @@ impl KernelWatch {
 impl KernelObserver for KernelWatch {
     fn may_use(&self, namespace_id: u32) -> bool {
         self.namespace(namespace_id).is_none_or(|namespace| {
-            // The load spares the queues' threads a write to a cache line that they share.
+            // Load before storing, so that the queues' threads do not keep writing a shared cache
+            // line.
             if !namespace.is_used.load(Relaxed) {
                 namespace.is_used.store(true, Relaxed);
             }
@@ -223,7 +225,7 @@ fn listen() -> rustix::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Looks after each pause, and at once when any uevent comes.
+/// The watcher thread. It polls sysfs after each pause, and immediately when a uevent arrives.
 fn keep_looking(watch: Weak<KernelWatch>, uevents: OwnedFd) {
     let mut pause = LOOK_INTERVAL;
     loop {

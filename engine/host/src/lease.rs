@@ -24,7 +24,7 @@ use crate::{
 /// How long the children of a killed process may take to exit and close the drive.
 const EXIT_TIME: Duration = Duration::from_secs(10);
 
-/// The sole right to bind and unbind a drive for a while. It ends with its process.
+/// The exclusive right to bind and unbind a drive. It ends when dropped, or when its process exits.
 ///
 /// A [leased binding](crate::Binding::leased) whose lease has ended is abandoned.
 pub struct Lease {
@@ -48,16 +48,17 @@ impl Lease {
 /// What [`unbind_abandoned`] did.
 #[derive(Debug, Default)]
 pub struct Cleanup {
-    /// The drives that it has unbound.
+    /// The drives that were unbound.
     pub unbound: Vec<Unbound>,
-    /// Why it could not unbind others, none of which the caller needs.
+    /// The errors for drives that could not be unbound. The caller needs none of these drives.
     pub failures: Vec<Error>,
 }
 
 /// Unbinds every drive whose leased binding was abandoned.
 ///
-/// Only a drive that `is_needed` is waited for while a process still holds it, and only such a drive
-/// makes this fail. An error from `while_waiting` ends the wait.
+/// If a process still holds a drive that `is_needed`, this waits for that process. Other drives are
+/// not waited for, and failing to unbind them is not an error. An error from `while_waiting` ends
+/// the wait.
 pub fn unbind_abandoned(
     host: &Host,
     driver: &dyn Driver,
@@ -68,11 +69,14 @@ pub fn unbind_abandoned(
         journal.drives.get(&address).is_some_and(|record| record.is_leased)
     };
     let find = |address| Function::find(host, address).ok();
-    let is_held =
-        |&address: &_| find(address).is_some_and(|it| backend::ensure_not_held(&it).is_err());
+    let is_held = |&address: &_| {
+        find(address).is_some_and(|function| backend::ensure_not_held(&function).is_err())
+    };
 
     // The drives of one IOMMU group can only be unbound together.
-    let (journal, mut groups, mut leases) = (Journal::load(host), BTreeMap::new(), Vec::new());
+    let journal = Journal::load(host);
+    let mut groups = BTreeMap::new();
+    let mut leases = Vec::new();
     for &address in journal.drives.keys().filter(|&&address| is_leased(&journal, address)) {
         let Ok(lease) = Lease::take(host, address) else { continue };
         leases.push(lease);
@@ -80,7 +84,8 @@ pub fn unbind_abandoned(
         groups.entry(group.ok_or(address)).or_insert_with(Vec::new).push(address);
     }
 
-    let (started, mut cleanup) = (Instant::now(), Cleanup::default());
+    let started = Instant::now();
+    let mut cleanup = Cleanup::default();
     for group in groups.into_values() {
         let is_needed = group.iter().any(|&address| is_needed(address));
         while is_needed && group.iter().any(is_held) && started.elapsed() < EXIT_TIME {

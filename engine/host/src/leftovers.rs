@@ -13,8 +13,9 @@ use crate::{
     devices::{bindable, is_on_kernel_driver, is_user_space_driver},
 };
 
-/// `bind` leaves `driver_override` set. SPDK's and DPDK's scripts clear it, and driverctl, which
-/// does not, keeps a file for each device.
+/// Whether `bind`, rather than another tool, seems to have bound the device. `bind` leaves
+/// `driver_override` set, while SPDK's and DPDK's scripts clear it. driverctl leaves it set too,
+/// but keeps a file for each device.
 pub(crate) fn looks_bound_by_us(function: &Function) -> bool {
     let driverctl_file = format!("/etc/driverctl.d/pci-{}", function.address());
     is_user_space_driver(&function.driver_override())
@@ -22,15 +23,17 @@ pub(crate) fn looks_bound_by_us(function: &Function) -> bool {
         && !function.host().exists(driverctl_file)
 }
 
-/// The type to write to return a group from identity mode to the kernel's default. None if it is
-/// not in identity mode, or if all groups of this machine are.
+/// The value for `iommu_group/type` that returns the device's group from identity mode to the
+/// kernel's default. `None` if the group is not in identity mode, or if every group on this machine
+/// is.
 pub(crate) fn group_type(function: &Function) -> Option<String> {
     let is_identity = function.iommu_group().is_some() && checks::untranslated(function).is_ok();
     let translates = |other: &Function| checks::untranslated(other).is_err();
     (is_identity && Function::all(function.host()).iter().any(translates)).then(|| "auto".into())
 }
 
-/// Takes back the mounts and the grant of /dev/iommu, unless a drive that is still bound may need them.
+/// Unmounts our hugetlbfs mounts and returns /dev/iommu to root, unless a drive that is still bound
+/// may need them.
 pub(crate) fn remove(host: &Host) -> Result<()> {
     let all = bindable(host);
     let is_needed = |backend: BackendKind| {
@@ -41,13 +44,14 @@ pub(crate) fn remove(host: &Host) -> Result<()> {
         changes.extend(PageSize::ALL.map(|page_size| Change::MountHugepages { page_size }));
     }
     if let Some(any) = all.first().filter(|_| !is_needed(BackendKind::Iommufd)) {
-        let (address, node) = (any.address(), Node::Iommufd);
+        let address = any.address();
+        let node = Node::Iommufd;
         changes.push(Change::Grant { address, node, uid: 0, previous_uid: Some(0) });
     }
     Ok(changes.iter().try_for_each(|change| change.undo(host))?)
 }
 
-/// The hugepages beyond those `recorded` for each size, in words, and how to free them.
+/// Describes the hugepages in excess of the `recorded` count for each size, and how to free them.
 pub(crate) fn hugepages(
     host: &Host,
     recorded: impl Fn(PageSize) -> u64,

@@ -3,8 +3,8 @@
 //! Everything that reads `/sys` or `/proc` takes a [`Host`](vroom_dma::Host), so that a test can hand
 //! it a made-up tree.
 //!
-//! Errors reach users of every front end. So a cause names no flag, and a fix names one only as
-//! part of a whole `vroomctl` command.
+//! Every front end shows these errors to its users. An error's cause therefore mentions no
+//! command-line flag, and its fix mentions one only as part of a whole `vroomctl` command.
 
 mod bind;
 mod block;

@@ -1,4 +1,4 @@
-//! What sysfs does not tell of a network interface, asked of the kernel's routing socket.
+//! Queries rtnetlink for the facts about a network interface that sysfs lacks.
 
 use std::{
     fs::File,
@@ -30,8 +30,9 @@ fn u16_at(bytes: &[u8], offset: usize) -> u16 {
     bytes.get(offset..offset + 2).map_or(0, |two| u16::from_ne_bytes([two[0], two[1]]))
 }
 
-/// Messages and attributes both start with their length, and are padded to four bytes. No message
-/// here reaches 64 KiB, and all supported CPUs are little-endian.
+/// Splits netlink messages or attributes, which both start with their length and are padded to four
+/// bytes. A message's length has 32 bits, but reading 16 suffices: no message here reaches 64 KiB,
+/// and all supported CPUs are little-endian.
 fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let record = bytes.get(..u16_at(bytes, 0).into()).filter(|record| record.len() >= 4)?;
@@ -40,7 +41,7 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The bodies of the answers that are about one interface.
+/// Sends a dump request, and returns the bodies of the replies about the interface `index`.
 fn dump(request: u16, index: u32) -> io::Result<Vec<Vec<u8>>> {
     #[allow(unsafe_code)]
     // SAFETY: the call takes no pointer, and a descriptor that it returns is new.
@@ -56,7 +57,8 @@ fn dump(request: u16, index: u32) -> io::Result<Vec<Vec<u8>>> {
     message[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
     socket.write_all(&message)?;
 
-    let (mut bodies, mut buffer) = (Vec::new(), vec![0; u16::MAX.into()]);
+    let mut bodies = Vec::new();
+    let mut buffer = vec![0; u16::MAX.into()];
     loop {
         let bytes = socket.read(&mut buffer)?;
         for answer in records(&buffer[..bytes]) {

@@ -1,6 +1,7 @@
-//! The check that `unbind` gives the kernel no namespace that is held through another port.
+//! Keeps `unbind` from giving the kernel a namespace that is in use through another port.
 //!
-//! The kernel would make a disk for it, which could be mounted a second time, or under a writer.
+//! The kernel would create a disk for that namespace. Someone could then mount the disk a second
+//! time, or while another program writes to it.
 
 use std::{collections::BTreeSet, fs::File};
 
@@ -20,8 +21,9 @@ use crate::{
     usage::Usage,
 };
 
-/// Fails if a port of `function`'s drive is in use, unless it is `leaving` too. Otherwise it adds the
-/// bound ones to `held`, so that no process can take them before the kernel has made its disks.
+/// Fails if another port of `function`'s drive is in use, unless that port is `leaving` too.
+/// Otherwise opens the drive's bound ports and adds them to `held`, so that no process can take
+/// them before the kernel has created its disks.
 pub fn hold(
     function: &Function,
     journal: &Journal,
@@ -29,7 +31,7 @@ pub fn hold(
     driver: &dyn Driver,
     held: &mut Vec<(PciAddress, File)>,
 ) -> Result<()> {
-    // To the check, a port that we hold would look like somebody else's.
+    // Skip the ports that we hold ourselves, which would otherwise appear to be in use.
     let skipped = leaving.iter().copied().chain(held.iter().map(|(port, _)| *port)).collect();
     let uses_of_others = |identity: &Option<Identity>| {
         retry(|| {

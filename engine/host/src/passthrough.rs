@@ -1,4 +1,4 @@
-//! What the kernel's driver offers for I/O that passes through it, as sysfs tells.
+//! The nodes, limits and timeouts for passthrough I/O, as the kernel's driver shows them in sysfs.
 
 use std::{os::fd::OwnedFd, time::Duration};
 
@@ -8,15 +8,16 @@ use vroom_spec::PAGE_BYTES;
 
 use crate::{kernel::KernelView, kernel_watch::KernelWatch};
 
-/// For a drive whose limits the kernel does not show. No version of its driver has had lower ones.
+/// The transfer limit to assume if sysfs shows none. No version of the nvme driver has had a lower
+/// one.
 const SAFE_TRANSFER_BYTES: u64 = 128 << 10;
 /// The defaults of `nvme_core.io_timeout` and `nvme_core.admin_timeout`.
 const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_ADMIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl KernelView {
-    /// Opens the controller and its namespaces for I/O. `claim_socket` is that of an
-    /// [outlasting claim](crate::Claim::outlasting).
+    /// Opens the controller and its namespaces for I/O. `claim_socket` comes from
+    /// [`Claim::outlasting`](crate::Claim::outlasting).
     pub fn open_for_io(&self, claim_socket: OwnedFd) -> Result<KernelDevice> {
         Ok(KernelDevice {
             admin: self.transport()?,
@@ -34,19 +35,19 @@ impl KernelView {
         self.generic_nodes.iter().map(|name| self.open_generic(name)).collect()
     }
 
-    /// How long the kernel gives its own I/O, before it aborts that and resets the controller.
+    /// The kernel's I/O timeout, after which it aborts the command and resets the controller.
     pub fn io_timeout(&self) -> Duration {
         self.queue_limit("io_timeout").map_or(DEFAULT_IO_TIMEOUT, Duration::from_millis)
     }
 
-    /// How long it gives its own admin commands, before it resets the controller.
+    /// The kernel's admin timeout, after which it resets the controller.
     pub fn admin_timeout(&self) -> Duration {
         let seconds =
             self.function.host().read_number("/sys/module/nvme_core/parameters/admin_timeout");
         seconds.map_or(DEFAULT_ADMIN_TIMEOUT, Duration::from_secs)
     }
 
-    /// What the kernel lets one command do. Its limit on a transfer holds for admin commands too.
+    /// The kernel's limits on a single command. The transfer limit applies to admin commands too.
     pub fn limits(&self) -> HostLimits {
         // A transfer that starts inside a page takes one segment more.
         let in_segments =
@@ -76,7 +77,7 @@ impl KernelView {
         })
     }
 
-    /// Through how many controllers the kernel can reach a namespace.
+    /// The number of controllers through which the kernel can reach a namespace.
     pub fn paths_to(&self, namespace_id: u32) -> usize {
         let disk_of = |view: &Self| {
             view.disks
@@ -96,7 +97,8 @@ impl KernelView {
         self.disks.iter().chain(&self.paths).filter_map(move |disk| read(&disk.name))
     }
 
-    /// The lowest limit among its disks. Zero stands for a command that the kernel does not use.
+    /// The lowest value of a queue limit among the controller's disks. Zeroes are skipped, because
+    /// they mean that the kernel does not use that command.
     fn queue_limit(&self, name: &str) -> Option<u64> {
         self.queue_attributes(name).filter(|&limit| limit > 0).min()
     }

@@ -141,7 +141,8 @@ impl Request {
             changes.push(Change::IdentityMap { address: function.address(), previous });
         }
         for function in moving {
-            let (address, previous) = (function.address(), function.driver_override());
+            let address = function.address();
+            let previous = function.driver_override();
             changes.push(Change::Override { address, driver: driver.into(), previous });
             changes.push(Change::Attach { address, driver: driver.into() });
         }
@@ -154,7 +155,8 @@ impl Request {
         self.functions.iter().filter(move |function| seen.insert(function.iommu_group()))
     }
 
-    /// Tops each pool up until what is free covers every drive that was bound for it.
+    /// Plans to grow each hugepage pool until its free pages cover every drive that is bound to use
+    /// it.
     pub fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
         let mut pools: Vec<_> = self.functions.iter().map(|function| self.pool(function)).collect();
         pools.sort_by_key(|pool| pool.node);
@@ -196,14 +198,16 @@ impl Request {
         Ok(top_ups.into_iter().map(add).collect())
     }
 
-    /// The kernel would turn all free memory into hugepages, and the OOM killer would do the rest.
+    /// Fails unless the machine can spare `bytes`. The kernel itself would turn all free memory
+    /// into hugepages, and then start the OOM killer.
     fn ensure_memory_is_spare(&self, bytes: u64) -> Result<()> {
         let available = self.host.available_memory().unwrap_or(u64::MAX);
         let spare = available.saturating_sub(MIN_MEMORY_LEFT.max(available / 10));
         if bytes <= spare {
             return Ok(());
         }
-        let (wanted, spare) = (format_size(bytes), format_size(spare));
+        let wanted = format_size(bytes);
+        let spare = format_size(spare);
         let cause = format!(
             "reserving {wanted} of hugepages would starve this machine, which can spare {spare}"
         );
@@ -243,7 +247,7 @@ impl Request {
         Entry { drives: self.relying_on(&change), change }
     }
 
-    /// Which of the drives rely on `change`, whoever it was made for.
+    /// The drives of this request that rely on `change`, even if it was made for another drive.
     pub fn relying_on(&self, change: &Change) -> BTreeSet<PciAddress> {
         let group_of = |address| Function::find(&self.host, address).ok()?.iommu_group();
         let relies = |function: &&Function| match change {

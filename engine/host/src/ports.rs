@@ -7,7 +7,7 @@ use vroom_spec::{IdentifyController, command::Cns};
 
 use crate::{block, devices::controllers, journal::Journal, kernel::KernelView};
 
-/// What tells a drive from others.
+/// The Identify data that distinguishes one drive from another.
 #[derive(Clone, Debug)]
 pub struct Identity {
     /// The model number (MN).
@@ -35,7 +35,8 @@ impl PartialEq for Identity {
 }
 
 impl Identity {
-    /// From sysfs or the journal. None for a drive that another tool has bound, or that has no driver.
+    /// Reads the identity from sysfs or the journal. `None` for a drive that another tool has
+    /// bound, or that has no driver.
     pub(crate) fn of(function: &Function, journal: &Journal) -> Option<Self> {
         if let Some(KernelView { model, serial, .. }) = KernelView::of(function) {
             return Some(Self { model, serial, has_other_controllers: None });
@@ -43,9 +44,10 @@ impl Identity {
         journal.record(function).map(|record| Self {
             model: record.model.clone(),
             // The record has the address in place of a blank serial number.
-            serial: match record.serial == function.address().to_string() {
-                true => String::new(),
-                false => record.serial.clone(),
+            serial: if record.serial == function.address().to_string() {
+                String::new()
+            } else {
+                record.serial.clone()
             },
             has_other_controllers: record.has_other_controllers,
         })
@@ -54,7 +56,8 @@ impl Identity {
 
 pub(crate) struct Port {
     pub function: Function,
-    /// False if it only has the same PCI IDs, and one of the two serial numbers is unknown.
+    /// Whether this function is known to be a port of the drive. False if only the PCI IDs match,
+    /// because one of the two serial numbers is unknown.
     pub is_certain: bool,
 }
 
@@ -96,22 +99,23 @@ pub fn known_ports(function: &Function, identity: &Identity) -> Vec<Function> {
     ports.into_iter().filter(|port| port.is_certain).map(|port| port.function).collect()
 }
 
-/// Has the kernel write what programs have written to the drive's disks and not yet synced. Our
-/// commands go past its page cache, and would find older data.
+/// Makes the kernel write back the dirty pages of the drive's disks. Our commands bypass the page
+/// cache, and would otherwise read stale data.
 pub fn write_dirty_pages(function: &Function, identity: &Identity) {
     let views =
         known_ports(function, identity).into_iter().filter_map(|port| KernelView::of(&port));
     for disk in views.flat_map(|view| view.disks) {
         for name in disk.with_partitions() {
-            // A user who was given only one port cannot open the kernel's disks. And a page that cannot
-            // be written is its writer's concern: we then read what the drive really has.
+            // Failures are ignored. A user who was given only one port cannot open the kernel's
+            // disks. If a page cannot be written, its writer gets the error, and we read what the
+            // drive really holds.
             let device = block::open_block_device(function.host(), name, OFlags::empty());
             let _ = device.and_then(|device| block::write_dirty_pages(&device));
         }
     }
 }
 
-/// Whether CMIC can be learnt, and says that the drive has no other controller.
+/// Whether CMIC says that the drive has no other controller. False if CMIC cannot be read.
 fn is_only_controller(function: &Function, identity: Option<&Identity>) -> bool {
     let ask = || {
         let transport = KernelView::of(function)?.transport().ok()?;

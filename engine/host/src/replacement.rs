@@ -1,4 +1,4 @@
-//! The one way to replace a regular file.
+//! Replaces a regular file's content by way of a draft.
 
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,8 @@ impl Replacement {
     /// Starts an empty draft for the file, which need not exist yet.
     pub fn new(path: &Path) -> io::Result<Self> {
         let destination = Self::destination_of(path)?;
-        // Opening the given path has the kernel apply its own rules, which a rename would evade.
+        // Open the given path, so that the kernel checks our permission to write. A rename alone
+        // would bypass that check.
         let old = match File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             opened => Some(opened?),
@@ -65,9 +66,9 @@ impl Replacement {
 
     /// Where writing to `path` leads, even through a link to a file that does not exist yet.
     ///
-    /// It fails for a file or link that another user has put in a directory like /tmp, whether or
-    /// not `fs.protected_symlinks` and `fs.protected_regular` are on. It also fails for a regular
-    /// file in /dev, which comes from a mistyped or vanished device name.
+    /// Fails for a file or link that another user has put in a directory like /tmp, whether or not
+    /// `fs.protected_symlinks` and `fs.protected_regular` are on. Also fails for a new or regular
+    /// file in /dev, because such a path is a mistyped or vanished device name.
     pub fn destination_of(path: &Path) -> io::Result<PathBuf> {
         let mut path = std::path::absolute(path)?;
         for _ in 0..MAX_LINKS {
@@ -102,7 +103,7 @@ impl Replacement {
     /// Makes what was written the file's content.
     pub fn commit(self) -> io::Result<()> {
         let Self { draft, destination, old, can_rename } = self;
-        // Otherwise a power cut could leave the new name with none of the content.
+        // Sync before renaming, or a power cut could leave the file empty.
         draft.as_file().sync_all()?;
         match old {
             Some(old) if !can_rename => copy_into(old, draft),
@@ -146,7 +147,8 @@ fn is_read_only(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }
 
-/// Whether `entry` is in a shared sticky directory, and belongs neither to us nor to its owner.
+/// Whether `entry` is in a shared sticky directory, and belongs neither to us nor to the
+/// directory's owner.
 fn is_planted(entry: &Metadata, directory: &Metadata) -> bool {
     let mode = Mode::from_raw_mode(directory.mode());
     mode.contains(Mode::SVTX)
@@ -154,9 +156,10 @@ fn is_planted(entry: &Metadata, directory: &Metadata) -> bool {
         && ![directory.uid(), rustix::process::geteuid().as_raw()].contains(&entry.uid())
 }
 
-/// File systems that are mounted below /dev, such as /dev/shm, do not count.
+/// Whether `directory` is on /dev's own file system. Mounts below it, such as /dev/shm, do not
+/// count.
 fn is_in_dev(directory: &Path) -> bool {
-    let file_system = |path: &Path| path.metadata().ok().map(|it| it.dev());
+    let file_system = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
     directory.canonicalize().is_ok_and(|real| real.starts_with("/dev"))
         && file_system(directory) == file_system("/dev".as_ref())
 }
@@ -173,7 +176,8 @@ fn imitate(draft: &File, old: &File) -> io::Result<bool> {
     draft.set_permissions(metadata.permissions())?;
     let is_alike = extended_attributes(draft)? == extended_attributes(old)?;
     if !is_alike {
-        // With an ACL, the group bits are its mask, and could let in more than the file does.
+        // If the old file has an ACL, its group bits are the ACL's mask. On a draft without that
+        // ACL, they could grant more access than the old file does.
         draft.set_permissions(Permissions::from_mode(0o600))?;
     }
     Ok(is_alike)
@@ -197,10 +201,12 @@ fn extended_attributes(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         .collect()
 }
 
-/// If the copy fails halfway, the draft is kept, and the error names it.
+/// Copies the draft into `file`. If the copy fails halfway, the draft is kept, and the error names
+/// it.
 fn copy_into(mut file: File, mut draft: NamedTempFile) -> io::Result<()> {
     let bytes = draft.as_file().metadata()?.len();
-    // A full disk then shows before the old content is touched, on file systems that can reserve.
+    // Reserve the space first where the file system can, so that a full disk fails before the old
+    // content is touched.
     if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
         fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)
     {

@@ -1,4 +1,5 @@
-//! Where the journal, the records and the locks are kept. It goes at a reboot, as all bindings do.
+//! The directory of the journal, the records and the locks. A reboot clears it, and ends all
+//! bindings too.
 //!
 //! `/run` is a tmpfs, so its files can be swapped out, even to a block device that we serve. Reading
 //! one would then wait for that device, and a dead server could never be replaced. The target of a
@@ -25,7 +26,8 @@ pub(crate) const DIRECTORY: &str = "/run/vroom";
 const COPIES: &str = "/run/vroom/unswappable";
 /// The longest target that tmpfs keeps out of the page cache: SHORT_SYMLINK_LEN, less the NUL.
 const PIECE_BYTES: usize = 127;
-/// Far above the journal of any machine. Some files belong to users, who could make them any size.
+/// The most that we read of a file, far above any journal's size. Some files belong to users, who
+/// could make them arbitrarily large.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 fn path_of(host: &Host, name: &str) -> PathBuf {
@@ -91,13 +93,15 @@ pub fn keep_out_of_swap(host: &Host) -> Result<()> {
     Ok(copy_all().context(format!("copy the files of {DIRECTORY} to {COPIES}"))?)
 }
 
-/// A copy's name says which version of the file it has, so that a changed file has none.
+/// The path of a file's unswappable copy. It includes the file's inode and modification time, so
+/// that an outdated copy is never found.
 fn copy_of(host: &Host, name: &str, file: &Metadata) -> PathBuf {
     let version = format!("{}-{}.{}", file.ino(), file.mtime(), file.mtime_nsec());
     host.path(COPIES).join(name).join(version)
 }
 
-/// None unless the copy is whole: another process may be making or removing it.
+/// Reads a file's copy. `None` if the copy is incomplete, as when another process is making or
+/// removing it.
 fn read_copy(host: &Host, name: &str, file: &Metadata) -> Option<Vec<u8>> {
     let copy = copy_of(host, name, file);
     let pieces = (0..).map_while(|index: u32| fs::read_link(copy.join(index.to_string())).ok());
@@ -105,14 +109,14 @@ fn read_copy(host: &Host, name: &str, file: &Metadata) -> Option<Vec<u8>> {
     (content.len() as u64 == file.len()).then_some(content)
 }
 
-/// Does nothing before the first [`keep_out_of_swap`].
+/// Brings a file's unswappable copy up to date. Does nothing before the first [`keep_out_of_swap`].
 pub(crate) fn update_copy(host: &Host, name: &str) -> io::Result<()> {
     let file = path_of(host, name).symlink_metadata()?;
     if !host.exists(COPIES) || !file.is_file() || read_copy(host, name, &file).is_some() {
         return Ok(());
     }
     let content = read(host, name)?;
-    // A link cannot hold a NUL, and a file that has one is no JSON of ours.
+    // A link's target cannot contain a NUL. Our JSON files never do, so this file needs no copy.
     if content.contains(&0) {
         return Ok(());
     }

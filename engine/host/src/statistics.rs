@@ -14,7 +14,7 @@ use crate::kernel::KernelView;
 pub struct BlockCounts {
     /// The requests that have completed.
     pub ios: u64,
-    /// Their size.
+    /// The total bytes of the completed requests.
     pub bytes: u64,
 }
 
@@ -36,7 +36,8 @@ impl KernelView {
         counts
     }
 
-    /// Its health, with one command. The node is open only for that long, as `bind` would wait.
+    /// Reads the SMART log. The node is closed again at once, because `bind` would see an open node
+    /// as a use.
     pub fn smart_log(&self) -> Result<SmartLog> {
         let mut log = SmartLog([0; _]);
         // The kernel has no use for SMART events, and reads this log without RAE itself.
@@ -44,9 +45,10 @@ impl KernelView {
         (&self.transport()?).execute(&command, Data::FromDrive(&mut log.0), None).map(|_| log)
     }
 
-    /// Its temperature in °C as hwmon shows it, which needs no root.
+    /// The drive's temperature in °C from hwmon, which needs no root.
     pub fn celsius(&self) -> Option<i32> {
-        let (host, directory) = (self.function.host(), self.function.path("nvme").join(&self.name));
+        let host = self.function.host();
+        let directory = self.function.path("nvme").join(&self.name);
         let sensor = host.list(&directory).into_iter().find(|name| name.starts_with("hwmon"))?;
         let thousandths: f64 =
             host.read(directory.join(sensor).join("temp1_input"))?.parse().ok()?;

@@ -1,7 +1,7 @@
 //! Gives drives back, and undoes what `bind` changed for them.
 //!
-//! It works out the state to reach, and takes each step only if that is still needed. So it can
-//! start from wherever a killed process or a user's own hand has left the machine.
+//! `unbind` works out the state to reach, and takes each step only if the step is still needed. It
+//! can therefore start from any state that a killed process or a manual change has left.
 
 use std::collections::BTreeSet;
 
@@ -33,11 +33,11 @@ use crate::{
 /// A drive that user space no longer has.
 #[derive(Clone, Debug, Serialize)]
 pub struct Unbound {
-    /// Its address.
+    /// The drive's PCI address.
     pub address: PciAddress,
-    /// The driver that holds it now.
+    /// The driver that holds the drive now.
     pub driver: Option<String>,
-    /// Its block devices, whose names may differ from before.
+    /// The drive's block devices, whose names may differ from before.
     pub block_devices: Vec<String>,
 }
 
@@ -52,7 +52,8 @@ pub fn unbind(
     unbind_if(host, addresses, driver, |_, _| true)
 }
 
-/// Unbinds those of `addresses` for which `is_wanted` holds, asking it with the journal locked.
+/// Unbinds each of `addresses` for which `is_wanted` is true. `is_wanted` runs with the journal
+/// locked.
 pub(crate) fn unbind_if(
     host: &Host,
     addresses: Vec<PciAddress>,
@@ -60,7 +61,8 @@ pub(crate) fn unbind_if(
     is_wanted: impl Fn(&Journal, PciAddress) -> bool,
 ) -> Result<Vec<Unbound>> {
     ensure_root("unbind")?;
-    // A failure to lock must not keep the drive from going back, and stops every `bind` anyway.
+    // Go on even if locking fails, so that the drive can still be returned. No `bind` can
+    // interfere, because the same failure would stop it.
     let _lock = Journal::lock(host);
     let mut journal = Journal::recover(host);
     let leaving: BTreeSet<_> =
@@ -118,9 +120,10 @@ struct Goal {
 }
 
 impl Goal {
-    /// None for a drive that has to stay as it is.
+    /// Works out the goal from the journal. `None` for a drive that must be left as it is.
     fn of(function: Function, journal: &Journal) -> Option<Self> {
-        let (address, is_lost) = (function.address(), journal.lost.contains(&function.address()));
+        let address = function.address();
+        let is_lost = journal.lost.contains(&function.address());
         let mut goal = Self {
             driver: Some(kernel_driver(&function).into()),
             function,
@@ -129,7 +132,8 @@ impl Goal {
             disks: journal.drives.get(&address).map_or(0, |record| record.disks),
         };
         // The oldest entry of each kind has the original state, so it is visited last.
-        let (mut we_moved_it, mut first_driver) = (false, None);
+        let mut we_moved_it = false;
+        let mut first_driver = None;
         for entry in journal.changes.iter().rev().filter(|entry| entry.drives.contains(&address)) {
             match &entry.change {
                 Change::Override { previous, .. } => {
@@ -147,7 +151,7 @@ impl Goal {
             goal.driver = first_driver;
             return Some(goal);
         }
-        // Another tool has moved it, or our record of that is lost.
+        // Another tool has rebound the drive, or our record of binding it is lost.
         if !is_lost && goal.function.driver().is_some() && !is_in_user_space(&goal.function) {
             return None;
         }
@@ -166,7 +170,8 @@ impl Goal {
 
     /// Fails if the drive cannot be unbound now. It is called before anything is changed.
     fn check(&self, journal: &Journal, leaving: &BTreeSet<PciAddress>) -> Result<()> {
-        let (function, address) = (&self.function, self.function.address());
+        let function = &self.function;
+        let address = self.function.address();
         let served = ServedDrive::in_the_way(function.host(), &address.into());
         served.ensure_none_found(function.host())?;
         if !is_card(function) {
@@ -201,7 +206,8 @@ impl Goal {
 
     /// Detaches the drive from a user-space driver, or from the kernel's if its group's type has to change.
     fn release(&self) -> Result<()> {
-        let (function, driver) = (&self.function, self.function.driver());
+        let function = &self.function;
+        let driver = self.function.driver();
         if driver == self.driver && !self.has_wrong_group_type() {
             return Ok(());
         }
@@ -218,7 +224,8 @@ impl Goal {
         let Some(kind) = self.group_type.as_ref().filter(|_| self.has_wrong_group_type()) else {
             return Ok(());
         };
-        let (function, address) = (&self.function, self.function.address());
+        let function = &self.function;
+        let address = self.function.address();
         function.host().write(function.path("iommu_group/type"), kind).map_err(|_| {
             Error::not_ready(
                 format!("IOMMU translation stays off for {address}"),
@@ -260,10 +267,12 @@ impl Unbinding<'_> {
         {
             (record.may_destroy, record.binding_id) = (false, None);
         }
-        // Only freeing hugepages is unsafe to repeat, and that step saves the journal for itself.
+        // A failed save is tolerable here. Only freeing hugepages is unsafe to repeat, and that
+        // step saves the journal itself.
         let _ = self.journal.save(self.host);
 
-        // Owners are restored while the nodes exist. A group's node can outlast the detach.
+        // Restore the nodes' owners first, while all nodes still exist. A group's node can outlast
+        // the detach, and must not stay with the user.
         self.undo_all(|change| matches!(change, Change::Grant { .. }));
         // A group's type changes only while none of its devices has a driver.
         for step in [Goal::release, Goal::restore_group_type] {
@@ -359,10 +368,12 @@ fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     opened.map(drop).or_else(|error| if orphaned().is_none() { Ok(()) } else { Err(error) })
 }
 
-/// A failure is ignored, because the reset that follows restores unsaved features on most drives.
+/// Restores the original values of the kept features. A failure is ignored, because the reset that
+/// follows restores unsaved features on most drives.
 fn restore_features(function: &Function, driver: &dyn Driver) {
     let settings = kept_features::load(function);
-    let originals: Vec<_> = settings.iter().map(|it| (Feature(it.id), it.original)).collect();
+    let originals: Vec<_> =
+        settings.iter().map(|setting| (Feature(setting.id), setting.original)).collect();
     if !originals.is_empty() {
         driver.restore_features(function, &originals);
     }
@@ -389,7 +400,8 @@ mod tests {
             {"change": {"attach": {"address": "0000:01:00.0", "driver": "vfio-pci"}},
                 "drives": ["0000:01:00.0"]}]}"#;
 
-    /// Unbinds a drive that the nvme driver has just accepted, and that is in this state then.
+    /// Unbinds a drive that the nvme driver has just accepted, and whose controller is in `state`.
+    /// Returns the failures and the size of the hugepage pool.
     fn unbind_into(state: &str) -> (Vec<Error>, String) {
         let (_root, host) = machine(&[
             ("DRIVE/class", "0x010802"),
@@ -399,7 +411,8 @@ mod tests {
             ("run/vroom/bound.json", OLD_JOURNAL),
             (POOL, "70"),
         ]);
-        let (function, journal) = (controllers(&host).remove(0), Journal::recover(&host));
+        let function = controllers(&host).remove(0);
+        let journal = Journal::recover(&host);
         let leaving = [function.address()].into();
         let goal = Goal { disks: 0, ..Goal::of(function, &journal).unwrap() };
         let mut unbinding = Unbinding { host: &host, journal, leaving, failures: Vec::new() };

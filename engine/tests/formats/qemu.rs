@@ -19,15 +19,18 @@ use crate::{
 };
 
 const O_DIRECT: i32 = 0o40000;
-/// The kernel's block layer has no use for the formats from this one on.
+/// The kernel's block layer cannot use the formats from this index on, so nvme-cli stands in for
+/// it.
 const FIRST_FOR_NVME_CLI: usize = 9;
-/// What one of its commands moves. Starting a program is slow in the guest.
+/// The bytes that one nvme-cli command moves. It is large because starting a program is slow in the
+/// guest.
 const NVME_CLI_BYTES: usize = 20 << 10;
 const ZONED: [u32; 3] = [20, 21, 22];
-/// The kernel has no disk for this one, whose metadata is interleaved. Only then does it keep no write
-/// pointers, and may we write to zones through it.
+/// The zoned namespace with interleaved metadata, for which the kernel has no usable disk. The
+/// kernel tracks no write pointers for it, so it is the only one whose zones we may write through
+/// the kernel.
 const ZONED_WITHOUT_DISK: u32 = 22;
-/// What QEMU says of the mismatches and the impossible zone operations that the tests ask for.
+/// The QEMU trace events that the tests provoke, by mismatches and by invalid zone operations.
 const PROVOKED: [&str; 4] = [
     "pci_nvme_err_req_status",
     "pci_nvme_err_invalid_zone_state_transition",
@@ -35,7 +38,7 @@ const PROVOKED: [&str; 4] = [
     "pci_nvme_err_insuff_active_res",
 ];
 
-/// Runs `work` on the first controller through the kernel, and then bound.
+/// Runs `work` twice on the first controller: through the kernel, and then on the `bound` backend.
 fn on_both(bound: BackendKind, work: impl Fn(u64, &Drive)) {
     let devices = [address(0).parse::<DeviceName>().unwrap()];
     work(0, &Drive::open(&devices[0].clone().into()).unwrap());
@@ -59,10 +62,11 @@ fn nvme_cli(arguments: &str) -> Value {
     serde_json::from_str(&shell(&format!("nvme {arguments} -o json"))).unwrap()
 }
 
-/// Writes `data` from block 0 or, without any, reads `bytes` from there. The kernel makes and checks
-/// the protection information or, for nvme-cli, the controller does.
+/// Writes `data` at block 0, or reads `bytes` from there if `data` is `None`. The kernel generates
+/// and checks the protection information. For the formats that need nvme-cli, the controller does.
 fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8> {
-    let (id, (block, format)) = (index as u32 + 1, FORMATS[index]);
+    let id = index as u32 + 1;
+    let (block, format) = FORMATS[index];
     if index < FIRST_FOR_NVME_CLI {
         let node = disk(0, id);
         let attribute = |name| {
@@ -94,9 +98,11 @@ fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8
     } else {
         0
     };
-    let (blocks, node) = (EACH / block, generic_node(id));
+    let blocks = EACH / block;
+    let node = generic_node(id);
     let command = |lba: usize, opcode, prinfo: usize| {
-        let (length, dword_12) = (blocks * (block + metadata), prinfo << 26 | (blocks - 1));
+        let length = blocks * (block + metadata);
+        let dword_12 = prinfo << 26 | (blocks - 1);
         format!(
             "nvme io-passthru {node} -n {id} --opcode {opcode} -l {length} --cdw10 {lba} --cdw12 {dword_12} --cdw14 {lba}"
         )
@@ -107,7 +113,7 @@ fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8
             Some(data) => {
                 let extended = data[part * EACH..][..EACH]
                     .chunks(block)
-                    .flat_map(|it| [it, &[0; 64][..metadata]].concat());
+                    .flat_map(|block_data| [block_data, &[0; 64][..metadata]].concat());
                 fs::write(format!("/run/in{part}"), extended.collect::<Vec<_>>()).unwrap();
                 command(part * blocks, 1, if checks == 0 { 0 } else { 0b1000 | checks })
                     + &format!(" -w -i /run/in{part}\n")
@@ -117,11 +123,12 @@ fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8
     }
     shell(&script);
     let extended = fs::read("/run/out").unwrap_or_default();
-    extended.chunks(block + metadata).flat_map(|it| &it[..block]).copied().collect()
+    extended.chunks(block + metadata).flat_map(|block_data| &block_data[..block]).copied().collect()
 }
 
 fn formats_agree_with_the_kernel(bound: BackendKind) {
-    // The kernel's data comes first, and then ours by each backend, in every mode.
+    // Each namespace gets three parts. The kernel writes the first, and each of our two backends
+    // writes one more, using every PI mode.
     let bytes = |index| if index < FIRST_FOR_NVME_CLI { BYTES } else { NVME_CLI_BYTES };
     let part = |index: usize, part: u64| noise(10 * index as u64 + part, bytes(index));
     (0..FORMATS.len())
@@ -130,7 +137,8 @@ fn formats_agree_with_the_kernel(bound: BackendKind) {
         for (index, (block, format)) in FORMATS.into_iter().enumerate() {
             println!("{format} on {:?}", drive.backend());
             let mut subject = Subject::of(drive.with_namespace(index as u32 + 1));
-            let (blocks, ours) = ((bytes(index) / block) as u64, part(index, 1 + turn));
+            let blocks = (bytes(index) / block) as u64;
+            let ours = part(index, 1 + turn);
             for (namespace, range) in
                 subject.modes().into_iter().zip([0..4096, 4096..8192, 8192..ours.len()])
             {
@@ -144,7 +152,7 @@ fn formats_agree_with_the_kernel(bound: BackendKind) {
         }
     });
     for (index, (_, format)) in FORMATS.into_iter().enumerate() {
-        let all = [0, 1, 2].map(|it| part(index, it)).concat();
+        let all = [0, 1, 2].map(|number| part(index, number)).concat();
         assert!(through_the_kernel(index, None, all.len()) == all, "{format}");
     }
 }
@@ -175,7 +183,7 @@ fn zone_reports_agree_with_nvme_cli(bound: BackendKind) {
 
 fn zones_of_nvme_cli(id: u32) -> Value {
     let report = nvme_cli(&format!("zns report-zones {}", generic_node(id)));
-    let zone = |it: &Value| json!({"slba": it["slba"], "wp": it["wp"], "cap": it["cap"], "state": it["state"]});
+    let zone = |zone: &Value| json!({"slba": zone["slba"], "wp": zone["wp"], "cap": zone["cap"], "state": zone["state"]});
     report["zone_list"].as_array().unwrap().iter().map(zone).collect()
 }
 
@@ -197,7 +205,7 @@ fn with_formats_and_zones(machine: Machine) -> Machine {
         )
 }
 
-/// `VROOM_TEST_FORMATS=qemu-10` runs it on that QEMU, with phys.
+/// With `VROOM_TEST_FORMATS=qemu-10`, this test runs on QEMU 10 and the phys backend.
 #[test]
 fn formats_and_zones_agree_with_the_kernel_and_nvme_cli() {
     let (options, bound): (&[_], _) = match std::env::var_os("VROOM_TEST_FORMATS") {
@@ -223,7 +231,7 @@ fn placement_agrees_with_nvme_cli_on_qemu_10() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| it["ruamw"].as_u64().unwrap())
+                .map(|handle| handle["ruamw"].as_u64().unwrap())
                 .collect::<Vec<_>>()
         };
         let before = room(status());
@@ -242,7 +250,8 @@ fn placement_agrees_with_nvme_cli_on_qemu_10() {
             before.iter().zip(room(status())).map(|(before, now)| before - now).collect();
         assert_eq!(used, [0, 32, 320, 0]);
 
-        let (node, admin) = (generic_node(1), Admin::open(&address(0).parse().unwrap()).unwrap());
+        let node = generic_node(1);
+        let admin = Admin::open(&address(0).parse().unwrap()).unwrap();
         admin.log_placement_events(1, &[0], true).unwrap();
         admin.update_placements(&[1]).unwrap();
         let log = |name: &str| nvme_cli(&format!("fdp {name} {node} -e 1"));
@@ -256,6 +265,9 @@ fn placement_agrees_with_nvme_cli_on_qemu_10() {
             assert_eq!(theirs[key], ours[key].to_string());
         }
         let events = admin.placement_events(1, true).unwrap();
-        assert_eq!(Vec::from_iter(events.iter().map(|it| (it.kind, it.pid, it.nsid))), [(0, 1, 1)]);
+        assert_eq!(
+            Vec::from_iter(events.iter().map(|event| (event.kind, event.pid, event.nsid))),
+            [(0, 1, 1)]
+        );
     });
 }

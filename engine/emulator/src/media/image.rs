@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
-/// Version 2 has metadata or zones. Any other image is version 1, which every release opens.
+/// An image with metadata or zones is version 2. Any other is version 1, which every release opens.
 const VERSIONS: [u32; 2] = [1, 2];
 const HEADER_BYTES: u64 = 4096;
 const POWER_CUTS_AT: u64 = 32;
@@ -97,7 +97,8 @@ pub fn serving_mark(image: &Path) -> io::Result<u64> {
     File::open(image)?.read_exact_at(&mut mark, SERVING_MARK_AT).map(|()| u64::from_le_bytes(mark))
 }
 
-/// Marks an image that goes behind a block device, so that another content in its place is noticed.
+/// Stores a mark in an image that is about to be served as a block device, so that a takeover
+/// notices if the image has been replaced.
 pub fn set_serving_mark(image: &Path, mark: u64) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(image)?;
     if !is_image(&file) {
@@ -158,8 +159,8 @@ fn reopen(path: &Path) -> Result<(File, Geometry), String> {
     let length = file.metadata().map_err(|error| error.to_string())?.len();
     let geometry = Geometry::new(qword(24), dword(20), extras).ok();
     let geometry = geometry
-        .filter(|it| {
-            it.media_bytes().checked_add(HEADER_BYTES).is_some_and(|needed| needed <= length)
+        .filter(|geometry| {
+            geometry.media_bytes().checked_add(HEADER_BYTES).is_some_and(|needed| needed <= length)
         })
         .ok_or("it is cut short or damaged; restore it from a copy")?;
     match file.try_lock() {
@@ -208,7 +209,8 @@ mod tests {
     #[test]
     fn no_other_file_is_touched() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, any) = (directory.path().join("file"), NamespaceConfig::new(1));
+        let path = directory.path().join("file");
+        let any = NamespaceConfig::new(1);
         let mut newer = version_1_image();
         newer[16] = 3;
         for (content, cause) in [

@@ -20,7 +20,8 @@ impl From<PciAddress> for DriveKey {
 }
 
 impl DriveKey {
-    /// For an emulator's image, if that exists. A new file that reuses the inode is another drive.
+    /// The key of an emulator's image, if the image exists. The key includes the creation time, so
+    /// that a new file which reuses the inode counts as another drive.
     pub fn of_image(path: &Path) -> Option<Self> {
         let file = path.metadata().ok()?;
         let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -28,7 +29,7 @@ impl DriveKey {
         Some(Self(format!("image-{}-{}-{born}", file.dev(), file.ino())))
     }
 
-    /// For an emulator that has nothing but its settings.
+    /// The key of an emulator without an image, which only its settings identify.
     pub fn of_settings(settings: &str) -> Self {
         Self(format!("emu-{:x}", checksum(settings)))
     }

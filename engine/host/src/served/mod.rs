@@ -1,8 +1,9 @@
-//! The block devices that a drive is behind.
+//! Finds the ublk block devices that are served from a drive.
 //!
-//! A block device outlives a server that is killed, and its users count on the drive staying as it
-//! is. So the drive is in use for as long as that device exists, whether or not a process holds it.
-//! Each device carries its drive's [tag](DriveKey::tag), and the kernel is asked for those.
+//! A block device outlives a killed server, and its users rely on the drive staying unchanged. The
+//! drive is therefore in use for as long as the device exists, whether or not a process holds the
+//! drive. Each device carries its drive's [tag](DriveKey::tag), so we find the devices by asking
+//! the kernel for their tags.
 
 mod key;
 mod record;
@@ -36,7 +37,7 @@ pub enum ServerState {
     Ending,
     /// The server has exited.
     Gone,
-    /// No server is to be seen, but /proc hides processes from us.
+    /// We found no server, but /proc hides some processes from us.
     Unknown,
 }
 
@@ -47,16 +48,17 @@ pub struct Served {
     pub ublk_id: u32,
     /// None if the kernel could not be asked.
     info: Option<DeviceInfo>,
-    /// The record that our `/run` has of it, with the key of its drive.
+    /// The device's record in our `/run`, with the key of its drive.
     record: Option<(DriveKey, ServerRecord)>,
 }
 
 /// The ublk devices of one drive.
 #[derive(Default)]
 pub struct ServedDrive {
-    /// The devices that name the drive. One may have no disk: before its start, or after its stop.
+    /// The devices that belong to the drive. A device has no disk before its start and after its
+    /// stop.
     pub devices: Vec<Served>,
-    /// Why a further device might, if one might.
+    /// Set if the drive may have another device that we could not identify, with the reason.
     pub doubt: Option<Problem>,
 }
 
@@ -65,10 +67,10 @@ fn sysfs_inode(host: &Host, ublk_id: u32) -> Option<u64> {
     Some(directory.metadata().ok()?.ino())
 }
 
-/// Asks the kernel about a ublk device. The answer is none for one that cannot be ours.
+/// Asks the kernel about a ublk device. Returns `None` for a device that vroom cannot have made.
 type Query<'a> = &'a dyn Fn(u32) -> io::Result<Option<DeviceInfo>>;
 
-/// Every ublk device that may be ours, each with the reason if the kernel could not be asked about it.
+/// Every ublk device that may be ours, each with the error if querying the kernel about it failed.
 fn survey(host: &Host, query: Query) -> Vec<(Served, Option<io::Error>)> {
     let names = host.list(format!("/sys/class/{CLASS}"));
     if names.is_empty() {
@@ -123,7 +125,8 @@ impl ServedDrive {
         found
     }
 
-    /// Only what keeps this process from the drive: nothing, if this process has reserved it.
+    /// The devices that keep this process from using the drive, which are those with a disk. Empty
+    /// if this process has reserved the drive.
     pub fn in_the_way(host: &Host, key: &DriveKey) -> Self {
         if Reservation::is_ours(key) {
             return Self::default();
@@ -154,7 +157,8 @@ pub fn remove_stale_records(host: &Host) {
             let found = ServedDrive::of(host, &key);
             found.devices.is_empty() && found.doubt.is_none()
         };
-        // The first look keeps us off the lock of a waiting device, which its next server needs.
+        // Check before taking the reservation too, so that we never hold the lock that a waiting
+        // device's next server needs.
         if is_stale()
             && let Ok(Some(reservation)) = Reservation::take(host, &key)
             && is_stale()
@@ -178,7 +182,7 @@ impl Served {
         })
     }
 
-    /// Its last server's record, if our `/run` has it whole.
+    /// The record of the device's last server, if our `/run` has an undamaged one.
     pub fn record(&self) -> Option<&ServerRecord> {
         self.record.as_ref().map(|(_, record)| record)
     }
@@ -188,12 +192,12 @@ impl Served {
         format!("ublkb{}", self.ublk_id)
     }
 
-    /// Whether the block device exists. It does not before it is started, and after it is stopped.
+    /// Whether the block device exists, which is true only between its start and its stop.
     pub fn has_disk(&self, host: &Host) -> bool {
         host.exists(format!("/sys/class/block/{}", self.disk()))
     }
 
-    /// What has become of its server.
+    /// What has become of the device's server.
     pub fn server(&self, host: &Host) -> ServerState {
         // The recorded ID means another process, or none, if the server is in another PID namespace.
         let recorded = self.record().and_then(|record| {
@@ -214,7 +218,7 @@ impl Served {
         }
     }
 
-    /// How it uses its drive, and how to end that.
+    /// Describes how the device keeps its drive in use, and how to end that use.
     pub(crate) fn problem(&self, host: &Host) -> Problem {
         let drive = self.record().map_or("the drive".into(), |record| printable(&record.drive));
         let disk = self.disk();
@@ -240,7 +244,7 @@ impl Served {
         Error::not_ready(format!("the drive is in use: {cause}"), fix.unwrap_or_default())
     }
 
-    /// How to give it up, worded as the last part of a fix.
+    /// Advice on giving the device up, worded to end an error's fix.
     pub fn give_up_advice(&self) -> String {
         format!("fail the I/O that waits: sudo vroomctl serve --give-up /dev/{}", self.disk())
     }

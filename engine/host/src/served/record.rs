@@ -1,4 +1,5 @@
-//! What a server writes down for the next one, and the lock that lets only one of them at a drive.
+//! The record that a server leaves for its successor, and the lock that allows one server per
+//! drive.
 
 use std::{fs::File, path::PathBuf, sync::Mutex};
 
@@ -12,11 +13,12 @@ use crate::run_directory::{self, DIRECTORY, open_lock_file};
 const FILE_PREFIX: &str = "served-";
 const POWER_CONTROL: &str = "power/control";
 
-/// The drives that this process has reserved. Their block devices do not stand in its own way.
+/// The drives that this process has reserved. Their block devices do not keep this process from
+/// opening them.
 static RESERVED: Mutex<Vec<DriveKey>> = Mutex::new(Vec::new());
 
-/// A server's notes on its ublk device. A takeover needs them. Nothing else relies on them, because
-/// they can be missing, damaged or in another `/run`.
+/// A server's record of its ublk device. A takeover needs the record. Nothing else depends on it,
+/// because it can be missing, damaged or in another `/run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerRecord {
     /// The drive, as it was named.
@@ -66,7 +68,8 @@ impl ServerRecord {
         }
     }
 
-    /// Whether its ublk device has not been deleted. The number may be another device's by now.
+    /// Whether the recorded ublk device still exists, as opposed to a newer one with the same
+    /// number.
     pub fn has_device(&self, host: &Host) -> bool {
         self.sysfs_inode.is_some() && self.sysfs_inode == sysfs_inode(host, self.ublk_id)
     }
@@ -87,8 +90,8 @@ fn file_name(key: &DriveKey) -> String {
     format!("{FILE_PREFIX}{}", key.0)
 }
 
-/// The sole right to serve a drive, among the processes that share our `/run`. It ends with its
-/// process.
+/// The exclusive right to serve a drive, among the processes that share our `/run`. It ends when
+/// dropped, or when its process exits.
 pub struct Reservation {
     host: Host,
     key: DriveKey,
@@ -96,7 +99,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// None if another process has it.
+    /// Reserves the drive. `None` if another process has reserved it.
     pub fn take(host: &Host, key: &DriveKey) -> Result<Option<Self>> {
         let lock = open_lock_file(host, &format!("serving-{}", key.0))?;
         Ok(lock.try_lock().ok().map(|()| {
@@ -109,7 +112,7 @@ impl Reservation {
         RESERVED.lock().unwrap().contains(key)
     }
 
-    /// Replaces the drive's record. That stays when the reservation ends.
+    /// Replaces the drive's record, which outlasts the reservation.
     pub fn save(&self, record: &ServerRecord) -> Result<()> {
         let name = file_name(&self.key);
         let content = serde_json::to_vec(record).expect("a record is plain data");

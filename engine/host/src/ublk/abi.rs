@@ -22,7 +22,7 @@ pub const COMMIT_AND_FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x21);
 pub const F_USER_RECOVERY: u64 = 1 << 3;
 /// The I/O that a dead server had in flight is issued again to the next one.
 pub const F_USER_RECOVERY_REISSUE: u64 = 1 << 4;
-/// We do not use this feature, but it dates the driver: it came with Linux 6.13.
+/// We do not use this feature. It only shows that the driver is from Linux 6.13 or later.
 pub const F_USER_RECOVERY_FAIL_IO: u64 = 1 << 9;
 /// The driver has [`TRY_STOP_DEV`], which stops a device only if nobody has it open.
 pub const F_SAFE_STOP_DEV: u64 = 1 << 17;

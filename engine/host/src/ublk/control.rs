@@ -19,7 +19,7 @@ use super::abi::{self, ControlCommand, DeviceInfo, Params};
 
 /// The node through which ublk devices are made.
 pub const CONTROL: &str = "/dev/ublk-control";
-/// This error is meant to stay inside the kernel, but older ublk drivers let it out.
+/// ENOTSUPP is meant to stay inside the kernel, but older ublk drivers return it to user space.
 const KERNEL_ENOTSUPP: i32 = 524;
 /// How long deleting waits for the device's number to become free.
 const DELETE_TIME: Duration = Duration::from_secs(2);
@@ -42,7 +42,8 @@ impl Control {
         }
         let file = File::options().read(true).write(true).open(host.path(CONTROL))?;
         let control = Self { file, features: 0 };
-        // This tells a machine that forbids io_uring from a driver that is too old to answer.
+        // Test io_uring first, so that its being forbidden is not mistaken for a ublk driver that
+        // is too old for GET_FEATURES.
         Ring::builder().build(1)?;
         let mut features = 0u64;
         let answer = control.run(abi::GET_FEATURES, u32::MAX, 0, features.as_mut_bytes());
@@ -54,17 +55,19 @@ impl Control {
         Ok(Self { features, ..control })
     }
 
-    /// The `F_` flags that the driver has. One that is older than Linux 6.5 names none.
+    /// The driver's `F_` flags. A driver from before Linux 6.5 reports none.
     pub fn features(&self) -> u64 {
         self.features
     }
 
-    /// Each command has a ring of its own, whose end cancels it.
+    /// Submits a command on a new ring, and returns the ring. Dropping the ring cancels the
+    /// command.
     ///
     /// # Safety
     /// The memory that `command` names must stay until it completes.
     unsafe fn begin(&self, operation: u32, command: ControlCommand) -> io::Result<Ring> {
-        let (mut ring, mut bytes) = (Ring::builder().build(1)?, [0; 80]);
+        let mut ring = Ring::builder().build(1)?;
+        let mut bytes = [0; 80];
         bytes[..size_of::<ControlCommand>()].copy_from_slice(command.as_bytes());
         let entry =
             opcode::UringCmd80::new(Fd(self.file.as_raw_fd()), operation).cmd(bytes).build();
@@ -79,7 +82,8 @@ impl Control {
             if memory.is_empty() { 0 } else { memory.as_mut_ptr().expose_provenance() as u64 };
         let len = memory.len() as u16;
         let command = ControlCommand { dev_id, queue_id: u16::MAX, len, addr, data, reserved: 0 };
-        // SAFETY: nothing but the completion ends the loop.
+        // SAFETY: `memory` outlives the command, because the loop below ends only on its
+        // completion.
         let mut ring = unsafe { self.begin(operation, command) }?;
         loop {
             let _ = ring.submit_and_wait(1);
@@ -91,8 +95,8 @@ impl Control {
         }
     }
 
-    /// Adds a device, which has no disk yet. It gets at most one queue for each CPU. The kernel shows
-    /// `tag` to whoever asks about the device.
+    /// Adds a device, which has no disk yet. The kernel grants at most one queue per CPU. It stores
+    /// `tag`, and returns it in the device's info.
     pub fn add(&self, queues: u16, depth: u16, max_io_bytes: u32, tag: u64) -> Result<DeviceInfo> {
         let mut info = DeviceInfo {
             nr_hw_queues: queues,
@@ -114,13 +118,15 @@ impl Control {
         self.run(abi::GET_DEV_INFO, id, 0, info.as_mut_bytes()).map(|()| info)
     }
 
-    /// The same, but none for a device that has just gone, or that vroom cannot have made.
+    /// Like [`info`](Self::info), but `None` for a device that has just gone, or that vroom cannot
+    /// have made.
     pub(crate) fn info_if_it_can_be_ours(&self, id: u32) -> io::Result<Option<DeviceInfo>> {
         if self.features & abi::RECOVERY != abi::RECOVERY {
             return Ok(None);
         }
         match self.info(id) {
-            // An unprivileged user's device gives EINVAL, because it wants its path with each command.
+            // An unprivileged ublk device answers EINVAL, because its commands must include the
+            // device's path.
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EINVAL)) => {
                 Ok(None)
             }
@@ -151,7 +157,7 @@ impl Control {
         explain_refused_pid(host, started, "start the block device")
     }
 
-    /// Has the kernel forget the dead server. False if it is not done with that one yet.
+    /// Starts a takeover. Returns false if the kernel is still cleaning up after the dead server.
     pub fn start_recovery(&self, id: u32) -> Result<bool> {
         match self.run(abi::START_USER_RECOVERY, id, 0, &mut []) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
@@ -159,19 +165,20 @@ impl Control {
         }
     }
 
-    /// Lets the I/O that has waited go on. Every queue must be fetching.
+    /// Ends a takeover, and resumes the waiting I/O. Every queue must be fetching.
     pub fn end_recovery(&self, host: &Host, id: u32) -> Result<()> {
         let ended = self.run(abi::END_USER_RECOVERY, id, process::id().into(), &mut []);
         explain_refused_pid(host, ended, "resume the block device")
     }
 
-    /// Removes the disk. It waits for what a server has in flight, and fails all other I/O.
+    /// Removes the disk. The kernel waits for the requests that a server has in flight, and fails
+    /// all other I/O.
     pub fn stop(&self, id: u32) -> io::Result<()> {
         self.run(abi::STOP_DEV, id, 0, &mut [])
     }
 
-    /// Removes the disk unless anybody has it open, and returns whether it has. The driver must have
-    /// [`F_SAFE_STOP_DEV`](abi::F_SAFE_STOP_DEV).
+    /// Removes the disk unless anybody has it open, and returns whether it was removed. The driver
+    /// must have [`F_SAFE_STOP_DEV`](abi::F_SAFE_STOP_DEV).
     pub fn stop_if_closed(&self, id: u32) -> io::Result<bool> {
         match self.run(abi::TRY_STOP_DEV, id, 0, &mut []) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
@@ -182,9 +189,10 @@ impl Control {
     /// Deletes a device that has been stopped.
     pub fn delete(&self, id: u32) -> Result<()> {
         let command = ControlCommand { dev_id: id, queue_id: u16::MAX, ..Default::default() };
-        // SAFETY: it names no memory.
+        // SAFETY: the command points to no memory.
         let mut ring = unsafe { self.begin(abi::DEL_DEV, command) }.context("use io_uring")?;
-        // The device goes at once, and the command then waits until its last user has closed it.
+        // The kernel deletes the device at once, but completes the command only when the last user
+        // has closed the device. So limit the wait.
         let limit = Timespec::from(DELETE_TIME);
         let wait = || ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&limit));
         while wait().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
@@ -197,8 +205,9 @@ impl Control {
     }
 }
 
-/// Linux 6.17 compares the process ID that a server gives with the one that the host knows it by.
-/// In a PID namespace those differ, and the server cannot learn the second.
+/// Explains an EINVAL inside a PID namespace. Linux 6.17 compares the PID that a server passes with
+/// the server's PID on the host. In a PID namespace the two differ, and the server cannot learn its
+/// PID on the host.
 fn explain_refused_pid(host: &Host, outcome: io::Result<()>, action: &str) -> Result<()> {
     match outcome {
         Err(error)

@@ -1,5 +1,5 @@
-//! The control side of the kernel's ublk driver: making, asking and removing block devices. Nothing
-//! here knows NVMe.
+//! The control side of the kernel's ublk driver: creating, querying and removing block devices.
+//! Nothing here is specific to NVMe.
 
 pub mod abi;
 mod control;

@@ -13,8 +13,8 @@ use crate::devices::is_root;
 /// Older kernels can lose a request, or hang, when a server dies.
 const OLDEST_KERNEL: [u32; 2] = [6, 12];
 
-/// Fails, with the fix, unless this process can make block devices that outlive it. `serve` and
-/// `doctor` both go by this.
+/// Opens the control node. Fails, with a fix, unless this process can create block devices that
+/// outlive it. `serve` and `doctor` share this check.
 pub fn open_for_serving(host: &Host) -> Result<Control> {
     ensure_available(host)?;
     ensure_permitted(host)?;
@@ -43,8 +43,9 @@ fn ensure_available(host: &Host) -> Result<()> {
     }
 }
 
-/// The fixes that a takeover relies on have no feature flag. So a kernel with an older number is
-/// trusted only if its ublk has a feature that came after them, as a distribution's backport does.
+/// The kernel fixes that a takeover relies on have no feature flag. A kernel older than
+/// `OLDEST_KERNEL` is therefore accepted only if its ublk driver has a later feature, which shows
+/// that a distribution has backported the driver.
 fn ensure_can_recover(host: &Host, features: u64) -> Result<()> {
     let has_fixes = host.kernel_version()[..] >= OLDEST_KERNEL[..]
         || features & abi::F_USER_RECOVERY_FAIL_IO != 0;

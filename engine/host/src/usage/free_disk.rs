@@ -22,8 +22,8 @@ pub struct FreeDisk {
 impl FreeDisk {
     /// Claims the disk if no use is found, and otherwise returns each use in words.
     pub fn take(host: &Host, name: &str) -> Result<Self, Vec<String>> {
-        // A server has a mount namespace of its own, which lacks the files that exports may name, and a
-        // configfs that was mounted later. So it looks through the first process's, if it may.
+        // Look through PID 1's root if we may. The server's own mount namespace lacks the files
+        // that exports may name, and any configfs that was mounted after the server started.
         let from_outside = Host::at(host.path("/proc/1/root"));
         let host = if from_outside.exists(format!("/dev/{name}")) { &from_outside } else { host };
         let disk = Disk::read(host, name.into());

@@ -1,7 +1,9 @@
-//! The one answer to "who uses this drive?", for `list`, `doctor`, `bind` and the rule for writing.
+//! Finds out who uses a drive. `list`, `doctor`, `bind` and the check before a write all rely on
+//! this.
 //!
-//! The kernel does not protect a drive: it detaches its driver even from a mounted one. Devices are
-//! compared by number, because a path means something else in each mount namespace.
+//! The kernel does not protect a drive in use: it will detach the nvme driver even from a mounted
+//! drive. We compare devices by number, because a path can mean something else in each mount
+//! namespace.
 
 mod free_disk;
 mod nodes;
@@ -41,7 +43,7 @@ enum Use {
     Swap {
         node: String,
     },
-    /// Device mapper, md or a loop device is built on it.
+    /// A device mapper, md or loop device is stacked on the node.
     Stacked {
         node: String,
         by: String,
@@ -58,7 +60,7 @@ enum Use {
     Claimed {
         node: String,
     },
-    /// Nobody has it open any more, and the kernel has not finished that program's I/O.
+    /// Nobody has the node open any more, but the kernel is still running I/O for an earlier user.
     InFlight {
         node: String,
     },
@@ -131,9 +133,9 @@ impl Usage {
         Self::of_ports(function, identity, ports, claimed)
     }
 
-    /// Finds the uses that would clash with the kernel's, if the kernel were given `function`. The
-    /// ports that are `leaving` with it do not count. Nor does one on the kernel's multipath, because
-    /// `function` would then only be one more path to the same disks.
+    /// Finds the uses through other ports that would conflict if the kernel were given `function`.
+    /// Ports that are `leaving` along with it do not count. Ports under the kernel's multipathing
+    /// do not count either, because `function` would only add a path to the same disks.
     pub(crate) fn of_other_ports(
         function: &Function,
         identity: Option<Identity>,
@@ -163,7 +165,8 @@ impl Usage {
         for Port { function, is_certain } in ports {
             let known = usage.uses.len();
             usage.look_at(&function, is_certain, claimed);
-            // Opening a port resets it, so the asker's own port has no commands left.
+            // Only other ports can be running a killed process's commands, because opening our own
+            // port resets it.
             let has_memory = phys::page_size_in_use(function.host(), function.address()).is_some();
             let is_other = function.address() != address;
             if is_other
@@ -192,8 +195,8 @@ impl Usage {
         Self { drive, uses: Vec::new(), doubts: Vec::new() }
     }
 
-    /// Each use in words. For root, the reasons why one could have been missed follow; for other
-    /// users there always are some.
+    /// Describes each use. For root, also lists the reasons why a use could have been missed. Those
+    /// are omitted for other users, who can never see every use.
     pub fn describe(&self) -> Vec<String> {
         let doubts = self.doubts.iter().filter(|_| is_root());
         let doubts = doubts.map(|doubt| format!("cannot tell: {}", doubt.cause));
@@ -205,8 +208,8 @@ impl Usage {
         self.doubts.is_empty()
     }
 
-    /// Whether its uses could all be udev, which opens a disk for a moment after each change, or the
-    /// last I/O of a process that has ended.
+    /// Whether every use may be transient: udev, which opens a disk briefly after each change, or
+    /// the last I/O of a process that has ended.
     pub(crate) fn may_soon_end(&self) -> bool {
         let may_end = |found: &Use| {
             matches!(found, Use::Open { .. } | Use::Claimed { .. } | Use::InFlight { .. })
@@ -261,7 +264,8 @@ impl Usage {
     }
 
     fn look_at(&mut self, port: &Function, is_certain: bool, claimed: &mut Vec<ClaimedDisk>) {
-        let (host, address) = (port.host(), port.address());
+        let host = port.host();
+        let address = port.address();
         let served = ServedDrive::in_the_way(host, &address.into());
         if let Some(device) = served.devices.first() {
             return self.note(Use::Served(device.problem(host)));
@@ -270,7 +274,8 @@ impl Usage {
         if let Some(view) = KernelView::of(port) {
             let mounts = host.read("/proc/self/mountinfo").unwrap_or_default();
             self.find_users(host, &Node::all_of(&view), &mounts);
-            // The disks of what may be another drive are tested, and released at once.
+            // If this port may belong to another drive, claim its disks only as a test, and release
+            // them at once.
             let mut dropped = Vec::new();
             self.claim_disks(&view, if is_certain { claimed } else { &mut dropped });
             return;
@@ -288,9 +293,10 @@ impl Usage {
     }
 
     fn find_holders(&mut self, port: &Function) {
-        let (address, holders) = (port.address(), backend::holders(port));
-        // The kernel is asked only where /proc may hide the holder, because asking opens the device,
-        // and a program that opens it at that moment would fail.
+        let address = port.address();
+        let holders = backend::holders(port);
+        // Ask the kernel only if /proc may hide the holder. Asking means opening the device, which
+        // would make another program's open fail at that moment.
         if holders.is_empty() && processes::blindness(port.host()).is_some() {
             match backend::is_held(port) {
                 Some(true) => self.note(Use::Held { address, by: None }),
@@ -336,8 +342,8 @@ impl Usage {
     }
 }
 
-/// A killed program's io_uring goes on with its I/O, when /proc no longer shows the disk as open. So
-/// does the last close of a disk, which writes the dirty pages.
+/// Whether the disk has I/O in flight, which can outlast every opener in /proc. A killed program's
+/// io_uring continues its I/O, and the last close of a disk writes back the dirty pages.
 fn has_io_in_flight(ClaimedDisk { host, name, .. }: &ClaimedDisk) -> bool {
     let counts = host.read(format!("/sys/class/block/{name}/inflight")).unwrap_or_default();
     counts.split_whitespace().any(|count| count != "0")

@@ -69,8 +69,8 @@ impl Usage {
                 self.note(Use::Stacked { node: node.name.clone(), by });
             }
         }
-        // A loop device does not claim what it lies on. sysfs has only a path, which may be from
-        // another mount namespace, so the loop device is asked for the number.
+        // A loop device does not claim its backing device. sysfs shows only the backing path, which
+        // may be from another mount namespace, so we ask the loop device for the device number.
         for device in host.list("/sys/class/block") {
             let Some(path) = host.read(format!("/sys/class/block/{device}/loop/backing_file"))
             else {

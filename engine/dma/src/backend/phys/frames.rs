@@ -56,7 +56,7 @@ impl Pin {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        // Closing the ring would unpin too, but only some time later.
+        // Closing the ring would unpin the pages too, but only some time later.
         let _ = self.register(UNREGISTER_BUFFERS, &[]);
     }
 }

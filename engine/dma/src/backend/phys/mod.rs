@@ -34,8 +34,8 @@ pub fn mount_point(page_size: PageSize) -> PathBuf {
     format!("/run/vroom/hugepages-{page_size}").into()
 }
 
-/// Whether hugetlbfs is mounted there. A killed `bind` can leave the bare directory, whose files
-/// would be ordinary, scattered memory.
+/// Whether hugetlbfs is mounted at the [`mount_point`]. A killed `bind` can leave the bare
+/// directory, whose files would not be physically contiguous.
 pub fn is_mounted(host: &Host, page_size: PageSize) -> bool {
     let file_system = rustix::fs::statfs(host.path(mount_point(page_size)));
     file_system.is_ok_and(|found| found.f_type == libc::HUGETLBFS_MAGIC)
@@ -51,14 +51,15 @@ fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
     PageSize::ALL.into_iter().flat_map(|size| memory_files_of_size(host, address, size)).collect()
 }
 
-/// The page size of those files, if there are any.
+/// The page size of the files that the device may still write to, if there are any.
 pub fn page_size_in_use(host: &Host, address: PciAddress) -> Option<PageSize> {
     PageSize::ALL.into_iter().find(|&size| !memory_files_of_size(host, address, size).is_empty())
 }
 
-/// Frees that memory. The device must have been reset, or be without a driver.
+/// Frees the memory that the device may have been writing to. The device must have been reset, or
+/// have no driver.
 pub fn remove_memory_files(host: &Host, address: PciAddress) {
-    // A file that stays goes with its file system.
+    // A file that cannot be removed is freed when hugetlbfs is unmounted.
     memory_files(host, address).iter().for_each(|file| drop(fs::remove_file(file)));
 }
 
@@ -125,7 +126,7 @@ impl State {
 
     fn unlink(&self, name: &str) {
         for directory in &self.device_directories {
-            // A file that stays is freed, as stale, by the next run.
+            // A file that cannot be removed now is freed by the next run, as stale memory.
             let _ = fs::remove_file(directory.join(name));
         }
     }
@@ -183,7 +184,8 @@ struct UioDevice {
     stale_files: Vec<PathBuf>,
     /// When this closes, even by SIGKILL, the kernel turns bus mastering off.
     _uio: File,
-    /// Keeps others from opening the UIO node, whose closing would stop our DMA.
+    /// A lock that keeps other vroom processes from opening the UIO node. Their closing it would
+    /// stop our DMA.
     _locked_bar: File,
 }
 
@@ -217,7 +219,8 @@ impl UioDevice {
     }
 }
 
-/// sysfs maps a BAR from the start of its page. With large pages, that can be another device's BAR.
+/// sysfs maps a BAR from the start of its page. If the BAR is not page-aligned, as can happen with
+/// large CPU pages, the mapping may begin with another device's registers.
 fn ensure_starts_on_page(function: &Function, index: u32) -> Result<()> {
     let page_bytes = rustix::param::page_size() as u64;
     match function.bar_range(index) {
@@ -250,7 +253,8 @@ impl Device for UioDevice {
     }
 
     fn map_bar(&self, index: u32) -> Result<Bar> {
-        let (function, bus_address) = (&self.function, super::bar_address(&self.function, index)?);
+        let function = &self.function;
+        let bus_address = super::bar_address(&self.function, index)?;
         ensure_starts_on_page(function, index)?;
         let file = open_node(function.host(), &function.path(&format!("resource{index}")))?;
         Ok(Bar { memory: map_resource(&file)?, bus_address })
@@ -287,7 +291,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let directory = root.path().join("sys/bus/pci/devices/0000:01:00.0");
         fs::create_dir_all(&directory).unwrap();
-        // This start is inside a page of any size.
+        // This address is not aligned to any page size.
         fs::write(directory.join("resource"), "0x00000000fe000800 0x00000000fe000fff 0x200")
             .unwrap();
         let function = Function::all(&Host::at(root.path())).remove(0);
