@@ -39,7 +39,8 @@ compare() {
         "ratio $(median_of "${ratios[@]}") (rounds: ${ratios[*]})"
 }
 
-# rate MIB FORMAT COMMAND... prints MiB for each of the seconds that TIMEFORMAT's FORMAT adds up to.
+# rate MIB FORMAT COMMAND... times COMMAND, and prints MIB divided by its seconds. FORMAT is a
+# TIMEFORMAT with one or two times to add up, such as '%R' or '%U %S'.
 rate() {
     local TIMEFORMAT=$2
     { time "${@:3}" &>/dev/null; } 2>&1 | awk -v mib="$1" '{ print int(mib / ($1 + $2)) }' ||

@@ -33,7 +33,8 @@ fn every_command_has_an_example_that_parses() {
                 .split(['|', '>', ')'])
                 .next()
                 .unwrap();
-            // Bad usage is found before --help is, and with --help nothing runs.
+            // clap reports bad usage before it handles --help, so this checks the example without
+            // running it.
             vroomctl(&format!("{command} {arguments} --help")).succeeds();
             seen += 1;
         }

@@ -6,7 +6,7 @@ use crate::{Place, checkout, common::*};
 
 const READS: &str = "repeat: 3\nworkloads: {iodepth: 1, number_ios: 5}";
 
-/// Real results, with these IOPS in their repeats.
+/// The results of a real run, with the IOPS of its three repeats replaced by `repeats`.
 fn with_iops(place: &Place, repeats: [f64; 3]) -> Value {
     let mut results = place.run_profile(READS, "--device emu").succeeds().json();
     for (index, iops) in repeats.into_iter().enumerate() {

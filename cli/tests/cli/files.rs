@@ -92,7 +92,7 @@ fn an_output_is_replaced_only_by_whole_data() {
     place.run("read emu,fault=read_error --length 4k --output keep").exits(1, &[]);
     place.run("read emu,fault=read_error@9 --length 9m --output keep").exits(1, &[]);
     place.run("read emu,fault=read_error --length 4k --output new").exits(1, &[]);
-    // As on a full disk.
+    // The file size limit stands in for a full disk.
     let limited = "trap '' XFSZ; ulimit -f 64; vroomctl read emu --length 1m --output keep";
     place.shell(limited).exits(1, &["too large"]);
     assert_eq!(
@@ -188,7 +188,7 @@ fn a_file_that_a_rename_would_change_is_written_in_place() {
     let is_theirs = chown(place.path("theirs"), Some(65534), None).is_ok();
     fs::set_permissions(place.path("closed"), Permissions::from_mode(0o555)).unwrap();
 
-    // Without its capabilities, root is bound by owners and modes like anybody.
+    // Without capabilities, root is subject to file owners and modes like any other user.
     let user = if is_theirs { "setpriv --bounding-set -all " } else { "" };
     for (name, applies) in files.into_iter().zip([true, has_acl, is_theirs, true]) {
         let inode = || place.path(name).metadata().unwrap().ino();

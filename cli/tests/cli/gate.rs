@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::{Place, checkout, common::*};
 
-/// Runs of version 1 on QEMU's controller, throttled to 5,000, 5,000 and 4,000 IOPS.
+/// A directory with three saved runs in results schema 1. They are from QEMU's controller,
+/// throttled to 5,000, 5,000 and 4,000 IOPS.
 pub fn with_saved_runs() -> Place {
     let place = Place::new();
     for name in ["baseline", "unchanged", "throttled"] {
@@ -15,7 +16,7 @@ pub fn with_saved_runs() -> Place {
     place
 }
 
-/// What an XML parser that is not ours finds at `path`.
+/// Evaluates the XPath `path` with xmllint, as an independent parser.
 pub fn xpath(place: &Place, file: &str, path: &str) -> String {
     let html = file.ends_with(".html").then_some(["--html", "--nowarning"]);
     let output = Command::new("xmllint")

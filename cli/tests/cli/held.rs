@@ -1,4 +1,5 @@
-//! A held drive answers, and `top` shows it. Each test has an image, and so a socket, of its own.
+//! Querying a drive that another process holds, and showing it in `top`. Each test has its own
+//! image, and so its own socket.
 
 use std::{
     io::{BufRead, BufReader},
@@ -14,7 +15,7 @@ use crate::{Place, common::*};
 #[path = "../common/rude.rs"]
 mod rude;
 
-/// The name of a new image.
+/// Creates an emulator image, and returns its device name.
 fn image(place: &Place) -> String {
     let device = format!("emu,file={}", place.path("image").display());
     json(&format!("bench {device},size=8m --rw write --number-ios 1"));
@@ -138,7 +139,7 @@ fn fio_answers_and_a_run_is_never_robbed_of_its_drive_between_cases() {
     let mut run = command("run p.yaml --out out").current_dir(&place.0).spawn().unwrap();
     wait_until("the run has started", || place.path("out").exists());
     while run.try_wait().unwrap().is_none() {
-        // One that is cut off by the end of a case fails, and does no harm.
+        // A query may fail if the case ends meanwhile, which must not harm the run.
         vroomctl(&format!("log smart {device}"));
     }
     let run = Run::from(run.wait_with_output().unwrap());

@@ -1,4 +1,5 @@
-//! Trees of results: their steps, and their accepted level as a baseline.
+//! `history` on a directory of results: finding step changes, and using the accepted level as a
+//! baseline.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -6,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Place, checkout, common::*, gate::xpath};
 
-/// A run on QEMU's controller, as if on another night and at another speed.
+/// A saved run from QEMU's controller, dated to `day` and with its IOPS multiplied by `speed`.
 fn night(day: usize, speed: f64) -> Value {
     let text = fs::read_to_string(checkout("cli/tests/results/baseline.json")).unwrap();
     let mut run: Value = serde_json::from_str(&text).unwrap();

@@ -11,7 +11,7 @@ fn fio(place: &Place, arguments: &str) -> String {
     place.shell(&format!("fio --ioengine=null --size=4m {arguments}")).succeeds().stdout
 }
 
-/// A report of fio's, as if of a run of ten seconds with these IOPS, which varied by 1%.
+/// A copy of fio's report, edited to show a ten-second run whose IOPS varied by 1% around `iops`.
 fn at_speed(report: &Value, day: u64, iops: f64) -> String {
     let mut report = report.clone();
     report["timestamp"] = (1_800_000_000 + 86_400 * day).into();
@@ -127,7 +127,7 @@ fn a_bench_is_a_run_with_its_time_and_its_tags() {
     place.run("compare all/old same").succeeds();
     place.run("compare all slow").exits(4, &["-20.0%"]);
 
-    // vroom 0.1.0 printed none of these.
+    // Remove the keys that vroom 0.1.0 did not print.
     bench
         .as_object_mut()
         .unwrap()

@@ -38,7 +38,7 @@ fn jobs_run_at_once_each_with_its_own_figures_and_limits() {
         assert_eq!(jobs[0]["job"]["case"], jobs[1]["job"]["case"]);
         assert_eq!(jobs[0]["settings"]["beside"]["writer"]["bs"], 65536);
     }
-    // The drive counted both between the reader's two looks at its log.
+    // The SMART logs from before and after the reader's job also count the writer's commands.
     let smart = &results["cases"][0]["samples"][0]["states"][0];
     assert!(smart["smart_before"]["host_write_commands"] == 0);
     assert!(smart["smart_after"]["host_write_commands"] == 60);
@@ -134,7 +134,7 @@ fn saved(place: &Place) -> Option<Value> {
     serde_json::from_slice(&fs::read(place.path("out/results.json")).ok()?).ok()
 }
 
-/// The seeds of each case's repeats, which tell them apart.
+/// The seed of each repeat of each case. A seed identifies its repeat.
 fn seeds(results: &Value) -> Vec<Vec<u64>> {
     list(results, "/cases").iter().map(|case| of_repeats(case, "/seed")).collect()
 }
@@ -143,7 +143,7 @@ fn start(place: &Place, flags: &str) -> Child {
     command(&format!("run p.yaml --out out {flags}")).current_dir(place.path("")).spawn().unwrap()
 }
 
-/// Kills a run once its results are as `wanted`, and `delay` later.
+/// Waits until a run's saved results satisfy `wanted`, and kills the run `delay` later.
 fn kill_when(
     place: &Place,
     mut run: Child,
@@ -178,7 +178,8 @@ workloads:
     let (mut kept, count) = (vec![Vec::new(); 4], |it: &Value| seeds(it).concat().len());
     for kill in 0..10 {
         let run = start(&place, if kill == 0 { "--tag a=1" } else { "--resume" });
-        // Some kills come as it starts, prepares or saves, and others after a few repeats.
+        // Some kills hit the run while it starts, prepares or saves, and others after a few
+        // repeats.
         let (target, delay) = (kept.concat().len() + random.usize(..4), random.u64(..20_000));
         let results =
             kill_when(&place, run, Duration::from_micros(delay), |it| count(it) >= target.min(80));
@@ -199,7 +200,8 @@ workloads:
     assert!(list(&results, "/cases").iter().all(|case| !warns(case, "never written")));
     assert!(!place.path("out/earlier").exists());
 
-    // A seed gives each repeat its own, the same as in a run that was never stopped.
+    // The profile's seed determines each repeat's seed, so they match those of an uninterrupted
+    // run.
     let whole = place.run("run p.yaml --only bs=4k --out whole -o json").succeeds().json();
     assert_eq!(seeds(&whole)[0], all[0]);
     let again = place.run("run p.yaml --out out --resume -o json").succeeds().json();
@@ -218,7 +220,7 @@ fn resuming_starts_steady_state_over_and_refuses_any_change() {
     resume("--device emu").exits(2, &["no results to resume"]);
     let run = start(&place, "--device emu");
     let before = kill_when(&place, run, Duration::ZERO, |results| seeds(results)[1].len() == 2);
-    // On a machine that was too busy to kill it in time, the last case is taken back.
+    // Remove the last case's samples, in case a busy machine let it finish before the kill.
     let mut before = Value::clone(&before);
     (before["complete"], before["cases"][2]["samples"]) = (false.into(), Value::Array(Vec::new()));
 

@@ -56,7 +56,7 @@ impl Place {
         common::command(arguments).current_dir(&self.0).output().unwrap().into()
     }
 
-    /// Runs a profile, given without its first line, for its results as JSON.
+    /// Runs a profile with JSON output. `text` is the profile without its `version` line.
     fn run_profile(&self, text: &str, flags: &str) -> Run {
         self.write("p.yaml", format!("version: 1\n{text}"));
         self.run(&format!("run p.yaml -o json {flags}"))

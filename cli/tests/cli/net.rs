@@ -88,7 +88,8 @@ fn the_iotlb_starts_to_miss_where_hubers_table_does() {
     }
     misses.sort_by_key(|&(pages, _)| pages);
     assert!(misses.iter().all(|&(pages, each)| (each == 0.0) == (pages <= 52)), "{misses:?}");
-    // His throughput falls most steeply from 80 to 152 pages, and is at its floor from 584 on.
+    // In Huber's measurements, throughput falls most steeply from 80 to 152 pages, and is at its
+    // floor from 584 pages on.
     let rising = &misses[2..7];
     assert!(rising.windows(2).all(|pair| pair[0].1 < pair[1].1), "{misses:?}");
     assert!(misses[12..].iter().all(|&(_, each)| each > 0.7), "{misses:?}");
@@ -127,7 +128,8 @@ fn memory_that_is_not_mapped_is_not_sent_and_a_dropped_card_has_stopped() -> vro
     };
     iommu.start_trace();
     assert_eq!(send()?, 1);
-    // The card has read a descriptor, and then the buffer. The pool's next buffers follow that.
+    // The card's first access was to a descriptor, and its second to the buffer. The pool's next
+    // buffers lie right after that buffer.
     let TraceEvent::Access(page) = iommu.take_trace()[1] else { unreachable!() };
     iommu.unmap(page << 12, 8192);
     iommu.invalidate_all();

@@ -37,7 +37,7 @@ fn names(document: &Value) -> Vec<&str> {
     list(document, "/cases").iter().map(|case| case["name"].as_str().unwrap()).collect()
 }
 
-/// The results of a profile on the emulator, after its first line.
+/// Runs a profile on the emulator, and returns its results. `text` lacks the `version` line.
 fn results(text: &str, status: i32) -> Value {
     Place::new().run_profile(text, "").exits(status, &[]).json()
 }
@@ -149,7 +149,7 @@ fn the_shipped_profiles_run_shortened_by_name() {
         let name = profile["name"].as_str().unwrap();
         let mut run = place.run(&format!("run {name} --quick --device emu --out {name} -o json"));
         if name.starts_with("wuerth") && name != "wuerth-iotlb" {
-            // These run in the guest.
+            // These profiles need a real device, so the guest tests run them.
             run.exits(2, &["no case can run", "needs a real device"]);
             continue;
         } else if name.starts_with("huber") || name.starts_with("malka") {

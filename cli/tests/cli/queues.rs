@@ -58,7 +58,7 @@ fn long_transfers_sleep_unless_they_are_told_to_poll() {
         let times = place.shell(&script).succeeds().stdout;
         times.split_whitespace().map(|time| time.parse::<f64>().unwrap()).sum::<f64>()
     };
-    // Each takes at least 0.4 s.
+    // Each command runs for at least 0.4 s, so a small CPU time shows that it slept.
     for command in [
         format!("read {slow} --length 8m"),
         format!("write {slow} --offset 0 --input /dev/zero --length 8m"),

@@ -1,5 +1,5 @@
-//! Latency under a rate. The emulator's delays are exact, so arithmetic gives the least that each
-//! percentile can be, and the length of the run gives the most.
+//! Latency under a rate limit. The emulator's delays are exact, so each percentile has a lower
+//! bound that can be calculated. The run's duration gives an upper bound.
 
 use serde_json::Value;
 
@@ -22,7 +22,8 @@ fn a_stall_counts_against_every_io_that_was_due_in_it() {
     let result =
         json("bench emu,latency=50us,fault=stall=500@10 --iodepth 1 --rate-iops 5000 --runtime 2");
     assert_eq!(result["rate"]["due_ios"], 10_000);
-    // After the stall, each I/O was due 0.2 ms later than the last, and ends 0.05 ms later.
+    // In the backlog after the stall, I/Os were due 0.2 ms apart and complete 0.05 ms apart. So
+    // each has 0.15 ms less latency than the one before.
     for (key, slower_ios) in [("max", 0.0), ("p99", 100.0), ("p95", 500.0), ("p90", 1000.0)] {
         let least = 500.0 - 0.15 * slower_ios;
         assert!(milliseconds(&result, "latency_ns", key) * PRECISION >= least, "{key}: {result}");
@@ -35,7 +36,7 @@ fn a_stall_counts_against_every_io_that_was_due_in_it() {
 
 #[test]
 fn percentiles_are_those_of_the_schedule() {
-    // One is due every 10 ms. All wait for the first, which ends after 1,510 ms.
+    // One I/O is due every 10 ms. All wait behind the first, which completes at 1,510 ms.
     let result = json("bench emu,fault=stall=1500 --iodepth 1 --rate-iops 100 --number-ios 100");
     let end = 1e3 * number(&result, "/seconds");
     for (key, due) in
@@ -66,7 +67,7 @@ fn without_a_rate_there_is_one_latency() {
 
 #[test]
 fn poisson_arrivals_follow_the_seed() {
-    // With room for all of them, every I/O that is due in the run is sent, however late.
+    // The queue is deep enough for all arrivals, so every I/O that is due is sent, however late.
     let arrivals = |process: &str, seed: u64| {
         let load = "--iodepth 1000 --bs 512 --rate-iops 4000 --runtime 0.1";
         let result = json(&format!("bench emu {load} --rate-process {process} --seed {seed}"));

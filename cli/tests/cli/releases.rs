@@ -87,8 +87,8 @@ workloads: {name: reads, iodepth: 2, number_ios: 4, matrix: {bs: [4k]}}";
         .exits(4, &["reads[bs=4k]: IOPS went from", "beyond the tolerance"]);
 }
 
-/// Fails unless the IOPS of every case were compared with the baseline. How that came out depends on
-/// how busy this machine is.
+/// Fails unless the IOPS of every case were compared with the baseline. The verdict is not checked,
+/// because it depends on how busy this machine is.
 #[track_caller]
 fn assert_compared(run: &Value, cases: usize) {
     assert_eq!(list(run, "/cases").len(), cases);

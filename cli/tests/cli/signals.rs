@@ -41,7 +41,8 @@ fn a_signal_ends_every_wait_on_a_pipe() {
 
 #[test]
 fn ctrl_c_stops_a_format_before_the_next_namespace() {
-    // Each takes 100 ms, so that even a busy machine delivers the signal long before the last.
+    // Each format takes 100 ms, so even on a busy machine the signal arrives long before the last
+    // one.
     let child = command("format emu,namespaces=1000 --all-namespaces").spawn().unwrap();
     wait_until("it waits for the first format", || waits_in(&child, "nanosleep"));
     signal(child, "INT").exits(130, &["only namespace 1", "formatted"]);

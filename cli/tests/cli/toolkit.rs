@@ -10,7 +10,7 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     data
 }
 
-/// Mostly near the edges of blocks and of chunks, where the special cases are.
+/// A random byte count, mostly near a block or chunk boundary, where the special cases are.
 fn awkward(random: &mut fastrand::Rng) -> usize {
     let edge = random.choice([0, 512, 4096, 256 << 10, 260 << 10, 1 << 20]).unwrap();
     if random.bool() {
@@ -235,7 +235,7 @@ fn ctrl_c_while_the_drive_opens_keeps_its_data() {
         "bench --rw write",
         "run purge.yaml --device",
     ] {
-        // On a busy machine the signal can come too late, and then the attempt says nothing.
+        // On a busy machine the signal can arrive too late, and that attempt then proves nothing.
         let in_time = |_| {
             place
                 .shell("echo precious | vroomctl write emu,file=disk.img,size=1m --offset 0")

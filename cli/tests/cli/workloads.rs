@@ -92,7 +92,7 @@ fn a_flush_follows_every_nth_write_and_fua_is_on_each() {
             counted(&format!("--rw randwrite --number-ios 104 --fsync 8 {flags}"));
         let jobs = result.jobs.len() as u64;
         assert_eq!((result.totals.write.ios, result.totals.flush.ios), (104 * jobs, 13 * jobs));
-        // Each job ends with one more, outside the measured time.
+        // Each job ends with one more flush, outside the measured time.
         assert_eq!((drive.flushes, drive.fua_commands), (14 * jobs, 0), "{flags}");
     }
     let (_, drive) = counted("--rw randrw --number-ios 1000 --fsync 10 --fua");
@@ -131,7 +131,8 @@ fn each_size_has_its_share() {
     let totals = &result.totals;
     assert_eq!((totals.read.bytes, totals.write.bytes), (drive.read_bytes, drive.written_bytes));
 
-    // Sequential writes leave no gap, so their end tells the bytes of all.
+    // Sequential writes leave no gap, so the number of written blocks gives the total of all
+    // writes.
     for engine in ["native", "fio"] {
         let blocks = written_blocks("rw: write, bssplit: 4k/75:12k/25, number_ios: 2000", engine);
         assert!((2850..3150).contains(&blocks.len()), "{engine}: {}", blocks.len());
@@ -164,7 +165,7 @@ fn skewed_offsets_touch_as_many_blocks_as_their_distribution_predicts() {
         let in_first_half = blocks.iter().filter(|&&block| block < 2048).count() as f64;
         assert!((in_first_half / blocks.len() as f64 - 0.5).abs() < 0.08, "they are scattered");
     }
-    // 200 writes fall on the last three quarters, and nearly all on blocks of their own.
+    // About 200 writes fall on the last three quarters, nearly all on distinct blocks.
     for engine in ["native", "fio"] {
         let cold = skewed("zoned:95/25:5/75", engine).into_iter().filter(|&block| block >= 1024);
         assert!((150..240).contains(&cold.count()), "{engine}");

@@ -25,12 +25,13 @@ impl From<Output> for Run {
     }
 }
 
-/// Cargo leaves it beside the tests.
+/// The path of the fio engine, which Cargo builds beside the test binaries.
 pub fn fio_engine() -> std::path::PathBuf {
     std::env::current_exe().unwrap().with_file_name("libvroom_fio.so")
 }
 
-/// A program that ends with the test, which in turn cannot wait for it for ever.
+/// A command whose process is killed when the test ends. Also starts the test's deadline, so that
+/// waiting for the process cannot hang for ever.
 pub fn program(name: &str) -> Command {
     vroom_guest::Deadline::for_this_test();
     let mut command = Command::new(name);
@@ -50,7 +51,8 @@ pub fn vroomctl(arguments: &str) -> Run {
     command(arguments).output().unwrap().into()
 }
 
-/// Runs on a terminal, at which `typed` is typed. All that is shown ends up in `stdout`.
+/// Runs vroomctl on a pseudo-terminal, with `typed` as keyboard input. All output ends up in
+/// `stdout`.
 pub fn on_terminal(arguments: &str, typed: &str) -> Run {
     let mut script = program("script");
     script.args(["-qec", &format!("stty cols 100 rows 40; {VROOMCTL} {arguments}"), "/dev/null"]);

@@ -1,4 +1,5 @@
-//! Clients that a holder must turn away. They speak to its socket directly, past our own client.
+//! Misbehaving clients that a drive's holder must reject. They use its socket directly, bypassing
+//! our own client code.
 
 use std::os::fd::OwnedFd;
 
@@ -22,7 +23,7 @@ pub fn sockets_of(device: &str) -> Vec<Address> {
     Address::all().into_iter().filter(|address| address.key == key).collect()
 }
 
-/// Empty once the holder has closed.
+/// Receives one message, which is empty once the holder has closed the connection.
 fn hear(socket: &OwnedFd) -> String {
     let mut buffer = [0; 8192];
     let bytes = recv(socket, &mut buffer, RecvFlags::empty()).map_or(0, |(bytes, _)| bytes);
@@ -37,7 +38,8 @@ fn admin(opcode: u8, dword_10: u32, bytes: u64) -> String {
     format!("{request}\n")
 }
 
-/// Returns the silent clients, for the caller to keep.
+/// Checks that the holder rejects each bad request. Returns the connections of clients that never
+/// send anything, for the caller to keep open.
 pub fn are_turned_away(device: &str) -> Vec<OwnedFd> {
     let [address] = sockets_of(device)[..] else { panic!("it has not exactly one holder") };
     let greeted = || {

@@ -9,7 +9,8 @@ use crate::{A, B, ONE_GIGANTIC_PAGE, common::*, machine_state};
 
 const PAGE_SIZES: [(&str, u64); 3] = [("4k", 4 << 10), ("2m", 2 << 20), ("1g", 1 << 30)];
 
-/// Binds as told, and checks what a verified benchmark then chooses by itself.
+/// Binds with the options `bind`, runs a verifying benchmark, and checks which backend and page
+/// size the benchmark used.
 fn verify(bind: &str, bench: &str, backend: &str, page_bytes: u64) {
     json(&format!("bind {A} --destroy S0 {bind}"));
     let workload = "--rw randrw --verify --numjobs 2 --number-ios 300 --bs 24k --buffer-size 6m";
@@ -23,7 +24,8 @@ fn verify(bind: &str, bench: &str, backend: &str, page_bytes: u64) {
 #[test]
 fn all_eight_pairs_verify() {
     Machine::default().options(&ONE_GIGANTIC_PAGE).drive().run(|| {
-        let (_, before) = (disk(0, 1), machine_state());
+        disk(0, 1);
+        let before = machine_state();
         for backend in ["vfio", "iommufd", "phys"] {
             for (size, bytes) in PAGE_SIZES {
                 let pair = format!("--backend {backend} --page-size {size}");
@@ -69,7 +71,8 @@ fn no_iommu() {
 #[test]
 fn debians_own_kernel_needs_modules_and_has_no_iommufd() {
     Machine::default().options(&["--stock-kernel"]).drive().run(|| {
-        let (_, before) = (disk(0, 1), machine_state());
+        disk(0, 1);
+        let before = machine_state();
         vroomctl(&format!("bind {A} --dry-run")).succeeds().prints(&["load the vfio-pci module"]);
         vroomctl(&format!("bind {A} --backend iommufd"))
             .exits(3, &["no IOMMUFD", "--backend vfio"]);
@@ -88,7 +91,8 @@ fn the_iommu_really_uses_the_chosen_page_size() {
     let outcome = machine.options(&ONE_GIGANTIC_PAGE).trace("vtd_iotlb_page_update").run(|| {
         shell("echo always >/sys/kernel/mm/transparent_hugepage/enabled");
         for index in 0..6 {
-            let (backend, size) = (["vfio", "iommufd"][index / 3], PAGE_SIZES[index % 3].0);
+            let backend = ["vfio", "iommufd"][index / 3];
+            let size = PAGE_SIZES[index % 3].0;
             let target = format!("{} --backend {backend} --page-size {size}", address(index));
             json(&format!("bind {target}"));
             // At depth 1 the buffers are used strictly in turn, so each page is touched.
@@ -108,7 +112,7 @@ fn the_iommu_really_uses_the_chosen_page_size() {
             let value = line.split_once(name).unwrap().1.split(' ').next().unwrap();
             u64::from_str_radix(value, 16).unwrap()
         };
-        // The kernel's own driver keeps below 4 GiB.
+        // The kernel's own driver uses only IOVAs below 4 GiB.
         let ours = fills.filter(|line| field(line, "iova 0x") >= 1 << 32);
         let pages: HashSet<_> = ours.map(|line| field(line, "slpte 0x")).collect();
         let large = pages.iter().filter(|&entry| entry & LARGE_PAGE != 0).count();
@@ -125,7 +129,9 @@ fn the_iommu_really_uses_the_chosen_page_size() {
 fn a_killed_phys_process_leaves_the_drive_no_way_into_others_memory() {
     let slow = "driver=null-co,size=1G,read-zeroes=on,throttling.iops-total=4";
     Machine::default().controller("").namespace_on(slow, "").drive().run(|| {
-        let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        disk(0, 1);
+        disk(1, 1);
+        let before = machine_state();
         json(&format!("bind {B} --memory 4m"));
         json(&format!("bind {A} --backend phys --memory 4m"));
         let next_owner = Drive::open(
@@ -147,13 +153,13 @@ fn a_killed_phys_process_leaves_the_drive_no_way_into_others_memory() {
         let mut pages: Vec<_> = std::iter::from_fn(|| next_owner.allocate(2 << 20).ok()).collect();
         pages.iter_mut().for_each(|page| page.fill(0xa5));
         assert!(!pages.is_empty() && shell("grep HugePages_Free /proc/meminfo").ends_with(" 0"));
-        // Sixteen reads at four a second.
+        // Wait out the sixteen reads that were in flight, which complete at four a second.
         thread::sleep(Duration::from_secs(5));
         let changed =
             pages.iter().flat_map(|page| page.iter()).filter(|&&byte| byte != 0xa5).count();
         assert_eq!(changed, 0, "bytes of the next owner's memory were overwritten");
 
-        // With no page free, this works only if it reclaims the dead process's.
+        // No hugepage is free, so this works only if vroomctl reclaims the dead process's pages.
         assert_eq!(json(&format!("bench {A} --number-ios 2"))["read"]["ios"], 2);
         drop((pages, next_owner));
         kill_with_reads_in_flight();
@@ -224,8 +230,8 @@ fn eight_drives_run_together_and_copy_across_block_sizes() {
     let large_blocks = "logical_block_size=4096,physical_block_size=4096";
     let outcome = machine.controller("mdts=3").namespace(16 << 20, large_blocks).run(|| {
         let all: Vec<_> = (0..8).map(address).collect();
-        let (devices, destroy) =
-            (all.join(" "), (0..8).map(|n| format!(" --destroy S{n}")).collect::<String>());
+        let devices = all.join(" ");
+        let destroy = (0..8).map(|n| format!(" --destroy S{n}")).collect::<String>();
         json(&format!("bind {devices} --memory 16m{destroy}"));
         for backend in ["vfio", "iommufd"] {
             let workload = "--rw write --bs 256k --iodepth 4 --number-ios 64 --verify";

@@ -11,7 +11,8 @@ use crate::{A, B, ONE_GIGANTIC_PAGE, as_nobody, common::*, hold_group, machine_s
 
 #[test]
 fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
-    // The second drive has multipath names, in which neither number means what it seems to.
+    // The second drive uses multipath, so the numbers in its disks' names are neither its
+    // controller's number nor the namespace IDs.
     (Machine::default().drive().qemu("-device", "nvme-subsys,id=s").controller("subsys=s"))
         .namespace(16 << 20, "nsid=3")
         .namespace(32 << 20, "nsid=8")
@@ -64,7 +65,7 @@ fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
                 assert_eq!(machine_state(), before);
             }
 
-            // Our own claim on a drive is no use of it.
+            // Our own claim on a drive must not count as a use.
             let both = format!("target: {{device: ['{B},ns=3', '{B},ns=8']}}");
             let workload = "workloads: {engine: libaio, rw: write, number_ios: 1}";
             std::fs::write("/run/p.yaml", format!("version: 1\n{both}\n{workload}")).unwrap();
@@ -109,7 +110,9 @@ fn a_shared_group_is_bound_whole_or_refused_by_name() {
 #[test]
 fn a_failure_at_any_step_leaves_the_machine_as_it_was() {
     Machine::default().options(&ONE_GIGANTIC_PAGE).drive().drive().run(|| {
-        let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        disk(0, 1);
+        disk(1, 1);
+        let before = machine_state();
         let devices = [A, B].map(|device| device.parse().unwrap());
         for (options, steps) in [
             (BindOptions { uid: Some(65534), ..Default::default() }, 15),
@@ -127,9 +130,9 @@ fn a_failure_at_any_step_leaves_the_machine_as_it_was() {
             }
         }
 
-        // A drive that cannot be taken back does not keep the other from going back.
-        let (binding, mut holder) =
-            (Binding::plan(&Host::live(), &devices, &Default::default()), None);
+        // If the rollback cannot return one drive to the kernel, it must still return the other.
+        let binding = Binding::plan(&Host::live(), &devices, &Default::default());
+        let mut holder = None;
         let hold_and_fail = |step: &str| {
             holder = step.starts_with("prove").then(|| hold_group(B));
             if holder.is_some() { Err(Error::Interrupted) } else { Ok(()) }
@@ -150,7 +153,8 @@ fn a_failure_at_any_step_leaves_the_machine_as_it_was() {
 #[test]
 fn a_bind_that_cannot_prove_dma_is_undone() {
     Machine::default().options(&["--append", "intremap=off"]).drive().run(|| {
-        let (_, before) = (disk(0, 1), machine_state());
+        disk(0, 1);
+        let before = machine_state();
         vroomctl("doctor").exits(3, &[]).prints(&["FAILED", "intremap=on"]);
         for backend in ["auto", "iommufd"] {
             vroomctl(&format!("bind {A} --backend {backend}"))
@@ -163,7 +167,8 @@ fn a_bind_that_cannot_prove_dma_is_undone() {
 #[test]
 fn fifty_rounds_leave_no_trace() {
     Machine::default().drive().run(|| {
-        let (_, before) = (disk(0, 1), machine_state());
+        disk(0, 1);
+        let before = machine_state();
         for round in 0..50 {
             let how = [
                 "--backend vfio --user nobody",
@@ -181,7 +186,9 @@ fn fifty_rounds_leave_no_trace() {
 #[test]
 fn binding_is_idempotent_and_drives_come_and_go_in_any_order() {
     Machine::default().drive().drive().run(|| {
-        let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        disk(0, 1);
+        disk(1, 1);
+        let before = machine_state();
         for how in ["--user nobody", "--backend phys"] {
             json(&format!("bind {A} {how}"));
             let once = machine_state();
@@ -207,7 +214,7 @@ fn binding_is_idempotent_and_drives_come_and_go_in_any_order() {
             assert_eq!(machine_state(), before);
         }
 
-        // A drive that another tool bound goes back too.
+        // `unbind` also returns a drive that another tool has bound.
         shell(&format!(
             "cd /sys/bus/pci/devices/{A}; echo vfio-pci >driver_override; echo {A} >driver/unbind
             echo {A} >/sys/bus/pci/drivers_probe"

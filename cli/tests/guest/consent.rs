@@ -1,4 +1,4 @@
-//! The rule for writing, and mistakes that must write nothing.
+//! Consent to write, and mistakes that must write nothing.
 
 use vroom_guest::{Machine, disk, shell};
 
@@ -24,7 +24,8 @@ fn no_mistake_and_no_refusal_writes_anything() {
         vroomctl(&format!("bind {A} --destroy S1")).exits(3, &["the serial here is S0"]);
 
         json(&format!("bind {A} {B}"));
-        // A bound drive has no node, and a file in its place would hide the one that comes back.
+        // A bound drive has no node in /dev. A regular file created there would hide the node when
+        // the drive returns to the kernel.
         vroomctl(&format!("read {A} --output /dev/nvme1n1")).exits(2, &["no such device"]);
         vroomctl(&format!("copy {A} emu,file=/dev/nvme1n1")).exits(2, &["no such device"]);
         shell("echo old >/run/file; touch /run/point; mount --bind /run/file /run/point");
@@ -70,7 +71,8 @@ fn consent_is_given_in_three_ways_and_ends_with_the_binding() {
         json(&format!("bind {A}"));
         vroomctl(&write).exits(3, &[]);
 
-        // Between these two, the drive could have been on the kernel's driver and gained data.
+        // Rebinding by hand cancels the consent, because the drive could have been on the kernel's
+        // driver meanwhile, and gained data.
         json(&format!("bind {A} --destroy S0"));
         shell(&format!("cd /sys/bus/pci/drivers/vfio-pci; echo {A} >unbind; echo {A} >bind"));
         vroomctl(&write).exits(3, &["--destroy"]);
@@ -90,7 +92,8 @@ fn a_namespace_that_is_mounted_through_another_port_is_not_written() {
             json(&format!("bind {A} --destroy S0"));
             shell(&format!("mkfs.ext4 -q {shared}; mount {shared} /mnt"));
             vroomctl(&format!("bench {A} {WRITE} --destroy S0")).exits(3, &["mounted on /mnt"]);
-            // Error Recovery can make the mount's unwritten blocks fail to read.
+            // The Error Recovery feature (DULBE) would make reads of the mounted file system's
+            // unwritten blocks fail.
             let run = |features: &str| {
                 let profile = format!("version: 1\n{features}\nworkloads: {{number_ios: 1}}");
                 std::fs::write("/run/p.yaml", profile).unwrap();

@@ -13,7 +13,8 @@ fn a_format_keeps_the_layout_tells_the_kernel_and_covers_what_was_named() {
         .namespace(16 << 20, "nsid=1")
         .namespace(16 << 20, "nsid=2,detached=on")
         .run(|| {
-            let (node, _) = (disk(0, 1), disk(1, 1));
+            let node = disk(0, 1);
+            disk(1, 1);
             let layout = || {
                 let text = shell(&format!("nvme id-ns /dev/{} -n 1 -o json", controller(A)));
                 let namespace: Value = serde_json::from_str(&text).unwrap();
@@ -84,7 +85,8 @@ fn a_setting_on_a_bound_drive_holds_until_unbind_or_is_refused() {
         as_nobody(&format!("feature set {A} write-cache off")).succeeds();
         json(&format!("feature set {A} temperature-threshold 50C"));
         json(&format!("feature set {A} temperature-threshold 60C"));
-        // QEMU refuses this one, which must neither be kept nor stand in anybody's way.
+        // QEMU refuses this setting. It must not be recorded, and must not make later commands
+        // fail.
         vroomctl(&format!("feature set {A} power-state 0")).exits(1, &[]);
         vroomctl(&format!("feature set {A} 1 0")).exits(2, &["--save"]);
         assert_eq!(values(), [0, 333]);
@@ -96,7 +98,8 @@ fn a_setting_on_a_bound_drive_holds_until_unbind_or_is_refused() {
         json(&format!("unbind {A}"));
         assert_eq!(values(), before);
     });
-    // QEMU would keep a setting across a reset, where a drive does not, so count how often we sent it.
+    // Unlike a real drive, QEMU keeps a setting across a reset. So count how often we sent the
+    // setting, instead of reading it back.
     let sets_cache_off = |line: &&str| line.contains("fid 0x6 ") && line.ends_with("cdw11 0x0");
     assert!(outcome.trace.lines().filter(sets_cache_off).count() > 5);
 }

@@ -1,4 +1,4 @@
-//! A held drive answers, whoever holds it and whoever asks.
+//! Querying a drive that another process holds, with various holders and clients.
 
 use std::{
     os::unix::process::CommandExt,
@@ -28,7 +28,8 @@ fn top(arguments: &str) -> Vec<Value> {
 
 const WRITES: &str = "--rw randwrite --iodepth 1 --rate-iops 100 --verify --destroy S0";
 
-/// Prints the count of writes that the drive gave in the middle of a run.
+/// Queries a drive during a run, and prints its count of writes for the host to compare with QEMU's
+/// trace.
 fn a_run_answers() {
     let bench = start_bench(&format!("{A} {WRITES} --runtime 1h"));
     wait_until("it has written", || {
@@ -41,7 +42,8 @@ fn a_run_answers() {
 }
 
 fn a_verified_run_turns_the_rude_away() {
-    // Only a run that ends by itself verifies, so it is lengthened until it outlasts the checks.
+    // A run verifies only if it is not interrupted, so retry with longer runs until one outlasts
+    // the checks.
     for seconds in [4, 16, 64] {
         let bench = start_bench(&format!("{A} {WRITES} --runtime {seconds}"));
         let checks = panic::catch_unwind(|| {
@@ -85,7 +87,8 @@ fn another_user_is_believed_only_with_the_drive_open() {
 }
 
 fn top_shows_fio_the_kernel_and_an_emulator(node: &str) {
-    let (engine, job) = (fio_engine(), "--name=j --time_based --runtime=1h --rate_iops=100");
+    let engine = fio_engine();
+    let job = "--name=j --time_based --runtime=1h --rate_iops=100";
     let fio = |arguments: String| {
         let mut fio = program("fio");
         fio.args(format!("{job} --thread {arguments}").split(' ')).stdout(Stdio::null());
@@ -97,9 +100,9 @@ fn top_shows_fio_the_kernel_and_an_emulator(node: &str) {
         start_bench("emu --rate-iops 100 --runtime 1h"),
     ];
     wait_until("top shows three busy drives", || {
-        let busy = top("").into_iter().filter(|it| it["iops"].as_f64() > Some(0.0));
-        let busy = busy.filter(|it| it["celsius"].is_number());
-        busy.map(|it| it["counted_by"].clone()).eq(["drive", "kernel", "holder"])
+        let busy = top("").into_iter().filter(|drive| drive["iops"].as_f64() > Some(0.0));
+        let busy = busy.filter(|drive| drive["celsius"].is_number());
+        busy.map(|drive| drive["counted_by"].clone()).eq(["drive", "kernel", "holder"])
     });
     for mut program in programs {
         vroom_guest::kill(&mut program);
@@ -108,13 +111,14 @@ fn top_shows_fio_the_kernel_and_an_emulator(node: &str) {
 
 fn the_kernel_backend_records_queries_too(node: &str) {
     let checks = json(&format!("doctor {B} --backend kernel"));
-    let is_proof = |it: &Value| it["check"] == "passthrough" && it["verdict"] == "ok";
+    let is_proof =
+        |finding: &Value| finding["check"] == "passthrough" && finding["verdict"] == "ok";
     assert!(list(&checks, "/checks").iter().any(is_proof), "{checks}");
     vroomctl(&format!("doctor {A} --backend kernel")).prints(&["unbind"]).exits(3, &[]);
 
     let bench = start_bench(&format!("{node} --rate-iops 50 --runtime 1h"));
     json(&format!("log smart {node}"));
-    // What the holder does not serve still goes through the kernel.
+    // A command that the holder does not serve still goes through the kernel.
     json(&format!("feature set {node} 6 1"));
     assert!(warns(&signal(bench, "INT").json(), "for other processes"));
 }
@@ -134,7 +138,9 @@ fn a_held_drive_answers_with_qemus_own_counts() {
         the_kernel_backend_records_queries_too(&node);
     });
     let told = outcome.output.lines().rev().find_map(|line| line.split_once("writes: ")).unwrap().1;
-    let (told, mut traced, mut at_logs) = (told.trim().parse::<u64>().unwrap(), 0, Vec::new());
+    let told = told.trim().parse::<u64>().unwrap();
+    let mut traced = 0;
+    let mut at_logs = Vec::new();
     for line in outcome.trace.lines() {
         traced += u64::from(line.contains("pci_nvme_write "));
         at_logs.extend(line.contains("pci_nvme_get_log ").then_some(traced));

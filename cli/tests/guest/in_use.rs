@@ -6,7 +6,8 @@ use crate::{A, B, common::*, hold_group, machine_state};
 
 const NVME: &str = "/sys/bus/pci/drivers/nvme";
 
-/// Checks that `list`, `doctor`, `bind` and the rule for writing all give this cause.
+/// Checks that `list`, `doctor`, `bind` and `format` all report the drive as in use, with this
+/// cause.
 #[track_caller]
 fn is_in_use(device: &str, cause: &str) {
     let listed = json("list");
@@ -21,18 +22,20 @@ fn is_in_use(device: &str, cause: &str) {
 fn every_command_sees_a_use_that_no_path_shows() {
     let machine = Machine::default().drive().drive().trace("pci_nvme_format*");
     let outcome = machine.run(|| {
-        let (first, second, before) = (disk(0, 1), disk(1, 1), machine_state());
+let first = disk(0, 1);
+let second = disk(1, 1);
+let before = machine_state();
         shell(&format!(
             "mkfs.ext4 -q {first}; mkdir /run/d
             unshare -m sh -c 'mount -t tmpfs x /run/d; cp -a {first} /run/d/n; losetup /dev/loop1 /run/d/n'
             mount /dev/loop1 /mnt; echo precious >/mnt/file"
         ));
         is_in_use(A, "lies under loop1");
-        // Where the loop device cannot be asked, as in a container, it may lie on any drive.
+        // If a loop device cannot be queried, as in a container, it may be backed by any drive.
         shell("mv /dev/loop1 /dev/away");
         is_in_use(A, "loop1 may lie on it");
         shell("mv /dev/away /dev/loop1; grep precious /mnt/file");
-        // Unwritten blocks would fail to read.
+        // This setting (DULBE) would make reads of unwritten blocks fail.
         vroomctl(&format!("feature set {first} 5 0x10000")).exits(3, &["in use"]);
         shell("umount /mnt; losetup -d /dev/loop1");
 
@@ -43,7 +46,8 @@ fn every_command_sees_a_use_that_no_path_shows() {
         is_in_use(A, "is claimed");
         shell("umount /mnt");
 
-        // A drive without a driver has no known serial number, but CMIC says that A has one port.
+        // B has no driver, so its serial number is unknown. It still cannot be a port of A, whose
+        // CMIC says that A has only one.
         shell(&format!("mkfs.ext4 -qF {first}; mount {first} /mnt; echo {B} >{NVME}/unbind"));
         json(&format!("bind {B} --dry-run"));
         shell(&format!("umount /mnt; echo {B} >{NVME}/bind"));

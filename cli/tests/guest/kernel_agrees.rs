@@ -32,8 +32,8 @@ fn each_driver_reads_what_the_other_wrote() {
                 let backend = "vfio".parse().unwrap();
                 let drive = Drive::open(&vroom::Target { backend, ..target }).unwrap();
                 let namespace = drive.writable_namespace(&[]).unwrap();
-                let (mut io, lba) =
-                    (drive.blocking(&namespace).unwrap(), namespace.blocks_in(1 << 20).unwrap());
+                let mut io = drive.blocking(&namespace).unwrap();
+                let lba = namespace.blocks_in(1 << 20).unwrap();
                 let mut buffer = io.read(lba, drive.allocate(BYTES).unwrap()).unwrap();
                 assert!(buffer[..] == noise(id));
                 buffer.copy_from_slice(&noise(100 + id));
@@ -75,7 +75,8 @@ pub fn nvme_cli(arguments: &str) -> Value {
     serde_json::from_str(&shell(&format!("nvme {arguments} -o json"))).unwrap()
 }
 
-/// All that we read of a controller and nvme-cli does too, by the commands of each.
+/// nvme-cli's readings of a controller. Each comes with the vroomctl command that must give the
+/// same values, and a count of the values to compare.
 fn readings(node: &str, ids: &[u32]) -> Vec<(&'static str, Value, usize)> {
     let namespaces: Vec<_> =
         ids.iter().map(|id| nvme_cli(&format!("id-ns {node} -n {id}"))).collect();

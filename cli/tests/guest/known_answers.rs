@@ -1,5 +1,5 @@
-//! `bench` on drives whose answers are known. A busy machine can only make them slower, so only
-//! the other side is asserted.
+//! `bench` on drives of known speed. A busy machine can only make them slower, so the tests check
+//! only that no result is better than possible.
 
 use vroom_guest::Machine;
 
@@ -16,8 +16,8 @@ fn a_throttled_drive_and_a_slow_one_are_never_flattered() {
         json(&format!("bind {A} {B}"));
         let throttled = json(&format!("bench {A} --backend vfio --ramp-time 1 --runtime 5"));
         let slow = json(&format!("bench {B} --backend vfio --iodepth 1 --number-ios 500"));
-        let (iops, median) =
-            (number(&throttled, "/read/iops"), number(&slow, "/read/latency_ns/p50"));
+        let iops = number(&throttled, "/read/iops");
+        let median = number(&slow, "/read/latency_ns/p50");
         println!("throttled to 5000: {iops:.0} IOPS; 2 ms of latency: median {median} ns");
         assert!(iops > 0.0 && iops <= 5250.0 && median >= 2e6);
     });
@@ -36,12 +36,13 @@ fn the_counts_are_qemus_own_with_two_doorbells_a_batch_at_most() {
     // The firmware and the kernel did some reading at boot, through earlier queues.
     let ours = &outcome.trace[outcome.trace.rfind("cqid=1,").unwrap()..];
     let count = |event: &str| ours.lines().filter(|line| line.starts_with(event)).count();
-    let (reads, writes) = (count("pci_nvme_read "), count("pci_nvme_write "));
+    let reads = count("pci_nvme_read ");
+    let writes = count("pci_nvme_write ");
     assert!(
         reads + writes == 6000 && outcome.output.contains(&format!("counted {reads} {writes}\n"))
     );
-    let (rings, acknowledgements) =
-        (count("pci_nvme_mmio_doorbell_sq"), count("pci_nvme_mmio_doorbell_cq"));
+    let rings = count("pci_nvme_mmio_doorbell_sq");
+    let acknowledgements = count("pci_nvme_mmio_doorbell_cq");
     assert!(rings < 6000 && acknowledgements < 6000, "{rings} and {acknowledgements}");
 }
 

@@ -28,7 +28,7 @@ fn every_mode_verifies_on_both_backends_and_strict_unmaps_each_buffer() {
                 }
             }
         });
-    // What lies between the creation and the deletion of each of our queues.
+    // Cut the trace into the lifetimes of our queues, which are recognised by their size.
     let runs = outcome.trace.split("pci_nvme_create_cq").filter(|run| run.contains("qsize=48,"));
     let invalidations: Vec<_> = runs
         .map(|run| {

@@ -50,7 +50,7 @@ fn as_nobody(arguments: &str) -> Run {
         .into()
 }
 
-/// Runs vroomctl behind a program that runs another, such as `unshare` or `setpriv`.
+/// Runs vroomctl through a wrapper, such as `unshare` or `setpriv`.
 fn behind(wrapper: &[&str], arguments: &str) -> Command {
     let mut command = common::program(wrapper[0]);
     command.args(&wrapper[1..]).arg(common::VROOMCTL).args(arguments.split(' '));
@@ -64,7 +64,8 @@ fn hold_group(address: &str) -> fs::File {
     fs::File::open(std::path::Path::new("/dev/vfio").join(group.file_name().unwrap())).unwrap()
 }
 
-/// All that `bind` may change. Starting a process is slow in the guest, so this starts few.
+/// A snapshot of everything that `bind` may change. It uses few processes, because starting one is
+/// slow in the guest.
 fn machine_state() -> String {
     shell(
         r"shopt -s nullglob

@@ -25,7 +25,7 @@ use crate::common::*;
 
 const LEFT: &str = "0000:00:08.0";
 const RIGHT: &str = "0000:00:09.0";
-/// Its hub has the capture.
+/// The card whose hub QEMU records in a packet capture.
 const CAPTURED: &str = "0000:00:0a.0";
 const PEER: &str = "0000:00:0b.0";
 /// Legacy virtio goes around the IOMMU.
@@ -48,7 +48,7 @@ fn machine(iommu: &str, capture: &Path) -> Machine {
     machine.qemu("-object", &format!("filter-dump,id=dump,netdev=p2,file={}", capture.display()))
 }
 
-/// Without the mounts that `ip netns` makes.
+/// The machine's state, without the mounts that `ip netns` makes.
 fn machine_state() -> Vec<String> {
     crate::machine_state()
         .lines()
@@ -108,16 +108,16 @@ fn generator_reaches_the_capture() {
     counts_agree(&result);
 }
 
-/// Once told to, it hands out memory that it has unmapped again.
+/// A backend that, once its flag is set, unmaps new memory from the IOMMU before handing it out.
 struct Forgetful(Arc<dyn HostBackend>, AtomicBool);
 
 #[allow(unsafe_code)]
-// SAFETY: such an address leads nowhere, because nothing is mapped after it.
+// SAFETY: DMA to an unmapped address only faults, because no later mapping reuses the address.
 unsafe impl Backend for Forgetful {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> dma::Result<Mapped> {
         let mapped = self.0.map(bytes, page_size, node)?;
         if self.1.load(Relaxed) {
-            // SAFETY: it has just been mapped.
+            // SAFETY: the memory has just been mapped.
             unsafe { self.0.unmap(&mapped) }?;
         }
         Ok(mapped)
@@ -131,7 +131,8 @@ unsafe impl Backend for Forgetful {
 
 /// Sends one frame from mapped memory, and one from memory that is not.
 fn send_from_outside_the_mapping() -> vroom::Result<()> {
-    let (host, options) = (Host::live(), Options { ring_entries: 64, ..Options::default() });
+    let host = Host::live();
+    let options = Options { ring_entries: 64, ..Options::default() };
     let space = BackendKind::Vfio.open(&host, PageSize::Size4K)?;
     #[allow(unsafe_code)]
     // SAFETY: the device goes to a card.
@@ -151,10 +152,13 @@ fn send_from_outside_the_mapping() -> vroom::Result<()> {
     Ok(())
 }
 
-/// The generator's frames of 100 bytes must all be there, whole and in order, and no secret byte.
+/// Checks that the capture has all of the generator's 100-byte frames, whole and in order, and no
+/// `SECRET` data.
 fn check_capture(path: &Path) {
-    let (capture, mut next) = (fs::read(path).unwrap(), 0u64);
-    let (mut rest, mut public) = (&capture[24..], 0);
+    let capture = fs::read(path).unwrap();
+    let mut next = 0u64;
+    let mut rest = &capture[24..];
+    let mut public = 0;
     while let Some((header, after)) = rest.split_first_chunk::<16>() {
         let frame;
         (frame, rest) = after.split_at(u32::from_le_bytes(header.as_chunks().0[2]) as usize);
@@ -207,7 +211,8 @@ fn the_card_works_behind_intels_iommu_with_every_backend_and_mode() {
     let machine = machine("intel", capture.path()).options(&crate::ONE_GIGANTIC_PAGE);
     let outcome = machine.trace("vtd_dmar_fault").run(|| {
         vroom_guest::disk(0, 1);
-        let (before, all) = (machine_state(), [LEFT, RIGHT, CAPTURED, PEER].join(" "));
+        let before = machine_state();
+        let all = [LEFT, RIGHT, CAPTURED, PEER].join(" ");
         bind_refuses_a_card_that_may_be_the_way_in();
         assert_eq!(machine_state(), before);
         json(&format!("bind {all} --memory 8m"));

@@ -24,12 +24,14 @@ fn machine(properties: &str) -> Machine {
         .expecting("pci_nvme_err_req_status")
 }
 
-/// The JSON of a line in nvme-cli's spelling, which may be a list or lack our `schema`.
+/// Runs vroomctl with a command line in nvme-cli's spelling. Unlike our own commands' JSON, the
+/// result may be a list or lack `schema`.
 fn ours(line: &str) -> Value {
     serde_json::from_str(&vroomctl(&format!("{line} -o json")).succeeds().stdout).unwrap()
 }
 
-/// Compares each of `lines`, nvme-cli's and ours, through the kernel and then bound.
+/// For each of `lines`, compares nvme-cli's JSON with ours, first through the kernel and then with
+/// the drive bound.
 fn json_agrees_on_both_paths(lines: &[(&str, &str, usize)]) {
     let theirs: Vec<_> =
         lines.iter().map(|(line, ..)| nvme_cli(&line.replace("DEV", NODE))).collect();
@@ -66,7 +68,7 @@ fn kernels_namespaces() -> String {
     shell("cat /sys/class/nvme/nvme*/nvme*/nsid | sort | xargs")
 }
 
-/// What nvme-cli prints as bytes or only as text.
+/// Compares the output that nvme-cli has no JSON for, only raw bytes or text.
 fn data_agrees_through_the_kernel() {
     let disk = disk(0, 1);
     shell(&format!(
@@ -96,7 +98,8 @@ fn data_agrees_through_the_kernel() {
 }
 
 fn namespaces_come_and_go_unless_in_use() {
-    let (first, second) = (disk(0, 1), disk(0, 2));
+    let first = disk(0, 1);
+    let second = disk(0, 2);
     vroomctl(&format!("detach-ns {first} -n 2 --destroy S0")).exits(2, &["names namespace 1"]);
     vroomctl(&format!("format {first} -n 2 --destroy S0")).exits(2, &["names namespace 1"]);
     shell(&format!("mkfs.ext4 -q {second}; mount {second} /mnt"));
@@ -306,7 +309,8 @@ fn commands_equal_nvme_clis() {
         run.succeeds();
         let (run, ours) = on_full_drive(VROOMCTL, &format!("{line} {safety}"));
         run.succeeds();
-        // Each looks up what it needs, and we also read back what we have changed.
+        // Both tools send whichever Identify commands they need, and vroomctl also reads back what
+        // it has changed. So extra reads are ignored.
         theirs.retain(|sent| sent.opcode != 0x06);
         let mut expected = theirs.iter().peekable();
         let extra: Vec<_> = ours
@@ -322,7 +326,8 @@ fn commands_equal_nvme_clis() {
     assert!(fs::read("/run/telemetry").unwrap() == log_page(0x08));
 }
 
-/// nvme-cli skipped into the file from 2.3 to 2.5, and neither before nor after.
+/// The offset applies to the drive, and not to the file. Only nvme-cli 2.3 to 2.5 also skipped that
+/// far into the file.
 fn a_part_of_a_firmware_image_goes_whole_to_its_offset() {
     fs::write("/run/part", [[1; 4096], [2; 4096]].concat()).unwrap();
     let (run, mut sent) =

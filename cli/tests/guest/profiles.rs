@@ -15,7 +15,10 @@ fn run(profile: &str, arguments: &str) -> Run {
 fn one_run_covers_every_backend_and_engine_and_gives_the_drive_back() {
     let machine = Machine::default().options(&["--append", "nvme.poll_queues=1"]).drive();
     let outcome = machine.controller("").namespace(32 << 20, "nsid=1").namespace(16 << 20, "nsid=2").run(|| {
-        let (_, _, before) = (disk(0, 1), disk(1, 1), (disk(1, 2), machine_state()).1);
+        disk(0, 1);
+        disk(1, 1);
+        disk(1, 2);
+        let before = machine_state();
         shell(&format!("mkfs.ext4 -q {0}; mount {0} /mnt", disk(0, 1)));
         let profile = "features: {write_cache: off}\nprepare: [purge, fill]
 x-load: &load {rw: randrw, size: 4m, number_ios: 200, iodepth: 1}
@@ -44,7 +47,8 @@ workloads:
         let results = Run::from(with_plugin.env("VROOM_SPDK_PLUGIN", fio_engine()).output().unwrap()).succeeds().json();
         assert!(list(&results, "/cases").iter().all(|case| case["samples"][0]["read"]["ios"] == 50));
 
-        // Jobs on the kernel's driver, and a run that needs consent again to go on.
+        // Run concurrent jobs on the kernel's driver, and check that resuming the run needs consent
+        // again.
         let jobs = "workloads: {size: 4m, iodepth: 1, number_ios: 25, matrix: {engine: [native, io_uring]}, jobs: [
   {name: r, bssplit: '4k:8k', random_distribution: zipf}, {name: w, rw: write, fsync: 10}, {name: t, rw: trim, offset: 50%}]}";
         let flags = format!("--device {} --bind", disk(1, 2));
@@ -57,7 +61,7 @@ workloads:
         run(jobs, &flags).exits(3, &["--destroy"]);
         run(jobs, &format!("{flags} --destroy S1")).succeeds();
 
-        // What this machine cannot serve fails, and the rest still runs.
+        // The case with 1 GiB pages fails on this machine, and the other case still runs.
         let results = run("workloads: {number_ios: 9, matrix: {page_size: [1g, 2m]}, size: 1m}", &format!("--device {A} --bind")).exits(3, &["hugepage"]).json();
         assert!(results["cases"][0]["verdict"] == "error" && results["cases"][1]["verdict"] == "passed");
         run("workloads: {runtime: 1}", &format!("--device {A}")).exits(3, &["--bind"]);

@@ -13,14 +13,17 @@ const JOURNAL: &str = "/run/vroom/bound.json";
 const VFIO: &str = "--user nobody";
 const PHYS: &str = "--backend phys";
 
-/// Every system call stops a traced program twice, and waking another emulated CPU for that is slow.
+/// A guest with one CPU. Every system call stops a traced program twice, and waking a second
+/// emulated CPU each time is slow.
 fn machine_for_tracing() -> Machine {
     Machine::default().options(&["--cpus", "1"]).drive()
 }
 
-/// Kills a command before and after each of its changes, of which it must make `changes`.
+/// Kills a command before and after each of its changes to the machine, and checks that `unbind`
+/// recovers. The command must make exactly `changes` changes.
 fn kill_everywhere(set_up: Option<&str>, arguments: &str, changes: usize) {
-    let (_, before) = (disk(0, 1), machine_state());
+    disk(0, 1);
+    let before = machine_state();
     for point in 0.. {
         set_up.map(json);
         let was_killed = kill_at(point, &mut command(arguments));
@@ -43,7 +46,7 @@ fn bind_can_be_killed_anywhere() {
 #[test]
 fn unbind_can_be_killed_anywhere() {
     machine_for_tracing().run(|| {
-        // Those of others, which no repeated step may take away.
+        // These hugepages belong to someone else, so repeating an undo step must not free them.
         shell("echo 3 >/proc/sys/vm/nr_hugepages");
         for (how, changes) in [(VFIO, 7), (PHYS, 6)] {
             let bind = format!("bind {A} {how} --memory 16m");
@@ -74,12 +77,16 @@ fn a_run_can_be_killed_anywhere_on_phys() {
 #[test]
 fn unbind_converges_from_what_others_have_left() {
     Machine::default().drive().drive().run(|| {
-        let (_, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        disk(0, 1);
+        disk(1, 1);
+        let before = machine_state();
         let in_sysfs = |script: &str| shell(&format!("cd /sys/bus/pci/devices/{A}; {script}"));
-        let (bind, unbind) = (format!("bind {A} {PHYS} --memory 16m"), format!("unbind {A}"));
+        let bind = format!("bind {A} {PHYS} --memory 16m");
+        let unbind = format!("unbind {A}");
         let detach = format!("echo {A} >driver/unbind");
 
-        // Returned by hand, still in identity mode. It must not be taken from under a mount.
+        // The user has returned the drive to the kernel by hand, still in identity mode. `unbind`
+        // must not detach it while it is mounted.
         json(&bind);
         in_sysfs(&format!(
             "{detach}; echo >driver_override; echo {A} >/sys/bus/pci/drivers/nvme/bind"
@@ -124,7 +131,8 @@ fn unbind_converges_from_what_others_have_left() {
             assert_eq!(machine_state(), before, "after {how} and {damage}");
         }
 
-        // The hugepages of SPDK, which clears the override, and of driverctl are not ours to name.
+        // SPDK clears `driver_override`, and driverctl leaves a file. `unbind` must not report
+        // either tool's hugepages as left over from `bind`.
         shell("echo 2 >/proc/sys/vm/nr_hugepages; mkdir -p /etc/driverctl.d");
         let to_vfio = format!(
             "{detach}; echo vfio-pci >driver_override; echo {A} >/sys/bus/pci/drivers/vfio-pci/bind"
@@ -139,10 +147,14 @@ fn unbind_converges_from_what_others_have_left() {
 #[test]
 fn a_killed_run_leaves_nothing_behind_for_the_next() {
     Machine::default().drive().drive().run(|| {
-        let (node, _, before) = (disk(0, 1), disk(1, 1), machine_state());
+        let node = disk(0, 1);
+        disk(1, 1);
+        let before = machine_state();
         let mut killed =
             command(&run_that_binds("runtime: 1h, rate_iops: 10", &node)).spawn().unwrap();
-        wait_until("it is bound", || fs::read_to_string(JOURNAL).is_ok_and(|it| it.contains("S0")));
+        wait_until("it is bound", || {
+            fs::read_to_string(JOURNAL).is_ok_and(|journal| journal.contains("S0"))
+        });
         vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another run has reserved"]);
         vroom_guest::kill(&mut killed);
 

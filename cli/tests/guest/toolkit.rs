@@ -26,7 +26,8 @@ fn a_piped_file_system_mounts_and_a_format_touches_one_namespace() {
         assert_eq!(json(&format!("regs {A}"))["registers"][0]["fields"][0]["value"], 2047);
         json(&format!("unbind {A}"));
 
-        let (first, second) = (disk(0, 1), disk(0, 2));
+let first = disk(0, 1);
+let second = disk(0, 2);
         assert_eq!(shell(&format!("blockdev --getss {first} {second}")), "512\n4096");
         shell(&format!("cmp -i 1001:0 -n 3M {second} /run/files/noise; cmp -n 24M {first} /run/image"));
         shell(&format!("fsck.ext4 -fn {first}; mount {first} /mnt; cmp /mnt/noise /run/files/noise"));

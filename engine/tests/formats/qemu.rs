@@ -183,7 +183,11 @@ fn zone_reports_agree_with_nvme_cli(bound: BackendKind) {
 
 fn zones_of_nvme_cli(id: u32) -> Value {
     let report = nvme_cli(&format!("zns report-zones {}", generic_node(id)));
-    let zone = |zone: &Value| json!({"slba": zone["slba"], "wp": zone["wp"], "cap": zone["cap"], "state": zone["state"]});
+    let zone = |zone: &Value| {
+        json!({
+            "slba": zone["slba"], "wp": zone["wp"], "cap": zone["cap"], "state": zone["state"],
+        })
+    };
     report["zone_list"].as_array().unwrap().iter().map(zone).collect()
 }
 

@@ -1,4 +1,4 @@
-//! What the kernel believes about a drive stays true after our commands.
+//! The kernel's page cache, partitions and write pointers stay correct after our commands.
 
 use std::{
     fs::{self, File},
@@ -22,7 +22,8 @@ fn first_byte(device: &File) -> u8 {
 fn write_with_partition_open(node: &str, offset: &str, data: &[u8]) -> (Run, File) {
     let mut write = command(&format!("write {node} --offset {offset} --destroy S0"));
     let mut write = write.stdin(Stdio::piped()).spawn().unwrap();
-    // A write of more than the pipe holds returns only once vroomctl reads, which follows the claim.
+    // Writing more than the pipe holds blocks until vroomctl reads, which it does only after
+    // claiming the drive.
     let (start, rest) = data.split_at(data.len() / 2);
     write.stdin.as_mut().unwrap().write_all(start).unwrap();
     let partition = File::open(format!("{node}p1")).unwrap();
@@ -85,8 +86,8 @@ pub fn the_kernel_knows_the_write_pointers() {
         change(erase);
         kernel_writes_at_start();
     }
-    // QEMU formats no zoned namespace. So nvme-cli resets the zones behind the kernel's back, as a
-    // format would, and a mock answers the format.
+    // QEMU cannot format a zoned namespace. So nvme-cli resets the zones behind the kernel's back,
+    // as a format would, and a mock answers the Format NVM command.
     shell(&format!(
         "nvme io-passthru {} -n 1 --opcode 0x79 --cdw13 0x104",
         node.replace("nvme", "ng")

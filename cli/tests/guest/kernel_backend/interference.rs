@@ -43,7 +43,7 @@ pub fn the_claim_outlasts_the_writes_of_a_killed_process() {
         assert_eq!(content(), at_the_end, "a write has landed after the claim had ended");
     }
 
-    // After an ordinary end, nobody has to wait.
+    // After a normal exit, the claim is released at once.
     json(&format!("zero {node} --offset 0 --length 4k --destroy S1"));
     assert!(!is_claimed(&node));
 }
@@ -78,7 +78,8 @@ pub fn a_reset_under_stock_fio_fails_its_case() {
     let mut run =
         command(&format!("run /run/p.yaml --device {node} --out /run/out")).spawn().unwrap();
     let is_reading = || !shell("pgrep -x fio || true").is_empty();
-    // Whenever fio runs, the controller is reset, so a busy machine cannot make all resets miss it.
+    // Keep resetting the controller while fio reads, so that some reset hits the run even on a busy
+    // machine.
     while run.try_wait().unwrap().is_none() {
         if is_reading() {
             reset(PLAIN);
@@ -101,7 +102,8 @@ pub fn a_format_ends_a_run() {
     // With smaller blocks every read still succeeds, and moves an eighth of the data.
     format(4);
     let reader = start_bench(&format!("{node} --rate-iops 50 --runtime 30"));
-    // QEMU sees that a read is shorter than its buffer, if the kernel describes that by an SGL.
+    // If the kernel describes the buffer with an SGL, QEMU complains that the read is shorter than
+    // the buffer.
     let run =
         provoking(&["pci_nvme_err_invalid_sgl_excess_length", "pci_nvme_err_req_status"], || {
             format(0);

@@ -24,7 +24,8 @@ fn a_fresh_machine_needs_one_command(node: &str) {
         );
         assert!(warns(&result, "kernel backend") && !warns(&result, "others were using"));
     }
-    // A forgotten bind must not change what these measure.
+    // These commands refuse an unbound drive, or a forgotten `bind` would silently change what they
+    // measure.
     for command in [
         format!("run smoke --device {A} --dry-run"),
         format!("iotlb {A}"),
@@ -133,7 +134,8 @@ fn without_an_iommu_every_command_works_on_a_drive_that_the_kernel_holds() {
     let machine = Machine::default().options(&["--iommu", "none"]);
     machine.controller("").namespace(64 << 20, "").controller("").namespace(64 << 20, "").run(
         || {
-            let (node, other) = (disk(0, 1), disk(1, 1));
+            let node = disk(0, 1);
+            let other = disk(1, 1);
             a_fresh_machine_needs_one_command(&node);
             writes_reach_the_block_device_and_its_partition_table(&node, &other);
             a_mounted_drive_is_read_and_never_written(&node, &other);

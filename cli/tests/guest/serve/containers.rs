@@ -1,4 +1,4 @@
-//! Servers and users in namespaces of their own, and records that are not there.
+//! Servers and users in containers, and servers' records that are missing.
 
 use std::{fs, os::unix::fs::FileExt};
 
@@ -65,12 +65,12 @@ pub fn a_server_keeps_no_mount_alive() {
             echo $!'"
     ));
     shell(&format!("kill -KILL {started}"));
-    // Nobody may be there to reap it.
+    // The server may stay a zombie, because there may be no parent to reap it.
     let status = || fs::read_to_string(format!("/proc/{started}/status")).unwrap_or_default();
     let is_zombie = |status: &str| status.contains("(zombie)") && status.contains("Threads:\t1\n");
     wait_until("the server has exited", || status().is_empty() || is_zombie(&status()));
 
-    // Nor does a server that takes a mounted device over keep a copy of that mount.
+    // A server that takes over a mounted device must not keep a copy of that mount either.
     let server = Server::start(image);
     assert_eq!(shell(&format!("mount {} /mnt; cat /mnt/file", server.disk)), "unsynced");
     let server = server.restart(image);

@@ -11,7 +11,8 @@ use super::{Server, load::Block, scaled};
 
 const IMAGE: &str = "emu,file=/run/durable.img,size=32m";
 
-/// Syncs files until the power goes at this command. Returns how many of them are lost afterwards.
+/// Writes and syncs files until the emulator cuts the power at command number `command`. Returns
+/// how many synced files are lost.
 fn files_lost(command: u64, drops_flushes: bool) -> usize {
     shell("cp --sparse=always /run/formatted.img /run/durable.img");
     let server = Server::start(&format!("{IMAGE},fault=power_cut@{command}"));
@@ -32,8 +33,9 @@ fn files_lost(command: u64, drops_flushes: bool) -> usize {
 
     let server = Server::start(IMAGE);
     shell(&format!("mount {} /mnt", server.disk));
-    let is_lost =
-        |&&number: &&u64| !fs::read(path(number)).is_ok_and(|it| it == Block::of(number).0);
+    let is_lost = |&&number: &&u64| {
+        !fs::read(path(number)).is_ok_and(|content| content == Block::of(number).0)
+    };
     let lost = synced.iter().filter(is_lost).count();
     shell(&format!("umount /mnt; {drops_flushes} || e2fsck -fn {}", server.disk));
     server.stop().succeeds();

@@ -1,4 +1,4 @@
-//! What a server takes of the machine.
+//! A server's use of CPU and memory.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -26,7 +26,8 @@ use crate::A;
 pub fn it_needs_no_memory_and_no_time_when_idle() {
     bind("--destroy S0");
     let server = Server::start(A);
-    let (disk, pid) = (&server.disk, server.child.id());
+    let disk = &server.disk;
+    let pid = server.child.id();
     let stat = |path: &str, field: usize| -> u64 {
         let stat = fs::read_to_string(format!("{path}/stat")).unwrap();
         stat.rsplit_once(") ").unwrap().1.split(' ').nth(field - 3).unwrap().parse().unwrap()
@@ -34,7 +35,7 @@ pub fn it_needs_no_memory_and_no_time_when_idle() {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let tasks: Vec<_> = tasks.map(|task| task.unwrap().path().display().to_string()).collect();
     let is_queue = |task: &&String| {
-        fs::read_to_string(format!("{task}/comm")).is_ok_and(|it| it == "queue0\n")
+        fs::read_to_string(format!("{task}/comm")).is_ok_and(|name| name == "queue0\n")
     };
     let queue = tasks.iter().find(is_queue).unwrap();
     const PF_MEMALLOC_NOIO: u64 = 0x8_0000;
@@ -49,13 +50,15 @@ pub fn it_needs_no_memory_and_no_time_when_idle() {
         scaled(16, 2 * GUEST_MIB)
     ));
 
-    // A busy machine stretches the time that a thread seems to run, but does not wake it.
+    // Check context switches instead of CPU time: a busy host inflates a thread's CPU time, but
+    // does not wake a sleeping thread.
     let switches = || shell(&format!("grep ctxt_switches {queue}/status"));
     let is_asleep =
         || fs::read_to_string(format!("{queue}/status")).unwrap().contains("(sleeping)");
     vroom_guest::wait_until("the queue sleeps", is_asleep);
     let ticks = || stat(&format!("/proc/{pid}"), 14) + stat(&format!("/proc/{pid}"), 15);
-    let (before, seconds) = ((switches(), ticks()), scaled(1, 30));
+    let before = (switches(), ticks());
+    let seconds = scaled(1, 30);
     thread::sleep(Duration::from_secs(seconds));
     println!("idle for {seconds} s, it used {} ticks of 10 ms", ticks() - before.1);
     assert!(switches() == before.0 && is_asleep());
@@ -86,14 +89,15 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// This serves from the test's own process.
+/// Serves from the test's own process, so that the counting allocator sees the server.
 pub fn the_io_path_allocates_nothing() {
     bind("--destroy S0");
     let target: vroom::Target = A.parse().unwrap();
     let server =
         serve::Server::prepare(&target.device, ServeOptions::default(), Default::default());
     let mut device = server.unwrap().start(&vroom::Drive::open(&target).unwrap(), &[]).unwrap();
-    let (disk, mut block) = (open_direct(device.path().to_str().unwrap()), Block::of(7));
+    let disk = open_direct(device.path().to_str().unwrap());
+    let mut block = Block::of(7);
 
     let before = ALLOCATIONS.load(Relaxed);
     for offset in (0..100).map(|index| index << 20) {

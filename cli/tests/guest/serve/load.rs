@@ -21,7 +21,7 @@ impl Block {
     }
 }
 
-/// Opens it past the page cache.
+/// Opens a file or device with O_DIRECT.
 pub fn open_direct(path: &str) -> File {
     let mut options = File::options();
     options.read(true).write(true).create(!path.starts_with("/dev/"));
@@ -38,10 +38,12 @@ impl Writer {
     /// Writes, reads back and syncs until `stop` is set. Any error is a panic.
     pub fn run(seed: u64, progress: &AtomicU64, stop: &AtomicBool) -> Self {
         let mut writer = Self { path: format!("/mnt/load{seed}"), stamps: [0; BLOCKS] };
-        let (file, mut random) = (open_direct(&writer.path), fastrand::Rng::with_seed(seed));
+        let file = open_direct(&writer.path);
+        let mut random = fastrand::Rng::with_seed(seed);
         file.set_len((BLOCKS * size_of::<Block>()) as u64).unwrap();
         while !stop.load(Relaxed) {
-            let (index, stamp) = (random.usize(..BLOCKS), random.u64(..));
+            let index = random.usize(..BLOCKS);
+            let stamp = random.u64(..);
             file.write_all_at(&Block::of(stamp).0, (index * size_of::<Block>()) as u64).unwrap();
             writer.stamps[index] = stamp;
             writer.check(&file, random.usize(..BLOCKS));

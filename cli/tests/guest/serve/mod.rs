@@ -25,7 +25,7 @@ const DMA_MIB: u64 = 48;
 
 /// `quick`, unless the full run was asked for.
 fn scaled<T>(quick: T, full: T) -> T {
-    if env::var("VROOM_TEST_SERVE").is_ok_and(|it| it == "full") { full } else { quick }
+    if env::var("VROOM_TEST_SERVE").is_ok_and(|mode| mode == "full") { full } else { quick }
 }
 
 struct Server {
@@ -41,7 +41,7 @@ impl Server {
             .unwrap_or_else(|refusal| panic!("serve {arguments}: {}", refusal.stderr))
     }
 
-    /// Returns the run of a server that has ended without a device.
+    /// Starts a server. If it exits without printing a device, returns its output as the error.
     fn try_start(command: &mut Command) -> Result<Self, Run> {
         let mut child = command.spawn().unwrap();
         let mut line = String::new();
@@ -69,7 +69,7 @@ impl Server {
         fs::read_to_string(self.sysfs_path(file)).unwrap().trim().into()
     }
 
-    /// Kills it, and starts the next without waiting for its end.
+    /// Kills the server, and starts the next one without waiting for the first to exit.
     #[track_caller]
     fn restart(mut self, arguments: &str) -> Self {
         vroom_guest::announce_kill();
@@ -97,7 +97,7 @@ fn bind(options: &str) {
     json(&format!("bind {A} --memory {DMA_MIB}m {options}"));
 }
 
-/// Returns the kernel's own block device.
+/// Unbinds the drive, and returns the kernel's own block device.
 fn unbind() -> String {
     json(&format!("unbind {A}"));
     vroom_guest::disk(0, 1)
@@ -112,7 +112,7 @@ fn with_other_run(script: &str, arguments: &str) -> Command {
     behind(&["unshare", "--mount", "sh", "-ec", &script], arguments)
 }
 
-/// A mount that a part has left would keep its device.
+/// Fails if a ublk device remains, as it would if a part of the test had left it mounted.
 fn ensure_no_device_is_left() {
     assert_eq!(shell("ls /dev | grep 'ublk[bc]' || true"), "");
 }
@@ -139,7 +139,8 @@ macro_rules! part {
 
 #[test]
 fn a_served_drive_is_real_storage() {
-    // Whether so small a machine can spare hugepages later depends on what has just been freed.
+    // Reserve the hugepages at boot. Later, whether so small a guest can spare them depends on what
+    // has just been freed.
     let pool = format!("hugepages={}", DMA_MIB / 2);
     // Debian's kernels take more memory for themselves.
     let memory = format!("{}M", GUEST_MIB + debian_kernel().map_or(0, |_| 192));
@@ -164,7 +165,8 @@ fn a_served_drive_is_real_storage() {
         part!("pid namespace", containers::a_hidden_user_keeps_the_device),
         part!("power cuts", durability::what_was_synced_survives_a_power_cut),
         part!("memory", footprint::it_needs_no_memory_and_no_time_when_idle),
-        // These two leave traces: the test's own process ignores some signals, and a dead swap area stays on.
+        // These two parts come last, because they change the guest for good: the test's process
+        // ignores some signals afterwards, and a dead swap area stays on.
         part!("allocations", footprint::the_io_path_allocates_nothing),
         part!("swap", swap::nothing_of_ours_waits_for_swap_on_the_device),
     ];

@@ -38,7 +38,7 @@ struct World {
     files_started: u32,
     has_file_system: bool,
     servers: Vec<(Server, HowServed)>,
-    /// By their nodes, as are the mounts.
+    /// The block devices that wait for a server. This map and `mounts` are keyed by device node.
     waiting: BTreeMap<String, HowServed>,
     mounts: BTreeMap<String, Mount>,
     /// How often each step has had an effect.
@@ -69,7 +69,8 @@ impl World {
         self.random.u8(..4) == 0
     }
 
-    /// Returns whether the command was carried out. Any end but that or a refusal fails the test.
+    /// Returns whether the command succeeded. Any outcome other than success or a refusal fails the
+    /// test.
     fn try_command(&mut self, arguments: &str) -> bool {
         let run = Run::from(vroomctl_in(self.sometimes(), arguments).output().unwrap());
         assert!(matches!(run.status, Some(0 | 2 | 3)), "{arguments}: {}", run.stderr);
@@ -102,7 +103,7 @@ impl World {
     }
 
     fn serve(&mut self) -> bool {
-        // Mostly, a device that waits gets the command that it had before.
+        // Usually, serve a waiting device with the same command as before.
         let same_again = self.waiting.values().next().map(|how| (how.port, how.has_other_run));
         let (port, has_other_run) = match same_again {
             Some(same) if !self.sometimes() => same,
@@ -155,7 +156,8 @@ impl World {
         has_given_up
     }
 
-    /// The kernel's disks for the namespace, and ours that have a server.
+    /// The block devices that lead to the namespace: the kernel's disks, and our devices that have
+    /// a server.
     fn ways_in(&self) -> Vec<String> {
         let names = fs::read_dir("/sys/block").unwrap().flatten().map(|entry| entry.path());
         let is_ours = |disk: &Path| {
@@ -214,8 +216,8 @@ impl World {
         }
     }
 
-    /// The step that leads towards a mounted device of ours, unless there is one. Left to chance, a
-    /// sequence would spend most of its time with the kernel, where little can go wrong.
+    /// The next step towards having a served device mounted, or `None` if one is. Purely random
+    /// steps would leave the drive with the kernel most of the time, where little can go wrong.
     fn next_towards_serving(&self) -> Option<&'static str> {
         let kernel_has_a_disk = self.ways_in().len() > self.servers.len();
         match (kernel_has_a_disk, self.mounts.is_empty()) {

@@ -55,9 +55,10 @@ pub fn file_systems_and_programs_run_on_it() {
     bind("");
     vroomctl(&format!("serve {A}")).exits(3, &["would destroy data"]);
     let mut server = Server::start(&format!("{A} --destroy S0 --queues 2 --backend vfio"));
-    let (disk, mib) = (server.disk.clone(), scaled(4, 12));
+    let disk = server.disk.clone();
+    let mib = scaled(4, 12);
     assert_eq!([server.sysfs("queue/write_cache"), server.sysfs("queue/fua")], ["write back", "1"]);
-    // The full run fills each to the last block.
+    // The full run fills each file system to its last block.
     let fill =
         scaled("true", "(cat /dev/zero 2>&1 >zeroes || :) | grep 'No space'; sync -f .; rm zeroes");
     shell(&format!(
@@ -82,7 +83,7 @@ pub fn file_systems_and_programs_run_on_it() {
         vroomctl(&command).exits(3, &["in use", &format!("served as {disk}")]);
     }
 
-    // A signal leaves it until the last user has gone.
+    // After a signal, the device stays until its last user has gone.
     let opened = File::open(&disk).unwrap();
     shell(&format!("kill -INT {}", server.child.id()));
     let mut said =
@@ -130,10 +131,11 @@ pub fn limits_and_errors_reach_the_kernel() {
     let limits =
         ["logical_block_size", "max_hw_sectors_kb", "discard_max_bytes", "write_zeroes_max_bytes"];
     assert_eq!(
-        limits.map(|it| server.sysfs(&format!("queue/{it}"))),
+        limits.map(|limit| server.sysfs(&format!("queue/{limit}"))),
         ["4096", "32", "32768", "8192"]
     );
-    let (disk, mut block) = (open_direct(&server.disk), Block::of(0));
+    let disk = open_direct(&server.disk);
+    let mut block = Block::of(0);
     let errno = |failed: std::io::Result<()>| Errno::from_io_error(&failed.unwrap_err());
     assert_eq!(errno(disk.write_all_at(&block.0, 0)), Some(Errno::NODATA));
     assert_eq!(errno(disk.sync_all()), Some(Errno::NODATA));
@@ -150,7 +152,8 @@ pub fn limits_and_errors_reach_the_kernel() {
 
     bind("--backend phys");
     let socket = net::SocketAddr::from_abstract_name("notify").unwrap();
-    let (socket, mut message) = (net::UnixDatagram::bind_addr(&socket).unwrap(), [0; 7]);
+    let socket = net::UnixDatagram::bind_addr(&socket).unwrap();
+    let mut message = [0; 7];
     let mut serve = command(&format!("serve {A} --read-only -o json"));
     let child = serve.env("NOTIFY_SOCKET", "@notify").spawn().unwrap();
     socket.recv(&mut message).unwrap();

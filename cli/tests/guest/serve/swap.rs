@@ -8,7 +8,8 @@ use vroom_guest::shell;
 use super::{Server, bind};
 use crate::{A, common::*};
 
-/// Sends our files to swap. The device has no server, so reading one waits until it has.
+/// Pages the files in /run/vroom out to swap. The swap device has no server now, so reading one of
+/// them would block until a server starts.
 #[allow(unsafe_code)]
 fn swap_our_files_out() {
     let swap_free = || shell("grep SwapFree /proc/meminfo");
@@ -32,11 +33,13 @@ fn swap_our_files_out() {
 }
 
 pub fn nothing_of_ours_waits_for_swap_on_the_device() {
-    // The takeovers need the journal for this consent, and the file of kept features for the cache.
+    // The takeovers must read two files: the journal for this consent, and the kept features for
+    // the write cache setting.
     bind("--destroy S0");
     json(&format!("feature set {A} write-cache off"));
     let server = Server::start(A);
-    // Our files may be on another CPU's list of new pages, where madvise does not look.
+    // Dropping the caches drains the per-CPU page lists. madvise would skip our files' pages on
+    // another CPU's list.
     shell(&format!(
         "mkswap -q {0} 4096; swapon {0}; echo 3 >/proc/sys/vm/drop_caches",
         server.disk

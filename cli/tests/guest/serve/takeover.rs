@@ -68,20 +68,22 @@ pub fn a_load_outlives_its_servers() {
 pub fn a_server_can_die_at_odd_moments() {
     // With every tag in flight, the kernel has no command of the server's to cancel.
     let image = "emu,file=/run/odd.img,size=32m";
-    // Only the read of the partition table completes. The kernel wakes a writer for 8 free tags at
-    // a time, so any write that completed could leave its tag unused.
+    // Stall every command after the read of the partition table. The kernel wakes a writer only for
+    // 8 free tags at a time, so if any write completed, its tag could stay unused.
     let server = Server::start(&format!("{image},fault=stall@2+ --queues 2"));
-    let (disk, mut dd) = (server.disk.clone(), program("taskset"));
+    let disk = server.disk.clone();
+    let mut dd = program("taskset");
     dd.args(["1", "dd", "if=/dev/zero", "bs=20M", "count=1", "oflag=direct", "status=none"]);
     let mut dd = dd.arg(format!("of={disk}")).spawn().unwrap();
     wait_until("every tag is in flight", || server.sysfs("inflight").ends_with(" 128"));
     server.kill();
     vroomctl(&format!("zero {image} --all")).exits(3, &["waits for"]);
-    // This waits for the kernel's clean-up, which takes any number of control commands.
+    // This refused takeover waits for the kernel's clean-up, which takes a varying number of
+    // control commands. The count below is then exact.
     vroomctl(&format!("serve {image} --read-only")).exits(2, &["is writable"]);
 
     // A takeover saves its record, and then sends four control commands, each through a new ring.
-    // Before the last three, none, one and both of the queues have been taken over.
+    // Killing it before the second, third and fourth leaves zero, one and two queues taken over.
     for control_command in 2..=4 {
         let mut rings_since_saving = None;
         vroom_guest::kill_before(&mut command(&format!("serve {image}")), |call| {
@@ -124,7 +126,7 @@ pub fn a_drive_that_may_have_lost_writes_is_not_taken_over() {
     json(&format!("zero {image} --all"));
 }
 
-/// Only a ublk that can start a disk without scanning it gets through this.
+/// This passes only on a kernel whose ublk has F_NO_AUTO_PART_SCAN.
 pub fn a_server_can_die_in_the_partition_scan() {
     let image = "emu,file=/run/scan.img,size=4m";
     let server = Server::start(image);

@@ -1,7 +1,8 @@
-//! Which of QEMU's complaints about the driver a test has not asked for.
+//! Finds the error events in QEMU's trace ("complaints") that a test did not expect.
 //!
-//! The guest puts marks into QEMU's trace, so that a complaint is allowed only while it is provoked.
-//! A mark is the name of a directory that the guest makes in a file system which QEMU serves.
+//! The guest puts marks into QEMU's trace, so that a complaint is allowed only while the test
+//! provokes it. To leave a mark, the guest creates a directory in a 9p share, and QEMU traces the
+//! directory's name.
 
 use std::fs;
 
@@ -9,8 +10,8 @@ use std::fs;
 pub(crate) const MARK_EVENT: &str = "v9fs_mkdir";
 /// The event that QEMU traces when a driver has enabled a controller.
 pub(crate) const CONTROLLER_STARTED: &str = "pci_nvme_mmio_start_success";
-/// What follows a driver's death with I/O in flight: the kernel turns bus mastering off, and the
-/// controller can neither fetch commands nor post completions.
+/// The events that follow when a driver dies with I/O in flight. The kernel turns bus mastering
+/// off, so the controller can neither fetch commands nor post completions.
 const AFTER_A_KILL: [&str; 3] =
     ["pci_nvme_err_addr_read", "pci_nvme_err_addr_write", "pci_nvme_err_cfs"];
 

@@ -30,7 +30,8 @@ impl Deadline {
         Self { _disarm_on_drop: sender }
     }
 
-    /// Gives the calling test ten minutes from its first call, far more than any needs.
+    /// Gives the calling test ten minutes from its first call to this function, far more than any
+    /// test needs.
     pub fn for_this_test() {
         thread_local!(static DEADLINE: OnceCell<Deadline> = const { OnceCell::new() });
         DEADLINE.with(|deadline| {

@@ -1,6 +1,7 @@
 //! Kills a program: at once, or at an exact point among the changes that it makes to the machine.
 //!
-//! For the latter the program is traced, so it needs no hook of its own, and no change can be left out by mistake.
+//! To find such a point, we trace the program's system calls. The program therefore needs no test
+//! hook, and no change can be missed.
 
 use std::{
     fs,
@@ -28,8 +29,8 @@ pub fn kill(child: &mut Child) {
     child.wait().unwrap();
 }
 
-/// Runs a program, and kills it before the first system call of its main thread whose number
-/// `is_the_one`. It must get that far.
+/// Runs a program, and kills it just before the first system call of its main thread for which
+/// `is_the_one` returns true. Panics if the program ends first.
 pub fn kill_before(command: &mut Command, mut is_the_one: impl FnMut(libc::c_long) -> bool) {
     let tracee = Tracee::start(command.stdout(Stdio::null()).stderr(Stdio::inherit()));
     loop {
@@ -41,13 +42,14 @@ pub fn kill_before(command: &mut Command, mut is_the_one: impl FnMut(libc::c_lon
     }
 }
 
-/// Runs a program that must succeed unless it is killed. Point 0 is just before its first change,
-/// 1 just after that, and so on. A change is a write to sysfs, a mount, an unmount or a `chown`.
+/// Runs a program, and kills it at `point`. Point 0 is just before its first change, point 1 just
+/// after that change, and so on. A change is a write to sysfs, a mount, an unmount or a `chown`.
 ///
-/// Returns whether it got that far, and was killed.
+/// Returns whether the program was killed. If it ends before `point`, it must succeed.
 pub fn kill_at(point: usize, command: &mut Command) -> bool {
     let tracee = Tracee::start(command.stdout(Stdio::null()).stderr(Stdio::inherit()));
-    let (mut points, mut is_in_change) = (0.., false);
+    let mut points = 0..;
+    let mut is_in_change = false;
     loop {
         match tracee.resume() {
             Stop::Ended(status) => {

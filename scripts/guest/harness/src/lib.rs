@@ -1,8 +1,8 @@
 //! Runs a part of a test inside the QEMU guest.
 //!
-//! [`Machine::run`] boots a guest and starts the same test in it again. There it runs the closure
-//! and ends; on the host it returns what QEMU saw. Code that touches devices goes in the closure,
-//! which never runs outside the guest.
+//! [`Machine::run`] boots a guest, and starts the same test again inside it. In the guest, `run`
+//! calls the closure and exits. On the host, `run` returns the guest's output and QEMU's trace.
+//! Code that touches devices goes in the closure, which never runs outside the guest.
 
 mod complaints;
 mod deadline;
@@ -107,7 +107,7 @@ pub struct Machine {
 
 /// What a guest left behind.
 pub struct Outcome {
-    /// What its part of the test printed.
+    /// What the guest's part of the test printed.
     pub output: String,
     /// The events that QEMU traced, one a line.
     pub trace: String,
@@ -173,8 +173,8 @@ impl Machine {
         self.qemu("-trace", event)
     }
 
-    /// Allows an error event, by its whole name, throughout the test. Any other fails it, unless it is
-    /// [provoked](provoking) or follows a [kill](announce_kill).
+    /// Allows an error event, given by its whole name, throughout the test. Any other error event
+    /// fails the test, unless it is [provoked](provoking) or follows a [kill](announce_kill).
     pub fn expecting(mut self, event: &'static str) -> Self {
         self.expected_events.push(event);
         self
@@ -195,7 +195,8 @@ impl Machine {
         self.namespace_on(&backend, properties)
     }
 
-    /// The same, with one of QEMU's throttling limits, such as `iops-write=10`.
+    /// Like [`namespace`](Self::namespace), with one of QEMU's throttling limits, such as
+    /// `iops-write=10`.
     pub fn throttled_namespace(self, bytes: u64, limit: &str) -> Self {
         let backend = format!("{},throttling.{limit}", self.new_image(bytes));
         self.namespace_on(&backend, "")
@@ -324,7 +325,8 @@ impl Machine {
         }
         let inherited = env::vars().filter(|(name, _)| name.starts_with("VROOM_TEST_"));
         vm.arg("env").args(inherited.map(|(name, value)| format!("{name}={value}"))).args(settings);
-        // With more threads, the runner wakes after a minute, and upsets a count of allocations.
+        // With more threads, the test runner wakes after a minute to report a slow test, which
+        // would disturb the tests that count allocations.
         vm.arg(env::current_exe().unwrap()).args(["--test-threads=1", "--exact", "--nocapture"]);
         vm.arg(thread::current().name().unwrap());
         vm

@@ -16,7 +16,7 @@ const NVME_IOCTL_IO_CMD: u32 = 0xc048_4e43;
 /// A command that a program has passed to the kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sent {
-    /// Whether it was for the admin queue.
+    /// Whether the command was for the admin queue.
     pub is_admin: bool,
     /// OPC.
     pub opcode: u8,
@@ -34,9 +34,9 @@ pub struct Sent {
 
 /// What to do with a command.
 pub enum Answer {
-    /// The drive runs it, and these bits are then set in its data, at these offsets.
+    /// The drive runs the command. Each `(offset, bits)` is then ORed into the returned data.
     Real(&'static [(usize, u8)]),
-    /// It never reaches the drive, and succeeds with this result and data.
+    /// The command never reaches the drive, and succeeds with this dword 0 and data.
     Made(u32, Vec<u8>),
 }
 
@@ -50,7 +50,8 @@ pub fn mocked(
     command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
     let tracee = Tracee::start(command);
     let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", tracee.pid()));
-    let (memory, mut log) = (Memory(memory.unwrap()), Vec::new());
+    let memory = Memory(memory.unwrap());
+    let mut log = Vec::new();
     let status = loop {
         match tracee.resume() {
             Stop::Ended(status) => break status,
@@ -85,7 +86,7 @@ impl Memory {
     }
 }
 
-/// Sees one ioctl through, whose `nvme_passthru_cmd` is at `address`.
+/// Handles one passthrough ioctl, whose `nvme_passthru_cmd` is at `address` in the traced program.
 fn serve(
     tracee: &Tracee,
     memory: &Memory,
@@ -95,7 +96,8 @@ fn serve(
 ) -> Sent {
     let mut original = memory.read(address, 72);
     let dword = |index: usize| u32::from_le_bytes(original.as_chunks().0[index]);
-    let (buffer, bytes) = (u64::from_le_bytes(original.as_chunks().0[3]), dword(9) as usize);
+    let buffer = u64::from_le_bytes(original.as_chunks().0[3]);
+    let bytes = dword(9) as usize;
     let mut data = memory.read(buffer, if original[0] & 1 == 1 { bytes } else { 0 });
     data.truncate(data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
     let sent = Sent {
@@ -117,7 +119,7 @@ fn serve(
         }
         Answer::Made(result, mut data) => {
             assert!(is_admin, "only admin commands have a stand-in");
-            // Get Features for Arbitration, which succeeds and changes nothing.
+            // Send Get Features for Arbitration in its place, which succeeds and changes nothing.
             let mut stand_in = [0; 72];
             (stand_in[0], stand_in[40]) = (0x0a, 0x01);
             memory.write(address, &stand_in);

@@ -1,4 +1,4 @@
-//! Tests with several parts, which share a boot and still fail apart.
+//! Tests with several parts, which share one boot but pass or fail independently.
 //!
 //! A part that fails leaves the guest in an unknown state, so the parts after it get a new guest.
 
@@ -11,16 +11,17 @@ use std::{
 
 use crate::{Machine, complaints::mark, is_guest, shell};
 
-/// The names of the parts to run, separated by commas. Unless it is set, all run.
+/// The environment variable that names the parts to run, separated by commas. By default all run.
 const CHOSEN: &str = "VROOM_TEST_PARTS";
-/// How many seconds a part may take before it counts as hung.
+/// The environment variable for the seconds that a part may take before it counts as hung.
 const PATIENCE: &str = "VROOM_TEST_PATIENCE";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 const PASSED: &str = "passed: ";
 /// A guest that prints this is stopped from outside, because it may be unable to power off.
 pub(crate) const FAILED: &str = "this part has failed: ";
 
-/// A name, and what runs in the guest. That must leave the guest as it has found it.
+/// A part's name, and its function. The function runs in the guest, and must leave the guest as it
+/// found it.
 pub type Part = (&'static str, fn());
 
 fn chosen(parts: &[Part]) -> Vec<Part> {

@@ -34,7 +34,7 @@ impl Tracee {
         self.0.id() as i32
     }
 
-    /// Lets it run up to its next stop.
+    /// Lets the program run up to its next stop.
     pub fn resume(&self) -> Stop {
         let mut signal = 0;
         loop {
@@ -57,7 +57,7 @@ impl Tracee {
     }
 
     fn system_call(&self) -> Stop {
-        // SAFETY: the structure has only numbers.
+        // SAFETY: the structure has only integers, so all zeroes are valid.
         let mut call: libc::ptrace_syscall_info = unsafe { mem::zeroed() };
         trace(
             libc::PTRACE_GET_SYSCALL_INFO,
@@ -69,7 +69,7 @@ impl Tracee {
         if call.op != libc::PTRACE_SYSCALL_INFO_ENTRY {
             return Stop::Leaving;
         }
-        // SAFETY: `op` says that this is the union's member.
+        // SAFETY: `op` says that `entry` is the union's active member.
         let entry = unsafe { call.u.entry };
         Stop::Entering { number: entry.nr as libc::c_long, arguments: entry.args }
     }
