@@ -39,6 +39,7 @@ struct Cli {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    vroom::log_if_asked();
     let Cli { command, output_format } = match usage::parse() {
         Ok(parsed) => parsed,
         Err(error) => return exit::report(&error.into()),

@@ -160,7 +160,7 @@ impl AsyncQueue {
 }
 
 fn with_buffer(rejected: RejectedRequest) -> TransferError {
-    let Payload::Buffer(buffer) = rejected.request.payload else {
+    let (Payload::Buffer(buffer), _) = rejected.request.into_memory() else {
         unreachable!("it was given one")
     };
     TransferError { error: rejected.reason.into(), buffer }

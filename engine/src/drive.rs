@@ -9,8 +9,8 @@ use vroom_nvme::Controller;
 
 use crate::{
     AsyncQueue, BackendKind, BlockingIo, Buffer, ByteIo, CompletionMode, DataPointer, DeviceName,
-    Error, Health, Inventory, Namespace, PiMode, PiSettings, Protection, QueuePair, Result,
-    ShadowDoorbells, Shutdown, SqMemory, consent,
+    Error, EventCursor, Events, Health, Inventory, Namespace, PiMode, PiSettings, Protection,
+    QueuePair, Result, ShadowDoorbells, Shutdown, SqMemory, consent,
     dma::{Domain, pci::Function},
     spec::RegisterDump,
 };
@@ -166,6 +166,22 @@ impl Drive {
     /// The controller's resets, timeouts and asynchronous events so far.
     pub fn health(&self) -> Health {
         self.controller.health()
+    }
+
+    /// What has happened on the drive from `cursor` on, and was no plain completion. This waits
+    /// for no command and no reset. [`Shutdown::events_since`] goes on after the drive is closed.
+    ///
+    /// ```
+    /// use vroom::{EventCursor, EventKind};
+    ///
+    /// let drive = vroom::Drive::open(&"emu".parse()?)?;
+    /// let opening = drive.events_since(EventCursor::default());
+    /// drive.reset()?;
+    /// assert_eq!(drive.events_since(opening.next).list[0].kind, EventKind::Reset);
+    /// # Ok::<(), vroom::Error>(())
+    /// ```
+    pub fn events_since(&self, cursor: EventCursor) -> Events {
+        self.controller.shutdown.events_since(cursor)
     }
 
     /// Resets the controller. Each queue then rebuilds itself, and resends its commands in flight.

@@ -33,6 +33,7 @@ mod drive;
 #[cfg(feature = "emulator")]
 mod emulated;
 pub mod holder;
+mod logging;
 pub mod net;
 mod open;
 #[cfg(feature = "profile")]
@@ -49,6 +50,7 @@ pub use async_queue::AsyncQueue;
 pub use blocking::{BlockingIo, TransferError};
 pub use byte_io::ByteIo;
 pub use drive::Drive;
+pub use logging::log_if_asked;
 pub use open::DriveSet;
 pub use target::{DeviceName, Location, Target};
 pub use vroom_base::{Choice, units};
@@ -62,7 +64,10 @@ pub use vroom_error::{ConsentNeeded, Error, ErrorKind, Problem, Rejection, Resul
 pub use vroom_host::Replacement;
 pub use vroom_nvme::{
     Completion, Data, Direction, Health, Inventory, Namespace, NamespaceInfo, Payload, PiSettings,
-    QueuePair, Rejected, RejectedRequest, Request, Shutdown, options::values::*,
+    QueuePair, QueueReport, QueueState, Rejected, RejectedRequest, Request, Shutdown, SlotActivity,
+    SlotReport,
+    events::{CommandSummary, Event, EventCounts, EventCursor, EventKind, Events},
+    options::values::*,
 };
 pub use vroom_spec::{
     self as spec, Lba, Status,

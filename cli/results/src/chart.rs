@@ -91,7 +91,7 @@ impl XAxis {
         match key {
             "rate_share" => parse_share(value).ok(),
             // A time of `1m` would be read as a size.
-            "runtime" | "ramp_time" | "timeout" => None,
+            "runtime" | "ramp_time" | "timeout" | "admin_timeout" => None,
             _ => parse_size(value).ok().map(|number| number as f64),
         }
     }

@@ -155,7 +155,7 @@ mod tests {
             ("fw-download D -o 16 -o JSON", "firmware download D --offset=16 --output-format=JSON"),
             (
                 "format D --force --destroy -n -t 500",
-                "format D --destroy -n --command-timeout=500ms",
+                "format D --destroy -n --admin-timeout=500ms --command-timeout=500ms",
             ),
             ("format D --dry-run -z -- -n", "format D --dry-run -z -- -n"),
             ("bench D -n 1", "bench D -n 1"),

@@ -120,7 +120,11 @@ impl Rewriter<'_> {
         if flag.ours == TIMEOUT.ours {
             match parse_number::<u32>(&text)? {
                 0 => return Ok(()),
-                milliseconds => value = format!("{milliseconds}ms").into(),
+                milliseconds => {
+                    // nvme-cli has one timeout for both kinds of command.
+                    self.output.push(format!("--admin-timeout={milliseconds}ms").into());
+                    value = format!("{milliseconds}ms").into();
+                }
             }
         }
         let mut word = OsString::from(format!("--{ours}="));

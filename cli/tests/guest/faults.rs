@@ -21,8 +21,7 @@ fn a_media_error_names_its_block_and_a_stall_is_never_hung_on() {
             .json();
         assert!(result["errors"] == 1 && result["retries"] == 5 && result["read"]["ios"] == 0);
 
-        // QEMU ignores Abort, and completes its commands in flight before it resets. The timeout
-        // also applies to admin commands, so it must be longer than any stall of a busy machine.
+        // QEMU ignores Abort, and completes its commands in flight before it resets.
         let stalled =
             vroomctl(&format!("bench {B} --iodepth 2 --number-ios 2 --command-timeout 2s -o json"));
         let result = stalled.json();

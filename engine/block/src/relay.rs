@@ -242,7 +242,7 @@ impl Relay {
         };
         let general = if is_fua { general.fua() } else { general };
         self.pair.submit(namespace, general, tag.into()).map_err(|rejected| {
-            if let Payload::Buffer(buffer) = rejected.request.payload {
+            if let (Payload::Buffer(buffer), _) = rejected.request.into_memory() {
                 *resting = Some(buffer);
             }
             rejected.reason

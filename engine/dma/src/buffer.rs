@@ -39,6 +39,16 @@ impl DomainId {
 ///
 /// It derefs to the bytes of its *window*, which is the whole buffer until
 /// [`set_window`](Self::set_window) narrows it. Transfers use the window too.
+///
+/// ```
+/// // A program gets its domain from its device, as with `Drive::domain`.
+/// let mut buffer = vroom_dma::Domain::without_devices().allocate(8192)?;
+/// buffer[4096..].fill(1);
+/// buffer.set_window(4096..4608);
+/// assert_eq!(buffer[..], [1; 512]);
+/// assert_eq!(buffer.capacity(), 8192);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 // The fields are boxed, so that handing a buffer to a queue and back moves only one word.
 pub struct Buffer(ManuallyDrop<Box<Inner>>);
 
@@ -71,11 +81,18 @@ struct Inner {
     /// An extra reference to the memory while the buffer is lent to a device. Dropping the buffer
     /// leaks this reference, so the memory is never reused while it is still mapped.
     loan: Option<ManuallyDrop<Arc<Extent>>>,
-    /// The other buffers of a list. See [`Buffer::chain`].
+    /// The other buffers of a list, none of which owns any. See [`Buffer::chain`].
     chained: Vec<Buffer>,
+    /// A buffer that comes after those. See [`Buffer::attach`].
+    attached: Option<Buffer>,
 }
 
 impl Inner {
+    #[cold]
+    fn add_to_chain(&mut self, buffer: Buffer) {
+        self.chained.extend(buffer.unchain());
+    }
+
     #[inline]
     fn set_address(&mut self, iova: Iova, contiguous_bytes: usize) {
         self.iova = iova;
@@ -124,6 +141,7 @@ impl Buffer {
             extent,
             loan: None,
             chained: Vec::new(),
+            attached: None,
         })));
         buffer.reset_window();
         buffer
@@ -153,11 +171,12 @@ impl Buffer {
 
     /// Undoes [`split_off`](Self::split_off). If `next` does not directly follow this buffer, it
     /// comes back as the error.
-    pub fn unsplit(&mut self, next: Self) -> Result<(), Self> {
+    pub fn unsplit(&mut self, mut next: Self) -> Result<(), Self> {
         if !Arc::ptr_eq(&self.0.extent, &next.0.extent) || self.0.owned.end != next.0.owned.start {
             return Err(next);
         }
         self.0.owned.end = next.0.owned.end;
+        self.inherit_chain(&mut next);
         self.reset_window();
         Ok(())
     }
@@ -165,21 +184,55 @@ impl Buffer {
     /// Packs a list of buffers into the first of them, which then owns the others. That lets a list
     /// pass wherever a single buffer does. The window still covers only the first buffer.
     pub fn chain(mut buffers: Vec<Self>) -> Option<Self> {
+        if buffers.iter().any(Self::is_chain) {
+            buffers = buffers.into_iter().flat_map(Self::unchain).collect();
+        }
         let mut first = (!buffers.is_empty()).then(|| buffers.remove(0))?;
         first.0.chained = buffers;
         Some(first)
     }
 
-    /// Whether this buffer owns others, as a result of [`chain`](Self::chain).
-    pub fn is_chain(&self) -> bool {
-        !self.0.chained.is_empty()
+    /// Makes this buffer own `last` too, after any others that it owns. This needs no allocation.
+    #[inline]
+    pub fn attach(&mut self, last: Self) {
+        if let Some(earlier) = self.0.attached.replace(last) {
+            self.0.add_to_chain(earlier);
+        }
     }
 
-    /// Undoes [`chain`](Self::chain).
+    /// Undoes the latest [`attach`](Self::attach).
+    #[inline]
+    pub fn take_attached(&mut self) -> Option<Self> {
+        self.0.attached.take()
+    }
+
+    /// Whether this buffer owns others, as a result of [`chain`](Self::chain) or
+    /// [`attach`](Self::attach).
+    #[inline]
+    pub fn is_chain(&self) -> bool {
+        !self.0.chained.is_empty() || self.0.attached.is_some()
+    }
+
+    /// This buffer and all that it owns, in order. None of them then owns another.
     pub fn unchain(mut self) -> Vec<Self> {
         let mut buffers = mem::take(&mut self.0.chained);
+        match self.take_attached() {
+            Some(last) if last.is_chain() => buffers.extend(last.unchain()),
+            last => buffers.extend(last),
+        }
         buffers.insert(0, self);
         buffers
+    }
+
+    /// Takes over the buffers that `other` owns.
+    fn inherit_chain(&mut self, other: &mut Self) {
+        if other.is_chain() {
+            let earlier = self.take_attached();
+            for buffer in earlier.into_iter().chain(other.0.chained.drain(..)) {
+                self.0.add_to_chain(buffer);
+            }
+            self.0.attached = other.take_attached();
+        }
     }
 
     /// Makes the buffer read-only, so that several writes can use it at once.
@@ -293,6 +346,7 @@ impl Buffer {
             *byte = unsafe { self.as_raw().add(offset).read_volatile() };
         }
         safe.set_window(window);
+        safe.inherit_chain(self);
         mem::forget(mem::replace(self, safe));
     }
 
@@ -315,6 +369,7 @@ pub struct SharedBuffer(Arc<Buffer>);
 
 impl SharedBuffer {
     /// A read-only view of the buffer.
+    #[inline]
     pub fn as_buffer(&self) -> &Buffer {
         &self.0
     }

@@ -70,6 +70,7 @@ pub mod cns {
     pub const ALLOCATED_NAMESPACES: u8 = 0x10;
     pub const ALLOCATED_NAMESPACE: u8 = 0x11;
     pub const SET_ALLOCATED_NAMESPACES: u8 = 0x1a;
+    pub const COMMAND_SETS: u8 = 0x1c;
 }
 
 /// The actions of Zone Management Send.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::Error;
+use crate::{Error, command::status};
 
 macro_rules! fault_kinds {
     ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
@@ -128,6 +128,29 @@ fault_kinds! {
     /// A command fails with a status that allows a retry. `VALUE`, from 0 to 3, selects the delay
     /// before the retry.
     Busy = "busy",
+    /// An admin command is interrupted, once the host has enabled advanced retries. `VALUE` selects
+    /// the delay, as for `busy`.
+    AdminBusy = "admin_busy",
+    /// An admin command is delayed by `VALUE` milliseconds. Without a value, it never runs.
+    SlowAdmin = "slow_admin",
+    /// A command fails with Namespace Not Ready, and names no delay.
+    NotReady = "not_ready",
+    /// A command fails with the path status `VALUE`: 1 persistent loss, 2 inaccessible, 3 in
+    /// transition.
+    PathError = "path_error",
+    /// An I/O command makes the controller report a persistent internal error.
+    InternalError = "internal_error",
+    /// At an I/O command, the controller pauses all processing for `VALUE` milliseconds, as if
+    /// another port had activated firmware.
+    Pause = "pause",
+    /// After a reset, the drive refuses the host memory buffer and shadow doorbells.
+    RefuseAfterReset = "refuse_after_reset",
+    /// Zoned namespaces are inactive until the host selects the second combination of command sets.
+    CommandSets = "command_sets",
+    /// A namespace has a UUID, and no other identifier.
+    UuidOnly = "uuid_only",
+    /// After a reset, the namespaces have other identifiers.
+    NewIdentifiers = "new_identifiers",
     /// A read fails with a media error.
     ReadError = "read_error",
     /// A write fails with a write fault.
@@ -206,6 +229,11 @@ pub struct Fault {
 impl Fault {
     pub(crate) fn duration(&self) -> Duration {
         self.value.map_or(FOR_EVER, Duration::from_millis)
+    }
+
+    /// Command Interrupted, with the retry delay (CRD) that the value selects.
+    pub(crate) fn interrupted_status(&self) -> u16 {
+        status::COMMAND_INTERRUPTED | (self.value.unwrap_or(0).min(3) as u16) << 11
     }
 }
 

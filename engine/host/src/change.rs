@@ -92,6 +92,7 @@ impl Change {
 
     /// Makes a change that was prepared, or fails and leaves no part of it behind.
     pub fn apply(&mut self, host: &Host) -> Result<()> {
+        log::info!("applying: {self}");
         match self {
             Self::LoadDriver { driver, modules } => {
                 let before = loaded_modules(host);
@@ -122,6 +123,7 @@ impl Change {
     /// Undoes whatever part of the change is still in effect. A device is never detached from a
     /// driver other than the one that this change names.
     pub fn undo(&self, host: &Host) -> Result<()> {
+        log::info!("undoing: {self}");
         let with_device = |address: &PciAddress, undo: &dyn Fn(Function) -> Result<()>| {
             // A device that was unplugged took its settings with it.
             Function::find(host, *address).map_or(Ok(()), undo)

@@ -24,7 +24,10 @@ use rustix::{
 };
 use vroom_dma::{Context, Host};
 use vroom_error::Result;
-use vroom_nvme::{Health, KernelObserver};
+use vroom_nvme::{
+    Health, KernelObserver,
+    events::{Event, EventKind, EventLog},
+};
 use vroom_spec::AsyncEvent;
 
 use crate::kernel::{Disk, KernelView};
@@ -53,6 +56,7 @@ pub struct KernelWatch {
     subsystem: Option<String>,
     namespaces: Vec<WatchedNamespace>,
     seen: Mutex<Seen>,
+    events: EventLog,
 }
 
 struct WatchedNamespace {
@@ -95,6 +99,7 @@ impl KernelWatch {
             subsystem: view.subsystem.clone().filter(|_| !view.paths.is_empty()),
             namespaces,
             seen: Mutex::default(),
+            events: EventLog::default(),
         };
         watch.controllers = watch.controllers_now();
         watch.seen.lock().unwrap().paths = watch.paths_now();
@@ -142,7 +147,10 @@ impl KernelWatch {
     fn look(&self, seen: &mut Seen) {
         self.take_uevents(&mut seen.health);
         let paths = self.paths_now();
-        seen.health.path_changes += u64::from(paths != seen.paths);
+        if paths != seen.paths {
+            seen.health.path_changes += 1;
+            self.events.record(Event::new(EventKind::PathChange));
+        }
         seen.paths = paths;
         for (namespace, layout) in self.namespaces.iter().zip(&seen.layouts) {
             if *layout != self.layout_now(namespace) {
@@ -178,9 +186,13 @@ impl KernelWatch {
         if !value("DEVNAME=").is_some_and(is_ours) {
             return;
         }
-        health.resets += u64::from(value("NVME_EVENT=") == Some("connected"));
+        if value("NVME_EVENT=") == Some("connected") {
+            health.resets += 1;
+            self.events.record(Event::new(EventKind::Reset).because("the kernel has reset it"));
+        }
         if let Some(Ok(dword)) = value("NVME_AEN=0x").map(|hex| u32::from_str_radix(hex, 16)) {
             health.note_event(AsyncEvent(dword));
+            self.events.record(Event::reported(AsyncEvent(dword)));
         }
     }
 }
@@ -201,6 +213,10 @@ impl KernelObserver for KernelWatch {
         let mut seen = self.seen.lock().unwrap();
         self.look(&mut seen);
         seen.health.clone()
+    }
+
+    fn events(&self) -> EventLog {
+        self.events.clone()
     }
 
     fn forget_use(&self) {

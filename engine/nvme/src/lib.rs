@@ -6,12 +6,15 @@
 
 mod controller;
 mod data_pointer;
+pub mod events;
 mod inventory;
+mod metadata_handling;
 mod namespace;
 pub mod options;
 mod pi;
 mod queue;
 mod quirks;
+mod retry;
 mod ring;
 mod task;
 mod transport;
@@ -24,6 +27,9 @@ pub use inventory::{HostLimits, Inventory, NamespaceInfo, listed_ids};
 pub use namespace::{Direction, Namespace};
 pub use options::{Options, values::*};
 pub use pi::PiSettings;
-pub use queue::{Completion, Payload, QueuePair, Rejected, RejectedRequest, Request};
+pub use queue::{
+    Completion, Payload, QueuePair, QueueReport, QueueState, Rejected, RejectedRequest, Request,
+    SlotActivity, SlotReport,
+};
 pub use quirks::{Quirk, Quirks};
 pub use transport::{Data, Transport, if_supported};

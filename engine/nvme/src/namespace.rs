@@ -1,4 +1,7 @@
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    num::NonZeroU64,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use vroom_error::{Error, Rejection, Result};
 use vroom_spec::{
@@ -11,6 +14,7 @@ use vroom_spec::{
 
 use crate::{
     inventory::{Inventory, NamespaceInfo},
+    metadata_handling::HandlingTable,
     options::PiMode,
     pi::PiSettings,
     quirks::Quirk,
@@ -60,6 +64,18 @@ impl Direction {
 }
 
 /// A handle for I/O on a namespace. It allows either reading alone, or reading and writing.
+///
+/// ```
+/// let drive = vroom::Drive::open(&"emu,size=1m,lba=4k".parse()?)?;
+/// let namespace = drive.namespace()?;
+/// assert_eq!(namespace.blocks(), 256);
+/// assert_eq!(namespace.blocks_in(8192)?, 2);
+///
+/// // A real drive must be named here by its serial number, since writing destroys data.
+/// let durable = drive.writable_namespace(&[])?.with_durable_writes();
+/// drive.blocking(&durable)?.write(0, drive.allocate(4096)?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Namespace {
     pub(crate) controller: ControllerId,
@@ -90,7 +106,11 @@ pub struct Namespace {
     pub(crate) atomic_boundary: Option<AtomicBoundary>,
     pub(crate) metadata: Option<MetadataFormat>,
     pub(crate) pi: PiSettings,
-    pub(crate) zones: Option<ZoneFormat>,
+    pub(crate) handling: HandlingTable,
+    zones: Option<ZoneFormat>,
+    /// The distance between two zones, if there are any.
+    pub(crate) zone_blocks: Option<NonZeroU64>,
+    pub(crate) reads_across_zones: bool,
     pub(crate) max_append_blocks: u64,
     pub(crate) has_data_placement: bool,
 }
@@ -147,18 +167,21 @@ impl Namespace {
             atomic_boundary: info.identity.atomic_boundary(),
             metadata: info.metadata,
             pi: PiSettings::default(),
+            handling: HandlingTable::default(),
             zones: info.zones,
+            zone_blocks: info.zones.and_then(|zones| NonZeroU64::new(zones.zone_blocks)),
+            reads_across_zones: info.zones.is_none_or(|zones| zones.reads_across_zones),
             max_append_blocks: info.zones.map_or(0, |zones| {
                 let limit = zones.max_append_bytes.map_or(max_transfer_blocks, carried);
                 limit.min(max_transfer_blocks).min(zones.zone_blocks)
             }),
             has_data_placement: identity.has_data_placement(),
         };
-        Ok(namespace.with_fast_paths())
+        Ok(namespace.settled())
     }
 
-    /// Works out which reads and writes can take a fast path.
-    fn with_fast_paths(self) -> Self {
+    /// Works out all that follows from the other fields, so that no request has to.
+    fn settled(self) -> Self {
         let has_odd_zones = (self.zones)
             .is_some_and(|zones| !zones.reads_across_zones && !zones.zone_blocks.is_power_of_two());
         let blocks_if = |holds| if holds && !has_odd_zones { self.max_transfer_blocks } else { 0 };
@@ -173,6 +196,10 @@ impl Namespace {
             })
         });
         Self {
+            handling: self
+                .metadata
+                .map(|format| HandlingTable::new(format, self.pi))
+                .unwrap_or_default(),
             has_fast_writes: self.is_writable && self.zones.is_none(),
             max_plain_blocks: blocks_if(self.metadata.is_none()),
             max_tagged_blocks: blocks_if(tagged.is_some()),
@@ -182,13 +209,19 @@ impl Namespace {
     }
 
     pub(crate) fn writable(self) -> Self {
-        Self { is_writable: true, ..self }.with_fast_paths()
+        Self { is_writable: true, ..self }.settled()
     }
 
     /// The format of the blocks' metadata, if they have any. Sizes and offsets never include
     /// metadata.
     pub fn metadata(&self) -> Option<MetadataFormat> {
         self.metadata
+    }
+
+    /// The size of each block's metadata.
+    #[inline(always)]
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.metadata.map_or(0, |format| format.bytes)
     }
 
     /// What writes store in the protection information, and what reads check.
@@ -209,10 +242,11 @@ impl Namespace {
                 "leave the PI settings out, or format the namespace with --pi",
             ));
         }
-        Ok(Self { pi, ..self }.with_fast_paths())
+        Ok(Self { pi, ..self }.settled())
     }
 
     /// The zone layout, if the namespace is zoned.
+    #[inline]
     pub fn zones(&self) -> Option<ZoneFormat> {
         self.zones
     }
@@ -264,6 +298,7 @@ impl Namespace {
     }
 
     /// The most that one read or write command carries. Longer requests are split.
+    #[inline]
     pub fn max_transfer_bytes(&self) -> usize {
         (self.max_transfer_blocks << self.block_shift) as usize
     }

@@ -12,8 +12,10 @@ pub(crate) use self::values::*;
 pub struct Options {
     /// How long a buffer stays mapped, and so within the drive's reach.
     pub protection: Protection,
-    /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
+    /// How long an I/O command may take. Unless given, 30 s.
     pub timeout: Option<Duration>,
+    /// How long an admin command may take. Unless given, 60 s.
+    pub admin_timeout: Option<Duration>,
     /// The kind of data pointer. By default, an SGL if the drive supports it and it saves work, and
     /// otherwise PRPs.
     pub data_pointer: Option<DataPointer>,
@@ -27,7 +29,14 @@ impl Options {
     /// Refuses the choices that the kernel's driver makes by itself.
     pub(crate) fn ensure_kernel_can_honour(&self) -> Result<()> {
         // Every field is named, so that a new option cannot be ignored by accident.
-        let Self { protection: _, timeout: _, data_pointer, sq_memory, shadow_doorbells } = self;
+        let Self {
+            protection: _,
+            timeout: _,
+            admin_timeout: _,
+            data_pointer,
+            sq_memory,
+            shadow_doorbells,
+        } = self;
         let choices = [
             (data_pointer.is_some(), "the data pointer"),
             (*sq_memory != SqMemory::Host, "the memory of submission queues"),

@@ -107,13 +107,24 @@ impl SubmissionRing {
     }
 
     /// The IDs of the commands that the device has not been told of.
-    pub fn unannounced_ids(&self) -> Vec<u16> {
+    pub fn unannounced_ids(&self) -> impl Iterator<Item = u16> {
         let first = self.tail.index_of(self.announced);
         let entries = self.tail.entries();
         let count = (self.tail.index() + entries - first) % entries;
         // SAFETY: each entry is inside the ring, and the device only ever reads it.
         let id = |index| unsafe { &*self.tail.place_at(index) }.command_id();
-        (first..first + count).map(id).collect()
+        (first..first + count).map(id)
+    }
+
+    /// The entry that was pushed last.
+    ///
+    /// # Panics
+    /// If the doorbell has rung since.
+    pub fn last_pushed(&mut self) -> &mut SubmissionEntry {
+        assert_ne!(self.tail.place(), self.announced, "the device owns that entry");
+        let place = self.tail.place_at(self.tail.index() + self.tail.entries() - 1);
+        // SAFETY: the place is inside the ring, at an entry that the device does not own.
+        unsafe { &mut *place }
     }
 
     /// Appends an entry, which can still be changed until the doorbell rings.
@@ -264,15 +275,6 @@ impl CompletionRing {
         })
     }
 
-    /// Dwords 0 and 1 of the entry that was popped last. They are valid only until `acknowledge` is
-    /// called.
-    pub fn last_value(&self) -> u64 {
-        let place = self.head.place_at(self.head.index() + self.head.entries() - 1);
-        // SAFETY: the place is inside the ring, and atomics allow for the device's writes.
-        let qwords = unsafe { &*place };
-        qwords[0].load(Ordering::Relaxed)
-    }
-
     /// A number that changes whenever an entry is popped.
     pub fn progress(&self) -> u64 {
         self.head.index() as u64 | self.phase
@@ -284,18 +286,23 @@ impl CompletionRing {
         Some(Self::read(self.head.place(), self.phase)).filter(|&entry| is_new(entry))
     }
 
-    /// Steps over the entry that `peek` has returned.
+    /// Steps over the entry that `peek` has returned, and returns its dwords 0 and 1.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        if self.head.step_from(self.head.place()) {
+    pub fn advance(&mut self) -> u64 {
+        let place = self.head.place();
+        if self.head.step_from(place) {
             mem::swap(&mut self.phase, &mut self.next_phase);
         }
         // The rest of the entry and the command's data must not be read before the phase tag.
         read_barrier();
+        // The read is not atomic, so that the compiler drops it where the value is not used.
+        // SAFETY: the place is inside the ring, and the entry is ours until it is acknowledged.
+        unsafe { place.cast::<u64>().read() }
     }
 
-    pub fn pop(&mut self) -> Option<CompletionEntry> {
-        self.peek().inspect(|_| self.advance())
+    /// The next entry, with its dwords 0 and 1.
+    pub fn pop(&mut self) -> Option<(CompletionEntry, u64)> {
+        self.peek().map(|entry| (entry, self.advance()))
     }
 
     /// Gives the entries that were popped back to the device, and returns whether there were any.

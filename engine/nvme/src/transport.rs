@@ -24,6 +24,15 @@ impl<'a> Data<'a> {
         if bytes.is_empty() { Self::None } else { Self::ToDrive(bytes) }
     }
 
+    /// The same data, borrowed for one of several tries.
+    pub fn reborrow(&mut self) -> Data<'_> {
+        match self {
+            Self::None => Data::None,
+            Self::FromDrive(into) => Data::FromDrive(into),
+            Self::ToDrive(bytes) => Data::ToDrive(bytes),
+        }
+    }
+
     /// The bytes of the data, in either direction.
     pub fn bytes(&self) -> &[u8] {
         match self {
@@ -63,10 +72,11 @@ pub trait Transport {
     }
 }
 
-/// Turns an error status from the drive into `None`, and passes every other error on.
+/// Turns the drive's refusal into `None`, and passes every other error on. A drive that is still
+/// busy after all retries has not refused anything.
 pub fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Error::Command { .. }) => Ok(None),
+        Err(Error::Command { status, .. }) if !status.is_transient() => Ok(None),
         other => other.map(Some),
     }
 }

@@ -25,6 +25,25 @@ pub enum Opcode {
     ZoneAppend = 0x7d,
 }
 
+impl Opcode {
+    /// The commands that read or write blocks, and so have a block count, FUA and metadata.
+    pub const WITH_BLOCKS: [Self; 5] =
+        [Self::Read, Self::Write, Self::ZoneAppend, Self::Compare, Self::WriteZeroes];
+}
+
+/// Whether the drive reads a command's data. Bit 0 of every opcode says so (Base 2.1, section
+/// 4.1.1).
+#[inline]
+pub fn sends_data(opcode: u8) -> bool {
+    opcode & 0b01 != 0
+}
+
+/// Whether the drive writes a command's data. Bit 1 of every opcode says so.
+#[inline]
+pub fn receives_data(opcode: u8) -> bool {
+    opcode & 0b10 != 0
+}
+
 /// Dwords 10 and 11 of a Dataset Management command that deallocates one range.
 pub const DEALLOCATE_ONE_RANGE: u64 = 1 << 2 << 32;
 
@@ -115,6 +134,7 @@ pub enum Cns {
     ZonedNamespace = 0x0205,
     ZonedController = 0x0206,
     AllocatedNamespaces = 0x10,
+    CommandSets = 0x1c,
 }
 
 /// The namespace ID that stands for all namespaces.
@@ -134,6 +154,8 @@ pub struct Command {
     /// Whether we cannot tell how much data the command moves. The drive may then move more than
     /// the buffer holds.
     pub has_unknown_length: bool,
+    /// Whether the caller gets the drive's first answer, even if that asks for a retry.
+    pub is_sent_once: bool,
     /// Dwords 2 and 3.
     pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
@@ -277,6 +299,7 @@ impl CompletionEntry {
     }
 
     /// The ID of the submission queue that the command came from (SQID).
+    #[inline]
     pub fn queue_id(self) -> u16 {
         (self.0 >> 16) as u16
     }

@@ -16,6 +16,14 @@ impl AsyncEvent {
         (self.0 >> 16) as u8
     }
 
+    /// Whether the controller reports a persistent internal error, after which the host should
+    /// reset it.
+    pub fn asks_for_reset(self) -> bool {
+        const ERROR: u8 = 0;
+        const PERSISTENT_INTERNAL_ERROR: u8 = 3;
+        self.kind_and_detail() == (ERROR, PERSISTENT_INTERNAL_ERROR)
+    }
+
     /// Whether this event says that a namespace has changed.
     pub fn is_about_namespaces(self) -> bool {
         const NOTICE: u8 = 2;

@@ -67,6 +67,8 @@ impl Feature {
     pub const TIMESTAMP: Self = Self(0x0e);
     /// Host Behavior Support.
     pub const HOST_BEHAVIOR: Self = Self(0x16);
+    /// I/O Command Set Profile.
+    pub const COMMAND_SET_PROFILE: Self = Self(0x19);
 
     /// The common features that have a name, and whose whole value fits in dword 11.
     pub const NAMED: [(Self, &str); 4] = [

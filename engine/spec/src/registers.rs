@@ -35,6 +35,8 @@ pub mod csts {
     pub const SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
     /// An NVM subsystem reset has occurred (NSSRO). Writing a one clears the bit.
     pub const SUBSYSTEM_WAS_RESET: u32 = 1 << 4;
+    /// The controller has paused its processing of commands (PP), as during a firmware activation.
+    pub const PAUSED: u32 = 1 << 5;
     /// What a read returns when no device answers. Check for it first, because it has the ready bit
     /// set.
     pub const GONE: u32 = u32::MAX;

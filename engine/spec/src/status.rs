@@ -97,6 +97,17 @@ impl Status {
         self.field() & Self::DO_NOT_RETRY == 0
     }
 
+    /// Whether the drive says that its media or the namespace is not ready yet.
+    pub fn is_not_ready(self) -> bool {
+        matches!(self.code(), NAMESPACE_NOT_READY | ADMIN_MEDIA_NOT_READY)
+    }
+
+    /// Whether the drive asks for the command again later, and has found no fault with it.
+    pub fn is_transient(self) -> bool {
+        let is_busy = self.code() == COMMAND_INTERRUPTED || self.is_not_ready();
+        self.may_retry() && (is_busy || self.retry_delay() != 0)
+    }
+
     /// The status, in words.
     pub fn words(self) -> &'static str {
         match self.code() {

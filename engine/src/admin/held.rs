@@ -72,13 +72,8 @@ impl Transport for KernelRoute<'_> {
         timeout: Option<Duration>,
     ) -> Result<u32> {
         if let Some(mut sharer) = self.sharer.filter(|_| timeout.is_none()) {
-            let lent = match &mut data {
-                Data::None => Data::None,
-                Data::FromDrive(into) => Data::FromDrive(into),
-                Data::ToDrive(bytes) => Data::ToDrive(bytes),
-            };
             if let outcome @ (Ok(_) | Err(Error::Command { .. })) =
-                sharer.execute(command, lent, None)
+                sharer.execute(command, data.reborrow(), None)
             {
                 return outcome;
             }

@@ -113,6 +113,7 @@ impl Admin {
     /// the kernel. A drive that another process holds is read through that process, provided that
     /// the process [answers](Drive::answer) requests.
     pub fn open(target: &Target) -> Result<Self> {
+        crate::log_if_asked();
         if !target.device.is_emulated()
             && target.backend.explicit().is_none_or(|backend| backend == BackendKind::Kernel)
         {

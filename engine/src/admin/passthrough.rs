@@ -264,6 +264,7 @@ impl Admin {
             namespace_id,
             kept_memory: [0, 0],
             has_unknown_length: moved.is_none(),
+            is_sent_once: true,
             dwords_2_3,
             dwords,
         };

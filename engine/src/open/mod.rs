@@ -77,7 +77,10 @@ impl DriveSet {
     }
 
     fn open_anew(&mut self, target: &Target, namespace_id: Option<u32>) -> Result<Drive> {
-        let (mut controller, origin, claim) = self.start(target)?;
+        crate::log_if_asked();
+        log::info!("opening {}", target.device);
+        let (mut controller, origin, claim) = (self.start(target))
+            .inspect_err(|error| log::info!("cannot open {}: {error}", target.device))?;
         let claim = Arc::new(Mutex::new(claim));
         let shutdown = controller.shutdown.clone();
         controller.keep(ReleaseAtEnd { claim: claim.clone(), shutdown });

@@ -126,16 +126,32 @@ target_options! {
         clashes: |_, _| false,
     }
 
-    /// How long a command may take. Unless given, 30 s for I/O and 60 s for admin commands.
+    /// How long an I/O command may take. Unless given, 30 s.
     timeout: Option<Duration> {
         scope: Access,
         flag: "command-timeout" "TIME",
-        help: "How long a command may take before it is aborted",
+        help: "How long an I/O command may take before it is aborted",
         words: [],
-        default: "30s; 60s for admin commands",
+        default: "30s",
         text: (given_timeout, timeout_as_text),
         chosen: |drive, _| drive.controller.options.timeout.map(humantime::format_duration),
         clashes: |wanted, drive| wanted.is_some() && wanted != drive.controller.options.timeout,
+        driver: identity,
+    }
+
+    /// How long an admin command may take. Unless given, 60 s. On a drive that the kernel holds,
+    /// the kernel's own timeout applies.
+    admin_timeout: Option<Duration> {
+        scope: Access,
+        flag: "admin-timeout" "TIME",
+        help: "How long an admin command may take before the controller is reset",
+        words: [],
+        default: "60s",
+        text: (given_timeout, timeout_as_text),
+        chosen: |drive, _| drive.controller.options.admin_timeout.map(humantime::format_duration),
+        clashes: |wanted, drive| {
+            wanted.is_some() && wanted != drive.controller.options.admin_timeout
+        },
         driver: identity,
     }
 }

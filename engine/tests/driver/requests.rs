@@ -98,7 +98,7 @@ pub fn what_must_not_be_split_is_one_command_or_rejected(rig: &Rig) {
 
     let rejected = queue.submit(&namespace, write(&data), 0).unwrap_err();
     assert_eq!(rejected.reason, Rejection::TooLong { max_blocks: 64 });
-    assert!(rejected.request.payload.buffers()[0][..] == data[..]);
+    assert!(rejected.request.payload().buffers()[0][..] == data[..]);
     assert!(content(drive, &namespace, 0, 2 * most) == before);
 
     run(&mut queue, &namespace, write(&data[..most])).result.unwrap();

@@ -144,7 +144,9 @@ fn fault_23_host_memory_is_given_kept_across_resets_or_refused() {
 
 #[test]
 fn fault_24_all_dma_is_blocked() {
-    assert_eq!(refusal("fault=block_dma").to_string(), "Identify did not finish within 100 ms");
+    let admin_timeout = Some(Duration::from_millis(100));
+    let refusal = in_time(|| Drive::open(&Target { admin_timeout, ..target("fault=block_dma") }));
+    assert_eq!(refusal.err().unwrap().to_string(), "Identify did not finish within 100 ms");
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 mod bring_up;
 mod data_path;
+mod events;
 mod interrupts;
 mod lifetimes;
 mod model;
 mod protection;
 mod recovery;
+mod specification;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,6 +29,7 @@ fn target(settings: &str) -> Target {
     };
     Target {
         timeout: Some(Duration::from_millis(100)),
+        admin_timeout: Some(Duration::from_secs(2)),
         ..format!("emu,size=16m,{settings}").parse().unwrap()
     }
 }

@@ -60,7 +60,7 @@ impl Job {
         }
         queue.submit(namespace, request, index as u64).map_err(
             |RejectedRequest { reason, request }| {
-                if let Payload::Buffer(buffer) = request.payload {
+                if let (Payload::Buffer(buffer), _) = request.into_memory() {
                     *place = Some(buffer);
                 }
                 reason

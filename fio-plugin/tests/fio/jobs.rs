@@ -132,7 +132,7 @@ fn a_profile_gives_the_device_and_the_options_are_described() {
         assert_eq!(
             names.join(" "),
             "backend page_size completion data_pointer sq_memory shadow_doorbells pi_mode destroy \
-             vroom_profile command_timeout vroom_counts writefua pi_act pi_chk apptag apptag_mask \
+             vroom_profile command_timeout admin_timeout vroom_counts writefua pi_act pi_chk apptag apptag_mask \
              enable_interrupts enable_sgl zone_append initial_zone_reset"
         );
     });

@@ -14,15 +14,25 @@ use crate::{
 const MAX_REORDER_DELAY: Duration = Duration::from_micros(20);
 /// How much vroom's driver adds to a command ID each time that it reuses a slot.
 const ID_GENERATION: u16 = 1 << 12;
+/// The status code type of path errors.
+const PATH_STATUS: u16 = 0x300;
 
 impl Controller {
+    /// Whether the controller has paused its processing (CSTS.PP).
+    pub fn is_paused(&self) -> bool {
+        self.faults.has(Pause) && self.now() < *self.paused_until.lock().unwrap()
+    }
+
     pub fn complete_when_due(&self, queue_pair: &mut QueuePair, dma: &Dma) -> Result<(), DmaFault> {
         let now = self.now();
+        if self.is_paused() {
+            return Ok(());
+        }
         while queue_pair.has_commands() && self.is_working() {
             let command = queue_pair.fetch(dma)?;
             self.admit(queue_pair, dma, command, now);
         }
-        while queue_pair.can_post() && self.is_working() {
+        while queue_pair.can_post() && self.is_working() && !self.is_paused() {
             let schedule = &mut queue_pair.schedule;
             if let Some(command) = schedule.drafted.take() {
                 let status = self.status_of_io(queue_pair, dma, &command);
@@ -66,6 +76,11 @@ impl Controller {
         }
         self.namespaces_vanished.fetch_or(faults.strikes(VanishNamespace), Ordering::Relaxed);
 
+        self.has_internal_error.fetch_or(faults.strikes(InternalError), Ordering::Relaxed);
+        if let Some(pause) = faults.strike(Pause) {
+            *self.paused_until.lock().unwrap() = now + pause.duration();
+        }
+
         if faults.strikes(SpuriousInterrupt) {
             self.interrupt(queue_pair);
         }
@@ -105,11 +120,13 @@ impl Controller {
         let faults = &self.faults;
         self.use_host_memory(dma)?;
         let status = match faults.strike(Busy) {
-            Some(busy) if self.delays_retries.load(Ordering::Relaxed) => {
-                status::COMMAND_INTERRUPTED | (busy.value.unwrap_or(0).min(3) as u16) << 11
-            }
+            Some(busy) if self.delays_retries.load(Ordering::Relaxed) => busy.interrupted_status(),
             Some(_) => status::NAMESPACE_NOT_READY,
-            None => self.status_of_io(queue_pair, dma, command),
+            None if faults.strikes(NotReady) => status::NAMESPACE_NOT_READY,
+            None => match faults.strike(PathError) {
+                Some(error) => PATH_STATUS | error.value.unwrap_or(1).min(3) as u16,
+                None => self.status_of_io(queue_pair, dma, command),
+            },
         };
         if faults.strikes(StrayDma) {
             queue_pair.schedule.stray_address = Some(command.prp1());

@@ -1,5 +1,7 @@
 //! The data structures that Identify returns.
 
+use std::sync::atomic::Ordering;
+
 use crate::{
     FaultKind::*,
     codes::cns,
@@ -39,7 +41,9 @@ impl Controller {
             cns::NAMESPACE => {
                 valid_id()?;
                 // An inactive namespace is all zeroes.
-                if let Some(active) = self.namespace(id) {
+                if let Some(active) =
+                    self.namespace(id).filter(|active| self.is_command_set_selected(active))
+                {
                     self.describe_namespace(state, active, &mut page);
                 }
             }
@@ -54,11 +58,13 @@ impl Controller {
             cns::DESCRIPTORS => {
                 valid_id()?;
                 let namespace = self.namespace(id).ok_or(Failure::Status(INVALID_FIELD))?;
-                // Put an EUI-64 before the command set's descriptor, so that the host has to walk
-                // the list.
-                page.put(0, &[1, 8, 0, 0]);
-                page.put(4, &u64::from(id).to_be_bytes());
-                page.put(12, &[4, 1, 0, 0, if namespace.zones.is_some() { 2 } else { 0 }]);
+                // Put an identifier before the command set's descriptor, so that the host has to
+                // walk the list.
+                let (kind, bytes) = if self.faults.has(UuidOnly) { (3, 16) } else { (1, 8) };
+                page.put(0, &[kind, bytes, 0, 0]);
+                page.put(4, &self.identifier(namespace));
+                let command_set = if namespace.zones.is_some() { 2 } else { 0 };
+                page.put(4 + usize::from(bytes), &[4, 1, 0, 0, command_set]);
             }
             cns::SET_NAMESPACE => {
                 valid_id()?;
@@ -111,9 +117,32 @@ impl Controller {
                     self.describe_namespace(state, allocated, &mut page);
                 }
             }
+            cns::COMMAND_SETS => {
+                for (index, vector) in self.command_set_combinations().iter().enumerate() {
+                    page.put(8 * index, &vector.to_le_bytes());
+                }
+            }
             _ => return Err(Failure::Status(INVALID_FIELD)),
         }
         Ok(page.0)
+    }
+
+    /// The combinations of command sets that the host can select. Bit 0 is NVM, and bit 2 is zoned.
+    pub fn command_set_combinations(&self) -> &'static [u64] {
+        if self.faults.has(CommandSets) { &[0b001, 0b101] } else { &[0b101] }
+    }
+
+    /// Whether the selected combination has the namespace's command set.
+    fn is_command_set_selected(&self, namespace: &Namespace) -> bool {
+        let selected = self.command_set_profile.load(Ordering::Relaxed) as usize;
+        namespace.zones.is_none() || self.command_set_combinations()[selected] & 0b100 != 0
+    }
+
+    /// A namespace's EUI-64, or the start of its UUID.
+    fn identifier(&self, namespace: &Namespace) -> [u8; 8] {
+        let resets = self.resets.load(Ordering::Relaxed);
+        let generation = if self.faults.has(NewIdentifiers) { resets } else { 0 };
+        (u64::from(generation) << 32 | u64::from(namespace.id)).to_be_bytes()
     }
 
     fn describe_controller(&self, state: &AdminState, page: &mut Page) {
@@ -198,7 +227,9 @@ impl Controller {
         page.put(102, &[u8::from(self.config.placement_handles > 0)]); // The namespace's endurance group.
         page.put(32, &[REPORTS_FORMAT_PROGRESS | state.maintenance.format_percent_left()]);
         page.put(33, &[(!self.faults.has(DirtyTrim)).into()]); // Whether trimmed blocks are zeroes.
-        page.put(120, &u64::from(namespace.id).to_be_bytes());
+        if !self.faults.has(UuidOnly) {
+            page.put(120, &self.identifier(namespace));
+        }
         for (format, &(shift, metadata_bytes)) in namespace.formats[..shown].iter().enumerate() {
             page.put(128 + 4 * format, &metadata_bytes.to_le_bytes());
             page.put(130 + 4 * format, &[shift as u8]);

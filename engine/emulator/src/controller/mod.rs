@@ -25,7 +25,7 @@ mod zoned;
 use std::{
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -76,6 +76,12 @@ pub(crate) struct Controller {
     pub queue_pairs: Box<[Mutex<QueuePair>]>,
     halts: AtomicU8,
     pub namespaces_vanished: AtomicBool,
+    /// Whether a persistent internal error has yet to be reported.
+    pub has_internal_error: AtomicBool,
+    pub paused_until: Mutex<Duration>,
+    pub resets: AtomicU32,
+    /// The index of the combination of command sets that the host has selected.
+    pub command_set_profile: AtomicU32,
     pub caches_writes: AtomicBool,
     /// Whether the host has said that it honours retry delays.
     pub delays_retries: AtomicBool,
@@ -129,6 +135,10 @@ impl Controller {
                 .collect(),
             halts: (Halt::NoBusMaster as u8 | blocked).into(),
             namespaces_vanished: false.into(),
+            has_internal_error: false.into(),
+            paused_until: Mutex::default(),
+            resets: 0.into(),
+            command_set_profile: 0.into(),
             caches_writes: true.into(),
             delays_retries: false.into(),
             host_memory: Mutex::default(),

@@ -1,6 +1,6 @@
 //! The controller's registers: enabling, resetting, shutting down, and the doorbells.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use crate::{
     FaultKind::{self, *},
@@ -148,6 +148,7 @@ impl Controller {
                     | u32::from(self.is(Halt::Fatal)) << 1
                     | u32::from(is_shutting_down) << 2
                     | u32::from(control.shut_down) << 3
+                    | u32::from(self.is_paused()) << 5
             }
             AQA..=ACQ_HIGH => control.admin_queue[(offset - AQA) / 4],
             CMBLOC | CMBSZ => self.cmb.layout()[(offset - CMBLOC) / 4],
@@ -226,6 +227,9 @@ impl Controller {
                 if control.is_inherited || self.has_io_queues() {
                     self.record_violation("normal shutdown with queues left".into());
                 }
+                if !self.host_memory.lock().unwrap().is_empty() {
+                    self.record_violation("normal shutdown with the host memory buffer on".into());
+                }
                 self.begin(control, Transition::ShutDown, SlowShutdown);
             }
             _ => {}
@@ -281,6 +285,8 @@ impl Controller {
         self.queue_pairs.iter().for_each(|queue_pair| queue_pair.lock().unwrap().reset());
         self.reset_admin_state();
         self.set(Halt::Fatal, false);
+        self.resets.fetch_add(1, Ordering::Relaxed);
+        self.has_internal_error.store(false, Ordering::Relaxed);
         control.ready = false;
         control.shut_down = false;
         control.is_inherited = false;
@@ -290,6 +296,11 @@ impl Controller {
                 let _ = namespace.format(shift, namespace.layout());
             }
         }
+    }
+
+    /// Whether the drive now refuses the memory that it had before a reset.
+    pub fn refuses_after_reset(&self) -> bool {
+        self.faults.has(RefuseAfterReset) && self.resets.load(Ordering::Relaxed) > 0
     }
 
     /// A PCI function level reset.

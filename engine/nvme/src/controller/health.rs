@@ -3,6 +3,8 @@ use std::sync::{Arc, Mutex};
 use vroom_error::Error;
 use vroom_spec::AsyncEvent;
 
+use crate::events::{Event, EventCursor, EventKind, EventLog, Events};
+
 const MAX_KEPT_EVENTS: usize = 32;
 
 /// What has happened to a controller since it was opened.
@@ -24,6 +26,8 @@ pub struct Health {
     pub events: Vec<AsyncEvent>,
     /// The size of the host memory buffer, which is set up along with the first I/O queue.
     pub host_memory_bytes: u64,
+    /// The settings that it had before a reset, and has refused since. I/O goes on without them.
+    pub lost_settings: Vec<String>,
     /// Why the driver has given up on the controller, if it has.
     pub failure: Option<String>,
 }
@@ -41,16 +45,30 @@ impl Health {
 
 /// A handle to the outcome of a drive's shutdown. Holding it does not keep the drive open.
 #[derive(Clone, Debug, Default)]
-pub struct Shutdown(pub(super) Arc<Mutex<Option<Error>>>);
+pub struct Shutdown {
+    failure: Arc<Mutex<Option<Error>>>,
+    pub(crate) events: EventLog,
+}
 
 impl Shutdown {
-    /// Records a failure in closing the drive, unless there has been one already.
+    pub(crate) fn recording_to(events: EventLog) -> Self {
+        Self { failure: Arc::default(), events }
+    }
+
+    /// Records a failure in closing the drive. Only the first is kept for
+    /// [`take_failure`](Self::take_failure).
     pub fn report(&self, failure: Error) {
-        self.0.lock().unwrap().get_or_insert(failure);
+        self.events.record(Event::new(EventKind::ShutdownFailure).because(&failure));
+        self.failure.lock().unwrap().get_or_insert(failure);
     }
 
     /// Takes the error of a failed shutdown, so that later calls return `None`.
     pub fn take_failure(&self) -> Option<Error> {
-        self.0.lock().unwrap().take()
+        self.failure.lock().unwrap().take()
+    }
+
+    /// The drive's events from `cursor` on, whether or not it is still open.
+    pub fn events_since(&self, cursor: EventCursor) -> Events {
+        self.events.since(cursor)
     }
 }

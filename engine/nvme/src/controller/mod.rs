@@ -32,6 +32,7 @@ pub(crate) use self::{
 };
 use crate::{
     data_pointer::Policy,
+    events::{EventKind, EventLog},
     inventory::Inventory,
     namespace::{ControllerId, Namespace},
     options::{DataPointer, Options, ShadowDoorbells},
@@ -65,7 +66,6 @@ pub struct Controller {
     /// The address space of rings and of PRP and SGL lists, which stay mapped all the time.
     pub(crate) ring_domain: Domain,
     pub(crate) data_pointers: Policy,
-    pub(crate) stray_completions: AtomicU64,
     free_queue_ids: Arc<Mutex<Vec<u16>>>,
     link: Link,
     /// The values given to `keep`. This field is dropped last, when no command is in flight.
@@ -84,14 +84,11 @@ impl Controller {
         domain.ensure_supports(options.protection)?;
         let link = PciLink::start(device, quirks, &domain, options)?;
         let session = link.session.lock();
-        let (inventory, shutdown) = (session.inventory.clone(), session.admin.shutdown.clone());
+        let inventory = session.inventory.clone();
         drop(session);
         let sgl_alignment = inventory.controller.sgl_alignment().filter(|_| !quirks.forbids_sgl());
         let data_pointers = Policy::new(options.data_pointer, sgl_alignment)?;
-        let epoch = link.epoch.clone();
-        let controller =
-            Self::new(Link::Pci(link.into()), inventory, data_pointers, domain, options);
-        Ok(Self { epoch, shutdown, ..controller })
+        Ok(Self::new(Link::Pci(link.into()), inventory, data_pointers, domain, options))
     }
 
     /// Uses a controller through the kernel's driver. `domain` must allocate from `memory`.
@@ -106,9 +103,7 @@ impl Controller {
         let link = KernelLink::new(device, memory, options)?;
         let inventory = link.read_inventory(quirks)?;
         let data_pointers = Policy::new(Some(DataPointer::Sgl), Some(4))?;
-        let shutdown = link.shutdown.clone();
-        let controller = Self::new(Link::Kernel(link), inventory, data_pointers, domain, options);
-        Ok(Self { shutdown, ..controller })
+        Ok(Self::new(Link::Kernel(link), inventory, data_pointers, domain, options))
     }
 
     fn new(
@@ -118,21 +113,31 @@ impl Controller {
         domain: Domain,
         options: &Options,
     ) -> Self {
-        let queue_pairs = match &link {
-            Link::Pci(link) => link.queue_pairs,
-            Link::Kernel(_) => KERNEL_QUEUE_PAIRS,
+        let (queue_pairs, epoch, shutdown) = match &link {
+            Link::Pci(link) => {
+                (link.queue_pairs, link.epoch.clone(), link.session.lock().admin.shutdown.clone())
+            }
+            Link::Kernel(link) => (KERNEL_QUEUE_PAIRS, Arc::default(), link.shutdown.clone()),
         };
+        let identity = &inventory.controller;
+        log::info!(
+            "{} is open: {}, serial {}, firmware {}; namespaces: {}; queue pairs: {queue_pairs}",
+            shutdown.events,
+            identity.model(),
+            identity.serial(),
+            identity.firmware(),
+            inventory.namespaces.len(),
+        );
         Self {
             domain: domain.for_buffers(options.protection),
             inventory,
             options: *options,
             queue_pairs,
-            shutdown: Shutdown::default(),
+            shutdown,
             id: ControllerId::new(),
-            epoch: Arc::default(),
+            epoch,
             ring_domain: domain,
             data_pointers,
-            stray_completions: 0.into(),
             free_queue_ids: Arc::new(Mutex::new((1..=queue_pairs as u16).rev().collect())),
             link,
             kept: Vec::new(),
@@ -146,6 +151,10 @@ impl Controller {
 
     pub(crate) fn pci(&self) -> Option<&PciLink> {
         if let Link::Pci(link) = &self.link { Some(link) } else { None }
+    }
+
+    pub(crate) fn events(&self) -> &EventLog {
+        &self.shutdown.events
     }
 
     pub(crate) fn io_timeout(&self) -> Duration {
@@ -250,7 +259,7 @@ impl Controller {
             Link::Pci(link) => link.health(),
             Link::Kernel(link) => link.device.observer.health(),
         };
-        Health { stray_completions: self.stray_completions.load(Ordering::Relaxed), ..health }
+        Health { stray_completions: self.events().counts()[EventKind::StrayCompletion], ..health }
     }
 
     /// Runs one passthrough I/O command. On our own driver, the data goes through separate memory,

@@ -8,7 +8,10 @@ use std::slice;
 
 use vroom_dma::Buffer;
 use vroom_error::{Error, Result};
-use vroom_spec::command::{SubmissionEntry, USES_SGL, sgl_data_block};
+use vroom_spec::{
+    PAGE_BYTES,
+    command::{SubmissionEntry, USES_SGL, sgl_data_block},
+};
 
 pub use self::segments::{Position, Segments};
 use crate::options::DataPointer;
@@ -81,6 +84,34 @@ impl Policy {
         self.describe(entry, whole, list);
     }
 
+    /// Like [`describe`](Self::describe), and quick if the memory is one aligned piece.
+    #[inline(always)]
+    pub fn describe_part(
+        &self,
+        entry: &mut SubmissionEntry,
+        segments: Segments,
+        list: &mut Buffer,
+    ) {
+        let bytes = segments.bytes;
+        if let Some(address) = segments.single_address().filter(|address| address.is_multiple_of(4))
+        {
+            if bytes >= self.sgl_from_bytes {
+                entry.header |= USES_SGL;
+                entry.data_pointer = sgl_data_block(address, bytes);
+                return;
+            }
+            let pages = (address as usize % PAGE_BYTES + bytes - 1) / PAGE_BYTES;
+            if pages <= prp::ENTRIES_PER_PAGE {
+                let second =
+                    if pages == 0 { 0 } else { prp::name_consecutive(address, pages, list) };
+                entry.data_pointer = [address, second];
+                return;
+            }
+        }
+        rarely();
+        self.describe(entry, segments.clone(), list);
+    }
+
     /// How many bytes from the start of `segments` one command can describe.
     pub fn reach(&self, segments: Segments) -> usize {
         match self.prp_reach(&segments) {
@@ -108,6 +139,7 @@ impl Policy {
             entry.header |= USES_SGL;
             entry.data_pointer = sgl::describe(segments, list);
         } else {
+            entry.header &= !USES_SGL;
             entry.data_pointer = prp::describe(segments, bytes, list);
         }
     }

@@ -23,6 +23,12 @@ pub struct Position {
 }
 
 impl Position {
+    /// Like `advance`, for a list of one buffer.
+    #[inline(always)]
+    pub fn advance_within_buffer(&mut self, bytes: usize) {
+        self.offset += bytes;
+    }
+
     pub fn advance(&mut self, buffers: &[Buffer], bytes: usize) {
         self.offset += bytes;
         while let Some(buffer) =
@@ -43,8 +49,18 @@ pub struct Segments<'a> {
 }
 
 impl<'a> Segments<'a> {
+    #[inline(always)]
     pub fn new(buffers: &'a [Buffer], position: Position, bytes: usize) -> Self {
         Self { buffers, position, bytes }
+    }
+
+    /// The range's address, if it lies within one buffer that has no gap.
+    #[inline(always)]
+    pub fn single_address(&self) -> Option<Iova> {
+        let Position { index, offset } = self.position;
+        let buffer = self.buffers.get(index)?;
+        (offset + self.bytes <= buffer.len() && buffer.is_contiguous())
+            .then(|| buffer.iova() + offset as u64)
     }
 }
 

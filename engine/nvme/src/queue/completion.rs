@@ -5,6 +5,18 @@ use vroom_error::{Error, Result};
 use vroom_spec::Status;
 
 /// A finished request.
+///
+/// ```
+/// let drive = vroom::Drive::open(&"emu,fault=read_error".parse()?)?;
+/// let mut queue = drive.queue_pair(1)?;
+/// queue.submit_read(&drive.namespace()?, 0, drive.allocate(512)?, 0)?;
+///
+/// // The buffer comes back even from a request that has failed.
+/// let done = queue.wait();
+/// assert_eq!(done.result.unwrap_err().words(), "unrecovered read error");
+/// assert!(done.buffer.is_some());
+/// # Ok::<(), vroom::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the request may have failed"]
 pub struct Completion {
@@ -26,9 +38,13 @@ pub struct Completion {
 }
 
 impl Completion {
+    pub(super) const EMPTY: Self =
+        Self { tag: 0, buffer: None, result: Ok(()), retries: 0, value: 0 };
+
+    /// Replaces a completion whose buffer was taken. Forgetting it spares us the code to drop one.
     #[inline(always)]
-    pub(super) fn success(tag: u64, buffer: Option<Buffer>) -> Self {
-        Self { tag, buffer, result: Ok(()), retries: 0, value: 0 }
+    pub(super) fn set(&mut self, next: Self) {
+        std::mem::forget(std::mem::replace(self, next));
     }
 
     #[inline(always)]
@@ -41,6 +57,15 @@ impl Completion {
         self.result.map_err(|status| Error::Command { what: "the request".into(), status })?;
         let single = self.buffer.filter(|buffer| !buffer.is_chain());
         single.ok_or_else(|| Error::malformed("the request had no single buffer"))
+    }
+
+    /// Takes out the request's buffer for [metadata](super::Request::with_metadata), and leaves
+    /// those of its data. Unlike [`into_buffers`](Self::into_buffers), this does not allocate.
+    ///
+    /// A shared buffer does not come back, so after such a write `buffer` itself is the metadata.
+    #[inline]
+    pub fn take_metadata(&mut self) -> Option<Buffer> {
+        self.buffer.as_mut()?.take_attached()
     }
 
     /// All of the request's buffers in order, whether or not it succeeded. A buffer for

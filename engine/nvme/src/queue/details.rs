@@ -1,38 +1,55 @@
-//! The state that only the slow path needs. It is kept apart so that a slot fits in a cache line.
+//! The state that a plain command does not need. It is kept apart so that a slot fits in a cache
+//! line.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use vroom_dma::Buffer;
 use vroom_spec::Status;
 
 use super::{
-    metadata::RequestMemory,
+    command::{ExtraFields, IoCommand, Traits},
+    metadata::{MetadataPlan, RequestMemory},
     mismatch::Search,
     request::Payload,
-    slot::IoCommand,
     split::{Part, Split},
 };
-use crate::data_pointer::Policy;
 
-/// The slow path's state for one slot.
+/// The further state of one slot. A field that names one of the [`Traits`] is valid only while the
+/// slot's command has that, so no other request has to clear it.
 #[derive(Default)]
 pub struct SlotDetails {
-    pub command: CommandDetails,
-    pub request: RequestDetails,
+    /// With `EXTRA_FIELDS`.
+    pub extra: ExtraFields,
+    /// With `PART`: which part of which request the slot's command is.
+    pub part: Part,
+    /// With `PART`: how far the slot's own request has come.
+    pub split: Split,
+    /// With `HELD`, for a request that involves metadata.
+    pub metadata_plan: MetadataPlan,
+    /// With `HELD`.
+    pub payload: Payload,
+    /// With `HELD`: the program's buffer for metadata.
+    pub metadata: Option<Buffer>,
     /// The buffer through which a payload is copied if the drive cannot use it directly. It stays
-    /// for the slot's next request, because freeing it in `poll` could wait for the allocator's
-    /// lock.
+    /// for the slot's next request, which then need not allocate.
     pub bounce: Option<Buffer>,
-    /// The buffer in which the drive reads or writes separate metadata. Like `bounce`, it stays for
-    /// the next request.
+    /// The buffer in which the drive finds separate metadata, unless it uses the program's own. Like
+    /// `bounce`, it stays for the next request.
     pub staged_metadata: Option<Buffer>,
+    /// When the watchdog first saw the slot's command.
+    pub watched_since: Duration,
+    /// Cleared when the slot's command ends.
+    pub tries: Tries,
+    /// How many retries the commands of the slot's own request have had. Cleared when that ends.
+    pub request_retries: u8,
+    /// A controller that could not be stopped has one of the request's commands, and may still use
+    /// its memory.
+    pub is_exposed: bool,
 }
 
+/// What has gone wrong with a command so far.
 #[derive(Default)]
-pub struct CommandDetails {
-    /// Which part of which request this command is. It is `None` if the command took a fast path.
-    pub part: Option<Part>,
-    pub watched_since: Duration,
+pub struct Tries {
     pub retries: u8,
     pub timeouts: u8,
     /// When the command is due to be sent again. Until then its slot is idle, but not free.
@@ -42,60 +59,66 @@ pub struct CommandDetails {
     pub search: Option<Search>,
 }
 
-#[derive(Default)]
-pub struct RequestDetails {
-    pub split: Option<Split>,
-    pub payload: Payload,
-    /// The program's buffer for metadata.
-    pub metadata: Option<Buffer>,
-    /// Dwords 0 and 1 of the request's latest completion.
-    pub value: u64,
-    /// How many retries the request's commands have had in total.
-    pub retries: u8,
-    /// A controller that could not be stopped has one of the request's commands, and may still use
-    /// its memory.
-    pub is_exposed: bool,
-}
-
 impl SlotDetails {
-    /// The next command of this slot's request. There is none once all are sent or one has failed.
-    pub fn take_part(&mut self, owner: usize, policy: &Policy) -> Option<(IoCommand, Part)> {
-        let split =
-            self.request.split.as_mut().filter(|split| !split.is_sent() && split.result.is_ok())?;
-        let buffers =
-            if split.is_bounced { self.bounce.as_slice() } else { self.request.payload.buffers() };
-        Some(split.take_part(owner, buffers, policy))
+    #[inline(always)]
+    pub fn hold(&mut self, payload: Payload, metadata: Option<Buffer>) {
+        // A free slot holds nothing; forgetting that spares us the code to drop it.
+        mem::forget(mem::replace(&mut self.payload, payload));
+        mem::forget(mem::replace(&mut self.metadata, metadata));
     }
 
-    /// The buffers that hold the data and the metadata of this slot's request.
-    #[inline]
-    pub fn memory(&mut self, is_bounced: bool) -> RequestMemory<'_> {
-        RequestMemory {
-            payload: &mut self.request.payload,
-            metadata: &mut self.request.metadata,
-            bounce: &mut self.bounce,
-            staged_metadata: &mut self.staged_metadata,
-            is_bounced,
+    /// The buffers in which the drive finds the data of a request that is held here.
+    #[inline(always)]
+    pub fn data(&self, traits: Traits) -> &[Buffer] {
+        if traits.contains(Traits::BOUNCED) {
+            self.bounce.as_slice()
+        } else {
+            self.payload.buffers()
         }
+    }
+
+    /// The same buffers, except for a shared one.
+    #[inline(always)]
+    pub fn owned_data(&mut self, traits: Traits) -> &mut [Buffer] {
+        if traits.contains(Traits::BOUNCED) {
+            self.bounce.as_mut_slice()
+        } else {
+            self.payload.owned_buffers()
+        }
+    }
+
+    #[inline(always)]
+    fn plan_and_memory(&mut self, traits: Traits) -> (&MetadataPlan, RequestMemory<'_>) {
+        let memory = RequestMemory {
+            payload: &mut self.payload,
+            own_metadata: self.metadata.as_deref_mut(),
+            bounce: self.bounce.as_deref_mut().filter(|_| traits.contains(Traits::BOUNCED)),
+            staged_metadata: self.staged_metadata.as_deref_mut().unwrap_or_default(),
+        };
+        (&self.metadata_plan, memory)
+    }
+
+    /// Prepares the metadata on the host, before the request's first command. It fails if the
+    /// program's own protection information is wrong.
+    pub fn begin_metadata(&mut self, command: IoCommand) -> Result<(), Status> {
+        let (plan, memory) = self.plan_and_memory(command.traits());
+        plan.begin(memory, command.receives_data())
     }
 
     /// Checks the metadata of a finished request on the host. Returns `result`, or the mismatch
     /// that the check has found.
-    pub fn finish_metadata(&mut self, result: Result<(), Status>) -> Result<(), Status> {
-        let Some(split) = &self.request.split else { return result };
-        let is_bounced = split.is_bounced;
-        let is_read = split.operation.receives_data();
-        match (split.metadata, result) {
-            (Some(_), _) if self.request.is_exposed => {
-                // The drive may still use the staged metadata, so that memory must never be freed.
-                std::mem::forget(self.staged_metadata.take());
-                result
-            }
-            (Some(plan), Ok(())) if is_read => plan.end_read(self.memory(is_bounced)),
-            (Some(plan), Err(status))
+    pub fn finish_metadata(
+        &mut self,
+        command: IoCommand,
+        result: Result<(), Status>,
+    ) -> Result<(), Status> {
+        let (plan, memory) = self.plan_and_memory(command.traits());
+        match result {
+            Ok(()) if command.receives_data() => plan.end_read(memory),
+            Err(status)
                 if plan.has_own_pi && status.mismatch().is_some() && status.block().is_none() =>
             {
-                Err(plan.locate(self.memory(is_bounced), status))
+                Err(plan.locate(memory, status))
             }
             _ => result,
         }

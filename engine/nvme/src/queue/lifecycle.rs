@@ -1,17 +1,26 @@
 //! Creating a queue pair, and deleting it so that the device has stopped using its memory before
 //! that is freed.
 
-use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
+use std::{
+    collections::VecDeque,
+    mem,
+    ops::Range,
+    panic::{self, AssertUnwindSafe},
+    sync::Arc,
+    thread,
+};
 
 use vroom_dma::{Iova, Lender, protection::MappingCosts};
 use vroom_error::{Error, Result};
 use vroom_spec::PAGE_BYTES;
 
 use super::{
-    Completion, NEVER, QueuePair,
-    slot::{MAX_SLOTS, NO_SLOT, Slot},
+    Completion, QueuePair, QueueState,
+    slot::{MAX_SLOTS, Slot, Slots},
+    state::{Gates, NEVER},
     wait::Sleeper,
     watchdog::Watchdog,
+    zone_order::ZoneOrder,
 };
 use crate::{
     controller::Controller,
@@ -42,7 +51,6 @@ impl QueuePair {
             ));
         }
         let mut queue = Self::allocate(controller, depth, limit.min(depth + SPARE_SLOTS), mode)?;
-        queue.set_unclean_entries(0);
         queue.epoch = controller.create_queues(&queue.connection, &mut queue.rings)?;
         Ok(queue)
     }
@@ -61,36 +69,28 @@ impl QueuePair {
             listener.map(|listener| Sleeper::new(listener, mode).map(Box::new)).transpose()?;
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
-        let after = |index| Some(index + 1).filter(|next| ![depth, slots].contains(next));
-        let slot =
-            |(index, list)| Slot::new(id.number, index, after(index).unwrap_or(NO_SLOT), list);
         #[allow(unsafe_code)]
         // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
         let lender = unsafe { domain.lender(controller.options.protection, depth) }?;
+        let domain_number = controller.domain.id().number();
+        let key = if lender.is_some() { NEVER } else { controller.id.with_domain(domain_number) };
         Ok(Self {
+            gates: Gates::new(key, rings.entries()),
             rings,
-            slots: lists.into_iter().enumerate().map(slot).collect(),
-            first_free: 0,
-            in_flight: 0,
+            slots: Slots::new(id.number, depth, lists),
             watchdog: Watchdog::new(controller.io_timeout()),
             data_pointers: controller.data_pointers,
-            fast_submit_key: NEVER,
-            tagged_submit_key: NEVER,
-            zone_order: Default::default(),
-            unclean_entries: 0,
-            fast_poll_epoch: NEVER,
             epoch: NEVER,
             controller_epoch: controller.epoch.clone(),
+            state: QueueState::Running,
             details: (0..slots).map(|_| Default::default()).collect(),
-            depth,
-            first_spare: if slots > depth { depth } else { NO_SLOT },
+            zone_order: ZoneOrder::new(depth),
+            controller_id: controller.id,
+            domain_number,
             needs_ring: false,
-            needs_session: false,
-            is_being_created: false,
-            to_resend: Vec::new(),
+            to_resend: Vec::with_capacity(slots),
             finished: VecDeque::with_capacity(depth),
-            failure: None,
-            outgoing: Completion::success(0, None),
+            outgoing: Completion::EMPTY,
             lender,
             sleeper,
             connection,
@@ -111,7 +111,7 @@ impl QueuePair {
         self.rings
             .memory()
             .into_iter()
-            .chain(self.slots[..self.depth].iter().map(list))
+            .chain(self.slots.all()[..self.depth()].iter().map(list))
             .filter(|range| !range.is_empty())
             .collect()
     }
@@ -121,25 +121,39 @@ impl QueuePair {
     pub fn mapping_costs(&self) -> Option<MappingCosts> {
         self.lender.as_ref().map(Lender::costs)
     }
-}
 
-impl Drop for QueuePair {
-    fn drop(&mut self) {
+    /// Returns whether the controller has provably stopped using the queue's memory.
+    fn drain_and_delete(&mut self) -> bool {
         // Deleting a queue aborts its commands, which could leave a write half done.
-        while self.in_flight > 0 {
+        while self.in_flight() > 0 {
             drop(self.wait());
         }
-        let Some(link) = self.controller.pci() else { return };
+        let Some(link) = self.controller.pci() else { return true };
         let id = self.id.number;
-        if self.is_being_created
+        if self.state == QueueState::Rebuilding
             && let Some(Ok(epoch)) = link.session.lock().take_created(id)
         {
             self.epoch = epoch;
         }
         link.delete_queues(self.epoch, id, &mut self.rings);
-        if link.is_out_of_control() {
+        !link.is_out_of_control()
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // Unwinding from here would drop the fields, and so free memory that is still in flight.
+        let has_stopped = panic::catch_unwind(AssertUnwindSafe(|| self.drain_and_delete()));
+        if !matches!(has_stopped, Ok(true)) {
             self.rings.leak();
             mem::forget(mem::take(&mut self.slots));
+        }
+        if let Err(panic) = has_stopped {
+            mem::forget(mem::take(&mut self.details));
+            mem::forget(self.lender.take());
+            if !thread::panicking() {
+                panic::resume_unwind(panic);
+            }
         }
     }
 }

@@ -6,10 +6,10 @@
 
 use vroom_spec::{Status, command::Opcode};
 
-use super::QueuePair;
-
-/// The bits of dword 12 that hold the block count minus one.
-const NLB: u64 = 0xffff;
+use super::{
+    QueuePair,
+    command::{IoCommand, NLB, Traits},
+};
 
 /// A bisection over the number of blocks in a read.
 #[derive(Clone, Copy)]
@@ -29,6 +29,11 @@ impl Search {
         self.good.midpoint(self.bad)
     }
 
+    /// Gives the command its original length back.
+    pub fn restore(&self, command: &mut IoCommand) {
+        command.dword_12 = command.dword_12 & !NLB | (self.blocks - 1);
+    }
+
     /// How many of the original command's `bytes` the next try transfers.
     pub fn share_of(&self, bytes: usize) -> usize {
         bytes / self.blocks as usize * self.next_blocks() as usize
@@ -44,12 +49,12 @@ impl QueuePair {
         result: Result<(), Status>,
     ) -> Option<Result<(), Status>> {
         let mismatch = result.err().filter(|status| status.mismatch().is_some());
-        let may_resend = self.may_resend(index);
         let command = &mut self.slots[index].command;
-        let search = &mut self.details[index].command.search;
+        let may_resend = !command.traits().contains(Traits::SENT_ONCE);
+        let search = &mut self.details[index].tries.search;
         let blocks = (command.dword_12 & NLB) + 1;
         let next = match (*search, mismatch) {
-            (None, Some(status)) if may_resend && command.opcode() == Opcode::Read as u8 => {
+            (None, Some(status)) if may_resend && command.is(Opcode::Read) => {
                 Search { blocks, good: 0, bad: blocks + u64::from(blocks > 1), status }
             }
             (None, _) => return Some(result),

@@ -1,25 +1,29 @@
-//! I/O queue pairs. This file is the fast path: all that a plain read or write goes through.
+//! I/O queue pairs. This file has all that a plain read or write goes through.
 
-mod checks;
+mod command;
 mod completion;
 mod details;
-mod lent;
+mod finish;
 mod lifecycle;
+mod memory;
 mod metadata;
 mod mismatch;
 mod parts;
+mod plan;
 mod recovery;
+mod report;
 mod request;
+mod send;
 mod slot;
 mod split;
-mod tagged;
+mod state;
+mod submit;
 mod wait;
 mod watchdog;
 mod zone_order;
 
 use std::{
     collections::VecDeque,
-    mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -27,86 +31,85 @@ use std::{
 };
 
 use vroom_dma::{Buffer, Lender};
-use vroom_spec::{Lba, Status, command::SubmissionEntry};
+use vroom_spec::{Lba, command::SubmissionEntry};
 
 use self::{
+    command::{ExtraFields, IoCommand, Traits},
     details::SlotDetails,
-    slot::{Slot, Transfer},
+    finish::Finished,
+    slot::Slots,
+    state::Gates,
     wait::Sleeper,
     watchdog::Watchdog,
     zone_order::ZoneOrder,
 };
 use crate::{
     controller::{Connection, Controller, QueueId},
-    data_pointer::Policy,
-    namespace::{Direction, Namespace},
+    data_pointer::{Policy, rarely},
+    namespace::{ControllerId, Direction, Namespace},
     ring::Rings,
 };
 
 pub use self::{
     completion::Completion,
+    report::{QueueReport, SlotActivity, SlotReport},
     request::{Payload, Rejected, RejectedRequest, Request},
+    state::QueueState,
 };
-
-/// A value that no real submit key or epoch has. Storing it closes the fast path.
-const NEVER: u64 = u64::MAX;
 
 /// A submission queue and a completion queue, for one thread at a time.
 ///
 /// Submit any number of requests, [`ring`](Self::ring) once, then [`poll`](Self::poll). Requests
-/// complete in any order, each exactly once, whatever the drive does. For a plain read or write,
-/// none of these calls locks, allocates or enters the kernel. Dropping the queue waits for what is
-/// in flight.
+/// complete in any order, each exactly once, whatever the drive does. Once the queue is warm, none
+/// of these calls locks, allocates or enters the kernel for a request that succeeds. Dropping the
+/// queue waits for what is in flight.
 ///
 /// A buffer belongs to the queue from its submission to its completion, so the compiler rejects a
 /// program that touches or frees it in between.
+///
+/// ```
+/// let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// let namespace = drive.namespace()?;
+/// let mut queue = drive.queue_pair(32)?;
+///
+/// queue.submit_read(&namespace, 0, drive.allocate(4096)?, 7)?;
+/// queue.ring();
+/// let done = loop {
+///     if let Some(done) = queue.poll() {
+///         break done;
+///     }
+/// };
+/// assert_eq!(done.tag, 7);
+/// assert_eq!(done.into_buffer()?.len(), 4096);
+/// # Ok::<(), vroom::Error>(())
+/// ```
 pub struct QueuePair {
     rings: Rings,
-    slots: Box<[Slot]>,
-    /// The start of the chain of free slots.
-    first_free: usize,
-    in_flight: usize,
+    slots: Slots,
+    gates: Gates,
     watchdog: Watchdog,
     data_pointers: Policy,
-    /// The IDs of the controller and the DMA domain that a request must have to take the fast path.
-    /// It is `NEVER` while buffers need mapping, while `unclean_entries` is not zero, and once the
-    /// queue has failed.
-    fast_submit_key: u64,
-    /// `poll` takes its fast path while this equals the controller's epoch. It is `NEVER` while
-    /// there is other work, such as a retry.
-    fast_poll_epoch: u64,
     /// The epoch in which this queue pair was created. Each controller reset starts a new epoch,
     /// and deletes the pair.
     epoch: u64,
     controller_epoch: Arc<AtomicU64>,
 
-    // The fast path touches none of the fields below.
+    // A plain read or write touches none of the fields below.
+    /// The state that this queue has last noticed. Another thread's reset changes only the epoch,
+    /// so `Deleted` is never stored.
+    state: QueueState,
     details: Box<[SlotDetails]>,
-    /// Like `fast_submit_key`, for reads and writes whose protection information the controller
-    /// makes and checks. They leave a tag in the ring entry, so this path is open only while the
-    /// whole ring already counts as unclean.
-    tagged_submit_key: u64,
     zone_order: ZoneOrder,
-    depth: usize,
-    /// The start of the chain of spare slots, for the parts of split requests.
-    first_spare: usize,
-    /// A ring entry is unclean if it may hold fields that the fast path does not overwrite, such as
-    /// a metadata pointer. This counts the entries that the slow path must rewrite before all are
-    /// clean.
-    unclean_entries: usize,
+    controller_id: ControllerId,
+    /// The number of the DMA domain of the program's buffers.
+    domain_number: u32,
     /// `poll` has itself submitted commands, so it must ring the doorbell.
     needs_ring: bool,
-    /// A timeout scan or a recovery step is waiting for the admin lock.
-    needs_session: bool,
-    /// After a reset, an admin job is creating this queue pair again.
-    is_being_created: bool,
     /// The slots whose commands are to be sent again.
     to_resend: Vec<usize>,
-    /// The slots and results of requests that are over, and that `poll` has yet to return.
-    finished: VecDeque<(usize, Result<(), Status>)>,
-    /// The status that every request gets once the queue has failed for good.
-    failure: Option<Status>,
-    /// The completion that the slow path has prepared for `poll` to return.
+    /// The requests that are over, and that `poll` has yet to return.
+    finished: VecDeque<Finished>,
+    /// The completion that `poll_further` has prepared for `poll` to return.
     outgoing: Completion,
     lender: Option<Lender>,
     sleeper: Option<Box<Sleeper>>,
@@ -117,14 +120,15 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// How many requests can be in flight.
+    #[inline]
     pub fn depth(&self) -> usize {
-        self.depth
+        self.slots.depth()
     }
 
     /// How many requests were submitted and have not been returned by [`poll`](Self::poll).
     #[inline]
     pub fn in_flight(&self) -> usize {
-        self.in_flight
+        self.slots.in_flight()
     }
 
     /// Queues a read from `lba` that fills `buffer`'s window. `tag` comes back with the completion.
@@ -152,6 +156,7 @@ impl QueuePair {
     }
 
     /// Queues a read or a write, of any length.
+    // This is a shortcut past the checks of `submit`, for a transfer that has no `Traits`.
     #[inline(always)]
     pub fn submit_transfer(
         &mut self,
@@ -167,29 +172,51 @@ impl QueuePair {
         let nlb = beyond_first.rotate_right(namespace.block_shift);
         let last = lba.wrapping_add(nlb);
         // The boundary mask also catches a range that wraps around.
-        let slot = if last < namespace.blocks
-            && let Some(slot) = self.slots.get_mut(self.first_free)
+        if last < namespace.blocks
+            && let Some(index) = self.slots.next_free()
             && (lba ^ last) & namespace.boundary_mask == 0
             && (direction == Direction::Read || namespace.has_fast_writes)
         {
-            slot
-        } else {
-            return self.submit_transfer_slowly(direction, namespace, lba, buffer, tag);
-        };
-        let transfer = Transfer { direction, namespace, lba, nlb };
-        if !transfer.fits(namespace.max_plain_blocks, &buffer, self.fast_submit_key) {
-            return self.submit_tagged_transfer(transfer, buffer, tag);
+            // One comparison checks that both the namespace and the buffer belong to this queue.
+            let key = || namespace.controller.with_domain(buffer.domain_if_aligned());
+            let command = |dword_12| {
+                let flags = if direction == Direction::Write { namespace.write_flags } else { 0 };
+                let opcode = direction.opcode() as u8;
+                IoCommand::new(opcode, namespace.id, lba, dword_12 | flags, Traits::empty())
+            };
+            if nlb < namespace.max_plain_blocks && key() == self.gates.plain_key {
+                self.start_transfer(index, command(nlb), None, buffer, tag);
+                return Ok(());
+            }
+            rarely();
+            if nlb < namespace.max_tagged_blocks && key() == self.gates.tagged_key {
+                let command = command(nlb | namespace.tagged_flags);
+                self.start_transfer(index, command, Some(command.tags()), buffer, tag);
+                return Ok(());
+            }
         }
-        self.first_free = slot.next_free;
-        self.in_flight += 1;
+        rarely();
+        self.submit_any_transfer(direction, namespace, lba, buffer, tag)
+    }
 
-        let entry = self.rings.submissions.push_plain(SubmissionEntry {
+    #[inline(always)]
+    fn start_transfer(
+        &mut self,
+        index: usize,
+        command: IoCommand,
+        tags: Option<ExtraFields>,
+        buffer: Buffer,
+        tag: u64,
+    ) {
+        let slot = self.slots.take(index, tag);
+        let entry = SubmissionEntry {
             data_pointer: [buffer.iova(), 0],
-            ..slot.begin(transfer.command())
-        });
-        let (buffer, list) = slot.hold(buffer, tag);
+            ..slot.begin(command, tags.unwrap_or_default())
+        };
+        let ring = &mut self.rings.submissions;
+        let entry = if tags.is_some() { ring.push(entry) } else { ring.push_plain(entry) };
+        let (buffer, list) = slot.hold(buffer);
         self.data_pointers.describe_buffer(entry, buffer, list);
-        Ok(())
     }
 
     /// Whether this queue pair exists on the controller. A reset deletes it.
@@ -215,33 +242,30 @@ impl QueuePair {
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         let Some(entry) = self.rings.completions.peek() else {
-            if self.fast_poll_epoch == self.controller_epoch.load(Ordering::Relaxed) {
-                self.finish_batch();
+            if self.gates.poll_epoch == self.controller_epoch.load(Ordering::Relaxed) {
+                self.acknowledge_batch();
                 return None;
             }
-            return self.poll_slowly();
+            return self.poll_out_of_line();
         };
-        let index = Slot::index_of(entry.id());
-        let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.is_plain_success(entry))
-        else {
-            return self.poll_slowly();
+        let Some(index) = self.slots.end_success(entry, Traits::empty()) else {
+            return self.poll_out_of_line();
         };
-        self.rings.completions.advance();
-        slot.end();
-        slot.next_free = mem::replace(&mut self.first_free, index);
-        self.in_flight -= 1;
-        Some(Completion::success(slot.tag, slot.buffer.take()))
+        let (tag, buffer) = self.slots.free(index);
+        let value = self.rings.completions.advance();
+        Some(Completion { tag, buffer, result: Ok(()), retries: 0, value })
     }
 
-    /// The slow path leaves its completion in `outgoing` instead of returning it. That lets the
-    /// compiler keep the fast path's completion in registers.
+    /// `poll_further` leaves its completion in `outgoing` instead of returning it. That lets the
+    /// compiler keep a plain completion in registers.
     #[inline(always)]
-    fn poll_slowly(&mut self) -> Option<Completion> {
-        self.handle_slow_path().then(|| self.outgoing.take())
+    fn poll_out_of_line(&mut self) -> Option<Completion> {
+        rarely();
+        self.poll_further().then(|| self.outgoing.take())
     }
 
     #[inline(always)]
-    fn finish_batch(&mut self) {
+    fn acknowledge_batch(&mut self) {
         let was_busy = self.rings.completions.acknowledge();
         if !was_busy {
             self.rings.completions.let_device_run();

@@ -1,204 +1,116 @@
-//! Sending a request's commands, which are called its parts, and ending the request after the last.
+//! Sending the commands of a split request, which are called its parts.
 //!
 //! A request sends parts through its own slot, so it always makes progress. It also borrows any
 //! spare slots that are free. When a part completes, its slot takes the next part.
 
-use std::{mem, slice};
-
-use vroom_dma::Buffer;
-use vroom_spec::{
-    Status,
-    command::{Command, DEALLOCATE_ONE_RANGE, SubmissionEntry},
-};
+use vroom_spec::Status;
 
 use super::{
-    NEVER, QueuePair,
+    QueuePair, QueueState,
+    command::{ExtraFields, IoCommand, Traits},
     details::SlotDetails,
-    request::{Operation, Payload},
-    slot::{IoCommand, NO_SLOT},
-    split::{Part, Split},
+    request::Payload,
 };
-use crate::data_pointer::{Position, Segments};
 
 impl QueuePair {
-    /// Starts a request on the slow path. The caller has checked the request, and that a slot is
-    /// free.
+    /// Whether commands can describe the payload in slot `index` as it is.
+    #[inline(always)]
+    pub(super) fn can_describe_in_parts(&mut self, index: usize) -> bool {
+        let SlotDetails { split, payload, .. } = &mut self.details[index];
+        matches!(payload, Payload::None | Payload::Buffer(_))
+            || split.fit_to(payload.buffers(), &self.data_pointers)
+    }
+
+    /// Sends the first parts of the request in slot `owner`. Without its turn in its zones, the
+    /// first part only waits in that slot.
     #[inline(never)]
-    pub(super) fn submit_in_parts(
-        &mut self,
-        split: Split,
-        payload: Payload,
-        metadata: Option<Buffer>,
-        tag: u64,
-    ) {
-        let owner = self.first_free;
-        let slot = &mut self.slots[owner];
-        let request = &mut self.details[owner].request;
-        self.first_free = slot.next_free;
-        self.in_flight += 1;
-        slot.tag = tag;
-        request.payload = payload;
-        request.metadata = metadata;
-        if let Some(failure) = self.failure {
-            self.finished.push_back((owner, Err(failure)));
-            return self.leave_fast_path();
-        }
-        let details = &mut self.details[owner];
-        let is_read = split.operation.receives_data();
-        let begun = split
-            .metadata
-            .map_or(Ok(()), |plan| plan.begin(details.memory(split.is_bounced), is_read));
-        let span = &details.request.split.insert(split).zone_span;
-        if begun.is_err() {
-            self.finished.push_back((owner, begun));
-            self.leave_fast_path();
-        } else if span.as_ref().is_none_or(|span| self.zone_order.join(owner, span)) {
+    pub(super) fn start_parts(&mut self, owner: usize, traits: Traits, has_turn: bool) {
+        let split = &mut self.details[owner].split;
+        split.next = split.next.with(traits);
+        split.parts_in_flight = 1;
+        if has_turn {
             self.send_part(owner, owner);
             self.send_parts_through_spares(owner);
+        } else {
+            self.slots[owner].command = self.take_part(owner, owner).0;
         }
     }
 
-    /// Sends the next part of the request in slot `owner`, using slot `through`. Returns false if
-    /// no part was left.
-    fn send_part(&mut self, owner: usize, through: usize) -> bool {
-        let Some((command, part)) = self.details[owner].take_part(owner, &self.data_pointers)
-        else {
-            return false;
-        };
-        self.details[through].command.part = Some(part);
-        self.send(through, command);
-        true
+    /// Gives slot `index` the next part of the request in slot `owner`.
+    #[inline(always)]
+    fn take_part(&mut self, owner: usize, index: usize) -> (IoCommand, ExtraFields) {
+        let SlotDetails { split, payload, metadata_plan, extra, .. } = &mut self.details[owner];
+        // Only a payload that is not bounced can be ragged, and no other is looked at.
+        let (command, part) = split.take_part(owner, payload.buffers(), &self.data_pointers);
+        let traits = command.traits();
+        let mut fields = ExtraFields::default();
+        if traits.contains(Traits::EXTRA_FIELDS) {
+            fields = if traits.contains(Traits::RAW) {
+                *extra
+            } else {
+                metadata_plan.fields_at(command.lba)
+            };
+            self.details[index].extra = fields;
+        }
+        self.details[index].part = part;
+        (command, fields)
     }
 
+    #[inline(always)]
+    fn send_part(&mut self, owner: usize, index: usize) {
+        let (command, extra) = self.take_part(owner, index);
+        self.send(index, command, command.traits() | Traits::PART, extra);
+    }
+
+    #[inline(never)]
     fn send_parts_through_spares(&mut self, owner: usize) {
-        let is_ordered = self.details[owner]
-            .request
-            .split
-            .as_ref()
-            .is_some_and(|split| split.zone_span.is_some());
-        while !is_ordered && self.first_spare != NO_SLOT && self.send_part(owner, self.first_spare)
+        // The parts of a write to a zone must arrive in order.
+        if self.details[owner].split.next.traits().contains(Traits::ORDERED) {
+            return;
+        }
+        while self.details[owner].split.has_more()
+            && let Some(spare) = self.slots.take_spare()
         {
-            self.first_spare = self.slots[self.first_spare].next_free;
+            self.details[owner].split.parts_in_flight += 1;
+            self.send_part(owner, spare);
         }
     }
 
     /// The slot that holds the request to which the command in slot `index` belongs.
     pub(super) fn owner_of(&self, index: usize) -> usize {
-        self.details[index].command.part.map_or(index, |part| part.owner)
+        let is_part = self.slots[index].command.traits().contains(Traits::PART);
+        if is_part { self.details[index].part.owner } else { index }
     }
 
-    /// Puts a command in the ring, for the first time or again.
-    pub(super) fn send(&mut self, through: usize, command: IoCommand) {
-        let request = &self.details[self.owner_of(through)].request;
-        let has_extra_fields = request.split.as_ref().map_or(command.is_tagged(), |split| {
-            split.metadata.is_some() || matches!(split.operation, Operation::Raw { .. })
-        });
-        let search = self.details[through].command.search;
-        let tried = |bytes| search.map_or(bytes, |search| search.share_of(bytes));
-        if has_extra_fields {
-            self.set_unclean_entries(self.rings.entries());
-        } else if self.unclean_entries > 0 {
-            self.set_unclean_entries(self.unclean_entries - 1);
+    /// Takes the final result of the part in slot `index`, and sends the request's next parts. After
+    /// its last part, this returns the request's slot and result.
+    #[inline(always)]
+    pub(super) fn conclude_part(
+        &mut self,
+        index: usize,
+        result: Result<(), Status>,
+    ) -> Option<(usize, Result<(), Status>)> {
+        let owner = self.details[index].part.owner;
+        let split = &mut self.details[owner].split;
+        if let Err(status) = result {
+            split.fail(status);
         }
-        let slot = &mut self.slots[through];
-        let entry = self.rings.submissions.push(slot.begin_slowly(command));
-        let Some(Part { owner, position, bytes }) = self.details[through].command.part else {
-            let buffer = slot.buffer.as_ref().expect("the fast path has only reads and writes");
-            entry.dwords_14_15 = if has_extra_fields { command.tags() } else { 0 };
-            let all =
-                Segments::new(slice::from_ref(buffer), Position::default(), tried(buffer.len()));
-            return self.data_pointers.describe(entry, all, &mut slot.list);
-        };
-        let SlotDetails { request, bounce, staged_metadata, .. } = &self.details[owner];
-        let split = request.split.as_ref().expect("a part has a request");
-        match split.operation {
-            Operation::Transfer(_) | Operation::WriteZeroes { .. } | Operation::ManageZone(_) => {
-                if let Some(plan) = &split.metadata {
-                    plan.describe(entry, command.lba, staged_metadata.as_ref());
+        if split.has_more() {
+            if let QueueState::Failed(status) = self.state {
+                split.fail(status);
+            } else {
+                self.send_part(owner, index);
+                if self.slots.has_spare() {
+                    self.send_parts_through_spares(owner);
                 }
+                self.ring_later();
+                return None;
             }
-            Operation::Flush => {
-                *entry = SubmissionEntry { header: entry.header, ..Default::default() }
-            }
-            Operation::Trim { .. } => {
-                // Some drives read a whole page of ranges, however many there are.
-                slot.list.fill(0);
-                slot.list[4..8].copy_from_slice(&(command.dword_12 as u32 + 1).to_le_bytes());
-                slot.list[8..16].copy_from_slice(&command.lba.to_le_bytes());
-                entry.data_pointer = [slot.list.iova(), 0];
-                entry.dwords_10_11 = DEALLOCATE_ONE_RANGE;
-                entry.dwords_12_13 = 0;
-            }
-            Operation::Raw { dwords_2_3, dwords, .. } => {
-                let raw = Command { dwords_2_3, dwords, ..Command::default() };
-                *entry = SubmissionEntry { header: entry.header, ..raw.encode(0, [0, 0]) };
-                entry.dwords_12_13 |= split.flags;
-            }
-        }
-        if bytes > 0 {
-            let buffers =
-                if split.is_bounced { bounce.as_slice() } else { request.payload.buffers() };
-            self.data_pointers.describe(
-                entry,
-                Segments::new(buffers, position, tried(bytes)),
-                &mut slot.list,
-            );
-        }
-    }
-
-    /// The IDs of this queue's controller and DMA domain, as one word.
-    pub(super) fn submit_key(&self) -> u64 {
-        self.controller.id.with_domain(self.controller.domain.id().number())
-    }
-
-    /// Records how many ring entries may still hold stale extra fields, and opens or closes the two
-    /// fast paths to match.
-    pub(super) fn set_unclean_entries(&mut self, entries: usize) {
-        let key = self.submit_key();
-        let is_possible = self.lender.is_none() && self.failure.is_none();
-        let key_if = |wanted| if is_possible && entries == wanted { key } else { NEVER };
-        self.fast_submit_key = key_if(0);
-        self.tagged_submit_key = key_if(self.rings.entries());
-        self.unclean_entries = entries;
-    }
-
-    /// Records the final result of the command in slot `index`. Then it sends the request's next
-    /// parts, or finishes the request.
-    pub(super) fn conclude(&mut self, index: usize, result: Result<(), Status>) {
-        let owner = self.owner_of(index);
-        self.details[index].command = Default::default();
-        let Some(split) = &mut self.details[owner].request.split else {
-            return self.finished.push_back((owner, result));
-        };
-        split.parts_in_flight -= 1;
-        split.result = split.result.and(result);
-        if let Some(failure) = self.failure.filter(|_| !split.is_sent()) {
-            split.result = split.result.and(Err(failure));
         }
         if index != owner {
-            self.slots[index].next_free = mem::replace(&mut self.first_spare, index);
+            self.slots.free_spare(index);
         }
-        if !split.is_sent() && split.result.is_ok() {
-            if index == owner {
-                self.send_part(owner, owner);
-            }
-            self.send_parts_through_spares(owner);
-            self.needs_ring = true;
-        } else if split.parts_in_flight == 0 {
-            self.finished.push_back((owner, split.result));
-            if let Some(span) = &split.zone_span {
-                self.zone_order.leave(span).into_iter().for_each(|next| self.start_turn(next));
-            }
-        }
-    }
-
-    /// Starts a request that has waited for its zone. `poll` sends its first command later, because
-    /// the rings may be about to be rebuilt after a reset.
-    fn start_turn(&mut self, owner: usize) {
-        let first = self.details[owner].take_part(owner, &self.data_pointers);
-        let (command, part) = first.expect("it has sent nothing yet");
-        self.slots[owner].command = command;
-        self.details[owner].command.part = Some(part);
-        self.to_resend.push(owner);
+        split.parts_in_flight -= 1;
+        (split.parts_in_flight == 0).then(|| (owner, split.failure.map_or(Ok(()), Err)))
     }
 }

@@ -4,7 +4,13 @@ use std::slice;
 
 use vroom_dma::{Buffer, SharedBuffer};
 use vroom_error::{Error, Rejection};
-use vroom_spec::{Lba, command::Opcode, zones::ZoneAction};
+use vroom_spec::{
+    Lba,
+    command::{self, Opcode},
+    zones::ZoneAction,
+};
+
+use crate::metadata_handling::PiRequest;
 
 /// The memory of a request.
 #[derive(Debug, Default)]
@@ -25,6 +31,7 @@ pub enum Payload {
 
 impl Payload {
     /// The payload's buffers, in order.
+    #[inline(always)]
     pub fn buffers(&self) -> &[Buffer] {
         match self {
             Self::None => &[],
@@ -35,6 +42,7 @@ impl Payload {
     }
 
     /// The buffers that the payload owns exclusively. A shared buffer is not among them.
+    #[inline(always)]
     pub(super) fn owned_buffers(&mut self) -> &mut [Buffer] {
         match self {
             Self::None | Self::Shared(_) => &mut [],
@@ -44,24 +52,31 @@ impl Payload {
     }
 
     /// The length of all windows together.
+    #[inline(always)]
     pub fn bytes(&self) -> usize {
-        self.buffers().iter().map(|buffer| buffer.len()).sum()
+        match self {
+            Self::List(buffers) => buffers.iter().map(|buffer| buffer.len()).sum(),
+            _ => self.buffers().first().map_or(0, |buffer| buffer.len()),
+        }
     }
 }
 
 impl From<Buffer> for Payload {
+    #[inline(always)]
     fn from(buffer: Buffer) -> Self {
         Self::Buffer(buffer)
     }
 }
 
 impl From<Vec<Buffer>> for Payload {
+    #[inline(always)]
     fn from(buffers: Vec<Buffer>) -> Self {
         Self::List(buffers)
     }
 }
 
 impl From<SharedBuffer> for Payload {
+    #[inline(always)]
     fn from(shared: SharedBuffer) -> Self {
         Self::Shared(shared)
     }
@@ -82,12 +97,21 @@ pub(super) enum Operation {
     ManageZone(ZoneAction),
     Raw {
         opcode: u8,
-        dwords_2_3: [u32; 2],
-        dwords: [u32; 6],
+        dwords: RawDwords,
     },
 }
 
+/// The dwords of a raw command, in pairs as its entry has them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct RawDwords {
+    pub dwords_2_3: u64,
+    pub dwords_10_11: u64,
+    pub dwords_12_13: u64,
+    pub dwords_14_15: u64,
+}
+
 impl Operation {
+    #[inline(always)]
     pub fn opcode(self) -> u8 {
         match self {
             Self::Transfer(opcode) => opcode as u8,
@@ -99,17 +123,17 @@ impl Operation {
         }
     }
 
-    /// Whether the drive reads the payload. Bit 0 of every opcode says so (Base 2.1, section
-    /// 4.1.1).
+    #[inline(always)]
     pub fn sends_data(self) -> bool {
-        self.opcode() & 0b01 != 0
+        command::sends_data(self.opcode())
     }
 
-    /// Whether the drive writes to the payload. Bit 1 of every opcode says so.
+    #[inline(always)]
     pub fn receives_data(self) -> bool {
-        self.opcode() & 0b10 != 0
+        command::receives_data(self.opcode())
     }
 
+    #[inline(always)]
     pub fn is_read_only(self) -> bool {
         matches!(self, Self::Transfer(Opcode::Read | Opcode::Compare) | Self::Flush)
     }
@@ -119,48 +143,82 @@ impl Operation {
 ///
 /// By default, the queue splits a request to fit the drive's limits. It also sends a command again
 /// after a timeout, a reset, or an error that the drive marks as temporary.
+///
+/// ```
+/// use vroom::Request;
+///
+/// let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// let namespace = drive.writable_namespace(&[])?;
+/// let mut queue = drive.queue_pair(8)?;
+///
+/// let mut buffer = drive.allocate(4096)?;
+/// buffer.fill(0x5a);
+/// queue.submit(&namespace, Request::write(0, buffer).fua(), 0)?;
+/// let buffer = queue.wait().into_buffer()?;
+/// queue.submit(&namespace, Request::compare(0, buffer), 0)?;
+/// assert_eq!(queue.wait().result, Ok(()));
+/// # Ok::<(), vroom::Error>(())
+/// ```
+// No field is public, because the safety of a raw command rests on the payload that it was made
+// with.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is submitted"]
 pub struct Request {
-    /// The memory that the request reads or writes.
-    pub payload: Payload,
-    pub(super) operation: Operation,
-    pub(super) lba: Lba,
-    pub(super) is_fua: bool,
-    pub(super) may_split: bool,
-    pub(super) may_retry: bool,
-    /// The request's buffer for [metadata](Self::with_metadata).
-    pub metadata: Option<Buffer>,
-    pub(super) pi: PiRequest,
-    pub(super) placement: Option<u16>,
+    pub(super) payload: Payload,
+    pub(super) metadata: Option<Buffer>,
+    pub(super) parameters: Parameters,
 }
 
-/// The ways in which one request overrides its namespace's handling of metadata.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct PiRequest {
-    pub has_extended_blocks: bool,
-    pub has_own_pi: bool,
-    pub reference_tag: Option<u64>,
-    /// The application tag, and the mask of the bits that are checked.
-    pub application_tag: Option<(u16, u16)>,
+/// All of a request but its memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Parameters {
+    pub operation: Operation,
+    pub lba: Lba,
+    pub is_fua: bool,
+    pub may_split: bool,
+    pub may_retry: bool,
+    pub pi: PiRequest,
+    pub placement: Option<u16>,
+}
+
+impl Parameters {
+    /// Whether the request is split at the boundaries that make a command slow.
+    #[inline(always)]
+    pub fn heeds_boundaries(&self) -> bool {
+        self.may_split && matches!(self.operation, Operation::Transfer(_))
+    }
 }
 
 impl Request {
-    pub(super) fn new(operation: Operation, lba: Lba, payload: Payload) -> Self {
-        Self {
-            payload,
+    #[inline(always)]
+    fn new(operation: Operation, lba: Lba, payload: Payload) -> Self {
+        let parameters = Parameters {
             operation,
             lba,
             is_fua: false,
             may_split: true,
             may_retry: true,
-            metadata: None,
             pi: PiRequest::default(),
             placement: None,
-        }
+        };
+        Self { payload, metadata: None, parameters }
+    }
+
+    /// The memory that the request reads or writes.
+    #[inline(always)]
+    pub fn payload(&self) -> &Payload {
+        &self.payload
+    }
+
+    /// Gives up the request. Returns its payload, and its buffer for
+    /// [metadata](Self::with_metadata).
+    #[inline(always)]
+    pub fn into_memory(self) -> (Payload, Option<Buffer>) {
+        (self.payload, self.metadata)
     }
 
     /// Reads from `lba` into a buffer or a list of buffers.
+    #[inline(always)]
     pub fn read(lba: Lba, into: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Read), lba, into.into())
     }
@@ -169,6 +227,7 @@ impl Request {
     ///
     /// In a zoned namespace, `lba` must be the zone's write pointer. A queue sends its writes to a
     /// zone one at a time, in the order in which they were submitted.
+    #[inline(always)]
     pub fn write(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Write), lba, data.into())
     }
@@ -179,6 +238,7 @@ impl Request {
     ///
     /// An append is never split or retried. If its completion is lost, it fails with
     /// [`OUTCOME_UNKNOWN`](vroom_spec::Status::OUTCOME_UNKNOWN).
+    #[inline(always)]
     pub fn append(zone: Lba, data: impl Into<Payload>) -> Self {
         let operation = Operation::Transfer(Opcode::ZoneAppend);
         Self::new(operation, zone, data.into()).never_split().never_retry()
@@ -186,26 +246,31 @@ impl Request {
 
     /// Opens, closes, finishes or resets the zone that starts at `zone`. This is ordered with the
     /// queue's writes to that zone, but not with its appends.
+    #[inline(always)]
     pub fn manage_zone(action: ZoneAction, zone: Lba) -> Self {
         Self::new(Operation::ManageZone(action), zone, Payload::None)
     }
 
     /// Asks the drive to compare `data` with the blocks from `lba`. A difference fails the request.
+    #[inline(always)]
     pub fn compare(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Compare), lba, data.into())
     }
 
     /// Makes the writes that have *completed* by now survive a power cut.
+    #[inline(always)]
     pub fn flush() -> Self {
         Self::new(Operation::Flush, 0, Payload::None)
     }
 
     /// Hints that the blocks are unused. What they read as afterwards is up to the drive.
+    #[inline(always)]
     pub fn trim(lba: Lba, blocks: u64) -> Self {
         Self::new(Operation::Trim { blocks }, lba, Payload::None)
     }
 
     /// Makes the blocks read as zeroes.
+    #[inline(always)]
     pub fn write_zeroes(lba: Lba, blocks: u64) -> Self {
         Self::new(Operation::WriteZeroes { blocks }, lba, Payload::None)
     }
@@ -215,23 +280,33 @@ impl Request {
     ///
     /// # Safety
     /// The command must move no more than the payload holds, and only in the direction that its
-    /// opcode's low bits give. Its dwords must not lead the drive to other memory.
+    /// opcode's low bits give. That must hold on every namespace that the request can come to be
+    /// submitted to. Its dwords must not lead the drive to other memory, and it must transfer no
+    /// separate metadata.
     #[allow(unsafe_code)]
+    #[inline(always)]
     pub unsafe fn raw(
         opcode: u8,
         dwords_2_3: [u32; 2],
         dwords: [u32; 6],
         payload: Payload,
     ) -> Self {
-        Self::new(Operation::Raw { opcode, dwords_2_3, dwords }, 0, payload)
-            .never_split()
-            .never_retry()
+        let pair = |pair: &[u32]| u64::from(pair[1]) << 32 | u64::from(pair[0]);
+        let dwords = RawDwords {
+            dwords_2_3: pair(&dwords_2_3),
+            dwords_10_11: pair(&dwords[0..]),
+            dwords_12_13: pair(&dwords[2..]),
+            dwords_14_15: pair(&dwords[4..]),
+        };
+        Self::new(Operation::Raw { opcode, dwords }, 0, payload).never_split().never_retry()
     }
 
     /// Force Unit Access: a write completes only once it would survive a power cut, and a read
     /// comes from the media.
-    pub fn fua(self) -> Self {
-        Self { is_fua: true, ..self }
+    #[inline(always)]
+    pub fn fua(mut self) -> Self {
+        self.parameters.is_fua = true;
+        self
     }
 
     /// Gives the request a buffer for its blocks' metadata. A read fills the buffer's window and a
@@ -240,6 +315,7 @@ impl Request {
     ///
     /// Without such a buffer, a write stores zeroes as metadata. Protection information is
     /// generated in both cases.
+    #[inline(always)]
     pub fn with_metadata(self, metadata: Buffer) -> Self {
         Self { metadata: Some(metadata), ..self }
     }
@@ -247,50 +323,60 @@ impl Request {
     /// Says that the request's single buffer holds each block followed by its metadata. On a
     /// namespace with interleaved metadata, this saves a copy. If the host generates protection
     /// information, it writes that into the buffer.
+    #[inline(always)]
     pub fn with_extended_blocks(mut self) -> Self {
-        self.pi.has_extended_blocks = true;
+        self.parameters.pi.has_extended_blocks = true;
         self
     }
 
     /// Says that a write's metadata already holds protection information. That is then checked and
     /// stored, instead of being generated.
+    #[inline(always)]
     pub fn with_own_pi(mut self) -> Self {
-        self.pi.has_own_pi = true;
+        self.parameters.pi.has_own_pi = true;
         self
     }
 
     /// Sets the reference tag of the first block, which by default is its LBA. With type 1
     /// protection, it must equal the LBA.
+    #[inline(always)]
     pub fn with_reference_tag(mut self, tag: u64) -> Self {
-        self.pi.reference_tag = Some(tag);
+        self.parameters.pi.reference_tag = Some(tag);
         self
     }
 
     /// Sets the application tag that a write stores and a read expects. `mask` selects the bits
     /// that are checked.
+    #[inline(always)]
     pub fn with_application_tag(mut self, tag: u16, mask: u16) -> Self {
-        self.pi.application_tag = Some((tag, mask));
+        self.parameters.pi.application_tag = Some((tag, mask));
         self
     }
 
     /// Flexible Data Placement: asks the drive to store this write together with others that have
     /// the same placement identifier. Take `id` from `Admin::enable_placement`, because a drive
     /// does not fail a write with an invalid one.
-    pub fn placed(self, id: u16) -> Self {
-        Self { placement: Some(id), ..self }
+    #[inline(always)]
+    pub fn placed(mut self, id: u16) -> Self {
+        self.parameters.placement = Some(id);
+        self
     }
 
     /// Rejects the request if it does not fit in one command. A write then survives a power cut
     /// wholly or not at all, provided that the namespace says it [is
     /// atomic](crate::Namespace::is_atomic_write).
-    pub fn never_split(self) -> Self {
-        Self { may_split: false, ..self }
+    #[inline(always)]
+    pub fn never_split(mut self) -> Self {
+        self.parameters.may_split = false;
+        self
     }
 
     /// Never sends a command a second time. If the request fails by a timeout or a reset, it may or
     /// may not have taken effect.
-    pub fn never_retry(self) -> Self {
-        Self { may_retry: false, ..self }
+    #[inline(always)]
+    pub fn never_retry(mut self) -> Self {
+        self.parameters.may_retry = false;
+        self
     }
 }
 
@@ -305,6 +391,7 @@ pub struct Rejected {
 }
 
 impl From<Rejected> for Error {
+    #[inline(always)]
     fn from(rejected: Rejected) -> Self {
         rejected.reason.into()
     }
@@ -321,6 +408,7 @@ pub struct RejectedRequest {
 }
 
 impl From<RejectedRequest> for Error {
+    #[inline(always)]
     fn from(rejected: RejectedRequest) -> Self {
         rejected.reason.into()
     }

@@ -12,8 +12,11 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{QueuePair, slot::Slot};
-use crate::controller::{AdminJob, PciLink, SessionGuard};
+use super::{QueuePair, QueueState, slot::Slot};
+use crate::{
+    controller::{AdminJob, PciLink, SessionGuard},
+    events::EventKind,
+};
 
 /// The longest time between two scans. It also bounds how long a failed or removed controller goes
 /// unnoticed.
@@ -77,15 +80,15 @@ impl QueuePair {
         } else if self.is_recovering() {
             return Some(RECOVERY_STEP);
         }
-        let resend_at = |&index: &usize| self.details[index].command.resend_at.unwrap_or_default();
+        let resend_at = |&index: &usize| self.details[index].tries.resend_at.unwrap_or_default();
         let due = self.to_resend.iter().map(resend_at).fold(self.watchdog.next_scan, Duration::min);
-        (self.in_flight > 0)
+        (self.in_flight() > 0)
             .then(|| due.saturating_sub(coarse_now()).clamp(RECOVERY_STEP, MAX_SCAN_INTERVAL))
     }
 
     /// Whether the queue is waiting for an abort or a reset, or to be created again.
     pub(super) fn is_recovering(&self) -> bool {
-        self.needs_session || self.needs_rebuilding()
+        self.state == QueueState::AwaitingAdmin || self.needs_rebuilding()
     }
 
     #[inline(never)]
@@ -106,15 +109,18 @@ impl QueuePair {
             self.watchdog.next_scan = Duration::MAX;
             return;
         };
-        self.needs_session = match link.session.try_lock() {
+        let must_wait = match link.session.try_lock() {
             Some(mut session) if self.exists() => {
                 self.scan(link, &mut session).is_some_and(|job| session.start(job).is_none())
             }
             Some(_) => false,
             None => true,
         };
-        if self.needs_session {
-            self.leave_fast_path();
+        if must_wait {
+            self.enter(QueueState::AwaitingAdmin);
+            self.gates.close_poll();
+        } else {
+            self.enter(QueueState::Running);
         }
     }
 
@@ -124,23 +130,46 @@ impl QueuePair {
         self.watchdog.next_scan = now + MAX_SCAN_INTERVAL.min(timeout / 4);
         let (is_any_slow, late) = self.find_late_commands(now);
 
+        let epoch = self.epoch;
+        let max_pause = self.controller.inventory.controller.max_activation_time();
         let is_ignored = |id: &u16| self.slots[Slot::index_of(*id)].is_aborted();
-        if is_any_slow && link.hardware.check().is_err() || late.iter().any(is_ignored) {
-            return Some(AdminJob::Reset { epoch: self.epoch });
+        if is_any_slow && link.hardware.check().is_err() {
+            self.log_report();
+            return Some(AdminJob::Reset { epoch, cause: "it has failed or is gone" });
+        } else if is_any_slow && link.hardware.is_paused(max_pause) {
+            self.details.iter_mut().for_each(|details| details.watched_since = now);
+            return None;
+        } else if late.iter().any(is_ignored) {
+            self.log_report();
+            return Some(AdminJob::Reset { epoch, cause: "an abort has not ended a late command" });
         } else if late.is_empty() {
             return session.admin.has_event().then_some(AdminJob::CollectEvents);
         }
+        self.log_report();
         for index in late.iter().map(|&id| Slot::index_of(id)) {
             self.slots[index].mark_aborted();
-            self.details[index].command.timeouts += 1;
+            self.details[index].tries.timeouts += 1;
+            self.record(EventKind::Timeout, index, None);
         }
         self.watchdog.was_aborting = true;
         Some(AdminJob::Abort {
-            epoch: self.epoch,
+            epoch,
             queue_id: self.id.number,
             command_ids: late,
             timeout: timeout.min(MAX_ABORT_TIME),
         })
+    }
+
+    fn log_report(&self) {
+        if log::log_enabled!(log::Level::Debug) {
+            let report = self.report();
+            let drive = self.controller.events();
+            log::debug!("{drive}: {}", report.headline());
+            report
+                .slots
+                .iter()
+                .for_each(|slot| log::debug!("{drive}: queue {}: {slot}", report.id));
+        }
     }
 
     /// Returns whether any command has been in flight since an earlier scan, and the IDs of the
@@ -151,16 +180,13 @@ impl QueuePair {
         self.rings.completions.let_device_run();
         let timeout = self.watchdog.timeout;
         let was_aborting = mem::take(&mut self.watchdog.was_aborting);
-        let unrung = self.rings.submissions.unannounced_ids();
-        let mut is_unrung = vec![false; if unrung.is_empty() { 0 } else { self.slots.len() }];
-        unrung.into_iter().for_each(|id| is_unrung[Slot::index_of(id)] = true);
 
         let mut is_any_slow = false;
         let mut late = Vec::new();
-        for (index, (slot, details)) in self.slots.iter_mut().zip(&mut self.details).enumerate() {
-            let is_rung = is_unrung.get(index) != Some(&true);
-            let Some(id) = slot.command_id().filter(|_| is_rung) else { continue };
-            let since = &mut details.command.watched_since;
+        for (index, details) in self.details.iter_mut().enumerate() {
+            let slot = &mut self.slots[index];
+            let Some(id) = slot.command_id() else { continue };
+            let since = &mut details.watched_since;
             // The clock of an aborted command restarts once the drive has answered the Abort
             // command.
             if slot.mark_watched() || was_aborting && slot.is_aborted() {
@@ -172,6 +198,10 @@ impl QueuePair {
             if now.saturating_sub(*since) > limit {
                 late.push(id);
             }
+        }
+        // The clock of a command starts only once the doorbell has been rung for it.
+        for id in self.rings.submissions.unannounced_ids() {
+            self.slots[Slot::index_of(id)].unmark_watched();
         }
         if !late.is_empty() {
             let completed: HashSet<_> = self.rings.completions.waiting_ids().collect();

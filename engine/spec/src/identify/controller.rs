@@ -187,6 +187,11 @@ impl IdentifyController {
         [Duration::ZERO, delay(crdt1), delay(crdt2), delay(crdt3)]
     }
 
+    /// The longest pause for activating firmware (MTFA). It is zero if the drive does not say.
+    pub fn max_activation_time(&self) -> Duration {
+        Duration::from_millis(100) * self.fields().mtfa.get().into()
+    }
+
     /// How many entries the error log has (ELPE).
     pub fn error_log_entries(&self) -> usize {
         usize::from(self.fields().elpe) + 1

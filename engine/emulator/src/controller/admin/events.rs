@@ -11,6 +11,7 @@ use crate::{
 /// An event is dword 0 of its completion. From the highest of the three bytes down, they are the
 /// log page, the event information and the event type.
 const TEMPERATURE_EVENT: u32 = 0x02_01_01;
+const PERSISTENT_INTERNAL_ERROR_EVENT: u32 = 0x01_03_00;
 const NAMESPACES_CHANGED_EVENT: u32 = 0x04_00_02;
 
 pub(crate) struct Events {
@@ -50,7 +51,9 @@ impl Controller {
         let enabled = state.features.enabled_events();
         let id = events.request.filter(|_| events.masked_by.is_none())?;
         let has_vanished = self.namespaces_vanished.load(Ordering::Relaxed);
-        let event = if has_vanished && !events.has_reported_vanishing && enabled & 1 << 8 != 0 {
+        let event = if self.has_internal_error.swap(false, Ordering::Relaxed) {
+            PERSISTENT_INTERNAL_ERROR_EVENT
+        } else if has_vanished && !events.has_reported_vanishing && enabled & 1 << 8 != 0 {
             events.has_reported_vanishing = true;
             NAMESPACES_CHANGED_EVENT
         } else if events.storm_left > 0 && enabled & 1 << 1 != 0 {

@@ -18,11 +18,13 @@ const POWER_MANAGEMENT: u8 = 0x02;
 const TEMPERATURE_THRESHOLD: u8 = 0x04;
 const WRITE_CACHE: u8 = 0x06;
 const NUMBER_OF_QUEUES: u8 = 0x07;
+const INTERRUPT_VECTOR: u8 = 0x09;
 const EVENT_CONFIGURATION: u8 = 0x0b;
 const POWER_TRANSITIONS: u8 = 0x0c;
 const HOST_MEMORY: u8 = 0x0d;
 const TIMESTAMP: u8 = 0x0e;
 const HOST_BEHAVIOR: u8 = 0x16;
+const COMMAND_SET_PROFILE: u8 = 0x19;
 /// The bits of a timestamp that count milliseconds.
 const MILLISECONDS_MASK: u64 = (1 << 48) - 1;
 /// The bits of the Power Management feature that select the state.
@@ -53,6 +55,8 @@ pub(crate) struct Features {
     clock: Option<(u64, Duration)>,
     /// Dwords 12 to 15 of the command that enabled the host memory buffer.
     host_memory: [u32; 4],
+    /// Dword 11 of the latest Interrupt Vector Configuration for each vector.
+    vectors: BTreeMap<u16, u32>,
 }
 
 impl Default for Features {
@@ -68,6 +72,7 @@ impl Default for Features {
             transitions: [[0; 256]; 2],
             clock: None,
             host_memory: [0; 4],
+            vectors: BTreeMap::new(),
         }
     }
 }
@@ -109,6 +114,7 @@ impl Controller {
         self.caches_writes.store(features.current[&WRITE_CACHE] & 1 == 1, Ordering::Relaxed);
         self.delays_retries.store(false, Ordering::Relaxed);
         self.host_memory.lock().unwrap().clear();
+        self.command_set_profile.store(0, Ordering::Relaxed);
     }
 
     pub(super) fn get_feature(&self, features: &Features, dma: &Dma, command: &Command) -> Outcome {
@@ -122,6 +128,12 @@ impl Controller {
             (NUMBER_OF_QUEUES, 1 | 2) => Some((u32::from(self.config.queues) - 1) * 0x1_0001),
             (NUMBER_OF_QUEUES, 0) => Some(features.queue_counts()),
             (HOST_MEMORY, 0) => Some((!self.host_memory.lock().unwrap().is_empty()).into()),
+            (COMMAND_SET_PROFILE, 0) => Some(self.command_set_profile.load(Ordering::Relaxed)),
+            (INTERRUPT_VECTOR, 0) => {
+                let vector = command.dword(11) as u16;
+                let default = self.uses_vector(vector).then_some(vector.into());
+                features.vectors.get(&vector).copied().or(default)
+            }
             (_, 0) => features.current.get(&id).copied(),
             (_, 1) => BTreeMap::from(DEFAULTS).get(&id).copied(),
             (_, 2) => features.saved.get(&id).copied(),
@@ -168,6 +180,14 @@ impl Controller {
                 return Err(Failure::Status(FEATURE_NOT_SAVEABLE));
             }
             NUMBER_OF_QUEUES => return self.grant_queues(features, value),
+            INTERRUPT_VECTOR if self.uses_vector(value as u16) => {
+                features.vectors.insert(value as u16, value);
+                return Ok(0);
+            }
+            COMMAND_SET_PROFILE if (value as usize) < self.command_set_combinations().len() => {
+                self.command_set_profile.store(value, Ordering::Relaxed);
+                return Ok(0);
+            }
             HOST_MEMORY => {
                 self.accept_host_memory(dma, command)?;
                 features.host_memory = [12, 13, 14, 15].map(|index| command.dword(index));
@@ -208,6 +228,12 @@ impl Controller {
         Ok(0)
     }
 
+    /// Whether the admin queue, or an I/O queue that exists, has this interrupt vector.
+    fn uses_vector(&self, vector: u16) -> bool {
+        let mut io_queues = self.queue_pairs.iter().skip(1);
+        vector == 0 || io_queues.any(|queue| queue.lock().unwrap().vector == Some(vector))
+    }
+
     fn grant_queues(&self, features: &mut Features, value: u32) -> Outcome {
         let wanted = [value as u16, (value >> 16) as u16];
         require(!wanted.contains(&0xffff), INVALID_FIELD, "it asks for 65,536 queues")?;
@@ -224,8 +250,8 @@ impl Controller {
 
     fn accept_host_memory(&self, dma: &Dma, command: &Command) -> Outcome {
         let wanted = self.faults.value(FaultKind::HostMemory, 8);
-        let Some(wanted_mib) = wanted.filter(|_| !self.faults.has(FaultKind::RefuseHostMemory))
-        else {
+        let refuses = self.faults.has(FaultKind::RefuseHostMemory) || self.refuses_after_reset();
+        let Some(wanted_mib) = wanted.filter(|_| !refuses) else {
             return Err(Failure::Status(INVALID_FIELD));
         };
         let mut in_use = self.host_memory.lock().unwrap();

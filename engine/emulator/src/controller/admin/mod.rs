@@ -9,7 +9,7 @@ mod namespaces;
 mod queues;
 mod telemetry;
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::atomic::Ordering, time::Duration};
 
 use self::{
     events::Events, features::Features, firmware::Firmware, history::History,
@@ -37,6 +37,8 @@ pub(crate) struct AdminState {
     pub telemetry: Telemetry,
     /// The commands that complete later, each as its due time and its ID.
     deferred: VecDeque<(Duration, u16)>,
+    /// The time until which the next command is held up.
+    held_until: Option<Duration>,
 }
 
 impl AdminState {
@@ -49,6 +51,7 @@ impl AdminState {
             history: History::default(),
             telemetry: Telemetry::default(),
             deferred: VecDeque::new(),
+            held_until: None,
         }
     }
 }
@@ -63,6 +66,7 @@ impl Controller {
         state.firmware.reset();
         state.history.reset();
         state.deferred.clear();
+        state.held_until = None;
     }
 
     pub fn work_on_admin_queue(
@@ -76,8 +80,12 @@ impl Controller {
                 (id, event, 0)
             } else if state.deferred.front().is_some_and(|(due, _)| *due <= self.now()) {
                 (state.deferred.pop_front().expect("one is due").1, 0, 0)
-            } else if queue_pair.has_commands() {
+            } else if queue_pair.has_commands() && self.may_fetch(state) {
                 let command = queue_pair.fetch(dma)?;
+                if let Some(status) = self.interruption(&command) {
+                    queue_pair.post(dma, queue_pair.completion(command.id(), 0, status))?;
+                    continue;
+                }
                 match command.check_flags().and_then(|()| self.execute_admin(state, dma, &command))
                 {
                     Ok(None) => continue,
@@ -90,6 +98,26 @@ impl Controller {
             queue_pair.post(dma, queue_pair.completion(id, result, status))?;
         }
         Ok(())
+    }
+
+    fn may_fetch(&self, state: &mut AdminState) -> bool {
+        if state.held_until.is_none() {
+            let slow = self.faults.strike(FaultKind::SlowAdmin);
+            state.held_until = slow.map(|slow| self.now() + slow.duration());
+        }
+        if self.is_paused() || state.held_until.is_some_and(|due| self.now() < due) {
+            return false;
+        }
+        state.held_until = None;
+        true
+    }
+
+    /// The status with which the `admin_busy` fault interrupts this command, if it does.
+    fn interruption(&self, command: &Command) -> Option<u16> {
+        let may_interrupt = self.delays_retries.load(Ordering::Relaxed)
+            && command.opcode() != admin_opcode::EVENT_REQUEST;
+        let busy = may_interrupt.then(|| self.faults.strike(FaultKind::AdminBusy))??;
+        Some(busy.interrupted_status())
     }
 
     /// Runs an admin command. Returns dword 0 of its completion, or `None` if it completes later.
@@ -148,7 +176,9 @@ impl Controller {
             admin_opcode::SELF_TEST if has_optional => {
                 self.start_self_test(&mut state.maintenance, command)
             }
-            admin_opcode::DOORBELL_BUFFER_CONFIG if self.config.shadow_doorbells => {
+            admin_opcode::DOORBELL_BUFFER_CONFIG
+                if self.config.shadow_doorbells && !self.refuses_after_reset() =>
+            {
                 self.set_shadow_doorbells(dma, command)
             }
             admin_opcode::FORMAT if has_optional => {

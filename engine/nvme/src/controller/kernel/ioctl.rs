@@ -7,10 +7,18 @@ use std::{fs::File, io, os::fd::AsRawFd, path::Path, time::Duration};
 use rustix::ioctl::{Ioctl, IoctlOutput, Opcode, ioctl, opcode};
 use vroom_dma::Context;
 use vroom_error::{Error, Result};
-use vroom_spec::{PAGE_BYTES, Status, command::Command};
+use vroom_spec::{
+    IdentifyController, PAGE_BYTES, Status,
+    command::{Cns, Command},
+};
 
 use super::permission;
-use crate::transport::{Data, Transport};
+use crate::{
+    events::EventLog,
+    retry::{RetryDelays, Tries},
+    task::block_on,
+    transport::{Data, Transport},
+};
 
 /// The kernel's `nvme_passthru_cmd`.
 #[derive(Default)]
@@ -64,6 +72,7 @@ unsafe impl Ioctl for Call<'_> {
 pub struct KernelTransport {
     pub(super) file: File,
     number: u8,
+    pub(super) events: EventLog,
 }
 
 impl KernelTransport {
@@ -76,6 +85,7 @@ impl KernelTransport {
             opened => Ok(Self {
                 file: opened.context(format!("open {}", node.display()))?,
                 number: ADMIN_CMD,
+                events: EventLog::default(),
             }),
         }
     }
@@ -96,9 +106,38 @@ impl KernelTransport {
     }
 }
 
+/// The kernel retries no passthrough command.
 impl Transport for &KernelTransport {
     fn execute(
         &mut self,
+        command: &Command,
+        mut data: Data,
+        timeout: Option<Duration>,
+    ) -> Result<u32> {
+        let mut tries = Tries::new(command, self.number == ADMIN_CMD, &self.events);
+        loop {
+            let outcome = self.call(self.number, command, data.reborrow(), timeout);
+            if !block_on(tries.should_repeat(&outcome, || self.retry_delays())) {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl KernelTransport {
+    /// Asks the drive for its delays. If it is too busy to tell, we wait for a second instead.
+    fn retry_delays(&self) -> RetryDelays {
+        let mut page = Box::new([0; PAGE_BYTES]);
+        let identify = Command::identify(Cns::Controller, 0);
+        match self.call(ADMIN_CMD, &identify, Data::FromDrive(&mut *page), None) {
+            Ok(_) => IdentifyController(page).retry_delays(),
+            Err(_) => [Duration::from_secs(1); 4],
+        }
+    }
+
+    fn call(
+        &self,
+        number: u8,
         command: &Command,
         mut data: Data,
         timeout: Option<Duration>,
@@ -126,7 +165,7 @@ impl Transport for &KernelTransport {
             ..Passthrough::default()
         };
         // SAFETY: the request names memory that lives until the call returns.
-        let status = match unsafe { ioctl(&self.file, Call(self.number, &mut request)) } {
+        let status = match unsafe { ioctl(&self.file, Call(number, &mut request)) } {
             Err(rustix::io::Errno::ACCESS | rustix::io::Errno::PERM) => {
                 return Err(permission::explain_refused_command(command));
             }

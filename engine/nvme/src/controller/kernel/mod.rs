@@ -22,6 +22,7 @@ use vroom_error::{Error, Problem, Result};
 pub use self::{ioctl::KernelTransport, uring::Uring};
 use super::health::{Health, Shutdown};
 use crate::{
+    events::EventLog,
     inventory::{HostLimits, Inventory},
     options::Options,
     quirks::Quirks,
@@ -58,6 +59,9 @@ pub trait KernelObserver: Send + Sync {
     /// failure.
     fn health(&self) -> Health;
 
+    /// The log in which it records resets, changes of path and asynchronous events.
+    fn events(&self) -> EventLog;
+
     /// Forgets which namespaces we have used. Call this before we change namespaces ourselves, so
     /// that our own change does not count as a failure.
     fn forget_use(&self);
@@ -78,17 +82,22 @@ pub struct KernelLink {
 
 impl KernelLink {
     pub fn new(
-        device: KernelDevice,
+        mut device: KernelDevice,
         memory: Arc<ProcessMemory>,
         options: &Options,
     ) -> Result<Self> {
         options.ensure_kernel_can_honour()?;
+        let events = device.observer.events();
+        device.admin.events = events.clone();
+        for (_, node) in &mut device.namespaces {
+            node.events = events.clone();
+        }
         Ok(Self {
             device,
             memory,
             timeout: options.timeout,
             allows_short_timeouts: Arc::default(),
-            shutdown: Shutdown::default(),
+            shutdown: Shutdown::recording_to(events),
         })
     }
 

@@ -10,14 +10,18 @@ use std::{
 use vroom_dma::{Domain, MemoryHold};
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    AsyncEvent, PAGE_BYTES,
+    AsyncEvent, Feature, IdentifyController, PAGE_BYTES,
     command::{Cns, Command},
 };
 
-use super::{command_queue::CommandQueue, hardware::Hardware};
+use super::{
+    command_queue::{CommandQueue, StatedTimes},
+    hardware::Hardware,
+};
 use crate::{
     controller::health::Shutdown,
     inventory::Identify,
+    retry::Tries,
     ring::Rings,
     task::block_on,
     transport::{Data, Transport},
@@ -35,10 +39,12 @@ pub struct AdminQueue {
     queue: CommandQueue,
     timeout: Duration,
     /// How long the controller says that its shutdown takes.
-    pub shutdown_time: Duration,
+    shutdown_time: Duration,
     pub shutdown: Shutdown,
     /// Memory that the controller may use for as long as it is enabled.
     pub lent: Vec<MemoryHold>,
+    /// Whether the controller has a host memory buffer now.
+    pub has_host_memory: bool,
     event_request: Option<u16>,
     /// `None` until the controller is stopped for good. Then it says whether the controller
     /// confirmed the stop.
@@ -62,11 +68,12 @@ impl AdminQueue {
         // controller before the rings are freed.
         let mut admin = Self {
             hardware: hardware.clone(),
-            queue: CommandQueue::new(rings, domain)?,
+            queue: CommandQueue::new(rings, true, hardware, domain)?,
             timeout,
             shutdown_time: Duration::ZERO,
-            shutdown: Shutdown::default(),
+            shutdown: Shutdown::recording_to(hardware.events.clone()),
             lent: Vec::new(),
+            has_host_memory: false,
             event_request: None,
             has_stopped: None,
         };
@@ -78,6 +85,12 @@ impl AdminQueue {
         let submissions = submissions.iova();
         let completions = completions.iova();
         self.hardware.enable(ENTRIES, submissions, completions).await
+    }
+
+    /// Takes note of the times that the controller states.
+    pub fn learn_times(&mut self, controller: &IdentifyController) {
+        self.shutdown_time = controller.shutdown_time();
+        self.queue.times = StatedTimes::of(controller);
     }
 
     /// Resets the controller and enables it again.
@@ -156,6 +169,24 @@ impl Transport for AdminQueue {
         timeout: Duration,
         watch: &mut dyn FnMut(&mut dyn Transport) -> Result<()>,
     ) -> Result<u32> {
+        let events = self.hardware.events.clone();
+        let mut tries = Tries::new(command, true, &events);
+        loop {
+            let outcome = self.watch_once(command, timeout, watch);
+            if !block_on(tries.should_repeat(&outcome, || self.queue.times.retry_delays)) {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl AdminQueue {
+    fn watch_once(
+        &mut self,
+        command: &Command,
+        timeout: Duration,
+        watch: &mut dyn FnMut(&mut dyn Transport) -> Result<()>,
+    ) -> Result<u32> {
         self.hardware.check()?;
         let id = self.queue.send(command, [0, 0]);
         let started = Instant::now();
@@ -170,14 +201,27 @@ impl Transport for AdminQueue {
             }
         }
     }
+
+    async fn shut_down(&mut self) -> Result<()> {
+        let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
+        if self.has_host_memory {
+            // The controller should release that buffer first (Base 2.1, section 8.2.3). If it does
+            // not, the shutdown is still worth trying, and the reset after that frees the buffer.
+            let release = Command::set_feature(Feature::HOST_MEMORY.0, 0);
+            let _ = self.submit(&release, Data::None, Some(limit.min(self.timeout))).await;
+        }
+        self.hardware.shut_down(limit).await
+    }
 }
 
 impl Drop for AdminQueue {
     fn drop(&mut self) {
-        if self.has_stopped.is_none() {
-            let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
-            *self.shutdown.0.lock().unwrap() = block_on(self.hardware.shut_down(limit)).err();
+        if self.has_stopped.is_none()
+            && let Err(failure) = block_on(self.shut_down())
+        {
+            self.shutdown.report(failure);
         }
+        // Only this reset proves that DMA has stopped.
         block_on(self.stop());
         if self.is_out_of_control() {
             self.queue.leak();

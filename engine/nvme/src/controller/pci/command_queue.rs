@@ -5,17 +5,38 @@ use std::{mem, time::Duration};
 
 use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
-use vroom_spec::{PAGE_BYTES, Status, command::Command};
+use vroom_spec::{IdentifyController, PAGE_BYTES, Status, command::Command};
 
 use super::{guarded_buffer::GuardedBuffer, hardware::Hardware};
 use crate::{
+    events::{Event, EventKind, EventLog},
+    retry::{RetryDelays, Tries},
     ring::Rings,
     task::{SPIN_TIME, wait_for},
     transport::Data,
 };
 
+/// The times that a controller states for its commands. All are zero until it is identified.
+#[derive(Clone, Copy, Default)]
+pub struct StatedTimes {
+    pub retry_delays: RetryDelays,
+    pub max_pause: Duration,
+}
+
+impl StatedTimes {
+    pub fn of(controller: &IdentifyController) -> Self {
+        Self {
+            retry_delays: controller.retry_delays(),
+            max_pause: controller.max_activation_time(),
+        }
+    }
+}
+
 pub struct CommandQueue {
     pub rings: Rings,
+    pub times: StatedTimes,
+    is_admin: bool,
+    events: EventLog,
     domain: Domain,
     last_id: u16,
     /// The ID of each command that was sent. Once it has completed, the entry also holds its dword
@@ -30,9 +51,12 @@ pub struct CommandQueue {
 }
 
 impl CommandQueue {
-    pub fn new(rings: Rings, domain: &Domain) -> Result<Self> {
+    pub fn new(rings: Rings, is_admin: bool, hardware: &Hardware, domain: &Domain) -> Result<Self> {
         Ok(Self {
             rings,
+            times: StatedTimes::default(),
+            is_admin,
+            events: hardware.events.clone(),
             domain: domain.clone(),
             last_id: 0,
             sent: Vec::new(),
@@ -71,15 +95,18 @@ impl CommandQueue {
     }
 
     /// Collects new completions, and returns whether the command `wanted` has completed. A
-    /// completion that matches no command is dropped.
+    /// completion that matches no command is only recorded.
     pub fn has_completed(&mut self, wanted: u16) -> bool {
         let completions = &mut self.rings.completions;
         completions.let_device_run();
-        while let Some(entry) = completions.pop() {
+        while let Some((entry, value)) = completions.pop() {
             if let Some((_, outcome @ None)) =
                 self.sent.iter_mut().find(|(id, _)| *id == entry.id())
             {
-                *outcome = Some(entry.result().map(|()| completions.last_value() as u32));
+                *outcome = Some(entry.result().map(|()| value as u32));
+            } else {
+                let stray = Event::new(EventKind::StrayCompletion);
+                self.events.record(stray.with_status(entry.result().err()));
             }
         }
         completions.acknowledge();
@@ -101,17 +128,43 @@ impl CommandQueue {
         id: u16,
         timeout: Duration,
     ) -> Result<u32> {
-        let outcome = wait_for(timeout, |waited| match self.take(id) {
-            None if waited > SPIN_TIME => hardware.check().map(|()| None),
-            outcome => Ok(outcome),
+        // The time in which the controller pauses does not count.
+        let mut last_pause = Duration::ZERO;
+        let outcome = wait_for(Duration::MAX, |waited| {
+            let outcome = self.take(id);
+            if outcome.is_none() && waited > SPIN_TIME {
+                hardware.check()?;
+                if hardware.is_paused(self.times.max_pause) {
+                    last_pause = waited;
+                } else if waited - last_pause > timeout {
+                    return Err(Error::Timeout { what: command.name.into(), after: timeout });
+                }
+            }
+            Ok(outcome)
         });
-        let what = || command.name.into();
-        let outcome =
-            outcome.await?.ok_or_else(|| Error::Timeout { what: what(), after: timeout })?;
-        outcome.map_err(|status| Error::Command { what: what(), status })
+        let outcome = outcome.await?.expect("the wait has no limit of its own");
+        outcome.map_err(|status| Error::Command { what: command.name.into(), status })
     }
 
+    /// Runs a command, and sends it again as long as the drive asks for that.
     pub async fn execute(
+        &mut self,
+        hardware: &Hardware,
+        command: &Command,
+        mut data: Data<'_>,
+        timeout: Duration,
+    ) -> Result<u32> {
+        let mut tries = Tries::new(command, self.is_admin, &hardware.events);
+        loop {
+            let outcome = self.execute_once(hardware, command, data.reborrow(), timeout).await;
+            let delays = self.times.retry_delays;
+            if !tries.should_repeat(&outcome, || delays).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn execute_once(
         &mut self,
         hardware: &Hardware,
         command: &Command,

@@ -1,21 +1,41 @@
 //! Starting and stopping a controller through its registers. Every wait has a deadline.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
+};
 
 use vroom_dma::{Iova, backend::Device, mmio::Register};
 use vroom_error::{Error, Result};
 use vroom_spec::{PAGE_BYTES, registers::*};
 
 use crate::{
+    events::{Event, EventKind, EventLog},
     quirks::{self, Quirk, Quirks},
     ring::Doorbells,
     task::{pause, wait_for},
 };
 
+/// How long a controller may pause, unless it states a longer time. Linux allows the same to one
+/// that states none.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// While commands wait, we look far more often than this. So after such a gap, a pause is a new one.
+const GAP_BETWEEN_PAUSES: Duration = Duration::from_secs(5);
+
+/// The latest time in which the controller has paused its processing.
+struct Pause {
+    began: Instant,
+    last_seen: Instant,
+}
+
 pub struct Hardware {
     pub device: Arc<dyn Device>,
     pub capabilities: Capabilities,
     pub quirks: Quirks,
+    pub events: EventLog,
+    /// Only the holder of the admin lock takes this.
+    pause: Mutex<Option<Pause>>,
 }
 
 impl Hardware {
@@ -30,7 +50,13 @@ impl Hardware {
         if device.registers().bytes() < DOORBELLS + 8 {
             return Err(Error::Protocol("its register space has no room for doorbells".into()));
         }
-        let mut hardware = Self { device: device.into(), capabilities: Capabilities(0), quirks };
+        let mut hardware = Self {
+            device: device.into(),
+            capabilities: Capabilities(0),
+            quirks,
+            events: EventLog::default(),
+            pause: Mutex::default(),
+        };
         hardware.capabilities = hardware.read_capabilities()?;
         let capabilities = hardware.capabilities;
         if capabilities.min_page_bytes() > PAGE_BYTES {
@@ -99,6 +125,25 @@ impl Hardware {
         }
     }
 
+    /// Whether the controller has paused its processing (CSTS.PP), as it does while another port
+    /// activates firmware. Commands are then not late. A pause that outlasts both a minute and
+    /// `stated`, the controller's own limit, is no excuse any more.
+    pub fn is_paused(&self, stated: Duration) -> bool {
+        let mut latest = self.pause.lock().unwrap();
+        if !self.status().is_ok_and(|status| status & csts::PAUSED != 0) {
+            *latest = None;
+            return false;
+        }
+        let now = Instant::now();
+        latest.take_if(|pause| now - pause.last_seen > GAP_BETWEEN_PAUSES);
+        let pause = latest.get_or_insert_with(|| {
+            self.events.record(Event::new(EventKind::Pause));
+            Pause { began: now, last_seen: now }
+        });
+        pause.last_seen = now;
+        now - pause.began < stated.max(MAX_PAUSE)
+    }
+
     /// The offsets of a queue pair's submission and completion doorbells, relative to the first
     /// doorbell.
     pub fn doorbell_offsets(&self, queue_id: u16) -> [usize; 2] {
@@ -153,6 +198,7 @@ impl Hardware {
     /// Does a function level reset, and returns whether it worked. The system call blocks and
     /// `poll` must not, so it runs on a thread of its own.
     async fn reset_function(&self) -> bool {
+        log::warn!("{}: the controller ignores its reset; resetting the function", self.events);
         let device = self.device.clone();
         let Ok(reset) = thread::Builder::new().spawn(move || device.reset()) else { return false };
         let _ = wait_for(Duration::MAX, |_| Ok(reset.is_finished().then_some(()))).await;
@@ -184,6 +230,7 @@ impl Hardware {
 
     /// Starts a disabled controller with these admin rings (Base 2.1, section 3.5.1).
     pub async fn enable(&self, entries: usize, submissions: Iova, completions: Iova) -> Result<()> {
+        log::debug!("{}: enabling the controller, CAP {:#x}", self.events, self.capabilities.0);
         self.device.set_bus_master(true)?;
         let size = entries as u32 - 1;
         self.write(AQA, size << 16 | size);
@@ -206,6 +253,7 @@ impl Hardware {
     /// Asks for a normal shutdown (Base 2.1, section 3.6.1). The controller saves its caches, so it
     /// is safe to lose power afterwards.
     pub async fn shut_down(&self, limit: Duration) -> Result<()> {
+        log::info!("{}: shutting down", self.events);
         self.check()?;
         self.write(CC, self.read(CC) & !cc::SHUTDOWN_MASK | cc::NORMAL_SHUTDOWN);
         let is_over = |status| {

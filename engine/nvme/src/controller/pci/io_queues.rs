@@ -89,7 +89,10 @@ impl PciLink {
 
     /// Whether the controller's I/O queues use shadow doorbells.
     pub fn shadow_doorbells(&self) -> ShadowDoorbells {
-        let was_refused = matches!(self.io_setup.lock().unwrap().shadow_pages, Some(None));
+        let was_refused = match &self.io_setup.lock().unwrap().shadow_pages {
+            Some(pages) => pages.as_ref().is_none_or(|pages| pages.is_abandoned()),
+            None => false,
+        };
         if self.wants_shadow_doorbells && !was_refused {
             ShadowDoorbells::On
         } else {

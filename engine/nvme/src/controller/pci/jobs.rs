@@ -31,7 +31,7 @@ pub enum AdminJob {
     /// completion arrives.
     Abort { epoch: u64, queue_id: u16, command_ids: Vec<u16>, timeout: Duration },
     /// Resets the controller, unless that has happened since this epoch.
-    Reset { epoch: u64 },
+    Reset { epoch: u64, cause: &'static str },
     /// Creates a queue pair again after a reset. [`SessionGuard::take_created`] returns the
     /// outcome.
     CreateQueues(QueueSpec),
@@ -67,7 +67,7 @@ impl Work {
                     }
                 }
             }
-            AdminJob::Reset { epoch } => session.reset(epoch).await,
+            AdminJob::Reset { epoch, cause } => session.reset(epoch, cause).await,
             AdminJob::CreateQueues(spec) => {
                 let outcome = session.create_queues(spec).await;
                 self.created.insert(spec.id, outcome.map_err(|error| status_for(&error)));

@@ -6,6 +6,7 @@
 mod admin_queue;
 mod cmb;
 mod command_queue;
+mod command_sets;
 mod guarded_buffer;
 mod hardware;
 mod host_memory;
@@ -29,7 +30,7 @@ use vroom_spec::{PAGE_BYTES, RegisterDump, Status, command::Command, register_fi
 
 use self::{
     cmb::Cmb,
-    command_queue::CommandQueue,
+    command_queue::{CommandQueue, StatedTimes},
     hardware::Hardware,
     io_queues::IoSetup,
     jobs::SessionLock,
@@ -76,7 +77,7 @@ impl PciLink {
         options: &Options,
     ) -> Result<Self> {
         let hardware = Arc::new(Hardware::new(device, quirks)?);
-        let timeout = options.timeout.unwrap_or(ADMIN_TIMEOUT);
+        let timeout = options.admin_timeout.unwrap_or(ADMIN_TIMEOUT);
         let mut session = block_on(Session::start(&hardware, domain, timeout))?;
         if options.sq_memory == SqMemory::Cmb {
             session.cmb = Some(Cmb::open(&hardware, session.queue_pairs)?);
@@ -160,7 +161,7 @@ impl PciLink {
         // If another thread finishes a reset while we wait for the lock, no second one is needed.
         let epoch = self.epoch.load(Ordering::Relaxed);
         let mut session = self.session.lock();
-        block_on(session.reset(epoch));
+        block_on(session.reset(epoch, "the program has asked for it"));
         session.health.failure.as_ref().map_or(Ok(()), |why| {
             Err(Error::Protocol(format!("it did not come back from a reset: {why}")))
         })
@@ -191,10 +192,12 @@ impl PciLink {
         timeout: Duration,
     ) -> Result<u32> {
         let reserved = self.reserve(id, 2)?;
-        let mut queue = CommandQueue::new(Rings::new(&self.domain, 2)?, &self.domain)?;
+        let mut queue =
+            CommandQueue::new(Rings::new(&self.domain, 2)?, false, &self.hardware, &self.domain)?;
         let outcome = self.create_queues(&reserved, &mut queue.rings).and_then(|epoch| {
             let outcome = self.in_session(|session| {
                 if session.epoch() == epoch {
+                    queue.times = StatedTimes::of(&session.inventory.controller);
                     block_on(queue.execute(&self.hardware, command, data, timeout))
                 } else {
                     Err(Error::Command { what: command.name.into(), status: Status::RESET })

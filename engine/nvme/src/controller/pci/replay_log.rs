@@ -1,8 +1,8 @@
 //! A log of the commands whose effect a reset undoes. They are sent again after each reset.
 
-use vroom_error::Result;
+use vroom_error::{Error, Result};
 use vroom_spec::{
-    Feature,
+    Feature, Status,
     command::{Command, SAVE_FEATURE},
 };
 
@@ -53,12 +53,42 @@ impl ReplayLog {
         });
     }
 
-    pub async fn replay(&self, admin: &mut AdminQueue) -> Result<()> {
-        for (setting, data) in &self.0 {
-            admin.submit(setting, Data::to_drive(data), None).await?;
+    /// Sends the settings again that need a queue with this interrupt vector, or else those that
+    /// need no queue. Removes and returns those that the drive refuses.
+    pub async fn replay(
+        &mut self,
+        admin: &mut AdminQueue,
+        vector: Option<u16>,
+    ) -> Result<Vec<(Command, Status)>> {
+        let mut refused = Vec::new();
+        let mut index = 0;
+        while let Some((setting, data)) = self.0.get(index) {
+            if needed_vector(setting) == vector {
+                match admin.submit(setting, Data::to_drive(data), None).await {
+                    Err(Error::Command { status, .. }) if !protects_data(setting) => {
+                        refused.push((self.0.remove(index).0, status));
+                        continue;
+                    }
+                    outcome => outcome?,
+                };
+            }
+            index += 1;
         }
-        Ok(())
+        Ok(refused)
     }
+}
+
+/// A drive accepts an Interrupt Vector Configuration only once a queue has that vector. Vector 0 is
+/// the admin queue's.
+fn needed_vector(setting: &Command) -> Option<u16> {
+    let vector = setting.dwords[1] as u16;
+    (setting.feature_to_set() == Some(Feature::INTERRUPT_VECTOR) && vector != 0).then_some(vector)
+}
+
+/// Whether I/O must not go on without this setting. A program that has turned the write cache off,
+/// for example, sends no flushes.
+fn protects_data(setting: &Command) -> bool {
+    matches!(setting.feature_to_set(), Some(Feature::WRITE_CACHE | Feature::WRITE_PROTECTION))
 }
 
 #[cfg(test)]

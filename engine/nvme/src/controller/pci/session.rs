@@ -2,6 +2,7 @@
 //! reset.
 
 use std::{
+    fmt::Display,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -12,7 +13,7 @@ use std::{
 use vroom_dma::{Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    Feature, IdentifyController, PAGE_BYTES, Status,
+    AsyncEvent, Feature, IdentifyController, PAGE_BYTES, Status,
     command::{Cns, Command},
     logs::page,
     registers::VS,
@@ -21,6 +22,7 @@ use vroom_spec::{
 use super::{
     admin_queue::AdminQueue,
     cmb::Cmb,
+    command_sets,
     hardware::Hardware,
     host_memory::{HostMemory, offered_again},
     replay_log::ReplayLog,
@@ -28,6 +30,7 @@ use super::{
 };
 use crate::{
     controller::health::Health,
+    events::{Event, EventKind},
     inventory::{Identify, Inventory},
     quirks::{PAUSE_AFTER_QUEUE_CREATION, Quirk},
     task::pause,
@@ -109,43 +112,55 @@ impl Session {
     }
 
     /// Call this before any admin work. It collects asynchronous events. It fails if the controller
-    /// has failed for good, or if collecting made a reset necessary.
+    /// has failed for good, or if it has failed during the collecting.
     pub async fn begin(&mut self) -> Result<()> {
+        self.ensure_alive()?;
+        match self.collect_events().await {
+            Ok(None) => Ok(()),
+            Ok(Some(event)) => {
+                self.recover(false, format!("it has reported {event}")).await;
+                self.ensure_alive()
+            }
+            Err(cause) => {
+                self.recover(matches!(cause, Error::Fatal), cause.to_string()).await;
+                Err(cause)
+            }
+        }
+    }
+
+    fn ensure_alive(&self) -> Result<()> {
         match self.death {
-            Some(Status::REMOVED) => return Err(Error::Removed),
-            Some(_) => return Err(Error::Fatal),
-            None => {}
+            Some(Status::REMOVED) => Err(Error::Removed),
+            Some(_) => Err(Error::Fatal),
+            None => Ok(()),
         }
-        let collected = self.collect_events().await;
-        if let Err(cause) = &collected {
-            self.recover(matches!(cause, Error::Fatal)).await;
-        }
-        collected
     }
 
     /// Call this after admin work, with its outcome. It resets the controller if that has failed,
     /// and does not repeat the work.
     pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(needs_reset) {
-            self.recover(matches!(outcome, Err(Error::Fatal))).await;
+        if let Some(cause) = outcome.as_ref().err().filter(|error| needs_reset(error)) {
+            self.recover(matches!(cause, Error::Fatal), cause.to_string()).await;
         }
         outcome
     }
 
     /// Resets the controller, unless that has happened since `epoch`.
-    pub async fn reset(&mut self, epoch: u64) {
+    pub async fn reset(&mut self, epoch: u64, cause: &str) {
         if self.epoch() == epoch && self.death.is_none() {
-            self.recover(matches!(self.hardware.check(), Err(Error::Fatal))).await;
+            self.recover(matches!(self.hardware.check(), Err(Error::Fatal)), cause).await;
         }
     }
 
-    async fn recover(&mut self, was_fatal: bool) {
+    async fn recover(&mut self, was_fatal: bool, cause: impl Display) {
         // The epoch advances first, so that other threads stop ringing doorbells that are about to
         // go.
         let ended = self.epoch.fetch_add(1, Ordering::SeqCst);
         self.last_fatal_epoch = was_fatal.then_some(ended).or(self.last_fatal_epoch);
         self.health.resets += 1;
+        self.hardware.events.record(Event::new(EventKind::Reset).because(cause));
         if let Err(error) = self.restart().await {
+            self.hardware.events.record(Event::new(EventKind::ControllerFailure).because(&error));
             self.death = Some(status_for(&error));
             self.health.failure = Some(error.to_string());
             self.admin.stop().await;
@@ -163,7 +178,30 @@ impl Session {
             self.hardware.doorbell_offsets(0).into_iter().for_each(|offset| pages.clear(offset));
         }
         self.replay_log.fit_to(&inventory);
-        self.replay_log.replay(&mut self.admin).await
+        self.restore_settings(None).await
+    }
+
+    /// Restores the settings that need a queue with this interrupt vector, or else those that need
+    /// no queue. As in Linux, the controller carries on without one that it now refuses.
+    async fn restore_settings(&mut self, vector: Option<u16>) -> Result<()> {
+        for (setting, status) in self.replay_log.replay(&mut self.admin, vector).await? {
+            let what = match setting.feature_to_set() {
+                Some(Feature::HOST_MEMORY) => {
+                    self.admin.has_host_memory = false;
+                    self.health.host_memory_bytes = 0;
+                    "the host memory buffer".into()
+                }
+                Some(Feature(id)) => format!("feature {id:#04x}"),
+                None => {
+                    self.shadow_pages.take().inspect(|pages| pages.abandon());
+                    "shadow doorbells".into()
+                }
+            };
+            let lost = Event::new(EventKind::SettingLost).because(&what).with_status(status);
+            self.hardware.events.record(lost);
+            self.health.lost_settings.push(what);
+        }
+        Ok(())
     }
 
     /// What became of the commands of an epoch that has ended.
@@ -197,6 +235,7 @@ impl Session {
         match if_supported(self.admin.submit_plain(offer).await)? {
             None => self.admin.lent.truncate(kept),
             Some(_) => {
+                self.admin.has_host_memory = true;
                 self.health.host_memory_bytes = bytes;
                 self.replay_log.remember(offered_again(offer), &[]);
             }
@@ -250,7 +289,9 @@ impl Session {
         } else if quirks.has(Quirk::PausesAfterQueueCreation) {
             pause(PAUSE_AFTER_QUEUE_CREATION).await;
         }
-        created.map(drop)
+        created?;
+        log::debug!("{}: queue {id} is created, with {entries} entries", self.hardware.events);
+        if vector.is_some() { self.restore_settings(vector).await } else { Ok(()) }
     }
 
     pub async fn delete_queues(&mut self, id: u16) -> Result<()> {
@@ -261,14 +302,23 @@ impl Session {
     /// Runs a command that deletes a queue. A refusal becomes an error that causes a reset, because
     /// the controller would otherwise go on using the queue's memory.
     async fn delete(&mut self, command: Command) -> Result<()> {
-        let deleted = if_supported(self.admin.submit_plain(command).await)?;
-        deleted.map(drop).ok_or_else(|| Error::Protocol(format!("it refuses {}", command.name)))
+        match self.admin.submit_plain(command).await {
+            Err(Error::Command { .. }) => {
+                Err(Error::Protocol(format!("it refuses {}", command.name)))
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
-    async fn collect_events(&mut self) -> Result<()> {
+    /// Stops at an event that asks for a reset, and returns that.
+    async fn collect_events(&mut self) -> Result<Option<AsyncEvent>> {
         for _ in 0..MAX_EVENTS_AT_ONCE {
             let Some(event) = self.admin.take_event() else { break };
             self.health.note_event(event);
+            self.hardware.events.record(Event::reported(event));
+            if event.asks_for_reset() {
+                return Ok(Some(event));
+            }
             // Reading its log lets the controller report the next event of that kind.
             let mut log = match event.log_page() {
                 page::ERRORS => vec![0; 64],
@@ -283,7 +333,7 @@ impl Session {
                 self.inventory.ensure_still_true(&now)?;
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -306,7 +356,7 @@ async fn read_inventory(admin: &mut AdminQueue, hardware: &Hardware) -> Result<I
 /// pairs it grants.
 async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inventory, u16)> {
     let identity = IdentifyController(admin.identify_page(Cns::Controller, 0).await?);
-    admin.shutdown_time = identity.shutdown_time();
+    admin.learn_times(&identity);
 
     let honours_delays = !identity.retry_delays()[1].is_zero();
     let knows_all_formats = identity.has_extended_formats();
@@ -316,6 +366,9 @@ async fn configure(admin: &mut AdminQueue, hardware: &Hardware) -> Result<(Inven
         behavior[2] = knows_all_formats.into();
         let command = Command::set_feature(Feature::HOST_BEHAVIOR.0, 0);
         if_supported(admin.submit(&command, Data::ToDrive(&behavior), None).await)?;
+    }
+    if hardware.capabilities.has_several_command_sets() {
+        command_sets::select(admin).await?;
     }
     let inventory = read_inventory(admin, hardware).await?;
     let queue_pairs = negotiate_queue_pairs(admin, hardware).await?;

@@ -7,7 +7,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU32, Ordering, fence},
+    atomic::{AtomicBool, AtomicU32, Ordering, fence},
 };
 
 use vroom_dma::{
@@ -18,26 +18,39 @@ use vroom_error::Result;
 use vroom_spec::{PAGE_BYTES, command::Command};
 
 /// A page of shadow doorbells and a page of event indices, both laid out as the registers are.
-pub struct ShadowPages(Buffer);
+pub struct ShadowPages {
+    memory: Buffer,
+    is_abandoned: AtomicBool,
+}
 
 impl ShadowPages {
     pub fn new(domain: &Domain) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self(domain.allocate(2 * PAGE_BYTES)?)))
+        Ok(Arc::new(Self { memory: domain.allocate(2 * PAGE_BYTES)?, is_abandoned: false.into() }))
     }
 
     /// The command that gives the pages to the controller. Its effect lasts until the next reset.
     pub fn offer(&self) -> Command {
-        Command::set_shadow_doorbells(self.0.iova(), self.0.translate(PAGE_BYTES).0)
+        Command::set_shadow_doorbells(self.memory.iova(), self.memory.translate(PAGE_BYTES).0)
+    }
+
+    /// Call this if the controller refuses the pages after a reset. Every doorbell then goes to its
+    /// register.
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Ordering::Relaxed)
     }
 
     pub fn hold_memory(&self) -> MemoryHold {
-        self.0.hold_memory()
+        self.memory.hold_memory()
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
-        assert!(offset.is_multiple_of(4) && offset < self.0.len());
+        assert!(offset.is_multiple_of(4) && offset < self.memory.len());
         // SAFETY: the word is inside the buffer, which is only ever used through atomics.
-        unsafe { self.0.as_raw().add(offset).cast().as_ref() }
+        unsafe { self.memory.as_raw().add(offset).cast().as_ref() }
     }
 
     /// Zeroes the shadow doorbell and the event index at `offset`, for a queue that is being
@@ -73,7 +86,7 @@ impl SoftwareRegister for Doorbell {
         // on each side, both could miss the other's store.
         fence(Ordering::SeqCst);
         let event = self.pages.word(PAGE_BYTES + self.offset).load(Ordering::Relaxed);
-        if passes(event as u16, old as u16, new as u16) {
+        if passes(event as u16, old as u16, new as u16) || self.pages.is_abandoned() {
             self.register.write(new);
         }
     }

@@ -1,0 +1,146 @@
+//! An I/O command as a slot keeps it, so that it can be sent later or again.
+
+use vroom_spec::{
+    Lba,
+    command::{self, Opcode},
+    metadata::prinfo,
+};
+
+use crate::events::CommandSummary;
+
+/// The bits of dword 12 that hold the block count minus one.
+pub const NLB: u64 = 0xffff;
+/// The bits of dword 0 that hold the command ID.
+const ID_BITS: u64 = 0xffff << 16;
+
+bitflags::bitflags! {
+    /// What a request needs beyond a plain read or write. Each flag stands for a step in submitting
+    /// or completing it, which other requests skip. It also says which of the slot's
+    /// [details](super::details::SlotDetails) are valid.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Traits: u16 {
+        /// The command is never sent a second time.
+        const SENT_ONCE = 1;
+        /// The program has given its dwords, so they mean nothing to us.
+        const RAW = 1 << 1;
+        /// Its range goes to the drive in the slot's list.
+        const TRIM = 1 << 2;
+        /// Its entry has [`ExtraFields`].
+        const EXTRA_FIELDS = 1 << 3;
+        /// The drive uses the program's own buffer for metadata.
+        const DIRECT_METADATA = 1 << 4;
+        /// The request's memory is in the slot's details, and not in the slot itself.
+        const HELD = 1 << 5;
+        /// The command is one of the parts of its request.
+        const PART = 1 << 6;
+        /// The request waits for earlier writes to its zones, and later ones wait for it.
+        const ORDERED = 1 << 7;
+        /// The request's buffer is mapped for this request only.
+        const LENT = 1 << 8;
+        /// The drive works on the slot's bounce buffer, and not on the payload.
+        const BOUNCED = 1 << 9;
+        /// The host copies, makes or checks the metadata.
+        const HOST_METADATA = 1 << 10;
+
+        /// With any of these, a success takes more than handing the slot's buffer back.
+        const FOLLOW_UP = Self::HELD.bits() | Self::ORDERED.bits() | Self::LENT.bits();
+    }
+}
+
+/// The fields of a submission entry that a plain read or write leaves zero.
+#[derive(Clone, Copy, Default)]
+pub struct ExtraFields {
+    pub dwords_2_3: u64,
+    pub metadata_pointer: u64,
+    pub dwords_14_15: u64,
+}
+
+/// The fields that every I/O command has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IoCommand {
+    /// Dwords 0 and 1, with the command's `Traits` in place of its ID. A plain read or write has no
+    /// traits, so it clears those of the slot's previous command at no cost.
+    header: u64,
+    pub lba: Lba,
+    /// Dword 12 in the low half: the block count minus one (NLB), and the flags. Dword 13 is the
+    /// high half. A trim uses all of dword 12 for its count.
+    pub dword_12: u64,
+}
+
+impl IoCommand {
+    #[inline(always)]
+    pub fn new(opcode: u8, namespace_id: u32, lba: Lba, dword_12: u64, traits: Traits) -> Self {
+        Self { header: command::header(opcode, traits.bits(), namespace_id), lba, dword_12 }
+    }
+
+    #[inline(always)]
+    pub fn traits(&self) -> Traits {
+        Traits::from_bits_retain((self.header >> 16) as u16)
+    }
+
+    #[inline(always)]
+    pub fn with(self, traits: Traits) -> Self {
+        Self { header: self.header | u64::from(traits.bits()) << 16, ..self }
+    }
+
+    /// Dwords 0 and 1 as the drive gets them.
+    #[inline(always)]
+    pub fn header_with_id(&self, id: u16) -> u64 {
+        self.header & !ID_BITS | u64::from(id) << 16
+    }
+
+    #[inline(always)]
+    pub fn opcode(&self) -> u8 {
+        self.header as u8
+    }
+
+    #[inline(always)]
+    pub fn namespace_id(&self) -> u32 {
+        (self.header >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn sends_data(&self) -> bool {
+        command::sends_data(self.opcode())
+    }
+
+    #[inline(always)]
+    pub fn receives_data(&self) -> bool {
+        command::receives_data(self.opcode())
+    }
+
+    /// Whether the driver has built this command, and with this opcode.
+    pub fn is(&self, opcode: Opcode) -> bool {
+        self.opcode() == opcode as u8 && !self.traits().contains(Traits::RAW)
+    }
+
+    /// Whether `submit_transfer` has sent this command with a reference tag, which it does not keep.
+    pub fn is_tagged(&self) -> bool {
+        self.traits().is_empty() && self.dword_12 & u64::from(prinfo::ACTION) != 0
+    }
+
+    /// The fields of a tagged command. The reference tag is the low 32 bits of the LBA.
+    #[inline(always)]
+    pub fn tags(&self) -> ExtraFields {
+        ExtraFields { dwords_14_15: (self.lba as u32).into(), ..ExtraFields::default() }
+    }
+
+    pub fn summary(&self) -> CommandSummary {
+        let lba = Some(self.lba);
+        let blocks = Some((self.dword_12 & NLB) + 1);
+        let known = [
+            (Opcode::Read, "Read", lba, blocks),
+            (Opcode::Write, "Write", lba, blocks),
+            (Opcode::Compare, "Compare", lba, blocks),
+            (Opcode::WriteZeroes, "Write Zeroes", lba, blocks),
+            (Opcode::ZoneAppend, "Zone Append", lba, blocks),
+            (Opcode::DatasetManagement, "Dataset Management", lba, self.dword_12.checked_add(1)),
+            (Opcode::ZoneManagementSend, "Zone Management Send", lba, None),
+            (Opcode::Flush, "Flush", None, None),
+        ];
+        let (name, lba, blocks) = (known.into_iter().find(|(opcode, ..)| self.is(*opcode)))
+            .map_or(("a raw command", None, None), |(_, name, lba, blocks)| (name, lba, blocks));
+        let namespace_id = Some(self.namespace_id());
+        CommandSummary { name, opcode: self.opcode(), is_admin: false, namespace_id, lba, blocks }
+    }
+}

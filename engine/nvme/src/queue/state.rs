@@ -1,0 +1,98 @@
+//! The states of a queue pair, and the gates that keep the fast paths from having to ask for them.
+
+use std::fmt;
+
+use vroom_spec::Status;
+
+/// A value that no real key or epoch has. Storing it closes a gate.
+pub const NEVER: u64 = u64::MAX;
+
+/// What a queue pair is doing. It takes requests in every state. `Display` describes it in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueState {
+    /// It exists on the controller, and passes commands on.
+    Running,
+    /// It passes commands on, while a scan for timeouts, an abort or a reset waits for the admin
+    /// queue.
+    AwaitingAdmin,
+    /// A reset has deleted it on the controller. Once it has work and the reset is over, it settles
+    /// the commands that were cut off.
+    Deleted,
+    /// The controller is creating it again.
+    Rebuilding,
+    /// It has failed for good, and every request fails with this status.
+    Failed(Status),
+}
+
+impl fmt::Display for QueueState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running => f.write_str("running"),
+            Self::AwaitingAdmin => f.write_str("awaiting the admin queue"),
+            Self::Deleted => f.write_str("deleted by a reset"),
+            Self::Rebuilding => f.write_str("being created again"),
+            Self::Failed(status) => write!(f, "failed, because {status}"),
+        }
+    }
+}
+
+/// Words that the fast paths compare with something that they must check anyway. A closed gate
+/// makes that comparison fail, so the queue's state costs them nothing.
+pub struct Gates {
+    /// The key that a plain read or write must have: the IDs of the controller and the DMA domain.
+    pub plain_key: u64,
+    /// The same for one whose protection information the controller makes and checks. It leaves a
+    /// tag in its ring entry, so this gate is open only while the whole ring counts as unclean.
+    pub tagged_key: u64,
+    /// `poll` ends a batch by itself while this equals the controller's epoch.
+    pub poll_epoch: u64,
+    /// The key of an open gate. It is `NEVER` if buffers need mapping, or the queue has failed.
+    open_key: u64,
+    /// A ring entry is unclean if it may hold fields that a plain command does not overwrite, such
+    /// as a metadata pointer. This counts the entries to rewrite in full before all are clean.
+    unclean_entries: usize,
+    ring_entries: usize,
+}
+
+impl Gates {
+    pub fn new(open_key: u64, ring_entries: usize) -> Self {
+        Self {
+            plain_key: open_key,
+            tagged_key: NEVER,
+            poll_epoch: NEVER,
+            open_key,
+            unclean_entries: 0,
+            ring_entries,
+        }
+    }
+
+    /// Call this for each entry that is written in full.
+    #[inline(always)]
+    pub fn note_entry(&mut self, has_extra_fields: bool) {
+        if has_extra_fields {
+            if self.unclean_entries != self.ring_entries {
+                self.set_unclean_entries(self.ring_entries);
+            }
+        } else if self.unclean_entries > 0 {
+            self.set_unclean_entries(self.unclean_entries - 1);
+        }
+    }
+
+    #[inline]
+    fn set_unclean_entries(&mut self, entries: usize) {
+        let key_if = |wanted| if entries == wanted { self.open_key } else { NEVER };
+        (self.plain_key, self.tagged_key) = (key_if(0), key_if(self.ring_entries));
+        self.unclean_entries = entries;
+    }
+
+    /// Makes the next `poll` look for other work, even if no completion has arrived.
+    #[inline(always)]
+    pub fn close_poll(&mut self) {
+        self.poll_epoch = NEVER;
+    }
+
+    pub fn close_for_good(&mut self) {
+        *self = Self::new(NEVER, self.ring_entries);
+    }
+}
