@@ -75,11 +75,7 @@ impl Admin {
             let log = self.self_test_log()?;
             let Some(percent) = log.running() else {
                 let results = log.results();
-                // Do not mistake an earlier test's result for this one's: the log must have
-                // changed. A full log is exempt, because it can look the same after a new entry has
-                // pushed out the oldest.
-                let is_new = results.len() == LOG_ENTRIES
-                    || results != *self.earlier_self_tests.lock().unwrap();
+                let is_new = may_have_new_entry(&self.earlier_self_tests.lock().unwrap(), &results);
                 let newest = results.into_iter().next().filter(|_| is_new);
                 return newest
                     .ok_or_else(|| Error::Protocol("its self-test left no result".into()));
@@ -88,5 +84,27 @@ impl Admin {
                 return self.abort_self_test().and(Err(error));
             }
         }
+    }
+}
+
+/// Keeps an earlier test's result from being taken for this one's. The log must have changed, unless
+/// it is full of equal entries: a further one of those pushes out the oldest, and changes nothing.
+fn may_have_new_entry<T: PartialEq>(before: &[T], now: &[T]) -> bool {
+    now != before || now.len() == LOG_ENTRIES && now.iter().all(|entry| *entry == now[0])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unchanged_log_has_no_new_entry_even_when_it_is_full() {
+        let full: Vec<_> = (0..LOG_ENTRIES).collect();
+        assert!(!may_have_new_entry(&full, &full));
+    }
+
+    #[test]
+    fn a_log_that_is_full_of_equal_entries_may_have_one_more() {
+        assert!(may_have_new_entry(&[7; LOG_ENTRIES], &[7; LOG_ENTRIES]));
     }
 }
