@@ -75,18 +75,14 @@ pub fn a_reset_under_stock_fio_fails_its_case() {
     let node = disk(PLAIN, 1);
     let profile = "version: 1\nrepeat: 1\nworkloads: {engine: libaio, rate_iops: 50, runtime: 4s}";
     std::fs::write("/run/p.yaml", profile).unwrap();
-    let mut run =
-        command(&format!("run /run/p.yaml --device {node} --out /run/out")).spawn().unwrap();
-    let is_reading = || !shell("pgrep -x fio || true").is_empty();
-    // Keep resetting the controller while fio reads, so that some reset hits the run even on a busy
-    // machine.
-    while run.try_wait().unwrap().is_none() {
-        if is_reading() {
-            reset(PLAIN);
-        }
-        thread::sleep(Duration::from_millis(500));
-    }
-    Run::from(run.wait_with_output().unwrap()).prints(&["reset"]).exits(4, &[]);
+    let run = command(&format!("run /run/p.yaml --device {node} --out /run/out")).spawn().unwrap();
+    // fio is stopped meanwhile, so that the reset falls inside its run however slow the machine is.
+    let signal_fio =
+        |name| shell(&format!("pkill -{name} -f '^[^ ]*fio .*--output' && echo sent || :"));
+    wait_until("fio runs", || signal_fio("STOP") == "sent");
+    reset(PLAIN);
+    signal_fio("CONT");
+    Run::from(run.wait_with_output().unwrap()).prints(&["1 reset"]).exits(4, &[]);
 }
 
 fn reset(controller: usize) {

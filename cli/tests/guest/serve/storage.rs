@@ -15,7 +15,7 @@ use vroom_guest::shell;
 use super::{
     Server, bind,
     load::{Block, open_direct},
-    scaled, unbind,
+    scaled, unbind, with_other_run,
 };
 use crate::{A, as_nobody, common::*};
 
@@ -46,6 +46,13 @@ pub fn what_cannot_be_served_is_refused() {
     vroomctl("serve emu,queues=1 --queues 2").exits(2, &["the drive has", "at most 1"]);
     vroomctl("serve emu --queues 3").exits(2, &["CPUs", "at most 2"]);
     vroomctl("serve emu --give-up").exits(2, &["no block device waits"]);
+    // A newer ublk is trusted for its features, whatever the kernel's number.
+    if vroom_guest::debian_kernel().is_none() {
+        let as_6_5 =
+            "echo 6.5.0 >/run/release; mount --bind /run/release /proc/sys/kernel/osrelease";
+        let refusal = Server::try_start(&mut with_other_run(as_6_5, "serve emu")).err().unwrap();
+        refusal.exits(3, &["too old", "Linux 6.12 or later"]);
+    }
     as_nobody("serve emu").exits(3, &["CAP_SYS_ADMIN", "sudo"]);
     as_nobody("doctor").prints(&["ublk", "`vroomctl serve` with sudo"]);
 }

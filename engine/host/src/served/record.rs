@@ -4,8 +4,8 @@
 use std::{fs::File, path::PathBuf, sync::Mutex};
 
 use serde::{Deserialize, Serialize};
-use vroom_dma::{Context, Host, pci::Function, processes};
-use vroom_error::Result;
+use vroom_dma::{Host, pci::Function, processes};
+use vroom_error::{Error, Result};
 
 use super::{key::DriveKey, sysfs_inode};
 use crate::run_directory::{self, DIRECTORY, open_lock_file};
@@ -116,8 +116,12 @@ impl Reservation {
     pub fn save(&self, record: &ServerRecord) -> Result<()> {
         let name = file_name(&self.key);
         let content = serde_json::to_vec(record).expect("a record is plain data");
-        let saved = run_directory::replace(&self.host, &name, &content);
-        Ok(saved.context(format!("write {DIRECTORY}/{name}"))?)
+        run_directory::replace(&self.host, &name, &content).map_err(|error| {
+            Error::not_ready(
+                format!("cannot write {DIRECTORY}/{name}: {error}"),
+                format!("make {DIRECTORY} writable, with some room, and serve again"),
+            )
+        })
     }
 
     /// Removes the record of a device that is gone, and lets the drive sleep again. A record that
