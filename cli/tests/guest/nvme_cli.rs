@@ -124,8 +124,8 @@ fn lines_give_nvme_clis_answers_and_send_its_commands() {
         disk(0, 2);
         data_agrees_through_the_kernel();
         namespaces_come_and_go_unless_in_use();
-        commands_equal_nvme_clis();
         a_part_of_a_firmware_image_goes_whole_to_its_offset();
+        commands_equal_nvme_clis();
         logs_that_qemu_lacks_are_decoded_as_by_nvme_cli();
         nothing_is_sent_without_consent();
         json_agrees_on_both_paths(JSON_LINES);
@@ -281,7 +281,7 @@ fn commands_equal_nvme_clis() {
         "attach-ns DEV -n 3 -c 0,1,0x41",
         "detach-ns DEV -n 2 -c 0",
         "fw-download DEV -f /run/image",
-        "fw-download DEV -f /run/image -x 8192",
+        "fw-download DEV -f /run/image -x 12288",
         "fw-commit DEV -s 2 -a 1",
         "fw-commit DEV --action=6 --bpid=1",
         "device-self-test DISK -s 2",
