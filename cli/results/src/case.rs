@@ -38,6 +38,9 @@ pub struct CaseResult {
     pub skipped: Option<String>,
     /// Why the case could not be measured.
     pub failure: Option<String>,
+    /// For an imported case: how it fell short of what it was asked to do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shortfalls: Vec<Shortfall>,
     pub warnings: Vec<String>,
     pub steady_state: Option<SteadyStateResult>,
     pub drives: Vec<DriveRecord>,
@@ -48,6 +51,18 @@ pub struct CaseResult {
     /// For a history's accepted level: how each [`Metric`] varies from one run to the next.
     #[serde(skip)]
     pub scatter_between: [Option<Scatter>; 3],
+}
+
+/// A stated condition of an imported case that did not hold, or is not known to have held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortfall {
+    /// The case ended early. The text says what shows that.
+    CutShort(String),
+    /// The case did not attain fio's `steadystate`.
+    NotSteady,
+    /// The value of this option of fio could not be read, so the case was not held to it.
+    Unchecked(String),
 }
 
 /// A measure of noise, for a case that has too few repeats to show its own.

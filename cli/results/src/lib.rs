@@ -37,7 +37,7 @@ mod workload;
 
 pub use bench::{Assignment, BenchResult, BenchTarget, BenchWorkload, Incidents};
 pub use card::{CardCounts, CardResult, CardSample, NetFigures, NetMode, NetResult, NetWorkload};
-pub use case::{CaseResult, JobOf, LatencyFrom, Scatter, SteadyStateResult, Summary};
+pub use case::{CaseResult, JobOf, LatencyFrom, Scatter, Shortfall, SteadyStateResult, Summary};
 pub use chart::{Chart, ChartNumber, Quantity, ReferenceValues, XAxis};
 pub use claim::{ClaimUnit, DatasheetClaim};
 pub use counts::{Counts, KINDS_OF_IO, Operation, Snapshot};

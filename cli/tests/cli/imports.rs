@@ -104,6 +104,62 @@ fn fios_jobs_get_the_gate_and_a_history() {
     place.run("compare all repeats").exits(2, &["is no repeat of"]);
 }
 
+/// The slow server pauses for 20 ms after each I/O. For the other to seem as slow, its 65,536 I/Os
+/// would have to take over ten minutes.
+#[test]
+fn two_real_servers_are_told_apart_over_ten_runs() {
+    let place = Place::new();
+    let job = |options| format!("[reads]\nioengine=null\nfilename=disk\n{options}\n");
+    place.write("fast.fio", job("size=256m")).write("slow.fio", job("size=16k\nthinktime=20ms"));
+    let script = r#"set -e
+        trap 'kill $(jobs -p)' EXIT
+        for server in fast slow; do
+            fio --server=sock:$server >$server.log 2>&1 &
+            # The flags 00010000 mark a socket that listens.
+            until [ -S $server ] && grep -q "00010000 .* $server\$" /proc/net/unix; do
+                kill -0 $!
+                sleep 0.05
+            done
+        done
+        mkdir all
+        order=(fast slow)
+        for run in 0 1 2 3 4 5 6 7 8 9; do
+            order=(${order[1]} ${order[0]})
+            fio --output-format=json --output=all/$run.json \
+                --client=sock:${order[0]} ${order[0]}.fio --client=sock:${order[1]} ${order[1]}.fio
+        done"#;
+    place.shell(script).succeeds();
+
+    let history = place.run("history all -o json").succeeds().json();
+    assert_eq!(history["runs"], 10);
+    let mut serials: Vec<_> =
+        list(&history, "/series").iter().map(|series| series["serial"].as_str()).collect();
+    serials.sort();
+    assert_eq!(serials, [Some("fast disk"), Some("slow disk")]);
+
+    // The verdicts depend on how busy the machine is. Which figures are compared does not.
+    let results = place.run("compare all all/9.json -o json").json();
+    for (case, name) in list(&results, "/cases").iter().zip(["reads on fast", "reads on slow"]) {
+        assert_eq!(case["name"], name);
+        for side in ["from", "to"] {
+            let iops = number(case, &format!("/checks/0/change/{side}"));
+            assert_eq!(iops < 100.0, name == "reads on slow", "{name}: {iops}");
+        }
+    }
+    assert_eq!(list(&results, "/cases").len(), 2);
+}
+
+#[test]
+fn real_runs_that_fell_short_do_not_pass() {
+    let place = Place::new();
+    let short = || fio(&place, "--output-format=json --name=a");
+    place.write("three", short() + &short() + &short());
+    place.run("report three").exits(2, &["several runs"]);
+    let job = "--name=a --number_ios=20 --thinktime=5ms --rate_iops=5000";
+    place.write("behind", fio(&place, &format!("--output-format=json {job}")));
+    place.run("compare behind behind").exits(4, &["missed the rate"]);
+}
+
 #[test]
 fn a_bench_is_a_run_with_its_time_and_its_tags() {
     let place = Place::new();

@@ -20,6 +20,7 @@ pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
     let counts = [old, new].map(|case| case.counted_samples().len());
     other_setting(old, new)
         .or_else(|| flaw().map(|flaw| format!("the baseline is unfit: {}", flaw.message)))
+        .or_else(|| super::imported::other_length(old, new))
         .or_else(|| other_drive(old, new))
 .or_else(|| other_card_access(old, new))
         .or_else(|| {

@@ -22,7 +22,7 @@ pub fn lack_of_figures(case: &CaseResult) -> Option<Check> {
 pub fn flaws(case: &CaseResult) -> Vec<Check> {
     let failed = |message| Check::plain(Status::Failed, message);
     let errors = case.loads(None).map(|load| load.errors).fold(0, u64::saturating_add);
-    let mut flaws = Vec::new();
+    let mut flaws: Vec<_> = super::imported::shortfalls(case).collect();
     flaws.extend((errors > 0).then(|| failed(format!("it had {}", counted(errors, "error")))));
     for drive in case.each_drive() {
         flaws.extend(critical_warning(case, drive).map(failed));

@@ -6,6 +6,7 @@ pub(crate) mod comparable;
 mod comparison;
 mod estimates;
 pub(crate) mod evidence;
+mod imported;
 mod limits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};

@@ -18,7 +18,7 @@ use super::{
     digest::{Measurement, measurement, start_time},
     steps::Trend,
 };
-use crate::{gate::is_picked, statistics::MIN_REPEATS_TO_COMPARE};
+use crate::{gate::is_picked, import::job_of_server, statistics::MIN_REPEATS_TO_COMPARE};
 
 /// If the level's run was an unlucky one, the median of this many runs, starting with it, replaces
 /// it.
@@ -98,8 +98,10 @@ impl Archive {
         let last_run = self.runs.iter().rposition(|run| {
             Some(run.profile.as_str()) == subject.profile && Some(run.fingerprint) != judged
         });
+        let of_other_servers = self.cases_of_other_servers(subject, judged);
         let is_wanted = |track: &&Track| {
             subject.cases.contains(&track.key.case)
+                || of_other_servers.contains(&track.key.case)
                 || track.points.iter().any(|(run, _)| Some(*run) == last_run)
         };
         let mut found = Vec::new();
@@ -136,6 +138,22 @@ impl Archive {
             cases: found.into_iter().map(case).collect(),
             ..Results::default()
         })
+    }
+
+    /// The subject's fio jobs on every server that had them in their last run. A client's report
+    /// need not mention a server that it lost.
+    fn cases_of_other_servers(&self, subject: &Subject, judged: Option<u64>) -> HashSet<&String> {
+        let jobs: HashSet<_> =
+            subject.cases.iter().filter_map(|case| job_of_server(case)).collect();
+        let tracks = || {
+            let is_of_job = |case| job_of_server(case).is_some_and(|job| jobs.contains(job));
+            self.tracks.iter().filter(move |track| is_of_job(&track.key.case))
+        };
+        let own = tracks().filter(|track| subject.cases.contains(&track.key.case));
+        let runs = own.flat_map(|track| &track.points).map(|(run, _)| *run);
+        let last_run = runs.filter(|&run| Some(self.runs[run].fingerprint) != judged).max();
+        let was_there = |track: &&Track| track.points.iter().any(|(run, _)| Some(*run) == last_run);
+        tracks().filter(was_there).map(|track| &track.key.case).collect()
     }
 
     /// How much a metric varies from run to run, on the track's noisiest drive.

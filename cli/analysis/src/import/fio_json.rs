@@ -14,7 +14,11 @@ pub fn busy_percent(group: &Value) -> f64 {
 }
 
 pub fn cpu_ns(group: &Value) -> f64 {
-    busy_percent(group) / 100.0 * number(&group["job_runtime"]) * 1e6
+    busy_ns(busy_percent(group), number(&group["job_runtime"]))
+}
+
+pub(super) fn busy_ns(percent: f64, runtime_ms: f64) -> f64 {
+    percent / 100.0 * runtime_ms * 1e6
 }
 
 /// Reads the histogram that `json+` has. Unlike percentiles, histograms can be added up.

@@ -13,6 +13,7 @@ mod fio;
 pub mod fio_json;
 
 pub use fio::MARK as FIO_MARK;
+pub(crate) use fio::job_of_server;
 
 /// Parses the JSON of `run`, `bench` or fio. `file_time` is when the file was last modified.
 pub fn parse_any(text: &str, file_time: SystemTime) -> Result<Results, Unreadable> {
@@ -71,6 +72,11 @@ pub fn merge_repeats(
         for (case, repeat) in all.cases.iter_mut().zip(next.cases) {
             case.samples.extend(repeat.samples);
             case.failure = case.failure.take().or(repeat.failure);
+            case.shortfalls.extend(repeat.shortfalls);
+            // Two runs are too few to show their own noise, so the noisier one stands for both.
+            let scatters = case.scatter_within.zip(repeat.scatter_within);
+            case.scatter_within =
+                scatters.map(|(a, b)| if a.deviation > b.deviation { a } else { b });
         }
     }
     judge(&mut all, &Reference::None);

@@ -3,6 +3,7 @@
 
 mod comparison;
 mod evidence;
+mod fio;
 mod history;
 mod limits;
 

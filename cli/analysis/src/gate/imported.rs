@@ -1,0 +1,46 @@
+//! Whether an imported case ran as it was asked to. vroom did not watch it run, so its report and
+//! its baseline are the only evidence.
+
+use vroom_base::units::grouped;
+use vroom_results::{CaseResult, Check, Load, Settings, Shortfall, Status};
+
+/// Two whole runs of a job agree to this share, either in their time or in their I/Os.
+const MIN_SHARE: f64 = 0.95;
+
+pub fn shortfalls(case: &CaseResult) -> impl Iterator<Item = Check> {
+    case.shortfalls.iter().map(|shortfall| match shortfall {
+        Shortfall::CutShort(why) => {
+            Check::plain(Status::Missing, format!("it was cut short: {why}"))
+        }
+        Shortfall::NotSteady => {
+            Check::plain(Status::Inconclusive, "fio did not reach steady state")
+        }
+        Shortfall::Unchecked(option) => Check::plain(
+            Status::Inconclusive,
+            format!("its {option} could not be checked; give fio a whole number with a unit"),
+        ),
+    })
+}
+
+/// Why one of two runs of a job of fio must have been cut short, or `None` if both look whole.
+///
+/// A report need not show that by itself: fio leaves out a `time_based` that has no value, and a
+/// client does not note a signal. But a job ends after either its time or its I/Os, so a run that
+/// has less of both did not reach its end.
+pub fn other_length(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let Settings::Fio(options) = &new.settings else { return None };
+    if ["steadystate", "exitall", "exit_what"].iter().any(|&key| options.contains_key(key)) {
+        return None;
+    }
+    let is_less = |a: &Load, b: &Load| {
+        a.seconds < MIN_SHARE * b.seconds && (a.ios() as f64) < MIN_SHARE * b.ios() as f64
+    };
+    let length = |load: &Load| format!("{} I/Os in {} s", grouped(load.ios()), load.seconds);
+    let sides = [("this run", new, "the baseline", old), ("the baseline", old, "this run", new)];
+    sides.into_iter().find_map(|(name, case, other_name, other)| {
+        let mut pairs = case.loads(None).flat_map(|a| other.loads(None).map(move |b| (a, b)));
+        let (short, whole) = pairs.find(|(a, b)| is_less(a, b))?;
+        let [short, whole] = [short, whole].map(length);
+        Some(format!("{name} was cut short: it did {short}, and {other_name} {whole}"))
+    })
+}
