@@ -109,6 +109,13 @@ fn a_job_may_end_before_its_runtime_by_its_size() {
 }
 
 #[test]
+fn a_job_that_went_beyond_its_size_was_time_based() {
+    let verdict = |options| parse(&run(1e4, 60.0, options)).verdict;
+    assert_eq!(verdict(json!({"runtime": "1h", "size": "1g"})), Status::Missing);
+    assert_eq!(verdict(json!({"runtime": "1h", "size": "1g", "loops": "3"})), Status::Passed);
+}
+
+#[test]
 fn less_time_and_less_io_than_the_other_run_is_a_cut_that_fio_did_not_note() {
     let [whole, cut] = [3600.0, 60.0].map(|seconds| run(1e4, seconds, json!({"runtime": "1h"})));
     compare(&whole, &cut).does_not_pass(&["this run was cut short"]);

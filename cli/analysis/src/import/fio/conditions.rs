@@ -3,7 +3,10 @@
 
 use vroom_results::{RateFigures, RateProcess, Shortfall};
 
-use super::{job::Job, report::Entry};
+use super::{
+    job::Job,
+    report::{Direction, Entry},
+};
 
 /// fio's time can end a little before `runtime`, as when a job sleeps for its rate.
 const MIN_SHARE_OF_RUNTIME: f64 = 0.95;
@@ -22,7 +25,7 @@ pub fn shortfalls(job: &Job, interruption: Option<&str>) -> Vec<Shortfall> {
     let runtime = job.options.runtime();
     let ran_whole_time = runtime.is_some_and(|asked| shortest >= MIN_SHARE_OF_RUNTIME * asked);
     let must_run_whole_time =
-        job.options.is_on("time_based") && !EARLY_ENDS.iter().any(|key| job.options.is_on(key));
+        is_time_based(job) && !EARLY_ENDS.iter().any(|key| job.options.is_on(key));
     let too_short = runtime
         .filter(|_| must_run_whole_time)
         .map(|asked| format!("it ran for {shortest} s of its runtime of {asked} s"));
@@ -31,6 +34,25 @@ pub fn shortfalls(job: &Job, interruption: Option<&str>) -> Vec<Shortfall> {
     let unsteady = is_unsteady.then_some(Shortfall::NotSteady);
     let unchecked = unreadable_options(job).into_iter().map(|key| Shortfall::Unchecked(key.into()));
     cut_short.into_iter().chain(unsteady).chain(unchecked).collect()
+}
+
+/// fio can leave `time_based` out of its report. A job that went well beyond its `size` had it.
+fn is_time_based(job: &Job) -> bool {
+    const OTHER_AMOUNTS: [&str; 5] = ["loops", "io_size", "io_limit", "read_iolog", "filesize"];
+    let has_other_amount = OTHER_AMOUNTS.iter().any(|key| job.options.is_on(key))
+        || job.hides_other_jobs()
+        || job.first().threads().is_none();
+    let size = job.options.number("size").filter(|&size| size > 0.0 && !has_other_amount);
+    let went_beyond = |entry: &&Entry| {
+        let threads = if job.entries.len() > 1 { 1.0 } else { job.options.numjobs() };
+        let sent = (0..3).filter(|&direction| sends(job, direction) && !entry.is_unified());
+        let mut sent = sent.filter_map(|direction| entry.directions()[direction]);
+        size.is_some_and(|size| {
+            let bytes = |figures: &Direction| figures.bytes_per_second() * figures.runtime / 1e3;
+            sent.any(|figures| bytes(figures) > 1.5 * size * threads)
+        })
+    };
+    job.options.is_on("time_based") || job.entries.iter().any(went_beyond)
 }
 
 /// The options with a value that cannot be checked, such as an arithmetic expression.
