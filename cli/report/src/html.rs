@@ -7,19 +7,25 @@ use crate::{
     claims::CLAIM_HEADING,
     condition, judged,
     markup::escaped,
+    outcome,
     page::{self, Group, Header, section},
-    summary::{self, HEADING},
+    summary,
     table::{Cell, Row},
+    tail::marked,
 };
 
 pub fn export(results: &Results) -> anyhow::Result<String> {
     let header = Header {
         name: &results.name,
         headline: summary::headline(results),
-        status: results.verdict,
+        status: if outcome::is_only_measured(results) { Status::Skipped } else { results.verdict },
         subject: summary::subject(results),
-        reasons: summary::complaints(results),
+        reasons: outcome::worst_reasons(results),
     };
+    let mut complaints = summary::complaints(results);
+    if complaints.len() == header.reasons.len() {
+        complaints.clear();
+    }
     let against_baseline = page::charts(&change_charts(results))
         + &page::sortable(&judged::CHANGE_HEADING, judged::changes(results));
     let charts = sections(results).into_iter();
@@ -29,6 +35,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
     });
     let preparation = page::fixed(&condition::PREPARATION_HEADING, condition::preparation(results));
     let width = summary::column_count(results);
+    let cases = results.cases.iter().map(|case| rows(results, case));
     let parts = [
         section("Claimed against measured", &page::fixed(&CLAIM_HEADING, claims(results))),
         format!("<aside>{}</aside>\n", page::list(summary::notes(results))),
@@ -36,7 +43,8 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         section("Limits", &page::sortable(&judged::LIMIT_HEADING, judged::limits(results))),
         section("This run against the baseline", &against_baseline),
         charts.map(|(title, charts)| section(title, &page::charts(&charts))).collect(),
-        section("Cases", &page::sortable(&HEADING[..width], results.cases.iter().map(rows))),
+        section("Cases", &page::sortable(&summary::heading(results)[..width], cases)),
+        section("Every reason", &page::list(complaints)),
         section("How the drive was prepared", &preparation),
         section("Health before and after", &page::charts(&health.collect::<Vec<_>>())),
         section("Set-up", &page::facts(summary::set_up(results))),
@@ -52,12 +60,12 @@ fn claims(results: &Results) -> Vec<Row> {
         let status = if claim.met { Status::Passed } else { Status::Failed };
         let figures = [claimed, measured, difference].map(|text| Cell::figure(text, None));
         let cells = [Cell::text(&name)].into_iter().chain(figures);
-        Row { status, cells: cells.chain([Cell::verdict(status, verdict)]).collect() }
+        Row { status, cells: cells.chain([Cell::text(&verdict)]).collect() }
     };
     results.claims.iter().zip(summary::claim_rows(results)).map(row).collect()
 }
 
-fn rows(case: &CaseResult) -> Group {
+fn rows(results: &Results, case: &CaseResult) -> Group {
     let total = case.summary.as_ref();
     let orders = [
         total.map(|total| total.iops),
@@ -67,11 +75,17 @@ fn rows(case: &CaseResult) -> Group {
         total.and_then(|total| total.cpu_ns_per_io),
         case.change(Metric::Iops, Scope::of_drive(None)).map(|change| change.percent),
     ];
-    let row = |[name, verdict, figures @ ..]: [String; 8]| {
+    let row = |(drive, mut cells): (Option<usize>, [String; 8])| {
+        let [.., p50, p99, _, _] = &mut cells;
+        for (text, metric) in [(p50, Metric::P50), (p99, Metric::P99)] {
+            *text = marked(std::mem::take(text), case, Scope::of_drive(drive), metric.measure());
+        }
+        let [name, verdict, figures @ ..] = cells;
         let figures =
             figures.into_iter().zip(orders).map(|(text, order)| Cell::figure(text, order));
         let cells = [Cell::text(&name), Cell::verdict(case.verdict, verdict)];
         Row { status: case.verdict, cells: cells.into_iter().chain(figures).collect() }
     };
-    Group { rows: summary::rows(case).into_iter().map(row).collect(), charts: None }
+    let drives = [None].into_iter().chain((0..).map(Some));
+    Group { rows: drives.zip(summary::rows(results, case)).map(row).collect(), subject: None }
 }

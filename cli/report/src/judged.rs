@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 use vroom_analysis::limit_checks;
 use vroom_results::{CaseResult, Change, Check, Results, Status};
 
-use crate::table::{Cell, Row};
+use crate::{
+    table::{Cell, Row},
+    tail::marked,
+};
 
 pub const LIMIT_HEADING: [&str; 6] = ["Case", "Figure", "Limit", "Measured", "Margin", "Verdict"];
 pub const CHANGE_HEADING: [&str; 8] =
@@ -27,7 +30,9 @@ pub fn limits(results: &Results) -> Vec<Row> {
             Cell::text(&case.name),
             Cell::text(&bound.figure),
             Cell::of(Some(bound.limit), |limit| format!("{side} {}", bound.measure.show(limit))),
-            Cell::of(Some(bound.measured), |measured| bound.measure.show(measured)),
+            Cell::of(Some(bound.measured), |measured| {
+                marked(bound.measure.show(measured), case, bound.scope, bound.measure)
+            }),
             Cell::percent(margin.filter(|margin| margin.is_finite())),
             Cell::verdict(status, status.word()),
         ];
@@ -52,7 +57,9 @@ pub fn changes(results: &Results) -> Vec<Row> {
             Cell::text(&case.name),
             Cell::text(&case.figure_name(change.scope, change.metric.name())),
             Cell::of(change.from, show),
-            Cell::of(change.to, show),
+            Cell::of(change.to, |value| {
+                marked(show(value), case, change.scope, change.metric.measure())
+            }),
             Cell::percent(Some(change.percent)),
             Cell::figure(interval(&change), Some(change.low)),
             Cell::of(change.tolerance, |percent| format!("{percent}%")),

@@ -13,10 +13,12 @@ mod judged;
 mod junit;
 mod markdown;
 mod markup;
+mod outcome;
 mod page;
 pub mod summary;
 mod svg;
 mod table;
+mod tail;
 pub mod trends;
 
 use vroom_analysis::history::History;

@@ -3,7 +3,7 @@
 use vroom_base::units::printable;
 use vroom_results::Results;
 
-use crate::summary::{self, HEADING};
+use crate::summary;
 
 fn inert(text: &str) -> String {
     let escape = |c: char| match c {
@@ -33,12 +33,17 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
             cells[..width].iter().map(|cell| inert(cell)).collect::<Vec<_>>().join(" | ")
         )
     };
-    let rows: String = results.cases.iter().flat_map(summary::rows).map(line).collect();
+    let rows: String =
+        results.cases.iter().flat_map(|case| summary::rows(results, case)).map(line).collect();
     let sections = [
         format!("## {}\n\n**{}**\n", inert(&results.name), summary::headline(results)),
         claims(results),
         list(summary::complaints(results)),
-        format!("{}|---|---|{}\n{rows}", line(HEADING.map(String::from)), "--:|".repeat(width - 2)),
+        format!(
+            "{}|---|---|{}\n{rows}",
+            line(summary::heading(results).map(String::from)),
+            "--:|".repeat(width - 2)
+        ),
         list(summary::differences(results)),
         list(results.iotlb.iter().map(summary::iotlb_finding).chain(summary::notes(results))),
         format!(

@@ -6,14 +6,25 @@ use std::{
 };
 
 use vroom_analysis::summarise;
-use vroom_base::units::{bandwidth, counted, format_size, grouped, iops, printable, time};
+use vroom_base::units::{counted, format_size, grouped, iops, printable, time};
 use vroom_results::{
-    CaseResult, Description, DriveRecord, Machine, Metric, Origin, Probe, Results, Scope, Status,
+    CaseResult, Description, DriveRecord, Machine, Measure, Metric, Origin, Probe, Results, Scope,
+    Status,
 };
 
-use crate::{groups::group_by_key, judged::interval};
+use crate::{
+    groups::group_by_key,
+    judged::interval,
+    outcome::{only_in_baseline, verdict_word},
+};
 
-pub use crate::claims::{CLAIM_HEADING, claim_rows};
+pub use crate::{
+    claims::{CLAIM_HEADING, claim_rows},
+    outcome::headline,
+};
+
+/// The heading that stands for IOPS where all cases are on network cards.
+pub(crate) const PACKET_RATE: &str = "Packets/s";
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
 
@@ -22,31 +33,17 @@ pub fn column_count(results: &Results) -> usize {
     HEADING.len() - usize::from(results.baseline.is_none())
 }
 
-pub fn headline(results: &Results) -> String {
-    let mut counts = BTreeMap::new();
-    results.cases.iter().for_each(|case| *counts.entry(case.verdict).or_insert(0) += 1);
-    let all = counted(results.cases.len() as u64, "case");
-    let part = |(index, (&status, count)): (usize, (&Status, &u64))| {
-        let outcome = if status == Status::Error { "had an error".into() } else { status.word() };
-        if index == 0 {
-            format!("{count} of {all} {outcome}")
-        } else {
-            format!("{count} {outcome}")
-        }
-    };
-    let mut parts: Vec<_> = counts.iter().rev().enumerate().map(part).collect();
-    if !results.missing.is_empty() {
-        parts.push(format!("{} only in the baseline", results.missing.len()));
-    }
-    parts.extend(results.failure.as_ref().map(|_| "and the run itself had an error".into()));
-    let verdict = match results.verdict {
-        _ if !results.complete => "Interrupted",
-        Status::Passed | Status::Skipped => "Passed",
-        Status::Inconclusive => "Inconclusive",
-        Status::Incomparable if !results.baseline_models.is_empty() => "Not judged",
-        _ => "Failed",
-    };
-    format!("{verdict}: {}", parts.join(", "))
+/// [`HEADING`] in the words of this run, which may have packets instead of I/Os.
+pub fn heading(results: &Results) -> [&'static str; 8] {
+    HEADING.map(|name| match name {
+        "IOPS" if is_all_packets(results) => PACKET_RATE,
+        "CPU per I/O" if is_all_packets(results) => "CPU per packet",
+        _ => name,
+    })
+}
+
+pub(crate) fn is_all_packets(results: &Results) -> bool {
+    !results.cases.is_empty() && results.cases.iter().all(CaseResult::is_on_cards)
 }
 
 /// The drives and the day, for the line under the headline.
@@ -72,10 +69,16 @@ pub fn differences(results: &Results) -> Vec<String> {
 }
 
 /// The case's row and, if it has several drives, one for each.
-pub fn rows(case: &CaseResult) -> Vec<[String; 8]> {
+pub fn rows(results: &Results, case: &CaseResult) -> Vec<[String; 8]> {
     let drives =
         case.each_drive().filter(|drive| drive.is_some() && summarise(case, *drive).is_some());
-    [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect()
+    let mut rows: Vec<_> = [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect();
+    let [_, verdict, throughput, ..] = &mut rows[0];
+    *verdict = verdict_word(results, case, case.verdict);
+    if case.is_on_cards() && !is_all_packets(results) && !throughput.is_empty() {
+        *throughput += " packets/s";
+    }
+    rows
 }
 
 pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
@@ -102,7 +105,7 @@ pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
         name,
         verdict,
         iops(summary.iops) + &margin.unwrap_or_default(),
-        bandwidth(summary.bytes_per_second),
+        Measure::Bandwidth.show(summary.bytes_per_second),
         latency(summary.p50_ns),
         latency(summary.p99_ns),
         summary.cpu_ns_per_io.map_or(String::new(), |each| time(each as u64)),
@@ -117,11 +120,9 @@ pub fn complaints(results: &Results) -> Vec<String> {
     let own = cases
         .into_iter()
         .flat_map(|case| case.complaints().map(|why| format!("{}: {why}", printable(&case.name))));
-    own.chain(
-        results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name))),
-    )
-    .chain(results.failure.iter().map(|why| printable(why)))
-    .collect()
+    own.chain(only_in_baseline(results))
+        .chain(results.failure.iter().map(|why| printable(why)))
+        .collect()
 }
 
 /// The warnings, and the reasons for skipping cases. Each appears once and names its cases, and

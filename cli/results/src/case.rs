@@ -51,6 +51,10 @@ pub struct CaseResult {
     /// For a history's accepted level: how each [`Metric`] varies from one run to the next.
     #[serde(skip)]
     pub scatter_between: [Option<Scatter>; 3],
+    /// For a history's accepted level: the drive whose level this is. Its other drives have their
+    /// levels in other cases of the same name.
+    #[serde(skip)]
+    pub level_of: Option<usize>,
 }
 
 /// A stated condition of an imported case that did not hold, or is not known to have held.
@@ -138,6 +142,11 @@ impl CaseResult {
         self.samples.first().and_then(Sample::card).map_or(&[], |sample| &sample.cards)
     }
 
+    /// Whether the case moves packets through network cards, and so has no I/Os.
+    pub fn is_on_cards(&self) -> bool {
+        matches!(self.settings, Settings::Card(_))
+    }
+
     /// Whether the case can still be measured: it was not skipped, and has not failed.
     pub fn is_runnable(&self) -> bool {
         self.skipped.is_none() && self.failure.is_none()
@@ -196,6 +205,8 @@ impl CaseResult {
 
     /// A figure's name within a scope, such as `drive 2 (0000:02:00.0): read p99`.
     pub fn figure_name(&self, scope: Scope, figure: &str) -> String {
+        let is_packet_rate = self.is_on_cards() && figure == Metric::Iops.name();
+        let figure = if is_packet_rate { "packet rate" } else { figure };
         let figure = match scope.direction {
             Some(direction) => format!("{} {figure}", direction.name()),
             None => figure.into(),

@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom_base::units::{iops, time};
 
+use crate::{case::Summary, scope::Measure};
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DatasheetClaim {
     pub name: String,
@@ -27,11 +29,31 @@ pub enum ClaimUnit {
     Nanoseconds,
 }
 
+impl DatasheetClaim {
+    /// Whether `measured` is at most `tolerance` percent worse than the claim.
+    pub fn is_met_by(&self, measured: f64, tolerance: f64) -> bool {
+        let slack = self.claimed * tolerance / 100.0;
+        match self.unit {
+            ClaimUnit::Nanoseconds => measured <= self.claimed + slack,
+            _ => measured >= self.claimed - slack,
+        }
+    }
+}
+
 impl ClaimUnit {
+    /// The figure that a claim in this unit is about.
+    pub fn figure(self, summary: &Summary) -> f64 {
+        match self {
+            Self::BytesPerSecond => summary.bytes_per_second,
+            Self::Iops => summary.iops,
+            Self::Nanoseconds => summary.mean_ns,
+        }
+    }
+
     /// Bandwidth is decimal here, as on a datasheet.
     pub fn show(self, value: f64) -> String {
         match self {
-            Self::BytesPerSecond => format!("{} MB/s", iops(value / 1e6)),
+            Self::BytesPerSecond => Measure::Bandwidth.show(value),
             Self::Iops => format!("{} IOPS", iops(value)),
             Self::Nanoseconds => time(value as u64),
         }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use vroom_base::units::{bandwidth, iops, time};
+use vroom_base::units::{iops, time};
 
 use crate::latency::Statistic;
 
@@ -102,7 +102,9 @@ impl Measure {
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Iops => iops(value),
-            Self::Bandwidth => bandwidth(value),
+            // One unit for all of a run's figures and limits, and that of datasheets.
+            Self::Bandwidth if value < 1e6 => format!("{:.3} MB/s", value / 1e6),
+            Self::Bandwidth => format!("{} MB/s", iops(value / 1e6)),
             Self::Consistency => format!("{value:.1}%"),
             Self::Latency(_) => time(value as u64),
         }

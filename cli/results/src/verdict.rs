@@ -45,6 +45,7 @@ pub struct Check {
 #[derive(Clone, Debug)]
 pub struct Bound {
     pub figure: String,
+    pub scope: Scope,
     /// A limit on a latency is a maximum, and any other is a minimum.
     pub measure: Measure,
     pub limit: f64,

@@ -25,7 +25,7 @@ pub struct Args {
     /// Accept only the cases with this name, workload or key=value; * stands for any text
     #[arg(long, value_name = "PATTERN", requires = "accept")]
     only: Vec<String>,
-    /// Accept only the cases on this drive
+    /// Accept only the levels of this drive
     #[arg(long, requires = "accept")]
     serial: Option<String>,
 }

@@ -52,7 +52,10 @@ fn side_by_side(mut runs: Vec<(&Path, Results)>) -> Results {
         for (path, run) in &mut runs {
             let label = label(path);
             run.side_by_side.insert(label.clone(), run.origin());
-            run.claims.iter_mut().for_each(|claim| claim.name = format!("{label}: {}", claim.name));
+            for claim in &mut run.claims {
+                claim.name = format!("{label}: {}", claim.name);
+                claim.case = format!("{label}: {}", claim.case);
+            }
             for case in &mut run.cases {
                 case.name = format!("{label}: {}", case.name);
                 case.parameters.insert("run".into(), label.clone());

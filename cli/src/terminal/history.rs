@@ -1,20 +1,26 @@
 //! A history in the terminal.
 
 use vroom_analysis::history::{History, Series};
-use vroom_report::trends::{LEVEL_HEADING, headline, level_row, notes, step_lines};
+use vroom_report::trends::{headline, level_heading, level_row, notes, problems, step_lines};
 
 use crate::output;
 
 const SPARK_WIDTH: usize = 24;
 
 pub fn text(history: &History) -> String {
-    let heading = LEVEL_HEADING.into_iter().chain(["IOPS over time"]).map(String::from).collect();
+    let heading =
+        level_heading(history).into_iter().chain(["Over time"]).map(String::from).collect();
     let row = |series: &Series| {
-        level_row(series).into_iter().map(|cell| cell.text).chain([sparkline(series)]).collect()
+        level_row(history, series)
+            .into_iter()
+            .map(|cell| cell.text)
+            .chain([sparkline(series)])
+            .collect()
     };
     let rows: Vec<Vec<_>> = [heading].into_iter().chain(history.series.iter().map(row)).collect();
     let notes: String = notes(history).iter().map(|note| format!("Note: {note}.\n")).collect();
-    let steps: String = step_lines(history).iter().map(|line| format!("  {line}\n")).collect();
+    let lines = [problems(history), step_lines(history)].concat();
+    let steps: String = lines.iter().map(|line| format!("  {line}\n")).collect();
     format!("{}\n{notes}{}\n{steps}", output::columns("", &rows), headline(history))
 }
 
@@ -22,7 +28,7 @@ pub fn text(history: &History) -> String {
 /// noise looks small.
 fn sparkline(series: &Series) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let parts = series.points.chunks(series.points.len().div_ceil(SPARK_WIDTH));
+    let parts = series.points.chunks(series.points.len().div_ceil(SPARK_WIDTH).max(1));
     let means: Vec<_> = parts
         .map(|part| part.iter().map(|point| point.values[0]).sum::<f64>() / part.len() as f64)
         .collect();

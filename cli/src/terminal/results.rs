@@ -1,7 +1,7 @@
 //! The results of a profile in the terminal.
 
 use vroom_report::summary::{
-    CLAIM_HEADING, HEADING, claim_rows, column_count, complaints, differences, headline,
+    CLAIM_HEADING, claim_rows, column_count, complaints, differences, heading, headline,
     iotlb_finding, notes, rows, set_up,
 };
 use vroom_results::Results;
@@ -9,9 +9,9 @@ use vroom_results::Results;
 use crate::output;
 
 pub fn text(results: &Results) -> String {
-    let lines: Vec<_> = [HEADING.map(String::from)]
+    let lines: Vec<_> = [heading(results).map(String::from)]
         .into_iter()
-        .chain(results.cases.iter().flat_map(rows))
+        .chain(results.cases.iter().flat_map(|case| rows(results, case)))
         .collect();
     let width = column_count(results);
     let table = output::columns("", &lines.iter().map(|row| &row[..width]).collect::<Vec<_>>());

@@ -83,7 +83,7 @@ fn the_page_has_limits_curves_health_and_preparation() {
         )
     };
     assert!(chart("Latency against throughput").contains("p99, iodepth=4\nIOPS: 900\nLatency: "));
-    assert!(chart("Bandwidth against block size").contains("PCIe 8.0 GT/s x4: 3.94 GB/s"));
+    assert!(chart("Bandwidth against block size").contains("PCIe 8.0 GT/s x4: 3,938 MB/s"));
     assert!(chart("The approach to steady state").contains("Steady after 2 rounds"));
     assert_eq!(xpath(&place, "out/report.html", "count(//*[@src or @href])"), "0");
 }

@@ -9,11 +9,8 @@ pub fn judge(results: &mut Results) {
     for claim in &mut results.claims {
         let case = results.cases.iter_mut().find(|case| case.name == claim.case);
         claim.measured = case.as_deref().and_then(|case| worst(case, claim.unit));
-        let slack = claim.claimed * claim.tolerance / 100.0;
-        claim.met = claim.measured.is_some_and(|measured| match claim.unit {
-            ClaimUnit::Nanoseconds => measured <= claim.claimed + slack,
-            _ => measured >= claim.claimed - slack,
-        });
+        claim.met =
+            claim.measured.is_some_and(|measured| claim.is_met_by(measured, claim.tolerance));
         if let Some(case) = case {
             let check = check(claim);
             case.verdict = case.verdict.max(check.status);
@@ -26,12 +23,8 @@ pub fn judge(results: &mut Results) {
 fn worst(case: &CaseResult, unit: ClaimUnit) -> Option<f64> {
     let is_sound = |summary: &Summary| case.failure.is_none() && summary.iops > 0.0;
     let drives = case.each_drive().map(|drive| summarise(case, drive).filter(is_sound));
-    let drives = drives.collect::<Option<Vec<_>>>()?.into_iter();
-    match unit {
-        ClaimUnit::BytesPerSecond => drives.map(|drive| drive.bytes_per_second).reduce(f64::min),
-        ClaimUnit::Iops => drives.map(|drive| drive.iops).reduce(f64::min),
-        ClaimUnit::Nanoseconds => drives.map(|drive| drive.mean_ns).reduce(f64::max),
-    }
+    let figures = drives.map(|drive| Some(unit.figure(&drive?))).collect::<Option<Vec<_>>>()?;
+    figures.into_iter().reduce(if unit == ClaimUnit::Nanoseconds { f64::max } else { f64::min })
 }
 
 fn check(claim: &DatasheetClaim) -> Check {

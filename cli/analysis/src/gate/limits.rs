@@ -59,7 +59,10 @@ fn check_bound(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) ->
     };
     let message =
         format!("{figure} {} is {relation} of {}", measure.show(measured), measure.show(limit));
-    Check { bound: Some(Bound { figure, measure, limit, measured }), ..passed_if(holds, message) }
+    Check {
+        bound: Some(Bound { figure, scope, measure, limit, measured }),
+        ..passed_if(holds, message)
+    }
 }
 
 /// A check for each drive, and for the total, that had any retry or reset.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use vroom_error::Result;
 use vroom_results::{CaseResult, Unreadable, json, parse_document};
 
-use super::digest::start_time;
+use super::digest::{measurements, start_time};
 use crate::gate::evidence::lack_of_figures;
 
 pub const ACCEPTED_FILE: &str = "accepted.json";
@@ -17,6 +17,15 @@ pub struct Accepted {
     pub run: String,
     pub started: String,
     pub case: CaseResult,
+    /// The indices of the case's drives whose level this is. `None` stands for all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drives: Option<Vec<usize>>,
+}
+
+impl Accepted {
+    pub fn covers(&self, drive: usize) -> bool {
+        self.drives.as_ref().is_none_or(|drives| drives.contains(&drive))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,11 +37,17 @@ struct Document {
 /// fall back on another level.
 pub fn parse_accepted(text: &str) -> Result<Vec<Accepted>, Unreadable> {
     let Document { mut levels } = parse_document(text)?;
-    for Accepted { started, case, .. } in &mut levels {
-        start_time(started)?;
-        case.upgrade();
-        if let Some(lack) = lack_of_figures(case) {
-            return Err(Unreadable::Damaged(format!("{}: {}", case.name, lack.message)));
+    for level in &mut levels {
+        start_time(&level.started)?;
+        level.case.upgrade();
+        let each = measurements(&level.case);
+        let drives = level.drives.clone().unwrap_or_else(|| (0..each.len()).collect());
+        let has_figures =
+            |drive: usize| each.get(drive).is_some_and(|(_, point)| point.values.is_some());
+        if !drives.into_iter().all(has_figures) {
+            let lack = lack_of_figures(&level.case);
+            let why = lack.map_or("a drive has no figures".into(), |lack| lack.message);
+            return Err(Unreadable::Damaged(format!("{}: {why}", level.case.name)));
         }
     }
     Ok(levels)

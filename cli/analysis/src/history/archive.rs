@@ -13,7 +13,7 @@ use vroom_results::{FILE_NAME, Unreadable};
 
 use super::{
     accepted::Accepted,
-    digest::{Digest, Facts, Key, Measurement, measurement},
+    digest::{Digest, Facts, Key, Measurement, measurements},
 };
 
 pub struct Run {
@@ -40,12 +40,13 @@ impl Run {
     }
 }
 
-/// One case, with the same settings and on the same drives, through the runs.
+/// One case, with the same settings and on the same drive, through the runs.
 pub struct Track {
     pub key: Key,
     /// Each measurement, with the index of its run.
     pub points: Vec<(usize, Measurement)>,
-    pub accepted: Option<Accepted>,
+    /// The level that the user has accepted, with the index of this drive in its case.
+    pub accepted: Option<(Arc<Accepted>, usize)>,
 }
 
 pub struct Archive {
@@ -83,9 +84,7 @@ impl Collector {
             return self.left_out.push(LeftOut::new(run.path(), flaw));
         }
         let case = |(key, mut measurement): (Key, Measurement)| {
-            for (_, facts) in &mut measurement.drives {
-                *facts = self.shared(facts.clone());
-            }
+            measurement.facts = self.shared(measurement.facts);
             let next_id = self.key_ids.len();
             (*self.key_ids.entry(key).or_insert(next_id), measurement)
         };
@@ -106,12 +105,20 @@ impl Collector {
         let mut archive = Archive { runs: Vec::new(), tracks: Vec::new(), left_out: self.left_out };
         let mut keys: HashMap<_, _> = self.key_ids.into_iter().map(|(key, id)| (id, key)).collect();
         let mut run_by_fingerprint = HashMap::new();
-        let mut track_by_key_id = HashMap::new();
+        let mut track_by_key_id = HashMap::<_, usize>::new();
         for Found { run, cases, unmeasured, .. } in self.found {
             let index = *run_by_fingerprint.entry(run.fingerprint).or_insert(archive.runs.len());
             if let Some(original) = archive.runs.get(index) {
                 let why = format!("it is a duplicate of {}", original.name());
                 archive.left_out.push(LeftOut::new(run.path(), why));
+                // A copy may have been judged again, and no verdict erases a worse one.
+                for (id, copy) in cases {
+                    let Some(&track) = track_by_key_id.get(&id) else { continue };
+                    let mut points = archive.tracks[track].points.iter_mut();
+                    if let Some((_, original)) = points.rfind(|(run, _)| *run == index) {
+                        original.add_failure(copy.failure);
+                    }
+                }
                 continue;
             }
             archive.left_out.extend(unmeasured.iter().map(|why| LeftOut::new(run.path(), why)));
@@ -150,10 +157,12 @@ impl Archive {
         all.sort_by(|a, b| a.accepted.cmp(&b.accepted));
         let mut tracks: HashMap<_, _> =
             self.tracks.iter().map(|track| track.key.clone()).zip(0..).collect();
-        for accepted in all {
-            let key = measurement(&accepted.case).0;
-            let track = *tracks.entry(key.clone()).or_insert_with(|| self.add_track(key));
-            self.tracks[track].accepted = Some(accepted);
+        for accepted in all.into_iter().map(Arc::new) {
+            let each = measurements(&accepted.case).into_iter().enumerate();
+            for (drive, (key, _)) in each.filter(|(drive, _)| accepted.covers(*drive)) {
+                let track = *tracks.entry(key.clone()).or_insert_with(|| self.add_track(key));
+                self.tracks[track].accepted = Some((accepted.clone(), drive));
+            }
         }
     }
 }

@@ -1,11 +1,14 @@
-//! What a history keeps of a run: three figures for each case and drive, and the facts that might
-//! explain a change.
+//! What a history keeps of a run: three figures and the verdict for each case and drive, and the
+//! facts that might explain a change.
 
-use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use vroom_results::{CaseResult, DriveRecord, Results, Unreadable};
+use vroom_results::{CaseResult, Check, Description, Results, Status, Unreadable, Warning};
 
-use crate::{gate::evidence, summary::summarise};
+use crate::{
+    gate::{evidence, limit_checks},
+    summary::summarise,
+};
 
 /// Things that might explain a step, such as the firmware or the kernel, by name.
 pub type Facts = BTreeMap<String, String>;
@@ -18,9 +21,9 @@ pub type Values = [f64; 3];
 pub struct Key {
     pub case: String,
     pub settings: Vec<(String, String)>,
-    /// In sorted order. Drives whose figures are known only as a total are one entry, and a case
-    /// without drives has one empty entry.
-    pub drives: Vec<DriveName>,
+    /// Drives whose figures are known only as a total have one name together, and a case without
+    /// drives has an empty one.
+    pub drive: DriveName,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,15 +31,36 @@ pub struct DriveName {
     pub serial: String,
     pub model: String,
     pub nsid: u32,
+    /// How many drives before this one in its case have the same identity.
+    pub twin: usize,
 }
 
-/// One case in one run.
+/// One case on one drive in one run.
 #[derive(Clone)]
 pub struct Measurement {
-    /// In the order of [`Key::drives`].
-    pub drives: Vec<(Values, Arc<Facts>)>,
-    /// Whether the gate would accept the case as a baseline.
+    /// `None` if nothing could be measured.
+    pub values: Option<Values>,
+    pub facts: Arc<Facts>,
+    /// Whether the gate would accept the figures as a baseline.
     pub is_sound: bool,
+    pub failure: Option<Box<Failure>>,
+    pub is_emulated: bool,
+    pub is_on_cards: bool,
+}
+
+/// Why a measurement failed, had an error or stayed inconclusive.
+#[derive(Clone)]
+pub struct Failure {
+    pub verdict: Status,
+    pub reason: String,
+}
+
+impl Measurement {
+    /// Takes on another verdict on the same measurement, if that is worse.
+    pub fn add_failure(&mut self, other: Option<Box<Failure>>) {
+        let both = other.into_iter().chain(self.failure.take());
+        self.failure = both.max_by_key(|failure| failure.verdict);
+    }
 }
 
 pub struct Digest {
@@ -47,7 +71,7 @@ pub struct Digest {
     /// Why the whole run does not count, if it does not.
     pub flaw: Option<&'static str>,
     pub cases: Vec<(Key, Measurement)>,
-    /// For each case that is not in `cases`: why it does not count.
+    /// For each case that lacks figures: why.
     pub unmeasured: Vec<String>,
 }
 
@@ -82,15 +106,19 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
     let mut unmeasured = Vec::new();
     for case in results.cases.iter().filter(|case| case.skipped.is_none() || case.failure.is_some())
     {
-        match evidence::lack_of_figures(case) {
-            Some(lack) => unmeasured.push(format!("its case {}: {}", case.name, lack.message)),
-            None if !case.samples.iter().all(|sample| sample.throughput() < MAX_IOPS) => {
-                return Err(Unreadable::Damaged(format!(
-                    "the IOPS of {} cannot be true",
-                    case.name
-                )));
+        if let Some(lack) = evidence::lack_of_figures(case) {
+            unmeasured.push(format!("its case {}: {}", case.name, lack.message));
+        } else if !case.samples.iter().all(|sample| sample.throughput() < MAX_IOPS) {
+            return Err(Unreadable::Damaged(format!("the IOPS of {} cannot be true", case.name)));
+        }
+        for (key, mut measurement) in measurements(case) {
+            let of_run = results.failure.clone();
+            measurement.add_failure(
+                of_run.map(|reason| Failure { verdict: Status::Error, reason }.into()),
+            );
+            if measurement.values.is_some() || measurement.failure.is_some() {
+                cases.push((key, measurement));
             }
-            None => cases.push(measurement(case)),
         }
     }
     let flaws =
@@ -106,33 +134,63 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
     })
 }
 
-/// The key and the measurement of a case, which must have figures.
-pub fn measurement(case: &CaseResult) -> (Key, Measurement) {
-    let values = |drive| {
-        let summary = summarise(case, drive);
-        summary.map_or([0.0; 3], |summary| [summary.iops, summary.p50_ns, summary.p99_ns])
+/// The key and the measurement of each drive of a case, in the order of its drives.
+pub fn measurements(case: &CaseResult) -> Vec<(Key, Measurement)> {
+    let settings: Vec<_> = case.settings.to_compare().into_iter().collect();
+    let names = drive_names(case);
+    let has_several = names.len() > 1;
+    let of_drive = |(index, drive): (usize, DriveName)| {
+        let key = Key { case: case.name.clone(), settings: settings.clone(), drive };
+        (key, measurement(case, has_several.then_some(index)))
     };
-    let name = |drive: &DriveRecord| DriveName {
-        serial: drive.description.serial.clone(),
-        model: drive.description.model.clone(),
-        nsid: drive.nsid,
-    };
-    let mut drives: Vec<_> = if case.drives.len() > 1 && case.has_each_drive() {
-        let each = case.drives.iter().enumerate();
-        each.map(|(index, drive)| (name(drive), (values(Some(index)), drive_facts(case, index))))
-            .collect()
-    } else {
-        let together = case.drives.iter().map(name).reduce(|all, next| DriveName {
-            serial: format!("{} and {}", all.serial, next.serial),
-            ..all
-        });
-        vec![(together.unwrap_or_default(), (values(None), drive_facts(case, 0)))]
-    };
-    drives.sort_by(|a, b| a.0.cmp(&b.0));
-    let (names, drives) = drives.into_iter().unzip();
-    let settings = case.settings.to_compare().into_iter().collect();
-    let key = Key { case: case.name.clone(), settings, drives: names };
-    (key, Measurement { drives, is_sound: evidence::flaws(case).is_empty() })
+    names.into_iter().enumerate().map(of_drive).collect()
+}
+
+fn drive_names(case: &CaseResult) -> Vec<DriveName> {
+    let mut names: Vec<DriveName> = Vec::new();
+    for drive in &case.drives {
+        let Description { serial, model, .. } = drive.description.clone();
+        let mut name = DriveName { serial, model, nsid: drive.nsid, twin: 0 };
+        while names.contains(&name) {
+            name.twin += 1;
+        }
+        names.push(name);
+    }
+    if !names.is_empty() && case.has_each_drive() {
+        return names;
+    }
+    let together = names.into_iter().reduce(|all, next| DriveName {
+        serial: format!("{} and {}", all.serial, next.serial),
+        ..all
+    });
+    vec![together.unwrap_or_default()]
+}
+
+fn measurement(case: &CaseResult, drive: Option<usize>) -> Measurement {
+    let lack = evidence::lack_of_figures(case);
+    let summary = summarise(case, drive).filter(|_| lack.is_none());
+    let flaws = lack.map_or_else(|| evidence::flaws(case), |lack| vec![lack]);
+    let saved = case.checks.iter();
+    let descriptions = case.drives.iter().map(|drive| &drive.description);
+    Measurement {
+        values: summary.map(|summary| [summary.iops, summary.p50_ns, summary.p99_ns]),
+        facts: drive_facts(case, drive.unwrap_or(0)),
+        is_sound: flaws.is_empty(),
+        failure: worst_failure(saved.chain(&flaws).chain(&limit_checks(case))),
+        is_emulated: descriptions.chain(case.cards()).any(Description::is_emulated)
+            || case.warnings.contains(&Warning::Emulated.to_string()),
+        is_on_cards: case.is_on_cards(),
+    }
+}
+
+/// A case that is missing from its baseline, or incomparable with it, has not failed: that is how
+/// every new series starts.
+fn worst_failure<'a>(checks: impl Iterator<Item = &'a Check>) -> Option<Box<Failure>> {
+    let failed = checks.filter(|check| {
+        matches!(check.status, Status::Inconclusive | Status::Failed | Status::Error)
+    });
+    let worst = failed.min_by_key(|check| Reverse(check.status))?;
+    Some(Failure { verdict: worst.status, reason: worst.message.clone() }.into())
 }
 
 fn drive_facts(case: &CaseResult, index: usize) -> Arc<Facts> {
@@ -147,6 +205,7 @@ fn drive_facts(case: &CaseResult, index: usize) -> Arc<Facts> {
         ("NUMA node", drive.numa_node.map(|node| node.to_string())),
         ("IOMMU mode", drive.iommu_mode.clone()),
         ("write cache", write_cache.map(|on| if on { "on" } else { "off" }.into())),
+        ("drives in the case", Some(case.drives.len().to_string())),
         ("latency", case.has_service_time_only().then(|| "service time only".into())),
     ];
     let queues = drive.queues.known().map(|(key, value)| (key, Some(value.into())));

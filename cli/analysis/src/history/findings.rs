@@ -7,12 +7,13 @@ use std::{
 };
 
 use serde::Serialize;
-use vroom_results::Metric;
+use vroom_results::{Metric, Status};
 
 use super::{
     archive::{Archive, LeftOut, Run, Track},
-    digest::{Facts, Values},
+    digest::{Facts, Measurement, Values, start_time},
     level::Source,
+    state::{Slowdown, State, UsersLevel},
     steps::Trend,
 };
 
@@ -71,12 +72,31 @@ pub struct Series {
     pub serial: String,
     #[serde(rename = "runs", serialize_with = "count")]
     pub points: Vec<Point>,
-    pub latest: Reading,
+    pub state: State,
+    /// The figures that are worse now than they were since the last `--accept`.
+    pub slowdowns: Vec<Slowdown>,
+    /// Every run that failed or had an error, the oldest first.
+    pub failures: Vec<FailedRun>,
+    pub emulated: bool,
+    /// Whether the case is on network cards, so that its IOPS are packets a second.
+    pub packets: bool,
+    /// The latest run that has figures, if any has.
+    pub latest: Option<Reading>,
     /// The accepted level, which a gate compares with. Null if no run is fit to be a baseline.
     pub accepted: Option<Reading>,
     /// One curve for each metric that was measured.
     #[serde(skip)]
     pub curves: Vec<Curve>,
+}
+
+#[derive(Serialize)]
+pub struct FailedRun {
+    pub run: String,
+    pub started: String,
+    pub verdict: Status,
+    pub reason: String,
+    #[serde(skip)]
+    pub run_index: usize,
 }
 
 pub struct Point {
@@ -122,46 +142,63 @@ impl Archive {
         let mut namesakes = HashMap::<_, Vec<&Track>>::new();
         let tracks = || self.tracks.iter().filter(|track| !track.points.is_empty());
         for track in tracks() {
-            for drive in &track.key.drives {
-                namesakes.entry((&track.key.case, &drive.serial)).or_default().push(track);
-            }
+            namesakes.entry(&track.key.case).or_default().push(track);
         }
         for track in tracks() {
-            for (index, drive) in track.key.drives.iter().enumerate() {
-                let mut one = self.series(track, index);
-                one.variant = variant(track, index, &namesakes[&(&track.key.case, &drive.serial)]);
-                changes.extend(self.find_steps(&mut one, series.len()));
-                series.push(one);
+            let namesakes = &namesakes[&track.key.case];
+            let mut one = self.series(track);
+            one.variant = variant(track, namesakes);
+            changes.extend(self.find_steps(&mut one, series.len()));
+            if !has_ended(track, namesakes) {
+                one.find_state(self.users_level(track));
             }
+            series.push(one);
         }
         changes.sort_by_key(|step| (step.run_index, step.series, step.metric));
         History { runs: self.runs, changes, series, left_out: self.left_out }
     }
 
-    fn series(&self, track: &Track, drive: usize) -> Series {
-        let point = |(run, measurement): &(usize, super::digest::Measurement)| {
-            let (values, facts) = measurement.drives[drive].clone();
-            Point { run: *run, values, facts }
+    fn users_level(&self, track: &Track) -> Option<UsersLevel> {
+        let accepted = start_time(&track.accepted.as_ref()?.0.started).ok()?;
+        let mut runs = track.points.iter().map(|(run, _)| *run);
+        let first_run = runs.find(|&run| self.runs[run].started >= accepted)?;
+        Some(UsersLevel { first_run, is_present: self.runs[first_run].started == accepted })
+    }
+
+    fn series(&self, track: &Track) -> Series {
+        let point = |(run, measurement): &(usize, Measurement)| {
+            Some(Point { run: *run, values: measurement.values?, facts: measurement.facts.clone() })
         };
-        let points: Vec<_> = track.points.iter().map(point).collect();
+        let points: Vec<_> = track.points.iter().filter_map(point).collect();
+        let failed_run = |(run, measurement): &(usize, Measurement)| {
+            let failure = measurement.failure.as_ref()?;
+            (failure.verdict >= Status::Failed).then(|| FailedRun {
+                run: self.runs[*run].name(),
+                started: self.runs[*run].date(),
+                verdict: failure.verdict,
+                reason: failure.reason.clone(),
+                run_index: *run,
+            })
+        };
         let reading =
             |run: usize, values| Reading::new(self.runs[run].name(), self.runs[run].date(), values);
-        let accepted = self.level(track, None).map(|(source, level)| {
-            let values = level.drives[drive].0;
-            match source {
-                Source::Accepted(accepted) => {
-                    Reading::new(accepted.run.clone(), accepted.started.clone(), values)
-                }
-                Source::Run(run) => reading(run, values),
+        let accepted = self.level(track, None).map(|(source, values)| match source {
+            Source::Accepted(level, _) => {
+                Reading::new(level.run.clone(), level.started.clone(), values)
             }
+            Source::Run(run) => reading(run, values),
         });
-        let last = &points[points.len() - 1];
         Series {
             case: track.key.case.clone(),
             variant: None,
-            model: track.key.drives[drive].model.clone(),
-            serial: track.key.drives[drive].serial.clone(),
-            latest: reading(last.run, last.values),
+            model: track.key.drive.model.clone(),
+            serial: track.key.drive.serial.clone(),
+            state: State::Ended,
+            slowdowns: Vec::new(),
+            failures: track.points.iter().filter_map(failed_run).collect(),
+            emulated: track.points.iter().any(|(_, point)| point.is_emulated),
+            packets: track.points.iter().any(|(_, point)| point.is_on_cards),
+            latest: points.last().map(|last| reading(last.run, last.values)),
             accepted,
             points,
             curves: Vec::new(),
@@ -245,26 +282,42 @@ impl Archive {
     }
 }
 
-/// What distinguishes a track from its namesakes, which are the tracks of the same case and serial
-/// number.
-fn variant(track: &Track, drive: usize, namesakes: &[&Track]) -> Option<String> {
-    let key = &track.key;
-    let drive = &track.key.drives[drive];
-    let others = || namesakes.iter().map(|other| &other.key);
-    let settings = key
+/// Whether a later run has the case without this track: on the same drive with other settings, or on
+/// the drives that were beside it. A drive that never opened has no serial number, so any later run
+/// of the case ends its track. `namesakes` are all tracks of the case.
+fn has_ended(track: &Track, namesakes: &[&Track]) -> bool {
+    let last_run = |track: &Track| track.points.last().map(|(run, _)| *run);
+    let last = last_run(track);
+    let is_unknown = track.key.drive.serial.is_empty()
+        && track.points.iter().all(|(_, point)| point.values.is_none());
+    let succeeds_it = |other: &&Track| {
+        let was_beside = || other.points.binary_search_by_key(&last, |(run, _)| Some(*run)).is_ok();
+        last_run(other) > last && (is_unknown || other.key.drive == track.key.drive || was_beside())
+    };
+    namesakes.iter().any(succeeds_it)
+}
+
+/// What distinguishes a track from the others of its case and serial number. `namesakes` are all
+/// tracks of the case.
+fn variant(track: &Track, namesakes: &[&Track]) -> Option<String> {
+    let drive = &track.key.drive;
+    let others = || {
+        namesakes.iter().map(|other| &other.key).filter(|other| other.drive.serial == drive.serial)
+    };
+    let settings = track
+        .key
         .settings
         .iter()
         .filter(|setting| others().any(|other| !other.settings.contains(setting)));
     let mut parts: Vec<_> = settings.map(|(key, value)| format!("{key}={value}")).collect();
-    let twins =
-        || others().flat_map(|other| &other.drives).filter(|other| other.serial == drive.serial);
-    parts.extend(twins().any(|other| other.model != drive.model).then(|| drive.model.clone()));
-    parts.extend(
-        twins().any(|other| other.nsid != drive.nsid).then(|| format!("namespace {}", drive.nsid)),
-    );
-    let company = key.drives.iter().filter(|other| other.serial != drive.serial);
-    if others().any(|other| other.drives != key.drives) {
-        parts.extend(company.map(|other| format!("beside {}", other.serial)));
+    if others().any(|other| other.drive.model != drive.model) {
+        parts.push(drive.model.clone());
+    }
+    if others().any(|other| other.drive.nsid != drive.nsid) {
+        parts.push(format!("namespace {}", drive.nsid));
+    }
+    if others().any(|other| other.drive.twin != drive.twin) {
+        parts.push(format!("drive {} of this serial number", drive.twin + 1));
     }
     (!parts.is_empty()).then(|| parts.join(", "))
 }

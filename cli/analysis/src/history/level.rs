@@ -1,11 +1,12 @@
-//! The level that a gate holds each case to, and how the user moves it.
+//! The level that a gate holds each case and drive to, and how the user moves it.
 //!
-//! The level is one run: the one that was last accepted, or else the first. No later run can lower
-//! it.
+//! The level is one run: the one that was last accepted, or else the first that did not fail. No
+//! later run can lower it.
 
 use std::{
     collections::{BTreeMap, HashSet},
     path::Path,
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -15,7 +16,7 @@ use vroom_results::{CaseResult, FILE_NAME, Metric, Results, Scatter, require};
 use super::{
     accepted::Accepted,
     archive::{Archive, Track},
-    digest::{Measurement, measurement, start_time},
+    digest::{Measurement, Values, measurements, start_time},
     steps::Trend,
 };
 use crate::{gate::is_picked, import::job_of_server, statistics::MIN_REPEATS_TO_COMPARE};
@@ -25,7 +26,8 @@ use crate::{gate::is_picked, import::job_of_server, statistics::MIN_REPEATS_TO_C
 const SETTLING_RUNS: usize = 5;
 
 pub enum Source<'a> {
-    Accepted(&'a Accepted),
+    /// With the index of the drive in the accepted case.
+    Accepted(&'a Accepted, usize),
     /// The index of a run.
     Run(usize),
 }
@@ -49,16 +51,24 @@ pub struct Acceptance<'a> {
     pub run: Option<&'a Path>,
     /// The patterns of `--only`.
     pub only: &'a [String],
-    /// If given, only cases on the drive with this serial number are accepted.
+    /// If given, only the drive with this serial number is accepted.
     pub serial: Option<&'a str>,
 }
 
-fn is_nowhere_slower(new: &Measurement, old: &Measurement) -> bool {
-    new.drives.iter().zip(&old.drives).all(|((new, _), (old, _))| {
-        Metric::ALL
-            .into_iter()
-            .all(|metric| !metric.is_worsened_by(new[metric as usize] - old[metric as usize]))
-    })
+/// A track's level, with the case that it was measured in.
+struct LoadedCase<'a> {
+    track: &'a Track,
+    run: usize,
+    /// The index of the case in its run, and that of the track's drive in the case.
+    place: (usize, usize),
+    case: CaseResult,
+}
+
+fn is_faster(new: Values, old: Values) -> bool {
+    let is_worse =
+        |metric: Metric| metric.is_worsened_by(new[metric as usize] - old[metric as usize]);
+    new[Metric::Iops as usize] > old[Metric::Iops as usize]
+        && !Metric::ALL.into_iter().any(is_worse)
 }
 
 impl Archive {
@@ -68,31 +78,31 @@ impl Archive {
         &self,
         track: &'a Track,
         judged: Option<u64>,
-    ) -> Option<(Source<'a>, Measurement)> {
+    ) -> Option<(Source<'a>, Values)> {
         let accepted = track.accepted.as_ref();
-        let since = accepted.and_then(|level| start_time(&level.started).ok());
+        let since = accepted.and_then(|(level, _)| start_time(&level.started).ok());
         let mut later = (track.points.iter())
-            .filter(|(run, point)| point.is_sound && Some(self.runs[*run].fingerprint) != judged)
+            .filter(|(_, point)| point.is_sound && point.failure.is_none())
+            .filter(|(run, _)| Some(self.runs[*run].fingerprint) != judged)
             .filter(|(run, _)| Some(self.runs[*run].started) > since)
-            .map(|(run, point)| (Source::Run(*run), point.clone()));
-        let first = accepted.map(|level| (Source::Accepted(level), measurement(&level.case).1));
+            .filter_map(|(run, point)| Some((Source::Run(*run), point.values?)));
+        let first = accepted.and_then(|(level, drive)| {
+            Some((Source::Accepted(level, *drive), measurements(&level.case)[*drive].1.values?))
+        });
         let first = first.or_else(|| later.next())?;
 
-        let iops =
-            |point: &Measurement| point.drives.iter().map(|(values, _)| values[0]).sum::<f64>();
+        let iops = |values: Values| values[Metric::Iops as usize];
         let mut others: Vec<_> = later.take(SETTLING_RUNS - 1).collect();
-        others.sort_by(|a, b| iops(&a.1).total_cmp(&iops(&b.1)));
+        others.sort_by(|a, b| iops(a.1).total_cmp(&iops(b.1)));
         // The second slowest of the other four is the median of all five, if the first run is slower.
         let is_settled = others.len() == SETTLING_RUNS - 1;
         let median = others.into_iter().nth(SETTLING_RUNS / 2 - 1).filter(|_| is_settled);
-        let is_better = |(_, point): &(_, Measurement)| {
-            iops(point) > iops(&first.1) && is_nowhere_slower(point, &first.1)
-        };
-        Some(median.filter(is_better).unwrap_or(first))
+        Some(median.filter(|(_, values)| is_faster(*values, first.1)).unwrap_or(first))
     }
 
-    /// The levels of the subject's cases, as a baseline. It also has the other cases of the profile's
-    /// last run, so that the gate reports them as missing. `named` is the history's path.
+    /// The levels of the subject's cases, as a baseline with a case for each drive. It also has the
+    /// other cases of the profile's last run, so that the gate reports them as missing. `named` is
+    /// the history's path.
     pub fn baseline(&self, named: &Path, subject: &Subject, load: Loader) -> Result<Results> {
         let judged = subject.results.map(Results::fingerprint);
         let last_run = self.runs.iter().rposition(|run| {
@@ -108,24 +118,28 @@ impl Archive {
         let mut to_load = Vec::new();
         for track in self.tracks.iter().filter(is_wanted) {
             match self.level(track, judged) {
-                Some((Source::Accepted(level), _)) => {
-                    found.push((track, level.started.clone(), level.case.clone()))
+                Some((Source::Accepted(level, drive), _)) => {
+                    found.push((track, level.started.clone(), level.case.clone(), drive))
                 }
                 Some((Source::Run(run), _)) => to_load.push((run, track)),
                 None => {}
             }
         }
         let loaded = self.load_cases(to_load, load)?.into_iter();
-        found.extend(loaded.map(|(run, track, case)| (track, self.runs[run].date(), case)));
+        found.extend(loaded.map(|LoadedCase { track, run, place: (_, drive), case }| {
+            (track, self.runs[run].date(), case, drive)
+        }));
 
-        let dates = || found.iter().map(|(_, date, _)| date);
+        let dates = || found.iter().map(|(_, date, ..)| date);
         let (from, to) = dates().min().zip(dates().max()).ok_or_else(|| {
             Error::invalid(
                 format!("{named:?} has no {FILE_NAME}, and no earlier run of these cases under it"),
-                "name a run's directory or a history; quick and incomplete runs do not count",
+                "name a run's directory or a history. Quick and incomplete runs do not count, \
+                 and one that failed counts only after `history --accept`",
             )
         })?;
-        let case = |(track, _, mut case): (&Track, _, CaseResult)| {
+        let case = |(track, _, mut case, drive): (&Track, _, CaseResult, usize)| {
+            case.level_of = Some(drive).filter(|_| case.has_each_drive());
             if case.counted_samples().len() < MIN_REPEATS_TO_COMPARE {
                 case.scatter_between =
                     Metric::ALL.map(|metric| self.scatter(track, metric, judged));
@@ -156,20 +170,16 @@ impl Archive {
         tracks().filter(was_there).map(|track| &track.key.case).collect()
     }
 
-    /// How much a metric varies from run to run, on the track's noisiest drive.
+    /// How much a metric varies from run to run.
     fn scatter(&self, track: &Track, metric: Metric, judged: Option<u64>) -> Option<Scatter> {
-        let of_drive = |drive: usize| {
-            let points =
-                track.points.iter().filter(|(run, _)| Some(self.runs[*run].fingerprint) != judged);
-            let values = points.map(|(_, point)| point.drives[drive].0[metric as usize]);
-            let values: Vec<_> = values.filter(|&value| value > 0.0).collect();
-            let trend = Trend::of(Some(&values).filter(|values| !values.is_empty())?, |_| 0);
-            let count = trend.is_outlier.iter().filter(|&&is_outlier| !is_outlier).count();
-            let count = count + 1 - trend.levels.len();
-            (count >= MIN_REPEATS_TO_COMPARE).then_some(Scatter { deviation: trend.noise, count })
-        };
-        let each = (0..track.key.drives.len()).map(of_drive).collect::<Option<Vec<_>>>()?;
-        each.into_iter().max_by(|a, b| a.deviation.total_cmp(&b.deviation))
+        let points =
+            track.points.iter().filter(|(run, _)| Some(self.runs[*run].fingerprint) != judged);
+        let values = points.filter_map(|(_, point)| Some(point.values?[metric as usize]));
+        let values: Vec<_> = values.filter(|&value| value > 0.0).collect();
+        let trend = Trend::of(Some(&values).filter(|values| !values.is_empty())?, |_| 0);
+        let count = trend.is_outlier.iter().filter(|&&is_outlier| !is_outlier).count();
+        let count = count + 1 - trend.levels.len();
+        (count >= MIN_REPEATS_TO_COMPARE).then_some(Scatter { deviation: trend.noise, count })
     }
 
     /// Loads each wanted case in full. A case is given by its run and its track, and each file is
@@ -178,7 +188,7 @@ impl Archive {
         &self,
         wanted: Vec<(usize, &'a Track)>,
         load: Loader,
-    ) -> Result<Vec<(usize, &'a Track, CaseResult)>> {
+    ) -> Result<Vec<LoadedCase<'a>>> {
         let mut by_run = BTreeMap::<_, Vec<_>>::new();
         let mut cases = Vec::new();
         wanted.into_iter().for_each(|(run, track)| by_run.entry(run).or_default().push(track));
@@ -186,37 +196,48 @@ impl Archive {
             let file = &self.runs[run].file;
             let results = load(file)?;
             for track in tracks {
-                let is_of_track = |case: &&CaseResult| {
-                    case.name == track.key.case && measurement(case).0 == track.key
+                let find_drive = |(index, case): (usize, &CaseResult)| {
+                    let mut each =
+                        measurements(Some(case).filter(|case| case.name == track.key.case)?)
+                            .into_iter();
+                    Some((index, each.position(|(key, _)| key == track.key)?))
                 };
-                let case = results.cases.iter().find(is_of_track).ok_or_else(|| {
-                    Error::not_ready(format!("{file:?} changed while it was read"), "try again")
-                })?;
-                cases.push((run, track, case.clone()));
+                let place =
+                    results.cases.iter().enumerate().find_map(find_drive).ok_or_else(|| {
+                        Error::not_ready(format!("{file:?} changed while it was read"), "try again")
+                    })?;
+                cases.push(LoadedCase { track, run, place, case: results.cases[place.0].clone() });
             }
         }
         Ok(cases)
     }
 
-    /// Moves the levels that `asked` selects, and returns how many those are.
+    /// Moves the levels that `asked` selects, and returns how many cases those are in.
     pub fn accept(&mut self, asked: &Acceptance, now: SystemTime, load: Loader) -> Result<usize> {
         let named_run = asked.run.map(|named| self.find_run(named, load)).transpose()?;
         let run_to_accept = |track: &Track| {
             let is_fit = |(run, point): &&(usize, Measurement)| {
                 point.is_sound && named_run.is_none_or(|named| *run == named)
             };
-            let has_drive = |serial| track.key.drives.iter().any(|drive| drive.serial == serial);
+            let has_drive = |serial| track.key.drive.serial == serial;
             asked.serial.is_none_or(has_drive).then_some(track.points.iter().rfind(is_fit)?.0)
         };
         let wanted = self.tracks.iter().filter_map(|track| Some((run_to_accept(track)?, track)));
-        let level = |(run, _, case): (usize, _, _)| Accepted {
-            accepted: humantime::format_rfc3339_micros(now).to_string(),
-            run: self.runs[run].name(),
-            started: self.runs[run].date(),
-            case,
-        };
-        let mut levels: Vec<_> =
-            self.load_cases(wanted.collect(), load)?.into_iter().map(level).collect();
+        // The drives of one case and run share one copy of it.
+        let mut by_case = BTreeMap::new();
+        for LoadedCase { run, place: (index, drive), case, .. } in
+            self.load_cases(wanted.collect(), load)?
+        {
+            let level = by_case.entry((run, index)).or_insert_with(|| Accepted {
+                accepted: humantime::format_rfc3339_micros(now).to_string(),
+                run: self.runs[run].name(),
+                started: self.runs[run].date(),
+                case,
+                drives: None,
+            });
+            level.drives.get_or_insert_default().push(drive);
+        }
+        let mut levels: Vec<_> = by_case.into_values().collect();
         levels.retain(|level| is_picked(asked.only, &level.case));
         let count = levels.len();
         let fix = "check --only and --serial; a run with an error or a warning is no level";
@@ -227,7 +248,12 @@ impl Archive {
 
     /// Every level that was accepted, for `accepted.json`.
     pub fn accepted_levels(&self) -> Vec<Accepted> {
-        self.tracks.iter().filter_map(|track| track.accepted.clone()).collect()
+        let mut seen = HashSet::new();
+        let levels = self.tracks.iter().filter_map(|track| Some(&track.accepted.as_ref()?.0));
+        levels
+            .filter(|level| seen.insert(Arc::as_ptr(level)))
+            .map(|level| Accepted::clone(level))
+            .collect()
     }
 
     fn find_run(&self, named: &Path, load: Loader) -> Result<usize> {

@@ -6,11 +6,13 @@ mod archive;
 mod digest;
 mod findings;
 mod level;
+mod state;
 mod steps;
 
 pub use accepted::{ACCEPTED_FILE, accepted_json, parse_accepted};
 pub use archive::{Archive, Collector, LeftOut};
 pub use digest::{Digest, TAG_PREFIX, digest};
-pub use findings::{Curve, Difference, History, Series, Step};
+pub use findings::{Curve, Difference, FailedRun, History, Series, Step};
 pub use level::{Acceptance, Subject};
+pub use state::{Slowdown, State};
 pub use steps::MIN_RUNS_FOR_A_STEP;

@@ -12,7 +12,7 @@ use distrs::StudentsT;
 use crate::statistics::median;
 
 /// A step that is clearly below this size is not reported.
-const MIN_STEP_PERCENT: f64 = 2.0;
+pub const MIN_STEP_PERCENT: f64 = 2.0;
 /// A level needs this many runs. Fewer are outliers.
 const MIN_RUNS_AT_A_LEVEL: usize = 3;
 pub const MIN_RUNS_FOR_A_STEP: usize = 2 * MIN_RUNS_AT_A_LEVEL;
@@ -21,7 +21,7 @@ pub const MIN_RUNS_FOR_A_STEP: usize = 2 * MIN_RUNS_AT_A_LEVEL;
 const MIN_NOISE: f64 = 0.002;
 /// A run's cost is its squared distance from its level, in standard deviations. This is the cap on
 /// it.
-const OUTLIER_COST: f64 = 11.0;
+pub const OUTLIER_COST: f64 = 11.0;
 /// The cost of starting a new level. Two cuts cost more than three outliers, so three outliers in a
 /// row do not become a level.
 const CUT_COST: f64 = 17.0;

@@ -122,3 +122,51 @@ fn an_unsound_first_run_is_not_the_level_and_no_run_is_its_own() {
     assert_eq!(refusal.kind(), vroom_error::ErrorKind::Usage);
     assert!(refusal.cause().contains("no earlier run"));
 }
+
+/// The run as `run --baseline` would save it, judged against the history so far.
+fn as_saved(nights: &Nights, run: &Value) -> Value {
+    as_json(&vroom_results::json(&nights.judge(run).unwrap().0).unwrap())
+}
+
+fn on_drive(mut run: Value, serial: &str) -> Value {
+    run["cases"][0]["drives"][0]["serial"] = serial.into();
+    run
+}
+
+#[test]
+fn a_first_night_that_missed_its_limit_is_a_level_only_once_it_is_accepted() {
+    let mut nights = Nights::at([0.37, 1.0]);
+    nights.runs[0]["cases"][0]["expect"]["min_iops"] = 4000.into();
+    nights.gate(0.37).does_not_pass(&["from 5,000 to"]);
+    nights.accept(Acceptance { run: Some("0".as_ref()), ..Default::default() }).unwrap();
+    nights.gate(0.37).passes();
+    let failures = &nights.archive().findings().series[0].failures;
+    assert_eq!(Vec::from_iter(failures.iter().map(|failure| &failure.run)), ["0"]);
+}
+
+#[test]
+fn a_new_drive_that_failed_does_not_pass_by_running_again() {
+    let mut nights = Nights::at([1.0]);
+    let failed = as_saved(&nights, &on_drive(night(1, 0.37), "NEW"));
+    nights.runs.push(failed);
+    let again = on_drive(night(2, 0.37), "NEW");
+    nights.judge(&again).unwrap().does_not_pass(&["from 5,000 to"]);
+    nights.accept(Acceptance { serial: Some("NEW"), ..Default::default() }).unwrap();
+    nights.judge(&again).unwrap().passes();
+}
+
+#[test]
+fn a_failed_night_does_not_replace_a_first_night_that_is_lost() {
+    let mut nights = Nights::at([1.0]);
+    nights.runs = vec![as_saved(&nights, &night(1, 0.37))];
+    assert!(nights.judge(&night(2, 0.37)).err().unwrap().cause().contains("no earlier run"));
+}
+
+#[test]
+fn a_copy_that_was_judged_to_fail_keeps_its_original_from_being_a_level() {
+    let mut nights = Nights::at([1.0]);
+    let unjudged = on_drive(night(1, 0.37), "NEW");
+    let copy = as_saved(&nights, &unjudged);
+    nights.runs.extend([unjudged, copy]);
+    nights.judge(&on_drive(night(2, 0.37), "NEW")).unwrap().does_not_pass(&["from 5,000 to"]);
+}

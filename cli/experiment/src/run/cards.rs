@@ -16,7 +16,6 @@ pub fn measure_cards(
     let NetResult { targets, figures, mapping, mut warnings, failure, .. } =
         run_on_cards(workload, &mut open_cards(workload, target)?, target, testbed.operator)?;
     warnings.extend((figures.dropped > 0).then(|| "frames were dropped or lost".into()));
-    warnings.push("for network cards, IOPS are packets a second".into());
     let cards = targets.into_iter().map(|card| card.description).collect();
     Ok(Outcome {
         sample: Sample::Card(CardSample { cards, figures, mapping }.into()),

@@ -2,16 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use vroom_base::units::{compact, decimal_bandwidth, format_size, round_time};
+use vroom_base::units::{compact, format_size, round_time};
 use vroom_results::{Quantity, XAxis};
 
-use super::data::{ChartData, TAIL, nines};
-use crate::svg::{Axis, Line};
+use super::data::{ChartData, nines};
+use crate::{
+    svg::{Axis, Line},
+    tail::TAIL,
+};
 
 const LOG_LATENCY: &str = "Latency (log scale)";
 
 pub fn percent_tick(value: f64) -> String {
     format!("{}%", compact(value))
+}
+
+fn megabytes(bytes: f64) -> String {
+    ((bytes / 1e3).round() / 1e3).to_string()
 }
 
 /// The title of the chart's quantity, and how its ticks are written.
@@ -20,7 +27,7 @@ pub fn quantity_axis(data: &ChartData) -> (&'static str, fn(f64) -> String) {
         Quantity::Iops => (throughput_unit(data), compact),
         Quantity::Share => ("Throughput, against the first", percent_tick),
         Quantity::Gbps => ("Throughput (Gbit/s)", compact),
-        Quantity::Bandwidth => ("Bandwidth", decimal_bandwidth),
+        Quantity::Bandwidth => ("Bandwidth (MB/s)", megabytes),
         Quantity::MeanLatency => ("Mean latency", round_time),
         Quantity::Latency => ("Latency", round_time),
         Quantity::Mapping => ("Cycles", compact),
@@ -31,7 +38,11 @@ pub fn quantity_axis(data: &ChartData) -> (&'static str, fn(f64) -> String) {
 }
 
 fn throughput_unit(data: &ChartData) -> &'static str {
-    if data.cases.iter().all(|case| case.cards().is_empty()) { "IOPS" } else { "Packets a second" }
+    match data.cases.iter().filter(|case| case.is_on_cards()).count() {
+        0 => "IOPS",
+        _ if data.is_all_packets() => "Packets a second",
+        _ => "IOPS, or packets a second",
+    }
 }
 
 /// The x and the y axis for these lines.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vroom_analysis::summarise;
 use vroom_base::units::{counted, iops};
 use vroom_results::{
-    CaseResult, Chart, ChartNumber, Direction, Quantity, ReferenceValues, Results, XAxis,
+    CaseResult, Chart, ChartNumber, Direction, Measure, Quantity, ReferenceValues, Results, XAxis,
 };
 
 use super::{
@@ -109,7 +109,10 @@ fn bandwidth_curve(cases: &[&CaseResult]) -> Option<Chart> {
         let links = case.drives.iter().map(|drive| drive.link.as_deref());
         let links = links.collect::<Option<Vec<_>>>().filter(|links| !links.is_empty())?;
         let total = links.iter().map(|link| link_ceiling(link)).sum::<Option<f64>>()?;
-        Some((format!("PCIe {}: {:.2} GB/s each way", links.join(" and "), total / 1e9), total))
+        Some((
+            format!("PCIe {}: {} each way", links.join(" and "), Measure::Bandwidth.show(total)),
+            total,
+        ))
     };
     let ceilings = BTreeMap::from_iter(cases.iter().filter_map(ceiling));
     let note = if ceilings.is_empty() {
@@ -137,7 +140,8 @@ fn steady_state(cases: &[&CaseResult]) -> Option<Chart> {
         let mean = summarise(case, drive)?.iops;
         let ends = [rounds + 1 - window, rounds]
             .map(|round| vec![ChartNumber(round as f64), ChartNumber(mean)]);
-        let name = format!("Mean of the last {window}: {} IOPS", iops(mean));
+        let unit = if case.is_on_cards() { "packets a second" } else { "IOPS" };
+        let name = format!("Mean of the last {window}: {} {unit}", iops(mean));
         Some(ReferenceValues { name, points: ends.into(), ..Default::default() })
     };
     let outcome = if state.reached { "Steady after" } else { "Not steady after" };

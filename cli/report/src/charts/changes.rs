@@ -3,9 +3,12 @@
 use vroom_results::{CaseResult, Check, Metric, Results};
 
 use super::{axes::percent_tick, data::case_label};
-use crate::svg::{Bar, bar_charts, with_note};
+use crate::{
+    summary::is_all_packets,
+    svg::{Bar, bar_charts, with_note},
+};
 
-const KEY: &str = "The black lines are 99% intervals. Dashes mark a tolerance, and orange a change that did not pass.";
+const KEY: &str = "The thin lines are 99% intervals. Dashes mark a tolerance, and orange a change that did not pass.";
 
 pub fn change_charts(results: &Results) -> Vec<String> {
     Metric::ALL.into_iter().flat_map(|metric| of_metric(results, metric)).collect()
@@ -32,6 +35,9 @@ fn of_metric(results: &Results, metric: Metric) -> Vec<String> {
         })
     };
     let (title, unit) = match metric {
+        Metric::Iops if is_all_packets(results) => {
+            ("Throughput", "Change in packets a second (more is better)")
+        }
         Metric::Iops => ("Throughput", "Change in IOPS (more is better)"),
         Metric::P50 => ("Median latency", "Change in p50 (less is better)"),
         Metric::P99 => ("Tail latency", "Change in p99 (less is better)"),

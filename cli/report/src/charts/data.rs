@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use vroom_analysis::mean;
+use vroom_base::units::grouped;
 use vroom_results::{
     CaseResult, Chart, Measure, Probe, Quantity, ReferenceValues, Results, Sample, Scope,
     Statistic, XAxis,
@@ -12,17 +13,8 @@ use crate::{
     groups::group_by_key,
     summary::iotlb_finding,
     svg::{Line, thinned},
+    tail::{TAIL, has_too_few},
 };
-
-/// The percentiles that a chart of the tail shows, each with the share of I/Os that are slower.
-pub const TAIL: [(Statistic, f64); 6] = [
-    (Statistic::P50, 0.5),
-    (Statistic::P90, 1e-1),
-    (Statistic::P99, 1e-2),
-    (Statistic::P99_9, 1e-3),
-    (Statistic::P99_99, 1e-4),
-    (Statistic::P99_999, 1e-5),
-];
 
 /// The keys that raise the load. A curve over throughput follows the first of them that varies.
 const LOAD_KEYS: [&str; 4] = ["rate_share", "rate_iops", "iodepth", "numjobs"];
@@ -215,7 +207,10 @@ impl<'a> ChartData<'a> {
     }
 
     fn points(&self, case: &CaseResult, part: &str, x: &XAxis) -> Vec<(f64, f64)> {
-        let tail = TAIL.into_iter().filter_map(|(statistic, slower)| {
+        let known = TAIL
+            .into_iter()
+            .filter(|(statistic, _)| !has_too_few(case, self.scope(None), *statistic));
+        let tail = known.filter_map(|(statistic, slower)| {
             let latency = case_mean(case, |sample| {
                 sample.value(self.scope(None), Measure::Latency(statistic))
             })?;
@@ -236,6 +231,26 @@ impl<'a> ChartData<'a> {
             XAxis::Pages | XAxis::Round => None,
         };
         Vec::from_iter(position.zip(self.y(case, part)))
+    }
+
+    /// Says which percentiles a chart of the tail leaves out. It is empty if there are none.
+    pub fn note_on_too_few(&self, x: &XAxis) -> String {
+        let lacking = TAIL.into_iter().find(|(statistic, _)| {
+            self.cases.iter().any(|case| has_too_few(case, self.scope(None), *statistic))
+        });
+        match (x, lacking) {
+            (XAxis::Percentile | XAxis::Latency, Some((statistic, slower))) => format!(
+                "A line ends where a repeat had too few {}: {} takes {}.",
+                if self.is_all_packets() { "packets" } else { "I/Os" },
+                statistic.name(),
+                grouped((1.0 / slower).round() as u64)
+            ),
+            _ => String::new(),
+        }
+    }
+
+    pub fn is_all_packets(&self) -> bool {
+        self.cases.iter().all(|case| case.is_on_cards())
     }
 
     /// The IOPS in each second of the first repeat that counts, if that has at least three.

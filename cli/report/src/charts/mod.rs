@@ -10,7 +10,7 @@ mod data;
 pub mod temperature;
 
 use vroom_base::units::{iops, time};
-use vroom_results::{CaseResult, Chart, Description, Quantity, Results};
+use vroom_results::{CaseResult, Chart, Description, Measure, Quantity, Results};
 
 use self::{
     axes::{line_axes, quantity_axis},
@@ -58,7 +58,9 @@ fn draw(chart: &Chart, cases: &[&CaseResult], results: &Results) -> Vec<String> 
         Some(x) => {
             let [ours, references] = [data.series(x), data.references(x)];
             let [x_axis, y_axis] = line_axes(&data, x, &ours, &references);
-            line_charts(&chart.title, &x_axis, &y_axis, &ours, &references)
+            let note = data.note_on_too_few(x);
+            let drawn = line_charts(&chart.title, &x_axis, &y_axis, &ours, &references);
+            drawn.into_iter().map(|figure| with_note(figure, &note)).collect()
         }
     };
     drawn.into_iter().map(|figure| with_note(figure, &chart.note)).collect()
@@ -69,6 +71,7 @@ fn bars(data: &ChartData) -> Vec<String> {
     let bar = |label, value: f64| {
         let shown = match chart.y {
             Quantity::MeanLatency | Quantity::Latency => time(value as u64),
+            Quantity::Bandwidth => Measure::Bandwidth.show(value),
             Quantity::Share => format!("{value:.0}%"),
             _ => iops(value),
         };
@@ -88,7 +91,7 @@ fn bars(data: &ChartData) -> Vec<String> {
     let references =
         chart.reference.iter().filter_map(|values| Some(bar(values.name.clone(), values.y?.0)));
     let has_intervals = ours.iter().any(|bar| bar.interval.is_some());
-    let key = if has_intervals { "The black lines are 95% intervals." } else { "" };
+    let key = if has_intervals { "The thin lines are 95% intervals." } else { "" };
     let drawn = bar_charts(&chart.title, quantity_axis(data), &ours, &Vec::from_iter(references));
     drawn.into_iter().map(|figure| with_note(figure, key)).collect()
 }

@@ -31,25 +31,46 @@ function addSorting(table) {
   });
 }
 
-function addFilter(table) {
-  const bodies = [...table.tBodies];
-  const isProblem = (body) => body.querySelector(".bad, .open");
-  const search = make("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter the rows" });
+// A word matches any part of a text, but key=value only as a whole: iodepth=1 is not iodepth=16.
+function matcher(word) {
+  const literal = word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return new RegExp(/.=./.test(word) ? `(?<!\\w)${literal}(?![\\w.])` : literal, "i");
+}
+
+// A subject is shown or hidden as a whole. In a history it is a series, with its rows and charts.
+function findSubjects() {
+  const subjects = new Map();
+  for (const part of document.querySelectorAll(".sortable tbody, section[data-subject]")) {
+    const key = part.dataset.subject ?? part;
+    if (!subjects.has(key)) subjects.set(key, { parts: [], texts: [], isProblem: false });
+    const subject = subjects.get(key);
+    subject.parts.push(part);
+    subject.texts.push(...[...part.querySelectorAll(".text, .word, h3")].map((cell) => cell.textContent));
+    subject.isProblem ||= part.querySelector(".bad, .open") !== null;
+  }
+  for (const { dataset, textContent } of document.querySelectorAll("[data-keywords-of]")) {
+    dataset.keywordsOf.split(" ").forEach((key) => subjects.get(key).texts.push(textContent));
+  }
+  return [...subjects.values()];
+}
+
+function addFilter(subjects) {
+  const search = make("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter the page" });
   const problems = make("input", { type: "checkbox" });
   const count = make("output");
   const oninput = () => {
-    const words = search.value.toLowerCase().split(/\s+/);
-    for (const body of bodies) {
-      const text = [...body.querySelectorAll(".text, .word")].map((cell) => cell.textContent).join(" ").toLowerCase();
-      body.hidden = !words.every((word) => text.includes(word)) || (problems.checked && !isProblem(body));
-      const charts = document.getElementById(body.dataset.charts);
-      if (charts) charts.hidden = body.hidden;
-    }
-    const shown = bodies.filter((body) => !body.hidden).length;
-    count.value = shown < bodies.length ? `Showing ${shown} of ${bodies.length}` : "";
+    const words = search.value.split(/\s+/).map(matcher);
+    const isShown = ({ texts, isProblem }) =>
+      (isProblem || !problems.checked) && words.every((word) => texts.some((text) => word.test(text)));
+    const shown = new Set(subjects.filter(isShown));
+    subjects.forEach((subject) => subject.parts.forEach((part) => (part.hidden = !shown.has(subject))));
+    const filter = [search.value.trim(), problems.checked && "only problems"].filter(Boolean).join(", ");
+    count.value = filter && `Showing ${shown.size} of ${subjects.length}: ${filter}`;
   };
-  const choice = make("label", { hidden: !bodies.some(isProblem) }, problems, " Only problems");
-  table.parentNode.before(make("div", { className: "controls", oninput }, search, choice, count));
+  const choice = make("label", { hidden: !subjects.some((subject) => subject.isProblem) }, problems, " Only problems");
+  let heading = subjects[0].parts[0].closest("body > *");
+  while (heading.tagName !== "H2") heading = heading.previousElementSibling;
+  heading.before(make("div", { className: "controls", oninput }, search, choice, count));
 }
 
 // A browser shows a title only after a pause, and never at a touch.
@@ -72,7 +93,8 @@ function addTips() {
 
 for (const table of document.querySelectorAll("table.sortable")) {
   if (table.tBodies.length > 1) addSorting(table);
-  if (table.tBodies.length > 3) addFilter(table);
 }
+const subjects = findSubjects();
+if (subjects.length > 1) addFilter(subjects);
 addTips();
 addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((it) => (it.open = true)));

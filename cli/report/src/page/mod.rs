@@ -12,10 +12,11 @@ const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("controls.js");
 /// The hash of `SCRIPT`, which is the only script that the page's policy allows. After a change to
 /// the script, a test prints the new hash.
-const SCRIPT_SHA256: &str = "227aOmVXW3SfkEFlfoO/jCBAouhLVw1lwKUz5N/m/dg=";
+const SCRIPT_SHA256: &str = "sHO2wojSxxgsUJx3b8dv8DPOv1H9CN+bDuAgUCDw/5M=";
 
 /// Items beyond these numbers are folded away, so that the next section stays in sight.
 const MAX_SHOWN_ITEMS: usize = 6;
+const MAX_SHOWN_REASONS: usize = 12;
 const MAX_SHOWN_CHARTS: usize = 8;
 
 /// The top of a page.
@@ -31,7 +32,7 @@ pub struct Header<'a> {
 pub fn document(header: Header, body: &str) -> String {
     let [name, headline, subject] = [header.name, &header.headline, &header.subject].map(escaped);
     let class = class(header.status);
-    let reasons = list(header.reasons);
+    let reasons = folded_list(header.reasons, MAX_SHOWN_REASONS);
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -72,8 +73,12 @@ fn folded(items: &[String], most: usize, wrap: impl Fn(String) -> String) -> Str
 }
 
 pub fn list(items: Vec<String>) -> String {
+    folded_list(items, MAX_SHOWN_ITEMS)
+}
+
+fn folded_list(items: Vec<String>, most: usize) -> String {
     let items: Vec<_> = items.iter().map(|item| format!("<li>{}</li>", escaped(item))).collect();
-    folded(&items, MAX_SHOWN_ITEMS, |items| format!("<ul>{items}</ul>"))
+    folded(&items, most, |items| format!("<ul>{items}</ul>"))
 }
 
 pub fn charts(all: &[String]) -> String {
@@ -89,14 +94,21 @@ pub fn facts(all: Vec<(&str, String)>) -> String {
 /// Rows that stay together when a table is sorted or filtered.
 pub struct Group {
     pub rows: Vec<Row>,
-    /// The ID of an element that the filter hides together with these rows.
-    pub charts: Option<String>,
+    /// What the rows are about, if the page has more on it. The filter shows or hides all parts
+    /// with the same subject together.
+    pub subject: Option<usize>,
 }
 
 impl From<Row> for Group {
     fn from(row: Row) -> Self {
-        Self { rows: vec![row], charts: None }
+        Self { rows: vec![row], subject: None }
     }
+}
+
+/// Words that the page does not show, and by which the filter finds these subjects.
+pub fn keywords(subjects: &[usize], words: &str) -> String {
+    let subjects: Vec<_> = subjects.iter().map(usize::to_string).collect();
+    format!(r#"<p hidden data-keywords-of="{}">{}</p>"#, subjects.join(" "), escaped(words))
 }
 
 /// A table that the reader can sort and filter, or an empty string if it has no rows.
@@ -134,9 +146,9 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
         format!("<tr class=\"{}\">{cells}</tr>\n", class(row.status))
     };
     let body = |group: &Group| {
-        let charts = group.charts.as_ref().map(|id| format!(r#" data-charts="{id}""#));
+        let subject = group.subject.map(|id| format!(r#" data-subject="{id}""#));
         let rows: String = group.rows.iter().map(row).collect();
-        format!("<tbody{}>{rows}</tbody>", charts.unwrap_or_default())
+        format!("<tbody{}>{rows}</tbody>", subject.unwrap_or_default())
     };
     let bodies: String = groups.iter().map(body).collect();
     format!(

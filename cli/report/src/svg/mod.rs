@@ -1,21 +1,21 @@
 //! Draws lines and bars as SVG, for use inside HTML.
 
+mod text;
 pub mod timeline;
 
-use std::{borrow::Cow, fmt::Write};
+use std::fmt::Write;
 
+use self::text::{LINE_HEIGHT, widest, width, wrapped};
 use crate::markup::escaped;
 
 /// Okabe and Ito's colours, which people with colour blindness can tell apart.
 const COLOURS: [&str; 7] =
-    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888888"];
 const MAX_LINES: usize = COLOURS.len();
 const MAX_BARS: usize = 25;
 const MAX_POINTS: usize = 300;
-const WIDTH: f64 = 560.0;
-const LINE_HEIGHT: f64 = 14.0;
-const CHARACTER_WIDTH: f64 = 6.7;
-const MAX_LABEL_CHARACTERS: usize = 30;
+/// A phone's screen and a printed column are almost this wide, so that text keeps its size there.
+const WIDTH: f64 = 390.0;
 const MAX_MARKS: usize = 40;
 
 /// A range of values, with its ticks.
@@ -89,6 +89,11 @@ impl Axis {
         format!("{title}: {}", (self.label)(four_digits.unwrap_or(value)))
     }
 
+    /// The room that the ticks take to the left of a chart.
+    fn margin(&self) -> f64 {
+        widest(self.ticks.iter().map(|(_, label)| label)) + 10.0
+    }
+
     fn end(&self) -> f64 {
         self.ticks[self.ticks.len() - 1].0
     }
@@ -138,17 +143,18 @@ impl Frame {
     }
 
     fn draw_x(&mut self, axis: &Axis) {
-        let room = widest(axis.ticks.iter().map(|(_, label)| label)) + 6.0;
         let mut free_from = f64::MIN;
         for (value, label) in &axis.ticks {
             let x = self.x(axis, *value);
             self.line("grid", (x, self.top), (x, self.bottom));
-            if x >= free_from {
-                self.text("middle", (x, self.bottom + 16.0), label);
-                free_from = x + room;
+            let half = width(label) / 2.0;
+            let middle = x.min(WIDTH - half).max(half);
+            if middle - half >= free_from {
+                self.text("middle", (middle, self.bottom + 16.0), label);
+                free_from = middle + half + 5.0;
             }
         }
-        self.text("middle", ((self.left + self.right) / 2.0, self.bottom + 36.0), &axis.title);
+        self.text("middle", (WIDTH / 2.0, self.bottom + 35.0), &axis.title);
     }
 
     fn draw_y(&mut self, axis: &Axis) {
@@ -200,14 +206,16 @@ pub fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f
 
 /// A reference that is a single point has its name beside it, and any other is in the legend.
 fn line_chart(title: &str, x: &Axis, y: &Axis, all: &[Line], references: &[Line]) -> String {
-    let mut frame =
-        Frame { left: 78.0, right: WIDTH - 30.0, top: 12.0, bottom: 242.0, svg: String::new() };
+    let mut frame = Frame {
+        left: y.margin(),
+        right: WIDTH - 14.0,
+        top: 32.0,
+        bottom: 232.0,
+        svg: String::new(),
+    };
     frame.draw_x(x);
     frame.draw_y(y);
-    frame.add(format_args!(
-        r#"<text transform="translate(13 127) rotate(-90)" text-anchor="middle">{}</text>"#,
-        escaped(&y.title)
-    ));
+    frame.text("start", (0.0, 15.0), &y.title);
 
     let mut legend = String::new();
     for (series, colour) in all.iter().zip(COLOURS) {
@@ -240,13 +248,13 @@ fn line_chart(title: &str, x: &Axis, y: &Axis, all: &[Line], references: &[Line]
             frame.add(format_args!(r#"<path class="reference" d="M{x:.1} {y:.1}h7v7h-7z"/>"#));
         }
         if let [(x, y)] = line[..] {
-            let width = widest([name].into_iter());
-            let is_crowded =
-                (y - 6.0 - last_label.1).abs() < 12.0 && (x - last_label.0).abs() < width + 8.0;
-            last_label = (x, if is_crowded { last_label.1 - 12.0 } else { y - 6.0 }.max(10.0));
-            let (anchor, gap) =
-                if x + width < WIDTH - 8.0 { ("start", 6.0) } else { ("end", -6.0) };
-            frame.text(anchor, (x + gap, last_label.1), name);
+            let room = width(name);
+            let is_crowded = (y - 6.0 - last_label.1).abs() < LINE_HEIGHT
+                && (x - last_label.0).abs() < room + 8.0;
+            let height = if is_crowded { last_label.1 - LINE_HEIGHT } else { y - 6.0 };
+            last_label = (x, height.max(frame.top - 3.0));
+            let start = if x + 6.0 + room < WIDTH { x + 6.0 } else { x - 6.0 - room };
+            frame.text("start", (start.max(0.0), last_label.1), name);
             continue;
         }
         let style =
@@ -320,20 +328,21 @@ pub struct Bar {
     pub is_bad: bool,
 }
 
-/// A row for each bar, starting from zero.
+/// A row for each bar, which starts from zero and has its label above it.
 fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> String {
+    const BAR_ROW: f64 = 22.0;
     let bars: Vec<_> = own.iter().chain(references).collect();
-    let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label)).collect();
-    let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + 8.0;
-    let left = widest(labels.iter().flatten()) + 20.0;
-    let bottom = 6.0 + labels.iter().map(height).sum::<f64>();
-    let mut frame = Frame { left, right: WIDTH - 84.0, top: 6.0, bottom, svg: String::new() };
+    let labels: Vec<_> = bars.iter().map(|bar| wrapped(&bar.label, WIDTH)).collect();
+    let height = |label: &Vec<_>| LINE_HEIGHT * label.len() as f64 + BAR_ROW;
+    let bottom = 4.0 + labels.iter().map(height).sum::<f64>();
+    let right = WIDTH - 10.0 - widest(bars.iter().map(|bar| &bar.shown)).min(WIDTH / 2.0);
+    let mut frame = Frame { left: 16.0, right, top: 4.0, bottom, svg: String::new() };
     frame.draw_x(axis);
     let zero = frame.x(axis, 0.0);
     let mut top = frame.top;
     for (index, (bar, label)) in bars.iter().zip(&labels).enumerate() {
         let class = if index < own.len() { "" } else { r#" class="reference""# };
-        let middle = top + height(label) / 2.0;
+        let middle = top + height(label) - BAR_ROW / 2.0;
         let end = frame.x(axis, bar.value);
         let start = zero.min(end);
         let width = (end - zero).abs().max(1.0);
@@ -343,7 +352,7 @@ fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> Strin
             middle - 7.0
         ));
         for (row, line) in (1..).zip(label) {
-            frame.text("end", (left - 8.0, top + LINE_HEIGHT * f64::from(row) + 1.0), line);
+            frame.text("start", (0.0, top + LINE_HEIGHT * f64::from(row) - 2.0), line);
         }
         frame.text("end", (WIDTH - 2.0, middle + 4.0), &bar.shown);
         if let Some((low, high)) = bar.interval {
@@ -355,36 +364,11 @@ fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> Strin
                 frame.line("interval", (tip.0 - 5.0, middle + 4.0), tip);
             }
         }
-        if let Some(at) = bar.limit.map(|limit| frame.x(axis, limit)) {
-            frame.line("limit", (at, top), (at, top + height(label)));
+        let limit = bar.limit.map(|limit| ("limit", frame.x(axis, limit)));
+        for (class, x) in limit.into_iter().chain([("zero", zero)]) {
+            frame.line(class, (x, middle - 10.0), (x, middle + 10.0));
         }
         top += height(label);
     }
-    frame.line("zero", (zero, frame.top), (zero, bottom));
     frame.figure(title, "")
-}
-
-/// Wraps a label, and never cuts it, because any part may be what tells it from the next one.
-fn wrapped(label: &str) -> Vec<Cow<'_, str>> {
-    let options = textwrap::Options::new(MAX_LABEL_CHARACTERS);
-    textwrap::wrap(label, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
-}
-
-/// The approximate width of the longest text, when it is drawn.
-fn widest(texts: impl Iterator<Item = impl AsRef<str>>) -> f64 {
-    CHARACTER_WIDTH * texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0) as f64
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_label_loses_nothing() {
-        assert_eq!(
-            wrapped("sweep: bs=128k, iodepth=16, numjobs=2, randwrite"),
-            ["sweep: bs=128k, iodepth=16,", "numjobs=2, randwrite"]
-        );
-        assert_eq!(wrapped(&"é".repeat(40)), ["é".repeat(30), "é".repeat(10)]);
-    }
 }

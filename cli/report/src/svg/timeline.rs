@@ -1,17 +1,20 @@
 //! One figure through the runs of a history, with its levels and its steps.
 
-use vroom_analysis::history::Curve;
+use vroom_analysis::history::{Curve, FailedRun};
 
-use super::{Axis, COLOURS, Frame};
+use super::{Axis, COLOURS, Frame, WIDTH};
 
-const SIZE: (f64, f64) = (380.0, 190.0);
+const SIZE: (f64, f64) = (WIDTH, 190.0);
 /// With more runs than this, only the lowest and the highest point of each stretch of the line are
 /// drawn.
 const MAX_POINTS: usize = 160;
 
 pub struct Timeline<'a> {
     pub title: &'a str,
+    /// The metric's name in a tooltip.
+    pub name: &'a str,
     pub curve: &'a Curve,
+    pub failures: &'a [FailedRun],
     pub accepted: Option<f64>,
     pub label: fn(f64) -> String,
     /// Given a run's index in the history, these return its day, and its time and name.
@@ -51,14 +54,14 @@ impl Timeline<'_> {
 
     pub fn draw(&self) -> String {
         let Curve { metric, points, trend } = self.curve;
+        let y = self.axis();
         let mut frame = Frame {
-            left: 66.0,
+            left: y.margin(),
             right: SIZE.0 - 8.0,
             top: 18.0,
             bottom: SIZE.1 - 22.0,
             svg: String::new(),
         };
-        let y = self.axis();
         let last = points.len() - 1;
         let x = Axis::at("", false, [-0.5, last as f64 + 0.5], |_| String::new());
         frame.draw_y(&y);
@@ -88,24 +91,24 @@ impl Timeline<'_> {
             let class = if metric.is_worsened_by(percent) { "worse" } else { "better" };
             frame.line(class, (from, frame.top - 3.0), (from, frame.bottom));
             if from >= free_from {
-                frame.text("middle", (from.min(SIZE.0 - 26.0), 11.0), &format!("{percent:+.1}%"));
-                free_from = from + 52.0;
+                frame.text("middle", (from.min(SIZE.0 - 32.0), 11.0), &format!("{percent:+.1}%"));
+                free_from = from + 62.0;
             }
         }
         let radius = if drawn.len() > MAX_POINTS / 2 { 1.5 } else { 2.2 };
         for (index, place) in drawn.into_iter().zip(places) {
             let (run, value) = points[index];
-            let (colour, remark) = if trend.is_outlier[index] {
-                (COLOURS[4], ", an outlier")
+            let has_failed =
+                self.failures.binary_search_by_key(&run, |failure| failure.run_index).is_ok();
+            let (colour, radius, remark) = if has_failed {
+                (COLOURS[1], 2.0 * radius, ", failed")
+            } else if trend.is_outlier[index] {
+                (COLOURS[4], radius, ", an outlier")
             } else {
-                (COLOURS[0], "")
+                (COLOURS[0], radius, "")
             };
-            let tip = format!(
-                "{}: {}{remark}\n{}",
-                metric.name(),
-                metric.show(value),
-                (self.describe)(run)
-            );
+            let tip =
+                format!("{}: {}{remark}\n{}", self.name, metric.show(value), (self.describe)(run));
             frame.point(place, radius, colour, &tip);
         }
         frame.sized_figure(SIZE, self.title, "")

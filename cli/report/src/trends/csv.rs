@@ -1,13 +1,13 @@
 //! One row for each run of each case on each drive.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use vroom_analysis::history::{History, TAG_PREFIX};
 
 use crate::csv::{inert, tag_column};
 
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 14] = [
     "date",
     "run",
     "case",
@@ -21,6 +21,7 @@ const COLUMNS: [&str; 13] = [
     "iops",
     "p50_ns",
     "p99_ns",
+    "failure",
 ];
 
 pub fn export(history: &History) -> Result<String> {
@@ -45,15 +46,24 @@ pub fn export(history: &History) -> Result<String> {
             Some(&series.serial),
         ];
         let about = about.map(text);
-        for point in &series.points {
-            let (when, facts) = &of_run[point.run];
+        // A run can have figures, a failure, or both.
+        let mut runs = BTreeMap::<_, (Option<_>, Option<_>)>::new();
+        series.points.iter().for_each(|point| runs.entry(point.run).or_default().0 = Some(point));
+        for failure in &series.failures {
+            runs.entry(failure.run_index).or_default().1 = Some(&failure.reason);
+        }
+        for (run, (point, failure)) in runs {
+            let (when, facts) = &of_run[run];
             let (machine, tags) = facts.split_at(2);
-            let drive = ["firmware", "link"].map(|name| text(point.facts.get(name)));
-            let figures = point
-                .values
-                .map(|value| if value > 0.0 { format!("{value:.1}") } else { String::new() });
+            let drive = ["firmware", "link"]
+                .map(|name| text(point.and_then(|point| point.facts.get(name))));
+            let values = point.map_or([0.0; 3], |point| point.values);
+            let figures =
+                values.map(|value| if value > 0.0 { format!("{value:.1}") } else { String::new() });
             writer.write_record(
-                [when, &about[..], &drive, machine, &figures, tags].into_iter().flatten(),
+                [when, &about[..], &drive, machine, &figures, &[text(failure)], tags]
+                    .into_iter()
+                    .flatten(),
             )?;
         }
     }

@@ -4,4 +4,4 @@ pub(crate) mod csv;
 pub(crate) mod html;
 mod summary;
 
-pub use summary::{LEVEL_HEADING, headline, level_row, notes, step_lines};
+pub use summary::{headline, level_heading, level_row, notes, problems, step_lines};

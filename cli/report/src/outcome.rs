@@ -1,0 +1,126 @@
+//! How a run came out, for the top of every report: its headline, and why it did not pass.
+
+use std::collections::BTreeMap;
+
+use vroom_analysis::limit_checks;
+use vroom_base::units::{counted, printable};
+use vroom_results::{CaseResult, Check, Results, Status};
+
+/// Whether the report only shows figures. Nobody has asked for a verdict on an import, and runs
+/// that stand side by side are not judged against each other.
+fn is_display(results: &Results) -> bool {
+    let is_bare_import = results.imported_from.is_some() && results.baseline.is_none();
+    is_bare_import || !results.side_by_side.is_empty()
+}
+
+/// Whether the run has no fault, and yet cannot be said to have passed.
+pub fn is_only_measured(results: &Results) -> bool {
+    is_display(results) && results.complete && results.verdict.is_good()
+}
+
+/// Whether a case was held to a limit, a baseline or a datasheet.
+fn has_criteria(results: &Results, case: &CaseResult) -> bool {
+    case.checks.iter().any(|check| check.change.is_some_and(|change| change.tolerance.is_some()))
+        || results.claims.iter().any(|claim| claim.case == case.name)
+        || limit_checks(case).iter().any(|check| check.bound.is_some())
+}
+
+/// The word for the verdict on a case, or on one of its drives.
+pub fn verdict_word(results: &Results, case: &CaseResult, verdict: Status) -> String {
+    match verdict {
+        Status::Passed if is_display(results) && !has_criteria(results, case) => "measured".into(),
+        _ => verdict.word(),
+    }
+}
+
+pub fn headline(results: &Results) -> String {
+    let all = counted(results.cases.len() as u64, "case");
+    let mut counts = BTreeMap::new();
+    for case in &results.cases {
+        let outcome = match case.verdict {
+            Status::Error => "had an error".into(),
+            verdict => verdict_word(results, case, verdict),
+        };
+        *counts.entry((case.verdict, outcome)).or_insert(0) += 1;
+    }
+    if is_only_measured(results) {
+        return match counts.get(&(Status::Passed, Status::Passed.word())) {
+            Some(kept) => format!("Measured: {all}, of which {kept} within their own limits"),
+            None => format!("Measured: {all}, and nothing was judged"),
+        };
+    }
+    let part = |(index, ((_, outcome), count)): (usize, (&(Status, String), &u64))| match index {
+        0 => format!("{count} of {all} {outcome}"),
+        _ => format!("{count} {outcome}"),
+    };
+    let mut parts: Vec<_> = counts.iter().rev().enumerate().map(part).collect();
+    if !results.missing.is_empty() {
+        parts.push(format!("{} only in the baseline", results.missing.len()));
+    }
+    parts.extend(results.failure.as_ref().map(|_| "and the run itself had an error".into()));
+    let verdict = match results.verdict {
+        _ if !results.complete => "Interrupted",
+        Status::Passed | Status::Skipped => "Passed",
+        Status::Inconclusive => "Inconclusive",
+        Status::Incomparable if !results.baseline_models.is_empty() => "Not judged",
+        _ => "Failed",
+    };
+    format!("{verdict}: {}", parts.join(", "))
+}
+
+/// A check that did not pass.
+struct Miss<'a> {
+    check: &'a Check,
+    /// How far the figure is from its limit or baseline, as the logarithm of their ratio. It is
+    /// infinite for a fault that has no size, such as an I/O error.
+    size: f64,
+}
+
+impl Miss<'_> {
+    fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
+        other.check.status.cmp(&self.check.status).then(other.size.total_cmp(&self.size))
+    }
+}
+
+/// The checks that a case did not pass, the worst first.
+fn misses<'a>(results: &Results, case: &'a CaseResult) -> Vec<Miss<'a>> {
+    let limits = limit_checks(case);
+    let miss = |check: &'a Check| {
+        let to_baseline = check.change.map(|change| 1.0 + change.percent / 100.0);
+        let to_limit = || {
+            let bound = limits.iter().find(|limit| limit.message == check.message)?.bound.as_ref();
+            bound.map(|bound| bound.measured / bound.limit)
+        };
+        let to_claim = || {
+            let mut claims = results.claims.iter();
+            let claim = claims.find(|claim| claim.case == case.name && !claim.met)?;
+            Some(claim.measured? / claim.claimed)
+        };
+        let ratio = to_baseline.or_else(to_limit).or_else(to_claim);
+        Miss { check, size: ratio.map_or(f64::INFINITY, |ratio| ratio.ln().abs()) }
+    };
+    let bad = case.checks.iter().filter(|check| !check.status.is_good());
+    let mut misses: Vec<_> = bad.map(miss).collect();
+    misses.sort_by(Miss::worst_first);
+    misses
+}
+
+/// One line for each case that did not pass, with its worst reason. The worst case comes first.
+pub fn worst_reasons(results: &Results) -> Vec<String> {
+    let all = results.cases.iter().map(|case| (case, misses(results, case)));
+    let mut cases: Vec<_> = all.filter(|(_, misses)| !misses.is_empty()).collect();
+    cases.sort_by(|(_, a), (_, b)| a[0].worst_first(&b[0]));
+    let line = |(case, misses): (&CaseResult, Vec<Miss>)| {
+        let more = match misses.len() as u64 - 1 {
+            0 => String::new(),
+            count => format!(" (and {} below)", counted(count, "more reason")),
+        };
+        format!("{}: {}{more}", printable(&case.name), misses[0].check.message)
+    };
+    let of_run = results.failure.iter().map(|why| printable(why));
+    of_run.chain(cases.into_iter().map(line)).chain(only_in_baseline(results)).collect()
+}
+
+pub fn only_in_baseline(results: &Results) -> impl Iterator<Item = String> {
+    results.missing.iter().map(|name| format!("{}: only the baseline has it", printable(name)))
+}
