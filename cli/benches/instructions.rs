@@ -10,7 +10,7 @@ use vroom::{
     Drive,
     net::{CardSet, Options, Wiring},
 };
-use vroom_read_loop::read_loop;
+use vroom_read_loop::{Kind, read_loop};
 
 const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
 const SHORT_RUN: u64 = 32_768;
@@ -18,6 +18,8 @@ const SHORT_RUN: u64 = 32_768;
 enum Case {
     /// Reaping one completion and submitting the next read, without the emulator's work.
     Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
+    /// The same for any other kind of request, at depth 32.
+    Requests(Kind),
     /// Everything that `vroomctl bench` does, for this many I/Os.
     Bench { arguments: &'static str, ios: u64 },
     /// What fio does with the engine that it loads, less what it does with its `null` engine.
@@ -35,7 +37,7 @@ const fn bench(arguments: &'static str, short_runs: u64) -> Case {
     Case::Bench { arguments, ios: short_runs * SHORT_RUN }
 }
 
-const CASES: [(&str, Case); 14] = [
+const CASES: [(&str, Case); 28] = [
     ("4 KiB read, depth 32", reads(4 << 10, 32)),
     ("4 KiB read, depth 1", reads(4 << 10, 1)),
     (
@@ -52,6 +54,20 @@ const CASES: [(&str, Case); 14] = [
         "4 KiB read, depth 32, with 64 queues open on 1 PiB",
         Case::Driver { bytes: 4 << 10, depth: 32, queues: 64, device: "emu,data=none,size=1p" },
     ),
+    ("Placed write", Case::Requests(Kind::PlacedWrite)),
+    ("Append", Case::Requests(Kind::Append)),
+    ("Trim of one range", Case::Requests(Kind::Trim)),
+    ("Flush", Case::Requests(Kind::Flush)),
+    ("Write Zeroes", Case::Requests(Kind::WriteZeroes)),
+    ("Compare", Case::Requests(Kind::Compare)),
+    ("Read where blocks have separate metadata", Case::Requests(Kind::ReadBesideMetadata)),
+    ("The same for a write", Case::Requests(Kind::WriteBesideMetadata)),
+    ("Read with a buffer for that metadata", Case::Requests(Kind::ReadWithMetadata)),
+    ("Write with such a buffer", Case::Requests(Kind::WriteWithMetadata)),
+    ("Zoned write, all to one zone", Case::Requests(Kind::WriteToOneZone)),
+    ("Zoned write, to 32 zones", Case::Requests(Kind::WriteToManyZones)),
+    ("Part of a 1 MiB read in 8 parts", Case::Requests(Kind::PartOfSplitRead)),
+    ("Read through `AsyncQueue`", Case::Requests(Kind::AsyncRead)),
     ("All of `bench`, 4 KiB read", bench("emu,data=none --rw randread", 16)),
     ("All of `bench`, depth 1", bench("emu,data=none --iodepth 1", 4)),
     ("All of `bench`, 4 KiB write", bench("emu,data=none --rw randwrite", 8)),
@@ -80,8 +96,10 @@ fn forward_loop(packets: u64) -> vroom::Result<()> {
 }
 
 fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
-    let &Case::Driver { bytes, depth, queues, device } = case else {
-        return forward_loop(reads);
+    let (bytes, depth, queues, device) = match *case {
+        Case::Driver { bytes, depth, queues, device } => (bytes, depth, queues, device),
+        Case::Requests(kind) => return kind.run(reads),
+        _ => return forward_loop(reads),
     };
     let drive = Drive::open(&device.parse()?)?;
     let mut queues =
@@ -99,7 +117,7 @@ fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
 fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
     let program = env::current_exe().unwrap();
     let (options, program) = match CASES[index].1 {
-        Case::Driver { .. } | Case::Forward => {
+        Case::Driver { .. } | Case::Requests(_) | Case::Forward => {
             (format!("--case {index} {ios}"), program.display().to_string())
         }
         Case::Bench { arguments, .. } => {
@@ -127,7 +145,7 @@ fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
         .args(["--quiet", "--tool=callgrind", "--collect-bus=yes"])
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
     let left_out = match CASES[index].1 {
-        Case::Driver { .. } | Case::Forward => Some("*EmulatedRegister*"),
+        Case::Driver { .. } | Case::Requests(_) | Case::Forward => Some("*EmulatedRegister*"),
         // It spins for a fixed time, so its count differs from run to run.
         Case::Fio => Some("fio_clock_init"),
         Case::Bench { .. } => None,
@@ -163,9 +181,11 @@ fn main() {
         };
         let [instructions, locks] = further(true);
         let of_fio = if matches!(case, Case::Fio) { further(false)[0] } else { 0 };
-        // Four times a second, the watchdog takes a lock. The emulator takes its own.
-        let has_no_lock = matches!(case, Case::Bench { .. } | Case::Fio) || locks < ios / 320;
-        assert!(has_no_lock, "the I/O path takes a lock");
+        // Four times a second, the watchdog takes a lock. The emulator takes its own, and
+        // futures share their queue under one.
+        let may_lock =
+            matches!(case, Case::Bench { .. } | Case::Fio | Case::Requests(Kind::AsyncRead));
+        assert!(may_lock || locks < ios / 320, "the I/O path takes a lock: {name}");
 
         let each = (instructions - of_fio) as f64 / ios as f64;
         let row = record.lines().find_map(|line| line.strip_prefix(&format!("| {name} | ")));

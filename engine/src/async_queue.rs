@@ -1,25 +1,52 @@
 //! Requests as futures, for any runtime.
+//!
+//! What every request goes through is `#[inline]`, so that it is optimised with the program.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::VecDeque,
     future::poll_fn,
+    mem,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::{Arc, Mutex, MutexGuard},
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker, ready},
 };
 
+use slab::Slab;
+
 use crate::{
-    Buffer, Completion, Direction, Error, Lba, Namespace, Payload, QueuePair, RejectedRequest,
-    Request, Result, TransferError,
+    Buffer, Completion, Direction, Error, Lba, Namespace, Payload, QueuePair, Rejected,
+    RejectedRequest, Request, Result, TransferError,
 };
 
 /// A queue pair whose requests are futures. Clones share it.
 ///
 /// Some task must call [`process`](Self::process) whenever the queue's file descriptor is readable.
-/// The `tokio` example shows how. Requests beyond the queue's depth wait until there is room.
+/// The `tokio` example shows how. A future only queues its request, and makes the descriptor
+/// readable. `process` then hands all such requests to the drive with one doorbell write. Requests
+/// beyond the queue's depth wait until there is room.
 ///
-/// Dropping a future is safe. If the drive already has the request, the request runs to its end,
-/// and its buffer is freed only then. Dropping the last clone of the queue waits for such requests.
+/// Dropping a future is safe. If its request has found room in the queue, the request runs to its
+/// end, and its buffer is freed only then. Dropping the last clone of the queue waits for such
+/// requests.
+///
+/// ```
+/// use std::{pin::pin, task::{Context, Poll, Waker}};
+///
+/// let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// let namespace = drive.namespace()?;
+/// let queue = drive.async_queue(8)?;
+/// let mut read = pin!(queue.read(&namespace, 0, drive.allocate(4096)?));
+///
+/// // A runtime would sleep here until the descriptor is readable.
+/// let buffer = loop {
+///     match read.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+///         Poll::Ready(outcome) => break outcome?,
+///         Poll::Pending => queue.process(),
+///     }
+/// };
+/// assert_eq!(buffer.len(), 4096);
+/// # Ok::<(), vroom::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct AsyncQueue(Arc<Shared>);
 
@@ -30,56 +57,141 @@ struct Shared {
 
 struct State {
     queue: QueuePair,
-    next_tag: u64,
-    /// The requests that wait for room in the queue, by tag.
-    backlog: BTreeMap<u64, (Namespace, Request)>,
-    /// The requests whose futures still exist, by tag.
-    awaited: HashMap<u64, Awaited>,
+    /// Each request's key here is its tag.
+    requests: Slab<Life>,
+    /// The requests that wait for room in the queue, oldest first. The queue is full while there are
+    /// any.
+    backlog: VecDeque<(usize, Namespace, Request)>,
+    /// The descriptor has been made readable for requests that have not been rung for.
+    is_process_due: bool,
+    /// The memory in which `process` collects wakers. It is kept so that `process` need not allocate.
+    wakers: Vec<Waker>,
 }
 
-#[derive(Default)]
-struct Awaited {
-    waker: Option<Waker>,
-    outcome: Option<Result<Completion, RejectedRequest>>,
+/// How far a request has come.
+enum Life {
+    /// It is in the backlog or in the queue. It has no waker if its future was dropped.
+    Running(Option<Waker>),
+    Completed(Completion),
+    /// The queue has rejected it on its way out of the backlog.
+    Rejected(RejectedRequest),
 }
 
 impl State {
-    /// Submits waiting requests, and collects completions. Returns the wakers of the futures that
-    /// are now ready.
-    fn advance(&mut self) -> Vec<Waker> {
-        let mut wakers = Vec::new();
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.queue.in_flight() < self.queue.depth()
+    }
+
+    /// Gives a request its outcome, and collects its waker.
+    #[inline(always)]
+    fn settle(&mut self, key: usize, outcome: Life) {
+        let life = &mut self.requests[key];
+        if let Life::Running(waker) = life
+            && let Some(waker) = waker.take()
+        {
+            // The entry owns nothing any more. Forgetting it spares us the code to drop one.
+            mem::forget(mem::replace(life, outcome));
+            self.wakers.push(waker);
+        } else {
+            self.requests.remove(key);
+        }
+    }
+
+    #[cold]
+    fn take_rejection(&mut self, key: usize) -> RejectedRequest {
+        let Life::Rejected(rejected) = self.requests.remove(key) else {
+            unreachable!("the request was rejected")
+        };
+        rejected
+    }
+
+    /// Moves requests from the backlog to the queue. Returns whether the queue has got any.
+    fn submit_backlog(&mut self) -> bool {
+        let before = self.queue.in_flight();
+        while self.has_room()
+            && let Some((key, namespace, request)) = self.backlog.pop_front()
+        {
+            if matches!(self.requests[key], Life::Running(None)) {
+                self.requests.remove(key);
+            } else if let Err(rejected) = self.queue.submit(&namespace, request, key as u64) {
+                self.settle(key, Life::Rejected(rejected));
+            }
+        }
+        self.queue.in_flight() > before
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.is_process_due = false;
         loop {
-            let (tag, outcome) = if self.queue.in_flight() < self.queue.depth()
-                && let Some((tag, (namespace, request))) = self.backlog.pop_first()
-            {
-                let Err(rejected) = self.queue.submit(&namespace, request, tag) else { continue };
-                (tag, Err(rejected))
-            } else {
-                self.queue.ring();
-                let Some(done) = self.queue.poll() else { break };
-                (done.tag, Ok(done))
-            };
-            if let Some(awaited) = self.awaited.get_mut(&tag) {
-                awaited.outcome = Some(outcome);
-                wakers.extend(awaited.waker.take());
+            self.queue.ring();
+            while let Some(done) = self.queue.poll() {
+                self.settle(done.tag as usize, Life::Completed(done));
+            }
+            if self.backlog.is_empty() || !self.submit_backlog() {
+                break;
             }
         }
         self.queue.arm();
-        wakers
     }
 }
 
-/// A guard inside each future. When the future is dropped, it makes the queue forget the request.
-struct Interest<'a> {
+/// A future's claim on the outcome of its request. Dropping it abandons the request.
+struct Ticket<'a> {
     queue: &'a AsyncQueue,
-    tag: u64,
+    /// It is `None` before the request has started, and once its outcome was taken.
+    key: Option<usize>,
 }
 
-impl Drop for Interest<'_> {
-    fn drop(&mut self) {
+impl Ticket<'_> {
+    /// Starts the request, which `place` puts in the queue or in the backlog under the given key.
+    #[inline(always)]
+    fn start<E>(
+        &mut self,
+        context: &Context,
+        place: impl FnOnce(&mut State, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let waker = context.waker().clone();
+        let state = &mut *self.queue.state();
+        let key = state.requests.vacant_key();
+        place(state, key)?;
+        self.key = Some(state.requests.insert(Life::Running(Some(waker))));
+        if !state.is_process_due {
+            state.is_process_due = true;
+            state.queue.wake();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, context: &Context) -> Poll<Result<Completion, RejectedRequest>> {
+        let key = self.key.expect("a future ends once");
         let mut state = self.queue.state();
-        state.backlog.remove(&self.tag);
-        state.awaited.remove(&self.tag);
+        let done = match &mut state.requests[key] {
+            Life::Completed(done) => Completion { buffer: done.buffer.take(), ..*done },
+            Life::Running(Some(waker)) => {
+                waker.clone_from(context.waker());
+                return Poll::Pending;
+            }
+            _ => {
+                self.key = None;
+                return Poll::Ready(Err(state.take_rejection(key)));
+            }
+        };
+        self.key = None;
+        // The entry owns nothing any more. Forgetting it spares us the code to drop one.
+        mem::forget(state.requests.remove(key));
+        Poll::Ready(Ok(done))
+    }
+}
+
+impl Drop for Ticket<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.queue.abandon(key);
+        }
     }
 }
 
@@ -91,65 +203,131 @@ impl AsyncQueue {
     pub fn new(mut queue: QueuePair) -> Result<Self> {
         assert_eq!(queue.in_flight(), 0, "requests are still in flight");
         let descriptor = queue.descriptor()?;
-        let state = State { queue, next_tag: 0, backlog: BTreeMap::new(), awaited: HashMap::new() };
+        let state = State {
+            requests: Slab::with_capacity(queue.depth()),
+            backlog: VecDeque::new(),
+            is_process_due: false,
+            wakers: Vec::with_capacity(queue.depth()),
+            queue,
+        };
         Ok(Self(Arc::new(Shared { descriptor, state: Mutex::new(state) })))
     }
 
+    #[inline(always)]
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock().unwrap()
     }
 
-    /// Completes the futures whose requests have finished. This never waits for the drive.
+    /// Hands the queued requests to the drive, and completes the futures whose requests have
+    /// finished. This never waits for the drive.
+    #[inline]
     pub fn process(&self) {
-        let wakers = self.state().advance();
-        wakers.into_iter().for_each(Waker::wake);
+        let mut state = self.state();
+        state.advance();
+        if !state.wakers.is_empty() {
+            // A waker may poll its future at once, which takes the lock.
+            let mut wakers = mem::take(&mut state.wakers);
+            drop(state);
+            wakers.drain(..).for_each(Waker::wake);
+            self.state().wakers = wakers;
+        }
+    }
+
+    #[cold]
+    fn abandon(&self, key: usize) {
+        let mut state = self.state();
+        let left = match &mut state.requests[key] {
+            life @ Life::Running(_) => mem::replace(life, Life::Running(None)),
+            _ => state.requests.remove(key),
+        };
+        // Dropping a waker may drop a task, with other futures of this queue.
+        drop(state);
+        drop(left);
     }
 
     /// Runs any request.
+    #[inline]
     pub async fn submit(
         &self,
         namespace: &Namespace,
         request: Request,
     ) -> Result<Completion, RejectedRequest> {
-        let interest = {
-            let mut state = self.state();
-            let tag = state.next_tag;
-            state.next_tag += 1;
-            state.backlog.insert(tag, (*namespace, request));
-            state.awaited.insert(tag, Awaited::default());
-            Interest { queue: self, tag }
-        };
-        self.process();
+        let mut ticket = Ticket { queue: self, key: None };
+        let mut unsent = Some(request);
         poll_fn(|context| {
-            let mut state = self.state();
-            let awaited = state.awaited.get_mut(&interest.tag).expect("it stays with its future");
-            awaited.waker = Some(context.waker().clone());
-            awaited.outcome.take().map_or(Poll::Pending, Poll::Ready)
+            let Some(request) = unsent.take() else { return ticket.poll(context) };
+            ticket.start(context, |state, key| {
+                if state.has_room() {
+                    return state.queue.submit(namespace, request, key as u64);
+                }
+                state.backlog.push_back((key, *namespace, request));
+                Ok(())
+            })?;
+            Poll::Pending
         })
         .await
     }
 
-    /// Fills `buffer` from `lba`, and hands it back.
-    pub async fn read(
+    #[inline(always)]
+    fn transfer<const IS_READ: bool>(
         &self,
         namespace: &Namespace,
         lba: Lba,
         buffer: Buffer,
-    ) -> Result<Buffer, TransferError> {
-        let done = self.submit(namespace, Request::read(lba, buffer)).await.map_err(with_buffer)?;
-        TransferError::check(done, Direction::Read, namespace, lba)
+    ) -> impl Future<Output = Result<Buffer, TransferError>> + Send {
+        let mut ticket = Ticket { queue: self, key: None };
+        let mut unsent = Some(buffer);
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                let direction = if IS_READ { Direction::Read } else { Direction::Write };
+                let Some(buffer) = unsent.take() else {
+                    let done = ready!(ticket.poll(context)).map_err(with_buffer)?;
+                    return Poll::Ready(TransferError::check(done, direction, namespace, lba));
+                };
+                let started = ticket.start(context, |state, key| {
+                    if state.has_room() {
+                        return state
+                            .queue
+                            .submit_transfer(direction, namespace, lba, buffer, key as u64);
+                    }
+                    let request = if IS_READ {
+                        Request::read(lba, buffer)
+                    } else {
+                        Request::write(lba, buffer)
+                    };
+                    state.backlog.push_back((key, *namespace, request));
+                    Ok(())
+                });
+                started.map_err(|Rejected { reason, buffer }| TransferError {
+                    error: reason.into(),
+                    buffer,
+                })?;
+                Poll::Pending
+            },
+        )
+    }
+
+    /// Fills `buffer` from `lba`, and hands it back.
+    #[inline]
+    pub fn read(
+        &self,
+        namespace: &Namespace,
+        lba: Lba,
+        buffer: Buffer,
+    ) -> impl Future<Output = Result<Buffer, TransferError>> + Send {
+        self.transfer::<true>(namespace, lba, buffer)
     }
 
     /// Writes `buffer` to `lba`, and hands it back.
-    pub async fn write(
+    #[inline]
+    pub fn write(
         &self,
         namespace: &Namespace,
         lba: Lba,
         buffer: Buffer,
-    ) -> Result<Buffer, TransferError> {
-        let done =
-            self.submit(namespace, Request::write(lba, buffer)).await.map_err(with_buffer)?;
-        TransferError::check(done, Direction::Write, namespace, lba)
+    ) -> impl Future<Output = Result<Buffer, TransferError>> + Send {
+        self.transfer::<false>(namespace, lba, buffer)
     }
 
     /// Makes the writes that have completed by now survive a power cut.
@@ -159,6 +337,7 @@ impl AsyncQueue {
     }
 }
 
+#[cold]
 fn with_buffer(rejected: RejectedRequest) -> TransferError {
     let (Payload::Buffer(buffer), _) = rejected.request.into_memory() else {
         unreachable!("it was given one")

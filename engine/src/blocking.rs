@@ -20,6 +20,7 @@ pub struct TransferError {
 impl TransferError {
     /// Returns the buffer of a read or write that has succeeded, or an error that describes its
     /// failure.
+    #[inline(always)]
     pub(crate) fn check(
         done: Completion,
         direction: Direction,
@@ -47,6 +48,15 @@ impl From<TransferError> for Error {
 ///
 /// Every length must be a whole number of blocks, and every range must lie inside the namespace.
 /// Any other request is refused before any part of it is sent.
+///
+/// ```
+/// let drive = vroom::Drive::open(&"emu".parse()?)?;
+/// let mut io = drive.blocking(&drive.writable_namespace(&[])?)?;
+/// io.write_copied(8, &[7; 512])?;
+/// io.flush()?;
+/// assert_eq!(io.read(8, drive.allocate(512)?)?[..], [7; 512]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct BlockingIo {
     queue: QueuePair,
     namespace: Namespace,

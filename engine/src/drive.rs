@@ -19,6 +19,13 @@ use crate::{
 ///
 /// Clones share the controller, and can go to other threads. It is shut down when the last clone
 /// and the last queue are gone.
+///
+/// ```
+/// let drive = vroom::Drive::open(&"emu,size=1g".parse()?)?;
+/// assert_eq!(drive.namespace()?.bytes(), 1 << 30);
+/// drive.close()?;
+/// # Ok::<(), vroom::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Drive {
     pub(crate) holding: Arc<Holding>,

@@ -134,6 +134,13 @@ fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, Ba
     let backends = backends_to_try(first, target)?;
     let target = Target { backend: Choice::Exactly(backends[0]), ..target.clone() };
     functions.iter().try_for_each(|each| backends_to_try(each, &target).map(drop))?;
+    for function in &functions {
+        // An 82574 can hang with ASPM, so Linux's driver turns that off too, and carries on if it
+        // cannot.
+        if let Err(error) = function.disable_link_power_saving() {
+            log::warn!("{} keeps ASPM on: {error}", function.address());
+        }
+    }
 
     let attach_with = |backend: BackendKind| {
         let auto = || auto_page_size(first, target.expected_buffer_bytes, backend);

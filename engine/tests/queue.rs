@@ -3,9 +3,10 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
+    task::{Context, Waker},
 };
 
-use vroom::{BlockingIo, Drive};
+use vroom::{BlockingIo, Buffer, Completion, Drive, Payload, Rejection, Request, ZoneAction};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -59,6 +60,188 @@ fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
     assert_eq!(ALLOCATIONS.get(), before);
     let counters = drive.emulator().unwrap().counters();
     assert_eq!((counters.writes, counters.doorbell_writes), (3200, 200));
+}
+
+/// Keeps a queue full of the requests that `next` makes from their number and an earlier one's
+/// completion, and returns the allocations once it is warm. `prepare` turns a buffer into the first
+/// completion's.
+fn allocations_when_warm(
+    settings: &str,
+    prepare: impl Fn(&Drive, Buffer) -> Buffer,
+    mut next: impl FnMut(u64, Completion) -> Request,
+) -> u64 {
+    const DEPTH: usize = 8;
+    // On its own thread, the emulator's allocations are not counted.
+    let drive = open(&format!("emu,data=none,thread=1,mdts=2,{settings}"));
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    if settings.contains("fdp") {
+        vroom::Admin::from(drive.clone()).enable_placement_directive().unwrap();
+    }
+    let mut queue = drive.queue_pair(DEPTH).unwrap();
+    let mut unused = drive.allocate_many(DEPTH, 4096).unwrap();
+    let mut when_warm = 0;
+    for number in 0..200 {
+        let done = match unused.pop() {
+            Some(buffer) => {
+                let buffer = Some(prepare(&drive, buffer));
+                Completion { tag: 0, buffer, result: Ok(()), retries: 0, value: 0 }
+            }
+            None => loop {
+                queue.ring();
+                match queue.poll() {
+                    Some(done) => break done,
+                    None => std::thread::yield_now(),
+                }
+            },
+        };
+        done.result.unwrap();
+        queue.submit(&namespace, next(number, done), 0).unwrap();
+        if number == 100 {
+            when_warm = ALLOCATIONS.get();
+        }
+    }
+    ALLOCATIONS.get() - when_warm
+}
+
+#[test]
+fn no_kind_of_request_allocates_once_the_queue_is_warm() {
+    type Next = fn(u64, Completion) -> Request;
+    fn data(done: Completion) -> Buffer {
+        done.buffer.unwrap()
+    }
+    const ZONED: &str = "zoned=1,zone_size=32m";
+    let read: Next = |_, done| Request::read(0, data(done));
+    let write: Next = |_, done| Request::write(0, data(done));
+    let kinds: [(&str, &str, Next); 16] = [
+        ("placed write", "fdp=2", |_, done| Request::write(0, data(done)).placed(1)),
+        ("append", ZONED, |_, done| Request::append(0, data(done))),
+        ("zoned write", ZONED, |number, done| Request::write(8 * number, data(done))),
+        ("write across zones", "zoned=1,size=4m,zone_size=2k", |number, done| {
+            Request::write(8 * number, data(done))
+        }),
+        ("zone reset", ZONED, |_, _| Request::manage_zone(ZoneAction::Reset, 0)),
+        ("trim", "", |_, _| Request::trim(0, 8)),
+        ("split trim", "size=8t", |_, _| Request::trim(0, 1 << 33)),
+        ("flush", "", |_, _| Request::flush()),
+        ("Write Zeroes", "", |_, _| Request::write_zeroes(0, 8)),
+        ("compare", "", |_, done| Request::compare(0, data(done))),
+        ("read beside metadata", "ms=8", read),
+        ("write beside metadata", "ms=8", write),
+        ("read that the host checks", "ms=16,pi=1", read),
+        ("write that the host protects", "ms=16,pi=1", write),
+        ("read of interleaved blocks", "ms=8,mset=1", read),
+        ("write of interleaved blocks", "ms=8,mset=1", write),
+    ];
+    for (name, settings, next) in kinds {
+        assert_eq!(allocations_when_warm(settings, |_, buffer| buffer, next), 0, "{name}");
+    }
+}
+
+#[test]
+fn no_kind_of_memory_makes_a_warm_queue_allocate() {
+    let long = |drive: &Drive, _| drive.allocate(128 << 10).unwrap();
+    let read = |_, done: Completion| Request::read(0, done.buffer.unwrap());
+    assert_eq!(allocations_when_warm("", long, read), 0, "a split read");
+
+    for settings in ["ms=8", "ms=8,mset=1"] {
+        let with_metadata = |drive: &Drive, mut buffer: Buffer| {
+            buffer.attach(drive.allocate(64).unwrap());
+            buffer
+        };
+        let write = |_, mut done: Completion| {
+            let metadata = done.take_metadata().unwrap();
+            Request::write(0, done.buffer.unwrap()).with_metadata(metadata)
+        };
+        assert_eq!(allocations_when_warm(settings, with_metadata, write), 0, "{settings}");
+    }
+
+    // A list that is cut at an odd byte is copied.
+    for cut in [2048, 777] {
+        let list = |_: &Drive, mut first: Buffer| {
+            let second = first.split_off(cut);
+            Buffer::chain(vec![first, second]).unwrap()
+        };
+        let read = |_, done: Completion| Request::read(0, done.into_buffers());
+        assert_eq!(allocations_when_warm("", list, read), 0, "a list cut at {cut}");
+    }
+
+    let mut shared = None;
+    let write = |_, done: Completion| {
+        Request::write(0, shared.get_or_insert_with(|| done.buffer.unwrap().into_shared()).clone())
+    };
+    assert_eq!(allocations_when_warm("", |_, buffer| buffer, write), 0, "a shared buffer");
+}
+
+#[test]
+fn a_batch_of_futures_takes_two_doorbell_writes_and_no_allocation() {
+    const ROUNDS: u64 = 100;
+    let drive = open("emu,data=none");
+    let namespace = drive.namespace().unwrap();
+    let queue = drive.async_queue(32).unwrap();
+    let task = async |mut buffer| {
+        for lba in 0..ROUNDS {
+            buffer = queue.read(&namespace, lba, buffer).await.unwrap();
+        }
+    };
+    let mut tasks: Vec<_> =
+        drive.allocate_many(32, 4096).unwrap().into_iter().map(task).map(Box::pin).collect();
+    let before = ALLOCATIONS.get();
+    for round in 0..=ROUNDS {
+        for task in &mut tasks {
+            let polled = task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            assert_eq!(polled.is_ready(), round == ROUNDS);
+        }
+        queue.process();
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+    let counters = drive.emulator().unwrap().counters();
+    assert_eq!((counters.reads, counters.doorbell_writes), (32 * ROUNDS, 2 * ROUNDS));
+}
+
+#[test]
+fn a_list_that_holds_an_earlier_lists_buffer_returns_all_of_them() {
+    let drive = open("emu");
+    let namespace = drive.namespace().unwrap();
+    let mut queue = drive.queue_pair(1).unwrap();
+    let mut read = |list: Vec<Buffer>| {
+        queue.submit(&namespace, Request::read(0, list), 0).unwrap();
+        queue.wait()
+    };
+    for position in 0..2 {
+        let earlier = read(drive.allocate_many(3, 512).unwrap()).buffer.unwrap();
+        let mut list = drive.allocate_many(1, 512).unwrap();
+        list.insert(position, earlier);
+        assert_eq!(read(list).into_buffers().len(), 4);
+    }
+}
+
+#[test]
+fn a_buffer_keeps_the_buffers_that_it_owns() {
+    let drive = open("emu");
+    let chain = || Buffer::chain(drive.allocate_many(3, 512).unwrap()).unwrap();
+    let mut detached = chain();
+    detached.detach();
+    assert_eq!(detached.unchain().len(), 3);
+
+    let mut first = drive.allocate(1024).unwrap();
+    let mut second = first.split_off(512);
+    second.attach(chain());
+    first.unsplit(second).unwrap();
+    assert_eq!(first.unchain().len(), 4);
+}
+
+#[test]
+fn fua_cannot_change_the_length_of_a_raw_command() {
+    const ZONE_MANAGEMENT_RECEIVE: u8 = 0x7a;
+    let drive = open("emu,zoned=1");
+    let payload = Payload::Buffer(drive.allocate(128).unwrap());
+    #[allow(unsafe_code)]
+    // SAFETY: dword 12 asks for the 32 dwords that the payload has.
+    let report =
+        unsafe { Request::raw(ZONE_MANAGEMENT_RECEIVE, [0; 2], [0, 0, 31, 0, 0, 0], payload) };
+    let namespace = drive.writable_namespace(&[]).unwrap();
+    let rejected = drive.queue_pair(1).unwrap().submit(&namespace, report.fua(), 0).unwrap_err();
+    assert_eq!(rejected.reason, Rejection::Inconsistent("this raw command has no FUA bit"));
 }
 
 #[test]

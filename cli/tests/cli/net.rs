@@ -131,7 +131,11 @@ fn memory_that_is_not_mapped_is_not_sent_and_a_dropped_card_has_stopped() -> vro
     // The card's first access was to a descriptor, and its second to the buffer. The pool's next
     // buffers lie right after that buffer.
     let TraceEvent::Access(page) = iommu.take_trace()[1] else { unreachable!() };
-    iommu.unmap(page << 12, 8192);
+    #[allow(unsafe_code)]
+    // SAFETY: the range stays reserved, so no other memory gets these addresses.
+    unsafe {
+        iommu.unmap(page << 12, 8192)
+    };
     iommu.invalidate_all();
     assert_eq!(send()?, 0);
     assert!(nics[0].violations()[0].contains("blocked") && set.cards[0].counters()?.sent == 1);

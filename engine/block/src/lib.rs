@@ -4,6 +4,9 @@
 //! drive. Each of the device's queues has a thread that relays the kernel's requests to its own
 //! NVMe queue pair. Programs use this crate through `vroom`, which checks the user's consent to
 //! write.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 mod channel;
 mod child;

@@ -48,7 +48,8 @@ int vroom_device_connect_vector(vroom_device *device, unsigned vector, int event
  * device first. access is one or both of the values above. Hugepages stay large in the IOMMU. */
 int vroom_dma_map(vroom_domain *domain, void *memory, size_t bytes, unsigned access,
                   uint64_t *iova);
-/* Removes the whole mapping that starts at iova. Afterwards no device can reach the memory. */
+/* Removes the whole mapping that starts at iova. Afterwards no device can reach the memory.
+ * If this fails, devices may still reach it: keep the memory, and call this again. */
 int vroom_dma_unmap(vroom_domain *domain, uint64_t iova);
 
 #ifdef __cplusplus

@@ -81,6 +81,8 @@ struct Inner {
     /// An extra reference to the memory while the buffer is lent to a device. Dropping the buffer
     /// leaks this reference, so the memory is never reused while it is still mapped.
     loan: Option<ManuallyDrop<Arc<Extent>>>,
+    /// What `iova` and `contiguous_bytes` were before the loan.
+    address_before_loan: (Iova, usize),
     /// The other buffers of a list, none of which owns any. See [`Buffer::chain`].
     chained: Vec<Buffer>,
     /// A buffer that comes after those. See [`Buffer::attach`].
@@ -140,6 +142,7 @@ impl Buffer {
             owned,
             extent,
             loan: None,
+            address_before_loan: (0, 0),
             chained: Vec::new(),
             attached: None,
         })));
@@ -315,16 +318,23 @@ impl Buffer {
 
     pub(crate) fn begin_loan(&mut self, iova: Iova) {
         let inner = &mut **self.0;
+        inner.address_before_loan = (inner.iova, inner.contiguous_bytes);
         // Recompute all that depends on the address, because the ring IOMMU changes even the offset
         // within a page.
         inner.set_address(iova, usize::MAX >> 1);
         inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
     }
 
+    /// The loan's reference to the memory. The caller must keep it, or leak the buffer, until the
+    /// memory is unmapped.
+    pub(crate) fn take_loan(&mut self) -> MemoryHold {
+        let extent = ManuallyDrop::into_inner(self.0.loan.take().expect("the buffer is lent"));
+        MemoryHold { _owner: extent }
+    }
+
     pub(crate) fn end_loan(&mut self) {
         let inner = &mut **self.0;
-        drop(inner.loan.take().map(ManuallyDrop::into_inner));
-        let (iova, contiguous_bytes) = inner.extent.region.translate(inner.window_offset);
+        let (iova, contiguous_bytes) = inner.address_before_loan;
         inner.set_address(iova, contiguous_bytes);
     }
 

@@ -38,7 +38,7 @@ impl Lender {
         let started = cycles();
         // SAFETY: whoever made this lender has promised to take back only what it lent.
         let unmapped =
-            unsafe { self.mapper.unmap(window_of(buffer), buffer.iova(), buffer.hold_memory()) };
+            unsafe { self.mapper.unmap(window_of(buffer), buffer.iova(), buffer.take_loan()) };
         match unmapped {
             Ok(()) => buffer.end_loan(),
             Err(_) => buffer.detach(),

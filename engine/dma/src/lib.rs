@@ -3,6 +3,9 @@
 //!
 //! A [`Domain`] is one DMA address space. Attach devices to it, and allocate [`Buffer`]s that all
 //! of them can reach.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 pub mod backend;
 mod buffer;

@@ -56,6 +56,13 @@ impl Function {
         self.host.read(self.path(attribute))
     }
 
+    /// Turns the link's power saving (ASPM) off, in the states in which the kernel has it on.
+    pub fn disable_link_power_saving(&self) -> Result<()> {
+        let states = ["link/l0s_aspm", "link/l1_aspm"].into_iter();
+        let mut enabled = states.filter(|state| self.read(state).as_deref() == Some("1"));
+        enabled.try_for_each(|state| self.host().write(self.path(state), "0"))
+    }
+
     /// Class, subclass and programming interface, as in `0x010802`.
     pub fn class(&self) -> Option<u32> {
         u32::from_str_radix(self.read("class")?.trim_start_matches("0x"), 16).ok()

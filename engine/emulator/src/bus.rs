@@ -78,7 +78,10 @@ impl Bus {
     }
 
     /// Frees a range that `reserve` returned.
-    pub fn release(&self, address: u64) {
+    ///
+    /// # Safety
+    /// The caller must own the range, and must not give its addresses to a device any more.
+    pub unsafe fn release(&self, address: u64) {
         self.allocator.lock().unwrap().is_taken[(address >> SLOT_SHIFT) as usize] = false;
     }
 
@@ -109,18 +112,24 @@ impl Bus {
     }
 
     /// Removes a mapping that `map` made, and waits for any DMA that is under way.
-    pub fn unmap(&self, address: u64, bytes: usize) {
+    ///
+    /// # Safety
+    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
+    /// its owner still gives it to a device.
+    pub unsafe fn unmap(&self, address: u64, bytes: usize) {
         match &self.iommu {
             Some(Iommu::Ring(iommu)) => iommu.unmap_for_long(address),
             Some(Iommu::Table(iommu)) => {
-                iommu.unmap(address, bytes);
+                // SAFETY: the caller owns the mapping.
+                unsafe { iommu.unmap(address, bytes) };
                 iommu.invalidate_all();
             }
             None => self.slots[(address >> SLOT_SHIFT) as usize][1].store(0, Ordering::Release),
         }
         self.gates.iter().for_each(|gate| drop(gate.0.write()));
         if !matches!(self.iommu, Some(Iommu::Ring(_))) {
-            self.release(address);
+            // SAFETY: the range was reserved for the mapping that is now gone.
+            unsafe { self.release(address) };
         }
     }
 

@@ -151,6 +151,10 @@ fault_kinds! {
     UuidOnly = "uuid_only",
     /// After a reset, the namespaces have other identifiers.
     NewIdentifiers = "new_identifiers",
+    /// Get Log Page refuses to retain an event for a log that has none.
+    StrictRae = "strict_rae",
+    /// Zoned namespaces say that the controller may change a zone's capacity (ZOC).
+    VariableZones = "variable_zones",
     /// A read fails with a media error.
     ReadError = "read_error",
     /// A write fails with a write fault.

@@ -4,6 +4,9 @@
 //! be wrong in both, and go unnoticed. Anything that the specification forbids a host to do is
 //! recorded as a [violation](Emulator::violations), and DMA outside mapped memory stops the
 //! controller.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 mod access;
 mod bus;

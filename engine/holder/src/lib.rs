@@ -3,6 +3,9 @@
 //! The process that holds the drive has a [`Holding`], and other processes connect to it through a
 //! [`Holder`]. It runs those admin commands for them that are known to change nothing, and reports
 //! the [`Traffic`] that it publishes.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 mod address;
 mod client;

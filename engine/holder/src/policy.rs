@@ -4,7 +4,7 @@
 use vroom_spec::{
     Feature, PAGE_BYTES,
     command::Command,
-    logs::page::{CHANGED_NAMESPACES, PERSISTENT_EVENTS},
+    logs::page::{self, CHANGED_NAMESPACES, PERSISTENT_EVENTS},
 };
 
 use crate::wire::{AdminRequest, MAX_DATA_BYTES, Refusal};
@@ -48,7 +48,9 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
                 return Err(Refusal::NotReadOnly);
             }
             // Reading a log would clear its pending asynchronous event. Keep that for the holder.
-            dwords[0] |= if limits.can_retain_events { RETAIN_EVENT } else { 0 };
+            if limits.can_retain_events && page::clears_an_event(dwords[0] as u8) {
+                dwords[0] |= RETAIN_EVENT;
+            }
             let count = u64::from(dwords[1] & 0xffff) << 16 | u64::from(dwords[0] >> 16);
             ("Get Log Page", 4 * (count + 1))
         }

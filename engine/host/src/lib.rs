@@ -5,6 +5,9 @@
 //!
 //! Every front end shows these errors to its users. An error's cause therefore mentions no
 //! command-line flag, and its fix mentions one only as part of a whole `vroomctl` command.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 mod bind;
 mod block;

@@ -145,7 +145,7 @@ impl Card {
     /// Stops the card from accepting frames. Frames that are already in its ring can still be
     /// received.
     pub fn stop_receiving(&mut self) {
-        self.hardware.change(RCTL, RCTL_EN, 0);
+        self.hardware.refuse_frames();
     }
 
     /// Proves that the card can read and write our memory, without sending a frame. The card cannot

@@ -10,6 +10,8 @@ use vroom_dma::{Buffer, Error, Result, backend::Device, mmio::Register};
 use crate::registers::*;
 
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(1);
+const RESET_TIME: Duration = Duration::from_millis(1);
+const PHY_CONFIGURATION_TIME: Duration = Duration::from_millis(25);
 /// What every register of a card that was removed reads as.
 const REMOVED: u32 = u32::MAX;
 
@@ -54,19 +56,22 @@ impl Hardware {
         card.stop()?;
         card.owning_phy(|| {
             card.change(CTRL, 0, CTRL_RST);
-            // After a reset, the card must not be accessed for a moment. It then loads the PHY's
-            // settings from its non-volatile memory.
-            thread::sleep(Duration::from_millis(25));
-            card.wait_for(EEC, EEC_AUTO_RD, "does not finish its reset")
+            // After a reset, the card must not be accessed for a moment.
+            thread::sleep(RESET_TIME);
+            Ok(())
         })?;
+        card.wait_for(EEC, EEC_AUTO_RD, "does not finish its reset")?;
+        // Only now does the card start to load the PHY's settings from its non-volatile memory.
+        thread::sleep(PHY_CONFIGURATION_TIME);
         card.0.release_stale_memory()?;
 
         card.write(IMC, u32::MAX);
         let unwanted = CTRL_GIO_MASTER_DISABLE | CTRL_FRCSPD_FRCDPLX | CTRL_RFCE_TFCE | CTRL_VME;
         card.change(CTRL, unwanted, CTRL_SLU);
         WORKAROUNDS.into_iter().for_each(|(offset, bits)| card.change(offset, 0, bits));
-        // In QEMU 7.2, a reset does not undo the kernel driver's settings for extended descriptors
-        // and multiple queues.
+        // In QEMU 7.2, a reset does not undo the kernel driver's settings for the receiver,
+        // extended descriptors and multiple queues.
+        card.write(RCTL, 0);
         card.write(RFCTL, 0);
         card.write(MRQC, 0);
         card.owning_phy(|| card.power_phy_up())?;
@@ -85,15 +90,23 @@ impl Hardware {
         self.0.set_bus_master(true)?;
         self.write(TXDCTL, TXDCTL_WRITE_BACK_EACH);
         self.write(TIPG, TIPG_COPPER);
-        self.write(TCTL, TCTL_RUNNING);
+        self.change(TCTL, TCTL_COLLISION_FIELDS, TCTL_RUNNING);
         self.write(RCTL, RCTL_EN | RCTL_PROMISCUOUS | RCTL_SECRC | buffer_size_bits);
         Ok(())
     }
 
+    /// Makes the receiver's filters refuse every frame. The receiver itself stays enabled, because
+    /// by an erratum, an 82574 can hang if that is disabled while frames arrive.
+    pub fn refuse_frames(&self) {
+        self.change(RCTL, RCTL_PROMISCUOUS, 0);
+        (0..ADDRESS_FILTERS).for_each(|index| self.change(RAH + 8 * index, RAH_VALID, 0));
+        (0..MTA_DWORDS).for_each(|index| self.write(MTA + 4 * index, 0));
+    }
+
     /// Stops the card's DMA. If this fails, the card may still use our memory.
     pub fn stop(&self) -> Result<()> {
-        self.write(RCTL, 0);
-        self.write(TCTL, 0);
+        self.refuse_frames();
+        self.change(TCTL, TCTL_EN, 0);
         self.change(CTRL, 0, CTRL_GIO_MASTER_DISABLE);
         let is_idle = || self.read(STATUS) & STATUS_GIO_MASTER_ENABLE == 0;
         let has_drained = self.read(STATUS) != REMOVED && wait_until(REGISTER_TIMEOUT, is_idle);
@@ -165,7 +178,7 @@ impl Hardware {
         self.register(offset).write(value);
     }
 
-    pub fn change(&self, offset: usize, cleared: u32, set: u32) {
+    fn change(&self, offset: usize, cleared: u32, set: u32) {
         self.write(offset, self.read(offset) & !cleared | set);
     }
 }

@@ -42,9 +42,12 @@ pub const RCTL_BUFFER_SIZES: [(usize, u32); 5] =
     [(256, 3 << 16), (512, 2 << 16), (1024, 1 << 16), (2048, 0), (4096, 3 << 16 | 1 << 25)];
 
 pub const TCTL: usize = 0x0400;
+pub const TCTL_EN: u32 = 1 << 1;
+/// CT and COLD. The other fields keep the values that a reset gives them.
+pub const TCTL_COLLISION_FIELDS: u32 = 0xff << 4 | 0x3ff << 12;
 /// Enables the transmitter (EN) and the padding of short frames (PSP), with the collision threshold
 /// and distance for full duplex.
-pub const TCTL_RUNNING: u32 = 1 << 1 | 1 << 3 | 0x0f << 4 | 0x3f << 12;
+pub const TCTL_RUNNING: u32 = TCTL_EN | 1 << 3 | 0x0f << 4 | 0x3f << 12;
 pub const TIPG: usize = 0x0410;
 pub const TIPG_COPPER: u32 = 8 | 8 << 10 | 6 << 20;
 
@@ -75,8 +78,15 @@ pub const TPR: usize = 0x40d0;
 pub const TPT: usize = 0x40d4;
 
 pub const RFCTL: usize = 0x5008;
+/// The hash table of the multicast addresses that are received.
+pub const MTA: usize = 0x5200;
+pub const MTA_DWORDS: usize = 128;
+/// The first of the unicast addresses that are received. It is the card's own.
 pub const RAL: usize = 0x5400;
 pub const RAH: usize = 0x5404;
+pub const RAH_VALID: u32 = 1 << 31;
+/// The card has one more, which belongs to its management firmware.
+pub const ADDRESS_FILTERS: usize = 15;
 pub const MRQC: usize = 0x5818;
 pub const GCR: usize = 0x5b00;
 pub const GCR2: usize = 0x5b64;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use vroom_error::{Error, Result};
 use vroom_spec::{
     IdentifyController, IdentifyNamespace, NvmLimits, PAGE_BYTES, command::Cns, command_set_of,
-    metadata::MetadataFormat, registers::version, zones::ZoneFormat,
+    metadata::MetadataFormat, registers::version, uuid_of, zones::ZoneFormat,
 };
 
 use crate::{
@@ -86,6 +86,8 @@ pub struct NamespaceInfo {
     /// The zone layout, if the namespace is zoned.
     #[serde(skip)]
     pub zones: Option<ZoneFormat>,
+    #[serde(skip)]
+    uuid: Option<[u8; 16]>,
 }
 
 impl NamespaceInfo {
@@ -127,6 +129,11 @@ impl NamespaceInfo {
         }
         if command_set == Some(ZONED_COMMAND_SET) {
             let own = page(Cns::ZonedNamespace, self.id).await?;
+            if own.as_ref().is_some_and(ZoneFormat::may_change_by_itself) {
+                return refuse(
+                    "its controller may finish or shrink zones by itself, which Linux refuses too",
+                );
+            }
             let pages = own.zip(page(Cns::ZonedController, 0).await?);
             self.zones = pages.and_then(|(own, all)| ZoneFormat::parse(&self.identity, &own, &all));
             if self.zones.is_none() {
@@ -197,23 +204,38 @@ impl Inventory {
         } else {
             None
         };
+        let has_descriptors = has_lists
+            && (has_command_sets || is_ours && revision >= version(1, 3))
+            && !quirks.has(Quirk::NoDescriptors);
         let scanned = 1..=inventory.controller.max_namespace_id().min(IDS_PER_LIST as u32);
         for id in listed.unwrap_or_else(|| scanned.collect()) {
             let identity =
                 if_supported(admin.identify_page(Cns::Namespace, id).await)?.map(IdentifyNamespace);
             let Some(identity) = identity.filter(IdentifyNamespace::is_active) else { continue };
-            let command_set = if has_command_sets && has_lists && !quirks.has(Quirk::NoDescriptors)
-            {
+            let descriptors = if has_descriptors {
                 if_supported(admin.identify_page(Cns::NamespaceDescriptors, id).await)?
-                    .and_then(|descriptors| command_set_of(&descriptors))
-                    // Without the CAP register, we only guessed that the drive has command
-                    // sets. If it names none, assume the NVM command set.
-                    .or(registers.is_none().then_some(NVM_COMMAND_SET))
+            } else {
+                None
+            };
+            let command_set = if has_command_sets && has_descriptors {
+                // Without the CAP register, we only guessed that the drive has command sets. If it
+                // names none, assume the NVM command set.
+                descriptors
+                    .as_ref()
+                    .and_then(command_set_of)
+                    .or((!is_ours).then_some(NVM_COMMAND_SET))
             } else {
                 Some(NVM_COMMAND_SET)
             };
-            let mut info =
-                NamespaceInfo { id, unsupported: None, identity, metadata: None, zones: None };
+            let uuid = descriptors.as_ref().and_then(uuid_of);
+            let mut info = NamespaceInfo {
+                id,
+                unsupported: None,
+                identity,
+                metadata: None,
+                zones: None,
+                uuid,
+            };
             info.unsupported = info.read_formats(admin, &inventory, command_set).await?.err();
             inventory.namespaces.push(info);
         }
@@ -223,12 +245,13 @@ impl Inventory {
     /// Fails if the drive has changed so that I/O which was valid for this inventory could do harm.
     /// A deleted namespace is harmless, because the drive refuses commands for it.
     pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
+        let trusts_identifiers = !self.quirks.has(Quirk::BogusIdentifiers);
         let shape = |info: &NamespaceInfo| {
             (
                 info.block_bytes(),
                 info.identity.blocks(),
                 (info.unsupported.is_some(), info.metadata, info.zones),
-                info.identity.unique_ids().to_vec(),
+                trusts_identifiers.then(|| (info.identity.unique_ids().to_vec(), info.uuid)),
             )
         };
         let has_changed = |new: &NamespaceInfo| {

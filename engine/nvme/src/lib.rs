@@ -3,6 +3,9 @@
 //! It drives any [`Device`](vroom_dma::backend::Device), or goes through the kernel's driver. It
 //! does not ask for consent before writing. Programs should use it through the crate `vroom`, which
 //! does.
+//!
+//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
+//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
 
 mod controller;
 mod data_pointer;

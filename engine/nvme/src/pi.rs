@@ -88,6 +88,7 @@ pub struct ProtectedBlock<'a> {
 }
 
 impl<'a> ProtectedBlock<'a> {
+    #[inline(always)]
     pub fn new(format: PiFormat, data: &'a [u8], metadata: &'a mut [u8]) -> Self {
         let start = if format.is_first { 0 } else { metadata.len() - format.bytes() };
         let (covered_metadata, rest) = metadata.split_at_mut(start);

@@ -4,7 +4,7 @@
 //! lists start on a page, the admin ring fills a whole page, low addresses are used first, and
 //! trims never use an SGL.
 //!
-//! We also don't suspend, don't use autonomous power states or subsystem names, and never rely on
+//! We also don't suspend, don't turn autonomous power states on or use subsystem names, and never rely on
 //! trimmed blocks being zeroes. Function level resets go through the kernel, which applies its own
 //! quirks.
 
@@ -29,6 +29,10 @@ pub enum Quirk {
     PausesAfterQueueCreation,
     /// The drive may never wake up from its deepest power state.
     NoDeepestPowerState,
+    /// The drive drops off the bus with autonomous power state transitions (APST).
+    NoAutonomousPowerStates,
+    /// A namespace's unique identifiers are made up, so a change in them means nothing.
+    BogusIdentifiers,
     /// Changing any temperature threshold hangs the drive.
     FixedTemperatureThresholds,
     /// Changing the temperature threshold of an individual sensor hangs the drive.
@@ -76,6 +80,15 @@ const TABLE: &[(Quirk, &[u32])] = &[
         0x025e_f1ac, 0x126f_1001, 0x126f_2262, 0x144d_a802, 0x15b7_5009, 0x1cc1_8201, 0x1e49_0021,
         0x1e49_0041, 0x2646_2262, 0x2646_2263, 0x8086_f1a5,
     ]),
+    // 144d:a804 is known to fail only on some boards.
+    (NoAutonomousPowerStates, &[0x144d_a804]),
+    // Linux lists QEMU too, because its identifiers can be missing or shared. They never change.
+    (BogusIdentifiers, &[
+        0x10ec_5762, 0x10ec_5763, 0x10ec_5765, 0x126f_2262, 0x126f_2263, 0x1344_6001, 0x144d_a802,
+        0x144d_a80b, 0x1987_5012, 0x1987_5016, 0x1c5c_174a, 0x1cc1_33f8, 0x1cc1_5350, 0x1d97_1d97,
+        0x1d97_2263, 0x1d97_2269, 0x1dbe_5216, 0x1dbe_5236, 0x1e4b_1001, 0x1e4b_1002, 0x1e4b_1202,
+        0x1e4b_1602, 0x1f40_1202, 0x1f40_5236, 0x8086_0a54, 0xc0a9_540a,
+    ]),
     (FixedTemperatureThresholds, &[0x8086_f1a5]),
     (FixedSensorThresholds, &[0x1fa0_2283, 0x2646_5013]),
     (BrokenWriteZeroes, &[
@@ -84,7 +97,7 @@ const TABLE: &[(Quirk, &[u32])] = &[
         0x2646_501b, 0x2646_501e, 0x2646_502f, 0x8086_5845, 0x8086_f1a5,
     ]),
     (NeedsMediumPriority, &[0x8086_f1a5]),
-    (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100]),
+    (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100, 0x1c5f_0555]),
     (NoIdentifyLists, &[0x1d1d_1f1f]),
     (NeverConfirmsShutdown, &[0x15ad_07f0]),
     // QEMU reads the shadow and writes the event index for every command and every completion.
@@ -122,6 +135,11 @@ impl Quirks {
         // The X5 is matched by name, because it shares its PCI ID with a model that has no such
         // fault.
         self.has(NoDeepestPowerState) || model == "Samsung Portable SSD X5"
+    }
+
+    /// Whether the drive may drop off the bus with autonomous power state transitions.
+    pub fn fails_with_apst(self, model: &str) -> bool {
+        self.has(NoAutonomousPowerStates) || model == "THNSF5256GPUK TOSHIBA"
     }
 
     /// Huawei's drives claim to support SGLs, but mishandle them.

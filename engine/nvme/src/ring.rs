@@ -127,24 +127,24 @@ impl SubmissionRing {
         unsafe { &mut *place }
     }
 
-    /// Appends an entry, which can still be changed until the doorbell rings.
+    /// Appends an entry with this command ID. It can still be changed until the doorbell rings.
     #[inline(always)]
-    pub fn push(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
+    pub fn push(&mut self, entry: SubmissionEntry, id: u16) -> &mut SubmissionEntry {
         let in_ring = self.take_entry();
         *in_ring = entry;
-        in_ring
+        with_id(in_ring, id)
     }
 
     /// Like `push`, but it skips the fields that a plain read or write leaves zero. Those must
     /// already be zero in the ring.
     #[inline(always)]
-    pub fn push_plain(&mut self, entry: SubmissionEntry) -> &mut SubmissionEntry {
+    pub fn push_plain(&mut self, entry: SubmissionEntry, id: u16) -> &mut SubmissionEntry {
         let in_ring = self.take_entry();
         in_ring.header = entry.header;
         in_ring.data_pointer = entry.data_pointer;
         in_ring.dwords_10_11 = entry.dwords_10_11;
         in_ring.dwords_12_13 = entry.dwords_12_13;
-        in_ring
+        with_id(in_ring, id)
     }
 
     #[inline(always)]
@@ -174,6 +174,14 @@ impl SubmissionRing {
             self.doorbell.write(self.tail.index() as u32);
         }
     }
+}
+
+/// Sets an entry's command ID. A store of its own takes fewer instructions than merging it in.
+#[inline(always)]
+fn with_id(entry: &mut SubmissionEntry, id: u16) -> &mut SubmissionEntry {
+    // SAFETY: the ID is the second 16-bit word of the header, which is a plain number.
+    unsafe { (&raw mut entry.header).cast::<u16>().add(1).write(id) };
+    entry
 }
 
 /// A read-only view of a submission ring, for a software doorbell that copies or forwards the

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use serde::de::{Deserialize, IgnoredAny};
 use vroom_error::Result;
 
 use crate::{outline::TOO_DEEP, source::Source};
@@ -9,9 +10,13 @@ use crate::{outline::TOO_DEEP, source::Source};
 /// The most brackets that may be open. This is far above the limit on nesting, because brackets in
 /// comments and quotes are counted too.
 const MAX_OPEN_BRACKETS: usize = 1000;
+/// How often the text is parsed to tell anchors from text that only looks like them.
+const MAX_ANCHOR_PROBES: usize = 64;
 
 pub fn check(source: &Source) -> Result<()> {
-    control_characters(source).and(brackets(source)).and(anchors(source))
+    control_characters(source)?;
+    brackets(source)?;
+    anchors(source)
 }
 
 /// Refuses control characters. The YAML parser would refuse them too, but without naming the line.
@@ -41,36 +46,53 @@ fn brackets(source: &Source) -> Result<()> {
 /// Refuses an anchor that is defined twice. serde_yaml would give its aliases the value of the next
 /// anchor in the file, whatever its name.
 ///
-/// serde_yaml does not expose anchors, so this searches the text, and would rather find too many
-/// than too few.
+/// serde_yaml does not expose anchors. So each `&` whose name occurs twice is replaced by `@`, which
+/// is harmless in a string or a comment, but cannot start a token. The parser then stops at the
+/// first true anchor.
 fn anchors(source: &Source) -> Result<()> {
-    let mut first_lines = HashMap::new();
-    for (number, line) in (1..).zip(source.text.lines()) {
-        for name in anchors_in(without_comment(line)) {
-            if let Some(first) = first_lines.insert(name, number) {
-                let why =
-                    format!("the anchor &{name} is given twice, first on line {first}; rename one");
-                return Err(source.error_on(number, why));
-            }
+    let suspects = repeated_names(&source.text);
+    let mut probe = source.text.clone().into_bytes();
+    suspects.iter().for_each(|&(offset, _)| probe[offset] = b'@');
+
+    let mut first_offsets = HashMap::new();
+    let mut left = &suspects[..];
+    while !left.is_empty() {
+        // Beyond the limit, every suspect counts as an anchor.
+        if first_offsets.len() < MAX_ANCHOR_PROBES {
+            let Some(stop) = offset_of_first_error(&probe) else { break };
+            // An error anywhere else is the text's own, and is reported later.
+            let Some(index) = left.iter().position(|&(offset, _)| offset == stop) else { break };
+            left = &left[index..];
+        }
+        let (offset, name) = left[0];
+        left = &left[1..];
+        probe[offset] = b'&';
+        if let Some(first) = first_offsets.insert(name, offset) {
+            let first = source.line_of_byte(first);
+            let why =
+                format!("the anchor &{name} is given twice, first on line {first}; rename one");
+            return Err(source.error_on(source.line_of_byte(offset), why));
         }
     }
     Ok(())
 }
 
-/// The line without its comment. A `#` could be inside a quoted string, so it starts a comment only
-/// if no quote follows it, or if nothing precedes it.
-fn without_comment(line: &str) -> &str {
-    let start = line.find(" #").or(line.starts_with('#').then_some(0));
-    match start.map(|start| line.split_at(start)) {
-        Some((code, comment)) if code.trim().is_empty() || !comment.contains(['"', '\'']) => code,
-        _ => line,
-    }
+/// The offset of each `&` in the text and the name after it, if that name follows another `&` too.
+fn repeated_names(text: &str) -> Vec<(usize, &str)> {
+    let ends_name = |c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c);
+    let with_name = |(offset, _): (usize, &str)| {
+        let name = text[offset + 1..].split(ends_name).next().filter(|name| !name.is_empty())?;
+        Some((offset, name))
+    };
+    let mut all: Vec<_> = text.match_indices('&').filter_map(with_name).collect();
+    let mut counts = HashMap::<_, usize>::new();
+    all.iter().for_each(|&(_, name)| *counts.entry(name).or_default() += 1);
+    all.retain(|(_, name)| counts[name] > 1);
+    all
 }
 
-fn anchors_in(line: &str) -> impl Iterator<Item = &str> {
-    let ends_name = |c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c);
-    line.match_indices('&').filter_map(move |(offset, _)| {
-        let starts_token = !line[..offset].ends_with(char::is_alphanumeric);
-        line[offset + 1..].split(ends_name).next().filter(|name| starts_token && !name.is_empty())
-    })
+fn offset_of_first_error(text: &[u8]) -> Option<usize> {
+    let mut documents = serde_yaml::Deserializer::from_slice(text);
+    let error = documents.find_map(|document| IgnoredAny::deserialize(document).err())?;
+    Some(error.location()?.index())
 }

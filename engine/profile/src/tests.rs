@@ -34,12 +34,25 @@ target: {<<: [*b, *c], p: own}";
 fn an_alias_never_gets_the_value_of_another_anchor() {
     for text in [
         "x-a: &s 1m\nx-b: &s 2m\nname: *s\nx-c: &all 100g",
+        "x-a: &s \u{e9}\u{20ac}\nx-b: ['&s', &s 2m]\nname: *s\nx-c: &all 100g",
         "x-a: &s 1m\nx-b: {p: 'no. #1', q: &s 2m}\nname: *s\nx-c: &all 100g",
     ] {
         let error = document(text).unwrap_err().to_string();
         assert!(error.starts_with("p, line 3: the anchor &s is given twice, first on line 2"));
     }
     document("# &s isn't large\nx-a: &s 1m # as &s\nname: R&D, R&D & more &").unwrap();
+}
+
+#[test]
+fn text_that_looks_like_an_anchor_is_text() {
+    for text in [
+        "name: \"reads &writes, trims &writes\"",
+        "name: reads &writes and trims &writes",
+        "name: |\n  &writes\n  &writes",
+        "x-a: &writes 1\nname: '\u{e9} &writes' # &writes 'too'\nx-b: *writes",
+    ] {
+        document(text).unwrap();
+    }
 }
 
 #[test]

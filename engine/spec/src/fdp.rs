@@ -25,6 +25,7 @@ pub mod page {
 const DIRECTIVE: u32 = 2;
 
 /// The bits of dwords 12 and 13 that give a write this placement identifier.
+#[inline]
 pub fn placement_fields(id: u16) -> u64 {
     u64::from(DIRECTIVE) << 20 | u64::from(id) << 48
 }

@@ -30,7 +30,7 @@ pub use identify::{
     AtomicBoundary, HostMemoryBufferSize, IdentifyController, IdentifyNamespace, LbaFormat,
     PowerState,
 };
-pub use identify::{NvmLimits, command_set_of};
+pub use identify::{NvmLimits, command_set_of, uuid_of};
 pub use logs::{ErrorEntry, FirmwareLog, SelfTestLog, SelfTestResult, SmartFields, SmartLog};
 pub use register_fields::{FieldDump, RegisterDump};
 pub use status::Status;

@@ -80,6 +80,13 @@ impl ZoneFormat {
         })
     }
 
+    /// Whether the controller may finish a zone or change its capacity by itself (ZOC), according to
+    /// the zoned command set's Identify Namespace.
+    pub fn may_change_by_itself(namespace: &Page) -> bool {
+        let fields: &ZonedNamespace = zerocopy::transmute_ref!(&**namespace);
+        fields.zoc.get() != 0
+    }
+
     /// How many zones can be written to side by side, if that is limited.
     pub fn max_writable(&self) -> Option<u32> {
         self.max_open.into_iter().chain(self.max_active).min()

@@ -237,6 +237,10 @@ impl Admin {
             self.check_power_state(value as usize & 0x1f)?;
         }
         if feature == Feature::APST && value & 1 == 1 {
+            if quirks.fails_with_apst(&controller.model()) {
+                let cause = "this model is known to drop off the bus with APST";
+                return Err(Error::not_ready(cause, "leave APST off"));
+            }
             let transitions = PowerTransition::parse_table(setting.data);
             transitions
                 .iter()

@@ -71,12 +71,11 @@ impl Transport for KernelRoute<'_> {
         mut data: Data,
         timeout: Option<Duration>,
     ) -> Result<u32> {
-        if let Some(mut sharer) = self.sharer.filter(|_| timeout.is_none()) {
-            if let outcome @ (Ok(_) | Err(Error::Command { .. })) =
+        if let Some(mut sharer) = self.sharer.filter(|_| timeout.is_none())
+            && let outcome @ (Ok(_) | Err(Error::Command { .. })) =
                 sharer.execute(command, data.reborrow(), None)
-            {
-                return outcome;
-            }
+        {
+            return outcome;
         }
         self.kernel.execute(command, data, timeout)
     }

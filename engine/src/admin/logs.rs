@@ -13,7 +13,8 @@ use crate::{
 
 impl Admin {
     /// Chooses the Retain Asynchronous Event (RAE) bit for every later log read. By default, RAE is
-    /// set if the drive supports it, because the events belong to the driver that waits for them.
+    /// set for the logs that can clear an event, because events belong to the driver that waits for
+    /// them.
     pub fn retain_events(&mut self, retains: bool) {
         self.retains_events = Some(retains);
     }
@@ -35,12 +36,12 @@ impl Admin {
     /// Like [`read_log`](Self::read_log), with every field of the command. Each piece has up to
     /// `piece_bytes`, and no more than one command carries.
     pub fn get_log(&self, request: &LogRequest, piece_bytes: usize, into: &mut [u8]) -> Result<()> {
-        let retains = self.retains_events.unwrap_or(self.can_retain_events());
+        let retains = self.retains_events.unwrap_or(self.can_retain_event_of(request.page));
         self.get_log_retaining(request, piece_bytes, retains, into)
     }
 
-    fn can_retain_events(&self) -> bool {
-        self.inventory().controller.can_retain_events()
+    fn can_retain_event_of(&self, log_page: u8) -> bool {
+        page::clears_an_event(log_page) && self.inventory().controller.can_retain_events()
     }
 
     pub(super) fn get_log_retaining(
@@ -58,7 +59,8 @@ impl Admin {
             }
             // A drive may discard a page's content when its event is cleared, so RAE stays set
             // until the last piece.
-            let retains = retains_event || index + 1 < count && self.can_retain_events();
+            let retains =
+                retains_event || index + 1 < count && self.can_retain_event_of(request.page);
             let offset = request.offset + (index * piece) as u64;
             let command = LogRequest { offset, ..*request }.command(part.len(), retains);
             self.with(|transport| transport.execute(&command, Data::FromDrive(part), None))?;

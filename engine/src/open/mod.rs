@@ -27,6 +27,16 @@ impl Drive {
 ///
 /// Drives share if they have the same backend and page size. Opening a device a second time
 /// returns the same controller. The set keeps its drives open for as long as it lives.
+///
+/// ```
+/// let mut set = vroom::DriveSet::new();
+/// let from = set.open(&"emu,serial=A".parse()?)?;
+/// let to = set.open(&"emu,serial=B".parse()?)?;
+///
+/// let block = from.blocking(&from.namespace()?)?.read(0, from.allocate(512)?)?;
+/// to.blocking(&to.writable_namespace(&[])?)?.write(0, block)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Default)]
 pub struct DriveSet {
     drives: Vec<(Location, Drive)>,

@@ -6,6 +6,7 @@ mod events;
 mod interrupts;
 mod lifetimes;
 mod model;
+mod model_zones;
 mod protection;
 mod recovery;
 mod specification;

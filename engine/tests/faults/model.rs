@@ -1,4 +1,4 @@
-//! Random I/O, resets and faults on several queues, checked against a model in memory.
+//! Random requests of every kind, resets and faults on several queues, checked against a model in memory.
 //!
 //! Each buffer that comes back is filled with a poison byte, which must be intact when the buffer
 //! is next used. Some buffers are unmapped instead, so that a late DMA stops the emulator.
@@ -8,13 +8,14 @@
 use std::{env, ops::Range, thread};
 
 use vroom::{
-    Buffer, Choice, CompletionMode, DataPointer, Direction, Protection, Request, SqMemory,
+    Buffer, Choice, CompletionMode, DataPointer, Direction, Payload, Protection, Request,
+    SharedBuffer, SqMemory, spec::status_code::COMPARE_FAILURE,
 };
 
 use crate::*;
 
-const THREADS: usize = 3;
-const DEPTH: usize = 12;
+pub const THREADS: usize = 3;
+pub const DEPTH: usize = 12;
 const BLOCKS: usize = 1024;
 const MAX_BLOCKS: usize = 48;
 const GAP: usize = 8;
@@ -40,25 +41,54 @@ const FAULTS: [&str; 16] = [
     "fatal@0.001%",
 ];
 
-/// The data that a block may hold. After a failed write, both the old and the new data are allowed.
+/// The formats of the namespace, one for each drive in turn.
+const FORMATS: [&str; 7] =
+    ["", ",ms=8", ",fdp=4", ",ms=16,pi=1", ",ms=8,pi=1", ",ms=8,mset=1", ",ms=16,mset=1,pi=3"];
+
+/// How much of each block's metadata the model follows, where the format leaves us any.
+const SPARE_BYTES: usize = 4;
+/// A block's data, and then that much of its metadata.
+type Content = [u8; 512 + SPARE_BYTES];
+
+/// What a block may hold. After a failed write, both the old and the new content are allowed.
 #[derive(Clone)]
 struct Block {
-    bytes: [u8; 512],
-    alternatives: Vec<[u8; 512]>,
+    possible: Vec<Content>,
     is_busy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Read,
+    /// A write, a trim or Write Zeroes.
+    Change,
+    Compare {
+        is_equal: bool,
+    },
 }
 
 struct Operation {
     blocks: Range<usize>,
-    is_read: bool,
+    kind: Kind,
+    has_metadata: bool,
+    /// The data of a write whose buffer is shared, and so does not come back.
+    shared: Option<SharedBuffer>,
 }
 
 #[derive(Default, Debug)]
-struct Tally {
-    completed: u64,
-    failed: u64,
-    retried: u64,
-    blocks_checked: u64,
+pub struct Tally {
+    pub completed: u64,
+    pub failed: u64,
+    pub retried: u64,
+    pub blocks_checked: u64,
+}
+
+impl Tally {
+    pub fn count(&mut self, done: &Completion) {
+        self.completed += 1;
+        self.failed += u64::from(done.result.is_err());
+        self.retried += u64::from(done.retries > 0);
+    }
 }
 
 /// One thread's queue, which has its own range of blocks. No two of its requests overlap.
@@ -67,6 +97,7 @@ struct Worker<'a> {
     namespace: Namespace,
     queue: QueuePair,
     first_lba: u64,
+    placements: Vec<u16>,
     model: Vec<Block>,
     pending: Vec<Option<Operation>>,
     idle: Vec<Buffer>,
@@ -82,7 +113,7 @@ impl Worker<'_> {
             self.random.usize(1..=2)
         };
         let start = self.random.usize(..=BLOCKS - length);
-        let mut blocks = start..start + length;
+        let blocks = start..start + length;
         let lba = self.first_lba + start as u64;
         let free = self.pending.iter().position(Option::is_none);
         let Some(tag) =
@@ -90,10 +121,15 @@ impl Worker<'_> {
         else {
             return false;
         };
-        let kind = self.random.u8(..20);
-        match kind {
+        let mut operation = Operation {
+            blocks: start..start + length,
+            kind: Kind::Change,
+            has_metadata: false,
+            shared: None,
+        };
+        match self.random.u8(..20) {
             0 => {
-                blocks = 0..0;
+                operation.blocks = 0..0;
                 self.queue.submit_flush(&self.namespace, tag as u64).unwrap();
             }
             1 => self.queue.submit_trim(&self.namespace, lba, length as u64, tag as u64).unwrap(),
@@ -101,34 +137,109 @@ impl Worker<'_> {
                 .queue
                 .submit_write_zeroes(&self.namespace, lba, length as u64, tag as u64)
                 .unwrap(),
-            _ => {
-                let mut buffer = self.idle.pop().unwrap();
-                let lead = 4 * self.random.usize(..1024);
-                assert!(
-                    buffer.iter().all(|&byte| byte == POISON),
-                    "a buffer has changed while idle"
-                );
-                let direction = if kind < 11 { Direction::Write } else { Direction::Read };
-                if self.random.u8(..) < 32 {
-                    let list = self.two_slices(buffer, lead, 512 * length);
-                    let request = if kind < 11 {
-                        Request::write(lba, list)
-                    } else {
-                        Request::read(lba, list)
-                    };
-                    self.queue.submit(&self.namespace, request, tag as u64).unwrap();
-                } else {
-                    buffer.set_window(lead..lead + 512 * length);
-                    self.random.fill(&mut buffer);
-                    self.queue
-                        .submit_transfer(direction, &self.namespace, lba, buffer, tag as u64)
-                        .unwrap();
-                }
+            3 if self.can_compare(blocks) => self.submit_compare(&mut operation, lba, tag as u64),
+            kind => {
+                operation.kind = if kind < 11 { Kind::Change } else { Kind::Read };
+                self.submit_transfer(&mut operation, lba, tag as u64);
             }
         }
-        self.model[blocks.clone()].iter_mut().for_each(|block| block.is_busy = true);
-        self.pending[tag] = Some(Operation { blocks, is_read: kind >= 11 });
+        self.model[operation.blocks.clone()].iter_mut().for_each(|block| block.is_busy = true);
+        self.pending[tag] = Some(operation);
         true
+    }
+
+    fn idle_buffer(&mut self) -> Buffer {
+        let buffer = self.idle.pop().unwrap();
+        assert!(buffer.iter().all(|&byte| byte == POISON), "a buffer has changed while idle");
+        buffer
+    }
+
+    /// The size of each block's metadata, if a program can use some of it.
+    fn usable_metadata_bytes(&self) -> Option<usize> {
+        let format = self.namespace.metadata().filter(|format| format.spare_bytes() > 0)?;
+        Some(format.bytes)
+    }
+
+    /// A buffer for metadata, whose blocks start with `spares`.
+    fn metadata_buffer(&self, spares: &[[u8; SPARE_BYTES]]) -> Option<Buffer> {
+        let bytes = self.usable_metadata_bytes()?;
+        let mut buffer = self.drive.allocate(bytes * spares.len()).unwrap();
+        for (metadata, spare) in buffer.chunks_mut(bytes).zip(spares) {
+            metadata[..SPARE_BYTES].copy_from_slice(spare);
+        }
+        Some(buffer)
+    }
+
+    fn submit_transfer(&mut self, operation: &mut Operation, lba: u64, tag: u64) {
+        let is_read = operation.kind == Kind::Read;
+        let bytes = 512 * operation.blocks.len();
+        let mut buffer = self.idle_buffer();
+        let lead = 4 * self.random.usize(..1024);
+        let shape = self.random.u8(..16);
+        let payload: Payload = if shape < 2 {
+            self.two_slices(buffer, lead, bytes).into()
+        } else {
+            buffer.set_window(lead..lead + bytes);
+            self.random.fill(&mut buffer);
+            if shape >= 8 {
+                let direction = if is_read { Direction::Read } else { Direction::Write };
+                return self
+                    .queue
+                    .submit_transfer(direction, &self.namespace, lba, buffer, tag)
+                    .unwrap();
+            } else if shape == 2 && !is_read {
+                operation.shared.insert(buffer.into_shared()).clone().into()
+            } else {
+                buffer.into()
+            }
+        };
+        let mut request =
+            if is_read { Request::read(lba, payload) } else { Request::write(lba, payload) };
+        match self.random.u8(..8) {
+            0 => request = request.fua(),
+            1 => request = request.never_retry(),
+            2..5 if !is_read && !self.placements.is_empty() => {
+                request =
+                    request.placed(self.placements[self.random.usize(..self.placements.len())]);
+            }
+            _ => {}
+        }
+        let spares: Vec<_> =
+            operation.blocks.clone().map(|_| self.random.u32(..).to_ne_bytes()).collect();
+        if let Some(metadata) = self.random.bool().then(|| self.metadata_buffer(&spares)).flatten()
+        {
+            request = request.with_metadata(metadata);
+            operation.has_metadata = true;
+        }
+        self.queue.submit(&self.namespace, request, tag).unwrap();
+    }
+
+    /// A drive compares protection information too, and the model does not follow that.
+    fn can_compare(&self, blocks: Range<usize>) -> bool {
+        self.namespace.pi_mode().is_none()
+            && self.model[blocks].iter().all(|block| block.possible.len() == 1)
+    }
+
+    fn submit_compare(&mut self, operation: &mut Operation, lba: u64, tag: u64) {
+        let mut buffer = self.idle_buffer();
+        let contents: Vec<_> =
+            self.model[operation.blocks.clone()].iter().map(|block| block.possible[0]).collect();
+        buffer.set_window(0..512 * contents.len());
+        for (data, content) in buffer.chunks_mut(512).zip(&contents) {
+            data.copy_from_slice(&content[..512]);
+        }
+        let is_equal = self.random.u8(..8) > 0;
+        let place = self.random.usize(..buffer.len());
+        buffer[place] ^= u8::from(!is_equal);
+        let mut request = Request::compare(lba, buffer);
+        let spares: Vec<_> =
+            contents.iter().map(|content| *content.last_chunk().unwrap()).collect();
+        if let Some(metadata) = self.metadata_buffer(&spares) {
+            request = request.with_metadata(metadata);
+            operation.has_metadata = true;
+        }
+        operation.kind = Kind::Compare { is_equal };
+        self.queue.submit(&self.namespace, request, tag).unwrap();
     }
 
     /// Splits a buffer into two windows of random data. The cut can be at any byte, and the windows
@@ -161,34 +272,40 @@ impl Worker<'_> {
     }
 
     fn complete(&mut self, done: Completion) {
-        let Operation { blocks, is_read } =
+        let Operation { blocks, kind, has_metadata, shared } =
             self.pending[done.tag as usize].take().expect("it completes only once");
+        self.tally.count(&done);
         let result = done.result;
-        let retries = done.retries;
-        let slices = done.into_buffers();
+        let mut slices = done.into_buffers();
+        let metadata = has_metadata.then(|| slices.pop().unwrap());
+        slices.extend(shared.map(|shared| shared.into_buffer().expect("the queue has let go")));
         let bytes = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
         assert!(slices.is_empty() || bytes.len() == 512 * blocks.len());
-        for (index, block) in self.model[blocks].iter_mut().enumerate() {
-            let data = bytes.as_chunks().0.get(index).copied().unwrap_or([0; 512]);
-            block.is_busy = false;
-            match (is_read, result) {
-                (true, Err(_)) => continue,
-                (false, Err(_)) => {
-                    block.alternatives.push(data);
-                    continue;
-                }
-                (true, Ok(())) => {
-                    assert!(block.bytes == data || block.alternatives.contains(&data), "wrong data")
-                }
-                (false, Ok(())) => {}
-            }
-            self.tally.blocks_checked += u64::from(is_read);
-            block.bytes = data;
-            block.alternatives.clear();
+        if let Kind::Compare { is_equal } = kind {
+            let differs = result.is_err_and(|status| status.code() == COMPARE_FAILURE);
+            assert!(if is_equal { !differs } else { result.is_err() }, "a wrong comparison");
         }
-        self.tally.completed += 1;
-        self.tally.failed += u64::from(result.is_err());
-        self.tally.retried += u64::from(retries > 0);
+
+        let stride = self.usable_metadata_bytes().unwrap_or(0);
+        for (index, block) in self.model[blocks].iter_mut().enumerate() {
+            let mut content: Content = [0; 512 + SPARE_BYTES];
+            content[..512].copy_from_slice(bytes.as_chunks().0.get(index).unwrap_or(&[0; 512]));
+            if let Some(metadata) = &metadata {
+                content[512..].copy_from_slice(&metadata[index * stride..][..SPARE_BYTES]);
+            }
+            block.is_busy = false;
+            match (kind, result) {
+                (Kind::Change, Ok(())) => block.possible = vec![content],
+                (Kind::Change, Err(_)) => block.possible.push(content),
+                (Kind::Read, Ok(())) => {
+                    let seen = if has_metadata { content.len() } else { 512 };
+                    block.possible.retain(|possible| possible[..seen] == content[..seen]);
+                    assert!(!block.possible.is_empty(), "wrong data");
+                    self.tally.blocks_checked += 1;
+                }
+                _ => {}
+            }
+        }
         self.retire(slices);
     }
 
@@ -216,13 +333,18 @@ impl Worker<'_> {
     }
 }
 
-fn run_drive(seed: u64, operations: u64) -> Tally {
+/// Opens the faulty drive of this seed, and has each of its threads `work` on a queue of its own.
+pub fn run_threads(
+    seed: u64,
+    format: &str,
+    work: impl Fn(&Drive, QueuePair, usize) -> Tally + Sync,
+) -> Tally {
     let _deadline = vroom_guest::Deadline::after(Duration::from_secs(600));
     let faults: String = FAULTS.iter().map(|fault| format!(",fault={fault}")).collect();
     let variant = seed as usize / 4 % 3;
     let settings =
         [",queue_entries=14", ",sgl=4,dbbuf=1,cmb=64k,vectors=2", ",thread=1,dbbuf=1"][variant];
-    let name = format!("emu,size=4m,mdts=1,queues={THREADS},seed={seed}{settings}{faults}");
+    let name = format!("emu,size=4m,mdts=1,queues={THREADS},seed={seed}{settings}{format}{faults}");
     let drive = Drive::open(&Target {
         protection: Protection::ALL[seed as usize % 4],
         completion: Choice::Exactly(
@@ -243,23 +365,7 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
         // The variant with the emulator's own thread gets a longer timeout, because that thread may
         // be starved on a busy machine.
         queue.set_timeout(Duration::from_millis(if variant == 2 { 200 } else { 20 }));
-        let mut idle = drive.allocate_many(DEPTH, 4096 + 512 * MAX_BLOCKS + GAP).unwrap();
-        idle.iter_mut().for_each(|buffer| buffer.fill(POISON));
-        let worker = Worker {
-            drive: &drive,
-            namespace: drive.writable_namespace(&[]).unwrap(),
-            queue,
-            first_lba: (index * BLOCKS) as u64,
-            model: vec![
-                Block { bytes: [0; 512], alternatives: Vec::new(), is_busy: false };
-                BLOCKS
-            ],
-            pending: (0..DEPTH).map(|_| None).collect(),
-            idle,
-            random: fastrand::Rng::with_seed(seed * THREADS as u64 + index as u64),
-            tally: Tally::default(),
-        };
-        worker.run(operations.div_ceil(THREADS as u64))
+        work(&drive, queue, index)
     };
     let tallies = thread::scope(|scope| {
         std::array::from_fn::<_, THREADS, _>(|index| scope.spawn(move || work(index)))
@@ -268,6 +374,32 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
     assert_eq!(drive.emulator().unwrap().violations(), [""; 0], "seed {seed}");
     assert!(drive.health().resets > 0);
     tallies.into_iter().fold(Tally::default(), add)
+}
+
+fn run_drive(seed: u64, operations: u64) -> Tally {
+    let format = FORMATS[seed as usize % FORMATS.len()];
+    run_threads(seed, format, |drive, queue, index| {
+        let mut idle = drive.allocate_many(DEPTH, 4096 + 512 * MAX_BLOCKS + GAP).unwrap();
+        idle.iter_mut().for_each(|buffer| buffer.fill(POISON));
+        let has_placement = format.contains("fdp");
+        if has_placement {
+            // Another thread's fault can reset the controller under this command.
+            while vroom::Admin::from(drive.clone()).enable_placement_directive().is_err() {}
+        }
+        let worker = Worker {
+            drive,
+            namespace: drive.writable_namespace(&[]).unwrap(),
+            queue,
+            first_lba: (index * BLOCKS) as u64,
+            placements: if has_placement { vec![0, 1, 2, 3] } else { Vec::new() },
+            model: vec![Block { possible: vec![[0; 512 + SPARE_BYTES]], is_busy: false }; BLOCKS],
+            pending: (0..DEPTH).map(|_| None).collect(),
+            idle,
+            random: fastrand::Rng::with_seed(seed * THREADS as u64 + index as u64),
+            tally: Tally::default(),
+        };
+        worker.run(operations.div_ceil(THREADS as u64))
+    })
 }
 
 fn add(a: Tally, b: Tally) -> Tally {
@@ -279,17 +411,25 @@ fn add(a: Tally, b: Tally) -> Tally {
     }
 }
 
-#[test]
-fn no_io_is_lost_doubled_or_misplaced() {
+/// Spreads the operations that the environment asks for, divided by `divisor`, over many drives.
+/// Returns their tally, and that number of operations.
+pub fn run_drives(divisor: u64, run_drive: fn(u64, u64) -> Tally) -> (Tally, u64) {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (operations, first_seed): (u64, _) =
-        (setting("VROOM_MODEL_OPERATIONS", 240_000), setting("VROOM_MODEL_SEED", 0));
+    let all: u64 = setting("VROOM_MODEL_OPERATIONS", 240_000);
+    let first_seed = setting("VROOM_MODEL_SEED", 0);
     // It takes at least twelve drives to combine every protection mode with every variant.
-    let drives = operations.div_ceil(OPERATIONS_PER_DRIVE).max(12);
+    let drives = all.div_ceil(OPERATIONS_PER_DRIVE).max(12);
+    let operations = all / divisor;
     let tally = (first_seed..first_seed + drives)
         .map(|seed| run_drive(seed, operations.div_ceil(drives)))
         .fold(Tally::default(), add);
     println!("{tally:?}");
+    (tally, operations)
+}
+
+#[test]
+fn no_io_is_lost_doubled_or_misplaced() {
+    let (tally, operations) = run_drives(1, run_drive);
     assert!(
         tally.completed >= operations
             && tally.failed > 0

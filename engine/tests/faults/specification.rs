@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use vroom::{Admin, Choice, CompletionMode, EventKind, ShadowDoorbells, ZoneAction, spec::Feature};
+use vroom::{
+    Admin, Choice, CompletionMode, EventKind, FeatureSetting, ShadowDoorbells, ZoneAction,
+    spec::Feature,
+};
 
 use crate::*;
 
@@ -151,4 +154,92 @@ fn io_and_admin_commands_each_have_their_own_timeout() {
     let subject = Subject::new("fault=slow_admin=300@1,fault=stall=1000@1");
     assert_eq!(subject.read_all(1), [(Ok(()), 1)]);
     assert_eq!(subject.event_kinds(), [EventKind::Timeout, EventKind::Abort, EventKind::Retry]);
+}
+
+#[test]
+fn an_event_is_retained_only_for_a_log_that_has_one() {
+    let subject = Subject::new("fault=strict_rae");
+    let admin = subject.admin();
+    admin.smart_log().unwrap();
+    admin.effects_log(0).unwrap();
+    admin.self_test_log().unwrap();
+    admin.endurance_log(1).unwrap();
+
+    let mut insisting = subject.admin();
+    insisting.retain_events(true);
+    assert!(insisting.self_test_log().is_err());
+}
+
+#[test]
+fn another_namespace_after_a_reset_is_noticed_by_any_identifier() {
+    for identifiers in ["", "fault=uuid_only"] {
+        let subject = Subject::new(&format!("fault=new_identifiers,{identifiers}"));
+        let failure = subject.drive.reset().unwrap_err();
+        assert!(failure.to_string().contains("has changed"), "{failure}");
+    }
+}
+
+#[test]
+fn identifiers_that_linux_knows_to_be_bogus_are_ignored() {
+    let subject = Subject::new("pci_id=144d.a80b,fault=new_identifiers");
+    subject.drive.reset().unwrap();
+    subject.works();
+}
+
+#[test]
+fn a_drive_that_hangs_on_descriptors_is_not_asked_for_them() {
+    // Only its descriptors would show that the namespace is zoned.
+    let subject = Subject::new("pci_id=1c5f.0555,zoned=1,zone_size=1m");
+    assert_eq!(subject.namespace().zones(), None);
+}
+
+#[test]
+fn apst_is_refused_on_the_drives_that_it_makes_vanish() {
+    let apst = FeatureSetting { data: &[0; 256], ..FeatureSetting::new(Feature::APST, 1, false) };
+    Subject::new("").admin().keep_setting(&apst, &[]).unwrap();
+    for drive in ["pci_id=144d.a804", "model=THNSF5256GPUK TOSHIBA"] {
+        let refusal = Subject::new(drive).admin().keep_setting(&apst, &[]).unwrap_err();
+        assert!(refusal.to_string().contains("drop off the bus"), "{refusal}");
+    }
+}
+
+#[test]
+fn zones_that_change_by_themselves_are_refused() {
+    let subject = Subject::new("zoned=1,zone_size=1m,fault=variable_zones");
+    let refusal = subject.drive.namespace().unwrap_err();
+    assert!(refusal.to_string().contains("by itself"), "{refusal}");
+}
+
+/// The emulated card records a disabled receiver, an early access to its PHY and an overwritten
+/// TCTL as violations.
+#[test]
+fn the_network_card_is_reset_and_stopped_as_e1000e_does_it() {
+    use vroom::net::{CardSet, Options, Wiring};
+
+    let targets = ["emu-nic".parse().unwrap()];
+    let mut set = CardSet::open(&targets, &Options::default(), Wiring::Generators).unwrap();
+    let nic = set.emulators()[0].clone();
+    let mut packets = Vec::new();
+    assert!(set.cards[0].receive(&mut set.pool, &mut packets, 4096).unwrap() > 0);
+    set.cards[0].stop_receiving();
+    let arrived = set.cards[0].counters().unwrap().arrived;
+    set.cards[0].receive(&mut set.pool, &mut packets, 4096).unwrap();
+    assert_eq!(set.cards[0].counters().unwrap().arrived, arrived);
+    drop(set);
+    assert!(!nic.may_do_dma());
+    assert_eq!(nic.violations(), [""; 0]);
+}
+
+#[test]
+fn a_cards_link_power_saving_is_turned_off() {
+    use vroom::dma::{Host, pci::Function};
+
+    let root = tempfile::tempdir().unwrap();
+    let link = root.path().join("sys/bus/pci/devices/0000:02:00.0/link");
+    std::fs::create_dir_all(&link).unwrap();
+    std::fs::write(link.join("l1_aspm"), "1\n").unwrap();
+    let card = Function::find(&Host::at(root.path()), "0000:02:00.0".parse().unwrap()).unwrap();
+    card.disable_link_power_saving().unwrap();
+    assert_eq!(std::fs::read_to_string(link.join("l1_aspm")).unwrap(), "0\n");
+    assert!(!link.join("l0s_aspm").exists());
 }

@@ -1,7 +1,11 @@
-//! The driver is inlined into its caller. So this loop is a crate of its own, which is optimised as
-//! a user's program would be, while `vroomctl` is not.
+//! The driver is inlined into its caller. So these loops are a crate of their own, which is optimised
+//! as a user's program would be, while `vroomctl` is not.
+
+mod requests;
 
 use vroom::{Namespace, QueuePair};
+
+pub use requests::Kind;
 
 /// Reaps completions, and submits a read for each.
 #[inline(never)]

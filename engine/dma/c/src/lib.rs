@@ -21,7 +21,23 @@ use vroom_dma::{
 
 pub struct Domain {
     space: Arc<AddressSpace>,
-    bytes_by_iova: Mutex<BTreeMap<Iova, u64>>,
+    mappings: Mappings,
+}
+
+/// The length of each mapping that `vroom_dma_map` has made, by its address.
+#[derive(Default)]
+struct Mappings(Mutex<BTreeMap<Iova, u64>>);
+
+impl Mappings {
+    /// Calls `unmap` with the mapping's length. If that fails, the mapping stays, so that the caller
+    /// can try again.
+    fn remove(&self, iova: Iova, unmap: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let mut all = self.0.lock().unwrap();
+        let missing = || Error::malformed(format!("no mapping starts at {iova:#x}"));
+        unmap(*all.get(&iova).ok_or_else(missing)?)?;
+        all.remove(&iova);
+        Ok(())
+    }
 }
 
 pub struct Device {
@@ -66,7 +82,7 @@ pub unsafe extern "C" fn vroom_domain_open(
         // SAFETY: the header asks for a C string.
         let backend = unsafe { text(backend) }?.parse()?;
         let space = AddressSpace::open(&Host::live(), backend, PageSize::Size1G, address_bits)?;
-        Ok(Some(Box::new(Domain { space: space.into(), bytes_by_iova: Mutex::default() })))
+        Ok(Some(Box::new(Domain { space: space.into(), mappings: Mappings::default() })))
     })
 }
 
@@ -166,7 +182,7 @@ pub unsafe extern "C" fn vroom_dma_map(
         *iova = unsafe {
             domain.space.map_memory(NonNull::slice_from_raw_parts(memory, bytes), page_size, access)
         }?;
-        domain.bytes_by_iova.lock().unwrap().insert(*iova, bytes as u64);
+        domain.mappings.0.lock().unwrap().insert(*iova, bytes as u64);
         Ok(0)
     })
 }
@@ -175,10 +191,21 @@ pub unsafe extern "C" fn vroom_dma_map(
 pub extern "C" fn vroom_dma_unmap(domain: Option<&Domain>, iova: Iova) -> c_int {
     or_report(-1, || {
         let domain = non_null(domain)?;
-        let bytes = domain.bytes_by_iova.lock().unwrap().remove(&iova);
-        let bytes =
-            bytes.ok_or_else(|| Error::malformed(format!("no mapping starts at {iova:#x}")))?;
-        // SAFETY: the mapping was in `bytes_by_iova`, so `vroom_dma_map` made it.
-        unsafe { domain.space.unmap_memory(iova, bytes) }.map(|()| 0)
+        // SAFETY: the mapping is among `mappings`, so `vroom_dma_map` made it.
+        let unmap = |bytes| unsafe { domain.space.unmap_memory(iova, bytes) };
+        domain.mappings.remove(iova, unmap).map(|()| 0)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unmap_that_has_failed_can_be_tried_again() {
+        let mappings = Mappings(Mutex::new([(0x1000, 4096)].into()));
+        assert!(mappings.remove(0x1000, |_| Err(Error::malformed("the IOMMU refuses"))).is_err());
+        assert!(mappings.remove(0x1000, |_| Ok(())).is_ok());
+        assert!(mappings.remove(0x1000, |_| Ok(())).is_err());
+    }
 }

@@ -81,7 +81,10 @@ impl Controller {
                             );
                         }
                     }
-                    (2, Some(zones)) => describe_zones(namespace, zones, &mut page),
+                    (2, Some(zones)) => {
+                        describe_zones(namespace, zones, &mut page);
+                        page.put(0, &[self.faults.has(VariableZones).into()]);
+                    }
                     _ => return Err(Failure::Status(INVALID_FIELD)),
                 }
             }

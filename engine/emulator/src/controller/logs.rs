@@ -49,6 +49,14 @@ impl Controller {
     /// The part of a log that the command asks for.
     pub fn log_page(&self, state: &mut AdminState, command: &Command) -> Result<Vec<u8>, Failure> {
         const RETAIN_EVENT: u32 = 1 << 15;
+        const EVENT_LOGS: [u8; 6] = [
+            log_id::ERRORS,
+            log_id::SMART,
+            log_id::FIRMWARE,
+            log_id::CHANGED_NAMESPACES,
+            log_id::CONTROLLER_TELEMETRY,
+            log_id::SANITIZE,
+        ];
         let id = command.dword(10) as u8;
         let dwords =
             (u64::from(command.dword(11) as u16) << 16 | u64::from(command.dword(10) >> 16)) + 1;
@@ -90,6 +98,8 @@ impl Controller {
         }
         if command.dword(10) & RETAIN_EVENT == 0 {
             state.events.log_was_read(id);
+        } else if self.faults.has(FaultKind::StrictRae) && !EVENT_LOGS.contains(&id) {
+            return Err(Failure::Status(INVALID_FIELD));
         }
         bytes.drain(..offset as usize);
         bytes.resize(4 * dwords as usize, 0);

@@ -72,7 +72,11 @@ impl FlatTable {
     }
 
     /// Clears the entry that `address` goes through, and returns its index.
-    pub fn clear(&self, address: u64) -> usize {
+    ///
+    /// # Safety
+    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
+    /// its owner still gives it to a device.
+    pub unsafe fn clear(&self, address: u64) -> usize {
         let (_, entry, _) = split(address);
         self.entries[entry].0[1].store(0, Ordering::Release);
         self.make_visible(entry);
@@ -162,7 +166,10 @@ impl RingIommu {
     }
 
     /// Removes a ring, with all that it maps.
-    pub fn remove_ring(&self, table: &FlatTable) {
+    ///
+    /// # Safety
+    /// The caller must own the ring, and must not give its addresses to a device any more.
+    pub unsafe fn remove_ring(&self, table: &FlatTable) {
         self.state.lock().unwrap().rings[table.ring] = None;
     }
 
@@ -238,7 +245,8 @@ mod tests {
         assert_eq!(write(addresses[3] + 1, 100), None);
         assert_eq!(iommu.translate(addresses[3], 1, Access::Read), None);
 
-        table.clear(addresses[3]);
+        // SAFETY: this test has set the entry.
+        unsafe { table.clear(addresses[3]) };
         assert!(write(addresses[3], 1).is_some());
         iommu.invalidate(&table);
         assert_eq!(write(addresses[3], 1), None);

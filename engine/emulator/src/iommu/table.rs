@@ -139,7 +139,11 @@ impl TableIommu {
     }
 
     /// Removes the range's pages from the page tables. They stay in the IOTLB.
-    pub fn unmap(&self, mut address: u64, bytes: usize) {
+    ///
+    /// # Safety
+    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
+    /// its owner still gives it to a device.
+    pub unsafe fn unmap(&self, mut address: u64, bytes: usize) {
         let root = &mut self.state.lock().unwrap().root;
         let end = address + bytes as u64;
         while address < end {
@@ -233,7 +237,8 @@ mod tests {
         assert_eq!([0, 1, 0, 2, 0, 1].map(read)[3], Some(0x7000_2008));
         assert_eq!(iommu.translate(1 << 40, 1, Access::Write), None);
 
-        iommu.unmap(1 << 40, 3 << 12);
+        // SAFETY: this test has made the mapping.
+        unsafe { iommu.unmap(1 << 40, 3 << 12) };
         assert!(read(1).is_some() && read(2).is_none());
         iommu.invalidate((1 << 40) + 4096, 1);
         assert_eq!(read(1), None);

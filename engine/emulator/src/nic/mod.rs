@@ -10,6 +10,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
+    time::{Duration, Instant},
 };
 
 use self::wire::Wire;
@@ -43,6 +44,13 @@ const CTRL_MASTER_DISABLE: u32 = 0x4;
 const CTRL_SET_LINK_UP: u32 = 0x40;
 const CTRL_RESET: u32 = 0x400_0000;
 const RCTL_STRIP_CRC: u32 = 0x400_0000;
+/// The bits of RCTL that accept all unicast, multicast and broadcast frames.
+const RCTL_ACCEPT_ALL: u32 = 0x8018;
+/// The fields of TCTL that tune its reads of memory (MULR and RRTHRESH), as a reset leaves them.
+const TCTL_TUNING: u32 = 0x3000_0000;
+/// After a reset, the card reads its non-volatile memory, and then configures its PHY.
+const AUTO_READ_TIME: Duration = Duration::from_millis(5);
+const PHY_CONFIGURATION_TIME: Duration = Duration::from_millis(25);
 const EEC_AUTO_READ_DONE: u32 = 0x200;
 const SOFTWARE_OWNS_PHY: u32 = 0x20;
 const MDIC_WRITE_CONTROL: u32 = 0x0420;
@@ -102,6 +110,8 @@ pub struct Nic {
 
 struct State {
     registers: BTreeMap<usize, u32>,
+    /// When the card has read its non-volatile memory after the latest reset.
+    auto_read_done: Instant,
     sent_bytes: u64,
     phy_control: u16,
     has_cable: bool,
@@ -142,6 +152,10 @@ fn in_pages(address: u64, bytes: usize) -> impl Iterator<Item = (u64, std::ops::
     })
 }
 
+fn registers_after_reset() -> BTreeMap<usize, u32> {
+    [(TCTL, TCTL_TUNING)].into()
+}
+
 impl Nic {
     /// The size of the card's register space.
     pub const REGISTER_BYTES: usize = 0x2_0000;
@@ -151,7 +165,8 @@ impl Nic {
     pub fn new(config: &NicConfig, bus: Arc<Bus>, peer: Peer) -> Self {
         let gate = bus.add_requester();
         let state = State {
-            registers: BTreeMap::new(),
+            registers: registers_after_reset(),
+            auto_read_done: Instant::now(),
             sent_bytes: 0,
             phy_control: 0x1140 | PHY_POWER_DOWN,
             has_cable: config.has_link,
@@ -177,7 +192,7 @@ impl Nic {
                 0x81 | u32::from(state.has_link()) << 1
                     | (!state.get(CTRL) & CTRL_MASTER_DISABLE) << 17
             }
-            EEC => EEC_AUTO_READ_DONE,
+            EEC if Instant::now() >= state.auto_read_done => EEC_AUTO_READ_DONE,
             RAL => 0x0000_0002,
             RAH => 0x8000_0010 | (self.gate as u32 % 256) << 8,
             TOTL => state.sent_bytes as u32,
@@ -201,9 +216,18 @@ impl Nic {
         {
             state.violate(format!("register {offset:#x} was written while its ring was on"));
         }
-        state.registers.insert(offset, value);
+        let before = state.registers.insert(offset, value).unwrap_or(0);
         match offset {
-            CTRL if value & CTRL_RESET != 0 => state.registers.clear(),
+            CTRL if value & CTRL_RESET != 0 => {
+                state.registers = registers_after_reset();
+                state.auto_read_done = Instant::now() + AUTO_READ_TIME;
+            }
+            RCTL if before & !value & ENABLE != 0 => {
+                state.violate("the receiver was disabled without a reset".into());
+            }
+            TCTL if value & TCTL_TUNING != TCTL_TUNING => {
+                state.violate("TCTL has lost the fields that a reset sets".into());
+            }
             MDIC => state.access_phy(value),
             TDT => state.work_on(TDBAL, TCTL, |state, ring| state.transmit(&dma, ring)),
             _ => {}
@@ -223,7 +247,7 @@ impl Nic {
 
     /// A reset of the PCI function.
     pub fn reset_function(&self) {
-        self.state.lock().unwrap().registers.clear();
+        self.state.lock().unwrap().registers = registers_after_reset();
     }
 
     /// Whether the card could start a DMA now.
@@ -275,6 +299,9 @@ impl State {
     fn access_phy(&mut self, command: u32) {
         if self.get(EXTCNF_CTRL) & SOFTWARE_OWNS_PHY == 0 {
             self.violate("the PHY was accessed without owning it".into());
+        }
+        if Instant::now() < self.auto_read_done + PHY_CONFIGURATION_TIME {
+            self.violate("the PHY was accessed while the card was configuring it".into());
         }
         let error = match command >> 16 {
             MDIC_WRITE_CONTROL => {
@@ -339,6 +366,10 @@ impl State {
 
     fn receive(&mut self, dma: &Dma, ring: &mut Ring) -> Result<(), DmaFault> {
         let control = self.get(RCTL);
+        // The model has no filters by address, so it receives only while it accepts everything.
+        if control & RCTL_ACCEPT_ALL == 0 {
+            return Ok(());
+        }
         let buffer_bytes = 2048 >> (control >> 16 & 3) << (4 * (control >> 25 & 1));
         let arrivals = self.wire.arrivals(ring.descriptors() as usize);
         let mut stored = 0;

@@ -13,7 +13,7 @@ use vroom_spec::{
     command::{SubmissionEntry, USES_SGL, sgl_data_block},
 };
 
-pub use self::segments::{Position, Segments};
+pub use self::segments::{Position, Segment, Segments};
 use crate::options::DataPointer;
 
 /// Automatic selection takes an SGL if the average segment has at least this size. Linux uses the
@@ -84,32 +84,27 @@ impl Policy {
         self.describe(entry, whole, list);
     }
 
-    /// Like [`describe`](Self::describe), and quick if the memory is one aligned piece.
+    /// Sets the data pointer of `entry` to one dword-aligned piece of memory that fits in a command.
     #[inline(always)]
-    pub fn describe_part(
+    pub fn describe_segment(
         &self,
         entry: &mut SubmissionEntry,
-        segments: Segments,
+        segment: Segment,
         list: &mut Buffer,
     ) {
-        let bytes = segments.bytes;
-        if let Some(address) = segments.single_address().filter(|address| address.is_multiple_of(4))
-        {
-            if bytes >= self.sgl_from_bytes {
-                entry.header |= USES_SGL;
-                entry.data_pointer = sgl_data_block(address, bytes);
-                return;
-            }
-            let pages = (address as usize % PAGE_BYTES + bytes - 1) / PAGE_BYTES;
-            if pages <= prp::ENTRIES_PER_PAGE {
-                let second =
-                    if pages == 0 { 0 } else { prp::name_consecutive(address, pages, list) };
-                entry.data_pointer = [address, second];
-                return;
-            }
+        let Segment { address, bytes } = segment;
+        if bytes >= self.sgl_from_bytes {
+            entry.header |= USES_SGL;
+            entry.data_pointer = sgl_data_block(address, bytes);
+            return;
         }
-        rarely();
-        self.describe(entry, segments.clone(), list);
+        entry.data_pointer = match (address as usize % PAGE_BYTES + bytes - 1) / PAGE_BYTES {
+            0 => [address, 0],
+            pages @ ..=prp::ENTRIES_PER_PAGE => {
+                [address, prp::name_consecutive(address, pages, list)]
+            }
+            _ => prp::describe([segment].into_iter(), bytes, list),
+        };
     }
 
     /// How many bytes from the start of `segments` one command can describe.

@@ -53,15 +53,6 @@ impl<'a> Segments<'a> {
     pub fn new(buffers: &'a [Buffer], position: Position, bytes: usize) -> Self {
         Self { buffers, position, bytes }
     }
-
-    /// The range's address, if it lies within one buffer that has no gap.
-    #[inline(always)]
-    pub fn single_address(&self) -> Option<Iova> {
-        let Position { index, offset } = self.position;
-        let buffer = self.buffers.get(index)?;
-        (offset + self.bytes <= buffer.len() && buffer.is_contiguous())
-            .then(|| buffer.iova() + offset as u64)
-    }
 }
 
 impl Iterator for Segments<'_> {

@@ -2,7 +2,7 @@
 
 use vroom_spec::{
     Lba,
-    command::{self, Opcode},
+    command::{self, Opcode, SubmissionEntry},
     metadata::prinfo,
 };
 
@@ -10,14 +10,12 @@ use crate::events::CommandSummary;
 
 /// The bits of dword 12 that hold the block count minus one.
 pub const NLB: u64 = 0xffff;
-/// The bits of dword 0 that hold the command ID.
-const ID_BITS: u64 = 0xffff << 16;
 
 bitflags::bitflags! {
     /// What a request needs beyond a plain read or write. Each flag stands for a step in submitting
     /// or completing it, which other requests skip. It also says which of the slot's
     /// [details](super::details::SlotDetails) are valid.
-    #[derive(Clone, Copy, Debug, Default)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct Traits: u16 {
         /// The command is never sent a second time.
         const SENT_ONCE = 1;
@@ -41,10 +39,30 @@ bitflags::bitflags! {
         const BOUNCED = 1 << 9;
         /// The host copies, makes or checks the metadata.
         const HOST_METADATA = 1 << 10;
+        /// The drive sees the data of all parts as one range without a gap, and no zone ends a part.
+        const CONTIGUOUS = 1 << 11;
 
         /// With any of these, a success takes more than handing the slot's buffer back.
-        const FOLLOW_UP = Self::HELD.bits() | Self::ORDERED.bits() | Self::LENT.bits();
+        const FOLLOW_UP = Self::HELD.bits() | Self::PART.bits() | Self::ORDERED.bits() | Self::LENT.bits();
     }
+}
+
+/// The general steps are written once, and are compiled several times, each time for requests that
+/// have no other traits than one of these sets. The compiler drops all other steps from that copy.
+impl Traits {
+    pub const SIMPLE: Self = Self::SENT_ONCE
+        .union(Self::RAW)
+        .union(Self::TRIM)
+        .union(Self::EXTRA_FIELDS)
+        .union(Self::HELD);
+    pub const ZONED: Self = Self::SIMPLE.union(Self::ORDERED);
+    pub const WITH_METADATA: Self = Self::SIMPLE.union(Self::DIRECT_METADATA);
+    pub const WITH_HOST_METADATA: Self = Self::WITH_METADATA.union(Self::HOST_METADATA);
+    pub const MAPPED: Self = Self::SIMPLE.union(Self::LENT);
+    pub const SPLIT: Self = Self::SIMPLE.union(Self::PLAIN_PART);
+
+    /// The traits of each part of a plain read or write.
+    pub const PLAIN_PART: Self = Self::HELD.union(Self::PART).union(Self::CONTIGUOUS);
 }
 
 /// The fields of a submission entry that a plain read or write leaves zero.
@@ -83,10 +101,18 @@ impl IoCommand {
         Self { header: self.header | u64::from(traits.bits()) << 16, ..self }
     }
 
-    /// Dwords 0 and 1 as the drive gets them.
+    /// The command's entry. The ring puts the ID in its place, and the data pointer is empty.
     #[inline(always)]
-    pub fn header_with_id(&self, id: u16) -> u64 {
-        self.header & !ID_BITS | u64::from(id) << 16
+    pub fn entry(&self, extra: ExtraFields) -> SubmissionEntry {
+        SubmissionEntry {
+            header: self.header,
+            dwords_2_3: extra.dwords_2_3,
+            metadata_pointer: extra.metadata_pointer,
+            data_pointer: [0, 0],
+            dwords_10_11: self.lba,
+            dwords_12_13: self.dword_12,
+            dwords_14_15: extra.dwords_14_15,
+        }
     }
 
     #[inline(always)]
@@ -109,6 +135,12 @@ impl IoCommand {
         command::receives_data(self.opcode())
     }
 
+    /// The block count of a read, a write or one of their kin.
+    #[inline(always)]
+    pub fn blocks(&self) -> u64 {
+        (self.dword_12 & NLB) + 1
+    }
+
     /// Whether the driver has built this command, and with this opcode.
     pub fn is(&self, opcode: Opcode) -> bool {
         self.opcode() == opcode as u8 && !self.traits().contains(Traits::RAW)
@@ -127,7 +159,7 @@ impl IoCommand {
 
     pub fn summary(&self) -> CommandSummary {
         let lba = Some(self.lba);
-        let blocks = Some((self.dword_12 & NLB) + 1);
+        let blocks = Some(self.blocks());
         let known = [
             (Opcode::Read, "Read", lba, blocks),
             (Opcode::Write, "Write", lba, blocks),

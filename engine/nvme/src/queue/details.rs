@@ -13,6 +13,7 @@ use super::{
     request::Payload,
     split::{Part, Split},
 };
+use crate::data_pointer::Policy;
 
 /// The further state of one slot. A field that names one of the [`Traits`] is valid only while the
 /// slot's command has that, so no other request has to clear it.
@@ -20,7 +21,7 @@ use super::{
 pub struct SlotDetails {
     /// With `EXTRA_FIELDS`.
     pub extra: ExtraFields,
-    /// With `PART`: which part of which request the slot's command is.
+    /// With `PART`: which piece of its request the slot's command is.
     pub part: Part,
     /// With `PART`: how far the slot's own request has come.
     pub split: Split,
@@ -65,6 +66,25 @@ impl SlotDetails {
         // A free slot holds nothing; forgetting that spares us the code to drop it.
         mem::forget(mem::replace(&mut self.payload, payload));
         mem::forget(mem::replace(&mut self.metadata, metadata));
+    }
+
+    /// Returns the further trait that a split request gets from the shape of its payload.
+    #[inline(always)]
+    pub fn choose_how_to_describe_parts(&mut self, traits: Traits, policy: &Policy) -> Traits {
+        match &self.payload {
+            _ if traits.contains(Traits::BOUNCED) => Traits::empty(),
+            // Lending will change the buffer's address.
+            Payload::Buffer(buffer)
+                if buffer.is_contiguous()
+                    && !traits.contains(Traits::LENT)
+                    && self.split.make_contiguous(buffer.iova()) =>
+            {
+                Traits::CONTIGUOUS
+            }
+            Payload::None | Payload::Buffer(_) => Traits::empty(),
+            payload if self.split.fit_to(payload.buffers(), policy) => Traits::empty(),
+            _ => Traits::BOUNCED,
+        }
     }
 
     /// The buffers in which the drive finds the data of a request that is held here.

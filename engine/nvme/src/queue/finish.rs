@@ -3,14 +3,16 @@
 
 use std::mem;
 
-use vroom_dma::Buffer;
-use vroom_spec::Status;
+use vroom_spec::{Status, command::CompletionEntry};
 
 use super::{
     Completion, QueuePair, QueueState,
     command::{IoCommand, Traits},
 };
 use crate::events::{CommandSummary, Event, EventKind};
+
+/// The follow-up of a part whose request is neither ordered nor lent.
+const ONLY_A_PART: Traits = Traits::HELD.union(Traits::PART);
 
 /// A request that is over, and still has its slot.
 #[derive(Clone, Copy)]
@@ -22,27 +24,98 @@ pub struct Finished {
 }
 
 impl QueuePair {
-    /// Does what `poll` could not do by itself. Returns true if a request has finished, and leaves
-    /// its completion in `outgoing`.
+    /// Takes the next completion, which `poll` could not. Returns true if a request has finished, and
+    /// leaves its completion in `outgoing`. The entry comes shifted as `poll` has compared it, so that
+    /// `poll` need not keep a copy.
+    ///
+    /// This only picks a function. Being cold, it keeps its callers' loops in a straight line.
+    #[cold]
     #[inline(never)]
-    pub(super) fn poll_further(&mut self) -> bool {
-        while let Some(entry) = self.rings.completions.peek() {
-            let Some(index) = self.slots.end_success(entry, Traits::FOLLOW_UP) else {
-                return self.handle_trouble();
-            };
-            let traits = self.slots[index].command.traits();
-            let value = self.rings.completions.advance();
-            let Some(finished) = self.conclude(index, traits, Ok(()), value) else { continue };
-            if traits.contains(Traits::ORDERED) {
-                self.zone_order.leave(finished.index);
-                while let Some(next) = self.zone_order.next_turn() {
-                    self.send_kept(next);
-                    self.ring_later();
-                }
-            }
-            self.release(finished);
-            return true;
+    pub(super) fn poll_further(&mut self, without_head: u64) -> bool {
+        let entry = CompletionEntry(without_head << 16);
+        match self.slots.end_success(entry, None) {
+            Some((index, Traits::LENT)) => self.finish_lent(index),
+            Some((index, Traits::ORDERED)) => self.finish_ordered(index),
+            Some((index, ONLY_A_PART)) => self.finish_parts(index),
+            Some((index, follow_up)) => self.finish_any(index, follow_up),
+            None => self.handle_trouble(),
         }
+    }
+
+    /// Like `poll_further`, if there is no completion.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn poll_without_completion(&mut self) -> bool {
+        self.poll_after_batch()
+    }
+
+    #[inline(never)]
+    fn finish_lent(&mut self, index: usize) -> bool {
+        self.finish(index, Traits::LENT)
+    }
+
+    #[inline(never)]
+    fn finish_ordered(&mut self, index: usize) -> bool {
+        self.finish(index, Traits::ORDERED)
+    }
+
+    #[inline(never)]
+    fn finish_parts(&mut self, index: usize) -> bool {
+        self.finish_until_a_request_ends(index, ONLY_A_PART, Some(ONLY_A_PART))
+    }
+
+    #[inline(never)]
+    fn finish_any(&mut self, index: usize, follow_up: Traits) -> bool {
+        self.finish_until_a_request_ends(index, follow_up, None)
+    }
+
+    /// Goes on through the parts that have succeeded. With `only`, it leaves a command that has
+    /// another follow-up to `poll_further`.
+    #[inline(always)]
+    fn finish_until_a_request_ends(
+        &mut self,
+        mut index: usize,
+        mut follow_up: Traits,
+        only: Option<Traits>,
+    ) -> bool {
+        while !self.finish(index, follow_up) {
+            let Some(entry) = self.rings.completions.peek() else { return self.poll_after_batch() };
+            (index, follow_up) = match self.slots.end_success(entry, only) {
+                Some(next) => next,
+                None if only.is_some() => return self.poll_further(entry.0 >> 16),
+                None => return self.handle_trouble(),
+            };
+        }
+        true
+    }
+
+    /// Consumes the completion with which the command in slot `index` has succeeded. Returns whether
+    /// that has ended its request.
+    #[inline(always)]
+    fn finish(&mut self, index: usize, follow_up: Traits) -> bool {
+        let value = self.rings.completions.advance();
+        let Some(finished) = self.conclude(index, follow_up, Ok(()), value) else { return false };
+        self.release(finished, follow_up);
+        if follow_up.contains(Traits::ORDERED) {
+            if let Some(next) = self.zone_order.leave(finished.index) {
+                self.send_in_turn(next);
+            }
+            if self.zone_order.holds_any() {
+                self.send_held();
+            }
+        }
+        true
+    }
+
+    #[cold]
+    fn send_held(&mut self) {
+        while let Some(next) = self.zone_order.next_held() {
+            self.send_in_turn(next);
+        }
+    }
+
+    #[inline(never)]
+    fn poll_after_batch(&mut self) -> bool {
         let is_calm = self.state == QueueState::Running
             && self.finished.is_empty()
             && self.to_resend.is_empty();
@@ -86,36 +159,44 @@ impl QueuePair {
     /// Frees the slot of a finished request, takes the request's memory back from the drive, and
     /// leaves its completion in `outgoing`.
     #[inline(always)]
-    pub(super) fn release(&mut self, finished: Finished) {
-        let Finished { index, mut result, value } = finished;
-        let command = self.slots[index].command;
-        let traits = command.traits();
-        let (tag, mut buffer) = self.slots.free(index);
-        let mut retries = 0;
+    pub(super) fn release(&mut self, finished: Finished, traits: Traits) {
+        let Finished { index, result, value } = finished;
+        let (tag, buffer) = self.slots.free(index);
+        self.outgoing.set(Completion { tag, buffer, result, retries: 0, value });
         if traits.contains(Traits::HELD) {
-            retries = mem::take(&mut self.details[index].request_retries);
-            (buffer, result) = self.finish_held(index, command, result);
+            if self.slots[index].command.traits() == Traits::PLAIN_PART {
+                self.finish_held(index, Traits::PLAIN_PART);
+            } else {
+                self.finish_any_held(index);
+            }
         } else if traits.contains(Traits::LENT) {
-            self.take_back(buffer.as_mut().expect("a buffer was lent"));
+            let lender = self.lender.as_mut().expect("only a queue with a lender lends");
+            // `poll` must end the burst of unmappings with its batch.
+            self.gates.close_poll();
+            lender.take_back(self.outgoing.buffer.as_mut().expect("a buffer was lent"));
         }
-        self.outgoing.set(Completion { tag, buffer, result, retries, value });
     }
 
     #[inline(never)]
-    fn finish_held(
-        &mut self,
-        index: usize,
-        command: IoCommand,
-        result: Result<(), Status>,
-    ) -> (Option<Buffer>, Result<(), Status>) {
+    fn finish_any_held(&mut self, index: usize) {
+        self.finish_held(index, self.slots[index].command.traits());
+    }
+
+    /// Adds the memory that the details of slot `index` hold to `outgoing`.
+    #[inline(always)]
+    fn finish_held(&mut self, index: usize, traits: Traits) {
+        let command = self.slots[index].command;
+        let result = self.outgoing.result;
+        self.outgoing.retries = mem::take(&mut self.details[index].request_retries);
         let mut checked = result;
-        if command.traits().contains(Traits::HOST_METADATA) {
+        if traits.contains(Traits::HOST_METADATA) {
             checked = self.details[index].finish_metadata(command, result);
             if let (Ok(()), Err(mismatch)) = (result, checked) {
                 self.record_mismatch(index, command, mismatch);
             }
         }
-        (self.return_held_memory(index, command, result.is_ok()), checked)
+        self.outgoing.result = checked;
+        self.outgoing.buffer = self.return_held_memory(index, command, traits, result.is_ok());
     }
 
     #[cold]

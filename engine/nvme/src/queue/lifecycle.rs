@@ -73,9 +73,9 @@ impl QueuePair {
         // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
         let lender = unsafe { domain.lender(controller.options.protection, depth) }?;
         let domain_number = controller.domain.id().number();
-        let key = if lender.is_some() { NEVER } else { controller.id.with_domain(domain_number) };
+        let key = controller.id.with_domain(domain_number);
         Ok(Self {
-            gates: Gates::new(key, rings.entries()),
+            gates: Gates::new(key, lender.is_some(), rings.entries()),
             rings,
             slots: Slots::new(id.number, depth, lists),
             watchdog: Watchdog::new(controller.io_timeout()),
@@ -150,7 +150,7 @@ impl Drop for QueuePair {
         }
         if let Err(panic) = has_stopped {
             mem::forget(mem::take(&mut self.details));
-            mem::forget(self.lender.take());
+            mem::forget((self.outgoing.take(), self.lender.take()));
             if !thread::panicking() {
                 panic::resume_unwind(panic);
             }

@@ -9,29 +9,30 @@ use super::{
     QueuePair,
     command::{IoCommand, Traits},
     details::SlotDetails,
-    request::Payload,
+    request::{Memory, Payload},
 };
 
 impl QueuePair {
     /// Stores a request's memory in the free slot `index`, or in its details.
     #[inline(always)]
-    pub(super) fn store_memory(
-        &mut self,
-        index: usize,
-        traits: Traits,
-        payload: Payload,
-        metadata: Option<Buffer>,
-    ) {
+    pub(super) fn store_memory(&mut self, index: usize, traits: Traits, memory: Memory) {
+        if traits.contains(Traits::HELD) {
+            let details = &mut self.details[index];
+            let (payload, metadata) = memory.into_parts();
+            return details.hold(payload, metadata);
+        }
+        let slot = &mut self.slots[index];
+        let (payload, metadata) = memory.into_parts();
         match payload {
-            Payload::Buffer(mut buffer) if !traits.contains(Traits::HELD) => {
+            Payload::Buffer(buffer) => {
+                let (buffer, _) = slot.hold(buffer);
                 // This is the form in which the completion returns both.
                 if let Some(metadata) = metadata {
                     buffer.attach(metadata);
                 }
-                self.slots[index].hold(buffer);
             }
-            Payload::None if !traits.contains(Traits::HELD) => debug_assert!(metadata.is_none()),
-            _ => self.details[index].hold(payload, metadata),
+            // Any other memory is held.
+            _ => debug_assert!(metadata.is_none()),
         }
     }
 
@@ -108,21 +109,15 @@ impl QueuePair {
         lender.lend(buffer, access).map_err(|error| Rejection::NotMapped(error.kind()))
     }
 
-    /// Unmaps a buffer that was lent. `poll` ends the burst of these with its batch.
-    #[inline(always)]
-    pub(super) fn take_back(&mut self, buffer: &mut Buffer) {
-        self.lender.as_mut().expect("only a queue with a lender lends").take_back(buffer);
-        self.gates.close_poll();
-    }
-
     /// Takes a held request's memory back from the drive, in the form that its completion has.
+    #[inline(always)]
     pub(super) fn return_held_memory(
         &mut self,
         index: usize,
         command: IoCommand,
+        traits: Traits,
         has_moved_data: bool,
     ) -> Option<Buffer> {
-        let traits = command.traits();
         let details = &mut self.details[index];
         if traits.contains(Traits::LENT) {
             let lender = self.lender.as_mut().expect("only a queue with a lender lends");

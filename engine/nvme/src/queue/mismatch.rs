@@ -52,7 +52,7 @@ impl QueuePair {
         let command = &mut self.slots[index].command;
         let may_resend = !command.traits().contains(Traits::SENT_ONCE);
         let search = &mut self.details[index].tries.search;
-        let blocks = (command.dword_12 & NLB) + 1;
+        let blocks = command.blocks();
         let next = match (*search, mismatch) {
             (None, Some(status)) if may_resend && command.is(Opcode::Read) => {
                 Search { blocks, good: 0, bad: blocks + u64::from(blocks > 1), status }

@@ -109,7 +109,8 @@ pub struct QueuePair {
     to_resend: Vec<usize>,
     /// The requests that are over, and that `poll` has yet to return.
     finished: VecDeque<Finished>,
-    /// The completion that `poll_further` has prepared for `poll` to return.
+    /// The completion that `poll_further` has prepared for `poll`. It is not returned directly,
+    /// so that the compiler can keep a plain completion in registers.
     outgoing: Completion,
     lender: Option<Lender>,
     sleeper: Option<Box<Sleeper>>,
@@ -195,7 +196,6 @@ impl QueuePair {
                 return Ok(());
             }
         }
-        rarely();
         self.submit_any_transfer(direction, namespace, lba, buffer, tag)
     }
 
@@ -211,10 +211,11 @@ impl QueuePair {
         let slot = self.slots.take(index, tag);
         let entry = SubmissionEntry {
             data_pointer: [buffer.iova(), 0],
-            ..slot.begin(command, tags.unwrap_or_default())
+            ..command.entry(tags.unwrap_or_default())
         };
+        let id = slot.begin(command, Traits::empty());
         let ring = &mut self.rings.submissions;
-        let entry = if tags.is_some() { ring.push(entry) } else { ring.push_plain(entry) };
+        let entry = if tags.is_some() { ring.push(entry, id) } else { ring.push_plain(entry, id) };
         let (buffer, list) = slot.hold(buffer);
         self.data_pointers.describe_buffer(entry, buffer, list);
     }
@@ -246,22 +247,13 @@ impl QueuePair {
                 self.acknowledge_batch();
                 return None;
             }
-            return self.poll_out_of_line();
+            return self.poll_without_completion().then(|| self.outgoing.take());
         };
-        let Some(index) = self.slots.end_success(entry, Traits::empty()) else {
-            return self.poll_out_of_line();
+        let consume = || self.rings.completions.advance();
+        let Some((tag, buffer, value)) = self.slots.free_after_plain_success(entry, consume) else {
+            return self.poll_further(entry.0 >> 16).then(|| self.outgoing.take());
         };
-        let (tag, buffer) = self.slots.free(index);
-        let value = self.rings.completions.advance();
         Some(Completion { tag, buffer, result: Ok(()), retries: 0, value })
-    }
-
-    /// `poll_further` leaves its completion in `outgoing` instead of returning it. That lets the
-    /// compiler keep a plain completion in registers.
-    #[inline(always)]
-    fn poll_out_of_line(&mut self) -> Option<Completion> {
-        rarely();
-        self.poll_further().then(|| self.outgoing.take())
     }
 
     #[inline(always)]

@@ -9,40 +9,36 @@ use super::{
     QueuePair, QueueState,
     command::{ExtraFields, IoCommand, Traits},
     details::SlotDetails,
-    request::Payload,
 };
+use crate::data_pointer::Segment;
 
 impl QueuePair {
-    /// Whether commands can describe the payload in slot `index` as it is.
-    #[inline(always)]
-    pub(super) fn can_describe_in_parts(&mut self, index: usize) -> bool {
-        let SlotDetails { split, payload, .. } = &mut self.details[index];
-        matches!(payload, Payload::None | Payload::Buffer(_))
-            || split.fit_to(payload.buffers(), &self.data_pointers)
-    }
-
     /// Sends the first parts of the request in slot `owner`. Without its turn in its zones, the
     /// first part only waits in that slot.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn start_parts(&mut self, owner: usize, traits: Traits, has_turn: bool) {
         let split = &mut self.details[owner].split;
         split.next = split.next.with(traits);
-        split.parts_in_flight = 1;
+        self.slots[owner].set_owner(owner);
         if has_turn {
-            self.send_part(owner, owner);
-            self.send_parts_through_spares(owner);
+            self.send_parts(owner, owner, traits);
         } else {
-            self.slots[owner].command = self.take_part(owner, owner).0;
+            self.slots[owner].command = self.take_part(owner, owner, traits).0;
         }
     }
 
     /// Gives slot `index` the next part of the request in slot `owner`.
     #[inline(always)]
-    fn take_part(&mut self, owner: usize, index: usize) -> (IoCommand, ExtraFields) {
+    fn take_part(
+        &mut self,
+        owner: usize,
+        index: usize,
+        traits: Traits,
+    ) -> (IoCommand, ExtraFields, Option<Segment>) {
         let SlotDetails { split, payload, metadata_plan, extra, .. } = &mut self.details[owner];
-        // Only a payload that is not bounced can be ragged, and no other is looked at.
-        let (command, part) = split.take_part(owner, payload.buffers(), &self.data_pointers);
-        let traits = command.traits();
+        let (command, part) = split.take_part(traits, payload, &self.data_pointers);
+        let segment =
+            traits.contains(Traits::CONTIGUOUS).then(|| split.segment_at(command.lba, part.bytes));
         let mut fields = ExtraFields::default();
         if traits.contains(Traits::EXTRA_FIELDS) {
             fields = if traits.contains(Traits::RAW) {
@@ -52,34 +48,50 @@ impl QueuePair {
             };
             self.details[index].extra = fields;
         }
-        self.details[index].part = part;
-        (command, fields)
+        if segment.is_none() {
+            self.details[index].part = part;
+        }
+        (command, fields, segment)
     }
 
+    /// Sends the next part of the request in slot `owner` through slot `index`, and further parts
+    /// through any spare slots.
     #[inline(always)]
-    fn send_part(&mut self, owner: usize, index: usize) {
-        let (command, extra) = self.take_part(owner, index);
-        self.send(index, command, command.traits() | Traits::PART, extra);
+    fn send_parts(&mut self, owner: usize, index: usize, traits: Traits) {
+        if traits == Traits::PLAIN_PART {
+            self.send_parts_with(owner, index, Traits::PLAIN_PART);
+        } else {
+            self.send_any_parts(owner, index, traits);
+        }
     }
 
     #[inline(never)]
-    fn send_parts_through_spares(&mut self, owner: usize) {
-        // The parts of a write to a zone must arrive in order.
-        if self.details[owner].split.next.traits().contains(Traits::ORDERED) {
-            return;
-        }
-        while self.details[owner].split.has_more()
-            && let Some(spare) = self.slots.take_spare()
-        {
-            self.details[owner].split.parts_in_flight += 1;
-            self.send_part(owner, spare);
+    fn send_any_parts(&mut self, owner: usize, index: usize, traits: Traits) {
+        self.send_parts_with(owner, index, traits | Traits::PART);
+    }
+
+    #[inline(always)]
+    fn send_parts_with(&mut self, owner: usize, mut index: usize, traits: Traits) {
+        loop {
+            let (command, extra, segment) = self.take_part(owner, index, traits);
+            self.send(index, command, traits, extra, segment);
+            // The parts of a write to a zone must arrive in order.
+            if !self.slots.has_spare() || traits.contains(Traits::ORDERED) {
+                return;
+            }
+            let split = &mut self.details[owner].split;
+            if !split.has_more() {
+                return;
+            }
+            split.parts_in_flight += 1;
+            index = self.slots.take_spare(owner);
         }
     }
 
     /// The slot that holds the request to which the command in slot `index` belongs.
     pub(super) fn owner_of(&self, index: usize) -> usize {
         let is_part = self.slots[index].command.traits().contains(Traits::PART);
-        if is_part { self.details[index].part.owner } else { index }
+        if is_part { self.slots[index].owner() } else { index }
     }
 
     /// Takes the final result of the part in slot `index`, and sends the request's next parts. After
@@ -90,7 +102,7 @@ impl QueuePair {
         index: usize,
         result: Result<(), Status>,
     ) -> Option<(usize, Result<(), Status>)> {
-        let owner = self.details[index].part.owner;
+        let owner = self.slots[index].owner();
         let split = &mut self.details[owner].split;
         if let Err(status) = result {
             split.fail(status);
@@ -99,10 +111,8 @@ impl QueuePair {
             if let QueueState::Failed(status) = self.state {
                 split.fail(status);
             } else {
-                self.send_part(owner, index);
-                if self.slots.has_spare() {
-                    self.send_parts_through_spares(owner);
-                }
+                let traits = split.next.traits();
+                self.send_parts(owner, index, traits);
                 self.ring_later();
                 return None;
             }

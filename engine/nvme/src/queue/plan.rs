@@ -23,12 +23,21 @@ use crate::{
 
 const FUA: u64 = FORCE_UNIT_ACCESS as u64;
 
+/// Says that a request has traits beyond those that one copy of the steps was compiled for. The
+/// request then goes to the next copy, and the last is for all traits, so no program sees this.
+pub const NEEDS_OTHER_STEPS: Rejection = Rejection::Inconsistent("the request needs other steps");
+
+/// Returns `needed`, if it is among the `possible` traits.
+#[inline(always)]
+pub fn need(needed: Traits, possible: Traits) -> Result<Traits, Rejection> {
+    if possible.contains(needed) { Ok(needed) } else { Err(NEEDS_OTHER_STEPS) }
+}
+
 /// How a request becomes commands. A flush, a zone action or a raw command counts as one block.
 #[derive(Clone, Copy)]
 pub struct Plan {
     /// The first command, without its block count and its traits.
     pub command: IoCommand,
-    /// The traits that follow from the request and the namespace alone.
     pub traits: Traits,
     pub blocks: u64,
     /// The most blocks in one command.
@@ -58,6 +67,7 @@ impl Plan {
     /// `metadata_bytes` that of its buffer for metadata.
     #[inline(always)]
     pub fn new(
+        possible: Traits,
         namespace: &Namespace,
         request: &Parameters,
         bytes: usize,
@@ -65,7 +75,20 @@ impl Plan {
         is_one_buffer: bool,
     ) -> Result<Self, Rejection> {
         let &Parameters { operation, lba, may_split, may_retry, .. } = request;
-        let metadata = handling_of(namespace, request, metadata_bytes.is_some(), is_one_buffer)?;
+        // A copy that is for zones or metadata is spared the case that the namespace has none.
+        let is_for = |feature| possible.contains(feature) && !possible.is_all();
+        if is_for(Traits::ORDERED) && namespace.zone_blocks.is_none()
+            || is_for(Traits::DIRECT_METADATA) && namespace.metadata.is_none()
+        {
+            return Err(NEEDS_OTHER_STEPS);
+        }
+        if namespace.zone_blocks.is_some()
+            && !matches!(operation, Operation::Flush | Operation::Trim { .. })
+        {
+            need(Traits::ORDERED, possible)?;
+        }
+        let metadata =
+            handling_of(possible, namespace, request, metadata_bytes.is_some(), is_one_buffer)?;
         let (blocks, max_blocks, block_bytes) = sizes_of(namespace, request, bytes, metadata)?;
         namespace.check_range(lba, blocks)?;
 
@@ -74,7 +97,7 @@ impl Plan {
             if !may_split {
                 return Err(Rejection::TooLong { max_blocks });
             }
-            traits |= Traits::PART;
+            traits |= need(Traits::PART, possible)?;
         }
         if let Some(bytes) = metadata_bytes {
             let needed = blocks as usize * namespace.metadata_bytes();
@@ -84,7 +107,13 @@ impl Plan {
         }
         let last = lba.wrapping_add(blocks).wrapping_sub(1);
         if request.heeds_boundaries() && (lba ^ last) & namespace.boundary_mask != 0 {
-            traits |= Traits::PART;
+            traits |= need(Traits::PART, possible)?;
+        }
+
+        if is_for(Traits::PART) && !traits.contains(Traits::PART) {
+            return Err(NEEDS_OTHER_STEPS);
+        } else if is_for(Traits::PART) {
+            traits = Traits::PART | if may_retry { Traits::empty() } else { Traits::SENT_ONCE };
         }
 
         let mut plan = Self {
@@ -97,7 +126,7 @@ impl Plan {
             zones: Zones::Several,
             metadata,
         };
-        plan.heed_zones(namespace, request)?;
+        plan.heed_zones(possible, namespace, request)?;
         plan.command.dword_12 = flags_of(namespace, request)? | metadata.map_or(0, Handling::flags);
         match operation {
             Operation::Trim { .. } => plan.traits |= Traits::TRIM,
@@ -115,11 +144,18 @@ impl Plan {
     /// Works out whether the request is split at the ends of zones, and whether it must wait for
     /// earlier writes.
     #[inline(always)]
-    fn heed_zones(&mut self, namespace: &Namespace, request: &Parameters) -> Result<(), Rejection> {
+    fn heed_zones(
+        &mut self,
+        possible: Traits,
+        namespace: &Namespace,
+        request: &Parameters,
+    ) -> Result<(), Rejection> {
         let &Parameters { operation, lba, may_split, .. } = request;
         let names_a_zone =
             matches!(operation, Operation::ManageZone(_) | Operation::Transfer(Opcode::ZoneAppend));
-        let Some(zone_blocks) = namespace.zone_blocks else {
+        let Some(zone_blocks) =
+            namespace.zone_blocks.filter(|_| possible.contains(Traits::ORDERED))
+        else {
             return if names_a_zone {
                 Err(Rejection::Unsupported("zones in this namespace"))
             } else {
@@ -144,7 +180,7 @@ impl Plan {
         if self.blocks <= room {
             self.zones = Zones::One { namespace_id: namespace.id, zone: lba / zone_blocks };
         } else if may_split {
-            self.traits |= Traits::PART;
+            self.traits |= need(Traits::PART, possible)?;
         } else {
             return Err(Rejection::TooLong { max_blocks: room });
         }
@@ -229,6 +265,7 @@ fn flags_of(namespace: &Namespace, request: &Parameters) -> Result<u64, Rejectio
 /// Returns `None` if the request involves no metadata.
 #[inline(always)]
 fn handling_of(
+    possible: Traits,
     namespace: &Namespace,
     request: &Parameters,
     has_metadata_buffer: bool,
@@ -244,6 +281,7 @@ fn handling_of(
         return require(!has_metadata_buffer && !request.pi.overrides_anything(), rule)
             .map(|()| None);
     };
+    need(Traits::DIRECT_METADATA, possible)?;
     let brings_metadata = has_metadata_buffer || request.pi.has_extended_blocks;
     require(
         !request.pi.has_extended_blocks

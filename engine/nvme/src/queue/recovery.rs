@@ -1,7 +1,7 @@
 //! What `poll` does when something has gone wrong: errors, retries, and rebuilding the queue after
 //! a reset.
 
-use std::{collections::HashSet, mem, time::Duration};
+use std::{collections::HashSet, iter, mem, time::Duration};
 
 use vroom_spec::{
     Status,
@@ -64,7 +64,7 @@ impl QueuePair {
             let (tag, _) = self.slots.free(index);
             self.outgoing.set(Completion { tag, buffer, result, retries, value });
         } else {
-            self.release(finished);
+            self.release(finished, self.slots[index].command.traits());
             self.outgoing.retries = retries;
         }
     }
@@ -117,11 +117,9 @@ impl QueuePair {
         let Some(finished) = self.conclude(index, traits, result, value) else { return };
         self.finished.push_back(finished);
         if traits.contains(Traits::ORDERED) {
-            self.zone_order.leave(finished.index);
             // These are sent later, because the rings may be about to be rebuilt after a reset.
-            while let Some(next) = self.zone_order.next_turn() {
-                self.to_resend.push(next);
-            }
+            self.to_resend.extend(self.zone_order.leave(finished.index));
+            self.to_resend.extend(iter::from_fn(|| self.zone_order.next_held()));
         }
     }
 

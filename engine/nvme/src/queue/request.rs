@@ -1,6 +1,9 @@
 //! Requests of every kind, with their memory and their options.
 
-use std::slice;
+use std::{
+    mem::{self, ManuallyDrop},
+    slice,
+};
 
 use vroom_dma::{Buffer, SharedBuffer};
 use vroom_error::{Error, Rejection};
@@ -15,6 +18,8 @@ use crate::metadata_handling::PiRequest;
 /// The memory of a request.
 #[derive(Debug, Default)]
 #[non_exhaustive]
+// A tag of its own is quicker to match on than one that is hidden in the list's capacity.
+#[repr(u8)]
 pub enum Payload {
     /// The request moves no data.
     #[default]
@@ -55,8 +60,10 @@ impl Payload {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         match self {
+            Self::None => 0,
+            Self::Buffer(buffer) => buffer.len(),
             Self::List(buffers) => buffers.iter().map(|buffer| buffer.len()).sum(),
-            _ => self.buffers().first().map_or(0, |buffer| buffer.len()),
+            Self::Shared(shared) => shared.as_buffer().len(),
         }
     }
 }
@@ -164,9 +171,43 @@ impl Operation {
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is submitted"]
 pub struct Request {
-    pub(super) payload: Payload,
-    pub(super) metadata: Option<Buffer>,
+    pub(super) memory: Memory,
     pub(super) parameters: Parameters,
+}
+
+/// A request's payload, and its buffer for metadata.
+#[derive(Debug)]
+pub(super) struct Memory {
+    pub payload: ManuallyDrop<Payload>,
+    pub metadata: ManuallyDrop<Option<Buffer>>,
+}
+
+impl Memory {
+    #[inline(always)]
+    pub fn new(payload: Payload, metadata: Option<Buffer>) -> Self {
+        Self { payload: ManuallyDrop::new(payload), metadata: ManuallyDrop::new(metadata) }
+    }
+
+    #[inline(always)]
+    pub fn into_parts(self) -> (Payload, Option<Buffer>) {
+        ManuallyDrop::new(self).take()
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> (Payload, Option<Buffer>) {
+        (mem::take(&mut *self.payload), self.metadata.take())
+    }
+}
+
+// `free` takes the parts by value. A call that took `&mut self` would force the whole request into
+// memory, where the compiler no longer sees which options it has.
+impl Drop for Memory {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn free(_: (Payload, Option<Buffer>)) {}
+        free(self.take());
+    }
 }
 
 /// All of a request but its memory.
@@ -201,20 +242,20 @@ impl Request {
             pi: PiRequest::default(),
             placement: None,
         };
-        Self { payload, metadata: None, parameters }
+        Self { memory: Memory::new(payload, None), parameters }
     }
 
     /// The memory that the request reads or writes.
     #[inline(always)]
     pub fn payload(&self) -> &Payload {
-        &self.payload
+        &self.memory.payload
     }
 
     /// Gives up the request. Returns its payload, and its buffer for
     /// [metadata](Self::with_metadata).
     #[inline(always)]
     pub fn into_memory(self) -> (Payload, Option<Buffer>) {
-        (self.payload, self.metadata)
+        self.memory.into_parts()
     }
 
     /// Reads from `lba` into a buffer or a list of buffers.
@@ -226,7 +267,8 @@ impl Request {
     /// Writes a buffer, a list of buffers or a shared buffer to `lba`.
     ///
     /// In a zoned namespace, `lba` must be the zone's write pointer. A queue sends its writes to a
-    /// zone one at a time, in the order in which they were submitted.
+    /// zone one at a time, in the order in which they were submitted. A write that crosses zones
+    /// is ordered with the writes to every zone.
     #[inline(always)]
     pub fn write(lba: Lba, data: impl Into<Payload>) -> Self {
         Self::new(Operation::Transfer(Opcode::Write), lba, data.into())
@@ -316,8 +358,9 @@ impl Request {
     /// Without such a buffer, a write stores zeroes as metadata. Protection information is
     /// generated in both cases.
     #[inline(always)]
-    pub fn with_metadata(self, metadata: Buffer) -> Self {
-        Self { metadata: Some(metadata), ..self }
+    pub fn with_metadata(mut self, metadata: Buffer) -> Self {
+        *self.memory.metadata = Some(metadata);
+        self
     }
 
     /// Says that the request's single buffer holds each block followed by its metadata. On a

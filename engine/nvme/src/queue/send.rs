@@ -10,11 +10,12 @@ use super::{
     command::{ExtraFields, IoCommand, Traits},
     split::Part,
 };
-use crate::data_pointer::{Position, Segments};
+use crate::data_pointer::{Position, Segment, Segments};
 
 impl QueuePair {
     /// Puts the command of slot `index` in the ring. `traits` are the command's own. They are passed
-    /// apart so that the compiler sees what the caller knows of them.
+    /// apart so that the compiler sees what the caller knows of them. A part may come with its
+    /// memory as one `segment`.
     #[inline(always)]
     pub(super) fn send(
         &mut self,
@@ -22,17 +23,21 @@ impl QueuePair {
         command: IoCommand,
         traits: Traits,
         extra: ExtraFields,
+        segment: Option<Segment>,
     ) {
         let slot = &mut self.slots[index];
         self.gates.note_entry(traits.contains(Traits::EXTRA_FIELDS));
-        let entry = self.rings.submissions.push(slot.begin(command, extra));
+        let entry = self.rings.submissions.push(command.entry(extra), slot.begin(command, traits));
         if traits.contains(Traits::TRIM) {
             describe_trim(entry, command, &mut slot.list);
+        } else if let Some(segment) = segment {
+            self.data_pointers.describe_segment(entry, segment, &mut slot.list);
         } else if traits.contains(Traits::PART) {
-            let Part { owner, position, bytes } = self.details[index].part;
+            let Part { position, bytes } = self.details[index].part;
+            let owner = slot.owner();
             if bytes > 0 {
                 let segments = Segments::new(self.details[owner].data(traits), position, bytes);
-                self.data_pointers.describe_part(entry, segments, &mut slot.list);
+                self.data_pointers.describe(entry, segments, &mut slot.list);
             }
         } else {
             let is_held = traits.contains(Traits::HELD);
@@ -50,12 +55,28 @@ impl QueuePair {
 
     /// Sends the command that slot `index` keeps.
     #[inline(never)]
-    pub(super) fn send_kept(&mut self, index: usize) {
+    fn send_kept(&mut self, index: usize) {
         let command = self.slots[index].command;
         let traits = command.traits();
         let has_extra = traits.contains(Traits::EXTRA_FIELDS);
         let extra = if has_extra { self.details[index].extra } else { ExtraFields::default() };
-        self.send(index, command, traits, extra);
+        let is_contiguous = traits.contains(Traits::CONTIGUOUS);
+        let segment =
+            is_contiguous.then(|| self.details[self.owner_of(index)].split.segment_of(command));
+        self.send(index, command, traits, extra, segment);
+    }
+
+    /// Sends the first command of a request whose turn in its zone has come.
+    #[inline(always)]
+    pub(super) fn send_in_turn(&mut self, index: usize) {
+        let command = self.slots[index].command;
+        if command.traits() == Traits::ORDERED {
+            self.send(index, command, Traits::ORDERED, ExtraFields::default(), None);
+        } else {
+            self.send_kept(index);
+        }
+        // The zone is idle until the drive has this, so it waits only for further completions.
+        if self.rings.completions.peek().is_none() { self.ring() } else { self.ring_later() }
     }
 
     /// Sends a command that has waited in `to_resend`.
@@ -67,11 +88,18 @@ impl QueuePair {
             self.slots[index].command = command.with(Traits::EXTRA_FIELDS);
         }
         self.send_kept(index);
-        self.slots[index].mark_resent();
+        let tries = &self.details[index].tries;
+        // A command that has only waited for its zone or for a rebuild can take the quick way back.
+        if tries.retries > 0 || tries.search.is_some() {
+            self.slots[index].mark_resent();
+        }
 
-        // A search for a bad block reads only the start of the command's memory.
-        let Some(search) = self.details[index].tries.search else { return };
+        // A search for a bad block reads only the start of the command's memory. For a contiguous
+        // part, that follows from its shorter block count.
         let traits = command.traits();
+        let Some(search) = tries.search.filter(|_| !traits.contains(Traits::CONTIGUOUS)) else {
+            return;
+        };
         let owner = self.owner_of(index);
         let slot = &mut self.slots[index];
         let buffers =

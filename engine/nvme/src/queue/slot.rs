@@ -7,9 +7,9 @@ use std::{
 };
 
 use vroom_dma::Buffer;
-use vroom_spec::command::{CompletionEntry, SubmissionEntry};
+use vroom_spec::command::CompletionEntry;
 
-use super::command::{ExtraFields, IoCommand, Traits};
+use super::command::{IoCommand, Traits};
 
 /// The low 12 bits of a command ID are the slot's index, and the high 4 count the slot's uses. The
 /// count keeps a repeated or late completion from being taken for the slot's next command.
@@ -28,23 +28,40 @@ const ABORTED: u16 = 1 << 2;
 const RESENT: u16 = 1 << 3;
 const _: () = assert!(Traits::FOLLOW_UP.bits() & (IDLE | WATCHED | ABORTED | RESENT) == 0);
 
-/// The first three fields mirror the last three 16-bit words of a successful completion. That lets
-/// one instruction compare all of them, and the flags.
-#[repr(C, align(8))]
-struct State {
-    queue_id: u16,
-    /// The ID of the command in flight. While the slot is idle, the ID that its next command will
-    /// get.
-    id: u16,
-    status: u16,
-    flags: u16,
-}
+/// The queue's ID, the command's ID, a status of zero, and the slot's flags. The first three mirror
+/// the last three 16-bit words of a successful completion. That lets one instruction compare all of
+/// them, and the flags.
+#[repr(align(8))]
+struct State([u8; 8]);
 
 impl State {
+    const QUEUE_ID: usize = 0;
+    /// While the slot is idle, this is the ID that its next command will get.
+    const ID: usize = 1;
+    const FLAGS: usize = 3;
+
+    fn idle(queue_id: u16, id: u16) -> Self {
+        let mut state = Self([0; 8]);
+        state.set(Self::QUEUE_ID, queue_id);
+        state.set(Self::ID, id);
+        state.set(Self::FLAGS, IDLE);
+        state
+    }
+
     #[inline(always)]
-    fn bits(&self) -> u64 {
-        let &Self { queue_id, id, status, flags } = self;
-        u64::from(queue_id) | u64::from(id) << 16 | u64::from(status) << 32 | u64::from(flags) << 48
+    fn get(&self, word: usize) -> u16 {
+        u16::from_le_bytes(self.0.as_chunks().0[word])
+    }
+
+    #[inline(always)]
+    fn set(&mut self, word: usize, value: u16) {
+        self.0.as_chunks_mut().0[word] = value.to_le_bytes();
+    }
+
+    /// The bits in which this differs from `entry`. For the command's success, those are its flags.
+    #[inline(always)]
+    fn difference(&self, entry: CompletionEntry) -> u64 {
+        u64::from_le_bytes(self.0) ^ entry.0 >> 16
     }
 }
 
@@ -52,7 +69,8 @@ impl State {
 #[repr(align(64))]
 pub struct Slot {
     state: State,
-    next_free: usize,
+    /// While the slot is free, the next free one. While it carries a part, that part's owner.
+    link: usize,
     pub tag: u64,
     /// The request's buffer, unless its memory is [held](Traits::HELD) in the slot's details.
     pub buffer: Option<Buffer>,
@@ -78,59 +96,62 @@ impl Slot {
         (self.buffer.insert(buffer), &mut self.list)
     }
 
-    /// Starts a command. Returns its entry, with the data pointer still empty.
+    /// Starts a command, and returns its ID.
     #[inline(always)]
-    pub fn begin(&mut self, command: IoCommand, extra: ExtraFields) -> SubmissionEntry {
-        self.state.flags = (command.traits() & Traits::FOLLOW_UP).bits();
+    pub fn begin(&mut self, command: IoCommand, traits: Traits) -> u16 {
+        self.state.set(State::FLAGS, (traits & Traits::FOLLOW_UP).bits());
         self.command = command;
-        SubmissionEntry {
-            header: command.header_with_id(self.state.id),
-            dwords_2_3: extra.dwords_2_3,
-            metadata_pointer: extra.metadata_pointer,
-            data_pointer: [0, 0],
-            dwords_10_11: command.lba,
-            dwords_12_13: command.dword_12,
-            dwords_14_15: extra.dwords_14_15,
-        }
+        self.state.get(State::ID)
+    }
+
+    /// For a part: the slot that holds its request.
+    #[inline(always)]
+    pub fn owner(&self) -> usize {
+        self.link
+    }
+
+    #[inline(always)]
+    pub fn set_owner(&mut self, owner: usize) {
+        self.link = owner;
     }
 
     #[inline(always)]
     pub fn end(&mut self) {
-        self.state.flags = IDLE;
-        self.state.id = self.state.id.wrapping_add(1 << INDEX_BITS);
+        self.state.set(State::FLAGS, IDLE);
+        self.state.set(State::ID, self.state.get(State::ID).wrapping_add(1 << INDEX_BITS));
     }
 
     /// The ID of the command that the device has, or is about to get.
     pub fn command_id(&self) -> Option<u16> {
-        (self.state.flags & IDLE == 0).then_some(self.state.id)
+        (self.state.get(State::FLAGS) & IDLE == 0).then_some(self.state.get(State::ID))
     }
 
     /// Marks the command as seen by the watchdog. Returns true the first time.
     pub fn mark_watched(&mut self) -> bool {
-        let is_new = self.state.flags & WATCHED == 0;
-        self.state.flags |= WATCHED;
+        let is_new = self.state.get(State::FLAGS) & WATCHED == 0;
+        self.state.set(State::FLAGS, self.state.get(State::FLAGS) | WATCHED);
         is_new
     }
 
     /// Makes the watchdog start the command's clock anew.
     pub fn unmark_watched(&mut self) {
-        self.state.flags &= !WATCHED;
+        self.state.set(State::FLAGS, self.state.get(State::FLAGS) & !WATCHED);
     }
 
     pub fn is_watched(&self) -> bool {
-        self.state.flags & WATCHED != 0
+        self.state.get(State::FLAGS) & WATCHED != 0
     }
 
     pub fn mark_resent(&mut self) {
-        self.state.flags |= RESENT;
+        self.state.set(State::FLAGS, self.state.get(State::FLAGS) | RESENT);
     }
 
     pub fn mark_aborted(&mut self) {
-        self.state.flags |= ABORTED;
+        self.state.set(State::FLAGS, self.state.get(State::FLAGS) | ABORTED);
     }
 
     pub fn is_aborted(&self) -> bool {
-        self.state.flags & ABORTED != 0
+        self.state.get(State::FLAGS) & ABORTED != 0
     }
 }
 
@@ -150,8 +171,8 @@ impl Slots {
     pub fn new(queue_id: u16, depth: usize, lists: Vec<Buffer>) -> Self {
         let count = lists.len();
         let slot = |(index, list)| Slot {
-            state: State { flags: IDLE, queue_id, id: index as u16, status: 0 },
-            next_free: if [depth, count].contains(&(index + 1)) { NO_SLOT } else { index + 1 },
+            state: State::idle(queue_id, index as u16),
+            link: if [depth, count].contains(&(index + 1)) { NO_SLOT } else { index + 1 },
             tag: 0,
             buffer: None,
             command: IoCommand::default(),
@@ -193,7 +214,7 @@ impl Slots {
     pub fn take(&mut self, index: usize, tag: u64) -> &mut Slot {
         debug_assert_eq!(index, self.first_free);
         let slot = &mut self.all[index];
-        self.first_free = slot.next_free;
+        self.first_free = slot.link;
         self.in_flight += 1;
         slot.tag = tag;
         slot
@@ -203,7 +224,7 @@ impl Slots {
     #[inline(always)]
     pub fn free(&mut self, index: usize) -> (u64, Option<Buffer>) {
         let slot = &mut self.all[index];
-        slot.next_free = mem::replace(&mut self.first_free, index);
+        slot.link = mem::replace(&mut self.first_free, index);
         self.in_flight -= 1;
         (slot.tag, slot.buffer.take())
     }
@@ -214,38 +235,63 @@ impl Slots {
     }
 
     #[inline(always)]
-    pub fn take_spare(&mut self) -> Option<usize> {
-        let next = self.all.get(self.first_spare)?.next_free;
-        Some(mem::replace(&mut self.first_spare, next))
+    pub fn take_spare(&mut self, owner: usize) -> usize {
+        let next = mem::replace(&mut self.all[self.first_spare].link, owner);
+        mem::replace(&mut self.first_spare, next)
     }
 
     #[inline(always)]
     pub fn free_spare(&mut self, index: usize) {
-        self.all[index].next_free = mem::replace(&mut self.first_spare, index);
+        self.all[index].link = mem::replace(&mut self.first_spare, index);
     }
 
     /// The slots that are neither free nor unused spares.
     pub fn taken(&self) -> Vec<usize> {
         let mut is_free = vec![false; self.all.len()];
         for first in [self.first_free, self.first_spare] {
-            let chain =
-                iter::successors(Some(first), |&index| Some(self.all.get(index)?.next_free));
+            let chain = iter::successors(Some(first), |&index| Some(self.all.get(index)?.link));
             chain.filter(|&index| index != NO_SLOT).for_each(|index| is_free[index] = true);
         }
         (0..self.all.len()).filter(|&index| !is_free[index]).collect()
     }
 
-    /// If `entry` reports the success of a command whose only flags are among `allowed`, this ends
-    /// that command, and returns its slot. One comparison checks the queue, the ID, the status and
-    /// the flags.
+    /// If `entry` reports the success of a command that has no flags, this frees its slot, and
+    /// returns what `free` does. It calls `consume` first, and returns that result too.
     #[inline(always)]
-    pub fn end_success(&mut self, entry: CompletionEntry, allowed: Traits) -> Option<usize> {
+    pub fn free_after_plain_success<T>(
+        &mut self,
+        entry: CompletionEntry,
+        consume: impl FnOnce() -> T,
+    ) -> Option<(u64, Option<Buffer>, T)> {
+        let index = Slot::index_of(entry.id());
+        let slot = self.all.get_mut(index).filter(|slot| slot.state.difference(entry) == 0)?;
+        let consumed = consume();
+        slot.end();
+        slot.link = mem::replace(&mut self.first_free, index);
+        self.in_flight -= 1;
+        Some((slot.tag, slot.buffer.take(), consumed))
+    }
+
+    /// If `entry` reports the success of a command that has had no trouble, this ends that command.
+    /// It returns its slot, and those of its traits that call for a follow-up. With `only`, it
+    /// accepts no other follow-up than that.
+    #[inline(always)]
+    pub fn end_success(
+        &mut self,
+        entry: CompletionEntry,
+        only: Option<Traits>,
+    ) -> Option<(usize, Traits)> {
         let index = Slot::index_of(entry.id());
         let slot = self.all.get_mut(index)?;
-        let expected = slot.state.bits() & !(u64::from(allowed.bits()) << 48);
-        (expected == entry.0 >> 16).then(|| {
+        let difference = slot.state.difference(entry);
+        let as_flags = |traits: Traits| u64::from(traits.bits()) << 48;
+        let is_success = match only {
+            Some(follow_up) => difference == as_flags(follow_up),
+            None => difference & !as_flags(Traits::FOLLOW_UP) == 0,
+        };
+        is_success.then(|| {
             slot.end();
-            index
+            (index, only.unwrap_or(Traits::from_bits_retain((difference >> 48) as u16)))
         })
     }
 
@@ -253,8 +299,9 @@ impl Slots {
     pub fn named_by(&self, entry: CompletionEntry) -> Option<usize> {
         let index = Slot::index_of(entry.id());
         let slot = self.all.get(index)?;
-        (slot.command_id() == Some(entry.id()) && slot.state.queue_id == entry.queue_id())
-            .then_some(index)
+        (slot.command_id() == Some(entry.id())
+            && slot.state.get(State::QUEUE_ID) == entry.queue_id())
+        .then_some(index)
     }
 }
 

@@ -2,23 +2,28 @@
 
 use std::num::NonZeroU64;
 
-use vroom_dma::Buffer;
-use vroom_spec::Status;
+use vroom_dma::{Buffer, Iova};
+use vroom_spec::{Lba, Status};
 
-use super::{command::IoCommand, plan::Plan, request::Parameters};
+use super::{
+    command::{IoCommand, Traits},
+    plan::Plan,
+    request::{Parameters, Payload},
+};
 use crate::{
-    data_pointer::{Policy, Position, Segments},
+    data_pointer::{Policy, Position, Segment, Segments},
     namespace::{NO_BOUNDARY, Namespace},
 };
 
-/// The piece of a request that one command carries.
+/// The piece of a request that one command carries, unless that is [contiguous](Traits::CONTIGUOUS).
 #[derive(Clone, Copy, Default)]
 pub struct Part {
-    /// The slot that holds the request.
-    pub owner: usize,
     pub position: Position,
     pub bytes: usize,
 }
+
+/// The payload's buffers and the drive's data pointers, if those can end a command early.
+type Ragged<'a> = Option<(&'a [Buffer], &'a Policy)>;
 
 /// The progress of a request through its commands, counted in blocks.
 #[derive(Clone, Default)]
@@ -40,6 +45,8 @@ pub struct Split {
     may_split: bool,
     /// The drive uses buffers whose gaps or alignment can end a command early.
     is_ragged: bool,
+    /// If the data is [contiguous](Traits::CONTIGUOUS): the address that block 0 would have.
+    origin: Iova,
     pub parts_in_flight: usize,
     /// The first failure among the parts.
     pub failure: Option<Status>,
@@ -60,7 +67,8 @@ impl Split {
             block_bytes: plan.block_bytes,
             may_split: request.may_split,
             is_ragged: false,
-            parts_in_flight: 0,
+            origin: 0,
+            parts_in_flight: 1,
             failure: None,
         }
     }
@@ -68,6 +76,25 @@ impl Split {
     #[inline(always)]
     pub fn has_more(&self) -> bool {
         self.blocks > 0
+    }
+
+    /// Takes the data from one contiguous range at `address`, unless zones cut the request.
+    #[inline(always)]
+    pub fn make_contiguous(&mut self, address: Iova) -> bool {
+        self.origin = address.wrapping_sub(self.next.lba.wrapping_mul(self.block_bytes as u64));
+        self.zone_blocks.is_none()
+    }
+
+    /// The memory of one of the parts of a contiguous request.
+    #[inline(always)]
+    pub fn segment_of(&self, part: IoCommand) -> Segment {
+        self.segment_at(part.lba, part.blocks() as usize * self.block_bytes)
+    }
+
+    #[inline(always)]
+    pub fn segment_at(&self, lba: Lba, bytes: usize) -> Segment {
+        let offset = lba.wrapping_mul(self.block_bytes as u64);
+        Segment { address: self.origin.wrapping_add(offset), bytes }
     }
 
     /// Sends no further part.
@@ -79,11 +106,15 @@ impl Split {
     /// Cuts the parts to fit `buffers`, if PRPs or SGLs can describe those without a copy. Each
     /// command must carry whole blocks.
     pub fn fit_to(&mut self, buffers: &[Buffer], policy: &Policy) -> bool {
-        let mut trial = Self { is_ragged: true, ..self.clone() };
+        let mut trial = self.clone();
+        let ragged = Some((buffers, policy));
         self.is_ragged = loop {
-            match trial.next_blocks(buffers, policy) {
+            match trial.next_blocks(self.zone_blocks, ragged) {
                 all if all == trial.blocks => break true,
-                some if some > 0 && self.may_split => trial.advance(buffers, some),
+                some if some > 0 && self.may_split => {
+                    trial.advance_position(some, ragged);
+                    trial.advance(some);
+                }
                 _ => break false,
             }
         };
@@ -92,50 +123,52 @@ impl Split {
 
     /// How many blocks the next command can have.
     #[inline(always)]
-    fn next_blocks(&self, buffers: &[Buffer], policy: &Policy) -> u64 {
+    fn next_blocks(&self, zone_blocks: Option<NonZeroU64>, ragged: Ragged) -> u64 {
         let lba = self.next.lba;
         let to_boundary = (!lba & self.within_boundary) + 1;
         let mut blocks = self.blocks.min(self.max_blocks).min(to_boundary);
-        if let Some(zone_blocks) = self.zone_blocks {
+        if let Some(zone_blocks) = zone_blocks {
             blocks = blocks.min(zone_blocks.get() - lba % zone_blocks);
         }
-        if self.is_ragged { self.describable(blocks, buffers, policy) } else { blocks }
-    }
-
-    #[inline(never)]
-    fn describable(&self, blocks: u64, buffers: &[Buffer], policy: &Policy) -> u64 {
+        let Some((buffers, policy)) = ragged else { return blocks };
         let wanted = Segments::new(buffers, self.position, blocks as usize * self.block_bytes);
         (policy.reach(wanted) / self.block_bytes) as u64
     }
 
     #[inline(always)]
-    fn advance(&mut self, buffers: &[Buffer], blocks: u64) {
+    fn advance_position(&mut self, blocks: u64, ragged: Ragged) {
         let bytes = blocks as usize * self.block_bytes;
-        if self.is_ragged {
-            self.position.advance(buffers, bytes);
-        } else {
-            self.position.advance_within_buffer(bytes);
+        match ragged {
+            Some((buffers, _)) => self.position.advance(buffers, bytes),
+            None => self.position.advance_within_buffer(bytes),
         }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, blocks: u64) {
         // A raw command can have any number in place of its LBA.
         self.next.lba = self.next.lba.wrapping_add(blocks);
         self.blocks -= blocks;
     }
 
-    /// Makes the next command. `buffers` are the ones that the drive sees, and `owner` is the slot
-    /// that holds the request.
+    /// Makes the next command.
     #[inline(always)]
     pub fn take_part(
         &mut self,
-        owner: usize,
-        buffers: &[Buffer],
+        traits: Traits,
+        payload: &Payload,
         policy: &Policy,
     ) -> (IoCommand, Part) {
-        let blocks = self.next_blocks(buffers, policy);
+        let is_contiguous = traits.contains(Traits::CONTIGUOUS);
+        let ragged = (!is_contiguous && self.is_ragged).then(|| (payload.buffers(), policy));
+        let blocks = self.next_blocks(self.zone_blocks.filter(|_| !is_contiguous), ragged);
         let mut command = self.next;
         command.dword_12 |= blocks - 1;
-        let part =
-            Part { owner, position: self.position, bytes: blocks as usize * self.block_bytes };
-        self.advance(buffers, blocks);
+        let part = Part { position: self.position, bytes: blocks as usize * self.block_bytes };
+        if !is_contiguous {
+            self.advance_position(blocks, ragged);
+        }
+        self.advance(blocks);
         (command, part)
     }
 }

@@ -47,8 +47,12 @@ pub struct Gates {
     pub tagged_key: u64,
     /// `poll` ends a batch by itself while this equals the controller's epoch.
     pub poll_epoch: u64,
-    /// The key of an open gate. It is `NEVER` if buffers need mapping, or the queue has failed.
-    open_key: u64,
+    /// The key for any request whose buffer the drive can reach as it is. It is `NEVER` if buffers
+    /// need mapping, or the queue has failed.
+    pub open_key: u64,
+    /// The key for a request whose buffer needs mapping. It is `NEVER` if none does, or the queue has
+    /// failed.
+    pub lending_key: u64,
     /// A ring entry is unclean if it may hold fields that a plain command does not overwrite, such
     /// as a metadata pointer. This counts the entries to rewrite in full before all are clean.
     unclean_entries: usize,
@@ -56,8 +60,10 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub fn new(open_key: u64, ring_entries: usize) -> Self {
+    pub fn new(key: u64, is_lending: bool, ring_entries: usize) -> Self {
+        let (open_key, lending_key) = if is_lending { (NEVER, key) } else { (key, NEVER) };
         Self {
+            lending_key,
             plain_key: open_key,
             tagged_key: NEVER,
             poll_epoch: NEVER,
@@ -93,6 +99,6 @@ impl Gates {
     }
 
     pub fn close_for_good(&mut self) {
-        *self = Self::new(NEVER, self.ring_entries);
+        *self = Self::new(NEVER, false, self.ring_entries);
     }
 }

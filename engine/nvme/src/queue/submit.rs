@@ -1,6 +1,8 @@
 //! The general way to submit. Every request goes through the same steps, and skips those that its
 //! [`Traits`] do not call for: check it, store its memory, make that reachable by the drive, take
 //! the slot, and send the first command.
+//!
+//! `possible` is always a constant, which names the traits that one copy of these steps is for.
 
 use vroom_dma::Buffer;
 use vroom_error::Rejection;
@@ -11,8 +13,8 @@ use super::{
     command::{ExtraFields, IoCommand, Traits},
     finish::Finished,
     metadata::MetadataPlan,
-    plan::Plan,
-    request::{Operation, Parameters, Payload, Rejected, RejectedRequest, Request},
+    plan::{NEEDS_OTHER_STEPS, Plan, need},
+    request::{Memory, Operation, Parameters, Payload, Rejected, RejectedRequest, Request},
     split::Split,
 };
 use crate::{
@@ -21,6 +23,15 @@ use crate::{
     metadata_handling::{HostWork, Place},
     namespace::{Direction, Namespace},
 };
+
+/// Submits the request through the first copy of the steps that takes it, and returns.
+macro_rules! try_steps {
+    ($queue:ident, $namespace:ident, $request:ident, $tag:ident, $reject:ident, [$($possible:expr),*]) => {$(
+        if let Ok((index, plan)) = $queue.check($possible, $namespace, &$request) {
+            return $queue.submit_checked(index, $namespace, $request, plan, $tag, $reject);
+        }
+    )*};
+}
 
 impl QueuePair {
     /// Queues any request. `tag` comes back with the completion.
@@ -65,6 +76,8 @@ impl QueuePair {
         self.submit_or(namespace, Request::write_zeroes(lba, blocks), tag, |reason, _| reason)
     }
 
+    /// This only picks a function. Being cold, it keeps its callers' loops in a straight line.
+    #[cold]
     #[inline(never)]
     pub(super) fn submit_any_transfer(
         &mut self,
@@ -74,14 +87,55 @@ impl QueuePair {
         buffer: Buffer,
         tag: u64,
     ) -> Result<(), Rejected> {
-        let reject = |reason, request: Request| match request.payload {
+        match (direction, self.lender.is_some()) {
+            (Direction::Read, false) => {
+                self.submit_transfer_as::<true, false>(namespace, lba, buffer, tag)
+            }
+            (Direction::Read, true) => {
+                self.submit_transfer_as::<true, true>(namespace, lba, buffer, tag)
+            }
+            (Direction::Write, false) => {
+                self.submit_transfer_as::<false, false>(namespace, lba, buffer, tag)
+            }
+            (Direction::Write, true) => {
+                self.submit_transfer_as::<false, true>(namespace, lba, buffer, tag)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn submit_transfer_as<const IS_READ: bool, const IS_LENT: bool>(
+        &mut self,
+        namespace: &Namespace,
+        lba: Lba,
+        buffer: Buffer,
+        tag: u64,
+    ) -> Result<(), Rejected> {
+        let request =
+            if IS_READ { Request::read(lba, buffer) } else { Request::write(lba, buffer) };
+        let reject = |reason, request: Request| match request.into_memory().0 {
             Payload::Buffer(buffer) => Rejected { reason, buffer },
             _ => unreachable!("a payload keeps its kind"),
         };
-        match direction {
-            Direction::Read => self.submit_or(namespace, Request::read(lba, buffer), tag, reject),
-            Direction::Write => self.submit_or(namespace, Request::write(lba, buffer), tag, reject),
+        if IS_LENT {
+            try_steps!(self, namespace, request, tag, reject, [Traits::MAPPED]);
+        } else {
+            try_steps!(
+                self,
+                namespace,
+                request,
+                tag,
+                reject,
+                [
+                    Traits::ZONED,
+                    Traits::WITH_METADATA,
+                    Traits::WITH_HOST_METADATA,
+                    Traits::SPLIT,
+                    Traits::SIMPLE
+                ]
+            );
         }
+        self.submit_out_of_line(namespace, request, tag, reject)
     }
 
     /// Submits a request, or else hands it to `reject` as it came.
@@ -93,37 +147,80 @@ impl QueuePair {
         tag: u64,
         reject: impl FnOnce(Rejection, Request) -> E,
     ) -> Result<(), E> {
-        let Request { payload, metadata, parameters } = request;
-        let (index, plan) = match self.check(namespace, &parameters, &payload, metadata.as_ref()) {
+        try_steps!(
+            self,
+            namespace,
+            request,
+            tag,
+            reject,
+            [Traits::SIMPLE, Traits::ZONED, Traits::WITH_METADATA, Traits::SPLIT]
+        );
+        self.submit_out_of_line(namespace, request, tag, reject)
+    }
+
+    #[inline(always)]
+    fn submit_out_of_line<E>(
+        &mut self,
+        namespace: &Namespace,
+        request: Request,
+        tag: u64,
+        reject: impl FnOnce(Rejection, Request) -> E,
+    ) -> Result<(), E> {
+        rarely();
+        // Only this new copy has to be in memory, so the caller's can stay in registers.
+        let Request { memory, parameters } = request;
+        let (payload, metadata) = memory.into_parts();
+        let copy = Request { memory: Memory::new(payload, metadata), parameters };
+        let submitted = self.submit_with_any_traits(namespace, copy, tag);
+        submitted.map_err(|(reason, request)| reject(reason, request))
+    }
+
+    #[inline(never)]
+    #[allow(clippy::result_large_err, reason = "a rejection must not have to allocate")]
+    fn submit_with_any_traits(
+        &mut self,
+        namespace: &Namespace,
+        request: Request,
+        tag: u64,
+    ) -> Result<(), (Rejection, Request)> {
+        let reject = |reason, request| (reason, request);
+        let (index, plan) = match self.check(Traits::all(), namespace, &request) {
             Ok(checked) => checked,
-            Err(reason) => {
-                rarely();
-                return Err(reject(reason, Request { payload, metadata, parameters }));
-            }
+            Err(reason) => return Err((reason, request)),
         };
         if let QueueState::Failed(status) = self.state {
-            rarely();
+            let (payload, metadata) = request.into_memory();
             self.details[index].hold(payload, metadata);
-            self.fail_unsent(
-                index,
-                plan.command.with(plan.traits | Traits::HELD),
-                plan.blocks,
-                status,
-                tag,
-            );
+            self.fail_unsent(index, plan.command.with(Traits::HELD), plan.blocks, status, tag);
             return Ok(());
         }
+        self.submit_checked(index, namespace, request, plan, tag, reject)
+    }
 
-        let traits =
-            plan.traits | self.traits_of_memory(&plan, &parameters, &payload, metadata.as_ref());
-        let own_metadata = metadata.as_ref().map(Buffer::iova);
-        self.store_memory(index, traits, payload, metadata);
-        match self.prepare(index, namespace, &parameters, &plan, traits, own_metadata) {
+    #[inline(always)]
+    fn submit_checked<E>(
+        &mut self,
+        index: usize,
+        namespace: &Namespace,
+        request: Request,
+        plan: Plan,
+        tag: u64,
+        reject: impl FnOnce(Rejection, Request) -> E,
+    ) -> Result<(), E> {
+        let Request { memory, parameters } = request;
+        let own_metadata = memory.metadata.as_ref().map(Buffer::iova);
+        self.store_memory(index, plan.traits, memory);
+        match self.prepare(index, namespace, &parameters, &plan, plan.traits, own_metadata) {
+            Ok((Traits::PLAIN_PART, _)) => {
+                self.start(index, &plan, Traits::PLAIN_PART, ExtraFields::default(), tag)
+            }
             Ok((traits, extra)) => self.start(index, &plan, traits, extra, tag),
             Err(reason) => {
-                rarely();
-                let (payload, metadata) = self.take_memory(index, traits);
-                return Err(reject(reason, Request { payload, metadata, parameters }));
+                let (payload, metadata) = self.take_memory(index, plan.traits);
+                return Err(reject(
+                    reason,
+                    Request { memory: Memory::new(payload, metadata), parameters },
+                ));
             }
         }
         Ok(())
@@ -133,23 +230,69 @@ impl QueuePair {
     #[inline(always)]
     fn check(
         &self,
+        possible: Traits,
         namespace: &Namespace,
-        request: &Parameters,
-        payload: &Payload,
-        metadata: Option<&Buffer>,
+        request: &Request,
     ) -> Result<(usize, Plan), Rejection> {
-        self.check_payload(payload, request.operation)?;
+        let Request { memory, parameters } = request;
+        let payload = &*memory.payload;
+        let metadata = &*memory.metadata;
+        if possible.is_all() {
+            self.check_payload(payload, parameters.operation)?;
+        }
         let is_one_buffer = matches!(payload, Payload::Buffer(_));
-        let metadata_bytes = metadata.map(|buffer| buffer.len());
-        let plan = Plan::new(namespace, request, payload.bytes(), metadata_bytes, is_one_buffer)?;
-        if namespace.controller != self.controller_id {
-            Err(Rejection::ForeignNamespace)
-        } else if !namespace.is_writable && !request.operation.is_read_only() {
-            Err(Rejection::ReadOnly)
+        let metadata_bytes = metadata.as_ref().map(|buffer| buffer.len());
+        let mut plan = Plan::new(
+            possible,
+            namespace,
+            parameters,
+            payload.bytes(),
+            metadata_bytes,
+            is_one_buffer,
+        )?;
+        if !possible.is_all() {
+            self.check_key(possible, namespace, payload, parameters.operation)?;
+        } else if namespace.controller != self.controller_id {
+            return Err(Rejection::ForeignNamespace);
+        }
+        if !namespace.is_writable && !parameters.operation.is_read_only() {
+            return Err(Rejection::ReadOnly);
         } else if plan.blocks == 0 {
-            Err(Rejection::Empty)
+            return Err(Rejection::Empty);
+        }
+        let index = self.slots.next_free().ok_or(Rejection::QueueFull)?;
+        plan.traits |=
+            self.traits_of_memory(possible, &plan, parameters, payload, metadata.as_ref())?;
+        Ok((index, plan))
+    }
+
+    /// Checks in one comparison that the queue works, and that the namespace and the payload belong
+    /// to it.
+    #[inline(always)]
+    fn check_key(
+        &self,
+        possible: Traits,
+        namespace: &Namespace,
+        payload: &Payload,
+        operation: Operation,
+    ) -> Result<(), Rejection> {
+        let domain = match payload {
+            Payload::None => self.domain_number,
+            Payload::Buffer(buffer) => buffer.domain_if_aligned(),
+            Payload::Shared(shared) if !operation.receives_data() => {
+                shared.as_buffer().domain_if_aligned()
+            }
+            _ => return Err(NEEDS_OTHER_STEPS),
+        };
+        let key = if possible.contains(Traits::LENT) {
+            self.gates.lending_key
         } else {
-            self.slots.next_free().map(|index| (index, plan)).ok_or(Rejection::QueueFull)
+            self.gates.open_key
+        };
+        if namespace.controller.with_domain(domain) == key {
+            Ok(())
+        } else {
+            Err(NEEDS_OTHER_STEPS)
         }
     }
 
@@ -182,44 +325,50 @@ impl QueuePair {
     #[inline(always)]
     fn traits_of_memory(
         &self,
+        possible: Traits,
         plan: &Plan,
         request: &Parameters,
         payload: &Payload,
         metadata: Option<&Buffer>,
-    ) -> Traits {
-        let is_lending = self.lender.is_some();
+    ) -> Result<Traits, Rejection> {
+        let need = |needed| need(needed, possible);
+        let is_lending =
+            if possible.is_all() { self.lender.is_some() } else { possible.contains(Traits::LENT) };
         // A lender maps one buffer for each request, and changes that buffer's address. So it
         // cannot take a list or a shared buffer.
         let mut traits = match payload {
             Payload::None => Traits::empty(),
             Payload::Buffer(_) if is_lending => Traits::LENT,
             Payload::Buffer(_) => Traits::empty(),
-            _ if payload.bytes() == 0 => Traits::HELD,
-            _ if is_lending => Traits::LENT | Traits::BOUNCED,
+            Payload::List(buffers) if buffers.is_empty() => Traits::HELD,
+            _ if is_lending => need(Traits::LENT | Traits::BOUNCED)?,
             Payload::Shared(shared) if self.can_use(shared.as_buffer()) => Traits::HELD,
             // Only cutting it into parts shows whether commands can describe it.
-            _ => Traits::PART,
+            _ => need(Traits::PART)?,
         };
         if let Some(handling) = plan.metadata {
             let is_direct = |own: &Buffer| !is_lending && self.can_use(own) && own.is_contiguous();
             if handling.place == Place::Bounced {
-                traits |= Traits::HOST_METADATA | Traits::BOUNCED;
+                traits |= need(Traits::HOST_METADATA | Traits::BOUNCED)?;
             } else if handling.host_work != HostWork::None || request.pi.has_own_pi {
-                traits |= Traits::HOST_METADATA;
+                traits |= need(Traits::HOST_METADATA)?;
                 // The host needs each block in one piece to compute its guard.
-                if payload.buffers().len() > 1 {
+                if matches!(payload, Payload::List(buffers) if buffers.len() > 1) {
                     traits |= Traits::BOUNCED;
                 }
             } else if let Some(own) = metadata {
-                traits |=
-                    if is_direct(own) { Traits::DIRECT_METADATA } else { Traits::HOST_METADATA };
+                traits |= if is_direct(own) {
+                    Traits::DIRECT_METADATA
+                } else {
+                    need(Traits::HOST_METADATA)?
+                };
             }
         }
         let needs_details = Traits::PART | Traits::BOUNCED | Traits::HOST_METADATA;
         if (traits | plan.traits).intersects(needs_details) {
             traits |= Traits::HELD;
         }
-        traits
+        Ok(traits)
     }
 
     /// Makes the stored memory reachable by the drive. Returns the request's final traits, and the
@@ -259,10 +408,9 @@ impl QueuePair {
             }
         }
         if traits.contains(Traits::PART) {
-            self.details[index].split = Split::new(namespace, request, plan);
-            if !traits.contains(Traits::BOUNCED) && !self.can_describe_in_parts(index) {
-                traits |= Traits::BOUNCED;
-            }
+            let details = &mut self.details[index];
+            details.split = Split::new(namespace, request, plan);
+            traits |= details.choose_how_to_describe_parts(traits, &self.data_pointers);
         }
         if traits.contains(Traits::BOUNCED) {
             let bytes = plan.blocks as usize * plan.block_bytes;
@@ -293,7 +441,7 @@ impl QueuePair {
         }
         command.dword_12 |= plan.blocks - 1;
         if has_turn {
-            self.send(index, command, traits, extra);
+            self.send(index, command, traits, extra, None);
         } else {
             self.slots[index].command = command;
         }

@@ -208,6 +208,14 @@ impl QueuePair {
         self.sleeper.iter_mut().for_each(|sleeper| sleeper.listener.wake_within(limit));
     }
 
+    /// Makes the [descriptor](Self::descriptor) readable now. An event loop can then ring for all
+    /// requests that were submitted before its next turn.
+    pub fn wake(&mut self) {
+        if let Some(sleeper) = &mut self.sleeper {
+            sleeper.listener.wake_within(Duration::ZERO);
+        }
+    }
+
     /// Flushes `namespace` and waits for that.
     ///
     /// # Panics

@@ -10,6 +10,7 @@
 use std::{collections::VecDeque, mem};
 
 use super::slot::NO_SLOT;
+use crate::data_pointer::rarely;
 
 /// The zones that a request changes.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,135 +19,142 @@ pub enum Zones {
     Several,
 }
 
+/// The requests for one zone.
+#[derive(Clone, Copy)]
+struct Line {
+    namespace_id: u32,
+    zone: u64,
+    /// The slot of its last request.
+    last: usize,
+    /// The next line in its bucket or, while it is unused, the next unused line.
+    next: usize,
+    bucket: usize,
+}
+
 /// A request's place in its line.
 #[derive(Clone, Copy)]
 struct Place {
-    namespace_id: u32,
-    zone: u64,
+    line: usize,
     /// The slot of the request that is next in line.
     behind: usize,
 }
 
+/// Marks the end of a chain of lines. It is no valid index.
+const NO_LINE: usize = usize::MAX;
+
 pub struct ZoneOrder {
     /// By slot.
     places: Box<[Place]>,
-    /// A hash table of the last request in each line, whose buckets are chains of slots. The first
-    /// links are those from each slot to the next in its chain. The buckets' own links follow.
-    links: Box<[usize]>,
-    bucket_mask: u64,
-    /// How many requests are in lines.
-    lined_up: usize,
-    /// A request that changes several zones has its turn.
-    is_exclusive: bool,
-    /// A request that changes several zones and must wait, and all that have come after it.
+    lines: Box<[Line]>,
+    first_unused: usize,
+    lines_in_use: usize,
+    /// A hash table of the lines in use. Each bucket is the start of a chain.
+    buckets: Box<[usize]>,
+    /// The requests that are in no line yet: one that changes several zones, and all that have come
+    /// after it. The first stays here during its turn.
     held: VecDeque<(usize, Zones)>,
-    /// The slot that has become first in its line, and has not been told.
-    promoted: usize,
+    /// The first of `held` has its turn.
+    is_exclusive: bool,
 }
 
 impl ZoneOrder {
     pub fn new(depth: usize) -> Self {
-        let buckets = (2 * depth).next_power_of_two();
+        let unused =
+            |index| Line { namespace_id: 0, zone: 0, last: NO_SLOT, next: index + 1, bucket: 0 };
         Self {
-            places: vec![Place { namespace_id: 0, zone: 0, behind: NO_SLOT }; depth].into(),
-            links: vec![NO_SLOT; depth + buckets].into(),
-            bucket_mask: buckets as u64 - 1,
-            lined_up: 0,
-            is_exclusive: false,
+            places: vec![Place { line: NO_LINE, behind: NO_SLOT }; depth].into(),
+            lines: (0..depth).map(unused).collect(),
+            first_unused: 0,
+            lines_in_use: 0,
+            buckets: vec![NO_LINE; (4 * depth).next_power_of_two()].into(),
             held: VecDeque::with_capacity(depth),
-            promoted: NO_SLOT,
+            is_exclusive: false,
         }
     }
 
     /// Adds the request in `slot`. Returns true if it can start at once.
     #[inline(always)]
     pub fn join(&mut self, slot: usize, zones: Zones) -> bool {
-        if self.held.is_empty() && self.admits(zones) {
-            self.admit(slot, zones)
-        } else {
-            self.hold(slot, zones);
-            false
+        match zones {
+            Zones::One { namespace_id, zone } if !self.holds_any() => {
+                self.line_up(slot, namespace_id, zone)
+            }
+            _ => {
+                rarely();
+                self.held.push_back((slot, zones));
+                self.next_held().is_some()
+            }
         }
     }
 
-    #[cold]
-    fn hold(&mut self, slot: usize, zones: Zones) {
-        self.held.push_back((slot, zones));
-    }
-
+    /// Returns true if the request is the first in its line.
     #[inline(always)]
-    fn admits(&self, zones: Zones) -> bool {
-        !self.is_exclusive && (matches!(zones, Zones::One { .. }) || self.lined_up == 0)
-    }
-
-    #[inline(always)]
-    fn admit(&mut self, slot: usize, zones: Zones) -> bool {
-        let Zones::One { namespace_id, zone } = zones else {
-            self.is_exclusive = true;
-            return true;
-        };
-        self.lined_up += 1;
-        self.places[slot] = Place { namespace_id, zone, behind: NO_SLOT };
-        let link = self.link_to_last(namespace_id, zone);
-        let last = mem::replace(&mut self.links[link], slot);
-        let Some(place) = self.places.get_mut(last) else {
-            self.links[slot] = NO_SLOT;
-            return true;
-        };
-        place.behind = slot;
-        self.links[slot] = self.links[last];
-        false
-    }
-
-    /// The link that leads to the last request in a zone's line. If the line is empty, it is the
-    /// link at the end of the zone's bucket.
-    #[inline(always)]
-    fn link_to_last(&self, namespace_id: u32, zone: u64) -> usize {
-        // The product's high bits differ even for zones that are a power of two apart.
-        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let bucket = zone.wrapping_mul(SPREAD) >> 50 & self.bucket_mask;
-        let mut link = self.places.len() + bucket as usize;
-        while let Some(place) = self.places.get(self.links[link])
-            && (place.zone != zone || place.namespace_id != namespace_id)
-        {
-            link = self.links[link];
+    fn line_up(&mut self, slot: usize, namespace_id: u32, zone: u64) -> bool {
+        // Folding in higher bits keeps zones that are a power of two apart from sharing a bucket.
+        let bucket = (zone ^ zone >> 7) as usize & (self.buckets.len() - 1);
+        let mut index = self.buckets[bucket];
+        while let Some(line) = self.lines.get_mut(index) {
+            if line.zone == zone && line.namespace_id == namespace_id {
+                self.places[mem::replace(&mut line.last, slot)].behind = slot;
+                self.places[slot] = Place { line: index, behind: NO_SLOT };
+                return false;
+            }
+            index = line.next;
         }
-        link
+        let index = self.first_unused;
+        let next = mem::replace(&mut self.buckets[bucket], index);
+        let line = Line { namespace_id, zone, last: slot, next, bucket };
+        self.first_unused = mem::replace(&mut self.lines[index], line).next;
+        self.lines_in_use += 1;
+        self.places[slot] = Place { line: index, behind: NO_SLOT };
+        true
     }
 
-    /// Removes a request that has had its turn. Call `next_turn` until it returns `None` after this.
+    /// Removes a request that has had its turn. Returns the next in its line, whose turn it now is.
+    /// After this, call `next_held` until that returns `None`.
     #[inline(always)]
-    pub fn leave(&mut self, slot: usize) {
+    pub fn leave(&mut self, slot: usize) -> Option<usize> {
+        let Place { line, behind } = self.places[slot];
         if self.is_exclusive {
             self.is_exclusive = false;
-            return;
-        }
-        self.lined_up -= 1;
-        let Place { namespace_id, zone, behind } = self.places[slot];
-        self.promoted = behind;
-        if behind == NO_SLOT {
-            self.links[self.link_to_last(namespace_id, zone)] = self.links[slot];
-        }
-    }
-
-    /// The slot of a request that has waited, and can start now.
-    #[inline(always)]
-    pub fn next_turn(&mut self) -> Option<usize> {
-        if self.promoted != NO_SLOT {
-            Some(mem::replace(&mut self.promoted, NO_SLOT))
-        } else if self.held.is_empty() {
-            None
-        } else {
-            self.next_held()
-        }
-    }
-
-    #[cold]
-    fn next_held(&mut self) -> Option<usize> {
-        while let Some(&(slot, zones)) = self.held.front().filter(|(_, zones)| self.admits(*zones))
-        {
             self.held.pop_front();
-            if self.admit(slot, zones) {
+        } else if behind != NO_SLOT {
+            return Some(behind);
+        } else {
+            self.end_line(line);
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn end_line(&mut self, index: usize) {
+        let line = &mut self.lines[index];
+        let bucket = line.bucket;
+        let next = mem::replace(&mut line.next, mem::replace(&mut self.first_unused, index));
+        self.lines_in_use -= 1;
+        let mut link = &mut self.buckets[bucket];
+        while *link != index {
+            let earlier = *link;
+            link = &mut self.lines[earlier].next;
+        }
+        *link = next;
+    }
+
+    #[inline(always)]
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// The slot of a held request that can start now.
+    #[cold]
+    pub fn next_held(&mut self) -> Option<usize> {
+        while let Some(&(slot, zones)) = self.held.front().filter(|_| !self.is_exclusive) {
+            let Zones::One { namespace_id, zone } = zones else {
+                self.is_exclusive = self.lines_in_use == 0;
+                return self.is_exclusive.then_some(slot);
+            };
+            self.held.pop_front();
+            if self.line_up(slot, namespace_id, zone) {
                 return Some(slot);
             }
         }
@@ -181,12 +189,13 @@ mod tests {
                 if has_turn[slot] {
                     has_turn[slot] = false;
                     requests.retain(|(other, _)| *other != slot);
-                    order.leave(slot);
-                    while let Some(next) = order.next_turn() {
+                    let behind = order.leave(slot);
+                    for next in behind.into_iter().chain(std::iter::from_fn(|| order.next_held())) {
                         assert!(!mem::replace(&mut has_turn[next], true));
                     }
                 } else if requests.iter().all(|(other, _)| *other != slot) {
-                    let zone = zone % 20;
+                    // These zones share few buckets.
+                    let zone = zone % 10 * 16;
                     let zones = if zone == 0 { Zones::Several } else { Zones::One { namespace_id, zone } };
                     requests.push((slot, zones));
                     has_turn[slot] = order.join(slot, zones);

@@ -11,7 +11,7 @@ mod nvm;
 pub use self::{
     controller::{HostMemoryBufferSize, IdentifyController, PowerState},
     namespace::{AtomicBoundary, IdentifyNamespace, LbaFormat},
-    nvm::{NvmLimits, command_set_of},
+    nvm::{NvmLimits, command_set_of, uuid_of},
 };
 use crate::PAGE_BYTES;
 

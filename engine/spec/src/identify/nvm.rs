@@ -52,13 +52,23 @@ impl NvmLimits {
 /// The command set identifier in a namespace's descriptor list.
 pub fn command_set_of(descriptors: &Page) -> Option<u8> {
     const COMMAND_SET_IDENTIFIER: u8 = 4;
+    descriptor(descriptors, COMMAND_SET_IDENTIFIER)?.first().copied()
+}
 
+/// The UUID in a namespace's descriptor list. Identify Namespace has only the other identifiers.
+pub fn uuid_of(descriptors: &Page) -> Option<[u8; 16]> {
+    const UUID: u8 = 3;
+    descriptor(descriptors, UUID)?.try_into().ok()
+}
+
+/// The content of the first descriptor of this type (NIDT).
+fn descriptor(descriptors: &Page, kind: u8) -> Option<&[u8]> {
     let mut rest = &descriptors[..];
     while let Ok((Descriptor { nidt, nidl: nidl @ 1.., .. }, content)) =
         Descriptor::read_from_prefix(rest)
     {
-        if nidt == COMMAND_SET_IDENTIFIER {
-            return content.first().copied();
+        if nidt == kind {
+            return content.get(..usize::from(nidl));
         }
         rest = content.get(usize::from(nidl)..)?;
     }

@@ -54,6 +54,18 @@ pub mod page {
     /// The extended SMART log of the Open Compute Project (OCP). Drives that don't follow OCP use
     /// this ID for a vendor-specific page.
     pub const OCP_SMART: u8 = 0xc0;
+
+    /// Whether reading this page can clear an asynchronous event. For any other page, a host should
+    /// leave Retain Asynchronous Event clear (Base 2.1, Figure 197).
+    pub fn clears_an_event(page: u8) -> bool {
+        // These are the logs of predictable latency, ANA, LBA status, endurance group events,
+        // reachability, changed allocated namespaces, reservations and changed zones.
+        const OTHERS: [u8; 10] = [0x0a, 0x0b, 0x0c, 0x0e, 0x0f, 0x1a, 0x1b, 0x1c, 0x80, 0xbf];
+        matches!(
+            page,
+            ERRORS | SMART | FIRMWARE | CHANGED_NAMESPACES | CONTROLLER_TELEMETRY | SANITIZE
+        ) || OTHERS.contains(&page)
+    }
 }
 
 /// The ratio of two counters. It is `None` if either is zero, which means "not reported".

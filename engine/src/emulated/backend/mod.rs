@@ -92,10 +92,10 @@ unsafe impl Backend for EmulatedBackend {
     }
 
     unsafe fn unmap(&self, mapped: &Mapped) -> dma::Result<()> {
-        mapped
-            .segments
-            .iter()
-            .for_each(|&address| self.bus.unmap(address, 1 << mapped.segment_shift));
+        for &address in &mapped.segments {
+            // SAFETY: the caller owns `mapped`, whose segments we have mapped.
+            unsafe { self.bus.unmap(address, 1 << mapped.segment_shift) };
+        }
         Ok(())
     }
 
@@ -144,7 +144,8 @@ unsafe impl PageTables for EmulatedBackend {
     }
 
     unsafe fn release(&self, range: Range<Iova>) {
-        self.bus.release(range.start);
+        // SAFETY: the caller has reserved the range, and is done with it.
+        unsafe { self.bus.release(range.start) };
     }
 
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()> {
@@ -169,7 +170,8 @@ unsafe impl PageTables for EmulatedBackend {
     }
 
     unsafe fn retire(&self, range: Range<Iova>) {
-        self.table_iommu().unmap(range.start, (range.end - range.start) as usize);
+        // SAFETY: the caller has mapped the range.
+        unsafe { self.table_iommu().unmap(range.start, (range.end - range.start) as usize) };
     }
 
     unsafe fn flush(&self, _ranges: &[Range<Iova>]) -> io::Result<()> {

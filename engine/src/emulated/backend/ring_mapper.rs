@@ -67,7 +67,9 @@ unsafe impl Mapper for RingMapper {
     }
 
     unsafe fn unmap(&mut self, _: NonNull<[u8]>, iova: Iova, hold: MemoryHold) -> io::Result<()> {
-        self.cleared_in_burst[self.table.clear(iova)] = self.burst;
+        // SAFETY: the caller has got this address from our `map`.
+        let entry = unsafe { self.table.clear(iova) };
+        self.cleared_in_burst[entry] = self.burst;
         self.unmapped.push(hold);
         Ok(())
     }
@@ -81,6 +83,7 @@ unsafe impl Mapper for RingMapper {
 
 impl Drop for RingMapper {
     fn drop(&mut self) {
-        self.backend.ring_iommu().remove_ring(&self.table);
+        // SAFETY: the ring is ours, and ends with us.
+        unsafe { self.backend.ring_iommu().remove_ring(&self.table) };
     }
 }

@@ -145,10 +145,8 @@ impl KernelTransport {
         // The data goes through a page-aligned bounce buffer of whole pages, for two reasons: a
         // drive transfers a whole data structure even if the caller's buffer is shorter, and the
         // kernel takes the direction from the opcode, whatever the caller meant.
-        let has_data =
-            !data.bytes().is_empty() || command.has_unknown_length && command.opcode & 0b11 != 0;
-        let room =
-            if has_data { data.bytes().len().max(1).next_multiple_of(PAGE_BYTES) } else { 0 };
+        let length = stated_length(command, data.bytes().len());
+        let room = length.next_multiple_of(PAGE_BYTES);
         let mut memory = vec![0; room + PAGE_BYTES];
         let start = memory.as_ptr().align_offset(PAGE_BYTES);
         let copy = &mut memory[start..start + room];
@@ -158,7 +156,7 @@ impl KernelTransport {
             namespace_id: command.namespace_id,
             dwords_2_3: command.dwords_2_3,
             data: if copy.is_empty() { 0 } else { copy.as_mut_ptr().expose_provenance() as u64 },
-            data_bytes: copy.len() as u32,
+            data_bytes: length as u32,
             dwords: command.dwords,
             timeout_ms: timeout
                 .map_or(0, |timeout| timeout.as_millis().clamp(1, u32::MAX.into()) as u32),
@@ -177,5 +175,25 @@ impl KernelTransport {
             into.copy_from_slice(&copy[..into.len()]);
         }
         Ok(request.result)
+    }
+}
+
+/// The length that the kernel is told. It is not padded like the memory behind it, because a newer
+/// kernel makes an SGL of exactly this length, and a drive may refuse one that is too long.
+fn stated_length(command: &Command, bytes: usize) -> usize {
+    let may_move_data = command.has_unknown_length && command.opcode & 0b11 != 0;
+    if bytes == 0 && may_move_data { PAGE_BYTES } else { bytes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernel_is_told_the_true_length() {
+        let report = Command::new("Zone Management Receive", 0x7a, 0, 0);
+        assert_eq!(stated_length(&report, 128), 128);
+        assert_eq!(stated_length(&report, 0), 0);
+        assert_eq!(stated_length(&Command { has_unknown_length: true, ..report }, 0), PAGE_BYTES);
     }
 }

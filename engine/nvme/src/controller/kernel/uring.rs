@@ -24,7 +24,7 @@ use vroom_dma::{
 };
 use vroom_error::{Error, Result};
 use vroom_spec::{
-    PAGE_BYTES, Status,
+    Status,
     command::{CompletionEntry, SGL_LAST_SEGMENT, SubmissionEntry, USES_SGL},
     status_code::{ABORTED_BY_HOST, HOST_PATHING_ERROR, INVALID_NAMESPACE},
 };
@@ -45,6 +45,7 @@ const IO_VEC: u32 = 0xc048_4e81;
 
 /// A flag in `user_data` that marks a command with a registered buffer.
 const REGISTERED: u64 = 1 << 63;
+const TRIM_RANGE_BYTES: u64 = 16;
 
 /// One queue pair's io_uring. Only the pair's owner ever takes its lock.
 #[derive(Clone)]
@@ -296,8 +297,9 @@ impl State {
 fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
     match entry.data_pointer {
         [0, _] => (IO, 0, 0),
-        // Only a trim uses a PRP here, for its page of ranges.
-        [page, _] if entry.header & USES_SGL == 0 => (IO, page, PAGE_BYTES as u64),
+        // Only a trim uses a PRP here, for its one range. A newer kernel makes an SGL of this length,
+        // and a drive may refuse one that is too long.
+        [page, _] if entry.header & USES_SGL == 0 => (IO, page, TRIM_RANGE_BYTES),
         [list, length] if length & SGL_LAST_SEGMENT != 0 => {
             (IO_VEC, list, u64::from(length as u32) / 16)
         }
@@ -334,5 +336,16 @@ impl SoftwareRegister for CompletionHead {
 
     fn let_device_run(&self) {
         self.0.state().run();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trims_length_is_not_padded_to_a_page() {
+        let trim = SubmissionEntry { data_pointer: [0x5000, 0], ..SubmissionEntry::default() };
+        assert_eq!(memory_of(&trim), (IO, 0x5000, 16));
     }
 }

@@ -89,7 +89,7 @@ impl CommandQueue {
             }
         }
         self.sent.push((self.last_id, None));
-        self.rings.submissions.push(command.encode(self.last_id, prp));
+        self.rings.submissions.push(command.encode(0, prp), self.last_id);
         self.rings.submissions.ring();
         self.last_id
     }
