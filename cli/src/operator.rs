@@ -64,12 +64,15 @@ impl Operator for TerminalOperator {
         self.consent.borrow_mut().grant(write)
     }
 
-    fn check_serials(&self, serials: Vec<Option<String>>) -> Result<()> {
-        self.consent.borrow().check_names_one_of(serials)
+    fn check_serials(&self, serials: Vec<Option<String>>, unopened: usize) -> Result<()> {
+        let mut consent = self.consent.borrow().clone();
+        let is_unmatched = |named: &mut String| !serials.contains(&Some(named.trim().into()));
+        consent.destroy.extract_if(.., is_unmatched).take(unopened).for_each(drop);
+        consent.check_names_one_of(serials)
     }
 
-    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
-        target::open(target, buffer_bytes)
+    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Vec<Result<Drive>> {
+        target::open_each(target, buffer_bytes).collect()
     }
 
     fn open_admin(&self, device: &DeviceName) -> Result<Admin> {

@@ -168,15 +168,23 @@ pub fn or_emulator(mut selection: ProfileTarget) -> Result<ProfileTarget> {
 
 /// Opens the devices in one DMA domain.
 pub fn open(selection: &ProfileTarget, expected_buffer_bytes: u64) -> Result<Vec<Drive>> {
+    open_each(selection, expected_buffer_bytes).collect()
+}
+
+/// Like [`open`], with the outcome for each device in turn.
+pub fn open_each(
+    selection: &ProfileTarget,
+    expected_buffer_bytes: u64,
+) -> impl Iterator<Item = Result<Drive>> {
     let mut set = DriveSet::new();
-    let open = |device| {
+    let open = move |device| {
         Intent::Write.check(device)?;
         let mut drive = set.open(&selection.target(device, expected_buffer_bytes))?;
         drive.stop_on(interrupt::flag());
         hold(&drive, device);
         Ok(drive)
     };
-    selection.devices.iter().map(open).collect()
+    selection.devices.iter().map(open)
 }
 
 #[cfg(test)]

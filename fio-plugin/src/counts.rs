@@ -58,8 +58,11 @@ impl CountsFile {
             let served = Some(port.served.so_far()).filter(|served| served.count > 0);
             let served = served.map(|served| format!(", \"served_commands\": {}", json!(served)));
             let served = served.unwrap_or_default();
+            let strays = Some(port.drive.health().stray_completions).filter(|&count| count > 0);
+            let strays = strays.map(|count| format!(", \"stray_completions\": {count}"));
+            let strays = strays.unwrap_or_default();
             format!(
-                "{{\"job\": {job}, \"device\": {device}, \"retries\": {retries}, \"resets\": {resets}{served}}}\n"
+                "{{\"job\": {job}, \"device\": {device}, \"retries\": {retries}, \"resets\": {resets}{strays}{served}}}\n"
             )
         };
         // Append with a single write, so that the lines of jobs that end together do not mix.

@@ -1,6 +1,6 @@
 //! A case's figures, averaged over its repeats.
 
-use vroom_results::{CaseResult, Load, Measure, Scope, Statistic, Summary};
+use vroom_results::{CaseResult, EventKind, Measure, Scope, Statistic, Summary};
 
 use crate::statistics::{margin, mean};
 
@@ -13,8 +13,6 @@ pub fn summarise(case: &CaseResult, drive: Option<usize>) -> Option<Summary> {
         mean(&Vec::from_iter(samples().map(|sample| sample.value(scope, measure).unwrap_or(0.0))))
     };
     let cpu_ns: Option<Vec<_>> = samples().map(|sample| sample.load(None)?.cpu_ns_per_io).collect();
-    let in_all_repeats =
-        |count: fn(&Load) -> u64| case.loads(drive).map(count).fold(0, u64::saturating_add);
     Some(Summary {
         iops: mean(&iops),
         iops_margin: margin(&iops),
@@ -24,7 +22,7 @@ pub fn summarise(case: &CaseResult, drive: Option<usize>) -> Option<Summary> {
         p99_ns: mean_of(Measure::Latency(Statistic::P99)),
         p99_9_ns: mean_of(Measure::Latency(Statistic::P99_9)),
         cpu_ns_per_io: cpu_ns.filter(|_| drive.is_none()).map(|values| mean(&values)),
-        retries: in_all_repeats(|load| load.retries),
-        resets: in_all_repeats(|load| load.resets),
+        retries: case.count_events(drive, EventKind::Retry),
+        resets: case.count_events(drive, EventKind::Reset),
     })
 }

@@ -18,7 +18,7 @@ pub fn preparation(results: &Results) -> Vec<Row> {
     let own = |case: &CaseResult| Some(case.settings.disk_setup()?.prepare?.to_string());
     let features = |case: &CaseResult| case.settings.disk_setup()?.features.clone();
     let steady = |case: &CaseResult| {
-        let state = case.steady_state?;
+        let state = case.steady_state.as_ref()?;
         let rounds = counted(case.samples.len() as u64, "round");
         Some(if state.counts_as_reached() {
             format!("reached in {rounds}, of which the last {} count", state.window)

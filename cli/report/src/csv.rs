@@ -1,11 +1,12 @@
-//! results.csv: a row for each repeat of each case.
+//! results.csv has a row for each repeat of each case, and drives.csv one for each drive in it.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use vroom_base::units::printable;
 use vroom_results::{
-    CaseResult, Description, Figures, Load, Measure, Origin, Results, Sample, Statistic,
+    CaseResult, Description, DriveRecord, EventKind, Figures, Load, Measure, Origin, Results,
+    Sample, Statistic,
 };
 
 /// Makes text safe for a cell. A spreadsheet would run a cell that starts like a formula, so such
@@ -36,9 +37,8 @@ struct Layout<'a> {
     tags: BTreeSet<&'a String>,
 }
 
-pub fn export(results: &Results) -> Result<String> {
-    let origin = &results.origin();
-    let layout = Layout {
+fn layout<'a>(results: &'a Results, origin: &'a Origin) -> Layout<'a> {
+    Layout {
         results,
         origin,
         matrix_keys: results.cases.iter().flat_map(|case| case.parameters.keys()).collect(),
@@ -55,7 +55,28 @@ pub fn export(results: &Results) -> Result<String> {
             .chain([origin])
             .flat_map(|run| run.tags.keys())
             .collect(),
-    };
+    }
+}
+
+pub fn export_drives(results: &Results) -> Result<String> {
+    let origin = &results.origin();
+    let layout = Layout { drives: 0, ..layout(results, origin) };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let blank = CaseResult { drives: vec![DriveRecord::default()], ..CaseResult::default() };
+    writer.write_record(layout.drive_row(&blank, 0, 0).map(|(heading, _)| heading))?;
+    for case in &results.cases {
+        for repeat in 0..case.samples.len().max(1) {
+            for drive in 0..case.drives.len() {
+                writer.write_record(layout.drive_row(case, repeat, drive).map(|(_, cell)| cell))?;
+            }
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+pub fn export(results: &Results) -> Result<String> {
+    let origin = &results.origin();
+    let layout = layout(results, origin);
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(layout.row(&CaseResult::default(), 0).map(|(heading, _)| heading))?;
     for case in &results.cases {
@@ -67,21 +88,35 @@ pub fn export(results: &Results) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
+fn text(heading: &str, text: &str) -> Field {
+    (heading.into(), inert(text))
+}
+
 impl Layout<'_> {
+    fn run_of(&self, case: &CaseResult) -> &Origin {
+        let own = case.parameters.get("run").and_then(|run| self.results.side_by_side.get(run));
+        own.unwrap_or(self.origin)
+    }
+
+    fn matrix(&self, case: &CaseResult) -> impl Iterator<Item = Field> {
+        self.matrix_keys.iter().map(|&key| {
+            field(
+                format!("matrix_{}", printable(key)),
+                case.parameters.get(key).map(|value| inert(value)),
+            )
+        })
+    }
+
+    fn tags(&self, case: &CaseResult) -> impl Iterator<Item = Field> {
+        let tags = &self.run_of(case).tags;
+        self.tags.iter().map(|&key| field(tag_column(key), tags.get(key).map(|value| inert(value))))
+    }
+
     fn row(&self, case: &CaseResult, repeat: usize) -> impl Iterator<Item = Field> {
-        let text = |heading: &str, text: &str| (heading.into(), inert(text));
         let of_drives = |pick: fn(&Description) -> &str| {
-            case.drives
-                .iter()
-                .map(|drive| pick(&drive.description))
-                .collect::<Vec<_>>()
-                .join(" and ")
+            let all = case.drives.iter().map(|drive| pick(&drive.description));
+            all.collect::<Vec<_>>().join(" and ")
         };
-        let run = case
-            .parameters
-            .get("run")
-            .and_then(|run| self.results.side_by_side.get(run))
-            .unwrap_or(self.origin);
         let about = [
             text("profile", &self.results.name),
             text("case", &case.name),
@@ -89,50 +124,75 @@ impl Layout<'_> {
             text("verdict", &case.verdict.word()),
             text("model", &of_drives(|drive| &drive.model)),
         ];
-        let matrix = self.matrix_keys.iter().map(|&key| {
-            field(
-                format!("matrix_{}", printable(key)),
-                case.parameters.get(key).map(|value| inert(value)),
-            )
-        });
         let source = [
-            text("date", &run.started),
+            text("date", &self.run_of(case).started),
             text("serial", &of_drives(|drive| &drive.serial)),
             text("firmware", &of_drives(|drive| &drive.firmware)),
         ];
-        let tags = self
-            .tags
-            .iter()
-            .map(|&key| field(tag_column(key), run.tags.get(key).map(|value| inert(value))));
-        about
-            .into_iter()
-            .chain(matrix)
-            .chain(self.figures(case.samples.get(repeat), repeat))
-            .chain(source)
-            .chain(tags)
-    }
-
-    fn figures(&self, sample: Option<&Sample>, repeat: usize) -> Vec<Field> {
+        let sample = case.samples.get(repeat);
         let total = sample.map(|sample| match sample {
             Sample::Disk(disk) => disk.total().clone(),
             Sample::Card(card) => card.in_disk_columns(),
         });
-        let total = total.as_ref();
+        (about.into_iter())
+            .chain(self.matrix(case))
+            .chain(self.figures(sample, total.as_ref(), repeat))
+            .chain(source)
+            .chain(self.tags(case))
+    }
+
+    fn drive_row(
+        &self,
+        case: &CaseResult,
+        repeat: usize,
+        index: usize,
+    ) -> impl Iterator<Item = Field> {
+        let DriveRecord { description, nsid, event_counts, failure, .. } = &case.drives[index];
+        let run = self.run_of(case);
+        let about = [
+            text("profile", &self.results.name),
+            text("case", &case.name),
+            text("workload", &case.workload_name),
+            text("verdict", &case.verdict_of(index).word()),
+            text("host", &run.machine.host),
+            text("device", &description.device),
+            text("model", &description.model),
+            text("serial", &description.serial),
+            text("firmware", &description.firmware),
+            field("nsid", Some(nsid).filter(|&&nsid| nsid > 0)),
+        ];
+        let sample = case.samples.get(repeat);
+        let load = sample.and_then(|sample| sample.load((case.drives.len() > 1).then_some(index)));
+        let of_case = [
+            field("case_timeouts", event_counts.known(EventKind::Timeout)),
+            field("case_stray_completions", event_counts.known(EventKind::StrayCompletion)),
+            field("failure", failure.as_deref().map(inert)),
+            text("date", &run.started),
+        ];
+        (about.into_iter())
+            .chain(self.matrix(case))
+            .chain(self.figures(sample, load, repeat))
+            .chain(of_case)
+            .chain(self.tags(case))
+    }
+
+    /// `load` is that of the row: the sample's total, or one drive's part of it.
+    fn figures(&self, sample: Option<&Sample>, load: Option<&Load>, repeat: usize) -> Vec<Field> {
         let general = [
             field("repeat", sample.map(|_| repeat + 1)),
             field("seed", sample.map(|sample| sample.disk().map_or(0, |disk| disk.seed))),
-            field("seconds", total.map(|load| format!("{:.3}", load.seconds))),
-            field("iops", total.map(|load| format!("{:.1}", load.iops()))),
+            field("seconds", load.map(|load| format!("{:.3}", load.seconds))),
+            field("iops", load.map(|load| format!("{:.1}", load.iops()))),
             field(
                 "cpu_ns_per_io",
-                total.and_then(|load| load.cpu_ns_per_io).map(|ns| format!("{ns:.1}")),
+                load.and_then(|load| load.cpu_ns_per_io).map(|ns| format!("{ns:.1}")),
             ),
-            field("errors", total.map(|load| load.errors)),
-            field("retries", total.map(|load| load.retries)),
-            field("resets", total.map(|load| load.resets)),
+            field("errors", load.map(|load| load.errors)),
+            field("retries", load.map(|load| load.retries)),
+            field("resets", load.map(|load| load.resets)),
         ];
         let sides =
-            [("read", total.map(|load| &load.read)), ("write", total.map(|load| &load.write))];
+            [("read", load.map(|load| &load.read)), ("write", load.map(|load| &load.write))];
         let service = sides.map(|(name, side)| {
             field(
                 format!("{name}_service_p99_ns"),
@@ -141,7 +201,7 @@ impl Layout<'_> {
         });
         (general.into_iter())
             .chain(sides.into_iter().flat_map(|(name, side)| of_direction(name, side)))
-            .chain([field("due_ios", total.and_then(|load| load.rate).map(|rate| rate.due_ios))])
+            .chain([field("due_ios", load.and_then(|load| load.rate).map(|rate| rate.due_ios))])
             .chain(service)
             .chain((0..self.drives).flat_map(|index| {
                 of_drive(index + 1, sample.and_then(|sample| sample.load(Some(index))))

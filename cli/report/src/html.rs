@@ -5,7 +5,7 @@ use vroom_results::{CaseResult, DatasheetClaim, Metric, Results, Scope, Status};
 use crate::{
     charts::{built_in::sections, changes::change_charts, from_profile},
     claims::CLAIM_HEADING,
-    condition, judged,
+    condition, events, judged,
     markup::escaped,
     outcome,
     page::{self, Group, Header, section},
@@ -45,6 +45,7 @@ pub fn export(results: &Results) -> anyhow::Result<String> {
         charts.map(|(title, charts)| section(title, &page::charts(&charts))).collect(),
         section("Cases", &page::sortable(&summary::heading(results)[..width], cases)),
         section("Every reason", &page::list(complaints)),
+        section("Events", &page::sortable(&events::HEADING, events::rows(results))),
         section("How the drive was prepared", &preparation),
         section("Health before and after", &page::charts(&health.collect::<Vec<_>>())),
         section("Set-up", &page::facts(summary::set_up(results))),
@@ -83,8 +84,9 @@ fn rows(results: &Results, case: &CaseResult) -> Group {
         let [name, verdict, figures @ ..] = cells;
         let figures =
             figures.into_iter().zip(orders).map(|(text, order)| Cell::figure(text, order));
-        let cells = [Cell::text(&name), Cell::verdict(case.verdict, verdict)];
-        Row { status: case.verdict, cells: cells.into_iter().chain(figures).collect() }
+        let status = drive.map_or(case.verdict, |index| case.verdict_of(index));
+        let cells = [Cell::text(&name), Cell::verdict(status, verdict)];
+        Row { status, cells: cells.into_iter().chain(figures).collect() }
     };
     let drives = [None].into_iter().chain((0..).map(Some));
     Group { rows: drives.zip(summary::rows(results, case)).map(row).collect(), subject: None }

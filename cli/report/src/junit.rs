@@ -1,79 +1,123 @@
-//! One test for each case, for the pages of CI systems.
+//! One test for each case or, with several drives, for each case and drive. CI systems show these.
 
-use vroom_results::{CaseResult, Results, Sample, Status};
+use vroom_results::{About, CaseResult, Check, Results, Sample, Status};
 
 use crate::{markup::escaped, summary};
 
-fn test(suite: &str, name: &str, seconds: f64, content: &str) -> String {
-    format!(
-        "    <testcase classname=\"{suite}\" name=\"{}\" time=\"{seconds:.3}\">{content}</testcase>\n",
-        escaped(name)
-    )
+struct Test {
+    name: String,
+    seconds: f64,
+    verdict: Status,
+    /// Why it was skipped, or did not pass.
+    message: String,
+    output: Vec<String>,
 }
 
-fn problem(element: &str, status: Status, message: &str) -> String {
-    format!(
-        "<{element} type=\"{}\" message=\"{1}\">{1}</{element}>",
-        status.word(),
-        escaped(message)
-    )
+impl Test {
+    /// A test on one drive or, with `None`, on the case's total.
+    fn of<'a>(
+        name: String,
+        case: &CaseResult,
+        drive: Option<usize>,
+        verdict: Status,
+        checks: impl Iterator<Item = &'a Check>,
+    ) -> Self {
+        let checks: Vec<_> = checks.collect();
+        let complaints = checks.iter().filter(|check| !check.status.is_good());
+        let complaints: Vec<_> = complaints.map(|check| check.message.as_str()).collect();
+        let cells = summary::HEADING.iter().zip(summary::row(case, drive)).skip(2);
+        let figures = cells
+            .filter(|(_, cell)| !cell.is_empty())
+            .map(|(name, cell)| format!("{name}: {cell}"));
+        let messages = checks.iter().map(|check| check.message.clone());
+        Self {
+            name,
+            seconds: case.samples.iter().map(Sample::seconds).sum(),
+            verdict,
+            message: match verdict {
+                Status::Skipped => case.skipped.clone().unwrap_or_default(),
+                _ => format!("{}: {}", case.name, complaints.join("; ")),
+            },
+            output: figures.chain(messages).chain(case.warnings.clone()).collect(),
+        }
+    }
+
+    fn missing(name: &str, message: String) -> Self {
+        Self {
+            name: name.into(),
+            seconds: 0.0,
+            verdict: Status::Missing,
+            message,
+            output: Vec::new(),
+        }
+    }
+
+    fn xml(&self, suite: &str) -> String {
+        let message = escaped(&self.message);
+        let problem = |element: &str| {
+            format!(
+                "<{element} type=\"{}\" message=\"{message}\">{message}</{element}>",
+                self.verdict.word()
+            )
+        };
+        let mut content = match self.verdict {
+            Status::Passed => String::new(),
+            Status::Skipped => format!("<skipped message=\"{message}\"/>"),
+            Status::Error => problem("error"),
+            _ => problem("failure"),
+        };
+        if !self.output.is_empty() {
+            content += &format!("<system-out>{}</system-out>", escaped(&self.output.join("\n")));
+        }
+        format!(
+            "    <testcase classname=\"{suite}\" name=\"{}\" time=\"{:.3}\">{content}</testcase>\n",
+            escaped(&self.name),
+            self.seconds
+        )
+    }
 }
 
-fn content(case: &CaseResult) -> String {
-    let message = format!("{}: {}", case.name, case.complaints().collect::<Vec<_>>().join("; "));
-    let outcome = match case.verdict {
-        Status::Passed => String::new(),
-        Status::Skipped => format!(
-            "<skipped message=\"{}\"/>",
-            escaped(case.skipped.as_deref().unwrap_or_default())
-        ),
-        Status::Error => problem("error", case.verdict, &message),
-        _ => problem("failure", case.verdict, &message),
+fn tests_of(case: &CaseResult) -> Vec<Test> {
+    if case.drives.len() < 2 {
+        return vec![Test::of(case.name.clone(), case, None, case.verdict, case.checks.iter())];
+    }
+    let of_drive = |index: usize| {
+        let description = &case.drives[index].description;
+        let identity =
+            if description.serial.is_empty() { &description.device } else { &description.serial };
+        let name = format!("{} on drive {} ({identity})", case.name, index + 1);
+        Test::of(name, case, Some(index), case.verdict_of(index), case.checks_of(index))
     };
-    let figures = summary::HEADING
-        .iter()
-        .zip(summary::row(case, None))
-        .skip(2)
-        .filter(|(_, cell)| !cell.is_empty());
-    let lines = figures
-        .map(|(name, cell)| format!("{name}: {cell}"))
-        .chain(case.checks.iter().map(|check| check.message.clone()));
-    format!(
-        "{outcome}<system-out>{}</system-out>",
-        escaped(&lines.chain(case.warnings.clone()).collect::<Vec<_>>().join("\n"))
-    )
+    let on_total = || case.checks.iter().filter(|check| check.about == About::Total);
+    let verdict = on_total().map(|check| check.status).fold(Status::Passed, Status::max);
+    let has_total =
+        case.expect.total.is_some() && case.failure.is_none() && !case.samples.is_empty();
+    let total = (has_total || !verdict.is_good())
+        .then(|| Test::of(format!("{} in total", case.name), case, None, verdict, on_total()));
+    (0..case.drives.len()).map(of_drive).chain(total).collect()
 }
 
 pub fn export(results: &Results) -> anyhow::Result<String> {
     let suite = escaped(&results.name);
-    let measured = results.cases.iter().map(|case| {
-        test(&suite, &case.name, case.samples.iter().map(Sample::seconds).sum(), &content(case))
-    });
-    let absent = results
-        .missing
-        .iter()
-        .map(|name| (name.as_str(), format!("{name}: only the baseline has it")));
-    let absent: Vec<_> = absent
-        .chain((!results.complete).then(|| ("the whole run", "the run was interrupted".into())))
-        .chain(results.failure.clone().map(|why| ("outside the cases", why)))
+    let absent = |name: &String| Test::missing(name, format!("{name}: only the baseline has it"));
+    let tests: Vec<_> = (results.cases.iter().flat_map(tests_of))
+        .chain(results.missing.iter().map(absent))
+        .chain(
+            (!results.complete)
+                .then(|| Test::missing("the whole run", "the run was interrupted".into())),
+        )
+        .chain(results.failure.clone().map(|why| Test::missing("outside the cases", why)))
         .collect();
-    let tests: String =
-        measured
-            .chain(absent.iter().map(|(name, why)| {
-                test(&suite, name, 0.0, &problem("failure", Status::Missing, why))
-            }))
-            .collect();
-
-    let count = |wanted: fn(Status) -> bool| {
-        results.cases.iter().filter(|case| wanted(case.verdict)).count()
-    };
+    let count =
+        |wanted: fn(Status) -> bool| tests.iter().filter(|test| wanted(test.verdict)).count();
     let counts = format!(
         "tests=\"{}\" failures=\"{}\" errors=\"{}\"",
-        results.cases.len() + absent.len(),
-        count(|status| !status.is_good() && status != Status::Error) + absent.len(),
+        tests.len(),
+        count(|status| !status.is_good() && status != Status::Error),
         count(|status| status == Status::Error),
     );
     let skipped = count(|status| status == Status::Skipped);
+    let tests: String = tests.iter().map(|test| test.xml(&suite)).collect();
     Ok(format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  \
          <testsuite name=\"{suite}\" {counts} skipped=\"{skipped}\">\n{tests}  </testsuite>\n</testsuites>\n"

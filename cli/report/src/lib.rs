@@ -7,6 +7,7 @@ mod charts;
 mod claims;
 mod condition;
 mod csv;
+mod events;
 mod groups;
 mod html;
 mod judged;
@@ -27,8 +28,9 @@ use vroom_results::Results;
 /// The name of a report's file, and the function that makes its content from a `T`.
 pub type Report<T> = (&'static str, fn(&T) -> anyhow::Result<String>);
 
-pub const RUN_REPORTS: [Report<Results>; 4] = [
+pub const RUN_REPORTS: [Report<Results>; 5] = [
     ("results.csv", csv::export),
+    ("drives.csv", csv::export_drives),
     ("junit.xml", junit::export),
     ("summary.md", markdown::export),
     ("report.html", html::export),

@@ -70,13 +70,15 @@ pub fn differences(results: &Results) -> Vec<String> {
 
 /// The case's row and, if it has several drives, one for each.
 pub fn rows(results: &Results, case: &CaseResult) -> Vec<[String; 8]> {
-    let drives =
-        case.each_drive().filter(|drive| drive.is_some() && summarise(case, *drive).is_some());
+    let drives = case.each_drive().filter(|drive| drive.is_some() && case.has_each_drive());
     let mut rows: Vec<_> = [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect();
     let [_, verdict, throughput, ..] = &mut rows[0];
     *verdict = verdict_word(results, case, case.verdict);
     if case.is_on_cards() && !is_all_packets(results) && !throughput.is_empty() {
         *throughput += " packets/s";
+    }
+    for (index, [_, verdict, ..]) in rows[1..].iter_mut().enumerate() {
+        *verdict = verdict_word(results, case, case.verdict_of(index));
     }
     rows
 }
@@ -84,7 +86,7 @@ pub fn rows(results: &Results, case: &CaseResult) -> Vec<[String; 8]> {
 pub(crate) fn row(case: &CaseResult, drive: Option<usize>) -> [String; 8] {
     let (name, verdict) = match drive {
         None => (printable(&case.name), case.verdict.word()),
-        Some(index) => (format!("  {}", case.drive_name(index)), String::new()),
+        Some(index) => (format!("  {}", case.drive_name(index)), case.verdict_of(index).word()),
     };
     let Some(summary) = summarise(case, drive) else {
         return [name, verdict, "".into(), "".into(), "".into(), "".into(), "".into(), "".into()];
@@ -225,10 +227,11 @@ fn run_line(name: &str, run: &Origin) -> String {
 }
 
 /// `None` for imported figures, which do not record the machine.
-fn machine_line(Machine { kernel, cpu, cpus, iommus }: &Machine) -> Option<String> {
+fn machine_line(Machine { host, kernel, cpu, cpus, iommus }: &Machine) -> Option<String> {
     let iommu = if iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
+    let host = if host.is_empty() { String::new() } else { format!("{host}: ") };
     (!kernel.is_empty() || *cpus > 0)
-        .then(|| format!("{cpu}, {}, {iommu}, Linux {kernel}", counted(*cpus as u64, "CPU")))
+        .then(|| format!("{host}{cpu}, {}, {iommu}, Linux {kernel}", counted(*cpus as u64, "CPU")))
 }
 
 fn shown_tag((key, value): (&String, &String)) -> String {

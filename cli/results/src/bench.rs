@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     drive::{Description, DriveRecord, IommuCounts, QueueChoices, ServedCommands},
-    health::{DriveFeatures, DriveState},
+    event::{Event, EventCounts, EventKind},
+    health::{DriveFeatures, DriveState, Smart},
     latency::{HistogramRow, Latency},
     load::{Figures, Interval, Load, MappingFigures},
     rate::RateFigures,
@@ -30,6 +31,8 @@ pub struct BenchResult {
     /// The first error, in words.
     pub failure: Option<String>,
     pub warnings: Vec<Warning>,
+    #[serde(default)]
+    pub events: Vec<Event>,
 }
 
 /// The workload of a single run, which unlike the settings of a case includes the seed.
@@ -59,6 +62,13 @@ pub struct BenchTarget {
     pub ports: usize,
     /// Bytes written to the media for each byte written by a host, if the drive reports both.
     pub write_amplification: Option<f64>,
+    /// The drive's first error, in words.
+    pub failure: Option<String>,
+    /// Its events, from opening to shutdown.
+    #[serde(default)]
+    pub event_counts: EventCounts,
+    /// That field of its SMART log, after the run.
+    pub critical_warning: Option<u8>,
     #[serde(flatten, with = "PrintedLoad")]
     pub load: Load,
     #[serde(flatten)]
@@ -71,8 +81,9 @@ pub struct BenchTarget {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Incidents {
-    pub timeouts: u64,
-    pub stray_completions: u64,
+    /// This and `stray_completions` are null on the kernel backend, which cannot see them.
+    pub timeouts: Option<u64>,
+    pub stray_completions: Option<u64>,
     /// The latest asynchronous events, in words.
     pub events: Vec<String>,
     pub host_memory_bytes: u64,
@@ -95,11 +106,23 @@ pub struct Assignment {
 }
 
 impl BenchResult {
+    /// Sets `failure` to that of the first drive that has one.
+    pub fn with_first_failure(self) -> Self {
+        let named = |target: &BenchTarget| {
+            Some(format!("{}: {}", target.drive.device, target.failure.as_ref()?))
+        };
+        Self { failure: self.targets.iter().find_map(named), ..self }
+    }
+
     /// The run as one repeat of a case.
     pub fn sample(&self) -> DiskSample {
         let drive = |target: &BenchTarget| DriveSample {
             load: Some(target.load.clone().with_series()),
-            state: Some(DriveState { features: target.features, ..DriveState::default() }),
+            state: Some(DriveState {
+                features: target.features,
+                smart_after: target.smart(),
+                ..DriveState::default()
+            }),
             served_commands: Some(target.incidents.served_commands.clone()),
         };
         DiskSample {
@@ -111,8 +134,20 @@ impl BenchResult {
 }
 
 impl BenchTarget {
+    fn smart(&self) -> Smart {
+        Smart::from_iter(self.critical_warning.map(|bits| ("critical_warning".into(), bits.into())))
+    }
+
     pub fn record(&self) -> DriveRecord {
+        let mut event_counts = self.event_counts.clone();
+        // vroom 0.2.0 and earlier had only these two counts.
+        if event_counts.is_empty() {
+            let Incidents { timeouts, stray_completions, .. } = self.incidents;
+            event_counts.add(EventKind::Timeout, timeouts.unwrap_or(0));
+            event_counts.add(EventKind::StrayCompletion, stray_completions.unwrap_or(0));
+        }
         DriveRecord {
+            event_counts,
             description: self.drive.clone(),
             queues: self.queues.clone(),
             nsid: self.nsid,

@@ -8,6 +8,7 @@ use vroom_base::units::printable;
 
 use crate::{
     drive::{Description, DriveRecord},
+    event::Event,
     health::DriveState,
     limits::{Expect, Limits},
     load::Load,
@@ -45,6 +46,12 @@ pub struct CaseResult {
     pub steady_state: Option<SteadyStateResult>,
     pub drives: Vec<DriveRecord>,
     pub samples: Vec<Sample>,
+    /// The first 100 events of each kind on each drive. A drive's `event_counts` cover them all.
+    #[serde(default)]
+    pub events: Vec<Event>,
+    /// What the case failed in rounds that `--resume` has since measured again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_failures: Vec<Check>,
     /// For a single run of fio or `bench`: how the IOPS varied from one interval to the next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scatter_within: Option<Scatter>,
@@ -96,7 +103,7 @@ pub enum LatencyFrom {
     Due,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SteadyStateResult {
     /// Whether the case reached steady state on every drive.
     pub reached: bool,
@@ -104,12 +111,29 @@ pub struct SteadyStateResult {
     pub tracked_reached: Option<bool>,
     /// Only this many of the last samples count.
     pub window: usize,
+    /// If the case has several drives: those that do not count as steady.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsteady_drives: Vec<usize>,
 }
 
 impl SteadyStateResult {
     /// A case that is not in `track` counts as steady when the tracked cases are.
-    pub fn counts_as_reached(self) -> bool {
+    pub fn counts_as_reached(&self) -> bool {
         self.tracked_reached.unwrap_or(self.reached)
+    }
+
+    /// Whether one of several drives counts as steady.
+    pub fn is_reached_on(&self, index: usize) -> bool {
+        if self.unsteady_drives.is_empty() {
+            self.counts_as_reached()
+        } else {
+            !self.unsteady_drives.contains(&index)
+        }
+    }
+
+    pub(crate) fn on_drive(self, index: usize) -> Self {
+        let reached = self.is_reached_on(index);
+        Self { reached, tracked_reached: None, unsteady_drives: Vec::new(), ..self }
     }
 }
 
@@ -133,7 +157,7 @@ pub struct Summary {
 impl CaseResult {
     /// The repeats that count: all of them or, with a steady-state rule, those in its window.
     pub fn counted_samples(&self) -> &[Sample] {
-        let window = self.steady_state.map_or(usize::MAX, |state| state.window);
+        let window = self.steady_state.as_ref().map_or(usize::MAX, |state| state.window);
         &self.samples[self.samples.len().saturating_sub(window)..]
     }
 
@@ -161,7 +185,7 @@ impl CaseResult {
 
     /// Whether each drive's own figures are known. vroom 0.1.0 saved only their total.
     pub fn has_each_drive(&self) -> bool {
-        self.each_drive()
+        self.remaining_drives()
             .flatten()
             .all(|index| self.loads(Some(index)).count() == self.samples.len())
     }

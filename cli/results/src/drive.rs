@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use vroom_base::units::format_size;
 
+use crate::{event::EventCounts, verdict::Status};
+
 /// A drive or a card, with the backend and page size that were used for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Description {
@@ -57,6 +59,15 @@ pub struct DriveRecord {
     /// The CPUs of the drive's NUMA node to which its jobs were confined, if they were.
     pub node_cpus: Option<Vec<usize>>,
     pub iommu_mode: Option<String>,
+    /// Why the drive dropped out of the case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// Its events in the case, from opening to closing. Earlier releases did not record them.
+    #[serde(default, skip_serializing_if = "EventCounts::is_empty")]
+    pub event_counts: EventCounts,
+    /// Its own verdict in the case, which limits under `total:` do not affect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Status>,
 }
 
 impl DriveRecord {

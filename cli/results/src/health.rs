@@ -67,6 +67,9 @@ pub struct DriveState {
     pub features: DriveFeatures,
     pub smart_before: Smart,
     pub smart_after: Smart,
+    /// Whether the run has filled all that the case reads, so that no read may find a blank block.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_filled: bool,
     /// The readings that the profile's `sample_health` asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<HealthSample>,

@@ -15,6 +15,8 @@ mod claim;
 mod counts;
 mod document;
 mod drive;
+mod each_drive;
+mod event;
 mod file;
 mod health;
 mod histogram;
@@ -45,6 +47,7 @@ pub use document::{SCHEMA, json, json_line};
 pub use drive::{
     Description, DriveRecord, IommuCounts, QueueChoices, ServedCommand, ServedCommands,
 };
+pub use event::{Event, EventCounts, EventKind, EventStatus, Phase, Visibility, list_events};
 pub use file::{Unreadable, parse_document, read_text, results_schema};
 pub use health::{
     DriveFeatures, DriveState, HealthSample, Smart, critical_warnings, smart, was_throttled,
@@ -61,7 +64,7 @@ pub use sample::{DiskSample, DriveSample, Sample};
 pub use scope::{Direction, Measure, Metric, Scope};
 pub use selection::picks;
 pub use settings::{CardSettings, DiskSettings, Engine, Settings, Setup};
-pub use verdict::{Bound, Change, Check, Status};
+pub use verdict::{About, Bound, Change, Check, Status};
 pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
 pub use workload::{
     distribution::Distribution,

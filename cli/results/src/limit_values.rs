@@ -21,6 +21,21 @@ pub fn read_bandwidth<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>
     value.deserialize_any(TextOrNumber(|text| Ok(parse_bandwidth(text)?)))
 }
 
+/// A number that was copied from a column of MB/s, without its unit, would be read as bytes a second
+/// and always be met.
+fn parse_min_bandwidth(text: &str) -> Result<u64> {
+    let bytes = parse_bandwidth(text)?;
+    if (1..1_000_000).contains(&bytes) && !text.contains(char::is_alphabetic) {
+        let why = format!("{text} has no unit, so it is bytes a second; write it like {text}MB/s");
+        return Err(Error::malformed(why));
+    }
+    Ok(bytes)
+}
+
+pub fn read_min_bandwidth<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
+    value.deserialize_any(TextOrNumber(parse_min_bandwidth))
+}
+
 pub fn read_latency<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
     value.deserialize_any(TextOrNumber(|text| Ok(parse_latency(text)?.as_nanos() as u64)))
 }

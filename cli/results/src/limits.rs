@@ -24,6 +24,8 @@ pub struct LimitGroup {
     #[serde(flatten)]
     pub both: Limits,
     pub max_retries: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_protocol_errors: Option<u64>,
     pub read: Option<Limits>,
     pub write: Option<Limits>,
 }
@@ -35,7 +37,7 @@ pub struct LimitGroup {
 pub struct Limits {
     #[serde(deserialize_with = "limit_values::read_count")]
     pub min_iops: Option<u64>,
-    #[serde(deserialize_with = "limit_values::read_bandwidth")]
+    #[serde(deserialize_with = "limit_values::read_min_bandwidth")]
     pub min_bandwidth: Option<u64>,
     #[serde(deserialize_with = "limit_values::read_consistency")]
     pub min_consistency: Option<f64>,

@@ -33,7 +33,7 @@ pub struct Load {
     #[serde(skip)]
     pub intervals: Vec<Interval>,
     /// The share of sampled reads that found a block that was never written.
-    #[serde(skip)]
+    #[serde(default)]
     pub unwritten_reads: f64,
     #[serde(skip)]
     pub verified_bytes: u64,
@@ -175,6 +175,20 @@ impl Load {
             ),
         }
         .with_series()
+    }
+
+    /// Makes each rate the sum of the drives' own.
+    pub(crate) fn take_rates_from(&mut self, drives: &[&Load]) {
+        let totals = [&mut self.read, &mut self.write, &mut self.trim, &mut self.flush];
+        for (operation, total) in totals.into_iter().enumerate() {
+            let own = || {
+                drives
+                    .iter()
+                    .map(|load| [&load.read, &load.write, &load.trim, &load.flush][operation])
+            };
+            total.iops = own().map(|figures| figures.iops).sum();
+            total.bytes_per_second = own().map(|figures| figures.bytes_per_second).sum();
+        }
     }
 
     /// Fills in each `series` from the intervals, in whole IOPS.

@@ -81,6 +81,9 @@ pub struct Results {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
+    /// The host name. It is empty in results of vroom 0.2.0 and earlier.
+    #[serde(default)]
+    pub host: String,
     pub kernel: String,
     pub cpu: String,
     pub cpus: usize,

@@ -8,6 +8,7 @@ use crate::{
     load::{Load, MappingFigures},
     rate::RateFigures,
     scope::{Measure, Scope},
+    workload::keys::Workload,
 };
 
 /// One repeat of a case. `saved_sample.rs` has its JSON.
@@ -31,7 +32,7 @@ pub struct DiskSample {
 /// One repeat of one case on one drive.
 #[derive(Clone, Debug, Default)]
 pub struct DriveSample {
-    /// `None` only in results of vroom 0.1.0, which saved just the total.
+    /// `None` if the drive had dropped out, and in results of vroom 0.1.0, which saved just the total.
     pub load: Option<Load>,
     /// `None` in figures that were imported from fio.
     pub state: Option<DriveState>,
@@ -46,6 +47,16 @@ impl DiskSample {
         let all_jobs: Vec<_> = drives.iter().flat_map(|(jobs, _)| jobs).copied().collect();
         let total = Load::of(&all_jobs, drives.iter().map(|(_, resets)| resets).sum());
         Self::of_loads(seed, drives.iter().map(|(jobs, resets)| Load::of(jobs, *resets)), total)
+    }
+
+    /// Makes each rate of the total the sum of the drives', if `workload` lets them finish at
+    /// different times. All I/Os over the longest time could be fewer than one drive's alone.
+    pub fn summed_for(mut self, workload: &Workload) -> Self {
+        if workload.number_ios.is_some() {
+            self.total
+                .take_rates_from(&Vec::from_iter(self.drives.iter().flat_map(|drive| &drive.load)));
+        }
+        self
     }
 
     /// For figures that another program derived, and that are all from one drive.

@@ -27,15 +27,16 @@ struct SavedSample {
     /// Null where interrupts are not counted.
     interrupts_per_io: Option<f64>,
     mapping: Option<MappingFigures>,
-    /// Each drive's own figures. Results of vroom 0.1.0 lack them.
+    /// Each drive's own figures. Results of vroom 0.1.0 lack them. Here and in the next two lists, a
+    /// drive that had dropped out has a null.
     #[serde(default)]
-    drives: Vec<Load>,
+    drives: Vec<Option<Load>>,
     /// The features and health of each drive.
-    states: Vec<DriveState>,
+    states: Vec<Option<DriveState>>,
     /// For each drive: the admin commands that were run for other processes in the measured time.
     /// The list is empty for the kernel's engines.
     #[serde(default)]
-    served_commands: Vec<ServedCommands>,
+    served_commands: Vec<Option<ServedCommands>>,
     /// Only for a case on network cards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     net: Option<CardSample>,
@@ -53,13 +54,22 @@ impl<'de> Deserialize<'de> for Sample {
         let mut states = saved.states.into_iter();
         let mut served_commands = saved.served_commands.into_iter();
         let drive = |_| DriveSample {
-            load: loads.next(),
-            state: states.next(),
-            served_commands: served_commands.next(),
+            load: loads.next().flatten(),
+            state: states.next().flatten(),
+            served_commands: served_commands.next().flatten(),
         };
         let total = Load { cpu_ns_per_io, interrupts_per_io, mapping, ..saved.total };
         Ok(DiskSample { seed, drives: (0..count).map(drive).collect(), total }.into())
     }
+}
+
+/// One property of each drive. The list is empty if no drive has it.
+fn listed<T: Clone>(
+    sample: &DiskSample,
+    property: fn(&DriveSample) -> &Option<T>,
+) -> Vec<Option<T>> {
+    let all: Vec<_> = sample.drives.iter().map(|drive| property(drive).clone()).collect();
+    if all.iter().any(Option::is_some) { all } else { Vec::new() }
 }
 
 impl Serialize for Sample {
@@ -71,13 +81,9 @@ impl Serialize for Sample {
                 cpu_ns_per_io: disk.total.cpu_ns_per_io,
                 interrupts_per_io: disk.total.interrupts_per_io,
                 mapping: disk.total.mapping,
-                drives: disk.drives.iter().filter_map(|drive| drive.load.clone()).collect(),
-                states: disk.drives.iter().filter_map(|drive| drive.state.clone()).collect(),
-                served_commands: disk
-                    .drives
-                    .iter()
-                    .filter_map(|drive| drive.served_commands.clone())
-                    .collect(),
+                drives: listed(disk, |drive| &drive.load),
+                states: listed(disk, |drive| &drive.state),
+                served_commands: listed(disk, |drive| &drive.served_commands),
                 net: None,
             },
             Self::Card(card) => SavedSample {

@@ -35,10 +35,25 @@ impl Status {
 pub struct Check {
     pub status: Status,
     pub message: String,
+    #[serde(default)]
+    pub about: About,
     pub change: Option<Change>,
     /// The limit that was checked. It can be computed again from the case, so it is not saved.
     #[serde(skip)]
     pub bound: Option<Bound>,
+}
+
+/// Whose verdict a check counts towards, in addition to the case's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum About {
+    /// That of every drive.
+    #[default]
+    Case,
+    /// That of no drive: the check is on the sum of several.
+    Total,
+    /// That of one of several drives, by its index.
+    Drive(usize),
 }
 
 /// An absolute limit, and the measured value that was checked against it.
@@ -71,6 +86,6 @@ pub struct Change {
 
 impl Check {
     pub fn plain(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), change: None, bound: None }
+        Self { status, message: message.into(), about: About::Case, change: None, bound: None }
     }
 }

@@ -1,13 +1,19 @@
-use vroom::DeviceName;
+use std::time::Instant;
+
+use anyhow::Context;
+use vroom::{Admin, DeviceName};
 use vroom_experiment::origin_now;
-use vroom_results::{BenchResult, Workload, WorkloadArgs};
-use vroom_workload::{prepare, seeded};
+use vroom_results::{
+    BenchResult, Event, Phase, Visibility, Workload, WorkloadArgs, list_events, smart,
+};
+use vroom_workload::{Recorder, Recording, prepare, seeded};
 
 use crate::{
     consent::Consent,
     interrupt,
     output::Format,
     progress::Progress,
+    shutdowns,
     tags::Tags,
     target::{self, Intent, MappingArgs, QueueArgs, TargetArgs},
     terminal,
@@ -50,14 +56,34 @@ impl Args {
             .devices
             .iter()
             .try_for_each(|device| Intent::of(workload.changes_data()).check(device))?;
-        let drives = target::open(&selection, workload.buffer_bytes(selection.devices.len()))?;
+        let recorder = Recorder::default();
+        recorder.enter(Phase::Opening, Instant::now());
+        let opened = target::open_each(&selection, workload.buffer_bytes(selection.devices.len()));
+        let named =
+            opened.zip(&selection.devices).map(|(drive, name)| drive.context(name.to_string()));
+        let drives: Vec<_> = named.collect::<anyhow::Result<_>>()?;
+        for (index, (drive, name)) in drives.iter().zip(&selection.devices).enumerate() {
+            recorder.follow(drive, name.to_string());
+            recorder.hand_over(&name.to_string(), Some(index));
+        }
         self.consent.check_names_one_of(drives.iter().map(vroom::Drive::consent_token))?;
         let mut unlock = |drive: &_| self.consent.unlock_among_others(drive);
-        let result =
-            prepare(&workload, &selection.devices, &drives, &mut unlock)?.run(&Progress::new())?;
-        drop(drives);
+        let prepared = prepare(&workload, &selection.devices, &drives, &mut unlock)?;
+        let observer =
+            Recording { observer: &Progress::new(), recorder: &recorder, checkpoint: &|| () };
+        let mut result = prepared.run(&observer)?;
+        for (target, drive) in result.targets.iter_mut().zip(drives) {
+            let log = Admin::from(drive).smart_log().map(|log| smart(&log));
+            match log {
+                Ok(log) => {
+                    target.critical_warning = log.get("critical_warning").map(|&bits| bits as u8)
+                }
+                Err(error) => drop(target.failure.get_or_insert(error.to_string())),
+            }
+        }
+        add_events(&mut result, &recorder);
 
-        let result = BenchResult { origin, ..result };
+        let result = BenchResult { origin, ..result }.with_first_failure();
         format.print(&result, terminal::bench::text)?;
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
@@ -66,5 +92,31 @@ impl Args {
             interrupt::check()?;
         }
         Ok(())
+    }
+}
+
+/// Adds all that the recorder has. The drives must be closed.
+fn add_events(result: &mut BenchResult, recorder: &Recorder) {
+    for happened in recorder.take() {
+        let drive = happened.owner;
+        let target = &mut result.targets[drive];
+        target.event_counts.add_all(&happened.counts);
+        list_events(
+            &mut result.events,
+            happened.events.into_iter().map(|event| Event { drive, ..event }),
+        );
+        if let (None, Some(why)) = (&target.failure, happened.failed_shutdown) {
+            target.failure = Some(why);
+            // It is reported as the drive's failure, and so not again when the process ends.
+            drop(shutdowns::check());
+        }
+    }
+    for target in &mut result.targets {
+        let is_on_kernel = target.drive.is_held_by_kernel();
+        target.event_counts.fill_in(if is_on_kernel {
+            Visibility::KernelBackend
+        } else {
+            Visibility::OwnDriver
+        });
     }
 }

@@ -116,8 +116,8 @@ impl Options {
 
         let operator = TerminalOperator::new(self.consent);
         let mut runner = Runner::new(&mut plan, reference, &operator, self.bind, self.dry_run)?;
+        runner.results.tags = tags;
         saved.map_or(Ok(()), |saved| runner.resume(saved))?;
-        runner.results.tags.extend(tags);
         if self.dry_run {
             let results = runner.results.clone();
             let outcome = runner.into_first_error();
@@ -130,9 +130,9 @@ impl Options {
         directory.start(&runner.results)?;
 
         let mut next_save = Instant::now();
-        let ran = runner.run(&mut |results| {
+        let ran = runner.run(&mut |results, is_urgent| {
             let started = Instant::now();
-            if started >= next_save {
+            if is_urgent || started >= next_save {
                 directory.save_results(results)?;
                 // A slow save delays the next one, so that saving takes at most a tenth of the run.
                 next_save =

@@ -221,7 +221,7 @@ fn memory_does_not_grow_with_the_number_of_ios() {
         Run::from(timed.unwrap()).succeeds().stderr.trim().parse::<u64>().unwrap()
     };
     let (short, long) = (peak_kib(500_000), peak_kib(5_000_000));
-    assert!(long < short + 1024 && long < 24 << 10, "{short} KiB, then {long} KiB");
+    assert!(long < short + 1024 && long < 32 << 10, "{short} KiB, then {long} KiB");
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn jobs_run_at_once_each_with_its_own_figures_and_limits() {
   size: 1m
   matrix: {engine: [native, fio]}
   jobs:
-    - {name: reader, iodepth: 1, number_ios: 20, expect: {max_p99: 1h}}
+    - {name: reader, iodepth: 1, number_ios: 20}
     - {name: writer, rw: write, bs: 64k, numjobs: 2, number_ios: 30, expect: {min_iops: 1e12}}";
     let run = place.run_profile(profile, "--device emu,latency=1ms");
     let results = run.exits(4, &["mixed/writer[engine=native]: IOPS"]).json();

@@ -16,6 +16,7 @@ mod lab;
 mod net;
 mod nvme_cli;
 mod profiles;
+mod rack;
 mod recovery;
 mod serve;
 mod toolkit;

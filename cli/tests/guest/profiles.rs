@@ -79,9 +79,8 @@ workloads:
 }
 
 fn shipped(name: &'static str, drives: usize, passed: usize) {
-    let machine = (0..drives).fold(Machine::default(), |machine, _| {
-        machine.controller("").namespace_on("driver=null-co,size=16M", "")
-    });
+    let machine = (0..drives)
+        .fold(Machine::default(), |machine, _| machine.controller("").namespace(16 << 20, ""));
     machine.options(&ONE_GIGANTIC_PAGE).run(|| {
         let devices: String = (0..drives)
             .map(|index| format!(" --device {} --destroy S{index}", disk(index, 1)))

@@ -1,11 +1,12 @@
 //! What happened to a drive during a run, apart from its I/O.
 
-use vroom::{Drive, Health, emulator::IommuCounters};
+use vroom::{BackendKind, Drive, Health, emulator::IommuCounters};
 use vroom_results::{Incidents, IommuCounts, ServedCommands};
 
 /// A drive's running counts at one moment.
 pub struct Reading {
     health: Health,
+    is_on_kernel: bool,
     iommu: Option<IommuCounters>,
 }
 
@@ -13,6 +14,7 @@ impl Reading {
     pub fn of(drive: &Drive) -> Self {
         Self {
             health: drive.health(),
+            is_on_kernel: drive.backend() == Some(BackendKind::Kernel),
             iommu: drive.emulator().and_then(|emulator| emulator.iommu_counters()),
         }
     }
@@ -31,8 +33,9 @@ impl Reading {
             events.push("a change in the kernel's paths to it".into());
         }
         Incidents {
-            timeouts: now.timeouts - then.timeouts,
-            stray_completions: now.stray_completions - then.stray_completions,
+            timeouts: (!self.is_on_kernel).then(|| now.timeouts - then.timeouts),
+            stray_completions: (!self.is_on_kernel)
+                .then(|| now.stray_completions - then.stray_completions),
             events,
             host_memory_bytes: now.host_memory_bytes,
             iommu: self.iommu.map(|now| iommu_counts(now, before.iommu.unwrap_or_default())),

@@ -1,9 +1,9 @@
 //! How a front end follows a run, and stops it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use vroom::{Error, Result};
-use vroom_results::{Figures, KINDS_OF_IO};
+use vroom_results::{Figures, KINDS_OF_IO, Phase};
 
 /// What a drive has done since the end of the ramp time.
 pub struct SoFar {
@@ -20,6 +20,9 @@ pub trait Observer {
 
     /// Whether the user has asked to stop.
     fn is_interrupted(&self) -> bool;
+
+    /// A phase of the run begins at `_at`, which may lie in the future.
+    fn enter(&self, _phase: Phase, _at: Instant) {}
 
     /// Called several times a second during the measured time, with the time measured so far.
     fn measuring(&self, _elapsed: Duration) {}

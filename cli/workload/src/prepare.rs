@@ -1,7 +1,7 @@
 //! Checks a workload against its drives, and builds its jobs. Nothing is written until every check
 //! has passed.
 
-use vroom::{Admin, DeviceName, Drive, Error, Namespace, Result, units::counted};
+use vroom::{Admin, DeviceName, Drive, Error, ErrorKind, Namespace, Result, units::counted};
 use vroom_results::{Assignment, BenchTarget, Workload, require};
 
 use crate::{
@@ -27,6 +27,39 @@ pub fn prepare(
     drives: &[Drive],
     unlock: &mut dyn FnMut(&Drive) -> Result<Namespace>,
 ) -> Result<Prepared> {
+    prepare_each(workload, names, drives, unlock).map_err(|unprepared| unprepared.error)
+}
+
+/// Why a workload could not be prepared.
+pub struct Unprepared {
+    /// The index of the drive that has failed, unless the workload or the machine is at fault.
+    pub drive: Option<usize>,
+    pub error: Error,
+}
+
+impl From<Error> for Unprepared {
+    fn from(error: Error) -> Self {
+        Self { drive: None, error }
+    }
+}
+
+impl Unprepared {
+    fn on(drive: usize) -> impl Fn(Error) -> Self {
+        move |error| {
+            let is_its_fault =
+                error.kind() == ErrorKind::Failed || matches!(error, Error::Unsupported(_));
+            Self { drive: is_its_fault.then_some(drive), error }
+        }
+    }
+}
+
+/// Like [`prepare`], for a caller that can go on without a drive that fails.
+pub fn prepare_each(
+    workload: &Workload,
+    names: &[DeviceName],
+    drives: &[Drive],
+    unlock: &mut dyn FnMut(&Drive) -> Result<Namespace>,
+) -> Result<Prepared, Unprepared> {
     check_cpus(workload)?;
     let mut workload = workload.clone();
     drives.iter().for_each(|drive| workload.fit_default_depth(drive.max_depth()));
@@ -38,19 +71,21 @@ pub fn prepare(
             || drives.iter().zip(&namespaces).filter(|(other, _)| other.is_same_controller(drive));
         if same_drive().filter(|(_, other)| other.id() == namespace.id()).count() > 1 {
             let cause = format!("{} is named twice", names[target]);
-            return Err(Error::invalid(cause, "name it once, and raise numjobs"));
+            return Err(Error::invalid(cause, "name it once, and raise numjobs").into());
         }
         let limits = QueueLimits::of(drive);
         limits.check_depth(workload)?;
         limits.check_jobs(workload, same_drive().count())?;
         if workload.rw.is_trim() && namespace.max_trim_blocks() == 0 {
             let cause = format!("{} cannot trim: it lacks Dataset Management", names[target]);
-            return Err(Error::Unsupported(cause));
+            return Err(Error::Unsupported(cause).into());
         }
         let node_cpus = node_cpus(workload, drive.function());
         let block = namespace.block_bytes() as u64;
         let plain = assign(workload, target, block, namespace.bytes())?;
-        let jobs: Vec<_> = match ZoneMap::read(&drive.clone().into(), namespace, workload)? {
+        let jobs: Vec<_> = match ZoneMap::read(&drive.clone().into(), namespace, workload)
+            .map_err(Unprepared::on(target))?
+        {
             None => plain.into_iter().map(|job| (job, None)).collect(),
             Some(map) => map
                 .assign(workload, target, block)?
@@ -74,7 +109,11 @@ pub fn prepare(
             Ok(Vec::new())
         }
     };
-    let placement_ids = drives.iter().map(placement_ids).collect::<Result<Vec<_>>>()?;
+    let placement_ids = drives
+        .iter()
+        .enumerate()
+        .map(|(target, drive)| placement_ids(drive).map_err(Unprepared::on(target)))
+        .collect::<Result<Vec<_>, _>>()?;
 
     let mut jobs = Vec::new();
     for (target, drive) in drives.iter().enumerate() {
@@ -87,7 +126,7 @@ pub fn prepare(
         };
         let mut buffers = buffers.into_iter();
         for (assignment, zones) in assignments.extract_if(.., |(job, _)| job.target == target) {
-            let queue = drive.queue_pair(workload.iodepth)?;
+            let queue = drive.queue_pair(workload.iodepth).map_err(Unprepared::on(target))?;
             let own = buffers.by_ref().take(workload.iodepth).collect();
             let mut job = Job::new(workload, assignment, namespaces[target], queue, own);
             if workload.shares_buffer() {

@@ -38,17 +38,17 @@ pub fn bench_result(
     let counts = drives
         .iter()
         .map(|drive| (drive.jobs.iter().map(|(_, counts)| counts).collect(), drive.resets));
-    let sample = DiskSample::of(workload.seed, &Vec::from_iter(counts));
+    let sample = DiskSample::of(workload.seed, &Vec::from_iter(counts)).summed_for(&workload);
     let loads = sample.drives.iter().flat_map(|drive| drive.load.clone());
     let targets: Vec<_> = drives
         .iter()
         .zip(loads)
-        .map(|(drive, load)| BenchTarget { load, ..drive.target.clone() })
+        .map(|(drive, load)| {
+            let failure = drive.jobs.iter().find_map(|(_, counts)| counts.first_error.clone());
+            BenchTarget { load, failure, ..drive.target.clone() }
+        })
         .collect();
     let jobs = || drives.iter().flat_map(|drive| &drive.jobs);
-    let failure = jobs().find_map(|(job, counts)| {
-        Some(format!("{}: {}", targets[job.target].drive.device, counts.first_error.as_ref()?))
-    });
 
     let is_saturated =
         |counts: &Counts| (counts.waiting_ns as f64) < MIN_WAITING_SHARE * counts.elapsed_ns as f64;
@@ -83,15 +83,19 @@ pub fn bench_result(
         jobs: jobs().map(|(job, _)| job.clone()).collect(),
         totals: sample.total().clone(),
         interrupted: run.interrupted,
-        failure,
+        failure: None,
         warnings,
+        events: Vec::new(),
     }
+    .with_first_failure()
 }
 
 fn problems(target: &BenchTarget, preferred_bytes: u64) -> impl Iterator<Item = DriveProblem> {
     let Load { rate, resets, unwritten_reads: share, .. } = target.load;
     let Incidents { timeouts, stray_completions, host_memory_bytes: granted_bytes, .. } =
         target.incidents;
+    let [timeouts, stray_completions] =
+        [timeouts, stray_completions].map(Option::unwrap_or_default);
     let before_events = [
         (!target.used_by.is_empty()).then(|| DriveProblem::InUse(target.used_by.join("; "))),
         (target.ports > 1).then_some(DriveProblem::Multipath { ports: target.ports }),

@@ -7,11 +7,11 @@ use std::{
         mpsc::{self, RecvTimeoutError},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use vroom::{Admin, Drive, Error, Result, WriteCounts, units::grouped};
-use vroom_results::{BenchResult, BenchTarget, ServedCommands, Workload};
+use vroom_results::{BenchResult, BenchTarget, Phase, ServedCommands, Workload};
 
 use crate::{
     audience::Audience,
@@ -35,17 +35,21 @@ struct Before {
 }
 
 /// Runs several workloads at once, on the same drives, and returns the result of each. An error in
-/// one stops them all.
+/// one stops them all on that drive, and the other drives go on.
 pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<Vec<BenchResult>> {
     let before: Vec<_> = all.iter_mut().map(Prepared::get_ready).collect();
     let workloads: Vec<_> =
         all.iter().map(|prepared| (prepared.workload.clone(), prepared.jobs.len())).collect();
     let audience = Audience::new(&all);
     let mut jobs: Vec<_> = all.iter_mut().flat_map(|prepared| &mut prepared.jobs).collect();
+    let ramp_time = workloads.iter().map(|(workload, _)| workload.ramp_time).min();
+    observer.enter(Phase::Ramp, Instant::now());
+    observer.enter(Phase::Measurement, Instant::now() + ramp_time.unwrap_or_default());
     let mut ran_to_end = in_parallel(&mut jobs, Job::run, observer, |elapsed, ios| {
         audience.update(elapsed, observer);
         show_progress(&workloads, elapsed, ios, observer)
     })?;
+    observer.enter(Phase::Closing, Instant::now());
     let served = audience.into_served();
     share_out_interrupts(&mut all, &before[0].interrupts);
 
@@ -57,8 +61,11 @@ pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<V
 
     // Verify only after the last job has ended too, because one job's stray write may hit another's
     // range.
+    let failed = jobs.iter().filter(|job| job.counts.errors > 0);
+    let failed_drives: Vec<_> = failed.map(|job| job.assignment.target).collect();
+    jobs.retain(|job| !failed_drives.contains(&job.assignment.target));
     let places = jobs.iter().map(|job| job.places_to_verify()).sum::<u64>() as f64;
-    if places > 0.0 && ran_to_end && jobs.iter().all(|job| job.counts.errors == 0) {
+    if places > 0.0 && ran_to_end {
         ran_to_end = in_parallel(
             &mut jobs,
             |job, _, control, counter| job.verify(control, counter),
@@ -183,7 +190,9 @@ fn in_parallel(
     show: impl Fn(Duration, &[u64]),
 ) -> Result<bool> {
     let mut was_interrupted = observer.is_interrupted();
-    let control = Control { stop: was_interrupted.into() };
+    let drive_count = jobs.iter().map(|job| job.assignment.target + 1).max().unwrap_or(0);
+    let controls: Vec<_> =
+        (0..drive_count).map(|_| Control { stop: was_interrupted.into() }).collect();
     let counters: Vec<_> = jobs.iter().map(|_| Counter::default()).collect();
     let may_start = OnceLock::new();
     let start = OnceLock::new();
@@ -195,7 +204,8 @@ fn in_parallel(
     thread::scope(|scope| {
         let spawn = |(number, (job, counter)): (usize, (_, _))| {
             let job: &mut &mut Job = job;
-            let (work, control, may_start, start) = (&work, &control, &may_start, &start);
+            let control = &controls[job.assignment.target];
+            let (work, may_start, start) = (&work, &may_start, &start);
             let (not_ready, not_done) = (not_ready.clone(), not_done.clone());
             let run = move || {
                 let node_cpus = job.assignment.node_cpus.as_deref();
@@ -224,7 +234,9 @@ fn in_parallel(
 
         while all_done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             was_interrupted = observer.is_interrupted();
-            control.stop.fetch_or(was_interrupted, Ordering::Relaxed);
+            for control in &controls {
+                control.stop.fetch_or(was_interrupted, Ordering::Relaxed);
+            }
             let ios: Vec<_> =
                 counters.iter().map(|counter| counter.0.load(Ordering::Relaxed)).collect();
             show(Duration::from_nanos(start.get().map_or(0, |start| monotonic_ns() - start)), &ios);

@@ -1,44 +1,67 @@
 //! Whether a baseline's case measured the same thing as this run's.
 
-use vroom_results::{CaseResult, DriveRecord, Settings};
+use vroom_results::{CaseResult, DriveRecord, Settings, Status};
 use vroom_spec::Feature;
 
-use super::{estimates::can_compare, evidence};
+use super::{estimates::can_compare, events, evidence};
 
-/// For each drive of `new`, the index of its counterpart in `old`. If both have the same drives,
-/// they are matched by serial number, and otherwise by position.
+/// For each drive of `new`, the index of its counterpart in `old`, which must have drives.
+///
+/// That is the same drive if `old` has it, and equal identities go by position. An unknown drive
+/// gets one of its model, and preferably one that is sound and that no other drive has got.
 pub fn pair_drives(old: &CaseResult, new: &CaseResult) -> Vec<usize> {
-    let find = |drive: &DriveRecord| old.drives.iter().position(|other| other.is_same(drive));
-    let by_serial: Option<Vec<_>> = new.drives.iter().map(find).collect();
-    let is_one_to_one = |pairs: &Vec<usize>| (0..pairs.len()).all(|index| pairs.contains(&index));
-    by_serial.filter(is_one_to_one).unwrap_or_else(|| (0..new.drives.len()).collect())
+    let itself = |(index, drive): (usize, &DriveRecord)| {
+        let earlier_twins = new.drives[..index].iter().filter(|twin| twin.is_same(drive)).count();
+        let same = (0..old.drives.len()).filter(|&other| old.drives[other].is_same(drive));
+        same.take(earlier_twins + 1).last()
+    };
+    let mut pairs: Vec<_> = new.drives.iter().enumerate().map(itself).collect();
+    for (index, drive) in new.drives.iter().enumerate() {
+        let misfit = |&other: &usize| {
+            let there = &old.drives[other];
+            let is_unsound = there.failure.is_some() || old.verdict_of(other) >= Status::Failed;
+            let is_other_model = there.description.model != drive.description.model;
+            (is_other_model, is_unsound, pairs.contains(&Some(other)), other != index)
+        };
+        pairs[index] = pairs[index].or_else(|| (0..old.drives.len()).min_by_key(misfit));
+    }
+    pairs.into_iter().flatten().collect()
 }
 
 /// Why the two cases cannot be compared, or `None` if they can.
 pub fn obstacle(old: &CaseResult, new: &CaseResult) -> Option<String> {
-    let flaw = || evidence::lack_of_figures(old).or(evidence::flaws(old).into_iter().next());
-    let counts = [old, new].map(|case| case.counted_samples().len());
+    let excess_of_events = || events::checks(old).into_iter().find(|check| !check.status.is_good());
+    let flaw = || {
+        let flaw = || evidence::flaws(old).into_iter().next();
+        evidence::lack_of_figures(old).or_else(flaw).or_else(excess_of_events)
+    };
     other_setting(old, new)
         .or_else(|| flaw().map(|flaw| format!("the baseline is unfit: {}", flaw.message)))
         .or_else(|| super::imported::other_length(old, new))
         .or_else(|| other_drive(old, new))
-.or_else(|| other_card_access(old, new))
+        .or_else(|| other_card_access(old, new))
         .or_else(|| {
-            let rule = |case: &CaseResult| case.steady_state.map_or("off", |_| "on").to_owned();
-            difference("steady_state", rule(old), rule(new))
+            let rule = |case: &CaseResult| if case.steady_state.is_some() { "on" } else { "off" };
+            difference("steady_state", rule(old).into(), rule(new).into())
         })
-        .or_else(|| {
-            let [there, here] = counts;
-            let is_profile = |case: &CaseResult| match &case.settings {
-    Settings::Disk(disk) => disk.setup.engine.is_some(),
-    Settings::Card(_) => true,
-    Settings::Fio(_) => false,
-};
-let or_seconds = if is_profile(old) && is_profile(new) { "" } else { "; a single run of fio or bench does too, if it takes three seconds" };
-(!can_compare(old, new)).then(|| {
-                format!("a comparison needs three repeats; the baseline has {there}, and this run {here}{or_seconds}")
-            })
-        })
+        .or_else(|| too_few_repeats(old, new))
+}
+
+fn too_few_repeats(old: &CaseResult, new: &CaseResult) -> Option<String> {
+    let is_profile = |case: &CaseResult| match &case.settings {
+        Settings::Disk(disk) => disk.setup.engine.is_some(),
+        Settings::Card(_) => true,
+        Settings::Fio(_) => false,
+    };
+    let or_seconds = if is_profile(old) && is_profile(new) {
+        ""
+    } else {
+        "; a single run of fio or bench does too, if it takes three seconds"
+    };
+    let [there, here] = [old, new].map(|case| case.counted_samples().len());
+    let counts = format!("the baseline has {there}, and this run {here}");
+    (!can_compare(old, new))
+        .then(|| format!("a comparison needs three repeats; {counts}{or_seconds}"))
 }
 
 /// Whether both cases did the same work. Their difference is then worth showing, even if it cannot
@@ -53,7 +76,7 @@ fn difference(what: &str, there: String, here: String) -> Option<String> {
     (there != here).then(|| format!("the baseline has another {what}: {there} there, {here} here"))
 }
 
-fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
+pub fn other_setting(old: &CaseResult, new: &CaseResult) -> Option<String> {
     let [there, here] = [old, new].map(|case| case.settings.to_compare());
     there.keys().chain(here.keys()).find_map(|key| {
         let [there, here] = [&there, &here].map(|all| all.get(key).map_or("null", String::as_str));

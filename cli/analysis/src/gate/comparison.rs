@@ -1,12 +1,13 @@
 //! Compares a case with its baseline.
 
 use vroom_error::Result;
-use vroom_results::{CaseResult, Change, Check, Metric, Scope, Status};
+use vroom_results::{CaseResult, Change, Check, Expect, Metric, Scope, Status};
 
 use super::{
     comparable::{is_same_work, obstacle, pair_drives},
     estimates::estimates,
-    limits::ONLY_SERVICE_TIME,
+    evidence::named,
+    limits::{NO_TOTAL, ONLY_SERVICE_TIME},
 };
 use crate::statistics::{LogRatio, MIN_REPEATS_TO_COMPARE, log_margin, mean};
 
@@ -47,14 +48,60 @@ fn comparisons(case: &CaseResult) -> Vec<Comparison> {
 }
 
 pub fn checks(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    checks_of(comparisons(new), old, new)
+}
+
+fn checks_of(comparisons: Vec<Comparison>, old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    let check = |comparison: Comparison| Check {
+        about: new.about(comparison.scope.drive),
+        ..comparison.check(old, new)
+    };
     match obstacle(old, new) {
         Some(why) => {
             let differences = is_same_work(old, new).then(|| unjudged(old, new));
             let why = Check::plain(Status::Incomparable, why);
             [why].into_iter().chain(differences.into_iter().flatten()).collect()
         }
-        None => comparisons(new).into_iter().map(|comparison| comparison.check(old, new)).collect(),
+        None => comparisons.into_iter().map(check).collect(),
     }
+}
+
+/// Compares one drive of `new` with `old`, which is a case on a single drive.
+pub fn checks_of_drive(old: &CaseResult, new: &CaseResult, drive: Option<usize>) -> Vec<Check> {
+    let own = comparisons(new).into_iter().filter(|comparison| comparison.scope.drive == drive);
+    let alone = own.map(|own| Comparison { scope: Scope { drive: None, ..own.scope }, ..own });
+    let checks = checks_of(alone.collect(), old, &new.on_drive(drive));
+    checks.into_iter().map(|check| named(new, drive, check)).collect()
+}
+
+/// Compares the sums of the drives. Unless a tolerance is set under `total:`, an obstacle only means
+/// that no change is shown.
+pub fn checks_of_total(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
+    let is_judged =
+        Expect { total: new.expect.total.clone(), ..Expect::default() }.checks_regression();
+    let obstacle = if new.has_lost_a_drive() {
+        Some((Status::Missing, format!("the total {NO_TOTAL}")))
+    } else if old.has_lost_a_drive() {
+        Some((Status::Incomparable, format!("the baseline's total {NO_TOTAL}")))
+    } else {
+        obstacle(old, new).map(|why| (Status::Incomparable, format!("total: {why}")))
+    };
+    let checks = match obstacle {
+        Some((status, why)) if is_judged => vec![Check::plain(status, why)],
+        Some(_) if new.has_lost_a_drive() || old.has_lost_a_drive() => Vec::new(),
+        // The total of a single drive is that drive's figure, which is already compared.
+        _ if new.drives.len() == 1 => Vec::new(),
+        Some(_) => {
+            let mut changes = if is_same_work(old, new) { unjudged(old, new) } else { Vec::new() };
+            changes.retain(|check| check.change.is_some_and(|change| change.scope.drive.is_none()));
+            changes
+        }
+        None => {
+            let totals = comparisons(new).into_iter().filter(|total| total.scope.drive.is_none());
+            totals.map(|total| total.check(old, new)).collect()
+        }
+    };
+    checks.into_iter().map(|check| Check { about: new.about(None), ..check }).collect()
 }
 
 /// The changes to show when the gate cannot judge them, as between two models of drive.
@@ -85,7 +132,11 @@ pub fn fitness_as_baseline(case: &CaseResult) -> Vec<Check> {
         is_too_noisy(metric, tolerance, &values)
             .then(|| Check::plain(Status::Inconclusive, message))
     };
-    comparisons(case).into_iter().filter_map(complaint).collect()
+    let remaining =
+        comparisons(case).into_iter().filter(|own| case.failure_of(own.scope.drive).is_none());
+    remaining
+        .filter_map(|own| Some(Check { about: case.about(own.scope.drive), ..complaint(own)? }))
+        .collect()
 }
 
 impl Comparison {

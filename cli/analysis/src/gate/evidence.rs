@@ -1,59 +1,108 @@
 //! Whether a case was measured as its profile asked. A baseline must pass these checks too.
 
 use vroom_base::units::counted;
-use vroom_results::{CaseResult, Check, Status, Workload, critical_warnings};
+use vroom_results::{About, CaseResult, Check, EventKind, Status, Workload, critical_warnings};
 
-/// Why the case has no figures to judge, or `None` if it has some.
-pub fn lack_of_figures(case: &CaseResult) -> Option<Check> {
-    if let Some(failure) = &case.failure {
-        return Some(Check::plain(Status::Error, failure));
+/// Why the case as a whole has no figures to judge, or `None` if it has some.
+pub fn lack_of_repeats(case: &CaseResult) -> Option<Check> {
+    match &case.failure {
+        Some(failure) => Some(Check::plain(Status::Error, failure)),
+        None if case.counted_samples().is_empty() => {
+            Some(Check::plain(Status::Missing, "it was not measured"))
+        }
+        None => None,
     }
-    if case.counted_samples().is_empty() {
-        return Some(Check::plain(Status::Missing, "it was not measured"));
-    }
-    let has_idle_repeat =
-        |&drive: &Option<usize>| case.counted_samples().iter().any(|sample| sample.is_idle(drive));
-    let idle = case.each_drive().chain([None]).find(has_idle_repeat)?;
-    let message = about(case, idle, "a repeat was too short to measure any I/O");
-    Some(Check::plain(Status::Missing, message))
 }
 
-/// Everything that keeps a case from passing, whatever its limits and its baseline.
+/// Why one drive of a case has no figures to judge, or `None` if it has some.
+pub fn lack_on_drive(case: &CaseResult, drive: Option<usize>) -> Option<Check> {
+    if let Some(failure) = case.failure_of(drive) {
+        return Some(on_drive(case, drive, Status::Error, failure));
+    }
+    let is_idle = case.counted_samples().iter().any(|sample| sample.is_idle(drive));
+    is_idle.then(|| {
+        on_drive(case, drive, Status::Missing, "a repeat was too short to measure any I/O")
+    })
+}
+
+/// Why the case lacks figures, as a whole or on a drive that has not dropped out.
+pub fn lack_of_figures(case: &CaseResult) -> Option<Check> {
+    let mut drives = case.remaining_drives().chain([None]);
+    lack_of_repeats(case).or_else(|| drives.find_map(|drive| lack_on_drive(case, drive)))
+}
+
+/// Everything that keeps a drive that has not dropped out from passing, whatever the case's limits
+/// and its baseline.
 pub fn flaws(case: &CaseResult) -> Vec<Check> {
-    let failed = |message| Check::plain(Status::Failed, message);
-    let errors = case.loads(None).map(|load| load.errors).fold(0, u64::saturating_add);
-    let mut flaws: Vec<_> = super::imported::shortfalls(case).collect();
-    flaws.extend((errors > 0).then(|| failed(format!("it had {}", counted(errors, "error")))));
-    for drive in case.each_drive() {
-        flaws.extend(critical_warning(case, drive).map(failed));
+    let mut flaws = case.earlier_failures.clone();
+    flaws.extend(super::imported::shortfalls(case));
+    // Where each drive's figures are unknown, a flaw in the total may be that of any drive.
+    let drives = if case.has_each_drive() { case.remaining_drives().collect() } else { vec![None] };
+    for drive in drives {
+        let found = [errors(case, drive), missed_rate(case, drive), blank_reads(case, drive)];
+        let failed = |why: String| on_drive(case, drive, Status::Failed, &why);
+        flaws.extend(found.into_iter().flatten().map(failed));
     }
-    // The total misses its rate only if a drive does, so check the drives where their figures are
-    // known.
-    let rated = if case.has_each_drive() { case.each_drive().collect() } else { vec![None] };
-    // A sweep over `rate_share` is meant to find where the drive falls behind, so it may miss its
-    // rate.
-    let may_miss = case.settings.workload().and_then(Workload::rate_share).is_some()
-        && !case.expect.has_limits();
-    for drive in rated.into_iter().filter(|_| !may_miss) {
-        let missed = case
-            .counted_samples()
-            .iter()
-            .find_map(|sample| sample.rate(drive).filter(|rate| rate.missed));
-        flaws.extend(missed.map(|missed| {
-            failed(about(case, drive, &format!("a repeat missed the rate: {missed}")))
-        }));
-    }
-    if case.steady_state.is_some_and(|state| !state.counts_as_reached()) {
-        let rounds = counted(case.samples.len() as u64, "round");
-        let message = format!("steady state was not reached in {rounds}");
-        flaws.push(Check::plain(Status::Inconclusive, message));
+    for drive in case.remaining_drives() {
+        let warning = critical_warning(case, drive);
+        flaws.extend(warning.map(|why| on_drive(case, drive, Status::Failed, &why)));
+        let is_unsteady = case.steady_state.as_ref().is_some_and(|state| match drive {
+            Some(index) => !state.is_reached_on(index),
+            None => !state.counts_as_reached(),
+        });
+        if is_unsteady {
+            let rounds = counted(case.samples.len() as u64, "round");
+            let why = format!("steady state was not reached in {rounds}");
+            flaws.push(on_drive(case, drive, Status::Inconclusive, &why));
+        }
     }
     flaws
 }
 
-/// Starts a message with the name of the drive, if the case has several.
-fn about(case: &CaseResult, drive: Option<usize>, message: &str) -> String {
-    drive.map_or(message.into(), |index| format!("{}: {message}", case.drive_name(index)))
+/// A check on one of several drives, which names it. With `None`, the check is on the whole case.
+pub fn on_drive(case: &CaseResult, drive: Option<usize>, status: Status, message: &str) -> Check {
+    named(case, drive, Check::plain(status, message))
+}
+
+/// Turns a check on [`CaseResult::on_drive`] into one on that drive of `case`.
+pub fn named(case: &CaseResult, drive: Option<usize>, mut check: Check) -> Check {
+    if let Some(index) = drive {
+        check.message = format!("{}: {}", case.drive_name(index), check.message);
+        check.about = About::Drive(index);
+        check.change.iter_mut().for_each(|change| change.scope.drive = drive);
+    }
+    check
+}
+
+fn errors(case: &CaseResult, drive: Option<usize>) -> Option<String> {
+    let kinds = [EventKind::Error, EventKind::ControllerFailure, EventKind::ShutdownFailure];
+    let errors = kinds.map(|kind| case.count_events(drive, kind));
+    let errors = errors.into_iter().fold(0, u64::saturating_add);
+    (errors > 0).then(|| format!("it had {}", counted(errors, "error")))
+}
+
+fn missed_rate(case: &CaseResult, drive: Option<usize>) -> Option<String> {
+    // A sweep over `rate_share` is meant to find where the drive falls behind, so it may miss its
+    // rate.
+    if case.settings.workload().and_then(Workload::rate_share).is_some()
+        && !case.expect.has_limits()
+    {
+        return None;
+    }
+    let mut rates = case.counted_samples().iter().filter_map(|sample| sample.rate(drive));
+    rates.find(|rate| rate.missed).map(|missed| format!("a repeat missed the rate: {missed}"))
+}
+
+fn blank_reads(case: &CaseResult, drive: Option<usize>) -> Option<String> {
+    let filled = case
+        .samples
+        .iter()
+        .filter(|sample| sample.state(drive.unwrap_or(0)).is_some_and(|state| state.is_filled));
+    let shares = filled.filter_map(|sample| Some(sample.load(drive.or(Some(0)))?.unwritten_reads));
+    let percent = 100.0 * shares.fold(0.0, f64::max);
+    (percent > 0.0).then(|| {
+        format!("{percent:.2}% of the reads found blank blocks after a fill, so the drive has lost writes")
+    })
 }
 
 fn critical_warning(case: &CaseResult, drive: Option<usize>) -> Option<String> {
@@ -61,6 +110,6 @@ fn critical_warning(case: &CaseResult, drive: Option<usize>) -> Option<String> {
     let logs = states.flat_map(|state| [&state.smart_before, &state.smart_after]);
     let bits = logs.filter_map(|log| log.get("critical_warning")).fold(0, |all, bits| all | bits);
     let warnings = critical_warnings(bits);
-    let message = format!("the drive has a critical warning: {}", warnings.join("; "));
-    (!warnings.is_empty()).then(|| about(case, drive, &message))
+    (!warnings.is_empty())
+        .then(|| format!("the drive has a critical warning: {}", warnings.join("; ")))
 }

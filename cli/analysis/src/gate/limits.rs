@@ -1,24 +1,35 @@
 //! Checks a case against its absolute limits.
 
-use vroom_base::units::counted;
-use vroom_results::{Bound, CaseResult, Check, Measure, Scope, Statistic, Status, Summary};
+use vroom_results::{Bound, CaseResult, Check, Direction, Measure, Scope, Statistic, Status};
 
-use crate::{statistics::mean, summary::summarise};
+use super::evidence::lack_on_drive;
+use crate::statistics::mean;
 
 /// Why no latency limit can be checked if the case has a rate, and its latencies do not start when
 /// an I/O was due.
 pub const ONLY_SERVICE_TIME: &str =
     "is only service time, which leaves out the wait of the I/Os that were due in a stall";
 
+/// Why nothing under `total:` can be checked if a drive has dropped out.
+pub const NO_TOTAL: &str = "is unknown, because a drive has dropped out";
+
 pub fn checks(case: &CaseResult) -> Vec<Check> {
     if !case.has_each_drive() {
         let message = "these results have only the sum of their drives; measure again";
         return vec![Check::plain(Status::Missing, message)];
     }
-    let bounds = case.scoped(&case.expect).into_iter().flat_map(|(scope, limits)| {
-        limits.bounds().map(move |(measure, limit)| check_bound(case, scope, measure, limit))
-    });
-    bounds.chain(retries(case)).collect()
+    let mut checks = Vec::new();
+    for (scope, limits) in case.scoped(&case.expect) {
+        if lack_on_drive(case, scope.drive).is_some() {
+            continue;
+        }
+        for (measure, limit) in limits.bounds() {
+            let own = check_bound(case, scope, measure, limit);
+            let all = [own].into_iter().chain(check_flushes(case, scope, measure, limit));
+            checks.extend(all.map(|check| Check { about: case.about(scope.drive), ..check }));
+        }
+    }
+    checks
 }
 
 fn passed_if(holds: bool, message: String) -> Check {
@@ -28,28 +39,48 @@ fn passed_if(holds: bool, message: String) -> Check {
 /// The one value that stands for all repeats, or why there is none.
 fn measured(case: &CaseResult, scope: Scope, measure: Measure) -> Result<f64, &'static str> {
     match (measure, case.values(scope, measure)) {
+        _ if scope.drive.is_none() && case.has_lost_a_drive() => Err(NO_TOTAL),
         (Measure::Latency(_), _) if case.has_service_time_only() => Err(ONLY_SERVICE_TIME),
         (Measure::Consistency, None) => {
             Err("needs two seconds of I/O in each repeat; measure longer")
         }
         (_, None) => Err("is unknown: a repeat was too short to measure any such I/O"),
+        (_, Some(values)) => Ok(of_all_repeats(measure, &values)),
+    }
+}
+
+fn of_all_repeats(measure: Measure, values: &[f64]) -> f64 {
+    match measure {
         // These two describe the worst moment, so the worst repeat counts.
-        (Measure::Consistency, Some(values)) => {
-            Ok(values.into_iter().fold(f64::INFINITY, f64::min))
-        }
-        (Measure::Latency(Statistic::Max), Some(values)) => {
-            Ok(values.into_iter().fold(0.0, f64::max))
-        }
-        (_, Some(values)) => Ok(mean(&values)),
+        Measure::Consistency => values.iter().copied().fold(f64::INFINITY, f64::min),
+        Measure::Latency(Statistic::Max) => values.iter().copied().fold(0.0, f64::max),
+        _ => mean(values),
     }
 }
 
 fn check_bound(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) -> Check {
     let figure = case.figure_name(scope, &measure.name());
-    let measured = match measured(case, scope, measure) {
-        Ok(value) => value,
-        Err(why) => return Check::plain(Status::Missing, format!("{figure} {why}")),
-    };
+    match measured(case, scope, measure) {
+        Ok(measured) => verdict_on(figure, scope, measure, limit, measured),
+        Err(why) => Check::plain(Status::Missing, format!("{figure} {why}")),
+    }
+}
+
+/// A writer waits for its flushes too, so a latency limit holds for them unless it is on reads.
+fn check_flushes(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) -> Option<Check> {
+    let Measure::Latency(statistic) = measure else { return None };
+    let loads = case.counted_samples().iter().filter_map(|sample| sample.load(scope.drive));
+    let values: Vec<_> =
+        loads.filter_map(|load| Some(load.flush.latency_ns?.get(statistic))).collect();
+    if values.is_empty() || scope.direction == Some(Direction::Read) {
+        return None;
+    }
+    let figure =
+        case.figure_name(Scope::of_drive(scope.drive), &format!("flush {}", measure.name()));
+    Some(verdict_on(figure, scope, measure, limit, of_all_repeats(measure, &values)))
+}
+
+fn verdict_on(figure: String, scope: Scope, measure: Measure, limit: f64, measured: f64) -> Check {
     let holds = if measure.is_latency() { measured <= limit } else { measured >= limit };
     let relation = match (measure.is_latency(), holds) {
         (true, true) => "within the limit",
@@ -63,21 +94,4 @@ fn check_bound(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) ->
         bound: Some(Bound { figure, scope, measure, limit, measured }),
         ..passed_if(holds, message)
     }
-}
-
-/// A check for each drive, and for the total, that had any retry or reset.
-fn retries(case: &CaseResult) -> Vec<Check> {
-    let per_drive = case.each_drive().map(|drive| (drive, case.expect.each.max_retries));
-    let total = case.expect.total.iter().map(|total| (None, total.max_retries));
-    let check = |(drive, limit): (Option<usize>, Option<u64>)| {
-        let limit = limit?;
-        let Summary { retries, resets, .. } = summarise(case, drive)?;
-        let message = format!(
-            "{} sent again, with {}; max_retries is {limit}",
-            case.figure_name(Scope::of_drive(drive), &counted(retries, "command")),
-            counted(resets, "reset"),
-        );
-        (retries.max(resets) > 0).then(|| passed_if(retries.max(resets) <= limit, message))
-    };
-    per_drive.chain(total).filter_map(check).collect()
 }

@@ -1,18 +1,22 @@
 //! The verdict on each case. A case passes only with evidence that it ran as asked, that it keeps
 //! to its limits, and that it has not fallen behind its baseline.
 
+mod baseline;
 mod claims;
 pub(crate) mod comparable;
 mod comparison;
+mod conditions;
 mod estimates;
+mod events;
 pub(crate) mod evidence;
 mod imported;
 mod limits;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
-use vroom_results::{CaseResult, Check, Direction, DriveRecord, Results, Sample, Status, picks};
+use vroom_results::{CaseResult, Check, Direction, Results, Sample, Status, picks};
 
+use self::baseline::Baseline;
 use crate::summary::summarise;
 
 /// What a run is compared with, in addition to its own limits.
@@ -23,48 +27,9 @@ pub enum Reference<'a> {
     FutureBaseline,
 }
 
-/// A baseline's cases, by name. In a history, a name can have several: one for each drive and each
-/// change of settings.
-pub struct Baseline<'a> {
-    results: &'a Results,
-    cases: HashMap<&'a str, Vec<&'a CaseResult>>,
-}
-
-impl Baseline<'_> {
-    /// The baseline's case that fits `new` best: the same work on the same drives, or else on other
-    /// drives of the same model.
-    fn counterpart(&self, new: &CaseResult) -> Option<&CaseResult> {
-        let misfit = |old: &&CaseResult| {
-            let is_new_drive =
-                |drive: &DriveRecord| !old.drives.iter().any(|known| known.is_same(drive));
-            let is_other_work = !comparable::is_same_work(old, new);
-            let new_drives = new.drives.iter().filter(|drive| is_new_drive(drive)).count();
-            (is_other_work, new_drives, comparable::obstacle(old, new).is_some())
-        };
-        match &self.cases.get(new.name.as_str())?[..] {
-            [only] => Some(only),
-            several => several.iter().copied().min_by_key(misfit),
-        }
-    }
-
-    /// The models of drive that the baseline has, and the corresponding cases of the run do not.
-    fn other_models(&self, results: &Results) -> Vec<String> {
-        let models = |case: &CaseResult| {
-            BTreeSet::from_iter(case.drives.iter().map(|drive| drive.description.model.clone()))
-        };
-        let measured = results.cases.iter().filter(|case| !case.drives.is_empty());
-        let others =
-            measured.filter_map(|new| Some(&models(self.counterpart(new)?) - &models(new)));
-        others.flatten().collect::<BTreeSet<_>>().into_iter().collect()
-    }
-}
-
 impl<'a> Reference<'a> {
     pub fn baseline(results: &'a Results) -> Self {
-        let mut cases = HashMap::<_, Vec<_>>::new();
-        not_skipped(results)
-            .for_each(|case| cases.entry(case.name.as_str()).or_default().push(case));
-        Self::Baseline(Baseline { results, cases })
+        Self::Baseline(Baseline::of(results))
     }
 }
 
@@ -80,7 +45,9 @@ pub(crate) fn is_picked(only: &[String], case: &CaseResult) -> bool {
 }
 
 pub fn judge(results: &mut Results, reference: &Reference) {
-    results.cases.iter_mut().for_each(|case| judge_case(case, reference));
+    for jobs in results.cases.chunk_by_mut(conditions::ran_together) {
+        judge_jobs(jobs, reference);
+    }
     flag_unchecked_limits(results);
     claims::judge(results);
     results.baseline = None;
@@ -123,54 +90,87 @@ fn flag_unchecked_limits(results: &mut Results) {
         let message =
             format!("every case of this workload{which} is skipped, so its limits went unchecked");
         case.checks.push(Check::plain(Status::Missing, message));
-        case.verdict = case.verdict.max(Status::Missing);
+        case.derive_verdicts();
     }
 }
 
 /// Checks a case against its absolute limits. Unlike saved checks, these have their
 /// [`Check::bound`].
 pub fn limit_checks(case: &CaseResult) -> Vec<Check> {
-    if evidence::lack_of_figures(case).is_some() { Vec::new() } else { limits::checks(case) }
+    if evidence::lack_of_repeats(case).is_some() { Vec::new() } else { limits::checks(case) }
 }
 
-pub fn judge_case(case: &mut CaseResult, reference: &Reference) {
-    case.summary = summarise(case, None);
-    case.checks = checks(case, reference);
-    case.verdict = case.checks.iter().map(|check| check.status).max().unwrap_or(Status::Missing);
+/// Judges the cases that ran at once, or a single case.
+pub fn judge_jobs(jobs: &mut [CaseResult], reference: &Reference) {
+    for index in 0..jobs.len() {
+        let checks = checks(&jobs[index], jobs, reference);
+        let case = &mut jobs[index];
+        case.summary = summarise(case, None);
+        case.checks = checks;
+        case.derive_verdicts();
+    }
 }
 
-fn checks(case: &CaseResult, reference: &Reference) -> Vec<Check> {
-    let old = match reference {
-        Reference::Baseline(baseline) => baseline.counterpart(case),
-        _ => None,
-    };
+fn checks(case: &CaseResult, jobs: &[CaseResult], reference: &Reference) -> Vec<Check> {
     if let Some(why) = case.skipped.as_ref().filter(|_| case.failure.is_none()) {
-        return vec![match old {
-            Some(_) => {
+        return vec![match reference {
+            Reference::Baseline(baseline) if baseline.counterpart(case).is_some() => {
                 Check::plain(Status::Missing, format!("the baseline has it, and here {why}"))
             }
-            None => Check::plain(Status::Skipped, why),
+            _ => Check::plain(Status::Skipped, why),
         }];
     }
-    if let Some(lack) = evidence::lack_of_figures(case) {
-        return vec![lack];
+    let mut checks: Vec<_> =
+        case.each_drive().filter_map(|drive| evidence::lack_on_drive(case, drive)).collect();
+    let has_figures = checks.len() < case.each_drive().count();
+    if case.failure.is_some() {
+        checks.retain(|check| check.status == Status::Error);
+        // If every drive has failed, their own checks already say why the case has.
+        checks.extend(
+            evidence::lack_of_repeats(case).filter(|_| case.remaining_drives().next().is_some()),
+        );
+        return checks;
     }
-    let mut checks = evidence::flaws(case);
-    let is_sound = checks.is_empty();
+    let lack = evidence::lack_of_repeats(case);
+    if lack.is_some() || !has_figures {
+        // What happened while the drive was opened and prepared counts even without figures.
+        let failed = evidence::flaws(case).into_iter().chain(events::checks(case));
+        checks.extend(
+            failed.filter(|check| check.status == Status::Failed && case.samples.is_empty()),
+        );
+        checks.extend(lack);
+        return checks;
+    }
+    checks.extend(evidence::flaws(case));
+    if case.expect.has_limits() || !matches!(reference, Reference::None) {
+        checks
+            .extend(case.remaining_drives().flat_map(|drive| conditions::unmet(case, drive, jobs)));
+    }
+    let sound_drives = sound_drives(case, &checks);
     checks.extend(limits::checks(case));
-    checks.extend(match (reference, old) {
-        (Reference::None, _) => Vec::new(),
-        (Reference::FutureBaseline, _) => comparison::fitness_as_baseline(case),
-        (Reference::Baseline(_), Some(old)) => comparison::checks(old, case),
-        (Reference::Baseline(_), None) => {
-            vec![Check::plain(Status::Missing, "the baseline lacks it")]
-        }
+    checks.extend(events::checks(case));
+    checks.extend(match reference {
+        Reference::None => Vec::new(),
+        Reference::FutureBaseline => comparison::fitness_as_baseline(case),
+        Reference::Baseline(baseline) => baseline.checks(case),
     });
+    checks.extend(sound_drives);
+    checks
+}
+
+/// The evidence for a pass: one check if all drives are sound, or else one for each that is.
+fn sound_drives(case: &CaseResult, flaws: &[Check]) -> Vec<Check> {
     let drives = case.samples.iter().filter_map(Sample::disk).flat_map(|sample| &sample.drives);
     let has_smart =
         drives.flat_map(|drive| &drive.state).any(|state| !state.smart_after.is_empty());
     let or_warning = if has_smart { " or a critical warning" } else { "" };
-    let evidence = format!("every repeat did I/O on every drive, without an error{or_warning}");
-    checks.extend(is_sound.then(|| Check::plain(Status::Passed, evidence)));
-    checks
+    if flaws.is_empty() {
+        let evidence = format!("every repeat did I/O on every drive, without an error{or_warning}");
+        return vec![Check::plain(Status::Passed, evidence)];
+    }
+    let evidence = format!("every repeat did I/O, without an error{or_warning}");
+    let is_sound =
+        |&drive: &Option<usize>| flaws.iter().all(|flaw| flaw.about != case.about(drive));
+    let sound = case.each_drive().filter(is_sound);
+    sound.map(|drive| evidence::on_drive(case, drive, Status::Passed, &evidence)).collect()
 }

@@ -3,7 +3,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use vroom_results::{CaseResult, Check, Description, Results, Status, Unreadable, Warning};
+use vroom_results::{About, CaseResult, Check, Description, Results, Status, Unreadable, Warning};
 
 use crate::{
     gate::{evidence, limit_checks},
@@ -167,16 +167,20 @@ fn drive_names(case: &CaseResult) -> Vec<DriveName> {
 }
 
 fn measurement(case: &CaseResult, drive: Option<usize>) -> Measurement {
-    let lack = evidence::lack_of_figures(case);
+    let alone = case.on_drive(drive);
+    let lack = evidence::lack_of_figures(&alone);
     let summary = summarise(case, drive).filter(|_| lack.is_none());
-    let flaws = lack.map_or_else(|| evidence::flaws(case), |lack| vec![lack]);
-    let saved = case.checks.iter();
+    let flaws = lack.map_or_else(|| evidence::flaws(&alone), |lack| vec![lack]);
+    let limits = limit_checks(case);
+    let is_of_another =
+        |check: &Check| matches!(check.about, About::Drive(other) if Some(other) != drive);
+    let own = case.checks.iter().chain(&limits).filter(|check| !is_of_another(check));
     let descriptions = case.drives.iter().map(|drive| &drive.description);
     Measurement {
         values: summary.map(|summary| [summary.iops, summary.p50_ns, summary.p99_ns]),
         facts: drive_facts(case, drive.unwrap_or(0)),
         is_sound: flaws.is_empty(),
-        failure: worst_failure(saved.chain(&flaws).chain(&limit_checks(case))),
+        failure: worst_failure(own.chain(&flaws)),
         is_emulated: descriptions.chain(case.cards()).any(Description::is_emulated)
             || case.warnings.contains(&Warning::Emulated.to_string()),
         is_on_cards: case.is_on_cards(),

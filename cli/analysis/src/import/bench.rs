@@ -42,13 +42,22 @@ pub fn parse(text: &str, file_time: SystemTime) -> Result<Results, Unreadable> {
             beside: None,
             setup: Setup { protection: bench.protection, ..Setup::default() },
         })),
-        failure: bench.failure,
+        events: bench.events,
         warnings: bench.warnings.iter().map(ToString::to_string).collect(),
         drives: bench.targets.iter().map(BenchTarget::record).collect(),
         scatter_within: deviation
             .map(|deviation| Scatter { deviation, count: bench.totals.intervals.len() }),
         ..CaseResult::default()
     };
+    // This is a profile's default too.
+    case.expect.each.max_retries = Some(0);
+    for (index, target) in bench.targets.iter().enumerate() {
+        target.failure.iter().for_each(|why| case.fail_drive(index, why));
+    }
+    // vroom 0.2.0 and earlier stopped all drives at the first error.
+    if bench.targets.iter().all(|target| target.failure.is_none()) {
+        case.failure = bench.failure;
+    }
     case.upgrade();
     Ok(Results {
         name: "bench".into(),

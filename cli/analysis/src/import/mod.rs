@@ -70,13 +70,11 @@ pub fn merge_repeats(
         all.complete &= next.complete;
         all.started = all.started.min(next.started);
         for (case, repeat) in all.cases.iter_mut().zip(next.cases) {
-            case.samples.extend(repeat.samples);
-            case.failure = case.failure.take().or(repeat.failure);
-            case.shortfalls.extend(repeat.shortfalls);
             // Two runs are too few to show their own noise, so the noisier one stands for both.
             let scatters = case.scatter_within.zip(repeat.scatter_within);
             case.scatter_within =
                 scatters.map(|(a, b)| if a.deviation > b.deviation { a } else { b });
+            case.add_repeats(repeat);
         }
     }
     judge(&mut all, &Reference::None);

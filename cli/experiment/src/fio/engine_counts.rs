@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use vroom_results::ServedCommands;
+use vroom_results::{EventCounts, EventKind, ServedCommands};
 
 pub const COUNTS_FILE: &str = "counts.jsonl";
 
@@ -13,10 +13,20 @@ pub struct EngineCounts {
     pub retries: u64,
     pub resets: u64,
     #[serde(default)]
+    pub stray_completions: u64,
+    #[serde(default)]
     pub served_commands: ServedCommands,
 }
 
 impl EngineCounts {
+    pub fn events(&self) -> EventCounts {
+        let mut counts = EventCounts::default();
+        counts.add(EventKind::Retry, self.retries);
+        counts.add(EventKind::Reset, self.resets);
+        counts.add(EventKind::StrayCompletion, self.stray_completions);
+        counts
+    }
+
     /// The counts of the `numjobs` jobs in the section `name`, from the file's `text`.
     pub fn of_section(text: &str, name: &str, numjobs: usize) -> Result<Self> {
         let mut lines: Vec<Self> = serde_json::Deserializer::from_str(text)
@@ -30,6 +40,7 @@ impl EngineCounts {
             retries: lines.iter().map(|line| line.retries).sum(),
             // All jobs of a drive see the same resets and the same commands, so those do not add up.
             resets: lines.iter().map(|line| line.resets).max().unwrap_or(0),
+            stray_completions: lines.iter().map(|line| line.stray_completions).max().unwrap_or(0),
             ..lines.into_iter().max_by_key(|line| line.served_commands.count).unwrap_or_default()
         })
     }

@@ -14,7 +14,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use vroom::setup::tie_to_this_thread;
 use vroom_analysis::busy_percent;
-use vroom_results::{Counts, DiskSample, DriveProblem, DriveRecord, Engine, Warning, Workload};
+use vroom_results::{
+    Counts, DiskSample, DriveProblem, DriveRecord, Engine, EventCounts, Warning, Workload,
+};
 use vroom_workload::Observer;
 
 use super::{
@@ -22,7 +24,7 @@ use super::{
     engine_counts::{COUNTS_FILE, EngineCounts},
     report::{job_name, read_counts},
 };
-use crate::outcome::Outcome;
+use crate::outcome::{DriveOutcome, Outcome};
 
 /// With an engine that sleeps while it waits, a job that is busier than this is the bottleneck.
 const MAX_BUSY_PERCENT: f64 = 95.0;
@@ -78,13 +80,30 @@ pub fn run_fio(
     let groups =
         document["jobs"].as_array().filter(|groups| groups.len() == workloads.len() * drive_count);
     let groups = groups.with_context(complaint)?;
+    let has_error = |group: &Value| group["error"] != 0;
+    let is_explained = groups.iter().any(has_error);
     let outcome = |(index, groups): (usize, &[Value])| {
-        let has_failed = !status.success() || groups.iter().any(|group| group["error"] != 0);
         let workload = &workloads[index];
-        let sample =
-            read_sample(engine, workload, groups, index * drive_count, directory, has_failed)?;
+        let failure = (!status.success() && !is_explained).then(complaint);
+        let (sample, events) = read_sample(
+            engine,
+            workload,
+            groups,
+            index * drive_count,
+            directory,
+            failure.is_some(),
+        )?;
+        let of_drive = |(group, unlogged): (&Value, _)| DriveOutcome {
+            failure: has_error(group).then(complaint),
+            unlogged,
+        };
         let warnings = warnings(engine, workload, groups, &sample, &drives[index]);
-        Ok(Outcome { sample, warnings, failure: has_failed.then(complaint) })
+        Ok(Outcome {
+            sample,
+            warnings,
+            failure,
+            drives: groups.iter().zip(events).map(of_drive).collect(),
+        })
     };
     groups.chunks(drive_count).enumerate().map(outcome).collect()
 }
@@ -135,12 +154,13 @@ fn read_sample(
     first_section: usize,
     directory: &Path,
     has_failed: bool,
-) -> Result<DiskSample> {
+) -> Result<(DiskSample, Vec<EventCounts>)> {
     let counts_file = read_lossily(directory, COUNTS_FILE);
-    let of_drive = |(section, group)| {
+    let of_drive = |(section, group): (usize, &Value)| {
         let own = (engine == Engine::Fio)
             .then(|| EngineCounts::of_section(&counts_file, &job_name(section), workload.numjobs));
         // A job that failed may have left no counts, and its failure is the better thing to report.
+        let has_failed = has_failed || group["error"] != 0;
         let own = own.filter(|own| own.is_ok() || !has_failed).transpose()?;
         let retries = own.as_ref().map_or(0, |own| own.retries);
         Ok((Counts { retries, ..read_counts(group, section, workload, directory)? }, own))
@@ -148,11 +168,15 @@ fn read_sample(
     let drives: Vec<_> = (first_section..).zip(groups).map(of_drive).collect::<Result<_>>()?;
     let counts =
         drives.iter().map(|(counts, own)| (vec![counts], own.as_ref().map_or(0, |own| own.resets)));
-    let mut sample = DiskSample::of(workload.seed, &Vec::from_iter(counts));
+    let mut sample = DiskSample::of(workload.seed, &Vec::from_iter(counts)).summed_for(workload);
+    let events = drives
+        .iter()
+        .map(|(_, own)| own.as_ref().map(EngineCounts::events).unwrap_or_default())
+        .collect();
     for (drive, (_, own)) in sample.drives.iter_mut().zip(drives) {
         drive.served_commands = own.map(|own| own.served_commands);
     }
-    Ok(sample)
+    Ok((sample, events))
 }
 
 fn warnings(

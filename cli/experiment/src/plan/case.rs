@@ -15,7 +15,7 @@ pub const QUICK_TIME: Duration = Duration::from_millis(50);
 const QUICK_BYTES: u64 = 8 << 20;
 const QUICK_IOS: u64 = 500;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Case {
     pub name: String,
     pub workload_name: String,

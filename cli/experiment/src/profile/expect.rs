@@ -10,9 +10,12 @@ type Group = (Limits, GroupKeys);
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GroupKeys {
-    /// Commands sent again, or resets, in all repeats [default: 0]
+    /// Commands sent again, timeouts or resets, from opening to closing [default: 0]
     #[serde(deserialize_with = "vroom_results::read_count")]
     max_retries: Option<u64>,
+    /// Completions that name no command in flight [default: 0]
+    #[serde(deserialize_with = "vroom_results::read_count")]
+    max_protocol_errors: Option<u64>,
     /// Limits on the reads alone
     read: Option<Limits>,
     /// Limits on the writes alone
@@ -28,11 +31,8 @@ pub struct TotalKey {
 /// The limits of a section. `max_retries` is 0 unless the section sets it, for each drive or in
 /// total.
 pub fn expectation((each, TotalKey { total }): ExpectSection) -> Expect {
-    let group = |(both, GroupKeys { max_retries, read, write }): Group| LimitGroup {
-        both,
-        max_retries,
-        read,
-        write,
+    let group = |(both, GroupKeys { max_retries, max_protocol_errors, read, write }): Group| {
+        LimitGroup { both, max_retries, max_protocol_errors, read, write }
     };
     let mut each = group(each);
     let total = total.map(group);

@@ -36,6 +36,15 @@ impl BindRequest {
         (!addresses.is_empty()).then_some(Self { addresses, target, memory_bytes })
     }
 
+    /// The same request, for all but these devices.
+    pub fn without(&self, devices: &[DeviceName]) -> Self {
+        let mut rest = self.clone();
+        rest.addresses.retain(|&address| {
+            devices.iter().all(|device| device.location != Location::Pci(address))
+        });
+        rest
+    }
+
     pub fn devices(&self) -> Vec<DeviceName> {
         self.addresses.iter().map(|&address| address.into()).collect()
     }

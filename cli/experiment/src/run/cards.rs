@@ -21,5 +21,6 @@ pub fn measure_cards(
         sample: Sample::Card(CardSample { cards, figures, mapping }.into()),
         warnings: warnings.into_iter().map(Warning::Text).collect(),
         failure,
+        drives: Vec::new(),
     })
 }

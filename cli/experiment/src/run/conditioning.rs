@@ -1,12 +1,13 @@
 //! Carries out `prepare`, and remembers each drive's condition so as not to repeat a preparation
 //! that still holds.
 
-use std::{collections::HashMap, ops::Range, slice};
+use std::{collections::HashMap, mem, ops::Range, slice};
 
 use anyhow::{Result, anyhow};
 use vroom::{Admin, DeviceName, Erase, Format, Location, emulator::Storage};
 use vroom_results::{
-    Engine, Extent, ExtentArg, IoCount, IoPattern, Preparation, Size, Time, Workload, WorkloadArgs,
+    Engine, EventCounts, Extent, ExtentArg, IoCount, IoPattern, Preparation, Size, Time, Workload,
+    WorkloadArgs,
 };
 use vroom_workload::{Observer, ZoneMap, seeded};
 
@@ -27,6 +28,8 @@ pub struct Conditioner<'a> {
     conditions: HashMap<String, Condition>,
     /// Whether the run was resumed, so that its earlier cases ran in another process.
     pub is_resumed: bool,
+    /// The events that were counted while fio prepared a drive, with the drive's name.
+    pub unlogged: Vec<(String, EventCounts)>,
 }
 
 /// What has been done to one device.
@@ -39,6 +42,19 @@ struct Condition {
     /// The last preparation that a case asked for, with its ranges. It is forgotten when a case
     /// writes to the device.
     intact: Option<(Preparation, Vec<Range<u64>>)>,
+    /// The ranges that have been filled, and not erased since.
+    filled: Vec<Range<u64>>,
+}
+
+impl Condition {
+    fn note_applied(&mut self, steps: Preparation, ranges: &[Range<u64>]) {
+        if steps.purge {
+            self.filled.clear();
+        }
+        if steps.fills > 0 {
+            self.filled = merged([mem::take(&mut self.filled), ranges.to_vec()].concat());
+        }
+    }
 }
 
 /// Shows a workload's progress as a step of the preparation.
@@ -145,7 +161,7 @@ fn fitted_to_zones(args: WorkloadArgs, fills: u64, admin: &Admin) -> Result<Work
 
 impl<'a> Conditioner<'a> {
     pub fn new(plan: &'a Plan, operator: &'a dyn Operator) -> Self {
-        Self { plan, operator, conditions: HashMap::new(), is_resumed: false }
+        Self { plan, operator, conditions: HashMap::new(), is_resumed: false, unlogged: Vec::new() }
     }
 
     /// Prepares one drive for the cases of a turn.
@@ -159,6 +175,7 @@ impl<'a> Conditioner<'a> {
         admin: &mut Admin,
         device: &DeviceName,
         opening: u64,
+        observer: &dyn Observer,
     ) -> Result<()> {
         let case = &jobs[0];
         let opening = is_volatile(device).then_some(opening);
@@ -168,7 +185,7 @@ impl<'a> Conditioner<'a> {
         let mut condition = earlier.unwrap_or(Condition { opening, ..Default::default() });
         let builds_on_last = builds_on_last && condition.is_prepared_once;
         if !condition.is_prepared_once {
-            self.prepare_first_use(case, admin, device)?;
+            self.prepare_first_use(case, admin, device, &mut condition, observer)?;
             condition.is_prepared_once = true;
         }
         let wanted = (case.prepare, ranges_of(jobs, admin)?);
@@ -176,7 +193,8 @@ impl<'a> Conditioner<'a> {
             && !builds_on_last
             && condition.intact.as_ref() != Some(&wanted)
         {
-            self.apply(case.prepare, case.engine, admin, device, &wanted.1)?;
+            self.apply(case.prepare, case.engine, admin, device, &wanted.1, observer)?;
+            condition.note_applied(case.prepare, &wanted.1);
             condition.intact = Some(wanted);
         }
         self.conditions.insert(device.to_string(), condition);
@@ -184,35 +202,61 @@ impl<'a> Conditioner<'a> {
     }
 
     /// Does the profile's one-time preparation, before `case` is the first to use the drive.
-    fn prepare_first_use(&self, case: &Case, admin: &mut Admin, device: &DeviceName) -> Result<()> {
+    fn prepare_first_use(
+        &mut self,
+        case: &Case,
+        admin: &mut Admin,
+        device: &DeviceName,
+        condition: &mut Condition,
+        observer: &dyn Observer,
+    ) -> Result<()> {
         let uses_device =
             |case: &Case| case.skipped.is_none() && case.target.devices.contains(device);
         let ranges = ranges_of(self.plan.cases.iter().filter(|case| uses_device(case)), admin)?;
-        self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges)?;
+        self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges, observer)?;
+        condition.note_applied(self.plan.prepare_once, &ranges);
 
         // On resume, redo the last earlier preparation, because this case inherits that drive state.
-        let turns = self.plan.turns().into_iter().map(|turn| &self.plan.cases[turn]);
+        let plan = self.plan;
+        let turns = plan.turns().into_iter().map(|turn| &plan.cases[turn]);
         let earlier = turns.take_while(|jobs| jobs[0].name != case.name);
         let last =
             earlier.filter(|jobs| uses_device(&jobs[0]) && !jobs[0].prepare.is_nothing()).last();
         if let Some(jobs) = last.filter(|_| self.is_resumed && case.prepare.is_nothing()) {
             let ranges = ranges_of(jobs, admin)?;
-            self.apply(jobs[0].prepare, case.engine, admin, device, &ranges)?;
+            self.apply(jobs[0].prepare, case.engine, admin, device, &ranges, observer)?;
+            condition.note_applied(jobs[0].prepare, &ranges);
         }
         Ok(())
     }
 
-    pub fn note_overwritten(&mut self, device: &DeviceName) {
-        self.conditions.entry(device.to_string()).or_default().intact = None;
+    /// Notes what these workloads are about to do to the drive's data.
+    pub fn note_use(&mut self, device: &DeviceName, workloads: &[Workload]) {
+        let condition = self.conditions.entry(device.to_string()).or_default();
+        if workloads.iter().any(Workload::changes_data) {
+            condition.intact = None;
+        }
+        if workloads.iter().any(|workload| workload.rw.is_trim()) {
+            condition.filled.clear();
+        }
+    }
+
+    /// Whether every block in this range of bytes must hold data.
+    pub fn is_filled(&self, device: &DeviceName, range: Range<u64>) -> bool {
+        let keeps_no_data = matches!(&device.location, Location::Emulated(config) if config.storage == Storage::Nothing);
+        let covers = |filled: &Range<u64>| filled.start <= range.start && range.end <= filled.end;
+        let condition = self.conditions.get(&device.to_string());
+        !keeps_no_data && condition.is_some_and(|condition| condition.filled.iter().any(covers))
     }
 
     fn apply(
-        &self,
+        &mut self,
         steps: Preparation,
         engine: Engine,
         admin: &mut Admin,
         device: &DeviceName,
         ranges: &[Range<u64>],
+        observer: &dyn Observer,
     ) -> Result<()> {
         let operator = self.operator;
         if steps.purge {
@@ -223,7 +267,7 @@ impl<'a> Conditioner<'a> {
         let admins = slice::from_ref(admin);
         for (activity, args) in workloads(steps, ranges, block_bytes) {
             let args = fitted_to_zones(args, steps.fills, admin)?;
-            let observer = &StepObserver { activity, observer: operator };
+            let observer = &StepObserver { activity, observer };
             let run = Run {
                 workloads: &[seeded(&args.try_into()?, 0)],
                 devices: slice::from_ref(device),
@@ -236,7 +280,9 @@ impl<'a> Conditioner<'a> {
                 run.natively(admins)
             };
             operator.check_interrupt()?;
-            if let Some(failure) = outcomes?.remove(0).failure {
+            let outcome = outcomes?.remove(0);
+            self.unlogged.push((device.to_string(), outcome.drives[0].unlogged.clone()));
+            if let Some(failure) = outcome.first_failure() {
                 return Err(anyhow!("while preparing the drive: {failure}"));
             }
         }

@@ -2,15 +2,15 @@
 
 use std::{fs::File, os::fd::OwnedFd, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use vroom::{Admin, Choice, DeviceName, Drive, Error, profile::ProfileTarget, spec::Feature};
-use vroom_results::{BenchResult, DriveRecord, Engine, Workload};
-use vroom_workload::{Observer, prepare, run_together};
+use vroom_results::{BenchResult, BenchTarget, DriveRecord, Engine, EventKind, Workload};
+use vroom_workload::{Observer, Unprepared, prepare_each, run_together};
 
 use super::{machine::drive_record_for, operator::Operator};
 use crate::{
     fio::{arguments::Files, installation::spdk_plugin, process::run_fio},
-    outcome::Outcome,
+    outcome::{DriveOutcome, OnDrive, Outcome},
 };
 
 /// Workloads that run at once, and their devices. Each way of running them returns an outcome for
@@ -32,15 +32,21 @@ impl Run<'_> {
             })?;
             Ok(namespace.expect("consent was given"))
         };
-        let prepared = self
-            .workloads
-            .iter()
-            .map(|workload| prepare(workload, self.devices, &drives, &mut unlock));
-        let results = run_together(prepared.collect::<Result<_, _>>()?, self.observer)?;
+        let blamed = |Unprepared { drive, error }| match drive {
+            Some(index) => anyhow!(error).context(OnDrive::named(&self.devices[index])),
+            None => anyhow!(error),
+        };
+        let prepared = (self.workloads.iter()).map(|workload| {
+            prepare_each(workload, self.devices, &drives, &mut unlock).map_err(blamed)
+        });
+        let results = run_together(prepared.collect::<Result<_>>()?, self.observer)?;
+        let of_drive =
+            |target: BenchTarget| DriveOutcome { failure: target.failure, ..Default::default() };
         let outcome = |result: BenchResult| Outcome {
             sample: result.sample(),
             warnings: result.warnings,
-            failure: result.failure,
+            failure: None,
+            drives: result.targets.into_iter().map(of_drive).collect(),
         };
         Ok(results.into_iter().map(outcome).collect())
     }
@@ -59,7 +65,9 @@ impl Run<'_> {
                 let cause = format!("the kernel has no block device for {device}");
                 Error::not_ready(cause, "look for the cause in dmesg")
             };
-            disks.push(admin.block_device(nsid).ok_or_else(missing)?);
+            disks.push(
+                admin.block_device(nsid).ok_or_else(missing).context(OnDrive::named(device))?,
+            );
             for (workload, records) in self.workloads.iter().zip(&mut records) {
                 records.push(drive_record_for(engine, workload, admin, device)?);
             }
@@ -73,20 +81,22 @@ impl Run<'_> {
         for (drive, health) in watches.iter().map(|watch| watch()).enumerate() {
             for outcome in &mut outcomes {
                 outcome.sample.add_resets(drive, health.resets);
-                if let (None, Some(failure)) = (&outcome.failure, &health.failure) {
-                    outcome.failure = Some(failure.clone());
-                    outcome.sample.add_error(drive);
-                }
+                let own = &mut outcome.drives[drive];
+                own.unlogged.add(EventKind::Reset, health.resets);
+                own.unlogged.add(EventKind::AsyncEvent, health.event_count);
+                own.unlogged.add(EventKind::PathChange, health.path_changes);
+                health.failure.iter().for_each(|why| fail_late(outcome, drive, why.clone()));
             }
         }
         // We flush here, because fio's own `end_fsync` would count towards the measured time.
-        if let Some(outcome) = writer.map(|index| &mut outcomes[index])
-            && outcome.failure.is_none()
-            && let Some((drive, error)) =
-                disks.iter().enumerate().find_map(|(drive, disk)| Some((drive, flush(disk).err()?)))
-        {
-            outcome.failure = Some(format!("{error:#}"));
-            outcome.sample.add_error(drive);
+        if let Some(outcome) = writer.map(|index| &mut outcomes[index]) {
+            for (drive, disk) in disks.iter().enumerate() {
+                if outcome.drives[drive].failure.is_none()
+                    && let Err(error) = flush(disk)
+                {
+                    fail_late(outcome, drive, format!("{error:#}"));
+                }
+            }
         }
         Ok(outcomes)
     }
@@ -127,6 +137,14 @@ impl Run<'_> {
     ) -> Result<Vec<Outcome>> {
         let files = Files::Ours { target, features, destroy: &self.operator.consented_serials() };
         run_fio(Engine::Fio, self.workloads, &files, Vec::new(), records, self.observer)
+    }
+}
+
+/// Records an error that fio has not seen, unless the drive has failed already.
+fn fail_late(outcome: &mut Outcome, drive: usize, why: String) {
+    if outcome.drives[drive].failure.is_none() {
+        outcome.drives[drive].failure = Some(why);
+        outcome.sample.add_error(drive);
     }
 }
 

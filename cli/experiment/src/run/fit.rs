@@ -4,7 +4,7 @@ use vroom::{Error, Result};
 use vroom_results::{DriveAtStart, DriveRecord, Engine, Extent, Workload};
 use vroom_workload::{assign, check_cpus};
 
-use super::survey::{Survey, SurveyedDrive};
+use super::survey::{Survey, SurveyedDrive, ZoneLimits};
 use crate::{
     fio::installation::spdk_plugin,
     plan::case::{Case, beyond_queues},
@@ -22,8 +22,11 @@ pub fn fit_to_drives(jobs: &mut [Case], survey: &Survey) -> Result<Option<String
     }
     let varies_size = case.varies("bs") || case.varies("bssplit");
     for (index, device) in case.target.devices.clone().iter().enumerate() {
-        let SurveyedDrive { at_start: DriveAtStart { drive, .. }, queue_limits } =
-            &survey.drives[&device.to_string()];
+        let Some(SurveyedDrive { at_start: DriveAtStart { drive, .. }, queue_limits, zones }) =
+            survey.drives.get(&device.to_string())
+        else {
+            continue;
+        };
         for workload in jobs.iter_mut().filter_map(Case::workload_mut) {
             check_cpus(workload)?;
             if varies_size && workload.sizes().any(|bytes| bytes < drive.block_size) {
@@ -37,6 +40,7 @@ pub fn fit_to_drives(jobs: &mut [Case], survey: &Survey) -> Result<Option<String
             assign(workload, index, drive.block_size, drive.size)?;
         }
         ensure_verified_ranges_are_private(jobs, drive)?;
+        zones.map_or(Ok(()), |zones| ensure_writers_fit_zones(jobs, drive, zones))?;
         if let Some(limits) = queue_limits.filter(|_| !jobs[0].engine.is_kernel()) {
             jobs.iter_mut()
                 .filter_map(Case::workload_mut)
@@ -71,4 +75,37 @@ fn ensure_verified_ranges_are_private(jobs: &[Case], drive: &DriveRecord) -> Res
         }
     }
     Ok(())
+}
+
+/// A zone takes writes from only one job, and each job that writes keeps a zone open. A single
+/// workload is checked later, against the state of each zone.
+fn ensure_writers_fit_zones(jobs: &[Case], drive: &DriveRecord, zones: ZoneLimits) -> Result<()> {
+    let zone_bytes = (zones.zone_blocks * drive.block_size).max(1);
+    let whole_zones = |workload: &Workload| {
+        let range = workload.range(drive.block_size, drive.size);
+        range.start.div_ceil(zone_bytes)..range.end / zone_bytes
+    };
+    let writers = jobs.iter().filter(|job| job.changes_data());
+    let writers: Vec<_> = writers.filter_map(|job| Some((&job.name, job.workload()?))).collect();
+    for (index, (name, workload)) in writers.iter().enumerate() {
+        let own = whole_zones(workload);
+        for (other_name, other) in &writers[..index] {
+            let other = whole_zones(other);
+            if other.start.max(own.start) < other.end.min(own.end) {
+                return Err(Error::invalid(
+                    format!("{other_name} and {name} write to the same zones"),
+                    "give each its own offset and size",
+                ));
+            }
+        }
+    }
+    let open_zones =
+        writers.iter().map(|(_, workload)| workload.numjobs).fold(0, usize::saturating_add);
+    match zones.max_writers {
+        Some(most) if writers.len() > 1 && open_zones > most as usize => Err(Error::invalid(
+            format!("the jobs together keep {open_zones} zones open, and the drive allows {most}"),
+            "use fewer jobs that write",
+        )),
+        _ => Ok(()),
+    }
 }

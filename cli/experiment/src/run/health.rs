@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use vroom::{
@@ -10,7 +10,7 @@ use vroom::{
     holder::{Holder, Key},
     spec::SmartLog,
 };
-use vroom_results::{DriveState, HealthSample, Smart, smart, was_throttled};
+use vroom_results::{DriveState, HealthSample, Phase, Smart, smart, was_throttled};
 use vroom_workload::{Observer, SoFar};
 
 /// The process that holds the drives while a case runs, and so can read their SMART logs.
@@ -76,6 +76,10 @@ impl Observer for HealthSampler<'_> {
             });
             *latest = now;
         }
+    }
+
+    fn enter(&self, phase: Phase, at: Instant) {
+        self.observer.enter(phase, at);
     }
 
     fn progress(&self, activity: &'static str, fraction: f64, detail: &str) {

@@ -8,7 +8,7 @@ use vroom::{
     setup::{self, Journal, Lease},
 };
 
-use super::operator::Operator;
+use super::{operator::Operator, survey::is_absent};
 use crate::plan::build::Plan;
 
 /// Cleans up after runs that were killed, and then leases every real device that the plan uses.
@@ -24,8 +24,10 @@ pub fn take_leases(plan: &Plan, operator: &dyn Operator) -> Result<Vec<Lease>> {
         .filter(|case| case.skipped.is_none())
         .flat_map(|case| &case.target.devices);
     let address = |device: &DeviceName| Ok(device.resolve_any(&host)?.address());
-    let addresses: BTreeSet<PciAddress> =
-        used.filter(|device| !device.is_emulated()).map(address).collect::<Result<_>>()?;
+    let addresses: BTreeSet<PciAddress> = used
+        .filter(|device| !device.is_emulated() && !is_absent(device))
+        .map(address)
+        .collect::<Result<_>>()?;
     addresses.into_iter().map(|address| Lease::take(&host, address)).collect()
 }
 

@@ -24,6 +24,7 @@ fn machine(host: &Host) -> Machine {
         .lines()
         .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
     Machine {
+        host: host.read("/proc/sys/kernel/hostname").unwrap_or_default(),
         kernel: host.read("/proc/sys/kernel/osrelease").unwrap_or_default(),
         cpu: cpu.unwrap_or(std::env::consts::ARCH).into(),
         cpus: std::thread::available_parallelism().map_or(1, usize::from),
@@ -43,7 +44,6 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
         link: function.and_then(|function| checks::link(function, "current")),
         numa_node: function.and_then(|function| function.numa_node()),
         local_cpus: function.and_then(|function| function.read("local_cpulist")),
-        node_cpus: None,
         iommu_mode: function.map(|function| {
             match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
                 (None, _) => "none".into(),
@@ -57,6 +57,7 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
                 _ => function.read("iommu_group/type").unwrap_or("unknown".into()),
             }
         }),
+        ..DriveRecord::default()
     })
 }
 

@@ -26,10 +26,11 @@ pub trait Operator: Observer {
     fn with_consent(&self, write: &mut dyn FnMut(&[String]) -> Result<()>) -> Result<()>;
 
     /// Fails if the user has named a serial number that is not among those of the run's drives.
-    fn check_serials(&self, serials: Vec<Option<String>>) -> Result<()>;
+    /// One such number is tolerated for each of the `unopened` drives, whose serials are unknown.
+    fn check_serials(&self, serials: Vec<Option<String>>, unopened: usize) -> Result<()>;
 
-    /// Opens drives for I/O, in one DMA domain.
-    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>>;
+    /// Opens drives for I/O, in one DMA domain, and returns the outcome for each.
+    fn open(&self, target: &ProfileTarget, buffer_bytes: u64) -> Vec<Result<Drive>>;
 
     /// Opens a drive for admin commands, whichever driver holds it.
     fn open_admin(&self, device: &DeviceName) -> Result<Admin>;

@@ -17,7 +17,7 @@ pub struct Order<'a> {
 }
 
 fn is_steady(case: &CaseResult) -> bool {
-    case.steady_state.is_some_and(|state| state.reached)
+    case.steady_state.as_ref().is_some_and(|state| state.reached)
 }
 
 impl<'a> Order<'a> {
@@ -73,7 +73,10 @@ impl<'a> Order<'a> {
         match &case.steady_state {
             Some(rule) => done < rule.max_rounds && !jobs.iter().all(is_steady),
             None => {
-                let is_open = jobs.iter().any(|job| job.verdict == Status::Inconclusive);
+                let is_open = jobs.iter().any(|job| {
+                    let of_drives = (0..job.drives.len()).map(|drive| job.verdict_of(drive));
+                    of_drives.chain([job.verdict]).any(|verdict| verdict == Status::Inconclusive)
+                });
                 done < if is_open { self.plan.max_repeat } else { self.plan.repeat }
             }
         }

@@ -1,7 +1,8 @@
 //! Probes the IOTLB, with as many pages as this machine can spare.
 
+use anyhow::Result;
 use vroom::{
-    Choice, Direction, Result,
+    Choice, Direction,
     dma::{Host, hugepages::Pool},
     units::format_size,
 };
@@ -45,5 +46,5 @@ pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result
             drive.writable_namespace(destroy).map(|writable| namespace = writable)
         })?;
     }
-    probe(&drive, &namespace, &settings, testbed.operator).map(Ok)
+    Ok(Ok(probe(&drive, &namespace, &settings, testbed.operator)?))
 }

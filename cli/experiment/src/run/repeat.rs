@@ -1,13 +1,15 @@
 //! Measures one repeat of a turn on drives: sets their features, prepares them, runs the engine,
 //! and records their state before and after.
 
-use anyhow::{Result, bail};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
 use vroom::{Admin, DeviceName, Select};
 use vroom_results::{
-    DriveProblem, DriveRecord, DriveState, Engine, MAX_BLANK_SHARE, Sample, Warning, Workload,
-    smart, was_throttled,
+    DriveProblem, DriveRecord, DriveState, Engine, MAX_BLANK_SHARE, Phase, Sample, Warning,
+    Workload, smart, was_throttled,
 };
-use vroom_workload::{QueueLimits, Random, drive_features, is_blank};
+use vroom_workload::{Observer, QueueLimits, Random, drive_features, is_blank};
 
 use super::{
     conditioning::{Conditioner, is_volatile},
@@ -17,7 +19,7 @@ use super::{
     testbed::Testbed,
 };
 use crate::{
-    outcome::Outcome,
+    outcome::{OnDrive, Outcome},
     plan::{
         build::Plan,
         case::{Case, beyond_queues, buffer_bytes},
@@ -52,6 +54,20 @@ pub struct Turn<'a> {
     pub workloads: Vec<Workload>,
     /// Whether this is a further round towards steady state, which preparing again would undo.
     pub builds_on_last: bool,
+    pub observer: &'a dyn Observer,
+    /// Saves the events so far, if there are new ones.
+    pub save_events: &'a dyn Fn(),
+}
+
+/// A drive that is ready to be measured.
+struct Ready {
+    state: DriveState,
+    /// For each job.
+    records: Vec<DriveRecord>,
+    /// For each job that reads through fio: how much of its range was found blank.
+    blank_shares: Vec<Option<f64>>,
+    /// Whether a range that was filled has data in every block when the jobs run.
+    keeps_fill: bool,
 }
 
 pub struct Measurer<'a> {
@@ -67,7 +83,7 @@ impl<'a> Measurer<'a> {
 
     fn admins(&mut self, jobs: &[Case]) -> Result<Vec<Admin>> {
         if jobs[0].engine.is_kernel() {
-            return Ok(self.testbed.with_kernel(&jobs[0].target)?);
+            return self.testbed.with_kernel(&jobs[0].target);
         }
         let own_bytes = if jobs[0].engine == Engine::Spdk { SPDK_BYTES } else { 0 };
         let drives =
@@ -88,6 +104,8 @@ impl<'a> Measurer<'a> {
                 return Ok(Repeat::Skipped(why));
             }
         }
+        // Closing the previous turn's drives may have failed.
+        (turn.save_events)();
         let current_features = |admin: &Admin| {
             let current = |feature| Some((feature, admin.feature(feature, Select::Current).ok()?));
             case.features.iter().filter_map(|&(feature, _)| current(feature)).collect()
@@ -95,73 +113,97 @@ impl<'a> Measurer<'a> {
         let originals: Vec<Vec<_>> = admins.iter().map(current_features).collect();
 
         let measured = self.prepare_and_run(turn, &mut admins);
-        let mut drives = admins.iter().zip(&originals);
-        let restored = drives.try_for_each(|(admin, features)| admin.apply_features(features));
-        let measurements = measured?;
+        let drives = admins.iter().zip(&originals);
+        let restored: Vec<_> =
+            drives.map(|(admin, features)| admin.apply_features(features)).collect();
+        let mut measurements = measured?;
         // If an I/O has failed, report that, because it is probably why the features could not be
         // restored.
-        if measurements.iter().all(|measurement| measurement.outcome.failure.is_none()) {
-            restored?;
+        for (drive, restored) in measurements[0].outcome.drives.iter_mut().zip(restored) {
+            drive.failure = drive.failure.take().or(restored.err().map(|error| error.to_string()));
         }
         Ok(Repeat::Measured(measurements))
     }
 
-    fn prepare_and_run(&mut self, turn: Turn, admins: &mut Vec<Admin>) -> Result<Vec<Measurement>> {
+    /// Sets a drive's features, prepares it, and looks at it on behalf of each job.
+    fn get_ready(&mut self, turn: &Turn, admin: &mut Admin, device: &DeviceName) -> Result<Ready> {
         let case = &turn.jobs[0];
-        let mut records = vec![Vec::new(); turn.jobs.len()];
-        let mut warnings = vec![Vec::new(); turn.jobs.len()];
-        let mut states = Vec::new();
-        for (admin, device) in admins.iter_mut().zip(&case.target.devices) {
-            admin.apply_features(&case.features)?;
-            // fio starts an empty emulator of its own, which nothing here can prepare.
-            let starts_empty = case.engine == Engine::Fio && is_volatile(device);
-            if !starts_empty {
-                let opening = self.testbed.openings;
-                self.conditioner.prepare(turn.jobs, turn.builds_on_last, admin, device, opening)?;
-            }
-            for (job, workload) in turn.workloads.iter().enumerate() {
-                let record = drive_record_for(case.engine, workload, admin, device)?;
-                if case.engine != Engine::Native && workload.reads() {
-                    let share =
-                        if starts_empty { 1.0 } else { blank_share(admin, &record, workload)? };
-                    warnings[job].extend(unwritten_reads(share, &record));
-                }
-                records[job].push(record);
-            }
-            states.push(state_before(case, admin, device)?);
-            if turn.workloads.iter().any(Workload::changes_data) {
-                self.conditioner.note_overwritten(device);
+        admin.apply_features(&case.features)?;
+        // fio starts an empty emulator of its own, which nothing here can prepare.
+        let starts_empty = case.engine == Engine::Fio && is_volatile(device);
+        if !starts_empty {
+            let opening = self.testbed.openings;
+            self.conditioner.prepare(
+                turn.jobs,
+                turn.builds_on_last,
+                admin,
+                device,
+                opening,
+                turn.observer,
+            )?;
+        }
+        let mut records = Vec::new();
+        let mut blank_shares = Vec::new();
+        for workload in &turn.workloads {
+            let record = drive_record_for(case.engine, workload, admin, device)?;
+            let is_probed = case.engine != Engine::Native && workload.reads();
+            let probe =
+                || if starts_empty { Ok(1.0) } else { blank_share(admin, &record, workload) };
+            blank_shares.push(is_probed.then(probe).transpose()?);
+            records.push(record);
+        }
+        // A zone can have room that no fill reaches, and writers reset their zones.
+        let keeps_fill = !starts_empty && admin.namespace()?.zones.is_none();
+        Ok(Ready { state: state_before(case, admin)?, records, blank_shares, keeps_fill })
+    }
+
+    fn prepare_and_run(&mut self, turn: Turn, admins: &mut Vec<Admin>) -> Result<Vec<Measurement>> {
+        let devices = &turn.jobs[0].target.devices;
+        turn.observer.enter(Phase::Preparation, Instant::now());
+        let mut ready = Vec::new();
+        for (admin, device) in admins.iter_mut().zip(devices) {
+            ready.push(self.get_ready(&turn, admin, device).context(OnDrive::named(device))?);
+        }
+        devices.iter().for_each(|device| self.conditioner.note_use(device, &turn.workloads));
+        (turn.save_events)();
+
+        let records_of =
+            |job: usize| ready.iter().map(|drive| drive.records[job].clone()).collect();
+        let records: Vec<Vec<_>> = (0..turn.jobs.len()).map(records_of).collect();
+        let mut states: Vec<_> = ready.iter().map(|drive| drive.state.clone()).collect();
+        let mut outcomes = self.run(&turn, admins, &records, &mut states)?;
+        for ((admin, state), drive) in admins.iter().zip(&mut states).zip(&mut outcomes[0].drives) {
+            match admin.smart_log() {
+                Ok(log) => state.smart_after = smart(&log),
+                Err(error) => drop(drive.failure.get_or_insert(error.to_string())),
             }
         }
 
-        let mut outcomes = self.run(&turn, admins, &records, &mut states)?;
-        for ((admin, state), device) in admins.iter().zip(&mut states).zip(&case.target.devices) {
-            match admin.smart_log() {
-                Ok(log) => state.smart_after = smart(&log),
-                Err(error) => drop(outcomes[0].failure.get_or_insert(error.to_string())),
+        let mut measurements = Vec::new();
+        let jobs = outcomes.into_iter().zip(records).zip(turn.workloads);
+        for (job, ((outcome, records), workload)) in jobs.enumerate() {
+            let Outcome { mut sample, mut warnings, failure, drives } = outcome;
+            for (index, own) in sample.drives.iter_mut().enumerate() {
+                let record = &records[index];
+                let state = &states[index];
+                if let Some((share, load)) = ready[index].blank_shares[job].zip(own.load.as_mut()) {
+                    load.unwritten_reads = share;
+                    warnings.extend(unwritten_reads(share, record));
+                }
+                if was_throttled(&state.smart_before, &state.smart_after)
+                    || state.health.iter().any(|sample| sample.throttled)
+                {
+                    warnings.push(DriveProblem::Throttled.on(&devices[index]));
+                }
+                let range = workload.range(record.block_size, record.size);
+                let is_filled =
+                    ready[index].keeps_fill && self.conditioner.is_filled(&devices[index], range);
+                own.state = Some(DriveState { is_filled, ..state.clone() });
             }
-            if was_throttled(&state.smart_before, &state.smart_after)
-                || state.health.iter().any(|sample| sample.throttled)
-            {
-                warnings.iter_mut().for_each(|job| job.push(DriveProblem::Throttled.on(device)));
-            }
+            let outcome = Outcome { sample: sample.into(), warnings, failure, drives };
+            measurements.push(Measurement { outcome, drives: records, fitted: Some(workload) });
         }
-        let parts = outcomes.into_iter().zip(warnings).zip(records).zip(turn.workloads);
-        let measurement = |(((outcome, warnings), drives), workload): (((Outcome, _), _), _)| {
-            let mut sample = outcome.sample;
-            sample
-                .drives
-                .iter_mut()
-                .zip(&states)
-                .for_each(|(drive, state)| drive.state = Some(state.clone()));
-            let outcome = Outcome {
-                sample: sample.into(),
-                warnings: [outcome.warnings, warnings].concat(),
-                failure: outcome.failure,
-            };
-            Measurement { outcome, drives, fitted: Some(workload) }
-        };
-        Ok(parts.map(measurement).collect())
+        Ok(measurements)
     }
 
     /// Runs the turn on its engine. `records` has the drive records of each job.
@@ -174,8 +216,9 @@ impl<'a> Measurer<'a> {
     ) -> Result<Vec<Outcome>> {
         let case = &turn.jobs[0];
         let operator = self.testbed.operator;
+        let observer = turn.observer;
         let devices = &case.target.devices;
-        let run = Run { workloads: &turn.workloads, devices, operator, observer: operator };
+        let run = Run { workloads: &turn.workloads, devices, operator, observer };
         let interval = self.plan.sample_health;
         match case.engine {
             Engine::Fio => {
@@ -186,7 +229,7 @@ impl<'a> Measurer<'a> {
                 let features = if target.is_kernel() { &[][..] } else { &case.features };
                 admins.clear();
                 self.testbed.close();
-                let sampler = HealthSampler::new(operator, interval, Holders::Fio(devices), states);
+                let sampler = HealthSampler::new(observer, interval, Holders::Fio(devices), states);
                 let outcomes =
                     Run { observer: &sampler, ..run }.on_our_fio_engine(&target, features, records);
                 *admins = self.admins(turn.jobs)?;
@@ -202,7 +245,7 @@ impl<'a> Measurer<'a> {
             }
             engine => {
                 let holders = Holders::Ourselves(admins);
-                let sampler = HealthSampler::new(operator, interval, holders, states);
+                let sampler = HealthSampler::new(observer, interval, holders, states);
                 let run = Run { observer: &sampler, ..run };
                 if engine.is_kernel() {
                     run.on_kernel(engine, admins)
@@ -214,10 +257,10 @@ impl<'a> Measurer<'a> {
     }
 }
 
-fn state_before(case: &Case, admin: &Admin, device: &DeviceName) -> Result<DriveState> {
+fn state_before(case: &Case, admin: &Admin) -> Result<DriveState> {
     let features = drive_features(admin);
     if let Some(mismatch) = features.mismatch(&case.features) {
-        bail!("{device}: {mismatch}");
+        bail!("{mismatch}");
     }
     Ok(DriveState { features, smart_before: smart(&admin.smart_log()?), ..Default::default() })
 }

@@ -1,7 +1,8 @@
 //! Resumes a run from its saved results.
 
 use vroom::{Error, Result, units::printable};
-use vroom_results::{CaseResult, DriveRecord, Results};
+use vroom_analysis::{Reference, judge, judge_jobs};
+use vroom_results::{CaseResult, Check, DriveRecord, Results, Status};
 
 use super::order::Order;
 use crate::plan::build::Plan;
@@ -9,10 +10,18 @@ use crate::plan::build::Plan;
 /// Fails unless the `new` run, which has measured nothing yet, would measure the same as the
 /// `saved` one.
 pub fn ensure_unchanged(saved: &Results, new: &Results) -> Result<()> {
-    let refusal = |cause: String| {
-        Error::not_ready(format!("cannot resume: {cause}"), "put that back, or leave --resume out")
+    // A drive that has failed may be gone by now, and the others can still finish.
+    let has_failed = |drive: &DriveRecord| {
+        let mut all = saved.cases.iter().flat_map(|case| &case.drives);
+        all.any(|known| {
+            known.failure.is_some() && known.description.device == drive.description.device
+        })
     };
-    let [before, now] = [saved, new].map(facts);
+    let is_gone = |drive: &DriveRecord| {
+        let mut present = new.drives_at_start.iter().map(|now| &now.drive.description.device);
+        has_failed(drive) && present.all(|device| *device != drive.description.device)
+    };
+    let [before, now] = [saved, new].map(|results| facts(results, &is_gone));
     if let Some(((what, before), (_, now))) = before.iter().zip(&now).find(|(a, b)| a != b) {
         let [before, now] = [before, now].map(|value| printable(value));
         return Err(refusal(format!("{what} has changed from {before} to {now}")));
@@ -25,11 +34,56 @@ pub fn ensure_unchanged(saved: &Results, new: &Results) -> Result<()> {
     if names(saved) != names(new) {
         return Err(refusal("the saved results have other cases".into()));
     }
+    if let Some(baseline) = &saved.baseline
+        && (new.baseline.is_none() || saved.complete && new.baseline != saved.baseline)
+    {
+        return Err(refusal(format!(
+            "the run was judged against the --baseline {}",
+            printable(baseline)
+        )));
+    }
+    let is_changed = |&(key, value): &(&String, &String)| {
+        saved.tags.get(key).map_or(saved.complete, |before| before != value)
+    };
+    if let Some((key, _)) = new.tags.iter().find(is_changed) {
+        return Err(refusal(format!("the --tag {} has changed", printable(key))));
+    }
+    Ok(())
+}
+
+fn refusal(cause: String) -> Error {
+    Error::not_ready(format!("cannot resume: {cause}"), "put that back, or leave --resume out")
+}
+
+/// Fails if the saved repeats would be judged more kindly now: by another baseline or datasheet, or
+/// without `--save-baseline`.
+pub fn ensure_no_verdict_improves(saved: &Results, reference: &Reference) -> Result<()> {
+    let mut judged = saved.clone();
+    judge(&mut judged, reference);
+    for (before, now) in saved.cases.iter().zip(&judged.cases) {
+        let of_drives =
+            (0..before.drives.len()).map(|drive| (before.verdict_of(drive), now.verdict_of(drive)));
+        let has_improved = |&(before, now): &(Status, Status)| {
+            let is_final = before >= Status::Failed || saved.complete && !before.is_good();
+            is_final && now < before
+        };
+        if let Some((was, is)) = of_drives.chain([(before.verdict, now.verdict)]).find(has_improved)
+        {
+            return Err(refusal(format!(
+                "without a new measurement, {} would change from {} to {}, so the baseline or the claims differ",
+                printable(&before.name),
+                was.word(),
+                is.word(),
+            )));
+        }
+    }
     Ok(())
 }
 
 /// Everything that must not change before a run is resumed, each with its name for the message.
-fn facts(results: &Results) -> Vec<(String, String)> {
+fn facts(results: &Results, is_gone: &dyn Fn(&DriveRecord) -> bool) -> Vec<(String, String)> {
+    let drives = results.drives_at_start.iter().map(|at_start| &at_start.drive);
+    let drives: Vec<_> = drives.filter(|drive| !is_gone(drive)).collect();
     let only = if results.only.is_empty() { "all cases".into() } else { results.only.join(" ") };
     let own = [
         ("vroom's version", results.vroom_version.clone()),
@@ -38,9 +92,9 @@ fn facts(results: &Results) -> Vec<(String, String)> {
         ("--only", only),
         ("the kernel", results.machine.kernel.clone()),
         ("the CPU", results.machine.cpu.clone()),
-        ("the number of drives", results.drives_at_start.len().to_string()),
+        ("the number of drives", drives.len().to_string()),
     ];
-    let drives = results.drives_at_start.iter().flat_map(|at_start| drive_facts(&at_start.drive));
+    let drives = drives.into_iter().flat_map(drive_facts);
     own.into_iter().chain(drives).map(|(what, value)| (what.into(), value)).collect()
 }
 
@@ -58,8 +112,11 @@ fn drive_facts(drive: &DriveRecord) -> [(&'static str, String); 6] {
 
 /// Describes how the access to a drive has changed since the case's earlier repeats, if it has.
 /// This is checked late, because what `auto` chooses is known only once the drive is open.
-pub fn other_access(case: &CaseResult, now: &[DriveRecord]) -> Option<String> {
-    case.drives.iter().zip(now).find_map(|(before, now)| {
+pub fn other_access<'a>(
+    before: impl Iterator<Item = &'a DriveRecord>,
+    now: &[DriveRecord],
+) -> Option<String> {
+    before.zip(now).find_map(|(before, now)| {
         let [was, is] = [before, now].map(|drive| drive.description.access());
         let change = if was != is { format!("from {was} to {is}") } else { "its queues".into() };
         (was != is || before.queues != now.queues).then(|| {
@@ -73,8 +130,8 @@ pub fn other_access(case: &CaseResult, now: &[DriveRecord]) -> Option<String> {
 
 /// Discards the rounds towards steady state, unless the run is complete. The drive may have left
 /// that state during the pause. That applies even to a writer that had finished, because later
-/// cases rely on the state that it left.
-pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
+/// cases rely on the state that it left. What those rounds have failed stays failed.
+pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult], reference: &Reference) {
     let order = Order::of(plan);
     if order.next(cases).is_none() {
         return;
@@ -85,10 +142,27 @@ pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult]) {
         let writes = planned.iter().any(|job| job.changes_data());
         let starts_over = plan.steady_state.is_some()
             || planned[0].steady_state.is_some() && (writes || order.wants_more(&planned[0], jobs));
+        let has_finished =
+            planned[0].steady_state.is_some() && !order.wants_more(&planned[0], jobs);
+        judge_jobs(jobs, reference);
         for job in jobs.iter_mut().filter(|job| starts_over && job.is_runnable()) {
+            keep_failures(job, has_finished);
             job.samples = Vec::new();
             job.warnings = Vec::new();
             job.steady_state = None;
         }
     }
+}
+
+fn keep_failures(job: &mut CaseResult, has_finished: bool) {
+    // Until the last round, the window moves on, so a limit that is missed now may yet be kept.
+    let is_final = |check: &&Check| has_finished || check.bound.is_none() && check.change.is_none();
+    let is_new =
+        |check: &&Check| job.earlier_failures.iter().all(|kept| kept.message != check.message);
+    let failed = job.checks.iter().filter(|check| check.status == Status::Failed);
+    let kept = failed.filter(is_final).filter(is_new).map(|check| {
+        let message = format!("{}, before the run was resumed", check.message);
+        Check { about: check.about, ..Check::plain(Status::Failed, message) }
+    });
+    job.earlier_failures.extend(Vec::from_iter(kept));
 }

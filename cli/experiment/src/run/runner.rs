@@ -1,20 +1,26 @@
 //! Runs a plan in rounds, so that drift affects all cases alike, and keeps the results up to date.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    ops::Range,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, bail};
-use vroom::{Error, ErrorKind};
-use vroom_analysis::{Reference, judge, judge_case, summarise};
+use vroom::Error;
+use vroom_analysis::{Reference, judge, judge_jobs, mean, summarise};
 use vroom_results::{
-    CaseResult, Measure, Rate, RateShare, Results, Sample, Scope, Status, SteadyStateResult,
-    Warning, Workload,
+    CaseResult, EventKind, Phase, Rate, RateShare, Results, Status, Warning, Workload,
 };
-use vroom_workload::seeded;
+use vroom_workload::{Recorder, Recording, seeded};
 
 use super::{
     cards::measure_cards,
     fit::fit_to_drives,
     leases::take_leases,
+    ledger,
     machine::origin_now,
     operator::Operator,
     order::Order,
@@ -23,17 +29,25 @@ use super::{
     repeat::{Measurement, Measurer, Repeat, Turn},
     resume,
     stage::{Stage, outcome_of},
+    steadiness::steadiness,
     survey::Survey,
     testbed::Testbed,
 };
 use crate::{
     fio::installation::check_engine,
+    outcome::OnDrive,
     plan::{
         build::Plan,
         case::{Case, Work},
         settings::settings_of,
     },
 };
+
+/// While a drive keeps having events, the results are saved at most this often.
+const MIN_SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Saves the results. With `true` it must not put that off, because they have bad news.
+pub type Save<'a> = dyn FnMut(&Results, bool) -> Result<()> + 'a;
 
 pub struct Runner<'a> {
     plan: &'a Plan,
@@ -60,7 +74,9 @@ impl<'a> Runner<'a> {
         is_dry_run: bool,
     ) -> Result<Self> {
         let leases = if binds && !is_dry_run { take_leases(plan, operator)? } else { Vec::new() };
-        let survey = Survey::of(plan, operator, binds, is_dry_run)?;
+        let recorder = Rc::new(Recorder::default());
+        recorder.enter(Phase::Opening, Instant::now());
+        let survey = Survey::of(plan, operator, &recorder, binds, is_dry_run)?;
         plan.rename_devices(&survey.stable_names);
         for turn in plan.turns() {
             let jobs = &mut plan.cases[turn];
@@ -92,17 +108,25 @@ impl<'a> Runner<'a> {
         let mut runner = Self {
             plan,
             operator,
-            measurer: Measurer::new(plan, Testbed::new(operator, binds, leases, survey)),
+            measurer: Measurer::new(plan, Testbed::new(operator, binds, leases, survey, recorder)),
             reference,
             results,
             warnings: vec![Vec::new(); plan.cases.len()],
             first_error: None,
         };
-        for turn in plan.turns().into_iter().filter(|turn| plan.cases[turn.start].skipped.is_none())
-        {
-            let jobs = &plan.cases[turn.clone()];
-            if let Err(error) =
-                check_engine(jobs[0].engine).and_then(|()| check_driver(jobs, operator, binds))
+        for turn in plan.turns() {
+            let case = &plan.cases[turn.start];
+            let unopened = &runner.measurer.testbed.survey.unopened;
+            if case.skipped.is_some() {
+                continue;
+            }
+            if case.target.devices.iter().any(|device| unopened.contains_key(&device.to_string())) {
+                runner.list_drives(turn.clone());
+            }
+            let (jobs, _) = runner.on_remaining_drives(turn.clone());
+            if runner.results.cases[turn.start].is_runnable()
+                && let Err(error) =
+                    check_engine(case.engine).and_then(|()| check_driver(&jobs, operator, binds))
             {
                 runner.fail(turn.start, error.into());
                 runner.fail_together(turn);
@@ -120,24 +144,21 @@ impl<'a> Runner<'a> {
         let mut pairs = saved.cases.iter().zip(&self.results.cases);
         if !saved.complete && pairs.any(|(saved, new)| saved.is_runnable() && new.failure.is_some())
         {
-            return Err(self
-                .first_error
-                .take()
-                .expect("a case has failed")
-                .context("cannot resume"));
-        }
-        if !saved.complete {
-            resume::start_rounds_over(self.plan, &mut saved.cases);
-            (saved.iotlb, saved.notes) = Default::default();
-            saved.resumed.push(self.results.started.clone());
+            let of_drive = || ledger::first_failure(&self.results).map(|failure| anyhow!(failure));
+            let error = self.first_error.take().or_else(of_drive);
+            return Err(error.expect("a case has failed").context("cannot resume"));
         }
         if !self.plan.claims.is_empty() {
             saved.claims = self.plan.claims.clone();
         }
-        let failure =
-            |case: &CaseResult| Some(format!("in {}: {}", case.name, case.failure.as_ref()?));
-        let first_failure = saved.cases.iter().find_map(failure).or(saved.failure.clone());
-        self.first_error = first_failure.map(|failure| anyhow!(failure));
+        resume::ensure_no_verdict_improves(&saved, &self.reference)?;
+        saved.tags.append(&mut self.results.tags);
+        if !saved.complete {
+            resume::start_rounds_over(self.plan, &mut saved.cases, &self.reference);
+            (saved.iotlb, saved.notes) = Default::default();
+            saved.resumed.push(self.results.started.clone());
+        }
+        self.first_error = ledger::first_failure(&saved).map(|failure| anyhow!(failure));
         self.results = saved;
         self.measurer.conditioner.is_resumed = true;
         judge(&mut self.results, &self.reference);
@@ -150,8 +171,39 @@ impl<'a> Runner<'a> {
         self.first_error.take_if(|_| !can_run).map_or(Ok(()), Err)
     }
 
+    /// The error of the first case that failed, or else of the first drive that dropped out of one.
     pub fn into_first_error(self) -> Result<()> {
-        self.first_error.map_or(Ok(()), Err)
+        let of_drive = || ledger::first_failure(&self.results).map(|failure| anyhow!(failure));
+        self.first_error.or_else(of_drive).map_or(Ok(()), Err)
+    }
+
+    fn list_drives(&mut self, turn: Range<usize>) {
+        let case = &self.plan.cases[turn.start];
+        if case.workload().is_some() {
+            let survey = &self.measurer.testbed.survey;
+            ledger::list_drives(&mut self.results.cases[turn], &case.target.devices, survey);
+        }
+    }
+
+    /// A turn's cases without the drives that have dropped out, and the indices of those that remain.
+    fn on_remaining_drives(&self, turn: Range<usize>) -> (Vec<Case>, Vec<usize>) {
+        let result = &self.results.cases[turn.start];
+        let mut jobs = self.plan.cases[turn].to_vec();
+        let all = jobs[0].target.devices.clone();
+        let live: Vec<_> =
+            (0..all.len()).filter(|&index| result.failure_of(Some(index)).is_none()).collect();
+        for job in &mut jobs {
+            job.target.devices = live.iter().map(|&index| all[index].clone()).collect();
+        }
+        (jobs, live)
+    }
+
+    /// Enters the events that are not in the results yet, and returns whether there were any.
+    fn add_events(&mut self) -> bool {
+        let news = self.measurer.testbed.recorder.take();
+        let has_news = !news.is_empty();
+        ledger::add_events(&mut self.results, self.plan, &self.reference, news);
+        has_news
     }
 
     fn fail(&mut self, index: usize, error: anyhow::Error) {
@@ -169,17 +221,24 @@ impl<'a> Runner<'a> {
         jobs.iter_mut().for_each(|job| job.failure = job.failure.take().or(Some(why.clone())));
     }
 
-    /// Measures every case, calls `save` after each turn, and gives the devices back however the
-    /// run ends.
-    pub fn run(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
+    /// Measures every case, and gives the devices back however the run ends. It calls `save` after
+    /// each turn, and as soon as a drive has had events.
+    pub fn run(&mut self, save: &mut Save) -> Result<()> {
         let measured = if self.results.complete {
             Ok(())
         } else {
             self.run_rounds(save).and_then(|()| self.probe_iotlb())
         };
         let restored = self.measurer.testbed.restore().context("cannot give the drives back");
+        self.add_events();
+        let is_recorded =
+            |case: &CaseResult| case.count_events(None, EventKind::ShutdownFailure) > 0;
+        let shut_down = match self.operator.check_shutdowns() {
+            Err(_) if self.results.cases.iter().any(is_recorded) => Ok(()),
+            outcome => outcome,
+        };
         let any_ran = ensure_not_all_skipped(self.results.cases.iter().map(|case| &case.skipped));
-        let ended = restored.and(self.operator.check_shutdowns()).and(any_ran.map_err(Into::into));
+        let ended = restored.and(shut_down).and(any_ran.map_err(Into::into));
         if let Err(error) = &ended {
             self.results.failure = Some(format!("{error:#}"));
         }
@@ -189,7 +248,7 @@ impl<'a> Runner<'a> {
         ended.and(measured)
     }
 
-    fn run_rounds(&mut self, save: &mut dyn FnMut(&Results) -> Result<()>) -> Result<()> {
+    fn run_rounds(&mut self, save: &mut Save) -> Result<()> {
         let order = Order::of(self.plan);
         while let Some(position) = order.next(&self.results.cases) {
             let turn = order.turns[position].clone();
@@ -199,16 +258,18 @@ impl<'a> Runner<'a> {
                 &order.turns,
                 position,
             ));
-            self.measure(turn.clone())?;
+            let failures_before = failures(&self.results.cases[turn.clone()]);
+            self.measure(turn.clone(), save)?;
+            let has_new_events = self.add_events();
             self.fail_together(turn.clone());
             let outcomes: Vec<_> =
                 self.results.cases[turn.clone()].iter().map(outcome_of).collect();
             self.operator.end_stage(&outcomes.join("; "));
-            for index in turn {
-                self.note_steadiness(index);
-                judge_case(&mut self.results.cases[index], &self.reference);
-            }
-            save(&self.results)?;
+            turn.clone().for_each(|index| self.note_steadiness(index));
+            let jobs = &mut self.results.cases[turn];
+            judge_jobs(jobs, &self.reference);
+            let has_new_failures = failures(jobs) > failures_before;
+            save(&self.results, has_new_events || has_new_failures)?;
         }
         Ok(())
     }
@@ -229,15 +290,18 @@ impl<'a> Runner<'a> {
         if source.skipped.is_some() {
             return Ok(None);
         }
-        let Some(summary) = summarise(source, None).filter(|_| source.failure.is_none()) else {
+        let drives = source.remaining_drives().filter(|_| source.failure.is_none());
+        let iops: Vec<_> =
+            drives.filter_map(|drive| Some(summarise(source, drive)?.iops)).collect();
+        if iops.is_empty() {
             bail!("its rate comes from {name}, which has no figures");
-        };
-        let per_job = summary.iops / (source.drives.len().max(1) * workload.numjobs) as f64;
+        }
+        let per_job = mean(&iops) / workload.numjobs as f64;
         let rate = Rate::Iops(share.of(per_job.round() as u64).max(1));
         Ok(Some(Workload { rate_iops: Some(rate), ..workload }))
     }
 
-    fn repeat(&mut self, jobs: &[Case], round: usize) -> Result<Repeat> {
+    fn repeat(&mut self, jobs: &[Case], round: usize, save: &mut Save) -> Result<Repeat> {
         if let Work::Card(workload) = &jobs[0].work {
             let outcome = measure_cards(&mut self.measurer.testbed, &jobs[0].target, workload)?;
             return Ok(Repeat::Measured(vec![Measurement {
@@ -251,39 +315,106 @@ impl<'a> Runner<'a> {
         let Some(workloads) = workloads.collect::<Result<_>>()? else {
             return Ok(Repeat::Skipped("its rate comes from a case that is skipped".into()));
         };
+
+        let recorder = &*self.measurer.testbed.recorder.clone();
+        let books = RefCell::new((&mut self.results, save));
+        let next_save = Cell::new(Instant::now());
+        let save_events = &|| {
+            let started = Instant::now();
+            let news = recorder.take();
+            if !news.is_empty() {
+                let (results, save) = &mut *books.borrow_mut();
+                ledger::add_events(results, self.plan, &self.reference, news);
+                // If saving fails, it does so again at the end of the turn, and then stops the run.
+                let _ = save(results, true);
+                next_save.set(started + MIN_SAVE_INTERVAL.max(10 * started.elapsed()));
+            }
+        };
+        let checkpoint = &|| {
+            if Instant::now() >= next_save.get() {
+                save_events();
+            }
+        };
+        let observer = &Recording { observer: self.operator, recorder, checkpoint };
         let builds_on_last = jobs[0].steady_state.is_some() && round > 0;
-        self.measurer.measure(Turn { jobs, workloads, builds_on_last })
+        self.measurer.measure(Turn { jobs, workloads, builds_on_last, observer, save_events })
     }
 
-    fn measure(&mut self, turn: Range<usize>) -> Result<()> {
-        let jobs = &self.plan.cases[turn.clone()];
+    /// Measures one repeat of a turn. If a drive fails before the I/O starts, it drops out, and the
+    /// repeat is still due for the others.
+    fn measure(&mut self, turn: Range<usize>, save: &mut Save) -> Result<()> {
         self.operator.check_interrupt()?;
-        let measured = self.repeat(jobs, self.results.cases[turn.start].samples.len());
-        // An interrupted repeat is not recorded, because it is not comparable with the others.
+        self.list_drives(turn.clone());
+        let planned = &self.plan.cases[turn.start];
+        let (jobs, live) = self.on_remaining_drives(turn.clone());
+        if live.is_empty() {
+            return Ok(());
+        }
+        let dropped =
+            planned.target.devices.iter().filter(|device| !jobs[0].target.devices.contains(device));
+        self.measurer.testbed.dropped = dropped.cloned().collect();
+        self.measurer.testbed.turn = Some(turn.start);
+        let measured = self.repeat(&jobs, self.results.cases[turn.start].samples.len(), save);
+
+        let results = &mut self.results.cases[turn.clone()];
+        for (name, counts) in self.measurer.conditioner.unlogged.drain(..) {
+            ledger::position(planned, &name)
+                .inspect(|&drive| ledger::add_counts(results, drive, &counts));
+        }
+        if let Ok(Repeat::Measured(all)) = &measured {
+            for (drive, &index) in all.iter().flat_map(|job| job.outcome.drives.iter().zip(&live)) {
+                drive.failure.iter().for_each(|why| ledger::fail_drive(results, index, why));
+            }
+        }
+        // The figures of an interrupted repeat are not kept, because they are not comparable with
+        // the others. Its events and failures are.
         self.operator.check_interrupt()?;
         match measured {
             Ok(Repeat::Measured(all)) => {
-                turn.zip(all).for_each(|(index, measurement)| self.record(jobs, index, measurement))
+                for (index, measurement) in turn.clone().zip(all) {
+                    self.record(turn.clone(), index, &live, measurement);
+                }
             }
             Ok(Repeat::Skipped(why)) => {
-                self.results.cases[turn].iter_mut().for_each(|job| job.skipped = Some(why.clone()))
+                results.iter_mut().for_each(|job| job.skipped = Some(why.clone()))
             }
-            Err(error) => self.fail(turn.start, error),
+            Err(error) => {
+                let blamed = OnDrive::split(&error)
+                    .and_then(|(name, why)| Some((ledger::position(planned, name)?, why)));
+                let blamed = blamed.filter(|(drive, _)| live.contains(drive));
+                blamed.iter().for_each(|(drive, why)| ledger::fail_drive(results, *drive, why));
+                if blamed.is_none() || live.len() == 1 {
+                    self.fail(turn.start, error);
+                }
+            }
         }
         Ok(())
     }
 
-    fn record(&mut self, jobs: &[Case], index: usize, measurement: Measurement) {
+    fn record(
+        &mut self,
+        turn: Range<usize>,
+        index: usize,
+        live: &[usize],
+        measurement: Measurement,
+    ) {
         let Measurement { outcome, drives, fitted } = measurement;
+        let case = &self.plan.cases[index];
         let result = &mut self.results.cases[index];
         let warned = &mut self.warnings[index];
         let is_resumed = !self.results.resumed.is_empty() && !result.samples.is_empty();
-        if let Some(change) = resume::other_access(result, &drives).filter(|_| is_resumed) {
+        let before = live.iter().filter_map(|&drive| result.drives.get(drive));
+        if let Some(change) = resume::other_access(before, &drives).filter(|_| is_resumed) {
             return self.fail(index, anyhow!(change));
         }
-        result.settings = settings_of(self.plan, jobs, &self.plan.cases[index], fitted);
-        result.drives = drives;
-        result.samples.push(outcome.sample);
+        result.settings = settings_of(self.plan, &self.plan.cases[turn], case, fitted);
+        ledger::add_repeat(
+            result,
+            case.engine,
+            live,
+            outcome.sample,
+            drives.into_iter().zip(outcome.drives),
+        );
         for warning in outcome.warnings {
             let is_saved = result.warnings.contains(&warning.to_string());
             if !is_saved && !warned.iter().any(|earlier| warning.repeats(earlier)) {
@@ -297,43 +428,23 @@ impl<'a> Runner<'a> {
     }
 
     fn note_steadiness(&mut self, index: usize) {
-        let plan = self.plan;
-        let cases = &mut self.results.cases;
-        let rule = plan.steady_state_of(&plan.cases[index]);
-        let Some(rule) = rule.filter(|_| !cases[index].samples.is_empty()) else {
-            return;
-        };
-        let is_steady = |case: &CaseResult| {
-            case.each_drive().all(|drive| {
-                let iops = |sample: &Sample| sample.value(Scope::of_drive(drive), Measure::Iops);
-                rule.holds(&Vec::from_iter(case.samples.iter().filter_map(iops)))
-            })
-        };
-        let tracked_reached = (!rule.tracks(&plan.cases[index].parameters)).then(|| {
-            let tracked = plan
-                .cases
-                .iter()
-                .zip(&*cases)
-                .filter(|(planned, _)| rule.tracks(&planned.parameters));
-            let mut deciding =
-                tracked.map(|(_, case)| case).filter(|case| case.skipped.is_none()).peekable();
-            deciding.peek().is_some() && deciding.all(is_steady)
-        });
-        let reached = is_steady(&cases[index]);
-        cases[index].steady_state =
-            Some(SteadyStateResult { reached, tracked_reached, window: rule.window });
+        self.results.cases[index].steady_state = steadiness(self.plan, &self.results.cases, index);
     }
 
     fn probe_iotlb(&mut self) -> Result<()> {
+        self.measurer.testbed.turn = None;
+        self.measurer.testbed.dropped.clear();
         for planned in &self.plan.iotlb {
             let pages = format!("{} pages", planned.page_size);
             self.operator.begin_stage(&Stage::untimed("the IOTLB", &pages));
             match run_probe(&mut self.measurer.testbed, planned) {
                 Ok(Ok(probe)) => self.results.iotlb.push(probe),
                 Ok(Err(need)) => self.results.notes.push(need),
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
+                Err(error) if matches!(error.downcast_ref(), Some(Error::Interrupted)) => {
+                    return Err(error);
+                }
                 Err(error) => {
-                    let error = anyhow!(error).context("in the IOTLB probe");
+                    let error = error.context("in the IOTLB probe");
                     self.results.failure = Some(format!("{error:#}"));
                     self.first_error.get_or_insert(error);
                 }
@@ -341,6 +452,11 @@ impl<'a> Runner<'a> {
         }
         Ok(())
     }
+}
+
+/// How many checks of these cases have failed.
+fn failures(jobs: &[CaseResult]) -> usize {
+    jobs.iter().flat_map(|job| &job.checks).filter(|check| check.status >= Status::Failed).count()
 }
 
 fn ensure_not_all_skipped<'a>(

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::anyhow;
 use vroom::{
-    Admin, DeviceName, Error, Location, Result,
-    dma::Host,
+    Admin, DeviceName, Error, ErrorKind, Location, Result,
+    dma::{self, Host},
     emulator::Storage,
     holder::{Holding, Key},
     setup::KernelView,
 };
-use vroom_results::{DriveAtStart, DriveRecord, smart};
-use vroom_workload::QueueLimits;
+use vroom_results::{Description, DriveAtStart, DriveRecord, smart};
+use vroom_workload::{QueueLimits, Recorder};
 
 use super::{conditioning::PURGE, machine::drive_record, operator::Operator};
 use crate::plan::build::Plan;
@@ -23,6 +24,8 @@ pub struct Survey {
     /// The stable name of each device, by its name in the profile. A real drive's stable name is its
     /// PCI address and namespace, which unlike a node in /dev survive rebinding.
     pub stable_names: BTreeMap<String, DeviceName>,
+    /// Why a drive did not open, by its name in the profile. The run never tries it again.
+    pub unopened: BTreeMap<String, String>,
     /// While these exist, a query from another process waits for the drive's next holder, rather
     /// than opening the drive itself between two cases.
     reservations: Vec<Holding>,
@@ -32,6 +35,14 @@ pub struct SurveyedDrive {
     pub at_start: DriveAtStart,
     /// `None` if the kernel's driver had the drive.
     pub queue_limits: Option<QueueLimits>,
+    pub zones: Option<ZoneLimits>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ZoneLimits {
+    pub zone_blocks: u64,
+    /// How many zones can be written at once. `None` if there is no limit.
+    pub max_writers: Option<u32>,
 }
 
 /// What a plan does to one device.
@@ -63,11 +74,28 @@ fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
 
 impl Survey {
     /// Changes nothing on the drives. A dry run asks for no consent, and reserves no drive.
-    pub fn of(plan: &Plan, operator: &dyn Operator, binds: bool, is_dry_run: bool) -> Result<Self> {
+    ///
+    /// A drive that is absent or broken is only noted, unless no drive opens.
+    pub fn of(
+        plan: &Plan,
+        operator: &dyn Operator,
+        recorder: &Recorder,
+        binds: bool,
+        is_dry_run: bool,
+    ) -> anyhow::Result<Self> {
         let mut survey = Self::default();
         let mut serials = Vec::new();
+        let mut first_error = None;
         for (name_in_plan, usage) in usages(plan) {
-            let admin = open(&usage, operator, binds, is_dry_run)?;
+            let admin = match open(&usage, operator, binds, is_dry_run) {
+                Err(error) if is_fault_of_drive(&error, &usage.device) => {
+                    let why = format!("it did not open: {}", error.cause());
+                    survey.unopened.insert(name_in_plan.clone(), why);
+                    first_error.get_or_insert(anyhow!(error).context(name_in_plan));
+                    continue;
+                }
+                opened => opened?,
+            };
             let record = drive_record(&admin, &usage.device)?;
             if usage.purges {
                 check_purge(&admin, operator)?;
@@ -84,15 +112,37 @@ impl Survey {
             if !is_dry_run {
                 survey.reserve(&name)?;
             }
+            admin.drive().inspect(|drive| recorder.follow(drive, name.to_string()));
             let smart = admin.smart_log().map(|log| smart(&log)).unwrap_or_default();
             let drive = SurveyedDrive {
                 at_start: DriveAtStart { drive: record, smart },
                 queue_limits: admin.drive().map(QueueLimits::of),
+                zones: admin.namespace()?.zones.map(|zones| ZoneLimits {
+                    zone_blocks: zones.zone_blocks,
+                    max_writers: zones.max_open.into_iter().chain(zones.max_active).min(),
+                }),
             };
             survey.drives.insert(name.to_string(), drive);
             survey.stable_names.insert(name_in_plan, name);
         }
-        operator.check_serials(serials).map(|()| survey)
+        recorder.note_closed();
+        if let Some(error) = first_error.filter(|_| survey.drives.is_empty()) {
+            return Err(error);
+        }
+        operator.check_serials(serials, survey.unopened.len())?;
+        Ok(survey)
+    }
+
+    /// The drive as it was at the start. Of one that did not open, only the name is known.
+    pub fn record_of(&self, device: &DeviceName) -> DriveRecord {
+        let name = device.to_string();
+        match self.drives.get(&name) {
+            Some(known) => known.at_start.drive.clone(),
+            None => DriveRecord {
+                description: Description { device: name, ..Description::default() },
+                ..DriveRecord::default()
+            },
+        }
     }
 
     fn reserve(&mut self, name: &DeviceName) -> Result<()> {
@@ -117,6 +167,31 @@ impl Survey {
             ));
         }
         Ok(())
+    }
+}
+
+/// Whether the machine has no device of this name.
+pub fn is_absent(device: &DeviceName) -> bool {
+    match &device.location {
+        Location::Pci(_) => {
+            matches!(device.resolve(&Host::live()), Err(Error::Host(dma::Error::NoSuchDevice(_))))
+        }
+        Location::Kernel(node) => !node.exists(),
+        _ => false,
+    }
+}
+
+/// Whether a drive did not open because it is absent or broken. Any other cause, such as another
+/// user of the drive, is for the user to remove before the run starts.
+fn is_fault_of_drive(error: &Error, device: &DeviceName) -> bool {
+    // The kernel's driver lets go of a drive that it cannot start.
+    let has_no_driver =
+        || device.resolve(&Host::live()).is_ok_and(|(function, _)| function.driver().is_none());
+    match error {
+        Error::Interrupted => false,
+        Error::Unsupported(_) => true,
+        Error::NoSuchNamespace { active, .. } => active.is_empty(),
+        _ => error.kind() == ErrorKind::Failed || is_absent(device) || has_no_driver(),
     }
 }
 

@@ -1,13 +1,23 @@
 //! Puts the devices of a run on the driver that each case needs, and keeps them open between cases.
 
+use std::{rc::Rc, time::Instant};
+
+use anyhow::{Context, anyhow};
 use vroom::{
-    Admin, DeviceName, Drive, Result,
+    Admin, DeviceName, Drive, Error, Result,
     dma::Host,
     profile::ProfileTarget,
     setup::{self, Lease},
 };
+use vroom_results::Phase;
+use vroom_workload::Recorder;
 
-use super::{binding::BindRequest, operator::Operator, survey::Survey};
+use super::{
+    binding::BindRequest,
+    operator::Operator,
+    survey::{Survey, is_absent},
+};
+use crate::outcome::OnDrive;
 
 pub struct Testbed<'a> {
     pub operator: &'a dyn Operator,
@@ -15,7 +25,12 @@ pub struct Testbed<'a> {
     pub binds: bool,
     /// Held until the devices have been given back.
     _leases: Vec<Lease>,
-    survey: Survey,
+    pub survey: Survey,
+    pub recorder: Rc<Recorder>,
+    /// The index of the first case of the turn that uses the drives now, and answers for their events.
+    pub turn: Option<usize>,
+    /// The drives that have dropped out of that turn. They may stay bound.
+    pub dropped: Vec<DeviceName>,
     /// The requests that the present binding serves. Their hugepages stay until it is undone.
     bound: Vec<BindRequest>,
     open: Option<OpenDrives>,
@@ -37,12 +52,16 @@ impl<'a> Testbed<'a> {
         binds: bool,
         leases: Vec<Lease>,
         survey: Survey,
+        recorder: Rc<Recorder>,
     ) -> Self {
         Self {
             operator,
             binds,
             _leases: leases,
             survey,
+            recorder,
+            turn: None,
+            dropped: Vec::new(),
             bound: Vec::new(),
             open: None,
             openings: 0,
@@ -56,9 +75,9 @@ impl<'a> Testbed<'a> {
         }
         let request =
             BindRequest::of(target, buffer_bytes).filter(|_| self.binds && !target.is_kernel());
-        if let Some(request) =
-            request.filter(|request| !self.bound.iter().any(|bound| request.is_met_by(bound)))
-        {
+        if let Some(request) = request.filter(|request| {
+            !self.bound.iter().any(|bound| request.is_met_by(&bound.without(&self.dropped)))
+        }) {
             self.close();
             if !self.bound.iter().all(|bound| request.can_join(bound)) {
                 self.restore()?;
@@ -70,7 +89,15 @@ impl<'a> Testbed<'a> {
     }
 
     /// Opens the target's drives on one of our backends.
-    pub fn drives(&mut self, target: &ProfileTarget, buffer_bytes: u64) -> Result<Vec<Drive>> {
+    pub fn drives(
+        &mut self,
+        target: &ProfileTarget,
+        buffer_bytes: u64,
+    ) -> anyhow::Result<Vec<Drive>> {
+        // Binding is done for all drives at once, and would fail for all.
+        if let Some(gone) = target.devices.iter().find(|device| is_absent(device)) {
+            return Err(anyhow!(Error::Removed).context(OnDrive::named(gone)));
+        }
         self.bind_for(target, buffer_bytes)?;
         let decides_pages = target.page_size.explicit().is_none()
             && !target.devices.iter().all(DeviceName::is_emulated);
@@ -81,35 +108,53 @@ impl<'a> Testbed<'a> {
         };
         let drives = match self.open.as_ref().filter(is_reusable) {
             Some(open) => open.drives.clone(),
-            None => {
-                self.close();
-                self.openings += 1;
-                self.operator.open(target, buffer_bytes)?
-            }
+            None => self.open_anew(target, buffer_bytes)?,
         };
         self.open =
             Some(OpenDrives { target: target.clone(), deciding_bytes, drives: drives.clone() });
-        drives
-            .iter()
-            .zip(&target.devices)
-            .try_for_each(|(drive, name)| self.survey.ensure_same(&drive.clone().into(), name))?;
+        for (drive, name) in drives.iter().zip(&target.devices) {
+            self.recorder.hand_over(&name.to_string(), self.turn);
+            self.survey.ensure_same(&drive.clone().into(), name).context(OnDrive::named(name))?;
+        }
         Ok(drives)
     }
 
+    fn open_anew(
+        &mut self,
+        target: &ProfileTarget,
+        buffer_bytes: u64,
+    ) -> anyhow::Result<Vec<Drive>> {
+        self.close();
+        self.openings += 1;
+        self.recorder.enter(Phase::Opening, Instant::now());
+        let mut drives = Vec::new();
+        for (opened, name) in
+            self.operator.open(target, buffer_bytes).into_iter().zip(&target.devices)
+        {
+            opened.iter().for_each(|drive| self.recorder.follow(drive, name.to_string()));
+            self.recorder.hand_over(&name.to_string(), self.turn);
+            drives.push(opened.context(OnDrive::named(name)));
+        }
+        drives.into_iter().collect()
+    }
+
     /// Gives the target's drives to the kernel's driver, and opens and claims them there.
-    pub fn with_kernel(&mut self, target: &ProfileTarget) -> Result<Vec<Admin>> {
+    pub fn with_kernel(&mut self, target: &ProfileTarget) -> anyhow::Result<Vec<Admin>> {
         self.restore()?;
         let open = |device: &DeviceName| {
+            self.recorder.hand_over(&device.to_string(), self.turn);
             let admin = self.operator.open_admin(device)?;
             self.survey.ensure_same(&admin, device)?;
             admin.claim().map(|()| admin)
         };
-        target.devices.iter().map(open).collect()
+        target.devices.iter().map(|device| open(device).context(OnDrive::named(device))).collect()
     }
 
     /// Lets go of the drives, so that another process can open them.
     pub fn close(&mut self) {
+        self.recorder.enter(Phase::Closing, Instant::now());
         self.open = None;
+        self.recorder.note_closed();
     }
 
     /// Undoes the binding, if there is one.

@@ -133,7 +133,7 @@ fn bandwidth_curve(cases: &[&CaseResult]) -> Option<Chart> {
 /// Only a case that takes part in deciding when steady state is reached has this chart.
 fn steady_state(cases: &[&CaseResult]) -> Option<Chart> {
     let case = cases[0];
-    let state = case.steady_state.filter(|state| state.tracked_reached.is_none())?;
+    let state = case.steady_state.as_ref().filter(|state| state.tracked_reached.is_none())?;
     let rounds = case.samples.len();
     let window = case.counted_samples().len();
     let mean_of = |drive| {

@@ -33,7 +33,7 @@ mod verify;
 /// The most memory that a job takes beyond its `buffer_size`, so as to reuse write data.
 const MAX_POOL_BYTES: u64 = 64 << 20;
 
-/// What the jobs of a run share with the thread that watches them.
+/// What the jobs on one drive share with the thread that watches them.
 #[derive(Default)]
 pub struct Control {
     pub stop: AtomicBool,

@@ -1,0 +1,132 @@
+//! The drives of a case, each of which can fail and is judged by itself.
+
+use std::borrow::Cow;
+
+use vroom_base::units::printable;
+
+use crate::{
+    case::CaseResult,
+    event::{Event, EventKind, list_events},
+    load::Load,
+    sample::{DiskSample, Sample},
+    verdict::{About, Check, Status},
+};
+
+impl CaseResult {
+    /// Why a drive has dropped out, if it has. `drive` is one of [`each_drive`](Self::each_drive).
+    pub fn failure_of(&self, drive: Option<usize>) -> Option<&str> {
+        self.drives.get(drive?)?.failure.as_deref()
+    }
+
+    /// [`each_drive`](Self::each_drive), without those that have dropped out.
+    pub fn remaining_drives(&self) -> impl Iterator<Item = Option<usize>> {
+        self.each_drive().filter(|&drive| self.failure_of(drive).is_none())
+    }
+
+    pub fn has_lost_a_drive(&self) -> bool {
+        self.each_drive().any(|drive| self.failure_of(drive).is_some())
+    }
+
+    /// Takes a drive out of the case. The case itself fails with its last drive.
+    pub fn fail_drive(&mut self, index: usize, why: &str) {
+        let drive = &mut self.drives[index];
+        drive.failure.get_or_insert_with(|| why.into());
+        let named = format!("{}: {why}", printable(&drive.description.device));
+        if self.drives.iter().all(|drive| drive.failure.is_some()) {
+            self.failure.get_or_insert(named);
+        }
+    }
+
+    /// Adds a run of the same work on the same drives as further repeats.
+    pub fn add_repeats(&mut self, other: Self) {
+        self.samples.extend(other.samples);
+        self.failure = self.failure.take().or(other.failure);
+        self.shortfalls.extend(other.shortfalls);
+        list_events(&mut self.events, other.events);
+        for (index, drive) in other.drives.iter().enumerate().take(self.drives.len()) {
+            self.drives[index].event_counts.add_all(&drive.event_counts);
+            drive.failure.iter().for_each(|why| self.fail_drive(index, why));
+        }
+    }
+
+    /// How many events of a kind were seen on one drive or, with `None`, on all.
+    pub fn count_events(&self, drive: Option<usize>, kind: EventKind) -> u64 {
+        let drives = self.drives.iter().enumerate();
+        let wanted = drives.filter(|&(index, _)| drive.is_none_or(|drive| drive == index));
+        let recorded = wanted.map(|(_, drive)| drive.event_counts.seen(kind));
+        // The figures have some of these counts too. In fio's and in older results, only they do.
+        let in_figures = self.loads(drive).map(|load: &Load| match kind {
+            EventKind::Error => load.errors,
+            EventKind::Retry => load.retries,
+            EventKind::Reset => load.resets,
+            _ => 0,
+        });
+        recorded.fold(0, u64::saturating_add).max(in_figures.fold(0, u64::saturating_add))
+    }
+
+    /// What a check on one drive or, with `None`, on the total is about.
+    pub fn about(&self, drive: Option<usize>) -> About {
+        match drive {
+            Some(index) => About::Drive(index),
+            None if self.drives.len() > 1 => About::Total,
+            None => About::Case,
+        }
+    }
+
+    /// The checks that make up a drive's verdict.
+    pub fn checks_of(&self, index: usize) -> impl Iterator<Item = &Check> {
+        let is_its = move |about| about == About::Case || about == About::Drive(index);
+        self.checks.iter().filter(move |check| is_its(check.about))
+    }
+
+    /// A drive's own verdict. Results of earlier releases have only the case's.
+    pub fn verdict_of(&self, index: usize) -> Status {
+        self.drives.get(index).and_then(|drive| drive.verdict).unwrap_or(self.verdict)
+    }
+
+    /// Derives the verdicts of the case and of its drives from the checks.
+    pub fn derive_verdicts(&mut self) {
+        let status = |check: &Check| check.status;
+        self.verdict = self.checks.iter().map(status).max().unwrap_or(Status::Missing);
+        for index in 0..self.drives.len() {
+            let worst = self.checks_of(index).map(status).max();
+            self.drives[index].verdict = Some(worst.unwrap_or(Status::Missing));
+        }
+    }
+
+    /// The case as if it had run on only this drive, without checks. With `None`, it is the case
+    /// itself.
+    pub fn on_drive(&self, drive: Option<usize>) -> Cow<'_, Self> {
+        let Some(index) = drive else { return Cow::Borrowed(self) };
+        let own_part = |sample: &Sample| {
+            let disk = sample.disk()?;
+            let own = disk.drives.get(index)?;
+            let total = own.load.clone()?;
+            Some(DiskSample { seed: disk.seed, drives: vec![own.clone()], total }.into())
+        };
+        let is_its = |check: &&Check| [About::Case, About::Drive(index)].contains(&check.about);
+        let events = self.events.iter().filter(|event| event.drive == index);
+        Cow::Owned(Self {
+            name: self.name.clone(),
+            workload_name: self.workload_name.clone(),
+            job: self.job.clone(),
+            parameters: self.parameters.clone(),
+            settings: self.settings.clone(),
+            expect: self.expect.clone(),
+            verdict: self.verdict_of(index),
+            checks: Vec::new(),
+            summary: None,
+            skipped: self.skipped.clone(),
+            failure: self.drives[index].failure.clone().or(self.failure.clone()),
+            warnings: Vec::new(),
+            drives: vec![self.drives[index].clone()],
+            samples: self.samples.iter().filter_map(own_part).collect(),
+            events: events.map(|event| Event { drive: 0, ..event.clone() }).collect(),
+            earlier_failures: self.earlier_failures.iter().filter(is_its).cloned().collect(),
+            steady_state: self.steady_state.clone().map(|state| state.on_drive(index)),
+            shortfalls: self.shortfalls.clone(),
+            level_of: None,
+            ..*self
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! All that happened on a drive and was no plain completion, from opening to closing.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A case lists this many events of one kind on one drive. Later ones are only counted.
+pub const LISTED_OF_EACH_KIND: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Opening,
+    Preparation,
+    Ramp,
+    Measurement,
+    /// The last flush, the reads of `verify`, and the shutdown.
+    Closing,
+}
+
+/// The driver's kinds of event, by the driver's names.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Error,
+    AdminError,
+    Retry,
+    Timeout,
+    Abort,
+    Reset,
+    StrayCompletion,
+    AsyncEvent,
+    PathChange,
+    Pause,
+    SettingLost,
+    ControllerFailure,
+    ShutdownFailure,
+}
+
+/// How much of what happens on a drive can be seen during a measurement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Visibility {
+    /// Our driver runs in this process.
+    OwnDriver,
+    /// Our driver runs in fio, which passes some of its counts on.
+    OwnDriverInFio,
+    /// Our commands go through the kernel's driver.
+    KernelBackend,
+    /// They do so from within fio.
+    KernelBackendInFio,
+    /// fio uses the kernel's block device, and we follow the kernel's uevents.
+    BlockDevice,
+    /// fio uses SPDK.
+    OtherDriver,
+}
+
+impl Visibility {
+    fn shows(self, kind: EventKind) -> bool {
+        use EventKind::*;
+        match self {
+            Self::OwnDriver => true,
+            Self::OwnDriverInFio => matches!(kind, Retry | Reset | StrayCompletion),
+            Self::KernelBackend => matches!(
+                kind,
+                Error | AdminError | Retry | Reset | AsyncEvent | PathChange | ShutdownFailure
+            ),
+            Self::KernelBackendInFio => matches!(kind, Retry | Reset),
+            Self::BlockDevice => matches!(kind, Reset | AsyncEvent | PathChange),
+            Self::OtherDriver => false,
+        }
+    }
+}
+
+impl EventKind {
+    pub const ALL: [Self; 13] = [
+        Self::Error,
+        Self::AdminError,
+        Self::Retry,
+        Self::Timeout,
+        Self::Abort,
+        Self::Reset,
+        Self::StrayCompletion,
+        Self::AsyncEvent,
+        Self::PathChange,
+        Self::Pause,
+        Self::SettingLost,
+        Self::ControllerFailure,
+        Self::ShutdownFailure,
+    ];
+}
+
+/// Displays a unit variant as files spell it.
+macro_rules! display_as_saved {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+display_as_saved!(Phase, EventKind);
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    /// In UTC, to the millisecond.
+    pub time: String,
+    pub phase: Phase,
+    /// Counted from the start of the phase, so in the measurement it is the second of `series`.
+    pub second: f64,
+    pub kind: EventKind,
+    /// An index into the drives of the case, or into the targets of `bench`.
+    pub drive: usize,
+    pub device: String,
+    pub serial: String,
+    /// The specification's name for the command.
+    pub command: Option<String>,
+    pub lba: Option<u64>,
+    pub blocks: Option<u64>,
+    pub status: Option<EventStatus>,
+    /// The cause of a reset or a failure, or what the drive has reported.
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EventStatus {
+    pub sct: u8,
+    pub sc: u8,
+    pub name: String,
+}
+
+/// How many events of each kind a drive had. A count is null if such events could not be seen.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct EventCounts(BTreeMap<EventKind, Option<u64>>);
+
+impl EventCounts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// How many were seen.
+    pub fn seen(&self, kind: EventKind) -> u64 {
+        self.0.get(&kind).copied().flatten().unwrap_or(0)
+    }
+
+    /// `None` if such events could not be seen, or were not recorded.
+    pub fn known(&self, kind: EventKind) -> Option<u64> {
+        self.0.get(&kind).copied().flatten()
+    }
+
+    pub fn add(&mut self, kind: EventKind, count: u64) {
+        if count > 0 {
+            self.0.insert(kind, Some(self.seen(kind).saturating_add(count)));
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        EventKind::ALL.into_iter().for_each(|kind| self.add(kind, other.seen(kind)));
+    }
+
+    /// Gives each kind that has not occurred a 0 if it would have been seen, and a null otherwise.
+    pub fn fill_in(&mut self, visibility: Visibility) {
+        for kind in EventKind::ALL {
+            self.0.entry(kind).or_insert(visibility.shows(kind).then_some(0));
+        }
+    }
+}
+
+/// Adds `new` to `listed`, as far as [`LISTED_OF_EACH_KIND`] allows.
+pub fn list_events(listed: &mut Vec<Event>, new: impl IntoIterator<Item = Event>) {
+    for event in new {
+        let is_alike = |other: &&Event| (other.drive, other.kind) == (event.drive, event.kind);
+        if listed.iter().filter(is_alike).count() < LISTED_OF_EACH_KIND {
+            listed.push(event);
+        }
+    }
+    listed.sort_by(|a, b| a.time.cmp(&b.time));
+}
