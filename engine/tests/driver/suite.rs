@@ -276,7 +276,7 @@ pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
 }
 
 pub fn queues_outlast_a_reset(rig: &Rig) {
-    rig.own_resets.set(rig.own_resets.get() + u64::from(!rig.is_kernel()));
+    rig.own_resets.set(rig.own_resets.get() + 1);
     for (drive, namespace) in rig.namespaces().into_iter().skip(1) {
         let data = fill(drive, &namespace, 256 << 10);
         let mut queue = drive.queue_pair(4).unwrap();
