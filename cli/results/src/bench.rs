@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     drive::{Description, DriveRecord, IommuCounts, QueueChoices, ServedCommands},
     event::{Event, EventCounts, EventKind},
-    health::{DriveFeatures, DriveState, Smart},
+    health::{DriveFeatures, DriveState},
     latency::{HistogramRow, Latency},
     load::{Figures, Interval, Load, MappingFigures},
     rate::RateFigures,
     run::Origin,
     sample::{DiskSample, DriveSample},
+    smart::Smart,
     warning::Warning,
     workload::keys::Workload,
 };

@@ -1,10 +1,10 @@
 //! The state that a drive reports: the features that affect its speed, and its health.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vroom_spec::{Feature, SmartLog};
+
+use crate::smart::Smart;
 
 /// Each feature is null if the drive lacks it, or does not report it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,9 +51,6 @@ impl DriveFeatures {
     }
 }
 
-/// The SMART log, by the keys of `nvme smart-log`.
-pub type Smart = BTreeMap<String, u128>;
-
 /// The bits of a [`Smart`]'s `critical_warning`, in words.
 pub fn critical_warnings(bits: u128) -> Vec<&'static str> {
     let mut log = SmartLog([0; 512]);
@@ -85,10 +82,6 @@ pub struct HealthSample {
     pub throttled: bool,
 }
 
-pub fn smart(log: &SmartLog) -> Smart {
-    log.values().collect()
-}
-
 /// Whether a drive was too hot, or slowed itself down, between two readings.
 pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
     const TOO_HOT: u128 = 1 << 1;
@@ -100,7 +93,7 @@ pub fn was_throttled(before: &Smart, after: &Smart) -> bool {
         "warning_temp_time",
         "critical_comp_time",
     ];
-    counters.iter().any(|key| after.get(*key) > before.get(*key))
+    counters.iter().any(|key| after.get(key) > before.get(key))
         || after.get("critical_warning").is_some_and(|bits| bits & TOO_HOT != 0)
 }
 

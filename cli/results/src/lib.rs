@@ -33,6 +33,7 @@ mod saved_sample;
 mod scope;
 mod selection;
 mod settings;
+mod smart;
 mod verdict;
 mod warning;
 mod workload;
@@ -49,9 +50,7 @@ pub use drive::{
 };
 pub use event::{Event, EventCounts, EventKind, EventStatus, Phase, Visibility, list_events};
 pub use file::{Unreadable, parse_document, read_text, results_schema};
-pub use health::{
-    DriveFeatures, DriveState, HealthSample, Smart, critical_warnings, smart, was_throttled,
-};
+pub use health::{DriveFeatures, DriveState, HealthSample, critical_warnings, was_throttled};
 pub use latency::{Latency, Statistic, Tally};
 pub use limit_values::{read_bandwidth, read_count, read_latency, read_percent};
 pub use limits::{Expect, LimitGroup, Limits};
@@ -64,6 +63,7 @@ pub use sample::{DiskSample, DriveSample, Sample};
 pub use scope::{Direction, Measure, Metric, Scope};
 pub use selection::picks;
 pub use settings::{CardSettings, DiskSettings, Engine, Settings, Setup};
+pub use smart::{Smart, smart};
 pub use verdict::{About, Bound, Change, Check, Status};
 pub use warning::{DriveProblem, MAX_BLANK_SHARE, Warning};
 pub use workload::{

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    case::CaseResult, chart::Chart, claim::DatasheetClaim, drive::DriveRecord, health::Smart,
-    probe::Probe, verdict::Status,
+    case::CaseResult, chart::Chart, claim::DatasheetClaim, drive::DriveRecord, probe::Probe,
+    smart::Smart, verdict::Status,
 };
 
 pub const FILE_NAME: &str = "results.json";
