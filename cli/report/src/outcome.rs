@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use vroom_analysis::limit_checks;
 use vroom_base::units::{counted, printable};
-use vroom_results::{CaseResult, Check, Results, Status};
+use vroom_results::{About, CaseResult, Check, Results, Status};
 
 /// Whether the report only shows figures. Nobody has asked for a verdict on an import, and runs
 /// that stand side by side are not judged against each other.
@@ -105,15 +105,24 @@ fn misses<'a>(results: &Results, case: &'a CaseResult) -> Vec<Miss<'a>> {
     misses
 }
 
-/// One line for each case that did not pass, with its worst reason. The worst case comes first.
+/// One line for each case that did not pass, with its worst reason and every drive that has one.
+/// The worst case comes first.
 pub fn worst_reasons(results: &Results) -> Vec<String> {
     let all = results.cases.iter().map(|case| (case, misses(results, case)));
     let mut cases: Vec<_> = all.filter(|(_, misses)| !misses.is_empty()).collect();
     cases.sort_by(|(_, a), (_, b)| a[0].worst_first(&b[0]));
     let line = |(case, misses): (&CaseResult, Vec<Miss>)| {
-        let more = match misses.len() as u64 - 1 {
-            0 => String::new(),
-            count => format!(" (and {} below)", counted(count, "more reason")),
+        let has_reason = |about| misses.iter().any(|miss| miss.check.about == about);
+        let other_drives: Vec<_> = (0..case.drives.len())
+            .filter(|&index| has_reason(About::Drive(index)))
+            .filter(|&index| misses[0].check.about != About::Drive(index))
+            .map(|index| case.drive_name(index))
+            .collect();
+        let count = counted(misses.len() as u64 - 1, "more reason");
+        let more = match &other_drives[..] {
+            _ if misses.len() == 1 => String::new(),
+            [] => format!(" (and {count} below)"),
+            names => format!("; also {}, with {count} below", names.join(", ")),
         };
         format!("{}: {}{more}", printable(&case.name), misses[0].check.message)
     };

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::SystemTime};
 use vroom_results::{About, CaseResult, Check, Description, Results, Status, Unreadable, Warning};
 
 use crate::{
-    gate::{evidence, limit_checks},
+    gate::{conditions, events, evidence, limit_checks},
     summary::summarise,
 };
 
@@ -111,7 +111,8 @@ pub fn digest(results: &Results) -> Result<Digest, Unreadable> {
         } else if !case.samples.iter().all(|sample| sample.throughput() < MAX_IOPS) {
             return Err(Unreadable::Damaged(format!("the IOPS of {} cannot be true", case.name)));
         }
-        for (key, mut measurement) in measurements(case) {
+        for (drive, (key, mut measurement)) in case.each_drive().zip(measurements(case)) {
+            measurement.is_sound &= conditions::unmet(case, drive, &results.cases).is_empty();
             let of_run = results.failure.clone();
             measurement.add_failure(
                 of_run.map(|reason| Failure { verdict: Status::Error, reason }.into()),
@@ -170,7 +171,10 @@ fn measurement(case: &CaseResult, drive: Option<usize>) -> Measurement {
     let alone = case.on_drive(drive);
     let lack = evidence::lack_of_figures(&alone);
     let summary = summarise(case, drive).filter(|_| lack.is_none());
-    let flaws = lack.map_or_else(|| evidence::flaws(&alone), |lack| vec![lack]);
+    let flaws = lack.map_or_else(
+        || [evidence::flaws(&alone), events::checks(&alone)].concat(),
+        |lack| vec![lack],
+    );
     let limits = limit_checks(case);
     let is_of_another =
         |check: &Check| matches!(check.about, About::Drive(other) if Some(other) != drive);
@@ -179,7 +183,7 @@ fn measurement(case: &CaseResult, drive: Option<usize>) -> Measurement {
     Measurement {
         values: summary.map(|summary| [summary.iops, summary.p50_ns, summary.p99_ns]),
         facts: drive_facts(case, drive.unwrap_or(0)),
-        is_sound: flaws.is_empty(),
+        is_sound: flaws.iter().all(|check| check.status.is_good()),
         failure: worst_failure(own.chain(&flaws)),
         is_emulated: descriptions.chain(case.cards()).any(Description::is_emulated)
             || case.warnings.contains(&Warning::Emulated.to_string()),

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::UNIX_EPOCH};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use vroom_analysis::{
     Reference,
     history::{Acceptance, Archive, Collector, Subject, accepted_json, digest, parse_accepted},
@@ -10,7 +10,7 @@ use vroom_analysis::{
 use vroom_error::Result;
 use vroom_results::Results;
 
-use crate::{BASELINE, Judged, as_json, parse};
+use crate::{BASELINE, Judged, as_json, parse, run_of, with};
 
 /// A run on QEMU's controller, as if on another night and at another speed.
 fn night(day: usize, speed: f64) -> Value {
@@ -169,4 +169,101 @@ fn a_copy_that_was_judged_to_fail_keeps_its_original_from_being_a_level() {
     let copy = as_saved(&nights, &unjudged);
     nights.runs.extend([unjudged, copy]);
     nights.judge(&on_drive(night(2, 0.37), "NEW")).unwrap().does_not_pass(&["from 5,000 to"]);
+}
+
+/// A night on a rack. Each drive is its serial number and its IOPS, of which 0 means that it died.
+fn rack(day: usize, drives: &[(&str, f64)]) -> Value {
+    let mut run = run_of("two-drives", json!({}));
+    run["started"] = night(day, 1.0)["started"].clone();
+    let case = &mut run["cases"][0];
+    let record = |&(serial, iops): &(&str, f64)| {
+        let mut record = with(&case["drives"][0], "/serial", serial.into());
+        record["failure"] = json!((iops == 0.0).then_some("it is gone"));
+        record
+    };
+    case["drives"] = drives.iter().map(record).collect();
+    for sample in case["samples"].as_array_mut().unwrap() {
+        let load = |&(_, iops): &(&str, f64)| with(&sample["drives"][0], "/read/iops", iops.into());
+        sample["drives"] = drives.iter().map(load).collect();
+        sample["states"] = vec![sample["states"][0].clone(); drives.len()].into();
+        sample["served_commands"] = json!([]);
+    }
+    run
+}
+
+const RACK: [(&str, f64); 8] = [
+    ("A", 100.0),
+    ("B", 200.0),
+    ("C", 300.0),
+    ("D", 400.0),
+    ("E", 500.0),
+    ("F", 600.0),
+    ("G", 700.0),
+    ("H", 800.0),
+];
+
+impl Nights {
+    fn of(runs: Vec<Value>) -> Self {
+        Self { runs, accepted_json: None }
+    }
+
+    /// The serial numbers of the drives that do not pass on a later night.
+    fn failing(&self, drives: &[(&'static str, f64)]) -> Vec<&'static str> {
+        let case = &self.judge(&rack(300, drives)).unwrap().0.cases[0];
+        let bad = (0..drives.len()).filter(|&index| !case.verdict_of(index).is_good());
+        bad.map(|index| drives[index].0).collect()
+    }
+}
+
+#[test]
+fn seven_of_eight_drives_in_another_order_are_each_held_to_their_own_past() {
+    let mut nights = Nights::of(vec![rack(0, &RACK)]);
+    let mut seven: Vec<_> = RACK[1..].iter().rev().copied().collect();
+    assert_eq!(nights.failing(&seven), [""; 0]);
+    nights.runs.push(rack(1, &seven));
+    seven[0].1 = 700.0;
+    assert_eq!(nights.failing(&seven), ["H"]);
+
+    let history = nights.archive().findings();
+    let runs = history.series.iter().map(|series| series.points.len());
+    assert_eq!(Vec::from_iter(runs), [1, 2, 2, 2, 2, 2, 2, 2]);
+}
+
+#[test]
+fn a_drive_that_failed_gets_its_level_from_another_night_than_its_neighbours() {
+    for first_iops in [0.0, 10.0] {
+        let mut first = rack(0, &[("A", 100.0), ("B", first_iops)]);
+        first["cases"][0]["expect"]["min_iops"] = 50.into();
+        let nights = Nights::of(vec![first, rack(1, &[("A", 60.0), ("B", 200.0)])]);
+        assert_eq!(nights.failing(&[("A", 100.0), ("B", 200.0)]), [""; 0]);
+        assert_eq!(nights.failing(&[("A", 60.0), ("B", 100.0)]), ["A", "B"]);
+        let series = nights.archive().findings().series;
+        assert_eq!([0, 1].map(|index| series[index].failures.len()), [0, 1]);
+    }
+}
+
+#[test]
+fn accepting_one_drive_leaves_the_levels_of_the_others() {
+    let slower = [("A", 50.0), ("B", 100.0)];
+    let mut nights = Nights::of(vec![rack(0, &RACK[..2]), rack(1, &slower)]);
+    nights.accept(Acceptance { serial: Some("B"), ..Default::default() }).unwrap();
+    assert_eq!(nights.failing(&slower), ["A"]);
+}
+
+#[test]
+fn drives_with_one_identity_go_by_position() {
+    let nights = Nights::of(vec![rack(0, &[("X", 100.0), ("X", 200.0)])]);
+    assert_eq!(nights.failing(&[("X", 100.0), ("X", 200.0)]), [""; 0]);
+    assert_eq!(nights.failing(&[("X", 100.0), ("X", 100.0)]), ["X"]);
+}
+
+#[test]
+fn a_night_that_the_gate_would_refuse_as_a_baseline_cannot_be_accepted() {
+    let mut cut_short = night(0, 1.0);
+    cut_short["cases"][0]["samples"][0]["seconds"] = 0.001.into();
+    let mut with_strays = night(0, 1.0);
+    with_strays["cases"][0]["drives"][0]["event_counts"] = json!({"stray_completion": 3});
+    for run in [cut_short, with_strays] {
+        assert!(Nights::of(vec![run]).accept(Acceptance::default()).is_err());
+    }
 }

@@ -124,3 +124,37 @@ fn a_network_case_has_packets_and_no_iops() {
     assert!(page.contains("Packets/s") && reasons(&page)[0].starts_with("cards: packet rate"));
     assert!(!page.contains("IOPS"));
 }
+
+#[test]
+fn each_drive_has_its_verdict_and_its_events() {
+    let mut run = run_of("two-drives");
+    let case = &mut run["cases"][0];
+    case["drives"][1]["event_counts"] = json!({"stray_completion": 8631, "reset": null});
+    case["events"] = json!([{
+        "time": "2026-01-01T00:00:00.000Z", "phase": "preparation", "second": 1.5,
+        "kind": "stray_completion", "drive": 1, "device": "emu", "serial": "B", "detail": "<ID 7>",
+    }]);
+    let page = page(&judged(&run));
+    let cases = between(&page, "<h2>Cases</h2>", "<h2>")[0];
+    assert_eq!(between(cases, "<tr class=\"", "\""), ["bad", "good", "bad"]);
+    let cells = between(between(&page, "<h2>Events</h2>", "<h2>")[0], "<td", "</td>");
+    let texts = Vec::from_iter(cells.iter().map(|cell| cell.split_once('>').unwrap().1));
+    assert!(texts[1].starts_with("drive 2 ("));
+    assert_eq!(
+        texts[2..],
+        ["stray completion", "8,631", "1.500 s into the preparation", "&#60;ID 7&#62;"]
+    );
+}
+
+#[test]
+fn the_header_names_every_drive_that_failed() {
+    let mut run = run_of("two-drives");
+    run["cases"][0]["expect"]["min_iops"] = 1_000_000_000_000u64.into();
+    run["cases"][0]["drives"][1]["failure"] = "it is gone".into();
+    let page = page(&judged(&run));
+    let [line] = reasons(&page)[..] else { panic!("{page}") };
+    assert!(
+        line.starts_with("two-drives: drive 2 (") && line.contains("it is gone; also drive 1 ("),
+        "{line}"
+    );
+}
