@@ -31,6 +31,8 @@ pub struct DriveName {
     pub serial: String,
     pub model: String,
     pub nsid: u32,
+    /// How the user named a drive that never opened, and so has no serial number.
+    pub unopened: Option<String>,
     /// How many drives before this one in its case have the same identity.
     pub twin: usize,
 }
@@ -150,8 +152,9 @@ pub fn measurements(case: &CaseResult) -> Vec<(Key, Measurement)> {
 fn drive_names(case: &CaseResult) -> Vec<DriveName> {
     let mut names: Vec<DriveName> = Vec::new();
     for drive in &case.drives {
-        let Description { serial, model, .. } = drive.description.clone();
-        let mut name = DriveName { serial, model, nsid: drive.nsid, twin: 0 };
+        let Description { serial, model, device, .. } = drive.description.clone();
+        let unopened = (serial.is_empty() && drive.failure.is_some()).then_some(device);
+        let mut name = DriveName { serial, model, nsid: drive.nsid, unopened, twin: 0 };
         while names.contains(&name) {
             name.twin += 1;
         }

@@ -301,6 +301,9 @@ fn has_ended(track: &Track, namesakes: &[&Track]) -> bool {
 /// tracks of the case.
 fn variant(track: &Track, namesakes: &[&Track]) -> Option<String> {
     let drive = &track.key.drive;
+    if drive.unopened.is_some() {
+        return drive.unopened.clone();
+    }
     let others = || {
         namesakes.iter().map(|other| &other.key).filter(|other| other.drive.serial == drive.serial)
     };

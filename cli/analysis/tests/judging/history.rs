@@ -5,7 +5,9 @@ use std::{path::Path, time::UNIX_EPOCH};
 use serde_json::{Value, json};
 use vroom_analysis::{
     Reference,
-    history::{Acceptance, Archive, Collector, Subject, accepted_json, digest, parse_accepted},
+    history::{
+        Acceptance, Archive, Collector, State, Subject, accepted_json, digest, parse_accepted,
+    },
 };
 use vroom_error::Result;
 use vroom_results::Results;
@@ -266,4 +268,15 @@ fn a_night_that_the_gate_would_refuse_as_a_baseline_cannot_be_accepted() {
     for run in [cut_short, with_strays] {
         assert!(Nights::of(vec![run]).accept(Acceptance::default()).is_err());
     }
+}
+
+#[test]
+fn a_drive_that_did_not_open_is_named_until_it_is_back() {
+    let mut absent = rack(0, &[("A", 100.0), ("", 0.0)]);
+    absent["cases"][0]["drives"][1]["device"] = "0000:02:00.0".into();
+    let mut nights = Nights::of(vec![absent]);
+    let series = nights.archive().findings().series.remove(1);
+    assert_eq!((series.variant.as_deref(), series.state), (Some("0000:02:00.0"), State::Failed));
+    nights.runs.push(rack(1, &RACK[..2]));
+    assert_eq!(nights.archive().findings().series[1].state, State::Ended);
 }
