@@ -40,6 +40,13 @@ fn stray_completions_fail_unless_the_profile_allows_them() {
 }
 
 #[test]
+fn the_events_of_an_iotlb_probe_count_against_the_drives_last_case() {
+    let flags = "--device emu,size=4m,fault=wild_completion@50 --quick";
+    let run = Place::new().run_profile("iotlb: true\nworkloads: {number_ios: 1}", flags);
+    run.exits(4, &["stray completion"]);
+}
+
+#[test]
 fn a_storm_is_counted_exactly_and_listed_in_part() {
     let run = Place::new().run_profile(
         "workloads: {iodepth: 1, number_ios: 5000}",
@@ -112,6 +119,9 @@ fn blank_reads_fail_a_filled_case_unless_it_was_trimmed_or_keeps_no_data() {
     run(reads, "fault=lose_write@3").exits(4, &["12.50% of the reads"]);
     run("{engine: fio, number_ios: 9}", "file=image,fault=lose_write@1+")
         .exits(4, &["blank blocks"]);
+    let beside_a_trim =
+        "[{rw: trim, size: 512k, number_ios: 9}, {name: r, offset: 512k, number_ios: 9}]";
+    run(beside_a_trim, "fault=lose_write@1+").exits(4, &["blank blocks"]);
     run(reads, "data=none").succeeds();
     run(&format!("[{{rw: trim, number_ios: 99}}, {reads}]"), "serial=A").succeeds();
 }

@@ -230,14 +230,18 @@ impl<'a> Conditioner<'a> {
         Ok(())
     }
 
-    /// Notes what these workloads are about to do to the drive's data.
-    pub fn note_use(&mut self, device: &DeviceName, workloads: &[Workload]) {
+    /// Notes what a workload is about to do to the data in its range of bytes.
+    pub fn note_use(&mut self, device: &DeviceName, workload: &Workload, range: Range<u64>) {
         let condition = self.conditions.entry(device.to_string()).or_default();
-        if workloads.iter().any(Workload::changes_data) {
+        if workload.changes_data() {
             condition.intact = None;
         }
-        if workloads.iter().any(|workload| workload.rw.is_trim()) {
-            condition.filled.clear();
+        if workload.rw.is_trim() {
+            let around = |filled: &Range<u64>| {
+                [filled.start..filled.end.min(range.start), filled.start.max(range.end)..filled.end]
+            };
+            let rest = condition.filled.iter().flat_map(around);
+            condition.filled = rest.filter(|part| !part.is_empty()).collect();
         }
     }
 

@@ -1,12 +1,14 @@
 //! Probes the IOTLB, with as many pages as this machine can spare.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use vroom::{
     Choice, Direction,
     dma::{Host, hugepages::Pool},
     units::format_size,
 };
-use vroom_results::Probe;
+use vroom_results::{Phase, Probe};
 use vroom_workload::{ProbeSettings, probe};
 
 use super::testbed::Testbed;
@@ -40,6 +42,7 @@ pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result
 
     let settings = ProbeSettings { max_pages: settings.max_pages.min(room), ..*settings };
     let drive = testbed.drives(target, settings.buffer_bytes(*page_size))?.remove(0);
+    testbed.recorder.enter(Phase::Closing, Instant::now());
     let mut namespace = drive.namespace()?;
     if settings.direction == Direction::Write {
         testbed.operator.with_consent(&mut |destroy| {

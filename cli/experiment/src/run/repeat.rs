@@ -164,7 +164,12 @@ impl<'a> Measurer<'a> {
         for (admin, device) in admins.iter_mut().zip(devices) {
             ready.push(self.get_ready(&turn, admin, device).context(OnDrive::named(device))?);
         }
-        devices.iter().for_each(|device| self.conditioner.note_use(device, &turn.workloads));
+        for (device, drive) in devices.iter().zip(&ready) {
+            for (workload, record) in turn.workloads.iter().zip(&drive.records) {
+                let range = workload.range(record.block_size, record.size);
+                self.conditioner.note_use(device, workload, range);
+            }
+        }
         (turn.save_events)();
 
         let records_of =

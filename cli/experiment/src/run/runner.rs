@@ -432,9 +432,16 @@ impl<'a> Runner<'a> {
     }
 
     fn probe_iotlb(&mut self) -> Result<()> {
-        self.measurer.testbed.turn = None;
         self.measurer.testbed.dropped.clear();
         for planned in &self.plan.iotlb {
+            // A probe has no verdict, so the drive's last case answers for its events.
+            let has_the_drives = |&first: &usize| {
+                let devices = &self.plan.cases[first].target.devices;
+                !self.results.cases[first].drives.is_empty()
+                    && planned.target.devices.iter().all(|device| devices.contains(device))
+            };
+            let firsts = self.plan.turns().into_iter().map(|turn| turn.start);
+            self.measurer.testbed.turn = firsts.rev().find(has_the_drives);
             let pages = format!("{} pages", planned.page_size);
             self.operator.begin_stage(&Stage::untimed("the IOTLB", &pages));
             match run_probe(&mut self.measurer.testbed, planned) {
@@ -444,6 +451,10 @@ impl<'a> Runner<'a> {
                     return Err(error);
                 }
                 Err(error) => {
+                    // The run itself fails with this error, so no case has to answer for it.
+                    for device in &planned.target.devices {
+                        self.measurer.testbed.recorder.hand_over(&device.to_string(), None);
+                    }
                     let error = error.context("in the IOTLB probe");
                     self.results.failure = Some(format!("{error:#}"));
                     self.first_error.get_or_insert(error);
