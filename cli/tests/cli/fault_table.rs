@@ -119,6 +119,8 @@ const TABLE: &[(&str, Strikes, Expected)] = &[
     ("refuse_after_reset", Always, AFTER_RESET),
     ("command_sets", Always, LEGAL),
     ("uuid_only", Always, LEGAL),
+    ("strict_rae", Always, Harmless("the driver retains an event only for a log that has one")),
+    ("variable_zones", Always, Harmless("it concerns only zoned namespaces, and this one is not")),
     ("new_identifiers", Always, AFTER_RESET),
     ("read_error", Read, Fails),
     ("write_error", Write, Fails),
