@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A case lists this many events of one kind on one drive. Later ones are only counted.
-pub const LISTED_OF_EACH_KIND: usize = 100;
+const LISTED_OF_EACH_KIND: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -170,7 +170,7 @@ impl EventCounts {
     }
 }
 
-/// Adds `new` to `listed`, as far as [`LISTED_OF_EACH_KIND`] allows.
+/// Adds `new` to `listed`, up to 100 events of each kind on each drive.
 pub fn list_events(listed: &mut Vec<Event>, new: impl IntoIterator<Item = Event>) {
     for event in new {
         let is_alike = |other: &&Event| (other.drive, other.kind) == (event.drive, event.kind);
