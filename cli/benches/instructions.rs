@@ -1,8 +1,8 @@
 //! Counts the instructions of one I/O, and fails if a count is more than 5% above the one that
 //! docs/performance.md records.
 //!
-//! Each case runs under callgrind against an emulator that completes at once. Set-up cancels out
-//! between a short run and a long one.
+//! Each case runs under callgrind against an emulator that completes commands at once. The count of
+//! a short run is subtracted from that of a long run, which cancels out the set-up.
 
 use std::{env, fs, hint::black_box, process::Command};
 
@@ -22,7 +22,8 @@ enum Case {
     Requests(Kind),
     /// Everything that `vroomctl bench` does, for this many I/Os.
     Bench { arguments: &'static str, ios: u64 },
-    /// What fio does with the engine that it loads, less what it does with its `null` engine.
+    /// The instructions that fio runs with our engine loaded, minus those that it runs with its
+    /// `null` engine.
     Fio,
     /// Receiving, sending and freeing one packet, without the emulator's work.
     Forward,
@@ -32,7 +33,8 @@ const fn reads(bytes: usize, depth: usize) -> Case {
     Case::Driver { bytes, depth, queues: 1, device: "emu,data=none" }
 }
 
-/// What its report costs varies with the latencies, so it runs for longer than the others.
+/// A case that runs `vroomctl bench`. The cost of `bench`'s report varies with the latencies, so
+/// such a case runs for longer than the other cases.
 const fn bench(arguments: &'static str, short_runs: u64) -> Case {
     Case::Bench { arguments, ios: short_runs * SHORT_RUN }
 }
@@ -72,7 +74,8 @@ const CASES: [(&str, Case); 28] = [
     ("All of `bench`, depth 1", bench("emu,data=none --iodepth 1", 4)),
     ("All of `bench`, 4 KiB write", bench("emu,data=none --rw randwrite", 8)),
     ("All of `bench`, 128 KiB read", bench("emu,data=none --bs 128k", 16)),
-    // The modelled waits are spins, whose count would depend on the machine.
+    // The emulator models IOTLB delays by spinning, for a number of instructions that depends on
+    // the machine. So the delays are set to 0.
     (
         "All of `bench`, `strict`",
         bench("emu,data=none,iotlb_miss=0,iotlb_invalidation=0 --protection strict", 2),
@@ -113,7 +116,8 @@ fn run_driver(case: &Case, reads: u64) -> vroom::Result<()> {
     Ok(())
 }
 
-/// The command that does `ios` I/Os. Without `is_ours`, it is fio with its `null` engine.
+/// The command line that does `ios` I/Os. If `is_ours` is false, the command runs fio with its
+/// `null` engine.
 fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
     let program = env::current_exe().unwrap();
     let (options, program) = match CASES[index].1 {
@@ -137,7 +141,8 @@ fn command_line(index: usize, ios: u64, is_ours: bool) -> Vec<String> {
     [program].into_iter().chain(options.split(' ').map(String::from)).collect()
 }
 
-/// Instructions, and those among them that lock the bus, as every lock and atomic update does.
+/// Returns two counts: all instructions, and the instructions that lock the bus, as every lock and
+/// atomic update does.
 fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
     let profile = tempfile::NamedTempFile::new().unwrap();
     let mut valgrind = Command::new("valgrind");

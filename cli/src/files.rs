@@ -15,7 +15,7 @@ use vroom::{Error, Replacement, Result, emulator};
 
 use crate::{interrupt, output, pipe::PipeWriter};
 
-/// The path, unless it stands for standard input or output.
+/// Returns `path`, or `None` if it is absent or `-`, which both stand for standard input or output.
 fn named(path: Option<&Path>) -> Option<&Path> {
     path.filter(|path| *path != Path::new("-"))
 }
@@ -51,8 +51,8 @@ pub fn input(path: Option<&Path>) -> Result<File> {
     opened.and_then(refuse_directory).map_err(|error| cannot("read", path, error))
 }
 
-/// Reads the whole input, but stops one byte after `most`, so that the caller can tell if it is too
-/// long. The outer error means that a signal arrived.
+/// Reads the whole input, but no more than `most + 1` bytes, so that the caller can tell if the
+/// input is longer than `most`. The outer error means that a signal arrived.
 pub fn read_up_to(input: File, most: usize) -> Result<io::Result<Vec<u8>>> {
     interrupt::wait_for(move || {
         let mut data = Vec::new();
@@ -139,8 +139,8 @@ impl Output {
     }
 }
 
-/// Whether `file` is standard output. A character device never counts, so that naming /dev/null is
-/// not mistaken for it.
+/// Whether `file` is the same file as standard output. This is always false for a character device,
+/// so that a named /dev/null is not mistaken for standard output.
 fn is_stdout(file: &Metadata, stdout: &File) -> bool {
     !file.file_type().is_char_device()
         && stdout.metadata().is_ok_and(|stdout| is_same_file(file, &stdout))

@@ -1,4 +1,5 @@
-//! Signals only set flags, so that commands in flight drain and controllers shut down.
+//! Signal handling. The handlers only set flags, so that the program can still drain the commands
+//! in flight and shut its controllers down.
 
 use std::{
     sync::{
@@ -26,7 +27,8 @@ fn ignored_signals() -> u64 {
 }
 
 pub fn catch_signals() -> anyhow::Result<()> {
-    // A run under nohup is meant to outlive its terminal.
+    // Catch SIGHUP only if it is not already ignored, because a run under nohup is meant to outlive
+    // its terminal.
     let hangup = (ignored_signals() >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
         signal_hook::flag::register(signal, REQUESTED.clone())?;

@@ -76,7 +76,8 @@ impl Operator for TerminalOperator {
     }
 
     fn open_admin(&self, device: &DeviceName) -> Result<Admin> {
-        // The run has already refused a missing image that it would only read.
+        // `Intent::Write` accepts a missing emulator image. That is safe here, because the run has
+        // already refused any missing image that it would only read.
         let admin = target::open_admin(&device.clone().into(), Intent::Write)?;
         admin.ensure_not_held().map(|()| admin)
     }

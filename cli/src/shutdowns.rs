@@ -1,5 +1,5 @@
-//! A drive shuts down when its last handle is dropped, where no error can be returned. This keeps
-//! the outcomes, so that no command succeeds after a shutdown has failed.
+//! Records the outcome of each drive's shutdown, so that no command succeeds after a shutdown has
+//! failed. A drive shuts down when its last handle is dropped, where no error can be returned.
 
 use std::sync::Mutex;
 

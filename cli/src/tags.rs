@@ -1,4 +1,4 @@
-//! `--tag`: what the user knows of a run, and vroom cannot find out.
+//! `--tag`: facts about a run that the user knows, but that vroom cannot find out by itself.
 
 use std::collections::BTreeMap;
 

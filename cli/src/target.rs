@@ -197,7 +197,8 @@ mod tests {
     fn no_drive_that_we_open_is_erased_after_a_signal() {
         let device: DeviceName = "emu".parse().unwrap();
         let selection = ProfileTarget { devices: vec![device.clone()], ..Default::default() };
-        // A profile's purge makes its `Admin` from a drive, and the commands open theirs directly.
+        // Test both ways of getting an `Admin`: a profile's purge makes one from an open drive, and
+        // the commands open one directly.
         let from_drive = Admin::from(open(&selection, 0).unwrap()[0].clone());
         let opened = open_admin(&device.into(), Intent::Write).unwrap();
         interrupt::flag().store(true, Ordering::Relaxed);

@@ -1,4 +1,5 @@
-//! The flags for target options. They are made from the engine's table, so none is named here.
+//! The flags for target options. They are generated from the engine's table of options, so this
+//! file names no individual flag.
 
 use std::marker::PhantomData;
 

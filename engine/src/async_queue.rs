@@ -308,7 +308,7 @@ impl AsyncQueue {
         )
     }
 
-    /// Fills `buffer` from `lba`, and hands it back.
+    /// Fills `buffer` with the blocks that start at `lba`, and returns the buffer.
     #[inline]
     pub fn read(
         &self,

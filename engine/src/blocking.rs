@@ -77,7 +77,7 @@ impl BlockingIo {
         self.queue.set_timeout(timeout);
     }
 
-    /// Fills `buffer` from `lba` without copying, and hands it back.
+    /// Fills `buffer` with the blocks that start at `lba`, without copying, and returns the buffer.
     pub fn read(&mut self, lba: Lba, buffer: Buffer) -> Result<Buffer, TransferError> {
         self.transfer(Direction::Read, lba, buffer)
     }
@@ -97,16 +97,16 @@ impl BlockingIo {
         self.write_batched(lba, data, 1)
     }
 
-    /// Like [`read_copied`](Self::read_copied), but with up to `batch` pieces in flight. The limit
-    /// is 32.
+    /// Like [`read_copied`](Self::read_copied), but with up to `batch` pieces in flight. `batch` is
+    /// capped at 32.
     pub fn read_batched(&mut self, lba: Lba, into: &mut [u8], batch: usize) -> Result<()> {
         let bytes = into.len();
         let copy_out = |at: usize, piece: &[u8]| into[at..][..piece.len()].copy_from_slice(piece);
         self.in_pieces(Direction::Read, (lba, bytes), batch, |_, _| {}, copy_out)
     }
 
-    /// Like [`write_copied`](Self::write_copied), but with up to `batch` pieces in flight. The
-    /// limit is 32.
+    /// Like [`write_copied`](Self::write_copied), but with up to `batch` pieces in flight. `batch`
+    /// is capped at 32.
     pub fn write_batched(&mut self, lba: Lba, data: &[u8], batch: usize) -> Result<()> {
         let copy_in =
             |at: usize, piece: &mut [u8]| piece.copy_from_slice(&data[at..][..piece.len()]);

@@ -17,8 +17,8 @@ use crate::{
 
 /// An open NVMe controller, with one of its namespaces selected.
 ///
-/// Clones share the controller, and can go to other threads. It is shut down when the last clone
-/// and the last queue are gone.
+/// Clones share the controller, and can be sent to other threads. The controller is shut down when
+/// the last clone and the last queue have been dropped.
 ///
 /// ```
 /// let drive = vroom::Drive::open(&"emu,size=1g".parse()?)?;
@@ -36,7 +36,8 @@ pub struct Drive {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) origin: Arc<Origin>,
     pub(crate) namespace_id: Option<u32>,
-    /// None if the target has left the mode on `auto`.
+    /// The completion mode that the target has chosen, or `None` if the target has left it on
+    /// `auto`.
     pub(crate) completion: Option<CompletionMode>,
     pub(crate) pi_mode: Option<PiMode>,
 }
@@ -64,7 +65,8 @@ impl Drive {
         shutdown.take_failure().map_or(Ok(()), Err)
     }
 
-    /// For asking how the shutdown went, once the last handle has been dropped.
+    /// Returns an object that reports whether the controller's shutdown succeeded, once the last
+    /// handle to the drive has been dropped.
     pub fn shutdown(&self) -> Shutdown {
         self.controller.shutdown.clone()
     }
@@ -175,8 +177,9 @@ impl Drive {
         self.controller.health()
     }
 
-    /// What has happened on the drive from `cursor` on, and was no plain completion. This waits
-    /// for no command and no reset. [`Shutdown::events_since`] goes on after the drive is closed.
+    /// The drive's events from `cursor` on. An event is anything that happened other than an
+    /// ordinary completion, such as a reset. This call never waits for a command or a reset to
+    /// finish. To read events after the drive is closed, use [`Shutdown::events_since`].
     ///
     /// ```
     /// use vroom::{EventCursor, EventKind};
@@ -212,7 +215,8 @@ impl Drive {
             .and_then(KernelView::of)
     }
 
-    /// Who else uses a drive that the kernel holds, in words. Their I/O competes with ours.
+    /// Describes in words the other users of a drive that the kernel holds. Their I/O competes with
+    /// ours.
     pub fn other_users(&self) -> Vec<String> {
         // Once we have claimed the drive, the only user to be found would be our own claim.
         let view = self.kernel_view().filter(|_| !self.claim.lock().unwrap().is_taken());
@@ -268,7 +272,7 @@ impl Drive {
         Some(consent::token(self.function()?, self.inventory()))
     }
 
-    /// The address space that its buffers live in.
+    /// The DMA address space of the drive's buffers.
     pub fn domain(&self) -> &Domain {
         &self.controller.domain
     }
@@ -283,7 +287,8 @@ impl Drive {
         Ok(self.domain().allocate_many(count, bytes)?)
     }
 
-    /// Makes a buffer of the program's own memory; see [`Domain::register`].
+    /// Turns memory that the program has allocated itself into a DMA buffer; see
+    /// [`Domain::register`].
     pub fn register(
         &self,
         memory: impl DerefMut<Target = [u8]> + Send + 'static,

@@ -1,5 +1,5 @@
-//! Reaching a drive that another process holds. The holder runs read-only admin commands for other
-//! processes, and shows them its load.
+//! Access to a drive that another process holds. That process, the holder, runs read-only admin
+//! commands for other processes, and reports its I/O load to them.
 //!
 //! A program becomes a holder with [`Drive::answer`](crate::Drive::answer), and adds its own counters
 //! with [`Holding::publish`]. [`Admin::open`](crate::Admin::open) finds a holder by itself.

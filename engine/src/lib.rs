@@ -20,9 +20,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A [`Request`] can be any other command. [`BlockingIo`] and [`ByteIo`] do the waiting for simple
-//! programs, [`AsyncQueue`] makes requests futures, and [`setup`] takes drives from the kernel and
-//! gives them back.
+//! A [`Request`] describes any other command. [`BlockingIo`] and [`ByteIo`] wait for completions on
+//! behalf of simple programs, and [`AsyncQueue`] turns requests into futures. [`setup`] takes
+//! drives from the kernel and gives them back.
 
 mod admin;
 mod async_queue;

@@ -1,4 +1,4 @@
-//! The text log of the cold paths.
+//! Text logging, which is used only outside the fast I/O path.
 
 use std::{env, io::Write, time::SystemTime};
 
@@ -16,7 +16,8 @@ pub fn log_if_asked() {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter(VARIABLE));
     logger.format(|out, record| {
         let now = humantime::format_rfc3339_micros(SystemTime::now());
-        // Messages can quote a drive's own text, which must not steer the terminal.
+        // Escape control characters, because a message can quote text from the drive, and the
+        // terminal must not interpret it.
         let message = crate::units::printable(&record.args().to_string());
         writeln!(out, "{now} {:5} {}: {message}", record.level(), record.target())
     });

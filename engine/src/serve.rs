@@ -24,8 +24,8 @@ use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, R
 
 /// A reservation to serve a drive, which is taken before the drive is opened.
 ///
-/// Preparing marks the calling thread, and the threads that it starts, as I/O flushers
-/// (`PR_SET_IO_FLUSHER`). Starting locks all of the process's memory, and makes the process ignore
+/// `prepare` marks the calling thread, and the threads that it starts, as I/O flushers
+/// (`PR_SET_IO_FLUSHER`). `start` locks all of the process's memory, and makes the process ignore
 /// stray signals. A server should therefore be a separate process that never uses its own block
 /// device and has [its own mount namespace](OwnMounts).
 pub struct Server {
@@ -56,9 +56,9 @@ fn kernel_has_it(drive: impl std::fmt::Display, disks: &str) -> Error {
 }
 
 impl Server {
-    /// Checks the machine, and reserves the drive. If a dead server's block device is waiting for
-    /// the drive, only this process can now open the drive. Setting `stop` ends the wait for the
-    /// kernel to clean up after the dead server.
+    /// Checks the machine, and reserves the drive. If a dead server has left a block device that is
+    /// waiting for the drive, then after this call only this process can open the drive. This call
+    /// may wait for the kernel to clean up after the dead server; setting `stop` ends that wait.
     pub fn prepare(
         device: &DeviceName,
         options: ServeOptions,
@@ -89,8 +89,8 @@ impl Server {
     }
 
     /// The namespace to serve. Unless it is served read-only, this needs [consent to
-    /// write](Drive::writable_namespace). [`start`](Self::start) makes the same check; call this
-    /// first to ask the user for consent after a refusal.
+    /// write](Drive::writable_namespace). [`start`](Self::start) makes the same check. Call this
+    /// method before `start` if you want to handle a refusal by asking the user for consent.
     pub fn namespace(&self, drive: &Drive, destroy: &[String]) -> Result<Namespace> {
         let info = drive.inventory().select(drive.named_namespace())?;
         if info.zones.is_some() {
@@ -173,12 +173,14 @@ impl Server {
     }
 }
 
-/// Removes a block device whose server has died, and returns its path. Its I/O fails, so what its
-/// users had not synced is lost. `device` names the drive, or the block device itself.
+/// Removes a block device whose server has died, and returns its path. The block device's pending
+/// I/O fails, so any data that was not synced is lost. `device` names either the drive or the block
+/// device itself.
 pub fn give_up(device: &DeviceName, stop: &AtomicBool) -> Result<String> {
     let host = Host::live();
     if let Location::Kernel(node) = &device.location {
-        // A container's /dev may lack the node, and the name is enough.
+        // Accept a path that does not exist: a container's `/dev` may lack the node, and we need
+        // only its file name.
         let node = node.canonicalize().unwrap_or_else(|_| node.clone());
         let disk = node.file_name().and_then(|name| name.to_str());
         return vroom_block::give_up(&host, disk.map(Abandoned::Named), stop);

@@ -19,8 +19,8 @@ use crate::{
 pub struct Binding(vroom_host::Binding);
 
 impl Binding {
-    /// Checks that `devices` can be bound, and works out how. Without root, not every use of a
-    /// drive can be seen, and the plan cannot be applied.
+    /// Checks that `devices` can be bound, and plans the steps. Without root privileges, the check
+    /// may miss some users of a drive, and the plan cannot be applied.
     pub fn plan(host: &Host, devices: &[DeviceName], options: &BindOptions) -> Result<Self> {
         let functions = devices.iter().map(|device| device.resolve_any(host));
         vroom_host::Binding::plan(host, functions.collect::<Result<_>>()?, options).map(Self)
@@ -49,9 +49,10 @@ impl Binding {
     }
 }
 
-/// Unbinds `devices`. A drive that the kernel holds, and that we know nothing of, is left alone.
+/// Unbinds `devices`. A drive is left alone if the kernel holds it and we have no record of it.
 ///
-/// If a part of the machine cannot be put back, the rest still is, and the error names that part.
+/// If one change to the machine cannot be undone, the other changes are still undone, and the error
+/// names the change that remains.
 pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
     let journal = Journal::load(host);
     let address_of = |device: &DeviceName| match device.location {

@@ -28,7 +28,7 @@ fn assert_obeyed_the_rules(admin: &Admin) {
     assert_eq!(admin.drive().unwrap().emulator().unwrap().violations(), [""; 0]);
 }
 
-/// Returns the first byte of a namespace, and then replaces it.
+/// Overwrites the first byte of a namespace with `byte`, and returns the old value.
 fn exchange(admin: &Admin, id: u32, byte: u8) -> u8 {
     let drive = admin.drive().unwrap().with_namespace(id);
     let mut io = drive.blocking(&drive.writable_namespace(&[]).unwrap()).unwrap();
@@ -61,7 +61,8 @@ fn a_namespace_keeps_its_data_while_detached_and_loses_it_when_deleted() {
     admin.delete_all_namespaces(&[]).unwrap();
     assert_eq!(unallocated(&admin), Some(3 << 20));
 
-    // A reader that has left its context behind must not hide the newer events.
+    // Leave a reporting context open, as an earlier reader might. It must not hide the newer
+    // events.
     admin.read_log(0x0d, 1, 0, &mut [0; 512]).unwrap();
     admin.create_namespace(&wanted).unwrap();
     let log = admin.persistent_events(|_| ()).unwrap();

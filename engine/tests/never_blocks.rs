@@ -5,8 +5,8 @@ use std::{fs, thread, time::Duration};
 
 use vroom::{Completion, Drive, QueuePair, Target};
 
-/// The most times that one `poll` may look at the controller. A whole start-up of the emulator,
-/// without any waiting, takes about 50.
+/// The most times that one `poll` may read a register or check for an admin completion. Starting
+/// the emulated controller takes about 50 such accesses in all, if there is no waiting.
 const MAX_LOOKS: u64 = 100;
 
 /// How often this thread has given up the CPU, as it does to sleep or to wait for a lock.
@@ -19,8 +19,8 @@ fn sleeps() -> u64 {
 #[derive(Debug)]
 struct Counts {
     sleeps: u64,
-    /// The most times that any one `poll` has looked at the controller. A high count means that it
-    /// was spinning.
+    /// The most times that any one `poll` has read a register or checked for an admin completion. A
+    /// high count means that `poll` was spinning.
     most_looks: u64,
     polls: u64,
 }
@@ -62,7 +62,8 @@ fn through_its_own_reset() -> Counts {
     counts
 }
 
-/// Polls while another thread resets the controller, and so holds its lock the whole time.
+/// Polls while another thread resets the controller. That thread holds the controller's lock the
+/// whole time.
 fn through_another_threads_reset() -> Counts {
     let (drive, mut queue) = reading("seed=0");
     thread::scope(|scope| {

@@ -10,8 +10,8 @@ pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
         devices.iter().filter_map(|device| device.drive.consent_token()).collect();
     let list = td.engine_option(c"destroy").unwrap_or_default();
     let named = split(&list, &serials);
-    // A list in [global] may also name other jobs' drives. But if it names none of this job's, the
-    // user has probably mistaken the drive.
+    // A `destroy` list in `[global]` may also name other jobs' drives. But if the list names none
+    // of this job's drives, the user has probably given the wrong drive.
     if !named.is_empty()
         && !serials.is_empty()
         && !serials.iter().any(|serial| named.contains(serial))
@@ -37,8 +37,8 @@ pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
     Ok(())
 }
 
-/// Splits a list of serial numbers at commas and colons. Two kinds of entry keep their colons: a
-/// PCI address, which stands in for a blank serial number, and an entry of `serials`.
+/// Splits a list of serial numbers at commas and colons. An entry is not split at its colons if it
+/// is one of `serials`, or if it is a PCI address, which stands in for a blank serial number.
 fn split(list: &str, serials: &[String]) -> Vec<String> {
     let names = list.split(',').map(str::trim).flat_map(|part| {
         let is_whole =

@@ -47,14 +47,14 @@ pub fn host_memory_bytes(drive: &Drive) -> u64 {
     drive.inventory().controller.host_memory().map_or(0, |size| size.preferred_bytes)
 }
 
-/// The memory that an allocation really takes. Small ones share a page, and large ones take whole
-/// pages.
+/// How much memory an allocation of `bytes` really takes. Small allocations share a page, and large
+/// allocations take whole pages.
 fn footprint(bytes: u64, page: u64) -> u64 {
     if bytes < page { bytes.next_power_of_two() } else { bytes.div_ceil(page).saturating_mul(page) }
 }
 
-/// The jobs of a run, in stages. A stage is the jobs between two `stonewall` options, which may run
-/// at the same time.
+/// The jobs of a run, grouped in stages. A stage consists of the jobs between two `stonewall`
+/// options. The jobs in a stage may run at the same time.
 #[derive(Default)]
 pub struct Stages(Vec<Vec<(ThreadData, Demand)>>);
 

@@ -24,7 +24,7 @@ pub struct DeviceRequest {
     features: Vec<(Feature, u32)>,
 }
 
-/// Checks a job before any has started, and counts it among those that need the drives.
+/// Checks a job before any job has started, and registers it as a user of the drives.
 pub fn prepare(td: ThreadData) -> Result<()> {
     // When a job replays a log, only the log's files count. Some releases of fio would keep the
     // job's own files as well.

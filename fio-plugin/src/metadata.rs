@@ -33,9 +33,9 @@ fn parse_checks(text: &str) -> Result<[bool; 3], &'static str> {
     }
 }
 
-/// Applies the job's options for protection information to `namespace`. Once any of them is given,
-/// the others take the defaults of io_uring_cmd and SPDK, so that a job sends the same tags with
-/// every engine.
+/// Applies the job's options for protection information to `namespace`. If the job gives any of
+/// these options, the rest default to the same values as in io_uring_cmd and SPDK, so that a job
+/// sends the same tags with every engine.
 pub fn apply(td: ThreadData, namespace: Namespace) -> Result<Namespace> {
     let Some(given) = OPTIONS.into_iter().find(|name| td.engine_option(name).is_some()) else {
         return Ok(namespace);

@@ -1,8 +1,9 @@
-//! `io_submit_mode=offload`, in which fio submits a job's I/O from worker threads, one for each
-//! unit of its depth.
+//! Support for `io_submit_mode=offload`, in which fio submits a job's I/O from `iodepth` worker
+//! threads.
 //!
-//! A drive has too few queue pairs to give each worker one, so the workers share the job's, behind
-//! a lock. Of the threads that wait for a completion, one polls for all, and the others sleep.
+//! A drive has too few queue pairs to give one to each worker, so the workers share the job's queue
+//! pairs behind a lock. When several threads wait for completions, one thread polls on behalf of
+//! all, and the others sleep.
 
 use std::{
     collections::VecDeque,
@@ -19,7 +20,8 @@ use rustix::thread::{Pid, gettid};
 
 use crate::{abi::IoU, job::Job};
 
-/// The first submitter is the job's own thread, which verifies and sends the last flush.
+/// The submitter index of the job's own thread. That thread does the verification and sends the
+/// last flush.
 pub const JOB_THREAD: usize = 0;
 
 pub struct Offload {
@@ -75,8 +77,9 @@ impl Offload {
     /// Adds the calling thread, a new worker, and returns its number.
     pub fn add_worker(&self) -> usize {
         // Work around a race in fio before 3.42. The job's thread clears a worker's flags just
-        // after creating it, and waits for ever if the worker had reported ready before that. The
-        // job's thread does not sleep between those steps, so wait until it does.
+        // after creating the worker, and then waits for ever if the worker had already reported
+        // ready. The job's thread does not sleep between creating the worker and clearing its
+        // flags, so wait here until that thread sleeps.
         while is_running(self.job_thread) {
             thread::sleep(Duration::from_millis(1));
         }
@@ -109,7 +112,8 @@ impl Offload {
         self.lock().job.commit();
     }
 
-    /// Waits for `least` of the submitter's units, and offers up to `most` as events.
+    /// Waits until `least` of the submitter's units have finished. Then offers up to `most` of them
+    /// to fio as events, and returns their number.
     #[cold]
     pub fn reap(&self, submitter: usize, least: usize, most: usize) -> usize {
         let mut state = self.lock();
@@ -117,8 +121,8 @@ impl Offload {
             state.submitters[submitter].is_asleep = false;
             state.poll();
             let own = &state.submitters[submitter];
-            // Also stop if nothing of this submitter's is in flight. fio asks the job's thread even
-            // for units that it has given to the workers.
+            // Also stop if this submitter has no unit in flight. That can happen because fio asks
+            // the job's own thread to wait even for units that the workers have submitted.
             if own.finished.len() >= least || own.in_flight == 0 {
                 break;
             }
@@ -168,8 +172,9 @@ impl State {
         }
     }
 
-    /// Called by a thread that stops waiting. If no other thread is polling, it wakes a sleeping
-    /// one, which then polls or wakes the next.
+    /// Passes the polling on when the submitter `leaving` stops waiting. If no other thread is
+    /// polling, this wakes one sleeping thread. That thread then either polls, or wakes another
+    /// sleeping thread in turn.
     fn hand_over_polling(&mut self, leaving: usize) {
         if self.poller.is_none_or(|poller| poller == leaving) {
             self.poller = None;

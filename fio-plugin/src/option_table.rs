@@ -26,8 +26,9 @@ pub enum Treatment {
     NoEffectSwitch,
     /// Accepted with this note. The drive gets the same commands, but the job's report differs.
     Noted(&'static str),
-    /// Accepted if it has the first value, which asks for nothing. Otherwise refused, for the
-    /// reason given second.
+    /// The option is accepted only if its value equals the first field, which is the value that
+    /// requests no special behaviour. Any other value is refused, with the second field as the
+    /// reason.
     RefusedUnless(&'static str, &'static str),
     Refused(&'static str),
 }
@@ -117,7 +118,7 @@ const OTHER_OPTIONS: &[EngineOption] = &[
     option(c"readfua", RefusedUnless("0", "this engine sets Force Unit Access only on writes")),
     option(c"write_mode", RefusedUnless("write", "this engine writes only with the Write command")),
     option(c"verify_mode", RefusedUnless("read", "this engine verifies only by reading")),
-    // This matters only with a write_mode that is refused.
+    // `deac` matters only with a value of `write_mode` that this engine refuses.
     option(c"deac", NoEffect),
 
     // io_uring_cmd and SPDK

@@ -50,7 +50,7 @@ pub fn is_on(td: ThreadData, name: &CStr) -> Result<bool> {
     Ok(value(td, name, parse_number::<u32>)?.unwrap_or(0) != 0)
 }
 
-/// `target`, with each option that the job sets replaced.
+/// Returns `target`, with the job's own value for each target option that the job sets.
 pub fn overriding(td: ThreadData, mut target: ProfileTarget) -> Result<ProfileTarget> {
     for option in option_table::target_options() {
         value(td, &option_table::name_of(option), |text| option.set(&mut target, text))?;
@@ -69,7 +69,8 @@ pub fn overriding(td: ThreadData, mut target: ProfileTarget) -> Result<ProfileTa
 
 /// Honours SPDK's `switch`, which means the same as setting our option `name` to `meaning`.
 ///
-/// `choice` holds the value of that option so far. A job may not set the two to different values.
+/// `choice` holds the value of the option `name` so far. A job may not set `switch` and `name` to
+/// conflicting values.
 fn apply_spdk_switch<T: PartialEq>(
     td: ThreadData,
     switch: &CStr,

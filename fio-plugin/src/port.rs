@@ -17,7 +17,8 @@ pub struct Port {
     /// The indices of the units that wait because the queue is full, oldest first.
     pub backlog: VecDeque<usize>,
     pub retries: u64,
-    /// The admin commands that are run for other processes after the ramp time.
+    /// A record of the admin commands that were run on behalf of other processes after the job's
+    /// ramp time.
     pub served: Recording,
     earlier_resets: u64,
 }
@@ -73,10 +74,11 @@ impl Port {
         self.drive.health().resets - self.earlier_resets
     }
 
-    /// Ends the job's use of the drive. `written` are the namespaces that it has written to. The
-    /// last job to leave flushes those of all jobs.
+    /// Ends the job's use of the drive. `written` are the namespaces that the job has written to.
+    /// The last job to leave the drive flushes the namespaces that any job has written to.
     pub fn leave(&mut self, written: impl Iterator<Item = Namespace>) -> Result<()> {
-        // After an error fio can leave requests behind, and a flush would not cover them.
+        // Wait for the requests that fio can leave in flight after an error, because a flush would
+        // not cover them.
         while self.queue.in_flight() > 0 {
             drop(self.queue.wait());
         }

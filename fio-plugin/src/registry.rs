@@ -121,7 +121,7 @@ fn lacks_hugepages(drive: &Drive, bytes: u64) -> bool {
     drive.emulator().is_none() && page_size.is_huge() && free() < bytes
 }
 
-/// Keeps the drives open until this job, too, has ended.
+/// Registers a job, so that the drives stay open until it has ended.
 pub fn add_job(td: ThreadData, demand: Demand) {
     registry().add_job(td, demand);
 }
@@ -143,12 +143,14 @@ pub fn start_job(td: ThreadData, demand: &Demand) -> Result<usize> {
 }
 
 pub fn open(device: &DeviceName, access: &ProfileTarget) -> Result<Drive> {
-    // Jobs share the drive and differ in their timeouts, so each sets its own on its queues.
+    // Open the drive without a timeout. Jobs share the drive but may have different timeouts, so
+    // each job sets the timeout on its own queues.
     let target = Target { timeout: None, ..access.target(device, 0) };
     let is_explicit = target.backend.explicit().is_some() || target.page_size.explicit().is_some();
     let mut registry = registry();
     let mut opened = registry.open(&target);
-    // An earlier job's `auto` may have chosen otherwise, and must give way.
+    // The open may have failed because `auto` chose a different backend or page size for an earlier
+    // job. This job's explicit choice takes precedence, so close the drives and try again.
     if opened.is_err() && is_explicit && !registry.has_started {
         opened = registry.reopen().and_then(|()| registry.open(&target));
     }
@@ -186,8 +188,9 @@ pub fn join(drive: &Drive) {
     registry().find(drive).expect("it is open").running_jobs += 1;
 }
 
-/// Records the namespaces that a job has written to. The last job to leave a drive gets all of them
-/// back, to flush them. An earlier flush would show in the other jobs' latencies.
+/// Records the namespaces that a job has written to. If this is the last job to leave the drive,
+/// returns the namespaces that any job has written to, for the caller to flush. An earlier flush
+/// would show in the other jobs' latencies.
 pub fn leave(drive: &Drive, written: impl Iterator<Item = Namespace>) -> Vec<Namespace> {
     let mut registry = registry();
     let shared = registry.find(drive).expect("it is open");
@@ -200,8 +203,8 @@ pub fn leave(drive: &Drive, written: impl Iterator<Item = Namespace>) -> Vec<Nam
     if shared.running_jobs == 0 { mem::take(&mut shared.unflushed) } else { Vec::new() }
 }
 
-/// Ends a job, and shuts the drives down after the last one. That cannot wait for the exit hook,
-/// because fio's server does not run it.
+/// Ends a job, and shuts the drives down if it was the last job. The shutdown cannot be left to the
+/// exit hook, because fio does not run that hook in server mode.
 pub fn end_job(td: ThreadData) -> Result<()> {
     let mut registry = registry();
     if !registry.stages.contains(td) {
@@ -210,8 +213,9 @@ pub fn end_job(td: ThreadData) -> Result<()> {
     registry.unfinished_jobs -= 1;
     registry.finished_jobs += 1;
     match registry.unfinished_jobs {
-        // More jobs may follow: one with create_serialize=0 registers only when it starts. It
-        // expects the emulators' data to be there still, so those stay open.
+        // More jobs may follow, because a job with `create_serialize=0` registers only when it
+        // starts. Such a job expects emulated drives to still have their data, so keep the
+        // emulators open.
         0 if registry.finished_jobs < abi::job_count() => registry.close(false),
         0 => registry.close_all(),
         _ => Ok(()),
@@ -219,7 +223,7 @@ pub fn end_job(td: ThreadData) -> Result<()> {
 }
 
 pub fn end_run() -> Result<()> {
-    // Don't wait for the lock. This may run in a forked job of another engine, which copied the
-    // lock while it was held.
+    // Don't wait for the lock. This may run in the forked process of another engine's job. If the
+    // lock was held at the time of the fork, it is never released in that process.
     REGISTRY.try_lock().map_or(Ok(()), |mut registry| registry.close_all())
 }

@@ -25,7 +25,8 @@ const UNSUPPORTED: [(&CStr, &str); 4] = [
     (c"recover_zbd_write_error", "this engine does not move write pointers for fio"),
 ];
 
-/// Refuses the options that cannot be honoured, and makes the changes that let the rest run here.
+/// Refuses the options that this engine cannot honour, and adjusts the job's other options so that
+/// they work with this engine.
 pub fn adapt(td: ThreadData) -> Result<()> {
     // With create_serialize=0, fio forks the job before it calls the engine, so it is too late to
     // switch to threads.
@@ -52,8 +53,8 @@ pub fn adapt(td: ThreadData) -> Result<()> {
         let why = "with io_submit_mode=offload, fio 3.35 to 3.41 crash when the ramp ends";
         return unsupported("ramp_time", why);
     }
-    // Replace fsync_on_close by end_fsync. With the former, fio calls fsync(2) on a descriptor that
-    // does not exist.
+    // Replace `fsync_on_close` with `end_fsync`. With `fsync_on_close`, fio would call fsync(2) on
+    // a descriptor that does not exist.
     if td.number(c"fsync_on_close") != 0 {
         td.set_number(c"fsync_on_close", 0);
         td.set_number(c"end_fsync", 1);
@@ -81,7 +82,8 @@ pub fn changes_data(td: ThreadData) -> bool {
     trims(td) || td.number(c"rw") & WRITES != 0 && td.number(c"verify_only") == 0
 }
 
-/// A forecast of the size of the job's buffers, for choosing pages before fio has made any.
+/// The expected size of each of the job's buffers. It is used to choose a page size before fio has
+/// allocated any buffer.
 pub fn expected_buffer_bytes(td: ThreadData) -> u64 {
     let largest = (0..3).map(|direction| td.size(c"bsrange", 2 * direction + 1)).max();
     if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest.unwrap_or(0) }

@@ -14,8 +14,8 @@ use crate::{
 
 const MODE_STRIDED: u32 = 2;
 
-/// Refuses a job that does not suit the namespace's zones, or its lack of them. Returns whether
-/// its writes are appends.
+/// Checks that the job's options suit the namespace, which may or may not be zoned. Returns whether
+/// the job's writes are zone appends.
 pub fn check(td: ThreadData, namespace: &Namespace) -> Result<bool> {
     let appends = is_on(td, c"zone_append")?;
     if namespace.zones().is_none() {

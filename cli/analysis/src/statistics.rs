@@ -3,8 +3,9 @@
 use distrs::StudentsT;
 
 pub const MIN_REPEATS_TO_COMPARE: usize = 3;
-/// The gate judges again after every further repeat, and each time it could pass wrongly. With a
-/// 99% interval each time, the overall chance of that stays under 5%, as for one 90% interval.
+/// The confidence level of the gate's intervals. The gate judges a case again after every further
+/// repeat, and each judgement could be a false pass. A 99% interval each time keeps the overall
+/// chance of a false pass under 5%, which is the chance with a single 90% interval.
 const GATE_CONFIDENCE: f64 = 0.99;
 const SUMMARY_CONFIDENCE: f64 = 0.95;
 

@@ -4,7 +4,8 @@ use vroom_results::{CaseResult, EventKind, Measure, Scope, Statistic, Summary};
 
 use crate::statistics::{margin, mean};
 
-/// The means of one drive or, with `None`, of the total. Returns `None` without any repeat.
+/// A case's figures averaged over its repeats, for one drive or, if `drive` is `None`, for the
+/// total. Returns `None` if the case has no repeats.
 pub fn summarise(case: &CaseResult, drive: Option<usize>) -> Option<Summary> {
     let scope = Scope::of_drive(drive);
     let iops = case.values(scope, Measure::Iops).filter(|values| !values.is_empty())?;

@@ -1,5 +1,5 @@
-//! Turns a profile into a [`Plan`], and has a [`Runner`] carry that out on drives and cards. A front
-//! end takes part as the run's [`Operator`].
+//! Turns a profile into a [`Plan`], which a [`Runner`] carries out on drives and network cards. A
+//! front end takes part in the run by implementing [`Operator`].
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only vroomctl's own crates use it")]
 

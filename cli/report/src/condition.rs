@@ -12,7 +12,8 @@ use crate::{
 pub const PREPARATION_HEADING: [&str; 3] = ["When", "What", "Workloads"];
 pub const HEALTH_HEADING: [&str; 3] = ["SMART", "Before", "After"];
 
-/// Empty for figures from fio or `bench`, which do not record any preparation.
+/// The rows of the table of how the drives were prepared. There are no rows for figures from fio or
+/// `bench`, which do not record any preparation.
 pub fn preparation(results: &Results) -> Vec<Row> {
     let once = |case: &CaseResult| Some(case.settings.disk_setup()?.prepare_once?.to_string());
     let own = |case: &CaseResult| Some(case.settings.disk_setup()?.prepare?.to_string());

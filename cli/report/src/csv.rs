@@ -32,7 +32,8 @@ struct Layout<'a> {
     results: &'a Results,
     origin: &'a Origin,
     matrix_keys: BTreeSet<&'a String>,
-    /// How many drives have columns of their own. A single drive has none, since it is the total.
+    /// How many drives have columns of their own. This is 0 for a single drive, whose figures are
+    /// the same as the total.
     drives: usize,
     tags: BTreeSet<&'a String>,
 }

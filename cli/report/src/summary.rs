@@ -68,7 +68,8 @@ pub fn differences(results: &Results) -> Vec<String> {
         .collect()
 }
 
-/// The case's row and, if it has several drives, one for each.
+/// The table's rows for a case: one for the whole case and, if it has several drives, one for each
+/// drive.
 pub fn rows(results: &Results, case: &CaseResult) -> Vec<[String; 8]> {
     let drives = case.each_drive().filter(|drive| drive.is_some() && case.has_each_drive());
     let mut rows: Vec<_> = [None].into_iter().chain(drives).map(|drive| row(case, drive)).collect();

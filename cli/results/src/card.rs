@@ -62,8 +62,8 @@ pub struct NetResult {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NetFigures {
     pub seconds: f64,
-    /// The frames that came in. The generator counts only its own, if they are whole, and each
-    /// once.
+    /// The frames that were received. The generator counts only intact frames that it sent itself,
+    /// and counts each of them only once.
     pub received: u64,
     pub sent: u64,
     /// For the forwarder: frames that came in and did not leave. For the generator: frames that its

@@ -27,7 +27,8 @@ pub struct CaseResult {
     pub job: Option<JobOf>,
     /// The values that the case took from the matrices.
     pub parameters: BTreeMap<String, String>,
-    /// The engine, target, workload, features and preparation. A baseline must have the same.
+    /// The engine, target, workload, features and preparation. A baseline's case must have the same
+    /// settings to be compared with this case.
     pub settings: Settings,
     #[serde(default)]
     pub latency_from: LatencyFrom,
@@ -176,8 +177,8 @@ impl CaseResult {
         self.skipped.is_none() && self.failure.is_none()
     }
 
-    /// The [`Scope::drive`] of each drive. For a single drive that is `None`, because its figures
-    /// are the total.
+    /// The [`Scope::drive`] of each drive. If the case has a single drive, the only item is `None`,
+    /// because that drive's figures are the total.
     pub fn each_drive(&self) -> impl Iterator<Item = Option<usize>> + use<> {
         let count = self.drives.len();
         (0..count.max(1)).map(move |index| (count > 1).then_some(index))

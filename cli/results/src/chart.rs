@@ -1,5 +1,5 @@
-//! The description of a chart. The built-in charts and a profile's `figures` both use it. A
-//! profile's are saved with the results, so that the report can be drawn again.
+//! The description of a chart, used both for the built-in charts and for a profile's `figures`. A
+//! profile's descriptions are saved with the results, so that the report can be drawn again.
 
 use std::fmt;
 
@@ -90,7 +90,8 @@ impl XAxis {
     pub fn position(key: &str, value: &str) -> Option<f64> {
         match key {
             "rate_share" => parse_share(value).ok(),
-            // A time of `1m` would be read as a size.
+            // These keys take times, which get no position because a time such as `1m` would be
+            // parsed as a size.
             "runtime" | "ramp_time" | "timeout" | "admin_timeout" => None,
             _ => parse_size(value).ok().map(|number| number as f64),
         }

@@ -50,7 +50,7 @@ impl ClaimUnit {
         }
     }
 
-    /// Bandwidth is decimal here, as on a datasheet.
+    /// Formats a value with its unit. Bandwidth is shown in decimal units, as on a datasheet.
     pub fn show(self, value: f64) -> String {
         match self {
             Self::BytesPerSecond => Measure::Bandwidth.show(value),

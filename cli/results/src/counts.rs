@@ -39,7 +39,8 @@ pub struct Counts {
     /// One for each whole second of the measured time.
     pub snapshots: Vec<[Snapshot; KINDS_OF_IO]>,
     pub elapsed_ns: u64,
-    /// The reads that were checked for blank blocks, with the skipped reads that they stand for.
+    /// The number of reads that the check for blank blocks covers. Each checked read counts for
+    /// itself and for the reads that are skipped before the next check.
     pub sampled_reads: u64,
     pub blank_reads: u64,
     pub verified_bytes: u64,
@@ -48,7 +49,8 @@ pub struct Counts {
     pub cpu_ns: u64,
     /// The I/Os that completed during the ramp time.
     pub ramp_ios: u64,
-    /// The figure of the job's whole controller, because its queues may share an interrupt vector.
+    /// The interrupts for each I/O of the job's whole controller, and not of this job alone,
+    /// because the controller's queues may share an interrupt vector.
     pub interrupts_per_io: Option<f64>,
     /// The time in which the job could only wait for the drive, or for its next I/O to be due.
     pub waiting_ns: u64,

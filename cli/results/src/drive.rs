@@ -79,13 +79,15 @@ impl DriveRecord {
 /// The value that each queue option of a target had, by the option's key. `auto` is replaced by
 /// what it chose. A value is `None` where the kernel or SPDK made the choice.
 ///
-/// When it is flattened into a struct, it takes all keys that are left, so it must come last.
+/// When this type is flattened into a struct with serde, it takes all remaining keys, so it must be
+/// the struct's last field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<String, Value>")]
 pub struct QueueChoices(BTreeMap<String, Option<String>>);
 
-/// What vroom 0.1.0 always did, and so did not record. An option that is not listed here is unknown
-/// in results from before it existed, and then does not keep them from being compared.
+/// The queue options that vroom 0.1.0 always used, and so did not record. Any other option is
+/// unknown in results saved before that option existed, and an unknown option does not prevent a
+/// comparison.
 const FIRST_RELEASE: [(&str, Option<&str>); 5] = [
     ("completion", Some("poll")),
     ("data_pointer", Some("prp")),

@@ -6,7 +6,8 @@ use vroom_spec::{Feature, SmartLog};
 
 use crate::smart::Smart;
 
-/// Each feature is null if the drive lacks it, or does not report it.
+/// The values of the features that affect a drive's speed. Each is null if the drive lacks the
+/// feature, or does not report it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DriveFeatures {
     pub write_cache: Option<bool>,
@@ -16,7 +17,8 @@ pub struct DriveFeatures {
 }
 
 impl DriveFeatures {
-    /// `current` returns dword 0 of Get Features, if the drive has the feature.
+    /// Reads the features by calling `current`, which returns dword 0 of Get Features, or `None` if
+    /// the drive lacks the feature.
     pub fn read(current: impl Fn(Feature) -> Option<u32>) -> Self {
         const POWER_STATE_MASK: u8 = 0x1f;
         Self {

@@ -1,12 +1,12 @@
 //! Counts latencies to three significant digits, in the buckets of an HDR histogram.
 //!
-//! At depth 1, a latency is recorded for every I/O, and a general library takes four times the
-//! instructions for that.
+//! This is used instead of a general histogram library because at depth 1 a latency is recorded for
+//! every I/O, and such a library takes four times as many instructions to record one.
 
 /// Each power of two has 2^10 buckets, and so none is wider than 0.1% of its values.
 const PRECISION_BITS: u32 = 10;
 
-/// The buckets grow up to the longest latency seen, and no further.
+/// A histogram of latencies. It allocates buckets only up to the longest latency seen so far.
 #[derive(Clone, Default)]
 pub struct Histogram {
     counts: Vec<u64>,

@@ -30,8 +30,8 @@ pub struct LimitGroup {
     pub write: Option<Limits>,
 }
 
-/// Each field is also a key of `expect`. Results have bandwidth in bytes a second, latency in
-/// nanoseconds, and the rest in percent.
+/// A set of limits, in which each field is also a key of `expect`. In saved results, bandwidth is
+/// in bytes a second, latency is in nanoseconds, and the rest is in percent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Limits {
@@ -138,7 +138,8 @@ impl Expect {
         self.all().any(|(own, _)| own == Some(direction))
     }
 
-    /// A copy without the limits on reads unless `reads`, nor those on writes unless `writes`.
+    /// A copy that keeps the limits on reads only if `reads` is true, and the limits on writes only
+    /// if `writes` is true.
     pub fn for_directions(&self, reads: bool, writes: bool) -> Self {
         let mut expect = self.clone();
         for group in expect.groups_mut() {

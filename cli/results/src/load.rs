@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// The I/O of one drive, or of several together.
-// It serializes as results.json has it. The skipped fields are in the JSON of `bench`.
+// This serializes in the layout of results.json. The fields that serde skips here appear in the
+// JSON of `bench`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     pub seconds: f64,
@@ -133,7 +134,7 @@ fn ratio(total: u64, count: u64) -> Option<f64> {
 }
 
 impl Load {
-    /// The figures of these jobs together, whose drives had `resets` in all.
+    /// The combined figures of `jobs`. `resets` is the total number of resets of their drives.
     pub(crate) fn of(jobs: &[&Counts], resets: u64) -> Self {
         let sum = |count: fn(&Counts) -> u64| {
             jobs.iter().map(|job| count(job)).fold(0, u64::saturating_add)

@@ -7,14 +7,15 @@ use vroom_error::{Error, Result};
 
 use crate::workload::{require, values::as_text};
 
-/// Results have it as text, such as `purge, fill 2x, precondition 5m`.
+/// The steps that prepare a drive. Results store them as text, such as `purge, fill 2x,
+/// precondition 5m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Preparation {
     /// Whether the namespace is formatted first.
     pub purge: bool,
-    /// How often the range is then written from start to end.
+    /// How many times the range is then written from start to end.
     pub fills: u64,
-    /// How long random writes follow.
+    /// How long random writes run after the fills.
     pub precondition: Duration,
 }
 
@@ -39,7 +40,8 @@ impl FromStr for Preparation {
                 .map_or(Ok(0), |fills| parse_count(fills.trim_end_matches('x')))?,
             precondition: argument("precondition ").map_or(Ok(Duration::ZERO), parse_duration)?,
         };
-        // Dropping a step that a later release added would make unlike cases look comparable.
+        // Refuse a step that a later release added. Silently dropping it would make differently
+        // prepared cases look comparable.
         let cause = format!("{text:?} is not a preparation that this release knows");
         require(preparation.to_string() == text, &cause, "upgrade vroom").map(|()| preparation)
     }

@@ -28,7 +28,8 @@ impl RateFigures {
         Self { due_ios, done_ios, missed }
     }
 
-    /// A lower bound, for jobs that did not record when their I/Os were due.
+    /// Estimates the figures for jobs that did not record when their I/Os were due. The estimated
+    /// number of due I/Os is a lower bound.
     pub fn estimate(expected_ios: f64, jobs: usize, process: RateProcess, done_ios: u64) -> Self {
         let by_chance = match process {
             RateProcess::Linear => 0.0,

@@ -74,7 +74,8 @@ pub struct Results {
     /// The charts that the profile describes.
     #[serde(default)]
     pub figures: Vec<Chart>,
-    /// In a report on several runs: each run's origin, by the `run` parameter of its cases.
+    /// In a report on several runs: each run's origin, keyed by the value of the `run` parameter in
+    /// that run's cases.
     #[serde(skip)]
     pub side_by_side: BTreeMap<String, Origin>,
 }
@@ -124,14 +125,16 @@ impl Results {
     /// A hash that identifies the run. Copies have the same hash, even if they were judged again.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        // The start of a `bench` of vroom 0.1.0 is taken from its file, so it differs in a copy.
+        // For `bench` results from vroom 0.1.0, the start time is taken from the file's
+        // modification time. That differs in a copy, so it is not hashed.
         if self.imported_from.as_deref() != Some(FROM_BENCH) || !self.vroom_version.is_empty() {
             self.started.hash(&mut hasher);
         }
         for case in &self.cases {
             case.name.hash(&mut hasher);
             case.drives.iter().for_each(|drive| drive.description.serial.hash(&mut hasher));
-            // Single precision, because the last digit may change as JSON is read and written.
+            // Hash the throughput in single precision, because the last digit of an `f64` may
+            // change as JSON is written and read.
             case.samples
                 .iter()
                 .for_each(|sample| (sample.throughput() as f32).to_bits().hash(&mut hasher));

@@ -24,8 +24,8 @@ pub struct DiskSample {
     pub seed: u64,
     /// In the order of the case's drives.
     pub drives: Vec<DriveSample>,
-    /// Derived from the drives' counts. Files store it too, because percentiles cannot be added up
-    /// once the counts are gone.
+    /// The figures of all drives together, derived from the drives' counts. Files store this total
+    /// too, because percentiles cannot be added up once the counts are gone.
     pub(crate) total: Load,
 }
 
@@ -59,7 +59,7 @@ impl DiskSample {
         self
     }
 
-    /// For figures that another program derived, and that are all from one drive.
+    /// Makes a sample from figures that another program derived, and that are all from one drive.
     pub fn of_one_drive(load: Load) -> Self {
         Self::of_loads(0, [load.clone()], load)
     }

@@ -1,7 +1,8 @@
 //! A sample as results.json lays it out.
 //!
-//! Version 1 of that format has a list for each property of the drives, and repeats a card's
-//! packets under `read`. Only this file and the CSV export know of either.
+//! Version 1 of that format has two quirks: it has a separate list for each property of the drives,
+//! and it repeats a card's packets under `read`. Only this file and the CSV export know of these
+//! quirks.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -108,7 +109,8 @@ impl JsonSchema for Sample {
 }
 
 impl CardSample {
-    /// The packets in the place of a drive's reads, for the file formats that have them there.
+    /// The packet figures as a `Load` in which they take the place of a drive's reads, for the file
+    /// formats that store packets that way.
     pub fn in_disk_columns(&self) -> Load {
         let NetFigures { seconds, rate, latency_ns, .. } = self.figures;
         let [iops, bytes_per_second] = [Measure::Iops, Measure::Bandwidth]

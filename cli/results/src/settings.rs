@@ -75,8 +75,9 @@ impl Default for Settings {
 impl TryFrom<ByKey> for Settings {
     type Error = serde_json::Error;
 
-    /// The format has no tag for the kind of case. But fio gives all its options as text, whereas
-    /// our settings have a numeric `bs` for drives, or a numeric `batch` for cards.
+    /// Works out the kind of case from the types of the values, because the format has no tag for
+    /// it. fio gives all its options as text, whereas our settings have a numeric `bs` for drives,
+    /// or a numeric `batch` for cards.
     fn try_from(saved: ByKey) -> serde_json::Result<Self> {
         let has_number = |key| saved.get(key).is_some_and(Value::is_number);
         if has_number("bs") {

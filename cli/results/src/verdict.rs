@@ -61,7 +61,8 @@ pub enum About {
 pub struct Bound {
     pub figure: String,
     pub scope: Scope,
-    /// A limit on a latency is a maximum, and any other is a minimum.
+    /// The kind of figure that is limited. A limit on a latency is a maximum, and a limit on any
+    /// other figure is a minimum.
     pub measure: Measure,
     pub limit: f64,
     pub measured: f64,

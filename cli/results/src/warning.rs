@@ -84,8 +84,9 @@ impl Warning {
 }
 
 impl DriveProblem {
-    /// `None` if no commands were served, or only for this process, which samples the health of a
-    /// drive that its own fio holds.
+    /// The problem to report if admin commands were run on the drive for other processes. `None` if
+    /// there were no such commands, or if all came from this process, which sends them to sample
+    /// the health of a drive held by the fio that it started.
     pub fn of_served(served: &ServedCommands) -> Option<Self> {
         let has_others = served.commands.iter().any(|command| command.pid != std::process::id());
         has_others.then_some(Self::ServedCommands(served.count))

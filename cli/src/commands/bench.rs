@@ -47,7 +47,8 @@ impl Args {
         let origin = origin_now(self.tags.into_map()?);
         let workload = seeded(&Workload::try_from(self.workload)?, 0);
         let mut selection = self.queues.overriding(self.target.select(self.devices)?);
-        // The result's own warning says that this is no drive.
+        // Default to the emulator. No message is needed here, because the result has a warning that
+        // its figures are not from a real drive.
         if selection.devices.is_empty() {
             selection.devices.push("emu".parse()?);
         }

@@ -33,7 +33,8 @@ impl Args {
         };
         let mut plan = self.options.plan(&profile, "qualify", &self.devices)?;
         if let Some(path) = self.datasheet {
-            // It can come through a pipe, whose writer may stall.
+            // The datasheet can come through a pipe whose writer may stall, so a signal must be
+            // able to end the read.
             let read = move || vroom::profile::load_yaml("datasheet", &path);
             plan.hold_to(&interrupt::wait_for(read)??)?;
         }

@@ -113,8 +113,8 @@ impl Args {
     pub fn run(mut self, format: Format) -> anyhow::Result<()> {
         let asked = self.action.or(self.sanact);
         let options = self.options();
-        // In other commands, -n names a namespace. A user who means that here must be stopped,
-        // because a sanitize erases every namespace.
+        // In other commands, -n names a namespace, but here it is the number of overwrite passes.
+        // Stop a user who meant a namespace, because a sanitize erases every namespace.
         if self.owpass > Some(0) && asked != Some(Action::Overwrite) {
             let cause = "only an overwrite has passes (-n), and a sanitize erases every namespace";
             return Err(Error::invalid(cause, "leave it out, or add --action overwrite").into());

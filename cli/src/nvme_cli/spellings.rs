@@ -1,6 +1,7 @@
 //! nvme-cli's commands and flags, each with our equivalent.
 //!
-//! Where a flag has two letters, the first is that of nvme-cli 2.3 and the second a later release's.
+//! Where a flag has two short letters, the first is the one that nvme-cli 2.3 uses, and the second
+//! is the one that a later release uses.
 
 pub struct Spelling {
     pub name: &'static str,

@@ -19,14 +19,17 @@ const TABLE_1: [(&str, f64, f64); 4] = [
     ("defer+", 727.0, 1240.0),
 ];
 
-/// The paper has no such sums for the ring IOMMU. Its driver (Figure 11) has no table to walk and
-/// no address to look up, which leaves these rows of strict+: "iova alloc" and "other" to map, and
-/// "iova free" and "other" to unmap.
+/// The cycles to map and to unmap with the ring IOMMU, for which the paper gives no totals. The
+/// ring IOMMU's driver (Figure 11) has no table to walk and no address to look up. So only these
+/// rows of strict+ apply: "iova alloc" and "other" for a map, and "iova free" and "other" for an
+/// unmap.
 const RING_MAP: f64 = 92.0 + 45.0;
 const RING_UNMAP: f64 = 62.0 + 25.0;
-/// One invalidation (section 5.1) serves a burst of Netperf's (section 4).
+/// The invalidation cycles for each unmap. One invalidation takes 2,150 cycles (section 5.1), and
+/// is shared by the 200 unmaps of one Netperf burst (section 4).
 const RING_INVALIDATION: f64 = 2150.0 / 200.0;
-/// A barrier and a cache flush, of which four cost a packet 1,100 cycles (section 5.2).
+/// The cycles for one barrier with its cache flush. A packet needs four of these pairs, which
+/// together cost 1,100 cycles (section 5.2).
 pub const FLUSH_CYCLES: f64 = 1100.0 / 4.0;
 
 #[derive(Serialize)]

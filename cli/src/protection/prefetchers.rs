@@ -11,7 +11,8 @@ const HISTORY_ENTRIES: [usize; 5] = [16, 128, 512, 2048, 8192];
 
 #[derive(Serialize)]
 pub struct Prefetching {
-    /// The device's accesses in the trace, which is of the paper's strict mode.
+    /// The number of the device's accesses in the trace, which was recorded in the paper's strict
+    /// mode.
     pub accesses: usize,
     pub history_entries: [usize; 5],
     pub prefetchers: Vec<Replay>,
@@ -23,7 +24,8 @@ pub struct Prefetching {
 pub struct Replay {
     pub name: String,
     pub keeps_invalidated: bool,
-    /// For each size of history: the share of the IOTLB's misses that it had prefetched.
+    /// For each size in `history_entries`: the share of the IOTLB's misses that this prefetcher had
+    /// prefetched.
     pub predicted: [f64; 5],
 }
 

@@ -49,8 +49,9 @@ impl Directory {
 
     /// Refuses a directory in which a report would replace a file that is not ours to replace.
     ///
-    /// With a manifest, a report is ours only if it is listed there. Without one, a report beside
-    /// our own results may be from vroom 0.1.0, so it is accepted, and later kept under `earlier/`.
+    /// If the directory has a manifest, a report is ours only if the manifest lists it. If it has
+    /// no manifest, a report beside our own results may be from vroom 0.1.0, so the directory is
+    /// accepted, and the report is later kept under `earlier/`.
     fn checked(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
         let real = resolved(&path)?;
         let manifest = Manifest::load(&real.join(RUN_MANIFEST));
@@ -152,7 +153,8 @@ pub struct NewBaseline {
 }
 
 impl NewBaseline {
-    /// `out` is where the run's own files go, whether it passes or not.
+    /// Checks that a baseline may be saved in `path`. `out` is the directory for the run's own
+    /// files, which are saved there whether the run passes or not.
     pub fn new(path: PathBuf, out: Option<&Path>) -> Result<Self> {
         if out.map(resolved).transpose()? == Some(resolved(&path)?) {
             return Err(refusal(format!(

@@ -74,7 +74,7 @@ pub fn plain(text: &str) -> String {
     text.chars().take(40).map(|c| if is_plain(c) { c } else { '-' }).collect()
 }
 
-/// Makes a directory `NAME-TIME` in `parent`, with a number after it if that is taken.
+/// Makes a directory `NAME-TIME` in `parent`. If that name is taken, a number is appended to it.
 pub fn create_for_run(parent: &Path, name: &str, time: &str) -> Result<PathBuf> {
     let stem = format!("{}-{}", plain(name), plain(&time.replace([':', '-'], "")));
     let create = || {

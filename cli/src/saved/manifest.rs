@@ -1,4 +1,5 @@
-//! The checksums of the reports in a directory, which tell ours from edited and foreign files.
+//! The checksums of the reports in a directory. They distinguish the reports that we wrote from
+//! files that were edited, or written by others.
 
 use std::{fs, path::Path};
 

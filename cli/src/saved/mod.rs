@@ -1,7 +1,7 @@
 //! Results on disk: reading runs and histories, and saving results with their reports.
 //!
-//! Results can come through a pipe whose writer stalls, or be a large tree, so a signal can abandon
-//! the wait for them.
+//! Reading results can take long, because they may come through a pipe whose writer stalls, or from
+//! a large directory tree. So a signal can end the wait for them.
 
 mod directory;
 mod files;
@@ -53,7 +53,8 @@ pub fn baseline(path: &Path, subject: &Subject) -> Result<Results> {
     }
 }
 
-/// Moves the levels of the history in `directory`, saves them there, and returns how many moved.
+/// Accepts new levels for the history in `directory`, saves them there, and returns how many levels
+/// were accepted.
 pub fn accept(
     archive: &mut Archive,
     directory: &Path,

@@ -22,8 +22,8 @@ pub fn now() -> String {
 
 /// Makes each of `reports` from `source`, and saves it in `directory`.
 ///
-/// A file in a report's place that the manifest does not list is first copied to `earlier/`. It may
-/// be from vroom 0.1.0, or may have been edited during the run.
+/// If a report would overwrite a file that the manifest does not list, that file is first copied to
+/// `earlier/`. Such a file may be from vroom 0.1.0, or may have been edited during the run.
 pub fn save_reports<T>(
     directory: &Path,
     manifest_name: &str,
@@ -87,8 +87,9 @@ impl HistoryDirectory {
     }
 }
 
-/// Whether a file in a tree of results is one of our reports, and so needs no mention as left out.
-/// A run's report counts only beside its results, so that the loss of those is noticed.
+/// Whether a file in a tree of results is one of our reports, and so need not be listed as left
+/// out. A run's report counts as ours only if the run's results are beside it, so that the user
+/// notices when results have been lost.
 pub fn is_report(file: &Path) -> bool {
     let is_among = |names: &[&str]| names.iter().any(|name| file.ends_with(name));
     if is_among(&HISTORY_REPORTS.map(|(name, _)| name)) || file.ends_with(HISTORY_MANIFEST) {

@@ -16,7 +16,8 @@ pub fn text(result: &BenchResult) -> String {
         .flat_map(|target| target_facts(target, is_emulated))
         .chain(run_facts(result, is_emulated))
         .filter_map(|(name, text)| Some([name.into(), text?]));
-    // On the emulator, these add nothing to the warning that the figures are not a drive's.
+    // On the emulator, these warnings are redundant, because another warning already says that the
+    // figures are not from a real drive.
     let goes_without_saying = |warning: &Warning| {
         matches!(
             warning,
@@ -173,7 +174,8 @@ fn histogram(figures: &Figures) -> String {
     let tallest = figures.histogram.iter().map(|row| row.ios).max().unwrap_or(1);
     let all: f64 = figures.histogram.iter().map(|row| row.ios as f64).sum();
     let lines = figures.histogram.iter().map(|row| {
-        // Even one I/O leaves a mark, because the tail is what people look for.
+        // Round up, so that even a row with one I/O gets a visible bar. The latency tail is what
+        // people look for.
         let eighths = (8.0 * BAR_WIDTH as f64 * (row.ios as f64 / tallest as f64)).ceil() as usize;
         let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
         let share = 100.0 * row.ios as f64 / all;

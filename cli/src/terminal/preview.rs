@@ -27,7 +27,8 @@ pub struct Preview {
 struct PreviewedCase {
     name: String,
     repeats: usize,
-    /// The time of each repeat. Null if a count ends it.
+    /// The time of each repeat. Null if a repeat ends after a given amount of work, and not after a
+    /// given time.
     seconds: Option<f64>,
     settings: Settings,
     expect: Expect,

@@ -1,5 +1,5 @@
-//! Finds the drives and their holders anew for each reading. It never opens a bound drive or an
-//! image, since that would keep others from it.
+//! Finds the drives and their holders anew for each reading. The monitor never opens a bound drive
+//! or an emulator image, because that would keep other processes from opening it.
 
 use std::{
     collections::BTreeMap,
@@ -119,7 +119,8 @@ impl Monitor {
             return drives.chain(held).collect();
         }
         let each = |(key, name): &(Key, String)| {
-            // Each process has its own `emu`, so that name selects all of them.
+            // Each process has its own private emulator called `emu`, so that name selects the
+            // emulators of all processes.
             let is_meant = |(subject, held): &(Subject, String)| {
                 matches!(subject, Subject::Private(_))
                     && (held == name || held.split(',').next() == Some(name))

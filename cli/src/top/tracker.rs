@@ -17,8 +17,8 @@ use super::reading::{Counter, DriveReading};
 pub struct Tracker {
     pub has_counting_holder: bool,
     started: Instant,
-    /// The block layer's counts at the previous reading. The next field has the drive's own counts
-    /// and SMART log from that time.
+    /// The block layer's counts at the previous reading. The field `drive` has the drive's own
+    /// counts and SMART log from the same reading.
     block_layer: Option<Traffic>,
     drive: Option<(Traffic, SmartLog)>,
 }

@@ -27,7 +27,8 @@ impl Copier {
         })
     }
 
-    /// Drives in different DMA domains, such as an image and a real one, cannot share buffers.
+    /// Whether the source and the target can share buffers. They cannot if they are in different
+    /// DMA domains, as an emulator image and a real drive are.
     pub fn is_zero_copy(&self) -> bool {
         self.source.idle[0].domain() == self.target.idle[0].domain()
     }

@@ -67,8 +67,8 @@ fn a_rate_limit_is_never_exceeded() {
 
 #[test]
 fn two_mixed_latencies_both_show_at_depth_32() {
-    // The two latencies are so far apart that no stall of a busy machine can make a tenth of the
-    // fast I/Os look slow.
+    // The two latencies are so far apart that no stall on a busy machine can make a tenth of the
+    // fast I/Os look like the slow ones.
     let result =
         json("bench emu,latency=1ms,slow_latency=2s,slow_percent=10 --number-ios 200 --iodepth 32");
     let at = |key: &str| number(&result, &format!("/read/latency_ns/{key}")) / 1e6;

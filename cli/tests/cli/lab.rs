@@ -58,8 +58,8 @@ fn bench_counts_the_pages_that_it_touches_and_the_iommu_agrees() {
     ] {
         let result = json(&format!("bench emu,iotlb=4096 --number-ios 5000 {arguments}"));
         assert_eq!(result["iommu_pages"], pages, "{arguments}");
-        // The rings' pages may not miss, because creating the queues has loaded them into the
-        // IOTLB.
+        // The pages of the queues' rings might cause no miss, because creating the queues has
+        // already loaded them into the IOTLB.
         assert!(
             (pages.max(4) - 4..=pages)
                 .contains(&(number(&result, "/targets/0/iommu/misses") as u64)),

@@ -43,7 +43,8 @@ fn jobs_run_at_once_each_with_its_own_figures_and_limits() {
     assert!(smart["smart_before"]["host_write_commands"] == 0);
     assert!(smart["smart_after"]["host_write_commands"] == 60);
 
-    // Were the writer to wait for the reader, this would take an hour.
+    // The writer's failure must stop the reader too. If the run waited for the reader to finish,
+    // this would take an hour.
     let profile = "workloads: {runtime: 1h, jobs: [{name: r}, {name: w, rw: write}]}";
     let failed =
         place.run_profile(profile, "--device emu,fault=write_error@9").exits(1, &["write"]);
@@ -196,7 +197,8 @@ workloads:
     let all = seeds(&results);
     assert!(all.iter().zip(&kept).all(|(all, kept)| all.starts_with(kept) && all.len() == 20));
     assert!(all.iter().all(|seeds| HashSet::<_>::from_iter(seeds).len() == 20));
-    // An emulator in RAM starts empty, so only preparing again gives the reads their data.
+    // An emulator in RAM starts empty, so the reads find written data only if the resumed run has
+    // prepared the drive again.
     assert!(list(&results, "/cases").iter().all(|case| !warns(case, "never written")));
     assert!(!place.path("out/earlier").exists());
 

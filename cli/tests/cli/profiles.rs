@@ -188,7 +188,8 @@ fn preparing_features_and_smart_are_recorded_with_every_repeat() {
     );
     let (full, empty) = (&results["cases"][0], &results["cases"][1]);
     let smart = |case: &Value, at: &str, key: &str| number(case, &format!("/samples/{at}/{key}"));
-    // Two fills of 4 MiB, and then the cases take turns.
+    // The drive is first filled twice, with 4 MiB each time, which takes 64 writes. Then the cases
+    // take turns.
     assert_eq!(smart(full, "0/states/0/smart_before", "host_write_commands"), 64.0);
     let reads = [(full, "0"), (empty, "0"), (full, "1"), (empty, "1")]
         .map(|(case, at)| smart(case, &format!("{at}/states/0/smart_after"), "host_read_commands"));

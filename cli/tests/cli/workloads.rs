@@ -1,4 +1,5 @@
-//! Each kind of workload against what the emulator has counted, or holds afterwards.
+//! Checks each kind of workload against the emulator's counters, or against the data that the
+//! emulator holds afterwards.
 
 use std::{collections::HashSet, fs};
 

@@ -1,4 +1,5 @@
-//! Uses of a drive that its path, its address or our own /proc do not show.
+//! Detecting that a drive is in use when neither its path, its address nor our own /proc shows the
+//! use.
 
 use vroom_guest::{Machine, disk, shell, wait_until};
 
@@ -46,8 +47,8 @@ let before = machine_state();
         is_in_use(A, "is claimed");
         shell("umount /mnt");
 
-        // B has no driver, so its serial number is unknown. It still cannot be a port of A, whose
-        // CMIC says that A has only one.
+        // B has no driver, so its serial number is unknown. Even so, B cannot be another port of A,
+        // because A's CMIC says that A has only one port.
         shell(&format!("mkfs.ext4 -qF {first}; mount {first} /mnt; echo {B} >{NVME}/unbind"));
         json(&format!("bind {B} --dry-run"));
         shell(&format!("umount /mnt; echo {B} >{NVME}/bind"));
@@ -86,7 +87,8 @@ fn a_drive_is_in_use_while_another_port_is_held_through_vfio() {
             is_in_use(A, &format!("{B} is held by vroomctl (pid {})", holder.id()));
             signal(holder, "INT").exits(130, &[]);
 
-            // As after another tool's bind, we no longer know the other port's serial number.
+            // Rebind B by hand. We then no longer know its serial number, just as if another tool
+            // had bound it.
             shell(&format!("cd /sys/bus/pci/drivers/vfio-pci; echo {B} >unbind; echo {B} >bind"));
             let holder = hold();
             is_in_use(A, &format!("{B} may be another port"));

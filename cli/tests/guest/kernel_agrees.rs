@@ -51,7 +51,8 @@ fn each_driver_reads_what_the_other_wrote() {
     );
 }
 
-/// Checks every key that nvme-cli prints, and returns how many values that was.
+/// Checks that `ours` agrees with nvme-cli's output on every key that nvme-cli prints. Returns the
+/// number of values compared.
 pub fn assert_agrees(ours: &Value, theirs: &Value, path: &str) -> usize {
     match (ours, theirs) {
         (_, Value::Object(fields)) => fields

@@ -102,7 +102,8 @@ fn generator_reaches_the_capture() {
     let result = json(&format!("net gen {CAPTURED} --packets {GENERATED} --packet-bytes 100"));
     println!("generated {} packets a second", result["packets_per_second"]);
     assert!(result["sent"] == GENERATED && result["dropped"] == 0);
-    // QEMU 7.2 leaves the CRC out.
+    // QEMU 7.2 leaves each frame's CRC out of its count of sent bytes, so accept the size with or
+    // without the CRC.
     let bytes_each = number(&result, "/targets/0/card/sent_bytes") / GENERATED as f64;
     assert!([100.0, 104.0].contains(&bytes_each));
     counts_agree(&result);
@@ -135,7 +136,7 @@ fn send_from_outside_the_mapping() -> vroom::Result<()> {
     let options = Options { ring_entries: 64, ..Options::default() };
     let space = BackendKind::Vfio.open(&host, PageSize::Size4K)?;
     #[allow(unsafe_code)]
-    // SAFETY: the device goes to a card.
+    // SAFETY: the attached device is passed to `Card::start` below.
     let device = unsafe { space.attach(&Function::find(&host, CAPTURED.parse()?)?) }?;
     let backend = Arc::new(Forgetful(space, false.into()));
     let domain = Domain::new(backend.clone(), PageSize::Size4K);
@@ -192,7 +193,7 @@ fn bind_refuses_a_card_that_may_be_the_way_in() {
         ip(undoing);
     }
     shell(&format!("ip -n far link set {name} netns 1"));
-    // Here sysfs still shows the interface, and netlink does not.
+    // In a new network namespace, sysfs still shows the interface, but netlink does not.
     let hidden = shell(&format!("! unshare --net {VROOMCTL} bind {LEFT} 2>&1"));
     assert!(hidden.contains("another network namespace"), "{hidden}");
     vroomctl(&format!("net gen {LEFT}")).exits(3, &["e1000e driver holds", "vroomctl bind"]);

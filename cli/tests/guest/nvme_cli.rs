@@ -163,7 +163,8 @@ fn ocps_log_agrees_with_nvme_cli_on_qemu_10() {
     });
 }
 
-/// No byte has its top bit set, because nvme-cli 2.3 prints large dwords as negative.
+/// Random bytes, none of which has its top bit set, because nvme-cli 2.3 prints large dwords as
+/// negative.
 fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(seed);
     std::iter::repeat_with(|| random.u8(..0x80)).take(bytes).collect()
@@ -188,7 +189,7 @@ fn persistent_events() -> Vec<u8> {
         [(1, 512), (2, 24), (3, 16), (5, 4), (6, 48), (7, 12), (8, 12), (9, 12), (10, 8), (13, 4)];
     let mut log =
         [noise(0, 512), kinds.map(event).concat(), with(event((4, 44)), &[(32, &[0, 0])])].concat();
-    // nvme-cli drops an event that ends with the log.
+    // Pad the log, because nvme-cli drops an event that ends exactly at the end of the log.
     log.extend([0; 4]);
     let length = (log.len() as u64).to_le_bytes();
     with(log, &[(4, &[11, 0, 0, 0]), (8, &length), (56, &[b'x'; 316]), (480, &[0; 32])])
@@ -202,7 +203,8 @@ fn log_page(id: u8) -> Vec<u8> {
         0x81 => with(noise(0x81, 512), &[(2, &[0b1_1001, 1])]),
         0xc0 => {
             let guid = 0xafd514c9_7c6f4f9c_a4f2bfea_2810afc5_u128.to_le_bytes();
-            // nvme-cli 2.3 swaps the end-to-end counters, reads one byte of two versions, and cuts the last counter.
+            // Choose values that hide three bugs in nvme-cli 2.3: it swaps the end-to-end counters,
+            // reads only one byte of each of two version fields, and truncates the last counter.
             with(
                 noise(0xc0, 512),
                 &[(72, &[5; 8]), (100, &[0]), (102, &[0]), (196, &[0; 4]), (496, &guid)],
@@ -248,7 +250,7 @@ fn on_full_drive(program: &str, line: &str) -> (Run, Vec<Sent>) {
     (output.into(), sent)
 }
 
-/// Identify, Get Log Page and Get Features.
+/// Whether the command only reads: Identify, Get Log Page or Get Features.
 fn only_reads(sent: &Sent) -> bool {
     sent.is_admin && [0x06, 0x02, 0x0a].contains(&sent.opcode)
 }

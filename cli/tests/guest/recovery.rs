@@ -13,8 +13,8 @@ const JOURNAL: &str = "/run/vroom/bound.json";
 const VFIO: &str = "--user nobody";
 const PHYS: &str = "--backend phys";
 
-/// A guest with one CPU. Every system call stops a traced program twice, and waking a second
-/// emulated CPU each time is slow.
+/// A guest with one CPU, for tests that trace a program. Every system call stops a traced program
+/// twice, and with two emulated CPUs, waking the second CPU at each stop is slow.
 fn machine_for_tracing() -> Machine {
     Machine::default().options(&["--cpus", "1"]).drive()
 }
@@ -104,7 +104,8 @@ fn unbind_converges_from_what_others_have_left() {
             assert_eq!(machine_state(), before);
         }
 
-        // A full /run, with another drive that stays in the journal for a while.
+        // `unbind` must work when /run is full, even while the journal still has to record another
+        // bound drive.
         shell("mount -t tmpfs -o size=64k,mode=755 small /run/vroom");
         let with_small_run = machine_state();
         json(&format!("bind {B} --memory 16m"));
@@ -187,7 +188,8 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .filter(is_fio)
             .collect();
-        // fio's own descriptors are writable, and their number varies.
+        // Recognise our claim as a read-only descriptor for the disk. fio's own descriptors are
+        // writable, and their number varies.
         let is_claim = |fd: PathBuf| {
             fd.read_link().is_ok_and(|file| file == Path::new(&disk(0, 1)))
                 && fd.symlink_metadata().is_ok_and(|link| link.permissions().readonly())

@@ -34,7 +34,8 @@ pub struct Audience {
 }
 
 impl Audience {
-    /// The workloads must share their drives, and start now.
+    /// Creates the audience for workloads that run together. All of the workloads must use the same
+    /// drives, and must be about to start.
     pub fn new(all: &[Prepared]) -> Self {
         let Prepared { drives, targets, .. } = &all[0];
         let jobs = all.iter().flat_map(|prepared| &prepared.jobs).map(|job| {

@@ -18,8 +18,9 @@ pub fn check_cpus(workload: &Workload) -> Result<()> {
     })
 }
 
-/// The CPUs of the drive's NUMA node, to which its jobs are confined. `None` if the workload names
-/// its own CPUs, or if this process may not run both on that node and off it.
+/// The CPUs of the drive's NUMA node, to which the drive's jobs are confined. `None` if the
+/// workload names its own CPUs, or if the CPUs that this process may use are all on that node or
+/// all off it.
 pub fn node_cpus(workload: &Workload, function: Option<&Function>) -> Option<Vec<usize>> {
     local_part(&allowed(), function.filter(|_| workload.cpus.is_empty())?)
 }

@@ -21,13 +21,13 @@ pub fn describe(admin: &Admin, name: &DeviceName) -> Description {
     }
 }
 
-/// Only an emulated device has no backend.
+/// The backend's name for the results. `backend` is `None` only for an emulated device.
 pub fn backend_name(backend: Option<BackendKind>) -> String {
     backend.map_or(Description::EMULATED.into(), |backend| backend.to_string())
 }
 
-/// How the drive's queues work for I/Os of `io_bytes`. Without a drive, another driver does the
-/// I/O, and no choice is known.
+/// The value chosen for each queue option, for I/Os of `io_bytes`. `drive` is `None` if another
+/// driver does the I/O, and then every value is `None`.
 pub fn queue_choices(drive: Option<&Drive>, io_bytes: u64) -> QueueChoices {
     TargetOption::in_scope(OptionScope::Queues)
         .map(|option| (option.key, drive.and_then(|drive| option.chosen(drive, io_bytes as usize))))

@@ -7,7 +7,8 @@ use vroom::{Buffer, Drive, Protection, dma::Iova};
 
 use crate::job::Job;
 
-/// `None` if buffers get a new device address for every I/O.
+/// How many IOMMU pages the jobs' buffers and queues occupy. `None` if buffers get a new device
+/// address for every I/O.
 pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
     let of_job = |job: &Job| {
         let buffers = job.buffers().flat_map(whole);

@@ -10,7 +10,7 @@ use vroom_results::{Probe, ProbePoint};
 use crate::{footprint::count_pages, observer::Observer};
 
 const ROUNDS: usize = 16;
-/// Each refinement cuts the gap around the knee into this many parts.
+/// Each refinement of the latency curve divides the interval around its knee into this many parts.
 const REFINEMENT_STEPS: u64 = 8;
 const REFINEMENTS: usize = 3;
 
@@ -27,8 +27,8 @@ impl ProbeSettings {
     /// The fewest pages that make a curve.
     pub const MIN_PAGES: u64 = 8;
 
-    /// For small pages, four times the largest IOTLB that is known. For large pages, what memory
-    /// allows.
+    /// The default for the largest number of pages to probe. With small pages, it is four times the
+    /// size of the largest known IOTLB. With large pages, it is limited by memory.
     pub fn default_pages(page_size: PageSize) -> u64 {
         match page_size {
             PageSize::Size4K => 2048,
@@ -87,7 +87,8 @@ pub fn probe(
         fastest_ns: f64::INFINITY,
     };
 
-    // An extra size at three quarters gives a knee near the end two points above it, as it needs.
+    // A knee is detected only if the curve has two points above it. An extra size at three quarters
+    // of the maximum provides the second point for a knee near the end.
     let powers =
         (1..64).map(|power| 1 << power).take_while(|&pages| pages < settings.max_pages * 3 / 4);
     let sizes: Vec<_> = powers.chain([settings.max_pages * 3 / 4, settings.max_pages]).collect();
@@ -152,8 +153,8 @@ impl Prober<'_> {
         }
         let point = |(&pages, excesses): (&u64, Vec<f64>)| {
             let median_ns = median(excesses.iter().copied());
-            // For normal noise, 1.86 median deviations over the root of the count are the standard
-            // error of a median.
+            // For normally distributed noise, the standard error of a median is 1.86 times the
+            // median absolute deviation, divided by the square root of the number of samples.
             let noise_ns = 1.86 * median(excesses.iter().map(|excess| (excess - median_ns).abs()))
                 / (ROUNDS as f64).sqrt();
             ProbePoint { pages, median_ns, noise_ns }

@@ -56,7 +56,8 @@ impl Offsets {
         }
     }
 
-    /// The rarer orders are out of line, so that `next` needs no jump table for the two usual ones.
+    /// The next place in one of the less common orders. This is not inlined, so that `next` needs
+    /// no jump table for the two usual orders.
     #[inline(never)]
     fn next_scattered(&mut self) -> u64 {
         match self {

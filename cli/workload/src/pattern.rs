@@ -16,7 +16,7 @@ const SERIAL_WORD: usize = 4;
 /// A bit in a stamp's sequence number. It marks data that is written many times, with [`renew`] in
 /// between.
 pub const REUSABLE: u64 = 1 << 63;
-/// What [`mark_unread`] starts a sector with.
+/// The bytes that [`mark_unread`] writes at the start of each sector.
 const UNREAD: [u8; 8] = *b"not read";
 
 type Sector = [u8; SECTOR_BYTES];
@@ -139,8 +139,8 @@ pub fn renew(data: &mut [u8], serial: &mut u64) {
     }
 }
 
-/// Marks each sector of a buffer, so that a read that transfers nothing cannot pass on the buffer's
-/// old content.
+/// Marks each sector of a buffer as unread, so that if a read transfers nothing, the buffer's old
+/// content cannot pass verification.
 pub fn mark_unread(data: &mut [u8]) {
     for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {
         sector[..UNREAD.len()].copy_from_slice(&UNREAD);

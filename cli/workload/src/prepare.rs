@@ -19,8 +19,9 @@ pub struct Prepared {
     pub(crate) jobs: Vec<Job>,
 }
 
-/// `unlock` returns a drive's namespace for writing, so it must obtain the user's consent. The
-/// workload should have been [`seeded`](crate::seeded).
+/// Checks the workload against its drives, and builds its jobs. `unlock` returns a drive's
+/// namespace for writing, so it must obtain the user's consent. The workload should have been
+/// [`seeded`](crate::seeded).
 pub fn prepare(
     workload: &Workload,
     names: &[DeviceName],

@@ -8,10 +8,10 @@ use vroom_results::{
     Incidents, Load, MAX_BLANK_SHARE, Origin, Warning, Workload,
 };
 
-/// A job that spends a smaller share of its time waiting is itself the bottleneck.
+/// A job that spends less than this share of its time waiting is itself the bottleneck.
 const MIN_WAITING_SHARE: f64 = 0.05;
 
-/// What a run left behind on one drive.
+/// The results of a run on one drive.
 pub struct DriveOutcome {
     /// Complete except for its `load`.
     pub target: BenchTarget,
@@ -116,7 +116,8 @@ fn problems(target: &BenchTarget, preferred_bytes: u64) -> impl Iterator<Item = 
     before_events.into_iter().flatten().chain(events).chain(after_events.into_iter().flatten())
 }
 
-/// If some jobs have to share fewer CPUs: how many jobs, and how many CPUs.
+/// If a set of jobs has fewer CPUs than jobs, returns the number of those jobs and the number of
+/// their CPUs.
 fn crowding(jobs: &[Assignment]) -> Option<(usize, usize)> {
     let pinned = jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
     let available = thread::available_parallelism().map_or(usize::MAX, usize::from);

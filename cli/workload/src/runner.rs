@@ -80,7 +80,8 @@ pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<V
     Ok(all.into_iter().zip(before).zip(served).map(finish).collect())
 }
 
-/// Each of `workloads` comes with its number of jobs, and `ios` has the I/Os done by each job.
+/// Reports the run's progress. `workloads` pairs each workload with its number of jobs, and `ios`
+/// has the number of I/Os that each job has done.
 fn show_progress(
     workloads: &[(Workload, usize)],
     elapsed: Duration,
@@ -136,7 +137,8 @@ impl Prepared {
         }
     }
 
-    /// A drive that fails to report its write counts is no reason to lose the measurement.
+    /// Each drive's write counts, or `None` for a drive that fails to report them. Such a failure
+    /// is no reason to lose the measurement.
     fn write_counts(&self) -> Vec<Option<WriteCounts>> {
         let read = |drive: &Drive| Admin::from(drive.clone()).write_counts().ok().flatten();
         self.drives
@@ -181,8 +183,8 @@ impl Prepared {
     }
 }
 
-/// Runs `work` on a thread for each job. Either all start at the same instant, or none does.
-/// Returns whether they ran to their end without an interrupt.
+/// Runs `work` on a thread for each job. Either all jobs start at the same instant, or none starts.
+/// Returns whether the jobs ran to their end without being interrupted.
 fn in_parallel(
     jobs: &mut [&mut Job],
     work: impl Fn(&mut Job, u64, &Control, &Counter) + Sync,

@@ -10,7 +10,8 @@ use crate::random::Random;
 const MAX_SLEEP_NS: u64 = 20_000_000;
 /// A sleep can overrun, so the job spins for this long before an I/O is due.
 const SPIN_NS: u64 = 300_000;
-/// A longer backlog is recorded in this many groups, rather than I/O by I/O.
+/// A backlog of more I/Os than this is recorded in at most this many groups, rather than I/O by
+/// I/O.
 const MAX_BACKLOG_GROUPS: u64 = 100_000;
 
 /// The times at which I/Os arrive. They do not depend on the drive, so after a stall the job has a
@@ -20,7 +21,8 @@ pub struct Schedule {
     process: RateProcess,
     random: Random,
     start_ns: u64,
-    /// When the next I/O arrives, in mean intervals from the start.
+    /// When the next I/O arrives, as the time since the start divided by the mean interval between
+    /// I/Os.
     position: f64,
     /// The due times of the I/Os that have arrived and wait to be sent.
     arrived: VecDeque<u64>,
@@ -82,7 +84,8 @@ impl Schedule {
         (undrawn as u64).saturating_add(self.arrived.len() as u64)
     }
 
-    /// The oldest `ios` I/Os of the backlog, as groups with a due time and a size.
+    /// Divides the oldest `ios` I/Os of the backlog into groups, and yields each group's due time
+    /// and number of I/Os.
     pub fn overdue(&self, ios: u64) -> impl Iterator<Item = (u64, u64)> {
         let group = ios.div_ceil(MAX_BACKLOG_GROUPS).max(1);
         (0..ios).step_by(group as usize).map(move |index| {

@@ -41,7 +41,8 @@ enum Sizes {
 
 impl Stream {
     pub fn new(workload: &Workload, job: &Assignment, operation: Operation) -> Self {
-        // Reads use the key 0, and other operations 1. A job's mixer and schedule use 2 and 3.
+        // `mix` derives a separate random key for each use of the job's seed. Its second argument
+        // is 0 for reads and 1 for other operations. The job's mixer and schedule use 2 and 3.
         let key = mix(job.seed, (operation != Operation::Read).into());
         let is_verified = workload.verify && operation == Operation::Write;
         let sizes = workload.bssplit.as_ref().map(|split| {

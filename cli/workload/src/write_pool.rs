@@ -6,7 +6,8 @@
 //! In the namespace: a place's class is its number modulo the number of classes, so neighbours are
 //! never in the same class, and a buffer's data is reused only within one class.
 //!
-//! In the stream of writes: a buffer rests for that many writes between two uses.
+//! In the stream of writes: a buffer's data is reused no sooner than N writes after its last use,
+//! where N is the number of classes.
 //!
 //! If no buffer meets both rules, one is filled with fresh data.
 
@@ -17,7 +18,8 @@ use vroom::Buffer;
 use crate::pattern::{REUSABLE, Stamp, renew};
 
 const SPAN_BYTES: u64 = 128 << 10;
-/// With this many spare buffers in each class, under 1% of random writes find no rested buffer.
+/// With this many spare buffers in each class, under 1% of random writes find no buffer whose data
+/// may be reused yet.
 const SPARES_PER_CLASS: usize = 6;
 
 /// What the pool needs to take a buffer back. The job keeps it while the buffer is in flight.
@@ -63,8 +65,8 @@ impl WritePool {
         self.classes.iter().flatten().map(|resting| &resting.buffer)
     }
 
-    /// Returns a buffer with data for a write to `place`, its loan, and whether it had to be filled
-    /// afresh.
+    /// Lends a buffer with data for a write to `place`. Returns the buffer, the `Loan` needed to
+    /// give it back, and whether the buffer had to be filled with fresh data.
     #[inline]
     pub fn lend(&mut self, place: u64, stamp: Stamp) -> (Buffer, Loan, bool) {
         let class = place as usize & (self.classes.len() - 1);
@@ -114,8 +116,9 @@ mod tests {
             let mut in_flight = Vec::new();
             let mut sectors = HashSet::new();
             let mut made = 0;
-            // For each data pattern, known by a word that `renew` leaves alone: its last write, and
-            // all its places.
+            // Maps each data pattern to the sequence number of its last write, and to all places
+            // that it was written to. A pattern is identified by a word that `renew` does not
+            // change.
             let mut uses = HashMap::<Vec<u8>, (u64, HashSet<u64>)>::new();
             for sequence in 0..10_000 {
                 if in_flight.len() == depth {

@@ -18,8 +18,8 @@ pub struct ZoneMap {
     pub(crate) zones: Vec<Zone>,
     pub(crate) places_per_zone: u64,
     io_blocks: u64,
-    /// How many more zones the drive lets us write at once, after those that are open or active
-    /// outside the range. `None` if it has no limit.
+    /// How many zones the workload may write at once: the drive's limit, minus the zones outside
+    /// the range that are open or active. `None` if the drive has no limit.
     max_writers: Option<usize>,
 }
 

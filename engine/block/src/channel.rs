@@ -27,12 +27,13 @@ use rustix::{
 use vroom_dma::Host;
 use vroom_host::ublk::abi::{self, DeviceInfo, IoCommand, IoDescriptor};
 
-/// The `user_data` of watch 0. It lies above every tag, so that watches and tags cannot collide.
+/// The `user_data` of [watch](Channel::watch) number 0. The value is higher than every tag, so that
+/// the completions of watches and of tags cannot be confused.
 const FIRST_WATCH: u64 = 1 << 16;
 const MAX_WATCHES: u32 = 2;
 
-/// Opens `/dev/ublkcN`, which the kernel lets only one opener have. After a server dies, the open
-/// fails with EBUSY until the kernel has torn down that server's rings.
+/// Opens `/dev/ublkcN`, which the kernel allows to be open only once at a time. After a server
+/// dies, the open fails with EBUSY until the kernel has torn down that server's rings.
 pub fn open_character_device(host: &Host, id: u32) -> io::Result<File> {
     File::options().read(true).write(true).open(host.path(format!("/dev/ublkc{id}")))
 }
@@ -193,7 +194,8 @@ impl Drop for Channel {
     fn drop(&mut self) {
         if let Some(start) = self.descriptors {
             let bytes = Self::descriptor_bytes(self.depth.into());
-            // SAFETY: this is the whole mapping, and only copies were handed out of it.
+            // SAFETY: this is the whole mapping, and no reference into it exists, because
+            // descriptors were only ever copied out.
             let _ = unsafe { mm::munmap(start.as_ptr().cast(), bytes) };
         }
     }

@@ -1,8 +1,8 @@
 //! Uses a child process to run a step that may block on our own block device.
 //!
-//! Such a wait cannot be interrupted, not even by SIGKILL. A server that was killed during the wait
-//! would never exit, and so never release its drive. The child holds none of the server's files,
-//! and the server can stop waiting for the child at any time.
+//! A wait for that device cannot be interrupted, not even by SIGKILL. A server that was killed
+//! during the wait would never exit, and so never release its drive. The child holds none of the
+//! server's files, and the server can stop waiting for the child at any time.
 #![allow(unsafe_code)]
 
 use std::{io, panic};

@@ -8,8 +8,9 @@ pub fn is_namespace_gone(status: Status) -> bool {
     status.code() == code::INVALID_NAMESPACE
 }
 
-/// The error that the kernel's own driver gives for this status (`nvme_error_status`). The exception
-/// is a namespace that is gone, for which the kernel would remove its disk, and so give EIO.
+/// The errno that the kernel's own driver gives for this status (`nvme_error_status`). The
+/// exception is a status that says the namespace is gone. That maps to EIO, because the kernel
+/// would remove the namespace's disk, and I/O would then fail with EIO.
 #[cold]
 pub fn errno_for(status: Status) -> Errno {
     match status.code() {

@@ -23,9 +23,9 @@ pub enum Abandoned<'a> {
 /// Removes a block device whose server has died, and returns its path. All of its I/O fails, and
 /// what its users had not synced is lost. Another program's ublk device is never removed.
 pub fn give_up(host: &Host, abandoned: Option<Abandoned>, stop: &AtomicBool) -> Result<String> {
-    // Skip the full check for serving: a kernel that fails it may still have a device from an
-    // earlier release. If the control node cannot be opened, run that check for its better error
-    // message.
+    // Skip the full check of whether this kernel can serve a drive: a kernel that fails the check
+    // may still have a device from an earlier release of vroom. If the control node cannot be
+    // opened, run the check after all, because it gives a better error message.
     let control = Control::open(host).or_else(|_| ublk::open_for_serving(host))?;
     // Being an I/O flusher matters only when memory is short, so a failure is ignored.
     let _ = process::become_io_flusher();
@@ -34,7 +34,8 @@ pub fn give_up(host: &Host, abandoned: Option<Abandoned>, stop: &AtomicBool) -> 
         Abandoned::OfDrive(key) => ServedDrive::of(host, key).devices.pop(),
         Abandoned::Named(disk) => Served::named(host, disk),
     };
-    // A killed server need not have exited: it may be waiting for this very device.
+    // A server that was killed may not have exited yet, because it may be blocked on this very
+    // device.
     let device = wait_for("the search for the server", "try again", stop, |waited| {
         let device = find().ok_or_else(|| {
             Error::invalid("no block device waits there", "name one of vroom's, as /dev/ublkbN")

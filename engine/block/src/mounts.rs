@@ -13,7 +13,7 @@ use rustix::{
 use vroom_dma::{Context, Host};
 use vroom_error::{Error, Result};
 
-/// The mounts at, above and below these are all that a running server needs.
+/// The only mounts that a running server needs are those at, above and below these paths.
 const NEEDED: [&str; 4] = ["/proc", "/sys", "/dev", "/run/vroom"];
 
 /// A private copy of the mount namespace that this process was started in.
@@ -80,7 +80,8 @@ fn unneeded(table: &str) -> impl Iterator<Item = String> {
     points.into_iter()
 }
 
-/// `mountinfo` has these four characters in octal.
+/// Decodes a mount point from `mountinfo`, which escapes space, tab, newline and backslash in
+/// octal.
 fn unescape(point: &str) -> String {
     point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }

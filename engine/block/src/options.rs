@@ -7,6 +7,7 @@ pub struct ServeOptions {
     pub read_only: bool,
     /// The number of queues. The default is one for every two CPUs, and at most four.
     pub queues: Option<usize>,
-    /// How the queues wait. The default is `Hybrid`, which a server does without interrupts.
+    /// How the queues wait for completions. The default is `Hybrid`, which in a server uses timers
+    /// instead of interrupts.
     pub completion: Option<CompletionMode>,
 }

@@ -18,8 +18,8 @@ const POLL_TIME: Duration = Duration::from_millis(1);
 /// After this long, a queue yields between polls, because the program that will send the next
 /// request may be on the same CPU.
 const YIELD_TIME: Duration = Duration::from_micros(20);
-/// A queue sleeps for the time that it has waited so far, divided by this. That bounds the latency
-/// which sleeping adds.
+/// Each sleep of a queue lasts for the time that the queue has waited so far, divided by this
+/// number. That bounds the latency which sleeping adds.
 const NAP_DIVISOR: u32 = 8;
 
 pub struct Pace {

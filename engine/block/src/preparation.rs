@@ -241,14 +241,16 @@ impl Preparation {
         let threads = start_threads(&host, &control, info, queues)?;
         control.end_recovery(&host, ublk_id)?;
 
-        // This had to wait until the device works again: a file in /run may be swapped out to it.
+        // This call comes only now that the device is serving I/O again, because a file in `/run`
+        // may have been swapped out to the device.
         let _ = vroom_host::keep_out_of_swap(&host);
         let registration = Registration { host, control, reservation, record, ublk_id };
         Ok(finish_start(registration, threads, handover, &stop))
     }
 }
 
-/// The last steps, which need the device to be serving I/O. Their failures must not stop it.
+/// Runs the last steps of the start, which need the device to be serving I/O. If a step fails, the
+/// device must keep running.
 fn finish_start(
     mut registration: Registration,
     threads: Threads,
@@ -273,7 +275,8 @@ fn scan_partitions(registration: &Registration, stop: &AtomicBool) -> bool {
     matches!(scan.map(wait), Ok(Ok(Ok(()))))
 }
 
-/// Fails unless the read-only flag and the queue count match, since the kernel cannot change them.
+/// Fails unless `options` match the waiting device's read-only flag and queue count, because the
+/// kernel cannot change either on an existing device.
 fn ensure_same_options(waiting: &Waiting, options: &ServeOptions) -> Result<()> {
     let disk = waiting.device.disk();
     let queues = usize::from(waiting.info.nr_hw_queues);

@@ -31,7 +31,8 @@ use crate::{
 const LEAVE: u8 = 0;
 const INTERRUPT: u8 = 1;
 
-/// How often a request is issued again after the controller has failed under it, as in Linux.
+/// The most times that a request is issued again because the controller failed while the request
+/// was in flight. Linux has the same limit.
 const MAX_REISSUES: u8 = 5;
 
 /// The queue pair, buffers and settings that one ublk queue uses.

@@ -19,7 +19,8 @@ use crate::{
     wait::wait_for,
 };
 
-/// The kernel notices a killed server within this time, even one that our /proc does not show.
+/// The kernel notices within this time that a server has been killed, even if the server is not
+/// visible in our `/proc`.
 const HIDDEN_SERVER_TIME: Duration = Duration::from_secs(5);
 
 /// Fails if the device has a live server. A server that /proc hides from us counts as alive once we
@@ -106,9 +107,10 @@ impl Waiting {
     }
 
     /// Repairs the state that a server leaves if it is killed during a takeover, when some or all
-    /// queues have no server thread. Linux 6.12 refuses a recovery if no queue has had one, and
-    /// otherwise dereferences a null pointer for each queue that has not. So we give each queue a
-    /// thread that fetches and exits. A queue that has had a thread already refuses the fetch.
+    /// queues have not yet had a server thread. If no queue has had a thread, Linux 6.12 refuses a
+    /// recovery. If only some have, it dereferences a null pointer for each of the other queues. So
+    /// we give each queue a thread that sends the fetch commands and exits. A queue that has
+    /// already had a thread refuses those commands.
     fn fill_queues(&self, host: &Host, stop: &AtomicBool) -> Result<()> {
         let device = self.open(host, stop)?;
         let fill = |queue| {

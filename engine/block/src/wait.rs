@@ -1,4 +1,5 @@
-//! Waiting for the kernel or for a dead server, with a time limit and an error that names the wait.
+//! Waiting for the kernel or for a dead server, with a time limit and an error that says what was
+//! being waited for.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -27,8 +28,8 @@ pub fn wait_for<T>(
             None if stop.load(Ordering::Relaxed) => return Err(Error::Interrupted),
             None if started.elapsed() > LIMIT => {
                 let cause = format!("{what} has not ended within {}", format_duration(LIMIT));
-                // `Error::Kernel` exits as a failure rather than a refusal, so that systemd
-                // restarts us.
+                // With `Error::Kernel`, the process exits with the status for a failure rather than
+                // for a refusal, so that systemd restarts it.
                 return Err(Error::Kernel(Problem::new(cause, fix)));
             }
             None => thread::sleep(Duration::from_millis(10)),

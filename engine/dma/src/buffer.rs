@@ -69,8 +69,8 @@ struct Inner {
     iova: Iova,
     contiguous_bytes: usize,
     domain: DomainId,
-    /// What `domain_if_aligned` returns. This and `pages_after_first` are computed when the address
-    /// is set, so that no I/O has to.
+    /// The cached result of `domain_if_aligned`. This field and `pages_after_first` are computed
+    /// when the address is set, so that the I/O path need not compute them.
     aligned_domain: u32,
     pages_after_first: usize,
     /// Where in the region the window starts.
@@ -83,9 +83,11 @@ struct Inner {
     loan: Option<ManuallyDrop<Arc<Extent>>>,
     /// What `iova` and `contiguous_bytes` were before the loan.
     address_before_loan: (Iova, usize),
-    /// The other buffers of a list, none of which owns any. See [`Buffer::chain`].
+    /// The other buffers of the list that this buffer heads. None of them owns further buffers. See
+    /// [`Buffer::chain`].
     chained: Vec<Buffer>,
-    /// A buffer that comes after those. See [`Buffer::attach`].
+    /// One more buffer of the list, which comes after the buffers in `chained`. See
+    /// [`Buffer::attach`].
     attached: Option<Buffer>,
 }
 
@@ -216,7 +218,8 @@ impl Buffer {
         !self.0.chained.is_empty() || self.0.attached.is_some()
     }
 
-    /// This buffer and all that it owns, in order. None of them then owns another.
+    /// Unpacks a chain into a list: this buffer, and then every buffer that it owns, in order. No
+    /// buffer in the result owns another.
     pub fn unchain(mut self) -> Vec<Self> {
         let mut buffers = mem::take(&mut self.0.chained);
         match self.take_attached() {
@@ -304,8 +307,8 @@ impl Buffer {
         self.0.iova
     }
 
-    /// The device's address for `offset` in the window, and how many bytes follow it without a
-    /// gap. Gaps lie only on page boundaries.
+    /// The device's address for `offset` in the window, and how many bytes from there on are
+    /// contiguous for the device. Contiguity can end only at a page boundary.
     #[inline]
     pub fn translate(&self, offset: usize) -> (Iova, usize) {
         let inner = &**self.0;
@@ -352,7 +355,8 @@ impl Buffer {
         let mut safe = Self::unreachable(self.capacity());
         self.reset_window();
         for (offset, byte) in safe.iter_mut().enumerate() {
-            // SAFETY: the offset is inside the buffer, and the read allows for a device's writes.
+            // SAFETY: the offset is inside the buffer, and the read is volatile because a device
+            // may be writing at the same time.
             *byte = unsafe { self.as_raw().add(offset).read_volatile() };
         }
         safe.set_window(window);
@@ -366,7 +370,8 @@ impl Buffer {
         MemoryHold { _owner: self.0.extent.clone() }
     }
 
-    /// The start of the window, for memory that a device or foreign code uses at the same time.
+    /// A raw pointer to the start of the window. Use it for memory that a device or foreign code
+    /// accesses at the same time as the caller.
     #[inline]
     pub fn as_raw(&self) -> NonNull<u8> {
         self.0.window.cast()

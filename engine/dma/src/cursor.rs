@@ -29,7 +29,7 @@ impl<T> Cursor<T> {
         &self.memory
     }
 
-    /// Zeroes the ring, and returns to its first entry.
+    /// Zeroes the ring, moves the cursor to the first entry, and returns a pointer to that entry.
     pub fn restart(&mut self) -> *mut T {
         // SAFETY: the range is the memory that we own.
         unsafe { self.first.cast::<u8>().write_bytes(0, self.memory.len()) };
@@ -80,7 +80,8 @@ impl<T, M> Cursor<T, M> {
         std::ptr::slice_from_raw_parts_mut(self.next, most.min(self.entries() - self.index()))
     }
 
-    /// Steps over `count` entries, but no further than a [`run`](Self::run) reaches.
+    /// Advances the cursor by `count` entries, but stops where the ring wraps around, as a
+    /// [`run`](Self::run) does.
     #[inline]
     pub fn skip(&mut self, count: usize) {
         if let Some(last) = self.run(count).len().checked_sub(1) {

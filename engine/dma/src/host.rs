@@ -8,7 +8,8 @@ use rustix::fs::{Access, access};
 
 use crate::{Context, Result};
 
-/// The machine's `/sys`, `/proc`, `/dev` and `/run`, under a root that tests can make up.
+/// Access to the machine's `/sys`, `/proc`, `/dev` and `/run`. All paths are under a root
+/// directory, which tests can point at a fake tree.
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
@@ -25,7 +26,8 @@ impl Host {
         Self { root: root.into() }
     }
 
-    /// The real path of the machine's absolute `path`, under this host's root.
+    /// Where the machine's absolute `path` really is: the same path, under this host's root
+    /// directory.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))

@@ -54,8 +54,8 @@ impl Pool {
         self.count(host, "free_hugepages").saturating_sub(self.count(host, "resv_hugepages"))
     }
 
-    /// Asks the kernel for a new total. It may find fewer pages without failing, so read the total
-    /// back.
+    /// Asks the kernel to resize the pool to `pages`. The write can succeed even if the kernel
+    /// finds fewer pages, so the caller should read the total back.
     pub fn set_total(self, host: &Host, pages: u64) -> Result<()> {
         host.write(self.path("nr_hugepages"), &pages.to_string())
     }

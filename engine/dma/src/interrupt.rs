@@ -1,7 +1,8 @@
 //! MSI-X interrupts, which the kernel turns into eventfds.
 //!
-//! Several queues may share a vector. None of them reads its eventfd, because that would hide the
-//! event from the others. Instead, each watches the eventfd through its own edge-triggered epoll.
+//! Several queues may share a vector. No queue reads the vector's eventfd, because that would hide
+//! the event from the other queues. Instead, each queue watches the eventfd through its own
+//! edge-triggered epoll.
 
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -80,7 +81,7 @@ impl Msix {
     }
 }
 
-/// One thread's way to sleep until an interrupt or a time.
+/// Lets one thread sleep until an interrupt arrives or a timer fires.
 pub struct Listener {
     epoll: OwnedFd,
     timer: OwnedFd,
@@ -151,7 +152,8 @@ impl Listener {
         let _ = event::poll(&mut watched, Some(&timespec(limit)));
     }
 
-    /// Makes the timer fire within `limit`. A timer that is already due by then is left as it is.
+    /// Makes the timer fire within `limit`. If the timer is already set to fire within that time,
+    /// it is left as it is.
     pub fn wake_within(&mut self, limit: Duration) {
         let now = Instant::now();
         if self.timer_due.is_none_or(|due| due <= now || due > now + limit) {

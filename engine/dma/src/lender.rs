@@ -47,7 +47,8 @@ impl Lender {
         self.costs.unmap_cycles += cycles().saturating_sub(started);
     }
 
-    /// Call this after a burst of `take_back` calls, when no further one follows at once.
+    /// Tells the mapper that a burst of `take_back` calls has ended. Call this when no further
+    /// `take_back` follows immediately.
     pub fn end_burst(&mut self) {
         if std::mem::take(&mut self.is_in_burst) {
             let started = cycles();

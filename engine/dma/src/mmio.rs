@@ -84,7 +84,7 @@ impl Registers {
         }
     }
 
-    /// The register at `offset`, or none if that is unaligned or outside the BAR.
+    /// The register at `offset`, or `None` if the offset is unaligned or outside the BAR.
     pub fn at(&self, offset: usize) -> Option<Register> {
         if !offset.is_multiple_of(4) || offset.checked_add(4)? > self.bytes() {
             return None;
@@ -99,8 +99,8 @@ impl Registers {
         })
     }
 
-    /// Copies to the device's own memory in aligned 8-byte writes, since a device may not accept
-    /// others.
+    /// Copies `qwords` to the device's own memory in aligned 8-byte writes, because a device may
+    /// not accept writes of any other size or alignment.
     ///
     /// # Panics
     /// If the range is unaligned or outside the BAR.

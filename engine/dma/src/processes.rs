@@ -93,7 +93,8 @@ fn stat_field(host: &Host, pid: u32, field: StatField) -> Option<u64> {
     stat.rsplit_once(") ")?.1.split(' ').nth(field as usize - 3)?.parse().ok()
 }
 
-/// When a process was started, which tells it from a later one with the same ID.
+/// The time at which a process was started. It distinguishes the process from a later one with the
+/// same ID.
 pub fn start_time(host: &Host, pid: u32) -> Option<u64> {
     stat_field(host, pid, StatField::StartTime)
 }
@@ -158,7 +159,7 @@ fn devices_of(host: &Host, pid: u32) -> Vec<(DeviceNumber, String)> {
     let shared_mapping = |line: &str| {
         let (start, rest) = line.split_once('-')?;
         let (end, rest) = rest.split_once(' ')?;
-        // map_files has no leading zeroes.
+        // The names in `map_files` have no leading zeroes, unlike the addresses in `maps`.
         let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
         (rest.get(3..4) == Some("s")).then(|| format!("map_files/{start}-{end}"))
     };
@@ -174,8 +175,9 @@ pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Proc
     let mut found = Vec::new();
     let own = own_pid(host);
     for pid in pids(host).filter(|_| !devices.is_empty()) {
-        // Check for a fork before listing descriptors: an `exec` in between would clear
-        // PF_FORKNOEXEC, and leave us with inherited descriptors that look like the process's own.
+        // Check whether the process is a fork before listing its descriptors. In the other order,
+        // an `exec` between the two steps would clear PF_FORKNOEXEC, and the inherited descriptors
+        // that we had listed would look like the process's own.
         let mut origins = iter::successors(forked_from(host, pid), |&pid| forked_from(host, pid));
         let inherited = origins.find(|&pid| Some(pid) == own).map(|own| devices_of(host, own));
         let mut open = devices_of(host, pid);
@@ -222,8 +224,8 @@ pub fn is_in_pid_namespace(host: &Host) -> bool {
 
 /// Why [`openers`] may miss a process, or `None` if it sees every process of the machine.
 pub fn blindness(host: &Host) -> Option<Blindness> {
-    // PID 1 stands for all processes: without a security module, reading its links needs the same
-    // permission as reading any other process's.
+    // Test only PID 1, on behalf of all processes. Without a security module, reading its links in
+    // `/proc` needs the same permission as reading those of any other process.
     let of_all = match fs::read_link(host.path("/proc/1/ns/pid")) {
         Ok(name) => (name != Path::new(INITIAL_NAMESPACE)).then_some(Blindness::PidNamespace),
         // A kernel without PID namespaces has no such link, and hides nobody.
@@ -233,12 +235,14 @@ pub fn blindness(host: &Host) -> Option<Blindness> {
         Err(_) => Some(Blindness::NoPermission),
     };
     // Probe each process's `cwd` link instead of its open files. Even root may not examine a file
-    // on another user's FUSE mount, or many sockets under SELinux, and neither can be a disk.
+    // on another user's FUSE mount, or many sockets under SELinux. Those refusals do not matter,
+    // because neither kind of file can be a disk.
     let is_denied = |pid: u32| {
         let link = fs::read_link(host.path(format!("/proc/{pid}/cwd")));
         link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     };
-    // A process that exits during the call also gives EACCES, but only once.
+    // Check twice. A process that exits during the first check also gives EACCES, but it does not
+    // give EACCES again.
     let denied = || pids(host).find(|&pid| is_denied(pid) && is_denied(pid));
     of_all.or_else(|| denied().map(|pid| Blindness::Denied(Process::of(host, pid))))
 }
@@ -291,7 +295,8 @@ mod tests {
     #[test]
     fn a_process_whose_main_thread_has_exited_is_still_an_opener() {
         let root = tempfile::tempdir().unwrap();
-        // /proc does not list a thread's own directory, but it does have one.
+        // A thread has its own directory, `/proc/TID`, although a listing of `/proc` does not show
+        // it.
         for directory in ["proc/7/fd", "proc/7/task/7", "proc/7/task/8", "proc/8/fd"] {
             fs::create_dir_all(root.path().join(directory)).unwrap();
         }

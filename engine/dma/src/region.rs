@@ -34,7 +34,8 @@ impl Region {
         self.mapped.as_ref().expect("a live region is mapped")
     }
 
-    /// The device's address for `offset`, and how many bytes follow it without a gap.
+    /// The device's address for `offset`, and how many bytes from there on are contiguous for the
+    /// device.
     pub fn translate(&self, offset: usize) -> (Iova, usize) {
         let Mapped { segments, segment_shift, .. } = self.mapped();
         let segment_bytes = 1usize << segment_shift;
@@ -48,7 +49,8 @@ impl Drop for Region {
     fn drop(&mut self) {
         // Memory that a device can still reach must never be reused, so a failure leaks it.
         if let Some(mapped) = self.mapped.take().map(ManuallyDrop::new)
-            // SAFETY: the backend mapped it, and the last buffer that knew an address is gone.
+            // SAFETY: the backend mapped this memory, and every buffer that held one of its device
+            // addresses has been dropped.
             && unsafe { self.backend.unmap(&mapped) }.is_ok()
         {
             drop(ManuallyDrop::into_inner(mapped));

@@ -120,12 +120,14 @@ impl Mapping {
     }
 
     /// Faults in every second page first, so that neighbouring pages do not get adjacent physical
-    /// frames. An IOMMU driver would merge those into a larger page than the user asked for.
+    /// frames. An IOMMU driver would merge adjacent frames into a larger page than the user asked
+    /// for.
     pub(crate) fn interleave_frames(&self, page_size: PageSize) {
         let page = page_size.bytes().max(rustix::param::page_size());
         for offset in (page..self.bytes).step_by(2 * page) {
             if self.advise(offset, page, Advice::LinuxPopulateWrite).is_err() {
-                // Pinning the memory comes next, and reports any shortage.
+                // Ignore the error. The memory is pinned next, and that step reports any shortage
+                // of memory.
                 return;
             }
         }
@@ -142,7 +144,8 @@ impl Drop for Mapping {
         if let Some(free) = self.owner.take() {
             return free();
         }
-        // SAFETY: the range is ours, and whoever kept its address also kept this value alive.
+        // SAFETY: we own the range, and any code that still used its address would have kept this
+        // `Mapping` alive.
         let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.bytes) };
     }
 }

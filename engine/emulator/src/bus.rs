@@ -111,7 +111,7 @@ impl Bus {
         }
     }
 
-    /// Removes a mapping that `map` made, and waits for any DMA that is under way.
+    /// Removes a mapping that `map` made, and waits until any DMA that is under way has ended.
     ///
     /// # Safety
     /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
@@ -139,8 +139,8 @@ impl Bus {
         self.requesters.fetch_add(5, Ordering::Relaxed)
     }
 
-    /// Begins DMA through a gate. Call this before taking any other lock: otherwise a waiting
-    /// `unmap` can deadlock two threads that do DMA.
+    /// Begins DMA by taking the read lock of gate number `gate`. Call this before taking any other
+    /// lock: otherwise a waiting `unmap` can deadlock two threads that do DMA.
     #[inline]
     pub(crate) fn dma(&self, gate: usize) -> Dma<'_> {
         Dma {

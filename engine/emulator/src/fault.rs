@@ -47,7 +47,7 @@ fault_kinds! {
     LargePages = "large_pages",
     /// The controller lacks the NVM command set.
     NoNvm = "no_nvm",
-    /// The timeout for getting ready in the CRTO register is `VALUE` half seconds.
+    /// The controller reports a ready timeout of `VALUE` half seconds in the CRTO register.
     Crto = "crto",
     /// The controller grants only `VALUE` submission queues, but more completion queues.
     FewQueues = "few_queues",
@@ -61,7 +61,8 @@ fault_kinds! {
     EarlyAccess = "early_access",
     /// The controller reports `VALUE` as its maximum transfer size (MDTS).
     Mdts = "mdts",
-    /// Dataset Management reads a whole page of ranges.
+    /// Dataset Management reads a whole page from the host's list of ranges, however few ranges the
+    /// command has.
     DsmOverread = "dsm_overread",
     /// The format in use is number 17.
     Format17 = "format_17",
@@ -80,7 +81,7 @@ fault_kinds! {
     NoNamespaceList = "no_namespace_list",
     /// The namespaces are zoned.
     Zoned = "zoned",
-    /// The namespaces are detached at an I/O command.
+    /// The namespaces are detached when the drive gets an I/O command.
     VanishNamespace = "vanish_namespace",
     /// After a reset, the namespaces have a different block size.
     Reformat = "reformat",
@@ -96,8 +97,8 @@ fault_kinds! {
     LaggingHead = "lagging_head",
     /// A completion is posted twice.
     DuplicateCompletion = "duplicate_completion",
-    /// Before its real completion, a command gets a bogus one with the ID of the previous command
-    /// in the host's slot.
+    /// Before a command's real completion, the controller posts a bogus completion. It has the ID
+    /// of the previous command that used the same slot in the host's driver.
     StaleCompletion = "stale_completion",
     /// Before its real completion, a command gets a bogus one with the ID 0xffff.
     WildCompletion = "wild_completion",
@@ -172,7 +173,7 @@ fault_kinds! {
     BlockDma = "block_dma",
     /// A write stores one wrong bit.
     CorruptWrite = "corrupt_write",
-    /// A write is stored at the wrong place, further on by its own length.
+    /// A write is stored at the wrong offset: the requested offset plus the length of the write.
     MisplaceWrite = "misplace_write",
     /// A write succeeds and stores nothing.
     LoseWrite = "lose_write",
@@ -196,7 +197,8 @@ fault_kinds! {
     FirmwareReset = "firmware_reset",
     /// The drive captures new telemetry while the host is still reading the old.
     TelemetryChanges = "telemetry_changes",
-    /// The telemetry and persistent event logs claim the greatest length that their headers can.
+    /// The headers of the telemetry and persistent event logs report the greatest length that their
+    /// fields can hold.
     EndlessLogs = "endless_logs",
 }
 
@@ -288,7 +290,8 @@ impl Faults {
         self.kinds & 1 << kind as u32 != 0
     }
 
-    /// If the drive has a fault of this kind, returns its value, or `default` if it has none.
+    /// The value of the drive's fault of this kind, or `default` if that fault was given without a
+    /// value. `None` if the drive has no such fault.
     pub fn value(&self, kind: FaultKind, default: u64) -> Option<u64> {
         let (fault, _) = self.list.iter().find(|(fault, _)| fault.kind == kind)?;
         Some(fault.value.unwrap_or(default))

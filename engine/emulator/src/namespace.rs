@@ -18,7 +18,7 @@ use crate::{
     zones::Zones,
 };
 
-/// An offset, and the bytes there.
+/// An offset on the media, and the bytes at that offset.
 type Extent = (u64, Vec<u8>);
 
 /// An ID that no command can address: it is neither a valid namespace ID nor the one for all
@@ -175,7 +175,8 @@ impl Namespace {
         self.bytes + (offset >> self.block_shift()) * u64::from(self.layout().metadata_bytes)
     }
 
-    /// Protection information is stored inverted, so that an unwritten block's is all ones.
+    /// Inverts the bits of each block's protection information. It is stored inverted, so that the
+    /// protection information of an unwritten block reads as all ones.
     fn invert_protection(&self, metadata: &mut [u8]) {
         let layout = self.layout();
         let range = layout.protected_range(self.geometry.extras.has_wide_guard);
@@ -246,7 +247,8 @@ impl Namespace {
         let _ = self.lose_cache(true);
     }
 
-    /// Flushes, after losing the cache if the drive has that fault.
+    /// Flushes the cache for a shutdown. With the `lose_cache` fault, the unflushed writes are
+    /// discarded first.
     pub fn shut_down(&self, faults: &Faults) -> io::Result<()> {
         if faults.has(FaultKind::LoseCache) {
             self.lose_cache(false)?;

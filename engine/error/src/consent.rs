@@ -11,13 +11,13 @@ pub struct ConsentNeeded {
     /// What the user must name to consent: the drive's serial number or, if that is blank, its
     /// address.
     pub serial: String,
-    /// The namespace at stake, or none for all of them.
+    /// The namespace whose data could be lost, or `None` for all namespaces.
     pub namespace_id: Option<u32>,
-    /// The size of what is at stake.
+    /// The size of the data that could be lost.
     pub bytes: u64,
     /// What was recognised in the data, such as a file system, in words.
     pub contents: String,
-    /// Whether other controllers, perhaps in other machines, can reach what is at stake.
+    /// Whether other controllers, perhaps in other machines, can reach the data that could be lost.
     pub is_shared: bool,
 }
 

@@ -29,7 +29,8 @@ pub enum Error {
     ConsentNeeded(Box<ConsentNeeded>),
     /// The driver or the drive lacks something that the job needs.
     Unsupported(String),
-    /// The drive has no namespace with this ID or, if none was named, not exactly one.
+    /// The drive has no namespace with the ID that was named. Or no ID was named, and the drive
+    /// does not have exactly one namespace.
     NoSuchNamespace {
         /// The ID that was asked for.
         named: Option<u32>,
@@ -58,8 +59,8 @@ pub enum Error {
     Fatal,
     /// The drive did something that the specification forbids.
     Protocol(String),
-    /// The kernel has changed the drive under us, could not be told of what we have changed, or has
-    /// not finished its part in time.
+    /// One of three problems with the kernel: it has changed the drive while we were using it, we
+    /// could not tell it of a change that we made, or it has not finished an operation in time.
     Kernel(Problem),
     /// The caller asked to stop.
     Interrupted,

@@ -47,10 +47,11 @@ pub enum Rejection {
     /// The request is a read, but its buffer is shared and so cannot be written.
     #[error("a shared buffer is read-only; read into a buffer of its own")]
     SharedBuffer,
-    /// The drive cannot reach the payload as it is, and there is no memory to copy it through.
+    /// The drive cannot access the payload directly, and there is no memory for a bounce buffer.
     #[error("there is no DMA memory left to copy the request through; align its buffers to 4 KiB")]
     NoBounceMemory,
-    /// The protection mode maps each buffer for its I/O, and that failed.
+    /// The buffer could not be mapped, in a protection mode that maps each buffer for the duration
+    /// of its I/O.
     #[error(
         "the IOMMU would not map the buffer ({0}); raise the memlock limit, or keep fewer than \
          vfio's 65,535 mappings in flight"

@@ -1,6 +1,7 @@
 //! "Did you mean": what to offer for a word that is mistyped.
 
-/// A command, flag or value that contains one of these can lose data or interrupt its use.
+/// A command, flag or value whose name contains one of these strings can destroy data, or interrupt
+/// access to data.
 const DESTRUCTIVE: &[&str] = &[
     "write",
     "rw",
@@ -42,9 +43,9 @@ fn sorted_letters(word: &str) -> Vec<char> {
 
 /// The entry of `words` that `typed` is most likely a typo for, if any is close.
 ///
-/// A destructive word is offered only if `typed` has exactly its letters, with at most two
-/// neighbours swapped. With one letter added, dropped or changed, the user may have meant something
-/// harmless, as with `formats`, `rest` or `randrd`.
+/// A destructive word is offered only if `typed` has exactly the same letters, in the same order or
+/// with one pair of adjacent letters swapped. With one letter added, dropped or changed, the user
+/// may have meant something harmless, as with `formats`, `rest` or `randrd`.
 pub fn nearest_word<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     let typed = normal(typed);
     let distance = |word: &str| {

@@ -1,16 +1,17 @@
 //! The names of holders' sockets.
 //!
-//! The sockets are in Linux's abstract namespace. So each disappears with its process, and needs no
-//! world-writable directory. Each name ends in a random number, so nobody can take it in advance.
-//! Anybody can create such a name, though, so a name proves nothing: see [`peer`](crate::peer).
+//! The sockets are in Linux's abstract namespace, so each socket disappears with its process, and
+//! needs no world-writable directory. Each name ends in a random number, so that nobody can take
+//! the name in advance. But anybody can create a name of this form, so a name does not prove who is
+//! behind the socket: see [`peer`](crate::peer).
 
 use std::{fmt, fs, os::unix::fs::MetadataExt, path::Path};
 
 use rustix::net::SocketAddrUnix;
 use vroom_dma::{Host, pci::PciAddress};
 
-/// The start of every socket's name. Its number must change whenever an older client could misread
-/// a newer holder.
+/// The start of every socket's name. The version number in this prefix must change whenever an
+/// older client could misread a newer holder.
 const PREFIX: &str = "vroom-1/";
 
 /// Identifies the device that a holder holds.

@@ -90,7 +90,8 @@ impl Holder {
     }
 
     /// Connects to another process that holds the drive, with a timeout of one second for each
-    /// reply. Any failure gives `None`, so this suits callers that can do without.
+    /// reply. Any failure gives `None`, so this suits callers that can carry on without a
+    /// connection.
     pub fn if_prompt(key: Key) -> Option<Self> {
         let own = Address::all().into_iter().filter(|address| address.key == key);
         let mut holders =
@@ -102,8 +103,8 @@ impl Holder {
         self.process.pid == process::id()
     }
 
-    /// What the holder is doing. From this call until the client disconnects, the holder counts as
-    /// watched.
+    /// Asks the holder what it is doing. From this call until the client disconnects, the holder
+    /// knows that a client is watching its counters.
     pub fn activity(&self) -> Result<Activity> {
         match self.exchange(Some(&Request::Activity))? {
             Some((Reply::Activity(activity), _)) => Ok(activity),

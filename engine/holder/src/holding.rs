@@ -21,11 +21,12 @@ use crate::{
     wire::{Greeting, HeldDrive},
 };
 
-/// A longer device name is cut off, so that the greeting fits in one packet.
+/// The most characters of a device's name that the greeting carries. A longer name is cut off, so
+/// that the greeting fits in one packet.
 const MAX_NAME_CHARACTERS: usize = 4096;
 
-/// The status server for one device that this process holds. Its thread and its socket start when
-/// it is told to answer, and end when it is dropped.
+/// The status server for one device that this process holds. The server's thread and socket are
+/// created by `answer` or `without_drive`, and last until this value is dropped.
 #[derive(Default)]
 pub struct Holding {
     server: Mutex<Option<Server>>,
@@ -34,14 +35,15 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// Starts to answer for a device without serving admin commands. With a drive's key, this
-    /// reserves the drive: clients then wait for its next holder instead of opening it themselves.
+    /// Starts the status server for a device, without serving admin commands. If `key` names a
+    /// drive, this reserves the drive: clients then wait for the drive's next holder instead of
+    /// opening the drive themselves.
     pub fn without_drive(key: Key, name: &str) -> Result<Self> {
         let holding = Self::default();
         holding.start(key, name, None).map(|()| holding)
     }
 
-    /// Starts to answer for a drive, unless it does already.
+    /// Starts the status server for a drive, unless the server is already running.
     pub fn answer(
         &self,
         key: Key,

@@ -1,8 +1,9 @@
-//! Lets the process that holds a drive answer for it, over a Unix socket.
+//! Lets the process that holds a drive answer other processes' requests about that drive, over a
+//! Unix socket.
 //!
-//! The process that holds the drive has a [`Holding`], and other processes connect to it through a
-//! [`Holder`]. It runs those admin commands for them that are known to change nothing, and reports
-//! the [`Traffic`] that it publishes.
+//! The process that holds the drive has a [`Holding`], and other processes connect to that process
+//! through a [`Holder`]. The holding process runs admin commands for its clients, but only commands
+//! that are known to change nothing. It also reports the [`Traffic`] that it publishes.
 //!
 //! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
 //! `unsafe` does not mark, so only what `vroom` lets a program do is sound.

@@ -43,7 +43,7 @@ impl Peer {
                 Key::Private => false,
                 Key::Image { owner, .. } => owner == self.uid,
                 // The PID is that of the process which created the socket, and may have been reused
-                // since. So check its user as well.
+                // since. So also check that the process with this PID runs as the peer's user.
                 Key::Pci(address) => {
                     user_of(&host, self.pid) == Some(self.uid)
                         && Function::find(&host, address).is_ok_and(|function| {

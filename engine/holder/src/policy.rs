@@ -47,7 +47,8 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
             if acts || [CHANGED_NAMESPACES, RESERVATION_NOTIFICATION].contains(&id) {
                 return Err(Refusal::NotReadOnly);
             }
-            // Reading a log would clear its pending asynchronous event. Keep that for the holder.
+            // Reading a log would clear its pending asynchronous event. Set Retain Asynchronous
+            // Event (RAE), so that the event stays pending for the holder.
             if limits.can_retain_events && page::clears_an_event(dwords[0] as u8) {
                 dwords[0] |= RETAIN_EVENT;
             }

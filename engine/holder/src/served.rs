@@ -7,7 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// This limit keeps a client from making a result, or the holder's memory, grow for ever.
+/// The most commands that a recording lists. The limit keeps a client from making a result, or the
+/// holder's memory, grow for ever.
 const MAX_LISTED: usize = 1000;
 
 /// The admin commands that a drive's holder has run for other processes.

@@ -23,8 +23,8 @@ pub struct Source {
 
 #[derive(Default)]
 pub struct Shared {
-    /// The controller. It is locked during each command, so whoever takes it out knows that no
-    /// command is still running.
+    /// The controller. The mutex is locked during each command, so a thread that takes the
+    /// controller out of the `Option` knows that no command is still running.
     pub controller: Mutex<Option<Arc<Controller>>>,
     pub sources: Registry<Source>,
     pub windows: Registry<Window>,

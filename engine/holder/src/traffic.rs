@@ -10,7 +10,7 @@ const SIGNIFICANT_BITS: u32 = 7;
 /// All that one queue or job has done so far.
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
-    /// The time of this count, on any clock that the publisher chooses.
+    /// The time at which these counters were read, on any clock that the publisher chooses.
     pub elapsed: Duration,
     /// The reads so far.
     pub read: Moved,
@@ -102,7 +102,8 @@ pub struct Load {
 }
 
 impl Load {
-    /// The rates between two counts, or `None` if no time has passed. The result has no latencies.
+    /// The rates between two snapshots of the counters, or `None` if no time has passed. The result
+    /// has no latencies.
     pub fn between(before: &Traffic, now: &Traffic) -> Option<Self> {
         let seconds = now.elapsed.saturating_sub(before.elapsed).as_secs_f64();
         let rate = |before: Moved, now: Moved| Rate {
@@ -117,8 +118,8 @@ impl Load {
         })
     }
 
-    /// The sum of two loads. Percentiles cannot be added, so the result has those of the load with
-    /// the longer tail.
+    /// The sum of two loads. Percentiles cannot be added, so the result has the percentiles of the
+    /// load whose p99 latency is higher.
     pub fn plus(mut self, other: Self) -> Self {
         self.read.add(other.read);
         self.write.add(other.write);
@@ -128,14 +129,14 @@ impl Load {
     }
 }
 
-/// The last two counts that one client has seen of each publication, by the publication's ID. The
-/// latest comes first.
+/// The last two snapshots that one client has seen of each publication's counters, by the
+/// publication's ID. In each pair, the newer snapshot comes first.
 #[derive(Default)]
 pub struct Follower(BTreeMap<u64, (Traffic, Option<Traffic>)>);
 
 impl Follower {
-    /// The load since the last call. It is `None` if a publication has started since then. A
-    /// publication that has not been updated counts with its previous rate.
+    /// Returns the total load since the last call, or `None` if a new publication has started since
+    /// that call. A publication whose counters have not been updated contributes its previous rate.
     pub fn follow(&mut self, counts: Vec<(u64, Traffic)>) -> Option<Load> {
         let advance = |(id, now): (u64, Traffic)| match self.0.remove(&id) {
             Some((last, before)) if last.elapsed >= now.elapsed => (id, (last, before)),

@@ -89,7 +89,8 @@ pub struct HeldDrive {
 /// What a holder is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Activity {
-    /// Whether the holder counts its I/O. If so, a later reply can have a load.
+    /// Whether the holder counts its I/O. If so, a later reply can have a `load`, even if this
+    /// reply has none.
     pub is_counting: bool,
     /// The holder's I/O since this client last asked, if all of it was counted.
     pub load: Option<Load>,

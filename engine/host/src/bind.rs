@@ -1,4 +1,5 @@
-//! `bind` as a transaction: check, change, prove DMA, and undo it all on any failure.
+//! `bind` as a transaction: it checks the drives, changes the machine and proves that DMA works,
+//! and it undoes every change on any failure.
 
 use std::{collections::BTreeMap, fs::File};
 
@@ -33,7 +34,7 @@ const DEFAULT_MEMORY_BYTES: u64 = 128 << 20;
 pub struct BindOptions {
     /// The backend to bind for. With `Auto`, both vfio and iommufd can use the drive.
     pub backend: Choice<BackendKind>,
-    /// `Auto` is 2 MiB where the machine has such pages.
+    /// The size of the pages for DMA memory. `Auto` selects 2 MiB if the machine has such pages.
     pub page_size: Choice<PageSize>,
     /// How much hugepage memory to have free for each drive. The default is 128 MiB.
     pub memory_bytes: Option<u64>,
@@ -46,7 +47,7 @@ pub struct BindOptions {
 /// A drive that is ready for use.
 #[derive(Clone, Debug, Serialize)]
 pub struct Bound {
-    /// The name to use from now on.
+    /// The drive's PCI address, by which the user must name the drive from now on.
     pub address: PciAddress,
     /// The model number.
     pub model: String,
@@ -68,17 +69,18 @@ pub struct Binding {
     options: BindOptions,
     changes: Vec<Change>,
     journal: Journal,
-    /// The drives that the kernel holds.
+    /// The kernel's view of each drive that the kernel's driver holds.
     views: BTreeMap<PciAddress, KernelView>,
-    /// Keeps the disks from being mounted until the drives are detached. Only root can take it.
+    /// The claim that keeps the disks from being mounted until the drives are detached. Only root
+    /// can take this claim.
     claim: Claim,
     is_leased: bool,
     _lock: Option<File>,
 }
 
 impl Binding {
-    /// Checks that `functions` can be bound, and works out how. Without root, not every use of a
-    /// drive can be seen, and the plan cannot be applied.
+    /// Checks that `functions` can be bound, and works out the steps to bind them. A process
+    /// without root cannot see every use of a drive, and cannot apply the plan.
     pub fn plan(host: &Host, mut functions: Vec<Function>, options: &BindOptions) -> Result<Self> {
         functions.sort_by_key(Function::address);
         functions.dedup_by_key(|function| function.address());
@@ -151,7 +153,8 @@ impl Binding {
         })
     }
 
-    /// Records the whole plan first, so that `unbind` can undo it wherever this process is killed.
+    /// Saves the whole plan in the journal before any change is made, so that `unbind` can undo the
+    /// changes no matter at which step this process is killed.
     fn write_ahead(&mut self) -> Result<()> {
         for entry in &mut self.journal.changes {
             entry.drives.extend(self.request.relying_on(&entry.change));
@@ -239,7 +242,8 @@ impl Binding {
             self.journal.record(function).is_some_and(|record| record.host_memory_bytes > 0)
         };
         if self.request.functions.iter().any(wants_some) {
-            // A failure is not fatal: the driver then takes smaller pages, or reports a short buffer.
+            // Failing to add the pages is not fatal: the driver then uses smaller pages, or reports
+            // that the host memory buffer is smaller than the drive wants.
             for change in self.request.hugepages(&self.journal).unwrap_or_default() {
                 self.journal.changes.push(self.request.entry(change));
                 let _ = self.make(self.journal.changes.len() - 1);
@@ -319,7 +323,8 @@ fn proof_step(function: &Function) -> String {
     format!("prove DMA to {} with {means}", function.address())
 }
 
-/// Binding again keeps what the earlier `bind` chose, unless told otherwise.
+/// Fills in the options that the user has left out. For a drive that is already bound, the defaults
+/// are what the earlier `bind` chose.
 fn fill_in_defaults(
     host: &Host,
     functions: Vec<Function>,
@@ -343,8 +348,8 @@ fn fill_in_defaults(
     }
 }
 
-/// Fails if consent names a serial number that is not among `serials`: the user has another drive
-/// in mind.
+/// Fails if `destroy`, the user's consent to writes, names a serial number that is not among
+/// `serials`. In that case the user has another drive in mind.
 pub fn ensure_serials_match(destroy: &[String], serials: &[String]) -> Result<()> {
     let stray = destroy.iter().find(|named| !serials.iter().any(|serial| serial == named.trim()));
     stray.map_or(Ok(()), |stray| {

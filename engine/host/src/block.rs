@@ -145,13 +145,15 @@ pub fn write_dirty_pages(device: &File) -> io::Result<()> {
     }
 }
 
-/// Writes a block device's dirty pages, and empties its page cache. Each partition has its own.
+/// Writes a block device's dirty pages, and empties its page cache. Each partition has its own page
+/// cache.
 pub fn drop_page_cache(device: &File) -> io::Result<()> {
     // SAFETY: this request takes no argument.
     Ok(unsafe { ioctl(device, NoArg::<BLKFLSBUF>::new()) }?)
 }
 
-/// Has the kernel read a disk's partition table anew. It refuses while a partition is open.
+/// Makes the kernel read a disk's partition table again. The kernel refuses while a partition is
+/// open.
 pub fn reread_partitions(disk: &File) -> io::Result<()> {
     // SAFETY: this request takes no argument.
     match unsafe { ioctl(disk, NoArg::<BLKRRPART>::new()) } {

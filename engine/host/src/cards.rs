@@ -54,7 +54,7 @@ impl Interface {
     }
 }
 
-/// A sign that a card may be someone's way into the machine.
+/// A sign that a card is in use, so that someone may depend on the card to reach the machine.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum CardUse {
     Up(String),

@@ -20,9 +20,9 @@ use crate::child::tie_to_this_thread;
 
 /// One change to the machine, holding what is needed to take it back.
 ///
-/// So that a kill at any point can be recovered from, the journal saves a change after
-/// [`prepare`](Self::prepare) and after [`prepare_undo`](Self::prepare_undo). When the journal is
-/// recovered, it calls [`settle`](Self::settle) on each change.
+/// The journal saves a change after [`prepare`](Self::prepare) and after
+/// [`prepare_undo`](Self::prepare_undo), so that recovery is possible no matter when the process is
+/// killed. When the journal is recovered, it calls [`settle`](Self::settle) on each change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields mean the same in every variant")]
@@ -30,8 +30,8 @@ pub enum Change {
     /// Loads the module of a PCI driver. `modules` lists every newly loaded module, including
     /// dependencies.
     LoadDriver { driver: String, modules: Vec<String> },
-    /// Grows a hugepage pool. While its pages are being added or removed, `base` is the pool's size
-    /// without them.
+    /// Grows a hugepage pool by `pages`. While those pages are being added or removed, `base` is
+    /// the size that the pool has without them.
     AddHugepages { pool: Pool, pages: u64, base: Option<u64> },
     /// Mounts hugetlbfs for the phys backend.
     MountHugepages { page_size: PageSize },
@@ -39,7 +39,8 @@ pub enum Change {
     Detach { address: PciAddress, driver: String },
     /// Lets physical addresses pass through the IOMMU for a device's group.
     IdentityMap { address: PciAddress, previous: String },
-    /// Lets no other driver take the device.
+    /// Sets the device's `driver_override`, so that no driver other than `driver` can take the
+    /// device.
     Override { address: PciAddress, driver: String, previous: String },
     /// Gives a device to the driver that its override names.
     Attach { address: PciAddress, driver: String },
@@ -71,9 +72,9 @@ impl Change {
         Ok(())
     }
 
-    /// Records the pool size that the undo will lead to, and returns whether there was anything to
-    /// record. Only hugepages need this, because repeating their undo would free somebody else's
-    /// pages.
+    /// Records the size that the hugepage pool will have after the undo, and returns whether there
+    /// was anything to record. Only `AddHugepages` needs this, because repeating its undo would
+    /// free somebody else's pages.
     pub fn prepare_undo(&mut self, host: &Host) -> bool {
         let Self::AddHugepages { pool, pages: pages @ 1.., base } = self else { return false };
         *base = Some(pool.total(host).saturating_sub(*pages));
@@ -231,7 +232,8 @@ fn modprobe(arguments: &[&str]) -> Result<String> {
 
 fn add_hugepages(host: &Host, pool: Pool, pages: u64) -> Result<()> {
     let before = pool.total(host);
-    // Some kernels refuse outright to make 1 GiB pages after boot; the count below tells either way.
+    // Some kernels refuse outright to make 1 GiB pages after boot. The error is ignored, because
+    // the count below shows how many pages were really added.
     let _ = pool.set_total(host, before + pages);
     let added = pool.total(host).saturating_sub(before);
     if added >= pages {
@@ -291,7 +293,8 @@ pub fn attach(function: &Function, driver: &str) -> Result<()> {
     if is_in_the_way {
         set_attribute(function, "driver_override", "")?;
     }
-    // Unlike `new_id` or `drivers_probe`, this touches one device and waits for one driver.
+    // Writing to the driver's `bind` file affects only this device, and waits for only this driver.
+    // That is not true of `new_id` or `drivers_probe`.
     let asked = function.host().write(driver_path(driver, "bind"), &address.to_string());
     if is_in_the_way {
         set_attribute(function, "driver_override", &old_override)?;
@@ -306,7 +309,7 @@ pub fn attach(function: &Function, driver: &str) -> Result<()> {
     ))
 }
 
-/// None if this kernel has no such node.
+/// The path of the device's `node`, or `None` if this kernel has no such node.
 fn node_path(function: &Function, node: Node) -> Option<PathBuf> {
     node.path(function).map(|path| function.host().path(path)).filter(|path| path.exists())
 }

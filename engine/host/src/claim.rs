@@ -28,11 +28,13 @@ use crate::{
     usage::Usage,
 };
 
-/// The pauses between attempts. udev opens a disk for a moment whenever it appears or was written to.
+/// The pauses between attempts. Retries are needed because udev opens a disk for a moment whenever
+/// the disk appears or has been written to.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
-/// Enough for an MBR or a GPT header, with blocks of up to 4 KiB. The GPT header has a checksum of
-/// all partition entries, so the entries need not be read.
+/// How much of a disk's start is read as its partition table. This covers an MBR or a GPT header,
+/// with blocks of up to 4 KiB. The GPT header has a checksum of all partition entries, so the
+/// entries need not be read.
 const PARTITION_TABLE_BYTES: usize = 8 << 10;
 
 /// Calls `attempt`, which returns an outcome and whether to retry. Retries after each pause, and
@@ -136,7 +138,8 @@ impl Claim {
         disks.find(|(_, disk)| disk.is_zoned).map(|(_, disk)| disk.name)
     }
 
-    /// Has the kernel change the zones in these ranges of bytes, so that it knows of the change.
+    /// Asks the kernel to apply `action` to the zones in these byte ranges. Going through the
+    /// kernel keeps its own record of the zones up to date.
     pub fn manage_zones(
         &self,
         namespace_id: u32,
@@ -228,13 +231,15 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // An owner that can report a failure has called `release` already.
+        // The error is ignored, because an owner that is able to report errors has already called
+        // `release`.
         let _ = self.release();
     }
 }
 
-/// The start of the disk, which changes whenever the partitions do. `None` for an MBR with an
-/// extended partition, whose logical partitions are recorded all over the disk.
+/// Reads the first bytes of the disk, which change whenever the partitions change. Returns `None`
+/// for an MBR with an extended partition, because logical partitions are recorded all over the
+/// disk.
 fn partition_table(disk: &ClaimedDisk) -> Option<Vec<u8>> {
     const MBR_TYPE_OFFSETS: [usize; 4] = [450, 466, 482, 498];
     const EXTENDED_TYPES: [u8; 3] = [0x05, 0x0f, 0x85];

@@ -43,7 +43,8 @@ pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
     }
 }
 
-/// Fails, with the command to run, unless `function` has the driver that `backend` needs.
+/// Fails unless `function` has the driver that `backend` needs. The error includes the command that
+/// fixes the problem.
 pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
     let address = function.address();
     let driver = function.driver();

@@ -238,8 +238,9 @@ impl Examination {
     }
 }
 
-/// Checks only the sysctl that disables io_uring. Passthrough is tested on a drive instead of by
-/// the kernel's version, because distributions have backported it.
+/// Checks that io_uring is not disabled, by reading only the sysctl. Support for passthrough is
+/// tested separately on a drive. The kernel's version would not show that support, because
+/// distributions have backported passthrough.
 fn io_uring(host: &Host) -> Result<String> {
     match host.read_number("/proc/sys/kernel/io_uring_disabled") {
         Some(2..) => {
@@ -297,7 +298,8 @@ mod tests {
     use super::*;
     use crate::made_up::machine;
 
-    /// The findings that are not fine, on a healthy made-up machine with these files replaced.
+    /// Runs `doctor` on a healthy made-up machine whose files are replaced as `changes` says.
+    /// Returns the findings whose verdict is not `Ok`.
     fn complaints(backend: &str, changes: &[(&str, &str)]) -> Vec<(&'static str, Verdict, String)> {
         let healthy = [
             ("sys/class/iommu/dmar0/uevent", ""),

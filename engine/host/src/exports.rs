@@ -58,7 +58,8 @@ impl Exports {
     fn add_lio(&mut self, host: &Host) {
         let backstores = children(host, LIO_BACKSTORES).flat_map(|(_, hba)| children(host, hba));
         for (name, backstore) in backstores {
-            // `info` has the file that fileio has opened. `udev_path` is only what targetcli noted.
+            // Prefer `info`, which names the file that fileio has really opened. `udev_path` holds
+            // only the path that targetcli has recorded.
             let info = host.read(backstore.join("info")).unwrap_or_default();
             let opened = info.split_once("File: ").and_then(|(_, rest)| rest.split_once("  Size:"));
             let noted = host.read(backstore.join("udev_path"));
@@ -81,8 +82,8 @@ impl Exports {
     }
 
     /// Adds the export of the device at `path`. configfs shows only the path that it was given,
-    /// which may belong to another mount namespace, so an enabled export with a missing path is a
-    /// doubt.
+    /// which may belong to another mount namespace. So if the export is enabled but its path does
+    /// not exist here, this adds an entry to `doubts`.
     fn add_by_path(&mut self, host: &Host, directory: &Path, path: &str, by: String) {
         if !path.starts_with('/') {
             return;

@@ -29,8 +29,8 @@ pub(crate) const FILE: &str = "/run/vroom/bound.json";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     pub(crate) drives: BTreeMap<PciAddress, Record>,
-    /// Oldest first. After a kill, the last ones may not have been made. A change is undone when
-    /// the last drive that relies on it is unbound.
+    /// The changes, oldest first. If `bind` was killed, the last changes in the list may not have
+    /// been made. A change is undone when the last drive that relies on it is unbound.
     pub(crate) changes: Vec<Entry>,
     /// Drives that were bound when an earlier journal was damaged or deleted.
     #[serde(default)]
@@ -87,7 +87,8 @@ impl Journal {
         }
     }
 
-    /// Reads the journal for a `bind` or `unbind`, and works out how far a killed one got.
+    /// Reads the journal at the start of a `bind` or `unbind`. If an earlier `bind` or `unbind` was
+    /// killed, this works out how far it got.
     pub(crate) fn recover(host: &Host) -> Self {
         let mut journal = Self::load(host);
         journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
@@ -111,8 +112,9 @@ impl Journal {
         }
     }
 
-    /// The record of `function`, unless it has been rebound by other means since: the drive may
-    /// have gained data then, so consent must not carry over.
+    /// The record of `function`. Returns `None` if something else has rebound the drive since the
+    /// record was made: the drive may have gained data meanwhile, so the consent to write must not
+    /// carry over.
     pub fn record(&self, function: &Function) -> Option<&Record> {
         let record = self.drives.get(&function.address())?;
         (record.binding_id.is_some() && record.binding_id == function.binding_id())
@@ -159,8 +161,8 @@ impl Journal {
         Ok(file)
     }
 
-    /// Returns once no `bind` or `unbind` is running. Both take the lock themselves, so this is
-    /// needed only by a caller that wants to wait separately, where it can abandon the wait.
+    /// Returns once no `bind` or `unbind` is running. `bind` and `unbind` take the journal's lock
+    /// themselves. So a caller needs this only to wait in a separate step, which it can abandon.
     pub fn wait_until_idle(host: &Host) {
         drop(Self::lock(host));
     }

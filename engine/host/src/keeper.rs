@@ -1,8 +1,10 @@
-//! Keeps files open after this process has died, for as long as the kernel still runs its commands.
+//! Keeps files open after this process has died, for as long as the kernel is still running
+//! commands that the process submitted.
 //!
 //! A killed process's io_uring lives on until its last command has completed, and so do the files
-//! that are registered with it. Each ring registers one end of a socket pair when it is made. A file
-//! that is sent to that end later, and never received, stays open as long as the socket does.
+//! that are registered with that io_uring. Each io_uring registers one end of a socket pair when it
+//! is created. A file descriptor that is later sent to that socket, and never received, keeps its
+//! file open for as long as the socket is open.
 
 use std::{
     io::{self, IoSlice, Read},
@@ -45,7 +47,8 @@ impl Keeper {
 
     /// Closes the kept files now, because the kernel is slow to free a ring, even an idle one.
     pub fn release(&self) {
-        // A plain read discards the files that came with the byte.
+        // Each byte in the socket carries file descriptors (SCM_RIGHTS). Reading the byte with
+        // `read` instead of `recvmsg` closes them.
         while let Ok(1) = (&self.receiver).read(&mut [0]) {}
     }
 }

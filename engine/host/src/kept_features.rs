@@ -1,5 +1,5 @@
-//! Feature settings that last until `unbind`. Closing a drive resets it, so they are recorded here
-//! and set again at each open.
+//! Feature settings that last until `unbind`. Closing a drive resets the drive, so the settings are
+//! recorded here and applied again each time the drive is opened.
 //!
 //! Each bound drive has one file of settings, owned by the user that the drive was given to. Only
 //! the process that holds the drive writes the file, so no lock is needed.
@@ -66,12 +66,13 @@ pub(crate) fn create(function: &Function, uid: Option<u32>) -> Result<()> {
 }
 
 pub(crate) fn remove(host: &Host, address: PciAddress) {
-    // A file that stays is ignored, because its `binding_id` no longer matches.
+    // Failing to remove the file is harmless. Its `binding_id` no longer matches, so the file is
+    // ignored from now on.
     let _ = run_directory::remove(host, &name(address));
 }
 
-/// The settings that are kept for this binding of the drive. Root may be reading a file that a user
-/// can edit, so features that we never keep are filtered out.
+/// The settings that are kept for this binding of the drive. A user can edit the file, and root may
+/// be the reader, so this leaves out any feature of a kind that vroom never keeps.
 pub fn load(function: &Function) -> Vec<Setting> {
     let text = run_directory::read(function.host(), &name(function.address())).ok();
     let content = text.and_then(|text| serde_json::from_slice::<Content>(&text).ok());

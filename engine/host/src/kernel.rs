@@ -82,7 +82,7 @@ impl Disk {
         }
     }
 
-    /// The names of its partitions, and then its own.
+    /// The names of the disk's partitions, followed by the name of the disk itself.
     pub(crate) fn with_partitions(&self) -> impl Iterator<Item = &String> {
         self.partitions.iter().chain([&self.name])
     }
@@ -117,7 +117,8 @@ impl KernelView {
                 .iter()
                 .any(|path| path.namespace_id.is_none_or(|id| Some(id) == disk.namespace_id))
         };
-        // The kernel also hides a namespace that it cannot serve.
+        // Skip hidden disks. Besides the paths, the kernel hides the disk of any namespace that it
+        // cannot serve.
         disks.extend(
             disks_among(&shared).into_iter().filter(|disk| has_path(disk) && !disk.is_hidden(host)),
         );
@@ -260,7 +261,8 @@ impl KernelView {
                 found.push((view.function.address(), disk.and_then(|disk| disk.namespace_id)));
             } else if view.generic_nodes.contains(&name) {
                 let (id, _) = view.open_generic(&name)?;
-                // A subsystem lists the nodes of all its controllers.
+                // With multipath, `generic_nodes` comes from the subsystem, which lists the nodes
+                // of all its controllers. So check that this controller has the namespace.
                 if view.namespace_ids.contains(&id) {
                     found.push((view.function.address(), Some(id)));
                 }

@@ -76,7 +76,8 @@ struct Seen {
 }
 
 impl KernelWatch {
-    /// Starts watching. Identify the namespaces after this, so that no change falls in between.
+    /// Starts watching the drive. Call this before identifying the namespaces, so that a change
+    /// just after Identify cannot be missed.
     pub fn start(view: &KernelView) -> Result<Arc<Self>> {
         let host = view.function.host();
         let watched = |disk: &Disk| {
@@ -179,7 +180,8 @@ impl KernelWatch {
         }
     }
 
-    /// A uevent is a list of `KEY=value`, each ended by a NUL.
+    /// Records the reset or asynchronous event that `uevent` reports, if it concerns one of the
+    /// drive's controllers. A uevent is a list of `KEY=value`, each ended by a NUL.
     fn note(&self, uevent: &str, health: &mut Health) {
         let value = |key| uevent.split('\0').find_map(|line| line.strip_prefix(key));
         let is_ours = |name| self.controllers.iter().any(|controller| controller == name);
@@ -235,7 +237,8 @@ fn listen() -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC;
     let socket =
         socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(KOBJECT_UEVENT))?;
-    // This needs CAP_NET_ADMIN. Without that, the usual buffer holds about a hundred events.
+    // Enlarging the buffer needs CAP_NET_ADMIN. Without that capability the socket keeps its
+    // default buffer, which holds about a hundred events.
     let _ = sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES);
     bind(&socket, &SocketAddrNetlink::new(0, KERNEL_EVENTS))?;
     Ok(socket)

@@ -1,4 +1,5 @@
-//! Bindings that belong to one process, and cleaning up after one that was killed.
+//! Bindings that last only as long as one process, and the cleanup after such a process has been
+//! killed.
 
 use std::{
     collections::BTreeMap,
@@ -56,9 +57,9 @@ pub struct Cleanup {
 
 /// Unbinds every drive whose leased binding was abandoned.
 ///
-/// If a process still holds a drive that `is_needed`, this waits for that process. Other drives are
-/// not waited for, and failing to unbind them is not an error. An error from `while_waiting` ends
-/// the wait.
+/// If a process still holds a drive for which `is_needed` returns true, this waits for that
+/// process. Other drives are not waited for, and failing to unbind them is not an error. An error
+/// from `while_waiting` ends the wait.
 pub fn unbind_abandoned(
     host: &Host,
     driver: &dyn Driver,
@@ -92,7 +93,8 @@ pub fn unbind_abandoned(
             while_waiting()?;
             thread::sleep(Duration::from_millis(50));
         }
-        // The journal is asked again, because a plain `bind` may have taken a drive over meanwhile.
+        // `unbind_if` checks the journal again with `is_leased`, because a `bind` without a lease
+        // may have taken a drive over meanwhile.
         match unbind_if(host, group, driver, is_leased) {
             Ok(unbound) => cleanup.unbound.extend(unbound),
             Err(error) if is_needed => return Err(error),

@@ -23,9 +23,9 @@ pub(crate) fn looks_bound_by_us(function: &Function) -> bool {
         && !function.host().exists(driverctl_file)
 }
 
-/// The value for `iommu_group/type` that returns the device's group from identity mode to the
+/// The value to write to `iommu_group/type` to return the device's group from identity mode to the
 /// kernel's default. `None` if the group is not in identity mode, or if every group on this machine
-/// is.
+/// is in identity mode.
 pub(crate) fn group_type(function: &Function) -> Option<String> {
     let is_identity = function.iommu_group().is_some() && checks::untranslated(function).is_ok();
     let translates = |other: &Function| checks::untranslated(other).is_err();

@@ -9,7 +9,8 @@ use std::{
 use vroom_dma::units::format_mac_address;
 
 const HEADER_BYTES: usize = size_of::<libc::nlmsghdr>();
-/// `ifinfomsg` has 16 bytes. Both it and the shorter `ifaddrmsg` have the index at byte 4.
+/// The size of `ifinfomsg`. Both `ifinfomsg` and the shorter `ifaddrmsg` have the interface's index
+/// at byte 4.
 const LINK_BYTES: usize = 16;
 const NLM_F_DUMP_INTR: u16 = 0x10;
 

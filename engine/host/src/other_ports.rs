@@ -21,9 +21,9 @@ use crate::{
     usage::Usage,
 };
 
-/// Fails if another port of `function`'s drive is in use, unless that port is `leaving` too.
-/// Otherwise opens the drive's bound ports and adds them to `held`, so that no process can take
-/// them before the kernel has created its disks.
+/// Fails if another port of `function`'s drive is in use, unless that port is in `leaving`, the set
+/// of ports that are being unbound. Otherwise opens the drive's bound ports and adds them to
+/// `held`, so that no process can take those ports before the kernel has created the drive's disks.
 pub fn hold(
     function: &Function,
     journal: &Journal,

@@ -98,7 +98,7 @@ impl KernelView {
     }
 
     /// The lowest value of a queue limit among the controller's disks. Zeroes are skipped, because
-    /// they mean that the kernel does not use that command.
+    /// a zero means that the kernel does not use the command to which the limit applies.
     fn queue_limit(&self, name: &str) -> Option<u64> {
         self.queue_attributes(name).filter(|&limit| limit > 0).min()
     }

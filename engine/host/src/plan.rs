@@ -27,7 +27,7 @@ const MIN_MEMORY_LEFT: u64 = 256 << 20;
 pub(crate) struct Request {
     pub host: Host,
     pub functions: Vec<Function>,
-    /// `Vfio` also serves iommufd, which has the same kernel driver.
+    /// The backend to bind for. `Vfio` also covers iommufd, which uses the same kernel driver.
     pub backend: BackendKind,
     pub page_size: PageSize,
     pub memory_bytes: u64,
@@ -155,8 +155,8 @@ impl Request {
         self.functions.iter().filter(move |function| seen.insert(function.iommu_group()))
     }
 
-    /// Plans to grow each hugepage pool until its free pages cover every drive that is bound to use
-    /// it.
+    /// Plans to grow each hugepage pool until the pool has enough free pages for all bound drives
+    /// that take their memory from it.
     pub fn hugepages(&self, journal: &Journal) -> Result<Vec<Change>> {
         let mut pools: Vec<_> = self.functions.iter().map(|function| self.pool(function)).collect();
         pools.sort_by_key(|pool| pool.node);
@@ -180,7 +180,8 @@ impl Request {
         let all = bindable(&self.host);
         let top_up = |pool: Pool| {
             let users = all.iter().filter(|function| self.pool(function) == pool);
-            // Each drive may have a process of its own, and processes share no page.
+            // Round up to whole pages for each drive, because each drive may be used by a separate
+            // process, and processes cannot share a page.
             let pages_for =
                 |function| bytes_wanted(function).div_ceil(self.page_size.bytes() as u64);
             let wanted = users.map(pages_for).fold(0, u64::saturating_add);
@@ -224,7 +225,8 @@ impl Request {
         let first = &self.functions[0];
         let mut nodes: Vec<_> = self.one_per_group().map(|each| (each, Node::Group)).collect();
         nodes.extend(self.functions.iter().map(|function| (function, Node::Cdev)));
-        // There is one /dev/iommu, so a second user is left with vfio.
+        // The machine has only one /dev/iommu. If another user already owns it, this user can use
+        // only the vfio backend.
         match owner(first, Node::Iommufd).filter(|other| ![0, uid].contains(other)) {
             None => nodes.push((first, Node::Iommufd)),
             Some(other) if self.backend == BackendKind::Iommufd => {

@@ -14,7 +14,8 @@ pub struct Identity {
     pub model: String,
     /// The serial number (SN).
     pub serial: String,
-    /// Whether CMIC allows for other controllers. None if only an Identify command would tell.
+    /// Whether CMIC says that the drive may have other controllers. `None` if that is unknown
+    /// without sending an Identify command.
     pub has_other_controllers: Option<bool>,
 }
 
@@ -73,7 +74,8 @@ pub(crate) fn all(
             _ if physical_function(&other) == physical_function(function) => true,
             (Some(ours), Some(theirs)) if ours == theirs => true,
             (Some(_), Some(_)) => return None,
-            // A serial number is unknown, so only the PCI IDs and CMIC can tell the two apart.
+            // One of the two serial numbers is unknown, so only the PCI IDs and CMIC can show that
+            // the two functions belong to different drives.
             _ if other.ids() != function.ids()
                 || is_only_controller(function, identity)
                 || is_only_controller(&other, theirs.as_ref()) =>

@@ -1,4 +1,5 @@
-//! Replaces a regular file's content by way of a draft.
+//! Replaces a regular file's content by first writing the new content to a temporary file, called
+//! the draft.
 
 use std::{
     collections::BTreeMap,
@@ -22,8 +23,8 @@ const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 /// New content for a regular file. It is written to a draft, and reaches the file only when whole.
 ///
 /// Symbolic links are followed. The draft is renamed over the file, unless the file would then lose
-/// its owner, mode, ACL, hard links or bind mount; in that case the draft is copied into it.
-/// Dropping this without [`commit`](Self::commit) leaves the file as it was.
+/// its owner, mode, ACL, hard links or bind mount. In that case the draft's content is copied into
+/// the file. Dropping a `Replacement` without [`commit`](Self::commit) leaves the file as it was.
 pub struct Replacement {
     draft: NamedTempFile,
     destination: PathBuf,
@@ -64,7 +65,8 @@ impl Replacement {
         Ok(Self { draft, destination, old: Some(old), can_rename })
     }
 
-    /// Where writing to `path` leads, even through a link to a file that does not exist yet.
+    /// The path of the file that a write to `path` would reach. Symbolic links are followed, even a
+    /// link to a file that does not exist yet.
     ///
     /// Fails for a file or link that another user has put in a directory like /tmp, whether or not
     /// `fs.protected_symlinks` and `fs.protected_regular` are on. Also fails for a new or regular
@@ -95,7 +97,8 @@ impl Replacement {
         Err(Errno::LOOP.into())
     }
 
-    /// Gives a new or renamed file these permission bits.
+    /// Sets the draft's permission bits. The file gets these bits if it is new, or if the draft is
+    /// renamed over it.
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.draft.as_file().set_permissions(Permissions::from_mode(mode))
     }

@@ -1,10 +1,11 @@
 //! The directory of the journal, the records and the locks. A reboot clears it, and ends all
 //! bindings too.
 //!
-//! `/run` is a tmpfs, so its files can be swapped out, even to a block device that we serve. Reading
-//! one would then wait for that device, and a dead server could never be replaced. The target of a
-//! short symbolic link stays in the kernel's memory. So from the first `serve` on, each file has an
-//! *unswappable copy*: a directory of such links, whose targets are the pieces of its content.
+//! `/run` is a tmpfs, so its files can be swapped out, even to a block device that we serve.
+//! Reading such a file would then wait for that device, so a dead server could never be replaced.
+//! The target of a short symbolic link, however, stays in the kernel's memory. So from the first
+//! `serve` on, each file has an *unswappable copy*: a directory of short symbolic links, whose
+//! targets are the pieces of the file's content.
 
 use std::{
     ffi::OsStr,
@@ -60,13 +61,14 @@ pub(crate) fn read(host: &Host, name: &str) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Replaces a file that every user can read, in one step.
+/// Atomically replaces a file's content, and makes the file readable by every user.
 pub(crate) fn replace(host: &Host, name: &str, content: &[u8]) -> io::Result<()> {
     let mut draft = Replacement::new(&path_of(host, name))?;
     draft.set_mode(0o644)?;
     draft.write_all(content)?;
     draft.commit()?;
-    // The file is whole even if this fails, and the next server tries again.
+    // Failing to update the unswappable copy is harmless: the file itself is complete, and the next
+    // server tries to copy it again.
     let _ = update_copy(host, name);
     Ok(())
 }
@@ -116,7 +118,8 @@ pub(crate) fn update_copy(host: &Host, name: &str) -> io::Result<()> {
         return Ok(());
     }
     let content = read(host, name)?;
-    // A link's target cannot contain a NUL. Our JSON files never do, so this file needs no copy.
+    // A link's target cannot contain a NUL. Our JSON files never contain one, so a file with a NUL
+    // is not valid and needs no copy.
     if content.contains(&0) {
         return Ok(());
     }

@@ -40,7 +40,8 @@ impl KernelView {
     /// as a use.
     pub fn smart_log(&self) -> Result<SmartLog> {
         let mut log = SmartLog([0; _]);
-        // The kernel has no use for SMART events, and reads this log without RAE itself.
+        // Reading without Retain Asynchronous Event (RAE) is safe here: the kernel has no use for
+        // SMART events, and its own reads of this log do not set RAE either.
         let command = LogRequest::new(page::SMART).command(log.0.len(), false);
         (&self.transport()?).execute(&command, Data::FromDrive(&mut log.0), None).map(|_| log)
     }

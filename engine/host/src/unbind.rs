@@ -61,8 +61,8 @@ pub(crate) fn unbind_if(
     is_wanted: impl Fn(&Journal, PciAddress) -> bool,
 ) -> Result<Vec<Unbound>> {
     ensure_root("unbind")?;
-    // Go on even if locking fails, so that the drive can still be returned. No `bind` can
-    // interfere, because the same failure would stop it.
+    // Go on even if locking fails, so that the drive can still be given back. No `bind` can
+    // interfere, because a `bind` would fail to take the lock too, and would then stop.
     let _lock = Journal::lock(host);
     let mut journal = Journal::recover(host);
     let leaving: BTreeSet<_> =
@@ -131,7 +131,8 @@ impl Goal {
             group_type: None,
             disks: journal.drives.get(&address).map_or(0, |record| record.disks),
         };
-        // The oldest entry of each kind has the original state, so it is visited last.
+        // Visit the entries newest first. The oldest entry of each kind holds the original state,
+        // so it must be the last to update the goal.
         let mut we_moved_it = false;
         let mut first_driver = None;
         for entry in journal.changes.iter().rev().filter(|entry| entry.drives.contains(&address)) {
@@ -243,7 +244,8 @@ impl Goal {
         }
     }
 
-    /// The nvme driver can accept a device, and fail to start it afterwards.
+    /// If the drive has gone back to the nvme driver, waits until that driver has started the
+    /// controller. The nvme driver can accept a device, and fail to start it afterwards.
     fn wait_for_driver(&self) -> Result<()> {
         if self.driver.as_deref() != Some(KERNEL_DRIVER) || is_in_user_space(&self.function) {
             return Ok(());
@@ -271,8 +273,9 @@ impl Unbinding<'_> {
         // step saves the journal itself.
         let _ = self.journal.save(self.host);
 
-        // Restore the nodes' owners first, while all nodes still exist. A group's node can outlast
-        // the detach, and must not stay with the user.
+        // Restore the device nodes' owners first, while all nodes still exist. An IOMMU group's
+        // node can still exist after the drive is detached, and the user must not keep owning that
+        // node.
         self.undo_all(|change| matches!(change, Change::Grant { .. }));
         // A group's type changes only while none of its devices has a driver.
         for step in [Goal::release, Goal::restore_group_type] {
@@ -289,7 +292,8 @@ impl Unbinding<'_> {
         for goal in attached {
             self.failures.extend(goal.wait_for_driver().err());
         }
-        // A drive that is still in user space needs its memory.
+        // Free the DMA memory only if no drive has failed to leave user space, because such a drive
+        // still needs its memory.
         if goals
             .iter()
             .all(|goal| goal.function.driver() == goal.driver || !is_in_user_space(&goal.function))
@@ -358,8 +362,8 @@ impl Unbinding<'_> {
     }
 }
 
-/// A drive whose phys process was killed may still do DMA. Opening it resets it, and then frees
-/// that process's memory.
+/// Stops any DMA that a killed process on the phys backend has left running. It does so by opening
+/// the drive, which resets the drive and then frees the killed process's memory.
 fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     let orphaned = || phys::page_size_in_use(function.host(), function.address());
     let is_on_uio = function.driver().as_deref() == Some(BackendKind::Phys.kernel_driver());
@@ -368,8 +372,8 @@ fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     opened.map(drop).or_else(|error| if orphaned().is_none() { Ok(()) } else { Err(error) })
 }
 
-/// Restores the original values of the kept features. A failure is ignored, because the reset that
-/// follows restores unsaved features on most drives.
+/// Restores the original values of the kept features. A failure is ignored, because the drive is
+/// reset next, and on most drives a reset restores every feature whose value was not saved.
 fn restore_features(function: &Function, driver: &dyn Driver) {
     let settings = kept_features::load(function);
     let originals: Vec<_> =

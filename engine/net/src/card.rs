@@ -12,7 +12,8 @@ use crate::{
     ring::{Ring, RxRing, TxRing},
 };
 
-/// A card may wait for its link before it looks at a descriptor, and negotiating takes seconds.
+/// How long `prove_dma` waits for the card. A card may wait for its link to come up before it reads
+/// a descriptor, and negotiating a link takes seconds.
 const PROOF_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[cold]
@@ -114,8 +115,8 @@ impl Card {
         Ok(before - packets.len())
     }
 
-    /// Returns the packets that have been sent to the pool. The result is how many more packets the
-    /// transmit ring has room for.
+    /// Gives the buffers of sent packets back to `pool`. Returns how many more packets the transmit
+    /// ring has room for.
     pub fn reclaim(&mut self, pool: &mut Pool) -> usize {
         let (_, tx) = self.rings(pool);
         tx.reclaim(&mut pool.free);
@@ -173,8 +174,8 @@ impl Card {
         [a, b, c, d, e, f]
     }
 
-    /// The card's counters. Its registers have 32 bits, so call this at least every half hour,
-    /// before they overflow. It fails once the card has been removed.
+    /// Reads the card's counters. The counter registers have 32 bits, so call this at least every
+    /// half hour, before they overflow. The call fails once the card has been removed.
     pub fn counters(&mut self) -> Result<Counters> {
         let [news @ .., low, high] =
             [TPR, MPC, CRCERRS, TPT, TOTL, TOTH].map(|offset| self.hardware.read(offset));

@@ -12,7 +12,7 @@ use crate::registers::*;
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(1);
 const RESET_TIME: Duration = Duration::from_millis(1);
 const PHY_CONFIGURATION_TIME: Duration = Duration::from_millis(25);
-/// What every register of a card that was removed reads as.
+/// The value that every register returns once the card has been removed.
 const REMOVED: u32 = u32::MAX;
 
 /// A link that is up.
@@ -30,7 +30,8 @@ pub struct Hardware(Box<dyn Device>);
 pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     loop {
-        // The clock is read first, so that a thread that was descheduled still gets a last look.
+        // Read the clock before testing the condition, so that a thread that was descheduled past
+        // the timeout still tests the condition once more.
         let is_late = started.elapsed() > timeout;
         if condition() {
             return true;

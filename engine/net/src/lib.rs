@@ -1,8 +1,8 @@
 //! A poll-mode, zero-copy driver for Intel's 82574L network card, which is QEMU's `e1000e`.
 //!
-//! A [`Packet`] comes from a [`Pool`], and belongs to a ring for as long as the [`Card`] can reach
-//! it. Cards in one DMA domain share a pool, so one card can send a packet that another has
-//! received.
+//! A [`Packet`] comes from a [`Pool`]. For as long as the [`Card`] can access the packet's memory,
+//! one of the card's rings owns the packet. Cards in one DMA domain share a pool, so one card can
+//! send a packet that another card has received.
 //!
 //! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
 //! `unsafe` does not mark, so only what `vroom` lets a program do is sound.

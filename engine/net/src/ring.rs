@@ -1,5 +1,5 @@
-//! The receive ring and the transmit ring. The card processes descriptors from its head up to the
-//! tail that we announce, and marks each one when it is done.
+//! The receive ring and the transmit ring. The card processes the descriptors from a ring's head up
+//! to the index that we write to the tail register, and marks each descriptor when it is done.
 #![allow(unsafe_code)]
 
 use std::{
@@ -33,8 +33,8 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(domain: &Domain, options: &Options, tail: Register) -> Result<Self> {
-        // SAFETY: the card passes in only buffers of the domain for this mode, and a ring takes
-        // back only what it has lent.
+        // SAFETY: `Card` passes in only buffers from the DMA domain for this protection mode, and a
+        // ring takes back only buffers that it has lent.
         let lender = unsafe { domain.lender(options.protection, options.ring_entries) }?;
         Ok(Self { cursor: Cursor::new(domain, options.ring_entries)?, tail, lender })
     }
@@ -97,8 +97,8 @@ impl RxRing {
         Ok(Self { ring, buffers, max_bytes, is_in_long_frame: false, too_long: 0 })
     }
 
-    /// Gives the card all descriptors but one. If the tail equalled the head, the card would take
-    /// the ring for empty.
+    /// Gives the card all descriptors but one, by writing the tail register. If the tail equalled
+    /// the head, the card would treat the ring as empty.
     pub fn announce(&self) {
         let before = self.ring.cursor.index().checked_sub(1).unwrap_or(self.buffers.len() - 1);
         self.ring.tail.write(before as u32);

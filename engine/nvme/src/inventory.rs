@@ -46,7 +46,7 @@ pub struct Inventory {
     pub namespaces: Vec<NamespaceInfo>,
     #[serde(skip)]
     pub(crate) limits: NvmLimits,
-    /// What the kernel's driver allows one command, if that holds the drive.
+    /// The limits that the kernel's driver puts on one command, if that driver holds the drive.
     #[serde(skip)]
     pub host_limits: HostLimits,
     /// The ways in which the drive departs from the specification.
@@ -101,7 +101,8 @@ impl NamespaceInfo {
         self.identity.bytes()
     }
 
-    /// The most that a block takes up in a transfer.
+    /// The most bytes that one block takes up in a transfer: its data, plus its metadata if that is
+    /// interleaved.
     pub(crate) fn transferred_block_bytes(&self) -> usize {
         let interleaved = self.metadata.filter(|format| format.is_interleaved);
         self.block_bytes().unwrap_or(0) as usize + interleaved.map_or(0, |format| format.bytes)
@@ -181,8 +182,8 @@ impl Inventory {
         let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
         let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
 
-        // Only our own queues need these limits. Don't ask otherwise, because a drive that lacks
-        // them logs an error.
+        // Only our own queues need these limits. Don't ask for them on another driver's controller,
+        // because a drive that does not support the query logs an error.
         let is_ours = registers.is_some();
         let limits = if is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
             if_supported(admin.identify_page(Cns::NvmController, 0).await)?

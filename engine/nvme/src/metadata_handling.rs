@@ -1,5 +1,6 @@
-//! Where the drive finds a command's metadata, and who makes and checks its protection information
-//! (PI). For requests without PI options of their own, this is settled once for each namespace.
+//! Where the drive finds a command's metadata, and whether the host or the controller generates and
+//! checks the command's protection information (PI). For requests without PI options of their own,
+//! these choices are made once for each namespace.
 
 use vroom_spec::{
     command::Opcode,
@@ -145,7 +146,8 @@ fn divide_work(
     (work, flags | (u32::from(remaps) * prinfo::REMAP))
 }
 
-/// A namespace's handling of each command, without and with the program's own metadata.
+/// A table of how each command treats metadata on one namespace. Each opcode has two entries: one
+/// for when the program passes no metadata, and one for when it does.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HandlingTable {
     rows: [[Handling; 2]; Opcode::WITH_BLOCKS.len()],

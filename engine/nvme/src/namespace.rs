@@ -86,10 +86,11 @@ pub struct Namespace {
     /// Whether writes can take the fast path. Writes to zones cannot, because they must be kept in
     /// order.
     pub(crate) has_fast_writes: bool,
-    /// The most blocks that the plain fast path takes in one read or write. Zero closes that path.
+    /// The most blocks in a read or write that takes the plain fast path. Zero disables that path.
     pub(crate) max_plain_blocks: u64,
-    /// The same limit for the fast path on which the controller generates and strips protection
-    /// information. Its commands differ from plain ones only in `tagged_flags` and a reference tag.
+    /// The most blocks in a read or write that takes the tagged fast path, on which the controller
+    /// generates and strips protection information. That path's commands differ from plain commands
+    /// only in `tagged_flags` and a reference tag.
     pub(crate) max_tagged_blocks: u64,
     pub(crate) tagged_flags: u64,
     /// The flags and the placement of every write, in dwords 12 and 13.
@@ -108,7 +109,8 @@ pub struct Namespace {
     pub(crate) pi: PiSettings,
     pub(crate) handling: HandlingTable,
     zones: Option<ZoneFormat>,
-    /// The distance between two zones, if there are any.
+    /// The number of blocks from the start of one zone to the start of the next, or `None` if the
+    /// namespace is not zoned.
     pub(crate) zone_blocks: Option<NonZeroU64>,
     pub(crate) reads_across_zones: bool,
     pub(crate) max_append_blocks: u64,
@@ -180,7 +182,8 @@ impl Namespace {
         Ok(namespace.settled())
     }
 
-    /// Works out all that follows from the other fields, so that no request has to.
+    /// Computes the fields that are derived from the other fields, so that they need not be
+    /// computed for each request.
     fn settled(self) -> Self {
         let has_odd_zones = (self.zones)
             .is_some_and(|zones| !zones.reads_across_zones && !zones.zone_blocks.is_power_of_two());
@@ -257,7 +260,8 @@ impl Namespace {
         (self.max_append_blocks << self.block_shift) as usize
     }
 
-    /// The same namespace, with every write [placed](crate::Request::placed) by this identifier.
+    /// Returns the same namespace, with every write [placed](crate::Request::placed) using the
+    /// placement identifier `id`.
     #[inline]
     pub fn with_placement(self, id: u16) -> Result<Self, Rejection> {
         let write_flags = self.write_flags & u64::from(FORCE_UNIT_ACCESS) | self.placement(id)?;

@@ -7,7 +7,8 @@ use vroom_error::{Error, Result};
 
 pub(crate) use self::values::*;
 
-/// How to drive a controller. An option that is given is honoured or refused, and never replaced.
+/// How to drive a controller. An option that is given is either honoured or refused with an error.
+/// The driver never substitutes another value.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// How long a buffer stays mapped, and so within the drive's reach.
@@ -26,7 +27,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Refuses the choices that the kernel's driver makes by itself.
+    /// Fails if an option is set that the kernel backend cannot honour, because the kernel's driver
+    /// makes that choice by itself.
     pub(crate) fn ensure_kernel_can_honour(&self) -> Result<()> {
         // Every field is named, so that a new option cannot be ignored by accident.
         let Self {

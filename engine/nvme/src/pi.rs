@@ -133,8 +133,9 @@ impl<'a> ProtectedBlock<'a> {
 mod tests {
     use super::*;
 
-    /// The 64-bit guards are the test vectors of the NVM Command Set specification. For 16-bit
-    /// guards it refers to SCSI Block Commands (SBC), whose vectors have 32 bytes.
+    /// The expected 64-bit guards are the test vectors of the NVM Command Set specification. For
+    /// 16-bit guards, that specification refers to SCSI Block Commands (SBC), whose test vectors
+    /// are 32 bytes long.
     #[test]
     fn guards_match_the_test_vectors() {
         let patterns: [fn(usize) -> u8; 4] = [|_| 0, |_| 0xff, |at| at as u8, |at| !at as u8];

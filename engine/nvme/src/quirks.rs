@@ -1,6 +1,6 @@
 //! Drives that depart from the specification, by PCI ID, as Linux and SPDK know them.
 //!
-//! Other known quirks need no entry, because we already do for every drive what they ask for. PRP
+//! Other known quirks need no entry, because we already apply their workarounds to every drive. PRP
 //! lists start on a page, the admin ring fills a whole page, low addresses are used first, and
 //! trims never use an SGL.
 //!
@@ -142,7 +142,8 @@ impl Quirks {
         self.has(NoAutonomousPowerStates) || model == "THNSF5256GPUK TOSHIBA"
     }
 
-    /// Huawei's drives claim to support SGLs, but mishandle them.
+    /// Whether SGLs must not be used with this drive. Huawei's drives claim to support SGLs, but
+    /// mishandle them.
     pub(crate) fn forbids_sgl(self) -> bool {
         const HUAWEI: u32 = 0x19e5;
         self.0 >> 16 == HUAWEI

@@ -17,11 +17,13 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// The delays that a controller can ask for, indexed by a status's CRD field.
 pub type RetryDelays = [Duration; 4];
 
-/// How long to wait before sending a command again that has had `retries` so far.
+/// How long to wait before sending a failed command again. `retries` is the number of retries that
+/// the command has had so far.
 pub fn delay(status: Status, retries: u8, asked: &RetryDelays) -> Duration {
     let asked = asked[status.retry_delay()];
     if status.is_path_related() {
-        // A path returns only when a reset has ended, which can take long.
+        // A lost path comes back only when a controller reset has ended, which can take a long
+        // time.
         asked.max(FIRST_DELAY * 4u32.pow(retries.into()))
     } else if asked.is_zero() && status.is_not_ready() {
         FIRST_DELAY * 2u32.pow(retries.into())
@@ -43,7 +45,8 @@ pub fn is_retryable(status: Status, may_change_path: bool) -> bool {
     }
 }
 
-/// The tries of an admin command, or of an I/O command that is sent in the same way.
+/// Tracks the attempts to run one admin command, or one I/O command that is sent in the same way as
+/// admin commands.
 pub struct Tries<'a> {
     command: &'a Command,
     is_admin: bool,
@@ -56,8 +59,8 @@ impl<'a> Tries<'a> {
         Self { command, is_admin, events, retries: 0 }
     }
 
-    /// Records the outcome of one try. If the drive has asked for another, this waits until that is
-    /// due, and returns true.
+    /// Records the outcome of one attempt. If the drive has asked for a retry, this waits until the
+    /// retry is due, and returns true.
     pub async fn should_repeat(
         &mut self,
         outcome: &Result<u32>,

@@ -211,7 +211,8 @@ impl SubmissionView {
     }
 }
 
-/// The controller's end of a completion ring, for software that stands in for one.
+/// The controller's end of a completion ring, for software that posts completions in place of a
+/// controller.
 pub struct CompletionPoster {
     tail: Cursor<[AtomicU64; 2], MemoryHold>,
     phase: u64,
@@ -244,8 +245,8 @@ pub struct CompletionRing {
     head: Cursor<[AtomicU64; 2]>,
     /// The phase tag that new entries have until the ring wraps (Base 2.1, section 4.2.4).
     phase: u64,
-    /// The phase tag after the next wrap. The two are swapped at a wrap, because flipping the bit
-    /// would need a constant that costs `poll` a register.
+    /// The phase tag after the next wrap. At a wrap, `phase` and `next_phase` are swapped. Flipping
+    /// the bit instead would need a constant, which would occupy a CPU register in `poll`.
     next_phase: u64,
     announced: *mut [AtomicU64; 2],
     doorbell: Register,

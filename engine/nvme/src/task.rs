@@ -1,8 +1,9 @@
 //! Waiting, written once for callers that block and for callers that must not.
 //!
-//! All that waits for a controller is an `async fn`, so the compiler turns it into a state machine.
-//! A queue's `poll` advances it one [`step`]; any other caller runs it to its end in [`block_on`].
-//! Nothing wakes these futures: each step looks at the controller and the clock again.
+//! Every function that waits for a controller is an `async fn`, so the compiler turns it into a
+//! state machine. A queue's `poll` advances such a future by one [`step`]; any other caller runs
+//! the future to its end in [`block_on`]. Nothing wakes these futures: each step checks the
+//! controller and the clock again.
 
 use std::{
     cell::Cell,
@@ -26,15 +27,16 @@ thread_local! {
     static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// Calls `check` once in each step, until it returns a value or `limit` has passed. Its argument is
-/// the time waited so far.
+/// Calls `check` once in each step, until `check` returns a value or `limit` has passed. `check` is
+/// passed the time waited so far.
 pub async fn wait_for<T>(
     limit: Duration,
     mut check: impl FnMut(Duration) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let started = Instant::now();
     poll_fn(|_| {
-        // The clock is read first, so that being descheduled is never taken for a timeout.
+        // Read the clock before calling `check`, so that time in which this thread was descheduled
+        // is never mistaken for a timeout.
         let waited = started.elapsed();
         WAITED.set(waited);
         match check(waited) {
@@ -60,8 +62,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
         match (step(future.as_mut()), WAITED.get()) {
             (Poll::Ready(output), _) => return output,
             (Poll::Pending, waited) if waited < SPIN_TIME => hint::spin_loop(),
-            // Sleeping for an eighth of the time waited so far prolongs no wait by more than an
-            // eighth.
+            // Sleep for an eighth of the time waited so far. That makes the whole wait at most an
+            // eighth longer than necessary.
             (Poll::Pending, waited) => thread::sleep(MAX_SLEEP.min(waited / 8)),
         }
     }

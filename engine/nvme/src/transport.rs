@@ -24,7 +24,7 @@ impl<'a> Data<'a> {
         if bytes.is_empty() { Self::None } else { Self::ToDrive(bytes) }
     }
 
-    /// The same data, borrowed for one of several tries.
+    /// Reborrows the data, so that it can be passed again if the command is retried.
     pub fn reborrow(&mut self) -> Data<'_> {
         match self {
             Self::None => Data::None,

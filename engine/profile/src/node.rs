@@ -4,7 +4,8 @@ use vroom_error::{Error, Problem, Result};
 
 use crate::source::Source;
 
-/// A part of a profile. Quoted or not, a value is read as the same text on a command line would be.
+/// A value in a profile: a scalar, a list or a map. A scalar is parsed like the same text on a
+/// command line, whether or not it is quoted.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub(crate) source: Arc<Source>,
@@ -21,7 +22,8 @@ pub enum Value {
     Map(Vec<(Node, Node)>),
 }
 
-/// The word that `text` is most likely a misspelling of, as advice.
+/// A "did you mean" hint that names the entry of `words` closest to `text`, if `text` looks like a
+/// misspelling of it.
 fn suggestion(text: &str, words: &[&str]) -> Option<String> {
     vroom_error::nearest_word(text, words).map(|word| format!("did you mean {word}?"))
 }
@@ -57,7 +59,7 @@ impl Node {
         })
     }
 
-    /// The index of a single value among `words`, in any letter case.
+    /// The index in `words` of this node's text, ignoring letter case.
     pub fn word(&self, words: &[&str]) -> Result<usize> {
         self.parse(words, |text| {
             let index = words.iter().position(|word| word.eq_ignore_ascii_case(text));
@@ -84,8 +86,8 @@ impl Node {
         }
     }
 
-    /// A map's entries, except those whose keys start with `x-`. Such keys only give YAML anchors a
-    /// place.
+    /// A map's entries, except those whose keys start with `x-`. Such entries exist only so that
+    /// YAML anchors can be defined in them.
     pub fn settings(&self) -> Result<impl Iterator<Item = &(Self, Self)>> {
         let is_for_anchors = |key: &Self| key.text().is_ok_and(|name| name.starts_with("x-"));
         Ok(self.entries()?.iter().filter(move |(key, _)| !is_for_anchors(key)))

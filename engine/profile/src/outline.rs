@@ -1,10 +1,11 @@
 //! The first pass over the YAML. It finds out which values are lists, maps and scalars, and
 //! enforces the limits on size and depth.
 //!
-//! Two limits of serde_yaml make this pass necessary. First, it keeps a scalar's spelling only if
-//! the caller knows that a scalar comes next. Otherwise `100.000` and `1.10` arrive as numbers.
-//! Second, it reveals line numbers only in errors. So this pass numbers the values, and [`line_of`]
-//! repeats the pass and fails on purpose at the wanted value.
+//! Two limits of serde_yaml make this pass necessary. First, serde_yaml keeps a scalar's spelling
+//! only if the caller knows in advance that the next value is a scalar. Otherwise `100.000` and
+//! `1.10` arrive as numbers. Second, serde_yaml reveals line numbers only in errors. So this pass
+//! numbers the values, and [`line_of`] finds a value's line by repeating the pass and failing on
+//! purpose at that value.
 
 use std::{cell::Cell, fmt};
 

@@ -13,7 +13,7 @@ pub fn editor_schema<T: JsonSchema>() -> Value {
     relaxed(&derived::<T>())
 }
 
-/// The keys of a struct, or of a tuple of them.
+/// The keys that `T` accepts. `T` is a struct or a tuple of structs.
 pub fn keys_of<T: JsonSchema>() -> Vec<String> {
     properties(&derived::<T>()).into_iter().map(|(key, _)| key).collect()
 }
@@ -60,8 +60,8 @@ fn properties(schema: &Value) -> Map<String, Value> {
     own.into_iter().chain(list(schema, "prefixItems").iter().flat_map(properties)).collect()
 }
 
-/// The words that an enum accepts. The schema only suggests them, because it could not allow every
-/// letter case.
+/// The words that an enum accepts. The schema suggests these words but does not enforce them,
+/// because it could not list them in every letter case.
 fn words(schema: &Value) -> Vec<Value> {
     let own = [list(schema, "enum"), list(schema, "examples")].concat().into_iter();
     let variants = list(schema, "oneOf").iter().flat_map(words);

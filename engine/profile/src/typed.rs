@@ -13,7 +13,8 @@ use serde::{
 
 use crate::node::Node;
 
-/// The words for a switch. Those at even indices mean no, and those at odd indices yes.
+/// The words accepted for a boolean. Those at even indices mean false, and those at odd indices
+/// mean true.
 const SWITCHES: [&str; 8] = ["false", "true", "no", "yes", "off", "on", "0", "1"];
 /// The type names that [`MapOr`] and [`parsed`] pass to `deserialize_enum`, so that the [`Reader`]
 /// can recognise them.
@@ -115,8 +116,8 @@ impl de::Error for Error {
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    /// While a tuple of structs is read from one map: the keys that its structs have claimed so
-    /// far.
+    /// The keys that the structs of a tuple have claimed so far. This is `Some` only while a tuple
+    /// of structs is read from one map.
     shared_keys: Option<&'a RefCell<Vec<&'static str>>>,
 }
 

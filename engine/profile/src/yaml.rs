@@ -50,7 +50,8 @@ fn tree(source: &Arc<Source>, outline: Outline) -> Result<Node> {
     Ok(Node { source: source.clone(), number: outline.number, value: Arc::new(value) })
 }
 
-/// Resolves `<<`. Returns the map's own entries, followed by the merged ones whose keys it lacks.
+/// Resolves the merge key `<<`. Returns the map's own entries, followed by the merged entries whose
+/// keys the map does not have itself.
 fn with_merges(written: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>> {
     let mut entries = Vec::new();
     let mut merged = Vec::new();

@@ -149,12 +149,14 @@ pub struct Command {
     pub opcode: u8,
     /// The namespace ID (NSID).
     pub namespace_id: u32,
-    /// PRP1 and PRP2 of a command that gives the controller memory to keep, such as a ring.
+    /// PRP1 and PRP2 for a command that points to memory which the controller goes on using after
+    /// the command completes, such as a queue's ring.
     pub kept_memory: [Iova; 2],
     /// Whether we cannot tell how much data the command moves. The drive may then move more than
     /// the buffer holds.
     pub has_unknown_length: bool,
-    /// Whether the caller gets the drive's first answer, even if that asks for a retry.
+    /// Whether retries are disabled, so that the caller gets the first completion even if its
+    /// status asks for a retry.
     pub is_sent_once: bool,
     /// Dwords 2 and 3.
     pub dwords_2_3: [u32; 2],

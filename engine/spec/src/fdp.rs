@@ -1,5 +1,5 @@
 //! Flexible Data Placement, or FDP (Base 2.1, section 8.1.10). The structures serialize with
-//! nvme-cli's keys. No data from a drive can make them panic.
+//! nvme-cli's keys. Parsing them never panics, whatever data the drive sends.
 
 use serde::Serialize;
 use zerocopy::FromBytes;
@@ -173,8 +173,8 @@ pub struct Config {
 /// A reclaim unit handle of a [`Config`].
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Handle {
-    /// The handle's type. With 1, its data is kept apart from other handles' only until the drive
-    /// moves it. With 2, it is kept apart for good.
+    /// The handle's type. With type 1, the handle's data is isolated from other handles' data only
+    /// until the drive moves it. With type 2, the data stays isolated permanently.
     pub ruht: u8,
 }
 
@@ -273,10 +273,10 @@ pub struct Event {
     pub timestamp: u64,
     /// The namespace.
     pub nsid: u32,
-    /// For media that was reallocated: how many blocks have moved.
+    /// How many blocks have moved, if this is a Media Reallocated event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nlbam: Option<u16>,
-    /// For media that was reallocated: one of the blocks that have moved.
+    /// The LBA of one of the blocks that have moved, if this is a Media Reallocated event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lba: Option<u64>,
 }

@@ -139,8 +139,9 @@ impl Feature {
         )
     }
 
-    /// Whether a profile may set this feature. That is allowed for more than the harmless ones,
-    /// because nobody else uses the drive during a run, and the old value is restored afterwards.
+    /// Whether a profile may set this feature. A profile may set some features that are not
+    /// harmless, because nobody else uses the drive during a run, and the old value is restored
+    /// afterwards.
     pub fn suits_a_profile(self) -> bool {
         self.is_harmless() && self != Self::QUEUE_COUNT
             || matches!(
@@ -215,7 +216,7 @@ impl Feature {
         })
     }
 
-    /// Dword 0 of Get Features, in words.
+    /// Describes in words this feature's `value`, which is dword 0 of a Get Features completion.
     pub fn describe(self, value: u32) -> String {
         match self {
             Self::WRITE_CACHE | Self::APST | Self::HOST_MEMORY => {

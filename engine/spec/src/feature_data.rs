@@ -80,7 +80,7 @@ impl PowerTransition {
         (from < 32 && to < 32).then_some(Self { from, to, idle_ms })
     }
 
-    /// Encodes the table that has only these transitions. Each must have come from
+    /// Encodes an APST table that has only these transitions. Each transition must have come from
     /// [`new`](Self::new).
     pub fn table(transitions: &[Self]) -> Vec<u8> {
         let mut table = [0; 32];

@@ -56,7 +56,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// The command, unless a field is out of range.
+    /// The Firmware Commit command with these fields, or `None` if a field is out of range.
     pub fn command(self) -> Option<Command> {
         let dword_10 =
             u32::from(self.boot_partition) << 31 | (self.action as u32) << 3 | u32::from(self.slot);
@@ -65,7 +65,7 @@ impl Commit {
     }
 }
 
-/// The reset after which committed firmware runs.
+/// The kind of reset that is needed to activate committed firmware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reset {

@@ -32,7 +32,8 @@ wire! {
     }
 }
 
-/// A namespace to create. For each ID, zero lets the drive choose.
+/// The parameters of a namespace to create. A zero in any of the ID fields lets the drive choose
+/// that ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NewNamespace {
     /// The size in blocks (NSZE).

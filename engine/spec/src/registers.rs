@@ -37,8 +37,8 @@ pub mod csts {
     pub const SUBSYSTEM_WAS_RESET: u32 = 1 << 4;
     /// The controller has paused its processing of commands (PP), as during a firmware activation.
     pub const PAUSED: u32 = 1 << 5;
-    /// What a read returns when no device answers. Check for it first, because it has the ready bit
-    /// set.
+    /// The value that a read of CSTS returns when no device answers. Check for this value before
+    /// testing any bit, because it has the ready bit set.
     pub const GONE: u32 = u32::MAX;
 }
 
@@ -142,7 +142,7 @@ impl Capabilities {
         self.bits(57, 1) == 1
     }
 
-    /// Whether the CRTO register also holds a timeout for getting ready (CRMS.CRWMS).
+    /// Whether the controller reports a ready timeout in CRTO as well as in CAP.TO (CRMS.CRWMS).
     pub fn has_ready_timeout_register(self) -> bool {
         self.bits(59, 1) == 1
     }

@@ -23,7 +23,7 @@ impl Status {
     pub const FATAL: Self = Self::from_driver(CONTROLLER_PATHING_ERROR);
     /// The drive is gone.
     pub const REMOVED: Self = Self::from_driver(HOST_PATHING_ERROR);
-    /// A controller reset cut the command off each time that it was sent.
+    /// Every attempt to run the command was aborted by a controller reset.
     pub const RESET: Self = Self::from_driver(ABORTED_BY_QUEUE_DELETION);
     /// The completion of an append, or of a write to a zone, was lost. The zone's write pointer
     /// tells whether the data was written.
@@ -33,7 +33,8 @@ impl Status {
         Self(NonZeroU64::new((FROM_DRIVER | Self::DO_NOT_RETRY | code) as u64).unwrap())
     }
 
-    /// A mismatch that the host's own check has found.
+    /// The status for a mismatch in `field` of the protection information, when the host and not
+    /// the controller has found the mismatch.
     pub fn mismatch_on_host(field: PiField) -> Self {
         Self::from_driver(field as u16)
     }
@@ -65,8 +66,8 @@ impl Status {
         self.field() & FROM_DRIVER != 0
     }
 
-    /// Decodes a completion's 15-bit status field. A field with flags but with a code of zero is a
-    /// success.
+    /// Decodes a completion's 15-bit status field. The result is a success if the status code and
+    /// its type are zero, even if flag bits are set.
     #[inline]
     pub fn check(field: u16) -> Result<(), Self> {
         match NonZeroU64::new((field & !FROM_DRIVER).into()) {
@@ -102,7 +103,8 @@ impl Status {
         matches!(self.code(), NAMESPACE_NOT_READY | ADMIN_MEDIA_NOT_READY)
     }
 
-    /// Whether the drive asks for the command again later, and has found no fault with it.
+    /// Whether the failure is temporary: the drive has found no fault with the command, and asks
+    /// for it to be retried later.
     pub fn is_transient(self) -> bool {
         let is_busy = self.code() == COMMAND_INTERRUPTED || self.is_not_ready();
         self.may_retry() && (is_busy || self.retry_delay() != 0)

@@ -107,8 +107,8 @@ impl Field for u8 {
     }
 }
 
-/// Arrays add nothing to the JSON, which hides reserved bytes. A field that needs its own form in
-/// the JSON is declared as an array of one element for the same effect.
+/// An array adds nothing to the JSON, so reserved bytes are left out. A field that needs custom
+/// JSON output is declared as an array of one element, so that its default output is left out too.
 impl<T, const COUNT: usize> Field for [T; COUNT] {
     fn show(&self, _: &'static str, _: &mut Entries) {}
 }

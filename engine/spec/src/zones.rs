@@ -87,7 +87,8 @@ impl ZoneFormat {
         fields.zoc.get() != 0
     }
 
-    /// How many zones can be written to side by side, if that is limited.
+    /// How many zones can be written to at the same time, if there is a limit. It is the lower of
+    /// the limits on open and active zones.
     pub fn max_writable(&self) -> Option<u32> {
         self.max_open.into_iter().chain(self.max_active).min()
     }
@@ -146,7 +147,7 @@ impl fmt::Display for ZoneState {
     }
 }
 
-/// One zone, in blocks. It serializes with nvme-cli's keys.
+/// One zone. Its positions and capacity are in blocks. It serializes with nvme-cli's keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Zone {
     /// The zone's first block (ZSLBA).
@@ -238,8 +239,8 @@ impl ZoneAction {
         }
     }
 
-    /// The command for the zone at `start`. With `None`, it acts on every zone whose state allows
-    /// the action.
+    /// The Zone Management Send command that applies this action to the zone at `start`. If `start`
+    /// is `None`, the command acts on every zone whose state allows the action.
     pub fn command(self, start: Option<Lba>) -> Command {
         let lba = start.unwrap_or(0);
         let select_all = u32::from(start.is_none()) << 8;

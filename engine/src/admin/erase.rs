@@ -26,7 +26,7 @@ pub enum Sanitize {
     Overwrite,
 }
 
-/// The fields of Sanitize beside its action.
+/// The fields of the Sanitize command, other than the sanitize action (SANACT).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SanitizeOptions {
     /// AUSE: if the sanitize fails, the drive may [leave its failure
@@ -84,7 +84,8 @@ fn sanitize_command(dword_10: u32, pattern: u32) -> Command {
     Command::new("Sanitize", admin_opcode::SANITIZE, dword_10, pattern)
 }
 
-/// Whether the success in `log` is that of `command`, and not that of an earlier sanitize.
+/// Whether the success that `log` reports belongs to `command`, and not to an earlier sanitize.
+/// `before` is the log from before `command` was sent.
 fn is_result_of(command: &Command, before: &SanitizeLog, log: &SanitizeLog) -> bool {
     let result = |log: &SanitizeLog| (log.state(), log.command_dword());
     // If a repeated sanitize finishes at once, the logged state and dword stay the same. Then only
@@ -93,7 +94,8 @@ fn is_result_of(command: &Command, before: &SanitizeLog, log: &SanitizeLog) -> b
         && (result(log) != result(before) || log.is_all_erased())
 }
 
-/// The namespaces that an erase is meant for, or that its command reaches.
+/// Which namespaces an erase covers. This describes both what the user asked to erase and what the
+/// command would really erase.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scope {
     OneNamespace,
@@ -147,13 +149,15 @@ impl Admin {
         Ok(())
     }
 
-    /// Only with Namespace Management does Identify list other controllers' private namespaces.
+    /// Whether the drive may have namespaces that Identify does not list. Identify lists other
+    /// controllers' private namespaces only if the drive supports Namespace Management.
     fn may_have_unlisted_namespaces(&self) -> bool {
         let controller = &self.inventory().controller;
         controller.may_have_other_controllers() && !controller.manages_namespaces()
     }
 
-    /// Guards erasing the namespaces one by one: fails if this controller cannot reach all of them.
+    /// Fails unless every namespace of the drive is known to be attached to this controller.
+    /// Otherwise, erasing the namespaces one by one would miss some.
     fn ensure_all_attached(&self, erase: &str) -> Result<()> {
         if self.may_have_unlisted_namespaces() {
             return Err(Error::not_ready(

@@ -32,7 +32,8 @@ pub struct FeatureFields {
     /// NSID. The default is the selected namespace for a per-namespace feature, and 0 for any
     /// other.
     pub namespace_id: Option<u32>,
-    /// The value to set, or which of several values to get.
+    /// Command dword 11. For Set Features, it is the value to set. For Get Features, it selects
+    /// among a feature's several values.
     pub dword_11: u32,
     /// UIDX, of 7 bits: selects which vendor's definition of a vendor-specific feature applies.
     pub uuid_index: u8,
@@ -81,13 +82,13 @@ impl Admin {
         Ok(command.on(match fields.namespace_id {
             Some(id) => id,
             None if feature.is_per_namespace() => self.namespace()?.id,
-            // Some drives refuse a namespace for a feature of the whole controller.
+            // Use NSID 0, because some drives refuse any other NSID for a controller-wide feature.
             None => 0,
         }))
     }
 
-    /// Sets a profile's features until the drive is closed. Turning off a write cache that the drive
-    /// does not have succeeds.
+    /// Sets a profile's features, which last until the drive is closed. It is not an error to turn
+    /// off the write cache of a drive that has none.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
         if !features.is_empty() && self.is_held_by_kernel() {
             // Setting features would affect the drive's other users, so make sure there are none.
@@ -150,11 +151,12 @@ impl Admin {
         Ok((value, page))
     }
 
-    /// Sets a feature so that it outlasts this process, or refuses.
+    /// Sets a feature so that the setting outlasts this process. Fails if the setting cannot be
+    /// made to last.
     ///
     /// Closing a bound drive resets it, and so clears every setting that is not saved in the drive.
-    /// [Some features](Feature::is_kept_until_unbind) are therefore recorded, and set again at each
-    /// open until `unbind`. Any other needs `save`.
+    /// [Some features](Feature::is_kept_until_unbind) are therefore recorded, and set again each
+    /// time the drive is opened, until `unbind`. Any other feature needs `save` to be set.
     pub fn keep_setting(&self, setting: &FeatureSetting, destroy: &[String]) -> Result<()> {
         let (feature, value, save) = (setting.feature, setting.fields.dword_11, setting.save);
         self.check_setting(setting, destroy)?;

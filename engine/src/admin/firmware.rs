@@ -14,19 +14,23 @@ use crate::{
     units::format_size,
 };
 
-/// Generous, because a timeout would reset the drive while it writes its firmware.
+/// The timeout of Firmware Commit. It is long, because timing out would reset the drive while it
+/// writes its firmware.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3600);
-/// The offset of a piece is a 32-bit count of dwords.
+/// The greatest byte offset at which a firmware image can end. Firmware Image Download gives its
+/// offset as a 32-bit count of dwords.
 const MAX_IMAGE_END: u64 = 4 << 32;
 
 /// How to send a firmware image.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Download {
-    /// The size of each piece. Unless given, the drive's granularity (FWUG), or else 4 KiB.
+    /// The size of each piece. The default is the drive's granularity (FWUG), or 4 KiB if the drive
+    /// reports none.
     pub piece_bytes: Option<usize>,
     /// Where in the whole image these bytes belong, if the image is sent in several parts.
     pub offset: usize,
-    /// Continues after Overlapping Range, by which the drive says that it has a piece already.
+    /// Whether to continue after the status Overlapping Range, which means that the drive already
+    /// has that piece of the image.
     pub ignores_overlap: bool,
 }
 
@@ -41,7 +45,8 @@ impl Admin {
         self.check_consent_to_configure(destroy)
     }
 
-    /// The revision that runs now. The inventory has the one that ran when the drive was opened.
+    /// The firmware revision that is running now. The inventory only has the revision that was
+    /// running when the drive was opened.
     pub fn running_firmware(&self) -> Result<String> {
         let page = self.with(|transport| transport.identify(Cns::Controller, 0))?;
         Ok(IdentifyController(page).firmware())

@@ -31,11 +31,11 @@ pub enum Erase {
 /// How to format.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Format {
-    /// The new block size. Unless given, the old one.
+    /// The new block size, or `None` to keep the current size.
     pub block_bytes: Option<u32>,
     /// The secure erase.
     pub erase: Erase,
-    /// Every namespace, and not just the one that was named.
+    /// Whether to format every namespace, and not just the one that was named.
     pub all_namespaces: bool,
 }
 
@@ -197,8 +197,8 @@ impl Admin {
     /// Formats, and keeps each namespace's settings for metadata and protection information.
     /// `progress` is called with the fraction done, from 0 to 1, and must not use the drive.
     ///
-    /// To change the block size, this must be the only handle to the drive, and all handles to its
-    /// namespaces become void.
+    /// To change the block size, `self` must be the only handle to the drive. The change makes all
+    /// handles to the drive's namespaces invalid.
     pub fn format(
         &mut self,
         format: &Format,
@@ -252,15 +252,16 @@ impl Admin {
 fn share_formatted(transport: &mut dyn Transport, namespace_id: u32) -> Result<Option<f64>> {
     let mut identity = IdentifyNamespace(Box::new([0; _]));
     let identify = Command::identify(Cns::Namespace, namespace_id);
-    // A drive may hold Identify until the format is done, so it gets the format's timeout.
+    // Give Identify the format's long timeout, because a drive may not complete Identify until the
+    // format is done.
     let page = Data::FromDrive(&mut *identity.0);
     if_supported(transport.execute(&identify, page, Some(FORMAT_TIMEOUT)))?;
     Ok(identity.format_percent_left().map(|left| 1.0 - f64::from(left) / 100.0))
 }
 
-/// Chooses the LBA format: the `named` one if given, otherwise the current one. If the current one
-/// has the wrong block size, chooses the format with the wanted block size and the same metadata
-/// size.
+/// Chooses the LBA format. It is the `named` format if one is given, and otherwise the current
+/// format. If the current format does not have the wanted block size, the choice is the format that
+/// has that block size and the current metadata size.
 fn choose_lba_format(
     info: &NamespaceInfo,
     block_bytes: Option<u32>,

@@ -33,8 +33,9 @@ impl Admin {
         self.get_log(&request, PAGE_BYTES, into)
     }
 
-    /// Like [`read_log`](Self::read_log), with every field of the command. Each piece has up to
-    /// `piece_bytes`, and no more than one command carries.
+    /// Like [`read_log`](Self::read_log), but `request` gives every field of the command. The log
+    /// is read in pieces of at most `piece_bytes`, or of the most that one command can transfer if
+    /// that is less.
     pub fn get_log(&self, request: &LogRequest, piece_bytes: usize, into: &mut [u8]) -> Result<()> {
         let retains = self.retains_events.unwrap_or(self.can_retain_event_of(request.page));
         self.get_log_retaining(request, piece_bytes, retains, into)
@@ -68,7 +69,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Checks a request for `bytes`, and returns how many of them each command reads.
+    /// Checks a request to read `bytes` bytes of a log, and returns how many bytes each command
+    /// should read. `wanted` is the piece size that the caller prefers.
     fn log_piece_bytes(&self, request: &LogRequest, wanted: usize, bytes: usize) -> Result<usize> {
         let is_aligned = request.offset_is_index || request.offset.is_multiple_of(4);
         if !is_aligned
@@ -151,7 +153,7 @@ impl Admin {
         self.log(LogRequest::new(page::SANITIZE)).map(SanitizeLog)
     }
 
-    /// The wear of an endurance group. Their IDs count from 1.
+    /// The Endurance Group Information log, which shows a group's wear. Group IDs start at 1.
     pub fn endurance_log(&self, group_id: u16) -> Result<EnduranceLog> {
         require(self.inventory().controller.has_endurance_groups(), "endurance groups")?;
         let request = LogRequest {

@@ -88,7 +88,7 @@ struct KernelPath {
     sharer: Option<Holder>,
     inventory: Inventory,
     namespace_id: Option<u32>,
-    /// Taken before the first command that changes data.
+    /// The exclusive claim on the drive. It is taken before the first command that changes data.
     claim: Mutex<Claim>,
 }
 
@@ -148,13 +148,14 @@ impl Admin {
         if let Path::Held(path) = &self.path { Some(&path.holder) } else { None }
     }
 
-    /// Fails if another process holds the drive, so that it can only be read.
+    /// Fails if another process holds the drive, because this process can then only read it.
     pub fn ensure_not_held(&self) -> Result<()> {
         self.holder().map_or(Ok(()), |holder| Err(holder.only_reads()))
     }
 
-    /// Once `flag` is set, as by a signal handler, no further command that changes data is sent.
-    /// The call that would send it fails with [`Error::Interrupted`].
+    /// Sets the flag that stops destructive commands. Once `flag` is true, for example because a
+    /// signal handler has set it, no further command that changes data is sent. A call that would
+    /// send such a command fails with [`Error::Interrupted`].
     pub fn stop_on(&mut self, flag: Arc<AtomicBool>) {
         self.stop = StopFlag(flag);
     }
@@ -165,7 +166,8 @@ impl Admin {
             || self.drive().is_some_and(|drive| drive.backend() == Some(BackendKind::Kernel))
     }
 
-    /// The drive, unless [`open`](Self::open) has left it to the kernel or to its holder.
+    /// The open `Drive`, or `None` if [`open`](Self::open) has left the drive with the kernel or
+    /// with another process that holds it.
     pub fn drive(&self) -> Option<&Drive> {
         if let Path::Own(drive) = &self.path { Some(drive) } else { None }
     }
@@ -208,9 +210,9 @@ impl Admin {
         Some(consent::token(self.function()?, self.inventory()))
     }
 
-    /// Starts watching for the kernel's resets and namespace changes on a drive that it holds. Use
-    /// this while another program does the I/O. The returned function gives the drive's health
-    /// since this call.
+    /// Starts watching for resets and namespace changes on a drive that the kernel holds. Use this
+    /// while another program does the I/O. Returns a function that reports the drive's health since
+    /// this call.
     pub fn watch_kernel(&self) -> Result<impl Fn() -> Health + use<>> {
         let view = self.function().and_then(KernelView::of);
         let watch = view.as_ref().map(KernelWatch::start).transpose()?;
@@ -279,7 +281,8 @@ impl Admin {
         }
     }
 
-    /// Like `with`, for a command that can change namespaces. They are identified anew afterwards.
+    /// Like `with`, for a command that can change namespaces. Afterwards, the namespaces' Identify
+    /// data is read again.
     fn changing_namespaces<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,

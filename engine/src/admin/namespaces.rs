@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// A drive may erase a namespace before it answers, and a timeout would reset it halfway.
+/// The timeout for commands that change namespaces. It is long, because a drive may erase a
+/// namespace before it answers, and timing out would reset the drive halfway through the erase.
 const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The values of CNS that only this module needs.
@@ -162,8 +163,9 @@ impl Admin {
         self.tell_kernel_of(id)
     }
 
-    /// Checks consent to a removal. `check_consent` knows only the attached namespaces, so this
-    /// adds the detached ones to its refusal.
+    /// Checks that the user has consented to removing namespace `id`, or all namespaces if `id` is
+    /// `None`. A refusal from `check_consent` lists only attached namespaces, so this adds the
+    /// detached namespaces to the refusal.
     fn check_removal(&self, id: Option<u32>, destroy: &[String]) -> Result<()> {
         let mut refusal = match self.check_consent(id, destroy) {
             Err(Error::ConsentNeeded(refusal)) => refusal,

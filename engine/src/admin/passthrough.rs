@@ -77,8 +77,8 @@ impl RawCommand {
         )
     }
 
-    /// Whether the specification defines the command's dwords, so that we know none holds an
-    /// address.
+    /// Whether the specification defines the command's dwords. If it does, we know that no dword
+    /// holds a memory address.
     fn is_standard(&self) -> bool {
         let is_vendor_feature = Feature(self.dwords[0] as u8).is_vendor_specific();
         match (self.queue, self.opcode) {
@@ -285,7 +285,8 @@ impl Admin {
         }
     }
 
-    /// On the kernel's driver, a timeout below the kernel's own needs a drive that nothing uses.
+    /// Claims the drive if the kernel holds it and the command's timeout is shorter than the
+    /// kernel's own timeout. Fails in that case if the drive is in use.
     fn check_timeout(&self, raw: &RawCommand) -> Result<()> {
         let view = self.function().filter(|_| self.is_held_by_kernel()).and_then(KernelView::of);
         let Some((view, timeout)) = view.zip(raw.timeout) else { return Ok(()) };
@@ -327,7 +328,8 @@ impl Admin {
         })
     }
 
-    /// Fails if the device or the command names one namespace, and the command erases them all.
+    /// Fails if the command would erase all namespaces, although the device name or the command's
+    /// NSID selects only one.
     fn check_erase_scope(&self, raw: &RawCommand) -> Result<()> {
         let Some(erase) = self.erase_of_whole_drive(raw) else { return Ok(()) };
         let in_command = Some(raw.namespace_id).filter(|id| ![0, ALL_NAMESPACES].contains(id));

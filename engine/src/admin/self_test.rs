@@ -87,8 +87,10 @@ impl Admin {
     }
 }
 
-/// Keeps an earlier test's result from being taken for this one's. The log must have changed, unless
-/// it is full of equal entries: a further one of those pushes out the oldest, and changes nothing.
+/// Whether the self-test log may have gained an entry between `before` and `now`. This keeps an
+/// earlier test's result from being mistaken for the new test's. An unchanged log counts only if it
+/// is full of identical entries, because one more identical entry would then push out the oldest
+/// and leave the log the same.
 fn may_have_new_entry<T: PartialEq>(before: &[T], now: &[T]) -> bool {
     now != before || now.len() == LOG_ENTRIES && now.iter().all(|entry| *entry == now[0])
 }

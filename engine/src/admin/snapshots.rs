@@ -36,7 +36,8 @@ pub struct Telemetry {
     pub bytes: Vec<u8>,
     /// The number of the capture.
     pub generation: u8,
-    /// How many reads it took. A read is repeated if the drive replaces the capture meanwhile.
+    /// How many times the log had to be read. The read is repeated if the drive replaces the
+    /// capture during it.
     pub attempts: usize,
 }
 
@@ -126,7 +127,8 @@ impl Admin {
         let is_controllers = capture == Capture::ByController;
         let initiator = if is_controllers { Initiator::Controller } else { Initiator::Host };
         let request = LogRequest { namespace_id: 0, ..LogRequest::new(initiator.page()) };
-        // Without RAE, the controller would discard its own capture.
+        // Set RAE when reading a controller-initiated capture, because the controller would
+        // otherwise discard the capture.
         let retains = is_controllers;
         let read_header = |creates: bool| {
             let mut header = TelemetryHeader([0; _]);

@@ -26,8 +26,8 @@ impl Drive {
         admin.ensure_kernel_keeps_no_zones(namespace.id())?;
         if self.backend() == Some(BackendKind::Phys) {
             // When a process is killed, VFIO stops the drive before our claim ends. The phys
-            // backend cannot, so writes may still land after the kernel is free to use the
-            // namespace.
+            // backend cannot stop the drive, so our writes may still reach the media after the
+            // kernel is free to use the namespace.
             self.ensure_kernel_has_no_port(
                 namespace.id(),
                 "the last writes of a killed process land",
@@ -72,9 +72,9 @@ impl Drive {
         ))
     }
 
-    /// Fails unless the drive's queues may use this timeout. On the kernel backend, a timeout below
-    /// the kernel's needs the [claim](Self::claim). Opening a drive calls this for the target's
-    /// timeout.
+    /// Fails unless the drive's queues may use this timeout. On the kernel backend, a timeout
+    /// shorter than the kernel's own timeout requires that we [claim](Self::claim) the drive.
+    /// Opening a drive calls this with the target's timeout.
     pub fn allow_timeout(&self, timeout: Duration) -> Result<()> {
         if let Some(kernel_timeout) = self.kernel_view().map(|view| view.io_timeout())
             && timeout < kernel_timeout
@@ -115,7 +115,8 @@ impl Admin {
             consent::check(function, self.inventory(), namespace_id, destroy, read)?;
             self.held_claim()?.expect_writes();
         }
-        // This comes last, because a signal can arrive during the second that claiming may take.
+        // Check the stop flag last, because claiming the drive can take a second, and a signal may
+        // arrive in that time.
         self.stop.check()
     }
 
@@ -190,7 +191,8 @@ impl Admin {
         }
     }
 
-    /// After an erase, the kernel must forget the partitions, the cache and the zones of its disks.
+    /// Makes the kernel forget the partitions, cached data and zones of the drive's disks. This is
+    /// needed after an erase.
     pub(super) fn reread_disks(&self) -> Result<()> {
         self.held_claim()?.reread_erased_disks()
     }

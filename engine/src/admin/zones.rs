@@ -8,7 +8,8 @@ use crate::{
     spec::zones::ZoneFormat,
 };
 
-/// A drive may erase or pad every zone before it answers.
+/// The timeout for an action on all zones. It is long, because a drive may erase or pad every zone
+/// before it answers.
 const ALL_ZONES_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Admin {
@@ -74,7 +75,8 @@ impl Admin {
         }
     }
 
-    /// The kernel keeps track of the zones of its disks, so it has to make the change itself.
+    /// Asks the kernel to apply `action` to the zones. The kernel tracks the zone states of its
+    /// disks, so it has to make the change itself.
     fn manage_zones_through_kernel(&self, action: ZoneAction, zone: Option<Lba>) -> Result<()> {
         let (info, ZoneFormat { zone_blocks, .. }) = self.zoned_namespace()?;
         let block_bytes =

@@ -49,8 +49,8 @@ impl Buses {
     }
 }
 
-/// A set of emulated cards: each as a `Device` for the driver, their shared domain, and each as an
-/// emulator.
+/// A set of emulated network cards, in three parts: the `Device` that the driver uses for each
+/// card, the DMA domain that the cards share, and each card's emulator.
 type Nics = (Vec<Box<dyn Device>>, Domain, Vec<Arc<Nic>>);
 
 /// Starts emulated network cards on one bus. With `has_generators`, each is connected to a load
@@ -82,8 +82,8 @@ pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) 
     Ok((devices, domain, nics))
 }
 
-/// The IOMMU for an emulator. The protection mode decides its design, and any other settings from
-/// the device's name are kept.
+/// The IOMMU configuration for an emulator. `protection` decides the kind of IOMMU. All other
+/// settings are kept from `named`, the configuration given in the device's name.
 fn iommu_for(named: Option<IommuConfig>, protection: Protection) -> Option<IommuConfig> {
     let kind = match (protection, named.map(|named| named.kind)) {
         (Protection::Static, _) | (Protection::Ring, Some(IommuKind::Ring { .. })) => return named,

@@ -15,8 +15,8 @@ use crate::{
     },
 };
 
-/// The memory for rings and lists that the choice of a page size allows for, on top of the buffers
-/// that the caller expects.
+/// How much memory to allow for rings and PRP or SGL lists when a page size is chosen. It is added
+/// to the buffer memory that the caller expects to need.
 const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
 
 /// An address space that drives can join.
@@ -118,7 +118,8 @@ impl Spaces {
             }
         };
         #[allow(unsafe_code)]
-        // SAFETY: the device goes to a controller, which gives it only buffers that it owns.
+        // SAFETY: the device is handed to a `Controller`, which points the device only at buffers
+        // that the `Controller` owns.
         let device = unsafe { space.devices.attach(function) }?;
         Ok((device, space))
     }

@@ -1,4 +1,4 @@
-//! Starts a drive that the kernel keeps.
+//! Starts a drive that stays bound to the kernel's driver.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::{
 pub struct KernelMemory(Vec<(Arc<ProcessMemory>, Domain)>);
 
 impl KernelMemory {
-    /// Starts the drive. Also returns the claim to take before writing, which lasts until the
-    /// kernel has completed every command.
+    /// Starts the drive, and returns its controller and a claim. The caller must take the claim
+    /// before writing. The claim then lasts until the kernel has completed every command.
     pub fn start(&mut self, function: &Function, target: &Target) -> Result<(Controller, Claim)> {
         vroom_host::ensure_bound(function, BackendKind::Kernel)?;
         let view = KernelView::settled(function, 0).ok_or_else(|| {

@@ -25,8 +25,8 @@ impl Drive {
 
 /// Opens drives so that they share a DMA domain: a buffer read from one can be written to another.
 ///
-/// Drives share if they have the same backend and page size. Opening a device a second time
-/// returns the same controller. The set keeps its drives open for as long as it lives.
+/// Drives share a domain if they have the same backend and page size. Opening a device a second
+/// time returns the same controller. The set keeps its drives open until it is dropped.
 ///
 /// ```
 /// let mut set = vroom::DriveSet::new();
@@ -122,8 +122,9 @@ impl DriveSet {
             return Ok((controller, Origin::Emulated(emulator), Claim::default()));
         }
         let (function, _) = target.device.resolve(&Host::live())?;
-        // Refuse a drive that is certainly behind a served block device. If we cannot tell, reading
-        // is still allowed. A writer checks again, strictly, when it claims the drive.
+        // Refuse the drive if a served block device is known to use it. If we cannot tell, opening
+        // it for reading is still allowed. Before any write, claiming the drive repeats this check,
+        // and then also refuses if we cannot tell.
         let key = DriveKey::from(function.address());
         ServedDrive::in_the_way(function.host(), &key).ensure_none_found(function.host())?;
         if kernel::is_meant(&function, target) {
@@ -144,12 +145,14 @@ fn ensure_image_is_not_served(image: &std::path::Path) -> Result<()> {
     let Some(key) = DriveKey::of_image(image) else { return Ok(()) };
     let served = ServedDrive::in_the_way(&Host::live(), &key);
     served.ensure_none_found(&Host::live())?;
-    // An image that has never been served for writing cannot be behind a device with unsaved data.
+    // If we cannot tell whether the image is being served, accept it only if it has never been
+    // served for writing. No block device can then hold unsaved data for it.
     let has_been_served = || crate::emulator::serving_mark(image).is_ok_and(|mark| mark != 0);
     served.ensure_certain().or_else(|doubt| if has_been_served() { Err(doubt) } else { Ok(()) })
 }
 
-/// Releases the claim when dropped. The controller drops it after the last command has completed.
+/// A guard that releases the claim when it is dropped. The controller drops this guard after the
+/// last command has completed.
 struct ReleaseAtEnd {
     claim: Arc<Mutex<Claim>>,
     shutdown: Shutdown,

@@ -21,7 +21,8 @@ impl TargetOption {
         (self.set)(target, text)
     }
 
-    /// The value in `target`, which may be `auto`. It is `None` for a number that was not given.
+    /// This option's value in `target` as text, which may be `auto`. It is `None` for a numeric
+    /// option that was not given.
     pub fn get(&self, target: &ProfileTarget) -> Option<String> {
         (self.get)(target)
     }
@@ -31,7 +32,8 @@ impl TargetOption {
         self.get(target) == self.get(&ProfileTarget::default())
     }
 
-    /// The value that `drive` uses for I/O of `io_bytes`, which is never `auto`.
+    /// The value of this option that `drive` really uses for I/Os of `io_bytes` bytes. The result
+    /// is never `auto`.
     ///
     /// It is `None` if the kernel makes that choice, or if the option does not apply to the drive.
     pub fn chosen(&self, drive: &Drive, io_bytes: usize) -> Option<String> {

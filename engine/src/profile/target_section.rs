@@ -1,6 +1,7 @@
 //! A profile's `target` section: reading it, writing it, and its schema.
 //!
-//! Each of the three walks [`TargetOption::ALL`], so none of them names an option.
+//! The reader, the writer and the schema all iterate over [`TargetOption::ALL`], so no option is
+//! named in this module.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
@@ -58,7 +59,7 @@ impl<'de> Visitor<'de> for SectionVisitor {
                 let devices: Vec<Device> = section.next_value()?;
                 target.devices = devices.into_iter().map(|Device(name)| name).collect();
             } else {
-                // The profile's reader has already refused the keys that nothing knows.
+                // Skip this key. The profile's reader has already refused unknown keys.
                 section.next_value::<IgnoredAny>()?;
             }
         }

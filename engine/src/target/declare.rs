@@ -33,8 +33,8 @@ macro_rules! target_options {
             /// The device.
             pub device: crate::DeviceName,
             $($(#[$doc])* pub $key: $type,)*
-            /// Keeps `Auto` from taking the kernel backend. Set it when the aim is to measure our
-            /// own driver.
+            /// Whether to keep `Auto` from choosing the kernel backend. Set this when the aim is to
+            /// measure our own driver.
             pub must_be_bound: bool,
             /// How much buffer memory the program expects to need. `Auto` skips a hugepage size
             /// that has less than this free.
@@ -75,8 +75,9 @@ macro_rules! target_options {
             /// PCI addresses, nodes such as /dev/nvme0n1, or emu.
             pub devices: Vec<crate::DeviceName>,
             $($(#[$doc])* pub $key: $type,)*
-            /// Lets `auto` take the kernel backend. A profile cannot set this, so that a forgotten
-            /// `bind` is an error and not a measurement of the kernel's driver.
+            /// Whether `auto` may choose the kernel backend. A profile cannot set this, so that
+            /// forgetting to run `bind` gives an error instead of a measurement of the kernel's
+            /// driver.
             pub may_use_kernel: bool,
         }
 

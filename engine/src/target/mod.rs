@@ -1,4 +1,4 @@
-//! What to open, and how: the one description that every front end shares.
+//! Which device to open, and with which options. Every front end uses this same description.
 
 mod declare;
 #[cfg(feature = "emulator")]

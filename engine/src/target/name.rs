@@ -59,8 +59,8 @@ impl DeviceName {
         None
     }
 
-    /// Fails if the name has an image file that does not exist. Opening would create it, and a
-    /// mistyped source would then read as zeroes.
+    /// Fails if the name refers to an image file that does not exist. Opening the device would
+    /// create the file, so a mistyped name of an image to read from would just give zeroes.
     pub fn ensure_exists(&self) -> Result<()> {
         if let Some(path) = self.image().filter(|path| !path.exists()) {
             return Err(Error::invalid(

@@ -58,8 +58,8 @@ impl Rig {
         self.wide.backend() == Some(vroom::BackendKind::Kernel)
     }
 
-    /// Asserts that the driver needed no recovery, which would hide a bug that loses or repeats a
-    /// completion.
+    /// Asserts that the driver needed no error recovery. Recovery could hide a bug that loses or
+    /// repeats a completion.
     fn assert_needed_no_recovery(&self) {
         for health in [self.narrow.health(), self.wide.health()] {
             let resets = health.resets - self.own_resets.get();

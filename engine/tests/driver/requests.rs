@@ -190,8 +190,8 @@ pub fn futures_complete_and_can_be_dropped(rig: &Rig) {
             false
         });
         if !reads.is_empty() {
-            // Wait with a timeout. Polling one future may have completed an earlier one, and this
-            // loop has no waker to hear of that.
+            // Wait with a timeout. Polling one future may have completed another that this loop had
+            // already polled, and the loop has no waker that would report this.
             poll(
                 &mut [PollFd::new(&queue, PollFlags::IN)],
                 Some(&Timespec { tv_sec: 0, tv_nsec: 20_000_000 }),

@@ -63,7 +63,8 @@ pub fn namespaces_are_listed_with_their_formats(rig: &Rig) {
     }
 }
 
-/// Each size is written one way and read another, so that a wrong PRP cannot cancel out.
+/// For each size, the write and the read use different buffer layouts. Otherwise the same wrong PRP
+/// in both could cancel out, and go unnoticed.
 pub fn transfers_of_one_block_to_8_mib_arrive_whole(rig: &Rig) {
     const KIB: usize = 1024;
     for (drive, namespace) in rig.namespaces() {
@@ -162,7 +163,8 @@ pub fn four_threads_share_a_drive(rig: &Rig) {
 pub fn split_requests_complete_once(rig: &Rig) {
     const BYTES: usize = 300 << 10;
     let [(drive, namespace), ..] = rig.namespaces();
-    // The second depth leaves no spare slots, so each request has only its own.
+    // At the maximum depth the queue has no spare slots, so all commands of a split request must
+    // use that request's one slot.
     for depth in [12, drive.max_depth()] {
         let data = noise(12 * BYTES);
         let mut queue = drive.queue_pair(depth).unwrap();

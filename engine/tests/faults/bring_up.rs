@@ -48,7 +48,7 @@ fn fault_04_removal_at_any_step_of_a_whole_life() {
             && failures.iter().all(|error| error.to_string().contains("the drive is gone")),
         "{failures:#?}"
     );
-    // The remaining removals strike during the shutdown, after all the work has succeeded.
+    // Removals at later steps happen during the shutdown, after all the work has succeeded.
     assert!(outcomes.take(20).all(|outcome| outcome.is_ok()));
 }
 
@@ -62,7 +62,8 @@ fn fault_05_odd_queue_sizes_and_doorbell_strides() {
         ("doorbell_stride=15", 2047),
         ("mqes=0,pci_id=144d.a821", 63),
     ] {
-        // With that Samsung drive's PCI ID, the driver also pauses for seconds after a reset.
+        // The last case has a Samsung drive's PCI ID. For that ID, the driver also pauses for
+        // seconds after a reset.
         assert_eq!(Subject::new(&format!("fault={settings}")).works().drive.max_depth(), depth);
     }
 }

@@ -1,4 +1,4 @@
-//! The record of all that is no plain completion.
+//! Tests of the drive's event record, which holds everything other than ordinary completions.
 
 use vroom::{Admin, Event, EventCursor, EventKind, Request};
 

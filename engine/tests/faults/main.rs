@@ -1,4 +1,4 @@
-//! The driver against the worst drive that the emulator can be.
+//! Tests of the driver against an emulator that injects faults.
 
 mod bring_up;
 mod data_path;
@@ -24,7 +24,8 @@ const POISON: u8 = 0xee;
 fn target(settings: &str) -> Target {
     Deadline::for_this_test();
     #[allow(unsafe_code)]
-    // SAFETY: the tests of such faults look at a buffer only while the emulator has no command.
+    // SAFETY: the tests that inject stray DMA access a buffer only while the emulator has no
+    // command in flight.
     unsafe {
         vroom::emulator::allow_stray_dma()
     };
@@ -115,8 +116,9 @@ impl Subject {
     }
 }
 
-/// Waits for all requests. It checks that each completes exactly once and returns its buffer, that
-/// each success has its data, and that nothing touches a buffer afterwards.
+/// Waits for all requests. Checks that each request completes exactly once and returns its buffer,
+/// that each successful request has the right data, and that nothing touches a buffer after its
+/// completion.
 fn drain(queue: &mut QueuePair) -> Vec<Completion> {
     let count = queue.in_flight();
     let mut all = Vec::new();

@@ -21,7 +21,7 @@ const MAX_BLOCKS: usize = 48;
 const GAP: usize = 8;
 const OPERATIONS_PER_DRIVE: u64 = 600_000;
 
-/// The faults to inject. Those that cost a timeout each time are made rare.
+/// The faults to inject. A fault that makes the driver wait for a timeout is injected only rarely.
 const FAULTS: [&str; 16] = [
     "reorder",
     "lagging_head",

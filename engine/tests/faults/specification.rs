@@ -1,4 +1,5 @@
-//! What the specification, or else Linux, has a host do when a drive is busy, pauses or refuses.
+//! Tests that the driver handles a drive that is busy, pauses or refuses a command as the
+//! specification requires. Where the specification is silent, the driver must do what Linux does.
 
 use std::time::Instant;
 
@@ -138,7 +139,8 @@ fn the_zoned_command_set_is_selected_at_opening_and_after_a_reset() {
     );
 }
 
-/// The emulator takes a shutdown with the buffer on for a violation.
+/// The emulator records a violation if it is shut down while the host memory buffer is still
+/// enabled.
 #[test]
 fn the_host_memory_buffer_is_released_before_the_shutdown() {
     let subject = Subject::new("fault=host_memory=8").works();

@@ -33,7 +33,7 @@ fn each_format(settings: &str, test: impl Fn(&mut Subject)) {
 }
 
 impl Subject {
-    /// The namespace in each mode for protection information.
+    /// One handle to the namespace for each mode of handling protection information.
     pub fn modes(&self) -> Vec<Namespace> {
         let with = |mode| self.namespace.with_pi(PiSettings { mode, ..Default::default() });
         let all =
@@ -115,8 +115,8 @@ fn a_program_that_knows_nothing_works_on_every_format_in_every_mode() {
                 for bytes in [block, 4096, BYTES] {
                     let data = noise(seed, bytes);
                     subject.namespace = writer;
-                    // Write twice. The first write opens the fast path, if this format has one, and
-                    // the second takes it.
+                    // Write twice. The first write enables the fast path, if this format has one,
+                    // and the second write uses the fast path.
                     (0..2).for_each(|_| subject.write(7, &data).unwrap());
                     for reader in subject.modes() {
                         subject.namespace = reader;

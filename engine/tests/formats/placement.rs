@@ -3,8 +3,9 @@ use vroom::Admin;
 use crate::*;
 
 impl Subject {
-    /// Sends a split write to each of two handles, placed once per request and once per namespace.
-    /// `room` returns how many blocks each handle has left.
+    /// Writes to two placement handles, and checks that each write uses up room only in its own
+    /// handle. A split write selects its handle in the request, and later writes select theirs
+    /// through the namespace. `room` returns how many blocks each handle has left.
     pub fn places_in_one_handle_alone(&mut self, room: impl Fn() -> Vec<u64>) {
         let ids = Admin::from(self.drive.clone()).enable_placement(&[]).unwrap();
         let data = noise(1, 80 << 10);

@@ -19,16 +19,16 @@ use crate::{
 };
 
 const O_DIRECT: i32 = 0o40000;
-/// The kernel's block layer cannot use the formats from this index on, so nvme-cli stands in for
-/// it.
+/// The index of the first entry in `FORMATS` that the kernel's block layer cannot use. From this
+/// index on, the tests do their I/O with nvme-cli instead.
 const FIRST_FOR_NVME_CLI: usize = 9;
 /// The bytes that one nvme-cli command moves. It is large because starting a program is slow in the
 /// guest.
 const NVME_CLI_BYTES: usize = 20 << 10;
 const ZONED: [u32; 3] = [20, 21, 22];
-/// The zoned namespace with interleaved metadata, for which the kernel has no usable disk. The
-/// kernel tracks no write pointers for it, so it is the only one whose zones we may write through
-/// the kernel.
+/// The ID of the zoned namespace with interleaved metadata, for which the kernel has no usable
+/// disk. The kernel tracks no write pointers for this namespace, so it is the only zoned namespace
+/// that we may write to through the kernel backend.
 const ZONED_WITHOUT_DISK: u32 = 22;
 /// The QEMU trace events that the tests provoke, by mismatches and by invalid zone operations.
 const PROVOKED: [&str; 4] = [
@@ -63,7 +63,8 @@ fn nvme_cli(arguments: &str) -> Value {
 }
 
 /// Writes `data` at block 0, or reads `bytes` from there if `data` is `None`. The kernel generates
-/// and checks the protection information. For the formats that need nvme-cli, the controller does.
+/// and checks the protection information, except for the formats that need nvme-cli, where the
+/// controller does both.
 fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8> {
     let id = index as u32 + 1;
     let (block, format) = FORMATS[index];
@@ -127,8 +128,8 @@ fn through_the_kernel(index: usize, data: Option<&[u8]>, bytes: usize) -> Vec<u8
 }
 
 fn formats_agree_with_the_kernel(bound: BackendKind) {
-    // Each namespace gets three parts. The kernel writes the first, and each of our two backends
-    // writes one more, using every PI mode.
+    // Each namespace is written in three parts. The kernel writes the first part. Each of our two
+    // backends then writes one further part, using every PI mode.
     let bytes = |index| if index < FIRST_FOR_NVME_CLI { BYTES } else { NVME_CLI_BYTES };
     let part = |index: usize, part: u64| noise(10 * index as u64 + part, bytes(index));
     (0..FORMATS.len())

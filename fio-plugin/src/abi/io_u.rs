@@ -1,4 +1,4 @@
-//! fio's I/O units. A job has as many as its depth, and each has a buffer.
+//! fio's I/O units (`io_u`). A job has `iodepth` units, and each unit has a buffer.
 
 use std::{
     ffi::c_void,
@@ -42,8 +42,8 @@ impl IoU {
     /// buffer that fio has given each, which is zero for a job that only trims.
     ///
     /// Each unit must hold its own index, and the buffers must lie one after another in the job's
-    /// `memory`. The other fields that we use come before the buffer pointer, or between it and the
-    /// index.
+    /// `memory`. Checking the index and the buffer pointer is enough, because every other field
+    /// that we use lies before the buffer pointer, or between the buffer pointer and the index.
     pub fn check_all(units: &[Self], memory: Range<usize>) -> Result<usize> {
         let layout = &fio().layout;
         let buffer = |unit: &Self| probe::read::<usize>(unit.0 + layout.io_u_buffer as usize);
@@ -134,8 +134,9 @@ impl IoU {
         self.get::<usize>(self.layout().io_u_transfer_buffer) == buffer.as_raw().addr().get()
     }
 
-    /// Copies the unit's data into `buffer`, and points the unit at that from now on. `buffer` must
-    /// be no longer than fio's own buffer, and the caller must keep its memory until the job ends.
+    /// Copies the unit's data into `buffer`, and makes the unit use `buffer` from now on. `buffer`
+    /// must be no longer than fio's own buffer, and the caller must keep `buffer`'s memory alive
+    /// until the job ends.
     pub fn move_into(self, buffer: &mut Buffer) {
         let layout = self.layout();
         let own = self.field::<*mut u8>(layout.io_u_buffer);

@@ -76,7 +76,8 @@ pub struct Layout {
     pub ops_io_u_init: u32,
     pub ops_options_bytes: u32,
     pub ops_options: u32,
-    /// The value of fio's first I/O direction after the flushes.
+    /// The value of `DDIR_WAIT`, which is the first of fio's I/O directions after those for
+    /// flushes.
     pub direction_wait: u32,
     pub option_no_group_bit: u32,
     pub ops_zoned_model: u32,
@@ -116,8 +117,8 @@ impl Layout {
         let after_major = version.strip_prefix("fio-3.").unwrap_or_default();
         let (release, rest) = after_major.split_once('-').unwrap_or((after_major, ""));
         let row = ROWS.iter().find(|row| release.parse() == Ok(row[0]));
-        // Refuse snapshots after 3.33. In some of them, the structure for engines had changed but
-        // its version number had not.
+        // Refuse development snapshots between 3.33 and 3.34. In some of them, fio's `ioengine_ops`
+        // structure had changed, but that structure's version number had not.
         let Some(row) = row.filter(|row| row[0] != 33 || !rest.contains("-g")) else {
             let first = ROWS[0][0];
             let last = ROWS[ROWS.len() - 1][0];

@@ -121,7 +121,8 @@ impl Fio {
 /// Finds the layout of the fio that has loaded us. If that fio is unknown, it logs why and returns
 /// `None`.
 pub fn load() -> Option<&'static Layout> {
-    // SAFETY: this runs once, and nothing reads the copy before it has ended.
+    // SAFETY: this closure runs only once, and nothing reads `LAYOUT` before the closure has
+    // returned.
     let copy = |fio: &Fio| unsafe { LAYOUT = MaybeUninit::new(fio.layout) };
     let found = FIO
         .get_or_init(|| Fio::find().inspect(copy))
@@ -130,8 +131,8 @@ pub fn load() -> Option<&'static Layout> {
     found.ok().map(|fio| &fio.layout)
 }
 
-/// The fio that has loaded us. Only hooks call this, and fio gets our hooks only after it was
-/// recognised.
+/// The fio that has loaded us. Only hooks call this function, and we give fio our hooks only after
+/// we have recognised its version.
 fn fio() -> &'static Fio {
     match FIO.get() {
         Some(Ok(fio)) => fio,
@@ -190,7 +191,7 @@ pub fn announce(note: String) {
     }
 }
 
-/// Whether fio was built from somewhere between two releases.
+/// Whether fio is a development snapshot, built from a commit between two releases.
 pub fn is_snapshot() -> bool {
     fio().version.contains("-g")
 }

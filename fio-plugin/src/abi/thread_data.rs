@@ -13,8 +13,8 @@ use crate::{Result, option_table};
 /// A bound for a plausible number of files. It is far above what fio allows.
 const MAX_FILES: u32 = 1 << 20;
 
-/// The default value of a hidden option of ours. Finding it in a job proves that we have located
-/// our engine options correctly.
+/// The default value of a hidden engine option. If we read this value back from a job, we know that
+/// we have found the job's engine options at the right address.
 pub const MARK: &CStr = c"vroom-1";
 
 /// The engine's data for one job. fio allocates it, and parses our options into it. Each offload
@@ -139,7 +139,7 @@ impl ThreadData {
         unsafe { (fio().is_non_fatal)(at(self.0), kind as c_int, errno) != 0 }
     }
 
-    /// The addresses of the memory that fio has cut the job's buffers from.
+    /// The address range of the allocation that fio has divided into the job's buffers.
     pub fn memory(self) -> Range<usize> {
         // SAFETY: these fields lie between two fields whose offsets were checked.
         let [start, bytes] = [FILES_TO_MEMORY, FILES_TO_MEMORY_BYTES]
@@ -168,8 +168,8 @@ impl ThreadData {
 
     /// The `index`th value of a core option that holds sizes.
     pub fn size(self, name: &CStr, index: usize) -> u64 {
-        // SAFETY: the read starts inside the job's options, and more of the job's structure follows
-        // those.
+        // SAFETY: the read starts inside the job's options. Even if it runs past their end, it
+        // stays inside the job's structure, which has further fields after the options.
         self.option::<u64>(name, index).map_or(0, |value| unsafe { value.read_unaligned() })
     }
 
@@ -187,14 +187,14 @@ impl ThreadData {
         })
     }
 
-    /// Gives the job a fresh copy of the engine's path. Each offload worker loads the engine again,
-    /// and fio before 3.42 has freed the path by then.
+    /// Gives the job a fresh copy of the path to this engine's library. Each offload worker loads
+    /// the engine again, and fio before 3.42 has already freed the original path by then.
     pub fn renew_engine_path(self) {
         let option = self.option::<*mut c_char>(c"ioengine", 0).expect("every fio has engines");
         let mut library = MaybeUninit::uninit();
-        // SAFETY: `MARK` is in this library, and `dladdr` fills `library` if it succeeds. The
-        // path's field is at this offset from the option. The copy comes from `malloc`, because
-        // newer releases free it.
+        // SAFETY: `MARK` is in this library, and `dladdr` fills `library` if it succeeds. The field
+        // for the engine's path lies `IOENGINE_TO_PATH` bytes after the `ioengine` option. The copy
+        // of the path is allocated with `malloc`, because newer releases of fio free it.
         unsafe {
             if libc::dladdr(MARK.as_ptr().cast(), library.as_mut_ptr()) != 0 {
                 *option.byte_add(IOENGINE_TO_PATH) = libc::strdup(library.assume_init().dli_fname);

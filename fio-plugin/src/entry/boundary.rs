@@ -1,4 +1,4 @@
-//! What every hook needs where fio's C code calls into ours.
+//! Helpers that every hook needs at the boundary between fio's C code and our Rust code.
 
 use std::{
     panic::{self, AssertUnwindSafe},

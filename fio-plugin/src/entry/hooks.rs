@@ -62,8 +62,8 @@ fn start_step(td: *mut c_void, step: impl FnOnce(ThreadData) -> Result<()>) -> c
 
 pub extern "C" fn setup(td: *mut c_void) -> c_int {
     start_step(td, |td| {
-        // With create_serialize=0, fio calls `setup` after `init`, which has already done this
-        // work.
+        // With `create_serialize=0`, fio calls `setup` after `init`, and `init` has already done
+        // the work below.
         if td.number(c"create_serialize") == 0 {
             return Ok(());
         }

@@ -15,7 +15,8 @@ use crate::{
 /// The size of our table of hooks. It is more than fio's structure has in any release.
 const OPS_BYTES: usize = 512;
 
-/// A C structure under construction. fio keeps it, and writes to it, until the process ends.
+/// A C structure that we fill in for fio. fio keeps a pointer to it, and writes to it, until the
+/// process ends.
 struct Structure(&'static mut [u64]);
 
 impl Structure {

@@ -78,7 +78,7 @@ fn device(td: ThreadData, number: usize) -> Result<Device> {
     Ok(DeviceRequest::of(td)?.open()?.swap_remove(number))
 }
 
-/// Writes to `answer` the number that `ask` returns for the file's device.
+/// Calls `ask` with the device behind `file`, and writes the result to `answer`.
 ///
 /// # Safety
 /// `setup` must have succeeded for `td`, and `answer` must be valid for a write.

@@ -26,7 +26,8 @@ use crate::{
     registry, settings,
 };
 
-/// With `continue_on_error`, a bad drive could otherwise flood the log.
+/// The most I/O errors that a job logs. Without a limit, a bad drive could flood the log when
+/// `continue_on_error` is set.
 const MAX_LOGGED_ERRORS: u32 = 20;
 
 /// One of fio's I/O units, and the DMA buffer that it points to. A request's tag is its unit's
@@ -39,25 +40,26 @@ struct Unit {
 pub struct Job {
     td: ThreadData,
     ports: Vec<Port>,
-    /// For each of fio's files, the index of its port, and its namespace.
+    /// For each of fio's files: the index of the file's port in `ports`, and the file's namespace.
     files: Vec<(usize, Namespace)>,
     io_modes: Vec<IoMode>,
-    /// A copy of the leading entries of `files` that have only plain I/O. The fast path looks files
-    /// up here.
+    /// A copy of `files`, up to the first file whose I/O is not plain. The fast path looks files up
+    /// here.
     plain_files: Vec<(usize, Namespace)>,
     units: Vec<Unit>,
     /// Keeps the units' memory alive. fio goes on using it even if a failed queue has detached a
     /// unit's buffer.
     memory: Vec<MemoryHold>,
-    /// The finished units. fio has been told of the first `reported` of them, and is now fetching
-    /// those from index `offered`.
+    /// The finished units. The first `reported` of them have been reported to fio. The latest
+    /// batch, which fio is now fetching, starts at index `offered`.
     finished: Vec<IoU>,
     offered: usize,
     reported: usize,
     /// The error of a failed flush. It is kept until the job ends, because fio clears the job's
     /// error whenever it tolerates another one.
     flush_error: Option<i32>,
-    /// The drive has failed for good, and has detached the buffers that it had.
+    /// Whether the drive has failed permanently. The buffers of the units that were in flight have
+    /// then been detached.
     is_dead: bool,
     /// Whether the job's queues have interrupts, so that it can sleep.
     may_sleep: bool,
@@ -158,8 +160,9 @@ impl Job {
         Ok(())
     }
 
-    /// Points the units at DMA memory again. If a replayed log has a larger I/O than before, fio
-    /// waits for all I/O and then gives every unit new memory.
+    /// Points the units at DMA memory again, after fio has replaced their buffers. fio does that
+    /// when a replayed log has a larger I/O than any before: it waits for all I/O, and then gives
+    /// every unit new memory.
     #[cold]
     fn adopt_again(&mut self, io_u: IoU) -> Result<(), i32> {
         if self.is_dead {
@@ -180,8 +183,8 @@ impl Job {
         if is_queued { Ok(()) } else { self.queue_any(io_u) }
     }
 
-    /// The fast path, for a unit that moves as many bytes as last time while no backlog waits.
-    /// Returns false if it does not apply.
+    /// The fast path for queuing a unit. It applies if the unit transfers as many bytes as in its
+    /// previous I/O, and no backlog is waiting. Returns false if the fast path does not apply.
     #[inline(always)]
     fn queue_as_before(&mut self, io_u: IoU, direction: Direction) -> bool {
         let is_ready = |buffer: &mut Buffer| {
@@ -294,8 +297,8 @@ impl Job {
             self.finished.drain(..self.reported);
             self.reported = 0;
             let mut deadline = None;
-            // This loop has no pause instruction. It would add to latencies, and QEMU takes a lock
-            // for each one.
+            // This loop has no `pause` instruction, because a `pause` would add to latencies, and
+            // QEMU takes a lock for each `pause`.
             loop {
                 self.poll();
                 let is_late = |timeout| {
@@ -425,14 +428,14 @@ fn take_successes(
             return Some(done);
         }
         let unit = &mut units[done.tag as usize];
-        // The unit has no buffer while it is in flight. Forgetting the old `None` keeps the code
-        // for dropping a buffer out of this loop.
+        // `unit.buffer` is `None` while the unit is in flight. Passing that old value to
+        // `mem::forget` keeps the compiler from putting a buffer's drop code in this loop.
         mem::forget(mem::replace(&mut unit.buffer, done.buffer));
         finished.push(unit.io_u);
     }
 }
 
-/// A unit's buffer, with a window of `bytes`.
+/// Takes a unit's buffer out of `place`, and sets the buffer's window to its first `bytes` bytes.
 fn take_fitted(place: &mut Option<Buffer>, bytes: u64) -> Result<Buffer, Rejection> {
     let fits = |buffer: &mut Buffer| (1..=buffer.capacity() as u64).contains(&bytes);
     let mut buffer = place.take_if(fits).ok_or(Rejection::Empty)?;

@@ -37,7 +37,7 @@ fn every_backend_verifies_and_shuts_the_controller_down() {
                 }
             });
         });
-    // Our rings have the depth, 16 spare entries and one more.
+    // Our rings are recognised by their size: the job's depth, plus 16 spare entries, plus one.
     let ours = outcome.trace.lines().filter(|line| line.contains("qsize=20,")).count();
     assert!(ours >= 24 && ours % 24 == 0 && outcome.count("pci_nvme_del_sq") >= ours);
 }
@@ -194,7 +194,8 @@ fn the_last_job_flushes_once() {
 #[test]
 fn a_forked_job_of_another_engine_is_no_user_of_the_drive() {
     Machine::default().drive().run(|| {
-        // It has copies of our descriptors until the writer has begun.
+        // The forked job holds copies of our file descriptors, and waits until the writer job has
+        // created the file `written`.
         let forked = "[forked] ioengine=null exec_prerun=timeout_ _60_ _sh_ _wait";
         let writer = "[writer] rw=write startdelay=1 exec_postrun=touch_ _written";
         let write = |device: &str, options: &str| {

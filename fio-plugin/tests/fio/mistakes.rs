@@ -113,8 +113,8 @@ fn a_fio_that_is_not_what_it_claims_is_refused() {
         let binary = directory.path().join("fio");
         fs::write(&draft, patched).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
-        // Make the binary with `cp`. A file that this process wrote may still be open in another
-        // test's forked child, and then it cannot be executed.
+        // Create the binary with `cp`. If this process wrote the file itself, another test's forked
+        // child could inherit the open descriptor, and the file could then not be executed.
         assert!(Command::new("cp").args([&draft, &binary]).status().unwrap().success());
         Fio { binary: binary.display().to_string(), directory }
             .run("filename=emu size=1m")

@@ -225,8 +225,8 @@ fn values(case: &CaseResult, scope: Scope, metric: Metric) -> Option<Vec<f64>> {
     case.values(scope, metric.measure()).filter(|values| values.iter().all(|&value| value > 0.0))
 }
 
-/// A tolerance as a logarithm. Twice the result stands for a fall to (1 − tolerance)², or a rise to
-/// (1 + tolerance)².
+/// The tolerance as a distance on a log scale. Doubling the distance compounds the tolerance: it
+/// gives a fall to (1 − tolerance)², or a rise to (1 + tolerance)².
 fn log_tolerance(metric: Metric, percent: f64) -> f64 {
     match metric {
         Metric::Iops => -(1.0 - percent / 100.0).max(0.0).ln(),
@@ -246,8 +246,9 @@ fn status_of(metric: Metric, tolerance: f64, LogRatio { centre, margin }: LogRat
     }
 }
 
-/// A pass needs a margin below twice the tolerance. The baseline and the run may each use half of
-/// that.
+/// Whether `values` are too few or too noisy for this tolerance. A comparison passes only if its
+/// margin of error is below twice the tolerance, so the baseline and the new run may each have a
+/// margin of one tolerance.
 fn is_too_noisy(metric: Metric, tolerance: f64, values: &[f64]) -> bool {
     values.len() < 2 || log_margin(values) > log_tolerance(metric, tolerance)
 }

@@ -1,13 +1,15 @@
 //! The uncertainty of each side of a comparison.
 //!
-//! Repeats show that best. A single run of fio or `bench` has none, so the variation between the
-//! runs of its history is used, or else the variation between its own seconds.
+//! The variation between repeats is the best measure of that uncertainty. A single run of fio or
+//! `bench` has no repeats, so the variation between the runs in its history is used, or else the
+//! variation from second to second within the run.
 
 use vroom_results::{CaseResult, Metric, Scatter};
 
 use crate::statistics::{Estimate, MIN_REPEATS_TO_COMPARE, mean};
 
-/// Neighbouring intervals are correlated, so more than this many add no certainty.
+/// The most sampling intervals of one run that count as independent values. Neighbouring intervals
+/// are correlated, so further intervals add no certainty.
 const MAX_INTERVALS: usize = 20;
 
 /// Whether the noise of both the baseline and the new run can be estimated.

@@ -5,8 +5,8 @@ use vroom_results::{Bound, CaseResult, Check, Direction, Measure, Scope, Statist
 use super::evidence::lack_on_drive;
 use crate::statistics::mean;
 
-/// Why no latency limit can be checked if the case has a rate, and its latencies do not start when
-/// an I/O was due.
+/// The reason why no latency limit can be checked for a case that has a rate, but does not measure
+/// latency from the time at which each I/O was due.
 pub const ONLY_SERVICE_TIME: &str =
     "is only service time, which leaves out the wait of the I/Os that were due in a stall";
 
@@ -51,7 +51,8 @@ fn measured(case: &CaseResult, scope: Scope, measure: Measure) -> Result<f64, &'
 
 fn of_all_repeats(measure: Measure, values: &[f64]) -> f64 {
     match measure {
-        // These two describe the worst moment, so the worst repeat counts.
+        // Consistency and maximum latency describe the worst moment, so they are taken from the
+        // worst repeat.
         Measure::Consistency => values.iter().copied().fold(f64::INFINITY, f64::min),
         Measure::Latency(Statistic::Max) => values.iter().copied().fold(0.0, f64::max),
         _ => mean(values),

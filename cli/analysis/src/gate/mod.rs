@@ -94,8 +94,8 @@ fn flag_unchecked_limits(results: &mut Results) {
     }
 }
 
-/// Checks a case against its absolute limits. Unlike saved checks, these have their
-/// [`Check::bound`].
+/// Checks a case against its absolute limits. The returned checks have [`Check::bound`] set, unlike
+/// checks that are read from saved results.
 pub fn limit_checks(case: &CaseResult) -> Vec<Check> {
     if evidence::lack_of_repeats(case).is_some() { Vec::new() } else { limits::checks(case) }
 }

@@ -151,8 +151,8 @@ impl Archive {
         self.tracks.len() - 1
     }
 
-    /// Gives each track the level that was last accepted for it. A track whose runs were all
-    /// deleted is created for that.
+    /// Gives each track the level that was last accepted for it. If a level has no track because
+    /// all of its runs were deleted, this creates the track.
     pub(super) fn attach(&mut self, mut all: Vec<Accepted>) {
         all.sort_by(|a, b| a.accepted.cmp(&b.accepted));
         let mut tracks: HashMap<_, _> =

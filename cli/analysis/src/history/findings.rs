@@ -17,8 +17,8 @@ use super::{
     steps::Trend,
 };
 
-/// A fact is a clue to a step only if it changes in at most one run out of this many. A commit ID,
-/// which changes in every run, is none.
+/// A fact is a clue to a step only if it changes in at most one run out of this many. A commit ID
+/// changes in every run, so it is not a clue.
 const RARE: usize = 5;
 
 #[derive(Serialize)]

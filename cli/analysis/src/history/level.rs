@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{gate::is_picked, import::job_of_server, statistics::MIN_REPEATS_TO_COMPARE};
 
-/// If the level's run was an unlucky one, the median of this many runs, starting with it, replaces
-/// it.
+/// The number of runs, starting with the level's run, of which the median is taken. If the level's
+/// run was slow by chance, the median run replaces it.
 const SETTLING_RUNS: usize = 5;
 
 pub enum Source<'a> {
@@ -47,7 +47,7 @@ pub struct Subject<'a> {
 /// What `history --accept` asks for.
 #[derive(Default)]
 pub struct Acceptance<'a> {
-    /// The run to accept. Without one, it is the latest of each case.
+    /// The run to accept. If this is `None`, the latest run of each case is accepted.
     pub run: Option<&'a Path>,
     /// The patterns of `--only`.
     pub only: &'a [String],

@@ -1,5 +1,6 @@
-//! Many runs over time. A [`Collector`] puts their digests in order, as an [`Archive`]. That gives
-//! the [`History`] of their steps, or the accepted levels as a baseline for the gate.
+//! The history of many runs over time. A [`Collector`] puts the runs' digests in order, as an
+//! [`Archive`]. The archive gives either a [`History`] of the steps in the figures, or the accepted
+//! levels as a baseline for the gate.
 
 mod accepted;
 mod archive;

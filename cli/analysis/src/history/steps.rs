@@ -19,8 +19,8 @@ pub const MIN_RUNS_FOR_A_STEP: usize = 2 * MIN_RUNS_AT_A_LEVEL;
 /// The least noise that is assumed. Rounded figures can agree exactly, which would make every
 /// difference significant.
 const MIN_NOISE: f64 = 0.002;
-/// A run's cost is its squared distance from its level, in standard deviations. This is the cap on
-/// it.
+/// The most that one run can cost. Below this cap, a run's cost is its squared distance from its
+/// level, in standard deviations.
 pub const OUTLIER_COST: f64 = 11.0;
 /// The cost of starting a new level. Two cuts cost more than three outliers, so three outliers in a
 /// row do not become a level.
@@ -29,10 +29,11 @@ const CUT_COST: f64 = 17.0;
 const SIGNIFICANCE: f64 = 0.005;
 /// The likelihood of an outlier, at any distance, relative to that of a run exactly on its level.
 const OUTLIER_LIKELIHOOD: f64 = 0.05;
-/// When a step is placed, being within two runs of the truth scores 1, and being exact scores this
-/// much more.
+/// The bonus for placing a step at exactly the right run. A placement within two runs of the right
+/// run scores 1, and an exact placement scores 1 plus this bonus.
 const EXACT_WORTH: f64 = 0.15;
-/// How much likelier a step is at a run for each clue, such as a new firmware.
+/// The factor by which each clue at a run, such as new firmware, raises the odds that the step is
+/// at that run.
 const CLUE_ODDS: f64 = 8.0;
 
 /// Consecutive runs at the same level.
@@ -48,7 +49,7 @@ pub struct Trend {
     /// The levels in order. Each one after the first starts with a step.
     pub levels: Vec<Level>,
     pub is_outlier: Vec<bool>,
-    /// The standard deviation of one run around its level, as a share.
+    /// The standard deviation of one run around its level, as a fraction of the level.
     pub noise: f64,
 }
 
@@ -237,8 +238,8 @@ impl<'a> Fit<'a> {
             let (left, right, noise) = self.sides(bounds);
             let error = noise * (1.0 / left.count + 1.0 / right.count).sqrt();
             let step = right.mean() - left.mean();
-            // A step of exactly the minimum size measures a little less half of the time, so allow
-            // for that.
+            // A step of exactly the minimum size is measured as slightly smaller in half of all
+            // cases, so add an allowance for the measurement error.
             let percent = 100.0 * (step.exp_m1().abs() + (2.0 * error).min(0.002));
             (step.abs() / error / threshold).min(percent / MIN_STEP_PERCENT)
         };

@@ -45,8 +45,8 @@ pub fn parse_any(text: &str, file_time: SystemTime) -> Result<Results, Unreadabl
     Ok(results)
 }
 
-/// Joins runs of the same fio jobs, or of the same `bench`, as the repeats of one run. Each run
-/// comes with its file.
+/// Merges runs of the same fio jobs, or of the same `bench`, into one run that has them as its
+/// repeats. Each run is passed with the path of its file.
 pub fn merge_repeats(
     (first_file, mut all): (&Path, Results),
     others: Vec<(&Path, Results)>,

@@ -26,7 +26,8 @@ use super::{
 };
 use crate::outcome::{DriveOutcome, Outcome};
 
-/// With an engine that sleeps while it waits, a job that is busier than this is the bottleneck.
+/// The CPU usage above which a fio job is itself the bottleneck. This applies only to engines that
+/// sleep while they wait.
 const MAX_BUSY_PERCENT: f64 = 95.0;
 /// How many of the last lines of fio's output a failure quotes.
 const QUOTED_LINES: usize = 6;
@@ -48,7 +49,7 @@ pub fn run_fio(
     let directory = scratch.path();
     let log = File::create(directory.join("log"))?;
     let mut command = Command::new("fio");
-    // Jobs that fio forks could outlive it, which threads cannot.
+    // Run the jobs as threads, because forked jobs could outlive fio and threads cannot.
     command.arg("--thread").args(arguments(engine, workloads, files, drives, directory)?);
     if let Files::Spdk(plugin) = files {
         // SPDK's manual asks to preload the plugin, as well as to name it as the engine.
@@ -146,7 +147,8 @@ fn read_lossily(directory: &Path, name: &str) -> String {
     String::from_utf8_lossy(&fs::read(directory.join(name)).unwrap_or_default()).into_owned()
 }
 
-/// `groups` has an entry of fio's `jobs` for each drive of the workload, from `first_section` on.
+/// Reads what fio measured for one workload. `groups` has one entry of fio's `jobs` array for each
+/// drive of the workload. `first_section` is the number of the first drive's job section.
 fn read_sample(
     engine: Engine,
     workload: &Workload,

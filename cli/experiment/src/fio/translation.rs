@@ -15,7 +15,8 @@ pub struct Translation {
 /// Options that make fio behave like the native engine, whatever the workload.
 const FIXED_OPTIONS: &str = "direct=1 norandommap=1 random_generator=tausworthe64 refill_buffers=1 \
     allow_file_create=0 new_group=1 group_reporting=1 lat_percentiles=1 clat_percentiles=0";
-/// With its default of two samples a second, fio would leave an idle half second out of the average.
+/// Options that make fio sample the IOPS once a second. With its default of two samples a second,
+/// fio would leave an idle half second out of the average.
 const LOG_OPTIONS: &str = "log_avg_msec=1000 iopsavgtime=1000";
 
 /// Every key must be mapped or refused here. The pattern below has no `..`, so a new key does not
@@ -42,7 +43,7 @@ pub fn translate(engine: Engine, workload: &Workload) -> Translation {
         seed,
         ref cpus,
         ref asked,
-        // This is refused below if the user asked for it. Its default is what fio does too.
+        // `buffer_size` is refused below if the user set it. Its default matches what fio does.
         buffer_size: _,
         // These depend on each drive's size, so `arguments` passes on what `assign` makes of them.
         size: _,
@@ -124,7 +125,8 @@ pub fn translate(engine: Engine, workload: &Workload) -> Translation {
     Translation { options: options.map(String::from).collect(), refusals: refusals.into() }
 }
 
-/// fio takes one rate for reads and one for writes. A share has no options until it is resolved.
+/// fio's options for a rate, which fio takes separately for reads and for writes. Returns `None`
+/// for a rate that is still a share of another case's IOPS, and has not been resolved to a number.
 fn rate_options(rate: &Rate, read_percent: u8, process: RateProcess) -> Option<String> {
     let &Rate::Iops(iops) = rate else { return None };
     let reads = iops.saturating_mul(read_percent.into()) / 100;

@@ -52,7 +52,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `devices`, if there are any, replace the profile's.
+    /// Builds the plan for a profile. If `devices` is not empty, it replaces the profile's devices.
     pub fn new(
         root: &Node,
         fallback_name: &str,
@@ -159,13 +159,14 @@ impl Plan {
         self.cases.retain(|case| kept.contains(&case.name));
         self.only = patterns.to_vec();
         if !patterns.is_empty() {
-            // No pattern picks a probe, and its drive may not be in the run any more.
+            // `--only` patterns never select an IOTLB probe, and the probe's drive may no longer be
+            // in the run, so drop the probes.
             self.iotlb.clear();
         }
         Ok(())
     }
 
-    /// Gives devices their new names, which are listed by their old ones.
+    /// Renames the plan's devices. `new_names` maps each old name to its new name.
     pub(crate) fn rename_devices(&mut self, new_names: &BTreeMap<String, DeviceName>) {
         let of_cases = self.cases.iter_mut().map(|case| &mut case.target);
         let targets = of_cases.chain(self.iotlb.iter_mut().map(|probe| &mut probe.target));
@@ -214,7 +215,7 @@ impl Plan {
         self.steady_state_of(case).map_or(self.repeat, |rule| rule.window)
     }
 
-    /// The smallest [`samples_of`](Self::samples_of) any case.
+    /// The smallest value of [`samples_of`](Self::samples_of) among all cases.
     pub fn samples_per_case(&self) -> usize {
         self.cases.iter().map(|case| self.samples_of(case)).min().unwrap_or(self.repeat)
     }

@@ -28,7 +28,7 @@ pub struct Case {
     pub work: Work,
     pub expect: Expect,
     pub prepare: Preparation,
-    /// The workload's own rule, as opposed to the profile's.
+    /// The steady-state rule that the workload itself sets, as opposed to the profile-wide rule.
     pub steady_state: Option<SteadyState>,
     /// Why the case is skipped. Only a value from a matrix can cause that.
     pub skipped: Option<String>,
@@ -48,8 +48,9 @@ pub(crate) fn buffer_bytes(jobs: &[Case]) -> u64 {
     each.fold(0, u64::saturating_add)
 }
 
-/// Why a case is skipped on a drive with these queue limits, if it is. `workloads` are those of all
-/// its jobs. If no value from a matrix causes the misfit, that is an error instead.
+/// The reason to skip a case that exceeds a drive's queue limits, or `None` if the case fits.
+/// `workloads` are the workloads of all its jobs. If the case exceeds the limits and no value from
+/// a matrix is the cause, this returns an error instead.
 pub(crate) fn beyond_queues(
     case: &Case,
     workloads: &[Workload],
@@ -92,7 +93,8 @@ impl Case {
         self.workload().map_or(Duration::ZERO, |workload| workload.ramp_time)
     }
 
-    /// How long one repeat takes, with its ramp time. `None` if a count ends it.
+    /// How long one repeat takes, including its ramp time. `None` if the repeat ends after a given
+    /// amount of work, and not after a given time.
     pub fn duration(&self) -> Option<Duration> {
         match &self.work {
             Work::Disk(workload) => Some(workload.runtime? + workload.ramp_time),
@@ -105,13 +107,15 @@ impl Case {
         self.parameters.iter().any(|(name, _)| name == key)
     }
 
-    /// The name that the case shares with the jobs beside it, or else its own.
+    /// The name of the case's turn: the name shared by all jobs that run at once or, if the case is
+    /// not a job, its own name.
     pub(crate) fn name_of_turn(&self) -> &str {
         self.job.as_ref().map_or(&self.name, |job| &job.case)
     }
 
-    /// The time that the case's own preconditioning takes in the next `repeats`, after `done` ones.
-    /// With a steady-state rule of its own, the case is preconditioned only before its first repeat.
+    /// The time that the case's own preconditioning takes over the next `repeats` repeats, when
+    /// `done` repeats have already run. A case with a steady-state rule of its own is
+    /// preconditioned only before its first repeat.
     pub(crate) fn preconditioning(&self, done: usize, repeats: usize) -> Duration {
         let times =
             if self.steady_state.is_some() { repeats.min((done == 0).into()) } else { repeats };

@@ -36,8 +36,8 @@ impl<'a> Matrix<'a> {
         Ok(Self { axes: matrix.settings()?.map(axis).collect::<Result<_>>()? })
     }
 
-    /// The matrix for one workload: the axes of this one for the keys that the workload does not
-    /// set, followed by the workload's own.
+    /// The matrix for one workload: the axes of `self` whose keys the workload does not set,
+    /// followed by the axes of the workload's own matrix.
     pub fn for_workload(&self, workload: &'a Node) -> Result<Self> {
         let own = Self::of(workload)?;
         let is_fixed = |axis: &Axis| workload.get(axis.name).is_some();

@@ -9,8 +9,8 @@ use super::{
     case::{Case, Work},
 };
 
-/// `case` is one of `jobs`, which run at once. `fitted` is its workload as it ran, if it has run:
-/// the defaults in it were fitted to the drives.
+/// The settings to record for `case`, which is one of the `jobs` that run at once. If the case has
+/// run, `fitted` is its workload as it ran, with the defaults fitted to the drives.
 pub fn settings_of(plan: &Plan, jobs: &[Case], case: &Case, fitted: Option<Workload>) -> Settings {
     let features = case
         .features
@@ -35,7 +35,8 @@ pub fn settings_of(plan: &Plan, jobs: &[Case], case: &Case, fitted: Option<Workl
             let others = jobs.iter().filter(|job| job.name != case.name);
             let others = others
                 .filter_map(|job| Some((job.job.as_ref()?.name.clone(), job.workload()?.clone())));
-            // A share of a rate is recorded as that share, because its IOPS differ from run to run.
+            // A rate that is a share of another case's IOPS is recorded as the share, because the
+            // resulting IOPS differ from run to run.
             let workload =
                 Workload { rate_iops: planned.rate_iops.clone(), ..fitted.unwrap_or(*planned) };
             Settings::Disk(

@@ -25,8 +25,8 @@ use crate::profile::{
 
 const MAX_CASES: usize = 2000;
 
-/// Whether a key is a target option that means nothing to the kernel's driver. `pi_mode` is not
-/// among those: it would change the work that is measured, so it is refused and not ignored.
+/// Whether a key is a target option that is ignored under the kernel's driver. Returns false for
+/// `pi_mode`, which would change the work that is measured, and so is refused instead of ignored.
 fn is_only_for_our_driver(key: &str) -> bool {
     TargetOption::with_key(key).is_some() && key != "pi_mode"
 }
@@ -164,8 +164,9 @@ impl Expander<'_> {
         };
         let rate_share = rate_share(template, rate, &parameters, earlier).map_err(in_case)?;
         let mut workload = Workload::new(args, rate_share).map_err(in_case)?;
-        // psync has only depth 1, so a default depth is lowered to that. But a matrix of engines must
-        // compare them at one depth, so there psync is skipped instead.
+        // psync supports only depth 1, so a default depth is lowered to 1. But a matrix of engines
+        // must compare them all at the same depth, so in such a matrix the depth stays and the
+        // psync case is skipped.
         if engine == Engine::Psync && !parameters.iter().any(|(key, _)| key == "engine") {
             workload.fit_default_depth(1);
         }
@@ -191,8 +192,9 @@ impl Expander<'_> {
 
 const NEEDS_RATE_OF: &str = "rate_share needs rate_of, with the name of an earlier workload";
 
-/// Finds the case whose IOPS this case's rate is a share of. `rate_of` names either that case, or a
-/// workload; then it is the workload's case whose matrix values this case has too.
+/// Finds the case whose IOPS this case's rate is a share of. `rate_of` names either that case or a
+/// workload. If it names a workload, this picks the workload's case whose matrix values match this
+/// case's.
 fn rate_share(
     template: &Template,
     RateKeys { rate_share, rate_of }: RateKeys,

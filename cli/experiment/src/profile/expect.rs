@@ -24,7 +24,7 @@ pub struct GroupKeys {
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct TotalKey {
-    /// Limits on the sum of the drives; the others hold for each drive
+    /// Limits on the sum of all drives; limits outside `total` apply to each drive
     total: Option<Group>,
 }
 

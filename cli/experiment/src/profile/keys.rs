@@ -18,7 +18,7 @@ pub type CaseKeys = (WorkloadArgs, EngineKey, ProfileTarget, FeatureKeys, RateKe
 pub struct RateKeys {
     /// A rate, as a share of the IOPS that rate_of has reached
     pub rate_share: Option<Share>,
-    /// An earlier workload, or one of its cases
+    /// The earlier workload, or one of its cases, whose IOPS rate_share refers to
     pub rate_of: Option<String>,
 }
 

@@ -24,10 +24,10 @@ pub type ProfilePrepare = MapOr<(PrepareKeys, WhenKey), Vec<Step>>;
 pub struct PrepareKeys {
     /// Format the namespace
     pub purge: bool,
-    /// How often to write the range from start to end
+    /// How many times to write the range from start to end
     #[serde(rename = "fill", deserialize_with = "fills")]
     pub fills: u64,
-    /// How long random writes follow; true is 5 minutes
+    /// How long to do random writes afterwards; true means 5 minutes
     #[serde(deserialize_with = "precondition")]
     #[schemars(with = "String")]
     pub precondition: Duration,

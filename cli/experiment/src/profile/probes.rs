@@ -17,7 +17,7 @@ pub struct ProbeKeys {
     /// [default: the target's]
     #[schemars(with = "Option<String>")]
     pub backend: Option<BackendKind>,
-    /// Whether to write to random blocks, as Würth does, rather than read one
+    /// Whether to write to random blocks, as Würth does, rather than read a single block
     #[serde(default)]
     pub write: bool,
     /// I/Os for each point [default: 8192]

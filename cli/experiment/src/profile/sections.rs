@@ -36,7 +36,8 @@ pub struct Profile {
     pub target: ProfileTarget,
     /// How often each case runs [default: 1]
     pub repeat: Option<Count>,
-    /// How often at most while it is inconclusive [default: three times repeat]
+    /// The most times that a case runs while its comparison is inconclusive [default: three times
+    /// repeat]
     pub max_repeat: Option<Count>,
     /// Whether the cases take turns; if not, each has all its repeats before the next [default: true]
     pub interleave: Option<bool>,
@@ -57,7 +58,8 @@ pub struct Profile {
     #[serde(rename = "workloads", default)]
     #[schemars(with = "Vec<WorkloadSection>")]
     _workloads: IgnoredAny,
-    /// Page sizes to probe the IOTLB with, each alone or in a map; true is 4k
+    /// Page sizes to probe the IOTLB with, each given alone or in a map of probe settings; true
+    /// means 4k
     #[serde(rename = "iotlb", default)]
     #[schemars(with = "Vec<ProbeSection>")]
     _iotlb: IgnoredAny,

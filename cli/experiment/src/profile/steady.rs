@@ -24,10 +24,10 @@ pub struct SteadyStateKeys {
     /// How far apart the window's IOPS may be, as a share of their mean [default: 20%]
     #[serde(deserialize_with = "vroom_results::read_percent")]
     range: Option<f64>,
-    /// How far their fitted line may move across the window [default: 10%]
+    /// How far a line fitted to the window's IOPS may rise or fall across the window [default: 10%]
     #[serde(deserialize_with = "vroom_results::read_percent")]
     slope: Option<f64>,
-    /// The matrix values of the cases that decide [default: all]
+    /// The matrix values of the cases that decide when steady state is reached [default: all]
     #[serde(rename = "track")]
     _track: Vec<CaseKeys>,
 }

@@ -55,8 +55,8 @@ impl BindRequest {
         let driver = |request: &Self| {
             request.target.backend.explicit().unwrap_or(BackendKind::Vfio).kernel_driver()
         };
-        // With `auto`, a case would get the page size of the earlier binding, and not its own
-        // choice.
+        // With `page_size: auto`, a case would get the page size of the earlier binding instead of
+        // the size that `auto` would choose for it.
         let has_own_pages = self.target.page_size.explicit().is_some()
             && other.target.page_size.explicit().is_some();
         self.addresses == other.addresses

@@ -35,8 +35,9 @@ pub struct Conditioner<'a> {
 /// What has been done to one device.
 #[derive(Default)]
 struct Condition {
-    /// For a volatile emulator: the opening that this condition belongs to, because the next one
-    /// starts empty.
+    /// For a volatile emulator: the value of the run's count of drive openings when this condition
+    /// was recorded. The emulator starts empty each time it is opened, so the condition holds only
+    /// for that opening.
     opening: Option<u64>,
     is_prepared_once: bool,
     /// The last preparation that a case asked for, with its ranges. It is forgotten when a case
@@ -166,8 +167,9 @@ impl<'a> Conditioner<'a> {
 
     /// Prepares one drive for the cases of a turn.
     ///
-    /// With `builds_on_last`, the drive stays as the turn's previous round left it, unless it has
-    /// lost its data since. `opening` is how often the run has opened its drives.
+    /// If `builds_on_last` is set, the drive stays as the turn's previous round left it, unless it
+    /// has lost its data since. `opening` is the number of times that the run has opened its
+    /// drives.
     pub fn prepare(
         &mut self,
         jobs: &[Case],
@@ -179,7 +181,8 @@ impl<'a> Conditioner<'a> {
     ) -> Result<()> {
         let case = &jobs[0];
         let opening = is_volatile(device).then_some(opening);
-        // The condition is put back only at the end, so after a failure the next case starts over.
+        // The drive's condition is removed from the map here and reinserted only at the end, so
+        // that after a failure the next case prepares the drive from scratch.
         let earlier = self.conditions.remove(&device.to_string());
         let earlier = earlier.filter(|condition| condition.opening == opening);
         let mut condition = earlier.unwrap_or(Condition { opening, ..Default::default() });
@@ -201,7 +204,8 @@ impl<'a> Conditioner<'a> {
         Ok(())
     }
 
-    /// Does the profile's one-time preparation, before `case` is the first to use the drive.
+    /// Does the profile's one-time preparation of a drive. `case` is the first case that will use
+    /// the drive.
     fn prepare_first_use(
         &mut self,
         case: &Case,

@@ -77,7 +77,8 @@ impl Run<'_> {
         let files = Files::Kernel(&disks);
         let mut outcomes =
             run_fio(engine, self.workloads, &files, claims, &records, self.observer)?;
-        // fio sees neither the kernel's resets nor a format under its I/O.
+        // fio does not notice if the kernel resets the controller, or if the drive is formatted
+        // during its I/O.
         for (drive, health) in watches.iter().map(|watch| watch()).enumerate() {
             for outcome in &mut outcomes {
                 outcome.sample.add_resets(drive, health.resets);
@@ -101,8 +102,8 @@ impl Run<'_> {
         Ok(outcomes)
     }
 
-    /// SPDK neither asks for consent nor looks for other users of a drive, so this does both for
-    /// it.
+    /// Checks for the user's consent, and that nothing else is using the drives. SPDK makes neither
+    /// check itself.
     pub fn claim_for_spdk(
         &self,
         admins: &[Admin],
@@ -128,7 +129,8 @@ impl Run<'_> {
         run_fio(Engine::Spdk, self.workloads, &Files::Spdk(&plugin), claims, records, self.observer)
     }
 
-    /// fio opens the drives itself, so they must be closed. Our engine flushes what it wrote.
+    /// Runs fio with our engine. fio opens the drives itself, so this process must have closed
+    /// them. Our engine flushes what it wrote.
     pub fn on_our_fio_engine(
         &self,
         target: &ProfileTarget,

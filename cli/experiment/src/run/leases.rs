@@ -1,4 +1,5 @@
-//! Reserves the devices of a run that binds, so that no other run takes them or unbinds them.
+//! Reserves the devices of a run that uses `--bind`, so that no other run takes them or unbinds
+//! them.
 
 use std::collections::BTreeSet;
 

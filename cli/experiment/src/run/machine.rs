@@ -47,8 +47,8 @@ pub fn drive_record(admin: &Admin, name: &DeviceName) -> Result<DriveRecord> {
         iommu_mode: function.map(|function| {
             match (function.iommu_group(), admin.drive().and_then(|drive| drive.backend())) {
                 (None, _) => "none".into(),
-                // The group's type describes the kernel's own DMA. With vfio and iommufd, ours is
-                // always translated.
+                // The IOMMU group's type describes the kernel's own DMA. With vfio and iommufd, our
+                // DMA is always translated.
                 (_, Some(backend))
                     if ![BackendKind::Phys, BackendKind::Kernel].contains(&backend) =>
                 {

@@ -21,8 +21,8 @@ pub trait Operator: Observer {
     /// The serial numbers of the drives whose data may be destroyed.
     fn consented_serials(&self) -> Vec<String>;
 
-    /// Calls `write` with the consented serial numbers. If `write` needs another, this may ask the
-    /// user and call it again.
+    /// Calls `write` with the serial numbers of the drives whose data may be destroyed. If `write`
+    /// needs consent for another drive, this may ask the user and then call `write` again.
     fn with_consent(&self, write: &mut dyn FnMut(&[String]) -> Result<()>) -> Result<()>;
 
     /// Fails if the user has named a serial number that is not among those of the run's drives.

@@ -24,8 +24,8 @@ impl<'a> Order<'a> {
     pub fn of(plan: &'a Plan) -> Self {
         let cases = &plan.cases;
         let mut turns = plan.turns();
-        // A trial groups the cases by target, or it would spend most of its time rebinding. A full
-        // run keeps the profile's order, because another order could need more fills.
+        // A `--quick` run groups the cases by target, or it would spend most of its time rebinding.
+        // A full run keeps the profile's order, because another order could need more fills.
         if plan.is_quick && plan.interleaves && cases.iter().all(|case| case.rate_share().is_none())
         {
             turns.sort_by_cached_key(|turn| {

@@ -17,7 +17,8 @@ use crate::plan::probes::PlannedProbe;
 /// The limit for the emulator, whose large pages are ordinary memory that a probe touches in full.
 const MAX_EMULATED_BYTES: u64 = 1 << 30;
 
-/// The inner error means that the probe was skipped, and says what it would need.
+/// Runs one IOTLB probe. An inner `Err` means that the probe was skipped, and its text says what
+/// the probe would need in order to run.
 pub fn run_probe(testbed: &mut Testbed, planned: &PlannedProbe) -> Result<Result<Probe, String>> {
     let PlannedProbe { target, page_size, settings } = planned;
     let host = Host::live();

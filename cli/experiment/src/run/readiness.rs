@@ -54,7 +54,8 @@ fn check_drive(
     }
 }
 
-/// A card must be bound already without `--bind`, and must not be with it.
+/// Checks a network card's binding. Without `--bind`, the card must already be bound. With
+/// `--bind`, it must not be bound yet.
 fn check_card(device: &DeviceName, backend: Option<BackendKind>, binds: bool) -> Result<()> {
     let card = device.resolve_card(&Host::live())?;
     let is_bound_for = |backend| setup::ensure_bound(&card, backend);

@@ -52,7 +52,8 @@ pub struct Turn<'a> {
     pub jobs: &'a [Case],
     /// The workload of each job, with this repeat's seed and rate.
     pub workloads: Vec<Workload>,
-    /// Whether this is a further round towards steady state, which preparing again would undo.
+    /// Whether this repeat is a further round towards steady state. Preparing the drive again would
+    /// undo the earlier rounds.
     pub builds_on_last: bool,
     pub observer: &'a dyn Observer,
     /// Saves the events so far, if there are new ones.

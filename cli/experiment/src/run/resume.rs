@@ -110,8 +110,9 @@ fn drive_facts(drive: &DriveRecord) -> [(&'static str, String); 6] {
     ]
 }
 
-/// Describes how the access to a drive has changed since the case's earlier repeats, if it has.
-/// This is checked late, because what `auto` chooses is known only once the drive is open.
+/// Describes how the access to a drive has changed since the case's earlier repeats, or returns
+/// `None` if it has not. This is checked later than the other conditions for resuming, because what
+/// `auto` chooses is known only once the drive is open.
 pub fn other_access<'a>(
     before: impl Iterator<Item = &'a DriveRecord>,
     now: &[DriveRecord],

@@ -65,7 +65,8 @@ impl<'a> Runner<'a> {
     /// Checks everything that can be checked before measuring, and obtains consent. A case that
     /// this machine cannot run is marked as failed, and the others will still run.
     ///
-    /// Real drives get their stable names in `plan`, and its defaults are fitted to them.
+    /// In `plan`, this renames real drives to their stable names, and fits the cases' defaults to
+    /// the drives.
     pub fn new(
         plan: &'a mut Plan,
         reference: Reference<'a>,

@@ -14,8 +14,8 @@ pub struct Stage<'a> {
     pub name: &'a str,
     /// How long this repeat is expected to take.
     pub time: Duration,
-    /// How long the repeats that are sure to follow will take. Filling, binding and repeats for
-    /// noise are not included.
+    /// How long the repeats that are sure to follow will take. This leaves out filling, binding,
+    /// and the extra repeats that a noisy case may get.
     pub time_after: Duration,
 }
 
@@ -34,8 +34,8 @@ impl<'a> Stage<'a> {
     ) -> Self {
         let of_job = |index: usize| {
             let case = &plan.cases[index];
-            // The last repeat is the best estimate, and the only one for a case that ends after a
-            // count.
+            // The duration of the last repeat is the best estimate. It is also the only estimate
+            // for a case that ends after a given amount of work, and not after a given time.
             let last = results.cases[index].samples.last();
             let last = last.and_then(|sample| Duration::try_from_secs_f64(sample.seconds()).ok());
             last.map(|measured| measured + case.ramp_time()).or(case.duration()).unwrap_or_default()

@@ -26,8 +26,8 @@ pub struct Survey {
     pub stable_names: BTreeMap<String, DeviceName>,
     /// Why a drive did not open, by its name in the profile. The run never tries it again.
     pub unopened: BTreeMap<String, String>,
-    /// While these exist, a query from another process waits for the drive's next holder, rather
-    /// than opening the drive itself between two cases.
+    /// Reservations of the drives. While a drive is reserved, a query from another process waits
+    /// until a case has opened the drive, instead of opening the drive itself between two cases.
     reservations: Vec<Holding>,
 }
 
@@ -50,7 +50,8 @@ struct Usage {
     device: DeviceName,
     writes: bool,
     purges: bool,
-    /// Whether others must not use the drive. Only the kernel backend can share one, with a warning.
+    /// Whether other programs must not use the drive. Only the kernel backend can share a drive,
+    /// and it then gives a warning.
     is_exclusive: bool,
 }
 
@@ -73,7 +74,8 @@ fn usages(plan: &Plan) -> BTreeMap<String, Usage> {
 }
 
 impl Survey {
-    /// Changes nothing on the drives. A dry run asks for no consent, and reserves no drive.
+    /// Surveys the plan's drives, without changing anything on them. A dry run asks for no consent,
+    /// and reserves no drive.
     ///
     /// A drive that is absent or broken is only noted, unless no drive opens.
     pub fn of(
@@ -230,8 +232,8 @@ fn ensure_not_bound(device: &DeviceName) -> Result<()> {
     })
 }
 
-/// A stand-in without storage for an emulator whose image does not exist, because opening the
-/// emulator itself would create the image.
+/// Returns `device`, but without storage if it is an emulator whose image file does not exist.
+/// Opening that emulator unchanged would create the image file.
 fn without_new_image(device: &DeviceName) -> DeviceName {
     let mut stand_in = device.clone();
     if let (Err(_), Location::Emulated(config)) = (device.ensure_exists(), &mut stand_in.location) {

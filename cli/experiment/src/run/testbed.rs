@@ -38,10 +38,12 @@ pub struct Testbed<'a> {
     pub openings: u64,
 }
 
-/// Drives stay open for the next case, if that case would open them in the same way.
+/// Drives that are kept open for the next case, which reuses them if it would open them in the same
+/// way.
 struct OpenDrives {
     target: ProfileTarget,
-    /// If `auto` chose the page size: the amount of buffer memory that it chose it for.
+    /// The amount of buffer memory on which `auto` based its choice of page size. `None` if `auto`
+    /// did not choose the page size.
     deciding_bytes: Option<u64>,
     drives: Vec<Drive>,
 }
@@ -168,7 +170,8 @@ impl<'a> Testbed<'a> {
 
 impl Drop for Testbed<'_> {
     fn drop(&mut self) {
-        // Something is left to undo only after a panic, when there is nowhere to report a failure.
+        // A binding is still left to undo here only after a panic, and then there is nowhere to
+        // report a failure.
         let _ = self.restore();
     }
 }

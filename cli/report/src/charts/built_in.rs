@@ -24,7 +24,7 @@ pub fn sections(results: &Results) -> Vec<(&'static str, Vec<String>)> {
         group_by_key(measured(results).map(|case| (title(case), case)))
     };
     let workloads = group(&|case| case.workload_name.clone());
-    // Workloads that are a single case each share one chart.
+    // All workloads that have only one case share a single chart.
     let singles = BTreeSet::from_iter(
         workloads.iter().filter(|(_, cases)| cases.len() == 1).map(|(name, _)| name),
     );
@@ -76,7 +76,8 @@ fn sweep(cases: &[&CaseResult], key: &str) -> Option<Chart> {
     (value_count(cases, key) > 1).then(|| along(XAxis::Key(key.into())))
 }
 
-/// A sweep of more than two depths or numbers of jobs is shown only as a curve.
+/// The bar chart of throughput. Returns `None` for a sweep over more than two values of `iodepth`
+/// or `numjobs`, which is shown only as a curve.
 fn throughput_bars(cases: &[&CaseResult]) -> Option<Chart> {
     ["iodepth", "numjobs"].iter().all(|key| value_count(cases, key) <= 2).then(Chart::default)
 }
@@ -130,7 +131,8 @@ fn bandwidth_curve(cases: &[&CaseResult]) -> Option<Chart> {
     })
 }
 
-/// Only a case that takes part in deciding when steady state is reached has this chart.
+/// The chart of a case's rounds towards steady state. Returns `None` unless the case is one of
+/// those that decide when steady state is reached.
 fn steady_state(cases: &[&CaseResult]) -> Option<Chart> {
     let case = cases[0];
     let state = case.steady_state.as_ref().filter(|state| state.tracked_reached.is_none())?;

@@ -1,4 +1,5 @@
-//! The changes against the baseline, as bars. These show the gate's checks, and not a quantity.
+//! Bar charts of the changes against the baseline. Unlike the other charts, these are drawn from
+//! the gate's checks, and not from a measured quantity.
 
 use vroom_results::{CaseResult, Check, Metric, Results};
 

@@ -16,10 +16,12 @@ use crate::{
     tail::{TAIL, has_too_few},
 };
 
-/// The keys that raise the load. A curve over throughput follows the first of them that varies.
+/// The matrix keys that raise the load. In a chart with throughput on the x axis, a curve's points
+/// are ordered by the first of these keys that varies.
 const LOAD_KEYS: [&str; 4] = ["rate_share", "rate_iops", "iodepth", "numjobs"];
 
-/// A percentile's place on an axis: its number of nines, given the share that is slower.
+/// A percentile's position on an axis, as its number of nines: 3 for p99.9. `slower` is the share
+/// of I/Os that are slower than the percentile.
 pub fn nines(slower: f64) -> f64 {
     -slower.max(1e-9).log10()
 }
@@ -38,7 +40,8 @@ pub fn load_key(cases: &[&CaseResult]) -> Option<&'static str> {
     LOAD_KEYS.into_iter().find(|key| value_count(cases, key) > 1)
 }
 
-/// A case's workload, if that is wanted, and those of its matrix values whose keys are wanted.
+/// A label for a case: the name of its workload if `has_workload` is set, and the matrix values
+/// whose keys `has_key` accepts.
 pub fn case_label(
     case: &CaseResult,
     has_workload: bool,
@@ -100,7 +103,8 @@ impl<'a> ChartData<'a> {
         })
     }
 
-    /// What sets a case apart from the others in the chart, apart from the keys on the x axis.
+    /// A label that distinguishes a case from the other cases in the chart. It leaves out the keys
+    /// in `on_axis`, which the x axis already shows.
     fn label(&self, case: &CaseResult, on_axis: &[&str]) -> String {
         let family = || self.cases.iter().filter(|other| other.workload_name == case.workload_name);
         let size = family().count();
@@ -185,7 +189,8 @@ impl<'a> ChartData<'a> {
     }
 
     fn line(&self, name: String, entries: Vec<(&CaseResult, &str)>, x: &XAxis) -> Line {
-        // Throughput can fall as the load rises, so such a line follows the load and not its x values.
+        // Throughput can fall as the load rises, so with throughput on the x axis, a line's points
+        // are ordered by load and not by their x values.
         let key = load_key(self.cases).filter(|_| *x == XAxis::Throughput);
         let mut points = Vec::new();
         for (case, part) in entries {
@@ -253,7 +258,8 @@ impl<'a> ChartData<'a> {
         self.cases.iter().all(|case| case.is_on_cards())
     }
 
-    /// The IOPS in each second of the first repeat that counts, if that has at least three.
+    /// The IOPS in each second of the first repeat that counts. `None` if that repeat has fewer
+    /// than three seconds.
     fn over_time(&self, case: &CaseResult) -> Option<Vec<(f64, f64)>> {
         let series = case.counted_samples().first()?.load(None)?.series_of(self.chart.direction);
         (series.len() > 2)

@@ -14,7 +14,8 @@ const SCRIPT: &str = include_str!("controls.js");
 /// the script, a test prints the new hash.
 const SCRIPT_SHA256: &str = "sHO2wojSxxgsUJx3b8dv8DPOv1H9CN+bDuAgUCDw/5M=";
 
-/// Items beyond these numbers are folded away, so that the next section stays in sight.
+/// The most items and charts that are shown at first. Any further ones are collapsed, so that the
+/// next section stays in sight.
 const MAX_SHOWN_ITEMS: usize = 6;
 const MAX_SHOWN_REASONS: usize = 12;
 const MAX_SHOWN_CHARTS: usize = 8;
@@ -116,7 +117,7 @@ pub fn sortable(heading: &[&str], groups: impl IntoIterator<Item = impl Into<Gro
     table("sortable", heading, groups.into_iter().map(Into::into).collect())
 }
 
-/// A table whose order matters.
+/// A table that the reader cannot sort, because the order of its rows matters.
 pub fn fixed(heading: &[&str], rows: Vec<Row>) -> String {
     table("fixed", heading, rows.into_iter().map(Group::from).collect())
 }
@@ -128,7 +129,8 @@ fn table(kind: &str, heading: &[&str], groups: Vec<Group>) -> String {
     };
     let titles: String = heading.iter().zip(&first.rows[0].cells).map(title).collect();
     let cell = |(name, cell): (&&str, &Cell)| {
-        // Single precision, because the last digit may change as JSON is read and written.
+        // The sort key is written in single precision, because the last digit of an `f64` may
+        // change as JSON is written and read.
         let order = cell
             .order
             .filter(|order| order.is_finite())

@@ -49,8 +49,8 @@ impl Axis {
         Self::at(title, false, (0..=steps).map(|index| (first + f64::from(index)) * step), label)
     }
 
-    /// A logarithmic axis with ticks at the powers of ten, and at their twos and fives if there is
-    /// room.
+    /// A logarithmic axis with ticks at the powers of ten, and also at two and five times each
+    /// power if there is room.
     pub fn log(
         title: &str,
         values: impl IntoIterator<Item = f64>,
@@ -191,12 +191,12 @@ impl Frame {
 pub struct Line {
     pub name: String,
     pub points: Vec<(f64, f64)>,
-    /// What sets each point apart, for its tooltip. The list may be empty.
+    /// A name for each point, which its tooltip shows. The list may be empty.
     pub point_names: Vec<String>,
 }
 
-/// Reduces a line to at most `MAX_POINTS` points. `merge` makes one y value from those of each
-/// stretch.
+/// Reduces a line to at most `MAX_POINTS` points, by replacing each group of consecutive points
+/// with one point. `merge` computes that point's y value from the group's y values.
 pub fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f64, f64)> {
     let merged = |part: &[(f64, f64)]| {
         (part[part.len() - 1].0, merge(&part.iter().map(|point| point.1).collect::<Vec<_>>()))
@@ -204,7 +204,8 @@ pub fn thinned(points: Vec<(f64, f64)>, merge: impl Fn(&[f64]) -> f64) -> Vec<(f
     points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(merged).collect()
 }
 
-/// A reference that is a single point has its name beside it, and any other is in the legend.
+/// Draws one line chart. A reference that is a single point is labelled beside that point, and any
+/// other reference is named in the legend.
 fn line_chart(title: &str, x: &Axis, y: &Axis, all: &[Line], references: &[Line]) -> String {
     let mut frame = Frame {
         left: y.margin(),
@@ -223,7 +224,8 @@ fn line_chart(title: &str, x: &Axis, y: &Axis, all: &[Line], references: &[Line]
             series.points.iter().map(|point| (frame.x(x, point.0), frame.y(y, point.1))).collect();
         let path: String = points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")).collect();
         frame.add(format_args!(r#"<polyline points="{path}" stroke="{colour}"/>"#));
-        // A long line has invisible points, and only some of them have a tooltip.
+        // On a line with many points, the points are transparent, and only some of them have a
+        // tooltip.
         let fill = if points.len() <= MAX_MARKS { colour } else { "transparent" };
         for index in (0..points.len()).step_by(points.len().div_ceil(2 * MAX_MARKS).max(1)) {
             let name = series.point_names.get(index);
@@ -275,7 +277,7 @@ pub fn with_note(mut chart: String, note: &str) -> String {
     chart
 }
 
-/// Divides `items` evenly among as many charts as are needed for at most `most` in each.
+/// Divides `items` evenly among as few charts as possible, with at most `most` items in each chart.
 fn in_parts<T>(
     title: &str,
     items: &[T],

@@ -5,8 +5,8 @@ use vroom_analysis::history::{Curve, FailedRun};
 use super::{Axis, COLOURS, Frame, WIDTH};
 
 const SIZE: (f64, f64) = (WIDTH, 190.0);
-/// With more runs than this, only the lowest and the highest point of each stretch of the line are
-/// drawn.
+/// The most runs for which every point is drawn. With more runs, consecutive points are grouped,
+/// and only the lowest and the highest point of each group are drawn.
 const MAX_POINTS: usize = 160;
 
 pub struct Timeline<'a> {
@@ -17,14 +17,15 @@ pub struct Timeline<'a> {
     pub failures: &'a [FailedRun],
     pub accepted: Option<f64>,
     pub label: fn(f64) -> String,
-    /// Given a run's index in the history, these return its day, and its time and name.
+    /// Given a run's index in the history, `day` returns the run's day, and `describe` returns its
+    /// time and name.
     pub day: &'a dyn Fn(usize) -> String,
     pub describe: &'a dyn Fn(usize) -> String,
 }
 
 impl Timeline<'_> {
-    /// The y axis. It does not start at zero, where a step of 2% could not be seen. Old outliers do
-    /// not stretch it, and are drawn at its edge.
+    /// The y axis. It does not start at zero, because a step of 2% would then be invisible. Old
+    /// outliers do not extend the axis, and are drawn at its edge.
     fn axis(&self) -> Axis {
         let Curve { points, trend, .. } = self.curve;
         let is_shown = |index: &usize| !trend.is_outlier[*index] || index + 3 >= points.len();

@@ -1,8 +1,8 @@
 //! The one declaration of every workload key, and the rules between the keys.
 //!
-//! A row of the table becomes a flag of `bench`, a key of a profile and of its matrix, a part of
-//! the profile schema, and a setting in the results. The compiler then demands that
-//! `fio/translation.rs` in `vroom-experiment` either maps the key to fio or refuses it.
+//! Each row of the table becomes a flag of `bench`, a key of a profile and of its matrix, a part of
+//! the profile schema, and a setting in the results. A new key does not compile until
+//! `fio/translation.rs` in `vroom-experiment` either maps it to fio or refuses it.
 
 use std::time::Duration;
 
@@ -139,7 +139,8 @@ workload_keys! { |args|
     #[arg(long)]
     verify: bool => bool = args.verify;
 
-    // The seed is no setting, because each repeat has its own. `seeded` draws one if none is given.
+    // The seed is not recorded as a setting, because each repeat has its own seed. If none is
+    // given, `seeded` draws one.
     /// Repeat the offsets of an earlier run [default: a new seed]
     #[arg(long, value_name = "N")]
     seed: Option<Seed> => #[serde(skip)] u64 = args.seed.map_or(0, u64::from);
@@ -256,7 +257,8 @@ impl Workload {
             [("fsync", self.fsync.is_some()), ("fua", self.fua), ("plids", asked.plids.is_some())]
         {
             let cause = format!("{key} is about writes, and this workload only {activity}");
-            // A mixed pattern keeps these keys at 100% reads, so that a matrix can sweep up to that.
+            // A mixed pattern accepts these keys even at 100% reads, so that a matrix can sweep the
+            // share of reads up to 100%.
             require(!is_set || self.writes() || rw.is_mixed(), &cause, fix)?;
         }
 

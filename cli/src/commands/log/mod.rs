@@ -169,8 +169,8 @@ fn effects_logs(
         return Ok(vec![log]);
     }
     match admin.effects_log(ZONED_COMMAND_SET) {
-        // A drive without command sets ignores the field and returns the same log, so show it only
-        // once.
+        // A drive that does not support multiple command sets ignores the CSI field and returns the
+        // same log again, so show that log only once.
         Ok(zoned) if zoned.bytes != log.bytes => Ok(vec![zoned, log]),
         Ok(_) | Err(Error::Command { .. }) => Ok(vec![log]),
         Err(error) => Err(error),

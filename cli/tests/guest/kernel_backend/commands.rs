@@ -21,7 +21,8 @@ pub fn no_write_is_lost_while_the_kernel_is_out_of_tags() {
     fs::write(&tags, before).unwrap();
 }
 
-/// Linux 6.13 and 6.14, which Debian never had, fail a command that names an empty buffer slot.
+/// Checks that a buffer is registered before the io_uring probe is sent. Linux 6.13 and 6.14, which
+/// Debian never shipped, fail a command that names an empty buffer slot.
 pub fn the_probe_names_a_buffer_that_is_registered() {
     let strace = ["strace", "-e", "trace=io_uring_enter,io_uring_register"];
     let flush = format!("flush {}", disk(PLAIN, 1));
@@ -30,7 +31,8 @@ pub fn the_probe_names_a_buffer_that_is_registered() {
     assert!(before_the_probe.contains("IORING_REGISTER_BUFFERS_UPDATE"), "{calls}");
 }
 
-/// Behind an IOMMU, the kernel passes at most 128 KiB through at once: 2,047 zones.
+/// Checks a report of 8,192 zones, which must be split. Behind an IOMMU, the kernel passes through
+/// at most 128 KiB in one command, which is enough for 2,047 zones.
 pub fn a_long_report_is_split_for_the_kernel() {
     let report = json(&format!("zone report {}", disk(ZONED, 1)));
     assert_eq!(list(&report, "/zones").len(), 8192);
@@ -43,7 +45,8 @@ pub fn root_is_not_told_to_use_sudo() {
         Run::from(behind(&without_capability, &format!("log smart {node}")).output().unwrap());
     run.exits(3, &["lacks the host's CAP_SYS_ADMIN"]);
 
-    // Linux 6.1 may still let this through, and QEMU has no APST.
+    // Skip this check on Linux 6.1, which may still pass Set Features for APST on to the drive.
+    // QEMU does not support APST.
     if debian_kernel().as_deref() != Some("stock") {
         shell("head -c 256 /dev/zero >/run/table");
         vroomctl(&format!("set-feature {node} -f 0x0c -v 0 -d /run/table --destroy S0"))

@@ -76,7 +76,8 @@ pub fn a_reset_under_stock_fio_fails_its_case() {
     let profile = "version: 1\nrepeat: 1\nworkloads: {engine: libaio, rate_iops: 50, runtime: 4s}";
     std::fs::write("/run/p.yaml", profile).unwrap();
     let run = command(&format!("run /run/p.yaml --device {node} --out /run/out")).spawn().unwrap();
-    // fio is stopped meanwhile, so that the reset falls inside its run however slow the machine is.
+    // fio is paused with SIGSTOP during the reset, so that the reset falls inside fio's run however
+    // slow the machine is.
     let signal_fio =
         |name| shell(&format!("pkill -{name} -f '^[^ ]*fio .*--output' && echo sent || :"));
     wait_until("fio runs", || signal_fio("STOP") == "sent");

@@ -24,8 +24,8 @@ fn a_fresh_machine_needs_one_command(node: &str) {
         );
         assert!(warns(&result, "kernel backend") && !warns(&result, "others were using"));
     }
-    // These commands refuse an unbound drive, or a forgotten `bind` would silently change what they
-    // measure.
+    // These commands refuse a drive that is not bound. Otherwise, forgetting to run `bind` would
+    // silently change what they measure.
     for command in [
         format!("run smoke --device {A} --dry-run"),
         format!("iotlb {A}"),
@@ -69,7 +69,7 @@ fn writes_reach_the_block_device_and_its_partition_table(node: &str, other: &str
     json(&format!("trim {node} --offset 1m --length 1m --destroy S0"));
     json(&format!("flush {node}"));
     json(&format!("passthru io {node} --opcode 2 --namespace-id 1 --data-len 512 --read"));
-    // Larger than the kernel takes in one command.
+    // These I/Os are larger than the kernel accepts in one command.
     json(&format!(
         "bench {node} --rw randwrite --bs 2m --iodepth 2 --number-ios 4 --verify --completion interrupt --destroy S0"
     ));

@@ -1,4 +1,4 @@
-//! Servers and users in containers, and servers' records that are missing.
+//! Tests with servers and users in containers, and with a server's record missing.
 
 use std::{fs, os::unix::fs::FileExt};
 
@@ -36,7 +36,7 @@ pub fn a_waiting_device_is_seen_without_its_record() {
     }
     let mut second = with_other_run("", &format!("serve {A} --destroy S0"));
     Server::try_start(&mut second).err().unwrap().exits(3, &["in use", "missing or damaged"]);
-    // The record is still there for a server with the right /run.
+    // A server that sees the original /run still finds the record.
     Server::start(A).kill();
 
     fs::write(&record, "").unwrap();
@@ -46,7 +46,7 @@ pub fn a_waiting_device_is_seen_without_its_record() {
     shell("umount /mnt");
     assert!(!fs::exists(&record).unwrap());
 
-    // A give-up from another /run leaves a stale record in ours.
+    // Running `serve --give-up` with a different /run leaves a stale record in our /run.
     let disk = Server::start(A).kill();
     run_with_other_run("", &format!("serve {disk} --give-up")).succeeds();
     assert!(fs::exists(&record).unwrap());

@@ -23,7 +23,7 @@ use crate::{A, behind, common::*};
 const GUEST_MIB: u64 = 448;
 const DMA_MIB: u64 = 48;
 
-/// `quick`, unless the full run was asked for.
+/// Returns `full` if `VROOM_TEST_SERVE=full` is set, and `quick` otherwise.
 fn scaled<T>(quick: T, full: T) -> T {
     if env::var("VROOM_TEST_SERVE").is_ok_and(|mode| mode == "full") { full } else { quick }
 }
@@ -103,7 +103,8 @@ fn unbind() -> String {
     vroom_guest::disk(0, 1)
 }
 
-/// Runs vroomctl as in a container, which has a `/run` of its own. `script` may hide more.
+/// A command that runs vroomctl as if in a container, with a `/run/vroom` of its own. The shell
+/// commands in `script` run first, and may hide more of the machine from vroomctl.
 fn with_other_run(script: &str, arguments: &str) -> Command {
     let script = format!(
         "mkdir -p /run/vroom /run/container; mount --bind /run/container /run/vroom; {script}
@@ -126,7 +127,7 @@ fn load_ublk() {
     shell("test -e /dev/ublk-control || modprobe ublk_drv");
 }
 
-/// Makes a [`Part`] that checks for leftovers at its end.
+/// Makes a [`Part`] that, at its end, checks that no ublk device is left.
 macro_rules! part {
     ($name:literal, $work:path) => {
         ($name, || {

@@ -30,7 +30,7 @@ pub fn unbind_waits_for_a_writer_on_the_other_port() {
     json(&format!("unbind {A} {B} {OTHER_DRIVE}"));
 }
 
-/// Nothing stops a drive when its phys process is killed.
+/// When a process that uses the phys backend is killed, nothing stops its drive.
 pub fn a_killed_phys_writer_keeps_the_other_port_unused() {
     (0..2).for_each(|port| drop(disk(port, 1)));
     let phys = "--backend phys --memory 16m";

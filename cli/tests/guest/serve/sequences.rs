@@ -21,7 +21,8 @@ use crate::{A, B, common::*};
 /// A block device that leads to the namespace, and is mounted.
 struct Mount {
     point: String,
-    /// A write that was started while the device had no server. It returns its file if that was synced.
+    /// The thread of a write that was started while the device had no server. The thread returns
+    /// the number of the file that it wrote, if that file was synced.
     pending_write: Option<JoinHandle<Option<u32>>>,
 }
 

@@ -46,7 +46,8 @@ pub fn what_cannot_be_served_is_refused() {
     vroomctl("serve emu,queues=1 --queues 2").exits(2, &["the drive has", "at most 1"]);
     vroomctl("serve emu --queues 3").exits(2, &["CPUs", "at most 2"]);
     vroomctl("serve emu --give-up").exits(2, &["no block device waits"]);
-    // A newer ublk is trusted for its features, whatever the kernel's number.
+    // A newer ublk is accepted because of the features that it reports, whatever the kernel's
+    // version number.
     if vroom_guest::debian_kernel().is_none() {
         let as_6_5 =
             "echo 6.5.0 >/run/release; mount --bind /run/release /proc/sys/kernel/osrelease";
@@ -146,7 +147,7 @@ pub fn limits_and_errors_reach_the_kernel() {
     let errno = |failed: std::io::Result<()>| Errno::from_io_error(&failed.unwrap_err());
     assert_eq!(errno(disk.write_all_at(&block.0, 0)), Some(Errno::NODATA));
     assert_eq!(errno(disk.sync_all()), Some(Errno::NODATA));
-    // The controller is reset twice on the way.
+    // The controller is reset twice during the I/O that follows.
     let place = |index: u64| index * size_of::<Block>() as u64;
     (0..64).for_each(|index| disk.write_all_at(&Block::of(index + 1).0, place(index)).unwrap());
     shell(&format!("blkdiscard -f -l 64k {0}; blkdiscard -f -z -o 64k -l 64k {0}", server.disk));

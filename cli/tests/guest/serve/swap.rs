@@ -33,13 +33,13 @@ fn swap_our_files_out() {
 }
 
 pub fn nothing_of_ours_waits_for_swap_on_the_device() {
-    // The takeovers must read two files: the journal for this consent, and the kept features for
-    // the write cache setting.
+    // Make each takeover read two files: the journal, which records the consent given by
+    // `--destroy`, and the file of kept features, which records the write cache setting.
     bind("--destroy S0");
     json(&format!("feature set {A} write-cache off"));
     let server = Server::start(A);
-    // Dropping the caches drains the per-CPU page lists. madvise would skip our files' pages on
-    // another CPU's list.
+    // Dropping the caches also drains the per-CPU page lists. Without that, `madvise` would skip
+    // any page of our files that is on another CPU's list.
     shell(&format!(
         "mkswap -q {0} 4096; swapon {0}; echo 3 >/proc/sys/vm/drop_caches",
         server.disk

@@ -68,8 +68,9 @@ pub fn a_load_outlives_its_servers() {
 pub fn a_server_can_die_at_odd_moments() {
     // With every tag in flight, the kernel has no command of the server's to cancel.
     let image = "emu,file=/run/odd.img,size=32m";
-    // Stall every command after the read of the partition table. The kernel wakes a writer only for
-    // 8 free tags at a time, so if any write completed, its tag could stay unused.
+    // Stall every command after the read of the partition table, so that every tag stays in flight.
+    // If any write completed, its tag could stay unused, because the kernel wakes a waiting writer
+    // only once 8 tags are free.
     let server = Server::start(&format!("{image},fault=stall@2+ --queues 2"));
     let disk = server.disk.clone();
     let mut dd = program("taskset");
@@ -78,8 +79,9 @@ pub fn a_server_can_die_at_odd_moments() {
     wait_until("every tag is in flight", || server.sysfs("inflight").ends_with(" 128"));
     server.kill();
     vroomctl(&format!("zero {image} --all")).exits(3, &["waits for"]);
-    // This refused takeover waits for the kernel's clean-up, which takes a varying number of
-    // control commands. The count below is then exact.
+    // This takeover is refused, but only after it has waited for the kernel's clean-up, which takes
+    // a varying number of control commands. The takeovers below then need not wait, so the number
+    // of their control commands is exact.
     vroomctl(&format!("serve {image} --read-only")).exits(2, &["is writable"]);
 
     // A takeover saves its record, and then sends four control commands, each through a new ring.

@@ -54,7 +54,8 @@ impl Job {
         }
     }
 
-    /// This copy of `poll` is kept out of the job's loop, which leaves more registers for the usual one.
+    /// `poll` for a job that appends. It is not inlined into the job's loop, so that more registers
+    /// are left for the usual version of `poll`.
     #[inline(never)]
     pub(super) fn poll_appends(&mut self) {
         self.poll::<true>();
@@ -85,9 +86,9 @@ impl Job {
         });
     }
 
-    /// Records the requests that the last poll returned, which follow the first `earlier` returned
-    /// slots. `done_ns` is their time of completion, or `None` in the ramp time, when they are not
-    /// measured.
+    /// Records the requests that the last poll returned. Their slots are in `slots.free.returned`,
+    /// from index `earlier` on. `done_ns` is their time of completion, or `None` during the ramp
+    /// time, when requests are not measured.
     #[inline(always)]
     pub(super) fn account<const IS_PLAIN: bool>(&mut self, earlier: usize, done_ns: Option<u64>) {
         let has_rate = !IS_PLAIN && self.schedule.is_some();

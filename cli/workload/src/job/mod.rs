@@ -63,8 +63,9 @@ struct Changes {
     submitted: u64,
     /// Identifies this job in the stamps of its data.
     writer: u64,
-    /// The queue drains when `submitted` reaches this: at the end of a zone and, with `verify`, at
-    /// the end of each pass over the range, so that two writes to one offset never race.
+    /// The value of `submitted` at which the job lets its queue drain. That happens at the end of a
+    /// zone and, with `verify`, at the end of each pass over the range, so that two writes to one
+    /// offset never race.
     end_of_pass: u64,
     /// With `fsync`: a flush is sent when `submitted` reaches this.
     next_flush: u64,
@@ -254,8 +255,8 @@ struct Routing {
     zones: Option<ZoneMap>,
     /// The job's writes use these in turn.
     placement_ids: Vec<u16>,
-    /// With `verify`: for each append that did not land at its planned block, the block where it
-    /// did.
+    /// With `verify`: maps an append's planned LBA to the LBA where it actually landed, for each
+    /// append where the two differ.
     displaced: HashMap<Lba, Lba>,
 }
 

@@ -68,8 +68,9 @@ impl Job {
         to_reset.map_or(Ok(()), |start| self.manage_zone(ZoneAction::Reset, start))
     }
 
-    /// Whether a place that was written still holds its data. Resetting the current zone erased
-    /// what the previous pass had left in the part that this pass did not reach.
+    /// Whether a place that was written still holds its data. The data is gone if the place is in
+    /// the current zone and this pass has not rewritten it yet, because resetting the zone erased
+    /// what the previous pass wrote.
     pub(super) fn is_still_written(&self, place: u64) -> bool {
         self.routing.zones.as_ref().is_none_or(|map| {
             // The job may have stopped after resetting a zone, before any write to it.

@@ -25,7 +25,8 @@ struct Progress {
     ramp_ns: u64,
     end_ns: u64,
     is_ramping: bool,
-    /// The end of the ramp time, and after that the end of the current second.
+    /// The time of the next boundary: first the end of the ramp time, and after that the end of the
+    /// current second.
     next_mark_ns: u64,
     /// The I/Os sent so far. Those that completed in the ramp time are subtracted at its end.
     submitted: u64,
@@ -151,7 +152,8 @@ impl Job {
             left == 0 || self.counts.errors > 0 || control.stop.load(Ordering::Relaxed);
         let is_over = is_stopped || progress.now >= progress.end_ns;
         let allowed = match self.schedule.as_mut().filter(|_| !IS_PLAIN) {
-            // The first pass after the end still sends what was due by the end.
+            // The first iteration of the loop after `end_ns` still sends the I/Os that were due by
+            // `end_ns`.
             Some(schedule) if !is_stopped && progress.sending_until_ns < progress.end_ns => {
                 progress.sending_until_ns = progress.now.min(progress.end_ns);
                 schedule.ready(progress.sending_until_ns, left.min(self.slots.free.len() as u64))
@@ -186,7 +188,8 @@ impl Job {
         Ok(())
     }
 
-    /// Ends the ramp time, and each second, that the clock has passed.
+    /// Handles each boundary that the clock has passed: the end of the ramp time, and then the end
+    /// of each second.
     #[inline(always)]
     fn pass_marks(&mut self, progress: &mut Progress) {
         while progress.now >= progress.next_mark_ns {
@@ -227,8 +230,8 @@ impl Job {
         }
     }
 
-    /// `end_ns` is when the job stops sending, or `None` if it has stopped. A job that still sends
-    /// and has a free slot also wakes when its next I/O is due.
+    /// Sleeps until an I/O completes. `end_ns` is when the job stops sending, or `None` if it has
+    /// stopped. A job that still sends and has a free slot also wakes when its next I/O is due.
     #[inline(never)]
     fn sleep_until_completion(&mut self, now: u64, end_ns: Option<u64>) {
         let may_send =

@@ -10,8 +10,8 @@ use crate::{
     stream::Io,
 };
 
-/// One batch generates at most this much write data, because the job neither rings nor polls
-/// meanwhile.
+/// One batch generates at most this much write data, because the job neither writes the doorbell
+/// nor polls while it generates data.
 const MAX_FILL_BYTES: u64 = 128 << 10;
 /// Renewing pooled data costs an eighth of generating it: it touches one of a sector's eight cache
 /// lines.
@@ -122,7 +122,8 @@ impl Job {
         Ok(self.queue.submit_read(&self.namespace, lba, buffer, tag.0)?)
     }
 
-    /// Returns the work that preparing the data took, as bytes of freshly generated data.
+    /// Submits one write. Returns the cost of preparing its data, as the number of bytes of fresh
+    /// data that would take the same work to generate.
     #[inline(always)]
     fn write(&mut self, slot: usize, own: Option<Buffer>) -> Result<u64> {
         let (io, lba, tag) = self.begin(slot, Operation::Write);

@@ -17,8 +17,9 @@ pub fn run(session: &mut Session) -> Result<()> {
         }
     }
     session.set.cards.iter_mut().for_each(|card| card.stop_receiving());
-    // Empty the rings. A batch in which every frame was too long moves nothing, so a whole ring's
-    // worth of rounds is needed to know that a ring is empty.
+    // Empty the receive rings. A round that moves no frames does not prove that a ring is empty,
+    // because every frame in its batch may have been too long. So run enough rounds to cover a
+    // whole ring.
     let rounds = session.workload.ring.div_ceil(session.workload.batch);
     let lap = |session: &mut Session| (0..rounds).map(|_| round(session)).sum::<Result<usize>>();
     lap(session)?;

@@ -43,7 +43,8 @@ pub struct Arrivals {
     /// Frames that this run did not send.
     pub foreign: u64,
     highest: u64,
-    /// The latest frame number seen, at the index of that number modulo `REMEMBERED`.
+    /// A table for detecting duplicates. Each frame number that arrives is stored at the index
+    /// `number % REMEMBERED`, and replaces the number that was there.
     seen: Vec<Option<u64>>,
 }
 
@@ -61,7 +62,7 @@ impl Arrivals {
         }
     }
 
-    /// `sent` is how many frames have been sent so far.
+    /// Checks and counts a received frame. `sent` is how many frames have been sent so far.
     pub fn check(&mut self, frame: &[u8], sent: u64, now_ns: u64) {
         let fields = frame.get(HEADER_BYTES..FILL_START).filter(|_| frame[12..14] == ETHER_TYPE);
         let Some(&[number, run, sent_ns]) = fields.map(|fields| fields.as_chunks().0) else {

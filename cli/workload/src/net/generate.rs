@@ -44,9 +44,9 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
         }
         receive(session, &mut arrivals)?;
     }
-    // If the thread was descheduled, it gets that much CPU time after the end, to send the frames
-    // that fell due meanwhile. With more time than that, it could meet a rate that it cannot really
-    // keep.
+    // If the thread was descheduled, it gets as much extra CPU time after the end as it lost, to
+    // send the frames that fell due meanwhile. With any more time, it could appear to meet a rate
+    // that it cannot sustain.
     if let (Some(end), Some(_)) = (session.workload.runtime, session.workload.rate) {
         let lost = longest_pass.max(end.saturating_sub(last_pass)).min(MAX_CATCH_UP);
         let deadline_ns = thread_cpu_ns() + lost.as_nanos() as u64;

@@ -17,7 +17,7 @@ use crate::observer::Observer;
 
 const LINK_TIMEOUT: Duration = Duration::from_secs(6);
 const TICK: Duration = Duration::from_millis(100);
-/// At the end, how long to wait for a frame after the last one that moved.
+/// At the end of a run, we stop waiting for more frames once no frame has been moved for this long.
 const QUIET_TIME: Duration = Duration::from_millis(500);
 
 /// The driver's own counts for one card.
@@ -39,7 +39,8 @@ pub struct Session<'a> {
     pub started: Instant,
     first_cycle: u64,
     next_tick: Duration,
-    /// The measured time and its cycles, up to when the last frame was queued.
+    /// The length of the measurement, as a duration and in CPU cycles. The measurement ends when
+    /// the last frame is queued.
     pub span: (Duration, u64),
     pub is_interrupted: bool,
 }

@@ -85,7 +85,7 @@ struct Decimal {
 }
 
 impl Decimal {
-    /// Reads the number that `text` starts with, and returns what follows it too.
+    /// Parses the number at the start of `text`. Returns the number and the rest of the text.
     fn read<'a>(text: &'a str, hint: &str) -> Result<(Self, &'a str)> {
         let trimmed = text.trim();
         let end = trimmed.find(|c: char| !c.is_ascii_digit() && !".,_".contains(c));

@@ -13,8 +13,8 @@ fn library() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libvroomdma.so")
 }
 
-/// Compiles a C program, and returns its path. Only the host compiles. The guest runs this too, and
-/// just gets the path.
+/// Compiles a C program, and returns its path. This function is called on the host and again in the
+/// guest, where it compiles nothing and only returns the path.
 fn compile(source: &str) -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR"));
     let source = sources.join(source);

@@ -76,7 +76,7 @@ fn no_neighbour_has_driver(
 /// refuses to give such a group to a process, with the same error as if another process held it.
 pub fn no_firmware_region(function: &Function) -> Result<()> {
     let regions = function.read("iommu_group/reserved_regions").unwrap_or_default();
-    // AMD's IOMMU driver let VFIO have such a group until Linux 6.6.
+    // Until Linux 6.6, AMD's IOMMU driver let VFIO use a group that has reserved memory.
     let is_amd = function
         .host()
         .link_name(function.path("iommu"))
@@ -115,8 +115,8 @@ pub fn interrupt_remapping(host: &Host) -> Result<()> {
     if unmapped && !waived { Err(no_interrupt_remapping()) } else { Ok(()) }
 }
 
-/// The kernel refuses to attach a device with EPERM for three different reasons. This finds out
-/// which one applies.
+/// The error that explains why the kernel refused to attach `function` with EPERM. There are three
+/// possible reasons, and this finds out which one applies.
 pub(crate) fn explain_refused_attach(function: &Function) -> Error {
     match group_is_free(function, &[]) {
         Err(blocked) => blocked,

@@ -81,7 +81,7 @@ pub(super) fn hugepage_error(
     )
 }
 
-/// How many bytes this process may pin, or none if it has no limit.
+/// How many bytes this process may pin, or `None` if it has no limit.
 pub fn memlock_limit() -> Option<u64> {
     let exempt =
         capabilities(None).is_ok_and(|set| set.effective.contains(CapabilitySet::IPC_LOCK));

@@ -1,5 +1,5 @@
-//! The backends, which give a device access to our memory. They differ only in set-up, and no I/O
-//! calls them.
+//! The backends, which give a device access to our memory. They differ only in set-up, and the I/O
+//! path never calls them.
 #![allow(unsafe_code)]
 
 mod attach;

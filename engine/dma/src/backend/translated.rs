@@ -23,8 +23,8 @@ use crate::{
     units::format_size,
 };
 
-/// The first address that we hand out. PCI windows lie below 4 GiB, and a switch may route DMA to
-/// one of them before the IOMMU sees it.
+/// The first IOVA that we hand out. It is at 4 GiB because PCI windows lie below that, and a switch
+/// may route DMA with an address in such a window to that window before the IOMMU sees it.
 const FIRST_IOVA: Iova = 1 << 32;
 /// The first address for a device that cannot reach above 4 GiB. It lies far below the PCI windows.
 const FIRST_LOW_IOVA: Iova = 1 << 20;
@@ -74,8 +74,8 @@ impl AddressSpace {
         // attached.
         let usable = state.iommu.usable_ranges().context("query the IOMMU's address ranges")?;
         state.free.restrict(&usable);
-        // Avoid the addresses of the device's BARs. A controller takes those for its own memory,
-        // and would not send such an access to the IOMMU.
+        // Do not hand out IOVAs that overlap the device's BARs. A controller treats such an address
+        // as its own memory, and would not send the access to the IOMMU.
         for bar in (0..6).filter_map(|index| function.bar_range(index)) {
             state.free.restrict(&[0..bar.start, bar.end..Iova::MAX]);
         }
@@ -86,8 +86,8 @@ impl AddressSpace {
     /// IOMMU can use large pages only at aligned addresses.
     ///
     /// # Safety
-    /// Until the memory is unmapped, the devices may access it as `access` allows. The caller must
-    /// allow for that.
+    /// Until the memory is unmapped, the devices may read or write it at any time, as far as
+    /// `access` permits. The caller must make sure that such accesses are safe.
     pub unsafe fn map_memory(
         &self,
         memory: NonNull<[u8]>,

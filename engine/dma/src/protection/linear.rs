@@ -6,8 +6,9 @@ use crate::Iova;
 
 const WINDOW_BYTES: u64 = 2 << 30;
 
-/// Searches downwards through the ranges in use until it finds a gap. The search starts at the
-/// range that was last handed out. Freeing a higher range moves that starting point up.
+/// An IOVA allocator that searches downwards through the ranges in use until it finds a gap. The
+/// search starts at the range that was last handed out. Freeing a higher range moves that starting
+/// point up.
 ///
 /// With one ring, the first gap always fits. With several, a search that starts at one ring's gap
 /// must pass all ranges that the other rings hold, so it takes linear time.

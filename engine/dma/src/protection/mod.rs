@@ -99,8 +99,8 @@ impl Access {
 ///
 /// # Safety
 /// The address that `map` returns must lead to the memory, without a gap, until `unmap`. If the
-/// device can still reach the memory after `unmap`, the mapper must keep the `MemoryHold` until it
-/// no longer can.
+/// device can still reach the memory after `unmap`, the mapper must keep the `MemoryHold` until the
+/// device has lost that access.
 pub unsafe trait Mapper: Send {
     /// Maps `window` for the device, and returns its address.
     ///

@@ -5,7 +5,8 @@ use std::{io, ops::Range, ptr::NonNull, sync::Arc};
 use super::{Access, LinearAllocator, Mapper, Protection};
 use crate::{Iova, MemoryHold};
 
-/// How many unmappings the deferred mode gathers, as Linux did.
+/// How many unmappings the deferred mode collects before it flushes them together. Linux used the
+/// same number.
 pub const DEFERRED_BATCH: usize = 250;
 const MAX_CHUNK_BYTES: u64 = 16 << 20;
 
@@ -33,8 +34,8 @@ pub unsafe trait PageTables: Send + Sync {
     /// Maps whole pages.
     ///
     /// # Safety
-    /// The addresses must be reserved for the caller, and the memory must stay until `unmap` or
-    /// `flush` has covered them.
+    /// The addresses must be reserved for the caller, and the memory must stay valid until those
+    /// addresses have been passed to `unmap` or `flush`.
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>, access: Access) -> io::Result<()>;
 
     /// Removes the mappings in the range, and invalidates them in the IOTLB.
@@ -146,7 +147,8 @@ impl PagedMapper {
     }
 }
 
-// SAFETY: each window gets a place of its own, and a retired one keeps its memory until the flush.
+// SAFETY: each window gets its own place (range of device addresses). After a deferred unmapping,
+// the mapper holds the window's memory until the flush.
 unsafe impl Mapper for PagedMapper {
     unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova> {
         let (pages, offset) = self.pages_of(window);

@@ -30,8 +30,8 @@ impl Controller {
         }
     }
 
-    /// Handles a write to a completion doorbell. That seldom leads to work, so the bus's gate is
-    /// taken only if it does.
+    /// Handles a write to a completion queue's doorbell. Such a write seldom leaves commands to
+    /// run, so the bus's gate (the lock held during DMA) is taken only when there are some.
     #[inline(never)]
     fn ring_completions(&self, queue: usize, value: u32) {
         let lock = || self.queue_pairs[queue].lock().unwrap();
@@ -64,8 +64,8 @@ impl Controller {
         self.fail(format!("{doorbell:?} {value} of queue {queue}: {why}"));
     }
 
-    /// A shortcut for queue depth 1. If the only waiting command is a plain read or write, it
-    /// completes that and returns true.
+    /// A shortcut for queue depth 1. If exactly one command is waiting and it is a plain read or
+    /// write, completes that command and returns true.
     #[inline(always)]
     fn complete_lone(&self, queue_pair: &mut QueuePair, dma: &Dma) -> bool {
         queue_pair.submissions.after(queue_pair.submissions.head) == queue_pair.submissions.tail

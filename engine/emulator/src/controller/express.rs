@@ -1,8 +1,8 @@
 //! The emulator's fast path for `data=none`. It keeps the emulator's own cost in a benchmark as
 //! small as possible.
 //!
-//! It applies the same rules as the general path, and completes only commands that pass them all.
-//! At any other command it stops, and leaves that one to the general path.
+//! The fast path applies the same rules as the general path, and completes only commands that pass
+//! every rule. It stops at the first other command, and leaves that command to the general path.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,9 +19,9 @@ const MAX_BLOCKS: u64 = 1 << 16;
 /// The bit of dword 0 which says that the data pointer is an SGL (PSDT).
 const USES_SGL: u64 = 1 << 14;
 
-/// Breaks out of the loop unless the condition holds. The cold call forces a branch for each
-/// condition. Otherwise the compiler would compute and combine all of them, which takes twice the
-/// instructions.
+/// Breaks out of the loop unless the condition holds. The call to a cold function forces a separate
+/// branch for each condition. Otherwise the compiler would compute and combine all of the
+/// conditions, which takes twice as many instructions.
 macro_rules! leave_unless {
     ($holds:expr) => {
         if !$holds {
@@ -85,8 +85,8 @@ impl Controller {
         let shift = namespace.block_shift();
         let blocks = u64::from(dword_12) + 1;
         let bytes = blocks << shift;
-        // Flags in dword 12 count as part of the length here. Any flag thus makes the command too
-        // long for this path.
+        // `blocks` was computed from all of dword 12, including its flag bits. So if any flag is
+        // set, the command looks too long for the fast path, and is left to the general path.
         let (last_page_offset, descriptor_mask) = match psdt {
             0 if bytes <= PAGE => (PAGE - bytes, 0),
             USES_SGL
@@ -100,8 +100,8 @@ impl Controller {
         };
         let Some(last_start) = (namespace.bytes >> shift).checked_sub(blocks) else { return false };
         let expected = u64::from(namespace.id) << 32 | psdt;
-        // The specification lets the submission head in a completion lag behind, so the whole run
-        // reports the same one.
+        // The specification allows the submission queue head that a completion reports to be out of
+        // date, so all completions of the run report the same head.
         let success = queue_pair.completion(0, 0, 0);
         let phase = queue_pair.phase;
 
@@ -109,8 +109,8 @@ impl Controller {
         let mut writes = 0;
         for (command, place) in commands.iter().zip(places.as_chunks().0) {
             let header = qword(command, 0);
-            // Mask out the command ID, and cancel the expected namespace and flags. Only the opcode
-            // may be left.
+            // Mask out the command ID, and XOR with the expected namespace ID and flags. If those
+            // match, only the opcode is left.
             leave_unless!(matches!((header & !0xffff_0000) ^ expected, WRITE | READ));
             leave_unless!(qword(command, 6) as u32 == dword_12);
             leave_unless!(qword(command, 5) <= last_start);

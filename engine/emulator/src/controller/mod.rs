@@ -56,8 +56,8 @@ pub(crate) struct Controller {
     pub faults: Faults,
     /// The namespaces that the controller was powered on with.
     pub namespaces: Vec<Namespace>,
-    /// Slots for the namespaces that a host creates. I/O reads them without a lock, so a slot is
-    /// never reused.
+    /// Slots for the namespaces that a host creates. The I/O path reads the slots without a lock,
+    /// so a slot is never reused.
     pub created_namespaces: Box<[OnceLock<Box<Namespace>>]>,
     pub mdts: u8,
     pub max_transfer_bytes: u64,
@@ -89,7 +89,7 @@ pub(crate) struct Controller {
     pub host_memory: Mutex<Vec<(u64, u64)>>,
     pub cmb: Cmb,
     pub interrupts: Interrupts,
-    /// How often the host has read a register or looked at the admin queue.
+    /// How often the host has read a register or polled the admin queue for a completion.
     pub looks: AtomicU64,
     pub placement: Mutex<Placement>,
     pub errors: Mutex<ErrorLog>,
@@ -232,7 +232,8 @@ impl Controller {
         }
     }
 
-    /// Records a violation that no status can report, and stops until the next reset.
+    /// Records a violation that cannot be reported in a command's status, and stops the controller
+    /// until the next reset.
     #[cold]
     pub fn fail(&self, what: String) {
         self.record_violation(what);

@@ -227,8 +227,8 @@ impl Controller {
         let is_forced = command.dword(12) & FORCE_UNIT_ACCESS != 0;
         if is_forced || !self.caches_writes.load(Ordering::Relaxed) {
             if !namespace.is_plain {
-                // Flush everything. Metadata, and the data of an append, are not stored at the
-                // blocks that the command names.
+                // Flush the whole namespace instead of only the blocks that the command names,
+                // because metadata and the data of an append are stored elsewhere.
                 return namespace.flush().map_err(write_failure);
             }
             let (offset, bytes) = blocks_named_by(namespace, command, u64::MAX)?;

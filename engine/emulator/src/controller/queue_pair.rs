@@ -40,8 +40,8 @@ impl Ring {
     }
 }
 
-/// The addresses of a submission queue's shadow doorbell and of its event index. Those of the
-/// completion queue follow one doorbell stride later.
+/// The addresses of a submission queue's shadow doorbell and of its event index. The completion
+/// queue's shadow doorbell and event index each lie one doorbell stride further on.
 #[derive(Clone, Copy)]
 pub(crate) struct Shadow {
     pub value: u64,
@@ -58,8 +58,8 @@ pub(crate) struct QueuePair {
     pub cmb_ring: Option<CmbRing>,
     pub shadow: Option<Shadow>,
     pub vector: Option<u16>,
-    /// Whether a reset has just removed the queues. One doorbell write may have raced with the
-    /// reset, so that is not a violation.
+    /// Whether a reset has just removed the queues. If so, the next doorbell write is not counted
+    /// as a violation, because it may have raced with the reset.
     forgives_a_doorbell: bool,
     pub schedule: Schedule,
     pub scratch: Vec<u8>,

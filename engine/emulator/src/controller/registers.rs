@@ -35,7 +35,7 @@ const CMBMSC_HIGH: usize = 0x54;
 const CRTO: usize = 0x68;
 
 /// The configuration (CC) that a host must choose: 4 KiB pages, round robin, 64-byte commands and
-/// 16-byte completions. The command set is free.
+/// 16-byte completions. The choice of command set is left to the host.
 const REQUIRED_CC: u32 = 0x0046_0000;
 const COMMAND_SET: u32 = 0b111 << 4;
 const ALL_COMMAND_SETS: u32 = 0b110 << 4;
@@ -298,7 +298,8 @@ impl Controller {
         }
     }
 
-    /// Whether the drive now refuses the memory that it had before a reset.
+    /// Whether the drive now refuses the host memory buffer and shadow doorbells, because it has
+    /// the `refuse_after_reset` fault and has been reset.
     pub fn refuses_after_reset(&self) -> bool {
         self.faults.has(RefuseAfterReset) && self.resets.load(Ordering::Relaxed) > 0
     }

@@ -1,5 +1,6 @@
 //! Shadow doorbells. The controller takes doorbell values only from the shadows in memory. It asks
-//! for a register write only when it would otherwise miss a change.
+//! the host to write the real doorbell register only when the controller would otherwise miss a
+//! change to a shadow.
 
 use std::sync::atomic::{Ordering, fence};
 
@@ -29,7 +30,8 @@ impl Controller {
         Ok(0)
     }
 
-    /// Takes the doorbells' values from their shadows, and returns whether one has moved.
+    /// Reads the doorbells' values from their shadows, and returns whether either value has
+    /// changed.
     pub(super) fn read_shadows(
         &self,
         queue_pair: &mut QueuePair,
@@ -48,8 +50,9 @@ impl Controller {
         Ok(before != (queue_pair.submissions.tail, queue_pair.completions.head))
     }
 
-    /// Sets the event indices so that the host writes a register for its next command. If the
-    /// completion ring is full, the host must also do so when it frees an entry.
+    /// Sets the event indices so that the host must write the submission doorbell register when it
+    /// next submits a command. If the completion ring is full, the host must also write the
+    /// completion doorbell register when it next frees an entry.
     pub(super) fn write_event_indices(
         &self,
         queue_pair: &QueuePair,
@@ -57,8 +60,8 @@ impl Controller {
         shadow: Shadow,
     ) -> Result<(), DmaFault> {
         let completions = queue_pair.completions;
-        // The head can never pass the tail, so an event index at the tail asks for no register
-        // write.
+        // The completion queue's head can never pass its tail, so with the event index at the tail,
+        // the host never has to write the completion doorbell register.
         let head_event = if queue_pair.can_post() { completions.tail } else { completions.head };
         for (event, offset) in
             [(queue_pair.submissions.tail, 0), (head_event, 1 << self.doorbell_shift)]

@@ -14,8 +14,8 @@ use crate::{
 };
 
 pub(super) fn describe_zones(namespace: &Namespace, zones: ZoneConfig, page: &mut Page) {
-    // The limits are stored minus one. An open zone is also active, so without its own limit the
-    // active limit applies.
+    // Both limits are stored minus one. An open zone is also active, so if there is no limit on
+    // open zones, the limit on active zones is reported for both.
     let max_open = if zones.max_open == 0 { zones.max_active } else { zones.max_open };
     page.put(4, &zones.max_active.wrapping_sub(1).to_le_bytes());
     page.put(8, &max_open.wrapping_sub(1).to_le_bytes());

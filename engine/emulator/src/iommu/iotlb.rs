@@ -1,7 +1,7 @@
 //! A fully associative IOTLB, which evicts the entry that was least recently used.
 //!
-//! The model's own run time is part of every measurement on it, so it neither hashes nor allocates.
-//! Instead, the caller remembers which slot holds each page.
+//! This model's own run time is part of every measurement that uses it, so the model neither hashes
+//! nor allocates. Instead, the caller remembers which slot holds each page.
 
 const EMPTY: u64 = u64::MAX;
 

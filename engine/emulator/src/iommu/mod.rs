@@ -95,7 +95,8 @@ impl Iommu {
         }
     }
 
-    /// Translates an access to a host address, or returns `None` if the IOMMU blocks it.
+    /// Translates the bus address of an access into a host address. Returns `None` if the IOMMU
+    /// blocks the access.
     #[inline(always)]
     pub(crate) fn translate(&self, address: u64, bytes: usize, access: Access) -> Option<usize> {
         match self {

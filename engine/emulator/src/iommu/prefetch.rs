@@ -39,7 +39,8 @@ pub enum Prefetcher {
 struct Successors<K>(LruCache<K, [Option<K>; 2]>);
 
 impl<K: Copy + Eq + Hash> Successors<K> {
-    /// Learns that `key` followed `previous`, and returns what has followed `key`.
+    /// Records that `key` followed `previous`, and returns the last two keys that have followed
+    /// `key`.
     fn step(&mut self, previous: Option<K>, key: K) -> [Option<K>; 2] {
         if let Some(known) = previous.and_then(|previous| self.0.get_mut(&previous))
             && known[0] != Some(key)
@@ -86,9 +87,9 @@ impl Prefetcher {
     /// Replays `trace` on a 64-entry IOTLB, and returns the share of misses that this prefetcher
     /// had predicted. `history` is the number of entries that the prefetcher can remember.
     ///
-    /// As designed for CPUs, a prefetcher forgets a page that is invalidated. With
-    /// `keeps_invalidated` it does not, which is how Malka et al. modify it. Only mapped pages are
-    /// ever prefetched.
+    /// In its original design for CPUs, a prefetcher forgets a page when that page is invalidated.
+    /// With `keeps_invalidated` the prefetcher remembers the page, which is the modification that
+    /// Malka et al. make. Only mapped pages are ever prefetched.
     pub fn replay(
         self,
         trace: &[TraceEvent],

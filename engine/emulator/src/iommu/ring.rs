@@ -102,8 +102,8 @@ impl FlatTable {
     }
 }
 
-/// Flushes an entry from the CPU's cache. The model does not need that, but it must cost the same
-/// time as on real hardware.
+/// Flushes a table entry from the CPU's cache. The model would work without the flush, but changing
+/// an entry must take as long as on real hardware.
 fn flush_cache_line(entry: &TableEntry) {
     let address = std::ptr::from_ref(entry).cast::<u8>();
     // SAFETY: the address is valid, and a flush changes no content.
@@ -183,7 +183,8 @@ impl RingIommu {
         }
     }
 
-    /// Long-lived memory, such as the queues themselves, gets a ring of its own.
+    /// Maps long-lived memory, such as the queues themselves, in a ring of its own. Returns the bus
+    /// address.
     pub(crate) fn map_for_long(&self, host: usize, bytes: usize) -> Option<u64> {
         Some(self.add_ring(1)?.write(0, host, bytes, Access::Both))
     }

@@ -107,8 +107,8 @@ impl TableIommu {
         self.state.lock().unwrap().trace = Some(Vec::new());
     }
 
-    /// Ends the recording, and returns it. The trace has every invalidation only in the strict
-    /// protection mode.
+    /// Ends the recording, and returns the trace. Only in the strict protection mode does the trace
+    /// include every invalidation.
     pub fn take_trace(&self) -> Vec<TraceEvent> {
         self.state.lock().unwrap().trace.take().unwrap_or_default()
     }

@@ -16,7 +16,8 @@ use crate::{
 };
 
 const MAGIC: &[u8; 16] = b"vroom-emulator\n\0";
-/// An image with metadata or zones is version 2. Any other is version 1, which every release opens.
+/// The versions of the image format. An image with metadata or zones is version 2. Any other image
+/// is version 1, which every release of vroom can open.
 const VERSIONS: [u32; 2] = [1, 2];
 const HEADER_BYTES: u64 = 4096;
 const POWER_CUTS_AT: u64 = 32;
@@ -181,7 +182,8 @@ mod tests {
         message
     }
 
-    /// Spelt out byte by byte, because files like this one are in users' hands.
+    /// The bytes of a version 1 image. They are spelt out one by one, because users already have
+    /// such files, and those must stay readable.
     fn version_1_image() -> Vec<u8> {
         let mut bytes = b"vroom-emulator\n\0\x01\0\0\0\0\x10\0\0\0\x20\0\0\0\0\0\0".to_vec();
         bytes.resize(4096, 0);

@@ -52,7 +52,7 @@ impl Media {
         Ok(())
     }
 
-    /// The image file, if the media are one. No other kind survives a power cut.
+    /// The image file, if the data is stored in one. No other kind of media survives a power cut.
     pub fn image(&self) -> Option<&Image> {
         if let Self::Image(image) = self { Some(image) } else { None }
     }

@@ -13,8 +13,8 @@ use std::{
 use memmap2::{Advice, MmapMut};
 
 const PAGE: usize = 4096;
-/// Memory is allocated in slabs of one huge page, because page faults would cost more than filling
-/// the pages.
+/// Memory is allocated in slabs of one huge page each, because taking a page fault for every 4 KiB
+/// page would cost more than writing its data.
 const PAGES_PER_SLAB: usize = 512;
 /// Pages are spread over this many locks, so that queues seldom wait for each other.
 const SHARDS: u64 = 13;

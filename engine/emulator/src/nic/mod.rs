@@ -72,11 +72,11 @@ pub struct NicConfig {
     pub has_link: bool,
     /// The length of a generator's frames, without the CRC.
     pub frame_bytes: usize,
-    /// How many frames a generator sends each second. Without a rate, it sends only as many as the
-    /// card has room for.
+    /// How many frames a generator sends each second. With `None`, the generator sends only as many
+    /// frames as the card has room for.
     pub rate: Option<u64>,
-    /// If set, and there is no rate: each poll finds a random number of frames, from one to this
-    /// many, instead of all that fit.
+    /// If this is set and `rate` is not, each poll finds a random number of frames, from one up to
+    /// this number, instead of as many as the card has room for.
     pub burst: Option<u64>,
     /// If set to N, a cable loses every Nth frame that this card sends.
     pub lose_every: Option<u64>,

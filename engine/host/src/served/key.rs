@@ -9,7 +9,8 @@ use vroom_dma::pci::PciAddress;
 const TAG_MARK: u64 = 0x7672 << 48;
 const TAG_MARK_MASK: u64 = 0xffff << 48;
 
-/// Names a drive in its record's file name and, as a [tag](Self::tag), in its ublk device.
+/// A drive's identifier. It is part of the file name of the server's record, and is stored as a
+/// [tag](Self::tag) in the drive's ublk device.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriveKey(pub(super) String);
 

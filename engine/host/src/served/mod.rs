@@ -46,7 +46,7 @@ pub enum ServerState {
 pub struct Served {
     /// The number in `/dev/ublkbN`.
     pub ublk_id: u32,
-    /// None if the kernel could not be asked.
+    /// What the kernel reports about the device, or `None` if the kernel could not be asked.
     info: Option<DeviceInfo>,
     /// The device's record in our `/run`, with the key of its drive.
     record: Option<(DriveKey, ServerRecord)>,
@@ -55,8 +55,8 @@ pub struct Served {
 /// The ublk devices of one drive.
 #[derive(Default)]
 pub struct ServedDrive {
-    /// The devices that belong to the drive. A device has no disk before its start and after its
-    /// stop.
+    /// The ublk devices that belong to the drive. A ublk device has a disk only from when it is
+    /// started until it is stopped.
     pub devices: Vec<Served>,
     /// Set if the drive may have another device that we could not identify, with the reason.
     pub doubt: Option<Problem>,
@@ -70,7 +70,8 @@ fn sysfs_inode(host: &Host, ublk_id: u32) -> Option<u64> {
 /// Asks the kernel about a ublk device. Returns `None` for a device that vroom cannot have made.
 type Query<'a> = &'a dyn Fn(u32) -> io::Result<Option<DeviceInfo>>;
 
-/// Every ublk device that may be ours, each with the error if querying the kernel about it failed.
+/// Lists every ublk device that vroom may have made. If querying the kernel about a device has
+/// failed, the device is paired with that error.
 fn survey(host: &Host, query: Query) -> Vec<(Served, Option<io::Error>)> {
     let names = host.list(format!("/sys/class/{CLASS}"));
     if names.is_empty() {
@@ -125,8 +126,8 @@ impl ServedDrive {
         found
     }
 
-    /// The devices that keep this process from using the drive, which are those with a disk. Empty
-    /// if this process has reserved the drive.
+    /// Finds the drive's ublk devices that have a disk, and so keep this process from using the
+    /// drive. The result is empty if this process has reserved the drive.
     pub fn in_the_way(host: &Host, key: &DriveKey) -> Self {
         if Reservation::is_ours(key) {
             return Self::default();
@@ -136,12 +137,12 @@ impl ServedDrive {
         found
     }
 
-    /// Fails if the drive is known to be behind a block device.
+    /// Fails if a ublk device is known to be served from the drive.
     pub fn ensure_none_found(&self, host: &Host) -> Result<()> {
         self.devices.first().map_or(Ok(()), |device| Err(device.refusal(host)))
     }
 
-    /// Fails if the drive may be behind a block device that was not found.
+    /// Fails if the search may have missed a ublk device that is served from the drive.
     pub fn ensure_certain(&self) -> Result<()> {
         self.doubt.clone().map_or(Ok(()), |Problem { cause, fix }| {
             let cause = format!("cannot tell whether the drive is in use: {cause}");
@@ -157,8 +158,9 @@ pub fn remove_stale_records(host: &Host) {
             let found = ServedDrive::of(host, &key);
             found.devices.is_empty() && found.doubt.is_none()
         };
-        // Check before taking the reservation too, so that we never hold the lock that a waiting
-        // device's next server needs.
+        // Check for staleness before taking the reservation as well as after. Otherwise we could
+        // hold the reservation just when a new server needs it to take over a device whose server
+        // has died.
         if is_stale()
             && let Ok(Some(reservation)) = Reservation::take(host, &key)
             && is_stale()
@@ -199,7 +201,8 @@ impl Served {
 
     /// What has become of the device's server.
     pub fn server(&self, host: &Host) -> ServerState {
-        // The recorded ID means another process, or none, if the server is in another PID namespace.
+        // Compare start times, because if the server is in another PID namespace, the recorded PID
+        // here belongs to another process or to none.
         let recorded = self.record().and_then(|record| {
             let is_same = processes::start_time(host, record.pid) == Some(record.start_time);
             is_same.then_some(record.pid)
@@ -244,7 +247,8 @@ impl Served {
         Error::not_ready(format!("the drive is in use: {cause}"), fix.unwrap_or_default())
     }
 
-    /// Advice on giving the device up, worded to end an error's fix.
+    /// Advice on how to fail the device's waiting I/O with `vroomctl serve --give-up`. It is worded
+    /// to be the last part of an error's fix.
     pub fn give_up_advice(&self) -> String {
         format!("fail the I/O that waits: sudo vroomctl serve --give-up /dev/{}", self.disk())
     }

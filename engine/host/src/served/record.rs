@@ -17,19 +17,22 @@ const POWER_CONTROL: &str = "power/control";
 /// opening them.
 static RESERVED: Mutex<Vec<DriveKey>> = Mutex::new(Vec::new());
 
-/// A server's record of its ublk device. A takeover needs the record. Nothing else depends on it,
-/// because it can be missing, damaged or in another `/run`.
+/// A server's record of its ublk device. A new server needs the record to take the device over.
+/// Nothing else depends on the record, because it can be missing, damaged or in another `/run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerRecord {
     /// The drive, as it was named.
     pub(super) drive: String,
     pub(super) ublk_id: u32,
-    /// Tells the device from a later one with the same number.
+    /// The inode of the device's entry in sysfs, which distinguishes the device from a later device
+    /// with the same number.
     sysfs_inode: Option<u64>,
     pub(super) pid: u32,
-    /// Tells the server from a later process with the same ID.
+    /// The start time of the server's process, which distinguishes the server from a later process
+    /// with the same PID.
     pub(super) start_time: u64,
-    /// The drive's `power/control` in sysfs, if that has to be set back to `auto` in the end.
+    /// The path of the drive's `power/control` in sysfs, if that attribute must be set back to
+    /// `auto` when the record is removed.
     #[serde(default)]
     kept_awake: Option<PathBuf>,
     /// What the next server has to know.

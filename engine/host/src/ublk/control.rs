@@ -35,15 +35,16 @@ pub struct Control {
 impl Control {
     /// Opens the node, and asks for the driver's features.
     pub fn open(host: &Host) -> io::Result<Self> {
-        // Containers hide a node behind /dev/null, on which every command succeeds.
+        // Check the device number, because a container can hide a node by mounting /dev/null over
+        // it, and every command succeeds on /dev/null.
         let expected = DeviceNumber::in_sysfs(host, "misc", "ublk-control");
         if expected.is_none() || DeviceNumber::of_node(&host.path(CONTROL)) != expected {
             return Err(io::Error::other(format!("{CONTROL} is missing or another device")));
         }
         let file = File::options().read(true).write(true).open(host.path(CONTROL))?;
         let control = Self { file, features: 0 };
-        // Test io_uring first, so that its being forbidden is not mistaken for a ublk driver that
-        // is too old for GET_FEATURES.
+        // Test io_uring first. Otherwise, if io_uring is forbidden, the failure would be mistaken
+        // for a ublk driver that is too old for GET_FEATURES.
         Ring::builder().build(1)?;
         let mut features = 0u64;
         let answer = control.run(abi::GET_FEATURES, u32::MAX, 0, features.as_mut_bytes());
@@ -150,8 +151,9 @@ impl Control {
         Ok(set.context("tell the kernel the drive's limits")?)
     }
 
-    /// Makes the disk. Every queue must be fetching. Unless the device has
-    /// [`F_NO_AUTO_PART_SCAN`](abi::F_NO_AUTO_PART_SCAN), the kernel reads its partition table too.
+    /// Starts the device, which creates its disk. Every queue must already be fetching requests.
+    /// Unless the device has [`F_NO_AUTO_PART_SCAN`](abi::F_NO_AUTO_PART_SCAN), the kernel also
+    /// reads the disk's partition table.
     pub fn start(&self, host: &Host, id: u32) -> Result<()> {
         let started = self.run(abi::START_DEV, id, process::id().into(), &mut []);
         explain_refused_pid(host, started, "start the block device")

@@ -63,8 +63,8 @@ fn needs_another_kernel(cause: &str) -> Error {
     Error::not_ready(cause, fix)
 }
 
-/// Fails unless this process may make a device that outlives it, lock its memory, and mark itself
-/// as an I/O flusher.
+/// Fails unless this process may create a device that outlives the process, lock its own memory,
+/// and mark itself as an I/O flusher.
 fn ensure_permitted(host: &Host) -> Result<()> {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let needed = [

@@ -11,8 +11,8 @@ use crate::{
     kernel::Disk,
 };
 
-/// A disk that nothing was seen to use, and that has no dirty pages. While this lives, it cannot be
-/// mounted.
+/// A disk that has no dirty pages, and for which no use was found. While this value exists, the
+/// disk cannot be mounted.
 pub struct FreeDisk {
     _claim: Option<ClaimedDisk>,
     /// The reasons why a use could have been missed.

@@ -69,7 +69,8 @@ enum Use {
         address: PciAddress,
         by: Option<Process>,
     },
-    /// A process that had the port through phys was killed, and nothing has reset the port since.
+    /// A process that was using the port with the phys backend was killed, and nothing has reset
+    /// the port since.
     Orphaned {
         address: PciAddress,
     },
@@ -79,7 +80,7 @@ enum Use {
         address: PciAddress,
         name: String,
     },
-    /// The port is behind a block device of ours, whose server may have died.
+    /// One of our block devices is served from the port. The device's server may have died.
     Served(Problem),
 }
 
@@ -165,8 +166,8 @@ impl Usage {
         for Port { function, is_certain } in ports {
             let known = usage.uses.len();
             usage.look_at(&function, is_certain, claimed);
-            // Only other ports can be running a killed process's commands, because opening our own
-            // port resets it.
+            // A killed process's commands matter only on the drive's other ports, because opening
+            // our own port resets that port.
             let has_memory = phys::page_size_in_use(function.host(), function.address()).is_some();
             let is_other = function.address() != address;
             if is_other
@@ -208,8 +209,8 @@ impl Usage {
         self.doubts.is_empty()
     }
 
-    /// Whether every use may be transient: udev, which opens a disk briefly after each change, or
-    /// the last I/O of a process that has ended.
+    /// Whether every use that was found may end soon. Such a use can be udev, which opens a disk
+    /// briefly after each change, or the last I/O of a process that has ended.
     pub(crate) fn may_soon_end(&self) -> bool {
         let may_end = |found: &Use| {
             matches!(found, Use::Open { .. } | Use::Claimed { .. } | Use::InFlight { .. })
@@ -247,7 +248,8 @@ impl Usage {
     }
 
     fn note(&mut self, found: Use) {
-        // The ports of a drive share its disks.
+        // Skip duplicates. The ports of a drive share its disks, so the same use can be found
+        // through each port.
         if !self.uses.contains(&found) {
             self.uses.push(found);
         }
@@ -311,7 +313,9 @@ impl Usage {
         }
     }
 
-    /// An exclusive open fails if the disk or a partition is claimed, in any mount namespace.
+    /// Opens each disk exclusively and adds it to `claimed`, or records a use if the kernel
+    /// refuses. An exclusive open fails if the disk or a partition is already claimed, in any mount
+    /// namespace.
     fn claim_disks(&mut self, view: &KernelView, claimed: &mut Vec<ClaimedDisk>) {
         for disk in &view.disks {
             let is_part = |node: &String| *node == disk.name || disk.partitions.contains(node);
@@ -342,8 +346,9 @@ impl Usage {
     }
 }
 
-/// Whether the disk has I/O in flight, which can outlast every opener in /proc. A killed program's
-/// io_uring continues its I/O, and the last close of a disk writes back the dirty pages.
+/// Whether the disk has I/O in flight. It can have some even when /proc shows no process with the
+/// disk open: a killed program's io_uring continues its I/O, and the last close of a disk writes
+/// back the dirty pages.
 fn has_io_in_flight(ClaimedDisk { host, name, .. }: &ClaimedDisk) -> bool {
     let counts = host.read(format!("/sys/class/block/{name}/inflight")).unwrap_or_default();
     counts.split_whitespace().any(|count| count != "0")

@@ -34,7 +34,7 @@ impl Node {
 }
 
 impl Usage {
-    /// `mounts` has the lines of one or more `mountinfo` files.
+    /// Records every use of `nodes`. `mounts` has the lines of one or more `mountinfo` files.
     pub(super) fn find_users(&mut self, host: &Host, nodes: &[Node], mounts: &str) {
         self.find_mounts_and_swap(host, nodes, mounts);
         self.find_stacked(host, nodes);

@@ -26,7 +26,8 @@ pub struct Health {
     pub events: Vec<AsyncEvent>,
     /// The size of the host memory buffer, which is set up along with the first I/O queue.
     pub host_memory_bytes: u64,
-    /// The settings that it had before a reset, and has refused since. I/O goes on without them.
+    /// The settings that the controller had before a reset, and has refused since. I/O goes on
+    /// without them.
     pub lost_settings: Vec<String>,
     /// Why the driver has given up on the controller, if it has.
     pub failure: Option<String>,

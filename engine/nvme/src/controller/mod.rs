@@ -1,4 +1,5 @@
-//! A controller that threads share: one that we drive ourselves, or one that the kernel keeps.
+//! An NVMe controller that threads share. Either our own driver runs it, or it stays with the
+//! kernel's driver.
 
 mod health;
 mod kernel;
@@ -41,7 +42,8 @@ use crate::{
 };
 
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
-/// The limit is arbitrary, because the kernel maps any number of io_urings to its own queues.
+/// The most queue pairs on the kernel backend. The limit is arbitrary, because the kernel maps any
+/// number of io_urings to its own queues.
 const KERNEL_QUEUE_PAIRS: usize = 1024;
 
 enum Link {
@@ -49,7 +51,8 @@ enum Link {
     Kernel(KernelLink),
 }
 
-/// A running controller. If we drive it, the last owner to let go shuts it down.
+/// A running controller. If our own driver runs the controller, it is shut down when the last
+/// reference to it is dropped.
 pub struct Controller {
     /// The address space of users' buffers.
     pub domain: Domain,
@@ -180,8 +183,8 @@ impl Controller {
         self.namespace(id).map(Namespace::writable)
     }
 
-    /// Whether a contiguous buffer of this size is described by PRPs or an SGL. `None` on the
-    /// kernel backend, where the kernel chooses.
+    /// The kind of data pointer, PRPs or an SGL, that describes a contiguous buffer of this size.
+    /// `None` on the kernel backend, where the kernel chooses.
     pub fn data_pointer(&self, bytes: usize) -> Option<DataPointer> {
         self.pci()
             .map(|_| self.data_pointers.for_bytes(bytes.min(self.inventory.max_command_bytes())))

@@ -34,7 +34,8 @@ pub enum Connection {
 }
 
 impl Connection {
-    /// Passes the timeout on to the kernel backend, where the kernel times commands instead of us.
+    /// Passes the timeout on to the kernel backend, where the kernel enforces timeouts instead of
+    /// our driver. Does nothing on other backends.
     pub fn set_timeout(&self, timeout: Duration) {
         if let Self::Kernel(uring) = self {
             uring.set_timeout(timeout);

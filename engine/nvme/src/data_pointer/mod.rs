@@ -23,8 +23,8 @@ const SGL_THRESHOLD_BYTES: usize = 32 << 10;
 /// Which data pointers a controller's I/O commands use.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    /// A buffer needs only PRP1 if it touches fewer than this many pages after its first. The limit
-    /// is 1 normally, and 0 if PRPs may not be used at all.
+    /// A buffer needs only PRP1 if the number of pages that it touches, not counting its first
+    /// page, is below this limit. The limit is 1 normally, and 0 if PRPs may not be used at all.
     prp1_limit: usize,
     /// Segments of at least this average size take an SGL.
     sgl_from_bytes: usize,

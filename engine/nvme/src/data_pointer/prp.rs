@@ -1,8 +1,9 @@
 //! Physical region pages (PRPs), which describe the memory of a transfer page by page (Base 2.1,
 //! section 4.3.1).
 //!
-//! The first entry may start anywhere in a page. If the transfer touches one more page, the second
-//! entry is that page; if it touches more, the second entry points to a list of them.
+//! The first PRP entry may point anywhere in a page. If the transfer touches exactly two pages, the
+//! second entry points to the second page. If the transfer touches more than two, the second entry
+//! points to a list of the remaining pages.
 
 use vroom_dma::{Buffer, Iova};
 use vroom_spec::PAGE_BYTES;
@@ -13,8 +14,9 @@ const PAGE: u64 = PAGE_BYTES as u64;
 const ENTRY_BYTES: usize = size_of::<Iova>();
 pub const ENTRIES_PER_PAGE: usize = PAGE_BYTES / ENTRY_BYTES;
 
-/// The most bytes that one command carries. If unaligned, they touch 1,024 pages. That is the most
-/// that two chained list pages can describe, and the most that QEMU's controller accepts.
+/// The most bytes that one command carries. An unaligned transfer of this size touches 1,024 pages.
+/// That is the most pages that two chained list pages can describe, and the most that QEMU's
+/// controller accepts.
 pub const MAX_TRANSFER_BYTES: usize = 1023 * PAGE_BYTES;
 
 /// The memory that the PRP list needs, for any transfer of up to `bytes`.
@@ -24,8 +26,8 @@ pub fn list_bytes(bytes: usize) -> usize {
     entries.saturating_sub(1).div_ceil(ENTRIES_PER_PAGE - 1).max(1) * PAGE_BYTES
 }
 
-/// How many bytes from the start of `segments` one command's PRPs can describe. They end at the
-/// first gap that is not on page boundaries.
+/// How many bytes from the start of `segments` one command's PRPs can describe. PRPs can continue
+/// across a gap between two segments only if the gap begins and ends on page boundaries.
 pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
     let mut end = None;
     let joins = |segment: &Segment| match end.replace(segment.end()) {
@@ -69,8 +71,8 @@ pub fn describe(
     let mut segments = segments.peekable();
     let first = segments.peek().map_or(0, |segment| segment.address);
     let mut pages_left = (first as usize % PAGE_BYTES + bytes).div_ceil(PAGE_BYTES).max(1) - 1;
-    // For each segment, the address and the number of the pages that begin inside it. The
-    // transfer's first page is left out, because PRP1 covers it.
+    // For each segment, find the pages that begin inside it: the address of the first such page,
+    // and how many there are. The transfer's first page is left out, because PRP1 covers it.
     let mut runs = segments.enumerate().map(|(index, segment)| {
         let start = (segment.address + u64::from(index == 0)).next_multiple_of(PAGE);
         (start, segment.end().saturating_sub(start).div_ceil(PAGE) as usize)
@@ -83,7 +85,8 @@ pub fn describe(
     for (mut start, mut pages) in runs {
         while pages > 0 {
             let room = ENTRIES_PER_PAGE - next % ENTRIES_PER_PAGE;
-            // A page's last entry links to the next page, unless the transfer ends with it.
+            // The last entry of a list page links to the next list page, unless it is needed for
+            // the transfer's last data page.
             let count = pages.min(if pages_left <= room { room } else { room - 1 });
             if count == 0 {
                 let link = list.translate((next + 1) * ENTRY_BYTES).0;

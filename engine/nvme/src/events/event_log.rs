@@ -12,9 +12,10 @@ use std::{
 
 use super::{Event, EventCounts, EventKind, KINDS};
 
-/// Each kind has its own limit, so that a storm of retries cannot push out the reset before it.
+/// How many events of each kind the log keeps. Each kind has its own limit, so that a flood of
+/// retries cannot push the reset that preceded them out of the log.
 const KEPT_OF_EACH_KIND: usize = 1024;
-/// How many events can wait while another thread has the history.
+/// How many events can wait in the inbox while another thread holds the lock on the history.
 const INBOX_EVENTS: usize = 256;
 
 /// A place in a drive's log of events. The default is the log's start.
@@ -27,7 +28,7 @@ pub struct EventCursor(u64);
 pub struct Events {
     /// The events that the log still has, oldest first. It keeps the latest 1,024 of each kind.
     pub list: Vec<Event>,
-    /// How many further events there were after the cursor.
+    /// How many events after the cursor are missing from `list`, because the log has not kept them.
     pub dropped: u64,
     /// The cursor from which to read next time.
     pub next: EventCursor,
@@ -44,7 +45,8 @@ struct Shared {
     drive_number: u64,
     counts: [AtomicU64; KINDS],
     history: Mutex<History>,
-    /// `poll` records events, and may not wait for a lock. If the history is busy, they go here.
+    /// Holds the events that are recorded while another thread has `history` locked. This is needed
+    /// because `poll` records events, and must not wait for a lock.
     inbox: SyncSender<Event>,
     /// How many events have found the inbox full, since it was last emptied.
     overflow: AtomicU64,

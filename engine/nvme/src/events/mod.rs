@@ -1,4 +1,4 @@
-//! The record of all that happens on a drive and is no plain completion.
+//! The record of everything that happens on a drive, other than ordinary successful completions.
 
 mod event_log;
 
@@ -54,7 +54,7 @@ event_kinds! {
     Pause = "pause",
     /// After a reset, the drive has refused a setting that it had before. I/O goes on without it.
     SettingLost = "setting_lost",
-    /// The controller is given up.
+    /// The driver has given up on the controller.
     ControllerFailure = "controller_failure",
     /// Closing the drive has failed.
     ShutdownFailure = "shutdown_failure",

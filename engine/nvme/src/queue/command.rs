@@ -12,16 +12,16 @@ use crate::events::CommandSummary;
 pub const NLB: u64 = 0xffff;
 
 bitflags::bitflags! {
-    /// What a request needs beyond a plain read or write. Each flag stands for a step in submitting
-    /// or completing it, which other requests skip. It also says which of the slot's
-    /// [details](super::details::SlotDetails) are valid.
+    /// Flags for what a request needs beyond a plain read or write. Each flag stands for a step in
+    /// submitting or completing the request, and requests without the flag skip that step. The
+    /// flags also say which of the slot's [details](super::details::SlotDetails) are valid.
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct Traits: u16 {
         /// The command is never sent a second time.
         const SENT_ONCE = 1;
-        /// The program has given its dwords, so they mean nothing to us.
+        /// The program has supplied the command's dwords, so the driver does not interpret them.
         const RAW = 1 << 1;
-        /// Its range goes to the drive in the slot's list.
+        /// The command is a trim. Its range is passed to the drive in the slot's `list` buffer.
         const TRIM = 1 << 2;
         /// Its entry has [`ExtraFields`].
         const EXTRA_FIELDS = 1 << 3;
@@ -42,7 +42,8 @@ bitflags::bitflags! {
         /// The drive sees the data of all parts as one range without a gap, and no zone ends a part.
         const CONTIGUOUS = 1 << 11;
 
-        /// With any of these, a success takes more than handing the slot's buffer back.
+        /// The traits for which a successful completion needs more work than returning the slot's
+        /// buffer.
         const FOLLOW_UP = Self::HELD.bits() | Self::PART.bits() | Self::ORDERED.bits() | Self::LENT.bits();
     }
 }
@@ -76,8 +77,9 @@ pub struct ExtraFields {
 /// The fields that every I/O command has.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IoCommand {
-    /// Dwords 0 and 1, with the command's `Traits` in place of its ID. A plain read or write has no
-    /// traits, so it clears those of the slot's previous command at no cost.
+    /// Dwords 0 and 1, with the command's `Traits` stored in the bits of the command ID. A plain
+    /// read or write has no traits, so storing its header clears the traits of the slot's previous
+    /// command at no extra cost.
     header: u64,
     pub lba: Lba,
     /// Dword 12 in the low half: the block count minus one (NLB), and the flags. Dword 13 is the
@@ -146,7 +148,8 @@ impl IoCommand {
         self.opcode() == opcode as u8 && !self.traits().contains(Traits::RAW)
     }
 
-    /// Whether `submit_transfer` has sent this command with a reference tag, which it does not keep.
+    /// Whether `submit_transfer` sent this command with a reference tag. The slot does not store
+    /// that tag, so `tags` computes it again.
     pub fn is_tagged(&self) -> bool {
         self.traits().is_empty() && self.dword_12 & u64::from(prinfo::ACTION) != 0
     }

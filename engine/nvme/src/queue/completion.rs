@@ -28,7 +28,8 @@ pub struct Completion {
     /// If the drive is gone or could not be stopped, the buffer comes back
     /// [detached](Buffer::detach).
     pub buffer: Option<Buffer>,
-    /// For a request that was split, the first failure among its parts.
+    /// Whether the request succeeded. For a request that was split, the error is the first failure
+    /// among its parts.
     pub result: Result<(), Status>,
     /// How often the request's commands were sent again, after an error, a timeout or a reset.
     pub retries: u8,
@@ -41,7 +42,8 @@ impl Completion {
     pub(super) const EMPTY: Self =
         Self { tag: 0, buffer: None, result: Ok(()), retries: 0, value: 0 };
 
-    /// Replaces a completion whose buffer was taken. Forgetting it spares us the code to drop one.
+    /// Overwrites this completion, whose buffer must already have been taken, with `next`. The old
+    /// value is forgotten instead of dropped, so that the compiler emits no drop code.
     #[inline(always)]
     pub(super) fn set(&mut self, next: Self) {
         std::mem::forget(std::mem::replace(self, next));
@@ -59,10 +61,12 @@ impl Completion {
         single.ok_or_else(|| Error::malformed("the request had no single buffer"))
     }
 
-    /// Takes out the request's buffer for [metadata](super::Request::with_metadata), and leaves
-    /// those of its data. Unlike [`into_buffers`](Self::into_buffers), this does not allocate.
+    /// Removes and returns the request's buffer for [metadata](super::Request::with_metadata). The
+    /// data buffers stay in the completion. Unlike [`into_buffers`](Self::into_buffers), this does
+    /// not allocate.
     ///
-    /// A shared buffer does not come back, so after such a write `buffer` itself is the metadata.
+    /// A completion never returns a shared buffer. So after a write from a shared buffer, the
+    /// `buffer` field itself is the metadata buffer.
     #[inline]
     pub fn take_metadata(&mut self) -> Option<Buffer> {
         self.buffer.as_mut()?.take_attached()

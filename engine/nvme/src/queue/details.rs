@@ -15,15 +15,16 @@ use super::{
 };
 use crate::data_pointer::Policy;
 
-/// The further state of one slot. A field that names one of the [`Traits`] is valid only while the
-/// slot's command has that, so no other request has to clear it.
+/// The state of one slot that a plain command does not need. If a field's comment names one of the
+/// [`Traits`], the field is valid only while the slot's command has that trait. Requests without
+/// the trait therefore need not clear the field.
 #[derive(Default)]
 pub struct SlotDetails {
     /// With `EXTRA_FIELDS`.
     pub extra: ExtraFields,
     /// With `PART`: which piece of its request the slot's command is.
     pub part: Part,
-    /// With `PART`: how far the slot's own request has come.
+    /// With `PART`: the progress of the split request that this slot holds.
     pub split: Split,
     /// With `HELD`, for a request that involves metadata.
     pub metadata_plan: MetadataPlan,
@@ -39,9 +40,10 @@ pub struct SlotDetails {
     pub staged_metadata: Option<Buffer>,
     /// When the watchdog first saw the slot's command.
     pub watched_since: Duration,
-    /// Cleared when the slot's command ends.
+    /// The retries and timeouts of the slot's command so far. Cleared when the command ends.
     pub tries: Tries,
-    /// How many retries the commands of the slot's own request have had. Cleared when that ends.
+    /// The total number of retries of all commands of the request that this slot holds. Cleared
+    /// when the request ends.
     pub request_retries: u8,
     /// A controller that could not be stopped has one of the request's commands, and may still use
     /// its memory.
@@ -63,7 +65,8 @@ pub struct Tries {
 impl SlotDetails {
     #[inline(always)]
     pub fn hold(&mut self, payload: Payload, metadata: Option<Buffer>) {
-        // A free slot holds nothing; forgetting that spares us the code to drop it.
+        // A free slot holds no buffers, so the old values are forgotten instead of dropped. The
+        // compiler then emits no drop code.
         mem::forget(mem::replace(&mut self.payload, payload));
         mem::forget(mem::replace(&mut self.metadata, metadata));
     }
@@ -97,7 +100,7 @@ impl SlotDetails {
         }
     }
 
-    /// The same buffers, except for a shared one.
+    /// The buffers that `data` returns, but mutable, and without a shared buffer.
     #[inline(always)]
     pub fn owned_data(&mut self, traits: Traits) -> &mut [Buffer] {
         if traits.contains(Traits::BOUNCED) {

@@ -1,5 +1,6 @@
-//! The way back for a command whose success takes more than handing a buffer back: one that is a
-//! part, that others wait for, or whose memory must be unmapped, copied or checked.
+//! Completing a command that needs more work after its success than returning a buffer. Such a
+//! command is a part of a split request, or has other requests waiting for it, or has memory that
+//! must be unmapped, copied or checked.
 
 use std::mem;
 
@@ -127,7 +128,9 @@ impl QueuePair {
         false
     }
 
-    /// The queue pair must exist on the controller.
+    /// Ends a batch of completions: ends the lender's burst, acknowledges the completions, and
+    /// rings the submission doorbell if `poll` has submitted commands. The queue pair must exist on
+    /// the controller.
     #[inline(always)]
     pub(super) fn end_batch(&mut self) {
         if let Some(lender) = &mut self.lender {
@@ -139,7 +142,8 @@ impl QueuePair {
         }
     }
 
-    /// Takes the final result of the command in slot `index`. Returns its request, if that is over.
+    /// Handles the final result of the command in slot `index`. Returns the command's request if
+    /// the whole request has now finished.
     #[inline(always)]
     pub(super) fn conclude(
         &mut self,

@@ -1,5 +1,5 @@
-//! Creating a queue pair, and deleting it so that the device has stopped using its memory before
-//! that is freed.
+//! Creating and deleting a queue pair. Deleting makes sure that the device has stopped using the
+//! pair's memory before the memory is freed.
 
 use std::{
     collections::VecDeque,
@@ -70,7 +70,8 @@ impl QueuePair {
         let lists = domain
             .allocate_many(slots, prp::list_bytes(controller.inventory.max_command_bytes()))?;
         #[allow(unsafe_code)]
-        // SAFETY: a queue lends only buffers of the domain for this mode, and takes back only those.
+        // SAFETY: a queue lends only buffers from the DMA domain for this protection mode, and
+        // takes back only buffers that it has lent.
         let lender = unsafe { domain.lender(controller.options.protection, depth) }?;
         let domain_number = controller.domain.id().number();
         let key = controller.id.with_domain(domain_number);

@@ -26,7 +26,8 @@ impl QueuePair {
         match payload {
             Payload::Buffer(buffer) => {
                 let (buffer, _) = slot.hold(buffer);
-                // This is the form in which the completion returns both.
+                // Attach the metadata buffer to the data buffer now, because that is how the
+                // completion returns the two.
                 if let Some(metadata) = metadata {
                     buffer.attach(metadata);
                 }
@@ -109,7 +110,8 @@ impl QueuePair {
         lender.lend(buffer, access).map_err(|error| Rejection::NotMapped(error.kind()))
     }
 
-    /// Takes a held request's memory back from the drive, in the form that its completion has.
+    /// Takes the memory of a request with `Traits::HELD` back from the drive. Returns that memory
+    /// packed into the one buffer that a completion carries.
     #[inline(always)]
     pub(super) fn return_held_memory(
         &mut self,
@@ -137,8 +139,9 @@ impl QueuePair {
         pack(mem::take(&mut details.payload), details.metadata.take())
     }
 
-    /// Like `return_held_memory`, for any request that a controller may still work on. The program
-    /// gets copies, and all that the controller can reach is leaked.
+    /// Like `return_held_memory`, for any request whose memory the controller may still be
+    /// accessing. The program gets copies of its buffers, and all memory that the controller can
+    /// reach is leaked.
     #[cold]
     pub(super) fn return_exposed_memory(&mut self, index: usize, traits: Traits) -> Option<Buffer> {
         let (mut payload, mut metadata) = self.take_memory(index, traits);
@@ -150,7 +153,8 @@ impl QueuePair {
         if traits.contains(Traits::BOUNCED) {
             mem::forget(details.bounce.take());
         } else if let Payload::Shared(shared) = &payload {
-            // It must also never become writable again.
+            // Leak a reference to the shared buffer, so that the buffer is never freed and never
+            // becomes writable again.
             mem::forget(shared.clone());
         } else {
             payload.owned_buffers().iter_mut().for_each(Buffer::detach);
@@ -159,7 +163,7 @@ impl QueuePair {
     }
 }
 
-/// All of a request's buffers as the one that its completion has.
+/// Combines all of a request's buffers into the one buffer that its completion carries.
 #[inline(always)]
 fn pack(payload: Payload, metadata: Option<Buffer>) -> Option<Buffer> {
     let data = match payload {
@@ -174,7 +178,8 @@ fn pack(payload: Payload, metadata: Option<Buffer>) -> Option<Buffer> {
     Some(data)
 }
 
-/// A command has a single metadata pointer, so the buffer must be contiguous for the drive.
+/// Allocates a buffer for separate metadata, and stores it in `kept`. A command has a single
+/// metadata pointer, so this fails unless the buffer is contiguous for the drive.
 #[cold]
 fn allocate_for_metadata<'a>(
     kept: &'a mut Option<Buffer>,

@@ -34,7 +34,7 @@ pub struct MetadataPlan {
     reference_tag: u64,
     reference_mask: u64,
     pub blocks: u64,
-    /// The drive's address for separate metadata, or else zero.
+    /// The address at which the drive finds separate metadata, or zero if there is none.
     address: u64,
 }
 
@@ -97,8 +97,8 @@ impl MetadataPlan {
         }
     }
 
-    /// Returns the stride and the length of the payload's pieces in a bounce buffer of `bytes`.
-    /// They differ if metadata is interleaved with the blocks.
+    /// Returns the stride and the length of the payload's pieces in a bounce buffer of `bytes`. The
+    /// stride exceeds the length if metadata is interleaved with the blocks.
     pub fn bounce_layout(&self, traits: Traits, bytes: usize) -> (usize, usize) {
         if traits.contains(Traits::HOST_METADATA) && self.handling.place == Place::Bounced {
             (self.block_bytes + self.metadata_bytes, self.block_bytes)
@@ -125,8 +125,9 @@ impl MetadataPlan {
         };
         let mut indices = 0..self.blocks as usize;
         if self.handling.place == Place::Separate {
-            // If the payload has several buffers here, no guard is computed from them, since they
-            // would have been bounced. Empty data is then enough.
+            // A payload of several buffers is always bounced if the host must compute guards. So if
+            // such a payload has no bounce buffer, no guard is computed, and an empty slice can
+            // stand in for the data.
             let whole: &[u8] = match (bounce, payload.buffers()) {
                 (Some(bounce), _) => bounce,
                 (None, [only]) => only,
@@ -173,7 +174,8 @@ impl MetadataPlan {
     /// Prepares the metadata before the request's first command. It fails if the program's own PI
     /// is wrong.
     pub fn begin(&self, memory: RequestMemory, is_read: bool) -> Result<(), Status> {
-        // Staged metadata was cleared as a whole.
+        // Only metadata in the bounce buffer needs clearing here. A buffer of staged metadata has
+        // already been cleared as a whole.
         let clears = self.handling.place == Place::Bounced;
         if is_read && !clears {
             return Ok(());
@@ -181,8 +183,8 @@ impl MetadataPlan {
         self.for_each_block(memory, |index, data, metadata, own| {
             match own.filter(|_| !is_read) {
                 Some(own) => metadata.copy_from_slice(own),
-                // A read clears the metadata too, so that what the previous request left cannot
-                // pass for the drive's.
+                // Clear the metadata before a read too, so that bytes left over from the previous
+                // request cannot be mistaken for metadata from the drive.
                 None if clears => metadata.fill(0),
                 None => {}
             }
@@ -207,8 +209,8 @@ impl MetadataPlan {
         .and(result)
     }
 
-    /// The controller has refused a write's PI without naming a block. This finds the block on the
-    /// host, and adds it to `status`.
+    /// Finds the block with the wrong PI by checking each block on the host, and adds that block to
+    /// `status`. This is for a write whose PI the controller has refused without naming a block.
     #[cold]
     pub fn locate(&self, memory: RequestMemory, status: Status) -> Status {
         let found = self.for_each_block(memory, |index, data, metadata, _| {

@@ -1,4 +1,4 @@
-//! Finding the block whose protection information has failed a read.
+//! Finding the block whose protection information has made a read fail.
 //!
 //! The status names only the field that failed, and few drives log the block. So the driver
 //! bisects, by repeating the read with fewer blocks. Each repeat starts at the same block, so its

@@ -95,8 +95,8 @@ pub struct QueuePair {
     controller_epoch: Arc<AtomicU64>,
 
     // A plain read or write touches none of the fields below.
-    /// The state that this queue has last noticed. Another thread's reset changes only the epoch,
-    /// so `Deleted` is never stored.
+    /// The queue's state, as the queue itself last saw it. A reset by another thread changes only
+    /// the epoch, so `Deleted` is never stored here.
     state: QueueState,
     details: Box<[SlotDetails]>,
     zone_order: ZoneOrder,

@@ -13,8 +13,8 @@ use super::{
 use crate::data_pointer::Segment;
 
 impl QueuePair {
-    /// Sends the first parts of the request in slot `owner`. Without its turn in its zones, the
-    /// first part only waits in that slot.
+    /// Sends the first parts of the request in slot `owner`. If `has_turn` is false, the request
+    /// must wait for earlier writes to its zones, so the first part is only stored in that slot.
     #[inline(always)]
     pub(super) fn start_parts(&mut self, owner: usize, traits: Traits, has_turn: bool) {
         let split = &mut self.details[owner].split;
@@ -94,8 +94,8 @@ impl QueuePair {
         if is_part { self.slots[index].owner() } else { index }
     }
 
-    /// Takes the final result of the part in slot `index`, and sends the request's next parts. After
-    /// its last part, this returns the request's slot and result.
+    /// Handles the final result of the part in slot `index`, and sends the request's next parts.
+    /// Once the request's last part has ended, this returns the request's slot and result.
     #[inline(always)]
     pub(super) fn conclude_part(
         &mut self,

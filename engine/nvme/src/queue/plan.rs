@@ -46,9 +46,10 @@ pub struct Plan {
     pub block_bytes: usize,
     /// No command may cross a multiple of this many blocks.
     pub zone_blocks: Option<NonZeroU64>,
-    /// The zones in which the request waits its turn, if it is [ordered](Traits::ORDERED).
+    /// The zones in which the request must wait for earlier requests, if it is
+    /// [ordered](Traits::ORDERED).
     pub zones: Zones,
-    /// It is `None` if the request involves no metadata.
+    /// How the request's commands treat metadata, or `None` if the request involves no metadata.
     pub metadata: Option<Handling>,
 }
 
@@ -172,7 +173,8 @@ impl Plan {
             | Operation::ManageZone(_) => self.traits |= Traits::ORDERED,
             Operation::Transfer(Opcode::Read | Opcode::Compare)
                 if !namespace.reads_across_zones => {}
-            // The limit of an append is at most one zone.
+            // An append needs no check against the end of its zone, because its size limit is at
+            // most one zone.
             _ => return Ok(()),
         }
         self.zone_blocks = Some(zone_blocks);
@@ -188,8 +190,8 @@ impl Plan {
     }
 }
 
-/// Returns the request's blocks, the most blocks in one command, and the bytes of each in a
-/// transfer.
+/// Returns the number of blocks in the request, the most blocks in one command, and the bytes that
+/// each block takes up in a transfer.
 #[inline(always)]
 fn sizes_of(
     namespace: &Namespace,
@@ -253,7 +255,8 @@ fn flags_of(namespace: &Namespace, request: &Parameters) -> Result<u64, Rejectio
         (Operation::ManageZone(action), _) => (action as u64) << 32,
         (Operation::Flush, _) => 0,
         (Operation::Raw { opcode, .. }, _) => {
-            // In another command, that bit could be part of a length.
+            // Allow FUA only for opcodes that are known to have the bit. In any other command, the
+            // same bit could be part of a length.
             let has_fua = Opcode::WITH_BLOCKS.iter().any(|&known| known as u8 == opcode);
             require(has_fua || !request.is_fua, "this raw command has no FUA bit")?;
             forced
@@ -262,7 +265,8 @@ fn flags_of(namespace: &Namespace, request: &Parameters) -> Result<u64, Rejectio
     })
 }
 
-/// Returns `None` if the request involves no metadata.
+/// Works out how the request's commands treat metadata. Returns `None` if the request involves no
+/// metadata.
 #[inline(always)]
 fn handling_of(
     possible: Traits,

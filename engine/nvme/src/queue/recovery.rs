@@ -18,7 +18,8 @@ use crate::{
     retry::{self, MAX_RETRIES},
 };
 
-/// A command that has timed out is sent only once more, because each try can take a whole timeout.
+/// How many timeouts make a command fail. A command that has timed out is sent only once more,
+/// because each try can take a whole timeout.
 const MAX_TIMEOUTS: u8 = 2;
 /// The statuses that a repeated write to a zone gets if its first try had moved the write pointer.
 const BEHIND_WRITE_POINTER: [u16; 2] = [code::ZONE_IS_FULL, code::ZONE_INVALID_WRITE];
@@ -26,7 +27,8 @@ const BEHIND_WRITE_POINTER: [u16; 2] = [code::ZONE_IS_FULL, code::ZONE_INVALID_W
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 impl QueuePair {
-    /// Like `poll_further`, for any completion and any state.
+    /// The general form of `poll_further`, which also handles failed and stray completions, and
+    /// every state of the queue.
     #[cold]
     pub(super) fn handle_trouble(&mut self) -> bool {
         self.gates.close_poll();
@@ -117,7 +119,8 @@ impl QueuePair {
         let Some(finished) = self.conclude(index, traits, result, value) else { return };
         self.finished.push_back(finished);
         if traits.contains(Traits::ORDERED) {
-            // These are sent later, because the rings may be about to be rebuilt after a reset.
+            // Requests that were waiting for the zone go to `to_resend` instead of being sent now,
+            // because the rings may be about to be rebuilt after a reset.
             self.to_resend.extend(self.zone_order.leave(finished.index));
             self.to_resend.extend(iter::from_fn(|| self.zone_order.next_held()));
         }
@@ -161,8 +164,8 @@ impl QueuePair {
         self.to_resend = waiting;
     }
 
-    /// Whether a reset has deleted this queue, and it has work to do. An idle queue is rebuilt only
-    /// when it is next used.
+    /// Whether this queue must be rebuilt now: a reset has deleted the queue, and the queue has
+    /// work to do. An idle queue is rebuilt only when it is next used.
     pub(super) fn needs_rebuilding(&self) -> bool {
         match self.state {
             _ if self.exists() => false,
@@ -183,9 +186,9 @@ impl QueuePair {
         }
     }
 
-    /// Takes the next step of rebuilding the queue after a reset. The steps are to wait for the
-    /// reset to end, to settle the commands that it cut off, to start an admin job that creates the
-    /// pair again, and to wait for that job.
+    /// Takes the next step of rebuilding the queue after a reset. The steps are: wait for the reset
+    /// to end, fail or requeue the commands that were in flight, start an admin job that creates
+    /// the pair again, and wait for that job.
     fn rebuild(&mut self) {
         let controller = self.controller.clone();
         let link = controller.pci().expect("only our own driver starts a new epoch");
@@ -242,7 +245,8 @@ impl QueuePair {
             }
         }
         if let QueueState::Failed(status) = self.state {
-            // Failing a write can add the next one for its zone to this list.
+            // Pop in a loop, because failing a write can add the next write for the same zone to
+            // `to_resend`.
             while let Some(index) = self.to_resend.pop() {
                 self.end_command(index, Err(status), 0);
             }

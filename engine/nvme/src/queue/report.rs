@@ -32,10 +32,10 @@ pub struct SlotReport {
     pub command: CommandSummary,
     /// What that command is waiting for.
     pub activity: SlotActivity,
-    /// How often it has been retried.
+    /// How often the command has been retried.
     pub retries: u8,
-    /// The drive has had it for at least this long. Commands carry no timestamp, so this is zero
-    /// until a scan for timeouts has seen it.
+    /// A lower bound on how long the drive has had the command. Commands carry no timestamp, so
+    /// this is zero until a scan for timeouts has seen the command.
     pub age: Duration,
 }
 

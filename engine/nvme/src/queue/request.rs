@@ -166,8 +166,7 @@ impl Operation {
 /// assert_eq!(queue.wait().result, Ok(()));
 /// # Ok::<(), vroom::Error>(())
 /// ```
-// No field is public, because the safety of a raw command rests on the payload that it was made
-// with.
+// No field is public, because a raw command is safe only with the payload that it was created with.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is submitted"]
 pub struct Request {
@@ -223,7 +222,8 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    /// Whether the request is split at the boundaries that make a command slow.
+    /// Whether the request is split at the LBA boundaries that a command is slow to cross, such as
+    /// the namespace's optimal I/O boundary.
     #[inline(always)]
     pub fn heeds_boundaries(&self) -> bool {
         self.may_split && matches!(self.operation, Operation::Transfer(_))
@@ -372,8 +372,8 @@ impl Request {
         self
     }
 
-    /// Says that a write's metadata already holds protection information. That is then checked and
-    /// stored, instead of being generated.
+    /// Says that a write's metadata already holds protection information (PI). The given PI is then
+    /// checked and stored, and no new PI is generated.
     #[inline(always)]
     pub fn with_own_pi(mut self) -> Self {
         self.parameters.pi.has_own_pi = true;

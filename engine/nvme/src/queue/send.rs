@@ -125,8 +125,9 @@ impl QueuePair {
 fn describe_trim(entry: &mut SubmissionEntry, command: IoCommand, list: &mut Buffer) {
     let address = list.iova();
     let qwords = list.as_chunks_mut::<8>().0;
-    // Some drives read a whole page of ranges, however many there are, so the rest must be zero. A
-    // PRP list or an SGL that has reached beyond the first range has left an address in qword 2.
+    // Some drives read a whole page of ranges, whatever the command's range count, so the rest of
+    // the page must be zero. If an earlier PRP list or SGL in this page was longer than one range,
+    // it has left an address in qword 2. So the page needs clearing only if that qword is not zero.
     if qwords[2] != [0; 8] {
         qwords.fill([0; 8]);
     }

@@ -14,13 +14,14 @@ use super::command::{IoCommand, Traits};
 /// The low 12 bits of a command ID are the slot's index, and the high 4 count the slot's uses. The
 /// count keeps a repeated or late completion from being taken for the slot's next command.
 const INDEX_BITS: u32 = 12;
-/// The last index is left out, because the ID 0xffff means "no command".
+/// The most slots in a queue. The highest index is not used, because it could give the command ID
+/// 0xffff, which means "no command".
 pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
 /// Marks the end of a chain of slots. It is not a valid index, so the bounds check on the first
 /// free slot also detects a full queue.
 pub const NO_SLOT: usize = usize::MAX;
 
-// A slot's flags. Those of `Traits::FOLLOW_UP` are among them too.
+// The bits of a slot's `flags`. That field also holds the bits of `Traits::FOLLOW_UP`.
 const IDLE: u16 = 1;
 const WATCHED: u16 = 1 << 1;
 const ABORTED: u16 = 1 << 2;
@@ -91,7 +92,8 @@ impl Slot {
     /// memory for its PRP list or SGL.
     #[inline(always)]
     pub fn hold(&mut self, buffer: Buffer) -> (&mut Buffer, &mut Buffer) {
-        // A free slot has no buffer; forgetting it spares us the code to drop one.
+        // A free slot has no buffer, so the old value is forgotten instead of dropped. The compiler
+        // then emits no drop code.
         mem::forget(self.buffer.take());
         (self.buffer.insert(buffer), &mut self.list)
     }
@@ -155,8 +157,9 @@ impl Slot {
     }
 }
 
-/// A queue's slots. The first `depth` take requests. The others are spares, which carry only the
-/// parts of split requests. Each kind is reused last in, first out, so that it stays in the cache.
+/// A queue's slots. The first `depth` slots hold requests. The others are spares, which carry only
+/// the parts of split requests. Free slots of both kinds are reused last in, first out, so that the
+/// slots in use stay in the CPU's cache.
 #[derive(Default)]
 pub struct Slots {
     all: Box<[Slot]>,
@@ -245,7 +248,7 @@ impl Slots {
         self.all[index].link = mem::replace(&mut self.first_spare, index);
     }
 
-    /// The slots that are neither free nor unused spares.
+    /// The indices of the slots that are in use, including spares that carry a part.
     pub fn taken(&self) -> Vec<usize> {
         let mut is_free = vec![false; self.all.len()];
         for first in [self.first_free, self.first_spare] {

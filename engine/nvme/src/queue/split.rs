@@ -43,7 +43,8 @@ pub struct Split {
     /// How many bytes of the payload, or of the bounce buffer, each block takes up.
     block_bytes: usize,
     may_split: bool,
-    /// The drive uses buffers whose gaps or alignment can end a command early.
+    /// Whether the drive uses buffers whose gaps or alignment can force a command to end early, so
+    /// that each part must be checked against what PRPs or an SGL can describe.
     is_ragged: bool,
     /// If the data is [contiguous](Traits::CONTIGUOUS): the address that block 0 would have.
     origin: Iova,
@@ -103,8 +104,8 @@ impl Split {
         self.blocks = 0;
     }
 
-    /// Cuts the parts to fit `buffers`, if PRPs or SGLs can describe those without a copy. Each
-    /// command must carry whole blocks.
+    /// Returns whether the request can be split so that PRPs or SGLs describe `buffers` without a
+    /// copy, with whole blocks in each command. If so, the parts will be cut to fit `buffers`.
     pub fn fit_to(&mut self, buffers: &[Buffer], policy: &Policy) -> bool {
         let mut trial = self.clone();
         let ragged = Some((buffers, policy));
@@ -146,7 +147,7 @@ impl Split {
 
     #[inline(always)]
     fn advance(&mut self, blocks: u64) {
-        // A raw command can have any number in place of its LBA.
+        // The addition may wrap, because a raw command can have any number in place of its LBA.
         self.next.lba = self.next.lba.wrapping_add(blocks);
         self.blocks -= blocks;
     }

@@ -1,10 +1,12 @@
-//! The states of a queue pair, and the gates that keep the fast paths from having to ask for them.
+//! The states of a queue pair, and the gates: values that let the fast paths work without checking
+//! the state.
 
 use std::fmt;
 
 use vroom_spec::Status;
 
-/// A value that no real key or epoch has. Storing it closes a gate.
+/// A value that no real key or epoch has. Storing it in a field of `Gates` closes that gate, which
+/// disables the fast path that checks the field.
 pub const NEVER: u64 = u64::MAX;
 
 /// What a queue pair is doing. It takes requests in every state. `Display` describes it in words.
@@ -13,11 +15,11 @@ pub const NEVER: u64 = u64::MAX;
 pub enum QueueState {
     /// It exists on the controller, and passes commands on.
     Running,
-    /// It passes commands on, while a scan for timeouts, an abort or a reset waits for the admin
-    /// queue.
+    /// The queue still passes commands to the drive, but a scan for timeouts, an abort or a reset
+    /// is waiting for the admin queue.
     AwaitingAdmin,
-    /// A reset has deleted it on the controller. Once it has work and the reset is over, it settles
-    /// the commands that were cut off.
+    /// A reset has deleted the queue on the controller. Once the queue has work and the reset is
+    /// over, the queue fails or resends the commands that were in flight.
     Deleted,
     /// The controller is creating it again.
     Rebuilding,
@@ -37,15 +39,19 @@ impl fmt::Display for QueueState {
     }
 }
 
-/// Words that the fast paths compare with something that they must check anyway. A closed gate
-/// makes that comparison fail, so the queue's state costs them nothing.
+/// The values that enable or disable the fast paths. Each fast path must check a key or an epoch
+/// anyway, and does so by comparing it with one of these values, called a gate. Closing a gate sets
+/// it to `NEVER`, so the comparison fails and the slow path runs. The fast paths therefore need no
+/// separate check of the queue's state.
 pub struct Gates {
     /// The key that a plain read or write must have: the IDs of the controller and the DMA domain.
     pub plain_key: u64,
-    /// The same for one whose protection information the controller makes and checks. It leaves a
-    /// tag in its ring entry, so this gate is open only while the whole ring counts as unclean.
+    /// The key that a read or write must have if the controller generates and checks its protection
+    /// information. Such a command leaves a reference tag in its ring entry, so this gate is open
+    /// only while every entry of the ring already counts as unclean (see `unclean_entries`).
     pub tagged_key: u64,
-    /// `poll` ends a batch by itself while this equals the controller's epoch.
+    /// While this equals the controller's epoch, `poll` ends a batch of completions on its fast
+    /// path, without calling `poll_further`.
     pub poll_epoch: u64,
     /// The key for any request whose buffer the drive can reach as it is. It is `NEVER` if buffers
     /// need mapping, or the queue has failed.
@@ -53,8 +59,9 @@ pub struct Gates {
     /// The key for a request whose buffer needs mapping. It is `NEVER` if none does, or the queue has
     /// failed.
     pub lending_key: u64,
-    /// A ring entry is unclean if it may hold fields that a plain command does not overwrite, such
-    /// as a metadata pointer. This counts the entries to rewrite in full before all are clean.
+    /// How many more ring entries must be written in full before no entry is unclean. An entry is
+    /// unclean if it may hold fields that a plain command does not overwrite, such as a metadata
+    /// pointer.
     unclean_entries: usize,
     ring_entries: usize,
 }
@@ -73,7 +80,8 @@ impl Gates {
         }
     }
 
-    /// Call this for each entry that is written in full.
+    /// Updates the count of unclean entries, and the gates that depend on the count. Call this for
+    /// each ring entry that is written in full.
     #[inline(always)]
     pub fn note_entry(&mut self, has_extra_fields: bool) {
         if has_extra_fields {

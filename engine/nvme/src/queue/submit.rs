@@ -35,7 +35,8 @@ macro_rules! try_steps {
 
 impl QueuePair {
     /// Queues any request. `tag` comes back with the completion.
-    // A debug build would only grow by having this in every caller.
+    // Inlining is forced only in release builds. In a debug build, it would only make the code
+    // larger.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn submit(
         &mut self,
@@ -138,7 +139,7 @@ impl QueuePair {
         self.submit_out_of_line(namespace, request, tag, reject)
     }
 
-    /// Submits a request, or else hands it to `reject` as it came.
+    /// Submits a request. If the request is refused, passes it to `reject` unchanged.
     #[inline(always)]
     fn submit_or<E>(
         &mut self,
@@ -343,7 +344,8 @@ impl QueuePair {
             Payload::List(buffers) if buffers.is_empty() => Traits::HELD,
             _ if is_lending => need(Traits::LENT | Traits::BOUNCED)?,
             Payload::Shared(shared) if self.can_use(shared.as_buffer()) => Traits::HELD,
-            // Only cutting it into parts shows whether commands can describe it.
+            // Whether PRPs or SGLs can describe this payload is known only after trying to split it
+            // into parts.
             _ => need(Traits::PART)?,
         };
         if let Some(handling) = plan.metadata {
@@ -393,8 +395,9 @@ impl QueuePair {
                 Some(own) if traits.contains(Traits::DIRECT_METADATA) => own,
                 _ => {
                     let bytes = plan.blocks as usize * namespace.metadata_bytes();
-                    // Without metadata of the program's, a write stores zeroes. What the host
-                    // checks must not be left over from the slot's previous request.
+                    // Clear the staged metadata in two cases. A write for which the program gives
+                    // no metadata must store zeroes. A read whose metadata the host checks must not
+                    // see bytes left over from the slot's previous request.
                     let clears = request.operation.sends_data() && own_metadata.is_none()
                         || request.operation.receives_data()
                             && traits.contains(Traits::HOST_METADATA);

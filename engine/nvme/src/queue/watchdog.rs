@@ -22,7 +22,7 @@ use crate::{
 /// unnoticed.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_ABORT_TIME: Duration = Duration::from_secs(5);
-/// How soon a queue wants to be polled again while it waits for the controller.
+/// How long a queue may go without a call of `poll` while it waits for the controller to recover.
 pub const RECOVERY_STEP: Duration = Duration::from_millis(1);
 const BATCHES_PER_CLOCK_READ: u8 = 64;
 
@@ -50,8 +50,8 @@ impl Watchdog {
         }
     }
 
-    /// Whether to read the clock now. An idle queue does so on every poll, and a busy one only once
-    /// in many batches.
+    /// Whether to read the clock now. An idle queue reads the clock on every poll, and a busy queue
+    /// only once in many batches.
     #[inline(always)]
     pub fn is_due(&mut self, was_busy: bool) -> bool {
         self.batches_left -= 1;
@@ -60,9 +60,9 @@ impl Watchdog {
 }
 
 impl QueuePair {
-    /// Sets how long this queue's commands may take before they are aborted. It overrides the
-    /// drive's timeout. On the kernel backend it is at least the kernel's own, unless
-    /// `Drive::allow_timeout` has allowed less.
+    /// Sets how long this queue's commands may take before they are aborted, overriding the drive's
+    /// timeout. On the kernel backend, the timeout is at least the kernel's own timeout, unless
+    /// `Drive::allow_timeout` has allowed a shorter one.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.watchdog = Watchdog::new(timeout);
         self.connection.set_timeout(timeout);
@@ -187,8 +187,8 @@ impl QueuePair {
             let slot = &mut self.slots[index];
             let Some(id) = slot.command_id() else { continue };
             let since = &mut details.watched_since;
-            // The clock of an aborted command restarts once the drive has answered the Abort
-            // command.
+            // The timer of a command that is being aborted restarts once the drive has answered the
+            // Abort command.
             if slot.mark_watched() || was_aborting && slot.is_aborted() {
                 *since = now;
                 continue;

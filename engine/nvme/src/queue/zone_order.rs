@@ -1,8 +1,8 @@
 //! Keeps the writes to each zone in order.
 //!
 //! A drive may run a queue's commands in any order, but accepts a write only at the zone's write
-//! pointer. So a request joins the line of its zone, and sends its commands, one at a time, once it
-//! is first in that line.
+//! pointer. So each zone has a waiting list of requests, called its line. Only the first request in
+//! a line sends its commands, and it sends them one at a time.
 //!
 //! A request that changes several zones is rare. It waits until all lines are empty, and all later
 //! requests wait for it. A slot is therefore in at most one line, and nothing here allocates.
@@ -177,7 +177,8 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        /// Each step picks a slot. A free one joins, and one that has its turn leaves.
+        /// Each step picks a slot. If the slot is free, a new request joins in that slot. If the
+        /// slot's request is allowed to run, the request leaves.
         #[test]
         fn a_request_has_its_turn_exactly_when_no_earlier_one_overlaps_it(
             steps in prop::collection::vec((0..DEPTH, 0..40u64, 1..3u32), 0..400),

@@ -145,13 +145,14 @@ impl IdentifyController {
         self.fna().formats_all() || erases_securely && self.fna().erases_all()
     }
 
-    /// Whether a format is certain to erase every namespace, attached or not. With a secure erase, only
-    /// SENS says so, and otherwise only FNS (Base 2.1, section 5.1.10).
+    /// Whether a format is certain to erase every namespace, attached or not. FNA's SENS bit alone
+    /// decides this for a format with a secure erase, and its FNS bit alone for a format without
+    /// (Base 2.1, section 5.1.10).
     pub fn surely_erases_all_namespaces(&self, erases_securely: bool) -> bool {
         if erases_securely { self.fna().erases_all() } else { self.fna().formats_all() }
     }
 
-    /// Whether FNA lets one format name all namespaces.
+    /// Whether Format NVM accepts the broadcast NSID, which names all namespaces (FNA).
     pub fn can_format_by_broadcast(&self) -> bool {
         !self.fna().no_broadcast()
     }

@@ -1,5 +1,5 @@
-//! The Identify data structures (Base 2.1, section 5.1.13). No data from a drive can make an
-//! accessor panic.
+//! The Identify data structures (Base 2.1, section 5.1.13). The accessors never panic, whatever
+//! data the drive sends.
 
 mod bits;
 mod capabilities;

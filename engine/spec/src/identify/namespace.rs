@@ -23,7 +23,8 @@ fn one_based(size: U16) -> Option<u64> {
     (size.get() != 0).then(|| u64::from(size.get()) + 1)
 }
 
-/// Atomic boundaries lie at `offset`, and every `blocks` after it.
+/// A namespace's atomic boundaries. The first is at block `offset`, and the others follow at
+/// intervals of `blocks`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AtomicBoundary {
     /// The block at which the first boundary lies (NABO).
@@ -44,7 +45,8 @@ pub struct LbaFormat {
 }
 
 impl LbaFormat {
-    /// The block size, unless the field is absurd.
+    /// The block size in bytes, or `None` if LBADS gives a size that is below 512 or does not fit a
+    /// `u32`.
     pub fn block_bytes(self) -> Option<u32> {
         1u32.checked_shl(self.block_shift.into()).filter(|&bytes| bytes >= 512)
     }
@@ -170,7 +172,8 @@ impl IdentifyNamespace {
         self.fields().noiob.get()
     }
 
-    /// The smallest write that is not slow (NPWG), if the drive reports one.
+    /// The preferred write granularity in blocks (NPWG), if the drive reports one. Smaller writes
+    /// are slow.
     pub fn preferred_write_blocks(&self) -> Option<u64> {
         one_based(self.fields().npwg).filter(|_| self.fields().nsfeat & OPTPERF != 0)
     }

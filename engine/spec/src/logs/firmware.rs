@@ -17,7 +17,8 @@ wire! {
 pub(super) struct Revision(Text<8>);
 
 impl Revision {
-    /// nvme-cli shows a revision's bytes both as a number and as text.
+    /// The revision as nvme-cli shows it: its bytes as a number, followed by the same bytes as
+    /// text.
     fn number_and_text(&self) -> String {
         let Text(bytes) = self.0;
         let shown = bytes.map(|byte| if byte.is_ascii_graphic() { byte as char } else { '.' });
@@ -45,7 +46,8 @@ impl FirmwareLog {
         usize::from(self.fields().afi & 0b111)
     }
 
-    /// The slot that will run after the next reset, if that changes.
+    /// The slot whose firmware will run after the next reset, or `None` if the drive reports no
+    /// pending change.
     pub fn next_slot(&self) -> Option<usize> {
         Some(usize::from(self.fields().afi >> 4 & 0b111)).filter(|&slot| slot != 0)
     }

@@ -1,5 +1,5 @@
-//! Log pages (Base 2.1, section 5.1.12). They serialize with nvme-cli's keys. No data from a drive
-//! can make them panic.
+//! Log pages (Base 2.1, section 5.1.12). They serialize with nvme-cli's keys. Parsing them never
+//! panics, whatever data the drive sends.
 
 mod effects;
 mod endurance;

@@ -91,7 +91,7 @@ impl OcpSmartLog {
         self.fields().read.0.get()
     }
 
-    /// The other counters, by their keys.
+    /// The log's counters other than the media bytes written and read, each with its JSON key.
     pub fn counters(&self) -> impl Iterator<Item = (String, u128)> {
         Entries::of(self.fields()).numbers()
     }

@@ -68,8 +68,8 @@ wire! {
 }
 
 wire! {
-    /// The firmware revision, followed by the first entry in the list of controllers that were
-    /// reset.
+    /// The data of a Power-on or Reset event: the firmware revision, followed by the first entry in
+    /// the list of controllers that were reset.
     struct PowerOnOrReset[44] {
         0 => fw_rev: Revision,
         8 => controller_id: [U16; 1],
@@ -148,7 +148,8 @@ wire! {
     }
 }
 
-/// The fields of an event's data, or none if that is too short for them.
+/// Decodes an event's `data` as the fields of `T`. Returns no entries if `data` is too short for a
+/// `T`.
 fn decode<T: FromBytes + Field>(data: &[u8]) -> Entries {
     T::read_from_prefix(data).map(|(fields, _)| Entries::of(&fields)).unwrap_or_default()
 }

@@ -23,7 +23,8 @@ pub struct LogRequest {
 }
 
 impl LogRequest {
-    /// Asks for a page of the whole controller, from its start.
+    /// A request that reads a log page from its start, for the whole controller rather than for one
+    /// namespace.
     pub fn new(page: u8) -> Self {
         Self {
             page,
@@ -37,7 +38,8 @@ impl LogRequest {
         }
     }
 
-    /// The command that reads `bytes` bytes of the log. That must be at least one dword.
+    /// The command that reads `bytes` bytes of the log. `bytes` must be at least 4, which is one
+    /// dword.
     pub fn command(&self, bytes: usize, retains_event: bool) -> Command {
         let flags = u16::from(retains_event) << 15 | u16::from(self.specific_parameter) << 8;
         let mut command = Command::get_log(self.page, flags, self.offset, bytes);

@@ -99,7 +99,7 @@ impl SanitizeLog {
 impl Serialize for SanitizeLog {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let status = self.sstat().status();
-        // Scripts compare these with what nvme-cli prints.
+        // These strings must match what nvme-cli prints, because scripts compare them.
         let words = match status {
             0 => "NVM Subsystem has never been sanitized.",
             1 => "Most Recent Sanitize Command Completed Successfully.",

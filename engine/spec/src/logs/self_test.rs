@@ -76,7 +76,7 @@ impl SelfTestLog {
         zerocopy::transmute_ref!(&self.0)
     }
 
-    /// How many percent of the running test are done, if one is running.
+    /// The progress of the running self-test in percent, or `None` if no test is running.
     pub fn running(&self) -> Option<u8> {
         (self.fields().current_operation & 0xf != 0)
             .then_some((self.fields().completion & 0x7f).min(100))

@@ -37,7 +37,8 @@ impl Initiator {
     }
 }
 
-/// The first block of a telemetry log. Only the drive's vendor can decode the others.
+/// The header of a telemetry log, which is its first block. Only the drive's vendor can decode the
+/// later blocks.
 #[derive(Clone, Debug)]
 pub struct TelemetryHeader(pub [u8; 512]);
 

@@ -163,7 +163,8 @@ unsafe impl PageTables for EmulatedBackend {
     }
 
     unsafe fn unmap(&self, range: Range<Iova>) -> io::Result<()> {
-        // SAFETY: `retire` asks the same of its caller as this method does.
+        // SAFETY: `retire` has the same safety requirements as this method, and our caller meets
+        // them.
         unsafe { self.retire(range.clone()) };
         self.table_iommu().invalidate(range.start, (range.end - range.start) as usize);
         Ok(())

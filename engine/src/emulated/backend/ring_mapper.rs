@@ -20,15 +20,15 @@ pub struct RingMapper {
     burst: u64,
     /// For each table entry, the number of the burst in which it was last cleared.
     cleared_in_burst: Vec<u64>,
-    /// The memory that was unmapped in this burst. It is held because the IOTLB may still have its
-    /// entries.
+    /// The memory that was unmapped in this burst. It is kept alive because the IOTLB may still
+    /// cache translations for it.
     unmapped: Vec<MemoryHold>,
 }
 
 impl RingMapper {
     pub fn new(backend: Arc<EmulatedBackend>, depth: usize) -> Option<Self> {
-        // The table has twice as many entries as are needed, so that the tail seldom runs into the
-        // entry of a slow command.
+        // The table has twice as many entries as are needed, so that the tail seldom wraps around
+        // to an entry that a slow command still uses.
         let entries = 2 * depth;
         let table = backend.ring_iommu().add_ring(entries)?;
         let cleared_in_burst = vec![0; entries];
@@ -44,7 +44,8 @@ impl RingMapper {
     }
 }
 
-// SAFETY: an entry leads to exactly one window, whose memory is held until the invalidation.
+// SAFETY: each table entry maps exactly one window, and that window's memory is kept alive until
+// the IOTLB is invalidated.
 unsafe impl Mapper for RingMapper {
     unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova> {
         // Malka et al. assume that buffers are unmapped in order, but NVMe commands complete in any

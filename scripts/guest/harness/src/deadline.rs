@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-/// Unless this is dropped in time, the whole test program fails and names the test.
+/// A time limit for a test. If this value is not dropped in time, the whole test program fails and
+/// names the test.
 pub struct Deadline {
     _disarm_on_drop: Sender<()>,
 }
@@ -22,7 +23,8 @@ impl Deadline {
         let (sender, dropped) = mpsc::channel();
         thread::spawn(move || {
             if dropped.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-                // The runner would capture `eprintln`, and never get to show it.
+                // Write to standard error directly. The test runner would capture the output of
+                // `eprintln`, and the process exits before the runner could show it.
                 let _ = writeln!(io::stderr(), "{test} hangs: it did not end within {limit:?}");
                 process::exit(101);
             }

@@ -33,7 +33,7 @@ pub use self::{
 };
 
 const FINISHED: &str = "the guest's part has finished";
-/// What Linux says of an idle CPU that QEMU's timer no longer wakes.
+/// The message that Linux logs when QEMU's timer no longer wakes an idle CPU.
 const LOST_TIMER: &str = "Possible timer handling issue on cpu";
 const FIRST_SLOT: usize = 0x10;
 
@@ -85,7 +85,8 @@ pub fn disk(index: usize, namespace: u32) -> String {
         };
         let found =
             children(controllers.as_ref()).flat_map(|each| children(&each)).find(is_wanted)?;
-        // The multipath disk of the hidden path nvmeXcYnZ is nvmeXnZ.
+        // With multipath, we find the hidden per-path device `nvmeXcYnZ`. The disk to use is then
+        // `nvmeXnZ`.
         let name = found.file_name()?.to_str()?;
         let name = name.split_once('c').map_or(name.to_owned(), |(subsystem, rest)| {
             format!("{subsystem}{}", rest.trim_start_matches(char::is_numeric))
@@ -137,7 +138,7 @@ struct Boot {
     trace: String,
 }
 
-/// Ends the test in the guest, in a way that the host takes for success.
+/// Ends the test in the guest, in a way that the host recognises as success.
 fn finish() -> ! {
     println!("{FINISHED}");
     process::exit(0)
@@ -258,7 +259,8 @@ impl Machine {
         Outcome { output, trace, directory: self.directory }
     }
 
-    /// The first line of each event that QEMU should not have traced, for each part of the test.
+    /// The unexpected error events in QEMU's trace. For each part of the test, only the first
+    /// occurrence of each kind of event is listed.
     fn complaints(&self, trace: &str) -> Vec<String> {
         let mut seen = HashSet::new();
         let mut found = complaints::unexpected(trace, &self.expected_events);
@@ -270,7 +272,8 @@ impl Machine {
     fn boot(&self, settings: &[String]) -> Boot {
         let (mut output, mut errors) = self.boot_once(settings);
         if !output.contains(FINISHED) && errors.contains(LOST_TIMER) {
-            // The runner would capture `eprintln`, and hide it after a pass.
+            // Write to standard error directly. The test runner would capture the output of
+            // `eprintln`, and hide it if the test passes.
             let _ =
                 writeln!(io::stderr(), "a guest's CPU lost its timer, so the guest boots again");
             (output, errors) = self.boot_once(settings);
@@ -325,8 +328,8 @@ impl Machine {
         }
         let inherited = env::vars().filter(|(name, _)| name.starts_with("VROOM_TEST_"));
         vm.arg("env").args(inherited.map(|(name, value)| format!("{name}={value}"))).args(settings);
-        // With more threads, the test runner wakes after a minute to report a slow test, which
-        // would disturb the tests that count allocations.
+        // Use one test thread. With more threads, the test runner wakes after a minute to report a
+        // slow test, which would disturb the tests that count allocations.
         vm.arg(env::current_exe().unwrap()).args(["--test-threads=1", "--exact", "--nocapture"]);
         vm.arg(thread::current().name().unwrap());
         vm

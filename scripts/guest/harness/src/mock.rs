@@ -1,5 +1,5 @@
-//! Stands between a program and the kernel's NVMe passthrough, to record its commands and to answer
-//! those that QEMU lacks.
+//! Intercepts a program's NVMe passthrough ioctls, to record its commands and to fake the results
+//! of commands that QEMU does not support.
 
 use std::{
     fs::File,
@@ -119,7 +119,8 @@ fn serve(
         }
         Answer::Made(result, mut data) => {
             assert!(is_admin, "only admin commands have a stand-in");
-            // Send Get Features for Arbitration in its place, which succeeds and changes nothing.
+            // Replace the command with Get Features for Arbitration, which succeeds and changes
+            // nothing.
             let mut stand_in = [0; 72];
             (stand_in[0], stand_in[40]) = (0x0a, 0x01);
             memory.write(address, &stand_in);

@@ -17,7 +17,8 @@ const CHOSEN: &str = "VROOM_TEST_PARTS";
 const PATIENCE: &str = "VROOM_TEST_PATIENCE";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 const PASSED: &str = "passed: ";
-/// A guest that prints this is stopped from outside, because it may be unable to power off.
+/// The text that a guest prints when a part fails. The host then kills the guest, because the guest
+/// may be unable to power itself off.
 pub(crate) const FAILED: &str = "this part has failed: ";
 
 /// A part's name, and its function. The function runs in the guest, and must leave the guest as it

@@ -83,7 +83,8 @@ impl Tracee {
 }
 
 fn trace(request: libc::c_uint, pid: i32, size: usize, data: *mut c_void) -> io::Result<()> {
-    // SAFETY: the only request here that writes to `data` is given its size.
+    // SAFETY: of the requests that this module makes, only one writes to `data`, and for that
+    // request `size` is the size of the buffer at `data`.
     match unsafe { libc::ptrace(request, pid, size, data) } {
         0.. => Ok(()),
         _ => Err(io::Error::last_os_error()),

@@ -1,8 +1,9 @@
 //! Physical addresses, with no IOMMU between the device and memory.
 //!
-//! Nothing stops a device whose process was killed, so its memory has to outlive the process. Each
-//! region is a hugetlbfs file, linked into a directory for every device that can reach it. A
-//! device's links go when the region is unmapped, or when a later process has reset the device.
+//! Nothing stops a device whose process was killed, so the device's memory has to outlive the
+//! process. Each region is a hugetlbfs file, which is linked into one directory for each device
+//! that can reach the region. A device's links are removed when the region is unmapped, or when a
+//! later process has reset the device.
 
 mod frames;
 
@@ -34,8 +35,8 @@ pub fn mount_point(page_size: PageSize) -> PathBuf {
     format!("/run/vroom/hugepages-{page_size}").into()
 }
 
-/// Whether hugetlbfs is mounted at the [`mount_point`]. A killed `bind` can leave the bare
-/// directory, whose files would not be physically contiguous.
+/// Whether hugetlbfs is mounted at the [`mount_point`]. A killed `bind` can leave the directory
+/// with nothing mounted on it, and files created there would not be physically contiguous.
 pub fn is_mounted(host: &Host, page_size: PageSize) -> bool {
     let file_system = rustix::fs::statfs(host.path(mount_point(page_size)));
     file_system.is_ok_and(|found| found.f_type == libc::HUGETLBFS_MAGIC)
@@ -97,7 +98,8 @@ impl Phys {
 
     fn map_file(&self, path: &Path, bytes: usize, page_size: PageSize) -> Result<Mapping> {
         let file = File::create_new(path).context(format!("create {}", path.display()))?;
-        // The kernel unpins a killed process's pages a moment after it is gone.
+        // Retry for a while, because the kernel unpins a killed process's pages only a moment after
+        // the process has exited.
         let mut retries = 20;
         loop {
             match Mapping::of_file(&file, 0, bytes) {
@@ -184,8 +186,8 @@ struct UioDevice {
     stale_files: Vec<PathBuf>,
     /// When this closes, even by SIGKILL, the kernel turns bus mastering off.
     _uio: File,
-    /// A lock that keeps other vroom processes from opening the UIO node. Their closing it would
-    /// stop our DMA.
+    /// A file lock that keeps other vroom processes from opening the UIO node. If another process
+    /// opened and then closed the node, the kernel would stop our DMA.
     _locked_bar: File,
 }
 
@@ -200,7 +202,8 @@ impl UioDevice {
             Err(TryLockError::WouldBlock) => return Err(held_elsewhere(function)),
             locked => locked.map_err(io::Error::from).context("lock the device")?,
         }
-        // Other programs that use UIO do not take that lock.
+        // Other programs that use UIO do not take our lock on the BAR's file, so also search for
+        // processes that hold the device.
         if !super::holders(function).is_empty() {
             return Err(held_elsewhere(function));
         }
@@ -219,8 +222,9 @@ impl UioDevice {
     }
 }
 
-/// sysfs maps a BAR from the start of its page. If the BAR is not page-aligned, as can happen with
-/// large CPU pages, the mapping may begin with another device's registers.
+/// Fails unless BAR `index` starts on a page boundary. sysfs maps a BAR from the start of its page.
+/// If the BAR is not page-aligned, as can happen with large CPU pages, the mapping may begin with
+/// another device's registers.
 fn ensure_starts_on_page(function: &Function, index: u32) -> Result<()> {
     let page_bytes = rustix::param::page_size() as u64;
     match function.bar_range(index) {

@@ -8,8 +8,8 @@ use crate::{
     controller::Controller,
 };
 
-/// An event is dword 0 of its completion. From the highest of the three bytes down, they are the
-/// log page, the event information and the event type.
+/// Each of these events is given as dword 0 of the completion that reports it. Byte 2 is the log
+/// page, byte 1 the event information, and byte 0 the event type.
 const TEMPERATURE_EVENT: u32 = 0x02_01_01;
 const PERSISTENT_INTERNAL_ERROR_EVENT: u32 = 0x01_03_00;
 const NAMESPACES_CHANGED_EVENT: u32 = 0x04_00_02;

@@ -45,9 +45,9 @@ pub(crate) struct Features {
     saved: BTreeMap<u8, u32>,
     /// How many submission queues and how many completion queues were granted.
     pub granted_queues: Option<(u16, u16)>,
-    /// Whether the host has said that it knows of more than 16 formats.
+    /// Whether the host has declared that it supports more than 16 LBA formats.
     pub has_extended_formats: bool,
-    /// Whether the host has said that it knows of a fourth area of telemetry.
+    /// Whether the host has declared that it supports telemetry data area 4.
     pub has_telemetry_area_4: bool,
     /// The current table of power state transitions, and the saved one.
     transitions: [[u8; 256]; 2],
@@ -243,7 +243,7 @@ impl Controller {
         }
         let count = self.config.queues.min(wanted[0].min(wanted[1]) + 1);
         let few = self.faults.value(FaultKind::FewQueues, 1).unwrap_or(u64::MAX);
-        // The first grant stands until the next reset.
+        // The number of queues that was granted first stays in force until the next reset.
         features.granted_queues.get_or_insert((few.clamp(1, count.into()) as u16, count));
         Ok(features.queue_counts())
     }

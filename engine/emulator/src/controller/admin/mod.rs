@@ -112,7 +112,8 @@ impl Controller {
         true
     }
 
-    /// The status with which the `admin_busy` fault interrupts this command, if it does.
+    /// If the `admin_busy` fault interrupts this command, returns the status to complete the
+    /// command with.
     fn interruption(&self, command: &Command) -> Option<u16> {
         let may_interrupt = self.delays_retries.load(Ordering::Relaxed)
             && command.opcode() != admin_opcode::EVENT_REQUEST;

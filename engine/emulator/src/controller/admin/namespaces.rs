@@ -23,8 +23,9 @@ fn total_bytes<'a>(namespaces: impl IntoIterator<Item = &'a Namespace>) -> u128 
 }
 
 impl Controller {
-    /// Whether the drive supports Namespace Management. It does not with an image file, which could
-    /// not record the changes, nor with the faults that imitate drives without it.
+    /// Whether the drive supports Namespace Management. A drive with an image file does not,
+    /// because the image could not record the changes. Neither does a drive with one of the faults
+    /// that imitate drives without Namespace Management.
     pub fn manages_namespaces(&self) -> bool {
         let faults =
             [FaultKind::NoOptionalCommands, FaultKind::NoNamespaceList, FaultKind::DualPort];

@@ -13,7 +13,8 @@ use crate::{
 const LAST_BLOCKS: [u16; 4] = [4, 16, 40, 64];
 
 pub(crate) struct Telemetry {
-    /// The number of the host's latest capture, and of the controller's.
+    /// The generation numbers of the latest host-initiated capture and of the latest
+    /// controller-initiated capture.
     generations: [u8; 2],
 }
 
@@ -38,7 +39,7 @@ impl Controller {
         let mut page = Page::new(512);
         page.put(0, &[id]);
         page.put(381, &[generations[0], 1, generations[1]]);
-        // Until the host asks for a capture, its log is only the header.
+        // Until the host asks for a capture, the host-initiated log consists of only the header.
         if generations[own] != 0 {
             page.put(8, &LAST_BLOCKS.map(u16::to_le_bytes)[..3].concat());
             if state.features.has_telemetry_area_4 {

@@ -43,7 +43,8 @@ const _: () = assert!(size_of::<Passthrough>() == 72);
 const ADMIN_CMD: u8 = 0x41;
 const IO_CMD: u8 = 0x43;
 
-/// NVME_IOCTL_ADMIN_CMD or NVME_IOCTL_IO_CMD, by its number, with its argument.
+/// One passthrough ioctl: the number of NVME_IOCTL_ADMIN_CMD or NVME_IOCTL_IO_CMD, and the ioctl's
+/// argument.
 struct Call<'a>(u8, &'a mut Passthrough);
 
 // SAFETY: both ioctls take a `Passthrough`, and return the NVMe status.
@@ -106,7 +107,7 @@ impl KernelTransport {
     }
 }
 
-/// The kernel retries no passthrough command.
+/// Retries are done here, because the kernel never retries a passthrough command.
 impl Transport for &KernelTransport {
     fn execute(
         &mut self,
@@ -125,7 +126,8 @@ impl Transport for &KernelTransport {
 }
 
 impl KernelTransport {
-    /// Asks the drive for its delays. If it is too busy to tell, we wait for a second instead.
+    /// Asks the drive for its command retry delay times (CRDT). If the drive is too busy to answer,
+    /// we use a delay of one second instead.
     fn retry_delays(&self) -> RetryDelays {
         let mut page = Box::new([0; PAGE_BYTES]);
         let identify = Command::identify(Cns::Controller, 0);

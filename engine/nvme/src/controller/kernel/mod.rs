@@ -59,7 +59,7 @@ pub trait KernelObserver: Send + Sync {
     /// failure.
     fn health(&self) -> Health;
 
-    /// The log in which it records resets, changes of path and asynchronous events.
+    /// The log in which the observer records resets, changes of path and asynchronous events.
     fn events(&self) -> EventLog;
 
     /// Forgets which namespaces we have used. Call this before we change namespaces ourselves, so

@@ -1,10 +1,10 @@
 //! An io_uring whose submission entries stay as they are until their commands have completed.
 //!
 //! When the nvme driver has no free tag, io_uring retries the command from a worker thread. Linux
-//! 6.10 to 6.13, and some of their stable updates, then read the command from our ring a second
-//! time. If we had reused the slot, the kernel would send the newer command twice, never send the
-//! older one, and report both as done. Affected kernels cannot be detected, so we never reuse a
-//! slot before its command has completed.
+//! 6.10 to 6.13, and some of their stable updates, then read the command from our submission ring a
+//! second time. If we had meanwhile put a newer command in the same slot, the kernel would send the
+//! newer command twice, never send the older command, and report both as done. Affected kernels
+//! cannot be detected, so we never reuse a slot before its command has completed.
 #![allow(unsafe_code)]
 
 use std::{io, mem};
@@ -49,7 +49,7 @@ impl StableRing {
             unsafe { self.write_next(&filler) };
         }
         let slot = self.next;
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: our caller keeps the command's memory valid until the command completes.
         unsafe { self.write_next(&entry) };
         self.slots[slot] = Some(entry);
         slot
@@ -63,15 +63,15 @@ impl StableRing {
     /// # Safety
     /// As for [`push`](Self::push).
     unsafe fn write_next(&mut self, entry: &Entry128) {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: our caller keeps the entry's memory valid until the entry completes.
         unsafe { self.uring.submission().push(entry) }.expect("it has room for every command");
         self.next = (self.next + 1) % self.slots.len();
     }
 }
 
-/// Builds the entry that skips a busy slot, since the kernel consumes slots strictly in order. The
-/// entry is a no-op that posts no completion, and that keeps the bytes of the NVMe command in
-/// flight.
+/// Builds a filler entry for a slot whose command is still in flight. The kernel consumes slots
+/// strictly in order, so a filler is the only way to get past that slot. The filler is a no-op that
+/// posts no completion, and that leaves the bytes of the slot's NVMe command unchanged.
 fn nop_around(in_flight: &Entry128) -> Entry128 {
     type Bytes = [u8; 128];
     let nop = Entry128::from(Nop::new().build().flags(Flags::SKIP_SUCCESS));

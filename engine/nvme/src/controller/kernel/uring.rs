@@ -77,7 +77,7 @@ struct State {
 }
 
 impl Uring {
-    /// Connects the doorbells of new rings to a new io_uring.
+    /// Creates an io_uring, and connects the doorbells of a new queue pair's NVMe rings to it.
     pub fn new(
         link: &KernelLink,
         inventory: &Inventory,
@@ -151,8 +151,9 @@ impl Uring {
     }
 }
 
-/// Sends an invalid `uring_cmd` with a registered buffer. Only a kernel that has every feature we
-/// need gets as far as the nvme driver, which answers ENOTTY.
+/// Checks that the kernel has every io_uring feature that we need, by sending an invalid
+/// `uring_cmd` with a registered buffer. Only on such a kernel does the command reach the nvme
+/// driver, which answers ENOTTY.
 fn probe(ring: &mut StableRing) -> io::Result<()> {
     // Linux 6.13 and 6.14 look the buffer up first, and answer EFAULT if its slot is empty.
     let mut buffer = [0u8; 512];
@@ -193,8 +194,8 @@ fn explain(error: io::Error) -> Error {
 impl State {
     fn submit(&mut self, tail: u32) {
         self.registered.forget_unmapped(&self.ring.uring.submitter());
-        // SAFETY: only the ring's owner can ring this doorbell, and the owner is inside that call
-        // now.
+        // SAFETY: only the ring's owner can ring this doorbell. The owner is ringing it now, and so
+        // cannot be writing to the ring.
         while let Some((_, entry)) = unsafe { self.submissions.take_next(tail) } {
             // If the namespace was reformatted, the transfer would no longer match the buffer's
             // size.

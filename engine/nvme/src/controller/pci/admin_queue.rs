@@ -27,7 +27,8 @@ use crate::{
     transport::{Data, Transport},
 };
 
-/// Some controllers need the submission ring to fill a whole page.
+/// The number of entries in each admin ring. Some controllers need the submission ring to fill a
+/// whole page, which takes this many entries.
 const ENTRIES: usize = 64;
 /// The least time that we allow for a shutdown. SPDK allows the same, and Linux half as much.
 const MIN_SHUTDOWN_TIME: Duration = Duration::from_secs(10);
@@ -64,8 +65,8 @@ impl AdminQueue {
         hardware.device.release_stale_memory()?;
         let mut rings = Rings::new(domain, ENTRIES)?;
         rings.set_doorbells(hardware.doorbells(0)?);
-        // `Self` exists before the controller is enabled, so that on a failure its drop stops the
-        // controller before the rings are freed.
+        // Construct `Self` before enabling the controller. If enabling fails, dropping `Self` then
+        // stops the controller before the rings are freed.
         let mut admin = Self {
             hardware: hardware.clone(),
             queue: CommandQueue::new(rings, true, hardware, domain)?,
@@ -87,7 +88,7 @@ impl AdminQueue {
         self.hardware.enable(ENTRIES, submissions, completions).await
     }
 
-    /// Takes note of the times that the controller states.
+    /// Stores the shutdown time, retry delays and longest pause that Identify Controller reports.
     pub fn learn_times(&mut self, controller: &IdentifyController) {
         self.shutdown_time = controller.shutdown_time();
         self.queue.times = StatedTimes::of(controller);
@@ -205,8 +206,9 @@ impl AdminQueue {
     async fn shut_down(&mut self) -> Result<()> {
         let limit = self.shutdown_time.clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
         if self.has_host_memory {
-            // The controller should release that buffer first (Base 2.1, section 8.2.3). If it does
-            // not, the shutdown is still worth trying, and the reset after that frees the buffer.
+            // The controller should release the host memory buffer before the shutdown (Base 2.1,
+            // section 8.2.3). If it does not, the shutdown is still worth trying, and the reset
+            // that follows the shutdown frees the buffer.
             let release = Command::set_feature(Feature::HOST_MEMORY.0, 0);
             let _ = self.submit(&release, Data::None, Some(limit.min(self.timeout))).await;
         }
@@ -221,7 +223,8 @@ impl Drop for AdminQueue {
         {
             self.shutdown.report(failure);
         }
-        // Only this reset proves that DMA has stopped.
+        // `stop` resets the controller. Only that reset, and not the shutdown, proves that DMA has
+        // stopped.
         block_on(self.stop());
         if self.is_out_of_control() {
             self.queue.leak();

@@ -54,7 +54,7 @@ impl Cmb {
         cmb.enable(hardware).map(|()| Arc::new(cmb))
     }
 
-    /// Programs the buffer's base address into CMBMSC. A function level reset clears it.
+    /// Programs the buffer's base address into CMBMSC. A function level reset clears that register.
     pub fn enable(&self, hardware: &Hardware) -> Result<()> {
         if !hardware.capabilities.has_cmb_control() {
             return Ok(());

@@ -16,7 +16,8 @@ use crate::{
     transport::Data,
 };
 
-/// The times that a controller states for its commands. All are zero until it is identified.
+/// The retry delays and the longest pause that a controller reports. All are zero until the
+/// controller has been identified.
 #[derive(Clone, Copy, Default)]
 pub struct StatedTimes {
     pub retry_delays: RetryDelays,
@@ -39,8 +40,8 @@ pub struct CommandQueue {
     events: EventLog,
     domain: Domain,
     last_id: u16,
-    /// The ID of each command that was sent. Once it has completed, the entry also holds its dword
-    /// 0 or its error status.
+    /// The ID of each command that was sent. Once a command has completed, its entry also holds the
+    /// completion's dword 0 or error status.
     sent: Vec<(u16, Option<Result<u32, Status>>)>,
     /// The buffer for transfers of up to a page, so that recovery never waits for the allocator.
     page: Buffer,
@@ -66,7 +67,8 @@ impl CommandQueue {
         })
     }
 
-    /// Call this once the controller has been reset.
+    /// Empties the queue, and forgets the commands that were sent. Call this once the controller
+    /// has been reset.
     pub fn restart(&mut self) {
         self.rings.restart();
         self.sent.clear();
@@ -82,7 +84,7 @@ impl CommandQueue {
 
     pub fn send(&mut self, command: &Command, prp: [Iova; 2]) -> u16 {
         loop {
-            // 0xffff means "no command" in the error log.
+            // Never use the command ID 0xffff, which means "no command" in the error log.
             self.last_id = (self.last_id + 1) % 0xffff;
             if self.sent.iter().all(|(id, _)| *id != self.last_id) {
                 break;
@@ -94,8 +96,9 @@ impl CommandQueue {
         self.last_id
     }
 
-    /// Collects new completions, and returns whether the command `wanted` has completed. A
-    /// completion that matches no command is only recorded.
+    /// Collects new completions, and returns whether the command with the ID `wanted` has
+    /// completed. A completion that matches no command is recorded as a stray completion, and
+    /// otherwise ignored.
     pub fn has_completed(&mut self, wanted: u16) -> bool {
         let completions = &mut self.rings.completions;
         completions.let_device_run();
@@ -128,7 +131,8 @@ impl CommandQueue {
         id: u16,
         timeout: Duration,
     ) -> Result<u32> {
-        // The time in which the controller pauses does not count.
+        // Time during which the controller has paused its processing (CSTS.PP) does not count
+        // towards the timeout.
         let mut last_pause = Duration::ZERO;
         let outcome = wait_for(Duration::MAX, |waited| {
             let outcome = self.take(id);

@@ -34,7 +34,9 @@ pub async fn select(admin: &mut AdminQueue) -> Result<()> {
     Ok(())
 }
 
-/// The index of the first combination that has the most of what we drive, and then the most of all.
+/// The index of the best combination of command sets. Having the NVM command set counts most, then
+/// having the zoned command set, and then the number of command sets. In a tie, the first
+/// combination wins.
 fn best(combinations: &[u64]) -> u32 {
     let merit = |vector: u64| (vector & NVM, vector & ZONED, vector.count_ones());
     let best = (0..).zip(combinations).min_by_key(|&(_, &vector)| Reverse(merit(vector)));

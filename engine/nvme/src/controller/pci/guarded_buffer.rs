@@ -1,9 +1,9 @@
 //! Memory for one command's data, which the drive cannot overrun.
 //!
 //! A drive moves as many bytes as the command's dwords say, whatever the size of the buffer. For a
-//! raw command we don't know that length. So PRP2 always points to a list, and the list is endless:
-//! after the data pages it repeats a spare page, and it chains to itself. No length can then reach
-//! other memory.
+//! raw command we don't know that length. So PRP2 always points to a PRP list that never ends:
+//! after the data pages, every entry names one spare page, and the last entry points back to the
+//! list itself. However long the transfer is, it cannot reach other memory.
 
 use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
@@ -21,8 +21,9 @@ pub struct GuardedBuffer {
 
 impl GuardedBuffer {
     pub fn new(domain: &Domain, bytes: usize, is_length_known: bool) -> Result<Self> {
-        // With exactly two pages, the drive would take PRP2 for a data page and not for a list.
-        // Starting the data near the end of its first page makes it touch three.
+        // If a transfer touches exactly two pages, the drive treats PRP2 as a data page and not as
+        // a list. Starting the data near the end of its first page makes the transfer touch three
+        // pages.
         let starts_late = !is_length_known && bytes.div_ceil(PAGE_BYTES) == 2;
         let lead = if starts_late { PAGE_BYTES - 4 } else { 0 };
         let pages = (lead + bytes).div_ceil(PAGE_BYTES).max(1);
@@ -37,7 +38,8 @@ impl GuardedBuffer {
         let list = page(0);
         let spare = page(1);
         let prp2 = match pages {
-            // PRP2 is reserved for a single page, and a drive may refuse anything but zero.
+            // PRP2 is a reserved field if the transfer fits in one page, and a drive may then
+            // refuse any value but zero.
             1 if is_length_known => 0,
             2 => page(3),
             _ => list,

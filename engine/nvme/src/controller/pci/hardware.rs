@@ -17,13 +17,14 @@ use crate::{
     task::{pause, wait_for},
 };
 
-/// How long a controller may pause, unless it states a longer time. Linux allows the same to one
-/// that states none.
+/// How long a controller may pause its processing, unless it reports a longer limit of its own.
+/// Linux allows the same time to a controller that reports no limit.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// While commands wait, we look far more often than this. So after such a gap, a pause is a new one.
+/// If a pause was last seen longer ago than this, a pause that is seen now counts as a new pause.
+/// That is safe because we check for a pause far more often than this while commands are waiting.
 const GAP_BETWEEN_PAUSES: Duration = Duration::from_secs(5);
 
-/// The latest time in which the controller has paused its processing.
+/// The most recent period during which the controller paused its processing.
 struct Pause {
     began: Instant,
     last_seen: Instant,
@@ -34,7 +35,7 @@ pub struct Hardware {
     pub capabilities: Capabilities,
     pub quirks: Quirks,
     pub events: EventLog,
-    /// Only the holder of the admin lock takes this.
+    /// The most recent pause. Only the thread that holds the admin lock locks this mutex.
     pause: Mutex<Option<Pause>>,
 }
 
@@ -126,8 +127,8 @@ impl Hardware {
     }
 
     /// Whether the controller has paused its processing (CSTS.PP), as it does while another port
-    /// activates firmware. Commands are then not late. A pause that outlasts both a minute and
-    /// `stated`, the controller's own limit, is no excuse any more.
+    /// activates firmware. Commands do not time out during a pause. This returns false once the
+    /// pause has lasted longer than both a minute and `stated`, the controller's own limit.
     pub fn is_paused(&self, stated: Duration) -> bool {
         let mut latest = self.pause.lock().unwrap();
         if !self.status().is_ok_and(|status| status & csts::PAUSED != 0) {
@@ -195,8 +196,8 @@ impl Hardware {
         if is_stuck && self.reset_function().await { self.clear_enable().await } else { outcome }
     }
 
-    /// Does a function level reset, and returns whether it worked. The system call blocks and
-    /// `poll` must not, so it runs on a thread of its own.
+    /// Does a function level reset, and returns whether it worked. The system call blocks, and
+    /// `poll` must not block, so the system call runs on a thread of its own.
     async fn reset_function(&self) -> bool {
         log::warn!("{}: the controller ignores its reset; resetting the function", self.events);
         let device = self.device.clone();
@@ -209,8 +210,8 @@ impl Hardware {
         let limit = self.ready_timeout()?;
         let configuration = self.read(CC);
         if configuration & cc::ENABLE != 0 {
-            // Resetting a controller while it is being enabled is undefined, so wait for that
-            // first. If it never gets ready, reset it anyway, since nothing else can be done.
+            // Resetting a controller while it is being enabled is undefined, so first wait until it
+            // is ready. If it never gets ready, reset it anyway, since nothing else can be done.
             let _ = self
                 .wait("enabling", limit, |status| status & (csts::READY | csts::FATAL) != 0)
                 .await;

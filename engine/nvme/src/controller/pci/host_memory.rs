@@ -28,7 +28,8 @@ fn sizes(wanted: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
     })
 }
 
-/// After a reset, the Memory Return bit tells the drive that its tables are still there.
+/// Returns `offer` with the Memory Return bit set, for use after a reset. The bit tells the drive
+/// that its tables are still in the buffer.
 pub fn offered_again(mut offer: Command) -> Command {
     const MEMORY_RETURN: u32 = 1 << 1;
     offer.dwords[1] |= MEMORY_RETURN;

@@ -13,7 +13,8 @@ use crate::{
     task::block_on,
 };
 
-/// One MSI-X vector is for the admin queue, and 128 are for I/O queues. Further queues share them.
+/// The most MSI-X vectors that we use: one for the admin queue, and 128 for I/O queues. With more
+/// than 128 I/O queues, several queues share a vector.
 const MAX_VECTORS: usize = 129;
 
 /// The controller's features that only I/O queues use. Each is set up when the first queue needs
@@ -115,7 +116,8 @@ impl PciLink {
         self.io_setup.lock().unwrap().msix.as_ref().map_or(0, |msix| msix.count())
     }
 
-    /// Gives a queue pair that has not been created yet an interrupt vector.
+    /// Assigns an interrupt vector to a queue pair, and returns a listener for that vector. Call
+    /// this before the pair is created on the controller.
     pub fn listen(&self, queue: &mut PciQueue) -> Result<Listener> {
         let msix = self.enable_interrupts()?;
         // Vector 0 is the admin queue's, and is shared only if there is no other.
@@ -126,8 +128,9 @@ impl PciLink {
         Ok(msix.listen(vector)?)
     }
 
-    /// Creates a queue pair on the controller, and returns the epoch in which it exists. After a
-    /// failure, the controller no longer uses the rings, unless it is out of control.
+    /// Creates a queue pair on the controller, and returns the epoch in which the pair exists.
+    /// After a failure, the controller no longer uses the rings, unless it could not be stopped
+    /// (see `is_out_of_control`).
     pub fn create_queues(&self, queue: &PciQueue, rings: &mut Rings) -> Result<u64> {
         let mut setup = self.io_setup.lock().unwrap();
         if !std::mem::replace(&mut setup.has_offered_memory, true) {
@@ -137,7 +140,7 @@ impl PciLink {
     }
 
     /// Deletes a queue pair that was created in `epoch`. Afterwards the controller no longer uses
-    /// the rings, unless it is out of control.
+    /// the rings, unless it could not be stopped (see `is_out_of_control`).
     pub fn delete_queues(&self, epoch: u64, id: u16, rings: &mut Rings) {
         // The error can be ignored: a failure makes `in_session` reset the controller, which
         // deletes the queues too.

@@ -1,9 +1,9 @@
-//! The admin lock, which guards a controller's session, and the admin jobs that queues start under
-//! it.
+//! The admin lock, which guards a controller's session, and the admin jobs that a queue starts
+//! while it holds that lock.
 //!
-//! A queue's `poll` must not wait. So it starts a job, which takes ownership of the session, and
-//! returns. The next caller that wants the session advances that job: `poll` advances it by one
-//! step, and any other caller runs it to its end.
+//! A queue's `poll` must not wait. So when `poll` needs admin work, it starts a job and returns at
+//! once. The job owns the session until the job ends. The next caller that wants the session
+//! advances the job: `poll` advances it by one step, and any other caller runs it to its end.
 
 use std::{
     collections::HashMap,
@@ -25,7 +25,8 @@ use crate::{
 /// Admin work that a queue needs. If it fails, the controller is reset, and every queue notices
 /// that.
 pub enum AdminJob {
-    /// Reads the asynchronous events. One may say that a namespace has changed, and I/O must stop.
+    /// Reads the asynchronous events. An event may report that a namespace has changed, in which
+    /// case I/O must stop.
     CollectEvents,
     /// Asks the controller to abort commands. A command is known to be aborted only when its own
     /// completion arrives.
@@ -54,8 +55,8 @@ impl Work {
                 session.health.timeouts += command_ids.len() as u64;
                 let started = Instant::now();
                 for id in command_ids {
-                    // A command that is not aborted here stays late, so the watchdog will reset the
-                    // controller.
+                    // It is safe to stop early. A command that is not aborted here remains overdue,
+                    // so the watchdog will reset the controller.
                     if session.begin().await.is_err() || session.epoch() != epoch {
                         break;
                     }
@@ -77,7 +78,8 @@ impl Work {
     }
 }
 
-/// Exactly one field is `Some`: a running job owns the session.
+/// The session, or the job that is running. Exactly one field is `Some`, because a running job owns
+/// the session.
 struct State {
     idle: Option<Box<Work>>,
     running: Option<Pin<Box<dyn Future<Output = Box<Work>> + Send>>>,

@@ -1,7 +1,7 @@
 //! A controller that we drive ourselves, through its registers. Dropping it shuts it down.
 //!
-//! Every reset starts a new *epoch*. The thread that resets touches no other thread's queue: each
-//! queue notices that the epoch has moved on, and rebuilds itself.
+//! Every reset starts a new *epoch*. The thread that resets the controller touches no other
+//! thread's queue. Instead, each queue notices that the epoch has changed, and rebuilds itself.
 
 mod admin_queue;
 mod cmb;
@@ -176,8 +176,8 @@ impl PciLink {
     /// The controller's resets, timeouts and asynchronous events so far.
     pub fn health(&self) -> Health {
         let mut session = self.session.lock();
-        // This collects pending events. A failure in that is recorded in the health that is
-        // returned.
+        // `begin` collects the pending asynchronous events. Its error can be ignored, because a
+        // failure is recorded in the `Health` that we return.
         let _ = block_on(session.begin());
         session.health.clone()
     }

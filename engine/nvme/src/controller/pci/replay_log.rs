@@ -53,8 +53,9 @@ impl ReplayLog {
         });
     }
 
-    /// Sends the settings again that need a queue with this interrupt vector, or else those that
-    /// need no queue. Removes and returns those that the drive refuses.
+    /// Sends settings to the drive again. With a `vector`, it sends the settings that need a queue
+    /// with that interrupt vector. With `None`, it sends the settings that need no queue. It
+    /// removes the settings that the drive refuses from the log, and returns them.
     pub async fn replay(
         &mut self,
         admin: &mut AdminQueue,
@@ -78,8 +79,9 @@ impl ReplayLog {
     }
 }
 
-/// A drive accepts an Interrupt Vector Configuration only once a queue has that vector. Vector 0 is
-/// the admin queue's.
+/// The interrupt vector that an I/O queue must have before `setting` can be sent, if any. A drive
+/// accepts an Interrupt Vector Configuration only once a queue has that vector. Vector 0 needs no
+/// I/O queue, because it is the admin queue's.
 fn needed_vector(setting: &Command) -> Option<u16> {
     let vector = setting.dwords[1] as u16;
     (setting.feature_to_set() == Some(Feature::INTERRUPT_VECTOR) && vector != 0).then_some(vector)

@@ -38,7 +38,8 @@ use crate::{
 };
 
 const WANTED_QUEUE_PAIRS: u16 = 1024;
-/// This limit keeps a storm of events from holding up a command.
+/// The most asynchronous events that are collected in one call. The limit keeps a flood of events
+/// from delaying a command.
 const MAX_EVENTS_AT_ONCE: usize = 16;
 /// The bits of Asynchronous Event Configuration that enable the SMART critical warnings.
 const SMART_EVENTS: u32 = 0x1f;
@@ -55,7 +56,7 @@ pub struct QueueSpec {
     pub vector: Option<u16>,
 }
 
-/// What became of the commands that a reset has cut off.
+/// What became of the commands that were in flight when the controller was reset.
 #[derive(Clone, Copy)]
 pub enum ResetOutcome {
     /// The controller works again, and the commands can be sent again.
@@ -111,8 +112,9 @@ impl Session {
         self.epoch.load(Ordering::Relaxed)
     }
 
-    /// Call this before any admin work. It collects asynchronous events. It fails if the controller
-    /// has failed for good, or if it has failed during the collecting.
+    /// Collects asynchronous events. Call this before any admin work. It returns an error if the
+    /// controller has failed for good, or if the controller fails while the events are being
+    /// collected.
     pub async fn begin(&mut self) -> Result<()> {
         self.ensure_alive()?;
         match self.collect_events().await {
@@ -136,8 +138,8 @@ impl Session {
         }
     }
 
-    /// Call this after admin work, with its outcome. It resets the controller if that has failed,
-    /// and does not repeat the work.
+    /// Resets the controller if `outcome` shows that the controller has failed. Call this after
+    /// admin work, with the work's outcome. The work is not repeated.
     pub async fn end<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if let Some(cause) = outcome.as_ref().err().filter(|error| needs_reset(error)) {
             self.recover(matches!(cause, Error::Fatal), cause.to_string()).await;
@@ -153,8 +155,8 @@ impl Session {
     }
 
     async fn recover(&mut self, was_fatal: bool, cause: impl Display) {
-        // The epoch advances first, so that other threads stop ringing doorbells that are about to
-        // go.
+        // Advance the epoch first, so that other threads stop ringing the doorbells of queues that
+        // the reset is about to delete.
         let ended = self.epoch.fetch_add(1, Ordering::SeqCst);
         self.last_fatal_epoch = was_fatal.then_some(ended).or(self.last_fatal_epoch);
         self.health.resets += 1;
@@ -181,8 +183,9 @@ impl Session {
         self.restore_settings(None).await
     }
 
-    /// Restores the settings that need a queue with this interrupt vector, or else those that need
-    /// no queue. As in Linux, the controller carries on without one that it now refuses.
+    /// Restores the settings that need a queue with the interrupt vector `vector` or, for `None`,
+    /// the settings that need no queue. As in Linux, if the controller now refuses a setting, it
+    /// carries on without that setting.
     async fn restore_settings(&mut self, vector: Option<u16>) -> Result<()> {
         for (setting, status) in self.replay_log.replay(&mut self.admin, vector).await? {
             let what = match setting.feature_to_set() {
@@ -221,8 +224,8 @@ impl Session {
         Ok(inventory)
     }
 
-    /// Gives the drive its host memory buffer. It also works without one, only slower, so neither a
-    /// lack of memory nor a refusal is an error.
+    /// Gives the drive its host memory buffer. The drive also works without the buffer, only
+    /// slower, so neither a lack of memory nor a refusal is an error.
     pub async fn offer_host_memory(&mut self, domain: &Domain) -> Result<()> {
         let size = self.inventory.controller.host_memory();
         let Some(HostMemory { bytes, offer, buffers }) =
@@ -257,8 +260,9 @@ impl Session {
         Ok(self.shadow_pages.clone())
     }
 
-    /// Creates a queue pair on the controller, and returns the epoch in which it exists. After a
-    /// failure, the controller no longer uses the rings, unless it is out of control.
+    /// Creates a queue pair on the controller, and returns the epoch in which the pair exists.
+    /// After a failure, the controller no longer uses the rings, unless it could not be stopped
+    /// (see `is_out_of_control`).
     pub async fn create_queues(&mut self, spec: QueueSpec) -> Result<u64> {
         let mut retries = 0..QUEUE_CREATION_RETRIES;
         loop {
@@ -310,7 +314,8 @@ impl Session {
         }
     }
 
-    /// Stops at an event that asks for a reset, and returns that.
+    /// Records the pending asynchronous events. If an event asks for a reset, this stops there and
+    /// returns that event.
     async fn collect_events(&mut self) -> Result<Option<AsyncEvent>> {
         for _ in 0..MAX_EVENTS_AT_ONCE {
             let Some(event) = self.admin.take_event() else { break };
