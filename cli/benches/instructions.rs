@@ -18,7 +18,8 @@ const SHORT_RUN: u64 = 32_768;
 enum Case {
     /// Reaping one completion and submitting the next read, without the emulator's work.
     Driver { bytes: usize, depth: usize, queues: usize, device: &'static str },
-    /// The same for any other kind of request, at depth 32.
+    /// Reaping one completion and submitting the next request of the given kind, at depth 32 and
+    /// without the emulator's work.
     Requests(Kind),
     /// Everything that `vroomctl bench` does, for this many I/Os.
     Bench { arguments: &'static str, ios: u64 },
@@ -151,7 +152,8 @@ fn count(index: usize, ios: u64, is_ours: bool) -> [u64; 2] {
         .arg(format!("--callgrind-out-file={}", profile.path().display()));
     let left_out = match CASES[index].1 {
         Case::Driver { .. } | Case::Requests(_) | Case::Forward => Some("*EmulatedRegister*"),
-        // It spins for a fixed time, so its count differs from run to run.
+        // `fio_clock_init` spins for a fixed time, so its instruction count differs from run to
+        // run.
         Case::Fio => Some("fio_clock_init"),
         Case::Bench { .. } => None,
     };
@@ -186,8 +188,8 @@ fn main() {
         };
         let [instructions, locks] = further(true);
         let of_fio = if matches!(case, Case::Fio) { further(false)[0] } else { 0 };
-        // Four times a second, the watchdog takes a lock. The emulator takes its own, and
-        // futures share their queue under one.
+        // Some cases may take locks: the watchdog takes one four times a second, the emulator takes
+        // its own, and futures lock the queue that they share.
         let may_lock =
             matches!(case, Case::Bench { .. } | Case::Fio | Case::Requests(Kind::AsyncRead));
         assert!(may_lock || locks < ios / 320, "the I/O path takes a lock: {name}");

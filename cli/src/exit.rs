@@ -9,7 +9,7 @@ use crate::output;
 pub const HELP: &str = "Exit status: 0 success, 1 the operation failed, 2 bad usage or profile, \
     3 the machine is not ready or the request is not safe, 4 a gate failed, 130 interrupted.";
 
-/// A gate did not pass, for this reason.
+/// The error for a run that did not pass the gate. It holds the reason.
 #[derive(Debug)]
 pub struct GateFailed(pub String);
 
@@ -24,7 +24,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let kind = error.chain().find_map(|cause| cause.downcast_ref().map(vroom::Error::kind));
-    // A bare `Problem` comes from parsing something that the user wrote.
+    // A `Problem` that is not wrapped in a `vroom::Error` comes from parsing the user's input, so
+    // it is a usage error.
     let kind = kind.or(error.chain().any(<dyn Error>::is::<Problem>).then_some(ErrorKind::Usage));
     output::diagnostic(&format!("vroomctl: {error:#}"));
     ExitCode::from(match kind {

@@ -60,7 +60,7 @@ pub fn read_up_to(input: File, most: usize) -> Result<io::Result<Vec<u8>>> {
     })
 }
 
-/// Where a drive's data goes.
+/// The destination of data that is read from a drive.
 pub struct Output {
     destination: Destination,
     pub is_stdout: bool,
@@ -68,7 +68,7 @@ pub struct Output {
 }
 
 enum Destination {
-    /// A regular file that was named.
+    /// A regular file whose path the user gave.
     File(Replacement),
     /// A destination that never blocks, such as /dev/null or a file that the shell has opened.
     Stream(File),
@@ -77,7 +77,8 @@ enum Destination {
 }
 
 impl Output {
-    /// Opens a file, or else standard output. A named disk or emulator image is refused.
+    /// Opens the file at `path`, or standard output if there is no path. Refuses a path that names
+    /// a disk or an emulator image.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let failed = |error| cannot("write", path, error);
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?);
@@ -93,7 +94,8 @@ impl Output {
             // The path leads to standard output, as /dev/stdout does. Don't replace that file,
             // because the shell may be appending to it.
             Some(file) if is_stdout(&file, &stdout) => Self::stream(stdout, true),
-            // A deleted file, reached through /dev/fd, has no name to replace.
+            // Write directly to anything but a regular file. Do the same for a deleted file that is
+            // reached through `/dev/fd`, because it has no name under which to replace it.
             Some(file) if !file.is_file() || file.nlink() == 0 => {
                 let path = path.to_owned();
                 let opened = interrupt::wait_for(|| File::create(path))?;

@@ -55,7 +55,8 @@ pub fn check() -> vroom::Result<()> {
     if is_requested() { Err(vroom::Error::Interrupted) } else { Ok(()) }
 }
 
-/// Runs work that could block for ever, such as opening a FIFO. A signal abandons the work.
+/// Runs `work`, which could block for ever, as opening a FIFO can. If a signal arrives first,
+/// abandons the work and returns an error.
 pub fn wait_for<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> vroom::Result<T> {
     wait_with_grace(Duration::ZERO, work)
 }

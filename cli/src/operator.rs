@@ -1,4 +1,4 @@
-//! The command line's part in a profile's run.
+//! The operations that the command-line tool provides to a running profile, such as opening drives.
 
 use std::cell::RefCell;
 
@@ -76,8 +76,8 @@ impl Operator for TerminalOperator {
     }
 
     fn open_admin(&self, device: &DeviceName) -> Result<Admin> {
-        // `Intent::Write` accepts a missing emulator image. That is safe here, because the run has
-        // already refused any missing image that it would only read.
+        // `Intent::Write` does not refuse an emulator image that does not exist yet. That is safe
+        // here, because the run has already checked that every image that it only reads exists.
         let admin = target::open_admin(&device.clone().into(), Intent::Write)?;
         admin.ensure_not_held().map(|()| admin)
     }

@@ -72,7 +72,7 @@ pub fn explain_stdout(written: io::Result<()>) -> anyhow::Result<()> {
 }
 
 pub fn diagnostic(text: &str) {
-    // With standard error gone, there is nowhere left to complain.
+    // Ignore a failed write, because without standard error there is nowhere to report it.
     let _ = print_to(io::stderr(), (inert(text) + "\n").into_bytes());
 }
 

@@ -47,7 +47,7 @@ impl PipeWriter {
         }))
     }
 
-    /// Waits until the pipe has taken everything.
+    /// Waits until all queued data has been written to the pipe.
     pub fn finish(self) -> Result<io::Result<()>> {
         for _ in 0..CHUNKS {
             if let Err(error) = self.idle_chunk()? {

@@ -25,7 +25,7 @@ pub struct Progress {
     context: RefCell<Option<Context>>,
 }
 
-/// The part of a run that the activities belong to.
+/// The current stage of a run. The progress bar shows activities within this stage.
 struct Context {
     place: String,
     name: String,
@@ -60,15 +60,15 @@ impl Progress {
         Self { bar, next_redraw: Instant::now().into(), context: RefCell::default() }
     }
 
-    /// For a wait without progress to report: keeps the elapsed time ticking, to show that the
-    /// command is alive.
+    /// Shows `activity` and updates the elapsed time every second, to show that the command is
+    /// alive. Use this during a wait that has no progress to report.
     pub fn keep_ticking(&self, activity: &'static str) {
         self.bar.set_prefix(activity);
         self.bar.enable_steady_tick(Duration::from_secs(1));
     }
 
-    /// Names the stage that the following activities belong to. The name is shown under the bar,
-    /// and is never cut off.
+    /// Starts a new stage of the run, to which later progress updates belong. The stage's name is
+    /// shown under the bar, and is never cut off.
     pub fn begin(&self, stage: &Stage) {
         self.bar.set_style(style("{msg}"));
         *self.context.borrow_mut() = Some(Context {
@@ -93,7 +93,8 @@ impl Progress {
         self.bar.finish_and_clear();
     }
 
-    /// Cheap enough to call for every chunk of data.
+    /// Shows on the bar that `fraction` of `activity` is done. Redraws are rate-limited, so this is
+    /// cheap enough to call for every chunk of data.
     pub fn update(&self, activity: &'static str, fraction: f64, detail: impl FnOnce() -> String) {
         let now = Instant::now();
         if now >= self.next_redraw.get() {

@@ -11,7 +11,7 @@ pub fn watch(drive: &Drive, name: &DeviceName) {
     WATCHED.lock().unwrap().push((name.to_string(), drive.shutdown()));
 }
 
-/// Fails if any watched drive did not shut down properly, and clears the list.
+/// Returns an error if any drive in `WATCHED` did not shut down properly. Also empties `WATCHED`.
 pub fn check() -> anyhow::Result<()> {
     let watched = std::mem::take(&mut *WATCHED.lock().unwrap());
     watched.into_iter().try_for_each(|(name, shutdown)| match shutdown.take_failure() {

@@ -1,5 +1,5 @@
-//! The flags for target options. They are generated from the engine's table of options, so this
-//! file names no individual flag.
+//! The command-line flags for a target's options. They are generated from the table of
+//! `TargetOption` values, so this file names no individual flag.
 
 use std::marker::PhantomData;
 
@@ -13,7 +13,8 @@ pub type QueueArgs = OptionFlags<Queues>;
 /// The flags that say when buffers are mapped.
 pub type MappingArgs = OptionFlags<Mapping>;
 
-/// An [`OptionScope`] as a type, because clap asks a type for its flags.
+/// Represents an [`OptionScope`] value as a type, because clap gets a group of flags from a type
+/// and not from a value.
 pub trait Scope {
     const SCOPE: OptionScope;
 }
@@ -39,7 +40,7 @@ impl Scope for Mapping {
     const SCOPE: OptionScope = OptionScope::Mapping;
 }
 
-/// The flags of one scope that the user gave, each with its value.
+/// The flags that the user gave, each with its value, among those in the option group `S`.
 #[derive(Clone, Default)]
 pub struct OptionFlags<S> {
     given: Vec<(&'static TargetOption, String)>,
@@ -47,7 +48,7 @@ pub struct OptionFlags<S> {
 }
 
 impl<S> OptionFlags<S> {
-    /// `target`, with each option that was given as a flag replaced.
+    /// Returns `target`, with its options overridden by the flags that the user gave.
     pub fn overriding(&self, mut target: ProfileTarget) -> ProfileTarget {
         for (option, text) in &self.given {
             option.set(&mut target, text).expect("the flag's parser has accepted this text");

@@ -1,5 +1,5 @@
-//! Parses the command line. This also groups the help by task, and words the advice after a
-//! mistake.
+//! Parses the command line. This module also groups the commands in the help by task, and writes
+//! the advice that follows a usage error.
 
 use std::ffi::OsString;
 
@@ -27,7 +27,7 @@ const GROUPS: &[(&str, &[&str])] = &[
 
 const WIDTH: usize = 100;
 
-/// The full description of `vroomctl`'s command line, including nvme-cli's spellings.
+/// Builds the full clap `Command` for `vroomctl`, including nvme-cli's spellings.
 pub fn command() -> Command {
     let ours = Cli::command();
     let template = format!(
@@ -79,13 +79,14 @@ fn commands_by_task(root: &Command) -> String {
     text + &format!("{heading}nvme-cli's spellings:{heading:#}\n{spellings}\n\n")
 }
 
-/// Parses this process's arguments. For help and most mistakes, it prints and exits.
+/// Parses this process's arguments. For a help request and for most usage errors, it prints the
+/// message and exits instead of returning.
 pub fn parse() -> vroom::Result<Cli> {
     let mut bare = with_underscores(Cli::command());
     let arguments = nvme_cli::translate(&bare, std::env::args_os().collect())?;
     let name = arguments.get(nvme_cli::command_position(&arguments)).cloned().unwrap_or_default();
-    // Try the bare description first. Only help and error messages need the full one, which takes
-    // longer to build than most commands take to run.
+    // Try the minimal clap `Command` first. Only help and error messages need the full one from
+    // `command()`, which takes longer to build than most commands take to run.
     let matches = bare.try_get_matches_from_mut(&arguments);
     let matches = matches.or_else(|_| command().try_get_matches_from(arguments));
     let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));

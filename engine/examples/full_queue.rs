@@ -23,10 +23,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         queue.submit_read(&namespace, lba, buffer, lba)?;
     }
     while queue.in_flight() > 0 {
-        // One doorbell write hands over all that the previous pass has submitted.
+        // One doorbell write tells the drive about all reads that were submitted since the last
+        // doorbell write.
         queue.ring();
         while let Some(done) = queue.poll() {
-            // The buffer now holds the data at block `done.tag`, and goes straight out again.
+            // The buffer now holds the data from LBA `done.tag`. Reuse it at once for the next
+            // read.
             let buffer = done.into_buffer()?;
             if let Some(lba) = lbas.next() {
                 queue.submit_read(&namespace, lba, buffer, lba)?;

@@ -1,5 +1,5 @@
-//! Writes a greeting to block 0 and reads it back. Usage: `hello_world [DEVICE [SERIAL]]`.
-//! It overwrites that block, so a real drive needs its serial number named.
+//! Writes a greeting to block 0 and reads it back. Usage: `hello_world [DEVICE [SERIAL]]`. This
+//! overwrites block 0, so for a real drive you must give its serial number as consent.
 
 use vroom::Drive;
 

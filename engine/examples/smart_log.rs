@@ -1,5 +1,5 @@
-//! Sends admin commands: it reads a drive's health log and one of its features. Usage:
-//! `smart_log [DEVICE]`. A drive that the kernel holds stays with it.
+//! Sends admin commands to read a drive's health log and one of its features. Usage: `smart_log
+//! [DEVICE]`. A drive that is bound to the kernel's driver stays bound to that driver.
 
 use vroom::{Admin, Select, spec::Feature};
 

@@ -1,6 +1,7 @@
 //! Requests as futures, for any runtime.
 //!
-//! What every request goes through is `#[inline]`, so that it is optimised with the program.
+//! The functions that every request passes through are `#[inline]`, so that the compiler can
+//! optimise them together with the calling program.
 
 use std::{
     collections::VecDeque,
@@ -25,9 +26,9 @@ use crate::{
 /// readable. `process` then hands all such requests to the drive with one doorbell write. Requests
 /// beyond the queue's depth wait until there is room.
 ///
-/// Dropping a future is safe. If its request has found room in the queue, the request runs to its
-/// end, and its buffer is freed only then. Dropping the last clone of the queue waits for such
-/// requests.
+/// Dropping a future is safe. If its request has already entered the queue pair, the request runs
+/// to completion, and its buffer is freed only then. Dropping the last clone of the queue waits for
+/// those requests to complete.
 ///
 /// ```
 /// use std::{pin::pin, task::{Context, Poll, Waker}};
@@ -57,23 +58,25 @@ struct Shared {
 
 struct State {
     queue: QueuePair,
-    /// Each request's key here is its tag.
+    /// The state of each request. A request's key in this slab is also its tag in the queue pair.
     requests: Slab<Life>,
-    /// The requests that wait for room in the queue, oldest first. The queue is full while there are
-    /// any.
+    /// The requests that wait for room in the queue, oldest first. Whenever this list is not empty,
+    /// the queue is full.
     backlog: VecDeque<(usize, Namespace, Request)>,
-    /// The descriptor has been made readable for requests that have not been rung for.
+    /// Whether a call to `process` is pending: new requests are waiting for a doorbell write, and
+    /// the queue's file descriptor has already been made readable for them.
     is_process_due: bool,
     /// The memory in which `process` collects wakers. It is kept so that `process` need not allocate.
     wakers: Vec<Waker>,
 }
 
-/// How far a request has come.
+/// The state of a request.
 enum Life {
-    /// It is in the backlog or in the queue. It has no waker if its future was dropped.
+    /// The request is in the backlog or in the queue. The waker is `None` if the request's future
+    /// was dropped.
     Running(Option<Waker>),
     Completed(Completion),
-    /// The queue has rejected it on its way out of the backlog.
+    /// The queue rejected the request when it was submitted from the backlog.
     Rejected(RejectedRequest),
 }
 
@@ -83,14 +86,16 @@ impl State {
         self.queue.in_flight() < self.queue.depth()
     }
 
-    /// Gives a request its outcome, and collects its waker.
+    /// Stores the outcome of the request `key`, and adds its waker to `wakers`. If the request's
+    /// future was dropped, removes the request instead.
     #[inline(always)]
     fn settle(&mut self, key: usize, outcome: Life) {
         let life = &mut self.requests[key];
         if let Life::Running(waker) = life
             && let Some(waker) = waker.take()
         {
-            // The entry owns nothing any more. Forgetting it spares us the code to drop one.
+            // The waker has been taken, so the old value owns nothing. `mem::forget` keeps the
+            // compiler from generating drop code for that value.
             mem::forget(mem::replace(life, outcome));
             self.wakers.push(waker);
         } else {
@@ -106,7 +111,8 @@ impl State {
         rejected
     }
 
-    /// Moves requests from the backlog to the queue. Returns whether the queue has got any.
+    /// Moves requests from the backlog to the queue. Returns whether at least one request was
+    /// submitted.
     fn submit_backlog(&mut self) -> bool {
         let before = self.queue.in_flight();
         while self.has_room()
@@ -140,12 +146,14 @@ impl State {
 /// A future's claim on the outcome of its request. Dropping it abandons the request.
 struct Ticket<'a> {
     queue: &'a AsyncQueue,
-    /// It is `None` before the request has started, and once its outcome was taken.
+    /// The request's key in `State::requests`. It is `None` before the request has started, and
+    /// after its outcome has been taken.
     key: Option<usize>,
 }
 
 impl Ticket<'_> {
-    /// Starts the request, which `place` puts in the queue or in the backlog under the given key.
+    /// Starts the request. `place` is called with the request's key, and must put the request in
+    /// the queue or in the backlog.
     #[inline(always)]
     fn start<E>(
         &mut self,
@@ -180,7 +188,8 @@ impl Ticket<'_> {
             }
         };
         self.key = None;
-        // The entry owns nothing any more. Forgetting it spares us the code to drop one.
+        // The buffer has been taken, so the removed entry owns nothing. `mem::forget` keeps the
+        // compiler from generating drop code for that entry.
         mem::forget(state.requests.remove(key));
         Poll::Ready(Ok(done))
     }
@@ -225,7 +234,8 @@ impl AsyncQueue {
         let mut state = self.state();
         state.advance();
         if !state.wakers.is_empty() {
-            // A waker may poll its future at once, which takes the lock.
+            // Release the lock before waking. A waker may poll its future at once, and polling
+            // takes the same lock.
             let mut wakers = mem::take(&mut state.wakers);
             drop(state);
             wakers.drain(..).for_each(Waker::wake);
@@ -240,7 +250,8 @@ impl AsyncQueue {
             life @ Life::Running(_) => mem::replace(life, Life::Running(None)),
             _ => state.requests.remove(key),
         };
-        // Dropping a waker may drop a task, with other futures of this queue.
+        // Release the lock first. Dropping a waker may drop a task that holds other futures of this
+        // queue, and dropping those futures takes the same lock.
         drop(state);
         drop(left);
     }
@@ -319,7 +330,7 @@ impl AsyncQueue {
         self.transfer::<true>(namespace, lba, buffer)
     }
 
-    /// Writes `buffer` to `lba`, and hands it back.
+    /// Writes `buffer` to the blocks that start at `lba`, and returns the buffer.
     #[inline]
     pub fn write(
         &self,

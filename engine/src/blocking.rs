@@ -82,7 +82,7 @@ impl BlockingIo {
         self.transfer(Direction::Read, lba, buffer)
     }
 
-    /// Writes `buffer` to `lba` without copying, and hands it back.
+    /// Writes `buffer` to the blocks that start at `lba`, without copying, and returns the buffer.
     pub fn write(&mut self, lba: Lba, buffer: Buffer) -> Result<Buffer, TransferError> {
         self.transfer(Direction::Write, lba, buffer)
     }
@@ -97,16 +97,16 @@ impl BlockingIo {
         self.write_batched(lba, data, 1)
     }
 
-    /// Like [`read_copied`](Self::read_copied), but with up to `batch` pieces in flight. `batch` is
-    /// capped at 32.
+    /// Like [`read_copied`](Self::read_copied), but with up to `batch` reads of 128 KiB in flight
+    /// at once. `batch` is capped at 32.
     pub fn read_batched(&mut self, lba: Lba, into: &mut [u8], batch: usize) -> Result<()> {
         let bytes = into.len();
         let copy_out = |at: usize, piece: &[u8]| into[at..][..piece.len()].copy_from_slice(piece);
         self.in_pieces(Direction::Read, (lba, bytes), batch, |_, _| {}, copy_out)
     }
 
-    /// Like [`write_copied`](Self::write_copied), but with up to `batch` pieces in flight. `batch`
-    /// is capped at 32.
+    /// Like [`write_copied`](Self::write_copied), but with up to `batch` writes of 128 KiB in
+    /// flight at once. `batch` is capped at 32.
     pub fn write_batched(&mut self, lba: Lba, data: &[u8], batch: usize) -> Result<()> {
         let copy_in =
             |at: usize, piece: &mut [u8]| piece.copy_from_slice(&data[at..][..piece.len()]);
@@ -166,8 +166,8 @@ impl BlockingIo {
         let namespace = self.namespace;
         namespace.check_range(lba, namespace.blocks_in(bytes as u64)?)?;
         let chunk = CHUNK_BYTES.max(namespace.block_bytes());
-        // Write to a zoned namespace one piece at a time. Pieces in several zones at once could
-        // exceed the drive's limit on open zones.
+        // On a zoned namespace, keep only one write in flight. Concurrent writes to several zones
+        // could exceed the drive's limit on open zones.
         let batch =
             if direction == Direction::Write && namespace.zones().is_some() { 1 } else { batch };
         let batch = batch.clamp(1, self.queue.depth()).min(bytes.div_ceil(chunk));

@@ -1,10 +1,10 @@
-//! A namespace as a file: `Read`, `Write` and `Seek`, at any byte.
+//! File-like access to a namespace: `Read`, `Write` and `Seek` at any byte offset.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use crate::{BlockingIo, Lba, Namespace};
 
-/// Reads and writes a namespace at a position. Nothing is cached.
+/// Reads and writes a namespace like a file, at a current byte position. Nothing is cached.
 ///
 /// A write that covers a block only in part reads that block first, so two writers must not share
 /// a block. Writing past the end writes nothing, as on a block device.

@@ -36,7 +36,7 @@ pub struct Drive {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) origin: Arc<Origin>,
     pub(crate) namespace_id: Option<u32>,
-    /// The completion mode that the target has chosen, or `None` if the target has left it on
+    /// The completion mode that was set in the drive's `Target`, or `None` if it was left on
     /// `auto`.
     pub(crate) completion: Option<CompletionMode>,
     pub(crate) pi_mode: Option<PiMode>,
@@ -76,7 +76,7 @@ impl Drive {
         &self.controller.inventory
     }
 
-    /// The PCI function, unless the drive is emulated.
+    /// The drive's PCI function, or `None` if the drive is emulated.
     pub fn function(&self) -> Option<&Function> {
         match &*self.origin {
             Origin::Real { function, .. } => Some(function),
@@ -85,7 +85,7 @@ impl Drive {
         }
     }
 
-    /// The backend that was chosen, unless the drive is emulated.
+    /// The backend in use, or `None` if the drive is emulated.
     pub fn backend(&self) -> Option<BackendKind> {
         match &*self.origin {
             Origin::Real { backend, .. } => Some(*backend),
@@ -94,7 +94,7 @@ impl Drive {
         }
     }
 
-    /// The emulator, if the drive is one.
+    /// The emulator behind this drive, or `None` for a real drive.
     #[cfg(feature = "emulator")]
     pub fn emulator(&self) -> Option<&Arc<crate::emulator::Emulator>> {
         match &*self.origin {
@@ -103,7 +103,8 @@ impl Drive {
         }
     }
 
-    /// Whether both are the same controller, whatever namespaces they select.
+    /// Whether `self` and `other` refer to the same controller, even if they select different
+    /// namespaces.
     pub fn is_same_controller(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.controller, &other.controller)
     }
@@ -113,12 +114,13 @@ impl Drive {
         Self { namespace_id: Some(id), ..self.clone() }
     }
 
-    /// The ID of the namespace that was named, if one was.
+    /// The ID of the explicitly selected namespace, or `None` if no namespace was specified.
     pub fn named_namespace(&self) -> Option<u32> {
         self.namespace_id
     }
 
-    /// The selected namespace or else the only one, for reading.
+    /// Returns a read-only handle to the selected namespace. If none was selected, returns the
+    /// drive's only namespace.
     pub fn namespace(&self) -> Result<Namespace> {
         self.in_pi_mode(self.controller.namespace(self.namespace_id)?)
     }
@@ -133,7 +135,8 @@ impl Drive {
     pub(crate) fn peek(&self, namespace_id: u32, offset: u64, into: &mut [u8]) -> Result<()> {
         let mut namespace = self.controller.namespace(Some(namespace_id))?;
         if namespace.pi_mode().is_some() {
-            // PI checks are off, because another program's tags could fail them.
+            // Protection information is not checked, because tags that another program wrote could
+            // fail the checks.
             let unchecked = PiSettings {
                 checks_guard: false,
                 checks_reference_tag: false,
@@ -166,8 +169,8 @@ impl Drive {
         self.holding.answer(key, &name.to_string(), &self.controller, self.backend())
     }
 
-    /// The server that answers other processes. Use it to publish counters, and to record the admin
-    /// commands that it runs for them.
+    /// The server that answers other processes' requests for this drive. Use it to publish
+    /// counters, and to record the admin commands that the server runs for those processes.
     pub fn holding(&self) -> &Holding {
         &self.holding
     }
@@ -177,9 +180,9 @@ impl Drive {
         self.controller.health()
     }
 
-    /// The drive's events from `cursor` on. An event is anything that happened other than an
-    /// ordinary completion, such as a reset. This call never waits for a command or a reset to
-    /// finish. To read events after the drive is closed, use [`Shutdown::events_since`].
+    /// Returns the drive's events from `cursor` on. An event is anything other than an ordinary
+    /// completion, for example a reset. This call never waits for a command or a reset to finish.
+    /// To read events after the drive is closed, use [`Shutdown::events_since`].
     ///
     /// ```
     /// use vroom::{EventCursor, EventKind};
@@ -215,8 +218,8 @@ impl Drive {
             .and_then(KernelView::of)
     }
 
-    /// Describes in words the other users of a drive that the kernel holds. Their I/O competes with
-    /// ours.
+    /// If the drive is bound to the kernel's driver, returns a description of each of its other
+    /// users. Their I/O competes with ours.
     pub fn other_users(&self) -> Vec<String> {
         // Once we have claimed the drive, the only user to be found would be our own claim.
         let view = self.kernel_view().filter(|_| !self.claim.lock().unwrap().is_taken());
@@ -225,8 +228,8 @@ impl Drive {
         usage.map_or(Vec::new(), |usage| usage.describe())
     }
 
-    /// The number of ports over which the kernel's multipathing spreads the selected namespace's
-    /// commands. It is 1 on the other backends.
+    /// On the kernel backend, the number of ports over which NVMe multipathing spreads the selected
+    /// namespace's commands. On any other backend, this is 1.
     pub fn ports(&self) -> usize {
         let id = self.inventory().select(self.namespace_id).ok().map(|info| info.id);
         self.kernel_view().zip(id).map_or(1, |(view, id)| view.paths_to(id).max(1))
@@ -237,8 +240,9 @@ impl Drive {
         self.completion.unwrap_or_default()
     }
 
-    /// A handle whose new queues sleep until an interrupt. The mode stays as it is if the target
-    /// has chosen one, or if interrupts are unavailable.
+    /// Returns a handle whose new queues sleep until an interrupt instead of polling. The
+    /// completion mode is left unchanged if the drive's `Target` has set one explicitly, or if
+    /// interrupts are unavailable.
     pub fn preferring_sleep(&self) -> Self {
         let interrupt =
             || self.controller.enable_interrupts().ok().map(|()| CompletionMode::Interrupt);
@@ -250,8 +254,8 @@ impl Drive {
         self.controller.interrupts()
     }
 
-    /// Whether a buffer of this size is described by PRPs or an SGL. `None` on the kernel backend,
-    /// where the kernel chooses.
+    /// The kind of data pointer, PRPs or an SGL, that is used for a buffer of `bytes` bytes. `None`
+    /// on the kernel backend, where the kernel chooses.
     pub fn data_pointer(&self, bytes: usize) -> Option<DataPointer> {
         self.controller.data_pointer(bytes)
     }
@@ -277,12 +281,12 @@ impl Drive {
         &self.controller.domain
     }
 
-    /// A zeroed buffer that the drive can reach.
+    /// Allocates a zeroed DMA buffer for this drive.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         Ok(self.domain().allocate(bytes)?)
     }
 
-    /// `count` zeroed buffers, packed together.
+    /// Allocates `count` zeroed DMA buffers of `bytes` bytes each, packed together in memory.
     pub fn allocate_many(&self, count: usize, bytes: usize) -> Result<Vec<Buffer>> {
         Ok(self.domain().allocate_many(count, bytes)?)
     }

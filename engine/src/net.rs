@@ -30,7 +30,7 @@ pub enum Wiring {
     Cable,
 }
 
-/// Cards in one DMA domain, and the pool that they share.
+/// A set of network cards that share one DMA domain and one pool of packet buffers.
 pub struct CardSet {
     /// The cards, in the order in which they were named.
     pub cards: Vec<Card>,
@@ -46,8 +46,8 @@ pub struct CardSet {
 type Devices = Vec<Box<dyn Device>>;
 
 impl CardSet {
-    /// Opens and starts cards, with the backend and page size of the first target and the
-    /// protection of `options`.
+    /// Opens and starts one card for each of `targets`. All cards use the backend and page size of
+    /// the first target, and the DMA protection mode in `options`.
     #[cfg_attr(not(feature = "emulator"), expect(unused_variables))]
     pub fn open(targets: &[Target], options: &Options, wiring: Wiring) -> Result<Self> {
         let first = targets.first().ok_or_else(|| Error::malformed("no card was named"))?;
@@ -75,7 +75,7 @@ impl CardSet {
         Self::start(devices, domain, Some(backend), options)
     }
 
-    /// How many buffers the pool of this many cards has.
+    /// The number of buffers in the pool that `cards` cards share.
     pub fn pool_buffers(cards: usize, options: &Options) -> usize {
         (2 * cards + 1) * options.ring_entries
     }
@@ -115,8 +115,8 @@ impl CardSet {
     }
 }
 
-/// Attaches real cards to a new address space. Each card can narrow the usable addresses, so no
-/// memory is mapped until all are attached.
+/// Attaches real cards to a new DMA address space. Attaching a card can shrink the range of usable
+/// DMA addresses, so no memory is mapped until all cards are attached.
 fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, BackendKind)> {
     let host = Host::live();
     let mut functions = Vec::<Function>::new();
@@ -135,8 +135,8 @@ fn attach(names: &[&DeviceName], target: &Target) -> Result<(Devices, Domain, Ba
     let target = Target { backend: Choice::Exactly(backends[0]), ..target.clone() };
     functions.iter().try_for_each(|each| backends_to_try(each, &target).map(drop))?;
     for function in &functions {
-        // An 82574 can hang with ASPM, so Linux's driver turns that off too, and carries on if it
-        // cannot.
+        // Turn ASPM off, because an 82574 can hang when it is on. Like Linux's driver, carry on if
+        // ASPM cannot be turned off.
         if let Err(error) = function.disable_link_power_saving() {
             log::warn!("{} keeps ASPM on: {error}", function.address());
         }

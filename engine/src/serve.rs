@@ -1,4 +1,4 @@
-//! A Linux block device on a drive, through ublk.
+//! Serves a drive as a Linux block device, through ublk.
 //!
 //! ```no_run
 //! use vroom::serve::{OwnMounts, ServeOptions, Server};
@@ -22,7 +22,8 @@ use vroom_host::{DriveKey, KernelView};
 
 use crate::{Admin, BackendKind, DeviceName, Drive, Error, Location, Namespace, Result, dma::Host};
 
-/// A reservation to serve a drive, which is taken before the drive is opened.
+/// A reservation of a drive that is going to be served as a block device. Make the reservation
+/// before opening the drive.
 ///
 /// `prepare` marks the calling thread, and the threads that it starts, as I/O flushers
 /// (`PR_SET_IO_FLUSHER`). `start` locks all of the process's memory, and makes the process ignore
@@ -34,7 +35,8 @@ pub struct Server {
     read_only: bool,
 }
 
-/// The key that identifies the drive among served drives. `None` for an image that does not exist.
+/// The key that identifies `device` among the drives that are served as block devices. Returns
+/// `None` for an emulator whose image file does not exist.
 fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
     Ok(match &device.location {
         #[cfg(feature = "emulator")]
@@ -42,7 +44,8 @@ fn key_of(host: &Host, device: &DeviceName) -> Result<Option<DriveKey>> {
             Some(path) => DriveKey::of_image(path),
             None => Some(DriveKey::of_settings(&format!("{config:?}"))),
         },
-        // Do not look the address up: a block device may be waiting for a drive that is gone.
+        // Use the PCI address without checking that a drive is there: a block device may still be
+        // waiting for a drive that has been removed.
         Location::Pci(address) => Some((*address).into()),
         _ => Some(device.resolve(host)?.0.address().into()),
     })
@@ -88,9 +91,10 @@ impl Server {
         self.preparation.buffer_bytes()
     }
 
-    /// The namespace to serve. Unless it is served read-only, this needs [consent to
-    /// write](Drive::writable_namespace). [`start`](Self::start) makes the same check. Call this
-    /// method before `start` if you want to handle a refusal by asking the user for consent.
+    /// Returns the namespace to serve. Unless the namespace is served read-only, this needs
+    /// [consent to write](Drive::writable_namespace). [`start`](Self::start) makes the same check.
+    /// Call this method before `start` if you want to handle a refusal by asking the user for
+    /// consent.
     pub fn namespace(&self, drive: &Drive, destroy: &[String]) -> Result<Namespace> {
         let info = drive.inventory().select(drive.named_namespace())?;
         if info.zones.is_some() {
@@ -139,7 +143,8 @@ impl Server {
         Ok(None)
     }
 
-    /// Serves the drive that was named, and returns once its block device is usable.
+    /// Starts serving `drive`, which must be the device that was passed to `prepare`. Returns once
+    /// the block device is usable.
     pub fn start(self, drive: &Drive, destroy: &[String]) -> Result<BlockDevice> {
         let function = drive.function();
         let key = key_of(&Host::live(), &self.device)?;

@@ -15,7 +15,8 @@ use crate::{
     spec::Feature,
 };
 
-/// A `bind` that has passed its checks and changed nothing yet.
+/// A plan for binding drives to user space. The plan has passed its checks, but nothing on the
+/// machine has been changed yet.
 pub struct Binding(vroom_host::Binding);
 
 impl Binding {
@@ -26,8 +27,8 @@ impl Binding {
         vroom_host::Binding::plan(host, functions.collect::<Result<_>>()?, options).map(Self)
     }
 
-    /// Makes the binding last only as long as the caller holds each drive's [`Lease`]. After that,
-    /// [`unbind_abandoned`] undoes it.
+    /// Makes the binding last only as long as the caller holds each drive's [`Lease`]. Once a lease
+    /// is released, [`unbind_abandoned`] undoes that drive's binding.
     pub fn leased(self) -> Self {
         Self(self.0.leased())
     }
@@ -49,7 +50,8 @@ impl Binding {
     }
 }
 
-/// Unbinds `devices`. A drive is left alone if the kernel holds it and we have no record of it.
+/// Gives `devices` back to the kernel. A drive is left alone if the kernel already holds it and our
+/// journal has no record of it.
 ///
 /// If one change to the machine cannot be undone, the other changes are still undone, and the error
 /// names the change that remains.
@@ -65,15 +67,16 @@ pub fn unbind(host: &Host, devices: &[DeviceName]) -> Result<Vec<Unbound>> {
 
 /// Unbinds every drive whose [leased](Binding::leased) binding was abandoned.
 ///
-/// If a process still holds one of the `needed` drives, this waits for that process. Other drives
-/// are not waited for, and failing to unbind them is not an error. An error from `while_waiting`
-/// ends the wait.
+/// If a process still holds one of the `needed` drives, this function waits for that process. It
+/// does not wait for drives outside `needed`, and failing to unbind such a drive is not an error.
+/// An error from `while_waiting` ends the wait.
 pub fn unbind_abandoned(
     host: &Host,
     needed: &[DeviceName],
     while_waiting: impl FnMut() -> Result<()>,
 ) -> Result<Cleanup> {
-    // A bound drive has no /dev node, so a name that does not resolve could mean any bound drive.
+    // A drive that is bound to user space has no `/dev` node. So a device name that does not
+    // resolve could refer to any bound drive.
     let may_name = |device: &DeviceName, address| match device.resolve(host) {
         Ok((function, _)) => function.address() == address,
         Err(_) => !device.is_emulated(),
@@ -82,8 +85,8 @@ pub fn unbind_abandoned(
     vroom_host::unbind_abandoned(host, &OwnDriver, is_needed, while_waiting)
 }
 
-/// Checks whether the machine and the `named` drives are ready for a backend. If none is named,
-/// checks all drives. This changes nothing.
+/// Checks whether the machine and the drives in `named` are ready for `backend`. If `named` is
+/// empty, checks all drives. This changes nothing.
 pub fn doctor(
     host: &Host,
     named: &[Function],

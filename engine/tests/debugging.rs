@@ -1,5 +1,5 @@
-//! `VROOM_LOG`, a queue's report, and a panic in a logger. These have their own process, because a
-//! logger is global.
+//! Tests of `VROOM_LOG`, of a queue's report, and of a panic in a logger. These tests run in their
+//! own process, because a logger is global.
 
 use std::{
     env,
@@ -77,7 +77,7 @@ fn a_queue_names_its_state() {
     assert_eq!(queue.state(), QueueState::Failed(Status::REMOVED));
 }
 
-/// Panics when a read of block 777 is retried.
+/// A logger that panics when a read of block 777 is retried.
 struct Panicking;
 
 impl log::Log for Panicking {
@@ -95,7 +95,7 @@ impl log::Log for Panicking {
 #[repr(align(4096))]
 struct Pages([u8; 1 << 16]);
 
-/// Memory that says when it is freed.
+/// Memory that sets `IS_FREED` when it is freed.
 struct Watched(Box<Pages>);
 
 static IS_FREED: AtomicBool = AtomicBool::new(false);

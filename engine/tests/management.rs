@@ -61,8 +61,8 @@ fn a_namespace_keeps_its_data_while_detached_and_loses_it_when_deleted() {
     admin.delete_all_namespaces(&[]).unwrap();
     assert_eq!(unallocated(&admin), Some(3 << 20));
 
-    // Leave a reporting context open, as an earlier reader might. It must not hide the newer
-    // events.
+    // Leave a reporting context of the Persistent Event log open, as an earlier reader might. That
+    // old context must not hide newer events.
     admin.read_log(0x0d, 1, 0, &mut [0; 512]).unwrap();
     admin.create_namespace(&wanted).unwrap();
     let log = admin.persistent_events(|_| ()).unwrap();
@@ -128,7 +128,8 @@ fn the_host_memory_feature_describes_what_the_driver_gave() {
 
 #[test]
 fn an_earlier_result_does_not_pass_for_a_self_test_that_left_none() {
-    // Make the log always show one short test that has passed, and no running test.
+    // Make the Device Self-test log always show one short test that has passed, and no running
+    // test.
     let log = |(offset, value)| Patch { opcode: 0x02, page: 0x06, offset, value };
     let patches = [(0, 0), (4, 0x10)].map(log).into();
     let admin =
@@ -154,8 +155,8 @@ fn the_namespaces_remain_after_a_command_that_was_never_sent() {
     };
     let mut admin = open("emu");
     exchange(&admin, 1, 11);
-    // The driver cannot guard a buffer of this size against a command of unknown length, so it must
-    // refuse.
+    // The driver does not know how many bytes this command transfers, and cannot protect a
+    // 4100-byte buffer from an overrun. So it must refuse to send the command.
     let outcome = admin.pass_through(&raw, Data::ToDrive(&[0; 4100]), &[]);
     assert!(matches!(outcome, Err(Error::Invalid(_))));
     assert_eq!(exchange(&admin, 1, 0), 11);
@@ -163,7 +164,7 @@ fn the_namespaces_remain_after_a_command_that_was_never_sent() {
 
 #[test]
 fn an_earlier_success_does_not_pass_for_a_sanitize_that_left_no_result() {
-    // Make the log always show a block erase that has succeeded.
+    // Make the Sanitize Status log always show a block erase that has succeeded.
     let sanitize = |kind, is_all_erased: bool| {
         let log = |(offset, value)| Patch { opcode: 0x02, page: 0x81, offset, value };
         let patches = [(2, 1), (3, is_all_erased.into()), (4, 2)].map(log).into();
@@ -194,7 +195,7 @@ fn a_reset_succeeds_after_a_features_namespace_was_deleted() {
 fn a_feature_with_data_outlasts_a_reset_unless_it_is_the_time() {
     let admin = open("emu");
     let mut table = [0; 256];
-    // This entry has no idle time, so it is stored and never used.
+    // This APST entry has an idle time of zero, so the drive stores the entry but never acts on it.
     table[0] = 1 << 3;
     let time = (1u64 << 40).to_le_bytes();
     for (feature, value, data) in [(Feature::APST, 1, &table[..]), (Feature::TIMESTAMP, 0, &time)] {

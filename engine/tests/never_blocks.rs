@@ -1,5 +1,5 @@
-//! Tests that `poll` never sleeps, spins or waits for a lock. This test has a process to itself,
-//! because another thread's `mmap` could put its thread to sleep.
+//! Tests that `poll` never sleeps, spins or waits for a lock. This test runs in its own process,
+//! because an `mmap` on another test's thread could put the polling thread to sleep.
 
 use std::{fs, thread, time::Duration};
 

@@ -1,4 +1,5 @@
-//! What only the emulator can show: ordering, and the cost of the I/O path.
+//! Tests of the properties of queues that only the emulator can show: ordering, and the cost of the
+//! I/O path.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -62,16 +63,17 @@ fn a_batch_takes_two_doorbell_writes_and_no_allocation() {
     assert_eq!((counters.writes, counters.doorbell_writes), (3200, 200));
 }
 
-/// Keeps a queue full of the requests that `next` makes from their number and an earlier one's
-/// completion, and returns the allocations once it is warm. `prepare` turns a buffer into the first
-/// completion's.
+/// Keeps a queue full of requests, and returns the number of heap allocations made after a warm-up.
+/// `next` builds each request from its sequence number and an earlier request's completion. The
+/// first requests get made-up completions instead, whose buffers are first passed through
+/// `prepare`.
 fn allocations_when_warm(
     settings: &str,
     prepare: impl Fn(&Drive, Buffer) -> Buffer,
     mut next: impl FnMut(u64, Completion) -> Request,
 ) -> u64 {
     const DEPTH: usize = 8;
-    // On its own thread, the emulator's allocations are not counted.
+    // The emulator runs on its own thread (`thread=1`), so that its allocations are not counted.
     let drive = open(&format!("emu,data=none,thread=1,mdts=2,{settings}"));
     let namespace = drive.writable_namespace(&[]).unwrap();
     if settings.contains("fdp") {
@@ -155,7 +157,7 @@ fn no_kind_of_memory_makes_a_warm_queue_allocate() {
         assert_eq!(allocations_when_warm(settings, with_metadata, write), 0, "{settings}");
     }
 
-    // A list that is cut at an odd byte is copied.
+    // A chain of buffers that is split at an odd byte offset makes the driver copy the data.
     for cut in [2048, 777] {
         let list = |_: &Drive, mut first: Buffer| {
             let second = first.split_off(cut);
@@ -279,7 +281,7 @@ fn the_smallest_rings_still_carry_the_longest_requests() {
     io.write_batched(lba, &vec![5; 1 << 20], 32).unwrap();
     io.read_copied(lba, &mut found).unwrap();
     assert!(found.iter().all(|&byte| byte == 5));
-    // This trims far more blocks than one range can hold.
+    // This trims far more blocks than one Dataset Management range can hold.
     io.trim(0, namespace.blocks()).unwrap();
     io.read_copied(lba, &mut found).unwrap();
     assert!(found.iter().all(|&byte| byte == 0));

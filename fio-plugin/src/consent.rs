@@ -4,7 +4,8 @@ use vroom::{Error, PciAddress, units::printable};
 
 use crate::{Result, abi::ThreadData, device::Device};
 
-/// Makes the devices' namespaces writable.
+/// Makes the devices' namespaces writable. A real drive must be listed in the job's `destroy`
+/// option.
 pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
     let serials: Vec<_> =
         devices.iter().filter_map(|device| device.drive.consent_token()).collect();
@@ -38,7 +39,8 @@ pub fn unlock(td: ThreadData, devices: &mut [Device]) -> Result<()> {
 }
 
 /// Splits a list of serial numbers at commas and colons. An entry is not split at its colons if it
-/// is one of `serials`, or if it is a PCI address, which stands in for a blank serial number.
+/// is one of `serials`, or if it is a PCI address. Users give the PCI address of a drive whose
+/// serial number is blank.
 fn split(list: &str, serials: &[String]) -> Vec<String> {
     let names = list.split(',').map(str::trim).flat_map(|part| {
         let is_whole =

@@ -1,4 +1,5 @@
-//! What the jobs of a run need from the machine, alone and together.
+//! Estimates the DMA memory and the NUMA nodes that fio's jobs need, for each job and for jobs that
+//! run at the same time.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +7,15 @@ use vroom::{DeviceName, Drive, PageSize, dma::Host};
 
 use crate::{abi::ThreadData, settings};
 
-/// The DMA memory for each slot of a queue: a PRP list, and an entry in each ring.
+/// The DMA memory for each slot of a queue: a PRP list, a submission queue entry and a completion
+/// queue entry.
 const BYTES_PER_QUEUE_SLOT: u64 = 4096 + 64 + 16;
-/// A queue pair has a few slots beyond its depth.
+/// How many slots to count for a queue pair in addition to its depth, because each queue pair has a
+/// few spare slots.
 const SPARE_QUEUE_SLOTS: u64 = 32;
 
-/// What one job needs. A job on emulators needs neither pinned memory nor a NUMA node.
+/// The DMA memory and the NUMA nodes that one job needs. A job on emulated drives needs neither
+/// pinned memory nor a NUMA node.
 #[derive(Clone, Default)]
 pub struct Demand {
     pub dma_bytes: u64,
@@ -59,7 +63,7 @@ fn footprint(bytes: u64, page: u64) -> u64 {
 pub struct Stages(Vec<Vec<(ThreadData, Demand)>>);
 
 impl Stages {
-    /// Adds a job, or updates its demand. Returns whether it is new.
+    /// Adds a job, or updates its demand if it was added before. Returns whether the job is new.
     pub fn set(&mut self, td: ThreadData, demand: Demand) -> bool {
         if let Some((_, known)) = self.0.iter_mut().flatten().find(|(job, _)| *job == td) {
             *known = demand;

@@ -20,7 +20,8 @@ impl Device {
     }
 }
 
-/// How a job's I/Os on one device differ from plain ones.
+/// How a job's I/Os on one device differ from ordinary reads and writes: by counting metadata in
+/// their sizes, by being zone appends, or by using data placement.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct IoMode {
     /// The size of a block plus its metadata, if the job's sizes and offsets include metadata.

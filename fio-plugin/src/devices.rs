@@ -17,7 +17,7 @@ use crate::{
     metadata, names, options, registry, settings, zones,
 };
 
-/// The devices that a job asks for, one for each of its files, and the way to reach them.
+/// The devices that a job asks for, one for each of its files, and the options to open them with.
 pub struct DeviceRequest {
     td: ThreadData,
     target: ProfileTarget,
@@ -26,8 +26,8 @@ pub struct DeviceRequest {
 
 /// Checks a job before any job has started, and registers it as a user of the drives.
 pub fn prepare(td: ThreadData) -> Result<()> {
-    // When a job replays a log, only the log's files count. Some releases of fio would keep the
-    // job's own files as well.
+    // When a job replays an I/O log, it should use only the files that the log names. Some releases
+    // of fio would keep the job's own files as well.
     if settings::replays(td) {
         td.forget_files();
     }
@@ -65,7 +65,8 @@ impl DeviceRequest {
         Demand::of(self.td, &self.target.devices)
     }
 
-    /// Opens each device, checks the job against it, and tells fio its size.
+    /// Opens each device, checks that the job's options suit the device, and tells fio the device's
+    /// size.
     pub fn open(&self) -> Result<Vec<Device>> {
         let td = self.td;
         let is_durable = options::wants_durable_writes(td)?;
@@ -119,8 +120,8 @@ impl DeviceRequest {
         Ok(Device { name: name.clone(), drive, namespace, timeout: self.target.timeout, io_mode })
     }
 
-    /// Opens the devices of a job that is about to run. The job's features are set only now, so
-    /// that they do not change what an earlier job measures.
+    /// Opens the devices of a job that is about to run. The NVMe features that the job asks for are
+    /// set only now, so that they do not change what an earlier job measures.
     pub fn start(&self) -> Result<Vec<Device>> {
         let devices = self.open()?;
         for Device { name, drive, io_mode, .. } in &devices {

@@ -1,6 +1,7 @@
 //! `libvroom_fio.so`: the vroom driver as an external engine for stock fio.
 //!
-//! fio calls in through `entry`, and `abi` knows its structures. Only those two use `unsafe`.
+//! The `entry` module has the functions that fio calls, and the `abi` module gives access to fio's
+//! structures. Only those two modules use `unsafe`.
 
 mod abi;
 mod consent;
@@ -21,5 +22,5 @@ mod registry;
 mod settings;
 mod zones;
 
-/// An error here ends as a line in fio's log, so only its message matters.
+/// Every error in this crate ends up as a line in fio's log, so only its message matters.
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;

@@ -1,5 +1,5 @@
-//! The options for metadata and protection information, as fio's io_uring_cmd engine and SPDK's
-//! engine spell them.
+//! The options for metadata and protection information. They have the same names as in fio's
+//! io_uring_cmd engine and SPDK's engine.
 
 use std::ffi::CStr;
 
@@ -64,7 +64,8 @@ pub fn apply(td: ThreadData, namespace: Namespace) -> Result<Namespace> {
 }
 
 /// The size of a block plus its metadata, if the job's sizes include metadata, as in `bs=4160`.
-/// Jobs for io_uring_cmd and SPDK count that way whenever interleaved metadata reaches the host.
+/// Jobs for io_uring_cmd and SPDK include metadata in their sizes whenever interleaved metadata is
+/// transferred to or from the host.
 pub fn extended_block_bytes(td: ThreadData, namespace: &Namespace) -> Result<Option<u64>> {
     let Some(format) = namespace.metadata().filter(|format| format.is_interleaved) else {
         return Ok(None);

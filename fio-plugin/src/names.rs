@@ -69,8 +69,8 @@ fn replay_devices(logged: &[String], own: &[DeviceName]) -> Result<Vec<DeviceNam
     }
 }
 
-/// Removes the job's `directory` from a device's name. fio puts it before every file name, but a
-/// device is not in a directory.
+/// Removes the job's `directory` prefix from `file`, if the rest is a device name. fio adds that
+/// prefix to every file name, but a device is not in a directory.
 fn without_directory(file: String, directories: &[String]) -> String {
     let mut names =
         directories.iter().filter_map(|directory| file.strip_prefix(directory)?.strip_prefix('/'));

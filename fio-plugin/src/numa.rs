@@ -1,4 +1,4 @@
-//! Keeps a job on the CPUs next to its drives.
+//! Keeps a job on the CPUs of its drives' NUMA nodes.
 
 use std::collections::BTreeSet;
 
@@ -30,8 +30,9 @@ pub fn move_job(td: ThreadData, nodes: &BTreeSet<u32>, jobs: usize) -> Result<()
     Ok(())
 }
 
-/// The allowed CPUs of `nodes`, or `None` if they are too few to give each job its own. Jobs poll,
-/// so sharing a CPU would cost them far more than running on another node.
+/// The CPUs that are both in `allowed` and on one of `nodes`. Returns `None` if there are too few
+/// to give each of the `jobs` jobs its own CPU. Jobs poll, so sharing a CPU would cost them far
+/// more than running on another node.
 fn local_cpus(host: &Host, nodes: &BTreeSet<u32>, allowed: &CpuSet, jobs: usize) -> Option<CpuSet> {
     let entries =
         nodes.iter().flat_map(|node| host.list(format!("/sys/devices/system/node/node{node}")));

@@ -20,8 +20,8 @@ use rustix::thread::{Pid, gettid};
 
 use crate::{abi::IoU, job::Job};
 
-/// The submitter index of the job's own thread. That thread does the verification and sends the
-/// last flush.
+/// The index of the job's own thread among the threads that submit I/O. That thread does the
+/// verification and sends the last flush.
 pub const JOB_THREAD: usize = 0;
 
 pub struct Offload {
@@ -35,7 +35,7 @@ pub struct Offload {
 struct State {
     job: Job,
     submitters: Vec<Submitter>,
-    /// For each unit, the submitter that has queued it last.
+    /// For each I/O unit, the index of the thread that most recently queued it.
     owners: Vec<usize>,
     poller: Option<usize>,
 }
@@ -45,12 +45,12 @@ struct Submitter {
     is_asleep: bool,
     in_flight: usize,
     finished: VecDeque<IoU>,
-    /// The units that this submitter's last `reap` has offered to fio.
+    /// The I/O units that this thread's last call to `reap` made available to fio as events.
     offered: Vec<IoU>,
 }
 
 impl Offload {
-    /// Takes the job over. Call this on the job's own thread.
+    /// Wraps `job` so that offload workers can share it. Call this on the job's own thread.
     pub fn new(job: Job) -> Self {
         let owners = vec![JOB_THREAD; job.depth()];
         let state = State { job, submitters: Vec::new(), owners, poller: None };
@@ -74,7 +74,7 @@ impl Offload {
         state
     }
 
-    /// Adds the calling thread, a new worker, and returns its number.
+    /// Registers the calling thread as a new worker, and returns its index in `submitters`.
     pub fn add_worker(&self) -> usize {
         // Work around a race in fio before 3.42. The job's thread clears a worker's flags just
         // after creating the worker, and then waits for ever if the worker had already reported
@@ -112,8 +112,8 @@ impl Offload {
         self.lock().job.commit();
     }
 
-    /// Waits until `least` of the submitter's units have finished. Then offers up to `most` of them
-    /// to fio as events, and returns their number.
+    /// Waits until `least` of the units that the thread `submitter` queued have finished. Then
+    /// makes up to `most` of those units available to fio as events, and returns their number.
     #[cold]
     pub fn reap(&self, submitter: usize, least: usize, most: usize) -> usize {
         let mut state = self.lock();
@@ -151,10 +151,11 @@ impl Offload {
     }
 }
 
-/// Whether a thread of this process is at work, rather than waiting for another.
+/// Whether `thread`, a thread of this process, is in any state other than sleeping (`S` in
+/// `/proc`).
 fn is_running(thread: Pid) -> bool {
     let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", thread.as_raw_nonzero()));
-    // The state follows the name, which is in parentheses.
+    // In the `stat` file, the thread's state follows its name, which is in parentheses.
     stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('S')))
 }
 
@@ -172,9 +173,9 @@ impl State {
         }
     }
 
-    /// Passes the polling on when the submitter `leaving` stops waiting. If no other thread is
-    /// polling, this wakes one sleeping thread. That thread then either polls, or wakes another
-    /// sleeping thread in turn.
+    /// Hands the task of polling to another thread when the thread `leaving` stops waiting for
+    /// completions. If no other thread is polling, this wakes one sleeping thread. The woken thread
+    /// then either polls, or wakes another sleeping thread in turn.
     fn hand_over_polling(&mut self, leaving: usize) {
         if self.poller.is_none_or(|poller| poller == leaving) {
             self.poller = None;

@@ -1,4 +1,5 @@
-//! The engine's options: its own, and those in job files for libaio, io_uring, io_uring_cmd and SPDK.
+//! The options that the engine recognises: its own, and those that appear in job files written for
+//! libaio, io_uring, io_uring_cmd and SPDK.
 
 use std::{
     ffi::{CStr, CString},
@@ -17,14 +18,15 @@ pub struct EngineOption {
 
 #[derive(Clone, Copy)]
 pub enum Treatment {
-    /// Honoured, with this line in `--enghelp`.
+    /// The engine implements the option. The field is the option's help text in `--enghelp`.
     Honoured(&'static CStr),
     /// Accepted and ignored. The option tunes a mechanism of another engine that ours does not
     /// have.
     NoEffect,
     /// Like `NoEffect`, for an option that takes no value.
     NoEffectSwitch,
-    /// Accepted with this note. The drive gets the same commands, but the job's report differs.
+    /// The option is accepted, and the field is printed as a note. The drive gets the same commands
+    /// as with the other engine, but the job's report differs.
     Noted(&'static str),
     /// The option is accepted only if its value equals the first field, which is the value that
     /// requests no special behaviour. Any other value is refused, with the second field as the
@@ -46,8 +48,8 @@ const fn option(name: &'static CStr, treatment: Treatment) -> EngineOption {
 /// An upper bound on the length of [`ALL`], for the array that fio stores the values in.
 pub const MAX_OPTIONS: usize = TargetOption::ALL.len() + DRIVE_OPTIONS.len() + OTHER_OPTIONS.len();
 
-/// Every option, in the order of `--enghelp`. Target options that take one of a few words come
-/// first.
+/// Every option, in the order of `--enghelp`. The target options whose value is chosen from a list
+/// of keywords come first.
 pub static ALL: LazyLock<Vec<EngineOption>> = LazyLock::new(|| {
     let choices = target_options().filter(|option| !option.words.is_empty());
     let numbers = target_options().filter(|option| option.words.is_empty());
@@ -63,7 +65,8 @@ pub fn target_options() -> impl Iterator<Item = &'static TargetOption> {
     TargetOption::ALL.iter().filter(|option| option.scope != OptionScope::Mapping)
 }
 
-/// A target option's name in a job file. It is the flag's name, with underscores for dashes.
+/// The name of a target option in a fio job file. It is the name of the option's command-line flag,
+/// with dashes replaced by underscores.
 pub fn name_of(option: &TargetOption) -> CString {
     c_string(option.flag.replace('-', "_"))
 }
@@ -126,7 +129,8 @@ const OTHER_OPTIONS: &[EngineOption] = &[
     option(c"pi_chk", Honoured(c"The fields that are checked: any of GUARD, REFTAG and APPTAG")),
     option(c"apptag", Honoured(c"The application tag that is written and expected")),
     option(c"apptag_mask", Honoured(c"The bits of the application tag that are checked")),
-    // The driver allocates enough for any I/O's metadata by itself.
+    // This option is not needed, because the driver itself allocates enough metadata memory for any
+    // I/O.
     option(c"md_per_io_size", NoEffect),
 
     // SPDK
@@ -153,7 +157,7 @@ const OTHER_OPTIONS: &[EngineOption] = &[
     option(c"zone_append", Honoured(c"With 1, writes to a zone are appends")),
     option(c"initial_zone_reset", Honoured(c"With 1, a job that writes has all zones reset before the run")),
 
-    // SPDK's engine for its block devices
+    // Options of SPDK's bdev engine
     option(c"spdk_mem", NoEffect),
     option(c"spdk_single_seg", NoEffect),
     option(c"env_context", NoEffect),

@@ -1,4 +1,4 @@
-//! Reads the engine's options of a job.
+//! Reads a job's values for the engine's options.
 
 use std::{ffi::CStr, fmt::Display};
 
@@ -19,7 +19,7 @@ pub fn unsupported<T>(option: impl Display, why: &str) -> Result<T> {
         .into())
 }
 
-/// Refuses the options of other engines that ask for something that this one cannot do.
+/// Fails if the job sets another engine's option to ask for something that this engine cannot do.
 pub fn check(td: ThreadData) -> Result<()> {
     for EngineOption { name, treatment } in ALL.iter() {
         let Some(value) = td.engine_option(name) else { continue };
@@ -36,7 +36,8 @@ pub fn check(td: ThreadData) -> Result<()> {
     Ok(())
 }
 
-/// The value of an honoured option, if it was given.
+/// Parses the job's value for the engine option `name` with `parse`. Returns `None` if the job does
+/// not set the option.
 pub fn value<T, E: Display>(
     td: ThreadData,
     name: &CStr,
@@ -67,7 +68,8 @@ pub fn overriding(td: ThreadData, mut target: ProfileTarget) -> Result<ProfileTa
     Ok(target)
 }
 
-/// Honours SPDK's `switch`, which means the same as setting our option `name` to `meaning`.
+/// Applies `switch`, an on/off option of SPDK's engine. Turning it on is the same as setting our
+/// option `name` to the value `meaning`.
 ///
 /// `choice` holds the value of the option `name` so far. A job may not set `switch` and `name` to
 /// conflicting values.

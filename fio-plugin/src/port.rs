@@ -10,7 +10,8 @@ use vroom::{DeviceName, Drive, Namespace, QueuePair, holder::Recording, units::f
 use crate::{Result, abi::announce, demand, device::Device, registry};
 
 pub struct Port {
-    /// The first name by which the job reaches the drive.
+    /// The drive's device name. If several of the job's files refer to this drive, this is the
+    /// first file's device name.
     pub name: DeviceName,
     pub drive: Drive,
     pub queue: QueuePair,
@@ -41,8 +42,8 @@ impl Port {
             }
             other => other.to_string(),
         })?;
-        // A drive gets its host memory buffer when its first queue is created, so its size is known
-        // only now.
+        // A drive gets its host memory buffer when its first queue is created, so the buffer's size
+        // is known only now.
         let has = drive.health().host_memory_bytes;
         let wants = demand::host_memory_bytes(drive);
         if has < wants {

@@ -31,7 +31,7 @@ struct Registry {
     real: DriveSet,
     emulated: DriveSet,
     drives: Vec<SharedDrive>,
-    /// The targets that name a backend or a page size.
+    /// The targets that set a backend or a page size explicitly, instead of `auto`.
     explicit_targets: Vec<Target>,
     stages: Stages,
     /// The size of the host memory buffer that each real drive asks for. This is kept when the
@@ -92,8 +92,9 @@ impl Registry {
         self.drives.iter_mut().find(|shared| shared.drive.is_same_controller(drive))
     }
 
-    /// Closes the drives, so that `auto` can choose again now that more jobs are known. Targets
-    /// with explicit choices are reopened first.
+    /// Closes the drives, so that `auto` can choose the backend and page size again now that more
+    /// jobs are known. Then reopens the targets that set either option explicitly, before any other
+    /// target.
     fn reopen(&mut self) -> Result<()> {
         self.close_all()?;
         self.explicit_targets.clone().iter().try_for_each(|target| self.open(target).map(drop))
@@ -132,7 +133,8 @@ pub fn start_job(td: ThreadData, demand: &Demand) -> Result<usize> {
     let mut registry = registry();
     registry.add_job(td, demand.clone());
     // The drives were first opened only to learn their sizes, before all jobs' memory needs were
-    // known. Reopen them if their hugepages are too few.
+    // known. Reopen the drives if the hugepage pool that any of them uses has too little free
+    // memory.
     if !mem::replace(&mut registry.has_started, true) {
         let bytes = registry.dma_bytes().saturating_add(SPARE_DMA_BYTES);
         if registry.drives.iter().any(|shared| lacks_hugepages(&shared.drive, bytes)) {
@@ -183,7 +185,7 @@ pub fn explain_shortage(drive: &Drive, bytes: u64, error: vroom::Error) -> Strin
     }
 }
 
-/// Counts a job among those that run on `drive`.
+/// Adds one to the count of jobs that are running on `drive`.
 pub fn join(drive: &Drive) {
     registry().find(drive).expect("it is open").running_jobs += 1;
 }

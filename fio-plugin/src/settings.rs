@@ -89,11 +89,12 @@ pub fn expected_buffer_bytes(td: ThreadData) -> u64 {
     if td.number(c"rw") & (READS | WRITES) == 0 { 0 } else { largest.unwrap_or(0) }
 }
 
-/// The options that determine the sizes and offsets of the job's I/Os, with their values.
+/// The name and value of each option that determines the sizes and offsets of the job's I/Os.
 pub fn sizes(td: ThreadData) -> impl Iterator<Item = (&'static str, u64)> {
     let directions = [READS, WRITES, TRIMS].into_iter().enumerate();
     let used = directions.filter(move |(_, direction)| td.number(c"rw") & direction != 0);
-    // Every size that fio picks is a multiple of the smallest.
+    // Only the lower bound of `bsrange` matters, because every I/O size that fio picks is a
+    // multiple of that bound.
     let per_direction = used.flat_map(move |(index, _)| {
         [("bs", td.size(c"bsrange", 2 * index)), ("blockalign", td.size(c"ba", index))]
     });
@@ -102,12 +103,14 @@ pub fn sizes(td: ThreadData) -> impl Iterator<Item = (&'static str, u64)> {
     per_direction.chain(places)
 }
 
-/// Refuses, before any I/O, a job that could not run to its end in blocks of this size.
+/// Checks, before any I/O, that the job can run to its end on `drive`. Its sizes and offsets must
+/// be multiples of `block_bytes`, and the drive must support trim if the job trims.
 pub fn check_fit(td: ThreadData, drive: &Drive, block_bytes: u64) -> Result<()> {
     if trims(td) && !drive.inventory().controller.can_trim() {
         return Err("the job trims, and the drive does not support that".into());
     }
-    // A log has its own sizes and offsets, which are checked as they come.
+    // A replayed I/O log has its own sizes and offsets, which are checked when each I/O is
+    // submitted.
     if replays(td) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! The whole driver on an emulator that lies in its Identify data and its logs.
+//! Fuzzes the whole driver with an emulator that returns corrupted Identify data and log pages.
 
 #![no_main]
 

@@ -1,10 +1,11 @@
-//! An emulator that lies where the fuzzer says.
+//! Builds an emulator that returns corrupted data, at positions that the fuzzer chooses.
 
 use vroom::emulator::{Config, Patch, Storage};
 
-/// Makes an emulator that lies as `input` says. Each group of four input bytes picks one of
-/// `pages`, an offset below `bytes`, and a value to report there. A page is given as an opcode,
-/// with a CNS value or a log's ID.
+/// Returns the configuration of an emulator that corrupts its answers as `input` specifies. Each
+/// group of four input bytes picks an entry of `pages`, an offset below `bytes`, and the value to
+/// report at that offset. Each entry of `pages` is an admin opcode, and a CNS value or a log page
+/// ID.
 pub fn config(input: &[u8], pages: &[(u8, u8)], bytes: u16) -> Config {
     let patch = |&[which, low, high, value]: &[u8; 4]| {
         let (opcode, page) = pages[usize::from(which) % pages.len()];

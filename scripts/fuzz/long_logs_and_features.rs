@@ -1,5 +1,5 @@
-//! Fuzzes the logs and feature data that the toolkit decodes. They come both from raw bytes, and
-//! through the driver from an emulator that lies about their lengths.
+//! Fuzzes the toolkit's decoding of log pages and feature data. The data comes either straight from
+//! the fuzzer's bytes, or through the driver from an emulator that reports wrong lengths.
 
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! Any text must give either a plan within the limits, or an error that names its line. No drive is
-//! touched.
+//! Parsing any text as a profile must give either a benchmark plan within the limits, or an error
+//! with a line number. No drive is touched.
 
 #![no_main]
 

@@ -1,4 +1,5 @@
-//! Finds the knee of an IOTLB probe: where its latency rises above the floor, and stays there.
+//! Finds the knee of an IOTLB probe: the number of pages at which latency rises above its initial
+//! value, and stays there.
 
 use vroom_results::ProbePoint;
 
@@ -7,18 +8,20 @@ use crate::statistics::median;
 /// An IOTLB miss reads memory at least once, so a smaller step must come from the CPU's caches.
 const MIN_STEP_NS: f64 = 40.0;
 const MIN_STEP_IN_NOISES: f64 = 6.0;
-/// A point is above the floor once it has risen by this share of the whole step.
+/// Latency counts as raised once it has covered this fraction of the rise from the start of the
+/// curve to its end.
 const RISE: f64 = 0.2;
 
 #[derive(Debug, PartialEq)]
 pub struct Knee {
-    /// The number of pages at the last point on the floor.
+    /// The largest number of pages at which latency has not yet risen.
     pub last_flat: u64,
     pub first_raised: u64,
     pub step_ns: f64,
 }
 
-/// `curve` must be sorted by pages.
+/// Finds where the latency in `curve` steps up, or returns `None` if there is no clear step.
+/// `curve` must be sorted by number of pages.
 pub fn find_knee(curve: &[ProbePoint]) -> Option<Knee> {
     let level = |points: &[ProbePoint]| median(points.iter().map(|point| point.median_ns));
     let (floor, top) = (level(curve.get(..3)?), level(&curve[curve.len() - 2..]));

@@ -29,7 +29,8 @@ fn log_variance(values: &[f64]) -> f64 {
     variance_of_mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>())
 }
 
-/// Student's t for a two-sided interval. Degrees of freedom are rounded down, which widens it.
+/// The critical value of Student's t for a two-sided interval. The degrees of freedom are rounded
+/// down, which widens the interval.
 fn t_factor(confidence: f64, degrees_of_freedom: f64) -> f64 {
     StudentsT::ppf((1.0 + confidence) / 2.0, (degrees_of_freedom + 1e-9).floor())
 }
@@ -57,7 +58,8 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Needs at least two values, all positive.
+    /// Estimates the mean of `values` and its uncertainty. There must be at least two values, all
+    /// positive.
     pub fn of(values: &[f64]) -> Self {
         Self {
             mean: mean(values),
@@ -86,8 +88,8 @@ impl LogRatio {
         let welch = variance.powi(2)
             / (old.log_variance.powi(2) / old.degrees_of_freedom
                 + new.log_variance.powi(2) / new.degrees_of_freedom);
-        // A few repeats can agree by chance. So the side with fewer repeats caps the degrees of
-        // freedom.
+        // A few repeats can agree by chance. So the degrees of freedom are capped at twice those of
+        // the run with fewer repeats.
         let degrees_of_freedom =
             welch.min(2.0 * old.degrees_of_freedom.min(new.degrees_of_freedom));
         let margin = t_factor(GATE_CONFIDENCE, degrees_of_freedom) * variance.sqrt();

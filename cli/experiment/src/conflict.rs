@@ -4,7 +4,8 @@
 pub struct Conflict {
     /// Whether the case has this combination.
     pub holds: bool,
-    /// The keys involved. If a matrix varies one of them, the case is skipped and not refused.
+    /// The profile keys involved in the conflict. If a matrix varies one of them, the case is
+    /// skipped instead of causing an error.
     pub keys: &'static [&'static str],
     pub cause: &'static str,
     pub fix: &'static str,

@@ -7,9 +7,9 @@ use vroom_results::{DiskSample, EventCounts, Warning};
 pub struct Outcome<S = DiskSample> {
     pub sample: S,
     pub warnings: Vec<Warning>,
-    /// An error that is no single drive's, in words.
+    /// The message of an error that cannot be attributed to a single drive.
     pub failure: Option<String>,
-    /// In the order of the drives.
+    /// The outcome for each drive, in the order of the drives.
     pub drives: Vec<DriveOutcome>,
 }
 
@@ -27,7 +27,8 @@ impl<S> Outcome<S> {
     }
 }
 
-/// The outermost context of an error that is one drive's own, so that the others can go on.
+/// The outermost `anyhow` context of an error that affects only one drive. It holds that drive's
+/// name, so that the run can continue on the other drives.
 #[derive(Debug)]
 pub struct OnDrive(pub String);
 

@@ -92,7 +92,7 @@ fn data_units(units: u128) -> String {
     }
 }
 
-/// The name and the table of each drive.
+/// Returns each drive's name, and the rows of its table of SMART values.
 pub fn health(results: &Results) -> Vec<(String, Vec<Row>)> {
     let at_start = results.drives_at_start.iter();
     let mut readings =

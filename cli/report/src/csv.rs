@@ -1,4 +1,5 @@
-//! results.csv has a row for each repeat of each case, and drives.csv one for each drive in it.
+//! The CSV reports. `results.csv` has a row for each repeat of each case, and `drives.csv` has a
+//! row for each drive in each repeat.
 
 use std::collections::BTreeSet;
 
@@ -177,7 +178,8 @@ impl Layout<'_> {
             .chain(self.tags(case))
     }
 
-    /// `load` is that of the row: the sample's total, or one drive's part of it.
+    /// The fields with the measured figures for one row. `load` is either the sample's total or one
+    /// drive's part of it, depending on the row.
     fn figures(&self, sample: Option<&Sample>, load: Option<&Load>, repeat: usize) -> Vec<Field> {
         let general = [
             field("repeat", sample.map(|_| repeat + 1)),

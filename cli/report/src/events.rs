@@ -1,4 +1,4 @@
-//! The table of all that was no plain completion.
+//! The table of events: everything that happened on a drive other than a normal completion.
 
 use vroom_results::{CaseResult, Event, EventKind, Results, Status};
 

@@ -1,4 +1,5 @@
-//! A run as one page: the verdict, what it rests on, the charts, and how they came about.
+//! A run's HTML page: the verdict, the evidence for it, the charts, and how the figures were
+//! measured.
 
 use vroom_results::{CaseResult, DatasheetClaim, Metric, Results, Scope, Status};
 

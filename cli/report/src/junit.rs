@@ -1,4 +1,5 @@
-//! One test for each case or, with several drives, for each case and drive. CI systems show these.
+//! The JUnit report, for CI systems to show. It has one test for each case or, if a case has
+//! several drives, one for each of its drives.
 
 use vroom_results::{About, CaseResult, Check, Results, Sample, Status};
 

@@ -36,6 +36,6 @@ pub const RUN_REPORTS: [Report<Results>; 5] = [
     ("report.html", html::export),
 ];
 
-/// The page comes first.
+/// The reports of a history. The HTML page is the first entry.
 pub const HISTORY_REPORTS: [Report<History>; 2] =
     [("history.html", trends::html::export), ("history.csv", trends::csv::export)];

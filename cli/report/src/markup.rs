@@ -1,8 +1,8 @@
-//! Keeps users' and devices' text from becoming markup.
+//! Escapes text that comes from users and devices, so that it is not interpreted as markup.
 
 use vroom_base::units::printable;
 
-/// Text for HTML, SVG or XML, in an element or in an attribute.
+/// Returns `text` escaped for HTML, SVG or XML, for use in an element or in an attribute.
 pub fn escaped(text: &str) -> String {
     let line = |line: &str| {
         let entity = |c: char| match c {

@@ -6,14 +6,16 @@ use vroom_analysis::limit_checks;
 use vroom_base::units::{counted, printable};
 use vroom_results::{About, CaseResult, Check, Results, Status};
 
-/// Whether the report only shows figures. Nobody has asked for a verdict on an import, and runs
-/// that stand side by side are not judged against each other.
+/// Whether the report only shows figures, without judging them. That is so for imported results
+/// without a baseline, on which nobody has asked for a verdict, and for runs that are shown side by
+/// side, which are not judged against each other.
 fn is_display(results: &Results) -> bool {
     let is_bare_import = results.imported_from.is_some() && results.baseline.is_none();
     is_bare_import || !results.side_by_side.is_empty()
 }
 
-/// Whether the run has no fault, and yet cannot be said to have passed.
+/// Whether the run completed without a fault, but cannot be said to have passed, because its report
+/// shows the figures without judging them.
 pub fn is_only_measured(results: &Results) -> bool {
     is_display(results) && results.complete && results.verdict.is_good()
 }
@@ -105,8 +107,8 @@ fn misses<'a>(results: &Results, case: &'a CaseResult) -> Vec<Miss<'a>> {
     misses
 }
 
-/// One line for each case that did not pass, with its worst reason and every drive that has one.
-/// The worst case comes first.
+/// Returns one line for each case that did not pass, the worst case first. A line gives the case's
+/// worst reason, and names every drive that did not pass.
 pub fn worst_reasons(results: &Results) -> Vec<String> {
     let all = results.cases.iter().map(|case| (case, misses(results, case)));
     let mut cases: Vec<_> = all.filter(|(_, misses)| !misses.is_empty()).collect();

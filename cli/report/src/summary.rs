@@ -1,4 +1,4 @@
-//! What every report says of a run.
+//! The summary of a run that all report formats share.
 
 use std::{
     cmp::Reverse,
@@ -23,7 +23,7 @@ pub use crate::{
     outcome::headline,
 };
 
-/// The heading that stands for IOPS where all cases are on network cards.
+/// The column heading that replaces "IOPS" if all cases ran on network cards.
 pub(crate) const PACKET_RATE: &str = "Packets/s";
 pub const HEADING: [&str; 8] =
     ["Case", "Verdict", "IOPS", "Bandwidth", "p50", "p99", "CPU per I/O", "Against baseline"];
@@ -33,7 +33,7 @@ pub fn column_count(results: &Results) -> usize {
     HEADING.len() - usize::from(results.baseline.is_none())
 }
 
-/// [`HEADING`] in the words of this run, which may have packets instead of I/Os.
+/// Returns [`HEADING`], reworded to say packets instead of I/Os if the run measured only packets.
 pub fn heading(results: &Results) -> [&'static str; 8] {
     HEADING.map(|name| match name {
         "IOPS" if is_all_packets(results) => PACKET_RATE,
@@ -46,7 +46,8 @@ pub(crate) fn is_all_packets(results: &Results) -> bool {
     !results.cases.is_empty() && results.cases.iter().all(CaseResult::is_on_cards)
 }
 
-/// The drives and the day, for the line under the headline.
+/// Returns the line under the report's headline, which gives the drives' models and the date of the
+/// run.
 pub(crate) fn subject(results: &Results) -> String {
     let drives = results.cases.iter().flat_map(|case| &case.drives).map(|drive| &drive.description);
     let named = drives.filter(|drive| !drive.model.is_empty());
@@ -58,7 +59,8 @@ pub(crate) fn subject(results: &Results) -> String {
     named.into_iter().chain(against).chain(day.map(String::from)).collect::<Vec<_>>().join(" · ")
 }
 
-/// A line for each change that the gate could not judge, as between two models of drive.
+/// Returns a line for each change from the baseline that the gate could not judge, for example
+/// because the two runs used different drive models.
 pub fn differences(results: &Results) -> Vec<String> {
     let checks =
         results.cases.iter().flat_map(|case| case.checks.iter().map(move |check| (case, check)));
@@ -227,7 +229,8 @@ fn run_line(name: &str, run: &Origin) -> String {
         .join(", ")
 }
 
-/// `None` for imported figures, which do not record the machine.
+/// Describes the machine in one line. Returns `None` for imported figures that do not record the
+/// machine.
 fn machine_line(Machine { host, kernel, cpu, cpus, iommus }: &Machine) -> Option<String> {
     let iommu = if iommus.is_empty() { "no IOMMU" } else { "an IOMMU" };
     let host = if host.is_empty() { String::new() } else { format!("{host}: ") };
@@ -240,7 +243,8 @@ fn shown_tag((key, value): (&String, &String)) -> String {
 }
 
 pub fn iotlb_finding(probe: &Probe) -> String {
-    // A probe with phys uses no IOMMU, so its name marks it as the reference.
+    // The `phys` backend uses no IOMMU, so its probe is the reference for the others. Name the
+    // backend to mark that probe.
     let backend = if probe.backend.as_deref() == Some("phys") { "phys, " } else { "" };
     let size = format!("{backend}{}", format_size(probe.page_size));
     match probe.entries.zip(probe.miss_ns) {

@@ -4,7 +4,7 @@ use vroom_base::units::printable;
 use vroom_results::Status;
 
 pub struct Row {
-    /// Rows that did not pass are highlighted.
+    /// The row's verdict. A row that did not pass is highlighted.
     pub status: Status,
     pub cells: Vec<Cell>,
 }
@@ -37,7 +37,7 @@ impl Cell {
         Self { text: text.into(), order, kind: Kind::Figure }
     }
 
-    /// A cell for a number, which is empty if there is none.
+    /// Makes a cell for a number, formatted by `show`. The cell is empty if `value` is `None`.
     pub fn of(value: Option<f64>, show: impl Fn(f64) -> String) -> Self {
         Self::figure(value.map(show).unwrap_or_default(), value)
     }

@@ -12,8 +12,8 @@ pub const TAIL: [(Statistic, f64); 6] = [
     (Statistic::P99_999, 1e-5),
 ];
 
-/// Whether a repeat had so few I/Os that none can lie beyond the percentile, which is then merely
-/// the slowest I/O.
+/// Whether any repeat had too few I/Os to measure the percentile `statistic`. With so few, no I/O
+/// can be slower than the percentile, which is then merely the maximum.
 pub fn has_too_few(case: &CaseResult, scope: Scope, statistic: Statistic) -> bool {
     let Some((_, slower)) = TAIL.into_iter().find(|(known, _)| *known == statistic) else {
         return false;
@@ -25,7 +25,8 @@ pub fn has_too_few(case: &CaseResult, scope: Scope, statistic: Statistic) -> boo
     case.counted_samples().iter().any(is_short)
 }
 
-/// A figure's text, with a mark if it is a percentile of too few I/Os.
+/// Returns `text`, with "(too few)" appended if the figure is a latency percentile that was
+/// computed from too few I/Os.
 pub fn marked(text: String, case: &CaseResult, scope: Scope, measure: Measure) -> String {
     match measure {
         Measure::Latency(statistic) if !text.is_empty() && has_too_few(case, scope, statistic) => {

@@ -36,7 +36,7 @@ pub struct BenchResult {
     pub events: Vec<Event>,
 }
 
-/// The workload of a single run, which unlike the settings of a case includes the seed.
+/// The workload of a single run. Unlike the settings of a case, it includes the random seed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct BenchWorkload {
     #[serde(flatten)]
@@ -65,10 +65,10 @@ pub struct BenchTarget {
     pub write_amplification: Option<f64>,
     /// The drive's first error, in words.
     pub failure: Option<String>,
-    /// Its events, from opening to shutdown.
+    /// The number of events of each kind on the drive, from opening it to shutting it down.
     #[serde(default)]
     pub event_counts: EventCounts,
-    /// That field of its SMART log, after the run.
+    /// The Critical Warning field of the drive's SMART log, read after the run.
     pub critical_warning: Option<u8>,
     #[serde(flatten, with = "PrintedLoad")]
     pub load: Load,
@@ -82,7 +82,8 @@ pub struct BenchTarget {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Incidents {
-    /// This and `stray_completions` are null on the kernel backend, which cannot see them.
+    /// The number of command timeouts. This field and `stray_completions` are null on the kernel
+    /// backend, which can see neither.
     pub timeouts: Option<u64>,
     pub stray_completions: Option<u64>,
     /// The latest asynchronous events, in words.
@@ -96,7 +97,7 @@ pub struct Incidents {
 /// The drive, seed, CPU and byte range of one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
-    /// An index into the targets.
+    /// The job's drive, as an index into the result's `targets`.
     pub target: usize,
     pub seed: u64,
     pub cpu: Option<usize>,
@@ -107,7 +108,7 @@ pub struct Assignment {
 }
 
 impl BenchResult {
-    /// Sets `failure` to that of the first drive that has one.
+    /// Sets the run's `failure` from the first drive that failed, prefixed with that drive's name.
     pub fn with_first_failure(self) -> Self {
         let named = |target: &BenchTarget| {
             Some(format!("{}: {}", target.drive.device, target.failure.as_ref()?))
@@ -115,7 +116,7 @@ impl BenchResult {
         Self { failure: self.targets.iter().find_map(named), ..self }
     }
 
-    /// The run as one repeat of a case.
+    /// Converts the run to a sample, so that it can serve as one repeat of a case.
     pub fn sample(&self) -> DiskSample {
         let drive = |target: &BenchTarget| DriveSample {
             load: Some(target.load.clone().with_series()),
@@ -141,7 +142,8 @@ impl BenchTarget {
 
     pub fn record(&self) -> DriveRecord {
         let mut event_counts = self.event_counts.clone();
-        // vroom 0.2.0 and earlier had only these two counts.
+        // vroom 0.2.0 and earlier saved no `event_counts`, only the numbers of timeouts and stray
+        // completions.
         if event_counts.is_empty() {
             let Incidents { timeouts, stray_completions, .. } = self.incidents;
             event_counts.add(EventKind::Timeout, timeouts.unwrap_or(0));

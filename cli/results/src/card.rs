@@ -73,15 +73,18 @@ pub struct NetFigures {
     pub packets_per_second: f64,
     /// The bytes that the cards counted as sent, which include each frame's CRC.
     pub bytes_per_second: f64,
-    /// Null unless the generator has a rate.
+    /// How well the generator kept to its requested rate. Null unless the generator was given a
+    /// rate.
     pub rate: Option<RateFigures>,
     /// The mean size of the batches that were not empty.
     pub effective_batch: f64,
-    /// The pages in use, by Huber's equation 5.1. Null if each packet gets a new buffer address.
+    /// The number of pages in use, computed with Huber's equation 5.1. Null if each packet gets a
+    /// new buffer address.
     pub working_set_pages: Option<u64>,
     /// Ticks of the time stamp counter for each packet sent, including time spent waiting.
     pub cycles_per_packet: Option<f64>,
-    /// This and the next four fields are null unless the generator has a card to receive on.
+    /// The number of frames that were lost. This field and the next four are null unless the
+    /// generator has a card to receive on.
     pub lost: Option<u64>,
     pub reordered: Option<u64>,
     pub duplicated: Option<u64>,

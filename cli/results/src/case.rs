@@ -22,10 +22,10 @@ use crate::{
 pub struct CaseResult {
     pub name: String,
     pub workload_name: String,
-    /// Present if the case is one of several jobs that ran at once.
+    /// Which job this case is, if it is one of several jobs that ran at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<JobOf>,
-    /// The values that the case took from the matrices.
+    /// The case's value for each key that the profile varies in a `matrix`.
     pub parameters: BTreeMap<String, String>,
     /// The engine, target, workload, features and preparation. A baseline's case must have the same
     /// settings to be compared with this case.
@@ -36,48 +36,55 @@ pub struct CaseResult {
     pub verdict: Status,
     pub checks: Vec<Check>,
     pub summary: Option<Summary>,
-    /// Why the case was skipped. Only a value from a matrix can cause that.
+    /// Why the case was skipped. A case can be skipped only because of a value that it took from a
+    /// matrix.
     pub skipped: Option<String>,
     /// Why the case could not be measured.
     pub failure: Option<String>,
-    /// For an imported case: how it fell short of what it was asked to do.
+    /// For an imported case: each way in which it did not run as requested, such as by ending
+    /// early.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<Shortfall>,
     pub warnings: Vec<String>,
     pub steady_state: Option<SteadyStateResult>,
     pub drives: Vec<DriveRecord>,
     pub samples: Vec<Sample>,
-    /// The first 100 events of each kind on each drive. A drive's `event_counts` cover them all.
+    /// The first 100 events of each kind on each drive. Each drive's `event_counts` also counts the
+    /// later events.
     #[serde(default)]
     pub events: Vec<Event>,
-    /// What the case failed in rounds that `--resume` has since measured again.
+    /// The checks that the case failed in earlier rounds, which `--resume` has since measured
+    /// again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_failures: Vec<Check>,
     /// For a single run of fio or `bench`: how the IOPS varied from one interval to the next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scatter_within: Option<Scatter>,
-    /// For a history's accepted level: how each [`Metric`] varies from one run to the next.
+    /// How much each [`Metric`] varies from run to run. Set only if this case holds the accepted
+    /// level of a history, which serves as a baseline.
     #[serde(skip)]
     pub scatter_between: [Option<Scatter>; 3],
-    /// For a history's accepted level: the drive whose level this is. Its other drives have their
-    /// levels in other cases of the same name.
+    /// If this case holds the accepted level of a history: the index of the drive that the level is
+    /// for. The levels of the other drives are in other cases with the same name.
     #[serde(skip)]
     pub level_of: Option<usize>,
 }
 
-/// A stated condition of an imported case that did not hold, or is not known to have held.
+/// A way in which an imported case did not run as requested, or is not known to have done so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortfall {
-    /// The case ended early. The text says what shows that.
+    /// The case ended early. The string describes the evidence for that.
     CutShort(String),
     /// The case did not attain fio's `steadystate`.
     NotSteady,
-    /// The value of this option of fio could not be read, so the case was not held to it.
+    /// The value of the named fio option could not be parsed, so the case was not checked against
+    /// that option.
     Unchecked(String),
 }
 
-/// A measure of noise, for a case that has too few repeats to show its own.
+/// An estimate of a figure's noise. It is used when a case has too few repeats to compute the noise
+/// from them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Scatter {
     /// The standard deviation, as a share of the mean.
@@ -89,7 +96,7 @@ pub struct Scatter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobOf {
     pub name: String,
-    /// The name of the workload with its matrix values, which all of its jobs share.
+    /// The name that all jobs of the workload share: the workload's name with its matrix values.
     pub case: String,
 }
 
@@ -108,22 +115,26 @@ pub enum LatencyFrom {
 pub struct SteadyStateResult {
     /// Whether the case reached steady state on every drive.
     pub reached: bool,
-    /// For a case that is not in `track`: whether the tracked cases reached steady state.
+    /// Whether steady state was reached by the cases that the profile's `track` key selects. Set
+    /// only if this case is not one of them.
     pub tracked_reached: Option<bool>,
-    /// Only this many of the last samples count.
+    /// The length of the steady-state window, in samples. Only that many of the last samples count
+    /// towards the results.
     pub window: usize,
-    /// If the case has several drives: those that do not count as steady.
+    /// The indices of the drives that do not count as having reached steady state. Used only if the
+    /// case has several drives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unsteady_drives: Vec<usize>,
 }
 
 impl SteadyStateResult {
-    /// A case that is not in `track` counts as steady when the tracked cases are.
+    /// Whether the case counts as having reached steady state. If the profile's `track` key selects
+    /// only other cases, those cases decide.
     pub fn counts_as_reached(&self) -> bool {
         self.tracked_reached.unwrap_or(self.reached)
     }
 
-    /// Whether one of several drives counts as steady.
+    /// Whether the drive at `index` counts as having reached steady state.
     pub fn is_reached_on(&self, index: usize) -> bool {
         if self.unsteady_drives.is_empty() {
             self.counts_as_reached()
@@ -138,11 +149,12 @@ impl SteadyStateResult {
     }
 }
 
-/// Means over the repeats that count. Each latency is that of the slower direction.
+/// A case's figures, averaged over its repeats, or over its steady-state window if it has one. Each
+/// latency is that of the slower direction.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub iops: f64,
-    /// Half the width of the 95% interval of `iops`.
+    /// Half the width of the 95% confidence interval of `iops`.
     pub iops_margin: Option<f64>,
     pub bytes_per_second: f64,
     pub mean_ns: f64,
@@ -156,7 +168,8 @@ pub struct Summary {
 }
 
 impl CaseResult {
-    /// The repeats that count: all of them or, with a steady-state rule, those in its window.
+    /// The samples that count towards the results: all repeats or, if the case has a steady-state
+    /// rule, only those in the steady-state window.
     pub fn counted_samples(&self) -> &[Sample] {
         let window = self.steady_state.as_ref().map_or(usize::MAX, |state| state.window);
         &self.samples[self.samples.len().saturating_sub(window)..]
@@ -177,8 +190,9 @@ impl CaseResult {
         self.skipped.is_none() && self.failure.is_none()
     }
 
-    /// The [`Scope::drive`] of each drive. If the case has a single drive, the only item is `None`,
-    /// because that drive's figures are the total.
+    /// Yields the value of [`Scope::drive`] that selects each drive, which is `Some(index)`. If the
+    /// case has a single drive, the only item is `None`, because that drive's figures are the
+    /// total.
     pub fn each_drive(&self) -> impl Iterator<Item = Option<usize>> + use<> {
         let count = self.drives.len();
         (0..count.max(1)).map(move |index| (count > 1).then_some(index))
@@ -191,22 +205,25 @@ impl CaseResult {
             .all(|index| self.loads(Some(index)).count() == self.samples.len())
     }
 
-    /// One drive's figures, or the total, in every repeat, whether it counts or not.
+    /// The figures of every repeat, including repeats before the steady-state window. `drive`
+    /// selects one drive, and `None` selects the total.
     pub fn loads(&self, drive: Option<usize>) -> impl Iterator<Item = &Load> {
         self.samples.iter().filter_map(move |sample| sample.load(drive))
     }
 
-    /// The state of a drive in the first repeat that counts.
+    /// The state of a drive in the first of the `counted_samples`.
     pub fn first_state(&self, drive: usize) -> Option<&DriveState> {
         self.counted_samples().first()?.state(drive)
     }
 
-    /// One figure from each repeat that counts. `None` if any of them lacks it.
+    /// The value of `measure` in each of the `counted_samples`. Returns `None` if any of those
+    /// samples lacks the value.
     pub fn values(&self, scope: Scope, measure: Measure) -> Option<Vec<f64>> {
         self.counted_samples().iter().map(|sample| sample.value(scope, measure)).collect()
     }
 
-    /// Whether the case has a rate, but its latencies leave out how long an I/O was overdue.
+    /// Whether the case sends I/O at a fixed rate, but measures latency from submission. Such a
+    /// latency leaves out the time between when an I/O was due and when it was sent.
     pub fn has_service_time_only(&self) -> bool {
         self.settings.has_io_rate() && self.latency_from != LatencyFrom::Due
     }

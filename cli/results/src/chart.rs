@@ -15,11 +15,11 @@ pub struct Chart {
     /// The workloads to show [default: all]
     #[serde(default)]
     pub workloads: Vec<String>,
-    /// Matrix values to leave out, such as backend=iommufd
+    /// Leave out the cases that have these matrix values, such as backend=iommufd
     #[serde(default)]
     pub except: Vec<String>,
-    /// A key of a matrix, or seconds, round, throughput, percentile, latency, working_set, cycles
-    /// or pages [default: a bar for each case]
+    /// What the x axis shows: a key of a matrix, or one of seconds, round, throughput, percentile,
+    /// latency, working_set, cycles and pages [default: a bar for each case]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub x: Option<XAxis>,
@@ -53,28 +53,28 @@ impl Chart {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum XAxis {
-    /// The time within the first repeat that counts.
+    /// The time within one repeat: the first repeat that counts towards the results.
     Seconds,
     /// The number of the repeat.
     Round,
     /// The IOPS that were reached, as the depth, the number of jobs or the rate rises.
     Throughput,
-    /// The percentile, with its latency as y.
+    /// The percentile. The y axis shows the latency at that percentile.
     Percentile,
-    /// The latency, with the share of I/Os that are slower as y.
+    /// The latency. The y axis shows the share of I/Os that took longer.
     Latency,
     /// The pages that network cards keep in use.
     WorkingSet,
     /// The cycles for each packet.
     Cycles,
-    /// The pages of an IOTLB probe, with its median latency as y.
+    /// The number of pages that an IOTLB probe uses. The y axis shows the median latency.
     Pages,
     /// A key of a matrix.
     Key(String),
 }
 
 impl XAxis {
-    /// The axes that are not a key of a matrix, by name.
+    /// The name and variant of every axis other than a matrix key.
     pub const MEASURED: [(&str, Self); 8] = [
         ("seconds", Self::Seconds),
         ("round", Self::Round),
@@ -136,7 +136,7 @@ pub enum Quantity {
     Mapping,
     /// The emulated IOTLB's misses for each packet.
     Misses,
-    /// The effective batch size.
+    /// The mean number of packets in a batch, not counting empty batches.
     Batch,
     /// Cycles for each packet.
     Cycles,
@@ -145,7 +145,7 @@ pub enum Quantity {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ReferenceValues {
     pub name: String,
-    /// A horizontal line or, in a bar chart, a bar
+    /// A y value, drawn as a horizontal line or, in a bar chart, as a bar
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub y: Option<ChartNumber>,
     /// A vertical line
@@ -156,7 +156,8 @@ pub struct ReferenceValues {
     pub points: Vec<Vec<ChartNumber>>,
 }
 
-/// A plain number, a count such as `21.5m`, or a time, which stands for its nanoseconds.
+/// A number in a chart's description. It is written as a plain number, as a count such as `21.5m`,
+/// or as a time, which is converted to nanoseconds.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct ChartNumber(#[schemars(schema_with = "number_or_text")] pub f64);
 

@@ -13,7 +13,7 @@ pub struct DatasheetClaim {
     pub case: String,
     pub unit: ClaimUnit,
     pub claimed: f64,
-    /// How much worse the drive may be, in percent.
+    /// How much worse than `claimed` the drive may be, in percent.
     pub tolerance: f64,
     /// The figure of the worst drive. Null until it is measured.
     pub measured: Option<f64>,
@@ -41,7 +41,7 @@ impl DatasheetClaim {
 }
 
 impl ClaimUnit {
-    /// The figure that a claim in this unit is about.
+    /// Returns the figure in `summary` that a claim in this unit is compared with.
     pub fn figure(self, summary: &Summary) -> f64 {
         match self {
             Self::BytesPerSecond => summary.bytes_per_second,

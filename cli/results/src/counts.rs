@@ -27,20 +27,23 @@ pub struct Snapshot {
     pub total_ns: u128,
 }
 
-/// The counts of one job. fio reports all jobs of a drive together, so they count as one here.
+/// The counts of one job. fio reports all jobs of a drive together, so for fio this holds the
+/// counts of all those jobs.
 #[derive(Default)]
 pub struct Counts {
-    /// Indexed by [`Operation`]. With a rate, a latency here starts when the I/O was due.
+    /// The I/Os, bytes and latencies of each operation, indexed by [`Operation`]. If the workload
+    /// has a fixed rate, these latencies start when the I/O was due.
     pub tallies: [Tally; 4],
-    /// Only with a rate: the same I/Os, with latencies that start at the doorbell write.
+    /// The same I/Os as in `tallies`, but with latencies that start at the doorbell write. Filled
+    /// only if the workload has a fixed rate.
     pub service_tallies: [Tally; 4],
-    /// Only with a rate: how many I/Os were due.
+    /// How many I/Os were due. `None` unless the workload has a fixed rate.
     pub due_ios: Option<u64>,
-    /// One for each whole second of the measured time.
+    /// The running totals at the end of each whole second of the measured time.
     pub snapshots: Vec<[Snapshot; KINDS_OF_IO]>,
     pub elapsed_ns: u64,
-    /// The number of reads that the check for blank blocks covers. Each checked read counts for
-    /// itself and for the reads that are skipped before the next check.
+    /// The number of reads that the check for blank blocks represents. Only some reads are checked,
+    /// and each of those counts for itself and for the unchecked reads before the next check.
     pub sampled_reads: u64,
     pub blank_reads: u64,
     pub verified_bytes: u64,
@@ -49,8 +52,8 @@ pub struct Counts {
     pub cpu_ns: u64,
     /// The I/Os that completed during the ramp time.
     pub ramp_ios: u64,
-    /// The interrupts for each I/O of the job's whole controller, and not of this job alone,
-    /// because the controller's queues may share an interrupt vector.
+    /// The number of interrupts per I/O. It is computed for the whole controller, not for this job
+    /// alone, because the controller's queues may share an interrupt vector.
     pub interrupts_per_io: Option<f64>,
     /// The time in which the job could only wait for the drive, or for its next I/O to be due.
     pub waiting_ns: u64,

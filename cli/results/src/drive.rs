@@ -1,4 +1,4 @@
-//! A drive as results name it, and how it was reached.
+//! How results describe a drive and the way it was accessed.
 
 use std::collections::BTreeMap;
 
@@ -62,10 +62,11 @@ pub struct DriveRecord {
     /// Why the drive dropped out of the case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
-    /// Its events in the case, from opening to closing. Earlier releases did not record them.
+    /// The number of events of each kind on the drive during the case, from opening the drive to
+    /// closing it. Earlier releases did not record these counts.
     #[serde(default, skip_serializing_if = "EventCounts::is_empty")]
     pub event_counts: EventCounts,
-    /// Its own verdict in the case, which limits under `total:` do not affect.
+    /// This drive's own verdict in the case. Limits under `total:` do not affect it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Status>,
 }
@@ -76,8 +77,9 @@ impl DriveRecord {
     }
 }
 
-/// The value that each queue option of a target had, by the option's key. `auto` is replaced by
-/// what it chose. A value is `None` where the kernel or SPDK made the choice.
+/// The value that was used for each queue option, keyed by the option's name. For an option set to
+/// `auto`, this is the value that was chosen. A value is `None` if the kernel or SPDK made the
+/// choice.
 ///
 /// When this type is flattened into a struct with serde, it takes all remaining keys, so it must be
 /// the struct's last field.
@@ -85,9 +87,9 @@ impl DriveRecord {
 #[serde(from = "BTreeMap<String, Value>")]
 pub struct QueueChoices(BTreeMap<String, Option<String>>);
 
-/// The queue options that vroom 0.1.0 always used, and so did not record. Any other option is
-/// unknown in results saved before that option existed, and an unknown option does not prevent a
-/// comparison.
+/// The queue options whose values were fixed in vroom 0.1.0, which therefore did not record them,
+/// each with that value. Any other option counts as unknown in results that predate it, and an
+/// unknown option does not prevent a comparison.
 const FIRST_RELEASE: [(&str, Option<&str>); 5] = [
     ("completion", Some("poll")),
     ("data_pointer", Some("prp")),
@@ -106,13 +108,13 @@ impl QueueChoices {
         self.0.get(key)?.as_deref()
     }
 
-    /// The key and the value of each choice that is known.
+    /// The name and value of each queue option whose value is known.
     pub fn known(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
     }
 }
 
-/// No choice is known.
+/// By default, the value of every queue option is unknown.
 impl Default for QueueChoices {
     fn default() -> Self {
         FIRST_RELEASE.into_iter().map(|(key, _)| (key, None)).collect()

@@ -1,4 +1,4 @@
-//! The drives of a case, each of which can fail and is judged by itself.
+//! The individual drives of a case. Each drive can fail separately, and gets its own verdict.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,8 @@ use crate::{
 };
 
 impl CaseResult {
-    /// Why a drive has dropped out, if it has. `drive` is one of [`each_drive`](Self::each_drive).
+    /// Why a drive has dropped out of the case, or `None` if it has not. `drive` is an item of
+    /// [`each_drive`](Self::each_drive).
     pub fn failure_of(&self, drive: Option<usize>) -> Option<&str> {
         self.drives.get(drive?)?.failure.as_deref()
     }
@@ -27,7 +28,8 @@ impl CaseResult {
         self.each_drive().any(|drive| self.failure_of(drive).is_some())
     }
 
-    /// Takes a drive out of the case. The case itself fails with its last drive.
+    /// Marks a drive as failed, which takes it out of the case. Once all of its drives have failed,
+    /// the case fails too.
     pub fn fail_drive(&mut self, index: usize, why: &str) {
         let drive = &mut self.drives[index];
         drive.failure.get_or_insert_with(|| why.into());
@@ -37,7 +39,7 @@ impl CaseResult {
         }
     }
 
-    /// Adds a run of the same work on the same drives as further repeats.
+    /// Appends the repeats of `other`, which must be a run of the same workload on the same drives.
     pub fn add_repeats(&mut self, other: Self) {
         self.samples.extend(other.samples);
         self.failure = self.failure.take().or(other.failure);
@@ -49,12 +51,13 @@ impl CaseResult {
         }
     }
 
-    /// How many events of a kind were seen on one drive or, with `None`, on all.
+    /// The number of events of this kind on one drive, or on all drives if `drive` is `None`.
     pub fn count_events(&self, drive: Option<usize>, kind: EventKind) -> u64 {
         let drives = self.drives.iter().enumerate();
         let wanted = drives.filter(|&(index, _)| drive.is_none_or(|drive| drive == index));
         let recorded = wanted.map(|(_, drive)| drive.event_counts.seen(kind));
-        // The figures have some of these counts too. In fio's and in older results, only they do.
+        // Each repeat's `Load` also counts some kinds of event. In results from fio and from older
+        // releases, those are the only counts.
         let in_figures = self.loads(drive).map(|load: &Load| match kind {
             EventKind::Error => load.errors,
             EventKind::Retry => load.retries,
@@ -64,7 +67,8 @@ impl CaseResult {
         recorded.fold(0, u64::saturating_add).max(in_figures.fold(0, u64::saturating_add))
     }
 
-    /// What a check on one drive or, with `None`, on the total is about.
+    /// Returns the `About` value for a check on `drive`, which decides whose verdict the check
+    /// counts towards. A `drive` of `None` means a check on the total.
     pub fn about(&self, drive: Option<usize>) -> About {
         match drive {
             Some(index) => About::Drive(index),
@@ -79,7 +83,8 @@ impl CaseResult {
         self.checks.iter().filter(move |check| is_its(check.about))
     }
 
-    /// A drive's own verdict. Results of earlier releases have only the case's.
+    /// The verdict of the drive at `index`. Falls back to the case's verdict, because earlier
+    /// releases saved no verdict per drive.
     pub fn verdict_of(&self, index: usize) -> Status {
         self.drives.get(index).and_then(|drive| drive.verdict).unwrap_or(self.verdict)
     }
@@ -94,8 +99,8 @@ impl CaseResult {
         }
     }
 
-    /// The case as if it had run on only this drive, without checks. With `None`, it is the case
-    /// itself.
+    /// Returns a copy of the case as if it had run on `drive` alone, with no checks. If `drive` is
+    /// `None`, returns the case unchanged.
     pub fn on_drive(&self, drive: Option<usize>) -> Cow<'_, Self> {
         let Some(index) = drive else { return Cow::Borrowed(self) };
         let own_part = |sample: &Sample| {

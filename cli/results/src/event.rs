@@ -1,4 +1,5 @@
-//! All that happened on a drive and was no plain completion, from opening to closing.
+//! A drive's events: everything other than a normal completion that happened between opening the
+//! drive and closing it.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -19,7 +20,7 @@ pub enum Phase {
     Closing,
 }
 
-/// The driver's kinds of event, by the driver's names.
+/// The kinds of event that the driver reports, under the same names as in the driver.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -45,11 +46,11 @@ pub enum EventKind {
 pub enum Visibility {
     /// Our driver runs in this process.
     OwnDriver,
-    /// Our driver runs in fio, which passes some of its counts on.
+    /// Our driver runs inside fio, which passes on only some of the driver's counts.
     OwnDriverInFio,
     /// Our commands go through the kernel's driver.
     KernelBackend,
-    /// They do so from within fio.
+    /// Our commands go through the kernel's driver, and are sent from within fio.
     KernelBackendInFio,
     /// fio uses the kernel's block device, and we follow the kernel's uevents.
     BlockDevice,
@@ -92,7 +93,7 @@ impl EventKind {
     ];
 }
 
-/// Displays a unit variant as files spell it.
+/// Implements `Display` for enums of unit variants, with the spelling that saved files use.
 macro_rules! display_as_saved {
     ($($type:ty),*) => {$(
         impl fmt::Display for $type {
@@ -110,7 +111,8 @@ pub struct Event {
     /// In UTC, to the millisecond.
     pub time: String,
     pub phase: Phase,
-    /// Counted from the start of the phase, so in the measurement it is the second of `series`.
+    /// The time of the event, in seconds from the start of its phase. In the measurement phase,
+    /// this matches the seconds of the per-second IOPS in `series`.
     pub second: f64,
     pub kind: EventKind,
     /// An index into the drives of the case, or into the targets of `bench`.
@@ -142,12 +144,13 @@ impl EventCounts {
         self.0.is_empty()
     }
 
-    /// How many were seen.
+    /// The number of events of this kind that were seen, or 0 if the number is unknown.
     pub fn seen(&self, kind: EventKind) -> u64 {
         self.0.get(&kind).copied().flatten().unwrap_or(0)
     }
 
-    /// `None` if such events could not be seen, or were not recorded.
+    /// The number of events of this kind. `None` if such events could not be seen, or were not
+    /// recorded.
     pub fn known(&self, kind: EventKind) -> Option<u64> {
         self.0.get(&kind).copied().flatten()
     }
@@ -162,7 +165,8 @@ impl EventCounts {
         EventKind::ALL.into_iter().for_each(|kind| self.add(kind, other.seen(kind)));
     }
 
-    /// Gives each kind that has not occurred a 0 if it would have been seen, and a null otherwise.
+    /// Adds a count for each kind of event that has none yet: 0 if `visibility` would have shown
+    /// such an event, and null otherwise.
     pub fn fill_in(&mut self, visibility: Visibility) {
         for kind in EventKind::ALL {
             self.0.entry(kind).or_insert(visibility.shows(kind).then_some(0));

@@ -24,8 +24,8 @@ use crate::{
 const MAX_BYTES: u64 = 1 << 30;
 
 impl Results {
-    /// The path of the results that `named` stands for: the file itself, or the one in that
-    /// directory.
+    /// Returns the path of the results file: `named` itself or, if `named` is a directory, the
+    /// `results.json` in it.
     pub fn path(named: &Path) -> PathBuf {
         if named.is_dir() { named.join(FILE_NAME) } else { named.into() }
     }

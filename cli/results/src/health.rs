@@ -42,8 +42,8 @@ impl DriveFeatures {
     /// Describes the first of the `asked` features for which the drive reports another value.
     pub fn mismatch(&self, asked: &[(Feature, u32)]) -> Option<String> {
         self.values().find_map(|(feature, found)| {
-            // A value with upper bits set is for another sensor or threshold than the one read
-            // here.
+            // Skip a requested value that has any of its upper 16 bits set. Those bits select a
+            // different sensor or threshold from the one that was read.
             let (_, wanted) =
                 asked.iter().find(|(id, value)| *id == feature && value >> 16 == 0)?;
             let [wanted, found] = [*wanted, found].map(|value| feature.describe(value));
@@ -53,7 +53,8 @@ impl DriveFeatures {
     }
 }
 
-/// The bits of a [`Smart`]'s `critical_warning`, in words.
+/// Returns a description of each bit that is set in `bits`, which is the `critical_warning` value
+/// of a [`Smart`].
 pub fn critical_warnings(bits: u128) -> Vec<&'static str> {
     let mut log = SmartLog([0; 512]);
     log.0[0] = bits as u8;
@@ -66,7 +67,8 @@ pub struct DriveState {
     pub features: DriveFeatures,
     pub smart_before: Smart,
     pub smart_after: Smart,
-    /// Whether the run has filled all that the case reads, so that no read may find a blank block.
+    /// Whether the run has written the whole range that the case reads. If so, no read should find
+    /// a blank block.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_filled: bool,
     /// The readings that the profile's `sample_health` asked for.

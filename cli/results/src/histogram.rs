@@ -3,7 +3,8 @@
 //! This is used instead of a general histogram library because at depth 1 a latency is recorded for
 //! every I/O, and such a library takes four times as many instructions to record one.
 
-/// Each power of two has 2^10 buckets, and so none is wider than 0.1% of its values.
+/// Each power of two is divided into 2^10 buckets, so no bucket is wider than 0.1% of the values in
+/// it.
 const PRECISION_BITS: u32 = 10;
 
 /// A histogram of latencies. It allocates buckets only up to the longest latency seen so far.

@@ -13,7 +13,8 @@ pub struct Tally {
     pub ios: u64,
     pub bytes: u64,
     pub total_ns: u128,
-    /// The total wait of the I/Os that were due and never sent.
+    /// The total waiting time of the I/Os that were due at the workload's rate, but were never
+    /// sent.
     unsent_ns: u128,
     min_ns: u64,
     max_ns: u64,
@@ -103,8 +104,8 @@ impl Tally {
         })
     }
 
-    /// The rows of the histogram that `bench` shows. Their bounds grow by a constant factor, from
-    /// the shortest latency to the longest.
+    /// Returns the rows of the histogram that `bench` shows. The rows span from the shortest
+    /// latency to the longest, and their bounds grow by a constant factor.
     pub(crate) fn rows(&self) -> Vec<HistogramRow> {
         if self.ios == 0 {
             return Vec::new();

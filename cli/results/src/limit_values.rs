@@ -21,8 +21,9 @@ pub fn read_bandwidth<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>
     value.deserialize_any(TextOrNumber(|text| Ok(parse_bandwidth(text)?)))
 }
 
-/// A number that was copied from a column of MB/s, without its unit, would be read as bytes a second
-/// and always be met.
+/// Parses a minimum bandwidth, and refuses a small number without a unit. Such a number may have
+/// been copied from a column of MB/s. It would be read as bytes per second, and the limit would
+/// always be met.
 fn parse_min_bandwidth(text: &str) -> Result<u64> {
     let bytes = parse_bandwidth(text)?;
     if (1..1_000_000).contains(&bytes) && !text.contains(char::is_alphabetic) {

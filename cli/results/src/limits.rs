@@ -149,7 +149,8 @@ impl Expect {
         expect
     }
 
-    /// Replaces every tolerance for `metric`. If there is none, one is set for each drive.
+    /// Sets every existing tolerance for `metric` to `percent`. If the metric has no tolerance,
+    /// adds one that applies to each drive.
     pub fn override_tolerance(&mut self, metric: Metric, percent: f64) {
         if !self.has_tolerance(metric) {
             *self.each.both.tolerance_mut(metric) = Some(percent);

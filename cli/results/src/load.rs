@@ -30,7 +30,7 @@ pub struct Load {
     pub resets: u64,
     /// The IOPS in each second.
     pub series: Vec<f64>,
-    /// Each second in more detail than `series` has.
+    /// The figures for each second, in more detail than the IOPS in `series`.
     #[serde(skip)]
     pub intervals: Vec<Interval>,
     /// The share of sampled reads that found a block that was never written.
@@ -40,7 +40,7 @@ pub struct Load {
     pub verified_bytes: u64,
     #[serde(skip)]
     pub cpu_ns_per_io: Option<f64>,
-    /// `None` where the kernel takes the interrupts.
+    /// The number of interrupts per I/O. `None` if the kernel handles the interrupts.
     #[serde(skip)]
     pub interrupts_per_io: Option<f64>,
     #[serde(skip)]
@@ -56,7 +56,8 @@ pub struct Figures {
     pub iops: f64,
     pub bytes_per_second: f64,
     pub latency_ns: Option<Latency>,
-    /// Only with a rate: the latency from when an I/O was sent, rather than from when it was due.
+    /// The latency from when an I/O was sent, rather than from when it was due. Present only if the
+    /// workload has a fixed rate.
     pub service_latency_ns: Option<Latency>,
     /// The IOPS in each second.
     #[serde(default)]
@@ -84,7 +85,8 @@ impl Figures {
     }
 }
 
-/// What a protection mode costs, in ticks of the CPU's time stamp counter.
+/// The cost of mapping and unmapping a DMA buffer in a protection mode, in ticks of the CPU's time
+/// stamp counter.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MappingFigures {
     pub cycles_per_map: f64,
@@ -92,7 +94,7 @@ pub struct MappingFigures {
 }
 
 impl MappingFigures {
-    /// `None` if nothing was mapped.
+    /// Computes the mean cycles per map and per unmap. Returns `None` if nothing was mapped.
     pub fn of(maps: u64, map_cycles: u64, unmap_cycles: u64) -> Option<Self> {
         Some(Self {
             cycles_per_map: ratio(map_cycles, maps)?,
@@ -107,7 +109,7 @@ impl MappingFigures {
 pub struct Interval {
     /// The start of the interval, counted from the end of the ramp time.
     pub second: usize,
-    /// The length of the interval, which is 1 for all but the last.
+    /// The length of the interval in seconds. It is 1 for every interval but the last.
     pub seconds: f64,
     pub read: IntervalFigures,
     pub write: IntervalFigures,
@@ -178,7 +180,7 @@ impl Load {
         .with_series()
     }
 
-    /// Makes each rate the sum of the drives' own.
+    /// Sets the IOPS and bandwidth of each operation to the sum of those of `drives`.
     pub(crate) fn take_rates_from(&mut self, drives: &[&Load]) {
         let totals = [&mut self.read, &mut self.write, &mut self.trim, &mut self.flush];
         for (operation, total) in totals.into_iter().enumerate() {
@@ -192,7 +194,7 @@ impl Load {
         }
     }
 
-    /// Fills in each `series` from the intervals, in whole IOPS.
+    /// Fills in each `series` field with the IOPS of each interval, rounded to whole numbers.
     pub(crate) fn with_series(mut self) -> Self {
         let series = |iops: fn(&Interval) -> f64| {
             self.intervals.iter().map(|second| iops(second).round()).collect()
@@ -233,8 +235,9 @@ impl Load {
         self.operations(None).map(|figures| figures.iops).sum()
     }
 
-    /// One figure of one direction or, with `None`, of all I/Os. A latency of all I/Os is that of
-    /// the slowest direction. Returns `None` if there were too few I/Os to tell.
+    /// The value of `measure` for one direction, or for all I/Os if `direction` is `None`. For all
+    /// I/Os, a latency is that of the slowest direction. Returns `None` if there were too few I/Os
+    /// to compute the value.
     pub fn value(&self, direction: Option<Direction>, measure: Measure) -> Option<f64> {
         let operations = self.operations(direction);
         match measure {
@@ -253,8 +256,8 @@ impl Load {
     }
 }
 
-/// How many intervals a series has. A last piece of under half a second would be mere noise, so it
-/// joins the interval before it.
+/// The number of one-second intervals in a run of `seconds`. A remainder of under half a second
+/// would be mere noise, so it joins the interval before it.
 fn interval_count(seconds: f64) -> usize {
     if seconds > 0.0 { (seconds.round() as usize).max(1) } else { 0 }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Probe {
     pub page_size: u64,
-    /// Null for the emulator, and in results of vroom 0.1.0.
+    /// The backend that the probe used. Null for the emulator, and in results of vroom 0.1.0.
     #[serde(default)]
     pub backend: Option<String>,
     /// The estimated size of the IOTLB. Null if the curve has no knee.

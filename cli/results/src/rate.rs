@@ -8,7 +8,8 @@ use vroom_base::units::grouped;
 
 use crate::workload::{keys::Workload, pattern::RateProcess};
 
-/// A rate is missed if fewer than this percentage of the I/Os that were due were done.
+/// A workload has missed its rate if it completed less than this percentage of the I/Os that were
+/// due.
 const MIN_DONE_PERCENT: u128 = 95;
 /// fio rounds its times to whole milliseconds.
 const ROUNDING_SECONDS: f64 = 1e-3;
@@ -18,7 +19,7 @@ const ROUNDING_SECONDS: f64 = 1e-3;
 pub struct RateFigures {
     pub due_ios: u64,
     pub done_ios: u64,
-    /// Whether fewer than 95% of the I/Os that were due were done.
+    /// Whether the rate was missed: `done_ios` is less than 95% of `due_ios`.
     pub missed: bool,
 }
 
@@ -59,7 +60,8 @@ impl Workload {
         done_ios: u64,
     ) -> Option<RateFigures> {
         let jobs = self.numjobs.saturating_mul(drives);
-        // The measured time includes the wait for the last I/O, in which nothing more was due.
+        // The measured time includes the wait for the last I/O to complete. Subtract that wait,
+        // because no further I/Os were due during it.
         let sending_seconds = (seconds - min_latency_ns / 1e9 - ROUNDING_SECONDS)
             .min(self.runtime.map_or(f64::INFINITY, |runtime| runtime.as_secs_f64()));
         let expected_ios = sending_seconds.max(0.0) * self.iops_per_job()? as f64 * jobs as f64;

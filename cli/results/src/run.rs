@@ -19,18 +19,20 @@ pub const FROM_BENCH: &str = "bench";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
-    /// The version that a file declares. [`json`](crate::json) writes it for every kind of document.
+    /// The schema version that was read from the file. It is not serialized here, because
+    /// [`json`](crate::json) writes it for every kind of document.
     #[serde(skip_serializing)]
     #[schemars(skip)]
     pub schema: u32,
     pub name: String,
     #[serde(default)]
     pub description: Option<String>,
-    /// A checksum of what the profile says, without its comments.
+    /// A checksum of the profile's content, ignoring its comments.
     #[serde(default)]
     pub profile_digest: Option<String>,
     pub vroom_version: String,
-    /// For imported figures: `bench`, or the release of fio.
+    /// The source of imported figures: `bench`, or the version of fio. Null if the figures were not
+    /// imported.
     #[serde(default)]
     pub imported_from: Option<String>,
     /// When the run started, in UTC.
@@ -68,14 +70,14 @@ pub struct Results {
     pub missing: Vec<String>,
     pub cases: Vec<CaseResult>,
     pub iotlb: Vec<Probe>,
-    /// What was skipped outside the cases.
+    /// Notes on anything that was skipped and that does not belong to a case.
     #[serde(default)]
     pub notes: Vec<String>,
     /// The charts that the profile describes.
     #[serde(default)]
     pub figures: Vec<Chart>,
-    /// In a report on several runs: each run's origin, keyed by the value of the `run` parameter in
-    /// that run's cases.
+    /// In a report that shows several runs side by side: when and where each run was made. The key
+    /// is the run's label, which its cases have as their `run` parameter.
     #[serde(skip)]
     pub side_by_side: BTreeMap<String, Origin>,
 }
@@ -125,8 +127,8 @@ impl Results {
     /// A hash that identifies the run. Copies have the same hash, even if they were judged again.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        // For `bench` results from vroom 0.1.0, the start time is taken from the file's
-        // modification time. That differs in a copy, so it is not hashed.
+        // Leave the start time out of the hash for `bench` results from vroom 0.1.0. Their start
+        // time is taken from the file's modification time, which differs in a copy.
         if self.imported_from.as_deref() != Some(FROM_BENCH) || !self.vroom_version.is_empty() {
             self.started.hash(&mut hasher);
         }
@@ -148,6 +150,6 @@ impl Results {
 pub struct DriveAtStart {
     #[serde(flatten)]
     pub drive: DriveRecord,
-    /// Empty if the SMART log could not be read.
+    /// The drive's SMART log. Empty if the log could not be read.
     pub smart: Smart,
 }

@@ -11,7 +11,7 @@ use crate::{
     workload::keys::Workload,
 };
 
-/// One repeat of a case. `saved_sample.rs` has its JSON.
+/// One repeat of a case. Its JSON layout is defined in `saved_sample.rs`.
 #[derive(Clone, Debug)]
 pub enum Sample {
     Disk(Box<DiskSample>),
@@ -22,7 +22,7 @@ pub enum Sample {
 #[derive(Clone, Debug)]
 pub struct DiskSample {
     pub seed: u64,
-    /// In the order of the case's drives.
+    /// One sample for each drive, in the order of the case's drives.
     pub drives: Vec<DriveSample>,
     /// The figures of all drives together, derived from the drives' counts. Files store this total
     /// too, because percentiles cannot be added up once the counts are gone.
@@ -32,25 +32,28 @@ pub struct DiskSample {
 /// One repeat of one case on one drive.
 #[derive(Clone, Debug, Default)]
 pub struct DriveSample {
-    /// `None` if the drive had dropped out, and in results of vroom 0.1.0, which saved just the total.
+    /// The drive's I/O figures. `None` if the drive had dropped out of the case, and in results of
+    /// vroom 0.1.0, which saved only the total of all drives.
     pub load: Option<Load>,
-    /// `None` in figures that were imported from fio.
+    /// The drive's features and health. `None` in figures that were imported from fio.
     pub state: Option<DriveState>,
-    /// `None` where another driver had the drive.
+    /// The admin commands that were run on the drive for other processes. `None` if another driver
+    /// controlled the drive.
     pub served_commands: Option<ServedCommands>,
 }
 
 impl DiskSample {
-    /// Derives each drive's figures and the total. A drive is given as the counts of its jobs, and
-    /// the number of its resets.
+    /// Derives each drive's figures and their total. Pass each drive as a pair: the counts of its
+    /// jobs, and its number of resets.
     pub fn of(seed: u64, drives: &[(Vec<&Counts>, u64)]) -> Self {
         let all_jobs: Vec<_> = drives.iter().flat_map(|(jobs, _)| jobs).copied().collect();
         let total = Load::of(&all_jobs, drives.iter().map(|(_, resets)| resets).sum());
         Self::of_loads(seed, drives.iter().map(|(jobs, resets)| Load::of(jobs, *resets)), total)
     }
 
-    /// Makes each rate of the total the sum of the drives', if `workload` lets them finish at
-    /// different times. All I/Os over the longest time could be fewer than one drive's alone.
+    /// If `workload` lets the drives finish at different times, sets the total IOPS and bandwidth
+    /// to the sum of the drives' own. Dividing all I/Os by the longest drive's time could give a
+    /// total below the rate of a single drive.
     pub fn summed_for(mut self, workload: &Workload) -> Self {
         if workload.number_ios.is_some() {
             self.total
@@ -59,7 +62,7 @@ impl DiskSample {
         self
     }
 
-    /// Makes a sample from figures that another program derived, and that are all from one drive.
+    /// Makes a sample for a single drive, from figures that another program has computed.
     pub fn of_one_drive(load: Load) -> Self {
         Self::of_loads(0, [load.clone()], load)
     }
@@ -85,7 +88,8 @@ impl DiskSample {
         }
     }
 
-    /// Counts resets of a drive that the load generator could not see.
+    /// Adds `resets` to the counts of a drive and of the total. This is for resets that the load
+    /// generator could not see.
     pub fn add_resets(&mut self, drive: usize, resets: u64) {
         for load in self.drives[drive].load.iter_mut().chain([&mut self.total]) {
             load.resets += resets;
@@ -108,7 +112,8 @@ impl Sample {
         if let Self::Card(card) = self { Some(card) } else { None }
     }
 
-    /// The figures of one drive or, with `None`, of all drives. Cards have no such figures.
+    /// The figures of one drive, or of all drives together if `drive` is `None`. Returns `None` for
+    /// a sample from network cards.
     pub fn load(&self, drive: Option<usize>) -> Option<&Load> {
         self.disk()?.load(drive)
     }
@@ -118,7 +123,8 @@ impl Sample {
         self.disk()?.drives.get(drive)?.state.as_ref()
     }
 
-    /// One figure. For cards, IOPS are packets a second, and the scope makes no difference.
+    /// The value of `measure` for the drive and direction in `scope`. For network cards, IOPS means
+    /// packets per second, and `scope` is ignored.
     pub fn value(&self, scope: Scope, measure: Measure) -> Option<f64> {
         match self {
             Self::Disk(disk) => disk.load(scope.drive)?.value(scope.direction, measure),
@@ -131,7 +137,8 @@ impl Sample {
         self.value(Scope::default(), Measure::Iops).unwrap_or(0.0)
     }
 
-    /// Whether the sample shows that a drive, or the cards, moved nothing.
+    /// Whether the sample shows no throughput on `drive` or, for a sample from network cards, on
+    /// the cards.
     pub fn is_idle(&self, drive: Option<usize>) -> bool {
         match self {
             Self::Disk(disk) => {

@@ -1,8 +1,8 @@
 //! A sample as results.json lays it out.
 //!
-//! Version 1 of that format has two quirks: it has a separate list for each property of the drives,
-//! and it repeats a card's packets under `read`. Only this file and the CSV export know of these
-//! quirks.
+//! Version 1 of the `results.json` format has two quirks. It has a separate list for each property
+//! of the drives, and it repeats a network card's packet figures under `read`. Only this file and
+//! the CSV export know of these quirks.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -21,7 +21,8 @@ use crate::{
 
 struct SavedSample {
     seed: u64,
-    /// All drives together. For a case on network cards, `read` repeats the packets of `net`.
+    /// The figures of all drives together. For a case on network cards, `read` holds a copy of the
+    /// packet figures in `net`.
     #[serde(flatten)]
     total: Load,
     cpu_ns_per_io: Option<f64>,
@@ -35,10 +36,10 @@ struct SavedSample {
     /// The features and health of each drive.
     states: Vec<Option<DriveState>>,
     /// For each drive: the admin commands that were run for other processes in the measured time.
-    /// The list is empty for the kernel's engines.
+    /// The list is empty for engines that use the kernel's driver.
     #[serde(default)]
     served_commands: Vec<Option<ServedCommands>>,
-    /// Only for a case on network cards.
+    /// The network cards and their figures. Present only for a case on network cards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     net: Option<CardSample>,
 }
@@ -64,7 +65,8 @@ impl<'de> Deserialize<'de> for Sample {
     }
 }
 
-/// One property of each drive. The list is empty if no drive has it.
+/// Returns the value of `property` for each drive in the sample, or an empty list if no drive has a
+/// value.
 fn listed<T: Clone>(
     sample: &DiskSample,
     property: fn(&DriveSample) -> &Option<T>,
@@ -109,8 +111,8 @@ impl JsonSchema for Sample {
 }
 
 impl CardSample {
-    /// The packet figures as a `Load` in which they take the place of a drive's reads, for the file
-    /// formats that store packets that way.
+    /// Converts the packet figures to a `Load`, with the packets as its reads. Some file formats
+    /// store packets that way.
     pub fn in_disk_columns(&self) -> Load {
         let NetFigures { seconds, rate, latency_ns, .. } = self.figures;
         let [iops, bytes_per_second] = [Measure::Iops, Measure::Bandwidth]

@@ -12,7 +12,7 @@ use crate::latency::Statistic;
 pub struct Scope {
     /// An index into the case's drives. Null for the total, and in a case with a single drive.
     pub drive: Option<usize>,
-    /// Null for all I/O.
+    /// Selects the reads or the writes. Null selects all I/O.
     pub direction: Option<Direction>,
 }
 
@@ -86,7 +86,7 @@ impl Measure {
         matches!(self, Self::Latency(_))
     }
 
-    /// The name in messages.
+    /// The name of this figure, as messages show it.
     pub fn name(self) -> String {
         match self {
             Self::Iops => "IOPS".into(),
@@ -102,7 +102,8 @@ impl Measure {
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Iops => iops(value),
-            // One unit for all of a run's figures and limits, and that of datasheets.
+            // Always show bandwidth in MB/s, so that a run's figures and limits all have the unit
+            // that datasheets use.
             Self::Bandwidth if value < 1e6 => format!("{:.3} MB/s", value / 1e6),
             Self::Bandwidth => format!("{} MB/s", iops(value / 1e6)),
             Self::Consistency => format!("{value:.1}%"),

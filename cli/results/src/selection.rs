@@ -1,12 +1,14 @@
 //! `--only`: the patterns that pick some of a profile's cases.
 
-/// Whether a pattern picks a case: by its name, its workload's, or a `key=value` of its matrix.
+/// Whether `pattern` selects a case. It does if it matches the case's name, the name of the case's
+/// workload, or one of the case's matrix values written as `key=value`.
 pub fn picks<'a>(
     pattern: &str,
     [name, workload]: [&str; 2],
     mut parameters: impl Iterator<Item = (&'a String, &'a String)>,
 ) -> bool {
-    // The workload name of a job is `WORKLOAD/JOB`, and `WORKLOAD` alone picks the job too.
+    // For one of several jobs, the workload name is `WORKLOAD/JOB`. The pattern `WORKLOAD` alone
+    // selects that job too.
     let of_jobs = workload.rsplit_once('/').map_or(workload, |(workload, _)| workload);
     [name, workload, of_jobs].iter().any(|text| fits(pattern, text))
         || parameters.any(|(key, value)| fits(pattern, &format!("{key}={value}")))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{card::NetWorkload, preparation::Preparation, workload::keys::Workload};
 
-/// The settings by their keys in a profile, which is how files store them.
+/// Settings as saved files store them: a map from each setting's profile key to its value.
 type ByKey = BTreeMap<String, Value>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +16,8 @@ type ByKey = BTreeMap<String, Value>;
 pub enum Settings {
     Disk(Box<DiskSettings>),
     Card(Box<CardSettings>),
-    /// The options of a job that was imported from fio, which has hundreds of its own.
+    /// The options of a job that was imported from fio. They are kept as a map, because fio has
+    /// hundreds of options.
     Fio(ByKey),
 }
 
@@ -35,7 +36,8 @@ pub struct DiskSettings {
 pub struct CardSettings {
     #[serde(flatten)]
     pub workload: NetWorkload,
-    /// The device names. A case on cards has no drive records, so only these tell cards apart.
+    /// The cards' device names. A case on network cards has no `DriveRecord`, so only these names
+    /// identify the cards that it ran on.
     pub cards: Vec<String>,
     #[serde(flatten)]
     pub setup: Setup,
@@ -47,10 +49,10 @@ pub struct Setup {
     pub protection: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<Engine>,
-    /// As the profile asked for it, so it may be `auto`.
+    /// The backend that the profile asked for, which may be `auto`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
-    /// As the profile asked for it, so it may be `auto`.
+    /// The page size that the profile asked for, which may be `auto`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page_size: Option<String>,
     /// The features that the profile set, in words.
@@ -60,8 +62,8 @@ pub struct Setup {
     pub prepare_once: Option<Preparation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepare: Option<Preparation>,
-    /// Settings that a later release recorded. They are kept, so that a case that was measured with
-    /// them is not taken for one without them.
+    /// Settings that a later release recorded and this release does not know. They are kept so that
+    /// a case measured with these settings is not mistaken for a case measured without them.
     #[serde(flatten)]
     pub unknown: ByKey,
 }
@@ -108,7 +110,8 @@ impl Settings {
 
     /// The settings that two cases must share to be compared, each as the text of its value.
     pub fn to_compare(&self) -> BTreeMap<String, String> {
-        /// These can be `auto`, so what each drive really got is compared instead.
+        /// The settings that can be `auto`. For these, the value that each drive really used is
+        /// compared instead of the setting.
         const CHOSEN_PER_DRIVE: [&str; 2] = ["backend", "page_size"];
         // A whole number of seconds is shown as 2, and not as 2.0.
         let text = |value: Value| match value.as_f64().filter(|_| value.is_f64()) {
@@ -142,7 +145,7 @@ impl Settings {
     }
 }
 
-/// What makes the load.
+/// The load generator that runs a case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Engine {

@@ -10,13 +10,13 @@ use serde::{
 use vroom_spec::SmartLog;
 
 /// The SMART log, by the keys of `nvme smart-log`.
-// Each repeat has two logs for each drive, and a history reads millions of them. A map with a
-// string for each key would take a third of its time, so all keys share one string.
+// Each repeat has two logs for each drive, and loading a history reads millions of logs. Allocating
+// a string for each key would take a third of the loading time, so all keys share one string.
 #[derive(Clone, Debug, Default, JsonSchema)]
 #[schemars(with = "BTreeMap<String, u128>", inline)]
 pub struct Smart {
     keys: String,
-    /// Each value, with the place of its key in `keys`.
+    /// Each value, with the byte range of its key in `keys`.
     values: Vec<(Range<usize>, u128)>,
 }
 
@@ -41,7 +41,7 @@ impl Smart {
 }
 
 pub fn smart(log: &SmartLog) -> Smart {
-    // Files have the keys in alphabetical order.
+    // Sort the keys, because saved files have them in alphabetical order.
     BTreeMap::from_iter(log.values()).into_iter().collect()
 }
 
@@ -75,7 +75,7 @@ impl<'de> Visitor<'de> for SmartVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Smart, A::Error> {
-        /// Room for the keys of a usual log.
+        /// The number of keys in a typical SMART log, used to reserve capacity.
         const USUAL_KEYS: usize = 24;
         const USUAL_KEY_BYTES: usize = 20;
 

@@ -43,16 +43,18 @@ pub struct Check {
     pub bound: Option<Bound>,
 }
 
-/// Whose verdict a check counts towards, in addition to the case's.
+/// Which drives' verdicts a check counts towards. Every check also counts towards the case's
+/// verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum About {
-    /// That of every drive.
+    /// The check counts towards the verdict of every drive.
     #[default]
     Case,
-    /// That of no drive: the check is on the sum of several.
+    /// The check is on the total of several drives, and counts towards no single drive's verdict.
     Total,
-    /// That of one of several drives, by its index.
+    /// The check counts towards the verdict of the drive with this index, in a case with several
+    /// drives.
     Drive(usize),
 }
 
@@ -68,15 +70,15 @@ pub struct Bound {
     pub measured: f64,
 }
 
-/// A change against the baseline in percent, with its 99% interval from `low` to `high`. If there
-/// are too few repeats for an interval, both ends equal `percent`.
+/// A change from the baseline in percent, with its 99% confidence interval from `low` to `high`. If
+/// there are too few repeats for an interval, both ends equal `percent`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub metric: Metric,
     #[serde(flatten)]
     pub scope: Scope,
-    /// The baseline's mean and this run's, in IOPS or nanoseconds. Results of vroom 0.1.0 lack
-    /// them.
+    /// `from` is the baseline's mean and `to` is this run's mean, in IOPS or nanoseconds. Results
+    /// of vroom 0.1.0 lack both.
     pub from: Option<f64>,
     pub to: Option<f64>,
     pub percent: f64,

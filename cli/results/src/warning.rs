@@ -7,7 +7,8 @@ use vroom_base::units::{counted, format_size};
 
 use crate::{drive::ServedCommands, rate::RateFigures};
 
-/// Real data has some blank blocks too. Above this share, blank reads distort the result.
+/// The largest share of reads that may find blank blocks before they are taken to distort the
+/// result. It is not zero, because real data has some blank blocks too.
 pub const MAX_BLANK_SHARE: f64 = 0.01;
 
 #[derive(Clone, Debug)]
@@ -18,7 +19,7 @@ pub enum Warning {
         from: usize,
         to: usize,
     },
-    /// `generator` is what makes the load: "a job", or "fio".
+    /// The load generator may have limited the result. `generator` names it: "a job", or "fio".
     Bottleneck {
         generator: &'static str,
     },
@@ -29,7 +30,8 @@ pub enum Warning {
         cpus: usize,
     },
     ServiceTimeOnly,
-    /// A warning that is known only by its words: one about cards, or one read from a file.
+    /// A warning that exists only as text: either a warning about network cards, or one that was
+    /// read from a file.
     Text(String),
     Interrupted {
         verifies: bool,
@@ -84,9 +86,9 @@ impl Warning {
 }
 
 impl DriveProblem {
-    /// The problem to report if admin commands were run on the drive for other processes. `None` if
-    /// there were no such commands, or if all came from this process, which sends them to sample
-    /// the health of a drive held by the fio that it started.
+    /// Returns the problem to report if admin commands were run on the drive for other processes.
+    /// Returns `None` if there were no such commands, or if this process asked for all of them.
+    /// This process does so to sample a drive's health while its own fio child holds the drive.
     pub fn of_served(served: &ServedCommands) -> Option<Self> {
         let has_others = served.commands.iter().any(|command| command.pid != std::process::id());
         has_others.then_some(Self::ServedCommands(served.count))

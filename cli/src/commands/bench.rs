@@ -108,7 +108,8 @@ fn add_events(result: &mut BenchResult, recorder: &Recorder) {
         );
         if let (None, Some(why)) = (&target.failure, happened.failed_shutdown) {
             target.failure = Some(why);
-            // It is reported as the drive's failure, and so not again when the process ends.
+            // Clear the recorded shutdown failure. It is now reported as the drive's failure, and
+            // must not be reported again when the process exits.
             drop(shutdowns::check());
         }
     }

@@ -101,8 +101,8 @@ impl Args {
             (!self.all_namespaces).then(|| admin.namespace().map(|info| info.id)).transpose()?;
 
         let progress = Progress::new();
-        // Ctrl-C waits for the format to end, because resetting a drive in the middle of one can
-        // leave it unusable.
+        // After Ctrl-C, let the current format finish, because resetting a drive during a format
+        // can leave it unusable.
         let note = || {
             if interrupt::is_requested() {
                 "stopping once the drive has finished this namespace".into()

@@ -1,4 +1,4 @@
-//! `--namespace-id`, which must agree with the device's name.
+//! The `--namespace-id` flag. If the device's name also selects a namespace, the two must agree.
 
 use vroom::{Admin, Error, Result, spec::command::ALL_NAMESPACES, units::parse_number};
 

@@ -78,7 +78,8 @@ impl Args {
         if let Some(failure) = &result.failure {
             anyhow::bail!("{failure}");
         }
-        // A run without a limit can only end by a signal, so for such a run a signal is no error.
+        // A run with no time or packet limit can only be ended by a signal, so for such a run a
+        // signal is not an error.
         if result.interrupted && (runtime.is_some() || workload.packets.is_some()) {
             interrupt::check()?;
         }

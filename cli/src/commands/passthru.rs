@@ -149,7 +149,8 @@ impl CommandArgs {
             )
             .into());
         }
-        // Without either flag, the opcode says which way the data goes.
+        // If neither `--read` nor `--write` was given, the opcode's low two bits give the direction
+        // of the data.
         let writes = self.write || !self.read && self.opcode & 1 == 1;
         let reads = !writes && (self.read || self.opcode & 2 != 0);
         if self.input_file.is_some() && (self.data_len == 0 || !writes && !reads) {

@@ -26,7 +26,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, format: Format) -> anyhow::Result<()> {
-        // A file called `qualify` must not take the place of the shipped profile.
+        // Load the built-in `qualify` profile directly, so that a file of the same name cannot take
+        // its place.
         let profile = match &self.profile {
             Some(path) => crate::target::load_profile(path)?,
             None => vroom::profile::shipped("qualify").expect("it is shipped")?,

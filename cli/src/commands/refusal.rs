@@ -2,7 +2,8 @@
 
 use vroom::{Error, Problem};
 
-/// The kind of command that was refused. The same status needs different advice for each.
+/// The kind of command that the drive refused. The advice for a status code depends on the kind of
+/// command.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
     Format,
@@ -68,7 +69,8 @@ fn advice(task: Task, status: u16) -> Option<(&'static str, &'static str)> {
 }
 
 impl Task {
-    /// Adds the advice to a refusal by the drive, and keeps any other error as it is.
+    /// If `error` is the drive's refusal of a command, adds the likely cause and fix to it. Returns
+    /// any other error unchanged.
     pub fn explain(self, error: Error) -> anyhow::Error {
         let root = match &error {
             Error::PartlyFormatted { cause, .. } => cause,

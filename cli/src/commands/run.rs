@@ -96,7 +96,8 @@ impl Options {
         let saved = named.as_mut().filter(|_| self.resume).map(Directory::reopen).transpose()?;
 
         let cases = plan.cases.iter().map(|case| case.name.clone()).collect();
-        // A run that is resumed may be in the history, and must not become its own baseline.
+        // Pass the saved results of a resumed run. That run may already be in the history, and must
+        // not become its own baseline.
         let subject = Subject { profile: Some(&plan.name), cases, results: saved.as_ref() };
         let baseline =
             self.baseline.as_ref().map(|path| saved::baseline(path, &subject)).transpose()?;
@@ -134,7 +135,8 @@ impl Options {
             let started = Instant::now();
             if is_urgent || started >= next_save {
                 directory.save_results(results)?;
-                // A slow save delays the next one, so that saving takes at most a tenth of the run.
+                // After a slow save, wait longer before the next save, so that saving takes at most
+                // a tenth of the run's time.
                 next_save =
                     started + 10 * started.elapsed().saturating_sub(Duration::from_millis(50));
             }

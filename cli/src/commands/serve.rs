@@ -77,7 +77,8 @@ impl Args {
         let mut selection = self.device.selection();
         let completion = selection.completion.explicit();
         if completion == Some(CompletionMode::Hybrid) {
-            // The server does hybrid waiting itself, so the drive need not have interrupts.
+            // The server implements hybrid completion itself, so the drive does not need
+            // interrupts.
             selection.completion = Choice::Auto;
         }
         let options = ServeOptions { read_only, queues: self.queues, completion };

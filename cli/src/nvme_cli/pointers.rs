@@ -55,7 +55,8 @@ const POINTERS: &[(&str, &str)] = &[
     ("version", "use `vroomctl --version`"),
 ];
 
-/// Our commands that share a name with one of nvme-cli's, but take different flags.
+/// The commands that have the same name in nvme-cli but take different flags here, each with a note
+/// on how ours differs.
 const NAMESAKES: &[(&str, &str)] = &[
     ("read write", "it takes a range of bytes; `vroomctl io-passthru` sends single commands"),
     ("flush", "name the namespace as DEVICE,ns=ID"),

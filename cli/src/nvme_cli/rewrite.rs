@@ -73,8 +73,8 @@ impl Rewriter<'_> {
         candidates.next().filter(|_| candidates.next().is_none()).copied()
     }
 
-    /// Rewrites a group of short flags, such as `-vn1`. It holds any number of switches, and can
-    /// end with one flag whose value is the rest of the group.
+    /// Rewrites a group of short flags, such as `-vn1`. A group has any number of flags that take
+    /// no value, and can end with one flag whose value is the rest of the group.
     fn letters(&mut self, letters: &str) -> Result<()> {
         for (index, letter) in letters.char_indices() {
             let rest = &letters[index + letter.len_utf8()..];
@@ -121,7 +121,8 @@ impl Rewriter<'_> {
             match parse_number::<u32>(&text)? {
                 0 => return Ok(()),
                 milliseconds => {
-                    // nvme-cli has one timeout for both kinds of command.
+                    // nvme-cli has one timeout for both admin and I/O commands, so set our admin
+                    // timeout too.
                     self.output.push(format!("--admin-timeout={milliseconds}ms").into());
                     value = format!("{milliseconds}ms").into();
                 }

@@ -5,7 +5,7 @@
 
 pub struct Spelling {
     pub name: &'static str,
-    /// Our command, and then any flags that it always gets.
+    /// The equivalent `vroomctl` command, followed by any flags that are always passed to it.
     pub ours: &'static str,
     /// The arguments that follow the device in the help's example.
     pub example: &'static str,
@@ -16,7 +16,7 @@ pub struct Spelling {
 pub struct Flag {
     pub long: &'static str,
     pub letters: &'static str,
-    /// Our flag, or none for a switch that changes nothing here.
+    /// The equivalent `vroomctl` flag, or `None` for a switch that is accepted and ignored.
     pub ours: Option<&'static str>,
 }
 
@@ -35,7 +35,8 @@ const fn ignored(long: &'static str, letters: &'static str) -> Flag {
 pub const OUTPUT_FORMAT: Flag = same("output-format", "o");
 /// nvme-cli's timeout is a number of milliseconds, whereas ours has a unit.
 pub const TIMEOUT: Flag = other("timeout", "t", "command-timeout");
-/// Every command takes these, unless it has another use for the name or the letter.
+/// The nvme-cli flags that every command accepts, unless the command uses the same name or letter
+/// for another flag.
 pub const COMMON: &[Flag] =
     &[OUTPUT_FORMAT, TIMEOUT, ignored("verbose", "v"), ignored("no-retries", "")];
 

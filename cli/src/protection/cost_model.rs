@@ -1,17 +1,19 @@
-//! The cost model of Malka et al., section 3.3: a core that sends network packets does nothing
-//! else, so its throughput falls as the cycles of mapping are added to those of a packet.
+//! The cost model of Malka et al., section 3.3. It assumes a core that does nothing but send
+//! network packets. The cycles spent on DMA mapping add to the cycles per packet, and throughput
+//! falls accordingly.
 //!
-//! Every cost here is taken from the paper. None is measured on this CPU, because its cycles cannot
-//! be mixed with those of the paper's machine.
+//! Every cost here is taken from the paper. None is measured on this CPU, because cycle counts from
+//! this CPU cannot be combined with those from the paper's machine.
 
 use serde::Serialize;
 use vroom_results::MappingFigures;
 
 const CYCLES_PER_PACKET: f64 = 1816.0;
-/// One for the header, and one for the data.
+/// A packet has one buffer for its header, and one for its data.
 const BUFFERS_PER_PACKET: f64 = 2.0;
 
-/// The cycles to map and to unmap in Linux, from Table 1.
+/// For each of Linux's protection modes: its name, the cycles to map a buffer, and the cycles to
+/// unmap it. From the paper's Table 1.
 const TABLE_1: [(&str, f64, f64); 4] = [
     ("strict", 4618.0, 2999.0),
     ("strict+", 727.0, 3067.0),
@@ -19,17 +21,17 @@ const TABLE_1: [(&str, f64, f64); 4] = [
     ("defer+", 727.0, 1240.0),
 ];
 
-/// The cycles to map and to unmap with the ring IOMMU, for which the paper gives no totals. The
-/// ring IOMMU's driver (Figure 11) has no table to walk and no address to look up. So only these
-/// rows of strict+ apply: "iova alloc" and "other" for a map, and "iova free" and "other" for an
-/// unmap.
+/// Estimated CPU cycles for one map and one unmap with the ring IOMMU. The paper gives no totals.
+/// The ring IOMMU's driver (Figure 11) has no table to walk and no address to look up. So these
+/// sums use only some of Table 1's costs for the strict+ mode: "iova alloc" and "other" for a map,
+/// and "iova free" and "other" for an unmap.
 const RING_MAP: f64 = 92.0 + 45.0;
 const RING_UNMAP: f64 = 62.0 + 25.0;
 /// The invalidation cycles for each unmap. One invalidation takes 2,150 cycles (section 5.1), and
 /// is shared by the 200 unmaps of one Netperf burst (section 4).
 const RING_INVALIDATION: f64 = 2150.0 / 200.0;
-/// The cycles for one barrier with its cache flush. A packet needs four of these pairs, which
-/// together cost 1,100 cycles (section 5.2).
+/// The cycles for one memory barrier together with one cache flush. A packet needs four such pairs,
+/// which cost 1,100 cycles in all (section 5.2 of the paper).
 pub const FLUSH_CYCLES: f64 = 1100.0 / 4.0;
 
 #[derive(Serialize)]

@@ -81,9 +81,10 @@ pub struct Comparison {
     /// What `iops` counts: `I/Os` or `packets`.
     pub unit: &'static str,
     pub measured: Vec<Measured>,
-    /// For each pair of modes whose order differs from the paper's: the likely reason.
+    /// The likely reason for each pair of modes whose measured order of speed differs from that in
+    /// the paper by Malka et al.
     pub differences: Vec<String>,
-    /// Only for the emulator.
+    /// The predictions of the cost model by Malka et al. Filled only for a run on the emulator.
     pub modelled: Vec<Modelled>,
     /// Only with `--prefetchers`.
     pub prefetching: Option<Prefetching>,
@@ -95,12 +96,12 @@ pub struct Measured {
     pub mode: &'static str,
     pub paper_mode: Option<&'static str>,
     pub iops: f64,
-    /// A forwarder has no latencies.
+    /// The median latency. `None` for a packet forwarder, which measures no latency.
     pub p50_ns: Option<u64>,
     pub p99_ns: Option<u64>,
     #[serde(flatten)]
     pub costs: Option<MappingFigures>,
-    /// How many unmappings shared an invalidation of the emulator's IOMMU, on average.
+    /// The mean number of unmaps per invalidation of the emulator's IOMMU.
     pub burst: Option<f64>,
     pub iommu: Option<IommuCounts>,
     /// How many buffers the device was given.

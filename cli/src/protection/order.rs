@@ -1,10 +1,11 @@
-//! Where the measured order of the modes is not the paper's, and why.
+//! Finds where the protection modes' measured order of speed differs from that in the paper by
+//! Malka et al., and explains why.
 
 use vroom::units::iops;
 
 use super::{Measured, cost_model::FLUSH_CYCLES};
 
-/// Fastest first, from the paper's Table 2.
+/// The protection modes from fastest to slowest, according to Table 2 of the paper by Malka et al.
 const PAPERS_ORDER: [&str; 7] =
     ["none", "riommu", "riommu-", "defer+", "defer", "strict+", "strict"];
 
@@ -12,7 +13,8 @@ fn cycles(run: &Measured) -> f64 {
     run.costs.map_or(0.0, |costs| costs.cycles_per_map + costs.cycles_per_unmap)
 }
 
-/// A sentence for each mode that is slower than the mode that follows it in the paper's order.
+/// Returns an explanation for each pair of modes that are neighbours in `PAPERS_ORDER`, but were
+/// measured in the opposite order.
 pub fn differences(measured: &[Measured]) -> Vec<String> {
     let find = |name| measured.iter().find(|run| run.paper_mode == Some(name));
     let ranked: Vec<_> =
@@ -66,7 +68,8 @@ mod tests {
 
     use super::{super::MODES, *};
 
-    /// A run of each mode, given in the paper's order with its rate and its cycles.
+    /// Makes one measurement for each mode in `PAPERS_ORDER`. Each pair in `figures` gives a mode's
+    /// IOPS and its cycles per map.
     fn runs(figures: [(f64, f64); 7]) -> Vec<Measured> {
         let target = Description::default();
         let run = |(name, (iops, cycles_per_map))| {

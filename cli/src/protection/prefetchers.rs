@@ -1,4 +1,5 @@
-//! The comparison of the paper's section 5.4: TLB prefetchers on a recorded trace, and the ring IOMMU.
+//! Compares TLB prefetchers, replayed on a recorded trace, with the ring IOMMU, as in section 5.4
+//! of the paper by Malka et al.
 
 use std::num::NonZeroUsize;
 
@@ -39,8 +40,8 @@ impl Prefetching {
                 prefetcher.replay(trace, entries, keeps_invalidated)
             }),
         };
-        // The Distance prefetcher stores no addresses, so it has no variant that keeps invalidated
-        // ones.
+        // The Distance prefetcher stores no addresses, so it has no variant that keeps addresses
+        // after they are invalidated.
         let variants = Prefetcher::ALL.into_iter().flat_map(|each| [(each, false), (each, true)]);
         Self {
             accesses: trace.iter().filter(|event| matches!(event, TraceEvent::Access(_))).count(),

@@ -19,7 +19,7 @@ use super::{
     reports::{now, save_reports},
 };
 
-/// Where a run without --out gets a directory.
+/// The parent directory in which a run gets a new directory if `--out` is not given.
 const FRESH_HOME: &str = "results";
 
 pub struct Directory {
@@ -47,11 +47,13 @@ impl Directory {
         Self::checked(path, inputs)
     }
 
-    /// Refuses a directory in which a report would replace a file that is not ours to replace.
+    /// Returns the directory at `path`. Fails if saving a report there would overwrite a file that
+    /// vroom did not write.
     ///
-    /// If the directory has a manifest, a report is ours only if the manifest lists it. If it has
-    /// no manifest, a report beside our own results may be from vroom 0.1.0, so the directory is
-    /// accepted, and the report is later kept under `earlier/`.
+    /// If the directory has a manifest of checksums, only the reports that it lists may be
+    /// overwritten. vroom 0.1.0 wrote no manifest, so without one, a report next to vroom's results
+    /// may be from that release. The directory is then accepted, and the old report is later kept
+    /// under `earlier/`.
     fn checked(path: PathBuf, inputs: &[&Path]) -> Result<Self> {
         let real = resolved(&path)?;
         let manifest = Manifest::load(&real.join(RUN_MANIFEST));
@@ -114,8 +116,9 @@ impl Directory {
         Ok(Results::load(&self.path)?)
     }
 
-    /// Locks the directory and moves an earlier run's results aside, unless the run is resumed.
-    /// Then writes the results and all reports, so that no stale report is taken for this run's.
+    /// Prepares the directory for a run. Unless the run is resumed, locks the directory and sets an
+    /// earlier run's results aside. Then writes the results and all reports, so that no stale
+    /// report is mistaken for this run's.
     pub fn start(&mut self, results: &Results) -> Result<()> {
         if self.lock.is_none() {
             self.lock()?;

@@ -29,7 +29,7 @@ pub fn refusal(cause: String) -> anyhow::Error {
     Error::not_ready(cause, "name another directory with --out").into()
 }
 
-/// The input that is the same file as `output`.
+/// Returns the path of the input that is the same file as `output`, if there is one.
 pub fn input_at(output: &Path, inputs: &[&Path]) -> Option<PathBuf> {
     let identity = |file: &Path| file.metadata().ok().map(|file| (file.dev(), file.ino()));
     let output = identity(output)?;
@@ -53,8 +53,8 @@ pub fn ensure_replaceable(
     Ok(())
 }
 
-/// The real path that `directory` will have once its missing parts are made. Until then, the kernel
-/// cannot resolve a path such as `new/../old`.
+/// Returns the canonical path that `directory` will have once its missing components are created.
+/// The kernel cannot resolve a path such as `new/../old` while `new` does not exist.
 pub fn resolved(directory: &Path) -> Result<PathBuf> {
     let mut real = PathBuf::new();
     for part in std::path::absolute(directory)?.components() {

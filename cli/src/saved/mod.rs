@@ -26,7 +26,7 @@ pub use self::{
     directory::{Directory, NewBaseline},
     reports::HistoryDirectory,
 };
-/// The results of `run`, `bench` or fio.
+/// Reads the results at `path`, which may come from `run`, `bench` or fio.
 pub fn results(path: &Path) -> Result<Results> {
     let path = path.to_owned();
     interrupt::wait_for(move || load_any(&path))?
@@ -42,7 +42,8 @@ pub fn history(roots: &[PathBuf]) -> Result<Archive> {
     Ok(archive)
 }
 
-/// One run, or the accepted levels of a history.
+/// Reads the baseline at `path`: either a single run or, if `path` is the directory of a history,
+/// that history's accepted levels.
 pub fn baseline(path: &Path, subject: &Subject) -> Result<Results> {
     let is_history =
         path.is_dir() && (!path.join(FILE_NAME).exists() || path.join(ACCEPTED_FILE).exists());
@@ -53,8 +54,8 @@ pub fn baseline(path: &Path, subject: &Subject) -> Result<Results> {
     }
 }
 
-/// Accepts new levels for the history in `directory`, saves them there, and returns how many levels
-/// were accepted.
+/// Accepts new baseline levels for the history in `directory`, and saves them there. Returns the
+/// number of levels that were accepted.
 pub fn accept(
     archive: &mut Archive,
     directory: &Path,

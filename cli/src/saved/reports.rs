@@ -41,7 +41,8 @@ pub fn save_reports<T>(
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             read => read.with_context(|| format!("cannot read {:?}", directory.join(name)))?,
         };
-        // The manifest lists the old content too, so that it stays true if we are killed halfway.
+        // List the old report's checksum in the manifest too, so that the manifest stays valid if
+        // the process is killed halfway through saving.
         lines += &Manifest::line(name, &old);
         if !manifest.as_ref().is_some_and(|manifest| manifest.lists(name, &old)) {
             unlisted.push(name);
@@ -87,9 +88,9 @@ impl HistoryDirectory {
     }
 }
 
-/// Whether a file in a tree of results is one of our reports, and so need not be listed as left
-/// out. A run's report counts as ours only if the run's results are beside it, so that the user
-/// notices when results have been lost.
+/// Whether `file` is a report that vroom wrote, in which case the user need not be told that the
+/// history skipped it. A run's report counts only if the run's results are next to it, so that the
+/// user notices when results have been lost.
 pub fn is_report(file: &Path) -> bool {
     let is_among = |names: &[&str]| names.iter().any(|name| file.ends_with(name));
     if is_among(&HISTORY_REPORTS.map(|(name, _)| name)) || file.ends_with(HISTORY_MANIFEST) {

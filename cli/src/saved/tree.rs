@@ -23,11 +23,12 @@ use vroom_results::{Results, Unreadable, read_text};
 use super::{read::read_file, reports::is_report};
 
 const MAX_THREADS: usize = 8;
-/// How much of a file is searched for JSON. What fio prints before its JSON fits in this.
+/// How many bytes at the start of a file are searched for JSON. This is enough to get past the text
+/// that fio prints before its JSON.
 const HEAD_BYTES: u64 = 256 << 10;
 
-/// The files under `roots`, each once. Links are followed last, so that a run is known by its own
-/// name, and not by a link such as `latest`.
+/// Returns the files under `roots`, without duplicates. Symbolic links are followed last, so that a
+/// run is listed under its real path, and not under a link such as `latest`.
 fn files(roots: &[PathBuf], left_out: &mut Vec<LeftOut>) -> Result<Vec<PathBuf>> {
     for root in roots {
         root.metadata().map_err(|error| {
@@ -82,7 +83,7 @@ pub fn read_archive(roots: &[PathBuf]) -> Result<Archive> {
     Ok(collector.finish(levels.collect::<Result<Vec<_>>>()?.concat()))
 }
 
-/// Reads and digests the files in parallel.
+/// Reads and summarises the files in parallel, and adds each outcome to `collector`.
 fn collect(files: &[PathBuf], collector: &mut Collector) {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let next = &AtomicUsize::new(0);

@@ -39,7 +39,8 @@ pub fn text(result: &BenchResult) -> String {
     joined(sections, "\n")
 }
 
-/// The name of a line at the top of the result, and its text if the run has that line.
+/// One labelled line at the top of the output: its label, and its text. The text is `None` if the
+/// line does not apply to this run.
 type Fact = (&'static str, Option<String>);
 
 fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {

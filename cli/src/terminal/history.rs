@@ -24,8 +24,8 @@ pub fn text(history: &History) -> String {
     format!("{}\n{notes}{}\n{steps}", output::columns("", &rows), headline(history))
 }
 
-/// The IOPS over time, as a row of bars. The bars' scale spans at least a tenth of the IOPS, so
-/// that noise looks small.
+/// Draws the IOPS over time as a sparkline. Its vertical range is at least 10% of the IOPS, so that
+/// noise looks small.
 fn sparkline(series: &Series) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let parts = series.points.chunks(series.points.len().div_ceil(SPARK_WIDTH).max(1));

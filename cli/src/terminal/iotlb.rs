@@ -10,7 +10,8 @@ use crate::output::time;
 const WIDTH: usize = 50;
 const MARKS: [char; 3] = ['●', '▲', '■'];
 
-/// One chart for all: a row for each number of pages, with latency growing to the right.
+/// Draws all probes in one text chart. It has a row for each number of pages, with latency growing
+/// to the right.
 pub fn text(probes: &[Probe]) -> String {
     let points = || probes.iter().flat_map(|probe| &probe.curve);
     let (low, high) = points().fold((f64::MAX, 0.0f64), |(low, high), point| {

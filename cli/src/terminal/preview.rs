@@ -15,8 +15,8 @@ pub struct Preview {
     name: String,
     description: Option<String>,
     writes: bool,
-    /// The time that measuring takes, with the fewest and with the most repeats. Purging, filling
-    /// and binding are not included.
+    /// The time that measuring takes: `seconds` with the fewest repeats, and `most_seconds` with
+    /// the most. Purging, filling and binding are not included.
     seconds: f64,
     most_seconds: f64,
     prepare_once: String,

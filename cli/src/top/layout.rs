@@ -1,4 +1,4 @@
-//! Readings as text: a screen of any size, or one line.
+//! Formats the readings of `top` as text: either as a screen of any size, or as one line.
 
 use std::collections::VecDeque;
 
@@ -7,9 +7,10 @@ use crate::output::{bandwidth, iops, time};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const UNKNOWN: &str = "-";
-/// The width of a row before its graph.
+/// The width, in columns, of the part of a row that comes before the graph.
 const FIGURES_WIDTH: usize = 60;
-/// The least range of the temperature graph, in degrees. The graph starts at the lowest reading.
+/// The minimum span of the temperature graph's vertical axis, in degrees Celsius. The axis starts
+/// at the lowest reading.
 const MIN_CELSIUS_SPAN: f64 = 8.0;
 
 fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
@@ -55,7 +56,8 @@ pub fn screen(history: &VecDeque<Reading>, columns: usize, rows: usize) -> Vec<S
     let mut lines = vec![format!("vroomctl top  {} UTC  (q quits)", clock(latest))];
     for drive in &latest.drives {
         let is_same = |earlier: &&DriveReading| {
-            // Several emulators can have the same name, and are then told apart by their holders.
+            // Several emulators can have the same name. They are then told apart by the processes
+            // that hold them.
             let namesakes = latest.drives.iter().filter(|other| other.device == drive.device);
             earlier.device == drive.device
                 && (namesakes.count() == 1 || earlier.held_by == drive.held_by)
@@ -157,7 +159,7 @@ enum Scale {
     Celsius,
 }
 
-/// A bar for each value, and a gap for each that is not known.
+/// Draws a sparkline with a bar for each value, and a gap for each `None`.
 fn graph(values: &[Option<f64>], scale: Scale) -> String {
     let known = || values.iter().flatten().copied();
     let high = known().fold(f64::MIN, f64::max);

@@ -1,5 +1,6 @@
-//! Finds the drives and their holders anew for each reading. The monitor never opens a bound drive
-//! or an emulator image, because that would keep other processes from opening it.
+//! Finds the drives, and the processes that hold them, anew for each reading. The monitor never
+//! opens a bound drive or an emulator image, because that would keep other processes from opening
+//! it.
 
 use std::{
     collections::BTreeMap,
@@ -19,8 +20,8 @@ use super::{
     tracker::Tracker,
 };
 
-/// How long to wait before the first reading. A holder needs up to a second to notice that it is
-/// watched, and to start counting latencies.
+/// How long to wait before the first reading. A process that holds a drive needs up to a second to
+/// notice that it is watched, and to start counting latencies.
 pub const WARM_UP: Duration = Duration::from_millis(1200);
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -29,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 enum Subject {
     /// A drive or an image, whichever process holds it.
     Shared(Key),
-    /// A device that exists only inside its holder, such as an emulator in memory.
+    /// A device that exists only inside the process that holds it, such as an emulator in memory.
     Private(Address),
 }
 
@@ -88,7 +89,8 @@ impl Monitor {
         Reading { time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), drives }
     }
 
-    /// Connects to any new holders. Returns the reason for each connection that has failed.
+    /// Connects to each drive-holding process that is not connected yet. Returns the reason for
+    /// each connection that failed.
     fn connect(&mut self) -> BTreeMap<Subject, String> {
         let mut addresses = Address::all();
         addresses.retain(|address| {

@@ -15,7 +15,7 @@ pub struct DriveReading {
     pub device: String,
     pub model: Option<String>,
     pub serial: Option<String>,
-    /// The backend of the drive's holder, or `kernel`.
+    /// The backend used by the process that holds the drive, or `kernel`.
     pub backend: Option<String>,
     /// The processes that have the drive open.
     pub held_by: Vec<String>,
@@ -28,22 +28,24 @@ pub struct DriveReading {
     pub celsius: Option<i32>,
     /// Whether the drive was too hot, or throttled itself, during the interval.
     pub throttled: Option<bool>,
-    /// This and `error_log_entries` count over the drive's whole life.
+    /// The number of media errors. This count and `error_log_entries` cover the drive's whole life.
     pub media_errors: Option<u128>,
     pub error_log_entries: Option<u128>,
-    /// This and `resets` are counted by the drive's holder.
+    /// The number of I/O errors. This count and `resets` come from the process that holds the
+    /// drive.
     pub io_errors: Option<u64>,
     pub resets: Option<u64>,
     /// The reason why a figure is missing.
     pub note: Option<String>,
 }
 
-/// Whose counters the rates come from.
+/// The source of the counters from which the IOPS and bandwidth are computed.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Counter {
     Holder,
-    /// The kernel's block layer, plus any holder that uses the kernel backend.
+    /// The kernel's block layer, plus any process that uses the drive through vroom's kernel
+    /// backend.
     Kernel,
     /// The SMART log.
     Drive,

@@ -110,7 +110,7 @@ impl Screen {
         Ok(!keys.iter().any(|key| matches!(*key, b'q' | b'Q' | CTRL_BACKSLASH)))
     }
 
-    /// Gives the terminal back, and returns what was last on it.
+    /// Restores the terminal, and returns the last screen's content as text.
     pub fn into_text(self) -> String {
         let lines = layout::screen(&self.history, size().0, usize::MAX);
         lines.iter().skip(2).map(|line| output::inert(line) + "\n").collect()

@@ -17,8 +17,8 @@ use super::reading::{Counter, DriveReading};
 pub struct Tracker {
     pub has_counting_holder: bool,
     started: Instant,
-    /// The block layer's counts at the previous reading. The field `drive` has the drive's own
-    /// counts and SMART log from the same reading.
+    /// The block layer's I/O counts at the previous reading. The next field, `drive`, holds the
+    /// drive's own counts and SMART log from that reading.
     block_layer: Option<Traffic>,
     drive: Option<(Traffic, SmartLog)>,
 }
@@ -30,7 +30,8 @@ impl Default for Tracker {
 }
 
 impl Tracker {
-    /// Fills `reading` in. Also returns the addresses of the holders that no longer answer.
+    /// Fills in `reading` and returns it, together with the addresses of the drive-holding
+    /// processes that no longer answer.
     pub fn read(
         &mut self,
         mut reading: DriveReading,
@@ -130,8 +131,9 @@ fn is_reservation(holder: &Holder) -> bool {
     holder.greeting.drive.is_none() && holder.address.key != Key::Private
 }
 
-/// Picks the most complete source for the load. The block layer does not count passthrough I/O, so
-/// unless every holder reports its load, only the drive's own counters are complete.
+/// Picks the most complete source of I/O figures: the processes that hold the drive, the kernel's
+/// block layer, or the drive's own counters. The block layer does not count passthrough I/O, so
+/// unless every such process reports its I/O, only the drive's counters are complete.
 fn best_load(
     holders: &[Activity],
     by_kernel: Option<Load>,

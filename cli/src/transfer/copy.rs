@@ -88,8 +88,8 @@ impl Copier {
         Ok(self.target.queue.flush(&self.target.namespace)?)
     }
 
-    /// If the source ends inside one of the target's blocks, reads the rest of that block so that
-    /// it can be kept.
+    /// If the source ends partway through a block of the target, returns the target's existing data
+    /// in the rest of that block, so that the copy can preserve it. Otherwise returns no bytes.
     fn read_target_tail(&mut self) -> Result<Vec<u8>> {
         let block_bytes = self.target.namespace.block_bytes();
         let covered = self.bytes % block_bytes as u64;

@@ -3,7 +3,8 @@ use vroom::{Buffer, Direction, Drive, Namespace, QueuePair};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 
-/// A queue on one namespace, with its buffers. A request's tag is its byte offset.
+/// One end of a transfer: a queue pair on one namespace, with its buffers. Each request is tagged
+/// with its byte offset.
 pub struct End {
     pub queue: QueuePair,
     pub namespace: Namespace,

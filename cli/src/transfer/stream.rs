@@ -14,8 +14,8 @@ use vroom::{Direction, Drive, Namespace};
 use super::end::{CHUNK_BYTES, End};
 use crate::interrupt;
 
-/// The most chunks in flight. Together they take 4 MiB, which fits in an ordinary user's memlock
-/// limit.
+/// The most chunks that may be in flight at once. Their buffers take 4 MiB in all, which fits in an
+/// ordinary user's memlock limit.
 const MAX_CHUNKS: usize = 16;
 
 fn open(drive: &Drive, namespace: Namespace, chunks: usize) -> Result<(End, u64, u64)> {
@@ -28,7 +28,8 @@ fn open(drive: &Drive, namespace: Namespace, chunks: usize) -> Result<(End, u64,
     ))
 }
 
-/// Hands the bytes of `range`, which lies inside the namespace, to `sink` in order.
+/// Reads the bytes of `range`, and passes them to `sink` in order. The range must lie inside the
+/// namespace.
 pub fn read(
     drive: &Drive,
     namespace: Namespace,
@@ -127,8 +128,8 @@ fn settle(end: &mut End, in_flight: usize) -> Result<()> {
     }
 }
 
-/// Reads until `into` is full or the input ends. While a pipe is silent, it keeps polling the drive
-/// and checking for Ctrl-C.
+/// Reads from `input` until `into` is full or the input ends, and returns the number of bytes read.
+/// While waiting for data from a pipe, it keeps polling the drive and checking for Ctrl-C.
 fn fill(input: &mut File, into: &mut [u8], end: &mut End) -> Result<usize> {
     const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
     let mut filled = 0;

@@ -127,7 +127,8 @@ fn written_data_marks_reads_as_real() {
     let device = format!("emu,size=4m,file={}", image.display());
     json(&format!("trim {device} --all"));
     assert!(warns(&json(&format!("bench {device} --number-ios 100")), "never written"));
-    // In a mixed load, buffers that have just read zeroes must not write them back.
+    // In a mixed workload, the writes must not reuse the zeroes that a read has just put in a
+    // buffer.
     json(&format!("bench {device} --rw rw --number-ios 3000"));
     let result = json(&format!("bench {device} --number-ios 100"));
     assert!(!warns(&result, "never written") && result["unwritten_reads"] == 0.0);

@@ -1,4 +1,4 @@
-//! What it takes for a case to pass, and for a run to become a baseline.
+//! Tests of the conditions under which a case passes, and under which a run can become a baseline.
 
 use serde_json::Value;
 

@@ -1,6 +1,8 @@
-//! Every fault of the emulator, in every phase that it can strike in, through every way to a verdict.
+//! Injects every emulator fault in every phase of a run in which it can occur, and checks every
+//! command that gives a verdict.
 //!
-//! A seeded sample runs by default, and the whole table with `scripts/test --wide`.
+//! By default, only a random sample of the trials runs, chosen with a fixed seed. `scripts/test
+//! --wide` runs them all.
 
 use std::panic::catch_unwind;
 
@@ -12,7 +14,8 @@ use crate::{Place, common::Run};
 
 const SAMPLE_SEED: u64 = 1;
 const SAMPLE_SIZE: usize = 24;
-/// The I/Os of a repeat, and the writes that fill the drive.
+/// `IOS` is the number of I/Os in one repeat. `FILL_WRITES` is the number of writes that it takes
+/// to fill the drive.
 const IOS: u64 = 16;
 const FILL_WRITES: u64 = 8;
 
@@ -25,10 +28,10 @@ enum Phase {
     Closing,
 }
 
-/// What gives a fault its chances.
+/// The kind of operation that can trigger a fault.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Strikes {
-    /// It is there from the opening on, through all phases.
+    /// The fault is present in all phases, from when the drive is opened.
     Always,
     AnyIo,
     Read,
@@ -40,14 +43,16 @@ enum Strikes {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Expected {
     Fails,
-    /// It fails, once a command has timed out.
+    /// The run fails, after a command has timed out.
     TimesOut,
-    /// It passes, for this reason.
+    /// The run passes despite the fault. The string says why.
     Harmless(&'static str),
-    /// It passes without this key.
+    /// The run passes, because catching the fault takes a profile key that these tests do not set.
+    /// The string names the key.
     CaughtBy(&'static str),
-    /// `verify` catches it, which these workloads have. It passes in the preparation, whose data is
-    /// not compared, and at the last flush, when all data has been written.
+    /// The run fails, because these workloads set `verify`, which catches the fault. There are two
+    /// exceptions, in which the run passes: a fault during preparation, whose data is not compared,
+    /// and a fault at the last flush, when all data has been written.
     FailsIfVerified,
 }
 
@@ -151,14 +156,16 @@ struct Trial {
     strikes: Strikes,
     expected: Expected,
     phase: Phase,
-    /// The chance at which the fault strikes.
+    /// Which of the operations that can trigger the fault does so, counted from 1. It is the `N` in
+    /// `fault=NAME@N`.
     chance: u64,
 }
 
 fn trials() -> Vec<Trial> {
     let chances = |strikes| match strikes {
         Always => vec![(Opening, 1)],
-        // In the closing phase, the command after the last write is its flush.
+        // To hit the closing phase, use command number `IOS + 1`: the flush that follows the last
+        // write.
         AnyIo => vec![
             (Preparation, FILL_WRITES / 2),
             (Ramp, 2),
@@ -177,7 +184,8 @@ fn trials() -> Vec<Trial> {
     TABLE.iter().flat_map(of_row).collect()
 }
 
-/// The verdict that a command printed. One that could not start has none, and must not succeed.
+/// Returns the verdict that a command printed, or "error" if it printed none, as when it could not
+/// start. Asserts that the command succeeded exactly if the verdict is "passed".
 fn verdict(run: &Run) -> String {
     let results: Value = serde_json::from_str(&run.stdout).unwrap_or_default();
     let verdict = results["verdict"].as_str().unwrap_or("error");
@@ -186,10 +194,11 @@ fn verdict(run: &Run) -> String {
 }
 
 impl Trial {
-    /// The keys of the workload, which are flags of `bench` too.
+    /// Returns the workload's profile keys with their values. The keys are also flags of `bench`.
     fn workload(&self) -> Vec<(&'static str, String)> {
         let only_reads = self.phase == Preparation || self.strikes == Read && self.phase != Closing;
-        // After a fill, these reads cover the whole drive.
+        // To test the preparation, use reads that are large enough to cover the whole drive after
+        // it has been filled.
         let bs = if self.phase == Preparation { "64k" } else { "4k" };
         let mut keys =
             vec![("bs", bs.into()), ("iodepth", "1".into()), ("number_ios", IOS.to_string())];
@@ -206,7 +215,8 @@ impl Trial {
         if self.expected == TimesOut { "300ms" } else { "30s" }
     }
 
-    /// With this latency, the ramp time is too short for a write to overwrite an earlier one.
+    /// Returns the device name of an emulator that has this trial's fault. Its 1 ms latency allows
+    /// so few writes in the ramp time that none overwrites an earlier one.
     fn device(&self) -> String {
         let size = if self.fault == "zoned" { "1g" } else { "1m" };
         format!("emu,size={size},latency=1ms,fault={}@{}", self.fault, self.chance)
@@ -228,7 +238,8 @@ impl Trial {
         let compared = place.run("compare out out --max-regression 100% -o json");
         let mut verdicts = vec![verdict(&first), verdict(&compared), verdict(&run("--resume"))];
         if let Ok(mut results) = serde_json::from_str::<Value>(&first.stdout) {
-            // As if the run had been killed before its last repeat was saved.
+            // Edit the results to look as if the run had been killed before its last repeat was
+            // saved.
             results["complete"] = false.into();
             results["cases"][0]["samples"].as_array_mut().unwrap().truncate(2);
             place.write("out/results.json", results.to_string());
@@ -258,7 +269,9 @@ impl Trial {
         let against = |baseline: &str| {
             verdict(&place.run(&format!("compare {baseline} bench --max-regression 100% -o json")))
         };
-        // One run is too few for a pass, and a history of runs that failed has no level.
+        // A single run is too small a baseline to give a pass, so fall back on the whole directory
+        // as a history. Try the single run first, because a history of failed runs provides no
+        // baseline.
         match against("bench/0.json") {
             verdict if verdict == "incomparable" => against("bench"),
             verdict => verdict,
@@ -282,7 +295,7 @@ impl Trial {
     }
 }
 
-/// Goes on after a trial has failed, so that one run shows all that do.
+/// Runs every trial, even after one has failed, so that a single test run lists all the failures.
 fn check_all(trials: &[Trial]) {
     let failed: Vec<_> =
         trials.iter().filter(|trial| catch_unwind(|| trial.check()).is_err()).collect();
@@ -299,14 +312,15 @@ fn the_table_has_every_fault_of_the_emulator() {
 
 #[test]
 fn a_sample_of_faults_gets_the_same_verdict_by_every_way_in() {
-    // These two make the driver wait for ten seconds or more each time.
+    // Leave out `slow_shutdown` and `block_dma`, because each makes the driver wait for ten seconds
+    // or more.
     let mut trials = trials();
     trials.retain(|trial| !["slow_shutdown", "block_dma"].contains(&trial.fault));
     fastrand::Rng::with_seed(SAMPLE_SEED).shuffle(&mut trials);
     check_all(&trials[..SAMPLE_SIZE]);
 }
 
-/// The whole table, in a test for each phase.
+/// Runs all trials instead of a sample, with one test for each phase.
 mod wide {
     use super::*;
 

@@ -117,7 +117,7 @@ fn a_replaced_file_keeps_its_link_owner_and_mode() {
     let files = ["data", "published", "out/results.json"].map(|name| place.path(name));
     for file in &files {
         fs::set_permissions(file, Permissions::from_mode(0o640)).unwrap();
-        // Only root can give a file away.
+        // Ignore a failure, because only root can change a file's owner.
         let _ = chown(file, Some(65534), Some(65534));
     }
     let attributes = || {
@@ -213,7 +213,7 @@ fn what_another_user_has_put_in_a_sticky_directory_is_not_written() {
     place.run("read emu --length 2 --output tmp/ours").succeeds();
     place.run("read emu --length 2 --output secret/below").exits(2, &["Not a directory"]);
 
-    // Only root can give a file away.
+    // Only root can change a file's owner, so the checks below are skipped for other users.
     let give_away = |name| lchown(place.path(name), Some(65534), None).is_ok();
     if ["tmp/file", "tmp/link", "tmp/dangling"].into_iter().all(give_away) {
         for name in ["tmp/file", "tmp/link", "tmp/dangling", "indirect"] {

@@ -90,8 +90,8 @@ fn zones_are_changed_written_and_reported() {
 #[test]
 fn bench_writes_and_appends_within_capacity_and_limits_and_verifies_both() {
     let place = Place::new();
-    // 20 KiB does not divide a zone's capacity, so 38 writes fit in each. A job's four zones take
-    // 152 writes, and its last write is the tenth in a zone.
+    // 38 writes of 20 KiB fit in a zone, with some capacity left over. A job's four zones thus take
+    // 152 writes, and the job's last write is the tenth in its zone.
     for rw in ["write", "append", "write"] {
         let job = format!("--rw {rw} --bs 20k --numjobs 2 --number-ios 352 --verify --fsync 50");
         let result = json_in(&place, &format!("bench emu,file=z,{ZONED},jitter=200us {job}"));

@@ -1,4 +1,5 @@
-//! The gate's wiring: exit statuses, files and scripts. Its rules are tested in `vroom-analysis`.
+//! Tests of the gate from the command line: exit statuses, files and scripts. The rules for its
+//! verdicts are tested in `vroom-analysis`.
 
 use std::{fs, process::Command};
 

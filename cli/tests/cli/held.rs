@@ -179,6 +179,7 @@ fn the_library_starts_a_thread_only_when_asked() {
     admin.format(&Default::default(), &[], drop).unwrap();
     json(&format!("log smart {device}"));
     drop(admin);
-    // The child of another test has a copy of the socket until it calls exec.
+    // Wait, because a child process that another test has just forked keeps a copy of the socket
+    // until it calls `exec`.
     wait_until("the socket is gone", || rude::sockets_of(&device).is_empty());
 }

@@ -31,7 +31,8 @@ fn with_nights(speeds: impl IntoIterator<Item = f64>) -> Place {
     place
 }
 
-/// Judges a later run at this speed against the history.
+/// Makes a later run whose IOPS are multiplied by `speed`, and runs `compare` on it with the
+/// history as the baseline.
 fn gate(place: &Place, speed: f64) -> Run {
     place.write("new", night(300, speed).to_string()).run("compare all new")
 }

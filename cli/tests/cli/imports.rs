@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{Place, common::*};
 
-/// What fio itself prints for jobs that do no I/O.
+/// Runs the real fio with its `null` engine, which does no I/O, and returns its standard output.
 fn fio(place: &Place, arguments: &str) -> String {
     place.shell(&format!("fio --ioengine=null --size=4m {arguments}")).succeeds().stdout
 }
@@ -104,8 +104,8 @@ fn fios_jobs_get_the_gate_and_a_history() {
     place.run("compare all repeats").exits(2, &["is no repeat of"]);
 }
 
-/// The slow server pauses for 20 ms after each I/O. For the other to seem as slow, its 65,536 I/Os
-/// would have to take over ten minutes.
+/// The slow fio server pauses for 20 ms after each I/O. A busy machine cannot make the fast server
+/// look as slow, because its 65,536 I/Os would have to take over ten minutes.
 #[test]
 fn two_real_servers_are_told_apart_over_ten_runs() {
     let place = Place::new();
@@ -137,7 +137,8 @@ fn two_real_servers_are_told_apart_over_ten_runs() {
     serials.sort();
     assert_eq!(serials, [Some("fast disk"), Some("slow disk")]);
 
-    // The verdicts depend on how busy the machine is. Which figures are compared does not.
+    // Check only which figures are compared, because the verdicts depend on how busy the machine
+    // is.
     let results = place.run("compare all all/9.json -o json").json();
     for (case, name) in list(&results, "/cases").iter().zip(["reads on fast", "reads on slow"]) {
         assert_eq!(case["name"], name);

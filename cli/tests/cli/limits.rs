@@ -83,7 +83,7 @@ fn retries_count_against_the_drive_that_had_them() {
 
 #[test]
 fn limits_on_writes_do_not_pass_when_only_reads_have_run() {
-    // Only the native engine appends, so that case is skipped.
+    // Only the native engine supports `rw: append`, so with fio the append case is skipped.
     let profile = "target: {device: emu}
 workloads: {engine: fio, number_ios: 10, matrix: {rw: [read, append]}, expect: {write: {min_iops: 1}}}";
     Place::new().run_profile(profile, "").exits(4, &["that writes is skipped"]);

@@ -10,7 +10,7 @@ fn names(results: &Value) -> Vec<&str> {
     list(results, "/cases").iter().map(|case| case["name"].as_str().unwrap()).collect()
 }
 
-/// One number from each repeat of a case.
+/// Returns the number at the JSON pointer `pointer` in each repeat of `case`.
 fn of_repeats(case: &Value, pointer: &str) -> Vec<u64> {
     list(case, "/samples").iter().map(|sample| number(sample, pointer) as u64).collect()
 }
@@ -202,8 +202,8 @@ workloads:
     assert!(list(&results, "/cases").iter().all(|case| !warns(case, "never written")));
     assert!(!place.path("out/earlier").exists());
 
-    // The profile's seed determines each repeat's seed, so they match those of an uninterrupted
-    // run.
+    // The profile's seed determines each repeat's seed, so the resumed run must have the same seeds
+    // as an uninterrupted run.
     let whole = place.run("run p.yaml --only bs=4k --out whole -o json").succeeds().json();
     assert_eq!(seeds(&whole)[0], all[0]);
     let again = place.run("run p.yaml --out out --resume -o json").succeeds().json();
@@ -259,7 +259,8 @@ fn qualify_leads_with_the_datasheet_and_fails_on_a_miss() {
         place.write("sheet.yaml", sheet);
         place.run(&format!("qualify emu,latency=1ms --quick --datasheet sheet.yaml {flags}"))
     };
-    // At 1 ms and depth 32, 128 KiB reads stay below 4,195 MB/s.
+    // With a latency of 1 ms at depth 32, 128 KiB reads cannot exceed 4,195 MB/s, so they miss the
+    // claim of 6.5 GB/s.
     let only = "--only sequential-read --only read-latency --out out";
     let run = qualify("sequential_read: 6.5GB/s\nread_latency: 1h", only);
     let run = run.exits(4, &["misses the datasheet's 6,500 MB/s"]);

@@ -34,7 +34,7 @@ use std::{fs, path::PathBuf};
 
 use common::Run;
 
-/// A directory to run in.
+/// A temporary directory in which a test runs vroomctl.
 struct Place(tempfile::TempDir);
 
 impl Place {

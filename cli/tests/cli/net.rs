@@ -128,8 +128,8 @@ fn memory_that_is_not_mapped_is_not_sent_and_a_dropped_card_has_stopped() -> vro
     };
     iommu.start_trace();
     assert_eq!(send()?, 1);
-    // The card's first access was to a descriptor, and its second to the buffer. The pool's next
-    // buffers lie right after that buffer.
+    // The card's first DMA access was to a descriptor, and its second was to the frame's buffer.
+    // The pool's next buffers lie right after that buffer.
     let TraceEvent::Access(page) = iommu.take_trace()[1] else { unreachable!() };
     #[allow(unsafe_code)]
     // SAFETY: the range stays reserved, so no other memory gets these addresses.

@@ -288,7 +288,7 @@ fn an_interrupted_or_killed_run_keeps_what_it_measured() {
 
 const IMAGE: &str = "emu,file=disk.img,size=8m";
 
-/// Which of the image's pieces of 64 KiB hold data.
+/// The indices of the 64 KiB pieces of `disk.img` that hold data.
 fn written_pieces(place: &Place) -> Vec<usize> {
     let image = std::fs::read(place.path("disk.img")).unwrap();
     let pieces = image[4096..].chunks(64 << 10).enumerate();

@@ -8,7 +8,8 @@ use crate::{Place, common::*};
 
 const READS: &str = "repeat: 3\nworkloads: {name: reads, iodepth: 1, number_ios: 40, expect: {max_regression: 100%}}";
 
-/// Flags for emulated drives with these serial numbers, which further settings may follow.
+/// Returns a `--device` flag for one emulated drive per serial number. A serial number may be
+/// followed by more emulator settings, separated by commas.
 fn devices(serials: &[&str]) -> String {
     serials.iter().map(|serial| format!(" --device emu,size=1m,serial={serial}")).collect()
 }
@@ -22,7 +23,8 @@ fn verdicts(case: &Value) -> String {
     verdicts.collect::<Vec<_>>().join(" ")
 }
 
-/// Results in which each drive has these IOPS in every repeat.
+/// Returns the JSON results of a run, edited so that each drive has the given IOPS in every repeat.
+/// Pass each drive as its serial number and its IOPS.
 fn with_iops(place: &Place, drives: &[(&str, f64)]) -> String {
     let serials: Vec<_> = drives.iter().map(|&(serial, _)| serial).collect();
     let mut results = place.run_profile(READS, &devices(&serials)).succeeds().json();
@@ -112,7 +114,8 @@ fn each_drive_is_compared_with_itself_in_any_order_and_number() {
     assert_eq!(compare(&[("C", 2e3), ("A", 1e3)]), ("failed passed".into(), true));
     assert_eq!(compare(&[("B", 2e3)]), ("passed".into(), true));
     assert_eq!(compare(&[("C", 2e3)]), ("failed".into(), true));
-    // An unknown drive is held to the one of its model that it has replaced.
+    // Drive X is not in the baseline, so it is compared with C, the drive of the same model that it
+    // has replaced.
     assert_eq!(
         compare(&[("X", 2e3), ("A", 1e3), ("B", 2e3)]),
         ("failed passed passed".into(), true)

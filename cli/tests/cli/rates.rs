@@ -28,7 +28,8 @@ fn a_stall_counts_against_every_io_that_was_due_in_it() {
         let least = 500.0 - 0.15 * slower_ios;
         assert!(milliseconds(&result, "latency_ns", key) * PRECISION >= least, "{key}: {result}");
     }
-    // At depth 1, the service times add up to no more than the run.
+    // At depth 1, I/Os do not overlap, so their service times add up to no more than the run's
+    // duration.
     let each = 1e3 * number(&result, "/seconds") / number(&result, "/read/ios");
     assert_between(0.05, milliseconds(&result, "service_latency_ns", "mean"), each);
     assert!(milliseconds(&result, "service_latency_ns", "max") >= 500.0);

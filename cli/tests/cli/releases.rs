@@ -1,5 +1,6 @@
-//! What users stored with each release: profiles, results, accepted levels and emulator images. The
-//! files in `tests/releases/` were written by the release that their folder names.
+//! Tests on the files that users stored with each release: profiles, results, accepted levels and
+//! emulator images. Each folder in `tests/releases/` is named after the release that wrote its
+//! files.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Nothing goes on after the user has stopped it.
+//! Tests that a command does no more work after the user has stopped it with a signal.
 
 use std::{fs, process::Child, time::Duration};
 

@@ -24,7 +24,8 @@ fn awkward(random: &mut fastrand::Rng) -> usize {
 fn unaligned_reads_and_writes_match_a_byte_array() {
     let mut random = fastrand::Rng::with_seed(1);
     for settings in ["lba=512,fault=reorder,mdts=3", "lba=4k", "lba=64k,queue_entries=2"] {
-        // The cache is lost at every exit, so only what was flushed counts.
+        // The emulator loses its write cache whenever the process exits, so only flushed data
+        // reaches the image.
         let (place, device) =
             (Place::new(), format!("emu,size=3m,file=image,fault=lose_cache,{settings}"));
         let mut model = noise(0, 3 << 20);

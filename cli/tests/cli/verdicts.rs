@@ -1,4 +1,4 @@
-//! Runs that must not pass, because of something that happened outside their figures.
+//! Runs that must not pass, for a reason other than their measured performance.
 
 use std::{fs, process::Child};
 
@@ -102,7 +102,8 @@ fn a_failed_shutdown_is_saved_while_the_next_case_runs() {
   - {name: b, runtime: 1h, rate_iops: 10, device: emu}";
     let has_both =
         |saved: &Value| saved["cases"][0]["drives"][0]["event_counts"]["shutdown_failure"] == 2;
-    // The drive is opened twice: to look at it before the run, and for its case.
+    // The drive is opened twice, so its shutdown fails twice: once after it is inspected before the
+    // run, and once after the case.
     signal(start(&place, profile, "", has_both), "KILL");
     assert_eq!(saved(&place)["cases"][0]["verdict"], "error");
     place.run("compare out out").exits(4, &["did not shut down"]);
@@ -143,7 +144,8 @@ fn resuming_measures_a_steady_writer_again_and_keeps_what_it_had_failed() {
         signal(start(&place, &profile, &format!("{device} --resume"), is_remeasured), "INT");
         let results = saved(&place);
         assert_eq!(results["cases"][0]["verdict"], "failed");
-        // The fault strikes again in the new process, so look for the first failure itself.
+        // The resumed run hits the same fault, and would fail anyway. So check that the failure
+        // from before the resume was kept.
         let earlier = list(&results, "/cases/0/earlier_failures");
         assert!(earlier[0]["message"].as_str().unwrap().contains(cause), "{earlier:?}");
     }

@@ -39,7 +39,7 @@ pub fn program(name: &str) -> Command {
     command
 }
 
-/// `arguments` are split at spaces.
+/// Builds a vroomctl command with piped output. `arguments` is split at spaces.
 pub fn command(arguments: &str) -> Command {
     let mut command = program(VROOMCTL);
     command.args(arguments.split_whitespace()).env("VROOM_FIO_ENGINE", fio_engine());
@@ -63,7 +63,7 @@ pub fn on_terminal(arguments: &str, typed: &str) -> Run {
     child.wait_with_output().unwrap().into()
 }
 
-/// The JSON of a command that must succeed.
+/// Runs vroomctl with `-o json`, checks that it succeeds, and returns the parsed output.
 #[track_caller]
 pub fn json(arguments: &str) -> Value {
     vroomctl(&format!("{arguments} -o json")).succeeds().json()

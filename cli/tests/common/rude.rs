@@ -1,5 +1,5 @@
-//! Misbehaving clients that a drive's holder must reject. They use its socket directly, bypassing
-//! our own client code.
+//! Misbehaving clients, which the process that holds a drive must reject. They use that process's
+//! socket directly, bypassing our own client code.
 
 use std::os::fd::OwnedFd;
 
@@ -17,7 +17,8 @@ pub fn named(name: &str) -> SocketAddrUnix {
     SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap()
 }
 
-/// The sockets of a real drive or an image.
+/// The addresses of the sockets on which the holders of `device` listen. `device` names a real
+/// drive or an emulator image.
 pub fn sockets_of(device: &str) -> Vec<Address> {
     let key = device.parse::<DeviceName>().unwrap().holder_key().unwrap();
     Address::all().into_iter().filter(|address| address.key == key).collect()

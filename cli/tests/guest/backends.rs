@@ -9,8 +9,8 @@ use crate::{A, B, ONE_GIGANTIC_PAGE, common::*, machine_state};
 
 const PAGE_SIZES: [(&str, u64); 3] = [("4k", 4 << 10), ("2m", 2 << 20), ("1g", 1 << 30)];
 
-/// Binds with the options `bind`, runs a verifying benchmark, and checks which backend and page
-/// size the benchmark used.
+/// Runs `vroomctl bind` with the flags in `bind`, and then a verifying benchmark with the flags in
+/// `bench`. Checks that the benchmark used `backend` and pages of `page_bytes`.
 fn verify(bind: &str, bench: &str, backend: &str, page_bytes: u64) {
     json(&format!("bind {A} --destroy S0 {bind}"));
     let workload = "--rw randrw --verify --numjobs 2 --number-ios 300 --bs 24k --buffer-size 6m";
@@ -103,7 +103,8 @@ fn the_iommu_really_uses_the_chosen_page_size() {
         }
     });
     for index in 0..6 {
-        // "IOTLB page update sid 0x80 iova 0x100000000 slpte 0x1e00083 domain 0x4"
+        // A trace line looks like this: "IOTLB page update sid 0x80 iova 0x100000000 slpte
+        // 0x1e00083 domain 0x4"
         let fills = outcome
             .trace
             .lines()

@@ -1,4 +1,4 @@
-//! Set-up that cannot hurt the machine.
+//! Tests that `bind` and `unbind` cannot harm the machine.
 
 use vroom::{
     Error,
@@ -65,7 +65,8 @@ fn a_drive_in_use_is_refused_under_any_name_and_keeps_working() {
                 assert_eq!(machine_state(), before);
             }
 
-            // Our own claim on a drive must not count as a use.
+            // vroomctl's own exclusive claim on the drive must not make it refuse the drive as
+            // being in use.
             let both = format!("target: {{device: ['{B},ns=3', '{B},ns=8']}}");
             let workload = "workloads: {engine: libaio, rw: write, number_ios: 1}";
             std::fs::write("/run/p.yaml", format!("version: 1\n{both}\n{workload}")).unwrap();

@@ -71,8 +71,8 @@ fn consent_is_given_in_three_ways_and_ends_with_the_binding() {
         json(&format!("bind {A}"));
         vroomctl(&write).exits(3, &[]);
 
-        // Rebinding by hand cancels the consent, because the drive could have been on the kernel's
-        // driver meanwhile, and gained data.
+        // Rebinding the drive by hand cancels the consent to write that `--destroy` gave. In
+        // between, the drive could have been on the kernel's driver and received new data.
         json(&format!("bind {A} --destroy S0"));
         shell(&format!("cd /sys/bus/pci/drivers/vfio-pci; echo {A} >unbind; echo {A} >bind"));
         vroomctl(&write).exits(3, &["--destroy"]);

@@ -55,7 +55,8 @@ fn a_format_keeps_the_layout_tells_the_kernel_and_covers_what_was_named() {
         });
 }
 
-/// FNS, bit 0 of FNA, does not apply to a secure erase (Base 2.1, section 5.1.10).
+/// The FNS bit (bit 0 of FNA) makes a format affect all namespaces, but it does not apply to a
+/// secure erase (Base 2.1, section 5.1.10).
 fn a_secure_erase_reaches_all_namespaces_only_with_sens() {
     let with_fns = |sent: &Sent| match (sent.opcode, sent.dwords[0] as u8) {
         (0x06, 0x01) => Answer::Real(&[(524, 0x01)]),

@@ -28,8 +28,8 @@ fn top(arguments: &str) -> Vec<Value> {
 
 const WRITES: &str = "--rw randwrite --iodepth 1 --rate-iops 100 --verify --destroy S0";
 
-/// Queries a drive during a run, and prints its count of writes for the host to compare with QEMU's
-/// trace.
+/// Queries a drive while a benchmark holds it. Prints the write count from the SMART log, for the
+/// test on the host to compare with QEMU's trace.
 fn a_run_answers() {
     let bench = start_bench(&format!("{A} {WRITES} --runtime 1h"));
     wait_until("it has written", || {
@@ -118,7 +118,8 @@ fn the_kernel_backend_records_queries_too(node: &str) {
 
     let bench = start_bench(&format!("{node} --rate-iops 50 --runtime 1h"));
     json(&format!("log smart {node}"));
-    // A command that the holder does not serve still goes through the kernel.
+    // A command that the process holding the drive does not run for others is still sent through
+    // the kernel's driver.
     json(&format!("feature set {node} 6 1"));
     assert!(warns(&signal(bench, "INT").json(), "for other processes"));
 }
@@ -145,7 +146,8 @@ fn a_held_drive_answers_with_qemus_own_counts() {
         traced += u64::from(line.contains("pci_nvme_write "));
         at_logs.extend(line.contains("pci_nvme_get_log ").then_some(traced));
     }
-    // QEMU traces a write when it begins, and counts it when it ends.
+    // QEMU traces a write when it begins, but adds it to the SMART log only when it ends. So the
+    // trace may be one write ahead.
     let agrees = at_logs.iter().any(|count| (told..=told + 1).contains(count));
     assert!(agrees && told > 0 && told + 1 < traced, "{told} of {traced}, against {at_logs:?}");
 }

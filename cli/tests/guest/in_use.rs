@@ -1,5 +1,5 @@
-//! Detecting that a drive is in use when neither its path, its address nor our own /proc shows the
-//! use.
+//! Tests that we detect a drive in use, even if the use cannot be seen from the drive's path, its
+//! PCI address or our own `/proc`.
 
 use vroom_guest::{Machine, disk, shell, wait_until};
 

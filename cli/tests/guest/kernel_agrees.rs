@@ -1,4 +1,5 @@
-//! Our driver against the kernel's, and our readings against nvme-cli's.
+//! Compares our driver with the kernel's, and the values that vroomctl reports with those that
+//! nvme-cli reports.
 
 use std::fs;
 

@@ -33,7 +33,8 @@ fn the_counts_are_qemus_own_with_two_doorbells_a_batch_at_most() {
         let result = json(&format!("bench {A} {arguments}"));
         println!("counted {} {}", result["read"]["ios"], result["write"]["ios"]);
     });
-    // The firmware and the kernel did some reading at boot, through earlier queues.
+    // Skip the start of the trace: the firmware and the kernel read from the drive at boot, through
+    // queues that existed before ours.
     let ours = &outcome.trace[outcome.trace.rfind("cqid=1,").unwrap()..];
     let count = |event: &str| ours.lines().filter(|line| line.starts_with(event)).count();
     let reads = count("pci_nvme_read ");

@@ -28,7 +28,8 @@ fn every_mode_verifies_on_both_backends_and_strict_unmaps_each_buffer() {
                 }
             }
         });
-    // Cut the trace into the lifetimes of our queues, which are recognised by their size.
+    // Split the trace into one piece for each of our completion queues, from its creation to its
+    // deletion. Our queues are recognised by their size.
     let runs = outcome.trace.split("pci_nvme_create_cq").filter(|run| run.contains("qsize=48,"));
     let invalidations: Vec<_> = runs
         .map(|run| {

@@ -59,7 +59,8 @@ fn behind(wrapper: &[&str], arguments: &str) -> Command {
     command
 }
 
-/// Holds a function that is on vfio-pci, as another program would.
+/// Opens the VFIO group of a PCI function that is bound to vfio-pci, as another program using the
+/// function would.
 fn hold_group(address: &str) -> fs::File {
     let group = fs::read_link(format!("/sys/bus/pci/devices/{address}/iommu_group")).unwrap();
     fs::File::open(std::path::Path::new("/dev/vfio").join(group.file_name().unwrap())).unwrap()

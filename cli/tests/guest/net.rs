@@ -28,13 +28,14 @@ const RIGHT: &str = "0000:00:09.0";
 /// The card whose hub QEMU records in a packet capture.
 const CAPTURED: &str = "0000:00:0a.0";
 const PEER: &str = "0000:00:0b.0";
-/// Legacy virtio goes around the IOMMU.
+/// A legacy virtio card, whose DMA bypasses the IOMMU.
 const VIRTIO: &str = "virtio-net-pci,disable-modern=on";
 const GENERATED: u64 = 100_000;
 const PUBLIC: u8 = 0xc3;
 const SECRET: u8 = 0x5a;
 
-/// `LEFT` and `RIGHT` each share a hub with a virtio card. `CAPTURED` shares one with `PEER`.
+/// A guest whose network cards are paired on QEMU hubs. `LEFT` and `RIGHT` each share a hub with a
+/// virtio card, and `CAPTURED` shares a hub with `PEER`.
 fn machine(iommu: &str, capture: &Path) -> Machine {
     let mut machine = Machine::default().drive().options(&["--iommu", iommu]);
     for (port, (hub, model)) in
@@ -125,7 +126,7 @@ unsafe impl Backend for Forgetful {
     }
 
     unsafe fn unmap(&self, mapped: &Mapped) -> dma::Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the inner `unmap` has the same contract as this function.
         unsafe { self.0.unmap(mapped) }
     }
 }

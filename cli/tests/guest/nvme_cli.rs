@@ -20,7 +20,8 @@ fn machine(properties: &str) -> Machine {
         .namespace(8 << 20, "nsid=1")
         .namespace(8 << 20, "nsid=2,logical_block_size=4096,physical_block_size=4096")
         .namespace(4 << 20, "nsid=3,detached=on")
-        // QEMU counts its own refusals, such as that of Identify for all namespaces, as errors.
+        // QEMU traces every command that it refuses as an error, including Identify for all
+        // namespaces. So expect that trace event.
         .expecting("pci_nvme_err_req_status")
 }
 
@@ -68,7 +69,8 @@ fn kernels_namespaces() -> String {
     shell("cat /sys/class/nvme/nvme*/nvme*/nsid | sort | xargs")
 }
 
-/// Compares the output that nvme-cli has no JSON for, only raw bytes or text.
+/// Compares nvme-cli's output with ours for the commands that print raw bytes or text, and have no
+/// JSON output in nvme-cli.
 fn data_agrees_through_the_kernel() {
     let disk = disk(0, 1);
     shell(&format!(
@@ -214,11 +216,12 @@ fn log_page(id: u8) -> Vec<u8> {
     }
 }
 
-/// A drive that has every command. Only Identify and I/O reach QEMU.
+/// Answers a command as a mock drive that supports every command. Only Identify and I/O commands
+/// are passed on to QEMU.
 fn full_drive(sent: &Sent) -> Answer {
     match (sent.opcode, sent.dwords[0] as u8) {
         _ if !sent.is_admin => Answer::Real(&[]),
-        // CTRATT, OACS, LPA and SANICAP.
+        // In Identify Controller, override the capability fields CTRATT, OACS, LPA and SANICAP.
         (0x06, 0x01) => Answer::Real(&[(96, 0x10), (256, 0x1e), (261, 0x1e), (328, 0x07)]),
         (0x06, 0x00) if sent.namespace_id == u32::MAX => Answer::Made(
             0,
@@ -240,7 +243,8 @@ fn on_full_drive(program: &str, line: &str) -> (Run, Vec<Sent>) {
             sanitize = Some(sent.dwords[0].to_le_bytes());
             full_drive(sent)
         }
-        // The log names the command whose result it shows (SCDW10).
+        // The SCDW10 field of the Sanitize Status log must repeat dword 10 of the last Sanitize
+        // command.
         (true, 0x02, 0x81, Some(dword)) => Answer::Made(0, with(log_page(0x81), &[(4, &dword)])),
         _ => full_drive(sent),
     };
@@ -328,8 +332,8 @@ fn commands_equal_nvme_clis() {
     assert!(fs::read("/run/telemetry").unwrap() == log_page(0x08));
 }
 
-/// The offset applies to the drive, and not to the file. Only nvme-cli 2.3 to 2.5 also skipped that
-/// far into the file.
+/// The offset of `fw-download` is a position in the drive's firmware image, not in the input file.
+/// Only nvme-cli 2.3 to 2.5 also skipped that far into the file.
 fn a_part_of_a_firmware_image_goes_whole_to_its_offset() {
     fs::write("/run/part", [[1; 4096], [2; 4096]].concat()).unwrap();
     let (run, mut sent) =

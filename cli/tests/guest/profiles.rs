@@ -1,4 +1,4 @@
-//! Profiles that bind, and that go through the kernel.
+//! Tests of profiles that bind their drives, and of profiles that use the kernel's driver.
 
 use std::fs;
 
@@ -40,7 +40,7 @@ workloads:
         assert_eq!(json(&format!("feature get {B} write-cache"))["features"][0]["value"], 1);
         assert_eq!(machine_state(), before);
 
-        // Our own engine takes SPDK's names for drives, so it can stand in for that plugin.
+        // Our fio engine accepts SPDK's names for drives, so it can stand in for SPDK's fio plugin.
         let spdk = "workloads: {number_ios: 50, size: 1m, matrix: {engine: [spdk, libaio_untuned, io_uring_untuned]}}";
         assert_eq!(run(spdk, &format!("--device {A} --bind")).succeeds().json()["cases"][0]["verdict"], "skipped");
         let mut with_plugin = command(&format!("run /run/profile.yaml --out /run/out --device {A} --bind -o json"));

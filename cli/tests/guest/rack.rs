@@ -1,4 +1,4 @@
-//! Eight drives in one run, three of which let it down.
+//! A run on eight drives, three of which fail.
 
 use std::{fs, os::unix::fs::FileExt, thread, time::Duration};
 
@@ -11,7 +11,7 @@ const ABSENT: usize = 1;
 const WITH_BAD_SECTOR: usize = 3;
 const UNPLUGGED: usize = 6;
 
-/// The reads reach the bad sector with their first command.
+/// A profile whose first read hits the bad sector, on the drive that has one.
 const PROFILE: &str = "version: 1\nrepeat: 5\ntarget: {completion: interrupt, timeout: 10s}
 workloads: {name: reads, rw: read, offset: 2000k, iodepth: 1, runtime: 2s, expect: {max_regression: 100%}}";
 
@@ -21,8 +21,8 @@ fn arguments(drives: impl Iterator<Item = usize>, more: &str) -> String {
     format!("run /run/profile.yaml --bind -o json {more}{devices}")
 }
 
-/// Makes a function stop answering, as if it had been pulled out, and then tells the kernel. That
-/// returns once nobody has the function open.
+/// Makes a PCI function stop responding, as if it had been pulled out, and then removes it through
+/// sysfs. The removal blocks until no process has the function open.
 fn unplug(index: usize) {
     const COMMAND_REGISTER: u64 = 4;
     let function = format!("/sys/bus/pci/devices/{}", address(index));
@@ -46,13 +46,15 @@ fn five_drives_are_judged_although_one_is_absent_one_errs_and_one_is_unplugged()
         vroomctl(&arguments(sound.rev(), "--out /run/baseline")).succeeds();
 
         fs::write(format!("/sys/bus/pci/devices/{}/remove", address(ABSENT)), "1").unwrap();
-        // The absent drive excuses one serial number that matches no drive, and not two.
+        // One drive is absent, so one `--destroy` serial number may match no drive. `TYPO` is a
+        // second such number, so the run is refused.
         vroomctl(&arguments(0..8, "--out /run/out --destroy TYPO"))
             .exits(3, &["the consent to write names"]);
         let run =
             command(&arguments(0..8, "--out /run/out --baseline /run/baseline")).spawn().unwrap();
-        // After the first repeat, the drives are opened again without the one that erred. After the
-        // second, the I/O goes on at once.
+        // Wait for two repeats, so that the unplugging happens during I/O. After the first repeat,
+        // the drives are reopened without the drive that had an error. After the second, the I/O
+        // continues at once.
         wait_until("two repeats are saved", || {
             let saved = fs::read("/run/out/results.json").unwrap_or_default();
             serde_json::from_slice::<Value>(&saved)

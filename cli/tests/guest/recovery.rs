@@ -159,7 +159,8 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
         vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["another run has reserved"]);
         vroom_guest::kill(&mut killed);
 
-        // While somebody holds the abandoned drive, only a run that needs it waits.
+        // The killed run has left drive A bound. While another process holds A, a run that needs A
+        // waits, and a run on another drive does not.
         let holder = hold_group(A);
         vroomctl(&run_that_binds("number_ios: 1", B)).exits(0, &["stays bound", "is held by"]);
         let waiting = command(&run_that_binds("number_ios: 1", A)).spawn().unwrap();
@@ -169,7 +170,7 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
         vroomctl(&run_that_binds("number_ios: 1", &node)).exits(0, &["killed run"]);
         assert_eq!(machine_state(), before);
 
-        // A binding that the user has made is not ours to undo.
+        // A run must not undo a binding that the user made with `vroomctl bind`.
         json(&format!("bind {A}"));
         vroomctl(&run_that_binds("number_ios: 1", A)).exits(3, &["already bound"]);
         json(&format!("unbind {A}"));
@@ -188,8 +189,8 @@ fn a_killed_run_leaves_nothing_behind_for_the_next() {
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .filter(is_fio)
             .collect();
-        // Recognise our claim as a read-only descriptor for the disk. fio's own descriptors are
-        // writable, and their number varies.
+        // Our exclusive claim on the disk is the descriptor that is read-only. fio's own
+        // descriptors for the disk are writable, and their count varies.
         let is_claim = |fd: PathBuf| {
             fd.read_link().is_ok_and(|file| file == Path::new(&disk(0, 1)))
                 && fd.symlink_metadata().is_ok_and(|link| link.permissions().readonly())

@@ -21,11 +21,13 @@ struct Followed {
     publication: Publication,
 }
 
-/// Publishes the jobs' counts, and records the admin commands that are run for other processes.
+/// Publishes the jobs' counts while they run, and records the admin commands that this process runs
+/// on behalf of other processes.
 pub struct Audience {
     devices: Vec<String>,
     jobs: Vec<Followed>,
-    /// Indexed by workload, and then by drive.
+    /// The recordings of the admin commands run for other processes, indexed by workload and then
+    /// by drive.
     recordings: Vec<Vec<Recording>>,
     /// The longest ramp time of any workload.
     ramp_time: Duration,
@@ -61,8 +63,9 @@ impl Audience {
         }
     }
 
-    /// Answers a request for figures, and tells the jobs whether their latencies are wanted. Call
-    /// it several times a second, with the time since the start.
+    /// Shows the figures so far if the user has asked for them, and tells the jobs whether to
+    /// publish their latencies. Call this several times a second. `elapsed` is the time since the
+    /// run started.
     pub fn update(&self, elapsed: Duration, observer: &dyn Observer) {
         let Some(measured) = elapsed.checked_sub(self.ramp_time) else { return };
         observer.measuring(measured);
@@ -97,7 +100,7 @@ impl Audience {
         self.devices.iter().enumerate().map(of_target).collect()
     }
 
-    /// The commands that were served, indexed by workload and then by drive.
+    /// The admin commands that were run for other processes, indexed by workload and then by drive.
     pub fn into_served(self) -> Vec<Vec<ServedCommands>> {
         self.recordings.iter().map(|own| own.iter().map(served_so_far).collect()).collect()
     }

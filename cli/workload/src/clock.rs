@@ -14,7 +14,8 @@ pub fn thread_cpu_ns() -> u64 {
     read_clock(ClockId::ThreadCPUTime)
 }
 
-/// The clock of `Instant`, without the cost of its checks and conversions.
+/// Reads `CLOCK_MONOTONIC` in nanoseconds. `Instant` uses the same clock, but adds the cost of
+/// checks and conversions.
 #[inline]
 pub fn monotonic_ns() -> u64 {
     read_clock(ClockId::Monotonic)

@@ -1,15 +1,17 @@
-//! Draws places from a `random_distribution`.
+//! Draws I/O offsets according to a workload's `random_distribution`.
 
 use vroom_results::Distribution;
 
 use crate::random::Random;
 
-/// Whether [`draw`] returns a rank by popularity, which must still be scattered over the range.
+/// Whether [`draw`] returns a popularity rank for this distribution, rather than a position. The
+/// caller must then map each rank to a position, so that the popular ones are scattered over the
+/// range.
 pub fn is_ranked(distribution: &Distribution) -> bool {
     matches!(distribution, Distribution::Zipf { .. } | Distribution::Pareto { .. })
 }
 
-/// Draws a number below `places`.
+/// Draws a number in `0..places` from `distribution`.
 pub fn draw(distribution: &Distribution, places: u64, random: &mut Random) -> u64 {
     match distribution {
         Distribution::Uniform => random.below(places),
@@ -32,11 +34,12 @@ pub fn draw(distribution: &Distribution, places: u64, random: &mut Random) -> u6
     }
 }
 
-/// Draws a rank from 1 to `places` by rejection-inversion (Hörmann and Derflinger, 1996), which is
-/// exact and needs no sum over the places.
+/// Draws a Zipf-distributed rank from 1 to `places` by rejection-inversion (Hörmann and Derflinger,
+/// 1996). The method is exact, and needs no sum over all ranks.
 ///
-/// The method picks a point in the area under x^-theta, finds the rank whose strip holds the point,
-/// and accepts the rank in proportion to its true weight.
+/// The area under the curve x^-theta is divided into one vertical strip per rank. The method picks
+/// a random point in that area, finds the rank whose strip holds the point, and accepts that rank
+/// in proportion to its true weight.
 fn zipf_rank(theta: f64, places: u64, random: &mut Random) -> u64 {
     let rise = 1.0 - theta;
     let area_to = |x: f64| (rise * x.ln()).exp_m1() / rise;

@@ -19,7 +19,8 @@ pub fn iommu_pages(drive: &Drive, jobs: &[Job]) -> Option<u64> {
         .then(|| count_pages(jobs.iter().flat_map(of_job), page_bytes))
 }
 
-/// The ranges of device addresses that a buffer occupies. Its window must start at its first byte.
+/// The ranges of device addresses that a whole buffer occupies. The buffer's window (the part used
+/// for I/O) must start at the buffer's first byte.
 fn whole(buffer: &Buffer) -> impl Iterator<Item = Range<Iova>> {
     let mut offset = 0;
     std::iter::from_fn(move || {

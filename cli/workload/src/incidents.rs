@@ -3,7 +3,7 @@
 use vroom::{BackendKind, Drive, Health, emulator::IommuCounters};
 use vroom_results::{Incidents, IommuCounts, ServedCommands};
 
-/// A drive's running counts at one moment.
+/// A snapshot of a drive's cumulative counters.
 pub struct Reading {
     health: Health,
     is_on_kernel: bool,

@@ -10,21 +10,22 @@ use vroom_results::{Probe, ProbePoint};
 use crate::{footprint::count_pages, observer::Observer};
 
 const ROUNDS: usize = 16;
-/// Each refinement of the latency curve divides the interval around its knee into this many parts.
+/// To locate the page count at which latency starts to rise, each refinement divides the interval
+/// that contains it into this many parts.
 const REFINEMENT_STEPS: u64 = 8;
 const REFINEMENTS: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProbeSettings {
     pub max_pages: u64,
-    /// I/Os for each point of the curve.
+    /// How many I/Os to measure for each page count.
     pub samples: u64,
     pub direction: Direction,
 }
 
 impl ProbeSettings {
     pub const DEFAULT_SAMPLES: u64 = 8192;
-    /// The fewest pages that make a curve.
+    /// The smallest `max_pages` that gives enough points for a latency curve.
     pub const MIN_PAGES: u64 = 8;
 
     /// The default for the largest number of pages to probe. With small pages, it is four times the
@@ -58,7 +59,7 @@ struct Prober<'a> {
     page_bytes: usize,
     settings: &'a ProbeSettings,
     random: fastrand::Rng,
-    /// The lowest median latency of any visit.
+    /// The lowest median latency that any call of `visit` has measured, at any page count.
     fastest_ns: f64,
 }
 
@@ -87,8 +88,9 @@ pub fn probe(
         fastest_ns: f64::INFINITY,
     };
 
-    // A knee is detected only if the curve has two points above it. An extra size at three quarters
-    // of the maximum provides the second point for a knee near the end.
+    // The knee, where latency starts to rise, is detected only if two larger page counts were
+    // measured. An extra count at three quarters of the maximum provides the second one for a knee
+    // near the end.
     let powers =
         (1..64).map(|power| 1 << power).take_while(|&pages| pages < settings.max_pages * 3 / 4);
     let sizes: Vec<_> = powers.chain([settings.max_pages * 3 / 4, settings.max_pages]).collect();
@@ -106,7 +108,9 @@ pub fn probe(
         curve.sort_by_key(|point| point.pages);
     }
     let knee = find_knee(&curve);
-    // Under heavy noise, subtracting the drift can give a latency below any that was seen.
+    // Add the one-page latency to each point, which so far holds only the increase over it. Under
+    // heavy noise, the drift correction can make that sum lower than any latency that was measured,
+    // so clamp it.
     for point in &mut curve {
         point.median_ns = (floor_ns + point.median_ns).max(prober.fastest_ns);
     }
@@ -130,10 +134,11 @@ pub fn probe(
 }
 
 impl Prober<'_> {
-    /// Returns the latency with one page, and how much longer an I/O takes with each of `sizes`.
+    /// Returns the latency when all I/Os use one page, and how much longer an I/O takes with each
+    /// page count in `sizes`.
     ///
-    /// Every round visits the sizes in a new order, and compares each visit with the one-page
-    /// visits before and after it. That cancels drift.
+    /// Every round measures the page counts in a new order, and compares each measurement with the
+    /// one-page measurements just before and after it. That cancels slow drift in the latency.
     fn sweep(&mut self, sizes: &[u64], observer: &dyn Observer) -> Result<(f64, Vec<ProbePoint>)> {
         let mut excesses = vec![Vec::new(); sizes.len()];
         let mut order = Vec::from_iter(0..sizes.len());
@@ -162,8 +167,8 @@ impl Prober<'_> {
         Ok((median(floors), sizes.iter().zip(excesses).map(point).collect()))
     }
 
-    /// The median latency of I/Os that cycle through this many pages. A first lap loads the IOTLB,
-    /// and is not counted.
+    /// The median latency of I/Os that cycle through `pages` pages. The first cycle loads the
+    /// IOTLB, and is not counted.
     fn visit(&mut self, pages: u64) -> Result<f64> {
         let block = self.namespace.block_bytes();
         let direction = self.settings.direction;

@@ -1,7 +1,8 @@
 //! Makes load on drives and network cards, and measures it.
 //!
-//! This crate never prompts, draws or exits. A front end gives its consent to [`prepare`], and
-//! follows a run as its [`Observer`].
+//! This crate never prompts the user, draws on the terminal or exits the process. A front end
+//! passes the user's consent to write to [`prepare`], and follows a run by implementing
+//! [`Observer`].
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only vroomctl's own crates use it")]
 

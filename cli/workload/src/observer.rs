@@ -9,13 +9,13 @@ use vroom_results::{Figures, KINDS_OF_IO, Phase};
 pub struct SoFar {
     pub device: String,
     pub seconds: f64,
-    /// Reads, writes and trims.
+    /// The figures for reads, writes and trims, in that order.
     pub figures: [Figures; KINDS_OF_IO],
 }
 
 /// Follows a run. Its methods are called only from the thread that started the run.
 pub trait Observer {
-    /// `fraction` is how much of `activity` is done, from 0 to 1.
+    /// Reports the run's progress. `fraction` is how much of `activity` is done, from 0 to 1.
     fn progress(&self, activity: &'static str, fraction: f64, detail: &str);
 
     /// Whether the user has asked to stop.
@@ -27,7 +27,7 @@ pub trait Observer {
     /// Called several times a second during the measured time, with the time measured so far.
     fn measuring(&self, _elapsed: Duration) {}
 
-    /// Whether the user has asked for the figures so far since the last call.
+    /// Whether, since the last call, the user has asked to see the run's current figures.
     fn take_request_for_figures(&self) -> bool {
         false
     }

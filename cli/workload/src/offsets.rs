@@ -11,7 +11,7 @@ use crate::{
 pub struct Skew {
     pub distribution: Distribution,
     pub random: Random,
-    /// Decides which places are the hot ones.
+    /// The random key that decides which offsets are accessed most often.
     pub key: u64,
 }
 
@@ -33,8 +33,8 @@ pub enum Offsets {
         places: u64,
         random: Random,
     },
-    /// Every place once, in a random order that then repeats. The last write to a place can thus be
-    /// computed from the number of writes, without a table.
+    /// Visits every offset once in a random order, and then repeats that order. So the last write
+    /// to an offset can be computed from the number of writes, without a table.
     Shuffled {
         places: u64,
         next: u64,
@@ -56,8 +56,8 @@ impl Offsets {
         }
     }
 
-    /// The next place in one of the less common orders. This is not inlined, so that `next` needs
-    /// no jump table for the two usual orders.
+    /// Returns the next offset index for the less common orders. This is not inlined, so that
+    /// `next` needs no jump table for the two usual orders.
     #[inline(never)]
     fn next_scattered(&mut self) -> u64 {
         match self {
@@ -67,7 +67,7 @@ impl Offsets {
         }
     }
 
-    /// Chooses `length` adjacent places, and returns the first.
+    /// Chooses `length` consecutive offset indices for one I/O, and returns the first.
     pub fn next_run(&mut self, length: u64) -> u64 {
         match self {
             Self::Sequential { places, next } => {
@@ -88,8 +88,9 @@ fn step(next: &mut u64, places: u64) -> u64 {
     std::mem::replace(next, if *next + 1 == places { 0 } else { *next + 1 })
 }
 
-/// A permutation of `0..places`: a Feistel network over the next power of four, repeated until the
-/// result is in range.
+/// Maps `index` through a permutation of `0..places` that `key` selects. The permutation is a
+/// Feistel network whose domain is `places` rounded up to a power of four. It is applied repeatedly
+/// until the result is below `places`.
 #[inline(never)]
 fn shuffle(mut index: u64, places: u64, key: u64) -> u64 {
     let half_bits = (u64::BITS - (places - 1).leading_zeros()).div_ceil(2);

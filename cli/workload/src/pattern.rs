@@ -1,20 +1,21 @@
 //! The data that workloads write.
 //!
-//! Each 512-byte sector is one fixed block of noise, with the sector's own pseudo-random key added
-//! to every word. That takes a few vector instructions, and leaves a compressor no match between
-//! two sectors. Three of the words also hold a [`Stamp`], which tells where a wrong sector came
-//! from.
+//! Each 512-byte sector is the same fixed block of noise, with a pseudo-random key for that sector
+//! added to every word. That takes a few vector instructions, and a compressor finds nothing in
+//! common between two sectors. Three of the words also hold a [`Stamp`], so that a sector that
+//! fails verification can be traced to the write that produced it.
 
 use crate::random::{Random, mix};
 
 pub const SECTOR_BYTES: usize = 512;
 const WORDS: usize = SECTOR_BYTES / 8;
-/// The word that holds each field of a stamp. Word 0 holds only the key.
+/// For each field of a `Stamp`, the index of the sector's word that holds it. Word 0 holds only the
+/// sector's key.
 const STAMP_WORDS: [usize; 3] = [1, 2, 3];
-/// The word that [`renew`] changes.
+/// The index of the word in each sector that holds the serial number, which [`renew`] changes.
 const SERIAL_WORD: usize = 4;
-/// A bit in a stamp's sequence number. It marks data that is written many times, with [`renew`] in
-/// between.
+/// A flag in a stamp's sequence number. It marks data that is written many times, with a call to
+/// [`renew`] between the writes.
 pub const REUSABLE: u64 = 1 << 63;
 /// The bytes that [`mark_unread`] writes at the start of each sector.
 const UNREAD: [u8; 8] = *b"not read";
@@ -32,10 +33,11 @@ static NOISE: [u64; WORDS] = {
     words
 };
 
-/// What makes a write unique.
+/// The values that identify one write. They are stored in each sector of its data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
-    /// Differs between runs and jobs, even with the same seed.
+    /// The ID of the job that wrote the data. It differs between runs and between jobs, even with
+    /// the same seed.
     pub writer: u64,
     /// The byte offset in the namespace.
     pub offset: u64,
@@ -75,8 +77,8 @@ impl Stamp {
         }
     }
 
-    /// Whether `sector` is what this stamp and key make. There is no early exit, so that the loop
-    /// is vectorised.
+    /// Whether `sector` holds exactly the data that this stamp and `key` generate. The loop has no
+    /// early exit, so that it is vectorised.
     #[inline]
     fn matches(self, key: u64, sector: &Sector) -> bool {
         let found = |index: usize| word(sector, index).wrapping_sub(NOISE[index]);
@@ -129,8 +131,9 @@ impl Stamp {
     }
 }
 
-/// Gives each sector of [reusable](REUSABLE) data a new serial number, so that it differs from
-/// everything written before. The step is large and odd, so that every byte of the number changes.
+/// Gives each sector of [reusable](REUSABLE) data a new serial number, so that the sector differs
+/// from everything written before. The serial number's increment is large and odd, so that every
+/// byte of the number changes.
 #[inline]
 pub fn renew(data: &mut [u8], serial: &mut u64) {
     for sector in data.as_chunks_mut::<SECTOR_BYTES>().0 {

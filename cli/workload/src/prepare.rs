@@ -33,7 +33,7 @@ pub fn prepare(
 
 /// Why a workload could not be prepared.
 pub struct Unprepared {
-    /// The index of the drive that has failed, unless the workload or the machine is at fault.
+    /// The index of the drive that failed, or `None` if the workload or the machine is at fault.
     pub drive: Option<usize>,
     pub error: Error,
 }
@@ -54,7 +54,8 @@ impl Unprepared {
     }
 }
 
-/// Like [`prepare`], for a caller that can go on without a drive that fails.
+/// Like [`prepare`], but the error also says which drive failed, so that the caller can continue
+/// without that drive.
 pub fn prepare_each(
     workload: &Workload,
     names: &[DeviceName],
@@ -102,7 +103,8 @@ pub fn prepare_each(
         namespaces = drives.iter().map(unlock).collect::<Result<_>>()?;
     }
 
-    // Enabling placement briefly needs a queue pair, so it is done before the jobs take theirs.
+    // Enable data placement before the jobs take their queue pairs, because enabling it needs a
+    // queue pair for a moment.
     let placement_ids = |drive: &Drive| {
         if workload.writes() && !workload.plids.is_empty() {
             Admin::from(drive.clone()).enable_placement(&workload.plids)

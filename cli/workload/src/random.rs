@@ -50,7 +50,7 @@ pub fn job_seed(workload_seed: u64, job: usize) -> u64 {
     mix(workload_seed, job as u64) % SEED_LIMIT
 }
 
-/// The workload with the seed for this repeat, which is counted from 0.
+/// Returns a copy of `workload` with the seed for repeat number `repeat`, counted from 0.
 ///
 /// Repeats must differ, or each would find its data in the drive's cache. So the user's own seed
 /// serves for the first repeat, and the later ones get seeds that are derived from it.

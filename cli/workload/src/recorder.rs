@@ -10,18 +10,19 @@ use vroom_results::{Event, EventCounts, EventKind, EventStatus, Phase};
 
 use crate::observer::{Observer, SoFar};
 
-/// Invalid Command Opcode, Invalid Field in Command and Invalid Log Page. With these, a healthy drive
-/// answers an admin command that asks for something optional.
+/// The status codes with which a healthy drive refuses an admin command for an optional feature
+/// that it lacks: Invalid Command Opcode, Invalid Field in Command and Invalid Log Page.
 const NOT_SUPPORTED: [u16; 3] = [0x001, 0x002, 0x109];
 
 #[derive(Default)]
 pub struct Recorder {
-    /// When each phase begins. A later entry overrides an earlier one, which may lie in the future.
+    /// The start time of each phase of the run. A start time may lie in the future, and an entry
+    /// that is added later overrides it.
     phases: RefCell<Vec<(Instant, Phase)>>,
     logs: RefCell<Vec<Log>>,
 }
 
-/// The driver's log of one opening of one drive.
+/// The driver's event log for one drive, from when it was opened until it was closed.
 struct Log {
     name: String,
     serial: String,
@@ -35,10 +36,11 @@ struct Log {
 
 /// What has happened on one drive since the last call of [`Recorder::take`].
 pub struct Happened {
-    /// The number from [`Recorder::hand_over`].
+    /// The owner that [`Recorder::hand_over`] assigned to the drive's events.
     pub owner: usize,
     pub name: String,
-    /// In a storm, only the latest. Their `drive` is for the caller to set.
+    /// The drive's events. If there were too many to keep, only the latest are here. The caller
+    /// must set each event's `drive` field.
     pub events: Vec<Event>,
     pub counts: EventCounts,
     /// Why the drive could not be closed.
@@ -46,7 +48,8 @@ pub struct Happened {
 }
 
 impl Recorder {
-    /// Follows a drive that has just been opened. This does not keep it open.
+    /// Starts collecting the events of a drive that has just been opened. The recorder does not
+    /// keep the drive open.
     pub fn follow(&self, drive: &Drive, name: String) {
         self.logs.borrow_mut().push(Log {
             name,
@@ -60,8 +63,9 @@ impl Recorder {
         });
     }
 
-    /// Makes `owner` answer for the events of the open drive with this name, and for those of its
-    /// earlier openings that had no owner. Events without an owner are kept until they get one.
+    /// Assigns `owner` to the events of the open drive called `name`. Events from earlier times
+    /// that this drive was open are assigned too, if they have no owner yet. Events without an
+    /// owner are kept until they get one.
     pub fn hand_over(&self, name: &str, owner: Option<usize>) {
         for log in self.logs.borrow_mut().iter_mut() {
             if log.name == name && (!log.is_closed || log.owner.is_none()) {
@@ -79,7 +83,8 @@ impl Recorder {
         self.phases.borrow_mut().push((at, phase));
     }
 
-    /// The news of each drive that has any.
+    /// Returns the events and counts that are new since the last call, for each drive that has any
+    /// and has an owner.
     pub fn take(&self) -> Vec<Happened> {
         let mut logs = self.logs.borrow_mut();
         let news = logs.iter_mut().filter_map(|log| self.take_from(log)).collect();
@@ -170,11 +175,12 @@ fn kind_of(kind: vroom::EventKind) -> EventKind {
     }
 }
 
-/// An observer that tells a recorder of each phase, and passes all else on.
+/// An observer that reports the start of each phase to `recorder`, and forwards all other calls to
+/// `observer`.
 pub struct Recording<'a> {
     pub observer: &'a dyn Observer,
     pub recorder: &'a Recorder,
-    /// Called with each sign of progress, as a chance to save the events so far.
+    /// Called whenever the run reports progress, so that the caller can save the events so far.
     pub checkpoint: &'a dyn Fn(),
 }
 

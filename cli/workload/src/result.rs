@@ -13,7 +13,7 @@ const MIN_WAITING_SHARE: f64 = 0.05;
 
 /// The results of a run on one drive.
 pub struct DriveOutcome {
-    /// Complete except for its `load`.
+    /// The drive's entry in the results, with every field set except `load`.
     pub target: BenchTarget,
     pub resets: u64,
     pub jobs: Vec<(Assignment, Counts)>,
@@ -116,8 +116,9 @@ fn problems(target: &BenchTarget, preferred_bytes: u64) -> impl Iterator<Item = 
     before_events.into_iter().flatten().chain(events).chain(after_events.into_iter().flatten())
 }
 
-/// If a set of jobs has fewer CPUs than jobs, returns the number of those jobs and the number of
-/// their CPUs.
+/// Looks for jobs that outnumber the CPUs they may run on, either on one NUMA node or overall.
+/// Returns the number of those jobs and the number of their CPUs, or `None` if there are enough
+/// CPUs.
 fn crowding(jobs: &[Assignment]) -> Option<(usize, usize)> {
     let pinned = jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
     let available = thread::available_parallelism().map_or(usize::MAX, usize::from);

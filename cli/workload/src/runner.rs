@@ -26,7 +26,7 @@ use crate::{
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What a workload's drives had counted before it ran.
+/// The counters of a workload's drives, read before the workload runs.
 struct Before {
     iommu_pages: Option<u64>,
     readings: Vec<Reading>,
@@ -34,8 +34,8 @@ struct Before {
     writes: Vec<Option<WriteCounts>>,
 }
 
-/// Runs several workloads at once, on the same drives, and returns the result of each. An error in
-/// one stops them all on that drive, and the other drives go on.
+/// Runs several workloads at once on the same drives, and returns each workload's result. An error
+/// on one drive stops every workload on that drive, while the other drives continue.
 pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<Vec<BenchResult>> {
     let before: Vec<_> = all.iter_mut().map(Prepared::get_ready).collect();
     let workloads: Vec<_> =
@@ -59,8 +59,8 @@ pub fn run_together(mut all: Vec<Prepared>, observer: &dyn Observer) -> Result<V
     jobs.iter_mut().for_each(|job| job.flush());
     let assignments: Vec<_> = jobs.iter().map(|job| job.assignment.clone()).collect();
 
-    // Verify only after the last job has ended too, because one job's stray write may hit another's
-    // range.
+    // Like the flush, verification waits until the last job has ended, because one job's stray
+    // write may hit another job's range.
     let failed = jobs.iter().filter(|job| job.counts.errors > 0);
     let failed_drives: Vec<_> = failed.map(|job| job.assignment.target).collect();
     jobs.retain(|job| !failed_drives.contains(&job.assignment.target));
@@ -103,8 +103,8 @@ fn show_progress(
     observer.progress("measuring", least_done, &format!("{} IOPS", grouped(iops as u64)));
 }
 
-/// Gives each job the interrupts per I/O of its controller. `before` has each drive's interrupt
-/// count from before the run.
+/// Calculates each controller's interrupts per I/O, and stores that value in every job on the
+/// controller. `before` has each drive's interrupt count from before the run.
 fn share_out_interrupts(all: &mut [Prepared], before: &[Option<u64>]) {
     let drives = all[0].drives.clone();
     let mut jobs: Vec<_> = all.iter_mut().flat_map(|prepared| &mut prepared.jobs).collect();

@@ -1,4 +1,4 @@
-//! When the I/Os of a job with a rate are due.
+//! Calculates when each I/O of a rate-limited job is due.
 
 use std::{collections::VecDeque, thread, time::Duration};
 
@@ -6,7 +6,7 @@ use vroom_results::RateProcess;
 
 use crate::random::Random;
 
-/// An idle job sleeps in steps of at most this, so that it notices when it is to stop.
+/// The longest that an idle job sleeps at a time, so that it soon notices a request to stop.
 const MAX_SLEEP_NS: u64 = 20_000_000;
 /// A sleep can overrun, so the job spins for this long before an I/O is due.
 const SPIN_NS: u64 = 300_000;
@@ -14,8 +14,8 @@ const SPIN_NS: u64 = 300_000;
 /// I/O.
 const MAX_BACKLOG_GROUPS: u64 = 100_000;
 
-/// The times at which I/Os arrive. They do not depend on the drive, so after a stall the job has a
-/// backlog to catch up on.
+/// The times at which a job's I/Os become due (their arrivals). These times do not depend on the
+/// drive's speed, so after a stall the job has a backlog to catch up on.
 pub struct Schedule {
     rate_iops: f64,
     process: RateProcess,
@@ -76,8 +76,8 @@ impl Schedule {
         self.arrived.pop_front().expect("only I/Os that are due are sent")
     }
 
-    /// How many I/Os are due by `now` and not sent. There may be billions, so arrivals that were
-    /// not drawn yet are estimated from the mean rate.
+    /// How many I/Os are due by `now` and have not been sent. There may be billions, so those whose
+    /// due times have not been generated yet are estimated from the mean rate.
     pub fn backlog(&self, now: u64) -> u64 {
         let overdue_ns = now.checked_sub(self.time_at(self.position));
         let undrawn = overdue_ns.map_or(0.0, |ns| 1.0 + ns as f64 * self.rate_iops / 1e9);

@@ -6,8 +6,8 @@ use std::mem;
 use vroom::Buffer;
 use vroom_results::Operation;
 
-/// The I/Os of one operation that were sent with one doorbell write. Those that also complete in
-/// the same poll have the same latency, and are recorded together.
+/// Identifies the I/Os of one operation type that were sent with one doorbell write. If several
+/// I/Os of a group complete in the same poll, they have the same latency and are recorded together.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Group(u32);
 
@@ -87,7 +87,7 @@ impl FreeSlots {
         self.len() == 0
     }
 
-    /// The stack to take from next.
+    /// Returns the stack from which the next free slots must be taken.
     #[inline]
     pub fn ready(&mut self) -> &mut Vec<FreeSlot> {
         if self.ready.is_empty() {
@@ -146,7 +146,8 @@ impl Batches {
         self.first_free = batch.next_free;
     }
 
-    /// When the group's doorbell was written. The answer is valid until the next batch is closed.
+    /// The time at which the doorbell was written for `group`. The result is valid only until the
+    /// next batch is closed.
     #[inline]
     pub fn rung_ns(&self, group: Group) -> u64 {
         self.all[group.batch()].rung_ns

@@ -1,4 +1,4 @@
-//! Where the I/Os of one operation go, and how large each is.
+//! Chooses the offset and size of each I/O, for one operation type of a job.
 
 use std::iter;
 
@@ -18,21 +18,23 @@ pub struct Io {
 
 pub struct Stream {
     pub offsets: Offsets,
-    /// The bytes from one place to the next.
+    /// The distance in bytes between consecutive I/O positions.
     pub unit: u64,
     sizes: Sizes,
 }
 
-/// How the size of each I/O is chosen. A `mix` has 100 entries, one for each percent.
+/// How the size of each I/O is chosen. Each `mix` is a table of 100 sizes, in which a size appears
+/// once for each percent of its share.
 enum Sizes {
     Fixed,
-    /// Each size is drawn from the mix, and an I/O covers as many places as it needs.
+    /// Each size is drawn at random from `mix`, and an I/O covers as many consecutive positions as
+    /// its size needs.
     Drawn {
         mix: Vec<u64>,
         random: Random,
     },
-    /// For writes that are verified. Each place has room for the largest size, and always gets the
-    /// same size, so that no write covers a part of another.
+    /// The size depends only on the I/O's position, and positions are spaced by the largest size.
+    /// Verified writes use this, so that no write overwrites only a part of another.
     ByPlace {
         mix: Vec<u64>,
         key: u64,
@@ -42,7 +44,8 @@ enum Sizes {
 impl Stream {
     pub fn new(workload: &Workload, job: &Assignment, operation: Operation) -> Self {
         // `mix` derives a separate random key for each use of the job's seed. Its second argument
-        // is 0 for reads and 1 for other operations. The job's mixer and schedule use 2 and 3.
+        // is 0 for reads and 1 for other operations. The job uses 2 for its choice between reads
+        // and writes, and 3 for its rate schedule.
         let key = mix(job.seed, (operation != Operation::Read).into());
         let is_verified = workload.verify && operation == Operation::Write;
         let sizes = workload.bssplit.as_ref().map(|split| {
@@ -62,7 +65,8 @@ impl Stream {
             _ if !workload.rw.is_random() => Offsets::Sequential { places, next: 0 },
             _ if is_verified => Offsets::Shuffled { places, next: 0, key },
             Distribution::Uniform => Offsets::Uniform { places, random },
-            // All jobs, and their reads and writes, have the same hot places.
+            // Use the workload's seed as the key, so that the same offsets are the most popular
+            // ones for all jobs, and for both reads and writes.
             skewed => {
                 let skew = Skew { distribution: skewed.clone(), random, key: workload.seed };
                 Offsets::Skewed { places, skew: skew.into() }

@@ -3,13 +3,14 @@
 //! A drive must gain nothing from that reuse. The new word defeats deduplication. To defeat
 //! compression, the same data never appears twice within 128 KiB, by two rules:
 //!
-//! In the namespace: a place's class is its number modulo the number of classes, so neighbours are
-//! never in the same class, and a buffer's data is reused only within one class.
+//! The first rule keeps copies apart in the namespace. Each I/O position has a class, which is its
+//! index modulo the number of classes, so neighbouring positions never share a class. A buffer's
+//! data is reused only for positions of one class.
 //!
-//! In the stream of writes: a buffer's data is reused no sooner than N writes after its last use,
-//! where N is the number of classes.
+//! The second rule keeps copies apart in the sequence of writes. A buffer's data is reused no
+//! sooner than N writes after its last use, where N is the number of classes.
 //!
-//! If no buffer meets both rules, one is filled with fresh data.
+//! If no buffer meets both rules, the pool fills a buffer with fresh data.
 
 use std::collections::VecDeque;
 
@@ -18,8 +19,8 @@ use vroom::Buffer;
 use crate::pattern::{REUSABLE, Stamp, renew};
 
 const SPAN_BYTES: u64 = 128 << 10;
-/// With this many spare buffers in each class, under 1% of random writes find no buffer whose data
-/// may be reused yet.
+/// The number of spare buffers in each class of I/O positions. With this many, fewer than 1% of
+/// random writes find no buffer whose data may be reused yet.
 const SPARES_PER_CLASS: usize = 6;
 
 /// What the pool needs to take a buffer back. The job keeps it while the buffer is in flight.
@@ -37,7 +38,8 @@ struct Resting {
 }
 
 pub struct WritePool {
-    /// There are as many classes as places in `SPAN_BYTES`, rounded up to a power of two.
+    /// The idle buffers, in one queue for each class of I/O positions. The number of classes is the
+    /// number of I/Os that fit in `SPAN_BYTES`, rounded up to a power of two.
     classes: Vec<VecDeque<Resting>>,
     serial: u64,
 }

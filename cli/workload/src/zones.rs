@@ -1,8 +1,8 @@
-//! Where a workload's places are on a zoned namespace.
+//! Maps a workload's I/O positions to LBAs on a zoned namespace.
 //!
-//! A workload uses the zones that lie wholly in its range, and in each only as many I/Os as fit the
-//! zone's capacity. The places are numbered without gaps, so that patterns and verifying work as on
-//! any other namespace.
+//! A workload uses only the zones that lie wholly in its range. In each zone, it uses as many I/O
+//! positions as fit in the zone's capacity. The positions are numbered without gaps across zones,
+//! so that access patterns and verification work as on any other namespace.
 
 use vroom::{
     Admin, Error, Lba, Namespace, Result, Zone, ZoneState,
@@ -105,7 +105,8 @@ impl ZoneMap {
         self.zones[self.zone_of(place)].start + place % self.places_per_zone * self.io_blocks
     }
 
-    /// Whether a zone has room left once all its places are written.
+    /// Whether `zone` still has unused capacity after the workload has written as many whole I/Os
+    /// as fit in it.
     pub(crate) fn has_remainder(&self, zone: usize) -> bool {
         self.zones[zone].capacity > self.places_per_zone * self.io_blocks
     }

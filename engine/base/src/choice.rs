@@ -6,10 +6,10 @@ use crate::Problem;
 /// refused, and never replaced by another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Choice<T> {
-    /// The best value that works.
+    /// The driver chooses the best value that works.
     #[default]
     Auto,
-    /// This value, or an error.
+    /// The driver must use this value, or fail with an error.
     Exactly(T),
 }
 

@@ -4,7 +4,8 @@ use crate::Problem;
 
 /// Why this machine cannot provide a device or its memory.
 ///
-/// The DMA crate exports this as its `Error`. It displays as its [`problem`](Self::problem).
+/// The DMA crate exports this type as its `Error`. Its `Display` output is that of
+/// [`problem`](Self::problem).
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.problem())]
 #[non_exhaustive]
@@ -13,7 +14,7 @@ pub enum HostError {
     Invalid(Problem),
     /// There is no device at this PCI address.
     NoSuchDevice(String),
-    /// The machine needs a change first.
+    /// The machine's configuration must be changed before the operation can work.
     NotReady {
         /// What is wrong.
         cause: String,
@@ -49,7 +50,8 @@ impl HostError {
         }
     }
 
-    /// Makes an [`HostError::Invalid`] whose message already says what would be right.
+    /// Makes a [`HostError::Invalid`] with no separate fix, for a `message` that already says what
+    /// valid input looks like.
     pub fn malformed(message: impl Into<String>) -> Self {
         Self::Invalid(message.into().into())
     }
@@ -60,7 +62,7 @@ impl HostError {
     }
 }
 
-/// Says what a failed system call was for.
+/// Adds to a system call's error a description of what the call was meant to do.
 pub trait Context<T> {
     /// Wraps the error as "cannot `action`".
     fn context(self, action: impl Into<String>) -> Result<T, HostError>;

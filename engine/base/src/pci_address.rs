@@ -15,7 +15,8 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
-    /// Whether the device sits behind Intel's VMD, whose children share one DMA identity.
+    /// Whether the device is behind Intel's Volume Management Device (VMD). All devices behind one
+    /// VMD share one identity for DMA.
     pub fn is_behind_vmd(self) -> bool {
         self.domain > 0xffff
     }
@@ -30,7 +31,8 @@ impl FromStr for PciAddress {
             let digits_only = part.bytes().all(|byte| byte.is_ascii_hexdigit());
             u32::from_str_radix(part, 16).ok().filter(|_| digits_only)
         };
-        // The function always follows a dot; otherwise `0000:01:00` would read as `00:01.0`.
+        // Require a dot before the function number. Otherwise, `0000:01:00` would be parsed as
+        // `00:01.0`.
         let parts = text.rsplit_once('.').and_then(|(rest, function)| {
             rest.split([':', '.']).chain([function]).map(hex).collect::<Option<Vec<_>>>()
         });

@@ -1,9 +1,9 @@
 //! One queue of a ublk device, from the server's side.
 //!
-//! Each tag has one `uring_cmd` in the ring. That command completes when the kernel has a request
-//! for the tag, and the tag's next command carries the request's result. The kernel copies the
-//! request's data to or from the address in the command, and does so only while this thread is in
-//! [`Channel::enter`].
+//! Each tag has one `uring_cmd` in the ring. That command completes when the kernel has a block
+//! request for the tag. The server returns the request's result in the tag's next `uring_cmd`. The
+//! kernel copies the request's data to or from the buffer address in the command, and copies only
+//! while this thread is in [`Channel::enter`].
 #![allow(unsafe_code)]
 
 use std::{
@@ -41,13 +41,13 @@ pub fn open_character_device(host: &Host, id: u32) -> io::Result<File> {
 pub enum Event {
     /// A new request. The tag's buffer is ours until [`Channel::commit`].
     Request { tag: u16, request: IoDescriptor },
-    /// The descriptor of this [watch](Channel::watch) has become readable.
+    /// The file descriptor of the [watch](Channel::watch) with this number has become readable.
     Readable(u8),
     /// The kernel has refused a command or, with ENODEV, has stopped the device.
     Ended(Errno),
 }
 
-/// How long to stay in the kernel if there is no event.
+/// How long `Channel::enter` blocks if there is no event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     No,
@@ -102,7 +102,7 @@ impl Channel {
         let addr = memory.as_ptr().expose_provenance() as u64;
         let command = zerocopy::transmute!(IoCommand { q_id: self.queue, tag, result, addr });
         let entry = opcode::UringCmd16::new(Fixed(0), operation).cmd(command).build();
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: the caller guarantees that the memory stays valid.
         unsafe { self.push(&entry.user_data(tag.into())) }
     }
 
@@ -110,7 +110,7 @@ impl Channel {
     /// The memory that the entry points to must stay valid until the entry completes.
     #[inline]
     unsafe fn push(&mut self, entry: &squeue::Entry) {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: the ring's `push` has the same contract as this function.
         unsafe { self.ring.submission().push(entry) }.expect("each tag and watch has an entry");
     }
 
@@ -119,7 +119,7 @@ impl Channel {
     /// # Safety
     /// As for [`commit`](Self::commit).
     pub unsafe fn fetch(&mut self, tag: u16, memory: NonNull<u8>) {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: `send` has the same contract as this function.
         unsafe { self.send(abi::FETCH_REQ, tag, -1, memory) }
     }
 
@@ -132,20 +132,20 @@ impl Channel {
     /// dropped.
     #[inline]
     pub unsafe fn commit(&mut self, tag: u16, result: i32, memory: NonNull<u8>) {
-        // SAFETY: the caller's contract is the same.
+        // SAFETY: `send` has the same contract as this function.
         unsafe { self.send(abi::COMMIT_AND_FETCH_REQ, tag, result, memory) }
     }
 
-    /// Requests one [`Event::Readable`] with `number` when `descriptor` becomes readable. At most
-    /// two watches can be pending.
+    /// Arranges for a single [`Event::Readable`], carrying `number`, to be delivered when
+    /// `descriptor` becomes readable. At most two such watches can be pending.
     pub fn watch(&mut self, number: u8, descriptor: BorrowedFd) {
         let entry = opcode::PollAdd::new(Fd(descriptor.as_raw_fd()), PollFlags::IN.bits().into());
         // SAFETY: a poll entry points to no memory.
         unsafe { self.push(&entry.build().user_data(FIRST_WATCH + u64::from(number))) }
     }
 
-    /// Submits the committed results, and lets the kernel deliver new requests. Makes no system
-    /// call if neither is pending and `wait` is [`Wait::No`].
+    /// Submits the results queued by `commit`, and lets the kernel deliver new requests. Makes no
+    /// system call if there is nothing to submit or deliver and `wait` is [`Wait::No`].
     #[inline]
     pub fn enter(&mut self, wait: Wait) -> io::Result<()> {
         let submissions = self.ring.submission();

@@ -12,7 +12,8 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 pub struct Child(Pid);
 
 impl Child {
-    /// `work` runs in a fork, so it must open its own files and take no lock but the allocator's.
+    /// Forks a child process that runs `work`. `work` must open its own files, and must take no
+    /// lock other than the allocator's.
     pub fn start(work: impl FnOnce() -> io::Result<()>) -> io::Result<Self> {
         // SAFETY: the child runs only `work`, which waits for no other thread, and then exits.
         match unsafe { libc::fork() } {

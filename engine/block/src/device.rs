@@ -15,7 +15,8 @@ use vroom_host::{
 
 use crate::{counters::Counters, threads::Threads};
 
-/// A ublk device that this process serves, with its record.
+/// A ublk device that this process serves, together with the record that the server keeps on it in
+/// `/run`.
 pub struct Registration {
     pub host: Host,
     pub control: Control,
@@ -52,7 +53,8 @@ impl Registration {
             Err(uses) => return Ok(uses),
         };
         if self.control.features() & abi::F_SAFE_STOP_DEV != 0 {
-            // Release our claim first, because the kernel would count it as an opener.
+            // Release our exclusive claim on the disk first, because the kernel would count it as
+            // an open handle.
             drop(free);
             let has_stopped =
                 self.control.stop_if_closed(self.ublk_id).context("stop the device")?;
@@ -70,7 +72,7 @@ impl Registration {
     }
 }
 
-/// A block device on a drive.
+/// A Linux block device that this process serves from an NVMe drive.
 ///
 /// Dropping this has the same effect as killing the server: the device stays, and its I/O waits for
 /// the next server.
@@ -87,7 +89,7 @@ impl BlockDevice {
         // that died with every tag in flight.
         for (setting, value) in [("scheduler", "none"), ("io_timeout", "1000")] {
             let path = format!("/sys/class/block/{}/queue/{setting}", registration.disk());
-            // The device also works without these.
+            // Ignore a failure, because the device also works without these settings.
             let _ = registration.host.write(path, value);
         }
         Self { threads, registration }

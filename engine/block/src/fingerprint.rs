@@ -1,4 +1,4 @@
-//! What must not have changed when a new server takes a block device over.
+//! The properties of a drive that must be unchanged for a new server to take over its block device.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ pub struct Fingerprint {
     model: String,
     serial: String,
     namespace_id: u32,
-    /// NGUID and EUI64, and then the identification descriptors, which have the UUID.
+    /// The namespace's NGUID and EUI64, followed by its identification descriptors, which contain
+    /// the UUID.
     unique_ids: Vec<u8>,
     blocks: u64,
     block_bytes: usize,

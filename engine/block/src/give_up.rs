@@ -1,4 +1,5 @@
-//! Removing a block device whose server has died. This needs no record of the device.
+//! Removes a block device whose server has died. This works even if the server's record of the
+//! device is missing.
 
 use std::sync::atomic::AtomicBool;
 
@@ -11,10 +12,10 @@ use vroom_host::{
 
 use crate::{child::Child, process, takeover::ensure_no_server, wait::wait_for};
 
-/// The block device to give up.
+/// Selects the block device that `give_up` removes.
 #[derive(Clone, Copy)]
 pub enum Abandoned<'a> {
-    /// The block device that waits for this drive.
+    /// The block device that this drive backed, and that now waits for a new server.
     OfDrive(&'a DriveKey),
     /// The block device with this name, such as `ublkb0`.
     Named(&'a str),
@@ -27,7 +28,8 @@ pub fn give_up(host: &Host, abandoned: Option<Abandoned>, stop: &AtomicBool) -> 
     // may still have a device from an earlier release of vroom. If the control node cannot be
     // opened, run the check after all, because it gives a better error message.
     let control = Control::open(host).or_else(|_| ublk::open_for_serving(host))?;
-    // Being an I/O flusher matters only when memory is short, so a failure is ignored.
+    // Ignore a failure to set `PR_SET_IO_FLUSHER`, because the flag matters only when memory is
+    // short.
     let _ = process::become_io_flusher();
     remove_stale_records(host);
     let find = || match abandoned? {
@@ -53,7 +55,8 @@ pub fn give_up(host: &Host, abandoned: Option<Abandoned>, stop: &AtomicBool) -> 
         |_| Ok(stopping.outcome()),
     )?;
     stopped.context("stop the block device")?;
-    // A new server may have deleted the stopped device by now, and been given the same number.
+    // By now, a new server may have deleted the stopped device and created another with the same
+    // number. So delete the device only if it still has no disk.
     if Served::named(host, &device.disk()).is_some_and(|now| !now.has_disk(host)) {
         control.delete(id)?;
     }

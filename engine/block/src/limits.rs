@@ -1,15 +1,17 @@
-//! A namespace's sizes and limits, as the kernel's own driver would pass them on.
+//! Calculates the block device's sizes and limits from a namespace, as the kernel's own NVMe driver
+//! would.
 
 use rustix::param::page_size;
 use vroom_error::{Error, Result};
 use vroom_host::ublk::abi::{self, Params, SECTOR_SHIFT};
 use vroom_nvme::{Inventory, Namespace};
 
-/// Each tag has a buffer for the largest request, so a queue needs `DEPTH * MAX_IO_BYTES` of DMA
-/// memory.
+/// The number of tags in each ublk queue. Each tag has a buffer for the largest request, so a queue
+/// needs `DEPTH * MAX_IO_BYTES` of DMA memory.
 pub const DEPTH: usize = 128;
 pub const MAX_IO_BYTES: usize = 128 << 10;
-/// The kernel counts a request's bytes in 32 bits.
+/// The limit on the size of a request for a range of blocks. The kernel counts a request's bytes in
+/// 32 bits.
 const MAX_RANGE_BYTES: u64 = 1 << 31;
 
 /// The ublk parameters for a namespace. Fails if the namespace's blocks are too large for ublk.

@@ -15,8 +15,8 @@ use crate::channel::Wait;
 
 /// How long a queue polls before it sleeps. Nearly every SSD command completes sooner.
 const POLL_TIME: Duration = Duration::from_millis(1);
-/// After this long, a queue yields between polls, because the program that will send the next
-/// request may be on the same CPU.
+/// After polling for this long, a queue's thread yields the CPU between polls, because the program
+/// that will send the next request may be on the same CPU.
 const YIELD_TIME: Duration = Duration::from_micros(20);
 /// Each sleep of a queue lasts for the time that the queue has waited so far, divided by this
 /// number. That bounds the latency which sleeping adds.

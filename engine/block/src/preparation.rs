@@ -33,11 +33,11 @@ use crate::{
 };
 
 const MAX_DEFAULT_QUEUES: usize = 4;
-/// How long to wait for another process's reservation. A killed server, or a command that removes a
-/// stale record, releases its reservation within this time.
+/// How long to wait for another process to release its reservation of the drive. A killed server,
+/// or a command that removes a stale record, releases its reservation within this time.
 const RESERVATION_TIME: Duration = Duration::from_secs(2);
 
-/// The steps that come before the drive is opened.
+/// The state of a server that is starting up, and has not opened its drive yet.
 pub struct Preparation {
     host: Host,
     control: Control,
@@ -72,8 +72,9 @@ fn reserve(host: &Host, key: &DriveKey, stop: &AtomicBool) -> Result<(Reservatio
 }
 
 impl Preparation {
-    /// Checks the machine, and reserves the drive. `key` is `None` for an image that does not exist
-    /// yet. From now on, this thread and the threads that it starts are I/O flushers.
+    /// Checks that this machine can serve a drive, and reserves the drive. `key` is `None` for an
+    /// emulator image that does not exist yet. Also sets `PR_SET_IO_FLUSHER` for this thread and
+    /// the threads that it starts.
     pub fn new(
         host: &Host,
         (drive, key): (&str, Option<&DriveKey>),
@@ -127,13 +128,15 @@ impl Preparation {
         Ok(())
     }
 
-    /// Whether a block device waits for the drive.
+    /// Whether a dead server has left a block device for this drive, which this server will take
+    /// over.
     pub fn is_takeover(&self) -> bool {
         self.waiting.is_some()
     }
 
-    /// During a takeover, rewords a refusal of the drive as a refusal of the takeover. The original
-    /// error's fix may not work, because the waiting device keeps the drive in use.
+    /// If this server is taking over a dead server's block device, rewords `refusal`, an error
+    /// about the drive, to say that the takeover is refused. The fix that the original error
+    /// suggests may not work, because that block device keeps the drive in use.
     pub fn as_objection(&self, refusal: Error) -> Error {
         let objection = |waiting: &Waiting| takeover::refusal(&waiting.device, &refusal.cause());
         self.waiting.as_ref().map(objection).unwrap_or(refusal)
@@ -249,8 +252,8 @@ impl Preparation {
     }
 }
 
-/// Runs the last steps of the start, which need the device to be serving I/O. If a step fails, the
-/// device must keep running.
+/// Runs the start-up steps that need the device to be serving I/O already. A failed step must not
+/// stop the device, so this function returns no error.
 fn finish_start(
     mut registration: Registration,
     threads: Threads,
@@ -261,7 +264,8 @@ fn finish_start(
     if handover.needs_partition_scan {
         handover.needs_partition_scan = !scan_partitions(&registration, stop);
     }
-    // If this fails, the next takeover only repeats these steps needlessly.
+    // Ignore a failure to save. Its only effect is that the next server to take over the device
+    // repeats these steps needlessly.
     let _ = handover.save(&mut registration.record, &registration.reservation);
     BlockDevice::new(registration, threads)
 }
@@ -275,8 +279,8 @@ fn scan_partitions(registration: &Registration, stop: &AtomicBool) -> bool {
     matches!(scan.map(wait), Ok(Ok(Ok(()))))
 }
 
-/// Fails unless `options` match the waiting device's read-only flag and queue count, because the
-/// kernel cannot change either on an existing device.
+/// Fails unless `options` match the read-only flag and queue count of the device that is being
+/// taken over. The kernel cannot change either setting on an existing device.
 fn ensure_same_options(waiting: &Waiting, options: &ServeOptions) -> Result<()> {
     let disk = waiting.device.disk();
     let queues = usize::from(waiting.info.nr_hw_queues);

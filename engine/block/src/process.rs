@@ -40,7 +40,8 @@ pub fn lock_memory() -> Result<()> {
     Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE).context("lock our memory")?)
 }
 
-/// Ignores the stray signals, except those for which the program has installed a handler.
+/// Ignores `STRAY_SIGNALS` and the real-time signals, except those for which the program has
+/// installed a handler.
 #[allow(unsafe_code)]
 pub fn ignore_stray_signals() {
     for signal in STRAY_SIGNALS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {

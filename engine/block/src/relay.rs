@@ -1,4 +1,5 @@
-//! The I/O path: one thread that takes the kernel's requests to a queue pair, and the results back.
+//! The I/O path: one thread that passes the kernel's requests to an NVMe queue pair, and returns
+//! the results to the kernel.
 //!
 //! The thread allocates nothing and takes no lock, because the kernel may be waiting for our writes
 //! in order to free memory.
@@ -27,7 +28,8 @@ use crate::{
     pace::Pace,
 };
 
-/// The numbers of the channel's watches.
+/// The numbers that identify the file descriptors passed to `Channel::watch`: one tells the thread
+/// to exit, and the other signals an interrupt.
 const LEAVE: u8 = 0;
 const INTERRUPT: u8 = 1;
 
@@ -184,7 +186,8 @@ impl Relay {
 
     #[inline]
     fn issue(&mut self, tag: u16) {
-        // A new namespace may reuse the lost one's ID, and must not receive its writes.
+        // Once the namespace is gone, fail every request. A new namespace may get the same ID, and
+        // must not receive writes meant for the old one.
         if self.is_namespace_lost.load(Ordering::Relaxed) {
             return self.commit(tag, Err(Errno::IO));
         }
@@ -201,7 +204,8 @@ impl Relay {
         let Tag { buffer: resting, request, .. } = &mut self.tags[usize::from(tag)];
         let operation = request.op_flags as u8;
         let is_fua = request.op_flags & abi::IO_F_FUA != 0;
-        // A flush has no start sector, and the kernel sets that field to all ones.
+        // Handle a flush before looking at the start sector, which the kernel sets to all ones for
+        // a flush.
         if operation == abi::OP_FLUSH {
             return self.pair.submit_flush(namespace, tag.into());
         }

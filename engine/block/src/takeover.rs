@@ -23,8 +23,8 @@ use crate::{
 /// visible in our `/proc`.
 const HIDDEN_SERVER_TIME: Duration = Duration::from_secs(5);
 
-/// Fails if the device has a live server. A server that /proc hides from us counts as alive once we
-/// have `waited` long enough for the kernel to have reported its death.
+/// Fails if the device has a live server. If the server is not visible in our `/proc`, it counts as
+/// alive once `waited` is so long that the kernel would have reported its death.
 pub fn ensure_no_server(host: &Host, device: &Served, waited: Duration) -> Result<ServerState> {
     match device.server(host) {
         ServerState::Running(_) => Err(device.refusal(host)),
@@ -33,7 +33,8 @@ pub fn ensure_no_server(host: &Host, device: &Served, waited: Duration) -> Resul
     }
 }
 
-/// The part of a drive's record that only servers read.
+/// The state that a server saves for the server that may take over from it. It is part of the
+/// drive's record, and only servers read it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handover {
     pub fingerprint: Fingerprint,
@@ -64,7 +65,8 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    /// Returns once the kernel has taken back the dead server's requests, and closed its queues.
+    /// Waits until the kernel has taken back the dead server's requests and closed that server's
+    /// queues.
     pub fn settle(
         host: &Host,
         control: &Control,
@@ -146,7 +148,8 @@ pub fn wait_for_clean_up<T>(
     wait_for("the kernel's clean-up after the dead server", &fix, stop, |_| attempt())
 }
 
-/// The error for a waiting device that cannot be taken over.
+/// The error for when a block device whose server has died cannot be taken over. `why` is the
+/// reason.
 pub fn refusal(device: &Served, why: &str) -> Error {
     Error::not_ready(
         format!("cannot take /dev/{} over with this drive: {why}", device.disk()),

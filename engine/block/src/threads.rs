@@ -35,7 +35,7 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// Returns once the kernel has every queue ready.
+    /// Starts a thread for each queue, and returns once the kernel considers every queue ready.
     pub fn start(
         control: &Control,
         (device, info): (File, DeviceInfo),

@@ -28,7 +28,7 @@ impl DomainId {
         Self(NEXT.fetch_add(1, Ordering::Relaxed).try_into().expect("there are IDs left"))
     }
 
-    /// A number that no other domain has, and that is never zero.
+    /// The ID as a number. No other domain has the same number, and it is never zero.
     #[inline]
     pub fn number(self) -> u32 {
         self.0
@@ -52,8 +52,8 @@ impl DomainId {
 // The fields are boxed, so that handing a buffer to a queue and back moves only one word.
 pub struct Buffer(ManuallyDrop<Box<Inner>>);
 
-// `free` takes the box by value. A call that took `&mut self` would force every function that
-// handles a buffer to keep it in memory instead of in a register.
+// Dropping passes the box by value to the helper `free`. Calling a function that took `&mut self`
+// would force all code that handles a buffer to keep the buffer in memory instead of in a register.
 impl Drop for Buffer {
     #[inline(always)]
     fn drop(&mut self) {
@@ -73,18 +73,18 @@ struct Inner {
     /// when the address is set, so that the I/O path need not compute them.
     aligned_domain: u32,
     pages_after_first: usize,
-    /// Where in the region the window starts.
+    /// The offset of the buffer's window from the start of the mapped region.
     window_offset: usize,
-    /// This buffer's part of the region.
+    /// The byte range of the mapped region that this buffer owns.
     owned: Range<usize>,
     extent: Arc<Extent>,
     /// An extra reference to the memory while the buffer is lent to a device. Dropping the buffer
     /// leaks this reference, so the memory is never reused while it is still mapped.
     loan: Option<ManuallyDrop<Arc<Extent>>>,
-    /// What `iova` and `contiguous_bytes` were before the loan.
+    /// The values that `iova` and `contiguous_bytes` had before the buffer was lent to a device.
     address_before_loan: (Iova, usize),
-    /// The other buffers of the list that this buffer heads. None of them owns further buffers. See
-    /// [`Buffer::chain`].
+    /// If this buffer is the first of a list, the other buffers of that list. None of them owns
+    /// further buffers. See [`Buffer::chain`].
     chained: Vec<Buffer>,
     /// One more buffer of the list, which comes after the buffers in `chained`. See
     /// [`Buffer::attach`].
@@ -113,7 +113,8 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    /// Cuts `extent` into zeroed buffers of `bytes`, which start `stride` apart.
+    /// Splits `extent` into zeroed buffers of `bytes` bytes each. Their starts are `stride` bytes
+    /// apart.
     pub(crate) fn cut(
         extent: Extent,
         domain: DomainId,
@@ -130,8 +131,8 @@ impl Buffer {
         })
     }
 
-    /// Makes a buffer for the part `owned` of the region. That part must lie inside `extent`, and
-    /// no other buffer may have it.
+    /// Makes a buffer for the byte range `owned` of the extent's region. The range must lie inside
+    /// `extent`, and must not overlap any other buffer.
     pub(crate) fn over(extent: Arc<Extent>, domain: DomainId, owned: Range<usize>) -> Self {
         let mut buffer = Self(ManuallyDrop::new(Box::new(Inner {
             window: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
@@ -156,12 +157,12 @@ impl Buffer {
         self.set_window(0..self.capacity());
     }
 
-    /// Cuts the buffer in two without copying, and returns the part from byte `at` of its capacity.
-    /// Each part's window is reset to the whole part. The memory is freed when the last part is
-    /// dropped.
+    /// Splits the buffer in two without copying, and returns the second part. That part starts at
+    /// byte `at` of the whole buffer, regardless of the window. Each part's window is reset to the
+    /// whole part. The memory is freed when the last part is dropped.
     ///
     /// # Panics
-    /// If a part would be empty.
+    /// If either of the two parts would be empty.
     pub fn split_off(&mut self, at: usize) -> Self {
         assert!(
             (1..self.capacity()).contains(&at),
@@ -174,8 +175,8 @@ impl Buffer {
         Self::over(self.0.extent.clone(), self.0.domain, start + at..end)
     }
 
-    /// Undoes [`split_off`](Self::split_off). If `next` does not directly follow this buffer, it
-    /// comes back as the error.
+    /// Joins `next` onto the end of this buffer, which undoes [`split_off`](Self::split_off).
+    /// Returns `Err(next)` if `next` does not directly follow this buffer in memory.
     pub fn unsplit(&mut self, mut next: Self) -> Result<(), Self> {
         if !Arc::ptr_eq(&self.0.extent, &next.0.extent) || self.0.owned.end != next.0.owned.start {
             return Err(next);
@@ -186,8 +187,9 @@ impl Buffer {
         Ok(())
     }
 
-    /// Packs a list of buffers into the first of them, which then owns the others. That lets a list
-    /// pass wherever a single buffer does. The window still covers only the first buffer.
+    /// Packs a list of buffers into the first buffer, which then owns the others, and returns that
+    /// buffer. A list can thus be passed wherever a single buffer is expected. The window still
+    /// covers only the first buffer.
     pub fn chain(mut buffers: Vec<Self>) -> Option<Self> {
         if buffers.iter().any(Self::is_chain) {
             buffers = buffers.into_iter().flat_map(Self::unchain).collect();
@@ -197,7 +199,7 @@ impl Buffer {
         Some(first)
     }
 
-    /// Makes this buffer own `last` too, after any others that it owns. This needs no allocation.
+    /// Appends `last` to the list of buffers that this buffer owns. This needs no allocation.
     #[inline]
     pub fn attach(&mut self, last: Self) {
         if let Some(earlier) = self.0.attached.replace(last) {
@@ -246,7 +248,7 @@ impl Buffer {
         SharedBuffer(Arc::new(self))
     }
 
-    /// A zeroed buffer in a domain that has no devices.
+    /// Allocates a zeroed buffer that no device can reach, because its domain has no devices.
     fn unreachable(bytes: usize) -> Self {
         let space = Arc::new(Unmapped(None));
         let whole_pages = bytes.next_multiple_of(4096);
@@ -260,7 +262,7 @@ impl Buffer {
         self.0.owned.len()
     }
 
-    /// Chooses the part of the buffer to work with.
+    /// Sets the window: the byte range of the buffer that it derefs to and that transfers use.
     ///
     /// # Panics
     /// If `window` is empty or reaches beyond the capacity.
@@ -289,7 +291,7 @@ impl Buffer {
         self.0.pages_after_first
     }
 
-    /// Whether the device sees the window without a gap.
+    /// Whether the buffer's window is contiguous in the device's address space.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
         self.0.contiguous_bytes >= self.len()
@@ -322,14 +324,14 @@ impl Buffer {
     pub(crate) fn begin_loan(&mut self, iova: Iova) {
         let inner = &mut **self.0;
         inner.address_before_loan = (inner.iova, inner.contiguous_bytes);
-        // Recompute all that depends on the address, because the ring IOMMU changes even the offset
-        // within a page.
+        // Recompute every field that depends on the device address, because with the ring IOMMU
+        // even the address's offset within a page changes.
         inner.set_address(iova, usize::MAX >> 1);
         inner.loan = Some(ManuallyDrop::new(inner.extent.clone()));
     }
 
-    /// The loan's reference to the memory. The caller must keep it, or leak the buffer, until the
-    /// memory is unmapped.
+    /// Takes the extra reference that keeps the memory alive while the buffer is lent to a device.
+    /// Until the memory is unmapped, the caller must either keep that reference or leak the buffer.
     pub(crate) fn take_loan(&mut self) -> MemoryHold {
         let extent = ManuallyDrop::into_inner(self.0.loan.take().expect("the buffer is lent"));
         MemoryHold { _owner: extent }
@@ -341,7 +343,7 @@ impl Buffer {
         inner.set_address(iova, contiguous_bytes);
     }
 
-    /// The part of the buffer that is being worked with.
+    /// The byte range of the buffer that it derefs to and that transfers use.
     pub fn window(&self) -> Range<usize> {
         let start = self.0.window_offset - self.0.owned.start;
         start..start + self.len()
@@ -364,8 +366,8 @@ impl Buffer {
         mem::forget(mem::replace(self, safe));
     }
 
-    /// Keeps the memory from being reused until the result is dropped. Use this if foreign code has
-    /// pointers that outlive the buffer.
+    /// Returns a guard that keeps the buffer's memory from being reused until the guard is dropped.
+    /// Use this if foreign code has pointers that outlive the buffer.
     pub fn hold_memory(&self) -> MemoryHold {
         MemoryHold { _owner: self.0.extent.clone() }
     }
@@ -409,7 +411,8 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the extent keeps the window mapped, and no other buffer overlaps it.
+        // SAFETY: the buffer's `extent` keeps the window's memory mapped, and no other buffer
+        // overlaps the window.
         unsafe { slice::from_raw_parts(self.as_raw().as_ptr(), self.0.window.len()) }
     }
 }

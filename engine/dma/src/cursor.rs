@@ -37,7 +37,8 @@ impl<T> Cursor<T> {
         self.first
     }
 
-    /// Another cursor at the start of the same ring, for software that stands in for the device.
+    /// Returns a second cursor at the start of the same ring, for use by software that emulates the
+    /// device.
     pub fn twin(&self) -> Cursor<T, MemoryHold> {
         let Self { first, end, .. } = *self;
         Cursor { next: first, first, end, memory: self.memory.hold_memory() }
@@ -74,14 +75,15 @@ impl<T, M> Cursor<T, M> {
         (place.addr() - self.first.addr()) / size_of::<T>()
     }
 
-    /// Up to `most` entries from the cursor on, ending where the ring wraps around.
+    /// The slice of up to `most` entries that starts at the cursor. The slice stops at the end of
+    /// the ring, and does not wrap around.
     #[inline]
     pub fn run(&self, most: usize) -> *mut [T] {
         std::ptr::slice_from_raw_parts_mut(self.next, most.min(self.entries() - self.index()))
     }
 
-    /// Advances the cursor by `count` entries, but stops where the ring wraps around, as a
-    /// [`run`](Self::run) does.
+    /// Advances the cursor by `count` entries, or by fewer if the ring ends first. It thus passes
+    /// exactly the entries that [`run`](Self::run) returns.
     #[inline]
     pub fn skip(&mut self, count: usize) {
         if let Some(last) = self.run(count).len().checked_sub(1) {

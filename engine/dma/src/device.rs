@@ -16,8 +16,8 @@ pub trait Device: Send + Sync {
     fn reset(&self) -> Result<()>;
     /// Enables MSI-X with up to `wanted` vectors, all masked. Returns how many were enabled.
     fn enable_msix(&self, wanted: usize) -> Result<usize>;
-    /// Connects a vector to an eventfd, so that each interrupt adds one to it. With `None`, masks
-    /// the vector.
+    /// Connects an MSI-X vector to the eventfd `event`, so that each interrupt adds one to the
+    /// eventfd's counter. If `event` is `None`, masks the vector.
     fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()>;
 
     /// Frees memory that a killed process left behind. Call it once the device is known to be reset.

@@ -50,13 +50,13 @@ impl Domain {
         Self::new(Arc::new(Unmapped(None)), PageSize::Size4K)
     }
 
-    /// The same domain, allocating on this NUMA node.
+    /// Returns a handle to the same domain that allocates memory on NUMA node `node`.
     pub fn on_node(&self, node: Option<u32>) -> Self {
         Self { shared: self.shared.clone(), node }
     }
 
-    /// The domain from which to allocate buffers for this protection mode. In every mode but
-    /// static, such a buffer has no device address until a [`Lender`] gives it one.
+    /// Returns the domain from which to allocate buffers for `protection`. In every mode except
+    /// `Protection::Static`, those buffers have no device address until a [`Lender`] maps them.
     pub fn for_buffers(&self, protection: Protection) -> Self {
         let Shared { backend, page_size, unmapped, .. } = &*self.shared;
         let make = || Self::new(Arc::new(Unmapped(Some(backend.clone()))), *page_size);
@@ -71,8 +71,8 @@ impl Domain {
         self.new_lender(protection, 1).map(drop)
     }
 
-    /// A lender with which one thread can have up to `depth` buffers mapped at once. It is `None`
-    /// in the static mode, which needs no lender.
+    /// Creates a `Lender`, with which one thread can have up to `depth` buffers mapped at once.
+    /// Returns `None` for `Protection::Static`, which needs no lender.
     ///
     /// # Safety
     /// The lender may be given only buffers from [`for_buffers`](Self::for_buffers). It may take
@@ -102,7 +102,8 @@ impl Domain {
         self.shared.page_size
     }
 
-    /// A zeroed buffer on a 4 KiB boundary. Up to 2 MiB, the device sees it as contiguous.
+    /// Allocates a zeroed buffer that starts on a 4 KiB boundary. A buffer of up to 2 MiB is
+    /// contiguous in the device's address space.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         Ok(self.allocate_many(1, bytes)?.remove(0))
     }
@@ -126,7 +127,8 @@ impl Domain {
     }
 
     /// Turns the program's own memory, such as shared memory, into a buffer with the same content.
-    /// The memory is pinned, and `memory` is dropped with the last part of the buffer.
+    /// The memory is pinned. `memory` is dropped once the buffer, and every part that was split off
+    /// it, has been dropped.
     ///
     /// The memory must start and end on a page boundary, because an IOMMU maps whole pages.
     pub fn register(
@@ -150,8 +152,8 @@ impl Domain {
     }
 
     fn carve(&self, bytes: usize) -> Result<Extent> {
-        // Aligning an allocation to its size keeps it from crossing a segment boundary unless it
-        // must.
+        // Align the allocation to its size, so that it lies within one segment (a range that is
+        // contiguous for the device) unless it is too large for that.
         let alignment = bytes.next_power_of_two().min(MIN_SEGMENT_BYTES);
         let Shared { backend, page_size, regions_by_node, .. } = &*self.shared;
         let mut regions = regions_by_node.lock().unwrap();

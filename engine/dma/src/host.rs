@@ -26,8 +26,7 @@ impl Host {
         Self { root: root.into() }
     }
 
-    /// Where the machine's absolute `path` really is: the same path, under this host's root
-    /// directory.
+    /// Returns the absolute `path` with this host's root directory put in front of it.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))
@@ -48,18 +47,18 @@ impl Host {
         self.read("/proc/sys/kernel/osrelease").unwrap_or_default()
     }
 
-    /// The numbers that the release starts with, such as `[6, 12, 9]`.
+    /// The version numbers at the start of the kernel's release string, such as `[6, 12, 9]`.
     pub fn kernel_version(&self) -> Vec<u32> {
         self.kernel_release().split(['.', '-']).map_while(|part| part.parse().ok()).collect()
     }
 
-    /// An attribute's trimmed text, if it can be read.
+    /// The trimmed text of the file at `path`, or `None` if the file cannot be read.
     pub fn read(&self, path: impl AsRef<Path>) -> Option<String> {
         let bytes = fs::read(self.path(path)).ok()?;
         Some(String::from_utf8_lossy(&bytes).trim().to_owned())
     }
 
-    /// An attribute that holds a decimal number.
+    /// Reads the file at `path` as a decimal number.
     pub fn read_number(&self, path: impl AsRef<Path>) -> Option<u64> {
         self.read(path)?.parse().ok()
     }
@@ -71,7 +70,8 @@ impl Host {
         Some(kib.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
     }
 
-    /// Sets an existing attribute.
+    /// Writes `value` and a newline to the file at `path`, such as a sysfs attribute. The file must
+    /// exist.
     pub fn write(&self, path: impl AsRef<Path>, value: &str) -> Result<()> {
         let path = path.as_ref();
         let file = fs::File::options().write(true).truncate(true).open(self.path(path));

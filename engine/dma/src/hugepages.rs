@@ -14,7 +14,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The pool nearest to a device on `node`.
+    /// The pool to use for a device on NUMA node `node`. This is the node's own pool, or the
+    /// machine-wide pool if the node has no such pool or no memory.
     pub fn near(host: &Host, page_size: PageSize, node: Option<u32>) -> Self {
         let local = Self { page_size, node };
         let meminfo =
@@ -49,7 +50,7 @@ impl Pool {
         self.count(host, "nr_hugepages").saturating_sub(self.count(host, "surplus_hugepages"))
     }
 
-    /// How many pages are neither in use nor promised to a mapping.
+    /// How many of the pool's pages are neither in use nor reserved for a mapping.
     pub fn free(self, host: &Host) -> u64 {
         self.count(host, "free_hugepages").saturating_sub(self.count(host, "resv_hugepages"))
     }

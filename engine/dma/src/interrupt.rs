@@ -29,9 +29,10 @@ struct Vector {
     event: Option<OwnedFd>,
     /// How many listeners want the vector unmasked.
     unmasked: usize,
-    /// The interrupts that were read from the eventfd.
+    /// How many interrupts have been read from the eventfd so far.
     counted: i64,
-    /// Whether the eventfd holds an event that `count` wrote back, which is not an interrupt.
+    /// Whether the eventfd's counter includes an event that `Msix::count` wrote back after reading
+    /// it. That event must not be counted as an interrupt.
     has_echo: bool,
 }
 
@@ -47,7 +48,8 @@ impl Msix {
         self.vectors.len()
     }
 
-    /// A listener for the vector at `index`. It starts masked.
+    /// Creates a listener for the vector at `index`. The listener starts with its interrupts turned
+    /// off.
     pub fn listen(self: &Arc<Self>, index: usize) -> Result<Listener> {
         let mut listener = Listener::timer_only()?;
         let event = match &mut self.vectors[index].lock().unwrap().event {
@@ -130,8 +132,9 @@ impl Listener {
         Ok(())
     }
 
-    /// Sleeps for up to `limit`, unless an interrupt or the timer has come since the last call. A
-    /// signal ends the sleep too.
+    /// Sleeps until an interrupt arrives, the timer fires or `limit` has passed. Returns at once if
+    /// an interrupt has arrived or the timer has fired since the last call. A signal ends the sleep
+    /// too.
     pub fn wait(&self, limit: Duration) {
         let whole_ms = Duration::from_millis(limit.as_millis() as u64);
         // `epoll_wait` counts in milliseconds, so a shorter sleep uses `poll` instead.
@@ -158,7 +161,7 @@ impl Listener {
         let now = Instant::now();
         if self.timer_due.is_none_or(|due| due <= now || due > now + limit) {
             self.timer_due = Some(now + limit);
-            // Zero would stop the timer.
+            // Set the timer to at least 1 ns, because a value of zero would disarm it.
             let once = Itimerspec {
                 it_interval: Timespec::default(),
                 it_value: timespec(limit.max(Duration::from_nanos(1))),

@@ -8,7 +8,7 @@ use crate::{
     protection::{Access, Mapper, MappingCosts},
 };
 
-/// Lends buffers to a device, one I/O at a time.
+/// Maps buffers for a device, each for the duration of one I/O.
 pub struct Lender {
     mapper: Box<dyn Mapper>,
     is_in_burst: bool,
@@ -24,7 +24,7 @@ impl Lender {
     /// memory is leaked.
     pub fn lend(&mut self, buffer: &mut Buffer, access: Access) -> io::Result<()> {
         let started = cycles();
-        // SAFETY: a buffer that is lent does not release its memory.
+        // SAFETY: the memory stays valid, because a buffer never frees its memory while it is lent.
         let iova = unsafe { self.mapper.map(window_of(buffer), access) }?;
         buffer.begin_loan(iova);
         self.costs.maps += 1;

@@ -4,8 +4,9 @@
 //! A [`Domain`] is one DMA address space. Attach devices to it, and allocate [`Buffer`]s that all
 //! of them can reach.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is a part of `vroom`, and is not a safe API by itself. Some of its functions rely on
+//! their callers for soundness without being marked `unsafe`. Only the uses that `vroom`'s own API
+//! allows are sound.
 
 pub mod backend;
 mod buffer;

@@ -36,7 +36,7 @@ pub fn read_barrier() {
     }
 }
 
-/// The registers of a device that exists only as code.
+/// The registers of a device that is emulated in software.
 pub trait SoftwareRegisters: Send + Sync {
     /// The size of the register space.
     fn bytes(&self) -> usize;
@@ -152,7 +152,8 @@ impl Register {
         }
     }
 
-    /// Writes the register, after all earlier writes to memory.
+    /// Writes the register. A barrier makes all earlier writes to memory visible to the device
+    /// first.
     #[inline]
     pub fn write(&self, value: u32) {
         write_barrier();

@@ -56,7 +56,7 @@ impl Function {
         self.host.read(self.path(attribute))
     }
 
-    /// Turns the link's power saving (ASPM) off, in the states in which the kernel has it on.
+    /// Disables each of the link's power-saving (ASPM) states that the kernel has enabled.
     pub fn disable_link_power_saving(&self) -> Result<()> {
         let states = ["link/l0s_aspm", "link/l1_aspm"].into_iter();
         let mut enabled = states.filter(|state| self.read(state).as_deref() == Some("1"));

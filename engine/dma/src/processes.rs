@@ -6,10 +6,10 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 
 use crate::{Host, units::printable};
 
-/// What a device node stands for.
+/// The identity of the device behind a device node: its type, and its major and minor numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceNumber {
-    /// A block device, rather than a character device.
+    /// Whether this is a block device rather than a character device.
     pub is_block: bool,
     /// The major number.
     pub major: u32,
@@ -35,7 +35,7 @@ impl DeviceNumber {
         Self::parse(&host.read(format!("/sys/class/{class}/{name}/dev"))?, class == "block")
     }
 
-    /// Parses `259:0`, as sysfs has it.
+    /// Parses a device number in the `major:minor` form that sysfs uses, such as `259:0`.
     pub fn parse(text: &str, is_block: bool) -> Option<Self> {
         let (major, minor) = text.split_once(':')?;
         Some(Self { is_block, major: major.parse().ok()?, minor: minor.parse().ok()? })
@@ -99,7 +99,7 @@ pub fn start_time(host: &Host, pid: u32) -> Option<u64> {
     stat_field(host, pid, StatField::StartTime)
 }
 
-/// Whether a process that has not exited is on its way out.
+/// The state of a process that has not exited yet: running normally, or about to exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     /// The process is running, sleeping or stopped.
@@ -124,7 +124,8 @@ pub fn life(host: &Host, pid: u32) -> Option<Life> {
     Some(if is_killed || is_exiting { Life::Ending } else { Life::Running })
 }
 
-/// The parent of a process that was forked, and has not run another program since.
+/// If process `pid` was forked and has not called `exec` since, returns its parent's ID. Otherwise
+/// returns `None`.
 fn forked_from(host: &Host, pid: u32) -> Option<u32> {
     const PF_FORKNOEXEC: u64 = 0x40;
     stat_field(host, pid, StatField::Flags).filter(|flags| flags & PF_FORKNOEXEC != 0)?;
@@ -141,13 +142,15 @@ pub fn mount_tables(host: &Host) -> Vec<String> {
         .collect()
 }
 
-/// The devices that a process has open, or has mapped and then closed, each with its link in /proc.
+/// The devices that process `pid` has open, or still has mapped after closing them. Each device is
+/// paired with the link in `/proc` that leads to it.
 fn devices_of(host: &Host, pid: u32) -> Vec<(DeviceNumber, String)> {
     let descriptors = |thread: &str| host.list(format!("/proc/{thread}/fd"));
     let mut thread = pid.to_string();
     let mut open = descriptors(&thread);
     if open.is_empty() {
-        // Once the main thread has exited, only the others show what the process has open.
+        // Once the main thread has exited, the process's open files are listed only under its other
+        // threads.
         let mut others =
             host.list(format!("/proc/{pid}/task")).into_iter().filter(|id| *id != thread);
         if let Some(living) = others.find(|id| !descriptors(id).is_empty()) {
@@ -168,9 +171,10 @@ fn devices_of(host: &Host, pid: u32) -> Vec<(DeviceNumber, String)> {
     links.filter_map(|link| Some((device(&link)?, link))).collect()
 }
 
-/// The processes that have each of `devices` open, except those that [`blindness`] hides.
-/// Descriptors that our own forks have inherited from us do not count, because any of our threads
-/// may be spawning a program at this moment.
+/// Finds the processes that have any of `devices` open, and returns pairs of a device and a
+/// process. Some processes may be missed, for the reason that [`blindness`] returns. Descriptors
+/// that our own forks have inherited from us do not count, because any of our threads may be
+/// spawning a program at this moment.
 pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Process)> {
     let mut found = Vec::new();
     let own = own_pid(host);
@@ -191,8 +195,9 @@ pub fn openers(host: &Host, devices: &[DeviceNumber]) -> Vec<(DeviceNumber, Proc
     found
 }
 
-/// The ID of a process that has a descriptor of `device`. Unlike [`openers`], this does not read any
-/// process's mappings, which can have to wait for a page that was swapped out.
+/// The ID of a process that has a file descriptor for `device`. Unlike [`openers`], this does not
+/// read any process's memory mappings, because reading them can block on a page that was swapped
+/// out.
 pub fn first_with_descriptor(host: &Host, device: DeviceNumber) -> Option<u32> {
     pids(host).find(|pid| {
         let is_device = |descriptor: &String| {
@@ -214,21 +219,24 @@ pub enum Blindness {
     Denied(Process),
 }
 
-/// The host's own PID namespace, by the kernel's PROC_PID_INIT_INO.
+/// The target of `/proc/PID/ns/pid` for a process in the host's own PID namespace. The number is
+/// the kernel's `PROC_PID_INIT_INO`.
 const INITIAL_NAMESPACE: &str = "pid:[4026531836]";
 
-/// Whether this process is in a container's PID namespace, whichever /proc it has.
+/// Whether this process is in a container's PID namespace. The answer does not depend on which
+/// namespace's `/proc` is mounted.
 pub fn is_in_pid_namespace(host: &Host) -> bool {
     host.link_name("/proc/self/ns/pid").is_some_and(|name| name != INITIAL_NAMESPACE)
 }
 
 /// Why [`openers`] may miss a process, or `None` if it sees every process of the machine.
 pub fn blindness(host: &Host) -> Option<Blindness> {
-    // Test only PID 1, on behalf of all processes. Without a security module, reading its links in
-    // `/proc` needs the same permission as reading those of any other process.
+    // Use PID 1 to test whether we may look into all processes. Without a security module, reading
+    // PID 1's links in `/proc` needs the same permission as reading the links of any other process.
     let of_all = match fs::read_link(host.path("/proc/1/ns/pid")) {
         Ok(name) => (name != Path::new(INITIAL_NAMESPACE)).then_some(Blindness::PidNamespace),
-        // A kernel without PID namespaces has no such link, and hides nobody.
+        // A kernel without PID namespaces has no `ns/pid` link, and no process can be hidden in
+        // another namespace. So check only the permission.
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             fs::read_link(host.path("/proc/1/cwd")).is_err().then_some(Blindness::NoPermission)
         }
@@ -261,7 +269,7 @@ mod tests {
             (&[("ns/pid", "pid:[4026531836]")][..], None),
             (&[("ns/pid", "pid:[4026532201]")], Some(Blindness::PidNamespace)),
             (&[("cwd", "/")], None),
-            // As with the mount option hidepid.
+            // No links of PID 1 are visible, as when `/proc` is mounted with `hidepid`.
             (&[], Some(Blindness::NoPermission)),
         ] {
             let root = tempfile::tempdir().unwrap();

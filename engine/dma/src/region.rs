@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub(crate) struct Region {
-    /// This is `None` only while the region is being dropped.
+    /// The region's memory and its device addresses. It is `None` only while the region is being
+    /// dropped.
     mapped: Option<Mapped>,
     backend: Arc<dyn Backend>,
     free: Mutex<FreeRanges>,
@@ -47,7 +48,8 @@ impl Region {
 impl Drop for Region {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
-        // Memory that a device can still reach must never be reused, so a failure leaks it.
+        // If unmapping fails, leak the memory, because memory that a device can still reach must
+        // never be reused.
         if let Some(mapped) = self.mapped.take().map(ManuallyDrop::new)
             // SAFETY: the backend mapped this memory, and every buffer that held one of its device
             // addresses has been dropped.

@@ -8,10 +8,12 @@ use crate::{
     protection::{Mapper, Protection},
 };
 
-/// Every backend keeps aligned segments of at least this size contiguous for the device.
+/// The smallest size of a segment, which is an aligned range of memory that is contiguous in the
+/// device's address space. Every backend guarantees at least this size.
 pub const MIN_SEGMENT_BYTES: usize = PageSize::Size2M.bytes();
 
-/// Memory that devices can reach, in segments that are each contiguous for them.
+/// Memory that is mapped for devices. It consists of segments, each of which is contiguous in the
+/// devices' address space.
 pub struct Mapped {
     /// The memory as the CPU sees it.
     pub memory: Mapping,
@@ -22,7 +24,7 @@ pub struct Mapped {
 }
 
 impl Mapped {
-    /// Memory that is one segment, at `iova`.
+    /// Describes memory that devices see as one contiguous range, starting at `iova`.
     pub fn contiguous(memory: Mapping, iova: Iova) -> Self {
         Self { memory, segments: vec![iova], segment_shift: usize::BITS - 1 }
     }
@@ -31,12 +33,13 @@ impl Mapped {
 /// A DMA address space.
 ///
 /// # Safety
-/// The addresses that `map` returns must lead to its memory, and nowhere else, until `unmap`.
+/// Until `unmap` is called, the device addresses that `map` returns must refer to the memory that
+/// it returns, and to no other memory.
 pub unsafe trait Backend: Send + Sync {
     /// Obtains `bytes` of memory, a multiple of the page size, and maps it for every device.
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped>;
 
-    /// Takes the memory away from the devices.
+    /// Unmaps the memory, so that the devices can no longer reach it.
     ///
     /// # Safety
     /// This address space must have mapped the memory, and its addresses must never be given to a
@@ -56,8 +59,8 @@ pub unsafe trait Backend: Send + Sync {
         Err(needs_iommu())
     }
 
-    /// A mapper with which one thread can map up to `depth` buffers from `obtain` at once, each for
-    /// one I/O.
+    /// Creates a mapper for one thread. It can have up to `depth` buffers mapped at once, each for
+    /// one I/O. The buffers' memory must come from `obtain`.
     fn mapper(self: Arc<Self>, _protection: Protection, _depth: usize) -> Result<Box<dyn Mapper>> {
         Err(needs_iommu())
     }
@@ -71,7 +74,7 @@ fn needs_iommu() -> Error {
 /// backend or, without one, uses ordinary memory.
 pub(crate) struct Unmapped(pub Option<Arc<dyn Backend>>);
 
-// SAFETY: no device joins this address space, so its addresses lead nowhere.
+// SAFETY: no device is attached to this address space, so its addresses are never used for DMA.
 unsafe impl Backend for Unmapped {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
         let memory = match &self.0 {

@@ -48,7 +48,8 @@ impl Mapping {
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, READ_WRITE, flags) }?;
         let mapping = Self::adopt(start, bytes)?;
         if !page_size.is_huge() {
-            // This fails only on a kernel that has no transparent hugepages to avoid.
+            // Turn transparent hugepages off. Ignore an error, because this fails only on a kernel
+            // that does not have them.
             let _ = mapping.advise(0, bytes, Advice::LinuxNoHugepage);
         }
         Ok(mapping)
@@ -113,7 +114,8 @@ impl Mapping {
         let start = self.start.as_ptr();
         let policy = libc::MPOL_PREFERRED as usize;
         let mask_bits = 64 * mask.len();
-        // SAFETY: the range is ours, the kernel only reads the mask, and no content changes.
+        // SAFETY: we own the address range, the kernel only reads the node mask, and `mbind` does
+        // not change the memory's content.
         unsafe {
             libc::syscall(libc::SYS_mbind, start, self.bytes, policy, &mask, mask_bits, 0usize)
         };

@@ -15,23 +15,24 @@ use crate::{
     iommu::{Iommu, IommuConfig},
 };
 
-/// The bus has 48-bit addresses, and is cut into slots of 4 GiB. Each mapping gets a slot to
-/// itself.
+/// The number of address bits within one slot. The bus's 48-bit address space is divided into slots
+/// of 4 GiB, and each mapping gets a slot to itself.
 const SLOT_SHIFT: u32 = 32;
 const SLOTS: usize = 1 << 16;
 /// The distance between successively allocated slots. It is odd, so every slot is visited before
 /// one is reused.
 const SLOT_STEP: usize = 40_503;
-/// A gate is a read-write lock that is held during DMA, so that `unmap` can wait for DMA to end.
-/// There are several, so that queues need not share a cache line.
+/// The number of gates. A gate is a read-write lock that is held during DMA, so that `unmap` can
+/// wait for DMA to end. There are several gates, so that queues need not share a cache line.
 const GATES: usize = 16;
 
 /// An address space that any number of emulators can share.
 ///
-/// Bus addresses are scattered, and never equal the CPU's. So a driver faults if it assumes that
-/// two mappings are adjacent, or uses one after unmapping it.
+/// Bus addresses are scattered, and never equal the CPU's addresses. So a driver causes a DMA fault
+/// if it assumes that two mappings are adjacent, or if it uses a mapping after unmapping it.
 pub struct Bus {
-    /// Without an IOMMU: the host address and length of each slot's mapping.
+    /// The host address and length of the mapping in each 4 GiB slot of bus addresses. This is used
+    /// only if the bus has no IOMMU.
     slots: Box<[[AtomicUsize; 2]; SLOTS]>,
     allocator: Mutex<SlotAllocator>,
     /// Each DMA access holds one of these locks for reading.
@@ -85,7 +86,8 @@ impl Bus {
         self.allocator.lock().unwrap().is_taken[(address >> SLOT_SHIFT) as usize] = false;
     }
 
-    /// Maps up to 1 GiB in pages of `page_bytes`, and returns its bus address, if one is left.
+    /// Maps up to 1 GiB of memory in pages of `page_bytes`, and returns its bus address. Returns
+    /// `None` if the bus has run out of addresses.
     ///
     /// # Safety
     /// The memory must be aligned to 4 KiB, and stay valid until it is unmapped. While a controller
@@ -97,7 +99,7 @@ impl Bus {
             Some(Iommu::Ring(iommu)) => iommu.map_for_long(host, bytes),
             Some(Iommu::Table(iommu)) => {
                 let address = self.reserve()?;
-                // SAFETY: the IOMMU's `map` asks the same of its caller as this function does.
+                // SAFETY: the IOMMU's `map` has the same safety requirements as this function.
                 unsafe { iommu.map(address, start, bytes, page_bytes, Access::Both) };
                 Some(address)
             }
@@ -114,8 +116,8 @@ impl Bus {
     /// Removes a mapping that `map` made, and waits until any DMA that is under way has ended.
     ///
     /// # Safety
-    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
-    /// its owner still gives it to a device.
+    /// The caller must own the mapping. Otherwise the bus address could be reused for other memory
+    /// while the real owner still passes that address to a device.
     pub unsafe fn unmap(&self, address: u64, bytes: usize) {
         match &self.iommu {
             Some(Iommu::Ring(iommu)) => iommu.unmap_for_long(address),
@@ -133,8 +135,8 @@ impl Bus {
         }
     }
 
-    /// Returns the number of a new device's first gate. Devices start at different gates, so that
-    /// their queues seldom share one.
+    /// Returns the number of the first gate (a lock held during DMA) that a new device is to use.
+    /// Devices start at different gates, so that their queues seldom share a gate.
     pub(crate) fn add_requester(&self) -> usize {
         self.requesters.fetch_add(5, Ordering::Relaxed)
     }
@@ -151,14 +153,14 @@ impl Bus {
     }
 }
 
-/// An access that is not allowed.
+/// The error for a DMA access that is not allowed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DmaFault {
     pub address: u64,
 }
 
-/// Access to mapped memory. No mapping is removed while this exists. With an IOMMU, one access must
-/// not cross a page boundary.
+/// A guard through which a device accesses mapped memory. No mapping is removed while the guard
+/// exists. With an IOMMU, a single access must not cross a page boundary.
 pub(crate) struct Dma<'a> {
     slots: &'a [[AtomicUsize; 2]; SLOTS],
     iommu: Option<&'a Iommu>,
@@ -175,7 +177,8 @@ impl Dma<'_> {
         host.map(ptr::with_exposed_provenance_mut).ok_or(DmaFault { address })
     }
 
-    /// The host address of a range. This finds only memory that was mapped without an IOMMU.
+    /// Translates the range of `bytes` at bus address `address` to a host address. This finds only
+    /// memory that was mapped without an IOMMU.
     #[inline(always)]
     fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {
         let offset = address as u32 as usize;
@@ -212,8 +215,8 @@ impl Dma<'_> {
         Ok(())
     }
 
-    /// Atomic access to memory that the host uses at the same time, such as a ring. With an IOMMU,
-    /// the range must lie in one page.
+    /// Returns a range of mapped memory as a slice of atomics. Use it for memory that the host
+    /// accesses at the same time, such as a ring. With an IOMMU, the range must lie in one page.
     #[inline(always)]
     pub fn shared(
         &self,
@@ -222,7 +225,8 @@ impl Dma<'_> {
         access: Access,
     ) -> Result<&[AtomicU64], DmaFault> {
         let start = self.locate(address & !7, bytes, access)?;
-        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while `self` holds the bus's
+        // DMA lock.
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), bytes / 8) })
     }
 
@@ -230,14 +234,17 @@ impl Dma<'_> {
     #[inline(always)]
     pub fn shared_directly(&self, address: u64, bytes: usize) -> Option<&[AtomicU64]> {
         let start = ptr::with_exposed_provenance(self.locate_directly(address & !7, bytes)?);
-        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while `self` holds the bus's
+        // DMA lock.
         Some(unsafe { std::slice::from_raw_parts(start, bytes / 8) })
     }
 
-    /// A dword that the host uses at the same time.
+    /// Returns the dword at bus address `address` as an atomic, because the host accesses it at the
+    /// same time.
     pub fn dword(&self, address: u64, access: Access) -> Result<&AtomicU32, DmaFault> {
         let start = self.locate(address & !3, 4, access)?;
-        // SAFETY: the range is mapped and aligned, and it stays mapped while we hold the gate.
+        // SAFETY: the range is mapped and aligned, and it stays mapped while `self` holds the bus's
+        // DMA lock.
         Ok(unsafe { &*start.cast() })
     }
 

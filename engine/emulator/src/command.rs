@@ -57,7 +57,8 @@ impl Command {
     }
 }
 
-/// Status code type and status code, as `0xTCC`.
+/// NVMe status values, written as `0xTCC`: `T` is the status code type, and `CC` is the status
+/// code.
 pub(crate) mod status {
     pub const INVALID_OPCODE: u16 = 0x001;
     pub const INVALID_FIELD: u16 = 0x002;
@@ -122,7 +123,8 @@ pub(crate) mod status {
 pub(crate) enum Failure {
     /// An ordinary failure, in which the host broke no rule.
     Status(u16),
-    /// The host broke the rule that the text describes.
+    /// The host broke a rule of the specification. The fields are the status to complete the
+    /// command with, and a description of the violation.
     Violation(u16, &'static str),
     Dma(DmaFault),
 }
@@ -141,8 +143,8 @@ pub(crate) fn require(holds: bool, status: u16, broken_rule: &'static str) -> Re
     if holds { Ok(()) } else { Err(Failure::Violation(status, broken_rule)) }
 }
 
-/// Fails a command with `status` unless the condition holds. This records no violation, so it is
-/// for things that a correct host may try.
+/// Fails a command with `status` unless `holds` is true. The failure is not recorded as a violation
+/// of the specification, so use this for requests that a correct host may make.
 pub(crate) fn refuse_unless(holds: bool, status: u16) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::Status(status)) }
 }

@@ -32,16 +32,18 @@ pub struct Config {
     pub storage: Storage,
     /// How long an I/O command takes.
     pub latency: Duration,
-    /// A share of the commands that have a different latency, and so complete out of order.
+    /// Gives a percentage of the commands a different latency, so that commands complete out of
+    /// order.
     pub slow: Option<SlowShare>,
-    /// Each command is delayed by a further random time of up to this.
+    /// The upper limit of a random delay that is added to each command's latency.
     pub jitter: Duration,
     /// The largest transfer is 2^`mdts` pages of 4 KiB. Zero means no limit.
     pub mdts: u8,
     /// The largest zone append is 2^`zasl` pages of 4 KiB. Zero means the same limit as for a
     /// write.
     pub zasl: u8,
-    /// The number of reclaim unit handles for Flexible Data Placement. Zero turns that off.
+    /// The number of reclaim unit handles for Flexible Data Placement. Zero turns Flexible Data
+    /// Placement off.
     pub placement_handles: u16,
     /// The size of a reclaim unit.
     pub reclaim_unit_bytes: u64,
@@ -67,7 +69,8 @@ pub struct Config {
     pub iommu: Option<IommuConfig>,
     /// The ways in which the drive misbehaves.
     pub faults: Vec<Fault>,
-    /// Bytes of Identify data and of logs to replace.
+    /// Bytes of Identify data or of log pages for which the controller reports a given value
+    /// instead of the true one.
     pub patches: Vec<Patch>,
     /// Seeds every random choice.
     pub seed: u64,
@@ -109,9 +112,10 @@ impl Default for Config {
 /// One byte that the controller reports in place of the true one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Patch {
-    /// 0x06 for Identify, or 0x02 for Get Log Page.
+    /// The opcode of the admin command whose data is patched: 0x06 for Identify, or 0x02 for Get
+    /// Log Page.
     pub opcode: u8,
-    /// The CNS value, or the log's ID.
+    /// The page to patch: the CNS value for Identify, or the log's ID for Get Log Page.
     pub page: u8,
     /// The byte's offset in the data that the command returns.
     pub offset: u16,
@@ -136,7 +140,7 @@ pub struct NamespaceConfig {
     pub protection_type: u8,
     /// Whether the protection information comes first in the metadata.
     pub is_protection_first: bool,
-    /// Whether the guard has 64 bits instead of 16.
+    /// Whether the guard field of the protection information has 64 bits instead of 16.
     pub has_wide_guard: bool,
     /// Whether the namespace uses the zoned command set.
     pub zoned: bool,
@@ -196,10 +200,10 @@ impl NamespaceConfig {
     }
 }
 
-/// What a namespace has beyond plain blocks.
+/// A namespace's optional features: metadata, protection information and zones.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Extras {
-    /// The metadata size of those formats that have metadata.
+    /// The bytes of metadata per block, in those of the namespace's LBA formats that have metadata.
     pub metadata_bytes: u16,
     pub has_wide_guard: bool,
     /// The metadata layout that the namespace is formatted with.
@@ -207,8 +211,8 @@ pub(crate) struct Extras {
     pub zones: Option<ZoneConfig>,
 }
 
-/// The sizes of a namespace. On the media, the data comes first. Then comes enough room for the
-/// metadata of 512-byte blocks, and then the state of the zones.
+/// The sizes of a namespace. On the media, the data comes first. It is followed by a metadata area
+/// that is large enough for a format with 512-byte blocks, and then by the state of the zones.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Geometry {
     pub bytes: u64,
@@ -275,11 +279,11 @@ pub enum Storage {
     Ram,
     /// In an image file, which is created if it does not exist.
     File(PathBuf),
-    /// Nowhere: commands are checked and succeed, and no data moves.
+    /// No data is stored. Commands are checked and succeed, but transfer no data.
     Nothing,
 }
 
-/// The commands that do not have the usual latency.
+/// A percentage of the commands that get their own latency instead of the drive's usual one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SlowShare {
     /// The latency of these commands.
@@ -298,8 +302,9 @@ impl Config {
     pub(crate) fn can_stray(&self) -> bool {
         let strays = |fault: &Fault| match fault.kind {
             FaultKind::StrayDma | FaultKind::Overrun => true,
-            // With a false block size, the host's buffers can be smaller than the real blocks. An
-            // impossible size is harmless, because the host refuses it.
+            // If the drive reports a false block size, the host's buffers can be smaller than the
+            // real blocks. A reported size outside the range below is harmless, because the host
+            // refuses it.
             FaultKind::BlockShift => {
                 fault.value.is_some_and(|shift| (9..16).contains(&(shift as u8)))
             }

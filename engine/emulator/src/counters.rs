@@ -1,4 +1,4 @@
-/// What the host has asked of the I/O queues.
+/// Counts of the commands and other activity on the I/O queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Read commands.

@@ -18,14 +18,15 @@ macro_rules! fault_kinds {
         }
 
         impl FaultKind {
-            /// Every kind, with its name in `fault=`.
+            /// Every kind of fault, paired with the name that selects it in the `fault=` option.
             pub const ALL: &[(Self, &str)] = &[$((Self::$kind, $name),)*];
         }
     };
 }
 
 fault_kinds! {
-    /// Enabling the controller takes `VALUE` milliseconds. Without a value, it never ends.
+    /// Enabling the controller takes `VALUE` milliseconds. Without a value, the controller never
+    /// becomes ready.
     SlowEnable = "slow_enable",
     /// A controller reset takes `VALUE` milliseconds. Without a value, it never ends.
     SlowDisable = "slow_disable",
@@ -64,7 +65,7 @@ fault_kinds! {
     /// Dataset Management reads a whole page from the host's list of ranges, however few ranges the
     /// command has.
     DsmOverread = "dsm_overread",
-    /// The format in use is number 17.
+    /// The namespace uses LBA format number 17.
     Format17 = "format_17",
     /// Each block has `VALUE` bytes of metadata.
     Metadata = "metadata",
@@ -75,7 +76,7 @@ fault_kinds! {
     BlockShift = "block_shift",
     /// Namespace IDs are multiples of 7.
     SparseNamespaces = "sparse_namespaces",
-    /// The list of active namespaces ends with one that has no capacity.
+    /// The list of active namespaces ends with a namespace that has no capacity.
     InactiveNamespace = "inactive_namespace",
     /// Identify refuses to list the active namespaces.
     NoNamespaceList = "no_namespace_list",
@@ -100,14 +101,16 @@ fault_kinds! {
     /// Before a command's real completion, the controller posts a bogus completion. It has the ID
     /// of the previous command that used the same slot in the host's driver.
     StaleCompletion = "stale_completion",
-    /// Before its real completion, a command gets a bogus one with the ID 0xffff.
+    /// Before a command's real completion, the controller posts a bogus completion with the command
+    /// ID 0xffff.
     WildCompletion = "wild_completion",
-    /// Before its real completion, a command gets a bogus one that names another queue.
+    /// Before a command's real completion, the controller posts a bogus completion that names
+    /// another queue.
     WrongQueue = "wrong_queue",
-    /// A completion reports a head beyond the submission ring.
+    /// A completion reports a submission queue head that lies beyond the end of the ring.
     WrongHead = "wrong_head",
-    /// A completion is written before its command has run, and only its phase tag is written
-    /// afterwards.
+    /// A completion entry is written with the old phase tag before its command has run. After the
+    /// command has run, only the phase tag is changed.
     LatePhase = "late_phase",
     /// A command runs and is never completed.
     LoseCompletion = "lose_completion",
@@ -129,12 +132,12 @@ fault_kinds! {
     /// A command fails with a status that allows a retry. `VALUE`, from 0 to 3, selects the delay
     /// before the retry.
     Busy = "busy",
-    /// An admin command is interrupted, once the host has enabled advanced retries. `VALUE` selects
-    /// the delay, as for `busy`.
+    /// An admin command fails with Command Interrupted, provided that the host has enabled Advanced
+    /// Command Retry. `VALUE`, from 0 to 3, selects the delay before the retry.
     AdminBusy = "admin_busy",
     /// An admin command is delayed by `VALUE` milliseconds. Without a value, it never runs.
     SlowAdmin = "slow_admin",
-    /// A command fails with Namespace Not Ready, and names no delay.
+    /// A command fails with Namespace Not Ready, and its completion specifies no retry delay.
     NotReady = "not_ready",
     /// A command fails with the path status `VALUE`: 1 persistent loss, 2 inaccessible, 3 in
     /// transition.
@@ -152,7 +155,8 @@ fault_kinds! {
     UuidOnly = "uuid_only",
     /// After a reset, the namespaces have other identifiers.
     NewIdentifiers = "new_identifiers",
-    /// Get Log Page refuses to retain an event for a log that has none.
+    /// Get Log Page fails if the host sets Retain Asynchronous Event (RAE) for a log page that has
+    /// no associated event.
     StrictRae = "strict_rae",
     /// Zoned namespaces say that the controller may change a zone's capacity (ZOC).
     VariableZones = "variable_zones",
@@ -164,8 +168,8 @@ fault_kinds! {
     FlushError = "flush_error",
     /// The controller has `VALUE` asynchronous events to report.
     EventStorm = "event_storm",
-    /// The drive asks for `VALUE` MiB of host memory, and keeps writing to that memory until it is
-    /// disabled.
+    /// The drive asks for a host memory buffer of `VALUE` MiB, and keeps writing to the buffer
+    /// until the buffer is disabled.
     HostMemory = "host_memory",
     /// The drive refuses the host memory that it has asked for.
     RefuseHostMemory = "refuse_host_memory",
@@ -192,8 +196,8 @@ fault_kinds! {
     SelfTestFailure = "self_test_failure",
     /// A commit finds the downloaded firmware invalid.
     BadFirmware = "bad_firmware",
-    /// New firmware runs only after a reset. `VALUE` selects the kind: 1 controller, 2 subsystem, 3
-    /// conventional.
+    /// New firmware runs only after a reset. `VALUE` selects the kind of reset that is needed: 1
+    /// for a controller reset, 2 for a subsystem reset, or 3 for a conventional reset.
     FirmwareReset = "firmware_reset",
     /// The drive captures new telemetry while the host is still reading the old.
     TelemetryChanges = "telemetry_changes",
@@ -237,7 +241,8 @@ impl Fault {
         self.value.map_or(FOR_EVER, Duration::from_millis)
     }
 
-    /// Command Interrupted, with the retry delay (CRD) that the value selects.
+    /// The status Command Interrupted, with its retry delay field (CRD) set from this fault's
+    /// `value`.
     pub(crate) fn interrupted_status(&self) -> u16 {
         status::COMMAND_INTERRUPTED | (self.value.unwrap_or(0).min(3) as u16) << 11
     }
@@ -272,7 +277,7 @@ impl FromStr for Fault {
     }
 }
 
-/// A controller's faults, and how many chances each has had.
+/// A controller's faults, each with a count of the occasions on which it could have struck.
 pub(crate) struct Faults {
     list: Vec<(Fault, AtomicU64)>,
     kinds: u128,
@@ -297,7 +302,8 @@ impl Faults {
         Some(fault.value.unwrap_or(default))
     }
 
-    /// Counts one chance for this kind of fault. Returns the fault if it strikes now.
+    /// Counts one occasion on which a fault of this kind could strike. Returns the fault if it does
+    /// strike now.
     #[inline]
     pub fn strike(&self, kind: FaultKind) -> Option<Fault> {
         if self.has(kind) { self.count_chance(kind) } else { None }

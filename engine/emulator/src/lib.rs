@@ -5,8 +5,9 @@
 //! recorded as a [violation](Emulator::violations), and DMA outside mapped memory stops the
 //! controller.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is a part of `vroom`, and is not a safe API by itself. Some of its functions rely on
+//! their callers for soundness without being marked `unsafe`. Only the uses that `vroom`'s own API
+//! allows are sound.
 
 mod access;
 mod bus;
@@ -110,8 +111,9 @@ impl Emulator {
         self.worker.lock().unwrap().insert(worker).thread().clone()
     }
 
-    /// Enables up to `wanted` MSI-X vectors, all masked, and returns how many. The host may now
-    /// sleep, so if commands take time, a thread is started to complete them.
+    /// Enables up to `wanted` MSI-X vectors, all masked, and returns how many were enabled. With
+    /// interrupts the host may sleep instead of polling, so unless commands complete instantly,
+    /// this starts a thread that completes them.
     pub fn enable_msix(&self, wanted: usize) -> usize {
         let Controller { config, interrupts, is_instant, .. } = &*self.controller;
         let vectors = wanted.min(config.vectors.into());
@@ -135,8 +137,9 @@ impl Emulator {
     /// The dword at `offset` in the controller memory buffer.
     ///
     /// # Safety
-    /// The controller runs what is written there as commands, so the conditions of
-    /// [`write32`](Self::write32) apply.
+    /// The controller executes the buffer's content as commands. So, as with
+    /// [`write32`](Self::write32), the caller must point the controller only at memory to which no
+    /// Rust reference exists.
     #[allow(unsafe_code)]
     pub unsafe fn cmb_dword(&self, offset: usize) -> &AtomicU32 {
         &self.controller.cmb.dwords[offset / 4]
@@ -170,7 +173,8 @@ impl Emulator {
         self.controller.write_register(offset, value);
     }
 
-    /// The doorbell of an I/O queue that is at `offset`, if there is one.
+    /// Decodes the register offset `offset` as an I/O queue's doorbell. Returns `None` if it is not
+    /// such a doorbell.
     pub fn io_doorbell(&self, offset: usize) -> Option<IoDoorbell> {
         let (queue @ 1.., kind) = self.controller.doorbell_at(offset)? else { return None };
         Some(IoDoorbell { queue, kind })
@@ -214,8 +218,8 @@ impl Emulator {
     /// Posts a made-up completion, if the queue exists and has room.
     ///
     /// # Safety
-    /// A host that believes the completion takes a buffer back too early. So this is safe only on a
-    /// controller that moves no data.
+    /// A host that accepts the forged completion reclaims the command's buffer too early. So this
+    /// is safe only on a controller that transfers no data.
     #[allow(unsafe_code)]
     pub unsafe fn forge_completion(
         &self,
@@ -246,7 +250,7 @@ impl Emulator {
         self.controller.bus.iommu().map(Iommu::counters)
     }
 
-    /// What the I/O queues have seen since power-on.
+    /// The counts of commands and other activity on the I/O queues since power-on.
     pub fn counters(&self) -> Counters {
         self.controller.counters()
     }

@@ -27,7 +27,7 @@ const UNREACHABLE: u32 = u32::MAX - 1;
 
 #[derive(Default)]
 struct Cache {
-    /// What each write since the last flush replaced.
+    /// The old data that each write since the last flush has overwritten.
     overwritten: Vec<Extent>,
     has_lost_power: bool,
 }
@@ -39,7 +39,8 @@ pub(crate) struct Namespace {
     active_id: AtomicU32,
     pub is_deleted: AtomicBool,
     pub bytes: u64,
-    /// The block size of each format, as a power of two, and the size of its metadata.
+    /// The LBA formats. Each pair is the base-2 logarithm of the block size, and the bytes of
+    /// metadata per block.
     pub formats: Vec<(u32, u16)>,
     block_shift: AtomicU32,
     layout: AtomicU32,
@@ -74,7 +75,8 @@ impl Namespace {
         let (media, geometry) = Media::open(&config.storage, &wanted)?;
         let extras = geometry.extras;
         let block_shift = geometry.block_bytes.ilog2();
-        // The format in use is never the first, so that a host has to look it up.
+        // The LBA format in use is never at index 0, so that a host has to look up which format is
+        // in use.
         let other = if block_shift == 9 { 12 } else { 9 };
         let mut formats = vec![(other, 0); if faults.has(FaultKind::Format17) { 17 } else { 1 }];
         formats.push((block_shift, extras.metadata_bytes));
@@ -135,7 +137,8 @@ impl Namespace {
         Geometry::new(bytes, 1 << block_shift, extras).is_ok()
     }
 
-    /// The byte offset and length of a run of blocks.
+    /// Returns the offset and the length, in bytes, of `blocks` blocks from LBA `first`. Fails if
+    /// they reach past the end of the namespace.
     #[inline]
     pub fn locate(&self, first: u64, blocks: u64) -> Result<(u64, u64), Failure> {
         let shift = self.block_shift();
@@ -170,7 +173,8 @@ impl Namespace {
         })
     }
 
-    /// Where on the media the metadata of the block at `offset` is.
+    /// Returns the media offset of a block's metadata. `offset` is the byte offset of the block's
+    /// data.
     fn metadata_offset(&self, offset: u64) -> u64 {
         self.bytes + (offset >> self.block_shift()) * u64::from(self.layout().metadata_bytes)
     }
@@ -196,8 +200,8 @@ impl Namespace {
         self.write(self.metadata_offset(offset), &metadata)
     }
 
-    /// Locks the cache, and fails if power was cut. Another queue may be in the middle of a command
-    /// at the cut, and that command must not succeed.
+    /// Locks the write cache, if there is one, and fails if power was cut. Another queue may be in
+    /// the middle of a command when power is cut, and that command must not succeed.
     fn powered_cache(&self) -> io::Result<Option<MutexGuard<'_, Cache>>> {
         match self.cache.as_ref().map(|cache| cache.lock().unwrap()) {
             Some(cache) if cache.has_lost_power => Err(io::Error::other("it has no power")),

@@ -32,13 +32,14 @@ pub(crate) struct Zones {
     pub config: ZoneConfig,
     pub all: Vec<Zone>,
     active: BTreeSet<usize>,
-    /// The offset of the zones' records on the media. Each record holds how much of its zone is
-    /// written, or all ones if the zone is full.
+    /// The media offset of the zone records, which save the zones' state. Each record holds how
+    /// much of its zone is written, or all ones if the zone is full.
     records_offset: u64,
 }
 
 impl Zones {
-    /// Loads the zones from their records. As after a power cycle, no zone is open.
+    /// Loads the zones from the state that is saved on `media`. As after a power cycle, no zone is
+    /// open.
     pub fn load(config: ZoneConfig, geometry: &Geometry, media: &Media) -> io::Result<Self> {
         let records_offset = geometry.zone_records_offset();
         let mut records = vec![0; (geometry.media_bytes() - records_offset) as usize];
@@ -53,7 +54,8 @@ impl Zones {
         Ok(Self { config, all, active, records_offset })
     }
 
-    /// Makes every zone empty, after a format has erased the records.
+    /// Marks every zone as empty. Call this after a format has erased the zone state that is saved
+    /// on the media.
     pub fn clear(&mut self) {
         self.all.fill(Zone { state: Empty, written: 0 });
         self.active.clear();
@@ -71,8 +73,8 @@ impl Zones {
         Ok(())
     }
 
-    /// Fails if the limits do not allow this zone to be opened. If necessary, it closes an
-    /// implicitly open zone to make room.
+    /// Fails if the limits on open and active zones do not allow zone `index` to be opened. If
+    /// necessary, closes an implicitly open zone to make room.
     fn make_room_to_open(&mut self, index: usize) -> Result<(), Failure> {
         let is_below = |count: usize, limit: u32| limit == 0 || count < limit as usize;
         let state = self.all[index].state;
@@ -118,8 +120,8 @@ impl Zones {
         self.set(index, Zone { state, written: written + bytes }, media)
     }
 
-    /// The zones that an action with Select All applies to. Opening fails unless all of those zones
-    /// can be opened.
+    /// Returns the indices of the zones that `action` applies to when Select All is set. For the
+    /// Open action, fails unless all of those zones can be opened.
     pub fn selected_by(&self, action: u8) -> Result<Vec<usize>, Failure> {
         let states: &[State] = match action {
             CLOSE => &[ImplicitlyOpen, ExplicitlyOpen],

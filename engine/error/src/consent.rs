@@ -1,6 +1,7 @@
 use vroom_base::{PciAddress, Problem, units::format_size};
 
-/// The refusal to write to a drive whose serial number was not named.
+/// The error for a write that was refused because the user has not consented by giving the drive's
+/// serial number.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", self.problem())]
 pub struct ConsentNeeded {
@@ -26,7 +27,8 @@ impl ConsentNeeded {
         Problem::new(self.summary(), "if that is the right drive, add --destroy SERIAL")
     }
 
-    /// The drive and what is on it, without the advice.
+    /// Describes the drive and the data that would be destroyed. Unlike the full error message,
+    /// this leaves out the advice on what to do.
     pub fn summary(&self) -> String {
         let Self { address, model, serial, namespace_id, bytes, contents, is_shared } = self;
         let shared =

@@ -25,12 +25,12 @@ pub enum Error {
     /// The emulator could not be started.
     #[cfg(feature = "emulator")]
     Emulator(vroom_emulator::Error),
-    /// Writing needs the drive's serial number.
+    /// The user has not consented to writes by giving the drive's serial number.
     ConsentNeeded(Box<ConsentNeeded>),
     /// The driver or the drive lacks something that the job needs.
     Unsupported(String),
-    /// The drive has no namespace with the ID that was named. Or no ID was named, and the drive
-    /// does not have exactly one namespace.
+    /// No namespace could be selected. Either the drive has no namespace with the requested ID, or
+    /// no ID was given and the drive does not have exactly one namespace.
     NoSuchNamespace {
         /// The ID that was asked for.
         named: Option<u32>,
@@ -66,7 +66,7 @@ pub enum Error {
     Interrupted,
     /// A format of several namespaces has stopped halfway.
     PartlyFormatted {
-        /// The namespaces that are erased.
+        /// The IDs of the namespaces that have already been erased.
         formatted: Vec<u32>,
         /// Why the next namespace could not be formatted.
         cause: Box<Error>,
@@ -102,7 +102,7 @@ impl From<Rejection> for Error {
     }
 }
 
-/// Namespace IDs as `1, 2, 7`.
+/// Formats namespace IDs as a list, such as `1, 2, 7`.
 pub fn list(ids: &[u32]) -> String {
     ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
 }
@@ -154,12 +154,14 @@ impl Error {
         }
     }
 
-    /// A request that makes no sense, with its fix.
+    /// Creates an error for an invalid request. `cause` says what is wrong, and `fix` says how to
+    /// correct it.
     pub fn invalid(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         Self::Invalid(Problem::new(cause.as_ref(), fix.as_ref()))
     }
 
-    /// A request that makes no sense, whose message already says what would be right.
+    /// Creates an error for an invalid request, without a separate fix. `message` itself must say
+    /// what would be valid.
     pub fn malformed(message: impl Into<String>) -> Self {
         Self::Invalid(message.into().into())
     }
@@ -169,13 +171,15 @@ impl Error {
         HostError::not_ready(cause, fix).into()
     }
 
-    /// The error's message without its fix, for a caller that has a better fix.
+    /// Returns what went wrong, without the advice on how to fix it. This is for callers that have
+    /// better advice.
     pub fn cause(&self) -> String {
         self.problem().cause
     }
 
-    /// The error's cause and its fix, as separate strings. The fix is worded for `vroomctl`, so
-    /// another front end should word its own from the variant's fields.
+    /// Returns what went wrong and the advice on how to fix it, as separate strings. The advice is
+    /// worded for `vroomctl`, so another front end should write its own advice from the variant's
+    /// fields.
     pub fn problem(&self) -> Problem {
         match self {
             Self::Invalid(problem) | Self::Kernel(problem) => problem.clone(),

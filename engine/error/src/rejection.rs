@@ -1,4 +1,4 @@
-/// Why a request was not submitted. Nothing of it has reached the drive.
+/// Why a request was not submitted. No part of the request has reached the drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Rejection {
@@ -14,7 +14,8 @@ pub enum Rejection {
     /// The drive cannot reach the buffer.
     #[error("the buffer is not mapped for this drive; open both drives through one `DriveSet`")]
     ForeignBuffer,
-    /// The buffer's window is not aligned to four bytes.
+    /// The buffer's window, which is the part of the buffer that the I/O uses, does not start at a
+    /// multiple of four bytes.
     #[error("the buffer's window must start at a multiple of 4 bytes")]
     MisalignedBuffer,
     /// The request covers no blocks.
@@ -41,7 +42,7 @@ pub enum Rejection {
     /// The request must not be split, but is too long for one command.
     #[error("one command carries at most {max_blocks} blocks, and the request must not be split")]
     TooLong {
-        /// The limit for this kind of command.
+        /// The most blocks that one command of this kind can carry.
         max_blocks: u64,
     },
     /// The request is a read, but its buffer is shared and so cannot be written.
@@ -60,20 +61,21 @@ pub enum Rejection {
     /// The metadata buffer does not have the size that the request's blocks need.
     #[error("its blocks have {needed} bytes of metadata, and the buffer for that has {bytes}")]
     MetadataLength {
-        /// The size of the buffer's window.
+        /// The size of the metadata buffer's window, which is the part of the buffer that the I/O
+        /// uses.
         bytes: usize,
-        /// The size that the window must have.
+        /// The bytes of metadata that the request's blocks need.
         needed: usize,
     },
     /// The request's options contradict each other, or the namespace's format.
     #[error("{0}")]
     Inconsistent(&'static str),
-    /// The request names a zone by a block that is not the zone's first.
+    /// The request must give the first LBA of a zone, but no zone starts at its LBA.
     #[error("no zone starts at block {lba}; use a multiple of the zone size, {zone_blocks} blocks")]
     NotAZone {
         /// The block that the request names.
         lba: u64,
-        /// The distance between two zones.
+        /// The zone size: the number of blocks from the start of one zone to the start of the next.
         zone_blocks: u64,
     },
     /// The drive lacks this command.

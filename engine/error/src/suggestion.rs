@@ -26,7 +26,7 @@ const DESTRUCTIVE: &[&str] = &[
     "all_namespaces",
 ];
 
-/// These words contain one of the `DESTRUCTIVE` parts, but are harmless.
+/// Words that contain one of the strings in `DESTRUCTIVE`, but are harmless.
 const HARMLESS: &[&str] =
     &["output_format", "sanitize_log", "write_cache", "rwmixread", "rwmixwrite"];
 
@@ -43,9 +43,10 @@ fn sorted_letters(word: &str) -> Vec<char> {
 
 /// The entry of `words` that `typed` is most likely a typo for, if any is close.
 ///
-/// A destructive word is offered only if `typed` has exactly the same letters, in the same order or
-/// with one pair of adjacent letters swapped. With one letter added, dropped or changed, the user
-/// may have meant something harmless, as with `formats`, `rest` or `randrd`.
+/// A word that can destroy data or interrupt access to it is suggested only if `typed` has exactly
+/// the same letters, in the same order or with one pair of adjacent letters swapped. If a letter
+/// was added, dropped or changed, the user may have meant something harmless, as with `formats`,
+/// `rest` or `randrd`.
 pub fn nearest_word<'a>(typed: &str, words: &[&'a str]) -> Option<&'a str> {
     let typed = normal(typed);
     let distance = |word: &str| {

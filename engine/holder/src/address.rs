@@ -1,4 +1,5 @@
-//! The names of holders' sockets.
+//! The names of the Unix sockets on which holders listen. A holder is a process that has a device
+//! open.
 //!
 //! The sockets are in Linux's abstract namespace, so each socket disappears with its process, and
 //! needs no world-writable directory. Each name ends in a random number, so that nobody can take
@@ -10,11 +11,11 @@ use std::{fmt, fs, os::unix::fs::MetadataExt, path::Path};
 use rustix::net::SocketAddrUnix;
 use vroom_dma::{Host, pci::PciAddress};
 
-/// The start of every socket's name. The version number in this prefix must change whenever an
-/// older client could misread a newer holder.
+/// The prefix of every socket's name. Its version number must change whenever an older client could
+/// misread the messages of a newer holder.
 const PREFIX: &str = "vroom-1/";
 
-/// Identifies the device that a holder holds.
+/// Identifies the device that a process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     /// A real drive.
@@ -29,12 +30,12 @@ pub enum Key {
         /// The user who owns the image.
         owner: u32,
     },
-    /// Something that no other process can open, such as an emulator in memory.
+    /// A device that no other process can open, such as an emulator that keeps its data in memory.
     Private,
 }
 
 impl Key {
-    /// The key of an image, if that exists.
+    /// Returns the key of the image file at `path`, or `None` if the file does not exist.
     pub fn of_image(path: &Path) -> Option<Self> {
         let file = fs::metadata(path).ok()?;
         Some(Self::Image { device: file.dev(), inode: file.ino(), owner: file.uid() })
@@ -63,7 +64,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// The socket of a process that claims to be a holder.
+/// The socket address of a process that claims to hold a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     /// The device that the process claims to hold.

@@ -1,4 +1,4 @@
-//! The client's side: asking the process that holds a device.
+//! The client side: sends requests to the process that holds a device.
 
 use std::{
     os::fd::OwnedFd,
@@ -34,22 +34,23 @@ use crate::{
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 const WAIT_OR_STOP: &str = "wait for that process, or stop it";
 
-/// A connection to the process that holds a device. It is a [`Transport`] for the commands that
-/// holders serve.
+/// A connection to the process that holds a device. It is a [`Transport`] for the admin commands
+/// that the holding process runs for its clients.
 pub struct Holder {
     /// The address of the holder's socket.
     pub address: Address,
     /// The holder's process.
     pub process: Process,
-    /// How the holder has introduced itself.
+    /// The first message from the process that holds the device, which describes that device.
     pub greeting: Greeting,
     socket: Mutex<OwnedFd>,
     timeout: Duration,
 }
 
 impl Holder {
-    /// Connects to a holder. Returns `None` if the socket is gone, or if its process cannot be
-    /// trusted. The greeting and each later reply must come within `timeout`.
+    /// Connects to the process that listens at `address`. Returns `None` if the socket is gone, or
+    /// if that process cannot be trusted. Its first message and each later reply must arrive within
+    /// `timeout`.
     pub fn connect(address: Address, timeout: Duration) -> Result<Option<Self>> {
         let socket = wire::socket().context("make a Unix socket")?;
         let peer = connect(&socket, &address.socket_name()).ok().and_then(|()| Peer::of(&socket));
@@ -65,8 +66,9 @@ impl Holder {
         })
     }
 
-    /// Connects to the holder of a drive, if it has one. If a process has reserved the drive but
-    /// not opened it yet, this waits for that, and fails after `timeout`.
+    /// Connects to the process that holds the drive, or returns `None` if there is no such process.
+    /// If another process has reserved the drive but not opened it yet, this waits until the drive
+    /// is opened, and fails after `timeout`.
     pub fn of(key: Key, timeout: Duration) -> Result<Option<Self>> {
         let started = Instant::now();
         loop {
@@ -119,7 +121,8 @@ impl Holder {
         (&mut &*self).execute(&command, Data::FromDrive(&mut log.0), None).map(|_| log)
     }
 
-    /// The error for a command that a holder does not run for other processes.
+    /// Returns the error for a command that was refused because the drive's holder runs only
+    /// read-only admin commands for other processes.
     pub fn only_reads(&self) -> Error {
         self.error("which runs only read-only admin commands for others", WAIT_OR_STOP)
     }
@@ -153,7 +156,8 @@ impl Holder {
         }
     }
 
-    /// Sends a request, if there is one, and waits for a reply. None if the holder has closed.
+    /// Sends `request`, if there is one, and waits for a reply. Returns the reply and its data, or
+    /// `None` if the other process has closed the connection.
     fn exchange(&self, request: Option<&Request>) -> Result<Option<(Reply, Vec<u8>)>> {
         let socket = self.socket.lock().unwrap();
         if request.is_some_and(|request| wire::send(&socket, request, &[]).is_err()) {
@@ -184,8 +188,9 @@ impl Holder {
 }
 
 impl Transport for &Holder {
-    /// The caller's timeout is ignored, and the holder's applies. A shorter one could make the
-    /// holder reset the drive.
+    /// Asks the process that holds the drive to run the command. That process uses its own timeout.
+    /// The caller's timeout is ignored, because a shorter timeout could make that process reset the
+    /// drive.
     fn execute(&mut self, command: &Command, data: Data, _: Option<Duration>) -> Result<u32> {
         let into = match data {
             Data::None => &mut [][..],

@@ -1,4 +1,4 @@
-//! The holder's side: answering other processes for a device.
+//! The server side: the process that holds a device answers other processes' requests about it.
 
 use std::{
     sync::{
@@ -21,8 +21,8 @@ use crate::{
     wire::{Greeting, HeldDrive},
 };
 
-/// The most characters of a device's name that the greeting carries. A longer name is cut off, so
-/// that the greeting fits in one packet.
+/// The most characters of a device's name that the server sends in its greeting, the first message
+/// to each client. A longer name is cut off, so that the greeting fits in one packet.
 const MAX_NAME_CHARACTERS: usize = 4096;
 
 /// The status server for one device that this process holds. The server's thread and socket are
@@ -35,9 +35,9 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// Starts the status server for a device, without serving admin commands. If `key` names a
-    /// drive, this reserves the drive: clients then wait for the drive's next holder instead of
-    /// opening the drive themselves.
+    /// Starts the status server for a device, without serving admin commands. If `key` identifies a
+    /// drive, this reserves the drive: instead of opening the drive themselves, clients then wait
+    /// to connect to the next process that opens it.
     pub fn without_drive(key: Key, name: &str) -> Result<Self> {
         let holding = Self::default();
         holding.start(key, name, None).map(|()| holding)
@@ -72,8 +72,8 @@ impl Holding {
         Ok(())
     }
 
-    /// Runs `work` after giving up the server's reference to the controller, for work that needs
-    /// sole ownership. Clients' commands are refused meanwhile.
+    /// Runs `work`, which needs sole ownership of the controller. While `work` runs, the status
+    /// server gives up its reference to the controller, and refuses clients' commands.
     pub fn without_clients<T>(
         &self,
         controller: &mut Arc<Controller>,
@@ -85,8 +85,9 @@ impl Holding {
         outcome
     }
 
-    /// Shows the I/O of one queue or job to `vroomctl top`, for as long as the result is kept.
-    /// `count` is called on the answering thread, and only when a client asks.
+    /// Shows the I/O counters of one queue or job to `vroomctl top`, until the returned value is
+    /// dropped. `count` reads the counters. It is called on the status server's thread, and only
+    /// when a client asks.
     pub fn publish(
         &self,
         count: impl Fn() -> Option<Traffic> + Send + Sync + 'static,
@@ -97,8 +98,8 @@ impl Holding {
         Publication { _source: source, is_watched: self.shared.is_watched.clone() }
     }
 
-    /// Records the commands that are served for other processes from the time `from` on, for as
-    /// long as the result is kept.
+    /// Records the admin commands that this process runs for other processes, from the time `from`
+    /// until the returned value is dropped.
     pub fn record(&self, from: Instant) -> Recording {
         let recording = Recording::new(from);
         self.shared.windows.add(&recording.0);
@@ -106,7 +107,7 @@ impl Holding {
     }
 }
 
-/// Counters that are [published](Holding::publish) until this is dropped.
+/// A guard that keeps a set of I/O counters [published](Holding::publish) until it is dropped.
 #[must_use]
 pub struct Publication {
     _source: Arc<Source>,

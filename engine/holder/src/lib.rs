@@ -5,8 +5,9 @@
 //! through a [`Holder`]. The holding process runs admin commands for its clients, but only commands
 //! that are known to change nothing. It also reports the [`Traffic`] that it publishes.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is an internal part of `vroom`, and is not a safe API by itself. Some functions rely
+//! on their callers for soundness without being marked `unsafe`, so only the uses that `vroom`'s
+//! own API allows are sound.
 
 mod address;
 mod client;

@@ -34,8 +34,9 @@ impl Peer {
         self.uid == 0 || self.uid == geteuid().as_raw()
     }
 
-    /// Whether to believe that this peer holds `key`. Root and our own user are believed. Any other
-    /// user must own the image, or have the drive open.
+    /// Whether to trust this peer's claim that it holds the device `key`. A peer that runs as root
+    /// or as our own user is trusted. Any other peer must own the emulator's image file, or have
+    /// the PCI drive open.
     pub fn may_speak_for(self, key: Key) -> bool {
         let host = Host::live();
         self.is_root_or_our_user()

@@ -1,5 +1,5 @@
-//! Decides which commands a holder runs for other processes. Each permitted command is built anew,
-//! and no length from a client is trusted.
+//! Decides which admin commands the process that holds a drive runs for other processes. Each
+//! permitted command is rebuilt from the request's fields, and no length from a client is trusted.
 
 use vroom_spec::{
     Feature, PAGE_BYTES,
@@ -17,7 +17,7 @@ const RESERVATION_NOTIFICATION: u8 = 0x80;
 const LOG_SPECIFIC_PARAMETER: u32 = 0x7f << 8;
 const RETAIN_EVENT: u32 = 1 << 15;
 
-/// The controller's limits that the policy needs.
+/// The properties of the controller that `permit` needs in order to check a client's command.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub command_bytes: usize,
@@ -33,7 +33,8 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
     let (name, moved_bytes) = match opcode {
         IDENTIFY => ("Identify", PAGE_BYTES as u64),
         GET_FEATURES => {
-            // A vendor's feature could take an address in its other dwords.
+            // A vendor-specific feature could take a memory address in command dwords 11 to 15, so
+            // those dwords must be zero.
             has_unknown_length = Feature(id).is_vendor_specific();
             if has_unknown_length && dwords[1..] != [0; 5] {
                 return Err(Refusal::NotReadOnly);
@@ -67,8 +68,8 @@ pub fn permit(request: &AdminRequest, limits: Limits) -> Result<(Command, usize)
     Ok((command.on(nsid), moved_bytes as usize))
 }
 
-/// Names a permitted command with its log page, Identify structure or feature, such as
-/// `Get Log Page 0x02`.
+/// Returns a permitted command's name, followed by the ID of its log page, Identify structure or
+/// feature, such as `Get Log Page 0x02`.
 pub fn describe(command: &Command) -> String {
     format!("{} {:#04x}", command.name, command.dwords[0] as u8)
 }

@@ -7,8 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// The most commands that a recording lists. The limit keeps a client from making a result, or the
-/// holder's memory, grow for ever.
+/// The most commands that a recording lists. Without this limit, a client could make a benchmark
+/// result and this process's memory grow without bound.
 const MAX_LISTED: usize = 1000;
 
 /// The admin commands that a drive's holder has run for other processes.
@@ -60,7 +60,8 @@ impl Window {
     }
 }
 
-/// Records the commands that are served, until it is dropped.
+/// A guard that records the admin commands that this process runs for other processes, until it is
+/// dropped.
 pub struct Recording(pub(crate) Arc<Window>);
 
 impl Recording {

@@ -27,8 +27,8 @@ use crate::{
 
 const MAX_CLIENTS: usize = 32;
 const BACKLOG: i32 = 128;
-/// The pause after each request. It keeps a flooding client from taking much of the CPU, or of the
-/// admin queue, which recovery needs too.
+/// The pause after each request. It keeps a client that floods the server from using much CPU time,
+/// or from monopolising the admin queue, which error recovery needs too.
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Server {
@@ -67,7 +67,8 @@ struct Client {
     socket: OwnedFd,
     pid: u32,
     last_heard: Instant,
-    /// The client's view of the counters. It is set once the client has asked for the activity.
+    /// The snapshots of the I/O counters from this client's earlier requests, from which rates are
+    /// computed. `None` until the client first sends `Request::Activity`.
     follower: Option<Follower>,
 }
 
@@ -105,7 +106,8 @@ impl Responder {
         }
     }
 
-    /// Deals with the next connection, if there is one.
+    /// Accepts or refuses the next connection. Returns `None` if no connection could be taken from
+    /// the listening socket.
     fn admit(&mut self) -> Option<()> {
         let socket =
             accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok()?;

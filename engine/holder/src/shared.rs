@@ -32,7 +32,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Runs a command for a process if that is permitted, and returns the reply with its data.
+    /// Runs an admin command for the client process `pid`, if the command is permitted. Returns the
+    /// reply and the data from the drive.
     pub fn execute(&self, request: &AdminRequest, pid: u32) -> Result<(Reply, Vec<u8>), Refusal> {
         let controller = self.controller.lock().unwrap();
         let controller = controller.as_ref().ok_or(Refusal::Busy)?;

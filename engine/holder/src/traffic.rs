@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-/// Latencies are kept to within 2%.
+/// The number of leading bits of a latency that the histogram keeps. Seven bits make it accurate to
+/// within 2%.
 const SIGNIFICANT_BITS: u32 = 7;
 
-/// All that one queue or job has done so far.
+/// The cumulative I/O counters of one queue or job.
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
     /// The time at which these counters were read, on any clock that the publisher chooses.
@@ -22,7 +23,7 @@ pub struct Traffic {
     pub latencies: Option<Latencies>,
 }
 
-/// The I/O in one direction.
+/// The cumulative counters for either reads or writes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moved {
     /// How many I/Os.
@@ -36,7 +37,7 @@ pub struct Moved {
 pub struct Latencies(BTreeMap<u64, u64>);
 
 impl Latencies {
-    /// Adds I/Os that have taken this long.
+    /// Records `ios` I/Os that each took `latency_ns`.
     pub fn record(&mut self, latency_ns: u64, ios: u64) {
         let dropped = (u64::BITS - latency_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
         *self.0.entry(latency_ns | ((1 << dropped) - 1)).or_default() += ios;
@@ -88,7 +89,7 @@ impl Rate {
     }
 }
 
-/// The I/O during an interval.
+/// The I/O rates and latencies during an interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     /// The rate of reads.
@@ -129,14 +130,15 @@ impl Load {
     }
 }
 
-/// The last two snapshots that one client has seen of each publication's counters, by the
-/// publication's ID. In each pair, the newer snapshot comes first.
+/// The last two snapshots that one client has seen of each published set of I/O counters, keyed by
+/// the set's ID. In each pair, the newer snapshot comes first.
 #[derive(Default)]
 pub struct Follower(BTreeMap<u64, (Traffic, Option<Traffic>)>);
 
 impl Follower {
-    /// Returns the total load since the last call, or `None` if a new publication has started since
-    /// that call. A publication whose counters have not been updated contributes its previous rate.
+    /// Returns the total load since the last call. `counts` has the ID and the current values of
+    /// each published set of counters. Returns `None` if a set is new since the last call. A set
+    /// that has not been updated contributes its previous rate.
     pub fn follow(&mut self, counts: Vec<(u64, Traffic)>) -> Option<Load> {
         let advance = |(id, now): (u64, Traffic)| match self.0.remove(&id) {
             Some((last, before)) if last.elapsed >= now.elapsed => (id, (last, before)),

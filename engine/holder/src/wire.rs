@@ -25,7 +25,7 @@ pub enum Request {
     Activity,
 }
 
-/// An admin command. There is no way to send data with it.
+/// A client's request to run an admin command. The request cannot carry data to the drive.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct AdminRequest {
     pub opcode: u8,
@@ -61,10 +61,11 @@ pub enum Refusal {
     Busy,
 }
 
-/// How a holder introduces itself.
+/// The first message that the process holding a device sends to each client. It describes the
+/// device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Greeting {
-    /// The device, as the holder's user has named it.
+    /// The device's name, as the user gave it to the process that holds the device.
     pub name: String,
     /// The drive. It is `None` if the process has only reserved the drive, or if its device is not
     /// a drive.
@@ -92,13 +93,14 @@ pub struct Activity {
     /// Whether the holder counts its I/O. If so, a later reply can have a `load`, even if this
     /// reply has none.
     pub is_counting: bool,
-    /// The holder's I/O since this client last asked, if all of it was counted.
+    /// The holder's I/O rates since this client last asked, or `None` if some of the I/O in that
+    /// interval was not counted.
     pub load: Option<Load>,
-    /// How often the holder has reset the drive.
+    /// How many times the holder has reset the drive.
     pub resets: u64,
 }
 
-/// A socket that never blocks.
+/// Creates a non-blocking Unix socket of type `SOCK_SEQPACKET`.
 pub fn socket() -> Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
@@ -110,8 +112,9 @@ pub fn send(socket: &OwnedFd, message: &impl Serialize, data: &[u8]) -> Result<(
     rustix::net::send(socket, &packet, SendFlags::NOSIGNAL).map(drop)
 }
 
-/// The next message and its data. None if it is malformed or longer than `buffer`, or if the other
-/// end has closed.
+/// Receives the next message, and returns its parsed JSON and the data that follows the JSON.
+/// Returns `None` if the message is malformed or longer than `buffer`, or if the other end has
+/// closed the connection.
 pub fn receive<'a, T: DeserializeOwned>(
     socket: &OwnedFd,
     buffer: &'a mut [u8],

@@ -38,7 +38,7 @@ pub struct BindOptions {
     pub page_size: Choice<PageSize>,
     /// How much hugepage memory to have free for each drive. The default is 128 MiB.
     pub memory_bytes: Option<u64>,
-    /// The user to give the drives to.
+    /// The user who is to own the drives' device nodes.
     pub uid: Option<u32>,
     /// The serial numbers of drives that may be written to until they are unbound.
     pub destroy: Vec<String>,
@@ -53,9 +53,9 @@ pub struct Bound {
     pub model: String,
     /// The serial number.
     pub serial: String,
-    /// The backend through which DMA was proved.
+    /// The backend with which `bind` verified that DMA works.
     pub backend: BackendKind,
-    /// The size in bytes of the pages that DMA was proved with.
+    /// The page size in bytes with which `bind` verified that DMA works.
     pub page_size: usize,
     /// Whether the drive may be written to without naming its serial number again.
     pub writable: bool,
@@ -71,8 +71,8 @@ pub struct Binding {
     journal: Journal,
     /// The kernel's view of each drive that the kernel's driver holds.
     views: BTreeMap<PciAddress, KernelView>,
-    /// The claim that keeps the disks from being mounted until the drives are detached. Only root
-    /// can take this claim.
+    /// Exclusive opens of the drives' disks, which keep the disks from being mounted until the
+    /// drives are detached. Only root can open the disks this way.
     claim: Claim,
     is_leased: bool,
     _lock: Option<File>,
@@ -112,8 +112,9 @@ impl Binding {
         Ok(Self { request, options, changes, journal, views, claim, is_leased: false, _lock: lock })
     }
 
-    /// Makes the binding last only as long as the caller holds each drive's [`Lease`](crate::Lease).
-    /// After that, [`unbind_abandoned`](crate::unbind_abandoned) undoes it.
+    /// Makes the binding last only as long as the caller holds each drive's
+    /// [`Lease`](crate::Lease). Once a lease has ended,
+    /// [`unbind_abandoned`](crate::unbind_abandoned) unbinds the drive.
     pub fn leased(self) -> Self {
         Self { is_leased: true, ..self }
     }
@@ -192,8 +193,8 @@ impl Binding {
             self.changes.iter().rposition(|change| matches!(change, Change::Detach { .. }));
         for step in 0..self.changes.len() {
             before_step(&self.changes[step].to_string())?;
-            // Nothing can stop someone from bringing a card's interface up, so check again just
-            // before detaching the card.
+            // We cannot prevent someone from bringing a network card's interface up. So check again
+            // that the card is unused, just before detaching it.
             if let Change::Detach { address, driver } = &self.changes[step]
                 && driver == CARD_DRIVER
             {
@@ -202,8 +203,8 @@ impl Binding {
             }
             self.make(first + step)?;
             if Some(step) == last_detach {
-                // Release the disks, or the kernel could not reuse their names when the drive
-                // returns.
+                // Close the disks. Otherwise the kernel could not reuse their names when the drive
+                // is given back to it.
                 self.claim = Claim::default();
             }
         }
@@ -224,7 +225,7 @@ impl Binding {
         Ok(bound)
     }
 
-    /// Makes the change of one entry in the journal.
+    /// Applies the change that the journal's entry `index` describes.
     fn make(&mut self, index: usize) -> Result<()> {
         let host = &self.request.host;
         self.journal.changes[index].change.prepare(host)?;
@@ -289,8 +290,8 @@ impl Binding {
         Ok(bound)
     }
 
-    /// Undoes as much of the binding as possible. If an undo fails, the journal keeps its entries
-    /// for `unbind`.
+    /// Undoes as much of the binding as possible, and restores the journal to `original`. If any
+    /// undo fails, the journal keeps the new entries instead, so that `unbind` can retry them.
     fn roll_back(&mut self, original: Journal) -> Result<()> {
         let host = &self.request.host;
         self.claim = Claim::default();
@@ -298,7 +299,8 @@ impl Binding {
             record.may_destroy &= original.drives.get(address).is_some_and(|old| old.may_destroy);
         }
         self.journal.changes.iter_mut().for_each(|entry| entry.change.settle(host));
-        // Undoing a change that was never made does nothing.
+        // Undo every change that this `bind` has planned, newest first. Undoing a change that was
+        // never applied does nothing.
         let ours = (original.changes.len()..self.journal.changes.len()).rev();
         let mut failures: Vec<_> =
             ours.filter_map(|index| self.journal.undo(host, index).err()).collect();
@@ -348,8 +350,8 @@ fn fill_in_defaults(
     }
 }
 
-/// Fails if `destroy`, the user's consent to writes, names a serial number that is not among
-/// `serials`. In that case the user has another drive in mind.
+/// Fails if `destroy` has a serial number that is not among `serials`, because the user must then
+/// have meant another drive. `destroy` lists the drives that the user allows writes to.
 pub fn ensure_serials_match(destroy: &[String], serials: &[String]) -> Result<()> {
     let stray = destroy.iter().find(|named| !serials.iter().any(|serial| serial == named.trim()));
     stray.map_or(Ok(()), |stray| {

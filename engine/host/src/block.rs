@@ -93,9 +93,9 @@ pub struct ClaimedDisk {
 }
 
 impl ClaimedDisk {
-    /// Claims a disk. All of this process's claims on one disk share one open file, because the
-    /// kernel would refuse a second `O_EXCL` open. Without sharing, we could not use two namespaces
-    /// or ports of a drive together.
+    /// Opens a disk exclusively. If this process has already claimed the disk, the new claim shares
+    /// the same open file, because the kernel would refuse a second `O_EXCL` open. Without sharing,
+    /// we could not use two namespaces or ports of a drive together.
     pub fn take(host: &Host, name: &str) -> io::Result<Self> {
         static OURS: Mutex<Vec<Weak<File>>> = Mutex::new(Vec::new());
 
@@ -116,13 +116,14 @@ impl ClaimedDisk {
         Ok(Self { host: host.clone(), name: name.into(), file })
     }
 
-    /// Whether this process had claimed the disk before, and so may have I/O in flight on it.
+    /// Whether this process has another claim on the disk, and so may have I/O in flight on it.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.file) > 1
     }
 }
 
-/// The block device that backs a loop device. `None` if the backing is a regular file, or absent.
+/// Returns the number of the block device that backs the loop device `device`. Returns `None` if
+/// the loop device is backed by a regular file, or by nothing.
 pub fn loop_backing_device(device: &File) -> io::Result<Option<DeviceNumber>> {
     // SAFETY: `LoopInfo` has the layout that this request writes.
     let info = match unsafe { ioctl(device, Getter::<LOOP_GET_STATUS64, LoopInfo>::new()) } {
@@ -133,7 +134,8 @@ pub fn loop_backing_device(device: &File) -> io::Result<Option<DeviceNumber>> {
     Ok((info.rdevice != 0).then_some(DeviceNumber { is_block: true, major, minor }))
 }
 
-/// Writes a block device's dirty pages. Unlike `fsync`, this sends the drive nothing if there are none.
+/// Writes back a block device's dirty pages. Unlike `fsync`, this sends no command to the drive if
+/// no page is dirty.
 pub fn write_dirty_pages(device: &File) -> io::Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE
         | libc::SYNC_FILE_RANGE_WRITE
@@ -157,7 +159,8 @@ pub fn drop_page_cache(device: &File) -> io::Result<()> {
 pub fn reread_partitions(disk: &File) -> io::Result<()> {
     // SAFETY: this request takes no argument.
     match unsafe { ioctl(disk, NoArg::<BLKRRPART>::new()) } {
-        // The kernel keeps no partitions for this disk, or has removed it along with its namespace.
+        // These errors are harmless: the kernel keeps no partitions for this disk, or has removed
+        // the disk along with its namespace.
         Err(Errno::INVAL | Errno::NXIO) => Ok(()),
         outcome => Ok(outcome?),
     }
@@ -177,8 +180,8 @@ pub fn manage_zones(disk: &File, action: ZoneAction, sectors: Range<u64>) -> io:
     }?)
 }
 
-/// The sector ranges of consecutive empty zones. The report comes from the drive, and not from the
-/// kernel's cache.
+/// Returns one range of sectors for each run of consecutive empty zones. The zones' states come
+/// from the drive, and not from the kernel's cache.
 pub fn empty_zones(disk: &File) -> io::Result<Vec<Range<u64>>> {
     let mut runs: Vec<Range<u64>> = Vec::new();
     let mut sector = 0;

@@ -1,4 +1,5 @@
-//! The network cards that we can drive, and whether the kernel's networking needs one.
+//! Finds the network cards that vroom supports, and checks whether the kernel's networking is using
+//! a card.
 
 use std::fmt;
 
@@ -12,7 +13,7 @@ use vroom_net::Card;
 use crate::netlink;
 
 pub(crate) const CARD_DRIVER: &str = "e1000e";
-/// The model of every card.
+/// The model name of the only network card that vroom supports.
 pub const CARD_MODEL: &str = "Intel 82574L";
 const IFF_UP: u64 = 1;
 
@@ -80,7 +81,8 @@ impl fmt::Display for CardUse {
     }
 }
 
-/// The uses of a card that the kernel's driver holds. A use that cannot be ruled out is listed too.
+/// Lists the signs that a card on the kernel's driver is in use. If a check cannot be made, the
+/// list has an entry for that too.
 pub(crate) fn uses(function: &Function) -> Vec<CardUse> {
     let Some(Interface { name, mac_address }) = Interface::of(function) else {
         return vec![CardUse::InOtherNamespace];

@@ -18,7 +18,7 @@ use vroom_dma::{
 
 use crate::child::tie_to_this_thread;
 
-/// One change to the machine, holding what is needed to take it back.
+/// One change to the machine, with the information needed to undo it.
 ///
 /// The journal saves a change after [`prepare`](Self::prepare) and after
 /// [`prepare_undo`](Self::prepare_undo), so that recovery is possible no matter when the process is
@@ -27,8 +27,8 @@ use crate::child::tie_to_this_thread;
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields mean the same in every variant")]
 pub enum Change {
-    /// Loads the module of a PCI driver. `modules` lists every newly loaded module, including
-    /// dependencies.
+    /// Loads the kernel module of a PCI driver. `modules` lists every module that this change
+    /// loads, including dependencies.
     LoadDriver { driver: String, modules: Vec<String> },
     /// Grows a hugepage pool by `pages`. While those pages are being added or removed, `base` is
     /// the size that the pool has without them.
@@ -37,14 +37,15 @@ pub enum Change {
     MountHugepages { page_size: PageSize },
     /// Takes a device from its driver.
     Detach { address: PciAddress, driver: String },
-    /// Lets physical addresses pass through the IOMMU for a device's group.
+    /// Puts a device's IOMMU group in identity mode, so that the device can use physical addresses
+    /// for DMA.
     IdentityMap { address: PciAddress, previous: String },
     /// Sets the device's `driver_override`, so that no driver other than `driver` can take the
     /// device.
     Override { address: PciAddress, driver: String, previous: String },
-    /// Gives a device to the driver that its override names.
+    /// Binds a device to the driver that the device's `driver_override` names.
     Attach { address: PciAddress, driver: String },
-    /// Gives a device node to a user.
+    /// Makes the user `uid` the owner of a device node.
     Grant { address: PciAddress, node: Node, uid: u32, previous_uid: Option<u32> },
 }
 
@@ -81,8 +82,9 @@ impl Change {
         true
     }
 
-    /// Sets `pages` to the hugepages that are really reserved, after an apply or undo that may have
-    /// been cut short. Other changes need no such count.
+    /// Corrects the `pages` of an `AddHugepages` change to the number of hugepages that the change
+    /// really holds, after an apply or undo that may have been interrupted. Does nothing for other
+    /// kinds of change.
     pub fn settle(&mut self, host: &Host) {
         if let Self::AddHugepages { pool, pages, base } = self
             && let Some(base) = base.take()
@@ -91,7 +93,8 @@ impl Change {
         }
     }
 
-    /// Makes a change that was prepared, or fails and leaves no part of it behind.
+    /// Applies the change, on which `prepare` must have been called. On failure, no part of the
+    /// change stays in effect.
     pub fn apply(&mut self, host: &Host) -> Result<()> {
         log::info!("applying: {self}");
         match self {
@@ -126,7 +129,8 @@ impl Change {
     pub fn undo(&self, host: &Host) -> Result<()> {
         log::info!("undoing: {self}");
         let with_device = |address: &PciAddress, undo: &dyn Fn(Function) -> Result<()>| {
-            // A device that was unplugged took its settings with it.
+            // If the device has been unplugged, its settings are gone too, so there is nothing to
+            // undo.
             Function::find(host, *address).map_or(Ok(()), undo)
         };
         match self {
@@ -208,7 +212,8 @@ fn loaded_modules(host: &Host) -> Vec<String> {
     table.lines().filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
 }
 
-/// The module in a line of `modprobe --show-depends`, spelt as /proc/modules has it.
+/// Extracts the module's name from a line of `modprobe --show-depends`, spelt as in
+/// `/proc/modules`.
 fn inserted_module(line: &str) -> Option<String> {
     let path = line.strip_prefix("insmod ")?.split(' ').next()?;
     Some(path.rsplit('/').next()?.split_once(".ko")?.0.replace('-', "_"))
@@ -277,10 +282,11 @@ fn unmount_hugepages(host: &Host, page_size: PageSize) -> Result<()> {
     }
 }
 
-/// Takes a device from its driver, unless a process holds it. The caller must have made sure that
-/// the kernel does not use it.
+/// Detaches a device from its driver. Fails if a process has the device open. The caller must have
+/// made sure that the kernel is not using the device.
 pub fn detach(function: &Function) -> Result<()> {
-    // The kernel would block, uninterruptibly, until the holder closes the device.
+    // Check first, because the write to `unbind` would block uninterruptibly for as long as any
+    // process has the device open.
     backend::ensure_not_held(function)?;
     function.host().write(function.path("driver/unbind"), &function.address().to_string())
 }

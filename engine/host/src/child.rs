@@ -12,15 +12,17 @@ use rustix::{
     process::{Signal, getpid, getppid, set_parent_process_death_signal},
 };
 
-/// Has the kernel kill the child when the thread that spawns it ends, however that happens.
+/// Sets up `command` so that the kernel kills the child process when the thread that spawned it
+/// ends, for whatever reason.
 ///
-/// The child inherits the descriptors in `claims`, so the claims last as long as the child does.
-/// The child's own children are not killed.
+/// The child inherits the file descriptors in `claims`, so the disks that they hold open stay
+/// claimed for as long as the child lives. The child's own children are not killed.
 pub fn tie_to_this_thread(command: &mut Command, claims: Vec<OwnedFd>) -> &mut Command {
     let parent = getpid();
     let prepare = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // A parent that has died already sends no signal.
+        // If the parent died before the death signal was set up, that signal will never come, so
+        // fail now.
         if getppid() != Some(parent) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }

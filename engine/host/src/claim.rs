@@ -28,8 +28,8 @@ use crate::{
     usage::Usage,
 };
 
-/// The pauses between attempts. Retries are needed because udev opens a disk for a moment whenever
-/// the disk appears or has been written to.
+/// The pauses between attempts to claim a disk. Retries are needed because udev opens a disk for a
+/// moment whenever the disk appears or has been written to.
 const RETRY_PAUSES: [Duration; 3] =
     [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(750)];
 /// How much of a disk's start is read as its partition table. This covers an MBR or a GPT header,
@@ -37,8 +37,8 @@ const RETRY_PAUSES: [Duration; 3] =
 /// entries need not be read.
 const PARTITION_TABLE_BYTES: usize = 8 << 10;
 
-/// Calls `attempt`, which returns an outcome and whether to retry. Retries after each pause, and
-/// returns the last outcome.
+/// Calls `attempt` until it no longer asks for a retry or the `RETRY_PAUSES` are used up, and
+/// returns the last outcome. `attempt` returns an outcome and whether to retry.
 pub(crate) fn retry<T>(mut attempt: impl FnMut() -> (T, bool)) -> T {
     let mut pauses = RETRY_PAUSES.into_iter();
     loop {
@@ -72,8 +72,8 @@ impl Claim {
         Ok((claim, socket))
     }
 
-    /// Claims all disks of a drive, on all of its ports. It fails if the drive is in use, or may be.
-    /// A caller that has sent Identify passes the result as `identity`.
+    /// Claims all disks of a drive, on all of the drive's ports. Fails if the drive is in use, or
+    /// may be. `identity` is the drive's Identify data, if the caller already has it.
     pub fn take(&mut self, function: &Function, identity: Option<Identity>) -> Result<()> {
         let journal = Journal::load(function.host());
         let identity = identity.or_else(|| Identity::of(function, &journal));
@@ -106,7 +106,8 @@ impl Claim {
         self.disks.iter().map(copy).collect()
     }
 
-    /// The current state of the claimed disks of one namespace, or of all namespaces for `None`.
+    /// Yields each claimed disk of the namespace, paired with the disk's current attributes from
+    /// sysfs. A `namespace_id` of `None` selects all namespaces.
     fn disks_of(&self, namespace_id: Option<u32>) -> impl Iterator<Item = (&ClaimedDisk, Disk)> {
         let disks = self.disks.iter();
         let disks = disks.map(|claimed| (claimed, Disk::read(&claimed.host, claimed.name.clone())));
@@ -156,7 +157,8 @@ impl Claim {
         Ok(())
     }
 
-    /// Announces that we may write. Releasing the claim will then make the kernel reread the disks.
+    /// Notes that we may write to the drive, so that releasing the claim will make the kernel
+    /// reread the disks.
     pub fn expect_writes(&mut self) {
         if !std::mem::replace(&mut self.may_have_written, true) {
             let partitioned = self.disks_of(None).filter(|(_, disk)| !disk.partitions.is_empty());
@@ -165,7 +167,7 @@ impl Claim {
         }
     }
 
-    /// Has the kernel drop what it has cached of the disks, and read their partition tables anew.
+    /// Makes the kernel drop the disks' page caches, and reread their partition tables.
     pub fn reread_disks(&mut self) -> Result<()> {
         self.may_have_written = false;
         let outcomes = self.disks_of(None).map(|(claimed, disk)| self.reread(claimed, &disk));
@@ -189,7 +191,8 @@ impl Claim {
 
     fn reread(&self, claimed: &ClaimedDisk, disk: &Disk) -> Result<()> {
         let name = &disk.name;
-        // A partition that nobody has open has no cache, so one that cannot be opened is skipped.
+        // Skip any partition that we cannot open. A partition has a page cache only while somebody
+        // has it open.
         let open =
             |partition: &String| open_block_device(&claimed.host, partition, OFlags::empty());
         let mut partitions = disk.partitions.iter().flat_map(open);
@@ -231,8 +234,8 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // The error is ignored, because an owner that is able to report errors has already called
-        // `release`.
+        // The error is ignored here. A caller that can report errors calls `release` itself before
+        // dropping the claim.
         let _ = self.release();
     }
 }

@@ -60,7 +60,8 @@ struct Examination {
 /// drive, but reports the drives' problems only as warnings: a machine's system disk is meant to be
 /// in use.
 ///
-/// `try_passthrough` sets up what the kernel backend needs for a drive, and does no I/O.
+/// `try_passthrough` tests whether NVMe passthrough works on a drive. It must set up what the
+/// kernel backend needs, without doing any I/O.
 pub fn doctor(
     host: &Host,
     named: &[Function],
@@ -238,9 +239,9 @@ impl Examination {
     }
 }
 
-/// Checks that io_uring is not disabled, by reading only the sysctl. Support for passthrough is
-/// tested separately on a drive. The kernel's version would not show that support, because
-/// distributions have backported passthrough.
+/// Checks that io_uring is not disabled, by reading only the sysctl. Support for NVMe passthrough
+/// is tested separately, by trying it on a drive. The kernel's version number cannot be used for
+/// that test, because distributions have backported passthrough.
 fn io_uring(host: &Host) -> Result<String> {
     match host.read_number("/proc/sys/kernel/io_uring_disabled") {
         Some(2..) => {
@@ -298,8 +299,9 @@ mod tests {
     use super::*;
     use crate::made_up::machine;
 
-    /// Runs `doctor` on a healthy made-up machine whose files are replaced as `changes` says.
-    /// Returns the findings whose verdict is not `Ok`.
+    /// Runs `doctor` on a fake sysfs and procfs tree of a healthy machine. Each pair in `changes`
+    /// is a file's path and the content to replace it with. Returns the findings whose verdict is
+    /// not `Ok`.
     fn complaints(backend: &str, changes: &[(&str, &str)]) -> Vec<(&'static str, Verdict, String)> {
         let healthy = [
             ("sys/class/iommu/dmar0/uevent", ""),

@@ -1,4 +1,5 @@
-//! What `bind` and `unbind` need of the user-space driver, which is a layer above them.
+//! The operations that `bind` and `unbind` need from the user-space driver. They form a trait
+//! because the driver is in a layer above this crate.
 
 use vroom_base::Choice;
 use vroom_dma::{PageSize, backend::BackendKind, pci::Function};
@@ -9,7 +10,8 @@ use crate::ports::Identity;
 
 /// A user-space driver.
 pub trait Driver: Sync {
-    /// Resets a bound device, has it do DMA, and closes it again.
+    /// Verifies that DMA works on a bound device: resets the device, makes it do a DMA transfer,
+    /// and closes it again.
     fn prove_dma(
         &self,
         function: &Function,
@@ -21,7 +23,7 @@ pub trait Driver: Sync {
     fn restore_features(&self, function: &Function, values: &[(Feature, u32)]);
 }
 
-/// What Identify has returned, which proves that DMA works.
+/// The result of a successful DMA test: the backend used, and the data that Identify returned.
 pub struct Proof {
     /// The backend that worked.
     pub backend: BackendKind,

@@ -1,7 +1,8 @@
 //! Devices that the kernel itself serves to other machines or to virtual machines.
 //!
-//! nvmet, LIO's fileio and xen-blkback all open a disk without `O_EXCL`, and from inside the
-//! kernel. Neither our claim nor a search of /proc would find them.
+//! nvmet, LIO's fileio and xen-blkback all open a disk from inside the kernel, and without
+//! `O_EXCL`. So neither our own `O_EXCL` open nor a search of /proc would detect that they use the
+//! disk.
 
 use std::path::{Path, PathBuf};
 
@@ -81,9 +82,10 @@ impl Exports {
         }
     }
 
-    /// Adds the export of the device at `path`. configfs shows only the path that it was given,
-    /// which may belong to another mount namespace. So if the export is enabled but its path does
-    /// not exist here, this adds an entry to `doubts`.
+    /// Records that the device at `path` is exported. configfs shows only the path that the export
+    /// was configured with, which may belong to another mount namespace. So if the export is
+    /// enabled but `path` does not exist here, this records in `doubts` that an export may have
+    /// been missed.
     fn add_by_path(&mut self, host: &Host, directory: &Path, path: &str, by: String) {
         if !path.starts_with('/') {
             return;

@@ -32,7 +32,8 @@ pub struct Journal {
     /// The changes, oldest first. If `bind` was killed, the last changes in the list may not have
     /// been made. A change is undone when the last drive that relies on it is unbound.
     pub(crate) changes: Vec<Entry>,
-    /// Drives that were bound when an earlier journal was damaged or deleted.
+    /// Drives that are bound, but whose records were lost because an earlier journal was damaged or
+    /// deleted.
     #[serde(default)]
     pub(crate) lost: BTreeSet<PciAddress>,
     #[serde(skip)]
@@ -69,7 +70,8 @@ pub struct Record {
     pub(crate) has_other_controllers: Option<bool>,
     /// How many block devices the kernel had for the drive.
     pub(crate) disks: usize,
-    /// See [`Function::binding_id`]. `None` while the drive is being bound or unbound.
+    /// Identifies this binding of the drive, so that a rebind by another tool can be detected. See
+    /// [`Function::binding_id`]. `None` while the drive is being bound or unbound.
     pub(crate) binding_id: Option<u64>,
     /// Whether the binding ends with the drive's [`Lease`](crate::Lease).
     #[serde(default)]
@@ -77,8 +79,8 @@ pub struct Record {
 }
 
 impl Journal {
-    /// Reads the journal, which needs no root. An unreadable journal counts as empty, so it grants
-    /// no consent, and `unbind` reports what it could not restore.
+    /// Reads the journal. This does not need root. An unreadable journal is treated as empty: no
+    /// drive then has consent to writes, and `unbind` reports what it could not restore.
     pub fn load(host: &Host) -> Self {
         match run_directory::read(host, NAME) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
@@ -102,8 +104,9 @@ impl Journal {
         journal
     }
 
-    /// Marks as lost each of `functions` that has no record, but looks as if `bind` had set it up.
-    /// If the whole run directory has been deleted, that appearance is the only evidence left.
+    /// Adds to `lost` each of `functions` that the journal does not know, but that looks as if
+    /// `bind` had set it up. If the whole of `/run/vroom` has been deleted, a device's own state is
+    /// the only evidence that we bound it.
     pub(crate) fn note_unrecorded(&mut self, functions: impl IntoIterator<Item = Function>) {
         for function in functions {
             if !self.knows(function.address()) && leftovers::looks_bound_by_us(&function) {
@@ -112,9 +115,9 @@ impl Journal {
         }
     }
 
-    /// The record of `function`. Returns `None` if something else has rebound the drive since the
-    /// record was made: the drive may have gained data meanwhile, so the consent to write must not
-    /// carry over.
+    /// Returns the record that `bind` made for `function`. Returns `None` if there is no record, or
+    /// if another tool has rebound the drive since. The drive may have gained data meanwhile, so
+    /// the user's consent to writes must not carry over.
     pub fn record(&self, function: &Function) -> Option<&Record> {
         let record = self.drives.get(&function.address())?;
         (record.binding_id.is_some() && record.binding_id == function.binding_id())
@@ -137,8 +140,8 @@ impl Journal {
         self.changes.iter().map(pages).sum()
     }
 
-    /// Undoes one change. If repeating the undo after a kill would do harm, saves the journal
-    /// first.
+    /// Undoes the change in entry `index`. If this process is killed, a later one may repeat the
+    /// undo. So for a change that is harmful to undo twice, the journal is saved first.
     pub(crate) fn undo(&mut self, host: &Host, index: usize) -> Result<()> {
         let saved =
             if self.changes[index].change.prepare_undo(host) { self.save(host) } else { Ok(()) };
@@ -154,15 +157,17 @@ impl Journal {
         undone
     }
 
-    /// Keeps every other `bind` and `unbind` waiting until the file is dropped.
+    /// Takes the journal's lock. Every other `bind` and `unbind` waits until the returned file is
+    /// dropped.
     pub(crate) fn lock(host: &Host) -> Result<File> {
         let file = open_lock_file(host, "lock")?;
         file.lock().context(format!("lock {DIRECTORY}/lock"))?;
         Ok(file)
     }
 
-    /// Returns once no `bind` or `unbind` is running. `bind` and `unbind` take the journal's lock
-    /// themselves. So a caller needs this only to wait in a separate step, which it can abandon.
+    /// Waits until no `bind` or `unbind` is running. Those two functions already wait for the
+    /// journal's lock themselves, so call this only to make the wait a separate step that can be
+    /// abandoned.
     pub fn wait_until_idle(host: &Host) {
         drop(Self::lock(host));
     }
@@ -173,7 +178,8 @@ impl Journal {
                 return run_directory::remove(host, NAME);
             }
             let mut text = serde_json::to_vec(self)?;
-            // The spare room lets a later save succeed on a full file system.
+            // Pad the file with spaces, so that a later save can overwrite it in place if the file
+            // system is full.
             text.resize((text.len() + 512).next_multiple_of(4096), b' ');
             run_directory::replace(host, NAME, &text).or_else(|error| match error.kind() {
                 io::ErrorKind::StorageFull => overwrite(&host.path(FILE), text.trim_ascii_end())

@@ -45,7 +45,8 @@ impl Keeper {
         Ok(())
     }
 
-    /// Closes the kept files now, because the kernel is slow to free a ring, even an idle one.
+    /// Closes the files that are being kept open, without waiting for the io_urings to be freed.
+    /// The kernel is slow to free an io_uring, even an idle one.
     pub fn release(&self) {
         // Each byte in the socket carries file descriptors (SCM_RIGHTS). Reading the byte with
         // `read` instead of `recvmsg` closes them.

@@ -21,10 +21,10 @@ use vroom_spec::Feature;
 
 use crate::run_directory::{self, DIRECTORY};
 
-/// The content is padded to this size, so that one write replaces all of it.
+/// The size to which a settings file is padded, so that one write replaces all of the old content.
 const FILE_BYTES: usize = 4096;
 
-/// One feature, with dword 11 of its Set Features.
+/// The setting of one NVMe feature. The values are command dword 11 of Set Features.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Setting {
     /// The feature identifier (FID).
@@ -54,7 +54,8 @@ pub(crate) fn exist_for(host: &Host, address: PciAddress) -> bool {
     path(host, address).exists()
 }
 
-/// Makes the file unless it is there, and gives it to the drive's user.
+/// Creates the drive's feature settings file if it does not exist, and makes the user `uid` its
+/// owner.
 pub(crate) fn create(function: &Function, uid: Option<u32>) -> Result<()> {
     let path = path(function.host(), function.address());
     let create = || {
@@ -71,8 +72,8 @@ pub(crate) fn remove(host: &Host, address: PciAddress) {
     let _ = run_directory::remove(host, &name(address));
 }
 
-/// The settings that are kept for this binding of the drive. A user can edit the file, and root may
-/// be the reader, so this leaves out any feature of a kind that vroom never keeps.
+/// Loads the feature settings that were saved since the drive was last bound. Features that vroom
+/// never saves are left out, because a user can edit the file and this process may be root.
 pub fn load(function: &Function) -> Vec<Setting> {
     let text = run_directory::read(function.host(), &name(function.address())).ok();
     let content = text.and_then(|text| serde_json::from_slice::<Content>(&text).ok());
@@ -82,7 +83,7 @@ pub fn load(function: &Function) -> Vec<Setting> {
     settings
 }
 
-/// Replaces the settings that are kept for this binding of the drive.
+/// Replaces the drive's saved feature settings. They apply until the drive is unbound.
 pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
     let address = function.address();
     let content = Content { binding_id: function.binding_id(), settings };
@@ -91,7 +92,8 @@ pub fn save(function: &Function, settings: Vec<Setting>) -> Result<()> {
         let mut text = serde_json::to_vec(&content)?;
         text.resize(FILE_BYTES, b' ');
         file.write_all_at(&text, 0)?;
-        // Only root can update the unswappable copy. Without a copy, readers use the file itself.
+        // Also update the copy of the file that is kept out of swap. Only root can do that, so a
+        // failure is ignored: readers then use the file itself.
         let _ = run_directory::update_copy(function.host(), &name(address));
         Ok(())
     };

@@ -42,9 +42,11 @@ pub struct KernelView {
     pub disks: Vec<Disk>,
     /// The character devices of its namespaces, such as `ng0n1`.
     pub(crate) generic_nodes: Vec<String>,
-    /// The namespaces that this controller leads to, with or without a block device.
+    /// The IDs of the namespaces that can be reached through this controller, whether or not they
+    /// have a block device.
     pub namespace_ids: Vec<u32>,
-    /// With multipath, the hidden per-controller disks that lead to the subsystem's disks.
+    /// With multipath, this controller's hidden disks. Each is one path to a namespace whose
+    /// visible disk belongs to the subsystem.
     pub(crate) paths: Vec<Disk>,
     /// The name of its subsystem, such as `nvme-subsys0`.
     pub(crate) subsystem: Option<String>,
@@ -93,7 +95,8 @@ impl Disk {
 }
 
 impl KernelView {
-    /// The kernel's view of `function`, if its nvme driver holds it.
+    /// Reads the controller's state from sysfs. Returns `None` unless the kernel's nvme driver
+    /// holds `function`.
     pub fn of(function: &Function) -> Option<Self> {
         let host = function.host();
         let name = host.list(function.path("nvme")).pop()?;
@@ -104,7 +107,8 @@ impl KernelView {
             entries.iter().filter(|e| is_disk(e)).map(|e| Disk::read(host, e.clone())).collect()
         };
 
-        // With multipath, the controller has only hidden paths, and its subsystem has the disks.
+        // With multipath, sysfs lists only hidden per-path disks under the controller. The visible
+        // disks are listed under its subsystem.
         let own = host.list(&directory);
         let is_ours = |subsystem: &String| host.exists(format!("{SUBSYSTEMS}/{subsystem}/{name}"));
         let subsystem = host.list(SUBSYSTEMS).into_iter().find(is_ours);
@@ -117,8 +121,8 @@ impl KernelView {
                 .iter()
                 .any(|path| path.namespace_id.is_none_or(|id| Some(id) == disk.namespace_id))
         };
-        // Skip hidden disks. Besides the paths, the kernel hides the disk of any namespace that it
-        // cannot serve.
+        // Skip hidden disks. The kernel hides multipath's per-path disks, and also the disk of any
+        // namespace that it cannot serve.
         disks.extend(
             disks_among(&shared).into_iter().filter(|disk| has_path(disk) && !disk.is_hidden(host)),
         );
@@ -141,15 +145,17 @@ impl KernelView {
         })
     }
 
-    /// Waits until the nvme driver has started `function` and found at least `disks` disks, and
-    /// returns the view. Also returns if the driver gives up, or takes too long.
+    /// Waits until the nvme driver has started the controller `function` and found at least `disks`
+    /// disks, and returns the controller's state from sysfs. The wait also ends if the driver gives
+    /// up, or takes too long.
     pub fn settled(function: &Function, disks: usize) -> Option<Self> {
         let started = Instant::now();
         loop {
             let view = Self::of(function);
             let has_nodes = |view: &Self| {
                 let host = function.host();
-                // A generic node comes a moment after its disk.
+                // The kernel creates a namespace's character device (`ngXnY`) a moment after its
+                // disk, so wait for that device too.
                 let generic =
                     if host.exists("/sys/class/nvme-generic") { view.disks.len() } else { 0 };
                 let mut names = view.disks.iter().map(|disk| &disk.name);
@@ -185,8 +191,8 @@ impl KernelView {
         ))
     }
 
-    /// The path `/dev/NAME` of one of the driver's character devices, after checking that its
-    /// device number matches sysfs.
+    /// Returns the path `/dev/NAME` of one of the nvme driver's character devices. Fails unless the
+    /// node's device number matches the one in sysfs.
     pub(crate) fn node(&self, class: &str, name: &str) -> Result<PathBuf> {
         let host = self.function.host();
         let node = format!("/dev/{name}");
@@ -203,13 +209,14 @@ impl KernelView {
         KernelTransport::open(&self.node("nvme", &self.name)?)
     }
 
-    /// Opens a generic node such as `ng0n1`, and asks the kernel for its namespace ID.
+    /// Opens a namespace's character device, such as `ng0n1`. Returns the namespace ID that the
+    /// kernel reports for it, and the open device.
     pub(crate) fn open_generic(&self, name: &str) -> Result<(u32, KernelTransport)> {
         let transport = KernelTransport::open_namespace(&self.node("nvme-generic", name)?)?;
         Ok((transport.namespace_id()?, transport))
     }
 
-    /// Has the driver reset the controller, and waits for that.
+    /// Makes the kernel's driver reset the controller, and waits for the reset to finish.
     pub fn reset(&self) -> Result<()> {
         self.request("reset_controller")
     }
@@ -235,7 +242,8 @@ impl KernelView {
         Ok(self.function.host().write(path, "1")?)
     }
 
-    /// The controller behind a device node and, for a namespace's node, that namespace.
+    /// Returns the PCI address of the controller that the device node at `path` belongs to. If the
+    /// node is for a namespace, also returns the namespace ID.
     pub fn resolve(host: &Host, path: &Path) -> Result<(PciAddress, Option<u32>)> {
         let by_address = "name the drive by the PCI address that `vroomctl list` shows";
         let shown = printable(&path.to_string_lossy());

@@ -33,8 +33,8 @@ use vroom_spec::AsyncEvent;
 use crate::kernel::{Disk, KernelView};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// The pause between polls is this multiple of the time that a poll takes, up to a second. Polling
-/// sysfs is slow with many namespaces.
+/// The pause between polls of sysfs, as a multiple of the time that one poll takes. The pause is at
+/// most a second. It scales because polling is slow with many namespaces.
 const PAUSE_PER_LOOKING_TIME: u32 = 100;
 /// The multicast group of the kernel's own uevents, before udev has seen them.
 const KERNEL_EVENTS: u32 = 1;
@@ -69,7 +69,8 @@ struct WatchedNamespace {
 #[derive(Default)]
 struct Seen {
     health: Health,
-    /// The values of [`LAYOUT`] for each namespace, when it was last identified.
+    /// For each namespace, the values that the sysfs attributes in [`LAYOUT`] had when the
+    /// namespace was last identified.
     layouts: Vec<Vec<Option<String>>>,
     /// Each path to a namespace, with its ANA state.
     paths: Vec<(String, Option<String>)>,
@@ -88,7 +89,8 @@ impl KernelWatch {
                 has_changed: false.into(),
             })
         };
-        // A namespace that the kernel cannot use has only a hidden disk, or only its paths.
+        // Include the hidden per-path disks. A namespace that the kernel cannot use has no visible
+        // disk: it has only a hidden disk or, with multipath, only per-path disks.
         let mut namespaces: Vec<_> =
             view.disks.iter().chain(&view.paths).filter_map(watched).collect();
         namespaces.sort_by_key(|namespace| namespace.id);

@@ -27,13 +27,14 @@ const EXIT_TIME: Duration = Duration::from_secs(10);
 
 /// The exclusive right to bind and unbind a drive. It ends when dropped, or when its process exits.
 ///
-/// A [leased binding](crate::Binding::leased) whose lease has ended is abandoned.
+/// Once the lease has ended, a [leased binding](crate::Binding::leased) of the drive counts as
+/// abandoned, and `unbind_abandoned` undoes it.
 pub struct Lease {
     _lock: File,
 }
 
 impl Lease {
-    /// Fails if another process has the lease.
+    /// Takes the lease on the drive at `address`. Fails if another process has the lease.
     pub fn take(host: &Host, address: PciAddress) -> Result<Self> {
         ensure_root("bind")?;
         let file = open_lock_file(host, &format!("lease-{address}"))?;
@@ -51,15 +52,16 @@ impl Lease {
 pub struct Cleanup {
     /// The drives that were unbound.
     pub unbound: Vec<Unbound>,
-    /// The errors for drives that could not be unbound. The caller needs none of these drives.
+    /// The errors for drives that could not be unbound. They are not fatal, because the caller
+    /// needs none of these drives.
     pub failures: Vec<Error>,
 }
 
-/// Unbinds every drive whose leased binding was abandoned.
+/// Unbinds every drive that was bound only for the duration of a lease, if that lease has ended.
 ///
-/// If a process still holds a drive for which `is_needed` returns true, this waits for that
-/// process. Other drives are not waited for, and failing to unbind them is not an error. An error
-/// from `while_waiting` ends the wait.
+/// `is_needed` says whether the caller needs a drive. If a process still holds a needed drive, this
+/// waits for that process, unless the `while_waiting` callback ends the wait by returning an error.
+/// Other drives are not waited for, and failing to unbind them is not an error.
 pub fn unbind_abandoned(
     host: &Host,
     driver: &dyn Driver,

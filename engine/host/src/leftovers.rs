@@ -1,4 +1,5 @@
-//! What a `bind` may have changed, for when there is no record of it.
+//! Detects and cleans up changes that `bind` may have made, for when the journal has no record of
+//! them.
 
 use vroom_dma::{
     Host, PageSize,
@@ -51,7 +52,9 @@ pub(crate) fn remove(host: &Host) -> Result<()> {
     Ok(changes.iter().try_for_each(|change| change.undo(host))?)
 }
 
-/// Describes the hugepages in excess of the `recorded` count for each size, and how to free them.
+/// Looks for hugepages that the journal does not account for. `recorded` gives the journal's count
+/// for a page size. Returns a description of the extra pages and advice on how to free them, or
+/// `None` if there are no extra pages.
 pub(crate) fn hugepages(
     host: &Host,
     recorded: impl Fn(PageSize) -> u64,

@@ -1,13 +1,14 @@
-//! Who uses a drive, taking it from the kernel, and giving it back.
+//! Finds out who uses a drive, takes the drive from the kernel, and gives it back.
 //!
 //! Everything that reads `/sys` or `/proc` takes a [`Host`](vroom_dma::Host), so that a test can hand
 //! it a made-up tree.
 //!
-//! Every front end shows these errors to its users. An error's cause therefore mentions no
-//! command-line flag, and its fix mentions one only as part of a whole `vroomctl` command.
+//! Every front end shows this crate's errors to its users. So an error's `cause` mentions no
+//! command-line flag, and its `fix` mentions a flag only as part of a whole `vroomctl` command.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is an internal part of `vroom`, and is not a safe API by itself. Some functions rely
+//! on their callers for soundness without being marked `unsafe`, so only the uses that `vroom`'s
+//! own API allows are sound.
 
 mod bind;
 mod block;

@@ -5,10 +5,11 @@ use std::{fs, os::unix::fs::symlink};
 use tempfile::TempDir;
 use vroom_dma::Host;
 
-/// What `DRIVE` stands for in a path.
+/// The sysfs path that replaces the word `DRIVE` in the file paths passed to `machine`.
 const DRIVE: &str = "sys/bus/pci/devices/0000:01:00.0";
 
-/// A machine with these files. A content of `-> TARGET` makes a symbolic link.
+/// Creates a fake machine in a temporary directory. Each pair in `files` is a path and its content.
+/// A content of `-> TARGET` makes a symbolic link.
 pub fn machine(files: &[(&str, &str)]) -> (TempDir, Host) {
     let root = tempfile::tempdir().unwrap();
     for (path, content) in files {

@@ -31,9 +31,9 @@ fn u16_at(bytes: &[u8], offset: usize) -> u16 {
     bytes.get(offset..offset + 2).map_or(0, |two| u16::from_ne_bytes([two[0], two[1]]))
 }
 
-/// Splits netlink messages or attributes, which both start with their length and are padded to four
-/// bytes. A message's length has 32 bits, but reading 16 suffices: no message here reaches 64 KiB,
-/// and all supported CPUs are little-endian.
+/// Splits `bytes` into netlink messages or attributes. Both kinds of record start with their
+/// length, and are padded to four bytes. A message's length field has 32 bits, but reading the
+/// first 16 suffices: no message here reaches 64 KiB, and all supported CPUs are little-endian.
 fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let record = bytes.get(..u16_at(bytes, 0).into()).filter(|record| record.len() >= 4)?;

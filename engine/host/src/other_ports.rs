@@ -21,9 +21,10 @@ use crate::{
     usage::Usage,
 };
 
-/// Fails if another port of `function`'s drive is in use, unless that port is in `leaving`, the set
-/// of ports that are being unbound. Otherwise opens the drive's bound ports and adds them to
-/// `held`, so that no process can take those ports before the kernel has created the drive's disks.
+/// Fails if another port of `function`'s drive is in use. The ports in `leaving` are being unbound
+/// too, and do not count. On success, opens the drive's other ports that are bound for user space,
+/// and adds them to `held`. No process can then take those ports before the kernel has created the
+/// drive's disks.
 pub fn hold(
     function: &Function,
     journal: &Journal,
@@ -42,7 +43,8 @@ pub fn hold(
     let mut identity = Identity::of(function, journal);
     let mut uses = uses_of_others(&identity);
     if !uses.is_empty() && identity.is_none() {
-        // Any drive of the same make may be another port, until Identify says otherwise.
+        // Without this drive's serial number, any controller with the same PCI IDs might be one of
+        // its ports. Send Identify to learn the serial number, and check again.
         let proof = driver.prove_dma(function, Choice::Auto, PageSize::Size4K);
         identity = proof.ok().map(|proof| proof.identity);
         uses = uses_of_others(&identity);

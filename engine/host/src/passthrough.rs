@@ -8,8 +8,8 @@ use vroom_spec::PAGE_BYTES;
 
 use crate::{kernel::KernelView, kernel_watch::KernelWatch};
 
-/// The transfer limit to assume if sysfs shows none. No version of the nvme driver has had a lower
-/// one.
+/// The maximum transfer size to assume if sysfs shows none. No version of the nvme driver has had a
+/// lower limit.
 const SAFE_TRANSFER_BYTES: u64 = 128 << 10;
 /// The defaults of `nvme_core.io_timeout` and `nvme_core.admin_timeout`.
 const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +49,8 @@ impl KernelView {
 
     /// The kernel's limits on a single command. The transfer limit applies to admin commands too.
     pub fn limits(&self) -> HostLimits {
-        // A transfer that starts inside a page takes one segment more.
+        // A transfer that does not start on a page boundary needs one extra segment, so subtract
+        // one.
         let in_segments =
             self.queue_limit("max_segments").map(|count| (count - 1).max(1) * PAGE_BYTES as u64);
         let in_bytes = self.queue_limit("max_hw_sectors_kb").map(|kib| kib << 10);
@@ -66,7 +67,7 @@ impl KernelView {
         self.queue_attributes("io_poll").min() == Some(1)
     }
 
-    /// Opens one namespace, for single I/O commands.
+    /// Opens a namespace's character device (`/dev/ngXnY`), for sending I/O commands one at a time.
     pub fn open_namespace(&self, id: u32) -> Result<KernelTransport> {
         let found = self.open_namespaces()?.into_iter().find(|(known, _)| *known == id);
         found.map(|(_, transport)| transport).ok_or_else(|| {
@@ -97,8 +98,9 @@ impl KernelView {
         self.disks.iter().chain(&self.paths).filter_map(move |disk| read(&disk.name))
     }
 
-    /// The lowest value of a queue limit among the controller's disks. Zeroes are skipped, because
-    /// a zero means that the kernel does not use the command to which the limit applies.
+    /// Returns the lowest value of the sysfs attribute `queue/NAME` among the controller's disks.
+    /// Zeroes are skipped, because a zero means that the kernel does not use the command that the
+    /// attribute limits.
     fn queue_limit(&self, name: &str) -> Option<u64> {
         self.queue_attributes(name).filter(|&limit| limit > 0).min()
     }

@@ -23,7 +23,7 @@ use crate::{
 
 const MIN_MEMORY_LEFT: u64 = 256 << 20;
 
-/// A `bind`, with every default filled in.
+/// The arguments of one `bind`, with every default filled in.
 pub(crate) struct Request {
     pub host: Host,
     pub functions: Vec<Function>,
@@ -129,7 +129,7 @@ impl Request {
             changes.push(Change::MountHugepages { page_size: self.page_size });
         }
 
-        // A group's type changes only while none of its devices has a driver.
+        // An IOMMU group's type can be changed only while none of its devices has a driver.
         let moving =
             self.functions.iter().filter(|f| self.lacks_driver(f) || self.needs_identity(f));
         for function in moving.clone() {
@@ -199,8 +199,8 @@ impl Request {
         Ok(top_ups.into_iter().map(add).collect())
     }
 
-    /// Fails unless the machine can spare `bytes`. The kernel itself would turn all free memory
-    /// into hugepages, and then start the OOM killer.
+    /// Fails unless the machine can spare `bytes` for hugepages. Without this check, the kernel
+    /// would turn all free memory into hugepages, and then start the OOM killer.
     fn ensure_memory_is_spare(&self, bytes: u64) -> Result<()> {
         let available = self.host.available_memory().unwrap_or(u64::MAX);
         let spare = available.saturating_sub(MIN_MEMORY_LEFT.max(available / 10));
@@ -249,7 +249,8 @@ impl Request {
         Entry { drives: self.relying_on(&change), change }
     }
 
-    /// The drives of this request that rely on `change`, even if it was made for another drive.
+    /// Returns the drives in this request that rely on `change`, even if the change was made for
+    /// another drive.
     pub fn relying_on(&self, change: &Change) -> BTreeSet<PciAddress> {
         let group_of = |address| Function::find(&self.host, address).ok()?.iommu_group();
         let relies = |function: &&Function| match change {

@@ -44,7 +44,8 @@ impl Identity {
         }
         journal.record(function).map(|record| Self {
             model: record.model.clone(),
-            // The record has the address in place of a blank serial number.
+            // If the drive's serial number is blank, the journal's record holds the PCI address
+            // instead.
             serial: if record.serial == function.address().to_string() {
                 String::new()
             } else {
@@ -57,12 +58,13 @@ impl Identity {
 
 pub(crate) struct Port {
     pub function: Function,
-    /// Whether this function is known to be a port of the drive. False if only the PCI IDs match,
-    /// because one of the two serial numbers is unknown.
+    /// Whether this function is known to be a port of the drive. False if the PCI IDs match, but
+    /// the serial number of this function or of the drive is unknown.
     pub is_certain: bool,
 }
 
-/// `function` itself, and then each controller that is or may be a port of the same drive.
+/// Returns `function` itself, followed by each controller that is or may be another port of the
+/// same drive.
 pub(crate) fn all(
     function: &Function,
     identity: Option<&Identity>,
@@ -92,7 +94,8 @@ pub(crate) fn all(
     [own].into_iter().chain(others.into_iter().filter_map(as_port)).collect()
 }
 
-/// `function` itself, and then each controller that is known to be a port of the same drive.
+/// Returns `function` itself, followed by each controller that is known to be another port of the
+/// same drive.
 pub fn known_ports(function: &Function, identity: &Identity) -> Vec<Function> {
     if identity.has_other_controllers == Some(false) {
         return vec![function.clone()];

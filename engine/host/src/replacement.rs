@@ -20,7 +20,8 @@ const MAX_LINKS: usize = 40;
 /// The kernel's XATTR_SIZE_MAX and XATTR_LIST_MAX.
 const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
-/// New content for a regular file. It is written to a draft, and reaches the file only when whole.
+/// New content for a regular file. The content is written to a temporary file, called the draft,
+/// and replaces the old content only once it is complete.
 ///
 /// Symbolic links are followed. The draft is renamed over the file, unless the file would then lose
 /// its owner, mode, ACL, hard links or bind mount. In that case the draft's content is copied into
@@ -34,7 +35,8 @@ pub struct Replacement {
 }
 
 impl Replacement {
-    /// Starts an empty draft for the file, which need not exist yet.
+    /// Creates an empty temporary file for the new content of `path`. The file at `path` need not
+    /// exist yet.
     pub fn new(path: &Path) -> io::Result<Self> {
         let destination = Self::destination_of(path)?;
         // Open the given path, so that the kernel checks our permission to write. A rename alone
@@ -69,8 +71,9 @@ impl Replacement {
     /// link to a file that does not exist yet.
     ///
     /// Fails for a file or link that another user has put in a directory like /tmp, whether or not
-    /// `fs.protected_symlinks` and `fs.protected_regular` are on. Also fails for a new or regular
-    /// file in /dev, because such a path is a mistyped or vanished device name.
+    /// `fs.protected_symlinks` and `fs.protected_regular` are on. Also fails for a path in /dev
+    /// that does not exist or is a regular file, because the user must have meant a device whose
+    /// name is mistyped or has vanished.
     pub fn destination_of(path: &Path) -> io::Result<PathBuf> {
         let mut path = std::path::absolute(path)?;
         for _ in 0..MAX_LINKS {
@@ -97,13 +100,14 @@ impl Replacement {
         Err(Errno::LOOP.into())
     }
 
-    /// Sets the draft's permission bits. The file gets these bits if it is new, or if the draft is
-    /// renamed over it.
+    /// Sets the permission bits of the temporary file. The destination gets these bits if it is
+    /// new, or if the temporary file is renamed over it.
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.draft.as_file().set_permissions(Permissions::from_mode(mode))
     }
 
-    /// Makes what was written the file's content.
+    /// Replaces the destination file's content with the data that was written to this
+    /// `Replacement`.
     pub fn commit(self) -> io::Result<()> {
         let Self { draft, destination, old, can_rename } = self;
         // Sync before renaming, or a power cut could leave the file empty.
@@ -172,15 +176,17 @@ fn is_only_name(path: &Path, file: &Metadata) -> bool {
     file.nlink() == 1 && path.symlink_metadata().is_ok_and(is_same)
 }
 
-/// Gives `draft` the owner and mode of `old`. Returns whether their ACLs and labels agree as well.
+/// Gives `draft` the owner and mode of `old`. Returns whether the two files also have the same
+/// extended attributes, such as ACLs and security labels.
 fn imitate(draft: &File, old: &File) -> io::Result<bool> {
     let metadata = old.metadata()?;
     fchown(draft, Some(metadata.uid()), Some(metadata.gid()))?;
     draft.set_permissions(metadata.permissions())?;
     let is_alike = extended_attributes(draft)? == extended_attributes(old)?;
     if !is_alike {
-        // If the old file has an ACL, its group bits are the ACL's mask. On a draft without that
-        // ACL, they could grant more access than the old file does.
+        // If the old file has an ACL, the group bits of its mode are the ACL's mask. On a file
+        // without that ACL, the same bits could grant more access than the old file does, so make
+        // `draft` private.
         draft.set_permissions(Permissions::from_mode(0o600))?;
     }
     Ok(is_alike)
@@ -204,8 +210,8 @@ fn extended_attributes(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         .collect()
 }
 
-/// Copies the draft into `file`. If the copy fails halfway, the draft is kept, and the error names
-/// it.
+/// Copies the content of the temporary file `draft` into `file`. If the copy fails halfway, `draft`
+/// is kept, and the error gives its path.
 fn copy_into(mut file: File, mut draft: NamedTempFile) -> io::Result<()> {
     let bytes = draft.as_file().metadata()?.len();
     // Reserve the space first where the file system can, so that a full disk fails before the old

@@ -1,5 +1,5 @@
-//! The directory of the journal, the records and the locks. A reboot clears it, and ends all
-//! bindings too.
+//! The directory `/run/vroom`, which holds the journal, the block device servers' records and the
+//! lock files. A reboot clears the directory, and also ends all bindings.
 //!
 //! `/run` is a tmpfs, so its files can be swapped out, even to a block device that we serve.
 //! Reading such a file would then wait for that device, so a dead server could never be replaced.
@@ -25,7 +25,8 @@ use crate::replacement::Replacement;
 
 pub(crate) const DIRECTORY: &str = "/run/vroom";
 const COPIES: &str = "/run/vroom/unswappable";
-/// The longest target that tmpfs keeps out of the page cache: SHORT_SYMLINK_LEN, less the NUL.
+/// The longest symbolic link target that tmpfs keeps out of the page cache: `SHORT_SYMLINK_LEN`,
+/// minus one for the NUL.
 const PIECE_BYTES: usize = 127;
 /// The most that we read of a file, far above any journal's size. Some files belong to users, who
 /// could make them arbitrarily large.
@@ -50,7 +51,8 @@ pub(super) fn open_lock_file(host: &Host, name: &str) -> Result<File> {
     Ok(open().context(format!("open {DIRECTORY}/{name}"))?)
 }
 
-/// A file's content, from its unswappable copy if that is up to date.
+/// Reads the file `name` in `/run/vroom`. If the file has an up-to-date copy that is kept out of
+/// swap, reads that copy instead.
 pub(crate) fn read(host: &Host, name: &str) -> io::Result<Vec<u8>> {
     let file = File::open(path_of(host, name))?;
     if let Some(content) = read_copy(host, name, &file.metadata()?) {
@@ -73,7 +75,8 @@ pub(crate) fn replace(host: &Host, name: &str, content: &[u8]) -> io::Result<()>
     Ok(())
 }
 
-/// Removes a file and its copy. A file that is missing already is no error.
+/// Removes the file `name` in `/run/vroom`, and its copy that is kept out of swap. A missing file
+/// is not an error.
 pub(crate) fn remove(host: &Host, name: &str) -> io::Result<()> {
     let _ = fs::remove_dir_all(host.path(COPIES).join(name));
     match fs::remove_file(path_of(host, name)) {
@@ -82,7 +85,8 @@ pub(crate) fn remove(host: &Host, name: &str) -> io::Result<()> {
     }
 }
 
-/// Gives each file an unswappable copy, now and whenever it is replaced.
+/// Gives each file in `/run/vroom` a copy that cannot be swapped out. From then on, replacing a
+/// file also updates its copy.
 pub fn keep_out_of_swap(host: &Host) -> Result<()> {
     let copy_all = || {
         create_directory(&host.path(COPIES))?;
@@ -102,8 +106,8 @@ fn copy_of(host: &Host, name: &str, file: &Metadata) -> PathBuf {
     host.path(COPIES).join(name).join(version)
 }
 
-/// Reads a file's copy. `None` if the copy is incomplete, as when another process is making or
-/// removing it.
+/// Reads the unswappable copy of the file `name`. Returns `None` if the copy is incomplete, as when
+/// another process is making or removing it.
 fn read_copy(host: &Host, name: &str, file: &Metadata) -> Option<Vec<u8>> {
     let copy = copy_of(host, name, file);
     let pieces = (0..).map_while(|index: u32| fs::read_link(copy.join(index.to_string())).ok());
@@ -143,7 +147,8 @@ mod tests {
     use super::*;
     use crate::made_up::machine;
 
-    /// Changes a file's content but not its size or time, so that only its copy has the old content.
+    /// Overwrites part of a file without changing its size or modification time. The file's
+    /// unswappable copy then still counts as up to date, but has the old content.
     fn scribble_unseen(host: &Host, name: &str) {
         let file = File::options().write(true).open(path_of(host, name)).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();

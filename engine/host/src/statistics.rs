@@ -9,7 +9,7 @@ use vroom_spec::{
 
 use crate::kernel::KernelView;
 
-/// What the block layer has counted in one direction. Passthrough is not part of it.
+/// The block layer's counters for either reads or writes. They do not include passthrough commands.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BlockCounts {
     /// The requests that have completed.
@@ -19,9 +19,11 @@ pub struct BlockCounts {
 }
 
 impl KernelView {
-    /// The reads and the writes that have gone through this controller.
+    /// Returns the block layer's counters for the I/O through this controller: first for reads,
+    /// then for writes.
     pub fn block_counts(&self) -> [BlockCounts; 2] {
-        // A multipath disk counts the I/O of its other controllers too.
+        // With multipath, use this controller's per-path disks, because the shared disk also counts
+        // the I/O of other controllers.
         let disks = if self.paths.is_empty() { &self.disks } else { &self.paths };
         let mut counts = [BlockCounts::default(); 2];
         for disk in disks {
@@ -36,8 +38,8 @@ impl KernelView {
         counts
     }
 
-    /// Reads the SMART log. The node is closed again at once, because `bind` would see an open node
-    /// as a use.
+    /// Reads the SMART log. The controller's device node is closed again at once, because `bind`
+    /// would treat the drive as in use while the node is open.
     pub fn smart_log(&self) -> Result<SmartLog> {
         let mut log = SmartLog([0; _]);
         // Reading without Retain Asynchronous Event (RAE) is safe here: the kernel has no use for

@@ -30,7 +30,7 @@ use crate::{
     served::{ServedDrive, remove_stale_records},
 };
 
-/// A drive that user space no longer has.
+/// A drive that `unbind` has taken back from user space.
 #[derive(Clone, Debug, Serialize)]
 pub struct Unbound {
     /// The drive's PCI address.
@@ -41,9 +41,11 @@ pub struct Unbound {
     pub block_devices: Vec<String>,
 }
 
-/// Unbinds drives. A drive that the kernel holds, and that we know nothing of, is left alone.
+/// Unbinds drives. A drive is left alone if the kernel's driver holds it and the journal has no
+/// entry for it.
 ///
-/// If a part of the machine cannot be put back, the rest still is, and the error names that part.
+/// If a change cannot be undone, the other changes are still undone, and the error names the one
+/// that failed.
 pub fn unbind(
     host: &Host,
     addresses: Vec<PciAddress>,
@@ -120,7 +122,8 @@ struct Goal {
 }
 
 impl Goal {
-    /// Works out the goal from the journal. `None` for a drive that must be left as it is.
+    /// Works out from the journal which state to return the drive to. Returns `None` if the drive
+    /// must be left as it is.
     fn of(function: Function, journal: &Journal) -> Option<Self> {
         let address = function.address();
         let is_lost = journal.lost.contains(&function.address());
@@ -152,7 +155,8 @@ impl Goal {
             goal.driver = first_driver;
             return Some(goal);
         }
-        // Another tool has rebound the drive, or our record of binding it is lost.
+        // The journal does not show the drive's original state: either another tool has rebound the
+        // drive, or our record of binding it is lost.
         if !is_lost && goal.function.driver().is_some() && !is_in_user_space(&goal.function) {
             return None;
         }
@@ -181,8 +185,9 @@ impl Goal {
         if is_in_user_space(function) {
             backend::ensure_not_held(function)?;
         }
-        // A neighbour that stays bound would lose VFIO once the group has a kernel driver, and would
-        // lose identity mode once the group's type is restored.
+        // Check the other drives in this IOMMU group that stay bound. They would lose VFIO once a
+        // device in the group has a kernel driver, and would lose identity mapping once the group's
+        // type is restored.
         let needs_identity_mode = |other: &Function| {
             journal.changes.iter().any(|entry| {
                 matches!(entry.change, Change::IdentityMap { .. })
@@ -205,7 +210,8 @@ impl Goal {
         })
     }
 
-    /// Detaches the drive from a user-space driver, or from the kernel's if its group's type has to change.
+    /// Detaches the drive from its user-space driver. A drive on the kernel's driver is detached
+    /// only if its IOMMU group's type has to change.
     fn release(&self) -> Result<()> {
         let function = &self.function;
         let driver = self.function.driver();
@@ -277,7 +283,8 @@ impl Unbinding<'_> {
         // node can still exist after the drive is detached, and the user must not keep owning that
         // node.
         self.undo_all(|change| matches!(change, Change::Grant { .. }));
-        // A group's type changes only while none of its devices has a driver.
+        // An IOMMU group's type can be changed only while none of its devices has a driver. So
+        // detach all the drives before restoring any group's type.
         for step in [Goal::release, Goal::restore_group_type] {
             self.failures.extend(goals.iter().filter_map(|goal| step(goal).err()));
         }
@@ -292,8 +299,8 @@ impl Unbinding<'_> {
         for goal in attached {
             self.failures.extend(goal.wait_for_driver().err());
         }
-        // Free the DMA memory only if no drive has failed to leave user space, because such a drive
-        // still needs its memory.
+        // Free the DMA memory only if every drive that should leave user space has left it. A drive
+        // that is still bound needs its memory.
         if goals
             .iter()
             .all(|goal| goal.function.driver() == goal.driver || !is_in_user_space(&goal.function))
@@ -326,7 +333,8 @@ impl Unbinding<'_> {
         }
     }
 
-    /// Undoes, newest first, the changes of one kind that no other drive relies on.
+    /// Undoes, newest first, each change for which `is_of_kind` is true, unless a drive that stays
+    /// bound relies on that change.
     fn undo_all(&mut self, is_of_kind: impl Fn(&Change) -> bool) {
         for index in (0..self.journal.changes.len()).rev() {
             let entry = &self.journal.changes[index];
@@ -337,7 +345,7 @@ impl Unbinding<'_> {
         }
     }
 
-    /// Removes the leaving drives from the journal.
+    /// Removes the drives that are being unbound from the journal.
     fn forget(&mut self) {
         let Self { host, journal, leaving, failures } = self;
         for entry in &mut journal.changes {
@@ -372,8 +380,9 @@ fn stop_orphaned_dma(function: &Function, driver: &dyn Driver) -> Result<()> {
     opened.map(drop).or_else(|error| if orphaned().is_none() { Ok(()) } else { Err(error) })
 }
 
-/// Restores the original values of the kept features. A failure is ignored, because the drive is
-/// reset next, and on most drives a reset restores every feature whose value was not saved.
+/// Restores the original values of the NVMe features that were set to last until `unbind`. A
+/// failure is ignored, because the drive is reset next, and on most drives a reset restores every
+/// feature whose value was not saved.
 fn restore_features(function: &Function, driver: &dyn Driver) {
     let settings = kept_features::load(function);
     let originals: Vec<_> =

@@ -21,7 +21,8 @@ fn not_mapped(error: io::Error) -> Error {
     Error::System { action: "map a packet for the card".into(), error }
 }
 
-/// Counts of frames since the card was started. Each names the card's register that it comes from.
+/// Counts of frames since the card was started. Each field's comment gives, in parentheses, the
+/// register that the count comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// All frames that came from the wire, including the missed, damaged and too long ones (TPR).
@@ -30,7 +31,8 @@ pub struct Counters {
     pub missed: u64,
     /// Frames with a bad CRC (CRCERRS).
     pub damaged: u64,
-    /// Frames that did not fit in a buffer. The driver counts these, and not the card.
+    /// Frames that did not fit in a buffer. This count comes from the driver, and not from a
+    /// register of the card.
     pub too_long: u64,
     /// All frames that the card has sent (TPT).
     pub sent: u64,
@@ -42,7 +44,7 @@ pub struct Counters {
 ///
 /// Its methods panic if they get a pool or a packet with a different DMA domain or buffer size.
 pub struct Card {
-    /// This is `None` only while the card is being dropped.
+    /// The receive and transmit rings. `None` only while the card is being dropped.
     rings: Option<(RxRing, TxRing)>,
     hardware: Hardware,
     kind: Kind,
@@ -53,7 +55,8 @@ impl Card {
     /// The vendor and device IDs of the 82574L.
     pub const PCI_IDS: [(u16, u16); 2] = [(0x8086, 0x10d3), (0x8086, 0x10f6)];
 
-    /// Resets and starts a device of `domain`. Its receive ring takes buffers from the pool.
+    /// Resets and starts the card `device`, which must belong to `domain`. The receive ring is
+    /// filled with buffers from the pool.
     pub fn start(
         device: Box<dyn Device>,
         domain: &Domain,
@@ -189,7 +192,8 @@ impl Card {
         Ok(self.counters)
     }
 
-    /// What mapping buffers has cost. It is zero if protection is static.
+    /// Returns the cost so far of mapping and unmapping packet buffers. It is zero in the static
+    /// protection mode, where buffers stay mapped.
     pub fn mapping_costs(&self) -> MappingCosts {
         let lenders = self.rings.iter().flat_map(|(rx, tx)| [&rx.ring.lender, &tx.ring.lender]);
         lenders.flatten().map(Lender::costs).sum()
@@ -203,7 +207,8 @@ impl Drop for Card {
             rx.release();
             tx.release();
         } else {
-            // Memory that the card may still use must never be reused.
+            // The card could not be stopped, and may still use the rings' memory. Leak that memory,
+            // so that it is never reused.
             mem::forget((rx, tx));
         }
     }

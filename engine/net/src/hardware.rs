@@ -62,7 +62,8 @@ impl Hardware {
             Ok(())
         })?;
         card.wait_for(EEC, EEC_AUTO_RD, "does not finish its reset")?;
-        // Only now does the card start to load the PHY's settings from its non-volatile memory.
+        // The card starts to load the PHY's settings from its non-volatile memory only after it has
+        // set `EEC_AUTO_RD`, so wait for that load too.
         thread::sleep(PHY_CONFIGURATION_TIME);
         card.0.release_stale_memory()?;
 
@@ -96,8 +97,8 @@ impl Hardware {
         Ok(())
     }
 
-    /// Makes the receiver's filters refuse every frame. The receiver itself stays enabled, because
-    /// by an erratum, an 82574 can hang if that is disabled while frames arrive.
+    /// Makes the receiver's filters refuse every frame. The receiver itself stays enabled because
+    /// of an erratum: an 82574 can hang if its receiver is disabled while frames arrive.
     pub fn refuse_frames(&self) {
         self.change(RCTL, RCTL_PROMISCUOUS, 0);
         (0..ADDRESS_FILTERS).for_each(|index| self.change(RAH + 8 * index, RAH_VALID, 0));
@@ -131,8 +132,8 @@ impl Hardware {
         outcome
     }
 
-    /// Powers the PHY up. Linux powers it down when the interface is down, and a reset of the MAC
-    /// does not undo that.
+    /// Powers the PHY up. Linux powers the PHY down when the interface is down, and resetting the
+    /// MAC does not power it up again.
     fn power_phy_up(&self) -> Result<()> {
         let access = |command| {
             self.write(MDIC, MDIC_PHY_CONTROL | command);

@@ -4,8 +4,9 @@
 //! one of the card's rings owns the packet. Cards in one DMA domain share a pool, so one card can
 //! send a packet that another card has received.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is an internal part of `vroom`, and is not a safe API by itself. Some functions rely
+//! on their callers for soundness without being marked `unsafe`, so only the uses that `vroom`'s
+//! own API allows are sound.
 
 mod card;
 mod hardware;

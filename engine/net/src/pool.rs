@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut, RangeInclusive};
 
 use vroom_dma::{Buffer, Domain, DomainId};
 
-/// The valid lengths of a frame, without its CRC. The shortest is the least that the card can pad,
-/// and the longest is a full frame with a VLAN tag.
+/// The valid lengths of a frame, without its CRC. The minimum is the shortest frame that the card
+/// can pad, and the maximum is a full-size frame with a VLAN tag.
 pub const FRAME_BYTES: RangeInclusive<usize> = 17..=1518;
 
 /// One Ethernet frame, without its CRC. It derefs to its bytes.
@@ -34,8 +34,8 @@ impl DerefMut for Packet {
     }
 }
 
-/// Free packet buffers of one size. The last one to come back is the first to go out again, which
-/// keeps the set of pages in use small.
+/// A stack of free packet buffers of one size. The most recently returned buffer is reused first,
+/// which keeps the set of pages in use small.
 pub struct Pool {
     pub(crate) free: Vec<Buffer>,
     pub(crate) kind: Kind,

@@ -43,7 +43,8 @@ pub const RCTL_BUFFER_SIZES: [(usize, u32); 5] =
 
 pub const TCTL: usize = 0x0400;
 pub const TCTL_EN: u32 = 1 << 1;
-/// CT and COLD. The other fields keep the values that a reset gives them.
+/// The mask of TCTL's collision threshold (CT) and collision distance (COLD). TCTL's other fields
+/// keep their reset values.
 pub const TCTL_COLLISION_FIELDS: u32 = 0xff << 4 | 0x3ff << 12;
 /// Enables the transmitter (EN) and the padding of short frames (PSP), with the collision threshold
 /// and distance for full duplex.
@@ -69,7 +70,7 @@ pub const TXDCTL: usize = 0x3828;
 pub const TXDCTL_WRITE_BACK_EACH: u32 = 1 << 24 | 1 << 16 | 1 << 22;
 pub const TARC0: usize = 0x3840;
 
-/// These counters clear when they are read.
+/// The first of the statistics registers. Each of them is cleared when it is read.
 pub const CRCERRS: usize = 0x4000;
 pub const MPC: usize = 0x4010;
 pub const TOTL: usize = 0x40c8;
@@ -81,11 +82,13 @@ pub const RFCTL: usize = 0x5008;
 /// The hash table of the multicast addresses that are received.
 pub const MTA: usize = 0x5200;
 pub const MTA_DWORDS: usize = 128;
-/// The first of the unicast addresses that are received. It is the card's own.
+/// The first receive address register. Each such register holds a unicast address that the card
+/// accepts, and the first holds the card's own address.
 pub const RAL: usize = 0x5400;
 pub const RAH: usize = 0x5404;
 pub const RAH_VALID: u32 = 1 << 31;
-/// The card has one more, which belongs to its management firmware.
+/// The number of receive address registers (RAL and RAH pairs) that the driver may use. The card
+/// has one more pair, which belongs to its management firmware.
 pub const ADDRESS_FILTERS: usize = 15;
 pub const MRQC: usize = 0x5818;
 pub const GCR: usize = 0x5b00;

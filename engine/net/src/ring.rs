@@ -27,14 +27,15 @@ type Descriptor = [AtomicU64; 2];
 pub struct Ring {
     pub cursor: Cursor<Descriptor>,
     tail: Register,
-    /// Maps each buffer only while it is in the ring. It is `None` in the static protection mode.
+    /// Maps each buffer for DMA only while the buffer is in the ring. `None` in the static
+    /// protection mode, where buffers stay mapped.
     pub lender: Option<Lender>,
 }
 
 impl Ring {
     pub fn new(domain: &Domain, options: &Options, tail: Register) -> Result<Self> {
         // SAFETY: `Card` passes in only buffers from the DMA domain for this protection mode, and a
-        // ring takes back only buffers that it has lent.
+        // ring asks its `Lender` to unmap only buffers that the same `Lender` has mapped.
         let lender = unsafe { domain.lender(options.protection, options.ring_entries) }?;
         Ok(Self { cursor: Cursor::new(domain, options.ring_entries)?, tail, lender })
     }
@@ -42,15 +43,18 @@ impl Ring {
     /// Whether the card is done with the descriptor that is `age` places before the cursor.
     fn is_done(&self, age: usize) -> bool {
         let place = self.cursor.place_at(self.cursor.index() + self.cursor.entries() - age);
-        // SAFETY: the place is inside the ring, and atomics allow for the card's accesses.
+        // SAFETY: `place` points inside the ring. The descriptor's fields are atomics, so the card
+        // may access them concurrently.
         status_of(unsafe { &*place }) & DESCRIPTOR_DONE != 0
     }
 }
 
-/// Up to `most` descriptors from the cursor on, ending where the ring wraps around.
+/// Returns up to `most` consecutive descriptors, starting at the cursor. The slice stops at the end
+/// of the ring, and does not wrap around.
 #[inline(always)]
 fn run_of(cursor: &Cursor<Descriptor>, most: usize) -> &[Descriptor] {
-    // SAFETY: the run is inside the ring, and atomics allow for the card's accesses.
+    // SAFETY: these descriptors are inside the ring. Their fields are atomics, so the card may
+    // access them concurrently.
     unsafe { &*cursor.run(most) }
 }
 
@@ -65,8 +69,8 @@ fn fill(descriptor: &Descriptor, address: Iova, command: u64) {
     descriptor[1].store(command.to_le(), Relaxed);
 }
 
-/// The frame's length, if the receive descriptor holds a whole frame. The length comes from the
-/// card, so it is checked.
+/// Returns the frame's length from a receive descriptor's `status`, or `None` unless the descriptor
+/// holds a whole frame of a valid length. The length is checked because it comes from the card.
 #[inline(always)]
 fn whole_frame(status: u64, max_bytes: usize) -> Option<usize> {
     // The "done" and "end of packet" bits lie above the length. So one subtraction and one
@@ -82,7 +86,7 @@ pub struct RxRing {
     pub ring: Ring,
     buffers: Vec<Buffer>,
     max_bytes: usize,
-    /// Whether the last descriptor had only a part of its frame.
+    /// Whether the last descriptor held a part of a frame that continues in the next descriptor.
     is_in_long_frame: bool,
     pub too_long: u64,
 }
@@ -135,8 +139,8 @@ impl RxRing {
         outcome
     }
 
-    /// If the card has filled the next descriptor, takes its buffer and puts a free one in its
-    /// place. Returns whether it did.
+    /// If the card has filled the next descriptor, takes the descriptor's buffer and replaces it
+    /// with one from `free`. Returns whether a descriptor was processed.
     #[inline(never)]
     fn take_one(&mut self, free: &mut Vec<Buffer>, packets: &mut Vec<Packet>) -> io::Result<bool> {
         let descriptor = &run_of(&self.ring.cursor, 1)[0];
@@ -161,9 +165,9 @@ impl RxRing {
         Ok(true)
     }
 
-    /// The fast path of `take_one`, for a run of whole frames in the static protection mode.
-    /// Returns how many frames it took. For speed, it updates the lengths of both vectors only
-    /// once.
+    /// The fast path of `take_one`, for consecutive descriptors that each hold a whole frame, in
+    /// the static protection mode. Returns how many frames it took. For speed, it updates the
+    /// lengths of `free` and `packets` only once.
     fn take_whole_frames(
         &mut self,
         free: &mut Vec<Buffer>,
@@ -206,7 +210,8 @@ impl RxRing {
 /// The transmit ring. The buffers in flight belong to the descriptors just before the cursor.
 pub struct TxRing {
     pub ring: Ring,
-    /// The buffers that the card has not been seen to send yet, oldest first.
+    /// The buffers that were given to the card and are not yet known to have been sent, oldest
+    /// first.
     in_flight: Vec<Buffer>,
 }
 
@@ -258,7 +263,7 @@ impl TxRing {
         self.ring.tail.write(self.ring.cursor.index() as u32);
     }
 
-    /// Frees the buffers that the card has sent.
+    /// Moves the buffers whose frames the card has sent to `free`.
     pub fn reclaim(&mut self, free: &mut Vec<Buffer>) {
         // The card sends in order. So if the newest descriptor is done, which is usual, all of them
         // are.

@@ -15,13 +15,13 @@ use crate::{
 };
 
 const IDS_PER_LIST: usize = 1024;
-/// This limit is far above any real drive. It stops a broken drive from listing namespaces without
-/// end.
+/// The most namespaces that we accept. The limit is far above any real drive's, and stops a broken
+/// drive from listing namespaces without end.
 const MAX_NAMESPACES: usize = 4096;
 const NVM_COMMAND_SET: u8 = 0;
 const ZONED_COMMAND_SET: u8 = 2;
 
-/// A way to send Identify, which may have to be awaited.
+/// An async interface for sending the Identify command.
 pub(crate) trait Identify {
     async fn identify_page(&mut self, cns: Cns, namespace_id: u32)
     -> Result<Box<[u8; PAGE_BYTES]>>;
@@ -182,8 +182,9 @@ impl Inventory {
         let (revision, has_command_sets) = registers.unwrap_or((claimed, claimed >= version(1, 4)));
         let has_lists = revision >= version(1, 1) && !quirks.has(Quirk::NoIdentifyLists);
 
-        // Only our own queues need these limits. Don't ask for them on another driver's controller,
-        // because a drive that does not support the query logs an error.
+        // Only our own driver's queues need the limits in the NVM command set's Identify Controller
+        // data. Don't ask for that data if another driver holds the controller, because a drive
+        // that does not support the query logs an error.
         let is_ours = registers.is_some();
         let limits = if is_ours && has_lists && (has_command_sets || revision >= version(2, 0)) {
             if_supported(admin.identify_page(Cns::NvmController, 0).await)?
@@ -219,8 +220,9 @@ impl Inventory {
                 None
             };
             let command_set = if has_command_sets && has_descriptors {
-                // Without the CAP register, we only guessed that the drive has command sets. If it
-                // names none, assume the NVM command set.
+                // If another driver holds the controller, we cannot read CAP, and have only guessed
+                // that the drive supports several command sets. So if the namespace's descriptors
+                // name no command set, assume the NVM command set.
                 descriptors
                     .as_ref()
                     .and_then(command_set_of)
@@ -243,8 +245,9 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Fails if the drive has changed so that I/O which was valid for this inventory could do harm.
-    /// A deleted namespace is harmless, because the drive refuses commands for it.
+    /// Compares this inventory with the newer inventory `now`. Fails if the drive has changed so
+    /// that I/O which used to be valid could now do harm. A deleted namespace is harmless, because
+    /// the drive refuses commands for it.
     pub(crate) fn ensure_still_true(&self, now: &Self) -> Result<()> {
         let trusts_identifiers = !self.quirks.has(Quirk::BogusIdentifiers);
         let shape = |info: &NamespaceInfo| {
@@ -270,7 +273,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// The most that one read or write command carries. Longer requests are split.
+    /// The most bytes that one read or write command carries. Longer requests are split.
     pub fn max_command_bytes(&self) -> usize {
         let limit = self.controller.max_transfer_bytes().unwrap_or(u64::MAX);
         let limit = limit.min(self.host_limits.transfer_bytes.unwrap_or(limit));
@@ -309,7 +312,8 @@ async fn read_ids(admin: &mut (impl Identify + ?Sized), list: Cns) -> Result<Vec
         let listed = page.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
         let before = ids.len();
         ids.extend(listed.take_while(|&id| id != 0));
-        // NSID 0xffffffff addresses all namespaces at once, and must never be taken for one.
+        // NSID 0xffffffff addresses all namespaces at once, so it must never be accepted as the ID
+        // of a single namespace.
         if !ids.is_sorted_by(|a, b| a < b) || ids.len() > MAX_NAMESPACES || ids.contains(&u32::MAX)
         {
             return Err(Error::Protocol("its list of namespaces is disordered or endless".into()));

@@ -4,8 +4,9 @@
 //! does not ask for consent before writing. Programs should use it through the crate `vroom`, which
 //! does.
 //!
-//! This crate is a part of `vroom`, and no safe API by itself. It trusts its callers in ways that
-//! `unsafe` does not mark, so only what `vroom` lets a program do is sound.
+//! This crate is an internal part of `vroom`, and is not a safe API by itself. Some of its
+//! functions rely on their callers for memory safety without being marked `unsafe`, so it is sound
+//! only when used through `vroom`.
 
 mod controller;
 mod data_pointer;

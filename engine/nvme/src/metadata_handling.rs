@@ -40,17 +40,18 @@ impl PiRequest {
     }
 }
 
-/// Where the metadata is while the drive has the request.
+/// Where a request's metadata is in memory while the drive executes the request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Place {
-    /// No metadata is transferred, because the controller makes or strips all of it.
+    /// No metadata is transferred, because the controller generates all of it on a write, and
+    /// strips all of it on a read.
     #[default]
     Nowhere,
     /// In a buffer of its own.
     Separate,
-    /// After each block, in the slot's bounce buffer.
+    /// Interleaved after each block's data, in the slot's bounce buffer.
     Bounced,
-    /// After each block, in the program's buffer.
+    /// Interleaved after each block's data, in the program's own buffer.
     Payload,
 }
 
@@ -73,7 +74,8 @@ pub struct Handling {
 }
 
 impl Handling {
-    /// `brings_metadata` says whether the program gives or takes the metadata itself.
+    /// Decides how a command with `opcode` treats metadata. `brings_metadata` says whether the
+    /// program itself supplies the metadata of a write, or receives the metadata of a read.
     pub fn new(
         format: MetadataFormat,
         settings: PiSettings,
@@ -124,7 +126,8 @@ fn divide_work(
     }
     let checks = settings.checks(pi);
     let is_append = opcode == Opcode::ZoneAppend;
-    // Only the controller knows where an append lands, so by default it makes the reference tags.
+    // Only the controller knows which LBA an append will be written to, so by default the
+    // controller generates the reference tags.
     let mode = match settings.mode {
         None if is_append => PiMode::Controller,
         None if asked.has_extended_blocks => PiMode::Host,
@@ -151,7 +154,8 @@ fn divide_work(
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HandlingTable {
     rows: [[Handling; 2]; Opcode::WITH_BLOCKS.len()],
-    /// The bits that a reference tag has. It is zero without protection information.
+    /// A mask as wide as the namespace's reference tag. It is zero if the namespace has no
+    /// protection information.
     pub reference_mask: u64,
 }
 

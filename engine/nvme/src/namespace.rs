@@ -22,7 +22,8 @@ use crate::{
 
 /// The most blocks in one command. The NLB field has 16 bits, and holds the count minus one.
 const MAX_COMMAND_BLOCKS: u64 = 1 << 16;
-/// The boundary mask of a namespace without boundaries. It catches only a range that wraps around.
+/// The value of `boundary_mask` for a namespace without I/O boundaries. With this mask, only an LBA
+/// range that wraps around counts as crossing a boundary.
 pub(crate) const NO_BOUNDARY: u64 = 1 << 63;
 
 /// Identifies a controller, so that its namespaces are never used on another controller's queue.
@@ -86,17 +87,20 @@ pub struct Namespace {
     /// Whether writes can take the fast path. Writes to zones cannot, because they must be kept in
     /// order.
     pub(crate) has_fast_writes: bool,
-    /// The most blocks in a read or write that takes the plain fast path. Zero disables that path.
+    /// The most blocks in a read or write that takes the plain fast path, whose commands carry no
+    /// protection information fields. Zero disables that path.
     pub(crate) max_plain_blocks: u64,
     /// The most blocks in a read or write that takes the tagged fast path, on which the controller
     /// generates and strips protection information. That path's commands differ from plain commands
     /// only in `tagged_flags` and a reference tag.
     pub(crate) max_tagged_blocks: u64,
     pub(crate) tagged_flags: u64,
-    /// The flags and the placement of every write, in dwords 12 and 13.
+    /// The bits that every write sets in dwords 12 and 13: its flags, and its Flexible Data
+    /// Placement directive.
     pub(crate) write_flags: u64,
-    /// The bits of an LBA that must not change within one command. Bit 63 is always set, so that a
-    /// range that wraps around counts as crossing a boundary.
+    /// A mask of the high bits that all LBAs of one command must share, so that the command crosses
+    /// no I/O boundary. Bit 63 is always set, so that a range that wraps around counts as crossing
+    /// a boundary.
     pub(crate) boundary_mask: u64,
     /// The most blocks in one command of each kind; zero if the drive lacks the command.
     pub(crate) max_transfer_blocks: u64,
@@ -232,12 +236,14 @@ impl Namespace {
         self.pi
     }
 
-    /// Who makes and checks protection information, if the namespace has any.
+    /// Whether the host or the controller generates and checks protection information. `None` if
+    /// the namespace has no protection information.
     pub fn pi_mode(&self) -> Option<PiMode> {
         self.metadata.filter(|format| format.pi.is_some()).map(|format| self.pi.mode_for(format))
     }
 
-    /// The same namespace with other settings for protection information. Fails if it has none.
+    /// Returns the same namespace, with `pi` as its settings for protection information. Fails if
+    /// the namespace has no protection information.
     pub fn with_pi(self, pi: PiSettings) -> Result<Self> {
         if self.pi_mode().is_none() {
             return Err(Error::not_ready(
@@ -301,7 +307,7 @@ impl Namespace {
         self.blocks << self.block_shift
     }
 
-    /// The most that one read or write command carries. Longer requests are split.
+    /// The most bytes that one read or write command carries. Longer requests are split.
     #[inline]
     pub fn max_transfer_bytes(&self) -> usize {
         (self.max_transfer_blocks << self.block_shift) as usize
@@ -325,7 +331,8 @@ impl Namespace {
             && self.atomic_boundary.is_none_or(stays_within)
     }
 
-    /// The most blocks that one command trims; zero if the drive cannot. Longer requests are split.
+    /// The most blocks that one command trims, or zero if the drive does not support trim. Longer
+    /// requests are split.
     pub fn max_trim_blocks(&self) -> u64 {
         self.max_trim_blocks
     }

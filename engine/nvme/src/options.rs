@@ -20,7 +20,7 @@ pub struct Options {
     /// The kind of data pointer. By default, an SGL if the drive supports it and it saves work, and
     /// otherwise PRPs.
     pub data_pointer: Option<DataPointer>,
-    /// Where submission queues are.
+    /// Whether submission queues are in host memory or in the controller memory buffer.
     pub sq_memory: SqMemory,
     /// Whether to use shadow doorbells. By default they are used if the controller offers them.
     pub shadow_doorbells: Option<ShadowDoorbells>,
@@ -52,7 +52,7 @@ impl Options {
     }
 }
 
-/// Declares an enum that is written as one of a few words.
+/// Declares an enum whose variants are each parsed from, and displayed as, one keyword.
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
@@ -135,12 +135,13 @@ pub mod values {
     }
 
     words! {
-        /// Who makes the protection information of a write, and checks that of a read.
+        /// Whether the host or the controller generates the protection information of a write, and
+        /// checks the protection information of a read.
         PiMode, "a mode for protection information" {
-            /// The host's CPU does the work, so the path between memory and the drive is protected
-            /// too.
+            /// The host's CPU generates and checks the protection information, so the path between
+            /// memory and the drive is protected too.
             Host = "host",
-            /// The drive does the work, at no cost to the CPU.
+            /// The drive generates and checks the protection information, at no cost to the CPU.
             Controller = "controller",
         }
     }

@@ -44,7 +44,8 @@ pub enum Quirk {
     NeedsMediumPriority,
     /// The drive never answers Identify for a namespace's descriptors.
     NoDescriptors,
-    /// The drive answers only Identify Namespace and Identify Controller.
+    /// The drive supports the Identify command only for the Identify Namespace and Identify
+    /// Controller structures.
     NoIdentifyLists,
     /// The drive never reports that its shutdown is complete.
     NeverConfirmsShutdown,
@@ -82,7 +83,8 @@ const TABLE: &[(Quirk, &[u32])] = &[
     ]),
     // 144d:a804 is known to fail only on some boards.
     (NoAutonomousPowerStates, &[0x144d_a804]),
-    // Linux lists QEMU too, because its identifiers can be missing or shared. They never change.
+    // Linux lists QEMU under this quirk too, because QEMU's identifiers can be missing or shared.
+    // We leave QEMU out, because its identifiers never change.
     (BogusIdentifiers, &[
         0x10ec_5762, 0x10ec_5763, 0x10ec_5765, 0x126f_2262, 0x126f_2263, 0x1344_6001, 0x144d_a802,
         0x144d_a80b, 0x1987_5012, 0x1987_5016, 0x1c5c_174a, 0x1cc1_33f8, 0x1cc1_5350, 0x1d97_1d97,
@@ -100,7 +102,8 @@ const TABLE: &[(Quirk, &[u32])] = &[
     (NoDescriptors, &[0x126f_2263, 0x1b4b_1092, 0x1bb1_0100, 0x1c5f_0555]),
     (NoIdentifyLists, &[0x1d1d_1f1f]),
     (NeverConfirmsShutdown, &[0x15ad_07f0]),
-    // QEMU reads the shadow and writes the event index for every command and every completion.
+    // QEMU reads the shadow doorbell and writes the event index for every command and every
+    // completion.
     (SlowShadowDoorbells, &[0x1b36_0010]),
     (Refused("its queues work only at a depth of one"), &[0x106b_2001]),
     (Refused("it has 128-byte commands, and shares their IDs between queues"), &[0x106b_2005]),

@@ -1,4 +1,4 @@
-//! When a command that has failed is sent again.
+//! Decides whether a failed command is retried, and after what delay.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub const MAX_RETRIES: u8 = 5;
-/// The first delay, if the drive has named none and an immediate retry would be of no use.
+/// The delay before the first retry, if the drive has not asked for a delay and an immediate retry
+/// would be of no use.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 
 /// The delays that a controller can ask for, indexed by a status's CRD field.
@@ -32,8 +33,8 @@ pub fn delay(status: Status, retries: u8, asked: &RetryDelays) -> Duration {
     }
 }
 
-/// Whether an I/O command that has failed with `status` is sent again. `may_change_path` says that
-/// the kernel can pick another controller for the next try.
+/// Whether to retry an I/O command that has failed with `status`. Pass true for `may_change_path`
+/// if the kernel can pick another controller for the retry.
 pub fn is_retryable(status: Status, may_change_path: bool) -> bool {
     match status.code() {
         // A retry that happened to pass would hide corruption.

@@ -70,7 +70,7 @@ impl Rings {
         self.completions.doorbell = doorbells.completion_head;
     }
 
-    /// Empties both rings. The device must no longer have queues on them.
+    /// Empties both rings. The device must no longer have any queue that uses these rings.
     pub fn restart(&mut self) {
         let Self { submissions, completions } = self;
         submissions.announced = submissions.tail.restart();
@@ -106,7 +106,8 @@ impl SubmissionRing {
         self.tail.memory().iova()
     }
 
-    /// The IDs of the commands that the device has not been told of.
+    /// The IDs of the commands that were pushed since the doorbell last rang. The device does not
+    /// know of them yet.
     pub fn unannounced_ids(&self) -> impl Iterator<Item = u16> {
         let first = self.tail.index_of(self.announced);
         let entries = self.tail.entries();
@@ -119,7 +120,7 @@ impl SubmissionRing {
     /// The entry that was pushed last.
     ///
     /// # Panics
-    /// If the doorbell has rung since.
+    /// If the doorbell has rung since that entry was pushed.
     pub fn last_pushed(&mut self) -> &mut SubmissionEntry {
         assert_ne!(self.tail.place(), self.announced, "the device owns that entry");
         let place = self.tail.place_at(self.tail.index() + self.tail.entries() - 1);
@@ -127,7 +128,8 @@ impl SubmissionRing {
         unsafe { &mut *place }
     }
 
-    /// Appends an entry with this command ID. It can still be changed until the doorbell rings.
+    /// Appends `entry` with the command ID `id`. Returns the copy in the ring, which can still be
+    /// changed until the doorbell rings.
     #[inline(always)]
     pub fn push(&mut self, entry: SubmissionEntry, id: u16) -> &mut SubmissionEntry {
         let in_ring = self.take_entry();
@@ -176,7 +178,8 @@ impl SubmissionRing {
     }
 }
 
-/// Sets an entry's command ID. A store of its own takes fewer instructions than merging it in.
+/// Sets an entry's command ID. A separate 16-bit store takes fewer instructions than merging the ID
+/// into the 64-bit header.
 #[inline(always)]
 fn with_id(entry: &mut SubmissionEntry, id: u16) -> &mut SubmissionEntry {
     // SAFETY: the ID is the second 16-bit word of the header, which is a plain number.
@@ -266,13 +269,13 @@ impl CompletionRing {
         CompletionEntry(qwords[1].load(Ordering::Relaxed) ^ phase)
     }
 
-    /// The controller's end of this ring, for software that posts completions. The ring must be
-    /// empty and at its start.
+    /// Returns a handle with which software can post completions to this ring in place of a
+    /// controller. The ring must be empty, with its head at the first entry.
     pub fn poster(&self) -> CompletionPoster {
         CompletionPoster { tail: self.head.twin(), phase: CompletionEntry::PHASE }
     }
 
-    /// The IDs in the entries that have yet to be popped.
+    /// The command IDs of the completions that have arrived but have not been popped yet.
     pub fn waiting_ids(&self) -> impl Iterator<Item = u16> {
         let start = self.head.index();
         let entries = self.head.entries();
@@ -309,12 +312,14 @@ impl CompletionRing {
         unsafe { place.cast::<u64>().read() }
     }
 
-    /// The next entry, with its dwords 0 and 1.
+    /// Removes the next new completion from the ring, if there is one. Returns the entry, and
+    /// separately its dwords 0 and 1.
     pub fn pop(&mut self) -> Option<(CompletionEntry, u64)> {
         self.peek().map(|entry| (entry, self.advance()))
     }
 
-    /// Gives the entries that were popped back to the device, and returns whether there were any.
+    /// Writes the head doorbell, so that the device can reuse the entries popped since the last
+    /// call. Returns whether there were any such entries.
     #[inline]
     pub fn acknowledge(&mut self) -> bool {
         let moved = self.head.place() != self.announced;

@@ -1,4 +1,4 @@
-//! Waiting, written once for callers that block and for callers that must not.
+//! Waits for a controller. The same code serves callers that block and callers that must not.
 //!
 //! Every function that waits for a controller is an `async fn`, so the compiler turns it into a
 //! state machine. A queue's `poll` advances such a future by one [`step`]; any other caller runs
@@ -23,12 +23,12 @@ pub const SPIN_TIME: Duration = Duration::from_micros(200);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
 thread_local! {
-    /// How long the future that was polled last has been waiting.
+    /// How long the future that this thread polled most recently has been waiting.
     static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// Calls `check` once in each step, until `check` returns a value or `limit` has passed. `check` is
-/// passed the time waited so far.
+/// Calls `check` each time this future is polled, and returns the first value that `check` returns.
+/// Returns `None` if `limit` passes first. The argument of `check` is the time waited so far.
 pub async fn wait_for<T>(
     limit: Duration,
     mut check: impl FnMut(Duration) -> Result<Option<T>>,

@@ -48,8 +48,8 @@ pub trait Transport {
     /// Runs a command, and returns dword 0 of its completion.
     fn execute(&mut self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32>;
 
-    /// Runs a long command that moves no data. A transport that can send other commands meanwhile
-    /// calls `watch` from time to time.
+    /// Runs a long-running command that transfers no data. If this transport can send other
+    /// commands while it waits, it calls `watch` from time to time.
     fn execute_watched(
         &mut self,
         command: &Command,
@@ -72,8 +72,9 @@ pub trait Transport {
     }
 }
 
-/// Turns the drive's refusal into `None`, and passes every other error on. A drive that is still
-/// busy after all retries has not refused anything.
+/// Returns `Ok(None)` if `result` says that the drive refused the command, and passes on every
+/// other error. A transient status, from a drive that is still busy after all retries, does not
+/// count as a refusal.
 pub fn if_supported<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(Error::Command { status, .. }) if !status.is_transient() => Ok(None),

@@ -8,7 +8,7 @@ use crate::{node::Node, source::Source, yaml};
 
 const MAX_BYTES: u64 = 256 << 10;
 
-/// The keys at the top of a profile.
+/// The keys that are allowed at the top level of a profile.
 pub const KEYS: &[&str] = &[
     "version",
     "name",
@@ -53,12 +53,14 @@ pub const SHIPPED: &[(&str, &str)] = shipped!(
     "protection"
 );
 
-/// The shipped profile of that name, if there is one.
+/// Parses the profile called `name` that comes with vroom. Returns `None` if there is no such
+/// profile.
 pub fn shipped(name: &str) -> Option<Result<Node>> {
     SHIPPED.iter().find(|(known, _)| *known == name).map(|(_, text)| parse(name, text))
 }
 
-/// Reads the profile at `path` or, if there is no such file, the shipped one of that name.
+/// Reads the profile at `path`. If there is no such file, `path` is taken as the name of a profile
+/// that comes with vroom.
 pub fn load(path: &Path) -> Result<Node> {
     let origin = path.to_string_lossy();
     (!path.is_file()).then(|| shipped(&origin)).flatten().unwrap_or_else(|| {
@@ -91,7 +93,8 @@ fn read_text(kind: &str, path: &Path, fix_if_missing: &str) -> Result<String> {
     String::from_utf8(bytes).map_err(|error| unreadable(error.to_string(), "save it as UTF-8"))
 }
 
-/// Reads a profile from text, and checks its version and top keys. Errors name `origin`.
+/// Parses a profile from `text`, and checks its version and top-level keys. `origin` is the name
+/// that error messages give the profile.
 pub fn parse(origin: &str, text: &str) -> Result<Node> {
     let root = yaml::parse(Source::new(origin, text))?;
     root.check_keys(KEYS)?;

@@ -9,7 +9,8 @@ use crate::source::Source;
 #[derive(Clone, Debug)]
 pub struct Node {
     pub(crate) source: Arc<Source>,
-    /// The node's index among all values in the text. An error finds its line from this.
+    /// The node's index among all values in the profile's text. It is used to find the node's line
+    /// number when an error is reported.
     pub(crate) number: usize,
     pub(crate) value: Arc<Value>,
 }
@@ -47,7 +48,8 @@ impl Node {
         }
     }
 
-    /// Parses a single value. If that fails, the nearest of `words` is suggested.
+    /// Parses this node's text with `parse`. If that fails, the error suggests the entry of `words`
+    /// that is closest to the text.
     pub fn parse<T, E: Display>(
         &self,
         words: &[&str],
@@ -72,7 +74,8 @@ impl Node {
         matches!(*self.value, Value::Map(_))
     }
 
-    /// A list's items. Anything else is a list of one.
+    /// The items of this node if it is a list. Any other node is treated as a list whose only item
+    /// is the node itself.
     pub fn items(&self) -> &[Self] {
         if let Value::List(items) = &*self.value { items } else { slice::from_ref(self) }
     }
@@ -105,7 +108,8 @@ impl Node {
         Ok(())
     }
 
-    /// The value of a map's key.
+    /// The value that this map has for `key`. Returns `None` if the key is missing or the node is
+    /// not a map.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &*self.value else { return None };
         let found = entries.iter().find(|(name, _)| name.text().is_ok_and(|name| name == key));
@@ -134,7 +138,7 @@ impl Node {
         Self { value: Arc::new(Value::Map(vec![(self.clone(), value.clone())])), ..self.clone() }
     }
 
-    /// This map, with the entries of `defaults` added for the keys that it lacks.
+    /// Returns a copy of this map, plus each entry of `defaults` whose key this map lacks.
     pub fn or(&self, defaults: &Self) -> Result<Self> {
         let is_open =
             |(key, _): &&(Self, Self)| key.text().is_ok_and(|name| self.get(name).is_none());

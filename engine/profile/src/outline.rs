@@ -31,7 +31,8 @@ pub struct Outline {
 
 pub enum Kind {
     Null,
-    /// A scalar. In this pass, its text is known only if YAML reads it as a string.
+    /// A scalar and its text. This first pass over the YAML learns the text only if YAML reads the
+    /// scalar as a string.
     Scalar(String),
     List(Vec<Outline>),
     Map(Vec<(Outline, Outline)>),
@@ -42,7 +43,7 @@ pub struct Failure {
     pub why: String,
 }
 
-/// One outline for each document in the text.
+/// Parses the structure of `text`, and returns an `Outline` for each YAML document in it.
 pub fn of(text: &str) -> Result<Vec<Outline>, Failure> {
     let pass = Pass::default();
     pass.run(text).map_err(|error| match (error.location(), pass.broken_limit.get()) {

@@ -1,4 +1,4 @@
-//! Refuses the texts that serde_yaml would misread, or take minutes over.
+//! Rejects YAML that serde_yaml would misread, or would take minutes to parse.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,8 @@ use crate::{outline::TOO_DEEP, source::Source};
 /// The most brackets that may be open. This is far above the limit on nesting, because brackets in
 /// comments and quotes are counted too.
 const MAX_OPEN_BRACKETS: usize = 1000;
-/// How often the text is parsed to tell anchors from text that only looks like them.
+/// The most times that the text is parsed in order to tell real YAML anchors from text that only
+/// looks like an anchor.
 const MAX_ANCHOR_PROBES: usize = 64;
 
 pub fn check(source: &Source) -> Result<()> {
@@ -43,8 +44,8 @@ fn brackets(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// Refuses an anchor that is defined twice. serde_yaml would give its aliases the value of the next
-/// anchor in the file, whatever its name.
+/// Refuses an anchor that is defined twice. serde_yaml would resolve aliases of that anchor to the
+/// value of the next anchor in the file, whatever the next anchor is called.
 ///
 /// serde_yaml does not expose anchors. So each `&` whose name occurs twice is replaced by `@`, which
 /// is harmless in a string or a comment, but cannot start a token. The parser then stops at the
@@ -57,10 +58,12 @@ fn anchors(source: &Source) -> Result<()> {
     let mut first_offsets = HashMap::new();
     let mut left = &suspects[..];
     while !left.is_empty() {
-        // Beyond the limit, every suspect counts as an anchor.
+        // After `MAX_ANCHOR_PROBES` probes, stop parsing, and assume that each remaining `&name` is
+        // a real anchor.
         if first_offsets.len() < MAX_ANCHOR_PROBES {
             let Some(stop) = offset_of_first_error(&probe) else { break };
-            // An error anywhere else is the text's own, and is reported later.
+            // If the parser did not stop at an `@` that we put in, the original text has a syntax
+            // error, which is reported later.
             let Some(index) = left.iter().position(|&(offset, _)| offset == stop) else { break };
             left = &left[index..];
         }
@@ -77,7 +80,8 @@ fn anchors(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// The offset of each `&` in the text and the name after it, if that name follows another `&` too.
+/// Finds the names that follow an `&` more than once in `text`. Returns the offset of the `&` and
+/// the name, for each such occurrence.
 fn repeated_names(text: &str) -> Vec<(usize, &str)> {
     let ends_name = |c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c);
     let with_name = |(offset, _): (usize, &str)| {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::typed::MapOr;
 
-/// The schema of the YAML that reads as a `T`.
+/// The JSON Schema for editors that describes the YAML which can be read as a `T`.
 pub fn editor_schema<T: JsonSchema>() -> Value {
     relaxed(&derived::<T>())
 }
@@ -18,7 +18,8 @@ pub fn keys_of<T: JsonSchema>() -> Vec<String> {
     properties(&derived::<T>()).into_iter().map(|(key, _)| key).collect()
 }
 
-/// For `schema_with`: a map that has a list of values for each key of `T`.
+/// The schema of a map that has the keys of `T`, each with a list of values. Use this function in a
+/// `schema_with` attribute.
 pub fn matrix_schema<T: JsonSchema>(_: &mut SchemaGenerator) -> Schema {
     let as_list = |(key, value): (String, Value)| {
         let mut list = json!({"items": value});

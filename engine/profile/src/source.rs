@@ -1,4 +1,4 @@
-//! A profile's text, and the places in it that errors name.
+//! Holds a profile's text, and finds the line numbers for error messages.
 
 use vroom_base::units::printable;
 use vroom_error::{Error, Problem};
@@ -28,8 +28,8 @@ impl Source {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
 
-    /// The line of the value with this index. It parses the whole text again, so use it only for
-    /// errors.
+    /// The line number of a value, where `number` is the value's index among all values in the
+    /// text. This parses the whole text again, so use it only for errors.
     pub fn line_of_value(&self, number: usize) -> usize {
         outline::line_of(&self.text, number)
     }

@@ -24,16 +24,16 @@ const PARSED: &str = "a parsed value";
 impl Node {
     /// Reads this node as a `T`, by these rules:
     ///
-    /// - Every scalar is text. A `bool` or an enum takes its words in any letter case.
+    /// - Every scalar is text. The value of a `bool` or an enum may be in any letter case.
     /// - A `Vec` takes a list, or a single item.
-    /// - A struct refuses a key that it lacks, unless that starts with `x-`.
-    /// - A tuple of structs shares one map, and refuses a key that all of them lack.
+    /// - A struct refuses an unknown key, unless the key starts with `x-`.
+    /// - The structs of a tuple are all read from one map. A key is refused if no struct knows it.
     pub fn read<T: DeserializeOwned>(&self) -> vroom_error::Result<T> {
         PhantomData.deserialize(Reader::of(self)).map_err(|error| error.at(self))
     }
 }
 
-/// A section that has a long form and a short one.
+/// A section of a profile that can be written in two forms: as a map, or as a single value or list.
 #[derive(Clone, Debug, Deserialize)]
 pub enum MapOr<M, S> {
     /// The long form, which is a map.
@@ -47,7 +47,8 @@ pub fn parse_switch(text: &str) -> Option<bool> {
     SWITCHES.iter().position(|word| word.eq_ignore_ascii_case(text)).map(|index| index % 2 == 1)
 }
 
-/// For `deserialize_with`: parses a single value. If that fails, the nearest of `words` is suggested.
+/// Parses a scalar with `parse`. If that fails, the error suggests the entry of `words` that is
+/// closest to the text. This is a helper for serde's `deserialize_with` attribute.
 pub fn parsed<'de, D: Deserializer<'de>, T, E: fmt::Display>(
     value: D,
     words: &'static [&'static str],
@@ -80,8 +81,8 @@ enum Error {
 }
 
 impl Error {
-    /// Gives the error the line of `node`, unless a more deeply nested value has already given it
-    /// one.
+    /// Converts this error into one that names the line of `node`. An error that already names the
+    /// line of a more deeply nested value keeps that line.
     fn at(self, node: &Node) -> vroom_error::Error {
         match self {
             Self::Unplaced(why) => node.error(why),
@@ -116,8 +117,8 @@ impl de::Error for Error {
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    /// The keys that the structs of a tuple have claimed so far. This is `Some` only while a tuple
-    /// of structs is read from one map.
+    /// When several structs in a tuple are read from the same YAML map, this holds the keys that
+    /// belong to the structs read so far. At all other times it is `None`.
     shared_keys: Option<&'a RefCell<Vec<&'static str>>>,
 }
 

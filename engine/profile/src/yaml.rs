@@ -79,7 +79,8 @@ fn with_merges(written: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>> {
     Ok(entries)
 }
 
-/// Gives each scalar of an outline its text.
+/// A deserializer seed that fills in each scalar of an `Outline` with its text, as it was written
+/// in the YAML.
 struct Spelling<'a>(&'a mut Outline);
 
 impl<'de> DeserializeSeed<'de> for Spelling<'_> {

@@ -31,14 +31,15 @@ impl Opcode {
         [Self::Read, Self::Write, Self::ZoneAppend, Self::Compare, Self::WriteZeroes];
 }
 
-/// Whether the drive reads a command's data. Bit 0 of every opcode says so (Base 2.1, section
-/// 4.1.1).
+/// Whether a command with this opcode transfers data from the host to the drive. Bit 0 of the
+/// opcode indicates that (Base 2.1, section 4.1.1).
 #[inline]
 pub fn sends_data(opcode: u8) -> bool {
     opcode & 0b01 != 0
 }
 
-/// Whether the drive writes a command's data. Bit 1 of every opcode says so.
+/// Whether a command with this opcode transfers data from the drive to the host. Bit 1 of the
+/// opcode indicates that.
 #[inline]
 pub fn receives_data(opcode: u8) -> bool {
     opcode & 0b10 != 0
@@ -84,7 +85,7 @@ pub struct SubmissionEntry {
 const _: () = assert!(size_of::<SubmissionEntry>() == 64);
 
 impl SubmissionEntry {
-    /// The entry as it is in memory.
+    /// The entry as eight 64-bit words, in the order that they have in memory.
     pub fn qwords(&self) -> [u64; 8] {
         let Self { header, dwords_2_3, metadata_pointer, data_pointer: [first, second], .. } =
             *self;
@@ -152,8 +153,8 @@ pub struct Command {
     /// PRP1 and PRP2 for a command that points to memory which the controller goes on using after
     /// the command completes, such as a queue's ring.
     pub kept_memory: [Iova; 2],
-    /// Whether we cannot tell how much data the command moves. The drive may then move more than
-    /// the buffer holds.
+    /// Whether the command's transfer length is unknown to us. The drive may then transfer more
+    /// data than the buffer holds.
     pub has_unknown_length: bool,
     /// Whether retries are disabled, so that the caller gets the first completion even if its
     /// status asks for a retry.
@@ -170,7 +171,7 @@ impl Command {
         Self { name, opcode, dwords: [dword_10, dword_11, 0, 0, 0, 0], ..Self::default() }
     }
 
-    /// The same command, for a namespace.
+    /// Returns this command with its namespace ID (NSID) set to `namespace_id`.
     pub fn on(self, namespace_id: u32) -> Self {
         Self { namespace_id, ..self }
     }
@@ -279,7 +280,8 @@ fn sized(queue_id: u16, entries: usize) -> u32 {
     (entries as u32 - 1) << 16 | u32::from(queue_id)
 }
 
-/// Dwords 0 and 1 of any command.
+/// Packs an opcode, a command ID and a namespace ID into dwords 0 and 1 of a submission queue
+/// entry.
 #[inline]
 pub fn header(opcode: u8, id: u16, namespace_id: u32) -> u64 {
     u64::from(namespace_id) << 32 | u64::from(id) << 16 | u64::from(opcode)

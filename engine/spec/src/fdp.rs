@@ -24,7 +24,8 @@ pub mod page {
 /// The directive type (DTYPE) of data placement.
 const DIRECTIVE: u32 = 2;
 
-/// The bits of dwords 12 and 13 that give a write this placement identifier.
+/// The bits to set in dwords 12 and 13 of a write, so that the write uses the placement identifier
+/// `id`.
 #[inline]
 pub fn placement_fields(id: u16) -> u64 {
     u64::from(DIRECTIVE) << 20 | u64::from(id) << 48
@@ -36,7 +37,7 @@ pub fn mode_command(group: u16) -> Command {
     Command::new("Get Features", GET_FEATURES, Feature::DATA_PLACEMENT.0.into(), group.into())
 }
 
-/// Directive Receive, for the page that says which directives are enabled.
+/// The Directive Receive command that reads which directives are enabled.
 pub fn directives_command() -> Command {
     Command::new("Directive Receive", DIRECTIVE_RECEIVE, 4096 / 4 - 1, 1)
 }
@@ -53,7 +54,7 @@ pub fn enable_directive_command() -> Command {
     Command { dwords, ..Command::new("enabling the placement directive", DIRECTIVE_SEND, 0, 0) }
 }
 
-/// The entries that follow a header of `header` bytes, up to `count` of them.
+/// Parses up to `count` entries of type `T` from `log`, after skipping a header of `header` bytes.
 fn entries<T: FromBytes>(log: &[u8], header: usize, count: usize) -> impl Iterator<Item = T> {
     let each = log.get(header..).unwrap_or_default().chunks_exact(size_of::<T>());
     each.take(count).filter_map(|bytes| T::read_from_bytes(bytes).ok())
@@ -94,7 +95,8 @@ pub struct Placement {
 impl Placement {
     const HEADER_BYTES: usize = 16;
 
-    /// I/O Management Receive, for `bytes` of the Reclaim Unit Handle Status.
+    /// The I/O Management Receive command that reads `bytes` bytes of the Reclaim Unit Handle
+    /// Status.
     pub fn status_command(bytes: usize) -> Command {
         Command::new(
             "reading the placement handles",
@@ -122,8 +124,8 @@ impl Placement {
         entries(status, Self::HEADER_BYTES, count.into()).map(placement).collect()
     }
 
-    /// The I/O Management Send command that moves placements on to empty reclaim units. Its data is
-    /// a list of `count` placement identifiers.
+    /// The I/O Management Send command that gives placement identifiers new, empty reclaim units.
+    /// The command's data is a list of `count` placement identifiers.
     pub fn update_command(count: u16) -> Command {
         Command::new(
             "updating the placement handles",
@@ -149,7 +151,8 @@ wire! {
     }
 }
 
-/// One way in which an endurance group can be set up for placement.
+/// An FDP configuration: one of the ways in which an endurance group can be set up for Flexible
+/// Data Placement.
 #[derive(Clone, Debug, Serialize)]
 pub struct Config {
     /// The configuration's attributes. Bit 7 says that it is valid, and so can be selected.
@@ -179,10 +182,11 @@ pub struct Handle {
 }
 
 impl Config {
-    /// The size of the log's header.
+    /// The size of the header of the FDP Configurations log.
     pub const HEADER_BYTES: usize = 16;
 
-    /// The full size of the log, worked out from its first bytes.
+    /// The full size of the FDP Configurations log, as its header gives it. `log` need only hold
+    /// the header.
     pub fn log_bytes(log: &[u8]) -> usize {
         number_at(log, 4).map_or(0, U32::get) as usize
     }
@@ -216,7 +220,8 @@ impl Config {
     }
 }
 
-/// What an endurance group has written and erased since placement was set up, in bytes.
+/// The FDP Statistics log: how many bytes an endurance group has written and erased since FDP was
+/// set up.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Stats {
     /// The bytes that the host has written.
@@ -238,8 +243,8 @@ impl Stats {
         Self { host_bytes, media_bytes, erased_bytes }
     }
 
-    /// The bytes written to the media for each byte from the host. It is `None` if nothing has been
-    /// written.
+    /// The write amplification: bytes written to the media, divided by bytes written by the host.
+    /// It is `None` if nothing has been written.
     pub fn write_amplification(&self) -> Option<f64> {
         crate::logs::ratio(self.media_bytes, self.host_bytes)
     }
@@ -283,7 +288,7 @@ pub struct Event {
 
 impl Event {
     const REALLOCATED: u8 = 0x80;
-    /// Every type, and what it means.
+    /// Each FDP event type that we know, with its description.
     const KINDS: [(u8, &str); 6] = [
         (0x00, "a reclaim unit was not written to its end"),
         (0x01, "a reclaim unit's time ran out"),

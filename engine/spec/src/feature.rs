@@ -93,7 +93,7 @@ impl Feature {
         self.0 >= FIRST_VENDOR_ID
     }
 
-    /// Whether each namespace has a value of its own.
+    /// Whether this feature has a separate value for each namespace.
     pub fn is_per_namespace(self) -> bool {
         matches!(
             self,
@@ -139,8 +139,8 @@ impl Feature {
         )
     }
 
-    /// Whether a profile may set this feature. A profile may set some features that are not
-    /// harmless, because nobody else uses the drive during a run, and the old value is restored
+    /// Whether a profile may set this feature. That includes some features for which `is_harmless`
+    /// is false, because nobody else uses the drive during a run, and the old value is restored
     /// afterwards.
     pub fn suits_a_profile(self) -> bool {
         self.is_harmless() && self != Self::QUEUE_COUNT
@@ -150,8 +150,8 @@ impl Feature {
             )
     }
 
-    /// Whether vroom reapplies this feature's setting to a bound drive until `unbind`, without
-    /// saving it in the drive.
+    /// Whether vroom records this feature's setting and applies it again each time a bound drive is
+    /// opened, until `unbind`. The setting is not saved in the drive.
     pub fn is_kept_until_unbind(self) -> bool {
         [Self::WRITE_CACHE, Self::POWER_STATE, Self::TEMPERATURE_THRESHOLD].contains(&self)
     }
@@ -172,8 +172,9 @@ impl Feature {
         })
     }
 
-    /// The bits of dword 11 that select one of a feature's several values. For the temperature
-    /// threshold, they select the sensor and the kind of threshold.
+    /// Extracts from `value`, which is dword 11, the bits that select among a feature's several
+    /// values. For the temperature threshold, these bits select the sensor and the kind of
+    /// threshold. For any other feature, the result is 0.
     pub fn selector(self, value: u32) -> u32 {
         if self == Self::TEMPERATURE_THRESHOLD { value & SENSOR_AND_THRESHOLD_TYPE } else { 0 }
     }
@@ -236,7 +237,7 @@ impl Feature {
     }
 }
 
-/// Shows kelvins as `70 °C`.
+/// Formats a temperature given in kelvins as degrees Celsius, such as `70 °C`.
 pub fn celsius(kelvin: u16) -> String {
     format!("{} °C", i32::from(kelvin) - KELVIN_AT_ZERO)
 }

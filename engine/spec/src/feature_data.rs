@@ -36,7 +36,8 @@ impl Timestamp {
         self.0 >> 49 & 0b111 == 1
     }
 
-    /// Whether the clock may have stood still, as in a deep power state.
+    /// Whether the drive's clock may have stopped counting for a while, for example in a deep power
+    /// state.
     pub fn may_have_stopped(self) -> bool {
         self.0 >> 48 & 1 == 1
     }
@@ -65,7 +66,7 @@ pub struct PowerTransition {
 }
 
 impl PowerTransition {
-    /// The entries of the table that are in use.
+    /// Parses the APST table in `data`, and returns the entries that are in use.
     pub fn parse_table(data: &[u8]) -> Vec<Self> {
         let all = (0..32).zip(data.as_chunks().0).map(|(from, &entry)| {
             let entry = TransitionEntry::from(u64::from_le_bytes(entry));

@@ -9,7 +9,8 @@ use crate::{
     status_code::*,
 };
 
-/// The command that sends `bytes` of an image, from `offset`. Both are multiples of 4.
+/// The Firmware Image Download command that sends `bytes` bytes of an image, starting at byte
+/// `offset`. Both numbers must be multiples of 4.
 pub fn download(offset: usize, bytes: usize) -> Command {
     Command::new(
         "Firmware Image Download",
@@ -28,8 +29,8 @@ pub enum CommitAction {
     ReplaceAndActivate = 1,
     /// The image that is in the slot runs after the next reset.
     Activate = 2,
-    /// Any downloaded image goes into the slot. The slot's image then runs at once, without a
-    /// reset.
+    /// Stores the downloaded image in the slot, if an image was downloaded. Then runs the slot's
+    /// image at once, without a reset.
     ActivateNow = 3,
     /// The downloaded image goes into the boot partition.
     ReplaceBootPartition = 6,

@@ -18,8 +18,8 @@ pub mod prinfo {
     pub const CHECK_APPLICATION_TAG: u32 = 1 << 27;
     /// The controller checks the reference tag (PRCHK).
     pub const CHECK_REFERENCE_TAG: u32 = 1 << 26;
-    /// The controller adjusts an append's reference tags to the blocks where the data lands
-    /// (PIREMAP).
+    /// The controller adjusts the reference tags of a Zone Append to match the LBAs at which it
+    /// writes the data (PIREMAP).
     pub const REMAP: u32 = 1 << 25;
 }
 
@@ -49,7 +49,8 @@ pub enum Guard {
 pub enum PiType {
     /// The reference tag is the low bits of the LBA.
     One = 1,
-    /// The reference tag counts up from a number that each command gives.
+    /// The reference tag starts at a value given in the command, and increases by one for each
+    /// block.
     Two = 2,
     /// The reference tag is opaque, and is never checked.
     Three = 3,
@@ -103,8 +104,8 @@ wire! {
 impl MetadataFormat {
     /// The metadata format of a namespace, or the reason why the driver does not support it.
     ///
-    /// On a drive with extended formats, `extension` is the NVM command set's Identify Namespace
-    /// (CNS 05h).
+    /// If the drive supports extended LBA formats, pass the NVM command set's Identify Namespace
+    /// (CNS 05h) as `extension`.
     pub fn of(
         identity: &IdentifyNamespace,
         extension: Option<&Page>,

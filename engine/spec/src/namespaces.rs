@@ -60,8 +60,8 @@ pub struct NewNamespace {
 }
 
 impl NewNamespace {
-    /// The command that creates this namespace, and its data. The command's result is the new
-    /// namespace's ID.
+    /// Returns the Namespace Management command that creates this namespace, and the data to send
+    /// with the command. Dword 0 of the completion is the new namespace's ID.
     pub fn command(&self) -> (Command, Vec<u8>) {
         let fields = CreateFields {
             nsze: self.blocks.into(),
@@ -94,7 +94,8 @@ fn management(select: u32, dword_11: u32) -> Command {
     Command::new("Namespace Management", NAMESPACE_MANAGEMENT, select, dword_11)
 }
 
-/// The command that deletes a namespace, or all of them.
+/// The command that deletes the namespace `namespace_id`. With the broadcast NSID, it deletes all
+/// namespaces.
 pub fn delete(namespace_id: u32) -> Command {
     management(1, 0).on(namespace_id)
 }
@@ -109,7 +110,8 @@ pub enum Attachment {
 }
 
 impl Attachment {
-    /// The command and its data, or `None` if there are more than [`MAX_CONTROLLERS`] controllers.
+    /// Returns the Namespace Attachment command and its data, which is the list of `controllers`.
+    /// Returns `None` if there are more than [`MAX_CONTROLLERS`] controllers.
     pub fn command(self, namespace_id: u32, controllers: &[u16]) -> Option<(Command, Vec<u8>)> {
         let count = Some(controllers.len()).filter(|&count| count <= MAX_CONTROLLERS)? as u16;
         let mut list: Vec<_> =

@@ -5,8 +5,8 @@ use vroom_base::units::{format_duration, format_size};
 
 use crate::registers::*;
 
-/// A field's abbreviation, first bit, width in bits and description, and the function that puts its
-/// value into words.
+/// Describes one field of a register. The elements are its abbreviation, its first bit, its width
+/// in bits, its description, and a function that formats its value.
 type Field = (&'static str, u32, u32, &'static str, fn(u64) -> String);
 
 fn yes_or_no(value: u64) -> String {

@@ -24,7 +24,8 @@ pub mod cc {
     pub const ALL_COMMAND_SETS: u32 = 0b110 << 4;
     pub const SHUTDOWN_MASK: u32 = 0b11 << 14;
     pub const NORMAL_SHUTDOWN: u32 = 0b01 << 14;
-    /// Submission entries of 2^6 bytes and completion entries of 2^4.
+    /// The IOSQES and IOCQES fields of CC, set for submission queue entries of 2^6 bytes and
+    /// completion queue entries of 2^4 bytes.
     pub const ENTRY_SIZES: u32 = 6 << 16 | 4 << 20;
 }
 
@@ -50,7 +51,8 @@ pub mod cmbsts {
 pub mod cmbmsc {
     /// Makes the CMBLOC and CMBSZ registers readable (CRE).
     pub const REGISTERS_ENABLED: u64 = 1;
-    /// Enables the buffer at the base address in this register's upper bits (CMSE).
+    /// Enables the controller memory buffer, at the base address in the upper bits of CMBMSC
+    /// (CMSE).
     pub const MEMORY_ENABLED: u64 = 1 << 1;
 }
 

@@ -44,7 +44,8 @@ pub(crate) enum Value {
     Map(Entries),
 }
 
-/// Keys and their values, in the order of the structure. It serializes as a map.
+/// A structure's JSON keys and their values, in the order of the structure's fields. This type
+/// serializes as a map.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entries(pub Vec<(String, Value)>);
 
@@ -74,7 +75,8 @@ impl Entries {
         })
     }
 
-    /// The numbers and strings, as text. Lists and maps are left out.
+    /// The entries whose value is a number or a string, each as its key and its value in text.
+    /// Entries whose value is a list or a map are left out.
     pub fn texts(self) -> impl Iterator<Item = (String, String)> {
         self.0.into_iter().filter_map(|(key, value)| match value {
             Value::Number(number) => Some((key, number.to_string())),
@@ -95,8 +97,8 @@ impl Serialize for Entries {
     }
 }
 
-/// A type that can be a field of a structure. It adds any number of entries to the structure's
-/// JSON.
+/// A type that can be a field in a `wire!` structure. Its `show` method adds zero or more entries
+/// to the structure's JSON.
 pub(crate) trait Field {
     fn show(&self, key: &'static str, entries: &mut Entries);
 }
@@ -107,8 +109,9 @@ impl Field for u8 {
     }
 }
 
-/// An array adds nothing to the JSON, so reserved bytes are left out. A field that needs custom
-/// JSON output is declared as an array of one element, so that its default output is left out too.
+/// An array field adds nothing to the JSON, which keeps reserved bytes out of the output. To
+/// suppress the default output of a field that needs custom JSON, declare the field as an array of
+/// one element.
 impl<T, const COUNT: usize> Field for [T; COUNT] {
     fn show(&self, _: &'static str, _: &mut Entries) {}
 }

@@ -69,8 +69,8 @@ impl ZoneFormat {
     ) -> Option<Self> {
         let fields: &ZonedNamespace = zerocopy::transmute_ref!(&**namespace);
         let zone_blocks = fields.lbafe[identity.format_index()].zsze.get();
-        // Both limits are stored minus one, and a value of all ones means "no limit". So
-        // `checked_add` decodes both cases.
+        // MOR and MAR are both 0's based, and a value of all ones means "no limit".
+        // `checked_add(1)` decodes both cases, because all ones overflows to `None`.
         (identity.blocks().checked_rem(zone_blocks) == Some(0)).then(|| Self {
             zone_blocks,
             max_open: fields.mor.get().checked_add(1),
@@ -165,7 +165,7 @@ pub struct Zone {
 }
 
 impl Zone {
-    /// The size of a report's header, and of each zone in it.
+    /// The size of one zone descriptor in a zone report. The report's header has the same size.
     pub const BYTES: usize = size_of::<ZoneDescriptor>();
 
     /// The Zone Management Receive command that reports the zones from `start` on, as many as fit
@@ -179,8 +179,8 @@ impl Zone {
         }
     }
 
-    /// Parses a report that begins with the zone at `start`. Returns `None` if a zone contradicts
-    /// `format`.
+    /// Parses a zone report that begins with the zone at `start`. Returns `None` if a reported zone
+    /// is inconsistent with `format`.
     pub fn parse_report(report: &[u8], start: Lba, format: &ZoneFormat) -> Option<Vec<Self>> {
         use ZoneState::*;
         let count = u64::from_le_bytes(*report.first_chunk()?);

@@ -1,4 +1,5 @@
-//! Sanitize, and the check that an erase covers exactly the namespaces that were named.
+//! The Sanitize command, and the check that an erase covers exactly the namespaces that the user
+//! named.
 
 use std::thread;
 
@@ -34,9 +35,9 @@ pub struct SanitizeOptions {
     pub allows_unrestricted_exit: bool,
     /// NDAS: the blocks are not deallocated afterwards.
     pub keeps_blocks_allocated: bool,
-    /// OWPASS: how often an overwrite passes over the drive, from 1 to 16.
+    /// OWPASS: the number of passes that an overwrite makes over the drive, from 1 to 16.
     pub passes: u8,
-    /// OVRPAT: what an overwrite writes.
+    /// OVRPAT: the 32-bit pattern that an overwrite writes.
     pub pattern: u32,
     /// OIPBP: an overwrite inverts the pattern between passes.
     pub inverts_pattern: bool,
@@ -88,8 +89,9 @@ fn sanitize_command(dword_10: u32, pattern: u32) -> Command {
 /// `before` is the log from before `command` was sent.
 fn is_result_of(command: &Command, before: &SanitizeLog, log: &SanitizeLog) -> bool {
     let result = |log: &SanitizeLog| (log.state(), log.command_dword());
-    // If a repeated sanitize finishes at once, the logged state and dword stay the same. Then only
-    // the Global Data Erased bit shows that the data is gone.
+    // If a sanitize is the same as the previous one and finishes at once, the log's state and its
+    // copy of dword 10 do not change. Then only the Global Data Erased bit shows that the data is
+    // gone.
     log.command_dword() == command.dwords[0]
         && (result(log) != result(before) || log.is_all_erased())
 }
@@ -109,8 +111,9 @@ impl Scope {
 }
 
 impl Admin {
-    /// Fails unless an erase covers exactly the namespaces that it is `meant_for`. `erase` is the
-    /// operation's name for messages, and `reach` is what one such command erases on this drive.
+    /// Fails unless an erase would cover exactly the namespaces that the user asked for.
+    /// `meant_for` is what the user asked to erase, and `reach` is what one such command erases on
+    /// this drive. `erase` is the operation's name for error messages.
     pub(super) fn check_scope(&self, erase: &str, meant_for: Scope, reach: Scope) -> Result<()> {
         use Scope::{AllNamespaces, OneNamespace};
 
@@ -227,8 +230,9 @@ impl Admin {
         outcome.and(self.reread_disks())
     }
 
-    /// Makes a drive usable again after a failed sanitize that was started with AUSE. Old data may
-    /// remain on the drive. This needs the same consent as a write.
+    /// Makes a drive usable again after a failed sanitize that was started with Allow Unrestricted
+    /// Sanitize Exit (AUSE). Old data may remain on the drive. As for a write, the user must
+    /// consent through `destroy`.
     pub fn exit_sanitize_failure(&self, destroy: &[String]) -> Result<()> {
         self.best_sanitize()?;
         self.check_consent_to_configure(destroy)?;

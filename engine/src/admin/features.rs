@@ -55,7 +55,7 @@ pub struct FeatureSetting<'a> {
 }
 
 impl FeatureSetting<'_> {
-    /// A setting that is just dword 11.
+    /// A Set Features command whose whole value is in dword 11, with no data structure.
     pub fn new(feature: Feature, value: u32, save: bool) -> Self {
         let fields = FeatureFields { dword_11: value, ..FeatureFields::default() };
         Self { feature, fields, dword_12: 0, save, data: &[] }
@@ -63,7 +63,7 @@ impl FeatureSetting<'_> {
 }
 
 impl Admin {
-    /// Fills in the NSID and the UUID index.
+    /// Returns `command` with its NSID and UUID index filled in from `fields`.
     fn feature_command(
         &self,
         feature: Feature,
@@ -87,8 +87,8 @@ impl Admin {
         }))
     }
 
-    /// Sets a profile's features, which last until the drive is closed. It is not an error to turn
-    /// off the write cache of a drive that has none.
+    /// Sets the features that a profile asks for. The settings last until the drive is closed.
+    /// Turning off the write cache is not an error on a drive that has no write cache.
     pub fn apply_features(&self, features: &[(Feature, u32)]) -> Result<()> {
         if !features.is_empty() && self.is_held_by_kernel() {
             // Setting features would affect the drive's other users, so make sure there are none.
@@ -110,18 +110,20 @@ impl Admin {
         Ok(())
     }
 
-    /// Dword 0 of Get Features.
+    /// Sends Get Features, and returns dword 0 of the completion.
     pub fn feature(&self, feature: Feature, select: Select) -> Result<u32> {
         self.feature_with_data(feature, select).map(|(value, _)| value)
     }
 
-    /// Dword 0 of Get Features and the feature's data structure, which for most features is empty.
+    /// Sends Get Features, and returns dword 0 of the completion and the feature's data structure.
+    /// For most features, the data structure is empty.
     pub fn feature_with_data(&self, feature: Feature, select: Select) -> Result<(u32, Vec<u8>)> {
         self.get_feature(feature, select, &FeatureFields::default(), None)
     }
 
-    /// Like [`feature_with_data`](Self::feature_with_data), with every field of the command.
-    /// `data_bytes` is the size of the data structure, if the specification does not give it.
+    /// Like [`feature_with_data`](Self::feature_with_data), but the caller sets every field of the
+    /// command. Pass the size of the feature's data structure as `data_bytes` if the specification
+    /// does not define that size.
     pub fn get_feature(
         &self,
         feature: Feature,
@@ -188,7 +190,8 @@ impl Admin {
         self.send_setting(setting).inspect_err(|_| drop(kept_features::save(function, before)))
     }
 
-    /// Sets the recorded features again. A failure is ignored, so that the drive can still be opened.
+    /// Sets the features that `keep_setting` has recorded for this drive. Failures are ignored, so
+    /// that the drive can still be opened.
     pub(crate) fn set_kept_features(&self) {
         for Setting { id, value, .. } in self.function().into_iter().flat_map(kept_features::load) {
             let _ = self.set_feature(Feature(id), value, false, &[]);
@@ -259,9 +262,9 @@ impl Admin {
         if feature.is_harmless() { Ok(()) } else { self.check_consent_to_configure(destroy) }
     }
 
-    /// Sets a feature, with `value` as dword 11. Unless saved, the setting lasts until a bound
-    /// drive is closed, or until the kernel resets a drive that it holds. A feature that is not
-    /// [harmless](Feature::is_harmless) needs the same consent as a write.
+    /// Sets a feature, with `value` as dword 11. Unless the setting is saved, it is lost when a
+    /// drive bound to vroom is closed, or when the kernel resets a drive that the kernel holds. A
+    /// feature that is not [harmless](Feature::is_harmless) needs the same consent as a write.
     pub fn set_feature(
         &self,
         feature: Feature,

@@ -27,7 +27,7 @@ pub struct Download {
     /// The size of each piece. The default is the drive's granularity (FWUG), or 4 KiB if the drive
     /// reports none.
     pub piece_bytes: Option<usize>,
-    /// Where in the whole image these bytes belong, if the image is sent in several parts.
+    /// The byte offset of this part within the whole image, if the image is sent in several parts.
     pub offset: usize,
     /// Whether to continue after the status Overlapping Range, which means that the drive already
     /// has that piece of the image.
@@ -45,14 +45,15 @@ impl Admin {
         self.check_consent_to_configure(destroy)
     }
 
-    /// The firmware revision that is running now. The inventory only has the revision that was
-    /// running when the drive was opened.
+    /// Asks the drive which firmware revision is running now. The cached Identify data in
+    /// `inventory` has only the revision that was running when the drive was opened.
     pub fn running_firmware(&self) -> Result<String> {
         let page = self.with(|transport| transport.identify(Cns::Controller, 0))?;
         Ok(IdentifyController(page).firmware())
     }
 
-    /// Checks a download, and returns the size of its pieces.
+    /// Checks the size and the options of a firmware download, and returns how many bytes each
+    /// command should send.
     fn firmware_piece_bytes(&self, image_bytes: usize, how: &Download) -> Result<usize> {
         if image_bytes == 0 || !image_bytes.is_multiple_of(4) {
             let cause =
@@ -63,7 +64,8 @@ impl Admin {
             ));
         }
         let most = self.max_data_bytes();
-        // If FWUG exceeds MDTS, no piece size satisfies both, so MDTS wins.
+        // If the firmware granularity (FWUG) exceeds the maximum transfer size (MDTS), no piece
+        // size satisfies both. In that case, obey MDTS.
         let granularity =
             self.inventory().controller.firmware_granularity().map(|bytes| bytes.min(most));
         let piece = how.piece_bytes.or(granularity).unwrap_or(PAGE_BYTES);

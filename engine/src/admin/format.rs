@@ -1,4 +1,5 @@
-//! Format NVM. It changes only what was asked for, on only the namespaces that were named.
+//! The Format NVM command. A format changes only the settings that the user asked to change, and
+//! only on the namespaces that the user named.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::{
     },
 };
 
-/// An erase of a large drive can take hours.
+/// The timeout of Format NVM. It is long, because erasing a large drive can take hours.
 const FORMAT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// What a format does to the old data: its Secure Erase Settings (SES).
@@ -39,7 +40,8 @@ pub struct Format {
     pub all_namespaces: bool,
 }
 
-/// Changes to a namespace's metadata and protection information. What is not given is kept.
+/// Changes to a namespace's metadata and protection information. A field that is `None` keeps its
+/// current setting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BlockLayout {
     /// LBAF: the index of the format to use.
@@ -74,7 +76,8 @@ impl FormatFields {
         )
     }
 
-    /// Clears MSET, PI and PIL for a format without metadata, because a drive may refuse them there.
+    /// Returns `fields` with MSET, PI and PIL cleared if the LBA format has no metadata, because a
+    /// drive may refuse those settings for such a format.
     fn without_unused(identity: &IdentifyNamespace, fields: Self) -> Self {
         match identity.formats().nth(fields.lba_format) {
             Some(LbaFormat { metadata_bytes: 0, .. }) => Self {
@@ -123,14 +126,15 @@ impl FormatFields {
     }
 }
 
-/// The commands of a format, in order.
+/// The Format NVM commands to send, in order, and whether they change any namespace's block layout.
 struct Plan {
     commands: Vec<Command>,
     changes_layout: bool,
 }
 
 impl Admin {
-    /// Fails unless the format is possible, and erases exactly what was asked for.
+    /// Returns the commands that carry out `format`. Fails unless the format is possible, and would
+    /// erase exactly the namespaces that were asked for.
     fn plan_format(&self, format: &Format, layout: &BlockLayout) -> Result<Plan> {
         let inventory = self.inventory();
         let identity = &inventory.controller;
@@ -139,8 +143,9 @@ impl Admin {
             format.erase != Erase::Crypto || identity.can_crypto_erase(),
             "a cryptographic erase",
         )?;
-        // FNA has one all-namespaces bit for format and one for secure erase. If the two differ, a
-        // drive may follow either, so assume the worse outcome for this request.
+        // FNA has one bit which says that a format affects all namespaces, and another which says
+        // that a secure erase does. If the two bits differ, a drive may follow either, so assume
+        // the worse outcome for this request.
         let erases_securely = format.erase != Erase::None;
         let reach = Scope::all_if(if format.all_namespaces {
             identity.surely_erases_all_namespaces(erases_securely)
@@ -248,7 +253,8 @@ impl Admin {
     }
 }
 
-/// How far the format of a namespace is, from 0 to 1, if the drive reports that (FPI).
+/// The progress of a namespace's running format, from 0 to 1, or `None` if the drive does not
+/// report it (FPI).
 fn share_formatted(transport: &mut dyn Transport, namespace_id: u32) -> Result<Option<f64>> {
     let mut identity = IdentifyNamespace(Box::new([0; _]));
     let identify = Command::identify(Cns::Namespace, namespace_id);
@@ -296,7 +302,8 @@ fn choose_lba_format(
             format!("namespace {id} has no format with {wanted}"),
             format!("choose a block size of {}, or {BY_INDEX}", sizes.join(" or ")),
         )),
-        // Formats with metadata may differ in their kind of guard, so the user has to choose.
+        // LBA formats with metadata may differ in their guard (the checksum in the protection
+        // information), so the user has to choose the format.
         [_, _, ..] if metadata_bytes > 0 => Err(Error::invalid(
             format!("namespace {id} has several formats with {wanted}"),
             BY_INDEX,

@@ -1,4 +1,4 @@
-//! Admin commands through the process that holds a drive.
+//! Sends admin commands through another process, which holds the drive.
 
 use std::time::Duration;
 

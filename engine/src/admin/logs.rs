@@ -12,9 +12,9 @@ use crate::{
 };
 
 impl Admin {
-    /// Chooses the Retain Asynchronous Event (RAE) bit for every later log read. By default, RAE is
-    /// set for the logs that can clear an event, because events belong to the driver that waits for
-    /// them.
+    /// Sets the value of the Retain Asynchronous Event (RAE) bit for all later log reads. By
+    /// default, RAE is set when reading a log that can clear an event, so that the event is left
+    /// for the driver that is waiting for it.
     pub fn retain_events(&mut self, retains: bool) {
         self.retains_events = Some(retains);
     }
@@ -26,8 +26,9 @@ impl Admin {
         LogRequest { namespace_id: named.unwrap_or(ALL_NAMESPACES), ..LogRequest::new(page) }
     }
 
-    /// Fills `into` from `offset` in any log page, in pieces if the drive allows that. The offset
-    /// and the length must be multiples of 4. `specific` is the LSP field.
+    /// Reads log page `page` into `into`, starting at byte `offset`. The read is split into several
+    /// commands if the drive allows that. The offset and the length must be multiples of 4.
+    /// `specific` is the Log Specific Parameter (LSP).
     pub fn read_log(&self, page: u8, specific: u8, offset: u64, into: &mut [u8]) -> Result<()> {
         let request = LogRequest { specific_parameter: specific, offset, ..self.log_request(page) };
         self.get_log(&request, PAGE_BYTES, into)
@@ -58,8 +59,8 @@ impl Admin {
             if index > 0 {
                 self.stop.check()?;
             }
-            // A drive may discard a page's content when its event is cleared, so RAE stays set
-            // until the last piece.
+            // A drive may discard a log page's content once the page's asynchronous event is
+            // cleared. So keep Retain Asynchronous Event (RAE) set for every piece before the last.
             let retains =
                 retains_event || index + 1 < count && self.can_retain_event_of(request.page);
             let offset = request.offset + (index * piece) as u64;
@@ -102,12 +103,13 @@ impl Admin {
         self.get_log(&request, PAGE_BYTES, &mut bytes).map(|()| bytes)
     }
 
-    /// The health of the whole controller.
+    /// Reads the SMART / Health Information log for the whole controller.
     pub fn smart_log(&self) -> Result<SmartLog> {
         self.smart_log_of(ALL_NAMESPACES)
     }
 
-    /// The health of one namespace. Few drives keep this log per namespace.
+    /// Reads the SMART / Health Information log for one namespace. Few drives keep this log per
+    /// namespace.
     pub fn smart_log_of(&self, namespace_id: u32) -> Result<SmartLog> {
         self.log(LogRequest { namespace_id, ..LogRequest::new(page::SMART) }).map(SmartLog)
     }
@@ -134,7 +136,8 @@ impl Admin {
         self.log(LogRequest::new(page::FIRMWARE)).map(FirmwareLog)
     }
 
-    /// The running self-test, and the last results.
+    /// Reads the Device Self-test log, which has the progress of any running test and the results
+    /// of the latest tests.
     pub fn self_test_log(&self) -> Result<SelfTestLog> {
         require(self.inventory().controller.can_self_test(), "self-tests")?;
         self.log(LogRequest::new(page::SELF_TEST)).map(SelfTestLog)

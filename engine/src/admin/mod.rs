@@ -58,7 +58,8 @@ pub use self::{
 pub struct Admin {
     path: Path,
     stop: StopFlag,
-    /// RAE, if the caller has chosen it.
+    /// The Retain Asynchronous Event (RAE) bit for log reads, or `None` if the caller has not
+    /// chosen a value.
     retains_events: Option<bool>,
     /// The drive's command effects log, if it has one. It is read when passthrough first needs it.
     effects: OnceLock<Option<EffectsLog>>,
@@ -109,9 +110,9 @@ impl Admin {
         }
     }
 
-    /// Opens a device. Unless `target` names a backend, a drive that the kernel holds stays with
-    /// the kernel. A drive that another process holds is read through that process, provided that
-    /// the process [answers](Drive::answer) requests.
+    /// Opens a device for admin commands. If the kernel holds the drive, the drive stays with the
+    /// kernel unless `target` names a backend. If another process holds the drive, the drive is
+    /// read through that process, provided that the process [answers](Drive::answer) requests.
     pub fn open(target: &Target) -> Result<Self> {
         crate::log_if_asked();
         if !target.device.is_emulated()
@@ -148,7 +149,8 @@ impl Admin {
         if let Path::Held(path) = &self.path { Some(&path.holder) } else { None }
     }
 
-    /// Fails if another process holds the drive, because this process can then only read it.
+    /// Fails if another process holds the drive, because this process then has only read access to
+    /// the drive.
     pub fn ensure_not_held(&self) -> Result<()> {
         self.holder().map_or(Ok(()), |holder| Err(holder.only_reads()))
     }
@@ -166,8 +168,8 @@ impl Admin {
             || self.drive().is_some_and(|drive| drive.backend() == Some(BackendKind::Kernel))
     }
 
-    /// The open `Drive`, or `None` if [`open`](Self::open) has left the drive with the kernel or
-    /// with another process that holds it.
+    /// The `Drive`, if this process has opened it. `None` if commands go through the kernel's
+    /// driver, or through another process that holds the drive.
     pub fn drive(&self) -> Option<&Drive> {
         if let Path::Own(drive) = &self.path { Some(drive) } else { None }
     }
@@ -190,7 +192,7 @@ impl Admin {
         }
     }
 
-    /// The ID of the namespace that was named, if one was.
+    /// The ID of the namespace that the user selected, or `None` if the user selected none.
     pub fn named_namespace(&self) -> Option<u32> {
         match &self.path {
             Path::Own(drive) => drive.named_namespace(),
@@ -199,7 +201,8 @@ impl Admin {
         }
     }
 
-    /// The namespace that was named, or else the only one.
+    /// The namespace that the user selected or, if the user selected none, the drive's only
+    /// namespace.
     pub fn namespace(&self) -> Result<&NamespaceInfo> {
         self.inventory().select(self.named_namespace())
     }
@@ -222,7 +225,8 @@ impl Admin {
         Ok(move || watch.as_ref().map(|watch| watch.health()).unwrap_or_default())
     }
 
-    /// The block device of a namespace, if the kernel holds the drive and has one.
+    /// The path of a namespace's block device. Returns `None` unless the kernel holds the drive and
+    /// has a block device for that namespace.
     pub fn block_device(&self, namespace_id: u32) -> Option<PathBuf> {
         let Path::Kernel(path) = &self.path else { return None };
         let disk = path.view.disks.iter().find(|disk| disk.namespace_id == Some(namespace_id))?;
@@ -281,8 +285,8 @@ impl Admin {
         }
     }
 
-    /// Like `with`, for a command that can change namespaces. Afterwards, the namespaces' Identify
-    /// data is read again.
+    /// Runs `work`, which sends admin commands that can change namespaces. Afterwards, reads the
+    /// namespaces' Identify data again.
     fn changing_namespaces<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,

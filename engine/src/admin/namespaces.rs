@@ -24,18 +24,18 @@ const ACTIVE_OF_COMMAND_SET: u8 = 0x07;
 const ALLOCATED_NAMESPACE: u8 = 0x11;
 const ALLOCATED_OF_COMMAND_SET: u8 = 0x1a;
 
-/// Which namespaces are meant.
+/// A set of namespaces to list or look in: the active ones, or all allocated ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Among {
-    /// Those that are attached to this controller.
+    /// The namespaces that are attached to this controller.
     Active,
-    /// All that exist, attached or not.
+    /// All namespaces that exist, whether or not they are attached.
     Allocated,
 }
 
 impl Admin {
-    /// Selects a namespace, attached or not, as if the device's name had included it. Fails if the
-    /// name already selects a different namespace.
+    /// Selects namespace `id`, attached or not, as if it had been part of the device name that was
+    /// opened. Fails if that device name already selects a different namespace.
     pub fn select_namespace(&mut self, id: u32) -> Result<()> {
         if let Some(named) = self.named_namespace().filter(|&named| named != id) {
             return Err(Error::invalid(
@@ -122,7 +122,7 @@ impl Admin {
         self.manage(&command, Data::ToDrive(&data))
     }
 
-    /// Attaches a namespace to controllers or, if none is given, to this one.
+    /// Attaches namespace `id` to `controllers`, or to this controller if the list is empty.
     pub fn attach_namespace(&mut self, id: u32, controllers: &[u16]) -> Result<()> {
         let (command, list) = self.attachment(Attachment::Attach, id, controllers)?;
         self.manage(&command, Data::ToDrive(&list))?;
@@ -210,11 +210,12 @@ impl Admin {
         })
     }
 
-    /// Makes the kernel rescan, so that it adds or removes the disk of namespace `id`, or of all
-    /// namespaces. Not every drive notifies the kernel of the change.
+    /// Makes the kernel rescan the drive, so that the kernel adds or removes the disk of namespace
+    /// `id`. If `id` is `ALL_NAMESPACES`, this applies to every namespace. The rescan is needed
+    /// because not every drive notifies the kernel of a change.
     fn tell_kernel_of(&mut self, id: u32) -> Result<()> {
-        // Release the claim first, because it holds open the disks that the kernel may have to
-        // remove.
+        // Release our exclusive claim on the drive first, because the claim keeps open the disks
+        // that the kernel may have to remove.
         self.held_claim()?.release()?;
         let Some(mut view) = self.function().and_then(KernelView::of) else { return Ok(()) };
         let is_active = self.inventory().select(Some(id)).is_ok();

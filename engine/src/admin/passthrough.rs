@@ -208,12 +208,13 @@ impl Admin {
                 format!("the command {:#04x} could take an address in its dwords", raw.opcode);
             return Err(Error::invalid(cause, "send it with `Admin::pass_through_any`"));
         }
-        // SAFETY: the driver's own commands will be refused, and no other standard command has an
-        // address in its dwords.
+        // SAFETY: `pass_through_any` refuses the commands that only the driver may send, and no
+        // other standard command has a memory address in its dwords.
         unsafe { self.pass_through_any(raw, data, destroy) }
     }
 
-    /// Like [`pass_through`](Self::pass_through), for a vendor-specific or unknown command as well.
+    /// Like [`pass_through`](Self::pass_through), but also accepts vendor-specific and unknown
+    /// commands.
     ///
     /// # Safety
     /// The command's dwords must not hold the address of any memory that the program uses.
@@ -285,8 +286,8 @@ impl Admin {
         }
     }
 
-    /// Claims the drive if the kernel holds it and the command's timeout is shorter than the
-    /// kernel's own timeout. Fails in that case if the drive is in use.
+    /// If the kernel holds the drive and the command's timeout is shorter than the kernel's own,
+    /// claims the drive for exclusive use. That claim fails if the drive is in use.
     fn check_timeout(&self, raw: &RawCommand) -> Result<()> {
         let view = self.function().filter(|_| self.is_held_by_kernel()).and_then(KernelView::of);
         let Some((view, timeout)) = view.zip(raw.timeout) else { return Ok(()) };
@@ -310,7 +311,8 @@ impl Admin {
             && self.namespace_ids(Among::Allocated, None)?.len() > 1)
     }
 
-    /// If the command erases every namespace regardless of its NSID, returns its name for messages.
+    /// If the command erases every namespace regardless of its NSID, returns the operation's name
+    /// for error messages, such as "a format".
     fn erase_of_whole_drive(&self, raw: &RawCommand) -> Option<&'static str> {
         let controller = &self.inventory().controller;
         let dword_10 = raw.dwords[0];

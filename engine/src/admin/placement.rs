@@ -14,8 +14,9 @@ use crate::{
 };
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
-/// The write counters are rounded, so their ratio is meaningful only after the host's counter has
-/// advanced by this many rounding steps.
+/// The least number of counter units by which the host-writes counter must advance before we report
+/// write amplification. The drive rounds its counters to whole units, so a ratio of smaller
+/// differences would be meaningless.
 const MIN_STEPS: u128 = 50;
 
 /// A snapshot of the drive's counters of host writes and media writes.
@@ -23,13 +24,15 @@ const MIN_STEPS: u128 = 50;
 pub struct WriteCounts {
     host_bytes: u128,
     media_bytes: u128,
-    /// The rounding step of the coarser of the two counters.
+    /// The size in bytes of the unit to which the counters are rounded. If the two counters have
+    /// different units, this is the larger.
     step_bytes: u128,
 }
 
 impl WriteCounts {
-    /// Bytes written to the media for each byte from a host, since `earlier`. None if too little
-    /// was written for the drive's counters to tell.
+    /// The write amplification since `earlier`: bytes written to the media, divided by bytes
+    /// written by hosts. It is `None` if too little was written for the drive's rounded counters to
+    /// give a meaningful ratio.
     pub fn amplification_since(&self, earlier: &Self) -> Option<f64> {
         let host = self.host_bytes.checked_sub(earlier.host_bytes)?;
         let media = self.media_bytes.checked_sub(earlier.media_bytes)?;
@@ -64,7 +67,7 @@ impl Admin {
         Ok(LogRequest { namespace_id: 0, specific_id: group, ..LogRequest::new(page) })
     }
 
-    /// The ways in which an endurance group can be set up for placement.
+    /// Reads the Flexible Data Placement configurations that an endurance group supports.
     pub fn placement_configs(&self, group: u16) -> Result<Vec<Config>> {
         let request = self.placement_log(page::CONFIGS, group)?;
         let bytes = Config::log_bytes(&explain(self.log::<{ Config::HEADER_BYTES }>(request))?);
@@ -78,7 +81,7 @@ impl Admin {
         Ok(Config::parse_log(&log))
     }
 
-    /// What an endurance group has written and erased.
+    /// Reads the FDP Statistics log: how many bytes an endurance group has written and erased.
     pub fn placement_stats(&self, group: u16) -> Result<Stats> {
         explain(self.log(self.placement_log(page::STATS, group)?)).map(Stats::parse)
     }
@@ -106,7 +109,8 @@ impl Admin {
             .map(drop)
     }
 
-    /// The places that the selected namespace's writes can go to, with the room that each has left.
+    /// Reads the selected namespace's placement identifiers, each with its reclaim unit handle and
+    /// the space left in its current reclaim unit.
     pub fn placements(&self) -> Result<Vec<Placement>> {
         self.require_placement()?;
         let id = self.namespace()?.id;
@@ -141,8 +145,9 @@ impl Admin {
         Ok(if indices.is_empty() { all } else { picked })
     }
 
-    /// The part of [`enable_placement`](Self::enable_placement) that needs no queue pair. The drive
-    /// keeps the setting.
+    /// Enables the data placement directive for the selected namespace. Unlike
+    /// [`enable_placement`](Self::enable_placement), this needs no I/O queue pair. The drive keeps
+    /// the setting.
     pub fn enable_placement_directive(&self) -> Result<()> {
         self.require_placement()?;
         let id = self.namespace()?.id;
@@ -172,9 +177,10 @@ impl Admin {
         explain(self.run_io(&command, Data::ToDrive(&list), None)).map(drop)
     }
 
-    /// The most precise write counters of the selected namespace's endurance group, if there are
-    /// any. We read only logs that the drive announces, because a failed read would add to its
-    /// error log.
+    /// Reads the counters of host writes and media writes for the selected namespace's endurance
+    /// group, from the most precise log that has them. Returns `None` if no log has them. We read
+    /// only logs that the drive says it supports, because a failed read would add an entry to the
+    /// drive's error log.
     pub fn write_counts(&self) -> Result<Option<WriteCounts>> {
         let controller = &self.inventory().controller;
         let group = self.endurance_group();

@@ -18,9 +18,9 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A kind of self-test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SelfTest {
-    /// Up to two minutes.
+    /// The short self-test, which takes up to two minutes.
     Short = 1,
-    /// As long as the drive needs.
+    /// The extended self-test, which takes as long as the drive needs.
     Extended = 2,
     /// The vendor's own.
     Vendor = 0xe,
@@ -87,10 +87,10 @@ impl Admin {
     }
 }
 
-/// Whether the self-test log may have gained an entry between `before` and `now`. This keeps an
-/// earlier test's result from being mistaken for the new test's. An unchanged log counts only if it
-/// is full of identical entries, because one more identical entry would then push out the oldest
-/// and leave the log the same.
+/// Whether the self-test log may have gained an entry between `before` and `now`. This check keeps
+/// an earlier test's result from being mistaken for the new test's. If the log is unchanged, the
+/// result is true only if the log is full of identical entries: one more identical entry would then
+/// push out the oldest and leave the log the same.
 fn may_have_new_entry<T: PartialEq>(before: &[T], now: &[T]) -> bool {
     now != before || now.len() == LOG_ENTRIES && now.iter().all(|entry| *entry == now[0])
 }

@@ -29,19 +29,20 @@ pub enum Capture {
     ByController,
 }
 
-/// One capture of telemetry, whole.
+/// One complete telemetry capture.
 #[derive(Clone, Debug)]
 pub struct Telemetry {
-    /// The log, from its header on.
+    /// The whole telemetry log, including its header.
     pub bytes: Vec<u8>,
-    /// The number of the capture.
+    /// The capture's generation number, which increases with each new capture.
     pub generation: u8,
     /// How many times the log had to be read. The read is repeated if the drive replaces the
     /// capture during it.
     pub attempts: usize,
 }
 
-/// What a read of the Persistent Event log does with the reporting context: its LSP field.
+/// The action that a read of the Persistent Event log takes on the reporting context, which is the
+/// drive's snapshot of the log. The value goes in the LSP field.
 #[derive(Clone, Copy)]
 enum Context {
     Read = 0,
@@ -101,8 +102,8 @@ impl Admin {
         if area < 4 { read() } else { self.with_telemetry_area_4(read) }
     }
 
-    /// Runs `work` with ETDAS set in Host Behavior Support. Without ETDAS, a drive hides data area
-    /// 4.
+    /// Runs `work` with Extended Telemetry Data Area 4 Supported (ETDAS) set in the Host Behavior
+    /// Support feature. Without ETDAS, a drive hides telemetry data area 4.
     fn with_telemetry_area_4<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         const ETDAS: usize = 1;
         let (_, before) = self.feature_with_data(Feature::HOST_BEHAVIOR, Select::Current)?;
@@ -179,7 +180,9 @@ impl Admin {
 
         for _ in 0..ATTEMPTS {
             let header = match read_header(Context::Establish) {
-                // An earlier reader has left a reporting context, which lacks the latest events.
+                // An earlier reader did not release its reporting context (the drive's snapshot of
+                // the log). That snapshot lacks the latest events, so release it and establish a
+                // new one.
                 Err(Error::Command { status, .. }) if status.code() == COMMAND_SEQUENCE_ERROR => {
                     read_header(Context::Release).and_then(|_| read_header(Context::Establish))
                 }

@@ -18,16 +18,17 @@ use crate::{
 impl Drive {
     /// Like [`namespace`](Self::namespace), but the handle allows writes too.
     ///
-    /// A real drive's serial number must be among `destroy`, unless it was given when the drive
-    /// was bound. Otherwise this fails with [`ConsentNeeded`](crate::ConsentNeeded).
+    /// For a real drive, `destroy` must contain the drive's serial number, unless the user gave the
+    /// serial number when binding the drive. Otherwise this fails with
+    /// [`ConsentNeeded`](crate::ConsentNeeded).
     pub fn writable_namespace(&self, destroy: &[String]) -> Result<Namespace> {
         let namespace = self.namespace()?;
         let admin = Admin::from(self.clone());
         admin.ensure_kernel_keeps_no_zones(namespace.id())?;
         if self.backend() == Some(BackendKind::Phys) {
-            // When a process is killed, VFIO stops the drive before our claim ends. The phys
-            // backend cannot stop the drive, so our writes may still reach the media after the
-            // kernel is free to use the namespace.
+            // If this process is killed, VFIO stops the drive before our exclusive claim on the
+            // drive is released. The phys backend cannot stop the drive, so our writes could still
+            // reach the media after the kernel is free to use the namespace.
             self.ensure_kernel_has_no_port(
                 namespace.id(),
                 "the last writes of a killed process land",
@@ -43,16 +44,17 @@ impl Drive {
         Admin::from(self.clone()).claim()
     }
 
-    /// The other PCI functions that are known to lead to this drive.
+    /// The PCI functions that are known to be other ports of this same drive.
     pub(crate) fn other_ports(&self) -> Vec<Function> {
         let identity = (&self.inventory().controller).into();
         let ports = self.function().map(|function| vroom_host::known_ports(function, &identity));
         ports.into_iter().flatten().skip(1).collect()
     }
 
-    /// Fails if the kernel reaches the namespace through another port. Our claim on that port's
-    /// disk ends with this process, so it cannot protect a caller whose effects outlast the
-    /// process. `while_what` describes those effects for the message.
+    /// Fails if the kernel can access the namespace through another port of the drive. Our
+    /// exclusive claim on that port's disk is released when this process exits, so the claim is not
+    /// enough for an operation whose effects outlast the process. `while_what` describes those
+    /// effects for the error message.
     pub(crate) fn ensure_kernel_has_no_port(
         &self,
         namespace_id: u32,
@@ -179,12 +181,14 @@ impl Admin {
         Ok(claim.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Copies of the descriptors that make up the claim, for a child process that writes.
+    /// Duplicates the file descriptors that hold our exclusive claim on the drive, so that they can
+    /// be passed to a child process that writes to the drive.
     pub fn claim_for_child(&self) -> Result<Vec<OwnedFd>> {
         self.held_claim()?.descriptors()
     }
 
-    /// Has the kernel write out its dirty pages of the drive, so that our reads find them.
+    /// Makes the kernel write back the dirty pages that it has cached for this drive, so that our
+    /// reads see that data.
     pub(crate) fn write_dirty_pages(&self) {
         if let Some(function) = self.function() {
             vroom_host::write_dirty_pages(function, &self.identity());

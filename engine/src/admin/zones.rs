@@ -22,7 +22,7 @@ impl Admin {
         Ok((info, info.zones.ok_or_else(refusal)?))
     }
 
-    /// Up to `count` zones, from the one that holds block `from`.
+    /// Returns up to `count` zones, starting with the zone that contains block `from`.
     pub fn zones(&self, from: Lba, count: usize) -> Result<Vec<Zone>> {
         let (info, format) = self.zoned_namespace()?;
         let first = format.start_of(inside(info, from)?);
@@ -85,7 +85,8 @@ impl Admin {
         let ranges = match (zone, action) {
             (Some(start), _) => vec![bytes(start, zone_blocks)],
             (None, ZoneAction::Reset) => vec![bytes(0, info.identity.blocks())],
-            // The kernel supports Select All only for a reset, so we pick the zones ourselves.
+            // The kernel supports Select All only for a zone reset. For any other action, we list
+            // the affected zones ourselves.
             (None, _) => {
                 let mut zones = self.zones(0, usize::MAX)?;
                 zones.retain(|zone| is_among_all(zone.state, action));

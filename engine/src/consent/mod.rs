@@ -1,4 +1,5 @@
-//! The rule for writing: nothing changes a real drive's data unless its serial number was named.
+//! The rule for writing: nothing may change a real drive's data unless the user has consented by
+//! giving the drive's serial number.
 
 mod signatures;
 
@@ -6,14 +7,15 @@ use vroom_host::{Journal, consent_token};
 
 use crate::{ConsentNeeded, Error, Inventory, NamespaceInfo, Result, dma::pci::Function};
 
-/// What the user must name to write to this drive: its serial number or, if that is blank, its
-/// address.
+/// The text that the user must give to allow writes to this drive: its serial number, or its PCI
+/// address if the serial number is blank.
 pub(crate) fn token(function: &Function, inventory: &Inventory) -> String {
     consent_token(&inventory.controller.serial(), function.address())
 }
 
-/// Fails unless `destroy` names this drive. `read` reads from a byte offset in a namespace, and is
-/// used so that the refusal can say what data is there.
+/// Fails unless the list `destroy` contains this drive's consent token. The callback `read` reads
+/// from a byte offset in a namespace. It is used so that the error can say what data the drive
+/// holds.
 pub(crate) fn check(
     function: &Function,
     inventory: &Inventory,

@@ -1,4 +1,5 @@
-//! Recognises partition tables and file systems, so that a refusal can say what is at stake.
+//! Recognises partition tables and file systems, so that the error for a refused write can say what
+//! data would be destroyed.
 
 use crate::{NamespaceInfo, Result};
 

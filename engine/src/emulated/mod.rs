@@ -53,8 +53,8 @@ impl Buses {
 /// card, the DMA domain that the cards share, and each card's emulator.
 type Nics = (Vec<Box<dyn Device>>, Domain, Vec<Arc<Nic>>);
 
-/// Starts emulated network cards on one bus. With `has_generators`, each is connected to a load
-/// generator. Otherwise a cable joins the first two.
+/// Starts emulated network cards on one bus. If `has_generators` is true, each card is connected to
+/// a load generator. Otherwise the first two cards are connected to each other.
 pub fn start_nics(names: &[&DeviceName], target: &Target, has_generators: bool) -> Result<Nics> {
     refuse_backend_for_emulator(target)?;
     let config_of = |name: &&DeviceName| match &name.location {

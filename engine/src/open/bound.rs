@@ -19,7 +19,7 @@ use crate::{
 /// to the buffer memory that the caller expects to need.
 const QUEUE_MEMORY_BYTES: u64 = 8 << 20;
 
-/// An address space that drives can join.
+/// A DMA address space that several drives can share.
 #[derive(Clone)]
 struct Space {
     backend: BackendKind,
@@ -27,7 +27,8 @@ struct Space {
     domain: Domain,
 }
 
-/// The address spaces of a set of drives. Those with the same backend and page size share one.
+/// The DMA address spaces of a set of drives. Drives with the same backend and page size share an
+/// address space.
 #[derive(Default)]
 pub struct Spaces(Vec<Space>);
 

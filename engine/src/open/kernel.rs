@@ -15,8 +15,9 @@ use crate::{
 pub struct KernelMemory(Vec<(Arc<ProcessMemory>, Domain)>);
 
 impl KernelMemory {
-    /// Starts the drive, and returns its controller and a claim. The caller must take the claim
-    /// before writing. The claim then lasts until the kernel has completed every command.
+    /// Starts the drive, and returns its controller and an exclusive claim on the drive that has
+    /// not been taken yet. The caller must take the claim before writing. The claim then lasts
+    /// until the kernel has completed every command.
     pub fn start(&mut self, function: &Function, target: &Target) -> Result<(Controller, Claim)> {
         vroom_host::ensure_bound(function, BackendKind::Kernel)?;
         let view = KernelView::settled(function, 0).ok_or_else(|| {
@@ -39,7 +40,8 @@ impl KernelMemory {
     }
 }
 
-/// Whether `target` stands for the kernel backend.
+/// Whether to open `function` on the kernel backend. That is so if `target` asks for that backend,
+/// or if `target` allows `auto` to choose it and the drive is bound to the kernel's driver.
 pub fn is_meant(function: &Function, target: &Target) -> bool {
     match target.backend.explicit() {
         Some(backend) => backend == BackendKind::Kernel,

@@ -16,8 +16,8 @@ use crate::{
 };
 
 impl Drive {
-    /// Opens a device for reading. A drive that is not [bound](crate::setup::Binding) stays with
-    /// the kernel's driver, and is reached by passthrough.
+    /// Opens a device for reading. A drive that has not been [bound](crate::setup::Binding) to user
+    /// space stays with the kernel's driver, and is accessed through the kernel's NVMe passthrough.
     pub fn open(target: &Target) -> Result<Self> {
         DriveSet::new().open(target)
     }
@@ -117,14 +117,16 @@ impl DriveSet {
             let check = || target.device.image().map_or(Ok(()), ensure_image_is_not_served);
             check()?;
             let (controller, emulator) = self.buses.start(config, target)?;
-            // Check again: a server may have started and died before the emulator locked the image.
+            // Repeat the check. Between the first check and the emulator's locking of the image, a
+            // block device server may have started on the image and died.
             check()?;
             return Ok((controller, Origin::Emulated(emulator), Claim::default()));
         }
         let (function, _) = target.device.resolve(&Host::live())?;
-        // Refuse the drive if a served block device is known to use it. If we cannot tell, opening
-        // it for reading is still allowed. Before any write, claiming the drive repeats this check,
-        // and then also refuses if we cannot tell.
+        // Refuse the drive if it is known to back a block device that vroom serves. If we cannot
+        // tell, opening the drive for reading is still allowed. The check is repeated when the
+        // drive is claimed for writing, and at that point the drive is refused even if we cannot
+        // tell.
         let key = DriveKey::from(function.address());
         ServedDrive::in_the_way(function.host(), &key).ensure_none_found(function.host())?;
         if kernel::is_meant(&function, target) {
@@ -151,8 +153,8 @@ fn ensure_image_is_not_served(image: &std::path::Path) -> Result<()> {
     served.ensure_certain().or_else(|doubt| if has_been_served() { Err(doubt) } else { Ok(()) })
 }
 
-/// A guard that releases the claim when it is dropped. The controller drops this guard after the
-/// last command has completed.
+/// Dropping this guard releases our exclusive claim on the drive. The controller drops the guard
+/// after the last command has completed.
 struct ReleaseAtEnd {
     claim: Arc<Mutex<Claim>>,
     shutdown: Shutdown,

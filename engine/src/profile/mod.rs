@@ -8,7 +8,8 @@ use crate::{Result, spec::Feature};
 pub use crate::target::options::{OptionScope, ProfileTarget, TargetOption, parse_timeout};
 pub use vroom_profile::{KEYS, Node, SHIPPED, load, load_yaml, parse, shipped};
 
-/// A profile's `features`, each with dword 11 of its Set Features.
+/// Parses a profile's `features` section. Returns each feature with the value for dword 11 of its
+/// Set Features command.
 pub fn features(profile: &Node) -> Result<Vec<(Feature, u32)>> {
     let setting = |(key, value): &(Node, Node)| {
         let feature: Feature =

@@ -1,4 +1,5 @@
-//! Target options by key, for front ends that treat them all alike.
+//! Access to target options by their keys, so that a front end can handle all options with the same
+//! code.
 
 use crate::{
     Drive, Result,
@@ -11,7 +12,7 @@ impl TargetOption {
         Self::ALL.iter().find(|option| option.key == key)
     }
 
-    /// The options of one scope, in the order of the help.
+    /// The options that have the given scope, in the order in which the help text lists them.
     pub fn in_scope(scope: OptionScope) -> impl Iterator<Item = &'static Self> {
         Self::ALL.iter().filter(move |option| option.scope == scope)
     }
@@ -35,12 +36,14 @@ impl TargetOption {
     /// The value of this option that `drive` really uses for I/Os of `io_bytes` bytes. The result
     /// is never `auto`.
     ///
-    /// It is `None` if the kernel makes that choice, or if the option does not apply to the drive.
+    /// Returns `None` if the kernel chooses the option's value, or if the option does not apply to
+    /// the drive.
     pub fn chosen(&self, drive: &Drive, io_bytes: usize) -> Option<String> {
         (self.chosen)(drive, io_bytes)
     }
 
-    /// The line of help followed by the usual values, as in `Who checks: auto, host or controller`.
+    /// The option's help text followed by its usual values, for example `Who checks: auto, host or
+    /// controller`.
     pub fn help_with_words(&self) -> String {
         match self.words {
             [] => self.help.into(),

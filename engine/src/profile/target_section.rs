@@ -18,8 +18,8 @@ use super::{Node, ProfileTarget, TargetOption};
 use crate::{BackendKind, Choice, DeviceName, Result};
 
 impl ProfileTarget {
-    /// The default options for devices that were named without a profile. They allow the kernel
-    /// backend.
+    /// The default options for devices that the user gives without a profile. Unlike a profile's
+    /// options, these let `auto` choose the kernel backend.
     pub fn without_profile() -> Self {
         Self { may_use_kernel: true, ..Self::default() }
     }
@@ -29,7 +29,7 @@ impl ProfileTarget {
         Ok(profile.get("target").map(Node::read).transpose()?.unwrap_or_default())
     }
 
-    /// Whether the section names the kernel backend.
+    /// Whether these options explicitly select the kernel backend.
     pub fn is_kernel(&self) -> bool {
         self.backend == Choice::Exactly(BackendKind::Kernel)
     }

@@ -27,7 +27,8 @@ macro_rules! target_options {
             $(driver: $for_driver:expr,)?
         }
     )*) => {
-        /// A device, and the way to reach it. It parses from a [`DeviceName`](crate::DeviceName).
+        /// A device, and the options to open it with. A `Target` can be parsed from the same text
+        /// as a [`DeviceName`](crate::DeviceName).
         #[derive(Clone, Debug, PartialEq)]
         pub struct Target {
             /// The device.
@@ -36,8 +37,8 @@ macro_rules! target_options {
             /// Whether to keep `Auto` from choosing the kernel backend. Set this when the aim is to
             /// measure our own driver.
             pub must_be_bound: bool,
-            /// How much buffer memory the program expects to need. `Auto` skips a hugepage size
-            /// that has less than this free.
+            /// How much buffer memory the program expects to need. When the page size is `Auto`, a
+            /// hugepage size is skipped if its pool has fewer free bytes than this.
             pub expected_buffer_bytes: u64,
         }
 
@@ -53,12 +54,13 @@ macro_rules! target_options {
         }
 
         impl Target {
-            /// The options that the driver acts on.
+            /// The subset of this target's options that is passed to the NVMe driver.
             pub(crate) fn options(&self) -> vroom_nvme::Options {
                 vroom_nvme::Options { $($($key: $for_driver(self.$key),)?)* }
             }
 
-            /// Whether `drive` was opened with a setting that this target contradicts.
+            /// Whether this target asks for a setting that conflicts with how `drive` was already
+            /// opened.
             pub(crate) fn clashes_with(&self, drive: &crate::Drive) -> bool {
                 let clashes = [$({
                     let clashes: fn($type, &crate::Drive) -> bool = $clashes;
@@ -68,7 +70,7 @@ macro_rules! target_options {
             }
         }
 
-        /// A profile's devices, and the way to reach them.
+        /// A profile's devices, and the options to open them with.
         #[cfg(feature = "profile")]
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct ProfileTarget {
@@ -99,7 +101,7 @@ macro_rules! target_options {
 
         #[cfg(feature = "profile")]
         impl TargetOption {
-            /// Every option, in the order of the help.
+            /// Every option, in the order in which the help text lists them.
             pub const ALL: &[Self] = &[$(Self {
                 key: stringify!($key),
                 scope: OptionScope::$scope,

@@ -26,7 +26,7 @@ pub enum Location {
     /// In this process.
     #[cfg(feature = "emulator")]
     Emulated(Box<crate::emulator::Config>),
-    /// A network card in this process.
+    /// An emulated network card that runs in this process.
     #[cfg(feature = "emulator")]
     EmulatedNic(Box<crate::emulator::NicConfig>),
 }
@@ -37,7 +37,7 @@ pub enum Location {
 pub struct DeviceName {
     /// Where the device is.
     pub location: Location,
-    /// The namespace that was named.
+    /// The namespace ID given with `ns=ID`, if any.
     pub namespace: Option<u32>,
     text: String,
 }
@@ -60,7 +60,8 @@ impl DeviceName {
     }
 
     /// Fails if the name refers to an image file that does not exist. Opening the device would
-    /// create the file, so a mistyped name of an image to read from would just give zeroes.
+    /// create the file, so without this check, reading from a mistyped path would silently return
+    /// zeroes.
     pub fn ensure_exists(&self) -> Result<()> {
         if let Some(path) = self.image().filter(|path| !path.exists()) {
             return Err(Error::invalid(
@@ -71,7 +72,8 @@ impl DeviceName {
         Ok(())
     }
 
-    /// The key under which the device's [holder](crate::holder) answers.
+    /// The key that other processes use to find this device's [holder](crate::holder), the process
+    /// that has the device open.
     pub fn holder_key(&self) -> Result<Key> {
         #[cfg(feature = "emulator")]
         if let Location::Emulated(config) = &self.location {
@@ -179,8 +181,8 @@ impl FromStr for DeviceName {
     }
 }
 
-/// Parses the settings of an emulated device. Also returns the list of keys that it accepts, for
-/// error messages.
+/// Parses the settings of an emulated device. Returns the device's location, and the list of valid
+/// setting keys for use in error messages.
 #[cfg(feature = "emulator")]
 fn emulated_location(head: &str, settings: &mut NameSettings) -> Result<(Location, &'static str)> {
     use super::emulator_settings::{KEYS, NIC_KEYS, parse, parse_nic};

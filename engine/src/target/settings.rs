@@ -2,8 +2,8 @@ use std::{fmt, str::FromStr};
 
 use crate::{Error, Result};
 
-/// The `key=value` parts of a device name. The parser takes each one that it knows, and any that is
-/// left over is an error.
+/// The `key=value` parts of a device name. The parser removes each setting that it recognises. Any
+/// setting that is left over is an error.
 pub(super) struct NameSettings<'a>(Vec<(String, &'a str)>);
 
 impl<'a> NameSettings<'a> {

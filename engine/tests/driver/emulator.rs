@@ -1,4 +1,4 @@
-//! The suite on the emulator, in each of its ways of working.
+//! Runs the driver test suite on the emulator, in each of the emulator's modes.
 
 use std::time::Duration;
 

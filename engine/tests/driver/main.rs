@@ -24,7 +24,7 @@ const ZONED: u32 = 12;
 const NAMESPACE_BYTES: u64 = 32 << 20;
 const QUEUE_PAIRS: usize = 5;
 
-/// One way to drive a controller.
+/// One combination of driver options to run the tests with.
 #[derive(Clone, Copy, Debug)]
 struct Style(CompletionMode, Choice<DataPointer>, ShadowDoorbells, SqMemory);
 
@@ -41,10 +41,10 @@ impl Style {
     }
 }
 
-/// The two controllers that every environment provides.
+/// The two controllers that the tests use, on both the emulator and QEMU.
 struct Rig {
-    /// A controller with transfers of at most 32 KiB (MDTS 3), five queue pairs, and the four
-    /// namespaces above.
+    /// A controller with transfers of at most 32 KiB (MDTS 3), five queue pairs, and four
+    /// namespaces: `SMALL_BLOCKS`, `LARGE_BLOCKS`, `WITH_METADATA` and `ZONED`.
     narrow: Drive,
     /// A controller without a transfer limit, so that PRP lists get chained. It has one namespace
     /// of 512-byte blocks.
@@ -67,7 +67,7 @@ impl Rig {
         }
     }
 
-    /// Every namespace that takes I/O.
+    /// The namespaces that the tests read and write, each with its drive.
     fn namespaces(&self) -> [(&Drive, Namespace); 3] {
         [(&self.narrow, SMALL_BLOCKS), (&self.narrow, LARGE_BLOCKS), (&self.wide, 1)].map(
             |(drive, id)| {

@@ -1,4 +1,5 @@
-//! The suite on QEMU's controller, through the guest kernel's backends.
+//! Runs the driver test suite on QEMU's NVMe controller, in a guest, with the backends that the
+//! guest's kernel provides.
 
 use vroom::{
     Admin,
@@ -82,8 +83,9 @@ fn run_suite_through_the_kernel(completion: CompletionMode) {
     run_all(&rig, &format!("kernel, {completion}"));
 }
 
-/// Runs the suite in a guest. The `through_kernel` modes run first, while the kernel still holds
-/// the drives, and then each of `runs`.
+/// Runs the test suite in a guest. It runs first on the kernel backend, once for each completion
+/// mode in `through_kernel`, while the kernel still holds the drives. It then runs once for each
+/// entry of `runs`.
 fn on(
     options: &[&str],
     through_kernel: &[CompletionMode],

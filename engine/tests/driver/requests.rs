@@ -1,4 +1,5 @@
-//! The part of the suite for general requests, other kinds of memory, and the ways to wait.
+//! Driver tests for general `Request`s, for other kinds of memory, and for the different ways to
+//! wait for a completion.
 
 use std::{
     io::{Read, Seek, SeekFrom, Write},
@@ -19,9 +20,9 @@ fn run(queue: &mut QueuePair, namespace: &Namespace, request: Request) -> Comple
     queue.wait()
 }
 
-/// Cuts one buffer into slices with gaps between them, which together hold `bytes`. Lengths and
-/// gaps are multiples of a random unit, so that PRPs, SGLs, splitting and copying are all
-/// exercised.
+/// Cuts one buffer into slices that have gaps between them. The slices' lengths add up to `bytes`.
+/// Lengths and gaps are multiples of a randomly chosen size, so that PRPs, SGLs, splitting and
+/// copying are all exercised.
 fn slices(drive: &Drive, random: &mut fastrand::Rng, bytes: usize) -> Vec<Buffer> {
     let unit = random.choice([1, 4, 512, 4096]).unwrap();
     let most = random.choice([bytes / 300, bytes / 8, bytes]).unwrap().div_ceil(unit).max(1);

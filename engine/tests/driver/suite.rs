@@ -4,8 +4,8 @@ use vroom::{Buffer, Drive, Error, ErrorKind, Namespace, QueuePair, Rejection};
 
 use crate::*;
 
-/// Random data that differs on every call, so that what an earlier test wrote cannot be mistaken
-/// for it.
+/// Returns random data that differs on every call, so that a test cannot mistake an earlier test's
+/// data for its own.
 pub fn noise(bytes: usize) -> Vec<u8> {
     static CALLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
     let mut data = vec![0; bytes];
@@ -264,8 +264,8 @@ pub fn memory_comes_and_goes_while_io_runs(rig: &Rig) {
     let [.., (drive, namespace)] = rig.namespaces();
     let data = fill(drive, &namespace, 64 << 10);
     let mut queue = drive.queue_pair(2).unwrap();
-    // The rounds together allocate more than the guest has hugepages for, so they pass only if each
-    // mapping is really released.
+    // In total, the rounds allocate more memory than the guest has in hugepages. So the test passes
+    // only if each mapping is really released.
     for round in 0..12 {
         queue.submit_read(&namespace, 0, drive.allocate(data.len()).unwrap(), 0).unwrap();
         queue.ring();
@@ -286,7 +286,8 @@ pub fn queues_outlast_a_reset(rig: &Rig) {
             for (tag, buffer) in (0..).zip(drive.allocate_many(2, data.len()).unwrap()) {
                 queue.submit_read(&namespace, 0, buffer, tag).unwrap();
             }
-            // QEMU 7.2 can crash in a reset with commands in flight.
+            // Send the commands only on the emulator, because QEMU 7.2 can crash if it is reset
+            // with commands in flight.
             if drive.emulator().is_some() {
                 queue.ring();
             }

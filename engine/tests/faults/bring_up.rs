@@ -48,7 +48,8 @@ fn fault_04_removal_at_any_step_of_a_whole_life() {
             && failures.iter().all(|error| error.to_string().contains("the drive is gone")),
         "{failures:#?}"
     );
-    // Removals at later steps happen during the shutdown, after all the work has succeeded.
+    // At any later step, the drive is removed during its shutdown, after all the operations have
+    // already succeeded.
     assert!(outcomes.take(20).all(|outcome| outcome.is_ok()));
 }
 
@@ -110,8 +111,8 @@ fn fault_10_an_early_access_after_a_reset_wedges_it() {
     known.drive.reset().unwrap();
     assert_eq!(known.works().drive.health().failure, None);
 
-    // Without the quirk the driver hangs this controller, and recovers it by a function level
-    // reset.
+    // This controller lacks the PCI ID that turns on the driver's quirk. So the driver accesses it
+    // too soon after a reset, which hangs it, and then recovers it with a function level reset.
     let unknown = Drive::open(&target("fault=early_access=20000")).unwrap();
     in_time(|| unknown.reset()).unwrap();
     assert!(
@@ -159,8 +160,8 @@ fn quirks_follow_the_pci_id() {
         broken.drive.queue_pair(1).unwrap().submit_write_zeroes(&broken.namespace(), 0, 1, 0);
     assert_eq!(rejection, Err(Rejection::Unsupported("Write Zeroes")));
 
-    // The read is 8 KiB, and crosses a multiple of the largest transfer. Only drives with the
-    // stripe quirk split it.
+    // The read is 8 KiB long, and crosses an offset that is a multiple of the maximum transfer
+    // size. The driver splits this read only on drives with the stripe quirk.
     for (settings, commands) in
         [("mdts=5", 1), ("mdts=5,pci_id=8086.0a55", 2), ("mdts=5,pci_id=8086.0b60", 2)]
     {

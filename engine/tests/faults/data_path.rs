@@ -21,7 +21,7 @@ fn fault_11_every_transfer_limit_is_obeyed() {
     }
 }
 
-/// Fills 64 blocks with ones, runs `change`, and returns the first byte of each block.
+/// Fills 64 blocks with the byte 1, runs `change`, and returns the first byte of each block.
 fn after(settings: &str, change: impl FnOnce(&mut vroom::BlockingIo)) -> Vec<u8> {
     let subject = Subject::new(settings);
     let mut data = vec![1; 64 * 512];

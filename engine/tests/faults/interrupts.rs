@@ -1,4 +1,4 @@
-//! Interrupts that go wrong, and the choices that a drive cannot honour.
+//! Tests of interrupt faults, and of options that a drive does not support.
 
 use vroom::{
     Choice::Exactly,

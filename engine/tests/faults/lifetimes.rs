@@ -1,4 +1,5 @@
-//! Dropping and forgetting, in every order, with I/O in flight.
+//! Tests that drop or leak (`mem::forget`) the driver's objects in every order, while I/O is in
+//! flight.
 
 use std::{any::Any, mem};
 

@@ -45,8 +45,8 @@ fn refusal(settings: &str) -> Error {
     in_time(|| Drive::open(&target(settings)).err().expect("a refusal"))
 }
 
-/// An open drive. When it is dropped, the emulator must have recorded no violation, such as stray
-/// DMA.
+/// The drive under test. Dropping this value asserts that the emulator has recorded no violation,
+/// such as stray DMA.
 struct Subject {
     drive: Drive,
     _witness: Witness,
@@ -110,7 +110,8 @@ impl Subject {
         queue
     }
 
-    /// The result and the retries of each of `count` reads, by tag.
+    /// Reads the first `count` blocks, one request per block. Returns each read's result and number
+    /// of retries, in block order.
     fn read_all(&self, count: usize) -> Vec<(Result<(), Status>, u8)> {
         drain(&mut self.reading(count)).iter().map(|done| (done.result, done.retries)).collect()
     }

@@ -1,4 +1,5 @@
-//! Random requests of every kind, resets and faults on several queues, checked against a model in memory.
+//! Runs random requests of every kind on several queues, with resets and injected faults, and
+//! checks the results against an in-memory model of the drive's blocks.
 //!
 //! Each buffer that comes back is filled with a poison byte, which must be intact when the buffer
 //! is next used. Some buffers are unmapped instead, so that a late DMA stops the emulator.
@@ -41,16 +42,19 @@ const FAULTS: [&str; 16] = [
     "fatal@0.001%",
 ];
 
-/// The formats of the namespace, one for each drive in turn.
+/// The namespace formats to test, as emulator settings. Each new drive uses the next format in the
+/// list.
 const FORMATS: [&str; 7] =
     ["", ",ms=8", ",fdp=4", ",ms=16,pi=1", ",ms=8,pi=1", ",ms=8,mset=1", ",ms=16,mset=1,pi=3"];
 
-/// How much of each block's metadata the model follows, where the format leaves us any.
+/// How many bytes of each block's metadata the model tracks, if the format has metadata bytes that
+/// a program can use.
 const SPARE_BYTES: usize = 4;
-/// A block's data, and then that much of its metadata.
+/// A block's data, followed by the first `SPARE_BYTES` bytes of its metadata.
 type Content = [u8; 512 + SPARE_BYTES];
 
-/// What a block may hold. After a failed write, both the old and the new content are allowed.
+/// The model of one block: every content that the block may have. After a failed write, both the
+/// old and the new content are allowed.
 #[derive(Clone)]
 struct Block {
     possible: Vec<Content>,
@@ -71,7 +75,8 @@ struct Operation {
     blocks: Range<usize>,
     kind: Kind,
     has_metadata: bool,
-    /// The data of a write whose buffer is shared, and so does not come back.
+    /// For a write from a shared buffer, that buffer. It is kept here because the completion does
+    /// not return it.
     shared: Option<SharedBuffer>,
 }
 
@@ -91,7 +96,8 @@ impl Tally {
     }
 }
 
-/// One thread's queue, which has its own range of blocks. No two of its requests overlap.
+/// One thread's state: its queue, and a range of blocks that only this thread uses. No two of its
+/// requests in flight overlap.
 struct Worker<'a> {
     drive: &'a Drive,
     namespace: Namespace,
@@ -154,13 +160,15 @@ impl Worker<'_> {
         buffer
     }
 
-    /// The size of each block's metadata, if a program can use some of it.
+    /// The size of each block's metadata, or `None` if the format has no metadata bytes that a
+    /// program can use.
     fn usable_metadata_bytes(&self) -> Option<usize> {
         let format = self.namespace.metadata().filter(|format| format.spare_bytes() > 0)?;
         Some(format.bytes)
     }
 
-    /// A buffer for metadata, whose blocks start with `spares`.
+    /// Allocates a metadata buffer for one block per entry of `spares`. Each block's metadata
+    /// starts with the bytes of its entry. Returns `None` if the format has no usable metadata.
     fn metadata_buffer(&self, spares: &[[u8; SPARE_BYTES]]) -> Option<Buffer> {
         let bytes = self.usable_metadata_bytes()?;
         let mut buffer = self.drive.allocate(bytes * spares.len()).unwrap();
@@ -214,7 +222,9 @@ impl Worker<'_> {
         self.queue.submit(&self.namespace, request, tag).unwrap();
     }
 
-    /// A drive compares protection information too, and the model does not follow that.
+    /// Whether the model can predict the result of a Compare on `blocks`. Each block must have only
+    /// one possible content. The namespace must also have no protection information, which a drive
+    /// compares but the model does not track.
     fn can_compare(&self, blocks: Range<usize>) -> bool {
         self.namespace.pi_mode().is_none()
             && self.model[blocks].iter().all(|block| block.possible.len() == 1)
@@ -242,8 +252,8 @@ impl Worker<'_> {
         self.queue.submit(&self.namespace, request, tag).unwrap();
     }
 
-    /// Splits a buffer into two windows of random data. The cut can be at any byte, and the windows
-    /// have a gap between them.
+    /// Splits a buffer into two slices and fills them with random data. The split can be at any
+    /// byte, and there is a gap between the slices.
     fn two_slices(&mut self, mut first: Buffer, lead: usize, bytes: usize) -> Vec<Buffer> {
         let cut = self.random.usize(1..bytes);
         let mut second = first.split_off(lead + cut);
@@ -254,7 +264,8 @@ impl Worker<'_> {
         list
     }
 
-    /// Takes back the buffer of a request, which may have been cut in two.
+    /// Takes back a finished request's buffer. If the buffer was split into two slices, they are
+    /// joined again.
     fn retire(&mut self, mut slices: Vec<Buffer>) {
         let Some(mut buffer) = slices.pop() else { return };
         if let Some(mut first) = slices.pop() {
@@ -333,7 +344,8 @@ impl Worker<'_> {
     }
 }
 
-/// Opens the faulty drive of this seed, and has each of its threads `work` on a queue of its own.
+/// Opens an emulated drive with injected faults, whose settings depend on `seed`. Runs `work` on
+/// several threads, each with its own queue, and returns their combined tally.
 pub fn run_threads(
     seed: u64,
     format: &str,
@@ -383,7 +395,8 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
         idle.iter_mut().for_each(|buffer| buffer.fill(POISON));
         let has_placement = format.contains("fdp");
         if has_placement {
-            // Another thread's fault can reset the controller under this command.
+            // Retry until it succeeds, because a fault on another thread can reset the controller
+            // while this command is in flight.
             while vroom::Admin::from(drive.clone()).enable_placement_directive().is_err() {}
         }
         let worker = Worker {
@@ -411,13 +424,15 @@ fn add(a: Tally, b: Tally) -> Tally {
     }
 }
 
-/// Spreads the operations that the environment asks for, divided by `divisor`, over many drives.
-/// Returns their tally, and that number of operations.
+/// Calls `run_drive(seed, operations)` for many seeds, one drive each. The total number of
+/// operations is `VROOM_MODEL_OPERATIONS` divided by `divisor`. Returns the combined tally, and
+/// that total.
 pub fn run_drives(divisor: u64, run_drive: fn(u64, u64) -> Tally) -> (Tally, u64) {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
     let all: u64 = setting("VROOM_MODEL_OPERATIONS", 240_000);
     let first_seed = setting("VROOM_MODEL_SEED", 0);
-    // It takes at least twelve drives to combine every protection mode with every variant.
+    // Use at least twelve drives, to combine each of the four protection modes with each of the
+    // three variants of emulator settings.
     let drives = all.div_ceil(OPERATIONS_PER_DRIVE).max(12);
     let operations = all / divisor;
     let tally = (first_seed..first_seed + drives)

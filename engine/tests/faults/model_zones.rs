@@ -1,22 +1,25 @@
-//! The model test's drives and faults, with zones: ordered writes, appends and zone resets.
+//! Tests ordered writes, appends and zone resets on zoned namespaces, with the same drives and
+//! faults as `model.rs`.
 //!
-//! Each round fills a queue, and then reads back all that the drive has said it wrote.
+//! Each round fills a queue with writes, and then reads back the data of every write that
+//! succeeded.
 
 use vroom::{Protection, Request, ZoneAction};
 
 use crate::{model::*, *};
 
 const ZONE_BLOCKS: u64 = 64;
-/// Each thread has two streams of ordered writes, which run through this many zones each, and one
-/// zone for appends.
+/// The number of zones in one stream, which is a sequence of ordered writes. Each thread has two
+/// streams, and one more zone for appends.
 const STREAM_ZONES: u64 = 4;
 const OWN_ZONES: u64 = 2 * STREAM_ZONES + 1;
 const MAX_WRITE_BLOCKS: u64 = 20;
 const FORMATS: [&str; 5] = ["", ",ms=8", "", ",ms=16,mset=1", ",ms=8,pi=1"];
 
-/// What one request of a round writes.
+/// One write or append request in a round.
 struct Write {
-    /// The stream that it continues, or `None` for an append.
+    /// The index of the stream of ordered writes that this write belongs to, or `None` for an
+    /// append.
     stream: Option<usize>,
     lba: u64,
     data: Vec<u8>,
@@ -96,7 +99,8 @@ impl Worker<'_> {
             self.tally.count(&done);
             if let Err(status) = done.result {
                 if let Some(stream) = write.stream {
-                    // Only an earlier failure can make a write miss the write pointer.
+                    // A write may fail with Zone Invalid Write only if an earlier write in the same
+                    // stream has failed.
                     let has_missed = status.code() == vroom::spec::status_code::ZONE_INVALID_WRITE;
                     assert!(is_broken[stream] || !has_missed, "a write was out of order");
                     is_broken[stream] = true;
@@ -139,7 +143,8 @@ fn run_drive(seed: u64, operations: u64) -> Tally {
 
 #[test]
 fn no_write_to_a_zone_is_lost_doubled_or_out_of_order() {
-    // Each write here takes two more commands to check and undo.
+    // Run fewer operations than usual, because each write here needs two more commands: one to
+    // check the write, and one to undo it.
     let (tally, operations) = run_drives(20, run_drive);
     assert!(tally.retried > 0 && tally.failed > 0 && tally.failed < operations / 5, "{tally:?}");
     assert!(tally.blocks_checked > operations);

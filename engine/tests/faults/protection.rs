@@ -1,4 +1,4 @@
-//! Which stray accesses each protection mode blocks.
+//! Tests which stray DMA accesses each protection mode blocks.
 
 use vroom::{
     Buffer,

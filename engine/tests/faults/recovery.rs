@@ -1,4 +1,5 @@
-//! Completions that go wrong. The numbers in the tests' names refer to the list in docs/faults.md.
+//! Tests of recovery from faulty completions. The numbers in the tests' names refer to the list in
+//! docs/faults.md.
 
 use std::time::Instant;
 

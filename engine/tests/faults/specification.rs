@@ -1,5 +1,5 @@
-//! Tests that the driver handles a drive that is busy, pauses or refuses a command as the
-//! specification requires. Where the specification is silent, the driver must do what Linux does.
+//! Tests that the driver follows the specification when a drive is busy, pauses or refuses a
+//! command. Where the specification is silent, the driver must do what Linux does.
 
 use std::time::Instant;
 
@@ -190,7 +190,8 @@ fn identifiers_that_linux_knows_to_be_bogus_are_ignored() {
 
 #[test]
 fn a_drive_that_hangs_on_descriptors_is_not_asked_for_them() {
-    // Only its descriptors would show that the namespace is zoned.
+    // Only the Namespace Identification Descriptors would show that this namespace is zoned. So if
+    // it has no zones, the driver has not asked for them.
     let subject = Subject::new("pci_id=1c5f.0555,zoned=1,zone_size=1m");
     assert_eq!(subject.namespace().zones(), None);
 }
@@ -212,8 +213,8 @@ fn zones_that_change_by_themselves_are_refused() {
     assert!(refusal.to_string().contains("by itself"), "{refusal}");
 }
 
-/// The emulated card records a disabled receiver, an early access to its PHY and an overwritten
-/// TCTL as violations.
+/// The emulated card records a violation if the driver disables its receiver, accesses its PHY too
+/// early, or overwrites TCTL.
 #[test]
 fn the_network_card_is_reset_and_stopped_as_e1000e_does_it() {
     use vroom::net::{CardSet, Options, Wiring};

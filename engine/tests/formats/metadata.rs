@@ -6,7 +6,8 @@ use vroom::{
 
 use crate::*;
 
-/// The formats to test: a block size, and settings that both QEMU and the emulator accept.
+/// The formats to test. Each entry is a block size, and namespace settings that both QEMU and the
+/// emulator accept.
 pub const FORMATS: [(usize, &str); 12] = [
     (512, "ms=8,pi=1"),
     (4096, "ms=8,pi=2"),
@@ -41,7 +42,7 @@ impl Subject {
         all.into()
     }
 
-    /// Reads `BYTES` with their metadata.
+    /// Reads `BYTES` bytes of data, together with the metadata of those blocks.
     fn read_both(
         &mut self,
         namespace: &Namespace,

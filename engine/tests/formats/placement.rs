@@ -3,9 +3,10 @@ use vroom::Admin;
 use crate::*;
 
 impl Subject {
-    /// Writes to two placement handles, and checks that each write uses up room only in its own
-    /// handle. A split write selects its handle in the request, and later writes select theirs
-    /// through the namespace. `room` returns how many blocks each handle has left.
+    /// Writes to two placement handles, and checks that each write uses up space only in the handle
+    /// that it selects. One write is long enough to be split, and selects its handle in the
+    /// `Request`. The later writes select their handle through the `Namespace`. `room` returns how
+    /// many blocks each handle has left.
     pub fn places_in_one_handle_alone(&mut self, room: impl Fn() -> Vec<u64>) {
         let ids = Admin::from(self.drive.clone()).enable_placement(&[]).unwrap();
         let data = noise(1, 80 << 10);

@@ -30,7 +30,8 @@ const ZONED: [u32; 3] = [20, 21, 22];
 /// disk. The kernel tracks no write pointers for this namespace, so it is the only zoned namespace
 /// that we may write to through the kernel backend.
 const ZONED_WITHOUT_DISK: u32 = 22;
-/// The QEMU trace events that the tests provoke, by mismatches and by invalid zone operations.
+/// The error events in QEMU's trace that the tests cause on purpose, with data mismatches and
+/// invalid zone operations.
 const PROVOKED: [&str; 4] = [
     "pci_nvme_err_req_status",
     "pci_nvme_err_invalid_zone_state_transition",
@@ -38,7 +39,8 @@ const PROVOKED: [&str; 4] = [
     "pci_nvme_err_insuff_active_res",
 ];
 
-/// Runs `work` twice on the first controller: through the kernel, and then on the `bound` backend.
+/// Runs `work` twice on the first controller: on the kernel backend, and then on the user-space
+/// backend `bound`.
 fn on_both(bound: BackendKind, work: impl Fn(u64, &Drive)) {
     let devices = [address(0).parse::<DeviceName>().unwrap()];
     work(0, &Drive::open(&devices[0].clone().into()).unwrap());
@@ -173,7 +175,8 @@ fn zone_reports_agree_with_nvme_cli(bound: BackendKind) {
             last_reports.borrow_mut().push(subject.zones());
         }
     });
-    // A shutdown closes the open zones.
+    // The shutdown has closed the open zones, so their states may differ from our last report.
+    // Compare only each zone's remaining room with that report.
     for (id, before) in ZONED.into_iter().zip(last_reports.take()) {
         let theirs = zones_of_nvme_cli(id);
         let now = Admin::open(&disk(0, id).parse().unwrap()).unwrap().zones(0, usize::MAX).unwrap();

@@ -9,8 +9,9 @@ impl Subject {
         Admin::from(self.drive.clone()).zones(0, usize::MAX).unwrap()
     }
 
-    /// Runs random operations on the first zones. Each must succeed exactly if the zone's state and
-    /// the limit on active zones allow it, and must move the write pointer correctly.
+    /// Runs `count` random operations on the first few zones. Each operation must succeed if and
+    /// only if the zone's state and the limit on active zones allow it, and must move the write
+    /// pointer correctly.
     pub fn mix_zone_operations(&mut self, seed: u64, count: usize) {
         use ZoneAction::*;
         let mut random = fastrand::Rng::with_seed(seed);
@@ -65,8 +66,8 @@ impl Subject {
         }
     }
 
-    /// Fills the start of an empty zone with writes that are all in flight at once. Each is long
-    /// enough to be split.
+    /// Fills the start of an empty zone with writes that are all in flight at once. Each write is
+    /// long enough to be split into several commands.
     pub fn write_zone_deeply(&mut self, start: u64) {
         const EACH: usize = 80 << 10;
         let data = noise(start, 7 * EACH);

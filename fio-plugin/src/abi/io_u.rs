@@ -26,8 +26,8 @@ pub struct IoU(usize);
 
 impl IoU {
     /// # Safety
-    /// `io_u` must be one of fio's I/O units. It must pass `check_all` before any other method is
-    /// called.
+    /// `io_u` must point to one of fio's I/O units. The unit must pass `check_all` before any other
+    /// method is called.
     #[inline]
     pub unsafe fn new(io_u: *mut c_void) -> Self {
         Self(io_u.expose_provenance())
@@ -38,8 +38,8 @@ impl IoU {
         with_exposed_provenance_mut(self.0)
     }
 
-    /// Checks that a job's new I/O units have the layout that we expect. Returns the size of the
-    /// buffer that fio has given each, which is zero for a job that only trims.
+    /// Checks that a job's new I/O units have the layout that we expect. Returns the size of one
+    /// unit's buffer, which is zero for a job that only trims.
     ///
     /// Each unit must hold its own index, and the buffers must lie one after another in the job's
     /// `memory`. Checking the index and the buffer pointer is enough, because every other field
@@ -68,7 +68,8 @@ impl IoU {
 
     #[inline(always)]
     fn layout(self) -> &'static Layout {
-        // SAFETY: an `IoU` is made only inside a hook, so the layout is known.
+        // SAFETY: an `IoU` is created only inside a hook that fio calls, and `LAYOUT` is set before
+        // fio gets our hooks.
         unsafe { known_layout() }
     }
 

@@ -1,10 +1,11 @@
-//! Where things are in fio's structures, for each release, on x86-64.
+//! The offsets of fields in fio's structures, for each release of fio, on x86-64.
 //!
-//! `scripts/fio-layout` prints a release's row, and checks that the constants still hold for it.
+//! `scripts/fio-layout` prints the row of `ROWS` for a release of fio, and checks that the
+//! constants in this module are still right for that release.
 
 pub const TD_OPTIONS: usize = 24;
-/// The next three offsets are relative to the job's list of files, whose own offset differs between
-/// releases.
+/// The three `FILES_TO_*` offsets are measured from the field that holds the job's list of files.
+/// That field's own offset differs between releases.
 pub const FILES_TO_ERROR: usize = 200;
 pub const FILES_TO_MEMORY: usize = 224;
 pub const FILES_TO_MEMORY_BYTES: usize = 232;
@@ -76,15 +77,16 @@ pub struct Layout {
     pub ops_io_u_init: u32,
     pub ops_options_bytes: u32,
     pub ops_options: u32,
-    /// The value of `DDIR_WAIT`, which is the first of fio's I/O directions after those for
-    /// flushes.
+    /// The value of `DDIR_WAIT`. In fio's enum of I/O directions, it comes right after the
+    /// directions that are flushes.
     pub direction_wait: u32,
     pub option_no_group_bit: u32,
     pub ops_zoned_model: u32,
     pub ops_report_zones: u32,
     pub ops_reset_zones: u32,
     pub ops_max_open_zones: u32,
-    /// This field and the later ones are zero for a release that lacks the feature.
+    /// This field and the fields after it are zero if the release of fio lacks the corresponding
+    /// feature.
     pub ops_max_active_zones: u32,
     pub ops_finish_zones: u32,
     pub ops_placements: u32,

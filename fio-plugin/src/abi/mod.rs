@@ -1,8 +1,8 @@
 //! Access to fio's structures and functions, without fio's headers.
 //!
-//! The offsets come from a table with a row for each release. A development snapshot can claim to
-//! be a release and still differ. So the offsets are checked against the live structures before
-//! they are used, with reads that cannot crash.
+//! The field offsets come from a table with a row for each release of fio. A development snapshot
+//! can report a release's version and still have different offsets. So before the offsets are used,
+//! they are checked against fio's live structures, with reads that cannot crash.
 #![allow(unsafe_code)]
 
 mod io_u;
@@ -25,7 +25,8 @@ pub use self::{
 
 static FIO: OnceLock<Result<Fio, String>> = OnceLock::new();
 
-/// A copy of the running fio's layout, which the I/O path can read without checking that it is set.
+/// A copy of the running fio's layout. The I/O path reads this copy to avoid checking each time
+/// whether the layout has been initialised.
 static mut LAYOUT: MaybeUninit<Layout> = MaybeUninit::uninit();
 
 /// The fio that has loaded us.
@@ -53,7 +54,7 @@ fn symbol(name: &CStr) -> Result<*mut c_void, String> {
 }
 
 /// # Safety
-/// `F` must be the type of a pointer to that function.
+/// `F` must be the function pointer type of the function called `name`.
 unsafe fn function<F>(name: &CStr) -> Result<F, String> {
     // SAFETY: the caller guarantees that `F` is this function's pointer type.
     symbol(name).map(|address| unsafe { transmute_copy(&address) })
@@ -89,13 +90,13 @@ impl Fio {
         Ok(fio)
     }
 
-    /// The offset of a core option's `index`th value within a job's options, or `None` if this
-    /// build of fio lacks it. We search the table ourselves, because fio's own search prints a
-    /// complaint about a missing option.
+    /// The offset, within a job's options, of the `index`th value of fio's core option `name`.
+    /// Returns `None` if this build of fio lacks the option. We search fio's option table
+    /// ourselves, because fio's own search prints a complaint about a missing option.
     fn option_offset(&self, name: &CStr, index: usize) -> Option<usize> {
         for option in (self.options..).step_by(OPTION_BYTES) {
-            // SAFETY: the size of an entry was checked. Each starts with its name, and an entry
-            // without one ends the table.
+            // SAFETY: the size of a table entry was checked. Each entry starts with a pointer to
+            // the option's name, and a null name ends the table.
             unsafe {
                 let its_name = *with_exposed_provenance::<*const c_char>(option);
                 if its_name.is_null() {
@@ -143,7 +144,7 @@ fn fio() -> &'static Fio {
 /// The layout, without checking that fio was recognised.
 ///
 /// # Safety
-/// fio must have called a hook.
+/// fio must already have called one of our hooks.
 #[inline(always)]
 unsafe fn known_layout() -> &'static Layout {
     // SAFETY: `LAYOUT` was written once, before fio got our hooks.
@@ -155,7 +156,7 @@ pub fn release() -> u32 {
     fio().layout.release
 }
 
-/// How many jobs the run has, of any engine.
+/// The number of jobs in this fio run, including jobs that use other engines.
 pub fn job_count() -> usize {
     // SAFETY: the count is an unsigned int, and does not change once jobs run.
     unsafe { *with_exposed_provenance::<c_uint>(fio().job_count) as usize }
@@ -181,7 +182,8 @@ pub fn log_note(message: &str) {
     let _ = writeln!(std::io::stderr(), "vroom: {message}");
 }
 
-/// Writes a note only once, however many jobs it applies to.
+/// Writes `note` to standard error, unless the same note has already been written, for example for
+/// another job.
 pub fn announce(note: String) {
     static ANNOUNCED: Mutex<Vec<String>> = Mutex::new(Vec::new());
     let mut announced = ANNOUNCED.lock().unwrap_or_else(PoisonError::into_inner);

@@ -25,7 +25,8 @@ pub fn read<T: Plain>(address: usize) -> Option<T> {
     }
     let mut bytes = [0; 8];
     reader.read_exact(&mut bytes[..size_of::<T>()]).ok()?;
-    // SAFETY: every `Plain` type fits in the array, and takes any bytes.
+    // SAFETY: every `Plain` type fits in the array, and any bit pattern is a valid value of such a
+    // type.
     Some(unsafe { bytes.as_ptr().cast::<MaybeUninit<T>>().read_unaligned().assume_init() })
 }
 

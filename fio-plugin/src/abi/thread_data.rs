@@ -1,4 +1,4 @@
-//! fio's view of one job.
+//! Access to fio's `thread_data` structure, which describes one job.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -10,7 +10,8 @@ use std::{
 use super::{fio, known_layout, layout::*, probe};
 use crate::{Result, option_table};
 
-/// A bound for a plausible number of files. It is far above what fio allows.
+/// The largest file count that the layout check accepts as plausible. It is far above what fio
+/// allows.
 const MAX_FILES: u32 = 1 << 20;
 
 /// The default value of a hidden engine option. If we read this value back from a job, we know that
@@ -24,17 +25,20 @@ pub struct EngineData<Job = (), Offload = ()> {
     /// fio uses the first field itself.
     _reserved: *mut c_void,
     pub mark: *const c_char,
-    /// The job. It is null once the job has moved into `offload`.
+    /// The engine's state for the job. With `io_submit_mode=offload`, that state moves into
+    /// `offload`, and this pointer becomes null.
     pub job: *mut Job,
     pub offload: *mut Offload,
     /// This thread's index among the threads that share `offload`.
     pub submitter: usize,
-    /// The options' values, in the order of [`option_table::ALL`]. Each is a C string or null,
-    /// except that a switch is a number.
+    /// The values of the engine's options, in the order of [`option_table::ALL`]. Each value is a
+    /// pointer to a C string, or null. For a switch (an option that takes no value), it is a number
+    /// instead.
     pub options: [usize; option_table::MAX_OPTIONS],
 }
 
-/// A job whose layout has been checked.
+/// The address of fio's `thread_data` for one job, after we have checked that the structure has the
+/// layout that we expect.
 #[derive(Clone, Copy, PartialEq)]
 pub struct ThreadData(usize);
 
@@ -53,8 +57,9 @@ unsafe fn string(text: *const c_char) -> Option<String> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// Whether the layout fits this job: every offset that we use in the job and its files must hold a
-/// plausible value.
+/// Returns `Some(true)` if `layout` fits the job whose `thread_data` is at address `td`. Every
+/// offset that we use in the job and its files must hold a plausible value. Returns `None` if an
+/// address in the job cannot be read.
 fn matches(layout: &Layout, td: usize, ops: usize) -> Option<bool> {
     let pointer = |offset: u32| probe::read::<usize>(td + offset as usize);
     let count = probe::read::<u32>(td + layout.td_file_count as usize)?;
@@ -103,8 +108,8 @@ impl ThreadData {
         unsafe { *at(self.0 + known_layout().td_engine_options as usize) }
     }
 
-    /// The value of one of the engine's options, if the job gives it. For a switch, this is always
-    /// `None`.
+    /// The value of the engine's option `name`, or `None` if the job does not set it. Always `None`
+    /// for a switch (an option that takes no value).
     pub fn engine_option(self, name: &CStr) -> Option<String> {
         let index = option_table::ALL.iter().position(|option| option.name == name);
         let index = index.expect("the engine has this option");
@@ -131,8 +136,8 @@ impl ThreadData {
         }
     }
 
-    /// Whether fio continues after this error. It has one setting for reads, and another for all
-    /// other I/O.
+    /// Whether fio continues the job after an I/O fails with `errno`. fio has one setting for
+    /// reads, and another for all other I/O.
     pub fn tolerates(self, is_read: bool, errno: i32) -> bool {
         let kind = if is_read { ERROR_TYPE_READ } else { ERROR_TYPE_WRITE };
         // SAFETY: the function takes a job, a kind of error and an errno.
@@ -153,7 +158,8 @@ impl ThreadData {
         Some(at(self.0 + TD_OPTIONS + fio().option_offset(name, index)?))
     }
 
-    /// A core option that is a switch, a count or a choice; zero if this release lacks it.
+    /// The value of fio's core option `name`, which must be a switch, a count or a choice. Returns
+    /// zero if this release of fio lacks the option.
     pub fn number(self, name: &CStr) -> u32 {
         // SAFETY: every option has at least four bytes.
         self.option::<u32>(name, 0).map_or(0, |value| unsafe { value.read_unaligned() })
@@ -173,13 +179,14 @@ impl ThreadData {
         self.option::<u64>(name, index).map_or(0, |value| unsafe { value.read_unaligned() })
     }
 
-    /// A core option that holds text.
+    /// The value of fio's core option `name`, which must be a text option.
     pub fn text(self, name: &CStr) -> Option<String> {
-        // SAFETY: such an option is a C string or null.
+        // SAFETY: fio stores a text option as a pointer to a C string, or as null.
         unsafe { string(*self.option(name, 0)?) }
     }
 
-    /// Whether the job gives this core option, or another that sets the same thing.
+    /// Whether the job explicitly sets fio's core option `name`, or another option that is stored
+    /// in the same field.
     pub fn is_given(self, name: &CStr) -> bool {
         fio().option_offset(name, 0).is_some_and(|offset| {
             // SAFETY: the function takes a job's options and the offset of one of them.
@@ -204,7 +211,7 @@ impl ThreadData {
 
     /// Empties the job's list of files. Call this only before the job has started.
     pub fn forget_files(self) {
-        // SAFETY: the function takes a job.
+        // SAFETY: this fio function takes a pointer to a job's `thread_data`, which `self.0` is.
         unsafe { (fio().release_files)(at(self.0)) };
     }
 
@@ -229,8 +236,9 @@ impl File {
         unsafe { string(*at(self.0 + FILE_NAME)) }.unwrap_or_default()
     }
 
-    /// Makes fio treat this file as a block device of `bytes`, which it never grows, creates or
-    /// deletes. It also sets the file's number, because fio does not do that for every job.
+    /// Makes fio treat this file as a block device of `bytes` bytes, so that fio never grows,
+    /// creates or deletes the file. Also sets the file's number, because fio does not do that for
+    /// every job.
     pub fn make_device(self, number: usize, bytes: u64) {
         // SAFETY: the offsets of the type and the number were checked. The size directly follows
         // the name, whose offset was checked too.

@@ -8,7 +8,8 @@ use std::{
 /// The address of our table of hooks. It is set when fio first loads the engine.
 pub static OPS: OnceLock<usize> = OnceLock::new();
 
-/// The address of the table that fio was given. Each of our jobs must point to it.
+/// The address of the table of hooks that we gave to fio. Every job that uses this engine must
+/// point to that table.
 pub fn ops_address() -> usize {
     *OPS.get().expect("fio calls only what is in the table")
 }

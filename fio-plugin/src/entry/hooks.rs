@@ -4,8 +4,8 @@
 //! calls `init`, `io_u_init` for each I/O unit, and `post_init`. Any number of `queue`, `commit`,
 //! `getevents` and `event` follow, and `cleanup` comes last.
 //!
-//! With `io_submit_mode=offload`, each worker gets the same calls from `init` on, but has no I/O
-//! units of its own.
+//! With `io_submit_mode=offload`, fio also makes these calls on each worker thread, starting with
+//! `init`. A worker has no I/O units of its own.
 
 use std::{
     ffi::{c_int, c_uint, c_void},
@@ -39,10 +39,11 @@ enum Route<'a> {
 }
 
 /// # Safety
-/// `init` must have succeeded for `td`, and only its own thread may call this.
+/// `init` must have succeeded for `td`, and only the thread that `td` belongs to may call this
+/// function.
 #[inline]
 unsafe fn route<'a>(td: *mut c_void) -> Route<'a> {
-    // SAFETY: `init` checked the layout, and one of the two pointers is set until `cleanup`.
+    // SAFETY: `init` checked the layout, and either `job` or `offload` is non-null until `cleanup`.
     unsafe {
         let data = engine_data(ThreadData::trusted(td));
         match (*data).job.as_mut() {
@@ -52,7 +53,8 @@ unsafe fn route<'a>(td: *mut c_void) -> Route<'a> {
     }
 }
 
-/// Runs a step of a job's start, and returns zero or an errno.
+/// Checks the layout of `td`, and then runs `step`, which is one step of the job's start-up.
+/// Returns zero on success, or else an errno.
 fn start_step(td: *mut c_void, step: impl FnOnce(ThreadData) -> Result<()>) -> c_int {
     guarded(libc::EIO, || {
         let outcome = ThreadData::check(td, ops_address()).and_then(step);
@@ -202,8 +204,8 @@ pub unsafe extern "C" fn event(td: *mut c_void, index: c_int) -> *mut c_void {
 
 /// Ends a job. fio also calls this after `init` has failed.
 pub extern "C" fn cleanup(td: *mut c_void) {
-    // For an offload worker, fio has usually freed the engine data by now. The check then fails,
-    // and there is nothing to do.
+    // For an offload worker, fio has usually freed the engine data by now. `ThreadData::check` then
+    // fails, and there is nothing to clean up.
     let Ok(td) = ThreadData::check(td, ops_address()) else { return };
     let data = engine_data(td);
     // SAFETY: the pointers came from `Box::into_raw`, and the job's workers have ended.

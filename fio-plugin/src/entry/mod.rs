@@ -1,4 +1,4 @@
-//! What fio calls: the table that it loads, and the hooks in it.
+//! The engine's entry points: the table that fio loads, and the hook functions in that table.
 #![allow(unsafe_code)]
 
 mod boundary;

@@ -12,7 +12,7 @@ use crate::{
     option_table,
 };
 
-/// The size of our table of hooks. It is more than fio's structure has in any release.
+/// The size of our table of hooks. It is larger than fio's `ioengine_ops` structure in any release.
 const OPS_BYTES: usize = 512;
 
 /// A C structure that we fill in for fio. fio keeps a pointer to it, and writes to it, until the
@@ -24,8 +24,8 @@ impl Structure {
         Self(vec![0; bytes / 8].leak())
     }
 
-    /// Sets a field that is still zero. It ORs the value in, because two four-byte fields can share
-    /// a word.
+    /// Sets the field at byte `offset`, which must still be zero. `value` is ORed in, because two
+    /// four-byte fields can share one `u64`.
     fn set(&mut self, offset: usize, value: usize) {
         self.0[offset / 8] |= (value as u64) << (offset % 8 * 8);
     }
@@ -40,8 +40,8 @@ fn text(text: &'static CStr) -> usize {
 }
 
 fn build_options(layout: &Layout) -> usize {
-    // After the options comes the hidden option with our mark, and then an empty entry that ends
-    // the table.
+    // The table has two extra entries after the engine's options: the hidden option whose default
+    // value is `MARK`, and an empty entry that ends the table.
     let mark = option_table::ALL.len();
     let mut table = Structure::new((mark + 2) * OPTION_BYTES);
     table.set(mark * OPTION_BYTES + OPTION_DEFAULT, text(MARK));
@@ -52,7 +52,7 @@ fn build_options(layout: &Layout) -> usize {
             (OPTION_TYPE, kind),
             (OPTION_OFFSETS, place),
             (OPTION_HELP, text(help.unwrap_or(c"See the manual of vroom's fio engine"))),
-            // An option whose parent does not exist is left out of --enghelp.
+            // To hide an option from `--enghelp`, give it a parent option that does not exist.
             (OPTION_PARENT, if help.is_some() { 0 } else { text(c"none") }),
             (OPTION_CATEGORY, CATEGORY_ENGINE),
             (OPTION_GROUP, 1 << layout.option_no_group_bit),
@@ -109,7 +109,8 @@ fn build(layout: &Layout) -> usize {
     ops.address()
 }
 
-/// fio's entry point. It leaves `ops` null if this fio is not one that we know.
+/// The entry point that fio calls to load the engine. It stores the address of our table of hooks
+/// in `*ops`, or null if we do not support this version of fio.
 ///
 /// # Safety
 /// `ops` must be valid for a write.

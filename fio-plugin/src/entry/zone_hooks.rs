@@ -1,5 +1,5 @@
-//! The hooks for `zonemode=zbd` and for data placement. fio calls them right after `setup`. It also
-//! resets and finishes zones later, from the thread of a running job.
+//! The hooks for `zonemode=zbd` and for data placement. fio calls them right after `setup`. fio
+//! also calls the hooks that reset and finish zones later, from the thread of a running job.
 
 use std::{
     ffi::{c_int, c_uint, c_void},
@@ -65,8 +65,8 @@ unsafe fn for_file(
         |error| {
             log_error(&error.to_string());
             td.fail(libc::EIO);
-            // SAFETY: errno is thread-local. It must be set, because fio reads it instead of our
-            // return value.
+            // SAFETY: errno is thread-local. We must set errno, because fio reads errno instead of
+            // our return value.
             unsafe { *libc::__errno_location() = libc::EIO };
             -libc::EIO
         },
@@ -159,8 +159,8 @@ pub unsafe extern "C" fn report(
 }
 
 /// # Safety
-/// `setup` must have succeeded for `td`. If the job has started, this must run on its thread, and
-/// not inside another hook.
+/// `setup` must have succeeded for `td`. If the job has started, this function must run on the
+/// job's thread, and not inside another hook.
 unsafe fn manage(
     td: *mut c_void,
     file: *mut c_void,

@@ -1,5 +1,5 @@
-//! One fio job: it passes fio's I/O units to the job's queue pairs, and hands them back. Errors
-//! that go to fio are errnos.
+//! Runs one fio job: submits fio's I/O units to the job's queue pairs, and returns the finished
+//! units to fio. Errors are reported to fio as errno values.
 
 mod special;
 
@@ -40,23 +40,24 @@ struct Unit {
 pub struct Job {
     td: ThreadData,
     ports: Vec<Port>,
-    /// For each of fio's files: the index of the file's port in `ports`, and the file's namespace.
+    /// For each of fio's files: the index in `ports` of the queue pair that serves the file, and
+    /// the file's namespace.
     files: Vec<(usize, Namespace)>,
     io_modes: Vec<IoMode>,
-    /// A copy of `files`, up to the first file whose I/O is not plain. The fast path looks files up
-    /// here.
+    /// A copy of `files` that stops before the first file with a non-default `IoMode` (extended
+    /// blocks, appends or data placement). The fast path looks files up here.
     plain_files: Vec<(usize, Namespace)>,
     units: Vec<Unit>,
-    /// Keeps the units' memory alive. fio goes on using it even if a failed queue has detached a
-    /// unit's buffer.
+    /// Keeps the memory of the units' buffers alive. fio goes on using that memory even if a failed
+    /// queue never returns a unit's buffer.
     memory: Vec<MemoryHold>,
     /// The finished units. The first `reported` of them have been reported to fio. The latest
     /// batch, which fio is now fetching, starts at index `offered`.
     finished: Vec<IoU>,
     offered: usize,
     reported: usize,
-    /// The error of a failed flush. It is kept until the job ends, because fio clears the job's
-    /// error whenever it tolerates another one.
+    /// The errno of a failed flush. We keep it until the job ends, because fio clears the job's
+    /// error whenever it continues after another error.
     flush_error: Option<i32>,
     /// Whether the drive has failed permanently. The buffers of the units that were in flight have
     /// then been detached.
@@ -89,7 +90,8 @@ impl Job {
         }
     }
 
-    /// Gets the job's drives and queues, on its own thread. `close` must follow, even on failure.
+    /// Opens the job's drives and creates its queues. Call this on the job's own thread. `close`
+    /// must be called afterwards, even if this fails.
     pub fn start(&mut self) -> Result<()> {
         let request = DeviceRequest::of(self.td)?;
         let demand = request.demand();
@@ -184,7 +186,8 @@ impl Job {
     }
 
     /// The fast path for queuing a unit. It applies if the unit transfers as many bytes as in its
-    /// previous I/O, and no backlog is waiting. Returns false if the fast path does not apply.
+    /// previous I/O, and no other unit is waiting for room in the queue. Returns false if the fast
+    /// path does not apply.
     #[inline(always)]
     fn queue_as_before(&mut self, io_u: IoU, direction: Direction) -> bool {
         let is_ready = |buffer: &mut Buffer| {
@@ -224,7 +227,8 @@ impl Job {
         }
     }
 
-    /// Submits a plain I/O. The caller has checked that the unit's port has room.
+    /// Submits the unit at `index`, which must not need extended blocks, an append or data
+    /// placement. The caller has checked that the unit's queue pair has room.
     fn submit(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
         let action = io_u.action();
@@ -289,8 +293,8 @@ impl Job {
         self.ports.iter_mut().for_each(|port| port.queue.ring());
     }
 
-    /// Waits until `least` units have finished or `timeout` has passed. Then offers up to `most` of
-    /// them to fio as events.
+    /// Waits until `least` units have finished or `timeout` has passed. Then makes up to `most`
+    /// finished units available to fio as events, and returns their number.
     #[inline]
     pub fn reap(&mut self, least: usize, most: usize, timeout: Option<Duration>) -> usize {
         if self.finished.len() - self.reported < most {
@@ -414,8 +418,9 @@ impl Job {
     }
 }
 
-/// Finishes reads and writes that succeeded at their first try. Returns the first completion of any
-/// other kind, or `None` when the queue has no more.
+/// Moves each read or write that succeeded without a retry from `queue` to `finished`. Stops at the
+/// first completion of any other kind, and returns it. Returns `None` when the queue has no more
+/// completions.
 #[inline(never)]
 fn take_successes(
     queue: &mut QueuePair,

@@ -1,4 +1,5 @@
-//! A job's I/Os that are not plain: extended blocks, appends, placed writes, and changes to zones.
+//! The I/O that needs special handling in a job: extended blocks (data with metadata), zone
+//! appends, writes with data placement, and zone management.
 
 use std::ops::Range;
 
@@ -8,7 +9,8 @@ use super::{Job, take_fitted};
 use crate::{Result, abi::Action, device::IoMode, zones};
 
 impl Job {
-    /// Submits an I/O of any kind. The caller has checked that the unit's port has room.
+    /// Submits the unit at `index`, whatever kind of I/O it asks for. The caller has checked that
+    /// the unit's queue pair has room.
     pub(super) fn submit_any(&mut self, index: usize) -> Result<(), i32> {
         let io_u = self.units[index].io_u;
         let io_mode = self.io_modes[io_u.file_number()];

@@ -87,7 +87,8 @@ fn zones_are_reset_only_for_a_job_that_is_accepted() {
     });
 }
 
-/// Debian's fio does not support data placement, but one from `VROOM_TEST_FIO` may.
+/// Debian's fio does not support data placement, but a fio binary that is listed in
+/// `VROOM_TEST_FIO` may.
 #[test]
 fn placement_works_where_fio_has_it() {
     each_fio(|fio| {

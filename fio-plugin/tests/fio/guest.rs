@@ -37,7 +37,8 @@ fn every_backend_verifies_and_shuts_the_controller_down() {
                 }
             });
         });
-    // Our rings are recognised by their size: the job's depth, plus 16 spare entries, plus one.
+    // Find our queues in QEMU's trace by their size: the job's depth, plus 16 spare entries, plus
+    // one.
     let ours = outcome.trace.lines().filter(|line| line.contains("qsize=20,")).count();
     assert!(ours >= 24 && ours % 24 == 0 && outcome.count("pci_nvme_del_sq") >= ours);
 }

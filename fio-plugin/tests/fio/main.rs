@@ -25,7 +25,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Far more than any run needs, even in the guest on a busy machine.
+/// The time limit for one run of fio. It is far more than any run needs, even in the guest on a
+/// busy machine.
 const DEADLINE: Duration = Duration::from_secs(300);
 
 fn library() -> PathBuf {
@@ -134,7 +135,7 @@ impl Fio {
 }
 
 impl Run {
-    /// The results of a run that must have succeeded.
+    /// Asserts that the run succeeded, and returns each job's results from fio's JSON output.
     #[track_caller]
     fn jobs(&self) -> Vec<Value> {
         assert_eq!(self.status, Some(0), "{}{}", self.stdout, self.stderr);
@@ -149,14 +150,16 @@ impl Run {
         jobs.clone()
     }
 
-    /// Checks that the run succeeded, and has `phrase` on standard error.
+    /// Asserts that the run succeeded and printed `phrase` on standard error. Returns each job's
+    /// results.
     #[track_caller]
     fn notes(&self, phrase: &str) -> Vec<Value> {
         assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
         self.jobs()
     }
 
-    /// Checks that fio ended by itself, with an error that has each of `phrases`.
+    /// Asserts that fio exited with an error instead of being killed, and that its output contains
+    /// each of `phrases`.
     #[track_caller]
     fn fails(&self, phrases: &[&str]) {
         let all = format!("{}{}", self.stderr, self.stdout);

@@ -1,4 +1,4 @@
-//! Starting, stopping and serving.
+//! Tests of how the fio process starts and stops, and of fio's server mode.
 
 use std::net::TcpListener;
 

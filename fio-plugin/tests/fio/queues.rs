@@ -1,4 +1,4 @@
-//! The ways in which the engine's queues can work.
+//! Tests of the engine's options for how queues work.
 
 use crate::*;
 

@@ -1,4 +1,4 @@
-//! Finds what each case, and each of its drives, is compared with.
+//! Finds the case and the drive in the baseline that each case and drive of a run is compared with.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -25,7 +25,8 @@ impl<'a> Baseline<'a> {
         Self { results, cases }
     }
 
-    /// Compares each drive of `new` with its own counterpart, and then their sums.
+    /// Compares each drive of `new` with the matching drive in the baseline, and then compares the
+    /// two cases' totals over all drives.
     pub(super) fn checks(&self, new: &CaseResult) -> Vec<Check> {
         let Some(whole) = self.counterpart(new) else {
             return vec![Check::plain(Status::Missing, "the baseline lacks it")];
@@ -90,7 +91,9 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// The drive among `candidates` that fits one drive of `new` best, with its case.
+/// Finds the drive in the `candidates` cases that best matches drive number `drive` of `new`.
+/// Returns the chosen case, and the drive's index in it, or `None` for the index if that case has
+/// only one drive.
 fn counterpart_of_drive<'a>(
     candidates: impl Iterator<Item = &'a CaseResult>,
     new: &CaseResult,
@@ -98,7 +101,8 @@ fn counterpart_of_drive<'a>(
 ) -> (&'a CaseResult, Option<usize>) {
     let index = drive.unwrap_or(0);
     let alone = new.on_drive(drive);
-    // A history has a case for each drive's level, and the other drives in that case do not count.
+    // A baseline made from a history has a separate case for each drive. Such a case is the
+    // baseline only for the drive in its `level_of`, and not for its other drives.
     let paired = candidates.map(|old| {
         let pair = comparable::pair_drives(old, new)[index];
         let offered = old.level_of.unwrap_or(pair);
@@ -119,7 +123,8 @@ fn counterpart_of_drive<'a>(
     (old, old_drive)
 }
 
-/// Whether each drive ran beside the same others in both cases. A drive that ran alone has none.
+/// Whether each drive shared its case with the same other drives in `old` as in `new`. A drive that
+/// ran alone has no such neighbours.
 fn has_same_neighbours<'a>(old: &'a CaseResult, new: &'a CaseResult) -> bool {
     let [there, here] = [old, new]
         .map(|case| Vec::from_iter(case.drives.iter().filter(|drive| drive.failure.is_none())));

@@ -21,14 +21,16 @@ pub fn judge(results: &mut Results) {
     }
 }
 
-/// `None` unless the drive has a usable figure.
+/// One drive's measured value in `unit`. Returns `None` if the case or the drive failed, or if the
+/// drive did no I/O.
 fn figure(case: &CaseResult, drive: Option<usize>, unit: ClaimUnit) -> Option<f64> {
     let has_failed = case.failure.is_some() || case.failure_of(drive).is_some();
     let summary = summarise(case, drive).filter(|summary| !has_failed && summary.iops > 0.0)?;
     Some(unit.figure(&summary))
 }
 
-/// The figure of the worst drive. `None` unless every drive has a usable one.
+/// The worst value in `unit` among the case's drives. Returns `None` unless every drive has a
+/// usable value.
 fn worst(case: &CaseResult, unit: ClaimUnit) -> Option<f64> {
     let figures = case.each_drive().map(|drive| figure(case, drive, unit));
     let figures = figures.collect::<Option<Vec<_>>>()?;

@@ -7,8 +7,9 @@ use super::{estimates::can_compare, events, evidence};
 
 /// For each drive of `new`, the index of its counterpart in `old`, which must have drives.
 ///
-/// That is the same drive if `old` has it, and equal identities go by position. An unknown drive
-/// gets one of its model, and preferably one that is sound and that no other drive has got.
+/// The counterpart is the same drive, if `old` has it. Drives with identical identities are paired
+/// in order. A drive that `old` lacks is paired with a drive of the same model, preferably one that
+/// has not failed and is not paired yet.
 pub fn pair_drives(old: &CaseResult, new: &CaseResult) -> Vec<usize> {
     let itself = |(index, drive): (usize, &DriveRecord)| {
         let earlier_twins = new.drives[..index].iter().filter(|twin| twin.is_same(drive)).count();
@@ -64,8 +65,8 @@ fn too_few_repeats(old: &CaseResult, new: &CaseResult) -> Option<String> {
         .then(|| format!("a comparison needs three repeats; {counts}{or_seconds}"))
 }
 
-/// Whether both cases did the same work. Their difference is then worth showing, even if it cannot
-/// be judged.
+/// Whether both cases did the same work. If so, the change in their figures is worth showing, even
+/// when the gate cannot judge it.
 pub fn is_same_work(old: &CaseResult, new: &CaseResult) -> bool {
     other_setting(old, new).is_none()
         && old.drives.len() == new.drives.len()

@@ -74,8 +74,8 @@ pub fn checks_of_drive(old: &CaseResult, new: &CaseResult, drive: Option<usize>)
     checks.into_iter().map(|check| named(new, drive, check)).collect()
 }
 
-/// Compares the sums of the drives. Unless a tolerance is set under `total:`, an obstacle only means
-/// that no change is shown.
+/// Compares the two cases' totals over all drives. If the totals cannot be compared, that is
+/// reported only when a tolerance is set under `total:`.
 pub fn checks_of_total(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
     let is_judged =
         Expect { total: new.expect.total.clone(), ..Expect::default() }.checks_regression();
@@ -104,7 +104,8 @@ pub fn checks_of_total(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
     checks.into_iter().map(|check| Check { about: new.about(None), ..check }).collect()
 }
 
-/// The changes to show when the gate cannot judge them, as between two models of drive.
+/// Returns checks that show each change without a verdict. They are for cases that the gate cannot
+/// judge, such as cases on two different models of drive.
 fn unjudged(old: &CaseResult, new: &CaseResult) -> Vec<Check> {
     let total = (new.drives.len() > 1).then_some(None);
     let scopes = new.each_drive().chain(total).map(Scope::of_drive);
@@ -220,7 +221,8 @@ impl Comparison {
     }
 }
 
-/// The metric in each repeat that counts. `None` unless it is positive in all of them.
+/// The metric's value in each repeat that counts towards the result. Returns `None` unless all the
+/// values are positive.
 fn values(case: &CaseResult, scope: Scope, metric: Metric) -> Option<Vec<f64>> {
     case.values(scope, metric.measure()).filter(|values| values.iter().all(|&value| value > 0.0))
 }
@@ -292,7 +294,8 @@ mod tests {
         DiskSample::of_one_drive(Load { read, ..Load::default() }).into()
     }
 
-    /// The factor by which noise of a given size moves one repeat.
+    /// A noise model. Given the size of the noise, it returns a random factor to multiply one
+    /// repeat's value by.
     type Noise = fn(&mut Rng, f64) -> f64;
 
     fn standard_normal(random: &mut Rng) -> f64 {
@@ -316,7 +319,8 @@ mod tests {
     }
 
     impl Trial {
-        /// The verdict after as many further repeats as a run would make.
+        /// Simulates a comparison and returns its verdict, adding extra repeats as a real run
+        /// would.
         fn verdict(&self, random: &mut Rng) -> Status {
             let mut sample = |level: f64| sample_with(level * self.noise.0(random, self.noise.1));
             let (mut old, mut new) = (CaseResult::default(), CaseResult::default());

@@ -1,11 +1,13 @@
-//! Whether the conditions that a case states did hold: its length, and the load beside it. Figures
-//! from other conditions say nothing about a limit or a baseline.
+//! Checks that a case ran under the conditions that it states: for its full length, and with the
+//! load of its concurrent jobs. Figures from other conditions say nothing about a limit or a
+//! baseline.
 
 use vroom_results::{CaseResult, Check, Sample, Status};
 
 use super::evidence::on_drive;
 
-/// A job counts as having lasted for a time if it ran for this share of it.
+/// A job counts as having run for a given duration if it ran for at least this fraction of the
+/// duration.
 const MIN_SHARE_OF_TIME: f64 = 0.9;
 
 /// Whether the two cases are different jobs that ran at once.
@@ -14,7 +16,8 @@ pub fn ran_together(a: &CaseResult, b: &CaseResult) -> bool {
     jobs.is_some_and(|(a, b)| a.case == b.case && a.name != b.name)
 }
 
-/// A check for each condition that did not hold on a drive. `others` has the jobs beside `case`.
+/// Returns a check for each condition that `case` did not meet on `drive`. The jobs that ran at the
+/// same time as `case` are looked up in `others`.
 pub fn unmet(case: &CaseResult, drive: Option<usize>, others: &[CaseResult]) -> Vec<Check> {
     let beside = others.iter().filter(|other| ran_together(case, other));
     let reasons = beside.filter_map(|other| lacking_load(case, other, drive));
@@ -23,7 +26,8 @@ pub fn unmet(case: &CaseResult, drive: Option<usize>, others: &[CaseResult]) -> 
 }
 
 fn cut_short(case: &CaseResult, drive: Option<usize>) -> Option<String> {
-    // A count may end a job early, and a job with a rate is judged by the I/Os that were due.
+    // `number_ios` may end a job before its `runtime`, and a job with a rate is judged by the I/Os
+    // that were due. So neither kind of job is checked here.
     let workload = case.settings.workload()?;
     let is_timed = workload.number_ios.is_none() && workload.rate_iops.is_none();
     let asked = workload.runtime.filter(|_| is_timed)?.as_secs_f64();

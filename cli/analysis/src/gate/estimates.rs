@@ -18,8 +18,8 @@ pub fn can_compare(old: &CaseResult, new: &CaseResult) -> bool {
     estimates(Metric::Iops, (old, &before), (new, &after)).is_some()
 }
 
-/// The estimates of the baseline and of the new run. Each is given as its case and the values of
-/// its repeats.
+/// Returns an estimate for the baseline and one for the new run. Pass each run as a pair: its case,
+/// and the metric's value in each repeat.
 pub fn estimates(
     metric: Metric,
     (old, before): (&CaseResult, &[f64]),
@@ -29,7 +29,7 @@ pub fn estimates(
         |values: &[f64]| (values.len() >= MIN_REPEATS_TO_COMPARE).then(|| Estimate::of(values));
     if let Some(runs) = usable(old.scatter_between[metric as usize]) {
         let one_run = |values| scattered(values, runs, 1);
-        // An accepted level is a fixed target, so only the new run adds noise.
+        // A baseline from a history is a fixed target, so only the new run adds noise.
         let level = Estimate { log_variance: 0.0, ..one_run(before) };
         let new = of_repeats(after).unwrap_or_else(|| one_run(after));
         return Some((level, new));
@@ -50,7 +50,8 @@ fn usable(scatter: Option<Scatter>) -> Option<Scatter> {
         .filter(|scatter| scatter.count >= MIN_REPEATS_TO_COMPARE && scatter.deviation.is_finite())
 }
 
-/// The estimate for a mean of `averaged` values, each of which varies by this scatter.
+/// Returns the mean of `values`, with the uncertainty of a mean of `averaged` measurements that
+/// each vary by the given `Scatter`.
 fn scattered(values: &[f64], Scatter { deviation, count }: Scatter, averaged: usize) -> Estimate {
     let log_variance = deviation * deviation / averaged as f64;
     Estimate { mean: mean(values), log_variance, degrees_of_freedom: count as f64 - 1.0 }

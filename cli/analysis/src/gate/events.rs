@@ -1,9 +1,11 @@
-//! Holds a case's events, from opening to closing, against `max_retries` and `max_protocol_errors`.
+//! Checks a case's events against `max_retries` and `max_protocol_errors`. All events count, from
+//! the opening of its drives to their closing.
 
 use vroom_base::units::counted;
 use vroom_results::{CaseResult, Check, EventKind, LimitGroup, Scope, Status};
 
-/// A check for each drive, and for the total, that had any such event.
+/// Returns a check for each drive that had retries, resets, timeouts or protocol errors, and
+/// likewise for the total over all drives.
 pub fn checks(case: &CaseResult) -> Vec<Check> {
     let each = &case.expect.each;
     let total = case.expect.total.as_ref();
@@ -34,7 +36,8 @@ fn retries(case: &CaseResult, drive: Option<usize>, group: &LimitGroup) -> Optio
     let limit = group.max_retries?;
     let kinds = [EventKind::Retry, EventKind::Reset, EventKind::Timeout];
     let [retries, resets, timeouts] = kinds.map(|kind| case.count_events(drive, kind));
-    // One stall can cause all three, so they are not added up.
+    // One stall can cause a retry, a reset and a timeout, so take the largest count instead of the
+    // sum.
     let most = retries.max(resets).max(timeouts);
     let message = format!(
         "{} sent again, with {} and {}; max_retries is {limit}",
@@ -51,7 +54,9 @@ fn protocol_errors(case: &CaseResult, drive: Option<usize>, limit: u64) -> Optio
     (count > 0).then(|| check(case, drive, within(count, limit), &message))
 }
 
-/// A limit that the profile sets is not met merely because nothing could be seen.
+/// Returns a check that reports `max_protocol_errors` as unchecked, if the driver in use could not
+/// see stray completions. A limit that the profile sets must not pass merely because errors were
+/// invisible.
 fn unseen_protocol_errors(case: &CaseResult, drive: Option<usize>) -> Option<Check> {
     let counts = &case.drives.get(drive.unwrap_or(0))?.event_counts;
     let is_unseen = !case.samples.is_empty() && counts.known(EventKind::StrayCompletion).is_none();

@@ -25,14 +25,15 @@ pub fn lack_on_drive(case: &CaseResult, drive: Option<usize>) -> Option<Check> {
     })
 }
 
-/// Why the case lacks figures, as a whole or on a drive that has not dropped out.
+/// Returns a check that says why figures are missing, either for the whole case or for one of its
+/// remaining drives. Returns `None` if no figures are missing.
 pub fn lack_of_figures(case: &CaseResult) -> Option<Check> {
     let mut drives = case.remaining_drives().chain([None]);
     lack_of_repeats(case).or_else(|| drives.find_map(|drive| lack_on_drive(case, drive)))
 }
 
-/// Everything that keeps a drive that has not dropped out from passing, whatever the case's limits
-/// and its baseline.
+/// Returns a check for each problem that keeps a drive from passing regardless of the case's limits
+/// and baseline. Drives that have dropped out of the case are ignored.
 pub fn flaws(case: &CaseResult) -> Vec<Check> {
     let mut flaws = case.earlier_failures.clone();
     flaws.extend(super::imported::shortfalls(case));
@@ -59,12 +60,14 @@ pub fn flaws(case: &CaseResult) -> Vec<Check> {
     flaws
 }
 
-/// A check on one of several drives, which names it. With `None`, the check is on the whole case.
+/// Makes a check about one drive of `case`, with the drive's name in its message. If `drive` is
+/// `None`, the check is about the whole case.
 pub fn on_drive(case: &CaseResult, drive: Option<usize>, status: Status, message: &str) -> Check {
     named(case, drive, Check::plain(status, message))
 }
 
-/// Turns a check on [`CaseResult::on_drive`] into one on that drive of `case`.
+/// Marks `check` as being about one drive of `case`, and puts the drive's name before its message.
+/// Use this for a check that was made on the single-drive view from [`CaseResult::on_drive`].
 pub fn named(case: &CaseResult, drive: Option<usize>, mut check: Check) -> Check {
     if let Some(index) = drive {
         check.message = format!("{}: {}", case.drive_name(index), check.message);

@@ -4,7 +4,8 @@
 use vroom_base::units::grouped;
 use vroom_results::{CaseResult, Check, Load, Settings, Shortfall, Status};
 
-/// Two whole runs of a job agree to this share, either in their time or in their I/Os.
+/// Of two complete runs of a job, each reaches at least this fraction of the other's duration or of
+/// its I/O count.
 const MIN_SHARE: f64 = 0.95;
 
 pub fn shortfalls(case: &CaseResult) -> impl Iterator<Item = Check> {
@@ -24,9 +25,10 @@ pub fn shortfalls(case: &CaseResult) -> impl Iterator<Item = Check> {
 
 /// Why one of two runs of a job of fio must have been cut short, or `None` if both look whole.
 ///
-/// A report need not show that by itself: fio leaves out a `time_based` that has no value, and a
-/// client does not note a signal. But a job ends after either its time or its I/Os, so a run that
-/// has less of both did not reach its end.
+/// A single report may not show that its run was cut short: fio omits `time_based` if it was given
+/// without a value, and `fio --client` does not record a signal. But a job ends after either a set
+/// time or a set number of I/Os. So a run that has both less time and fewer I/Os than the other run
+/// ended early.
 pub fn other_length(old: &CaseResult, new: &CaseResult) -> Option<String> {
     let Settings::Fio(options) = &new.settings else { return None };
     if ["steadystate", "exitall", "exit_what"].iter().any(|&key| options.contains_key(key)) {

@@ -36,7 +36,8 @@ fn passed_if(holds: bool, message: String) -> Check {
     Check::plain(if holds { Status::Passed } else { Status::Failed }, message)
 }
 
-/// The one value that stands for all repeats, or why there is none.
+/// Combines a measure's values from all repeats into the value that is checked against the limit,
+/// or returns the reason why there is no such value.
 fn measured(case: &CaseResult, scope: Scope, measure: Measure) -> Result<f64, &'static str> {
     match (measure, case.values(scope, measure)) {
         _ if scope.drive.is_none() && case.has_lost_a_drive() => Err(NO_TOTAL),
@@ -67,7 +68,8 @@ fn check_bound(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) ->
     }
 }
 
-/// A writer waits for its flushes too, so a latency limit holds for them unless it is on reads.
+/// Checks the latency of flushes against a latency limit. A writer waits for its flushes too, so
+/// the limit applies to them unless it is a limit on reads.
 fn check_flushes(case: &CaseResult, scope: Scope, measure: Measure, limit: f64) -> Option<Check> {
     let Measure::Latency(statistic) = measure else { return None };
     let loads = case.counted_samples().iter().filter_map(|sample| sample.load(scope.drive));

@@ -23,7 +23,8 @@ use crate::summary::summarise;
 pub enum Reference<'a> {
     None,
     Baseline(Baseline<'a>),
-    /// The run is to become a baseline, so it must be quiet enough to judge later runs by.
+    /// The run will be saved as a baseline, so its noise must be low enough to judge later runs
+    /// against it.
     FutureBaseline,
 }
 
@@ -125,7 +126,7 @@ fn checks(case: &CaseResult, jobs: &[CaseResult], reference: &Reference) -> Vec<
     let has_figures = checks.len() < case.each_drive().count();
     if case.failure.is_some() {
         checks.retain(|check| check.status == Status::Error);
-        // If every drive has failed, their own checks already say why the case has.
+        // If every drive has failed, the drives' own checks already explain why the case failed.
         checks.extend(
             evidence::lack_of_repeats(case).filter(|_| case.remaining_drives().next().is_some()),
         );
@@ -158,7 +159,8 @@ fn checks(case: &CaseResult, jobs: &[CaseResult], reference: &Reference) -> Vec<
     checks
 }
 
-/// The evidence for a pass: one check if all drives are sound, or else one for each that is.
+/// Returns the passing checks: a single check if there are no `flaws`, or else one check for each
+/// drive that has no flaw.
 fn sound_drives(case: &CaseResult, flaws: &[Check]) -> Vec<Check> {
     let drives = case.samples.iter().filter_map(Sample::disk).flat_map(|sample| &sample.drives);
     let has_smart =

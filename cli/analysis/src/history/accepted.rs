@@ -1,5 +1,5 @@
-//! `accepted.json`: the levels that the user has accepted. Each holds a copy of its case, so old
-//! runs can be deleted.
+//! `accepted.json`: the measurements that the user has accepted as baselines, called levels. Each
+//! level holds a copy of its case, so old runs can be deleted.
 
 use serde::{Deserialize, Serialize};
 use vroom_error::Result;
@@ -17,7 +17,8 @@ pub struct Accepted {
     pub run: String,
     pub started: String,
     pub case: CaseResult,
-    /// The indices of the case's drives whose level this is. `None` stands for all of them.
+    /// The indices of the case's drives for which this case is the accepted baseline. `None` means
+    /// all of its drives.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drives: Option<Vec<usize>>,
 }

@@ -1,4 +1,5 @@
-//! The runs of a history in the order of time, and each case's track through them.
+//! The runs of a history in chronological order, and the tracks: each track is one case's
+//! measurements on one drive across those runs.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -40,12 +41,13 @@ impl Run {
     }
 }
 
-/// One case, with the same settings and on the same drive, through the runs.
+/// The measurements of one case across the runs, all with the same settings and on the same drive.
 pub struct Track {
     pub key: Key,
     /// Each measurement, with the index of its run.
     pub points: Vec<(usize, Measurement)>,
-    /// The level that the user has accepted, with the index of this drive in its case.
+    /// The baseline that the user has accepted for this track, and the index of this track's drive
+    /// in the accepted case.
     pub accepted: Option<(Arc<Accepted>, usize)>,
 }
 
@@ -99,7 +101,8 @@ impl Collector {
         })
     }
 
-    /// Puts the runs in order, leaves out copies, and gives the tracks their `accepted` levels.
+    /// Sorts the runs by start time, drops duplicate runs, and attaches each `accepted` baseline to
+    /// the track of its case and drive.
     pub fn finish(mut self, accepted: Vec<Accepted>) -> Archive {
         self.found.sort_by_key(|found| (found.run.started, found.rank));
         let mut archive = Archive { runs: Vec::new(), tracks: Vec::new(), left_out: self.left_out };
@@ -111,7 +114,8 @@ impl Collector {
             if let Some(original) = archive.runs.get(index) {
                 let why = format!("it is a duplicate of {}", original.name());
                 archive.left_out.push(LeftOut::new(run.path(), why));
-                // A copy may have been judged again, and no verdict erases a worse one.
+                // A duplicate of a run may have been judged again with a different verdict. Keep
+                // the worse of the two verdicts.
                 for (id, copy) in cases {
                     let Some(&track) = track_by_key_id.get(&id) else { continue };
                     let mut points = archive.tracks[track].points.iter_mut();
@@ -136,7 +140,7 @@ impl Collector {
     }
 }
 
-/// A run whose place among the others is not known yet.
+/// A run that has been read, but not yet sorted among the other runs.
 struct Found {
     run: Run,
     rank: usize,
@@ -167,7 +171,7 @@ impl Archive {
     }
 }
 
-/// A file, a run or a case that does not count.
+/// A file, a run or a case that was excluded from the history, with the reason.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct LeftOut {
     pub path: String,

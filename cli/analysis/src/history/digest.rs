@@ -10,7 +10,8 @@ use crate::{
     summary::summarise,
 };
 
-/// Things that might explain a step, such as the firmware or the kernel, by name.
+/// Named properties of a run, such as the firmware or kernel version, that might explain a change
+/// in its figures.
 pub type Facts = BTreeMap<String, String>;
 
 /// The value of each `Metric`, or 0 where it is unknown.
@@ -21,8 +22,8 @@ pub type Values = [f64; 3];
 pub struct Key {
     pub case: String,
     pub settings: Vec<(String, String)>,
-    /// Drives whose figures are known only as a total have one name together, and a case without
-    /// drives has an empty one.
+    /// The drive that was measured. Drives whose figures are known only as a total share one
+    /// combined name. For a case without drives, the name is empty.
     pub drive: DriveName,
 }
 
@@ -58,7 +59,8 @@ pub struct Failure {
 }
 
 impl Measurement {
-    /// Takes on another verdict on the same measurement, if that is worse.
+    /// Replaces this measurement's failure with `other`, if `other` has a worse verdict or there is
+    /// no failure yet.
     pub fn add_failure(&mut self, other: Option<Box<Failure>>) {
         let both = other.into_iter().chain(self.failure.take());
         self.failure = both.max_by_key(|failure| failure.verdict);
@@ -70,14 +72,14 @@ pub struct Digest {
     pub started: SystemTime,
     pub facts: Facts,
     pub fingerprint: u64,
-    /// Why the whole run does not count, if it does not.
+    /// The reason to exclude the whole run from the history, or `None` if it is usable.
     pub flaw: Option<&'static str>,
     pub cases: Vec<(Key, Measurement)>,
     /// For each case that lacks figures: why.
     pub unmeasured: Vec<String>,
 }
 
-/// More than this can only come from a damaged file.
+/// An IOPS value this high can only come from a damaged file.
 const MAX_IOPS: f64 = 1e15;
 pub const TAG_PREFIX: &str = "tag ";
 
@@ -194,8 +196,8 @@ fn measurement(case: &CaseResult, drive: Option<usize>) -> Measurement {
     }
 }
 
-/// A case that is missing from its baseline, or incomparable with it, has not failed: that is how
-/// every new series starts.
+/// The worst failure among `checks`. A case that is missing from its baseline, or cannot be
+/// compared with it, has not failed: that is how every new series starts.
 fn worst_failure<'a>(checks: impl Iterator<Item = &'a Check>) -> Option<Box<Failure>> {
     let failed = checks.filter(|check| {
         matches!(check.status, Status::Inconclusive | Status::Failed | Status::Error)

@@ -17,8 +17,9 @@ use super::{
     steps::Trend,
 };
 
-/// A fact is a clue to a step only if it changes in at most one run out of this many. A commit ID
-/// changes in every run, so it is not a clue.
+/// A fact about a run, such as the firmware version, helps to locate a step in the figures only if
+/// it changes in at most one out of this many runs. A commit ID changes in every run, so it is no
+/// help.
 const RARE: usize = 5;
 
 #[derive(Serialize)]
@@ -47,7 +48,8 @@ pub struct Step {
     /// The level before the step, in IOPS or nanoseconds like `after`.
     pub before: f64,
     pub after: f64,
-    /// The facts that differ between that run and the one before it.
+    /// The facts, such as the firmware version, that differ between the first run at the new level
+    /// and the run before it.
     pub differences: Vec<Difference>,
     /// An index into the history's series.
     pub series: usize,
@@ -73,7 +75,8 @@ pub struct Series {
     #[serde(rename = "runs", serialize_with = "count")]
     pub points: Vec<Point>,
     pub state: State,
-    /// The figures that are worse now than they were since the last `--accept`.
+    /// The metrics that are worse now than at some earlier time. Times before the last `--accept`
+    /// are ignored.
     pub slowdowns: Vec<Slowdown>,
     /// Every run that failed or had an error, the oldest first.
     pub failures: Vec<FailedRun>,
@@ -119,7 +122,8 @@ pub struct Reading {
 
 pub struct Curve {
     pub metric: Metric,
-    /// The index of each run that has the metric, and its value.
+    /// The metric's values, as pairs of a run's index and the value in that run. Runs without the
+    /// metric are omitted.
     pub points: Vec<(usize, f64)>,
     pub trend: Trend,
 }
@@ -217,7 +221,8 @@ impl Archive {
                 continue;
             }
             let values: Vec<_> = points.iter().map(|point| value(point)).collect();
-            // A step that was found in one metric is a clue to where the other metrics have theirs.
+            // A run at which one metric has a step is a likely place for a step in the other
+            // metrics too.
             let stepped: BTreeSet<_> = steps.iter().map(|step: &Step| step.run_index).collect();
             let trend = Trend::of(&values, |at| {
                 [&suspects, &stepped]
@@ -250,7 +255,7 @@ impl Archive {
         steps
     }
 
-    /// Each fact that differs, with its two values.
+    /// Each fact that differs between `old` and `new`, as its name and its two values.
     fn differences<'a>(
         &'a self,
         old: &'a Point,
@@ -266,7 +271,8 @@ impl Archive {
         })
     }
 
-    /// The runs at which a rarely changing fact changed.
+    /// The indices of the runs at which a rarely changing fact, such as the firmware version,
+    /// changed. A step in the figures is more likely at those runs.
     fn suspects(&self, points: &[Point]) -> BTreeSet<usize> {
         let mut runs_by_fact = BTreeMap::<_, Vec<_>>::new();
         for pair in points.windows(2) {
@@ -282,9 +288,10 @@ impl Archive {
     }
 }
 
-/// Whether a later run has the case without this track: on the same drive with other settings, or on
-/// the drives that were beside it. A drive that never opened has no serial number, so any later run
-/// of the case ends its track. `namesakes` are all tracks of the case.
+/// Whether `track` has been discontinued. That is so if a later run has the same case either on the
+/// same drive with other settings, or without this drive on the drives that ran alongside it. A
+/// drive that never opened has no serial number, so any later run of the case ends its track.
+/// `namesakes` are all tracks with the same case name.
 fn has_ended(track: &Track, namesakes: &[&Track]) -> bool {
     let last_run = |track: &Track| track.points.last().map(|(run, _)| *run);
     let last = last_run(track);

@@ -1,4 +1,5 @@
-//! The level that a gate holds each case and drive to, and how the user moves it.
+//! Chooses the baseline, called the level, that the gate compares each case and drive with, and
+//! lets the user accept a new level.
 //!
 //! The level is one run: the one that was last accepted, or else the first that did not fail. No
 //! later run can lower it.
@@ -21,12 +22,12 @@ use super::{
 };
 use crate::{gate::is_picked, import::job_of_server, statistics::MIN_REPEATS_TO_COMPARE};
 
-/// The number of runs, starting with the level's run, of which the median is taken. If the level's
-/// run was slow by chance, the median run replaces it.
+/// How many runs, starting with the run chosen as the baseline, are used to find a median. If the
+/// chosen run was slow by chance, the median run becomes the baseline instead.
 const SETTLING_RUNS: usize = 5;
 
 pub enum Source<'a> {
-    /// With the index of the drive in the accepted case.
+    /// A baseline that the user has accepted, and the index of the drive in its case.
     Accepted(&'a Accepted, usize),
     /// The index of a run.
     Run(usize),
@@ -55,7 +56,7 @@ pub struct Acceptance<'a> {
     pub serial: Option<&'a str>,
 }
 
-/// A track's level, with the case that it was measured in.
+/// The full results of the case that serves as one track's baseline.
 struct LoadedCase<'a> {
     track: &'a Track,
     run: usize,
@@ -72,8 +73,8 @@ fn is_faster(new: Values, old: Values) -> bool {
 }
 
 impl Archive {
-    /// The level of a track, or `None` if none of its runs is fit to be a baseline. The run with the
-    /// fingerprint `judged` is left out.
+    /// The source of a track's baseline, or `None` if none of its runs is fit to be a baseline.
+    /// `judged` is the fingerprint of the run that is being judged, which is never chosen.
     pub(super) fn level<'a>(
         &self,
         track: &'a Track,
@@ -100,9 +101,9 @@ impl Archive {
         Some(median.filter(|(_, values)| is_faster(*values, first.1)).unwrap_or(first))
     }
 
-    /// The levels of the subject's cases, as a baseline with a case for each drive. It also has the
-    /// other cases of the profile's last run, so that the gate reports them as missing. `named` is
-    /// the history's path.
+    /// Builds the baseline for `subject`, with a separate case for each drive of each of its cases.
+    /// The baseline also has the other cases of the profile's last run, so that the gate reports
+    /// them as missing. `named` is the history's path.
     pub fn baseline(&self, named: &Path, subject: &Subject, load: Loader) -> Result<Results> {
         let judged = subject.results.map(Results::fingerprint);
         let last_run = self.runs.iter().rposition(|run| {
@@ -154,8 +155,9 @@ impl Archive {
         })
     }
 
-    /// The subject's fio jobs on every server that had them in their last run. A client's report
-    /// need not mention a server that it lost.
+    /// The case names of the subject's fio jobs on every server that ran those jobs in their
+    /// previous run. A report from `fio --client` may not mention a server that was lost, so only
+    /// the history shows that the server is missing.
     fn cases_of_other_servers(&self, subject: &Subject, judged: Option<u64>) -> HashSet<&String> {
         let jobs: HashSet<_> =
             subject.cases.iter().filter_map(|case| job_of_server(case)).collect();
@@ -212,7 +214,8 @@ impl Archive {
         Ok(cases)
     }
 
-    /// Moves the levels that `asked` selects, and returns how many cases those are in.
+    /// Accepts the measurements that `asked` selects as the new baselines. Returns the number of
+    /// cases accepted.
     pub fn accept(&mut self, asked: &Acceptance, now: SystemTime, load: Loader) -> Result<usize> {
         let named_run = asked.run.map(|named| self.find_run(named, load)).transpose()?;
         let run_to_accept = |track: &Track| {
@@ -223,7 +226,7 @@ impl Archive {
             asked.serial.is_none_or(has_drive).then_some(track.points.iter().rfind(is_fit)?.0)
         };
         let wanted = self.tracks.iter().filter_map(|track| Some((run_to_accept(track)?, track)));
-        // The drives of one case and run share one copy of it.
+        // Drives that are accepted from the same case of the same run share one copy of that case.
         let mut by_case = BTreeMap::new();
         for LoadedCase { run, place: (index, drive), case, .. } in
             self.load_cases(wanted.collect(), load)?

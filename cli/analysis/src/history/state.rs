@@ -1,4 +1,4 @@
-//! Where a series stands now, whatever it went through before.
+//! The current state of a series, such as steady, slower or failed.
 
 use serde::Serialize;
 use vroom_results::Metric;
@@ -8,19 +8,21 @@ use super::{
     steps::{MIN_RUNS_FOR_A_STEP, MIN_STEP_PERCENT, OUTLIER_COST},
 };
 
-/// A single run is noisier than a level, so it must be at least this much slower to count.
+/// The smallest slowdown that counts when one of the two values compared comes from a single run. A
+/// single run is noisier than the mean of several runs.
 const MIN_PERCENT_OF_ONE_RUN: f64 = 5.0;
 
 /// The variants are ordered from the least to the most newsworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// Later runs have the case with other settings, or without this drive.
+    /// The series is discontinued: later runs have its case with other settings, or without its
+    /// drive.
     Ended,
     TooFewRuns,
     Steady,
     Faster,
-    /// It was slower or failed before, and is not now.
+    /// The series was slower or failed earlier, but is neither slower nor failing now.
     Recovered,
     /// It is slower or has failed, and the user has accepted that.
     Accepted,
@@ -39,13 +41,15 @@ pub struct Slowdown {
 /// The level that the user has accepted for a series.
 #[derive(Clone, Copy)]
 pub(super) struct UsersLevel {
-    /// The index of the first run that did not start before the accepted one.
+    /// The index of the first run that started at or after the start of the accepted run.
     pub first_run: usize,
-    /// Whether `first_run` is the accepted run itself, which may have been deleted.
+    /// Whether `first_run` is the accepted run itself. This is false if the accepted run has been
+    /// deleted.
     pub is_present: bool,
 }
 
-/// A value of a curve: the mean of a level, or what a single run measured.
+/// A metric's value: either the mean of consecutive runs at the same level, or the value of a
+/// single run.
 #[derive(Clone, Copy)]
 struct Height {
     value: f64,
@@ -53,8 +57,9 @@ struct Height {
 }
 
 impl Curve {
-    /// The last level, unless the latest run has left it. Latencies spike so often that they must
-    /// have left it twice in a row.
+    /// The metric's current value: the mean of the last level or, if the latest run is an outlier,
+    /// that run's value. Latencies spike often, so for a latency the last two runs must both be
+    /// outliers.
     fn now(&self) -> Option<Height> {
         let needed = if self.metric == Metric::Iops { 1 } else { 2 };
         let outliers = self.trend.is_outlier.iter().rev().take_while(|&&is_outlier| is_outlier);
@@ -64,7 +69,8 @@ impl Curve {
         Some(Height { value, is_one_run })
     }
 
-    /// The levels that the curve has had: all of them, or the accepted one and those after it.
+    /// The past values to compare the current value with: the mean of every level or, if the user
+    /// has accepted a level, only that level and later ones.
     fn past(&self, accepted: Option<(UsersLevel, f64)>) -> Vec<Height> {
         let levels = self.trend.levels.iter();
         let height = |value| Height { value, is_one_run: false };
@@ -83,7 +89,8 @@ impl Curve {
         }
     }
 
-    /// How far the curve is now behind the best of its past, if that is more than noise.
+    /// How much worse the metric is now than its best past value. Returns `None` if the difference
+    /// is within the noise.
     fn slowdown(&self, accepted: Option<(UsersLevel, f64)>) -> Option<Slowdown> {
         let now = self.now()?;
         let noise_percent = 100.0 * OUTLIER_COST.sqrt() * self.trend.noise;
@@ -116,7 +123,8 @@ impl Series {
         self.curves.iter().filter_map(of_curve).collect()
     }
 
-    /// Fills in the state and the slowdowns of a series that has not ended, and has its curves.
+    /// Fills in the series' `state` and `slowdowns`. The series must not have ended, and its
+    /// `curves` must already be filled in.
     pub(super) fn find_state(&mut self, level: Option<UsersLevel>) {
         self.slowdowns = self.slowdowns_since(level);
         let last_measured = self.points.last().map(|point| point.run);

@@ -13,19 +13,21 @@ use crate::statistics::median;
 
 /// A step that is clearly below this size is not reported.
 pub const MIN_STEP_PERCENT: f64 = 2.0;
-/// A level needs this many runs. Fewer are outliers.
+/// The fewest consecutive runs that can form a level. A shorter stretch of deviating runs is
+/// treated as outliers.
 const MIN_RUNS_AT_A_LEVEL: usize = 3;
 pub const MIN_RUNS_FOR_A_STEP: usize = 2 * MIN_RUNS_AT_A_LEVEL;
 /// The least noise that is assumed. Rounded figures can agree exactly, which would make every
 /// difference significant.
 const MIN_NOISE: f64 = 0.002;
-/// The most that one run can cost. Below this cap, a run's cost is its squared distance from its
-/// level, in standard deviations.
+/// The cap on one run's cost when levels are fitted to a series. Below this cap, a run's cost is
+/// its squared distance from its level, in standard deviations.
 pub const OUTLIER_COST: f64 = 11.0;
-/// The cost of starting a new level. Two cuts cost more than three outliers, so three outliers in a
-/// row do not become a level.
+/// The cost of starting a new level. Leaving a level and returning to it costs twice this, which is
+/// more than three outliers cost. So three outliers in a row do not become a level.
 const CUT_COST: f64 = 17.0;
-/// The t-test's significance, before it is divided among the runs at which a cut could be.
+/// The significance level of the t-test for a step. It is divided by the number of runs at which a
+/// step could be, to correct for multiple comparisons.
 const SIGNIFICANCE: f64 = 0.005;
 /// The likelihood of an outlier, at any distance, relative to that of a run exactly on its level.
 const OUTLIER_LIKELIHOOD: f64 = 0.05;
@@ -54,8 +56,9 @@ pub struct Trend {
 }
 
 impl Trend {
-    /// Finds the levels in `values`, which must be positive and not empty. If noise leaves open at
-    /// which run a step came, runs with more `clues` are preferred.
+    /// Finds the levels in `values`, which must be positive and not empty. `clues` takes a run's
+    /// index, and returns the number of hints that a step came at that run. If noise makes a step's
+    /// position uncertain, runs with more hints are preferred.
     pub fn of(values: &[f64], clues: impl Fn(usize) -> u8) -> Self {
         let logs: Vec<_> = values.iter().map(|value| value.ln()).collect();
         let rough = Fit::new(&logs, noise_between_neighbours(&logs));
@@ -87,8 +90,9 @@ fn cost(value: f64, level: f64, noise: f64) -> f64 {
     (distance * distance).min(OUTLIER_COST)
 }
 
-/// The division into levels that has the lowest cost, as each level's first run and its height.
-/// Heights are taken from a grid, which keeps the time linear in the number of runs.
+/// Divides the series into levels at the lowest total cost. Returns each level's first run and its
+/// value on the log scale. Those values are taken from a grid, which keeps the time linear in the
+/// number of runs.
 fn cheapest_levels(logs: &[f64], noise: f64) -> Vec<(usize, f64)> {
     let spacing = noise / 3.0;
     let mut heights: Vec<_> = logs.iter().map(|log| (log / spacing).round() * spacing).collect();
@@ -221,7 +225,8 @@ impl<'a> Fit<'a> {
         }
     }
 
-    /// The sums of the levels before and after the cut at `bounds[1]`, and the noise around them.
+    /// Returns the sums for the level that ends at `bounds[1]`, the sums for the level that starts
+    /// there, and the standard deviation of a run around its level.
     fn sides(&self, bounds: &[usize]) -> (Sums, Sums, f64) {
         let [left, right] = [0, 1].map(|side| self.between(bounds[side], bounds[side + 1]));
         let squares = left.squared_deviations() + right.squared_deviations();
@@ -229,7 +234,8 @@ impl<'a> Fit<'a> {
         (left, right, own.max(self.noise))
     }
 
-    /// Removes the weakest cut until every remaining cut is both significant and large enough.
+    /// Returns the boundaries between levels, after repeatedly removing the weakest boundary until
+    /// every remaining step is both significant and large enough.
     fn significant_bounds(&self) -> Vec<usize> {
         let places = self.logs.len().saturating_sub(MIN_RUNS_FOR_A_STEP - 1).max(1) as f64;
         let threshold = StudentsT::ppf(1.0 - SIGNIFICANCE / places / 2.0, self.degrees_of_freedom);
@@ -258,7 +264,8 @@ impl<'a> Fit<'a> {
         }
     }
 
-    /// The most likely run for the cut at `bounds[1]`, between the cuts before and after it.
+    /// Returns the run at which the step now at `bounds[1]` most likely happened, searching between
+    /// `bounds[0]` and `bounds[2]`.
     fn place(&self, bounds: &[usize], clues: impl Fn(usize) -> u8) -> usize {
         let (left, right, noise) = self.sides(bounds);
         let is_possible = |run: usize| {
@@ -296,7 +303,8 @@ mod tests {
 
     use super::*;
 
-    /// The share of runs that are outliers, and the factor by which one is off.
+    /// A model of outliers: the fraction of runs that are outliers, and a function that draws the
+    /// factor to multiply an outlier's value by.
     type Outliers = (f64, fn(&mut Rng) -> f64);
 
     const DIPS: Outliers = (0.03, |random| 0.9 - 0.2 * random.f64());

@@ -49,7 +49,7 @@ pub fn parse(text: &str, file_time: SystemTime) -> Result<Results, Unreadable> {
             .map(|deviation| Scatter { deviation, count: bench.totals.intervals.len() }),
         ..CaseResult::default()
     };
-    // This is a profile's default too.
+    // Allow no retries, which is also the default in a profile.
     case.expect.each.max_retries = Some(0);
     for (index, target) in bench.targets.iter().enumerate() {
         target.failure.iter().for_each(|why| case.fail_drive(index, why));

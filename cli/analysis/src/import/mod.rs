@@ -70,7 +70,8 @@ pub fn merge_repeats(
         all.complete &= next.complete;
         all.started = all.started.min(next.started);
         for (case, repeat) in all.cases.iter_mut().zip(next.cases) {
-            // Two runs are too few to show their own noise, so the noisier one stands for both.
+            // Two runs are too few to estimate the noise between runs, so keep the larger of their
+            // within-run variations and use it for both.
             let scatters = case.scatter_within.zip(repeat.scatter_within);
             case.scatter_within =
                 scatters.map(|(a, b)| if a.deviation > b.deviation { a } else { b });

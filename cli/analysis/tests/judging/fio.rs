@@ -30,7 +30,8 @@ fn entry(iops: f64, seconds: f64, options: Value) -> Value {
     })
 }
 
-/// What `group_reporting` makes of equal threads.
+/// Turns one thread's entry into the entry that `group_reporting` would give for `threads`
+/// identical threads.
 fn grouped(mut entry: Value, threads: f64) -> Value {
     let read = ["bw_bytes", "bw", "iops", "total_ios", "iops_mean", "iops_samples"];
     for pointer in read.map(|key| format!("/read/{key}")).into_iter().chain(["/job_runtime".into()])
@@ -198,7 +199,8 @@ fn errors_that_a_job_went_on_after_fail_it() {
     Judged::of(parse(&run), &Reference::None).does_not_pass(&["3 errors"]);
 }
 
-/// One file with reports that were each written at a time in milliseconds, after so many seconds.
+/// The text of a file with several fio reports. Each pair gives the time at which a report was
+/// written, in milliseconds, and its job's runtime in seconds.
 fn in_one_file(reports: &[(u64, f64)]) -> String {
     let text = |&(written_ms, seconds): &(u64, f64)| {
         let mut report = run(1e4, seconds, json!({}));
@@ -384,7 +386,7 @@ fn older_releases_give_the_same_figures() {
     let today = run(1e4, 10.0, json!({}));
     let mut early_3 = today.clone();
     early_3["jobs"][0]["read"].as_object_mut().unwrap().remove("bw_bytes");
-    // Its `bins` are keyed by a bucket's index.
+    // In fio 2, `bins` is keyed by bucket index instead of by latency.
     let microseconds = json!({
         "min": 20, "mean": 70, "max": 900, "percentile": {"99.000000": 300, "0.00": 0},
         "bins": {"0": 0, "134": 100_000, "FIO_IO_U_PLAT_BITS": 6},

@@ -14,7 +14,7 @@ use vroom_results::Results;
 
 use crate::{BASELINE, Judged, as_json, parse, run_of, with};
 
-/// A run on QEMU's controller, as if on another night and at another speed.
+/// A copy of the `BASELINE` run, dated `day` and with its read IOPS multiplied by `speed`.
 fn night(day: usize, speed: f64) -> Value {
     let mut run = as_json(BASELINE);
     run["started"] = format!("2026-{:02}-{:02}T02:00:00Z", 1 + day / 28, 1 + day % 28).into();
@@ -67,7 +67,8 @@ impl Nights {
         Ok(Judged::of(run, &Reference::baseline(&baseline)))
     }
 
-    /// Judges a later run at this speed.
+    /// Judges a later run against the history. The run's read IOPS are those of `BASELINE`
+    /// multiplied by `speed`.
     fn gate(&self, speed: f64) -> Judged {
         self.judge(&night(300, speed)).unwrap()
     }
@@ -173,7 +174,8 @@ fn a_copy_that_was_judged_to_fail_keeps_its_original_from_being_a_level() {
     nights.judge(&on_drive(night(2, 0.37), "NEW")).unwrap().does_not_pass(&["from 5,000 to"]);
 }
 
-/// A night on a rack. Each drive is its serial number and its IOPS, of which 0 means that it died.
+/// Makes a nightly run on several drives. Each drive is given as its serial number and its IOPS,
+/// where 0 IOPS means that the drive failed.
 fn rack(day: usize, drives: &[(&str, f64)]) -> Value {
     let mut run = run_of("two-drives", json!({}));
     run["started"] = night(day, 1.0)["started"].clone();

@@ -27,7 +27,7 @@ fn parse(run: &Value) -> Results {
     parse_any(&run.to_string(), UNIX_EPOCH).unwrap()
 }
 
-/// The released run with only the case of this name, and these limits on it.
+/// The `RELEASED` run, reduced to the case named `case` and with `expect` as that case's limits.
 fn run_of(case: &str, expect: Value) -> Value {
     let mut run = as_json(RELEASED);
     run["cases"].as_array_mut().unwrap().retain(|known| known["name"] == case);

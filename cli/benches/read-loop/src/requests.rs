@@ -1,4 +1,4 @@
-//! A loop for each other kind of request, at a depth of 32.
+//! A benchmark loop for each kind of request other than a plain read, at a queue depth of 32.
 
 use std::{
     hint::black_box,
@@ -25,13 +25,13 @@ pub enum Kind {
     Flush,
     WriteZeroes,
     Compare,
-    /// The program's buffers hold only data.
+    /// A read from a namespace with metadata, into a buffer that holds only the data.
     ReadBesideMetadata,
     WriteBesideMetadata,
-    /// The program has a buffer for the metadata too.
+    /// A read for which the program passes a metadata buffer as well as a data buffer.
     ReadWithMetadata,
     WriteWithMetadata,
-    /// Every request waits for the one before it.
+    /// Writes that all go to the same zone, so each must wait for the one before it.
     WriteToOneZone,
     WriteToManyZones,
     PartOfSplitRead,
@@ -144,8 +144,8 @@ impl Kind {
     }
 }
 
-/// Reaps completions, and submits a request for each. `next` makes that from its number and from
-/// the completion.
+/// Reaps completions, and submits a new request for each. `next` builds the request from the
+/// request's number and the completion.
 #[inline(never)]
 fn request_loop(
     queue: &mut QueuePair,
@@ -174,7 +174,8 @@ fn request_loop(
     Ok(())
 }
 
-/// Has a task for each buffer read into it again and again, under the simplest of executors.
+/// Runs one async task per buffer under a minimal executor. Each task reads into its buffer
+/// repeatedly.
 #[inline(never)]
 fn async_reads(queue: &AsyncQueue, namespace: &Namespace, buffers: Vec<Buffer>, reads: u64) {
     let rounds = reads / DEPTH as u64;

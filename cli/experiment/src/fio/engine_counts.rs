@@ -1,4 +1,4 @@
-//! What our fio engine counts itself, because fio's report has no place for it.
+//! The counts that our fio engine records itself, because fio's report has no field for them.
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;

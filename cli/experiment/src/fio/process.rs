@@ -35,7 +35,8 @@ const QUOTED_LINES: usize = 6;
 const STOP_TIME: Duration = Duration::from_secs(15);
 
 /// Runs `workloads` at the same time, and returns an outcome for each. `drives` has the drive
-/// records of each workload. fio inherits `claims`, and so holds them as long as it runs.
+/// records of each workload. fio inherits the file descriptors in `claims`, so the drives stay
+/// claimed as long as fio runs.
 pub fn run_fio(
     engine: Engine,
     workloads: &[Workload],
@@ -161,7 +162,8 @@ fn read_sample(
     let of_drive = |(section, group): (usize, &Value)| {
         let own = (engine == Engine::Fio)
             .then(|| EngineCounts::of_section(&counts_file, &job_name(section), workload.numjobs));
-        // A job that failed may have left no counts, and its failure is the better thing to report.
+        // A failed job may have written no counts. In that case, report the job's failure instead
+        // of the missing counts.
         let has_failed = has_failed || group["error"] != 0;
         let own = own.filter(|own| own.is_ok() || !has_failed).transpose()?;
         let retries = own.as_ref().map_or(0, |own| own.retries);

@@ -53,7 +53,8 @@ pub fn read_counts(
 fn tally(report: &Value, workload: &Workload) -> Tally {
     let mut tally = fio_latencies(&report["lat_ns"]);
     tally.bytes = number(&report["io_bytes"]) as u64;
-    // With a single size, take the count from the bytes, so that IOPS and bandwidth agree.
+    // If all I/Os have the same size, derive the I/O count from the byte count, so that IOPS and
+    // bandwidth agree.
     if workload.bssplit.is_none() {
         tally.ios = tally.bytes / workload.bs;
     }

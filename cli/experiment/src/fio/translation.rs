@@ -19,8 +19,9 @@ const FIXED_OPTIONS: &str = "direct=1 norandommap=1 random_generator=tausworthe6
 /// fio would leave an idle half second out of the average.
 const LOG_OPTIONS: &str = "log_avg_msec=1000 iopsavgtime=1000";
 
-/// Every key must be mapped or refused here. The pattern below has no `..`, so a new key does not
-/// compile until it is named, and naming it without using it is an error too.
+/// Translates a workload into fio's options. Every workload key must be translated or refused here.
+/// The pattern below has no `..`, so a new key does not compile until it is named, and naming it
+/// without using it is an error too.
 #[deny(unused_variables)]
 pub fn translate(engine: Engine, workload: &Workload) -> Translation {
     let Workload {
@@ -45,7 +46,8 @@ pub fn translate(engine: Engine, workload: &Workload) -> Translation {
         ref asked,
         // `buffer_size` is refused below if the user set it. Its default matches what fio does.
         buffer_size: _,
-        // These depend on each drive's size, so `arguments` passes on what `assign` makes of them.
+        // These keys depend on each drive's size, so `assign` resolves them, and `arguments` passes
+        // the result to fio.
         size: _,
         offset: _,
         max_size: _,
@@ -62,7 +64,7 @@ pub fn translate(engine: Engine, workload: &Workload) -> Translation {
             number_ios
                 .map_or("time_based=1".into(), |ios| format!("io_size={}", ios.saturating_mul(bs))),
         ),
-        // With a mix of sizes, `io_size` is only an upper bound.
+        // With `bssplit`, `io_size` is only an upper bound, so pass `number_ios` as well.
         number_ios.filter(|_| bssplit.is_some()).map(|ios| format!("number_ios={ios}")),
         fsync.map(|writes| format!("fsync={writes}")),
         fua.then(|| "writefua=1".into()),

@@ -116,19 +116,19 @@ impl Plan {
         Ok(())
     }
 
-    /// Cuts everything down for `--quick`.
+    /// Shortens the plan for `--quick`: fewer repeats, shorter cases and less preconditioning.
     fn shorten(&mut self) {
         let samples = self.cases.iter().map(|case| self.samples_of(case)).max().unwrap_or(1);
         self.repeat = samples.min(MIN_REPEATS_TO_COMPARE);
         self.max_repeat = self.repeat;
-        // A trial is too short to reach steady state, so it must not claim to.
+        // A `--quick` run is too short to reach steady state, so it must not claim to.
         self.steady_state = None;
         self.cases.iter_mut().for_each(Case::shorten);
         self.prepare_once.precondition = self.prepare_once.precondition.min(QUICK_TIME);
     }
 
-    /// Keeps the cases that the patterns pick, the jobs that run beside them, and the cases that
-    /// their rates come from. Without a pattern, all cases are kept.
+    /// Keeps only the cases that match `patterns`, the jobs that run at the same time as them, and
+    /// the cases whose IOPS their rates are based on. If there are no patterns, all cases are kept.
     pub fn keep_only(&mut self, patterns: &[String]) -> Result<()> {
         let is_picked_by = |pattern: &str, case: &Case| {
             let parameters = case.parameters.iter().map(|(key, value)| (key, value));
@@ -144,7 +144,8 @@ impl Plan {
             ));
         }
         let mut kept = HashSet::new();
-        // Go backwards, because a rate comes from an earlier case.
+        // Go backwards, because a case's rate can be based on an earlier case, which must then be
+        // kept too.
         for turn in self.turns().into_iter().rev() {
             let jobs = &self.cases[turn];
             let is_wanted = |job: &Case| {
@@ -220,7 +221,7 @@ impl Plan {
         self.cases.iter().map(|case| self.samples_of(case)).min().unwrap_or(self.repeat)
     }
 
-    /// The least and the most seconds that measuring and preconditioning take.
+    /// The minimum and the maximum time that measuring and preconditioning will take, in seconds.
     ///
     /// `may_repeat` is whether a noisy case gets further repeats. `runs` tells by a case's index
     /// whether it will run.

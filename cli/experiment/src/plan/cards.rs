@@ -10,8 +10,8 @@ use super::case::{Case, Work};
 
 const DEFAULT_RUNTIME: Duration = Duration::from_secs(5);
 
-/// Turns `case` into a case for network cards if `keys` has `net`. The case was first parsed as a
-/// case for drives, and must not set any key for drives except `runtime`.
+/// Turns `case` into a case for network cards if `keys` has `net`. `case` was first parsed as a
+/// drive workload, and `runtime` is the only key of a drive workload that it may set.
 pub fn apply_net_keys(case: &mut Case, keys: &NetArgs) -> Result<()> {
     let (Some(mode), Some(for_drives)) = (keys.net, case.workload()) else {
         let fix = "add `net: fwd` or `net: gen`, or leave them out";

@@ -10,7 +10,7 @@ use vroom_workload::QueueLimits;
 
 use crate::profile::steady::SteadyState;
 
-/// What `--quick` cuts a workload down to.
+/// The longest time that a workload runs under `--quick`.
 pub const QUICK_TIME: Duration = Duration::from_millis(50);
 const QUICK_BYTES: u64 = 8 << 20;
 const QUICK_IOS: u64 = 500;
@@ -107,8 +107,8 @@ impl Case {
         self.parameters.iter().any(|(name, _)| name == key)
     }
 
-    /// The name of the case's turn: the name shared by all jobs that run at once or, if the case is
-    /// not a job, its own name.
+    /// The name shared by the jobs that run at the same time as this case, or the case's own name
+    /// if it is not one of a workload's `jobs`.
     pub(crate) fn name_of_turn(&self) -> &str {
         self.job.as_ref().map_or(&self.name, |job| &job.case)
     }

@@ -9,8 +9,8 @@ use vroom_results::{Engine, Preparation, require};
 use super::case::Case;
 use crate::{conflict::Conflict, fio::translation::translate};
 
-/// Why the case is skipped on every machine, if it is. A conflict that no value from a matrix
-/// causes is an error instead.
+/// Returns the reason to skip the case if no machine can run its settings, or `None` if they do not
+/// conflict. If no value from a matrix is involved in the conflict, this returns an error instead.
 pub fn why_skipped(case: &Case, prepare_once: Preparation) -> Result<Option<String>> {
     let through_fio = case.workload().filter(|_| case.engine != Engine::Native);
     let refusals =

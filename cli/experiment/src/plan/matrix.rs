@@ -20,7 +20,8 @@ pub struct Matrix<'a> {
 pub struct Combination {
     /// The workload's section, with those values added.
     pub section: Node,
-    /// Those values in their canonical spelling, sorted by key, as the case's name has them.
+    /// The key and the chosen value of each axis, sorted by key and in the canonical spelling that
+    /// the case's name uses.
     pub parameters: Vec<(String, String)>,
 }
 

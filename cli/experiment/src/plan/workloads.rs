@@ -31,14 +31,16 @@ fn is_only_for_our_driver(key: &str) -> bool {
     TargetOption::with_key(key).is_some() && key != "pi_mode"
 }
 
-/// What the rest of the profile, and the command line, give to every workload.
+/// The settings from the rest of the profile and from the command line that apply to every workload
+/// when it is expanded into cases.
 pub struct Expander<'a> {
     pub root: &'a Node,
     /// The devices from the command line. If there are any, they replace the profile's.
     pub devices: &'a [DeviceName],
     pub preparations: &'a Preparations,
     pub features: &'a [(Feature, u32)],
-    /// The repeats that count, for a workload without its own `steady_state`.
+    /// The number of repeats that a case's result is based on, unless its workload has its own
+    /// `steady_state`.
     pub samples_per_case: usize,
 }
 
@@ -90,7 +92,8 @@ impl Expander<'_> {
         Ok(all)
     }
 
-    /// `earlier` are the cases of the workloads before this one.
+    /// Expands one workload's `section` into cases, using its `matrix`. `earlier` are the cases of
+    /// the workloads before this one.
     fn expand(&self, section: &Node, matrix: &Matrix, earlier: &[Case]) -> Result<Vec<Case>> {
         let templates = Template::all_of(section, self.preparations.each_case)?;
         for template in templates.iter().filter(|template| template.expect.checks_regression()) {
@@ -203,7 +206,8 @@ fn rate_share(
     earlier: &[Case],
 ) -> Result<Option<RateShare>> {
     let Some(wanted) = rate_of else {
-        // A share on the workload applies only to those of its jobs that have `rate_of`.
+        // A `rate_share` that is set on the workload applies only to those of its jobs that have
+        // `rate_of`.
         let is_own = template.section.get("rate_share").is_some();
         return if is_own { Err(Error::malformed(NEEDS_RATE_OF)) } else { Ok(None) };
     };

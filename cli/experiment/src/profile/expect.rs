@@ -28,8 +28,8 @@ pub struct TotalKey {
     total: Option<Group>,
 }
 
-/// The limits of a section. `max_retries` is 0 unless the section sets it, for each drive or in
-/// total.
+/// Converts an `expect` section into its limits. `max_retries` defaults to 0, unless the section
+/// sets it either for each drive or under `total`.
 pub fn expectation((each, TotalKey { total }): ExpectSection) -> Expect {
     let group = |(both, GroupKeys { max_retries, max_protocol_errors, read, write }): Group| {
         LimitGroup { both, max_retries, max_protocol_errors, read, write }

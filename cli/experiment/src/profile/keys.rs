@@ -59,7 +59,8 @@ impl<const ID: u8> Serialize for FeatureValue<ID> {
 }
 
 impl FeatureKeys {
-    /// The profile's `features`, overridden by these keys.
+    /// Returns `shared`, the profile-wide `features`, with the features in `self` added or
+    /// overriding them.
     pub fn over(self, shared: &[(Feature, u32)]) -> Vec<(Feature, u32)> {
         let own = [
             self.write_cache.map(FeatureValue::setting),

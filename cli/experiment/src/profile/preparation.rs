@@ -55,7 +55,8 @@ enum When {
     EachCase,
 }
 
-/// What a profile's `prepare` asks for before the first case, and before each.
+/// The preparation that a profile's `prepare` asks for: `once` before the first case, and
+/// `each_case` before every case.
 #[derive(Default)]
 pub struct Preparations {
     pub once: Preparation,

@@ -87,7 +87,8 @@ impl SteadyState {
             || self.track.iter().any(|wanted| wanted.iter().all(|pair| parameters.contains(pair)))
     }
 
-    /// Whether the last rounds lie close together, and their fitted line is flat.
+    /// Whether the IOPS in `rounds` have reached steady state: the last `window` values lie within
+    /// the allowed range, and a line fitted to them is within the allowed slope.
     pub fn holds(&self, rounds: &[f64]) -> bool {
         let Some(start) = rounds.len().checked_sub(self.window) else { return false };
         let window = &rounds[start..];

@@ -36,7 +36,7 @@ impl BindRequest {
         (!addresses.is_empty()).then_some(Self { addresses, target, memory_bytes })
     }
 
-    /// The same request, for all but these devices.
+    /// A copy of this request with `devices` removed.
     pub fn without(&self, devices: &[DeviceName]) -> Self {
         let mut rest = self.clone();
         rest.addresses.retain(|&address| {

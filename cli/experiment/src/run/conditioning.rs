@@ -1,5 +1,5 @@
-//! Carries out `prepare`, and remembers each drive's condition so as not to repeat a preparation
-//! that still holds.
+//! Carries out `prepare`, and remembers what was done to each drive, so that a preparation that is
+//! still in effect is not repeated.
 
 use std::{collections::HashMap, mem, ops::Range, slice};
 
@@ -35,9 +35,9 @@ pub struct Conditioner<'a> {
 /// What has been done to one device.
 #[derive(Default)]
 struct Condition {
-    /// For a volatile emulator: the value of the run's count of drive openings when this condition
-    /// was recorded. The emulator starts empty each time it is opened, so the condition holds only
-    /// for that opening.
+    /// For an emulator that loses its data when closed: how many times the run had opened its
+    /// drives when this condition was recorded. The condition is valid only until the emulator is
+    /// opened again.
     opening: Option<u64>,
     is_prepared_once: bool,
     /// The last preparation that a case asked for, with its ranges. It is forgotten when a case
@@ -165,11 +165,11 @@ impl<'a> Conditioner<'a> {
         Self { plan, operator, conditions: HashMap::new(), is_resumed: false, unlogged: Vec::new() }
     }
 
-    /// Prepares one drive for the cases of a turn.
+    /// Prepares one drive for `jobs`, which are cases that run at the same time.
     ///
-    /// If `builds_on_last` is set, the drive stays as the turn's previous round left it, unless it
-    /// has lost its data since. `opening` is the number of times that the run has opened its
-    /// drives.
+    /// If `builds_on_last` is set, the drive stays as the previous round of these jobs left it,
+    /// unless it has lost its data since. `opening` is the number of times that the run has opened
+    /// its drives.
     pub fn prepare(
         &mut self,
         jobs: &[Case],
@@ -220,7 +220,8 @@ impl<'a> Conditioner<'a> {
         self.apply(self.plan.prepare_once, case.engine, admin, device, &ranges, observer)?;
         condition.note_applied(self.plan.prepare_once, &ranges);
 
-        // On resume, redo the last earlier preparation, because this case inherits that drive state.
+        // In a resumed run, repeat the most recent preparation among the earlier cases, because
+        // this case relies on the drive state that it left.
         let plan = self.plan;
         let turns = plan.turns().into_iter().map(|turn| &plan.cases[turn]);
         let earlier = turns.take_while(|jobs| jobs[0].name != case.name);
@@ -249,7 +250,8 @@ impl<'a> Conditioner<'a> {
         }
     }
 
-    /// Whether every block in this range of bytes must hold data.
+    /// Whether this byte range has been filled and not erased since, so that every block in it
+    /// should hold data.
     pub fn is_filled(&self, device: &DeviceName, range: Range<u64>) -> bool {
         let keeps_no_data = matches!(&device.location, Location::Emulated(config) if config.storage == Storage::Nothing);
         let covers = |filled: &Range<u64>| filled.start <= range.start && range.end <= filled.end;

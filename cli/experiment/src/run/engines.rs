@@ -13,8 +13,8 @@ use crate::{
     outcome::{DriveOutcome, OnDrive, Outcome},
 };
 
-/// Workloads that run at once, and their devices. Each way of running them returns an outcome for
-/// each workload.
+/// Workloads that run at the same time, and their devices. Each method that runs them returns an
+/// outcome for each workload.
 pub struct Run<'a> {
     pub workloads: &'a [Workload],
     pub devices: &'a [DeviceName],
@@ -119,7 +119,8 @@ impl Run<'_> {
         Ok(claims)
     }
 
-    /// Runs fio with SPDK's plugin. The drives must be bound, and closed by us.
+    /// Runs fio with SPDK's plugin. The drives must already be bound, and this process must have
+    /// closed them.
     pub fn on_spdk(
         &self,
         claims: Vec<OwnedFd>,

@@ -10,8 +10,9 @@ use crate::{
     plan::case::{Case, beyond_queues},
 };
 
-/// Fits the defaults of one turn's cases to their drives. Returns why the turn is skipped, if a value
-/// from a matrix does not fit. Any other value that does not fit is an error.
+/// Adapts the defaults of `jobs`, which are cases that run at the same time, to their drives. If a
+/// value from a matrix does not suit a drive, returns the reason to skip the jobs. Any other value
+/// that does not suit a drive is an error.
 pub fn fit_to_drives(jobs: &mut [Case], survey: &Survey) -> Result<Option<String>> {
     let case = &jobs[0];
     if case.workload().is_none() {
@@ -77,8 +78,9 @@ fn ensure_verified_ranges_are_private(jobs: &[Case], drive: &DriveRecord) -> Res
     Ok(())
 }
 
-/// A zone takes writes from only one job, and each job that writes keeps a zone open. A single
-/// workload is checked later, against the state of each zone.
+/// Fails if two jobs write to the same zone, or if the writing jobs together need more open zones
+/// than the drive allows. Each writing job keeps one zone open. A single workload is checked later,
+/// against the state of each zone.
 fn ensure_writers_fit_zones(jobs: &[Case], drive: &DriveRecord, zones: ZoneLimits) -> Result<()> {
     let zone_bytes = (zones.zone_blocks * drive.block_size).max(1);
     let whole_zones = |workload: &Workload| {

@@ -31,7 +31,7 @@ impl Holders<'_> {
     }
 }
 
-/// An observer that takes the readings, on the thread that watches the jobs.
+/// An observer that reads the drives' temperatures, on the thread that watches the jobs.
 pub struct HealthSampler<'a> {
     observer: &'a dyn Observer,
     holders: Holders<'a>,

@@ -1,4 +1,4 @@
-//! Enters what has happened to each drive in the results.
+//! Records each drive's repeats, events and failures in the results.
 
 use std::{mem, ops::Range};
 
@@ -16,7 +16,8 @@ use crate::{
     plan::{build::Plan, case::Case},
 };
 
-/// Lists a turn's drives in its results, unless they are there, and fails those that did not open.
+/// Adds a record of each device to every job that has no drive records yet, and marks the drives
+/// that did not open as failed.
 pub fn list_drives(jobs: &mut [CaseResult], devices: &[DeviceName], survey: &Survey) {
     for job in jobs {
         if job.drives.is_empty() {
@@ -33,7 +34,8 @@ pub fn position(case: &Case, name: &str) -> Option<usize> {
     case.target.devices.iter().position(|device| device.to_string() == name)
 }
 
-/// A drive drops out of all jobs that run at once.
+/// Marks the drive at `index` as failed in all of `jobs`, which are cases that run at the same
+/// time.
 pub fn fail_drive(jobs: &mut [CaseResult], index: usize, why: &str) {
     jobs.iter_mut().for_each(|job| job.fail_drive(index, why));
 }
@@ -42,7 +44,8 @@ pub fn add_counts(jobs: &mut [CaseResult], index: usize, counts: &EventCounts) {
     jobs.iter_mut().for_each(|job| job.drives[index].event_counts.add_all(counts));
 }
 
-/// Adds the news to the turns that answer for them, and judges those turns again.
+/// Adds the drive events in `news` to the results of the cases that they are attributed to, and
+/// judges those cases again.
 pub fn add_events(results: &mut Results, plan: &Plan, reference: &Reference, news: Vec<Happened>) {
     for Happened { owner, name, events, counts, failed_shutdown } in news {
         let is_owner = |turn: &Range<usize>| turn.start == owner;
@@ -62,7 +65,8 @@ pub fn add_events(results: &mut Results, plan: &Plan, reference: &Reference, new
     }
 }
 
-/// Adds a repeat to a job. `live` has the index among the job's drives of each drive that took part.
+/// Adds one repeat to a job's results. `live` lists the drives that took part in the repeat, as
+/// indices into the job's drives.
 pub fn add_repeat(
     job: &mut CaseResult,
     engine: Engine,
@@ -96,7 +100,7 @@ fn visibility(engine: Engine, drive: &DriveRecord) -> Visibility {
     }
 }
 
-/// The first failure of a case or of a drive, with their names.
+/// Describes the first failure of a case or of one of its drives, with the name of what failed.
 pub fn first_failure(results: &Results) -> Option<String> {
     let of_case = |case: &CaseResult| {
         let of_drive =

@@ -9,10 +9,10 @@ use super::stage::Stage;
 
 /// The user's side of a run. It shows progress, gives consent, and keeps track of the open drives.
 pub trait Operator: Observer {
-    /// Names the part of the run that further progress belongs to.
+    /// Starts a new stage of the run. Progress that is reported afterwards belongs to this stage.
     fn begin_stage(&self, stage: &Stage);
 
-    /// Says in a few words how that part of the run ended.
+    /// Ends the current stage. `outcome` says in a few words how it went.
     fn end_stage(&self, outcome: &str);
 
     /// Tells the user of a change to the machine that the profile did not ask for.
@@ -38,7 +38,8 @@ pub trait Operator: Observer {
     /// Fails if any drive that was opened through this operator did not shut down properly.
     fn check_shutdowns(&self) -> anyhow::Result<()>;
 
-    /// Does work that may block for long. An interrupt abandons it.
+    /// Runs `work`, which may block for a long time. If the user interrupts, this stops waiting for
+    /// `work`.
     fn interruptibly(&self, work: Box<dyn FnOnce() + Send>) -> Result<()>;
 }
 

@@ -12,7 +12,8 @@ use crate::{
 
 pub struct Order<'a> {
     plan: &'a Plan,
-    /// The plan's turns, in the order that they have in a round.
+    /// The plan's turns, in the order in which they run in each round. A turn is the index range of
+    /// cases that run at the same time.
     pub turns: Vec<Range<usize>>,
 }
 
@@ -35,8 +36,8 @@ impl<'a> Order<'a> {
         Self { plan, turns }
     }
 
-    /// The index in `turns` of the next turn: the first of those with the fewest repeats. `None`
-    /// when the run is complete.
+    /// The index in `turns` of the group of cases to run next. Among the groups that need another
+    /// repeat, that is the first with the fewest repeats. Returns `None` when the run is complete.
     pub fn next(&self, results: &[CaseResult]) -> Option<usize> {
         let rounds = self.plan.steady_state.as_ref().map(|rule| self.rounds_for_all(rule, results));
         let is_due = |turn: &Range<usize>| {

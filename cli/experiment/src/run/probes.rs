@@ -14,7 +14,8 @@ use vroom_workload::{ProbeSettings, probe};
 use super::testbed::Testbed;
 use crate::plan::probes::PlannedProbe;
 
-/// The limit for the emulator, whose large pages are ordinary memory that a probe touches in full.
+/// The most memory that a probe may use on the emulator. The emulator's large pages are ordinary
+/// memory, and a probe touches all of it.
 const MAX_EMULATED_BYTES: u64 = 1 << 30;
 
 /// Runs one IOTLB probe. An inner `Err` means that the probe was skipped, and its text says what

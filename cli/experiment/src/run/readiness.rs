@@ -10,7 +10,8 @@ use vroom_workload::pool_bytes;
 use super::{binding::BindRequest, operator::Operator};
 use crate::plan::case::{Case, Work, buffer_bytes};
 
-/// `jobs` are the cases of one turn, and `binds` is whether the run may bind their devices.
+/// Fails unless this machine can give `jobs` the driver that they need. `jobs` are cases that run
+/// at the same time, and `binds` is whether the run may bind their devices.
 pub fn check_driver(jobs: &[Case], operator: &dyn Operator, binds: bool) -> Result<()> {
     let case = &jobs[0];
     let bytes = match &case.work {

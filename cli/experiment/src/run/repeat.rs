@@ -1,5 +1,5 @@
-//! Measures one repeat of a turn on drives: sets their features, prepares them, runs the engine,
-//! and records their state before and after.
+//! Measures one repeat of the cases that run together on drives: sets the drives' features,
+//! prepares the drives, runs the engine, and records the drives' state before and after.
 
 use std::time::Instant;
 
@@ -34,7 +34,8 @@ const SPDK_BYTES: u64 = 256 << 20;
 pub enum Repeat {
     /// A measurement for each job.
     Measured(Vec<Measurement>),
-    /// Why the turn is skipped: a value from a matrix has turned out not to fit the drive.
+    /// The jobs were skipped, because a value from a matrix turned out not to suit the drive. The
+    /// text gives the reason.
     Skipped(String),
 }
 
@@ -65,9 +66,11 @@ struct Ready {
     state: DriveState,
     /// For each job.
     records: Vec<DriveRecord>,
-    /// For each job that reads through fio: how much of its range was found blank.
+    /// For each job: the estimated fraction of its range that was never written. `None` unless the
+    /// job reads through fio.
     blank_shares: Vec<Option<f64>>,
-    /// Whether a range that was filled has data in every block when the jobs run.
+    /// Whether a range that was filled can be relied on to still have data in every block when the
+    /// jobs run.
     keeps_fill: bool,
 }
 
@@ -105,7 +108,8 @@ impl<'a> Measurer<'a> {
                 return Ok(Repeat::Skipped(why));
             }
         }
-        // Closing the previous turn's drives may have failed.
+        // Save any new events now, because closing the drives of the previous cases may have
+        // failed.
         (turn.save_events)();
         let current_features = |admin: &Admin| {
             let current = |feature| Some((feature, admin.feature(feature, Select::Current).ok()?));
@@ -126,7 +130,8 @@ impl<'a> Measurer<'a> {
         Ok(Repeat::Measured(measurements))
     }
 
-    /// Sets a drive's features, prepares it, and looks at it on behalf of each job.
+    /// Sets a drive's features and prepares the drive. Returns its state, and a record of it for
+    /// each job.
     fn get_ready(&mut self, turn: &Turn, admin: &mut Admin, device: &DeviceName) -> Result<Ready> {
         let case = &turn.jobs[0];
         admin.apply_features(&case.features)?;
@@ -153,7 +158,8 @@ impl<'a> Measurer<'a> {
             blank_shares.push(is_probed.then(probe).transpose()?);
             records.push(record);
         }
-        // A zone can have room that no fill reaches, and writers reset their zones.
+        // On a zoned namespace, a fill may leave part of a zone unwritten, and writing jobs reset
+        // their zones.
         let keeps_fill = !starts_empty && admin.namespace()?.zones.is_none();
         Ok(Ready { state: state_before(case, admin)?, records, blank_shares, keeps_fill })
     }
@@ -272,7 +278,7 @@ fn state_before(case: &Case, admin: &Admin) -> Result<DriveState> {
 }
 
 fn unwritten_reads(share: f64, drive: &DriveRecord) -> Option<Warning> {
-    // Allow one blank block on top of the usual share, because so few blocks were read.
+    // Allow one blank block more than `MAX_BLANK_SHARE`, because the sample has so few blocks.
     (share > MAX_BLANK_SHARE + 1.0 / BLANK_PROBES as f64)
         .then(|| DriveProblem::UnwrittenReads { share }.on(&drive.description.device))
 }

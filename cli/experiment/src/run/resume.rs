@@ -55,8 +55,8 @@ fn refusal(cause: String) -> Error {
     Error::not_ready(format!("cannot resume: {cause}"), "put that back, or leave --resume out")
 }
 
-/// Fails if the saved repeats would be judged more kindly now: by another baseline or datasheet, or
-/// without `--save-baseline`.
+/// Fails if the saved repeats would now get a better verdict, because the baseline or the datasheet
+/// is different, or because `--save-baseline` was dropped.
 pub fn ensure_no_verdict_improves(saved: &Results, reference: &Reference) -> Result<()> {
     let mut judged = saved.clone();
     judge(&mut judged, reference);
@@ -129,9 +129,10 @@ pub fn other_access<'a>(
     })
 }
 
-/// Discards the rounds towards steady state, unless the run is complete. The drive may have left
-/// that state during the pause. That applies even to a writer that had finished, because later
-/// cases rely on the state that it left. What those rounds have failed stays failed.
+/// Discards the rounds that were run to reach steady state, unless the run is complete, because the
+/// drive may have left steady state during the pause. Even the rounds of a finished write case are
+/// discarded, because later cases rely on the state that it left. Checks that failed in the
+/// discarded rounds stay failed.
 pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult], reference: &Reference) {
     let order = Order::of(plan);
     if order.next(cases).is_none() {
@@ -156,7 +157,8 @@ pub fn start_rounds_over(plan: &Plan, cases: &mut [CaseResult], reference: &Refe
 }
 
 fn keep_failures(job: &mut CaseResult, has_finished: bool) {
-    // Until the last round, the window moves on, so a limit that is missed now may yet be kept.
+    // The steady-state window moves with each round. So until the case has finished, a limit that
+    // is missed now may still be met.
     let is_final = |check: &&Check| has_finished || check.bound.is_none() && check.change.is_none();
     let is_new =
         |check: &&Check| job.earlier_failures.iter().all(|kept| kept.message != check.message);

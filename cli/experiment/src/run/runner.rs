@@ -46,7 +46,8 @@ use crate::{
 /// While a drive keeps having events, the results are saved at most this often.
 const MIN_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Saves the results. With `true` it must not put that off, because they have bad news.
+/// A callback that saves the results. If its second argument is `true`, the results have bad news,
+/// and it must save them at once.
 pub type Save<'a> = dyn FnMut(&Results, bool) -> Result<()> + 'a;
 
 pub struct Runner<'a> {
@@ -186,7 +187,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// A turn's cases without the drives that have dropped out, and the indices of those that remain.
+    /// Returns the cases in the index range `turn` with the drives that have dropped out removed,
+    /// and the original indices of the remaining drives.
     fn on_remaining_drives(&self, turn: Range<usize>) -> (Vec<Case>, Vec<usize>) {
         let result = &self.results.cases[turn.start];
         let mut jobs = self.plan.cases[turn].to_vec();
@@ -213,8 +215,8 @@ impl<'a> Runner<'a> {
         self.first_error.get_or_insert(error.context(format!("in {}", case.name)));
     }
 
-    /// If one job of a turn has failed, this fails the others too, because they did not run beside
-    /// the load that was asked for.
+    /// If one of the concurrent jobs in `turn` has failed, marks the others as failed too, because
+    /// they ran without the load that the failed job should have made.
     fn fail_together(&mut self, turn: Range<usize>) {
         let jobs = &mut self.results.cases[turn];
         let Some(failed) = jobs.iter().find(|job| job.failure.is_some()) else { return };
@@ -222,8 +224,9 @@ impl<'a> Runner<'a> {
         jobs.iter_mut().for_each(|job| job.failure = job.failure.take().or(Some(why.clone())));
     }
 
-    /// Measures every case, and gives the devices back however the run ends. It calls `save` after
-    /// each turn, and as soon as a drive has had events.
+    /// Measures every case, and releases the devices however the run ends. It calls `save` after
+    /// each repeat of a case or of a group of concurrent jobs, and as soon as a drive has had
+    /// events.
     pub fn run(&mut self, save: &mut Save) -> Result<()> {
         let measured = if self.results.complete {
             Ok(())
@@ -326,7 +329,8 @@ impl<'a> Runner<'a> {
             if !news.is_empty() {
                 let (results, save) = &mut *books.borrow_mut();
                 ledger::add_events(results, self.plan, &self.reference, news);
-                // If saving fails, it does so again at the end of the turn, and then stops the run.
+                // Ignore a failure to save here. The save after this repeat will fail too, and that
+                // stops the run.
                 let _ = save(results, true);
                 next_save.set(started + MIN_SAVE_INTERVAL.max(10 * started.elapsed()));
             }
@@ -341,8 +345,8 @@ impl<'a> Runner<'a> {
         self.measurer.measure(Turn { jobs, workloads, builds_on_last, observer, save_events })
     }
 
-    /// Measures one repeat of a turn. If a drive fails before the I/O starts, it drops out, and the
-    /// repeat is still due for the others.
+    /// Measures one repeat of the concurrent cases in `turn`. If a drive fails before the I/O
+    /// starts, it drops out, and the repeat remains to be run on the other drives.
     fn measure(&mut self, turn: Range<usize>, save: &mut Save) -> Result<()> {
         self.operator.check_interrupt()?;
         self.list_drives(turn.clone());
@@ -435,7 +439,8 @@ impl<'a> Runner<'a> {
     fn probe_iotlb(&mut self) -> Result<()> {
         self.measurer.testbed.dropped.clear();
         for planned in &self.plan.iotlb {
-            // A probe has no verdict, so the drive's last case answers for its events.
+            // A probe has no verdict of its own, so its events are attributed to the last case that
+            // used its drive.
             let has_the_drives = |&first: &usize| {
                 let devices = &self.plan.cases[first].target.devices;
                 !self.results.cases[first].drives.is_empty()
@@ -452,7 +457,8 @@ impl<'a> Runner<'a> {
                     return Err(error);
                 }
                 Err(error) => {
-                    // The run itself fails with this error, so no case has to answer for it.
+                    // The run itself fails with this error, so the drive's events need not be
+                    // attributed to any case.
                     for device in &planned.target.devices {
                         self.measurer.testbed.recorder.hand_over(&device.to_string(), None);
                     }

@@ -4,7 +4,8 @@ use vroom_results::{CaseResult, DriveRecord, Measure, Sample, Scope, SteadyState
 
 use crate::{plan::build::Plan, profile::steady::SteadyState};
 
-/// `None` if the case at `index` has no rule, or no rounds yet.
+/// Whether the case at `index` has reached steady state. Returns `None` if the case has no
+/// steady-state rule, or has not run any rounds yet.
 pub fn steadiness(plan: &Plan, cases: &[CaseResult], index: usize) -> Option<SteadyStateResult> {
     let own = &cases[index];
     let rule = plan.steady_state_of(&plan.cases[index]).filter(|_| !own.samples.is_empty())?;

@@ -77,7 +77,8 @@ impl Survey {
     /// Surveys the plan's drives, without changing anything on them. A dry run asks for no consent,
     /// and reserves no drive.
     ///
-    /// A drive that is absent or broken is only noted, unless no drive opens.
+    /// If a drive is absent or broken, that is recorded and is not an error, unless no drive opens
+    /// at all.
     pub fn of(
         plan: &Plan,
         operator: &dyn Operator,
@@ -150,7 +151,8 @@ impl Survey {
     fn reserve(&mut self, name: &DeviceName) -> Result<()> {
         let key = name.holder_key()?;
         if key != Key::Private {
-            // If no socket can be made, opening the drive has already warned of that.
+            // Ignore a failure to create the reservation's socket, because opening the drive has
+            // already warned about that.
             self.reservations.extend(Holding::without_drive(key, &name.to_string()));
         }
         Ok(())
@@ -183,8 +185,8 @@ pub fn is_absent(device: &DeviceName) -> bool {
     }
 }
 
-/// Whether a drive did not open because it is absent or broken. Any other cause, such as another
-/// user of the drive, is for the user to remove before the run starts.
+/// Whether a drive failed to open because it is absent or broken. The user must fix any other
+/// cause, such as another program using the drive, before the run starts.
 fn is_fault_of_drive(error: &Error, device: &DeviceName) -> bool {
     // The kernel's driver lets go of a drive that it cannot start.
     let has_no_driver =
@@ -214,7 +216,8 @@ fn open(usage: &Usage, operator: &dyn Operator, binds: bool, is_dry_run: bool) -
     if let Some(reason) = &admin.namespace()?.unsupported {
         return Err(Error::Unsupported(format!("cannot use the namespace of {device}: {reason}")));
     }
-    // A bound drive needs no claim here, because looking at it disturbs no other port.
+    // Claim only a drive that the kernel's driver has. A drive that is bound for our driver needs
+    // no claim here, because inspecting it does not disturb the drive's other ports.
     if admin.is_held_by_kernel() && usage.is_exclusive {
         admin.claim()?;
     }

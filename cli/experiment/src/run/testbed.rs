@@ -23,15 +23,19 @@ pub struct Testbed<'a> {
     pub operator: &'a dyn Operator,
     /// Whether the run may bind and unbind its devices.
     pub binds: bool,
-    /// Held until the devices have been given back.
+    /// The reservations that keep other runs from taking the devices. They are held until the
+    /// devices' bindings have been restored.
     _leases: Vec<Lease>,
     pub survey: Survey,
     pub recorder: Rc<Recorder>,
-    /// The index of the first case of the turn that uses the drives now, and answers for their events.
+    /// The index of the first of the concurrent cases that are now using the drives. The drives'
+    /// events are attributed to those cases.
     pub turn: Option<usize>,
-    /// The drives that have dropped out of that turn. They may stay bound.
+    /// The drives that have dropped out of the cases that are now running. These drives may stay
+    /// bound.
     pub dropped: Vec<DeviceName>,
-    /// The requests that the present binding serves. Their hugepages stay until it is undone.
+    /// The requests that the devices are currently bound for. The hugepages for these requests stay
+    /// reserved until the devices are unbound.
     bound: Vec<BindRequest>,
     open: Option<OpenDrives>,
     /// How often drives have been opened. A volatile emulator loses its data each time.
@@ -96,7 +100,8 @@ impl<'a> Testbed<'a> {
         target: &ProfileTarget,
         buffer_bytes: u64,
     ) -> anyhow::Result<Vec<Drive>> {
-        // Binding is done for all drives at once, and would fail for all.
+        // Check for an absent drive first. All drives are bound in one step, so an absent drive
+        // would make binding fail for all of them.
         if let Some(gone) = target.devices.iter().find(|device| is_absent(device)) {
             return Err(anyhow!(Error::Removed).context(OnDrive::named(gone)));
         }

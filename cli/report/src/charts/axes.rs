@@ -52,7 +52,8 @@ pub fn line_axes(data: &ChartData, x: &XAxis, ours: &[Line], references: &[Line]
     let ys = points().map(|point| point.1).filter(|y| y.is_finite());
     let (unit, tick) = quantity_axis(data);
     let [own, other] = [ours, references].map(highest);
-    // On a linear axis, the lower of two far apart sets of curves would be flat lines at the bottom.
+    // On a linear axis, if our curves and the reference curves are far apart, the lower set would
+    // appear as flat lines at the bottom.
     let is_far_apart = other > 0.0 && own.max(other) > 5.0 * own.min(other);
     let y_axis = match (x, data.chart.y) {
         (XAxis::Latency, _) => {
@@ -112,7 +113,7 @@ fn x_axis(data: &ChartData, x: &XAxis, values: impl Iterator<Item = f64>) -> Axi
     }
 }
 
-/// A logarithmic axis with a tick at every power of two around `values`.
+/// A logarithmic axis that covers `values`, with a tick at every power of two.
 fn powers_of_two(title: &str, values: impl Iterator<Item = f64>, tick: fn(f64) -> String) -> Axis {
     let powers = values.map(|value| value.max(1.0).log2());
     let powers =

@@ -48,7 +48,7 @@ pub fn case_label(
     has_key: impl Fn(&String) -> bool,
 ) -> String {
     let shown = |(key, value): (&String, &String)| match key.as_str() {
-        // These values speak for themselves.
+        // The values of these keys are clear without the key's name.
         "engine" | "backend" | "rw" | "protection" | "run" => value.clone(),
         _ => format!("{key}={value}"),
     };
@@ -74,8 +74,9 @@ pub struct ChartData<'a> {
 }
 
 impl<'a> ChartData<'a> {
-    /// Each case with its label, once for each part of the quantity. Most quantities have a single
-    /// part, whose name is empty.
+    /// Returns a label, a case and a part name for each case and each part of the chart's quantity.
+    /// For example, latency has the parts `p99` and `p50`. Most quantities have a single part,
+    /// whose name is empty.
     pub fn entries(
         &self,
         x: Option<&XAxis>,
@@ -119,7 +120,8 @@ impl<'a> ChartData<'a> {
         Scope { drive, direction: self.chart.direction }
     }
 
-    /// One part of the chart's quantity, in one repeat.
+    /// The chart's y value in one repeat. `part` selects the value if the quantity has several,
+    /// such as `p50` and `p99` for latency.
     fn y_in(&self, sample: &Sample, drive: Option<usize>, part: &str) -> Option<f64> {
         let value = |measure| sample.value(self.scope(drive), measure);
         let latency = |statistic| value(Measure::Latency(statistic)).filter(|&ns| ns > 0.0);
@@ -142,7 +144,8 @@ impl<'a> ChartData<'a> {
         }
     }
 
-    /// One part of the chart's quantity, as the mean of a case's repeats.
+    /// The chart's y value for a case, as the mean of its repeats. `part` selects the value if the
+    /// quantity has several, such as `p50` and `p99` for latency.
     pub fn y(&self, case: &CaseResult, part: &str) -> Option<f64> {
         case_mean(case, |sample| self.y_in(sample, None, part))
     }
@@ -168,7 +171,8 @@ impl<'a> ChartData<'a> {
         all
     }
 
-    /// A line for each drive, through all repeats, whether they count or not.
+    /// Returns a line for each drive, with a point for every repeat, including the repeats outside
+    /// the steady-state window.
     fn rounds(
         &self,
         label: String,
@@ -238,7 +242,8 @@ impl<'a> ChartData<'a> {
         Vec::from_iter(position.zip(self.y(case, part)))
     }
 
-    /// Says which percentiles a chart of the tail leaves out. It is empty if there are none.
+    /// A note that says which percentiles a tail-latency chart omits because there were too few
+    /// I/Os. The note is empty if no percentile is omitted.
     pub fn note_on_too_few(&self, x: &XAxis) -> String {
         let lacking = TAIL.into_iter().find(|(statistic, _)| {
             self.cases.iter().any(|case| has_too_few(case, self.scope(None), *statistic))
@@ -266,7 +271,8 @@ impl<'a> ChartData<'a> {
             .then(|| thinned((1..).map(f64::from).zip(series.iter().copied()).collect(), mean))
     }
 
-    /// The IOPS of a case and of the jobs beside it, because its latency depends on all of them.
+    /// The combined IOPS of a case and of the jobs that ran at the same time, because the case's
+    /// latency depends on the load from all of them.
     fn iops_of_turn(&self, case: &CaseResult) -> f64 {
         let is_in_turn = |other: &&CaseResult| match case.job.as_ref().zip(other.job.as_ref()) {
             Some((own, others)) => own.case == others.case && other.parameters == case.parameters,
@@ -282,7 +288,8 @@ impl<'a> ChartData<'a> {
 
     /// The chart's reference values, as lines and single points.
     pub fn references(&self, x: &XAxis) -> Vec<Line> {
-        // A profile gives a percentile as 99.9, and a share that is slower as 0.001.
+        // Convert a profile's reference values to axis positions. A profile gives a percentile as
+        // 99.9, for example, and the fraction of slower I/Os as 0.001.
         let place_x =
             |value: f64| if *x == XAxis::Percentile { nines(1.0 - value / 100.0) } else { value };
         let place_y = |value: f64| if *x == XAxis::Latency { -nines(value) } else { value };

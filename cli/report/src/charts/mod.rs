@@ -50,7 +50,8 @@ fn without_data(chart: &Chart) -> String {
     with_note(figure, &chart.note)
 }
 
-/// Draws a chart of these cases. Many cases give several charts, and no data gives none.
+/// Draws `chart` for `cases`. Returns several charts if there are many cases, and no chart if there
+/// is no data.
 fn draw(chart: &Chart, cases: &[&CaseResult], results: &Results) -> Vec<String> {
     let data = ChartData { chart, cases, results };
     let drawn = match &chart.x {

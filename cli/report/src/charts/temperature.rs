@@ -6,8 +6,8 @@ use vroom_results::{CaseResult, HealthSample};
 
 use crate::svg::{Axis, Line, line_charts, thinned};
 
-/// Two charts of a case's hottest repeat, over the same seconds. `None` if its health was not
-/// sampled.
+/// A temperature chart and a throughput chart of the case's hottest repeat, over the same time
+/// span. Returns `None` if the case's health was not sampled.
 pub fn temperature_pair(case: &CaseResult) -> Option<String> {
     let peaks = case.samples.iter().enumerate().filter_map(|(repeat, sample)| {
         let readings = sample

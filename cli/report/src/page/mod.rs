@@ -14,8 +14,8 @@ const SCRIPT: &str = include_str!("controls.js");
 /// the script, a test prints the new hash.
 const SCRIPT_SHA256: &str = "sHO2wojSxxgsUJx3b8dv8DPOv1H9CN+bDuAgUCDw/5M=";
 
-/// The most items and charts that are shown at first. Any further ones are collapsed, so that the
-/// next section stays in sight.
+/// The number of list items, reasons and charts that the page shows when it opens. Any further ones
+/// are collapsed, so that the next section stays in sight.
 const MAX_SHOWN_ITEMS: usize = 6;
 const MAX_SHOWN_REASONS: usize = 12;
 const MAX_SHOWN_CHARTS: usize = 8;
@@ -95,8 +95,8 @@ pub fn facts(all: Vec<(&str, String)>) -> String {
 /// Rows that stay together when a table is sorted or filtered.
 pub struct Group {
     pub rows: Vec<Row>,
-    /// What the rows are about, if the page has more on it. The filter shows or hides all parts
-    /// with the same subject together.
+    /// An ID for what the rows describe, if other parts of the page describe the same thing. The
+    /// page's filter shows or hides all parts with the same ID together.
     pub subject: Option<usize>,
 }
 
@@ -106,7 +106,8 @@ impl From<Row> for Group {
     }
 }
 
-/// Words that the page does not show, and by which the filter finds these subjects.
+/// Returns a hidden paragraph of search keywords. When the reader types them into the page's
+/// filter, it shows the parts of the page whose IDs are in `subjects`.
 pub fn keywords(subjects: &[usize], words: &str) -> String {
     let subjects: Vec<_> = subjects.iter().map(usize::to_string).collect();
     format!(r#"<p hidden data-keywords-of="{}">{}</p>"#, subjects.join(" "), escaped(words))

@@ -14,7 +14,8 @@ const COLOURS: [&str; 7] =
 const MAX_LINES: usize = COLOURS.len();
 const MAX_BARS: usize = 25;
 const MAX_POINTS: usize = 300;
-/// A phone's screen and a printed column are almost this wide, so that text keeps its size there.
+/// The width of a chart. A phone's screen and a printed column are almost this wide, so the chart's
+/// text keeps its size on both.
 const WIDTH: f64 = 390.0;
 const MAX_MARKS: usize = 40;
 
@@ -81,7 +82,7 @@ impl Axis {
         }
     }
 
-    /// A value with the axis's title, for a tooltip.
+    /// Formats `value` with the axis's title, for a tooltip.
     fn reading(&self, value: f64) -> String {
         let is_tick = self.ticks.iter().any(|(tick, _)| *tick == value);
         let four_digits = format!("{value:.3e}").parse().ok().filter(|_| !is_tick);
@@ -89,7 +90,7 @@ impl Axis {
         format!("{title}: {}", (self.label)(four_digits.unwrap_or(value)))
     }
 
-    /// The room that the ticks take to the left of a chart.
+    /// The width that this axis's tick labels need on the left of a chart.
     fn margin(&self) -> f64 {
         widest(self.ticks.iter().map(|(_, label)| label)) + 10.0
     }
@@ -165,7 +166,7 @@ impl Frame {
         }
     }
 
-    /// A mark that shows `tip` under the pointer.
+    /// Draws a point as a circle, with `tip` as its tooltip.
     fn point(&mut self, (x, y): (f64, f64), radius: f64, colour: &str, tip: &str) {
         self.add(format_args!(
             r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{colour}"><title>{}</title></circle>"#,
@@ -291,7 +292,8 @@ fn in_parts<T>(
     parts.map(|(number, part)| draw(&title_of(number), part)).collect()
 }
 
-/// As many line charts as `all` needs. Each of them has the `references`, in dashed grey.
+/// Draws the lines in `all`, split over as many charts as they need. Every chart also shows the
+/// `references`, as dashed grey lines.
 pub fn line_charts(
     title: &str,
     x: &Axis,
@@ -302,8 +304,8 @@ pub fn line_charts(
     in_parts(title, all, MAX_LINES, |title, part| line_chart(title, x, y, part, references))
 }
 
-/// As many bar charts as `bars` needs, with `unit` and `label` for their axis. Each chart ends with
-/// the `references`, as hollow bars.
+/// Draws `bars`, split over as many charts as they need. `unit` is the title of the axis, and
+/// `label` formats its ticks. Each chart ends with the `references`, as hollow bars.
 pub fn bar_charts(
     title: &str,
     (unit, label): (&str, fn(f64) -> String),
@@ -311,7 +313,8 @@ pub fn bar_charts(
     references: &[Bar],
 ) -> Vec<String> {
     let ends = |bar: &Bar| {
-        // The cap keeps one huge interval from flattening all other bars.
+        // Cap the upper end of the interval. Otherwise one huge interval would stretch the axis and
+        // make all other bars tiny.
         let interval = bar.interval.map(|(low, high)| [low, high.min(2.0 * bar.value.max(50.0))]);
         interval.into_iter().flatten().chain(bar.limit).chain([bar.value])
     };
@@ -330,7 +333,8 @@ pub struct Bar {
     pub is_bad: bool,
 }
 
-/// A row for each bar, which starts from zero and has its label above it.
+/// Draws one bar chart, with a row for each bar. Each bar starts at zero and has its label above
+/// it.
 fn bar_chart(title: &str, axis: &Axis, own: &[Bar], references: &[Bar]) -> String {
     const BAR_ROW: f64 = 22.0;
     let bars: Vec<_> = own.iter().chain(references).collect();

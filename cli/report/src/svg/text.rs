@@ -1,4 +1,5 @@
-//! The room that text takes in a chart. SVG neither wraps text nor makes room for it.
+//! Estimates how much space text takes in a chart, because SVG neither wraps text nor makes room
+//! for it.
 
 /// The size of a chart's text, as style.css sets it.
 const FONT_SIZE: f64 = 13.0;
@@ -21,8 +22,8 @@ pub fn widest(texts: impl IntoIterator<Item = impl AsRef<str>>) -> f64 {
     texts.into_iter().map(|text| width(text.as_ref())).fold(0.0, f64::max)
 }
 
-/// Wraps a label to fit `room`, and never cuts it, because any part may be what tells it from the
-/// next one.
+/// Wraps a label into lines that fit the width `room`. The label is never truncated, because any
+/// part of it may be what distinguishes it from the next label.
 pub fn wrapped(label: &str, room: f64) -> Vec<String> {
     /// No line has room for more characters than this.
     const MAX_COLUMNS: usize = 70;

@@ -1,4 +1,5 @@
-//! One figure through the runs of a history, with its levels and its steps.
+//! A chart of one metric over the runs of a history. It shows the metric's step changes, and its
+//! level between them.
 
 use vroom_analysis::history::{Curve, FailedRun};
 

@@ -18,7 +18,8 @@ use crate::{
 };
 
 const FAILURE_HEADING: [&str; 6] = ["Case", "Drive", "Date", "Run", "Verdict", "Reason"];
-/// The JSON and the CSV have the older failures of a series too.
+/// The most failures that the page lists for one series. The JSON and CSV reports also list the
+/// older failures.
 const MAX_FAILURES_OF_A_SERIES: usize = 10;
 const KEY: &str = r#"<p class="legend">Each point is a run, a yellow one an outlier, and a large orange one a run that failed. The thick lines are the levels between steps, and dashes mark the accepted level. The axes do not start at zero.</p>"#;
 
@@ -87,7 +88,8 @@ fn date_cell(started: &str, run_index: usize) -> Cell {
     date
 }
 
-/// The tags of each series' runs, for the filter. Series that have the same runs share one list.
+/// Returns the tags of each series' runs, as keywords for the page's filter. Series that have the
+/// same runs share one list of tags.
 fn tags(history: &History) -> String {
     let mut series_by_runs = BTreeMap::<_, Vec<_>>::new();
     for (index, series) in history.series.iter().enumerate() {
@@ -105,7 +107,7 @@ fn tags(history: &History) -> String {
     series_by_runs.into_iter().map(list).collect()
 }
 
-/// The latest come first.
+/// Returns the table rows for the failed runs of all series, the latest first.
 fn failures(history: &History) -> Vec<Group> {
     let mut all: Vec<_> = (history.series.iter().enumerate())
         .flat_map(|(index, series)| {

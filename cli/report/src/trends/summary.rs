@@ -29,7 +29,7 @@ pub fn is_slowdown(step: &Step) -> bool {
     step.metric.is_worsened_by(step.percent)
 }
 
-/// The verdict whose colour a state has.
+/// Maps the state of a series to the verdict in whose colour the state is shown.
 pub fn status(state: State) -> Status {
     match state {
         State::Ended | State::TooFewRuns | State::Accepted => Status::Skipped,
@@ -51,7 +51,7 @@ fn state_word(state: State) -> &'static str {
     }
 }
 
-/// The state that the history leads with.
+/// The state to show at the top of a history's report: the highest-ranking state of any series.
 pub fn leading_state(history: &History) -> State {
     history.series.iter().map(|series| series.state).max().unwrap_or(State::TooFewRuns)
 }
@@ -102,7 +102,7 @@ pub fn problems(history: &History) -> Vec<String> {
     all.into_iter().map(line).collect()
 }
 
-/// Changes in percent, as `IOPS -5.2%, p50 +5.6%`.
+/// Formats each metric with its change in percent, such as `IOPS -5.2%, p50 +5.6%`.
 fn moves(series: &Series, each: impl Iterator<Item = (Metric, f64)>) -> String {
     let shown = each
         .map(|(metric, percent)| format!("{} {percent:+.1}%", metric_name(metric, series.packets)));
@@ -125,7 +125,7 @@ pub fn full_name(series: &Series) -> String {
 
 pub fn level_row(history: &History, series: &Series) -> Vec<Cell> {
     let accepted = |metric| series.accepted.as_ref()?.value(metric);
-    // If the latest run could not be measured, the figures of an older one are not the latest.
+    // If the latest run could not be measured, do not show an older run's figures as the latest.
     let last_measured = series.points.last().map(|point| point.run);
     let is_outdated = series.failures.last().map(|failure| failure.run_index) > last_measured;
     let latest = |metric| series.latest.as_ref().filter(|_| !is_outdated)?.value(metric);

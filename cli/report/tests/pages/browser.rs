@@ -8,11 +8,12 @@ use crate::{between, history, judged, page, reads};
 
 const PHONE_PIXELS: u32 = 390;
 
-/// The value of a JavaScript function's body, which finds the page in `page`, as wide as a phone.
+/// Loads the HTML `page` in Chromium at the width of a phone, runs the JavaScript function body
+/// `body`, and returns its result. In that script, the variable `page` is the loaded document.
 fn evaluate(page: &str, flags: &[&str], body: &str) -> Value {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("frame.html");
-    // A browser's window cannot be as narrow as a frame can.
+    // Put the page in an iframe, because the browser's window cannot be made as narrow as a phone.
     let frame = format!(
         r#"<meta charset="utf-8"><script>onload = () => {{
             const result = ((page) => {{ {body} }})(frames[0].document);
@@ -59,12 +60,13 @@ fn one_filter_narrows_all_of_a_history() {
             return [shown('tbody'), shown('section')];
         })];",
     );
-    // A series has its row and its charts, and a second row if it has a step.
+    // Each pair counts the table rows and chart sections that a search leaves visible. A series has
+    // one row and one section, and a second row if it has a step change.
     assert_eq!(counts, json!([0, [5, 3], [2, 1], [4, 2], [5, 3], [2, 1], [0, 0], [0, 0]]));
 }
 
-/// Lists each text of a chart that is tiny, cut off, over another, or hardly darker or lighter than
-/// the page.
+/// A script that lists each unreadable text in a chart: text that is tiny, is cut off, overlaps
+/// other text, or has too little contrast with the background.
 const UNREADABLE_TEXTS: &str = "
     const brightness = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).reduce((sum, part) => sum + part / 765, 0);
     const paper = brightness(getComputedStyle(page.body).backgroundColor);

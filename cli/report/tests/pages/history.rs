@@ -8,7 +8,8 @@ use vroom_report::HISTORY_REPORTS;
 
 use crate::{between, header, judged, reads, reasons, run_of};
 
-/// A run for each night, at these percentages of a speed.
+/// Makes one nightly run per number. Each number is that run's read IOPS, which the tests treat as
+/// a percentage of normal speed.
 fn nights(percentages: &[&[u32]]) -> Vec<Value> {
     percentages.concat().into_iter().map(|percent| reads(&[("reads", percent.into())])).collect()
 }

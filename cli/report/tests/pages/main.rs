@@ -1,4 +1,5 @@
-//! What the pages say, on results that are edited as JSON.
+//! Tests of the content of the HTML reports. The tests make their input by editing the JSON of
+//! saved results.
 
 mod browser;
 mod history;
@@ -14,7 +15,8 @@ use vroom_results::Results;
 /// A run of vroom 0.2.0 on the emulator, with three repeats of each case.
 const RELEASED: &str = include_str!("../../../tests/releases/0.2.0/results.json");
 
-/// The released run with only the case of this name, without its limits.
+/// Returns the saved run `RELEASED` with only the case named `case`, and with that case's limits
+/// removed.
 fn run_of(case: &str) -> Value {
     let mut run: Value = serde_json::from_str(RELEASED).unwrap();
     run["cases"].as_array_mut().unwrap().retain(|known| known["name"] == case);
@@ -23,7 +25,7 @@ fn run_of(case: &str) -> Value {
     run
 }
 
-/// A run of reads with a case for each name, at these IOPS.
+/// Makes a run of read cases. Each pair in `cases` gives the name of one case and its IOPS.
 fn reads(cases: &[(&str, f64)]) -> Value {
     let mut run = run_of("reads");
     let case = |&(name, iops): &(&str, f64)| {
@@ -55,12 +57,12 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Vec<&'a str> {
     text.split(start).skip(1).map(|rest| rest.split(end).next().unwrap()).collect()
 }
 
-/// The class that colours a page's header, and its headline.
+/// Returns the CSS class that colours the page's header, and the text of the headline.
 fn header(page: &str) -> (&str, &str) {
     (between(page, "<header class=\"", "\"")[0], between(page, "<h1>", "</h1>")[0])
 }
 
-/// The list in a page's header.
+/// Returns the reasons why the run did not pass, as listed in the page's header.
 fn reasons(page: &str) -> Vec<&str> {
     between(between(page, "<header", "</header>")[0], "<li>", "</li>")
 }

@@ -61,7 +61,8 @@ fn the_header_has_each_failed_case_once_and_the_worst_first() {
     assert_eq!(between(every_reason, "<li>", "</li>").len(), 10);
 }
 
-/// The page of two drives with these bandwidths, against a claim of 100 MB/s with a tolerance of 5%.
+/// Returns the HTML report on two drives with the given bandwidths in MB/s, checked against a
+/// datasheet claim of 100 MB/s with a tolerance of 5%.
 fn qualification(megabytes: [f64; 2]) -> String {
     let mut run = run_of("two-drives");
     for sample in run["cases"][0]["samples"].as_array_mut().unwrap() {

@@ -18,23 +18,25 @@ impl Workload {
         self.changes_data() && !self.rw.is_trim()
     }
 
-    /// Whether the workload writes or trims, and so needs consent.
+    /// Whether the workload writes or trims, and so needs the user's consent.
     pub fn changes_data(&self) -> bool {
         self.rwmixread < 100
     }
 
-    /// The operation of the I/Os that are not reads.
+    /// The operation that the workload uses to change data: a trim or a write.
     #[inline]
     pub fn change(&self) -> Operation {
         if self.rw.is_trim() { Operation::Trim } else { Operation::Write }
     }
 
-    /// `None` without a rate, and for a share that has not been turned into IOPS yet.
+    /// The requested rate of each job, in IOPS. `None` if the workload has no rate, or if the rate
+    /// is a share of another case's IOPS and has not been converted yet.
     pub fn iops_per_job(&self) -> Option<u64> {
         if let Some(Rate::Iops(iops)) = self.rate_iops { Some(iops) } else { None }
     }
 
-    /// `None` unless the rate is a share of another case's IOPS.
+    /// The requested rate as a share of another case's IOPS. `None` if the workload has no rate of
+    /// that kind.
     pub fn rate_share(&self) -> Option<&RateShare> {
         if let Some(Rate::Share(share)) = &self.rate_iops { Some(share) } else { None }
     }
@@ -53,7 +55,8 @@ impl Workload {
         self.buffer_size < self.in_flight_bytes()
     }
 
-    /// The DMA memory for all jobs on this many drives.
+    /// The bytes of DMA memory that all jobs need together, when the workload runs on `drives`
+    /// drives.
     pub fn buffer_bytes(&self, drives: usize) -> u64 {
         let per_job = if self.rw.is_trim() { 0 } else { self.buffer_size };
         per_job.saturating_mul(self.numjobs as u64).saturating_mul(drives as u64)
@@ -61,8 +64,8 @@ impl Workload {
 
     /// The byte range that the workload asks for. It may reach past `namespace_bytes`.
     ///
-    /// A range that is given in percent is rounded inwards: its start to the smallest I/O size, as
-    /// in fio, and its end to a block.
+    /// A range that is given in percent is rounded inwards. Its start is rounded up to a multiple
+    /// of the smallest I/O size, as in fio, and its end is rounded down to a block boundary.
     pub fn range(&self, block_bytes: u64, namespace_bytes: u64) -> Range<u64> {
         let (asked_start, start) = match self.offset {
             Extent::Bytes(bytes) => (bytes, bytes),

@@ -1,4 +1,4 @@
-//! fio's `random_distribution`: which places a random workload favours.
+//! fio's `random_distribution`: which offsets a random workload accesses most often.
 
 use std::{fmt, str::FromStr};
 
@@ -9,7 +9,7 @@ use super::{
     values::as_text,
 };
 
-/// fio's values for a bare `zipf` and `pareto`.
+/// fio's default parameters for `zipf` and `pareto`, used if the user gives none.
 const DEFAULT_THETA: f64 = 1.1;
 
 const DEFAULT_POWER: f64 = 0.2;
@@ -20,9 +20,10 @@ const MAX_THETA: f64 = 10.0;
 pub enum Distribution {
     #[default]
     Uniform,
-    /// The k-th hottest place gets I/Os in proportion to 1 / k^theta.
+    /// The k-th most accessed offset gets I/Os in proportion to 1 / k^theta.
     Zipf { theta: f64 },
-    /// With a `power` of 0.2, the hottest 20% of the places get 80% of the I/Os.
+    /// A Pareto distribution. With a `power` of 0.2, the most accessed 20% of the offsets get 80%
+    /// of the I/Os.
     Pareto { power: f64 },
     /// Consecutive parts of the range, each with its own share of the I/Os.
     Zoned(Vec<Part>),

@@ -9,7 +9,7 @@ pub mod values;
 
 use vroom_error::{Error, Result};
 
-/// Refuses a request with this cause and fix, unless the condition holds.
+/// Returns an error with this `cause` and `fix` if `holds` is false.
 pub fn require(holds: bool, cause: &str, fix: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(cause, fix)) }
 }

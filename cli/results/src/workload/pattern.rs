@@ -1,4 +1,4 @@
-//! What a workload does, and when.
+//! A workload's I/O pattern, and the timing of its I/Os.
 
 use std::{fmt, str::FromStr};
 

@@ -43,7 +43,8 @@ impl fmt::Display for Share {
 
 as_text!(Share);
 
-/// An offset or a length. Results have bytes as a number, and a share as text.
+/// An offset or a length, in bytes or as a percentage of the namespace. Saved results store bytes
+/// as a number, and a percentage as text.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Extent {
@@ -87,7 +88,8 @@ value!(
     ExtentArg(Extent), Extent::from_str, Extent::from
 );
 
-/// Parses whole percentages that add up to 100. As in fio, blank ones divide the rest among them.
+/// Parses whole percentages that add up to 100. As in fio, empty entries share whatever the others
+/// leave of 100.
 pub(crate) fn parse_percentages(texts: &[&str]) -> Result<Vec<u8>> {
     let parse = |text: &&str| match text.trim().trim_end_matches('%') {
         "" => Ok(None),
@@ -126,8 +128,8 @@ pub struct SizeShare {
 /// fio's `bssplit`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BlockSplit {
-    /// The mixes for reads, writes and trims, each sorted by size. If there are fewer than three,
-    /// the last one also applies to the remaining operations.
+    /// The mix of block sizes for reads, for writes and for trims, each sorted by size. If there
+    /// are fewer than three mixes, the last one also applies to the remaining operations.
     mixes: Vec<Vec<SizeShare>>,
 }
 

@@ -82,7 +82,7 @@ value!(Time(Duration), parse_duration, humantime::format_duration);
 value!(Count(usize), parse_count, usize::from);
 value!(Iops(u64), parse_count, u64::from);
 value!(
-    /// A count whose suffix is binary, as in fio.
+    /// A count whose suffix is a power of 1024, as in fio.
     IoCount(u64), parse_io_count, u64::from
 );
 value!(Seed(u64), parse_number, u64::from);
@@ -92,11 +92,12 @@ value!(
     Percentage(u8), |text: &str| parse_count(text.trim_end_matches('%')), u8::from
 );
 
-/// IOPS as `rate_iops` takes them.
+/// The value of the `rate_iops` key, in IOPS.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RateArg {
     pub(crate) iops: u64,
-    /// The rate was written like `100,200`, which fio reads as one rate for each direction.
+    /// Whether the rate was written like `100,200`, which fio would read as a list with one rate
+    /// for each direction.
     pub(crate) could_be_list: bool,
 }
 
@@ -104,7 +105,7 @@ impl FromStr for RateArg {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // No rate starts with a zero, so `100,000` can only be one number.
+        // `100,000` cannot be a list of two rates, because no rate starts with a zero.
         let could_be_list = text.contains(',') && !text.contains(",0");
         Ok(Self { iops: parse_count(text)?, could_be_list })
     }

@@ -110,7 +110,7 @@ impl Setting {
         Feature(self.id).abbreviation().map_or(name.clone(), |short| format!("{name} ({short})"))
     }
 
-    /// The lines of detail that are printed under the feature.
+    /// Returns the lines of detail to print under the feature.
     fn details(&self) -> String {
         let line = |&PowerTransition { from, to, idle_ms }: &PowerTransition| {
             let idle = format_duration(Duration::from_millis(idle_ms.into()));

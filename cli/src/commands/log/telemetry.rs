@@ -51,8 +51,8 @@ impl Args {
             (false, _) => Capture::New,
         };
         let admin = self.device.admin(Intent::Read)?;
-        // Open the file first. A bad name must fail before the capture, because that replaces the
-        // drive's previous capture.
+        // Open the file first, so that a bad file name fails before the drive captures new
+        // telemetry. A new capture replaces the drive's previous one.
         let mut file = Output::open(Some(&self.output_file))?;
         if file.is_terminal || file.is_stdout && format == Format::Json {
             let cause =

@@ -40,7 +40,8 @@ fn amplification(ratio: Option<f64>) -> (&'static str, String) {
     ("Write amplification", ratio.map_or(unknown.into(), |ratio| format!("{ratio:.2}")))
 }
 
-/// A reading of the drive's clock, as a date if a host has set that.
+/// Formats the drive's timestamp: as a date if a host has set the drive's clock, and otherwise as
+/// the time since a reset.
 pub fn clock(time: Timestamp) -> String {
     const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
     match Duration::from_millis(time.milliseconds()) {

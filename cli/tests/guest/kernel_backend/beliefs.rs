@@ -18,7 +18,8 @@ fn first_byte(device: &File) -> u8 {
     byte[0]
 }
 
-/// Runs `write` at this offset, and opens the first partition once the drive is claimed.
+/// Runs `vroomctl write` with `data` at `offset`, and opens the first partition once vroomctl has
+/// claimed the drive. Returns the finished run and the open partition.
 fn write_with_partition_open(node: &str, offset: &str, data: &[u8]) -> (Run, File) {
     let mut write = command(&format!("write {node} --offset {offset} --destroy S0"));
     let mut write = write.stdin(Stdio::piped()).spawn().unwrap();

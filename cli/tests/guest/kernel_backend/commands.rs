@@ -1,4 +1,5 @@
-//! Our commands get through the kernel's driver whole, or fail with the true cause.
+//! Tests that our commands either pass through the kernel's driver intact, or fail with an error
+//! that names the real cause.
 
 use std::fs;
 
@@ -7,7 +8,8 @@ use vroom_guest::{debian_kernel, disk, shell};
 use super::{PLAIN, ZONED};
 use crate::{behind, common::*};
 
-/// With few tags, io_uring tries most commands a second time, from a worker thread.
+/// Checks that no write is lost when the block layer has only four tags. io_uring then tries most
+/// commands a second time, from a worker thread.
 pub fn no_write_is_lost_while_the_kernel_is_out_of_tags() {
     let node = disk(PLAIN, 1);
     let tags = format!("{}/queue/nr_requests", node.replace("/dev", "/sys/block"));
@@ -21,8 +23,9 @@ pub fn no_write_is_lost_while_the_kernel_is_out_of_tags() {
     fs::write(&tags, before).unwrap();
 }
 
-/// Checks that a buffer is registered before the io_uring probe is sent. Linux 6.13 and 6.14, which
-/// Debian never shipped, fail a command that names an empty buffer slot.
+/// Checks that a buffer is registered with io_uring before our probe command is sent. Linux 6.13
+/// and 6.14, which Debian never shipped, fail a command that refers to an empty slot of the
+/// registered buffer table.
 pub fn the_probe_names_a_buffer_that_is_registered() {
     let strace = ["strace", "-e", "trace=io_uring_enter,io_uring_register"];
     let flush = format!("flush {}", disk(PLAIN, 1));

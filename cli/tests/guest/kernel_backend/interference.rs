@@ -1,4 +1,5 @@
-//! What we can do to the kernel's other users, and what the kernel can do to us.
+//! Tests of how vroom can disturb other users of a drive on the kernel's driver, and of how the
+//! kernel can disturb vroom.
 
 use std::{
     fs::File,
@@ -38,7 +39,8 @@ pub fn the_claim_outlasts_the_writes_of_a_killed_process() {
         vroom_guest::kill(&mut writer);
         wait_until("the claim has ended", || !is_claimed(&node));
         let at_the_end = content();
-        // The drive does ten writes a second.
+        // The drive completes ten writes a second, so any write still in flight would change the
+        // content during this sleep.
         thread::sleep(Duration::from_millis(500));
         assert_eq!(content(), at_the_end, "a write has landed after the claim had ended");
     }
@@ -96,7 +98,8 @@ pub fn a_format_ends_a_run() {
     let controller = shell(&format!("ls /sys/bus/pci/devices/{}/nvme", address(PLAIN)));
     let format =
         |index: u8| shell(&format!("nvme format /dev/{controller} -n 1 -l {index} --force"));
-    // With smaller blocks every read still succeeds, and moves an eighth of the data.
+    // After a reformat to blocks an eighth of the size, every read still succeeds, but transfers
+    // only an eighth of the data.
     format(4);
     let reader = start_bench(&format!("{node} --rate-iops 50 --runtime 30"));
     // If the kernel describes the buffer with an SGL, QEMU complains that the read is shorter than

@@ -1,4 +1,4 @@
-//! I/O on a drive that the kernel keeps.
+//! Tests of I/O on a drive that stays bound to the kernel's driver.
 
 mod beliefs;
 mod commands;
@@ -9,7 +9,8 @@ use vroom_guest::{Machine, disk, shell};
 use crate::{A, B, common::*};
 
 const FEW: &str = "--number-ios 200";
-/// The controllers of [`the_kernel_and_vroom_do_not_surprise_each_other`].
+/// The indices of the guest's NVMe controllers in
+/// [`the_kernel_and_vroom_do_not_surprise_each_other`].
 const PLAIN: usize = 0;
 const SLOW: usize = 1;
 const ZONED: usize = 2;

@@ -1,4 +1,5 @@
-//! Tests with servers and users in containers, and with a server's record missing.
+//! Tests of `serve` when the server or the device's users are in containers, and when the server's
+//! record in `/run` is missing.
 
 use std::{fs, os::unix::fs::FileExt};
 

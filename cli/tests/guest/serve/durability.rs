@@ -1,4 +1,4 @@
-//! Power cuts, on an emulator that then loses all that was not flushed.
+//! Tests of power cuts, on an emulator that loses all unflushed data when its power is cut.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,4 @@
-//! A load on a file system that knows what every block must hold, and so notices a lost write.
+//! A file system workload that tracks what every block must hold, and so detects a lost write.
 
 use std::{
     fs::File,

@@ -1,4 +1,5 @@
-//! `vroomctl serve`, in two boots. `VROOM_TEST_SERVE=full` makes each part longer.
+//! Tests of `vroomctl serve`, grouped into two boots of the guest. `VROOM_TEST_SERVE=full` makes
+//! each test longer.
 
 mod containers;
 mod durability;
@@ -34,7 +35,7 @@ struct Server {
 }
 
 impl Server {
-    /// Returns once the device is usable.
+    /// Starts `vroomctl serve` with `arguments`, and returns once its block device is usable.
     #[track_caller]
     fn start(arguments: &str) -> Self {
         Self::try_start(&mut command(&format!("serve {arguments}")))
@@ -52,10 +53,11 @@ impl Server {
         Ok(Self { child, disk: line.trim_end().into() })
     }
 
-    /// The next line on its standard error.
+    /// Reads the next line from the server's standard error.
     fn says(&mut self) -> String {
         let mut line = String::new();
-        // A larger buffer would swallow what follows the line.
+        // Buffer only one byte. A larger buffer would read past the end of the line, and lose those
+        // bytes when it is dropped.
         let mut errors = BufReader::with_capacity(1, self.child.stderr.as_mut().unwrap());
         errors.read_line(&mut line).unwrap();
         line
@@ -118,7 +120,7 @@ fn ensure_no_device_is_left() {
     assert_eq!(shell("ls /dev | grep 'ublk[bc]' || true"), "");
 }
 
-/// Debian 12's kernel has no ublk.
+/// Whether the guest's kernel has ublk. Debian 12's stock kernel does not.
 fn has_ublk() -> bool {
     debian_kernel().as_deref() != Some("stock")
 }
@@ -166,8 +168,9 @@ fn a_served_drive_is_real_storage() {
         part!("pid namespace", containers::a_hidden_user_keeps_the_device),
         part!("power cuts", durability::what_was_synced_survives_a_power_cut),
         part!("memory", footprint::it_needs_no_memory_and_no_time_when_idle),
-        // These two parts come last, because they change the guest for good: the test's process
-        // ignores some signals afterwards, and a dead swap area stays on.
+        // These two parts come last, because their effects on the guest are permanent. After the
+        // first, the test's process ignores some signals. After the second, a swap area that no
+        // longer works stays enabled.
         part!("allocations", footprint::the_io_path_allocates_nothing),
         part!("swap", swap::nothing_of_ours_waits_for_swap_on_the_device),
     ];

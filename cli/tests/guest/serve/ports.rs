@@ -1,4 +1,5 @@
-//! One namespace behind the two ports `A` and `B`, and another drive of the same make.
+//! Tests with a dual-port drive, whose ports `A` and `B` share one namespace, and with a second
+//! drive of the same make.
 
 use std::fs;
 
@@ -17,7 +18,8 @@ fn bind(devices: &str) {
 fn unbind_is_refused(cause: &str) {
     let unbind = format!("unbind {B}");
     vroomctl(&unbind).exits(3, &["another port", cause]);
-    // Without our journal, only Identify tells the two drives apart.
+    // With a different `/run`, vroomctl cannot see the journal that `bind` wrote, so only Identify
+    // data tells the two drives apart.
     Run::from(with_other_run("", &unbind).output().unwrap()).exits(3, &["another port"]);
 }
 
@@ -30,7 +32,8 @@ pub fn unbind_waits_for_a_writer_on_the_other_port() {
     json(&format!("unbind {A} {B} {OTHER_DRIVE}"));
 }
 
-/// When a process that uses the phys backend is killed, nothing stops its drive.
+/// With the phys backend, a drive keeps running after its process is killed. Checks that the
+/// drive's other port cannot be used then.
 pub fn a_killed_phys_writer_keeps_the_other_port_unused() {
     (0..2).for_each(|port| drop(disk(port, 1)));
     let phys = "--backend phys --memory 16m";
@@ -68,7 +71,8 @@ pub fn a_namespace_that_the_kernel_reaches_is_not_served() {
         refusal.exits(3, &["another port", &format!("vroomctl bind {B}")]);
     }
 
-    // While the device waits, somebody gives the other port to the kernel by hand, and takes it back.
+    // While the block device waits for a new server, bind the other port to the kernel's driver by
+    // hand, and then back to vfio-pci.
     json(&format!("bind {B} --page-size 4k"));
     let mut serve = command(&format!("serve {A} --destroy S0"));
     let waiting = Server::try_start(&mut serve).ok().unwrap().kill();

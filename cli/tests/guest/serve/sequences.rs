@@ -18,7 +18,7 @@ use vroom_guest::{disk, shell};
 use super::{Server, scaled, with_other_run};
 use crate::{A, B, common::*};
 
-/// A block device that leads to the namespace, and is mounted.
+/// A mounted block device that is backed by the namespace under test.
 struct Mount {
     point: String,
     /// The thread of a write that was started while the device had no server. The thread returns
@@ -34,7 +34,7 @@ struct HowServed {
 
 struct World {
     random: fastrand::Rng,
-    /// The numbers of the files that are on the namespace for certain.
+    /// The numbers of the files that have been synced, and so must exist on the namespace.
     synced: Vec<u32>,
     files_started: u32,
     has_file_system: bool,
@@ -157,8 +157,8 @@ impl World {
         has_given_up
     }
 
-    /// The block devices that lead to the namespace: the kernel's disks, and our devices that have
-    /// a server.
+    /// The block devices through which the namespace can be accessed: the kernel's NVMe disks, and
+    /// our ublk devices that have a server.
     fn ways_in(&self) -> Vec<String> {
         let names = fs::read_dir("/sys/block").unwrap().flatten().map(|entry| entry.path());
         let is_ours = |disk: &Path| {
@@ -230,7 +230,8 @@ impl World {
         }
     }
 
-    /// Ends every use, and reads all files through the kernel.
+    /// Unmounts and removes all served devices, unbinds both ports, and reads all files through the
+    /// kernel's driver.
     fn finish(&mut self) {
         while self.unmount() || self.stop() || self.give_up() {}
         json(&format!("unbind {A} {B}"));
@@ -242,7 +243,7 @@ impl World {
 
 type Step = (&'static str, fn(&mut World) -> bool);
 
-/// Each step, with how often it is drawn.
+/// Each step, with its weight in the random choice of the next step.
 const STEPS: [(Step, usize); 10] = [
     (("bind", World::bind), 2),
     (("unbind", World::unbind), 3),

@@ -1,4 +1,4 @@
-//! The device as its users see it.
+//! Tests of a served block device, as seen by the programs that use it.
 
 use std::{
     fs::{self, File},
@@ -66,7 +66,7 @@ pub fn file_systems_and_programs_run_on_it() {
     let disk = server.disk.clone();
     let mib = scaled(4, 12);
     assert_eq!([server.sysfs("queue/write_cache"), server.sysfs("queue/fua")], ["write back", "1"]);
-    // The full run fills each file system to its last block.
+    // With `VROOM_TEST_SERVE=full`, each file system is also filled to its last block.
     let fill =
         scaled("true", "(cat /dev/zero 2>&1 >zeroes || :) | grep 'No space'; sync -f .; rm zeroes");
     shell(&format!(

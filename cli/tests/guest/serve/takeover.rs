@@ -66,7 +66,8 @@ pub fn a_load_outlives_its_servers() {
 }
 
 pub fn a_server_can_die_at_odd_moments() {
-    // With every tag in flight, the kernel has no command of the server's to cancel.
+    // First kill a server that has every tag in flight. None of its ublk commands is then pending,
+    // so the kernel has none to cancel.
     let image = "emu,file=/run/odd.img,size=32m";
     // Stall every command after the read of the partition table, so that every tag stays in flight.
     // If any write completed, its tag could stay unused, because the kernel wakes a waiting writer
@@ -84,8 +85,9 @@ pub fn a_server_can_die_at_odd_moments() {
     // of their control commands is exact.
     vroomctl(&format!("serve {image} --read-only")).exits(2, &["is writable"]);
 
-    // A takeover saves its record, and then sends four control commands, each through a new ring.
-    // Killing it before the second, third and fourth leaves zero, one and two queues taken over.
+    // A takeover saves the server's record, and then sends four ublk control commands, each through
+    // a new io_uring. Killing the server before the second, third or fourth command leaves zero,
+    // one or two queues taken over, respectively.
     for control_command in 2..=4 {
         let mut rings_since_saving = None;
         vroom_guest::kill_before(&mut command(&format!("serve {image}")), |call| {

@@ -12,11 +12,13 @@ use crate::{
     slots::{FreeSlot, Group, Tag},
 };
 
-/// Looking at read data costs a cache miss, so at most this many reads are skipped between checks.
+/// The most reads that are skipped between two checks for unwritten blocks. Not every read is
+/// checked, because looking at its data costs a cache miss.
 const MAX_SKIPPED_READS: u64 = 256;
 
-/// Checks whether a read found a blank block, and returns how many I/Os to skip before the next
-/// check. That number grows from zero, so that a short run is checked closely.
+/// Checks whether a read's data looks like an unwritten block, and returns how many I/Os to skip
+/// before the next check. That number starts at zero and grows, so that a short run is checked
+/// closely.
 #[cold]
 fn check_for_blank(counts: &mut Counts, data: &[u8]) -> u64 {
     let skipped = (counts.sampled_reads / MAX_SKIPPED_READS).min(MAX_SKIPPED_READS);
@@ -26,7 +28,8 @@ fn check_for_blank(counts: &mut Counts, data: &[u8]) -> u64 {
 }
 
 impl Job {
-    /// Takes all completions that are there, and counts the successful requests of each group.
+    /// Takes all available completions, and counts the successful requests in each `Group` (the
+    /// I/Os of one operation that shared a doorbell write).
     #[inline(always)]
     pub(super) fn poll<const APPENDS: bool>(&mut self) {
         let (mut current, mut count) = (Group::new(0, Operation::Read), 0);
@@ -121,7 +124,8 @@ impl Job {
         }
     }
 
-    /// Records what can differ between the I/Os of one group: their size, and when each was due.
+    /// Records the size and the due time of each request that the last poll returned. These values
+    /// can differ within a `Group`, so they cannot be recorded once for the whole group.
     #[inline(never)]
     fn record_each(&mut self, earlier: usize, done_ns: u64) {
         for FreeSlot { tag, .. } in &self.slots.free.returned[earlier..] {
@@ -143,7 +147,8 @@ impl Job {
         }
     }
 
-    /// Gives each slot its own buffer back, if its request used a buffer from the pool or none.
+    /// Gives each completed request's slot its own buffer back, if the request used a buffer from
+    /// the write pool or no buffer at all.
     #[inline(never)]
     fn restore_buffers(&mut self, earlier: usize) {
         for FreeSlot { tag, buffer } in &mut self.slots.free.returned[earlier..] {

@@ -30,7 +30,8 @@ mod run;
 mod submit;
 mod verify;
 
-/// The most memory that a job takes beyond its `buffer_size`, so as to reuse write data.
+/// The most memory that a job may allocate beyond its `buffer_size`, for its pool of reusable write
+/// data.
 const MAX_POOL_BYTES: u64 = 64 << 20;
 
 /// What the jobs on one drive share with the thread that watches them.
@@ -44,15 +45,16 @@ pub struct Control {
 #[repr(align(128))]
 pub struct Counter(pub AtomicU64);
 
-/// The request in one slot. A job of plain reads sets only `lba`.
+/// The request in one slot. A job that only does plain reads (see `Job::is_plain`) sets only `lba`.
 #[derive(Default)]
 struct InFlight {
     lba: Lba,
     bytes: u64,
-    /// With a rate: when the request was due. `None` if it counts as sent on time.
+    /// When the request was due, if the job has a rate limit. `None` if the request counts as sent
+    /// on time.
     due_ns: Option<u64>,
     has_failed: bool,
-    /// The slot's own buffer, while the request uses another buffer or none.
+    /// Holds the slot's own buffer while the request uses a different buffer, or needs no buffer.
     parked: Option<Buffer>,
     loan: Loan,
 }
@@ -61,7 +63,7 @@ struct InFlight {
 struct Changes {
     stream: Stream,
     submitted: u64,
-    /// Identifies this job in the stamps of its data.
+    /// The ID of this job, which is stamped into the data that it writes.
     writer: u64,
     /// The value of `submitted` at which the job lets its queue drain. That happens at the end of a
     /// zone and, with `verify`, at the end of each pass over the range, so that two writes to one
@@ -74,15 +76,16 @@ struct Changes {
     shared: Option<SharedBuffer>,
 }
 
-/// A job has a slot for each request that it may have in flight.
+/// The state of a job's slots. There is one slot for each request that the job may have in flight.
 struct Slots {
     free: FreeSlots,
     in_flight: Box<[InFlight]>,
     batches: Batches,
-    /// The groups that the last poll found, each with its number of successful requests.
+    /// Each `Group` that had completions in the last poll, with the number of its requests that
+    /// succeeded.
     completed: Vec<(Group, u32)>,
-    /// Whether each I/O needs a new window on its buffer: the buffers are larger than one I/O, or
-    /// the I/Os differ in size.
+    /// Whether the part of a buffer that is transferred (its window) must be set anew for each I/O.
+    /// That is so if the buffers are larger than one I/O, or if the I/Os differ in size.
     moves_windows: bool,
 }
 
@@ -100,14 +103,16 @@ pub struct Job {
     mixer: Random,
     schedule: Option<Schedule>,
     routing: Routing,
-    /// Whether the job only reads, with one size, no rate, no zones, and buffers of that size.
+    /// Whether the job only does plain reads: all of one size, into buffers of exactly that size,
+    /// with no rate limit and no zones.
     is_plain: bool,
-    /// How many I/Os complete before the next read is checked for a blank block.
+    /// How many more I/Os must complete before a read is next checked for an unwritten block.
     ios_until_sample: usize,
 }
 
 impl Job {
-    /// `buffers` is empty for a job that trims, or whose writes share one buffer.
+    /// Creates a job. `buffers` is empty for a job that trims, or whose writes all share one
+    /// buffer.
     pub fn new(
         workload: &Workload,
         assignment: Assignment,
@@ -170,7 +175,8 @@ impl Job {
     /// Lets the job reuse its write data, if it has enough buffers for that or can allocate them.
     /// Otherwise it makes fresh data for every write.
     ///
-    /// Call this after all other allocations, because the memory that it takes is optional.
+    /// Call this after all other allocations, because the job can run without the memory that this
+    /// call allocates.
     pub fn pool_write_data(&mut self, drive: &Drive) {
         let workload = &self.workload;
         let bs = self.workload.bs;
@@ -187,7 +193,8 @@ impl Job {
         let per_slot = (workload.buffer_size / workload.in_flight_bytes()) as usize;
         let own = if workload.reads() { 0 } else { slots * per_slot };
         let lacking = WritePool::buffer_count(bs, slots).saturating_sub(own);
-        // With small pages, more memory would mean more IOTLB misses.
+        // With 4 KiB pages behind an IOTLB, do not allocate extra buffers, because they would cause
+        // more IOTLB misses.
         let has_iotlb = drive.emulator().is_none_or(|emulator| emulator.iommu_counters().is_some());
         let would_miss = has_iotlb && drive.domain().page_size() == PageSize::Size4K;
         let may_grow = workload.asked.buffer_size.is_none()
@@ -234,7 +241,8 @@ impl Job {
         }
     }
 
-    /// The block at which a place starts.
+    /// The LBA at which I/O position `place` of the job's range starts. Positions are `unit` bytes
+    /// apart.
     #[inline]
     fn lba_of(&self, place: u64, unit: u64) -> Lba {
         match &self.routing.zones {
@@ -253,7 +261,7 @@ impl Job {
 #[derive(Default)]
 struct Routing {
     zones: Option<ZoneMap>,
-    /// The job's writes use these in turn.
+    /// The placement IDs that the job's writes use, in rotation.
     placement_ids: Vec<u16>,
     /// With `verify`: maps an append's planned LBA to the LBA where it actually landed, for each
     /// append where the two differ.
@@ -265,7 +273,8 @@ impl Routing {
         self.zones.is_none() && self.placement_ids.is_empty()
     }
 
-    /// The block at which the last write that was planned for `lba` landed.
+    /// The LBA at which the last write planned for `lba` was actually stored. The two differ only
+    /// for an append.
     fn landed(&self, lba: Lba) -> Lba {
         self.displaced.get(&lba).copied().unwrap_or(lba)
     }

@@ -50,7 +50,8 @@ impl Job {
         done.result.map_err(|status| Error::Command { what, status })
     }
 
-    /// Lets the writes go on, now that the queue has drained at the end of a pass or of a zone.
+    /// Starts the next pass over the range, or the next zone, so that writes can continue. Call
+    /// this once the queue has drained at the end of the previous pass or zone.
     #[inline(never)]
     pub(super) fn begin_pass(&mut self) -> Result<()> {
         let Some(map) = &self.routing.zones else {
@@ -68,9 +69,9 @@ impl Job {
         to_reset.map_or(Ok(()), |start| self.manage_zone(ZoneAction::Reset, start))
     }
 
-    /// Whether a place that was written still holds its data. The data is gone if the place is in
-    /// the current zone and this pass has not rewritten it yet, because resetting the zone erased
-    /// what the previous pass wrote.
+    /// Whether the I/O position `place`, which the job has written, still holds its data. The data
+    /// is gone if the position is in the current zone and this pass has not rewritten it yet,
+    /// because resetting the zone erased what the previous pass wrote.
     pub(super) fn is_still_written(&self, place: u64) -> bool {
         self.routing.zones.as_ref().is_none_or(|map| {
             // The job may have stopped after resetting a zone, before any write to it.

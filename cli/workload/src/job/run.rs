@@ -31,7 +31,7 @@ struct Progress {
     /// The I/Os sent so far. Those that completed in the ramp time are subtracted at its end.
     submitted: u64,
     max_ios: u64,
-    /// With a rate: the time up to which I/Os have been released for sending.
+    /// For a job with a rate limit: I/Os that are due up to this time may be sent.
     sending_until_ns: u64,
 }
 
@@ -71,7 +71,8 @@ impl Job {
     /// Runs for the ramp time, and then measures. All jobs count time from the same `start_ns`.
     pub fn run(&mut self, start_ns: u64, control: &Control, counter: &Counter) {
         self.counts.cpu_ns = thread_cpu_ns();
-        // A job of plain reads gets its own copy of the loop, which tests for no other feature.
+        // A job that only does plain reads gets a specialised copy of the loop, with no branches
+        // for other features.
         let ended = if self.is_plain {
             self.run_loop::<true>(start_ns, control, counter)
         } else {
@@ -127,8 +128,8 @@ impl Job {
                     .store(if IS_PLAIN { reads } else { self.counts.ios() }, Ordering::Relaxed);
                 continue;
             }
-            // There is no pause instruction here: it would add to latencies, and QEMU takes a lock
-            // for each.
+            // The loop does not spin with a PAUSE instruction, which would add to the latencies.
+            // Also, QEMU takes a lock for every PAUSE.
             self.counts.waiting_ns += lap_ns;
             if may_sleep && self.queue.in_flight() > 0 {
                 self.sleep_until_completion(progress.now, (!is_over).then_some(progress.end_ns));
@@ -159,7 +160,8 @@ impl Job {
                 schedule.ready(progress.sending_until_ns, left.min(self.slots.free.len() as u64))
             }
             None if !is_over => left,
-            // A job that first gets its CPU after the end still measures one batch.
+            // A job whose thread is first scheduled after the run's end still sends and measures
+            // one batch.
             None if progress.submitted == 0 && !is_stopped => left,
             _ => 0,
         };
@@ -220,7 +222,8 @@ impl Job {
         self.slots.in_flight.iter_mut().for_each(|request| request.due_ns = None);
     }
 
-    /// With a rate and an empty queue, there is nothing to poll for until the next I/O is due.
+    /// If the job has a rate limit, sleeps until the next I/O is due. Call this when the queue is
+    /// empty, so that there is nothing to poll for.
     #[inline(always)]
     fn sleep_until_due(&self, progress: &Progress) {
         if let Some(schedule) = &self.schedule {

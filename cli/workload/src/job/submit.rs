@@ -10,11 +10,11 @@ use crate::{
     stream::Io,
 };
 
-/// One batch generates at most this much write data, because the job neither writes the doorbell
-/// nor polls while it generates data.
+/// The most write data that is generated for one batch. It is limited because the job neither
+/// writes the doorbell nor polls while it generates data.
 const MAX_FILL_BYTES: u64 = 128 << 10;
-/// Renewing pooled data costs an eighth of generating it: it touches one of a sector's eight cache
-/// lines.
+/// How many times cheaper it is to `renew` pooled write data than to generate fresh data. Renewing
+/// touches only one of a sector's eight cache lines.
 const RENEWAL_DISCOUNT: u64 = 8;
 
 impl Job {
@@ -49,7 +49,8 @@ impl Job {
     pub(super) fn submit(&mut self, mut most: u64) -> Result<u64> {
         if self.changes.submitted == self.changes.end_of_pass {
             match self.queue.in_flight() {
-                // With `most` at 0, the call is only for a flush, and must not begin a pass.
+                // If `most` is 0, this call only sends a flush, and must not begin the next pass
+                // over the range.
                 0 if most > 0 => self.begin_pass()?,
                 _ => most = 0,
             }
@@ -89,7 +90,8 @@ impl Job {
         }
     }
 
-    /// Chooses the next I/O of an operation, and records it as in flight.
+    /// Chooses the offset and size of the next I/O of type `operation`, and records it as in flight
+    /// in `slot`. Returns the I/O, its LBA and its tag.
     #[inline(always)]
     fn begin(&mut self, slot: usize, operation: Operation) -> (Io, u64, Tag) {
         let stream =
@@ -105,7 +107,8 @@ impl Job {
         (io, lba, Tag::new(slot, Group::new(self.slots.batches.open(), operation)))
     }
 
-    /// A slot's own buffer, with a window for the next I/O.
+    /// Returns a slot's own buffer, with its window (the part that is transferred) set for the next
+    /// I/O of `bytes`.
     #[inline(always)]
     fn fitted(&self, buffer: Option<Buffer>, bytes: u64) -> Buffer {
         let mut buffer = buffer.expect("a job that moves data has buffers");
@@ -122,8 +125,8 @@ impl Job {
         Ok(self.queue.submit_read(&self.namespace, lba, buffer, tag.0)?)
     }
 
-    /// Submits one write. Returns the cost of preparing its data, as the number of bytes of fresh
-    /// data that would take the same work to generate.
+    /// Submits one write, and returns the cost of preparing its data. A cost of N is as much work
+    /// as generating N bytes of fresh data.
     #[inline(always)]
     fn write(&mut self, slot: usize, own: Option<Buffer>) -> Result<u64> {
         let (io, lba, tag) = self.begin(slot, Operation::Write);

@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Job {
-    /// How many different places the job has to read back.
+    /// How many distinct offsets the job must read back to verify its writes.
     pub fn places_to_verify(&self) -> u64 {
         let places = self.assignment.size / self.workload.bs;
         if self.workload.verify { self.changes.submitted.min(places) } else { 0 }
@@ -26,8 +26,8 @@ impl Job {
     }
 
     fn read_back(&mut self, control: &Control, counter: &Counter) -> Result<()> {
-        // Every pass writes in the same order, so write n went to the same place as write n %
-        // places.
+        // Every pass over the range writes in the same order, so write number `n` went to the same
+        // offset as write number `n % places`.
         let bs = self.workload.bs;
         let places = self.assignment.size / bs;
         let writes = self.changes.submitted;

@@ -1,4 +1,5 @@
-//! Passes every frame of each card on to the other, unchanged and without a copy.
+//! The forwarder: sends every frame that one card receives out through the other card, unchanged
+//! and without a copy.
 
 use std::{thread, time::Duration};
 

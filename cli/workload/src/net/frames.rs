@@ -1,7 +1,8 @@
 //! The generator's frames, and the check of those that come back.
 //!
-//! After the Ethernet header come three big-endian qwords: the frame's number, the run's ID, and
-//! the nanosecond of the run at which it was sent. The low byte of the number fills the rest.
+//! The Ethernet header is followed by three big-endian 64-bit words: the frame's number, the run's
+//! ID, and the send time in nanoseconds since the run started. The rest of the frame is filled with
+//! the low byte of the frame's number.
 
 use vroom_results::Tally;
 
@@ -31,7 +32,7 @@ impl Template {
     }
 }
 
-/// The frames that have come back.
+/// Statistics about the frames that the receiving card has received.
 pub struct Arrivals {
     template: Template,
     /// The latency of each intact frame, without duplicates.

@@ -1,4 +1,5 @@
-//! Sends numbered frames on the first card, and takes them in again on the second, if there is one.
+//! The generator: sends numbered frames on the first card and, if there is a second card, receives
+//! them on it.
 
 use std::{cell::Cell, time::Duration};
 
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{clock::thread_cpu_ns, random::new_seed};
 
-/// A locally administered address, which no maker gives to a card.
+/// A locally administered MAC address, which no manufacturer assigns to a card.
 const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 0];
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CATCH_UP: Duration = Duration::from_millis(200);
@@ -44,9 +45,9 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
         }
         receive(session, &mut arrivals)?;
     }
-    // If the thread was descheduled, it gets as much extra CPU time after the end as it lost, to
-    // send the frames that fell due meanwhile. With any more time, it could appear to meet a rate
-    // that it cannot sustain.
+    // If the thread was descheduled, let it run past the end for as much CPU time as it lost, to
+    // send the frames that fell due meanwhile. Any longer, and the generator could appear to meet a
+    // rate that it cannot sustain.
     if let (Some(end), Some(_)) = (session.workload.runtime, session.workload.rate) {
         let lost = longest_pass.max(end.saturating_sub(last_pass)).min(MAX_CATCH_UP);
         let deadline_ns = thread_cpu_ns() + lost.as_nanos() as u64;
@@ -67,7 +68,8 @@ pub fn run(session: &mut Session) -> Result<Option<Arrivals>> {
     let has_all = Cell::new(false);
     let sent = session.queued();
     let step = |session: &mut Session| {
-        // Only our own frames count as progress, or a busy network would never let this end.
+        // Only our own frames count as progress. Otherwise, other traffic on a busy network would
+        // keep this loop running for ever.
         let whole = |arrivals: &Option<Arrivals>| {
             arrivals.as_ref().map_or(sent, |arrivals| arrivals.whole.ios)
         };

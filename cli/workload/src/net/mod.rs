@@ -18,7 +18,7 @@ use self::{args::card_options, result::net_result, session::Session};
 use crate::observer::Observer;
 
 pub use self::args::{NetArgs, pool_bytes};
-/// Fails if the names show that the workload cannot run on these devices.
+/// Fails if `names` includes an emulated drive, or has the wrong number of cards for the workload.
 pub fn check_card_names(workload: &NetWorkload, names: &[DeviceName]) -> Result<()> {
     let is_drive = |name: &&DeviceName| matches!(name.location, Location::Emulated(_));
     if let Some(name) = names.iter().find(is_drive) {

@@ -34,7 +34,7 @@ pub struct Session<'a> {
     observer: &'a dyn Observer,
     pub batch: Vec<Packet>,
     pub counts: [DriverCounts; 2],
-    /// How many batches had any packet in them.
+    /// How many batches contained at least one packet.
     pub batches: u64,
     pub started: Instant,
     first_cycle: u64,
@@ -46,7 +46,7 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Waits for each card's link.
+    /// Starts a session, once the link of every card is up.
     pub fn start(
         workload: &'a NetWorkload,
         set: &'a mut CardSet,

@@ -2,7 +2,7 @@
 
 use super::{Result, invalid};
 
-/// The last CPU that an affinity mask can hold.
+/// The highest CPU number that an affinity mask can hold.
 const MAX_CPU: usize = 1023;
 
 /// Parses CPUs such as `0,2,4-7`, `0 1` or `[0, 1]`, and keeps their order.

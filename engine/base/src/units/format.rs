@@ -66,7 +66,8 @@ fn scaled(value: f64, units: [&str; 4]) -> (f64, &str) {
     ((1e3 * value / 1e3f64.powi(power)).round() / 1e3 + 0.0, units[power as usize])
 }
 
-/// Spells a size as a flag would take it, with the largest unit that is exact: `4k` or `4100`.
+/// Formats a size in the syntax of a command-line flag, using the largest unit that divides it
+/// exactly: `4k` or `4100`.
 pub fn shortest_size(bytes: u64) -> String {
     let power = (bytes.trailing_zeros() / 10).min(4) * u32::from(bytes != 0);
     format!("{}{}", bytes >> (10 * power), ["", "k", "m", "g", "t"][power as usize])

@@ -14,7 +14,7 @@ pub fn parse_percent(text: &str) -> Result<f64> {
         .ok_or_else(|| invalid(text, "is not a percentage above zero; write it like 5%"))
 }
 
-/// Parses a share of a whole, from `0%` to `100%`, into percent.
+/// Parses a percentage from `0%` to `100%`, and returns a number from 0 to 100.
 pub fn parse_share(text: &str) -> Result<f64> {
     number_before_sign(text)
         .filter(|percent| (0.0..=100.0).contains(percent))

@@ -29,8 +29,8 @@ pub struct Domain {
 struct Mappings(Mutex<BTreeMap<Iova, u64>>);
 
 impl Mappings {
-    /// Calls `unmap` with the mapping's length. If that fails, the mapping stays, so that the caller
-    /// can try again.
+    /// Calls `unmap` with the length of the mapping at `iova`, and then forgets the mapping. If
+    /// `unmap` fails, the mapping is kept, so that the caller can try again.
     fn remove(&self, iova: Iova, unmap: impl FnOnce(u64) -> Result<()>) -> Result<()> {
         let mut all = self.0.lock().unwrap();
         let missing = || Error::malformed(format!("no mapping starts at {iova:#x}"));

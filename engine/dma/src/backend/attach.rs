@@ -1,8 +1,9 @@
-//! What the backends for real devices add to an address space.
+//! The trait for attaching real devices to an address space, which the backends for real devices
+//! implement.
 
 use crate::{Result, device::Device, pci::Function, space::Backend};
 
-/// An address space that real devices can join.
+/// A DMA address space to which real devices can be attached.
 pub trait HostBackend: Backend {
     /// Takes exclusive hold of `function`, with bus mastering off.
     ///

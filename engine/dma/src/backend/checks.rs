@@ -165,7 +165,7 @@ pub fn driver_available(host: &Host, backend: BackendKind) -> Result<()> {
     ))
 }
 
-/// The error for a page size that the kernel has no pool of.
+/// The error for when the kernel has no hugepage pool for `page_size`.
 pub fn no_such_hugepages(page_size: PageSize) -> Error {
     Error::not_ready(
         format!("this kernel offers no {page_size} hugepages"),

@@ -36,8 +36,9 @@ pub fn is_held(function: &Function) -> Option<bool> {
     }
 }
 
-/// Keeps every other process from taking a bound `function`, until the file is closed. Returns `None`
-/// if this user may not open its node, and fails if a process holds it already.
+/// Opens the device node of a bound `function`, and returns the file. No other process can take the
+/// function until that file is closed. Returns `None` if this user may not open the node, and fails
+/// if a process holds the function already.
 pub fn hold(function: &Function) -> Result<Option<File>> {
     match try_to_hold(function) {
         Attempt::Taken(file) => Ok(Some(file)),

@@ -68,7 +68,8 @@ impl Iommu for Ioas {
         // SAFETY: the argument is the structure that this request takes.
         let bound = unsafe { ioctl(&device, DEVICE_BIND_IOMMUFD, &mut bind) };
         if let Err(error) = bound.context(format!("bind {} to IOMMUFD", function.address())) {
-            // The node is closed first, so that we are not listed among the holders.
+            // Close the device node first, so that the error does not list this process among the
+            // device's holders.
             drop(device);
             // EBUSY means that another process has the group open, and EINVAL that another has
             // bound this same node.
@@ -110,7 +111,8 @@ impl Iommu for Ioas {
             &self.file,
             IOMMUFD_CMD_IOAS_MAP,
             iommu_ioas_map {
-                // The kernel's own choice of address would not be aligned for 1 GiB pages.
+                // Pass a fixed IOVA, because one that the kernel chose would not be aligned for 1
+                // GiB pages.
                 flags: iommufd_ioas_map_flags_IOMMU_IOAS_MAP_FIXED_IOVA
                     | access.flags(
                         iommufd_ioas_map_flags_IOMMU_IOAS_MAP_READABLE,

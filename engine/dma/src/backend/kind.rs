@@ -25,7 +25,7 @@ impl BackendKind {
     /// The backends that need the device bound to user space, which is all but `Kernel`.
     pub const ALL: [Self; 3] = [Self::Phys, Self::Vfio, Self::Iommufd];
 
-    /// The kernel driver that a device must be bound to.
+    /// The name of the kernel driver that a device must be bound to for this backend.
     pub fn kernel_driver(self) -> &'static str {
         match self {
             Self::Phys => "uio_pci_generic",

@@ -90,7 +90,8 @@ pub fn memlock_limit() -> Option<u64> {
 
 /// The error for a memlock limit that is too low. It names the bytes needed and the bytes allowed.
 pub fn memlock_error(needed: u64, allowed: u64) -> Error {
-    // `needed` does not include the queues, so the advice leaves room for them.
+    // The error suggests a higher limit than `needed`, because `needed` does not include the
+    // queues' memory.
     let kib = (needed.max(allowed) + (16 << 20)) >> 10;
     Error::not_ready(
         format!(

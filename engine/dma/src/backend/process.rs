@@ -22,7 +22,8 @@ pub struct ProcessMemory {
     unmappings: AtomicU64,
 }
 
-/// One region of buffers. It does not compare equal to a later region that reuses its address.
+/// A range of this process's memory that holds buffers. It does not compare equal to a later region
+/// that reuses its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessRegion {
     /// The region's first address.
@@ -33,7 +34,7 @@ pub struct ProcessRegion {
 }
 
 impl ProcessMemory {
-    /// A space with no regions yet.
+    /// Creates a `ProcessMemory` with no regions yet.
     pub fn new(host: &Host) -> Self {
         Self { host: host.clone(), regions: Mutex::default(), unmappings: 0.into() }
     }

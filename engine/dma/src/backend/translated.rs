@@ -23,10 +23,12 @@ use crate::{
     units::format_size,
 };
 
-/// The first IOVA that we hand out. It is at 4 GiB because PCI windows lie below that, and a switch
-/// may route DMA with an address in such a window to that window before the IOMMU sees it.
+/// The first IOVA that we hand out. It is at 4 GiB because the PCI memory windows lie below that. A
+/// PCIe switch may route DMA for an address in such a window straight to the window, bypassing the
+/// IOMMU.
 const FIRST_IOVA: Iova = 1 << 32;
-/// The first address for a device that cannot reach above 4 GiB. It lies far below the PCI windows.
+/// The first IOVA that we hand out if the device cannot address memory above 4 GiB. It lies far
+/// below the PCI memory windows.
 const FIRST_LOW_IOVA: Iova = 1 << 20;
 
 /// An IOMMU address space that any PCI devices can join.
@@ -66,7 +68,8 @@ impl AddressSpace {
         Ok(Self { host: host.clone(), state, linear_allocator: LinearAllocator::default() })
     }
 
-    /// Takes exclusive hold of `function`, with bus mastering off.
+    /// Attaches `function` to this address space, and returns it as a device that no other process
+    /// can open. Bus mastering is off.
     pub fn join(&self, function: &Function) -> Result<PciDevice> {
         let mut state = self.state.lock().unwrap();
         let file = state.iommu.attach(function)?;
@@ -147,7 +150,7 @@ impl HostBackend for AddressSpace {
     }
 }
 
-// SAFETY: the kernel pins the memory and maps it at an address that nothing else has.
+// SAFETY: the kernel pins the memory, and maps it at an IOVA that no other mapping uses.
 unsafe impl Backend for AddressSpace {
     fn obtain(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapping> {
         let memory = memory::obtain(&self.host, bytes, page_size, node, memory::ReservedBy::Bind)?;

@@ -13,7 +13,7 @@ use vfio_bindings::bindings::vfio::*;
 use super::{Bar, Device, write_pci_command};
 use crate::{Context, Error, Mapping, Result, mmio::Registers, pci::Function, sys::ioctl};
 
-/// The number of the `index`th VFIO ioctl, as `_IO(VFIO_TYPE, VFIO_BASE + index)` gives it.
+/// The request code of the `index`th VFIO ioctl, which is `_IO(VFIO_TYPE, VFIO_BASE + index)` in C.
 pub(super) const fn request(index: u32) -> u32 {
     (VFIO_TYPE as u32) << 8 | (VFIO_BASE + index)
 }
@@ -29,7 +29,7 @@ pub(super) struct Info(Vec<u8>);
 impl Info {
     /// # Safety
     /// `request` must take a structure that starts with `argsz` and `flags`. If the structure has
-    /// an `index`, that must come next.
+    /// an `index` field, that field must directly follow `flags`.
     pub unsafe fn query(file: impl AsFd, request: u32, index: u32) -> io::Result<Self> {
         let mut info = Self(vec![0; 256]);
         loop {
@@ -127,8 +127,8 @@ impl PciDevice {
         Err(Error::not_ready("the device has no MSI-X vector", "poll for its completions"))
     }
 
-    /// Connects a vector to an eventfd, so that each interrupt adds one to it. With `None`, masks
-    /// the vector.
+    /// Connects an MSI-X vector to the eventfd `event`, so that each interrupt adds one to the
+    /// eventfd's counter. If `event` is `None`, masks the vector.
     pub fn connect_vector(&self, vector: usize, event: Option<BorrowedFd>) -> Result<()> {
         let connected = self.set_vectors(vector, &[event.map_or(-1, |event| event.as_raw_fd())]);
         connected.map(drop).context(format!("connect MSI-X vector {vector}"))
@@ -140,7 +140,7 @@ impl PciDevice {
         let mut words =
             vec![size, flags, VFIO_PCI_MSIX_IRQ_INDEX, first as u32, events.len() as u32];
         words.extend(events.iter().map(|&event| event as u32));
-        // SAFETY: these words are a `vfio_irq_set` with its descriptors.
+        // SAFETY: `words` holds a `vfio_irq_set`, followed by its eventfd descriptors.
         unsafe { ioctl(&self.file, SET_IRQS, words.as_mut_ptr()) }
     }
 }

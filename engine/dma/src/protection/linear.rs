@@ -10,8 +10,9 @@ const WINDOW_BYTES: u64 = 2 << 30;
 /// search starts at the range that was last handed out. Freeing a higher range moves that starting
 /// point up.
 ///
-/// With one ring, the first gap always fits. With several, a search that starts at one ring's gap
-/// must pass all ranges that the other rings hold, so it takes linear time.
+/// With one I/O ring, the first gap that the search finds always fits. With several rings, a search
+/// that starts at a gap left by one ring must pass all the ranges that the other rings hold, so it
+/// takes linear time.
 #[derive(Default)]
 pub struct LinearAllocator(Mutex<State>);
 
@@ -23,8 +24,8 @@ struct State {
 }
 
 impl LinearAllocator {
-    /// Allocates `bytes` of addresses. The first call uses `reserve` to get the allocator's whole
-    /// window, which is never given back.
+    /// Allocates an IOVA range of `bytes`, and returns its start. The first call uses `reserve` to
+    /// get the whole range that the allocator manages, which is never given back.
     pub(super) fn take(
         &self,
         bytes: u64,

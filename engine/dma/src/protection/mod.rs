@@ -22,11 +22,12 @@ pub enum Protection {
     Static,
     /// The buffer is mapped for one I/O, and only in that I/O's direction.
     Strict,
-    /// The buffer is mapped for one I/O. It stays reachable until 250 unmappings are flushed
-    /// together.
+    /// The buffer is mapped for one I/O. Afterwards the device can still reach it until 250
+    /// unmappings have accumulated and are flushed together.
     Deferred,
-    /// The buffer's exact bytes are mapped for one I/O, and stay reachable until the burst of
-    /// completions ends. This needs the ring IOMMU, which only the emulator has.
+    /// Only the buffer's bytes, rather than whole pages, are mapped for one I/O. The device can
+    /// reach them until the current burst of completions ends. This needs the ring IOMMU, which
+    /// only the emulator has.
     Ring,
     /// As `Strict`, with addresses from the [`LinearAllocator`].
     StrictLinear,
@@ -85,7 +86,8 @@ pub enum Access {
 }
 
 impl Access {
-    /// This access as flags, given the read flag and the write flag of a kernel interface.
+    /// Converts this access to a kernel interface's flags. `read` and `write` are that interface's
+    /// flags for read and write permission.
     pub(crate) fn flags(self, read: u32, write: u32) -> u32 {
         match self {
             Self::Read => read,
@@ -98,9 +100,9 @@ impl Access {
 /// Maps and unmaps one thread's buffers, according to one protection mode.
 ///
 /// # Safety
-/// The address that `map` returns must lead to the memory, without a gap, until `unmap`. If the
-/// device can still reach the memory after `unmap`, the mapper must keep the `MemoryHold` until the
-/// device has lost that access.
+/// The IOVA that `map` returns must refer to the given memory, as one contiguous range, until
+/// `unmap`. If the device can still reach the memory after `unmap`, the mapper must keep the
+/// `MemoryHold` that `unmap` was given until the device has lost that access.
 pub unsafe trait Mapper: Send {
     /// Maps `window` for the device, and returns its address.
     ///
@@ -112,7 +114,8 @@ pub unsafe trait Mapper: Send {
     /// Removes a mapping that `map` made.
     ///
     /// # Safety
-    /// `map` must have returned `iova` for this window, and `hold` must be on its memory.
+    /// `map` must have returned `iova` for this window, and `hold` must keep the window's memory
+    /// alive.
     unsafe fn unmap(
         &mut self,
         window: NonNull<[u8]>,

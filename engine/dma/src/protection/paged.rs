@@ -22,10 +22,10 @@ pub unsafe trait PageTables: Send + Sync {
     /// The address allocator that all mappers of this IOMMU share in the linear modes.
     fn linear_allocator(&self) -> &LinearAllocator;
 
-    /// Sets a range of addresses aside.
+    /// Reserves an IOVA range of `bytes` for the caller, and returns its start.
     fn reserve(&self, bytes: u64) -> io::Result<Iova>;
 
-    /// Gives back a range.
+    /// Frees an IOVA range that `reserve` returned.
     ///
     /// # Safety
     /// The range must be one that `reserve` gave the caller, and nothing may be mapped in it.
@@ -56,7 +56,7 @@ pub unsafe trait PageTables: Send + Sync {
     /// # Safety
     /// The addresses must be reserved for the caller.
     unsafe fn flush(&self, ranges: &[Range<Iova>]) -> io::Result<()> {
-        // SAFETY: `unmap` asks the same of its caller as this method does.
+        // SAFETY: `unmap` has the same safety requirements as this method.
         ranges.iter().try_for_each(|range| unsafe { self.unmap(range.clone()) })
     }
 }
@@ -95,7 +95,8 @@ impl PagedMapper {
         let page = self.page_bytes;
         let start = window.cast::<u8>();
         let offset = start.addr().get() & (page - 1);
-        // SAFETY: a window's mapping consists of whole pages.
+        // SAFETY: the window lies in a mapping of whole pages, so the start of its first page is in
+        // that mapping too.
         let first = unsafe { start.sub(offset) };
         let bytes = (offset + window.len() + page - 1) & !(page - 1);
         (NonNull::slice_from_raw_parts(first, bytes), offset as u64)
@@ -109,7 +110,8 @@ impl PagedMapper {
         self.stack(place_bytes).pop().map_or_else(|| self.take_new_place(place_bytes), Ok)
     }
 
-    /// Gets a place when its stack is empty. In the linear modes the stacks are always empty.
+    /// Allocates an IOVA range of `place_bytes` when the stack of free ranges of that size is
+    /// empty. In the linear modes the stacks are always empty.
     #[inline(never)]
     fn take_new_place(&mut self, place_bytes: u64) -> io::Result<Iova> {
         if self.is_linear {
@@ -134,11 +136,11 @@ impl PagedMapper {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        // Merge adjacent places, so that each run of them takes one call.
+        // Merge adjacent IOVA ranges, so that each merged range takes only one call to flush.
         self.retired.sort_unstable_by_key(|(place, _)| place.start);
         let runs = self.retired.chunk_by(|(a, _), (b, _)| a.end == b.start);
         let runs: Vec<_> = runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect();
-        // SAFETY: the places were reserved for us.
+        // SAFETY: these IOVA ranges were reserved for this mapper.
         unsafe { self.tables.flush(&runs) }?;
         while let Some((place, _memory)) = self.retired.pop() {
             self.free_place(place);
@@ -154,7 +156,7 @@ unsafe impl Mapper for PagedMapper {
         let (pages, offset) = self.pages_of(window);
         let place_bytes = pages.len().next_power_of_two() as u64;
         let place = self.take_place(place_bytes)?;
-        // SAFETY: the caller keeps the memory.
+        // SAFETY: the caller keeps the memory valid while it is mapped.
         unsafe { self.tables.map(place, pages, access) }
             .inspect_err(|_| self.free_place(place..place + place_bytes))?;
         Ok(place + offset)
@@ -170,12 +172,12 @@ unsafe impl Mapper for PagedMapper {
         let start = iova - offset;
         let place_bytes = pages.len().next_power_of_two() as u64;
         if !self.defers {
-            // SAFETY: the place was reserved for us.
+            // SAFETY: this IOVA range was reserved for this mapper.
             unsafe { self.tables.unmap(start..start + place_bytes) }?;
             self.free_place(start..start + place_bytes);
             return Ok(());
         }
-        // SAFETY: the place was reserved for us.
+        // SAFETY: this IOVA range was reserved for this mapper.
         unsafe { self.tables.retire(start..start + place_bytes) };
         self.retired.push((start..start + place_bytes, hold));
         if self.retired.len() >= DEFERRED_BATCH { self.flush() } else { Ok(()) }
@@ -187,12 +189,14 @@ impl Drop for PagedMapper {
         if self.flush().is_err() {
             return std::mem::forget(std::mem::take(&mut self.retired));
         }
-        // Release the chunks only if all their places are free. A buffer that was never taken back
-        // is still mapped, so its address must not be reused.
+        // Release the reserved IOVA ranges (`chunks`) only if every address in them is free. A
+        // buffer that was never taken back from the device is still mapped, so its address must not
+        // be reused.
         let free =
             (0..).zip(&self.free_by_size).map(|(shift, stack)| (stack.len() as u64) << shift);
         if free.sum::<u64>() == self.chunks.iter().map(|chunk| chunk.end - chunk.start).sum() {
-            // SAFETY: we reserved the chunks, and all their places are free.
+            // SAFETY: this mapper reserved the IOVA ranges in `chunks`, and nothing is mapped in
+            // them.
             self.chunks.drain(..).for_each(|chunk| unsafe { self.tables.release(chunk) });
         }
     }

@@ -46,8 +46,8 @@ impl Cmb {
         self.control.store(0, Ordering::Relaxed);
     }
 
-    /// The ring of `bytes` at `address`, if that range lies in this buffer and the buffer is
-    /// enabled.
+    /// Returns the submission ring of `bytes` at `address`. Returns `None` unless the controller
+    /// memory buffer is enabled and contains that whole range.
     pub fn ring_at(&self, address: u64, bytes: u64) -> Option<CmbRing> {
         let control = self.control.load(Ordering::Relaxed);
         let offset =

@@ -1,4 +1,5 @@
-//! I/O commands that take time, and the faults that strike on their way through a queue.
+//! Handles I/O commands that do not complete at once, and injects faults as those commands pass
+//! through a queue.
 
 use std::{cmp::Reverse, sync::atomic::Ordering, time::Duration};
 

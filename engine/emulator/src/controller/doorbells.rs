@@ -30,8 +30,9 @@ impl Controller {
         }
     }
 
-    /// Handles a write to a completion queue's doorbell. Such a write seldom leaves commands to
-    /// run, so the bus's gate (the lock held during DMA) is taken only when there are some.
+    /// Handles a write to a completion queue's doorbell. Such a write seldom lets more commands
+    /// run, so the lock that is held during DMA (the bus's gate) is taken only if there are
+    /// commands to run.
     #[inline(never)]
     fn ring_completions(&self, queue: usize, value: u32) {
         let lock = || self.queue_pairs[queue].lock().unwrap();

@@ -1,8 +1,9 @@
 //! The emulator's fast path for `data=none`. It keeps the emulator's own cost in a benchmark as
 //! small as possible.
 //!
-//! The fast path applies the same rules as the general path, and completes only commands that pass
-//! every rule. It stops at the first other command, and leaves that command to the general path.
+//! The fast path checks commands by the same rules as the general path, and completes only those
+//! that pass every check. It stops at the first command that does not, and leaves that command to
+//! the general path.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -40,8 +41,8 @@ impl Controller {
     /// The commands must be for the first namespace, have the same length, and use a single page or
     /// a single SGL data block. The run also ends where either ring wraps around.
     ///
-    /// With `IS_ONE`, it takes only one command. The caller has then checked that a command is
-    /// waiting, and that there is room for its completion.
+    /// If `IS_ONE` is true, only one command is completed. The caller must then have checked that a
+    /// command is waiting, and that there is room for its completion.
     #[inline(always)]
     pub fn complete_plain_transfers<const IS_ONE: bool>(
         &self,
@@ -65,7 +66,8 @@ impl Controller {
             .min(submissions.entries - submissions.head)
             .min(completions.entries - completions.tail) as usize;
         let count = if IS_ONE { 1 } else { count };
-        // With an IOMMU these lookups fail, so the general path takes over.
+        // Find both rings in host memory. With an IOMMU these lookups fail, so the commands are
+        // left to the general path.
         let commands =
             dma.shared_directly(submissions.base + 64 * u64::from(submissions.head), 64 * count);
         let places =
@@ -77,8 +79,8 @@ impl Controller {
             u64::from_le(command[index].load(Ordering::Relaxed))
         };
 
-        // All commands in the run must have the first one's length and kind of data pointer, so
-        // those are checked only once.
+        // All commands in this batch must have the same length and kind of data pointer as the
+        // first command, so the length and the kind are validated only once.
         let Some(model) = commands.first() else { return false };
         let psdt = qword(model, 0) & USES_SGL;
         let dword_12 = qword(model, 6) as u32;
@@ -100,8 +102,8 @@ impl Controller {
         };
         let Some(last_start) = (namespace.bytes >> shift).checked_sub(blocks) else { return false };
         let expected = u64::from(namespace.id) << 32 | psdt;
-        // The specification allows the submission queue head that a completion reports to be out of
-        // date, so all completions of the run report the same head.
+        // All completions of this batch report the same submission queue head. The specification
+        // allows the reported head to be out of date.
         let success = queue_pair.completion(0, 0, 0);
         let phase = queue_pair.phase;
 

@@ -135,7 +135,8 @@ impl Controller {
         if self.faults.has(CommandSets) { &[0b001, 0b101] } else { &[0b101] }
     }
 
-    /// Whether the selected combination has the namespace's command set.
+    /// Whether the combination of I/O command sets that the host has selected includes the
+    /// namespace's command set.
     fn is_command_set_selected(&self, namespace: &Namespace) -> bool {
         let selected = self.command_set_profile.load(Ordering::Relaxed) as usize;
         namespace.zones.is_none() || self.command_set_combinations()[selected] & 0b100 != 0

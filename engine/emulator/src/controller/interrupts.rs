@@ -63,8 +63,8 @@ impl Controller {
         }
     }
 
-    /// Completes the commands that are due on queues with an interrupt, and then sleeps until the
-    /// next one is due.
+    /// Completes the commands that are due on queues that use interrupts, and then sleeps until the
+    /// next command is due.
     pub fn keep_time(&self) {
         let due_next = |queue: usize| {
             self.queue_pairs[queue].lock().unwrap().vector?;

@@ -30,7 +30,8 @@ struct Blocks {
     metadata_bytes: usize,
 }
 
-/// The pieces of separate metadata, none of which crosses a page.
+/// Splits the command's separate metadata buffer at page boundaries. Yields each piece's bus
+/// address and its byte range within the metadata.
 fn pieces(command: &Command, bytes: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
     let start = command.qword(4);
     let mut done = 0;
@@ -193,8 +194,8 @@ impl Controller {
         if opcode == io_opcode::COMPARE {
             let mut stored = Blocks::stored(namespace, offset, bytes)?;
             stored.check(protection.as_ref())?;
-            // Compare checks the protection information but does not compare it, so clear it on
-            // both sides.
+            // The Compare command validates the protection information, but leaves it out of the
+            // comparison. So clear it in both the host's blocks and the stored blocks.
             let range = protection.map_or(0..0, |protection| protection.range);
             given
                 .each()

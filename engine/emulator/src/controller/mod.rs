@@ -1,7 +1,7 @@
 //! The state that all parts of a controller share.
 //!
-//! Locks are taken in this order: a gate of the bus, `control`, the admin queue pair, `admin`, one
-//! I/O queue pair, and then any other.
+//! Locks are taken in this order: one of the bus's DMA locks (gates), `control`, the admin queue
+//! pair, `admin`, one I/O queue pair, and then any other lock.
 
 mod admin;
 mod capabilities;
@@ -67,7 +67,7 @@ pub(crate) struct Controller {
     /// Whether I/O commands complete during the doorbell write that submits them.
     pub is_instant: bool,
     pub bus: Arc<Bus>,
-    /// The number of the controller's first gate on the bus.
+    /// The number of the first of the bus's DMA locks (gates) that this controller uses.
     pub requester: usize,
     powered_on: Instant,
     pub control: Mutex<Control>,
@@ -89,7 +89,7 @@ pub(crate) struct Controller {
     pub host_memory: Mutex<Vec<(u64, u64)>>,
     pub cmb: Cmb,
     pub interrupts: Interrupts,
-    /// How often the host has read a register or polled the admin queue for a completion.
+    /// How many times the host has read a register or polled the admin queue for a completion.
     pub looks: AtomicU64,
     pub placement: Mutex<Placement>,
     pub errors: Mutex<ErrorLog>,

@@ -75,7 +75,7 @@ impl Controller {
         self.transfer(queue_pair, dma, command, namespace, (offset, bytes as usize))
     }
 
-    /// Runs a command on a namespace that has metadata, zones or placement.
+    /// Runs an I/O command on a namespace that has metadata, zones or Flexible Data Placement.
     #[inline(never)]
     fn execute_on_special(
         &self,
@@ -174,7 +174,8 @@ impl Controller {
         }
     }
 
-    /// Fails a read or a write with a media error, if a fault says so.
+    /// Returns a media error if the `read_error` fault strikes this read, or the `write_error`
+    /// fault strikes this write.
     #[inline]
     pub(super) fn touch_media(&self, is_read: bool) -> Result<(), Failure> {
         let (fault, status) =
@@ -218,7 +219,8 @@ impl Controller {
         self.write_through(command, namespace)
     }
 
-    /// Makes a change durable, unless it may stay in the cache.
+    /// Makes the command's writes durable if it has the Force Unit Access bit, or if the write
+    /// cache is off.
     pub(super) fn write_through(
         &self,
         command: &Command,
@@ -283,8 +285,8 @@ impl Controller {
         }
     }
 
-    /// Stores a write's data, with any fault that strikes it. Returns the offset at which it was
-    /// stored, or `None` if it was lost.
+    /// Stores a write's data, and applies any injected fault that affects the write. Returns the
+    /// offset at which the data was stored, or `None` if the data was lost.
     pub(super) fn store(
         &self,
         namespace: &Namespace,

@@ -25,7 +25,7 @@ const UNIT_NOT_FULL: u8 = 0x00;
 const INVALID_IDENTIFIER: u8 = 0x03;
 
 pub(crate) struct Placement {
-    /// The room in each handle's reclaim unit.
+    /// For each reclaim unit handle, the bytes that are still free in its current reclaim unit.
     room: Vec<u64>,
     host_bytes: u64,
     media_bytes: u64,
@@ -61,8 +61,8 @@ impl Placement {
 }
 
 impl Controller {
-    /// Counts a write against its reclaim unit handle. A write with an invalid placement identifier
-    /// goes to the first handle.
+    /// Subtracts a write's size from the free space in the reclaim unit of the write's handle. A
+    /// write with an invalid placement identifier uses the first handle.
     pub(super) fn place(
         &self,
         command: &Command,
@@ -189,7 +189,8 @@ impl Controller {
         Ok(0)
     }
 
-    /// Directive Send and Directive Receive. Only the Identify directive has operations.
+    /// Handles Directive Send and Directive Receive. The emulator accepts them only for the
+    /// Identify directive type.
     pub(super) fn exchange_directives(&self, dma: &Dma, command: &Command) -> Outcome {
         let namespace =
             self.namespace(command.namespace_id()).ok_or(Failure::Status(INVALID_NAMESPACE))?;

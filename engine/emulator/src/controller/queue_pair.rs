@@ -15,7 +15,7 @@ pub(crate) enum Doorbell {
     CompletionHead,
 }
 
-/// A ring in host memory. Zero entries mean that the queue does not exist.
+/// A submission or completion ring in host memory. If `entries` is zero, the queue does not exist.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ring {
     pub base: u64,
@@ -63,7 +63,7 @@ pub(crate) struct QueuePair {
     forgives_a_doorbell: bool,
     pub schedule: Schedule,
     pub scratch: Vec<u8>,
-    /// The first block that the latest append has written. Its completion reports this.
+    /// The first LBA that the latest Zone Append wrote. That command's completion reports this LBA.
     pub appended_at: u64,
     pub counters: Counters,
 }
@@ -137,8 +137,9 @@ impl QueuePair {
         }
         let new = || ring.distance_to(value);
         let filled = || ring.distance_to(ring.tail);
-        // A tail may not move back over unfetched commands, and a head may not pass the last
-        // completion. The first comparison in each arm is a shortcut for the usual case.
+        // The submission tail may not move back over unfetched commands, and the completion head
+        // may not pass the last posted completion. The first comparison in each match arm is a
+        // shortcut for the usual case.
         match doorbell {
             Doorbell::SubmissionTail if ring.head != ring.tail && new() < filled() => {
                 return Err("overruns the ring");

@@ -106,8 +106,8 @@ impl Controller {
         };
     }
 
-    /// Counts a register access as a chance for the `remove_early` fault. Returns whether the drive
-    /// is still present.
+    /// Called on a register access, at which the `remove_early` fault may remove the drive. Returns
+    /// whether the drive is still present.
     fn is_present(&self) -> bool {
         if self.faults.strikes(RemoveEarly) {
             self.set(Halt::Removed, true);

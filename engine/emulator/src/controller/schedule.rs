@@ -1,4 +1,4 @@
-//! The commands of one queue pair that wait for their time to complete.
+//! The commands of one queue pair that are waiting until they are due to complete.
 
 use std::{
     cmp::Reverse,

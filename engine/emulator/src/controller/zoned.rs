@@ -14,8 +14,9 @@ use crate::{
 };
 
 pub(super) fn describe_zones(namespace: &Namespace, zones: ZoneConfig, page: &mut Page) {
-    // Both limits are stored minus one. An open zone is also active, so if there is no limit on
-    // open zones, the limit on active zones is reported for both.
+    // Identify reports the limits on active and open zones, each minus one. An open zone is also
+    // active, so if there is no limit on open zones, the limit on active zones is reported for
+    // both.
     let max_open = if zones.max_open == 0 { zones.max_active } else { zones.max_open };
     page.put(4, &zones.max_active.wrapping_sub(1).to_le_bytes());
     page.put(8, &max_open.wrapping_sub(1).to_le_bytes());

@@ -9,7 +9,8 @@ use crate::{
     command::{Command, Failure},
 };
 
-/// Calls `visit` with the address and length of each piece of a transfer of `bytes`.
+/// Follows the command's PRPs or SGL for a transfer of `bytes`, and calls `visit` with the address
+/// and length of each piece of host memory.
 #[inline]
 fn walk(
     dma: &Dma,

@@ -13,7 +13,8 @@ struct Slot<T> {
     older: usize,
 }
 
-/// The slots form a circular list ordered by age, so the oldest entry comes right after the newest.
+/// An IOTLB that caches translations of type `T`. Its slots form a circular list ordered by age, so
+/// the oldest entry comes right after the newest.
 pub struct Iotlb<T> {
     slots: Box<[Slot<T>]>,
     newest: usize,
@@ -38,7 +39,8 @@ impl<T: Copy> Iotlb<T> {
         Some(translation)
     }
 
-    /// Replaces the oldest entry, and returns its slot.
+    /// Stores the page's translation in place of the oldest entry, and returns the index of that
+    /// slot.
     #[inline(always)]
     pub fn put(&mut self, page_number: u64, translation: T) -> usize {
         self.newest = self.slots[self.newest].newer;

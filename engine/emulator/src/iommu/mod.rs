@@ -1,4 +1,4 @@
-//! Models of two IOMMUs: the usual one, and the ring IOMMU of Malka et al.
+//! Models of two IOMMUs: a conventional one with page tables, and the ring IOMMU of Malka et al.
 
 mod iotlb;
 mod prefetch;
@@ -22,7 +22,8 @@ use crate::Access;
 pub struct IommuConfig {
     /// The IOMMU's design.
     pub kind: IommuKind,
-    /// For a table IOMMU, the IOTLB's entries for pages of 4 KiB, 2 MiB and 1 GiB.
+    /// The number of IOTLB entries for each page size: 4 KiB, 2 MiB and 1 GiB. This applies only to
+    /// an IOMMU with page tables.
     pub iotlb_entries: [usize; 3],
     /// How much longer an access takes if it has to walk a table.
     pub miss_time: Duration,
@@ -44,8 +45,8 @@ pub enum IommuKind {
 }
 
 impl IommuConfig {
-    /// `settings` with its design replaced by `kind`. Without `settings`, the defaults for that
-    /// design.
+    /// Returns `settings` with its `kind` field replaced. If `settings` is `None`, returns the
+    /// default settings for `kind`.
     pub fn with_kind(settings: Option<Self>, kind: IommuKind) -> Self {
         Self { kind, ..settings.unwrap_or(Self::new(kind)) }
     }
@@ -58,7 +59,7 @@ impl IommuConfig {
     }
 }
 
-/// What an IOMMU has seen.
+/// Counts of an IOMMU's IOTLB hits, misses, invalidations and blocked accesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct IommuCounters {
     /// Translations that were found in the IOTLB.
@@ -122,8 +123,9 @@ fn taking<T>(time: Duration, walk: impl FnOnce() -> T) -> T {
     found
 }
 
-/// Spins for the cost of an invalidation, as the simulation of Malka et al. does. On a CPU without
-/// a cycle counter, a cycle lasts as long as on their 3.1 GHz machine.
+/// Spins for `cycles` CPU cycles to model the cost of an invalidation, as the simulation of Malka
+/// et al. does. On a CPU without a cycle counter, it spins for as long as those cycles would take
+/// on the authors' 3.1 GHz machine.
 fn spend_cycles(cycles: u64) {
     #[cfg(target_arch = "x86_64")]
     if cycles > 0 {

@@ -23,19 +23,19 @@ pub enum TraceEvent {
     Invalidate(u64),
 }
 
-/// How to guess the pages that follow a miss.
+/// An algorithm that predicts, after an IOTLB miss, which pages will be accessed next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prefetcher {
     /// Predicts the two pages that most recently missed right after the current one.
     Markov,
     /// Predicts the pages that left the IOTLB just before and just after the current one.
     Recency,
-    /// Looks at the distance between the last two misses, and predicts the two distances that most
-    /// recently followed it.
+    /// Takes the distance in pages between the last two misses. Predicts that the next miss will be
+    /// at one of the two distances that most recently followed that distance.
     Distance,
 }
 
-/// The last two successors of each key.
+/// For each key in a sequence, the two keys that most recently came right after it.
 struct Successors<K>(LruCache<K, [Option<K>; 2]>);
 
 impl<K: Copy + Eq + Hash> Successors<K> {

@@ -20,8 +20,8 @@ const ENTRY_BITS: u32 = 18;
 const MAX_RINGS: usize = 1 << 16;
 const VALID: u64 = 1 << 32;
 
-/// One mapping. The first word is the host address. The second has the size minus one in 30 bits,
-/// the direction in two bits, and a valid bit.
+/// One mapping. The first word is the host address. The second word holds the size minus one (30
+/// bits), the direction of access (two bits) and a valid bit.
 #[derive(Default)]
 #[repr(align(16))]
 struct TableEntry([AtomicU64; 2]);
@@ -46,7 +46,7 @@ impl FlatTable {
         self.read(entry).is_some()
     }
 
-    /// Makes exactly these bytes reachable through `entry`, and returns their bus address.
+    /// Sets table entry `entry` to map exactly the given bytes, and returns their bus address.
     ///
     /// # Safety
     /// The memory must meet the conditions of [`Bus::map`](crate::Bus::map) until the entry is
@@ -71,11 +71,11 @@ impl FlatTable {
         ((self.ring as u64) << ENTRY_BITS | entry as u64) << OFFSET_BITS
     }
 
-    /// Clears the entry that `address` goes through, and returns its index.
+    /// Clears the table entry that translates `address`, and returns the entry's index.
     ///
     /// # Safety
-    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
-    /// its owner still gives it to a device.
+    /// The caller must own the mapping. Otherwise the bus address could be reused for other memory
+    /// while the real owner still passes that address to a device.
     pub unsafe fn clear(&self, address: u64) -> usize {
         let (_, entry, _) = split(address);
         self.entries[entry].0[1].store(0, Ordering::Release);

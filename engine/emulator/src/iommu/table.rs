@@ -11,7 +11,8 @@ const ENTRIES: usize = 512;
 const TOP_LEVEL: usize = 3;
 const MAX_TRACE_EVENTS: usize = 1 << 18;
 
-/// How many address bits an entry of this level covers. Level 0 has the 4 KiB pages.
+/// The base-2 logarithm of the bytes that one page table entry at `level` covers. An entry at level
+/// 0 covers a 4 KiB page.
 fn shift(level: usize) -> usize {
     12 + 9 * level
 }
@@ -25,8 +26,8 @@ struct Page {
 struct Entry {
     lower: Option<Box<Table>>,
     page: Option<Page>,
-    /// The IOTLB slot that last held this entry's page. It is kept after unmapping, because the
-    /// stale translation can still be there.
+    /// The IOTLB slot that last held the translation of this entry's page. The slot number is kept
+    /// after unmapping, because the stale translation can still be in that slot.
     slot: usize,
 }
 
@@ -141,8 +142,8 @@ impl TableIommu {
     /// Removes the range's pages from the page tables. They stay in the IOTLB.
     ///
     /// # Safety
-    /// The caller must own the mapping. Otherwise its address can come to lead to other memory, while
-    /// its owner still gives it to a device.
+    /// The caller must own the mapping. Otherwise the bus address could be reused for other memory
+    /// while the real owner still passes that address to a device.
     pub unsafe fn unmap(&self, mut address: u64, bytes: usize) {
         let root = &mut self.state.lock().unwrap().root;
         let end = address + bytes as u64;

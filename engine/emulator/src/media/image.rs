@@ -98,8 +98,8 @@ pub fn serving_mark(image: &Path) -> io::Result<u64> {
     File::open(image)?.read_exact_at(&mut mark, SERVING_MARK_AT).map(|()| u64::from_le_bytes(mark))
 }
 
-/// Stores a mark in an image that is about to be served as a block device, so that a takeover
-/// notices if the image has been replaced.
+/// Stores `mark` in the header of an image that is about to be served as a block device. A process
+/// that later takes over the serving checks the mark, to notice if the image has been replaced.
 pub fn set_serving_mark(image: &Path, mark: u64) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(image)?;
     if !is_image(&file) {
@@ -182,8 +182,8 @@ mod tests {
         message
     }
 
-    /// The bytes of a version 1 image. They are spelt out one by one, because users already have
-    /// such files, and those must stay readable.
+    /// The bytes of a version 1 image. They are written out literally, because users already have
+    /// such files, and those files must stay readable.
     fn version_1_image() -> Vec<u8> {
         let mut bytes = b"vroom-emulator\n\0\x01\0\0\0\0\x10\0\0\0\x20\0\0\0\0\0\0".to_vec();
         bytes.resize(4096, 0);

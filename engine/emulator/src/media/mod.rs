@@ -1,4 +1,5 @@
-//! Where a namespace's bytes are kept. Callers have checked every range.
+//! The storage for a namespace's bytes. Callers must have checked that each byte range is in
+//! bounds.
 
 pub mod image;
 mod ram;
@@ -57,7 +58,8 @@ impl Media {
         if let Self::Image(image) = self { Some(image) } else { None }
     }
 
-    /// Records a new format.
+    /// Records a new block size and metadata layout in the image file. Does nothing for other kinds
+    /// of media.
     pub fn set_format(&self, block_bytes: u32, layout: Layout) -> io::Result<()> {
         match self {
             Self::Nothing | Self::Ram(_) => Ok(()),

@@ -19,7 +19,8 @@ const PAGES_PER_SLAB: usize = 512;
 /// Pages are spread over this many locks, so that queues seldom wait for each other.
 const SHARDS: u64 = 13;
 
-/// The slabs in use by all emulators together, since they share the machine's memory.
+/// The number of slabs in use by all emulators in this process. The count is global, since the
+/// emulators share the machine's memory.
 static SLABS_IN_USE: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Ram {
@@ -27,7 +28,7 @@ pub(crate) struct Ram {
     slab_limit: u64,
 }
 
-/// A share of the pages, with the slabs that store them. A *frame* is the place of one page in
+/// A subset of the pages, with the slabs that store them. A *frame* is a page-sized slot in one of
 /// those slabs.
 #[derive(Default)]
 struct Shard {
@@ -69,8 +70,8 @@ impl Drop for Shard {
     }
 }
 
-/// Cuts a transfer at page boundaries. Each piece is a page number, a range in that page, and the
-/// matching range in the transfer.
+/// Splits a transfer at page boundaries. Yields, for each piece, its page number, its byte range in
+/// that page, and its byte range in the transfer.
 fn pieces(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {

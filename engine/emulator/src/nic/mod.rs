@@ -1,6 +1,7 @@
 //! Intel's 82574L network card in software: one pair of rings, with legacy descriptors.
 //!
-//! The card sends during the write to its tail register. It receives when the host calls `run`.
+//! The card transmits during the host's write to the transmit tail register. It receives when the
+//! host calls `run`.
 
 mod wire;
 
@@ -46,9 +47,11 @@ const CTRL_RESET: u32 = 0x400_0000;
 const RCTL_STRIP_CRC: u32 = 0x400_0000;
 /// The bits of RCTL that accept all unicast, multicast and broadcast frames.
 const RCTL_ACCEPT_ALL: u32 = 0x8018;
-/// The fields of TCTL that tune its reads of memory (MULR and RRTHRESH), as a reset leaves them.
+/// The reset values of the TCTL fields that tune the card's reads of host memory (MULR and
+/// RRTHRESH).
 const TCTL_TUNING: u32 = 0x3000_0000;
-/// After a reset, the card reads its non-volatile memory, and then configures its PHY.
+/// How long the card takes to read its non-volatile memory after a reset. It then configures its
+/// PHY, which takes `PHY_CONFIGURATION_TIME`.
 const AUTO_READ_TIME: Duration = Duration::from_millis(5);
 const PHY_CONFIGURATION_TIME: Duration = Duration::from_millis(25);
 const EEC_AUTO_READ_DONE: u32 = 0x200;
@@ -70,13 +73,14 @@ pub struct NicConfig {
     pub iommu: Option<IommuConfig>,
     /// Whether the card's cable is plugged in.
     pub has_link: bool,
-    /// The length of a generator's frames, without the CRC.
+    /// The length of each frame that a load generator sends to the card, without the CRC.
     pub frame_bytes: usize,
     /// How many frames a generator sends each second. With `None`, the generator sends only as many
     /// frames as the card has room for.
     pub rate: Option<u64>,
-    /// If this is set and `rate` is not, each poll finds a random number of frames, from one up to
-    /// this number, instead of as many as the card has room for.
+    /// The most frames that a load generator delivers per poll. Each poll then finds a random
+    /// number of frames from one up to this limit, instead of as many as the card has room for.
+    /// Ignored if `rate` is set.
     pub burst: Option<u64>,
     /// If set to N, a cable loses every Nth frame that this card sends.
     pub lose_every: Option<u64>,
@@ -110,7 +114,7 @@ pub struct Nic {
 
 struct State {
     registers: BTreeMap<usize, u32>,
-    /// When the card has read its non-volatile memory after the latest reset.
+    /// The time at which the card finishes reading its non-volatile memory after the latest reset.
     auto_read_done: Instant,
     sent_bytes: u64,
     phy_control: u16,
@@ -141,7 +145,8 @@ impl Ring {
     }
 }
 
-/// Cuts an access at page boundaries. Each piece is an address, and the matching range in the data.
+/// Splits a memory access at page boundaries. Yields, for each piece, its address and its byte
+/// range in the data.
 fn in_pages(address: u64, bytes: usize) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
@@ -187,7 +192,8 @@ impl Nic {
     pub fn read32(&self, offset: usize) -> u32 {
         let state = &mut *self.state.lock().unwrap();
         match offset {
-            // Full duplex at 1000 Mbit/s, with the link and the master enable bits.
+            // Report full duplex at 1000 Mbit/s. Bit 1 says whether the link is up, and bit 19
+            // whether bus mastering is enabled.
             STATUS => {
                 0x81 | u32::from(state.has_link()) << 1
                     | (!state.get(CTRL) & CTRL_MASTER_DISABLE) << 17
@@ -234,7 +240,7 @@ impl Nic {
         }
     }
 
-    /// Takes in the frames that have come since the last call.
+    /// Receives the frames that have arrived on the wire since the last call.
     pub fn run(&self) {
         let dma = self.bus.dma(self.gate);
         self.state.lock().unwrap().work_on(RDBAL, RCTL, |state, ring| state.receive(&dma, ring));
@@ -256,8 +262,8 @@ impl Nic {
         state.may_do_dma(RCTL) || state.may_do_dma(TCTL)
     }
 
-    /// The host's violations of the datasheet, and any DMA that was blocked. Only the first few are
-    /// kept.
+    /// Describes each violation of the datasheet by the host, and each DMA that was blocked. Only
+    /// the first few are kept.
     pub fn violations(&self) -> Vec<String> {
         self.state.lock().unwrap().violations.clone()
     }
@@ -366,7 +372,8 @@ impl State {
 
     fn receive(&mut self, dma: &Dma, ring: &mut Ring) -> Result<(), DmaFault> {
         let control = self.get(RCTL);
-        // The model has no filters by address, so it receives only while it accepts everything.
+        // The emulator does not model address filters, so the card receives only while RCTL has a
+        // bit set that accepts all unicast, multicast or broadcast frames.
         if control & RCTL_ACCEPT_ALL == 0 {
             return Ok(());
         }

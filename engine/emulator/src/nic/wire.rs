@@ -38,7 +38,7 @@ impl CableEnd {
         }
     }
 
-    /// The oldest frame that the other end has sent.
+    /// Takes the oldest waiting frame from the other end, or returns `None` if no frame is waiting.
     pub fn receive(&self) -> Option<Vec<u8>> {
         self.incoming.lock().unwrap().pop_front()
     }
@@ -48,7 +48,8 @@ impl CableEnd {
 pub enum Peer {
     /// A peer that accepts every frame, and sends none.
     Sink,
-    /// A load generator, which sends as the card's configuration says, and takes every frame.
+    /// A load generator. It sends frames at the size and rate in the card's configuration, and
+    /// accepts every frame from the card.
     Generator,
     /// A cable.
     Cable(CableEnd),
@@ -58,7 +59,7 @@ pub(super) struct Wire {
     peer: Peer,
     config: NicConfig,
     random: fastrand::Rng,
-    /// When the generator started, and how many frames it has sent.
+    /// When the load generator started. `generated` counts the frames that it has sent since.
     started: Option<Instant>,
     generated: u64,
     sent: u64,
@@ -72,7 +73,8 @@ impl Wire {
         Self { peer, config, random, started: None, generated: 0, sent: 0, overtaken: None }
     }
 
-    /// How many frames have come since the last call. `room` is how many the card can take.
+    /// Returns how many frames have arrived since the last call. `room` is how many frames the card
+    /// has room for.
     pub fn arrivals(&mut self, room: usize) -> u64 {
         match (&self.peer, self.config.rate, self.config.burst) {
             (Peer::Sink, ..) => 0,
@@ -86,7 +88,7 @@ impl Wire {
         }
     }
 
-    /// Takes the next frame that has arrived.
+    /// Replaces the contents of `frame` with the next frame that has arrived.
     pub fn receive(&mut self, frame: &mut Vec<u8>) {
         if let Peer::Cable(end) = &self.peer {
             return *frame = end.receive().unwrap_or_default();

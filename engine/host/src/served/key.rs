@@ -1,11 +1,13 @@
-//! The name under which a drive is served, however the user has spelt it.
+//! The key that identifies a drive that is served as a block device. The key is the same however
+//! the user has named the drive.
 
 use std::{os::unix::fs::MetadataExt, path::Path, time::UNIX_EPOCH};
 
 use crc::{CRC_64_XZ, Crc};
 use vroom_dma::pci::PciAddress;
 
-/// The top 16 bits of a tag, "vr" in ASCII, tell our ublk devices from other servers'.
+/// The top 16 bits of the tag that vroom stores in each of its ublk devices: "vr" in ASCII. They
+/// distinguish our devices from those of other ublk servers.
 const TAG_MARK: u64 = 0x7672 << 48;
 const TAG_MARK_MASK: u64 = 0xffff << 48;
 
@@ -30,13 +32,15 @@ impl DriveKey {
         Some(Self(format!("image-{}-{}-{born}", file.dev(), file.ino())))
     }
 
-    /// The key of an emulator without an image, which only its settings identify.
+    /// Returns the key of an emulator that has no image file, and so is identified only by its
+    /// settings.
     pub fn of_settings(settings: &str) -> Self {
         Self(format!("emu-{:x}", checksum(settings)))
     }
 
-    /// The 64 bits that the kernel keeps for us in the drive's ublk device. A device outlives an
-    /// upgrade, so every release must compute the same tag.
+    /// Returns the 64-bit tag that identifies this drive, and that the kernel stores for us in the
+    /// drive's ublk device. A ublk device can outlive an upgrade of vroom, so every release must
+    /// compute the same tag.
     pub fn tag(&self) -> u64 {
         TAG_MARK | checksum(&self.0) & !TAG_MARK_MASK
     }

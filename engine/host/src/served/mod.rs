@@ -33,7 +33,7 @@ const CLASS: &str = "ublk-char";
 pub enum ServerState {
     /// The process with this ID serves the device, or is taking it over.
     Running(u32),
-    /// The server has been killed, and may still hold the drive.
+    /// The server has been killed, but has not finished exiting, and may still hold the drive.
     Ending,
     /// The server has exited.
     Gone,
@@ -48,7 +48,8 @@ pub struct Served {
     pub ublk_id: u32,
     /// What the kernel reports about the device, or `None` if the kernel could not be asked.
     info: Option<DeviceInfo>,
-    /// The device's record in our `/run`, with the key of its drive.
+    /// The key of the device's drive, and the record that the device's server has left in our
+    /// `/run`.
     record: Option<(DriveKey, ServerRecord)>,
 }
 
@@ -58,7 +59,7 @@ pub struct ServedDrive {
     /// The ublk devices that belong to the drive. A ublk device has a disk only from when it is
     /// started until it is stopped.
     pub devices: Vec<Served>,
-    /// Set if the drive may have another device that we could not identify, with the reason.
+    /// If the search may have missed one of the drive's ublk devices, the reason why.
     pub doubt: Option<Problem>,
 }
 
@@ -106,7 +107,8 @@ impl ServedDrive {
     fn asking(host: &Host, key: &DriveKey, query: Query) -> Self {
         let mut found = Self::default();
         for (device, failure) in survey(host, query) {
-            // Release 0.2.0 gave its devices no tag, so a record counts as well.
+            // Release 0.2.0 did not tag its ublk devices. So a device also belongs to the drive if
+            // a server's record in `/run` says so.
             let is_recorded = device.record.as_ref().is_some_and(|(known, _)| known == key);
             if is_recorded || device.info.is_some_and(|info| info.ublksrv_flags == key.tag()) {
                 found.devices.push(device);
@@ -151,7 +153,8 @@ impl ServedDrive {
     }
 }
 
-/// Removes the records whose devices are gone, except those of drives that a server has reserved.
+/// Removes the server records in `/run` whose ublk devices no longer exist. A record is kept if a
+/// server has reserved its drive.
 pub fn remove_stale_records(host: &Host) {
     for key in ServerRecord::keys(host) {
         let is_stale = || {
@@ -171,7 +174,8 @@ pub fn remove_stale_records(host: &Host) {
 }
 
 impl Served {
-    /// The block device of this name, such as `ublkb0`, if vroom has made it.
+    /// Looks up the block device named `disk`, such as `ublkb0`. Returns `None` unless vroom has
+    /// created it.
     pub fn named(host: &Host, disk: &str) -> Option<Self> {
         Self::named_asking(host, disk, &ask_kernel(host))
     }
@@ -221,7 +225,8 @@ impl Served {
         }
     }
 
-    /// Describes how the device keeps its drive in use, and how to end that use.
+    /// Returns a message that says how this ublk device keeps its drive in use, with advice on how
+    /// to free the drive.
     pub(crate) fn problem(&self, host: &Host) -> Problem {
         let drive = self.record().map_or("the drive".into(), |record| printable(&record.drive));
         let disk = self.disk();
@@ -241,14 +246,15 @@ impl Served {
         }
     }
 
-    /// The error for whoever else wants the drive.
+    /// Returns the "drive is in use" error for a process that wants the drive behind this ublk
+    /// device.
     pub fn refusal(&self, host: &Host) -> Error {
         let Problem { cause, fix } = self.problem(host);
         Error::not_ready(format!("the drive is in use: {cause}"), fix.unwrap_or_default())
     }
 
-    /// Advice on how to fail the device's waiting I/O with `vroomctl serve --give-up`. It is worded
-    /// to be the last part of an error's fix.
+    /// Returns advice on how to fail the device's waiting I/O with `vroomctl serve --give-up`. The
+    /// text is worded to go at the end of an error's `fix`.
     pub fn give_up_advice(&self) -> String {
         format!("fail the I/O that waits: sudo vroomctl serve --give-up /dev/{}", self.disk())
     }

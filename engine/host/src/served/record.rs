@@ -13,15 +13,15 @@ use crate::run_directory::{self, DIRECTORY, open_lock_file};
 const FILE_PREFIX: &str = "served-";
 const POWER_CONTROL: &str = "power/control";
 
-/// The drives that this process has reserved. Their block devices do not keep this process from
-/// opening them.
+/// The drives that this process has reserved for serving. This process may open these drives even
+/// while ublk devices exist for them.
 static RESERVED: Mutex<Vec<DriveKey>> = Mutex::new(Vec::new());
 
 /// A server's record of its ublk device. A new server needs the record to take the device over.
 /// Nothing else depends on the record, because it can be missing, damaged or in another `/run`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerRecord {
-    /// The drive, as it was named.
+    /// The drive's name, as the user gave it.
     pub(super) drive: String,
     pub(super) ublk_id: u32,
     /// The inode of the device's entry in sysfs, which distinguishes the device from a later device
@@ -35,7 +35,7 @@ pub struct ServerRecord {
     /// `auto` when the record is removed.
     #[serde(default)]
     kept_awake: Option<PathBuf>,
-    /// What the next server has to know.
+    /// The state that the next server needs in order to take the device over.
     pub handover: serde_json::Value,
 }
 
@@ -60,8 +60,9 @@ impl ServerRecord {
         Self { pid, start_time: processes::start_time(host, pid).unwrap_or(0), ..self }
     }
 
-    /// Turns the drive's runtime power management off until the record is removed. vfio-pci suspends
-    /// a device that nobody has open, which can cut the power to its write cache.
+    /// Turns the drive's runtime power management off until this record is removed. Otherwise
+    /// vfio-pci would suspend the drive when nobody has it open, which can cut the power to the
+    /// drive's write cache.
     pub fn keep_awake(&mut self, function: &Function) {
         let path = function.path(POWER_CONTROL);
         if function.read(POWER_CONTROL).as_deref() == Some("auto")
@@ -115,7 +116,8 @@ impl Reservation {
         RESERVED.lock().unwrap().contains(key)
     }
 
-    /// Replaces the drive's record, which outlasts the reservation.
+    /// Saves `record` as the drive's server record in `/run`. The record stays after the
+    /// reservation ends.
     pub fn save(&self, record: &ServerRecord) -> Result<()> {
         let name = file_name(&self.key);
         let content = serde_json::to_vec(record).expect("a record is plain data");
@@ -127,8 +129,9 @@ impl Reservation {
         })
     }
 
-    /// Removes the record of a device that is gone, and lets the drive sleep again. A record that
-    /// cannot be removed does no harm, so failures are ignored.
+    /// Removes the server record of a ublk device that is gone, and turns the drive's runtime power
+    /// management back on if the server had turned it off. A record that cannot be removed does no
+    /// harm, so failures are ignored.
     pub fn remove_record(&self) {
         let record = ServerRecord::load(&self.host, &self.key);
         if let Some(power_control) = record.and_then(|record| record.kept_awake) {

@@ -9,7 +9,8 @@ fn stat(flags: u32, start_time: u32) -> String {
     format!("77 (a) b) S 1 1 1 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 3 0 {start_time} 0")
 }
 
-/// A machine with the block device `ublkb3`, on which we are process 77 and see all others.
+/// Creates a fake machine that has the block device `ublkb3`. On that machine our PID is 77, and
+/// /proc hides no process from us.
 fn machine_with_device() -> (TempDir, Host) {
     machine(&[
         ("sys/class/ublk-char/ublkc3/dev", ""),

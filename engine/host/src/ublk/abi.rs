@@ -20,7 +20,7 @@ pub const COMMIT_AND_FETCH_REQ: u32 = read_write::<IoCommand>(b'u', 0x21);
 
 /// While the device has no server, new I/O waits.
 pub const F_USER_RECOVERY: u64 = 1 << 3;
-/// The I/O that a dead server had in flight is issued again to the next one.
+/// The I/O that a dead server had in flight is issued again to the next server.
 pub const F_USER_RECOVERY_REISSUE: u64 = 1 << 4;
 /// We do not use this feature. It only shows that the driver is from Linux 6.13 or later.
 pub const F_USER_RECOVERY_FAIL_IO: u64 = 1 << 9;
@@ -28,7 +28,7 @@ pub const F_USER_RECOVERY_FAIL_IO: u64 = 1 << 9;
 pub const F_SAFE_STOP_DEV: u64 = 1 << 17;
 /// Starting the device does not read its partition table.
 pub const F_NO_AUTO_PART_SCAN: u64 = 1 << 18;
-/// What a device needs in order to outlive its server.
+/// The feature flags that a device needs in order to outlive its server.
 pub const RECOVERY: u64 = F_USER_RECOVERY | F_USER_RECOVERY_REISSUE;
 
 pub const S_DEV_QUIESCED: u16 = 2;
@@ -73,12 +73,12 @@ pub struct DeviceInfo {
     pub ublksrv_pid: i32,
     pub pad1: u32,
     pub flags: u64,
-    /// The kernel keeps this for the server, and never looks at it.
+    /// A value for the server's own use. The kernel stores it, but never interprets it.
     pub ublksrv_flags: u64,
     pub rest: [u64; 3],
 }
 
-/// `ublk_params`, as far as `ublk_param_discard`.
+/// The start of `ublk_params`, up to and including `ublk_param_discard`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct Params {
@@ -107,7 +107,7 @@ pub struct Params {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct IoDescriptor {
-    /// The operation is the lowest byte.
+    /// The operation code in the lowest byte, and flags in the other bytes.
     pub op_flags: u32,
     pub nr_sectors: u32,
     pub start_sector: u64,

@@ -21,7 +21,7 @@ use super::abi::{self, ControlCommand, DeviceInfo, Params};
 pub const CONTROL: &str = "/dev/ublk-control";
 /// ENOTSUPP is meant to stay inside the kernel, but older ublk drivers return it to user space.
 const KERNEL_ENOTSUPP: i32 = 524;
-/// How long deleting waits for the device's number to become free.
+/// How long `delete` waits for the deleted device's number to become free.
 const DELETE_TIME: Duration = Duration::from_secs(2);
 
 type Ring = IoUring<squeue::Entry128, cqueue::Entry>;
@@ -65,14 +65,15 @@ impl Control {
     /// command.
     ///
     /// # Safety
-    /// The memory that `command` names must stay until it completes.
+    /// The memory that `command` points to must stay valid until the command completes.
     unsafe fn begin(&self, operation: u32, command: ControlCommand) -> io::Result<Ring> {
         let mut ring = Ring::builder().build(1)?;
         let mut bytes = [0; 80];
         bytes[..size_of::<ControlCommand>()].copy_from_slice(command.as_bytes());
         let entry =
             opcode::UringCmd80::new(Fd(self.file.as_raw_fd()), operation).cmd(bytes).build();
-        // SAFETY: the caller keeps the memory.
+        // SAFETY: the caller keeps the memory that `command` points to valid until the command
+        // completes.
         unsafe { ring.submission().push(&entry) }.expect("the ring is new");
         ring.submit()?;
         Ok(ring)
@@ -119,15 +120,15 @@ impl Control {
         self.run(abi::GET_DEV_INFO, id, 0, info.as_mut_bytes()).map(|()| info)
     }
 
-    /// Like [`info`](Self::info), but `None` for a device that has just gone, or that vroom cannot
-    /// have made.
+    /// Like [`info`](Self::info), but returns `None` if the device has just been deleted, or if
+    /// vroom cannot have created it.
     pub(crate) fn info_if_it_can_be_ours(&self, id: u32) -> io::Result<Option<DeviceInfo>> {
         if self.features & abi::RECOVERY != abi::RECOVERY {
             return Ok(None);
         }
         match self.info(id) {
-            // An unprivileged ublk device answers EINVAL, because its commands must include the
-            // device's path.
+            // ENODEV means that the device is gone. EINVAL means that it is an unprivileged ublk
+            // device, whose commands must include the device's path.
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EINVAL)) => {
                 Ok(None)
             }
@@ -159,7 +160,8 @@ impl Control {
         explain_refused_pid(host, started, "start the block device")
     }
 
-    /// Starts a takeover. Returns false if the kernel is still cleaning up after the dead server.
+    /// Starts taking over a device whose server has died. Returns false if the kernel is still
+    /// cleaning up after that server.
     pub fn start_recovery(&self, id: u32) -> Result<bool> {
         match self.run(abi::START_USER_RECOVERY, id, 0, &mut []) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
@@ -167,7 +169,8 @@ impl Control {
         }
     }
 
-    /// Ends a takeover, and resumes the waiting I/O. Every queue must be fetching.
+    /// Finishes taking over a device whose server has died, and resumes the waiting I/O. Every
+    /// queue must already be fetching requests.
     pub fn end_recovery(&self, host: &Host, id: u32) -> Result<()> {
         let ended = self.run(abi::END_USER_RECOVERY, id, process::id().into(), &mut []);
         explain_refused_pid(host, ended, "resume the block device")
@@ -207,9 +210,9 @@ impl Control {
     }
 }
 
-/// Explains an EINVAL inside a PID namespace. Linux 6.17 compares the PID that a server passes with
-/// the server's PID on the host. In a PID namespace the two differ, and the server cannot learn its
-/// PID on the host.
+/// Converts `outcome` to our error type, and adds an explanation if it is an EINVAL inside a PID
+/// namespace. Linux 6.17 compares the PID that a server passes with the server's PID on the host.
+/// In a PID namespace the two differ, and the server cannot learn its PID on the host.
 fn explain_refused_pid(host: &Host, outcome: io::Result<()>, action: &str) -> Result<()> {
     match outcome {
         Err(error)

@@ -10,11 +10,12 @@ use super::{
 };
 use crate::devices::is_root;
 
-/// Older kernels can lose a request, or hang, when a server dies.
+/// The oldest supported kernel version for serving. Older kernels can lose a request, or hang, when
+/// a server dies.
 const OLDEST_KERNEL: [u32; 2] = [6, 12];
 
-/// Opens the control node. Fails, with a fix, unless this process can create block devices that
-/// outlive it. `serve` and `doctor` share this check.
+/// Opens `/dev/ublk-control`. Fails, with advice on what to change, unless this process can create
+/// block devices that outlive the process. `serve` and `doctor` share this check.
 pub fn open_for_serving(host: &Host) -> Result<Control> {
     ensure_available(host)?;
     ensure_permitted(host)?;
@@ -43,9 +44,10 @@ fn ensure_available(host: &Host) -> Result<()> {
     }
 }
 
-/// The kernel fixes that a takeover relies on have no feature flag. A kernel older than
-/// `OLDEST_KERNEL` is therefore accepted only if its ublk driver has a later feature, which shows
-/// that a distribution has backported the driver.
+/// Fails unless the kernel lets a new server take over a dead server's device. The kernel fixes
+/// that this needs have no feature flag. So a kernel older than `OLDEST_KERNEL` is accepted only if
+/// its ublk driver has a feature from a later version, which shows that a distribution has
+/// backported the driver.
 fn ensure_can_recover(host: &Host, features: u64) -> Result<()> {
     let has_fixes = host.kernel_version()[..] >= OLDEST_KERNEL[..]
         || features & abi::F_USER_RECOVERY_FAIL_IO != 0;

@@ -20,10 +20,12 @@ pub struct FreeDisk {
 }
 
 impl FreeDisk {
-    /// Claims the disk if no use is found, and otherwise returns each use in words.
+    /// Opens the disk exclusively if nothing uses it. Otherwise the error has a description of each
+    /// use.
     pub fn take(host: &Host, name: &str) -> Result<Self, Vec<String>> {
-        // Look through PID 1's root if we may. The server's own mount namespace lacks the files
-        // that exports may name, and any configfs that was mounted after the server started.
+        // Inspect the machine through `/proc/1/root` if we have permission. The server's own mount
+        // namespace lacks the files that kernel targets such as nvmet may export, and any configfs
+        // that was mounted after the server started.
         let from_outside = Host::at(host.path("/proc/1/root"));
         let host = if from_outside.exists(format!("/dev/{name}")) { &from_outside } else { host };
         let disk = Disk::read(host, name.into());

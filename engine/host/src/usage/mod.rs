@@ -64,7 +64,7 @@ enum Use {
     InFlight {
         node: String,
     },
-    /// A process has the port open through VFIO or UIO.
+    /// A process has one of the drive's PCI functions open through VFIO or UIO.
     Held {
         address: PciAddress,
         by: Option<Process>,
@@ -75,12 +75,13 @@ enum Use {
         address: PciAddress,
     },
     Card(CardUse),
-    /// The port has a kernel driver whose users we cannot find.
+    /// One of the drive's PCI functions has a kernel driver whose users we cannot find.
     Driver {
         address: PciAddress,
         name: String,
     },
-    /// One of our block devices is served from the port. The device's server may have died.
+    /// One of vroom's ublk block devices is served from the drive. The device's server may have
+    /// died.
     Served(Problem),
 }
 
@@ -123,7 +124,8 @@ impl Usage {
         Self::claiming(function, Identity::of(function, journal), journal, &mut Vec::new())
     }
 
-    /// Finds the uses of a drive, and adds each of its free disks to `claimed`.
+    /// Finds the uses of a drive. Also opens each of its unused disks exclusively, and adds the
+    /// disk to `claimed`.
     pub(crate) fn claiming(
         function: &Function,
         identity: Option<Identity>,
@@ -134,9 +136,10 @@ impl Usage {
         Self::of_ports(function, identity, ports, claimed)
     }
 
-    /// Finds the uses through other ports that would conflict if the kernel were given `function`.
-    /// Ports that are `leaving` along with it do not count. Ports under the kernel's multipathing
-    /// do not count either, because `function` would only add a path to the same disks.
+    /// Finds the uses of the drive's other ports that would conflict with giving `function` to the
+    /// kernel. The ports in `leaving` are being unbound too, and do not count. Ports under the
+    /// kernel's multipathing do not count either, because `function` would only add a path to the
+    /// same disks.
     pub(crate) fn of_other_ports(
         function: &Function,
         identity: Option<Identity>,
@@ -166,8 +169,8 @@ impl Usage {
         for Port { function, is_certain } in ports {
             let known = usage.uses.len();
             usage.look_at(&function, is_certain, claimed);
-            // A killed process's commands matter only on the drive's other ports, because opening
-            // our own port resets that port.
+            // A killed process on the phys backend may have left commands running. That matters
+            // only on the drive's other ports, because opening our own port resets it.
             let has_memory = phys::page_size_in_use(function.host(), function.address()).is_some();
             let is_other = function.address() != address;
             if is_other
@@ -204,13 +207,13 @@ impl Usage {
         self.uses.iter().map(Use::to_string).chain(doubts).collect()
     }
 
-    /// Whether every use would have been found.
+    /// Whether the search was complete, so that no use of the drive can have been missed.
     pub fn is_certain(&self) -> bool {
         self.doubts.is_empty()
     }
 
-    /// Whether every use that was found may end soon. Such a use can be udev, which opens a disk
-    /// briefly after each change, or the last I/O of a process that has ended.
+    /// Whether all the uses that were found may be temporary. Examples are udev, which opens a disk
+    /// briefly after each change, and the last I/O of a process that has ended.
     pub(crate) fn may_soon_end(&self) -> bool {
         let may_end = |found: &Use| {
             matches!(found, Use::Open { .. } | Use::Claimed { .. } | Use::InFlight { .. })
@@ -297,8 +300,9 @@ impl Usage {
     fn find_holders(&mut self, port: &Function) {
         let address = port.address();
         let holders = backend::holders(port);
-        // Ask the kernel only if /proc may hide the holder. Asking means opening the device, which
-        // would make another program's open fail at that moment.
+        // Ask the kernel whether the device is held only if /proc may be hiding the process that
+        // holds it. Asking means opening the device, which would make another program's open fail
+        // at that moment.
         if holders.is_empty() && processes::blindness(port.host()).is_some() {
             match backend::is_held(port) {
                 Some(true) => self.note(Use::Held { address, by: None }),

@@ -47,7 +47,8 @@ impl Usage {
             let fields: Vec<_> = line.split(' ').collect();
             let [_, _, number, _, point, .., source, _] = fields[..] else { continue };
             let by_number = DeviceNumber::parse(number, true);
-            // btrfs reports an anonymous device, of major 0, so the mount's source path is used.
+            // For btrfs, `mountinfo` shows an anonymous device number with major 0. In that case,
+            // find the device from the mount's source path.
             let number = by_number.filter(|number| number.major != 0);
             if let Some(node) = name_of(nodes, number.or_else(|| device_at(host, source))) {
                 self.note(Use::Mounted { node, point: point.into() });

@@ -26,15 +26,15 @@ pub struct Health {
     pub events: Vec<AsyncEvent>,
     /// The size of the host memory buffer, which is set up along with the first I/O queue.
     pub host_memory_bytes: u64,
-    /// The settings that the controller had before a reset, and has refused since. I/O goes on
-    /// without them.
+    /// The settings that the controller had before a reset, but refused when the driver tried to
+    /// restore them. I/O continues without these settings.
     pub lost_settings: Vec<String>,
     /// Why the driver has given up on the controller, if it has.
     pub failure: Option<String>,
 }
 
 impl Health {
-    /// Counts an asynchronous event, and keeps it among the latest.
+    /// Counts an asynchronous event, and adds it to the list of the latest events.
     pub fn note_event(&mut self, event: AsyncEvent) {
         self.event_count += 1;
         self.events.push(event);

@@ -76,8 +76,8 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Brings `device` from any state to ready. The device must be able to reach the memory of
-    /// `domain`.
+    /// Initialises `device`, whatever state it is in, and returns the running controller. The
+    /// device must be able to reach the memory of `domain`.
     pub fn start(
         device: Box<dyn Device>,
         quirks: Quirks,
@@ -164,8 +164,9 @@ impl Controller {
         self.options.timeout.unwrap_or(IO_TIMEOUT)
     }
 
-    /// Lets queues on the kernel backend have timeouts below the kernel's. The kernel resets the
-    /// controller after a timeout, so call this only if nobody else uses the drive.
+    /// Lets queues on the kernel backend have timeouts shorter than the kernel's own I/O timeout.
+    /// The kernel resets the controller after a timeout, so call this only if nobody else uses the
+    /// drive.
     pub fn allow_short_timeouts(&self) {
         if let Link::Kernel(link) = &self.link {
             link.allows_short_timeouts.store(true, Ordering::Relaxed);
@@ -229,13 +230,15 @@ impl Controller {
         }
     }
 
-    /// Runs a command that may change namespaces. All existing namespace handles become invalid.
+    /// Runs `work`, whose admin commands may change namespaces. All existing namespace handles
+    /// become invalid.
     pub fn change_namespaces<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,
     ) -> Result<T> {
         self.id = ControllerId::new();
-        // The list stays empty unless Identify succeeds afterwards, since any namespace may change.
+        // Any namespace may change, so clear the list of namespaces. It is filled again only if
+        // Identify succeeds afterwards.
         self.inventory.namespaces.clear();
         let (outcome, inventory) = match &self.link {
             Link::Pci(link) => link.change_namespaces(work)?,
@@ -265,8 +268,8 @@ impl Controller {
         Health { stray_completions: self.events().counts()[EventKind::StrayCompletion], ..health }
     }
 
-    /// Runs one passthrough I/O command. On our own driver, the data goes through separate memory,
-    /// so that an overrun cannot reach other buffers.
+    /// Runs one passthrough I/O command. On our own driver, the data is copied through a separate
+    /// buffer, so that a drive which transfers too much cannot reach other buffers.
     pub fn pass_io(&self, command: &Command, data: Data, timeout: Option<Duration>) -> Result<u32> {
         match &self.link {
             Link::Pci(link) => {

@@ -63,7 +63,8 @@ impl Controller {
         Ok(QueueId { number, free: self.free_queue_ids.clone() })
     }
 
-    /// The most commands that a queue can hold, which is one fewer than its rings have entries.
+    /// The most commands that a queue can hold: the controller's largest number of ring entries,
+    /// minus one.
     pub(crate) fn max_commands(&self) -> usize {
         self.pci().map_or(usize::MAX, |link| link.hardware.max_queue_entries() - 1)
     }

@@ -16,8 +16,8 @@ use vroom_spec::{
 pub use self::segments::{Position, Segment, Segments};
 use crate::options::DataPointer;
 
-/// Automatic selection takes an SGL if the average segment has at least this size. Linux uses the
-/// same threshold.
+/// When the driver chooses between PRPs and an SGL, it uses an SGL if the transfer's contiguous
+/// segments have at least this average size. Linux uses the same threshold.
 const SGL_THRESHOLD_BYTES: usize = 32 << 10;
 
 /// Which data pointers a controller's I/O commands use.
@@ -26,7 +26,7 @@ pub struct Policy {
     /// A buffer needs only PRP1 if the number of pages that it touches, not counting its first
     /// page, is below this limit. The limit is 1 normally, and 0 if PRPs may not be used at all.
     prp1_limit: usize,
-    /// Segments of at least this average size take an SGL.
+    /// A transfer uses an SGL if its contiguous segments have at least this average size.
     sgl_from_bytes: usize,
     /// The alignment that an SGL's addresses and lengths need. It is `None` if SGLs may not be
     /// used.
@@ -34,8 +34,9 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `sgl_alignment` is the alignment that the drive needs, or `None` if it does not support
-    /// SGLs.
+    /// Creates the policy. `wanted` is the kind of data pointer to use, or `None` to choose
+    /// automatically. `sgl_alignment` is the alignment that the drive needs in an SGL, or `None` if
+    /// the drive does not support SGLs.
     pub fn new(wanted: Option<DataPointer>, sgl_alignment: Option<usize>) -> Result<Self> {
         match (wanted, sgl_alignment) {
             (Some(DataPointer::Sgl), None) => Err(Error::not_ready(

@@ -37,8 +37,8 @@ pub fn reach(segments: impl Iterator<Item = Segment>) -> usize {
     segments.take_while(joins).map(|segment| segment.bytes).sum()
 }
 
-/// Returns PRP2 for contiguous memory that starts at `first` and touches `pages` further pages.
-/// Their entries must fit in one list page.
+/// Returns PRP2 for contiguous memory that starts at `first` and touches `pages` pages after its
+/// first page. The PRP entries for those pages must fit in one list page.
 #[inline(always)]
 pub fn name_consecutive(first: Iova, pages: usize, list: &mut Buffer) -> Iova {
     const GROUP: usize = 16;

@@ -23,7 +23,8 @@ pub struct Position {
 }
 
 impl Position {
-    /// Like `advance`, for a list of one buffer.
+    /// Moves the position forward by `bytes`. This is a shortcut for `advance` when the list has
+    /// only one buffer.
     #[inline(always)]
     pub fn advance_within_buffer(&mut self, bytes: usize) {
         self.offset += bytes;

@@ -30,8 +30,8 @@ pub fn reach(segments: impl Iterator<Item = Segment>, alignment: usize) -> usize
     total
 }
 
-/// The data pointer for `segments`, which must all be within [`reach`]. Fills in `list` if there
-/// are several.
+/// Returns the data pointer for `segments`, which must all be within [`reach`]. If there are
+/// several segments, their descriptors are written to `list`.
 pub fn describe(segments: impl Iterator<Item = Segment>, list: &mut Buffer) -> [u64; 2] {
     let mut descriptors =
         segments.map(|segment| sgl_data_block(segment.address, segment.bytes)).peekable();

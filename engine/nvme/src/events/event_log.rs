@@ -15,7 +15,8 @@ use super::{Event, EventCounts, EventKind, KINDS};
 /// How many events of each kind the log keeps. Each kind has its own limit, so that a flood of
 /// retries cannot push the reset that preceded them out of the log.
 const KEPT_OF_EACH_KIND: usize = 1024;
-/// How many events can wait in the inbox while another thread holds the lock on the history.
+/// The capacity of the inbox, the channel in which new events wait while another thread has the
+/// event history locked.
 const INBOX_EVENTS: usize = 256;
 
 /// A place in a drive's log of events. The default is the log's start.
@@ -32,12 +33,13 @@ pub struct Events {
     pub dropped: u64,
     /// The cursor from which to read next time.
     pub next: EventCursor,
-    /// The exact counts since the drive was opened, whatever the cursor was.
+    /// The exact number of events of each kind since the drive was opened, including events before
+    /// the cursor.
     pub counts: EventCounts,
 }
 
-/// One drive's log of events. Clones share it. `Display` gives the name that the drive has in the
-/// text log.
+/// One drive's log of events. Clones refer to the same log. `Display` prints the name by which log
+/// messages refer to the drive.
 #[derive(Clone)]
 pub struct EventLog(Arc<Shared>);
 
@@ -48,7 +50,7 @@ struct Shared {
     /// Holds the events that are recorded while another thread has `history` locked. This is needed
     /// because `poll` records events, and must not wait for a lock.
     inbox: SyncSender<Event>,
-    /// How many events have found the inbox full, since it was last emptied.
+    /// How many events were dropped because the inbox was full, since the inbox was last emptied.
     overflow: AtomicU64,
 }
 

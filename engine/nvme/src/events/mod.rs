@@ -10,7 +10,7 @@ pub use self::event_log::{EventCursor, EventLog, Events};
 
 macro_rules! event_kinds {
     ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
-        /// What has happened. `Display` gives its [name](Self::name).
+        /// The kind of an event. `Display` prints the kind's [name](Self::name).
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum EventKind {
             $($(#[$doc])* $kind,)*
@@ -73,7 +73,7 @@ impl fmt::Display for EventKind {
 pub struct EventCounts([u64; KINDS]);
 
 impl EventCounts {
-    /// The events that have been added since the counts were `earlier`.
+    /// Returns how many events of each kind have occurred since the snapshot `earlier` was taken.
     pub fn since(&self, earlier: &Self) -> Self {
         Self(std::array::from_fn(|kind| self.0[kind].saturating_sub(earlier.0[kind])))
     }
@@ -87,7 +87,8 @@ impl Index<EventKind> for EventCounts {
     }
 }
 
-/// A command, as far as a person needs to know it. `Display` describes it in words.
+/// The fields of a command that matter in a log or a report. `Display` describes the command in
+/// words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandSummary {
@@ -139,7 +140,8 @@ pub struct Event {
     pub at: Instant,
     /// What has happened.
     pub kind: EventKind,
-    /// The command that it happened to. For a split request, that is one of its parts.
+    /// The command that the event concerns. If a request was split into several commands, this is
+    /// one of those commands.
     pub command: Option<CommandSummary>,
     /// The status that the command or the stray completion had.
     pub status: Option<Status>,
@@ -150,7 +152,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// An event that happens now.
+    /// Creates an event of this kind, with the current time.
     pub fn new(kind: EventKind) -> Self {
         Self {
             at: Instant::now(),
@@ -162,7 +164,8 @@ impl Event {
         }
     }
 
-    /// An asynchronous event that the drive reports now.
+    /// Creates an event, with the current time, for an asynchronous event that the drive has
+    /// reported.
     pub fn reported(event: AsyncEvent) -> Self {
         Self { async_event: Some(event), ..Self::new(EventKind::AsyncEvent) }
     }

@@ -1,4 +1,5 @@
-//! An I/O command as a slot keeps it, so that it can be sent later or again.
+//! An I/O command in the form that a queue's slot stores, so that the command can be sent later, or
+//! sent again.
 
 use vroom_spec::{
     Lba,
@@ -23,23 +24,28 @@ bitflags::bitflags! {
         const RAW = 1 << 1;
         /// The command is a trim. Its range is passed to the drive in the slot's `list` buffer.
         const TRIM = 1 << 2;
-        /// Its entry has [`ExtraFields`].
+        /// The command's submission entry has [`ExtraFields`].
         const EXTRA_FIELDS = 1 << 3;
         /// The drive uses the program's own buffer for metadata.
         const DIRECT_METADATA = 1 << 4;
-        /// The request's memory is in the slot's details, and not in the slot itself.
+        /// The request's buffers are stored in the slot's `SlotDetails`, and not in the `Slot`
+        /// itself.
         const HELD = 1 << 5;
-        /// The command is one of the parts of its request.
+        /// The request is split into several commands, called parts, and this command is one of
+        /// them.
         const PART = 1 << 6;
-        /// The request waits for earlier writes to its zones, and later ones wait for it.
+        /// The request waits for earlier writes to its zones, and later writes to those zones wait
+        /// for this request.
         const ORDERED = 1 << 7;
         /// The request's buffer is mapped for this request only.
         const LENT = 1 << 8;
-        /// The drive works on the slot's bounce buffer, and not on the payload.
+        /// The drive transfers data to or from the slot's bounce buffer, instead of the program's
+        /// buffers.
         const BOUNCED = 1 << 9;
         /// The host copies, makes or checks the metadata.
         const HOST_METADATA = 1 << 10;
-        /// The drive sees the data of all parts as one range without a gap, and no zone ends a part.
+        /// The data of the whole split request is one contiguous range of device addresses, and the
+        /// request is not split at zone boundaries.
         const CONTIGUOUS = 1 << 11;
 
         /// The traits for which a successful completion needs more work than returning the slot's
@@ -48,8 +54,9 @@ bitflags::bitflags! {
     }
 }
 
-/// The general steps are written once, and are compiled several times, each time for requests that
-/// have no other traits than one of these sets. The compiler drops all other steps from that copy.
+/// Sets of traits for which the code that submits and completes requests is specialised. That code
+/// is written once, and compiled once for each set. Each copy handles only requests whose traits
+/// are all in its set, so the compiler removes the steps for other traits.
 impl Traits {
     pub const SIMPLE: Self = Self::SENT_ONCE
         .union(Self::RAW)
@@ -62,7 +69,8 @@ impl Traits {
     pub const MAPPED: Self = Self::SIMPLE.union(Self::LENT);
     pub const SPLIT: Self = Self::SIMPLE.union(Self::PLAIN_PART);
 
-    /// The traits of each part of a plain read or write.
+    /// The traits of each command of a read or write that is split, but needs no other special
+    /// handling.
     pub const PLAIN_PART: Self = Self::HELD.union(Self::PART).union(Self::CONTIGUOUS);
 }
 
@@ -103,7 +111,8 @@ impl IoCommand {
         Self { header: self.header | u64::from(traits.bits()) << 16, ..self }
     }
 
-    /// The command's entry. The ring puts the ID in its place, and the data pointer is empty.
+    /// Builds the command's submission entry. The data pointer is left empty, and the ring fills in
+    /// the command ID later.
     #[inline(always)]
     pub fn entry(&self, extra: ExtraFields) -> SubmissionEntry {
         SubmissionEntry {
@@ -137,13 +146,13 @@ impl IoCommand {
         command::receives_data(self.opcode())
     }
 
-    /// The block count of a read, a write or one of their kin.
+    /// The block count of a read, a write, or another command that has an NLB field.
     #[inline(always)]
     pub fn blocks(&self) -> u64 {
         (self.dword_12 & NLB) + 1
     }
 
-    /// Whether the driver has built this command, and with this opcode.
+    /// Whether this command has `opcode`, and is not a raw command that the program supplied.
     pub fn is(&self, opcode: Opcode) -> bool {
         self.opcode() == opcode as u8 && !self.traits().contains(Traits::RAW)
     }
@@ -154,7 +163,8 @@ impl IoCommand {
         self.traits().is_empty() && self.dword_12 & u64::from(prinfo::ACTION) != 0
     }
 
-    /// The fields of a tagged command. The reference tag is the low 32 bits of the LBA.
+    /// Returns the extra fields of a command that `submit_transfer` sent with a reference tag. That
+    /// tag is the low 32 bits of the LBA.
     #[inline(always)]
     pub fn tags(&self) -> ExtraFields {
         ExtraFields { dwords_14_15: (self.lba as u32).into(), ..ExtraFields::default() }

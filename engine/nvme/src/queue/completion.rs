@@ -54,7 +54,7 @@ impl Completion {
         Self { buffer: self.buffer.take(), ..*self }
     }
 
-    /// The buffer of a request that has succeeded, or else why it failed.
+    /// Returns the request's buffer if the request succeeded, and otherwise its error.
     pub fn into_buffer(self) -> Result<Buffer> {
         self.result.map_err(|status| Error::Command { what: "the request".into(), status })?;
         let single = self.buffer.filter(|buffer| !buffer.is_chain());

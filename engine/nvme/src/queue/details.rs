@@ -1,5 +1,5 @@
-//! The state that a plain command does not need. It is kept apart so that a slot fits in a cache
-//! line.
+//! The per-slot state that a plain read or write does not need. It is stored outside `Slot`, so
+//! that a `Slot` fits in a cache line.
 
 use std::{mem, time::Duration};
 
@@ -15,9 +15,9 @@ use super::{
 };
 use crate::data_pointer::Policy;
 
-/// The state of one slot that a plain command does not need. If a field's comment names one of the
-/// [`Traits`], the field is valid only while the slot's command has that trait. Requests without
-/// the trait therefore need not clear the field.
+/// Extra state of one slot, which plain commands do not need. If a field's comment names one of
+/// the [`Traits`], the field is valid only while the slot's command has that trait. Requests
+/// without the trait therefore need not clear the field.
 #[derive(Default)]
 pub struct SlotDetails {
     /// With `EXTRA_FIELDS`.
@@ -26,7 +26,8 @@ pub struct SlotDetails {
     pub part: Part,
     /// With `PART`: the progress of the split request that this slot holds.
     pub split: Split,
-    /// With `HELD`, for a request that involves metadata.
+    /// How the request treats metadata. Valid only with `Traits::HELD`, and only if the request
+    /// involves metadata.
     pub metadata_plan: MetadataPlan,
     /// With `HELD`.
     pub payload: Payload,
@@ -35,8 +36,9 @@ pub struct SlotDetails {
     /// The buffer through which a payload is copied if the drive cannot use it directly. It stays
     /// for the slot's next request, which then need not allocate.
     pub bounce: Option<Buffer>,
-    /// The buffer in which the drive finds separate metadata, unless it uses the program's own. Like
-    /// `bounce`, it stays for the next request.
+    /// The driver's buffer for metadata that is transferred separately from the data, unless the
+    /// drive uses the program's metadata buffer directly. Like `bounce`, it is kept for the slot's
+    /// next request.
     pub staged_metadata: Option<Buffer>,
     /// When the watchdog first saw the slot's command.
     pub watched_since: Duration,
@@ -45,8 +47,8 @@ pub struct SlotDetails {
     /// The total number of retries of all commands of the request that this slot holds. Cleared
     /// when the request ends.
     pub request_retries: u8,
-    /// A controller that could not be stopped has one of the request's commands, and may still use
-    /// its memory.
+    /// Whether the controller may still access the request's memory, because one of the request's
+    /// commands was in flight on a controller that could not be stopped.
     pub is_exposed: bool,
 }
 
@@ -71,12 +73,15 @@ impl SlotDetails {
         mem::forget(mem::replace(&mut self.metadata, metadata));
     }
 
-    /// Returns the further trait that a split request gets from the shape of its payload.
+    /// Chooses how the commands of a split request address its payload, and returns the trait to
+    /// add: `CONTIGUOUS` if they can use one contiguous range, `BOUNCED` if the payload turns out
+    /// to need a copy, and otherwise no trait.
     #[inline(always)]
     pub fn choose_how_to_describe_parts(&mut self, traits: Traits, policy: &Policy) -> Traits {
         match &self.payload {
             _ if traits.contains(Traits::BOUNCED) => Traits::empty(),
-            // Lending will change the buffer's address.
+            // A `LENT` buffer cannot use `CONTIGUOUS`, because its device address will change when
+            // it is mapped for this request.
             Payload::Buffer(buffer)
                 if buffer.is_contiguous()
                     && !traits.contains(Traits::LENT)
@@ -90,7 +95,8 @@ impl SlotDetails {
         }
     }
 
-    /// The buffers in which the drive finds the data of a request that is held here.
+    /// Returns the buffers that the drive transfers, for a request with `Traits::HELD`: the bounce
+    /// buffer if the request is bounced, and otherwise the payload's buffers.
     #[inline(always)]
     pub fn data(&self, traits: Traits) -> &[Buffer] {
         if traits.contains(Traits::BOUNCED) {
@@ -100,7 +106,7 @@ impl SlotDetails {
         }
     }
 
-    /// The buffers that `data` returns, but mutable, and without a shared buffer.
+    /// Like `data`, but returns the buffers as mutable. A shared buffer is left out.
     #[inline(always)]
     pub fn owned_data(&mut self, traits: Traits) -> &mut [Buffer] {
         if traits.contains(Traits::BOUNCED) {

@@ -12,10 +12,11 @@ use super::{
 };
 use crate::events::{CommandSummary, Event, EventKind};
 
-/// The follow-up of a part whose request is neither ordered nor lent.
+/// The `FOLLOW_UP` traits of a command that is part of a split request, if that request needs
+/// neither zone ordering nor a temporary mapping of its buffer.
 const ONLY_A_PART: Traits = Traits::HELD.union(Traits::PART);
 
-/// A request that is over, and still has its slot.
+/// A request that has finished, but whose slot has not been freed yet.
 #[derive(Clone, Copy)]
 pub struct Finished {
     pub index: usize,
@@ -25,11 +26,13 @@ pub struct Finished {
 }
 
 impl QueuePair {
-    /// Takes the next completion, which `poll` could not. Returns true if a request has finished, and
-    /// leaves its completion in `outgoing`. The entry comes shifted as `poll` has compared it, so that
-    /// `poll` need not keep a copy.
+    /// Handles a completion that the fast path of `poll` could not handle. Returns true if a
+    /// request has finished, and then leaves the request's `Completion` in `outgoing`.
+    /// `without_head` is the completion entry shifted right by 16 bits. `poll` has already computed
+    /// that value for its comparison, and so need not keep the unshifted entry.
     ///
-    /// This only picks a function. Being cold, it keeps its callers' loops in a straight line.
+    /// This function only dispatches to other functions. It is marked cold so that the compiler
+    /// keeps the fast path in its callers' loops as straight-line code.
     #[cold]
     #[inline(never)]
     pub(super) fn poll_further(&mut self, without_head: u64) -> bool {
@@ -43,7 +46,8 @@ impl QueuePair {
         }
     }
 
-    /// Like `poll_further`, if there is no completion.
+    /// The slow path of `poll` for when the completion ring is empty. Like `poll_further`, it
+    /// returns true if it has left a finished request's completion in `outgoing`.
     #[cold]
     #[inline(never)]
     pub(super) fn poll_without_completion(&mut self) -> bool {
@@ -70,8 +74,10 @@ impl QueuePair {
         self.finish_until_a_request_ends(index, follow_up, None)
     }
 
-    /// Goes on through the parts that have succeeded. With `only`, it leaves a command that has
-    /// another follow-up to `poll_further`.
+    /// Finishes the successful command in slot `index`, and then processes further completions
+    /// until a whole request has finished. Returns whether a request has finished. If `only` is
+    /// given, a completion whose command has different follow-up traits is passed to
+    /// `poll_further`.
     #[inline(always)]
     fn finish_until_a_request_ends(
         &mut self,
@@ -90,8 +96,8 @@ impl QueuePair {
         true
     }
 
-    /// Consumes the completion with which the command in slot `index` has succeeded. Returns whether
-    /// that has ended its request.
+    /// Consumes the successful completion of the command in slot `index`. Returns whether the
+    /// command's whole request has now finished.
     #[inline(always)]
     fn finish(&mut self, index: usize, follow_up: Traits) -> bool {
         let value = self.rings.completions.advance();
@@ -128,9 +134,9 @@ impl QueuePair {
         false
     }
 
-    /// Ends a batch of completions: ends the lender's burst, acknowledges the completions, and
-    /// rings the submission doorbell if `poll` has submitted commands. The queue pair must exist on
-    /// the controller.
+    /// Ends a batch of completions: ends the lender's current burst of buffer unmappings,
+    /// acknowledges the completions, and rings the submission doorbell if `poll` has submitted
+    /// commands. The queue pair must exist on the controller.
     #[inline(always)]
     pub(super) fn end_batch(&mut self) {
         if let Some(lender) = &mut self.lender {
@@ -175,7 +181,8 @@ impl QueuePair {
             }
         } else if traits.contains(Traits::LENT) {
             let lender = self.lender.as_mut().expect("only a queue with a lender lends");
-            // `poll` must end the burst of unmappings with its batch.
+            // Make `poll` end this batch of completions on its slow path, which also ends the
+            // lender's burst of buffer unmappings.
             self.gates.close_poll();
             lender.take_back(self.outgoing.buffer.as_mut().expect("a buffer was lent"));
         }
@@ -186,7 +193,8 @@ impl QueuePair {
         self.finish_held(index, self.slots[index].command.traits());
     }
 
-    /// Adds the memory that the details of slot `index` hold to `outgoing`.
+    /// Moves the buffers of a finished request from the `SlotDetails` of slot `index` into the
+    /// completion in `outgoing`.
     #[inline(always)]
     fn finish_held(&mut self, index: usize, traits: Traits) {
         let command = self.slots[index].command;

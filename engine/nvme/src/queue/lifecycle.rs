@@ -100,8 +100,8 @@ impl QueuePair {
         })
     }
 
-    /// The device addresses of the queue's own memory that I/Os of this size touch. That is the two
-    /// rings, and the PRP lists if an I/O has more than two pages.
+    /// Returns the device address ranges of the queue's own memory that I/Os of `io_bytes` touch:
+    /// the two rings, and also the PRP lists if such an I/O is larger than two pages.
     pub fn own_memory(&self, io_bytes: usize) -> Vec<Range<Iova>> {
         let has_prps = self.controller.data_pointer(io_bytes) == Some(DataPointer::Prp);
         let list_bytes =
@@ -125,7 +125,8 @@ impl QueuePair {
 
     /// Returns whether the controller has provably stopped using the queue's memory.
     fn drain_and_delete(&mut self) -> bool {
-        // Deleting a queue aborts its commands, which could leave a write half done.
+        // Wait for the commands in flight first. Deleting the queue would abort them, which could
+        // leave a write half done.
         while self.in_flight() > 0 {
             drop(self.wait());
         }

@@ -13,7 +13,8 @@ use super::{
 };
 
 impl QueuePair {
-    /// Stores a request's memory in the free slot `index`, or in its details.
+    /// Stores a request's buffers in the free slot `index` or, with `Traits::HELD`, in that slot's
+    /// `SlotDetails`.
     #[inline(always)]
     pub(super) fn store_memory(&mut self, index: usize, traits: Traits, memory: Memory) {
         if traits.contains(Traits::HELD) {
@@ -32,7 +33,8 @@ impl QueuePair {
                     buffer.attach(metadata);
                 }
             }
-            // Any other memory is held.
+            // Any other kind of payload has `Traits::HELD`, and is stored in the slot's details
+            // instead.
             _ => debug_assert!(metadata.is_none()),
         }
     }
@@ -55,7 +57,8 @@ impl QueuePair {
         }
     }
 
-    /// Provides the slot's own buffer for separate metadata, and returns its address.
+    /// Returns the device address of the slot's buffer for separate metadata. Allocates the buffer
+    /// if it is missing or smaller than `bytes`.
     #[inline(always)]
     pub(super) fn stage_metadata(
         &mut self,
@@ -73,7 +76,7 @@ impl QueuePair {
         Ok(staged.iova())
     }
 
-    /// Provides the slot's bounce buffer, and copies a write's payload to it.
+    /// Makes sure that the slot has a bounce buffer, and copies a write's payload into that buffer.
     pub(super) fn fill_bounce(
         &mut self,
         index: usize,
@@ -133,7 +136,8 @@ impl QueuePair {
                 let into = details.payload.owned_buffers().iter_mut().map(|buffer| &mut buffer[..]);
                 copy_pieces(bounce.chunks(stride).map(|piece| &piece[..length]), into);
             }
-            // A bounce buffer that could not be unmapped was detached, and is of no more use.
+            // Discard a bounce buffer that could not be unmapped. It has been detached from the DMA
+            // domain, and cannot be used again.
             details.bounce.take_if(|bounce| bounce.domain().number() != self.domain_number);
         }
         pack(mem::take(&mut details.payload), details.metadata.take())

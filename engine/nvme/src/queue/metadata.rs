@@ -79,8 +79,9 @@ impl MetadataPlan {
         self.reference_tag.wrapping_add(step) & self.reference_mask
     }
 
-    /// The metadata pointer and the tags of the command that starts at `lba`. Without protection
-    /// information, the mask and the settings are zero, and so are the tags.
+    /// Returns the metadata pointer, reference tag and application tag for the command that starts
+    /// at `lba`. Without protection information, `reference_mask` and the PI settings are zero, so
+    /// both tags are zero too.
     #[inline(always)]
     pub fn fields_at(&self, lba: Lba) -> ExtraFields {
         let blocks_before = lba - self.lba;
@@ -88,7 +89,7 @@ impl MetadataPlan {
         let PiSettings { application_tag, application_mask, .. } = self.settings;
         let reference_tag = self.reference_tag(blocks_before);
         ExtraFields {
-            // The tag's high bits are in dword 3.
+            // The bits of the reference tag above the low 32 go in dword 3.
             dwords_2_3: reference_tag >> 32 << 32,
             metadata_pointer: self.address + offset,
             dwords_14_15: u64::from(application_mask) << 48
@@ -97,8 +98,9 @@ impl MetadataPlan {
         }
     }
 
-    /// Returns the stride and the length of the payload's pieces in a bounce buffer of `bytes`. The
-    /// stride exceeds the length if metadata is interleaved with the blocks.
+    /// Returns how the payload is laid out in a bounce buffer of `bytes`, as a pair: the distance
+    /// from the start of one piece of data to the next, and the length of each piece. The distance
+    /// exceeds the length if metadata is interleaved with the blocks.
     pub fn bounce_layout(&self, traits: Traits, bytes: usize) -> (usize, usize) {
         if traits.contains(Traits::HOST_METADATA) && self.handling.place == Place::Bounced {
             (self.block_bytes + self.metadata_bytes, self.block_bytes)
@@ -196,8 +198,8 @@ impl MetadataPlan {
         })
     }
 
-    /// Checks the metadata after a read's last command. The program gets all metadata, even after a
-    /// mismatch.
+    /// Checks the metadata after a read's last command has completed. All metadata is copied to the
+    /// program's metadata buffer, if there is one, even if a check fails.
     pub fn end_read(&self, memory: RequestMemory) -> Result<(), Status> {
         let mut result = Ok(());
         self.for_each_block(memory, |index, data, metadata, own| {

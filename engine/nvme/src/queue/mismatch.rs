@@ -18,8 +18,8 @@ pub struct Search {
     blocks: u64,
     /// The length in blocks of the longest read that has succeeded.
     good: u64,
-    /// The length of the shortest read that has failed. It starts above `blocks`, so that a
-    /// mismatch which never recurs is not blamed on any block.
+    /// The length in blocks of the shortest read that has failed. Its initial value is greater than
+    /// `blocks`, so that no block is blamed if the protection information error never recurs.
     bad: u64,
     status: Status,
 }
@@ -34,7 +34,8 @@ impl Search {
         command.dword_12 = command.dword_12 & !NLB | (self.blocks - 1);
     }
 
-    /// How many of the original command's `bytes` the next try transfers.
+    /// Returns how many bytes the next read of the bisection transfers, given that the original
+    /// command transferred `bytes`.
     pub fn share_of(&self, bytes: usize) -> usize {
         bytes / self.blocks as usize * self.next_blocks() as usize
     }

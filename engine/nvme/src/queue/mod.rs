@@ -1,4 +1,4 @@
-//! I/O queue pairs. This file has all that a plain read or write goes through.
+//! I/O queue pairs. This file contains the whole fast path of a plain read or write.
 
 mod command;
 mod completion;
@@ -103,7 +103,8 @@ pub struct QueuePair {
     controller_id: ControllerId,
     /// The number of the DMA domain of the program's buffers.
     domain_number: u32,
-    /// `poll` has itself submitted commands, so it must ring the doorbell.
+    /// Whether `poll` has itself put commands in the submission ring, and so must ring the
+    /// doorbell.
     needs_ring: bool,
     /// The slots whose commands are to be sent again.
     to_resend: Vec<usize>,
@@ -157,7 +158,8 @@ impl QueuePair {
     }
 
     /// Queues a read or a write, of any length.
-    // This is a shortcut past the checks of `submit`, for a transfer that has no `Traits`.
+    // This is a fast path: a transfer that needs none of the `Traits` skips the general checks of
+    // `submit`.
     #[inline(always)]
     pub fn submit_transfer(
         &mut self,
@@ -229,7 +231,8 @@ impl QueuePair {
     /// Hands everything submitted so far to the drive, with one doorbell write.
     #[inline(always)]
     pub fn ring(&mut self) {
-        // After a reset the doorbell is gone. `poll` rebuilds the queue, and rings then.
+        // If a reset has deleted the queue, its doorbell must not be written. `poll` rings the
+        // doorbell after it has rebuilt the queue.
         if self.exists() {
             self.rings.submissions.ring();
         }

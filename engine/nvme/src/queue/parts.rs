@@ -27,7 +27,7 @@ impl QueuePair {
         }
     }
 
-    /// Gives slot `index` the next part of the request in slot `owner`.
+    /// Assigns to slot `index` the next command of the split request in slot `owner`.
     #[inline(always)]
     fn take_part(
         &mut self,

@@ -1,7 +1,8 @@
 //! Checks a request against its namespace, and works out which steps it needs.
 //!
-//! All of this is inlined into the caller of `submit`. Most callers build their request on the
-//! spot, so the compiler drops the checks of every feature that the request does not use.
+//! All of this module is inlined into the caller of `submit`. Most callers build their request
+//! right at the call, so the compiler removes the checks for every feature that the request does
+//! not use.
 
 use std::num::NonZeroU64;
 
@@ -23,11 +24,13 @@ use crate::{
 
 const FUA: u64 = FORCE_UNIT_ACCESS as u64;
 
-/// Says that a request has traits beyond those that one copy of the steps was compiled for. The
-/// request then goes to the next copy, and the last is for all traits, so no program sees this.
+/// An internal rejection. The submission code is compiled in several copies, each for one set of
+/// `Traits`, and a copy returns this if the request needs a trait outside its set. The next copy is
+/// then tried. The last copy handles all traits, so a program never sees this rejection.
 pub const NEEDS_OTHER_STEPS: Rejection = Rejection::Inconsistent("the request needs other steps");
 
-/// Returns `needed`, if it is among the `possible` traits.
+/// Returns `needed` if all its traits are in `possible`, and otherwise fails with
+/// `NEEDS_OTHER_STEPS`.
 #[inline(always)]
 pub fn need(needed: Traits, possible: Traits) -> Result<Traits, Rejection> {
     if possible.contains(needed) { Ok(needed) } else { Err(NEEDS_OTHER_STEPS) }
@@ -44,7 +47,7 @@ pub struct Plan {
     pub max_blocks: u64,
     /// How many bytes each block takes up in a transfer.
     pub block_bytes: usize,
-    /// No command may cross a multiple of this many blocks.
+    /// The zone size in blocks, if the request's commands must not cross a zone boundary.
     pub zone_blocks: Option<NonZeroU64>,
     /// The zones in which the request must wait for earlier requests, if it is
     /// [ordered](Traits::ORDERED).
@@ -76,7 +79,9 @@ impl Plan {
         is_one_buffer: bool,
     ) -> Result<Self, Rejection> {
         let &Parameters { operation, lba, may_split, may_retry, .. } = request;
-        // A copy that is for zones or metadata is spared the case that the namespace has none.
+        // If this copy of the submission code is specialised for zones or for metadata, and the
+        // namespace lacks that feature, leave the request to another copy. The rest of this copy
+        // can then assume that the namespace has the feature.
         let is_for = |feature| possible.contains(feature) && !possible.is_all();
         if is_for(Traits::ORDERED) && namespace.zone_blocks.is_none()
             || is_for(Traits::DIRECT_METADATA) && namespace.metadata.is_none()

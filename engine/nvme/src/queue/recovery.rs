@@ -21,14 +21,15 @@ use crate::{
 /// How many timeouts make a command fail. A command that has timed out is sent only once more,
 /// because each try can take a whole timeout.
 const MAX_TIMEOUTS: u8 = 2;
-/// The statuses that a repeated write to a zone gets if its first try had moved the write pointer.
+/// The statuses with which a retried write to a zone fails if the first attempt has already
+/// advanced the write pointer.
 const BEHIND_WRITE_POINTER: [u16; 2] = [code::ZONE_IS_FULL, code::ZONE_INVALID_WRITE];
-/// The coarse clock can be this far behind.
+/// How far the coarse monotonic clock can lag behind the true time.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 impl QueuePair {
-    /// The general form of `poll_further`, which also handles failed and stray completions, and
-    /// every state of the queue.
+    /// The slowest path of `poll`. Like `poll_further`, it returns whether a request has finished,
+    /// but it also handles failed and stray completions, and works in every state of the queue.
     #[cold]
     pub(super) fn handle_trouble(&mut self) -> bool {
         self.gates.close_poll();
@@ -207,7 +208,8 @@ impl QueuePair {
             Ok(epoch) => {
                 self.epoch = epoch;
                 self.enter(QueueState::Running);
-                // The doorbell has not been rung for the commands that were submitted meanwhile.
+                // Commands that were submitted while the queue was being rebuilt still need a
+                // doorbell write.
                 self.needs_ring = true;
             }
             Err(status) => self.settle_commands(ResetOutcome::Dead { status, has_stopped: true }),
@@ -218,8 +220,8 @@ impl QueuePair {
     /// to be sent again.
     fn settle_commands(&mut self, outcome: ResetOutcome) {
         if let ResetOutcome::Dead { status, .. } = outcome {
-            // The controller may still read the rings and lists, so from now on nothing is written
-            // to them.
+            // The controller may still read the rings, the PRP lists and the SGLs, so from now on
+            // nothing is written to them.
             self.enter(QueueState::Failed(status));
             self.gates.close_for_good();
         }

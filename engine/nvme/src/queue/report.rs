@@ -12,11 +12,11 @@ use crate::events::CommandSummary;
 pub struct QueueReport {
     /// The queue's ID on the controller.
     pub id: u16,
-    /// What it is doing.
+    /// The queue's state.
     pub state: QueueState,
     /// How many requests it can have in flight.
     pub depth: usize,
-    /// How many it has.
+    /// How many requests are in flight.
     pub in_flight: usize,
     /// The slots that are in use. A split request can have several.
     pub slots: Vec<SlotReport>,

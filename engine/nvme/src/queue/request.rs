@@ -18,13 +18,14 @@ use crate::metadata_handling::PiRequest;
 /// The memory of a request.
 #[derive(Debug, Default)]
 #[non_exhaustive]
-// A tag of its own is quicker to match on than one that is hidden in the list's capacity.
+// `repr(u8)` gives the enum a separate discriminant. That is faster to match on than a discriminant
+// that the compiler encodes in the capacity field of the `Vec`.
 #[repr(u8)]
 pub enum Payload {
     /// The request moves no data.
     #[default]
     None,
-    /// The window of one buffer.
+    /// One buffer. Only the buffer's window, its currently selected byte range, is transferred.
     Buffer(Buffer),
     /// The windows of several buffers, one after another. They can have any length and alignment,
     /// as long as they add up to whole blocks. If PRPs or an SGL cannot describe them, the data is
@@ -56,7 +57,7 @@ impl Payload {
         }
     }
 
-    /// The length of all windows together.
+    /// The payload's size in bytes: the sum of the lengths of its buffers' windows.
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         match self {
@@ -108,7 +109,7 @@ pub(super) enum Operation {
     },
 }
 
-/// The dwords of a raw command, in pairs as its entry has them.
+/// The dwords of a raw command, packed in 64-bit pairs as in `SubmissionEntry`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct RawDwords {
     pub dwords_2_3: u64,
@@ -198,8 +199,9 @@ impl Memory {
     }
 }
 
-// `free` takes the parts by value. A call that took `&mut self` would force the whole request into
-// memory, where the compiler no longer sees which options it has.
+// The inner function `free` takes the two fields by value. If it took `&mut self`, the compiler
+// would have to keep the whole request in memory instead of registers, and could no longer tell at
+// compile time which options the request has.
 impl Drop for Memory {
     #[inline(always)]
     fn drop(&mut self) {
@@ -209,7 +211,7 @@ impl Drop for Memory {
     }
 }
 
-/// All of a request but its memory.
+/// Everything in a request except its buffers.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Parameters {
     pub operation: Operation,
@@ -251,7 +253,7 @@ impl Request {
         &self.memory.payload
     }
 
-    /// Gives up the request. Returns its payload, and its buffer for
+    /// Consumes the request. Returns its payload, and its buffer for
     /// [metadata](Self::with_metadata).
     #[inline(always)]
     pub fn into_memory(self) -> (Payload, Option<Buffer>) {
@@ -321,10 +323,10 @@ impl Request {
     /// a writable namespace and a payload of whole dwords. It is never split or retried.
     ///
     /// # Safety
-    /// The command must move no more than the payload holds, and only in the direction that its
-    /// opcode's low bits give. That must hold on every namespace that the request can come to be
-    /// submitted to. Its dwords must not lead the drive to other memory, and it must transfer no
-    /// separate metadata.
+    /// The command must transfer no more bytes than the payload holds, and only in the direction
+    /// that the opcode's low bits give. Both conditions must hold on every namespace to which the
+    /// request might be submitted. The command's dwords must not point the drive to other memory,
+    /// and the command must transfer no separate metadata.
     #[allow(unsafe_code)]
     #[inline(always)]
     pub unsafe fn raw(

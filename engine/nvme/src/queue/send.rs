@@ -13,9 +13,10 @@ use super::{
 use crate::data_pointer::{Position, Segment, Segments};
 
 impl QueuePair {
-    /// Puts the command of slot `index` in the ring. `traits` are the command's own. They are passed
-    /// apart so that the compiler sees what the caller knows of them. A part may come with its
-    /// memory as one `segment`.
+    /// Writes the command of slot `index` to the submission ring. `traits` must be the command's
+    /// own traits. They are a separate argument so that the compiler can use what the caller knows
+    /// about them at compile time. For a command of a split request, `segment` may give the
+    /// command's memory as one contiguous range.
     #[inline(always)]
     pub(super) fn send(
         &mut self,
@@ -53,7 +54,7 @@ impl QueuePair {
         }
     }
 
-    /// Sends the command that slot `index` keeps.
+    /// Sends the command that is already stored in slot `index`.
     #[inline(never)]
     fn send_kept(&mut self, index: usize) {
         let command = self.slots[index].command;
@@ -66,7 +67,8 @@ impl QueuePair {
         self.send(index, command, traits, extra, segment);
     }
 
-    /// Sends the first command of a request whose turn in its zone has come.
+    /// Sends the first command of the request in slot `index`, now that the earlier writes to its
+    /// zone have finished.
     #[inline(always)]
     pub(super) fn send_in_turn(&mut self, index: usize) {
         let command = self.slots[index].command;
@@ -75,7 +77,8 @@ impl QueuePair {
         } else {
             self.send_kept(index);
         }
-        // The zone is idle until the drive has this, so it waits only for further completions.
+        // The zone is idle until the drive gets this command, so ring the doorbell at once, unless
+        // more completions are waiting to be processed.
         if self.rings.completions.peek().is_none() { self.ring() } else { self.ring_later() }
     }
 
@@ -89,13 +92,16 @@ impl QueuePair {
         }
         self.send_kept(index);
         let tries = &self.details[index].tries;
-        // A command that has only waited for its zone or for a rebuild can take the quick way back.
+        // Mark only a real retry or a step of a bisection, because a marked command completes on
+        // the slow path. A command that has only waited for its zone, or for the queue to be
+        // rebuilt, needs no mark.
         if tries.retries > 0 || tries.search.is_some() {
             self.slots[index].mark_resent();
         }
 
-        // A search for a bad block reads only the start of the command's memory. For a contiguous
-        // part, that follows from its shorter block count.
+        // While bisecting to find a block with bad protection information, the read uses only the
+        // start of the command's memory, so the data pointer must be shortened. With
+        // `Traits::CONTIGUOUS`, the data pointer was already built from the reduced block count.
         let traits = command.traits();
         let Some(search) = tries.search.filter(|_| !traits.contains(Traits::CONTIGUOUS)) else {
             return;
@@ -120,7 +126,8 @@ impl QueuePair {
     }
 }
 
-/// Moves a trim's range from its entry to `list`.
+/// Turns `entry` into a Dataset Management command: writes the trim's block range to `list`, and
+/// points `entry` at that range.
 #[inline(always)]
 fn describe_trim(entry: &mut SubmissionEntry, command: IoCommand, list: &mut Buffer) {
     let address = list.iova();

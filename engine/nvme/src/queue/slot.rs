@@ -17,8 +17,8 @@ const INDEX_BITS: u32 = 12;
 /// The most slots in a queue. The highest index is not used, because it could give the command ID
 /// 0xffff, which means "no command".
 pub const MAX_SLOTS: usize = (1 << INDEX_BITS) - 1;
-/// Marks the end of a chain of slots. It is not a valid index, so the bounds check on the first
-/// free slot also detects a full queue.
+/// Marks the end of a linked list of free slots. It is not a valid index, so the bounds check on
+/// the first free slot also detects a full queue.
 pub const NO_SLOT: usize = usize::MAX;
 
 // The bits of a slot's `flags`. That field also holds the bits of `Traits::FOLLOW_UP`.
@@ -29,9 +29,9 @@ const ABORTED: u16 = 1 << 2;
 const RESENT: u16 = 1 << 3;
 const _: () = assert!(Traits::FOLLOW_UP.bits() & (IDLE | WATCHED | ABORTED | RESENT) == 0);
 
-/// The queue's ID, the command's ID, a status of zero, and the slot's flags. The first three mirror
-/// the last three 16-bit words of a successful completion. That lets one instruction compare all of
-/// them, and the flags.
+/// Four 16-bit words: the queue's ID, the command's ID, a status of zero, and the slot's flags. The
+/// first three words equal the last three words of the command's completion entry if the command
+/// succeeds. So a single instruction can both compare those three words and check the flags.
 #[repr(align(8))]
 struct State([u8; 8]);
 
@@ -59,18 +59,20 @@ impl State {
         self.0.as_chunks_mut().0[word] = value.to_le_bytes();
     }
 
-    /// The bits in which this differs from `entry`. For the command's success, those are its flags.
+    /// Returns the XOR of this state and the last three 16-bit words of `entry`. If `entry` reports
+    /// the success of this slot's command, only the slot's flags remain, in the top 16 bits.
     #[inline(always)]
     fn difference(&self, entry: CompletionEntry) -> u64 {
         u64::from_le_bytes(self.0) ^ entry.0 >> 16
     }
 }
 
-/// All that a plain command touches, in one cache line.
+/// The state that a plain read or write needs while it is in flight. It fits in one cache line.
 #[repr(align(64))]
 pub struct Slot {
     state: State,
-    /// While the slot is free, the next free one. While it carries a part, that part's owner.
+    /// The index of another slot. While this slot is free, it is the next free slot. While this
+    /// slot carries one command of a split request, it is the slot that holds the request.
     link: usize,
     pub tag: u64,
     /// The request's buffer, unless its memory is [held](Traits::HELD) in the slot's details.
@@ -106,7 +108,8 @@ impl Slot {
         self.state.get(State::ID)
     }
 
-    /// For a part: the slot that holds its request.
+    /// The index of the slot that holds the split request to which this slot's command belongs.
+    /// Valid only if the command has `Traits::PART`.
     #[inline(always)]
     pub fn owner(&self) -> usize {
         self.link
@@ -135,7 +138,7 @@ impl Slot {
         is_new
     }
 
-    /// Makes the watchdog start the command's clock anew.
+    /// Restarts the command's timeout: the watchdog's next scan treats the command as new.
     pub fn unmark_watched(&mut self) {
         self.state.set(State::FLAGS, self.state.get(State::FLAGS) & !WATCHED);
     }
@@ -170,7 +173,8 @@ pub struct Slots {
 }
 
 impl Slots {
-    /// Makes a slot for each of `lists`.
+    /// Creates one slot for each buffer in `lists`, which becomes that slot's room for a PRP list
+    /// or SGL. Slots after the first `depth` are spares.
     pub fn new(queue_id: u16, depth: usize, lists: Vec<Buffer>) -> Self {
         let count = lists.len();
         let slot = |(index, list)| Slot {
@@ -201,7 +205,8 @@ impl Slots {
         self.in_flight
     }
 
-    /// All slots, the spares last.
+    /// All slots: first those for requests, then the spare slots for the commands of split
+    /// requests.
     pub fn all(&self) -> &[Slot] {
         &self.all
     }
@@ -248,7 +253,8 @@ impl Slots {
         self.all[index].link = mem::replace(&mut self.first_spare, index);
     }
 
-    /// The indices of the slots that are in use, including spares that carry a part.
+    /// The indices of the slots in use, including spare slots that hold one command of a split
+    /// request.
     pub fn taken(&self) -> Vec<usize> {
         let mut is_free = vec![false; self.all.len()];
         for first in [self.first_free, self.first_spare] {
@@ -258,8 +264,9 @@ impl Slots {
         (0..self.all.len()).filter(|&index| !is_free[index]).collect()
     }
 
-    /// If `entry` reports the success of a command that has no flags, this frees its slot, and
-    /// returns what `free` does. It calls `consume` first, and returns that result too.
+    /// If `entry` reports the success of a command whose slot has no flags set, this calls
+    /// `consume` and then frees the slot. It returns the request's tag, the slot's buffer, and the
+    /// result of `consume`. Otherwise it does nothing, and returns `None`.
     #[inline(always)]
     pub fn free_after_plain_success<T>(
         &mut self,
@@ -275,9 +282,10 @@ impl Slots {
         Some((slot.tag, slot.buffer.take(), consumed))
     }
 
-    /// If `entry` reports the success of a command that has had no trouble, this ends that command.
-    /// It returns its slot, and those of its traits that call for a follow-up. With `only`, it
-    /// accepts no other follow-up than that.
+    /// If `entry` reports the success of a command that the watchdog has not seen and that was not
+    /// aborted or resent, this marks the command as ended. It returns the index of the command's
+    /// slot, and the command's `FOLLOW_UP` traits. If `only` is given, those traits must equal
+    /// `only`. In any other case it returns `None`.
     #[inline(always)]
     pub fn end_success(
         &mut self,

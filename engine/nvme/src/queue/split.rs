@@ -15,14 +15,16 @@ use crate::{
     namespace::{NO_BOUNDARY, Namespace},
 };
 
-/// The piece of a request that one command carries, unless that is [contiguous](Traits::CONTIGUOUS).
+/// The byte range of a split request's buffers that one command carries. It is not used if the
+/// request is [contiguous](Traits::CONTIGUOUS).
 #[derive(Clone, Copy, Default)]
 pub struct Part {
     pub position: Position,
     pub bytes: usize,
 }
 
-/// The payload's buffers and the drive's data pointers, if those can end a command early.
+/// The payload's buffers, and the policy that chooses between PRPs and SGLs. It is `Some` only if
+/// gaps or misalignment in the buffers can force a command to be shorter.
 type Ragged<'a> = Option<(&'a [Buffer], &'a Policy)>;
 
 /// The progress of a request through its commands, counted in blocks.
@@ -32,13 +34,14 @@ pub struct Split {
     pub next: IoCommand,
     /// How many blocks are still to be sent. A failure makes this zero.
     blocks: u64,
-    /// Where their data starts.
+    /// The position in the request's buffers at which the data of the unsent blocks starts.
     position: Position,
     /// The most blocks in one command.
     max_blocks: u64,
-    /// The bits of an LBA that may change within one command.
+    /// A mask: the I/O boundary in blocks, minus one. The LBAs of one command may differ only in
+    /// these bits.
     within_boundary: u64,
-    /// No command crosses a multiple of this many blocks.
+    /// The zone size in blocks, if the commands must not cross a zone boundary.
     zone_blocks: Option<NonZeroU64>,
     /// How many bytes of the payload, or of the bounce buffer, each block takes up.
     block_bytes: usize,
@@ -46,7 +49,8 @@ pub struct Split {
     /// Whether the drive uses buffers whose gaps or alignment can force a command to end early, so
     /// that each part must be checked against what PRPs or an SGL can describe.
     is_ragged: bool,
-    /// If the data is [contiguous](Traits::CONTIGUOUS): the address that block 0 would have.
+    /// The device address that LBA 0 would have if the request's data extended back that far. Valid
+    /// only if the data is [contiguous](Traits::CONTIGUOUS).
     origin: Iova,
     pub parts_in_flight: usize,
     /// The first failure among the parts.
@@ -79,14 +83,17 @@ impl Split {
         self.blocks > 0
     }
 
-    /// Takes the data from one contiguous range at `address`, unless zones cut the request.
+    /// Records that the request's data is one contiguous range at the device address `address`.
+    /// Returns whether the request may use `Traits::CONTIGUOUS`, which it may not if it is split at
+    /// zone boundaries.
     #[inline(always)]
     pub fn make_contiguous(&mut self, address: Iova) -> bool {
         self.origin = address.wrapping_sub(self.next.lba.wrapping_mul(self.block_bytes as u64));
         self.zone_blocks.is_none()
     }
 
-    /// The memory of one of the parts of a contiguous request.
+    /// Returns the memory range of the command `part`, for a split request whose data is
+    /// contiguous.
     #[inline(always)]
     pub fn segment_of(&self, part: IoCommand) -> Segment {
         self.segment_at(part.lba, part.blocks() as usize * self.block_bytes)
@@ -98,7 +105,8 @@ impl Split {
         Segment { address: self.origin.wrapping_add(offset), bytes }
     }
 
-    /// Sends no further part.
+    /// Records `status`, unless an earlier failure was recorded, and stops the request's remaining
+    /// commands from being sent.
     pub fn fail(&mut self, status: Status) {
         self.failure.get_or_insert(status);
         self.blocks = 0;
@@ -152,7 +160,7 @@ impl Split {
         self.blocks -= blocks;
     }
 
-    /// Makes the next command.
+    /// Returns the request's next command, and advances past that command's blocks.
     #[inline(always)]
     pub fn take_part(
         &mut self,

@@ -9,11 +9,12 @@ use vroom_spec::Status;
 /// disables the fast path that checks the field.
 pub const NEVER: u64 = u64::MAX;
 
-/// What a queue pair is doing. It takes requests in every state. `Display` describes it in words.
+/// The state of a queue pair. The queue accepts requests in every state. `Display` describes the
+/// state in words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum QueueState {
-    /// It exists on the controller, and passes commands on.
+    /// The queue exists on the controller, and passes commands to the drive.
     Running,
     /// The queue still passes commands to the drive, but a scan for timeouts, an abort or a reset
     /// is waiting for the admin queue.
@@ -21,7 +22,7 @@ pub enum QueueState {
     /// A reset has deleted the queue on the controller. Once the queue has work and the reset is
     /// over, the queue fails or resends the commands that were in flight.
     Deleted,
-    /// The controller is creating it again.
+    /// The queue is being created again on the controller after a reset.
     Rebuilding,
     /// It has failed for good, and every request fails with this status.
     Failed(Status),
@@ -44,7 +45,8 @@ impl fmt::Display for QueueState {
 /// it to `NEVER`, so the comparison fails and the slow path runs. The fast paths therefore need no
 /// separate check of the queue's state.
 pub struct Gates {
-    /// The key that a plain read or write must have: the IDs of the controller and the DMA domain.
+    /// The key that a plain read or write must have to take the fast path. A request's key packs
+    /// its namespace's controller ID and its buffer's DMA domain number into one word.
     pub plain_key: u64,
     /// The key that a read or write must have if the controller generates and checks its protection
     /// information. Such a command leaves a reference tag in its ring entry, so this gate is open
@@ -53,11 +55,13 @@ pub struct Gates {
     /// While this equals the controller's epoch, `poll` ends a batch of completions on its fast
     /// path, without calling `poll_further`.
     pub poll_epoch: u64,
-    /// The key for any request whose buffer the drive can reach as it is. It is `NEVER` if buffers
-    /// need mapping, or the queue has failed.
+    /// The key (controller ID and DMA domain) that a request must have if the drive can reach its
+    /// buffer without a new mapping. It is `NEVER` if this queue maps buffers for each request, or
+    /// if the queue has failed.
     pub open_key: u64,
-    /// The key for a request whose buffer needs mapping. It is `NEVER` if none does, or the queue has
-    /// failed.
+    /// The key (controller ID and DMA domain) that a request must have if its buffer is mapped for
+    /// that request only. It is `NEVER` if this queue does not map buffers for each request, or if
+    /// the queue has failed.
     pub lending_key: u64,
     /// How many more ring entries must be written in full before no entry is unclean. An entry is
     /// unclean if it may hold fields that a plain command does not overwrite, such as a metadata

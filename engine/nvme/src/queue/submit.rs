@@ -2,7 +2,8 @@
 //! [`Traits`] do not call for: check it, store its memory, make that reachable by the drive, take
 //! the slot, and send the first command.
 //!
-//! `possible` is always a constant, which names the traits that one copy of these steps is for.
+//! These steps are compiled in several specialised copies. The argument `possible` is always a
+//! constant: the set of traits that one copy can handle.
 
 use vroom_dma::Buffer;
 use vroom_error::Rejection;
@@ -24,7 +25,8 @@ use crate::{
     namespace::{Direction, Namespace},
 };
 
-/// Submits the request through the first copy of the steps that takes it, and returns.
+/// Tries each set of traits in the list, in order. At the first set for which the request passes
+/// `check`, it submits the request and returns from the calling function.
 macro_rules! try_steps {
     ($queue:ident, $namespace:ident, $request:ident, $tag:ident, $reject:ident, [$($possible:expr),*]) => {$(
         if let Ok((index, plan)) = $queue.check($possible, $namespace, &$request) {
@@ -77,7 +79,9 @@ impl QueuePair {
         self.submit_or(namespace, Request::write_zeroes(lba, blocks), tag, |reason, _| reason)
     }
 
-    /// This only picks a function. Being cold, it keeps its callers' loops in a straight line.
+    /// Submits a read or write that could not take the fast path. This function only dispatches to
+    /// a specialised function. It is marked cold so that the compiler keeps the fast path in its
+    /// callers' loops as straight-line code.
     #[cold]
     #[inline(never)]
     pub(super) fn submit_any_transfer(
@@ -168,7 +172,8 @@ impl QueuePair {
         reject: impl FnOnce(Rejection, Request) -> E,
     ) -> Result<(), E> {
         rarely();
-        // Only this new copy has to be in memory, so the caller's can stay in registers.
+        // Rebuild the request field by field. Then only this copy has to be in memory for the call
+        // below, and the caller's request can stay in registers.
         let Request { memory, parameters } = request;
         let (payload, metadata) = memory.into_parts();
         let copy = Request { memory: Memory::new(payload, metadata), parameters };
@@ -227,7 +232,8 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Returns the slot that the request will get, and its plan.
+    /// Validates the request. Returns the index of the slot that the request will get, and the plan
+    /// for its commands.
     #[inline(always)]
     fn check(
         &self,
@@ -267,8 +273,8 @@ impl QueuePair {
         Ok((index, plan))
     }
 
-    /// Checks in one comparison that the queue works, and that the namespace and the payload belong
-    /// to it.
+    /// Checks in one comparison that the queue has not failed, and that the namespace and the
+    /// payload belong to this queue's controller and DMA domain.
     #[inline(always)]
     fn check_key(
         &self,
@@ -322,7 +328,7 @@ impl QueuePair {
         buffer.domain_if_aligned() == self.domain_number
     }
 
-    /// The traits that follow from the request's memory.
+    /// Returns the traits that the request needs because of its payload and its metadata buffer.
     #[inline(always)]
     fn traits_of_memory(
         &self,
@@ -335,8 +341,8 @@ impl QueuePair {
         let need = |needed| need(needed, possible);
         let is_lending =
             if possible.is_all() { self.lender.is_some() } else { possible.contains(Traits::LENT) };
-        // A lender maps one buffer for each request, and changes that buffer's address. So it
-        // cannot take a list or a shared buffer.
+        // The lender maps a single buffer for the duration of each request, and changes that
+        // buffer's device address. So it cannot map a list of buffers or a shared buffer.
         let mut traits = match payload {
             Payload::None => Traits::empty(),
             Payload::Buffer(_) if is_lending => Traits::LENT,
@@ -354,7 +360,8 @@ impl QueuePair {
                 traits |= need(Traits::HOST_METADATA | Traits::BOUNCED)?;
             } else if handling.host_work != HostWork::None || request.pi.has_own_pi {
                 traits |= need(Traits::HOST_METADATA)?;
-                // The host needs each block in one piece to compute its guard.
+                // To compute a block's guard (CRC), the host needs the block's data to be
+                // contiguous.
                 if matches!(payload, Payload::List(buffers) if buffers.len() > 1) {
                     traits |= Traits::BOUNCED;
                 }
@@ -425,7 +432,8 @@ impl QueuePair {
         Ok((traits, extra))
     }
 
-    /// Takes the slot. Sends the request's first commands, unless it must wait for its zone.
+    /// Marks slot `index` as in use, and sends the request's first commands, unless the request
+    /// must wait for earlier writes to its zone.
     #[inline(always)]
     fn start(&mut self, index: usize, plan: &Plan, traits: Traits, extra: ExtraFields, tag: u64) {
         let mut command = plan.command.with(traits);
@@ -450,7 +458,8 @@ impl QueuePair {
         }
     }
 
-    /// Takes the slot for a request that fails before the drive has seen any of it.
+    /// Fails a request before any of its commands has been sent. The request still occupies slot
+    /// `index` until `poll` returns the failure.
     #[cold]
     fn fail_unsent(
         &mut self,

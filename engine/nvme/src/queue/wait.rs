@@ -22,8 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_micros(100);
 /// In hybrid mode, a wait longer than this counts as a vote for sleeping, and a shorter one as a
 /// vote for polling.
 const SHORT_WAIT: Duration = Duration::from_micros(750);
-/// Masking or unmasking the interrupt is costly, so hybrid mode switches only after this many votes
-/// in a row.
+/// Masking or unmasking the interrupt is costly, so hybrid mode switches between polling and
+/// sleeping only after this many waits in a row have favoured the switch.
 const WAITS_TO_SWITCH: u32 = 8;
 /// In hybrid mode, a single wait of this length turns the interrupt on at once.
 const MAX_POLL_TIME: Duration = Duration::from_millis(4);
@@ -32,19 +32,21 @@ const MAX_POLL_TIME: Duration = Duration::from_millis(4);
 pub struct Sleeper {
     listener: Listener,
     mode: CompletionMode,
-    /// The completion ring's progress when the current wait began.
+    /// The completion ring's head index and phase when the current wait began. A change shows that
+    /// completions have been consumed since then.
     progress: u64,
     wait_began: Instant,
     /// When `idle` last returned.
     wait_ended: Instant,
-    /// How many waits in a row have voted for switching between polling and sleeping.
+    /// How many waits in a row have favoured a switch: waits longer than `SHORT_WAIT` while the
+    /// queue polls, or shorter waits while it sleeps.
     votes: u32,
 }
 
 impl Sleeper {
     pub fn new(mut listener: Listener, mode: CompletionMode) -> Result<Self> {
-        // Hybrid mode starts masked, but unmasks the vector once here so that any failure is
-        // reported now.
+        // Unmask the interrupt vector once even in hybrid mode, which starts with it masked, so
+        // that any failure to unmask is reported now.
         listener.set_unmasked(true)?;
         listener.set_unmasked(mode == CompletionMode::Interrupt)?;
         let now = Instant::now();
@@ -191,7 +193,8 @@ impl QueuePair {
         Ok(listener.descriptor()?)
     }
 
-    /// Call this before each wait on the [descriptor](Self::descriptor).
+    /// Arranges for the [descriptor](Self::descriptor) to become readable when `poll` should next
+    /// be called. Call this before each wait on the descriptor.
     pub fn arm(&mut self) {
         let needed = self.time_to_deadline();
         let mode = self.completion_mode();
@@ -208,8 +211,8 @@ impl QueuePair {
         self.sleeper.iter_mut().for_each(|sleeper| sleeper.listener.wake_within(limit));
     }
 
-    /// Makes the [descriptor](Self::descriptor) readable now. An event loop can then ring for all
-    /// requests that were submitted before its next turn.
+    /// Makes the [descriptor](Self::descriptor) readable now. On its next iteration, an event loop
+    /// can then ring the doorbell once for all requests that were submitted until then.
     pub fn wake(&mut self) {
         if let Some(sleeper) = &mut self.sleeper {
             sleeper.listener.wake_within(Duration::ZERO);

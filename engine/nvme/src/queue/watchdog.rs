@@ -1,4 +1,4 @@
-//! Timeouts, at no cost to a command that is quick.
+//! Detects commands that time out, without adding any cost to commands that complete quickly.
 //!
 //! Commands carry no timestamp. Instead, a scan runs a few times per timeout, and notes when it
 //! first saw each command in flight. A command that was first seen more than a timeout ago is
@@ -50,8 +50,9 @@ impl Watchdog {
         }
     }
 
-    /// Whether to read the clock now. An idle queue reads the clock on every poll, and a busy queue
-    /// only once in many batches.
+    /// Returns whether to read the clock now, to see if a scan for timeouts is needed. An idle
+    /// queue reads the clock on every poll, and a busy queue only once in `BATCHES_PER_CLOCK_READ`
+    /// batches of completions.
     #[inline(always)]
     pub fn is_due(&mut self, was_busy: bool) -> bool {
         self.batches_left -= 1;
@@ -105,7 +106,7 @@ impl QueuePair {
     pub(super) fn watch(&mut self) {
         let controller = self.controller.clone();
         let Some(link) = controller.pci() else {
-            // The kernel watches its commands itself.
+            // On the kernel backend, the kernel enforces timeouts, so no scan is ever needed.
             self.watchdog.next_scan = Duration::MAX;
             return;
         };

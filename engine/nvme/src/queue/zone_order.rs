@@ -19,27 +19,28 @@ pub enum Zones {
     Several,
 }
 
-/// The requests for one zone.
+/// The waiting list of the requests for one zone.
 #[derive(Clone, Copy)]
 struct Line {
     namespace_id: u32,
     zone: u64,
-    /// The slot of its last request.
+    /// The slot of the last request in this waiting list.
     last: usize,
-    /// The next line in its bucket or, while it is unused, the next unused line.
+    /// The index of the next `Line` in the same hash bucket. If this `Line` is unused, it is the
+    /// index of the next unused `Line` instead.
     next: usize,
     bucket: usize,
 }
 
-/// A request's place in its line.
+/// A request's position in its zone's waiting list.
 #[derive(Clone, Copy)]
 struct Place {
     line: usize,
-    /// The slot of the request that is next in line.
+    /// The slot of the next request in the same waiting list, or `NO_SLOT` if there is none.
     behind: usize,
 }
 
-/// Marks the end of a chain of lines. It is no valid index.
+/// Marks the end of a linked list of `Line`s. The value is not a valid index.
 const NO_LINE: usize = usize::MAX;
 
 pub struct ZoneOrder {
@@ -48,12 +49,15 @@ pub struct ZoneOrder {
     lines: Box<[Line]>,
     first_unused: usize,
     lines_in_use: usize,
-    /// A hash table of the lines in use. Each bucket is the start of a chain.
+    /// A hash table of the zones' waiting lists that are in use. Each bucket holds the index of the
+    /// first `Line` in a linked list.
     buckets: Box<[usize]>,
-    /// The requests that are in no line yet: one that changes several zones, and all that have come
-    /// after it. The first stays here during its turn.
+    /// The requests that are not yet in any zone's waiting list: a request that changes several
+    /// zones, and all requests that came after it. The multi-zone request stays at the front of
+    /// this queue while it runs.
     held: VecDeque<(usize, Zones)>,
-    /// The first of `held` has its turn.
+    /// Whether the first request in `held`, which changes several zones, is running. No other
+    /// request for a zone may run meanwhile.
     is_exclusive: bool,
 }
 
@@ -87,7 +91,8 @@ impl ZoneOrder {
         }
     }
 
-    /// Returns true if the request is the first in its line.
+    /// Appends the request in `slot` to its zone's waiting list. Returns true if the request is the
+    /// first in that list.
     #[inline(always)]
     fn line_up(&mut self, slot: usize, namespace_id: u32, zone: u64) -> bool {
         // Folding in higher bits keeps zones that are a power of two apart from sharing a bucket.
@@ -110,8 +115,8 @@ impl ZoneOrder {
         true
     }
 
-    /// Removes a request that has had its turn. Returns the next in its line, whose turn it now is.
-    /// After this, call `next_held` until that returns `None`.
+    /// Removes the request in `slot`, which has finished. Returns the slot of the next request for
+    /// the same zone, which may now start. Afterwards, call `next_held` until it returns `None`.
     #[inline(always)]
     pub fn leave(&mut self, slot: usize) -> Option<usize> {
         let Place { line, behind } = self.places[slot];
@@ -145,7 +150,8 @@ impl ZoneOrder {
         !self.held.is_empty()
     }
 
-    /// The slot of a held request that can start now.
+    /// Returns the slot of a request that can now leave the `held` queue and start. That queue has
+    /// a request that changes several zones, and the requests that came after it.
     #[cold]
     pub fn next_held(&mut self) -> Option<usize> {
         while let Some(&(slot, zones)) = self.held.front().filter(|_| !self.is_exclusive) {
@@ -195,7 +201,8 @@ mod tests {
                         assert!(!mem::replace(&mut has_turn[next], true));
                     }
                 } else if requests.iter().all(|(other, _)| *other != slot) {
-                    // These zones share few buckets.
+                    // Use multiples of 16 as zone numbers, so that the zones collide in a few hash
+                    // buckets.
                     let zone = zone % 10 * 16;
                     let zones = if zone == 0 { Zones::Several } else { Zones::One { namespace_id, zone } };
                     requests.push((slot, zones));

@@ -31,7 +31,8 @@ impl IdentifyController {
         &self.0
     }
 
-    /// Each field that holds a single value, with its key in nvme-cli's JSON.
+    /// The fields that hold a single number or string, as pairs of the field's key in nvme-cli's
+    /// JSON and its value as text.
     pub fn values(&self) -> Vec<(String, String)> {
         Entries::of(self.fields()).texts().collect()
     }
@@ -140,7 +141,8 @@ impl IdentifyController {
         self.lpa().extended_data()
     }
 
-    /// Whether FNA says that a format, with or without a secure erase, hits every namespace.
+    /// Whether Format NVM affects every namespace, according to the Format NVM Attributes (FNA).
+    /// `erases_securely` says whether the format includes a secure erase.
     pub fn formats_all_namespaces(&self, erases_securely: bool) -> bool {
         self.fna().formats_all() || erases_securely && self.fna().erases_all()
     }
@@ -157,7 +159,7 @@ impl IdentifyController {
         !self.fna().no_broadcast()
     }
 
-    /// Whether FNA lists the cryptographic erase.
+    /// Whether Format NVM supports a cryptographic erase (FNA).
     pub fn can_crypto_erase(&self) -> bool {
         self.fna().crypto_erase()
     }
@@ -174,8 +176,8 @@ impl IdentifyController {
         self.ctratt().elbas()
     }
 
-    /// The optional asynchronous events that we want and the drive supports (OAES): changed
-    /// namespaces, and firmware activation.
+    /// A bit mask of the optional asynchronous events that the drive supports (OAES), limited to
+    /// the two that we want: namespace changes and firmware activation.
     pub fn notices(&self) -> u32 {
         self.fields().oaes.get() & 0b11 << 8
     }
@@ -188,7 +190,8 @@ impl IdentifyController {
         [Duration::ZERO, delay(crdt1), delay(crdt2), delay(crdt3)]
     }
 
-    /// The longest pause for activating firmware (MTFA). It is zero if the drive does not say.
+    /// The longest time for which the controller stops processing commands while it activates
+    /// firmware (MTFA). It is zero if the drive does not report this time.
     pub fn max_activation_time(&self) -> Duration {
         Duration::from_millis(100) * self.fields().mtfa.get().into()
     }
@@ -288,7 +291,7 @@ impl IdentifyController {
     /// The size that each piece of a firmware image should be a multiple of (FWUG), if the drive
     /// names one.
     pub fn firmware_granularity(&self) -> Option<usize> {
-        // 0 is "not reported", and 0xff "no restriction".
+        // An FWUG of 0 means "not reported", and 0xff means "no restriction".
         let fwug = self.fields().fwug;
         (1..0xff).contains(&fwug).then(|| usize::from(fwug) * PAGE_BYTES)
     }
@@ -339,7 +342,7 @@ impl IdentifyController {
         }
     }
 
-    /// The most blocks in a write that a power cut cannot tear (AWUPF).
+    /// The largest write, in blocks, that is atomic during a power failure (AWUPF).
     pub fn awupf_blocks(&self) -> u64 {
         u64::from(self.fields().awupf.get()) + 1
     }

@@ -1,4 +1,4 @@
-//! Where each field of Identify Controller and Identify Namespace is.
+//! The byte offsets of the fields in Identify Controller and Identify Namespace.
 
 use super::bits::{ActivePower, PowerScale, RelativePerformance};
 use crate::wire::{Hex, Text, U16, U24, U32, U64, U128, Uuid, wire};

@@ -17,8 +17,8 @@ use crate::{
 /// The bit of NSFEAT which says that the preferred and optimal write sizes are valid.
 const OPTPERF: u8 = 1 << 4;
 
-/// Decodes a size that is stored minus one. A stored zero means that the namespace reports no such
-/// size.
+/// Decodes a 0's based size by adding one. Returns `None` for a stored zero, which means that the
+/// namespace does not report this size.
 fn one_based(size: U16) -> Option<u64> {
     (size.get() != 0).then(|| u64::from(size.get()) + 1)
 }
@@ -68,7 +68,8 @@ impl IdentifyNamespace {
         &self.0
     }
 
-    /// Each field that holds a single value, with its key in nvme-cli's JSON.
+    /// The fields that hold a single number or string, as pairs of the field's key in nvme-cli's
+    /// JSON and its value as text.
     pub fn values(&self) -> Vec<(String, String)> {
         Entries::of(self.fields()).texts().collect()
     }
@@ -119,7 +120,8 @@ impl IdentifyNamespace {
         usize::from(high << 4 | flbas.index_low())
     }
 
-    /// The format in use, unless the drive names one that it does not list.
+    /// The LBA format in use, or `None` if the drive reports a format index that is beyond its list
+    /// of formats.
     pub fn format(&self) -> Option<LbaFormat> {
         self.formats().nth(self.format_index())
     }
@@ -155,7 +157,8 @@ impl IdentifyNamespace {
         &self.0[offset_of!(layout::Namespace, nguid)..offset_of!(layout::Namespace, lbaf)]
     }
 
-    /// The percentage of a running format that is left (FPI), if the drive reports that.
+    /// The percentage of a running Format NVM operation that remains to be done (FPI), or `None` if
+    /// the drive does not report it.
     pub fn format_percent_left(&self) -> Option<u8> {
         let fpi = Fpi::from(self.fields().fpi);
         fpi.supported().then_some(fpi.percent_left().min(100))
@@ -183,8 +186,8 @@ impl IdentifyNamespace {
         one_based(self.fields().nows).filter(|_| self.fields().nsfeat & OPTPERF != 0)
     }
 
-    /// The most blocks in a write that a power cut cannot tear (NAWUPF). If this is `None`, the
-    /// controller's [AWUPF](super::IdentifyController::awupf_blocks) applies.
+    /// The largest write, in blocks, that is atomic during a power failure (NAWUPF). If this is
+    /// `None`, the controller's [AWUPF](super::IdentifyController::awupf_blocks) applies.
     pub fn nawupf_blocks(&self) -> Option<u64> {
         const NSABP: u8 = 1 << 1;
         one_based(self.fields().nawupf).filter(|_| self.fields().nsfeat & NSABP != 0)

@@ -38,7 +38,7 @@ pub struct NvmLimits {
 }
 
 impl NvmLimits {
-    /// Parses the structure, which Identify returns for CNS 06h.
+    /// Parses the NVM command set's Identify Controller structure (CNS 06h).
     pub fn parse(page: &Page) -> Self {
         let fields: &NvmController = zerocopy::transmute_ref!(&**page);
         let trim_limits = [fields.dmrsl.get().into(), fields.dmsl.get()];
@@ -55,13 +55,14 @@ pub fn command_set_of(descriptors: &Page) -> Option<u8> {
     descriptor(descriptors, COMMAND_SET_IDENTIFIER)?.first().copied()
 }
 
-/// The UUID in a namespace's descriptor list. Identify Namespace has only the other identifiers.
+/// The UUID in a namespace's identification descriptor list, if there is one. The Identify
+/// Namespace structure has no UUID, only an NGUID and an EUI64.
 pub fn uuid_of(descriptors: &Page) -> Option<[u8; 16]> {
     const UUID: u8 = 3;
     descriptor(descriptors, UUID)?.try_into().ok()
 }
 
-/// The content of the first descriptor of this type (NIDT).
+/// The content of the first Namespace Identification Descriptor whose type (NIDT) is `kind`.
 fn descriptor(descriptors: &Page, kind: u8) -> Option<&[u8]> {
     let mut rest = &descriptors[..];
     while let Ok((Descriptor { nidt, nidl: nidl @ 1.., .. }, content)) =

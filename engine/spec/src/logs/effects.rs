@@ -11,7 +11,7 @@ wire! {
     }
 }
 
-/// What one command may do.
+/// The effects that a command may have: one entry of the Commands Supported and Effects log.
 #[bitfield(u32, default = false)]
 pub struct Effects {
     /// The drive supports the command (CSUPP).
@@ -79,12 +79,12 @@ impl EffectsLog {
         zerocopy::transmute_ref!(&*self.bytes)
     }
 
-    /// The admin commands, by rising opcode.
+    /// The admin commands that the drive supports, in ascending order of opcode.
     pub fn admin_commands(&self) -> Vec<SupportedCommand> {
         supported(&self.fields().acs, admin_name)
     }
 
-    /// The I/O commands, by rising opcode.
+    /// The I/O commands that the drive supports, in ascending order of opcode.
     pub fn io_commands(&self) -> Vec<SupportedCommand> {
         supported(&self.fields().iocs, io_name)
     }
@@ -117,7 +117,8 @@ impl Serialize for EffectsLog {
     }
 }
 
-// These names become JSON keys, so the lists hold exactly the commands that nvme-cli 2.3 names.
+// The names in `admin_name` and `io_name` become JSON keys, so these functions name exactly the
+// commands that nvme-cli 2.3 names.
 fn admin_name(opcode: u8) -> &'static str {
     match opcode {
         0x00 => "Delete I/O Submission Queue",

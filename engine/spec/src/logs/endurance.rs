@@ -15,7 +15,8 @@ wire! {
         /// How much of the rated endurance is used, in percent (PUSED).
         5 => pub percent_used: u8,
         6 => _reserved_6: [u8; 26],
-        /// An estimate of what can be written in the group's life, in billions of bytes (EE).
+        /// An estimate of how much data can be written over the endurance group's lifetime, in
+        /// billions of bytes (EE).
         32 => pub endurance_estimate: U128,
         /// What the host has read, in billions of bytes (DUR).
         48 => pub data_units_read: U128,
@@ -50,7 +51,8 @@ impl EnduranceLog {
         super::smart::warnings(self.fields().critical_warning)
     }
 
-    /// Bytes written to the media for each byte from the host, if the drive counts both.
+    /// The write amplification: bytes written to the media, divided by bytes written by the host.
+    /// It is `None` unless the drive counts both.
     pub fn write_amplification(&self) -> Option<f64> {
         let fields = self.fields();
         super::ratio(fields.media_units_written.get(), fields.data_units_written.get())

@@ -55,7 +55,7 @@ impl ErrorEntry {
         self.fields().error_count.get()
     }
 
-    /// The queue's ID, which is 0 for the admin queue.
+    /// The ID of the failed command's submission queue. It is 0 for the admin queue.
     pub fn queue_id(&self) -> u16 {
         self.fields().sqid.get()
     }

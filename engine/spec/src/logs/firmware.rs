@@ -41,7 +41,7 @@ impl FirmwareLog {
         zerocopy::transmute_ref!(&self.0)
     }
 
-    /// The slot that is running.
+    /// The number of the slot whose firmware is running.
     pub fn active_slot(&self) -> usize {
         usize::from(self.fields().afi & 0b111)
     }

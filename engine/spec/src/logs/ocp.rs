@@ -96,7 +96,8 @@ impl OcpSmartLog {
         Entries::of(self.fields()).numbers()
     }
 
-    /// Bytes written to the media for each byte from the host, over the drive's life.
+    /// The write amplification over the drive's lifetime: bytes written to the media, divided by
+    /// the bytes written by the host according to `smart`.
     pub fn write_amplification(&self, smart: &SmartLog) -> Option<f64> {
         let from_host = smart.fields().data_units_written.get();
         super::ratio(self.media_bytes_written(), from_host.checked_mul(SmartLog::DATA_UNIT_BYTES)?)

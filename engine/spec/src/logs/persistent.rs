@@ -217,12 +217,13 @@ impl PersistentEvent<'_> {
     }
 }
 
-/// Persistent Event: what has happened in the drive's life, newest first.
+/// The Persistent Event log, which lists events from the drive's whole lifetime, newest first.
 #[derive(Clone, Debug)]
 pub struct PersistentEventLog(pub Vec<u8>);
 
 impl PersistentEventLog {
-    /// The size of the header, which is enough to learn the [length](Self::total_bytes).
+    /// The size of the log's header. Reading only the header is enough to learn the whole log's
+    /// [length](Self::total_bytes).
     pub const HEADER_BYTES: usize = size_of::<Header>();
 
     fn header(&self) -> Header {
@@ -240,7 +241,8 @@ impl PersistentEventLog {
         self.header().tnev.get()
     }
 
-    /// The number that rises whenever the drive takes a new snapshot of the log.
+    /// The log's generation number, which increases whenever the drive takes a new snapshot of the
+    /// log.
     pub fn generation(&self) -> u16 {
         self.header().gen_number.get()
     }

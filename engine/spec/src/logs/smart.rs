@@ -60,7 +60,8 @@ wire! {
 pub struct SmartLog(pub [u8; 512]);
 
 impl SmartLog {
-    /// The unit of the data read and written: a thousand blocks of 512 bytes.
+    /// The unit of `data_units_read` and `data_units_written`, in bytes: a thousand blocks of 512
+    /// bytes.
     pub const DATA_UNIT_BYTES: u128 = 512_000;
 
     /// The log's counters and readings.

@@ -51,8 +51,8 @@ impl TelemetryHeader {
     pub fn bytes_through(&self, area: u8) -> u64 {
         let fields = self.fields();
         let ends = fields.last_blocks.into_iter().map(|block| block.get().into());
-        // A drive may report zero as the end of an area that it does not use, so take the greatest
-        // end so far.
+        // A drive may report zero as the last block of an area that it does not use, so take the
+        // highest last block of all areas up to `area`.
         let last = ends.chain([fields.last_block_of_area_4.get()]).take(area.into()).max();
         512 * (u64::from(last.unwrap_or(0)) + 1)
     }

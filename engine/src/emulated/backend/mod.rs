@@ -18,10 +18,11 @@ use crate::{
     spec::PAGE_BYTES,
 };
 
-/// The most that the emulator's IOMMUs map in one piece.
+/// The largest number of bytes that the emulator's IOMMUs can map in a single mapping.
 const MAX_MAPPING_BYTES: usize = 1 << 30;
 
-/// Ordinary memory, mapped in scattered segments as hugepages would be.
+/// The emulator's DMA backend. It uses ordinary memory, and maps it at scattered bus addresses,
+/// segment by segment, to imitate hugepages.
 pub struct EmulatedBackend {
     bus: Arc<Bus>,
     linear_allocator: LinearAllocator,

@@ -16,7 +16,8 @@ pub struct RingMapper {
     table: Arc<FlatTable>,
     entries: usize,
     tail: usize,
-    /// The number of the current burst of unmappings.
+    /// The sequence number of the current burst. A burst is a series of unmappings that one IOTLB
+    /// invalidation covers.
     burst: u64,
     /// For each table entry, the number of the burst in which it was last cleared.
     cleared_in_burst: Vec<u64>,
@@ -44,13 +45,14 @@ impl RingMapper {
     }
 }
 
-// SAFETY: each table entry maps exactly one window, and that window's memory is kept alive until
-// the IOTLB is invalidated.
+// SAFETY: each table entry maps exactly one buffer's window (the part of the buffer used for I/O),
+// and that memory is kept alive until the IOTLB is invalidated.
 unsafe impl Mapper for RingMapper {
     unsafe fn map(&mut self, window: NonNull<[u8]>, access: Access) -> io::Result<Iova> {
-        // Malka et al. assume that buffers are unmapped in order, but NVMe commands complete in any
-        // order. So skip entries that are still in use. Also invalidate the IOTLB before reusing an
-        // entry that was cleared in this burst.
+        // The ring IOMMU's design (Malka et al.) assumes that buffers are unmapped in order, but
+        // NVMe commands complete in any order. So skip entries that are still in use. Also
+        // invalidate the IOTLB before reusing an entry that was cleared in the current burst of
+        // unmappings.
         for _ in 0..if window.len() <= MAX_MAPPING_BYTES { self.entries } else { 0 } {
             let entry = self.tail;
             self.tail = if entry + 1 == self.entries { 0 } else { entry + 1 };
@@ -84,7 +86,7 @@ unsafe impl Mapper for RingMapper {
 
 impl Drop for RingMapper {
     fn drop(&mut self) {
-        // SAFETY: the ring is ours, and ends with us.
+        // SAFETY: this mapper owns the ring, and nothing uses the ring after the mapper is dropped.
         unsafe { self.backend.ring_iommu().remove_ring(&self.table) };
     }
 }

@@ -6,7 +6,8 @@
 
 use std::fs;
 
-/// The event that QEMU traces for a new directory, with its name.
+/// The event that QEMU traces when the guest creates a directory in a 9p share. The event includes
+/// the directory's name.
 pub(crate) const MARK_EVENT: &str = "v9fs_mkdir";
 /// The event that QEMU traces when a driver has enabled a controller.
 pub(crate) const CONTROLLER_STARTED: &str = "pci_nvme_mmio_start_success";
@@ -26,7 +27,7 @@ pub fn announce_kill() {
     mark("kill", "");
 }
 
-/// Allows these error events of QEMU's while `work` runs.
+/// Runs `work`, and allows the error events in `events` to appear in QEMU's trace during that time.
 pub fn provoking<T>(events: &[&str], work: impl FnOnce() -> T) -> T {
     events.iter().for_each(|event| mark("allow", event));
     let result = work();
@@ -34,7 +35,7 @@ pub fn provoking<T>(events: &[&str], work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A complaint that was not allowed.
+/// An error event in QEMU's trace that the test did not allow.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Complaint<'a> {
     /// The part of the test that was running, with underscores for spaces. It is empty if the test
@@ -43,7 +44,8 @@ pub(crate) struct Complaint<'a> {
     pub line: &'a str,
 }
 
-/// The complaints in a trace, other than those that are `always_allowed` or allowed by a mark.
+/// Returns the error events in `trace`, except those in `always_allowed` and those that the guest
+/// allowed for a time by putting a mark in the trace.
 pub(crate) fn unexpected<'a>(trace: &'a str, always_allowed: &[&str]) -> Vec<Complaint<'a>> {
     let mut complaints = Vec::new();
     let mut part = "";

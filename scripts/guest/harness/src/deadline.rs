@@ -1,4 +1,4 @@
-//! Ends a test that hangs, which Rust's test runner would wait for without end.
+//! Ends a test that hangs. Rust's test runner would otherwise wait for it for ever.
 
 use std::{
     cell::OnceCell,

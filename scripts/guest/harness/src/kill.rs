@@ -1,7 +1,8 @@
-//! Kills a program: at once, or at an exact point among the changes that it makes to the machine.
+//! Kills a program, either at once, or just before or after a chosen change that the program makes
+//! to the machine.
 //!
-//! To find such a point, we trace the program's system calls. The program therefore needs no test
-//! hook, and no change can be missed.
+//! To find the moment to kill the program, we trace its system calls. The program therefore needs
+//! no test hook, and no change can be missed.
 
 use std::{
     fs,

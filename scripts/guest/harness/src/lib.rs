@@ -47,7 +47,8 @@ pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").unwrap().contains("vroom.test_guest")
 }
 
-/// The kernel that the guests boot, if `VROOM_TEST_KERNEL` names one of Debian's: `stock` or `newest`.
+/// The value of `VROOM_TEST_KERNEL`, if it is set. It selects which of Debian's kernels the guests
+/// boot: `stock` or `newest`.
 pub fn debian_kernel() -> Option<String> {
     env::var("VROOM_TEST_KERNEL").ok()
 }
@@ -62,7 +63,7 @@ pub fn shell(script: &str) -> String {
     out.trim_end().to_owned()
 }
 
-/// Waits until `condition` holds, for much longer than even a busy machine needs.
+/// Waits until `condition` returns true. The timeout is much longer than even a busy machine needs.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     for _ in 0..6000 {
@@ -106,7 +107,7 @@ pub struct Machine {
     expected_events: Vec<&'static str>,
 }
 
-/// What a guest left behind.
+/// The results of a guest's run: its output, QEMU's trace, and the namespaces' image files.
 pub struct Outcome {
     /// What the guest's part of the test printed.
     pub output: String,
@@ -181,7 +182,8 @@ impl Machine {
         self
     }
 
-    /// Adds a controller. Unless `properties` say otherwise, the first has the serial `S0`.
+    /// Adds an NVMe controller. Unless `properties` set a serial number, the first controller's is
+    /// `S0`.
     pub fn controller(mut self, properties: &str) -> Self {
         let index = self.controllers;
         let slot = FIRST_SLOT + index;
@@ -268,7 +270,8 @@ impl Machine {
         found.iter().map(|complaint| format!("{} {}", complaint.part, complaint.line)).collect()
     }
 
-    /// Runs this test in a new guest, on blank drives, with these `NAME=value` in its environment.
+    /// Runs this test in a new guest, on blank drives. `settings` are `NAME=value` pairs to add to
+    /// the test's environment.
     fn boot(&self, settings: &[String]) -> Boot {
         let (mut output, mut errors) = self.boot_once(settings);
         if !output.contains(FINISHED) && errors.contains(LOST_TIMER) {

@@ -20,7 +20,8 @@ pub struct Sent {
     pub is_admin: bool,
     /// OPC.
     pub opcode: u8,
-    /// The rest of dword 0 that a program can set.
+    /// The flags byte of command dword 0. Apart from the opcode, it is the only part of that dword
+    /// that a program can set.
     pub flags: u8,
     /// NSID.
     pub namespace_id: u32,
@@ -28,7 +29,7 @@ pub struct Sent {
     pub dwords_2_3: [u32; 2],
     /// Dwords 10 to 15.
     pub dwords: [u32; 6],
-    /// The data for the drive, less any zeroes at its end.
+    /// The data that the command sends to the drive, with trailing zero bytes removed.
     pub data: Vec<u8>,
 }
 
@@ -36,7 +37,8 @@ pub struct Sent {
 pub enum Answer {
     /// The drive runs the command. Each `(offset, bits)` is then ORed into the returned data.
     Real(&'static [(usize, u8)]),
-    /// The command never reaches the drive, and succeeds with this dword 0 and data.
+    /// The command never reaches the drive. It succeeds, and the two fields are the completion's
+    /// dword 0 and the returned data.
     Made(u32, Vec<u8>),
 }
 

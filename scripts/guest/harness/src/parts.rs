@@ -13,7 +13,8 @@ use crate::{Machine, complaints::mark, is_guest, shell};
 
 /// The environment variable that names the parts to run, separated by commas. By default all run.
 const CHOSEN: &str = "VROOM_TEST_PARTS";
-/// The environment variable for the seconds that a part may take before it counts as hung.
+/// The environment variable that sets how many seconds a part of a test may take before it counts
+/// as hung.
 const PATIENCE: &str = "VROOM_TEST_PATIENCE";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 const PASSED: &str = "passed: ";
@@ -35,7 +36,8 @@ fn chosen(parts: &[Part]) -> Vec<Part> {
 }
 
 impl Machine {
-    /// Runs each part as root in the guest, and then fails with the names of all that have failed.
+    /// Runs each part as root in the guest. If any parts have failed, panics at the end with their
+    /// names.
     pub fn run_parts(self, parts: &[Part]) {
         let mut left = chosen(parts);
         if is_guest() {

@@ -76,7 +76,7 @@ impl Tracee {
 
     fn wait(&self) -> i32 {
         let mut status = 0;
-        // SAFETY: the pointer is to a live number.
+        // SAFETY: the pointer refers to `status`, which is valid for a write.
         assert_eq!(unsafe { libc::waitpid(self.pid(), &mut status, 0) }, self.pid());
         status
     }

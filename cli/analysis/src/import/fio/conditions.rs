@@ -8,14 +8,16 @@ use super::{
     report::{Direction, Entry},
 };
 
-/// fio's time can end a little before `runtime`, as when a job sleeps for its rate.
+/// The fraction of `runtime` that counts as a complete run. fio can stop a little before `runtime`,
+/// for example when a job sleeps to keep to its rate.
 const MIN_SHARE_OF_RUNTIME: f64 = 0.95;
 /// The options that end even a `time_based` job before its `runtime`.
 const EARLY_ENDS: [&str; 3] = ["number_ios", "exitall", "exit_what"];
 /// fio's default for `bs`.
 const DEFAULT_BLOCK_SIZE: f64 = 4096.0;
 
-/// `interruption` is why the whole run did not come to its own end, if it did not.
+/// Returns the ways in which the job did not do what its options asked, and the options that could
+/// not be checked. `interruption` is the reason why fio stopped early, or `None` if it did not.
 pub fn shortfalls(job: &Job, interruption: Option<&str>) -> Vec<Shortfall> {
     let steady_states = || job.entries.iter().filter_map(|entry| entry.steadystate.as_ref());
     let is_unsteady = steady_states().any(|state| state.attained == 0);
@@ -36,7 +38,8 @@ pub fn shortfalls(job: &Job, interruption: Option<&str>) -> Vec<Shortfall> {
     cut_short.into_iter().chain(unsteady).chain(unchecked).collect()
 }
 
-/// fio can leave `time_based` out of its report. A job that went well beyond its `size` had it.
+/// Whether the job was `time_based`. fio can omit that option from its report, so a job that did
+/// much more I/O than its `size` counts as `time_based` too.
 fn is_time_based(job: &Job) -> bool {
     const OTHER_AMOUNTS: [&str; 5] = ["loops", "io_size", "io_limit", "read_iolog", "filesize"];
     let has_other_amount = OTHER_AMOUNTS.iter().any(|key| job.options.is_on(key))
@@ -79,19 +82,22 @@ pub fn rate(job: &Job) -> Option<RateFigures> {
     (0..3).filter_map(of_direction).min_by(|a, b| share(a).total_cmp(&share(b)))
 }
 
-/// How many threads of each entry had the rate, since a rate applies to each thread by itself.
+/// The number of rate-limited threads in each of the job's report entries. fio applies a rate to
+/// each thread separately.
 fn rated_threads(job: &Job) -> f64 {
     if job.entries.len() > 1 {
         return 1.0;
     }
     let entry = job.first();
-    // The other jobs of a group are taken to share the rate only if it is global.
+    // Other jobs that `group_reporting` merged into this entry are assumed to have the same rate
+    // only if the rate is a global option.
     let is_own =
         ["rw", "rate", "rate_iops"].iter().any(|key| entry.options.values(key).count() > 0);
     job.options.numjobs().max(entry.threads().filter(|_| !is_own).unwrap_or(1.0))
 }
 
-/// The I/Os that the rate asked of an entry, in one of [`Entry::directions`].
+/// The number of I/Os that `entry` should have done at the job's rate. `direction` is an index into
+/// [`Entry::directions`].
 fn expected_ios(job: &Job, entry: &Entry, direction: usize) -> f64 {
     let Some(figures) = entry.directions()[direction] else { return 0.0 };
     let has_io = figures.iops > 0.0 && figures.bytes_per_second() > 0.0;
@@ -109,8 +115,8 @@ fn expected_ios(job: &Job, entry: &Entry, direction: usize) -> f64 {
     iops * sending_seconds.max(0.0) * rated_threads(job)
 }
 
-/// One direction's part of an option such as `rate=1m,2m`, whose last part also holds for the
-/// directions after it. An empty part is no limit, and reads as 0.
+/// The value for one direction in an option such as `rate=1m,2m`. The last value in the list also
+/// applies to all later directions. An empty value means no limit, and is returned as 0.
 fn rate_option(job: &Job, key: &str, direction: usize) -> Option<f64> {
     job.options.least(key, |text| {
         let part = text.split([',', ':', '-']).take(direction + 1).last()?;
@@ -118,7 +124,8 @@ fn rate_option(job: &Job, key: &str, direction: usize) -> Option<f64> {
     })
 }
 
-/// Whether the job's `rw` includes a direction. The reads of `verify` are no part of it.
+/// Whether the job's `rw` option asks for I/O in `direction`. Reads that are done only for `verify`
+/// do not count.
 fn sends(job: &Job, direction: usize) -> bool {
     let includes = |rw: &&str| {
         let is_left_out = |own: &str, other: &str| {

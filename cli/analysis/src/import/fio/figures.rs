@@ -41,7 +41,8 @@ pub fn has_histograms(job: &Job) -> bool {
     directions.any(|direction| histogram(&direction.timing()).is_some())
 }
 
-/// The histogram of `json+`. That of fio 2 is not used: most releases key it by a bucket's index.
+/// The latency histogram from fio's `json+` output, if there is one. fio 2's histogram is not used,
+/// because most of its releases key it by bucket index instead of by latency.
 fn histogram(timing: &Timing) -> Option<Tally> {
     (timing.unit_ns == 1.0 && timing.statistics.get("bins").is_some())
         .then(|| fio_latencies(timing.statistics))

@@ -12,7 +12,8 @@ pub struct Job<'a> {
     /// Never empty.
     pub entries: Vec<&'a Entry>,
     pub options: Options<'a>,
-    /// Entries that a server sent while the job ran. The later ones include their figures.
+    /// The interim entries that a server sent while the job was still running. Their figures are
+    /// already included in the later entries.
     pub interim_entries: Vec<&'a Entry>,
 }
 
@@ -64,7 +65,8 @@ impl<'a> Job<'a> {
         self.entries.iter().map(|entry| entry.seconds()).fold(0.0, f64::max)
     }
 
-    /// Whether `group_reporting` has added other jobs to this one, whose options are not shown.
+    /// Whether `group_reporting` has merged other jobs into this one. fio's output does not show
+    /// those jobs' options.
     pub fn hides_other_jobs(&self) -> bool {
         self.first().threads() > Some(self.options.numjobs())
     }

@@ -1,7 +1,7 @@
 //! Turns a report of `fio --output-format=json` or `json+` into results.
 //!
-//! Each job on each server is a case. Servers have their own options, noise and errors, and so none
-//! can hide behind another or spoil its verdict.
+//! Each job on each server becomes a separate case. Servers have their own options, noise and
+//! errors, so one server must not hide another's problem or spoil its verdict.
 
 mod conditions;
 mod figures;
@@ -82,7 +82,8 @@ fn failure(job: &Job) -> Option<String> {
     Some(format!("fio's job has failed: {}", io::Error::from_raw_os_error(failed.error)))
 }
 
-/// A failed case for each server whose failure only the client's notes show.
+/// Returns a failed case for each server whose failure appears only in the client's text messages,
+/// and not in the JSON report.
 fn lost_servers(output: &Output, jobs: &[Job]) -> Vec<CaseResult> {
     let has_failed_job = |host: &str| {
         jobs.iter()

@@ -10,8 +10,9 @@ use super::{
 /// The default of `iopsavgtime`.
 const DEFAULT_INTERVAL_MS: f64 = 500.0;
 
-/// Threads and directions are assumed to rise and fall together. `None` if fio has no samples of
-/// the IOPS, as in fio 2.
+/// How much the job's IOPS varied between fio's samples. The IOPS of all threads and directions are
+/// assumed to rise and fall together. Returns `None` if fio has no samples of the IOPS, as in fio
+/// 2.
 pub fn scatter(job: &Job) -> Option<Scatter> {
     if has_a_sample_for_each_io(job) {
         return None;
@@ -37,7 +38,8 @@ pub fn scatter(job: &Job) -> Option<Scatter> {
 pub fn has_a_sample_for_each_io(job: &Job) -> bool {
     let is_asked =
         !job.options.candidates("write_iops_log").is_empty() && !job.options.is_on("log_avg_msec");
-    // The report leaves the option out if it has no value, so the samples must show it too.
+    // The report omits `write_iops_log` if it was given without a value, so also detect it from the
+    // samples themselves.
     let mut directions = job.entries.iter().flat_map(|entry| entry.active());
     is_asked
         || directions.any(|direction| {
@@ -60,8 +62,9 @@ fn standard_deviation(entry: &Entry, direction: &Direction, intervals: f64) -> f
     let threads = by_samples.max(entry.threads().unwrap_or(1.0));
     let while_busy = threads * direction.iops_stddev;
 
-    // fio takes no sample of an interval without I/O, so a stall would add no noise. It shows as
-    // too few samples, together with a mean of the samples that is above the true one.
+    // fio takes no sample in an interval without I/O, so a stall is missing from `iops_stddev`.
+    // Detect a stall by two signs together: there are too few samples, and their mean is above the
+    // true IOPS.
     let sampled_share = (direction.iops_samples / threads + 1.0) / intervals;
     let busy_share = sampled_share.max(direction.iops / direction.iops_mean).min(1.0);
     let from_stalls = (1.0 - busy_share) * direction.iops_mean.powi(2);

@@ -95,7 +95,8 @@ impl<'a> Options<'a> {
         Some(number * base.powi(power as i32))
     }
 
-    /// The options that had several values, of which the job's is unknown.
+    /// The names of the options for which the report has several values, and does not say which
+    /// value this job had.
     pub fn ambiguous(&self) -> Vec<&'a str> {
         let several = self.values.iter().filter(|(_, candidates)| candidates.len() > 1);
         several.map(|(key, _)| *key).filter(|key| !INCIDENTAL.contains(key)).collect()
@@ -117,12 +118,13 @@ impl<'a> Options<'a> {
             && redirected.as_ref().unwrap_or(&self.files).iter().any(is_emulator)
     }
 
-    /// What a baseline must have in common with the job.
+    /// The options that must be equal in the job and its baseline for the two to be comparable.
     pub fn settings(&self) -> BTreeMap<String, Value> {
         let mut settings = default_settings();
         let relevant = self.values.iter().filter(|(key, _)| !INCIDENTAL.contains(key));
         settings.extend(relevant.map(|(&key, values)| (key.into(), values.join(" or ").into())));
-        // The sum of three drives says nothing about one.
+        // Record the number of files, because a total over three drives is not comparable with the
+        // figure of one drive.
         if self.files.len() > 1 {
             settings.insert("number of files".into(), self.files.len().into());
         }
@@ -145,8 +147,9 @@ fn global_options<'a>(entry: &Entry, report: &'a Report) -> Vec<&'a (String, Str
     }
 }
 
-/// fio's defaults for some options, so that a job that spells one out is comparable with a job that
-/// does not. Levels that vroom 0.2.0 accepted from fio's reports have these keys too.
+/// fio's defaults for some options, so that a job that sets a default explicitly is comparable with
+/// a job that omits it. The baselines that vroom 0.2.0 accepted from fio's reports have these keys
+/// too.
 fn default_settings() -> BTreeMap<String, Value> {
     let defaults = [
         ("rate_process", json!("linear")),

@@ -41,7 +41,7 @@ impl<'a> Output<'a> {
         self.notes.iter().flat_map(|note| note.lines())
     }
 
-    /// Why the run did not come to its own end, if the output shows that.
+    /// The reason why fio stopped early, if the output shows that it did.
     pub fn interruption(&self) -> Option<&'static str> {
         let says = |phrase: &str| self.lines().any(|line| line.contains(phrase));
         if says("fio: terminating on signal") || says(", got signal=") {
@@ -74,7 +74,8 @@ fn find_report(text: &str) -> Option<usize> {
     if text.trim_start().starts_with('{') { Some(0) } else { text.find("\n{") }
 }
 
-/// Whether `later` is a further report of the run that wrote `earlier`. A client writes only one.
+/// Whether `earlier` and `later` are reports from the same run of fio. `fio --client` writes only
+/// one report per run.
 fn is_same_run(earlier: &Report, later: &Report) -> bool {
     let pairs = || earlier.jobs.iter().zip(&later.jobs);
     let continues = |(before, after): (&Entry, &Entry)| {
@@ -88,11 +89,12 @@ fn is_same_run(earlier: &Report, later: &Report) -> bool {
     else {
         return false;
     };
-    // Rounding moves a start by up to a second. After a run of over a second, the next run's start
-    // is further off than that.
+    // The start time computed from a report can be off by up to a second because of rounding. If a
+    // run lasted over a second, the next run's start differs by more than that.
     let shift = (starts.1 - starts.0).abs();
     let has_same_start = shift <= 1.0 && earlier.elapsed_seconds() > 1;
-    // Within the first second, only a job that ran on between the reports shows that it is one run.
+    // In a run's first second, start times cannot tell runs apart. The reports are then known to be
+    // from one run only if a job's runtime grew between them.
     let ran_on = pairs().any(|(before, after)| {
         after.seconds() - before.seconds() > (times.1 - times.0).abs() / 2.0
     });

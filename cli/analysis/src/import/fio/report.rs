@@ -15,7 +15,8 @@ const MAX_TIMESTAMP: u64 = 253_402_300_799;
 
 #[derive(Deserialize)]
 pub struct Report {
-    /// `None` in JSON that only mentions fio's version, as that of a history does.
+    /// fio's version. `None` if the JSON is not a report and only mentions the key `fio version`,
+    /// as the JSON of a history does.
     #[serde(rename = "fio version")]
     pub version: Option<String>,
     /// When the report was written or, for a client, when the run began. In seconds since 1970.
@@ -87,13 +88,14 @@ pub struct Entry {
     pub error: i32,
     #[serde(default)]
     pub total_err: u64,
-    /// The seconds that the whole run still needs.
+    /// fio's estimate of the seconds remaining in the whole run.
     #[serde(default)]
     eta: f64,
     /// The seconds since the whole run began, rounded up. A client has none.
     #[serde(default)]
     elapsed: u64,
-    /// With `group_reporting`, those of the group's last job, whereas the name is the first job's.
+    /// The job's options. With `group_reporting`, these are the options of the group's last job,
+    /// although `jobname` is the name of its first job.
     #[serde(rename = "job options", default)]
     pub options: OptionList,
     pub read: Option<Direction>,
@@ -134,7 +136,7 @@ pub struct Direction {
     pub iops_samples: f64,
     lat_ns: Value,
     clat_ns: Value,
-    /// fio 2 has these two instead, in microseconds.
+    /// fio 2 has `lat` and `clat`, in microseconds, instead of `lat_ns` and `clat_ns`.
     lat: Value,
     clat: Value,
 }
@@ -165,12 +167,14 @@ impl Direction {
 }
 
 impl Entry {
-    /// Whether there are only the figures of all directions together.
+    /// Whether the entry has only combined figures for all directions, as with
+    /// `unified_rw_reporting`.
     pub fn is_unified(&self) -> bool {
         self.read.is_none() && self.mixed.is_some()
     }
 
-    /// The reads, writes and trims. Unified figures take the place of the reads.
+    /// The figures for reads, writes and trims, in that order. With `unified_rw_reporting`, the
+    /// combined figures are returned in place of the reads.
     pub fn directions(&self) -> [Option<&Direction>; 3] {
         [self.read.as_ref().or(self.mixed.as_ref()), self.write.as_ref(), self.trim.as_ref()]
     }
@@ -223,7 +227,9 @@ impl Report {
         Some((self.time()? - self.elapsed_seconds() as f64).max(0.0))
     }
 
-    /// Whether fio still had work to do. In its first seconds it gives `INT_MAX`, even at the end.
+    /// Whether fio wrote this report before it had finished, judging by `eta`. An `eta` of
+    /// `INT_MAX` is ignored, because fio gives that throughout its first seconds, even in a final
+    /// report.
     pub fn is_interim(&self) -> bool {
         self.jobs.iter().any(|entry| (1.0..f64::from(i32::MAX)).contains(&entry.eta))
     }

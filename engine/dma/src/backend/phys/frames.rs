@@ -15,8 +15,9 @@ const REGISTER_BUFFERS: usize = 0;
 const UNREGISTER_BUFFERS: usize = 1;
 const MAX_BUFFER_BYTES: usize = 1 << 30;
 
-/// A long-term pin of pages. `mlock` is not enough, because the kernel still migrates locked pages.
-/// Registering memory with an otherwise unused io_uring is the one pin that needs no driver.
+/// Pins pages for the long term, so that their physical addresses do not change. `mlock` is not
+/// enough, because the kernel still migrates locked pages. The memory is registered with an
+/// otherwise unused io_uring, which is the only way to pin it without a driver.
 pub(super) struct Pin(OwnedFd);
 
 impl Pin {
@@ -44,7 +45,8 @@ impl Pin {
     fn register(&self, operation: usize, buffers: &[libc::iovec]) -> io::Result<()> {
         let list = if buffers.is_empty() { std::ptr::null() } else { buffers.as_ptr() };
         let ring = self.0.as_raw_fd() as usize;
-        // SAFETY: the kernel only reads the list, and the ring never carries any I/O.
+        // SAFETY: the kernel only reads the list of buffers, and this io_uring never carries any
+        // I/O.
         match unsafe {
             libc::syscall(libc::SYS_io_uring_register, ring, operation, list, buffers.len())
         } {
@@ -56,7 +58,8 @@ impl Pin {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        // Closing the ring would unpin the pages too, but only some time later.
+        // Unregister the buffers to unpin the pages now. Closing the io_uring would unpin them too,
+        // but only some time later.
         let _ = self.register(UNREGISTER_BUFFERS, &[]);
     }
 }

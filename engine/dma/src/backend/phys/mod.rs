@@ -52,7 +52,8 @@ fn memory_files(host: &Host, address: PciAddress) -> Vec<PathBuf> {
     PageSize::ALL.into_iter().flat_map(|size| memory_files_of_size(host, address, size)).collect()
 }
 
-/// The page size of the files that the device may still write to, if there are any.
+/// The page size of the hugetlbfs files that the device at `address` may still write to, or `None`
+/// if there are no such files.
 pub fn page_size_in_use(host: &Host, address: PciAddress) -> Option<PageSize> {
     PageSize::ALL.into_iter().find(|&size| !memory_files_of_size(host, address, size).is_empty())
 }
@@ -73,7 +74,8 @@ pub(super) struct Phys {
 #[derive(Default)]
 struct State {
     device_directories: Vec<PathBuf>,
-    /// Each region's file name and pin, by its virtual address.
+    /// Maps each region's virtual address to the name of its hugetlbfs file and the `Pin` on its
+    /// pages.
     regions: BTreeMap<usize, (String, Pin)>,
 }
 
@@ -146,7 +148,7 @@ impl HostBackend for Phys {
     }
 }
 
-// SAFETY: every hugepage is pinned first and then translated on its own.
+// SAFETY: every hugepage is pinned first, and then its physical address is looked up separately.
 unsafe impl Backend for Phys {
     fn map(&self, bytes: usize, page_size: PageSize, node: Option<u32>) -> Result<Mapped> {
         let mut state = self.state.lock().unwrap();
@@ -184,7 +186,8 @@ struct UioDevice {
     registers: Registers,
     config: File,
     stale_files: Vec<PathBuf>,
-    /// When this closes, even by SIGKILL, the kernel turns bus mastering off.
+    /// The open UIO node. When it is closed, even because of SIGKILL, the kernel turns bus
+    /// mastering off.
     _uio: File,
     /// A file lock that keeps other vroom processes from opening the UIO node. If another process
     /// opened and then closed the node, the kernel would stop our DMA.

@@ -17,7 +17,7 @@ const NAMESPACES_CHANGED_EVENT: u32 = 0x04_00_02;
 pub(crate) struct Events {
     /// The ID of the outstanding Asynchronous Event Request. This controller allows only one.
     request: Option<u16>,
-    /// The log page that must be read before the next event.
+    /// The ID of the log page that the host must read before the controller reports another event.
     masked_by: Option<u8>,
     storm_left: u64,
     has_reported_vanishing: bool,
@@ -45,7 +45,8 @@ impl Events {
 }
 
 impl Controller {
-    /// If an event can be reported now, returns the ID of the request to complete, and the event.
+    /// If an asynchronous event can be reported now, returns the command ID of the Asynchronous
+    /// Event Request to complete, and dword 0 of its completion.
     pub(super) fn next_event(&self, state: &mut AdminState) -> Option<(u16, u32)> {
         let events = &mut state.events;
         let enabled = state.features.enabled_events();

@@ -49,9 +49,10 @@ pub(crate) struct Features {
     pub has_extended_formats: bool,
     /// Whether the host has declared that it supports telemetry data area 4.
     pub has_telemetry_area_4: bool,
-    /// The current table of power state transitions, and the saved one.
+    /// The table of autonomous power state transitions (APST): first the current value, then the
+    /// saved value.
     transitions: [[u8; 256]; 2],
-    /// The value that the host has set the clock to, and the time at which it did so.
+    /// The timestamp that the host last set, and the time since power-on at which the host set it.
     clock: Option<(u64, Duration)>,
     /// Dwords 12 to 15 of the command that enabled the host memory buffer.
     host_memory: [u32; 4],
@@ -100,7 +101,7 @@ impl Features {
     }
 }
 
-/// Whether an entry of the table of transitions is unused, or names a non-operational state.
+/// Whether an entry of the APST table is either unused or names a non-operational power state.
 fn leads_to_an_idle_state(entry: &[u8; 8]) -> bool {
     let state = POWER_STATES.get(usize::from(entry[0] >> 3));
     entry[1..4] == [0; 3] || state.is_some_and(|(_, flags, _)| flags & 0b10 != 0)

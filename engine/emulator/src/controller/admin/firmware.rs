@@ -10,22 +10,22 @@ use crate::{
     data,
 };
 
-/// The type of a commit's entry in the Persistent Event log.
+/// The event type of a Firmware Commit in the Persistent Event log.
 pub(super) const FIRMWARE_COMMIT_EVENT: u8 = 0x02;
 pub(crate) const SLOTS: usize = 3;
 pub(crate) const GRANULARITY: u64 = 8192;
 const MAX_PIECE_BYTES: u64 = 1 << 24;
 
 pub(crate) struct Firmware {
-    /// The revision that runs.
+    /// The revision of the firmware that is running.
     pub running: String,
-    /// The revision in each slot. The first is read-only.
+    /// The firmware revision in each slot. The first slot is read-only.
     slots: [Option<String>; SLOTS],
     /// The slot that is running, counted from 1.
     active_slot: usize,
     /// The slot that runs after the next reset.
     next_slot: Option<usize>,
-    /// A reset of the controller is not enough to activate `next_slot`.
+    /// Whether activating `next_slot` needs a stronger reset than a controller reset.
     needs_greater_reset: bool,
     download: Option<Download>,
 }

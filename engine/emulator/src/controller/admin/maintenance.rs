@@ -51,7 +51,8 @@ impl Maintenance {
         self.now..self.now + DURATION
     }
 
-    /// How far an operation has come, unless it is over.
+    /// The fraction that is done of an operation that runs during `time`, or `None` if the
+    /// operation is not running now.
     fn progress(&self, time: &Range<Duration>) -> Option<f64> {
         time.contains(&self.now).then(|| (self.now - time.start).div_duration_f64(DURATION))
     }

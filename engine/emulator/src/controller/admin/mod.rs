@@ -37,7 +37,7 @@ pub(crate) struct AdminState {
     pub telemetry: Telemetry,
     /// The commands that complete later, each as its due time and its ID.
     deferred: VecDeque<(Duration, u16)>,
-    /// The time until which the next command is held up.
+    /// For the `slow_admin` fault: the time before which the next admin command must not run.
     held_until: Option<Duration>,
 }
 
@@ -137,7 +137,8 @@ impl Controller {
             {
                 self.log_placement_events(dma, command)
             }
-            // The result 1 says that placement is enabled, with the first configuration.
+            // A result of 1 means that Flexible Data Placement is enabled, with its first
+            // configuration.
             admin_opcode::GET_FEATURES
                 if has_placement
                     && command.dword(10) & 0x7ff == PLACEMENT_FEATURE

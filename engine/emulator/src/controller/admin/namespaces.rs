@@ -46,7 +46,8 @@ impl Controller {
         self.allocated_namespaces().into_iter().find(|namespace| namespace.id == id)
     }
 
-    /// An active namespace that a host has created.
+    /// Finds the active namespace with this ID among those that the host has created with Namespace
+    /// Management.
     #[cold]
     pub fn created_namespace(&self, id: u32) -> Option<&Namespace> {
         let mut created = self.created_namespaces.iter().map_while(|slot| slot.get());

@@ -43,8 +43,8 @@ const _: () = assert!(size_of::<Passthrough>() == 72);
 const ADMIN_CMD: u8 = 0x41;
 const IO_CMD: u8 = 0x43;
 
-/// One passthrough ioctl: the number of NVME_IOCTL_ADMIN_CMD or NVME_IOCTL_IO_CMD, and the ioctl's
-/// argument.
+/// One passthrough ioctl. The first field is the ioctl number, of NVME_IOCTL_ADMIN_CMD or
+/// NVME_IOCTL_IO_CMD. The second field is the ioctl's argument.
 struct Call<'a>(u8, &'a mut Passthrough);
 
 // SAFETY: both ioctls take a `Passthrough`, and return the NVMe status.
@@ -180,8 +180,9 @@ impl KernelTransport {
     }
 }
 
-/// The length that the kernel is told. It is not padded like the memory behind it, because a newer
-/// kernel makes an SGL of exactly this length, and a drive may refuse one that is too long.
+/// Returns the data length to pass to the kernel for a buffer of `bytes`. The bounce buffer is
+/// padded to whole pages, but this length is not: a newer kernel builds an SGL of exactly this
+/// length, and a drive may refuse an SGL that is too long.
 fn stated_length(command: &Command, bytes: usize) -> usize {
     let may_move_data = command.has_unknown_length && command.opcode & 0b11 != 0;
     if bytes == 0 && may_move_data { PAGE_BYTES } else { bytes }

@@ -32,13 +32,15 @@ use crate::{
 pub struct KernelDevice {
     /// The controller's character device, `/dev/nvmeN`.
     pub admin: KernelTransport,
-    /// The generic node of each namespace that has one, by ID.
+    /// The ID and the generic character device (`/dev/ngXnY`) of each namespace that has such a
+    /// device.
     pub namespaces: Vec<(u32, KernelTransport)>,
     /// The kernel's limits on a single command.
     pub limits: HostLimits,
     /// Whether the kernel has set up poll queues for the controller.
     pub has_polled_queues: bool,
-    /// Whether the nodes stand for a multipath subsystem, which can be without a path for a while.
+    /// Whether the device nodes belong to a multipath subsystem, which can temporarily have no path
+    /// to the drive.
     pub is_multipath: bool,
     /// The kernel's timeout for its own I/O commands.
     pub io_timeout: Duration,
@@ -75,7 +77,7 @@ pub struct KernelLink {
     pub device: KernelDevice,
     memory: Arc<ProcessMemory>,
     timeout: Option<Duration>,
-    /// Whether a queue may have a timeout below the kernel's.
+    /// Whether a queue may have a timeout that is shorter than the kernel's own I/O timeout.
     pub allows_short_timeouts: Arc<AtomicBool>,
     pub shutdown: Shutdown,
 }

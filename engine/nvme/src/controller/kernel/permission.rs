@@ -11,7 +11,8 @@ use vroom_dma::Host;
 use vroom_error::Error;
 use vroom_spec::{admin_opcode::SET_FEATURES, command::Command};
 
-/// The link name of the initial user namespace. The number is the kernel's PROC_USER_INIT_INO.
+/// The target of the link `/proc/self/ns/user` in the initial user namespace. The number is the
+/// kernel's PROC_USER_INIT_INO.
 const INITIAL_USER_NAMESPACE: &str = "user:[4026531837]";
 
 fn needs_root() -> Error {

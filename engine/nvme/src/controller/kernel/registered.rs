@@ -47,8 +47,9 @@ impl Registered {
         }
     }
 
-    /// The buffer slot of the region that contains `address`, which is registered on first use.
-    /// `None` if the region cannot be registered.
+    /// Returns the index, in the io_uring's buffer table, of the memory region that contains
+    /// `address`. A region is registered on first use. Returns `None` if the region cannot be
+    /// registered.
     pub fn slot_for(&mut self, address: u64, submitter: &Submitter) -> Option<u16> {
         let index =
             self.regions.partition_point(|(region, _)| region.start + region.bytes <= address);

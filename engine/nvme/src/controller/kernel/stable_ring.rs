@@ -41,7 +41,7 @@ impl StableRing {
     /// Queues a command, and returns its slot for [`release`](Self::release).
     ///
     /// # Safety
-    /// The memory that the command names must stay until it completes.
+    /// The memory that the command points to must stay valid until the command completes.
     pub unsafe fn push(&mut self, entry: Entry128) -> usize {
         while let Some(in_flight) = &self.slots[self.next] {
             let filler = nop_around(in_flight);

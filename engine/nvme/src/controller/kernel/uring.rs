@@ -47,7 +47,7 @@ const IO_VEC: u32 = 0xc048_4e81;
 const REGISTERED: u64 = 1 << 63;
 const TRIM_RANGE_BYTES: u64 = 16;
 
-/// One queue pair's io_uring. Only the pair's owner ever takes its lock.
+/// The io_uring of one queue pair. Only the thread that owns the queue pair ever locks this mutex.
 #[derive(Clone)]
 pub struct Uring(Arc<Mutex<State>>);
 
@@ -57,9 +57,9 @@ struct State {
     submissions: SubmissionView,
     completions: CompletionPoster,
     registered: Registered,
-    /// The namespace of each registered file.
+    /// The namespace ID of each file that is registered with the io_uring.
     namespace_ids: Vec<u32>,
-    /// The metadata bytes per block in each of those namespaces.
+    /// The metadata bytes per block of each namespace in `namespace_ids`.
     metadata_bytes: Vec<u64>,
     is_multipath: bool,
     /// The commands in flight. A command's index here, called its place, is in its `user_data`.
@@ -70,7 +70,7 @@ struct State {
     observer: Arc<dyn KernelObserver>,
     /// Whether to use registered buffers. Cleared once the kernel has refused one.
     registers: bool,
-    /// Zero selects the kernel's default timeout.
+    /// The timeout of each command. Zero selects the kernel's default timeout.
     timeout_ms: u32,
     kernel_timeout: Duration,
     allows_short_timeouts: Arc<AtomicBool>,
@@ -152,8 +152,8 @@ impl Uring {
 }
 
 /// Checks that the kernel has every io_uring feature that we need, by sending an invalid
-/// `uring_cmd` with a registered buffer. Only on such a kernel does the command reach the nvme
-/// driver, which answers ENOTTY.
+/// `uring_cmd` with a registered buffer. If the kernel has them all, the command reaches the nvme
+/// driver, which answers ENOTTY. Otherwise the command never gets that far.
 fn probe(ring: &mut StableRing) -> io::Result<()> {
     // Linux 6.13 and 6.14 look the buffer up first, and answer EFAULT if its slot is empty.
     let mut buffer = [0u8; 512];
@@ -243,7 +243,8 @@ impl State {
         self.ring_slots[place] = unsafe { self.ring.push(request) };
     }
 
-    /// Submits what is waiting, and posts what has completed. It never sleeps.
+    /// Submits the waiting entries to the kernel, and posts an NVMe completion entry for each
+    /// command that has completed. This never sleeps.
     fn run(&mut self) {
         let registered_before = self.registers;
         self.enter();
@@ -298,8 +299,9 @@ impl State {
 fn memory_of(entry: &SubmissionEntry) -> (u32, u64, u64) {
     match entry.data_pointer {
         [0, _] => (IO, 0, 0),
-        // Only a trim uses a PRP here, for its one range. A newer kernel makes an SGL of this length,
-        // and a drive may refuse one that is too long.
+        // On this backend, only a trim uses a PRP, which points to the trim's single range. The
+        // length must be exact: a newer kernel builds an SGL of this length, and a drive may refuse
+        // an SGL that is too long.
         [page, _] if entry.header & USES_SGL == 0 => (IO, page, TRIM_RANGE_BYTES),
         [list, length] if length & SGL_LAST_SEGMENT != 0 => {
             (IO_VEC, list, u64::from(length as u32) / 16)

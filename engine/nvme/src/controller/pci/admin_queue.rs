@@ -47,13 +47,13 @@ pub struct AdminQueue {
     /// Whether the controller has a host memory buffer now.
     pub has_host_memory: bool,
     event_request: Option<u16>,
-    /// `None` until the controller is stopped for good. Then it says whether the controller
-    /// confirmed the stop.
+    /// `None` until we stop the controller permanently. After that, the value says whether the
+    /// controller confirmed the stop.
     has_stopped: Option<bool>,
 }
 
 impl AdminQueue {
-    /// Takes the controller from whatever state it is in to ready.
+    /// Resets the controller, whatever state it is in, and enables it with a new admin queue.
     pub async fn start(
         hardware: &Arc<Hardware>,
         domain: &Domain,

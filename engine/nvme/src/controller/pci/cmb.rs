@@ -30,7 +30,8 @@ pub struct Cmb {
 }
 
 impl Cmb {
-    /// Finds the buffer, and enables it. The controller has granted `queue_pairs` I/O queue pairs.
+    /// Finds the controller memory buffer, and enables it. `queue_pairs` is the number of I/O queue
+    /// pairs that the controller has granted.
     pub fn open(hardware: &Hardware, queue_pairs: u16) -> Result<Arc<Self>> {
         if hardware.capabilities.has_cmb_control() {
             hardware.write(CMBMSC, cmbmsc::REGISTERS_ENABLED as u32);
@@ -44,7 +45,8 @@ impl Cmb {
         }
         let bar = hardware.device.map_bar(layout.bar())?;
         let offset = layout.offset();
-        // As in Linux, a buffer that claims to be larger than its BAR is cut off.
+        // If the buffer's reported size reaches past the end of its BAR, use only the part inside
+        // the BAR, as Linux does.
         let end = (offset + layout.bytes()).min(bar.memory.bytes() as u64);
         let registers_end = registers_end(queue_pairs, hardware.capabilities.doorbell_stride());
         if offset >= end || layout.bar() == 0 && offset < registers_end {
@@ -101,8 +103,9 @@ impl CmbRing {
         self.cmb.bar.bus_address + self.range.start
     }
 
-    /// A doorbell that copies the new entries of `source` to the buffer, and then writes
-    /// `register`. `source` must be empty.
+    /// Returns a doorbell that first copies the new entries of the host ring `source` to the
+    /// controller memory buffer, and then writes the real doorbell `register`. `source` must be
+    /// empty when this is called.
     pub fn in_front_of(&self, register: Register, source: SubmissionView) -> Register {
         let cmb = self.cmb.clone();
         let offset = self.range.start as usize;
@@ -119,7 +122,8 @@ impl Drop for CmbRing {
 struct Doorbell {
     cmb: Arc<Cmb>,
     offset: usize,
-    /// Only the ring's owner ever takes this lock.
+    /// The submission ring in host memory. Only the thread that owns the ring ever locks this
+    /// mutex.
     source: Mutex<SubmissionView>,
     register: Register,
 }
@@ -147,7 +151,8 @@ mod tests {
 
     #[test]
     fn the_registers_reach_to_the_last_queues_doorbells() {
-        // A buffer at 0x2000 leaves room for 511 I/O queue pairs, or for fewer with a wider stride.
+        // With a doorbell stride of 4 bytes, a controller memory buffer at offset 0x2000 leaves
+        // room for the doorbells of 511 I/O queue pairs. With a wider stride, fewer fit.
         assert_eq!(registers_end(511, 4), 0x2000);
         assert!(registers_end(512, 4) > 0x2000 && registers_end(8, 256) > 0x2000);
     }

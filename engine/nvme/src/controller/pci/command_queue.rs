@@ -16,8 +16,8 @@ use crate::{
     transport::Data,
 };
 
-/// The retry delays and the longest pause that a controller reports. All are zero until the
-/// controller has been identified.
+/// Two kinds of time that a controller reports: its command retry delays, and the longest time for
+/// which it may pause processing. All are zero until the controller has been identified.
 #[derive(Clone, Copy, Default)]
 pub struct StatedTimes {
     pub retry_delays: RetryDelays,
@@ -47,7 +47,8 @@ pub struct CommandQueue {
     page: Buffer,
     /// A command that used `page` has timed out, so the drive may still use that memory.
     is_page_busy: bool,
-    /// The buffers of other commands that never completed. The drive may use them until a reset.
+    /// The buffers, other than `page`, of commands that never completed. The drive may use these
+    /// buffers until a reset.
     stranded: Vec<Buffer>,
 }
 
@@ -116,7 +117,8 @@ impl CommandQueue {
         self.sent.iter().any(|(id, outcome)| *id == wanted && outcome.is_some())
     }
 
-    /// The outcome of a command, if it has come.
+    /// Removes and returns the outcome of the command with the ID `wanted`: dword 0 of its
+    /// completion, or its error status. Returns `None` if the command has not completed.
     pub fn take(&mut self, wanted: u16) -> Option<Result<u32, Status>> {
         let index = self.sent.iter().position(|(id, _)| *id == wanted)?;
         self.has_completed(wanted).then(|| self.sent.swap_remove(index).1)?
@@ -150,7 +152,7 @@ impl CommandQueue {
         outcome.map_err(|status| Error::Command { what: command.name.into(), status })
     }
 
-    /// Runs a command, and sends it again as long as the drive asks for that.
+    /// Runs a command, and retries it as long as the drive's status asks for a retry.
     pub async fn execute(
         &mut self,
         hardware: &Hardware,

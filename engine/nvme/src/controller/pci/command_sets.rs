@@ -11,14 +11,15 @@ use vroom_spec::{
 use super::admin_queue::AdminQueue;
 use crate::transport::{Data, if_supported};
 
-/// The value of CNTID, in dword 10 of Identify, for the controller that gets the command.
+/// Dword 10 of Identify, with CNTID set to the value that means "the controller that receives this
+/// command".
 const THIS_CONTROLLER: u32 = 0xffff << 16;
 /// The bits of an I/O Command Set Vector.
 const NVM: u64 = 1;
 const ZONED: u64 = 1 << 2;
 
 /// Selects the combination of command sets that lets us use the most namespaces. If the controller
-/// refuses, it keeps the one that it has.
+/// refuses, its current combination stays in effect.
 pub async fn select(admin: &mut AdminQueue) -> Result<()> {
     let mut page = Box::new([0; PAGE_BYTES]);
     let mut identify = Command::identify(Cns::CommandSets, 0);

@@ -9,7 +9,8 @@ use vroom_dma::{Buffer, Domain, Iova};
 use vroom_error::{Error, Result};
 use vroom_spec::PAGE_BYTES;
 
-/// Up to this size, the data's PRP entries fit in one list page.
+/// The size of the largest guarded buffer. Up to this size, the PRP entries for the data fit in one
+/// list page.
 pub const MAX_BYTES: usize = 1 << 20;
 
 pub struct GuardedBuffer {

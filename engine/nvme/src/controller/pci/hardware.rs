@@ -20,8 +20,9 @@ use crate::{
 /// How long a controller may pause its processing, unless it reports a longer limit of its own.
 /// Linux allows the same time to a controller that reports no limit.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// If a pause was last seen longer ago than this, a pause that is seen now counts as a new pause.
-/// That is safe because we check for a pause far more often than this while commands are waiting.
+/// If CSTS.PP (processing paused) is seen set, and was last seen set longer ago than this, a new
+/// pause has begun. That assumption is safe because we check the bit far more often than this while
+/// commands are waiting.
 const GAP_BETWEEN_PAUSES: Duration = Duration::from_secs(5);
 
 /// The most recent period during which the controller paused its processing.
@@ -82,7 +83,8 @@ impl Hardware {
         }
     }
 
-    /// The size of the rings of an I/O queue that holds this many commands.
+    /// Returns the number of entries that each ring needs, for an I/O queue that holds `commands`
+    /// commands.
     pub fn ring_entries(&self, commands: usize) -> usize {
         let least =
             if self.quirks.has(Quirk::NeedsLongRings) { quirks::LONG_RING_ENTRIES } else { 0 };
@@ -272,7 +274,8 @@ impl Hardware {
     #[must_use = "memory may be released only if the controller has stopped"]
     pub async fn stop(&self) -> bool {
         let stopped = self.disable().await.is_ok();
-        // Nothing is left to try if this fails too.
+        // Ignore any error: if turning bus mastering off fails, there is no other way left to stop
+        // DMA.
         let _ = self.device.set_bus_master(false);
         stopped
     }

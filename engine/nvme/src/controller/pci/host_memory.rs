@@ -6,9 +6,11 @@ use std::iter;
 use vroom_dma::{Buffer, Domain, backend::MIN_SEGMENT_BYTES};
 use vroom_spec::{Feature, HostMemoryBufferSize, IdentifyController, PAGE_BYTES, command::Command};
 
-/// This is Linux's default limit. A drive whose minimum is larger gets no buffer.
+/// The largest host memory buffer that we give a drive, which is also Linux's default limit. A
+/// drive whose minimum is larger gets no buffer.
 const LIMIT_BYTES: u64 = 128 << 20;
-/// When memory is short, this much is left free for rings and PRP lists.
+/// How much memory the host memory buffer must leave free for rings and PRP lists when memory is
+/// short.
 const HEADROOM_BYTES: usize = 2 << 20;
 const DESCRIPTOR_BYTES: usize = 16;
 
@@ -17,7 +19,8 @@ pub fn host_memory_bytes(controller: &IdentifyController) -> u64 {
     controller.host_memory().and_then(|wanted| sizes(wanted).next()).unwrap_or(0)
 }
 
-/// The sizes to try, from what the drive prefers down to what it needs.
+/// Returns the sizes to try for the host memory buffer, in bytes, from the drive's preferred size
+/// down to its minimum.
 fn sizes(wanted: HostMemoryBufferSize) -> impl Iterator<Item = u64> {
     let least = wanted.min_bytes.max(wanted.min_piece_bytes).max(PAGE_BYTES as u64);
     let most = Some(wanted.preferred_bytes.min(LIMIT_BYTES).max(least))

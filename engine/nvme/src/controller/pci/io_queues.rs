@@ -37,8 +37,8 @@ pub struct PciQueue {
 }
 
 impl PciQueue {
-    /// Empties `rings`, and returns the parameters for creating their queues. The controller must
-    /// have no queue on them.
+    /// Empties `rings`, and returns the parameters for creating a queue pair on them. No queue on
+    /// the controller may still be using these rings.
     pub fn restart(&self, link: &PciLink, rings: &mut Rings) -> QueueSpec {
         let hardware = &link.hardware;
         let Doorbells { mut submission_tail, mut completion_head } =
@@ -64,7 +64,8 @@ impl PciQueue {
 }
 
 impl PciLink {
-    /// Reserves what a queue pair with rings of this size needs, except for an interrupt vector.
+    /// Reserves the resources for the queue pair `id`, whose rings have `entries` entries. It does
+    /// not reserve an interrupt vector.
     pub fn reserve(&self, id: u16, entries: usize) -> Result<PciQueue> {
         self.hardware.doorbells(id)?;
         let cmb_ring = self.cmb.as_ref().map(|cmb| cmb.reserve(entries)).transpose()?;
@@ -120,7 +121,8 @@ impl PciLink {
     /// this before the pair is created on the controller.
     pub fn listen(&self, queue: &mut PciQueue) -> Result<Listener> {
         let msix = self.enable_interrupts()?;
-        // Vector 0 is the admin queue's, and is shared only if there is no other.
+        // Vector 0 belongs to the admin queue. I/O queues share it only if the controller has no
+        // other vector.
         let vector = (usize::from(queue.id) - 1)
             .checked_rem(msix.vectors() - 1)
             .map_or(0, |index| index + 1);

@@ -22,8 +22,8 @@ use crate::{
     transport::Data,
 };
 
-/// Admin work that a queue needs. If it fails, the controller is reset, and every queue notices
-/// that.
+/// Admin work that an I/O queue needs. If the work fails, the controller is reset, and every queue
+/// notices the reset.
 pub enum AdminJob {
     /// Reads the asynchronous events. An event may report that a namespace has changed, in which
     /// case I/O must stop.
@@ -31,14 +31,15 @@ pub enum AdminJob {
     /// Asks the controller to abort commands. A command is known to be aborted only when its own
     /// completion arrives.
     Abort { epoch: u64, queue_id: u16, command_ids: Vec<u16>, timeout: Duration },
-    /// Resets the controller, unless that has happened since this epoch.
+    /// Resets the controller, unless it has already been reset since `epoch`.
     Reset { epoch: u64, cause: &'static str },
     /// Creates a queue pair again after a reset. [`SessionGuard::take_created`] returns the
     /// outcome.
     CreateQueues(QueueSpec),
 }
 
-/// What a job works on.
+/// The state that an admin job owns while it runs: the session, and the outcomes of queue
+/// creations.
 struct Work {
     session: Session,
     /// The outcome of each `CreateQueues` job by queue ID: the epoch in which the pair was created,
@@ -95,7 +96,8 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        // A controller that is left in the middle of a reset could not be shut down.
+        // Finish any running job first, because a controller cannot be shut down in the middle of a
+        // reset.
         self.finish_job();
     }
 }
@@ -115,8 +117,8 @@ impl SessionLock {
         SessionGuard(state)
     }
 
-    /// Advances any running job by one step. Returns the session if no job and no other thread has
-    /// it.
+    /// Tries to take the lock without waiting, and advances any running job by one step. Returns
+    /// `None` if another thread holds the lock, or if the job is still running.
     pub fn try_lock(&self) -> Option<SessionGuard<'_>> {
         SessionGuard::after_a_step(match self.0.try_lock() {
             Err(TryLockError::WouldBlock) => return None,

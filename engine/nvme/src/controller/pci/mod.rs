@@ -69,7 +69,7 @@ pub struct PciLink {
 }
 
 impl PciLink {
-    /// Takes `device` from whatever state it is in to ready.
+    /// Initialises `device`, whatever state it is in, until the controller is ready.
     pub fn start(
         device: Box<dyn Device>,
         quirks: Quirks,
@@ -120,7 +120,8 @@ impl PciLink {
         register_fields::dump(|offset| self.hardware.read(offset), has_crto)
     }
 
-    /// Does admin work. If the controller fails meanwhile, it is reset, and the work is not redone.
+    /// Runs `work` while holding the admin lock. If the controller fails meanwhile, the controller
+    /// is reset, and `work` is not repeated.
     fn in_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
         let mut session = self.session.lock();
         block_on(session.begin())?;
@@ -128,12 +129,14 @@ impl PciLink {
         block_on(session.end(outcome))
     }
 
-    /// Lends `work` the admin queue. If the controller fails meanwhile, it is reset.
+    /// Runs `work` with the admin queue. If the controller fails meanwhile, the controller is
+    /// reset.
     pub fn with_admin<T>(&self, work: impl FnOnce(&mut dyn Transport) -> Result<T>) -> Result<T> {
         self.in_session(|session| work(&mut session.admin))
     }
 
-    /// Runs Set Features now and, unless the drive saves the value, after each of our resets.
+    /// Sends Set Features. Unless the drive saves the value, the command is sent again after each
+    /// reset that our driver performs.
     pub fn set_feature(&self, command: Command, data: &[u8]) -> Result<u32> {
         self.in_session(|session| {
             let outcome = session.admin.execute(&command, Data::to_drive(data), None);
@@ -141,8 +144,9 @@ impl PciLink {
         })
     }
 
-    /// Runs a command that may change namespaces. Unless the controller fails, it then reads the
-    /// namespaces again.
+    /// Runs `work`, whose admin commands may change namespaces. Unless the controller fails, this
+    /// then identifies the namespaces again, and returns the result of `work` and the new
+    /// inventory.
     pub fn change_namespaces<T>(
         &self,
         work: impl FnOnce(&mut dyn Transport) -> Result<T>,

@@ -19,7 +19,8 @@ impl ReplayLog {
         match setting.feature_to_set() {
             // Replaying a timestamp would set the drive's clock back.
             Some(Feature::TIMESTAMP) => {}
-            // The drive restores a saved value by itself, and an older setting must not overwrite it.
+            // The drive restores a saved value by itself after a reset. Replaying an older command
+            // for the same feature would overwrite that value.
             Some(feature) if setting.dwords[0] & SAVE_FEATURE != 0 => {
                 let attribute = |command: &Command| {
                     (
@@ -34,8 +35,9 @@ impl ReplayLog {
         }
     }
 
-    /// Removes every reference to a namespace that is gone. The drive would refuse such a command,
-    /// or apply it to a new namespace with the same ID.
+    /// Removes from the log every reference to a namespace that is not in `inventory`. The drive
+    /// would refuse a command for a deleted namespace, or apply it to a new namespace with the same
+    /// ID.
     pub fn fit_to(&mut self, inventory: &Inventory) {
         self.keep_for(|id| inventory.namespaces.iter().any(|info| info.id == id));
     }
@@ -45,7 +47,8 @@ impl ReplayLog {
             if matches!(setting.namespace_id, 0 | u32::MAX) || is_active(setting.namespace_id) {
                 return true;
             }
-            // A feature of the whole controller outlasts the namespace through which it was set.
+            // A controller-wide feature stays in effect after the namespace named in its command is
+            // deleted. So keep such a command, without the namespace ID.
             setting.namespace_id = 0;
             setting
                 .feature_to_set()

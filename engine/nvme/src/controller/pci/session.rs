@@ -46,7 +46,7 @@ const SMART_EVENTS: u32 = 0x1f;
 const MEDIUM_PRIORITY: u32 = 2;
 const QUEUE_CREATION_RETRIES: usize = 4;
 
-/// What a controller must be told to create a queue pair.
+/// The parameters of the admin commands that create an I/O queue pair.
 #[derive(Clone, Copy)]
 pub struct QueueSpec {
     pub id: u16,
@@ -79,7 +79,8 @@ pub struct Session {
     pub cmb: Option<Arc<Cmb>>,
     shadow_pages: Option<Arc<ShadowPages>>,
     pub health: Health,
-    /// The last epoch that ended with a fatal status.
+    /// The latest epoch (period between resets) that ended because the controller reported a fatal
+    /// status.
     last_fatal_epoch: Option<u64>,
     /// The status that all requests get once the controller has failed for good.
     death: Option<Status>,
@@ -147,7 +148,7 @@ impl Session {
         outcome
     }
 
-    /// Resets the controller, unless that has happened since `epoch`.
+    /// Resets the controller, unless it has already been reset since `epoch`.
     pub async fn reset(&mut self, epoch: u64, cause: &str) {
         if self.epoch() == epoch && self.death.is_none() {
             self.recover(matches!(self.hardware.check(), Err(Error::Fatal)), cause).await;
@@ -207,7 +208,7 @@ impl Session {
         Ok(())
     }
 
-    /// What became of the commands of an epoch that has ended.
+    /// Returns what became of the commands that were in flight when a reset ended `epoch`.
     pub fn outcome_of(&self, epoch: u64) -> ResetOutcome {
         match self.death {
             Some(status) => {
@@ -324,7 +325,8 @@ impl Session {
             if event.asks_for_reset() {
                 return Ok(Some(event));
             }
-            // Reading its log lets the controller report the next event of that kind.
+            // Read the event's log page, because the controller reports no further event of that
+            // kind until the page has been read.
             let mut log = match event.log_page() {
                 page::ERRORS => vec![0; 64],
                 page::CHANGED_NAMESPACES => vec![0; PAGE_BYTES],
@@ -347,7 +349,8 @@ pub fn needs_reset(error: &Error) -> bool {
     matches!(error, Error::Fatal | Error::Timeout { .. } | Error::Removed | Error::Protocol(_))
 }
 
-/// The status that requests get after `error` has ended their queue or their controller.
+/// Returns the status with which requests fail once `error` has made their queue or their
+/// controller permanently unusable.
 pub fn status_for(error: &Error) -> Status {
     if matches!(error, Error::Removed) { Status::REMOVED } else { Status::FATAL }
 }
@@ -393,7 +396,8 @@ async fn negotiate_queue_pairs(admin: &mut AdminQueue, hardware: &Hardware) -> R
         return Ok(0);
     };
     let ask = Command::set_feature(Feature::QUEUE_COUNT.0, wanted << 16 | wanted);
-    // A degraded drive refuses I/O queues, and is still worth identifying.
+    // A refusal is not an error: a degraded drive may grant no I/O queues, but its Identify data is
+    // still useful.
     let granted = if_supported(admin.submit_plain(ask).await)?;
     Ok(granted.map_or(0, |granted| wanted.min(granted & 0xffff).min(granted >> 16) as u16 + 1))
 }

@@ -17,7 +17,8 @@ use vroom_dma::{
 use vroom_error::Result;
 use vroom_spec::{PAGE_BYTES, command::Command};
 
-/// A page of shadow doorbells and a page of event indices, both laid out as the registers are.
+/// A page of shadow doorbells and a page of event indices. Both pages have the same layout as the
+/// doorbell registers.
 pub struct ShadowPages {
     memory: Buffer,
     is_abandoned: AtomicBool,
@@ -33,8 +34,8 @@ impl ShadowPages {
         Command::set_shadow_doorbells(self.memory.iova(), self.memory.translate(PAGE_BYTES).0)
     }
 
-    /// Call this if the controller refuses the pages after a reset. Every doorbell then goes to its
-    /// register.
+    /// Makes every later doorbell write go to the doorbell register. Call this if the controller
+    /// refuses the shadow doorbell pages after a reset.
     pub fn abandon(&self) {
         self.is_abandoned.store(true, Ordering::Relaxed);
     }
