@@ -51,7 +51,7 @@ fn libaio_and_this_engine_verify_each_others_data() {
         each_fio(|fio| {
             disk(2, 1);
             let zoned = "filename=0000.00.12.0 destroy=S2 zonemode=zbd direct=1 rw=randwrite bs=64k iodepth=4 verify=crc32c";
-            assert!(ios(&fio.run(zoned).jobs()[0], "read") >= 48);
+            fio.run(zoned).fails(&["the kernel keeps the write pointers", "vroomctl bind"]);
             bound(&["0000.00.12.0"], "auto", &[], || assert!(ios(&fio.run(zoned).jobs()[0], "read") >= 48));
 
             let job = "verify=crc32c rw=randwrite bs=12k size=3m iodepth=8";
