@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::FileExt, thread, time::Duration};
 
 use serde_json::Value;
-use vroom_guest::{Machine, address, disk, shell, wait_until};
+use vroom_guest::{Machine, address, disk, provoking, shell, wait_until};
 
 use crate::{common::*, machine_state};
 
@@ -61,9 +61,13 @@ fn five_drives_are_judged_although_one_is_absent_one_errs_and_one_is_unplugged()
                 .is_ok_and(|saved| saved["cases"][0]["samples"][1].is_object())
         });
         thread::sleep(Duration::from_millis(300));
-        unplug(UNPLUGGED);
-        let results =
-            Run::from(run.wait_with_output().unwrap()).exits(1, &[&address(ABSENT)]).json();
+        // The unplugged controller cannot reach memory, so it fails the command that is in flight.
+        let events = ["pci_nvme_err_addr_read", "pci_nvme_err_addr_write", "pci_nvme_err_cfs"];
+        let output = provoking(&events, || {
+            unplug(UNPLUGGED);
+            run.wait_with_output().unwrap()
+        });
+        let results = Run::from(output).exits(1, &[&address(ABSENT)]).json();
 
         let case = &results["cases"][0];
         let junit = fs::read_to_string("/run/out/junit.xml").unwrap();
