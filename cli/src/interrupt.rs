@@ -2,15 +2,20 @@
 //! in flight and shut its controllers down.
 
 use std::{
+    os::fd::BorrowedFd,
     sync::{
         Arc, LazyLock, Mutex,
         atomic::{AtomicBool, Ordering},
         mpsc::{self, Receiver, RecvTimeoutError},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use vroom::dma::Context;
 
@@ -58,42 +63,51 @@ pub fn check() -> vroom::Result<()> {
 /// Runs `work`, which could block for ever, as opening a FIFO can. If a signal arrives first,
 /// abandons the work and returns an error.
 pub fn wait_for<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> vroom::Result<T> {
-    wait_with_grace(Duration::ZERO, work)
-}
-
-/// Like [`wait_for`], but after a signal the work still gets up to `grace` to finish.
-pub fn wait_with_grace<T: Send + 'static>(
-    grace: Duration,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> vroom::Result<T> {
     let outcome = Arc::new(Mutex::new(None));
     let slot = outcome.clone();
-    run_on_thread(grace, Box::new(move || *slot.lock().unwrap() = Some(work())))?;
+    run_on_thread(Box::new(move || *slot.lock().unwrap() = Some(work())))?;
     Ok(outcome.lock().unwrap().take().expect("the work is done"))
 }
 
 /// A blocked system call is restarted after our signal handler, so `work` runs on a separate thread
 /// that we can abandon. This function is not generic, so that it is compiled only once.
-fn run_on_thread(grace: Duration, work: Box<dyn FnOnce() + Send>) -> vroom::Result<()> {
+fn run_on_thread(work: Box<dyn FnOnce() + Send>) -> vroom::Result<()> {
     let (sender, receiver) = mpsc::channel();
     let work_and_tell = move || {
         work();
         sender.send(())
     };
     thread::Builder::new().spawn(work_and_tell).context("start a thread")?;
-    receive(&receiver, grace)
+    receive(&receiver)
 }
 
-/// Waits for another thread's message. After a signal, gives up once `grace` has passed.
-pub fn receive<T>(receiver: &Receiver<T>, mut grace: Duration) -> vroom::Result<T> {
+/// Waits for another thread's message, and gives up after a signal.
+pub fn receive<T>(receiver: &Receiver<T>) -> vroom::Result<T> {
     loop {
         match receiver.recv_timeout(CHECK_INTERVAL) {
             Ok(message) => return Ok(message),
             Err(RecvTimeoutError::Disconnected) => panic!("the other thread has panicked"),
-            Err(RecvTimeoutError::Timeout) if is_requested() => {
-                grace = grace.checked_sub(CHECK_INTERVAL).ok_or(vroom::Error::Interrupted)?;
-            }
-            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Timeout) => check()?,
+        }
+    }
+}
+
+/// How much longer we may wait for a reader, once a signal has arrived.
+pub struct Grace(pub Duration);
+
+/// Waits until a write to `stream` would make progress or fail. After a signal, the wait uses up
+/// `grace`, and fails when none is left.
+pub fn wait_until_writable(stream: BorrowedFd, grace: &mut Grace) -> vroom::Result<()> {
+    let interval = CHECK_INTERVAL.try_into().expect("the interval is short");
+    let mut streams = [PollFd::new(&stream, PollFlags::OUT)];
+    loop {
+        let start = Instant::now();
+        let is_stalled = matches!(poll(&mut streams, Some(&interval)), Ok(0) | Err(Errno::INTR));
+        if is_requested() {
+            grace.0 = grace.0.checked_sub(start.elapsed()).ok_or(vroom::Error::Interrupted)?;
+        }
+        if !is_stalled {
+            return Ok(());
         }
     }
 }

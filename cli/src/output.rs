@@ -2,12 +2,14 @@
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
+    os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
+use rustix::pipe::PIPE_BUF;
 use serde::Serialize;
 use vroom::{
     spec::Timestamp,
@@ -15,7 +17,7 @@ use vroom::{
 };
 use vroom_results::json;
 
-use crate::interrupt;
+use crate::interrupt::{self, Grace};
 
 pub use vroom::units::{bandwidth, counted, grouped, hex, iops, time};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -71,7 +73,7 @@ pub fn has_printed() -> bool {
 /// Prints bytes as they are.
 pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
     HAS_PRINTED.store(true, Ordering::Relaxed);
-    explain_stdout(print_to(io::stdout(), bytes.to_vec())?)
+    explain_stdout(print_to(io::stdout().lock(), bytes)?)
 }
 
 pub fn explain_stdout(written: io::Result<()>) -> anyhow::Result<()> {
@@ -85,21 +87,24 @@ pub fn explain_stdout(written: io::Result<()>) -> anyhow::Result<()> {
 
 pub fn diagnostic(text: &str) {
     // Ignore a failed write, because without standard error there is nowhere to report it.
-    let _ = print_to(io::stderr(), (inert(text) + "\n").into_bytes());
+    let _ = print_to(io::stderr().lock(), (inert(text) + "\n").as_bytes());
 }
 
 /// Writes `bytes` to a stream. The outer error means that a signal arrived while the reader had
 /// stalled.
-fn print_to(
-    mut stream: impl Write + Send + 'static,
-    bytes: Vec<u8>,
-) -> vroom::Result<io::Result<()>> {
+fn print_to(stream: impl AsFd, mut bytes: &[u8]) -> vroom::Result<io::Result<()>> {
     // After a signal, allow this long for the write, because an interrupted command's results are
     // still worth printing.
-    const GRACE: Duration = Duration::from_secs(2);
-    interrupt::wait_with_grace(GRACE, move || {
-        stream.write_all(&bytes).and_then(|()| stream.flush())
-    })
+    let mut grace = Grace(Duration::from_secs(2));
+    while !bytes.is_empty() {
+        interrupt::wait_until_writable(stream.as_fd(), &mut grace)?;
+        // A pipe that is writable takes this much without blocking.
+        match rustix::io::write(&stream, &bytes[..bytes.len().min(PIPE_BUF)]) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) => return Ok(Err(error.into())),
+        }
+    }
+    Ok(Ok(()))
 }
 
 /// Keeps line breaks, and escapes every other control character.

@@ -6,7 +6,6 @@ use std::{
     io::{self, Write},
     sync::mpsc::{self, Receiver, Sender},
     thread,
-    time::Duration,
 };
 
 use vroom::Result;
@@ -58,6 +57,6 @@ impl PipeWriter {
     }
 
     fn idle_chunk(&self) -> Result<io::Result<Vec<u8>>> {
-        interrupt::receive(&self.written, Duration::ZERO)
+        interrupt::receive(&self.written)
     }
 }

@@ -56,9 +56,13 @@ impl Histogram {
     }
 
     pub fn add(&mut self, other: &Self) {
+        if self.counts.is_empty() {
+            return self.counts.clone_from(&other.counts);
+        }
         self.counts.resize(self.counts.len().max(other.counts.len()), 0);
-        let pairs = self.counts.iter_mut().zip(&other.counts);
-        pairs.for_each(|(own, other)| *own = own.saturating_add(*other));
+        for (bucket, count) in other.filled() {
+            self.counts[bucket] = self.counts[bucket].saturating_add(count);
+        }
     }
 
     pub fn subtract(&mut self, other: &Self) {
@@ -68,18 +72,25 @@ impl Histogram {
 
     /// The highest value and the count of each bucket that is not empty, in rising order.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        let filled = self.counts.iter().enumerate().filter(|(_, count)| **count > 0);
-        filled.map(|(bucket, &count)| (highest_in(bucket), count))
+        self.filled().map(|(bucket, count)| (highest_in(bucket), count))
+    }
+
+    /// The index and the count of each bucket that is not empty, in rising order.
+    fn filled(&self) -> impl Iterator<Item = (usize, u64)> {
+        // Thousands of empty buckets lie below the shortest latency. Comparing many at once gets
+        // past them quickly.
+        const EMPTY: &[u64] = &[0; 64];
+        let empty_runs = self.counts.chunks(EMPTY.len()).take_while(|&run| run == EMPTY).count();
+        let start = empty_runs * EMPTY.len();
+        (start..).zip(self.counts[start..].iter().copied()).filter(|&(_, count)| count > 0)
     }
 
     pub fn ranks(&self) -> Ranks {
         let mut total = 0_u64;
         let mut up_to = Vec::new();
-        for (bucket, &count) in self.counts.iter().enumerate() {
-            if count > 0 {
-                total = total.saturating_add(count);
-                up_to.push((bucket, total));
-            }
+        for (bucket, count) in self.filled() {
+            total = total.saturating_add(count);
+            up_to.push((bucket, total));
         }
         Ranks { total, up_to }
     }
@@ -158,5 +169,18 @@ mod tests {
             lowest = highest.wrapping_add(1);
         }
         assert_eq!(lowest, 0);
+    }
+
+    #[test]
+    fn a_sum_has_the_buckets_of_its_parts_wherever_they_start() {
+        for low in 0..200 {
+            let mut sum = Histogram::default();
+            for (value, count) in [(low + 64, 1), (low, 2), (low + 64, 4)] {
+                let mut part = Histogram::default();
+                part.record(value, count);
+                sum.add(&part);
+            }
+            assert_eq!(sum.buckets().collect::<Vec<_>>(), [(low, 2), (low + 64, 5)]);
+        }
     }
 }

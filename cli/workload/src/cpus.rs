@@ -45,6 +45,10 @@ pub fn confine_to(cpus: &[usize]) -> rustix::io::Result<()> {
 /// Returns the number of those jobs and the number of their CPUs, or `None` if there are enough
 /// CPUs. `other_threads` are further busy threads of ours, which count as jobs.
 pub fn crowding(jobs: &[Assignment], other_threads: usize) -> Option<(usize, usize)> {
+    // A single thread always has a CPU, and counting the CPUs means reading the cgroup's files.
+    if jobs.len() + other_threads == 1 {
+        return None;
+    }
     let pinned = jobs.iter().filter_map(|job| job.cpu).collect::<BTreeSet<_>>().len();
     let available = thread::available_parallelism().map_or(usize::MAX, usize::from);
     let on_node = |job: &Assignment| {

@@ -1,6 +1,11 @@
 //! What a result records of the machine, and of a drive's place in it.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    time::SystemTime,
+};
 
 use vroom::{
     Admin, BackendKind, DeviceName, Result,
@@ -18,10 +23,17 @@ pub fn origin_now(tags: BTreeMap<String, String>) -> Origin {
     }
 }
 
+/// The first CPU's lines in /proc/cpuinfo. The kernel makes the text as it is read, and a server has
+/// hundreds of CPUs.
+fn first_cpu(host: &Host) -> io::Result<Vec<String>> {
+    let lines = BufReader::new(File::open(host.path("/proc/cpuinfo"))?).lines();
+    Ok(lines.map_while(io::Result::ok).take_while(|line| !line.is_empty()).collect())
+}
+
 fn machine(host: &Host) -> Machine {
-    let cpuinfo = host.read("/proc/cpuinfo").unwrap_or_default();
+    let cpuinfo = first_cpu(host).unwrap_or_default();
     let field = |name| {
-        cpuinfo.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()))
+        cpuinfo.iter().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()))
     };
     // arm64 has no model name, only the fields of its MIDR register.
     let by_numbers = || {
