@@ -15,7 +15,7 @@ mod tracee;
 use std::{
     collections::HashSet,
     env, fs,
-    io::{self, BufRead, BufReader, Read, Seek, Write},
+    io::{BufRead, BufReader, Read, Seek},
     path::{Path, PathBuf},
     process::{self, Command, Stdio},
     thread,
@@ -35,8 +35,6 @@ pub use self::{
 };
 
 const FINISHED: &str = "the guest's part has finished";
-/// The message that Linux logs when QEMU's timer no longer wakes an idle CPU.
-const LOST_TIMER: &str = "Possible timer handling issue on cpu";
 const FIRST_SLOT: usize = 0x10;
 
 /// The PCI address of the `index`th controller that was added.
@@ -279,14 +277,7 @@ impl Machine {
     /// Runs this test in a new guest, on blank drives. `settings` are `NAME=value` pairs to add to
     /// the test's environment.
     fn boot(&self, settings: &[String]) -> Boot {
-        let (mut output, mut errors) = self.boot_once(settings);
-        if !output.contains(FINISHED) && errors.contains(LOST_TIMER) {
-            // Write to standard error directly. The test runner would capture the output of
-            // `eprintln`, and hide it if the test passes.
-            let _ =
-                writeln!(io::stderr(), "a guest's CPU lost its timer, so the guest boots again");
-            (output, errors) = self.boot_once(settings);
-        }
+        let (output, errors) = self.run_guest(settings);
         print!("{output}{errors}");
         let has_finished = output.contains(FINISHED);
         let trace = fs::read(self.directory.path().join("trace")).unwrap_or_default();
@@ -299,7 +290,7 @@ impl Machine {
     }
 
     /// Returns the guest's standard output and standard error.
-    fn boot_once(&self, settings: &[String]) -> (String, String) {
+    fn run_guest(&self, settings: &[String]) -> (String, String) {
         self.blank_images();
         let mut errors = tempfile::tempfile().unwrap();
         let mut vm = self.command(settings);
