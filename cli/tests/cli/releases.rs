@@ -1,6 +1,6 @@
-//! Tests on the files that users stored with each release: profiles, results, accepted levels and
-//! emulator images. Each folder in `tests/releases/` is named after the release that wrote its
-//! files.
+//! Tests on the files that users stored with each release: profiles, results, accepted levels,
+//! journals and emulator images. Each folder in `tests/releases/` is named after the release that
+//! wrote its files.
 
 use std::fs;
 
@@ -18,7 +18,7 @@ fn with_files_of(release: &str) -> Place {
     place
 }
 
-const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+const RELEASES: [&str; 3] = ["0.1.0", "0.2.0", "0.3.0"];
 
 /// Fails unless `new` has every value that `old` has.
 fn assert_kept(old: &Value, new: &Value, path: &str) {
@@ -103,9 +103,21 @@ fn assert_compared(run: &Value, cases: usize) {
 }
 
 #[test]
-fn the_profile_of_0_2_0_runs_and_its_results_are_a_baseline() {
-    let run = with_files_of("0.2.0").run("run profile.yaml --baseline results.json -o json").json();
-    assert_compared(&run, 7);
+fn the_profiles_since_0_2_0_run_and_their_results_are_baselines() {
+    for release in &RELEASES[1..] {
+        let run = with_files_of(release).run("run profile.yaml --baseline results.json -o json");
+        assert_compared(&run.json(), 7);
+    }
+}
+
+#[test]
+fn the_journal_of_0_3_0_tells_the_lost_blocks_from_the_kept_ones() {
+    let verify =
+        with_files_of("0.3.0").run("verify emu,file=cut.img --journal cut.journal -o json");
+    let found = verify.json();
+    assert_eq!(found["owed_blocks"], 128);
+    assert_eq!(found["found_blocks"], 64);
+    assert_eq!(found["bad_blocks"]["lost"], 64);
 }
 
 #[test]
