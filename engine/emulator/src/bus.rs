@@ -247,6 +247,21 @@ pub(crate) trait DirectMemory {
     }
 }
 
+impl DirectMemory for OpenWindows<'_> {
+    #[inline(always)]
+    fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {
+        self.locate(address, bytes)
+    }
+
+    /// Reading all commands first lets their cache misses overlap.
+    #[inline(always)]
+    fn prefetch(&self, commands: &[[AtomicU64; 8]]) {
+        for command in commands {
+            command[0].load(Ordering::Relaxed);
+        }
+    }
+}
+
 impl DirectMemory for Dma<'_> {
     #[inline(always)]
     fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {

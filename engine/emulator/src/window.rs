@@ -1,14 +1,8 @@
 //! Host memory at bus addresses that the host has chosen, as a host in another process does.
 
-use std::{
-    cell::Cell,
-    sync::{
-        RwLockReadGuard,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{cell::Cell, sync::RwLockReadGuard};
 
-use crate::{Access, bus::DirectMemory};
+use crate::Access;
 
 /// One range of host memory on the bus.
 #[derive(Clone, Copy, Default)]
@@ -69,25 +63,15 @@ impl<'a> OpenWindows<'a> {
         Self { all, latest: Cell::default() }
     }
 
+    #[inline(always)]
+    pub fn locate(&self, address: u64, bytes: usize) -> Option<usize> {
+        self.latest.get().locate(address, bytes).or_else(|| self.search(address, bytes))
+    }
+
     #[inline(never)]
     fn search(&self, address: u64, bytes: usize) -> Option<usize> {
         self.latest.set(*self.all.candidate(address, Access::Both)?);
         self.latest.get().locate(address, bytes)
-    }
-}
-
-impl DirectMemory for OpenWindows<'_> {
-    #[inline(always)]
-    fn locate_directly(&self, address: u64, bytes: usize) -> Option<usize> {
-        self.latest.get().locate(address, bytes).or_else(|| self.search(address, bytes))
-    }
-
-    /// Reading all commands first lets their cache misses overlap.
-    #[inline(always)]
-    fn prefetch(&self, commands: &[[AtomicU64; 8]]) {
-        for command in commands {
-            command[0].load(Ordering::Relaxed);
-        }
     }
 }
 
