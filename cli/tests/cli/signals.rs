@@ -6,11 +6,13 @@ use vroom_guest::{Deadline, wait_until};
 
 use crate::{Place, common::*};
 
-/// Whether one of the process's threads is in this kernel function.
+/// Whether one of the process's threads is in this kernel function. The status server's thread is
+/// left out, because it is always in `poll`.
 fn waits_in(child: &Child, function: &str) -> bool {
     let mut tasks = fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().flatten();
     tasks.any(|task| {
-        fs::read_to_string(task.path().join("wchan")).is_ok_and(|at| at.contains(function))
+        let read = |name| fs::read_to_string(task.path().join(name)).unwrap_or_default();
+        read("wchan").contains(function) && read("comm") != "holder\n"
     })
 }
 
@@ -21,7 +23,7 @@ fn a_signal_ends_every_wait_on_a_pipe() {
     place.shell("mkfifo fifo; echo | vroomctl write emu,file=image,size=4m --offset 0").succeeds();
     for (arguments, function) in [
         ("read DEVICE", "pipe_write"),
-        ("log raw DEVICE --log-id 0xc0 --log-len 1m", "pipe_write"),
+        ("log raw DEVICE --log-id 0xc0 --log-len 1m", "poll"),
         ("read DEVICE --output fifo", OPENING),
         ("write DEVICE --offset 0 --input fifo", OPENING),
         ("passthru io DEVICE -O 1 -l 512", "pipe_read"),
