@@ -124,6 +124,8 @@ impl Stamp {
         stamp.matches(key, &sector).then_some(stamp)
     }
 
+    // Inlined, this would load its vector constants also for each write that reuses its data.
+    #[inline(never)]
     pub fn fill(self, data: &mut [u8]) {
         for (sector, (stamp, key)) in data.as_chunks_mut().0.iter_mut().zip(self.sectors()) {
             stamp.fill_sector(key, sector);
