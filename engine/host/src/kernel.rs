@@ -12,7 +12,7 @@ use vroom_dma::{Host, processes::DeviceNumber, units::printable};
 use vroom_error::{Error, Problem, Result};
 use vroom_nvme::KernelTransport;
 
-use crate::{block::SECTOR_BYTES, devices::is_on_kernel_driver, paths::PathState, port::Port};
+use crate::{block::SECTOR_BYTES, devices::KERNEL_DRIVER, paths::PathState, port::Port};
 
 const SUBSYSTEMS: &str = "/sys/class/nvme-subsystem";
 const SETTLE_TIME: Duration = Duration::from_secs(15);
@@ -195,7 +195,7 @@ impl KernelView {
             let is_ready =
                 |view: &Self| view.state == "live" && view.disks.len() >= disks && has_nodes(view);
             let is_given_up = match port.function() {
-                Some(function) => !is_on_kernel_driver(function),
+                Some(function) => function.driver().as_deref() != Some(KERNEL_DRIVER),
                 None => view.is_none(),
             };
             if view.as_ref().is_some_and(|view| is_ready(view) || view.state == "dead")
@@ -277,5 +277,24 @@ impl KernelView {
 
     fn request(&self, attribute: &str) -> Result<()> {
         Ok(self.port.host().write(self.directory.join(attribute), "1")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{cards::find_card, made_up::machine};
+
+    #[test]
+    fn the_nvme_driver_is_not_waited_for_on_a_network_card() {
+        let (_root, host) = machine(&[
+            ("DRIVE/vendor", "0x8086"),
+            ("DRIVE/device", "0x10d3"),
+            ("DRIVE/driver", "-> ../../drivers/e1000e"),
+        ]);
+        let card = find_card(&host, "0000:01:00.0".parse().unwrap()).unwrap();
+        let started = Instant::now();
+        KernelView::settled(&card, 0);
+        assert!(started.elapsed() < SETTLE_TIME);
     }
 }
