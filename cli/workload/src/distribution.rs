@@ -58,7 +58,9 @@ impl Sampler {
             Shape::Zipf(zipf) => zipf.rank(self.places, random) - 1,
             Shape::Pareto { exponent } => {
                 let share = random.fraction().powf(*exponent);
-                ((share * self.places as f64) as u64).min(self.places - 1)
+                // Converting through `i64`, which holds any place, takes half the instructions.
+                let place = (share * self.places as i64 as f64) as i64;
+                (place as u64).min(self.places - 1)
             }
             Shape::Zoned(zones) => {
                 let zone = &zones[random.below(100) as usize];
