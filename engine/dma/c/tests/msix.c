@@ -44,6 +44,9 @@ int main(int argc, char **argv)
     eventfd_read(events[0], &counts[0]);
     eventfd_read(events[1], &counts[1]);
     printf("%d vectors: %d %d\n", vectors, (int)counts[0], (int)counts[1]);
+    /* QEMU 7.2 aborts if MSI-X is turned off before the card's throttling timer has run. That timer
+     * is due before the one that ends this sleep, so it has run even on a busy host. */
+    poll(NULL, 0, 10);
     vroom_device_close(device);
     vroom_domain_close(domain);
     return EXIT_SUCCESS;
