@@ -179,6 +179,7 @@ fn every_front_end_works_over_tcp_and_through_outages() {
         ("fio", fio_verifies),
         ("failover", outages::a_run_outlasts_the_path_that_it_began_on),
         ("reconnect", outages::a_short_outage_counts_as_a_reset),
+        ("writes at the reconnect", outages::writes_that_arrive_as_the_target_returns_succeed),
         ("long outage", outages::a_target_that_stays_away_fails_the_run),
     ]);
 }

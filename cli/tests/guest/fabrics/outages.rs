@@ -7,11 +7,15 @@ use vroom_guest::{TcpTarget, shell, wait_until};
 use super::{FEW, connected};
 use crate::common::*;
 
-/// Starts a writer that would go on for an hour, and waits for its first write.
 fn start_writer(target: &TcpTarget) -> Child {
+    start_writer_with(target, "--rate-iops 50")
+}
+
+/// Starts a writer that would go on for an hour, and waits for its first write.
+fn start_writer_with(target: &TcpTarget, flags: &str) -> Child {
     let disk = target.disk(1);
     let writer = start_bench(&format!(
-        "{disk} --rw randwrite --offset 1m --rate-iops 50 --runtime 1h --destroy T0"
+        "{disk} --rw randwrite --offset 1m {flags} --runtime 1h --destroy T0"
     ));
     wait_for_more_writes(target);
     writer
@@ -53,6 +57,19 @@ pub fn a_short_outage_counts_as_a_reset() {
     wait_for_more_writes(&target);
     let result = signal(writer, "INT").exits(130, &[]).json();
     assert_eq!([&result["errors"], &result["resets"]], [0, 1]);
+}
+
+/// The kernel freezes the disk's queue just after it has connected again. Commands that arrive then
+/// are retried by io_uring's own threads.
+pub fn writes_that_arrive_as_the_target_returns_succeed() {
+    let (target, _) = connected("reconnect_delay=1");
+    for _ in 0..3 {
+        let writer = start_writer_with(&target, "--rate-iops 400 --iodepth 1000");
+        target.cut(0);
+        target.restore(0);
+        wait_for_more_writes(&target);
+        assert_eq!(signal(writer, "INT").exits(130, &[]).json()["errors"], 0);
+    }
 }
 
 pub fn a_run_outlasts_the_path_that_it_began_on() {

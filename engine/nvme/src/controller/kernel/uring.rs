@@ -98,6 +98,7 @@ impl Uring {
         files.push(io.kept_open.as_raw_fd());
         ring.uring.submitter().register_files(&files).map_err(explain)?;
         ring.uring.submitter().register_buffers_sparse(registered::SLOTS).map_err(explain)?;
+        allow_one_worker(&ring).map_err(explain)?;
         probe(&mut ring).map_err(explain)?;
         let metadata_bytes = |&id: &u32| {
             let format = inventory.select(Some(id)).ok().and_then(|info| info.metadata);
@@ -149,6 +150,16 @@ impl Uring {
         listener.watch(unsafe { BorrowedFd::borrow_raw(self.state().ring.uring.as_raw_fd()) })?;
         Ok(listener)
     }
+}
+
+/// Limits the threads on which io_uring retries a command that could not start at once.
+///
+/// The first such thread is created inside our system call. Later ones can be created on the return
+/// from an interrupt, and a kernel with the x32 ABI, such as Debian's, takes those for 32-bit
+/// programs. The nvme driver then cuts the addresses of data and metadata to 32 bits.
+fn allow_one_worker(ring: &StableRing) -> io::Result<()> {
+    // The zero keeps the limit for unbounded work, such as that on sockets.
+    ring.uring.submitter().register_iowq_max_workers(&mut [1, 0])
 }
 
 /// Checks that the kernel has every io_uring feature that we need, by sending an invalid
