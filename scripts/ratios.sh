@@ -24,13 +24,12 @@ json_value() {
 }
 
 # compare TITLE OURS THEIRS [UNIT], where OURS and THEIRS are commands that print a rate. The ratio
-# is taken within each round, because a shared machine's speed drifts between them. There are five
-# rounds, unless `rounds` is set.
+# is taken within each of five rounds, because a shared machine's speed drifts between them.
 compare() {
     local ours theirs first=() second=() ratios=()
     read -ra ours <<<"$2"
     read -ra theirs <<<"$3"
-    for _ in $(seq "${rounds:-5}"); do
+    for _ in 1 2 3 4 5; do
         first+=("$("${ours[@]}")")
         second+=("$("${theirs[@]}")")
         ((first[-1] > 0 && second[-1] > 0)) || { echo "$1: a run gave no figure" >&2 && return 1; }
