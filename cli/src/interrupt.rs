@@ -92,19 +92,16 @@ pub fn receive<T>(receiver: &Receiver<T>) -> vroom::Result<T> {
     }
 }
 
-/// How much longer we may wait for a reader, once a signal has arrived.
-pub struct Grace(pub Duration);
-
 /// Waits until a write to `stream` would make progress or fail. After a signal, the wait uses up
 /// `grace`, and fails when none is left.
-pub fn wait_until_writable(stream: BorrowedFd, grace: &mut Grace) -> vroom::Result<()> {
+pub fn wait_until_writable(stream: BorrowedFd, grace: &mut Duration) -> vroom::Result<()> {
     let interval = CHECK_INTERVAL.try_into().expect("the interval is short");
     let mut streams = [PollFd::new(&stream, PollFlags::OUT)];
     loop {
         let start = Instant::now();
         let is_stalled = matches!(poll(&mut streams, Some(&interval)), Ok(0) | Err(Errno::INTR));
         if is_requested() {
-            grace.0 = grace.0.checked_sub(start.elapsed()).ok_or(vroom::Error::Interrupted)?;
+            *grace = grace.checked_sub(start.elapsed()).ok_or(vroom::Error::Interrupted)?;
         }
         if !is_stalled {
             return Ok(());

@@ -17,7 +17,7 @@ use vroom::{
 };
 use vroom_results::json;
 
-use crate::interrupt::{self, Grace};
+use crate::interrupt;
 
 pub use vroom::units::{bandwidth, counted, grouped, hex, iops, time};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -95,7 +95,7 @@ pub fn diagnostic(text: &str) {
 fn print_to(stream: impl AsFd, mut bytes: &[u8]) -> vroom::Result<io::Result<()>> {
     // After a signal, allow this long for the write, because an interrupted command's results are
     // still worth printing.
-    let mut grace = Grace(Duration::from_secs(2));
+    let mut grace = Duration::from_secs(2);
     while !bytes.is_empty() {
         interrupt::wait_until_writable(stream.as_fd(), &mut grace)?;
         // A pipe that is writable takes this much without blocking.

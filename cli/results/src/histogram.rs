@@ -127,8 +127,8 @@ pub struct Recent {
 impl Recent {
     /// Returns the latencies so far, and starts anew.
     pub fn take(&mut self) -> Tail {
-        let filled = (0..).zip(&self.coarse.counts).filter(|(_, count)| **count > 0);
-        let buckets = filled.map(|(bucket, &count)| (bucket, count as f32)).collect();
+        let filled = self.coarse.filled();
+        let buckets = filled.map(|(bucket, count)| (bucket as u16, count as f32)).collect();
         self.coarse.counts.fill(0);
         Tail { max_ns: std::mem::take(&mut self.max_ns), buckets }
     }

@@ -33,6 +33,10 @@ pub(crate) fn is_on_kernel_driver(function: &Function) -> bool {
     function.driver().as_deref() == Some(kernel_driver(function))
 }
 
+pub(crate) fn is_on_nvme_driver(function: &Function) -> bool {
+    function.driver().as_deref() == Some(KERNEL_DRIVER)
+}
+
 /// The NVMe controller at `address`.
 pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
     let function = Function::find(host, address)?;
@@ -50,16 +54,16 @@ pub fn find_controller(host: &Host, address: PciAddress) -> Result<Function> {
 pub fn ensure_bound(function: &Function, backend: BackendKind) -> Result<()> {
     backend.ensure_needs_no_socket()?;
     let address = function.address();
-    let driver = function.driver();
     if backend == BackendKind::Kernel {
-        return match driver.as_deref() {
-            Some(KERNEL_DRIVER) => Ok(()),
-            _ => Err(Error::not_ready(
-                format!("the kernel's nvme driver does not hold {address}"),
-                format!("sudo vroomctl unbind {address}"),
-            )),
-        };
+        if is_on_nvme_driver(function) {
+            return Ok(());
+        }
+        return Err(Error::not_ready(
+            format!("the kernel's nvme driver does not hold {address}"),
+            format!("sudo vroomctl unbind {address}"),
+        ));
     }
+    let driver = function.driver();
     if driver.as_deref() == Some(backend.kernel_driver()) {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use vroom_dma::{Host, processes::DeviceNumber, units::printable};
 use vroom_error::{Error, Problem, Result};
 use vroom_nvme::KernelTransport;
 
-use crate::{block::SECTOR_BYTES, devices::KERNEL_DRIVER, paths::PathState, port::Port};
+use crate::{block::SECTOR_BYTES, devices::is_on_nvme_driver, paths::PathState, port::Port};
 
 const SUBSYSTEMS: &str = "/sys/class/nvme-subsystem";
 const SETTLE_TIME: Duration = Duration::from_secs(15);
@@ -195,7 +195,7 @@ impl KernelView {
             let is_ready =
                 |view: &Self| view.state == "live" && view.disks.len() >= disks && has_nodes(view);
             let is_given_up = match port.function() {
-                Some(function) => function.driver().as_deref() != Some(KERNEL_DRIVER),
+                Some(function) => !is_on_nvme_driver(function),
                 None => view.is_none(),
             };
             if view.as_ref().is_some_and(|view| is_ready(view) || view.state == "dead")

@@ -2,6 +2,7 @@
 
 use std::{fs, process::Child};
 
+use serde_json::Value;
 use vroom_guest::{TcpTarget, shell, wait_until};
 
 use super::{FEW, connected};
@@ -25,6 +26,14 @@ fn wait_for_more_writes(target: &TcpTarget) {
     let written = || fs::metadata(target.image(0)).unwrap().modified().unwrap();
     let before = written();
     wait_until("a write has reached the target", || written() != before);
+}
+
+/// Takes the target away for a moment, and stops `writer` once it writes again.
+fn result_after_an_outage(target: &TcpTarget, writer: Child) -> Value {
+    target.cut(0);
+    target.restore(0);
+    wait_for_more_writes(target);
+    signal(writer, "INT").exits(130, &[]).json()
 }
 
 pub fn a_target_that_is_given_up_fails_the_run() {
@@ -51,11 +60,7 @@ pub fn a_target_that_stays_away_fails_the_run() {
 
 pub fn a_short_outage_counts_as_a_reset() {
     let (target, _) = connected("reconnect_delay=1");
-    let writer = start_writer(&target);
-    target.cut(0);
-    target.restore(0);
-    wait_for_more_writes(&target);
-    let result = signal(writer, "INT").exits(130, &[]).json();
+    let result = result_after_an_outage(&target, start_writer(&target));
     assert_eq!([&result["errors"], &result["resets"]], [0, 1]);
 }
 
@@ -65,10 +70,7 @@ pub fn writes_that_arrive_as_the_target_returns_succeed() {
     let (target, _) = connected("reconnect_delay=1");
     for _ in 0..3 {
         let writer = start_writer_with(&target, "--rate-iops 400 --iodepth 1000");
-        target.cut(0);
-        target.restore(0);
-        wait_for_more_writes(&target);
-        assert_eq!(signal(writer, "INT").exits(130, &[]).json()["errors"], 0);
+        assert_eq!(result_after_an_outage(&target, writer)["errors"], 0);
     }
 }
 
