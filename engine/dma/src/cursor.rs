@@ -103,4 +103,31 @@ impl<T, M> Cursor<T, M> {
         }
         wrapped
     }
+
+    /// Asks the CPU to get ready to write the entry that lies a few places after `place`.
+    ///
+    /// An entry that another processor has read must be fetched back before it can be written
+    /// again. Asking early lets several such fetches overlap. Near the ring's end the hint names
+    /// memory beyond the ring, which is harmless, and cheaper than wrapping around.
+    #[inline(always)]
+    pub fn prefetch_after(&self, place: *mut T) {
+        const ENTRIES_AHEAD: usize = 4;
+        // SAFETY: a prefetch changes no memory, and cannot fault at any address.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!(
+                "prefetchw [{} + {}]",
+                in(reg) place.addr(),
+                const ENTRIES_AHEAD * size_of::<T>(),
+                options(nomem, nostack, preserves_flags),
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!(
+                "prfm pstl1keep, [{}, #{}]",
+                in(reg) place.addr(),
+                const ENTRIES_AHEAD * size_of::<T>(),
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+    }
 }

@@ -153,6 +153,7 @@ impl SubmissionRing {
     fn take_entry(&mut self) -> &mut SubmissionEntry {
         let place = self.tail.place();
         self.tail.step_from(place);
+        self.tail.prefetch_after(place);
         // SAFETY: the place is inside the ring, at an entry that the device does not own. The
         // doorbell's barrier orders our writes for the device.
         unsafe { &mut *place }
