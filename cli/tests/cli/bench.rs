@@ -226,8 +226,10 @@ fn memory_does_not_grow_with_the_number_of_ios() {
             .output();
         Run::from(timed.unwrap()).succeeds().stderr.trim().parse::<u64>().unwrap()
     };
-    let (short, long) = (peak_kib(500_000), peak_kib(5_000_000));
-    assert!(long < short + 1024 && long < 32 << 10, "{short} KiB, then {long} KiB");
+    // The resident part of the program's own code varies by up to 2 MiB between runs. The long run
+    // has so many I/Os that a quarter of a byte for each would still show.
+    let (short, long) = (peak_kib(500_000), peak_kib(30_000_000));
+    assert!(long < short + 4096 && long < 32 << 10, "{short} KiB, then {long} KiB");
 }
 
 #[test]
