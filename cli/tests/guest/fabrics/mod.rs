@@ -35,6 +35,9 @@ fn our_json_agrees_with_nvme_clis() {
     let smart = nvme_cli(&format!("smart-log {node}"));
     assert!(assert_agrees(&json(&format!("log smart {node}")), &smart, "smart") >= 22);
 
+    // Newer kernels scan namespaces in parallel, so either one can get the first name.
+    let mut disks = [3, 7].map(|id| target.disk(id));
+    disks.sort();
     let expected = json!({
         "address": node,
         "transport": "tcp",
@@ -42,7 +45,7 @@ fn our_json_agrees_with_nvme_clis() {
         "serial": controller["sn"].as_str().unwrap().trim(),
         "subsystem_nqn": controller["subnqn"],
         "size": 12 << 20,
-        "block_devices": [target.disk(3), target.disk(7)],
+        "block_devices": disks,
     });
     assert_agrees(&json("list")["drives"], &json!([expected]), "list");
 }
