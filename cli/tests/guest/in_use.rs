@@ -33,7 +33,8 @@ let before = machine_state();
         ));
         is_in_use(A, "lies under loop1");
         // If a loop device cannot be queried, as in a container, it may be backed by any drive.
-        shell("mv /dev/loop1 /dev/away");
+        // The file system must be at rest, or its I/O in flight could be named as the use.
+        shell("mount -o remount,ro /mnt; sync; mv /dev/loop1 /dev/away");
         is_in_use(A, "loop1 may lie on it");
         shell("mv /dev/away /dev/loop1; grep precious /mnt/file");
         // This setting (DULBE) would make reads of unwritten blocks fail.
